@@ -1,1 +1,39 @@
+//! Private hosts with real directory servers, for the end-to-end tests and the benchmark.
+//!
+//! ```text
+//! #[test]
+//! fn directory_user_resolves() {
+//!     sandbox::test(|| {
+//!         let site = Site::generate(100);
+//!         let slapd = Slapd::start(&site.ldif());
+//!         let _daemon = Daemon::start(&slapd.source());
+//!         nsswitch("files warm");
+//!         assert_eq!(getent("passwd", "u000007"), Some(site.users[7].line()));
+//!     });
+//! }
+//! ```
+//!
+//! Everything here panics when it fails, with the cause in the message; the sandbox then prints the logs. A server or
+//! daemon is killed when its handle is dropped.
 
+pub mod command;
+pub mod daemon;
+pub mod host;
+pub mod ldif;
+pub mod peers;
+pub mod pki;
+pub mod process;
+pub mod product;
+pub mod sandbox;
+pub mod site;
+pub mod slapd;
+pub mod ypserv;
+
+pub use command::{CommandExt, Finished, command, command_as, compile_c, sh, timed, until, until_within, write};
+pub use daemon::Daemon;
+pub use host::{Host, getent, groups_of, nsswitch};
+pub use pki::Pki;
+pub use process::Process;
+pub use site::{Group, Site, User};
+pub use slapd::{Slapd, SlapdOptions};
+pub use ypserv::Ypserv;

@@ -1,0 +1,175 @@
+//! The nsswarm daemon.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::ops::{Deref, DerefMut};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::command::{Finished, PATIENCE};
+use crate::process::Signal;
+use crate::{Host, Process, product};
+
+pub const CONFIG: &str = "/etc/nsswarm/config.toml";
+pub const SNAPSHOT: &str = "/run/nsswarm/snapshot";
+pub const SOCKET: &str = "/run/nsswarm/socket";
+pub const METRICS_PORT: u16 = 19276;
+
+/// `nsswarm run` on one host. It is also a [`Process`], for `freeze`, `kill`, `log`, `rss_kib` and so on.
+#[must_use = "the daemon is killed when this is dropped"]
+pub struct Daemon {
+    pub host: Host,
+    process: Process,
+}
+
+impl Daemon {
+    /// Writes the configuration, starts the daemon on the local host, and waits until lookups can be answered.
+    #[track_caller]
+    pub fn start(config: &str) -> Self {
+        Self::start_on(&Host::local(), config)
+    }
+
+    /// As [`start`](Self::start), on any host.
+    #[track_caller]
+    pub fn start_on(host: &Host, config: &str) -> Self {
+        let mut daemon = Self::spawn_on(host, config);
+        daemon.until_serving();
+        daemon
+    }
+
+    /// Writes the configuration and starts the daemon on the local host, without waiting.
+    #[track_caller]
+    pub fn spawn(config: &str) -> Self {
+        Self::spawn_on(&Host::local(), config)
+    }
+
+    /// As [`spawn`](Self::spawn), on any host.
+    #[track_caller]
+    pub fn spawn_on(host: &Host, config: &str) -> Self {
+        host.write(CONFIG, config);
+        Self::spawn_command(host, host.command(product::PROGRAM).arg("run"))
+    }
+
+    /// Starts the daemon by a command of the caller's, such as one with another uid or environment.
+    #[track_caller]
+    pub fn spawn_command(host: &Host, command: &mut Command) -> Self {
+        product::require_program();
+        Self { host: host.clone(), process: Process::spawn(&format!("nsswarm-{}", host.name()), command) }
+    }
+
+    /// Waits until this daemon is up and has data, be it restored or fetched.
+    #[track_caller]
+    pub fn until_serving(&mut self) {
+        let host = &self.host;
+        self.process.until_ready(|| host.nsswarm(&["status"]).code() < 2);
+    }
+
+    /// Kills the daemon if it still runs, and starts it again as root, without waiting.
+    #[track_caller]
+    pub fn respawn(&mut self) {
+        self.kill();
+        *self = Self::spawn_command(&self.host, self.host.command(product::PROGRAM).arg("run"));
+    }
+
+    /// [`respawn`](Self::respawn), then [`until_serving`](Self::until_serving).
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.respawn();
+        self.until_serving();
+    }
+
+    /// Kills the daemon and empties `/run/nsswarm`, as a reboot does. The durable state stays.
+    #[track_caller]
+    pub fn power_off(&mut self) {
+        self.kill();
+        self.host.sh("rm -rf /run/nsswarm");
+    }
+
+    /// Replaces the configuration file. The daemon is not told.
+    #[track_caller]
+    pub fn write_config(&self, config: &str) {
+        self.host.write(CONFIG, config);
+    }
+
+    /// Replaces the configuration file and sends SIGHUP.
+    #[track_caller]
+    pub fn reload(&self, config: &str) {
+        self.write_config(config);
+        self.signal(Signal::SIGHUP);
+    }
+
+    /// Runs `nsswarm` with these arguments on the daemon's host, whatever its status.
+    #[track_caller]
+    pub fn nsswarm(&self, arguments: &[&str]) -> Finished {
+        self.host.nsswarm(arguments)
+    }
+
+    /// Runs `nsswarm refresh`, which must succeed.
+    #[track_caller]
+    pub fn refresh(&self) {
+        let done = self.nsswarm(&["refresh"]);
+        assert!(done.succeeded(), "nsswarm refresh: {done:?}");
+    }
+
+    /// What `nsswarm status --json` prints.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let done = self.nsswarm(&["status", "--json"]);
+        match serde_json::from_str(&done.stdout) {
+            Ok(status) => status,
+            Err(error) => panic!("nsswarm status --json: {error}: {done:?}"),
+        }
+    }
+
+    /// The exit code of `nsswarm status`: 0 healthy, 1 degraded, 2 no daemon or no data.
+    #[track_caller]
+    pub fn health(&self) -> i32 {
+        self.nsswarm(&["status"]).code()
+    }
+
+    /// The page at the default metrics address. Nodes share the network: for theirs, see [`scrape`].
+    #[track_caller]
+    pub fn metrics(&self) -> String {
+        scrape(METRICS_PORT)
+    }
+
+    /// [`sum_of`] this daemon's [`metrics`](Self::metrics).
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        sum_of(&self.metrics(), series)
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Daemon {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+/// The body of `http://127.0.0.1:PORT/metrics`.
+#[track_caller]
+pub fn scrape(port: u16) -> String {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).expect("a connection to the metrics port");
+    stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
+    stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").expect("sending the request");
+    let mut response = String::new();
+    stream.read_to_string(&mut response).expect("the response");
+    let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
+    assert_eq!(head.split(' ').nth(1), Some("200"), "{head}");
+    body.to_owned()
+}
+
+/// The value of one series on a metrics page, such as `name{label="x"}`. A bare name gives the sum over its labels.
+pub fn sum_of(page: &str, series: &str) -> Option<f64> {
+    let samples = page.lines().filter_map(|line| line.strip_prefix(series)).filter(|rest| rest.starts_with([' ', '{']));
+    samples.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok()).reduce(|sum: f64, value| sum + value)
+}

@@ -1,0 +1,3 @@
+//! The daemon and the module end to end, through real glibc and against real servers.
+
+mod lab;
