@@ -1,1 +1,5 @@
+//! The `nsswarm` program.
 
+pub mod config;
+pub mod source;
+pub mod text;
