@@ -16,6 +16,7 @@
 //! Everything here panics when it fails, with the cause in the message; the sandbox then prints the logs. A server or
 //! daemon is killed when its handle is dropped.
 
+pub mod client;
 pub mod command;
 pub mod daemon;
 pub mod host;
@@ -24,16 +25,19 @@ pub mod peers;
 pub mod pki;
 pub mod process;
 pub mod product;
+pub mod proxy;
 pub mod sandbox;
 pub mod site;
 pub mod slapd;
 pub mod ypserv;
 
+pub use client::Client;
 pub use command::{CommandExt, Finished, command, command_as, compile_c, sh, timed, until, until_within, write};
 pub use daemon::Daemon;
 pub use host::{Host, getent, groups_of, nsswitch};
 pub use pki::Pki;
 pub use process::Process;
+pub use proxy::{Link, Proxy};
 pub use site::{Group, Site, User};
 pub use slapd::{Slapd, SlapdOptions};
 pub use ypserv::Ypserv;

@@ -166,6 +166,10 @@ fn mount_private_folders(shared: &[&Path]) {
         bind(format!("/proc/self/fd/{}", folder.as_raw_fd()), path);
     }
 
+    if Path::new("/dev/log").exists() {
+        bind("/dev/null", "/dev/log");
+    }
+
     let unpacked = Some(packages().join("root")).filter(|root| root.is_dir());
     let lower = unpacked.as_ref().map_or("/usr".into(), |root| format!("{}/usr:/usr", root.display()));
     let (upper, work) = (folder("usr/upper"), folder("usr/work"));

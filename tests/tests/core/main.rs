@@ -1,3 +1,18 @@
 //! The daemon and the module end to end, through real glibc and against real servers.
 
+mod behaviour;
+mod boot;
+mod calling_process;
+mod common;
+mod failover;
+mod fetching;
+mod freshness;
+mod guards;
 mod lab;
+mod large_site;
+mod last_good_data;
+mod new_accounts;
+mod open_socket;
+mod outage;
+mod publishing;
+mod tls;
