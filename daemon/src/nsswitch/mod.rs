@@ -1,0 +1,108 @@
+//! nsswitch.conf, read as glibc 2.33 and later read it.
+
+mod services;
+
+use std::{fs, io};
+
+use anyhow::Context;
+
+use self::services::is_space;
+pub use self::services::{Action, Service, Status};
+
+pub const PATH: &str = "/etc/nsswitch.conf";
+
+/// Our own service.
+pub const WARM: &str = "warm";
+
+/// Lines for any other database belong to other programs, such as sudo, and may have another syntax.
+const DATABASES: [&str; 17] = [
+    "aliases",
+    "ethers",
+    "group",
+    "group_compat",
+    "gshadow",
+    "hosts",
+    "initgroups",
+    "netgroup",
+    "networks",
+    "passwd",
+    "passwd_compat",
+    "protocols",
+    "publickey",
+    "rpc",
+    "services",
+    "shadow",
+    "shadow_compat",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Nsswitch {
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Line {
+    /// With its newline, if it has one.
+    text: Vec<u8>,
+    database: Option<&'static str>,
+    /// `None` if malformed.
+    services: Option<Vec<Service>>,
+}
+
+impl Line {
+    fn parse(text: &[u8]) -> Self {
+        let words = String::from_utf8_lossy(text);
+        let words = words.split('\0').next().unwrap_or_default().trim_start_matches(is_space);
+        let ends_name = |letter| is_space(letter) || letter == ':';
+        let (name, rest) = words.split_once(ends_name).unwrap_or_default();
+        let database = DATABASES.into_iter().find(|database| *database == name);
+        Self { text: text.to_vec(), database, services: services::parse(rest.trim_start_matches(ends_name)) }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.text.ends_with(b"\n")
+    }
+}
+
+impl Nsswitch {
+    /// This host's file. With none, glibc uses its defaults, as it does with an empty one.
+    pub fn load() -> anyhow::Result<Self> {
+        match fs::read(PATH) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            read => Ok(Self::parse(&read.with_context(|| format!("cannot read {PATH}"))?)),
+        }
+    }
+
+    pub fn parse(text: &[u8]) -> Self {
+        Self { lines: text.split_inclusive(|&byte| byte == b'\n').map(Line::parse).collect() }
+    }
+
+    /// The services on the database's own line, if it has one; of several lines, the last counts. Words after a `#` in
+    /// mid-line are services too.
+    pub fn line(&self, database: &str) -> Option<&[Service]> {
+        let line = self.lines.iter().rfind(|line| line.database == Some(database) && line.is_complete())?;
+        Some(line.services.as_deref().unwrap_or_default())
+    }
+
+    /// The services that glibc asks for an account database: its own line, else the line that it falls back to, else
+    /// the default. Where `initgroups` falls back to `group`, glibc goes on after a success, whatever the actions say.
+    pub fn services(&self, database: &str) -> Vec<Service> {
+        match (self.line(database), database) {
+            (Some(services), _) => services.to_vec(),
+            (None, "shadow") => self.services("passwd"),
+            (None, "shadow_compat") => self.services("passwd_compat"),
+            (None, "gshadow" | "initgroups") => self.services("group"),
+            (None, "passwd_compat" | "group_compat") => vec![Service::new("nis")],
+            (None, "netgroup") => vec![Service::new("nis"), Service::new("files")],
+            (None, _) => vec![Service::new("files")],
+        }
+    }
+
+    /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in every database.
+    pub fn malformed_line(&self) -> Option<usize> {
+        self.lines.iter().position(|line| line.database.is_some() && line.services.is_none()).map(|index| index + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests;
