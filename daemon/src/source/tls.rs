@@ -20,6 +20,7 @@ pub fn client(ca_file: Option<&Path>) -> anyhow::Result<ConfigBuilder<ClientConf
         let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
         ensure!(!roots.is_empty(), "ca_file {} yields no certificate{cause}; name a readable PEM file", path.display());
     }
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but cross-builds for glibc 2.17")]
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     Ok(builder.with_safe_default_protocol_versions().context("setting up TLS")?.with_root_certificates(roots))
 }
