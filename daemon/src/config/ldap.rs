@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Invalid, require};
 use super::{Kind, values};
+use crate::source::ldap::sid::Domain;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -155,6 +156,38 @@ impl Ldap {
         let IdRanges { min, max, size, .. } = self.id_ranges;
         let cure = "holds no slice; min and size must be above 0, and max at least min + size";
         require(min > 0 && size > 0 && max.saturating_sub(min) >= size, "source.id_ranges", cure)?;
+        let is_domain = |text: &String| text.parse::<Domain>().is_ok();
+        let cure = r#"is no domain SID; write one such as "S-1-5-21-123-456-789""#;
+        require(self.id_ranges.default_domain_sid.iter().all(is_domain), "source.id_ranges.default_domain_sid", cure)?;
+        self.validate_searches()
+    }
+
+    fn validate_searches(&self) -> Result<(), Invalid> {
+        let UserAttributes { name, uid, gid, gecos, home, shell, password } = &self.users.attributes;
+        let users = [name, uid, gid, gecos, home, shell, password];
+        let GroupAttributes { name, gid, member_name, member_dn } = &self.groups.attributes;
+        let groups = [name, gid, member_name, member_dn];
+        let NetgroupAttributes { name, triple, member } = &self.netgroups.attributes;
+        for (key, attributes) in [
+            ("source.users.attributes", &users[..]),
+            ("source.groups.attributes", &groups),
+            ("source.netgroups.attributes", &[name, triple, member]),
+        ] {
+            let is_name = |text: &String| {
+                text.starts_with(|first: char| first.is_ascii_alphabetic())
+                    && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-;".contains(letter))
+            };
+            let cure = r#"holds something that is no attribute name; write one such as "uidNumber""#;
+            require(attributes.iter().copied().flatten().all(is_name), key, cure)?;
+        }
+        for (key, bases) in [
+            ("source.users.bases", &self.users.bases),
+            ("source.groups.bases", &self.groups.bases),
+            ("source.netgroups.bases", &self.netgroups.bases),
+        ] {
+            let cure = r#"holds something that is no DN; write one such as "ou=people,dc=example,dc=org""#;
+            require(bases.iter().all(|base| base.contains('=')), key, cure)?;
+        }
         for (key, filter) in [
             ("source.users.filter", &self.users.filter),
             ("source.groups.filter", &self.groups.filter),

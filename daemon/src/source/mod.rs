@@ -1,6 +1,7 @@
 //! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account rules.
 
 pub mod entries;
+pub mod ldap;
 pub mod net;
 pub mod tls;
 

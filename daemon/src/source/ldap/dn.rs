@@ -1,0 +1,181 @@
+//! Distinguished names (RFC 4514), compared as names and not as text.
+
+use std::borrow::Cow;
+
+/// Other spellings of the attribute types that name entries.
+const TYPES: [(&str, &str, &str); 8] = [
+    ("cn", "commonName", "2.5.4.3"),
+    ("c", "countryName", "2.5.4.6"),
+    ("l", "localityName", "2.5.4.7"),
+    ("st", "stateOrProvinceName", "2.5.4.8"),
+    ("o", "organizationName", "2.5.4.10"),
+    ("ou", "organizationalUnitName", "2.5.4.11"),
+    ("uid", "userid", "0.9.2342.19200300.100.1.1"),
+    ("dc", "domainComponent", "0.9.2342.19200300.100.1.25"),
+];
+
+/// A spelling that two DNs share exactly when they name the same entry. It is itself a DN, in which a comma always
+/// ends an RDN.
+pub fn normal(dn: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(dn.len());
+    for rdn in split(dn, b',') {
+        if rdn.contains(&b'+') {
+            let spelled = |part| {
+                let mut text = Vec::new();
+                write_part(part, &mut text);
+                text
+            };
+            let mut parts: Vec<_> = split(rdn, b'+').map(spelled).collect();
+            parts.sort_unstable();
+            out.extend(parts.join(&b'+'));
+        } else {
+            write_part(rdn, &mut out);
+        }
+        out.push(b',');
+    }
+    out.pop();
+    out
+}
+
+/// The types and values of a DN's first RDN.
+pub fn rdn(dn: &[u8]) -> impl Iterator<Item = (&[u8], Cow<'_, [u8]>)> {
+    split(split(dn, b',').next().unwrap_or_default(), b'+').map(type_and_value)
+}
+
+/// Whether `dn` is `base` or lies below it. Both are in normal form.
+pub fn is_under(dn: &[u8], base: &[u8]) -> bool {
+    dn.strip_suffix(base).is_some_and(|rest| rest.is_empty() || rest.ends_with(b","))
+}
+
+/// A `uniqueMember` value without its optional `#'0101'B`.
+pub fn without_unique_id(value: &[u8]) -> &[u8] {
+    let Some(mut rest) = value.strip_suffix(b"'B") else { return value };
+    while let [before @ .., b'0' | b'1'] = rest {
+        rest = before;
+    }
+    rest.strip_suffix(b"#'").unwrap_or(value)
+}
+
+/// Splits at each `separator` that is neither escaped nor in quotes.
+fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut escaped, mut quoted) = (false, false);
+    text.split(move |&byte| {
+        let literal = escaped;
+        escaped = !literal && byte == b'\\';
+        quoted ^= !literal && byte == b'"';
+        !literal && !quoted && byte == separator
+    })
+}
+
+fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
+    let mut halves = part.splitn(2, |&byte| byte == b'=');
+    let (kind, value) = (halves.next().unwrap_or_default().trim_ascii(), halves.next().unwrap_or_default());
+    let is_kind = |name: &str| kind.eq_ignore_ascii_case(name.as_bytes());
+    let known = TYPES.iter().find(|(_, long, oid)| is_kind(long) || is_kind(oid));
+    (known.map_or(kind, |(short, ..)| short.as_bytes()), unescape(value.trim_ascii_start()))
+}
+
+fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
+    if let Some(string) = value.strip_prefix(b"#").and_then(|hex| ber_string(hex.trim_ascii_end())) {
+        return Cow::Owned(string);
+    }
+    if !value.iter().any(|byte| matches!(byte, b'\\' | b'"')) {
+        return Cow::Borrowed(value.trim_ascii_end());
+    }
+    let (mut out, mut rest) = (Vec::with_capacity(value.len()), value);
+    while let Some(&byte) = rest.split_off_first() {
+        match (byte, rest.first_chunk().copied().and_then(hex_pair)) {
+            (b'\\', Some(coded)) => {
+                out.push(coded);
+                rest = &rest[2..];
+            }
+            (b'\\', None) => out.extend(rest.split_off_first()),
+            (b'"', _) => {}
+            _ => out.push(byte),
+        }
+    }
+    Cow::Owned(out)
+}
+
+/// The content of a short string written as the hex of its BER encoding.
+fn ber_string(hex: &[u8]) -> Option<Vec<u8>> {
+    let bytes: Vec<u8> = hex.as_chunks().0.iter().copied().map(hex_pair).collect::<Option<_>>()?;
+    let ([_tag, length], content) = bytes.split_first_chunk()?;
+    (usize::from(*length) == content.len()).then(|| content.to_vec())
+}
+
+pub fn hex_pair([high, low]: [u8; 2]) -> Option<u8> {
+    u8::try_from(char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?).ok()
+}
+
+fn write_part(part: &[u8], out: &mut Vec<u8>) {
+    let (kind, value) = type_and_value(part);
+    out.extend(kind.iter().map(u8::to_ascii_lowercase));
+    out.push(b'=');
+    let lowered = (!value.is_ascii()).then(|| str::from_utf8(&value).ok().map(str::to_lowercase)).flatten();
+    let mut after_space = false;
+    for &byte in lowered.as_ref().map_or(&*value, |text| text.as_bytes()).trim_ascii() {
+        match byte {
+            b' ' if after_space => {}
+            b',' | b'+' | b'\\' | b'"' | b'#' => out.extend(format!("\\{byte:02x}").bytes()),
+            _ => out.push(byte.to_ascii_lowercase()),
+        }
+        after_space = byte == b' ';
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_name_are_equal() {
+        for (one, other) in [
+            ("uid=ana,ou=people,dc=org", "UID = Ana , OU=People,  DC=ORG"),
+            (r"CN=Doe\, Jane,dc=org", r"cn=doe\2C  jane,dc=org"),
+            (r"CN=Doe\, Jane,dc=org", r#"cn="Doe, Jane",dc=org"#),
+            ("cn=a+uid=b,dc=org", "uid=B + cn=A,dc=org"),
+            ("cn=Жук,dc=org", r"commonName=\D0\B6ук,0.9.2342.19200300.100.1.25=org"),
+            ("cn=hi,dc=org", "2.5.4.3=#0c024869,dc=org"),
+        ] {
+            assert_eq!(normal(one.as_bytes()), normal(other.as_bytes()), "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn different_names_stay_different() {
+        for (one, other) in [
+            (r"cn=a\,ou=b,dc=org", "cn=a,ou=b,dc=org"),
+            (r"cn=a\+uid=b,dc=org", "cn=a+uid=b,dc=org"),
+            (r"cn=a\\2c,dc=org", r"cn=a\2c,dc=org"),
+            ("cn=a b,dc=org", "cn=ab,dc=org"),
+        ] {
+            assert_ne!(normal(one.as_bytes()), normal(other.as_bytes()), "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn the_first_rdn_is_read_from_either_form() {
+        let dn = br"cn=doe\, jane+uid=jd,dc=org";
+        for dn in [&dn[..], &normal(dn)] {
+            let parts: Vec<_> = rdn(dn).collect();
+            assert_eq!(parts, [(&b"cn"[..], b"doe, jane"[..].into()), (b"uid", b"jd"[..].into())]);
+        }
+    }
+
+    #[test]
+    fn only_a_final_bit_string_is_stripped() {
+        assert_eq!(without_unique_id(b"cn=a#1,dc=org#'0101'B"), b"cn=a#1,dc=org");
+        assert_eq!(without_unique_id(b"cn=a,o=x'B"), b"cn=a,o=x'B");
+    }
+
+    #[test]
+    fn no_bytes_cause_a_panic_or_lose_the_base() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let value: Vec<u8> =
+                (0..random.usize(..12)).filter_map(|_| random.choice(*b"aB2c=#+, \\\xd0\xb6")).collect();
+            assert!(is_under(&normal(&[b"cn=", &value[..], b"x,DC=org"].concat()), b"dc=org"), "{value:?}");
+        }
+    }
+}
