@@ -1,0 +1,86 @@
+//! Hash tables with linear probing, half full.
+//!
+//! A slot is 32 bits: four of the key's hash, which spare most visits to a wrong record, above the record's offset
+//! in units of `ALIGN`, plus one. Zero is an empty slot.
+
+use crate::Damaged;
+use crate::record::{ALIGN, Record};
+
+const OFFSET_BITS: u32 = 28;
+const OFFSET_MASK: u32 = (1 << OFFSET_BITS) - 1;
+
+#[inline]
+pub fn hash_id(id: u32) -> u64 {
+    mix(id.into())
+}
+
+/// FNV-1a, mixed.
+#[inline]
+pub fn hash_name(name: &[u8]) -> u64 {
+    let hash = name
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    mix(hash)
+}
+
+/// Two rounds, since after one, ids at some strides would crowd into a few runs of slots.
+#[inline]
+fn mix(value: u64) -> u64 {
+    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+    let value = value.wrapping_mul(GOLDEN);
+    (value ^ (value >> 32)).wrapping_mul(GOLDEN)
+}
+
+#[inline]
+fn home(hash: u64, slots: usize) -> usize {
+    (((hash >> 32) * slots as u64) >> 32) as usize
+}
+
+#[inline]
+fn tag(hash: u64) -> u32 {
+    hash as u32 & !OFFSET_MASK
+}
+
+#[inline]
+pub fn find<'a>(
+    slots: &[u8],
+    records: &'a [u8],
+    hash: u64,
+    matches: impl Fn(&Record) -> bool,
+) -> Result<Option<Record<'a>>, Damaged> {
+    let slots = slots.as_chunks().0;
+    let mut at = home(hash, slots.len());
+    for _ in 0..slots.len() {
+        let slot = u32::from_le_bytes(*slots.get(at).ok_or(Damaged)?);
+        let Some(offset) = (slot & OFFSET_MASK).checked_sub(1) else { return Ok(None) };
+        if slot & !OFFSET_MASK == tag(hash) {
+            let record = Record::parse(records.get(offset as usize * ALIGN..).ok_or(Damaged)?)?;
+            if matches(&record) {
+                return Ok(Some(record));
+            }
+        }
+        at = if at + 1 == slots.len() { 0 } else { at + 1 };
+    }
+    // Every table has an empty slot.
+    Err(Damaged)
+}
+
+/// Appends a table of `(hash, offset)` pairs. Of equal keys, `find` meets the earlier first.
+#[cfg(feature = "write")]
+pub fn write(keys: &[(u64, usize)], out: &mut alloc::vec::Vec<u8>) {
+    let start = out.len();
+    out.resize(start + size(keys.len()), 0);
+    let slots = out[start..].as_chunks_mut().0;
+    for &(hash, offset) in keys {
+        let mut at = home(hash, slots.len());
+        while slots[at] != [0; 4] {
+            at = (at + 1) % slots.len();
+        }
+        slots[at] = (tag(hash) | ((offset / ALIGN) as u32 + 1)).to_le_bytes();
+    }
+}
+
+#[cfg(feature = "write")]
+pub fn size(keys: usize) -> usize {
+    (2 * keys + 1) * size_of::<u32>()
+}
