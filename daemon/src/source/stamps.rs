@@ -1,0 +1,84 @@
+//! The marker of a source that tells only when its maps or files were last written.
+//!
+//! Two writes within one tick of the source's clock look alike. So stamps that were fresh when they were read carry
+//! the time of that reading, and are trusted only after one more fetch that began a whole tick later.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The coarsest tick, of a map or a file system, in seconds.
+const TICK: u64 = 2;
+const FIRST_SEEN: &str = " first-seen=";
+
+#[derive(Clone, Debug)]
+pub struct Stamps {
+    text: String,
+    /// The latest of the stamps, in seconds by the source's clock.
+    newest: u64,
+    /// When they were read, by ours.
+    read: u64,
+}
+
+impl PartialEq for Stamps {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Stamps {
+    /// Stamps that were read just now.
+    pub fn new(text: String, newest: u64) -> Self {
+        let read = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+        Self { text, newest, read }
+    }
+
+    pub fn call_for_fetch(&self, held: &str) -> bool {
+        self.marker(held) != held
+    }
+
+    /// The marker of a fetch that began after these stamps were read.
+    pub fn marker(&self, held: &str) -> String {
+        let first_seen = held.strip_prefix(&self.text).and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
+        let doubt = match first_seen {
+            Some(first_seen) => Some(first_seen).filter(|&first_seen| self.read.abs_diff(first_seen) < TICK),
+            None => Some(self.read).filter(|_| held != self.text && self.newest.saturating_add(TICK) > self.read),
+        };
+        match doubt {
+            Some(first_seen) => format!("{}{FIRST_SEEN}{first_seen}", self.text),
+            None => self.text.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The times, of those given, at which a check fetches.
+    fn fetches(newest: u64, checks: &[u64]) -> Vec<u64> {
+        let (mut held, mut times) = (String::new(), Vec::new());
+        for &read in checks {
+            let stamps = Stamps { text: newest.to_string(), newest, read };
+            if stamps.call_for_fetch(&held) {
+                held = stamps.marker(&held);
+                times.push(read);
+            }
+        }
+        times
+    }
+
+    #[test]
+    fn an_old_stamp_is_fetched_once() {
+        assert_eq!(fetches(50, &[100, 101, 102, 900]), [100]);
+    }
+
+    #[test]
+    fn a_fresh_stamp_is_fetched_once_more_and_then_settles() {
+        assert_eq!(fetches(100, &[100, 100, 101, 102, 103, 900]), [100, 102]);
+    }
+
+    #[test]
+    fn a_wrong_clock_on_either_side_still_settles() {
+        assert_eq!(fetches(5000, &[100, 160, 220, 280]), [100, 160]);
+        assert_eq!(fetches(100, &[100, 10, 11, 70]), [100, 10]);
+    }
+}
