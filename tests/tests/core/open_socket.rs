@@ -79,15 +79,22 @@ fn large_replies_that_nobody_reads_do_not_grow_memory() {
     sandbox::test(|| assert_others_are_served_beside(1500, &request_for("grnam huge"), "once"));
 }
 
+/// A real request, with another size written into its prefix (see `proto/src/message.rs`).
+fn request_claiming(offset: usize, size: &[u8]) -> Vec<u8> {
+    let mut request = request_for("pwnam ana");
+    request[offset..offset + size.len()].copy_from_slice(size);
+    request
+}
+
 #[test]
-fn oversized_requests_do_not_grow_memory() {
-    sandbox::test(|| {
-        // A real header, with the largest length in place of its own.
-        let request = request_for("pwnam ana");
-        let is_length = |&at: &usize| request[at..at + 4] == ((request.len() - at - 4) as u32).to_le_bytes();
-        let at = (0..request.len() - 4).find(is_length).expect("the header ends with the body's length");
-        assert_others_are_served_beside(300, &[&request[..at], &[0xff, 0xff, 0xff, 0x7f]].concat(), "endlessly");
-    });
+fn oversized_messages_do_not_grow_memory() {
+    sandbox::test(|| assert_others_are_served_beside(300, &request_claiming(6, &u16::MAX.to_le_bytes()), "endlessly"));
+}
+
+#[test]
+fn requests_that_announce_vast_data_do_not_grow_memory() {
+    let size = (500_u32 << 20).to_le_bytes();
+    sandbox::test(|| assert_others_are_served_beside(300, &request_claiming(8, &size), "endlessly"));
 }
 
 #[test]
