@@ -1,0 +1,51 @@
+# Each target does all of its own set-up. `make` alone lists them.
+
+target := $(abspath $(or $(CARGO_TARGET_DIR),target))
+ARCH = $(shell uname -m)
+
+.PHONY: help build demo test lint bench release install package test-package fuzz
+
+help:
+	@echo 'make demo               show lookups through glibc in a private namespace'
+	@echo 'make test               run the tests against real servers (root); TESTS=WORD picks some'
+	@echo 'make lint               rustfmt, clippy and shellcheck'
+	@echo 'make bench              compare with sssd, nscd, nslcd and NIS (root); options go in BENCH='
+	@echo 'make install DESTDIR=D  build for this machine and lay the files out under D'
+	@echo 'make package            build a .deb and an .rpm into dist/; ARCH=aarch64 for ARM'
+	@echo 'make test-package       build the packages from a clone of HEAD and test those (root)'
+	@echo 'make fuzz               fuzz each parser; FUZZ_SECONDS=180 each, FUZZ=NAME picks some'
+
+build:
+	cargo build --locked --workspace
+	cargo build --locked -p nss_warm --profile module
+
+release:
+	cargo build --locked --release -p nsswarm -p nsswarm-bench
+	cargo build --locked -p nss_warm --profile module
+
+demo: build
+	$(target)/debug/nsswarm-demo
+
+# The downloads run beside the build. A tool that cannot be fetched is reported by the tests that need it.
+test:
+	@test "$$(id -u)" = 0 || { echo 'The tests run real servers in private namespaces: run them as root.' >&2; exit 1; }
+	{ scripts/setup && for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done; } & \
+	$(MAKE) build; built=$$?; wait $$! && exit $$built
+	cargo test --locked --workspace --no-fail-fast -- --test-threads=4 $(TESTS)
+
+lint:
+	command -v shellcheck >/dev/null || scripts/setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	git grep -lE --untracked '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' | xargs shellcheck
+
+bench: release
+	scripts/setup
+	$(target)/release/nsswarm-bench compare $(BENCH)
+
+install: release
+	scripts/lay-out $(target)/release $(target)/module/libnss_warm.so '$(DESTDIR)/'
+	test -n '$(DESTDIR)' || /usr/lib/nsswarm/lifecycle install
+
+package:
+	scripts/package $(ARCH) dist

@@ -1,0 +1,48 @@
+# Wraps the tree that scripts/lay-out made. scripts/pack defines `tree` and `package_version`.
+%global __os_install_post %{nil}
+%global debug_package %{nil}
+%global _build_id_links none
+
+Name: nsswarm
+Version: %{package_version}
+Release: 1
+Summary: Warm copy of a NIS or LDAP directory on every node
+License: MIT OR Apache-2.0
+AutoReqProv: no
+Requires: glibc >= 2.17, findutils, grep
+Requires(post): coreutils, /usr/sbin/useradd
+
+%description
+A daemon and a glibc NSS module that answer user and group lookups from
+local memory, so that none waits for the network.
+
+%install
+cp -a %{tree}/. %{buildroot}
+
+%post
+if [ "$1" = 1 ]; then step=install; else step=upgrade; fi
+/usr/lib/nsswarm/lifecycle "$step"
+
+%preun
+if [ "$1" = 0 ]; then /usr/lib/nsswarm/lifecycle remove; fi
+
+%postun
+ldconfig
+if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
+
+%files
+%defattr(-,root,root,-)
+%dir /etc/nsswarm
+/usr/bin/nsswarm-bench
+/usr/sbin/nsswarm
+/usr/lib64/libnss_warm.so.2
+/usr/lib/nsswarm
+/usr/lib/systemd/system/*
+/usr/lib/sysusers.d/*
+/usr/lib/tmpfiles.d/*
+/usr/share/nsswarm
+/usr/share/bash-completion/completions/*
+/usr/share/fish/vendor_completions.d/*
+/usr/share/zsh/site-functions/*
+%doc /usr/share/doc/nsswarm
+%doc /usr/share/man/man*/*
