@@ -114,9 +114,9 @@ pub struct UserAttributes {
 pub struct GroupAttributes {
     pub name: Option<String>,
     pub gid: Option<String>,
-    /// Members given by name, as in `memberUid`.
+    /// Members given by name, as in `memberUid`. Empty: none.
     pub member_name: Option<String>,
-    /// Members given by DN, as in `member` and `uniqueMember`.
+    /// Members given by DN, as in `member` and `uniqueMember`. Empty: none.
     pub member_dn: Option<String>,
 }
 
@@ -166,7 +166,8 @@ impl Ldap {
         let UserAttributes { name, uid, gid, gecos, home, shell, password } = &self.users.attributes;
         let users = [name, uid, gid, gecos, home, shell, password];
         let GroupAttributes { name, gid, member_name, member_dn } = &self.groups.attributes;
-        let groups = [name, gid, member_name, member_dn];
+        let [member_name, member_dn] = [member_name, member_dn].map(|set| set.clone().filter(|name| !name.is_empty()));
+        let groups = [name, gid, &member_name, &member_dn];
         let NetgroupAttributes { name, triple, member } = &self.netgroups.attributes;
         for (key, attributes) in [
             ("source.users.attributes", &users[..]),

@@ -112,7 +112,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
             };
             Some(mapped.as_bytes())
         }
-        None if schema.has_links() => record.value(&schema.group_gid),
+        None if schema.has_links() || schema.dialect != Dialect::Rfc2307 => record.value(&schema.group_gid),
         None => Some(record.value(&schema.group_gid).unwrap_or_default()),
     };
     let dns = schema.member_dn.iter().flat_map(|attribute| record.values(attribute)).filter(|dn| !dn.is_empty());

@@ -79,9 +79,11 @@ impl Schema {
             shell: or(&users.attributes.shell, "loginShell"),
             password: users.attributes.password.clone().filter(|_| shadow),
             group_gid: or(&groups.attributes.gid, "gidNumber"),
-            member_name: groups.attributes.member_name.clone().or_else(|| (!ad).then(|| "memberUid".to_owned())),
-            member_dn: match &groups.attributes.member_dn {
-                Some(attribute) => vec![attribute.clone()],
+            member_name: Some(or(&groups.attributes.member_name, if ad { "" } else { "memberUid" }))
+                .filter(|attribute| !attribute.is_empty()),
+            member_dn: match groups.attributes.member_dn.as_deref() {
+                Some("") => Vec::new(),
+                Some(attribute) => vec![attribute.to_owned()],
                 None => member_dn.iter().map(|&attribute| attribute.to_owned()).collect(),
             },
             triple: or(&netgroups.attributes.triple, "nisNetgroupTriple"),
