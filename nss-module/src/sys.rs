@@ -1,0 +1,166 @@
+//! System calls.
+//!
+//! Those that libc makes cancellation points go through `syscall`, since a cancellation must not unwind through Rust
+//! frames. It also keeps preloaded I/O tracers out of the path.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_int, c_long, c_short};
+use core::mem::{MaybeUninit, zeroed};
+use core::ptr::{null, null_mut};
+
+#[cfg(panic = "abort")]
+#[link(name = "c")]
+unsafe extern "C" {}
+
+/// Nothing calls this, so the linker drops it; the tests fail if the module imports `abort`.
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: abort has no precondition.
+    unsafe { libc::abort() }
+}
+
+pub fn errno() -> c_int {
+    // SAFETY: the location is valid for the life of this thread.
+    unsafe { *libc::__errno_location() }
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: the location is valid for the life of this thread.
+    unsafe { *libc::__errno_location() = value }
+}
+
+fn checked(result: c_long) -> Result<usize, c_int> {
+    usize::try_from(result).map_err(|_| errno())
+}
+
+fn milliseconds(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
+
+/// Monotonic milliseconds.
+pub fn now() -> u64 {
+    milliseconds(libc::CLOCK_MONOTONIC)
+}
+
+/// The same, up to a tick behind. The vDSO gives this without a system call, whatever the clock source.
+pub fn coarse_now() -> u64 {
+    milliseconds(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+fn stat_at(folder: c_int, path: &CStr, flags: c_int) -> Option<libc::stat> {
+    let mut stat = MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: `path` is a C string, and on 64-bit Linux the kernel's stat is libc's. All zeros is a valid stat.
+    unsafe {
+        let result = libc::syscall(
+            libc::SYS_newfstatat,
+            c_long::from(folder),
+            path.as_ptr(),
+            stat.as_mut_ptr(),
+            c_long::from(flags),
+        );
+        (result == 0).then(|| stat.assume_init())
+    }
+}
+
+pub fn stat(path: &CStr) -> Option<libc::stat> {
+    stat_at(libc::AT_FDCWD, path, 0)
+}
+
+/// Waits up to `ms` for one of `events`; less if a signal arrives. A negative descriptor is never ready.
+fn poll(fd: c_int, events: c_short, ms: u64) {
+    let mut watched = libc::pollfd { fd, events, revents: 0 };
+    let mut limit = libc::timespec { tv_sec: (ms / 1000) as _, tv_nsec: (ms % 1000 * 1_000_000) as _ };
+    // SAFETY: both structures are valid for writing, and there is no signal mask.
+    unsafe { libc::syscall(libc::SYS_ppoll, &raw mut watched, 1_usize, &raw mut limit, null::<u8>(), 0_usize) };
+}
+
+pub fn sleep(ms: u64) {
+    poll(-1, 0, ms);
+}
+
+/// A descriptor that never blocks and is closed on exec and on drop.
+pub struct Fd(c_int);
+
+impl Fd {
+    pub fn open(path: &CStr) -> Option<Self> {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW;
+        // SAFETY: `path` is a C string.
+        let fd = unsafe {
+            libc::syscall(libc::SYS_openat, c_long::from(libc::AT_FDCWD), path.as_ptr(), c_long::from(flags))
+        };
+        checked(fd).ok().map(|fd| Self(fd as c_int))
+    }
+
+    pub fn socket() -> Option<Self> {
+        // SAFETY: no pointers are involved.
+        let fd =
+            unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0) };
+        (fd >= 0).then(|| Self(fd))
+    }
+
+    fn word(&self) -> c_long {
+        self.0.into()
+    }
+
+    pub fn stat(&self) -> Option<libc::stat> {
+        stat_at(self.0, c"", libc::AT_EMPTY_PATH)
+    }
+
+    /// Maps the first `size` bytes, read-only.
+    pub fn map(&self, size: usize) -> Option<*const u8> {
+        // SAFETY: the kernel picks the address, so no memory of the process is replaced.
+        let start = unsafe { libc::mmap(null_mut(), size, libc::PROT_READ, libc::MAP_SHARED, self.0, 0) };
+        (start != libc::MAP_FAILED).then_some(start.cast_const().cast())
+    }
+
+    pub fn connect(&self, path: &CStr) -> Result<(), c_int> {
+        // SAFETY: all zeros is a valid address.
+        let mut address: libc::sockaddr_un = unsafe { zeroed() };
+        address.sun_family = libc::AF_UNIX as _;
+        address.sun_path.iter_mut().zip(path.to_bytes()).for_each(|(to, from)| *to = *from as _);
+        // SAFETY: the address is valid for its size.
+        checked(unsafe { libc::syscall(libc::SYS_connect, self.word(), &raw const address, size_of_val(&address)) })
+            .map(drop)
+    }
+
+    pub fn peer_uid(&self) -> Option<u32> {
+        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+        let mut size = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: `peer` is valid for writing `size` bytes.
+        let result =
+            unsafe { libc::getsockopt(self.0, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size) };
+        (result == 0).then_some(peer.uid)
+    }
+
+    pub fn send(&self, bytes: &[u8]) -> Result<usize, c_int> {
+        let flags = c_long::from(libc::MSG_NOSIGNAL);
+        // SAFETY: `bytes` is valid for its length, and there is no address.
+        checked(unsafe {
+            libc::syscall(libc::SYS_sendto, self.word(), bytes.as_ptr(), bytes.len(), flags, null::<u8>(), 0_usize)
+        })
+    }
+
+    pub fn receive(&self, buffer: &mut [u8]) -> Result<usize, c_int> {
+        let none = null_mut::<u8>();
+        // SAFETY: `buffer` is valid for writing its length, and no address is asked for.
+        checked(unsafe {
+            libc::syscall(libc::SYS_recvfrom, self.word(), buffer.as_mut_ptr(), buffer.len(), 0_usize, none, none)
+        })
+    }
+
+    pub fn wait_readable(&self, ms: u64) {
+        poll(self.0, libc::POLLIN, ms);
+    }
+}
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours, and nothing uses it after this.
+        unsafe { libc::syscall(libc::SYS_close, self.word()) };
+    }
+}
