@@ -1,0 +1,170 @@
+//! Who is compared, and in what.
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contender {
+    /// nsswarm's module, from the mapped snapshot
+    Mapped,
+    /// The same behind `files`
+    FilesMapped,
+    /// nsswarm with `mapped = false`
+    Socket,
+    /// nsswarm with `nscd = true`
+    NscdRoute,
+    /// A module that does no work
+    Floor,
+    /// A bare connect, echo and close
+    Echo,
+    Sssd,
+    /// sssd behind `files`
+    FilesSssd,
+    /// nscd over nslcd
+    Nscd,
+    Nslcd,
+    Nis,
+    /// libnss-cache
+    Cache,
+}
+
+impl Contender {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Mapped => "nsswarm, mapped",
+            Self::FilesMapped => "nsswarm, `files warm`",
+            Self::Socket => "nsswarm, socket only",
+            Self::NscdRoute => "nsswarm, nscd route",
+            Self::Floor => "a module that does no work",
+            Self::Echo => "bare connect, echo, close",
+            Self::Sssd => "sssd",
+            Self::FilesSssd => "sssd, `files sss`",
+            Self::Nscd => "nscd over nslcd",
+            Self::Nslcd => "nslcd",
+            Self::Nis => "NIS",
+            Self::Cache => "libnss-cache",
+        }
+    }
+
+    /// Its line in nsswitch.conf.
+    pub fn services(self) -> &'static str {
+        match self {
+            Self::Mapped | Self::Socket => "warm",
+            Self::FilesMapped | Self::NscdRoute => "files warm",
+            Self::Floor => "floor",
+            Self::Echo => "files",
+            Self::Sssd => "sss",
+            Self::FilesSssd => "files sss",
+            Self::Nscd => "files ldap",
+            Self::Nslcd => "ldap",
+            Self::Nis => "nis",
+            Self::Cache => "cache",
+        }
+    }
+
+    /// The contender whose daemon this one uses.
+    pub fn base(self) -> Self {
+        match self {
+            Self::FilesMapped => Self::Mapped,
+            Self::FilesSssd => Self::Sssd,
+            other => other,
+        }
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self.base(), Self::Mapped | Self::Socket | Self::NscdRoute)
+    }
+
+    /// Whether it fetches each key when it is first asked for, and keeps it.
+    pub fn fills_on_demand(self) -> bool {
+        matches!(self.base(), Self::Sssd | Self::Nscd)
+    }
+
+    /// Whether a key gets quicker by having been asked for, be it only that its page is then mapped.
+    pub fn warms_up(self) -> bool {
+        self.fills_on_demand() || matches!(self.base(), Self::Mapped | Self::NscdRoute | Self::Floor)
+    }
+
+    /// Whether a target depends on it. The others get fewer rounds.
+    pub fn is_in_a_target(self) -> bool {
+        self == self.base() && !matches!(self, Self::Nslcd | Self::Nis | Self::Cache)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scenario {
+    /// getpwuid_r over the working set
+    Getpwuid,
+    Getpwnam,
+    /// getgrgid_r of groups with about 55 members
+    Getgrgid,
+    Getgrnam,
+    Getgrouplist,
+    /// getpwuid_r of four unknown ids in turn
+    Miss,
+    /// getpwnam_r of four unknown names in turn
+    MissByName,
+    /// getpwuid_r from two threads
+    GetpwuidThreads,
+    GetgrgidThreads,
+    GetgrouplistThreads,
+    /// getpwuid_r over every user of the directory
+    AllUsers,
+    /// getpwuid_r of keys never asked before
+    NewKey,
+    /// The first getpwuid_r of a new process
+    NewProcess,
+    /// Enumeration of all users
+    Enumerate,
+    /// Memory and wake-ups of the daemons at rest
+    Idle,
+    /// A key never asked before, with the directory's server frozen
+    Frozen,
+    /// Start to ready, from LDAP and from the durable snapshot
+    Load,
+    /// Start to ready, from NIS
+    LoadNis,
+    /// Start to ready and peak memory, with ten times the users
+    Scale,
+}
+
+impl Scenario {
+    /// The heading of its column, if it is timed by the call.
+    pub fn heading(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Getpwuid => "getpwuid_r",
+            Self::Getpwnam => "getpwnam_r",
+            Self::Getgrgid => "getgrgid_r",
+            Self::Getgrnam => "getgrnam_r",
+            Self::Getgrouplist => "getgrouplist",
+            Self::Miss => "unknown id",
+            Self::MissByName => "unknown name",
+            Self::GetpwuidThreads => "getpwuid_r, 2 threads",
+            Self::GetgrgidThreads => "getgrgid_r, 2 threads",
+            Self::GetgrouplistThreads => "getgrouplist, 2 threads",
+            Self::AllUsers => "every user in turn",
+            Self::NewKey => "a key never asked before",
+            Self::NewProcess => "first in a process",
+            Self::Enumerate => "getpwent_r",
+            Self::Idle | Self::Frozen | Self::Load | Self::LoadNis | Self::Scale => return None,
+        })
+    }
+
+    pub fn includes(self, contender: Contender) -> bool {
+        use Contender::{Echo, Floor, Mapped, Nscd, NscdRoute, Socket, Sssd};
+        match self {
+            Self::Getpwuid | Self::GetpwuidThreads => true,
+            _ if contender == Echo => false,
+            // Filling those caches with every user would take minutes, and leave no key that was never asked.
+            Self::AllUsers => !contender.fills_on_demand(),
+            // sssd does not enumerate unless told to, and nscd is never asked.
+            Self::Enumerate => matches!(contender.services(), "warm" | "ldap" | "nis" | "cache"),
+            Self::Idle => matches!(contender, Mapped | Socket | NscdRoute | Sssd | Nscd),
+            Self::Frozen => contender == contender.base() && contender != Floor,
+            Self::Load | Self::LoadNis | Self::Scale => false,
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Starts the contenders side by side. Each has a node of the sandbox to itself, with its own nsswitch.conf and its own
+//! place for nscd's socket, so that their rounds can take turns.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use nsswarm_lab::{Daemon, Host, Process, Site, Slapd, Ypserv, command, compile_c, peers, product, until};
+
+use super::plan::Contender;
+use super::questions::ECHO_SOCKET;
+use crate::probe::{self, Job};
+
+/// Long enough to fill sssd's cache with a wide working set.
+pub const PATIENCE: Duration = Duration::from_mins(30);
+
+/// The contenders run until this is dropped.
+pub struct Stage {
+    seats: HashMap<Contender, Seat>,
+    _helpers: Vec<Process>,
+}
+
+struct Seat {
+    host: Host,
+    /// What its nsswitch.conf names now.
+    services: Cell<&'static str>,
+    server: Server,
+}
+
+enum Server {
+    None,
+    Ours(Daemon),
+    Peer(Process),
+}
+
+impl Stage {
+    pub fn set(contenders: &[Contender], site: &Site, slapd: &Slapd) -> Result<Self> {
+        let has = |wanted| contenders.iter().any(|contender| contender.base() == wanted);
+        // A node sees only what is in /etc and /run when it is made.
+        let mut helpers = Vec::new();
+        if has(Contender::Floor) {
+            let flags = ["-shared", "-fPIC", "-Wl,-soname,libnss_floor.so.2"];
+            product::install_module("floor", &compile_c("floor.so", include_str!("floor.c"), &flags));
+        }
+        product::index_libraries();
+        if has(Contender::Cache) {
+            peers::nsscache(site);
+        }
+        if has(Contender::Nis) {
+            helpers.push(peers::ypbind());
+        }
+        if has(Contender::Nslcd) || has(Contender::Nscd) {
+            helpers.push(peers::nslcd(&peers::nslcd_config(&slapd.uri())));
+        }
+        let mut seats = HashMap::new();
+        for &contender in Contender::value_variants().iter().filter(|&&contender| has(contender)) {
+            seats.insert(contender, Seat::take(contender, slapd)?);
+        }
+        Ok(Self { seats, _helpers: helpers })
+    }
+
+    /// Has a new process do `job` with this contender's nsswitch.conf.
+    pub fn ask<J: Job>(&self, contender: Contender, job: J) -> Result<J::Outcome> {
+        probe::run(self.probe(contender)?, job, PATIENCE).with_context(|| contender.label().replace('`', ""))
+    }
+
+    pub fn probe(&self, contender: Contender) -> Result<Command> {
+        let seat = &self.seats[&contender.base()];
+        if seat.services.replace(contender.services()) != contender.services() {
+            seat.host.nsswitch(contender.services());
+        }
+        Ok(seat.host.command(probe::this_program()?))
+    }
+
+    pub fn daemon(&self, contender: Contender) -> Option<&Daemon> {
+        match &self.seats[&contender].server {
+            Server::Ours(daemon) => Some(daemon),
+            _ => None,
+        }
+    }
+
+    pub fn pid(&self, contender: Contender) -> Option<u32> {
+        match &self.seats[&contender].server {
+            Server::None => None,
+            Server::Ours(daemon) => Some(daemon.pid()),
+            Server::Peer(process) => Some(process.pid()),
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // Only then does sssd end its children, which would disturb what is measured next.
+        if let Some(Seat { server: Server::Peer(sssd), host, .. }) = self.seats.get_mut(&Contender::Sssd) {
+            host.nsswitch("files");
+            sssd.terminate();
+        }
+    }
+}
+
+impl Seat {
+    fn take(contender: Contender, slapd: &Slapd) -> Result<Self> {
+        // On a node, sssd's client would reach its files through symbolic links, and pay for that.
+        let name = format!("{contender:?}");
+        let host = if contender == Contender::Sssd { Host::local() } else { Host::node(&name) };
+        // sssd does not start unless it can look up root.
+        let services = if contender == Contender::Sssd { Contender::FilesSssd } else { contender }.services();
+        host.nsswitch(services);
+        let ours = |serve| Server::Ours(Daemon::start_on(&host, &config(&slapd.source(), serve)));
+        let server = match contender {
+            Contender::Mapped => ours(""),
+            Contender::Socket => ours("mapped = false"),
+            Contender::NscdRoute => ours("nscd = true"),
+            Contender::Sssd => Server::Peer(peers::sssd(&sssd_config(slapd))),
+            Contender::Nscd => {
+                host.write("/etc/nscd.conf", peers::nscd_config());
+                host.sh("mkdir -p /run/nscd");
+                Server::Peer(Process::spawn("nscd", host.command("nscd").arg("-F")))
+            }
+            Contender::Echo => {
+                let mut echo = Process::spawn("echo", command(probe::this_program()?).args(["echo", ECHO_SOCKET]));
+                echo.until_ready(|| UnixStream::connect(ECHO_SOCKET).is_ok());
+                Server::Peer(echo)
+            }
+            _ => Server::None,
+        };
+        if matches!(contender, Contender::Nscd | Contender::NscdRoute) {
+            let socket = host.path("/run/nscd/socket");
+            until(&format!("{} listens", contender.label()), || UnixStream::connect(&socket).is_ok());
+        }
+        Ok(Self { host, services: Cell::new(services), server })
+    }
+}
+
+/// The defaults, but that no check for changes falls into a run, and that the nodes do not compete for one port.
+pub fn config(source: &str, serve: &str) -> String {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port");
+    format!(
+        "{source}[refresh]\ninterval = \"24h\"\nfull_interval = \"48h\"\nstale_after = \"96h\"\n\
+         [serve]\n{serve}\n[metrics]\nlisten = \"{port}\"\n"
+    )
+}
+
+/// Nothing that sssd has learned expires within a run.
+fn sssd_config(slapd: &Slapd) -> String {
+    peers::sssd_config(&slapd.uri())
+        .replace("[nss]\n", "[nss]\nmemcache_timeout = 3600\nentry_negative_timeout = 600\n")
+}
+
+/// The directory's servers.
+pub struct Servers {
+    pub slapd: Slapd,
+    pub ypserv: Option<Ypserv>,
+}

@@ -1,0 +1,85 @@
+//! What nsswarm sets out to achieve, and whether a run bears it out.
+
+use serde::Serialize;
+
+use super::plan::Contender::{self, Echo, Floor, Mapped, Nscd, NscdRoute, Socket, Sssd};
+use super::plan::Scenario::{self, *};
+use super::report::{Measure, Report};
+use crate::stats::Spread;
+
+struct Target {
+    name: &'static str,
+    ours: Measure,
+    /// Without one, the limit is in the measure's own unit.
+    theirs: Option<Measure>,
+    at_most: f64,
+}
+
+const fn call(name: &'static str, scenario: Scenario, ours: Contender, theirs: Contender, at_most: f64) -> Target {
+    ratio(name, Measure::Call(scenario, ours), Measure::Call(scenario, theirs), at_most)
+}
+
+const fn ratio(name: &'static str, ours: Measure, theirs: Measure, at_most: f64) -> Target {
+    Target { name, ours, theirs: Some(theirs), at_most }
+}
+
+const fn absolute(name: &'static str, ours: Measure, at_most: f64) -> Target {
+    Target { name, ours, theirs: None, at_most }
+}
+
+const TARGETS: &[Target] = &[
+    call("module: getpwuid_r, first goal", Getpwuid, Mapped, Floor, 1.25),
+    call("module: getpwuid_r", Getpwuid, Mapped, Floor, 1.15),
+    call("module: getpwnam_r", Getpwnam, Mapped, Floor, 1.15),
+    call("module: getgrouplist", Getgrouplist, Mapped, Floor, 1.15),
+    call("module: a repeated miss by id", Miss, Mapped, Floor, 1.15),
+    call("module: getgrgid_r, 55 members", Getgrgid, Mapped, Sssd, 0.6),
+    call("module: a key never asked before", NewKey, Mapped, Sssd, 1.0 / 500.0),
+    call("module: the first lookup of a process", NewProcess, Mapped, Sssd, 1.05),
+    call("socket only: getpwuid_r, first goal", Getpwuid, Socket, Echo, 2.0),
+    call("socket only: getpwuid_r", Getpwuid, Socket, Echo, 1.4),
+    call("nscd route: getpwuid_r", Getpwuid, NscdRoute, Nscd, 1.05),
+    call("nscd route: getpwnam_r", Getpwnam, NscdRoute, Nscd, 1.05),
+    call("nscd route: getgrgid_r", Getgrgid, NscdRoute, Nscd, 1.05),
+    call("nscd route: getgrouplist", Getgrouplist, NscdRoute, Nscd, 1.05),
+    call("nscd route: getpwuid_r, 2 threads", GetpwuidThreads, NscdRoute, Nscd, 1.05),
+    call("nscd route: getgrgid_r, 2 threads", GetgrgidThreads, NscdRoute, Nscd, 1.05),
+    call("nscd route: getgrouplist, 2 threads", GetgrouplistThreads, NscdRoute, Nscd, 1.05),
+    call("nscd route: a key never asked before", NewKey, NscdRoute, Nscd, 1.0 / 500.0),
+    ratio("start to ready: LDAP, empty disk", Measure::LdapStart, Measure::Ldapsearch, 1.5),
+    absolute("start to ready: durable snapshot", Measure::RestoredStart, 50.0),
+    absolute("resident memory, nscd route off", Measure::Resident(Mapped), 48.0),
+    absolute("idle wake-ups", Measure::Wakeups(Mapped), 1.0),
+    absolute("idle wake-ups, nscd route on", Measure::Wakeups(NscdRoute), 1.0),
+    ratio("ten times the users: load time", Measure::LargeStart, Measure::SmallStart, 12.0),
+    ratio("ten times the users: peak memory", Measure::LargePeak, Measure::SmallPeak, 12.0),
+];
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub name: &'static str,
+    /// The other side, if the figures are ratios.
+    pub against: Option<&'static str>,
+    pub unit: &'static str,
+    pub measured: Spread,
+    pub at_most: f64,
+    pub met: bool,
+}
+
+/// Judges each target that the run has the figures for.
+pub fn judge(report: &Report) -> Vec<Verdict> {
+    let judge = |target: &Target| {
+        let ours = report.rounds(target.ours)?;
+        let (measured, unit) = match target.theirs {
+            Some(theirs) => (Spread::of_ratios(ours, report.rounds(theirs)?), "ratio"),
+            None => (Spread::of(ours), target.ours.unit()),
+        };
+        let (against, at_most) = (target.theirs.map(Measure::label), target.at_most);
+        Some(Verdict { name: target.name, against, unit, measured, at_most, met: measured.median <= at_most })
+    };
+    TARGETS.iter().filter_map(judge).collect()
+}
+
+pub fn depend_on(scenario: Scenario) -> bool {
+    TARGETS.iter().any(|target| matches!(target.ours, Measure::Call(own, _) if own == scenario))
+}
