@@ -1,0 +1,101 @@
+# For `promtool test rules`. Each case has a healthy node beside the faulty one, and compares all alerts that fire.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a daemon that is gone is reported, and another job's target is not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="nsswarm",instance="good"}', values: 1x20 }
+      - { series: 'up{job="nsswarm",instance="bad"}', values: 0x20 }
+      - { series: 'up{job="other",instance="bad"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: &firing 'sum by (alertname, instance, server) (ALERTS{alertstate="firing"})', eval_time: 9m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples: [{ labels: '{alertname="NsswarmDown",instance="bad"}', value: 1 }]
+
+  - name: a node with no data raises that one alert, unless it has only just booted
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="booting"}', values: 0 0 0 180+60x200 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="bad"}', values: 0x200 }
+      - { series: 'nsswarm_stale_after_seconds{instance="booting"}', values: 7200x200 }
+      - { series: 'nsswarm_stale_after_seconds{instance="bad"}', values: 7200x200 }
+      - { series: 'nsswarm_degraded{instance="bad"}', values: 1x200 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 3h
+        exp_samples: [{ labels: '{alertname="NsswarmNoData",instance="bad"}', value: 1 }]
+
+  - name: data is stale after the node's own stale_after, and no longer after a refresh
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="bad"}', values: 60x140 8460+60x20 }
+      - { series: 'nsswarm_stale_after_seconds{instance="bad"}', values: 7200x160 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="patient"}', values: 60x160 }
+      - { series: 'nsswarm_stale_after_seconds{instance="patient"}', values: 86400x160 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2h5m }
+      - { expr: *firing, eval_time: 2h25m }
+    alert_rule_test:
+      - alertname: NsswarmDataStale
+        eval_time: 2h11m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: "bad: the accounts are 2h 10m 0s old"
+              description: The old copy is still served. Run `nsswarm status` there for the last error.
+
+  - name: failing refreshes and a holding guard are told apart, and a short outage is neither
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_degraded{instance="brief"}', values: 1x20 0x20 }
+      - { series: 'nsswarm_degraded{instance="failing"}', values: 1x40 }
+      - { series: 'nsswarm_guard_holding{instance="failing"}', values: 0x40 }
+      - { series: 'nsswarm_degraded{instance="held"}', values: 1x40 }
+      - { series: 'nsswarm_guard_holding{instance="held"}', values: 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - { labels: '{alertname="NsswarmRefreshFailing",instance="failing"}', value: 1 }
+          - { labels: '{alertname="NsswarmGuardHolding",instance="held"}', value: 1 }
+
+  - name: a dead server is one alert, and one node's trouble with a server is none
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_server_up{instance="a",server="dead"}', values: 0x20 }
+      - { series: 'nsswarm_server_up{instance="b",server="dead"}', values: 0x20 }
+      - { series: 'nsswarm_server_up{instance="a",server="alive"}', values: 0x20 }
+      - { series: 'nsswarm_server_up{instance="b",server="alive"}', values: 1x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{ labels: '{alertname="NsswarmServerDown",server="dead"}', value: 1 }]
+
+  - name: a node that stays behind differs; one that catches up, or is in another cluster, does not
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_snapshot_id{job="x",instance="a"}', values: 281474976710655x70 }
+      - { series: 'nsswarm_snapshot_id{job="x",instance="b"}', values: 281474976710655x70 }
+      - { series: 'nsswarm_snapshot_id{job="x",instance="late"}', values: 7x30 281474976710655x40 }
+      - { series: 'nsswarm_snapshot_id{job="x",instance="stuck"}', values: 5x70 }
+      - { series: 'nsswarm_snapshot_id{job="y",instance="elsewhere"}', values: 9x70 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 59m }
+      - expr: *firing
+        eval_time: 65m
+        exp_samples: [{ labels: '{alertname="NsswarmNodeDiffers",instance="stuck"}', value: 1 }]
+
+  - name: a storage error is reported for an hour
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_storage_errors_total{instance="good"}', values: 0x90 }
+      - { series: 'nsswarm_storage_errors_total{instance="bad"}', values: 0x10 1x80 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 80m }
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: [{ labels: '{alertname="NsswarmStorageErrors",instance="bad"}', value: 1 }]
