@@ -21,6 +21,7 @@ pub mod command;
 pub mod daemon;
 pub mod host;
 pub mod ldif;
+pub mod nginx;
 pub mod peers;
 pub mod pki;
 pub mod process;
