@@ -5,7 +5,7 @@
 mod changes;
 mod connection;
 mod credentials;
-mod dn;
+pub mod dn;
 mod errors;
 mod lookup;
 mod mapping;
