@@ -5,7 +5,8 @@ use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD, Snapshot};
 
 use crate::source::Failure;
 
-const LEVEL: i32 = 9;
+/// The highest levels save a tenth of the bytes, and would hold back each new account for seconds.
+const LEVEL: i32 = 6;
 const EXTENSION: &str = ".zst";
 
 /// What the manifest says of one payload.
