@@ -1,7 +1,22 @@
-//! The `nsswarm` program.
+//! The `nsswarm` program. Data moves one way: `source`, `accounts`, `refresh`, `publish`, `serve`.
 
+pub mod accounts;
+pub mod bundle;
+pub mod cache;
+pub mod client;
 pub mod commands;
 pub mod config;
+mod daemon;
+mod metrics;
+mod miss;
 pub mod nsswitch;
+pub mod paths;
+mod publish;
+mod refresh;
+pub mod report;
+pub mod serve;
 pub mod source;
+mod store;
+mod system;
 pub mod text;
+mod worker;

@@ -54,12 +54,11 @@ unsafe fn conclude(error: *mut c_int, work: impl FnOnce() -> Result<()>) -> Stat
 /// # Safety
 /// `start` is null or valid for writing `size` bytes.
 unsafe fn borrow<'a>(start: *mut c_char, size: usize) -> &'a mut Buffer {
-    // SAFETY: by this function's contract; the bytes may be uninitialised, as the type allows.
     if start.is_null() {
-        &mut []
-    } else {
-        unsafe { slice::from_raw_parts_mut(start.cast(), size.min(isize::MAX as usize)) }
+        return &mut [];
     }
+    // SAFETY: by this function's contract; the bytes may be uninitialised, as the type allows.
+    unsafe { slice::from_raw_parts_mut(start.cast(), size.min(isize::MAX as usize)) }
 }
 
 /// Some callers pass a name that lies in the buffer, as in `getpwnam(getpwuid(uid)->pw_name)` with one buffer, so it is

@@ -8,7 +8,14 @@ macro_rules! say {
     }};
 }
 
+mod check;
+mod export;
 mod generate;
+mod keygen;
+mod refresh;
+mod run;
+mod status;
+mod wait;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -32,14 +39,27 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Wait(wait::Args),
+    Refresh(refresh::Args),
+    Status(status::Args),
+    Check(check::Args),
+    Export(export::Args),
+    Keygen(keygen::Args),
     #[command(hide = true)]
     Generate(generate::Args),
 }
 
 impl Cli {
     fn run(self) -> anyhow::Result<ExitCode> {
-        let _config = &self.config;
         match self.command {
+            Command::Run(args) => run::run(args, &self.config),
+            Command::Wait(args) => wait::run(args),
+            Command::Refresh(args) => refresh::run(args),
+            Command::Status(args) => status::run(args),
+            Command::Check(args) => check::run(args, &self.config),
+            Command::Export(args) => export::run(args),
+            Command::Keygen(args) => keygen::run(args),
             Command::Generate(args) => generate::run(args),
         }
     }

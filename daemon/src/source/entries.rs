@@ -21,6 +21,19 @@ pub struct Entry<'a> {
     pub body: Body<'a>,
 }
 
+impl<'a> Entry<'a> {
+    /// One DN can hold a user and a group at once.
+    fn place(&self) -> (u8, &'a [u8]) {
+        let kind = match self.body {
+            Body::User(_) => 0,
+            Body::Group(_) => 1,
+            Body::Netgroup(_) => 2,
+            Body::Unusable(_) => 3,
+        };
+        (kind, if self.link.is_empty() { self.origin } else { self.link })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
 pub enum Body<'a> {
     User(User<'a>),
@@ -69,7 +82,7 @@ pub struct Netgroup<'a> {
 }
 
 /// A set of entries, in no order that matters.
-#[derive(Clone, Default, Encode, Decode)]
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub struct Entries {
     packed: Vec<u8>,
 }
@@ -92,6 +105,12 @@ impl Entries {
         self.packed.len()
     }
 
+    /// Without the spare room that growing left.
+    pub fn compact(mut self) -> Self {
+        self.packed.shrink_to_fit();
+        self
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
         self.iter_packed().map(|(entry, _)| entry)
     }
@@ -112,16 +131,16 @@ impl Entries {
     }
 
     /// These entries after `changes`, or `None` if that alters nothing. A change replaces the entries with its key, and
-    /// those with its link, whose DN it has taken over.
+    /// those of its kind whose DN it has taken over.
     pub fn updated(&self, changes: &Self) -> Option<Self> {
         if changes.is_empty() {
             return None;
         }
         let latest: HashMap<_, _> = changes.iter_packed().map(|(entry, bytes)| (entry.key, bytes)).collect();
-        let links: HashSet<_> = changes.iter().map(|entry| entry.link).filter(|link| !link.is_empty()).collect();
+        let places: HashSet<_> = changes.iter().map(|entry| entry.place()).collect();
         let (mut confirmed, mut altered) = (HashSet::default(), false);
         let mut updated = self.filter(|entry, bytes| {
-            let replaced = latest.contains_key(entry.key) || links.contains(entry.link);
+            let replaced = latest.contains_key(entry.key) || places.contains(&entry.place());
             if replaced && latest.get(entry.key) == Some(&bytes) {
                 confirmed.insert(entry.key.to_vec());
             } else {
@@ -142,7 +161,7 @@ mod tests {
         let mut entries = Entries::default();
         for (key, link, name) in rows {
             let body = Body::User(User { name: name.as_bytes(), ..User::default() });
-            entries.push(&Entry { key: key.as_bytes(), origin: b"", link: link.as_bytes(), rank: 0, body });
+            entries.push(&Entry { key: key.as_bytes(), origin: name.as_bytes(), link: link.as_bytes(), rank: 0, body });
         }
         entries
     }

@@ -1,8 +1,13 @@
 //! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account rules.
 
+pub mod blocking;
 pub mod entries;
+pub mod files;
 pub mod ldap;
+mod lines;
 pub mod net;
+pub mod nis;
+mod stamps;
 pub mod tls;
 
 use std::fmt;
@@ -10,11 +15,23 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use self::entries::{Entries, Hashes};
+use crate::config::{Config, Source};
 
 /// The most that one fetch may hold, and the most for one entry. A million users take about a fifth of the first,
 /// and a group of 200,000 DNs a third of the second.
 pub const MAX_FETCH_BYTES: usize = 1 << 30;
 pub const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+/// The configured servers. This reads their secrets and keys, and contacts none of them.
+pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
+    let shadow = config.accounts.shadow;
+    match &config.source {
+        Source::Ldap(settings) => ldap::servers(settings, shadow),
+        Source::Nis(settings) => nis::servers(settings, shadow),
+        Source::Files(settings) => files::servers(settings, shadow),
+        Source::Bundle(settings) => crate::bundle::servers(settings),
+    }
+}
 
 /// One server of a source. Failover, back-off and the overall deadline are the caller's; a deadline on each network
 /// step is the server's. Questions may overlap, and a future may be dropped at any point.

@@ -1,0 +1,155 @@
+//! Every metric, by name. Labels come from fixed lists or from the configuration, never from a directory or a caller.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use metrics::{Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+
+use crate::report::Report;
+
+const REFRESHES: &str = "nsswarm_refreshes_total";
+const REFRESH_DURATION: &str = "nsswarm_refresh_duration_seconds";
+const REQUEST_DURATION: &str = "nsswarm_socket_request_duration_seconds";
+const MISSES: &str = "nsswarm_misses_total";
+const GUARD_TRIPS: &str = "nsswarm_guard_trips_total";
+const REFERRALS: &str = "nsswarm_referrals_total";
+const STORAGE_ERRORS: &str = "nsswarm_storage_errors_total";
+const EVICTIONS: &str = "nsswarm_socket_evictions_total";
+
+#[derive(Clone, Copy)]
+pub enum RequestKind {
+    Lookup,
+    Enumerate,
+    Miss,
+    Control,
+}
+
+struct Recorder {
+    handle: PrometheusHandle,
+    /// By `RequestKind`.
+    requests: [Histogram; 4],
+    samples: AtomicU32,
+}
+
+static RECORDER: OnceLock<Recorder> = OnceLock::new();
+
+/// Every counter exists from here on, so that `increase()` sees its first step.
+pub fn install() -> anyhow::Result<()> {
+    let request_buckets = [1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 0.01, 0.1, 0.25, 0.5, 1.0];
+    let refresh_buckets = [0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
+    let handle = PrometheusBuilder::new()
+        .set_buckets_for_metric(Matcher::Full(REQUEST_DURATION.into()), &request_buckets)?
+        .set_buckets_for_metric(Matcher::Full(REFRESH_DURATION.into()), &refresh_buckets)?
+        .install_recorder()?;
+    for (name, help) in [
+        (GUARD_TRIPS, "Times that the shrink guard began to hold."),
+        (REFERRALS, "LDAP referrals met in full fetches and not followed."),
+        (STORAGE_ERRORS, "Failed writes of the durable state, a bundle or the metrics textfile."),
+        (EVICTIONS, "Waiting socket connections closed to make room."),
+    ] {
+        describe_counter!(name, help);
+        counter!(name).increment(0);
+    }
+    describe_counter!(REFRESHES, "Full fetches and checks for changes, by result.");
+    describe_histogram!(REFRESH_DURATION, "Time from asking the source to publishing its answer.");
+    for kind in ["full", "check"] {
+        let _ = histogram!(REFRESH_DURATION, "kind" => kind);
+        for result in ["changed", "unchanged", "refused", "failed"] {
+            counter!(REFRESHES, "kind" => kind, "result" => result).increment(0);
+        }
+    }
+    describe_counter!(MISSES, "Lookups of keys that the snapshot lacked, by outcome.");
+    for outcome in ["found", "absent", "cached", "limited", "source_down", "timeout", "failed"] {
+        counter!(MISSES, "outcome" => outcome).increment(0);
+    }
+    describe_histogram!(REQUEST_DURATION, "Time from accept to reply on the socket. Hits in the mapping are not seen.");
+    let requests =
+        ["lookup", "enumerate", "miss", "control"].map(|kind| histogram!(REQUEST_DURATION, "request" => kind));
+    describe_gauge!("nsswarm_build_info", "Always 1.");
+    gauge!("nsswarm_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    RECORDER.get_or_init(|| Recorder { handle, requests, samples: AtomicU32::new(0) });
+    Ok(())
+}
+
+pub fn render() -> String {
+    RECORDER.get().map(|recorder| recorder.handle.render()).unwrap_or_default()
+}
+
+/// Sets every gauge.
+pub fn show(report: &Report) {
+    // A label would make a new series for each snapshot. 48 bits fit a float exactly.
+    let id = report.snapshot_id.as_ref().and_then(|id| u64::from_str_radix(id.get(..12)?, 16).ok()).unwrap_or(0);
+    for (name, value, help) in [
+        ("nsswarm_snapshot_id", id as f64, "The first 48 bits of the snapshot's hash; equal on nodes with equal data."),
+        ("nsswarm_snapshot_bytes", report.snapshot_bytes as f64, "The snapshot's size."),
+        ("nsswarm_skipped_entries", report.skipped_count as f64, "Entries left out in whole or in part."),
+        (
+            "nsswarm_last_success_timestamp_seconds",
+            report.last_success.unwrap_or(0.0),
+            "When the data was last known to be current.",
+        ),
+        ("nsswarm_stale_after_seconds", report.stale_after_seconds, "The stale_after setting."),
+        ("nsswarm_degraded", report.last_error.is_some().into(), "1 if the last refresh failed or was refused."),
+        ("nsswarm_guard_holding", report.guard_holding.into(), "1 while the shrink guard holds."),
+    ] {
+        describe_gauge!(name, help);
+        gauge!(name).set(value);
+    }
+    describe_gauge!("nsswarm_entries", "Entries being served.");
+    let counts = report.counts;
+    for (table, count) in [
+        ("users", counts.users),
+        ("groups", counts.groups),
+        ("memberships", counts.memberships),
+        ("shadow", counts.shadow),
+        ("netgroups", counts.netgroups),
+    ] {
+        gauge!("nsswarm_entries", "table" => table).set(count as f64);
+    }
+    describe_gauge!("nsswarm_server_up", "0 if the last question put to this server failed.");
+    for server in &report.servers {
+        gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::from(server.up));
+    }
+}
+
+/// A series cannot be removed, and NaN matches no alert.
+pub fn forget_server(name: &str) {
+    gauge!("nsswarm_server_up", "server" => name.to_owned()).set(f64::NAN);
+}
+
+pub fn request(kind: RequestKind, took: Duration) {
+    let Some(recorder) = RECORDER.get() else { return };
+    recorder.requests[kind as usize].record(took);
+    // Samples pile up until they are drained. A timer for that would wake an idle node.
+    if recorder.samples.fetch_add(1, Ordering::Relaxed) % 1024 == 0 {
+        recorder.handle.run_upkeep();
+    }
+}
+
+pub fn refresh(kind: &'static str, result: &'static str, took: Duration) {
+    counter!(REFRESHES, "kind" => kind, "result" => result).increment(1);
+    histogram!(REFRESH_DURATION, "kind" => kind).record(took);
+    RECORDER.get().inspect(|recorder| recorder.handle.run_upkeep());
+}
+
+pub fn miss(outcome: &'static str) {
+    counter!(MISSES, "outcome" => outcome).increment(1);
+}
+
+pub fn guard_trip() {
+    counter!(GUARD_TRIPS).increment(1);
+}
+
+pub fn referrals(count: u64) {
+    counter!(REFERRALS).increment(count);
+}
+
+pub fn storage_error() {
+    counter!(STORAGE_ERRORS).increment(1);
+}
+
+pub fn eviction() {
+    counter!(EVICTIONS).increment(1);
+}

@@ -1,0 +1,35 @@
+//! The daemon's folders and files.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nsswarm_proto::paths;
+
+fn path(name: &'static CStr) -> &'static Path {
+    Path::new(OsStr::from_bytes(name.to_bytes()))
+}
+
+pub fn live_folder() -> &'static Path {
+    path(paths::LIVE_FOLDER)
+}
+
+pub fn live_snapshot() -> &'static Path {
+    path(paths::SNAPSHOT)
+}
+
+pub fn socket() -> &'static Path {
+    path(paths::SOCKET)
+}
+
+pub fn durable_folder() -> &'static Path {
+    path(paths::DURABLE_FOLDER)
+}
+
+pub fn durable_snapshot() -> PathBuf {
+    durable_folder().join("snapshot")
+}
+
+pub fn hashes() -> &'static Path {
+    path(paths::HASHES)
+}

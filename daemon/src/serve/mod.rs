@@ -1,0 +1,5 @@
+//! The daemon's listeners. They know the snapshot, and nothing of sources.
+
+pub mod door;
+pub mod http;
+pub mod socket;
