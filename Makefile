@@ -2,6 +2,7 @@
 
 target := $(abspath $(or $(CARGO_TARGET_DIR),target))
 ARCH = $(shell uname -m)
+FUZZ_SECONDS = 180
 
 .PHONY: help build demo test lint bench release install package test-package fuzz
 
@@ -16,7 +17,7 @@ help:
 	@echo 'make fuzz               fuzz each parser; FUZZ_SECONDS=180 each, FUZZ=NAME picks some'
 
 build:
-	cargo build --locked --workspace
+	cargo build --locked --workspace --bins $(ALSO)
 	cargo build --locked -p nss_warm --profile module
 
 release:
@@ -27,21 +28,24 @@ demo: build
 	$(target)/debug/nsswarm-demo
 
 # The downloads run beside the build. A tool that cannot be fetched is reported by the tests that need it.
+# Programs and tests are built in one go, or the libraries would be built twice, with different features.
 test:
 	@test "$$(id -u)" = 0 || { echo 'The tests run real servers in private namespaces: run them as root.' >&2; exit 1; }
 	{ scripts/setup && for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done; } & \
-	$(MAKE) build; built=$$?; wait $$! && exit $$built
+	$(MAKE) build ALSO=--tests; built=$$?; wait $$! && exit $$built
 	cargo test --locked --workspace --no-fail-fast -- --test-threads=4 $(TESTS)
 
 lint:
 	command -v shellcheck >/dev/null || scripts/setup
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p nss_warm --profile module -- -D warnings
 	git grep -lE --untracked '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' | xargs shellcheck
 
 bench: release
 	scripts/setup
-	$(target)/release/nsswarm-bench compare $(BENCH)
+	$(target)/release/nsswarm-bench compare --out $(target)/bench $(BENCH)
 
 install: release
 	scripts/lay-out $(target)/release $(target)/module/libnss_warm.so '$(DESTDIR)/'
@@ -49,3 +53,16 @@ install: release
 
 package:
 	scripts/package $(ARCH) dist
+
+# Under qemu only the tests of the files themselves can run.
+test-package:
+	scripts/setup
+	$(MAKE) build ALSO=--tests
+	rm -rf $(target)/clone
+	git clone --quiet file://$(CURDIR) $(target)/clone
+	CARGO_TARGET_DIR=$(target)/clone-build $(MAKE) -C $(target)/clone package ARCH=$(ARCH)
+	NSSWARM_PACKAGES=$(target)/clone/dist NSSWARM_ARCH=$(ARCH) cargo test --locked --workspace --test package -- \
+		--test-threads=4 $(if $(filter $(ARCH),$(shell uname -m)),,old_glibc)
+
+fuzz:
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)

@@ -63,13 +63,13 @@ tests:
           - { labels: '{alertname="NsswarmRefreshFailing",instance="failing"}', value: 1 }
           - { labels: '{alertname="NsswarmGuardHolding",instance="held"}', value: 1 }
 
-  - name: a dead server is one alert, and one node's trouble with a server is none
+  - name: a dead server is one alert, also when only some nodes use it, and a restart is none
     interval: 1m
     input_series:
       - { series: 'nsswarm_server_up{instance="a",server="dead"}', values: 0x20 }
       - { series: 'nsswarm_server_up{instance="b",server="dead"}', values: 0x20 }
-      - { series: 'nsswarm_server_up{instance="a",server="alive"}', values: 0x20 }
-      - { series: 'nsswarm_server_up{instance="b",server="alive"}', values: 1x20 }
+      - { series: 'nsswarm_server_up{instance="c",server="dead"}', values: 1x20 }
+      - { series: 'nsswarm_server_up{instance="c",server="restarted"}', values: 0x6 1x14 }
     promql_expr_test:
       - expr: *firing
         eval_time: 16m

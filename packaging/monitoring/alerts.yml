@@ -47,13 +47,14 @@ groups:
           summary: "{{ $labels.instance }}: a much smaller directory was refused"
           description: If the accounts were removed on purpose, run `nsswarm refresh --force` there.
 
+      # A node asks one server while that answers, and counts the others as up.
       - alert: NsswarmServerDown
-        expr: max by (job, server) (nsswarm_server_up) == 0
+        expr: count by (job, server) (nsswarm_server_up == 0)
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.server }}: no node gets an answer from this server"
+          summary: "{{ $labels.server }}: {{ $value }} nodes get no answer from this server"
           description: Nodes use the other servers in their list, if there are any.
 
       # Where more than half of the nodes agree, the median is their id.
