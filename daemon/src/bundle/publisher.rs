@@ -72,8 +72,10 @@ impl Publisher {
     }
 
     fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.directory)?;
-        file.write_all(content)?;
+        // tempfile's errors hold its random name, which would make each repeat of a failure look new to the log.
+        let mut file =
+            tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.directory).map_err(|it| it.kind())?;
+        file.as_file_mut().write_all(content)?;
         // Who may read a bundle is for the folder's mode to say, whatever our umask.
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.as_file().sync_all()?;
