@@ -1,0 +1,118 @@
+//! A head, its nodes and their keys.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nsswarm::bundle::keys::{SigningKey, TrustedKeys};
+use nsswarm::bundle::manifest::Manifest;
+use nsswarm_lab::daemon::SNAPSHOT;
+use nsswarm_lab::{Daemon, Host, Site, User, write};
+
+/// Where the head publishes.
+pub const FOLDER: &str = "/srv/www";
+pub const FOLDER_URL: &str = "file:///srv/www/";
+pub const MANIFEST: &str = "/srv/www/manifest";
+pub const KEY: &str = "/srv/keys/fleet.key";
+pub const ACCOUNTS: &str = "/srv/accounts";
+
+/// For a daemon that acts only when it is told to.
+pub const IDLE: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false";
+pub const BRISK: &str = "interval = \"200ms\"\non_miss = false";
+
+#[track_caller]
+pub fn keygen(path: &str) {
+    let done = Host::local().nsswarm(&["keygen", "--out", path]);
+    assert!(done.succeeded(), "{done:?}");
+}
+
+/// The tables that follow `[source]`, with `refresh` as the keys of `[refresh]`.
+pub fn settings(refresh: &str) -> String {
+    format!("\n[refresh]\n{refresh}\n[metrics]\nlisten = \"off\"\n")
+}
+
+pub fn head_config(source: &str, key: &str, refresh: &str) -> String {
+    format!("{source}{}[publish]\ndirectory = \"{FOLDER}\"\nsigning_key_file = \"{key}\"\n", settings(refresh))
+}
+
+/// Left open so that more keys may follow.
+pub fn bundle_source(urls: &[&str], keys: &[&str]) -> String {
+    let keys: Vec<_> = keys.iter().map(|key| format!("{key}.pub")).collect();
+    format!("[source]\nkind = \"bundle\"\nurls = {urls:?}\npublic_key_files = {keys:?}\n")
+}
+
+pub fn node_config(urls: &[&str], refresh: &str) -> String {
+    bundle_source(urls, &[KEY]) + &settings(refresh)
+}
+
+#[track_caller]
+pub fn start_node(name: &str, config: &str) -> Daemon {
+    let host = Host::node(name);
+    host.nsswitch("files warm");
+    Daemon::start_on(&host, config)
+}
+
+/// A head on the local host, with `files` as its source.
+pub struct Head {
+    pub daemon: Daemon,
+    pub site: Site,
+}
+
+impl Head {
+    #[track_caller]
+    pub fn start(refresh: &str) -> Self {
+        keygen(KEY);
+        let site = Site::generate(40);
+        let daemon = Daemon::start(&head_config(&site.write_files(ACCOUNTS), KEY, refresh));
+        until_published(&daemon);
+        Self { daemon, site }
+    }
+
+    /// Adds a user, and waits for the bundle that has them. Returns their passwd line.
+    #[track_caller]
+    pub fn add_user(&mut self, name: &str) -> Option<String> {
+        let user = User::new(name, 5000 + self.site.users.len() as u32, self.site.groups[0].gid);
+        self.site.users.push(user.clone());
+        self.site.write_files(ACCOUNTS);
+        self.daemon.refresh();
+        until_published(&self.daemon);
+        Some(user.line())
+    }
+}
+
+pub fn snapshot(daemon: &Daemon) -> Vec<u8> {
+    fs::read(daemon.host.path(SNAPSHOT)).unwrap_or_default()
+}
+
+/// Waits until the manifest names the snapshot that `head` serves, whose header holds its id.
+#[track_caller]
+pub fn until_published(head: &Daemon) {
+    nsswarm_lab::until("the head has published", || {
+        let Ok(manifest) = Manifest::parse_unverified(&fs::read(MANIFEST).unwrap_or_default()) else { return false };
+        snapshot(head).windows(32).take(128).any(|bytes| bytes == manifest.payloads[0].id.as_bytes())
+    });
+}
+
+#[track_caller]
+pub fn manifest() -> Manifest {
+    let keys = TrustedKeys::load(&[format!("{KEY}.pub").into()]).unwrap();
+    Manifest::verify(&fs::read(MANIFEST).unwrap(), &keys).unwrap()
+}
+
+#[track_caller]
+pub fn write_manifest(manifest: &Manifest, key: &str) {
+    write(MANIFEST, manifest.sign(&SigningKey::load(key.as_ref()).unwrap()));
+}
+
+pub fn payload_file(manifest: &Manifest) -> PathBuf {
+    Path::new(FOLDER).join(manifest.payloads[0].file_name())
+}
+
+/// Demands that `nsswarm refresh` fails with `cause`, and that status says so too.
+#[track_caller]
+pub fn assert_refused(node: &Daemon, cause: &str) {
+    let done = node.nsswarm(&["refresh"]);
+    assert!(done.code() == 1 && done.text().contains(cause), "expected {cause:?}: {done:?}");
+    let status = node.status();
+    assert!(status["last_error"].to_string().contains(cause), "expected {cause:?}: {status}");
+    assert_eq!(node.health(), 1);
+}

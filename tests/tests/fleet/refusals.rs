@@ -1,0 +1,92 @@
+//! A bad bundle is refused with the cause, and the last good data stays.
+
+use std::fs;
+
+use nsswarm::bundle::manifest::Manifest;
+use nsswarm_lab::nginx::Nginx;
+use nsswarm_lab::{sandbox, write};
+
+use crate::common::*;
+
+fn every_bad_bundle_is_refused(url: &str) {
+    const OTHER_KEY: &str = "/srv/keys/other.key";
+    keygen(OTHER_KEY);
+    let mut head = Head::start(IDLE);
+    let node = start_node("n1", &node_config(&[url], IDLE));
+    let (held, held_time) = (snapshot(&node), manifest().checked);
+    let ana = head.add_user("ana");
+    head.daemon.kill();
+
+    let (good, text) = (manifest(), fs::read_to_string(MANIFEST).unwrap());
+    let (path, file) = (payload_file(&good), fs::read(payload_file(&good)).unwrap());
+    let signed = |edit: &dyn Fn(&mut Manifest)| {
+        let mut manifest = good.clone();
+        edit(&mut manifest);
+        write_manifest(&manifest, KEY);
+    };
+    let cases: [(&str, &dyn Fn()); 13] = [
+        ("signature matches no trusted key", &|| write_manifest(&good, OTHER_KEY)),
+        ("signature matches no trusted key", &|| write(MANIFEST, text.replace("checked 1", "checked 2"))),
+        ("manifest is cut short", &|| write(MANIFEST, &text[..text.len() - 20])),
+        ("manifest is none", &|| write(MANIFEST, "<html>".repeat(100_000))),
+        ("unknown version 2", &|| write(MANIFEST, text.replace("manifest 1", "manifest 2"))),
+        ("format versions [99]", &|| signed(&|manifest| manifest.payloads[0].format = 99)),
+        ("older than the one held", &|| signed(&|manifest| manifest.checked = held_time - 1000)),
+        ("over the size limit", &|| signed(&|manifest| manifest.payloads[0].size = 1 << 40)),
+        (".zst is cut short", &|| write(&path, &file[..file.len() / 2])),
+        (".zst was altered", &|| write(&path, [&file[1..], b"x"].concat())),
+        (".zst was altered", &|| write(&path, file.repeat(1000))),
+        (".zst", &|| fs::remove_file(&path).unwrap()),
+        ("within its signed size", &|| signed(&|manifest| manifest.payloads[0].size /= 2)),
+    ];
+    let restore = || {
+        write(MANIFEST, &text);
+        write(&path, &file);
+    };
+    for (cause, damage) in cases {
+        damage();
+        assert_refused(&node, cause);
+        assert!(snapshot(&node) == held, "{cause}");
+        restore();
+    }
+    node.refresh();
+    assert_eq!((node.host.getent("passwd", "ana"), node.health()), (ana, 0));
+}
+
+#[test]
+fn a_bad_bundle_from_a_web_server_is_refused() {
+    sandbox::test(|| {
+        let nginx = Nginx::start(8080, FOLDER);
+        every_bad_bundle_is_refused(&nginx.url());
+    });
+}
+
+#[test]
+fn a_bad_bundle_from_a_folder_is_refused() {
+    sandbox::test(|| every_bad_bundle_is_refused(FOLDER_URL));
+}
+
+#[test]
+fn force_recovers_from_a_head_whose_clock_was_wrong() {
+    sandbox::test(|| {
+        let mut head = Head::start(IDLE);
+        head.daemon.kill();
+        let mut ahead = manifest();
+        ahead.checked += 365 * 86_400_000;
+        write_manifest(&ahead, KEY);
+        let mut node = start_node("n1", &node_config(&[FOLDER_URL], IDLE));
+
+        head.daemon.restart();
+        let ana = head.add_user("ana");
+        assert_refused(&node, "refresh --force");
+        node.power_off();
+        node.restart();
+        assert_refused(&node, "older than the one held");
+
+        assert!(node.nsswarm(&["refresh", "--force"]).succeeded());
+        assert_eq!(node.host.getent("passwd", "ana"), ana);
+        let bob = head.add_user("bob");
+        node.refresh();
+        assert_eq!(node.host.getent("passwd", "bob"), bob);
+    });
+}
