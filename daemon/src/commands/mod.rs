@@ -9,12 +9,17 @@ macro_rules! say {
 }
 
 mod check;
+mod disable;
+mod doctor;
+mod enable;
 mod export;
 mod generate;
+mod init;
 mod keygen;
 mod refresh;
 mod run;
 mod status;
+mod verify;
 mod wait;
 
 use std::io::{self, Write};
@@ -43,7 +48,12 @@ enum Command {
     Wait(wait::Args),
     Refresh(refresh::Args),
     Status(status::Args),
+    Init(init::Args),
     Check(check::Args),
+    Verify(verify::Args),
+    Enable(enable::Args),
+    Disable(disable::Args),
+    Doctor(doctor::Args),
     Export(export::Args),
     Keygen(keygen::Args),
     #[command(hide = true)]
@@ -57,7 +67,12 @@ impl Cli {
             Command::Wait(args) => wait::run(args),
             Command::Refresh(args) => refresh::run(args),
             Command::Status(args) => status::run(args),
+            Command::Init(args) => init::run(args, &self.config),
             Command::Check(args) => check::run(args, &self.config),
+            Command::Verify(args) => verify::run(args),
+            Command::Enable(args) => enable::run(args, &self.config),
+            Command::Disable(args) => disable::run(args),
+            Command::Doctor(args) => doctor::run(args, &self.config),
             Command::Export(args) => export::run(args),
             Command::Keygen(args) => keygen::run(args),
             Command::Generate(args) => generate::run(args),

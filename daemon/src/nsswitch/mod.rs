@@ -1,11 +1,14 @@
 //! nsswitch.conf, read as glibc 2.33 and later read it.
 
+mod edit;
+pub mod file;
 mod services;
 
 use std::{fs, io};
 
 use anyhow::Context;
 
+pub use self::edit::{Memory, Plan};
 use self::services::is_space;
 pub use self::services::{Action, Service, Status};
 
@@ -13,6 +16,9 @@ pub const PATH: &str = "/etc/nsswitch.conf";
 
 /// Our own service.
 pub const WARM: &str = "warm";
+
+/// The services that ask a directory over the network, and that ours replaces.
+pub const NETWORK_SERVICES: [&str; 3] = ["nis", "ldap", "sss"];
 
 /// Lines for any other database belong to other programs, such as sudo, and may have another syntax.
 const DATABASES: [&str; 17] = [
@@ -96,6 +102,40 @@ impl Nsswitch {
             (None, "netgroup") => vec![Service::new("nis"), Service::new("files")],
             (None, _) => vec![Service::new("files")],
         }
+    }
+
+    /// As [`services`](Self::services), with each `compat` followed by the service that its `+` lines ask.
+    pub fn path(&self, database: &str) -> Vec<Service> {
+        let backend = format!("{}_compat", if database == "initgroups" { "group" } else { database });
+        let mut path = Vec::new();
+        for service in self.services(database) {
+            let behind = self.services(&backend).into_iter().next().filter(|_| service.name == "compat");
+            let behind = behind.map(|behind| Service { name: behind.name, ..service.clone() });
+            path.extend([service].into_iter().chain(behind));
+        }
+        path
+    }
+
+    pub fn reaches(&self, database: &str, service: &str) -> bool {
+        self.path(database).iter().any(|each| each.name == service)
+    }
+
+    /// The databases that ask `service` and that we never serve, those of other programs included.
+    pub fn other_databases_of(&self, service: &str) -> Vec<String> {
+        let ours = ["passwd", "group", "shadow", "initgroups", "netgroup"];
+        let asking = self.lines.iter().filter(|line| line.services.iter().flatten().any(|each| each.name == service));
+        let texts = asking.map(|line| String::from_utf8_lossy(&line.text));
+        let names = texts.filter_map(|text| Some(text.split_once(':')?.0.trim().to_owned()));
+        names.filter(|name| !name.contains('#') && !ours.contains(&name.trim_end_matches("_compat"))).collect()
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.lines.iter().flat_map(|line| &line.text).copied().collect()
+    }
+
+    /// The database of a last line that glibc ignores, since it has no newline.
+    pub fn unfinished_line(&self) -> Option<&'static str> {
+        self.lines.last().filter(|line| !line.is_complete())?.database
     }
 
     /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in every database.

@@ -31,7 +31,7 @@ const USUAL: [Action; 4] = [Action::Return, Action::Continue, Action::Continue, 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
     pub name: String,
-    actions: [Action; 4],
+    pub(super) actions: [Action; 4],
 }
 
 impl Service {
@@ -43,9 +43,8 @@ impl Service {
         self.actions[status as usize]
     }
 
-    pub fn with(mut self, status: Status, action: Action) -> Self {
+    pub(super) fn set_action(&mut self, status: Status, action: Action) {
         self.actions[status as usize] = action;
-        self
     }
 
     /// Whether glibc stops after a success and goes on after all else, as it does with no brackets.
@@ -63,7 +62,7 @@ impl Service {
             let (action, after) = after.split_once(is_space).unwrap_or((after, ""));
             let (status, action) = (named(&STATUSES, status)?, named(&ACTIONS, action)?);
             for (each, _) in STATUSES.into_iter().filter(|&(each, _)| (each == status) != negated) {
-                self.actions[each as usize] = action;
+                self.set_action(each, action);
             }
             rest = after.trim_start_matches(is_space);
             if rest.is_empty() {
@@ -88,6 +87,11 @@ impl fmt::Display for Service {
 
 fn named<T: Copy>(table: &[(T, &str)], word: &str) -> Option<T> {
     table.iter().find(|(_, name)| name.eq_ignore_ascii_case(word)).map(|&(value, _)| value)
+}
+
+/// The services as a line has them.
+pub(super) fn join(services: &[Service]) -> String {
+    services.iter().map(Service::to_string).collect::<Vec<_>>().join(" ")
 }
 
 /// C's `isspace`.

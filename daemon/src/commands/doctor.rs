@@ -1,0 +1,58 @@
+//! `nsswarm doctor`
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::ValueHint;
+
+use crate::doctor::{self, Finding, Level};
+
+/// Diagnose this node, and give the cure for each fault
+///
+/// Checks the configuration, the module, the data, nsswitch.conf, nscd, clashes with local accounts, large groups, the
+/// secrets, the source with its certificate, and SELinux. Exits 1 if a check fails; a warning does not count.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also run `su - NAME` as slurmd does, which runs that user's profile
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::Username)]
+    user: Option<String>,
+    /// How long that may take; the default is Slurm's
+    #[arg(long, value_name = "TIME", default_value = "120s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+    let mut findings = Vec::new();
+    doctor::examine(config_path, args.user.as_deref().map(|user| (user, args.timeout)), |finding| {
+        if !args.json {
+            print(&finding)?;
+        }
+        findings.push(finding);
+        Ok(())
+    })?;
+    if args.json {
+        say!("{:#}", serde_json::json!({ "findings": findings }));
+    }
+    let has_failed = findings.iter().any(|finding| finding.level == Level::Failure);
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn print(finding: &Finding) -> anyhow::Result<()> {
+    let level = match finding.level {
+        Level::Ok => "ok",
+        Level::Warning => "warn",
+        Level::Failure => "FAIL",
+    };
+    say!("{level:5} {}: {}", finding.check, finding.message);
+    for line in &finding.output {
+        say!("      {line}");
+    }
+    if let Some(cure) = &finding.cure {
+        say!("      cure: {cure}");
+    }
+    Ok(())
+}

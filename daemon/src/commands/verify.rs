@@ -1,0 +1,76 @@
+//! `nsswarm verify`
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::nsswitch::WARM;
+use crate::verify::{self, Outcome};
+
+/// Compare every user, group and group list with another NSS service
+///
+/// Both modules are asked directly, so this works before `nsswarm enable` and past any nscd. Differences that nsswarm
+/// keeps on purpose are shown as such. Exits 1 if there is any other.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The service's name in nsswitch.conf, such as sss, ldap or nis
+    #[arg(long, value_name = "SERVICE")]
+    against: String,
+    /// The most lookups a second that it is asked; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    rate: u32,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(args.against != WARM, "{WARM} is nsswarm itself; name the service that it replaces: sss, ldap or nis");
+    let style = ProgressStyle::with_template("{pos} of {len} accounts {wide_bar} {eta} left")?;
+    let progress = ProgressBar::no_length().with_style(style);
+    let outcome = verify::compare(&args.against, args.rate, &progress);
+    progress.finish_and_clear();
+    let outcome = outcome?;
+    if args.json {
+        say!("{}", serde_json::to_string_pretty(&outcome)?);
+    } else {
+        print(&outcome)?;
+    }
+    Ok(if outcome.differences.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(outcome: &Outcome) -> anyhow::Result<()> {
+    const EXAMPLES: usize = 3;
+    let Outcome { against, users, groups, differences, kept, .. } = outcome;
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (reason, difference) in kept.iter().filter_map(|difference| Some((difference.reason?, difference))) {
+        by_reason.entry(reason).or_default().push(difference);
+    }
+    for (reason, cases) in by_reason {
+        say!("Kept on purpose ({}): {}.", cases.len(), reason.explanation());
+        for case in cases.iter().take(EXAMPLES) {
+            say!("  {:.200}", case.describe(against));
+        }
+    }
+    if !differences.is_empty() {
+        say!("Different:");
+    }
+    for difference in differences {
+        say!("  {}", difference.describe(against));
+    }
+    for (kind, is_enumerated) in [("users", outcome.enumerated_users), ("groups", outcome.enumerated_groups)] {
+        if !is_enumerated {
+            say!("{against} does not enumerate its {kind}, so any that only it has were not looked for.");
+        }
+    }
+    let verdict = match differences.len() {
+        0 => "no difference".to_owned(),
+        1 => "1 difference".to_owned(),
+        count => format!("{count} differences"),
+    };
+    let besides = if kept.is_empty() { String::new() } else { format!(", besides {} kept on purpose", kept.len()) };
+    say!("Compared {users} users, their group lists and {groups} groups with {against}: {verdict}{besides}.");
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! The local account that the packaged daemon runs as.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use nix::unistd::{self, User};
+
+pub const NAME: &str = "nsswarm";
+
+/// Whether `user`, with their groups, may read `path`. The kernel decides, so that ACLs count. Only root can ask.
+pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
+    let (uid, gid) = (user.uid, user.gid);
+    let groups = unistd::getgrouplist(&CString::new(user.name.as_str())?, gid)?;
+    let become_user = move || Ok(unistd::setgroups(&groups).and(unistd::setgid(gid)).and(unistd::setuid(uid))?);
+    let mut test = Command::new("/bin/sh");
+    test.args(["-c", r#"test -r "$0""#]).arg(path);
+    // SAFETY: between fork and exec this makes three system calls, and neither allocates nor takes a lock.
+    unsafe { test.pre_exec(become_user) };
+    Ok(test.status()?.success())
+}
