@@ -22,7 +22,10 @@ impl Entry {
     /// Adds a value to an attribute.
     #[must_use]
     pub fn with(mut self, attribute: &str, value: impl AsRef<[u8]>) -> Self {
-        self.values.push((attribute.to_owned(), value.as_ref().to_vec()));
+        // slapadd takes values that are not adjacent for two attributes.
+        let last = self.values.iter().rposition(|(name, _)| name.eq_ignore_ascii_case(attribute));
+        let place = last.map_or(self.values.len(), |last| last + 1);
+        self.values.insert(place, (attribute.to_owned(), value.as_ref().to_vec()));
         self
     }
 

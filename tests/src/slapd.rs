@@ -82,7 +82,7 @@ impl Slapd {
         Self::start_with(ldif, SlapdOptions::default())
     }
 
-    /// Starts a server that holds `ldif`. The entries are loaded without schema checks, so they may be faulty.
+    /// Starts a server that holds `ldif`. Entries may break the schema, but then none that was loaded can be modified.
     #[track_caller]
     pub fn start_with(ldif: &str, options: SlapdOptions) -> Self {
         let home = sandbox::folder(&format!("slapd-{}", options.port));
@@ -195,9 +195,16 @@ fn socket_uri(home: &Path) -> String {
 
 #[track_caller]
 fn load(home: &Path, options: &SlapdOptions, ldif: &str) {
-    let _ = fs::remove_dir_all(home.join("db"));
-    fs::create_dir(home.join("db")).expect("the database folder");
-    command("slapadd").args(["-q", "-w", "-s", "-f"]).arg(write_config(home, options)).run_with(ldif);
+    let slapadd = || {
+        let _ = fs::remove_dir_all(home.join("db"));
+        fs::create_dir(home.join("db")).expect("the database folder");
+        let mut slapadd = command("slapadd");
+        slapadd.args(["-q", "-w", "-f"]).arg(write_config(home, options));
+        slapadd
+    };
+    if !slapadd().finish_with(ldif).succeeded() {
+        slapadd().arg("-s").run_with(ldif);
+    }
 }
 
 #[track_caller]
