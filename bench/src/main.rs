@@ -1,6 +1,7 @@
 //! `nsswarm-bench`: times account lookups through glibc, and checks each answer that it times.
 
 mod compare;
+mod fleet;
 mod host;
 mod machine;
 mod output;
@@ -43,6 +44,11 @@ enum Command {
     /// Runs them all on real servers in private namespaces, and prints Markdown tables that end with nsswarm's
     /// targets. It needs root, gcc, and what scripts/setup in the source tree fetches; `make bench` there does it all.
     Compare(compare::Options),
+    /// Boot a fleet at once, from a bundle and straight from LDAP
+    ///
+    /// Runs a real head, slapd and nginx in private namespaces, and reports time, bytes and the directory's load. It
+    /// needs root and what scripts/setup in the source tree fetches.
+    Fleet(fleet::Options),
     /// Write the manual pages and shell completions into DIR
     #[command(hide = true)]
     Generate { dir: PathBuf },
@@ -58,6 +64,7 @@ fn main() -> ExitCode {
         None => host::run(&arguments.host),
         Some(Command::Compare(options)) => compare::run(&options),
         Some(Command::Generate { dir }) => generate(&dir).with_context(|| format!("cannot write to {}", dir.display())),
+        Some(Command::Fleet(options)) => fleet::run(&options),
         Some(Command::Probe) => probe::serve(),
         Some(Command::Echo { socket }) => probe::serve_echo(&socket),
     };
