@@ -5,6 +5,7 @@
 #include "check.h"
 
 #include <fcntl.h>
+#include <nss.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -126,6 +127,8 @@ static void small_stack(void) {
 }
 
 static void cancels(void) {
+    /* Keeps glibc from trying nscd's socket, which it leaks when it is cancelled there. */
+    CHECK(!__nss_configure_lookup("passwd", "warm") && !__nss_configure_lookup("group", "warm"));
     look_up(0);
     int before = open_descriptors();
     for (uintptr_t i = 0; i < 100; i++) {

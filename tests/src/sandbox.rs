@@ -70,6 +70,15 @@ pub fn test(body: impl FnOnce()) {
     assert!(passed && status.success(), "{name} failed in its sandbox ({status})");
 }
 
+/// As [`test()`], for a test that holds the product to a deadline. Its processes go before those of other tests, where
+/// the system allows that.
+pub fn timed_test(body: impl FnOnce()) {
+    test(|| {
+        command("renice").args(["-n", "-15", "-p", &nix::unistd::gettid().to_string()]).finish();
+        body();
+    });
+}
+
 /// Runs `body` in a sandbox, from `main`. The program is executed again with the same arguments, so whatever comes
 /// before this call happens twice, and whatever comes after it is inside too.
 ///

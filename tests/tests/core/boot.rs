@@ -57,7 +57,7 @@ fn ready_is_reported_once_lookups_can_be_answered() {
 
 #[test]
 fn ready_is_reported_after_15_seconds_without_data_and_a_late_network_is_noticed_at_once() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let slapd = Slapd::start(&site.ldif());
         nsswitch("files warm");

@@ -116,7 +116,7 @@ fn enumeration_keeps_its_generation_through_lookups_and_new_snapshots() {
 
 #[test]
 fn timer_signals_neither_fail_a_miss_nor_extend_its_deadline() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let proxy = Proxy::start(slapd.options.port);
         let source = ldap_through(&proxy);
@@ -216,7 +216,7 @@ fn known_and_local_accounts_never_touch_the_socket() {
 
 #[test]
 fn full_listen_queue_costs_a_miss_no_more_than_its_timeout() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         use nix::sys::socket::{Backlog, listen};
         let site = Site::generate(100);
         serve(&site.write_files(ACCOUNTS)).kill();

@@ -11,7 +11,7 @@ const NODES: usize = 16;
 
 #[test]
 fn silent_server_is_passed_over_and_nodes_spread_out_again_once_it_is_back() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         // The two copies differ in one field, which shows whom a node has asked.
         let [a, b] = [("a", 3891), ("b", 3892)].map(|(name, port)| {
             let mut site = Site::generate(10);
@@ -59,7 +59,7 @@ fn dead_nis_server_is_passed_over() {
 
 #[test]
 fn recovers_within_seconds_from_an_unknown_name_and_then_a_closed_port() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let mut daemon = Daemon::spawn(&slapd::source(&["ldap://directory.example.org"]));
         nsswitch("files warm");

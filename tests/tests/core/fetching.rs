@@ -174,7 +174,7 @@ fn missing_file_keeps_the_old_data_and_is_named() {
         let daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
         edited(&site).write_files(ACCOUNTS);
         sh(&format!("rm {ACCOUNTS}/group"));
-        assert_refresh_refused(&daemon, &["/srv/accounts/group"], &site);
+        assert_refresh_refused(&daemon, &[ACCOUNTS, "group is missing"], &site);
     });
 }
 

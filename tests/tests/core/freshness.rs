@@ -105,7 +105,7 @@ fn unchanged_directory_is_not_published_again() {
 
 #[test]
 fn old_data_is_reported_and_still_served() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL + "stale_after = \"3s\"\n"));
         until("the data is stale", || daemon.health() == 1);

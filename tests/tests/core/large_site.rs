@@ -36,7 +36,9 @@ fn assert_every_account_is_right(site: &Site) {
 }
 
 fn stays_right(site: &Site, source: &str, server: &Process) {
-    let mut daemon = Daemon::start(source);
+    let mut daemon = Daemon::spawn(source);
+    assert!(daemon.nsswarm(&["wait", "--timeout", "5m"]).succeeded());
+    daemon.until_serving();
     nsswitch("warm");
     let status = daemon.status();
     assert_eq!((status["users"].as_u64(), status["groups"].as_u64()), (Some(50_000), Some(5_000)));

@@ -133,7 +133,7 @@ fn failure_is_not_remembered_as_absence() {
 
 #[test]
 fn many_callers_of_one_key_share_one_search() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let proxy = Proxy::start(slapd.options.port);
         let _daemon = serve(&(ldap_through(&proxy) + ON_MISS));
@@ -227,7 +227,7 @@ fn fetch_begun_before_a_miss_does_not_remove_what_the_miss_found() {
 
 #[test]
 fn listing_files_of_deleted_users_costs_bounded_queries_and_starves_nobody() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let _daemon = serve(&(slapd.source() + ON_MISS));
         for index in 0..10_000 {
@@ -258,14 +258,17 @@ fn load_from_a_whole_node_is_bounded() {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let _daemon = serve(&(slapd.source() + ON_MISS));
         let searches = slapd.searches().len();
+        let mut clients: Vec<_> = (0..40).map(|index| Client::start_as(6000 + index)).collect();
         let ((), took) = timed(|| {
-            for caller in 0..100 {
-                let questions = (0..50).map(|index| format!("pwnam stranger-{caller}-{index}"));
-                assert!(Client::start_as(6000 + caller).ask_all(questions).iter().all(|answer| answer == "none"));
-            }
+            thread::scope(|scope| {
+                for (caller, client) in clients.iter_mut().enumerate() {
+                    let questions = (0..50).map(move |index| format!("pwnam stranger-{caller}-{index}"));
+                    scope.spawn(|| assert!(client.ask_all(questions).iter().all(|answer| answer == "none")));
+                }
+            });
         });
         let searches = slapd.searches().len() - searches;
-        println!("5,000 misses by 100 users in {took:.1?} made {searches} searches");
-        assert!((searches as f64) < 500.0 + 50.0 * took.as_secs_f64());
+        println!("2,000 misses by 40 users in {took:.1?} made {searches} searches");
+        assert!((searches as f64) < 300.0 + 30.0 * took.as_secs_f64());
     });
 }

@@ -63,12 +63,12 @@ fn assert_others_are_served_beside(count: u32, message: &[u8], manner: &str) {
 
 #[test]
 fn thousands_of_idle_connections_starve_nobody() {
-    sandbox::test(|| assert_others_are_served_beside(3000, b"", "once"));
+    sandbox::timed_test(|| assert_others_are_served_beside(3000, b"", "once"));
 }
 
 #[test]
 fn slow_senders_starve_nobody() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let request = request_for(&format!("pwnam {}", "n".repeat(200)));
         assert_others_are_served_beside(1500, &request, "slowly");
     });
@@ -76,7 +76,7 @@ fn slow_senders_starve_nobody() {
 
 #[test]
 fn large_replies_that_nobody_reads_do_not_grow_memory() {
-    sandbox::test(|| assert_others_are_served_beside(1500, &request_for("grnam huge"), "once"));
+    sandbox::timed_test(|| assert_others_are_served_beside(1500, &request_for("grnam huge"), "once"));
 }
 
 /// A real request, with another size written into its prefix (see `proto/src/message.rs`).
@@ -88,18 +88,22 @@ fn request_claiming(offset: usize, size: &[u8]) -> Vec<u8> {
 
 #[test]
 fn oversized_messages_do_not_grow_memory() {
-    sandbox::test(|| assert_others_are_served_beside(300, &request_claiming(6, &u16::MAX.to_le_bytes()), "endlessly"));
+    sandbox::timed_test(|| {
+        assert_others_are_served_beside(300, &request_claiming(6, &u16::MAX.to_le_bytes()), "endlessly")
+    });
 }
 
 #[test]
 fn requests_that_announce_vast_data_do_not_grow_memory() {
     let size = (500_u32 << 20).to_le_bytes();
-    sandbox::test(|| assert_others_are_served_beside(300, &request_claiming(8, &size), "endlessly"));
+    sandbox::timed_test(|| assert_others_are_served_beside(300, &request_claiming(8, &size), "endlessly"));
 }
 
 #[test]
 fn garbage_requests_harm_nobody() {
-    sandbox::test(|| assert_others_are_served_beside(300, b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", "endlessly"));
+    sandbox::timed_test(|| {
+        assert_others_are_served_beside(300, b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", "endlessly")
+    });
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn assert_500_unknown_uids_are_quick(what: &str, site: &Site) {
 
 #[test]
 fn frozen_ldap_server_costs_one_timeout() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let slapd = Slapd::start(&site.ldif());
         let _daemon = serve(&slapd.source());
@@ -32,7 +32,7 @@ fn frozen_ldap_server_costs_one_timeout() {
 
 #[test]
 fn frozen_nis_server_costs_one_timeout() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let ypserv = Ypserv::start(&site);
         let _daemon = serve(&ypserv.source());
@@ -43,7 +43,7 @@ fn frozen_nis_server_costs_one_timeout() {
 
 #[test]
 fn frozen_daemon_costs_one_timeout_and_is_asked_again_after_it_thaws() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\n"));
@@ -60,7 +60,7 @@ fn frozen_daemon_costs_one_timeout_and_is_asked_again_after_it_thaws() {
 
 #[test]
 fn frozen_server_costs_many_processes_one_timeout_between_them() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let _daemon = serve(&(slapd.source() + "[refresh]\nmiss_timeout = \"2s\"\n"));
         slapd.freeze();
@@ -75,7 +75,7 @@ fn frozen_server_costs_many_processes_one_timeout_between_them() {
 
 #[test]
 fn socket_route_answers_while_a_fetch_hangs() {
-    sandbox::test(|| {
+    sandbox::timed_test(|| {
         let site = Site::generate(100);
         let slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + MANUAL + &Route::Socket.config()));

@@ -18,15 +18,15 @@ fn job_end_to_idle(accounts: Accounts) -> Duration {
 
 #[test]
 fn plain_nis_keeps_the_node_busy_for_the_whole_outage() {
-    sandbox::test(|| assert!(job_end_to_idle(Accounts::Nis) >= OUTAGE));
+    sandbox::timed_test(|| assert!(job_end_to_idle(Accounts::Nis) >= OUTAGE));
 }
 
 #[test]
 fn local_files_free_the_node_at_once() {
-    sandbox::test(|| assert!(job_end_to_idle(Accounts::Files) < OUTAGE / 2));
+    sandbox::timed_test(|| assert!(job_end_to_idle(Accounts::Files) < OUTAGE / 2));
 }
 
 #[test]
 fn nsswarm_frees_the_node_at_once() {
-    sandbox::test(|| assert!(job_end_to_idle(Accounts::Warm) < OUTAGE / 2));
+    sandbox::timed_test(|| assert!(job_end_to_idle(Accounts::Warm) < OUTAGE / 2));
 }
