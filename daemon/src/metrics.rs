@@ -108,7 +108,7 @@ pub fn show(report: &Report) {
     ] {
         gauge!("nsswarm_entries", "table" => table).set(count as f64);
     }
-    describe_gauge!("nsswarm_server_up", "0 if the last question put to this server failed.");
+    describe_gauge!("nsswarm_server_up", "0 if this server failed lately, and has not answered since.");
     for server in &report.servers {
         gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::from(server.up));
     }

@@ -152,8 +152,11 @@ impl Publisher {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> + use<> {
-        let bundles = self.bundles.as_ref().and_then(Worker::problem);
-        [self.live_problem.clone(), self.disk.problem(), bundles].into_iter().flatten()
+        [self.live_problem.clone(), self.disk.problem(), self.bundle_problem()].into_iter().flatten()
+    }
+
+    pub fn bundle_problem(&self) -> Option<String> {
+        self.bundles.as_ref().and_then(Worker::problem)
     }
 
     /// Ends when the disk and the bundle folder have what was published so far, or have taken too long.

@@ -50,7 +50,7 @@ pub enum Health {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerState {
     pub name: String,
-    /// False if the last question put to it failed.
+    /// False if it failed lately, and has not answered since.
     pub up: bool,
 }
 

@@ -21,6 +21,8 @@ use crate::source::Key;
 const MOST_ABSENT: usize = 16_384;
 /// While the source is down, a miss asks for an early check this often at most.
 const NUDGE_EVERY: Duration = Duration::from_millis(500);
+/// While the source is away, a process need not even ask us about each unknown id.
+const OUTAGE: Outcome = Outcome::Unconfirmed { pause: Duration::from_millis(200) };
 
 pub enum Outcome {
     /// The cache has it now.
@@ -104,8 +106,7 @@ impl Misses {
             return Outcome::Absent { ttl: policy.refresh.negative_ttl };
         }
         let limit = policy.refresh.miss_timeout.mul_f32(0.9);
-        let timed_out = ("timeout", Outcome::Unconfirmed { pause: Duration::ZERO });
-        let (label, outcome) = timeout(limit, self.ask(key, caller_uid, limit)).await.unwrap_or(timed_out);
+        let (label, outcome) = timeout(limit, self.ask(key, caller_uid, limit)).await.unwrap_or(("timeout", OUTAGE));
         metrics::miss(label);
         outcome
     }
@@ -120,7 +121,7 @@ impl Misses {
         }
         loop {
             if self.is_source_away(limit) {
-                return ("source_down", Outcome::Unconfirmed { pause: Duration::ZERO });
+                return ("source_down", OUTAGE);
             }
             let (began, mut end) = match self.join_or_begin(&key, uid, by_name) {
                 Ok(flight) => flight,

@@ -139,6 +139,7 @@ impl Engine {
             }
             Order::Refresh { force, done, .. } => self.queued.push((force, done)),
             Order::Nudge => self.schedule.nudge(Instant::now()),
+            Order::Report => self.report(),
             Order::Reload(Ok(setup)) => self.reload(*setup).await,
             Order::Reload(Err(cause)) => {
                 self.trouble.reload = Some(cause);
@@ -194,6 +195,8 @@ impl Engine {
             }
             Event::Saved(waiting, result) => {
                 self.report();
+                // On a head, a refresh is for the nodes' sake.
+                let result = result.and(self.publisher.bundle_problem().map_or(Ok(()), Err));
                 waiting.into_iter().for_each(|done| drop(done.send(result.clone())));
             }
         }

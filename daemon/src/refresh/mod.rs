@@ -22,6 +22,8 @@ pub enum Order {
     Refresh { force: bool, user: Option<Vec<u8>>, done: Done },
     /// Somebody missed while the source was down.
     Nudge,
+    /// Something that the report shows has changed.
+    Report,
     /// SIGHUP: the new configuration, or why it cannot be used.
     Reload(Result<Box<Setup>, String>),
     /// Finish the writes under way, then drop the sender.

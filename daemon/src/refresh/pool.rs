@@ -1,7 +1,7 @@
 //! A source's servers: spread over them, fail over, come back.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -48,13 +48,19 @@ impl Pool {
     pub async fn ask(&self, question: &Question, held: &Held) -> Result<Update, Failure> {
         let urgent = matches!(question, Question::Find(_));
         let (mut fault, mut causes) = (Fault::Unreachable, Vec::new());
+        let mut stale: Option<(SystemTime, usize, Update)> = None;
         for place in self.order(urgent) {
             let server = &self.servers[place];
             match ask_one(Arc::clone(server), question.clone(), held.clone()).await {
                 Ok(update) => {
-                    let mut record = self.record();
-                    (record.failed[place], record.last_to_answer) = (None, Some(place));
-                    return Ok(update);
+                    self.record().failed[place] = None;
+                    // A mirror that has stopped syncing still answers, with a valid signature.
+                    match update {
+                        Update::Built { checked, .. } if checked.elapsed().is_ok_and(|age| age > self.rest) => {
+                            stale = stale.filter(|(best, ..)| *best >= checked).or(Some((checked, place, update)));
+                        }
+                        _ => return Ok(self.chosen(place, update)),
+                    }
                 }
                 Err(failure) => {
                     // Any user chooses the key, so a refusal of it says nothing about the server.
@@ -67,7 +73,18 @@ impl Pool {
             }
         }
         causes.sort();
-        Err(Failure { fault, message: causes.join(" | ") })
+        let failure = Failure { fault, message: causes.join(" | ") };
+        stale.map(|(_, place, update)| self.chosen(place, update)).ok_or(failure)
+    }
+
+    fn chosen(&self, place: usize, update: Update) -> Update {
+        let mut record = self.record();
+        record.last_to_answer = Some(place);
+        // A server that we prefer is tried again after each rest. The others are not, so their failures lapse.
+        for failed in &mut record.failed[place..] {
+            failed.take_if(|when| when.elapsed() > self.rest);
+        }
+        update
     }
 
     /// Servers that failed come last: for a while, or, if somebody is waiting, until they have answered again.
