@@ -113,9 +113,10 @@ fn decode_basis(bytes: &[u8]) -> anyhow::Result<([u8; 32], Basis)> {
 }
 
 pub fn hashes() -> Hashes {
-    let Some(overlay) = or_set_aside(paths::hashes(), super::read_snapshot(paths::hashes())) else {
-        return Hashes::new();
-    };
+    or_set_aside(paths::hashes(), super::read_snapshot(paths::hashes())).as_ref().map(hashes_in).unwrap_or_default()
+}
+
+fn hashes_in(overlay: &Generation) -> Hashes {
     let records = overlay.snapshot().records(Table::Shadow).into_iter().flatten().flatten();
     let keyed = records.filter_map(|record| {
         let shadow = record.shadow().ok()?;
@@ -150,7 +151,7 @@ impl Writer {
             self.snapshot = Some(id);
         }
         save.state.format = STATE_FORMAT;
-        let state = write(&file("state.json"), PUBLIC, &[&serde_json::to_vec_pretty(&save.state)?]);
+        let state = write(&file("state.json"), PRIVATE, &[&serde_json::to_vec_pretty(&save.state)?]);
         if let Some(basis) = save.basis.filter(|basis| !self.has_written(id, basis)) {
             let body = bincode::encode_to_vec((id, &basis), bincode::config::standard())?;
             write(&file("entries"), PRIVATE, &[ENTRIES_MAGIC, blake3::hash(&body).as_bytes(), &body])?;
@@ -189,4 +190,42 @@ fn write(path: &Path, mode: u32, parts: &[&[u8]]) -> anyhow::Result<()> {
         draft.commit()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use nsswarm_proto::snapshot::HEADER_SIZE;
+
+    use super::*;
+    use crate::accounts::{self, Rules};
+
+    const ENTRIES_1: &[u8] = include_bytes!("fixtures/entries-1");
+
+    #[test]
+    fn a_durable_folder_of_format_1_opens_whole() {
+        let state = decode_state(include_bytes!("fixtures/state-1.json")).unwrap();
+        let counts = Counts { users: 1, groups: 1, memberships: 2, shadow: 1, netgroups: 1 };
+        assert_eq!(state.baseline, Some(counts));
+        assert!(state.checked.is_some() && state.hold.unwrap().cause.starts_with("groups would shrink"));
+
+        let overlay = Generation::new(include_bytes!("fixtures/hashes-1")[HEADER_SIZE..].into()).unwrap();
+        let hashes = hashes_in(&overlay);
+        assert_eq!(hashes, Hashes::from([(b"passwd: ana".into(), b"$6$made$up".into())]));
+
+        let (id, basis) = decode_basis(ENTRIES_1).unwrap();
+        let rules =
+            Rules { accounts: serde_json::from_value(state.settings["accounts"].clone()).unwrap(), ..Rules::default() };
+        let built = accounts::build(&basis.entries, &hashes, &rules).unwrap();
+        assert_eq!((blake3::hash(&built.payload), built.skipped.len()), (id.into(), 1));
+        assert!(!ENTRIES_1.windows(3).any(|bytes| bytes == b"$6$"));
+    }
+
+    #[test]
+    fn damaged_entries_are_refused() {
+        for at in 0..ENTRIES_1.len() {
+            let mut bytes = ENTRIES_1.to_vec();
+            bytes[at] ^= 1;
+            assert!(decode_basis(&bytes).is_err() && decode_basis(&ENTRIES_1[..at]).is_err());
+        }
+    }
 }
