@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -40,6 +40,8 @@ pub struct Shared {
     pub orders: mpsc::UnboundedSender<Order>,
     /// The latest `Report`, in JSON.
     pub report: watch::Sender<Arc<[u8]>>,
+    /// The runtime that serves the sockets.
+    pub serving: Handle,
 }
 
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
@@ -73,7 +75,8 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     metrics::install()?;
     let (orders, inbox) = mpsc::unbounded_channel();
     let misses = Arc::new(Misses::new(&setup.config, orders.clone()));
-    let shared = Arc::new(Shared { cache: Arc::default(), misses, orders, report: watch::Sender::new(Arc::default()) });
+    let report = watch::Sender::new(Arc::default());
+    let shared = Arc::new(Shared { cache: Arc::default(), misses, orders, report, serving: Handle::current() });
     let metrics_settings = setup.config.metrics.clone();
     let engine = Engine::new(setup, Arc::clone(&shared), Publisher::new(Arc::clone(&shared), restored));
 

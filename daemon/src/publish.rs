@@ -1,4 +1,4 @@
-//! Puts a snapshot everywhere that it is read from: the live file, the cache, the disk and the bundle folder.
+//! Puts a snapshot everywhere that it is read from: the live file, the cache, the nscd route, the disk and the bundle folder.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,7 +9,8 @@ use crate::accounts::Skipped;
 use crate::cache::Generation;
 use crate::config::{Config, Refresh};
 use crate::daemon::Shared;
-use crate::refresh::Edition;
+use crate::refresh::{Edition, Order};
+use crate::serve::nscd;
 use crate::store::durable::{self, Basis, Save, State};
 use crate::store::{self, live};
 use crate::worker::Worker;
@@ -43,6 +44,7 @@ pub struct Publisher {
     /// `None` with `mapped = false`.
     mapped: Option<Settings>,
     live_problem: Option<String>,
+    nscd: Option<nscd::Route>,
     disk: Worker<Save>,
     bundles: Option<Worker<(Arc<Generation>, SystemTime)>>,
     skipped: Arc<Vec<Skipped>>,
@@ -59,6 +61,7 @@ impl Publisher {
             shared,
             mapped: None,
             live_problem: None,
+            nscd: None,
             disk: Worker::spawn("disk", cure, move |save| writer.save(save)),
             bundles: None,
             skipped: Arc::default(),
@@ -78,6 +81,14 @@ impl Publisher {
             )
         });
         self.repair();
+        self.nscd =
+            self.nscd.take().filter(|_| config.serve.nscd).or_else(|| config.serve.nscd.then(|| self.start_nscd()));
+    }
+
+    fn start_nscd(&self) -> nscd::Route {
+        let Shared { cache, misses, orders, serving, .. } = &*self.shared;
+        let orders = orders.clone();
+        nscd::Route::start(Arc::clone(cache), Arc::clone(misses), serving, move || drop(orders.send(Order::Report)))
     }
 
     /// Puts the live file back if somebody has removed it, and reclaims the retired ones that are due.
@@ -119,6 +130,7 @@ impl Publisher {
         };
         self.shared.cache.replace(Arc::clone(generation));
         if changed {
+            self.nscd.iter().for_each(nscd::Route::snapshot_changed);
             tracing::debug!("serving {} users and {} groups", generation.counts.users, generation.counts.groups);
         }
         self.log_skipped(&edition.skipped);
@@ -152,7 +164,8 @@ impl Publisher {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> + use<> {
-        [self.live_problem.clone(), self.disk.problem(), self.bundle_problem()].into_iter().flatten()
+        let nscd = self.nscd.as_ref().and_then(nscd::Route::problem);
+        [self.live_problem.clone(), nscd, self.disk.problem(), self.bundle_problem()].into_iter().flatten()
     }
 
     pub fn bundle_problem(&self) -> Option<String> {

@@ -2,4 +2,5 @@
 
 pub mod door;
 pub mod http;
+pub mod nscd;
 pub mod socket;

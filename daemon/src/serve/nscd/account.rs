@@ -1,0 +1,92 @@
+//! What libc asks, and what it is told, whoever knows the answer.
+
+use nsswarm_proto::Damaged;
+use nsswarm_proto::record::Record;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Database {
+    Passwd,
+    /// Also holds the list of each user's groups.
+    Group,
+}
+
+impl Database {
+    pub const BOTH: [Self; 2] = [Self::Passwd, Self::Group];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passwd => "passwd",
+            Self::Group => "group",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key<'a> {
+    User(&'a [u8]),
+    Uid(u32),
+    Group(&'a [u8]),
+    Gid(u32),
+    /// `initgroups` and `getgrouplist`.
+    GroupsOf(&'a [u8]),
+}
+
+impl Key<'_> {
+    pub fn database(self) -> Database {
+        match self {
+            Self::User(_) | Self::Uid(_) => Database::Passwd,
+            Self::Group(_) | Self::Gid(_) | Self::GroupsOf(_) => Database::Group,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer<'a> {
+    User(User<'a>),
+    Group(Group<'a>),
+    Gids(Vec<u32>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User<'a> {
+    pub name: &'a [u8],
+    pub password: &'a [u8],
+    pub uid: u32,
+    pub gid: u32,
+    pub gecos: &'a [u8],
+    pub home: &'a [u8],
+    pub shell: &'a [u8],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group<'a> {
+    pub name: &'a [u8],
+    pub password: &'a [u8],
+    pub gid: u32,
+    pub members: Vec<&'a [u8]>,
+}
+
+impl<'a> Answer<'a> {
+    pub fn user(record: Record<'a>) -> Result<Self, Damaged> {
+        let user = record.user()?;
+        Ok(Self::User(User {
+            name: record.name(),
+            password: record.string(user.password),
+            uid: user.uid,
+            gid: user.gid,
+            gecos: record.string(user.gecos),
+            home: record.string(user.home),
+            shell: record.string(user.shell),
+        }))
+    }
+
+    pub fn group(record: Record<'a>) -> Result<Self, Damaged> {
+        let group = record.group()?;
+        let members = group.members().map(|start| Ok(record.string(start?))).collect::<Result<_, _>>()?;
+        Ok(Self::Group(Group { name: record.name(), password: record.string(group.password), gid: group.gid, members }))
+    }
+
+    pub fn has_members(&self) -> bool {
+        matches!(self, Self::Group(group) if !group.members.is_empty())
+    }
+}

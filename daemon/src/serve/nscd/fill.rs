@@ -1,0 +1,69 @@
+//! Puts every key that `files` or `warm` knows into a map. The same view gives the same bytes.
+
+use std::io;
+
+use foldhash::HashSet;
+use nsswarm_proto::Table;
+
+use super::account::{Answer, Database, Key};
+use super::decide::{Decision, View};
+use super::layout::{Draft, Image};
+
+pub fn fill(view: View, database: Database) -> io::Result<Image> {
+    let mut draft = Draft::new();
+    if database == Database::Group {
+        add_group_lists(view, &mut draft);
+    }
+    add_accounts(view, database, &mut draft);
+    draft.finish()
+}
+
+fn add_group_lists(view: View, draft: &mut Draft) {
+    let files = &view.host.files;
+    let local_users = files.accounts(Database::Passwd).map(|(name, _)| name);
+    let names = local_users.chain(files.members()).chain(directory(view, Table::Members).map(|(name, _)| name));
+    let mut seen = HashSet::default();
+    for key in names.filter(|&name| seen.insert(name)).map(Key::GroupsOf) {
+        // Handing a list back costs the same from the map as over the socket, so those stay out.
+        if let Decision { answer, is_final: true, .. } = view.decide(key) {
+            draft.add(&[key], &answer.unwrap_or(Answer::Gids(Vec::new())));
+        }
+    }
+}
+
+fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
+    let table = if database == Database::Passwd { Table::Users } else { Table::Groups };
+    let keys = |name, id| match database {
+        Database::Passwd => (Key::User(name), Key::Uid(id)),
+        Database::Group => (Key::Group(name), Key::Gid(id)),
+    };
+    // These come last, since all that follows the first member list outlasts the rest of the map.
+    let mut with_members = Vec::new();
+    let mut add = |keys: &[Key<'a>], decision: Decision<'a>| match decision {
+        Decision { is_final: false, .. } => keys.iter().for_each(|&key| draft.hand_back(key)),
+        Decision { answer: Some(answer), .. } if answer.has_members() => with_members.push((keys.to_vec(), answer)),
+        Decision { answer: Some(answer), .. } => draft.add(keys, &answer),
+        Decision { answer: None, .. } => {}
+    };
+    let (mut names, mut ids) = (HashSet::default(), HashSet::default());
+    for (name, id) in view.host.files.accounts(database).chain(directory(view, table)) {
+        let (name_key, id_key) = keys(name, id);
+        let by_name = names.insert(name).then(|| (name_key, view.decide(name_key)));
+        let by_id = ids.insert(id).then(|| (id_key, view.decide(id_key)));
+        match (by_name, by_id) {
+            (Some((_, first)), Some((_, second))) if first == second => add(&[name_key, id_key], first),
+            (by_name, by_id) => by_name.into_iter().chain(by_id).for_each(|(key, decision)| add(&[key], decision)),
+        }
+    }
+    for (keys, answer) in with_members {
+        draft.add(&keys, &answer);
+    }
+}
+
+/// The name and id of each record and alias. What is left out is still answered, over the socket.
+fn directory(view: View<'_>, table: Table) -> impl Iterator<Item = (&[u8], u32)> {
+    view.snapshot.into_iter().flat_map(move |snapshot| {
+        let records = snapshot.records(table).into_iter().flatten().flatten().map(|record| (record.name(), record));
+        records.chain(snapshot.aliases(table)).map(|(name, record)| (name, record.id()))
+    })
+}

@@ -1,0 +1,65 @@
+//! What answers are made from, and who is told when it changes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use tokio::sync::Notify;
+
+use super::decide::View;
+use super::local::Local;
+use super::maps::Maps;
+use crate::cache::Cache;
+use crate::miss::Misses;
+
+pub struct Inputs {
+    cache: Arc<Cache>,
+    pub misses: Arc<Misses>,
+    local: Mutex<Local>,
+    maps: Mutex<Weak<Maps>>,
+    /// The local files, or the socket's path, may have changed.
+    pub touched: Notify,
+}
+
+impl Inputs {
+    pub fn new(cache: Arc<Cache>, misses: Arc<Misses>, local: Local) -> Self {
+        Self { cache, misses, local: Mutex::new(local), maps: Mutex::default(), touched: Notify::new() }
+    }
+
+    /// `None` if the route cannot work on this host.
+    pub fn view<T>(&self, read: impl FnOnce(View) -> T) -> Option<T> {
+        let (host, generation) = (lock(&self.local).host().ok()?, self.cache.current());
+        Some(read(View { host: &host, snapshot: generation.as_ref().map(|generation| generation.snapshot()) }))
+    }
+
+    /// Why the route cannot work on this host.
+    pub fn problem(&self) -> Option<String> {
+        lock(&self.local).host().err()
+    }
+
+    /// From now on, each change outdates these maps.
+    pub fn feed(&self, maps: &Arc<Maps>) {
+        *lock(&self.maps) = Arc::downgrade(maps);
+        // They may have missed one.
+        maps.outdate();
+    }
+
+    pub fn outdate_maps(&self) {
+        lock(&self.maps).upgrade().inspect(|maps| maps.outdate());
+    }
+
+    /// Takes in every edit of the local files that has been made so far. With none, it costs one system call.
+    pub fn catch_up(&self) {
+        if lock(&self.local).was_touched() {
+            self.reload();
+        }
+    }
+
+    pub fn reload(&self) {
+        // The lock keeps the maps from being rebuilt out of the old files.
+        lock(&self.local).reload(|| self.outdate_maps());
+        self.touched.notify_one();
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

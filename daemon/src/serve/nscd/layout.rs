@@ -1,0 +1,175 @@
+//! The bytes of a map that glibc's nscd client reads: a header, a table of buckets, then the data.
+//!
+//! A bucket holds the offset of a chain's first entry, and an entry points to a key and to a record, which is a reply
+//! behind a small head. Each account's entries, keys and record lie side by side, so that a lookup touches one bucket
+//! and one short run of memory.
+//!
+//! ```text
+//! header | buckets | hand-back record | spare entries | accounts | groups that have members
+//! ```
+
+use std::io;
+use std::ops::Range;
+
+use super::account::{Answer, Key};
+use super::wire::{self, ByteOrder};
+
+pub const HEADER_SIZE: usize = 120;
+/// While this word is odd, clients ask the socket. A lookup during which it changes is thrown away and repeated.
+pub const CYCLE_AT: usize = 8;
+/// When this word is 0, clients judge the map by its timestamp, which here is always 0, and ask for another.
+pub const ALIVE_AT: usize = 12;
+/// When this word is larger than a client remembers it, the client asks for another map.
+pub const DATA_SIZE_AT: usize = 44;
+/// A word that clients do not read. Here it holds the file offset where the member lists begin.
+pub const KEPT_FROM_AT: usize = 28;
+const BUCKET_COUNT_AT: usize = 40;
+const VERSION: u32 = 2;
+
+/// The data's size is written as a multiple of twice this, and the file has room for it to grow by this.
+pub const GROWTH: u32 = 8;
+pub const END_OF_CHAIN: u32 = u32::MAX;
+/// The offset within an entry of the link to the next.
+pub const NEXT_AT: usize = 16;
+const KEY_SIZE_AT: usize = 4;
+const KEY_AT: usize = 8;
+const RECORD_AT: usize = 20;
+/// nscd's own entries end in a pointer that clients never read, so the key takes its place.
+const ENTRY_SIZE: usize = 24;
+const RECORD_HEAD_SIZE: usize = 24;
+const ALIGN: usize = 8;
+
+/// The record that sends a lookup to libc's normal path.
+const HAND_BACK: u32 = 0;
+/// Where entries may be added to a finished map.
+pub const SPARE: Range<u32> = 64..64 * 1024;
+
+/// A client's lookup walks a chain, so fewer buckets would cost it time, and more would crowd its processor's cache.
+const BUCKETS_PER_KEY: usize = 4;
+
+pub struct Draft {
+    data: Vec<u8>,
+    /// The hash and offset of each.
+    entries: Vec<(u32, usize)>,
+    first_member_list: Option<usize>,
+}
+
+/// A map's bytes, suspended: `CYCLE_AT` is odd.
+pub struct Image {
+    /// The header and the buckets.
+    pub table: Vec<u8>,
+    pub data: Vec<u8>,
+    pub bucket_count: u32,
+}
+
+impl Draft {
+    pub fn new() -> Self {
+        let mut data = vec![0; SPARE.end as usize];
+        // A reply that overruns its record makes glibc give up on this one lookup. Any refusal over the socket makes
+        // it pass nscd by for the next 99 as well. These words begin a passwd reply and a group reply alike.
+        write_record_head(&mut data, 0);
+        for (index, word) in [VERSION, 1, 1, 1].into_iter().enumerate() {
+            put(&mut data, RECORD_HEAD_SIZE + 4 * index, word);
+        }
+        Self { data, entries: Vec::new(), first_member_list: None }
+    }
+
+    pub fn add(&mut self, keys: &[Key], answer: &Answer) {
+        let first = self.entries.len();
+        keys.iter().for_each(|&key| self.hand_back(key));
+        let record = self.data.len();
+        for &(_, entry) in &self.entries[first..] {
+            put(&mut self.data, entry + RECORD_AT, record as u32);
+        }
+        self.data.resize(record + RECORD_HEAD_SIZE, 0);
+        wire::write_answer(answer, true, ByteOrder::Native, &mut self.data);
+        let reply_size = self.data.len() - record - RECORD_HEAD_SIZE;
+        write_record_head(&mut self.data[record..], reply_size);
+        align(&mut self.data);
+        if answer.has_members() {
+            self.first_member_list.get_or_insert(record);
+        }
+    }
+
+    pub fn hand_back(&mut self, key: Key) {
+        let at = self.data.len();
+        self.entries.push((write_hand_back(key, at as u32, &mut self.data), at));
+    }
+
+    pub fn finish(mut self) -> io::Result<Image> {
+        // glibc wants room for one of nscd's whole entries after the start of each.
+        self.data.resize((self.data.len() + ENTRY_SIZE).next_multiple_of(2 * GROWTH as usize), 0);
+        let data_size = self.data.len();
+        let bucket_count = best_bucket_count(&self.entries);
+        let mut table = vec![0xff; HEADER_SIZE + (4 * bucket_count as usize).next_multiple_of(16)];
+        self.data.resize(data_size + GROWTH as usize, 0);
+        let file_size = table.len() + self.data.len();
+        i32::try_from(file_size).map_err(|_| io::Error::other("libc reads no map larger than 2 GiB"))?;
+
+        for &(hash, entry) in self.entries.iter().rev() {
+            let bucket = bucket_at(hash, bucket_count);
+            self.data[entry + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
+            put(&mut table, bucket, entry as u32);
+        }
+        let kept_from = self.first_member_list.map_or(file_size, |record| table.len() + record);
+        table[..HEADER_SIZE].fill(0);
+        for (at, word) in [
+            (0, VERSION),
+            (4, HEADER_SIZE as u32),
+            (CYCLE_AT, 1),
+            (ALIVE_AT, 1),
+            (KEPT_FROM_AT, kept_from as u32),
+            (BUCKET_COUNT_AT, bucket_count),
+            (DATA_SIZE_AT, data_size as u32),
+        ] {
+            put(&mut table, at, word);
+        }
+        Ok(Image { table, data: self.data, bucket_count })
+    }
+}
+
+/// Appends an entry and its key that will lie at offset `at` of the data, and returns the key's hash.
+pub fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
+    let start = out.len();
+    out.resize(start + ENTRY_SIZE, 0);
+    out[start] = wire::write_key(key, out);
+    let (entry, text) = out[start..].split_at_mut(ENTRY_SIZE);
+    put(entry, KEY_SIZE_AT, text.len() as u32);
+    put(entry, KEY_AT, at.wrapping_add(ENTRY_SIZE as u32));
+    put(entry, NEXT_AT, END_OF_CHAIN);
+    put(entry, RECORD_AT, HAND_BACK);
+    let hash = text.iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(65599).wrapping_add(byte.into()));
+    align(out);
+    hash
+}
+
+/// A file offset.
+pub fn bucket_at(hash: u32, bucket_count: u32) -> usize {
+    HEADER_SIZE + 4 * (hash % bucket_count) as usize
+}
+
+/// glibc's hash is linear and names and ids come in runs, so one count may spread them perfectly and the next may heap
+/// them up.
+fn best_bucket_count(entries: &[(u32, usize)]) -> u32 {
+    let least = (entries.len() * BUCKETS_PER_KEY).clamp(1024, 1 << 28) as u32;
+    let collisions = |count: &u32| {
+        let mut used = vec![false; *count as usize];
+        entries.iter().filter(|(hash, _)| std::mem::replace(&mut used[(hash % count) as usize], true)).count()
+    };
+    (0..12).map(|step| (least + step * (least / 97)) | 1).min_by_key(collisions).unwrap_or(least)
+}
+
+fn write_record_head(record: &mut [u8], reply_size: usize) {
+    const USABLE_AT: usize = 18;
+    put(record, 0, (RECORD_HEAD_SIZE + reply_size) as u32);
+    put(record, 4, reply_size as u32);
+    record[USABLE_AT] = 1;
+}
+
+fn put(bytes: &mut [u8], at: usize, word: u32) {
+    bytes[at..][..4].copy_from_slice(&word.to_ne_bytes());
+}
+
+fn align(bytes: &mut Vec<u8>) {
+    bytes.resize(bytes.len().next_multiple_of(ALIGN), 0);
+}

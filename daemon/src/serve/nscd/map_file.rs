@@ -1,0 +1,154 @@
+//! One map as a file, and the steps of its life.
+//!
+//! | state | what a client that holds it does |
+//! |---|---|
+//! | suspended | asks the socket, and keeps the map |
+//! | live | reads it |
+//! | retired | asks for another map |
+//! | void | the same, and refuses this one if it is offered |
+//!
+//! A client that asks for a map and gets none never asks again. So a map is retired only when there is another to give,
+//! and made void only when no client can still be about to accept it. Each step changes a single byte of the header.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use nix::fcntl::{FallocateFlags, fallocate};
+use tempfile::TempPath;
+
+use super::account::Key;
+use super::layout::{
+    self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, GROWTH, Image, KEPT_FROM_AT, NEXT_AT, SPARE,
+};
+
+const UNFINISHED: &str = "new.";
+/// Callers choose which keys are added, and must not make each other's lookups slow.
+const LONGEST_CHAIN: usize = 8;
+
+/// Any map, even one that an earlier daemon left.
+pub struct Map(File);
+
+impl Map {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path).map(Self)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+
+    pub fn suspend(&self) -> io::Result<()> {
+        self.write(CYCLE_AT, 1)
+    }
+
+    /// Only for a map whose answers are all right again, and that was not reclaimed.
+    pub fn resume(&self) -> io::Result<()> {
+        self.write(CYCLE_AT, 0)
+    }
+
+    pub fn retire(&self) -> io::Result<()> {
+        self.suspend()?;
+        self.write(DATA_SIZE_AT, self.read(DATA_SIZE_AT)? | GROWTH)
+    }
+
+    pub fn void(&self) -> io::Result<()> {
+        self.write(ALIVE_AT, 0)
+    }
+
+    /// Frees most of the memory, which every idle client would otherwise pin. A client in mid-lookup reads zeros, and
+    /// then starts again because the map is suspended. The groups that have members stay: glibc subtracts one from each
+    /// member's length and reads there, so a zero would crash it.
+    pub fn reclaim(&self) -> io::Result<()> {
+        self.suspend()?;
+        let start = layout::HEADER_SIZE as libc::off_t;
+        let length = self.read(KEPT_FROM_AT)? as libc::off_t - start;
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.0, punch, start, length)?)
+    }
+
+    fn read(&self, at: usize) -> io::Result<u32> {
+        let mut word = [0; 4];
+        self.0.read_exact_at(&mut word, at as u64)?;
+        Ok(u32::from_ne_bytes(word))
+    }
+
+    fn write(&self, at: usize, word: u32) -> io::Result<()> {
+        self.0.write_all_at(&word.to_ne_bytes(), at as u64)
+    }
+}
+
+/// What a client is given.
+#[derive(Clone)]
+pub struct Offer {
+    /// Open for reading only. The file's mode keeps others from opening it anew through /proc.
+    pub file: Arc<File>,
+    pub size: u64,
+}
+
+/// A map that this daemon wrote.
+pub struct OwnMap {
+    pub map: Map,
+    pub offer: Offer,
+    bucket_count: u32,
+    data_at: usize,
+    next_spare: u32,
+    added: HashSet<u32>,
+}
+
+impl OwnMap {
+    /// The file is suspended, and has a temporary name.
+    pub fn write(folder: &Path, image: &Image) -> io::Result<(Self, TempPath)> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let (mut file, path) = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?.into_parts();
+        file.write_all(&image.table)?;
+        file.write_all(&image.data)?;
+        let offer = Offer { file: File::open(&path)?.into(), size: (image.table.len() + image.data.len()) as u64 };
+        let own = Self {
+            map: Map(file),
+            offer,
+            bucket_count: image.bucket_count,
+            data_at: image.table.len(),
+            next_spare: SPARE.start,
+            added: HashSet::default(),
+        };
+        Ok((own, path))
+    }
+
+    /// Makes clients take this id to libc's normal path without asking the socket, as long as there is room.
+    ///
+    /// Names are never added, since every user can read the map and a mistyped password is often looked up as a name.
+    pub fn hand_back(&mut self, key: Key) -> io::Result<()> {
+        let (Key::Uid(id) | Key::Gid(id)) = key else { return Ok(()) };
+        let mut entry = Vec::new();
+        let hash = layout::write_hand_back(key, self.next_spare, &mut entry);
+        let end = self.next_spare + entry.len() as u32;
+        if end > SPARE.end || self.added.contains(&id) {
+            return Ok(());
+        }
+        // At the chain's end, it can neither hide nor slow an answer.
+        let mut link = layout::bucket_at(hash, self.bucket_count);
+        for _ in 0..LONGEST_CHAIN {
+            let next = self.map.read(link)?;
+            if next == END_OF_CHAIN {
+                self.map.0.write_all_at(&entry, self.data_at as u64 + u64::from(self.next_spare))?;
+                self.added.insert(id);
+                return self.map.write(link, std::mem::replace(&mut self.next_spare, end));
+            }
+            link = self.data_at + next as usize + NEXT_AT;
+        }
+        Ok(())
+    }
+}
+
+/// Removes what a daemon was writing when it died.
+pub fn remove_unfinished(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(UNFINISHED.as_bytes()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The nscd route: libc's own nscd client reads a map that already holds every account.
+//!
+//! libc asks nscd before it reads nsswitch.conf, and takes the answer as final. So the route works out what `files` and
+//! `warm` would say between them (`decide`), and hands all else back. `docs/nscd.md` has the user's view.
+
+mod account;
+mod decide;
+mod files;
+mod fill;
+mod inputs;
+mod layout;
+mod lifeline;
+mod local;
+mod map_file;
+mod maps;
+mod respond;
+mod services;
+mod socket;
+mod switch;
+mod watch;
+pub mod wire;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use tokio::io::Interest;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use self::inputs::{Inputs, lock};
+use self::local::Local;
+use self::switch::Switch;
+use self::watch::Watch;
+use crate::cache::Cache;
+use crate::miss::Misses;
+use crate::system::readiness;
+
+const OFF: &str = "the nscd route is off";
+
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+/// Dropping it withdraws the maps and removes the socket.
+pub struct Route(Result<Running, String>);
+
+struct Running {
+    inputs: Arc<Inputs>,
+    switch: Arc<Mutex<Switch>>,
+    task: JoinHandle<()>,
+}
+
+impl Route {
+    /// Never fails: where the route cannot work, it stays off until it can, and [`problem`](Self::problem) says why.
+    pub fn start(
+        cache: Arc<Cache>,
+        misses: Arc<Misses>,
+        runtime: &Handle,
+        problem_changed: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        respond::describe_metrics();
+        let _context = runtime.enter();
+        let running = Running::start(cache, misses, Arc::new(problem_changed))
+            .map_err(|error| format!("{OFF}: {}: {error}", local::INOTIFY_CURE));
+        Self(running.inspect_err(|problem| tracing::warn!("{problem}")))
+    }
+
+    /// Call this once the cache has a new generation. When it returns, no client gets an answer from the old one.
+    pub fn snapshot_changed(&self) {
+        if let Ok(running) = &self.0 {
+            running.inputs.outdate_maps();
+        }
+    }
+
+    /// Why the route is off or slow, with the cure.
+    pub fn problem(&self) -> Option<String> {
+        match &self.0 {
+            Ok(running) => lock(&running.switch).problem(),
+            Err(problem) => Some(problem.clone()),
+        }
+    }
+}
+
+impl Running {
+    fn start(cache: Arc<Cache>, misses: Arc<Misses>, problem_changed: Callback) -> io::Result<Self> {
+        let watch = Watch::new()?;
+        let edits = readiness::watch(watch.descriptor()?, Interest::READABLE)?;
+        let inputs = Arc::new(Inputs::new(cache, misses, Local::new(watch)));
+        let switch = Arc::new(Mutex::new(Switch::new(&inputs, problem_changed)));
+        let task = tokio::spawn(switch::operate(Arc::clone(&switch), Arc::clone(&inputs), edits));
+        Ok(Self { inputs, switch, task })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        lock(&self.switch).close();
+        self.task.abort();
+    }
+}

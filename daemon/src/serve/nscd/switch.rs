@@ -1,0 +1,164 @@
+//! Turns the route on whenever it can work, and off whenever it cannot.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use tokio::io::Interest;
+use tokio::task::JoinHandle;
+
+use super::fill::fill;
+use super::inputs::{Inputs, lock};
+use super::maps::Maps;
+use super::respond::respond;
+use super::socket::{self, Claim, Identity};
+use super::{Callback, OFF};
+use crate::serve::door;
+use crate::system::readiness::{self, Watched};
+
+/// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.
+const LET_SETTLE: Duration = Duration::from_millis(500);
+/// A killed nscd leaves no trace that inotify would report.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+enum State {
+    On(Serving),
+    Off(String),
+    Closed,
+}
+
+pub struct Switch {
+    state: State,
+    /// What was last seen at the socket's path, and when that may be replaced.
+    path: (Option<Identity>, Instant),
+    problem_changed: Callback,
+}
+
+impl Switch {
+    /// Needs the runtime's context.
+    pub fn new(inputs: &Arc<Inputs>, problem_changed: Callback) -> Self {
+        let mut switch =
+            Self { state: State::Off(String::new()), path: (Identity::now(), Instant::now()), problem_changed };
+        switch.settle(inputs);
+        switch
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        match &self.state {
+            State::On(serving) => serving.maps.problem(),
+            State::Off(problem) => Some(problem.clone()),
+            State::Closed => None,
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.state = State::Closed;
+    }
+
+    /// Returns when to look again, should nothing happen before.
+    fn settle(&mut self, inputs: &Arc<Inputs>) -> Option<Instant> {
+        let now = Instant::now();
+        let problem = match (&self.state, inputs.problem()) {
+            (State::Closed, _) => return None,
+            (State::On(serving), _) if !serving.claim.holds() => {
+                self.turn_off(format!("another program removed {}; stop nscd", socket::PATH));
+                self.path = (Identity::now(), now + LET_SETTLE);
+                return Some(self.path.1);
+            }
+            (State::On(_), None) => return None,
+            (State::On(_), Some(problem)) => {
+                self.path = (None, now);
+                problem
+            }
+            (State::Off(_), Some(problem)) => problem,
+            (State::Off(_), None) => {
+                if self.path.0 != Identity::now() {
+                    self.path = (Identity::now(), now + LET_SETTLE);
+                }
+                if now < self.path.1 {
+                    return Some(self.path.1);
+                }
+                match Serving::start(inputs, Arc::clone(&self.problem_changed)) {
+                    Ok(serving) => {
+                        tracing::info!("the nscd route is on");
+                        self.state = State::On(serving);
+                        (self.problem_changed)();
+                        return None;
+                    }
+                    Err(error) => {
+                        // Our own attempt has touched the path, and must not set off the next.
+                        self.path = (Identity::now(), now + RETRY_AFTER);
+                        format!("{error:#}")
+                    }
+                }
+            }
+        };
+        self.turn_off(problem);
+        Some(now + RETRY_AFTER)
+    }
+
+    fn turn_off(&mut self, cause: String) {
+        let problem = format!("{OFF}: {cause}");
+        if !matches!(&self.state, State::Off(known) if *known == problem) {
+            tracing::warn!("{problem}");
+            self.state = State::Off(problem);
+            (self.problem_changed)();
+        }
+    }
+}
+
+/// Runs until it is cancelled. `edits` is readable when a watched path was touched.
+pub async fn operate(switch: Arc<Mutex<Switch>>, inputs: Arc<Inputs>, edits: Watched<OwnedFd>) {
+    // inotify is silent about a file that is mounted over another.
+    let mounts = File::open("/proc/self/mountinfo").and_then(|file| readiness::watch(file, Interest::READABLE));
+    loop {
+        let next = lock(&switch).settle(&inputs);
+        tokio::select! {
+            () = inputs.touched.notified() => {}
+            Ok(mut ready) = edits.readable() => {
+                ready.clear_ready();
+                inputs.catch_up();
+            }
+            Some(mut ready) = async { mounts.as_ref().ok()?.readable().await.ok() } => {
+                ready.clear_ready();
+                inputs.reload();
+            }
+            Some(()) = async { tokio::time::sleep_until(next?.into()).await; Some(()) } => inputs.reload(),
+        }
+    }
+}
+
+struct Serving {
+    claim: Claim,
+    maps: Arc<Maps>,
+    task: JoinHandle<()>,
+}
+
+impl Serving {
+    fn start(inputs: &Arc<Inputs>, problem_changed: Callback) -> anyhow::Result<Self> {
+        // The socket comes first, since the clients of an earlier daemon's maps will ask it for new ones.
+        let claim = Claim::new()?;
+        let source = Arc::clone(inputs);
+        let maps =
+            Maps::open(move |database| source.view(|view| fill(view, database)), problem_changed).map_err(|error| {
+                anyhow!("cannot write a map: {error}; /run must have room, and {}", socket::FOLDER_CURE)
+            })?;
+        inputs.feed(&maps);
+        let shared = Arc::new((Arc::clone(inputs), Arc::clone(&maps)));
+        let task = tokio::spawn(door::serve(Arc::clone(&claim.0), move |connection| {
+            let shared = Arc::clone(&shared);
+            // A client whose buffer is too small hangs up in mid-reply, so errors here are normal.
+            async move { respond(connection, &shared.0, &shared.1).await.unwrap_or(()) }
+        }));
+        Ok(Self { claim, maps, task })
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.maps.close();
+        self.task.abort();
+    }
+}

@@ -1,0 +1,8 @@
+//! The nscd route, through the nscd clients of real C libraries.
+
+mod common;
+mod edits;
+mod lifetime;
+mod other_clients;
+mod same_answers;
+mod socket;
