@@ -56,7 +56,7 @@ pub async fn follow(reader: &mut Reader<'_>, held: &Entries, holders: Holders) -
 }
 
 /// Filters.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 struct Wanted {
     users: BTreeSet<String>,
     groups: BTreeSet<String>,
@@ -72,11 +72,6 @@ impl Wanted {
         let filter =
             dn::rdn(dn).find_map(|(kind, value)| Some(equals(str::from_utf8(kind).ok().filter(is_name)?, &value)));
         if kind == Kind::User { &mut self.users } else { &mut self.groups }.extend(filter);
-    }
-
-    fn add_either(&mut self, dn: &[u8]) {
-        self.add(Kind::User, dn);
-        self.add(Kind::Group, dn);
     }
 }
 
@@ -94,7 +89,6 @@ fn wanted(schema: &Schema, read: &[Entry], followed: usize, held: &Entries, hold
     let (new, mut wanted) = (&read[followed..], Wanted::default());
     let have: HashSet<_> = read.iter().map(|entry| entry.key).collect();
     let by_key: HashMap<_, _> = new.iter().map(|entry| (entry.key, entry)).collect();
-    let origins: HashSet<_> = new.iter().map(|entry| entry.origin).collect();
     // Members that are not held are new, or have moved with their container, which leaves no stamp on them.
     let mut unknown: HashSet<_> = new.iter().flat_map(links).copied().collect();
     // Held groups with one of these members may have lost it, or may know it by a new DN.
@@ -105,13 +99,13 @@ fn wanted(schema: &Schema, read: &[Entry], followed: usize, held: &Entries, hold
             links(&entry).iter().for_each(|link| _ = unknown.remove(link));
             // Active Directory does not stamp a group when one of its members is renamed.
             doubtful_links.extend((now.link != entry.link).then_some(entry.link));
-        } else if origins.contains(entry.origin) && !have.contains(entry.key) {
-            // An entry that is both a user and a group is replaced as a whole.
-            wanted.add_either(entry.origin);
         }
     }
     read.iter().for_each(|entry| _ = unknown.remove(entry.link));
-    unknown.into_iter().for_each(|link| wanted.add_either(link));
+    for link in unknown {
+        wanted.add(Kind::User, link);
+        wanted.add(Kind::Group, link);
+    }
     if holders == Holders::Read {
         for entry in new {
             doubtful_links.extend(Some(entry.link).filter(|link| !link.is_empty()));
