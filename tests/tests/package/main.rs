@@ -1,0 +1,13 @@
+//! The packages, as an admin meets them: on the oldest glibc, and in a throwaway Debian with systemd as process 1.
+//!
+//! By default the packages hold the module as it is shipped and the programs of this test build, since building those
+//! a second time takes minutes. `make test-package` runs the same tests on what `make package` makes.
+
+mod artefacts;
+mod debian;
+mod examples;
+mod first_day;
+mod monitoring;
+mod old_glibc;
+mod unit;
+mod upgrade;
