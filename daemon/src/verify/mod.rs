@@ -35,15 +35,29 @@ pub fn compare(service: &str, rate: u32, progress: &ProgressBar) -> anyhow::Resu
         found: Vec::new(),
     };
 
-    // Groups come first: sssd adds each user whom it has looked up to the members of their primary group.
-    let shared = shared_ids(&groups);
+    // Groups come first, since looking users up changes sssd's member lists. But it finds a group that holds anything
+    // other than accounts only through its members' group lists, so a group that differs is judged after the users.
+    let (shared_gids, shared_uids) = (shared_ids(&groups), shared_ids(&users));
+    let check_group = |this: &mut Comparison, group: &Group| {
+        this.settle("group", &group.name, |this| this.group(group, shared_gids.contains(&group.gid)))
+    };
+    let mut doubtful = Vec::new();
     for group in &groups {
-        comparison.settle("group", &group.name, |this| this.group(group, shared.contains(&group.gid)))?;
+        let start = comparison.found.len();
+        check_group(&mut comparison, group)?;
+        if comparison.differs_since(start) {
+            comparison.found.truncate(start);
+            doubtful.push(group);
+        } else {
+            progress.inc(1);
+        }
+    }
+    for user in &users {
+        comparison.settle("passwd", &user.name, |this| this.user(user, shared_uids.contains(&user.uid)))?;
         progress.inc(1);
     }
-    let shared = shared_ids(&users);
-    for user in &users {
-        comparison.settle("passwd", &user.name, |this| this.user(user, shared.contains(&user.uid)))?;
+    for group in doubtful {
+        check_group(&mut comparison, group)?;
         progress.inc(1);
     }
     let (enumerated_users, enumerated_groups) = (comparison.strangers(&users)?, comparison.strangers(&groups)?);
@@ -86,8 +100,11 @@ impl Comparison {
         self.other.get(key)
     }
 
-    /// Runs `check`, and once more if it finds a difference: the directory may have changed between the two answers,
-    /// and sssd finds some groups only at the second attempt.
+    fn differs_since(&self, start: usize) -> bool {
+        self.found[start..].iter().any(|difference| difference.reason.is_none())
+    }
+
+    /// Runs `check`, and once more if it finds a difference: the directory may have changed between the two answers.
     fn settle(
         &mut self,
         database: &'static str,
@@ -96,7 +113,7 @@ impl Comparison {
     ) -> anyhow::Result<()> {
         let start = self.found.len();
         let mut result = check(self);
-        if result.is_err() || self.found[start..].iter().any(|difference| difference.reason.is_none()) {
+        if result.is_err() || self.differs_since(start) {
             self.found.truncate(start);
             result = check(self);
         }

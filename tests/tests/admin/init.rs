@@ -1,0 +1,80 @@
+use std::path::Path;
+
+use nsswarm_lab::daemon::CONFIG;
+use nsswarm_lab::*;
+
+use crate::common::*;
+
+const PASSWORD: &str = "/etc/nsswarm/bind-password";
+const NSLCD: &str = "uri ldaps://localhost\nbase o=x\nbinddn cn=reader,o=x\nbindpw hunter 2\n";
+
+fn without_old_files() {
+    sh("rm -f /etc/nslcd.conf /etc/yp.conf /etc/sssd/sssd.conf");
+}
+
+#[test]
+fn the_password_goes_into_a_private_file_and_nowhere_else() {
+    sandbox::test(|| {
+        write("/srv/old", NSLCD);
+        let output = sh("umask 077; nsswarm init --from /srv/old");
+        assert_eq!(read(PASSWORD), "hunter 2\n");
+        assert!(!(output + &read(CONFIG)).contains("hunter"));
+        let modes = sh(&format!("stat -c '%a %U:%G' /etc/nsswarm {CONFIG} {PASSWORD}"));
+        assert_eq!(modes, "755 root:root\n644 root:root\n640 root:nsswarm");
+        command_as(sandbox::SERVICE_ID, product::PROGRAM).arg("check").run();
+
+        sh("sed -i /^nsswarm:/d /etc/group; cd /srv; nsswarm init --from old --config new/node.toml");
+        assert_eq!(sh("stat -c %a /srv/new/bind-password"), "600");
+        assert_has(&read("/srv/new/node.toml"), r#"bind_password_file = "/srv/new/bind-password""#);
+    });
+}
+
+#[test]
+fn nothing_is_overwritten_without_force_and_nothing_lost_with_it() {
+    sandbox::test(|| {
+        write("/srv/old", NSLCD);
+        command::write_private(PASSWORD, "earlier\n");
+        assert_has(&nsswarm("init --from /srv/old", 1), "bind-password exists; give --force");
+        assert!(!Path::new(CONFIG).exists());
+        write(CONFIG, "mine\n");
+        assert_has(&nsswarm("init --from /srv/old", 1), "config.toml exists; give --force");
+        assert_has(&nsswarm("init --from /srv/old --dry-run", 0), "ldaps://localhost");
+        assert_eq!([read(CONFIG), read(PASSWORD)], ["mine\n", "earlier\n"]);
+
+        nsswarm("init --from /srv/old --force", 0);
+        assert_eq!(read(PASSWORD), "hunter 2\n");
+        assert_eq!(sh(&format!("cat {CONFIG}.old {PASSWORD}.old; stat -c %a {PASSWORD}.old")), "mine\nearlier\n600");
+    });
+}
+
+#[test]
+fn without_from_the_file_of_the_service_in_use_is_taken() {
+    sandbox::test(|| {
+        without_old_files();
+        assert_has(&nsswarm("init", 1), "name a file with --from");
+        write("/etc/nslcd.conf", NSLCD);
+        assert_has(&nsswarm("init --dry-run", 0), r#"kind = "ldap""#);
+        write("/etc/yp.conf", "domain hpc server 127.0.0.1\n");
+        assert_has(&nsswarm("init", 1), "any of /etc/nslcd.conf, /etc/yp.conf may be in use");
+        nsswitch("compat");
+        assert_has(&nsswarm("init", 0), "from /etc/yp.conf");
+        assert_has(&nsswarm("init --from /etc/passwd", 1), "is no sssd.conf, nslcd.conf or yp.conf");
+    });
+}
+
+#[test]
+fn what_only_the_admin_can_supply_is_named_and_fails_the_command() {
+    sandbox::test(|| {
+        write("/srv/sssd.conf", peers::sssd_config("_srv_"));
+        let secret = "ldap_default_authtok_type = obfuscated_password\nldap_default_authtok = AAAQ";
+        write("/srv/conf.d/bind.conf", format!("[domain/lab]\nldap_default_bind_dn = cn=reader\n{secret}\n"));
+        let output = nsswarm("init --from /srv/sssd.conf", 1);
+        for text in [output, read(CONFIG)] {
+            assert_has(&text, "SRV");
+            assert_has(&text, "obfuscated_password");
+        }
+        assert_has(&nsswarm("check", 1), "source.servers is empty");
+        sh(&format!(r#"sed -i 's|^servers = .*|servers = ["ldap://localhost"]|' {CONFIG}; echo plain >{PASSWORD}"#));
+        command_as(sandbox::SERVICE_ID, product::PROGRAM).arg("check").run();
+    });
+}

@@ -1,0 +1,10 @@
+//! The commands with which an admin switches a node over, checks it and rolls it back.
+
+mod command_line;
+mod common;
+mod doctor;
+mod held_jobs;
+mod init;
+mod migration;
+mod switching;
+mod verify;

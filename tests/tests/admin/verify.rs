@@ -1,0 +1,109 @@
+use std::time::Duration;
+
+use nsswarm_lab::*;
+use serde_json::json;
+
+use crate::common::*;
+
+#[test]
+fn each_kind_of_difference_is_shown() {
+    sandbox::test(|| {
+        let (mut ours, mut theirs) = (small_site(), small_site());
+        ours.users.push(User::new("new", 5003, 5000));
+        theirs.users.push(User::new("old", 5004, 5000));
+        theirs.users[0].shell = "/bin/\x1b[2Jsh".into();
+        theirs.users[1].uid = 5009;
+        theirs.groups[1].members = vec!["bob".into()];
+        theirs.groups.push(Group::new("extra", 6001, &[]));
+        let _daemon = Daemon::start(&ours.write_files(ACCOUNTS));
+        peers::nsscache(&theirs);
+        let expected = r#"Different:
+  passwd ana: shell: warm has "/bin/bash"; cache has "/bin/\u{1b}[2Jsh"
+  initgroups ana: groups: only warm has 6000
+  passwd bob: uid: warm has "5002"; cache has "5009"
+  initgroups bob: groups: only cache has 6000
+  passwd new: only warm has new:*:5003:5000:User new:/home/new:/bin/bash
+  group hpc: members: only warm has ana; only cache has bob
+  passwd old: only cache has old:*:5004:5000:User old:/home/old:/bin/bash
+  group extra: only cache has extra:*:6001
+Compared 3 users, their group lists and 2 groups with cache: 8 differences."#;
+        assert_eq!(nsswarm("verify --against cache", 1), expected);
+        assert_eq!(
+            json("verify --against cache", 1)["differences"][1],
+            json!({"database": "initgroups", "key": "ana", "field": "groups", "warm": "6000", "other": null})
+        );
+    });
+}
+
+#[test]
+fn a_shared_id_and_an_unservable_entry_are_kept_differences() {
+    sandbox::test(|| {
+        let mut site = small_site();
+        site.users.extend([User::new("twin", 5001, 5000), User::new("huge", u32::MAX, 5000)]);
+        let _daemon = Daemon::start(&site.write_files(ACCOUNTS));
+        site.users.reverse();
+        write("/etc/passwd", site.passwd());
+        write("/etc/group", site.group());
+        let text = nsswarm("verify --against files", 0);
+        assert_has(&text, "the same one on every node.\n  passwd 5001: name: warm has \"ana\"; files has \"twin\"");
+        assert_has(&text, "is skipped.\n  passwd huge: only files has");
+        assert_has(&text, "no difference, besides 2 kept on purpose.");
+    });
+}
+
+#[test]
+fn member_order_and_groups_beyond_any_first_buffer_make_no_difference() {
+    sandbox::test(|| {
+        let mut site = small_site();
+        site.groups[1].members.extend((0..20_000).map(|index| format!("member{index}")));
+        site.groups.extend((0..200).map(|index| Group::new(&format!("g{index}"), 7000 + index, &["bob"])));
+        let _daemon = Daemon::start(&site.write_files(ACCOUNTS));
+        site.groups[1].members.reverse();
+        peers::nsscache(&site);
+        let expected = "Compared 2 users, their group lists and 202 groups with cache: no difference.";
+        assert_eq!(nsswarm("verify --against cache --rate 0", 0), expected);
+    });
+}
+
+#[test]
+fn a_changed_expiry_date_is_a_difference() {
+    sandbox::test(|| {
+        let _daemon = serve_everything(&small_site());
+        sh(&format!(
+            "for f in passwd group shadow; do cat {ACCOUNTS}/$f >/etc/$f; done; sed -i '1s/7:::/7::9:/' /etc/shadow"
+        ));
+        let expected = json!([{"database": "shadow", "key": "ana", "field": "expire", "warm": "-1", "other": "9"}]);
+        assert_eq!(json("verify --against files", 1)["differences"], expected);
+    });
+}
+
+#[test]
+fn the_rate_is_limited_and_a_service_that_does_not_enumerate_is_named() {
+    sandbox::test(|| {
+        let slapd = Slapd::start(&small_site().ldif());
+        let _daemon = Daemon::start(&slapd.source());
+        let _nslcd = peers::nslcd(&(peers::nslcd_config(&slapd.uri()) + "nss_disable_enumeration yes\n"));
+        let (text, took) = timed(|| nsswarm("verify --against ldap --rate 10", 0));
+        assert_has(&text, "ldap does not enumerate its users");
+        // Two lookups for each group and three for each user, with a pause before all but the first.
+        assert!(took >= Duration::from_millis(900), "{took:?}");
+    });
+}
+
+#[test]
+fn a_side_that_cannot_answer_is_an_error_and_no_verdict() {
+    sandbox::test(|| {
+        assert_has(&nsswarm("verify --against ldap", 1), "nsswarm: the NSS service warm gives no answer");
+        let _daemon = Daemon::start(&small_site().write_files(ACCOUNTS));
+        for (service, expected) in [
+            ("ldap", "nsswarm: the NSS service ldap gives no answer"),
+            ("sssd", "nsswarm: cannot load the NSS module sssd"),
+            ("dns", "nsswarm: the NSS module dns has no getgrnam_r"),
+            ("../x", "nsswarm: \"../x\" is no NSS service"),
+            ("warm", "nsswarm: warm is nsswarm itself"),
+        ] {
+            let text = nsswarm(&format!("verify --against {service}"), 1);
+            assert!(text.starts_with(expected), "{text}");
+        }
+    });
+}
