@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
+use nsswarm_lab::daemon::SNAPSHOT;
+
 use super::plan::Contender;
 use super::report::{Measure, Report};
-use super::stage::Stage;
+use super::stage::{NSCD_ROUTE_MAPS, Stage};
 
 const SETTLING: Duration = Duration::from_secs(1);
 const WINDOW: Duration = Duration::from_secs(20);
@@ -28,6 +30,12 @@ pub fn measure(stage: &Stage, contenders: &[Contender], report: &mut Report) {
         let mib = |file, name| processes.iter().map(|it| field(&it.join(file), name)).sum::<u64>() as f64 / 1024.0;
         report.record(Measure::Resident(contender), mib("status", "VmRSS:"));
         report.record(Measure::Anonymous(contender), mib("status", "RssAnon:"));
+        if let Some(daemon) = stage.daemon(contender) {
+            let files =
+                NSCD_ROUTE_MAPS.into_iter().chain([SNAPSHOT]).flat_map(|file| daemon.host.path(file).metadata());
+            let bytes: u64 = files.map(|file| file.len()).sum();
+            report.record(Measure::LiveFiles(contender), bytes as f64 / f64::from(1 << 20));
+        }
     }
 }
 

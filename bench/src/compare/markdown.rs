@@ -49,7 +49,8 @@ fn calls(report: &Report, scenarios: &[Scenario]) -> Option<String> {
 fn at_rest(report: &Report) -> Option<String> {
     let columns: Vec<Column> = vec![
         ("resident MiB", Box::new(Measure::Resident)),
-        ("of that, not file-backed", Box::new(Measure::Anonymous)),
+        ("of that, anonymous", Box::new(Measure::Anonymous)),
+        ("files in /run, MiB", Box::new(Measure::LiveFiles)),
         ("wake-ups in 10 s", Box::new(Measure::Wakeups)),
     ];
     by_contender(report, "daemon", columns)

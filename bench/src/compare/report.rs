@@ -16,6 +16,8 @@ pub enum Measure {
     Call(Scenario, Contender),
     Resident(Contender),
     Anonymous(Contender),
+    /// What the daemon shares with its clients from /run, which is memory too.
+    LiveFiles(Contender),
     Wakeups(Contender),
     Ldapsearch,
     LdapStart,
@@ -33,7 +35,7 @@ impl Measure {
     pub fn unit(self) -> &'static str {
         match self {
             Self::Call(..) => "µs",
-            Self::Resident(_) | Self::Anonymous(_) | Self::SmallPeak | Self::LargePeak => "MiB",
+            Self::Resident(_) | Self::Anonymous(_) | Self::LiveFiles(_) | Self::SmallPeak | Self::LargePeak => "MiB",
             Self::Wakeups(_) => "in 10 s",
             _ => "ms",
         }
@@ -41,7 +43,11 @@ impl Measure {
 
     pub fn label(self) -> &'static str {
         match self {
-            Self::Call(_, who) | Self::Resident(who) | Self::Anonymous(who) | Self::Wakeups(who) => who.label(),
+            Self::Call(_, who)
+            | Self::Resident(who)
+            | Self::Anonymous(who)
+            | Self::LiveFiles(who)
+            | Self::Wakeups(who) => who.label(),
             Self::Ldapsearch => "`ldapsearch` of the same data",
             Self::LdapStart => "start to ready: LDAP, empty disk",
             Self::RestoredStart => "start to ready: durable snapshot, server frozen",
@@ -60,6 +66,7 @@ impl Measure {
             Self::Call(scenario, contender) => return (json!(scenario), Some(contender)),
             Self::Resident(contender) => ("resident-memory", Some(contender)),
             Self::Anonymous(contender) => ("anonymous-memory", Some(contender)),
+            Self::LiveFiles(contender) => ("live-files", Some(contender)),
             Self::Wakeups(contender) => ("wakeups", Some(contender)),
             Self::Ldapsearch => ("ldapsearch", None),
             Self::LdapStart => ("start-ldap", None),

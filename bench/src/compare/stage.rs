@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::fs;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::probe::{self, Job};
 
 /// Long enough to fill sssd's cache with a wide working set.
 pub const PATIENCE: Duration = Duration::from_mins(30);
+
+pub const NSCD_ROUTE_MAPS: [&str; 2] = ["/run/nscd/nsswarm/passwd", "/run/nscd/nsswarm/group"];
 
 /// The contenders run until this is dropped.
 pub struct Stage {
@@ -131,6 +134,11 @@ impl Seat {
         if matches!(contender, Contender::Nscd | Contender::NscdRoute) {
             let socket = host.path("/run/nscd/socket");
             until(&format!("{} listens", contender.label()), || UnixStream::connect(&socket).is_ok());
+        }
+        if contender == Contender::NscdRoute {
+            // The maps follow the socket. Libc uses one while the third word of its header is even.
+            let is_live = |map| fs::read(host.path(map)).is_ok_and(|map| map.get(8..12) == Some(&[0; 4]));
+            until("the nscd route has its maps", || NSCD_ROUTE_MAPS.into_iter().all(is_live));
         }
         Ok(Self { host, services: Cell::new(services), server })
     }
