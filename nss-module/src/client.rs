@@ -1,29 +1,29 @@
 //! One request to the daemon, over a connection of its own, under one deadline.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::paths::{LIVE_FOLDER, SOCKET};
 
 use crate::Error::Unavailable;
-use crate::Result;
 use crate::heap::Heap;
 use crate::sys::{self, Fd};
+use crate::{Result, trust};
 
 /// A daemon that let a deadline pass is frozen, and costs a process that wait once. After that it gets a short wait
 /// now and then, until it answers. The mark lapses in case a busy machine never manages the short wait.
 const PROBE_EVERY_MS: u64 = 200;
 const PROBE_WAIT_MS: u64 = 15;
 const SILENCE_LAPSES_MS: u64 = 60_000;
+/// A call that ends this long after its deadline was not running, as in a suspended job, and says nothing of the daemon.
+const SUSPENDED_MS: u64 = 250;
 /// A large reply extends the deadline at this rate.
 const BYTES_PER_MS: usize = 2000;
 
 /// 0 while the daemon answers.
 static SILENT_SINCE: AtomicU64 = AtomicU64::new(0);
 static PROBED_AT: AtomicU64 = AtomicU64::new(0);
-/// The live folder's owner, when last seen.
-static OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// The final reply and its data. If the daemon says that it is fetching and then runs out of time, the last reply
 /// is `Fetching`.
@@ -35,10 +35,16 @@ pub fn ask(request: Request, wait_ms: u32) -> Result<(Reply, Heap)> {
     if probing && started.wrapping_sub(PROBED_AT.load(Relaxed)) < PROBE_EVERY_MS {
         return Err(Unavailable);
     }
-    let full_deadline = started + u64::from(wait_ms);
-    let deadline = if probing { full_deadline.min(started + PROBE_WAIT_MS) } else { full_deadline };
-    let mut call = Call { socket: Fd::socket().ok_or(Unavailable)?, deadline, timed_out: false };
-    let result = call.send(request).and_then(|()| call.receive_reply(started, full_deadline));
+    let attempt = |started: u64| {
+        let full_deadline = started + u64::from(wait_ms);
+        let deadline = if probing { full_deadline.min(started + PROBE_WAIT_MS) } else { full_deadline };
+        let mut call = Call { socket: Fd::socket()?, deadline, timed_out: false };
+        Some((call.send(request).and_then(|()| call.receive_reply(started, full_deadline)), call))
+    };
+    let (mut result, mut call) = attempt(started).ok_or(Unavailable)?;
+    if result.is_err() && sys::now() > call.deadline + SUSPENDED_MS {
+        (result, call) = attempt(sys::now()).ok_or(Unavailable)?;
+    }
     if result.is_ok() {
         SILENT_SINCE.store(0, Relaxed);
     } else if call.timed_out {
@@ -64,23 +70,22 @@ impl Call {
     fn send(&mut self, request: Request) -> Result<()> {
         let mut buffer = [0; MAX_FRAME_START];
         let frame = message::encode(request, 0, &mut buffer).ok_or(Unavailable)?;
-        while let Err(error) = self.socket.connect(SOCKET) {
-            // EAGAIN is a full listen queue, and there is no event to wait for.
-            if error != libc::EAGAIN && error != libc::EINTR {
-                return Err(Unavailable);
+        loop {
+            let left = self.time_left()?;
+            self.socket.limit(libc::SO_SNDTIMEO, left).ok_or(Unavailable)?;
+            match self.socket.connect(SOCKET) {
+                Ok(()) => break,
+                // EAGAIN is a listen queue that stayed full.
+                Err(libc::EAGAIN | libc::EINTR) => {}
+                Err(_) => return Err(Unavailable),
             }
-            sys::sleep(self.time_left()?.min(1));
         }
         // A fresh socket takes so short a frame whole. The peer is checked while it works on the answer.
         if self.socket.send(frame) == Ok(frame.len()) && self.peer_is_trusted() { Ok(()) } else { Err(Unavailable) }
     }
 
     fn peer_is_trusted(&self) -> bool {
-        let Some(peer) = self.socket.peer_uid() else { return false };
-        if peer != 0 && peer != OWNER.load(Relaxed) {
-            OWNER.store(sys::stat(LIVE_FOLDER).map_or(0, |folder| folder.st_uid), Relaxed);
-        }
-        peer == 0 || peer == OWNER.load(Relaxed)
+        self.socket.peer_uid().is_some_and(|peer| trust::is_daemon(peer, LIVE_FOLDER))
     }
 
     fn receive_reply(&mut self, started: u64, full_deadline: u64) -> Result<(Reply, Heap)> {
@@ -119,8 +124,8 @@ impl Call {
     fn receive(&mut self, buffer: &mut [u8]) -> Result<usize> {
         loop {
             let left = self.time_left();
-            self.socket.wait_readable(left.unwrap_or(0));
-            match self.socket.receive(buffer) {
+            let may_wait = left.ok().and_then(|left| self.socket.limit(libc::SO_RCVTIMEO, left)).is_some();
+            match self.socket.receive(buffer, may_wait) {
                 Ok(count @ 1..) => return Ok(count),
                 Err(libc::EAGAIN | libc::EINTR) => left?,
                 _ => return Err(Unavailable),

@@ -16,8 +16,6 @@ use nsswarm_proto::paths::{LIVE_FOLDER, SNAPSHOT};
 use crate::mapping::Mapping;
 use crate::sys;
 
-const LOOK_EVERY_MS: u64 = 1000;
-
 /// States of a slot. From `ONE_HOLDER` up, each holder adds one.
 const FREE: usize = 0;
 const EXCLUSIVE: usize = 1;
@@ -42,8 +40,9 @@ static SLOTS: [Slot; 16] = [const {
 }; 16];
 /// One more than the index of the slot in use, of which it counts as a holder; 0 until there is one.
 static CURRENT: AtomicUsize = AtomicUsize::new(0);
-/// 0 until the first look.
-static LOOKED_AT: AtomicU64 = AtomicU64::new(0);
+/// The second in which the path was last looked at.
+static LOOKED_AT: AtomicU64 = AtomicU64::new(NEVER);
+const NEVER: u64 = u64::MAX;
 
 /// One count on a slot.
 pub struct Holder {
@@ -52,7 +51,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    #[inline]
+    #[inline(always)]
     fn of_current() -> Option<Self> {
         loop {
             let number = CURRENT.load(Acquire);
@@ -98,7 +97,7 @@ impl Deref for Holder {
 }
 
 impl Drop for Holder {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.slot.state.fetch_sub(1, AcqRel) == ONE_HOLDER {
             // SAFETY: ours was the last count, so the state is now EXCLUSIVE, which nobody can join.
@@ -131,15 +130,26 @@ impl Deref for Held {
     }
 }
 
+/// The mapping in use, if it is known to be the newest. Makes no system call.
+#[inline(always)]
+pub fn fresh() -> Option<Holder> {
+    let holder = Holder::of_current()?;
+    (LOOKED_AT.load(Relaxed) == sys::second() && !holder.is_retired() && !holder.slot.orphaned.load(Relaxed))
+        .then_some(holder)
+}
+
 /// The newest mapping. Looks at the path if the one held was just retired, once a second, and with `look_now`.
-#[inline]
 pub fn get(look_now: bool) -> Option<Held> {
     // Read before CURRENT, so that a thread that sees another's look also sees what that found.
-    let looked_at = LOOKED_AT.load(Acquire);
+    let due = LOOKED_AT.load(Acquire) != sys::second();
     let holder = Holder::of_current();
-    let due = looked_at == 0 || sys::coarse_now().wrapping_sub(looked_at) >= LOOK_EVERY_MS;
     let just_retired = holder.as_ref().is_some_and(|holder| holder.is_retired() && !holder.slot.orphaned.load(Relaxed));
     if look_now || due || just_retired { look(holder) } else { holder.map(Held::Shared) }
+}
+
+/// Makes the next call look at the path.
+pub fn doubt() {
+    LOOKED_AT.store(NEVER, Relaxed);
 }
 
 #[cold]
@@ -154,7 +164,7 @@ fn look(old: Option<Holder>) -> Option<Held> {
         }),
     };
     // With no slot to keep the mapping in, the next call must look again.
-    LOOKED_AT.store(if matches!(held, Some(Held::Private(_))) { 0 } else { sys::coarse_now() }, Release);
+    LOOKED_AT.store(if matches!(held, Some(Held::Private(_))) { NEVER } else { sys::second() }, Release);
     held
 }
 

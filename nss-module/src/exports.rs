@@ -28,15 +28,20 @@ pub enum Status {
     Return = 2,
 }
 
-/// Runs `work` and leaves errno as it was. A failure's code goes to `error` last, since that is usually errno itself.
-///
-/// # Safety
-/// `error` is null or valid for writing.
-#[inline]
-unsafe fn conclude(error: *mut c_int, work: impl FnOnce() -> Result<()>) -> Status {
+/// Runs `work` and leaves errno as it was.
+fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     let errno = sys::errno();
     let result = work();
     sys::set_errno(errno);
+    result
+}
+
+/// A failure's code goes to `error` last, since that is usually errno itself.
+///
+/// # Safety
+/// `error` is null or valid for writing.
+#[inline(always)]
+unsafe fn conclude(result: Result<()>, error: *mut c_int) -> Status {
     let (status, code) = match result {
         Ok(()) => return Status::Success,
         Err(Error::NotFound) => (Status::NotFound, libc::ENOENT),
@@ -61,64 +66,77 @@ unsafe fn borrow<'a>(start: *mut c_char, size: usize) -> &'a mut Buffer {
     unsafe { slice::from_raw_parts_mut(start.cast(), size.min(isize::MAX as usize)) }
 }
 
-/// Some callers pass a name that lies in the buffer, as in `getpwnam(getpwuid(uid)->pw_name)` with one buffer, so it is
-/// copied. `None` if no account can have it.
+/// # Safety
+/// `name` is null or a C string that outlives the result.
+#[inline(always)]
+unsafe fn bytes_of<'a>(name: *const c_char) -> &'a [u8] {
+    if name.is_null() {
+        return &[];
+    }
+    // SAFETY: by this function's contract.
+    unsafe { CStr::from_ptr(name) }.to_bytes()
+}
+
+/// Where the caller wants an entry: the structure, the buffer with its size, and the error code.
+type Place<T> = (*mut T, *mut c_char, usize, *mut c_int);
+type Layout<T> = (Table, fn(Record, &mut Buffer) -> Result<T>);
+
+const USER: Layout<passwd> = (Table::Users, fill::passwd);
+const GROUP: Layout<group> = (Table::Groups, fill::group);
+const SHADOW: Layout<spwd> = (Table::Shadow, fill::shadow);
+
+/// `None` for a key is the next entry of an enumeration.
 ///
 /// # Safety
-/// `name` is null or a C string.
-unsafe fn copy_name(name: *const c_char, copy: &mut [u8; MAX_NAME]) -> Option<&[u8]> {
+/// The contract of NSS, and `key` does not lie in the buffer.
+#[inline(always)]
+unsafe fn get<T>((table, fill): Layout<T>, key: Option<Key>, (out, buffer, size, error): Place<T>) -> Status {
     // SAFETY: by this function's contract.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?.to_bytes();
-    let copy = copy.get_mut(..name.len())?;
-    copy.copy_from_slice(name);
-    Some(copy)
+    let buffer = unsafe { borrow(buffer, size) };
+    // SAFETY: by this function's contract.
+    let store = |entry| unsafe { out.write(entry) };
+    // A shadow entry may take system calls for its hash.
+    let quick = key.filter(|_| table != Table::Shadow);
+    let result = match quick {
+        Some(key) => resolve::quickly(
+            table,
+            key,
+            #[inline(always)]
+            |record| fill(record, buffer).map(store),
+        ),
+        None => None,
+    };
+    let result = result.unwrap_or_else(|| {
+        let fill = &mut |record: Record| fill(record, buffer).map(store);
+        keeping_errno(|| match key {
+            Some(key) => resolve::lookup(table, key, size, fill),
+            None => enumerate::next(table, fill),
+        })
+    });
+    // SAFETY: by this function's contract.
+    unsafe { conclude(result, error) }
 }
 
-enum Wanted {
-    Name(*const c_char),
-    Id(u32),
-    Next,
-}
-
-/// What the `get*_r` functions share.
-///
 /// # Safety
 /// The contract of NSS.
-#[inline]
-unsafe fn get<T>(
-    (table, fill): (Table, impl Fn(Record, &mut Buffer) -> Result<T>),
-    wanted: Wanted,
-    (out, buffer, size, error): (*mut T, *mut c_char, usize, *mut c_int),
-) -> Status {
-    let work = || {
-        let mut name_copy;
-        let key = match wanted {
-            Wanted::Name(name) => {
-                name_copy = [0; MAX_NAME];
-                // SAFETY: by this function's contract.
-                Some(Key::Name(unsafe { copy_name(name, &mut name_copy) }.ok_or(Error::NotFound)?))
-            }
-            Wanted::Id(id) => Some(Key::Id(id)),
-            Wanted::Next => None,
-        };
-        // SAFETY: by this function's contract, and the name is no longer borrowed.
-        let buffer = unsafe { borrow(buffer, size) };
-        let entry = match key {
-            Some(key) => resolve::lookup(table, key, size, |record| fill(record, buffer)),
-            None => enumerate::next(table, |record| fill(record, buffer)),
-        }?;
-        // SAFETY: by this function's contract.
-        unsafe { out.write(entry) };
-        Ok(())
-    };
-    // SAFETY: by this function's contract.
-    unsafe { conclude(error, work) }
+#[inline(always)]
+unsafe fn get_by_name<T>(layout: Layout<T>, name: *const c_char, place: Place<T>) -> Status {
+    let (_, buffer, size, _) = place;
+    // SAFETY: by this function's contract. The borrow ends before the buffer is written, if the two overlap.
+    let mut name = unsafe { bytes_of(name) };
+    // As in `getpwnam(getpwnam(alias)->pw_name)`, where libc reuses one buffer. No account has a name that is cut here.
+    let mut copy;
+    if name.as_ptr().addr().wrapping_sub(buffer.addr()) < size {
+        copy = [0; MAX_NAME + 1];
+        let length = copy.iter_mut().zip(name).map(|(to, from)| *to = *from).count();
+        name = copy.get(..length).unwrap_or_default();
+    }
+    // SAFETY: by this function's contract, and the name is outside the buffer.
+    unsafe { get(layout, Some(Key::Name(name)), place) }
 }
 
 fn reset(table: Table) -> Status {
-    let errno = sys::errno();
-    enumerate::reset(table);
-    sys::set_errno(errno);
+    keeping_errno(|| enumerate::reset(table));
     Status::Success
 }
 
@@ -131,7 +149,7 @@ unsafe extern "C" fn _nss_warm_getpwnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Users, fill::passwd), Wanted::Name(name), (out, buffer, size, error)) }
+    unsafe { get_by_name(USER, name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -143,7 +161,7 @@ unsafe extern "C" fn _nss_warm_getpwuid_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Users, fill::passwd), Wanted::Id(uid), (out, buffer, size, error)) }
+    unsafe { get(USER, Some(Key::Id(uid)), (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -154,7 +172,7 @@ unsafe extern "C" fn _nss_warm_getpwent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Users, fill::passwd), Wanted::Next, (out, buffer, size, error)) }
+    unsafe { get(USER, None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -166,7 +184,7 @@ unsafe extern "C" fn _nss_warm_getgrnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Groups, fill::group), Wanted::Name(name), (out, buffer, size, error)) }
+    unsafe { get_by_name(GROUP, name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -178,7 +196,7 @@ unsafe extern "C" fn _nss_warm_getgrgid_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Groups, fill::group), Wanted::Id(gid), (out, buffer, size, error)) }
+    unsafe { get(GROUP, Some(Key::Id(gid)), (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -189,7 +207,7 @@ unsafe extern "C" fn _nss_warm_getgrent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Groups, fill::group), Wanted::Next, (out, buffer, size, error)) }
+    unsafe { get(GROUP, None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -201,7 +219,7 @@ unsafe extern "C" fn _nss_warm_getspnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Shadow, fill::shadow), Wanted::Name(name), (out, buffer, size, error)) }
+    unsafe { get_by_name(SHADOW, name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -212,7 +230,7 @@ unsafe extern "C" fn _nss_warm_getspent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get((Table::Shadow, fill::shadow), Wanted::Next, (out, buffer, size, error)) }
+    unsafe { get(SHADOW, None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -258,46 +276,45 @@ unsafe extern "C" fn _nss_warm_initgroups_dyn(
     error: *mut c_int,
 ) -> Status {
     let limit = if limit > 0 { limit } else { c_long::MAX };
-    let work = || {
-        let name_copy = &mut [0; MAX_NAME];
-        // SAFETY: the contract of NSS.
-        let name = unsafe { copy_name(user, name_copy) }.ok_or(Error::NotFound)?;
-        // `used` moves only at the end, since a read of the mapping may be discarded.
-        *used = resolve::lookup(Table::Members, Key::Name(name), usize::MAX, |record| {
-            let mut end = *used;
-            for gid in record.gids().filter(|&gid| gid != skip) {
-                if end >= limit {
-                    break;
-                }
-                if end >= *capacity {
-                    let larger = (end + 1).saturating_mul(2).min(limit);
-                    // SAFETY: the array came from malloc, and the caller frees whichever one we leave it.
-                    let moved = unsafe { libc::realloc(array.cast(), larger as usize * size_of::<gid_t>()) };
-                    if moved.is_null() {
-                        return Err(Error::NoMemory);
-                    }
-                    (*array, *capacity) = (moved.cast(), larger);
-                }
-                // SAFETY: `end` is below the array's capacity.
-                unsafe { array.add(end as usize).write(gid) };
-                end += 1;
+    // SAFETY: the contract of NSS.
+    let key = Key::Name(unsafe { bytes_of(user) });
+    // `used` moves only at the end, since a read of the mapping may be discarded.
+    let mut end = *used;
+    let mut append = |record: Record| {
+        end = *used;
+        for gid in record.gids().filter(|&gid| gid != skip) {
+            if end >= limit {
+                break;
             }
-            Ok(end)
-        })?;
+            if end >= *capacity {
+                let larger = (end + 1).saturating_mul(2).min(limit);
+                // SAFETY: the array came from malloc, and the caller frees whichever one we leave it.
+                let moved =
+                    keeping_errno(|| unsafe { libc::realloc(array.cast(), larger as usize * size_of::<gid_t>()) });
+                if moved.is_null() {
+                    return Err(Error::NoMemory);
+                }
+                (*array, *capacity) = (moved.cast(), larger);
+            }
+            // SAFETY: `end` is below the array's capacity.
+            unsafe { array.add(end as usize).write(gid) };
+            end += 1;
+        }
         Ok(())
     };
+    let result = resolve::quickly(Table::Members, key, &mut append)
+        .unwrap_or_else(|| keeping_errno(|| resolve::lookup(Table::Members, key, usize::MAX, &mut append)));
+    if result.is_ok() {
+        *used = end;
+    }
     // SAFETY: the contract of NSS.
-    unsafe { conclude(error, work) }
+    unsafe { conclude(result, error) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _nss_warm_setnetgrent(name: *const c_char, walk: &mut Walk) -> Status {
-    let name_copy = &mut [0; MAX_NAME];
     // SAFETY: the contract of NSS. This call has no place for an error code.
-    unsafe {
-        let name = copy_name(name, name_copy);
-        conclude(core::ptr::null_mut(), || walk.begin(name.ok_or(Error::NotFound)?))
-    }
+    unsafe { conclude(keeping_errno(|| walk.begin(bytes_of(name))), core::ptr::null_mut()) }
 }
 
 #[unsafe(no_mangle)]
@@ -307,18 +324,17 @@ unsafe extern "C" fn _nss_warm_getnetgrent_r(
     size: usize,
     error: *mut c_int,
 ) -> Status {
-    let mut more = true;
     // SAFETY: the contract of NSS.
-    let status = unsafe {
-        let buffer = borrow(buffer, size);
-        conclude(error, || walk.step(buffer).map(|stepped| more = stepped))
-    };
-    // Only RETURN makes glibc go on to the nested netgroups.
-    if more { status } else { Status::Return }
+    match walk.step(unsafe { borrow(buffer, size) }) {
+        // Only RETURN makes glibc go on to the nested netgroups.
+        Ok(false) => Status::Return,
+        // SAFETY: the contract of NSS.
+        result => unsafe { conclude(result.map(drop), error) },
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn _nss_warm_endnetgrent(walk: &mut Walk) -> Status {
-    walk.end();
+    keeping_errno(|| walk.end());
     Status::Success
 }

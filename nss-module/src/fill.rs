@@ -14,12 +14,12 @@ pub type Buffer = [MaybeUninit<u8>];
 const POINTER: usize = size_of::<*mut c_char>();
 
 /// Returns where the text begins.
-#[inline]
+#[inline(always)]
 fn copy(text: &[u8], buffer: &mut Buffer) -> Result<*mut c_char> {
     Ok(buffer.get_mut(..text.len()).ok_or(Error::TooSmall)?.write_copy_of_slice(text).as_mut_ptr().cast())
 }
 
-#[inline]
+#[inline(always)]
 pub fn passwd(record: Record, buffer: &mut Buffer) -> Result<libc::passwd> {
     let user = record.user()?;
     let text = copy(record.text(), buffer)?;
@@ -35,7 +35,7 @@ pub fn passwd(record: Record, buffer: &mut Buffer) -> Result<libc::passwd> {
 }
 
 /// The text comes first and the aligned member array after it, as glibc's `[SUCCESS=merge]` lays groups out too.
-#[inline]
+#[inline(always)]
 pub fn group(record: Record, buffer: &mut Buffer) -> Result<libc::group> {
     let group = record.group()?;
     let (front, back) = buffer.split_at_mut_checked(record.text().len()).ok_or(Error::TooSmall)?;

@@ -17,6 +17,7 @@ mod netgroup;
 mod recent;
 mod resolve;
 mod sys;
+mod trust;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Error {

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU32, Ordering, fence};
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, RECLAIMED_AT, RETIRED_AT, Settings, Snapshot};
 
 use crate::sys::{self, Fd};
-use crate::{Error, Result};
+use crate::{Error, Result, trust};
 
 pub struct Mapping {
     start: *const u8,
@@ -26,7 +26,7 @@ impl Mapping {
         let stat = fd.stat()?;
         let size = usize::try_from(stat.st_size).ok().filter(|&size| size >= HEADER_SIZE)?;
         let plain = stat.st_mode & libc::S_IFMT == libc::S_IFREG;
-        if !plain || stat.st_mode & (libc::S_IWGRP | libc::S_IWOTH) != 0 || stat.st_uid != sys::stat(folder)?.st_uid {
+        if !plain || stat.st_mode & (libc::S_IWGRP | libc::S_IWOTH) != 0 || !trust::owns(stat.st_uid, folder) {
             return None;
         }
         let mut mapping =
@@ -55,7 +55,7 @@ impl Mapping {
     }
 
     /// Runs `read`, and discards its result if the payload was reclaimed meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn read<T>(&self, read: impl FnOnce(Snapshot) -> Result<T>) -> Result<T> {
         // Touching a punched page would allocate it again.
         if self.is_reclaimed() {

@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int};
 
-use nsswarm_proto::record::NetgroupMember;
+use nsswarm_proto::record::{NetgroupMember, Record};
 use nsswarm_proto::{Key, Table};
 
 use crate::fill::{self, Buffer};
@@ -22,9 +22,10 @@ pub struct Walk {
 
 impl Walk {
     pub fn begin(&mut self, name: &[u8]) -> Result<()> {
-        let copy =
-            resolve::lookup(Table::Netgroups, Key::Name(name), usize::MAX, |found| Heap::copy_of(found.netgroup()));
-        self.members = Some(copy?);
+        let mut copy = None;
+        let mut keep = |found: Record| Heap::copy_of(found.netgroup()).map(|members| copy = Some(members));
+        resolve::lookup(Table::Netgroups, Key::Name(name), usize::MAX, &mut keep)?;
+        self.members = copy;
         Ok(())
     }
 

@@ -14,26 +14,45 @@ use crate::{Error, Result, client, current, recent};
 /// For the daemon's first word, when no snapshot gives `miss_timeout`.
 const DAEMON_WAIT_MS: u32 = 1000;
 
-/// Hands the key's record to `fill`, which may run more than once: only its last run counts.
-/// `room` is the size of the caller's buffer.
-#[inline]
-pub fn lookup<T>(table: Table, key: Key, room: usize, mut fill: impl FnMut(Record) -> Result<T>) -> Result<T> {
-    let mapped = from_mapping(false, |snapshot| fill(snapshot.find(table, key)?.ok_or(Error::NotFound)?));
-    match mapped {
-        Some((Err(Error::NotFound), settings)) if is_worth_asking(table, key, settings) => {
-            match from_daemon(table, key, room, settings.miss_timeout_ms, &mut fill) {
-                // With a snapshot, an absent key is absent, even in an outage.
-                Err(Error::Unavailable) => Err(Error::NotFound),
-                answer => answer,
-            }
-        }
-        Some((answer, _)) => answer,
-        None => without_mapping(table, key, room, &mut fill),
+type Fill<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
+
+/// What `lookup` would give, if that takes no system call and so leaves errno alone. Nearly every call ends here.
+#[inline(always)]
+pub fn quickly<T>(table: Table, key: Key, fill: impl FnOnce(Record) -> Result<T>) -> Option<Result<T>> {
+    let held = current::fresh()?;
+    match held.read(
+        #[inline(always)]
+        |snapshot| fill(snapshot.find(table, key)?.ok_or(Error::NotFound)?),
+    ) {
+        Err(Error::Unavailable) => None,
+        Err(Error::NotFound) if is_worth_asking(table, key, held.settings) => None,
+        answer => Some(answer),
     }
 }
 
-#[cold]
-fn without_mapping<T>(table: Table, key: Key, room: usize, fill: &mut dyn FnMut(Record) -> Result<T>) -> Result<T> {
+/// Hands the key's record to `fill`, which may run more than once: only its last run counts.
+/// `room` is the size of the caller's buffer.
+#[inline(never)]
+pub fn lookup(table: Table, key: Key, room: usize, fill: Fill) -> Result<()> {
+    let mapped = from_mapping(false, |snapshot| fill(snapshot.find(table, key)?.ok_or(Error::NotFound)?));
+    match mapped {
+        Some((Err(Error::NotFound), settings)) if is_worth_asking(table, key, settings) => {
+            match from_daemon(table, key, room, settings.miss_timeout_ms, fill) {
+                // With a snapshot, an absent key is absent, even in an outage.
+                Err(Error::Unavailable | Error::NotFound) => Err(Error::NotFound),
+                // The daemon has a newer snapshot, even if it could not retire ours. The group list must come from that.
+                answer => {
+                    current::doubt();
+                    answer
+                }
+            }
+        }
+        Some((answer, _)) => answer,
+        None => without_mapping(table, key, room, fill),
+    }
+}
+
+fn without_mapping(table: Table, key: Key, room: usize, fill: Fill) -> Result<()> {
     match from_daemon(table, key, room, DAEMON_WAIT_MS, fill) {
         Err(Error::Unavailable) => last_resort(|snapshot| fill(snapshot.find(table, key)?.ok_or(Error::NotFound)?)),
         answer => answer,
@@ -62,7 +81,6 @@ pub fn password_hash<T>(user: Record, fill: impl FnOnce(Record) -> Result<T>) ->
 }
 
 /// `None` if no mapping gives an answer that can be trusted.
-#[inline]
 fn from_mapping<T>(orphans_too: bool, mut read: impl FnMut(Snapshot) -> Result<T>) -> Option<(Result<T>, Settings)> {
     for _ in 0..4 {
         let held = current::get(orphans_too).filter(|held| orphans_too || !held.is_orphan())?;
@@ -80,7 +98,7 @@ fn last_resort<T>(read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
 }
 
 /// Group lists never are: glibc asks for those of every local account too.
-#[inline]
+#[inline(always)]
 fn is_worth_asking(table: Table, key: Key, settings: Settings) -> bool {
     settings.on_miss
         && matches!(table, Table::Users | Table::Groups)
@@ -90,14 +108,7 @@ fn is_worth_asking(table: Table, key: Key, settings: Settings) -> bool {
         }
 }
 
-#[cold]
-fn from_daemon<T>(
-    table: Table,
-    key: Key,
-    room: usize,
-    wait_ms: u32,
-    fill: &mut dyn FnMut(Record) -> Result<T>,
-) -> Result<T> {
+fn from_daemon(table: Table, key: Key, room: usize, wait_ms: u32, fill: Fill) -> Result<()> {
     if matches!(key, Key::Name(name) if name.len() > MAX_NAME) {
         return Err(Error::NotFound);
     }

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_int, c_long, c_short};
+use core::ffi::{CStr, c_int, c_long};
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::{null, null_mut};
 
@@ -71,19 +71,14 @@ pub fn stat(path: &CStr) -> Option<libc::stat> {
     stat_at(libc::AT_FDCWD, path, 0)
 }
 
-/// Waits up to `ms` for one of `events`; less if a signal arrives. A negative descriptor is never ready.
-fn poll(fd: c_int, events: c_short, ms: u64) {
-    let mut watched = libc::pollfd { fd, events, revents: 0 };
-    let mut limit = libc::timespec { tv_sec: (ms / 1000) as _, tv_nsec: (ms % 1000 * 1_000_000) as _ };
-    // SAFETY: both structures are valid for writing, and there is no signal mask.
-    unsafe { libc::syscall(libc::SYS_ppoll, &raw mut watched, 1_usize, &raw mut limit, null::<u8>(), 0_usize) };
+/// The wall clock's second, which is the cheapest clock to read. Only ever compared for equality.
+#[inline(always)]
+pub fn second() -> u64 {
+    // SAFETY: a null pointer asks for the return value alone.
+    unsafe { libc::time(null_mut()) as u64 }
 }
 
-pub fn sleep(ms: u64) {
-    poll(-1, 0, ms);
-}
-
-/// A descriptor that never blocks and is closed on exec and on drop.
+/// A descriptor that is closed on exec and on drop.
 pub struct Fd(c_int);
 
 impl Fd {
@@ -98,8 +93,7 @@ impl Fd {
 
     pub fn socket() -> Option<Self> {
         // SAFETY: no pointers are involved.
-        let fd =
-            unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0) };
+        let fd = unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0) };
         (fd >= 0).then(|| Self(fd))
     }
 
@@ -138,23 +132,30 @@ impl Fd {
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<usize, c_int> {
-        let flags = c_long::from(libc::MSG_NOSIGNAL);
+        let flags = c_long::from(libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
         // SAFETY: `bytes` is valid for its length, and there is no address.
         checked(unsafe {
             libc::syscall(libc::SYS_sendto, self.word(), bytes.as_ptr(), bytes.len(), flags, null::<u8>(), 0_usize)
         })
     }
 
-    pub fn receive(&self, buffer: &mut [u8]) -> Result<usize, c_int> {
-        let none = null_mut::<u8>();
+    pub fn receive(&self, buffer: &mut [u8], wait: bool) -> Result<usize, c_int> {
+        let (flags, none) = (c_long::from(if wait { 0 } else { libc::MSG_DONTWAIT }), null_mut::<u8>());
         // SAFETY: `buffer` is valid for writing its length, and no address is asked for.
         checked(unsafe {
-            libc::syscall(libc::SYS_recvfrom, self.word(), buffer.as_mut_ptr(), buffer.len(), 0_usize, none, none)
+            libc::syscall(libc::SYS_recvfrom, self.word(), buffer.as_mut_ptr(), buffer.len(), flags, none, none)
         })
     }
 
-    pub fn wait_readable(&self, ms: u64) {
-        poll(self.0, libc::POLLIN, ms);
+    /// Bounds the next connect (`SO_SNDTIMEO`) or receive (`SO_RCVTIMEO`) to about `ms`. These timers cost less than
+    /// poll's but may fire an eighth late, so the limit is set that much early. It is never zero, which means "for ever".
+    pub fn limit(&self, option: c_int, ms: u64) -> Option<()> {
+        let ms = (ms - ms / 8).max(1);
+        let limit = libc::timeval { tv_sec: (ms / 1000) as _, tv_usec: (ms % 1000 * 1000) as _ };
+        let size = size_of_val(&limit) as libc::socklen_t;
+        // SAFETY: `limit` is valid for reading `size` bytes.
+        (unsafe { libc::setsockopt(self.0, libc::SOL_SOCKET, option, (&raw const limit).cast(), size) } == 0)
+            .then_some(())
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads the record that `bytes` begins with.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damaged> {
         let (head, rest) = Head::read_from_prefix(bytes).map_err(|_| Damaged)?;
         let (text, rest) = rest.split_at_checked(head.text_size.get() as usize).ok_or(Damaged)?;
@@ -81,14 +81,14 @@ impl<'a> Record<'a> {
     }
 
     /// Where the password field begins in the text of a user, group or shadow record, if it may be served at all.
-    #[inline]
+    #[inline(always)]
     fn password_start(&self) -> Result<usize, Damaged> {
         let start = self.name.len() + 1;
         let servable = is_servable_id(self.id()) && self.name != b"root";
         if servable && start < self.text.len() { Ok(start) } else { Err(Damaged) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn user(&self) -> Result<User, Damaged> {
         let extra = UserExtra::read_from_bytes(self.extra).map_err(|_| Damaged)?;
         let password = self.password_start()?;
@@ -101,14 +101,14 @@ impl<'a> Record<'a> {
         Ok(User { uid: self.id(), gid: extra.gid.get(), password, gecos, home, shell })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn group(&self) -> Result<Group<'a>, Damaged> {
         let password = self.password_start()?;
         Ok(Group { gid: self.id(), password, member_lengths: self.extra, text_size: self.text.len() })
     }
 
     /// The groups of a record in `Table::Members`, ascending.
-    #[inline]
+    #[inline(always)]
     pub fn gids(&self) -> impl Iterator<Item = u32> + use<'a> {
         self.extra.as_chunks().0.iter().map(|gid| u32::from_le_bytes(*gid)).filter(|&gid| is_servable_id(gid))
     }
@@ -151,7 +151,7 @@ pub struct Group<'a> {
 
 impl<'a> Group<'a> {
     /// The offset of each member's name within the record's text.
-    #[inline]
+    #[inline(always)]
     pub fn members(&self) -> impl ExactSizeIterator<Item = Result<usize, Damaged>> + use<'a> {
         let (mut next, end) = (self.password + PASSWORD_SIZE, self.text_size);
         self.member_lengths.iter().map(move |&length| {

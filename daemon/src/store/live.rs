@@ -21,7 +21,7 @@ pub fn publish(generation: &Generation, settings: Settings) -> io::Result<()> {
             write()
         });
         let draft = draft?.owned()?;
-        retired::remember_live()?;
+        retired::remember_live();
         draft.commit()?;
     }
     retired::sweep(retired::KEEP_AT_MOST);
@@ -30,7 +30,7 @@ pub fn publish(generation: &Generation, settings: Settings) -> io::Result<()> {
 
 /// Sends readers to the socket.
 pub fn withdraw() -> io::Result<()> {
-    retired::remember_live()?;
+    retired::remember_live();
     if paths::live_snapshot().exists() {
         fs::remove_file(paths::live_snapshot())?;
     }

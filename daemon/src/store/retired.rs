@@ -20,7 +20,14 @@ fn folder() -> PathBuf {
 }
 
 /// Links the live file here. Call it before replacing or removing that file, and `sweep` after.
-pub fn remember_live() -> io::Result<()> {
+/// If that fails, readers still move on within a second.
+pub fn remember_live() {
+    if let Err(error) = link_live() {
+        tracing::warn!("cannot retire the old snapshot into {}: {error}; mend its owner", folder().display());
+    }
+}
+
+fn link_live() -> io::Result<()> {
     let Ok(live) = fs::symlink_metadata(paths::live_snapshot()) else { return Ok(()) };
     if !live.is_file() {
         return Ok(());
@@ -38,6 +45,8 @@ pub fn sweep(keep: usize) {
     for path in fs::read_dir(folder()).into_iter().flatten().flatten().map(|entry| entry.path()) {
         match retire(&path, live) {
             Ok(Some((file, when))) => retired.push((when, path, file)),
+            // The next sweep tries again.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {}
             _ => drop(fs::remove_file(path)),
         }
     }

@@ -9,13 +9,13 @@ use crate::record::{ALIGN, Record};
 const OFFSET_BITS: u32 = 28;
 const OFFSET_MASK: u32 = (1 << OFFSET_BITS) - 1;
 
-#[inline]
+#[inline(always)]
 pub fn hash_id(id: u32) -> u64 {
     mix(id.into())
 }
 
 /// FNV-1a, mixed.
-#[inline]
+#[inline(always)]
 pub fn hash_name(name: &[u8]) -> u64 {
     let hash = name
         .iter()
@@ -24,24 +24,24 @@ pub fn hash_name(name: &[u8]) -> u64 {
 }
 
 /// Two rounds, since after one, ids at some strides would crowd into a few runs of slots.
-#[inline]
+#[inline(always)]
 fn mix(value: u64) -> u64 {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
     let value = value.wrapping_mul(GOLDEN);
     (value ^ (value >> 32)).wrapping_mul(GOLDEN)
 }
 
-#[inline]
+#[inline(always)]
 fn home(hash: u64, slots: usize) -> usize {
     (((hash >> 32) * slots as u64) >> 32) as usize
 }
 
-#[inline]
+#[inline(always)]
 fn tag(hash: u64) -> u32 {
     hash as u32 & !OFFSET_MASK
 }
 
-#[inline]
+#[inline(always)]
 pub fn find<'a>(
     slots: &[u8],
     records: &'a [u8],
@@ -54,7 +54,10 @@ pub fn find<'a>(
         let slot = u32::from_le_bytes(*slots.get(at).ok_or(Damaged)?);
         let Some(offset) = (slot & OFFSET_MASK).checked_sub(1) else { return Ok(None) };
         if slot & !OFFSET_MASK == tag(hash) {
-            let record = Record::parse(records.get(offset as usize * ALIGN..).ok_or(Damaged)?)?;
+            let bytes = records.get(offset as usize * ALIGN..).ok_or(Damaged)?;
+            // Most records reach into the next cache line. This fetches it beside the first, and not after.
+            core::hint::black_box(bytes.get(64).copied());
+            let record = Record::parse(bytes)?;
             if matches(&record) {
                 return Ok(Some(record));
             }

@@ -54,7 +54,7 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn open(payload: &'a [u8]) -> Result<Self, Damaged> {
         let (contents, _) = Contents::ref_from_prefix(payload).map_err(|_| Damaged)?;
         Ok(Self { payload, contents })
@@ -74,7 +74,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// An alias, or a name in another case where case is folded, finds the record under its own name.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, table: Table, key: Key) -> Result<Option<Record<'a>>, Damaged> {
         let parts = self.parts(table);
         match key {
@@ -89,10 +89,10 @@ impl<'a> Snapshot<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_name(&self, parts: &Parts, name: &[u8]) -> Result<Option<Record<'a>>, Damaged> {
         let (slots, records) = (self.span(parts.by_name)?, self.span(parts.records)?);
-        match index::find(slots, records, index::hash_name(name), |record| record.name() == name)? {
+        match index::find(slots, records, index::hash_name(name), |record| record.name().iter().eq(name))? {
             Some(alias) if alias.is_alias() => {
                 Record::parse(records.get(alias.id() as usize..).ok_or(Damaged)?).map(Some)
             }
@@ -113,13 +113,13 @@ impl<'a> Snapshot<'a> {
             .filter_map(move |alias| Some((alias.name(), Record::parse(records.get(alias.id() as usize..)?).ok()?)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn parts(&self, table: Table) -> &'a Parts {
         &self.contents.tables[table as usize]
     }
 
     /// No span lies in the table of contents, so zeroed bytes read as damage, never as an empty directory.
-    #[inline]
+    #[inline(always)]
     fn span(&self, span: Span) -> Result<&'a [u8], Damaged> {
         let (start, size) = (span.start.get() as usize, span.size.get() as usize);
         let rest = self.payload.get(start..).filter(|_| start >= size_of::<Contents>());
