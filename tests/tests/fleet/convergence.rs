@@ -160,6 +160,7 @@ fn a_head_that_cannot_publish_says_so_and_serves_on() {
         head.site.write_files(ACCOUNTS);
         head.daemon.host.nsswitch("files warm");
         until("the head serves a new user", || head.daemon.host.getent("passwd", "ana").is_some());
+        assert_eq!(head.daemon.nsswarm(&["refresh"]).code(), 1);
         sh(&format!("umount -l {FOLDER}"));
         until_published(&head.daemon);
         until("the warning is gone", || !warns(&head.daemon));

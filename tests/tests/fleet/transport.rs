@@ -90,6 +90,19 @@ fn a_node_fails_over_between_urls() {
     });
 }
 
+#[test]
+fn a_mirror_that_stopped_syncing_is_passed_over() {
+    sandbox::test(|| {
+        let mut head = Head::start(IDLE);
+        sh(&format!("cp -r {FOLDER} /srv/mirror"));
+        let node = start_node("n1", &node_config(&["file:///srv/mirror/", FOLDER_URL], BRISK));
+        let ana = head.add_user("ana");
+        until("the later bundle is taken", || node.host.getent("passwd", "ana") == ana);
+        node.refresh();
+        assert_eq!((node.host.getent("passwd", "ana"), node.health()), (ana, 0));
+    });
+}
+
 #[track_caller]
 fn assert_serves_and_exits_promptly(daemon: &mut Daemon) {
     daemon.host.nsswitch("files warm");
