@@ -7,6 +7,7 @@ mod artefacts;
 mod debian;
 mod examples;
 mod first_day;
+mod fuzz_seeds;
 mod monitoring;
 mod old_glibc;
 mod unit;
