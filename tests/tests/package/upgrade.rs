@@ -1,6 +1,7 @@
 //! Installing a package over a running one takes the package manager's whole upgrade path.
 
 use nsswarm_lab::{Process, Site, Slapd, until};
+use nsswarm_proto::snapshot::{RECLAIMED_AT, RETIRED_AT};
 
 use crate::debian::{self, Debian, NSSWITCH};
 
@@ -32,7 +33,11 @@ fn upgrade_under_lookups(debian: &Debian, install: &str, upgrade: &str, remove: 
     println!("{}", lookups.log());
     assert_eq!(debian.read(NSSWITCH), enabled);
 
+    debian.sh("ln /run/nsswarm/snapshot /run/still-mapped");
     debian.sh(remove);
+    for word in [RETIRED_AT, RECLAIMED_AT] {
+        assert_eq!(debian.sh(&format!("od -An -tu4 -j{word} -N4 /run/still-mapped")).trim(), "1");
+    }
     assert_eq!(debian.read(NSSWITCH), before);
     assert_eq!(debian.property("nsswarm", "LoadState"), "not-found");
     assert!(!debian.attempt("pgrep --exact nsswarm").succeeded());
@@ -53,5 +58,18 @@ fn an_rpm_upgrade_fails_no_lookup() {
         // rpm's database knows nothing of what Debian installed.
         let install = "rpm --upgrade --replacepkgs --nodeps /root/nsswarm.rpm";
         upgrade_under_lookups(debian, install, install, "rpm --erase --nodeps nsswarm");
+    });
+}
+
+#[test]
+fn the_package_takes_over_from_a_trial_run_by_root() {
+    debian::test(|debian| {
+        let mut slapd = Slapd::start(&Site::generate(20).ldif());
+        debian.write("/etc/nsswarm/config.toml", slapd.source());
+        debian.sh("dpkg-deb --extract /root/nsswarm.deb /opt; PATH=/opt/usr/sbin:$PATH
+            nsswarm run 2>/dev/null & nsswarm wait; nsswarm refresh; kill $!; wait");
+        slapd.kill();
+        debian.serve(&slapd.source());
+        debian.sh("id u000007");
     });
 }
