@@ -99,11 +99,11 @@ pub fn assert_refresh_refused(daemon: &Daemon, words: &[&str], site: &Site) {
     assert_serves(site);
 }
 
-/// Empty if there is none.
+/// Empty if the daemon has none, or is not up yet.
 pub fn last_error(daemon: &Daemon) -> String {
     let done = daemon.nsswarm(&["status", "--json"]);
     let status: serde_json::Value = serde_json::from_str(&done.stdout).unwrap_or_default();
-    status["last_error"].as_str().unwrap_or_default().to_owned()
+    status["last_error"].as_str().filter(|_| status["health"] != "no_daemon").unwrap_or_default().to_owned()
 }
 
 /// Lets time pass, where time passing is itself the scenario.

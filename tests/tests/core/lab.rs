@@ -11,7 +11,7 @@ fn sandbox_leaves_the_real_host_alone() {
     sandbox::test(|| {
         nsswitch("nothing");
         assert_eq!(getent("passwd", "daemon"), None);
-        assert_eq!(sh("ip -brief link | cut -d' ' -f1 | grep -c -e eth -e ens || true"), "0");
+        assert_eq!(sh("ip -brief link show up | cut -d' ' -f1"), "lo");
     });
     if !sandbox::is_inside() {
         assert_eq!(fs::read("/etc/nsswitch.conf").ok(), before);
@@ -53,7 +53,8 @@ fn peers_resolve_the_site() {
             peers::sssd(&peers::sssd_config(&slapd.uri())),
         ];
         let check = |service: &str| {
-            assert_eq!(getent("passwd", "ana"), Some(site.users[600].line()), "{service}");
+            // sssd takes questions before it has reached its server.
+            until(&format!("{service} answers"), || getent("passwd", "ana") == Some(site.users[600].line()));
             assert_eq!(groups_of("u000007").as_ref(), Some(&site.memberships()["u000007"]), "{service}");
         };
         for service in ["nis", "sss", "cache", "ldap"] {

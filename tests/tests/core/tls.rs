@@ -30,7 +30,6 @@ fn assert_fetches(config: &str, site: &Site) {
 fn assert_refused(config: &str, slapd: &Slapd) -> String {
     let searches = slapd.searches().len();
     let mut daemon = Daemon::spawn(config);
-    daemon.until_ready(|| std::fs::exists(daemon::SOCKET).unwrap());
     until("the fetch fails", || !last_error(&daemon).is_empty());
     assert_eq!(daemon.health(), 2);
     assert_eq!(slapd.searches().len(), searches);
