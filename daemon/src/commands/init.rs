@@ -11,6 +11,7 @@ use nix::unistd::{Group, geteuid};
 use crate::import::{Concern, Host, Tool};
 use crate::nsswitch::Nsswitch;
 use crate::replace::{Access, replace};
+use crate::system::account;
 
 const PASSWORD_FILE: &str = "bind-password";
 
@@ -58,7 +59,8 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let is_complete = draft.notes(Concern::Missing).next().is_none();
     if args.dry_run {
         say!("{}", text.trim_end());
-        return Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        ensure!(is_complete, "this configuration is not complete; its first lines say what is missing");
+        return Ok(ExitCode::SUCCESS);
     }
 
     // The password comes first, so that no daemon finds a configuration without it.
@@ -116,7 +118,7 @@ fn snippets(main: &Path) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
 }
 
 fn secret_access() -> Access {
-    match Group::from_name("nsswarm") {
+    match Group::from_name(account::NAME) {
         Ok(Some(group)) if geteuid().is_root() => Access { mode: 0o640, owner: Some((0, group.gid.as_raw())) },
         _ => Access { mode: 0o600, owner: None },
     }

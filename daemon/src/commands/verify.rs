@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::nsswitch::WARM;
 use crate::verify::{self, Outcome};
 
-/// Compare every user, group and group list with another NSS service
+/// Compare every user, group, group list and netgroup with another NSS service
 ///
 /// Both modules are asked directly, so this works before `nsswarm enable` and past any nscd. Differences that nsswarm
 /// keeps on purpose are shown as such. Exits 1 if there is any other.
@@ -71,6 +71,10 @@ fn print(outcome: &Outcome) -> anyhow::Result<()> {
         count => format!("{count} differences"),
     };
     let besides = if kept.is_empty() { String::new() } else { format!(", besides {} kept on purpose", kept.len()) };
-    say!("Compared {users} users, their group lists and {groups} groups with {against}: {verdict}{besides}.");
+    let groups = match outcome.netgroups {
+        0 => format!(" and {groups} groups"),
+        netgroups => format!(", {groups} groups and {netgroups} netgroups"),
+    };
+    say!("Compared {users} users, their group lists{groups} with {against}: {verdict}{besides}.");
     Ok(())
 }

@@ -7,7 +7,13 @@ use crate::source::nis::yp_conf;
 use crate::text;
 
 pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<Draft> {
-    let conf = yp_conf::parse(&String::from_utf8_lossy(&text::decode(bytes)));
+    let text = String::from_utf8_lossy(&text::decode(bytes)).replace("\r\n", "\n").replace('\r', "\n");
+    if let Some(index) =
+        text.lines().position(|line| line.contains(|letter: char| letter.is_control() && letter != '\t'))
+    {
+        bail!("line {} holds a control character; remove it", index + 1);
+    }
+    let conf = yp_conf::parse(&text);
     let (named, own) = (conf.domains(), host.nis_domain.as_deref());
     let names_all = conf.bindings.iter().all(|binding| binding.domain.is_some()) && !named.is_empty();
     let domain = match (wanted, own, &named[..]) {

@@ -24,7 +24,7 @@ impl Setting {
             Ok(text) if text.contains(|letter: char| letter.is_control() && letter != '\t') => {
                 Err(self.fault("holds a control character; remove it"))
             }
-            Ok(text) if text.contains(" #") || text.contains("\t#") || text.contains(" ;") => {
+            Ok(text) if text.split_whitespace().skip(1).any(|word| matches!(word, "#" | ";")) => {
                 Err(self.fault("ends in a comment, which this format reads as part of the value; give it its own line"))
             }
             Ok(text) => Ok(text),

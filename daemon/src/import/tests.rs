@@ -79,6 +79,7 @@ fn spelling_and_line_ends_make_no_difference() {
         let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let variants = [
             text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
             format!("\u{feff}# a comment\n\n{}", text.trim_end()),
             shouted(text, separator),
             text.replace("= default", "= ,default, ").replace(",ldaps", " ,, ldaps").replace("//a", "//a,"),
@@ -206,6 +207,8 @@ fn a_faulty_line_is_named_and_never_quoted() {
         (format!("{SSSD}ldap_schema = hunter2\n"), "line 5: ldap_schema must be one of"),
         (format!("{SSSD}ldap_uri = ldap://b # hunter2\n"), "line 5: ldap_uri ends in a comment"),
         (format!("{NSLCD}hunter2\n"), "line 3 has no value"),
+        (format!("{YP}ypserver c\0\n"), "line 3 holds a control character"),
+        (format!("[sssd]\ndomains = lab.\n{SSSD}"), "`domains` names \"lab.\", which has no section"),
         ("[sssd\n".to_owned(), "line 1 lacks its closing ]"),
     ] {
         let refusal = refusal(&text);
@@ -217,13 +220,13 @@ fn a_faulty_line_is_named_and_never_quoted() {
 fn nslcd_options_that_affect_answers_are_carried_over() {
     let (source, accounts) = ldap(
         "uid nslcd\nuri ldap://a/ ldap://b\nuri ldap://c\nssl on\ntls_cacertfile /ca.pem\nbase o=x\n\
-         base group ou=g, o=x\nbase group ou=h,o=x\nscope passwd one\nfilter passwd (objectClass=user)\n\
+         base group ou=g, o=x\nbase group ou=lab #2,o=x\nscope passwd one\nfilter passwd (objectClass=user)\n\
          nss_min_uid 1000\nnss_nested_groups yes\nmap passwd uid sAMAccountName\nmap passwd gecos \"${displayName:-$cn}\"\n\
          map passwd homeDirectory \"${unixHomeDirectory:-/home/${sAMAccountName:0:1}/$sAMAccountName}\"\n\
          map passwd loginShell \"/bin/zsh\"\nmap group member uniqueMember\nmap shadow userPassword userPassword\n",
     );
     assert_eq!(source.servers, ["ldaps://a/", "ldaps://b", "ldaps://c"]);
-    assert_eq!(source.groups.bases, ["ou=g, o=x", "ou=h,o=x"]);
+    assert_eq!(source.groups.bases, ["ou=g, o=x", "ou=lab #2,o=x"]);
     assert_eq!((source.users.scope, source.groups.scope, source.nesting), (Scope::OneLevel, Scope::Subtree, 255));
     assert_eq!(source.users.filter.unwrap(), "(&(objectClass=user)(uidNumber>=1000))");
     let users = source.users.attributes;

@@ -7,7 +7,7 @@ mod pace;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use indicatif::ProgressBar;
-use nsswarm_proto::Key;
+use nsswarm_proto::{Key, Table};
 
 use self::fields::Account;
 pub use self::outcome::{Difference, Outcome, Reason};
@@ -23,7 +23,10 @@ pub fn compare(service: &str, rate: u32, progress: &ProgressBar) -> anyhow::Resu
     let (mut warm, other) = (Module::warm()?, Module::load(service)?);
     warm.any_user()?;
     let (users, groups) = (warm.list::<User>(usize::MAX)?, warm.list::<Group>(usize::MAX)?);
-    progress.set_length((users.len() + groups.len()) as u64);
+    // NSS has no way to list netgroups.
+    let data = crate::client::snapshot()?;
+    let netgroups = data.snapshot().records(Table::Netgroups)?.collect::<Result<Vec<_>, _>>()?;
+    progress.set_length((users.len() + groups.len() + netgroups.len()) as u64);
     let mut comparison = Comparison {
         warm,
         other,
@@ -60,10 +63,14 @@ pub fn compare(service: &str, rate: u32, progress: &ProgressBar) -> anyhow::Resu
         check_group(&mut comparison, group)?;
         progress.inc(1);
     }
+    for name in netgroups.iter().map(|record| record.name()) {
+        comparison.settle("netgroup", name, |this| this.netgroup(name))?;
+        progress.inc(1);
+    }
     let (enumerated_users, enumerated_groups) = (comparison.strangers(&users)?, comparison.strangers(&groups)?);
     let (kept, differences) = comparison.found.into_iter().partition(|difference| difference.reason.is_some());
-    let (against, users, groups) = (service.to_owned(), users.len(), groups.len());
-    Ok(Outcome { against, users, groups, enumerated_users, enumerated_groups, differences, kept })
+    let (against, users, groups, netgroups) = (service.to_owned(), users.len(), groups.len(), netgroups.len());
+    Ok(Outcome { against, users, groups, netgroups, enumerated_users, enumerated_groups, differences, kept })
 }
 
 fn shared_ids(accounts: &[impl Account]) -> HashSet<u32> {
@@ -230,6 +237,19 @@ impl Comparison {
             extras.push((side, printable(name), reason));
         }
         self.record_sets(Question("group", &ours.name), "members", extras);
+        Ok(())
+    }
+
+    /// An empty netgroup and a missing one admit the same users.
+    fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<()> {
+        self.pace.wait_for_turn();
+        let sets = [self.warm.netgroup(name)?, self.other.netgroup(name)?].map(Option::unwrap_or_default);
+        let mut extras = Vec::new();
+        for side in [0, 1] {
+            let own = sets[side].difference(&sets[1 - side]);
+            extras.extend(own.map(|triple| (side, format!("({})", printable(triple.join(&b','))), None)));
+        }
+        self.record_sets(Question("netgroup", name), "members", extras);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ pub struct Outcome {
     /// How many of ours were compared.
     pub users: usize,
     pub groups: usize,
+    pub netgroups: usize,
     /// Whether the other service listed all of its own. If not, it may have more than we know of.
     pub enumerated_users: bool,
     pub enumerated_groups: bool,
@@ -18,7 +19,7 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
-    /// passwd, group, initgroups or shadow.
+    /// passwd, group, initgroups, shadow or netgroup.
     pub database: &'static str,
     /// The name or id that was asked for.
     pub key: String,

@@ -87,6 +87,7 @@ fn untidy_directory(bis: bool) -> Slapd {
         let entry = if bis { entry } else { entry.replacing("objectClass", "posixGroup") };
         members.iter().map(|&name| member(name)).fold(entry, |entry, (attribute, value)| entry.with(attribute, value))
     };
+    let netgroup = |name| Entry::new(format!("cn={name},{BASE}")).with("objectClass", "nisNetgroup").with("cn", name);
     let mut entries = vec![
         user("bare", 5001).entry().without("gecos").without("loginShell").without("homeDirectory"),
         user("colon", 5002).entry().replacing("gecos", "a:b"),
@@ -98,6 +99,8 @@ fn untidy_directory(bis: bool) -> Slapd {
         user("low", 900).entry(),
         User::new("lowgid", 5006, 100).entry(),
         group("mixed", 6001, &["known", "gone", "bare"]),
+        netgroup("admins").with("nisNetgroupTriple", "(-,known,)"),
+        netgroup("everyone").with("nisNetgroupTriple", "(node1,,)").with("memberNisNetgroup", "admins"),
     ];
     if bis {
         let plain = Entry::new(format!("cn=plain,ou=groups,{BASE}")).with("objectClass", "groupOfNames");
@@ -140,6 +143,7 @@ fn nslcd_keeps_every_answer() {
         let _nslcd = peers::nslcd(&(peers::nslcd_config(&slapd.uri()) + &bind));
         let (_daemon, outcome) = migrate("ldap");
         assert_eq!((&outcome["enumerated_users"], &outcome["enumerated_groups"]), (&true.into(), &true.into()));
+        assert_eq!(outcome["netgroups"], 2);
         assert_eq!(reasons(&outcome), ["alias", "gecos", "root"]);
         nsswarm("enable", 0);
         assert_has(&getent("shadow", "ageing").unwrap(), ":30000:");
@@ -174,10 +178,12 @@ fn nis_keeps_every_answer_and_no_hash_is_printed() {
         passwd.extend(["hashed:$6$salt$secret:5001:800::/h:", "toor:*:0:0::/:/bin/sh"].map(String::from));
         group.extend(["eng:*:800:u000001,daemon", "eng_1:*:800:u000002,gone"].map(String::from));
         let mut ypserv = Ypserv::start_with_lines(&passwd, &group);
+        ypserv.write_map("netgroup", &[("admins", "(-,hashed,)"), ("everyone", "admins (node1, , )")]);
         let _ypbind = peers::ypbind();
         let (_daemon, outcome) = migrate("nis");
         assert_eq!((outcome["users"].as_u64(), reasons(&outcome)), (Some(31), vec!["password_field", "root"]));
         let text = nsswarm("verify --against nis", 0);
+        assert_has(&text, "and 2 netgroups with nis");
         assert_has(&text, "Kept on purpose (1): id 0 and the name root are never served.\n  passwd toor: only nis has");
         assert!(!(text + &outcome.to_string()).contains("secret"));
 

@@ -66,13 +66,17 @@ fn member_order_and_groups_beyond_any_first_buffer_make_no_difference() {
 }
 
 #[test]
-fn a_changed_expiry_date_is_a_difference() {
+fn a_changed_expiry_date_or_netgroup_is_a_difference() {
     sandbox::test(|| {
         let _daemon = serve_everything(&small_site());
         sh(&format!(
             "for f in passwd group shadow; do cat {ACCOUNTS}/$f >/etc/$f; done; sed -i '1s/7:::/7::9:/' /etc/shadow"
         ));
-        let expected = json!([{"database": "shadow", "key": "ana", "field": "expire", "warm": "-1", "other": "9"}]);
+        write("/etc/netgroup", "admins (,ana,) more\nmore (node1,bob,) admins\n");
+        let expected = json!([
+            {"database": "shadow", "key": "ana", "field": "expire", "warm": "-1", "other": "9"},
+            {"database": "netgroup", "key": "admins", "field": "members", "warm": null, "other": "(node1,bob,)"},
+        ]);
         assert_eq!(json("verify --against files", 1)["differences"], expected);
     });
 }

@@ -76,6 +76,10 @@ fn choose_domain(ini: &mut Ini, wanted: Option<&str>, draft: &mut Draft) -> anyh
         bail!("it has several domains ({}), and nsswarm serves one; choose it with --domain", names.join(", "));
     }
     let Some(domain) = candidates.pop() else {
+        let is_absent = |listed: &&String| !names.iter().any(|name| name.eq_ignore_ascii_case(listed));
+        if let (None, Some(name)) = (wanted, listed.iter().find(is_absent)) {
+            bail!("`domains` names {name:?}, which has no section; mend that, or choose another with --domain");
+        }
         let which = wanted.map_or("no active domain".to_owned(), |name| format!("no domain {name}"));
         let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
         bail!("it has {which} whose id_provider is ldap, ad or ipa; choose one with --domain (its domains: {known})");

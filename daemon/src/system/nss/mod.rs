@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+mod netgroup;
+
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::{io, mem};
