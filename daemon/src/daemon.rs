@@ -1,6 +1,8 @@
 //! `nsswarm run`: starts the parts, and sees to signals and systemd.
 //!
-//! The main thread serves the sockets and does nothing slow. Sources and building run on the refresh thread, and
+//! Each socket has a thread that answers what it can at once. The main thread takes over the connections that must
+//! wait, and does nothing slow.
+//! Sources and building run on the refresh thread, and
 //! writes to the disk on workers.
 
 use std::net::SocketAddr;
@@ -144,9 +146,10 @@ async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>) {
             }
             None
         };
+        let shared = Arc::clone(&shared);
         listener = tokio::select! {
             biased;
-            () = door::serve(&listener, |connection| socket::answer(connection, Arc::clone(&shared))) => return,
+            () = door::serve(&listener, move |connection| socket::answer(connection, Arc::clone(&shared))) => return,
             Some(listener) = replacement => listener,
         };
     }

@@ -13,7 +13,7 @@ use nsswarm_proto::name::MAX_NAME;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Table};
 
-use crate::fill::{self, Buffer};
+use crate::fill::{Buffer, Entry};
 use crate::netgroup::Walk;
 use crate::{Error, Result, enumerate, resolve, sys};
 
@@ -79,38 +79,33 @@ unsafe fn bytes_of<'a>(name: *const c_char) -> &'a [u8] {
 
 /// Where the caller wants an entry: the structure, the buffer with its size, and the error code.
 type Place<T> = (*mut T, *mut c_char, usize, *mut c_int);
-type Layout<T> = (Table, fn(Record, &mut Buffer) -> Result<T>);
-
-const USER: Layout<passwd> = (Table::Users, fill::passwd);
-const GROUP: Layout<group> = (Table::Groups, fill::group);
-const SHADOW: Layout<spwd> = (Table::Shadow, fill::shadow);
 
 /// `None` for a key is the next entry of an enumeration.
 ///
 /// # Safety
 /// The contract of NSS, and `key` does not lie in the buffer.
 #[inline(always)]
-unsafe fn get<T>((table, fill): Layout<T>, key: Option<Key>, (out, buffer, size, error): Place<T>) -> Status {
+unsafe fn get<T: Entry>(key: Option<Key>, (out, buffer, size, error): Place<T>) -> Status {
     // SAFETY: by this function's contract.
     let buffer = unsafe { borrow(buffer, size) };
     // SAFETY: by this function's contract.
     let store = |entry| unsafe { out.write(entry) };
     // A shadow entry may take system calls for its hash.
-    let quick = key.filter(|_| table != Table::Shadow);
+    let quick = key.filter(|_| T::TABLE != Table::Shadow);
     let result = match quick {
         Some(key) => resolve::quickly(
-            table,
+            T::TABLE,
             key,
             #[inline(always)]
-            |record| fill(record, buffer).map(store),
+            |record| T::fill(record, buffer).map(store),
         ),
         None => None,
     };
     let result = result.unwrap_or_else(|| {
-        let fill = &mut |record: Record| fill(record, buffer).map(store);
+        let fill = &mut |record: Record| T::fill(record, buffer).map(store);
         keeping_errno(|| match key {
-            Some(key) => resolve::lookup(table, key, size, fill),
-            None => enumerate::next(table, fill),
+            Some(key) => resolve::lookup(T::TABLE, key, size, fill),
+            None => enumerate::next(T::TABLE, fill),
         })
     });
     // SAFETY: by this function's contract.
@@ -120,7 +115,7 @@ unsafe fn get<T>((table, fill): Layout<T>, key: Option<Key>, (out, buffer, size,
 /// # Safety
 /// The contract of NSS.
 #[inline(always)]
-unsafe fn get_by_name<T>(layout: Layout<T>, name: *const c_char, place: Place<T>) -> Status {
+unsafe fn get_by_name<T: Entry>(name: *const c_char, place: Place<T>) -> Status {
     let (_, buffer, size, _) = place;
     // SAFETY: by this function's contract. The borrow ends before the buffer is written, if the two overlap.
     let mut name = unsafe { bytes_of(name) };
@@ -132,7 +127,7 @@ unsafe fn get_by_name<T>(layout: Layout<T>, name: *const c_char, place: Place<T>
         name = copy.get(..length).unwrap_or_default();
     }
     // SAFETY: by this function's contract, and the name is outside the buffer.
-    unsafe { get(layout, Some(Key::Name(name)), place) }
+    unsafe { get(Some(Key::Name(name)), place) }
 }
 
 fn reset(table: Table) -> Status {
@@ -149,7 +144,7 @@ unsafe extern "C" fn _nss_warm_getpwnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get_by_name(USER, name, (out, buffer, size, error)) }
+    unsafe { get_by_name(name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -161,7 +156,7 @@ unsafe extern "C" fn _nss_warm_getpwuid_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get(USER, Some(Key::Id(uid)), (out, buffer, size, error)) }
+    unsafe { get(Some(Key::Id(uid)), (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -172,7 +167,7 @@ unsafe extern "C" fn _nss_warm_getpwent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get(USER, None, (out, buffer, size, error)) }
+    unsafe { get(None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -184,7 +179,7 @@ unsafe extern "C" fn _nss_warm_getgrnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get_by_name(GROUP, name, (out, buffer, size, error)) }
+    unsafe { get_by_name(name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -196,7 +191,7 @@ unsafe extern "C" fn _nss_warm_getgrgid_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get(GROUP, Some(Key::Id(gid)), (out, buffer, size, error)) }
+    unsafe { get(Some(Key::Id(gid)), (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -207,7 +202,7 @@ unsafe extern "C" fn _nss_warm_getgrent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get(GROUP, None, (out, buffer, size, error)) }
+    unsafe { get(None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -219,7 +214,7 @@ unsafe extern "C" fn _nss_warm_getspnam_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get_by_name(SHADOW, name, (out, buffer, size, error)) }
+    unsafe { get_by_name(name, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]
@@ -230,7 +225,7 @@ unsafe extern "C" fn _nss_warm_getspent_r(
     error: *mut c_int,
 ) -> Status {
     // SAFETY: the contract of NSS.
-    unsafe { get(SHADOW, None, (out, buffer, size, error)) }
+    unsafe { get(None, (out, buffer, size, error)) }
 }
 
 #[unsafe(no_mangle)]

@@ -35,7 +35,9 @@ pub(crate) struct UserExtra {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
-    head: Head,
+    // Whole words: copying the packed head about costs a lookup more than its cache misses do.
+    id: u32,
+    flags: u32,
     name: &'a [u8],
     text: &'a [u8],
     extra: &'a [u8],
@@ -54,7 +56,14 @@ impl<'a> Record<'a> {
             return Err(Damaged);
         }
         let size = (size_of::<Head>() + text.len() + extra.len()).next_multiple_of(ALIGN);
-        Ok(Self { head, name, text, extra, bytes: bytes.get(..size).ok_or(Damaged)? })
+        Ok(Self {
+            id: head.id.get(),
+            flags: head.flags.into(),
+            name,
+            text,
+            extra,
+            bytes: bytes.get(..size).ok_or(Damaged)?,
+        })
     }
 
     pub fn name(&self) -> &'a [u8] {
@@ -63,7 +72,7 @@ impl<'a> Record<'a> {
 
     /// The uid or gid, in the tables that have one.
     pub fn id(&self) -> u32 {
-        self.head.id.get()
+        self.id
     }
 
     /// Its C strings, end to end. The last byte is a NUL.
@@ -77,7 +86,7 @@ impl<'a> Record<'a> {
     }
 
     pub(crate) fn is_alias(&self) -> bool {
-        self.head.flags & ALIAS != 0
+        self.flags & u32::from(ALIAS) != 0
     }
 
     /// Where the password field begins in the text of a user, group or shadow record, if it may be served at all.

@@ -1,5 +1,6 @@
 //! The daemon's listeners. They know the snapshot, and nothing of sources.
 
+mod connection;
 pub mod door;
 pub mod http;
 pub mod nscd;

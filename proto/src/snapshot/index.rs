@@ -56,7 +56,7 @@ pub fn find<'a>(
         if slot & !OFFSET_MASK == tag(hash) {
             let bytes = records.get(offset as usize * ALIGN..).ok_or(Damaged)?;
             // Most records reach into the next cache line. This fetches it beside the first, and not after.
-            core::hint::black_box(bytes.get(64).copied());
+            core::hint::black_box(bytes.get(64).map_or(0, |&byte| byte));
             let record = Record::parse(bytes)?;
             if matches(&record) {
                 return Ok(Some(record));

@@ -82,11 +82,14 @@ impl<'a> Snapshot<'a> {
                 let (slots, records) = (self.span(parts.by_id)?, self.span(parts.records)?);
                 index::find(slots, records, index::hash_id(id), |record| record.id() == id)
             }
-            Key::Name(name) if self.folds_case() => {
-                fold(name, &mut [0; MAX_NAME]).map_or(Ok(None), |name| self.find_name(parts, name))
-            }
+            Key::Name(name) if self.folds_case() => self.find_folded(parts, name),
             Key::Name(name) => self.find_name(parts, name),
         }
+    }
+
+    #[inline(never)]
+    fn find_folded(&self, parts: &Parts, name: &[u8]) -> Result<Option<Record<'a>>, Damaged> {
+        fold(name, &mut [0; MAX_NAME]).map_or(Ok(None), |name| self.find_name(parts, name))
     }
 
     #[inline(always)]
