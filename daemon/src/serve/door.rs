@@ -17,7 +17,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::socket::{Shutdown, SockFlag, accept4, shutdown};
+use nix::sys::socket::{Backlog, Shutdown, SockFlag, accept4, listen, shutdown};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -25,6 +25,8 @@ use tokio::task::{AbortHandle, JoinSet};
 pub use super::connection::Connection;
 use super::connection::peer_uid;
 
+/// Short, since a caller waits behind all that a flood has queued. Beyond it, callers wait their turn in connect.
+const QUEUE: i32 = 256;
 const MOST_WAITING: u64 = 1024;
 
 pub struct Listener {
@@ -38,6 +40,7 @@ pub fn bind(path: &Path) -> io::Result<Listener> {
     let draft = path.with_added_extension("new");
     let _ = fs::remove_file(&draft);
     let socket = Arc::new(UnixListener::bind(&draft)?);
+    listen(&socket, Backlog::new(QUEUE).unwrap_or(Backlog::MAXCONN))?;
     fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
     let inode = fs::symlink_metadata(&draft)?.ino();
     fs::rename(&draft, path)?;

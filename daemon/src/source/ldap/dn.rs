@@ -70,6 +70,10 @@ fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
     let mut halves = part.splitn(2, |&byte| byte == b'=');
     let (kind, value) = (halves.next().unwrap_or_default().trim_ascii(), halves.next().unwrap_or_default());
+    // No type holds these. Taken as a value they are escaped, so that a comma in the normal form still ends an RDN.
+    if kind.iter().any(|byte| b",+\\\"".contains(byte)) {
+        return (b"", unescape(part.trim_ascii_start()));
+    }
     let is_kind = |name: &str| kind.eq_ignore_ascii_case(name.as_bytes());
     let known = TYPES.iter().find(|(_, long, oid)| is_kind(long) || is_kind(oid));
     (known.map_or(kind, |(short, ..)| short.as_bytes()), unescape(value.trim_ascii_start()))
