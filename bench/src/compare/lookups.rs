@@ -36,6 +36,7 @@ impl Lookups<'_> {
         let rounds = match scenario {
             Scenario::NewProcess => self.rounds * PROCESSES_IN_A_ROUND,
             Scenario::Enumerate => self.rounds.div_ceil(SPARSE * 2),
+            Scenario::AllUsers => self.rounds.div_ceil(2),
             _ if super::targets::depend_on(scenario) => self.rounds,
             _ => self.rounds.div_ceil(SPARSE),
         };

@@ -92,6 +92,7 @@ impl Contender {
     }
 }
 
+/// They run in this order: `AllUsers` leaves nscd with no key that is new to it, but for the one that `Frozen` asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
@@ -110,12 +111,12 @@ pub enum Scenario {
     GetpwuidThreads,
     GetgrgidThreads,
     GetgrouplistThreads,
-    /// getpwuid_r over every user of the directory
-    AllUsers,
     /// getpwuid_r of keys never asked before
     NewKey,
     /// The first getpwuid_r of a new process
     NewProcess,
+    /// getpwuid_r over every user of the directory
+    AllUsers,
     /// Enumeration of all users
     Enumerate,
     /// Memory and wake-ups of the daemons at rest
@@ -157,8 +158,8 @@ impl Scenario {
         match self {
             Self::Getpwuid | Self::GetpwuidThreads => true,
             _ if contender == Echo => false,
-            // Filling those caches with every user would take minutes, and leave no key that was never asked.
-            Self::AllUsers => !contender.fills_on_demand(),
+            // Filling sssd's cache with every user would take minutes.
+            Self::AllUsers => contender.base() != Sssd,
             // sssd does not enumerate unless told to, and nscd is never asked.
             Self::Enumerate => matches!(contender.services(), "warm" | "ldap" | "nis" | "cache"),
             Self::Idle => matches!(contender, Mapped | Socket | NscdRoute | Sssd | Nscd),

@@ -40,8 +40,10 @@ impl<'a> Questions<'a> {
         as_answered_by(contender, call, keys)
     }
 
+    /// But for the spare one.
     pub fn all_users(&self, contender: Contender) -> Vec<Key> {
-        as_answered_by(contender, Call::UserById, self.users.iter().map(|user| user_key(user)).collect())
+        let users = &self.users[..self.users.len() - 1];
+        as_answered_by(contender, Call::UserById, users.iter().map(|user| user_key(user)).collect())
     }
 
     /// One user of the working set.

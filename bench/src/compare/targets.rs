@@ -45,6 +45,7 @@ const TARGETS: &[Target] = &[
     call("nscd route: getpwuid_r, 2 threads", GetpwuidThreads, NscdRoute, Nscd, 1.05),
     call("nscd route: getgrgid_r, 2 threads", GetgrgidThreads, NscdRoute, Nscd, 1.05),
     call("nscd route: getgrouplist, 2 threads", GetgrouplistThreads, NscdRoute, Nscd, 1.05),
+    call("nscd route: getpwuid_r, every user in turn", AllUsers, NscdRoute, Nscd, 1.05),
     call("nscd route: a key never asked before", NewKey, NscdRoute, Nscd, 1.0 / 500.0),
     ratio("start to ready: LDAP, empty disk", Measure::LdapStart, Measure::Ldapsearch, 1.5),
     absolute("start to ready: durable snapshot", Measure::RestoredStart, 50.0),
