@@ -120,25 +120,27 @@ fn a_reload_turns_the_route_off_and_on() {
 fn idle_clients_pin_only_member_lists() {
     sandbox::test(|| {
         own_file_system();
-        let mut site = Site::generate(3000);
+        // Large enough for huge pages, which must be split.
+        let mut site = Site::generate(10_000);
         let mut daemon = serve(&site);
         let whole = bytes_used();
         let member_lists = 2 * site.group().len() as u64;
         assert!(member_lists < whole / 3);
         let mut idle = Vec::new();
-        for round in 1..=6 {
+        for round in 1..=3 {
             idle.push(client(&[]));
             assert_reads_maps(idle.last_mut().unwrap(), &site.users[0]);
-            if round % 3 == 0 {
+            if round == 2 {
                 daemon.restart();
             }
             change(&mut site, round);
             publish(&daemon, &site);
         }
-        until("the old maps are reclaimed", || bytes_used() < whole + 7 * member_lists);
+        until("the old maps are reclaimed", || bytes_used() < whole + 3 * member_lists);
         for client in &mut idle {
             assert_reads_maps(client, &site.users[1]);
         }
+        until("the clients have let go of them", || bytes_used() <= whole);
     });
 }
 

@@ -5,13 +5,14 @@
 //! and one short run of memory.
 //!
 //! ```text
-//! header | buckets | hand-back record | spare entries | accounts | groups that have members
+//! header | buckets | hand-back record | spare entries | accounts | groups that have members | padding
 //! ```
 
 use std::io;
 use std::ops::Range;
 
 use super::account::{Answer, Key};
+use super::huge_pages;
 use super::wire::{self, ByteOrder};
 
 pub const HEADER_SIZE: usize = 120;
@@ -21,8 +22,9 @@ pub const CYCLE_AT: usize = 8;
 pub const ALIVE_AT: usize = 12;
 /// When this word is larger than a client remembers it, the client asks for another map.
 pub const DATA_SIZE_AT: usize = 44;
-/// A word that clients do not read. Here it holds the file offset where the member lists begin.
+/// Words that clients do not read. Here they hold the file offsets between which the member lists lie.
 pub const KEPT_FROM_AT: usize = 28;
+pub const KEPT_TO_AT: usize = 32;
 const BUCKET_COUNT_AT: usize = 40;
 const VERSION: u32 = 2;
 
@@ -44,7 +46,7 @@ const HAND_BACK: u32 = 0;
 /// Where entries may be added to a finished map.
 pub const SPARE: Range<u32> = 64..64 * 1024;
 
-/// A client's lookup walks a chain, so fewer buckets would cost it time, and more would crowd its processor's cache.
+/// Enough for [`best_bucket_count`] to give nearly every key a chain to itself. More would only cost cache misses.
 const BUCKETS_PER_KEY: usize = 4;
 
 pub struct Draft {
@@ -97,21 +99,23 @@ impl Draft {
     }
 
     pub fn finish(mut self) -> io::Result<Image> {
-        // glibc wants room for one of nscd's whole entries after the start of each.
-        self.data.resize((self.data.len() + ENTRY_SIZE).next_multiple_of(2 * GROWTH as usize), 0);
-        let data_size = self.data.len();
         let bucket_count = best_bucket_count(&self.entries);
         let mut table = vec![0xff; HEADER_SIZE + (4 * bucket_count as usize).next_multiple_of(16)];
-        self.data.resize(data_size + GROWTH as usize, 0);
-        let file_size = table.len() + self.data.len();
+        let kept_to = table.len() + self.data.len();
+        // glibc wants room for one of nscd's whole entries after the start of each.
+        let needed = kept_to + ENTRY_SIZE + GROWTH as usize;
+        let file_size = needed.next_multiple_of(if needed < huge_pages::SIZE { 16 } else { huge_pages::SIZE });
         i32::try_from(file_size).map_err(|_| io::Error::other("libc reads no map larger than 2 GiB"))?;
+        self.data.resize(file_size - table.len(), 0);
+        // The padding counts as data, since a client unmaps no more than that.
+        let data_size = self.data.len() - GROWTH as usize;
 
         for &(hash, entry) in self.entries.iter().rev() {
             let bucket = bucket_at(hash, bucket_count);
             self.data[entry + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
             put(&mut table, bucket, entry as u32);
         }
-        let kept_from = self.first_member_list.map_or(file_size, |record| table.len() + record);
+        let kept_from = self.first_member_list.map_or(kept_to, |record| table.len() + record);
         table[..HEADER_SIZE].fill(0);
         for (at, word) in [
             (0, VERSION),
@@ -119,6 +123,7 @@ impl Draft {
             (CYCLE_AT, 1),
             (ALIVE_AT, 1),
             (KEPT_FROM_AT, kept_from as u32),
+            (KEPT_TO_AT, kept_to as u32),
             (BUCKET_COUNT_AT, bucket_count),
             (DATA_SIZE_AT, data_size as u32),
         ] {
@@ -153,10 +158,14 @@ pub fn bucket_at(hash: u32, bucket_count: u32) -> usize {
 fn best_bucket_count(entries: &[(u32, usize)]) -> u32 {
     let least = (entries.len() * BUCKETS_PER_KEY).clamp(1024, 1 << 28) as u32;
     let collisions = |count: &u32| {
-        let mut used = vec![false; *count as usize];
-        entries.iter().filter(|(hash, _)| std::mem::replace(&mut used[(hash % count) as usize], true)).count()
+        let mut used = vec![0_u64; count.div_ceil(64) as usize];
+        for (hash, _) in entries {
+            let bucket = hash % count;
+            used[bucket as usize / 64] |= 1 << (bucket % 64);
+        }
+        entries.len() - used.iter().map(|word| word.count_ones() as usize).sum::<usize>()
     };
-    (0..12).map(|step| (least + step * (least / 97)) | 1).min_by_key(collisions).unwrap_or(least)
+    (0..32).map(|step| (least + step * (least / 257)) | 1).min_by_key(collisions).unwrap_or(least)
 }
 
 fn write_record_head(record: &mut [u8], reply_size: usize) {

@@ -21,8 +21,9 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use tempfile::TempPath;
 
 use super::account::Key;
+use super::huge_pages;
 use super::layout::{
-    self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, GROWTH, Image, KEPT_FROM_AT, NEXT_AT, SPARE,
+    self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, GROWTH, Image, KEPT_FROM_AT, KEPT_TO_AT, NEXT_AT, SPARE,
 };
 
 const UNFINISHED: &str = "new.";
@@ -64,10 +65,11 @@ impl Map {
     /// member's length and reads there, so a zero would crash it.
     pub fn reclaim(&self) -> io::Result<()> {
         self.suspend()?;
-        let start = layout::HEADER_SIZE as libc::off_t;
-        let length = self.read(KEPT_FROM_AT)? as libc::off_t - start;
+        let [from, to] = [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
+        let (header, end) = (layout::HEADER_SIZE as libc::off_t, self.0.metadata()?.len() as libc::off_t);
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        Ok(fallocate(&self.0, punch, start, length)?)
+        fallocate(&self.0, punch, header, from - header)?;
+        Ok(fallocate(&self.0, punch, to, end - to)?)
     }
 
     fn read(&self, at: usize) -> io::Result<u32> {
@@ -106,7 +108,9 @@ impl OwnMap {
         let (mut file, path) = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?.into_parts();
         file.write_all(&image.table)?;
         file.write_all(&image.data)?;
-        let offer = Offer { file: File::open(&path)?.into(), size: (image.table.len() + image.data.len()) as u64 };
+        let size = image.table.len() + image.data.len();
+        let _ = huge_pages::collapse(&file, size);
+        let offer = Offer { file: File::open(&path)?.into(), size: size as u64 };
         let own = Self {
             map: Map(file),
             offer,

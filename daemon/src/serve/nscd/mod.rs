@@ -7,6 +7,7 @@ mod account;
 mod decide;
 mod files;
 mod fill;
+mod huge_pages;
 mod inputs;
 mod layout;
 mod lifeline;
