@@ -1,12 +1,9 @@
 //! `nsswarm run`: starts the parts, and sees to signals and systemd.
 //!
 //! Each socket has a thread that answers what it can at once. The main thread takes over the connections that must
-//! wait, and does nothing slow.
-//! Sources and building run on the refresh thread, and
-//! writes to the disk on workers.
+//! wait, and does nothing slow. Sources and building run on the refresh thread, and writes to the disk on workers.
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,15 +17,15 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::cache::Cache;
-use crate::config::{Metrics, Refresh};
+use crate::config::Refresh;
 use crate::miss::Misses;
 use crate::publish::{self, Publisher};
 use crate::refresh::{Engine, Order, Setup};
-use crate::serve::{door, http, socket};
+use crate::serve::exporter::Exporter;
+use crate::serve::{door, socket};
 use crate::store::lock::Lock;
-use crate::store::{self, Draft, live};
+use crate::store::{self, live};
 use crate::text::printable;
-use crate::worker::Worker;
 use crate::{metrics, paths};
 
 /// With no data by then, boot goes on without us.
@@ -103,12 +100,8 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
                 reloads.spawn_blocking(move || Setup::load(&path));
             }
             Some(Ok(loaded)) = reloads.join_next() => {
-                match &loaded {
-                    Ok(setup) if setup.config.metrics != exporter.settings => {
-                        exporter.tasks.shutdown().await;
-                        exporter = Exporter::start(setup.config.metrics.clone(), &shared);
-                    }
-                    _ => {}
+                if let Ok(setup) = &loaded {
+                    exporter.reconfigure(&setup.config.metrics, &shared).await;
                 }
                 let loaded = loaded.map(Box::new).map_err(|error| printable(format!("the old configuration stays: {error:#}")));
                 loaded.as_ref().map_or_else(|cause| tracing::error!("{cause}"), |_| tracing::info!("reloaded the configuration"));
@@ -167,48 +160,6 @@ async fn tell_systemd(shared: Arc<Shared>) {
         loop {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             sleep(limit / 2).await;
-        }
-    }
-}
-
-/// The metrics' listener and textfile. Neither failing is fatal.
-struct Exporter {
-    settings: Metrics,
-    tasks: JoinSet<()>,
-}
-
-impl Exporter {
-    fn start(settings: Metrics, shared: &Shared) -> Self {
-        let mut tasks = JoinSet::new();
-        settings.listen.map(|address| tasks.spawn(Self::listen(address, shared.report.subscribe())));
-        settings.textfile.clone().map(|path| tasks.spawn(Self::write(path, shared.report.subscribe())));
-        Self { settings, tasks }
-    }
-
-    /// An address may come up after us, so a failure is tried again at each check.
-    async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
-        for attempt in 0_u64.. {
-            match tokio::net::TcpListener::bind(address).await {
-                Ok(listener) => return http::serve(listener).await,
-                Err(error) if attempt == 0 => {
-                    tracing::warn!("cannot serve metrics on {address}: {error}; change [metrics] listen")
-                }
-                Err(_) => {}
-            }
-            if reports.changed().await.is_err() {
-                return;
-            }
-        }
-    }
-
-    async fn write(path: PathBuf, mut reports: watch::Receiver<Arc<[u8]>>) {
-        let writer = Worker::spawn("textfile", "make its folder writable, or change [metrics] textfile", move |()| {
-            let written = Draft::write(&path, store::PUBLIC, &[metrics::render().as_bytes()]).and_then(Draft::commit);
-            written.with_context(|| format!("cannot write {}", path.display()))
-        });
-        writer.submit(());
-        while reports.changed().await.is_ok() {
-            writer.submit(());
         }
     }
 }

@@ -12,9 +12,7 @@ use nix::unistd::Group;
 use tempfile::NamedTempFile;
 
 use crate::bundle::keys::NewKey;
-
-/// The group that the packaged daemon runs in.
-const SERVICE_GROUP: &str = "nsswarm";
+use crate::system::account;
 
 /// Make a key pair that signs bundles: FILE for the head node, and FILE.pub for the others
 #[derive(clap::Args)]
@@ -49,7 +47,7 @@ fn write_pair(key: &NewKey, private: &Path, public: &Path) -> io::Result<()> {
         file.as_file().sync_all().map(|()| file)
     };
     let (secret, open) = (draft(&key.private)?, draft(&key.public)?);
-    let group = Group::from_name(SERVICE_GROUP).ok().flatten();
+    let group = Group::from_name(account::NAME).ok().flatten();
     if group.is_some_and(|group| fchown(&secret, None, Some(group.gid.as_raw())).is_ok()) {
         secret.as_file().set_permissions(Permissions::from_mode(0o640))?;
     }

@@ -1,5 +1,7 @@
 //! Puts questions to the source when they are due or ordered, and hands the answers to the ledger and the publisher.
 
+mod status;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,6 +10,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use self::status::Trouble;
 use super::ledger::{Edition, Ledger, Verdict};
 use super::pool::Pool;
 use super::schedule::{Job, Schedule};
@@ -17,7 +20,6 @@ use crate::daemon::Shared;
 use crate::metrics;
 use crate::miss::Finding;
 use crate::publish::Publisher;
-use crate::report::{MOST_SKIPPED_LISTED, Report, unix_seconds};
 use crate::source::{Failure, Fault, Key, Update};
 use crate::store::durable;
 use crate::text::printable;
@@ -36,15 +38,6 @@ enum Event {
     Seed(Result<Update, Failure>),
     /// The disk has caught up, so these commands can be told.
     Saved(Vec<Done>, Result<(), String>),
-}
-
-#[derive(Default)]
-struct Trouble {
-    check: Option<String>,
-    full: Option<String>,
-    reload: Option<String>,
-    seed: Option<String>,
-    logged: Option<String>,
 }
 
 pub struct Engine {
@@ -320,46 +313,6 @@ impl Engine {
     async fn publish(&mut self) -> Result<bool, String> {
         let Some(edition) = &self.ledger.edition else { return Ok(false) };
         self.publisher.publish(edition, self.ledger.basis.as_ref(), &self.ledger.state).await
-    }
-
-    fn report(&mut self) {
-        let (generation, state, trouble) = (self.shared.cache.current(), &self.ledger.state, &mut self.trouble);
-        let held = state.hold.as_ref().map(|hold| &hold.cause);
-        let last_error = trouble.check.as_ref().or(trouble.full.as_ref()).or(held).map(printable);
-        match &last_error {
-            unchanged if *unchanged == trouble.logged => {}
-            Some(error) => tracing::warn!("{error}"),
-            None => tracing::info!("the source answers in full again"),
-        }
-        trouble.logged.clone_from(&last_error);
-        let skipped = self.publisher.skipped();
-        let seed_trouble = trouble.seed.clone().filter(|_| generation.is_none());
-        let report = Report {
-            counts: generation.as_ref().map(|generation| generation.counts).unwrap_or_default(),
-            snapshot_id: generation.as_ref().map(|generation| blake3::Hash::from(generation.id).to_string()),
-            snapshot_bytes: generation.as_ref().map_or(0, |generation| generation.payload().len()),
-            last_success: self.publisher.checked().or(state.checked).map(unix_seconds),
-            stale_after_seconds: self.config.refresh.stale_after.as_secs_f64(),
-            last_error,
-            guard_holding: state.hold.is_some(),
-            server: self.pool.last_to_answer(),
-            servers: self.pool.states(),
-            referrals: self.referrals,
-            warnings: self
-                .publisher
-                .problems()
-                .chain(trouble.reload.clone())
-                .chain(seed_trouble)
-                .map(printable)
-                .collect(),
-            skipped_count: skipped.len(),
-            skipped: skipped.iter().take(MOST_SKIPPED_LISTED).cloned().collect(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            ..Report::default()
-        };
-        metrics::show(&report);
-        // Encoded once here, since any user may ask for it at any rate.
-        self.shared.report.send_replace(serde_json::to_vec(&report.as_of_now()).unwrap_or_default().into());
     }
 }
 

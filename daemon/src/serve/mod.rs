@@ -2,6 +2,7 @@
 
 mod connection;
 pub mod door;
-pub mod http;
+pub mod exporter;
+mod http;
 pub mod nscd;
 pub mod socket;

@@ -280,6 +280,27 @@ fn damage_inside_a_snapshot_never_crashes_a_reader() {
 }
 
 #[test]
+fn running_process_takes_no_snapshot_from_a_folder_that_a_user_has_come_to_own() {
+    sandbox::test(|| {
+        let (site, mut forged) = (Site::generate(100), Site::generate(100));
+        forged.users[7].shell = "/bin/forged".into();
+        let daemon = serve(&forged.write_files(ACCOUNTS));
+        sh(&format!("cp {SNAPSHOT} /tmp/forged"));
+        site.write_files(ACCOUNTS);
+        daemon.refresh();
+        let mut client = Client::start();
+        assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
+        drop(daemon);
+
+        // What a process sees after a chroot into that user's home.
+        sh(&format!("rm {SNAPSHOT}; cp /tmp/forged {SNAPSHOT}; chown -R 5001 /run/nsswarm"));
+        let_pass(1.2);
+        assert_eq!(getent("passwd", "u000007"), Some(forged.users[7].line()), "the copy itself is readable");
+        assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
+    });
+}
+
+#[test]
 fn snapshot_that_others_could_have_written_is_refused() {
     sandbox::test(|| {
         serve(&Site::generate(100).write_files(ACCOUNTS)).kill();

@@ -77,6 +77,25 @@ fn idle_readers_do_not_pin_retired_snapshots() {
 }
 
 #[test]
+fn retired_snapshot_is_reclaimed_after_two_minutes() {
+    sandbox::test(|| {
+        own_file_system("/run/nsswarm");
+        let daemon = serve(&(generation(2000, 0).write_files(ACCOUNTS) + MANUAL));
+        let mut idle = Client::start();
+        assert!(idle.ask("pwnam u000007").starts_with("u000007:"));
+        let site = generation(2000, 1);
+        site.write_files(ACCOUNTS);
+        let size = fs::metadata(SNAPSHOT).unwrap().len();
+        for (retired_ago, pinned) in [(0, true), (60, true), (125, false)] {
+            sh(&format!("touch -cd '-{retired_ago} seconds' /run/nsswarm/retired/*"));
+            daemon.refresh();
+            assert_eq!(bytes_used("/run/nsswarm") > size * 3 / 2, pinned, "{retired_ago} s");
+        }
+        assert_eq!(idle.ask("pwnam u001999"), site.users[1999].line());
+    });
+}
+
+#[test]
 fn running_process_follows_the_daemon_after_the_live_folder_is_removed() {
     sandbox::test(|| {
         let mut daemon = serve(&(generation(100, 1).write_files(ACCOUNTS) + MANUAL));
