@@ -25,7 +25,7 @@ pub fn ask(request: Request, patience: Duration) -> anyhow::Result<(Reply, Vec<u
         let stream = UnixStream::from(socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?);
         stream.set_write_timeout(Some(patience.min(PATIENCE)))?;
         stream.set_read_timeout(Some(patience))?;
-        connect(stream.as_raw_fd(), &UnixAddr::new(path)?)?;
+        connect(stream.as_raw_fd(), &UnixAddr::new(path)?).map_err(std::io::Error::from)?;
         Ok(stream)
     };
     let mut stream = open().with_context(|| {

@@ -86,7 +86,10 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         }
     }
     ensure!(is_complete, "{} is not complete; do what is listed, then run `nsswarm check`", config_path.display());
-    say!("\nNext: `systemctl enable --now nsswarm`, `nsswarm verify --against {}`, `nsswarm enable`.", tool.service());
+    say!(
+        "\nNext: `systemctl start nsswarm`, `nsswarm wait`, `nsswarm verify --against {}`, `nsswarm enable`.",
+        tool.service()
+    );
     Ok(ExitCode::SUCCESS)
 }
 
@@ -97,7 +100,10 @@ fn file_in_use(nsswitch: &Nsswitch) -> anyhow::Result<PathBuf> {
     let (asked, others): (Vec<_>, Vec<_>) = present.partition(|tool| nsswitch.reaches("passwd", tool.service()));
     let files = |tools: &[Tool]| tools.iter().map(|tool| tool.usual_file()).collect::<Vec<_>>().join(", ");
     match &if asked.is_empty() { others } else { asked }[..] {
-        [] => bail!("this host has none of {}; name a file with --from", files(&Tool::ALL)),
+        [] => bail!(
+            "this host has none of {}; name a file with --from, or write the configuration from nsswarm.toml(5)",
+            files(&Tool::ALL)
+        ),
         [only] => Ok(only.usual_file().into()),
         several => bail!("any of {} may be in use; name one with --from", files(several)),
     }

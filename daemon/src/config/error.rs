@@ -32,12 +32,17 @@ impl Document<'_> {
             let line = self.line_at(error.span().map_or(0, |span| span.start));
             let message = error.message().trim_end();
             if let Some(names) = message.strip_prefix("unknown field ") {
-                anyhow!("line {line}: unknown key {}", suggest(names))
+                let key = names.split('`').nth(1).unwrap_or_default();
+                match super::table_of(key) {
+                    Some(table) => anyhow!("line {line}: `{key}` belongs under [{table}]; move it there"),
+                    None => anyhow!("line {line}: unknown key {}", suggest(names)),
+                }
             } else if let Some(names) = message.strip_prefix("unknown variant ") {
-                anyhow!("line {line}: unknown value {}", suggest(names))
+                anyhow!("line {line}: unknown value {names}")
             } else if let Some(name) = message.strip_prefix("missing field ") {
                 anyhow!("line {line}: {name} is missing; add it")
             } else {
+                let message = message.replace("expected a sequence", r#"write a list in brackets, as in ["a", "b"]"#);
                 // The text is not quoted, since a password may have been pasted there.
                 let key = self.0.lines().nth(line - 1).and_then(|text| text.split_once('=')).map(|(key, _)| key.trim());
                 anyhow!("line {line}: {}{message}", key.map(|key| format!("{key}: ")).unwrap_or_default())

@@ -162,7 +162,9 @@ impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let bytes = std::fs::read(path).map_err(|error| {
             let cure = match error.kind() {
-                std::io::ErrorKind::NotFound => "write one with `nsswarm init`, or name another with --config",
+                std::io::ErrorKind::NotFound => {
+                    "write one with `nsswarm init` or from nsswarm.toml(5), or name another with --config"
+                }
                 _ => "make it a file that this user can read",
             };
             anyhow::anyhow!("cannot read {}: {error}; {cure}", path.display())
@@ -229,6 +231,21 @@ impl Config {
         self.accounts.validate()?;
         self.refresh.validate()
     }
+}
+
+/// The optional table that has this key, asked of the tables themselves so that no list can fall behind.
+fn table_of(key: &str) -> Option<&'static str> {
+    fn has<T: DeserializeOwned>(key: &str) -> bool {
+        let probe = toml::Table::from_iter([(key.to_owned(), toml::Value::Boolean(true))]);
+        !probe.try_into::<T>().is_err_and(|error| error.message().starts_with("unknown field"))
+    }
+    let tables = [
+        ("accounts", has::<Accounts>(key)),
+        ("refresh", has::<Refresh>(key)),
+        ("serve", has::<Serve>(key)),
+        ("metrics", has::<Metrics>(key)),
+    ];
+    tables.into_iter().find_map(|(table, has)| has.then_some(table))
 }
 
 impl Refresh {

@@ -42,7 +42,7 @@ pub fn urls(key: &'static str, urls: &[String], schemes: &[&str]) -> Result<(), 
     }
     let usable = |url: url::Url| schemes.contains(&url.scheme()) && (url.has_host() || url.scheme() == "file");
     match urls.iter().find(|text| !url::Url::parse(text).is_ok_and(usable)) {
-        Some(text) => Err(Invalid::new(key, format!("holds {text:?}, which is no usable URL; {cure} and a host"))),
+        Some(text) => Err(Invalid::new(key, format!("holds {text:?}, which is no usable URL; {cure}"))),
         None => Ok(()),
     }
 }

@@ -46,7 +46,10 @@ fn files(config: &Config) -> (Vec<PathBuf>, Vec<PathBuf>) {
         }
         Source::Bundle(bundle) => others.extend(bundle.public_key_files.iter().chain(&bundle.ca_file).cloned()),
         Source::Files(files) => {
-            others.extend(["passwd", "group"].map(|name| files.directory.join(name)));
+            // Missing ones are the source check's to report.
+            others.extend(
+                ["passwd", "group"].map(|name| files.directory.join(name)).into_iter().filter(|path| path.exists()),
+            );
             secrets.extend(Some(files.directory.join("shadow")).filter(|path| config.accounts.shadow && path.exists()));
         }
         Source::Nis(_) => {}

@@ -181,7 +181,7 @@ fn what_cannot_be_carried_over_is_named() {
         (SSSD, "ldap_search_base = o=x??(a=b)?o=y??", Concern::Lost, "ldap_search_base"),
         (SSSD, "use_fully_qualified_names = True", Concern::Lost, "use_fully_qualified_names"),
         (SSSD, "override_gid = 100", Concern::Lost, "override_gid"),
-        (SSSD, "override_homedir = /x%o", Concern::Lost, "override_homedir"),
+        (SSSD, "override_homedir = /x%P", Concern::Lost, "override_homedir"),
         (SSSD, "case_sensitive = Preserving", Concern::Lost, "case_sensitive"),
         (SSSD, "ldap_from_the_future = 1", Concern::Lost, "ldap_from_the_future"),
         (NSLCD, "uri DNS", Concern::Lost, "uri DNS"),

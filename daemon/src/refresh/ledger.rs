@@ -209,7 +209,7 @@ impl Ledger {
                 self.state.hold.as_ref().and_then(|hold| hold.time_left(self.limits.accept_shrink_after, now));
             let lapsed = counts.users > 0 && time_left.is_some_and(|left| left.is_zero());
             if let Some(cause) =
-                self.objection(counts).filter(|_| !lapsed && *question != Question::Fetch { force: true })
+                self.objection(&edition).filter(|_| !lapsed && *question != Question::Fetch { force: true })
             {
                 self.refuse_all(question, &fetched, now)?;
                 self.hold(cause, counts.users == 0, now);
@@ -260,15 +260,24 @@ impl Ledger {
         }
         let entries = entries.map_or_else(|| Arc::clone(held), Arc::new);
         let edition = self.build(&entries, &hashes)?;
-        let objection = self.objection(edition.generation.counts);
+        let objection = self.objection(&edition);
         if let (None, Some(basis)) = (&objection, &mut self.basis) {
             (basis.entries, self.hashes, self.edition) = (entries, hashes, Some(edition));
         }
         Ok(objection)
     }
 
-    fn objection(&self, counts: Counts) -> Option<String> {
-        guard::objection(self.state.baseline, counts, self.limits.max_shrink_percent)
+    /// A refused edition's skipped entries are listed nowhere, and may be the whole cause.
+    fn objection(&self, edition: &Edition) -> Option<String> {
+        let cause = guard::objection(self.state.baseline, edition.generation.counts, self.limits.max_shrink_percent)?;
+        let skipped_before = self.edition.as_ref().map_or(&[][..], |held| &held.skipped);
+        let mut newly_skipped = edition.skipped.iter().filter(|skipped| skipped_before.binary_search(skipped).is_err());
+        Some(match newly_skipped.next() {
+            Some(Skipped { entry, reason }) => {
+                format!("{cause}. Skipped in this fetch: {entry} ({reason}), and {} more", newly_skipped.count())
+            }
+            None => cause,
+        })
     }
 
     /// The clock starts anew when an empty source turns into a shrunken one.

@@ -77,6 +77,9 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
         (format!("the shell of {name} is {shell}"), "give the user a real shell, or set override_shell on this node")
     } else if !user.shell.as_os_str().is_empty() && !user.shell.exists() {
         (format!("the shell of {name}, {shell}, is not on this node"), "install it, or set override_shell")
+    } else if attempt.output.iter().any(|line| line.starts_with("stderr: su: user ") && line.contains("does not exist"))
+    {
+        (format!("su cannot resolve {name}"), "put the module where `ldconfig -p` lists it; su ignores LD_LIBRARY_PATH")
     } else if attempt.output.iter().any(|line| line.starts_with("stderr: su: ") && !line.contains("warning")) {
         (format!("su refuses {name}"), "look at the account's expiry, and at the account lines of /etc/pam.d/su")
     } else {

@@ -63,7 +63,7 @@ fn homes_and_shells(domain: &mut Domain, nss: &mut Options, draft: &mut Draft) -
     let mut carry = |option, template: String| {
         let home = home_template(&template, &domain.name, &substring);
         if home.is_none() {
-            draft.note(Concern::Lost, option, "nsswarm has no equivalent of %o, %h or %P");
+            draft.note(Concern::Lost, option, "nsswarm has no equivalent of %h or %P");
         }
         home
     };
@@ -87,7 +87,7 @@ fn home_template(template: &str, domain: &str, substring: &str) -> Option<String
             continue;
         }
         match letters.next()? {
-            code @ ('u' | 'U' | 'l' | '%') => home.extend(['%', code]),
+            code @ ('u' | 'U' | 'l' | 'o' | '%') => home.extend(['%', code]),
             'd' => home += domain,
             'f' => home.extend(["%u@", domain]),
             'H' => home += substring,

@@ -21,10 +21,11 @@ impl Engine {
         let (generation, state, trouble) = (self.shared.cache.current(), &self.ledger.state, &mut self.trouble);
         let held = state.hold.as_ref().map(|hold| &hold.cause);
         let last_error = trouble.check.as_ref().or(trouble.full.as_ref()).or(held).map(printable);
+        let users = generation.as_ref().map_or(0, |generation| generation.counts.users);
         match &last_error {
             unchanged if *unchanged == trouble.logged => {}
             Some(error) => tracing::warn!("{error}"),
-            None => tracing::info!("the source answers in full again"),
+            None => tracing::info!("up to date again, with {users} users"),
         }
         trouble.logged.clone_from(&last_error);
         let skipped = self.publisher.skipped();

@@ -222,6 +222,15 @@ fn the_guard_yields_to_force_to_time_and_to_new_settings() {
 }
 
 #[test]
+fn a_rule_that_skips_every_user_is_named() {
+    let mut node = Node::loaded(&Directory::of(5), "");
+    node.ledger = node.ledger.reconfigured(&config("[accounts]\nmin_id = 200\n"));
+    assert_eq!(node.ask(&Directory::of(5), FETCH), Verdict::Refused);
+    let cause = node.ledger.state.hold.unwrap().cause;
+    assert!(cause.contains("u0 (gid 100 is below min_id") && cause.ends_with("and 4 more"), "{cause}");
+}
+
+#[test]
 fn an_empty_source_is_never_accepted_by_time() {
     let mut node = Node::loaded(&Directory::of(5), "");
     for _ in 0..2 {

@@ -120,7 +120,13 @@ impl Module {
         let file = format!("libnss_{service}.so.2");
         // SAFETY: NSS modules are made to be loaded into any process.
         let library = unsafe { Library::open(Some(&file), RTLD_NOW) }.map_err(|error| {
-            anyhow!("cannot load the NSS module {service}: {error}; install {file} where `ldconfig -p` lists it")
+            let cure = match service {
+                "sssd" => "sssd's service is named sss".into(),
+                "nslcd" => "nslcd's service is named ldap".into(),
+                "yp" | "ypbind" => "the service of NIS is named nis".into(),
+                _ => format!("install {file} where `ldconfig -p` lists it"),
+            };
+            anyhow!("cannot load the NSS module {service}: {error}; {cure}")
         })?;
         Ok(Self { service: service.to_owned(), library: mem::ManuallyDrop::new(library), buffer: vec![0; 1 << 16] })
     }
@@ -223,7 +229,12 @@ impl Module {
     }
 
     fn failure(&self, errno: c_int) -> anyhow::Error {
-        let cause = if errno == 0 { String::new() } else { format!(" ({})", io::Error::from_raw_os_error(errno)) };
+        // ENOENT is only how a module says "unavailable".
+        let cause = if errno == 0 || errno == libc::ENOENT {
+            String::new()
+        } else {
+            format!(" ({})", io::Error::from_raw_os_error(errno))
+        };
         anyhow!("the NSS service {} gives no answer{cause}; see that its daemon runs and has data", self.service)
     }
 
