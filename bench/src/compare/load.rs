@@ -51,7 +51,7 @@ impl Loads<'_> {
     pub fn nis(&self, ypserv: &Ypserv, report: &mut Report) -> Result<()> {
         let _ypbind = peers::ypbind();
         self.each_round("start to ready, NIS", MOST_SCALE_ROUNDS, || {
-            let ypcat = |map| run_ms(command("ypcat").args(["-d", DOMAIN, map]));
+            let ypcat = |map| run_ms(command("ypcat").args(["-t", "-d", DOMAIN, map]));
             report.record(Measure::Ypcat, ypcat("passwd.byname")? + ypcat("group.byname")?);
             report.record(Measure::NisStart, start_empty(&ypserv.source(), self.site)?.ms);
             Ok(())
@@ -63,8 +63,6 @@ impl Loads<'_> {
         let large = Site::generate(self.site.users.len() as u32 * SCALE);
         let options = SlapdOptions { port: slapd.options.port + 1, ..slapd.options.clone() };
         let large_slapd = Slapd::start_with(&large.ldif(), options);
-        // The other server has long had its database in memory.
-        ldapsearch(&large_slapd)?;
         self.each_round("start to ready, ten times the users", MOST_SCALE_ROUNDS, || {
             let (small, large) =
                 (start_empty(&slapd.source(), self.site)?, start_empty(&large_slapd.source(), &large)?);
