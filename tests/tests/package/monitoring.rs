@@ -90,7 +90,9 @@ fn each_alert_rule_passes_its_promtool_cases() {
 fn metrics_follow_the_conventions_and_match_the_manual_and_the_rules() {
     sandbox::test(|| {
         let site = nsswarm_lab::Site::generate(10);
-        let page = nsswarm_lab::Daemon::start(&site.write_files("/srv/accounts")).metrics();
+        let daemon = nsswarm_lab::Daemon::start(&(site.write_files("/srv/accounts") + "[serve]\nnscd = true\n"));
+        nsswarm_lab::until("the nscd route has begun", || daemon.metric("nsswarm_nscd_requests_total").is_some());
+        let page = daemon.metrics();
         command("promtool").args(["check", "metrics"]).run_with(&page);
 
         let served: Vec<_> = page.lines().filter(|line| line.starts_with("# TYPE ")).flat_map(metric_names).collect();
