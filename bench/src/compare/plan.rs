@@ -158,6 +158,8 @@ impl Scenario {
         match self {
             Self::Getpwuid | Self::GetpwuidThreads => true,
             _ if contender == Echo => false,
+            // libnss-cache has no initgroups, so its threads share one enumeration and get short lists.
+            Self::GetgrouplistThreads => contender != Contender::Cache,
             // Filling sssd's cache with every user would take minutes.
             Self::AllUsers => contender.base() != Sssd,
             // sssd does not enumerate unless told to, and nscd is never asked.
