@@ -3,8 +3,17 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// A text file's bytes without a byte-order mark. UTF-16, as Windows saves it, becomes UTF-8.
+/// A file of lines, without a byte-order mark. If carriage returns alone end its lines, they become line feeds.
 pub fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let text = unmarked(bytes);
+    if text.contains(&b'\n') {
+        return text;
+    }
+    text.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect()
+}
+
+/// The bytes without a byte-order mark. UTF-16, as Windows saves it, becomes UTF-8.
+pub fn unmarked(bytes: &[u8]) -> Cow<'_, [u8]> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
         Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
@@ -40,6 +49,12 @@ mod tests {
         for bytes in [&b"\xEF\xBB\xBFab"[..], b"\xFF\xFEa\0b\0", b"\xFE\xFF\0a\0b", b"ab"] {
             assert_eq!(&*decode(bytes), b"ab");
         }
+    }
+
+    #[test]
+    fn a_carriage_return_ends_a_line_only_where_no_line_feed_does() {
+        assert_eq!(&*decode(b"a\rb\r"), b"a\nb\n");
+        assert_eq!(&*decode(b"a\rb\r\n"), b"a\rb\r\n");
     }
 
     #[test]

@@ -126,8 +126,7 @@ fn is_among(key: &str, patterns: &str) -> bool {
 /// The lines that are neither blank nor comments, trimmed, each with its place.
 pub fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
     let text = crate::text::decode(bytes);
-    let end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    let lines = text.split(|&byte| byte == end).map(<[u8]>::trim_ascii).zip(1..);
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
     let lines = lines.filter(|(line, _)| !matches!(line.first(), None | Some(b'#' | b';')));
     lines.map(|(line, number)| (format!("line {number}"), line.to_vec())).collect()
 }

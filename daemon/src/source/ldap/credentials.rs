@@ -39,7 +39,7 @@ fn read(key: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
 
 fn password(path: &Path) -> anyhow::Result<String> {
     let (bytes, shown) = (read("bind_password_file", path)?, path.display());
-    let text = String::from_utf8(text::decode(&bytes).into_owned()).ok();
+    let text = String::from_utf8(text::unmarked(&bytes).into_owned()).ok();
     let text = text.with_context(|| format!("bind_password_file {shown} is not UTF-8; save it as that"))?;
     let password = text.trim_end_matches(['\r', '\n']);
     ensure!(
