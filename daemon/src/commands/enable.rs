@@ -9,6 +9,7 @@ use nsswarm_proto::Table;
 use crate::config::Config;
 use crate::nsswitch::file::{self, Editor};
 use crate::nsswitch::{Memory, NETWORK_SERVICES, Nsswitch, PATH, Plan};
+use crate::system::glibc;
 use crate::system::nss::Module;
 use crate::{client, doctor};
 
@@ -102,6 +103,8 @@ fn remarks(before: &Nsswitch, after: &Nsswitch, plan: &Plan) -> Vec<String> {
     if doctor::nscd::is_in_front() {
         remarks.push("nscd answers before nsswarm is asked; stop it".into());
     }
-    remarks.push("before glibc 2.33 a running program keeps the old file; restart slurmd and slurmctld there".into());
+    if !glibc::rereads_nsswitch() {
+        remarks.push("with this glibc a running program keeps the old file; restart slurmd and slurmctld".into());
+    }
     remarks
 }

@@ -22,7 +22,9 @@ fn enable_is_repeatable_and_disable_restores_every_byte_with_nothing_running() {
         assert_has(&nsswarm("enable --dry-run", 0), "+ passwd:         files warm systemd");
         assert_eq!((fs::read(NSSWITCH).unwrap(), leftovers()), (old.clone(), String::new()));
 
-        sh("umask 077; nsswarm enable --keep-fallback; nsswarm enable");
+        sh("umask 077; nsswarm enable --keep-fallback");
+        let said = sh("umask 077; nsswarm enable 2>&1");
+        assert!(!said.contains("restart"), "this glibc reads the file again by itself: {said}");
         assert_has(&nsswarm("enable", 0), "nothing to do");
         let expected = "passwd:         files warm systemd\ngroup:          files warm systemd\n\
             shadow:         files warm\ninitgroups:     files [SUCCESS=continue] warm systemd\n\
