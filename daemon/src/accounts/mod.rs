@@ -50,6 +50,19 @@ impl Rules {
     }
 }
 
+/// Why the user with this name is not served, if the rules are the cause. `skipped` is what `build` gave for `entries`.
+pub fn why_not_served(name: &[u8], entries: &Entries, skipped: &[Skipped], rules: &Rules) -> Option<String> {
+    let judge = Judge::new(rules);
+    let name = match judge.name(name) {
+        Ok(name) if judge.excludes_user(&name) => return Some("the name is in exclude_users; take it out".into()),
+        Ok(name) => name,
+        Err(why) => return Some(why),
+    };
+    let is_theirs = |entry: &Entry| matches!(&entry.body, Body::User(user) if judge.spelling(user.name) == name);
+    let origin = printable(entries.iter().find(is_theirs)?.origin);
+    skipped.iter().find(|skipped| skipped.entry == origin).map(|skipped| format!("{origin}: {}", skipped.reason))
+}
+
 /// An entry that is left out, in whole or in part.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Skipped {

@@ -223,7 +223,12 @@ impl Engine {
             (Ok(_), _) => Ok(()),
         };
         match &question {
-            Question::Find(key) => result = self.after_find(key, &verdict, result),
+            Question::Find(key) => {
+                let present = self.after_find(key, &verdict);
+                if let (Key::User(name), false, [_, ..]) = (key, present, &waiting[..]) {
+                    result = result.and_then(|()| Err(self.ledger.why_absent(name)));
+                }
+            }
             Question::Check => self.after_job(Job::Check, &verdict, changed, began),
             Question::Fetch { .. } => self.after_job(Job::Full, &verdict, changed, began),
         }
@@ -238,13 +243,8 @@ impl Engine {
         }
     }
 
-    /// Returns what `refresh --user` is told.
-    fn after_find(
-        &mut self,
-        key: &Key,
-        verdict: &Result<Verdict, Failure>,
-        result: Result<(), String>,
-    ) -> Result<(), String> {
+    /// True if lookups now find the key.
+    fn after_find(&mut self, key: &Key, verdict: &Result<Verdict, Failure>) -> bool {
         let present = self.shared.cache.current().is_some_and(|generation| generation.has(key));
         let finding = match verdict {
             _ if present => Finding::Present,
@@ -260,8 +260,7 @@ impl Engine {
             _ => {}
         }
         self.shared.misses.finish(key, finding);
-        let absent = "the source has no such user, or `nsswarm status` lists them as skipped; check the name";
-        result.and_then(|()| if present { Ok(()) } else { Err(absent.into()) })
+        present
     }
 
     fn after_job(&mut self, job: Job, verdict: &Result<Verdict, Failure>, changed: bool, began: Instant) {

@@ -111,6 +111,14 @@ impl Ledger {
         self.basis.is_some() || (self.from_bundles && self.edition.is_some())
     }
 
+    /// What `refresh --user` says of a user whom the snapshot lacks.
+    pub fn why_absent(&self, name: &[u8]) -> String {
+        let known = self.basis.as_ref().zip(self.edition.as_ref());
+        known
+            .and_then(|(basis, edition)| accounts::why_not_served(name, &basis.entries, &edition.skipped, &self.rules))
+            .unwrap_or_else(|| "the source has no such user; check the name, and the filters if there are any".into())
+    }
+
     pub fn held(&self, question: &Question) -> Held {
         let mut basis = self.basis.clone().unwrap_or_default();
         // What the source showed last was refused, so "nothing has changed" would not answer a miss.

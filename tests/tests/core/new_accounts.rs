@@ -188,7 +188,8 @@ fn group_lists_never_ask_the_directory_and_refresh_user_updates_one() {
 
         assert_eq!(daemon.nsswarm(&["refresh", "--user", "u000007"]).code(), 0);
         assert!(!holds(left) && holds(joined));
-        assert_eq!(daemon.nsswarm(&["refresh", "--user", "stranger"]).code(), 1);
+        let refused = daemon.nsswarm(&["refresh", "--user", "stranger"]);
+        assert!(refused.code() == 1 && refused.stderr.contains("no such user"), "{refused:?}");
     });
 }
 

@@ -231,6 +231,20 @@ fn a_rule_that_skips_every_user_is_named() {
 }
 
 #[test]
+fn the_rule_that_keeps_a_user_out_is_named() {
+    let node = Node::loaded(&Directory::of(5), "[accounts]\nmax_id = 1003\nexclude_users = [\"u1\"]\n");
+    for (name, cause) in [
+        ("u4", "u4: uid 1004 is above max_id"),
+        ("u1", "exclude_users"),
+        ("root", "never served"),
+        ("u9", "no such user"),
+    ] {
+        let said = node.ledger.why_absent(name.as_bytes());
+        assert!(said.contains(cause), "{name}: {said}");
+    }
+}
+
+#[test]
 fn an_empty_source_is_never_accepted_by_time() {
     let mut node = Node::loaded(&Directory::of(5), "");
     for _ in 0..2 {
