@@ -35,6 +35,8 @@ pub struct Report {
     pub skipped_count: usize,
     pub skipped: Vec<Skipped>,
     pub version: String,
+    /// `Config::id` of the configuration in force.
+    pub config_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

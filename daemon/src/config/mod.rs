@@ -173,6 +173,11 @@ impl Config {
         Self::parse(&String::from_utf8_lossy(&text)).with_context(|| path.display().to_string())
     }
 
+    /// Equal for files that mean the same to this release, whatever their comments and layout.
+    pub fn id(&self) -> String {
+        format!("{:.16}", blake3::hash(format!("{self:?}").as_bytes()))
+    }
+
     /// An error begins with the number of the line at fault.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         #[derive(Deserialize)]

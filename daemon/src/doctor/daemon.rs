@@ -1,10 +1,27 @@
-//! The module, and what the daemon says of its data.
+//! The module, and what the daemon says of its configuration and its data.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::{Check, Level};
-use crate::client;
+use crate::config::Config;
+use crate::report::Report;
 use crate::system::nss::Module;
+
+pub fn configuration(check: &mut Check, config: &Config, path: &Path, running: Option<&Report>) {
+    let (path, installed) = (path.display(), env!("CARGO_PKG_VERSION"));
+    match running {
+        Some(Report { version, .. }) if version != installed => {
+            let fault = format!("version {installed} is installed, and the daemon is still {version}");
+            check.warn(fault, "run `systemctl restart nsswarm`");
+        }
+        Some(Report { config_id: Some(id), .. }) if *id != config.id() => {
+            check
+                .warn(format!("the daemon runs with other settings than {path} has"), "run `systemctl reload nsswarm`");
+        }
+        _ => check.ok(format!("{path} is valid")),
+    }
+}
 
 pub fn module(check: &mut Check, has_data: bool) {
     match Module::warm() {
@@ -20,8 +37,8 @@ pub fn module(check: &mut Check, has_data: bool) {
     }
 }
 
-pub fn data(check: &mut Check) {
-    let report = match client::report() {
+pub fn data(check: &mut Check, report: &anyhow::Result<Report>) {
+    let report = match report {
         Ok(report) => report,
         Err(error) => {
             let fault = format!("no daemon answers ({}), so nothing is refreshed", error.root_cause());

@@ -96,14 +96,14 @@ pub fn examine(
         check.findings.into_iter().try_for_each(&mut tell)
     };
     let (config, nsswitch, data) = (Config::load(config_path), Nsswitch::load(), client::snapshot().ok());
-    let snapshot = data.as_ref().map(|data| data.snapshot());
+    let (snapshot, report) = (data.as_ref().map(|data| data.snapshot()), client::report());
 
     run("configuration", &|check| match &config {
-        Ok(_) => check.ok(format!("{} is valid", config_path.display())),
+        Ok(config) => daemon::configuration(check, config, config_path, report.as_ref().ok()),
         Err(error) => check.error(Level::Failure, error),
     })?;
     run("module", &|check| daemon::module(check, data.is_some()))?;
-    run("data", &daemon::data)?;
+    run("data", &|check| daemon::data(check, &report))?;
     run("nsswitch", &|check| match &nsswitch {
         Ok(nsswitch) => switch::examine(check, nsswitch, snapshot.as_ref()),
         Err(error) => check.fail(format!("{error:#}"), "make it a file that everyone can read"),

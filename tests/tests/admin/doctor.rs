@@ -82,6 +82,21 @@ fn each_fault_in_nsswitch_conf_is_found_and_enable_cures_it() {
 }
 
 #[test]
+fn an_edit_that_the_daemon_has_not_loaded_is_reported_unless_it_is_a_comment() {
+    sandbox::test(|| {
+        let daemon = healthy_node(&small_site());
+        let config = read(daemon::CONFIG) + "# A remark.\n";
+        daemon.write_config(&config);
+        assert_faults(&[]);
+        let config = config + "[accounts]\nmin_id = 1000\n";
+        daemon.write_config(&config);
+        assert_faults(&[("warning configuration", "systemctl reload nsswarm")]);
+        daemon.reload(&config);
+        until("the daemon has loaded the edit", || faults().is_empty());
+    });
+}
+
+#[test]
 fn x_with_no_shadow_is_a_failure() {
     sandbox::test(|| {
         let _daemon = serve_everything(&small_site());

@@ -51,6 +51,7 @@ impl Engine {
             skipped_count: skipped.len(),
             skipped: skipped.iter().take(MOST_SKIPPED_LISTED).cloned().collect(),
             version: env!("CARGO_PKG_VERSION").into(),
+            config_id: Some(self.config.id()),
             ..Report::default()
         };
         metrics::show(&report);
