@@ -31,6 +31,9 @@ struct Slot {
 // SAFETY: `mapping` is written and dropped only by the thread that made the state EXCLUSIVE, and read only by holders.
 unsafe impl Sync for Slot {}
 
+// This and `CURRENT` go where the loader has written already, which spares a process's first lookup two page faults.
+// SAFETY: .data is the usual section for writable statics.
+#[unsafe(link_section = ".data")]
 static SLOTS: [Slot; 16] = [const {
     Slot {
         state: AtomicUsize::new(FREE),
@@ -39,6 +42,7 @@ static SLOTS: [Slot; 16] = [const {
     }
 }; 16];
 /// One more than the index of the slot in use, of which it counts as a holder; 0 until there is one.
+#[unsafe(link_section = ".data")]
 static CURRENT: AtomicUsize = AtomicUsize::new(0);
 /// The second in which the path was last looked at.
 static LOOKED_AT: AtomicU64 = AtomicU64::new(NEVER);

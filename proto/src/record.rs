@@ -165,7 +165,7 @@ impl<'a> Group<'a> {
         let (mut next, end) = (self.password + PASSWORD_SIZE, self.text_size);
         self.member_lengths.iter().map(move |&length| {
             let start = next;
-            next = start.saturating_add(usize::from(length) + 1);
+            next = start.wrapping_add(usize::from(length) + 1);
             if next <= end { Ok(start) } else { Err(Damaged) }
         })
     }
