@@ -1,7 +1,8 @@
 //! Moves a map into huge pages.
 //!
-//! A map that holds every account is far larger than an nscd's, which holds only those asked for. In small pages, most
-//! of what a lookup costs beyond libc's own work is address translation, and in a new process, page faults.
+//! A map that holds every account is far larger than an nscd's, which holds only those asked for, so most of a new
+//! process's lookups are page faults. A fault costs half as much in a huge page, even though the client's mapping is
+//! unaligned and has small pages, as it is unless the tmpfs is mounted with `huge=advise`.
 
 #![allow(unsafe_code)]
 
