@@ -20,7 +20,8 @@ use crate::probe::question::Call;
 use crate::probe::timing::Once;
 
 const MOST_ROUNDS: usize = 7;
-const MOST_SCALE_ROUNDS: usize = 3;
+const MOST_NIS_ROUNDS: usize = 3;
+const MOST_SCALE_ROUNDS: usize = 5;
 const SCALE: u32 = 10;
 
 pub struct Loads<'a> {
@@ -50,7 +51,7 @@ impl Loads<'_> {
 
     pub fn nis(&self, ypserv: &Ypserv, report: &mut Report) -> Result<()> {
         let _ypbind = peers::ypbind();
-        self.each_round("start to ready, NIS", MOST_SCALE_ROUNDS, || {
+        self.each_round("start to ready, NIS", MOST_NIS_ROUNDS, || {
             let ypcat = |map| run_ms(command("ypcat").args(["-t", "-d", DOMAIN, map]));
             report.record(Measure::Ypcat, ypcat("passwd.byname")? + ypcat("group.byname")?);
             report.record(Measure::NisStart, start_empty(&ypserv.source(), self.site)?.ms);
@@ -64,10 +65,11 @@ impl Loads<'_> {
         let options = SlapdOptions { port: slapd.options.port + 1, ..slapd.options.clone() };
         let large_slapd = Slapd::start_with(&large.ldif(), options);
         self.each_round("start to ready, ten times the users", MOST_SCALE_ROUNDS, || {
-            let (small, large) =
-                (start_empty(&slapd.source(), self.site)?, start_empty(&large_slapd.source(), &large)?);
-            report.record(Measure::SmallStart, small.ms);
-            report.record(Measure::SmallPeak, small.peak_mib);
+            // The machine's speed drifts within one large load, so a small one stands on each side of it.
+            let small = || start_empty(&slapd.source(), self.site);
+            let (before, large, after) = (small()?, start_empty(&large_slapd.source(), &large)?, small()?);
+            report.record(Measure::SmallStart, before.ms.midpoint(after.ms));
+            report.record(Measure::SmallPeak, before.peak_mib.midpoint(after.peak_mib));
             report.record(Measure::LargeStart, large.ms);
             report.record(Measure::LargePeak, large.peak_mib);
             Ok(())

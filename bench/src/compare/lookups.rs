@@ -43,6 +43,9 @@ impl Lookups<'_> {
         self.progress.stage(heading, rounds);
         let mut order = contenders.to_vec();
         let keys: HashMap<_, _> = order.iter().map(|&contender| (contender, self.keys(scenario, contender))).collect();
+        if scenario == Scenario::NewProcess {
+            contenders.iter().try_for_each(|&contender| self.fill_cache(contender, rounds))?;
+        }
         for round in 0..rounds {
             // So that nobody always follows the same neighbour.
             fastrand::shuffle(&mut order);
@@ -51,7 +54,7 @@ impl Lookups<'_> {
             for &contender in order.iter().filter(|contender| is_for_all || contender.is_in_a_target()) {
                 let ns = match scenario {
                     Scenario::NewKey => self.new_keys(contender, round),
-                    Scenario::NewProcess => self.new_process(contender, round),
+                    Scenario::NewProcess => self.once(contender, self.questions.known_user(contender, round), 0),
                     Scenario::Enumerate => self.enumerate(contender),
                     _ => self.repeat(scenario, contender, keys[&contender].clone()),
                 };
@@ -87,12 +90,13 @@ impl Lookups<'_> {
         self.once(contender, keys, 1)
     }
 
-    fn new_process(&self, contender: Contender, round: usize) -> Result<f64> {
-        let key = self.questions.known_user(contender, round);
+    /// Before all the rounds. Just before a turn, it would warm the processor's caches for that contender alone.
+    fn fill_cache(&self, contender: Contender, rounds: usize) -> Result<()> {
         if contender.fills_on_demand() {
-            self.once(contender, key.clone(), 0)?;
+            let keys = (0..rounds).flat_map(|round| self.questions.known_user(contender, round)).collect();
+            self.once(contender, keys, rounds - 1)?;
         }
-        self.once(contender, key, 0)
+        Ok(())
     }
 
     fn once(&self, contender: Contender, keys: Vec<Key>, untimed: usize) -> Result<f64> {
