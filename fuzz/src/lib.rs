@@ -34,15 +34,17 @@ pub fn snapshot(file: &[u8]) -> bool {
 /// The module copies the text and makes pointers from the offsets, so each must lead to a string that ends inside it.
 fn check_record(record: Record) {
     let check = |start: usize| assert!(record.text()[start..].contains(&0));
+    let is_root = record.id() == 0 || record.string(0) == b"root";
     if let Ok(user) = record.user() {
-        assert!(user.uid != 0 && user.gid != 0 && record.string(0) != b"root");
+        assert!(!is_root && user.uid != 0 && user.gid != 0);
         [0, user.password, user.gecos, user.home, user.shell].into_iter().for_each(check);
     }
     if let Ok(group) = record.group() {
-        assert_ne!(group.gid, 0);
+        assert!(!is_root && group.gid != 0);
         group.members().flatten().chain([0, group.password]).for_each(check);
     }
     if let Ok(shadow) = record.shadow() {
+        assert!(!is_root);
         check(shadow.password);
     }
     assert!(record.gids().all(|gid| gid != 0));

@@ -93,7 +93,8 @@ impl<'a> Record<'a> {
     #[inline(always)]
     fn password_start(&self) -> Result<usize, Damaged> {
         let start = self.name.len() + 1;
-        let servable = is_servable_id(self.id()) && self.name != b"root";
+        // The name as a C program sees it, which ends at the first NUL, whatever the head says.
+        let servable = is_servable_id(self.id()) && !self.text.starts_with(b"root\0");
         if servable && start < self.text.len() { Ok(start) } else { Err(Damaged) }
     }
 

@@ -186,12 +186,14 @@ fn a_zeroed_payload_is_damage_and_not_an_empty_directory() {
 
 #[test]
 fn root_is_never_read_from_a_snapshot() {
-    for (name, uid, gid) in [(&b"toor"[..], 0, 1), (b"ana", 1, 0), (b"root", 1, 1)] {
+    for (name, uid, gid) in [(&b"toor"[..], 0, 1), (b"ana", 1, 0), (b"root", 1, 1), (b"root\0x", 1, 1)] {
         let mut writer = Writer::new(false);
         writer.user(&NewUser { name, shadowed: false, uid, gid, gecos: b"", home: b"", shell: b"" });
+        writer.group(name, uid.min(gid), &[]);
         let payload = writer.finish().unwrap();
-        let record = Snapshot::open(&payload).unwrap().find(Table::Users, Key::Name(name)).unwrap().unwrap();
-        assert!(record.user().is_err());
+        let find = |table| Snapshot::open(&payload).unwrap().find(table, Key::Name(name)).unwrap().unwrap();
+        assert!(find(Table::Users).user().is_err(), "{name:?}");
+        assert!(find(Table::Groups).group().is_err(), "{name:?}");
     }
 }
 
