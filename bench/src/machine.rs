@@ -23,7 +23,7 @@ impl Machine {
             cores: thread::available_parallelism().map_or(1, usize::from),
             is_virtual: field("flags").is_some_and(|flags| flags.contains("hypervisor")),
             kernel: kernel.trim().split('-').next().unwrap_or_default().to_owned(),
-            glibc: crate::probe::glibc::version(),
+            glibc: nsswarm::glibc::version(),
         }
     }
 }

@@ -24,3 +24,5 @@ mod system;
 pub mod text;
 mod verify;
 mod worker;
+
+pub use self::system::glibc;

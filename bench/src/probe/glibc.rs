@@ -181,8 +181,3 @@ unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if text.is_null() { b"" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }
-
-pub fn version() -> String {
-    // SAFETY: the function has no preconditions and returns a static string.
-    String::from_utf8_lossy(unsafe { bytes(libc::gnu_get_libc_version()) }).into_owned()
-}
