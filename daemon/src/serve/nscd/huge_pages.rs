@@ -1,8 +1,8 @@
 //! Moves a map into huge pages.
 //!
 //! A map that holds every account is far larger than an nscd's, which holds only those asked for, so most of a new
-//! process's lookups are page faults. A fault costs half as much in a huge page, even though the client's mapping is
-//! unaligned and has small pages, as it is unless the tmpfs is mounted with `huge=advise`.
+//! process's lookups are page faults. Huge pages halve the cost of each. They spare the faults themselves only on a
+//! tmpfs that is mounted with `huge=advise`, since elsewhere the kernel does not align the client's mapping.
 
 #![allow(unsafe_code)]
 
