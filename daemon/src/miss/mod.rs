@@ -83,7 +83,7 @@ impl Misses {
         Arc::new(Policy { refresh: config.refresh.clone(), rules: Rules::of(config) })
     }
 
-    /// Forgets all that the old settings found, and ends the waits for it.
+    /// Forgets all that the old settings found. Callers that wait ask again, under the new ones.
     pub fn reconfigure(&self, config: &Config) {
         self.policy.store(Self::policy(config));
         self.absent.clear();
@@ -137,7 +137,9 @@ impl Misses {
                 Some(Finding::Absent) => {
                     return ("absent", Outcome::Absent { ttl: self.policy.load().refresh.negative_ttl });
                 }
-                Some(Finding::Failed) | None => return ("failed", Outcome::Unconfirmed { pause: Duration::ZERO }),
+                Some(Finding::Failed) => return ("failed", Outcome::Unconfirmed { pause: Duration::ZERO }),
+                // A reload dropped the question.
+                None => {}
             }
         }
     }

@@ -111,12 +111,17 @@ async fn refresh(connection: &mut Connection, shared: &Shared, force: bool, user
     if ![0, nix::unistd::geteuid().as_raw()].contains(&connection.uid()) {
         return fail(connection, "only root and the daemon's own user may order a refresh; use sudo").await;
     }
-    let (done, result) = oneshot::channel();
-    let _ = shared.orders.send(Order::Refresh { force, user: user.map(Vec::from), done });
-    match result.await {
-        Ok(Ok(())) => send(connection, Reply::Done, &[]).await,
-        Ok(Err(cause)) => fail(connection, &cause).await,
-        Err(_) => fail(connection, "the daemon was reloaded or stopped meanwhile; try again").await,
+    loop {
+        let (done, result) = oneshot::channel();
+        if shared.orders.send(Order::Refresh { force, user: user.map(Vec::from), done }).is_err() {
+            return fail(connection, "the daemon is stopping; try again once it runs").await;
+        }
+        match result.await {
+            Ok(Ok(())) => return send(connection, Reply::Done, &[]).await,
+            Ok(Err(cause)) => return fail(connection, &cause).await,
+            // A reload drops the work under way, so it is ordered again.
+            Err(_) => {}
+        }
     }
 }
 

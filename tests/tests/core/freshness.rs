@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use nsswarm_lab::daemon::SNAPSHOT;
 use nsswarm_lab::*;
@@ -150,4 +153,44 @@ fn sighup_keeps_the_old_configuration_when_the_new_one_is_bad() {
         site.write_files(ACCOUNTS);
         until_serves(&site);
     });
+}
+
+/// Runs `action` on a directory that has just gained `ana`, and reloads the daemon while the source's reply is held back.
+fn across_a_reload(action: fn(&Daemon, &User)) {
+    static HELD: Barrier = Barrier::new(2);
+    static FIRST: AtomicBool = AtomicBool::new(true);
+    let slapd = Slapd::start(&Site::generate(100).ldif());
+    let proxy = Proxy::start(slapd.options.port);
+    let config = ldap_through(&proxy) + ON_MISS;
+    let daemon = serve(&config);
+    let ana = newcomer("ana", 5001);
+    slapd.apply(ana.entry());
+    proxy.set(Link::Edited(|_, _| {
+        if FIRST.swap(false, Ordering::Relaxed) {
+            HELD.wait();
+            loop {
+                thread::park();
+            }
+        }
+    }));
+    thread::scope(|scope| {
+        scope.spawn(|| action(&daemon, &ana));
+        HELD.wait();
+        daemon.reload(&config);
+    });
+}
+
+#[test]
+fn a_refresh_outlasts_a_reload() {
+    sandbox::test(|| {
+        across_a_reload(|daemon, _| {
+            daemon.refresh();
+            assert_eq!(daemon.status()["users"], 101);
+        });
+    });
+}
+
+#[test]
+fn a_miss_outlasts_a_reload() {
+    sandbox::test(|| across_a_reload(|_, ana| assert_eq!(getent("passwd", "ana"), Some(ana.line()))));
 }
