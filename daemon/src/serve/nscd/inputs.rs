@@ -48,14 +48,20 @@ impl Inputs {
 
     /// Takes in every edit of the local files that has been made so far. With none, it costs one system call.
     pub fn catch_up(&self) {
-        if lock(&self.local).was_touched() {
-            self.reload();
+        // Only one thread is told of an edit. The others must wait on the lock until it has read the files.
+        let mut local = lock(&self.local);
+        if local.was_touched() {
+            self.reload_locked(&mut local);
         }
     }
 
     pub fn reload(&self) {
-        // The lock keeps the maps from being rebuilt out of the old files.
-        lock(&self.local).reload(|| self.outdate_maps());
+        self.reload_locked(&mut lock(&self.local));
+    }
+
+    /// The lock keeps the maps from being rebuilt out of the old files.
+    fn reload_locked(&self, local: &mut Local) {
+        local.reload(|| self.outdate_maps());
         self.touched.notify_one();
     }
 }
