@@ -59,9 +59,9 @@ fn nis_check_fetches_nothing_until_a_map_is_rebuilt() {
         let mut ypserv = Ypserv::start(&site);
         let proxy = Proxy::start(ypserv::PORT);
         let source = nis_through(&proxy);
-        let _daemon = serve(&(source + CHECKING));
-        // A map that was built in the second of its fetch may be fetched once more.
+        // A map that is under two seconds old at its fetch is fetched once more.
         let_pass(2.0);
+        let _daemon = serve(&(source + CHECKING));
         let before = proxy.bytes();
         for _ in 0..5 {
             let so_far = proxy.bytes();
