@@ -20,6 +20,7 @@ pub mod report;
 pub mod serve;
 pub mod source;
 mod store;
+mod sync;
 mod system;
 pub mod text;
 mod verify;

@@ -1,9 +1,11 @@
 //! A thread for writes that may be slow or hang, where only the latest one matters.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
+
+use crate::sync::lock;
 
 /// How long anybody waits for a write before going on without it.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -81,7 +83,7 @@ impl<T: Send + 'static> Worker<T> {
 
 impl<T> Worker<T> {
     fn change<R>(&self, change: impl FnOnce(&mut Inbox<T>) -> R) -> R {
-        let result = change(&mut self.inbox.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let result = change(&mut lock(&self.inbox.0));
         self.inbox.1.notify_one();
         result
     }

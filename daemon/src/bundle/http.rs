@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
@@ -19,6 +19,7 @@ use url::Url;
 use super::manifest;
 use crate::source::net::{self, QUICK_STEP, SLOW_STEP, within};
 use crate::source::{Failure, tls};
+use crate::sync::lock;
 
 /// Longer than the limit on connecting, so that an absent server is told from a frozen one.
 const MANIFEST_LIMIT: Duration = Duration::from_secs(7);
@@ -48,7 +49,7 @@ impl Site {
     }
 
     pub async fn manifest(&self, conditional: bool) -> Result<Vec<u8>, Failure> {
-        let last = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone().filter(|_| conditional);
+        let last = lock(&self.last).clone().filter(|_| conditional);
         let read = async {
             let response = self.get(manifest::FILE_NAME, last.as_ref().map(|(condition, _)| condition)).await?;
             if let (StatusCode::NOT_MODIFIED, Some((_, bytes))) = (response.status(), last) {
@@ -56,7 +57,7 @@ impl Site {
             }
             let condition = condition(response.headers());
             let bytes = body(response, manifest::FILE_NAME, manifest::MAX_SIZE).await?;
-            *self.last.lock().unwrap_or_else(PoisonError::into_inner) = condition.map(|it| (it, bytes.clone()));
+            *lock(&self.last) = condition.map(|it| (it, bytes.clone()));
             Ok(bytes)
         };
         within(MANIFEST_LIMIT, "the request for the manifest", read).await?

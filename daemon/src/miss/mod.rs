@@ -3,7 +3,7 @@
 mod budget;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -17,6 +17,7 @@ use crate::config::{self, Config};
 use crate::metrics;
 use crate::refresh::Order;
 use crate::source::Key;
+use crate::sync::lock;
 
 const MOST_ABSENT: usize = 16_384;
 /// While the source is down, a miss asks for an early check this often at most.
@@ -149,7 +150,7 @@ impl Misses {
         if !self.source_down.load(Ordering::Relaxed) {
             return self.flights.iter().any(|flight| flight.began.elapsed() >= limit.mul_f32(0.98));
         }
-        let mut nudged = self.nudged.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut nudged = lock(&self.nudged);
         if nudged.is_none_or(|when| when.elapsed() >= NUDGE_EVERY) {
             *nudged = Some(Instant::now());
             let _ = self.orders.send(Order::Nudge);
@@ -165,7 +166,7 @@ impl Misses {
     ) -> Result<(Instant, watch::Receiver<Option<Finding>>), Duration> {
         let flight = self.flights.entry(key.clone()).or_try_insert_with(|| {
             let began = Instant::now();
-            self.budget.lock().unwrap_or_else(PoisonError::into_inner).spend(uid, by_name, began)?;
+            lock(&self.budget).spend(uid, by_name, began)?;
             let _ = self.orders.send(Order::Find(key.clone()));
             Ok::<_, Duration>(Flight { began, end: watch::Sender::new(None) })
         })?;

@@ -1,6 +1,6 @@
 //! A source's servers: spread over them, fail over, come back.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use tokio::task::JoinSet;
@@ -10,6 +10,7 @@ use super::Question;
 use crate::config::{Config, Source};
 use crate::report::ServerState;
 use crate::source::{Failure, Fault, Held, Server, Update, net};
+use crate::sync::lock;
 
 /// A server that keeps each step's deadline and still never ends.
 const FETCH_LIMIT: Duration = Duration::from_mins(15);
@@ -41,7 +42,7 @@ impl Pool {
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.record)
     }
 
     /// The first usable answer, or every server's failure.

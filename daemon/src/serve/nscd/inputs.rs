@@ -1,6 +1,6 @@
 //! What answers are made from, and who is told when it changes.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::Notify;
 
@@ -9,6 +9,7 @@ use super::local::Local;
 use super::maps::Maps;
 use crate::cache::Cache;
 use crate::miss::Misses;
+use crate::sync::lock;
 
 pub struct Inputs {
     cache: Arc<Cache>,
@@ -64,8 +65,4 @@ impl Inputs {
         local.reload(|| self.outdate_maps());
         self.touched.notify_one();
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,10 +12,10 @@ use tempfile::TempPath;
 
 use super::Callback;
 use super::account::{Database, Key};
-use super::inputs::lock;
 use super::layout::{Draft, Image};
 use super::lifeline::Lifeline;
 use super::map_file::{self, Map, Offer, OwnMap};
+use crate::sync::lock;
 
 const FOLDER: &str = "/run/nscd/nsswarm";
 /// How long a client may take between being offered a map and checking it.

@@ -28,12 +28,13 @@ use tokio::io::Interest;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use self::inputs::{Inputs, lock};
+use self::inputs::Inputs;
 use self::local::Local;
 use self::switch::Switch;
 use self::watch::Watch;
 use crate::cache::Cache;
 use crate::miss::Misses;
+use crate::sync::lock;
 use crate::system::readiness;
 
 const OFF: &str = "the nscd route is off";

@@ -10,12 +10,13 @@ use tokio::io::Interest;
 use tokio::task::JoinHandle;
 
 use super::fill::fill;
-use super::inputs::{Inputs, lock};
+use super::inputs::Inputs;
 use super::maps::Maps;
 use super::respond::respond;
 use super::socket::{self, Claim, Identity};
 use super::{Callback, OFF};
 use crate::serve::door;
+use crate::sync::lock;
 use crate::system::readiness::{self, Watched};
 
 /// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.
