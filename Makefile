@@ -3,6 +3,8 @@
 target := $(abspath $(or $(CARGO_TARGET_DIR),target))
 ARCH = $(shell uname -m)
 FUZZ_SECONDS = 180
+is_native_x86 = $(and $(filter x86_64,$(ARCH)),$(filter x86_64,$(shell uname -m)))
+modules := -p nss_warm -p pam_warm
 
 .PHONY: help build demo test lint bench release install package test-package fuzz
 
@@ -18,20 +20,23 @@ help:
 
 build:
 	cargo build --locked --workspace --bins $(ALSO)
-	cargo build --locked -p nss_warm --profile module
+	cargo build --locked $(modules) --profile module
 
 release:
 	cargo build --locked --release -p nsswarm -p nsswarm-bench
-	cargo build --locked -p nss_warm --profile module
+	cargo build --locked $(modules) --profile module
 
-demo: build
+demo:
+	cargo build --locked -p nsswarm -p nsswarm-lab --bins
+	cargo build --locked -p nss_warm --profile module
 	$(target)/debug/nsswarm-demo
 
-# The downloads run beside the build. A tool that cannot be fetched is reported by the tests that need it.
-# Programs and tests are built in one go, or the libraries would be built twice, with different features.
+# The downloads, and the build of the last release, run beside the build. A tool that cannot be fetched is reported by
+# the tests that need it. Programs and tests are built in one go, or the libraries would be built twice, with
+# different features.
 test:
 	@test "$$(id -u)" = 0 || { echo 'The tests run real servers in private namespaces: run them as root.' >&2; exit 1; }
-	{ scripts/setup && for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done; } & \
+	{ scripts/setup && for tool in zig glibc-$(ARCH) debian nsswarm; do scripts/tool $$tool >/dev/null || :; done; } & \
 	$(MAKE) build ALSO=--tests; built=$$?; wait $$! && exit $$built
 	cargo test --locked --workspace --no-fail-fast -- --test-threads=4 $(TESTS)
 
@@ -40,7 +45,7 @@ lint:
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked -p nss_warm --profile module -- -D warnings
+	cargo clippy --locked $(modules) --profile module -- -D warnings
 	git grep -lE --untracked '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' | xargs shellcheck
 
 bench: release
@@ -54,7 +59,7 @@ install: release
 package:
 	scripts/package $(ARCH) dist
 
-# Under qemu only the tests of the files themselves can run.
+# For another architecture, only the tests of the files themselves can run. The emulated machine is an x86_64.
 test-package:
 	scripts/setup
 	$(MAKE) build ALSO=--tests
@@ -63,6 +68,7 @@ test-package:
 	CARGO_TARGET_DIR=$(target)/clone-build $(MAKE) -C $(target)/clone package ARCH=$(ARCH)
 	NSSWARM_PACKAGES=$(target)/clone/dist NSSWARM_ARCH=$(ARCH) cargo test --locked --workspace --test package -- \
 		--test-threads=4 $(if $(filter $(ARCH),$(shell uname -m)),,old_glibc)
+	$(if $(is_native_x86),NSSWARM_PACKAGES=$(target)/clone/dist cargo test --locked --workspace --test kernel -- --test-threads=2)
 
 fuzz:
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)

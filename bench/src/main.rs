@@ -3,6 +3,7 @@
 mod compare;
 mod fleet;
 mod host;
+mod live;
 mod machine;
 mod output;
 mod probe;
@@ -49,6 +50,11 @@ enum Command {
     /// Runs a real head, slapd and nginx in private namespaces, and reports time, bytes and the directory's load. It
     /// needs root and what scripts/setup in the source tree fetches.
     Fleet(fleet::Options),
+    /// Time a change, from each kind of directory to a head and on to a fleet
+    ///
+    /// Runs real directories, heads, nginx and nodes in private namespaces, and prints each figure beside its limit.
+    /// It needs root and what scripts/setup in the source tree fetches, and takes about three minutes.
+    Live(live::Options),
     /// Write the manual pages and shell completions into DIR
     #[command(hide = true)]
     Generate { dir: PathBuf },
@@ -63,8 +69,11 @@ fn main() -> ExitCode {
     let outcome = match arguments.command {
         None => host::run(&arguments.host),
         Some(Command::Compare(options)) => compare::run(&options),
-        Some(Command::Generate { dir }) => generate(&dir).with_context(|| format!("cannot write to {}", dir.display())),
+        Some(Command::Generate { dir }) => {
+            generate(&dir).with_context(|| format!("cannot write to {}", dir.display()))
+        }
         Some(Command::Fleet(options)) => fleet::run(&options),
+        Some(Command::Live(options)) => live::run(&options),
         Some(Command::Probe) => probe::serve(),
         Some(Command::Echo { socket }) => probe::serve_echo(&socket),
     };

@@ -30,10 +30,20 @@ pub fn count(value: u64) -> String {
 }
 
 /// A Markdown table that also reads well in a terminal. The first `labels` columns are text, and the rest figures.
-pub fn table(header: &[&str], labels: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(
+    header: &[&str],
+    labels: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
-    table.column_iter_mut().skip(labels).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+        .load_preset(presets::ASCII_MARKDOWN)
+        .set_header(header)
+        .add_rows(rows);
+    table
+        .column_iter_mut()
+        .skip(labels)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table.to_string()
 }
 
@@ -42,8 +52,13 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{elapsed:>4} [{bar:20}] {wide_msg}").expect("a valid template");
-        Self(ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear))
+        let style = ProgressStyle::with_template("{elapsed:>4} [{bar:20}] {wide_msg}")
+            .expect("a valid template");
+        Self(
+            ProgressBar::new(1)
+                .with_style(style.progress_chars("=> "))
+                .with_finish(ProgressFinish::AndClear),
+        )
     }
 
     pub fn stage(&self, name: &str, steps: usize) {
@@ -67,6 +82,9 @@ mod tests {
     #[test]
     fn figures_keep_three_digits() {
         let shown = [0.0, 0.11349, 1.9, 9.996, 228.4, 2549.0, 15_049.0].map(figure);
-        assert_eq!(shown, ["0", "0.113", "1.90", "10.0", "228", "2,550", "15,000"]);
+        assert_eq!(
+            shown,
+            ["0", "0.113", "1.90", "10.0", "228", "2,550", "15,000"]
+        );
     }
 }

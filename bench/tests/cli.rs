@@ -28,7 +28,14 @@ const ONE_USER: &str = r#"
 "#;
 
 fn use_one_user_module(fault: &str) {
-    product::install_module("one", &compile_c("one.so", ONE_USER, &["-shared", "-fPIC", &format!("-DFAULT={fault}")]));
+    product::install_module(
+        "one",
+        &compile_c(
+            "one.so",
+            ONE_USER,
+            &["-shared", "-fPIC", &format!("-DFAULT={fault}")],
+        ),
+    );
     nsswitch("files one");
     fs::create_dir("/home/ann").unwrap();
 }
@@ -37,8 +44,12 @@ fn use_one_user_module(fault: &str) {
 fn survey(arguments: &[&str]) -> (Finished, Value) {
     let program: PathBuf = sandbox::folder("bin").join("nsswarm-bench");
     fs::copy(BENCH, &program).unwrap();
-    let done = command_as(NOBODY, program).arg("--json").args(arguments).finish();
-    let report = serde_json::from_str(&done.stdout).unwrap_or_else(|error| panic!("{error}: {done:?}"));
+    let done = command_as(NOBODY, program)
+        .arg("--json")
+        .args(arguments)
+        .finish();
+    let report =
+        serde_json::from_str(&done.stdout).unwrap_or_else(|error| panic!("{error}: {done:?}"));
     (done, report)
 }
 
@@ -58,10 +69,27 @@ fn host_survey_covers_every_kind_of_lookup() {
         assert_eq!(report["format_version"], 1);
         assert_eq!(report["passwd_services"], "files cache");
         assert_eq!(report["local_accounts_only"], false);
-        for function in ["getpwuid_r", "getpwnam_r", "getgrgid_r", "getgrnam_r", "getgrouplist"] {
+        for function in [
+            "getpwuid_r",
+            "getpwnam_r",
+            "getgrgid_r",
+            "getgrnam_r",
+            "getgrouplist",
+        ] {
             for case in ["first_time", "repeated"] {
-                for field in ["keys", "calls", "mean_ns", "p50_ns", "p99_ns", "max_ns", "calls_per_second"] {
-                    assert!(row(&report, function, case)[field].as_f64().unwrap() > 0.0, "{function} {case} {field}");
+                for field in [
+                    "keys",
+                    "calls",
+                    "mean_ns",
+                    "p50_ns",
+                    "p99_ns",
+                    "max_ns",
+                    "calls_per_second",
+                ] {
+                    assert!(
+                        row(&report, function, case)[field].as_f64().unwrap() > 0.0,
+                        "{function} {case} {field}"
+                    );
                 }
             }
         }
@@ -69,7 +97,10 @@ fn host_survey_covers_every_kind_of_lookup() {
             assert_eq!(row(&report, "getpwuid_r", case)["threads"], 1);
         }
         let local_users = fs::read_to_string("/etc/passwd").unwrap().lines().count();
-        assert_eq!(row(&report, "getpwent_r", "enumeration")["keys"], 200 + local_users);
+        assert_eq!(
+            row(&report, "getpwent_r", "enumeration")["keys"],
+            200 + local_users
+        );
     });
 }
 
@@ -89,7 +120,10 @@ fn host_without_a_directory_is_measured_by_its_local_accounts() {
     sandbox::test(|| {
         let (done, report) = survey(&["--time", "50ms"]);
         assert!(done.succeeded(), "{done:?}");
-        assert_eq!((&report["local_accounts_only"], &report["complete"]), (&true.into(), &true.into()));
+        assert_eq!(
+            (&report["local_accounts_only"], &report["complete"]),
+            (&true.into(), &true.into())
+        );
     });
 }
 
@@ -100,7 +134,8 @@ fn wrong_answer_in_a_timed_loop_fails_the_run() {
         let (done, report) = survey(&["--time", "50ms"]);
         assert_eq!((done.code(), &report["complete"]), (1, &false.into()));
         assert!(
-            done.stderr.contains("wrong answer: getpwuid_r(5000) gave ann::5000:5000::/home/ann:/bin/odd"),
+            done.stderr
+                .contains("wrong answer: getpwuid_r(5000) gave ann::5000:5000::/home/ann:/bin/odd"),
             "{done:?}"
         );
     });
@@ -112,7 +147,11 @@ fn lookup_that_hangs_ends_the_run_with_the_cure() {
         use_one_user_module("pause()");
         let (done, report) = survey(&["--user", "ann", "--time", "50ms", "--timeout", "1s"]);
         assert_eq!((done.code(), &report["complete"]), (1, &false.into()));
-        assert!(done.stderr.contains("getpwnam_r: no answer within") && done.stderr.contains("--timeout"), "{done:?}");
+        assert!(
+            done.stderr.contains("getpwnam_r: no answer within")
+                && done.stderr.contains("--timeout"),
+            "{done:?}"
+        );
     });
 }
 
@@ -120,14 +159,53 @@ fn lookup_that_hangs_ends_the_run_with_the_cure() {
 fn comparison_checks_the_answers_of_every_contender() {
     let out = env::temp_dir().join(format!("nsswarm-bench-compare-{}", std::process::id()));
     let mut compare = Command::new(BENCH);
-    compare.args(["compare", "getpwuid", "getgrgid", "getgrouplist", "miss", "new-key", "load", "--json"]);
-    let printed = compare.args(["--users", "100", "--keys", "5", "--rounds", "1", "--out"]).arg(&out).run();
+    compare.args([
+        "compare",
+        "getpwuid",
+        "getgrgid",
+        "getgrouplist",
+        "miss",
+        "new-key",
+        "load",
+        "id",
+        "ls",
+        "getent-group",
+        "allow-groups",
+        "id-crowded",
+        "change",
+        "burst",
+        "--json",
+    ]);
+    let printed = compare
+        .args(["--users", "100", "--keys", "5", "--rounds", "1", "--out"])
+        .arg(&out)
+        .run();
     let report: Value = serde_json::from_str(&printed).unwrap();
     let results = report["results"].as_array().unwrap();
-    assert_eq!(results.iter().filter(|result| result["measure"] == "getpwuid").count(), 12);
-    assert!(report["targets"].as_array().unwrap().iter().any(|target| target["name"] == "nscd route: getgrouplist"));
-    assert!(fs::read_to_string(out.join("results.md")).unwrap().contains("### Targets"));
-    assert!(fs::read_to_string(out.join("lookups.svg")).unwrap().contains("libnss-cache"));
+    assert_eq!(
+        results
+            .iter()
+            .filter(|result| result["measure"] == "getpwuid")
+            .count(),
+        12
+    );
+    assert!(
+        report["targets"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|target| target["name"] == "nscd route: getgrgid_r")
+    );
+    assert!(
+        fs::read_to_string(out.join("results.md"))
+            .unwrap()
+            .contains("### Targets")
+    );
+    assert!(
+        fs::read_to_string(out.join("lookups.svg"))
+            .unwrap()
+            .contains("libnss-cache")
+    );
     fs::remove_dir_all(out).unwrap();
 }
 
@@ -135,8 +213,18 @@ fn comparison_checks_the_answers_of_every_contender() {
 fn manual_page_and_completions_are_generated() {
     let out = env::temp_dir().join(format!("nsswarm-bench-generate-{}", std::process::id()));
     Command::new(BENCH).arg("generate").arg(&out).run();
-    for file in ["nsswarm-bench.1", "nsswarm-bench.bash", "nsswarm-bench.fish", "_nsswarm-bench"] {
-        assert!(fs::read_to_string(out.join(file)).unwrap().contains("compare"), "{file}");
+    for file in [
+        "nsswarm-bench.1",
+        "nsswarm-bench.bash",
+        "nsswarm-bench.fish",
+        "_nsswarm-bench",
+    ] {
+        assert!(
+            fs::read_to_string(out.join(file))
+                .unwrap()
+                .contains("compare"),
+            "{file}"
+        );
     }
     fs::remove_dir_all(out).unwrap();
 }

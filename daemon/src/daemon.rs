@@ -1,7 +1,6 @@
 //! `nsswarm run`: starts the parts, and sees to signals and systemd.
 //!
-//! Each socket has a thread that answers what it can at once. The main thread takes over the connections that must
-//! wait, and does nothing slow. Sources and building run on the refresh thread, and writes to the disk on workers.
+//! This file only wires the parts together. `docs/architecture.md` lists the threads.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,35 +15,35 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::cache::Cache;
-use crate::config::Refresh;
+use crate::bundle::HeadOutput;
+use crate::config::{Config, Refresh};
+use crate::engine::{Control, Engine, Outlets, Setup};
+use crate::history::Recorder;
+use crate::host::{atomic, memory};
+use crate::metrics;
 use crate::miss::Misses;
-use crate::publish::{self, Publisher};
-use crate::refresh::{Engine, Order, Setup};
+use crate::model::paths;
+use crate::model::question::Done;
+use crate::model::report::Report;
+use crate::model::saved::Saved;
+use crate::model::steering::{Steered, Steering};
+use crate::model::text::printable;
+use crate::publish::access::AccessFile;
+use crate::publish::automount::{self, MapFiles};
+use crate::publish::lock::Lock;
+use crate::publish::output::{AtOnce, InBackground, Publication, Subscriber};
+use crate::publish::{Publisher, durable, live};
 use crate::serve::exporter::Exporter;
-use crate::serve::{door, socket};
-use crate::store::lock::Lock;
-use crate::store::{self, live};
-use crate::text::printable;
-use crate::{metrics, paths};
+use crate::serve::head::HeadListener;
+use crate::serve::nscd::NscdSubscriber;
+use crate::serve::{Shared, door, socket};
 
 /// With no data by then, boot goes on without us.
 const READY_WITHOUT_DATA_AFTER: Duration = Duration::from_secs(15);
 const STOP_WITHIN: Duration = Duration::from_secs(2);
 
-/// What the threads have in common.
-pub struct Shared {
-    pub cache: Arc<Cache>,
-    pub misses: Arc<Misses>,
-    pub orders: mpsc::UnboundedSender<Order>,
-    /// The latest `Report`, in JSON.
-    pub report: watch::Sender<Arc<[u8]>>,
-    /// The runtime that serves the sockets.
-    pub serving: Handle,
-}
-
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
-    crate::system::memory::tune();
+    memory::tune();
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(8192), hard);
     }
@@ -57,76 +56,176 @@ pub fn run(config_path: &Path) -> anyhow::Result<()> {
 }
 
 fn runtime() -> anyhow::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build().context("cannot start the runtime")
+    Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")
 }
 
 async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut hangup, mut terminate, mut interrupt) =
-        (listen(SignalKind::hangup())?, listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let restored = publish::restore();
-    let setup = Setup::load(config_path).inspect_err(|_| {
+    let mut hangup = listen(SignalKind::hangup())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
+
+    let restored = durable::restore(live::read());
+    let mut setup = Setup::load(config_path).inspect_err(|_| {
         // A mistake in the configuration must not take a rebooted node's accounts with it.
-        if let Some(generation) = &restored.generation {
-            let _ = live::publish(generation, publish::module_settings(&Refresh::default()));
+        if let Some(edition) = &restored.edition {
+            let _ = live::publish(edition, Some(live::module_settings(&Refresh::default())));
         }
     })?;
     metrics::install()?;
-    let (orders, inbox) = mpsc::unbounded_channel();
-    let misses = Arc::new(Misses::new(&setup.config, orders.clone()));
-    let report = watch::Sender::new(Arc::default());
-    let shared = Arc::new(Shared { cache: Arc::default(), misses, orders, report, serving: Handle::current() });
+    let (orders, order_inbox) = mpsc::unbounded_channel();
+    let shared = Arc::new(Shared {
+        cache: Arc::default(),
+        misses: Arc::new(Misses::new(&setup.config, orders.clone())),
+        orders,
+        report: watch::Sender::default(),
+    });
+    let head = HeadOutput::default();
+    head.set(setup.head.take());
     let metrics_settings = setup.config.metrics.clone();
-    let engine = Engine::new(setup, Arc::clone(&shared), Publisher::new(Arc::clone(&shared), restored));
+    let (subscribers, outlets) = outputs(&setup.config, restored, &shared, &head);
+    let engine = Engine::new(setup, Arc::clone(&shared), subscribers, outlets)?;
 
     let mut tasks = JoinSet::new();
-    tasks.spawn(keep_socket(bind_socket()?, Arc::clone(&shared)));
+    let (reload_orders, mut reload_inbox) = mpsc::unbounded_channel();
+    tasks.spawn(keep_socket(
+        bind_socket()?,
+        Arc::clone(&shared),
+        reload_orders,
+    ));
     tasks.spawn(tell_systemd(Arc::clone(&shared)));
     let mut exporter = Exporter::start(metrics_settings, &shared);
+    let (controls, control_inbox) = mpsc::unbounded_channel();
     let (alive, mut engine_ended) = oneshot::channel::<()>();
     let refreshing = runtime()?;
-    std::thread::Builder::new().name("refresh".into()).spawn(move || {
-        let _alive = alive;
-        refreshing.block_on(engine.run(inbox));
-        refreshing.shutdown_background();
-    })?;
+    std::thread::Builder::new()
+        .name("refresh".into())
+        .spawn(move || {
+            let _alive = alive;
+            refreshing.block_on(engine.run(order_inbox, control_inbox));
+            refreshing.shutdown_background();
+        })?;
 
     let mut reloads = JoinSet::new();
+    let load = |done: Option<Done>| {
+        let path = config_path.to_owned();
+        move || (Setup::load(&path), done)
+    };
     loop {
         tokio::select! {
-            // One at a time, so that an older file cannot land last; off this thread, since keys may be on a slow mount.
+            // Reloads run one at a time, so that an older file cannot land last. They run off this thread, since keys
+            // may be on a slow mount.
             _ = hangup.recv(), if reloads.is_empty() => {
-                let path = config_path.to_owned();
-                reloads.spawn_blocking(move || Setup::load(&path));
+                reloads.spawn_blocking(load(None));
             }
-            Some(Ok(loaded)) = reloads.join_next() => {
-                if let Ok(setup) = &loaded {
-                    exporter.reconfigure(&setup.config.metrics, &shared).await;
-                }
-                let loaded = loaded.map(Box::new).map_err(|error| printable(format!("the old configuration stays: {error:#}")));
-                loaded.as_ref().map_or_else(|cause| tracing::error!("{cause}"), |_| tracing::info!("reloaded the configuration"));
-                let _ = shared.orders.send(Order::Reload(loaded));
+            Some(done) = reload_inbox.recv(), if reloads.is_empty() => {
+                reloads.spawn_blocking(load(Some(done)));
             }
-            _ = &mut engine_ended => bail!("the refresh thread has failed; please report the panic above"),
+            Some(Ok((loaded, done))) = reloads.join_next() => {
+                let loaded = match loaded {
+                    Ok(mut setup) => {
+                        exporter.reconfigure(&setup.config.metrics, &shared).await;
+                        head.set(setup.head.take());
+                        tracing::info!("reloaded the configuration");
+                        Ok(Box::new(setup))
+                    }
+                    Err(error) => {
+                        let cause = printable(format!("the old configuration stays: {error:#}"));
+                        tracing::error!("{cause}");
+                        Err(cause)
+                    }
+                };
+                let _ = controls.send(Control::Reload(loaded, done));
+            }
+            _ = &mut engine_ended => bail!("the refresh thread or the build thread has failed; please report the panic above"),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     let (stopped, stop) = oneshot::channel();
-    let _ = shared.orders.send(Order::Stop(stopped));
+    let _ = controls.send(Control::Stop(stopped));
     let _ = timeout(STOP_WITHIN, stop).await;
     tasks.shutdown().await;
     Ok(())
 }
 
+/// Every output, and a publisher that has served them what was restored.
+fn outputs(
+    config: &Arc<Config>,
+    saved: Saved,
+    shared: &Arc<Shared>,
+    head: &HeadOutput,
+) -> (Vec<Arc<dyn Subscriber>>, Outlets) {
+    let cure = "lookups go on, but a reboot would start from older data or none; make the folder writable, with room";
+    let disk: Arc<dyn Subscriber> = Arc::new(InBackground::new(
+        "disk",
+        durable::Writer::new(saved.state.checked),
+        cure,
+    ));
+    let is_head = config.publish.is_some();
+    let steering = durable::steering_file::restore(saved.edition.as_ref(), is_head);
+    // The history holds what the source gave, which has neither a pin nor a head's blocks.
+    let unpinned = saved.edition.as_ref().filter(|_| steering.pin.is_none());
+    let recorder =
+        Recorder::new(unpinned.map(|edition| Steering::default().applied_to(edition, is_head)));
+    let cure = "lookups go on, but `changes` and `pin` will miss this edition; make the folder writable, with room";
+    let history: Arc<dyn Subscriber> = Arc::new(InBackground::new("history", recorder, cure));
+    let subscribers: Vec<Arc<dyn Subscriber>> = vec![
+        Arc::new(AtOnce::new(
+            AccessFile,
+            "logins are judged by the old rules, or refused; make room there, or mend its permissions",
+        )),
+        Arc::new(NscdSubscriber::new(Arc::clone(shared), Handle::current())),
+        Arc::clone(&disk),
+        Arc::new(InBackground::new(
+            "automount",
+            MapFiles::default(),
+            automount::CURE,
+        )),
+        Arc::clone(&history),
+        Arc::new(
+            InBackground::new(
+                "bundle",
+                head.clone(),
+                "nodes keep their old data meanwhile",
+            )
+            .essential(),
+        ),
+        Arc::new(HeadListener::new(head.manifests())),
+    ];
+    let restored = Publication {
+        config: Arc::clone(config),
+        steering,
+        saved,
+        latest: None,
+        steered: Steered::Nothing,
+        is_confirmed: false,
+        urgency: 0,
+    };
+    let publisher = Publisher::new(Arc::clone(&shared.cache), subscribers.clone(), restored);
+    (
+        subscribers,
+        Outlets {
+            publisher,
+            disk,
+            history,
+            runtime: Handle::current(),
+        },
+    )
+}
+
 fn bind_socket() -> anyhow::Result<door::Listener> {
-    let bound = store::make_folder(paths::live_folder()).and_then(|()| door::bind(paths::socket()));
+    let bound =
+        atomic::make_folder(paths::live_folder()).and_then(|()| door::bind(paths::socket()));
     bound.with_context(|| format!("cannot listen on {}", paths::socket().display()))
 }
 
 /// Serves the socket, and makes it anew at the next check if somebody has removed it.
-async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>) {
+async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>, reloads: socket::Reloads) {
     let mut reports = shared.report.subscribe();
     loop {
         let replacement = async {
@@ -140,9 +239,10 @@ async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>) {
             None
         };
         let shared = Arc::clone(&shared);
+        let reloads = reloads.clone();
         listener = tokio::select! {
             biased;
-            () = door::serve(&listener, move |connection| socket::answer(connection, Arc::clone(&shared))) => return,
+            () = door::serve(&listener, move |connection| socket::answer(connection, Arc::clone(&shared), reloads.clone())) => return,
             Some(listener) = replacement => listener,
         };
     }
@@ -150,11 +250,21 @@ async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>) {
 
 async fn tell_systemd(shared: Arc<Shared>) {
     let mut reports = shared.report.subscribe();
-    let _ = timeout(READY_WITHOUT_DATA_AFTER, reports.wait_for(|_| shared.cache.current().is_some())).await;
+    let _ = timeout(
+        READY_WITHOUT_DATA_AFTER,
+        reports.wait_for(|report| has_data(report)),
+    )
+    .await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    match shared.cache.current().map(|generation| generation.counts) {
-        Some(counts) => tracing::info!("ready, with {} users and {} groups", counts.users, counts.groups),
-        None => tracing::warn!("there is no data yet; lookups pass us by until the source answers"),
+    let report: Report = serde_json::from_slice(&reports.borrow()).unwrap_or_default();
+    if report.snapshot_id.is_some() {
+        tracing::info!(
+            "ready, with {} users and {} groups",
+            report.counts.users(),
+            report.counts.groups()
+        );
+    } else {
+        tracing::warn!("there is no data yet; lookups pass us by until the source answers");
     }
     if let Some(limit) = sd_notify::watchdog_enabled() {
         loop {
@@ -162,4 +272,8 @@ async fn tell_systemd(shared: Arc<Shared>) {
             sleep(limit / 2).await;
         }
     }
+}
+
+fn has_data(report: &[u8]) -> bool {
+    serde_json::from_slice::<Report>(report).is_ok_and(|report| report.snapshot_id.is_some())
 }

@@ -1,29 +1,19 @@
-//! The `nsswarm` program. Data moves one way: `source`, `accounts`, `refresh`, `publish`, `serve`.
+//! The `nsswarm` program. `docs/architecture.md` describes its parts, and the one way in which they import each other.
 
-pub mod accounts;
+pub mod admin;
 pub mod bundle;
-pub mod cache;
-pub mod client;
 pub mod commands;
 pub mod config;
 mod daemon;
-mod doctor;
-pub mod import;
+mod engine;
+mod history;
+pub mod host;
 mod metrics;
-mod miss;
-pub mod nsswitch;
-pub mod paths;
-mod publish;
-mod refresh;
-mod replace;
-pub mod report;
+pub mod miss;
+pub mod model;
+pub mod net;
+pub mod publish;
+mod replica;
 pub mod serve;
 pub mod source;
-mod store;
-mod sync;
-mod system;
-pub mod text;
-mod verify;
-mod worker;
-
-pub use self::system::glibc;
+pub mod tables;

@@ -4,10 +4,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use metrics::{Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics::{
+    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
-use crate::report::Report;
+use crate::model::report::{Report, Role};
 
 const REFRESHES: &str = "nsswarm_refreshes_total";
 const REFRESH_DURATION: &str = "nsswarm_refresh_duration_seconds";
@@ -44,74 +46,181 @@ pub fn install() -> anyhow::Result<()> {
         .set_buckets_for_metric(Matcher::Full(REFRESH_DURATION.into()), &refresh_buckets)?
         .install_recorder()?;
     for (name, help) in [
-        (GUARD_TRIPS, "Times that the shrink guard began to hold."),
-        (REFERRALS, "LDAP referrals met in full fetches and not followed."),
-        (STORAGE_ERRORS, "Failed writes of the durable state, a bundle or the metrics textfile."),
+        (GUARD_TRIPS, "Times that the guard began to hold."),
+        (
+            REFERRALS,
+            "LDAP referrals met in full fetches and not followed.",
+        ),
+        (
+            STORAGE_ERRORS,
+            "Failed writes of the durable state, a bundle or the metrics textfile.",
+        ),
         (EVICTIONS, "Waiting socket connections closed to make room."),
     ] {
         describe_counter!(name, help);
         counter!(name).increment(0);
     }
     describe_counter!(REFRESHES, "Full fetches and checks for changes, by result.");
-    describe_histogram!(REFRESH_DURATION, "Time from asking the source to publishing its answer.");
+    describe_histogram!(
+        REFRESH_DURATION,
+        "Time from asking the source to publishing its answer."
+    );
     for kind in ["full", "check"] {
         let _ = histogram!(REFRESH_DURATION, "kind" => kind);
         for result in ["changed", "unchanged", "refused", "failed"] {
             counter!(REFRESHES, "kind" => kind, "result" => result).increment(0);
         }
     }
-    describe_counter!(MISSES, "Lookups of keys that the snapshot lacked, by outcome.");
-    for outcome in ["found", "absent", "cached", "limited", "source_down", "timeout", "failed"] {
+    describe_counter!(
+        MISSES,
+        "Lookups of keys that the snapshot lacked, by outcome."
+    );
+    for outcome in [
+        "found",
+        "absent",
+        "cached",
+        "limited",
+        "source_down",
+        "timeout",
+        "failed",
+    ] {
         counter!(MISSES, "outcome" => outcome).increment(0);
     }
-    describe_histogram!(REQUEST_DURATION, "Time from accept to reply on the socket. Hits in the mapping are not seen.");
-    let requests =
-        ["lookup", "enumerate", "miss", "control"].map(|kind| histogram!(REQUEST_DURATION, "request" => kind));
+    describe_histogram!(
+        REQUEST_DURATION,
+        "Time from accept to reply on the socket. Hits in the mapping are not seen."
+    );
+    let requests = ["lookup", "enumerate", "miss", "control"]
+        .map(|kind| histogram!(REQUEST_DURATION, "request" => kind));
     describe_gauge!("nsswarm_build_info", "Always 1.");
     gauge!("nsswarm_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-    RECORDER.get_or_init(|| Recorder { handle, requests, samples: AtomicU32::new(0) });
+    RECORDER.get_or_init(|| Recorder {
+        handle,
+        requests,
+        samples: AtomicU32::new(0),
+    });
     Ok(())
 }
 
 pub fn render() -> String {
-    RECORDER.get().map(|recorder| recorder.handle.render()).unwrap_or_default()
+    RECORDER
+        .get()
+        .map(|recorder| recorder.handle.render())
+        .unwrap_or_default()
 }
 
 /// Sets every gauge.
 pub fn show(report: &Report) {
     // A label would make a new series for each snapshot. 48 bits fit a float exactly.
-    let id = report.snapshot_id.as_ref().and_then(|id| u64::from_str_radix(id.get(..12)?, 16).ok()).unwrap_or(0);
+    let id = report
+        .snapshot_id
+        .as_ref()
+        .and_then(|id| u64::from_str_radix(id.get(..12)?, 16).ok())
+        .unwrap_or(0);
     for (name, value, help) in [
-        ("nsswarm_snapshot_id", id as f64, "The first 48 bits of the snapshot's hash; equal on nodes with equal data."),
-        ("nsswarm_snapshot_bytes", report.snapshot_bytes as f64, "The snapshot's size."),
-        ("nsswarm_skipped_entries", report.skipped_count as f64, "Entries left out in whole or in part."),
+        (
+            "nsswarm_snapshot_id",
+            id as f64,
+            "The first 48 bits of the snapshot's hash; equal on nodes with equal data.",
+        ),
+        (
+            "nsswarm_snapshot_bytes",
+            report.snapshot_bytes as f64,
+            "The snapshot's size.",
+        ),
+        (
+            "nsswarm_skipped_entries",
+            report.skipped_count as f64,
+            "Entries left out in whole or in part.",
+        ),
         (
             "nsswarm_last_success_timestamp_seconds",
             report.last_success.unwrap_or(0.0),
             "When the data was last known to be current.",
         ),
-        ("nsswarm_stale_after_seconds", report.stale_after_seconds, "The stale_after setting."),
-        ("nsswarm_degraded", report.last_error.is_some().into(), "1 if the last refresh failed or was refused."),
-        ("nsswarm_guard_holding", report.guard_holding.into(), "1 while the shrink guard holds."),
+        (
+            "nsswarm_stale_after_seconds",
+            report.stale_after_seconds,
+            "The stale_after setting.",
+        ),
+        (
+            "nsswarm_degraded",
+            report.last_error.is_some().into(),
+            "1 if the last refresh failed or was refused.",
+        ),
+        (
+            "nsswarm_guard_holding",
+            report.guard_holding.into(),
+            "1 while the guard holds.",
+        ),
+        (
+            "nsswarm_pinned",
+            report.pinned.is_some().into(),
+            "1 while `nsswarm pin` is in force on this node.",
+        ),
+        (
+            "nsswarm_pinned_by_head",
+            report.pinned_by_head.is_some().into(),
+            "1 on a bundle node while its head is pinned.",
+        ),
+        (
+            "nsswarm_blocked_users",
+            (report.blocked.len() + report.blocked_by_head.len()) as f64,
+            "Blocks in force, this node's and its head's.",
+        ),
+        (
+            "nsswarm_last_full_fetch_timestamp_seconds",
+            report.last_full_fetch.unwrap_or(0.0),
+            "When the last accepted full fetch began.",
+        ),
+        (
+            "nsswarm_reload_refused",
+            report.reload_refused.into(),
+            "1 if the last reload was refused.",
+        ),
+        (
+            "nsswarm_is_head",
+            (report.role == Role::Head).into(),
+            "1 on a node that publishes bundles.",
+        ),
+        (
+            "nsswarm_follows_head",
+            (report.role == Role::Node).into(),
+            "1 on a bundle node.",
+        ),
     ] {
         describe_gauge!(name, help);
         gauge!(name).set(value);
     }
     describe_gauge!("nsswarm_entries", "Entries being served.");
-    let counts = report.counts;
-    for (table, count) in [
-        ("users", counts.users),
-        ("groups", counts.groups),
-        ("memberships", counts.memberships),
-        ("shadow", counts.shadow),
-        ("netgroups", counts.netgroups),
-    ] {
-        gauge!("nsswarm_entries", "table" => table).set(count as f64);
+    for (kind, count) in report.counts.iter() {
+        gauge!("nsswarm_entries", "table" => kind.name).set(count as f64);
     }
-    describe_gauge!("nsswarm_server_up", "0 if this server failed lately, and has not answered since.");
+    describe_gauge!(
+        "nsswarm_server_up",
+        "0 if this server failed lately, and has not answered since."
+    );
     for server in &report.servers {
         gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::from(server.up));
     }
+}
+
+/// How long after the time in its manifest a node took a bundle.
+pub fn bundle_lag(lag: Duration) {
+    describe_gauge!(
+        "nsswarm_bundle_lag_seconds",
+        "How old the latest bundle was when this node took it."
+    );
+    gauge!("nsswarm_bundle_lag_seconds").set(lag);
+}
+
+pub fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
+    describe_gauge!(
+        "nsswarm_wiring_wrong",
+        "1 if this file does not use nsswarm as `nsswarm enable` would have it."
+    );
+    gauge!("nsswarm_wiring_wrong", "file" => "nsswitch").set(f64::from(nsswitch_is_wrong));
+    gauge!("nsswarm_wiring_wrong", "file" => "pam").set(f64::from(pam_is_wrong));
 }
 
 /// A series cannot be removed, and NaN matches no alert.
@@ -120,7 +229,9 @@ pub fn forget_server(name: &str) {
 }
 
 pub fn request(kind: RequestKind, took: Duration) {
-    let Some(recorder) = RECORDER.get() else { return };
+    let Some(recorder) = RECORDER.get() else {
+        return;
+    };
     recorder.requests[kind as usize].record(took);
     // Samples pile up until they are drained. A timer for that would wake an idle node.
     if recorder.samples.fetch_add(1, Ordering::Relaxed) % 1024 == 0 {
@@ -131,7 +242,9 @@ pub fn request(kind: RequestKind, took: Duration) {
 pub fn refresh(kind: &'static str, result: &'static str, took: Duration) {
     counter!(REFRESHES, "kind" => kind, "result" => result).increment(1);
     histogram!(REFRESH_DURATION, "kind" => kind).record(took);
-    RECORDER.get().inspect(|recorder| recorder.handle.run_upkeep());
+    RECORDER
+        .get()
+        .inspect(|recorder| recorder.handle.run_upkeep());
 }
 
 pub fn miss(outcome: &'static str) {

@@ -3,11 +3,10 @@
 
 use nsswarm_proto::Table;
 use nsswarm_proto::record::{Record, Records};
+use nsswarm_reader::heap::{Heap, Shelf};
+use nsswarm_reader::{Error, Result, resolve};
 
-use crate::heap::{Heap, Shelf};
-use crate::{Error, Result, resolve};
-
-static CURSORS: [Shelf; Table::ALL.len()] = [const { Shelf::new() }; Table::ALL.len()];
+static CURSORS: [Shelf; Table::ALL.len()] = [const { Shelf::empty() }; Table::ALL.len()];
 
 pub fn reset(table: Table) {
     CURSORS[table as usize].swap(None);
@@ -18,7 +17,10 @@ pub fn next<T>(table: Table, fill: impl FnOnce(Record) -> Result<T>) -> Result<T
     let shelf = &CURSORS[table as usize];
     let mut cursor = shelf.swap(None).map_or_else(|| resolve::table(table), Ok)?;
     let mut records = Records(cursor.rest());
-    let answer = records.next().ok_or(Error::NotFound).and_then(|record| fill(record?));
+    let answer = records
+        .next()
+        .ok_or(Error::NotFound)
+        .and_then(|record| fill(record?));
     let remaining = records.0.len();
     match answer {
         Ok(_) => cursor.leave(remaining),

@@ -12,10 +12,11 @@ use libc::{gid_t, group, passwd, spwd, uid_t};
 use nsswarm_proto::name::MAX_NAME;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Table};
+use nsswarm_reader::{Error, Result, resolve, sys};
 
+use crate::enumerate;
 use crate::fill::{Buffer, Entry};
 use crate::netgroup::Walk;
-use crate::{Error, Result, enumerate, resolve, sys};
 
 /// `enum nss_status`.
 #[repr(C)]
@@ -123,7 +124,11 @@ unsafe fn get_by_name<T: Entry>(name: *const c_char, place: Place<T>) -> Status 
     let mut copy;
     if name.as_ptr().addr().wrapping_sub(buffer.addr()) < size {
         copy = [0; MAX_NAME + 1];
-        let length = copy.iter_mut().zip(name).map(|(to, from)| *to = *from).count();
+        let length = copy
+            .iter_mut()
+            .zip(name)
+            .map(|(to, from)| *to = *from)
+            .count();
         name = copy.get(..length).unwrap_or_default();
     }
     // SAFETY: by this function's contract, and the name is outside the buffer.
@@ -284,8 +289,9 @@ unsafe extern "C" fn _nss_warm_initgroups_dyn(
             if end >= *capacity {
                 let larger = (end + 1).saturating_mul(2).min(limit);
                 // SAFETY: the array came from malloc, and the caller frees whichever one we leave it.
-                let moved =
-                    keeping_errno(|| unsafe { libc::realloc(array.cast(), larger as usize * size_of::<gid_t>()) });
+                let moved = keeping_errno(|| unsafe {
+                    libc::realloc(array.cast(), larger as usize * size_of::<gid_t>())
+                });
                 if moved.is_null() {
                     return Err(Error::NoMemory);
                 }
@@ -297,8 +303,9 @@ unsafe extern "C" fn _nss_warm_initgroups_dyn(
         }
         Ok(())
     };
-    let result = resolve::quickly(Table::Members, key, &mut append)
-        .unwrap_or_else(|| keeping_errno(|| resolve::lookup(Table::Members, key, usize::MAX, &mut append)));
+    let result = resolve::quickly(Table::Members, key, &mut append).unwrap_or_else(|| {
+        keeping_errno(|| resolve::lookup(Table::Members, key, usize::MAX, &mut append))
+    });
     if result.is_ok() {
         *used = end;
     }
@@ -309,7 +316,12 @@ unsafe extern "C" fn _nss_warm_initgroups_dyn(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _nss_warm_setnetgrent(name: *const c_char, walk: &mut Walk) -> Status {
     // SAFETY: the contract of NSS. This call has no place for an error code.
-    unsafe { conclude(keeping_errno(|| walk.begin(bytes_of(name))), core::ptr::null_mut()) }
+    unsafe {
+        conclude(
+            keeping_errno(|| walk.begin(bytes_of(name))),
+            core::ptr::null_mut(),
+        )
+    }
 }
 
 #[unsafe(no_mangle)]

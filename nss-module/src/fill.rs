@@ -6,8 +6,7 @@ use core::ptr::null_mut;
 
 use nsswarm_proto::Table;
 use nsswarm_proto::record::Record;
-
-use crate::{Error, Result, resolve};
+use nsswarm_reader::{Error, Result, resolve};
 
 /// The caller's buffer: uninitialised, and at any address.
 pub type Buffer = [MaybeUninit<u8>];
@@ -24,7 +23,12 @@ pub trait Entry: Sized {
 /// Returns where the text begins.
 #[inline(always)]
 fn copy(text: &[u8], buffer: &mut Buffer) -> Result<*mut c_char> {
-    Ok(buffer.get_mut(..text.len()).ok_or(Error::TooSmall)?.write_copy_of_slice(text).as_mut_ptr().cast())
+    Ok(buffer
+        .get_mut(..text.len())
+        .ok_or(Error::TooSmall)?
+        .write_copy_of_slice(text)
+        .as_mut_ptr()
+        .cast())
 }
 
 impl Entry for libc::passwd {
@@ -53,12 +57,25 @@ impl Entry for libc::group {
     #[inline(always)]
     fn fill(record: Record, buffer: &mut Buffer) -> Result<Self> {
         let group = record.group()?;
-        let (front, back) = buffer.split_at_mut_checked(record.text().len()).ok_or(Error::TooSmall)?;
+        let (front, back) = buffer
+            .split_at_mut_checked(record.text().len())
+            .ok_or(Error::TooSmall)?;
         let padding = back.as_ptr().addr().wrapping_neg() % POINTER;
-        let array = back.get_mut(padding..).ok_or(Error::TooSmall)?.as_chunks_mut::<POINTER>().0;
-        let array = array.get_mut(..=group.members().len()).ok_or(Error::TooSmall)?;
+        let array = back
+            .get_mut(padding..)
+            .ok_or(Error::TooSmall)?
+            .as_chunks_mut::<POINTER>()
+            .0;
+        let array = array
+            .get_mut(..=group.members().len())
+            .ok_or(Error::TooSmall)?;
         let text = copy(record.text(), front)?;
-        let store = |pointer: *mut c_char| pointer.expose_provenance().to_ne_bytes().map(MaybeUninit::new);
+        let store = |pointer: *mut c_char| {
+            pointer
+                .expose_provenance()
+                .to_ne_bytes()
+                .map(MaybeUninit::new)
+        };
         for (place, start) in array.iter_mut().zip(group.members()) {
             *place = store(text.wrapping_add(start?));
         }
@@ -77,7 +94,8 @@ impl Entry for libc::spwd {
 
     fn fill(record: Record, buffer: &mut Buffer) -> Result<Self> {
         let [changed, min, max, warn, inactive, expires, flag] = record.shadow()?.ageing;
-        let mut strings = |record: Record| Ok((record.shadow()?.password, copy(record.text(), buffer)?));
+        let mut strings =
+            |record: Record| Ok((record.shadow()?.password, copy(record.text(), buffer)?));
         let (password, text) = match resolve::password_hash(record, &mut strings) {
             Err(Error::NotFound | Error::Unavailable) => strings(record),
             with_hash => with_hash,
@@ -99,8 +117,14 @@ impl Entry for libc::spwd {
 /// Copies each string with a NUL after it. An empty one becomes a null pointer, which is glibc's wildcard.
 pub fn strings(strings: [&[u8]; 3], mut buffer: &mut Buffer) -> Result<[*const c_char; 3]> {
     let mut starts = [core::ptr::null(); 3];
-    for (start, string) in starts.iter_mut().zip(strings).filter(|(_, string)| !string.is_empty()) {
-        let place = buffer.split_off_mut(..=string.len()).ok_or(Error::TooSmall)?;
+    for (start, string) in starts
+        .iter_mut()
+        .zip(strings)
+        .filter(|(_, string)| !string.is_empty())
+    {
+        let place = buffer
+            .split_off_mut(..=string.len())
+            .ok_or(Error::TooSmall)?;
         place.last_mut().ok_or(Error::TooSmall)?.write(0);
         *start = copy(string, place)?;
     }

@@ -4,10 +4,10 @@ use core::ffi::{c_char, c_int};
 
 use nsswarm_proto::record::{NetgroupMember, Record};
 use nsswarm_proto::{Key, Table};
+use nsswarm_reader::heap::Heap;
+use nsswarm_reader::{Error, Result, resolve};
 
 use crate::fill::{self, Buffer};
-use crate::heap::Heap;
-use crate::{Error, Result, resolve};
 
 /// The start of glibc's `struct __netgrent`, which no installed header declares. All state lives here, since
 /// `innetgr` takes no lock.
@@ -23,7 +23,8 @@ pub struct Walk {
 impl Walk {
     pub fn begin(&mut self, name: &[u8]) -> Result<()> {
         let mut copy = None;
-        let mut keep = |found: Record| Heap::copy_of(found.netgroup()).map(|members| copy = Some(members));
+        let mut keep =
+            |found: Record| Heap::copy_of(found.netgroup()).map(|members| copy = Some(members));
         resolve::lookup(Table::Netgroups, Key::Name(name), usize::MAX, &mut keep)?;
         self.members = copy;
         Ok(())
@@ -32,7 +33,9 @@ impl Walk {
     /// False at the end.
     pub fn step(&mut self, buffer: &mut Buffer) -> Result<bool> {
         let members = self.members.as_mut().ok_or(Error::NotFound)?;
-        let Some((member, rest)) = NetgroupMember::split(members.rest())? else { return Ok(false) };
+        let Some((member, rest)) = NetgroupMember::split(members.rest())? else {
+            return Ok(false);
+        };
         (self.kind, self.strings) = match member {
             NetgroupMember::Triple(fields) => (0, fill::strings(fields, buffer)?),
             NetgroupMember::Netgroup([]) => return Err(Error::Unavailable),

@@ -99,3 +99,78 @@ tests:
       - expr: *firing
         eval_time: 15m
         exp_samples: [{ labels: '{alertname="NsswarmStorageErrors",instance="bad"}', value: 1 }]
+
+  - name: a dead head is one alert within minutes and still one after hours, and none once it is back
+    interval: 1m
+    input_series:
+      - { series: 'up{job="nsswarm",instance="head"}', values: 1x10 0x189 1x20 }
+      - { series: 'nsswarm_is_head{job="nsswarm",instance="head"}', values: 1x10 stale _x189 1x20 }
+      - { series: 'nsswarm_follows_head{job="nsswarm",instance="a"}', values: 1x220 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{job="nsswarm",instance="a"}', values: 1+60x10 601x189 12060+60x20 }
+      - { series: 'nsswarm_stale_after_seconds{job="nsswarm",instance="a"}', values: 7200x220 }
+      - { series: 'nsswarm_degraded{job="nsswarm",instance="a"}', values: 0x10 1x189 0x20 }
+      - { series: 'nsswarm_server_up{job="nsswarm",instance="a",server="head"}', values: 1x10 0x189 1x20 }
+      - { series: 'nsswarm_follows_head{job="nsswarm",instance="b"}', values: 1x220 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{job="nsswarm",instance="b"}', values: 1+60x10 601x189 12060+60x20 }
+      - { series: 'nsswarm_stale_after_seconds{job="nsswarm",instance="b"}', values: 7200x220 }
+      - { series: 'nsswarm_degraded{job="nsswarm",instance="b"}', values: 0x10 1x189 0x20 }
+      - { series: 'nsswarm_server_up{job="nsswarm",instance="b",server="head"}', values: 1x10 0x189 1x20 }
+      - { series: 'nsswarm_follows_head{job="other",instance="c"}', values: 1x220 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{job="other",instance="c"}', values: 1+60x220 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 14m }
+      - expr: *firing
+        eval_time: 18m
+        exp_samples: &silent [{ labels: '{alertname="NsswarmHeadSilent"}', value: 1 }]
+      - { expr: *firing, eval_time: 3h, exp_samples: *silent }
+      - { expr: *firing, eval_time: 3h22m }
+
+  - name: one dead head of two is only down, and a node that falls behind the others is named
+    interval: 1m
+    input_series:
+      - { series: 'up{job="nsswarm",instance="head"}', values: 1x2 0x30 }
+      - { series: 'nsswarm_is_head{job="nsswarm",instance="head"}', values: 1x2 stale }
+      - { series: 'nsswarm_follows_head{job="nsswarm",instance="good"}', values: 1x30 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{job="nsswarm",instance="good"}', values: 1+60x30 }
+      - { series: 'nsswarm_follows_head{job="nsswarm",instance="stuck"}', values: 1x30 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{job="nsswarm",instance="stuck"}', values: 1x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 12m }
+      - expr: *firing
+        eval_time: 17m
+        exp_samples:
+          - { labels: '{alertname="NsswarmDown",instance="head"}', value: 1 }
+          - { labels: '{alertname="NsswarmNodeLagging",instance="stuck"}', value: 1 }
+
+  - name: a forgotten pin, a refused reload and wrong lines are reported, and a pinned node does not also differ
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_pinned{instance="brief"}', values: 1x30 0x40 }
+      - { series: 'nsswarm_pinned{instance="pinned"}', values: 1x70 }
+      - { series: 'nsswarm_snapshot_id{instance="pinned"}', values: 5x70 }
+      - { series: 'nsswarm_snapshot_id{instance="refused"}', values: 7x70 }
+      - { series: 'nsswarm_snapshot_id{instance="unwired"}', values: 7x70 }
+      - { series: 'nsswarm_reload_refused{instance="refused"}', values: 1x70 }
+      - { series: 'nsswarm_wiring_wrong{instance="unwired",file="nsswitch"}', values: 0x70 }
+      - { series: 'nsswarm_wiring_wrong{instance="unwired",file="pam"}', values: 1x70 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 65m
+        exp_samples:
+          - { labels: '{alertname="NsswarmPinned",instance="pinned"}', value: 1 }
+          - { labels: '{alertname="NsswarmReloadRefused",instance="refused"}', value: 1 }
+          - { labels: '{alertname="NsswarmWiringWrong",instance="unwired"}', value: 1 }
+
+  - name: a day with no full fetch is reported, except on a bundle node
+    interval: 5m
+    input_series:
+      - { series: 'nsswarm_last_full_fetch_timestamp_seconds{instance="good"}', values: 1+300x300 }
+      - { series: 'nsswarm_last_full_fetch_timestamp_seconds{instance="bad"}', values: 1x300 }
+      - { series: 'nsswarm_last_full_fetch_timestamp_seconds{instance="node"}', values: 1x300 }
+      - { series: 'nsswarm_follows_head{instance="node"}', values: 1x300 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 24h }
+      - expr: *firing
+        eval_time: 24h20m
+        exp_samples: [{ labels: '{alertname="NsswarmNoFullFetch",instance="bad"}', value: 1 }]

@@ -11,6 +11,8 @@ License: MIT OR Apache-2.0
 AutoReqProv: no
 Requires: glibc >= 2.17, findutils, grep
 Requires(post): coreutils, /usr/sbin/useradd
+# Where these come in the same transaction, as when a system is installed, %%post needs them first.
+OrderWithRequires: policycoreutils, selinux-policy-targeted
 
 %description
 A daemon and a glibc NSS module that answer user and group lookups from
@@ -33,14 +35,17 @@ if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
 %files
 %defattr(-,root,root,-)
 %dir /etc/nsswarm
+/etc/apparmor.d
 /usr/bin/nsswarm-bench
 /usr/sbin/nsswarm
 /usr/lib64/libnss_warm.so.2
+/usr/lib64/security/pam_warm.so
 /usr/lib/nsswarm
 /usr/lib/systemd/system/*
 /usr/lib/sysusers.d/*
 /usr/lib/tmpfiles.d/*
 /usr/share/nsswarm
+/usr/share/selinux/packages/nsswarm.cil
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

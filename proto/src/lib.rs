@@ -9,6 +9,7 @@
 #[cfg(feature = "write")]
 extern crate alloc;
 
+pub mod login;
 pub mod message;
 pub mod name;
 pub mod paths;
@@ -29,7 +30,66 @@ pub enum Table {
 }
 
 impl Table {
-    pub const ALL: [Self; 5] = [Self::Users, Self::Groups, Self::Members, Self::Shadow, Self::Netgroups];
+    pub const ALL: [Self; 5] = [
+        Self::Users,
+        Self::Groups,
+        Self::Members,
+        Self::Shadow,
+        Self::Netgroups,
+    ];
+}
+
+/// A further table that a payload may have, with records found by name. A payload without a section does not serve
+/// that kind of record, which differs from having no such records. The numbers are part of the snapshot format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Section {
+    /// The users whom the directory bars from logging in, now or from some time on.
+    Logins = 1,
+    /// The access lists of the node that built the snapshot.
+    Access = 2,
+    SshKeys = 3,
+    Automount = 4,
+}
+
+impl Section {
+    pub const ALL: [Self; 4] = [Self::Logins, Self::Access, Self::SshKeys, Self::Automount];
+}
+
+/// One of the five tables, or a section.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Table(Table),
+    Section(Section),
+}
+
+impl Part {
+    pub const COUNT: usize = Table::ALL.len() + Section::ALL.len();
+
+    /// Every part, in the order in which a payload holds them.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let tables = Table::ALL.into_iter().map(Self::Table);
+        tables.chain(Section::ALL.into_iter().map(Self::Section))
+    }
+
+    /// The part's place in `all`.
+    pub fn place(self) -> usize {
+        match self {
+            Self::Table(table) => table as usize,
+            Self::Section(section) => Table::ALL.len() + section as usize - 1,
+        }
+    }
+}
+
+impl From<Table> for Part {
+    fn from(table: Table) -> Self {
+        Self::Table(table)
+    }
+}
+
+impl From<Section> for Part {
+    fn from(section: Section) -> Self {
+        Self::Section(section)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]

@@ -37,6 +37,24 @@ pub enum Request<'a> {
         force: bool,
         user: Option<&'a [u8]>,
     },
+    /// This and those below are also only for root and the daemon's own user.
+    Reload,
+    /// `id` is the beginning of an edition's id.
+    Pin {
+        id: &'a str,
+    },
+    Unpin,
+    Block {
+        user: &'a [u8],
+    },
+    Unblock {
+        user: &'a [u8],
+    },
+    /// The data is what the daemon knows of the user or group, in JSON.
+    Explain {
+        name: &'a [u8],
+        group: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -81,14 +99,20 @@ fn codec() -> impl Config {
 }
 
 /// Writes a frame up to its data, and returns that much of `buffer`. `None` if the message or the data is too long.
-pub fn encode<M: Encode>(message: M, data_size: usize, buffer: &mut [u8; MAX_FRAME_START]) -> Option<&[u8]> {
+pub fn encode<M: Encode>(
+    message: M,
+    data_size: usize,
+    buffer: &mut [u8; MAX_FRAME_START],
+) -> Option<&[u8]> {
     let (start, rest) = buffer.split_first_chunk_mut::<PREFIX_SIZE>()?;
     let message_size = bincode::encode_into_slice(message, rest, codec()).ok()?;
     let prefix = Prefix {
         magic: MAGIC,
         version: VERSION.into(),
         message_size: (message_size as u16).into(),
-        data_size: (data_size <= MAX_PAYLOAD).then_some(data_size as u32)?.into(),
+        data_size: (data_size <= MAX_PAYLOAD)
+            .then_some(data_size as u32)?
+            .into(),
     };
     prefix.write_to(start).ok()?;
     buffer.get(..PREFIX_SIZE + message_size)
@@ -96,15 +120,30 @@ pub fn encode<M: Encode>(message: M, data_size: usize, buffer: &mut [u8; MAX_FRA
 
 /// Reads the frame that `bytes` begins with; `None` until all of its message has arrived.
 pub fn decode<'a, M: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<Option<Frame<M>>, Damaged> {
-    let Ok((prefix, rest)) = Prefix::read_from_prefix(bytes) else { return Ok(None) };
-    let (message_size, data_size) = (usize::from(prefix.message_size.get()), prefix.data_size.get() as usize);
+    let Ok((prefix, rest)) = Prefix::read_from_prefix(bytes) else {
+        return Ok(None);
+    };
+    let (message_size, data_size) = (
+        usize::from(prefix.message_size.get()),
+        prefix.data_size.get() as usize,
+    );
     let data_start = PREFIX_SIZE + message_size;
-    if prefix.magic != MAGIC || prefix.version != VERSION || data_start > MAX_FRAME_START || data_size > MAX_PAYLOAD {
+    if prefix.magic != MAGIC
+        || prefix.version != VERSION
+        || data_start > MAX_FRAME_START
+        || data_size > MAX_PAYLOAD
+    {
         return Err(Damaged);
     }
-    let Some(encoded) = rest.get(..message_size) else { return Ok(None) };
+    let Some(encoded) = rest.get(..message_size) else {
+        return Ok(None);
+    };
     match bincode::borrow_decode_from_slice(encoded, codec()) {
-        Ok((message, used)) if used == message_size => Ok(Some(Frame { message, data_start, data_size })),
+        Ok((message, used)) if used == message_size => Ok(Some(Frame {
+            message,
+            data_start,
+            data_size,
+        })),
         _ => Err(Damaged),
     }
 }

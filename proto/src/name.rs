@@ -13,8 +13,16 @@ pub fn fold<'b>(name: &[u8], buffer: &'b mut [u8; MAX_NAME]) -> Option<&'b [u8]>
     };
     for chunk in name.utf8_chunks() {
         // One letter for one, as sssd folds.
-        for letter in chunk.valid().chars().filter_map(|letter| letter.to_lowercase().next()) {
-            letter.encode_utf8(&mut [0; 4]).as_bytes().iter().try_for_each(&mut push)?;
+        for letter in chunk
+            .valid()
+            .chars()
+            .filter_map(|letter| letter.to_lowercase().next())
+        {
+            letter
+                .encode_utf8(&mut [0; 4])
+                .as_bytes()
+                .iter()
+                .try_for_each(&mut push)?;
         }
         chunk.invalid().iter().try_for_each(&mut push)?;
     }
@@ -28,7 +36,10 @@ mod tests {
     #[test]
     fn folding_lowers_every_script_and_keeps_other_bytes() {
         let buffer = &mut [0; MAX_NAME];
-        assert_eq!(fold("AnaK-ЖÉ".as_bytes(), buffer), Some("anak-жé".as_bytes()));
+        assert_eq!(
+            fold("AnaK-ЖÉ".as_bytes(), buffer),
+            Some("anak-жé".as_bytes())
+        );
         assert_eq!(fold(b"A\xC9B", buffer), Some(&b"a\xC9b"[..]));
         assert_eq!(fold(&[b'A'; MAX_NAME + 1], buffer), None);
     }

@@ -1,9 +1,11 @@
-//! Where the module finds the daemon. Fixed, since the module runs in setuid programs and takes no settings.
+//! Where the modules find the daemon. Fixed, since they run in setuid programs and take no settings.
 
 use core::ffi::CStr;
 
 pub const LIVE_FOLDER: &CStr = c"/run/nsswarm";
 pub const SNAPSHOT: &CStr = c"/run/nsswarm/snapshot";
+/// This node's own rules for logins, as a snapshot with only an `Access` section.
+pub const ACCESS: &CStr = c"/run/nsswarm/access";
 pub const SOCKET: &CStr = c"/run/nsswarm/socket";
 pub const DURABLE_FOLDER: &CStr = c"/var/lib/nsswarm";
 /// Password hashes, as a snapshot with only a shadow table.

@@ -49,7 +49,9 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damaged> {
         let (head, rest) = Head::read_from_prefix(bytes).map_err(|_| Damaged)?;
-        let (text, rest) = rest.split_at_checked(head.text_size.get() as usize).ok_or(Damaged)?;
+        let (text, rest) = rest
+            .split_at_checked(head.text_size.get() as usize)
+            .ok_or(Damaged)?;
         let extra = rest.get(..head.extra_size.get() as usize).ok_or(Damaged)?;
         let name = text.get(..head.name_length.into()).ok_or(Damaged)?;
         if text.get(name.len()) != Some(&0) || text.last() != Some(&0) {
@@ -85,7 +87,13 @@ impl<'a> Record<'a> {
         self.bytes
     }
 
-    pub(crate) fn is_alias(&self) -> bool {
+    /// The bytes after the text. Their meaning depends on the table or section.
+    pub fn extra(&self) -> &'a [u8] {
+        self.extra
+    }
+
+    /// Whether this record is only another name for the one before it.
+    pub fn is_alias(&self) -> bool {
         self.flags & u32::from(ALIAS) != 0
     }
 
@@ -95,7 +103,11 @@ impl<'a> Record<'a> {
         let start = self.name.len() + 1;
         // The name as a C program sees it, which ends at the first NUL, whatever the head says.
         let servable = is_servable_id(self.id()) && !self.text.starts_with(b"root\0");
-        if servable && start < self.text.len() { Ok(start) } else { Err(Damaged) }
+        if servable && start < self.text.len() {
+            Ok(start)
+        } else {
+            Err(Damaged)
+        }
     }
 
     #[inline(always)]
@@ -108,24 +120,45 @@ impl<'a> Record<'a> {
         if shell >= self.text.len() || !is_servable_id(extra.gid.get()) {
             return Err(Damaged);
         }
-        Ok(User { uid: self.id(), gid: extra.gid.get(), password, gecos, home, shell })
+        Ok(User {
+            uid: self.id(),
+            gid: extra.gid.get(),
+            password,
+            gecos,
+            home,
+            shell,
+        })
     }
 
     #[inline(always)]
     pub fn group(&self) -> Result<Group<'a>, Damaged> {
         let password = self.password_start()?;
-        Ok(Group { gid: self.id(), password, member_lengths: self.extra, text_size: self.text.len() })
+        Ok(Group {
+            gid: self.id(),
+            password,
+            member_lengths: self.extra,
+            text_size: self.text.len(),
+        })
     }
 
     /// The groups of a record in `Table::Members`, ascending.
     #[inline(always)]
     pub fn gids(&self) -> impl Iterator<Item = u32> + use<'a> {
-        self.extra.as_chunks().0.iter().map(|gid| u32::from_le_bytes(*gid)).filter(|&gid| is_servable_id(gid))
+        self.extra
+            .as_chunks()
+            .0
+            .iter()
+            .map(|gid| u32::from_le_bytes(*gid))
+            .filter(|&gid| is_servable_id(gid))
     }
 
     pub fn shadow(&self) -> Result<Shadow<'a>, Damaged> {
         let (ageing, tag) = <[I64; 7]>::read_from_prefix(self.extra).map_err(|_| Damaged)?;
-        Ok(Shadow { password: self.password_start()?, ageing: ageing.map(I64::get), tag })
+        Ok(Shadow {
+            password: self.password_start()?,
+            ageing: ageing.map(I64::get),
+            tag,
+        })
     }
 
     /// The members of a record in `Table::Netgroups`, for `NetgroupMember::split`.
@@ -135,7 +168,10 @@ impl<'a> Record<'a> {
 
     /// The C string that begins at `start` in the text, without its NUL.
     pub fn string(&self, start: usize) -> &'a [u8] {
-        self.text.get(start..).and_then(split_string).map_or(&[], |(string, _)| string)
+        self.text
+            .get(start..)
+            .and_then(split_string)
+            .map_or(&[], |(string, _)| string)
     }
 }
 
@@ -195,7 +231,9 @@ impl<'a> NetgroupMember<'a> {
 
     /// The first member in `bytes` and the bytes after it; `None` at the end.
     pub fn split(bytes: &'a [u8]) -> Result<Option<(Self, &'a [u8])>, Damaged> {
-        let Some((&kind, rest)) = bytes.split_first() else { return Ok(None) };
+        let Some((&kind, rest)) = bytes.split_first() else {
+            return Ok(None);
+        };
         let (first, rest) = split_string(rest).ok_or(Damaged)?;
         match kind {
             Self::NETGROUP => Ok(Some((Self::Netgroup(first), rest))),
@@ -224,7 +262,10 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         while !self.0.is_empty() {
             let record = Record::parse(self.0);
-            self.0 = record.ok().and_then(|record| self.0.get(record.bytes.len()..)).unwrap_or_default();
+            self.0 = record
+                .ok()
+                .and_then(|record| self.0.get(record.bytes.len()..))
+                .unwrap_or_default();
             if !record.is_ok_and(|record| record.is_alias()) {
                 return Some(record);
             }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::record::{NetgroupMember, Record};
-use nsswarm_proto::snapshot::{HEADER_SIZE, Header, NewUser, Snapshot, TooLarge, Unreadable, Writer};
+use nsswarm_proto::snapshot::{
+    HEADER_SIZE, Header, NewUser, Snapshot, TooLarge, Unreadable, Writer,
+};
 use nsswarm_proto::{Damaged, Key, Table};
 use proptest::collection::{btree_map, btree_set, vec};
 use proptest::prelude::*;
@@ -15,7 +17,8 @@ const FORMAT_1: &[u8] = include_bytes!("fixtures/snapshot-1");
 type Bytes = Vec<u8>;
 
 fn name() -> impl Strategy<Value = Bytes> {
-    prop_oneof![9 => vec(1..=255u8, 1..12), 1 => vec(1..=255u8, 255)].prop_filter("root", |name| name != b"root")
+    prop_oneof![9 => vec(1..=255u8, 1..12), 1 => vec(1..=255u8, 255)]
+        .prop_filter("root", |name| name != b"root")
 }
 
 fn id() -> impl Strategy<Value = u32> {
@@ -24,24 +27,56 @@ fn id() -> impl Strategy<Value = u32> {
 
 fn user_fields<'a>(record: Record<'a>) -> (u32, u32, [&'a [u8]; 3]) {
     let user = record.user().unwrap();
-    (user.uid, user.gid, [user.gecos, user.home, user.shell].map(|start| record.string(start)))
+    (
+        user.uid,
+        user.gid,
+        [user.gecos, user.home, user.shell].map(|start| record.string(start)),
+    )
 }
 
 fn members(record: Record<'_>) -> Vec<&[u8]> {
-    record.group().unwrap().members().map(|start| record.string(start.unwrap())).collect()
+    record
+        .group()
+        .unwrap()
+        .members()
+        .map(|start| record.string(start.unwrap()))
+        .collect()
 }
 
 /// Reads all that can be read, and checks that each offset handed out is inside the text that the module copies.
 fn read_everything(payload: &[u8]) {
-    let Ok(snapshot) = Snapshot::open(payload) else { return };
+    let Ok(snapshot) = Snapshot::open(payload) else {
+        return;
+    };
     for table in Table::ALL {
-        let keys = [Key::Id(5001), Key::Id(800), Key::Name(b"ana"), Key::Name(b"E77"), Key::Name(b"eng")];
-        let found = keys.into_iter().filter_map(|key| snapshot.find(table, key).ok().flatten());
+        let keys = [
+            Key::Id(5001),
+            Key::Id(800),
+            Key::Name(b"ana"),
+            Key::Name(b"E77"),
+            Key::Name(b"eng"),
+        ];
+        let found = keys
+            .into_iter()
+            .filter_map(|key| snapshot.find(table, key).ok().flatten());
         let listed = snapshot.records(table).into_iter().flatten().flatten();
-        for record in found.chain(listed).chain(snapshot.aliases(table).map(|(_, record)| record)) {
+        for record in found
+            .chain(listed)
+            .chain(snapshot.aliases(table).map(|(_, record)| record))
+        {
             let mut starts = Vec::new();
-            starts.extend(record.user().iter().flat_map(|user| [user.password, user.gecos, user.home, user.shell]));
-            starts.extend(record.group().iter().flat_map(|group| group.members().flatten().chain([group.password])));
+            starts.extend(
+                record
+                    .user()
+                    .iter()
+                    .flat_map(|user| [user.password, user.gecos, user.home, user.shell]),
+            );
+            starts.extend(
+                record
+                    .group()
+                    .iter()
+                    .flat_map(|group| group.members().flatten().chain([group.password])),
+            );
             starts.extend(record.shadow().map(|shadow| shadow.password));
             assert!(starts.iter().all(|&start| start < record.text().len()));
             assert_eq!(record.text().last(), Some(&0));
@@ -126,21 +161,55 @@ proptest! {
 #[test]
 fn a_snapshot_of_format_1_opens_whole() {
     let header = Header::read(FORMAT_1, FORMAT_1.len()).unwrap();
-    assert_eq!((header.settings().on_miss, header.settings().miss_timeout_ms), (true, 500));
+    assert_eq!(
+        (header.settings().on_miss, header.settings().miss_timeout_ms),
+        (true, 500)
+    );
     let snapshot = Snapshot::open(&FORMAT_1[HEADER_SIZE..]).unwrap();
     let find = |table, key| snapshot.find(table, key).unwrap().unwrap();
     for key in [Key::Id(5001), Key::Name(b"ana"), Key::Name(b"E77")] {
         let record = find(Table::Users, key);
-        assert_eq!((record.name(), record.string(record.user().unwrap().password)), (&b"ana"[..], &b"x"[..]));
-        assert_eq!(user_fields(record), (5001, 800, [&b"Ana K"[..], b"/home/ana", b"/bin/bash"]));
+        assert_eq!(
+            (
+                record.name(),
+                record.string(record.user().unwrap().password)
+            ),
+            (&b"ana"[..], &b"x"[..])
+        );
+        assert_eq!(
+            user_fields(record),
+            (5001, 800, [&b"Ana K"[..], b"/home/ana", b"/bin/bash"])
+        );
     }
-    assert_eq!(Table::ALL.map(|table| snapshot.count(table)), [1, 1, 2, 1, 1]);
-    assert_eq!(members(find(Table::Groups, Key::Id(800))), [&b"ana"[..], b"slurm"]);
-    assert_eq!(find(Table::Members, Key::Name(b"slurm")).gids().collect::<Vec<_>>(), [800]);
-    assert_eq!(find(Table::Shadow, Key::Name(b"ana")).shadow().unwrap().ageing, [19000, 0, 99999, 7, -1, 30000, -1]);
-    let (first, rest) = NetgroupMember::split(find(Table::Netgroups, Key::Name(b"ops")).netgroup()).unwrap().unwrap();
+    assert_eq!(
+        Table::ALL.map(|table| snapshot.count(table)),
+        [1, 1, 2, 1, 1]
+    );
+    assert_eq!(
+        members(find(Table::Groups, Key::Id(800))),
+        [&b"ana"[..], b"slurm"]
+    );
+    assert_eq!(
+        find(Table::Members, Key::Name(b"slurm"))
+            .gids()
+            .collect::<Vec<_>>(),
+        [800]
+    );
+    assert_eq!(
+        find(Table::Shadow, Key::Name(b"ana"))
+            .shadow()
+            .unwrap()
+            .ageing,
+        [19000, 0, 99999, 7, -1, 30000, -1]
+    );
+    let (first, rest) = NetgroupMember::split(find(Table::Netgroups, Key::Name(b"ops")).netgroup())
+        .unwrap()
+        .unwrap();
     assert_eq!(first, NetgroupMember::Triple([b"", b"ana", b"-"]));
-    assert_eq!(NetgroupMember::split(rest), Ok(Some((NetgroupMember::Netgroup(b"admins"), &[][..]))));
+    assert_eq!(
+        NetgroupMember::split(rest),
+        Ok(Some((NetgroupMember::Netgroup(b"admins"), &[][..])))
+    );
 }
 
 #[test]
@@ -149,49 +218,113 @@ fn messages_of_version_1_keep_their_bytes() {
     where
         M: bincode::Encode + bincode::BorrowDecode<'a, ()> + Copy + PartialEq + std::fmt::Debug,
     {
-        assert_eq!(message::encode(message, 0, &mut [0; MAX_FRAME_START]), Some(bytes));
-        assert_eq!(message::decode(bytes).unwrap().map(|frame| frame.message), Some(message));
+        assert_eq!(
+            message::encode(message, 0, &mut [0; MAX_FRAME_START]),
+            Some(bytes)
+        );
+        assert_eq!(
+            message::decode(bytes).unwrap().map(|frame| frame.message),
+            Some(message)
+        );
         assert_eq!(message::decode::<M>(&bytes[..bytes.len() - 1]), Ok(None));
     }
-    let lookup = |table, key| Request::Lookup { table, key, room: 1024 };
-    check(lookup(Table::Users, Key::Name(b"ana")), b"warm\x01\0\x0a\0\0\0\0\0\0\0\0\x03ana\xfb\0\x04");
-    check(lookup(Table::Groups, Key::Id(80)), b"warm\x01\0\x07\0\0\0\0\0\0\x01\x01\x50\xfb\0\x04");
-    check(Request::Enumerate { table: Table::Shadow }, b"warm\x01\0\x02\0\0\0\0\0\x01\x03");
+    let lookup = |table, key| Request::Lookup {
+        table,
+        key,
+        room: 1024,
+    };
+    check(
+        lookup(Table::Users, Key::Name(b"ana")),
+        b"warm\x01\0\x0a\0\0\0\0\0\0\0\0\x03ana\xfb\0\x04",
+    );
+    check(
+        lookup(Table::Groups, Key::Id(80)),
+        b"warm\x01\0\x07\0\0\0\0\0\0\x01\x01\x50\xfb\0\x04",
+    );
+    check(
+        Request::Enumerate {
+            table: Table::Shadow,
+        },
+        b"warm\x01\0\x02\0\0\0\0\0\x01\x03",
+    );
     check(Request::Status, b"warm\x01\0\x01\0\0\0\0\0\x02");
     check(Request::Snapshot, b"warm\x01\0\x01\0\0\0\0\0\x03");
-    check(Request::Refresh { force: true, user: None }, b"warm\x01\0\x03\0\0\0\0\0\x04\x01\0");
+    check(
+        Request::Refresh {
+            force: true,
+            user: None,
+        },
+        b"warm\x01\0\x03\0\0\0\0\0\x04\x01\0",
+    );
     check(Reply::Done, b"warm\x01\0\x01\0\0\0\0\0\0");
     check(Reply::TooSmall, b"warm\x01\0\x01\0\0\0\0\0\x01");
-    check(Reply::Absent { ttl_ms: 9 }, b"warm\x01\0\x02\0\0\0\0\0\x02\x09");
-    check(Reply::Unconfirmed { pause_ms: 9 }, b"warm\x01\0\x02\0\0\0\0\0\x03\x09");
-    check(Reply::Fetching { wait_ms: 9 }, b"warm\x01\0\x02\0\0\0\0\0\x04\x09");
+    check(
+        Reply::Absent { ttl_ms: 9 },
+        b"warm\x01\0\x02\0\0\0\0\0\x02\x09",
+    );
+    check(
+        Reply::Unconfirmed { pause_ms: 9 },
+        b"warm\x01\0\x02\0\0\0\0\0\x03\x09",
+    );
+    check(
+        Reply::Fetching { wait_ms: 9 },
+        b"warm\x01\0\x02\0\0\0\0\0\x04\x09",
+    );
     check(Reply::NoData, b"warm\x01\0\x01\0\0\0\0\0\x05");
     check(Reply::Failed, b"warm\x01\0\x01\0\0\0\0\0\x06");
 }
 
 #[test]
 fn a_file_of_another_size_or_format_is_refused() {
-    assert_eq!(Header::read(FORMAT_1, FORMAT_1.len() - 1).err(), Some(Unreadable::Damaged));
+    assert_eq!(
+        Header::read(FORMAT_1, FORMAT_1.len() - 1).err(),
+        Some(Unreadable::Damaged)
+    );
     let mut later = FORMAT_1.to_vec();
     later[8] = 2;
-    assert_eq!(Header::read(&later, later.len()).err(), Some(Unreadable::Format(2)));
+    assert_eq!(
+        Header::read(&later, later.len()).err(),
+        Some(Unreadable::Format(2))
+    );
 }
 
 #[test]
 fn a_zeroed_payload_is_damage_and_not_an_empty_directory() {
     let snapshot = Snapshot::open(&[0; 4096]).unwrap();
-    assert_eq!(snapshot.find(Table::Users, Key::Id(5001)).err(), Some(Damaged));
+    assert_eq!(
+        snapshot.find(Table::Users, Key::Id(5001)).err(),
+        Some(Damaged)
+    );
     assert_eq!(snapshot.records(Table::Users).err(), Some(Damaged));
 }
 
 #[test]
 fn root_is_never_read_from_a_snapshot() {
-    for (name, uid, gid) in [(&b"toor"[..], 0, 1), (b"ana", 1, 0), (b"root", 1, 1), (b"root\0x", 1, 1)] {
+    for (name, uid, gid) in [
+        (&b"toor"[..], 0, 1),
+        (b"ana", 1, 0),
+        (b"root", 1, 1),
+        (b"root\0x", 1, 1),
+    ] {
         let mut writer = Writer::new(false);
-        writer.user(&NewUser { name, shadowed: false, uid, gid, gecos: b"", home: b"", shell: b"" });
+        writer.user(&NewUser {
+            name,
+            shadowed: false,
+            uid,
+            gid,
+            gecos: b"",
+            home: b"",
+            shell: b"",
+        });
         writer.group(name, uid.min(gid), &[]);
         let payload = writer.finish().unwrap();
-        let find = |table| Snapshot::open(&payload).unwrap().find(table, Key::Name(name)).unwrap().unwrap();
+        let find = |table| {
+            Snapshot::open(&payload)
+                .unwrap()
+                .find(table, Key::Name(name))
+                .unwrap()
+                .unwrap()
+        };
         assert!(find(Table::Users).user().is_err(), "{name:?}");
         assert!(find(Table::Groups).group().is_err(), "{name:?}");
     }

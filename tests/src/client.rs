@@ -13,7 +13,11 @@ use crate::command::{compile_c, spawn};
 pub fn program(name: &str) -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("clients/{name}.c"));
     // Binding symbols on first use takes kilobytes of stack, which would be blamed on the module.
-    compile_c(name, &format!("#include \"{}\"\n", source.display()), &["-Wl,-z,now"])
+    compile_c(
+        name,
+        &format!("#include \"{}\"\n", source.display()),
+        &["-Wl,-z,now"],
+    )
 }
 
 /// A running client, spoken to line by line. It is killed when dropped.
@@ -39,20 +43,31 @@ impl Client {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        Self { output: BufReader::new(child.stdout.take().expect("a pipe")), child }
+        Self {
+            output: BufReader::new(child.stdout.take().expect("a pipe")),
+            child,
+        }
     }
 
     #[track_caller]
     pub fn ask(&mut self, question: &str) -> String {
         // If the client has died, reading says how.
-        let _ = self.child.stdin.as_ref().expect("open input").write_all(format!("{question}\n").as_bytes());
+        let _ = self
+            .child
+            .stdin
+            .as_ref()
+            .expect("open input")
+            .write_all(format!("{question}\n").as_bytes());
         self.read_line()
     }
 
     /// Asks without waiting for each answer.
     #[track_caller]
     pub fn ask_all(&mut self, questions: impl IntoIterator<Item = String>) -> Vec<String> {
-        let questions: Vec<String> = questions.into_iter().map(|question| question + "\n").collect();
+        let questions: Vec<String> = questions
+            .into_iter()
+            .map(|question| question + "\n")
+            .collect();
         let input = self.child.stdin.take().expect("open input");
         let answers = thread::scope(|scope| {
             scope.spawn(|| (&input).write_all(questions.concat().as_bytes()).ok());
@@ -78,7 +93,9 @@ impl Client {
     #[track_caller]
     pub fn read_line(&mut self) -> String {
         let mut line = Vec::new();
-        self.output.read_until(b'\n', &mut line).expect("the client's output");
+        self.output
+            .read_until(b'\n', &mut line)
+            .expect("the client's output");
         assert!(
             line.pop() == Some(b'\n'),
             "the client ended: {:?}",

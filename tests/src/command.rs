@@ -48,7 +48,9 @@ impl Finished {
     /// The exit code. Panics if a signal ended the command.
     #[track_caller]
     pub fn code(&self) -> i32 {
-        self.status.code().unwrap_or_else(|| panic!("ended by a signal: {self:?}"))
+        self.status
+            .code()
+            .unwrap_or_else(|| panic!("ended by a signal: {self:?}"))
     }
 
     /// Both outputs together.
@@ -78,7 +80,11 @@ impl CommandExt for Command {
     #[track_caller]
     fn finish_with(&mut self, input: impl AsRef<[u8]>) -> Finished {
         let (input, start) = (input.as_ref(), Instant::now());
-        let mut child = spawn(self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+        let mut child = spawn(
+            self.stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped()),
+        );
         let stdin = child.stdin.take().filter(|_| !input.is_empty());
         let output = thread::scope(|scope| {
             if let Some(mut stdin) = stdin {
@@ -87,9 +93,16 @@ impl CommandExt for Command {
             }
             child.wait_with_output().expect("a command's output")
         });
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(bytes)).into_owned();
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(bytes)).into_owned()
+        };
         let took = start.elapsed();
-        Finished { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr), took }
+        Finished {
+            status: output.status,
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            took,
+        }
     }
 
     #[track_caller]
@@ -100,7 +113,13 @@ impl CommandExt for Command {
     #[track_caller]
     fn run_with(&mut self, input: impl AsRef<[u8]>) -> String {
         let done = self.finish_with(input);
-        assert!(done.succeeded(), "{self:?}: {}\n{:.4000}\n{:.4000}", done.status, done.stdout, done.stderr);
+        assert!(
+            done.succeeded(),
+            "{self:?}: {}\n{:.4000}\n{:.4000}",
+            done.status,
+            done.stdout,
+            done.stderr
+        );
         done.stdout
     }
 }
@@ -110,7 +129,10 @@ pub(crate) fn spawn(command: &mut Command) -> Child {
     match command.spawn() {
         Ok(child) => child,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            panic!("{} is missing: run scripts/setup as root", command.get_program().display())
+            panic!(
+                "{} is missing: run scripts/setup as root",
+                command.get_program().display()
+            )
         }
         Err(error) => panic!("cannot start {command:?}: {error}"),
     }
@@ -128,7 +150,9 @@ pub fn until_within(limit: Duration, what: &str, mut condition: impl FnMut() -> 
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < limit, "not within {limit:?}: {what}");
-        thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+        thread::sleep(
+            (start.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        );
     }
     start.elapsed()
 }
@@ -154,7 +178,10 @@ pub fn write_private(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
 /// As [`write()`], with these permissions.
 #[track_caller]
 pub fn write_with_mode(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) {
-    assert!(sandbox::is_inside(), "this works only inside sandbox::test or sandbox::main");
+    assert!(
+        sandbox::is_inside(),
+        "this works only inside sandbox::test or sandbox::main"
+    );
     let path = path.as_ref();
     let new = path.with_added_extension("lab-new");
     let written = (path.parent().map_or(Ok(()), fs::create_dir_all))
@@ -172,7 +199,10 @@ pub fn compile_c(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let program = sandbox::folder("bin").join(name);
     if !program.exists() {
         let mut gcc = command("gcc");
-        gcc.args(["-O2", "-pthread", "-Wall", "-Wextra", "-x", "c", "-", "-x", "none", "-o"]).arg(&program);
+        gcc.args([
+            "-O2", "-pthread", "-Wall", "-Wextra", "-x", "c", "-", "-x", "none", "-o",
+        ])
+        .arg(&program);
         gcc.args(flags).run_with(source);
     }
     program

@@ -55,14 +55,18 @@ impl Daemon {
     #[track_caller]
     pub fn spawn_command(host: &Host, command: &mut Command) -> Self {
         product::require_program();
-        Self { host: host.clone(), process: Process::spawn(&format!("nsswarm-{}", host.name()), command) }
+        Self {
+            host: host.clone(),
+            process: Process::spawn(&format!("nsswarm-{}", host.name()), command),
+        }
     }
 
     /// Waits until this daemon is up and has data, be it restored or fetched.
     #[track_caller]
     pub fn until_serving(&mut self) {
         let host = &self.host;
-        self.process.until_ready(|| host.nsswarm(&["status"]).code() < 2);
+        self.process
+            .until_ready(|| host.nsswarm(&["status"]).code() < 2);
     }
 
     /// Kills the daemon if it still runs, and starts it again as root, without waiting.
@@ -158,9 +162,17 @@ impl DerefMut for Daemon {
 /// The body of `http://127.0.0.1:PORT/metrics`.
 #[track_caller]
 pub fn scrape(port: u16) -> String {
-    let mut stream = TcpStream::connect(("127.0.0.1", port)).expect("a connection to the metrics port");
+    // A daemon answers lookups before it opens this port.
+    let mut stream = None;
+    crate::until("the metrics port is open", || {
+        stream = TcpStream::connect(("127.0.0.1", port)).ok();
+        stream.is_some()
+    });
+    let mut stream = stream.expect("a connection");
     stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-    stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").expect("sending the request");
+    stream
+        .write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        .expect("sending the request");
     let mut response = String::new();
     stream.read_to_string(&mut response).expect("the response");
     let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
@@ -170,6 +182,11 @@ pub fn scrape(port: u16) -> String {
 
 /// The value of one series on a metrics page, such as `name{label="x"}`. A bare name gives the sum over its labels.
 pub fn sum_of(page: &str, series: &str) -> Option<f64> {
-    let samples = page.lines().filter_map(|line| line.strip_prefix(series)).filter(|rest| rest.starts_with([' ', '{']));
-    samples.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok()).reduce(|sum: f64, value| sum + value)
+    let samples = page
+        .lines()
+        .filter_map(|line| line.strip_prefix(series))
+        .filter(|rest| rest.starts_with([' ', '{']));
+    samples
+        .filter_map(|rest| rest.rsplit(' ').next()?.parse().ok())
+        .reduce(|sum: f64, value| sum + value)
 }

@@ -51,7 +51,12 @@ impl Host {
         unshare.args(["--mount", "sh", "-ec", script]).arg(&home);
         let mut holder = Process::spawn(&format!("node-{name}"), &mut unshare);
         holder.until_ready(|| ready.exists());
-        Self { node: Some(Arc::new(Node { name: name.to_owned(), holder })) }
+        Self {
+            node: Some(Arc::new(Node {
+                name: name.to_owned(),
+                holder,
+            })),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -83,7 +88,10 @@ impl Host {
     }
 
     fn command_with_id(&self, id: Option<u32>, program: &OsStr) -> Command {
-        assert!(sandbox::is_inside(), "this works only inside sandbox::test or sandbox::main");
+        assert!(
+            sandbox::is_inside(),
+            "this works only inside sandbox::test or sandbox::main"
+        );
         let Some(node) = &self.node else {
             let mut command = Command::new(program);
             if let Some(id) = id {
@@ -125,17 +133,37 @@ impl Host {
         if lines.iter().any(|(_, services)| services.contains("warm")) {
             product::require_module();
         }
-        let usual = ["passwd", "group", "shadow", "gshadow", "hosts", "services", "protocols", "rpc", "netgroup"];
-        let rest = usual.into_iter().filter(|database| lines.iter().all(|(given, _)| given != database));
-        let all = lines.iter().copied().chain(rest.map(|database| (database, "files")));
-        let text: String = all.map(|(database, services)| format!("{database}: {services}\n")).collect();
+        let usual = [
+            "passwd",
+            "group",
+            "shadow",
+            "gshadow",
+            "hosts",
+            "services",
+            "protocols",
+            "rpc",
+            "netgroup",
+        ];
+        let rest = usual
+            .into_iter()
+            .filter(|database| lines.iter().all(|(given, _)| given != database));
+        let all = lines
+            .iter()
+            .copied()
+            .chain(rest.map(|database| (database, "files")));
+        let text: String = all
+            .map(|(database, services)| format!("{database}: {services}\n"))
+            .collect();
         self.write("/etc/nsswitch.conf", text);
     }
 
     /// The line that `getent DATABASE KEY` prints, if the key is found.
     #[track_caller]
     pub fn getent(&self, database: &str, key: impl ToString) -> Option<String> {
-        let done = self.command("getent").args([database, "--", &key.to_string()]).finish();
+        let done = self
+            .command("getent")
+            .args([database, "--", &key.to_string()])
+            .finish();
         assert!(matches!(done.code(), 0 | 2), "getent {database}: {done:?}");
         done.succeeded().then_some(done.stdout)
     }
@@ -143,7 +171,13 @@ impl Host {
     /// The lines of a whole enumeration, sorted.
     #[track_caller]
     pub fn getent_all(&self, database: &str) -> Vec<String> {
-        let mut lines: Vec<_> = self.command("getent").arg(database).run().lines().map(String::from).collect();
+        let mut lines: Vec<_> = self
+            .command("getent")
+            .arg(database)
+            .run()
+            .lines()
+            .map(String::from)
+            .collect();
         lines.sort();
         lines
     }
@@ -152,7 +186,11 @@ impl Host {
     #[track_caller]
     pub fn groups_of(&self, user: &str) -> Option<Vec<u32>> {
         let done = self.command("id").args(["-G", "--", user]).finish();
-        let mut gids: Vec<u32> = done.stdout.split_whitespace().map(|gid| gid.parse().expect("a gid")).collect();
+        let mut gids: Vec<u32> = done
+            .stdout
+            .split_whitespace()
+            .map(|gid| gid.parse().expect("a gid"))
+            .collect();
         gids.sort_unstable();
         done.succeeded().then_some(gids)
     }

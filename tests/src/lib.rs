@@ -19,9 +19,11 @@
 pub mod client;
 pub mod command;
 pub mod daemon;
+pub mod dirsrv;
 pub mod host;
 pub mod ldif;
 pub mod nginx;
+pub mod pam;
 pub mod peers;
 pub mod pki;
 pub mod process;
@@ -34,8 +36,11 @@ pub mod slapd;
 pub mod ypserv;
 
 pub use client::Client;
-pub use command::{CommandExt, Finished, command, command_as, compile_c, sh, timed, until, until_within, write};
+pub use command::{
+    CommandExt, Finished, command, command_as, compile_c, sh, timed, until, until_within, write,
+};
 pub use daemon::Daemon;
+pub use dirsrv::Dirsrv;
 pub use host::{Host, getent, groups_of, nsswitch};
 pub use pki::Pki;
 pub use process::Process;

@@ -21,7 +21,10 @@ pub fn ypbind() -> Process {
 /// As [`ypbind`], without waiting for it to find its server.
 #[track_caller]
 pub fn spawn_ypbind() -> Process {
-    write("/etc/yp.conf", format!("domain {DOMAIN} server 127.0.0.1\n"));
+    write(
+        "/etc/yp.conf",
+        format!("domain {DOMAIN} server 127.0.0.1\n"),
+    );
     let _ = fs::remove_file("/run/ypbind.pid");
     Process::spawn("ypbind", command("ypbind").arg("-n"))
 }
@@ -53,6 +56,12 @@ pub fn sssd_config(uri: &str) -> String {
 #[track_caller]
 pub fn sssd(config: &str) -> Process {
     write_private("/etc/sssd/sssd.conf", config);
+    sssd_as_configured()
+}
+
+/// As [`sssd`], with whatever /etc/sssd holds.
+#[track_caller]
+pub fn sssd_as_configured() -> Process {
     let _ = fs::remove_file("/run/sssd.pid");
     serve("sssd", "-i", "/var/lib/sss/pipes", "nss")
 }
@@ -86,7 +95,10 @@ pub fn nscd(config: &str) -> Process {
 /// Writes the flat files and sorted indexes that libnss-cache reads. The service is `cache`.
 #[track_caller]
 pub fn nsscache(site: &Site) {
-    for (database, text, by_id) in [("passwd", site.passwd(), "ixuid"), ("group", site.group(), "ixgid")] {
+    for (database, text, by_id) in [
+        ("passwd", site.passwd(), "ixuid"),
+        ("group", site.group(), "ixgid"),
+    ] {
         write(format!("/etc/{database}.cache"), &text);
         for (suffix, field) in [("ixname", 0), (by_id, 2)] {
             let mut offset = 0;

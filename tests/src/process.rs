@@ -23,9 +23,19 @@ impl Process {
     #[track_caller]
     pub fn spawn(name: &str, command: &mut Command) -> Self {
         let log = log_path(name);
-        let file = || File::options().create(true).append(true).open(&log).expect("a log file");
+        let file = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(&log)
+                .expect("a log file")
+        };
         let child = spawn(command.stdin(Stdio::null()).stdout(file()).stderr(file()));
-        Self { name: name.to_owned(), child, log }
+        Self {
+            name: name.to_owned(),
+            child,
+            log,
+        }
     }
 
     /// Polls until `ready` holds, and fails at once if the process ends first.
@@ -36,7 +46,11 @@ impl Process {
             ended = self.exit_status();
             ended.is_some() || ready()
         });
-        assert!(ended.is_none(), "{} ended before it was ready: {ended:?}", self.name);
+        assert!(
+            ended.is_none(),
+            "{} ended before it was ready: {ended:?}",
+            self.name
+        );
     }
 
     pub fn pid(&self) -> u32 {
@@ -45,7 +59,8 @@ impl Process {
 
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(Pid::from_raw(self.pid().cast_signed()), signal).expect("the process exists");
+        nix::sys::signal::kill(Pid::from_raw(self.pid().cast_signed()), signal)
+            .expect("the process exists");
     }
 
     /// Stops the process where it is. Its sockets stay open, and the kernel still accepts connections to them.
@@ -53,8 +68,12 @@ impl Process {
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
         until(&format!("{} is frozen", self.name), || {
-            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("its threads").flatten();
-            threads.all(|thread| status_field(&thread.path(), "State").is_none_or(|state| state.starts_with('T')))
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid()))
+                .expect("its threads")
+                .flatten();
+            threads.all(|thread| {
+                status_field(&thread.path(), "State").is_none_or(|state| state.starts_with('T'))
+            })
         });
     }
 
@@ -99,7 +118,9 @@ impl Process {
     #[track_caller]
     pub fn memory_kib(&self, field: &str) -> u64 {
         let value = status_field(Path::new(&format!("/proc/{}", self.pid())), field);
-        value.and_then(|value| value.strip_suffix(" kB")?.parse().ok()).expect("a running process and a known field")
+        value
+            .and_then(|value| value.strip_suffix(" kB")?.parse().ok())
+            .expect("a running process and a known field")
     }
 
     #[track_caller]
@@ -126,7 +147,11 @@ pub fn log_path(name: &str) -> PathBuf {
 /// Prints the end of each log.
 pub fn print_logs() {
     const LINES: usize = 40;
-    let mut logs: Vec<_> = fs::read_dir(sandbox::folder("logs")).into_iter().flatten().flatten().collect();
+    let mut logs: Vec<_> = fs::read_dir(sandbox::folder("logs"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect();
     logs.sort_by_key(fs::DirEntry::file_name);
     for log in logs {
         let bytes = fs::read(log.path()).unwrap_or_default();
@@ -134,12 +159,21 @@ pub fn print_logs() {
         let count = text.lines().count();
         if count > 0 {
             eprintln!("---- {} ({count} lines)", log.file_name().display());
-            text.lines().skip(count.saturating_sub(LINES)).for_each(|line| eprintln!("{line:.400}"));
+            text.lines()
+                .skip(count.saturating_sub(LINES))
+                .for_each(|line| eprintln!("{line:.400}"));
         }
     }
 }
 
 fn status_field(process: &Path, field: &str) -> Option<String> {
     let status = fs::read_to_string(process.join("status")).ok()?;
-    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+    status.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(field)?
+                .strip_prefix(':')?
+                .trim()
+                .to_owned(),
+        )
+    })
 }

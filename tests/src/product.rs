@@ -1,4 +1,4 @@
-//! Finds the freshly built program and module, and installs them in the sandbox.
+//! Finds the freshly built program and modules, and installs them in the sandbox.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -16,14 +16,33 @@ pub fn built_program() -> PathBuf {
 
 /// The built module: `NSSWARM_MODULE`, or else the one in the build folder.
 pub fn built_module() -> PathBuf {
-    env::var_os("NSSWARM_MODULE")
-        .map_or_else(|| profile_folder().with_file_name("module/libnss_warm.so"), PathBuf::from)
+    env::var_os("NSSWARM_MODULE").map_or_else(
+        || profile_folder().with_file_name("module/libnss_warm.so"),
+        PathBuf::from,
+    )
+}
+
+/// The built PAM module: `NSSWARM_PAM_MODULE`, or else the one beside the built NSS module.
+pub fn built_pam_module() -> PathBuf {
+    env::var_os("NSSWARM_PAM_MODULE").map_or_else(
+        || built_module().with_file_name("libpam_warm.so"),
+        PathBuf::from,
+    )
+}
+
+/// Where libpam looks for our module.
+pub fn pam_module_path() -> PathBuf {
+    module_path("warm").with_file_name("security/pam_warm.so")
 }
 
 /// Where glibc looks for the module of an NSS service, even in a setuid program with no environment.
 pub fn module_path(service: &str) -> PathBuf {
     let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH));
-    let folder = if multiarch.is_dir() { multiarch } else { "/usr/lib64".into() };
+    let folder = if multiarch.is_dir() {
+        multiarch
+    } else {
+        "/usr/lib64".into()
+    };
     folder.join(format!("libnss_{service}.so.2"))
 }
 
@@ -59,6 +78,16 @@ pub fn require_module() {
     );
 }
 
+/// Panics with the cure unless the PAM module was built.
+#[track_caller]
+pub fn require_pam_module() {
+    assert!(
+        pam_module_path().exists(),
+        "{} is missing: run `cargo build -p pam_warm --profile module`, or set NSSWARM_PAM_MODULE",
+        built_pam_module().display()
+    );
+}
+
 /// Installs what was built. What was not is reported when it is needed, since the peers run without it.
 pub(crate) fn install() {
     // A copy that is installed on the real host must never be what is tested.
@@ -68,7 +97,11 @@ pub(crate) fn install() {
             let _ = fs::remove_file(installed);
         }
     }
-    for (built, installed) in [(built_program(), PROGRAM.into()), (built_module(), module_path("warm"))] {
+    for (built, installed) in [
+        (built_program(), PROGRAM.into()),
+        (built_module(), module_path("warm")),
+        (built_pam_module(), pam_module_path()),
+    ] {
         if built.exists() {
             copy(&built, &installed);
         } else {
@@ -79,9 +112,14 @@ pub(crate) fn install() {
 
 /// The folders that hold the running program and the product.
 pub(crate) fn folders() -> impl Iterator<Item = PathBuf> {
-    [profile_folder().join("any"), built_program(), built_module()]
-        .into_iter()
-        .filter_map(|file| file.parent().map(Path::to_owned))
+    [
+        profile_folder().join("any"),
+        built_program(),
+        built_module(),
+        built_pam_module(),
+    ]
+    .into_iter()
+    .filter_map(|file| file.parent().map(Path::to_owned))
 }
 
 fn profile_folder() -> PathBuf {
@@ -94,10 +132,19 @@ fn profile_folder() -> PathBuf {
 }
 
 fn copy(from: &Path, to: &Path) {
-    assert!(crate::sandbox::is_inside(), "this works only inside sandbox::test or sandbox::main");
+    assert!(
+        crate::sandbox::is_inside(),
+        "this works only inside sandbox::test or sandbox::main"
+    );
     let new = to.with_extension("new");
     fs::copy(from, &new)
         .and_then(|_| fs::set_permissions(&new, fs::Permissions::from_mode(0o755)))
         .and_then(|()| fs::rename(&new, to))
-        .unwrap_or_else(|error| panic!("cannot install {} as {}: {error}", from.display(), to.display()));
+        .unwrap_or_else(|error| {
+            panic!(
+                "cannot install {} as {}: {error}",
+                from.display(),
+                to.display()
+            )
+        });
 }

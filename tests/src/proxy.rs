@@ -13,6 +13,9 @@ pub enum Link {
     Healthy,
     /// The link is closed once the server has sent this many bytes on it.
     CutAfter(usize),
+    /// The link stays open and passes nothing more once the server has sent this many bytes on it. The rest follows
+    /// when the link is set to something else.
+    StalledAfter(usize),
     /// Each piece is held back for this long.
     Delayed(Duration),
     /// Each piece is passed through this function, with its offset in the stream.
@@ -31,11 +34,24 @@ struct State {
     bytes: AtomicUsize,
 }
 
+impl State {
+    fn link(&self) -> Link {
+        *self.link.lock().expect("no relay has panicked")
+    }
+}
+
 impl Proxy {
     pub fn start(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let state = Arc::new(State { link: Mutex::new(Link::Healthy), connections: 0.into(), bytes: 0.into() });
-        let proxy = Self { port: listener.local_addr().expect("its address").port(), state: state.clone() };
+        let state = Arc::new(State {
+            link: Mutex::new(Link::Healthy),
+            connections: 0.into(),
+            bytes: 0.into(),
+        });
+        let proxy = Self {
+            port: listener.local_addr().expect("its address").port(),
+            state: state.clone(),
+        };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 state.connections.fetch_add(1, Ordering::Relaxed);
@@ -79,11 +95,17 @@ fn relay(mut client: &TcpStream, server_port: u16, state: &State) -> io::Result<
     });
     let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
     loop {
-        let read = server.read(&mut buffer)?;
+        let room = match state.link() {
+            Link::StalledAfter(limit) if offset < limit => buffer.len().min(limit - offset),
+            _ => buffer.len(),
+        };
+        let read = server.read(&mut buffer[..room])?;
         let mut length = read;
-        let link = *state.link.lock().expect("no relay has panicked");
-        match link {
-            Link::Healthy => {}
+        while matches!(state.link(), Link::StalledAfter(limit) if offset >= limit) {
+            thread::sleep(Duration::from_millis(20));
+        }
+        match state.link() {
+            Link::Healthy | Link::StalledAfter(_) => {}
             Link::CutAfter(limit) => length = read.min(limit.saturating_sub(offset)),
             Link::Delayed(delay) => thread::sleep(delay),
             Link::Edited(edit) => edit(offset, &mut buffer[..read]),

@@ -38,17 +38,25 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 /// Runs `body` in a sandbox of its own. Call it as the whole of a `#[test]` function, which is executed again there.
 pub fn test(body: impl FnOnce()) {
+    test_within(TEST_LIMIT, body);
+}
+
+/// As [`test()`], with a time limit of its own.
+pub fn test_within(limit: Duration, body: impl FnOnce()) {
     if is_inside() {
-        thread::spawn(|| {
-            thread::sleep(TEST_LIMIT);
-            eprintln!("lab: the test is still running after {TEST_LIMIT:?}");
+        thread::spawn(move || {
+            thread::sleep(limit);
+            eprintln!("lab: the test is still running after {limit:?}");
             process::print_logs();
             std::process::exit(1);
         });
         run_inside(&[], body);
         return println!("\n{PASSED}");
     }
-    let name = thread::current().name().expect("a test thread has its test's name").to_owned();
+    let name = thread::current()
+        .name()
+        .expect("a test thread has its test's name")
+        .to_owned();
     let (output, input) = io::pipe().expect("a pipe");
     let mut child = this_program_in_new_namespaces()
         .args(["--exact", &name, "--nocapture", "--quiet"])
@@ -67,14 +75,19 @@ pub fn test(body: impl FnOnce()) {
         }
     }
     let status = child.wait().expect("the sandbox's status");
-    assert!(passed && status.success(), "{name} failed in its sandbox ({status})");
+    assert!(
+        passed && status.success(),
+        "{name} failed in its sandbox ({status})"
+    );
 }
 
 /// As [`test()`], for a test that holds the product to a deadline. Its processes go before those of other tests, where
 /// the system allows that.
 pub fn timed_test(body: impl FnOnce()) {
     test(|| {
-        command("renice").args(["-n", "-15", "-p", &nix::unistd::gettid().to_string()]).finish();
+        command("renice")
+            .args(["-n", "-15", "-p", &nix::unistd::gettid().to_string()])
+            .finish();
         body();
     });
 }
@@ -85,7 +98,9 @@ pub fn timed_test(body: impl FnOnce()) {
 /// `shared` names existing folders that must be the real ones inside, such as where results go.
 pub fn main<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
     if !is_inside() {
-        let error = this_program_in_new_namespaces().args(env::args_os().skip(1)).exec();
+        let error = this_program_in_new_namespaces()
+            .args(env::args_os().skip(1))
+            .exec();
         panic!("cannot run setpriv: {error}; install util-linux");
     }
     run_inside(shared, body)
@@ -98,7 +113,10 @@ pub fn is_inside() -> bool {
 
 /// A new or existing folder under [`WORK`].
 pub fn folder(name: &str) -> PathBuf {
-    assert!(is_inside(), "this works only inside sandbox::test or sandbox::main");
+    assert!(
+        is_inside(),
+        "this works only inside sandbox::test or sandbox::main"
+    );
     let path = Path::new(WORK).join(name);
     create(&path);
     path
@@ -106,11 +124,17 @@ pub fn folder(name: &str) -> PathBuf {
 
 /// The Debian version of a package that `scripts/setup` unpacked.
 pub fn package_version(package: &str) -> Option<String> {
-    Some(fs::read_to_string(packages().join("versions").join(package)).ok()?.trim().to_owned())
+    Some(
+        fs::read_to_string(packages().join("versions").join(package))
+            .ok()?
+            .trim()
+            .to_owned(),
+    )
 }
 
 fn packages() -> PathBuf {
-    env::var_os("NSSWARM_LAB_PACKAGES").map_or_else(|| "/var/cache/nsswarm-lab".into(), PathBuf::from)
+    env::var_os("NSSWARM_LAB_PACKAGES")
+        .map_or_else(|| "/var/cache/nsswarm-lab".into(), PathBuf::from)
 }
 
 fn mount_namespace() -> PathBuf {
@@ -118,11 +142,29 @@ fn mount_namespace() -> PathBuf {
 }
 
 fn this_program_in_new_namespaces() -> Command {
-    assert!(nix::unistd::geteuid().is_root(), "the lab runs real servers in private namespaces: run it as root");
+    assert!(
+        nix::unistd::geteuid().is_root(),
+        "the lab runs real servers in private namespaces: run it as root"
+    );
     let mut command = Command::new("setpriv");
     command
-        .args(["--pdeathsig", "KILL", "unshare", "--mount", "--net", "--pid", "--uts", "--ipc"])
-        .args(["--fork", "--kill-child", "--mount-proc", "--propagation", "private"])
+        .args([
+            "--pdeathsig",
+            "KILL",
+            "unshare",
+            "--mount",
+            "--net",
+            "--pid",
+            "--uts",
+            "--ipc",
+        ])
+        .args([
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+            "--propagation",
+            "private",
+        ])
         // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all the others.
         .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
         .arg(env::current_exe().expect("this program's path"))
@@ -147,7 +189,9 @@ fn run_inside<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
     nix::unistd::sethostname(HOSTNAME).expect("setting the host name");
     command("ip").args(["link", "set", "lo", "up"]).run();
     // With AI_ADDRCONFIG, which Slurm uses, no name resolves on a host whose only address is 127.0.0.1.
-    command("ip").args(["address", "add", "127.0.0.2/8", "dev", "lo"]).run();
+    command("ip")
+        .args(["address", "add", "127.0.0.2/8", "dev", "lo"])
+        .run();
     product::install();
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         process::print_logs();
@@ -156,14 +200,27 @@ fn run_inside<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
 }
 
 fn mount_private_folders(shared: &[&Path]) {
-    let source_tree = Path::new(env!("CARGO_MANIFEST_DIR")).parent().map(Path::to_owned);
-    let wanted = [source_tree, env::current_dir().ok(), Some(packages())].into_iter().flatten();
-    let wanted = wanted.chain(product::folders()).chain(shared.iter().map(|path| path.to_path_buf()));
-    let mut kept: Vec<(PathBuf, File)> =
-        wanted.filter_map(|path| Some((path.canonicalize().ok()?, File::open(path).ok()?))).collect();
+    let source_tree = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .map(Path::to_owned);
+    let wanted = [source_tree, env::current_dir().ok(), Some(packages())]
+        .into_iter()
+        .flatten();
+    let wanted = wanted
+        .chain(product::folders())
+        .chain(shared.iter().map(|path| path.to_path_buf()));
+    let mut kept: Vec<(PathBuf, File)> = wanted
+        .filter_map(|path| Some((path.canonicalize().ok()?, File::open(path).ok()?)))
+        .collect();
     kept.sort_by(|a, b| a.0.cmp(&b.0));
 
-    for (path, mode) in [("/run", 755), ("/var", 755), ("/home", 755), ("/srv", 755), ("/tmp", 1777)] {
+    for (path, mode) in [
+        ("/run", 755),
+        ("/var", 755),
+        ("/home", 755),
+        ("/srv", 755),
+        ("/tmp", 1777),
+    ] {
         // A program that was started in /tmp must not lose its files there.
         let is_needed = path == "/tmp" && kept.iter().any(|(kept, _)| kept == Path::new(path));
         if Path::new(path).is_dir() && !is_needed {
@@ -180,21 +237,47 @@ fn mount_private_folders(shared: &[&Path]) {
     }
 
     let unpacked = Some(packages().join("root")).filter(|root| root.is_dir());
-    let lower = unpacked.as_ref().map_or("/usr".into(), |root| format!("{}/usr:/usr", root.display()));
+    let lower = unpacked
+        .as_ref()
+        .map_or("/usr".into(), |root| format!("{}/usr:/usr", root.display()));
     let (upper, work) = (folder("usr/upper"), folder("usr/work"));
-    mount_new("overlay", "/usr", &format!("lowerdir={lower},upperdir={},workdir={}", upper.display(), work.display()));
+    mount_new(
+        "overlay",
+        "/usr",
+        &format!(
+            "lowerdir={lower},upperdir={},workdir={}",
+            upper.display(),
+            work.display()
+        ),
+    );
 
     // A copy, because an overlay would double the cost of the stat of nsswitch.conf that glibc makes in each lookup.
     let etc = folder("etc");
     command("cp").args(["-a", "/etc/."]).arg(&etc).run();
     bind(&etc, "/etc");
     if let Some(root) = unpacked {
-        command("cp").args(["-a", "--remove-destination"]).args([root.join("etc"), root.join("var")]).arg("/").run();
+        command("cp")
+            .args(["-a", "--remove-destination"])
+            .args([root.join("etc"), root.join("var")])
+            .arg("/")
+            .run();
     }
-    for path in ["/var/lib", "/var/log", "/var/cache", "/var/spool", "/var/mail", "/var/yp/binding", "/run/lock"] {
+    for path in [
+        "/var/lib",
+        "/var/log",
+        "/var/cache",
+        "/var/spool",
+        "/var/mail",
+        "/var/yp/binding",
+        "/run/lock",
+    ] {
         create(Path::new(path));
     }
-    for (target, link) in [("/run", "/var/run"), ("/run/lock", "/var/lock"), ("/tmp", "/var/tmp")] {
+    for (target, link) in [
+        ("/run", "/var/run"),
+        ("/run/lock", "/var/lock"),
+        ("/tmp", "/var/tmp"),
+    ] {
         // The link's place is taken only when a kept folder lies under it.
         let _ = symlink(target, link);
     }
@@ -213,7 +296,11 @@ fn write_etc() {
     ];
     let (mut passwd, mut group, mut shadow) = (String::new(), String::new(), String::new());
     for (name, id) in accounts {
-        let login = if id == 0 { "/root:/bin/bash" } else { "/nonexistent:/usr/sbin/nologin" };
+        let login = if id == 0 {
+            "/root:/bin/bash"
+        } else {
+            "/nonexistent:/usr/sbin/nologin"
+        };
         passwd += &format!("{name}:x:{id}:{id}:{name}:{login}\n");
         group += &format!("{}:x:{id}:\n", if id == NOBODY { "nogroup" } else { name });
         shadow += &format!("{name}:*:19000:0:99999:7:::\n");
@@ -226,27 +313,52 @@ fn write_etc() {
     write("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n"));
     write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
     for stage in ["auth", "account", "session"] {
-        write(format!("/etc/pam.d/common-{stage}"), format!("{stage} required pam_unix.so\n"));
+        write(
+            format!("/etc/pam.d/common-{stage}"),
+            format!("{stage} required pam_unix.so\n"),
+        );
     }
     if let Ok(transports) = fs::read_to_string("/etc/netconfig") {
         let ipv4 = transports.lines().filter(|line| !line.contains("inet6"));
-        write("/etc/netconfig", ipv4.flat_map(|line| [line, "\n"]).collect::<String>());
+        write(
+            "/etc/netconfig",
+            ipv4.flat_map(|line| [line, "\n"]).collect::<String>(),
+        );
     }
     let _ = fs::remove_dir_all("/etc/nsswarm");
     crate::nsswitch("files");
 }
 
 fn create(folder: &Path) {
-    fs::create_dir_all(folder).unwrap_or_else(|error| panic!("cannot create {}: {error}", folder.display()));
+    fs::create_dir_all(folder)
+        .unwrap_or_else(|error| panic!("cannot create {}: {error}", folder.display()));
 }
 
 fn mount_new(kind: &str, target: &str, options: &str) {
-    mount(Some(kind), target, Some(kind), MsFlags::empty(), Some(options))
-        .unwrap_or_else(|error| panic!("cannot mount {kind} on {target} with {options}: {error}"));
+    mount(
+        Some(kind),
+        target,
+        Some(kind),
+        MsFlags::empty(),
+        Some(options),
+    )
+    .unwrap_or_else(|error| panic!("cannot mount {kind} on {target} with {options}: {error}"));
 }
 
 fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) {
     let (source, target) = (source.as_ref(), target.as_ref());
-    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
-        .unwrap_or_else(|error| panic!("cannot bind {} to {}: {error}", source.display(), target.display()));
+    mount(
+        Some(source),
+        target,
+        None::<&str>,
+        MsFlags::MS_BIND | MsFlags::MS_REC,
+        None::<&str>,
+    )
+    .unwrap_or_else(|error| {
+        panic!(
+            "cannot bind {} to {}: {error}",
+            source.display(),
+            target.display()
+        )
+    });
 }

@@ -24,12 +24,26 @@ pub struct User {
 impl User {
     pub fn new(name: &str, uid: u32, gid: u32) -> Self {
         let (gecos, home) = (format!("User {name}"), format!("/home/{name}"));
-        Self { name: name.to_owned(), uid, gid, gecos, home, shell: "/bin/bash".to_owned() }
+        Self {
+            name: name.to_owned(),
+            uid,
+            gid,
+            gecos,
+            home,
+            shell: "/bin/bash".to_owned(),
+        }
     }
 
     /// The passwd line, with `*` as its password.
     pub fn line(&self) -> String {
-        let Self { name, uid, gid, gecos, home, shell } = self;
+        let Self {
+            name,
+            uid,
+            gid,
+            gecos,
+            home,
+            shell,
+        } = self;
         format!("{name}:*:{uid}:{gid}:{gecos}:{home}:{shell}")
     }
 
@@ -60,7 +74,11 @@ pub struct Group {
 
 impl Group {
     pub fn new(name: &str, gid: u32, members: &[&str]) -> Self {
-        Self { name: name.to_owned(), gid, members: members.iter().map(|&member| member.to_owned()).collect() }
+        Self {
+            name: name.to_owned(),
+            gid,
+            members: members.iter().map(|&member| member.to_owned()).collect(),
+        }
     }
 
     /// The group line, with `*` as its password.
@@ -74,16 +92,30 @@ impl Group {
 
     /// As RFC 2307 has it, with `memberUid`.
     pub fn entry(&self) -> Entry {
-        let entry = Entry::new(self.dn()).with("objectClass", "posixGroup").with("cn", &self.name);
-        entry.with("gidNumber", self.gid.to_string()).with_all("memberUid", &self.members)
+        let entry = Entry::new(self.dn())
+            .with("objectClass", "posixGroup")
+            .with("cn", &self.name);
+        entry
+            .with("gidNumber", self.gid.to_string())
+            .with_all("memberUid", &self.members)
     }
 
     /// As RFC 2307bis has it, with `member`.
     pub fn bis_entry(&self) -> Entry {
-        let members = self.members.iter().map(|name| format!("uid={name},ou=people,{BASE}"));
+        let members = self
+            .members
+            .iter()
+            .map(|name| format!("uid={name},ou=people,{BASE}"));
         // A groupOfNames must have a member.
-        let class = if self.members.is_empty() { "organizationalRole" } else { "groupOfNames" };
-        self.entry().without("memberUid").with("objectClass", class).with_all("member", members)
+        let class = if self.members.is_empty() {
+            "organizationalRole"
+        } else {
+            "groupOfNames"
+        };
+        self.entry()
+            .without("memberUid")
+            .with("objectClass", class)
+            .with_all("member", members)
     }
 }
 
@@ -98,11 +130,20 @@ impl Site {
     /// to 8 groups, so a group has about 55 members, in order of name. The same size always gives the same site.
     pub fn generate(users: u32) -> Self {
         let count = (users / 10).max(8);
-        let groups = (0..count).map(|index| Group::new(&format!("g{index:06}"), FIRST_GID + index, &[])).collect();
-        let mut site = Self { users: Vec::new(), groups };
+        let groups = (0..count)
+            .map(|index| Group::new(&format!("g{index:06}"), FIRST_GID + index, &[]))
+            .collect();
+        let mut site = Self {
+            users: Vec::new(),
+            groups,
+        };
         let mut random = fastrand::Rng::with_seed(1);
         for index in 0..users {
-            let mut user = User::new(&format!("u{index:06}"), FIRST_UID + index, FIRST_GID + index % count);
+            let mut user = User::new(
+                &format!("u{index:06}"),
+                FIRST_UID + index,
+                FIRST_GID + index % count,
+            );
             user.gecos = format!("User {index},Room {},555-0100", index % 400);
             let mut wanted = random.u32(3..=8);
             while wanted > 0 {
@@ -132,7 +173,10 @@ impl Site {
 
     /// The text of a group file.
     pub fn group(&self) -> String {
-        self.groups.iter().map(|group| group.line() + "\n").collect()
+        self.groups
+            .iter()
+            .map(|group| group.line() + "\n")
+            .collect()
     }
 
     /// The whole directory, from the base entry down, as RFC 2307 has it.
@@ -146,7 +190,11 @@ impl Site {
     }
 
     fn ldif_with(&self, group_entry: fn(&Group) -> Entry) -> String {
-        let entries = self.users.iter().map(User::entry).chain(self.groups.iter().map(group_entry));
+        let entries = self
+            .users
+            .iter()
+            .map(User::entry)
+            .chain(self.groups.iter().map(group_entry));
         entries.fold(ldif::skeleton(), |text, entry| text + &entry.to_string())
     }
 
@@ -156,12 +204,19 @@ impl Site {
         let folder = folder.as_ref();
         write(folder.join("passwd"), self.passwd());
         write(folder.join("group"), self.group());
-        format!("[source]\nkind = \"files\"\ndirectory = \"{}\"\n", folder.display())
+        format!(
+            "[source]\nkind = \"files\"\ndirectory = \"{}\"\n",
+            folder.display()
+        )
     }
 
     /// Each user's gids, the primary one included, sorted: what [`groups_of`](crate::groups_of) should give.
     pub fn memberships(&self) -> HashMap<&str, Vec<u32>> {
-        let mut all: HashMap<_, _> = self.users.iter().map(|user| (user.name.as_str(), vec![user.gid])).collect();
+        let mut all: HashMap<_, _> = self
+            .users
+            .iter()
+            .map(|user| (user.name.as_str(), vec![user.gid]))
+            .collect();
         for group in &self.groups {
             for member in &group.members {
                 all.entry(member).and_modify(|gids| gids.push(group.gid));

@@ -1,5 +1,6 @@
 //! A real OpenLDAP server.
 
+use std::collections::HashMap;
 use std::fs;
 use std::net::TcpStream;
 use std::ops::{Deref, DerefMut};
@@ -62,7 +63,12 @@ impl Tls {
     /// Port 636, with a certificate for this host from `pki`.
     #[track_caller]
     pub fn new(pki: &Pki) -> Self {
-        Self { port: 636, identity: pki.localhost(), ca_file: pki.ca_file.clone(), demand_client_certificate: false }
+        Self {
+            port: 636,
+            identity: pki.localhost(),
+            ca_file: pki.ca_file.clone(),
+            demand_client_certificate: false,
+        }
     }
 }
 
@@ -87,7 +93,11 @@ impl Slapd {
     pub fn start_with(ldif: &str, options: SlapdOptions) -> Self {
         let home = sandbox::folder(&format!("slapd-{}", options.port));
         load(&home, &options, ldif);
-        Self { process: launch(&home, &options), options, home }
+        Self {
+            process: launch(&home, &options),
+            options,
+            home,
+        }
     }
 
     /// Kills the server if it still runs, and starts it again with the same data and the present `options`.
@@ -111,18 +121,28 @@ impl Slapd {
 
     #[track_caller]
     pub fn ldaps_uri(&self) -> String {
-        format!("ldaps://localhost:{}", self.options.tls.as_ref().expect("a server with TLS").port)
+        format!(
+            "ldaps://localhost:{}",
+            self.options.tls.as_ref().expect("a server with TLS").port
+        )
     }
 
     /// The `[source]` table for this server, left open so that more keys may follow.
     pub fn source(&self) -> String {
-        source(&[&self.uri()]) + if self.options.bis { "schema = \"rfc2307bis\"\n" } else { "" }
+        source(&[&self.uri()])
+            + if self.options.bis {
+                "schema = \"rfc2307bis\"\n"
+            } else {
+                ""
+            }
     }
 
     /// Applies LDIF as the administrator. A record without a `changetype` is added.
     #[track_caller]
     pub fn apply(&self, ldif: impl ToString) {
-        self.admin("ldapmodify").arg("-a").run_with(ldif.to_string());
+        self.admin("ldapmodify")
+            .arg("-a")
+            .run_with(ldif.to_string());
     }
 
     /// Changes one attribute. `operation` is `add`, `delete` or `replace`.
@@ -133,13 +153,25 @@ impl Slapd {
 
     #[track_caller]
     pub fn delete(&self, dns: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.admin("ldapdelete").run_with(dns.into_iter().map(|dn| format!("{}\n", dn.as_ref())).collect::<String>());
+        self.admin("ldapdelete").run_with(
+            dns.into_iter()
+                .map(|dn| format!("{}\n", dn.as_ref()))
+                .collect::<String>(),
+        );
     }
 
     /// An OpenLDAP tool, bound as the administrator over a Unix socket.
     pub fn admin(&self, tool: &str) -> Command {
         let mut tool = command(tool);
-        tool.args(["-x", "-H", &socket_uri(&self.home), "-D", ADMIN_DN, "-w", ADMIN_PASSWORD]);
+        tool.args([
+            "-x",
+            "-H",
+            &socket_uri(&self.home),
+            "-D",
+            ADMIN_DN,
+            "-w",
+            ADMIN_PASSWORD,
+        ]);
         tool
     }
 
@@ -147,14 +179,34 @@ impl Slapd {
     #[track_caller]
     pub fn searches(&self) -> Vec<String> {
         let log = self.operations();
-        log.lines().filter_map(|line| Some(format!("base={}", line.split_once(" SRCH base=")?.1))).collect()
+        log.lines()
+            .filter_map(|line| Some(format!("base={}", line.split_once(" SRCH base=")?.1)))
+            .collect()
     }
 
-    /// How many entries all searches so far have returned.
+    /// How many entries all searches so far have returned. Reads of one entry by its DN do not count, since a client
+    /// learns by those how far the server has come.
     #[track_caller]
     pub fn entries_sent(&self) -> usize {
         let log = self.operations();
-        log.split(" nentries=").skip(1).filter_map(|rest| rest.split(' ').next()?.parse::<usize>().ok()).sum()
+        let mut is_read = HashMap::new();
+        let mut count = 0;
+        for line in log.lines() {
+            let Some((_, line)) = line.split_once(" conn=") else {
+                continue;
+            };
+            if let Some((operation, search)) = line.split_once(" SRCH base=") {
+                is_read.insert(operation, search.contains("\" scope=0 "));
+            } else if let Some((operation, result)) = line.split_once(" SEARCH RESULT ")
+                && is_read.get(operation) != Some(&true)
+            {
+                let field = result
+                    .split(' ')
+                    .find_map(|field| field.strip_prefix("nentries="));
+                count += field.and_then(|number| number.parse().ok()).unwrap_or(0);
+            }
+        }
+        count
     }
 
     /// How many TCP connections it has accepted so far. Each start makes one; changes by the test make none.
@@ -190,7 +242,10 @@ pub fn source(uris: &[&str]) -> String {
 }
 
 fn socket_uri(home: &Path) -> String {
-    format!("ldapi://{}", home.join("socket").to_string_lossy().replace('/', "%2F"))
+    format!(
+        "ldapi://{}",
+        home.join("socket").to_string_lossy().replace('/', "%2F")
+    )
 }
 
 #[track_caller]
@@ -199,10 +254,14 @@ fn load(home: &Path, options: &SlapdOptions, ldif: &str) {
         let _ = fs::remove_dir_all(home.join("db"));
         fs::create_dir(home.join("db")).expect("the database folder");
         let mut slapadd = command("slapadd");
-        slapadd.args(["-q", "-w", "-f"]).arg(write_config(home, options));
+        slapadd
+            .args(["-q", "-w", "-f"])
+            .arg(write_config(home, options));
         slapadd
     };
-    if !slapadd().finish_with(ldif).succeeded() {
+    let strictly = slapadd().finish_with(ldif);
+    if !strictly.succeeded() {
+        println!("loading without schema checks: {}", strictly.text());
         slapadd().arg("-s").run_with(ldif);
     }
 }
@@ -214,20 +273,41 @@ fn launch(home: &Path, options: &SlapdOptions) -> Process {
         uris += &format!(" ldaps://127.0.0.1:{}", tls.port);
     }
     let mut slapd = command("slapd");
-    slapd.args(["-d", if options.logged { "stats" } else { "none" }, "-h", &uris, "-f"]);
-    let mut process = Process::spawn(&format!("slapd-{}", options.port), slapd.arg(write_config(home, options)));
+    slapd.args([
+        "-d",
+        if options.logged { "stats" } else { "none" },
+        "-h",
+        &uris,
+        "-f",
+    ]);
+    let mut process = Process::spawn(
+        &format!("slapd-{}", options.port),
+        slapd.arg(write_config(home, options)),
+    );
     process.until_ready(|| TcpStream::connect(("127.0.0.1", options.port)).is_ok());
     // Any answer will do, a refusal too: it shows that the server has come as far as serving.
-    process.until_ready(|| command("ldapwhoami").args(["-x", "-H", &socket_uri(home)]).finish().code() != 255);
+    process.until_ready(|| {
+        command("ldapwhoami")
+            .args(["-x", "-H", &socket_uri(home)])
+            .finish()
+            .code()
+            != 255
+    });
     process
 }
 
 #[track_caller]
 fn write_config(home: &Path, options: &SlapdOptions) -> PathBuf {
-    let mut schema = fs::read_to_string("/etc/ldap/schema/nis.schema").expect("slapd's schema: run scripts/setup");
+    let mut schema = fs::read_to_string("/etc/ldap/schema/nis.schema")
+        .expect("slapd's schema: run scripts/setup");
     if options.bis {
-        let (before, after) = schema.split_once("NAME 'posixGroup'").expect("posixGroup is in the schema");
-        schema = format!("{before}NAME 'posixGroup'{}", after.replacen("STRUCTURAL", "AUXILIARY", 1));
+        let (before, after) = schema
+            .split_once("NAME 'posixGroup'")
+            .expect("posixGroup is in the schema");
+        schema = format!(
+            "{before}NAME 'posixGroup'{}",
+            after.replacen("STRUCTURAL", "AUXILIARY", 1)
+        );
     }
     write(home.join("nis.schema"), schema);
     let tls = options.tls.as_ref().map_or(String::new(), |tls| {
@@ -239,8 +319,20 @@ fn write_config(home: &Path, options: &SlapdOptions) -> PathBuf {
             if tls.demand_client_certificate { "demand" } else { "never" },
         )
     });
-    let syncprov = if options.syncprov { "overlay syncprov\nsyncprov-sessionlog 1000" } else { "" };
-    let (SlapdOptions { limits, global, database, .. }, folder) = (options, home.display());
+    let syncprov = if options.syncprov {
+        "overlay syncprov\nsyncprov-sessionlog 1000"
+    } else {
+        ""
+    };
+    let (
+        SlapdOptions {
+            limits,
+            global,
+            database,
+            ..
+        },
+        folder,
+    ) = (options, home.display());
     let config = format!(
         "include /etc/ldap/schema/core.schema\n\
          include /etc/ldap/schema/cosine.schema\n\

@@ -40,8 +40,17 @@ impl Ypserv {
         }
         build_accounts(passwd, group);
         let mut rpcbind = Process::spawn("rpcbind", command("rpcbind").arg("-f"));
-        rpcbind.until_ready(|| command("rpcinfo").args(["-p", "127.0.0.1"]).finish().succeeded());
-        Self { rpcbind, built: this_second(), process: launch(PORT) }
+        rpcbind.until_ready(|| {
+            command("rpcinfo")
+                .args(["-p", "127.0.0.1"])
+                .finish()
+                .succeeded()
+        });
+        Self {
+            rpcbind,
+            built: this_second(),
+            process: launch(PORT),
+        }
     }
 
     /// The `[source]` table for this server, left open so that more keys may follow.
@@ -64,13 +73,33 @@ impl Ypserv {
     /// Builds any map from keys and values.
     #[track_caller]
     pub fn write_map(&mut self, map: &str, records: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) {
-        self.rebuild(|| build(map, records.iter().map(|(key, value)| (key.as_ref(), value.as_ref())), &[]));
+        self.rebuild(|| {
+            build(
+                map,
+                records
+                    .iter()
+                    .map(|(key, value)| (key.as_ref(), value.as_ref())),
+                &[],
+            )
+        });
     }
 
     /// Builds a map that is served only to callers on a port under 1024, as `shadow.byname` usually is.
     #[track_caller]
-    pub fn write_secure_map(&mut self, map: &str, records: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) {
-        self.rebuild(|| build(map, records.iter().map(|(key, value)| (key.as_ref(), value.as_ref())), &["-s"]));
+    pub fn write_secure_map(
+        &mut self,
+        map: &str,
+        records: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)],
+    ) {
+        self.rebuild(|| {
+            build(
+                map,
+                records
+                    .iter()
+                    .map(|(key, value)| (key.as_ref(), value.as_ref())),
+                &["-s"],
+            )
+        });
     }
 
     #[track_caller]
@@ -131,14 +160,25 @@ pub fn map_path(map: &str) -> PathBuf {
 
 /// Lags as `time(2)` does, which reads a clock that moves once in a tick.
 fn this_second() -> u64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a date after 1970");
-    now.saturating_sub(std::time::Duration::from_millis(20)).as_secs()
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .expect("a date after 1970");
+    now.saturating_sub(std::time::Duration::from_millis(20))
+        .as_secs()
 }
 
 #[track_caller]
 fn launch(port: u16) -> Process {
-    let mut process = Process::spawn("ypserv", command("ypserv").args(["-f", "-p", &port.to_string()]));
-    process.until_ready(|| command("rpcinfo").args(["-T", "tcp", "127.0.0.1", "100004", "2"]).finish().succeeded());
+    let mut process = Process::spawn(
+        "ypserv",
+        command("ypserv").args(["-f", "-p", &port.to_string()]),
+    );
+    process.until_ready(|| {
+        command("rpcinfo")
+            .args(["-T", "tcp", "127.0.0.1", "100004", "2"])
+            .finish()
+            .succeeded()
+    });
     process
 }
 
@@ -146,16 +186,28 @@ fn launch(port: u16) -> Process {
 fn build_accounts(passwd: &[impl AsRef<[u8]>], group: &[impl AsRef<[u8]>]) {
     let passwd: Vec<&[u8]> = passwd.iter().map(AsRef::as_ref).collect();
     let group: Vec<&[u8]> = group.iter().map(AsRef::as_ref).collect();
-    let maps = [("passwd.byname", &passwd, 0), ("passwd.byuid", &passwd, 2), ("group.byname", &group, 0)];
+    let maps = [
+        ("passwd.byname", &passwd, 0),
+        ("passwd.byuid", &passwd, 2),
+        ("group.byname", &group, 0),
+    ];
     for (map, lines, field) in maps.into_iter().chain([("group.bygid", &group, 2)]) {
-        let keyed = lines.iter().filter_map(|&line| Some((line.split(|&byte| byte == b':').nth(field)?, line)));
+        let keyed = lines
+            .iter()
+            .filter_map(|&line| Some((line.split(|&byte| byte == b':').nth(field)?, line)));
         build(map, keyed.filter(|(key, _)| !key.is_empty()), &[]);
     }
 }
 
 #[track_caller]
 fn build<'a>(map: &str, records: impl Iterator<Item = (&'a [u8], &'a [u8])>, flags: &[&str]) {
-    let input: Vec<u8> = records.flat_map(|(key, value)| [key, b"\t", value, b"\n"].concat()).collect();
+    let input: Vec<u8> = records
+        .flat_map(|(key, value)| [key, b"\t", value, b"\n"].concat())
+        .collect();
     let mut makedbm = command("/usr/lib/yp/makedbm");
-    makedbm.args(flags).args(["--no-limit-check", "-m", "localhost", "-"]).arg(map_path(map)).run_with(input);
+    makedbm
+        .args(flags)
+        .args(["--no-limit-check", "-m", "localhost", "-"])
+        .arg(map_path(map))
+        .run_with(input);
 }

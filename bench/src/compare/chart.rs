@@ -33,28 +33,49 @@ const GRID: RGBColor = RGBColor(226, 230, 234);
 /// The SVG, unless the run has none of its figures.
 pub fn draw(report: &Report) -> Result<Option<String>> {
     let value = |scenario, who| report.median(Measure::Call(scenario, who));
-    let is_shown =
-        |&who: &Contender| who != Contender::Echo && PANELS.iter().any(|panel| value(panel.0, who).is_some());
-    let rows: Vec<_> = Contender::value_variants().iter().copied().filter(is_shown).collect();
+    let is_shown = |&who: &Contender| {
+        who != Contender::Echo && PANELS.iter().any(|panel| value(panel.0, who).is_some())
+    };
+    let rows: Vec<_> = Contender::value_variants()
+        .iter()
+        .copied()
+        .filter(is_shown)
+        .collect();
     if rows.is_empty() {
         return Ok(None);
     }
     let bottom = TOP + ROW * rows.len() as i32;
     let width = LABELS_WIDTH + (PANEL_WIDTH + PANEL_GAP) * PANELS.len() as i32;
     let mut svg = String::new();
-    let area = SVGBackend::with_string(&mut svg, (width as u32, bottom as u32 + 30)).into_drawing_area();
+    let area =
+        SVGBackend::with_string(&mut svg, (width as u32, bottom as u32 + 30)).into_drawing_area();
     let text = |text: &str, at, size: i32, colour: &RGBColor, side| {
-        area.draw_text(text, &("sans-serif", size).into_font().color(colour).pos(Pos::new(side, VPos::Center)), at)
+        area.draw_text(
+            text,
+            &("sans-serif", size)
+                .into_font()
+                .color(colour)
+                .pos(Pos::new(side, VPos::Center)),
+            at,
+        )
     };
     let middle = |row: usize| TOP + ROW * row as i32 + ROW / 2;
 
     area.fill(&WHITE)?;
     let users = count(report.setting.users as u64);
-    let title = format!("Microseconds for one lookup through glibc, {users} users (logarithmic; shorter is better)");
+    let title = format!(
+        "Microseconds for one lookup through glibc, {users} users (logarithmic; shorter is better)"
+    );
     text(&title, (12, 24), 20, &INK, HPos::Left)?;
     for (row, who) in rows.iter().enumerate() {
         let colour = if who.is_ours() { &OURS } else { &INK };
-        text(&who.label().replace('`', ""), (LABELS_WIDTH - 10, middle(row)), 16, colour, HPos::Right)?;
+        text(
+            &who.label().replace('`', ""),
+            (LABELS_WIDTH - 10, middle(row)),
+            16,
+            colour,
+            HPos::Right,
+        )?;
     }
     for (panel, (scenario, heading)) in (0..).zip(PANELS) {
         let left = LABELS_WIDTH + (PANEL_WIDTH + PANEL_GAP) * panel;
@@ -69,9 +90,18 @@ pub fn draw(report: &Report) -> Result<Option<String>> {
             text(label, (x, bottom + 12), 14, &FAINT, HPos::Center)?;
         }
         for (row, &who) in rows.iter().enumerate() {
-            let Some(micros) = value(scenario, who) else { continue };
-            let (x, y, colour) = (place(micros.log10()), middle(row), if who.is_ours() { OURS } else { THEIRS });
-            area.draw(&Rectangle::new([(left, y - 8), (x, y + 8)], colour.filled()))?;
+            let Some(micros) = value(scenario, who) else {
+                continue;
+            };
+            let (x, y, colour) = (
+                place(micros.log10()),
+                middle(row),
+                if who.is_ours() { OURS } else { THEIRS },
+            );
+            area.draw(&Rectangle::new(
+                [(left, y - 8), (x, y + 8)],
+                colour.filled(),
+            ))?;
             text(&figure(micros), (x + 5, y), 15, &INK, HPos::Left)?;
         }
     }

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use nsswarm_lab::daemon::{CONFIG, SNAPSHOT};
 use nsswarm_lab::ldif::BASE;
 use nsswarm_lab::ypserv::DOMAIN;
-use nsswarm_lab::{Daemon, Host, Site, Slapd, SlapdOptions, Ypserv, command, nsswitch, peers, product, sh, write};
+use nsswarm_lab::{
+    Daemon, Host, Site, Slapd, Ypserv, command, nsswitch, peers, product, sandbox, sh, write,
+};
 
 use super::questions::user_key;
 use super::report::{Measure, Report};
@@ -22,7 +24,7 @@ use crate::probe::timing::Once;
 const MOST_ROUNDS: usize = 7;
 const MOST_NIS_ROUNDS: usize = 3;
 const MOST_SCALE_ROUNDS: usize = 5;
-const SCALE: u32 = 10;
+pub const SCALE: u32 = 10;
 
 pub struct Loads<'a> {
     pub site: &'a Site,
@@ -39,7 +41,10 @@ impl Loads<'_> {
     pub fn ldap(&self, slapd: &Slapd, report: &mut Report) -> Result<()> {
         self.each_round("start to ready, LDAP", MOST_ROUNDS, || {
             report.record(Measure::Ldapsearch, ldapsearch(slapd)?);
-            report.record(Measure::LdapStart, start_empty(&slapd.source(), self.site)?.ms);
+            report.record(
+                Measure::LdapStart,
+                start_empty(&slapd.source(), self.site)?.ms,
+            );
             // With the server frozen, what is served can only have come from the disk.
             slapd.freeze();
             let restored = start(self.site);
@@ -53,47 +58,106 @@ impl Loads<'_> {
         let _ypbind = peers::ypbind();
         self.each_round("start to ready, NIS", MOST_NIS_ROUNDS, || {
             let ypcat = |map| run_ms(command("ypcat").args(["-t", "-d", DOMAIN, map]));
-            report.record(Measure::Ypcat, ypcat("passwd.byname")? + ypcat("group.byname")?);
-            report.record(Measure::NisStart, start_empty(&ypserv.source(), self.site)?.ms);
+            report.record(
+                Measure::Ypcat,
+                ypcat("passwd.byname")? + ypcat("group.byname")?,
+            );
+            report.record(
+                Measure::NisStart,
+                start_empty(&ypserv.source(), self.site)?.ms,
+            );
             Ok(())
         })
     }
 
-    pub fn scale(&self, slapd: &Slapd, report: &mut Report) -> Result<()> {
-        self.progress.stage("loading ten times the users into slapd", 1);
-        let large = Site::generate(self.site.users.len() as u32 * SCALE);
-        let options = SlapdOptions { port: slapd.options.port + 1, ..slapd.options.clone() };
-        let large_slapd = Slapd::start_with(&large.ldif(), options);
-        self.each_round("start to ready, ten times the users", MOST_SCALE_ROUNDS, || {
-            // The machine's speed drifts within one large load, so a small one stands on each side of it.
-            let small = || start_empty(&slapd.source(), self.site);
-            let (before, large, after) = (small()?, start_empty(&large_slapd.source(), &large)?, small()?);
-            report.record(Measure::SmallStart, before.ms.midpoint(after.ms));
-            report.record(Measure::SmallPeak, before.peak_mib.midpoint(after.peak_mib));
-            report.record(Measure::LargeStart, large.ms);
-            report.record(Measure::LargePeak, large.peak_mib);
+    pub fn scale(
+        &self,
+        slapd: &Slapd,
+        large: &Site,
+        large_slapd: &Slapd,
+        report: &mut Report,
+    ) -> Result<()> {
+        self.each_round(
+            "start to ready, ten times the users",
+            MOST_SCALE_ROUNDS,
+            || {
+                // The machine's speed drifts within one large load, so a small one stands on each side of it.
+                let small = || start_empty(&slapd.source(), self.site);
+                let (before, large, after) = (
+                    small()?,
+                    start_empty(&large_slapd.source(), large)?,
+                    small()?,
+                );
+                report.record(Measure::SmallStart, before.ms.midpoint(after.ms));
+                report.record(Measure::SmallPeak, before.peak_mib.midpoint(after.peak_mib));
+                report.record(Measure::LargeStart, large.ms);
+                report.record(Measure::LargePeak, large.peak_mib);
+                Ok(())
+            },
+        )
+    }
+
+    pub fn files(&self, large: &Site, report: &mut Report) -> Result<()> {
+        let small_source = self.site.write_files(sandbox::folder("small"));
+        let large_source = large.write_files(sandbox::folder("large"));
+        self.each_round("start to ready, files", MOST_SCALE_ROUNDS, || {
+            let before = start_empty(&small_source, self.site)?;
+            report.record(
+                Measure::LargeFilesStart,
+                start_empty(&large_source, large)?.ms,
+            );
+            let after = start_empty(&small_source, self.site)?;
+            report.record(Measure::FilesStart, before.ms.midpoint(after.ms));
             Ok(())
         })
     }
 
-    fn each_round(&self, name: &'static str, most: usize, mut round: impl FnMut() -> Result<()>) -> Result<()> {
+    fn each_round(
+        &self,
+        name: &'static str,
+        most: usize,
+        mut round: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
         let rounds = self.rounds.min(most);
         self.progress.stage(name, rounds);
-        (0..rounds).try_for_each(|_| round().inspect(|()| self.progress.step())).context(name)
+        (0..rounds)
+            .try_for_each(|_| round().inspect(|()| self.progress.step()))
+            .context(name)
     }
 }
 
 /// Fetches what the daemon needs, and does nothing with it.
 fn ldapsearch(slapd: &Slapd) -> Result<f64> {
     let mut search = command("ldapsearch");
-    search.args(["-x", "-LLL", "-H", &slapd.uri(), "-b", BASE, "-E", "pr=500/noprompt"]);
+    search.args([
+        "-x",
+        "-LLL",
+        "-H",
+        &slapd.uri(),
+        "-b",
+        BASE,
+        "-E",
+        "pr=500/noprompt",
+    ]);
     search.arg("(|(objectClass=posixAccount)(objectClass=posixGroup))");
-    run_ms(search.args(["uid", "cn", "uidNumber", "gidNumber", "gecos", "homeDirectory", "loginShell", "memberUid"]))
+    run_ms(search.args([
+        "uid",
+        "cn",
+        "uidNumber",
+        "gidNumber",
+        "gecos",
+        "homeDirectory",
+        "loginShell",
+        "memberUid",
+    ]))
 }
 
 fn run_ms(command: &mut Command) -> Result<f64> {
     let began = Instant::now();
-    let status = command.stdout(Stdio::null()).status().with_context(|| format!("cannot start {command:?}"))?;
+    let status = command
+        .stdout(Stdio::null())
+        .status()
+        .with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} failed ({status})");
     Ok(began.elapsed().as_secs_f64() * 1e3)
 }
@@ -116,12 +180,21 @@ fn start(site: &Site) -> Result<(f64, Daemon)> {
     let began = Instant::now();
     let mut daemon = Daemon::spawn_command(&Host::local(), command(product::PROGRAM).arg("run"));
     while !Path::new(SNAPSHOT).exists() {
-        ensure!(daemon.is_running() && began.elapsed() < Duration::from_mins(5), "no snapshot:\n{}", daemon.log());
+        ensure!(
+            daemon.is_running() && began.elapsed() < Duration::from_mins(5),
+            "no snapshot:\n{}",
+            daemon.log()
+        );
         thread::sleep((began.elapsed() / 200).max(Duration::from_micros(200)));
     }
     let ms = began.elapsed().as_secs_f64() * 1e3;
     let keys = site.users.last().map(user_key).into_iter().collect();
-    let job = Once { call: Call::UserById, keys, untimed: 0, limit: PATIENCE };
+    let job = Once {
+        call: Call::UserById,
+        keys,
+        untimed: 0,
+        limit: PATIENCE,
+    };
     probe::run(command(probe::this_program()?), job, PATIENCE)?;
     Ok((ms, daemon))
 }

@@ -31,8 +31,15 @@ pub struct Lookups<'a> {
 }
 
 impl Lookups<'_> {
-    pub fn measure(&self, scenario: Scenario, contenders: &[Contender], report: &mut Report) -> Result<()> {
-        let Some(heading) = scenario.heading() else { return Ok(()) };
+    pub fn measure(
+        &self,
+        scenario: Scenario,
+        contenders: &[Contender],
+        report: &mut Report,
+    ) -> Result<()> {
+        let Some(heading) = scenario.heading() else {
+            return Ok(());
+        };
         let rounds = match scenario {
             Scenario::NewProcess => self.rounds * PROCESSES_IN_A_ROUND,
             Scenario::Enumerate => self.rounds.div_ceil(SPARSE * 2),
@@ -42,23 +49,37 @@ impl Lookups<'_> {
         };
         self.progress.stage(heading, rounds);
         let mut order = contenders.to_vec();
-        let keys: HashMap<_, _> = order.iter().map(|&contender| (contender, self.keys(scenario, contender))).collect();
+        let keys: HashMap<_, _> = order
+            .iter()
+            .map(|&contender| (contender, self.keys(scenario, contender)))
+            .collect();
         if scenario == Scenario::NewProcess {
-            contenders.iter().try_for_each(|&contender| self.fill_cache(contender, rounds))?;
+            contenders
+                .iter()
+                .try_for_each(|&contender| self.fill_cache(contender, rounds))?;
         }
         for round in 0..rounds {
             // So that nobody always follows the same neighbour.
             fastrand::shuffle(&mut order);
             // One enumeration of NIS takes longer than most scenarios.
-            let is_for_all = round % SPARSE == 0 || (rounds <= SPARSE && scenario != Scenario::Enumerate);
-            for &contender in order.iter().filter(|contender| is_for_all || contender.is_in_a_target()) {
+            let is_for_all =
+                round % SPARSE == 0 || (rounds <= SPARSE && scenario != Scenario::Enumerate);
+            for &contender in order
+                .iter()
+                .filter(|contender| is_for_all || contender.is_in_a_target())
+            {
                 let ns = match scenario {
                     Scenario::NewKey => self.new_keys(contender, round),
-                    Scenario::NewProcess => self.once(contender, self.questions.known_user(contender, round), 0),
+                    Scenario::NewProcess => {
+                        self.once(contender, self.questions.known_user(contender, round), 0)
+                    }
                     Scenario::Enumerate => self.enumerate(contender),
                     _ => self.repeat(scenario, contender, keys[&contender].clone()),
                 };
-                report.record(Measure::Call(scenario, contender), ns.context(heading)? / 1e3);
+                report.record(
+                    Measure::Call(scenario, contender),
+                    ns.context(heading)? / 1e3,
+                );
             }
             self.progress.step();
         }
@@ -69,15 +90,35 @@ impl Lookups<'_> {
         match scenario {
             Scenario::Miss | Scenario::MissByName => unknown_users(),
             Scenario::AllUsers => self.questions.all_users(contender),
-            _ => self.questions.working_set(contender, call(scenario, contender)),
+            _ => self
+                .questions
+                .working_set(contender, call(scenario, contender)),
         }
     }
 
     fn repeat(&self, scenario: Scenario, contender: Contender, keys: Vec<Key>) -> Result<f64> {
         use Scenario::{GetgrgidThreads, GetgrouplistThreads, GetpwuidThreads, Miss, MissByName};
-        let threads = if matches!(scenario, GetpwuidThreads | GetgrgidThreads | GetgrouplistThreads) { 2 } else { 1 };
-        let untimed = if contender.warms_up() || matches!(scenario, Miss | MissByName) { keys.len() } else { 1 };
-        let job = Repeat { call: call(scenario, contender), keys, untimed, threads, limit: TURN, percentiles: false };
+        let threads = if matches!(
+            scenario,
+            GetpwuidThreads | GetgrgidThreads | GetgrouplistThreads
+        ) {
+            2
+        } else {
+            1
+        };
+        let untimed = if contender.warms_up() || matches!(scenario, Miss | MissByName) {
+            keys.len()
+        } else {
+            1
+        };
+        let job = Repeat {
+            call: call(scenario, contender),
+            keys,
+            untimed,
+            threads,
+            limit: TURN,
+            percentiles: false,
+        };
         Ok(self.stage.ask(contender, job)?.mean_ns)
     }
 
@@ -93,22 +134,45 @@ impl Lookups<'_> {
     /// Before all the rounds. Just before a turn, it would warm the processor's caches for that contender alone.
     fn fill_cache(&self, contender: Contender, rounds: usize) -> Result<()> {
         if contender.fills_on_demand() {
-            let keys = (0..rounds).flat_map(|round| self.questions.known_user(contender, round)).collect();
+            let keys = (0..rounds)
+                .flat_map(|round| self.questions.known_user(contender, round))
+                .collect();
             self.once(contender, keys, rounds - 1)?;
         }
         Ok(())
     }
 
     fn once(&self, contender: Contender, keys: Vec<Key>, untimed: usize) -> Result<f64> {
-        let asked = self.stage.ask(contender, Once { call: Call::UserById, keys, untimed, limit: NEW_KEY_TURN })?;
-        Ok(asked.hits.context("no key was left to time; raise --users")?.mean_ns)
+        let asked = self.stage.ask(
+            contender,
+            Once {
+                call: Call::UserById,
+                keys,
+                untimed,
+                limit: NEW_KEY_TURN,
+            },
+        )?;
+        Ok(asked
+            .hits
+            .context("no key was left to time; raise --users")?
+            .mean_ns)
     }
 
     fn enumerate(&self, contender: Contender) -> Result<f64> {
-        let listing =
-            self.stage.ask(contender, Enumerate { database: Database::Passwd, limit: PATIENCE, sample: 0 })?;
+        let listing = self.stage.ask(
+            contender,
+            Enumerate {
+                database: Database::Passwd,
+                limit: PATIENCE,
+                sample: 0,
+            },
+        )?;
         let is_right = listing.digest == self.questions.digest_of_users();
-        ensure!(is_right, "{}: wrong answer: the enumeration differs from the directory", contender.label());
+        ensure!(
+            is_right,
+            "{}: wrong answer: the enumeration differs from the directory",
+            contender.label()
+        );
         Ok(listing.timing.context("the enumeration is empty")?.mean_ns)
     }
 }

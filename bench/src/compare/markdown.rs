@@ -2,6 +2,7 @@
 
 use clap::ValueEnum;
 
+use super::changes::Variant;
 use super::frozen::{Outcome, Reply};
 use super::plan::{Contender, Scenario};
 use super::report::{Measure, Report};
@@ -10,25 +11,55 @@ use crate::output::{count, figure, table};
 
 pub fn render(report: &Report) -> String {
     use Scenario::*;
-    let repeated = [Getpwuid, Getpwnam, Getgrgid, Getgrnam, Getgrouplist, Miss, MissByName];
+    let repeated = [
+        Getpwuid,
+        Getpwnam,
+        Getgrgid,
+        Getgrnam,
+        Getgrouplist,
+        Miss,
+        MissByName,
+    ];
     let sections = [
         ("Keys asked before", calls(report, &repeated)),
-        ("New keys and new processes", calls(report, &[NewKey, NewProcess, AllUsers, Enumerate])),
-        ("Two threads", calls(report, &[GetpwuidThreads, GetgrgidThreads, GetgrouplistThreads])),
+        (
+            "New keys and new processes",
+            calls(report, &[NewKey, NewProcess, AllUsers, Enumerate]),
+        ),
+        (
+            "Two threads",
+            calls(
+                report,
+                &[GetpwuidThreads, GetgrgidThreads, GetgrouplistThreads],
+            ),
+        ),
+        ("Whole programs", programs(report)),
         ("The server frozen", frozen(report)),
         ("At rest", at_rest(report)),
         ("Loading", loading(report)),
+        ("Changes", changes(report)),
         ("Targets", verdicts(report)),
     ];
-    let sections = sections.into_iter().filter_map(|(title, table)| Some(format!("\n### {title}\n\n{}\n", table?)));
+    let sections = sections
+        .into_iter()
+        .filter_map(|(title, table)| Some(format!("\n### {title}\n\n{}\n", table?)));
     setting(report) + &sections.collect::<String>()
 }
 
 fn setting(report: &Report) -> String {
     let setting = &report.setting;
-    let [users, groups, keys, group_keys] =
-        [setting.users, setting.groups, setting.keys, setting.keys.min(setting.groups)].map(|it| count(it as u64));
-    let versions: Vec<_> = setting.versions.iter().map(|(package, version)| format!("{package} {version}")).collect();
+    let [users, groups, keys, group_keys] = [
+        setting.users,
+        setting.groups,
+        setting.keys,
+        setting.keys.min(setting.groups),
+    ]
+    .map(|it| count(it as u64));
+    let versions: Vec<_> = setting
+        .versions
+        .iter()
+        .map(|(package, version)| format!("{package} {version}"))
+        .collect();
     format!(
         "## Results\n\n- Machine: {}.\n- Peers: {}.\n- Directory: {users} users and {groups} groups.\n\
          - Working set: {keys} users and {group_keys} groups. Rounds: {}.\n",
@@ -40,10 +71,23 @@ fn setting(report: &Report) -> String {
 
 fn calls(report: &Report, scenarios: &[Scenario]) -> Option<String> {
     let column = |&scenario: &Scenario| {
-        let measure: Box<dyn Fn(Contender) -> Measure> = Box::new(move |who| Measure::Call(scenario, who));
+        let measure: Box<dyn Fn(Contender) -> Measure> =
+            Box::new(move |who| Measure::Call(scenario, who));
         (scenario.heading().unwrap_or_default(), measure)
     };
     by_contender(report, "µs a call", scenarios.iter().map(column).collect())
+}
+
+fn programs(report: &Report) -> Option<String> {
+    use Scenario::{AllowGroups, GetentGroup, Id, IdCrowded, Ls};
+    let mut columns: Vec<Column> = Vec::new();
+    for scenario in [Id, IdCrowded, Ls, GetentGroup, AllowGroups] {
+        columns.push((
+            scenario.heading().unwrap_or_default(),
+            Box::new(move |who| Measure::Program(scenario, who)),
+        ));
+    }
+    by_contender(report, "ms a run", columns)
 }
 
 fn at_rest(report: &Report) -> Option<String> {
@@ -63,11 +107,22 @@ fn by_contender(report: &Report, corner: &str, mut columns: Vec<Column>) -> Opti
     let all = Contender::value_variants();
     columns.retain(|(_, measure)| all.iter().any(|&who| report.rounds(measure(who)).is_some()));
     let row = |&who: &Contender| {
-        let figures: Vec<_> = columns.iter().map(|(_, measure)| report.median(measure(who))).collect();
-        let cells = figures.iter().map(|value| value.map_or("–".to_owned(), figure));
-        figures.iter().any(Option::is_some).then(|| [who.label().to_owned()].into_iter().chain(cells).collect())
+        let figures: Vec<_> = columns
+            .iter()
+            .map(|(_, measure)| report.median(measure(who)))
+            .collect();
+        let cells = figures
+            .iter()
+            .map(|value| value.map_or("–".to_owned(), figure));
+        figures
+            .iter()
+            .any(Option::is_some)
+            .then(|| [who.label().to_owned()].into_iter().chain(cells).collect())
     };
-    let header: Vec<_> = [corner].into_iter().chain(columns.iter().map(|(heading, _)| *heading)).collect();
+    let header: Vec<_> = [corner]
+        .into_iter()
+        .chain(columns.iter().map(|(heading, _)| *heading))
+        .collect();
     unless_empty(&header, 1, all.iter().filter_map(row).collect())
 }
 
@@ -85,16 +140,66 @@ fn frozen(report: &Report) -> Option<String> {
         }
     };
     let rows = report.frozen.iter();
-    let rows = rows.map(|it| vec![it.contender.label().to_owned(), reply(&it.known_user), reply(&it.unknown_user)]);
-    unless_empty(&["in a new process", "a user never asked for before", "an unknown id"], 3, rows.collect())
+    let rows = rows.map(|it| {
+        vec![
+            it.contender.label().to_owned(),
+            reply(&it.known_user),
+            reply(&it.unknown_user),
+        ]
+    });
+    unless_empty(
+        &[
+            "in a new process",
+            "a user never asked for before",
+            "an unknown id",
+        ],
+        3,
+        rows.collect(),
+    )
 }
 
 fn loading(report: &Report) -> Option<String> {
     use Measure::*;
-    let measures =
-        [LdapStart, Ldapsearch, NisStart, Ypcat, RestoredStart, SmallStart, LargeStart, SmallPeak, LargePeak];
-    let row = |it: Measure| Some(vec![it.label().to_owned(), format!("{} {}", figure(report.median(it)?), it.unit())]);
-    unless_empty(&["what", "median"], 1, measures.into_iter().filter_map(row).collect())
+    let measures = [
+        LdapStart,
+        Ldapsearch,
+        NisStart,
+        Ypcat,
+        RestoredStart,
+        SmallStart,
+        LargeStart,
+        SmallPeak,
+        LargePeak,
+        FilesStart,
+        LargeFilesStart,
+    ];
+    medians(report, &measures)
+}
+
+fn changes(report: &Report) -> Option<String> {
+    use Measure::*;
+    let measures = [
+        ChangeCpu(Variant::Usual),
+        ChangeCpu(Variant::NscdRoute),
+        SnapshotWrite(Variant::Usual),
+        ChangeCpu(Variant::Large),
+        SnapshotWrite(Variant::Large),
+        BurstTime,
+    ];
+    medians(report, &measures)
+}
+
+fn medians(report: &Report, measures: &[Measure]) -> Option<String> {
+    let mut rows = Vec::new();
+    for &measure in measures {
+        if let Some(median) = report.median(measure) {
+            rows.push(vec![
+                measure.label().to_owned(),
+                format!("{} {}", figure(median), measure.unit()),
+            ]);
+        }
+    }
+    unless_empty(&["what", "median"], 1, rows)
 }
 
 fn verdicts(report: &Report) -> Option<String> {
@@ -105,17 +210,29 @@ fn verdicts(report: &Report) -> Option<String> {
             None => format!("{} {}", digits(value), verdict.unit),
         };
         let measured = verdict.measured;
-        let [low, high] = [measured.lower_quartile, measured.upper_quartile].map(|value| show(value, figure));
+        let [low, high] =
+            [measured.lower_quartile, measured.upper_quartile].map(|value| show(value, figure));
         vec![
             verdict.name.to_owned(),
             verdict.against.unwrap_or_default().to_owned(),
             show(measured.median, figure),
-            if low == high { String::new() } else { format!("{low} to {high}") },
+            if low == high {
+                String::new()
+            } else {
+                format!("{low} to {high}")
+            },
             show(verdict.at_most, |limit| limit.to_string()),
             if verdict.met { "yes" } else { "**no**" }.to_owned(),
         ]
     };
-    let header = ["target", "against", "measured", "middle half of the rounds", "at most", "met"];
+    let header = [
+        "target",
+        "against",
+        "measured",
+        "middle half of the rounds",
+        "at most",
+        "met",
+    ];
     unless_empty(&header, 2, targets::judge(report).iter().map(row).collect())
 }
 

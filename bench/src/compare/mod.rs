@@ -1,5 +1,6 @@
 //! nsswarm against the alternatives, on real servers in the sandbox.
 
+mod changes;
 mod chart;
 mod frozen;
 mod idle;
@@ -7,6 +8,7 @@ mod load;
 mod lookups;
 mod markdown;
 mod plan;
+mod programs;
 mod questions;
 mod report;
 mod stage;
@@ -19,16 +21,25 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use nsswarm_lab::{Site, Slapd, SlapdOptions, Ypserv, product, sandbox};
 
-use self::load::Loads;
+use self::changes::{Changes, Variant};
+use self::load::{Loads, SCALE};
 use self::lookups::Lookups;
 use self::plan::{Contender, Scenario};
+use self::programs::{Programs, crowded_site};
 use self::questions::Questions;
 use self::report::{Report, Setting};
-use self::stage::{Servers, Stage};
+use self::stage::{Directory, Servers, Stage};
 use crate::machine::Machine;
 use crate::output::{self, Progress};
 
-const PEER_PACKAGES: [&str; 6] = ["libnss-cache", "nscd", "nslcd", "slapd", "sssd-common", "ypserv"];
+const PEER_PACKAGES: [&str; 6] = [
+    "libnss-cache",
+    "nscd",
+    "nslcd",
+    "slapd",
+    "sssd-common",
+    "ypserv",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -61,8 +72,14 @@ impl Options {
     }
 
     fn contenders(&self, scenarios: &[Scenario]) -> Vec<Contender> {
-        let chosen = Contender::value_variants().iter().filter(|it| self.only.is_empty() || self.only.contains(it));
-        let takes_part = |&who: &Contender| scenarios.iter().any(|&it| self.wants(it) && it.includes(who));
+        let chosen = Contender::value_variants()
+            .iter()
+            .filter(|it| self.only.is_empty() || self.only.contains(it));
+        let takes_part = |&who: &Contender| {
+            scenarios
+                .iter()
+                .any(|&it| self.wants(it) && it.includes(who))
+        };
         chosen.copied().filter(takes_part).collect()
     }
 
@@ -71,21 +88,39 @@ impl Options {
     }
 
     fn wants_loads(&self) -> bool {
-        [Scenario::Load, Scenario::LoadNis, Scenario::Scale].into_iter().any(|scenario| self.wants(scenario))
+        Scenario::value_variants()
+            .iter()
+            .any(|&scenario| scenario.is_ours_alone() && self.wants(scenario))
     }
 
     /// Finds what would spoil the run, before it starts.
     fn check(&self) -> Result<()> {
         let contenders = self.contenders(Scenario::value_variants());
-        ensure!(!contenders.is_empty() || self.wants_loads(), "nobody in --only takes part in these scenarios");
+        ensure!(
+            !contenders.is_empty() || self.wants_loads(),
+            "nobody in --only takes part in these scenarios"
+        );
         let has_new_keys = self.users as usize - self.working_set() > self.rounds as usize * 2;
-        ensure!(has_new_keys || !self.wants(Scenario::NewKey), "too few new keys; raise --users or lower --rounds");
-        ensure!(nix::unistd::geteuid().is_root(), "`compare` runs real servers in private namespaces; run it as root");
+        ensure!(
+            has_new_keys || !self.wants(Scenario::NewKey),
+            "too few new keys; raise --users or lower --rounds"
+        );
+        ensure!(
+            nix::unistd::geteuid().is_root(),
+            "`compare` runs real servers in private namespaces; run it as root"
+        );
         let has_peers = sandbox::package_version("slapd").is_some();
-        ensure!(has_peers, "the servers to compare with are missing; run scripts/setup in nsswarm's source tree");
+        ensure!(
+            has_peers,
+            "the servers to compare with are missing; run scripts/setup in nsswarm's source tree"
+        );
         if self.wants_loads() || contenders.iter().any(|contender| contender.is_ours()) {
-            for (file, name) in [(product::built_program(), "PROGRAM"), (product::built_module(), "MODULE")] {
-                let cure = format!("run `make bench` in nsswarm's source tree, or set NSSWARM_{name}");
+            for (file, name) in [
+                (product::built_program(), "PROGRAM"),
+                (product::built_module(), "MODULE"),
+            ] {
+                let cure =
+                    format!("run `make bench` in nsswarm's source tree, or set NSSWARM_{name}");
                 ensure!(file.exists(), "{} is missing; {cure}", file.display());
             }
         }
@@ -120,13 +155,26 @@ fn measure(options: &Options) -> Result<Report> {
     let progress = &Progress::new();
     progress.stage("starting the servers", 1);
     let (site, rounds) = (&Site::generate(options.users), options.rounds as usize);
-    let has_nis =
-        options.wants(Scenario::LoadNis) || options.contenders(Scenario::value_variants()).contains(&Contender::Nis);
+    let has_nis = options.wants(Scenario::LoadNis)
+        || options
+            .contenders(Scenario::value_variants())
+            .contains(&Contender::Nis);
     let servers = Servers {
-        slapd: Slapd::start_with(&site.ldif(), SlapdOptions { logged: false, ..SlapdOptions::default() }),
+        slapd: Slapd::start_with(
+            &site.ldif(),
+            SlapdOptions {
+                logged: false,
+                ..SlapdOptions::default()
+            },
+        ),
         ypserv: has_nis.then(|| Ypserv::start(site)),
     };
-    let version = |package| Some((package, upstream_version(&sandbox::package_version(package)?).to_owned()));
+    let version = |package| {
+        Some((
+            package,
+            upstream_version(&sandbox::package_version(package)?).to_owned(),
+        ))
+    };
     let mut report = Report::new(Setting {
         machine: Machine::this(),
         users: site.users.len(),
@@ -136,18 +184,93 @@ fn measure(options: &Options) -> Result<Report> {
         versions: PEER_PACKAGES.into_iter().filter_map(version).collect(),
     });
     side_by_side(options, site, &servers, progress, &mut report)?;
+    crowded(options, progress, &mut report)?;
 
-    let loads = Loads { site, rounds, progress };
+    let loads = Loads {
+        site,
+        rounds,
+        progress,
+    };
     if options.wants(Scenario::Load) {
         loads.ldap(&servers.slapd, &mut report)?;
     }
-    if let Some(ypserv) = servers.ypserv.as_ref().filter(|_| options.wants(Scenario::LoadNis)) {
+    if let Some(ypserv) = servers
+        .ypserv
+        .as_ref()
+        .filter(|_| options.wants(Scenario::LoadNis))
+    {
         loads.nis(ypserv, &mut report)?;
     }
-    if options.wants(Scenario::Scale) {
-        loads.scale(&servers.slapd, &mut report)?;
+    at_scale(options, &loads, &servers.slapd, &mut report)?;
+
+    // These come last, since they add to the directory.
+    let changes = Changes {
+        site,
+        slapd: &servers.slapd,
+        rounds,
+        progress,
+    };
+    if options.wants(Scenario::Change) {
+        changes.cost(Variant::Usual, &mut report)?;
+        changes.cost(Variant::NscdRoute, &mut report)?;
+    }
+    if options.wants(Scenario::Burst) {
+        changes.burst(&mut report)?;
     }
     Ok(report)
+}
+
+/// The scenarios with ten times the users.
+fn at_scale(options: &Options, loads: &Loads, slapd: &Slapd, report: &mut Report) -> Result<()> {
+    let needs_server = options.wants(Scenario::Scale) || options.wants(Scenario::ChangeScale);
+    if !needs_server && !options.wants(Scenario::LoadFiles) {
+        return Ok(());
+    }
+    loads.progress.stage("making ten times the users", 1);
+    let large = &Site::generate(options.users * SCALE);
+    if options.wants(Scenario::LoadFiles) {
+        loads.files(large, report)?;
+    }
+    if !needs_server {
+        return Ok(());
+    }
+    let settings = SlapdOptions {
+        port: slapd.options.port + 1,
+        ..slapd.options.clone()
+    };
+    let large_slapd = &Slapd::start_with(&large.ldif(), settings);
+    if options.wants(Scenario::Scale) {
+        loads.scale(slapd, large, large_slapd, report)?;
+    }
+    if options.wants(Scenario::ChangeScale) {
+        let changes = Changes {
+            site: large,
+            slapd: large_slapd,
+            rounds: loads.rounds,
+            progress: loads.progress,
+        };
+        changes.cost(Variant::Large, report)?;
+    }
+    Ok(())
+}
+
+/// `id` on a directory of its own, with contenders of its own.
+fn crowded(options: &Options, progress: &Progress, report: &mut Report) -> Result<()> {
+    let contenders = options.contenders(&[Scenario::IdCrowded]);
+    if contenders.is_empty() {
+        return Ok(());
+    }
+    progress.stage("making large groups", 1);
+    let site = &crowded_site(options.users);
+    let source = site.write_files(sandbox::folder("crowded"));
+    let stage = &Stage::set(&contenders, site, Directory::Files(&source))?;
+    let programs = Programs {
+        stage,
+        site,
+        rounds: options.rounds as usize,
+        progress,
+    };
+    programs.measure(Scenario::IdCrowded, &contenders, report)
 }
 
 /// The scenarios for which all the contenders run at once.
@@ -158,11 +281,27 @@ fn side_by_side(
     progress: &Progress,
     report: &mut Report,
 ) -> Result<()> {
-    let contenders = options.contenders(Scenario::value_variants());
-    let stage = &Stage::set(&contenders, site, &servers.slapd)?;
+    let mut scenarios = Scenario::value_variants().to_vec();
+    scenarios.retain(|&scenario| scenario != Scenario::IdCrowded);
+    let stage = &Stage::set(
+        &options.contenders(&scenarios),
+        site,
+        Directory::Ldap(&servers.slapd),
+    )?;
+    let programs = Programs {
+        stage,
+        site,
+        rounds: options.rounds as usize,
+        progress,
+    };
     let questions = &Questions::new(site, options.working_set());
-    let lookups = Lookups { stage, questions, rounds: options.rounds as usize, progress };
-    for &scenario in Scenario::value_variants() {
+    let lookups = Lookups {
+        stage,
+        questions,
+        rounds: options.rounds as usize,
+        progress,
+    };
+    for scenario in scenarios {
         let contenders = options.contenders(&[scenario]);
         match scenario {
             _ if contenders.is_empty() => {}
@@ -174,6 +313,9 @@ fn side_by_side(
                 progress.stage("asking with the servers frozen", 1);
                 report.frozen = frozen::measure(stage, servers, questions, &contenders)?;
             }
+            Scenario::Id | Scenario::Ls | Scenario::GetentGroup | Scenario::AllowGroups => {
+                programs.measure(scenario, &contenders, report)?
+            }
             _ => lookups.measure(scenario, &contenders, report)?,
         }
     }
@@ -182,5 +324,9 @@ fn side_by_side(
 
 /// `2.5.13` of Debian's `2.5.13+dfsg-5`.
 fn upstream_version(debian: &str) -> &str {
-    debian.rsplit(':').next().and_then(|version| version.split(['+', '-']).next()).unwrap_or(debian)
+    debian
+        .rsplit(':')
+        .next()
+        .and_then(|version| version.split(['+', '-']).next())
+        .unwrap_or(debian)
 }

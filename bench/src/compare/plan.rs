@@ -83,7 +83,8 @@ impl Contender {
 
     /// Whether a key gets quicker by having been asked for, be it only that its page is then mapped.
     pub fn warms_up(self) -> bool {
-        self.fills_on_demand() || matches!(self.base(), Self::Mapped | Self::NscdRoute | Self::Floor)
+        self.fills_on_demand()
+            || matches!(self.base(), Self::Mapped | Self::NscdRoute | Self::Floor)
     }
 
     /// Whether a target depends on it. The others get fewer rounds.
@@ -119,6 +120,14 @@ pub enum Scenario {
     AllUsers,
     /// Enumeration of all users
     Enumerate,
+    /// `id USER` as a whole process
+    Id,
+    /// `ls -l` over files of 500 owners
+    Ls,
+    /// `getent group`
+    GetentGroup,
+    /// The enumerations that slurmctld makes for AllowGroups
+    AllowGroups,
     /// Memory and wake-ups of the daemons at rest
     Idle,
     /// A key never asked before, with the directory's server frozen
@@ -129,10 +138,20 @@ pub enum Scenario {
     LoadNis,
     /// Start to ready and peak memory, with ten times the users
     Scale,
+    /// Start to ready from files, with the usual users and ten times as many
+    LoadFiles,
+    /// `id USER` where each user is in hundreds of large groups
+    IdCrowded,
+    /// CPU time for a new user, with and without the nscd route
+    Change,
+    /// Several scripts make users at once, and look each up
+    Burst,
+    /// CPU time, first lookups and peak memory for new users, with ten times the users
+    ChangeScale,
 }
 
 impl Scenario {
-    /// The heading of its column, if it is timed by the call.
+    /// The heading of its column, if it is timed for each contender.
     pub fn heading(self) -> Option<&'static str> {
         Some(match self {
             Self::Getpwuid => "getpwuid_r",
@@ -149,8 +168,22 @@ impl Scenario {
             Self::NewKey => "a key never asked before",
             Self::NewProcess => "first in a process",
             Self::Enumerate => "getpwent_r",
-            Self::Idle | Self::Frozen | Self::Load | Self::LoadNis | Self::Scale => return None,
+            Self::Id => "`id`",
+            Self::IdCrowded => "`id`, in large groups",
+            Self::Ls => "`ls -l`",
+            Self::GetentGroup => "`getent group`",
+            Self::AllowGroups => "AllowGroups",
+            _ => return None,
         })
+    }
+
+    /// Whether it measures our daemon against a tool or a limit, with no other contender running.
+    pub fn is_ours_alone(self) -> bool {
+        use Scenario::{Burst, Change, ChangeScale, Load, LoadFiles, LoadNis, Scale};
+        matches!(
+            self,
+            Load | LoadNis | Scale | LoadFiles | Change | Burst | ChangeScale
+        )
     }
 
     pub fn includes(self, contender: Contender) -> bool {
@@ -163,10 +196,18 @@ impl Scenario {
             // Filling sssd's cache with every user would take minutes.
             Self::AllUsers => contender.base() != Sssd,
             // sssd does not enumerate unless told to, and nscd is never asked.
-            Self::Enumerate => matches!(contender.services(), "warm" | "ldap" | "nis" | "cache"),
+            Self::Enumerate | Self::GetentGroup | Self::AllowGroups => {
+                matches!(contender.services(), "warm" | "ldap" | "nis" | "cache")
+            }
             Self::Idle => matches!(contender, Mapped | Socket | NscdRoute | Sssd | Nscd),
             Self::Frozen => contender == contender.base() && contender != Floor,
-            Self::Load | Self::LoadNis | Self::Scale => false,
+            Self::Id | Self::Ls => contender != Floor,
+            // Filling sssd's cache, or slapd, with that many members would take minutes.
+            Self::IdCrowded => matches!(
+                contender,
+                Mapped | Contender::FilesMapped | NscdRoute | Nscd
+            ),
+            _ if self.is_ours_alone() => false,
             _ => true,
         }
     }

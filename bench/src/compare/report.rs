@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::changes::Variant;
 use super::frozen::Frozen;
 use super::plan::{Contender, Scenario};
 use super::targets;
@@ -14,6 +15,8 @@ use crate::stats::median;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
     Call(Scenario, Contender),
+    /// One run of a whole program.
+    Program(Scenario, Contender),
     Resident(Contender),
     Anonymous(Contender),
     /// What the daemon shares with its clients from /run, which is memory too.
@@ -29,13 +32,29 @@ pub enum Measure {
     SmallPeak,
     LargeStart,
     LargePeak,
+    FilesStart,
+    LargeFilesStart,
+    ChangeCpu(Variant),
+    SnapshotWrite(Variant),
+    LargeFailures,
+    LargePeakWithChanges,
+    BurstTime,
+    BurstFailures,
+    BurstDurableBytes,
 }
 
 impl Measure {
     pub fn unit(self) -> &'static str {
         match self {
             Self::Call(..) => "µs",
-            Self::Resident(_) | Self::Anonymous(_) | Self::LiveFiles(_) | Self::SmallPeak | Self::LargePeak => "MiB",
+            Self::Resident(_)
+            | Self::Anonymous(_)
+            | Self::LiveFiles(_)
+            | Self::SmallPeak
+            | Self::LargePeak
+            | Self::LargePeakWithChanges
+            | Self::BurstDurableBytes => "MiB",
+            Self::LargeFailures | Self::BurstFailures => "lookups",
             Self::Wakeups(_) => "in 10 s",
             _ => "ms",
         }
@@ -44,6 +63,7 @@ impl Measure {
     pub fn label(self) -> &'static str {
         match self {
             Self::Call(_, who)
+            | Self::Program(_, who)
             | Self::Resident(who)
             | Self::Anonymous(who)
             | Self::LiveFiles(who)
@@ -57,13 +77,27 @@ impl Measure {
             Self::SmallPeak => "peak memory, usual size",
             Self::LargeStart => "load time, ten times the users",
             Self::LargePeak => "peak memory, ten times the users",
+            Self::FilesStart => "start to ready: files",
+            Self::LargeFilesStart => "start to ready: files, ten times the users",
+            Self::ChangeCpu(Variant::Usual) => "CPU for a new user",
+            Self::ChangeCpu(Variant::NscdRoute) => "CPU for a new user, nscd route on",
+            Self::ChangeCpu(Variant::Large) => "CPU for a new user, ten times the users",
+            Self::SnapshotWrite(Variant::Large) => "writing the large snapshot once",
+            Self::SnapshotWrite(_) => "writing the snapshot once",
+            Self::LargeFailures => "failed first lookups, ten times the users",
+            Self::LargePeakWithChanges => "peak memory with changes, ten times the users",
+            Self::BurstTime => "a burst: its length",
+            Self::BurstFailures => "a burst: failed first lookups",
+            Self::BurstDurableBytes => "a burst: written to the durable folder for each user",
         }
     }
 
     /// Its `measure` and `contender` in JSON.
     fn names(self) -> (Value, Option<Contender>) {
         let (name, contender) = match self {
-            Self::Call(scenario, contender) => return (json!(scenario), Some(contender)),
+            Self::Call(scenario, contender) | Self::Program(scenario, contender) => {
+                return (json!(scenario), Some(contender));
+            }
             Self::Resident(contender) => ("resident-memory", Some(contender)),
             Self::Anonymous(contender) => ("anonymous-memory", Some(contender)),
             Self::LiveFiles(contender) => ("live-files", Some(contender)),
@@ -77,6 +111,21 @@ impl Measure {
             Self::SmallPeak => ("scale-base-peak-memory", None),
             Self::LargeStart => ("scale-start", None),
             Self::LargePeak => ("scale-peak-memory", None),
+            Self::FilesStart => ("start-files", None),
+            Self::LargeFilesStart => ("scale-start-files", None),
+            Self::ChangeCpu(Variant::Usual) => ("change-cpu", Some(Contender::FilesMapped)),
+            Self::ChangeCpu(Variant::NscdRoute) => ("change-cpu", Some(Contender::NscdRoute)),
+            Self::ChangeCpu(Variant::Large) => ("scale-change-cpu", None),
+            Self::SnapshotWrite(Variant::Usual) => ("snapshot-write", Some(Contender::FilesMapped)),
+            Self::SnapshotWrite(Variant::NscdRoute) => {
+                ("snapshot-write", Some(Contender::NscdRoute))
+            }
+            Self::SnapshotWrite(Variant::Large) => ("scale-snapshot-write", None),
+            Self::LargeFailures => ("scale-failed-first-lookups", None),
+            Self::LargePeakWithChanges => ("scale-change-peak-memory", None),
+            Self::BurstTime => ("burst-time", None),
+            Self::BurstFailures => ("burst-failed-first-lookups", None),
+            Self::BurstDurableBytes => ("burst-durable-bytes", None),
         };
         (json!(name), contender)
     }
@@ -102,7 +151,11 @@ pub struct Report {
 
 impl Report {
     pub fn new(setting: Setting) -> Self {
-        Self { setting, frozen: Vec::new(), figures: Vec::new() }
+        Self {
+            setting,
+            frozen: Vec::new(),
+            figures: Vec::new(),
+        }
     }
 
     /// Adds one round's figure, in the measure's unit.
@@ -114,7 +167,10 @@ impl Report {
     }
 
     pub fn rounds(&self, measure: Measure) -> Option<&[f64]> {
-        self.figures.iter().find(|(known, _)| *known == measure).map(|(_, rounds)| rounds.as_slice())
+        self.figures
+            .iter()
+            .find(|(known, _)| *known == measure)
+            .map(|(_, rounds)| rounds.as_slice())
     }
 
     pub fn median(&self, measure: Measure) -> Option<f64> {
@@ -142,7 +198,14 @@ mod tests {
 
     fn report() -> Report {
         let versions = BTreeMap::new();
-        let setting = Setting { machine: Machine::this(), users: 100, groups: 10, keys: 5, rounds: 3, versions };
+        let setting = Setting {
+            machine: Machine::this(),
+            users: 100,
+            groups: 10,
+            keys: 5,
+            rounds: 3,
+            versions,
+        };
         let mut report = Report::new(setting);
         for (ours, floor) in [(2.4, 2.0), (4.8, 4.0), (9.0, 2.0)] {
             report.record(Measure::Call(Scenario::Getpwuid, Contender::Mapped), ours);
@@ -156,9 +219,11 @@ mod tests {
     #[test]
     fn target_is_judged_only_when_both_sides_were_measured() {
         let verdicts = targets::judge(&report());
-        let seen: Vec<_> =
-            verdicts.iter().map(|verdict| (verdict.measured.median, verdict.at_most, verdict.met)).collect();
-        assert_eq!(seen, [(1.2, 1.25, true), (1.2, 1.15, false), (50.0, 50.0, true)]);
+        let seen: Vec<_> = verdicts
+            .iter()
+            .map(|verdict| (verdict.measured.median, verdict.at_most, verdict.met))
+            .collect();
+        assert_eq!(seen, [(1.2, 1.15, false), (50.0, 50.0, true)]);
     }
 
     #[test]
@@ -167,7 +232,7 @@ mod tests {
         assert_eq!(json["format_version"], 1);
         let floor = json!({"measure": "getpwuid", "contender": "floor", "unit": "µs", "median": 2.0, "rounds": [2.0, 4.0, 2.0]});
         assert_eq!(json["results"][1], floor);
-        assert_eq!(json["targets"][1]["met"], false);
+        assert_eq!(json["targets"][0]["met"], false);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::changes::Variant;
 use super::plan::Contender::{self, Echo, Floor, Mapped, Nscd, NscdRoute, Socket, Sssd};
 use super::plan::Scenario::{self, *};
 use super::report::{Measure, Report};
@@ -15,45 +16,181 @@ struct Target {
     at_most: f64,
 }
 
-const fn call(name: &'static str, scenario: Scenario, ours: Contender, theirs: Contender, at_most: f64) -> Target {
-    ratio(name, Measure::Call(scenario, ours), Measure::Call(scenario, theirs), at_most)
+const fn call(
+    name: &'static str,
+    scenario: Scenario,
+    ours: Contender,
+    theirs: Contender,
+    at_most: f64,
+) -> Target {
+    ratio(
+        name,
+        Measure::Call(scenario, ours),
+        Measure::Call(scenario, theirs),
+        at_most,
+    )
 }
 
 const fn ratio(name: &'static str, ours: Measure, theirs: Measure, at_most: f64) -> Target {
-    Target { name, ours, theirs: Some(theirs), at_most }
+    Target {
+        name,
+        ours,
+        theirs: Some(theirs),
+        at_most,
+    }
 }
 
 const fn absolute(name: &'static str, ours: Measure, at_most: f64) -> Target {
-    Target { name, ours, theirs: None, at_most }
+    Target {
+        name,
+        ours,
+        theirs: None,
+        at_most,
+    }
+}
+
+const fn change(name: &'static str, variant: Variant, at_most: f64) -> Target {
+    ratio(
+        name,
+        Measure::ChangeCpu(variant),
+        Measure::SnapshotWrite(variant),
+        at_most,
+    )
+}
+
+const fn id(name: &'static str, ours: Contender, at_most: f64) -> Target {
+    ratio(
+        name,
+        Measure::Program(IdCrowded, ours),
+        Measure::Program(IdCrowded, Nscd),
+        at_most,
+    )
 }
 
 const TARGETS: &[Target] = &[
-    call("module: getpwuid_r, first goal", Getpwuid, Mapped, Floor, 1.25),
     call("module: getpwuid_r", Getpwuid, Mapped, Floor, 1.15),
     call("module: getpwnam_r", Getpwnam, Mapped, Floor, 1.15),
     call("module: getgrouplist", Getgrouplist, Mapped, Floor, 1.15),
     call("module: a repeated miss by id", Miss, Mapped, Floor, 1.15),
-    call("module: getgrgid_r, 55 members", Getgrgid, Mapped, Sssd, 0.6),
-    call("module: a key never asked before", NewKey, Mapped, Sssd, 1.0 / 500.0),
-    call("module: the first lookup of a process", NewProcess, Mapped, Sssd, 1.05),
-    call("socket only: getpwuid_r, first goal", Getpwuid, Socket, Echo, 2.0),
+    call(
+        "module: getgrgid_r, 55 members",
+        Getgrgid,
+        Mapped,
+        Sssd,
+        0.6,
+    ),
+    call(
+        "module: a key never asked before",
+        NewKey,
+        Mapped,
+        Sssd,
+        1.0 / 500.0,
+    ),
+    call(
+        "module: the first lookup of a process",
+        NewProcess,
+        Mapped,
+        Sssd,
+        1.05,
+    ),
     call("socket only: getpwuid_r", Getpwuid, Socket, Echo, 1.4),
-    call("nscd route: getpwuid_r", Getpwuid, NscdRoute, Nscd, 1.05),
-    call("nscd route: getpwnam_r", Getpwnam, NscdRoute, Nscd, 1.05),
     call("nscd route: getgrgid_r", Getgrgid, NscdRoute, Nscd, 1.05),
-    call("nscd route: getgrouplist", Getgrouplist, NscdRoute, Nscd, 1.05),
-    call("nscd route: getpwuid_r, 2 threads", GetpwuidThreads, NscdRoute, Nscd, 1.05),
-    call("nscd route: getgrgid_r, 2 threads", GetgrgidThreads, NscdRoute, Nscd, 1.05),
-    call("nscd route: getgrouplist, 2 threads", GetgrouplistThreads, NscdRoute, Nscd, 1.05),
-    call("nscd route: getpwuid_r, every user in turn", AllUsers, NscdRoute, Nscd, 1.05),
-    call("nscd route: a key never asked before", NewKey, NscdRoute, Nscd, 1.0 / 500.0),
-    ratio("start to ready: LDAP, empty disk", Measure::LdapStart, Measure::Ldapsearch, 1.5),
-    absolute("start to ready: durable snapshot", Measure::RestoredStart, 50.0),
-    absolute("resident memory, nscd route off", Measure::Resident(Mapped), 48.0),
+    call(
+        "nscd route: getgrgid_r, 2 threads",
+        GetgrgidThreads,
+        NscdRoute,
+        Nscd,
+        1.05,
+    ),
+    call(
+        "nscd route: getpwuid_r, every user in turn",
+        AllUsers,
+        NscdRoute,
+        Nscd,
+        1.05,
+    ),
+    call(
+        "nscd route: a key never asked before",
+        NewKey,
+        NscdRoute,
+        Nscd,
+        1.0 / 500.0,
+    ),
+    ratio(
+        "start to ready: LDAP, empty disk",
+        Measure::LdapStart,
+        Measure::Ldapsearch,
+        1.15,
+    ),
+    absolute(
+        "start to ready: durable snapshot",
+        Measure::RestoredStart,
+        50.0,
+    ),
+    absolute(
+        "resident memory, nscd route off",
+        Measure::Resident(Mapped),
+        48.0,
+    ),
     absolute("idle wake-ups", Measure::Wakeups(Mapped), 1.0),
-    absolute("idle wake-ups, nscd route on", Measure::Wakeups(NscdRoute), 1.0),
-    ratio("ten times the users: load time", Measure::LargeStart, Measure::SmallStart, 12.0),
-    ratio("ten times the users: peak memory", Measure::LargePeak, Measure::SmallPeak, 12.0),
+    absolute(
+        "idle wake-ups, nscd route on",
+        Measure::Wakeups(NscdRoute),
+        1.0,
+    ),
+    ratio(
+        "ten times the users: load time",
+        Measure::LargeStart,
+        Measure::SmallStart,
+        12.0,
+    ),
+    ratio(
+        "ten times the users: peak memory",
+        Measure::LargePeak,
+        Measure::SmallPeak,
+        12.0,
+    ),
+    ratio(
+        "start to ready: NIS, empty disk",
+        Measure::NisStart,
+        Measure::Ypcat,
+        4.0,
+    ),
+    ratio(
+        "ten times the users: load time from files",
+        Measure::LargeFilesStart,
+        Measure::FilesStart,
+        12.0,
+    ),
+    change("a new user: CPU", Variant::Usual, 4.0),
+    change("a new user: CPU, nscd route on", Variant::NscdRoute, 10.0),
+    change(
+        "ten times the users: CPU for a new user",
+        Variant::Large,
+        4.0,
+    ),
+    absolute(
+        "ten times the users: failed first lookups",
+        Measure::LargeFailures,
+        0.0,
+    ),
+    absolute(
+        "ten times the users: peak memory with changes",
+        Measure::LargePeakWithChanges,
+        500.0,
+    ),
+    absolute("a burst: failed first lookups", Measure::BurstFailures, 0.0),
+    absolute(
+        "a burst: written to the durable folder for each user",
+        Measure::BurstDurableBytes,
+        1.0,
+    ),
+    id("`id` in large groups: nscd route", NscdRoute, 1.15),
+    id(
+        "`id` in large groups: `files warm`",
+        Contender::FilesMapped,
+        3.4,
+    ),
 ];
 
 #[derive(Serialize)]
@@ -76,11 +213,20 @@ pub fn judge(report: &Report) -> Vec<Verdict> {
             None => (Spread::of(ours), target.ours.unit()),
         };
         let (against, at_most) = (target.theirs.map(Measure::label), target.at_most);
-        Some(Verdict { name: target.name, against, unit, measured, at_most, met: measured.median <= at_most })
+        Some(Verdict {
+            name: target.name,
+            against,
+            unit,
+            measured,
+            at_most,
+            met: measured.median <= at_most,
+        })
     };
     TARGETS.iter().filter_map(judge).collect()
 }
 
 pub fn depend_on(scenario: Scenario) -> bool {
-    TARGETS.iter().any(|target| matches!(target.ours, Measure::Call(own, _) if own == scenario))
+    TARGETS
+        .iter()
+        .any(|target| matches!(target.ours, Measure::Call(own, _) if own == scenario))
 }

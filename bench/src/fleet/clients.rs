@@ -4,8 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use nsswarm::bundle::{self, Mirror};
 use nsswarm::config::{Config, Source};
-use nsswarm::source::{Held, Server, Update, ldap};
+use nsswarm::model::edition::Edition;
+use nsswarm::model::failure::Failure;
+use nsswarm::model::fetched::Update;
+use nsswarm::source::{self, Known, Server};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
@@ -19,88 +23,131 @@ pub enum Wanted {
     /// The fetch code itself checks the bytes against the signed id.
     Snapshot {
         id: [u8; 32],
-        size: u64,
     },
     Entries(usize),
 }
 
+#[derive(Clone)]
+enum Client {
+    Direct(Arc<dyn Server>),
+    Bundle(Arc<Mirror>),
+}
+
 pub struct Clients {
-    servers: Vec<Arc<dyn Server>>,
-    /// The same for all.
-    held: Held,
+    clients: Vec<Client>,
+    /// What the bundle nodes hold, which is the same for all.
+    held: Option<Edition>,
     runtime: Runtime,
 }
 
 impl Clients {
     /// `source` is a `[source]` table with one server.
     pub fn new(source: &str, count: u32) -> Result<Self> {
-        let (source, mut servers) = (Config::parse(source)?.source, Vec::new());
+        let config = Config::parse(source)?;
+        let mut clients = Vec::new();
         for _ in 0..count {
-            servers.extend(match &source {
-                Source::Bundle(bundle) => nsswarm::bundle::servers(bundle)?,
-                Source::Ldap(directory) => ldap::servers(directory, false)?,
-                _ => bail!("the fleet scenario has no such source"),
+            clients.push(match &config.source {
+                Source::Bundle(settings) => {
+                    Client::Bundle(Arc::new(bundle::mirrors(settings, &config)?.remove(0)))
+                }
+                _ => Client::Direct(source::open(&config)?.remove(0)),
             });
         }
         // More threads would only unpack more snapshots at once, in more memory.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let runtime = Builder::new_multi_thread().max_blocking_threads(cores).enable_all().build()?;
-        Ok(Self { servers, held: Held::default(), runtime })
+        let runtime = Builder::new_multi_thread()
+            .max_blocking_threads(cores)
+            .enable_all()
+            .build()?;
+        Ok(Self {
+            clients,
+            held: None,
+            runtime,
+        })
     }
 
     pub fn count(&self) -> usize {
-        self.servers.len()
+        self.clients.len()
     }
 
     /// Nodes that hold what these do, and have no connection yet.
     pub fn reconnected(&self, source: &str) -> Result<Self> {
-        Ok(Self { held: self.held.clone(), ..Self::new(source, self.count() as u32)? })
+        Ok(Self {
+            held: self.held.clone(),
+            ..Self::new(source, self.count() as u32)?
+        })
     }
 
     /// Boots all at once, with empty disks. Returns how many attempts failed.
     pub fn boot(&mut self, wanted: Wanted, progress: &Progress) -> Result<u64> {
-        let failed = self.runtime.block_on(async {
-            let mut boots: JoinSet<_> = self.servers.iter().map(|server| boot(server.clone(), wanted)).collect();
+        self.runtime.block_on(async {
+            let mut boots: JoinSet<_> = self
+                .clients
+                .iter()
+                .map(|client| boot(client.clone(), wanted))
+                .collect();
             let mut failed = 0;
             while let Some(outcome) = boots.join_next().await {
-                failed += outcome??;
+                let (failures, edition) = outcome??;
+                failed += failures;
+                self.held = edition;
                 progress.step();
             }
-            anyhow::Ok(failed)
-        })?;
-        if let Wanted::Snapshot { id, .. } = wanted {
-            self.held.snapshot = Some(id);
-        }
-        Ok(failed)
+            Ok(failed)
+        })
     }
 
     /// One after another, as jitter spreads them.
     pub fn check(&self) -> Result<()> {
-        self.servers.iter().try_for_each(|server| {
-            let update = self.runtime.block_on(server.check(&self.held))?;
-            ensure!(matches!(update, Update::Built { payload: None, .. }), "an idle poll brought a snapshot");
-            Ok(())
-        })
+        for client in &self.clients {
+            let (Client::Bundle(mirror), Some(held)) = (client, &self.held) else {
+                bail!("only a bundle node that has booted can poll");
+            };
+            let offer = self
+                .runtime
+                .block_on(mirror.offer(Some(held), None, true))?;
+            ensure!(
+                offer.edition.serves_the_same(held),
+                "an idle poll brought a snapshot"
+            );
+        }
+        Ok(())
     }
 }
 
-async fn boot(server: Arc<dyn Server>, wanted: Wanted) -> Result<u64> {
+/// Returns how many attempts failed, and the edition that a bundle node got.
+async fn boot(client: Client, wanted: Wanted) -> Result<(u64, Option<Edition>)> {
     let mut failed = 0;
     loop {
-        let is_right = match (server.fetch(&Held::default(), false).await, wanted) {
-            (Ok(Update::Built { payload: Some(payload), .. }), Wanted::Snapshot { size, .. }) => {
-                payload.len() as u64 == size
-            }
-            (Ok(Update::All(fetched)), Wanted::Entries(count)) => fetched.entries.iter().count() == count,
-            (Ok(_), _) => false,
-            (Err(failure), _) => {
+        match fetch(&client, wanted).await {
+            Ok((true, edition)) => return Ok((failed, edition)),
+            Ok((false, _)) => bail!("a node fetched something other than the directory"),
+            Err(failure) => {
                 failed += 1;
-                ensure!(failed < ATTEMPTS, "a node failed {failed} times, last with: {failure}; try fewer nodes");
+                ensure!(
+                    failed < ATTEMPTS,
+                    "a node failed {failed} times, last with: {failure}; try fewer nodes"
+                );
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
-                continue;
             }
-        };
-        ensure!(is_right, "a node fetched something other than the directory");
-        return Ok(failed);
+        }
+    }
+}
+
+/// Whether the client got what is wanted, and the edition if it is a bundle node.
+async fn fetch(client: &Client, wanted: Wanted) -> Result<(bool, Option<Edition>), Failure> {
+    match (client, wanted) {
+        (Client::Bundle(mirror), Wanted::Snapshot { id }) => {
+            let edition = mirror.offer(None, None, false).await?.edition;
+            Ok((edition.snapshot.id == id, Some(edition)))
+        }
+        (Client::Direct(server), Wanted::Entries(count)) => {
+            let update = server.fetch(&Known::default(), false).await?;
+            Ok((
+                matches!(update, Update::All(fetched) if fetched.entries.len() == count),
+                None,
+            ))
+        }
+        _ => Ok((false, None)),
     }
 }

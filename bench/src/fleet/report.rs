@@ -69,9 +69,22 @@ impl Report {
             ("nodes, from slapd", &self.direct_boot),
         ];
         let row = |(name, boot): (&str, &Boot)| {
-            let figures = [boot.seconds, boot.network_bytes_per_node as f64 / MIB, boot.server_cpu_seconds];
-            let counts = [boot.directory_requests as u64, boot.directory_entries as u64, boot.failed_attempts];
-            [&[name.to_owned(), count(boot.nodes.into())][..], &figures.map(figure), &counts.map(count)].concat()
+            let figures = [
+                boot.seconds,
+                boot.network_bytes_per_node as f64 / MIB,
+                boot.server_cpu_seconds,
+            ];
+            let counts = [
+                boot.directory_requests as u64,
+                boot.directory_entries as u64,
+                boot.failed_attempts,
+            ];
+            [
+                &[name.to_owned(), count(boot.nodes.into())][..],
+                &figures.map(figure),
+                &counts.map(count),
+            ]
+            .concat()
         };
         table(&header, 1, boots.map(row))
     }
@@ -85,20 +98,41 @@ impl Report {
     }
 
     fn polls(&self) -> String {
-        let row =
-            |(name, poll): (&str, &Poll)| vec![name.to_owned(), count(poll.http_bytes), count(poll.network_bytes)];
-        table(&["idle poll", "HTTP bytes", "with TCP/IP"], 1, self.all_polls().map(row))
+        let row = |(name, poll): (&str, &Poll)| {
+            vec![
+                name.to_owned(),
+                count(poll.http_bytes),
+                count(poll.network_bytes),
+            ]
+        };
+        table(
+            &["idle poll", "HTTP bytes", "with TCP/IP"],
+            1,
+            self.all_polls().map(row),
+        )
     }
 
     fn targets(&self) -> String {
         let verdict = |met| if met { "met" } else { "MISSED" }.to_owned();
-        let (bundle, snapshot) = (self.bundle_bytes as f64 / MIB, figure(self.snapshot_bytes as f64 / MIB));
-        let poll = self.all_polls().iter().map(|(_, poll)| poll.http_bytes).max().unwrap_or_default();
+        let (bundle, snapshot) = (
+            self.bundle_bytes as f64 / MIB,
+            figure(self.snapshot_bytes as f64 / MIB),
+        );
+        let poll = self
+            .all_polls()
+            .iter()
+            .map(|(_, poll)| poll.http_bytes)
+            .max()
+            .unwrap_or_default();
         let rows = [
             vec![
                 format!("a bundle of at most {BUNDLE_TARGET_MIB} MiB, for 50,000 users"),
                 format!("{} MiB, of {snapshot} unpacked", figure(bundle)),
-                if self.users == 50_000 { verdict(bundle <= BUNDLE_TARGET_MIB) } else { String::new() },
+                if self.users == 50_000 {
+                    verdict(bundle <= BUNDLE_TARGET_MIB)
+                } else {
+                    String::new()
+                },
             ],
             vec![
                 "an idle poll of under 1 KiB of HTTP".to_owned(),

@@ -35,20 +35,40 @@ impl Job for Gather {
 
     fn perform(self) -> Result<Clues> {
         let mut clues = Clues::default();
-        for owned in ["/proc", "/tmp", "/var/tmp"].into_iter().flat_map(entries).flat_map(|entry| entry.metadata()) {
+        for owned in ["/proc", "/tmp", "/var/tmp"]
+            .into_iter()
+            .flat_map(entries)
+            .flat_map(|entry| entry.metadata())
+        {
             clues.uids.insert(owned.uid());
             clues.gids.insert(owned.gid());
         }
         // Only the names: looking at a home folder could make an automounter mount it.
-        clues.names.extend(entries("/home").flat_map(|entry| entry.file_name().into_string()));
-        for gid in unistd::getgroups().unwrap_or_default().into_iter().take(MOST_GROUPS) {
+        clues
+            .names
+            .extend(entries("/home").flat_map(|entry| entry.file_name().into_string()));
+        for gid in unistd::getgroups()
+            .unwrap_or_default()
+            .into_iter()
+            .take(MOST_GROUPS)
+        {
             clues.gids.insert(gid.as_raw());
-            clues.names.extend(Group::from_gid(gid).ok().flatten().into_iter().flat_map(|group| group.mem));
+            clues.names.extend(
+                Group::from_gid(gid)
+                    .ok()
+                    .flatten()
+                    .into_iter()
+                    .flat_map(|group| group.mem),
+            );
         }
         Ok(clues)
     }
 }
 
 fn entries(folder: &str) -> impl Iterator<Item = DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_ENTRIES)
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MOST_ENTRIES)
 }

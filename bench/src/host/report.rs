@@ -49,8 +49,21 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(function: &'static str, case: Case, threads: usize, keys: usize, timing: Timing) -> Self {
-        Self { function, case, threads, keys, timing, calls_per_second: threads as f64 * 1e9 / timing.mean_ns }
+    pub fn new(
+        function: &'static str,
+        case: Case,
+        threads: usize,
+        keys: usize,
+        timing: Timing,
+    ) -> Self {
+        Self {
+            function,
+            case,
+            threads,
+            keys,
+            timing,
+            calls_per_second: threads as f64 * 1e9 / timing.mean_ns,
+        }
     }
 
     fn cells(&self) -> Vec<String> {
@@ -62,9 +75,22 @@ impl Row {
             Case::NewProcess => "first in a process",
             Case::Enumeration => "each entry",
         };
-        let threads = if self.threads > 1 { format!(", {} threads", self.threads) } else { String::new() };
-        let Timing { p50_ns, p99_ns, max_ns, .. } = self.timing;
-        let mut cells = vec![self.function.to_owned(), format!("{case}{threads}"), count(self.keys as u64)];
+        let threads = if self.threads > 1 {
+            format!(", {} threads", self.threads)
+        } else {
+            String::new()
+        };
+        let Timing {
+            p50_ns,
+            p99_ns,
+            max_ns,
+            ..
+        } = self.timing;
+        let mut cells = vec![
+            self.function.to_owned(),
+            format!("{case}{threads}"),
+            count(self.keys as u64),
+        ];
         cells.extend([p50_ns, p99_ns, max_ns].map(|ns| figure(ns as f64 / 1e3)));
         cells.push(figure(self.calls_per_second));
         cells
@@ -73,17 +99,39 @@ impl Row {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let nscd = if self.nscd_socket { "; nscd's socket is asked first" } else { "" };
+        let nscd = if self.nscd_socket {
+            "; nscd's socket is asked first"
+        } else {
+            ""
+        };
         writeln!(out, "{}", self.machine)?;
-        writeln!(out, "passwd: {}; group: {}{nscd}\n", self.passwd_services, self.group_services)?;
+        writeln!(
+            out,
+            "passwd: {}; group: {}{nscd}\n",
+            self.passwd_services, self.group_services
+        )?;
         if !self.results.is_empty() {
-            let header = ["function", "case", "keys", "p50 µs", "p99 µs", "max µs", "calls/s"];
-            writeln!(out, "{}\n", table(&header, 2, self.results.iter().map(Row::cells)))?;
+            let header = [
+                "function", "case", "keys", "p50 µs", "p99 µs", "max µs", "calls/s",
+            ];
+            writeln!(
+                out,
+                "{}\n",
+                table(&header, 2, self.results.iter().map(Row::cells))
+            )?;
         }
         if self.local_accounts_only {
-            writeln!(out, "No account outside /etc/passwd was found, so these figures are for local accounts.")?;
-            writeln!(out, "If this host has a directory, name some of its users with --user.")?;
+            writeln!(
+                out,
+                "No account outside /etc/passwd was found, so these figures are for local accounts."
+            )?;
+            writeln!(
+                out,
+                "If this host has a directory, name some of its users with --user."
+            )?;
         }
-        self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))
+        self.notes
+            .iter()
+            .try_for_each(|note| writeln!(out, "{note}"))
     }
 }

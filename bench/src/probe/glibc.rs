@@ -32,10 +32,10 @@ pub struct Slot {
     gids: Vec<u32>,
     user: libc::passwd,
     group: libc::group,
-    held: Held,
+    held: Known,
 }
 
-enum Held {
+enum Known {
     /// With this errno, or 0.
     Nothing(c_int),
     /// `user` points into `buffer`.
@@ -49,12 +49,25 @@ enum Held {
 impl Slot {
     pub fn new(call: Call) -> Self {
         // Not powers of two, or the slots of a batch would all fall into the same lines of the processor's cache.
-        let bytes = if matches!(call, Call::GroupById | Call::GroupByName) { 8256 } else { 1088 };
+        let bytes = if matches!(call, Call::GroupById | Call::GroupByName) {
+            8256
+        } else {
+            1088
+        };
         // SAFETY: both are C structures of pointers and integers, for which all zeroes is a value.
         let (user, group) = unsafe { (mem::zeroed(), mem::zeroed()) };
         // Filled with ones, so that their pages are present before anything is timed.
         let (buffer, gids) = (vec![1; bytes], vec![1; 208]);
-        Self { call, name: vec![0], id: 0, buffer, gids, user, group, held: Held::Nothing(0) }
+        Self {
+            call,
+            name: vec![0],
+            id: 0,
+            buffer,
+            gids,
+            user,
+            group,
+            held: Known::Nothing(0),
+        }
     }
 
     pub fn load(&mut self, key: &Key) {
@@ -70,11 +83,16 @@ impl Slot {
         // that are all writable for the whole call.
         unsafe {
             match self.call {
-                Call::UserById => self.fill_user(|out, room, size, got| libc::getpwuid_r(id, out, room, size, got)),
-                Call::UserByName => self.fill_user(|out, room, size, got| libc::getpwnam_r(name, out, room, size, got)),
-                Call::GroupById => self.fill_group(|out, room, size, got| libc::getgrgid_r(id, out, room, size, got)),
+                Call::UserById => self
+                    .fill_user(|out, room, size, got| libc::getpwuid_r(id, out, room, size, got)),
+                Call::UserByName => self
+                    .fill_user(|out, room, size, got| libc::getpwnam_r(name, out, room, size, got)),
+                Call::GroupById => self
+                    .fill_group(|out, room, size, got| libc::getgrgid_r(id, out, room, size, got)),
                 Call::GroupByName => {
-                    self.fill_group(|out, room, size, got| libc::getgrnam_r(name, out, room, size, got));
+                    self.fill_group(|out, room, size, got| {
+                        libc::getgrnam_r(name, out, room, size, got)
+                    });
                 }
                 Call::GroupsOfUser => self.list_groups(),
                 Call::Echo => self.echo(),
@@ -87,8 +105,12 @@ impl Slot {
         // SAFETY: as in `ask`.
         unsafe {
             match database {
-                Database::Passwd => self.fill_user(|out, room, size, got| libc::getpwent_r(out, room, size, got)),
-                Database::Group => self.fill_group(|out, room, size, got| libc::getgrent_r(out, room, size, got)),
+                Database::Passwd => {
+                    self.fill_user(|out, room, size, got| libc::getpwent_r(out, room, size, got))
+                }
+                Database::Group => {
+                    self.fill_group(|out, room, size, got| libc::getgrent_r(out, room, size, got))
+                }
             }
         }
     }
@@ -97,31 +119,43 @@ impl Slot {
         let (user, group) = (&self.user, &self.group);
         match self.held {
             // A missing module at the end of an nsswitch.conf line turns "no entry" into ENOENT.
-            Held::Nothing(0 | libc::ENOENT | libc::ESRCH) => Answer::Absent,
-            Held::Nothing(errno) => Answer::Failed(errno),
-            Held::Ids(count) => Answer::ids(self.gids[..count].iter().copied()),
+            Known::Nothing(0 | libc::ENOENT | libc::ESRCH) => Answer::Absent,
+            Known::Nothing(errno) => Answer::Failed(errno),
+            Known::Ids(count) => Answer::ids(self.gids[..count].iter().copied()),
             // SAFETY: glibc filled `user` with strings in `buffer`, which nothing has touched since.
-            Held::User => unsafe {
+            Known::User => unsafe {
                 let [name, gecos, home, shell] =
-                    [user.pw_name, user.pw_gecos, user.pw_dir, user.pw_shell].map(|field| bytes(field));
-                Answer::User { name, uid: user.pw_uid, gid: user.pw_gid, gecos, home, shell }
+                    [user.pw_name, user.pw_gecos, user.pw_dir, user.pw_shell]
+                        .map(|field| bytes(field));
+                Answer::User {
+                    name,
+                    uid: user.pw_uid,
+                    gid: user.pw_gid,
+                    gecos,
+                    home,
+                    shell,
+                }
             },
             // SAFETY: likewise for `group`, whose array of members ends in a null pointer.
-            Held::Group => unsafe {
+            Known::Group => unsafe {
                 let members = (0..).take_while(|_| !group.gr_mem.is_null());
                 let members = members.map(|index| group.gr_mem.add(index).read_unaligned());
-                let members = members.take_while(|member| !member.is_null()).map(|member| bytes(member));
+                let members = members
+                    .take_while(|member| !member.is_null())
+                    .map(|member| bytes(member));
                 Answer::group(bytes(group.gr_name), group.gr_gid, members)
             },
         }
     }
 
     fn fill_user(&mut self, call: impl Reentrant<libc::passwd>) {
-        self.held = fill(&mut self.user, &mut self.buffer, call).map_or_else(Held::Nothing, |()| Held::User);
+        self.held = fill(&mut self.user, &mut self.buffer, call)
+            .map_or_else(Known::Nothing, |()| Known::User);
     }
 
     fn fill_group(&mut self, call: impl Reentrant<libc::group>) {
-        self.held = fill(&mut self.group, &mut self.buffer, call).map_or_else(Held::Nothing, |()| Held::Group);
+        self.held = fill(&mut self.group, &mut self.buffer, call)
+            .map_or_else(Known::Nothing, |()| Known::Group);
     }
 
     fn list_groups(&mut self) {
@@ -132,8 +166,8 @@ impl Slot {
             let status = unsafe { libc::getgrouplist(name, self.id, gids, &mut count) };
             match usize::try_from(count).unwrap_or(0) {
                 count if count > self.gids.len() => self.gids.resize(count, 1),
-                _ if status < 0 => break Held::Nothing(libc::ENOMEM),
-                count => break Held::Ids(count),
+                _ if status < 0 => break Known::Nothing(libc::ENOMEM),
+                count => break Known::Ids(count),
             }
         };
     }
@@ -142,18 +176,21 @@ impl Slot {
         let exchange = || -> io::Result<u32> {
             let mut message = [0; ECHO_BYTES];
             message[..4].copy_from_slice(&self.id.to_ne_bytes());
-            let mut stream = UnixStream::connect(OsStr::from_bytes(&self.name[..self.name.len() - 1]))?;
+            let mut stream =
+                UnixStream::connect(OsStr::from_bytes(&self.name[..self.name.len() - 1]))?;
             stream.write_all(&message)?;
             message.fill(0);
             stream.read_exact(&mut message)?;
-            Ok(u32::from_ne_bytes([message[0], message[1], message[2], message[3]]))
+            Ok(u32::from_ne_bytes([
+                message[0], message[1], message[2], message[3],
+            ]))
         };
         self.held = match exchange() {
             Ok(id) => {
                 self.gids[0] = id;
-                Held::Ids(1)
+                Known::Ids(1)
             }
-            Err(error) => Held::Nothing(error.raw_os_error().unwrap_or(libc::EIO)),
+            Err(error) => Known::Nothing(error.raw_os_error().unwrap_or(libc::EIO)),
         };
     }
 }
@@ -178,6 +215,10 @@ fn fill<T>(out: &mut T, buffer: &mut Vec<u8>, call: impl Reentrant<T>) -> Result
 ///
 /// `text` is null, or a C string that outlives `'a`.
 unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    if text.is_null() { b"" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+    if text.is_null() {
+        b""
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { CStr::from_ptr(text) }.to_bytes()
+    }
 }

@@ -2,6 +2,7 @@
 //! put on another node of the sandbox, and it can be ended when a lookup hangs.
 
 pub mod glibc;
+pub mod program;
 pub mod question;
 pub mod timing;
 
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::program::RunPrograms;
 use self::timing::{Enumerate, Once, Repeat};
 use crate::host::clues::Gather;
 
@@ -35,6 +37,7 @@ pub enum Task {
     Repeat(Repeat),
     Enumerate(Enumerate),
     Gather(Gather),
+    RunPrograms(RunPrograms),
 }
 
 /// The probe was ended after waiting this long.
@@ -43,7 +46,11 @@ pub struct TimedOut(pub Duration);
 
 impl fmt::Display for TimedOut {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "no answer within {}", humantime::format_duration(self.0))
+        write!(
+            out,
+            "no answer within {}",
+            humantime::format_duration(self.0)
+        )
     }
 }
 
@@ -56,9 +63,18 @@ pub fn this_program() -> Result<PathBuf> {
 /// Has `job` done by the probe that `program` starts.
 pub fn run<J: Job>(mut program: Command, job: J, patience: Duration) -> Result<J::Outcome> {
     let task = serde_json::to_vec(&job.into_task())?;
-    program.arg("probe").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = program.spawn().with_context(|| format!("cannot start {program:?}"))?;
-    let (mut input, mut output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+    program
+        .arg("probe")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = program
+        .spawn()
+        .with_context(|| format!("cannot start {program:?}"))?;
+    let (mut input, mut output) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .expect("both are piped");
     let (send, receive) = mpsc::channel();
     thread::spawn(move || {
         let mut reply = Vec::new();
@@ -74,8 +90,8 @@ pub fn run<J: Job>(mut program: Command, job: J, patience: Duration) -> Result<J
         return Err(TimedOut(patience).into());
     };
     let status = child.wait()?;
-    let outcome: Result<J::Outcome, String> =
-        serde_json::from_slice(&reply).map_err(|_| anyhow!("the measuring process gave no result ({status})"))?;
+    let outcome: Result<J::Outcome, String> = serde_json::from_slice(&reply)
+        .map_err(|_| anyhow!("the measuring process gave no result ({status})"))?;
     outcome.map_err(|message| anyhow!(message))
 }
 
@@ -90,16 +106,20 @@ pub fn serve() -> Result<()> {
         Task::Repeat(job) => reply(job),
         Task::Enumerate(job) => reply(job),
         Task::Gather(job) => reply(job),
+        Task::RunPrograms(job) => reply(job),
     }
 }
 
 /// The least that a server on a Unix socket can do for each connection.
 pub fn serve_echo(socket: &Path) -> Result<()> {
-    let listener = UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let listener = UnixListener::bind(socket)
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
     let mut message = [0; glibc::ECHO_BYTES];
     loop {
         let (mut stream, _) = listener.accept()?;
         // The client checks what it gets.
-        let _ = stream.read_exact(&mut message).and_then(|()| stream.write_all(&message));
+        let _ = stream
+            .read_exact(&mut message)
+            .and_then(|()| stream.write_all(&message));
     }
 }

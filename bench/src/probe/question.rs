@@ -41,15 +41,24 @@ pub struct Key {
 
 impl Key {
     pub fn id(id: u32) -> Self {
-        Self { id, ..Self::default() }
+        Self {
+            id,
+            ..Self::default()
+        }
     }
 
     pub fn name(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn expecting(self, answer: &Answer) -> Self {
-        Self { expected: Some(answer.digest()), ..self }
+        Self {
+            expected: Some(answer.digest()),
+            ..self
+        }
     }
 
     pub fn check(&self, call: Call, answer: &Answer) -> Result<()> {
@@ -58,13 +67,25 @@ impl Key {
             (Some(digest), _) => digest == answer.digest(),
             (None, Answer::Absent) => true,
             (None, Answer::Ids(ids)) => ids.contains(&self.id),
-            (None, Answer::User { uid: id, .. } | Answer::Group { gid: id, .. }) if by_id => *id == self.id,
-            (None, Answer::User { name, .. } | Answer::Group { name, .. }) => is_same_name(name, &self.name),
+            (None, Answer::User { uid: id, .. } | Answer::Group { gid: id, .. }) if by_id => {
+                *id == self.id
+            }
+            (None, Answer::User { name, .. } | Answer::Group { name, .. }) => {
+                is_same_name(name, &self.name)
+            }
             (None, Answer::Failed(_)) => false,
         };
         if !is_right {
-            let key = if by_id { self.id.to_string() } else { self.name.clone() };
-            bail!("wrong answer: {}({key}) gave {:.300}", call.function(), answer.to_string());
+            let key = if by_id {
+                self.id.to_string()
+            } else {
+                self.name.clone()
+            };
+            bail!(
+                "wrong answer: {}({key}) gave {:.300}",
+                call.function(),
+                answer.to_string()
+            );
         }
         Ok(())
     }
@@ -72,7 +93,12 @@ impl Key {
 
 /// Services that front Active Directory fold case, and add or drop the domain.
 fn is_same_name(answered: &[u8], asked: &str) -> bool {
-    let bare = |name: &str| name.rsplit('\\').next().and_then(|name| name.split('@').next()).map(str::to_lowercase);
+    let bare = |name: &str| {
+        name.rsplit('\\')
+            .next()
+            .and_then(|name| name.split('@').next())
+            .map(str::to_lowercase)
+    };
     bare(&String::from_utf8_lossy(answered)) == bare(asked)
 }
 
@@ -127,7 +153,11 @@ impl<'a> Answer<'a> {
             Self::Group { name, gid, .. } => (name, gid, gid),
             _ => return None,
         };
-        Some(Account { name: str::from_utf8(name).ok()?.to_owned(), id, gid })
+        Some(Account {
+            name: str::from_utf8(name).ok()?.to_owned(),
+            id,
+            gid,
+        })
     }
 }
 
@@ -137,11 +167,30 @@ impl fmt::Display for Answer<'_> {
         match self {
             Self::Absent => write!(out, "no entry"),
             Self::Failed(errno) => write!(out, "{}", std::io::Error::from_raw_os_error(*errno)),
-            Self::User { name, uid, gid, gecos, home, shell } => {
-                write!(out, "{}::{uid}:{gid}:{}:{}:{}", text(name), text(gecos), text(home), text(shell))
+            Self::User {
+                name,
+                uid,
+                gid,
+                gecos,
+                home,
+                shell,
+            } => {
+                write!(
+                    out,
+                    "{}::{uid}:{gid}:{}:{}:{}",
+                    text(name),
+                    text(gecos),
+                    text(home),
+                    text(shell)
+                )
             }
             Self::Group { name, gid, members } => {
-                write!(out, "{}::{gid}:{}", text(name), String::from_utf8_lossy(&members.join(&b',')))
+                write!(
+                    out,
+                    "{}::{gid}:{}",
+                    text(name),
+                    String::from_utf8_lossy(&members.join(&b','))
+                )
             }
             Self::Ids(ids) => write!(out, "{ids:?}"),
         }
@@ -161,21 +210,36 @@ mod tests {
     use super::*;
 
     fn user(name: &'static str, uid: u32, shell: &'static str) -> Answer<'static> {
-        Answer::User { name: name.as_bytes(), uid, gid: 9, gecos: b"", home: b"/h", shell: shell.as_bytes() }
+        Answer::User {
+            name: name.as_bytes(),
+            uid,
+            gid: 9,
+            gecos: b"",
+            home: b"/h",
+            shell: shell.as_bytes(),
+        }
     }
 
     #[test]
     fn one_wrong_field_fails_the_check() {
         let key = Key::id(7).expecting(&user("ann", 7, "/bin/sh"));
-        key.check(Call::UserById, &user("ann", 7, "/bin/sh")).unwrap();
-        let error = key.check(Call::UserById, &user("ann", 7, "/bin/zsh")).unwrap_err();
-        assert_eq!(error.to_string(), "wrong answer: getpwuid_r(7) gave ann::7:9::/h:/bin/zsh");
+        key.check(Call::UserById, &user("ann", 7, "/bin/sh"))
+            .unwrap();
+        let error = key
+            .check(Call::UserById, &user("ann", 7, "/bin/zsh"))
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "wrong answer: getpwuid_r(7) gave ann::7:9::/h:/bin/zsh"
+        );
         assert!(key.check(Call::UserById, &Answer::Absent).is_err());
     }
 
     #[test]
     fn members_may_come_in_any_order_but_must_all_come() {
-        let group = |members: &[&'static str]| Answer::group(b"g", 5, members.iter().map(|name| name.as_bytes()));
+        let group = |members: &[&'static str]| {
+            Answer::group(b"g", 5, members.iter().map(|name| name.as_bytes()))
+        };
         let key = Key::id(5).expecting(&group(&["a", "b"]));
         key.check(Call::GroupById, &group(&["b", "a"])).unwrap();
         assert!(key.check(Call::GroupById, &group(&["a"])).is_err());
@@ -184,9 +248,23 @@ mod tests {
 
     #[test]
     fn first_answer_must_be_about_its_key() {
-        Key::name("Ann").check(Call::UserByName, &user("ann@example.org", 7, "")).unwrap();
-        assert!(Key::name("bob").check(Call::UserByName, &user("ann", 7, "")).is_err());
-        assert!(Key::id(8).check(Call::UserById, &user("ann", 7, "")).is_err());
-        assert!(Key::id(7).check(Call::UserById, &Answer::Failed(libc::EAGAIN)).is_err());
+        Key::name("Ann")
+            .check(Call::UserByName, &user("ann@example.org", 7, ""))
+            .unwrap();
+        assert!(
+            Key::name("bob")
+                .check(Call::UserByName, &user("ann", 7, ""))
+                .is_err()
+        );
+        assert!(
+            Key::id(8)
+                .check(Call::UserById, &user("ann", 7, ""))
+                .is_err()
+        );
+        assert!(
+            Key::id(7)
+                .check(Call::UserById, &Answer::Failed(libc::EAGAIN))
+                .is_err()
+        );
     }
 }

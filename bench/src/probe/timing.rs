@@ -95,7 +95,11 @@ pub struct Tally {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { calls: 0, total_ns: 0.0, alone: Histogram::new(3).expect("3 digits are allowed") }
+        Self {
+            calls: 0,
+            total_ns: 0.0,
+            alone: Histogram::new(3).expect("3 digits are allowed"),
+        }
     }
 
     pub fn add(&mut self, calls: usize, ns: f64) {
@@ -108,7 +112,11 @@ impl Tally {
 
     fn merge(mut self, other: Self) -> Self {
         self.alone += other.alone;
-        Self { calls: self.calls + other.calls, total_ns: self.total_ns + other.total_ns, ..self }
+        Self {
+            calls: self.calls + other.calls,
+            total_ns: self.total_ns + other.total_ns,
+            ..self
+        }
     }
 
     pub fn timing(&self) -> Option<Timing> {
@@ -131,7 +139,9 @@ struct Clock {
 impl Clock {
     fn calibrate() -> Self {
         let raw = Self { cost_ns: 0.0 };
-        Self { cost_ns: median(&[(); 101].map(|()| raw.time(|| ()))) }
+        Self {
+            cost_ns: median(&[(); 101].map(|()| raw.time(|| ()))),
+        }
     }
 
     fn time(self, action: impl FnOnce()) -> f64 {
@@ -158,7 +168,11 @@ impl Job for Once {
             key.check(self.call, &answer)?;
             let exists = !matches!(answer, Answer::Absent);
             if key.expected.is_none() {
-                learned.push(Learned { key: key.clone().expecting(&answer), exists, account: answer.account() });
+                learned.push(Learned {
+                    key: key.clone().expecting(&answer),
+                    exists,
+                    account: answer.account(),
+                });
             }
             if index >= self.untimed {
                 if exists { &mut hits } else { &mut misses }.add(1, ns);
@@ -167,7 +181,11 @@ impl Job for Once {
                 }
             }
         }
-        Ok(Asked { hits: hits.timing(), misses: misses.timing(), learned })
+        Ok(Asked {
+            hits: hits.timing(),
+            misses: misses.timing(),
+            learned,
+        })
     }
 }
 
@@ -179,7 +197,10 @@ impl Job for Repeat {
     }
 
     fn perform(mut self) -> Result<Timing> {
-        ensure!(!self.keys.is_empty() && self.threads > 0, "there is nothing to ask");
+        ensure!(
+            !self.keys.is_empty() && self.threads > 0,
+            "there is nothing to ask"
+        );
         let mut slot = Slot::new(self.call);
         for key in self.keys.iter().take(self.untimed) {
             slot.load(key);
@@ -193,7 +214,11 @@ impl Job for Repeat {
             return Ok(batched);
         }
         let alone = self.in_threads(1)?;
-        Ok(Timing { calls: batched.calls + alone.calls, mean_ns: batched.mean_ns, ..alone })
+        Ok(Timing {
+            calls: batched.calls + alone.calls,
+            mean_ns: batched.mean_ns,
+            ..alone
+        })
     }
 }
 
@@ -202,25 +227,38 @@ impl Repeat {
         let start = Barrier::new(self.threads);
         let tally = thread::scope(|scope| {
             let start = &start;
-            let others: Vec<_> =
-                (1..self.threads).map(|index| scope.spawn(move || self.spin(index, batch, start))).collect();
+            let others: Vec<_> = (1..self.threads)
+                .map(|index| scope.spawn(move || self.spin(index, batch, start)))
+                .collect();
             let own = self.spin(0, batch, start)?;
-            others.into_iter().try_fold(own, |sum, other| anyhow::Ok(sum.merge(other.join().expect("no panic")?)))
+            others.into_iter().try_fold(own, |sum, other| {
+                anyhow::Ok(sum.merge(other.join().expect("no panic")?))
+            })
         })?;
         Ok(tally.timing().expect("each thread asks at least once"))
     }
 
     fn spin(&self, thread: usize, largest_batch: usize, start: &Barrier) -> Result<Tally> {
         let mut slots: Vec<_> = (0..largest_batch).map(|_| Slot::new(self.call)).collect();
-        let mut keys = self.keys.iter().cycle().skip(thread * self.keys.len() / self.threads);
+        let mut keys = self
+            .keys
+            .iter()
+            .cycle()
+            .skip(thread * self.keys.len() / self.threads);
         let (clock, mut tally, mut size) = (Clock::calibrate(), Tally::new(), 1);
         start.wait();
         let began = Instant::now();
         loop {
             let (batch, asked) = (&mut slots[..size], keys.clone());
-            batch.iter_mut().zip(&mut keys).for_each(|(slot, key)| slot.load(key));
+            batch
+                .iter_mut()
+                .zip(&mut keys)
+                .for_each(|(slot, key)| slot.load(key));
             let ns = clock.time(|| batch.iter_mut().for_each(Slot::ask));
-            batch.iter().zip(asked).try_for_each(|(slot, key)| key.check(self.call, &slot.answer()))?;
+            batch
+                .iter()
+                .zip(asked)
+                .try_for_each(|(slot, key)| key.check(self.call, &slot.answer()))?;
             tally.add(size, ns);
             if began.elapsed() > self.limit {
                 return Ok(tally);
@@ -240,7 +278,11 @@ impl Job for Enumerate {
     }
 
     fn perform(self) -> Result<Listing> {
-        let (clock, mut slot, start) = (Clock::calibrate(), Slot::new(Call::GroupById), Instant::now());
+        let (clock, mut slot, start) = (
+            Clock::calibrate(),
+            Slot::new(Call::GroupById),
+            Instant::now(),
+        );
         let (mut tally, mut digest, mut accounts) = (Tally::new(), 0_u64, Vec::new());
         let is_complete = loop {
             let ns = clock.time(|| slot.next_entry(self.database));
@@ -259,7 +301,12 @@ impl Job for Enumerate {
         };
         fastrand::shuffle(&mut accounts);
         accounts.truncate(self.sample);
-        Ok(Listing { is_complete, digest, timing: tally.timing(), sample: accounts })
+        Ok(Listing {
+            is_complete,
+            digest,
+            timing: tally.timing(),
+            sample: accounts,
+        })
     }
 }
 

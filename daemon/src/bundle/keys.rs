@@ -23,14 +23,20 @@ pub struct NewKey {
 impl NewKey {
     pub fn generate() -> anyhow::Result<Self> {
         let mut seed = [0; 32];
-        SystemRandom::new().fill(&mut seed).map_err(|_| anyhow!("the kernel gives no random bytes"))?;
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|error| anyhow!("making a key: {error}"))?;
+        SystemRandom::new()
+            .fill(&mut seed)
+            .map_err(|_| anyhow!("the kernel gives no random bytes"))?;
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed)
+            .map_err(|error| anyhow!("making a key: {error}"))?;
         let pem = |kind: &str, prefix: &[u8], key: &[u8]| {
             let body = BASE64_STANDARD.encode([prefix, key].concat());
             format!("-----BEGIN {kind} KEY-----\n{body}\n-----END {kind} KEY-----\n")
         };
         let public = pem("PUBLIC", PUBLIC_PREFIX, pair.public_key().as_ref());
-        Ok(Self { private: pem("PRIVATE", PRIVATE_PREFIX, &seed), public })
+        Ok(Self {
+            private: pem("PRIVATE", PRIVATE_PREFIX, &seed),
+            public,
+        })
     }
 }
 
@@ -39,13 +45,17 @@ pub struct SigningKey(Ed25519KeyPair);
 impl SigningKey {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let der = PrivatePkcs8KeyDer::from_pem_slice(&read(path, "signing_key_file")?).ok();
-        let pair = der.and_then(|der| Ed25519KeyPair::from_pkcs8_maybe_unchecked(der.secret_pkcs8_der()).ok());
+        let pair = der.and_then(|der| {
+            Ed25519KeyPair::from_pkcs8_maybe_unchecked(der.secret_pkcs8_der()).ok()
+        });
         let name = path.display();
         let pair = pair.with_context(|| {
             format!("signing_key_file {name} holds no Ed25519 private key; make one with `nsswarm keygen --out FILE`")
         })?;
         if path.metadata().is_ok_and(|file| file.mode() & 0o007 != 0) {
-            tracing::warn!("anybody can read {name}, and so forge accounts for the fleet; run chmod o= on it");
+            tracing::warn!(
+                "anybody can read {name}, and so forge accounts for the fleet; run chmod o= on it"
+            );
         }
         Ok(Self(pair))
     }
@@ -79,13 +89,20 @@ impl TrustedKeys {
     }
 
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.0.iter().any(|key| UnparsedPublicKey::new(&ED25519, key).verify(message, signature).is_ok())
+        self.0.iter().any(|key| {
+            UnparsedPublicKey::new(&ED25519, key)
+                .verify(message, signature)
+                .is_ok()
+        })
     }
 }
 
 fn read(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {
     let bytes = std::fs::read(path).map_err(|error| {
-        anyhow!("{setting}: cannot read {}: {error}; put the key there, readable by the daemon's user", path.display())
+        anyhow!(
+            "{setting}: cannot read {}: {error}; put the key there, readable by the daemon's user",
+            path.display()
+        )
     })?;
-    Ok(crate::text::decode(&bytes).into_owned())
+    Ok(crate::model::text::decode(&bytes).into_owned())
 }

@@ -3,7 +3,10 @@
 //! ```text
 //! nsswarm-manifest 1
 //! checked MILLISECONDS
-//! payload FORMAT ID SIZE FILE-HASH FILE-SIZE
+//! payload FORMAT ID SIZE FILE-HASH FILE-SIZE [PATCH-HASH PATCH-SIZE]
+//! annex NAME FORMAT ID SIZE FILE-HASH FILE-SIZE [PATCH-HASH PATCH-SIZE]
+//! [bell]
+//! [pinned EDITION]
 //! signature BASE64
 //! ```
 //!
@@ -17,8 +20,10 @@ use blake3::Hash;
 use nsswarm_proto::snapshot::FORMAT;
 
 use super::keys::{SigningKey, TrustedKeys};
-use super::payload::Payload;
-use crate::source::Failure;
+use super::patch::Link;
+use super::payload::PayloadFile;
+use crate::model::edition::Annex;
+use crate::model::failure::Failure;
 
 pub const FILE_NAME: &str = "manifest";
 pub const MAX_SIZE: usize = 16 << 10;
@@ -33,11 +38,17 @@ const LATEST: u64 = 253_402_300_799_999;
 pub struct Manifest {
     /// When the head last found this snapshot current, in milliseconds since 1970.
     pub checked: u64,
-    pub payloads: Vec<Payload>,
+    /// The files of the snapshot and of the annexes.
+    pub payloads: Vec<PayloadFile>,
+    /// Whether the head holds a request until it has a newer manifest.
+    pub has_bell: bool,
+    /// The id of the edition that `nsswarm pin` keeps in force on the head.
+    pub pinned: Option<String>,
 }
 
 pub fn milliseconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis().min(LATEST.into()) as u64)
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |time| time.as_millis().min(LATEST.into()) as u64)
 }
 
 impl Manifest {
@@ -47,10 +58,36 @@ impl Manifest {
 
     pub fn sign(&self, key: &SigningKey) -> String {
         let mut text = format!("{MAGIC}{VERSION}\nchecked {}\n", self.checked);
-        for Payload { format, id, size, file_hash, file_size } in &self.payloads {
-            text += &format!("payload {format} {id} {size} {file_hash} {file_size}\n");
+        for PayloadFile {
+            annex,
+            format,
+            id,
+            size,
+            file_hash,
+            file_size,
+            patch,
+        } in &self.payloads
+        {
+            match annex {
+                None => text += "payload",
+                Some(annex) => text += &format!("annex {}", annex.name()),
+            }
+            text += &format!(" {format} {id} {size} {file_hash} {file_size}");
+            if let Some(link) = patch {
+                text += &format!(" {} {}", Hash::from(link.hash), link.size);
+            }
+            text += "\n";
         }
-        format!("{text}{SIGNATURE}{}\n", BASE64_STANDARD.encode(key.sign(text.as_bytes())))
+        if self.has_bell {
+            text += "bell\n";
+        }
+        if let Some(id) = &self.pinned {
+            text += &format!("pinned {id}\n");
+        }
+        format!(
+            "{text}{SIGNATURE}{}\n",
+            BASE64_STANDARD.encode(key.sign(text.as_bytes()))
+        )
     }
 
     pub fn verify(bytes: &[u8], keys: &TrustedKeys) -> Result<Self, Failure> {
@@ -69,10 +106,30 @@ impl Manifest {
         parse_body(split(bytes).map_err(Failure::rejected)?.0)
     }
 
-    /// The payload in the format that this version reads.
-    pub fn payload(&self) -> Result<&Payload, Failure> {
-        self.payloads.iter().find(|payload| payload.format == FORMAT).ok_or_else(|| {
-            let offered: Vec<_> = self.payloads.iter().map(|payload| payload.format).collect();
+    /// Whether the accounts or the pin have changed between two manifests. A change that was undone counts, since a node may have
+    /// taken it. A new time, or a file that was packed anew, does not.
+    pub fn has_changed_from(&self, other: &Self) -> bool {
+        let content = |file: &PayloadFile| (file.annex, file.id, file.patch);
+        let own = self.payloads.iter().map(content);
+        self.pinned != other.pinned || own.ne(other.payloads.iter().map(content))
+    }
+
+    /// An annex, or with `None` the snapshot, if the bundle has it in the format that this version reads.
+    pub fn file(&self, annex: Option<Annex>) -> Option<&PayloadFile> {
+        self.payloads
+            .iter()
+            .find(|payload| payload.annex == annex && payload.format == FORMAT)
+    }
+
+    pub fn annex(&self, annex: Annex) -> Option<&PayloadFile> {
+        self.file(Some(annex))
+    }
+
+    /// The snapshot, in the format that this version reads.
+    pub fn payload(&self) -> Result<&PayloadFile, Failure> {
+        self.file(None).ok_or_else(|| {
+            let snapshots = self.payloads.iter().filter(|payload| payload.annex.is_none());
+            let offered: Vec<_> = snapshots.map(|payload| payload.format).collect();
             Failure::rejected(format!(
                 "the bundle has the snapshot format versions {offered:?}, and this node reads {FORMAT}; upgrade \
                  nsswarm on whichever of the head and this node is older"
@@ -83,39 +140,90 @@ impl Manifest {
 
 /// The signed text and its signature.
 fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), String> {
-    let cut_short = || "the manifest is cut short; copy it under another name and rename it into place".to_owned();
+    let cut_short = || {
+        "the manifest is cut short; copy it under another name and rename it into place".to_owned()
+    };
     if MAGIC.as_bytes().starts_with(bytes) {
         return Err(cut_short());
     }
-    let text = str::from_utf8(bytes).ok().filter(|text| text.starts_with(MAGIC) && text.len() <= MAX_SIZE);
-    let text = text.ok_or("what is served as the manifest is none; name the folder that the head publishes to")?;
-    let version = text[MAGIC.len()..].split_once('\n').ok_or_else(cut_short)?.0;
+    let text = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| text.starts_with(MAGIC) && text.len() <= MAX_SIZE);
+    let text = text.ok_or(
+        "what is served as the manifest is none; name the folder that the head publishes to",
+    )?;
+    let version = text[MAGIC.len()..]
+        .split_once('\n')
+        .ok_or_else(cut_short)?
+        .0;
     if version.trim_end() != VERSION.to_string() {
-        let version = crate::text::printable(version);
-        return Err(format!("the manifest has the unknown version {version:.20}; upgrade nsswarm on this node"));
+        let version = crate::model::text::printable(version);
+        return Err(format!(
+            "the manifest has the unknown version {version:.20}; upgrade nsswarm on this node"
+        ));
     }
-    let (body, last) = text.split_at(text.find(&format!("\n{SIGNATURE}")).ok_or_else(cut_short)? + 1);
-    let signature = last[SIGNATURE.len()..].split_once('\n').ok_or_else(cut_short)?.0;
+    let (body, last) =
+        text.split_at(text.find(&format!("\n{SIGNATURE}")).ok_or_else(cut_short)? + 1);
+    let signature = last[SIGNATURE.len()..]
+        .split_once('\n')
+        .ok_or_else(cut_short)?
+        .0;
     Ok((body, BASE64_STANDARD.decode(signature).unwrap_or_default()))
 }
 
 fn parse_body(body: &str) -> Result<Manifest, Failure> {
-    let read = || {
-        let (mut checked, mut payloads) = (None, Vec::new());
-        for line in body.lines() {
-            match line.split(' ').collect::<Vec<_>>()[..] {
-                ["checked", time, ..] => checked = time.parse().ok().filter(|&time| time <= LATEST),
-                ["payload", format, id, size, file_hash, file_size, ..] => payloads.push(Payload {
-                    format: format.parse().ok()?,
-                    id: Hash::from_hex(id).ok()?,
-                    size: size.parse().ok()?,
-                    file_hash: Hash::from_hex(file_hash).ok()?,
-                    file_size: file_size.parse().ok()?,
-                }),
-                _ => {}
+    let malformed =
+        || Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head");
+    let mut checked = None;
+    let mut payloads = Vec::new();
+    let mut has_bell = false;
+    let mut pinned = None;
+    for line in body.lines() {
+        match &line.split(' ').collect::<Vec<_>>()[..] {
+            ["checked", time, ..] => checked = time.parse().ok().filter(|&time| time <= LATEST),
+            ["payload", words @ ..] if words.len() >= 5 => {
+                payloads.push(parse_file(None, words).ok_or_else(malformed)?)
             }
+            ["annex", name, words @ ..] => {
+                if let Some(annex) = Annex::ALL.into_iter().find(|annex| annex.name() == *name) {
+                    payloads.push(parse_file(Some(annex), words).ok_or_else(malformed)?);
+                }
+            }
+            ["bell", ..] => has_bell = true,
+            ["pinned", id, ..] if Hash::from_hex(id).is_ok() => pinned = Some((*id).to_owned()),
+            _ => {}
         }
-        Some(Manifest { checked: checked?, payloads })
+    }
+    Ok(Manifest {
+        checked: checked.ok_or_else(malformed)?,
+        payloads,
+        has_bell,
+        pinned,
+    })
+}
+
+fn parse_file(annex: Option<Annex>, words: &[&str]) -> Option<PayloadFile> {
+    let [format, id, size, file_hash, file_size, rest @ ..] = words else {
+        return None;
     };
-    read().ok_or_else(|| Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head"))
+    Some(PayloadFile {
+        annex,
+        format: format.parse().ok()?,
+        id: Hash::from_hex(id).ok()?,
+        size: size.parse().ok()?,
+        file_hash: Hash::from_hex(file_hash).ok()?,
+        file_size: file_size.parse().ok()?,
+        patch: parse_link(rest),
+    })
+}
+
+/// Words that make no link are passed over, since a node can do without a patch.
+fn parse_link(words: &[&str]) -> Option<Link> {
+    let [hash, size, ..] = words else {
+        return None;
+    };
+    Some(Link {
+        hash: Hash::from_hex(hash).ok()?.into(),
+        size: size.parse().ok()?,
+    })
 }

@@ -1,40 +1,83 @@
-//! A snapshot's payload, compressed into a file that is named for its own hash.
+//! The payload of a snapshot or an annex, compressed into a file that is named for its own hash.
 
 use blake3::Hash;
-use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD, Snapshot};
+use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD};
 
-use crate::source::Failure;
+use super::patch::{self, Link};
+use crate::model::edition::Annex;
+use crate::model::failure::Failure;
+use crate::model::payload::Payload;
 
-/// The highest levels save a tenth of the bytes, and would hold back each new account for seconds.
-const LEVEL: i32 = 6;
 const EXTENSION: &str = ".zst";
+
+/// How hard a payload is compressed. The numbers are zstd's levels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Packing {
+    /// This takes a fifth of the time of `Tight`, for a file that is a seventh larger.
+    Quick = 1,
+    /// The highest levels would save a further tenth of the bytes, and take seconds.
+    Tight = 6,
+}
 
 /// What the manifest says of one payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Payload {
+pub struct PayloadFile {
+    /// `None` for the snapshot.
+    pub annex: Option<Annex>,
     pub format: u32,
-    /// The snapshot's id: the hash of the unpacked bytes.
+    /// The payload's id: the hash of the unpacked bytes.
     pub id: Hash,
     pub size: u64,
     /// Lets a node refuse a forged file before the decompressor sees it.
     pub file_hash: Hash,
     pub file_size: u64,
+    /// The patch whose last step leads to this payload.
+    pub patch: Option<Link>,
 }
 
-pub fn is_file_name(name: &str) -> bool {
-    name.strip_suffix(EXTENSION).is_some_and(|hash| Hash::from_hex(hash).is_ok())
+/// What follows the hash in the name of a whole file or a patch, which tells the snapshot's files from each annex's.
+/// `None` for any other name.
+pub fn series(name: &str) -> Option<&str> {
+    let (hash, series) = name.split_at_checked(2 * blake3::OUT_LEN)?;
+    Hash::from_hex(hash).ok()?;
+    if series.starts_with('.')
+        && (series.ends_with(EXTENSION) || series.ends_with(patch::EXTENSION))
+    {
+        Some(series)
+    } else {
+        None
+    }
 }
 
-impl Payload {
-    /// The description and the content of the file for `payload`, whose hash is `id`.
-    pub fn pack(payload: &[u8], id: Hash) -> std::io::Result<(Self, Vec<u8>)> {
-        let file = zstd::bulk::compress(payload, LEVEL)?;
-        let (size, file_size) = (payload.len() as u64, file.len() as u64);
-        Ok((Self { format: FORMAT, id, size, file_hash: blake3::hash(&file), file_size }, file))
+pub(super) fn file_name(hash: Hash, annex: Option<Annex>, extension: &str) -> String {
+    match annex {
+        None => format!("{hash}{extension}"),
+        Some(annex) => format!("{hash}.{}{extension}", annex.name()),
+    }
+}
+
+impl PayloadFile {
+    /// The description and the content of the file for `payload`.
+    pub fn pack(
+        annex: Option<Annex>,
+        payload: &Payload,
+        packing: Packing,
+    ) -> std::io::Result<(Self, Vec<u8>)> {
+        let content = zstd::bulk::compress(payload.bytes(), packing as i32)?;
+        let file = Self {
+            annex,
+            format: FORMAT,
+            id: payload.id,
+            size: payload.bytes().len() as u64,
+            file_hash: blake3::hash(&content),
+            file_size: content.len() as u64,
+            patch: None,
+        };
+        Ok((file, content))
     }
 
     pub fn file_name(&self) -> String {
-        format!("{}{EXTENSION}", self.file_hash)
+        file_name(self.file_hash, self.annex, EXTENSION)
     }
 
     /// The size of the file, if it is worth downloading.
@@ -50,24 +93,37 @@ impl Payload {
 
     pub fn verify(&self, file: &[u8]) -> Result<(), Failure> {
         let fault = match file.len() as u64 {
-            size if size < self.file_size => format!("is cut short, at {size} of {} bytes", self.file_size),
-            _ if blake3::hash(file) != self.file_hash => "was altered: its hash is not the signed one".to_owned(),
+            size if size < self.file_size => {
+                format!("is cut short, at {size} of {} bytes", self.file_size)
+            }
+            _ if blake3::hash(file) != self.file_hash => {
+                "was altered: its hash is not the signed one".to_owned()
+            }
             _ => return Ok(()),
         };
         let name = self.file_name();
-        Err(Failure::rejected(format!("{name} {fault}; copy it from the head again, and purge it from any cache")))
+        Err(Failure::rejected(format!(
+            "{name} {fault}; copy it from the head again, and purge it from any cache"
+        )))
     }
 
     /// `file` has passed `verify`.
-    pub fn unpack(&self, file: &[u8]) -> Result<Vec<u8>, Failure> {
+    pub fn unpack(&self, file: &[u8]) -> Result<Payload, Failure> {
         self.size_to_read()?;
-        let fault = match zstd::bulk::decompress(file, self.size as usize) {
-            Err(error) => format!("does not unpack within its signed size of {} bytes ({error})", self.size),
-            Ok(payload) if blake3::hash(&payload) != self.id => "does not unpack to the signed snapshot".to_owned(),
-            Ok(payload) if Snapshot::open(&payload).is_err() => "holds no snapshot".to_owned(),
-            Ok(payload) => return Ok(payload),
+        let fault = match zstd::bulk::decompress(file, self.size as usize).map(Payload::new) {
+            Err(error) => format!(
+                "does not unpack within its signed size of {} bytes ({error})",
+                self.size
+            ),
+            Ok(Err(_)) => "holds no snapshot".to_owned(),
+            Ok(Ok(payload)) if payload.id != self.id => {
+                "does not unpack to the signed snapshot".to_owned()
+            }
+            Ok(Ok(payload)) => return Ok(payload),
         };
         let name = self.file_name();
-        Err(Failure::rejected(format!("{name} {fault}; remove it on the head and run `nsswarm refresh` there")))
+        Err(Failure::rejected(format!(
+            "{name} {fault}; remove it on the head and run `nsswarm refresh` there"
+        )))
     }
 }

@@ -1,24 +1,33 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Snapshot, Writer};
+use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::keys::{NewKey, SigningKey, TrustedKeys};
 use super::manifest::Manifest;
-use super::payload::Payload;
-use super::publisher::GRACE;
+use super::payload::PayloadFile;
+use super::prune::GRACE;
 use super::*;
 use crate::config::{self, Config, Source};
-use crate::source::{Failure, Held, Update};
+use crate::model::edition::{Annex, Annexes, Edition};
+use crate::model::failure::Failure;
+use crate::model::payload::Payload;
+use crate::model::question::{Asking, Question, Serial};
+use crate::model::saved::Saved;
+
+mod patches;
 
 const SAMPLE_TIME: u64 = 1_790_000_000;
 
 fn sample(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/bundle-1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures/bundle-1")
+        .join(name)
 }
 
 fn sample_keys() -> TrustedKeys {
@@ -31,18 +40,49 @@ fn at(seconds: u64) -> SystemTime {
 
 fn snapshot(name: &str) -> Vec<u8> {
     let (mut writer, name) = (Writer::new(false), name.as_bytes());
-    writer.user(&NewUser { name, shadowed: false, uid: 5001, gid: 800, gecos: b"", home: b"/", shell: b"/bin/sh" });
+    writer.user(&NewUser {
+        name,
+        shadowed: false,
+        uid: 5001,
+        gid: 800,
+        gecos: b"",
+        home: b"/",
+        shell: b"/bin/sh",
+    });
     writer.finish().unwrap()
 }
 
-fn holding(name: &str, seconds: u64) -> Held {
-    Held { snapshot: Some(blake3::hash(&snapshot(name)).into()), checked: Some(at(seconds)), ..Held::default() }
+fn edition(name: &str) -> Edition {
+    let payload = || Arc::new(Payload::new(snapshot(name)).unwrap());
+    let annexes = Annexes::from([(Annex::Hashes, payload()), (Annex::SshKeys, payload())]);
+    Edition::new(payload(), annexes, Arc::default())
+}
+
+fn offer(name: &str, seconds: u64) -> Offer {
+    Offer {
+        edition: Edition {
+            annexes: Annexes::new(),
+            ..edition(name)
+        },
+        signed: at(seconds),
+        lacking: Vec::new(),
+        pinned: None,
+    }
+}
+
+fn config(folder: &Path, extra: &str) -> Config {
+    let url = format!("file://{}", folder.display());
+    let key = sample("sample.key.pub");
+    Config::parse(&format!(
+        "[source]\nkind = 'bundle'\nurls = [{url:?}]\npublic_key_files = [{key:?}]\n{extra}"
+    ))
+    .unwrap()
 }
 
 /// A head's folder, signed with the sample key.
-struct Head(tempfile::TempDir);
+struct Folder(tempfile::TempDir);
 
-impl Head {
+impl Folder {
     fn with(name: &str, seconds: u64) -> Self {
         let head = Self(tempfile::tempdir().unwrap());
         head.publish(name, seconds);
@@ -55,10 +95,23 @@ impl Head {
 
     /// Returns the payload's file.
     fn publish(&self, name: &str, seconds: u64) -> PathBuf {
-        let config = config::Publish { directory: self.path(""), signing_key_file: sample("sample.key") };
-        let payload = snapshot(name);
-        Publisher::new(&config).unwrap().publish(&payload, blake3::hash(&payload).as_bytes(), at(seconds)).unwrap();
+        self.publish_edition(&edition(name), seconds);
         self.payload_file()
+    }
+
+    fn publish_edition(&self, edition: &Edition, seconds: u64) {
+        let head = self.head();
+        head.publish(edition, None, at(seconds), at(seconds))
+            .unwrap();
+    }
+
+    fn head(&self) -> Head {
+        let config = config::Publish {
+            directory: self.path(""),
+            signing_key_file: sample("sample.key"),
+            listen: None,
+        };
+        Head::new(&config).unwrap()
     }
 
     fn manifest(&self) -> Manifest {
@@ -69,59 +122,168 @@ impl Head {
         self.path(&self.manifest().payload().unwrap().file_name())
     }
 
-    fn sign_again(&self, edit: impl FnOnce(&mut Vec<Payload>)) {
+    fn sign_again(&self, edit: impl FnOnce(&mut Vec<PayloadFile>)) {
         let mut manifest = self.manifest();
         edit(&mut manifest.payloads);
-        fs::write(self.path("manifest"), manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap())).unwrap();
+        fs::write(
+            self.path("manifest"),
+            manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap()),
+        )
+        .unwrap();
     }
 
-    async fn fetch(&self, held: &Held, force: bool) -> Result<(Option<Vec<u8>>, SystemTime), Failure> {
-        let (url, key) = (format!("file://{}", self.0.path().display()), sample("sample.key.pub"));
-        let text = format!("[source]\nkind = 'bundle'\nurls = [{url:?}]\npublic_key_files = [{key:?}]");
-        let Source::Bundle(config) = Config::parse(&text).unwrap().source else { panic!("not a bundle") };
-        let Update::Built { payload, checked, .. } = servers(&config).unwrap()[0].fetch(held, force).await? else {
-            panic!("not built")
+    /// What a node with these further settings is offered, if it holds `held`.
+    async fn offer(&self, extra: &str, held: Option<Offer>) -> Result<Offer, Failure> {
+        let config = config(self.0.path(), extra);
+        let Source::Bundle(bundle) = &config.source else {
+            panic!("not a bundle")
         };
-        Ok((payload, checked))
+        let mirror = mirrors(bundle, &config).unwrap().remove(0);
+        mirror
+            .offer(
+                held.as_ref().map(|held| &held.edition),
+                held.as_ref().map(|held| held.signed),
+                false,
+            )
+            .await
+    }
+
+    /// The snapshot that a new node gets.
+    async fn fetch(&self) -> Vec<u8> {
+        self.offer("", None)
+            .await
+            .unwrap()
+            .edition
+            .snapshot
+            .bytes()
+            .into()
     }
 
     async fn assert_refused(&self, cause: &str) {
-        let failure = self.fetch(&Held::default(), true).await.unwrap_err();
+        let failure = self.offer("", None).await.err().unwrap();
         assert!(failure.message.contains(cause), "{failure}");
     }
 }
 
 #[tokio::test]
 async fn a_bundle_of_format_1_opens_whole() {
-    let config = config::Seed { directory: sample(""), public_key_files: vec![sample("sample.key.pub")] };
-    let Update::Built { payload, checked, .. } = seed(&config).await.unwrap() else { panic!("not built") };
-    let payload = payload.unwrap();
-    let user = Snapshot::open(&payload).unwrap().find(Table::Users, Key::Id(5001)).unwrap().unwrap();
-    assert_eq!((user.name(), checked), (&b"ana"[..], at(SAMPLE_TIME)));
+    let settings = config::Seed {
+        directory: sample(""),
+        public_key_files: vec![sample("sample.key.pub")],
+    };
+    let offer = seed(&settings, &config(&sample(""), "")).await.unwrap();
+    assert_eq!(
+        offer
+            .edition
+            .snapshot
+            .find(Table::Users, Key::Id(5001))
+            .unwrap()
+            .name(),
+        b"ana"
+    );
+    assert_eq!(offer.signed, at(SAMPLE_TIME));
 }
 
 #[tokio::test]
 async fn the_snapshot_held_is_not_read_again() {
-    let head = Head::with("ana", 100);
+    let head = Folder::with("ana", 100);
     fs::remove_file(head.publish("ana", 200)).unwrap();
-    assert_eq!(head.fetch(&holding("ana", 100), false).await.unwrap(), (None, at(200)));
-    assert_eq!(head.fetch(&holding("ana", 300), false).await.unwrap(), (None, at(300)));
-    assert_eq!(head.fetch(&holding("ana", 300), true).await.unwrap(), (None, at(200)));
+    for held_since in [100, 300] {
+        assert_eq!(
+            head.offer("", Some(offer("ana", held_since)))
+                .await
+                .unwrap()
+                .signed,
+            at(200)
+        );
+    }
 }
 
 #[tokio::test]
-async fn an_older_bundle_is_taken_only_by_force() {
-    let (head, held) = (Head::with("ana", 100), holding("bob", 101));
-    assert!(head.fetch(&held, false).await.unwrap_err().message.contains("older than the one held"));
-    assert_eq!(head.fetch(&held, true).await.unwrap(), (Some(snapshot("ana")), at(100)));
+async fn a_mirror_with_an_older_bundle_is_passed_over() {
+    let failure = Folder::with("ana", 100)
+        .offer("", Some(offer("bob", 101)))
+        .await
+        .err()
+        .unwrap();
+    assert!(failure.message.contains("older than the one held"));
+}
+
+#[tokio::test]
+async fn a_node_reads_only_the_annexes_that_it_wants_and_none_is_secret() {
+    let head = Folder::with("ana", 100);
+    assert_eq!(
+        head.manifest()
+            .payloads
+            .iter()
+            .map(|file| file.annex)
+            .collect::<Vec<_>>(),
+        [None, Some(Annex::SshKeys)]
+    );
+    let wanting = head
+        .offer("[accounts]\nssh_keys = true\n[automount]\n", None)
+        .await
+        .unwrap();
+    assert!(wanting.edition.annex(Annex::SshKeys).is_some());
+    assert_eq!(wanting.lacking, [Annex::Automount]);
+    fs::remove_file(head.path(&head.manifest().annex(Annex::SshKeys).unwrap().file_name()))
+        .unwrap();
+    assert!(
+        head.offer("", None)
+            .await
+            .unwrap()
+            .edition
+            .annexes
+            .is_empty()
+    );
+}
+
+fn asking(serial: u64, is_forced: bool, seconds: u64) -> Asking {
+    Asking {
+        question: Question::Fetch,
+        is_forced,
+        serial: Serial(serial),
+        time: at(seconds),
+    }
+}
+
+#[test]
+fn a_node_goes_back_to_an_older_bundle_only_by_force() {
+    let mut follower = Follower::new(&config(Path::new("/x"), ""), Saved::default());
+    let mut take = |asking: Asking, name, seconds| {
+        follower.take(&asking, offer(name, seconds));
+        follower.saved().edition.as_ref().unwrap().snapshot.bytes() == snapshot(name)
+    };
+    assert!(take(asking(1, false, 400), "newer", 300));
+    assert!(!take(asking(2, false, 400), "older", 200));
+    assert!(take(asking(4, true, 400), "older", 200));
+    assert!(
+        !take(asking(3, false, 400), "newer", 300),
+        "an answer from before the force"
+    );
+}
+
+#[test]
+fn a_time_in_the_future_is_reported_and_the_age_grows() {
+    let mut follower = Follower::new(&config(Path::new("/x"), ""), Saved::default());
+    for now in [100, 200] {
+        follower.take(&asking(now, false, now), offer("ana", 90_000));
+        assert_eq!(follower.saved().state.checked, Some(at(100)));
+    }
+    assert!(follower.warnings(at(200))[0].contains("in the future"));
+    follower.take(&asking(300, false, 300), offer("ana", 90_060));
+    assert_eq!(follower.saved().state.checked, Some(at(160)));
 }
 
 #[test]
 fn each_new_snapshot_is_signed_later_unless_the_clock_was_set_back() {
-    let head = Head::with("ana", 100);
-    for (name, seconds, signed) in
-        [("bob", 100, 100_001), ("bob", 100, 100_001), ("cy", 100, 100_002), ("cy", 50, 50_000)]
-    {
+    let head = Folder::with("ana", 100);
+    for (name, seconds, signed) in [
+        ("bob", 100, 100_001),
+        ("bob", 100, 100_001),
+        ("cy", 100, 100_002),
+        ("cy", 50, 50_000),
+    ] {
         head.publish(name, seconds);
         assert_eq!(head.manifest().checked, signed);
     }
@@ -129,46 +291,65 @@ fn each_new_snapshot_is_signed_later_unless_the_clock_was_set_back() {
 
 #[tokio::test]
 async fn a_node_picks_its_own_format_from_a_later_head() {
-    let head = Head::with("ana", 100);
+    let head = Folder::with("ana", 100);
     head.sign_again(|payloads| {
-        payloads.insert(0, Payload { format: 2, file_hash: blake3::hash(b"absent"), ..payloads[0].clone() });
+        payloads.insert(
+            0,
+            PayloadFile {
+                format: 2,
+                file_hash: blake3::hash(b"absent"),
+                ..payloads[0].clone()
+            },
+        );
     });
-    assert_eq!(head.fetch(&Held::default(), false).await.unwrap().0, Some(snapshot("ana")));
+    assert_eq!(head.fetch().await, snapshot("ana"));
     head.sign_again(|payloads| payloads.truncate(1));
     head.assert_refused("format versions [2]").await;
 }
 
 #[tokio::test]
 async fn a_payload_is_never_unpacked_beyond_its_signed_size() {
-    let head = Head::with("ana", 100);
+    let head = Folder::with("ana", 100);
     head.sign_again(|payloads| payloads[0].size = 10);
-    head.assert_refused("does not unpack within its signed size").await;
+    head.assert_refused("does not unpack within its signed size")
+        .await;
     head.sign_again(|payloads| payloads[0].size = MAX_PAYLOAD as u64 + 1);
     head.assert_refused("over the size limit").await;
 }
 
 #[tokio::test]
 async fn the_head_mends_its_folder() {
-    let head = Head::with("ana", 100);
+    let head = Folder::with("ana", 100);
     let file = head.payload_file();
     fs::write(&file, [fs::read(&file).unwrap(), vec![0]].concat()).unwrap();
     head.assert_refused("was altered").await;
     head.publish("ana", 100);
-    assert!(head.fetch(&Held::default(), false).await.is_ok());
+    assert_eq!(head.fetch().await, snapshot("ana"));
     fs::remove_dir_all(head.path("")).unwrap();
     head.publish("ana", 100);
-    assert!(head.fetch(&Held::default(), false).await.is_ok());
+    assert_eq!(head.fetch().await, snapshot("ana"));
 }
 
 #[test]
 fn a_payload_is_pruned_only_long_after_it_was_replaced() {
-    let head = Head::with("ana", 100);
+    let head = Folder::with("ana", 100);
     let age = |path: &Path, graces: u32| {
-        let file = File::options().create(true).append(true).open(path).unwrap();
-        file.set_modified(SystemTime::now() - GRACE * graces).unwrap();
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .unwrap();
+        file.set_modified(SystemTime::now() - GRACE * graces)
+            .unwrap();
     };
-    let (first, foreign, unfinished) = (head.payload_file(), head.path("index.zst"), head.path(".nsswarm-x"));
-    [&first, &foreign, &unfinished].iter().for_each(|path| age(path, 100));
+    let (first, foreign, unfinished) = (
+        head.payload_file(),
+        head.path("index.zst"),
+        head.path(".nsswarm-x"),
+    );
+    [&first, &foreign, &unfinished]
+        .iter()
+        .for_each(|path| age(path, 100));
     let second = head.publish("bob", 200);
     assert!(first.exists() && !unfinished.exists());
     age(&second, 2);
@@ -179,21 +360,50 @@ fn a_payload_is_pruned_only_long_after_it_was_replaced() {
 #[test]
 fn a_key_of_the_wrong_kind_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (key, private, public) = (NewKey::generate().unwrap(), folder.path().join("k"), folder.path().join("k.pub"));
+    let (key, private, public) = (
+        NewKey::generate().unwrap(),
+        folder.path().join("k"),
+        folder.path().join("k.pub"),
+    );
     fs::write(&private, key.private).unwrap();
-    fs::write(&public, format!("\u{feff}{}", key.public.replace('\n', "\r\n"))).unwrap();
+    fs::write(
+        &public,
+        format!("\u{feff}{}", key.public.replace('\n', "\r\n")),
+    )
+    .unwrap();
     let signature = SigningKey::load(&private).unwrap().sign(b"text");
-    assert!(TrustedKeys::load(&[sample("sample.key.pub"), public.clone()]).unwrap().verify(b"text", &signature));
+    assert!(
+        TrustedKeys::load(&[sample("sample.key.pub"), public.clone()])
+            .unwrap()
+            .verify(b"text", &signature)
+    );
     assert!(!sample_keys().verify(b"text", &signature));
-    assert!(SigningKey::load(&public).err().unwrap().to_string().contains("no Ed25519 private key"));
-    assert!(TrustedKeys::load(&[private]).err().unwrap().to_string().contains("no Ed25519 public key"));
+    assert!(
+        SigningKey::load(&public)
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("no Ed25519 private key")
+    );
+    assert!(
+        TrustedKeys::load(&[private])
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("no Ed25519 public key")
+    );
 }
 
 #[test]
 fn a_manifest_cut_anywhere_is_refused_as_such() {
     let bytes = fs::read(sample("manifest")).unwrap();
     for length in 0..bytes.len() {
-        assert!(Manifest::verify(&bytes[..length], &sample_keys()).unwrap_err().message.contains("cut short"));
+        assert!(
+            Manifest::verify(&bytes[..length], &sample_keys())
+                .unwrap_err()
+                .message
+                .contains("cut short")
+        );
     }
 }
 

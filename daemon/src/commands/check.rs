@@ -1,20 +1,102 @@
 //! `nsswarm check`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::refresh::Setup;
+use anyhow::{Context, anyhow};
+use clap::ValueHint;
+use nsswarm_proto::Table;
 
-/// Validate the configuration, and read the secrets and keys that it names
+use crate::bundle;
+use crate::config::{Config, Seed};
+use crate::engine::Setup;
+use crate::host::wiring;
+use crate::model::edition::Edition;
+use crate::model::paths;
+use crate::publish::files;
+
+/// Validate the configuration, and read the secrets, the keys and the seed that it names
 ///
 /// It contacts no server; `nsswarm doctor` does.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Inspect the unbooted image in this folder: what it would serve at its first boot, and whether it is enabled
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    root: Option<PathBuf>,
+}
 
-pub fn run(_: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
-    let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr);
+pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+    let warnings = tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::WARN)
+        .with_writer(std::io::stderr);
     warnings.without_time().with_target(false).init();
-    Setup::load(config_path)?;
+    if let Some(root) = &args.root {
+        std::os::unix::fs::chroot(root)
+            .and_then(|()| std::env::set_current_dir("/"))
+            .with_context(|| {
+                format!(
+                    "cannot enter {} (name the image's folder, and run as root)",
+                    root.display()
+                )
+            })?;
+    }
+    let config = Setup::load(config_path)?.config;
+    let mut seed = None;
+    if let Some(settings) = &config.seed {
+        seed = Some(read_seed(settings, &config)?);
+    }
     say!("{} is valid", config_path.display());
+    if args.root.is_some() {
+        describe_image(seed.as_ref())?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn read_seed(seed: &Seed, config: &Config) -> anyhow::Result<Edition> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let offer = runtime.block_on(bundle::seed(seed, config));
+    // A thread that hangs on a mount must not hold up the exit.
+    runtime.shutdown_background();
+    let offer = offer.map_err(|failure| {
+        anyhow!("the seed cannot be used; `nsswarm seed` writes one: {failure}")
+    })?;
+    say!(
+        "The seed in {} has {} users and {} groups, as of {}; its snapshot is {:.12}.",
+        seed.directory.display(),
+        offer.edition.counts.users(),
+        offer.edition.counts.groups(),
+        humantime::format_rfc3339_seconds(offer.signed),
+        offer.edition.snapshot.id.to_hex()
+    );
+    Ok(offer.edition)
+}
+
+fn describe_image(seed: Option<&Edition>) -> anyhow::Result<()> {
+    match (files::read(&paths::durable_snapshot())?, seed) {
+        (Some(saved), _) => say!(
+            "At boot it serves the {} users that a daemon left in {}; empty that folder to start from a seed.",
+            saved.snapshot().count(Table::Users),
+            paths::durable_folder().display()
+        ),
+        (None, Some(_)) => say!("At boot it serves the seed."),
+        (None, None) => {
+            say!("At boot it serves nobody until its source answers, since it has no [seed].")
+        }
+    }
+    if paths::hashes().exists() {
+        say!(
+            "It holds password hashes, in {}; remove that file.",
+            paths::hashes().display()
+        );
+    }
+    if wiring::nsswitch_is_wrong() {
+        say!("Its nsswitch.conf does not use nsswarm; run `nsswarm enable --force` in the image.");
+    } else if wiring::has_pam_module() {
+        say!("Its nsswitch.conf and its PAM stacks use nsswarm.");
+    } else {
+        say!("Its nsswitch.conf uses nsswarm, and its PAM stacks do not.");
+    }
+    Ok(())
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
-use crate::doctor::{self, Finding, Level};
+use crate::admin::doctor::{self, Finding, Level};
 
 /// Diagnose this node, and give the cure for each fault
 ///
-/// Checks the configuration, the module, the data, nsswitch.conf, nscd, clashes with local accounts, large groups, the
-/// secrets, the source with its certificate, and SELinux. Exits 1 if a check fails; a warning does not count.
+/// Checks the configuration, the module, the data, nsswitch.conf, the PAM stacks of su, sshd and cron, nscd, clashes with local accounts, large groups, the
+/// secrets, the source with its certificate, SELinux, AppArmor and 32-bit programs. Exits 1 if a check fails; a warning does not count.
 #[derive(clap::Args)]
 pub struct Args {
     /// Also run `su - NAME` as slurmd does, which runs that user's profile
@@ -27,18 +27,28 @@ pub struct Args {
 
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let mut findings = Vec::new();
-    doctor::examine(config_path, args.user.as_deref().map(|user| (user, args.timeout)), |finding| {
-        if !args.json {
-            print(&finding)?;
-        }
-        findings.push(finding);
-        Ok(())
-    })?;
+    doctor::examine(
+        config_path,
+        args.user.as_deref().map(|user| (user, args.timeout)),
+        |finding| {
+            if !args.json {
+                print(&finding)?;
+            }
+            findings.push(finding);
+            Ok(())
+        },
+    )?;
     if args.json {
         say!("{:#}", serde_json::json!({ "findings": findings }));
     }
-    let has_failed = findings.iter().any(|finding| finding.level == Level::Failure);
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_failed = findings
+        .iter()
+        .any(|finding| finding.level == Level::Failure);
+    Ok(if has_failed {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn print(finding: &Finding) -> anyhow::Result<()> {

@@ -18,8 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    write_all(&args.directory).with_context(|| format!("cannot write to {}", args.directory.display()))?;
-    say!("Wrote the manual pages and completions to {}.", args.directory.display());
+    write_all(&args.directory)
+        .with_context(|| format!("cannot write to {}", args.directory.display()))?;
+    say!(
+        "Wrote the manual pages and completions to {}.",
+        args.directory.display()
+    );
     Ok(ExitCode::SUCCESS)
 }
 
@@ -30,8 +34,15 @@ fn write_all(directory: &Path) -> std::io::Result<()> {
     let mut program = Cli::command().disable_help_subcommand(true);
     program.build();
     let source = concat!("nsswarm ", env!("CARGO_PKG_VERSION"));
-    for command in program.get_subcommands().filter(|command| !command.is_hide_set()).chain([&program]) {
-        clap_mangen::Man::new(command.clone()).section("8").source(source).generate_to(&pages)?;
+    for command in program
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .chain([&program])
+    {
+        clap_mangen::Man::new(command.clone())
+            .section("8")
+            .source(source)
+            .generate_to(&pages)?;
     }
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut Cli::command(), "nsswarm", &completions)?;

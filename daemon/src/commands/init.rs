@@ -1,24 +1,27 @@
 //! `nsswarm init`
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
 
-use crate::import::{Concern, Host, Tool};
-use crate::nsswitch::Nsswitch;
-use crate::replace::{Access, replace};
-use crate::system::account;
+use super::NOTHING_TO_CHANGE;
+use crate::admin::import::{Concern, Draft, files};
+use crate::admin::replace::{Access, replace};
+use crate::config::Config;
+use crate::host::account;
 
 const PASSWORD_FILE: &str = "bind-password";
 
 /// Write a configuration from that of sssd, nslcd or NIS
 ///
-/// Each option that affects answers is carried over, or named as one that is not. The bind password goes into a private
-/// file beside the configuration. Exits 1 if the result needs something that only you can supply.
+/// Each option that affects answers or logins is carried over, or named as one that is not. The bind password goes into
+/// a private file beside the configuration. Exits 1 if the result needs something that only you can supply, or if it
+/// would change the ids of users or groups.
 #[derive(clap::Args)]
 pub struct Args {
     /// An sssd.conf, nslcd.conf or yp.conf [default: the one that this host uses]
@@ -27,6 +30,9 @@ pub struct Args {
     /// The sssd or NIS domain to take, where the file has several
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
+    /// Also serve the directory's automount maps
+    #[arg(long)]
+    automount: bool,
     /// Replace an existing configuration and password file, keeping each as FILE.old
     #[arg(long)]
     force: bool,
@@ -35,109 +41,159 @@ pub struct Args {
     dry_run: bool,
 }
 
+/// A file that is to be written.
+struct NewFile {
+    path: PathBuf,
+    content: Vec<u8>,
+    access: Access,
+}
+
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
-    let nsswitch = Nsswitch::load()?;
-    let from = args.from.map_or_else(|| file_in_use(&nsswitch), Ok)?;
-    let bytes = read(&from)?;
-    let by_name = || Tool::ALL.into_iter().find(|tool| Path::new(tool.usual_file()).file_name() == from.file_name());
-    let Some(tool) = Tool::recognise(&bytes).or_else(by_name) else {
-        bail!("{} is no sssd.conf, nslcd.conf or yp.conf; name one of those with --from", from.display());
+    let from = match args.from {
+        Some(from) => from,
+        None => files::in_use()?,
     };
-    let first_of = |paths: &[&str]| paths.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
-    let host = Host {
-        nsswitch,
-        snippets: if tool == Tool::Sssd { snippets(&from)? } else { Vec::new() },
-        ldap_conf: first_of(&["/etc/ldap/ldap.conf", "/etc/openldap/ldap.conf"]),
-        nss_defaults: first_of(&["/etc/default/nss"]),
-        nis_domain: crate::source::nis::host::domain().ok(),
-    };
-    let draft = tool.import(&bytes, args.domain.as_deref(), &host).with_context(|| from.display().to_string())?;
+    let old = files::read(&from)?;
+    let mut draft = old
+        .tool
+        .import(&old.bytes, args.domain.as_deref(), &old.host)
+        .with_context(|| from.display().to_string())?;
+    draft.choose_automount(args.automount);
 
     let config_path = path::absolute(config_path).context("cannot use the path in --config")?;
     let password_path = config_path.with_file_name(PASSWORD_FILE);
-    let text = draft.render(&password_path);
-    let is_complete = draft.notes(Concern::Missing).next().is_none();
+    let password_file = password_path.to_str();
+    let text =
+        draft.render(password_file.context("the path in --config is not UTF-8; choose another")?);
     if args.dry_run {
         say!("{}", text.trim_end());
-        ensure!(is_complete, "this configuration is not complete; its first lines say what is missing");
+        check(&draft, "this configuration")?;
         return Ok(ExitCode::SUCCESS);
     }
 
     // The password comes first, so that no daemon finds a configuration without it.
-    let mut files = vec![(&config_path, text.into_bytes(), Access::PUBLIC)];
-    if draft.binds() && (draft.password.is_some() || !password_path.exists()) {
-        // Where the password is yet to be supplied, an empty file has the right owner and mode ready.
-        let line = draft.password.as_ref().map(|password| [password, &b"\n"[..]].concat()).unwrap_or_default();
-        files.insert(0, (&password_path, line, secret_access()));
+    let mut new_files = Vec::from_iter(new_password_file(&draft, password_path, args.force));
+    if args.force || !says_the_same(&config_path, &text) {
+        new_files.push(NewFile {
+            path: config_path.clone(),
+            content: text.into_bytes(),
+            access: Access::PUBLIC,
+        });
     }
-    if let Some((path, ..)) = files.iter().rfind(|(path, ..)| path.symlink_metadata().is_ok()) {
-        ensure!(args.force, "{} exists; give --force to replace it, or --dry-run to compare", path.display());
+    let existing = new_files
+        .iter()
+        .rfind(|file| file.path.symlink_metadata().is_ok());
+    if let Some(file) = existing
+        && !args.force
+    {
+        bail!(
+            "{} exists; give --force to replace it, or --dry-run to compare",
+            file.path.display()
+        );
     }
-    for (path, content, access) in &files {
-        write(path, content, *access).with_context(|| format!("cannot write {}", path.display()))?;
+    for file in &new_files {
+        write(file).with_context(|| format!("cannot write {}", file.path.display()))?;
     }
-    for (path, ..) in files.iter().rev() {
-        say!("Wrote {} from {}.", path.display(), from.display());
+    for file in new_files.iter().rev() {
+        say!("Wrote {} from {}.", file.path.display(), from.display());
     }
-    for concern in Concern::ALL.into_iter().filter(|&concern| draft.notes(concern).next().is_some()) {
-        say!("\n{}", concern.heading());
-        for note in draft.notes(concern) {
-            say!("  {note}");
-        }
+    if new_files.is_empty() {
+        say!(
+            "{NOTHING_TO_CHANGE}: {} already matches {}.",
+            config_path.display(),
+            from.display()
+        );
     }
-    ensure!(is_complete, "{} is not complete; do what is listed, then run `nsswarm check`", config_path.display());
+    print_notes(&draft)?;
+    check(&draft, &config_path.display().to_string())?;
     say!(
         "\nNext: `systemctl start nsswarm`, `nsswarm wait`, `nsswarm verify --against {}`, `nsswarm enable`.",
-        tool.service()
+        old.tool.service()
     );
     Ok(ExitCode::SUCCESS)
 }
 
-/// The file of the service that nsswitch.conf asks for users, or else the only one that there is.
-fn file_in_use(nsswitch: &Nsswitch) -> anyhow::Result<PathBuf> {
-    // Only root can see into /etc/sssd.
-    let present = Tool::ALL.into_iter().filter(|tool| fs::exists(tool.usual_file()).unwrap_or(true));
-    let (asked, others): (Vec<_>, Vec<_>) = present.partition(|tool| nsswitch.reaches("passwd", tool.service()));
-    let files = |tools: &[Tool]| tools.iter().map(|tool| tool.usual_file()).collect::<Vec<_>>().join(", ");
-    match &if asked.is_empty() { others } else { asked }[..] {
-        [] => bail!(
-            "this host has none of {}; name a file with --from, or write the configuration from nsswarm.toml(5)",
-            files(&Tool::ALL)
-        ),
-        [only] => Ok(only.usual_file().into()),
-        several => bail!("any of {} may be in use; name one with --from", files(several)),
+fn print_notes(draft: &Draft) -> anyhow::Result<()> {
+    for concern in Concern::ALL {
+        if draft.has_notes(concern) {
+            say!("\n{}", concern.heading());
+        }
+        for note in draft.notes(concern) {
+            say!("  {note}");
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the configuration, which `subject` names, must not be used as it is.
+fn check(draft: &Draft, subject: &str) -> anyhow::Result<()> {
+    ensure!(
+        !draft.has_notes(Concern::Missing),
+        "{subject} is not complete; do what its first lines say, then run `nsswarm check`"
+    );
+    ensure!(
+        !draft.has_notes(Concern::Ids),
+        "{subject} would change ids, as its first lines say; do not enable it until `nsswarm verify` finds no difference"
+    );
+    Ok(())
+}
+
+/// Whether the file at `path` has this text, or other text with the same meaning.
+fn says_the_same(path: &Path, text: &str) -> bool {
+    if fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+        return true;
+    }
+    match (Config::load(path), Config::parse(text)) {
+        (Ok(present), Ok(new)) => present == new,
+        _ => false,
     }
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    fs::read(path).map_err(|error| anyhow!("cannot read {}: {error}; check the path, and run as root", path.display()))
-}
-
-/// The files that sssd reads after `main`.
-fn snippets(main: &Path) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
-    let folder = main.with_file_name("conf.d");
-    let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.retain(|name| name.ends_with(".conf") && !name.starts_with('.'));
-    names.sort();
-    names.into_iter().map(|name| Ok((name.clone(), read(&folder.join(name))?))).collect()
+/// The password file, unless none is needed or the present one will do.
+fn new_password_file(draft: &Draft, path: PathBuf, force: bool) -> Option<NewFile> {
+    let content = match &draft.password {
+        _ if !draft.binds() => return None,
+        Some(password) => [password, &b"\n"[..]].concat(),
+        None if path.exists() => return None,
+        // Where the password is yet to be supplied, an empty file has the right owner and mode ready.
+        None => Vec::new(),
+    };
+    if !force && fs::read(&path).is_ok_and(|present| present == content) {
+        return None;
+    }
+    Some(NewFile {
+        path,
+        content,
+        access: secret_access(),
+    })
 }
 
 fn secret_access() -> Access {
     match Group::from_name(account::NAME) {
-        Ok(Some(group)) if geteuid().is_root() => Access { mode: 0o640, owner: Some((0, group.gid.as_raw())) },
-        _ => Access { mode: 0o600, owner: None },
+        Ok(Some(group)) if geteuid().is_root() => Access {
+            mode: 0o640,
+            owner: Some((0, group.gid.as_raw())),
+        },
+        _ => Access {
+            mode: 0o600,
+            owner: None,
+        },
     }
 }
 
-fn write(path: &Path, content: &[u8], access: Access) -> std::io::Result<()> {
-    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+fn write(file: &NewFile) -> std::io::Result<()> {
+    let path = &file.path;
+    if let Some(folder) = path.parent()
+        && !folder.exists()
+    {
         fs::create_dir_all(folder)?;
         // Root's umask may shut the daemon's user out.
-        fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
     }
-    if let Some(old) = fs::read(path).ok().filter(|old| old != content) {
+    if let Ok(old) = fs::read(path)
+        && old != file.content
+    {
         replace(&path.with_added_extension("old"), &old, Access::of(path)?)?;
     }
-    replace(path, content, access)
+    replace(path, &file.content, file.access)
 }

@@ -1,7 +1,7 @@
 //! `nsswarm keygen`.
 
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,15 +9,16 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::ValueHint;
 use nix::unistd::Group;
-use tempfile::NamedTempFile;
 
-use crate::bundle::keys::NewKey;
-use crate::system::account;
+use super::NOTHING_TO_CHANGE;
+use crate::bundle::keys::{NewKey, SigningKey, TrustedKeys};
+use crate::host::account;
+use crate::host::atomic::{self, Draft};
 
 /// Make a key pair that signs bundles: FILE for the head node, and FILE.pub for the others
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to write the private key; an existing file is never replaced
+    /// Where to write the private key; a pair that is there already is kept, and no file is ever replaced
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     out: PathBuf,
 }
@@ -25,34 +26,65 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let private = std::path::absolute(&args.out).context("--out needs a file's name")?;
     let public = private.with_added_extension("pub");
+    if is_pair(&private, &public) {
+        say!(
+            "{NOTHING_TO_CHANGE}: {} and {} are a key pair already.",
+            private.display(),
+            public.display()
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
     for path in [&private, &public] {
         let name = path.display();
-        ensure!(path.symlink_metadata().is_err(), "{name} exists, and nodes may depend on it; name another file");
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{name} exists, is no half of a pair that can be read, and nodes may depend on it; name another file"
+        );
     }
     write_pair(&NewKey::generate()?, &private, &public).map_err(|error| {
-        anyhow::anyhow!("cannot write {}: {error}; name a file in a folder that you may write to", private.display())
+        anyhow::anyhow!(
+            "cannot write {}: {error}; name a file in a folder that you may write to",
+            private.display()
+        )
     })?;
-    say!("Wrote {}. It stays on the head node, as signing_key_file under [publish].", private.display());
-    say!("Wrote {}. Copy it to each node, and list it in public_key_files.", public.display());
+    say!(
+        "Wrote {}. It stays on the head node, as signing_key_file under [publish].",
+        private.display()
+    );
+    say!(
+        "Wrote {}. Copy it to each node, and list it in public_key_files.",
+        public.display()
+    );
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_pair(private: &Path, public: &Path) -> bool {
+    match (
+        SigningKey::load(private),
+        TrustedKeys::load(&[public.into()]),
+    ) {
+        (Ok(private), Ok(public)) => public.verify(b"", &private.sign(b"")),
+        _ => false,
+    }
 }
 
 /// Writes both files or neither.
 fn write_pair(key: &NewKey, private: &Path, public: &Path) -> io::Result<()> {
     let folder = private.parent().unwrap_or(private);
     fs::create_dir_all(folder)?;
-    let draft = |text: &str| {
-        let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all().map(|()| file)
-    };
-    let (secret, open) = (draft(&key.private)?, draft(&key.public)?);
-    let group = Group::from_name(account::NAME).ok().flatten();
-    if group.is_some_and(|group| fchown(&secret, None, Some(group.gid.as_raw())).is_ok()) {
-        secret.as_file().set_permissions(Permissions::from_mode(0o640))?;
+    let secret = Draft::write(private, atomic::PRIVATE, &[key.private.as_bytes()])?;
+    let open = Draft::write(public, atomic::PUBLIC, &[key.public.as_bytes()])?;
+    if let Ok(Some(group)) = Group::from_name(account::NAME)
+        && fchown(secret.file(), None, Some(group.gid.as_raw())).is_ok()
+    {
+        secret
+            .file()
+            .set_permissions(Permissions::from_mode(0o640))?;
     }
-    open.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    secret.persist_noclobber(private)?;
-    open.persist_noclobber(public).inspect_err(|_| drop(fs::remove_file(private)))?;
+    secret.commit_durably(false)?;
+    if let Err(error) = open.commit_durably(false) {
+        let _ = fs::remove_file(private);
+        return Err(error);
+    }
     Ok(())
 }

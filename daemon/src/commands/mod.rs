@@ -8,17 +8,25 @@ macro_rules! say {
     }};
 }
 
+mod changes;
 mod check;
 mod disable;
 mod doctor;
 mod enable;
+mod explain;
 mod export;
 mod generate;
+mod history;
 mod init;
 mod keygen;
 mod refresh;
+mod reload;
 mod run;
+mod seed;
+mod ssh_keys;
 mod status;
+mod steer;
+mod ticket;
 mod verify;
 mod wait;
 
@@ -29,7 +37,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueHint};
 
 use crate::config::DEFAULT_PATH;
-use crate::text::printable;
+use crate::model::text::printable;
+
+/// A command that finds nothing to do exits 0, and prints a line that begins with this, for scripts to read.
+const NOTHING_TO_CHANGE: &str = "Nothing to change";
 
 /// Keeps a NIS or LDAP directory warm on this node, so that no lookup of a known user or group waits for the network.
 #[derive(Parser)]
@@ -47,7 +58,15 @@ enum Command {
     Run(run::Args),
     Wait(wait::Args),
     Refresh(refresh::Args),
+    Reload(reload::Args),
     Status(status::Args),
+    Explain(explain::Args),
+    Changes(changes::Args),
+    History(history::Args),
+    Pin(steer::Pin),
+    Unpin(steer::Unpin),
+    Block(steer::Block),
+    Unblock(steer::Unblock),
     Init(init::Args),
     Check(check::Args),
     Verify(verify::Args),
@@ -55,9 +74,13 @@ enum Command {
     Disable(disable::Args),
     Doctor(doctor::Args),
     Export(export::Args),
+    SshKeys(ssh_keys::Args),
     Keygen(keygen::Args),
+    Seed(seed::Args),
     #[command(hide = true)]
     Generate(generate::Args),
+    #[command(hide = true)]
+    Ticket(ticket::Args),
 }
 
 impl Cli {
@@ -66,7 +89,16 @@ impl Cli {
             Command::Run(args) => run::run(args, &self.config),
             Command::Wait(args) => wait::run(args),
             Command::Refresh(args) => refresh::run(args),
+            Command::Reload(args) => reload::run(args),
             Command::Status(args) => status::run(args),
+            Command::Explain(args) => explain::run(args),
+            Command::Changes(args) => changes::run(args),
+            Command::History(args) => history::run(args),
+            Command::Pin(args) => steer::pin(args),
+            Command::Unpin(args) => steer::unpin(args),
+            Command::Block(args) => steer::block(args),
+            Command::Unblock(args) => steer::unblock(args),
+            Command::Seed(args) => seed::run(args, &self.config),
             Command::Init(args) => init::run(args, &self.config),
             Command::Check(args) => check::run(args, &self.config),
             Command::Verify(args) => verify::run(args),
@@ -74,8 +106,10 @@ impl Cli {
             Command::Disable(args) => disable::run(args),
             Command::Doctor(args) => doctor::run(args, &self.config),
             Command::Export(args) => export::run(args),
+            Command::SshKeys(args) => ssh_keys::run(args),
             Command::Keygen(args) => keygen::run(args),
             Command::Generate(args) => generate::run(args),
+            Command::Ticket(args) => ticket::run(args, &self.config),
         }
     }
 }
@@ -84,7 +118,10 @@ pub fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
         // The reader of our output has gone, as `head` does. A shell gives this status to a program that SIGPIPE ended.
         // An error with a context is about some other pipe or socket, and is told.
-        let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+        let outermost = error
+            .chain()
+            .next()
+            .and_then(|error| error.downcast_ref::<io::Error>());
         if outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::from(128 + libc::SIGPIPE as u8);
         }

@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use nsswarm_proto::message::Request;
 
-use crate::client;
+use crate::admin::client;
 
 /// The daemon's own deadlines end a fetch long before this.
 const PATIENCE: Duration = Duration::from_hours(1);
 
 /// Fetch the whole directory now, or one user
 ///
-/// Exits 0 once the result is published or found unchanged, else 1 with the cause.
+/// Exits 0 once the result is published or found unchanged, else 1 with the cause. A user whom the source no longer has is
+/// removed, and that exits 1 too.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Accept a directory that has shrunk, or a bundle older than the one held
+    /// Accept a directory that has shrunk or changed in bulk, or a bundle older than the one held; with --user, only for that user
     #[arg(long)]
     force: bool,
     /// Fetch only this user, with their groups
@@ -27,7 +28,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // A frozen daemon is noticed here, in seconds.
-    client::report()?;
-    client::ask(Request::Refresh { force: args.force, user: args.user.as_deref().map(OsStrExt::as_bytes) }, PATIENCE)?;
+    client::report_once_started()?;
+    client::ask(
+        Request::Refresh {
+            force: args.force,
+            user: args.user.as_deref().map(OsStrExt::as_bytes),
+        },
+        PATIENCE,
+    )?;
     Ok(ExitCode::SUCCESS)
 }

@@ -18,10 +18,24 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     use tracing_subscriber::filter::{LevelFilter, Targets};
     use tracing_subscriber::prelude::*;
 
-    let ours = Targets::new().with_target("nsswarm", if args.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
+    let ours = Targets::new().with_target(
+        "nsswarm",
+        if args.verbose {
+            LevelFilter::DEBUG
+        } else {
+            LevelFilter::INFO
+        },
+    );
     // A log that cannot be written must not stop the daemon.
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    let lines = if std::env::var_os("JOURNAL_STREAM").is_some() { lines.without_time().boxed() } else { lines.boxed() };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = if std::env::var_os("JOURNAL_STREAM").is_some() {
+        lines.without_time().boxed()
+    } else {
+        lines.boxed()
+    };
     tracing_subscriber::registry().with(lines).with(ours).init();
     crate::daemon::run(config_path).map(|()| ExitCode::SUCCESS)
 }

@@ -1,10 +1,14 @@
 //! `nsswarm status`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::report::{Health, Report};
-use crate::{client, paths};
+use crate::admin::client;
+use crate::model::edition::{Annexes, Edition};
+use crate::model::paths;
+use crate::model::report::{Health, Report, Role};
+use crate::publish::files;
 
 /// Show what is served, how old it is, and what went wrong
 ///
@@ -33,14 +37,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The live file goes on answering, so its counts are still worth showing.
 fn without_daemon(error: &anyhow::Error) -> Report {
-    let live = crate::store::read_snapshot(paths::live_snapshot()).ok().flatten();
-    Report {
-        counts: live.as_ref().map(|live| live.counts).unwrap_or_default(),
-        snapshot_id: live.as_ref().map(|live| blake3::Hash::from(live.id).to_string()),
-        snapshot_bytes: live.map_or(0, |live| live.payload().len()),
+    let mut report = Report {
         last_error: Some(format!("{error:#}")),
         ..Report::default()
+    };
+    if let Ok(Some(live)) = files::read(paths::live_snapshot()) {
+        report.snapshot_id = Some(live.id.to_string());
+        report.snapshot_bytes = live.bytes().len();
+        report.counts = Edition::new(Arc::new(live), Annexes::new(), Arc::default()).counts;
     }
+    report
 }
 
 fn print(report: &Report) -> anyhow::Result<()> {
@@ -49,23 +55,33 @@ fn print(report: &Report) -> anyhow::Result<()> {
         Health::Degraded if report.is_stale() => "degraded: the data is older than stale_after",
         Health::Degraded => "degraded",
         Health::NoData => "no data yet",
-        Health::NoDaemon if report.snapshot_id.is_some() => "no daemon; lookups are answered from its last snapshot",
+        Health::NoDaemon if report.snapshot_id.is_some() => {
+            "no daemon; lookups are answered from its last snapshot"
+        }
         Health::NoDaemon => "no daemon",
     };
     say!("state       {health}");
+    match report.role {
+        Role::Head => say!("role        head; it publishes bundles"),
+        Role::Node => say!("role        bundle node"),
+        Role::Direct => {}
+    }
     if let Some(id) = &report.snapshot_id {
-        let counts = report.counts;
-        say!("users       {}", counts.users);
-        say!("groups      {}, with {} memberships", counts.groups, counts.memberships);
-        for (name, count) in [("shadow", counts.shadow), ("netgroups", counts.netgroups)] {
+        for (kind, count) in report.counts.iter() {
             if count > 0 {
-                say!("{name:11} {count}");
+                say!("{:11} {count}", kind.name.replace('_', " "));
             }
         }
-        say!("snapshot    {id:.12}, {} KiB", report.snapshot_bytes.div_ceil(1024));
+        say!(
+            "snapshot    {id:.12}, {} KiB",
+            report.snapshot_bytes.div_ceil(1024)
+        );
     }
     if let Some(age) = report.age_seconds {
-        say!("age         {}", humantime::format_duration(Duration::from_secs(age)));
+        say!(
+            "age         {}",
+            humantime::format_duration(Duration::from_secs(age))
+        );
     }
     for server in &report.servers {
         let in_use = report.server.as_ref() == Some(&server.name);
@@ -81,11 +97,36 @@ fn print(report: &Report) -> anyhow::Result<()> {
             }
         );
     }
+    if let Some(found_by) = &report.found_by {
+        say!("edits by    {}", found_by.changes);
+        say!("deletions   by {}", found_by.deletions);
+    }
     if report.referrals > 0 {
         say!("referrals   {} not followed", report.referrals);
     }
     if let Some(error) = &report.last_error {
         say!("last error  {error}");
+    }
+    if let Some(waiting) = &report.waiting {
+        say!("waiting     {}", waiting.summary);
+        for change in &waiting.listed {
+            say!("            {change}");
+        }
+    }
+    if let Some(id) = &report.pinned {
+        say!("pinned      edition {id:.12}; changes wait for `nsswarm unpin`");
+    }
+    if let Some(id) = &report.pinned_by_head {
+        say!("pinned      edition {id:.12} (on the head); changes wait for `nsswarm unpin` there");
+    }
+    if !report.blocked.is_empty() {
+        say!("blocked     {}", report.blocked.join(", "));
+    }
+    if !report.blocked_by_head.is_empty() {
+        say!(
+            "blocked     {} (on the head)",
+            report.blocked_by_head.join(", ")
+        );
     }
     for warning in &report.warnings {
         say!("warning     {warning}");

@@ -1,17 +1,19 @@
 //! `nsswarm verify`
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::nsswitch::WARM;
-use crate::verify::{self, Outcome};
+use crate::admin::verify::{self, Outcome};
+use crate::host::nsswitch::WARM;
 
 /// Compare every user, group, group list and netgroup with another NSS service
 ///
-/// Both modules are asked directly, so this works before `nsswarm enable` and past any nscd. Differences that nsswarm
+/// It also asks for every primary gid and for the groups of local accounts, and as root compares which password applies,
+/// without printing any. Both modules are asked directly, so this works before `nsswarm enable` and past any nscd. Differences that nsswarm
 /// keeps on purpose are shown as such. Exits 1 if there is any other.
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,16 +23,22 @@ pub struct Args {
     /// The most lookups a second that it is asked; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 1000)]
     rate: u32,
+    /// Compare only this many users, groups and netgroups, spread over all of them
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    ensure!(args.against != WARM, "{WARM} is nsswarm itself; name the service that it replaces: sss, ldap or nis");
+    ensure!(
+        args.against != WARM,
+        "{WARM} is nsswarm itself; name the service that it replaces: sss, ldap or nis"
+    );
     let style = ProgressStyle::with_template("{pos} of {len} accounts {wide_bar} {eta} left")?;
     let progress = ProgressBar::no_length().with_style(style);
-    let outcome = verify::compare(&args.against, args.rate, &progress);
+    let outcome = verify::compare(&args.against, args.rate, args.sample, &progress);
     progress.finish_and_clear();
     let outcome = outcome?;
     if args.json {
@@ -38,18 +46,36 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         print(&outcome)?;
     }
-    Ok(if outcome.differences.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if outcome.differences.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn print(outcome: &Outcome) -> anyhow::Result<()> {
     const EXAMPLES: usize = 3;
-    let Outcome { against, users, groups, differences, kept, .. } = outcome;
+    let Outcome {
+        against,
+        users,
+        groups,
+        differences,
+        kept,
+        ..
+    } = outcome;
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for (reason, difference) in kept.iter().filter_map(|difference| Some((difference.reason?, difference))) {
+    for (reason, difference) in kept
+        .iter()
+        .filter_map(|difference| Some((difference.reason?, difference)))
+    {
         by_reason.entry(reason).or_default().push(difference);
     }
     for (reason, cases) in by_reason {
-        say!("Kept on purpose ({}): {}.", cases.len(), reason.explanation());
+        say!(
+            "Kept on purpose ({}): {}.",
+            cases.len(),
+            reason.explanation()
+        );
         for case in cases.iter().take(EXAMPLES) {
             say!("  {:.200}", case.describe(against));
         }
@@ -60,21 +86,44 @@ fn print(outcome: &Outcome) -> anyhow::Result<()> {
     for difference in differences {
         say!("  {}", difference.describe(against));
     }
-    for (kind, is_enumerated) in [("users", outcome.enumerated_users), ("groups", outcome.enumerated_groups)] {
-        if !is_enumerated {
-            say!("{against} does not enumerate its {kind}, so any that only it has were not looked for.");
-        }
-    }
+    print_limits(outcome)?;
     let verdict = match differences.len() {
         0 => "no difference".to_owned(),
         1 => "1 difference".to_owned(),
         count => format!("{count} differences"),
     };
-    let besides = if kept.is_empty() { String::new() } else { format!(", besides {} kept on purpose", kept.len()) };
+    let besides = if kept.is_empty() {
+        String::new()
+    } else {
+        format!(", besides {} kept on purpose", kept.len())
+    };
     let groups = match outcome.netgroups {
         0 => format!(" and {groups} groups"),
         netgroups => format!(", {groups} groups and {netgroups} netgroups"),
     };
     say!("Compared {users} users, their group lists{groups} with {against}: {verdict}{besides}.");
+    Ok(())
+}
+
+/// Says what the comparison could not see.
+fn print_limits(outcome: &Outcome) -> anyhow::Result<()> {
+    let against = &outcome.against;
+    if !outcome.compared_passwords {
+        say!("Only root can tell which password applies, so passwords were not compared.");
+    }
+    if outcome.sampled {
+        say!("This is a sample, and accounts that only {against} has were not looked for.");
+        return Ok(());
+    }
+    for (kind, is_enumerated) in [
+        ("users", outcome.enumerated_users),
+        ("groups", outcome.enumerated_groups),
+    ] {
+        if !is_enumerated {
+            say!(
+                "{against} does not enumerate its {kind}, so any that only it has were not looked for."
+            );
+        }
+    }
     Ok(())
 }

@@ -10,9 +10,11 @@ use nix::net::if_::InterfaceFlags;
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::{Key, Table};
 
-use crate::report::Health;
-use crate::store::{self, durable};
-use crate::{client, paths, source};
+use crate::admin::client;
+use crate::model::account_key::AccountKey;
+use crate::model::paths;
+use crate::model::report::{Health, Report, unix_seconds};
+use crate::publish::{durable, files};
 
 /// Wait until lookups can be answered
 ///
@@ -37,15 +39,24 @@ pub struct Args {
 struct Timeout(Option<Duration>);
 
 fn timeout(text: &str) -> Result<Timeout, humantime::DurationError> {
-    (text != "never").then(|| humantime::parse_duration(text)).transpose().map(Timeout)
+    (text != "never")
+        .then(|| humantime::parse_duration(text))
+        .transpose()
+        .map(Timeout)
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let began = Instant::now();
     loop {
-        let left = || args.timeout.0.map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()));
+        let left = || {
+            args.timeout
+                .0
+                .map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()))
+        };
         let patience = left().clamp(Duration::from_millis(200), Duration::from_secs(1));
-        let Err(missing) = conditions(&args, patience) else { return Ok(ExitCode::SUCCESS) };
+        let Err(missing) = conditions(&args, patience) else {
+            return Ok(ExitCode::SUCCESS);
+        };
         if left().is_zero() {
             return Err(missing.context(format!(
                 "not ready after {}",
@@ -60,38 +71,80 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
     if let Some(name) = &args.interface {
-        let mut interfaces = nix::ifaddrs::getifaddrs().context("cannot list the network interfaces")?;
+        let mut interfaces =
+            nix::ifaddrs::getifaddrs().context("cannot list the network interfaces")?;
         let found = interfaces
             .find(|found| found.interface_name == *name)
             .with_context(|| format!("there is no interface {name}"))?;
         ensure!(
-            found.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING),
+            found
+                .flags
+                .contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING),
             "interface {name} is not up"
         );
     }
-    let user = args.user.as_deref().map(OsStrExt::as_bytes).filter(|name| !is_local(name));
+    let user = args
+        .user
+        .as_deref()
+        .map(OsStrExt::as_bytes)
+        .filter(|name| !is_local(name));
     let (age, has_user) = match client::report_within(patience) {
         Ok(report) if report.health == Health::NoData => {
-            bail!("the daemon has no data: {}", report.last_error.as_deref().unwrap_or("its first fetch is under way"))
+            bail!(
+                "the daemon has no data: {}",
+                report
+                    .last_error
+                    .as_deref()
+                    .unwrap_or("its first fetch is under way")
+            )
         }
         Ok(report) => {
-            let lookup = |name| Request::Lookup { table: Table::Users, key: Key::Name(name), room: u32::MAX };
-            (report.age(), user.map(|name| matches!(client::ask(lookup(name), patience), Ok((Reply::Done, _)))))
+            let lookup = |name| Request::Lookup {
+                table: Table::Users,
+                key: Key::Name(name),
+                room: u32::MAX,
+            };
+            (
+                report.age(),
+                user.map(|name| {
+                    matches!(client::ask(lookup(name), patience), Ok((Reply::Done, _)))
+                }),
+            )
         }
         // The live file answers without the daemon.
         Err(error) => {
-            let live = store::read_snapshot(paths::live_snapshot()).ok().flatten().ok_or(error)?;
-            let checked = durable::state().ok().flatten().and_then(|state| state.checked);
-            let age = checked.map(|checked| checked.elapsed().unwrap_or_default());
-            (age, user.map(|name| live.has(&source::Key::User(name.into()))))
+            let live = files::read(paths::live_snapshot())
+                .ok()
+                .flatten()
+                .ok_or(error)?;
+            let checked = durable::state()
+                .ok()
+                .flatten()
+                .and_then(|state| state.checked);
+            let age = Report {
+                last_success: checked.map(unix_seconds),
+                ..Report::default()
+            }
+            .age();
+            (
+                age,
+                user.map(|name| live.has(&AccountKey::User(name.into()))),
+            )
         }
     };
     if let Some(limit) = args.max_age {
         let age = age.context("the data's age is unknown; `nsswarm status` says why")?;
-        ensure!(age <= limit, "the data is {} s old, past --max-age; `nsswarm status` says why", age.as_secs());
+        ensure!(
+            age <= limit,
+            "the data is {} s old, past --max-age; `nsswarm status` says why",
+            age.as_secs()
+        );
     }
     if let (Some(name), Some(false)) = (user, has_user) {
-        bail!("user {} does not resolve; check the name, and `nsswarm status`", crate::text::printable(name));
+        bail!(
+            "user {} does not resolve; check the name, and `nsswarm status`",
+            crate::model::text::printable(name)
+        );
     }
     Ok(())
 }
@@ -99,5 +152,8 @@ fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
 /// A Prolog waits for every job's user, local ones too. NSS is not asked, since another service may hang.
 fn is_local(name: &[u8]) -> bool {
     let passwd = std::fs::read("/etc/passwd").unwrap_or_default();
-    passwd.split(|&byte| byte == b'\n').any(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(b":")))
+    passwd.split(|&byte| byte == b'\n').any(|line| {
+        line.strip_prefix(name)
+            .is_some_and(|rest| rest.starts_with(b":"))
+    })
 }

@@ -1,8 +1,16 @@
 //! `[accounts]`: the site's rules, the same for every source.
 
+mod names;
+
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use self::names::NAME;
 use super::error::{Invalid, require};
+
+/// The key of `shell_map` that stands for every shell which has no key of its own.
+const ANY_SHELL: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
@@ -10,17 +18,41 @@ pub struct Accounts {
     /// Bounds on a user's uid and primary gid, and on a group's gid.
     pub min_id: u32,
     pub max_id: u32,
+    /// A bound on uids alone.
+    pub min_uid: u32,
     pub shadow: bool,
+    /// Whether users' SSH keys are fetched and served.
+    pub ssh_keys: bool,
     /// For an entry with no such attribute. Only when set does it also fill an empty field of a passwd line.
     pub default_home: Option<String>,
     pub default_shell: Option<String>,
     pub override_home: Option<String>,
     pub override_shell: Option<String>,
+    /// Every user's primary gid.
+    pub override_gid: Option<u32>,
+    /// The shell that is served for each shell that the directory gives.
+    pub shell_map: BTreeMap<String, String>,
     pub exclude_users: Vec<String>,
     pub exclude_groups: Vec<String>,
     pub fold_case: bool,
+    /// With `fold_case`, names match in any case but are served as the directory spells them.
+    pub keep_case: bool,
+    /// How the name of a user or a group is served, with `%u` for the directory's name.
+    pub name_format: String,
+    /// Further forms of the name that find the account.
+    pub other_name_formats: Vec<String>,
+    /// What is served in place of each space in a name.
+    pub replace_spaces: Option<char>,
     pub list_members: bool,
+    /// Whether a member name that is no directory user gives the group to a local account of that name.
+    pub local_members: bool,
+    /// Whether a member name gives the group only if it is the user's own name, letter for letter.
+    pub exact_members: bool,
+    /// Whether one of several users who share a name under one base is served, rather than none.
+    pub serve_clashes: bool,
     pub private_groups: bool,
+    /// Whether a user whose gid is their uid gets a private group, where the directory has no such group.
+    pub hybrid_private_groups: bool,
 }
 
 impl Default for Accounts {
@@ -28,33 +60,114 @@ impl Default for Accounts {
         Self {
             min_id: 1,
             max_id: u32::MAX - 1,
+            min_uid: 1,
             shadow: false,
+            ssh_keys: false,
             default_home: None,
             default_shell: None,
             override_home: None,
             override_shell: None,
+            override_gid: None,
+            shell_map: BTreeMap::new(),
             exclude_users: Vec::new(),
             exclude_groups: Vec::new(),
             fold_case: false,
+            keep_case: false,
+            name_format: NAME.into(),
+            other_name_formats: Vec::new(),
+            replace_spaces: None,
             list_members: true,
+            local_members: true,
+            exact_members: false,
+            serve_clashes: true,
             private_groups: false,
+            hybrid_private_groups: false,
         }
     }
 }
 
 impl Accounts {
-    pub(super) fn validate(&self) -> Result<(), Invalid> {
-        require(self.min_id >= 1, "accounts.min_id", "must be at least 1, since id 0 is never served")?;
-        require(self.max_id >= self.min_id, "accounts.max_id", "is below min_id; raise it or leave it out")?;
-        for (key, path) in [
-            ("accounts.default_home", &self.default_home),
-            ("accounts.default_shell", &self.default_shell),
-            ("accounts.override_home", &self.override_home),
-            ("accounts.override_shell", &self.override_shell),
-        ] {
-            let clean = !path.as_deref().unwrap_or_default().contains([':', '\n', '\0']);
-            require(clean, key, "cannot stand in a passwd line; remove the colon, newline or NUL")?;
-        }
-        Ok(())
+    pub fn has_private_groups(&self) -> bool {
+        self.private_groups || self.hybrid_private_groups
     }
+
+    /// The shell that is served for one that the directory gives.
+    pub fn mapped_shell<'a>(&'a self, own: &'a [u8]) -> &'a [u8] {
+        if self.shell_map.is_empty() || own.is_empty() {
+            return own;
+        }
+        let by_name = str::from_utf8(own)
+            .ok()
+            .and_then(|own| self.shell_map.get(own));
+        match by_name.or(self.shell_map.get(ANY_SHELL)) {
+            Some(shell) => shell.as_bytes(),
+            None => own,
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        require(
+            self.min_id >= 1,
+            "accounts.min_id",
+            "must be at least 1, since id 0 is never served",
+        )?;
+        require(
+            self.max_id >= self.min_id,
+            "accounts.max_id",
+            "is below min_id; raise it or leave it out",
+        )?;
+        require(
+            self.override_gid.is_none_or(nsswarm_proto::is_servable_id),
+            "accounts.override_gid",
+            "must be from 1 to 4294967294, since no other id is ever served",
+        )?;
+        let mut paths = vec![
+            ("accounts.default_home", self.default_home.as_ref()),
+            ("accounts.default_shell", self.default_shell.as_ref()),
+            ("accounts.override_home", self.override_home.as_ref()),
+            ("accounts.override_shell", self.override_shell.as_ref()),
+        ];
+        for shell in self.shell_map.values() {
+            paths.push(("accounts.shell_map", Some(shell)));
+        }
+        for (key, path) in paths {
+            require(
+                path.is_none_or(|path| !path.contains([':', '\n', '\0'])),
+                key,
+                "cannot stand in a passwd line; remove the colon, newline or NUL",
+            )?;
+        }
+        self.validate_names()
+    }
+
+    fn validate_names(&self) -> Result<(), Invalid> {
+        require(
+            self.fold_case || !self.keep_case,
+            "accounts.keep_case",
+            "needs fold_case = true; add that, or remove this",
+        )?;
+        require(
+            self.replace_spaces.is_none_or(fits_a_name),
+            "accounts.replace_spaces",
+            r#"cannot stand in a name; choose a letter such as "_""#,
+        )?;
+        let cure = r#"must hold %u once, and no other %, colon or comma; write a form such as "%u@example.org""#;
+        require(is_format(&self.name_format), "accounts.name_format", cure)?;
+        require(
+            self.other_name_formats.iter().all(|form| is_format(form)),
+            "accounts.other_name_formats",
+            cure,
+        )
+    }
+}
+
+fn fits_a_name(letter: char) -> bool {
+    !letter.is_control() && letter != ':' && letter != ','
+}
+
+fn is_format(format: &str) -> bool {
+    format.contains(NAME)
+        && format.matches('%').count() == 1
+        && format.chars().all(fits_a_name)
+        && !format.starts_with(['+', '-'])
 }

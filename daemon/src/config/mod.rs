@@ -1,31 +1,40 @@
 //! The configuration file: its keys, their defaults and the checks that need no I/O.
 
+mod access;
 mod accounts;
+mod audience;
+mod automount;
 mod error;
+mod file;
 pub mod ldap;
 mod values;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::access::Access;
 pub use self::accounts::Accounts;
+pub use self::audience::Audience;
+pub use self::automount::Automount;
 pub use self::error::Invalid;
-use self::error::{Document, require};
+use self::error::require;
 pub use self::ldap::Ldap;
+use crate::model::fingerprint::Fingerprint;
+use crate::model::report::Role;
 
 pub const DEFAULT_PATH: &str = "/etc/nsswarm/config.toml";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Config<S = Source> {
     pub source: S,
     #[serde(default)]
     pub accounts: Accounts,
+    #[serde(default)]
+    pub access: Access,
+    pub automount: Option<Automount>,
     #[serde(default)]
     pub refresh: Refresh,
     #[serde(default)]
@@ -37,6 +46,7 @@ pub struct Config<S = Source> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
 pub enum Source {
     Ldap(Box<Ldap>),
     Nis(Nis),
@@ -54,7 +64,6 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct Nis {
     kind: Kind,
     /// Absent: the host's NIS domain.
@@ -68,14 +77,12 @@ pub struct Nis {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct Files {
     kind: Kind,
     pub directory: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct Bundle {
     kind: Kind,
     pub urls: Vec<String>,
@@ -84,7 +91,7 @@ pub struct Bundle {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct Refresh {
     #[serde(deserialize_with = "values::duration")]
     pub interval: Duration,
@@ -93,8 +100,12 @@ pub struct Refresh {
     #[serde(deserialize_with = "values::duration")]
     pub stale_after: Duration,
     pub max_shrink_percent: u8,
+    /// Of users whose uid, gid, home or shell may change at once.
+    pub max_change_percent: u8,
     #[serde(deserialize_with = "values::duration_or_never")]
     pub accept_shrink_after: Option<Duration>,
+    /// Absent: on for a head and for a bundle node. See `Config::watches`.
+    pub watch: Option<bool>,
     pub on_miss: bool,
     #[serde(deserialize_with = "values::duration")]
     pub miss_timeout: Duration,
@@ -109,7 +120,9 @@ impl Default for Refresh {
             full_interval: Duration::from_mins(30),
             stale_after: Duration::from_hours(2),
             max_shrink_percent: 25,
+            max_change_percent: 25,
             accept_shrink_after: Some(Duration::from_hours(6)),
+            watch: None,
             on_miss: true,
             miss_timeout: Duration::from_millis(500),
             negative_ttl: Duration::from_secs(5),
@@ -118,7 +131,7 @@ impl Default for Refresh {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct Serve {
     pub mapped: bool,
     pub nscd: bool,
@@ -126,26 +139,30 @@ pub struct Serve {
 
 impl Default for Serve {
     fn default() -> Self {
-        Self { mapped: true, nscd: false }
+        Self {
+            mapped: true,
+            nscd: false,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Publish {
     pub directory: PathBuf,
     pub signing_key_file: PathBuf,
+    /// Where the head serves the folder, and holds a request until there is news.
+    #[serde(default, deserialize_with = "values::address_or_off")]
+    pub listen: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Seed {
     pub directory: PathBuf,
     pub public_key_files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct Metrics {
     #[serde(deserialize_with = "values::address_or_off")]
     pub listen: Option<SocketAddr>,
@@ -154,23 +171,36 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self { listen: Some(SocketAddr::from(([127, 0, 0, 1], 19276))), textfile: None }
+        Self {
+            listen: Some(SocketAddr::from(([127, 0, 0, 1], 19276))),
+            textfile: None,
+        }
     }
 }
 
 impl Config {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let bytes = std::fs::read(path).map_err(|error| {
-            let cure = match error.kind() {
-                std::io::ErrorKind::NotFound => {
-                    "write one with `nsswarm init` or from nsswarm.toml(5), or name another with --config"
-                }
-                _ => "make it a file that this user can read",
-            };
-            anyhow::anyhow!("cannot read {}: {error}; {cure}", path.display())
-        })?;
-        let text = crate::text::decode(&bytes);
-        Self::parse(&String::from_utf8_lossy(&text)).with_context(|| path.display().to_string())
+    pub fn role(&self) -> Role {
+        match (&self.source, &self.publish) {
+            (Source::Bundle(_), _) => Role::Node,
+            (_, Some(_)) => Role::Head,
+            (_, None) => Role::Direct,
+        }
+    }
+
+    /// Whether the node hears of changes at once. That costs a directory a connection for each node which does.
+    pub fn watches(&self) -> bool {
+        let is_in_fleet = self.publish.is_some() || matches!(self.source, Source::Bundle(_));
+        self.refresh.watch.unwrap_or(is_in_fleet)
+    }
+
+    /// Stands for the settings that bear on the data.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&serde_json::json!({
+            "source": self.source,
+            "accounts": self.accounts,
+            "access": { "filter": self.access.filter },
+            "automount": self.automount.is_some(),
+        }))
     }
 
     /// Equal for files that mean the same to this release, whatever their comments and layout.
@@ -178,92 +208,107 @@ impl Config {
         format!("{:.16}", blake3::hash(format!("{self:?}").as_bytes()))
     }
 
-    /// An error begins with the number of the line at fault.
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
-        #[derive(Deserialize)]
-        struct OnlyKind {
-            kind: Option<Kind>,
-        }
-        #[derive(Deserialize)]
-        struct OnlySource {
-            source: Option<OnlyKind>,
-        }
-        let document = Document(text);
-        // Which keys [source] takes depends on its kind. A tagged enum would do this in one pass, but lose the line.
-        let config = match document.read::<OnlySource>()?.source.and_then(|source| source.kind) {
-            Some(Kind::Ldap) => Self::read(&document, |ldap| Source::Ldap(Box::new(ldap)))?,
-            Some(Kind::Nis) => Self::read(&document, Source::Nis)?,
-            Some(Kind::Files) => Self::read(&document, Source::Files)?,
-            Some(Kind::Bundle) => Self::read(&document, Source::Bundle)?,
-            None => {
-                document.read::<Config<serde::de::IgnoredAny>>()?;
-                let cure = r#"is missing; under [source], set it to "ldap", "nis", "files" or "bundle""#;
-                return Err(document.locate(Invalid::new("source.kind", cure)));
-            }
-        };
-        config.validate().map_err(|invalid| document.locate(invalid))?;
-        Ok(config)
-    }
-
-    fn read<S: DeserializeOwned>(document: &Document, wrap: impl FnOnce(S) -> Source) -> anyhow::Result<Self> {
-        let Config { source, accounts, refresh, serve, publish, seed, metrics } = document.read::<Config<S>>()?;
-        Ok(Self { source: wrap(source), accounts, refresh, serve, publish, seed, metrics })
-    }
-
     fn validate(&self) -> Result<(), Invalid> {
-        const NO_KEY: &str = "is empty; name the .pub file that `nsswarm keygen` wrote on the head node";
+        const NO_KEY: &str =
+            "is empty; name the .pub file that `nsswarm keygen` wrote on the head node";
         match &self.source {
             Source::Ldap(ldap) => ldap.validate()?,
             Source::Nis(nis) => {
-                require(nis.domain.as_deref() != Some(""), "source.domain", "is empty; name it or leave the key out")?;
+                require(
+                    nis.domain.as_deref() != Some(""),
+                    "source.domain",
+                    "is empty; name it or leave the key out",
+                )?;
                 for server in &nis.servers {
-                    crate::source::net::split_address(server).map_err(|why| Invalid::new("source.servers", why))?;
+                    crate::model::address::split_address(server)
+                        .map_err(|why| Invalid::new("source.servers", why))?;
                 }
             }
             Source::Files(_) => {}
             Source::Bundle(bundle) => {
                 values::urls("source.urls", &bundle.urls, &["https", "http", "file"])?;
-                require(!bundle.public_key_files.is_empty(), "source.public_key_files", NO_KEY)?;
-                let untouched = self.accounts == Accounts::default();
-                require(untouched, "accounts", "has no effect on a bundle node; move these keys to its head")?;
+                require(
+                    !bundle.public_key_files.is_empty(),
+                    "source.public_key_files",
+                    NO_KEY,
+                )?;
+                // `ssh_keys` says whether this node downloads the keys.
+                let rules = Accounts {
+                    ssh_keys: false,
+                    ..self.accounts.clone()
+                };
+                let untouched = rules == Accounts::default();
+                require(
+                    untouched,
+                    "accounts",
+                    "has no effect on a bundle node; move these keys to its head",
+                )?;
                 let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
                 require(self.publish.is_none(), "publish", cure)?;
             }
         }
         if let Some(seed) = &self.seed {
-            require(!seed.public_key_files.is_empty(), "seed.public_key_files", NO_KEY)?;
+            require(
+                !seed.public_key_files.is_empty(),
+                "seed.public_key_files",
+                NO_KEY,
+            )?;
         }
+        let cure = "needs an LDAP source; on a bundle node, set it on the head";
+        let is_ldap = matches!(self.source, Source::Ldap(_));
+        require(
+            self.access.filter.is_none() || is_ldap,
+            "access.filter",
+            cure,
+        )?;
+        if let Some(automount) = &self.automount {
+            automount.validate()?;
+        }
+        self.access.validate()?;
         self.accounts.validate()?;
         self.refresh.validate()
     }
 }
 
-/// The optional table that has this key, asked of the tables themselves so that no list can fall behind.
-fn table_of(key: &str) -> Option<&'static str> {
-    fn has<T: DeserializeOwned>(key: &str) -> bool {
-        let probe = toml::Table::from_iter([(key.to_owned(), toml::Value::Boolean(true))]);
-        !probe.try_into::<T>().is_err_and(|error| error.message().starts_with("unknown field"))
-    }
-    let tables = [
-        ("accounts", has::<Accounts>(key)),
-        ("refresh", has::<Refresh>(key)),
-        ("serve", has::<Serve>(key)),
-        ("metrics", has::<Metrics>(key)),
-    ];
-    tables.into_iter().find_map(|(table, has)| has.then_some(table))
-}
-
 impl Refresh {
     fn validate(&self) -> Result<(), Invalid> {
-        for (key, value) in [("refresh.interval", self.interval), ("refresh.full_interval", self.full_interval)] {
-            require(value >= Duration::from_millis(10), key, r#"is too short; try "60s""#)?;
+        for (key, value) in [
+            ("refresh.interval", self.interval),
+            ("refresh.full_interval", self.full_interval),
+        ] {
+            require(
+                value >= Duration::from_millis(10),
+                key,
+                r#"is too short; try "60s""#,
+            )?;
         }
-        require(!self.stale_after.is_zero(), "refresh.stale_after", r#"is zero; try "2h""#)?;
-        require(self.max_shrink_percent <= 100, "refresh.max_shrink_percent", "must be from 0 to 100")?;
+        require(
+            !self.stale_after.is_zero(),
+            "refresh.stale_after",
+            r#"is zero; try "2h""#,
+        )?;
+        require(
+            self.max_shrink_percent <= 100,
+            "refresh.max_shrink_percent",
+            "must be from 0 to 100",
+        )?;
+        require(
+            self.max_change_percent <= 100,
+            "refresh.max_change_percent",
+            "must be from 0 to 100",
+        )?;
         let waits = Duration::from_millis(1)..=Duration::from_secs(30);
         let cure = "must be from 1ms to 30s; to never wait, set on_miss = false";
-        require(waits.contains(&self.miss_timeout), "refresh.miss_timeout", cure)?;
-        require(self.negative_ttl <= Duration::from_hours(24), "refresh.negative_ttl", "must be at most 24h")
+        require(
+            waits.contains(&self.miss_timeout),
+            "refresh.miss_timeout",
+            cure,
+        )?;
+        require(
+            self.negative_ttl <= Duration::from_hours(24),
+            "refresh.negative_ttl",
+            "must be at most 24h",
+        )
     }
 }
 

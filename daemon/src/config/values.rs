@@ -13,7 +13,9 @@ const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
 fn parse_duration<E: Error>(value: toml::Value) -> Result<Duration, E> {
     match value.as_str().map(humantime::parse_duration) {
         Some(Ok(duration)) => Ok(duration.min(LONGEST)),
-        _ => Err(E::custom(r#"not a duration; write a number and a unit in quotes, such as "500ms", "60s" or "2h""#)),
+        _ => Err(E::custom(
+            r#"not a duration; write a number and a unit in quotes, such as "500ms", "60s" or "2h""#,
+        )),
     }
 }
 
@@ -21,9 +23,15 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
     parse_duration(toml::Value::deserialize(input)?)
 }
 
-pub fn duration_or_never<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+pub fn duration_or_never<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Duration>, D::Error> {
     let value = toml::Value::deserialize(input)?;
-    if value.as_str() == Some("never") { Ok(None) } else { parse_duration(value).map(Some) }
+    if value.as_str() == Some("never") {
+        Ok(None)
+    } else {
+        parse_duration(value).map(Some)
+    }
 }
 
 pub fn address_or_off<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
@@ -38,11 +46,22 @@ pub fn address_or_off<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Sock
 pub fn urls(key: &'static str, urls: &[String], schemes: &[&str]) -> Result<(), Invalid> {
     let cure = format!("begin each with {}://", schemes.join(":// or "));
     if urls.is_empty() {
-        return Err(Invalid::new(key, format!("is empty; list at least one, and {cure}")));
+        return Err(Invalid::new(
+            key,
+            format!("is empty; list at least one, and {cure}"),
+        ));
     }
-    let usable = |url: url::Url| schemes.contains(&url.scheme()) && (url.has_host() || url.scheme() == "file");
-    match urls.iter().find(|text| !url::Url::parse(text).is_ok_and(usable)) {
-        Some(text) => Err(Invalid::new(key, format!("holds {text:?}, which is no usable URL; {cure}"))),
+    let usable = |url: url::Url| {
+        schemes.contains(&url.scheme()) && (url.has_host() || url.scheme() == "file")
+    };
+    match urls
+        .iter()
+        .find(|text| !url::Url::parse(text).is_ok_and(usable))
+    {
+        Some(text) => Err(Invalid::new(
+            key,
+            format!("holds {text:?}, which is no usable URL; {cure}"),
+        )),
         None => Ok(()),
     }
 }

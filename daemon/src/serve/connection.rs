@@ -10,7 +10,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use tokio::io::Interest;
 use tokio::time::{Instant, timeout_at};
 
-use crate::system::readiness::{Watched, watch};
+use crate::host::readiness::{Watched, watch};
 
 /// For the whole request, from the accept.
 const READ_LIMIT: Duration = Duration::from_secs(3);
@@ -32,7 +32,11 @@ pub struct Connection {
 impl Connection {
     /// `stream` does not block.
     pub(super) fn new(stream: Arc<UnixStream>) -> Self {
-        Self { stream, watched: None, accepted: Instant::now() }
+        Self {
+            stream,
+            watched: None,
+            accepted: Instant::now(),
+        }
     }
 
     pub fn uid(&self) -> u32 {
@@ -46,9 +50,18 @@ impl Connection {
 
     /// At least one byte; the end of the stream is an error.
     pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count =
-            self.when_ready(Interest::READABLE, self.accepted + READ_LIMIT, |mut stream| stream.read(buffer)).await?;
-        if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(count) }
+        let count = self
+            .when_ready(
+                Interest::READABLE,
+                self.accepted + READ_LIMIT,
+                |mut stream| stream.read(buffer),
+            )
+            .await?;
+        if count == 0 {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        } else {
+            Ok(count)
+        }
     }
 
     /// Writes the parts in one call if they fit, and copies nothing while it waits.
@@ -56,7 +69,11 @@ impl Connection {
         self.send(parts, &[]).await
     }
 
-    pub async fn write_with_descriptor(&mut self, bytes: &[u8], descriptor: BorrowedFd<'_>) -> io::Result<()> {
+    pub async fn write_with_descriptor(
+        &mut self,
+        bytes: &[u8],
+        descriptor: BorrowedFd<'_>,
+    ) -> io::Result<()> {
         self.send(&[bytes], &[descriptor.as_raw_fd()]).await
     }
 
@@ -68,8 +85,18 @@ impl Connection {
         while !rest.is_empty() {
             let send = |stream: &UnixStream| {
                 let rights = [ControlMessage::ScmRights(descriptors)];
-                let control = if descriptors.is_empty() { &[][..] } else { &rights };
-                Ok(sendmsg::<()>(stream.as_raw_fd(), rest, control, MsgFlags::MSG_NOSIGNAL, None)?)
+                let control = if descriptors.is_empty() {
+                    &[][..]
+                } else {
+                    &rights
+                };
+                Ok(sendmsg::<()>(
+                    stream.as_raw_fd(),
+                    rest,
+                    control,
+                    MsgFlags::MSG_NOSIGNAL,
+                    None,
+                )?)
             };
             let sent = self.when_ready(Interest::WRITABLE, deadline, send).await?;
             IoSlice::advance_slices(&mut rest, sent);
@@ -90,8 +117,17 @@ impl Connection {
         }
         let watched = match self.watched.take() {
             Some(watched) => watched,
-            None => watch(Arc::clone(&self.stream), Interest::READABLE | Interest::WRITABLE)?,
+            None => watch(
+                Arc::clone(&self.stream),
+                Interest::READABLE | Interest::WRITABLE,
+            )?,
         };
-        timeout_at(deadline, self.watched.insert(watched).async_io(interest, |stream| attempt(stream))).await?
+        timeout_at(
+            deadline,
+            self.watched
+                .insert(watched)
+                .async_io(interest, |stream| attempt(stream)),
+        )
+        .await?
     }
 }

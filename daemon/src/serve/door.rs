@@ -44,7 +44,11 @@ pub fn bind(path: &Path) -> io::Result<Listener> {
     fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
     let inode = fs::symlink_metadata(&draft)?.ino();
     fs::rename(&draft, path)?;
-    Ok(Listener { socket, path: path.into(), inode })
+    Ok(Listener {
+        socket,
+        path: path.into(),
+        inode,
+    })
 }
 
 impl Listener {
@@ -63,17 +67,21 @@ impl Drop for Listener {
 }
 
 /// Runs `answer` for each connection, until dropped. That ends the listener and the open connections too.
-pub async fn serve<F>(listener: impl Borrow<Listener>, answer: impl Fn(Connection) -> F + Send + 'static)
-where
+pub async fn serve<F>(
+    listener: impl Borrow<Listener>,
+    answer: impl Fn(Connection) -> F + Send + 'static,
+) where
     F: Future<Output: Send> + Send + 'static,
 {
     let listener = listener.borrow();
     let (hand_over, mut unfinished) = mpsc::channel(32);
     let (socket, runtime) = (Arc::clone(&listener.socket), Handle::current());
-    let accepting = std::thread::Builder::new().name("accept".into()).spawn(move || {
-        let _timers_and_readiness = runtime.enter();
-        accept(&socket, answer, &hand_over);
-    });
+    let accepting = std::thread::Builder::new()
+        .name("accept".into())
+        .spawn(move || {
+            let _timers_and_readiness = runtime.enter();
+            accept(&socket, answer, &hand_over);
+        });
     if let Err(error) = accepting {
         return tracing::error!("cannot serve {}: {error}", listener.path.display());
     }
@@ -107,7 +115,10 @@ fn accept<F: Future>(
             }
         };
         let mut work = Box::pin(answer(Connection::new(Arc::clone(&stream))));
-        let waits = work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending();
+        let waits = work
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending();
         if waits && hand_over.blocking_send((peer_uid(&stream), work)).is_err() {
             return;
         }
@@ -137,9 +148,15 @@ struct Waiting {
 impl Waiting {
     fn new() -> Self {
         // There may be two doors, and the sources need descriptors too.
-        let capacity =
-            getrlimit(Resource::RLIMIT_NOFILE).map_or(MOST_WAITING, |(limit, _)| (limit / 4).min(MOST_WAITING));
-        Self { tasks: JoinSet::new(), by_uid: HashMap::new(), count: 0, capacity, serial: 0 }
+        let capacity = getrlimit(Resource::RLIMIT_NOFILE)
+            .map_or(MOST_WAITING, |(limit, _)| (limit / 4).min(MOST_WAITING));
+        Self {
+            tasks: JoinSet::new(),
+            by_uid: HashMap::new(),
+            count: 0,
+            capacity,
+            serial: 0,
+        }
     }
 
     fn admit(&mut self, uid: u32, work: impl Future<Output: Send> + Send + 'static) {
@@ -152,19 +169,28 @@ impl Waiting {
             work.await;
             ticket
         });
-        self.by_uid.entry(uid).or_default().insert(self.serial, task);
+        self.by_uid
+            .entry(uid)
+            .or_default()
+            .insert(self.serial, task);
     }
 
     fn evict(&mut self) {
-        let Some((&uid, tasks)) = self.by_uid.iter().max_by_key(|(_, tasks)| tasks.len()) else { return };
-        let Some((&serial, task)) = tasks.first_key_value() else { return };
+        let Some((&uid, tasks)) = self.by_uid.iter().max_by_key(|(_, tasks)| tasks.len()) else {
+            return;
+        };
+        let Some((&serial, task)) = tasks.first_key_value() else {
+            return;
+        };
         task.abort();
         self.forget((uid, serial));
         crate::metrics::eviction();
     }
 
     fn forget(&mut self, (uid, serial): Ticket) {
-        let Some(tasks) = self.by_uid.get_mut(&uid) else { return };
+        let Some(tasks) = self.by_uid.get_mut(&uid) else {
+            return;
+        };
         self.count -= u64::from(tasks.remove(&serial).is_some());
         if tasks.is_empty() {
             self.by_uid.remove(&uid);

@@ -8,12 +8,11 @@ use anyhow::Context;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::http;
+use super::{Shared, http};
 use crate::config::Metrics;
-use crate::daemon::Shared;
+use crate::host::atomic::{self, Draft};
 use crate::metrics;
-use crate::store::{self, Draft};
-use crate::worker::Worker;
+use crate::publish::worker::Worker;
 
 pub struct Exporter {
     settings: Metrics,
@@ -23,8 +22,13 @@ pub struct Exporter {
 impl Exporter {
     pub fn start(settings: Metrics, shared: &Shared) -> Self {
         let mut tasks = JoinSet::new();
-        settings.listen.map(|address| tasks.spawn(Self::listen(address, shared.report.subscribe())));
-        settings.textfile.clone().map(|path| tasks.spawn(Self::write(path, shared.report.subscribe())));
+        settings
+            .listen
+            .map(|address| tasks.spawn(Self::listen(address, shared.report.subscribe())));
+        settings
+            .textfile
+            .clone()
+            .map(|path| tasks.spawn(Self::write(path, shared.report.subscribe())));
         Self { settings, tasks }
     }
 
@@ -41,7 +45,9 @@ impl Exporter {
             match tokio::net::TcpListener::bind(address).await {
                 Ok(listener) => return http::serve(listener).await,
                 Err(error) if attempt == 0 => {
-                    tracing::warn!("cannot serve metrics on {address}: {error}; change [metrics] listen")
+                    tracing::warn!(
+                        "cannot serve metrics on {address}: {error}; change [metrics] listen"
+                    )
                 }
                 Err(_) => {}
             }
@@ -52,10 +58,16 @@ impl Exporter {
     }
 
     async fn write(path: PathBuf, mut reports: watch::Receiver<Arc<[u8]>>) {
-        let writer = Worker::spawn("textfile", "make its folder writable, or change [metrics] textfile", move |()| {
-            let written = Draft::write(&path, store::PUBLIC, &[metrics::render().as_bytes()]).and_then(Draft::commit);
-            written.with_context(|| format!("cannot write {}", path.display()))
-        });
+        let writer = Worker::spawn(
+            "textfile",
+            "make its folder writable, or change [metrics] textfile",
+            move |&()| {
+                let written = Draft::write(&path, atomic::PUBLIC, &[metrics::render().as_bytes()])
+                    .and_then(Draft::commit);
+                written.with_context(|| format!("cannot write {}", path.display()))?;
+                Ok(None)
+            },
+        );
         writer.submit(());
         while reports.changed().await.is_ok() {
             writer.submit(());

@@ -43,10 +43,16 @@ pub async fn serve(listener: TcpListener) {
 async fn respond(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (status, body) = match request.uri().path() {
         "/metrics" => (StatusCode::OK, crate::metrics::render()),
-        _ => (StatusCode::NOT_FOUND, "nsswarm serves only /metrics\n".into()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "nsswarm serves only /metrics\n".into(),
+        ),
     };
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+    );
     Ok(response)
 }

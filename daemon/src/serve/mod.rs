@@ -3,6 +3,24 @@
 mod connection;
 pub mod door;
 pub mod exporter;
+pub mod head;
 mod http;
 pub mod nscd;
 pub mod socket;
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use crate::miss::Misses;
+use crate::model::cache::Cache;
+use crate::model::question::Order;
+
+/// What the listeners have in common with the engine.
+pub struct Shared {
+    pub cache: Arc<Cache>,
+    pub misses: Arc<Misses>,
+    pub orders: mpsc::UnboundedSender<Order>,
+    /// The latest `Report`, in JSON.
+    pub report: watch::Sender<Arc<[u8]>>,
+}

@@ -27,20 +27,26 @@ impl PartialEq for Stamps {
 impl Stamps {
     /// Stamps that were read just now.
     pub fn new(text: String, newest: u64) -> Self {
-        let read = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+        let read = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |time| time.as_secs());
         Self { text, newest, read }
     }
 
-    pub fn call_for_fetch(&self, held: &str) -> bool {
-        self.marker(held) != held
+    pub fn call_for_fetch(&self, known: &str) -> bool {
+        self.marker(known) != known
     }
 
     /// The marker of a fetch that began after these stamps were read.
-    pub fn marker(&self, held: &str) -> String {
-        let first_seen = held.strip_prefix(&self.text).and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
+    pub fn marker(&self, known: &str) -> String {
+        let first_seen = known
+            .strip_prefix(&self.text)
+            .and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
+        let is_fresh = known != self.text && self.newest.saturating_add(TICK) > self.read;
         let doubt = match first_seen {
-            Some(first_seen) => Some(first_seen).filter(|&first_seen| self.read.abs_diff(first_seen) < TICK),
-            None => Some(self.read).filter(|_| held != self.text && self.newest.saturating_add(TICK) > self.read),
+            Some(first_seen) if self.read.abs_diff(first_seen) < TICK => Some(first_seen),
+            None if is_fresh => Some(self.read),
+            _ => None,
         };
         match doubt {
             Some(first_seen) => format!("{}{FIRST_SEEN}{first_seen}", self.text),
@@ -55,11 +61,15 @@ mod tests {
 
     /// The times, of those given, at which a check fetches.
     fn fetches(newest: u64, checks: &[u64]) -> Vec<u64> {
-        let (mut held, mut times) = (String::new(), Vec::new());
+        let (mut known, mut times) = (String::new(), Vec::new());
         for &read in checks {
-            let stamps = Stamps { text: newest.to_string(), newest, read };
-            if stamps.call_for_fetch(&held) {
-                held = stamps.marker(&held);
+            let stamps = Stamps {
+                text: newest.to_string(),
+                newest,
+                read,
+            };
+            if stamps.call_for_fetch(&known) {
+                known = stamps.marker(&known);
                 times.push(read);
             }
         }

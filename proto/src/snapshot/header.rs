@@ -53,7 +53,11 @@ impl Header {
             format: FORMAT.into(),
             retired: U32::ZERO,
             reclaimed: U32::ZERO,
-            flags: if settings.on_miss { ON_MISS.into() } else { U32::ZERO },
+            flags: if settings.on_miss {
+                ON_MISS.into()
+            } else {
+                U32::ZERO
+            },
             miss_timeout_ms: settings.miss_timeout_ms.into(),
             unused: U32::ZERO,
             payload_size: (payload_size as u64).into(),
@@ -69,7 +73,9 @@ impl Header {
             Err(Unreadable::Damaged)
         } else if header.format != FORMAT {
             Err(Unreadable::Format(header.format.get()))
-        } else if header.payload_size.get().checked_add(HEADER_SIZE as u64) != Some(file_size as u64) {
+        } else if header.payload_size.get().checked_add(HEADER_SIZE as u64)
+            != Some(file_size as u64)
+        {
             Err(Unreadable::Damaged)
         } else {
             Ok(header)
@@ -85,6 +91,9 @@ impl Header {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings { on_miss: self.flags.get() & ON_MISS != 0, miss_timeout_ms: self.miss_timeout_ms.get() }
+        Settings {
+            on_miss: self.flags.get() & ON_MISS != 0,
+            miss_timeout_ms: self.miss_timeout_ms.get(),
+        }
     }
 }

@@ -17,9 +17,9 @@ pub fn hash_id(id: u32) -> u64 {
 /// FNV-1a, mixed.
 #[inline(always)]
 pub fn hash_name(name: &[u8]) -> u64 {
-    let hash = name
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash = name.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
     mix(hash)
 }
 
@@ -52,7 +52,9 @@ pub fn find<'a>(
     let mut at = home(hash, slots.len());
     for _ in 0..slots.len() {
         let slot = u32::from_le_bytes(*slots.get(at).ok_or(Damaged)?);
-        let Some(offset) = (slot & OFFSET_MASK).checked_sub(1) else { return Ok(None) };
+        let Some(offset) = (slot & OFFSET_MASK).checked_sub(1) else {
+            return Ok(None);
+        };
         if slot & !OFFSET_MASK == tag(hash) {
             let bytes = records.get(offset as usize * ALIGN..).ok_or(Damaged)?;
             // Most records reach into the next cache line. This fetches it beside the first, and not after.
@@ -68,21 +70,51 @@ pub fn find<'a>(
     Err(Damaged)
 }
 
-/// Appends a table of `(hash, offset)` pairs. Of equal keys, `find` meets the earlier first.
+/// Fills a table that has room for all its keys. Of equal keys, `find` meets the earlier first.
 #[cfg(feature = "write")]
-pub fn write(keys: &[(u64, usize)], out: &mut alloc::vec::Vec<u8>) {
-    let start = out.len();
-    out.resize(start + size(keys.len()), 0);
-    let slots = out[start..].as_chunks_mut().0;
-    for &(hash, offset) in keys {
-        let mut at = home(hash, slots.len());
-        while slots[at] != [0; 4] {
-            at = (at + 1) % slots.len();
+pub struct Filler<'a> {
+    slots: &'a mut [[u8; 4]],
+    /// The hashes and offsets of the records that are yet to be entered.
+    waiting: alloc::vec::Vec<(u64, usize)>,
+}
+
+#[cfg(feature = "write")]
+impl<'a> Filler<'a> {
+    const BATCH: usize = 256;
+
+    pub fn new(slots: &'a mut [u8]) -> Self {
+        Self {
+            slots: slots.as_chunks_mut().0,
+            waiting: alloc::vec::Vec::with_capacity(Self::BATCH),
         }
-        slots[at] = (tag(hash) | ((offset / ALIGN) as u32 + 1)).to_le_bytes();
+    }
+
+    /// Enters the record at `offset`, by the next `flush` at the latest.
+    pub fn insert(&mut self, hash: u64, offset: usize) {
+        self.waiting.push((hash, offset));
+        if self.waiting.len() == Self::BATCH {
+            self.flush();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        let slots = &mut *self.slots;
+        // A large table does not fit the processor's caches. This loop fetches many slots at once, where the next one
+        // would wait for each in turn.
+        for &(hash, _) in &self.waiting {
+            core::hint::black_box(slots[home(hash, slots.len())]);
+        }
+        for (hash, offset) in self.waiting.drain(..) {
+            let mut at = home(hash, slots.len());
+            while slots[at] != [0; 4] {
+                at = if at + 1 == slots.len() { 0 } else { at + 1 };
+            }
+            slots[at] = (tag(hash) | ((offset / ALIGN) as u32 + 1)).to_le_bytes();
+        }
     }
 }
 
+/// The size in bytes of a table for this many keys.
 #[cfg(feature = "write")]
 pub fn size(keys: usize) -> usize {
     (2 * keys + 1) * size_of::<u32>()

@@ -25,7 +25,9 @@ fn main() -> ExitCode {
         Some("--inside") if std::process::id() == 1 => prepare().and_then(|()| show()),
         Some("--time-lookups") => time_lookups(),
         None => enter(),
-        Some(other) => Err(anyhow::anyhow!("unexpected argument {other:?}; the demo takes none")),
+        Some(other) => Err(anyhow::anyhow!(
+            "unexpected argument {other:?}; the demo takes none"
+        )),
     };
     if let Err(error) = &result {
         eprintln!("nsswarm-demo: {error:#}");
@@ -40,16 +42,31 @@ fn enter() -> Result<()> {
         unshare.args(["--mount", "--net", "--pid", "--fork", "--kill-child"]);
         unshare
     };
-    let allowed = unshare().arg("true").status().context("cannot run unshare; install util-linux")?.success();
-    ensure!(allowed, "cannot make private namespaces; run the demo as root, or allow user namespaces");
-    ensure!(unshare().arg(env::current_exe()?).arg("--inside").status()?.success(), "the demo did not finish");
+    let allowed = unshare()
+        .arg("true")
+        .status()
+        .context("cannot run unshare; install util-linux")?
+        .success();
+    ensure!(
+        allowed,
+        "cannot make private namespaces; run the demo as root, or allow user namespaces"
+    );
+    ensure!(
+        unshare()
+            .arg(env::current_exe()?)
+            .arg("--inside")
+            .status()?
+            .success(),
+        "the demo did not finish"
+    );
     Ok(())
 }
 
 fn prepare() -> Result<()> {
     // Read first: the build folder may lie under one that is about to be hidden.
     let read = |path: std::path::PathBuf| {
-        fs::read(&path).with_context(|| format!("cannot read {}; `make demo` builds it", path.display()))
+        fs::read(&path)
+            .with_context(|| format!("cannot read {}; `make demo` builds it", path.display()))
     };
     let programs = [
         ("nsswarm", read(built_program())?),
@@ -57,8 +74,14 @@ fn prepare() -> Result<()> {
         ("nsswarm-demo", read(env::current_exe()?)?),
     ];
     for folder in ["/run", "/var/lib"] {
-        mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some("mode=755"))
-            .with_context(|| format!("cannot mount a private {folder}"))?;
+        mount(
+            Some("tmpfs"),
+            folder,
+            Some("tmpfs"),
+            MsFlags::empty(),
+            Some("mode=755"),
+        )
+        .with_context(|| format!("cannot mount a private {folder}"))?;
     }
     fs::create_dir(HOME)?;
     env::set_current_dir(HOME)?;
@@ -67,22 +90,41 @@ fn prepare() -> Result<()> {
         fs::set_permissions(name, fs::Permissions::from_mode(0o755))?;
     }
     let nsswitch = "passwd: files warm\ngroup: files warm\n";
-    for (name, text) in [("passwd", PASSWD), ("group", GROUP), ("config.toml", CONFIG), ("nsswitch.conf", nsswitch)] {
+    for (name, text) in [
+        ("passwd", PASSWD),
+        ("group", GROUP),
+        ("config.toml", CONFIG),
+        ("nsswitch.conf", nsswitch),
+    ] {
         fs::write(name, text)?;
     }
-    mount(Some("nsswitch.conf"), "/etc/nsswitch.conf", None::<&str>, MsFlags::MS_BIND, None::<&str>)
-        .context("cannot mount a private /etc/nsswitch.conf")
+    mount(
+        Some("nsswitch.conf"),
+        "/etc/nsswitch.conf",
+        None::<&str>,
+        MsFlags::MS_BIND,
+        None::<&str>,
+    )
+    .context("cannot mount a private /etc/nsswitch.conf")
 }
 
 fn show() -> Result<()> {
-    println!("# In a private namespace, with `passwd: files warm` and the sample directory in demo/.");
+    println!(
+        "# In a private namespace, with `passwd: files warm` and the sample directory in demo/."
+    );
     println!("$ nsswarm run --config config.toml &");
     let log = fs::File::create("log")?;
-    let mut daemon = command("nsswarm run --config config.toml").stdout(Stdio::null()).stderr(log).spawn()?;
-    run("nsswarm wait --timeout 30s").with_context(|| fs::read_to_string("log").unwrap_or_default())?;
+    let mut daemon = command("nsswarm run --config config.toml")
+        .stdout(Stdio::null())
+        .stderr(log)
+        .spawn()?;
+    run("nsswarm wait --timeout 30s")
+        .with_context(|| fs::read_to_string("log").unwrap_or_default())?;
     run("nsswarm status")?;
 
-    println!("\n# Ordinary programs now know the directory. Each time includes starting the program.");
+    println!(
+        "\n# Ordinary programs now know the directory. Each time includes starting the program."
+    );
     LOOKUPS.into_iter().try_for_each(run)?;
     run_quietly("nsswarm-demo --time-lookups")?;
 
@@ -96,8 +138,13 @@ fn show() -> Result<()> {
     println!("$ kill -9 %1; rm passwd group");
     daemon.kill()?;
     daemon.wait()?;
-    ["passwd", "group"].into_iter().try_for_each(fs::remove_file)?;
-    LOOKUPS.into_iter().chain(["id guest01"]).try_for_each(run)?;
+    ["passwd", "group"]
+        .into_iter()
+        .try_for_each(fs::remove_file)?;
+    LOOKUPS
+        .into_iter()
+        .chain(["id guest01"])
+        .try_for_each(run)?;
     run_quietly("nsswarm-demo --time-lookups")
 }
 
@@ -105,16 +152,32 @@ fn command(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
     let path = format!("{HOME}:{}", env::var("PATH").unwrap_or_default());
-    command.args(words).env("PATH", path).env("LD_LIBRARY_PATH", HOME);
+    command
+        .args(words)
+        .env("PATH", path)
+        .env("LD_LIBRARY_PATH", HOME);
     command
 }
 
 fn run(line: &str) -> Result<()> {
     let start = Instant::now();
-    let output = command(line).output().with_context(|| format!("cannot run `{line}`"))?;
-    println!("$ {line:<40} # {:.1} ms", start.elapsed().as_secs_f64() * 1e3);
-    print!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    ensure!(output.status.success(), "`{line}` failed: {}", output.status);
+    let output = command(line)
+        .output()
+        .with_context(|| format!("cannot run `{line}`"))?;
+    println!(
+        "$ {line:<40} # {:.1} ms",
+        start.elapsed().as_secs_f64() * 1e3
+    );
+    print!(
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    ensure!(
+        output.status.success(),
+        "`{line}` failed: {}",
+        output.status
+    );
     Ok(())
 }
 
@@ -126,14 +189,23 @@ fn run_quietly(line: &str) -> Result<()> {
 /// A process of its own, since the loader reads `LD_LIBRARY_PATH` only at start.
 fn time_lookups() -> Result<()> {
     const CALLS: u32 = 20_000;
-    let users = PASSWD.lines().map(|line| line.split(':').collect::<Vec<_>>());
-    let users = users.map(|fields| Ok((fields[0], Uid::from_raw(fields[2].parse()?)))).collect::<Result<Vec<_>>>()?;
+    let users = PASSWD
+        .lines()
+        .map(|line| line.split(':').collect::<Vec<_>>());
+    let users = users
+        .map(|fields| Ok((fields[0], Uid::from_raw(fields[2].parse()?))))
+        .collect::<Result<Vec<_>>>()?;
     let start = Instant::now();
     for &(name, uid) in users.iter().cycle().take(CALLS as usize) {
         let found = User::from_uid(uid)?.map(|user| user.name);
-        ensure!(found.as_deref() == Some(name), "uid {uid} gave {found:?}; does /etc/passwd use that uid too?");
+        ensure!(
+            found.as_deref() == Some(name),
+            "uid {uid} gave {found:?}; does /etc/passwd use that uid too?"
+        );
     }
     let each = (start.elapsed() / CALLS).as_secs_f64() * 1e6;
-    println!("# {CALLS} calls of getpwuid_r took {each:.1} µs each, glibc's search of /etc/passwd included.");
+    println!(
+        "# {CALLS} calls of getpwuid_r took {each:.1} µs each, glibc's search of /etc/passwd included."
+    );
     Ok(())
 }

@@ -33,14 +33,21 @@ pub fn read(path: &str) -> String {
 pub fn small_site() -> Site {
     Site {
         users: vec![User::new("ana", 5001, 5000), User::new("bob", 5002, 5000)],
-        groups: vec![Group::new("staff", 5000, &[]), Group::new("hpc", 6000, &["ana"])],
+        groups: vec![
+            Group::new("staff", 5000, &[]),
+            Group::new("hpc", 6000, &["ana"]),
+        ],
     }
 }
 
 /// A daemon that serves `site` from files, with a shadow record for each user and the netgroup `admins`.
 pub fn serve_everything(site: &Site) -> Daemon {
     let source = site.write_files(ACCOUNTS);
-    let shadow: String = site.users.iter().map(|user| format!("{}:*:19000:0:99999:7:::\n", user.name)).collect();
+    let shadow: String = site
+        .users
+        .iter()
+        .map(|user| format!("{}:*:19000:0:99999:7:::\n", user.name))
+        .collect();
     command::write_private(format!("{ACCOUNTS}/shadow"), shadow);
     write(format!("{ACCOUNTS}/netgroup"), "admins (,ana,)\n");
     Daemon::start(&format!("{source}[accounts]\nshadow = true\n"))

@@ -9,13 +9,24 @@ use crate::common::*;
 #[track_caller]
 fn faults() -> Vec<String> {
     let done = Host::local().nsswarm(&["doctor", "--json"]);
-    let report: serde_json::Value = serde_json::from_str(&done.stdout).unwrap_or_else(|_| panic!("{done:?}"));
-    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["level"] != "ok");
-    let fields =
-        findings.map(|finding| ["level", "check", "message", "cure"].map(|key| finding[key].as_str().unwrap()));
-    let faults: Vec<_> =
-        fields.map(|[level, check, message, cure]| format!("{level} {check}: {message}; {cure}")).collect();
-    assert_eq!(done.code(), i32::from(faults.iter().any(|fault| fault.starts_with("failure"))), "{faults:?}");
+    let report: serde_json::Value =
+        serde_json::from_str(&done.stdout).unwrap_or_else(|_| panic!("{done:?}"));
+    let findings = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["level"] != "ok");
+    let fields = findings.map(|finding| {
+        ["level", "check", "message", "cure"].map(|key| finding[key].as_str().unwrap())
+    });
+    let faults: Vec<_> = fields
+        .map(|[level, check, message, cure]| format!("{level} {check}: {message}; {cure}"))
+        .collect();
+    assert_eq!(
+        done.code(),
+        i32::from(faults.iter().any(|fault| fault.starts_with("failure"))),
+        "{faults:?}"
+    );
     faults
 }
 
@@ -23,8 +34,13 @@ fn faults() -> Vec<String> {
 #[track_caller]
 fn assert_faults(expected: &[(&str, &str)]) {
     let faults = faults();
-    let is_match = |(fault, (start, part)): (&String, &(&str, &str))| fault.starts_with(start) && fault.contains(part);
-    assert!(faults.len() == expected.len() && faults.iter().zip(expected).all(is_match), "{expected:?}: {faults:#?}");
+    let is_match = |(fault, (start, part)): (&String, &(&str, &str))| {
+        fault.starts_with(start) && fault.contains(part)
+    };
+    assert!(
+        faults.len() == expected.len() && faults.iter().zip(expected).all(is_match),
+        "{expected:?}: {faults:#?}"
+    );
 }
 
 fn healthy_node(site: &Site) -> Daemon {
@@ -45,7 +61,10 @@ fn a_node_with_nothing_set_up_gets_the_next_steps() {
             ("failure nsswitch: the passwd line", "nsswarm enable"),
             ("failure nsswitch: the group line", "nsswarm enable"),
         ]);
-        assert_has(&nsswarm("doctor", 1), "FAIL  nsswitch: the group line does not reach warm\n      cure: run");
+        assert_has(
+            &nsswarm("doctor", 1),
+            "FAIL  nsswitch: the group line does not reach warm\n      cure: run",
+        );
     });
 }
 
@@ -54,30 +73,71 @@ fn each_fault_in_nsswitch_conf_is_found_and_enable_cures_it() {
     sandbox::test(|| {
         let _daemon = healthy_node(&small_site());
         for (lines, expected) in [
-            ("passwd: files sss warm\n", ("failure nsswitch", "passwd line asks sss about known accounts")),
-            ("passwd: files [NOTFOUND=return] warm\n", ("failure nsswitch", "passwd line does not reach")),
-            ("passwd: files warm nis\n", ("warning nsswitch", "unknown names wait")),
+            (
+                "passwd: files sss warm\n",
+                (
+                    "failure nsswitch",
+                    "passwd line asks sss about known accounts",
+                ),
+            ),
+            (
+                "passwd: files [NOTFOUND=return] warm\n",
+                ("failure nsswitch", "passwd line does not reach"),
+            ),
+            (
+                "passwd: files warm nis\n",
+                ("warning nsswitch", "unknown names wait"),
+            ),
             (
                 "group: files warm [SUCCESS=merge] ldap\ninitgroups: warm\n",
                 ("failure nsswitch", "group line asks ldap"),
             ),
-            ("group: files warm [SUCCESS=return] nis\n", ("failure nsswitch", "initgroups asks nis about every user")),
-            ("initgroups: files warm\n", ("failure nsswitch", "a member of a local group loses")),
-            ("initgroups: files\n", ("failure nsswitch", "users lose their groups")),
-            ("passwd: files warm # db\n", ("warning nsswitch", "words after #")),
+            (
+                "group: files warm [SUCCESS=return] nis\n",
+                ("failure nsswitch", "initgroups asks nis about every user"),
+            ),
+            (
+                "initgroups: files warm\n",
+                ("failure nsswitch", "a member of a local group loses"),
+            ),
+            (
+                "initgroups: files\n",
+                ("failure nsswitch", "users lose their groups"),
+            ),
+            (
+                "passwd: files warm # db\n",
+                ("warning nsswitch", "words after #"),
+            ),
             ("rpc: files", ("warning nsswitch", "has no newline")),
         ] {
-            write(NSSWITCH, format!("passwd: files warm\ngroup: files warm\nshadow: files\n{lines}"));
+            write(
+                NSSWITCH,
+                format!("passwd: files warm\ngroup: files warm\nshadow: files\n{lines}"),
+            );
             let found = faults();
-            assert!(found.last().is_some_and(|it| it.starts_with(expected.0) && it.contains(expected.1)), "{found:?}");
+            assert!(
+                found
+                    .last()
+                    .is_some_and(|it| it.starts_with(expected.0) && it.contains(expected.1)),
+                "{found:?}"
+            );
             nsswarm("enable", 0);
             assert_faults(&[]);
             nsswarm("disable", 0);
         }
-        write(NSSWITCH, "passwd: files warm\ngroup: files warm\nshadow: files nis\n");
+        write(
+            NSSWITCH,
+            "passwd: files warm\ngroup: files warm\nshadow: files nis\n",
+        );
         assert_faults(&[("warning nsswitch", "nis is on the shadow line")]);
-        write(NSSWITCH, "passwd: files warm\ngroup: files warm\nhosts: files [oops]\n");
-        assert_has(&faults().concat(), "failure nsswitch: line 3 of /etc/nsswitch.conf has a malformed");
+        write(
+            NSSWITCH,
+            "passwd: files warm\ngroup: files warm\nhosts: files [oops]\n",
+        );
+        assert_has(
+            &faults().concat(),
+            "failure nsswitch: line 3 of /etc/nsswitch.conf has a malformed",
+        );
     });
 }
 
@@ -101,7 +161,10 @@ fn x_with_no_shadow_is_a_failure() {
     sandbox::test(|| {
         let _daemon = serve_everything(&small_site());
         nsswitch("files warm");
-        assert_faults(&[("failure nsswitch", "x as their password"), ("warning nsswitch", "netgroups are served")]);
+        assert_faults(&[
+            ("failure nsswitch", "x as their password"),
+            ("warning nsswitch", "netgroups are served"),
+        ]);
     });
 }
 
@@ -123,14 +186,22 @@ fn clashes_large_groups_and_selinux_are_warned_of() {
     sandbox::test(|| {
         let mut site = small_site();
         let daemon = healthy_node(&site);
-        sh("echo ana:x:1000:1000::/: >>/etc/passwd; printf 'local:x:6000:\\nstaff:x:5000:\\n' >>/etc/group");
+        sh(
+            "echo ana:x:1000:1000::/: >>/etc/passwd; printf 'local:x:6000:\\nstaff:x:5000:\\n' >>/etc/group",
+        );
         site.groups[0].members = (0..4000).map(|index| format!("member{index}")).collect();
         site.write_files(ACCOUNTS);
         daemon.refresh();
         sh("mount -t tmpfs tmpfs /sys/fs; mkdir /sys/fs/selinux; echo 1 >/sys/fs/selinux/enforce");
         assert_faults(&[
-            ("warning clashes: /etc/passwd hides", ": ana (1000 here, 5001 there);"),
-            ("warning clashes: /etc/group shares", ": 6000 (local here, hpc there);"),
+            (
+                "warning clashes: /etc/passwd hides",
+                ": ana (1000 here, 5001 there);",
+            ),
+            (
+                "warning clashes: /etc/group shares",
+                ": 6000 (local here, hpc there);",
+            ),
             ("warning groups", "64 KiB for nobody: staff;"),
             ("warning selinux", "ausearch"),
         ]);
@@ -140,18 +211,24 @@ fn clashes_large_groups_and_selinux_are_warned_of() {
 #[test]
 fn an_outage_old_data_and_a_dead_daemon_are_told_apart() {
     sandbox::test(|| {
-        let mut slapd = Slapd::start(&(small_site().ldif() + &User::new("toor", 0, 0).entry().to_string()));
+        let mut slapd =
+            Slapd::start(&(small_site().ldif() + &User::new("toor", 0, 0).entry().to_string()));
         let mut daemon = Daemon::start(&slapd.source());
         nsswitch("files warm");
         let skipped = ("warning data", "skipped");
         assert_faults(&[skipped]);
         slapd.kill();
         nsswarm("refresh", 1);
-        let (failed, down) = (("warning data", "last refresh failed"), ("failure source", "cannot connect"));
+        let (failed, down) = (
+            ("warning data", "last refresh failed"),
+            ("failure source", "cannot connect"),
+        );
         assert_faults(&[failed, skipped, down]);
         daemon.write_config(&(slapd.source() + "[refresh]\nstale_after = \"1ms\"\n"));
         daemon.restart();
-        until("the data is stale", || faults().concat().contains("older than stale_after"));
+        until("the data is stale", || {
+            faults().concat().contains("older than stale_after")
+        });
         daemon.kill();
         assert_faults(&[("failure data", "daemon"), down]);
     });
@@ -161,14 +238,25 @@ fn an_outage_old_data_and_a_dead_daemon_are_told_apart() {
 fn secrets_must_be_open_to_the_daemon_alone() {
     sandbox::test(|| {
         let slapd = Slapd::start(&small_site().ldif());
-        let bind = format!("bind_dn = \"{}\"\nbind_password_file = \"/srv/secret\"\n", slapd::ADMIN_DN);
+        let bind = format!(
+            "bind_dn = \"{}\"\nbind_password_file = \"/srv/secret\"\n",
+            slapd::ADMIN_DN
+        );
         write(daemon::CONFIG, slapd.source() + &bind);
         write("/srv/secret", slapd::ADMIN_PASSWORD);
-        let secrets = || faults().into_iter().filter(|fault| fault.contains(" secrets: ")).collect::<String>();
+        let secrets = || {
+            faults()
+                .into_iter()
+                .filter(|fault| fault.contains(" secrets: "))
+                .collect::<String>()
+        };
         assert_has(&secrets(), "warning secrets: anyone can read /srv/secret");
         sh("chmod 600 /srv/secret");
         let fault = secrets();
-        assert_has(&fault, "failure secrets: the user nsswarm cannot read /srv/secret");
+        assert_has(
+            &fault,
+            "failure secrets: the user nsswarm cannot read /srv/secret",
+        );
         sh(fault.split('`').nth(1).unwrap());
         assert_eq!(secrets(), "");
         write("/srv/secret", "wrong");
@@ -180,26 +268,63 @@ fn secrets_must_be_open_to_the_daemon_alone() {
 fn a_certificate_that_is_unchecked_untrusted_or_about_to_expire_is_reported() {
     sandbox::test(|| {
         let pki = Pki::new("lab");
-        let options = SlapdOptions { tls: Some(Tls::new(&pki)), ..SlapdOptions::default() };
+        let options = SlapdOptions {
+            tls: Some(Tls::new(&pki)),
+            ..SlapdOptions::default()
+        };
         let mut slapd = Slapd::start_with(&small_site().ldif(), options);
         let source = |uri: &str, keys: &str| {
             write(daemon::CONFIG, slapd::source(&[uri]) + keys);
-            faults().into_iter().filter(|fault| fault.contains(" source: ")).collect::<String>()
+            faults()
+                .into_iter()
+                .filter(|fault| fault.contains(" source: "))
+                .collect::<String>()
         };
         let (ldaps, trusted) = (slapd.ldaps_uri(), format!("ca_file = {:?}\n", pki.ca_file));
         assert_eq!(source(&ldaps, &trusted), "");
-        assert_has(&source(&ldaps, "verify_certificate = false\n"), "warning source: certificates go unchecked");
-        let stranger = source(&ldaps, &format!("ca_file = {:?}\n", Pki::new("other").ca_file));
-        assert!(stranger.starts_with("failure") && stranger.contains("ca_file"), "{stranger}");
+        assert_has(
+            &source(&ldaps, "verify_certificate = false\n"),
+            "warning source: certificates go unchecked",
+        );
+        let stranger = source(
+            &ldaps,
+            &format!("ca_file = {:?}\n", Pki::new("other").ca_file),
+        );
+        assert!(
+            stranger.starts_with("failure") && stranger.contains("ca_file"),
+            "{stranger}"
+        );
 
         let identity = &slapd.options.tls.as_ref().unwrap().identity;
         let mut renew = command("openssl");
-        renew.args(["req", "-x509", "-days", "3", "-subj", "/CN=localhost", "-key"]).arg(&identity.key_file);
-        renew.args(["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]);
-        renew.arg("-CA").arg(&pki.ca_file).arg("-CAkey").arg(pki.ca_file.with_extension("key"));
+        renew
+            .args([
+                "req",
+                "-x509",
+                "-days",
+                "3",
+                "-subj",
+                "/CN=localhost",
+                "-key",
+            ])
+            .arg(&identity.key_file);
+        renew.args([
+            "-addext",
+            "basicConstraints=CA:FALSE",
+            "-addext",
+            "subjectAltName=DNS:localhost,IP:127.0.0.1",
+        ]);
+        renew
+            .arg("-CA")
+            .arg(&pki.ca_file)
+            .arg("-CAkey")
+            .arg(pki.ca_file.with_extension("key"));
         write(&identity.cert_file, renew.run());
         slapd.restart();
-        for (uri, keys) in [(ldaps, trusted.clone()), (slapd.uri(), trusted + "start_tls = true\n")] {
+        for (uri, keys) in [
+            (ldaps, trusted.clone()),
+            (slapd.uri(), trusted + "start_tls = true\n"),
+        ] {
             assert_has(&source(&uri, &keys), "expires within 14 days");
         }
     });

@@ -6,5 +6,6 @@ mod doctor;
 mod held_jobs;
 mod init;
 mod migration;
+mod old_answers;
 mod switching;
 mod verify;

@@ -19,28 +19,46 @@ fn enable_is_repeatable_and_disable_restores_every_byte_with_nothing_running() {
         let mut daemon = serve_everything(&small_site());
         let old = [b"# Andr\xe9's\n", DEBIAN.as_bytes()].concat();
         write(NSSWITCH, &old);
-        assert_has(&nsswarm("enable --dry-run", 0), "+ passwd:         files warm systemd");
-        assert_eq!((fs::read(NSSWITCH).unwrap(), leftovers()), (old.clone(), String::new()));
+        assert_has(
+            &nsswarm("enable --dry-run", 0),
+            "+ passwd:         files warm systemd",
+        );
+        assert_eq!(
+            (fs::read(NSSWITCH).unwrap(), leftovers()),
+            (old.clone(), String::new())
+        );
 
         sh("umask 077; nsswarm enable --keep-fallback");
         let said = sh("umask 077; nsswarm enable 2>&1");
-        assert!(!said.contains("restart"), "this glibc reads the file again by itself: {said}");
+        assert!(
+            !said.contains("restart"),
+            "this glibc reads the file again by itself: {said}"
+        );
         assert_has(&nsswarm("enable", 0), "nothing to do");
         let expected = "passwd:         files warm systemd\ngroup:          files warm systemd\n\
             shadow:         files warm\ninitgroups:     files [SUCCESS=continue] warm systemd\n\
             hosts:          files dns\nnetgroup:       warm";
         assert_eq!(sh("grep -a '^[a-z]' /etc/nsswitch.conf"), expected);
-        assert_eq!(command_as(sandbox::NOBODY, "id").args(["-G", "ana"]).run(), "5000 6000");
+        assert_eq!(
+            command_as(sandbox::NOBODY, "id").args(["-G", "ana"]).run(),
+            "5000 6000"
+        );
         assert_has(&getent("netgroup", "admins").unwrap(), "ana");
         assert!(getent("shadow", "ana").is_some());
 
         daemon.power_off();
         sh("rm -r /etc/nsswarm /var/lib/nsswarm");
-        assert_has(&nsswarm("disable --dry-run", 0), "+ passwd:         files nis systemd");
+        assert_has(
+            &nsswarm("disable --dry-run", 0),
+            "+ passwd:         files nis systemd",
+        );
         assert_ne!(fs::read(NSSWITCH).unwrap(), old);
         for expected in ["no longer uses nsswarm", "nothing to do"] {
             assert_has(&nsswarm("disable", 0), expected);
-            assert_eq!((fs::read(NSSWITCH).unwrap(), leftovers()), (old.clone(), String::new()));
+            assert_eq!(
+                (fs::read(NSSWITCH).unwrap(), leftovers()),
+                (old.clone(), String::new())
+            );
         }
         assert_eq!(sh("stat -c %a /etc/nsswitch.conf"), "644");
     });
@@ -96,7 +114,10 @@ fn compat_restrictions_stay_in_force() {
         let old = "passwd: compat\ngroup: compat\nshadow: compat\nnetgroup: nis\n";
         write(NSSWITCH, old);
         nsswarm("enable", 0);
-        assert_eq!((groups_of("ana"), getent("passwd", "bob")), (Some(vec![5000, 6000]), None));
+        assert_eq!(
+            (groups_of("ana"), getent("passwd", "bob")),
+            (Some(vec![5000, 6000]), None)
+        );
         assert_has(&nsswarm("doctor --user ana", 0), "ok    nsswitch");
         nsswarm("disable", 0);
         assert_eq!(read(NSSWITCH), old);
@@ -109,8 +130,14 @@ fn enable_refuses_while_nsswarm_cannot_answer() {
         write(NSSWITCH, DEBIAN);
         let refused = |cause| {
             let text = nsswarm("enable", 1);
-            assert!(text.starts_with("nsswarm: nsswarm cannot answer") && text.contains(cause), "{text}");
-            assert_eq!((read(NSSWITCH), leftovers()), (DEBIAN.to_owned(), String::new()));
+            assert!(
+                text.starts_with("nsswarm: nsswarm cannot answer") && text.contains(cause),
+                "{text}"
+            );
+            assert_eq!(
+                (read(NSSWITCH), leftovers()),
+                (DEBIAN.to_owned(), String::new())
+            );
         };
         refused("daemon");
         let mut daemon = Daemon::spawn(&slapd::source(&["ldap://127.0.0.1"]));
@@ -120,7 +147,10 @@ fn enable_refuses_while_nsswarm_cannot_answer() {
         daemon.until_serving();
         fs::remove_file(product::module_path("warm")).unwrap();
         refused("libnss_warm.so.2");
-        assert_has(&nsswarm("enable --force", 0), "pam_unix no longer sees the passwords");
+        assert_has(
+            &nsswarm("enable --force", 0),
+            "pam_unix no longer sees the passwords",
+        );
         assert_has(&read(NSSWITCH), "passwd:         files warm systemd\n");
     });
 }
@@ -135,17 +165,14 @@ fn a_file_that_cannot_be_edited_safely_is_left_alone() {
         assert_eq!(read(NSSWITCH), malformed);
 
         write(NSSWITCH, DEBIAN);
-        let done = command_as(sandbox::NOBODY, product::PROGRAM).arg("enable").finish();
+        let done = command_as(sandbox::NOBODY, product::PROGRAM)
+            .arg("enable")
+            .finish();
         assert_has(&done.stderr, "run as root");
-
-        write("/etc/authselect/nsswitch.conf", DEBIAN);
-        write("/etc/authselect/authselect.conf", "nis\nwith-mkhomedir\n");
-        sh("ln -sf /etc/authselect/nsswitch.conf /etc/nsswitch.conf");
-        let text = nsswarm("enable", 1);
-        assert_has(&text, "authselect create-profile nsswarm --base-on nis\n");
-        assert_has(&text, "authselect select custom/nsswarm with-mkhomedir\n");
-        assert_has(&nsswarm("disable", 0), "nothing to do");
-        assert_eq!((read(NSSWITCH), leftovers()), (DEBIAN.to_owned(), String::new()));
+        assert_eq!(
+            (read(NSSWITCH), leftovers()),
+            (DEBIAN.to_owned(), String::new())
+        );
     });
 }
 
@@ -158,5 +185,20 @@ fn a_linked_file_stays_linked() {
         assert_has(&read("/srv/nsswitch.conf"), "files warm");
         sh("nsswarm disable; test -L /etc/nsswitch.conf");
         assert_eq!(read("/srv/nsswitch.conf"), DEBIAN);
+    });
+}
+
+#[test]
+fn disable_warns_if_the_old_service_has_been_removed() {
+    sandbox::test(|| {
+        let _daemon = serve_everything(&small_site());
+        write(NSSWITCH, DEBIAN);
+        nsswarm("enable", 0);
+        assert!(!nsswarm("disable --dry-run", 0).contains("not installed"));
+        sh("rm /usr/lib/*/libnss_nis.so*");
+        assert_has(
+            &nsswarm("disable", 0),
+            "names nis, whose module is not installed",
+        );
     });
 }

@@ -13,16 +13,24 @@ fn spawn_notifying(config: &str) -> (Daemon, UnixDatagram) {
     const ADDRESS: &str = "/run/notify";
     let notifications = UnixDatagram::bind(ADDRESS).unwrap();
     write(CONFIG, config);
-    let daemon = Daemon::spawn_command(&Host::local(), command("nsswarm").arg("run").env("NOTIFY_SOCKET", ADDRESS));
+    let daemon = Daemon::spawn_command(
+        &Host::local(),
+        command("nsswarm").arg("run").env("NOTIFY_SOCKET", ADDRESS),
+    );
     (daemon, notifications)
 }
 
 fn is_ready_within(notifications: &UnixDatagram, seconds: u64) -> bool {
     let (deadline, mut message) = (Instant::now() + Duration::from_secs(seconds), [0; 4096]);
-    notifications.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+    notifications
+        .set_read_timeout(Some(Duration::from_millis(50)))
+        .unwrap();
     while Instant::now() < deadline {
         let length = notifications.recv(&mut message).unwrap_or(0);
-        if message[..length].split(|&byte| byte == b'\n').any(|line| line == b"READY=1") {
+        if message[..length]
+            .split(|&byte| byte == b'\n')
+            .any(|line| line == b"READY=1")
+        {
             return true;
         }
     }
@@ -30,7 +38,12 @@ fn is_ready_within(notifications: &UnixDatagram, seconds: u64) -> bool {
 }
 
 fn spawn_wait(options: &[&str]) -> Process {
-    Process::spawn("wait", command("nsswarm").args(["wait", "--timeout", "never"]).args(options))
+    Process::spawn(
+        "wait",
+        command("nsswarm")
+            .args(["wait", "--timeout", "never"])
+            .args(options),
+    )
 }
 
 #[track_caller]
@@ -88,7 +101,11 @@ fn struggling_server_is_asked_less_and_less_often() {
         let mut daemon = Daemon::spawn(&ldap_through(&proxy));
         until("the first failure", || !last_error(&daemon).is_empty());
         let_pass(8.0);
-        assert!((2..=6).contains(&proxy.connections()), "{} connections", proxy.connections());
+        assert!(
+            (2..=6).contains(&proxy.connections()),
+            "{} connections",
+            proxy.connections()
+        );
         proxy.set(Link::Healthy);
         daemon.until_serving();
     });
@@ -98,14 +115,19 @@ fn struggling_server_is_asked_less_and_less_often() {
 fn wait_may_start_before_the_daemon_and_times_out_with_a_reason() {
     sandbox::test(|| {
         let timed_out = Host::local().nsswarm(&["wait", "--timeout", "300ms"]);
-        assert!(timed_out.code() == 1 && !timed_out.stderr.is_empty(), "{timed_out:?}");
+        assert!(
+            timed_out.code() == 1 && !timed_out.stderr.is_empty(),
+            "{timed_out:?}"
+        );
         assert!(timed_out.took >= Duration::from_millis(300));
 
         let site = Site::generate(100);
         nsswitch("files warm");
         on_both_routes(|route| {
             let mut wait = spawn_wait(&[]);
-            let _daemon = Daemon::spawn(&(site.write_files("/srv/staged").replace("staged", "late") + &route.config()));
+            let _daemon = Daemon::spawn(
+                &(site.write_files("/srv/staged").replace("staged", "late") + &route.config()),
+            );
             assert_keeps_waiting(&mut wait);
             sh("mv /srv/staged /srv/late");
             assert!(wait.wait_for_exit().success());
@@ -119,7 +141,9 @@ fn wait_may_start_before_the_daemon_and_times_out_with_a_reason() {
 fn wait_passes_on_a_snapshot_alone() {
     sandbox::test(|| {
         serve(&Site::generate(100).write_files(ACCOUNTS)).kill();
-        let wait = command_as(sandbox::NOBODY, "nsswarm").args(["wait", "--user", "u000007"]).finish();
+        let wait = command_as(sandbox::NOBODY, "nsswarm")
+            .args(["wait", "--user", "u000007"])
+            .finish();
         assert!(wait.succeeded(), "{wait:?}");
     });
 }

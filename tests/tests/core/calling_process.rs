@@ -34,7 +34,10 @@ fn survives(hazard: &str) {
                 over.store(true, Ordering::Relaxed);
                 done
             });
-            assert!(done.succeeded() && done.text().trim().is_empty(), "{done:?}");
+            assert!(
+                done.succeeded() && done.text().trim().is_empty(),
+                "{done:?}"
+            );
         });
     });
 }
@@ -67,14 +70,23 @@ fn closed_and_reused_descriptors_are_untouched() {
 #[test]
 fn every_buffer_size_and_alignment_is_honoured() {
     sandbox::test(|| {
-        let users = (1..=8).map(|length| User::new(&"u".repeat(length), 5000 + length as u32, 5000)).collect();
+        let users = (1..=8)
+            .map(|length| User::new(&"u".repeat(length), 5000 + length as u32, 5000))
+            .collect();
         let members = ["a", "bb", "ccc", "dddd", "eeeee", "ffffff", "ggggggg"];
-        let groups = (0..=7).map(|count| Group::new(&format!("g{count}"), 5000 + count as u32, &members[..count]));
-        let site = Site { users, groups: groups.collect() };
+        let groups = (0..=7)
+            .map(|count| Group::new(&format!("g{count}"), 5000 + count as u32, &members[..count]));
+        let site = Site {
+            users,
+            groups: groups.collect(),
+        };
         on_both_routes(|route| {
             let _daemon = Daemon::start(&(site.write_files(ACCOUNTS) + &route.config()));
             nsswitch("warm");
-            assert_eq!(command(client::program("buffers")).run(), "8 users, 8 groups");
+            assert_eq!(
+                command(client::program("buffers")).run(),
+                "8 users, 8 groups"
+            );
         });
     });
 }
@@ -95,10 +107,16 @@ fn enumeration_keeps_its_generation_through_lookups_and_new_snapshots() {
             for round in 0..5 {
                 new.users.remove(0);
                 new.groups.remove(0);
-                new.users.iter_mut().for_each(|user| user.gecos = format!("round {round}"));
+                new.users
+                    .iter_mut()
+                    .for_each(|user| user.gecos = format!("round {round}"));
                 new.write_files(ACCOUNTS);
                 daemon.refresh();
-                assert_eq!(client.ask("pwnam u002999"), new.users.last().unwrap().line(), "seen on the next call");
+                assert_eq!(
+                    client.ask("pwnam u002999"),
+                    new.users.last().unwrap().line(),
+                    "seen on the next call"
+                );
                 assert_eq!(client.ask("grnam g000000"), "none");
                 users.push(client.ask("pwent"));
                 groups.push(client.ask("grent"));
@@ -109,7 +127,11 @@ fn enumeration_keeps_its_generation_through_lookups_and_new_snapshots() {
             assert_same("groups", &sorted(groups), &old.group_lines());
 
             client.ask("setpwent");
-            assert_same("the next enumeration", &sorted(client.rest_of("pwent")), &new.passwd_lines());
+            assert_same(
+                "the next enumeration",
+                &sorted(client.rest_of("pwent")),
+                &new.passwd_lines(),
+            );
         });
     });
 }
@@ -185,14 +207,25 @@ fn broken_replies_are_errors_within_one_deadline_and_raise_no_signal() {
         let _daemon = serve(&(site.write_files(ACCOUNTS) + &Route::Socket.config()));
         let setting = stand_between();
         let cuts = [0, 1, 4, 7, 8, 9, 20, usize::MAX].map(Misbehaviour::CloseAfter);
-        let others = [Misbehaviour::Garble(0), Misbehaviour::Garble(0xff), Misbehaviour::Drip];
-        for misbehaviour in cuts.into_iter().chain([Misbehaviour::CloseUnread; 20]).chain(others) {
+        let others = [
+            Misbehaviour::Garble(0),
+            Misbehaviour::Garble(0xff),
+            Misbehaviour::Drip,
+        ];
+        for misbehaviour in cuts
+            .into_iter()
+            .chain([Misbehaviour::CloseUnread; 20])
+            .chain(others)
+        {
             *setting.lock().unwrap() = misbehaviour;
             let mut client = Client::start();
             client.ask("timer");
             let (answer, took) = timed(|| client.ask("pwnam u000000"));
             assert!(answer.starts_with("error"), "{misbehaviour:?}: {answer}");
-            assert!(took < Duration::from_secs(15), "{misbehaviour:?}: {took:?}; the whole reply takes 50 s");
+            assert!(
+                took < Duration::from_secs(15),
+                "{misbehaviour:?}: {took:?}; the whole reply takes 50 s"
+            );
             client.finish();
         }
     });
@@ -205,12 +238,28 @@ fn known_and_local_accounts_never_touch_the_socket() {
         let daemon = serve(&site.write_files(ACCOUNTS));
         daemon.freeze();
         let trace = |script: &str| {
-            command("strace").args(["-f", "-e", "trace=connect", "-o", "/tmp/trace", "sh", "-ec", script]).run();
+            command("strace")
+                .args([
+                    "-f",
+                    "-e",
+                    "trace=connect",
+                    "-o",
+                    "/tmp/trace",
+                    "sh",
+                    "-ec",
+                    script,
+                ])
+                .run();
             fs::read_to_string("/tmp/trace").unwrap()
         };
-        let known = trace("id root; id nobody; id u000007; getent passwd 100008; getent passwd; getent group");
+        let known = trace(
+            "id root; id nobody; id u000007; getent passwd 100008; getent passwd; getent group",
+        );
         assert!(!known.contains(SOCKET), "{known}");
-        assert!(trace("! id stranger").contains(SOCKET), "a miss does ask, so the trace can show it");
+        assert!(
+            trace("! id stranger").contains(SOCKET),
+            "a miss does ask, so the trace can show it"
+        );
     });
 }
 
@@ -242,7 +291,10 @@ fn unreadable_snapshot_falls_back_to_the_socket() {
         let check = |what: &str| {
             println!("{what}");
             assert_eq!(getent("passwd", "u000099"), Some(site.users[99].line()));
-            assert_eq!(groups_of("u000099").as_ref(), Some(&site.memberships()["u000099"]));
+            assert_eq!(
+                groups_of("u000099").as_ref(),
+                Some(&site.memberships()["u000099"])
+            );
             assert_serves(&site);
         };
         for length in [0, 1, 8, 64, 4096, 4097, whole.len() / 2, whole.len() - 1] {
@@ -250,7 +302,10 @@ fn unreadable_snapshot_falls_back_to_the_socket() {
             check(&format!("cut to {length} bytes"));
         }
         let mut random = fastrand::Rng::with_seed(1);
-        write(SNAPSHOT, whole.iter().map(|_| random.u8(..)).collect::<Vec<_>>());
+        write(
+            SNAPSHOT,
+            whole.iter().map(|_| random.u8(..)).collect::<Vec<_>>(),
+        );
         check("garbage");
         for maker in ["mkfifo", "mkdir", "ln -s /dev/zero"] {
             sh(&format!("rm -r {SNAPSHOT}; {maker} {SNAPSHOT}"));
@@ -271,9 +326,19 @@ fn damage_inside_a_snapshot_never_crashes_a_reader() {
                 damaged[random.usize(..whole.len())] = random.u8(..);
             }
             write(SNAPSHOT, damaged);
-            for question in ["passwd", "group", "passwd u000003 100004", "group g000001 700002", "initgroups u000005"] {
+            for question in [
+                "passwd",
+                "group",
+                "passwd u000003 100004",
+                "group g000001 700002",
+                "initgroups u000005",
+            ] {
                 let done = command("getent").args(question.split(' ')).finish();
-                assert!(matches!(done.status.code(), Some(0 | 2)), "round {round}, {question}: {}", done.status);
+                assert!(
+                    matches!(done.status.code(), Some(0 | 2)),
+                    "round {round}, {question}: {}",
+                    done.status
+                );
             }
         }
     });
@@ -293,9 +358,15 @@ fn running_process_takes_no_snapshot_from_a_folder_that_a_user_has_come_to_own()
         drop(daemon);
 
         // What a process sees after a chroot into that user's home.
-        sh(&format!("rm {SNAPSHOT}; cp /tmp/forged {SNAPSHOT}; chown -R 5001 /run/nsswarm"));
+        sh(&format!(
+            "rm {SNAPSHOT}; cp /tmp/forged {SNAPSHOT}; chown -R 5001 /run/nsswarm"
+        ));
         let_pass(1.2);
-        assert_eq!(getent("passwd", "u000007"), Some(forged.users[7].line()), "the copy itself is readable");
+        assert_eq!(
+            getent("passwd", "u000007"),
+            Some(forged.users[7].line()),
+            "the copy itself is readable"
+        );
         assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
     });
 }

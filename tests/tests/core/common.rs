@@ -12,9 +12,11 @@ pub const UNKNOWN_ID: u32 = 9_000_000;
 /// Data changes only when the test orders a refresh. More keys of `[refresh]` may follow.
 pub const MANUAL: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\non_miss = false\n";
 /// Data changes only by the periodic check. More keys of `[refresh]` may follow.
-pub const CHECKING: &str = "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\non_miss = false\n";
+pub const CHECKING: &str =
+    "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\non_miss = false\n";
 /// Data changes only on a miss, which a loaded machine has time to answer. More keys of `[refresh]` may follow.
-pub const ON_MISS: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
+pub const ON_MISS: &str =
+    "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
 
 /// How the module reaches the data.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +56,11 @@ pub fn ldap_through(proxy: &Proxy) -> String {
 
 /// The `[source]` table for the ypserv behind `proxy`.
 pub fn nis_through(proxy: &Proxy) -> String {
-    format!("[source]\nkind = \"nis\"\ndomain = {:?}\nservers = [{:?}]\n", ypserv::DOMAIN, proxy.address())
+    format!(
+        "[source]\nkind = \"nis\"\ndomain = {:?}\nservers = [{:?}]\n",
+        ypserv::DOMAIN,
+        proxy.address()
+    )
 }
 
 /// A user that [`Site::generate`] does not make.
@@ -79,7 +85,10 @@ pub fn assert_same(what: &str, got: &[String], wanted: &[String]) {
 /// Demands that the directory part of both enumerations is exactly `site`.
 #[track_caller]
 pub fn assert_serves(site: &Site) {
-    for (database, lines) in [("passwd", site.passwd_lines()), ("group", site.group_lines())] {
+    for (database, lines) in [
+        ("passwd", site.passwd_lines()),
+        ("group", site.group_lines()),
+    ] {
         let mut served = Host::local().getent_all(database);
         // Local accounts have `x` as their password.
         served.retain(|line| line.split(':').nth(1) != Some("x"));
@@ -93,7 +102,10 @@ pub fn assert_refresh_refused(daemon: &Daemon, words: &[&str], site: &Site) {
     let refresh = daemon.nsswarm(&["refresh"]);
     assert_eq!(refresh.code(), 1, "{refresh:?}");
     for text in [refresh.text(), last_error(daemon)] {
-        assert!(words.iter().all(|word| text.to_lowercase().contains(word)), "{words:?} are not all in: {text}");
+        assert!(
+            words.iter().all(|word| text.to_lowercase().contains(word)),
+            "{words:?} are not all in: {text}"
+        );
     }
     assert_eq!(daemon.health(), 1);
     assert_serves(site);
@@ -103,7 +115,11 @@ pub fn assert_refresh_refused(daemon: &Daemon, words: &[&str], site: &Site) {
 pub fn last_error(daemon: &Daemon) -> String {
     let done = daemon.nsswarm(&["status", "--json"]);
     let status: serde_json::Value = serde_json::from_str(&done.stdout).unwrap_or_default();
-    status["last_error"].as_str().filter(|_| status["health"] != "no_daemon").unwrap_or_default().to_owned()
+    status["last_error"]
+        .as_str()
+        .filter(|_| status["health"] != "no_daemon")
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// Lets time pass, where time passing is itself the scenario.
@@ -113,7 +129,9 @@ pub fn let_pass(seconds: f64) {
 
 /// Gives `folder` a file system of its own, whose size and use the test can control.
 pub fn own_file_system(folder: &str) {
-    sh(&format!("mkdir -p {folder}; mount -t tmpfs -o mode=755 tmpfs {folder}"));
+    sh(&format!(
+        "mkdir -p {folder}; mount -t tmpfs -o mode=755 tmpfs {folder}"
+    ));
 }
 
 pub fn bytes_used(file_system: &str) -> u64 {

@@ -16,25 +16,45 @@ fn silent_server_is_passed_over_and_nodes_spread_out_again_once_it_is_back() {
         let [a, b] = [("a", 3891), ("b", 3892)].map(|(name, port)| {
             let mut site = Site::generate(10);
             site.users[0].gecos = name.into();
-            Slapd::start_with(&site.ldif(), SlapdOptions { port, ..Default::default() })
+            // With equal stamps, neither server is behind the other.
+            let stamp = "\nentryCSN: 20200101000000.000000Z#000000#000#000000\n\n";
+            Slapd::start_with(
+                &site.ldif().replace("\n\n", stamp),
+                SlapdOptions {
+                    port,
+                    ..Default::default()
+                },
+            )
         });
-        let timers = "[refresh]\ninterval = \"1s\"\nfull_interval = \"1s\"\n[metrics]\nlisten = \"off\"\n";
+        let timers =
+            "[refresh]\ninterval = \"1s\"\nfull_interval = \"1s\"\n[metrics]\nlisten = \"off\"\n";
         let config = slapd::source(&[&a.uri(), &b.uri()]) + timers;
         nsswitch("files warm");
-        let nodes: Vec<_> = (0..NODES).map(|index| Host::node(&format!("n{index}"))).collect();
+        let nodes: Vec<_> = (0..NODES)
+            .map(|index| Host::node(&format!("n{index}")))
+            .collect();
         let served_by = |name: &str| {
-            let lines = nodes.iter().filter_map(|node| node.getent("passwd", "u000000"));
-            lines.filter(|line| line.contains(&format!(":{name}:"))).count()
+            let lines = nodes
+                .iter()
+                .filter_map(|node| node.getent("passwd", "u000000"));
+            lines
+                .filter(|line| line.contains(&format!(":{name}:")))
+                .count()
         };
 
         a.freeze();
-        let mut daemons: Vec<_> = nodes.iter().map(|node| Daemon::spawn_on(node, &config)).collect();
+        let mut daemons: Vec<_> = nodes
+            .iter()
+            .map(|node| Daemon::spawn_on(node, &config))
+            .collect();
         let ((), took) = timed(|| daemons.iter_mut().for_each(Daemon::until_serving));
         assert!(took < Duration::from_secs(20), "{took:?}");
         assert_eq!(served_by("b"), NODES);
 
         a.thaw();
-        until("nodes use both servers", || served_by("a") > 0 && served_by("b") > 0);
+        until("nodes use both servers", || {
+            served_by("a") > 0 && served_by("b") > 0
+        });
     });
 }
 
@@ -63,10 +83,14 @@ fn recovers_within_seconds_from_an_unknown_name_and_then_a_closed_port() {
         let site = Site::generate(100);
         let mut daemon = Daemon::spawn(&slapd::source(&["ldap://directory.example.org"]));
         nsswitch("files warm");
-        until("the name is blamed", || last_error(&daemon).contains("resolve"));
+        until("the name is blamed", || {
+            last_error(&daemon).contains("resolve")
+        });
         let_pass(5.0);
         sh("echo 127.0.0.1 directory.example.org >>/etc/hosts");
-        until("the port is blamed", || last_error(&daemon).contains("refused"));
+        until("the port is blamed", || {
+            last_error(&daemon).contains("refused")
+        });
         let_pass(5.0);
 
         let _slapd = Slapd::start(&site.ldif());

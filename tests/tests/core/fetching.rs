@@ -5,13 +5,18 @@ use nsswarm_lab::*;
 use crate::common::*;
 
 fn limited(limits: &str) -> SlapdOptions {
-    SlapdOptions { limits: limits.into(), ..Default::default() }
+    SlapdOptions {
+        limits: limits.into(),
+        ..Default::default()
+    }
 }
 
 /// The site with every user changed, so that any part of it that is published shows.
 fn edited(site: &Site) -> Site {
     let mut site = site.clone();
-    site.users.iter_mut().for_each(|user| user.shell = "/bin/zsh".into());
+    site.users
+        .iter_mut()
+        .for_each(|user| user.gecos = "Edited".into());
     site
 }
 
@@ -20,7 +25,9 @@ fn everything_arrives_from_a_server_that_needs_paging_or_refuses_large_pages() {
     sandbox::test(|| {
         let site = Site::generate(1200);
         for page in [1000, 100, 20] {
-            let limits = format!("sizelimit size.soft=50 size.hard=50 size.pr={page} size.prtotal=unlimited");
+            let limits = format!(
+                "sizelimit size.soft=50 size.hard=50 size.pr={page} size.prtotal=unlimited"
+            );
             let slapd = Slapd::start_with(&site.ldif(), limited(&limits));
             let mut daemon = serve(&slapd.source());
             assert_serves(&site);
@@ -39,7 +46,11 @@ fn size_limit_keeps_the_old_data_and_names_the_cure() {
         slapd.options.limits = "sizelimit 500".into();
         slapd.restart_with(&edited(&site).ldif());
         assert_refresh_refused(&daemon, &["size limit", "size.prtotal"], &site);
-        assert_eq!(daemon.nsswarm(&["refresh", "--force"]).code(), 1, "force overrides guards, not failures");
+        assert_eq!(
+            daemon.nsswarm(&["refresh", "--force"]).code(),
+            1,
+            "force overrides guards, not failures"
+        );
         assert_serves(&site);
     });
 }
@@ -56,7 +67,9 @@ fn time_limit_after_valid_entries_keeps_the_old_data() {
         proxy.set(Link::Edited(|offset, bytes| {
             const SEARCH_SUCCEEDED: [u8; 5] = [0x65, 0x07, 0x0a, 0x01, 0x00];
             const TIME_LIMIT_EXCEEDED: u8 = 3;
-            let found = bytes.windows(5).rposition(|window| window == SEARCH_SUCCEEDED);
+            let found = bytes
+                .windows(5)
+                .rposition(|window| window == SEARCH_SUCCEEDED);
             if let Some(at) = found.filter(|at| offset + at > 2000) {
                 bytes[at + 4] = TIME_LIMIT_EXCEEDED;
             }
@@ -76,8 +89,17 @@ fn users_are_not_published_when_groups_fail() {
         let site = Site::generate(100);
         let mut slapd = Slapd::start(&site.ldif());
         let base = format!("ou=groups,{}", ldif::BASE);
-        let daemon = serve(&format!("{}[source.groups]\nbases = [{base:?}]\n{MANUAL}", slapd.source()));
-        slapd.restart_with(&Site { groups: Vec::new(), ..edited(&site) }.ldif());
+        let daemon = serve(&format!(
+            "{}[source.groups]\nbases = [{base:?}]\n{MANUAL}",
+            slapd.source()
+        ));
+        slapd.restart_with(
+            &Site {
+                groups: Vec::new(),
+                ..edited(&site)
+            }
+            .ldif(),
+        );
         slapd.delete([&base]);
         assert_refresh_refused(&daemon, &[&base], &site);
         assert_eq!(daemon.nsswarm(&["refresh", "--force"]).code(), 1);
@@ -161,7 +183,10 @@ fn nis_domain_and_server_default_to_those_of_the_host() {
     sandbox::test(|| {
         let site = Site::generate(100);
         let _ypserv = Ypserv::start(&site);
-        write("/etc/yp.conf", format!("domain {} server 127.0.0.1\n", ypserv::DOMAIN));
+        write(
+            "/etc/yp.conf",
+            format!("domain {} server 127.0.0.1\n", ypserv::DOMAIN),
+        );
         let _daemon = serve("[source]\nkind = \"nis\"\n");
         assert_serves(&site);
     });
@@ -185,8 +210,12 @@ fn reused_uid_and_silent_removal_are_right_after_the_next_full_fetch() {
         // Stamped long ago, so that only a full fetch can see a change.
         let directory = |user: &User, team: &Group| {
             let entries = [user.entry(), team.entry()].map(|entry| {
-                let entry = entry.with("modifyTimestamp", "20200101000000Z").with("createTimestamp", "20200101000000Z");
-                entry.with("entryCSN", "20200101000000.000000Z#000000#000#000000").to_string()
+                let entry = entry
+                    .with("modifyTimestamp", "20200101000000Z")
+                    .with("createTimestamp", "20200101000000Z");
+                entry
+                    .with("entryCSN", "20200101000000.000000Z#000000#000#000000")
+                    .to_string()
             });
             Site::generate(100).ldif() + &entries.concat()
         };
@@ -198,7 +227,10 @@ fn reused_uid_and_silent_removal_are_right_after_the_next_full_fetch() {
             assert!(client.ask("pwuid 5001").starts_with("ana:"));
             assert!(client.ask("grouplist 1 u000002").contains(" 5000 "));
 
-            let (bob, team) = (newcomer("bob", 5001), Group::new("team", 5000, &["u000001"]));
+            let (bob, team) = (
+                newcomer("bob", 5001),
+                Group::new("team", 5000, &["u000001"]),
+            );
             slapd.restart_with(&directory(&bob, &team));
             until("the full fetch", || client.ask("pwnam ana") == "none");
             assert_eq!(client.ask("pwuid 5001"), bob.line());

@@ -31,11 +31,17 @@ fn ldap_check_fetches_only_the_changed_entries() {
     sandbox::test(|| {
         let mut site = Site::generate(2000);
         // Each entry a second older than the next, as in a directory that has grown over time.
-        let entries = site.users.iter().map(User::entry).chain(site.groups.iter().map(Group::entry));
+        let entries = site
+            .users
+            .iter()
+            .map(User::entry)
+            .chain(site.groups.iter().map(Group::entry));
         let aged = entries.enumerate().map(|(index, entry)| {
             let time = format!("2020010100{:02}{:02}", index / 60, index % 60);
             let entry = entry.with("modifyTimestamp", format!("{time}Z"));
-            entry.with("entryCSN", format!("{time}.000000Z#000000#000#000000")).to_string()
+            entry
+                .with("entryCSN", format!("{time}.000000Z#000000#000#000000"))
+                .to_string()
         });
         let slapd = Slapd::start(&(ldif::skeleton() + &aged.collect::<String>()));
         let _daemon = serve(&(slapd.source() + CHECKING));
@@ -47,8 +53,14 @@ fn ldap_check_fetches_only_the_changed_entries() {
         slapd.modify(&site.groups[0].dn(), "add", "memberUid", &["ana"]);
         until_serves(&site);
         until("more checks", || slapd.searches().len() > searches + 12);
-        let (entries, searches) = (slapd.entries_sent() - entries, slapd.searches().len() - searches);
-        assert!(entries <= 3 * searches, "{entries} entries in {searches} searches");
+        let (entries, searches) = (
+            slapd.entries_sent() - entries,
+            slapd.searches().len() - searches,
+        );
+        assert!(
+            entries <= 3 * searches,
+            "{entries} entries in {searches} searches"
+        );
     });
 }
 
@@ -68,7 +80,11 @@ fn nis_check_fetches_nothing_until_a_map_is_rebuilt() {
             until("another check", || proxy.bytes() > so_far);
             let_pass(0.2);
         }
-        assert!(proxy.bytes() - before < site.group().len() / 2, "{} bytes", proxy.bytes() - before);
+        assert!(
+            proxy.bytes() - before < site.group().len() / 2,
+            "{} bytes",
+            proxy.bytes() - before
+        );
 
         change(&mut site);
         ypserv.publish(&site);
@@ -102,7 +118,10 @@ fn unchanged_directory_is_not_published_again() {
         site.groups.reverse();
         site.write_files(ACCOUNTS);
         daemon.refresh();
-        assert_eq!(fs::metadata(SNAPSHOT).unwrap().ino(), published.metadata().unwrap().ino());
+        assert_eq!(
+            fs::metadata(SNAPSHOT).unwrap().ino(),
+            published.metadata().unwrap().ino()
+        );
     });
 }
 
@@ -129,14 +148,20 @@ fn sighup_applies_a_new_configuration() {
         assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
 
         daemon.reload(&(source.clone() + "[accounts]\noverride_shell = \"/bin/zsh\"\n"));
-        until("the new rule applies", || client.ask("pwnam u000007").ends_with(":/bin/zsh"));
+        until("the new rule applies", || {
+            client.ask("pwnam u000007").ends_with(":/bin/zsh")
+        });
 
         daemon.reload(&(source.clone() + &Route::Socket.config()));
         until("the live snapshot goes", || !fs::exists(SNAPSHOT).unwrap());
-        until("the old mapping is let go", || client.ask("pwnam u000007") == site.users[7].line());
+        until("the old mapping is let go", || {
+            client.ask("pwnam u000007") == site.users[7].line()
+        });
 
         daemon.reload(&source);
-        until("the live snapshot is back", || fs::exists(SNAPSHOT).unwrap());
+        until("the live snapshot is back", || {
+            fs::exists(SNAPSHOT).unwrap()
+        });
         assert_serves(&site);
     });
 }
@@ -192,5 +217,7 @@ fn a_refresh_outlasts_a_reload() {
 
 #[test]
 fn a_miss_outlasts_a_reload() {
-    sandbox::test(|| across_a_reload(|_, ana| assert_eq!(getent("passwd", "ana"), Some(ana.line()))));
+    sandbox::test(|| {
+        across_a_reload(|_, ana| assert_eq!(getent("passwd", "ana"), Some(ana.line())))
+    });
 }

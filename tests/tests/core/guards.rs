@@ -5,16 +5,25 @@ use nsswarm_lab::*;
 use crate::common::*;
 
 fn keeping_users(site: &Site, users: usize) -> Site {
-    Site { users: site.users[..users].to_vec(), groups: site.groups.clone() }
+    Site {
+        users: site.users[..users].to_vec(),
+        groups: site.groups.clone(),
+    }
 }
 
 #[test]
 fn shrunken_directory_is_refused_until_forced() {
     sandbox::test(|| {
         let site = Site::generate(1000);
-        let few_groups = Site { groups: site.groups[..40].to_vec(), ..site.clone() };
+        let few_groups = Site {
+            groups: site.groups[..40].to_vec(),
+            ..site.clone()
+        };
         let mut no_members = site.clone();
-        no_members.groups.iter_mut().for_each(|group| group.members.clear());
+        no_members
+            .groups
+            .iter_mut()
+            .for_each(|group| group.members.clear());
         let mut slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + MANUAL));
         let cases = [
@@ -41,7 +50,8 @@ fn access_rule_that_hides_members_is_refused() {
         let site = Site::generate(200);
         let mut slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + MANUAL));
-        slapd.options.database = "access to attrs=memberUid by * none\naccess to * by * read".into();
+        slapd.options.database =
+            "access to attrs=memberUid by * none\naccess to * by * read".into();
         slapd.restart();
         assert_refresh_refused(&daemon, &["member"], &site);
     });
@@ -52,7 +62,18 @@ fn losses_up_to_the_percentage_or_of_ten_are_accepted() {
     sandbox::test(|| {
         let site = Site::generate(100);
         let daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
-        let steps = [(74, 1), (75, 0), (57, 0), (43, 0), (33, 0), (23, 0), (12, 1), (13, 0), (3, 0), (0, 1)];
+        let steps = [
+            (74, 1),
+            (75, 0),
+            (57, 0),
+            (43, 0),
+            (33, 0),
+            (23, 0),
+            (12, 1),
+            (13, 0),
+            (3, 0),
+            (0, 1),
+        ];
         for (users, code) in steps {
             keeping_users(&site, users).write_files(ACCOUNTS);
             assert_eq!(daemon.nsswarm(&["refresh"]).code(), code, "down to {users}");
@@ -80,7 +101,8 @@ fn edits_and_new_accounts_land_while_the_guard_holds() {
     sandbox::test(|| {
         let mut site = Site::generate(200);
         let slapd = Slapd::start(&site.ldif());
-        let timers = "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
+        let timers =
+            "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
         let daemon = serve(&(slapd.source() + timers));
         slapd.delete(site.users[40..].iter().map(User::dn));
         assert_refresh_refused(&daemon, &["users"], &site);
@@ -90,7 +112,9 @@ fn edits_and_new_accounts_land_while_the_guard_holds() {
         assert_eq!(getent("passwd", "ana"), Some(site.users[200].line()));
         site.users[0].shell = "/bin/zsh".into();
         slapd.modify(&site.users[0].dn(), "replace", "loginShell", &["/bin/zsh"]);
-        until("the edit lands", || getent("passwd", "u000000") == Some(site.users[0].line()));
+        until("the edit lands", || {
+            getent("passwd", "u000000") == Some(site.users[0].line())
+        });
         assert_serves(&site);
         assert_eq!(daemon.health(), 1, "a good check does not hide the refusal");
     });
@@ -144,7 +168,9 @@ fn changed_source_settings_lift_the_guard() {
         let slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + MANUAL));
         daemon.reload(&(slapd.source() + "[source.users]\nfilter = \"(uid=u00000*)\"\n" + MANUAL));
-        until("the narrower filter applies", || daemon.status()["users"] == 10);
+        until("the narrower filter applies", || {
+            daemon.status()["users"] == 10
+        });
         assert_serves(&keeping_users(&site, 10));
     });
 }

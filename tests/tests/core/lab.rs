@@ -22,13 +22,21 @@ fn sandbox_leaves_the_real_host_alone() {
 fn nodes_have_their_own_state() {
     sandbox::test(|| {
         let nodes = [Host::local(), Host::node("a"), Host::node("b")];
-        let files = ["/etc/nsswarm/x", "/run/nsswarm/x", "/var/lib/nsswarm/x", "/run/nscd/x"];
+        let files = [
+            "/etc/nsswarm/x",
+            "/run/nsswarm/x",
+            "/var/lib/nsswarm/x",
+            "/run/nscd/x",
+        ];
         for node in &nodes {
             files.iter().for_each(|file| node.write(file, node.name()));
         }
         write("/run/lab/shared", "all");
         for node in &nodes {
-            assert_eq!(node.command_as(1234, "cat").args(files).run(), node.name().repeat(files.len()));
+            assert_eq!(
+                node.command_as(1234, "cat").args(files).run(),
+                node.name().repeat(files.len())
+            );
             assert_eq!(node.command_as(1234, "id").arg("-G").run(), "1234");
             assert_eq!(node.sh("cat /run/lab/shared"), "all");
         }
@@ -40,8 +48,17 @@ fn peers_resolve_the_site() {
     sandbox::test(|| {
         let mut site = Site::generate(600);
         let pki = Pki::new("lab");
-        let slapd = Slapd::start_with(&site.ldif(), SlapdOptions { tls: Some(Tls::new(&pki)), ..Default::default() });
-        command("ldapwhoami").args(["-x", "-H", &slapd.ldaps_uri()]).env("LDAPTLS_CACERT", &pki.ca_file).run();
+        let slapd = Slapd::start_with(
+            &site.ldif(),
+            SlapdOptions {
+                tls: Some(Tls::new(&pki)),
+                ..Default::default()
+            },
+        );
+        command("ldapwhoami")
+            .args(["-x", "-H", &slapd.ldaps_uri()])
+            .env("LDAPTLS_CACERT", &pki.ca_file)
+            .run();
         let mut ypserv = Ypserv::start(&site);
         site.users.push(User::new("ana", 5001, 5000));
         slapd.apply(site.users[600].entry());
@@ -54,8 +71,14 @@ fn peers_resolve_the_site() {
         ];
         let check = |service: &str| {
             // sssd takes questions before it has reached its server.
-            until(&format!("{service} answers"), || getent("passwd", "ana") == Some(site.users[600].line()));
-            assert_eq!(groups_of("u000007").as_ref(), Some(&site.memberships()["u000007"]), "{service}");
+            until(&format!("{service} answers"), || {
+                getent("passwd", "ana") == Some(site.users[600].line())
+            });
+            assert_eq!(
+                groups_of("u000007").as_ref(),
+                Some(&site.memberships()["u000007"]),
+                "{service}"
+            );
         };
         for service in ["nis", "sss", "cache", "ldap"] {
             nsswitch(service);
@@ -63,7 +86,12 @@ fn peers_resolve_the_site() {
         }
         let _nscd = peers::nscd(&peers::nscd_config());
         check("nscd");
-        assert!(slapd.searches().iter().any(|search| search.contains("(uid=ana)")));
+        assert!(
+            slapd
+                .searches()
+                .iter()
+                .any(|search| search.contains("(uid=ana)"))
+        );
         assert!(slapd.connections() > 2 && slapd.entries_sent() > 2);
     });
 }

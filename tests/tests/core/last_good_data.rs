@@ -32,7 +32,10 @@ fn broken_configuration_gives_one_error_and_still_restores_the_data() {
         let site = Site::generate(200);
         let source = site.write_files(ACCOUNTS);
         let mut daemon = serve(&source);
-        for (config, words) in [(Some(source + "\n[refresh]\nintervall = \"1s\"\n"), "line 6"), (None, CONFIG)] {
+        for (config, words) in [
+            (Some(source + "\n[refresh]\nintervall = \"1s\"\n"), "line 6"),
+            (None, CONFIG),
+        ] {
             daemon.power_off();
             match config {
                 Some(config) => daemon.write_config(&config),
@@ -57,16 +60,30 @@ fn damaged_snapshot_is_never_served_but_set_aside_and_fetched_again() {
         let path = format!("{DURABLE}/snapshot");
         let whole = fs::read(&path).unwrap();
         let mut flipped = whole.clone();
-        flipped[whole.windows(13).position(|bytes| bytes == b"/home/u000007").unwrap() + 1] = b'X';
-        for damaged in [flipped, whole[..whole.len() / 2].to_vec(), b"garbage".to_vec()] {
+        flipped[whole
+            .windows(13)
+            .position(|bytes| bytes == b"/home/u000007")
+            .unwrap()
+            + 1] = b'X';
+        for damaged in [
+            flipped,
+            whole[..whole.len() / 2].to_vec(),
+            b"garbage".to_vec(),
+        ] {
             daemon.power_off();
             slapd.kill();
             write(&path, &damaged);
             daemon.respawn();
             until("the first fetch fails", || !last_error(&daemon).is_empty());
             assert!(getent("passwd", "u000007").is_none_or(|line| line == site.users[7].line()));
-            let mut files = fs::read_dir(DURABLE).unwrap().flatten().filter(|file| file.file_name() != "snapshot");
-            assert!(files.any(|file| fs::read(file.path()).is_ok_and(|bytes| bytes == damaged)), "it is kept");
+            let mut files = fs::read_dir(DURABLE)
+                .unwrap()
+                .flatten()
+                .filter(|file| file.file_name() != "snapshot");
+            assert!(
+                files.any(|file| fs::read(file.path()).is_ok_and(|bytes| bytes == damaged)),
+                "it is kept"
+            );
 
             slapd.restart();
             until("health returns", || daemon.health() == 0);
@@ -130,14 +147,21 @@ fn room_for_half_a_snapshot_keeps_the_old_one_served() {
         let mut client = Client::start();
         assert_eq!(client.ask("pwnam u000000"), old.users[0].line());
         let used = bytes_used(LIVE);
-        sh(&format!("mount -o remount,size={} {LIVE}", used + fs::metadata(SNAPSHOT).unwrap().len() / 2));
+        sh(&format!(
+            "mount -o remount,size={} {LIVE}",
+            used + fs::metadata(SNAPSHOT).unwrap().len() / 2
+        ));
 
         let mut new = old.clone();
         new.users[0].gecos = "changed".into();
         new.write_files(ACCOUNTS);
         assert_refresh_refused(&daemon, &["space"], &old);
         assert_eq!(client.ask("pwnam u001999"), old.users[1999].line());
-        assert_eq!(bytes_used(LIVE), used, "the part that was written is removed");
+        assert_eq!(
+            bytes_used(LIVE),
+            used,
+            "the part that was written is removed"
+        );
 
         sh(&format!("mount -o remount,size=100m {LIVE}"));
         daemon.refresh();
@@ -169,7 +193,11 @@ fn sigkill_at_any_instant_loses_nothing() {
             assert_serves(if is_newer { &site } else { &confirmed });
         }
         let files = fs::read_dir(DURABLE).unwrap().count();
-        assert!(files <= 8, "half-written files pile up: {}", sh(&format!("ls -A {DURABLE}")));
+        assert!(
+            files <= 8,
+            "half-written files pile up: {}",
+            sh(&format!("ls -A {DURABLE}"))
+        );
     });
 }
 

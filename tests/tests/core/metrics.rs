@@ -15,7 +15,9 @@ fn metrics_pass_promtool_and_follow_what_happens() {
         let mut slapd = Slapd::start(&format!("{}{}", site.ldif(), newcomer("toor", 0).entry()));
         let daemon = serve(&(slapd.source() + ON_MISS));
         let reaches = |series: &str, value: f64| {
-            until(&format!("{series} is {value}"), || daemon.metric(series) == Some(value));
+            until(&format!("{series} is {value}"), || {
+                daemon.metric(series) == Some(value)
+            });
         };
         reaches(r#"nsswarm_entries{table="users"}"#, 100.0);
         reaches("nsswarm_skipped_entries", 1.0);
@@ -38,9 +40,18 @@ fn metrics_pass_promtool_and_follow_what_happens() {
         reaches("nsswarm_server_up", 0.0);
 
         let page = daemon.metrics();
-        command("promtool").args(["check", "metrics"]).run_with(&page);
-        assert!(page.lines().all(|line| line.is_empty() || line.starts_with('#') || line.starts_with("nsswarm_")));
-        assert!(!page.contains("stranger") && !page.contains("toor"), "no label comes from a caller or the directory");
+        command("promtool")
+            .args(["check", "metrics"])
+            .run_with(&page);
+        assert!(
+            page.lines().all(|line| line.is_empty()
+                || line.starts_with('#')
+                || line.starts_with("nsswarm_"))
+        );
+        assert!(
+            !page.contains("stranger") && !page.contains("toor"),
+            "no label comes from a caller or the directory"
+        );
     });
 }
 
@@ -50,10 +61,15 @@ fn taken_port_is_not_fatal_and_the_textfile_is_still_written() {
         const TEXTFILE: &str = "/srv/nsswarm.prom";
         let _taken = TcpListener::bind(("127.0.0.1", METRICS_PORT)).unwrap();
         let site = Site::generate(100);
-        let daemon = serve(&format!("{}[metrics]\ntextfile = {TEXTFILE:?}\n", site.write_files(ACCOUNTS)));
+        let daemon = serve(&format!(
+            "{}[metrics]\ntextfile = {TEXTFILE:?}\n",
+            site.write_files(ACCOUNTS)
+        ));
         assert_serves(&site);
         assert_eq!(daemon.health(), 0);
-        until("the warning", || daemon.log().contains(&METRICS_PORT.to_string()));
+        until("the warning", || {
+            daemon.log().contains(&METRICS_PORT.to_string())
+        });
         until("the textfile has the count", || {
             let page = fs::read_to_string(TEXTFILE).unwrap_or_default();
             sum_of(&page, r#"nsswarm_entries{table="users"}"#) == Some(100.0)

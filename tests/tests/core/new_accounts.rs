@@ -11,7 +11,10 @@ use crate::common::*;
 /// Adds a user, a group and memberships at a time, and demands each on its very first lookup.
 fn assert_newcomers_resolve_at_once(site: &mut Site, mut publish: impl FnMut(&Site)) {
     let mut client = Client::start_as(NOBODY);
-    for (index, question) in ["pwnam new0", "pwuid 5001", "grnam team2", "grgid 6003"].into_iter().enumerate() {
+    for (index, question) in ["pwnam new0", "pwuid 5001", "grnam team2", "grgid 6003"]
+        .into_iter()
+        .enumerate()
+    {
         let user = newcomer(&format!("new{index}"), 5000 + index as u32);
         let team = Group::new(&format!("team{index}"), 6000 + index as u32, &[&user.name]);
         site.groups[1].members.insert(index, user.name.clone());
@@ -20,7 +23,10 @@ fn assert_newcomers_resolve_at_once(site: &mut Site, mut publish: impl FnMut(&Si
         publish(site);
         if question.starts_with("pw") {
             assert_eq!(client.ask(question), user.line());
-            assert_eq!(client.ask(&format!("grouplist 1 {}", user.name)), format!("1 {} 700001", team.gid));
+            assert_eq!(
+                client.ask(&format!("grouplist 1 {}", user.name)),
+                format!("1 {} 700001", team.gid)
+            );
         } else {
             assert_eq!(client.ask(question), team.line());
         }
@@ -80,7 +86,11 @@ fn account_found_on_a_miss_outlasts_the_daemon_and_a_reboot() {
 }
 
 fn searches_for(slapd: &Slapd, text: &str) -> usize {
-    slapd.searches().iter().filter(|search| search.contains(text)).count()
+    slapd
+        .searches()
+        .iter()
+        .filter(|search| search.contains(text))
+        .count()
 }
 
 #[test]
@@ -96,7 +106,11 @@ fn absence_is_remembered_for_users_but_not_for_root_by_name() {
 
         assert_eq!(groups_of("ana"), None);
         slapd.apply(newcomer("ana", 5001).entry());
-        assert_eq!(groups_of("ana"), Some(vec![site::FIRST_GID]), "id ana || create; id ana");
+        assert_eq!(
+            groups_of("ana"),
+            Some(vec![site::FIRST_GID]),
+            "id ana || create; id ana"
+        );
         assert!(found());
     });
 }
@@ -109,7 +123,11 @@ fn remembered_absence_ends_with_its_ttl() {
         let mut client = Client::start_as(NOBODY);
         assert_eq!(client.ask("pwuid 5001"), "none");
         slapd.apply(newcomer("ana", 5001).entry());
-        until_within(Duration::from_secs(10), "the same process finds her", || client.ask("pwuid 5001") != "none");
+        until_within(
+            Duration::from_secs(10),
+            "the same process finds her",
+            || client.ask("pwuid 5001") != "none",
+        );
     });
 }
 
@@ -120,14 +138,19 @@ fn failure_is_not_remembered_as_absence() {
         let daemon = serve(&(slapd.source() + ON_MISS + "negative_ttl = \"1h\"\n"));
         slapd.kill();
         let mut client = Client::start_as(NOBODY);
-        assert_eq!(client.ask_all(["pwuid 5001".into(), "pwnam bob".into()]), ["none", "none"]);
+        assert_eq!(
+            client.ask_all(["pwuid 5001".into(), "pwnam bob".into()]),
+            ["none", "none"]
+        );
         slapd.restart();
         // The source is known to be up again before they exist, so that only a miss can find them.
         daemon.refresh();
         let (ana, bob) = (newcomer("ana", 5001), newcomer("bob", 5002));
         slapd.apply(format!("{}{}", ana.entry(), bob.entry()));
         assert_eq!(client.ask("pwnam bob"), bob.line());
-        until("the same process finds the uid", || client.ask("pwuid 5001") == ana.line());
+        until("the same process finds the uid", || {
+            client.ask("pwuid 5001") == ana.line()
+        });
     });
 }
 
@@ -140,7 +163,9 @@ fn many_callers_of_one_key_share_one_search() {
         let ana = newcomer("ana", 5001);
         slapd.apply(ana.entry());
         proxy.set(Link::Delayed(Duration::from_millis(300)));
-        let mut clients: Vec<_> = (0..20).map(|index| Client::start_as(6000 + index)).collect();
+        let mut clients: Vec<_> = (0..20)
+            .map(|index| Client::start_as(6000 + index))
+            .collect();
         thread::scope(|scope| {
             for client in &mut clients {
                 scope.spawn(|| assert_eq!(client.ask("pwuid 5001"), ana.line()));
@@ -158,11 +183,23 @@ fn keys_cannot_change_an_ldap_filter() {
         let odd = newcomer("odd(one)*", 5002);
         slapd.apply(format!("{}{}", newcomer("ana", 5001).entry(), odd.entry()));
         let mut client = Client::start();
-        for name in ["*", "an*", "x)(uid=ana", "x)(|(uid=*", "\\61na", "\\", "ana)"] {
+        for name in [
+            "*",
+            "an*",
+            "x)(uid=ana",
+            "x)(|(uid=*",
+            "\\61na",
+            "\\",
+            "ana)",
+        ] {
             assert_eq!(client.ask(&format!("pwnam {name}")), "none", "{name}");
             assert_eq!(client.ask(&format!("grnam {name}")), "none", "{name}");
         }
-        assert_eq!(daemon.status()["users"], 100, "nobody was fetched by the way");
+        assert_eq!(
+            daemon.status()["users"],
+            100,
+            "nobody was fetched by the way"
+        );
         assert_eq!(client.ask("pwnam odd(one)*"), odd.line());
         assert_eq!(daemon.health(), 0);
     });
@@ -181,7 +218,11 @@ fn group_lists_never_ask_the_directory_and_refresh_user_updates_one() {
         slapd.modify(&joined.dn(), "add", "memberUid", &["u000007"]);
 
         let (mut client, searches) = (Client::start(), slapd.searches().len());
-        let mut holds = |group: &Group| client.ask("grouplist 1 u000007").contains(&group.gid.to_string());
+        let mut holds = |group: &Group| {
+            client
+                .ask("grouplist 1 u000007")
+                .contains(&group.gid.to_string())
+        };
         assert!(holds(left) && !holds(joined));
         assert_eq!(Client::start().ask("grouplist 1 stranger"), "1");
         assert_eq!(slapd.searches().len(), searches);
@@ -189,7 +230,10 @@ fn group_lists_never_ask_the_directory_and_refresh_user_updates_one() {
         assert_eq!(daemon.nsswarm(&["refresh", "--user", "u000007"]).code(), 0);
         assert!(!holds(left) && holds(joined));
         let refused = daemon.nsswarm(&["refresh", "--user", "stranger"]);
-        assert!(refused.code() == 1 && refused.stderr.contains("no such user"), "{refused:?}");
+        assert!(
+            refused.code() == 1 && refused.stderr.contains("no such user"),
+            "{refused:?}"
+        );
     });
 }
 
@@ -239,7 +283,16 @@ fn listing_files_of_deleted_users_costs_bounded_queries_and_starves_nobody() {
         let (ana, searches) = (newcomer("ana", 5001), slapd.searches().len());
         slapd.apply(ana.entry());
         let mut other_caller = Client::start_as(6001);
-        let list = || assert_eq!(command_as(6000, "ls").args(["-l", "/home"]).run().matches(" 9000").count(), 10_000);
+        let list = || {
+            assert_eq!(
+                command_as(6000, "ls")
+                    .args(["-l", "/home"])
+                    .run()
+                    .matches(" 9000")
+                    .count(),
+                10_000
+            )
+        };
         let ((), took) = timed(|| {
             list();
             thread::scope(|scope| {
@@ -259,12 +312,22 @@ fn load_from_a_whole_node_is_bounded() {
         let slapd = Slapd::start(&Site::generate(100).ldif());
         let _daemon = serve(&(slapd.source() + ON_MISS));
         let searches = slapd.searches().len();
-        let mut clients: Vec<_> = (0..40).map(|index| Client::start_as(6000 + index)).collect();
+        let mut clients: Vec<_> = (0..40)
+            .map(|index| Client::start_as(6000 + index))
+            .collect();
         let ((), took) = timed(|| {
             thread::scope(|scope| {
                 for (caller, client) in clients.iter_mut().enumerate() {
-                    let questions = (0..50).map(move |index| format!("pwnam stranger-{caller}-{index}"));
-                    scope.spawn(|| assert!(client.ask_all(questions).iter().all(|answer| answer == "none")));
+                    let questions =
+                        (0..50).map(move |index| format!("pwnam stranger-{caller}-{index}"));
+                    scope.spawn(|| {
+                        assert!(
+                            client
+                                .ask_all(questions)
+                                .iter()
+                                .all(|answer| answer == "none")
+                        )
+                    });
                 }
             });
         });

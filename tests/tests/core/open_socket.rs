@@ -28,12 +28,20 @@ fn request_for(question: &str) -> Vec<u8> {
 /// Has one user hold `count` connections that each send `message` in the given `manner` (see `crowd.c`).
 fn assert_others_are_served_beside(count: u32, message: &[u8], manner: &str) {
     let mut site = Site::generate(100);
-    let members = (0..50_000).map(|index| format!("member{index:06}")).collect();
-    site.groups.push(Group { members, ..Group::new("huge", 5000, &[]) });
+    let members = (0..50_000)
+        .map(|index| format!("member{index:06}"))
+        .collect();
+    site.groups.push(Group {
+        members,
+        ..Group::new("huge", 5000, &[])
+    });
     write(CONFIG, site.write_files(ACCOUNTS) + &Route::Socket.config());
     // The limit that systemd gives a service unless told otherwise.
     let mut limited = command("prlimit");
-    let mut daemon = Daemon::spawn_command(&Host::local(), limited.args(["--nofile=1024", "nsswarm", "run"]));
+    let mut daemon = Daemon::spawn_command(
+        &Host::local(),
+        limited.args(["--nofile=1024", "nsswarm", "run"]),
+    );
     daemon.until_serving();
     nsswitch("files warm");
     assert_serves(&site);
@@ -76,7 +84,9 @@ fn slow_senders_starve_nobody() {
 
 #[test]
 fn large_replies_that_nobody_reads_do_not_grow_memory() {
-    sandbox::timed_test(|| assert_others_are_served_beside(1500, &request_for("grnam huge"), "once"));
+    sandbox::timed_test(|| {
+        assert_others_are_served_beside(1500, &request_for("grnam huge"), "once")
+    });
 }
 
 /// A real request, with another size written into its prefix (see `proto/src/message.rs`).
@@ -89,20 +99,30 @@ fn request_claiming(offset: usize, size: &[u8]) -> Vec<u8> {
 #[test]
 fn oversized_messages_do_not_grow_memory() {
     sandbox::timed_test(|| {
-        assert_others_are_served_beside(300, &request_claiming(6, &u16::MAX.to_le_bytes()), "endlessly")
+        assert_others_are_served_beside(
+            300,
+            &request_claiming(6, &u16::MAX.to_le_bytes()),
+            "endlessly",
+        )
     });
 }
 
 #[test]
 fn requests_that_announce_vast_data_do_not_grow_memory() {
     let size = (500_u32 << 20).to_le_bytes();
-    sandbox::timed_test(|| assert_others_are_served_beside(300, &request_claiming(8, &size), "endlessly"));
+    sandbox::timed_test(|| {
+        assert_others_are_served_beside(300, &request_claiming(8, &size), "endlessly")
+    });
 }
 
 #[test]
 fn garbage_requests_harm_nobody() {
     sandbox::timed_test(|| {
-        assert_others_are_served_beside(300, b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", "endlessly")
+        assert_others_are_served_beside(
+            300,
+            b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
+            "endlessly",
+        )
     });
 }
 
@@ -113,15 +133,22 @@ fn only_root_and_the_service_account_may_order_a_refresh() {
         let slapd = Slapd::start(&site.ldif());
         write(CONFIG, slapd.source() + MANUAL);
         sh("install -d -o nsswarm -g nsswarm /run/nsswarm /var/lib/nsswarm");
-        let mut daemon = Daemon::spawn_command(&Host::local(), command_as(SERVICE_ID, "nsswarm").arg("run"));
+        let mut daemon =
+            Daemon::spawn_command(&Host::local(), command_as(SERVICE_ID, "nsswarm").arg("run"));
         daemon.until_serving();
         nsswitch("files warm");
         assert_serves(&site);
 
         let searches = slapd.searches().len();
         for options in [&[][..], &["--force"], &["--user", "u000007"]] {
-            let refused = command_as(NOBODY, "nsswarm").arg("refresh").args(options).finish();
-            assert!(refused.code() == 1 && refused.stderr.contains("root"), "{refused:?}");
+            let refused = command_as(NOBODY, "nsswarm")
+                .arg("refresh")
+                .args(options)
+                .finish();
+            assert!(
+                refused.code() == 1 && refused.stderr.contains("root"),
+                "{refused:?}"
+            );
         }
         assert_eq!(slapd.searches().len(), searches);
         command_as(NOBODY, "nsswarm").arg("status").run();

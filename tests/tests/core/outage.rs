@@ -11,9 +11,14 @@ fn assert_500_unknown_uids_are_quick(what: &str, site: &Site) {
     for (caller, first) in [(NOBODY, UNKNOWN_ID), (0, UNKNOWN_ID + 500)] {
         let mut client = Client::start_as(caller);
         assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
-        let (answers, took) = timed(|| client.ask_all((first..first + 500).map(|uid| format!("pwuid {uid}"))));
+        let (answers, took) =
+            timed(|| client.ask_all((first..first + 500).map(|uid| format!("pwuid {uid}"))));
         println!("500 unknown uids asked by uid {caller}, {what} frozen: {took:.2?}");
-        assert!(answers.iter().all(|answer| answer == "none"), "{:?}", &answers[..3]);
+        assert!(
+            answers.iter().all(|answer| answer == "none"),
+            "{:?}",
+            &answers[..3]
+        );
         assert!(took < Duration::from_millis(1500));
     }
     assert_serves(site);
@@ -46,7 +51,8 @@ fn frozen_daemon_costs_one_timeout_and_is_asked_again_after_it_thaws() {
     sandbox::timed_test(|| {
         let site = Site::generate(100);
         let slapd = Slapd::start(&site.ldif());
-        let daemon = serve(&(slapd.source() + "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\n"));
+        let daemon =
+            serve(&(slapd.source() + "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\n"));
         daemon.freeze();
         assert_500_unknown_uids_are_quick("the daemon", &site);
 
@@ -54,7 +60,9 @@ fn frozen_daemon_costs_one_timeout_and_is_asked_again_after_it_thaws() {
         assert_eq!(client.ask("pwnam stranger"), "none");
         daemon.thaw();
         slapd.apply(newcomer("ana", 5001).entry());
-        until("the same process asks again", || client.ask("pwnam ana") != "none");
+        until("the same process asks again", || {
+            client.ask("pwnam ana") != "none"
+        });
     });
 }
 
@@ -86,6 +94,10 @@ fn socket_route_answers_while_a_fetch_hangs() {
             !refresh.is_running()
         });
         assert_eq!(refresh.wait_for_exit().code(), Some(1));
-        assert!(last_error(&daemon).contains(&slapd.uri()), "{}", last_error(&daemon));
+        assert!(
+            last_error(&daemon).contains(&slapd.uri()),
+            "{}",
+            last_error(&daemon)
+        );
     });
 }

@@ -7,6 +7,9 @@ use nsswarm_lab::*;
 
 use crate::common::*;
 
+/// Each generation moves every home, which the guard would hold.
+const UNGUARDED: &str = "max_change_percent = 100\n";
+
 /// The generation that `reader.c` describes.
 fn generation(users: u32, number: usize) -> Site {
     let mut site = Site::generate(users);
@@ -14,7 +17,11 @@ fn generation(users: u32, number: usize) -> Site {
         (user.gecos, user.home) = (number.to_string(), format!("/home/{number}"));
     }
     let mut moving = Group::new("moving", 5000, &[&format!("m{number}")]);
-    moving.members.extend(site.users[..number % 50].iter().map(|user| user.name.clone()));
+    moving.members.extend(
+        site.users[..number % 50]
+            .iter()
+            .map(|user| user.name.clone()),
+    );
     site.groups.push(moving);
     site
 }
@@ -22,11 +29,16 @@ fn generation(users: u32, number: usize) -> Site {
 #[test]
 fn readers_get_whole_answers_through_hundreds_of_publishes_and_kills() {
     sandbox::test(|| {
-        let mut daemon = Daemon::start(&(generation(200, 1).write_files(ACCOUNTS) + MANUAL));
+        let mut daemon =
+            Daemon::start(&(generation(200, 1).write_files(ACCOUNTS) + MANUAL + UNGUARDED));
         nsswitch("warm");
         let program = client::program("reader");
-        let mut readers: Vec<_> = (0..3).map(|index| Client::spawn(&mut command_as(6000 + index, &program))).collect();
-        readers.iter_mut().for_each(|reader| assert_eq!(reader.read_line(), "ready"));
+        let mut readers: Vec<_> = (0..3)
+            .map(|index| Client::spawn(&mut command_as(6000 + index, &program)))
+            .collect();
+        readers
+            .iter_mut()
+            .for_each(|reader| assert_eq!(reader.read_line(), "ready"));
 
         let (mut random, mut refresh_takes) = (fastrand::Rng::with_seed(4), 0.0);
         for number in 2..=300 {
@@ -40,7 +52,11 @@ fn readers_get_whole_answers_through_hundreds_of_publishes_and_kills() {
             }
         }
         for reader in readers {
-            let figures: Vec<u32> = reader.finish().split(' ').map(|figure| figure.parse().unwrap()).collect();
+            let figures: Vec<u32> = reader
+                .finish()
+                .split(' ')
+                .map(|figure| figure.parse().unwrap())
+                .collect();
             let (generations, mappings) = (figures[0], figures[1]);
             println!("a reader saw {generations} generations, and had at most {mappings} mapped");
             assert!(generations >= 100 && (1..=5).contains(&mappings));
@@ -52,7 +68,7 @@ fn readers_get_whole_answers_through_hundreds_of_publishes_and_kills() {
 fn idle_readers_do_not_pin_retired_snapshots() {
     sandbox::test(|| {
         own_file_system("/run/nsswarm");
-        let mut daemon = serve(&(generation(2000, 0).write_files(ACCOUNTS) + MANUAL));
+        let mut daemon = serve(&(generation(2000, 0).write_files(ACCOUNTS) + MANUAL + UNGUARDED));
         let (mut idle, mut site) = (Vec::new(), Site::default());
         for number in 1..=12 {
             let mut client = Client::start();
@@ -67,9 +83,11 @@ fn idle_readers_do_not_pin_retired_snapshots() {
         }
         // The live one, the two last retired, and the headers of the rest.
         let room = fs::metadata(SNAPSHOT).unwrap().len() * 7 / 2;
-        until_within(std::time::Duration::from_secs(10), "the space is reclaimed", || {
-            bytes_used("/run/nsswarm") < room
-        });
+        until_within(
+            std::time::Duration::from_secs(10),
+            "the space is reclaimed",
+            || bytes_used("/run/nsswarm") < room,
+        );
         for client in &mut idle {
             assert_eq!(client.ask("pwnam u001999"), site.users[1999].line());
         }
@@ -80,16 +98,22 @@ fn idle_readers_do_not_pin_retired_snapshots() {
 fn retired_snapshot_is_reclaimed_after_two_minutes() {
     sandbox::test(|| {
         own_file_system("/run/nsswarm");
-        let daemon = serve(&(generation(2000, 0).write_files(ACCOUNTS) + MANUAL));
+        let daemon = serve(&(generation(2000, 0).write_files(ACCOUNTS) + MANUAL + UNGUARDED));
         let mut idle = Client::start();
         assert!(idle.ask("pwnam u000007").starts_with("u000007:"));
         let site = generation(2000, 1);
         site.write_files(ACCOUNTS);
         let size = fs::metadata(SNAPSHOT).unwrap().len();
         for (retired_ago, pinned) in [(0, true), (60, true), (125, false)] {
-            sh(&format!("touch -cd '-{retired_ago} seconds' /run/nsswarm/retired/*"));
+            sh(&format!(
+                "touch -cd '-{retired_ago} seconds' /run/nsswarm/retired/*"
+            ));
             daemon.refresh();
-            assert_eq!(bytes_used("/run/nsswarm") > size * 3 / 2, pinned, "{retired_ago} s");
+            assert_eq!(
+                bytes_used("/run/nsswarm") > size * 3 / 2,
+                pinned,
+                "{retired_ago} s"
+            );
         }
         assert_eq!(idle.ask("pwnam u001999"), site.users[1999].line());
     });
@@ -98,18 +122,24 @@ fn retired_snapshot_is_reclaimed_after_two_minutes() {
 #[test]
 fn running_process_follows_the_daemon_after_the_live_folder_is_removed() {
     sandbox::test(|| {
-        let mut daemon = serve(&(generation(100, 1).write_files(ACCOUNTS) + MANUAL));
+        let mut daemon = serve(&(generation(100, 1).write_files(ACCOUNTS) + MANUAL + UNGUARDED));
         let mut client = Client::start();
         let old = client.ask("pwnam u000007");
         daemon.power_off();
         let_pass(1.2);
-        assert_eq!(client.ask("pwnam u000007"), old, "what is mapped is better than nothing");
+        assert_eq!(
+            client.ask("pwnam u000007"),
+            old,
+            "what is mapped is better than nothing"
+        );
 
         let new = generation(100, 2);
         new.write_files(ACCOUNTS);
         daemon.restart();
         daemon.refresh();
-        until("it finds the new file", || client.ask("pwnam u000007") == new.users[7].line());
+        until("it finds the new file", || {
+            client.ask("pwnam u000007") == new.users[7].line()
+        });
     });
 }
 
@@ -119,7 +149,9 @@ fn running_daemon_restores_a_removed_live_folder() {
         let site = Site::generate(100);
         let daemon = serve(&(site.write_files(ACCOUNTS) + CHECKING));
         sh("rm -r /run/nsswarm");
-        until("the snapshot and the socket are back", || fs::exists(SNAPSHOT).unwrap() && daemon.health() == 0);
+        until("the snapshot and the socket are back", || {
+            fs::exists(SNAPSHOT).unwrap() && daemon.health() == 0
+        });
         assert_serves(&site);
     });
 }

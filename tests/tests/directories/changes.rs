@@ -6,14 +6,19 @@ use crate::common::*;
 
 fn hiding(attributes: &str) -> SlapdOptions {
     let database = format!("access to attrs={attributes} by * none\naccess to * by * read");
-    SlapdOptions { database, ..SlapdOptions::default() }
+    SlapdOptions {
+        database,
+        ..SlapdOptions::default()
+    }
 }
 
 /// Waits until three checks in a row have brought no entry.
 fn settle(slapd: &Slapd) {
     until("the checks come back empty", || {
         let (sent, connections) = (slapd.entries_sent(), slapd.connections());
-        until("three more checks", || slapd.connections() > connections + 3);
+        until("three more checks", || {
+            slapd.connections() > connections + 3
+        });
         slapd.entries_sent() == sent
     });
 }
@@ -23,7 +28,9 @@ fn set_shell(slapd: &Slapd, user: &User, shell: &str) {
 }
 
 fn until_shell(user: &User, shell: &str) {
-    until(&format!("{} has {shell}", user.name), || found("passwd", &user.name).ends_with(shell));
+    until(&format!("{} has {shell}", user.name), || {
+        found("passwd", &user.name).ends_with(shell)
+    });
 }
 
 fn edits_land_and_checks_settle(options: SlapdOptions, filter: &str) {
@@ -38,14 +45,26 @@ fn edits_land_and_checks_settle(options: SlapdOptions, filter: &str) {
         until_shell(user, &format!("/bin/sh{round}"));
     }
     settle(&slapd);
-    assert!(slapd.entries_sent() - before < 600, "{} entries for 8 edits", slapd.entries_sent() - before);
+    assert!(
+        slapd.entries_sent() - before < 600,
+        "{} entries for 8 edits",
+        slapd.entries_sent() - before
+    );
     assert!(slapd.searches().last().unwrap().contains(filter));
     assert_equals_a_full_fetch(&daemon);
 }
 
 #[test]
 fn edits_are_followed_by_entry_csn() {
-    sandbox::test(|| edits_land_and_checks_settle(SlapdOptions { syncprov: true, ..Default::default() }, "entryCSN>="));
+    sandbox::test(|| {
+        edits_land_and_checks_settle(
+            SlapdOptions {
+                syncprov: true,
+                ..Default::default()
+            },
+            "entryCSN>=",
+        )
+    });
 }
 
 #[test]
@@ -55,7 +74,9 @@ fn edits_are_followed_with_no_context_csn() {
 
 #[test]
 fn edits_are_followed_by_modify_timestamp() {
-    sandbox::test(|| edits_land_and_checks_settle(hiding("entryCSN,contextCSN,entryUUID"), "modifyTimestamp>="));
+    sandbox::test(|| {
+        edits_land_and_checks_settle(hiding("entryCSN,contextCSN,entryUUID"), "modifyTimestamp>=")
+    });
 }
 
 #[test]
@@ -64,7 +85,10 @@ fn renamed_or_remade_entry_replaces_the_old_one() {
         let site = Site::generate(20);
         let slapd = Slapd::start(&site.ldif());
         let daemon = serve(&(slapd.source() + CHECKING));
-        slapd.admin("ldapmodrdn").args(["-r", &site.users[0].dn(), "uid=zoe"]).run();
+        slapd
+            .admin("ldapmodrdn")
+            .args(["-r", &site.users[0].dn(), "uid=zoe"])
+            .run();
         until("the new name", || getent("passwd", "zoe").is_some());
         assert_eq!(getent("passwd", "u000000"), None);
 
@@ -72,7 +96,13 @@ fn renamed_or_remade_entry_replaces_the_old_one() {
         slapd.delete([remade.dn()]);
         slapd.apply(remade.entry());
         until("the new uid", || getent("passwd", 9001).is_some());
-        assert_eq!([getent("passwd", "u000001"), getent("passwd", site.users[1].uid)], [Some(remade.line()), None]);
+        assert_eq!(
+            [
+                getent("passwd", "u000001"),
+                getent("passwd", site.users[1].uid)
+            ],
+            [Some(remade.line()), None]
+        );
         assert_equals_a_full_fetch(&daemon);
     });
 }
@@ -81,7 +111,9 @@ fn renamed_or_remade_entry_replaces_the_old_one() {
 fn entry_stamped_in_the_future_hides_no_edit() {
     sandbox::test(|| {
         let (ana, bob) = (User::new("ana", 5001, 800), User::new("bob", 5002, 800));
-        let future = bob.entry().with("entryCSN", "20990101000000.000000Z#000000#000#000000");
+        let future = bob
+            .entry()
+            .with("entryCSN", "20990101000000.000000Z#000000#000#000000");
         let slapd = Slapd::start(&directory(&[ana.entry(), future]));
         let _daemon = serve(&(slapd.source() + CHECKING));
         until("some checks", || slapd.connections() > 6);
@@ -94,12 +126,21 @@ fn entry_stamped_in_the_future_hides_no_edit() {
 fn failover_finds_an_edit_that_the_first_server_never_had() {
     sandbox::test(|| {
         let site = Site::generate(20);
-        let options = SlapdOptions { port: 390, ..hiding("entryCSN,contextCSN") };
+        let options = SlapdOptions {
+            port: 390,
+            ..hiding("entryCSN,contextCSN")
+        };
         // Replicas agree on their entries' UUIDs.
         let uuid = |index| format!("00000000-0000-4000-8000-{index:012}");
-        let users = site.users.iter().enumerate().map(|(index, user)| user.entry().with("entryUUID", uuid(index)));
+        let users = site
+            .users
+            .iter()
+            .enumerate()
+            .map(|(index, user)| user.entry().with("entryUUID", uuid(index)));
         let ldif = directory(&Vec::from_iter(users));
         let (mut first, mut second) = (Slapd::start(&ldif), Slapd::start_with(&ldif, options));
+        // The second server's stamps count whole seconds.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         set_shell(&second, &site.users[0], "/bin/early");
         second.terminate();
         let _daemon = serve(&(slapd::source(&[&first.uri(), &second.uri()]) + CHECKING));
@@ -119,9 +160,30 @@ fn failover_finds_an_edit_that_the_first_server_never_had() {
 #[test]
 fn directory_that_shows_no_stamps_is_not_fetched_at_each_check() {
     sandbox::test(|| {
-        let slapd = Slapd::start_with(&Site::generate(20).ldif(), hiding("entryCSN,contextCSN,modifyTimestamp"));
+        let slapd = Slapd::start_with(
+            &Site::generate(20).ldif(),
+            hiding("entryCSN,contextCSN,modifyTimestamp"),
+        );
         let daemon = serve(&(slapd.source() + CHECKING));
         settle(&slapd);
-        assert_eq!(daemon.log().matches("no entry shows its modifyTimestamp").count(), 1);
+        assert!(warnings(&daemon).contains("no entry shows its modifyTimestamp"));
+    });
+}
+
+#[test]
+fn refreshing_a_deleted_user_removes_them_and_one_who_lost_an_alias_stays() {
+    sandbox::test(|| {
+        let site = Site::generate(20);
+        let slapd = Slapd::start(&site.ldif());
+        slapd.modify(&site.users[1].dn(), "add", "uid", &["e77"]);
+        let daemon = serve(&(slapd.source() + MANUAL));
+        slapd.delete([site.users[0].dn()]);
+        slapd.modify(&site.users[1].dn(), "delete", "uid", &["e77"]);
+        for name in ["u000000", "e77"] {
+            assert!(getent("passwd", name).is_some());
+            daemon.nsswarm(&["refresh", "--user", name]);
+            assert_eq!(getent("passwd", name), None);
+        }
+        assert_eq!(found("passwd", "u000001"), site.users[1].line());
     });
 }

@@ -8,9 +8,11 @@ pub const ACCOUNTS: &str = "/srv/accounts";
 /// Data changes only when the test orders a refresh.
 pub const MANUAL: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\non_miss = false\n";
 /// Data changes only by the periodic check.
-pub const CHECKING: &str = "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\non_miss = false\n";
+pub const CHECKING: &str =
+    "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\non_miss = false\n";
 /// Data changes only on a miss, which a loaded machine has time to answer.
-pub const ON_MISS: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
+pub const ON_MISS: &str =
+    "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -33,9 +35,22 @@ impl Source {
         println!("from the source {kind:?}");
         match kind {
             Kind::Ldap => {
-                let user = ["uid", "userPassword", "uidNumber", "gidNumber", "gecos", "homeDirectory", "loginShell"];
+                let user = [
+                    "uid",
+                    "userPassword",
+                    "uidNumber",
+                    "gidNumber",
+                    "gecos",
+                    "homeDirectory",
+                    "loginShell",
+                ];
                 let users = entries("people", "posixAccount", &user, passwd);
-                let groups = entries("groups", "posixGroup", &["cn", "userPassword", "gidNumber", "memberUid"], group);
+                let groups = entries(
+                    "groups",
+                    "posixGroup",
+                    &["cn", "userPassword", "gidNumber", "memberUid"],
+                    group,
+                );
                 Self::Ldap(Slapd::start(&(ldif::skeleton() + &users + &groups)).into())
             }
             Kind::Nis => Self::Nis(Ypserv::start_with_lines(passwd, group).into()),
@@ -68,14 +83,21 @@ impl Drop for Source {
 }
 
 fn text(lines: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    lines.iter().flat_map(|line| [line.as_ref(), b"\n"].concat()).collect()
+    lines
+        .iter()
+        .flat_map(|line| [line.as_ref(), b"\n"].concat())
+        .collect()
 }
 
 fn entries(unit: &str, class: &str, attributes: &[&str], lines: &[impl AsRef<[u8]>]) -> String {
     let entry = |line: &[u8]| {
         let fields: Vec<_> = line.split(|&byte| byte == b':').collect();
-        let name: String = fields[0].iter().map(|byte| format!("\\{byte:02x}")).collect();
-        let mut entry = Entry::new(format!("{}={name},ou={unit},{BASE}", attributes[0])).with("objectClass", class);
+        let name: String = fields[0]
+            .iter()
+            .map(|byte| format!("\\{byte:02x}"))
+            .collect();
+        let mut entry = Entry::new(format!("{}={name},ou={unit},{BASE}", attributes[0]))
+            .with("objectClass", class);
         for (&attribute, field) in attributes.iter().zip(fields) {
             let values = field.split(|&byte| byte == b',' && attribute == "memberUid");
             entry = entry.with_all(attribute, values.filter(|value| !value.is_empty()));
@@ -95,7 +117,10 @@ pub fn joined(entries: &[Entry]) -> String {
 }
 
 pub fn bis() -> SlapdOptions {
-    SlapdOptions { bis: true, ..SlapdOptions::default() }
+    SlapdOptions {
+        bis: true,
+        ..SlapdOptions::default()
+    }
 }
 
 /// Empties the node, starts the daemon, and makes `warm` the only service for users and groups.
@@ -107,7 +132,12 @@ pub fn serve(config: &str) -> Daemon {
 }
 
 /// Runs `check` on each source in turn, serving these lines under `settings`.
-pub fn on_each_source(passwd: &[&str], group: &[&str], settings: &str, check: impl Fn(Kind, &Daemon)) {
+pub fn on_each_source(
+    passwd: &[&str],
+    group: &[&str],
+    settings: &str,
+    check: impl Fn(Kind, &Daemon),
+) {
     for kind in KINDS {
         // The servers need the local accounts.
         nsswitch("files");
@@ -118,13 +148,20 @@ pub fn on_each_source(passwd: &[&str], group: &[&str], settings: &str, check: im
 
 /// The names in an enumeration, sorted.
 pub fn names(database: &str) -> Vec<String> {
-    let mut names: Vec<_> = Host::local().getent_all(database).iter().map(|line| field(line, 0)).collect();
+    let mut names: Vec<_> = Host::local()
+        .getent_all(database)
+        .iter()
+        .map(|line| field(line, 0))
+        .collect();
     names.sort();
     names
 }
 
 pub fn field(line: &str, index: usize) -> String {
-    line.split(':').nth(index).unwrap_or_else(|| panic!("{line:?} has no field {index}")).to_owned()
+    line.split(':')
+        .nth(index)
+        .unwrap_or_else(|| panic!("{line:?} has no field {index}"))
+        .to_owned()
 }
 
 /// The line for a key that must be found.
@@ -137,7 +174,10 @@ pub fn found(database: &str, key: impl ToString) -> String {
 /// A group's member list, sorted, with any repeats.
 #[track_caller]
 pub fn members(group: &str) -> Vec<String> {
-    let mut members: Vec<_> = field(&found("group", group), 3).split_terminator(',').map(String::from).collect();
+    let mut members: Vec<_> = field(&found("group", group), 3)
+        .split_terminator(',')
+        .map(String::from)
+        .collect();
     members.sort();
     members
 }
@@ -147,7 +187,10 @@ pub fn members(group: &str) -> Vec<String> {
 pub fn assert_reported(daemon: &Daemon, entries: &[&str]) {
     let skipped = daemon.status()["skipped"].to_string();
     for entry in entries {
-        assert!(skipped.contains(entry), "{entry} is not reported in {skipped}");
+        assert!(
+            skipped.contains(entry),
+            "{entry} is not reported in {skipped}"
+        );
     }
     assert_eq!(daemon.health(), 0);
 }
@@ -159,4 +202,10 @@ pub fn assert_equals_a_full_fetch(daemon: &Daemon) {
     let before = everything();
     daemon.refresh();
     assert_eq!(before, everything());
+}
+
+/// All the warnings of the status, as one text.
+#[track_caller]
+pub fn warnings(daemon: &Daemon) -> String {
+    daemon.status()["warnings"].to_string()
 }

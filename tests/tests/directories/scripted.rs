@@ -13,6 +13,7 @@ pub struct Request {
     /// The text in the filter, with its encoding in between.
     pub filter: String,
     pub attributes: Vec<String>,
+    pub page_size: Option<u32>,
 }
 
 pub enum Reply {
@@ -37,7 +38,9 @@ pub struct Scripted {
 impl Scripted {
     pub fn start(script: impl Fn(&Request) -> Vec<Reply> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:389").unwrap();
-        let server = Self { script: Arc::new(Mutex::new(Box::new(script))) };
+        let server = Self {
+            script: Arc::new(Mutex::new(Box::new(script))),
+        };
         let script = server.script.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -56,14 +59,25 @@ impl Scripted {
 pub fn entry(dn: impl AsRef<[u8]>, attributes: &[(&str, &[impl AsRef<[u8]>])]) -> Reply {
     let mut list = Vec::new();
     for (name, values) in attributes {
-        let values: Vec<u8> = values.iter().flat_map(|value| element(STRING, value.as_ref())).collect();
-        list.extend(element(SEQUENCE, &[element(STRING, name.as_bytes()), element(0x31, &values)].concat()));
+        let values: Vec<u8> = values
+            .iter()
+            .flat_map(|value| element(STRING, value.as_ref()))
+            .collect();
+        list.extend(element(
+            SEQUENCE,
+            &[element(STRING, name.as_bytes()), element(0x31, &values)].concat(),
+        ));
     }
     Reply::Entry([element(STRING, dn.as_ref()), element(SEQUENCE, &list)].concat())
 }
 
 pub fn element(tag: u8, content: &[u8]) -> Vec<u8> {
-    [&[tag, 0x84], &u32::try_from(content.len()).unwrap().to_be_bytes()[..], content].concat()
+    [
+        &[tag, 0x84],
+        &u32::try_from(content.len()).unwrap().to_be_bytes()[..],
+        content,
+    ]
+    .concat()
 }
 
 fn read_element(input: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
@@ -86,7 +100,8 @@ fn converse(mut stream: TcpStream, script: &Mutex<Script>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     loop {
         let parts = elements(&read_element(&mut stream)?.1);
-        let message = |body: &[u8]| element(SEQUENCE, &[&element(0x02, &parts[0].1), body].concat());
+        let message =
+            |body: &[u8]| element(SEQUENCE, &[&element(0x02, &parts[0].1), body].concat());
         let result = |tag, code| element(tag, &[0x0a, 1, code, STRING, 0, STRING, 0]);
         let fields = match &parts[1] {
             (0x60, _) => {
@@ -98,7 +113,12 @@ fn converse(mut stream: TcpStream, script: &Mutex<Script>) -> io::Result<()> {
         };
         let text = |(_, bytes): &(u8, Vec<u8>)| String::from_utf8_lossy(bytes).into_owned();
         let attributes = elements(&fields[7].1).iter().map(text).collect();
-        let replies = script.lock().unwrap()(&Request { base: text(&fields[0]), filter: text(&fields[6]), attributes });
+        let replies = script.lock().unwrap()(&Request {
+            base: text(&fields[0]),
+            filter: text(&fields[6]),
+            attributes,
+            page_size: parts.get(2).and_then(|(_, controls)| page_size(controls)),
+        });
         for reply in replies {
             stream.write_all(&match reply {
                 Reply::Entry(entry) => message(&element(0x64, &entry)),
@@ -113,9 +133,28 @@ fn converse(mut stream: TcpStream, script: &Mutex<Script>) -> io::Result<()> {
     }
 }
 
+/// The size that the first of a request's controls asks for, which is taken to be the one for paging.
+fn page_size(controls: &[u8]) -> Option<u32> {
+    let first = |bytes: &[u8]| Some(elements(bytes).into_iter().next()?.1);
+    let (_, value) = elements(&first(controls)?).pop()?;
+    let digits = first(&first(&value)?)?;
+    Some(
+        digits
+            .iter()
+            .fold(0, |size, &digit| size << 8 | u32::from(digit)),
+    )
+}
+
 fn paging_control(cookie: &str) -> Vec<u8> {
-    let value = element(SEQUENCE, &[element(0x02, &[0]), element(STRING, cookie.as_bytes())].concat());
-    let control = [element(STRING, b"1.2.840.113556.1.4.319"), element(STRING, &value)].concat();
+    let value = element(
+        SEQUENCE,
+        &[element(0x02, &[0]), element(STRING, cookie.as_bytes())].concat(),
+    );
+    let control = [
+        element(STRING, b"1.2.840.113556.1.4.319"),
+        element(STRING, &value),
+    ]
+    .concat();
     element(0xa0, &element(SEQUENCE, &control))
 }
 

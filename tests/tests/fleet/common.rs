@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 use nsswarm::bundle::keys::{SigningKey, TrustedKeys};
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm_lab::daemon::SNAPSHOT;
+use nsswarm_lab::nginx::{PRINTED_FOLDER, PRINTED_LISTEN};
 use nsswarm_lab::{Daemon, Host, Site, User, write};
 
 /// Where the head publishes.
-pub const FOLDER: &str = "/srv/www";
-pub const FOLDER_URL: &str = "file:///srv/www/";
-pub const MANIFEST: &str = "/srv/www/manifest";
+pub const FOLDER: &str = PRINTED_FOLDER;
+pub const FOLDER_URL: &str = "file:///srv/www/accounts/";
+pub const MANIFEST: &str = "/srv/www/accounts/manifest";
 pub const KEY: &str = "/srv/keys/fleet.key";
 pub const ACCOUNTS: &str = "/srv/accounts";
 
 /// For a daemon that acts only when it is told to.
-pub const IDLE: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false";
+pub const IDLE: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false\nwatch = false";
+/// For a daemon that acts only when it is told to, or when a bell rings.
+pub const WATCHING: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false";
 pub const BRISK: &str = "interval = \"200ms\"\non_miss = false";
 
 #[track_caller]
@@ -31,7 +34,15 @@ pub fn settings(refresh: &str) -> String {
 }
 
 pub fn head_config(source: &str, key: &str, refresh: &str) -> String {
-    format!("{source}{}[publish]\ndirectory = \"{FOLDER}\"\nsigning_key_file = \"{key}\"\n", settings(refresh))
+    format!(
+        "{source}{}[publish]\ndirectory = \"{FOLDER}\"\nsigning_key_file = \"{key}\"\n",
+        settings(refresh)
+    )
+}
+
+/// The line of `[publish]` that makes a head listen where the manual has it.
+pub fn listen() -> String {
+    format!("listen = \"{PRINTED_LISTEN}\"\n")
 }
 
 /// Left open so that more keys may follow.
@@ -60,9 +71,16 @@ pub struct Head {
 impl Head {
     #[track_caller]
     pub fn start(refresh: &str) -> Self {
+        Self::start_with(refresh, "")
+    }
+
+    /// `publish` holds further keys of `[publish]`.
+    #[track_caller]
+    pub fn start_with(refresh: &str, publish: &str) -> Self {
         keygen(KEY);
         let site = Site::generate(40);
-        let daemon = Daemon::start(&head_config(&site.write_files(ACCOUNTS), KEY, refresh));
+        let config = head_config(&site.write_files(ACCOUNTS), KEY, refresh) + publish;
+        let daemon = Daemon::start(&config);
         until_published(&daemon);
         Self { daemon, site }
     }
@@ -70,7 +88,11 @@ impl Head {
     /// Adds a user, and waits for the bundle that has them. Returns their passwd line.
     #[track_caller]
     pub fn add_user(&mut self, name: &str) -> Option<String> {
-        let user = User::new(name, 5000 + self.site.users.len() as u32, self.site.groups[0].gid);
+        let user = User::new(
+            name,
+            5000 + self.site.users.len() as u32,
+            self.site.groups[0].gid,
+        );
         self.site.users.push(user.clone());
         self.site.write_files(ACCOUNTS);
         self.daemon.refresh();
@@ -83,12 +105,32 @@ pub fn snapshot(daemon: &Daemon) -> Vec<u8> {
     fs::read(daemon.host.path(SNAPSHOT)).unwrap_or_default()
 }
 
+/// The snapshot without its header, which differs between a head and a node by their settings.
+pub fn payload(daemon: &Daemon) -> Vec<u8> {
+    snapshot(daemon).get(128..).unwrap_or_default().to_vec()
+}
+
+/// Waits until every node serves what the head does.
+#[track_caller]
+pub fn until_equal(head: &Daemon, nodes: &[Daemon]) {
+    nsswarm_lab::until("every node has the head's snapshot", || {
+        let wanted = payload(head);
+        nodes.iter().all(|node| payload(node) == wanted)
+    });
+}
+
 /// Waits until the manifest names the snapshot that `head` serves, whose header holds its id.
 #[track_caller]
 pub fn until_published(head: &Daemon) {
     nsswarm_lab::until("the head has published", || {
-        let Ok(manifest) = Manifest::parse_unverified(&fs::read(MANIFEST).unwrap_or_default()) else { return false };
-        snapshot(head).windows(32).take(128).any(|bytes| bytes == manifest.payloads[0].id.as_bytes())
+        let Ok(manifest) = Manifest::parse_unverified(&fs::read(MANIFEST).unwrap_or_default())
+        else {
+            return false;
+        };
+        snapshot(head)
+            .windows(32)
+            .take(128)
+            .any(|bytes| bytes == manifest.payloads[0].id.as_bytes())
     });
 }
 
@@ -100,7 +142,10 @@ pub fn manifest() -> Manifest {
 
 #[track_caller]
 pub fn write_manifest(manifest: &Manifest, key: &str) {
-    write(MANIFEST, manifest.sign(&SigningKey::load(key.as_ref()).unwrap()));
+    write(
+        MANIFEST,
+        manifest.sign(&SigningKey::load(key.as_ref()).unwrap()),
+    );
 }
 
 pub fn payload_file(manifest: &Manifest) -> PathBuf {
@@ -111,8 +156,14 @@ pub fn payload_file(manifest: &Manifest) -> PathBuf {
 #[track_caller]
 pub fn assert_refused(node: &Daemon, cause: &str) {
     let done = node.nsswarm(&["refresh"]);
-    assert!(done.code() == 1 && done.text().contains(cause), "expected {cause:?}: {done:?}");
+    assert!(
+        done.code() == 1 && done.text().contains(cause),
+        "expected {cause:?}: {done:?}"
+    );
     let status = node.status();
-    assert!(status["last_error"].to_string().contains(cause), "expected {cause:?}: {status}");
+    assert!(
+        status["last_error"].to_string().contains(cause),
+        "expected {cause:?}: {status}"
+    );
     assert_eq!(node.health(), 1);
 }

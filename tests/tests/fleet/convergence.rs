@@ -20,15 +20,10 @@ fn fifty_nodes_converge_through_a_head_restart_and_an_nginx_outage() {
         let by_the_head = seen_by_slapd();
 
         let config = node_config(&[&nginx.url()], "interval = \"1s\"");
-        let nodes: Vec<_> = (0..50).map(|index| Daemon::spawn_on(&Host::node(&format!("n{index}")), &config)).collect();
-        // A node's header differs from the head's by their settings, and the rest must not.
-        let payload = |daemon: &Daemon| snapshot(daemon).get(128..).map(<[u8]>::to_vec);
-        let converge = |head: &Daemon| {
-            let wanted = payload(head).unwrap();
-            until("every node has the head's snapshot", || {
-                nodes.iter().all(|node| payload(node).as_ref() == Some(&wanted))
-            });
-        };
+        let nodes: Vec<_> = (0..50)
+            .map(|index| Daemon::spawn_on(&Host::node(&format!("n{index}")), &config))
+            .collect();
+        let converge = |head: &Daemon| until_equal(head, &nodes);
         let add_user = |head: &Daemon, name: &str, uid| {
             let user = User::new(name, uid, site.groups[0].gid);
             slapd.apply(user.entry());
@@ -38,7 +33,10 @@ fn fifty_nodes_converge_through_a_head_restart_and_an_nginx_outage() {
         converge(&head);
         let witness = &nodes[49].host;
         witness.nsswitch("files warm");
-        assert_eq!(witness.groups_of("u000007").as_ref(), site.memberships().get("u000007"));
+        assert_eq!(
+            witness.groups_of("u000007").as_ref(),
+            site.memberships().get("u000007")
+        );
         assert_eq!(witness.getent("passwd", "stranger"), None);
         assert_eq!(seen_by_slapd(), by_the_head);
 
@@ -52,15 +50,29 @@ fn fifty_nodes_converge_through_a_head_restart_and_an_nginx_outage() {
         head.kill();
         let by_the_head = seen_by_slapd();
         until("the outage is noticed", || nodes[49].health() == 1);
-        assert_eq!((witness.getent("passwd", "ana"), witness.getent("passwd", "bob")), (ana, None));
+        assert_eq!(
+            (
+                witness.getent("passwd", "ana"),
+                witness.getent("passwd", "bob")
+            ),
+            (ana, None)
+        );
         nginx.restart();
         converge(&head);
         assert_eq!(witness.getent("passwd", "bob"), bob);
         assert_eq!(seen_by_slapd(), by_the_head);
 
-        let downloads = || nginx.requests().iter().filter(|request| request.path.ends_with(".zst")).count();
-        until("nginx has logged every download", || downloads() >= 3 * nodes.len());
-        assert_eq!(downloads(), 3 * nodes.len());
+        let downloads = |ending| {
+            let requests = nginx.requests().into_iter();
+            requests
+                .filter(|request| request.path.ends_with(ending))
+                .count()
+        };
+        until("nginx has logged every download", || {
+            downloads(".patch") >= 2 * nodes.len()
+        });
+        assert_eq!(downloads(".zst"), nodes.len());
+        assert_eq!(downloads(".patch"), 2 * nodes.len());
     });
 }
 
@@ -69,7 +81,9 @@ fn a_node_knows_the_true_age_of_its_data() {
     sandbox::test(|| {
         let mut head = Head::start(BRISK);
         let first = manifest();
-        until("the manifest is renewed", || manifest().checked > first.checked + 100);
+        until("the manifest is renewed", || {
+            manifest().checked > first.checked + 100
+        });
         assert_eq!(manifest().payloads, first.payloads);
         head.daemon.kill();
 
@@ -79,10 +93,18 @@ fn a_node_knows_the_true_age_of_its_data() {
         let nginx = Nginx::start(8080, FOLDER);
         let node = start_node("n1", &node_config(&[&nginx.url()], BRISK));
         let age = || node.status()["age_seconds"].as_f64().unwrap();
-        until("a poll is answered 304", || nginx.requests().iter().any(|request| request.status == 304));
-        assert!(age() >= 3.0 * 3600.0 && node.health() == 1, "{}", node.status());
+        until("a poll is answered 304", || {
+            nginx.requests().iter().any(|request| request.status == 304)
+        });
+        assert!(
+            age() >= 3.0 * 3600.0 && node.health() == 1,
+            "{}",
+            node.status()
+        );
         head.daemon.restart();
-        until("the node is fresh again", || age() < 3600.0 && node.health() == 0);
+        until("the node is fresh again", || {
+            age() < 3600.0 && node.health() == 0
+        });
     });
 }
 
@@ -91,14 +113,23 @@ fn a_miss_rechecks_the_manifest_at_a_bounded_rate() {
     sandbox::test(|| {
         let mut head = Head::start(IDLE);
         let nginx = Nginx::start(8080, FOLDER);
-        let node = start_node("n1", &node_config(&[&nginx.url()], "interval = \"1h\"\nmiss_timeout = \"20s\""));
+        let node = start_node(
+            "n1",
+            &node_config(&[&nginx.url()], "interval = \"1h\"\nmiss_timeout = \"20s\""),
+        );
         let ana = head.add_user("ana");
-        until("a lookup brings the new user", || node.host.getent("passwd", "ana") == ana);
+        until("a lookup brings the new user", || {
+            node.host.getent("passwd", "ana") == ana
+        });
 
         let before = nginx.requests().len();
-        let (_, took) = nsswarm_lab::timed(|| node.host.sh("getent passwd $(seq 9000 9999) || true"));
+        let (_, took) =
+            nsswarm_lab::timed(|| node.host.sh("getent passwd $(seq 9000 9999) || true"));
         let requests = nginx.requests().len() - before;
-        assert!(requests as f64 <= 100.0 + 20.0 * took.as_secs_f64(), "{requests} requests in {took:?}");
+        assert!(
+            requests as f64 <= 100.0 + 20.0 * took.as_secs_f64(),
+            "{requests} requests in {took:?}"
+        );
     });
 }
 
@@ -107,10 +138,17 @@ fn wait_holds_a_job_until_its_user_has_arrived() {
     sandbox::test(|| {
         let mut head = Head::start(IDLE);
         let node = start_node("n1", &node_config(&[FOLDER_URL], "interval = \"1h\""));
-        assert_eq!(node.nsswarm(&["wait", "--user", "ana", "--timeout", "300ms"]).code(), 1);
+        assert_eq!(
+            node.nsswarm(&["wait", "--user", "ana", "--timeout", "300ms"])
+                .code(),
+            1
+        );
         let mut prolog = node.host.command(nsswarm_lab::product::PROGRAM);
-        let mut prolog =
-            prolog.args(["wait", "--user", "ana", "--timeout", "50s"]).stdout(Stdio::null()).spawn().unwrap();
+        let mut prolog = prolog
+            .args(["wait", "--user", "ana", "--timeout", "50s"])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         let ana = head.add_user("ana");
         assert!(prolog.wait().unwrap().success());
         assert_eq!(node.host.getent("passwd", "ana"), ana);
@@ -154,16 +192,24 @@ fn a_head_that_cannot_publish_says_so_and_serves_on() {
     sandbox::test(|| {
         let mut head = Head::start(BRISK);
         sh(&format!("mount --bind -o ro {FOLDER} {FOLDER}"));
-        let warns = |head: &Daemon| head.nsswarm(&["status"]).text().contains("cannot publish to /srv/www");
+        let warns = |head: &Daemon| {
+            head.nsswarm(&["status"])
+                .text()
+                .contains("cannot publish to /srv/www")
+        };
         until("status has the cause", || warns(&head.daemon));
+        assert_eq!(head.daemon.health(), 1);
         head.site.users.push(User::new("ana", 5001, 800));
         head.site.write_files(ACCOUNTS);
         head.daemon.host.nsswitch("files warm");
-        until("the head serves a new user", || head.daemon.host.getent("passwd", "ana").is_some());
+        until("the head serves a new user", || {
+            head.daemon.host.getent("passwd", "ana").is_some()
+        });
         assert_eq!(head.daemon.nsswarm(&["refresh"]).code(), 1);
         sh(&format!("umount -l {FOLDER}"));
         until_published(&head.daemon);
         until("the warning is gone", || !warns(&head.daemon));
+        assert_eq!(head.daemon.health(), 0);
         assert_eq!(head.daemon.log().matches("cannot publish").count(), 1);
     });
 }

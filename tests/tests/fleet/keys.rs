@@ -10,15 +10,28 @@ use crate::common::*;
 fn keygen_writes_a_private_pair_that_openssl_reads_and_never_overwrites() {
     sandbox::test(|| {
         keygen(KEY);
-        assert_eq!(sh(&format!("stat -c '%a %G' {KEY} {KEY}.pub")), "640 nsswarm\n644 root");
-        assert_eq!(sh(&format!("openssl pkey -in {KEY} -pubout")), sh(&format!("cat {KEY}.pub")));
+        assert_eq!(
+            sh(&format!("stat -c '%a %G' {KEY} {KEY}.pub")),
+            "640 nsswarm\n644 root"
+        );
+        assert_eq!(
+            sh(&format!("openssl pkey -in {KEY} -pubout")),
+            sh(&format!("cat {KEY}.pub"))
+        );
 
         let key = fs::read(KEY).unwrap();
         write("/srv/keys/half.pub", "in use");
-        for taken in [KEY, "/srv/keys/half"] {
-            let done = Host::local().nsswarm(&["keygen", "--out", taken]);
-            assert!(done.code() == 1 && done.stderr.contains("exists"), "{done:?}");
-        }
+        let keygen = |path| Host::local().nsswarm(&["keygen", "--out", path]);
+        let again = keygen(KEY);
+        assert!(
+            again.succeeded() && again.stdout.starts_with("Nothing to change"),
+            "{again:?}"
+        );
+        let half = keygen("/srv/keys/half");
+        assert!(
+            half.code() == 1 && half.stderr.contains("exists"),
+            "{half:?}"
+        );
         assert_eq!(fs::read(KEY).unwrap(), key);
         assert_eq!(sh("ls -A /srv/keys"), "fleet.key\nfleet.key.pub\nhalf.pub");
     });
@@ -30,10 +43,17 @@ fn a_key_is_rotated_with_no_gap_for_nodes_that_trust_both() {
         const NEW_KEY: &str = "/srv/keys/new.key";
         let mut head = Head::start(IDLE);
         keygen(NEW_KEY);
-        let ready = start_node("ready", &(bundle_source(&[FOLDER_URL], &[NEW_KEY, KEY]) + &settings(IDLE)));
+        let ready = start_node(
+            "ready",
+            &(bundle_source(&[FOLDER_URL], &[NEW_KEY, KEY]) + &settings(IDLE)),
+        );
         let late = start_node("late", &node_config(&[FOLDER_URL], IDLE));
 
-        head.daemon.reload(&head_config(&head.site.write_files(ACCOUNTS), NEW_KEY, IDLE));
+        head.daemon.reload(&head_config(
+            &head.site.write_files(ACCOUNTS),
+            NEW_KEY,
+            IDLE,
+        ));
         until("the head signs with the new key", || {
             head.daemon.refresh();
             !late.nsswarm(&["refresh"]).succeeded()
@@ -44,6 +64,8 @@ fn a_key_is_rotated_with_no_gap_for_nodes_that_trust_both() {
         assert_refused(&late, "no trusted key");
 
         late.reload(&(bundle_source(&[FOLDER_URL], &[NEW_KEY]) + &settings(BRISK)));
-        until("the late node follows", || late.host.getent("passwd", "ana") == ana);
+        until("the late node follows", || {
+            late.host.getent("passwd", "ana") == ana
+        });
     });
 }

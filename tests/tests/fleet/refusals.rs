@@ -18,6 +18,12 @@ fn every_bad_bundle_is_refused(url: &str) {
     head.daemon.kill();
 
     let (good, text) = (manifest(), fs::read_to_string(MANIFEST).unwrap());
+    // Without its patch, the node needs the whole file.
+    fs::remove_file(format!(
+        "{FOLDER}/{}",
+        good.payloads[0].patch.unwrap().file_name(None)
+    ))
+    .unwrap();
     let (path, file) = (payload_file(&good), fs::read(payload_file(&good)).unwrap());
     let signed = |edit: &dyn Fn(&mut Manifest)| {
         let mut manifest = good.clone();
@@ -25,19 +31,41 @@ fn every_bad_bundle_is_refused(url: &str) {
         write_manifest(&manifest, KEY);
     };
     let cases: [(&str, &dyn Fn()); 13] = [
-        ("signature matches no trusted key", &|| write_manifest(&good, OTHER_KEY)),
-        ("signature matches no trusted key", &|| write(MANIFEST, text.replace("checked 1", "checked 2"))),
-        ("manifest is cut short", &|| write(MANIFEST, &text[..text.len() - 20])),
-        ("manifest is none", &|| write(MANIFEST, "<html>".repeat(100_000))),
-        ("unknown version 2", &|| write(MANIFEST, text.replace("manifest 1", "manifest 2"))),
-        ("format versions [99]", &|| signed(&|manifest| manifest.payloads[0].format = 99)),
-        ("older than the one held", &|| signed(&|manifest| manifest.checked = held_time - 1000)),
-        ("over the size limit", &|| signed(&|manifest| manifest.payloads[0].size = 1 << 40)),
-        (".zst is cut short", &|| write(&path, &file[..file.len() / 2])),
-        (".zst was altered", &|| write(&path, [&file[1..], b"x"].concat())),
+        ("signature matches no trusted key", &|| {
+            write_manifest(&good, OTHER_KEY)
+        }),
+        ("signature matches no trusted key", &|| {
+            write(MANIFEST, text.replace("checked 1", "checked 2"))
+        }),
+        ("manifest is cut short", &|| {
+            write(MANIFEST, &text[..text.len() - 20])
+        }),
+        ("manifest is none", &|| {
+            write(MANIFEST, "<html>".repeat(100_000))
+        }),
+        ("unknown version 2", &|| {
+            write(MANIFEST, text.replace("manifest 1", "manifest 2"))
+        }),
+        ("format versions [99]", &|| {
+            signed(&|manifest| manifest.payloads[0].format = 99)
+        }),
+        ("older than the one held", &|| {
+            signed(&|manifest| manifest.checked = held_time - 1000)
+        }),
+        ("over the size limit", &|| {
+            signed(&|manifest| manifest.payloads[0].size = 1 << 40)
+        }),
+        (".zst is cut short", &|| {
+            write(&path, &file[..file.len() / 2])
+        }),
+        (".zst was altered", &|| {
+            write(&path, [&file[1..], b"x"].concat())
+        }),
         (".zst was altered", &|| write(&path, file.repeat(1000))),
         (".zst", &|| fs::remove_file(&path).unwrap()),
-        ("within its signed size", &|| signed(&|manifest| manifest.payloads[0].size /= 2)),
+        ("within its signed size", &|| {
+            signed(&|manifest| manifest.payloads[0].size /= 2)
+        }),
     ];
     let restore = || {
         write(MANIFEST, &text);
@@ -88,5 +116,24 @@ fn force_recovers_from_a_head_whose_clock_was_wrong() {
         let bob = head.add_user("bob");
         node.refresh();
         assert_eq!(node.host.getent("passwd", "bob"), bob);
+    });
+}
+
+/// A node serves a bundle before it has saved it, so its disk may hold an older one.
+#[test]
+fn a_killed_node_still_refuses_a_manifest_older_than_its_last() {
+    sandbox::test(|| {
+        let mut head = Head::start(IDLE);
+        let mut node = start_node("n1", &node_config(&[FOLDER_URL], IDLE));
+        let older = manifest();
+        let ana = head.add_user("ana");
+        head.daemon.kill();
+        node.refresh();
+
+        node.kill();
+        write_manifest(&older, KEY);
+        node.restart();
+        assert_refused(&node, "older than the one held");
+        assert_eq!(node.host.getent("passwd", "ana"), ana);
     });
 }

@@ -12,7 +12,9 @@ use crate::common::*;
 /// Changes both maps.
 fn change(site: &mut Site, round: usize) {
     site.users[1].gecos = format!("round {round}");
-    site.groups[1].members = (0..50).map(|index| format!("r{round}m{index:02}")).collect();
+    site.groups[1].members = (0..50)
+        .map(|index| format!("r{round}m{index:02}"))
+        .collect();
 }
 
 #[test]
@@ -21,7 +23,11 @@ fn a_killed_daemons_maps_are_void_at_once() {
         let site = Site::generate(20);
         let mut daemon = serve(&site);
         let passwd = fs::read_to_string("/etc/passwd").unwrap();
-        for (round, signal) in [Signal::SIGKILL; 6].into_iter().chain([Signal::SIGTERM]).enumerate() {
+        for (round, signal) in [Signal::SIGKILL; 6]
+            .into_iter()
+            .chain([Signal::SIGTERM])
+            .enumerate()
+        {
             let mut client = client(&[]);
             assert_reads_maps(&mut client, &site.users[0]);
             daemon.signal(signal);
@@ -29,9 +35,16 @@ fn a_killed_daemons_maps_are_void_at_once() {
 
             let local = format!("u000001:x:{}:1:local:/:/bin/sh", 1000 + round);
             write("/etc/passwd", format!("{passwd}{local}\n"));
-            append("/etc/group", format!("new{round}:x:{}:root\n", 1000 + round));
+            append(
+                "/etc/group",
+                format!("new{round}:x:{}:root\n", 1000 + round),
+            );
             assert_eq!(client.ask("pwnam u000001"), local);
-            assert!(client.ask("groups root").ends_with(&(1000 + round).to_string()));
+            assert!(
+                client
+                    .ask("groups root")
+                    .ends_with(&(1000 + round).to_string())
+            );
             assert_eq!(client.ask("pwnam u000002"), site.users[2].line());
 
             daemon.restart();
@@ -73,7 +86,9 @@ fn a_restart_retires_maps_that_were_left_live() {
         // Older kernels leave the maps as they are when a daemon dumps core.
         sh(&format!("cp -a {MAPS} /srv/live"));
         daemon.kill();
-        sh(&format!("cd /srv/live; for map in *; do dd if=$map of={MAPS}/$map conv=notrunc; done"));
+        sh(&format!(
+            "cd /srv/live; for map in *; do dd if=$map of={MAPS}/$map conv=notrunc; done"
+        ));
         assert_reads_maps(&mut client, &site.users[1]);
 
         daemon.restart();
@@ -136,7 +151,9 @@ fn idle_clients_pin_only_member_lists() {
             change(&mut site, round);
             publish(&daemon, &site);
         }
-        until("the old maps are reclaimed", || bytes_used() < whole + 3 * member_lists);
+        until("the old maps are reclaimed", || {
+            bytes_used() < whole + 3 * member_lists
+        });
         for client in &mut idle {
             assert_reads_maps(client, &site.users[1]);
         }
@@ -180,7 +197,10 @@ fn busy_threads_see_only_whole_generations() {
             // With no module, a lookup that falls off the route shows as a miss.
             let mut client = client_in_container(&program, &[]);
             let end = format!("/proc/{}/root/end", client.ask("pid"));
-            (thread::spawn(move || client.ask(&format!("crowd /end {question}"))), end)
+            (
+                thread::spawn(move || client.ask(&format!("crowd /end {question}"))),
+                end,
+            )
         });
         for round in 0..15 {
             change(&mut site, round);
@@ -193,7 +213,11 @@ fn busy_threads_see_only_whole_generations() {
             fs::write(end, "").unwrap();
             let answers = crowd.join().unwrap();
             let answers: HashSet<_> = answers.split_terminator('|').map(String::from).collect();
-            assert!(answers.len() > 1 && answers.is_subset(&published), "{:?}", answers.difference(&published));
+            assert!(
+                answers.len() > 1 && answers.is_subset(&published),
+                "{:?}",
+                answers.difference(&published)
+            );
         }
     });
 }
@@ -207,7 +231,10 @@ fn with_no_room_for_a_map_the_socket_answers() {
         let mut client = client_in_container(&static_lookup(), &[]);
         assert_reads_maps(&mut client, &site.users[1]);
 
-        sh(&format!("mount -o remount,size={} /run/nscd", bytes_used() + 8192));
+        sh(&format!(
+            "mount -o remount,size={} /run/nscd",
+            bytes_used() + 8192
+        ));
         change(&mut site, 1);
         site.write_files(ACCOUNTS);
         daemon.refresh();
@@ -231,8 +258,14 @@ fn a_client_cannot_alter_a_map() {
         let before = digests();
         for request in [["11", "passwd"], ["12", "group"]] {
             let report = command_as(sandbox::NOBODY, &writer).args(request).run();
-            let allowed: Vec<_> = report.lines().filter(|line| !line.starts_with("refused")).collect();
-            assert_eq!((allowed, report.lines().count()), (vec!["allowed read"], 14));
+            let allowed: Vec<_> = report
+                .lines()
+                .filter(|line| !line.starts_with("refused"))
+                .collect();
+            assert_eq!(
+                (allowed, report.lines().count()),
+                (vec!["allowed read"], 14)
+            );
         }
         assert_eq!(digests(), before);
     });

@@ -1,5 +1,6 @@
 //! The nscd route, through the nscd clients of real C libraries.
 
+mod amendments;
 mod common;
 mod edits;
 mod lifetime;

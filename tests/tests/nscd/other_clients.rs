@@ -51,7 +51,11 @@ fn musl_gets_what_files_and_warm_know_whatever_follows_them() {
         let site = Site::generate(50);
         let _daemon = serve(&site);
         let musl = musl_lookup();
-        for services in ["files warm", "files warm systemd", "files warm [SUCCESS=continue] systemd"] {
+        for services in [
+            "files warm",
+            "files warm systemd",
+            "files warm [SUCCESS=continue] systemd",
+        ] {
             println!("under {services}");
             nsswitch(services);
             assert_knows(&mut Client::spawn(&mut command(&musl)), &site);
@@ -63,9 +67,14 @@ fn musl_gets_what_files_and_warm_know_whatever_follows_them() {
 fn a_group_larger_than_the_sockets_buffer_arrives_whole() {
     sandbox::test(|| {
         let mut site = Site::generate(10);
-        site.groups[0].members = (0..30_000).map(|index| format!("member{index:05}")).collect();
+        site.groups[0].members = (0..30_000)
+            .map(|index| format!("member{index:05}"))
+            .collect();
         let _daemon = serve(&site);
-        assert!(Client::spawn(&mut command(musl_lookup())).ask("grnam g000000") == site.groups[0].line());
+        assert!(
+            Client::spawn(&mut command(musl_lookup())).ask("grnam g000000")
+                == site.groups[0].line()
+        );
         // getent begins with a small buffer.
         assert!(getent("group", "g000000") == Some(site.groups[0].line()));
     });
@@ -75,11 +84,13 @@ fn a_group_larger_than_the_sockets_buffer_arrives_whole() {
 fn an_account_made_a_moment_ago_is_fetched() {
     sandbox::test(|| {
         let slapd = Slapd::start(&Site::generate(20).ldif());
-        let settings =
-            "[serve]\nnscd = true\n[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"4s\"\n";
+        let settings = "[serve]\nnscd = true\n[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"4s\"\n";
         let _daemon = serve_config(&(slapd.source() + settings));
         let mut client = client_in_container(&static_lookup(), &[]);
-        let (user, group) = (User::new("newcomer", 4000, 4000), Group::new("newcomers", 4001, &["newcomer"]));
+        let (user, group) = (
+            User::new("newcomer", 4000, 4000),
+            Group::new("newcomers", 4001, &["newcomer"]),
+        );
         slapd.apply(user.entry());
         assert_eq!(client.ask("pwnam newcomer"), user.line());
         slapd.apply(group.entry());

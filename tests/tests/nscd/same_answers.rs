@@ -22,7 +22,14 @@ video2:x:44:fay
 
 /// Clashes with the local accounts in each way.
 fn directory() -> Site {
-    let users = [("ana", 5001), ("bob", 5002), ("dora", 5003), ("eve", 5004), ("fay", 5005), ("twin", 5005)];
+    let users = [
+        ("ana", 5001),
+        ("bob", 5002),
+        ("dora", 5003),
+        ("eve", 5004),
+        ("fay", 5005),
+        ("twin", 5005),
+    ];
     Site {
         users: users.map(|(name, uid)| User::new(name, uid, 800)).into(),
         groups: vec![
@@ -38,25 +45,46 @@ fn directory() -> Site {
 /// What a service after `warm` knows.
 fn later_service() -> Site {
     Site {
-        users: vec![User::new("dynamic", 61000, 61000), User::new("bob", 61001, 61000)],
-        groups: vec![Group::new("dynamic", 61000, &["bob", "dynamic", "solo"]), Group::new("eng", 800, &["dynamic"])],
+        users: vec![
+            User::new("dynamic", 61000, 61000),
+            User::new("bob", 61001, 61000),
+        ],
+        groups: vec![
+            Group::new("dynamic", 61000, &["bob", "dynamic", "solo"]),
+            Group::new("eng", 800, &["dynamic"]),
+        ],
     }
 }
 
 /// Each kind of question about each word in these files.
 fn questions(texts: &[String]) -> Vec<String> {
-    let words = texts.iter().flat_map(|text| text.split([':', ',', '\n', '\0'])).flat_map(|word| [word, word.trim()]);
-    let words: BTreeSet<_> = words.filter(|word| !word.contains('/')).chain(["stranger", "7777"]).collect();
+    let words = texts
+        .iter()
+        .flat_map(|text| text.split([':', ',', '\n', '\0']))
+        .flat_map(|word| [word, word.trim()]);
+    let words: BTreeSet<_> = words
+        .filter(|word| !word.contains('/'))
+        .chain(["stranger", "7777"])
+        .collect();
     let verbs = |word: &str| match word.parse::<u32>() {
         Ok(_) => &["pwuid", "grgid"][..],
         Err(_) => &["pwnam", "grnam", "groups", "groups:800", "groups:44"],
     };
-    words.into_iter().flat_map(|word| verbs(word).iter().map(move |verb| format!("{verb} {word}"))).collect()
+    words
+        .into_iter()
+        .flat_map(|word| verbs(word).iter().map(move |verb| format!("{verb} {word}")))
+        .collect()
 }
 
 fn questions_about(sites: &[&Site]) -> Vec<String> {
     let local = ["/etc/passwd", "/etc/group"].map(|path| fs::read_to_string(path).unwrap());
-    questions(&sites.iter().flat_map(|site| [site.passwd(), site.group()]).chain(local).collect::<Vec<_>>())
+    questions(
+        &sites
+            .iter()
+            .flat_map(|site| [site.passwd(), site.group()])
+            .chain(local)
+            .collect::<Vec<_>>(),
+    )
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,12 +97,19 @@ enum Decided {
 fn assert_same_answers(questions: &[String], decided: Decided) {
     until_mapped();
     let wanted = client_without_route().ask_all(questions.to_vec());
-    let mut clients = vec![("the map", client(&["--fresh"])), ("the socket", client(&["--fresh", "--no-map"]))];
+    let mut clients = vec![
+        ("the map", client(&["--fresh"])),
+        ("the socket", client(&["--fresh", "--no-map"])),
+    ];
     if decided == Decided::Always {
         clients.push(("a container", client_in_container(&static_lookup(), &[])));
     }
     for (way, mut client) in clients {
-        for ((question, got), wanted) in questions.iter().zip(client.ask_all(questions.to_vec())).zip(&wanted) {
+        for ((question, got), wanted) in questions
+            .iter()
+            .zip(client.ask_all(questions.to_vec()))
+            .zip(&wanted)
+        {
             // Where the caller's own gid stands in the list is up to libc's nscd client.
             if question.starts_with("groups:") {
                 let set = |list: &str| list.split(' ').map(String::from).collect::<BTreeSet<_>>();
@@ -112,10 +147,26 @@ fn files_and_warm_decide_in_any_order_and_with_any_action() {
                 ("warm files", "warm files", None),
                 ("warm", "warm", None),
                 ("files warm", "files", None),
-                ("files [SUCCESS=continue] warm", "files [SUCCESS=merge] warm", None),
-                ("files [NOTFOUND=return] warm", "warm [SUCCESS=merge] files", Some("warm files")),
-                ("files warm [NOTFOUND=return] cache", "files warm [!UNAVAIL=return] cache", Some("warm")),
-                ("files warm", "files [SUCCESS=merge] warm files", Some("files [SUCCESS=continue] warm")),
+                (
+                    "files [SUCCESS=continue] warm",
+                    "files [SUCCESS=merge] warm",
+                    None,
+                ),
+                (
+                    "files [NOTFOUND=return] warm",
+                    "warm [SUCCESS=merge] files",
+                    Some("warm files"),
+                ),
+                (
+                    "files warm [NOTFOUND=return] cache",
+                    "files warm [!UNAVAIL=return] cache",
+                    Some("warm"),
+                ),
+                (
+                    "files warm",
+                    "files [SUCCESS=merge] warm files",
+                    Some("files [SUCCESS=continue] warm"),
+                ),
             ],
         );
     });
@@ -128,9 +179,21 @@ fn what_files_and_warm_cannot_decide_goes_back_to_libc() {
             Decided::Sometimes,
             &[
                 ("files warm cache", "files warm cache", None),
-                ("files warm", "files warm cache", Some("files [SUCCESS=continue] warm cache")),
-                ("files warm [SUCCESS=continue] cache", "files [SUCCESS=merge] warm [SUCCESS=merge] cache", None),
-                ("files [SUCCESS=merge] warm", "files [NOTFOUND=return] warm", None),
+                (
+                    "files warm",
+                    "files warm cache",
+                    Some("files [SUCCESS=continue] warm cache"),
+                ),
+                (
+                    "files warm [SUCCESS=continue] cache",
+                    "files [SUCCESS=merge] warm [SUCCESS=merge] cache",
+                    None,
+                ),
+                (
+                    "files [SUCCESS=merge] warm",
+                    "files [NOTFOUND=return] warm",
+                    None,
+                ),
                 ("files warm", "files warm", Some("files warm")),
                 ("files warm # cache", "files cache", None),
             ],
@@ -172,10 +235,18 @@ fn aliases_folded_names_and_shadowed_users_match() {
             .with("objectClass", "shadowAccount")
             .with("shadowMax", "90");
         let slapd = Slapd::start(&format!("{}{two_names}", site.ldif()));
-        let _daemon =
-            serve_config(&(slapd.source() + "[accounts]\nfold_case = true\nshadow = true\n[serve]\nnscd = true\n"));
-        assert_eq!(getent("passwd", "E77").unwrap(), "gil:x:5006:800:User gil:/home/gil:/bin/bash");
-        assert_same_answers(&questions(&["gil,e77,E77,5006,ANA,Eng,ROOT,root".to_owned()]), Decided::Always);
+        let _daemon = serve_config(
+            &(slapd.source()
+                + "[accounts]\nfold_case = true\nshadow = true\n[serve]\nnscd = true\n"),
+        );
+        assert_eq!(
+            getent("passwd", "E77").unwrap(),
+            "gil:x:5006:800:User gil:/home/gil:/bin/bash"
+        );
+        assert_same_answers(
+            &questions(&["gil,e77,E77,5006,ANA,Eng,ROOT,root".to_owned()]),
+            Decided::Always,
+        );
     });
 }
 
@@ -187,11 +258,20 @@ fn every_key_of_a_large_site_is_in_the_maps() {
         site.groups.push(Group::new("everyone", 900, &everyone));
         let daemon = serve(&site);
         let users = site.users.iter().flat_map(|User { name, uid, .. }| {
-            [format!("pwnam {name}"), format!("pwuid {uid}"), format!("groups {name}")]
+            [
+                format!("pwnam {name}"),
+                format!("pwuid {uid}"),
+                format!("groups {name}"),
+            ]
         });
-        let groups =
-            site.groups.iter().flat_map(|Group { name, gid, .. }| [format!("grnam {name}"), format!("grgid {gid}")]);
-        let questions: Vec<_> = users.chain(groups).chain(["pwuid 0", "groups root"].map(String::from)).collect();
+        let groups = site
+            .groups
+            .iter()
+            .flat_map(|Group { name, gid, .. }| [format!("grnam {name}"), format!("grgid {gid}")]);
+        let questions: Vec<_> = users
+            .chain(groups)
+            .chain(["pwuid 0", "groups root"].map(String::from))
+            .collect();
 
         let mut contained = client_in_container(&static_lookup(), &[]);
         let before = socket_lookups(&daemon);
@@ -205,8 +285,12 @@ fn every_key_of_a_large_site_is_in_the_maps() {
 fn a_node_with_no_data_yet_answers_as_the_module_does() {
     sandbox::test(|| {
         nsswitch("files warm");
-        let _daemon = Daemon::spawn(&(slapd::source(&["ldap://127.0.0.1:1"]) + "[serve]\nnscd = true\n"));
-        assert_same_answers(&questions(&["root,0,nobody".to_owned()]), Decided::Sometimes);
+        let _daemon =
+            Daemon::spawn(&(slapd::source(&["ldap://127.0.0.1:1"]) + "[serve]\nnscd = true\n"));
+        assert_same_answers(
+            &questions(&["root,0,nobody".to_owned()]),
+            Decided::Sometimes,
+        );
     });
 }
 
@@ -218,7 +302,8 @@ fn an_id_that_was_handed_back_once_no_longer_makes_libc_pass_the_route_by() {
         peers::nsscache(&later_service());
         nsswitch("files warm cache");
         until_mapped();
-        let questions = ["pwuid 61000", "pwuid 7777", "grgid 61000", "grgid 7777"].map(String::from);
+        let questions =
+            ["pwuid 61000", "pwuid 7777", "grgid 61000", "grgid 7777"].map(String::from);
         let wanted = client_without_route().ask_all(questions.clone());
         assert_eq!(client(&["--fresh"]).ask_all(questions.clone()), wanted);
 
@@ -232,6 +317,11 @@ fn an_id_that_was_handed_back_once_no_longer_makes_libc_pass_the_route_by() {
         assert_eq!(socket_lookups(&daemon), before);
 
         assert_eq!(getent("passwd", "a-mistyped-password"), None);
-        assert!(!command("grep").args(["-rq", "mistyped", MAPS]).finish().succeeded());
+        assert!(
+            !command("grep")
+                .args(["-rq", "mistyped", MAPS])
+                .finish()
+                .succeeded()
+        );
     });
 }

@@ -14,7 +14,11 @@ fn inode() -> u64 {
 }
 
 fn real_nscd_answers() -> bool {
-    command("nscd").arg("--statistics").finish().stdout.contains("passwd cache")
+    command("nscd")
+        .arg("--statistics")
+        .finish()
+        .stdout
+        .contains("passwd cache")
 }
 
 #[test]
@@ -74,7 +78,10 @@ fn an_unprivileged_daemon_needs_only_the_folder() {
         let start = |folders: &str| {
             sh(&format!("install -d -o nsswarm -g nsswarm {folders}"));
             let mut command = command_as(sandbox::SERVICE_ID, "sh");
-            Daemon::spawn_command(&Host::local(), command.args(["-c", "umask 077; exec nsswarm run"]))
+            Daemon::spawn_command(
+                &Host::local(),
+                command.args(["-c", "umask 077; exec nsswarm run"]),
+            )
         };
         let mut daemon = start("/run/nsswarm /var/lib/nsswarm");
         until_status_says(&daemon, &["must own /run/nscd"]);
@@ -83,7 +90,10 @@ fn an_unprivileged_daemon_needs_only_the_folder() {
         let mut daemon = start("/run/nscd");
         daemon.until_serving();
         until_mapped();
-        assert_reads_maps(&mut Client::spawn(&mut command_as(sandbox::NOBODY, lookup())), &site.users[0]);
+        assert_reads_maps(
+            &mut Client::spawn(&mut command_as(sandbox::NOBODY, lookup())),
+            &site.users[0],
+        );
     });
 }
 
@@ -92,7 +102,12 @@ fn other_databases_take_libcs_normal_path() {
     sandbox::test(|| {
         write("/etc/netgroup", "admins (host,ana,)\n");
         let ask = || {
-            let keyed = [("hosts", "localhost"), ("ahosts", "localhost"), ("services", "ssh"), ("netgroup", "admins")];
+            let keyed = [
+                ("hosts", "localhost"),
+                ("ahosts", "localhost"),
+                ("services", "ssh"),
+                ("netgroup", "admins"),
+            ];
             keyed.map(|(database, key)| getent(database, key).unwrap())
         };
         let wanted = ask();
@@ -111,7 +126,9 @@ fn bad_and_unfinished_requests_trouble_nobody_else() {
         let _daemon = serve(&site);
         let send = |words: [u32; 3], key: &[u8]| {
             let mut stream = UnixStream::connect(SOCKET).unwrap();
-            stream.write_all(&[words.map(u32::to_ne_bytes).as_flattened(), key].concat()).unwrap();
+            stream
+                .write_all(&[words.map(u32::to_ne_bytes).as_flattened(), key].concat())
+                .unwrap();
             stream
         };
         let mut unfinished: Vec<_> = (0..20).map(|_| send([2, 1, 2], b"0")).collect();
@@ -129,8 +146,13 @@ fn bad_and_unfinished_requests_trouble_nobody_else() {
         }
 
         let (mut slow, mut reply) = (unfinished.pop().unwrap(), Vec::new());
-        slow.write_all(b"\0").and_then(|()| slow.read_to_end(&mut reply)).unwrap();
+        slow.write_all(b"\0")
+            .and_then(|()| slow.read_to_end(&mut reply))
+            .unwrap();
         assert!(reply.ends_with(b"/root\0/bin/bash\0"));
-        assert_eq!(client_in_container(&static_lookup(), &["--no-map"]).ask("pwnam u000001"), site.users[1].line());
+        assert_eq!(
+            client_in_container(&static_lookup(), &["--no-map"]).ask("pwnam u000001"),
+            site.users[1].line()
+        );
     });
 }

@@ -1,5 +1,6 @@
 //! The packages under test, and the tools that they need.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
@@ -29,9 +30,17 @@ impl Packages {
     pub fn get() -> Self {
         let arch = env::var("NSSWARM_ARCH").unwrap_or(env::consts::ARCH.to_owned());
         if let Some(folder) = env::var_os("NSSWARM_PACKAGES") {
-            return Self { arch, as_shipped: true, folder: folder.into() };
+            return Self {
+                arch,
+                as_shipped: true,
+                folder: folder.into(),
+            };
         }
-        let packages = Self { arch, as_shipped: false, folder: product::built_program().with_file_name("packages") };
+        let packages = Self {
+            arch,
+            as_shipped: false,
+            folder: product::built_program().with_file_name("packages"),
+        };
         if !sandbox::is_inside() {
             static PACKED: Once = Once::new();
             PACKED.call_once(|| packages.pack());
@@ -41,17 +50,63 @@ impl Packages {
 
     fn pack(&self) {
         let _ = fs::remove_dir_all(&self.folder);
-        let module = Command::new(source("scripts/portable")).args([&self.arch, "module"]).run();
+        let module = Command::new(source("scripts/portable"))
+            .args([&self.arch, "module"])
+            .run();
         let mut pack = Command::new(source("scripts/pack"));
-        pack.env("GZIP_LEVEL", "1").arg(&self.arch).arg(product::built_program().parent().expect("a folder"));
+        pack.env("GZIP_LEVEL", "1")
+            .arg(&self.arch)
+            .arg(product::built_program().parent().expect("a folder"));
         pack.arg(module).arg(&self.folder).run();
+    }
+
+    /// Those of nsswarm 0.1.0, made by its own scripts. The first call, outside the sandbox, makes them.
+    pub fn of_last_release() -> Self {
+        let packages = Self {
+            arch: env::consts::ARCH.to_owned(),
+            as_shipped: false,
+            folder: product::built_program().with_file_name("packages-0.1.0"),
+        };
+        if !sandbox::is_inside() {
+            static PACKED: Once = Once::new();
+            PACKED.call_once(|| packages.pack_last_release());
+        }
+        packages
+    }
+
+    fn pack_last_release(&self) {
+        let release = tool("nsswarm");
+        let programs = self.folder.join("programs");
+        let _ = fs::remove_dir_all(&self.folder);
+        fs::create_dir_all(&programs).unwrap();
+        symlink(release.join("nsswarm"), programs.join("nsswarm")).unwrap();
+        // The benchmark plays no part in an upgrade, so today's stands in for the old one.
+        let bench = product::built_program().with_file_name("nsswarm-bench");
+        symlink(bench, programs.join("nsswarm-bench")).unwrap();
+        Command::new(release.join("source/scripts/pack"))
+            .env("GZIP_LEVEL", "1")
+            .arg(&self.arch)
+            .arg(programs)
+            .arg(release.join("libnss_warm.so"))
+            .arg(&self.folder)
+            .run();
     }
 
     /// The one package with this extension.
     pub fn file(&self, extension: &str) -> PathBuf {
-        let files = fs::read_dir(&self.folder).expect("the packages' folder").flatten().map(|entry| entry.path());
-        let mut found: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
-        assert_eq!(found.len(), 1, "{} must hold one .{extension}", self.folder.display());
+        let files = fs::read_dir(&self.folder)
+            .expect("the packages' folder")
+            .flatten()
+            .map(|entry| entry.path());
+        let mut found: Vec<_> = files
+            .filter(|path| path.extension().is_some_and(|it| it == extension))
+            .collect();
+        assert_eq!(
+            found.len(),
+            1,
+            "{} must hold one .{extension}",
+            self.folder.display()
+        );
         found.remove(0)
     }
 }

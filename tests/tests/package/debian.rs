@@ -15,39 +15,58 @@ pub const NSSWITCH: &str = "/etc/nsswitch.conf";
 pub fn test(body: impl FnOnce(&mut Debian)) {
     let (base, packages) = (tool("debian").join("root"), Packages::get());
     sandbox::test(|| {
-        let mut debian = Debian::new(base);
-        for extension in ["deb", "rpm"] {
-            debian.write(&format!("/root/nsswarm.{extension}"), fs::read(packages.file(extension)).unwrap());
-        }
-        body(&mut debian);
+        body(&mut Debian::new("debian", base, &packages));
     });
 }
 
 pub struct Debian {
     base: PathBuf,
+    /// What it has written over `base`.
+    disk: PathBuf,
     cgroup: PathBuf,
     /// What holds the namespaces, and the pid of systemd.
     running: Option<(Process, String)>,
 }
 
 impl Debian {
-    fn new(base: PathBuf) -> Self {
-        let own = sh("findmnt -nt cgroup2 -o TARGET | head -n1") + &sh("sed -n 's/^0:://p' /proc/self/cgroup");
+    /// Boots a further machine, with a disk of its own.
+    pub fn another(&self, name: &str) -> Self {
+        Self::new(name, self.base.clone(), &Packages::get())
+    }
+
+    fn new(name: &str, base: PathBuf, packages: &Packages) -> Self {
+        let own = sh("findmnt -nt cgroup2 -o TARGET | head -n1")
+            + &sh("sed -n 's/^0:://p' /proc/self/cgroup");
         let cgroup = Path::new(&own).join(format!("nsswarm-test-{:08x}", fastrand::u32(..)));
-        let mut debian = Self { base, cgroup, running: None };
+        let mut debian = Self {
+            base,
+            disk: sandbox::folder(name),
+            cgroup,
+            running: None,
+        };
         debian.power_on();
         debian.until_booted();
+        for extension in ["deb", "rpm"] {
+            debian.write(
+                &format!("/root/nsswarm.{extension}"),
+                fs::read(packages.file(extension)).unwrap(),
+            );
+        }
         debian
     }
 
     /// Returns as soon as systemd takes commands.
     pub fn power_on(&mut self) {
-        fs::create_dir(&self.cgroup).expect("systemd needs a cgroup2 hierarchy that root may write to");
+        fs::create_dir(&self.cgroup)
+            .expect("systemd needs a cgroup2 hierarchy that root may write to");
         let mut boot = command(source("tests/tests/package/boot"));
-        let mut holder = Process::spawn("boot", boot.args([&self.base, &sandbox::folder("debian"), &self.cgroup]));
+        let mut holder = Process::spawn("boot", boot.args([&self.base, &self.disk, &self.cgroup]));
         let (parent, mut pid) = (holder.pid().to_string(), String::new());
         holder.until_ready(|| {
-            pid = command("pgrep").args(["--parent", &parent, "--exact", "systemd"]).finish().stdout;
+            pid = command("pgrep")
+                .args(["--parent", &parent, "--exact", "systemd"])
+                .finish()
+                .stdout;
             Path::new(&format!("/proc/{pid}/root/run/systemd/private")).exists()
         });
         self.running = Some((holder, pid));
@@ -55,7 +74,10 @@ impl Debian {
 
     pub fn until_booted(&self) {
         until("the boot ends", || {
-            matches!(self.attempt("systemctl is-system-running").stdout.as_str(), "running" | "degraded")
+            matches!(
+                self.attempt("systemctl is-system-running").stdout.as_str(),
+                "running" | "degraded"
+            )
         });
     }
 
@@ -64,7 +86,10 @@ impl Debian {
         self.running = None;
         // A cgroup can be removed once its last process has gone.
         for _ in 0..600 {
-            command("find").arg(&self.cgroup).args(["-depth", "-type", "d", "-delete"]).finish();
+            command("find")
+                .arg(&self.cgroup)
+                .args(["-depth", "-type", "d", "-delete"])
+                .finish();
             if !self.cgroup.exists() {
                 return;
             }
@@ -80,8 +105,26 @@ impl Debian {
     /// A shell script there, as root.
     pub fn shell(&self, script: &str) -> Command {
         let mut shell = command("nsenter");
-        shell.args(["--target", self.pid(), "--mount", "--pid", "--uts", "--ipc", "--root", "--wd"]);
-        shell.args(["env", "-i", "PATH=/usr/sbin:/usr/bin", "bash", "-eo", "pipefail", "-c", script]);
+        shell.args([
+            "--target",
+            self.pid(),
+            "--mount",
+            "--pid",
+            "--uts",
+            "--ipc",
+            "--root",
+            "--wd",
+        ]);
+        shell.args([
+            "env",
+            "-i",
+            "PATH=/usr/sbin:/usr/bin",
+            "bash",
+            "-eo",
+            "pipefail",
+            "-c",
+            script,
+        ]);
         shell
     }
 
@@ -126,7 +169,10 @@ impl Debian {
 impl Drop for Debian {
     fn drop(&mut self) {
         if thread::panicking() && self.running.is_some() {
-            eprintln!("---- journal\n{}", self.attempt("journalctl --no-pager --lines 50").text());
+            eprintln!(
+                "---- journal\n{}",
+                self.attempt("journalctl --no-pager --lines 50").text()
+            );
         }
         self.power_off();
     }

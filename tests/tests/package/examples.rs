@@ -8,12 +8,14 @@ use nsswarm::config::Config;
 use crate::artefacts::source;
 
 /// Completes an example that shows only other tables, or only parts of this one.
-const SOURCE: &str =
-    "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'dc=a'\nschema = 'ad'\nid_mapping = true\n";
+const SOURCE: &str = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'dc=a'\nschema = 'ad'\nid_mapping = true\n";
 
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().flat_map(|entry| files_under(&entry.path())).collect(),
+        Ok(entries) => entries
+            .flatten()
+            .flat_map(|entry| files_under(&entry.path()))
+            .collect(),
         Err(_) => vec![path.to_owned()],
     }
 }
@@ -21,23 +23,37 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
 /// A whole .toml file; in any other, each block marked `toml` and each here-document with a `[source]`. The number is
 /// the line before the first.
 fn examples(path: &Path) -> Vec<(usize, String)> {
-    let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    if path.extension().is_some_and(|extension| extension == "toml") {
+    let text =
+        fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    if path
+        .extension()
+        .is_some_and(|extension| extension == "toml")
+    {
         return vec![(0, text)];
     }
     let (mut lines, mut found) = (text.lines().map(str::trim).zip(1..), Vec::new());
     while let Some((line, number)) = lines.next() {
-        let here_document = line.split_once("<<").and_then(|(_, rest)| rest.split_whitespace().next());
+        let here_document = line
+            .split_once("<<")
+            .and_then(|(_, rest)| rest.split_whitespace().next());
         let end = match here_document {
             Some(word) => word.trim_matches(['\'', '"', '-']),
             None if line == "```toml" => "```",
             None => {
-                assert_ne!(line, "[source]", "{}:{number}: mark this block as toml", path.display());
+                assert_ne!(
+                    line,
+                    "[source]",
+                    "{}:{number}: mark this block as toml",
+                    path.display()
+                );
                 continue;
             }
         };
-        let body: String =
-            lines.by_ref().take_while(|(line, _)| *line != end).flat_map(|(line, _)| [line, "\n"]).collect();
+        let body: String = lines
+            .by_ref()
+            .take_while(|(line, _)| *line != end)
+            .flat_map(|(line, _)| [line, "\n"])
+            .collect();
         if here_document.is_none() || body.contains("[source]") {
             found.push((number, body));
         }
@@ -48,13 +64,27 @@ fn examples(path: &Path) -> Vec<(usize, String)> {
 #[test]
 fn every_configuration_example_is_valid() {
     let (mut count, mut faults) = (0, Vec::new());
-    for path in ["README.md", "docs", "packaging", "demo"].into_iter().flat_map(|top| files_under(&source(top))) {
+    for path in ["README.md", "docs", "packaging", "demo"]
+        .into_iter()
+        .flat_map(|top| files_under(&source(top)))
+    {
+        // The test of the Ansible role runs what its template gives.
+        if path.extension().is_some_and(|extension| extension == "j2") {
+            continue;
+        }
         for (line, example) in examples(&path) {
             let has_source = example.lines().any(|line| line.starts_with("[source]"));
-            let whole = if has_source { example } else { example + SOURCE };
+            let whole = if has_source {
+                example
+            } else {
+                example + SOURCE
+            };
             count += 1;
             if let Err(error) = Config::parse(&whole) {
-                faults.push(format!("{}, counting from line {line}: {error:#}", path.display()));
+                faults.push(format!(
+                    "{}, counting from line {line}: {error:#}",
+                    path.display()
+                ));
             }
         }
     }

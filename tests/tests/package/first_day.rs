@@ -11,16 +11,24 @@ fn a_node_moves_from_nslcd_is_watched_and_moves_back() {
         let site = Site::generate(200);
         let mut slapd = Slapd::start(&site.ldif());
         debian.write("/etc/nslcd.conf", peers::nslcd_config(&slapd.uri()));
-        debian.sh(r"sed -Ei 's/^(passwd|group):.*/& ldap/' /etc/nsswitch.conf; systemctl restart nslcd");
+        debian.sh(
+            r"sed -Ei 's/^(passwd|group):.*/& ldap/' /etc/nsswitch.conf; systemctl restart nslcd",
+        );
         let (before, identity) = (debian.read(NSSWITCH), debian.sh("id u000007"));
 
         debian.sh("dpkg --install /root/nsswarm.deb");
-        assert_eq!(debian.read(NSSWITCH), before, "installing changes no lookup");
+        assert_eq!(
+            debian.read(NSSWITCH),
+            before,
+            "installing changes no lookup"
+        );
         assert_eq!(debian.property("nsswarm", "ActiveState"), "inactive");
 
         debian.sh("nsswarm init");
         debian.sh(r#"printf '\n[refresh]\ninterval = "500ms"\nstale_after = "8s"\n' >>/etc/nsswarm/config.toml"#);
-        debian.sh("systemctl start nsswarm; nsswarm wait; nsswarm verify --against ldap; nsswarm enable");
+        debian.sh(
+            "systemctl start nsswarm; nsswarm wait; nsswarm verify --against ldap; nsswarm enable",
+        );
         debian.sh("systemctl stop nslcd");
         let sorted = |identity: &str| {
             let mut words: Vec<_> = identity.split([' ', ',', '=']).map(String::from).collect();
@@ -40,9 +48,16 @@ fn a_node_moves_from_nslcd_is_watched_and_moves_back() {
                 prometheus.has_data(&query)
             });
         }
-        until("no alert fires on a healthy node", || prometheus.firing().is_empty());
+        until("no alert fires on a healthy node", || {
+            prometheus.firing().is_empty()
+        });
         slapd.kill();
-        until("the stale-data alert fires", || prometheus.firing().iter().any(|name| name == "NsswarmDataStale"));
+        until("the stale-data alert fires", || {
+            prometheus
+                .firing()
+                .iter()
+                .any(|name| name == "NsswarmDataStale")
+        });
         assert_eq!(debian.sh("getent passwd u000007"), site.users[7].line());
         slapd.restart();
         debian.sh("nsswarm refresh");
@@ -61,6 +76,9 @@ fn a_node_moves_from_nslcd_is_watched_and_moves_back() {
         debian.sh("dpkg --install /root/nsswarm.deb");
         assert_eq!(debian.property("nsswarm", "UnitFileState"), "enabled");
         debian.sh("dpkg --purge nsswarm");
-        assert_eq!(debian.sh("find /etc /run /usr /var -name '*nsswarm*' -o -name 'libnss_warm*'"), "");
+        assert_eq!(
+            debian.sh("find /etc /run /usr /var -name '*nsswarm*' -o -name '*_warm.so*'"),
+            ""
+        );
     });
 }

@@ -11,21 +11,31 @@ type Check = fn(&[u8]) -> bool;
 
 #[test]
 fn each_fuzz_target_takes_its_seeds_and_survives_what_was_found() {
-    let targets: [(&str, Check); 7] = [
+    let targets: [(&str, Check); 8] = [
         ("dn", checks::dn),
         ("import", checks::import),
+        ("ldap", checks::ldap),
         ("manifest", checks::manifest),
         ("nscd", checks::nscd),
         ("snapshot", checks::snapshot),
         ("socket", checks::socket),
         ("xdr", checks::xdr),
     ];
-    assert_eq!(fs::read_dir(source("fuzz/targets")).unwrap().count(), targets.len());
+    assert_eq!(
+        fs::read_dir(source("fuzz/targets")).unwrap().count(),
+        targets.len()
+    );
     for (target, check) in targets {
-        for seed in fs::read_dir(source("fuzz/seeds").join(target)).unwrap().flatten() {
+        for seed in fs::read_dir(source("fuzz/seeds").join(target))
+            .unwrap()
+            .flatten()
+        {
             let taken = check(&fs::read(seed.path()).unwrap());
             // A seed that is refused at its first bytes would leave the fuzzer outside the parser.
-            assert!(taken || seed.file_name().to_string_lossy().starts_with("found-"), "{seed:?} is refused");
+            assert!(
+                taken || seed.file_name().to_string_lossy().starts_with("found-"),
+                "{seed:?} is refused"
+            );
         }
     }
 }

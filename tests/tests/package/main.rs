@@ -1,14 +1,19 @@
 //! The packages, as an admin meets them: on the oldest glibc, and in a throwaway Debian with systemd as process 1.
 //!
-//! By default the packages hold the module as it is shipped and the programs of this test build, since building those
+//! By default the packages hold the modules as they are shipped and the programs of this test build, since building those
 //! a second time takes minutes. `make test-package` runs the same tests on what `make package` makes.
 
 mod artefacts;
+mod authselect;
+mod confinement;
 mod debian;
+mod deploying;
 mod examples;
 mod first_day;
 mod fuzz_seeds;
+mod kerberos;
 mod monitoring;
 mod old_glibc;
+mod second_day;
 mod unit;
 mod upgrade;

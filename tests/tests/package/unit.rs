@@ -18,11 +18,18 @@ fn the_sandbox_allows_what_the_configuration_asks_for_and_little_else() {
     debian::test(|debian| {
         let slapd = Slapd::start(&Site::generate(20).ldif());
         debian.serve(&slapd.source());
-        assert_eq!(debian.sh("systemd-analyze verify --man=no nsswarm.service 2>&1"), "");
+        assert_eq!(
+            debian.sh("systemd-analyze verify --man=no nsswarm.service 2>&1"),
+            ""
+        );
         assert!(status_field(debian, "Uid").starts_with(&debian.sh("id -u nsswarm")));
         assert_eq!(status_field(debian, "Seccomp"), "2");
         assert_eq!(status_field(debian, "NoNewPrivs"), "1");
-        assert_eq!(status_field(debian, "CapEff"), "0000000000000400", "only reserved ports");
+        assert_eq!(
+            status_field(debian, "CapEff"),
+            "0000000000000400",
+            "only reserved ports"
+        );
         assert_eq!(debian.read("/run/nscd/socket"), None);
         assert_eq!(debian.sh("find /run -name nscd -user nsswarm"), "");
 
@@ -35,12 +42,23 @@ fn the_sandbox_allows_what_the_configuration_asks_for_and_little_else() {
         debian.write("/etc/nsswarm/config.toml", slapd.source() + everything);
         // Without the module, an answer can only have come by nscd's socket.
         debian.sh("systemctl restart nsswarm; rm /usr/lib/*/libnss_warm.so.2");
-        until("a bundle is published", || !debian.sh("find /home/shared/accounts -type f -perm -o=r").is_empty());
-        until("the textfile is written", || debian.read("/var/lib/node-exporter/nsswarm.prom").is_some());
-        until("libc gets answers from nscd's socket", || debian.attempt("id u000007").succeeded());
+        until("a bundle is published", || {
+            !debian
+                .sh("find /home/shared/accounts -type f -perm -o=r")
+                .is_empty()
+        });
+        until("the textfile is written", || {
+            debian.read("/var/lib/node-exporter/nsswarm.prom").is_some()
+        });
+        until("libc gets answers from nscd's socket", || {
+            debian.attempt("id u000007").succeeded()
+        });
         assert!(nsswarm_lab::daemon::scrape(900).contains("nsswarm_build_info"));
 
-        debian.write("/etc/nsswarm/config.toml", slapd.source() + "# nscd = true\n");
+        debian.write(
+            "/etc/nsswarm/config.toml",
+            slapd.source() + "# nscd = true\n",
+        );
         debian.sh("systemctl restart nsswarm");
         assert_eq!(debian.sh("find /run/nscd -user nsswarm"), "");
     });
@@ -50,22 +68,36 @@ fn the_sandbox_allows_what_the_configuration_asks_for_and_little_else() {
 fn systemd_reloads_the_daemon_and_replaces_a_frozen_one() {
     debian::test(|debian| {
         let slapd = Slapd::start(&Site::generate(20).ldif());
-        debian.write("/etc/systemd/system/nsswarm.service.d/quick.conf", "[Service]\nWatchdogSec=4\nRestartSec=0\n");
+        debian.write(
+            "/etc/systemd/system/nsswarm.service.d/quick.conf",
+            "[Service]\nWatchdogSec=4\nRestartSec=0\n",
+        );
         debian.serve(&slapd.source());
         let first = debian.property("nsswarm", "MainPID");
         let ping = || debian.property("nsswarm", "WatchdogTimestampMonotonic");
         let earlier = ping();
 
-        debian.write("/etc/nsswarm/config.toml", slapd.source() + "[accounts]\noverride_shell = '/bin/dash'\n");
+        debian.write(
+            "/etc/nsswarm/config.toml",
+            slapd.source() + "[accounts]\noverride_shell = '/bin/dash'\n",
+        );
         debian.sh("systemctl reload nsswarm");
-        until("the new rule applies", || debian.sh("getent passwd u000007").ends_with(":/bin/dash"));
+        until("the new rule applies", || {
+            debian.sh("getent passwd u000007").ends_with(":/bin/dash")
+        });
         until("the daemon pings the watchdog", || ping() != earlier);
         assert_eq!(debian.property("nsswarm", "MainPID"), first);
+
+        debian.sh("cp /etc/nsswarm/config.toml /root/; echo nonsense >>/etc/nsswarm/config.toml");
+        assert!(!debian.attempt("systemctl reload nsswarm").succeeded());
+        assert_eq!(debian.property("nsswarm", "MainPID"), first);
+        debian.sh("cp /root/config.toml /etc/nsswarm/; systemctl reload nsswarm");
 
         debian.sh(&format!("kill -STOP {first}"));
         until("systemd replaces the daemon", || {
             debian.sh("id u000007");
-            debian.property("nsswarm", "NRestarts") != "0" && debian.property("nsswarm", "ActiveState") == "active"
+            debian.property("nsswarm", "NRestarts") != "0"
+                && debian.property("nsswarm", "ActiveState") == "active"
         });
     });
 }
@@ -83,15 +115,29 @@ fn with_no_data_the_boot_goes_on_and_slurmd_waits() {
         debian.sh("systemctl stop nsswarm; find /var/lib/nsswarm -mindepth 1 -delete");
         debian.power_off();
         debian.power_on();
-        until("logins are allowed", || debian.property("systemd-user-sessions", "ActiveState") == "active");
-        until("slurmd is at its gate", || debian.property("slurmd", "SubState") == "start-pre");
-        assert_eq!(debian.property("nss-user-lookup.target", "ActiveState"), "active");
+        until("logins are allowed", || {
+            debian.property("systemd-user-sessions", "ActiveState") == "active"
+        });
+        until("slurmd is at its gate", || {
+            debian.property("slurmd", "SubState") == "start-pre"
+        });
+        assert_eq!(
+            debian.property("nss-user-lookup.target", "ActiveState"),
+            "active"
+        );
         assert_eq!(debian.sh("su - root -c 'id -un'"), "root");
         assert_eq!(debian.read("/run/job"), None);
 
         slapd.restart();
-        until("slurmd starts", || debian.read("/run/job").is_some_and(|job| !job.is_empty()));
-        assert!(debian.read("/run/job").unwrap().starts_with("uid=100007(u000007)"));
+        until("slurmd starts", || {
+            debian.read("/run/job").is_some_and(|job| !job.is_empty())
+        });
+        assert!(
+            debian
+                .read("/run/job")
+                .unwrap()
+                .starts_with("uid=100007(u000007)")
+        );
     });
 }
 
@@ -101,7 +147,10 @@ fn a_reboot_restores_the_accounts_with_no_directory_and_a_broken_configuration()
         let mut slapd = Slapd::start(&Site::generate(20).ldif());
         debian.serve(&slapd.source());
         slapd.kill();
-        for (damage, state) in [("true", "active"), ("echo nonsense >>/etc/nsswarm/config.toml", "activating")] {
+        for (damage, state) in [
+            ("true", "active"),
+            ("echo nonsense >>/etc/nsswarm/config.toml", "activating"),
+        ] {
             debian.sh(&format!("systemctl stop nsswarm; {damage}"));
             debian.power_off();
             debian.power_on();
@@ -109,7 +158,11 @@ fn a_reboot_restores_the_accounts_with_no_directory_and_a_broken_configuration()
                 debian.property("nss-user-lookup.target", "ActiveState") == "active"
             });
             debian.sh("id u000007");
-            assert_eq!(debian.property("nsswarm", "ActiveState"), state, "after `{damage}`");
+            assert_eq!(
+                debian.property("nsswarm", "ActiveState"),
+                state,
+                "after `{damage}`"
+            );
         }
     });
 }

@@ -47,16 +47,31 @@ impl Cluster {
         let ypserv = Ypserv::start(&site);
         configure();
         let mut munged = command("munged");
-        munged.args(["--foreground", "--force", "--key-file", "/etc/munge/munge.key", "--group-update-time=-1"]);
+        munged.args([
+            "--foreground",
+            "--force",
+            "--key-file",
+            "/etc/munge/munge.key",
+            "--group-update-time=-1",
+        ]);
         let mut munged = Process::spawn("munged", &mut munged);
         munged.until_ready(|| command("munge").arg("-n").finish().succeeded());
 
         let head = Host::node("head");
         add_local_accounts(&head, &site);
         let mut slurmctld = Process::spawn("slurmctld-output", head.command("slurmctld").arg("-D"));
-        slurmctld.until_ready(|| fs::read_to_string(log_path("slurmctld")).is_ok_and(|log| log.contains("primary")));
+        slurmctld.until_ready(|| {
+            fs::read_to_string(log_path("slurmctld")).is_ok_and(|log| log.contains("primary"))
+        });
 
-        let mut cluster = Self { ypserv, resolver: None, accounts, head, slurmd: None, _services: [munged, slurmctld] };
+        let mut cluster = Self {
+            ypserv,
+            resolver: None,
+            accounts,
+            head,
+            slurmd: None,
+            _services: [munged, slurmctld],
+        };
         cluster.start_resolver();
         match accounts {
             Accounts::Files => add_local_accounts(&Host::local(), &site),
@@ -65,9 +80,15 @@ impl Cluster {
         }
         if accounts == Accounts::Warm {
             // Not by a lookup: the node must meet its user for the first time in the job.
-            assert!(Host::local().nsswarm(&["wait", "--timeout", "60s"]).succeeded());
+            assert!(
+                Host::local()
+                    .nsswarm(&["wait", "--timeout", "60s"])
+                    .succeeded()
+            );
         } else if accounts == Accounts::Nis {
-            until("ypbind is bound", || command("ypwhich").finish().succeeded());
+            until("ypbind is bound", || {
+                command("ypwhich").finish().succeeded()
+            });
         }
         cluster.start_slurmd();
         cluster
@@ -86,7 +107,12 @@ impl Cluster {
     }
 
     pub fn start_slurmd(&mut self) {
-        let starts = || fs::read_to_string(log_path("slurmd")).unwrap_or_default().matches("slurmd started on").count();
+        let starts = || {
+            fs::read_to_string(log_path("slurmd"))
+                .unwrap_or_default()
+                .matches("slurmd started on")
+                .count()
+        };
         let before = starts();
         let mut slurmd = Process::spawn("slurmd-output", command("slurmd").arg("-D"));
         slurmd.until_ready(|| starts() > before && self.node_is_idle());
@@ -101,13 +127,22 @@ impl Cluster {
     }
 
     pub fn node_is_idle(&self) -> bool {
-        self.head.command("sinfo").args(["--noheader", "--format", "%t"]).run() == "idle"
+        self.head
+            .command("sinfo")
+            .args(["--noheader", "--format", "%t"])
+            .run()
+            == "idle"
     }
 
     /// Starts a job, and returns the means to end it.
     pub fn start_job(&self) -> impl FnOnce() + use<> {
-        self.submit("touch started; until [ -e finish ]; do sleep 0.05; done", &[]);
-        until("the job starts", || Path::new(HOME).join("started").exists());
+        self.submit(
+            "touch started; until [ -e finish ]; do sleep 0.05; done",
+            &[],
+        );
+        until("the job starts", || {
+            Path::new(HOME).join("started").exists()
+        });
         until("the node is busy", || !self.node_is_idle());
         || write(Path::new(HOME).join("finish"), "")
     }
@@ -122,7 +157,13 @@ impl Cluster {
             let output = fs::read_to_string(format!("{HOME}/{job}.out")).unwrap_or_default();
             if let Some(line) = output.strip_suffix('\n') {
                 outcome = Some(Outcome::Printed(line.to_owned()));
-            } else if self.head.command("squeue").args(["--noheader", "--format", "%r"]).run().contains("held") {
+            } else if self
+                .head
+                .command("squeue")
+                .args(["--noheader", "--format", "%r"])
+                .run()
+                .contains("held")
+            {
                 outcome = Some(Outcome::Held);
             }
             outcome.is_some()
@@ -131,47 +172,70 @@ impl Cluster {
     }
 
     /// Freezes ypserv, runs `action`, and thaws it after [`OUTAGE`] or when `action` is over. Returns the time taken.
-    pub fn during_outage<T: Send>(&self, what: &str, action: impl FnOnce() -> T + Send) -> (T, Duration) {
+    pub fn during_outage<T: Send>(
+        &self,
+        what: &str,
+        action: impl FnOnce() -> T + Send,
+    ) -> (T, Duration) {
         self.ypserv.freeze();
         let start = Instant::now();
         let (result, took) = thread::scope(|scope| {
             let action = scope.spawn(|| (action(), start.elapsed()));
-            until("the outage is over", || action.is_finished() || start.elapsed() >= OUTAGE);
+            until("the outage is over", || {
+                action.is_finished() || start.elapsed() >= OUTAGE
+            });
             self.ypserv.thaw();
             action.join().expect("the action succeeds")
         });
-        println!("{what}, accounts from {:?}: {took:.1?} (ypserv frozen for up to {OUTAGE:?})", self.accounts);
+        println!(
+            "{what}, accounts from {:?}: {took:.1?} (ypserv frozen for up to {OUTAGE:?})",
+            self.accounts
+        );
         (result, took)
     }
 
     fn submit(&self, script: &str, options: &[&str]) -> String {
         let mut sbatch = self.head.command_as(UID, "sbatch");
-        sbatch.args(["--parsable", "--chdir", HOME, "--output", "%j.out"]).args(options);
+        sbatch
+            .args(["--parsable", "--chdir", HOME, "--output", "%j.out"])
+            .args(options);
         sbatch.run_with(format!("#!/bin/sh\n{script}\n"))
     }
 }
 
-fn site() -> Site {
+pub fn site() -> Site {
     let mut site = Site::generate(100);
     site.users.push(User::new("ana", UID, UID));
     site.groups.push(Group::new("ana", UID, &[]));
-    site.groups.extend((1..=70).map(|index| Group::new(&format!("project{index}"), 21000 + index, &["ana"])));
+    site.groups.extend(
+        (1..=70).map(|index| Group::new(&format!("project{index}"), 21000 + index, &["ana"])),
+    );
     site
 }
 
 fn add_local_accounts(host: &Host, site: &Site) {
     for (file, lines) in [("/etc/passwd", site.passwd()), ("/etc/group", site.group())] {
-        host.write(file, fs::read_to_string(host.path(file)).expect("the local accounts") + &lines);
+        host.write(
+            file,
+            fs::read_to_string(host.path(file)).expect("the local accounts") + &lines,
+        );
     }
 }
 
 fn configure() {
     write(format!("{HOME}/.bash_profile"), "export FROM_PROFILE=yes\n");
-    sh(&format!("chown -R {UID}:{UID} {HOME}; mkdir -p /run/munge /var/spool/slurmctld /var/spool/slurmd"));
+    sh(&format!(
+        "chown -R {UID}:{UID} {HOME}; mkdir -p /run/munge /var/spool/slurmctld /var/spool/slurmd"
+    ));
     // slurmd refuses a host that has both versions of cgroups. It needs neither here.
     sh("[ ! -d /sys/fs/cgroup ] || mount -t tmpfs tmpfs /sys/fs/cgroup");
     write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
-    write_private("/etc/munge/munge.key", std::iter::repeat_with(|| fastrand::u8(..)).take(128).collect::<Vec<_>>());
+    write_private(
+        "/etc/munge/munge.key",
+        std::iter::repeat_with(|| fastrand::u8(..))
+            .take(128)
+            .collect::<Vec<_>>(),
+    );
     // requeue_setup_env_fail holds a job whose environment cannot be read, as Slurm 25.05 and later always do.
     let config = format!(
         "ClusterName=lab\n\

@@ -10,7 +10,11 @@ fn plain_nis_makes_the_job_wait_for_the_whole_outage() {
         let cluster = Cluster::start(Accounts::Nis);
         let (outcome, took) = cluster.during_outage("--export=NONE", || cluster.run_login_job());
         assert!(took >= OUTAGE);
-        assert_eq!(outcome, Outcome::Printed(WHOLE_ENVIRONMENT.into()), "it runs once ypserv is back");
+        assert_eq!(
+            outcome,
+            Outcome::Printed(WHOLE_ENVIRONMENT.into()),
+            "it runs once ypserv is back"
+        );
     });
 }
 

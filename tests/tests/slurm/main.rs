@@ -1,8 +1,9 @@
-//! A real Slurm whose NIS server goes away. Each scenario also runs on plain NIS, which must show the symptom.
+//! A real Slurm whose directory goes away. Each scenario has a control without nsswarm's cure, which must show the symptom.
 //!
 //! `--show-output` prints the seconds measured.
 
 mod cluster;
 mod job_end;
 mod login_environment;
+mod pam_stack;
 mod reboot;

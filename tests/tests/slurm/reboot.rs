@@ -15,7 +15,10 @@ fn powered_off_in_an_outage(accounts: Accounts) -> Cluster {
 }
 
 fn gate() -> Process {
-    Process::spawn("nsswarm-wait", command("nsswarm").args(["wait", "--timeout", "never"]))
+    Process::spawn(
+        "nsswarm-wait",
+        command("nsswarm").args(["wait", "--timeout", "never"]),
+    )
 }
 
 fn first_job(cluster: &mut Cluster, what: &str) -> Outcome {
@@ -40,7 +43,10 @@ fn nsswarm_runs_the_job_from_its_disk() {
         let mut cluster = powered_off_in_an_outage(Accounts::Warm);
         cluster.start_resolver();
         assert!(gate().wait_for_exit().success());
-        assert_eq!(first_job(&mut cluster, "nsswarm"), Outcome::Printed(WHOLE_ENVIRONMENT.into()));
+        assert_eq!(
+            first_job(&mut cluster, "nsswarm"),
+            Outcome::Printed(WHOLE_ENVIRONMENT.into())
+        );
     });
 }
 
@@ -50,7 +56,10 @@ fn empty_disk_without_the_gate_gets_the_job_held() {
         let mut cluster = powered_off_in_an_outage(Accounts::Warm);
         sh("rm -r /var/lib/nsswarm");
         cluster.start_resolver();
-        assert_eq!(first_job(&mut cluster, "nsswarm, empty disk, no gate"), Outcome::Held);
+        assert_eq!(
+            first_job(&mut cluster, "nsswarm, empty disk, no gate"),
+            Outcome::Held
+        );
     });
 }
 
@@ -69,6 +78,9 @@ fn empty_disk_with_the_gate_runs_the_job_once_the_server_is_back() {
         println!("the gate opened {took:.1?} after ypserv came back");
         assert!(status.success());
         cluster.ypserv.freeze();
-        assert_eq!(first_job(&mut cluster, "nsswarm, empty disk, gated"), Outcome::Printed(WHOLE_ENVIRONMENT.into()));
+        assert_eq!(
+            first_job(&mut cluster, "nsswarm, empty disk, gated"),
+            Outcome::Printed(WHOLE_ENVIRONMENT.into())
+        );
     });
 }

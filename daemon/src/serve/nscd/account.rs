@@ -82,8 +82,16 @@ impl<'a> Answer<'a> {
 
     pub fn group(record: Record<'a>) -> Result<Self, Damaged> {
         let group = record.group()?;
-        let members = group.members().map(|start| Ok(record.string(start?))).collect::<Result<_, _>>()?;
-        Ok(Self::Group(Group { name: record.name(), password: record.string(group.password), gid: group.gid, members }))
+        let members = group
+            .members()
+            .map(|start| Ok(record.string(start?)))
+            .collect::<Result<_, _>>()?;
+        Ok(Self::Group(Group {
+            name: record.name(),
+            password: record.string(group.password),
+            gid: group.gid,
+            members,
+        }))
     }
 
     pub fn has_members(&self) -> bool {

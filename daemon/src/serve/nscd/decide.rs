@@ -1,5 +1,7 @@
 //! What libc would conclude from `files` and `warm` under this nsswitch.conf.
 
+use std::sync::Arc;
+
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Table};
@@ -7,12 +9,29 @@ use nsswarm_proto::{Damaged, Table};
 use super::account::{Answer, Key};
 use super::files::Files;
 use super::services::{Line, Provider, Services};
-use crate::nsswitch::{Action, Status};
+use crate::host::nsswitch::{Action, Status};
+use crate::model::payload::Payload;
 
 /// All that an answer depends on, besides the directory.
 pub struct Host {
     pub services: Services,
     pub files: Files,
+}
+
+/// All that an answer depends on, at one moment.
+#[derive(Clone)]
+pub struct Sources {
+    pub host: Arc<Host>,
+    pub snapshot: Option<Arc<Payload>>,
+}
+
+impl Sources {
+    pub fn view(&self) -> View<'_> {
+        View {
+            host: &self.host,
+            snapshot: self.snapshot.as_deref().map(Payload::snapshot),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +74,9 @@ impl<'a> View<'a> {
                 let found = match provider {
                     Provider::Files => self.host.files.find(key),
                     Provider::Warm => {
-                        let Ok(found) = self.warm_account(key) else { break 'walk false };
+                        let Ok(found) = self.warm_account(key) else {
+                            break 'walk false;
+                        };
                         warm_missed = found.is_none();
                         found
                     }
@@ -76,7 +97,11 @@ impl<'a> View<'a> {
             }
             !line.is_empty()
         };
-        Decision { is_worth_fetching: warm_missed && answer.is_none(), answer, is_final }
+        Decision {
+            is_worth_fetching: warm_missed && answer.is_none(),
+            answer,
+            is_final,
+        }
     }
 
     fn groups_of(self, name: &[u8]) -> Decision<'a> {
@@ -84,17 +109,27 @@ impl<'a> View<'a> {
         let (gids, mut is_final) = self.unite(name, local);
         // The caller names a gid, which the request does not carry, and `files` leaves that one out. If it is the
         // user's only local group, `files` then says NOTFOUND, and libc may take another path.
-        if let Some(only) = local.first().filter(|first| local.iter().all(|gid| gid == *first)) {
+        if let Some(only) = local
+            .first()
+            .filter(|first| local.iter().all(|gid| gid == *first))
+        {
             let (others, also_final) = self.unite(name, &[]);
-            let covers = |all: &[u32], some: &[u32]| some.iter().all(|gid| gid == only || all.contains(gid));
+            let covers =
+                |all: &[u32], some: &[u32]| some.iter().all(|gid| gid == only || all.contains(gid));
             is_final &= also_final && covers(&gids, &others) && covers(&others, &gids);
         }
-        Decision { answer: (!gids.is_empty()).then_some(Answer::Gids(gids)), is_final, is_worth_fetching: false }
+        Decision {
+            answer: (!gids.is_empty()).then_some(Answer::Gids(gids)),
+            is_final,
+            is_worth_fetching: false,
+        }
     }
 
     /// The gids in libc's order, and whether they are all.
     fn unite(self, name: &[u8], local: &[u32]) -> (Vec<u32>, bool) {
-        let Services { group, initgroups, .. } = &self.host.services;
+        let Services {
+            group, initgroups, ..
+        } = &self.host.services;
         let line = initgroups.as_ref().unwrap_or(group);
         let mut gids = Vec::new();
         for (provider, service) in line {
@@ -105,7 +140,9 @@ impl<'a> View<'a> {
                     !local.is_empty()
                 }
                 Provider::Warm => match self.warm(Table::Members, nsswarm_proto::Key::Name(name)) {
-                    Ok(record) => record.inspect(|record| gids.extend(record.gids())).is_some(),
+                    Ok(record) => record
+                        .inspect(|record| gids.extend(record.gids()))
+                        .is_some(),
                     Err(Unavailable) => return (gids, false),
                 },
                 Provider::Other => return (gids, false),
@@ -131,13 +168,21 @@ impl<'a> View<'a> {
         Ok(answer.transpose()?)
     }
 
-    fn warm(self, table: Table, key: nsswarm_proto::Key) -> Result<Option<Record<'a>>, Unavailable> {
+    fn warm(
+        self,
+        table: Table,
+        key: nsswarm_proto::Key,
+    ) -> Result<Option<Record<'a>>, Unavailable> {
         Ok(self.snapshot.ok_or(Unavailable)?.find(table, key)?)
     }
 }
 
 fn status(found: bool) -> Status {
-    if found { Status::Success } else { Status::NotFound }
+    if found {
+        Status::Success
+    } else {
+        Status::NotFound
+    }
 }
 
 /// Member lists are joined, repeats and all, but only under the same name and gid.

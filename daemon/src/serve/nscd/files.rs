@@ -27,8 +27,12 @@ impl Files {
         check(Database::Passwd, passwd)?;
         check(Database::Group, group)?;
         Ok(Self {
-            users: Index::new(passwd, |line| parse_user(line).map(|user| (user.name, user.uid))),
-            groups: Index::new(group, |line| parse_group(line).map(|group| (group.name, group.gid))),
+            users: Index::new(passwd, |line| {
+                parse_user(line).map(|user| (user.name, user.uid))
+            }),
+            groups: Index::new(group, |line| {
+                parse_group(line).map(|group| (group.name, group.gid))
+            }),
             groups_of: memberships(group),
         })
     }
@@ -38,7 +42,9 @@ impl Files {
         match key {
             Key::User(name) => parse_user(users.line(users.by_name.get(name)?)).map(Answer::User),
             Key::Uid(uid) => parse_user(users.line(users.by_id.get(&uid)?)).map(Answer::User),
-            Key::Group(name) => parse_group(groups.line(groups.by_name.get(name)?)).map(Answer::Group),
+            Key::Group(name) => {
+                parse_group(groups.line(groups.by_name.get(name)?)).map(Answer::Group)
+            }
             Key::Gid(gid) => parse_group(groups.line(groups.by_id.get(&gid)?)).map(Answer::Group),
             Key::GroupsOf(name) => self.groups_of.get(name).cloned().map(Answer::Gids),
         }
@@ -50,8 +56,15 @@ impl Files {
 
     /// The name and id on each line, in the file's order.
     pub fn accounts(&self, database: Database) -> impl Iterator<Item = (&[u8], u32)> {
-        let index = if database == Database::Passwd { &self.users } else { &self.groups };
-        index.accounts.iter().map(|(name, id)| (name.as_slice(), *id))
+        let index = if database == Database::Passwd {
+            &self.users
+        } else {
+            &self.groups
+        };
+        index
+            .accounts
+            .iter()
+            .map(|(name, id)| (name.as_slice(), *id))
     }
 
     /// Every name that some group lists, sorted.
@@ -76,7 +89,10 @@ type NameAndId = fn(&[u8]) -> Option<(&[u8], u32)>;
 impl Index {
     fn new(file: &[u8], keys: NameAndId) -> Self {
         let mut index = Self::default();
-        for line in lines(file).map(skip_spaces).filter(|line| !is_comment(line)) {
+        for line in lines(file)
+            .map(skip_spaces)
+            .filter(|line| !is_comment(line))
+        {
             if let Some((name, id)) = keys(line).filter(|(name, _)| !is_for_compat(name)) {
                 let place = index.text.len()..index.text.len() + line.len();
                 index.text.extend_from_slice(line);
@@ -95,7 +111,13 @@ impl Index {
 
 fn check(database: Database, file: &[u8]) -> Result<(), Ambiguous> {
     for (index, whole) in file.split_inclusive(|&byte| byte == b'\n').enumerate() {
-        let ambiguous = |fault| Err(Ambiguous { database, line: index + 1, fault });
+        let ambiguous = |fault| {
+            Err(Ambiguous {
+                database,
+                line: index + 1,
+                fault,
+            })
+        };
         let line = content(whole);
         let is_skipped = is_comment(skip_spaces(line));
         // Newer versions move an indented line to the left without its NUL, so that its last bytes appear twice unless
@@ -109,7 +131,13 @@ fn check(database: Database, file: &[u8]) -> Result<(), Ambiguous> {
             Database::Group => 1,
         };
         // Some builds cap such an id, and others skip the line.
-        if line.split(|&byte| byte == b':').skip(2).take(ids).filter_map(strtoul).any(|id| id > u32::MAX.into()) {
+        if line
+            .split(|&byte| byte == b':')
+            .skip(2)
+            .take(ids)
+            .filter_map(strtoul)
+            .any(|id| id > u32::MAX.into())
+        {
             return ambiguous("has an id that is negative or beyond 32 bits; correct it");
         }
     }
@@ -123,7 +151,10 @@ fn memberships(file: &[u8]) -> HashMap<Vec<u8>, Vec<u32>> {
         group.members.sort_unstable();
         group.members.dedup();
         for member in group.members {
-            groups_of.entry(member.to_vec()).or_default().push(group.gid);
+            groups_of
+                .entry(member.to_vec())
+                .or_default()
+                .push(group.gid);
         }
     }
     groups_of
@@ -148,9 +179,22 @@ fn parse_group(line: &[u8]) -> Option<Group<'_>> {
     let mut fields = line.splitn(4, |&byte| byte == b':');
     let mut next = || fields.next().unwrap_or_default();
     let (name, password, gid) = (next(), next(), next());
-    let gid = if gid.is_empty() && is_for_compat(name) { 0 } else { number(gid)? };
-    let members = next().split(|&byte| byte == b',').map(skip_spaces).filter(|member| !member.is_empty()).collect();
-    Some(Group { name, password, gid, members })
+    let gid = if gid.is_empty() && is_for_compat(name) {
+        0
+    } else {
+        number(gid)?
+    };
+    let members = next()
+        .split(|&byte| byte == b',')
+        .map(skip_spaces)
+        .filter(|member| !member.is_empty())
+        .collect();
+    Some(Group {
+        name,
+        password,
+        gid,
+        members,
+    })
 }
 
 fn number(field: &[u8]) -> Option<u32> {
@@ -166,8 +210,16 @@ fn strtoul(field: &[u8]) -> Option<u64> {
     if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
         return None;
     }
-    let value = digits.iter().try_fold(0_u64, |value, digit| value.checked_mul(10)?.checked_add((digit - b'0').into()));
-    Some(value.map_or(u64::MAX, |value| if negative { value.wrapping_neg() } else { value }))
+    let value = digits.iter().try_fold(0_u64, |value, digit| {
+        value.checked_mul(10)?.checked_add((digit - b'0').into())
+    });
+    Some(value.map_or(u64::MAX, |value| {
+        if negative {
+            value.wrapping_neg()
+        } else {
+            value
+        }
+    }))
 }
 
 fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -176,11 +228,16 @@ fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// What C sees of a line.
 fn content(line: &[u8]) -> &[u8] {
-    line.split(|&byte| byte == b'\n' || byte == 0).next().unwrap_or_default()
+    line.split(|&byte| byte == b'\n' || byte == 0)
+        .next()
+        .unwrap_or_default()
 }
 
 fn skip_spaces(text: &[u8]) -> &[u8] {
-    &text[text.iter().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count()..]
+    &text[text
+        .iter()
+        .take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r'))
+        .count()..]
 }
 
 fn is_comment(line: &[u8]) -> bool {

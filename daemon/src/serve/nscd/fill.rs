@@ -21,18 +21,29 @@ pub fn fill(view: View, database: Database) -> io::Result<Image> {
 fn add_group_lists(view: View, draft: &mut Draft) {
     let files = &view.host.files;
     let local_users = files.accounts(Database::Passwd).map(|(name, _)| name);
-    let names = local_users.chain(files.members()).chain(directory(view, Table::Members).map(|(name, _)| name));
+    let names = local_users
+        .chain(files.members())
+        .chain(directory(view, Table::Members).map(|(name, _)| name));
     let mut seen = HashSet::default();
     for key in names.filter(|&name| seen.insert(name)).map(Key::GroupsOf) {
         // Handing a list back costs the same from the map as over the socket, so those stay out.
-        if let Decision { answer, is_final: true, .. } = view.decide(key) {
+        if let Decision {
+            answer,
+            is_final: true,
+            ..
+        } = view.decide(key)
+        {
             draft.add(&[key], &answer.unwrap_or(Answer::Gids(Vec::new())));
         }
     }
 }
 
 fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
-    let table = if database == Database::Passwd { Table::Users } else { Table::Groups };
+    let table = if database == Database::Passwd {
+        Table::Users
+    } else {
+        Table::Groups
+    };
     let keys = |name, id| match database {
         Database::Passwd => (Key::User(name), Key::Uid(id)),
         Database::Group => (Key::Group(name), Key::Gid(id)),
@@ -40,19 +51,39 @@ fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
     // These come last, since all that follows the first member list outlasts the rest of the map.
     let mut with_members = Vec::new();
     let mut add = |keys: &[Key<'a>], decision: Decision<'a>| match decision {
-        Decision { is_final: false, .. } => keys.iter().for_each(|&key| draft.hand_back(key)),
-        Decision { answer: Some(answer), .. } if answer.has_members() => with_members.push((keys.to_vec(), answer)),
-        Decision { answer: Some(answer), .. } => draft.add(keys, &answer),
+        Decision {
+            is_final: false, ..
+        } => keys.iter().for_each(|&key| draft.hand_back(key)),
+        Decision {
+            answer: Some(answer),
+            ..
+        } if answer.has_members() => with_members.push((keys.to_vec(), answer)),
+        Decision {
+            answer: Some(answer),
+            ..
+        } => draft.add(keys, &answer),
         Decision { answer: None, .. } => {}
     };
     let (mut names, mut ids) = (HashSet::default(), HashSet::default());
-    for (name, id) in view.host.files.accounts(database).chain(directory(view, table)) {
+    for (name, id) in view
+        .host
+        .files
+        .accounts(database)
+        .chain(directory(view, table))
+    {
         let (name_key, id_key) = keys(name, id);
-        let by_name = names.insert(name).then(|| (name_key, view.decide(name_key)));
+        let by_name = names
+            .insert(name)
+            .then(|| (name_key, view.decide(name_key)));
         let by_id = ids.insert(id).then(|| (id_key, view.decide(id_key)));
         match (by_name, by_id) {
-            (Some((_, first)), Some((_, second))) if first == second => add(&[name_key, id_key], first),
-            (by_name, by_id) => by_name.into_iter().chain(by_id).for_each(|(key, decision)| add(&[key], decision)),
+            (Some((_, first)), Some((_, second))) if first == second => {
+                add(&[name_key, id_key], first)
+            }
+            (by_name, by_id) => by_name
+                .into_iter()
+                .chain(by_id)
+                .for_each(|(key, decision)| add(&[key], decision)),
         }
     }
     for (keys, answer) in with_members {
@@ -63,7 +94,14 @@ fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
 /// The name and id of each record and alias. What is left out is still answered, over the socket.
 fn directory(view: View<'_>, table: Table) -> impl Iterator<Item = (&[u8], u32)> {
     view.snapshot.into_iter().flat_map(move |snapshot| {
-        let records = snapshot.records(table).into_iter().flatten().flatten().map(|record| (record.name(), record));
-        records.chain(snapshot.aliases(table)).map(|(name, record)| (name, record.id()))
+        let records = snapshot
+            .records(table)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|record| (record.name(), record));
+        records
+            .chain(snapshot.aliases(table))
+            .map(|(name, record)| (name, record.id()))
     })
 }

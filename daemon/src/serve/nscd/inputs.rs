@@ -1,15 +1,15 @@
 //! What answers are made from, and who is told when it changes.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::decide::View;
+use super::decide::{Sources, View};
 use super::local::Local;
 use super::maps::Maps;
-use crate::cache::Cache;
 use crate::miss::Misses;
-use crate::sync::lock;
+use crate::model::cache::Cache;
 
 pub struct Inputs {
     cache: Arc<Cache>,
@@ -22,42 +22,56 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(cache: Arc<Cache>, misses: Arc<Misses>, local: Local) -> Self {
-        Self { cache, misses, local: Mutex::new(local), maps: Mutex::default(), touched: Notify::new() }
+        Self {
+            cache,
+            misses,
+            local: Mutex::new(local),
+            maps: Mutex::default(),
+            touched: Notify::new(),
+        }
+    }
+
+    /// `None` if the route cannot work on this host.
+    pub fn present(&self) -> Option<Sources> {
+        let host = self.local.lock().host().ok()?;
+        Some(Sources {
+            host,
+            snapshot: self.cache.current(),
+        })
     }
 
     /// `None` if the route cannot work on this host.
     pub fn view<T>(&self, read: impl FnOnce(View) -> T) -> Option<T> {
-        let (host, generation) = (lock(&self.local).host().ok()?, self.cache.current());
-        Some(read(View { host: &host, snapshot: generation.as_ref().map(|generation| generation.snapshot()) }))
+        Some(read(self.present()?.view()))
     }
 
     /// Why the route cannot work on this host.
     pub fn problem(&self) -> Option<String> {
-        lock(&self.local).host().err()
+        self.local.lock().host().err()
     }
 
     /// From now on, each change outdates these maps.
     pub fn feed(&self, maps: &Arc<Maps>) {
-        *lock(&self.maps) = Arc::downgrade(maps);
+        *self.maps.lock() = Arc::downgrade(maps);
         // They may have missed one.
         maps.outdate();
     }
 
     pub fn outdate_maps(&self) {
-        lock(&self.maps).upgrade().inspect(|maps| maps.outdate());
+        self.maps.lock().upgrade().inspect(|maps| maps.outdate());
     }
 
     /// Takes in every edit of the local files that has been made so far. With none, it costs one system call.
     pub fn catch_up(&self) {
         // Only one thread is told of an edit. The others must wait on the lock until it has read the files.
-        let mut local = lock(&self.local);
+        let mut local = self.local.lock();
         if local.was_touched() {
             self.reload_locked(&mut local);
         }
     }
 
     pub fn reload(&self) {
-        self.reload_locked(&mut lock(&self.local));
+        self.reload_locked(&mut self.local.lock());
     }
 
     /// The lock keeps the maps from being rebuilt out of the old files.

@@ -5,14 +5,13 @@
 //! and one short run of memory.
 //!
 //! ```text
-//! header | buckets | hand-back record | spare entries | accounts | groups that have members | padding
+//! header | buckets | hand-back record | spare entries | accounts | groups that have members | amendments
 //! ```
 
 use std::io;
 use std::ops::Range;
 
 use super::account::{Answer, Key};
-use super::huge_pages;
 use super::wire::{self, ByteOrder};
 
 pub const HEADER_SIZE: usize = 120;
@@ -34,10 +33,10 @@ pub const END_OF_CHAIN: u32 = u32::MAX;
 /// The offset within an entry of the link to the next.
 pub const NEXT_AT: usize = 16;
 const KEY_SIZE_AT: usize = 4;
-const KEY_AT: usize = 8;
+pub const KEY_AT: usize = 8;
 const RECORD_AT: usize = 20;
 /// nscd's own entries end in a pointer that clients never read, so the key takes its place.
-const ENTRY_SIZE: usize = 24;
+pub const ENTRY_SIZE: usize = 24;
 const RECORD_HEAD_SIZE: usize = 24;
 const ALIGN: usize = 8;
 
@@ -46,8 +45,11 @@ const HAND_BACK: u32 = 0;
 /// Where entries may be added to a finished map.
 pub const SPARE: Range<u32> = 64..64 * 1024;
 
-/// Enough for [`best_bucket_count`] to give nearly every key a chain to itself. More would only cost cache misses.
+/// This gives most keys a chain to themselves. More would only cost cache misses.
 const BUCKETS_PER_KEY: usize = 4;
+
+/// A map has room for amendments of this many bytes, or of an eighth of its size if that is more.
+const LEAST_ROOM: usize = 256 << 10;
 
 pub struct Draft {
     data: Vec<u8>,
@@ -62,6 +64,9 @@ pub struct Image {
     pub table: Vec<u8>,
     pub data: Vec<u8>,
     pub bucket_count: u32,
+    /// The part of the data that is free for amendments. It is not in `data`, and takes no memory until it is used.
+    pub room: Range<u32>,
+    pub file_size: usize,
 }
 
 impl Draft {
@@ -73,7 +78,11 @@ impl Draft {
         for (index, word) in [VERSION, 1, 1, 1].into_iter().enumerate() {
             put(&mut data, RECORD_HEAD_SIZE + 4 * index, word);
         }
-        Self { data, entries: Vec::new(), first_member_list: None }
+        Self {
+            data,
+            entries: Vec::new(),
+            first_member_list: None,
+        }
     }
 
     pub fn add(&mut self, keys: &[Key], answer: &Answer) {
@@ -83,11 +92,7 @@ impl Draft {
         for &(_, entry) in &self.entries[first..] {
             put(&mut self.data, entry + RECORD_AT, record as u32);
         }
-        self.data.resize(record + RECORD_HEAD_SIZE, 0);
-        wire::write_answer(answer, true, ByteOrder::Native, &mut self.data);
-        let reply_size = self.data.len() - record - RECORD_HEAD_SIZE;
-        write_record_head(&mut self.data[record..], reply_size);
-        align(&mut self.data);
+        write_record(answer, &mut self.data);
         if answer.has_members() {
             self.first_member_list.get_or_insert(record);
         }
@@ -95,27 +100,32 @@ impl Draft {
 
     pub fn hand_back(&mut self, key: Key) {
         let at = self.data.len();
-        self.entries.push((write_hand_back(key, at as u32, &mut self.data), at));
+        self.entries
+            .push((write_hand_back(key, at as u32, &mut self.data), at));
     }
 
     pub fn finish(mut self) -> io::Result<Image> {
-        let bucket_count = best_bucket_count(&self.entries);
+        let bucket_count = bucket_count(self.entries.len());
         let mut table = vec![0xff; HEADER_SIZE + (4 * bucket_count as usize).next_multiple_of(16)];
-        let kept_to = table.len() + self.data.len();
+        let used = table.len() + self.data.len();
+        // An amendment may be a group with members, so the room is kept with those.
+        let kept_to = used + LEAST_ROOM.max(used / 8).next_multiple_of(ALIGN);
         // glibc wants room for one of nscd's whole entries after the start of each.
-        let needed = kept_to + ENTRY_SIZE + GROWTH as usize;
-        let file_size = needed.next_multiple_of(if needed < huge_pages::SIZE { 16 } else { huge_pages::SIZE });
-        i32::try_from(file_size).map_err(|_| io::Error::other("libc reads no map larger than 2 GiB"))?;
-        self.data.resize(file_size - table.len(), 0);
+        let file_size = (kept_to + ENTRY_SIZE + GROWTH as usize).next_multiple_of(16);
+        i32::try_from(file_size)
+            .map_err(|_| io::Error::other("libc reads no map larger than 2 GiB"))?;
         // The padding counts as data, since a client unmaps no more than that.
-        let data_size = self.data.len() - GROWTH as usize;
+        let data_size = file_size - table.len() - GROWTH as usize;
+        let room = self.data.len() as u32..(kept_to - table.len()) as u32;
 
         for &(hash, entry) in self.entries.iter().rev() {
             let bucket = bucket_at(hash, bucket_count);
             self.data[entry + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
             put(&mut table, bucket, entry as u32);
         }
-        let kept_from = self.first_member_list.map_or(kept_to, |record| table.len() + record);
+        let kept_from = self
+            .first_member_list
+            .map_or(used, |record| table.len() + record);
         table[..HEADER_SIZE].fill(0);
         for (at, word) in [
             (0, VERSION),
@@ -129,7 +139,13 @@ impl Draft {
         ] {
             put(&mut table, at, word);
         }
-        Ok(Image { table, data: self.data, bucket_count })
+        Ok(Image {
+            table,
+            data: self.data,
+            bucket_count,
+            room,
+            file_size,
+        })
     }
 }
 
@@ -143,7 +159,9 @@ pub fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
     put(entry, KEY_AT, at.wrapping_add(ENTRY_SIZE as u32));
     put(entry, NEXT_AT, END_OF_CHAIN);
     put(entry, RECORD_AT, HAND_BACK);
-    let hash = text.iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(65599).wrapping_add(byte.into()));
+    let hash = text.iter().fold(0_u32, |hash, &byte| {
+        hash.wrapping_mul(65599).wrapping_add(byte.into())
+    });
     align(out);
     hash
 }
@@ -153,19 +171,35 @@ pub fn bucket_at(hash: u32, bucket_count: u32) -> usize {
     HEADER_SIZE + 4 * (hash % bucket_count) as usize
 }
 
-/// glibc's hash is linear and names and ids come in runs, so one count may spread them perfectly and the next may heap
-/// them up.
-fn best_bucket_count(entries: &[(u32, usize)]) -> u32 {
-    let least = (entries.len() * BUCKETS_PER_KEY).clamp(1024, 1 << 28) as u32;
-    let collisions = |count: &u32| {
-        let mut used = vec![0_u64; count.div_ceil(64) as usize];
-        for (hash, _) in entries {
-            let bucket = hash % count;
-            used[bucket as usize / 64] |= 1 << (bucket % 64);
-        }
-        entries.len() - used.iter().map(|word| word.count_ones() as usize).sum::<usize>()
-    };
-    (0..32).map(|step| (least + step * (least / 257)) | 1).min_by_key(collisions).unwrap_or(least)
+/// glibc's hash is linear, and names and ids come in runs. So the count is a prime, as it is in nscd.
+fn bucket_count(keys: usize) -> u32 {
+    let is_prime =
+        |number: u32| (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor));
+    let mut count = (keys * BUCKETS_PER_KEY).clamp(1024, 1 << 28) as u32;
+    while !is_prime(count) {
+        count += 1;
+    }
+    count
+}
+
+/// The bytes of an entry with its own key and record, which will lie at offset `at` of the data, and lead on to `next`.
+pub fn amendment(key: Key, answer: &Answer, at: u32, next: u32) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write_hand_back(key, at, &mut bytes);
+    let record = at.wrapping_add(bytes.len() as u32);
+    put(&mut bytes, RECORD_AT, record);
+    put(&mut bytes, NEXT_AT, next);
+    write_record(answer, &mut bytes);
+    bytes
+}
+
+fn write_record(answer: &Answer, out: &mut Vec<u8>) {
+    let record = out.len();
+    out.resize(record + RECORD_HEAD_SIZE, 0);
+    wire::write_answer(answer, true, ByteOrder::Native, out);
+    let reply_size = out.len() - record - RECORD_HEAD_SIZE;
+    write_record_head(&mut out[record..], reply_size);
+    align(out);
 }
 
 fn write_record_head(record: &mut [u8], reply_size: usize) {

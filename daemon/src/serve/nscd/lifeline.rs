@@ -18,7 +18,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::layout::{ALIVE_AT, HEADER_SIZE};
 
-/// The kernel does not trouble to clear the word for a process's last thread. Of two, one is not the last.
+/// The kernel does not clear the word for a process's last thread. So two threads name it, since only one can be last.
 const THREADS: usize = 2;
 const STACK_SIZE: usize = 64 * 1024;
 
@@ -31,18 +31,25 @@ pub struct Lifeline {
 impl Lifeline {
     pub fn new() -> io::Result<Self> {
         let start = |_| {
-            let ((order, orders), (confirm, confirmed)) = (sync_channel::<usize>(1), sync_channel(1));
+            let ((order, orders), (confirm, confirmed)) =
+                (sync_channel::<usize>(1), sync_channel(1));
             // The thread is never joined, since libc learns of a thread's end through the same word.
-            thread::Builder::new().name("nscd-lifeline".into()).stack_size(STACK_SIZE).spawn(move || {
-                for address in orders {
-                    // SAFETY: `point_at` is given null or a word of a mapping, which lasts until it is next called.
-                    unsafe { libc::syscall(libc::SYS_set_tid_address, address) };
-                    let _ = confirm.send(());
-                }
-            })?;
+            thread::Builder::new()
+                .name("nscd-lifeline".into())
+                .stack_size(STACK_SIZE)
+                .spawn(move || {
+                    for address in orders {
+                        // SAFETY: `point_at` is given null or a word of a mapping, which lasts until it is next called.
+                        unsafe { libc::syscall(libc::SYS_set_tid_address, address) };
+                        let _ = confirm.send(());
+                    }
+                })?;
             Ok((order, confirmed))
         };
-        Ok(Self { threads: (0..THREADS).map(start).collect::<io::Result<_>>()?, header: None })
+        Ok(Self {
+            threads: (0..THREADS).map(start).collect::<io::Result<_>>()?,
+            header: None,
+        })
     }
 
     /// Moves the lifeline to this map, which must be open for writing.
@@ -82,7 +89,9 @@ impl Header {
     fn map(file: &File) -> io::Result<Self> {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        Ok(Self(unsafe { mmap(None, Self::SIZE, access, MapFlags::MAP_SHARED, file, 0) }?))
+        Ok(Self(unsafe {
+            mmap(None, Self::SIZE, access, MapFlags::MAP_SHARED, file, 0)
+        }?))
     }
 
     fn alive(&self) -> &AtomicU32 {

@@ -11,11 +11,12 @@ use super::files::{Ambiguous, Files};
 use super::services::Services;
 use super::socket;
 use super::watch::Watch;
-use crate::nsswitch::{self, Nsswitch};
+use crate::host::nsswitch::{self, Nsswitch};
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";
-pub const INOTIFY_CURE: &str = "cannot watch the files in /etc; raise the limits in /proc/sys/fs/inotify";
+pub const INOTIFY_CURE: &str =
+    "cannot watch the files in /etc; raise the limits in /proc/sys/fs/inotify";
 
 pub struct Local {
     watch: Watch,
@@ -26,7 +27,11 @@ pub struct Local {
 
 impl Local {
     pub fn new(watch: Watch) -> Self {
-        let mut local = Self { watch, digests: None, host: Err(String::new()) };
+        let mut local = Self {
+            watch,
+            digests: None,
+            host: Err(String::new()),
+        };
         local.reload(|| ());
         local
     }
@@ -44,16 +49,24 @@ impl Local {
     /// Reads the files again. If they differ, calls `outdated` before spending any time on them.
     pub fn reload(&mut self, outdated: impl FnOnce()) {
         let texts = self.read();
-        let digests = texts.as_ref().ok().map(|texts| texts.each_ref().map(|text| blake3::hash(text)));
+        let digests = texts
+            .as_ref()
+            .ok()
+            .map(|texts| texts.each_ref().map(|text| blake3::hash(text)));
         if digests.is_none() || digests != self.digests {
             outdated();
             self.digests = digests;
-            self.host = texts.and_then(parse).map(Arc::new).map_err(|error| format!("{error:#}"));
+            self.host = texts
+                .and_then(parse)
+                .map(Arc::new)
+                .map_err(|error| format!("{error:#}"));
         }
     }
 
     fn read(&mut self) -> anyhow::Result<[Vec<u8>; 3]> {
-        self.watch.follow(&[nsswitch::PATH, PASSWD, GROUP, socket::PATH]).context(INOTIFY_CURE)?;
+        self.watch
+            .follow(&[nsswitch::PATH, PASSWD, GROUP, socket::PATH])
+            .context(INOTIFY_CURE)?;
         Ok([read(nsswitch::PATH)?, read(PASSWD)?, read(GROUP)?])
     }
 }
@@ -62,14 +75,26 @@ fn read(path: &str) -> anyhow::Result<Vec<u8>> {
     let unreadable = || format!("{path} must be a file that every user can read");
     // Otherwise libc's answer depends on who asks.
     let metadata = fs::metadata(path).with_context(unreadable)?;
-    ensure!(metadata.is_file() && metadata.mode() & 0o004 != 0, unreadable());
+    ensure!(
+        metadata.is_file() && metadata.mode() & 0o004 != 0,
+        unreadable()
+    );
     fs::read(path).with_context(unreadable)
 }
 
 fn parse([nsswitch, passwd, group]: [Vec<u8>; 3]) -> anyhow::Result<Host> {
     let services = Services::new(&Nsswitch::parse(&nsswitch))?;
-    let files = Files::parse(&passwd, &group).map_err(|Ambiguous { database, line, fault }| {
-        anyhow!("builds of glibc disagree on line {line} of /etc/{}, which {fault}", database.name())
-    })?;
+    let files = Files::parse(&passwd, &group).map_err(
+        |Ambiguous {
+             database,
+             line,
+             fault,
+         }| {
+            anyhow!(
+                "builds of glibc disagree on line {line} of /etc/{}, which {fault}",
+                database.name()
+            )
+        },
+    )?;
     Ok(Host { services, files })
 }

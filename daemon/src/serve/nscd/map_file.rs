@@ -12,6 +12,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -20,11 +21,12 @@ use foldhash::HashSet;
 use nix::fcntl::{FallocateFlags, fallocate};
 use tempfile::TempPath;
 
-use super::account::Key;
-use super::huge_pages;
+use super::account::{Answer, Key};
 use super::layout::{
-    self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, GROWTH, Image, KEPT_FROM_AT, KEPT_TO_AT, NEXT_AT, SPARE,
+    self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, ENTRY_SIZE, GROWTH, Image, KEPT_FROM_AT,
+    KEPT_TO_AT, KEY_AT, NEXT_AT, SPARE,
 };
+use crate::host::huge_pages;
 
 const UNFINISHED: &str = "new.";
 /// Callers choose which keys are added, and must not make each other's lookups slow.
@@ -35,7 +37,12 @@ pub struct Map(File);
 
 impl Map {
     pub fn open(path: &Path) -> io::Result<Self> {
-        File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path).map(Self)
+        File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(path)
+            .map(Self)
     }
 
     pub fn file(&self) -> &File {
@@ -43,12 +50,13 @@ impl Map {
     }
 
     pub fn suspend(&self) -> io::Result<()> {
-        self.write(CYCLE_AT, 1)
+        self.write(CYCLE_AT, self.read(CYCLE_AT)? | 1)
     }
 
-    /// Only for a map whose answers are all right again, and that was not reclaimed.
+    /// Only for a map whose answers are all right again, and that was not reclaimed. The word gets a new value, so that
+    /// a client throws away a lookup which began before the map was amended.
     pub fn resume(&self) -> io::Result<()> {
-        self.write(CYCLE_AT, 0)
+        self.write(CYCLE_AT, ((self.read(CYCLE_AT)? | 1) + 1) % 256)
     }
 
     pub fn retire(&self) -> io::Result<()> {
@@ -65,8 +73,12 @@ impl Map {
     /// member's length and reads there, so a zero would crash it.
     pub fn reclaim(&self) -> io::Result<()> {
         self.suspend()?;
-        let [from, to] = [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
-        let (header, end) = (layout::HEADER_SIZE as libc::off_t, self.0.metadata()?.len() as libc::off_t);
+        let [from, to] =
+            [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
+        let (header, end) = (
+            layout::HEADER_SIZE as libc::off_t,
+            self.0.metadata()?.len() as libc::off_t,
+        );
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         fallocate(&self.0, punch, header, from - header)?;
         Ok(fallocate(&self.0, punch, to, end - to)?)
@@ -99,18 +111,31 @@ pub struct OwnMap {
     data_at: usize,
     next_spare: u32,
     added: HashSet<u32>,
+    /// What is left of the room for amendments.
+    room: Range<u32>,
+    amendments: u64,
 }
 
 impl OwnMap {
     /// The file is suspended, and has a temporary name.
     pub fn write(folder: &Path, image: &Image) -> io::Result<(Self, TempPath)> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let (mut file, path) = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?.into_parts();
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        let (mut file, path) = tempfile::Builder::new()
+            .prefix(UNFINISHED)
+            .tempfile_in(folder)?
+            .into_parts();
+        huge_pages::prepare(&file, image.table.len() + image.data.len());
         file.write_all(&image.table)?;
         file.write_all(&image.data)?;
-        let size = image.table.len() + image.data.len();
-        let _ = huge_pages::collapse(&file, size);
-        let offer = Offer { file: File::open(&path)?.into(), size: size as u64 };
+        let size = image.file_size;
+        file.set_len(size as u64)?;
+        let offer = Offer {
+            file: File::open(&path)?.into(),
+            size: size as u64,
+        };
         let own = Self {
             map: Map(file),
             offer,
@@ -118,15 +143,64 @@ impl OwnMap {
             data_at: image.table.len(),
             next_spare: SPARE.start,
             added: HashSet::default(),
+            room: image.room.clone(),
+            amendments: 0,
         };
         Ok((own, path))
+    }
+
+    /// How many keys have been removed or replaced since the map was written.
+    pub fn amendments(&self) -> u64 {
+        self.amendments
+    }
+
+    /// Takes a key out of its chain. Its bytes stay, for a client that is reading them.
+    pub fn remove(&mut self, key: Key) -> io::Result<()> {
+        self.amendments += 1;
+        let mut wanted = Vec::new();
+        let hash = layout::write_hand_back(key, 0, &mut wanted);
+        let mut found = vec![0; wanted.len()];
+        let mut link = layout::bucket_at(hash, self.bucket_count);
+        loop {
+            let next = self.map.read(link)?;
+            if next == END_OF_CHAIN {
+                return Ok(());
+            }
+            let entry = self.data_at + next as usize;
+            self.map.0.read_at(&mut found, entry as u64)?;
+            // An entry begins with the kind and the size of its key, and is followed by the key.
+            if found[..KEY_AT] == wanted[..KEY_AT] && found[ENTRY_SIZE..] == wanted[ENTRY_SIZE..] {
+                self.map.write(link, self.map.read(entry + NEXT_AT)?)?;
+            } else {
+                link = entry + NEXT_AT;
+            }
+        }
+    }
+
+    /// Adds an answer for a key that the map lacks. False if there is no room left.
+    pub fn add(&mut self, key: Key, answer: &Answer) -> io::Result<bool> {
+        let hash = layout::write_hand_back(key, 0, &mut Vec::new());
+        let bucket = layout::bucket_at(hash, self.bucket_count);
+        let at = self.room.start;
+        let bytes = layout::amendment(key, answer, at, self.map.read(bucket)?);
+        if bytes.len() > self.room.len() {
+            return Ok(false);
+        }
+        self.map
+            .0
+            .write_all_at(&bytes, self.data_at as u64 + u64::from(at))?;
+        self.room.start += bytes.len() as u32;
+        self.map.write(bucket, at)?;
+        Ok(true)
     }
 
     /// Makes clients take this id to libc's normal path without asking the socket, as long as there is room.
     ///
     /// Names are never added, since every user can read the map and a mistyped password is often looked up as a name.
     pub fn hand_back(&mut self, key: Key) -> io::Result<()> {
-        let (Key::Uid(id) | Key::Gid(id)) = key else { return Ok(()) };
+        let (Key::Uid(id) | Key::Gid(id)) = key else {
+            return Ok(());
+        };
         let mut entry = Vec::new();
         let hash = layout::write_hand_back(key, self.next_spare, &mut entry);
         let end = self.next_spare + entry.len() as u32;
@@ -138,9 +212,13 @@ impl OwnMap {
         for _ in 0..LONGEST_CHAIN {
             let next = self.map.read(link)?;
             if next == END_OF_CHAIN {
-                self.map.0.write_all_at(&entry, self.data_at as u64 + u64::from(self.next_spare))?;
+                self.map
+                    .0
+                    .write_all_at(&entry, self.data_at as u64 + u64::from(self.next_spare))?;
                 self.added.insert(id);
-                return self.map.write(link, std::mem::replace(&mut self.next_spare, end));
+                return self
+                    .map
+                    .write(link, std::mem::replace(&mut self.next_spare, end));
             }
             link = self.data_at + next as usize + NEXT_AT;
         }
@@ -151,7 +229,11 @@ impl OwnMap {
 /// Removes what a daemon was writing when it died.
 pub fn remove_unfinished(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(UNFINISHED.as_bytes()) {
+        if entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(UNFINISHED.as_bytes())
+        {
             let _ = fs::remove_file(entry.path());
         }
     }

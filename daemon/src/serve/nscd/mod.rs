@@ -4,10 +4,10 @@
 //! `warm` would say between them (`decide`), and hands all else back. `docs/nscd.md` has the user's view.
 
 mod account;
+mod amend;
 mod decide;
 mod files;
 mod fill;
-mod huge_pages;
 mod inputs;
 mod layout;
 mod lifeline;
@@ -17,25 +17,27 @@ mod maps;
 mod respond;
 mod services;
 mod socket;
+mod subscriber;
 mod switch;
 mod watch;
 pub mod wire;
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use self::inputs::Inputs;
 use self::local::Local;
+pub use self::subscriber::NscdSubscriber;
 use self::switch::Switch;
 use self::watch::Watch;
-use crate::cache::Cache;
+use crate::host::readiness;
 use crate::miss::Misses;
-use crate::sync::lock;
-use crate::system::readiness;
+use crate::model::cache::Cache;
 
 const OFF: &str = "the nscd route is off";
 
@@ -65,7 +67,7 @@ impl Route {
         Self(running.inspect_err(|problem| tracing::warn!("{problem}")))
     }
 
-    /// Call this once the cache has a new generation. When it returns, no client gets an answer from the old one.
+    /// Call this once the cache has a new payload. When it returns, no client gets an answer from the old one.
     pub fn snapshot_changed(&self) {
         if let Ok(running) = &self.0 {
             running.inputs.outdate_maps();
@@ -75,26 +77,38 @@ impl Route {
     /// Why the route is off or slow, with the cure.
     pub fn problem(&self) -> Option<String> {
         match &self.0 {
-            Ok(running) => lock(&running.switch).problem(),
+            Ok(running) => running.switch.lock().problem(),
             Err(problem) => Some(problem.clone()),
         }
     }
 }
 
 impl Running {
-    fn start(cache: Arc<Cache>, misses: Arc<Misses>, problem_changed: Callback) -> io::Result<Self> {
+    fn start(
+        cache: Arc<Cache>,
+        misses: Arc<Misses>,
+        problem_changed: Callback,
+    ) -> io::Result<Self> {
         let watch = Watch::new()?;
         let edits = readiness::watch(watch.descriptor()?, Interest::READABLE)?;
         let inputs = Arc::new(Inputs::new(cache, misses, Local::new(watch)));
         let switch = Arc::new(Mutex::new(Switch::new(&inputs, problem_changed)));
-        let task = tokio::spawn(switch::operate(Arc::clone(&switch), Arc::clone(&inputs), edits));
-        Ok(Self { inputs, switch, task })
+        let task = tokio::spawn(switch::operate(
+            Arc::clone(&switch),
+            Arc::clone(&inputs),
+            edits,
+        ));
+        Ok(Self {
+            inputs,
+            switch,
+            task,
+        })
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        lock(&self.switch).close();
+        self.switch.lock().close();
         self.task.abort();
     }
 }

@@ -9,8 +9,8 @@ use super::inputs::Inputs;
 use super::maps::Maps;
 use super::wire::{self, ByteOrder, MAX_REQUEST, Request};
 use crate::miss::Outcome;
+use crate::model::account_key::AccountKey;
 use crate::serve::door::Connection;
-use crate::source;
 
 const REQUESTS: &str = "nsswarm_nscd_requests_total";
 
@@ -29,12 +29,20 @@ pub async fn respond(mut connection: Connection, inputs: &Inputs, maps: &Maps) -
     match request {
         Request::Lookup(key, order) => {
             let reply = look_up(key, order, &connection, inputs, maps).await;
-            if reply.is_empty() { Ok(()) } else { connection.write(&[&reply]).await }
+            if reply.is_empty() {
+                Ok(())
+            } else {
+                connection.write(&[&reply]).await
+            }
         }
         Request::Map(database) => {
-            let Some(offer) = maps.offer(database) else { return Ok(()) };
+            let Some(offer) = maps.offer(database) else {
+                return Ok(());
+            };
             count("map");
-            connection.write_with_descriptor(&wire::map_reply(database, offer.size), offer.file.as_fd()).await
+            connection
+                .write_with_descriptor(&wire::map_reply(database, offer.size), offer.file.as_fd())
+                .await
         }
         Request::Invalidate => connection.write(&[&wire::DONE]).await,
         Request::Other => {
@@ -51,14 +59,31 @@ struct Verdict {
     is_worth_fetching: bool,
 }
 
-async fn look_up(key: Key<'_>, order: ByteOrder, caller: &Connection, inputs: &Inputs, maps: &Maps) -> Vec<u8> {
+async fn look_up(
+    key: Key<'_>,
+    order: ByteOrder,
+    caller: &Connection,
+    inputs: &Inputs,
+    maps: &Maps,
+) -> Vec<u8> {
     let mut verdict = judge(key, order, inputs);
     let mut is_confirmed = true;
-    if let Some(wanted) = verdict.is_worth_fetching.then(|| directory_key(key)).flatten() {
-        is_confirmed = !matches!(inputs.misses.resolve(wanted, caller.uid()).await, Outcome::Unconfirmed { .. });
+    if let Some(wanted) = verdict
+        .is_worth_fetching
+        .then(|| directory_key(key))
+        .flatten()
+    {
+        is_confirmed = !matches!(
+            inputs.misses.resolve(wanted, caller.uid()).await,
+            Outcome::Unconfirmed { .. }
+        );
         verdict = judge(key, order, inputs);
     }
-    count(if verdict.is_final { "answered" } else { "handed_back" });
+    count(if verdict.is_final {
+        "answered"
+    } else {
+        "handed_back"
+    });
     if !verdict.is_final && is_confirmed {
         maps.hand_back(key);
     }
@@ -67,32 +92,45 @@ async fn look_up(key: Key<'_>, order: ByteOrder, caller: &Connection, inputs: &I
 
 fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Verdict {
     let verdict = inputs.view(|view| {
-        let Decision { answer, is_final, is_worth_fetching } = view.decide(key);
+        let Decision {
+            answer,
+            is_final,
+            is_worth_fetching,
+        } = view.decide(key);
         let mut reply = Vec::with_capacity(256);
         match answer {
             Some(answer) => wire::write_answer(&answer, is_final, order, &mut reply),
-            None if is_final || order == ByteOrder::Swapped => wire::write_absent(key, order, &mut reply),
+            None if is_final || order == ByteOrder::Swapped => {
+                wire::write_absent(key, order, &mut reply)
+            }
             // `found = -1` with no account would be an error to musl. After silence it finds nothing, or asks again.
             None => {}
         }
-        Verdict { reply, is_final, is_worth_fetching }
+        Verdict {
+            reply,
+            is_final,
+            is_worth_fetching,
+        }
     });
     verdict.unwrap_or_default()
 }
 
-fn directory_key(key: Key) -> Option<source::Key> {
+fn directory_key(key: Key) -> Option<AccountKey> {
     match key {
-        Key::User(name) => Some(source::Key::User(name.to_vec())),
-        Key::Uid(uid) => Some(source::Key::Uid(uid)),
-        Key::Group(name) => Some(source::Key::Group(name.to_vec())),
-        Key::Gid(gid) => Some(source::Key::Gid(gid)),
+        Key::User(name) => Some(AccountKey::User(name.to_vec())),
+        Key::Uid(uid) => Some(AccountKey::Uid(uid)),
+        Key::Group(name) => Some(AccountKey::Group(name.to_vec())),
+        Key::Gid(gid) => Some(AccountKey::Gid(gid)),
         Key::GroupsOf(_) => None,
     }
 }
 
 /// Makes each series exist, so that `increase()` sees its first step.
 pub fn describe_metrics() {
-    metrics::describe_counter!(REQUESTS, "Requests on nscd's socket, by result. Hits in the shared maps are not seen.");
+    metrics::describe_counter!(
+        REQUESTS,
+        "Requests on nscd's socket, by result. Hits in the shared maps are not seen."
+    );
     for result in ["map", "answered", "handed_back", "other"] {
         metrics::counter!(REQUESTS, "result" => result).increment(0);
     }

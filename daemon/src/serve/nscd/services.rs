@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 
-use crate::nsswitch::{Nsswitch, PATH, Service, WARM};
+use crate::host::nsswitch::{Nsswitch, PATH, Service, WARM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -29,9 +29,16 @@ impl Services {
         let services = Self {
             passwd: line("passwd", &nsswitch.services("passwd"))?,
             group: line("group", &nsswitch.services("group"))?,
-            initgroups: nsswitch.line("initgroups").map(|services| line("initgroups", services)).transpose()?,
+            initgroups: nsswitch
+                .line("initgroups")
+                .map(|services| line("initgroups", services))
+                .transpose()?,
         };
-        let mut all = services.passwd.iter().chain(&services.group).chain(services.initgroups.iter().flatten());
+        let mut all = services
+            .passwd
+            .iter()
+            .chain(&services.group)
+            .chain(services.initgroups.iter().flatten());
         ensure!(
             all.any(|(provider, _)| *provider == Provider::Warm),
             "{PATH} does not name {WARM} for passwd or group; run `nsswarm enable`"
@@ -46,11 +53,26 @@ fn line(database: &str, services: &[Service]) -> anyhow::Result<Line> {
         WARM => Provider::Warm,
         _ => Provider::Other,
     };
-    let ahead = &services[..services.iter().position(|service| service.name == WARM).unwrap_or(0)];
-    if let Some(other) = ahead.iter().find(|service| provider(service) == Provider::Other) {
-        let name = crate::text::printable(&other.name);
-        let cure = if name == "compat" { "write files in its place" } else { "move it to the end, or remove it" };
-        bail!("the {database} line of {PATH} has {name} ahead of {WARM}, and only libc can ask {name}; {cure}");
+    let ahead = &services[..services
+        .iter()
+        .position(|service| service.name == WARM)
+        .unwrap_or(0)];
+    if let Some(other) = ahead
+        .iter()
+        .find(|service| provider(service) == Provider::Other)
+    {
+        let name = crate::model::text::printable(&other.name);
+        let cure = if name == "compat" {
+            "write files in its place"
+        } else {
+            "move it to the end, or remove it"
+        };
+        bail!(
+            "the {database} line of {PATH} has {name} ahead of {WARM}, and only libc can ask {name}; {cure}"
+        );
     }
-    Ok(services.iter().map(|service| (provider(service), service.clone())).collect())
+    Ok(services
+        .iter()
+        .map(|service| (provider(service), service.clone()))
+        .collect())
 }

@@ -14,7 +14,8 @@ use crate::serve::door::{self, Listener};
 
 const FOLDER: &str = "/run/nscd";
 pub const PATH: &str = "/run/nscd/socket";
-pub const FOLDER_CURE: &str = "the daemon's user must own /run/nscd, which the unit sees to when it is restarted";
+pub const FOLDER_CURE: &str =
+    "the daemon's user must own /run/nscd, which the unit sees to when it is restarted";
 
 /// Tells one file at the path from the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +23,9 @@ pub struct Identity(u64, u64);
 
 impl Identity {
     pub fn now() -> Option<Self> {
-        fs::symlink_metadata(PATH).ok().map(|metadata| Self(metadata.dev(), metadata.ino()))
+        fs::symlink_metadata(PATH)
+            .ok()
+            .map(|metadata| Self(metadata.dev(), metadata.ino()))
     }
 }
 
@@ -31,13 +34,20 @@ pub struct Claim(pub Arc<Listener>);
 
 impl Claim {
     pub fn new() -> anyhow::Result<Self> {
-        ensure!(!is_taken(), "another program answers on {PATH}; stop nscd, or set nscd = false under [serve]");
+        ensure!(
+            !is_taken(),
+            "another program answers on {PATH}; stop nscd, or set nscd = false under [serve]"
+        );
         if fs::create_dir(FOLDER).is_ok() {
             // Whatever the umask, every user must reach the socket.
             fs::set_permissions(FOLDER, Permissions::from_mode(0o755)).context(FOLDER_CURE)?;
         }
         let listener = door::bind(Path::new(PATH));
-        Ok(Self(listener.map_err(|error| anyhow!("cannot make {PATH}: {error}; {FOLDER_CURE}"))?.into()))
+        Ok(Self(
+            listener
+                .map_err(|error| anyhow!("cannot make {PATH}: {error}; {FOLDER_CURE}"))?
+                .into(),
+        ))
     }
 
     /// A real nscd takes the path without looking.

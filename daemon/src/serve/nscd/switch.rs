@@ -2,22 +2,21 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::task::JoinHandle;
 
-use super::fill::fill;
 use super::inputs::Inputs;
 use super::maps::Maps;
 use super::respond::respond;
 use super::socket::{self, Claim, Identity};
 use super::{Callback, OFF};
+use crate::host::readiness::{self, Watched};
 use crate::serve::door;
-use crate::sync::lock;
-use crate::system::readiness::{self, Watched};
 
 /// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.
 const LET_SETTLE: Duration = Duration::from_millis(500);
@@ -40,8 +39,11 @@ pub struct Switch {
 impl Switch {
     /// Needs the runtime's context.
     pub fn new(inputs: &Arc<Inputs>, problem_changed: Callback) -> Self {
-        let mut switch =
-            Self { state: State::Off(String::new()), path: (Identity::now(), Instant::now()), problem_changed };
+        let mut switch = Self {
+            state: State::Off(String::new()),
+            path: (Identity::now(), Instant::now()),
+            problem_changed,
+        };
         switch.settle(inputs);
         switch
     }
@@ -64,7 +66,10 @@ impl Switch {
         let problem = match (&self.state, inputs.problem()) {
             (State::Closed, _) => return None,
             (State::On(serving), _) if !serving.claim.holds() => {
-                self.turn_off(format!("another program removed {}; stop nscd", socket::PATH));
+                self.turn_off(format!(
+                    "another program removed {}; stop nscd",
+                    socket::PATH
+                ));
                 self.path = (Identity::now(), now + LET_SETTLE);
                 return Some(self.path.1);
             }
@@ -113,9 +118,10 @@ impl Switch {
 /// Runs until it is cancelled. `edits` is readable when a watched path was touched.
 pub async fn operate(switch: Arc<Mutex<Switch>>, inputs: Arc<Inputs>, edits: Watched<OwnedFd>) {
     // inotify is silent about a file that is mounted over another.
-    let mounts = File::open("/proc/self/mountinfo").and_then(|file| readiness::watch(file, Interest::READABLE));
+    let mounts = File::open("/proc/self/mountinfo")
+        .and_then(|file| readiness::watch(file, Interest::READABLE));
     loop {
-        let next = lock(&switch).settle(&inputs);
+        let next = switch.lock().settle(&inputs);
         tokio::select! {
             () = inputs.touched.notified() => {}
             Ok(mut ready) = edits.readable() => {
@@ -142,16 +148,22 @@ impl Serving {
         // The socket comes first, since the clients of an earlier daemon's maps will ask it for new ones.
         let claim = Claim::new()?;
         let source = Arc::clone(inputs);
-        let maps =
-            Maps::open(move |database| source.view(|view| fill(view, database)), problem_changed).map_err(|error| {
-                anyhow!("cannot write a map: {error}; /run must have room, and {}", socket::FOLDER_CURE)
-            })?;
+        let maps = Maps::open(move || source.present(), problem_changed).map_err(|error| {
+            anyhow!(
+                "cannot write a map: {error}; /run must have room, and {}",
+                socket::FOLDER_CURE
+            )
+        })?;
         inputs.feed(&maps);
         let shared = Arc::new((Arc::clone(inputs), Arc::clone(&maps)));
         let task = tokio::spawn(door::serve(Arc::clone(&claim.0), move |connection| {
             let shared = Arc::clone(&shared);
             // A client whose buffer is too small hangs up in mid-reply, so errors here are normal.
-            async move { respond(connection, &shared.0, &shared.1).await.unwrap_or(()) }
+            async move {
+                respond(connection, &shared.0, &shared.1)
+                    .await
+                    .unwrap_or(())
+            }
         }));
         Ok(Self { claim, maps, task })
     }

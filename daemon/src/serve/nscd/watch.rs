@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, mem};
 
 use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags as Events, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nix::sys::inotify::{
+    AddWatchFlags as Events, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
+};
 
 const MOST_LINKS: usize = 40;
 
@@ -18,7 +20,10 @@ pub struct Watch {
 
 impl Watch {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?, watched: Vec::new() })
+        Ok(Self {
+            inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
+            watched: Vec::new(),
+        })
     }
 
     /// Readable when [`changed`](Self::changed) is worth calling.
@@ -49,22 +54,26 @@ impl Watch {
 
     fn concerns_us(&self, event: &InotifyEvent) -> bool {
         event.mask.contains(Events::IN_Q_OVERFLOW)
-            || self
-                .watched
-                .iter()
-                .any(|(watch, name)| *watch == event.wd && (event.name.is_none() || event.name == *name))
+            || self.watched.iter().any(|(watch, name)| {
+                *watch == event.wd && (event.name.is_none() || event.name == *name)
+            })
     }
 
     /// Watches the file, its name, and the name of each symbolic link on the way to it, as authselect has one.
     fn walk(&mut self, path: &Path) -> io::Result<()> {
-        let is_folder = |path: &Path| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir());
+        let is_folder =
+            |path: &Path| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir());
         let mut ahead: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
         let (mut folder, mut links) = (PathBuf::new(), 0);
         while let Some(name) = ahead.pop() {
             let path = folder.join(&name);
             if ahead.is_empty() || !is_folder(&path) {
                 let renames = Events::IN_MOVE | Events::IN_MOVE_SELF;
-                self.add(&folder, Some(name), renames | Events::IN_CREATE | Events::IN_DELETE)?;
+                self.add(
+                    &folder,
+                    Some(name),
+                    renames | Events::IN_CREATE | Events::IN_DELETE,
+                )?;
             }
             match fs::read_link(&path) {
                 Ok(target) if links < MOST_LINKS => {
@@ -72,7 +81,13 @@ impl Watch {
                     ahead.extend(target.iter().rev().map(OsString::from));
                 }
                 _ if is_folder(&path) => folder = path,
-                _ => return self.add(&path, None, Events::IN_MODIFY | Events::IN_CLOSE_WRITE | Events::IN_ATTRIB),
+                _ => {
+                    return self.add(
+                        &path,
+                        None,
+                        Events::IN_MODIFY | Events::IN_CLOSE_WRITE | Events::IN_ATTRIB,
+                    );
+                }
             }
         }
         Ok(())

@@ -32,7 +32,11 @@ pub enum ByteOrder {
 
 impl ByteOrder {
     fn convert(self, word: u32) -> u32 {
-        if self == Self::Native { word } else { word.swap_bytes() }
+        if self == Self::Native {
+            word
+        } else {
+            word.swap_bytes()
+        }
     }
 }
 
@@ -52,16 +56,33 @@ pub struct Malformed;
 /// Reads the request that `bytes` begins with. `None` if it has not all arrived, which cannot be so of
 /// [`MAX_REQUEST`] bytes.
 pub fn parse(bytes: &[u8]) -> Result<Option<Request<'_>>, Malformed> {
-    let Some(header) = bytes.as_chunks().0.first_chunk::<3>() else { return Ok(None) };
+    let Some(header) = bytes.as_chunks().0.first_chunk::<3>() else {
+        return Ok(None);
+    };
     let header = header.map(u32::from_ne_bytes);
-    let order = if header[0] == VERSION { ByteOrder::Native } else { ByteOrder::Swapped };
+    let order = if header[0] == VERSION {
+        ByteOrder::Native
+    } else {
+        ByteOrder::Swapped
+    };
     let [version, code, length] = header.map(|word| order.convert(word));
     if version != VERSION || length as usize > MAX_KEY {
         return Err(Malformed);
     }
-    let Some(key) = bytes[HEADER_SIZE..].get(..length as usize) else { return Ok(None) };
-    let text = || key.strip_suffix(b"\0").filter(|text| !text.contains(&0)).ok_or(Malformed);
-    let id = || str::from_utf8(text()?).ok().and_then(|digits| digits.parse().ok()).ok_or(Malformed);
+    let Some(key) = bytes[HEADER_SIZE..].get(..length as usize) else {
+        return Ok(None);
+    };
+    let text = || {
+        key.strip_suffix(b"\0")
+            .filter(|text| !text.contains(&0))
+            .ok_or(Malformed)
+    };
+    let id = || {
+        str::from_utf8(text()?)
+            .ok()
+            .and_then(|digits| digits.parse().ok())
+            .ok_or(Malformed)
+    };
     Ok(Some(match (u8::try_from(code), order) {
         (Ok(USER_BY_NAME), _) => Request::Lookup(Key::User(text()?), order),
         (Ok(USER_BY_UID), _) => Request::Lookup(Key::Uid(id()?), order),
@@ -100,11 +121,24 @@ pub(super) fn write_answer(answer: &Answer, is_final: bool, order: ByteOrder, ou
         Answer::User(user) => {
             let strings = [user.name, user.password, user.gecos, user.home, user.shell];
             let [name, password, gecos, home, shell] = strings.map(size);
-            write_words([name, password, user.uid, user.gid, gecos, home, shell], order, out);
+            write_words(
+                [name, password, user.uid, user.gid, gecos, home, shell],
+                order,
+                out,
+            );
             write_strings(&strings, out);
         }
         Answer::Group(group) => {
-            write_words([size(group.name), size(group.password), group.gid, group.members.len() as u32], order, out);
+            write_words(
+                [
+                    size(group.name),
+                    size(group.password),
+                    group.gid,
+                    group.members.len() as u32,
+                ],
+                order,
+                out,
+            );
             write_words(group.members.iter().copied().map(size), order, out);
             write_strings(&[group.name, group.password], out);
             write_strings(&group.members, out);
@@ -123,7 +157,11 @@ pub(super) fn write_absent(key: Key, order: ByteOrder, out: &mut Vec<u8>) {
         Key::Group(_) | Key::Gid(_) => 5,
         Key::GroupsOf(_) => 2,
     };
-    write_words([VERSION].into_iter().chain(std::iter::repeat_n(0, zeros)), order, out);
+    write_words(
+        [VERSION].into_iter().chain(std::iter::repeat_n(0, zeros)),
+        order,
+        out,
+    );
 }
 
 /// What goes with a map's descriptor.
@@ -163,13 +201,34 @@ mod tests {
 
     #[test]
     fn keys_that_libc_never_sends_are_refused() {
-        let keys: [(u32, &[u8]); 7] =
-            [(0, b""), (0, b"ana"), (2, b"a\0b\0"), (1, b"\0"), (1, b"-1\0"), (3, b"12x\0"), (3, b"4294967296\0")];
+        let keys: [(u32, &[u8]); 7] = [
+            (0, b""),
+            (0, b"ana"),
+            (2, b"a\0b\0"),
+            (1, b"\0"),
+            (1, b"-1\0"),
+            (3, b"12x\0"),
+            (3, b"4294967296\0"),
+        ];
         for (code, key) in keys {
-            assert_eq!(parse(&request([2, code, key.len() as u32], ByteOrder::Native, key)), Err(Malformed), "{key:?}");
+            assert_eq!(
+                parse(&request(
+                    [2, code, key.len() as u32],
+                    ByteOrder::Native,
+                    key
+                )),
+                Err(Malformed),
+                "{key:?}"
+            );
         }
-        assert_eq!(parse(&request([3, 0, 1], ByteOrder::Native, b"\0")), Err(Malformed));
-        assert_eq!(parse(&request([2, 0, 1025], ByteOrder::Native, b"")), Err(Malformed));
+        assert_eq!(
+            parse(&request([3, 0, 1], ByteOrder::Native, b"\0")),
+            Err(Malformed)
+        );
+        assert_eq!(
+            parse(&request([2, 0, 1025], ByteOrder::Native, b"")),
+            Err(Malformed)
+        );
     }
 
     proptest! {

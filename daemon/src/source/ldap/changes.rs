@@ -1,129 +1,27 @@
 //! Which entries to ask for, so that no edit is missed and a quiet directory gives an empty answer. No I/O here.
 //!
-//! A server's update counter makes this exact, but holds on that server only. Otherwise the entries' own stamps are
+//! A server's update counter is the best guide, but holds on that server only. Otherwise the entries' own stamps are
 //! used. The newest stamp seen is no safe place to go on from: another edit may come in the same second, or may have
 //! hit an entry that a paged search had already passed. So a stamp is first *pending*, and the marker passes it only
 //! after a later search, which began when that moment was over on the server.
-
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+//!
+//! An edit that replicates late has a stamp that the marker may have passed. OpenLDAP says how far it has come with the
+//! edits of each provider, so the search goes back to the last stamp of any provider that has moved.
 
 use serde::{Deserialize, Serialize};
 
-/// Microseconds since 1970.
-pub type Time = u64;
+use super::position::{Counter, Position};
+use super::providers::Providers;
+use super::stamp::{FUTURE, SECOND, Stamp, Time};
 
-const SECOND: Time = 1_000_000;
 /// How far another server may lag or run ahead. It is the clock skew that Kerberos allows.
 const FAILOVER_OVERLAP: Time = 300 * SECOND;
-/// A stamp this far ahead of the local clock is suspect.
-const FUTURE: Time = 3600 * SECOND;
-/// More suspect stamps than this mean that the local clock is the wrong one.
-const MAX_OUTLIERS: usize = 100;
+/// 389 Directory Server counts a write before it commits it. This is how long that may take, and how many writes may be
+/// under way when a node first looks.
+const COMMIT_TIME: Time = 5 * SECOND;
+const UNCOMMITTED_WRITES: u64 = 1000;
+const MAX_OTHER_COUNTERS: usize = 32;
 const VERSION: u32 = 1;
-
-/// The local clock. It only ever measures how long ago something was, or casts doubt on a stamp.
-pub fn now() -> Time {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as Time)
-}
-
-/// Where entries say when they were last edited.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stamp {
-    EntryCsn,
-    ModifyTimestamp,
-    WhenChanged,
-}
-
-impl Stamp {
-    pub fn attribute(self) -> &'static str {
-        match self {
-            Self::EntryCsn => "entryCSN",
-            Self::ModifyTimestamp => "modifyTimestamp",
-            Self::WhenChanged => "whenChanged",
-        }
-    }
-
-    fn resolution(self) -> Time {
-        if self == Self::EntryCsn { 1 } else { SECOND }
-    }
-
-    /// Reads `YYYYmmddHHMMSS`, an optional fraction and `Z`, which is also how a CSN begins.
-    pub fn read(self, value: &[u8]) -> Option<Time> {
-        let (digits, rest) = value.split_first_chunk::<14>()?;
-        let mut text = *b"____-__-__T__:__:__Z";
-        text.iter_mut().filter(|place| **place == b'_').zip(digits).for_each(|(place, digit)| *place = *digit);
-        let whole = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?.duration_since(UNIX_EPOCH).ok()?;
-        let fraction = &rest[..rest.iter().position(|&byte| byte == b'Z')?];
-        let micros = match fraction {
-            [b'.', micros @ ..] if self == Self::EntryCsn && micros.len() == 6 => {
-                str::from_utf8(micros).ok()?.parse().ok()?
-            }
-            _ => 0,
-        };
-        Some(whole.as_secs() * SECOND + micros)
-    }
-
-    fn filter(self, since: Time) -> String {
-        const END_OF_9999: Time = 253_402_300_799 * SECOND;
-        let time = humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_micros(since.min(END_OF_9999)));
-        let text = time.to_string().replace(['-', ':', 'T'], "");
-        match self {
-            Self::EntryCsn => format!("(entryCSN>={text}#000000#000#000000)"),
-            Self::ModifyTimestamp => format!("(modifyTimestamp>={text:.14}Z)"),
-            Self::WhenChanged => format!("(whenChanged>={text:.14}.0Z)"),
-        }
-    }
-}
-
-/// The newest stamp among some entries. One entry from the year 2099 must not hide every edit until then.
-#[derive(Debug)]
-pub struct Newest {
-    horizon: Time,
-    plausible: Option<Time>,
-    suspect: Option<Time>,
-    suspects: usize,
-}
-
-impl Newest {
-    pub fn new(now: Time) -> Self {
-        Self { horizon: now + FUTURE, plausible: None, suspect: None, suspects: 0 }
-    }
-
-    pub fn extend(&mut self, stamp: Option<Time>) {
-        if stamp > Some(self.horizon) {
-            (self.suspect, self.suspects) = (self.suspect.max(stamp), self.suspects + 1);
-        } else {
-            self.plausible = self.plausible.max(stamp);
-        }
-    }
-
-    pub fn get(&self) -> Option<Time> {
-        if self.suspects > MAX_OUTLIERS { self.suspect } else { self.plausible }
-    }
-
-    pub fn saw_none(&self) -> bool {
-        self.plausible.is_none() && self.suspects == 0
-    }
-}
-
-/// A server's count of its updates: Active Directory's `uSNChanged`, or 389 Directory Server's `entryUSN`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Counter {
-    /// Tells servers apart behind one name, and a restored database from the one before.
-    pub owner: String,
-    pub value: u64,
-}
-
-/// What a server says of itself before a search.
-#[derive(Clone, Debug)]
-pub struct Position {
-    pub server: String,
-    pub stamp: Stamp,
-    pub counter: Option<Counter>,
-    /// The stamp of an edit that it has already made.
-    pub reached: Option<Time>,
-}
 
 /// One pass over the directory, in local time, and the newest stamp that it met.
 #[derive(Clone, Copy, Debug)]
@@ -133,27 +31,66 @@ pub struct Pass {
     pub newest: Option<Time>,
 }
 
+/// What a check must search for.
+#[derive(Debug, PartialEq)]
+pub enum Condition {
+    /// The server's counter shows that there is nothing.
+    Unchanged,
+    Filter(String),
+    /// There is no way to ask for changes.
+    Unknown,
+}
+
+/// How a server's data compares with what this node has seen.
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    /// Nothing shows it to be older.
+    Current,
+    /// It is the server that answered last, and has gone back to older data.
+    Restored,
+    /// It is another server, and lacks the edit that this provider made at `seen`.
+    Behind { provider: u16, seen: Time },
+}
+
+/// A stamp or a count that has been seen, and that the marker has not passed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Pending {
-    stamp: Time,
+    #[serde(rename = "stamp")]
+    value: u64,
     /// In local time.
     seen: Time,
 }
 
+/// How far this node has read. It is stored, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
     version: u32,
     pub server: String,
+    #[serde(default)]
+    pub database: String,
     pub stamp: Stamp,
+    /// Every update up to this count has been read.
     pub counter: Option<Counter>,
-    /// Every edit with an earlier stamp has been read. `None` if the entries show no stamps.
+    #[serde(default)]
+    pending_count: Option<Pending>,
+    /// The counters of the other servers that have answered since the last full fetch, as behind a load balancer.
+    #[serde(default)]
+    other_counters: Vec<Counter>,
+    /// Every edit with an earlier stamp has been read, unless it replicated late. `None` if the entries show no stamps.
     since: Option<Time>,
     pending: Option<Pending>,
+    /// Every edit up to each provider's stamp has been read.
+    #[serde(default)]
+    pub providers: Option<Providers>,
+    /// Whether some group's members change with no new stamp on the group.
+    #[serde(default)]
+    pub has_dynamic_groups: bool,
 }
 
 impl Marker {
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str(text).ok().filter(|marker: &Self| marker.version == VERSION)
+        let marker: Self = serde_json::from_str(text).ok()?;
+        (marker.version == VERSION).then_some(marker)
     }
 
     pub fn text(&self) -> String {
@@ -162,49 +99,193 @@ impl Marker {
 
     /// After a full fetch. `stamped` says whether the entries show stamps at all.
     pub fn after_fetch(previous: Option<&Self>, at: Position, pass: Pass, stamped: bool) -> Self {
-        let resolution = at.stamp.resolution();
         let newest = pass.newest.unwrap_or(0);
-        // Each of these lies before any edit that was made during the fetch.
-        let before_fetch = [
-            Some(newest.saturating_sub(pass.ended.saturating_sub(pass.began) + SECOND)),
-            at.reached.filter(|&reached| reached <= pass.began + FUTURE).map(|reached| reached + 1),
-            previous.filter(|marker| marker.server == at.server).and_then(|marker| marker.since),
-        ];
-        let since = before_fetch.into_iter().flatten().max().map(|since| since.min(newest + resolution));
-        let pending = pass.newest.filter(|_| since <= pass.newest).map(|stamp| Pending { stamp, seen: pass.ended });
-        let Position { server, stamp, counter, .. } = at;
-        Self { version: VERSION, server, stamp, counter, since: since.filter(|_| stamped), pending }
+        // Each of the three lower bounds lies before any edit that was made during the fetch.
+        let duration = pass.ended.saturating_sub(pass.began);
+        let mut since = newest.saturating_sub(duration + SECOND);
+        if let Some(reached) = at.providers.as_ref().and_then(Providers::newest)
+            && reached <= pass.began + FUTURE
+        {
+            since = since.max(reached + 1);
+        }
+        if let Some(previous) = previous
+            && previous.server == at.server
+        {
+            since = since.max(previous.since.unwrap_or(0));
+        }
+        since = since.min(newest + at.stamp.resolution());
+
+        let mut marker = Self::moved_to(previous, at, pass);
+        marker.since = stamped.then_some(since);
+        if pass.newest >= Some(since) {
+            marker.pending = Some(Pending {
+                value: newest,
+                seen: pass.ended,
+            });
+        }
+        marker
     }
 
-    /// The filter for what has changed, or `None` if there is no need or no way to ask.
-    pub fn condition(&self, at: &Position) -> Option<String> {
-        match self.counted(at) {
-            Some((then, now)) if then == now => None,
-            Some((then, _)) if at.stamp == Stamp::WhenChanged => Some(format!("(uSNChanged>={})", then + 1)),
-            Some((then, _)) => Some(format!("(entryUSN>={})", then + 1)),
-            None => self.since_on(at).map(|since| at.stamp.filter(since)),
+    pub fn standing(&self, at: &Position) -> Standing {
+        let is_same_database = self.database == at.database;
+        if let (Some(seen), Some(offered)) = (&self.providers, &at.providers)
+            && let Some((provider, seen)) = seen.missing_from(offered)
+        {
+            return if is_same_database {
+                Standing::Restored
+            } else {
+                Standing::Behind { provider, seen }
+            };
         }
+        // A domain controller that is restored from a backup keeps its name, and its counter gets a new owner.
+        if let (Some(then), Some(now)) = (&self.counter, &at.counter)
+            && at.stamp == Stamp::WhenChanged
+            && is_same_database
+            && then.owner != now.owner
+        {
+            return Standing::Restored;
+        }
+        Standing::Current
+    }
+
+    pub fn condition(&self, at: &Position) -> Condition {
+        if let Some((then, now)) = self.counted(at) {
+            let attribute = if at.stamp == Stamp::WhenChanged {
+                "uSNChanged"
+            } else {
+                "entryUSN"
+            };
+            if then == now {
+                return Condition::Unchanged;
+            }
+            return Condition::Filter(format!("({attribute}>={})", then + 1));
+        }
+        let Some(mut since) = self.since_on(at) else {
+            return Condition::Unknown;
+        };
+        if let Some(providers) = &at.providers
+            && let Some(earliest) = providers.earliest_edit_after(self.providers.as_ref())
+        {
+            since = since.min(earliest);
+        }
+        Condition::Filter(at.stamp.filter(since))
     }
 
     /// After the search that [`condition`](Self::condition) asked for.
     pub fn after_check(&self, at: Position, pass: Pass) -> Self {
-        let (resolution, mut since) = (at.stamp.resolution(), self.since_on(&at));
-        let mut pending = self.pending.filter(|pending| self.is_from(&at) && pending.seen <= pass.began);
-        let Some(newest) = pass.newest else {
-            return Self { version: VERSION, server: at.server, stamp: at.stamp, counter: at.counter, since, pending };
-        };
-        if let Some(ripe) = pending.take_if(|pending| pass.began - pending.seen >= resolution + resolution / 10) {
-            // A server that has not caught up with the pending stamp vouches only for its own newest.
-            since = since.max(Some(ripe.stamp.min(newest) + resolution));
+        let resolution = at.stamp.resolution();
+        let mut since = self.since_on(&at);
+        let mut pending = self
+            .pending
+            .filter(|pending| self.is_from(&at) && pending.seen <= pass.began);
+        if let Some(newest) = pass.newest {
+            if let Some(ripe) = pending
+                && pass.began - ripe.seen >= resolution + resolution / 10
+            {
+                // A server that has not caught up with the pending stamp vouches only for its own newest.
+                since = since.max(Some(ripe.value.min(newest) + resolution));
+                pending = None;
+            }
+            if pending.is_none() && since <= Some(newest) {
+                pending = Some(Pending {
+                    value: newest,
+                    seen: pass.ended,
+                });
+            }
         }
-        let pending = pending.or((since <= Some(newest)).then_some(Pending { stamp: newest, seen: pass.ended }));
-        Self { version: VERSION, server: at.server, stamp: at.stamp, counter: at.counter, since, pending }
+
+        let mut marker = Self::moved_to(Some(self), at, pass);
+        marker.since = since;
+        marker.pending = pending;
+        marker.has_dynamic_groups = self.has_dynamic_groups;
+        for counter in self.counters().take(MAX_OTHER_COUNTERS) {
+            if marker
+                .counter
+                .as_ref()
+                .is_none_or(|own| own.owner != counter.owner)
+            {
+                marker.other_counters.push(counter.clone());
+            }
+        }
+        marker
     }
 
-    /// The counter then and now, if they can be compared.
+    /// A marker for the server `at` after `pass`, with nothing about the entries' stamps yet.
+    fn moved_to(previous: Option<&Self>, at: Position, pass: Pass) -> Self {
+        let mut counter = at.counter.clone();
+        let mut pending_count = None;
+        if let Some(counter) = &mut counter
+            && at.stamp != Stamp::WhenChanged
+        {
+            let now = counter.value;
+            (counter.value, pending_count) = Self::committed(previous, &at, now, pass);
+        }
+        // A server that shows no stamps of providers leaves what this node knows of them as it is.
+        let mut providers = at.providers;
+        if providers.as_ref().and_then(Providers::newest).is_none()
+            && let Some(earlier) = previous.and_then(|previous| previous.providers.clone())
+        {
+            providers = Some(earlier);
+        }
+        Self {
+            version: VERSION,
+            server: at.server,
+            database: at.database,
+            stamp: at.stamp,
+            counter,
+            pending_count,
+            other_counters: Vec::new(),
+            since: None,
+            pending: None,
+            providers,
+            has_dynamic_groups: false,
+        }
+    }
+
+    /// The count up to which `pass` has surely seen every write of 389 Directory Server, and the count that is pending.
+    fn committed(
+        previous: Option<&Self>,
+        at: &Position,
+        now: u64,
+        pass: Pass,
+    ) -> (u64, Option<Pending>) {
+        let mut committed = now.saturating_sub(UNCOMMITTED_WRITES);
+        let mut pending = None;
+        if let Some(previous) = previous
+            && let Some((then, _)) = previous.counted(at)
+        {
+            committed = then;
+            if previous.database == at.database {
+                pending = previous
+                    .pending_count
+                    .filter(|pending| pending.seen <= pass.began);
+            }
+        }
+        if let Some(ripe) = pending
+            && pass.began - ripe.seen >= COMMIT_TIME
+        {
+            // A write that fails gives its number back.
+            committed = committed.max(ripe.value.min(now));
+            pending = None;
+        }
+        if pending.is_none() && committed < now {
+            pending = Some(Pending {
+                value: now,
+                seen: pass.began,
+            });
+        }
+        (committed, pending)
+    }
+
+    fn counters(&self) -> impl Iterator<Item = &Counter> {
+        self.counter.iter().chain(&self.other_counters)
+    }
+
+    /// The server's count then and now, if they can be compared.
     fn counted(&self, at: &Position) -> Option<(u64, u64)> {
-        let (then, now) = self.counter.as_ref().zip(at.counter.as_ref())?;
-        (then.owner == now.owner && then.value <= now.value).then_some((then.value, now.value))
+        let now = at.counter.as_ref()?;
+        let then = self.counters().find(|then| then.owner == now.owner)?;
+        (then.value <= now.value).then_some((then.value, now.value))
     }
 
     fn is_from(&self, at: &Position) -> bool {
@@ -213,7 +294,12 @@ impl Marker {
     }
 
     fn since_on(&self, at: &Position) -> Option<Time> {
-        self.since.map(|since| if self.is_from(at) { since } else { since.saturating_sub(FAILOVER_OVERLAP) })
+        let overlap = if self.is_from(at) {
+            0
+        } else {
+            FAILOVER_OVERLAP
+        };
+        Some(self.since?.saturating_sub(overlap))
     }
 }
 

@@ -42,14 +42,33 @@ pub fn rdn(dn: &[u8]) -> impl Iterator<Item = (&[u8], Cow<'_, [u8]>)> {
     split(split(dn, b',').next().unwrap_or_default(), b'+').map(type_and_value)
 }
 
+/// The type and the value that name the parent of `dn`.
+pub fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
+    rdn(split(dn, b',').nth(1)?).next()
+}
+
+/// The `dc=` parts that `dn` ends with, as a DN.
+pub fn domain(dn: &[u8]) -> Option<String> {
+    let normal = String::from_utf8_lossy(&normal(dn)).into_owned();
+    let mut parts: Vec<_> = normal
+        .rsplit(',')
+        .take_while(|part| part.starts_with("dc="))
+        .collect();
+    parts.reverse();
+    (!parts.is_empty()).then(|| parts.join(","))
+}
+
 /// Whether `dn` is `base` or lies below it. Both are in normal form.
 pub fn is_under(dn: &[u8], base: &[u8]) -> bool {
-    dn.strip_suffix(base).is_some_and(|rest| rest.is_empty() || rest.ends_with(b","))
+    dn.strip_suffix(base)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with(b","))
 }
 
 /// A `uniqueMember` value without its optional `#'0101'B`.
 pub fn without_unique_id(value: &[u8]) -> &[u8] {
-    let Some(mut rest) = value.strip_suffix(b"'B") else { return value };
+    let Some(mut rest) = value.strip_suffix(b"'B") else {
+        return value;
+    };
     while let [before @ .., b'0' | b'1'] = rest {
         rest = before;
     }
@@ -69,18 +88,29 @@ fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 
 fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
     let mut halves = part.splitn(2, |&byte| byte == b'=');
-    let (kind, value) = (halves.next().unwrap_or_default().trim_ascii(), halves.next().unwrap_or_default());
+    let (kind, value) = (
+        halves.next().unwrap_or_default().trim_ascii(),
+        halves.next().unwrap_or_default(),
+    );
     // No type holds these. Taken as a value they are escaped, so that a comma in the normal form still ends an RDN.
     if kind.iter().any(|byte| b",+\\\"".contains(byte)) {
         return (b"", unescape(part.trim_ascii_start()));
     }
     let is_kind = |name: &str| kind.eq_ignore_ascii_case(name.as_bytes());
-    let known = TYPES.iter().find(|(_, long, oid)| is_kind(long) || is_kind(oid));
-    (known.map_or(kind, |(short, ..)| short.as_bytes()), unescape(value.trim_ascii_start()))
+    let known = TYPES
+        .iter()
+        .find(|(_, long, oid)| is_kind(long) || is_kind(oid));
+    (
+        known.map_or(kind, |(short, ..)| short.as_bytes()),
+        unescape(value.trim_ascii_start()),
+    )
 }
 
 fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
-    if let Some(string) = value.strip_prefix(b"#").and_then(|hex| ber_string(hex.trim_ascii_end())) {
+    if let Some(string) = value
+        .strip_prefix(b"#")
+        .and_then(|hex| ber_string(hex.trim_ascii_end()))
+    {
         return Cow::Owned(string);
     }
     if !value.iter().any(|byte| matches!(byte, b'\\' | b'"')) {
@@ -103,7 +133,13 @@ fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
 
 /// The content of a short string written as the hex of its BER encoding.
 fn ber_string(hex: &[u8]) -> Option<Vec<u8>> {
-    let bytes: Vec<u8> = hex.as_chunks().0.iter().copied().map(hex_pair).collect::<Option<_>>()?;
+    let bytes: Vec<u8> = hex
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(hex_pair)
+        .collect::<Option<_>>()?;
     let ([_tag, length], content) = bytes.split_first_chunk()?;
     (usize::from(*length) == content.len()).then(|| content.to_vec())
 }
@@ -116,9 +152,15 @@ fn write_part(part: &[u8], out: &mut Vec<u8>) {
     let (kind, value) = type_and_value(part);
     out.extend(kind.iter().map(u8::to_ascii_lowercase));
     out.push(b'=');
-    let lowered = (!value.is_ascii()).then(|| str::from_utf8(&value).ok().map(str::to_lowercase)).flatten();
+    let lowered = (!value.is_ascii())
+        .then(|| str::from_utf8(&value).ok().map(str::to_lowercase))
+        .flatten();
     let mut after_space = false;
-    for &byte in lowered.as_ref().map_or(&*value, |text| text.as_bytes()).trim_ascii() {
+    for &byte in lowered
+        .as_ref()
+        .map_or(&*value, |text| text.as_bytes())
+        .trim_ascii()
+    {
         match byte {
             b' ' if after_space => {}
             b',' | b'+' | b'\\' | b'"' | b'#' => out.extend(format!("\\{byte:02x}").bytes()),
@@ -139,10 +181,17 @@ mod tests {
             (r"CN=Doe\, Jane,dc=org", r"cn=doe\2C  jane,dc=org"),
             (r"CN=Doe\, Jane,dc=org", r#"cn="Doe, Jane",dc=org"#),
             ("cn=a+uid=b,dc=org", "uid=B + cn=A,dc=org"),
-            ("cn=Жук,dc=org", r"commonName=\D0\B6ук,0.9.2342.19200300.100.1.25=org"),
+            (
+                "cn=Жук,dc=org",
+                r"commonName=\D0\B6ук,0.9.2342.19200300.100.1.25=org",
+            ),
             ("cn=hi,dc=org", "2.5.4.3=#0c024869,dc=org"),
         ] {
-            assert_eq!(normal(one.as_bytes()), normal(other.as_bytes()), "{one} and {other}");
+            assert_eq!(
+                normal(one.as_bytes()),
+                normal(other.as_bytes()),
+                "{one} and {other}"
+            );
         }
     }
 
@@ -154,7 +203,11 @@ mod tests {
             (r"cn=a\\2c,dc=org", r"cn=a\2c,dc=org"),
             ("cn=a b,dc=org", "cn=ab,dc=org"),
         ] {
-            assert_ne!(normal(one.as_bytes()), normal(other.as_bytes()), "{one} and {other}");
+            assert_ne!(
+                normal(one.as_bytes()),
+                normal(other.as_bytes()),
+                "{one} and {other}"
+            );
         }
     }
 
@@ -163,13 +216,22 @@ mod tests {
         let dn = br"cn=doe\, jane+uid=jd,dc=org";
         for dn in [&dn[..], &normal(dn)] {
             let parts: Vec<_> = rdn(dn).collect();
-            assert_eq!(parts, [(&b"cn"[..], b"doe, jane"[..].into()), (b"uid", b"jd"[..].into())]);
+            assert_eq!(
+                parts,
+                [
+                    (&b"cn"[..], b"doe, jane"[..].into()),
+                    (b"uid", b"jd"[..].into())
+                ]
+            );
         }
     }
 
     #[test]
     fn only_a_final_bit_string_is_stripped() {
-        assert_eq!(without_unique_id(b"cn=a#1,dc=org#'0101'B"), b"cn=a#1,dc=org");
+        assert_eq!(
+            without_unique_id(b"cn=a#1,dc=org#'0101'B"),
+            b"cn=a#1,dc=org"
+        );
         assert_eq!(without_unique_id(b"cn=a,o=x'B"), b"cn=a,o=x'B");
     }
 
@@ -177,9 +239,16 @@ mod tests {
     fn no_bytes_cause_a_panic_or_lose_the_base() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
-            let value: Vec<u8> =
-                (0..random.usize(..12)).filter_map(|_| random.choice(*b"aB2c=#+, \\\xd0\xb6")).collect();
-            assert!(is_under(&normal(&[b"cn=", &value[..], b"x,DC=org"].concat()), b"dc=org"), "{value:?}");
+            let value: Vec<u8> = (0..random.usize(..12))
+                .filter_map(|_| random.choice(*b"aB2c=#+, \\\xd0\xb6"))
+                .collect();
+            assert!(
+                is_under(
+                    &normal(&[b"cn=", &value[..], b"x,DC=org"].concat()),
+                    b"dc=org"
+                ),
+                "{value:?}"
+            );
         }
     }
 }

@@ -1,73 +1,165 @@
-//! Asks a server how it tracks edits, and how far it has come.
+//! Asks a server who it is, how it tracks edits, and how far it has come.
 
-use super::changes::{Counter, Marker, Position, Stamp};
-use super::connection::Connection;
+use serde::{Deserialize, Serialize};
+
+use super::bases::Bases;
 use super::dn;
-use super::record::Record;
-use super::schema::{Kind, Schema};
-use crate::source::Failure;
-use crate::text::printable;
+use super::providers::{self, Providers};
+use super::schema::Class;
+use super::stamp::Stamp;
+use crate::model::failure::Failure;
+use crate::model::text::printable;
+use crate::net::ldap::{Connection, Record};
 
-const ROOT: [&str; 6] =
-    ["namingContexts", "highestCommittedUSN", "dsServiceName", "lastusn", "netscapemdsuffix", "dataversion"];
+const ROOT: [&str; 7] = [
+    "namingContexts",
+    "highestCommittedUSN",
+    "dsServiceName",
+    "isSynchronized",
+    "lastusn",
+    "netscapemdsuffix",
+    "dataversion",
+];
 
-/// As [`ask`], but with no question at all to a server that `marker` describes well enough.
-pub async fn recall(connection: &mut Connection<'_>, schema: &Schema, marker: &Marker) -> Result<Position, Failure> {
-    if marker.server == connection.endpoint.label && marker.counter.is_none() {
-        return Ok(Position { server: marker.server.clone(), stamp: marker.stamp, counter: None, reached: None });
-    }
-    ask(connection, schema).await
+/// What a server says of itself before a search.
+#[derive(Clone, Debug)]
+pub struct Position {
+    /// The server that the connection was made to.
+    pub server: String,
+    /// Who really answers, where the server says so: a load balancer has several behind one name. It outlasts a restart
+    /// and a restore.
+    pub database: String,
+    pub stamp: Stamp,
+    pub counter: Option<Counter>,
+    /// Only OpenLDAP has these.
+    pub providers: Option<Providers>,
+    /// Whether it is a new domain controller that has not copied the whole domain yet.
+    pub is_synchronizing: bool,
 }
 
-pub async fn ask(connection: &mut Connection<'_>, schema: &Schema) -> Result<Position, Failure> {
-    let server = connection.endpoint.label.clone();
+/// A server's count of its updates: Active Directory's `uSNChanged`, or 389 Directory Server's `entryUSN`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    /// Tells servers apart behind one name, and a restored database from the one before.
+    pub owner: String,
+    pub value: u64,
+}
+
+impl Position {
+    /// A server that has said nothing of itself.
+    pub fn plain(connection: &Connection, stamp: Stamp) -> Self {
+        Self {
+            server: connection.server().to_owned(),
+            database: connection.server().to_owned(),
+            stamp,
+            counter: None,
+            providers: None,
+            is_synchronizing: false,
+        }
+    }
+}
+
+pub async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
+    let schema = &bases.session.directory.schema;
+    let user_bases = bases.of(Class::User);
+    let connection = &mut bases.session.connection;
+    let mut at = Position::plain(connection, Stamp::usual(schema));
     let root = connection.read("", &ROOT).await?;
     if schema.is_ad() {
-        let counter = match &root {
-            Some(root) => controller_counter(connection, root).await?,
-            None => None,
-        };
-        return Ok(Position { server, stamp: Stamp::WhenChanged, counter, reached: None });
-    }
-    let base = &schema.search(Kind::User).bases[0];
-    let normal_base = dn::normal(base.as_bytes());
-    let contexts = root.iter().flat_map(|root| root.values("namingContexts"));
-    let suffix =
-        contexts.filter(|suffix| dn::is_under(&normal_base, &dn::normal(suffix))).max_by_key(|suffix| suffix.len());
-    let top = connection.read(base, &["entryCSN", "contextCSN", "entryUSN"]).await?;
-    let has = |attribute| top.as_ref().is_some_and(|top| top.value(attribute).is_some());
-    let counter = root.as_ref().filter(|_| has("entryUSN")).and_then(|root| directory_server_counter(&server, root));
-    if !has("entryCSN") {
-        return Ok(Position { server, stamp: Stamp::ModifyTimestamp, counter, reached: None });
-    }
-    let suffix = match suffix.and_then(|suffix| str::from_utf8(suffix).ok()) {
-        Some(suffix) if dn::normal(suffix.as_bytes()) != normal_base => {
-            connection.read(suffix, &["contextCSN"]).await?
+        if let Some(root) = &root {
+            describe_controller(connection, root, &mut at).await?;
         }
-        _ => top,
+        return Ok(at);
+    }
+
+    let Some((base, top)) = first_visible(connection, &user_bases).await? else {
+        return Ok(at);
     };
-    // Without syncprov this is stale or absent, so it never shows that nothing has changed.
-    let reached =
-        suffix.iter().flat_map(|top| top.values("contextCSN")).filter_map(|csn| Stamp::EntryCsn.read(csn)).max();
-    Ok(Position { server, stamp: Stamp::EntryCsn, counter, reached })
+    if let Some(root) = &root {
+        if let Some(host) = root.value("netscapemdsuffix") {
+            at.database = format!("{} {}", at.server, printable(host));
+        }
+        if top.value("entryUSN").is_some() {
+            at.counter = directory_server_counter(&at.server, root);
+        }
+    }
+    if top.value("entryCSN").is_some() {
+        let suffix = root.as_ref().and_then(|root| suffix_of(base, root));
+        at.stamp = Stamp::EntryCsn;
+        at.providers = Some(read_providers(connection, suffix.unwrap_or(base)).await?);
+    }
+    Ok(at)
 }
 
-async fn controller_counter(connection: &mut Connection<'_>, root: &Record) -> Result<Option<Counter>, Failure> {
-    let Some((value, name)) = root.number("highestCommittedUSN").zip(root.value("dsServiceName")) else {
-        return Ok(None);
+pub async fn read_providers(
+    connection: &mut Connection,
+    suffix: &str,
+) -> Result<Providers, Failure> {
+    let record = connection.read(suffix, &providers::ATTRIBUTES).await?;
+    Ok(Providers::new(suffix, record.as_ref()))
+}
+
+/// The first of `bases` that the server shows, with the attributes by which it tracks edits.
+async fn first_visible<'a>(
+    connection: &mut Connection,
+    bases: &'a [String],
+) -> Result<Option<(&'a str, Record)>, Failure> {
+    for base in bases {
+        if let Some(top) = connection.read(base, &["entryCSN", "entryUSN"]).await? {
+            return Ok(Some((base, top)));
+        }
+    }
+    Ok(None)
+}
+
+/// The naming context that holds `base`.
+pub fn suffix_of<'a>(base: &str, root: &'a Record) -> Option<&'a str> {
+    let base = dn::normal(base.as_bytes());
+    let contexts = root.values("namingContexts");
+    let holders = contexts.filter(|suffix| dn::is_under(&base, &dn::normal(suffix)));
+    str::from_utf8(holders.max_by_key(|suffix| suffix.len())?).ok()
+}
+
+async fn describe_controller(
+    connection: &mut Connection,
+    root: &Record,
+    at: &mut Position,
+) -> Result<(), Failure> {
+    at.is_synchronizing = root.value("isSynchronized") == Some(b"FALSE");
+    let Some(name) = root.value("dsServiceName") else {
+        return Ok(());
+    };
+    at.database = printable(name);
+    let Some(value) = root.number("highestCommittedUSN") else {
+        return Ok(());
     };
     // A controller that is restored from a backup keeps its name and takes a new invocationId.
-    let settings = connection.read(&String::from_utf8_lossy(name), &["invocationId"]).await?;
-    let invocation = settings.as_ref().and_then(|settings| settings.value("invocationId")).unwrap_or_default();
-    Ok(Some(Counter { owner: format!("{} {}", printable(name), invocation.escape_ascii()), value }))
+    let settings = connection
+        .read(&String::from_utf8_lossy(name), &["invocationId"])
+        .await?;
+    let invocation = settings
+        .as_ref()
+        .and_then(|settings| settings.value("invocationId"));
+    let owner = format!(
+        "{} {}",
+        at.database,
+        invocation.unwrap_or_default().escape_ascii()
+    );
+    at.counter = Some(Counter { owner, value });
+    Ok(())
 }
 
 /// A server that counts for each database apart shows several values, and none of them holds for every base.
 fn directory_server_counter(server: &str, root: &Record) -> Option<Counter> {
-    let [value] = root.values_with_options("lastusn").collect::<Vec<_>>()[..] else { return None };
-    let [host, database] =
-        ["netscapemdsuffix", "dataversion"].map(|name| printable(root.value(name).unwrap_or_default()));
-    Some(Counter { owner: format!("{server} {host} {database}"), value: str::from_utf8(value).ok()?.parse().ok()? })
+    let [value] = root.values_with_options("lastusn").collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let host = printable(root.value("netscapemdsuffix").unwrap_or_default());
+    let data_version = printable(root.value("dataversion").unwrap_or_default());
+    Some(Counter {
+        owner: format!("{server} {host} {data_version}"),
+        value: str::from_utf8(value).ok()?.parse().ok()?,
+    })
 }
 
 #[cfg(test)]
@@ -76,10 +168,15 @@ mod tests {
 
     #[test]
     fn entry_usn_is_used_only_where_one_counter_covers_everything() {
-        let value = |values: &[(&str, &[u8])]| Some(directory_server_counter("a", &Record::sample("", values))?.value);
+        let value = |values: &[(&str, &[u8])]| {
+            Some(directory_server_counter("a", &Record::sample("", values))?.value)
+        };
         assert_eq!(value(&[("lastusn", b"12")]), Some(12));
         assert_eq!(value(&[("lastusn;userroot", b"12")]), Some(12));
-        assert_eq!(value(&[("lastusn;userroot", b"12"), ("lastusn;ipaca", b"90")]), None);
+        assert_eq!(
+            value(&[("lastusn;userroot", b"12"), ("lastusn;ipaca", b"90")]),
+            None
+        );
         assert_eq!(value(&[("lastusn", b"-1")]), None);
     }
 }

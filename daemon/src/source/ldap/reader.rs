@@ -1,76 +1,212 @@
 //! Gathers the entries of several searches on one connection, each entry once.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
-use super::changes::{Newest, Stamp};
-use super::connection::Connection;
-use super::schema::{Kind, Schema};
-use super::search::Query;
-use super::{dn, mapping};
-use crate::source::{Failure, Fetched};
+use super::access::Admitted;
+use super::bases::{Bases, Found};
+use super::login::{self, Lockout};
+use super::mapping::{self, EntryKey, Extras};
+use super::policy::Policies;
+use super::remote::{Directory, Remote};
+use super::schema::{Class, MEMBER_URL, Schema};
+use super::session::Session;
+use super::stamp::{self, Newest, Stamp};
+use super::{errors, filter};
+use crate::model::entries::Entries;
+use crate::model::failure::Failure;
+use crate::model::fetched::{Fetched, MAX_FETCH_BYTES};
+use crate::model::sid::{Domain, Sid};
+use crate::net::ldap::Record;
+
+/// Keeps a request far below the 256 KiB that OpenLDAP takes from an anonymous client.
+pub const FILTERS_AT_ONCE: usize = 100;
 
 pub struct Reader<'a> {
-    pub connection: Connection<'a>,
+    pub bases: Bases<'a>,
     pub schema: &'a Schema,
+    pub harvest: Harvest,
+    pub admitted: Admitted,
+    policies: Policies,
+}
+
+/// What the searches have brought so far.
+pub struct Harvest {
     pub fetched: Fetched,
-    /// Set to learn when the entries were last edited.
-    pub stamps: Option<(Stamp, Newest)>,
-    seen: HashSet<mapping::Key>,
+    /// Where the entries say when they were last edited.
+    pub stamp: Stamp,
+    pub newest: Newest,
+    pub has_dynamic_groups: bool,
+    /// The classes of which an entry came, and those of which one showed its stamp.
+    classes: BTreeSet<Class>,
+    stamped_classes: BTreeSet<Class>,
+    domains: BTreeSet<Domain>,
+    keys: HashSet<EntryKey>,
+    /// Users who were locked out, and wait until their policy is read.
+    locked: Vec<(Record, Extras)>,
+    locked_size: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(connection: Connection<'a>, schema: &'a Schema) -> Self {
-        Self { connection, schema, fetched: Fetched::default(), stamps: None, seen: HashSet::default() }
+    pub async fn open(
+        directory: &'a Directory,
+        remote: &'a Remote,
+        known: &'a Entries,
+    ) -> Result<Self, Failure> {
+        let session = Session::open(directory, remote).await?;
+        Ok(Self {
+            bases: Bases::new(session, known).await?,
+            schema: &directory.schema,
+            harvest: Harvest::new(Stamp::usual(&directory.schema)),
+            admitted: Admitted::default(),
+            policies: Policies::default(),
+        })
     }
 
-    /// Reads the entries of one kind that also meet `condition`, a filter or nothing.
-    pub async fn read(&mut self, kind: Kind, condition: &str) -> Result<(), Failure> {
-        let Self { connection, schema, fetched, stamps, seen } = self;
-        let search = schema.search(kind);
-        let filter =
-            if condition.is_empty() { search.filter.clone() } else { format!("(&{}{condition})", search.filter) };
-        let mut attributes = schema.attributes(kind);
-        attributes.extend(stamps.as_ref().map(|(stamp, _)| stamp.attribute()));
-        // The bases are read in order, so an entry under two of them has the rank of the first.
-        for (rank, base) in (0..).zip(&search.bases) {
-            let (normal_base, mut repeats) = (dn::normal(base.as_bytes()), 0);
-            let query = Query { base, scope: search.scope, filter: &filter, attributes: &attributes };
-            let add = |record| {
-                if mapping::is_freeipa_copy(schema, kind, &normal_base, &record) {
-                    return Ok(());
-                }
-                if let Some((stamp, newest)) = stamps {
-                    newest.extend(record.value(stamp.attribute()).and_then(|value| stamp.read(value)));
-                }
-                let key = mapping::key(schema, kind, &record);
-                if seen.insert(key) {
-                    return mapping::add(schema, kind, &key, rank, &record, fetched);
-                }
-                repeats += 1;
-                if repeats > 2 * seen.len() + 1000 {
-                    return Err(Failure::rejected("the server sends the same entries without end; see its log"));
-                }
-                Ok(())
-            };
-            let referrals = connection.search(query, add).await?;
-            // Every search from a domain's root meets the same ones.
-            fetched.referrals = fetched.referrals.max(referrals);
+    /// Reads the entries of one class that also meet `condition`, a filter or nothing.
+    pub async fn read(&mut self, class: Class, condition: &str) -> Result<(), Failure> {
+        if class == Class::User {
+            self.admitted.ask(&mut self.bases, condition).await?;
+        }
+        let filter = filter::and(&self.schema.search(class).filter, condition);
+        let mut attributes = self.schema.attributes(class);
+        attributes.push(self.harvest.stamp.attribute());
+        let mut take = |found: Found| self.harvest.take(self.schema, class, found, &self.admitted);
+        self.bases
+            .search(class, &filter, &attributes, &mut take)
+            .await?;
+
+        for (record, mut extras) in std::mem::take(&mut self.harvest.locked) {
+            let Bases { session, base, .. } = &mut self.bases;
+            extras.lockout = self.policies.lockout_of(&record, session, base).await?;
+            mapping::add(
+                self.schema,
+                class,
+                &record,
+                &extras,
+                &mut self.harvest.fetched,
+            )?;
         }
         Ok(())
     }
 
-    /// Reads the entries of one kind that meet any of these filters.
-    pub async fn read_any(&mut self, kind: Kind, filters: impl IntoIterator<Item = String>) -> Result<(), Failure> {
-        /// Keeps a request far below the 256 KiB that OpenLDAP takes from an anonymous client.
-        const FILTERS_AT_ONCE: usize = 100;
+    /// Reads the entries of one class that meet any of these filters.
+    pub async fn read_any(
+        &mut self,
+        class: Class,
+        filters: impl IntoIterator<Item = String>,
+    ) -> Result<(), Failure> {
         for some in Vec::from_iter(filters).chunks(FILTERS_AT_ONCE) {
-            self.read(kind, &if let [only] = some { only.clone() } else { format!("(|{})", some.concat()) }).await?;
+            self.read(class, &filter::any_of(some)).await?;
         }
         Ok(())
     }
 
+    /// Closes the connection, and returns all that was read.
     pub async fn finish(self) -> Fetched {
-        self.connection.close().await;
-        self.fetched
+        let Bases {
+            session,
+            unfollowed,
+            ..
+        } = self.bases;
+        session.connection.close().await;
+        session
+            .directory
+            .domains
+            .lock()
+            .seen
+            .extend(self.harvest.domains);
+        Fetched {
+            referrals: unfollowed.len() as u64,
+            warnings: Vec::from_iter(session.warnings),
+            ..self.harvest.fetched
+        }
+    }
+}
+
+impl Harvest {
+    fn new(stamp: Stamp) -> Self {
+        Self {
+            fetched: Fetched::default(),
+            stamp,
+            newest: Newest::new(stamp::now()),
+            has_dynamic_groups: false,
+            classes: BTreeSet::new(),
+            stamped_classes: BTreeSet::new(),
+            domains: BTreeSet::new(),
+            keys: HashSet::default(),
+            locked: Vec::new(),
+            locked_size: 0,
+        }
+    }
+
+    pub fn has(&self, key: &[u8]) -> bool {
+        EntryKey::try_from(key).is_ok_and(|key| self.keys.contains(&key))
+    }
+
+    pub fn has_any(&self, class: Class) -> bool {
+        self.classes.contains(&class)
+    }
+
+    /// The classes whose entries all came without a stamp.
+    pub fn unstamped_classes(&self) -> Vec<Class> {
+        self.classes
+            .difference(&self.stamped_classes)
+            .copied()
+            .collect()
+    }
+
+    /// Whether stamps can be of any use on this server.
+    pub fn may_have_stamps(&self) -> bool {
+        self.classes.is_empty() || !self.stamped_classes.is_empty()
+    }
+
+    /// The bases are read in order, so an entry under two of them has the rank of the first.
+    fn take(
+        &mut self,
+        schema: &Schema,
+        class: Class,
+        found: Found,
+        admitted: &Admitted,
+    ) -> Result<(), Failure> {
+        let record = found.record;
+        if mapping::is_stray(schema, class, found.base, &record) {
+            return Ok(());
+        }
+        let key = mapping::key(schema, class, &record);
+        if !self.keys.insert(key) {
+            return Ok(());
+        }
+
+        let edited = record
+            .value(self.stamp.attribute())
+            .and_then(|value| self.stamp.read(value));
+        self.classes.insert(class);
+        if let Some(edited) = edited {
+            self.stamped_classes.insert(class);
+            // Another server's stamps say nothing of how far this one has come.
+            if !found.is_referred {
+                self.newest.note(edited);
+            }
+        }
+        self.has_dynamic_groups |= record.value(MEMBER_URL).is_some();
+        if let Some(sid) = record.value("objectSid").and_then(Sid::from_bytes) {
+            self.domains.insert(sid.domain);
+        }
+
+        let extras = Extras {
+            key,
+            rank: found.rank,
+            version: self.newest.version(edited),
+            filtered_out: !admitted.has(schema, &key),
+            lockout: Lockout::UntilCleared,
+        };
+        if class == Class::User && login::locked_at(&record).is_some() {
+            self.locked_size += record.size();
+            self.locked.push((record, extras));
+            return errors::within_limit(self.locked_size, MAX_FETCH_BYTES, "the directory");
+        }
+        mapping::add(schema, class, &record, &extras, &mut self.fetched)
     }
 }

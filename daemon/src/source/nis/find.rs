@@ -2,81 +2,151 @@
 
 use foldhash::HashSet;
 
-use super::Options;
 use super::client::Client;
-use super::fetch::{self, Orders};
-use super::maps::{self, GROUP, GROUP_BY_ID, Owners, PASSWD, PASSWD_BY_ID, SECURE, Secrets};
-use crate::source::entries::Body;
-use crate::source::lines::{self, Collector};
-use crate::source::{Failure, Held, Key, Update};
+use super::maps::{GROUP, GROUP_BY_ID, Maps, Owners, PASSWD, PASSWD_BY_ID, SHADOW};
+use super::orders::{self, Orders};
+use super::records::Records;
+use super::{Options, fetch};
+use crate::model::account_key::AccountKey;
+use crate::model::entries::EntryKind;
+use crate::model::failure::Failure;
+use crate::model::fetched::{Fetched, Update};
+use crate::model::text::is_same_name;
+use crate::source::Known;
+use crate::source::lines::{self, Origin};
 
 /// A map's key and value.
-type Record = (Vec<u8>, Vec<u8>);
+struct Record {
+    key: Vec<u8>,
+    line: Vec<u8>,
+}
 
-pub async fn one(client: &mut Client, options: Options, key: &Key, held: &Held) -> Result<Update, Failure> {
-    let (map, name) = match key {
-        Key::User(name) => (PASSWD, Some(name.clone())),
-        Key::Group(name) => (GROUP, Some(name.clone())),
-        Key::Uid(uid) => (PASSWD, name_of(client, PASSWD_BY_ID, *uid).await?),
-        Key::Gid(gid) => (GROUP, name_of(client, GROUP_BY_ID, *gid).await?),
+pub async fn one(
+    client: &mut Client,
+    options: Options,
+    key: &AccountKey,
+    known: &Known,
+) -> Result<Update, Failure> {
+    let map = match key {
+        AccountKey::User(_) | AccountKey::Uid(_) => PASSWD,
+        AccountKey::Group(_) | AccountKey::Gid(_) => GROUP,
     };
-    let Some(name) = name else { return Ok(Update::None) };
-    let Some(line) = client.get(map, &name).await? else { return Ok(Update::None) };
-    if options.netid {
+    let record = look_up(client, map, key).await?;
+    let deleted = deleted(client, map, key, record.as_ref(), known).await?;
+    let update = match record {
+        None => Update::None,
         // A group's members then depend on every user's record.
-        let orders = Orders::read(client, options).await?;
-        let changed = orders.stamps.call_for_fetch(&held.marker);
-        return if changed { fetch::all(client, options, orders, held).await } else { Ok(Update::None) };
-    }
-    let mut collector = Collector::new(options.shadow);
-    let groups = if map == PASSWD {
-        add_user(client, options, &mut collector, &name, &line).await?;
-        groups_of(client, lines::name(&line), held).await?
-    } else {
-        vec![(name, line)]
+        Some(_) if options.netid => {
+            let orders = Orders::read(client, options, &known.marker).await?;
+            fetch::if_changed(client, options, orders, known).await?
+        }
+        Some(record) => {
+            let mut maps = Maps::default();
+            if map == PASSWD {
+                add_user(client, options, &record, known, &mut maps).await?;
+            } else {
+                maps.group.push(&record.key, &record.line);
+            }
+            maps.gid_owners = Owners::of_all_ids(client, GROUP_BY_ID, &maps.group).await?;
+            let fetched = maps.entries(options.shadow)?;
+            // A warning is about the whole directory, which one account cannot tell.
+            Update::Some(Fetched {
+                warnings: Vec::new(),
+                ..fetched
+            })
+        }
     };
-    let gids: Vec<_> = groups.iter().filter_map(|(_, line)| lines::group(line).ok()?.gid).collect();
-    let owners = Owners::of(client, GROUP_BY_ID, &gids).await?;
-    groups.iter().try_for_each(|(key, line)| maps::add_group(&mut collector, key, lines::group(line), &owners))?;
-    Ok(Update::Some(collector.fetched))
+    Ok(lines::with_deleted(update, deleted))
+}
+
+async fn look_up(
+    client: &mut Client,
+    map: &str,
+    key: &AccountKey,
+) -> Result<Option<Record>, Failure> {
+    let name = match key {
+        AccountKey::User(name) | AccountKey::Group(name) => Some(name.clone()),
+        AccountKey::Uid(uid) => name_of(client, PASSWD_BY_ID, *uid).await?,
+        AccountKey::Gid(gid) => name_of(client, GROUP_BY_ID, *gid).await?,
+    };
+    let Some(name) = name else {
+        return Ok(None);
+    };
+    let line = client.get(map, &name).await?;
+    Ok(line.map(|line| Record { key: name, line }))
 }
 
 async fn name_of(client: &mut Client, map: &str, id: u32) -> Result<Option<Vec<u8>>, Failure> {
-    Ok(client.get(map, id.to_string().as_bytes()).await?.map(|line| lines::name(&line).to_vec()))
+    let line = client.get(map, id.to_string().as_bytes()).await?;
+    Ok(line.map(|line| lines::name(&line).to_vec()))
+}
+
+/// The keys of the known entries for this account that the server no longer has. Each is asked for under its own key
+/// in the map, which may be spelt otherwise than the name that was asked for.
+async fn deleted(
+    client: &mut Client,
+    map: &str,
+    key: &AccountKey,
+    found: Option<&Record>,
+    known: &Known,
+) -> Result<Vec<Vec<u8>>, Failure> {
+    let prefix = Origin::Name(map, b"").to_bytes();
+    let mut deleted = Vec::new();
+    for entry in lines::known_as(key, known) {
+        let Some(key_in_map) = entry.key().strip_prefix(&prefix[..]) else {
+            continue;
+        };
+        let was_found = found.is_some_and(|record| record.key == key_in_map);
+        if !was_found && client.get(map, key_in_map).await?.is_none() {
+            deleted.push(entry.key().to_vec());
+        }
+    }
+    Ok(deleted)
 }
 
 async fn add_user(
     client: &mut Client,
     options: Options,
-    collector: &mut Collector,
-    key: &[u8],
-    line: &[u8],
+    user: &Record,
+    known: &Known,
+    maps: &mut Maps,
 ) -> Result<(), Failure> {
-    let mut secrets = Secrets::default();
-    for map in SECURE.into_iter().filter(|_| options.shadow) {
-        if maps::secure_order(client, map).await?.is_some()
-            && let Some(line) = client.get(map, key).await?
-        {
-            secrets.add(collector, map, key, &line)?;
+    maps.passwd.push(&user.key, &user.line);
+    maps.uid_owners = Owners::of_all_ids(client, PASSWD_BY_ID, &maps.passwd).await?;
+    if options.shadow {
+        for (map, _) in orders::secure_maps(client).await? {
+            let records = if map == SHADOW {
+                &mut maps.shadow
+            } else {
+                &mut maps.adjunct
+            };
+            let records = records.insert(Records::default());
+            if let Some(line) = client.get(map, &user.key).await? {
+                records.push(&user.key, &line);
+            }
         }
     }
-    let uid = lines::passwd(line).map(|line| line.user.uid).unwrap_or_default();
-    let owners = Owners::of(client, PASSWD_BY_ID, &[uid]).await?;
-    maps::add_user(collector, key, line, &owners, &secrets)
+    maps.group = groups_of(client, lines::name(&user.line), known).await?;
+    Ok(())
 }
 
-/// The groups that hold a user now or in `held`. Case is ignored, since the account rules may fold it.
-async fn groups_of(client: &Client, name: &[u8], held: &Held) -> Result<Vec<Record>, Failure> {
-    let is_user = |member: &[u8]| member.eq_ignore_ascii_case(name);
-    let former: HashSet<_> = (held.entries.iter())
-        .filter(|entry| matches!(&entry.body, Body::Group(group) if group.members.iter().any(|member| is_user(member))))
-        .map(|entry| entry.key)
-        .collect();
-    let mut records = Vec::new();
+/// The groups that hold a user now or in `known`. Case is ignored, since the account rules may fold it.
+async fn groups_of(client: &Client, name: &[u8], known: &Known) -> Result<Records, Failure> {
+    let is_user = |member: &[u8]| is_same_name(member, name);
+    let prefix = Origin::Name(GROUP, b"").to_bytes();
+    let mut former = HashSet::default();
+    for entry in known.entries.of_kind(EntryKind::Group) {
+        if entry
+            .group()
+            .is_some_and(|group| group.members.into_iter().any(is_user))
+        {
+            former.extend(entry.key().strip_prefix(&prefix[..]));
+        }
+    }
+    let mut records = Records::default();
     let keep = |key: &[u8], line: &[u8]| {
-        let members = line.splitn(4, |&byte| byte == b':').nth(3).unwrap_or_default();
-        if lines::list(members).any(is_user) || former.contains(&maps::origin(GROUP, key)[..]) {
-            records.push((key.to_vec(), line.to_vec()));
+        if former.contains(key) || lines::list(lines::field(line, 3)).any(is_user) {
+            records.push(key, line);
         }
         Ok(())
     };

@@ -1,11 +1,15 @@
 //! The maps, and how their records become entries: alike for a full fetch and for one key.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::client::Client;
-use crate::source::Failure;
-use crate::source::entries::{Body, Group};
-use crate::source::lines::{self, Collector, Reason, Secret};
+use super::netid::Unlisted;
+use super::passwords::Passwords;
+use super::records::Records;
+use crate::model::entries::{Automount, Body, Netgroup};
+use crate::model::failure::Failure;
+use crate::model::fetched::Fetched;
+use crate::source::lines::{self, Collector, Origin};
 
 pub const PASSWD: &str = "passwd.byname";
 pub const PASSWD_BY_ID: &str = "passwd.byuid";
@@ -16,92 +20,170 @@ pub const NETID: &str = "netid.byname";
 pub const SHADOW: &str = "shadow.byname";
 pub const ADJUNCT: &str = "passwd.adjunct.byname";
 
-/// Where a user is in both, the later one counts.
-pub const SECURE: [&str; 2] = [ADJUNCT, SHADOW];
+/// Which field of a passwd or group line holds its id.
+pub const ID_FIELD: usize = 2;
 
-pub fn origin(map: &str, key: &[u8]) -> Vec<u8> {
-    [map.as_bytes(), b": ", key].concat()
-}
-
-/// When a secure map was built, or `None` if the server has none. To go on without one that it withholds would let
-/// expired accounts in.
-pub async fn secure_order(client: &mut Client, map: &str) -> Result<Option<u32>, Failure> {
-    let order = client.order(map).await?;
-    if order.is_none() && client.lists(map).await? { Err(client.missing(map)) } else { Ok(order) }
-}
-
-/// The name that `passwd.byuid` or `group.bygid` gives each id.
+/// The records that one question brought. A map that is `None` is not on the server, or was not wanted.
 #[derive(Default)]
-pub struct Owners(HashMap<Vec<u8>, Vec<u8>>);
+pub struct Maps {
+    pub domain: String,
+    pub passwd: Records,
+    pub group: Records,
+    pub uid_owners: Owners,
+    pub gid_owners: Owners,
+    pub shadow: Option<Records>,
+    pub adjunct: Option<Records>,
+    pub netgroup: Option<Records>,
+    pub netid: Option<Records>,
+    pub automount: Vec<(String, Option<Records>)>,
+}
 
-impl Owners {
-    pub async fn all(client: &Client, map: &str) -> Result<Self, Failure> {
-        let mut owners = Self::default();
-        let note = |id: &[u8], line: &[u8]| {
-            owners.0.insert(id.to_vec(), lines::name(line).to_vec());
-            Ok(())
+impl Maps {
+    pub fn entries(&self, shadow: bool) -> Result<Fetched, Failure> {
+        let mut collector = Collector::new(shadow);
+        self.add_users(&mut collector)?;
+        self.add_groups(&mut collector)?;
+        for (name, members) in self.netgroup.iter().flat_map(Records::iter) {
+            let netgroup = Netgroup {
+                name,
+                members: members.trim_ascii(),
+            };
+            collector.push(Origin::Name(NETGROUP, name), 0, Body::Netgroup(netgroup))?;
+        }
+        self.add_automount(&mut collector)?;
+        collector.finish()
+    }
+
+    fn add_users(&self, collector: &mut Collector) -> Result<(), Failure> {
+        let mut passwords = Passwords::new(self.shadow.as_ref(), self.adjunct.as_ref(), collector)?;
+        for (key, line) in self.passwd.iter() {
+            let origin = Origin::Name(PASSWD, key);
+            match lines::passwd(line) {
+                Ok(line) if collector.admits_account(PASSWD, line.user.name, line.user.uid) => {
+                    let secret = passwords.choose(key, line.password, collector)?;
+                    let rank = self.uid_owners.rank(line.user.uid, line.user.name);
+                    collector.user(origin, rank, line.user, secret)?;
+                }
+                Ok(_) => {}
+                Err(reason) => collector.unusable(origin, reason)?,
+            }
+        }
+        passwords.warn_of_disagreements(collector);
+        Ok(())
+    }
+
+    fn add_groups(&self, collector: &mut Collector) -> Result<(), Failure> {
+        let unlisted = match &self.netid {
+            Some(netid) => Unlisted::new(netid, &self.domain, &self.passwd, &self.group),
+            None => Unlisted::default(),
         };
-        client.all(map, note).await?;
-        Ok(owners)
+        for (key, line) in self.group.iter() {
+            let origin = Origin::Name(GROUP, key);
+            let mut group = match lines::group(line) {
+                Ok(group) => group,
+                Err(reason) => {
+                    collector.unusable(origin, reason)?;
+                    continue;
+                }
+            };
+            let gid = group.gid.unwrap_or_default();
+            if !collector.admits_account(GROUP, group.name, gid) {
+                continue;
+            }
+            let rank = self.gid_owners.rank(gid, group.name);
+            if rank == 0 {
+                group.members.extend(unlisted.members(gid));
+            }
+            collector.push(origin, rank, Body::Group(group))?;
+        }
+        Ok(())
     }
 
-    pub async fn of(client: &mut Client, map: &str, ids: &[&[u8]]) -> Result<Self, Failure> {
-        // About where one stream beats as many round trips.
-        if ids.len() > 100 {
-            return Self::all(client, map).await;
+    fn add_automount(&self, collector: &mut Collector) -> Result<(), Failure> {
+        for (map, records) in &self.automount {
+            let Some(records) = records else {
+                let reason = "is withheld from this host; check ypserv.conf";
+                collector.unusable(Origin::File(map), reason)?;
+                continue;
+            };
+            for (key, value) in records.iter() {
+                // Some tools store the NUL that ends a C string.
+                let value = value.strip_suffix(b"\0").unwrap_or(value);
+                let body = Body::Automount(Automount {
+                    map: map.as_bytes(),
+                    key,
+                    value,
+                });
+                collector.push(Origin::Name(map, key), 0, body)?;
+            }
         }
-        let mut owners = Self::default();
-        for id in ids {
-            owners.0.extend(client.get(map, id).await?.map(|line| (id.to_vec(), lines::name(&line).to_vec())));
-        }
-        Ok(owners)
-    }
-
-    pub fn rank(&self, id: &[u8], name: &[u8]) -> u32 {
-        u32::from(self.0.get(id).is_none_or(|owner| owner != name))
-    }
-}
-
-/// The records of the secure maps, by user.
-#[derive(Default)]
-pub struct Secrets(HashMap<Vec<u8>, Secret>);
-
-impl Secrets {
-    pub fn add(&mut self, collector: &mut Collector, map: &str, key: &[u8], line: &[u8]) -> Result<(), Failure> {
-        let secret = if map == SHADOW { lines::shadow(line) } else { lines::adjunct(line) };
-        if let Err(reason) = secret {
-            collector.unusable(&origin(map, key), reason)?;
-        }
-        self.0.insert(key.to_vec(), secret.unwrap_or(Secret::LOCKED));
         Ok(())
     }
 }
 
-pub fn add_user(
-    collector: &mut Collector,
-    key: &[u8],
-    line: &[u8],
-    owners: &Owners,
-    secrets: &Secrets,
-) -> Result<(), Failure> {
-    let origin = origin(PASSWD, key);
-    match lines::passwd(line) {
-        Ok(line) => collector.user(&origin, owners.rank(line.user.uid, line.user.name), line, secrets.0.get(key)),
-        Err(reason) => collector.unusable(&origin, reason),
+/// The names that `passwd.byuid` or `group.bygid` gives some ids.
+#[derive(Default)]
+pub struct Owners(HashMap<Vec<u8>, Vec<u8>>);
+
+impl Owners {
+    /// Asks only about the ids that several of `records` share. Most sites have none, and the map is then not read.
+    pub async fn of_shared_ids(
+        client: &mut Client,
+        map: &str,
+        records: &Records,
+    ) -> Result<Self, Failure> {
+        let mut numbers: Vec<u32> = ids(records).filter_map(lines::number).collect();
+        numbers.sort_unstable();
+        let mut shared = HashSet::default();
+        for pair in numbers.windows(2) {
+            if pair[0] == pair[1] {
+                shared.insert(pair[0]);
+            }
+        }
+        if shared.is_empty() {
+            return Ok(Self::default());
+        }
+        let is_shared = |id: &&[u8]| lines::number(id).is_some_and(|id: u32| shared.contains(&id));
+        let ids = ids(records).filter(is_shared).collect();
+        Self::of(client, map, ids).await
+    }
+
+    pub async fn of_all_ids(
+        client: &mut Client,
+        map: &str,
+        records: &Records,
+    ) -> Result<Self, Failure> {
+        Self::of(client, map, ids(records).collect()).await
+    }
+
+    async fn of(client: &mut Client, map: &str, ids: HashSet<&[u8]>) -> Result<Self, Failure> {
+        /// About where one stream beats as many round trips.
+        const MAX_MATCHES: usize = 100;
+        let mut owners = HashMap::default();
+        if ids.len() > MAX_MATCHES {
+            let note = |id: &[u8], line: &[u8]| {
+                if ids.contains(id) {
+                    owners.insert(id.to_vec(), lines::name(line).to_vec());
+                }
+                Ok(())
+            };
+            client.all(map, note).await?;
+        } else {
+            for id in ids {
+                if let Some(line) = client.get(map, id).await? {
+                    owners.insert(id.to_vec(), lines::name(&line).to_vec());
+                }
+            }
+        }
+        Ok(Self(owners))
+    }
+
+    /// 1 if another name answers for the id, and else 0.
+    fn rank(&self, id: &[u8], name: &[u8]) -> u32 {
+        u32::from(self.0.get(id).is_some_and(|owner| owner != name))
     }
 }
 
-pub fn add_group(
-    collector: &mut Collector,
-    key: &[u8],
-    group: Result<Group, Reason>,
-    owners: &Owners,
-) -> Result<(), Failure> {
-    let origin = origin(GROUP, key);
-    match group {
-        Ok(group) => {
-            collector.push(&origin, owners.rank(group.gid.unwrap_or_default(), group.name), Body::Group(group))
-        }
-        Err(reason) => collector.unusable(&origin, reason),
-    }
+fn ids(records: &Records) -> impl Iterator<Item = &[u8]> {
+    records.iter().map(|(_, line)| lines::field(line, ID_FIELD))
 }

@@ -3,7 +3,7 @@
 //! A reply is decoded while it arrives, since a whole map comes as one. Memory follows the bytes received, never a
 //! length that they claim.
 
-use crate::source::MAX_ENTRY_BYTES;
+use crate::model::fetched::MAX_ENTRY_BYTES;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
 const MAX_VERIFIER: usize = 400;
@@ -44,7 +44,10 @@ impl<'a> Reader<'a> {
         if length > limit {
             return Err(Error::TooLong);
         }
-        Ok(&self.0.split_off(..length.next_multiple_of(4)).ok_or(Error::Short)?[..length])
+        Ok(&self
+            .0
+            .split_off(..length.next_multiple_of(4))
+            .ok_or(Error::Short)?[..length])
     }
 
     /// Reads up to the results of the call `xid`.
@@ -56,7 +59,13 @@ impl<'a> Reader<'a> {
             return Err(Error::Refused("access denied"));
         }
         self.word()?;
-        self.bytes_up_to(MAX_VERIFIER).map_err(|error| if error == Error::Short { error } else { Error::Malformed })?;
+        self.bytes_up_to(MAX_VERIFIER).map_err(|error| {
+            if error == Error::Short {
+                error
+            } else {
+                Error::Malformed
+            }
+        })?;
         match self.word()? {
             0 => Ok(()),
             1 => Err(Error::Refused("another program has this port")),
@@ -72,7 +81,11 @@ impl<'a> Reader<'a> {
         if !self.flag()? {
             return Ok(None);
         }
-        Ok(Some(Record { status: self.word()?.cast_signed(), value: self.bytes()?, key: self.bytes()? }))
+        Ok(Some(Record {
+            status: self.word()?.cast_signed(),
+            value: self.bytes()?,
+            key: self.bytes()?,
+        }))
     }
 }
 
@@ -89,7 +102,9 @@ pub struct Call(Vec<u8>);
 impl Call {
     pub fn new(program: u32, version: u32, procedure: u32) -> Self {
         // The first two words are the record mark and the xid, which `finish` fills in.
-        [0, 0, 0, 2, program, version, procedure, 0, 0, 0, 0].into_iter().fold(Self(Vec::new()), Self::word)
+        [0, 0, 0, 2, program, version, procedure, 0, 0, 0, 0]
+            .into_iter()
+            .fold(Self(Vec::new()), Self::word)
     }
 
     pub fn word(mut self, word: u32) -> Self {
@@ -141,7 +156,8 @@ impl Reply {
                 (part, bytes) = bytes.split_at((4 - self.mark.len()).min(bytes.len()));
                 self.mark.extend_from_slice(part);
                 if let Ok(mark) = Reader(&self.mark).word() {
-                    (self.last, self.wanted) = (mark & LAST_FRAGMENT != 0, (mark & !LAST_FRAGMENT) as usize);
+                    (self.last, self.wanted) =
+                        (mark & LAST_FRAGMENT != 0, (mark & !LAST_FRAGMENT) as usize);
                     self.mark.clear();
                 }
             }
@@ -149,7 +165,10 @@ impl Reply {
     }
 
     /// Decodes the next item. After `Error::Short`, feed more and ask again.
-    pub fn take<'a, T>(&'a mut self, item: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>) -> Result<T, Error> {
+    pub fn take<'a, T>(
+        &'a mut self,
+        item: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut reader = Reader(&self.joined[self.consumed..]);
         let item = item(&mut reader)?;
         self.consumed = self.joined.len() - reader.0.len();
@@ -164,7 +183,9 @@ pub fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Re
     loop {
         let step = match begun {
             false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
-            true => reply.take(Reader::record).map(|record| record.map(&mut each).is_some()),
+            true => reply
+                .take(Reader::record)
+                .map(|record| record.map(&mut each).is_some()),
         };
         match step {
             Ok(true) => begun = true,
@@ -186,11 +207,19 @@ mod tests {
     type Records = Vec<(Vec<u8>, Vec<u8>)>;
 
     fn wire(records: &Records, fragment: usize) -> Vec<u8> {
-        let header = [0, 1, 0, 0, 0, 0].into_iter().fold(Call(Vec::new()), Call::word);
-        let body = records.iter().fold(header, |body, (key, value)| body.word(1).word(1).bytes(value).bytes(key));
+        let header = [0, 1, 0, 0, 0, 0]
+            .into_iter()
+            .fold(Call(Vec::new()), Call::word);
+        let body = records.iter().fold(header, |body, (key, value)| {
+            body.word(1).word(1).bytes(value).bytes(key)
+        });
         let (body, mut wire) = (body.word(0).0, Vec::new());
         for (index, part) in body.chunks(fragment).enumerate() {
-            let last = if (index + 1) * fragment >= body.len() { LAST_FRAGMENT } else { 0 };
+            let last = if (index + 1) * fragment >= body.len() {
+                LAST_FRAGMENT
+            } else {
+                0
+            };
             wire.extend((last | part.len() as u32).to_be_bytes().iter().chain(part));
         }
         wire
@@ -238,7 +267,9 @@ mod tests {
 
     #[test]
     fn an_oversized_record_is_refused_from_its_length_alone() {
-        let start = [1, 1, MAX_ENTRY_BYTES as u32 + 1].map(u32::to_be_bytes).concat();
+        let start = [1, 1, MAX_ENTRY_BYTES as u32 + 1]
+            .map(u32::to_be_bytes)
+            .concat();
         assert_eq!(Reader(&start).record(), Err(Error::TooLong));
     }
 }

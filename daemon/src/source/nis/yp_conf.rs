@@ -20,15 +20,22 @@ pub struct Binding {
 
 pub fn parse(text: &str) -> YpConf {
     let mut conf = YpConf::default();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        let words: Vec<_> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+    for (number, line) in (1..).zip(text.lines()) {
+        let words: Vec<_> = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect();
         let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
         let (domain, server) = match words[..] {
             [] => continue,
             [first, domain, third, server] if is(first, "domain") && is(third, "server") => {
                 (Some(domain), Some(server))
             }
-            [first, domain, third] if is(first, "domain") && is(third, "broadcast") => (Some(domain), None),
+            [first, domain, third] if is(first, "domain") && is(third, "broadcast") => {
+                (Some(domain), None)
+            }
             [first, server] if is(first, "ypserver") => (None, Some(server)),
             [first] if is(first, "broadcast") => (None, None),
             _ => {
@@ -36,7 +43,10 @@ pub fn parse(text: &str) -> YpConf {
                 continue;
             }
         };
-        conf.bindings.push(Binding { domain: domain.map(String::from), server: server.map(String::from) });
+        conf.bindings.push(Binding {
+            domain: domain.map(String::from),
+            server: server.map(String::from),
+        });
     }
     conf
 }
@@ -44,12 +54,19 @@ pub fn parse(text: &str) -> YpConf {
 impl YpConf {
     /// The domains that lines name, each once.
     pub fn domains(&self) -> Vec<&str> {
-        unique(self.bindings.iter().filter_map(|binding| binding.domain.as_deref()))
+        unique(
+            self.bindings
+                .iter()
+                .filter_map(|binding| binding.domain.as_deref()),
+        )
     }
 
     /// The servers for `domain`, each once. Lines that name no domain count for any.
     pub fn servers(&self, domain: &str) -> Vec<&str> {
-        let bindings = self.bindings.iter().filter(|binding| binding.domain.as_deref().is_none_or(|own| own == domain));
+        let bindings = self
+            .bindings
+            .iter()
+            .filter(|binding| binding.domain.as_deref().is_none_or(|own| own == domain));
         unique(bindings.filter_map(|binding| binding.server.as_deref()))
     }
 }
@@ -71,6 +88,12 @@ mod tests {
         assert_eq!(conf.domains(), ["hpc", "old"]);
         assert_eq!(conf.servers("hpc"), ["a", "b"]);
         assert_eq!(conf.unknown_lines, [7]);
-        assert_eq!(conf.bindings[3], Binding { domain: None, server: None });
+        assert_eq!(
+            conf.bindings[3],
+            Binding {
+                domain: None,
+                server: None
+            }
+        );
     }
 }

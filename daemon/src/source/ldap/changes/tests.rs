@@ -4,15 +4,72 @@ use super::*;
 const NOON: Time = 1_577_966_400 * SECOND;
 
 fn at(server: &str, stamp: Stamp) -> Position {
-    Position { server: server.into(), stamp, counter: None, reached: None }
+    Position {
+        server: server.into(),
+        database: server.into(),
+        stamp,
+        counter: None,
+        providers: None,
+        is_synchronizing: false,
+    }
 }
 
 fn controller(owner: &str, value: u64) -> Position {
-    Position { counter: Some(Counter { owner: owner.into(), value }), ..at("ldap://ad", Stamp::WhenChanged) }
+    Position {
+        counter: Some(Counter {
+            owner: owner.into(),
+            value,
+        }),
+        database: owner.split(' ').next().unwrap().into(),
+        ..at("ldap://ad", Stamp::WhenChanged)
+    }
+}
+
+fn replica(server: &str, stamps: &[(u16, Time)]) -> Position {
+    Position {
+        providers: Some(Providers {
+            suffix: "dc=org".into(),
+            uuid: "one tree".into(),
+            stamps: stamps.iter().copied().collect(),
+        }),
+        ..at(server, Stamp::EntryCsn)
+    }
+}
+
+fn directory_server(value: u64) -> Position {
+    Position {
+        stamp: Stamp::ModifyTimestamp,
+        ..controller("ipa1", value)
+    }
+}
+
+fn filter(condition: Condition) -> String {
+    match condition {
+        Condition::Filter(filter) => filter,
+        other => panic!("no filter, but {other:?}"),
+    }
+}
+
+/// A pass that met no entry, some seconds after noon.
+fn empty_pass(seconds: u64) -> Pass {
+    Pass {
+        began: NOON + seconds * SECOND,
+        ended: NOON + seconds * SECOND,
+        newest: None,
+    }
 }
 
 fn fetched(at: Position) -> Marker {
-    Marker::after_fetch(None, at, Pass { began: NOON, ended: NOON, newest: Some(NOON) }, true)
+    Marker::after_fetch(
+        None,
+        at,
+        Pass {
+            began: NOON,
+            ended: NOON,
+            newest: Some(NOON),
+        },
+        true,
+    )
 }
 
 /// A server whose clock is a day behind ours, and a node that follows it.
@@ -37,7 +94,11 @@ impl World {
     /// Reads entry after entry, with edits in between if `busy`, and returns how many were sent.
     fn pass(&mut self, full: bool, busy: bool) -> usize {
         let local = |clock| clock + 86_400 * SECOND;
-        let since = if full { 0 } else { self.marker.as_ref().unwrap().since.unwrap() };
+        let since = if full {
+            0
+        } else {
+            self.marker.as_ref().unwrap().since.unwrap()
+        };
         let (began, mut newest, mut sent) = (local(self.clock), None, 0);
         for index in 0..self.entries.len() {
             let (stamp, version) = self.entries[index];
@@ -49,7 +110,11 @@ impl World {
                 self.edit();
             }
         }
-        let pass = Pass { began, ended: local(self.clock), newest };
+        let pass = Pass {
+            began,
+            ended: local(self.clock),
+            newest,
+        };
         self.marker = Some(match &self.marker {
             Some(marker) if !full => marker.after_check(self.at.clone(), pass),
             previous => Marker::after_fetch(previous.as_ref(), self.at.clone(), pass, true),
@@ -62,7 +127,14 @@ impl World {
 fn no_edit_is_missed_and_a_quiet_directory_settles() {
     for seed in 0..2000 {
         let mut world = World {
-            at: at("ldap://a", if seed % 2 == 0 { Stamp::EntryCsn } else { Stamp::ModifyTimestamp }),
+            at: at(
+                "ldap://a",
+                if seed % 2 == 0 {
+                    Stamp::EntryCsn
+                } else {
+                    Stamp::ModifyTimestamp
+                },
+            ),
             clock: NOON,
             entries: vec![(NOON, 0); 12],
             held: vec![0; 12],
@@ -76,58 +148,70 @@ fn no_edit_is_missed_and_a_quiet_directory_settles() {
             world.edit();
         }
         world.pass(false, false);
-        assert!(world.entries.iter().map(|entry| entry.1).eq(world.held.iter().copied()), "seed {seed}");
+        assert!(
+            world
+                .entries
+                .iter()
+                .map(|entry| entry.1)
+                .eq(world.held.iter().copied()),
+            "seed {seed}"
+        );
         for _ in 0..2 {
             world.clock += 2 * SECOND;
             world.pass(false, false);
         }
         assert_eq!(world.pass(false, false), 0, "seed {seed}");
         world.pass(true, false);
-        assert_eq!(world.pass(false, false), 0, "seed {seed}: after a full fetch");
+        assert_eq!(
+            world.pass(false, false),
+            0,
+            "seed {seed}: after a full fetch"
+        );
     }
 }
 
 #[test]
 fn a_context_csn_spares_reading_a_bulk_load_twice() {
-    let at = Position { reached: Some(NOON), ..at("ldap://a", Stamp::EntryCsn) };
+    let at = replica("ldap://a", &[(0, NOON)]);
     let condition = fetched(at.clone()).condition(&at);
-    assert_eq!(condition.unwrap(), "(entryCSN>=20200102120000.000001Z#000000#000#000000)");
+    assert_eq!(
+        filter(condition),
+        "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
+    );
 }
 
 #[test]
 fn another_server_is_asked_with_an_overlap_in_its_own_terms() {
-    let condition = fetched(at("ldap://a", Stamp::EntryCsn)).condition(&at("ldap://b", Stamp::ModifyTimestamp));
-    assert_eq!(condition.unwrap(), "(modifyTimestamp>=20200102115459Z)");
+    let condition =
+        fetched(at("ldap://a", Stamp::EntryCsn)).condition(&at("ldap://b", Stamp::ModifyTimestamp));
+    assert_eq!(filter(condition), "(modifyTimestamp>=20200102115459Z)");
 }
 
 #[test]
 fn a_counter_holds_only_on_its_own_controller() {
     let marker = fetched(controller("dc1", 70));
-    assert_eq!(marker.condition(&controller("dc1", 70)), None);
-    assert_eq!(marker.condition(&controller("dc1", 75)).unwrap(), "(uSNChanged>=71)");
+    assert_eq!(
+        marker.condition(&controller("dc1", 70)),
+        Condition::Unchanged
+    );
+    assert_eq!(
+        filter(marker.condition(&controller("dc1", 75))),
+        "(uSNChanged>=71)"
+    );
     for other in [controller("dc2", 75), controller("dc1", 60)] {
-        assert_eq!(marker.condition(&other).unwrap(), "(whenChanged>=20200102115459.0Z)");
-        let next = marker.after_check(other.clone(), Pass { began: NOON, ended: NOON, newest: None });
-        assert_eq!(next.condition(&other), None);
-    }
-}
-
-#[test]
-fn a_few_stamps_from_the_future_are_ignored_and_many_are_believed() {
-    let mut newest = Newest::new(NOON);
-    [NOON - 5, 2 * NOON].into_iter().for_each(|stamp| newest.extend(Some(stamp)));
-    assert_eq!(newest.get(), Some(NOON - 5));
-    (0..MAX_OUTLIERS).for_each(|_| newest.extend(Some(2 * NOON)));
-    assert_eq!(newest.get(), Some(2 * NOON));
-}
-
-#[test]
-fn stamps_are_read_in_each_form() {
-    assert_eq!(Stamp::EntryCsn.read(b"20200102120000.000042Z#000000#001#000000"), Some(NOON + 42));
-    assert_eq!(Stamp::WhenChanged.read(b"20200102120000.0Z"), Some(NOON));
-    assert_eq!(Stamp::ModifyTimestamp.read(b"20200102120001Z"), Some(NOON + SECOND));
-    for bad in [&b"20200102120000+0100"[..], b"20201302120000Z", b"2020", b"\xff\xff\xff\xff0102120000Z"] {
-        assert_eq!(Stamp::ModifyTimestamp.read(bad), None);
+        assert_eq!(
+            filter(marker.condition(&other)),
+            "(whenChanged>=20200102115459.0Z)"
+        );
+        let next = marker.after_check(
+            other.clone(),
+            Pass {
+                began: NOON,
+                ended: NOON,
+                newest: None,
+            },
+        );
+        assert_eq!(next.condition(&other), Condition::Unchanged);
     }
 }
 
@@ -135,6 +219,125 @@ fn stamps_are_read_in_each_form() {
 fn a_stored_marker_of_version_1_is_understood() {
     let stored = r#"{"version":1,"server":"ldap://ad","stamp":"when_changed","counter":{"owner":"dc1","value":70},
         "since":1577966399000000,"pending":{"stamp":1577966400000000,"seen":1577966400000000}}"#;
-    assert_eq!(Marker::parse(stored), Some(fetched(controller("dc1", 70))));
-    assert_eq!(Marker::parse(&stored.replace(r#""version":1"#, r#""version":2"#)), None);
+    let expected = Marker {
+        database: String::new(),
+        ..fetched(controller("dc1", 70))
+    };
+    assert_eq!(Marker::parse(stored), Some(expected));
+    assert_eq!(
+        Marker::parse(&stored.replace(r#""version":1"#, r#""version":2"#)),
+        None
+    );
+}
+
+#[test]
+fn each_controller_behind_one_name_keeps_its_counter() {
+    let marker = fetched(controller("dc1", 70)).after_check(controller("dc2", 900), empty_pass(1));
+    let since = marker.since;
+    assert_eq!(
+        filter(marker.condition(&controller("dc1", 75))),
+        "(uSNChanged>=71)"
+    );
+    let marker = marker.after_check(controller("dc1", 75), empty_pass(2));
+    assert_eq!(
+        filter(marker.condition(&controller("dc2", 901))),
+        "(uSNChanged>=901)"
+    );
+    assert_eq!(marker.since, since);
+}
+
+#[test]
+fn a_write_that_389_has_counted_is_asked_for_until_it_must_be_committed() {
+    let marker =
+        fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
+    assert_eq!(
+        marker.condition(&directory_server(5000)),
+        Condition::Unchanged
+    );
+    let marker = marker.after_check(directory_server(5001), empty_pass(120));
+    let marker = marker.after_check(directory_server(5001), empty_pass(121));
+    assert_eq!(
+        filter(marker.condition(&directory_server(5001))),
+        "(entryUSN>=5001)"
+    );
+    let marker = marker.after_check(directory_server(5001), empty_pass(180));
+    assert_eq!(
+        marker.condition(&directory_server(5001)),
+        Condition::Unchanged
+    );
+}
+
+#[test]
+fn a_number_that_389_takes_back_is_asked_for_when_it_is_used_again() {
+    let marker =
+        fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
+    let marker = marker.after_check(directory_server(5001), empty_pass(120));
+    assert_eq!(
+        marker.condition(&directory_server(5000)),
+        Condition::Unchanged
+    );
+    assert_eq!(
+        filter(marker.condition(&directory_server(5001))),
+        "(entryUSN>=5001)"
+    );
+}
+
+#[test]
+fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_stamp() {
+    let marker = fetched(replica(
+        "ldap://west",
+        &[(1, NOON - 60 * SECOND), (2, NOON)],
+    ));
+    let later = replica("ldap://west", &[(1, NOON - 30 * SECOND), (2, NOON)]);
+    assert_eq!(
+        filter(marker.condition(&later)),
+        "(entryCSN>=20200102115900.000001Z#000000#000#000000)"
+    );
+    let marker = marker.after_check(later.clone(), empty_pass(1));
+    assert_eq!(
+        filter(marker.condition(&later)),
+        "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
+    );
+}
+
+#[test]
+fn another_server_that_lacks_an_edit_is_behind_and_the_same_one_was_restored() {
+    let marker = fetched(replica("ldap://a", &[(1, NOON), (2, NOON)]));
+    let lagging = [(1, NOON + 5), (2, NOON - 1)];
+    let behind = Standing::Behind {
+        provider: 2,
+        seen: NOON,
+    };
+    assert_eq!(marker.standing(&replica("ldap://b", &lagging)), behind);
+    assert_eq!(marker.standing(&replica("ldap://b", &lagging[..1])), behind);
+    assert_eq!(
+        marker.standing(&replica("ldap://a", &lagging)),
+        Standing::Restored
+    );
+    assert_eq!(
+        marker.standing(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
+        Standing::Current
+    );
+}
+
+#[test]
+fn a_provider_that_was_retired_long_ago_holds_no_server_back() {
+    let marker = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
+    assert_eq!(
+        marker.standing(&replica("ldap://b", &[(1, NOON)])),
+        Standing::Current
+    );
+}
+
+#[test]
+fn a_controller_with_a_new_invocation_id_was_restored() {
+    let marker = fetched(controller("dc1 first", 70));
+    assert_eq!(
+        marker.standing(&controller("dc1 second", 60)),
+        Standing::Restored
+    );
+    assert_eq!(
+        marker.standing(&controller("dc2 other", 60)),
+        Standing::Current
+    );
 }

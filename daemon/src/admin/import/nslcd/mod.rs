@@ -1,0 +1,203 @@
+//! nslcd.conf.
+
+mod access;
+mod attributes;
+mod connection;
+
+use super::options::{self, Options, Rest, Setting};
+use super::{Concern, Draft, Host, Tool, filter, ldap};
+
+/// nslcd's maps, without the plural endings that it also takes.
+const MAPS: [&str; 11] = [
+    "passwd", "group", "shadow", "netgroup", "alias", "ether", "host", "network", "protocol",
+    "rpc", "service",
+];
+
+const REST: Rest = Rest {
+    lost: &[
+        ("deref", "never", ldap::NO_ALIASES),
+        (
+            "tls_crlcheck, tls_crlfile",
+            "none",
+            "nsswarm does not check revocation lists",
+        ),
+        (
+            "map shadow *, filter shadow",
+            "",
+            "expiry is read from each user's own entry, as RFC 2307 has it",
+        ),
+    ],
+    jobs: &[
+        (
+            "authentication",
+            "pam_authc_*, pam_password_prohibit_message, rootpwmod*",
+        ),
+        (
+            "other maps",
+            "* alias*, * ether*, * host*, * network*, * protocol*, * rpc*, * service*",
+        ),
+    ],
+    harmless: "threads, uid, gid, log, ldap_version, *timelimit, reconnect_*, pagesize, cache, sasl_*, krb5_ccname, \
+        binddn, bindpw, tls_ciphers, tls_randfile, tls_reqsan, nss_disable_enumeration, base shadow, scope shadow, \
+        map group userpassword",
+};
+
+pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<Draft> {
+    let mut options = parse(bytes)?;
+    let mut draft = Draft::default();
+    connection::import(&mut options, host, &mut draft)?;
+    attributes::import(&mut options, &mut draft)?;
+    let general_bases = searches(&mut options, host, &mut draft)?;
+    accounts(&mut options, &mut draft)?;
+    access::import(&mut options, &general_bases, host, &mut draft);
+
+    // A file from another host says nothing of that host's nsswitch.conf, so expiry is kept unless it is plainly unused.
+    let asks = |database| host.nsswitch.reaches(database, "ldap");
+    if asks("shadow") || !asks("passwd") || draft.has("source.users.attributes.password") {
+        draft.set("accounts.shadow", true);
+        let reason = "it is on, so that accounts still expire";
+        draft.note(Concern::Remark, "shadow", reason);
+    }
+    // autofs reads the directory itself, with settings of its own.
+    if host.automounts_from(Tool::Nslcd) {
+        draft.offer_automount(Vec::new());
+    }
+    options.explain_rest(&REST, &mut draft);
+    Ok(draft)
+}
+
+/// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and `map group member`.
+fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
+    let mut settings = Vec::new();
+    for (place, line) in options::lines(bytes) {
+        let (word, mut value) = options::split_word(&line);
+        let mut key = options::name(&place, word)?;
+        anyhow::ensure!(
+            !value.is_empty(),
+            "{place} has no value; mend it or make it a comment"
+        );
+        let (word, rest) = options::split_word(value);
+        let word = String::from_utf8_lossy(word).to_ascii_lowercase();
+        let map = MAPS
+            .iter()
+            .find(|&&map| matches!(word.strip_prefix(map), Some("" | "s" | "es")));
+        if let ("base" | "scope" | "filter" | "map", Some(map)) = (key.as_str(), map) {
+            (key, value) = (format!("{key} {map}"), rest);
+            if key.starts_with("map") {
+                let (attribute, rest) = options::split_word(value);
+                let attribute = options::name(&place, attribute)?.replace("uniquemember", "member");
+                (key, value) = (format!("{key} {attribute}"), rest);
+            }
+        }
+        settings.push(Setting {
+            place,
+            key,
+            value: value.to_vec(),
+        });
+    }
+    Ok(Options(settings))
+}
+
+/// Returns the bases that are given for all maps.
+fn searches(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Result<Vec<String>> {
+    let general = bases_in(options, "base", host)?;
+    let users = bases_in(options, "base passwd", host)?;
+    let groups = bases_in(options, "base group", host)?;
+    let netgroups = bases_in(options, "base netgroup", host)?;
+    ldap::bases(&general, [&users, &groups, &netgroups], draft);
+
+    let general_scope = options.text("scope")?.unwrap_or_default();
+    for (map, table) in [
+        ("passwd", "source.users"),
+        ("group", "source.groups"),
+        ("netgroup", "source.netgroups"),
+    ] {
+        let scope = options.text(&format!("scope {map}"))?;
+        ldap::scope(
+            table,
+            "scope",
+            scope.as_ref().unwrap_or(&general_scope),
+            draft,
+        );
+        let key = format!("{table}.filter");
+        match options.text(&format!("filter {map}"))? {
+            Some(own) => draft.set(&key, filter::all_of(&[own])),
+            // nslcd nests only through groups that pass its filter, where our schema would take any group.
+            None if map == "group" => draft.set(&key, "(objectClass=posixGroup)"),
+            None => {}
+        }
+    }
+
+    // nslcd reads memberUid and member alike, and nests to any depth or not at all.
+    draft.set("source.schema", "rfc2307bis");
+    let nests = options.flag("nss_nested_groups")? == Some(true);
+    draft.set("source.nesting", if nests { u8::MAX } else { 0 });
+    Ok(general)
+}
+
+/// The word `DOMAIN` stands for the host's DNS domain. Anything else that is no DN has the server asked.
+fn bases_in(options: &mut Options, key: &str, host: &Host) -> anyhow::Result<Vec<String>> {
+    let mut bases = Vec::new();
+    for setting in options.all(key) {
+        let text = setting.text()?;
+        if text.contains('=') {
+            bases.push(text.trim_matches([',', ' ']).to_owned());
+        } else if text.eq_ignore_ascii_case("domain")
+            && let Some(names) = host.names()
+        {
+            bases.extend(names.domain().map(ldap::dn_of_domain));
+        }
+    }
+    Ok(bases)
+}
+
+fn accounts(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+    // Not accounts.min_id, which would also hide groups, and users whose primary gid is low.
+    if let Some(least) = options.number("nss_min_uid")?
+        && least > 1
+    {
+        draft.set("accounts.min_uid", least);
+    }
+    for option in ["nss_uid_offset", "nss_gid_offset"] {
+        if options.number(option)?.is_some_and(|offset| offset > 0) {
+            let effect = "ids are served as the directory has them, so every one would differ";
+            draft.note(Concern::Ids, option, effect);
+        }
+    }
+    if options.flag("ignorecase")? == Some(true) {
+        draft.set("accounts.fold_case", true);
+        draft.set("accounts.keep_case", true);
+    }
+    if options.last("validnames").is_some() {
+        let effect = "every name that fits a passwd line is served; see accounts.exclude_users";
+        ldap::note_wider("validnames", effect, draft);
+    }
+    if options.flag("nss_getgrent_skipmembers")? == Some(true) {
+        draft.set("accounts.list_members", false);
+    }
+    draft.set("accounts.exact_members", true);
+    ignored_members(options, draft)
+}
+
+/// Carries over the users for whom nslcd looks up no groups. They are local accounts as a rule.
+fn ignored_members(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+    const OPTION: &str = "nss_initgroups_ignoreusers";
+    let mut names = Vec::new();
+    for setting in options.all(OPTION) {
+        let text = setting.text()?;
+        names.extend(text.split([' ', '\t', ',']).map(String::from));
+    }
+    names.retain(|name| !name.is_empty() && name != "root");
+    if !names.is_empty() {
+        draft.set("accounts.local_members", false);
+    }
+    if !names
+        .iter()
+        .all(|name| name.eq_ignore_ascii_case("ALLLOCAL"))
+    {
+        let effect = "no local account gets a directory group now, whether this names it or not, \
+            and a directory user gets theirs even if it does";
+        draft.note(Concern::Lost, OPTION, effect);
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! What only sssd.conf has.
+
+use super::*;
+
+#[test]
+fn one_of_several_domains_must_be_chosen() {
+    let text = format!(
+        "[sssd]\ndomains = lab, two\n{SSSD}{}[domain/idle]\n",
+        SSSD.replace("lab", "two").replace("//a", "//b")
+    );
+    assert_eq!(
+        refusal(&text),
+        "it has several domains (lab, two), and nsswarm serves one; choose it with --domain, \
+         and leave the others to sssd with `nsswarm enable --keep-fallback`"
+    );
+    let draft = try_import(&text, Some("TWO"), &Host::default()).unwrap();
+    assert!(draft.render("").contains("ldap://b"));
+    assert_eq!(named(&draft, Concern::Lost), ["[domain/lab]"]);
+    assert_eq!(
+        ldap(&text.replace("lab, two", "two")).0.servers,
+        ["ldap://b"]
+    );
+    assert_eq!(
+        ldap(&format!("{text}[domain/two]\nenabled = false\n"))
+            .0
+            .servers,
+        ["ldap://a"]
+    );
+    let unknown = try_import(&text, Some("three"), &Host::default())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        unknown.ends_with("(its domains: lab, two, idle)"),
+        "{unknown}"
+    );
+}
+
+#[test]
+fn snippets_and_libldap_are_read_as_sssd_reads_them() {
+    let host = Host {
+        snippets: vec![(
+            "tls.conf".into(),
+            b"[domain/lab]\nldap_uri = ldaps://b\n".into(),
+        )],
+        ldap_conf: b"# TLS_CACERT /no\nTLS_CACERTDIR /certs\ntls_cacert\t/site.pem\n".into(),
+        ..Host::default()
+    };
+    let text = try_import(SSSD, None, &host).unwrap().render("");
+    assert!(
+        text.contains(r#"servers = ["ldaps://b"]"#) && text.contains(r#"ca_file = "/site.pem""#),
+        "{text}"
+    );
+}
+
+#[test]
+fn sssd_options_that_affect_answers_are_carried_over() {
+    let (source, accounts) = ldap(&format!(
+        "[nss]\nfilter_groups = root, wheel@lab\noverride_shell = /bin/sh\nhomedir_substring = /h\n{SSSD}\
+         ldap_backup_uri = ldap://b\nldap_schema = rfc2307bis\nldap_id_use_start_tls = true\nldap_tls_reqcert = never\n\
+         ldap_user_search_base = ou=a,o=x?onelevel?(host=hpc)?ou=b,o=x?onelevel?(host=hpc)\nldap_user_name = login\n\
+         ldap_group_object_class = team\nldap_group_member = uniqueMember\nldap_group_nesting_level = 5\n\
+         min_id = 1000\nmax_id = 0\ncase_sensitive = False\nignore_group_members = True\nauto_private_groups = true\n\
+         override_homedir = %H/%d/%l/%f\nldap_account_expire_policy = shadow\n"
+    ));
+    assert_eq!(source.servers, ["ldap://a", "ldap://b"]);
+    assert_eq!(
+        (source.schema, source.nesting, source.users.scope),
+        (Schema::Rfc2307bis, 5, Scope::OneLevel)
+    );
+    assert!(source.start_tls && !source.verify_certificate);
+    assert_eq!(source.users.bases, ["ou=a,o=x", "ou=b,o=x"]);
+    assert_eq!(
+        source.users.filter.unwrap(),
+        "(&(objectClass=posixAccount)(host=hpc))"
+    );
+    assert_eq!(source.users.attributes.name.unwrap(), "login");
+    assert_eq!(source.groups.filter.unwrap(), "(objectClass=team)");
+    assert_eq!(source.groups.attributes.member_dn.unwrap(), "uniqueMember");
+    let expected = Accounts {
+        min_id: 1000,
+        shadow: true,
+        default_home: Some(String::new()),
+        default_shell: Some(String::new()),
+        override_home: Some("/h/lab/%l/%u@lab".into()),
+        override_shell: Some("/bin/sh".into()),
+        exclude_groups: vec!["wheel".into()],
+        fold_case: true,
+        list_members: false,
+        private_groups: true,
+        other_name_formats: vec!["%u@lab".into()],
+        local_members: false,
+        serve_clashes: false,
+        ..Accounts::default()
+    };
+    assert_eq!(accounts, expected);
+}
+
+#[test]
+fn a_node_as_realm_join_leaves_it_needs_nothing_by_hand() {
+    let text = "[sssd]\ndomains = ad.example.org\nconfig_file_version = 2\nservices = nss, pam\n\
+        [nss]\nfallback_homedir = /unused/%u\n\
+        [domain/ad.example.org]\ndefault_shell = /bin/bash\nkrb5_store_password_if_offline = True\n\
+        cache_credentials = True\nkrb5_realm = AD.EXAMPLE.ORG\nrealmd_tags = manages-system joined-with-adcli\n\
+        id_provider = ad\nad_domain = ad.example.org\nuse_fully_qualified_names = True\nldap_id_mapping = True\n\
+        access_provider = ad\n";
+    let draft = import(text);
+    for concern in [Concern::Missing, Concern::Ids, Concern::Lost] {
+        assert_eq!(named(&draft, concern), [""; 0]);
+    }
+    assert_eq!(named(&draft, Concern::Access), ["ad_gpo_access_control"]);
+    assert!(named(&draft, Concern::Remark).contains(&"trusts"));
+    let (source, accounts) = ldap(text);
+    assert_eq!(source.domain.unwrap(), "ad.example.org");
+    assert_eq!(source.keytab.unwrap().to_str(), Some("/etc/krb5.keytab"));
+    assert_eq!(source.base, "dc=ad,dc=example,dc=org");
+    assert!(source.servers.is_empty() && !source.start_tls);
+    assert!(source.id_mapping && source.token_groups && accounts.fold_case);
+    assert_eq!(accounts.name_format, "%u@ad.example.org");
+    assert!(accounts.other_name_formats.is_empty());
+    assert_eq!(accounts.default_home.unwrap(), "/home/ad.example.org/%u");
+
+    let (source, _) = ldap(&format!(
+        "{text}ad_server = dc1\nad_use_ldaps = true\nldap_sasl_authid = NODE1$\nkrb5_keytab = FILE:/k\n"
+    ));
+    assert_eq!(source.servers, ["ldaps://dc1"]);
+    assert_eq!(source.principal.unwrap(), "NODE1$");
+    assert_eq!(source.keytab.unwrap().to_str(), Some("/k"));
+}
+
+#[test]
+fn a_node_as_ipa_client_install_leaves_it_needs_nothing_by_hand() {
+    let text = "[domain/hpc.example.org]\nid_provider = ipa\nipa_server = _srv_, ipa1.example.org\n\
+        ipa_domain = hpc.example.org\nkrb5_realm = EXAMPLE.ORG\nipa_hostname = node1.example.org\n\
+        auth_provider = ipa\nchpass_provider = ipa\naccess_provider = ipa\ncache_credentials = True\n\
+        ldap_tls_cacert = /etc/ipa/ca.crt\nkrb5_store_password_if_offline = True\n\
+        [sssd]\nservices = nss, pam, ssh, sudo, autofs\ndomains = hpc.example.org\n[nss]\nhomedir_substring = /home\n";
+    let mut draft = import(text);
+    for concern in [Concern::Missing, Concern::Ids, Concern::Lost] {
+        assert_eq!(named(&draft, concern), [""; 0]);
+    }
+    assert_eq!(named(&draft, Concern::Access), ["access_provider ipa"]);
+    assert!(named(&draft, Concern::Remark).contains(&"id views"));
+    let (source, accounts) = ldap(text);
+    assert_eq!(source.servers, ["_srv_", "ldap://ipa1.example.org"]);
+    assert_eq!(source.domain.unwrap(), "hpc.example.org");
+    assert_eq!(source.base, "cn=accounts,dc=example,dc=org");
+    assert_eq!(
+        source.groups.filter.unwrap(),
+        "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))"
+    );
+    assert_eq!(
+        source.netgroups.bases,
+        ["cn=ng,cn=compat,dc=example,dc=org"]
+    );
+    assert!(accounts.ssh_keys && source.keytab.is_some());
+    assert_eq!(source.users.attributes.ssh_key.unwrap(), "ipaSshPubKey");
+
+    assert!(config(&draft).automount.is_none());
+    draft.choose_automount(true);
+    let config = config(&draft);
+    let Source::Ldap(source) = config.source else {
+        panic!("not LDAP")
+    };
+    assert!(config.automount.is_some());
+    assert_eq!(
+        source.automount.bases,
+        ["cn=default,cn=automount,dc=example,dc=org"]
+    );
+}
+
+#[test]
+fn tls_is_left_off_only_where_sssd_is_known_to_go_without() {
+    for (version, line, expected) in [
+        (Some((2, 9)), "", false),
+        (Some((2, 10)), "", true),
+        (None, "", true),
+        (Some((2, 10)), "ldap_id_use_start_tls = false", false),
+        (Some((2, 9)), "ldap_id_use_start_tls = true", true),
+    ] {
+        let host = Host {
+            sssd_version: version,
+            ..Host::default()
+        };
+        let text = format!("{SSSD}ldap_tls_cacert = /ca.pem\n{line}\n");
+        let Source::Ldap(source) = config(&try_import(text, None, &host).unwrap()).source else {
+            panic!("not LDAP")
+        };
+        assert_eq!(source.start_tls, expected, "{version:?} {line}");
+        assert_eq!(source.ca_file.is_some(), expected);
+    }
+    assert!(ldap("uri DNSLDAPS\n").0.start_tls);
+}
+
+#[test]
+fn what_the_old_tool_asks_dns_and_the_server_for_is_asked_too() {
+    for text in ["[domain/lab]\nid_provider = ldap\n", "uri DNS\n"] {
+        let (source, _) = ldap(text);
+        assert!(source.servers.is_empty() && source.base.is_empty());
+        assert_eq!(source.domain.unwrap(), "example.org");
+    }
+    assert_eq!(
+        ldap("uri ldap://a\nbase DOMAIN\n").0.base,
+        "dc=example,dc=org"
+    );
+    let (source, _) = ldap("uri ldap://a\nbase passwd ou=people,dc=x\n");
+    assert!(source.base.is_empty() && source.groups.bases.is_empty());
+    assert_eq!(source.users.bases, ["ou=people,dc=x"]);
+}
+
+#[test]
+fn an_obfuscated_password_is_revealed() {
+    let hidden = "AAAQAAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4fEBESExQVFhcYGRobHB0eH98lUb6ssFtGtf1uegSQepYAAQID";
+    let draft = import(format!(
+        "{SSSD}ldap_default_bind_dn = cn=r\nldap_default_authtok = {hidden}\n\
+         ldap_default_authtok_type = obfuscated_password\n"
+    ));
+    assert_eq!(draft.password.as_deref(), Some(&b"hunter 2"[..]));
+    assert!(!draft.has_notes(Concern::Missing));
+}

@@ -1,0 +1,14 @@
+//! The admin's tools. The daemon imports none of them.
+
+pub mod authselect;
+pub mod autofs;
+pub mod client;
+pub mod confinement;
+pub mod doctor;
+pub mod import;
+pub mod marked;
+pub mod nsswitch;
+pub mod pam;
+pub mod replace;
+pub mod sshd;
+pub mod verify;

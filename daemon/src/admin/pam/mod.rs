@@ -1,0 +1,31 @@
+//! Places `pam_warm.so` in this host's PAM stacks, and judges the stacks. `docs/login.md` explains the lines.
+//!
+//! The *old module* is the directory's own, pam_sss or pam_ldap. It goes on checking passwords.
+
+pub mod audit;
+pub mod debian;
+pub mod edit;
+mod line;
+pub mod placing;
+mod plan;
+mod stack;
+
+use std::path::{Path, PathBuf};
+
+pub use self::plan::{OldModule, Plan, Treatment};
+pub use self::stack::Stacks;
+
+pub const FOLDER: &str = "/etc/pam.d";
+pub const MODULE: &str = "pam_warm.so";
+
+/// Whether our module is in a folder where libpam looks.
+pub fn is_installed() -> bool {
+    let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let folders = [&multiarch, Path::new("/usr/lib64"), Path::new("/usr/lib")];
+    folders
+        .iter()
+        .any(|folder| folder.join("security").join(MODULE).is_file())
+}
+
+#[cfg(test)]
+mod tests;

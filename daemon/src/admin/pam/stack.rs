@@ -1,0 +1,190 @@
+//! A service's stack with its includes read in, and what libpam would make of it.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+use super::line::{self, Action, Body, Call, Outcome, Phase};
+
+/// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's cron is crond.
+const SERVICES: [&str; 5] = ["su", "su-l", "sshd", "cron", "crond"];
+/// Where libpam looks for a file, in order.
+const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
+/// libpam's own limit for substacks. It also ends a cycle of includes.
+const DEEPEST: usize = 16;
+
+#[derive(Debug)]
+enum Step {
+    Call(Call),
+    Substack(Vec<Step>),
+}
+
+/// The stack of one service.
+#[derive(Debug)]
+pub struct Stack {
+    pub service: &'static str,
+    /// By `Phase`.
+    phases: Vec<Vec<Step>>,
+}
+
+/// The stacks of su, sshd and cron, as far as the host has those.
+#[derive(Debug)]
+pub struct Stacks(pub(super) Vec<Stack>);
+
+/// Gives the text of a file of /etc/pam.d by its name, or `None` if there is no such file.
+type Reader<'a> = &'a dyn Fn(&str) -> anyhow::Result<Option<String>>;
+
+impl Stacks {
+    pub fn load() -> anyhow::Result<Self> {
+        Self::read(&read_file)
+    }
+
+    /// This host's stacks as they would be if the files for which `changed` gives a text held that.
+    pub fn load_with(changed: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        Self::read(&|name| match changed(name) {
+            Some(text) => Ok(Some(text)),
+            None => read_file(name),
+        })
+    }
+
+    pub(super) fn read(reader: Reader) -> anyhow::Result<Self> {
+        let mut stacks = Vec::new();
+        for service in SERVICES {
+            if reader(service)?.is_none() {
+                continue;
+            }
+            let mut phases = Vec::new();
+            for phase in Phase::ALL {
+                let mut steps = read_steps(reader, service, phase, 0)?;
+                // libpam takes a phase that has no line from the service `other`.
+                if steps.is_empty() && reader("other")?.is_some() {
+                    steps = read_steps(reader, "other", phase, 0)?;
+                }
+                phases.push(steps);
+            }
+            stacks.push(Stack { service, phases });
+        }
+        Ok(Self(stacks))
+    }
+
+    /// Whether any of the stacks has a line for this module in its account phase.
+    pub fn name(&self, module: &str) -> bool {
+        self.0.iter().any(|stack| stack.names(module))
+    }
+}
+
+fn read_file(name: &str) -> anyhow::Result<Option<String>> {
+    for folder in FOLDERS {
+        let path = Path::new(folder).join(name);
+        match fs::read(&path) {
+            Ok(bytes) => return Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot read {}", path.display()));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn read_steps(reader: Reader, name: &str, phase: Phase, depth: usize) -> anyhow::Result<Vec<Step>> {
+    ensure!(depth < DEEPEST, "the PAM file {name} includes itself");
+    let text = reader(name)?
+        .with_context(|| format!("a PAM stack includes {name}, and there is no such file"))?;
+    let mut steps = Vec::new();
+    for line in line::parse(&text, phase) {
+        match line.body {
+            Body::Call(call) => steps.push(Step::Call(call)),
+            Body::Include(name) => steps.extend(read_steps(reader, &name, phase, depth + 1)?),
+            Body::Substack(name) => {
+                steps.push(Step::Substack(read_steps(reader, &name, phase, depth + 1)?))
+            }
+        }
+    }
+    Ok(steps)
+}
+
+/// What the modules that have run so far add up to.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Impression {
+    #[default]
+    Undecided,
+    Positive,
+    Negative,
+}
+
+/// One pass through a phase.
+#[derive(Default)]
+pub struct Run<'a> {
+    impression: Impression,
+    /// The lines whose modules were called, in order.
+    pub calls: Vec<&'a Call>,
+}
+
+impl Stack {
+    /// Follows a phase as libpam does. `outcome` says what the module of each line returns.
+    pub fn run(&self, phase: Phase, outcome: impl Fn(&Call) -> Outcome) -> Run<'_> {
+        let mut run = Run::default();
+        run.follow(&self.phases[phase as usize], &outcome);
+        run
+    }
+
+    pub fn names(&self, module: &str) -> bool {
+        fn has(steps: &[Step], module: &str) -> bool {
+            steps.iter().any(|step| match step {
+                Step::Call(call) => call.module() == module,
+                Step::Substack(steps) => has(steps, module),
+            })
+        }
+        has(&self.phases[Phase::Account as usize], module)
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn admits(&self) -> bool {
+        self.impression == Impression::Positive
+    }
+
+    pub fn reaches(&self, module: &str) -> bool {
+        self.calls.iter().any(|call| call.module() == module)
+    }
+
+    fn follow(&mut self, steps: &'a [Step], outcome: &dyn Fn(&Call) -> Outcome) {
+        let at_start = self.impression;
+        let mut next = 0;
+        while let Some(step) = steps.get(next) {
+            next += 1;
+            let call = match step {
+                Step::Call(call) => call,
+                Step::Substack(steps) => {
+                    self.follow(steps, outcome);
+                    continue;
+                }
+            };
+            self.calls.push(call);
+            let outcome = outcome(call);
+            let action = call.control.action(outcome);
+            match action {
+                Action::Ignore => {}
+                // These two take the module's result as the stack's, be it a success or not.
+                Action::Ok | Action::Done if outcome != Outcome::Success => {
+                    self.impression = Impression::Negative
+                }
+                Action::Ok | Action::Done if self.impression == Impression::Negative => {}
+                Action::Ok | Action::Done => self.impression = Impression::Positive,
+                Action::Bad | Action::Die => self.impression = Impression::Negative,
+                Action::Reset => self.impression = at_start,
+                Action::Jump(count) if count > steps.len() - next => {
+                    self.impression = Impression::Negative;
+                    return;
+                }
+                Action::Jump(count) => next += count,
+            }
+            if action == Action::Die || (action == Action::Done && self.admits()) {
+                return;
+            }
+        }
+    }
+}

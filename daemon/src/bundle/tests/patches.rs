@@ -1,0 +1,218 @@
+use nsswarm_proto::Section;
+
+use super::*;
+use crate::bundle::patch::{LONGEST_CHAIN, Link, Patch};
+use crate::bundle::prune::MOST_WHOLE_FILES;
+use crate::bundle::step::{self, Step};
+
+const WITH_KEYS: &str = "[accounts]\nssh_keys = true\n";
+
+/// An edition of these users, each with an alias, a key and five of `groups` groups.
+fn site(uids: impl IntoIterator<Item = u32>, groups: u32) -> Edition {
+    let mut accounts = Writer::new(false);
+    let mut keys = Writer::new(false);
+    let mut members = vec![Vec::new(); groups as usize];
+    for uid in uids {
+        let name = format!("u{uid:06}");
+        let part = accounts.user(&NewUser {
+            name: name.as_bytes(),
+            shadowed: false,
+            uid,
+            gid: 800,
+            gecos: format!("User {uid}").as_bytes(),
+            home: format!("/home/{name}").as_bytes(),
+            shell: b"/bin/bash",
+        });
+        accounts.alias(format!("{name}@site").as_bytes(), part);
+        let mut random = fastrand::Rng::with_seed(uid.into());
+        let gids = [(); 5].map(|()| random.u32(..groups));
+        accounts.member(name.as_bytes(), &gids);
+        let key = blake3::hash(name.as_bytes()).to_hex();
+        keys.record(Section::SshKeys, name.as_bytes(), uid, key.as_bytes());
+        for gid in gids {
+            members[gid as usize].push(name.clone());
+        }
+    }
+    for (gid, names) in (1000..).zip(&members) {
+        let names: Vec<_> = names.iter().map(String::as_bytes).collect();
+        accounts.group(format!("g{gid}").as_bytes(), gid, &names);
+    }
+    let annexes = Annexes::from([(Annex::SshKeys, payload(keys))]);
+    Edition::new(payload(accounts), annexes, Arc::default())
+}
+
+fn payload(writer: Writer) -> Arc<Payload> {
+    Arc::new(Payload::new(writer.finish().unwrap()).unwrap())
+}
+
+impl Folder {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn files(&self, ending: &str) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.path("")).unwrap();
+        let paths = paths.map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| path.to_str().unwrap().ends_with(ending))
+            .collect()
+    }
+
+    fn remove_whole_files(&self) {
+        for path in self.files(".zst") {
+            fs::remove_file(path).unwrap();
+        }
+    }
+
+    /// Whether a node that holds `held` comes to hold `wanted`.
+    async fn leads(&self, held: &Edition, wanted: &Edition) -> bool {
+        let held = Offer {
+            edition: held.clone(),
+            ..offer("nobody", 0)
+        };
+        let offer = self.offer(WITH_KEYS, Some(held)).await;
+        offer.is_ok_and(|offer| offer.edition.serves_the_same(wanted))
+    }
+}
+
+#[tokio::test]
+async fn one_new_user_among_fifty_thousand_takes_little_with_aliases_and_keys_too() {
+    let old = site((1..=50_001).filter(|&uid| uid != 20_000), 5000);
+    let new = site(1..=50_001, 5000);
+    let head = Folder::empty();
+    head.publish_edition(&old, 100);
+    head.publish_edition(&new, 101);
+    head.remove_whole_files();
+    let sizes = head.files("").into_iter();
+    let size: u64 = sizes.map(|path| path.metadata().unwrap().len()).sum();
+    assert!(size <= 2048, "{size} bytes");
+    assert!(head.leads(&old, &new).await);
+}
+
+#[test]
+fn a_large_change_is_packed_quickly_and_then_tightly_once_it_has_stood() {
+    let [old, new] = [8000, 8001].map(|count| site(1..count, 800));
+    let folder = Folder::empty();
+    let head = folder.head();
+    let publish = |edition, seconds| {
+        head.publish(edition, None, at(seconds), at(seconds))
+            .unwrap();
+        folder.manifest()
+    };
+    publish(&old, 100);
+    let quick = publish(&new, 101);
+    assert_eq!(publish(&new, 110).payloads, quick.payloads);
+    let tight = publish(&new, 160);
+    assert!(tight.payloads[0].file_size < quick.payloads[0].file_size);
+    assert!(!tight.has_changed_from(&quick));
+}
+
+#[tokio::test]
+async fn a_node_any_number_of_changes_behind_gets_by_on_patches() {
+    let head = Folder::empty();
+    // Users come and go, and the accounts return to states that they had before.
+    let counts = (20..40).chain((10..40).rev()).chain(10..15);
+    let editions: Vec<_> = counts.map(|count| site(1..count, 8)).collect();
+    for edition in &editions {
+        head.publish_edition(edition, 100);
+    }
+    head.remove_whole_files();
+    for held in &editions {
+        assert!(head.leads(held, editions.last().unwrap()).await);
+    }
+}
+
+#[tokio::test]
+async fn a_node_takes_the_whole_on_any_doubt() {
+    let [old, new, stranger] = [20, 21, 30].map(|count| site(1..count, 8));
+    let head = Folder::empty();
+    head.publish_edition(&old, 100);
+    head.publish_edition(&new, 101);
+    assert!(head.leads(&stranger, &new).await, "no step starts there");
+
+    let path = head.path(&head.manifest().payloads[0].patch.unwrap().file_name(None));
+    let good = fs::read(&path).unwrap();
+    for bad in [
+        &good[..good.len() - 1],
+        &good.repeat(2),
+        &vec![0; good.len()],
+    ] {
+        fs::write(&path, bad).unwrap();
+        assert!(head.leads(&old, &new).await, "the patch is damaged");
+    }
+    fs::remove_file(&path).unwrap();
+    assert!(head.leads(&old, &new).await, "the patch is missing");
+
+    let astray = Step::between(&old.snapshot, &stranger.snapshot).unwrap();
+    for content in [
+        Patch::after(None, astray).unwrap(),
+        b"nsswarm-patch 2\n".into(),
+    ] {
+        let link = Link::to(&content);
+        fs::write(head.path(&link.file_name(None)), content).unwrap();
+        head.sign_again(|payloads| payloads[0].patch = Some(link));
+        assert!(
+            head.leads(&old, &new).await,
+            "the signed patch is of no use"
+        );
+    }
+}
+
+#[test]
+fn the_folder_stays_bounded_under_constant_change() {
+    let head = Folder::empty();
+    for number in 0..LONGEST_CHAIN + 20 {
+        let edition = offer(&format!("u{number}"), 0).edition;
+        head.publish_edition(&edition, 100);
+    }
+    assert_eq!(head.files(".zst").len(), MOST_WHOLE_FILES);
+    assert!((64..=LONGEST_CHAIN).contains(&head.files(".patch").len()));
+}
+
+#[tokio::test]
+async fn a_patch_of_version_1_applies() {
+    let [old, new] = [3, 4].map(|count| site(1..count, 2));
+    let head = Folder::empty();
+    for entry in fs::read_dir(sample("../patch-1")).unwrap() {
+        let entry = entry.unwrap();
+        fs::copy(entry.path(), head.0.path().join(entry.file_name())).unwrap();
+    }
+    assert!(head.files(".zst").is_empty());
+    assert!(head.leads(&old, &new).await);
+}
+
+/// Any payload: whether it folds case, and which records and aliases each of a table and two sections has.
+fn any_payload() -> impl Strategy<Value = Arc<Payload>> {
+    let records = || prop::collection::btree_map(1..30_u32, any::<bool>(), 0..20);
+    let section = || prop::option::of(records());
+    (any::<bool>(), records(), section(), section()).prop_map(|(folds, groups, logins, maps)| {
+        let mut writer = Writer::new(folds);
+        for (gid, has_alias) in groups {
+            let part = writer.group(format!("g{gid}").as_bytes(), gid, &[b"ana"]);
+            if has_alias {
+                writer.alias(format!("alias{gid}").as_bytes(), part);
+            }
+        }
+        for (section, records) in [(Section::Logins, logins), (Section::Automount, maps)] {
+            let Some(records) = records else { continue };
+            writer.declare(section);
+            for (id, flag) in records {
+                writer.record(section, format!("r{id}").as_bytes(), id, &[flag.into()]);
+            }
+        }
+        payload(writer)
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn steps_make_each_payload_byte_for_byte(a in any_payload(), b in any_payload(), c in any_payload()) {
+        let steps = [Step::between(&a, &b).unwrap(), Step::between(&b, &c).unwrap()];
+        prop_assert_eq!(step::apply(&a, &steps[..1]).unwrap().id, b.id);
+        prop_assert_eq!(step::apply(&a, &steps).unwrap().id, c.id);
+        // Steps from another payload may fail or give anything, but must not panic.
+        let _ = step::apply(&c, &steps);
+    }
+}

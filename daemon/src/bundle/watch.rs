@@ -1,0 +1,176 @@
+//! A node's side of the bell: it keeps one request waiting, which the head answers when it has a newer manifest.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::bell::FIRST_TICKET;
+use super::http::Site;
+use super::keys::TrustedKeys;
+use super::manifest::Manifest;
+use crate::model::bell::{Bell, Hearing};
+use crate::model::failure::{Failure, Fault};
+
+/// How long the bell may lag behind a poll before its connection counts as dead.
+const LONGEST_LAG: Duration = Duration::from_secs(5);
+/// The wait after a change, or after an answer that came at once. It leaves the connection free for the patch, and
+/// keeps a server that never holds a request from making the node spin.
+const PAUSE: Duration = Duration::from_millis(200);
+/// A server that does not know the path, such as an object store, is asked again after one to two times this.
+const REST: Duration = Duration::from_hours(1);
+
+/// What a mirror's checks and its watcher tell each other.
+pub struct Watch {
+    /// The node's time between polls.
+    interval: Duration,
+    /// The manifest that a check used last.
+    checked: watch::Sender<Option<Manifest>>,
+    announced: Mutex<Announced>,
+}
+
+/// The manifest that the bell brought last.
+#[derive(Default)]
+struct Announced {
+    manifest: Option<Manifest>,
+    /// Whether the bell was rung for it, and no check has come since.
+    is_news: bool,
+}
+
+impl Watch {
+    pub fn new(interval: Duration) -> Self {
+        Self {
+            interval,
+            checked: watch::Sender::default(),
+            announced: Mutex::default(),
+        }
+    }
+
+    /// The manifest for which the bell was rung, once.
+    pub fn take_news(&self) -> Option<Manifest> {
+        let mut announced = self.announced.lock();
+        if std::mem::take(&mut announced.is_news) {
+            announced.manifest.clone()
+        } else {
+            None
+        }
+    }
+
+    /// The later of `polled` and the announced manifest. A cache may answer polls with an older one for a moment.
+    pub fn later_of(&self, polled: Manifest) -> Manifest {
+        match &self.announced.lock().manifest {
+            Some(announced) if announced.checked > polled.checked => announced.clone(),
+            _ => polled,
+        }
+    }
+
+    pub fn note_check(&self, manifest: &Manifest) {
+        self.checked.send_replace(Some(manifest.clone()));
+    }
+
+    /// Rings for each new manifest, until the connection is lost. It asks nothing of a head that has no bell.
+    pub async fn run(&self, site: &Site, keys: &TrustedKeys, bell: &Bell) -> Failure {
+        let has_bell = |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_bell);
+        loop {
+            if !has_bell(&self.checked.borrow()) {
+                bell.describe(self.polling("set `listen` under [publish] on the head"));
+                let _ = self.checked.subscribe().wait_for(has_bell).await;
+            }
+            let ending = self.listen(site, keys, bell).await;
+            *self.announced.lock() = Announced::default();
+            match ending {
+                Ending::Lost(failure) => return failure,
+                Ending::NotOffered => {
+                    bell.describe(self.polling(
+                        "have the web server pass next/ on to the head's `listen` address, as docs/fleet.md shows",
+                    ));
+                    sleep(REST.mul_f64(1.0 + fastrand::f64())).await;
+                }
+            }
+        }
+    }
+
+    async fn listen(&self, site: &Site, keys: &TrustedKeys, bell: &Bell) -> Ending {
+        let mut ticket = FIRST_TICKET;
+        loop {
+            let asked = Instant::now();
+            let answer = tokio::select! {
+                answer = site.next(ticket) => answer,
+                () = self.until_left_behind() => Err(Failure::busy(
+                    "a poll found a change that the waiting request did not bring; see the web server's log",
+                )),
+            };
+            let (text, next_ticket) = match answer {
+                Ok(answer) => answer,
+                Err(failure) if failure.fault == Fault::Rejected && ticket == FIRST_TICKET => {
+                    return Ending::NotOffered;
+                }
+                Err(failure) => return Ending::Lost(failure),
+            };
+            let manifest = match Manifest::verify(&text, keys) {
+                Ok(manifest) => manifest,
+                Err(failure) => return Ending::Lost(failure),
+            };
+            if ticket == FIRST_TICKET {
+                let means = "the bell, a request that waits for the head's next manifest";
+                bell.describe(hearing(means.into(), None));
+            }
+            ticket = next_ticket;
+            let is_change = self.announce(manifest, bell);
+            if is_change || asked.elapsed() < PAUSE {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// Keeps the manifest for the next check, and rings unless a check has had it. True if it has other content.
+    fn announce(&self, manifest: Manifest, bell: &Bell) -> bool {
+        let checked = self.checked.borrow().clone();
+        let is_news = checked.as_ref() != Some(&manifest);
+        let is_change = checked.is_none_or(|checked| manifest.has_changed_from(&checked));
+        *self.announced.lock() = Announced {
+            manifest: Some(manifest),
+            is_news,
+        };
+        if is_news {
+            bell.ring();
+        }
+        is_change
+    }
+
+    /// Ends when a poll has found a change, and the bell has had time to bring it. That shows a connection which died
+    /// in silence.
+    async fn until_left_behind(&self) {
+        let announced = self.announced.lock().manifest.clone();
+        let known = announced.or_else(|| self.checked.borrow().clone());
+        let is_ahead = |checked: &Option<Manifest>| match (checked, &known) {
+            (Some(checked), Some(known)) => {
+                checked.checked > known.checked && checked.has_changed_from(known)
+            }
+            _ => false,
+        };
+        let _ = self.checked.subscribe().wait_for(is_ahead).await;
+        sleep(LONGEST_LAG).await;
+    }
+
+    fn polling(&self, advice: &str) -> Hearing {
+        let interval = humantime::format_duration(self.interval);
+        hearing(format!("a check every {interval}"), Some(advice.into()))
+    }
+}
+
+enum Ending {
+    Lost(Failure),
+    /// The server does not pass the request on to the head.
+    NotOffered,
+}
+
+/// A bundle brings deletions as it brings edits.
+fn hearing(means: String, advice: Option<String>) -> Hearing {
+    Hearing {
+        changes: means.clone(),
+        deletions: means,
+        advice,
+    }
+}

@@ -1,0 +1,80 @@
+//! `nsswarm seed`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, bail, ensure};
+use clap::ValueHint;
+
+use super::NOTHING_TO_CHANGE;
+use crate::admin::client;
+use crate::bundle::Head;
+use crate::config::{Config, Publish};
+use crate::model::edition::{Annex, Annexes, Edition};
+use crate::model::paths;
+use crate::publish::files;
+
+/// Write what is served as a signed seed, from which an image answers at its first boot
+///
+/// It holds no password hash. Name the folder under [seed] in the image's configuration.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write; a seed that is there is brought up to date
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    out: PathBuf,
+    /// The private key to sign with, instead of signing_key_file under [publish]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    key: Option<PathBuf>,
+}
+
+pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+    let publish = Config::load(config_path)?.publish;
+    if let Some(publish) = &publish
+        && let Ok(out) = args.out.canonicalize()
+    {
+        ensure!(
+            publish.directory.canonicalize().ok() != Some(out),
+            "{} is where this head publishes; name another folder",
+            args.out.display()
+        );
+    }
+    let signing_key_file = match (args.key, publish) {
+        (Some(key), _) => key,
+        (None, Some(publish)) => publish.signing_key_file,
+        (None, None) => bail!(
+            "a seed is signed, and this node has no [publish]; run this on the head, or give --key with a key from \
+             `nsswarm keygen`"
+        ),
+    };
+    let head = Head::new(&Publish {
+        directory: args.out.clone(),
+        signing_key_file,
+        listen: None,
+    })?;
+
+    // The time is read first, so that it cannot be that of later data.
+    let checked = client::report_once_started()?.last_success;
+    let checked = checked.context("the daemon has no data yet; `nsswarm status` says why")?;
+    let mut annexes = Annexes::new();
+    for annex in Annex::ALL.into_iter().filter(|annex| !annex.is_secret()) {
+        if let Some(payload) = files::read(&paths::live_annex(annex))? {
+            annexes.insert(annex, Arc::new(payload));
+        }
+    }
+    let edition = Edition::new(Arc::new(client::snapshot()?), annexes, Arc::default());
+    let folder = args.out.display();
+    if head.write_seed(&edition, UNIX_EPOCH + Duration::from_secs_f64(checked))? {
+        say!(
+            "Wrote a seed with {} users and {} groups to {folder}.",
+            edition.counts.users(),
+            edition.counts.groups()
+        );
+    } else {
+        say!(
+            "{NOTHING_TO_CHANGE}: the seed in {folder} has these accounts already. Only its time was renewed."
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,55 @@
+//! Whom a node's search of an LDAP directory takes in.
+//!
+//! A user whom sssd's search leaves out cannot log in. So before a login may bypass sssd, `enable` compares its search
+//! with ours. A bundle node has no search of its own, and reads its head's from the snapshot.
+
+use nsswarm_proto::Section;
+use nsswarm_proto::login::Rule;
+use nsswarm_proto::snapshot::{Snapshot, Writer};
+use serde::{Deserialize, Serialize};
+
+use super::Source;
+use super::ldap::{Schema, Scope};
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Audience {
+    /// The bases of the search for users. There are none if the server names the base.
+    pub bases: Vec<String>,
+    pub scope: Scope,
+    pub filter: Option<String>,
+    pub schema: Schema,
+}
+
+impl Audience {
+    /// `None` for a source that is not LDAP.
+    pub fn of(source: &Source) -> Option<Self> {
+        let Source::Ldap(ldap) = source else {
+            return None;
+        };
+        let mut bases = ldap.users.bases.clone();
+        if bases.is_empty() && !ldap.base.is_empty() {
+            bases.push(ldap.base.clone());
+        }
+        Some(Self {
+            bases,
+            scope: ldap.users.scope,
+            filter: ldap.users.filter.clone(),
+            schema: ldap.schema,
+        })
+    }
+
+    /// The audience of the node that built a snapshot.
+    pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
+        for record in snapshot.section(Section::Access).ok()??.records().ok()? {
+            if let Rule::Audience(json) = Rule::read(record.ok()?).ok()? {
+                return serde_json::from_slice(json).ok();
+            }
+        }
+        None
+    }
+
+    pub fn write(&self, writer: &mut Writer) {
+        let json = serde_json::to_vec(self).expect("settings are plain data");
+        Rule::Audience(&json).write(writer);
+    }
+}

@@ -1,0 +1,12 @@
+//! This machine: its nsswitch.conf, its accounts, and small safe wrappers around the calls that need `unsafe`.
+
+pub mod access;
+pub mod account;
+pub mod atomic;
+pub mod glibc;
+pub mod huge_pages;
+pub mod memory;
+pub mod nss;
+pub mod nsswitch;
+pub mod readiness;
+pub mod wiring;

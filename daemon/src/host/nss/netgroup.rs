@@ -1,0 +1,78 @@
+//! Walks a module's netgroups as glibc does.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{CString, c_char, c_int};
+use std::ptr;
+
+use super::{Module, NOTFOUND, SUCCESS, bytes};
+
+/// Host, user and domain. An empty one is a wildcard.
+pub type Triple = [Vec<u8>; 3];
+
+/// glibc's `struct __netgrent`, which is in no installed header.
+#[repr(C)]
+struct Walk {
+    is_netgroup: c_int,
+    /// A triple, or in the first place the name of a nested netgroup.
+    strings: [*const c_char; 3],
+    /// The module's and glibc's own state, which begins as zeroes.
+    rest: [usize; 7],
+}
+
+impl Module {
+    /// Every triple of a netgroup and of those within it. `None` if the module has no such netgroup, or none at all.
+    pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
+        // SAFETY: those are these entry points' types.
+        let (Some(start), Some(next), Some(end)) = (unsafe {
+            (
+                self.function::<unsafe extern "C" fn(*const c_char, *mut Walk) -> c_int>("setnetgrent"),
+                self.function::<unsafe extern "C" fn(*mut Walk, *mut c_char, usize, *mut c_int) -> c_int>(
+                    "getnetgrent_r",
+                ),
+                self.function::<unsafe extern "C" fn(*mut Walk) -> c_int>("endnetgrent"),
+            )
+        }) else {
+            return Ok(None);
+        };
+        let (mut triples, mut seen, mut pending) = (
+            BTreeSet::new(),
+            HashSet::from([name.to_vec()]),
+            vec![name.to_vec()],
+        );
+        while let Some(current) = pending.pop() {
+            let text = CString::new(current.clone())?;
+            let (mut walk, mut errno) = (
+                Walk {
+                    is_netgroup: 0,
+                    strings: [ptr::null(); 3],
+                    rest: [0; 7],
+                },
+                0,
+            );
+            // SAFETY: the calls come in glibc's order, on a struct that stays in place and a buffer of the size given.
+            // After a success the strings in use are null or C strings, and they are copied before the next call.
+            let status = unsafe {
+                let status = start(text.as_ptr(), &mut walk);
+                let (buffer, size) = (self.buffer.as_mut_ptr().cast(), self.buffer.len());
+                while status == SUCCESS && next(&mut walk, buffer, size, &mut errno) == SUCCESS {
+                    if walk.is_netgroup == 0 {
+                        triples.insert(walk.strings.map(|string| bytes(string)));
+                    } else {
+                        pending.extend(
+                            Some(bytes(walk.strings[0]))
+                                .filter(|nested| seen.insert(nested.clone())),
+                        );
+                    }
+                }
+                end(&mut walk);
+                status
+            };
+            match status {
+                NOTFOUND if current == name => return Ok(None),
+                NOTFOUND.. => {}
+                _ => return Err(self.failure(errno)),
+            }
+        }
+        Ok(Some(triples))
+    }
+}

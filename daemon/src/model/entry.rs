@@ -1,0 +1,129 @@
+//! One entry as the directory has it, before any account rule.
+//!
+//! The `entries` file stores these types in bincode, so a change to any field needs a new version of that file.
+
+use bincode::{BorrowDecode, Encode};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry<'a> {
+    /// What identifies the entry to its source for life: a UUID, else a DN or a map and a name. Never empty.
+    pub key: &'a [u8],
+    /// Where an admin finds it: a DN, or a map and a name.
+    pub origin: &'a [u8],
+    /// Its DN in normal form, as `Group::links` gives members. Empty where there are no DNs.
+    pub link: &'a [u8],
+    /// Where entries share a name or an id, the lowest rank wins.
+    pub rank: u32,
+    /// When it was last edited, in microseconds since 1970 by the directory's own stamp. 0 if that is unknown.
+    pub version: u64,
+    pub body: Body<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
+pub enum Body<'a> {
+    User(User<'a>),
+    Group(Group<'a>),
+    Netgroup(Netgroup<'a>),
+    /// An entry that the source could not read, with the reason. It is reported as skipped.
+    Unusable(&'a str),
+    Automount(Automount<'a>),
+}
+
+/// Which `Body` an entry has. The numbers are part of the `entries` file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EntryKind {
+    User = 0,
+    Group = 1,
+    Netgroup = 2,
+    Unusable = 3,
+    Automount = 4,
+}
+
+impl EntryKind {
+    pub const ALL: [Self; 5] = [
+        Self::User,
+        Self::Group,
+        Self::Netgroup,
+        Self::Unusable,
+        Self::Automount,
+    ];
+}
+
+impl Body<'_> {
+    pub fn kind(&self) -> EntryKind {
+        match self {
+            Self::User(_) => EntryKind::User,
+            Self::Group(_) => EntryKind::Group,
+            Self::Netgroup(_) => EntryKind::Netgroup,
+            Self::Unusable(_) => EntryKind::Unusable,
+            Self::Automount(_) => EntryKind::Automount,
+        }
+    }
+}
+
+/// The name and the aliases come first, where `Packed::names` reads them alone.
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct User<'a> {
+    pub name: &'a [u8],
+    pub aliases: Vec<&'a [u8]>,
+    /// Ids are text as found, and empty if absent: the account rules judge them.
+    pub uid: &'a [u8],
+    pub gid: &'a [u8],
+    pub gecos: &'a [u8],
+    pub home: Option<&'a [u8]>,
+    pub shell: Option<&'a [u8]>,
+    /// A shadow line's seven numbers, -1 where absent.
+    pub ageing: Option<[i64; 7]>,
+    /// Active Directory: the `sid` of the group that `primaryGroupID` names.
+    pub primary_sid: &'a [u8],
+    pub login: Login,
+    /// The values as found, which need not be keys.
+    pub ssh_keys: Vec<&'a [u8]>,
+}
+
+/// The seven numbers of a shadow line that sets no limit.
+pub const NO_AGEING: [i64; 7] = [-1; 7];
+
+/// What the directory says against a user's logging in. The default says nothing. Times are in seconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, BorrowDecode)]
+pub struct Login {
+    /// An admin has disabled the account.
+    pub disabled: bool,
+    /// The entry was not shown to match `[access] filter`.
+    pub filtered_out: bool,
+    /// The account is locked until this time. `i64::MAX` means until somebody unlocks it.
+    pub locked_until: Option<i64>,
+    /// The account is refused from this time on.
+    pub expires: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct Group<'a> {
+    pub name: &'a [u8],
+    pub aliases: Vec<&'a [u8]>,
+    /// `None` for a group that only passes its members on to the groups that hold it.
+    pub gid: Option<&'a [u8]>,
+    /// Members by name, served in this order. A source whose order means nothing sorts them.
+    pub members: Vec<&'a [u8]>,
+    /// Members by `Entry::link`: users or groups.
+    pub links: Vec<&'a [u8]>,
+    /// Active Directory: the group's SID, and whether it is a mailing list, which `token_groups` does not pass through.
+    pub sid: &'a [u8],
+    pub distribution: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct Netgroup<'a> {
+    pub name: &'a [u8],
+    /// As in a netgroup file: `(host,user,domain)` triples and the names of other netgroups, between spaces.
+    pub members: &'a [u8],
+}
+
+/// One line of an automount map.
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct Automount<'a> {
+    pub map: &'a [u8],
+    /// The wildcard is `*`, however the directory spells it.
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}

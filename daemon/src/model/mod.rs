@@ -1,0 +1,30 @@
+//! The types that all other parts share. Nothing here imports another part of the daemon, or does I/O.
+
+pub mod account_key;
+pub mod address;
+pub mod automount;
+pub mod bell;
+pub mod cache;
+pub mod change;
+mod chunk;
+pub mod difference;
+pub mod edition;
+pub mod entries;
+mod entry;
+pub mod failure;
+pub mod fetched;
+pub mod fields;
+pub mod fingerprint;
+pub mod kinds;
+pub mod ldap_filter;
+pub mod packed;
+pub mod paths;
+pub mod payload;
+pub mod provenance;
+pub mod question;
+pub mod report;
+pub mod saved;
+pub mod sid;
+pub mod skipped;
+pub mod steering;
+pub mod text;

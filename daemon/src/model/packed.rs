@@ -1,0 +1,188 @@
+//! An entry as bytes. Its kind, key and place can be read without decoding the rest, which makes a scan over all
+//! entries cheap.
+//!
+//! The bytes are a header, the content in bincode, and the user's password hash if there is one.
+
+use bincode::BorrowDecode;
+use bincode::config::standard;
+
+use super::entry::{Body, Entry, EntryKind, Group, User};
+
+/// The header's fields begin at these offsets. The first two are the sizes of the content and of the password hash.
+const CONTENT_SIZE: usize = 0;
+const PASSWORD_SIZE: usize = 4;
+const KIND: usize = 8;
+const VERSION: usize = 9;
+const SERVER: usize = 17;
+const HEADER_SIZE: usize = 21;
+
+/// Stands for the database that gave a copy of an entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServerId(u32);
+
+impl ServerId {
+    pub fn of(name: &str) -> Self {
+        Self(u32::from_le_bytes(
+            *blake3::hash(name.as_bytes())
+                .as_bytes()
+                .first_chunk()
+                .expect("a hash has 32 bytes"),
+        ))
+    }
+}
+
+/// An entry's kind and its DN, or else its origin. A directory has one entry in each place.
+pub type Place<'a> = (EntryKind, &'a [u8]);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Packed<'a>(&'a [u8]);
+
+impl<'a> Packed<'a> {
+    /// Appends an entry to `out`.
+    pub(super) fn write(entry: &Entry, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + HEADER_SIZE, 0);
+        let content = (entry.key, entry.origin, entry.link, entry.rank, &entry.body);
+        let size = bincode::encode_into_std_write(content, out, standard())
+            .expect("writing to memory cannot fail");
+        out.extend_from_slice(password);
+        let header = &mut out[start..];
+        set(header, CONTENT_SIZE, (size as u32).to_le_bytes());
+        set(header, PASSWORD_SIZE, (password.len() as u32).to_le_bytes());
+        set(header, KIND, [entry.body.kind() as u8]);
+        set(header, VERSION, entry.version.to_le_bytes());
+        set(header, SERVER, server.0.to_le_bytes());
+    }
+
+    /// Appends this entry to `out`, with another password hash and server.
+    pub(super) fn rewrite(self, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&self.0[..HEADER_SIZE + self.size_at(CONTENT_SIZE)]);
+        out.extend_from_slice(password);
+        set(
+            &mut out[start..],
+            PASSWORD_SIZE,
+            (password.len() as u32).to_le_bytes(),
+        );
+        set(&mut out[start..], SERVER, server.0.to_le_bytes());
+    }
+
+    /// Takes the first entry off `bytes`. `None` if there is no whole one.
+    pub(super) fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
+        let header = Self(bytes.get(..HEADER_SIZE)?);
+        let size = HEADER_SIZE + header.size_at(CONTENT_SIZE) + header.size_at(PASSWORD_SIZE);
+        bytes.split_off(..size).map(Self)
+    }
+
+    /// Whether bytes from a file are an entry that this release knows. The other methods rely on that.
+    pub(super) fn is_valid(self) -> bool {
+        self.try_decode()
+            .is_some_and(|entry| entry.body.kind() as u8 == self.0[KIND])
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn kind(self) -> EntryKind {
+        EntryKind::ALL[usize::from(self.0[KIND])]
+    }
+
+    pub fn version(self) -> u64 {
+        u64::from_le_bytes(self.field(VERSION))
+    }
+
+    pub fn server(self) -> ServerId {
+        ServerId(u32::from_le_bytes(self.field(SERVER)))
+    }
+
+    /// The content and the password hash. They are equal exactly when two copies would be served alike.
+    pub fn substance(self) -> &'a [u8] {
+        &self.0[HEADER_SIZE..]
+    }
+
+    /// The user's password hash, or nothing.
+    pub fn password(self) -> &'a [u8] {
+        &self.substance()[self.size_at(CONTENT_SIZE)..]
+    }
+
+    pub fn key(self) -> &'a [u8] {
+        self.start()
+    }
+
+    pub fn origin(self) -> &'a [u8] {
+        let (_key, origin): (&[u8], &[u8]) = self.start();
+        origin
+    }
+
+    pub fn link(self) -> &'a [u8] {
+        let (_key, _origin, link): (&[u8], &[u8], &[u8]) = self.start();
+        link
+    }
+
+    pub fn place(self) -> Place<'a> {
+        let (_key, origin, link): (&[u8], &[u8], &[u8]) = self.start();
+        (self.kind(), if link.is_empty() { origin } else { link })
+    }
+
+    /// The name and the aliases of an entry that is a user or a group.
+    pub fn names(self) -> (&'a [u8], Vec<&'a [u8]>) {
+        type Before<'b> = (&'b [u8], &'b [u8], &'b [u8], u32, u32);
+        let (_, name, aliases): (Before, _, _) = self.start();
+        (name, aliases)
+    }
+
+    pub fn decode(self) -> Entry<'a> {
+        self.try_decode()
+            .expect("an entry was checked when it was packed or read")
+    }
+
+    pub fn user(self) -> Option<User<'a>> {
+        match self.decode().body {
+            Body::User(user) => Some(user),
+            _ => None,
+        }
+    }
+
+    pub fn group(self) -> Option<Group<'a>> {
+        match self.decode().body {
+            Body::Group(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    fn try_decode(self) -> Option<Entry<'a>> {
+        let ((key, origin, link, rank, body), _) =
+            bincode::borrow_decode_from_slice(self.substance(), standard()).ok()?;
+        Some(Entry {
+            key,
+            origin,
+            link,
+            rank,
+            version: self.version(),
+            body,
+        })
+    }
+
+    /// Decodes only the fields that the content begins with.
+    fn start<T: BorrowDecode<'a, ()>>(self) -> T {
+        let decoded = bincode::borrow_decode_from_slice(self.substance(), standard());
+        decoded
+            .expect("an entry was checked when it was packed or read")
+            .0
+    }
+
+    fn size_at(self, at: usize) -> usize {
+        u32::from_le_bytes(self.field(at)) as usize
+    }
+
+    fn field<const SIZE: usize>(self, at: usize) -> [u8; SIZE] {
+        *self.0[at..]
+            .first_chunk()
+            .expect("the field is within the header")
+    }
+}
+
+fn set<const SIZE: usize>(header: &mut [u8], at: usize, value: [u8; SIZE]) {
+    header[at..at + SIZE].copy_from_slice(&value);
+}

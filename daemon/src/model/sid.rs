@@ -1,0 +1,55 @@
+//! Windows security identifiers.
+
+use std::str::FromStr;
+
+/// `S-1-5-21` and four more numbers.
+const PREFIX: [u8; 12] = [1, 5, 0, 0, 0, 0, 0, 5, 21, 0, 0, 0];
+
+/// The three numbers after `S-1-5-21`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Domain(pub [u32; 3]);
+
+/// The SID of an account in a domain. Built-in and well-known ones have another shape.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sid {
+    pub domain: Domain,
+    pub rid: u32,
+}
+
+impl FromStr for Domain {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let numbers = text
+            .strip_prefix("S-1-5-21-")
+            .ok_or(())?
+            .split('-')
+            .map(|number| number.parse().map_err(drop));
+        Ok(Self(
+            numbers
+                .collect::<Result<Vec<_>, _>>()?
+                .try_into()
+                .map_err(drop)?,
+        ))
+    }
+}
+
+impl Sid {
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (&[a, b, c, rid], []) = bytes.strip_prefix(&PREFIX)?.as_chunks() else {
+            return None;
+        };
+        Some(Self {
+            domain: Domain([a, b, c].map(u32::from_le_bytes)),
+            rid: u32::from_le_bytes(rid),
+        })
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        let numbers = self.domain.0.into_iter().chain([self.rid]);
+        PREFIX
+            .into_iter()
+            .chain(numbers.flat_map(u32::to_le_bytes))
+            .collect()
+    }
+}

@@ -1,0 +1,253 @@
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::ber::{ENUMERATED, INTEGER, SEQUENCE, SET, STRING, element, nest, number};
+use super::record::{MAX_ATTRIBUTES, MAX_VALUES};
+use super::*;
+use crate::net::stream::Stream;
+
+const QUERY: Query = Query {
+    base: "o=x",
+    scope: Scope::Subtree,
+    filter: "(a=b)",
+    attributes: &[],
+};
+
+fn string(text: &str) -> Vec<u8> {
+    element(STRING, text.as_bytes())
+}
+
+fn message(id: u32, tag: u8, fields: &[Vec<u8>]) -> Vec<u8> {
+    nest(SEQUENCE, &[number(INTEGER, id), nest(tag, fields)])
+}
+
+fn attribute(name: &str, encoded_values: &[u8]) -> Vec<u8> {
+    nest(SEQUENCE, &[string(name), element(SET, encoded_values)])
+}
+
+fn entry(id: u32, dn: &str, encoded_attributes: &[u8]) -> Vec<u8> {
+    message(
+        id,
+        0x64,
+        &[string(dn), element(SEQUENCE, encoded_attributes)],
+    )
+}
+
+fn result(id: u32, tag: u8, code: u32) -> Vec<u8> {
+    message(id, tag, &[number(ENUMERATED, code), string(""), string("")])
+}
+
+/// The first message in `bytes`, and how many of them had arrived when it was taken or refused.
+fn first_message(mut inbox: Inbox, bytes: &[u8]) -> (Result<Message, Failure>, usize) {
+    let mut count = 0;
+    for chunk in bytes.chunks(4096) {
+        inbox.push(chunk);
+        count += chunk.len();
+        if let Some(outcome) = inbox.take().transpose() {
+            return (outcome, count);
+        }
+    }
+    panic!("the inbox waits for more");
+}
+
+fn refusal_after_bind(bytes: &[u8]) -> String {
+    let mut inbox = Inbox::default();
+    inbox.expect_entries();
+    first_message(inbox, bytes).0.unwrap_err().message
+}
+
+/// A connection whose server has already sent `replies`.
+async fn connection(replies: &[Vec<u8>]) -> (Connection, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap())
+        .await
+        .unwrap();
+    let (mut server, _) = listener.accept().await.unwrap();
+    server.write_all(&replies.concat()).await.unwrap();
+    (
+        Connection::new("ldap://test", Stream::Plain(client)),
+        server,
+    )
+}
+
+#[test]
+fn numbers_are_written_in_their_shortest_form() {
+    assert_eq!(number(INTEGER, 0), [2, 1, 0]);
+    assert_eq!(number(INTEGER, 128), [2, 2, 0, 128]);
+    assert_eq!(number(ENUMERATED, 1000), [10, 2, 3, 232]);
+}
+
+#[test]
+fn every_kind_of_filter_is_encoded_as_the_standard_says() {
+    for (filter, expected) in [
+        ("(&(a=*)(|))", &b"\xa0\x05\x87\x01a\xa1\x00"[..]),
+        ("(!(a=\\00))", b"\xa2\x08\xa3\x06\x04\x01a\x04\x01\x00"),
+        ("(a>=b)", b"\xa5\x06\x04\x01a\x04\x01b"),
+        ("(a<=b)", b"\xa6\x06\x04\x01a\x04\x01b"),
+        ("(a~=b)", b"\xa8\x06\x04\x01a\x04\x01b"),
+        (
+            "(a=b*c*d)",
+            b"\xa4\x0e\x04\x01a\x30\x09\x80\x01b\x81\x01c\x82\x01d",
+        ),
+        ("(a=*c*)", b"\xa4\x08\x04\x01a\x30\x03\x81\x01c"),
+        (
+            "(a:dn:1.2:=b)",
+            b"\xa9\x0e\x81\x031.2\x82\x01a\x83\x01b\x84\x01\xff",
+        ),
+    ] {
+        let search = request::search(Query { filter, ..QUERY }).unwrap();
+        let with_no_attributes = [expected, &[SEQUENCE, 0]].concat();
+        assert!(search.ends_with(&with_no_attributes), "{filter}");
+    }
+}
+
+#[test]
+fn deep_nesting_is_refused_in_every_place() {
+    let mut nested = Vec::new();
+    for depth in (0..100_000_u32).rev() {
+        nested.extend([SEQUENCE, 0x84]);
+        nested.extend((6 * depth).to_be_bytes());
+    }
+    for bytes in [
+        entry(1, "o=x", &nested),
+        entry(1, "o=x", &attribute("a", &nested)),
+        nested,
+    ] {
+        assert!(refusal_after_bind(&bytes).contains("not valid LDAP"));
+    }
+}
+
+#[test]
+fn a_long_message_is_refused_from_its_header() {
+    let (outcome, arrived) = first_message(Inbox::default(), &element(SEQUENCE, &[0; 1 << 20]));
+    assert!(outcome.unwrap_err().message.contains("limit of 128 KiB"));
+    assert_eq!(arrived, 4096);
+    assert!(refusal_after_bind(&[SEQUENCE, 0x84, 4, 0, 0, 1]).contains("limit of 64 MiB"));
+}
+
+#[test]
+fn long_lists_are_refused() {
+    let values = attribute("member", &string("a").repeat(MAX_VALUES + 1));
+    let attributes = attribute("a", &[]).repeat(MAX_ATTRIBUTES + 1);
+    let controls = element(0xa0, &element(SEQUENCE, &string("1.2")).repeat(65));
+    for (bytes, words) in [
+        (
+            entry(1, "cn=big", &values),
+            "cn=big is over the limit of 2000000 values",
+        ),
+        (
+            entry(1, "cn=big", &attributes),
+            "cn=big is over the limit of 10000 attributes",
+        ),
+        (
+            message(1, 0x73, &[string("").repeat(1001)]),
+            "limit of 1000 referrals",
+        ),
+        (
+            nest(
+                SEQUENCE,
+                &[number(INTEGER, 1), element(0x79, &[]), controls],
+            ),
+            "limit of 64 controls",
+        ),
+    ] {
+        let refusal = refusal_after_bind(&bytes);
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn ranges_join_into_one_attribute() {
+    let mut record = Record::sample("cn=g", &[("cn", b"g"), ("Member;Range=0-0", b"a")]);
+    let mut more = Record::sample("cn=g", &[("member;range=1-*", b"b")]);
+    assert_eq!(record.take_range().unwrap().last, Some(0));
+    assert_eq!(more.take_range().unwrap().last, None);
+    record.append(more).unwrap();
+    assert!(!record.has_range());
+    assert_eq!(Vec::from_iter(record.values("MEMBER")), [b"a", b"b"]);
+}
+
+#[tokio::test]
+async fn searches_share_a_connection_and_an_abandoned_one_falls_silent() {
+    let news = [element(0x80, b"1.2"), element(0x81, b"news")];
+    let replies = [
+        message(1, 0x79, &news),
+        entry(1, "cn=late", &[]),
+        result(2, 0x65, 4),
+    ];
+    let (mut connection, _server) = connection(&replies).await;
+    let watch = connection.start(QUERY, &[]).await.unwrap();
+    let other = connection.start(QUERY, &[]).await.unwrap();
+    let news = Reply::Intermediate {
+        name: "1.2".to_owned(),
+        value: b"news".to_vec(),
+    };
+    assert_eq!(connection.next().await.unwrap(), (watch, news));
+    connection.abandon(watch).await.unwrap();
+    let done = Reply::Done(Outcome {
+        code: 4,
+        ..Outcome::default()
+    });
+    assert_eq!(connection.next().await.unwrap(), (other, done));
+}
+
+#[tokio::test]
+async fn a_search_that_was_given_up_does_not_spill_into_the_next() {
+    let replies = [
+        entry(1, "cn=first", &[]),
+        entry(1, "cn=late", &[]),
+        result(1, 0x65, 0),
+        entry(3, "cn=wanted", &[]),
+        result(3, 0x65, 0),
+    ];
+    let (mut connection, mut server) = connection(&replies).await;
+    let limit = Duration::from_secs(60);
+    let refuse = |_| Err(Failure::rejected("enough"));
+    connection
+        .request(QUERY, &[], limit, refuse)
+        .await
+        .unwrap_err();
+    let found = connection.read("cn=wanted", &[]).await.unwrap();
+    assert_eq!(found.unwrap().dn, b"cn=wanted");
+    connection.close().await;
+    let mut sent = Vec::new();
+    server.read_to_end(&mut sent).await.unwrap();
+    let abandon = request::message(2, request::abandon(1), &[]);
+    assert!(sent.windows(abandon.len()).any(|part| part == abandon));
+}
+
+#[tokio::test]
+async fn a_notice_of_disconnection_gives_its_reason() {
+    let (mut connection, _server) = connection(&[result(0, 0x78, 52)]).await;
+    let failure = connection.read("", &[]).await.unwrap_err();
+    assert!(
+        failure
+            .message
+            .contains("dropped the connection (result 52)")
+    );
+}
+
+#[tokio::test]
+async fn the_base_is_the_default_context_or_the_only_one() {
+    let one = attribute("namingContexts", &string("o=a"));
+    let two = attribute("namingContexts", &[string("o=a"), string("o=b")].concat());
+    let chosen = [
+        two.clone(),
+        attribute("defaultnamingcontext", &string("o=b")),
+    ]
+    .concat();
+    for (attributes, expected) in [
+        (one, "o=a"),
+        (chosen, "o=b"),
+        (two, "the server has several bases, o=a and o=b; set base"),
+        (Vec::new(), "the server does not say what its base is"),
+    ] {
+        let (mut connection, _server) =
+            connection(&[entry(1, "", &attributes), result(1, 0x65, 0)]).await;
+        let answer = connection.default_base().await;
+        let answer = answer.unwrap_or_else(|failure| failure.message);
+        assert!(answer.starts_with(expected), "{answer}");
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads version 1 of the file `entries`. These types are that format, and must never change.
+
+use bincode::BorrowDecode;
+use bincode::config::standard;
+
+use super::entries_file::Stored;
+use crate::model::entries::{self, Entries};
+use crate::model::saved::{Basis, LoginFacts};
+
+type Bytes<'a> = &'a [u8];
+
+#[derive(BorrowDecode)]
+struct File<'a> {
+    snapshot: [u8; 32],
+    entries: Bytes<'a>,
+    marker: String,
+    /// These digests are of the old encoding, and so of no use now.
+    _refused: Vec<u64>,
+}
+
+#[derive(BorrowDecode)]
+struct Entry<'a> {
+    key: Bytes<'a>,
+    origin: Bytes<'a>,
+    link: Bytes<'a>,
+    rank: u32,
+    body: Body<'a>,
+}
+
+#[derive(BorrowDecode)]
+enum Body<'a> {
+    User {
+        name: Bytes<'a>,
+        aliases: Vec<Bytes<'a>>,
+        uid: Bytes<'a>,
+        gid: Bytes<'a>,
+        gecos: Bytes<'a>,
+        home: Option<Bytes<'a>>,
+        shell: Option<Bytes<'a>>,
+        ageing: Option<[i64; 7]>,
+        primary_sid: Bytes<'a>,
+    },
+    Group {
+        name: Bytes<'a>,
+        aliases: Vec<Bytes<'a>>,
+        gid: Option<Bytes<'a>>,
+        members: Vec<Bytes<'a>>,
+        links: Vec<Bytes<'a>>,
+        sid: Bytes<'a>,
+        distribution: bool,
+    },
+    Netgroup {
+        name: Bytes<'a>,
+        members: Bytes<'a>,
+    },
+    Unusable(&'a str),
+}
+
+/// `body` is what follows the file's hash.
+pub fn decode(body: &[u8]) -> anyhow::Result<Stored> {
+    let (file, _): (File, _) = bincode::borrow_decode_from_slice(body, standard())?;
+    let mut entries = Entries::default();
+    let mut rest = file.entries;
+    while !rest.is_empty() {
+        let (
+            Entry {
+                key,
+                origin,
+                link,
+                rank,
+                body,
+            },
+            size,
+        ) = bincode::borrow_decode_from_slice(rest, standard())?;
+        entries.push(&entries::Entry {
+            key,
+            origin,
+            link,
+            rank,
+            version: 0,
+            body: upgrade(body),
+        });
+        rest = &rest[size..];
+    }
+    let basis = Basis {
+        entries,
+        marker: file.marker,
+        logins: LoginFacts::None,
+        ..Basis::default()
+    };
+    Ok(Stored {
+        snapshot: file.snapshot.into(),
+        hashes: None,
+        basis,
+    })
+}
+
+fn upgrade(body: Body<'_>) -> entries::Body<'_> {
+    match body {
+        Body::User {
+            name,
+            aliases,
+            uid,
+            gid,
+            gecos,
+            home,
+            shell,
+            ageing,
+            primary_sid,
+        } => entries::Body::User(entries::User {
+            name,
+            aliases,
+            uid,
+            gid,
+            gecos,
+            home,
+            shell,
+            ageing,
+            primary_sid,
+            ..entries::User::default()
+        }),
+        Body::Group {
+            name,
+            aliases,
+            gid,
+            members,
+            links,
+            sid,
+            distribution,
+        } => entries::Body::Group(entries::Group {
+            name,
+            aliases,
+            gid,
+            members,
+            links,
+            sid,
+            distribution,
+        }),
+        Body::Netgroup { name, members } => {
+            entries::Body::Netgroup(entries::Netgroup { name, members })
+        }
+        Body::Unusable(reason) => entries::Body::Unusable(reason),
+    }
+}

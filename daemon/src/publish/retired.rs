@@ -1,0 +1,115 @@
+//! Snapshots that have been replaced. Every idle shell pins the one that it mapped, which would fill /run, so their
+//! payloads are punched out after a while. They wait as hard links, where a restarted daemon finds them too.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use nsswarm_proto::snapshot::{HEADER_SIZE, RECLAIMED_AT, RETIRED_AT};
+
+use crate::host::atomic;
+use crate::model::paths;
+
+const KEEP_FOR: Duration = Duration::from_mins(2);
+pub const KEEP_AT_MOST: usize = 2;
+
+fn folder() -> PathBuf {
+    paths::live_folder().join("retired")
+}
+
+/// Links the live file here. Call it before replacing or removing that file, and `sweep` after.
+/// If that fails, readers still move on within a second.
+pub fn remember_live() {
+    if let Err(error) = link_live() {
+        tracing::warn!(
+            "cannot retire the old snapshot into {}: {error}; mend its owner",
+            folder().display()
+        );
+    }
+}
+
+fn link_live() -> io::Result<()> {
+    let Ok(live) = fs::symlink_metadata(paths::live_snapshot()) else {
+        return Ok(());
+    };
+    if !live.is_file() {
+        return Ok(());
+    }
+    atomic::make_folder(&folder())?;
+    atomic::give_to_folders_owner(&File::open(folder())?, &folder())?;
+    let link = folder().join(live.ino().to_string());
+    if link.exists() {
+        Ok(())
+    } else {
+        fs::hard_link(paths::live_snapshot(), link)
+    }
+}
+
+/// Retires every file here but the live one, and reclaims those that are old or beyond the newest `keep`.
+pub fn sweep(keep: usize) {
+    let live = fs::metadata(paths::live_snapshot())
+        .map(|live| live.ino())
+        .ok();
+    let mut retired = Vec::new();
+    for path in fs::read_dir(folder())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+    {
+        match retire(&path, live) {
+            Ok(Some((file, when))) => retired.push((when, path, file)),
+            // The next sweep tries again.
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)
+                ) => {}
+            _ => drop(fs::remove_file(path)),
+        }
+    }
+    retired.sort_by_key(|(when, ..)| std::cmp::Reverse(*when));
+    for (rank, (when, path, file)) in retired.into_iter().enumerate() {
+        if rank >= keep || when.elapsed().map_or(true, |age| age >= KEEP_FOR) {
+            if let Err(error) = reclaim(&file) {
+                tracing::debug!("cannot reclaim {}: {error}", path.display());
+            }
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The file and when it was retired, unless it is the live one or too short for any module to have mapped.
+fn retire(path: &Path, live: Option<u64>) -> io::Result<Option<(File, SystemTime)>> {
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path)?;
+    let about = file.metadata()?;
+    if Some(about.ino()) == live || about.len() < HEADER_SIZE as u64 {
+        return Ok(None);
+    }
+    let mut word = [0; 4];
+    file.read_exact_at(&mut word, RETIRED_AT as u64)?;
+    if word == [0; 4] {
+        file.write_all_at(&[1], RETIRED_AT as u64)?;
+    }
+    let when = file.metadata()?.modified()?;
+    Ok(Some((file, when)))
+}
+
+/// The size stays, since a reader past the end of a file dies of SIGBUS.
+fn reclaim(file: &File) -> io::Result<()> {
+    file.write_all_at(&[1], RECLAIMED_AT as u64)?;
+    let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    Ok(fallocate(
+        file,
+        punch,
+        HEADER_SIZE as i64,
+        file.metadata()?.len() as i64,
+    )?)
+}

@@ -1,0 +1,155 @@
+//! The head's listener: it serves the folder of bundles over HTTP, and holds a request until there is a newer manifest.
+
+mod announcer;
+mod connections;
+mod files;
+mod respond;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
+use tokio::sync::{oneshot, watch};
+
+use self::files::Files;
+use self::respond::Content;
+use crate::bundle::Signed;
+use crate::publish::output::{Publication, Subscriber};
+
+/// Listens wherever the configuration of the latest publication says.
+pub struct HeadListener {
+    manifests: watch::Receiver<Option<Signed>>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Settings {
+    address: SocketAddr,
+    directory: PathBuf,
+}
+
+enum State {
+    Off,
+    Running(Running),
+    /// An address may come up after us, so it is tried again at each check.
+    Failed(String),
+}
+
+/// The listener has a thread of its own, so that no download delays a lookup.
+struct Running {
+    settings: Settings,
+    /// Dropping this ends the thread.
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl HeadListener {
+    pub fn new(manifests: watch::Receiver<Option<Signed>>) -> Self {
+        Self {
+            manifests,
+            state: Mutex::new(State::Off),
+        }
+    }
+
+    fn start(&self, settings: &Settings) -> io::Result<Running> {
+        let socket = std::net::TcpListener::bind(settings.address)?;
+        socket.set_nonblocking(true)?;
+        nix::sys::socket::listen(&socket, nix::sys::socket::Backlog::MAXCONN)?;
+        let files = Files::new(&settings.directory);
+        let manifests = self.manifests.clone();
+        let (stop, stopped) = oneshot::channel();
+        let serve = async move {
+            let listener = TcpListener::from_std(socket)?;
+            let (sender, tickets) = watch::channel(None);
+            let content = Arc::new(Content {
+                files,
+                manifests: manifests.clone(),
+                tickets,
+            });
+            tokio::select! {
+                () = connections::serve(listener, content) => {}
+                () = announcer::run(manifests, sender) => {}
+                _ = stopped => {}
+            }
+            io::Result::Ok(())
+        };
+        let run = move || {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(serve)) {
+                tracing::error!("cannot serve bundles: {error}");
+            }
+        };
+        Ok(Running {
+            settings: settings.clone(),
+            stop,
+            thread: std::thread::Builder::new()
+                .name("listen".into())
+                .spawn(run)?,
+        })
+    }
+}
+
+impl Settings {
+    fn of(publication: &Publication) -> Option<Self> {
+        let publish = publication.config.publish.as_ref()?;
+        Some(Self {
+            address: publish.listen?,
+            directory: publish.directory.clone(),
+        })
+    }
+}
+
+impl Subscriber for HeadListener {
+    fn offer(&self, publication: &Publication) {
+        let wanted = Settings::of(publication);
+        let mut state = self.state.lock();
+        if let State::Running(running) = &*state
+            && Some(&running.settings) == wanted.as_ref()
+            && !running.thread.is_finished()
+        {
+            return;
+        }
+        let mut logged = None;
+        match std::mem::replace(&mut *state, State::Off) {
+            State::Off => {}
+            // The old listener must be gone before the new one can have its port.
+            State::Running(running) => {
+                drop(running.stop);
+                let _ = running.thread.join();
+            }
+            State::Failed(problem) => logged = Some(problem),
+        }
+        let Some(settings) = wanted else {
+            return;
+        };
+        match self.start(&settings) {
+            Ok(running) => *state = State::Running(running),
+            Err(error) => {
+                let address = settings.address;
+                let problem = format!(
+                    "cannot serve bundles on {address}: {error}; free that address, or change [publish] listen"
+                );
+                if logged.as_ref() != Some(&problem) {
+                    tracing::warn!("{problem}");
+                }
+                *state = State::Failed(problem);
+            }
+        }
+    }
+
+    fn problem(&self) -> Option<String> {
+        match &*self.state.lock() {
+            State::Failed(problem) => Some(problem.clone()),
+            State::Off | State::Running(_) => None,
+        }
+    }
+
+    fn is_essential(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,63 @@
+//! Turns the route on and off as the configuration says, and tells it of each new snapshot.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::Route;
+use crate::model::payload::PayloadId;
+use crate::model::question::Order;
+use crate::publish::output::{Publication, Subscriber};
+use crate::serve::Shared;
+
+pub struct NscdSubscriber {
+    shared: Arc<Shared>,
+    /// The runtime that serves the sockets.
+    serving: Handle,
+    /// The route, if it is on, with the snapshot that it last heard of.
+    route: Mutex<Option<(Route, Option<PayloadId>)>>,
+}
+
+impl NscdSubscriber {
+    pub fn new(shared: Arc<Shared>, serving: Handle) -> Self {
+        Self {
+            shared,
+            serving,
+            route: Mutex::default(),
+        }
+    }
+
+    fn start(&self) -> Route {
+        let orders = self.shared.orders.clone();
+        let report = move || drop(orders.send(Order::Report));
+        Route::start(
+            Arc::clone(&self.shared.cache),
+            Arc::clone(&self.shared.misses),
+            &self.serving,
+            report,
+        )
+    }
+}
+
+impl Subscriber for NscdSubscriber {
+    fn offer(&self, publication: &Publication) {
+        let snapshot = publication.edition().map(|edition| edition.snapshot.id);
+        let mut running = self.route.lock();
+        match &mut *running {
+            _ if !publication.config.serve.nscd => *running = None,
+            None => *running = Some((self.start(), snapshot)),
+            Some((route, heard_of)) if *heard_of != snapshot => {
+                *heard_of = snapshot;
+                route.snapshot_changed();
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn problem(&self) -> Option<String> {
+        let running = self.route.lock();
+        let (route, _) = running.as_ref()?;
+        route.problem()
+    }
+}

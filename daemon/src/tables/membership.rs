@@ -1,0 +1,149 @@
+//! The two tables that say who is in which group: each group's members, and each member's groups.
+
+use nsswarm_proto::snapshot::{MAX_PAYLOAD, TooLarge, Writer};
+
+use super::groups;
+use super::judge::{Judge, Name};
+use super::nesting::{Nesting, Roll};
+use super::people::Names;
+use super::users;
+
+/// The first pass keeps this many members, so that it need not be repeated. Past that it only counts.
+const MOST_KEPT: usize = 8_000_000;
+
+/// Gives the gids that a member has from groups which this build does not look at.
+/// It takes the directory's name, and the one that the member's list is under.
+pub type OtherGids<'a> = &'a dyn Fn(&[u8], &[u8]) -> Vec<u32>;
+
+/// Each person's gids, end to end.
+struct Lists {
+    gids: Vec<u32>,
+    /// Where each person's next gid goes. Once all are in, that is where their list ends.
+    ends: Vec<usize>,
+}
+
+/// Writes the groups, and then each member's list of gids.
+pub fn write(
+    users: &[users::Admitted],
+    groups: &[groups::Admitted],
+    people: &Names,
+    nesting: &mut Nesting,
+    other_gids: OtherGids,
+    judge: &Judge,
+    writer: &mut Writer,
+) -> Result<(), TooLarge> {
+    let names = &people.listed;
+    let list_members = judge.rules.accounts.list_members;
+    let (kept, mut lists) = measure(groups, names, nesting, list_members)?;
+    let mut kept = kept.into_iter();
+    for group in groups {
+        let mut roll = kept.next().unwrap_or_else(|| roll_of(group, nesting));
+        for &person in roll.holders() {
+            let end = &mut lists.ends[person as usize];
+            lists.gids[*end] = group.id;
+            *end += 1;
+        }
+        let mut members: Vec<&[u8]> = Vec::new();
+        if list_members {
+            roll.listed[roll.named..].sort_unstable_by_key(|&person| &names[person as usize]);
+            members.extend(roll.listed.iter().map(|&person| &*names[person as usize]));
+            // A name with a comma would read as two members.
+            members.retain(|name| !name.contains(&b','));
+        }
+        let part = writer.group(group.served_name(), group.id, &members);
+        for alias in group.served_aliases() {
+            writer.alias(alias, part);
+        }
+    }
+
+    for (person, user) in users.iter().enumerate() {
+        let mut gids = other_gids(&user.name, user.served_name());
+        gids.extend(user.detail.displaced_gid);
+        let part = writer.member(user.served_name(), &lists.joined(person, gids));
+        for alias in user.served_aliases() {
+            writer.alias(alias, part);
+        }
+    }
+    if judge.rules.accounts.local_members {
+        for (name, person) in &people.strangers {
+            let gids = lists.joined(*person as usize, other_gids(name, name));
+            if !gids.is_empty() {
+                writer.member(name, &gids);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Nesting can multiply a small directory past any memory, so the tables are measured before a byte of them is written.
+/// Returns the rolls of the first groups, and empty lists with room for every gid.
+fn measure(
+    groups: &[groups::Admitted],
+    names: &[Name],
+    nesting: &mut Nesting,
+    list_members: bool,
+) -> Result<(Vec<Roll>, Lists), TooLarge> {
+    /// A listed name is followed by a NUL, and has a byte for its length.
+    const NAME_OVERHEAD: usize = 2;
+    let name_sizes: Vec<u8> = names.iter().map(|name| name.len() as u8).collect();
+    let mut ends = vec![0; names.len()];
+    let mut kept = Vec::new();
+    let mut members = 0;
+    let mut bytes = 0;
+    for group in groups {
+        let roll = roll_of(group, nesting);
+        for &person in roll.holders() {
+            ends[person as usize] += 1;
+        }
+        bytes += size_of_val(roll.holders());
+        if list_members {
+            let sizes = roll
+                .listed
+                .iter()
+                .map(|&person| usize::from(name_sizes[person as usize]) + NAME_OVERHEAD);
+            bytes += sizes.sum::<usize>();
+        }
+        if bytes > MAX_PAYLOAD {
+            return Err(TooLarge);
+        }
+        members += roll.listed.len().max(roll.holders().len());
+        if members <= MOST_KEPT {
+            kept.push(roll);
+        }
+    }
+    // Each count turns into the place where that person's list begins.
+    let mut total = 0;
+    for end in &mut ends {
+        let count = std::mem::replace(end, total);
+        total += count;
+    }
+    Ok((
+        kept,
+        Lists {
+            gids: vec![0; total],
+            ends,
+        },
+    ))
+}
+
+fn roll_of(group: &groups::Admitted, nesting: &mut Nesting) -> Roll {
+    match group.detail {
+        Some(place) => nesting.roll(place),
+        None => Roll::default(),
+    }
+}
+
+impl Lists {
+    /// The person's gids together with `gids`, ascending and each once.
+    fn joined(&self, person: usize, mut gids: Vec<u32>) -> Vec<u32> {
+        let start = if person == 0 {
+            0
+        } else {
+            self.ends[person - 1]
+        };
+        gids.extend_from_slice(&self.gids[start..self.ends[person]]);
+        gids.sort_unstable();
+        gids.dedup();
+        gids
+    }
+}

@@ -1,0 +1,155 @@
+//! Everybody whom a group can hold: the users, and the strangers. A stranger is a name that a group lists and that no
+//! directory user has. A local account may have it.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::judge::{Judge, Name};
+use super::naming;
+use super::users::Admitted;
+
+/// A place in `People`. The users come first, in their order.
+pub type Person = u32;
+
+/// Whom a group means by a name.
+pub enum Named {
+    Person(Person),
+    /// With `exact_members`, a user's name in another spelling. It stands in member lists and gives nobody the group.
+    Misspelled(Person),
+    /// The site excludes the name.
+    Excluded,
+}
+
+pub struct People<'a> {
+    /// Everybody's name as member lists have it, by `Person`.
+    names: Vec<Name<'a>>,
+    /// The strangers, each with the name that a local account would have.
+    strangers: Vec<(Name<'a>, Person)>,
+    /// With `exact_members`, each user's name as the directory spells it.
+    exact_names: Vec<&'a [u8]>,
+    by_name: HashMap<Name<'a>, Person>,
+    misspelled: HashMap<Name<'a>, Person>,
+    by_link: HashMap<&'a [u8], Person>,
+    /// The users of each primary group, by its SID. Only `token_groups` needs them.
+    by_primary_sid: HashMap<&'a [u8], Vec<Person>>,
+}
+
+/// The users' names, end to end. Each member of each group is compared with one of them, and among the entries they lie
+/// too far apart for the processor's caches.
+pub struct PackedNames(Vec<u8>);
+
+impl PackedNames {
+    pub fn of(users: &[Admitted]) -> Self {
+        Self(
+            users
+                .iter()
+                .flat_map(|user| user.name.iter().copied())
+                .collect(),
+        )
+    }
+}
+
+impl<'a> People<'a> {
+    pub fn new(users: &[Admitted<'a>], packed: &'a PackedNames, judge: &Judge) -> Self {
+        let mut packed = packed.0.as_slice();
+        let mut people = Self {
+            names: Vec::with_capacity(users.len()),
+            strangers: Vec::new(),
+            exact_names: Vec::new(),
+            by_name: HashMap::with_capacity(users.len()),
+            misspelled: HashMap::new(),
+            by_link: HashMap::new(),
+            by_primary_sid: HashMap::new(),
+        };
+        for (user, person) in users.iter().zip(0..) {
+            let name = packed
+                .split_off(..user.name.len())
+                .expect("the names are those of these users");
+            people.names.push(match &user.served {
+                Some(served) => served.name.clone(),
+                None => Cow::Borrowed(name),
+            });
+            if judge.rules.accounts.exact_members {
+                people.exact_names.push(user.entry.names().0);
+            }
+            people.by_name.insert(Cow::Borrowed(name), person);
+            for alias in &user.aliases {
+                people.by_name.insert(alias.clone(), person);
+            }
+            let link = user.entry.link();
+            if !link.is_empty() {
+                people.by_link.insert(link, person);
+            }
+            let sid = user.detail.primary_sid;
+            if judge.rules.token_groups && !sid.is_empty() {
+                people.by_primary_sid.entry(sid).or_default().push(person);
+            }
+        }
+        people
+    }
+
+    /// The user or the stranger whom a group means by this name.
+    pub fn named(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
+        if let Some(&person) = self.by_name.get(&*judge.spelling(member)) {
+            return match self.exact_names.get(person as usize) {
+                Some(&exact) if exact != member => self.misspelling(judge.spelling(member), judge),
+                _ => Ok(Named::Person(person)),
+            };
+        }
+        let name = judge.name(member)?;
+        if judge.excludes_user(&name) {
+            return Ok(Named::Excluded);
+        }
+        if name.contains(&b',') {
+            return Err("the name holds a comma; list each apart, and by name".into());
+        }
+        let stranger = self.add(&name, judge)?;
+        self.by_name.insert(name.clone(), stranger);
+        self.strangers.push((name, stranger));
+        Ok(Named::Person(stranger))
+    }
+
+    fn misspelling(&mut self, name: Name<'a>, judge: &Judge) -> Result<Named, String> {
+        if let Some(&person) = self.misspelled.get(&name) {
+            return Ok(Named::Misspelled(person));
+        }
+        let person = self.add(&name, judge)?;
+        self.misspelled.insert(name, person);
+        Ok(Named::Misspelled(person))
+    }
+
+    /// Adds somebody who is no user.
+    fn add(&mut self, name: &Name<'a>, judge: &Judge) -> Result<Person, String> {
+        let listed = match naming::served_name(name, judge)? {
+            Cow::Borrowed(_) => name.clone(),
+            Cow::Owned(served) => Cow::Owned(served),
+        };
+        self.names.push(listed);
+        Ok(self.names.len() as Person - 1)
+    }
+
+    pub fn linked(&self, link: &[u8]) -> Option<Person> {
+        self.by_link.get(link).copied()
+    }
+
+    pub fn with_primary_group(&self, sid: &[u8]) -> &[Person] {
+        self.by_primary_sid.get(sid).map_or(&[], Vec::as_slice)
+    }
+
+    /// Frees what only the resolving of members needed.
+    pub fn into_names(mut self) -> Names<'a> {
+        self.strangers.sort_unstable();
+        Names {
+            listed: self.names,
+            strangers: self.strangers,
+        }
+    }
+}
+
+pub struct Names<'a> {
+    /// Everybody's name as member lists have it, by `Person`.
+    pub listed: Vec<Name<'a>>,
+    /// The strangers in order, each with the name that a local account would have.
+    pub strangers: Vec<(Name<'a>, Person)>,
+}

@@ -1,0 +1,37 @@
+//! The settings that decide what is made of the entries.
+
+use crate::config::{Access, Accounts, Audience, Config, Source};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    pub accounts: Accounts,
+    pub access: Access,
+    pub audience: Option<Audience>,
+    /// How many levels of groups within groups count.
+    pub nesting: u8,
+    pub token_groups: bool,
+    /// Whether `%u` and its kin expand in an entry's own home, as sssd has it for LDAP.
+    pub expand_homes: bool,
+    pub automount: bool,
+    /// Whether the entries say who may not log in. Those that 0.1.0 stored do not, and must not read as barring nobody.
+    pub logins: bool,
+}
+
+impl Rules {
+    pub fn of(config: &Config) -> Self {
+        let mut rules = Self {
+            accounts: config.accounts.clone(),
+            access: config.access.clone(),
+            audience: Audience::of(&config.source),
+            automount: config.automount.is_some(),
+            logins: true,
+            ..Self::default()
+        };
+        if let Source::Ldap(ldap) = &config.source {
+            rules.nesting = ldap.nesting;
+            rules.token_groups = ldap.token_groups;
+            rules.expand_homes = true;
+        }
+        rules
+    }
+}

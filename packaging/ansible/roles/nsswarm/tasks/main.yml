@@ -1,0 +1,93 @@
+- name: Check the variables
+  ansible.builtin.assert:
+    that:
+      - nsswarm_role in ["head", "node", "direct"]
+      - nsswarm_role == "node" or nsswarm_config | length > 0
+      - nsswarm_role != "head" or nsswarm_signing_key | length > 0
+      - nsswarm_role != "node" or (nsswarm_public_keys | length > 0 and nsswarm_urls | length > 0)
+    fail_msg: >-
+      Set nsswarm_role to head, node or direct. A head needs nsswarm_config and nsswarm_signing_key, a node needs
+      nsswarm_urls and nsswarm_public_keys, and a direct host needs nsswarm_config.
+    quiet: true
+
+- name: Install the package
+  ansible.builtin.include_tasks: install.yml
+  when: nsswarm_package | length > 0
+
+- name: Write the secrets
+  ansible.builtin.copy:
+    content: "{{ nsswarm_secrets[item] }}"
+    dest: /etc/nsswarm/{{ item }}
+    owner: root
+    group: nsswarm
+    mode: "0640"
+  loop: "{{ nsswarm_secrets | list }}"
+  diff: false
+  notify: Reload nsswarm
+
+- name: Write the signing key
+  ansible.builtin.copy:
+    content: "{{ nsswarm_signing_key | trim }}\n"
+    dest: /etc/nsswarm/fleet.key
+    owner: root
+    group: nsswarm
+    mode: "0640"
+  diff: false
+  when: nsswarm_role == "head"
+  notify: Reload nsswarm
+
+# Its group and mode say who may read the bundles, and are the site's to choose.
+- name: Make the folder for bundles
+  ansible.builtin.file:
+    path: "{{ nsswarm_publish_directory }}"
+    state: directory
+    owner: nsswarm
+  when: nsswarm_role == "head"
+
+- name: Write the public keys
+  ansible.builtin.copy:
+    content: "{{ item | trim }}\n"
+    dest: /etc/nsswarm/trusted-{{ nsswarm_key_number }}.pub
+    owner: root
+    group: root
+    mode: "0644"
+  loop: "{{ nsswarm_public_keys }}"
+  loop_control:
+    index_var: nsswarm_key_number
+    label: "{{ nsswarm_key_number }}"
+  when: nsswarm_role == "node"
+  notify: Reload nsswarm
+
+# A URL may hold a password, so the file is not for every user.
+- name: Write the configuration
+  ansible.builtin.template:
+    src: config.toml.j2
+    dest: /etc/nsswarm/config.toml
+    owner: root
+    group: nsswarm
+    mode: "0640"
+    validate: /usr/sbin/nsswarm --config %s check
+  notify: Reload nsswarm
+
+- name: Start the daemon
+  ansible.builtin.systemd:
+    name: nsswarm
+    state: started
+    enabled: true
+  register: nsswarm_service
+
+# `enable` goes by the configuration that the daemon has loaded.
+- name: Reload before going on
+  ansible.builtin.meta: flush_handlers
+
+- name: Wait for data
+  ansible.builtin.command:
+    argv: [/usr/sbin/nsswarm, wait, --timeout, "{{ nsswarm_timeout }}"]
+  changed_when: false
+
+- name: Switch lookups and logins over
+  ansible.builtin.command:
+    argv: "{{ ['/usr/sbin/nsswarm', 'enable'] + nsswarm_enable_flags }}"
+  register: nsswarm_enabled
+  changed_when: "'Nothing to change' not in nsswarm_enabled.stdout"
+  when: nsswarm_enable | bool

@@ -1,0 +1,85 @@
+//! `pam_warm.so`: decides the account phase of a login from local data alone. It never authenticates.
+//!
+//! This code runs inside sshd, su and cron, under the rules that `nsswarm_reader` states. It keeps nothing between
+//! calls but one mark in the PAM handle. Build it with `--profile module`. `docs/login.md` shows its lines in a stack.
+
+#![cfg_attr(panic = "abort", no_std)]
+
+mod exports;
+mod libpam;
+mod local;
+
+use core::ffi::CStr;
+
+use nsswarm_proto::login::{self, Refusal, Verdict};
+use nsswarm_reader::{resolve, sys};
+
+use crate::libpam::{Code, Handle};
+
+/// The name of the mark which says that this login went through the auth phase.
+const AUTHENTICATED: &CStr = c"pam_warm:authenticated";
+
+/// The account phase. A user who is local, or whom the snapshot does not have, is left to the other modules.
+fn decide(handle: &Handle) -> Code {
+    let Some(user) = handle.user() else {
+        return Code::UserUnknown;
+    };
+    if local::has_user(user.to_bytes()) {
+        return Code::Ignore;
+    }
+    match verdict(user.to_bytes()) {
+        Verdict::Admitted => Code::Success,
+        Verdict::Unknown => Code::Ignore,
+        Verdict::Refused(refusal) => {
+            handle.log_refusal(user.to_bytes(), refusal.reason());
+            match refusal {
+                Refusal::Expired => Code::AccountExpired,
+                _ => Code::PermissionDenied,
+            }
+        }
+    }
+}
+
+/// The auth phase. pam_sss and pam_ldap accept an expired password there, and force its change in the account phase.
+/// So a login that they may have authenticated is marked, and never bypasses them.
+fn mark_authenticated(handle: &Handle) -> Code {
+    if handle.set_mark(AUTHENTICATED) {
+        Code::Ignore
+    } else {
+        Code::SystemError
+    }
+}
+
+/// Whether the directory's own module has a part to play in a local account's login.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Locals {
+    /// pam_ldap may refuse a local account that shares its name with a directory user.
+    ReachIt,
+    BypassIt,
+}
+
+/// The option `bypass`: succeeds if this login has no need of the directory's own module, and is ignored otherwise.
+fn bypass(handle: &Handle, locals: Locals) -> Code {
+    let Some(user) = handle.user() else {
+        return Code::Ignore;
+    };
+    if handle.has_mark(AUTHENTICATED) {
+        return Code::Ignore;
+    }
+    let may_bypass = if local::has_user(user.to_bytes()) {
+        locals == Locals::BypassIt
+    } else {
+        verdict(user.to_bytes()) == Verdict::Admitted
+    };
+    if may_bypass {
+        Code::Success
+    } else {
+        Code::Ignore
+    }
+}
+
+fn verdict(user: &[u8]) -> Verdict {
+    let now = sys::second();
+    let verdict = resolve::login_data(|snapshot, node| login::verdict(snapshot, node, user, now));
+    verdict.unwrap_or(Verdict::Refused(Refusal::NoData))
+}

@@ -1,0 +1,122 @@
+//! A source that the test questions step by step, with no daemon and no timers.
+
+use std::sync::Arc;
+
+use nsswarm::config::Config;
+use nsswarm::model::account_key::AccountKey;
+use nsswarm::model::entries::{Body, EntryKind, Login, User};
+use nsswarm::model::failure::Failure;
+use nsswarm::model::fetched::{Fetched, Update};
+use nsswarm::source::{self, Known, Server};
+use tokio::runtime::{Builder, Runtime};
+
+/// Keeps whatever its server answers.
+pub struct Node {
+    pub known: Known,
+    /// Which of the configured servers is asked.
+    pub asks: usize,
+    servers: Vec<Arc<dyn Server>>,
+    runtime: Runtime,
+}
+
+impl Node {
+    #[track_caller]
+    pub fn new(config: &str) -> Self {
+        let config = Config::parse(config).unwrap();
+        Self {
+            known: Known::default(),
+            asks: 0,
+            servers: source::open(&config).unwrap(),
+            runtime: Builder::new_current_thread().enable_all().build().unwrap(),
+        }
+    }
+
+    /// A node after its first fetch.
+    #[track_caller]
+    pub fn fetched(config: &str) -> Self {
+        let mut node = Self::new(config);
+        node.fetch().unwrap();
+        node
+    }
+
+    pub fn fetch(&mut self) -> Result<Fetched, Failure> {
+        let update = self
+            .runtime
+            .block_on(self.servers[self.asks].fetch(&self.known, false))?;
+        Ok(self.keep(update))
+    }
+
+    pub fn force(&mut self) -> Result<Fetched, Failure> {
+        let update = self
+            .runtime
+            .block_on(self.servers[self.asks].fetch(&self.known, true))?;
+        Ok(self.keep(update))
+    }
+
+    pub fn check(&mut self) -> Result<Fetched, Failure> {
+        let update = self
+            .runtime
+            .block_on(self.servers[self.asks].check(&self.known))?;
+        Ok(self.keep(update))
+    }
+
+    pub fn find(&mut self, user: &str) -> Result<Fetched, Failure> {
+        let key = AccountKey::User(user.into());
+        let update = self
+            .runtime
+            .block_on(self.servers[self.asks].find(&key, &self.known))?;
+        Ok(self.keep(update))
+    }
+
+    fn keep(&mut self, update: Update) -> Fetched {
+        let fetched = match update {
+            Update::None => Fetched::default(),
+            Update::Some(fetched) => fetched,
+            Update::All(fetched) => {
+                self.known.entries = Default::default();
+                fetched
+            }
+        };
+        let entries = &mut self.known.entries;
+        entries.remove(&fetched.entries.packed().map(|entry| entry.key()).collect());
+        fetched
+            .entries
+            .packed()
+            .for_each(|entry| entries.push_packed(entry));
+        if let Some(marker) = &fetched.marker {
+            self.known.marker.clone_from(marker);
+        }
+        fetched
+    }
+
+    pub fn count(&self, kind: EntryKind) -> usize {
+        self.known.entries.of_kind(kind).count()
+    }
+
+    #[track_caller]
+    pub fn user(&self, name: &str) -> User<'_> {
+        for entry in self.known.entries.iter() {
+            if let Body::User(user) = entry.body
+                && user.name == name.as_bytes()
+            {
+                return user;
+            }
+        }
+        panic!("{name} is not known");
+    }
+
+    #[track_caller]
+    pub fn login(&self, name: &str) -> Login {
+        self.user(name).login
+    }
+}
+
+/// Demands a failure whose message has each of `words`.
+#[track_caller]
+pub fn assert_fails(answer: Result<Fetched, Failure>, words: &[&str]) {
+    let message = answer.err().expect("a failure").message;
+    assert!(
+        words.iter().all(|word| message.contains(word)),
+        "not {words:?}: {message}"
+    );
+}

@@ -1,0 +1,7 @@
+//! Kerberos binds against real KDCs and servers, and finding servers by DNS.
+
+mod active_directory;
+mod common;
+mod discovery;
+mod mit;
+mod realm;

@@ -1,0 +1,6 @@
+//! Who gets in, through real PAM stacks: `pam_warm.so`, and the PAM side of `enable`, `disable` and `doctor`.
+
+mod common;
+mod differential;
+mod module;
+mod placing;

@@ -1,0 +1,7 @@
+//! SSH keys, automount maps, and lines as NIS maps and files hold them.
+
+mod automount;
+mod common;
+mod keys;
+mod lines;
+mod watch;
