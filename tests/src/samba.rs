@@ -90,8 +90,10 @@ impl Samba {
         let reader = user("reader", READER_RID)
             .with("userAccountControl", "66048")
             .with("unicodePwd", encode_password(PASSWORD));
+        // Outside batch mode, ldb copies its indexes for each new entry, and a large domain takes hours to load.
         database("ldbadd")
-            .arg("--relax")
+            .args(["--relax", "-o", "batch_mode:1"])
+            .args(["-o", "transaction_index_cache_size:200000"])
             .run_with(format!("{reader}{ldif}"));
         let process = launch(&ca_file);
         Self {
