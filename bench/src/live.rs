@@ -26,9 +26,6 @@ pub struct Options {
     /// Users in the directory, which has a tenth as many groups
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(200..=500_000))]
     users: u32,
-    /// Users in Samba, which is slow to load
-    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(200..=500_000))]
-    samba_users: u32,
     /// Real node daemons behind nginx
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=100))]
     nodes: u32,
@@ -122,15 +119,11 @@ fn measure(options: &Options) -> Result<Report> {
 }
 
 fn start_head(kind: Kind, options: &Options) -> Result<Head> {
-    let users = match kind {
-        Kind::Samba => options.samba_users,
-        _ => options.users,
-    };
     let mut publish = format!("[publish]\nsigning_key_file = {KEY:?}\n");
     if kind == Kind::Slapd {
         publish += &format!("directory = {PRINTED_FOLDER:?}\nlisten = {PRINTED_LISTEN:?}\n");
     } else {
         publish += &format!("directory = \"/srv/{}\"\n", kind.name());
     }
-    Head::start(Directory::start(kind, users), &publish)
+    Head::start(Directory::start(kind, options.users), &publish)
 }

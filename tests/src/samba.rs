@@ -90,7 +90,7 @@ impl Samba {
         let reader = user("reader", READER_RID)
             .with("userAccountControl", "66048")
             .with("unicodePwd", encode_password(PASSWORD));
-        // Outside batch mode, ldb copies its indexes for each new entry, and a large domain takes hours to load.
+        // Outside batch mode, ldb copies its indexes for each new entry, which is too slow for a large domain.
         database("ldbadd")
             .args(["--relax", "-o", "batch_mode:1"])
             .args(["-o", "transaction_index_cache_size:200000"])
