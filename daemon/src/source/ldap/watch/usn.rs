@@ -16,6 +16,8 @@ use crate::source::ldap::session::Session;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const COUNT: &str = "highestCommittedUSN";
+/// The most updates that a search names one by one.
+const MAX_NAMED_UPDATES: u64 = 100;
 
 pub async fn listen(
     session: &mut Session<'_>,
@@ -36,7 +38,8 @@ pub async fn listen(
             match heard_up_to {
                 None => ear.begin(hearing(session, hidden.as_deref())),
                 Some(earlier) => {
-                    hear_after(connection, tops, earlier, &mut ear).await?;
+                    let filter = updated_between(earlier, count);
+                    hear_of(connection, tops, &filter, &mut ear).await?;
                     if hidden.is_some() || hidden_before.is_some() {
                         ear.doubt();
                     }
@@ -53,11 +56,26 @@ pub async fn listen(
     }
 }
 
-/// Hears of each entry that has changed or been deleted since the controller's count was `earlier`.
-async fn hear_after(
+/// The filter for the entries that changed while the controller's count went from `earlier` to `now`.
+///
+/// Samba's default store has an index for single numbers, but reads the whole domain for a range. So a few updates are
+/// named one by one. An entry that has changed again since then has a later number, which the next round asks for.
+fn updated_between(earlier: u64, now: u64) -> String {
+    let first = earlier.saturating_add(1);
+    if !(1..=MAX_NAMED_UPDATES).contains(&now.saturating_sub(earlier)) {
+        return format!("(uSNChanged>={first})");
+    }
+    let named: String = (first..=now)
+        .map(|number| format!("(uSNChanged={number})"))
+        .collect();
+    format!("(|{named})")
+}
+
+/// Hears of each entry that matches `filter`, deleted ones too.
+async fn hear_of(
     connection: &mut Connection,
     tops: &[String],
-    earlier: u64,
+    filter: &str,
     ear: &mut Ear<'_>,
 ) -> Result<(), Failure> {
     let attributes = ear.attributes();
@@ -65,7 +83,7 @@ async fn hear_after(
         let query = Query {
             base: top,
             scope: Scope::Subtree,
-            filter: &format!("(uSNChanged>={})", earlier.saturating_add(1)),
+            filter,
             attributes: &attributes,
         };
         let hear = |reply| match reply {
@@ -129,4 +147,27 @@ fn hearing(session: &Session, hidden: Option<&str>) -> Hearing {
         )));
     }
     hearing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_updates_are_named_one_by_one() {
+        assert_eq!(updated_between(70, 71), "(|(uSNChanged=71))");
+        assert_eq!(updated_between(70, 72), "(|(uSNChanged=71)(uSNChanged=72))");
+        assert_eq!(updated_between(70, 170).matches("uSNChanged=").count(), 100);
+    }
+
+    #[test]
+    fn many_updates_are_asked_for_as_a_range() {
+        assert_eq!(updated_between(70, 171), "(uSNChanged>=71)");
+        assert_eq!(updated_between(0, u64::MAX), "(uSNChanged>=1)");
+    }
+
+    #[test]
+    fn count_that_went_back_gives_no_empty_filter() {
+        assert_eq!(updated_between(70, 60), "(uSNChanged>=71)");
+    }
 }
