@@ -98,6 +98,16 @@ impl Connection {
     }
 
     pub(super) async fn only_entry(&mut self, query: Query<'_>) -> Result<Option<Record>, Failure> {
+        let (outcome, found) = self.request_one(query, QUICK_STEP).await?;
+        Ok(if outcome.code == 0 { found } else { None })
+    }
+
+    /// Runs a search that can match one entry at most. A second entry is a malformed reply.
+    pub async fn request_one(
+        &mut self,
+        query: Query<'_>,
+        limit: Duration,
+    ) -> Result<(Outcome, Option<Record>), Failure> {
         let mut found = None;
         let keep = |reply| {
             if let Reply::Entry(record) = reply
@@ -107,8 +117,8 @@ impl Connection {
             }
             Ok(())
         };
-        let outcome = self.request(query, &[], QUICK_STEP, keep).await?;
-        Ok(if outcome.code == 0 { found } else { None })
+        let outcome = self.request(query, &[], limit, keep).await?;
+        Ok((outcome, found))
     }
 
     /// Begins a search, whose replies come from [`next`](Self::next). Several may be under way at once.

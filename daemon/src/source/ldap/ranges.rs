@@ -3,7 +3,7 @@
 use super::errors::{self, code};
 use crate::model::failure::Failure;
 use crate::model::text::printable;
-use crate::net::ldap::{Connection, Query, Range, Record, Reply, Scope, malformed};
+use crate::net::ldap::{Connection, Query, Range, Record, Scope};
 use crate::net::tcp::SLOW_STEP;
 
 /// The record with all values of each attribute that came in part. `reader` is how messages name the client.
@@ -56,16 +56,7 @@ impl Rest<'_> {
             filter: "(objectClass=*)",
             attributes: &[&attribute],
         };
-        let mut found = None;
-        let keep = |reply| {
-            if let Reply::Entry(record) = reply
-                && found.replace(record).is_some()
-            {
-                return Err(malformed());
-            }
-            Ok(())
-        };
-        let outcome = connection.request(query, &[], SLOW_STEP, keep).await?;
+        let (outcome, found) = connection.request_one(query, SLOW_STEP).await?;
         if outcome.code != code::SUCCESS {
             let mut failure = errors::refusal(&printable(self.dn), reader, &outcome);
             failure.message = format!("{}: {failure}", self.did_not_arrive());
