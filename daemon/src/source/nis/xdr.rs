@@ -176,26 +176,6 @@ impl Reply {
     }
 }
 
-/// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and hands on each record.
-/// The entry point for fuzzing.
-pub fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Result<(), Error> {
-    let (mut reply, mut chunks, mut begun) = (Reply::default(), wire.chunks(chunk.max(1)), false);
-    loop {
-        let step = match begun {
-            false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
-            true => reply
-                .take(Reader::record)
-                .map(|record| record.map(&mut each).is_some()),
-        };
-        match step {
-            Ok(true) => begun = true,
-            Ok(false) => return Ok(()),
-            Err(Error::Short) => reply.feed(chunks.next().ok_or(Error::Short)?),
-            Err(error) => return Err(error),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -205,6 +185,27 @@ mod tests {
     use super::*;
 
     type Records = Vec<(Vec<u8>, Vec<u8>)>;
+
+    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and hands on each
+    /// record.
+    fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Result<(), Error> {
+        let (mut reply, mut chunks, mut begun) =
+            (Reply::default(), wire.chunks(chunk.max(1)), false);
+        loop {
+            let step = match begun {
+                false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
+                true => reply
+                    .take(Reader::record)
+                    .map(|record| record.map(&mut each).is_some()),
+            };
+            match step {
+                Ok(true) => begun = true,
+                Ok(false) => return Ok(()),
+                Err(Error::Short) => reply.feed(chunks.next().ok_or(Error::Short)?),
+                Err(error) => return Err(error),
+            }
+        }
+    }
 
     fn wire(records: &Records, fragment: usize) -> Vec<u8> {
         let header = [0, 1, 0, 0, 0, 0]
