@@ -121,6 +121,14 @@ impl Host {
         self.command(product::PROGRAM).args(arguments).finish()
     }
 
+    /// Runs `nsswarm` with the words of `arguments`. It must exit with `code`. Returns all that it printed.
+    #[track_caller]
+    pub fn nsswarm_exits(&self, arguments: &str, code: i32) -> String {
+        let done = self.nsswarm(&arguments.split(' ').collect::<Vec<_>>());
+        assert_eq!(done.code(), code, "nsswarm {arguments}: {}", done.text());
+        done.text()
+    }
+
     /// Writes an nsswitch.conf with `services`, such as `files warm`, for passwd and group, and `files` for the rest.
     #[track_caller]
     pub fn nsswitch(&self, services: &str) {

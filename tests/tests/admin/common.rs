@@ -9,9 +9,10 @@ pub const ACCOUNTS: &str = "/srv/accounts";
 /// Runs `nsswarm`, which must exit with `code`, and returns all that it printed.
 #[track_caller]
 pub fn nsswarm(arguments: &str, code: i32) -> String {
-    let done = Host::local().nsswarm(&arguments.split(' ').collect::<Vec<_>>());
-    assert_eq!(done.code(), code, "nsswarm {arguments}: {}", done.text());
-    done.text().trim().to_owned()
+    Host::local()
+        .nsswarm_exits(arguments, code)
+        .trim()
+        .to_owned()
 }
 
 #[track_caller]

@@ -9,9 +9,7 @@ pub const LOCAL: &str = "operator";
 /// Runs `nsswarm`, which must exit with `code`, and returns all that it printed.
 #[track_caller]
 pub fn nsswarm(arguments: &str, code: i32) -> String {
-    let done = Host::local().nsswarm(&arguments.split(' ').collect::<Vec<_>>());
-    assert_eq!(done.code(), code, "nsswarm {arguments}: {}", done.text());
-    done.text()
+    Host::local().nsswarm_exits(arguments, code)
 }
 
 #[track_caller]
