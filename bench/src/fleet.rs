@@ -48,10 +48,8 @@ pub fn run(options: &Options) -> Result<()> {
             has_servers,
             "slapd and nginx are missing; run scripts/setup in nsswarm's source tree"
         );
-        let (program, cure) = (
-            product::built_program(),
-            "run `make bench` in the source tree, or set NSSWARM_PROGRAM",
-        );
+        let program = product::built_program();
+        let cure = "run `make bench` in the source tree, or set NSSWARM_PROGRAM";
         ensure!(program.exists(), "{} is missing; {cure}", program.display());
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let needed = 3 * u64::from(options.nodes) + 1000;

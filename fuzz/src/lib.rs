@@ -75,10 +75,8 @@ fn check_record(record: Record) {
 }
 
 pub fn socket(bytes: &[u8]) -> bool {
-    let (request, reply) = (
-        message::decode::<Request>(bytes),
-        message::decode::<Reply>(bytes),
-    );
+    let request = message::decode::<Request>(bytes);
+    let reply = message::decode::<Reply>(bytes);
     assert!(
         request != Ok(None) || bytes.len() < MAX_FRAME_START,
         "the daemon would wait with a full buffer"

@@ -123,10 +123,8 @@ pub fn decode<'a, M: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<Option<Fra
     let Ok((prefix, rest)) = Prefix::read_from_prefix(bytes) else {
         return Ok(None);
     };
-    let (message_size, data_size) = (
-        usize::from(prefix.message_size.get()),
-        prefix.data_size.get() as usize,
-    );
+    let message_size = usize::from(prefix.message_size.get());
+    let data_size = prefix.data_size.get() as usize;
     let data_start = PREFIX_SIZE + message_size;
     if prefix.magic != MAGIC
         || prefix.version != VERSION

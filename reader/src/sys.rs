@@ -243,10 +243,8 @@ impl Fd {
     }
 
     pub fn receive(&self, buffer: &mut [u8], wait: bool) -> Result<usize, c_int> {
-        let (flags, none) = (
-            c_long::from(if wait { 0 } else { libc::MSG_DONTWAIT }),
-            null_mut::<u8>(),
-        );
+        let flags = c_long::from(if wait { 0 } else { libc::MSG_DONTWAIT });
+        let none = null_mut::<u8>();
         // SAFETY: `buffer` is valid for writing its length, and no address is asked for.
         checked(unsafe {
             libc::syscall(

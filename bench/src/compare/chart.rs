@@ -93,11 +93,9 @@ pub fn draw(report: &Report) -> Result<Option<String>> {
             let Some(micros) = value(scenario, who) else {
                 continue;
             };
-            let (x, y, colour) = (
-                place(micros.log10()),
-                middle(row),
-                if who.is_ours() { OURS } else { THEIRS },
-            );
+            let x = place(micros.log10());
+            let y = middle(row);
+            let colour = if who.is_ours() { OURS } else { THEIRS };
             area.draw(&Rectangle::new(
                 [(left, y - 8), (x, y + 8)],
                 colour.filled(),

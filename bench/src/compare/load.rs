@@ -83,11 +83,9 @@ impl Loads<'_> {
             || {
                 // The machine's speed drifts within one large load, so a small one stands on each side of it.
                 let small = || start_empty(&slapd.source(), self.site);
-                let (before, large, after) = (
-                    small()?,
-                    start_empty(&large_slapd.source(), large)?,
-                    small()?,
-                );
+                let before = small()?;
+                let large = start_empty(&large_slapd.source(), large)?;
+                let after = small()?;
                 report.record(Measure::SmallStart, before.ms.midpoint(after.ms));
                 report.record(Measure::SmallPeak, before.peak_mib.midpoint(after.peak_mib));
                 report.record(Measure::LargeStart, large.ms);

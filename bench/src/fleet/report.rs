@@ -114,10 +114,8 @@ impl Report {
 
     fn targets(&self) -> String {
         let verdict = |met| if met { "met" } else { "MISSED" }.to_owned();
-        let (bundle, snapshot) = (
-            self.bundle_bytes as f64 / MIB,
-            figure(self.snapshot_bytes as f64 / MIB),
-        );
+        let bundle = self.bundle_bytes as f64 / MIB;
+        let snapshot = figure(self.snapshot_bytes as f64 / MIB);
         let poll = self
             .all_polls()
             .iter()

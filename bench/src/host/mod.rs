@@ -350,12 +350,10 @@ impl Survey<'_> {
     fn new_processes(&mut self, users: &[Learned]) -> Result<()> {
         self.progress
             .stage("the first lookup of a new process", NEW_PROCESSES);
-        let (call, limit, start, mut tally) = (
-            Call::UserById,
-            self.options.time,
-            Instant::now(),
-            Tally::new(),
-        );
+        let call = Call::UserById;
+        let limit = self.options.time;
+        let start = Instant::now();
+        let mut tally = Tally::new();
         for user in users
             .iter()
             .cycle()

@@ -159,7 +159,9 @@ impl Job for Once {
     }
 
     fn perform(self) -> Result<Asked> {
-        let (clock, mut slot, start) = (Clock::calibrate(), Slot::new(self.call), Instant::now());
+        let clock = Clock::calibrate();
+        let mut slot = Slot::new(self.call);
+        let start = Instant::now();
         let (mut hits, mut misses, mut learned) = (Tally::new(), Tally::new(), Vec::new());
         for (index, key) in self.keys.iter().enumerate() {
             slot.load(key);
@@ -278,11 +280,9 @@ impl Job for Enumerate {
     }
 
     fn perform(self) -> Result<Listing> {
-        let (clock, mut slot, start) = (
-            Clock::calibrate(),
-            Slot::new(Call::GroupById),
-            Instant::now(),
-        );
+        let clock = Clock::calibrate();
+        let mut slot = Slot::new(Call::GroupById);
+        let start = Instant::now();
         let (mut tally, mut digest, mut accounts) = (Tally::new(), 0_u64, Vec::new());
         let is_complete = loop {
             let ns = clock.time(|| slot.next_entry(self.database));

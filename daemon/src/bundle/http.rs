@@ -228,10 +228,8 @@ struct Resolver(Arc<DashMap<String, Vec<SocketAddr>>>);
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let (known, earlier) = (
-            self.0.clone(),
-            self.0.get(name.as_str()).map(|addresses| addresses.clone()),
-        );
+        let known = self.0.clone();
+        let earlier = self.0.get(name.as_str()).map(|addresses| addresses.clone());
         let question = tokio::spawn(async move {
             let addresses = tcp::resolve(name.as_str(), 0).await?;
             known.insert(name.as_str().to_owned(), addresses.clone());

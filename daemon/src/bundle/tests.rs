@@ -342,11 +342,9 @@ fn a_payload_is_pruned_only_long_after_it_was_replaced() {
         file.set_modified(SystemTime::now() - GRACE * graces)
             .unwrap();
     };
-    let (first, foreign, unfinished) = (
-        head.payload_file(),
-        head.path("index.zst"),
-        head.path(".nsswarm-x"),
-    );
+    let first = head.payload_file();
+    let foreign = head.path("index.zst");
+    let unfinished = head.path(".nsswarm-x");
     [&first, &foreign, &unfinished]
         .iter()
         .for_each(|path| age(path, 100));
@@ -360,11 +358,9 @@ fn a_payload_is_pruned_only_long_after_it_was_replaced() {
 #[test]
 fn a_key_of_the_wrong_kind_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (key, private, public) = (
-        NewKey::generate().unwrap(),
-        folder.path().join("k"),
-        folder.path().join("k.pub"),
-    );
+    let key = NewKey::generate().unwrap();
+    let private = folder.path().join("k");
+    let public = folder.path().join("k.pub");
     fs::write(&private, key.private).unwrap();
     fs::write(
         &public,

@@ -42,10 +42,8 @@ impl Fetched {
         let before = self.entries.size();
         self.entries.push(entry);
         if self.entries.size() - before > MAX_ENTRY_BYTES {
-            let (origin, limit) = (
-                crate::model::text::printable(entry.origin),
-                MAX_ENTRY_BYTES >> 20,
-            );
+            let origin = crate::model::text::printable(entry.origin);
+            let limit = MAX_ENTRY_BYTES >> 20;
             return Err(Failure::rejected(format!(
                 "{origin} is over the limit of {limit} MiB for an entry; split it"
             )));

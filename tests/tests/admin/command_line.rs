@@ -62,10 +62,8 @@ fn every_command_has_a_manual_page_completions_and_a_place_in_the_manual() {
                 assert_has(&read(&format!("/srv/out/completions/{file}")), name);
             }
             let (_, section) = manual.split_once(&format!("\n## {name}\n")).expect(name);
-            let (section, help) = (
-                section.split("\n## ").next().unwrap(),
-                nsswarm(&format!("{name} -h"), 0),
-            );
+            let section = section.split("\n## ").next().unwrap();
+            let help = nsswarm(&format!("{name} -h"), 0);
             let flags = help
                 .lines()
                 .filter_map(|row| row.strip_prefix("      --")?.split(' ').next());

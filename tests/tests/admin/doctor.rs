@@ -219,10 +219,8 @@ fn an_outage_old_data_and_a_dead_daemon_are_told_apart() {
         assert_faults(&[skipped]);
         slapd.kill();
         nsswarm("refresh", 1);
-        let (failed, down) = (
-            ("warning data", "last refresh failed"),
-            ("failure source", "cannot connect"),
-        );
+        let failed = ("warning data", "last refresh failed");
+        let down = ("failure source", "cannot connect");
         assert_faults(&[failed, skipped, down]);
         daemon.write_config(&(slapd.source() + "[refresh]\nstale_after = \"1ms\"\n"));
         daemon.restart();

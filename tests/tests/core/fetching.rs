@@ -227,10 +227,8 @@ fn reused_uid_and_silent_removal_are_right_after_the_next_full_fetch() {
             assert!(client.ask("pwuid 5001").starts_with("ana:"));
             assert!(client.ask("grouplist 1 u000002").contains(" 5000 "));
 
-            let (bob, team) = (
-                newcomer("bob", 5001),
-                Group::new("team", 5000, &["u000001"]),
-            );
+            let bob = newcomer("bob", 5001);
+            let team = Group::new("team", 5000, &["u000001"]);
             slapd.restart_with(&directory(&bob, &team));
             until("the full fetch", || client.ask("pwnam ana") == "none");
             assert_eq!(client.ask("pwuid 5001"), bob.line());

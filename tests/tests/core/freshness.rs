@@ -53,10 +53,8 @@ fn ldap_check_fetches_only_the_changed_entries() {
         slapd.modify(&site.groups[0].dn(), "add", "memberUid", &["ana"]);
         until_serves(&site);
         until("more checks", || slapd.searches().len() > searches + 12);
-        let (entries, searches) = (
-            slapd.entries_sent() - entries,
-            slapd.searches().len() - searches,
-        );
+        let entries = slapd.entries_sent() - entries;
+        let searches = slapd.searches().len() - searches;
         assert!(
             entries <= 3 * searches,
             "{entries} entries in {searches} searches"

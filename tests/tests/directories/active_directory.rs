@@ -100,10 +100,8 @@ fn users_and_groups_are_those_of_sssd() {
     sandbox::test(|| {
         let samba = domain();
         let nested = "ldap_use_tokengroups = False\n";
-        let (their_users, their_groups) = (
-            from_sssd(&samba, nested, users),
-            from_sssd(&samba, nested, groups),
-        );
+        let their_users = from_sssd(&samba, nested, users);
+        let their_groups = from_sssd(&samba, nested, groups);
         let too_deep = from_sssd(&samba, nested, || found("group", "n3"));
         let daemon = serve(&(samba.source() + MAPPED + MANUAL));
         assert_eq!(found("group", "n3"), too_deep);
@@ -134,10 +132,8 @@ fn token_groups_and_case_folding_are_those_of_sssd() {
     sandbox::test(|| {
         let samba = domain();
         let settings = "ldap_use_tokengroups = True\ncase_sensitive = False\n";
-        let (their_users, their_groups) = (
-            from_sssd(&samba, settings, users),
-            from_sssd(&samba, settings, groups),
-        );
+        let their_users = from_sssd(&samba, settings, users);
+        let their_groups = from_sssd(&samba, settings, groups);
         let _daemon = serve(
             &(samba.source()
                 + MAPPED

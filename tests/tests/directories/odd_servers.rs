@@ -50,11 +50,9 @@ fn crowd(first: usize) -> Reply {
     let members: Vec<_> = (first..end)
         .map(|index| format!("cn=U{index:04},{BASE}"))
         .collect();
-    let (range, name, gid) = (
-        format!("member;range={first}-{last}"),
-        ["crowd".to_owned()],
-        ["801".to_owned()],
-    );
+    let range = format!("member;range={first}-{last}");
+    let name = ["crowd".to_owned()];
+    let gid = ["801".to_owned()];
     let all = [
         (&*range, &members[..]),
         ("member", &[]),

@@ -20,10 +20,8 @@ fn assert_edits_are_seen(preparation: &str, put: impl Fn(&str, &str)) {
         ["/etc/passwd", "/etc/group"].map(|path| fs::read_to_string(path).unwrap());
     let mut delays = [const { Vec::new() }; 3];
     for round in 1..=3 {
-        let (user, members) = (
-            format!("u000001:x:{round}01:1:local:/:/bin/sh"),
-            format!("g000001:x:1:m{round}"),
-        );
+        let user = format!("u000001:x:{round}01:1:local:/:/bin/sh");
+        let members = format!("g000001:x:1:m{round}");
         let warm_first = "passwd: warm files\ngroup: warm files\n".to_owned();
         let steps = [
             (

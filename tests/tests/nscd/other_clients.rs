@@ -87,10 +87,8 @@ fn an_account_made_a_moment_ago_is_fetched() {
         let settings = "[serve]\nnscd = true\n[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"4s\"\n";
         let _daemon = serve_config(&(slapd.source() + settings));
         let mut client = client_in_container(&static_lookup(), &[]);
-        let (user, group) = (
-            User::new("newcomer", 4000, 4000),
-            Group::new("newcomers", 4001, &["newcomer"]),
-        );
+        let user = User::new("newcomer", 4000, 4000);
+        let group = Group::new("newcomers", 4001, &["newcomer"]);
         slapd.apply(user.entry());
         assert_eq!(client.ask("pwnam newcomer"), user.line());
         slapd.apply(group.entry());

@@ -127,10 +127,8 @@ pub fn metric_names(text: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn each_alert_rule_passes_its_promtool_cases() {
     sandbox::test(|| {
-        let (rules, cases) = (
-            source("packaging/monitoring/alerts.yml"),
-            source("packaging/monitoring/alerts-test.yml"),
-        );
+        let rules = source("packaging/monitoring/alerts.yml");
+        let cases = source("packaging/monitoring/alerts-test.yml");
         command("promtool")
             .args(["test", "rules"])
             .arg(&cases)

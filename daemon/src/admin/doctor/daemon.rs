@@ -9,7 +9,8 @@ use crate::host::nss::Module;
 use crate::model::report::Report;
 
 pub fn configuration(check: &mut Check, config: &Config, path: &Path, running: Option<&Report>) {
-    let (path, installed) = (path.display(), env!("CARGO_PKG_VERSION"));
+    let path = path.display();
+    let installed = env!("CARGO_PKG_VERSION");
     match running {
         Some(Report { version, .. }) if version != installed => {
             let fault =

@@ -122,11 +122,9 @@ pub fn examine(
         examine(&mut check);
         check.findings.into_iter().try_for_each(&mut tell)
     };
-    let (config, nsswitch, data) = (
-        Config::load(config_path),
-        Nsswitch::load(),
-        client::snapshot().ok(),
-    );
+    let config = Config::load(config_path);
+    let nsswitch = Nsswitch::load();
+    let data = client::snapshot().ok();
     let (snapshot, report) = (data.as_ref().map(|data| data.snapshot()), client::report());
 
     run("configuration", &|check| match &config {

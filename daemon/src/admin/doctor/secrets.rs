@@ -22,10 +22,8 @@ pub fn examine(check: &mut Check, config: &Config, config_path: &Path) {
         .map(|path| (path, true))
         .chain(others.iter().map(|path| (path, false)))
     {
-        let (shown, name) = (
-            path.display(),
-            user.as_ref().map_or(account::NAME, |user| &user.name),
-        );
+        let shown = path.display();
+        let name = user.as_ref().map_or(account::NAME, |user| &user.name);
         let cure = format!("run `chown root:{name} {shown} && chmod 640 {shown}`");
         let is_denied =
             |user| geteuid().is_root() && account::can_read(user, path).is_ok_and(|can| !can);

@@ -168,10 +168,8 @@ fn has_nis_domain() -> bool {
 }
 
 fn initgroups(check: &mut Check, nsswitch: &Nsswitch) {
-    let (path, has_line) = (
-        nsswitch.path_here("initgroups"),
-        nsswitch.line("initgroups").is_some(),
-    );
+    let path = nsswitch.path_here("initgroups");
+    let has_line = nsswitch.line("initgroups").is_some();
     let Some((before, warm, after)) = split(&path) else {
         if has_line {
             check.fail(

@@ -34,21 +34,17 @@ impl Module {
         }) else {
             return Ok(None);
         };
-        let (mut triples, mut seen, mut pending) = (
-            BTreeSet::new(),
-            HashSet::from([name.to_vec()]),
-            vec![name.to_vec()],
-        );
+        let mut triples = BTreeSet::new();
+        let mut seen = HashSet::from([name.to_vec()]);
+        let mut pending = vec![name.to_vec()];
         while let Some(current) = pending.pop() {
             let text = CString::new(current.clone())?;
-            let (mut walk, mut errno) = (
-                Walk {
-                    is_netgroup: 0,
-                    strings: [ptr::null(); 3],
-                    rest: [0; 7],
-                },
-                0,
-            );
+            let mut walk = Walk {
+                is_netgroup: 0,
+                strings: [ptr::null(); 3],
+                rest: [0; 7],
+            };
+            let mut errno = 0;
             // SAFETY: the calls come in glibc's order, on a struct that stays in place and a buffer of the size given.
             // After a success the strings in use are null or C strings, and they are copied before the next call.
             let status = unsafe {

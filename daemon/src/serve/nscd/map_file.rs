@@ -75,10 +75,8 @@ impl Map {
         self.suspend()?;
         let [from, to] =
             [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
-        let (header, end) = (
-            layout::HEADER_SIZE as libc::off_t,
-            self.0.metadata()?.len() as libc::off_t,
-        );
+        let header = layout::HEADER_SIZE as libc::off_t;
+        let end = self.0.metadata()?.len() as libc::off_t;
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         fallocate(&self.0, punch, header, from - header)?;
         Ok(fallocate(&self.0, punch, to, end - to)?)

@@ -88,10 +88,8 @@ fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 
 fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
     let mut halves = part.splitn(2, |&byte| byte == b'=');
-    let (kind, value) = (
-        halves.next().unwrap_or_default().trim_ascii(),
-        halves.next().unwrap_or_default(),
-    );
+    let kind = halves.next().unwrap_or_default().trim_ascii();
+    let value = halves.next().unwrap_or_default();
     // No type holds these. Taken as a value they are escaped, so that a comma in the normal form still ends an RDN.
     if kind.iter().any(|byte| b",+\\\"".contains(byte)) {
         return (b"", unescape(part.trim_ascii_start()));
