@@ -34,7 +34,7 @@ impl Machine {
                 .next()
                 .unwrap_or_default()
                 .to_owned(),
-            glibc: nsswarm::host::glibc::version(),
+            glibc: nsswarm_host::glibc::version(),
         }
     }
 }

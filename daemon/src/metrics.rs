@@ -8,8 +8,7 @@ use metrics::{
     Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
-
-use crate::model::report::{Report, Role};
+use nsswarm_core::report::{Report, Role};
 
 const REFRESHES: &str = "nsswarm_refreshes_total";
 const REFRESH_DURATION: &str = "nsswarm_refresh_duration_seconds";

@@ -6,16 +6,16 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use nsswarm::admin::import::{Concern, Host, Tool};
 use nsswarm::bundle::manifest::Manifest;
-use nsswarm::config::Config;
-use nsswarm::net::ldap::{Body, Inbox, Message, Reply as SearchReply, page_cookie};
 use nsswarm::serve::nscd::wire;
-use nsswarm::source::{ldap, nis};
+use nsswarm_admin::import::{Concern, Host, Tool};
+use nsswarm_core::config::Config;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::record::{NetgroupMember, Record};
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, MAX_PAYLOAD, Snapshot};
 use nsswarm_proto::{Key, Table};
+use nsswarm_source::net::ldap::{Body, Inbox, Message, Reply as SearchReply, page_cookie};
+use nsswarm_source::{ldap, nis};
 use tokio::io::{AsyncRead, ReadBuf};
 
 pub fn snapshot(file: &[u8]) -> bool {
@@ -251,7 +251,7 @@ pub fn manifest(bytes: &[u8]) -> bool {
 pub fn import(bytes: &[u8]) -> bool {
     let _ = Config::parse(&String::from_utf8_lossy(bytes));
     let host = Host {
-        nsswitch: nsswarm::host::nsswitch::Nsswitch::parse(bytes),
+        nsswitch: nsswarm_host::nsswitch::Nsswitch::parse(bytes),
         ..Host::default()
     };
     let mut taken = false;

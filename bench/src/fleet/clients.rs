@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nsswarm::bundle::{self, Mirror};
-use nsswarm::config::{Config, Source};
-use nsswarm::model::edition::Edition;
-use nsswarm::model::failure::Failure;
-use nsswarm::model::fetched::Update;
-use nsswarm::source::{self, Known, Server};
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::edition::Edition;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Update;
+use nsswarm_source::{self as source, Known, Server};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 

@@ -3,27 +3,27 @@
 
 use std::time::SystemTime;
 
-use crate::config::Config;
-use crate::model::edition::{Annex, Edition};
-use crate::model::failure::Failure;
-use crate::model::question::{Asking, Question, Serial, Verdict};
-use crate::model::report::CLOCK_TOLERANCE;
-use crate::model::saved::{Saved, State};
+use nsswarm_core::config::Config;
+use nsswarm_core::edition::{Edition, Sidecar};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::question::{Asking, Question, Serial, Verdict};
+use nsswarm_core::report::CLOCK_TOLERANCE;
+use nsswarm_core::saved::{Saved, State};
 
 /// A verified bundle.
 pub struct Offer {
     pub edition: Edition,
     /// The time in its manifest: when the head last found the edition current.
     pub signed: SystemTime,
-    /// The annexes that this node wants and the head does not publish.
-    pub lacking: Vec<Annex>,
+    /// The sidecars that this node wants and the head does not publish.
+    pub lacking: Vec<Sidecar>,
     /// The id of the edition that is pinned on the head.
     pub pinned: Option<String>,
 }
 
 pub struct Follower {
     saved: Saved,
-    lacking: Vec<Annex>,
+    lacking: Vec<Sidecar>,
     /// The last forced question. Answers to earlier ones may be what the admin wanted to be rid of.
     last_forced: Serial,
 }
@@ -96,8 +96,8 @@ impl Follower {
                  set it right, and then run `nsswarm refresh --force` here if it was the head's"
             ));
         }
-        for annex in &self.lacking {
-            let name = annex.name();
+        for sidecar in &self.lacking {
+            let name = sidecar.name();
             warnings.push(format!(
                 "the head publishes no {name}; turn them on there, and upgrade it if it is older"
             ));

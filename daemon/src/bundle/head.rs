@@ -8,6 +8,12 @@ use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 use arc_swap::ArcSwapOption;
+use nsswarm_core::config;
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::payload::Payload;
+use nsswarm_core::report::CLOCK_TOLERANCE;
+use nsswarm_core::steering::{Blocked, Steered, Steering};
+use nsswarm_host::atomic::{self, TempFile};
 use nsswarm_proto::Section;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -18,12 +24,6 @@ use super::patch::{self, Link, Patch};
 use super::payload::{Packing, PayloadFile};
 use super::prune;
 use super::step::Step;
-use crate::config;
-use crate::host::atomic::{self, Draft};
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::payload::Payload;
-use crate::model::report::CLOCK_TOLERANCE;
-use crate::model::steering::{Blocked, Steered, Steering};
 use crate::publish::output::{Output, Publication};
 
 /// A change waits for its whole file, which few nodes read. So a payload of this size or more is packed
@@ -39,7 +39,7 @@ pub struct Head {
     /// The payloads published last, which saves unpacking them to make the next patch.
     published: Mutex<Vec<Arc<Payload>>>,
     /// When each payload that is still packed quickly was written. `None` is the snapshot.
-    packed_quickly: Mutex<BTreeMap<Option<Annex>, SystemTime>>,
+    packed_quickly: Mutex<BTreeMap<Option<Sidecar>, SystemTime>>,
 }
 
 /// A manifest that is in the head's folder, with all the files that it names.
@@ -132,17 +132,17 @@ impl Head {
         let manifest = self.manifest().context(FAULT)?;
         let snapshot = self.payload_of(manifest.payload()?).context(FAULT)?;
         ensure!(snapshot.part(Section::Access.into()).is_some(), FAULT);
-        let mut annexes = Annexes::new();
-        for annex in Annex::ALL {
-            if let Some(file) = manifest.annex(annex) {
-                annexes.insert(annex, self.payload_of(file).context(FAULT)?);
+        let mut sidecars = Sidecars::new();
+        for sidecar in Sidecar::ALL {
+            if let Some(file) = manifest.sidecar(sidecar) {
+                sidecars.insert(sidecar, self.payload_of(file).context(FAULT)?);
             }
         }
         let steering = Steering {
             pin: None,
             blocked: Arc::clone(blocked),
         };
-        let edition = steering.applied_to(&Edition::new(snapshot, annexes, Arc::default()), true);
+        let edition = steering.applied_to(&Edition::new(snapshot, sidecars, Arc::default()), true);
         self.publish(&edition, manifest.pinned.as_deref(), manifest.time(), now)
     }
 
@@ -188,10 +188,15 @@ impl Head {
         let mut published = vec![Arc::clone(&edition.snapshot)];
         let mut payloads =
             vec![self.write_payload(None, &edition.snapshot, previous.as_ref(), now)?];
-        for (&annex, payload) in &edition.annexes {
-            if !annex.is_secret() {
+        for (&sidecar, payload) in &edition.sidecars {
+            if !sidecar.is_secret() {
                 published.push(Arc::clone(payload));
-                payloads.push(self.write_payload(Some(annex), payload, previous.as_ref(), now)?);
+                payloads.push(self.write_payload(
+                    Some(sidecar),
+                    payload,
+                    previous.as_ref(),
+                    now,
+                )?);
             }
         }
         let mut manifest = Manifest {
@@ -220,14 +225,14 @@ impl Head {
     /// Writes a payload's whole file and its patch, unless the `previous` manifest names an intact file of it.
     fn write_payload(
         &self,
-        annex: Option<Annex>,
+        sidecar: Option<Sidecar>,
         payload: &Payload,
         previous: Option<&Manifest>,
         now: SystemTime,
     ) -> io::Result<PayloadFile> {
-        let packed_quickly = self.packed_quickly.lock().get(&annex).copied();
+        let packed_quickly = self.packed_quickly.lock().get(&sidecar).copied();
         let is_due_for_packing = packed_quickly.is_some_and(|since| since + SETTLED <= now);
-        let before = previous.and_then(|manifest| manifest.file(annex));
+        let before = previous.and_then(|manifest| manifest.file(sidecar));
         if let Some(before) = before
             && before.id == payload.id
             && !is_due_for_packing
@@ -241,11 +246,11 @@ impl Head {
         } else {
             Packing::Tight
         };
-        let (mut file, content) = PayloadFile::pack(annex, payload, packing)?;
+        let (mut file, content) = PayloadFile::pack(sidecar, payload, packing)?;
         self.write(&file.file_name(), &content)?;
         match packing {
-            Packing::Quick => self.packed_quickly.lock().insert(annex, now),
-            Packing::Tight => self.packed_quickly.lock().remove(&annex),
+            Packing::Quick => self.packed_quickly.lock().insert(sidecar, now),
+            Packing::Tight => self.packed_quickly.lock().remove(&sidecar),
         };
         file.patch = match before {
             Some(before) if before.id == payload.id => before.patch,
@@ -271,9 +276,9 @@ impl Head {
             }
         };
         let link = Link::to(&content);
-        let path = self.directory.join(link.file_name(before.annex));
+        let path = self.directory.join(link.file_name(before.sidecar));
         // The file is not synced, since a patch that a power cut damages only makes nodes take the whole.
-        Draft::write(&path, atomic::PUBLIC, &[&content])?.commit()?;
+        TempFile::write(&path, atomic::PUBLIC, &[&content])?.commit()?;
         Ok(Some(link))
     }
 
@@ -281,7 +286,7 @@ impl Head {
         let step = Step::between(&*self.payload_of(before)?, payload)?;
         let mut latest = None;
         if let Some(link) = before.patch
-            && let Ok(patch) = link.open(&self.read(&link.file_name(before.annex)))
+            && let Ok(patch) = link.open(&self.read(&link.file_name(before.sidecar)))
         {
             latest = Some((link, patch));
         }
@@ -301,7 +306,7 @@ impl Head {
 
     /// Who may read a bundle is for the folder's mode to say.
     fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        let draft = Draft::write(&self.directory.join(name), atomic::PUBLIC, &[content])?;
+        let draft = TempFile::write(&self.directory.join(name), atomic::PUBLIC, &[content])?;
         // Web servers make the ETag from this time, so it must not lag behind the rename by a slow sync.
         draft.file().sync_all()?;
         let _ = draft.file().set_modified(SystemTime::now());

@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dashmap::DashMap;
+use nsswarm_core::failure::Failure;
+use nsswarm_source::net::tcp::{self, QUICK_STEP, SLOW_STEP, within};
+use nsswarm_source::net::tls;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{
@@ -18,9 +21,6 @@ use reqwest::{Client, Response, StatusCode};
 use url::Url;
 
 use super::{bell, manifest};
-use crate::model::failure::Failure;
-use crate::net::tcp::{self, QUICK_STEP, SLOW_STEP, within};
-use crate::net::tls;
 
 /// Longer than the limit on connecting, so that an absent server is told from a frozen one.
 const MANIFEST_LIMIT: Duration = Duration::from_secs(7);

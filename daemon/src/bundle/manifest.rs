@@ -17,13 +17,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use blake3::Hash;
+use nsswarm_core::edition::Sidecar;
+use nsswarm_core::failure::Failure;
 use nsswarm_proto::snapshot::FORMAT;
 
 use super::keys::{SigningKey, TrustedKeys};
 use super::patch::Link;
 use super::payload::PayloadFile;
-use crate::model::edition::Annex;
-use crate::model::failure::Failure;
 
 pub const FILE_NAME: &str = "manifest";
 pub const MAX_SIZE: usize = 16 << 10;
@@ -38,7 +38,7 @@ const LATEST: u64 = 253_402_300_799_999;
 pub struct Manifest {
     /// When the head last found this snapshot current, in milliseconds since 1970.
     pub checked: u64,
-    /// The files of the snapshot and of the annexes.
+    /// The files of the snapshot and of the sidecars.
     pub payloads: Vec<PayloadFile>,
     /// Whether the head holds a request until it has a newer manifest.
     pub has_bell: bool,
@@ -59,7 +59,7 @@ impl Manifest {
     pub fn sign(&self, key: &SigningKey) -> String {
         let mut text = format!("{MAGIC}{VERSION}\nchecked {}\n", self.checked);
         for PayloadFile {
-            annex,
+            sidecar,
             format,
             id,
             size,
@@ -68,9 +68,9 @@ impl Manifest {
             patch,
         } in &self.payloads
         {
-            match annex {
+            match sidecar {
                 None => text += "payload",
-                Some(annex) => text += &format!("annex {}", annex.name()),
+                Some(sidecar) => text += &format!("annex {}", sidecar.name()),
             }
             text += &format!(" {format} {id} {size} {file_hash} {file_size}");
             if let Some(link) = patch {
@@ -109,26 +109,26 @@ impl Manifest {
     /// Whether the accounts or the pin have changed between two manifests. A change that was undone counts, since a node may have
     /// taken it. A new time, or a file that was packed anew, does not.
     pub fn has_changed_from(&self, other: &Self) -> bool {
-        let content = |file: &PayloadFile| (file.annex, file.id, file.patch);
+        let content = |file: &PayloadFile| (file.sidecar, file.id, file.patch);
         let own = self.payloads.iter().map(content);
         self.pinned != other.pinned || own.ne(other.payloads.iter().map(content))
     }
 
-    /// An annex, or with `None` the snapshot, if the bundle has it in the format that this version reads.
-    pub fn file(&self, annex: Option<Annex>) -> Option<&PayloadFile> {
+    /// A sidecar, or with `None` the snapshot, if the bundle has it in the format that this version reads.
+    pub fn file(&self, sidecar: Option<Sidecar>) -> Option<&PayloadFile> {
         self.payloads
             .iter()
-            .find(|payload| payload.annex == annex && payload.format == FORMAT)
+            .find(|payload| payload.sidecar == sidecar && payload.format == FORMAT)
     }
 
-    pub fn annex(&self, annex: Annex) -> Option<&PayloadFile> {
-        self.file(Some(annex))
+    pub fn sidecar(&self, sidecar: Sidecar) -> Option<&PayloadFile> {
+        self.file(Some(sidecar))
     }
 
     /// The snapshot, in the format that this version reads.
     pub fn payload(&self) -> Result<&PayloadFile, Failure> {
         self.file(None).ok_or_else(|| {
-            let snapshots = self.payloads.iter().filter(|payload| payload.annex.is_none());
+            let snapshots = self.payloads.iter().filter(|payload| payload.sidecar.is_none());
             let offered: Vec<_> = snapshots.map(|payload| payload.format).collect();
             Failure::rejected(format!(
                 "the bundle has the snapshot format versions {offered:?}, and this node reads {FORMAT}; upgrade \
@@ -157,7 +157,7 @@ fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), String> {
         .ok_or_else(cut_short)?
         .0;
     if version.trim_end() != VERSION.to_string() {
-        let version = crate::model::text::printable(version);
+        let version = nsswarm_core::text::printable(version);
         return Err(format!(
             "the manifest has the unknown version {version:.20}; upgrade nsswarm on this node"
         ));
@@ -185,8 +185,11 @@ fn parse_body(body: &str) -> Result<Manifest, Failure> {
                 payloads.push(parse_file(None, words).ok_or_else(malformed)?)
             }
             ["annex", name, words @ ..] => {
-                if let Some(annex) = Annex::ALL.into_iter().find(|annex| annex.name() == *name) {
-                    payloads.push(parse_file(Some(annex), words).ok_or_else(malformed)?);
+                if let Some(sidecar) = Sidecar::ALL
+                    .into_iter()
+                    .find(|sidecar| sidecar.name() == *name)
+                {
+                    payloads.push(parse_file(Some(sidecar), words).ok_or_else(malformed)?);
                 }
             }
             ["bell", ..] => has_bell = true,
@@ -202,12 +205,12 @@ fn parse_body(body: &str) -> Result<Manifest, Failure> {
     })
 }
 
-fn parse_file(annex: Option<Annex>, words: &[&str]) -> Option<PayloadFile> {
+fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
     let [format, id, size, file_hash, file_size, rest @ ..] = words else {
         return None;
     };
     Some(PayloadFile {
-        annex,
+        sidecar,
         format: format.parse().ok()?,
         id: Hash::from_hex(id).ok()?,
         size: size.parse().ok()?,

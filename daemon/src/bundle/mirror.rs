@@ -6,6 +6,14 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use nsswarm_core::config::{self, Config};
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::payload::{Payload, PayloadId};
+use nsswarm_core::text::printable;
+use nsswarm_source::bell::Bell;
+use nsswarm_source::net::mount::Folder;
+use nsswarm_source::net::tcp::QUICK_STEP;
 use url::Url;
 
 use super::follower::{Offer, older_than_held};
@@ -17,14 +25,6 @@ use super::payload::PayloadFile;
 use super::place::Place;
 use super::step::{self, Step};
 use super::watch::Watch;
-use crate::config::{self, Config};
-use crate::model::bell::Bell;
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::failure::Failure;
-use crate::model::payload::{Payload, PayloadId};
-use crate::model::text::printable;
-use crate::net::mount::Folder;
-use crate::net::tcp::QUICK_STEP;
 
 /// One for each URL. It reads the keys, and contacts nobody.
 pub fn mirrors(bundle: &config::Bundle, config: &Config) -> anyhow::Result<Vec<Mirror>> {
@@ -86,14 +86,14 @@ pub async fn last_bundle(config: &Config) -> Result<Option<Offer>, Failure> {
     mirror.offer(None, None, false).await.map(Some)
 }
 
-/// The annexes that a node with this configuration uses. It downloads no others.
-fn wanted(config: &Config) -> Vec<Annex> {
-    let is_wanted = |annex: &Annex| match annex {
-        Annex::Hashes => false,
-        Annex::SshKeys => config.accounts.ssh_keys,
-        Annex::Automount => config.automount.is_some(),
+/// The sidecars that a node with this configuration uses. It downloads no others.
+fn wanted(config: &Config) -> Vec<Sidecar> {
+    let is_wanted = |sidecar: &Sidecar| match sidecar {
+        Sidecar::Hashes => false,
+        Sidecar::SshKeys => config.accounts.ssh_keys,
+        Sidecar::Automount => config.automount.is_some(),
     };
-    Annex::ALL.into_iter().filter(is_wanted).collect()
+    Sidecar::ALL.into_iter().filter(is_wanted).collect()
 }
 
 /// A URL without the parts that may hold a secret.
@@ -109,12 +109,12 @@ pub struct Mirror {
     label: String,
     place: Place,
     keys: TrustedKeys,
-    wanted: Vec<Annex>,
+    wanted: Vec<Sidecar>,
     /// The files last read, until the node serves them, so that overlapping questions share one download.
     /// `None` is the snapshot.
-    downloads: tokio::sync::Mutex<BTreeMap<Option<Annex>, Download>>,
+    downloads: tokio::sync::Mutex<BTreeMap<Option<Sidecar>, Download>>,
     /// The payloads last made from patches, so that overlapping questions share that work too.
-    patched: tokio::sync::Mutex<BTreeMap<Option<Annex>, Weak<Payload>>>,
+    patched: tokio::sync::Mutex<BTreeMap<Option<Sidecar>, Weak<Payload>>>,
     watch: Watch,
 }
 
@@ -190,22 +190,22 @@ impl Mirror {
             .wanted
             .iter()
             .copied()
-            .filter(|&annex| manifest.annex(annex).is_none())
+            .filter(|&sidecar| manifest.sidecar(sidecar).is_none())
             .collect();
-        let annexes: Vec<_> = self
+        let sidecars: Vec<_> = self
             .wanted
             .iter()
-            .filter_map(|&annex| Some((annex, manifest.annex(annex)?)))
+            .filter_map(|&sidecar| Some((sidecar, manifest.sidecar(sidecar)?)))
             .collect();
 
         // A mirror that lags, and has the same content, does no harm.
         if let Some(held) = held
             && held.snapshot.id == snapshot.id
             && held
-                .annexes
+                .sidecars
                 .iter()
-                .map(|(&annex, own)| (annex, own.id))
-                .eq(annexes.iter().map(|&(annex, file)| (annex, file.id)))
+                .map(|(&sidecar, own)| (sidecar, own.id))
+                .eq(sidecars.iter().map(|&(sidecar, file)| (sidecar, file.id)))
         {
             if let Ok(mut downloads) = self.downloads.try_lock() {
                 downloads.clear();
@@ -226,11 +226,11 @@ impl Mirror {
         let snapshot = self
             .payload(snapshot, held.map(|held| &held.snapshot))
             .await?;
-        let mut payloads = Annexes::new();
-        for (annex, file) in annexes {
+        let mut payloads = Sidecars::new();
+        for (sidecar, file) in sidecars {
             payloads.insert(
-                annex,
-                self.payload(file, held.and_then(|held| held.annex(annex)))
+                sidecar,
+                self.payload(file, held.and_then(|held| held.sidecar(sidecar)))
                     .await?,
             );
         }
@@ -278,7 +278,7 @@ impl Mirror {
 
     async fn patch(&self, held: &Arc<Payload>, file: &PayloadFile) -> anyhow::Result<Arc<Payload>> {
         let mut patched = self.patched.lock().await;
-        if let Some(payload) = patched.get(&file.annex).and_then(Weak::upgrade)
+        if let Some(payload) = patched.get(&file.sidecar).and_then(Weak::upgrade)
             && payload.id == file.id
         {
             return Ok(payload);
@@ -291,7 +291,7 @@ impl Mirror {
             "the patches do not make the signed payload"
         );
         let payload = Arc::new(payload);
-        patched.insert(file.annex, Arc::downgrade(&payload));
+        patched.insert(file.sidecar, Arc::downgrade(&payload));
         Ok(payload)
     }
 
@@ -304,7 +304,7 @@ impl Mirror {
             let link = next.context("the patches do not reach back to the payload held")?;
             ensure!(link.size <= budget, "the patches would save too little");
             budget -= link.size;
-            let name = link.file_name(file.annex);
+            let name = link.file_name(file.sidecar);
             let content = self.place.file(name.clone(), link.size as usize).await?;
             let patch = link.open(&content).context(name)?;
             for step in patch.steps.into_iter().rev() {
@@ -325,7 +325,7 @@ impl Mirror {
         let size = file.size_to_read()?;
         let mut downloads = self.downloads.lock().await;
         if let Some(download) = downloads
-            .get(&file.annex)
+            .get(&file.sidecar)
             .filter(|download| download.hash == file.file_hash)
         {
             return Ok(Arc::clone(&download.bytes));
@@ -333,7 +333,7 @@ impl Mirror {
         let bytes = Arc::new(self.place.file(name, size).await?);
         file.verify(&bytes)?;
         downloads.insert(
-            file.annex,
+            file.sidecar,
             Download {
                 hash: file.file_hash,
                 bytes: Arc::clone(&bytes),

@@ -7,10 +7,10 @@
 use anyhow::{Context, ensure};
 use bincode::config::Config;
 use bincode::{Decode, Encode};
+use nsswarm_core::edition::Sidecar;
 
 use super::payload::{self, PayloadFile};
 use super::step::Step;
-use crate::model::edition::Annex;
 
 pub const EXTENSION: &str = ".patch";
 /// The head keeps no more patches of one payload than this, and a node reads no more.
@@ -54,8 +54,8 @@ impl Link {
         }
     }
 
-    pub fn file_name(&self, annex: Option<Annex>) -> String {
-        payload::file_name(self.hash.into(), annex, EXTENSION)
+    pub fn file_name(&self, sidecar: Option<Sidecar>) -> String {
+        payload::file_name(self.hash.into(), sidecar, EXTENSION)
     }
 
     /// Decodes the file, if it is the one that the link names.

@@ -1,12 +1,12 @@
-//! The payload of a snapshot or an annex, compressed into a file that is named for its own hash.
+//! The payload of a snapshot or a sidecar, compressed into a file that is named for its own hash.
 
 use blake3::Hash;
+use nsswarm_core::edition::Sidecar;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::payload::Payload;
 use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD};
 
 use super::patch::{self, Link};
-use crate::model::edition::Annex;
-use crate::model::failure::Failure;
-use crate::model::payload::Payload;
 
 const EXTENSION: &str = ".zst";
 
@@ -23,7 +23,7 @@ pub enum Packing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PayloadFile {
     /// `None` for the snapshot.
-    pub annex: Option<Annex>,
+    pub sidecar: Option<Sidecar>,
     pub format: u32,
     /// The payload's id: the hash of the unpacked bytes.
     pub id: Hash,
@@ -35,7 +35,7 @@ pub struct PayloadFile {
     pub patch: Option<Link>,
 }
 
-/// What follows the hash in the name of a whole file or a patch, which tells the snapshot's files from each annex's.
+/// What follows the hash in the name of a whole file or a patch, which tells the snapshot's files from each sidecar's.
 /// `None` for any other name.
 pub fn series(name: &str) -> Option<&str> {
     let (hash, series) = name.split_at_checked(2 * blake3::OUT_LEN)?;
@@ -49,23 +49,23 @@ pub fn series(name: &str) -> Option<&str> {
     }
 }
 
-pub(super) fn file_name(hash: Hash, annex: Option<Annex>, extension: &str) -> String {
-    match annex {
+pub(super) fn file_name(hash: Hash, sidecar: Option<Sidecar>, extension: &str) -> String {
+    match sidecar {
         None => format!("{hash}{extension}"),
-        Some(annex) => format!("{hash}.{}{extension}", annex.name()),
+        Some(sidecar) => format!("{hash}.{}{extension}", sidecar.name()),
     }
 }
 
 impl PayloadFile {
     /// The description and the content of the file for `payload`.
     pub fn pack(
-        annex: Option<Annex>,
+        sidecar: Option<Sidecar>,
         payload: &Payload,
         packing: Packing,
     ) -> std::io::Result<(Self, Vec<u8>)> {
         let content = zstd::bulk::compress(payload.bytes(), packing as i32)?;
         let file = Self {
-            annex,
+            sidecar,
             format: FORMAT,
             id: payload.id,
             size: payload.bytes().len() as u64,
@@ -77,7 +77,7 @@ impl PayloadFile {
     }
 
     pub fn file_name(&self) -> String {
-        file_name(self.file_hash, self.annex, EXTENSION)
+        file_name(self.file_hash, self.sidecar, EXTENSION)
     }
 
     /// The size of the file, if it is worth downloading.

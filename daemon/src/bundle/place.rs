@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use nsswarm_core::failure::Failure;
+use nsswarm_source::net::mount::Folder;
+use nsswarm_source::net::tcp::{QUICK_STEP, SLOW_STEP};
+
 use super::http::Site;
 use super::manifest;
-use crate::model::failure::Failure;
-use crate::net::mount::Folder;
-use crate::net::tcp::{QUICK_STEP, SLOW_STEP};
 
 pub enum Place {
     Site(Box<Site>),

@@ -6,9 +6,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use nsswarm_host::atomic;
+
 use super::manifest::Manifest;
 use super::{patch, payload};
-use crate::host::atomic;
 
 /// How long a whole payload outlives the last manifest that named it: time for a slow reader, a cache and a mirror.
 pub const GRACE: Duration = Duration::from_mins(30);
@@ -35,7 +36,7 @@ pub fn old_files(folder: &Path, current: &Manifest) {
     }
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        if name.to_string_lossy().starts_with(atomic::DRAFT_PREFIX)
+        if name.to_string_lossy().starts_with(atomic::TEMP_PREFIX)
             && let Ok(time) = entry.metadata().and_then(|file| file.modified())
             && is_old(time)
         {
@@ -56,7 +57,7 @@ fn list(folder: &Path, current: Option<&Manifest>) -> BTreeMap<String, Vec<Writt
     let mut in_use = Vec::new();
     for file in current.iter().flat_map(|manifest| &manifest.payloads) {
         in_use.push(file.file_name());
-        in_use.extend(file.patch.map(|link| link.file_name(file.annex)));
+        in_use.extend(file.patch.map(|link| link.file_name(file.sidecar)));
     }
     let mut all_series: BTreeMap<String, Vec<Written>> = BTreeMap::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -96,7 +97,7 @@ fn patches_to_keep(files: &[Written], series: &str, current: &Manifest) -> usize
     let mut budget = 0;
     for whole in &current.payloads {
         if let Some(link) = whole.patch
-            && payload::series(&link.file_name(whole.annex)) == Some(series)
+            && payload::series(&link.file_name(whole.sidecar)) == Some(series)
         {
             budget = patch::budget(whole);
         }

@@ -8,13 +8,12 @@ use std::ops::Range;
 
 use anyhow::{Context, anyhow, ensure};
 use bincode::{Decode, Encode};
+use nsswarm_core::payload::{Payload, PayloadId};
+use nsswarm_host::huge_pages;
 use nsswarm_proto::Part;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::{Assembly, MAX_PAYLOAD};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
-
-use crate::host::huge_pages;
-use crate::model::payload::{Payload, PayloadId};
 
 const LEVEL: i32 = 3;
 /// Where in an alias the snapshot format keeps the offset of its record.

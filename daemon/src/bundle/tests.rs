@@ -3,6 +3,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nsswarm_core::config::{self, Config, Source};
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::payload::Payload;
+use nsswarm_core::question::{Asking, Question, Serial};
+use nsswarm_core::saved::Saved;
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
 use proptest::prelude::*;
@@ -13,12 +19,6 @@ use super::manifest::Manifest;
 use super::payload::PayloadFile;
 use super::prune::GRACE;
 use super::*;
-use crate::config::{self, Config, Source};
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::failure::Failure;
-use crate::model::payload::Payload;
-use crate::model::question::{Asking, Question, Serial};
-use crate::model::saved::Saved;
 
 mod patches;
 
@@ -54,14 +54,14 @@ fn snapshot(name: &str) -> Vec<u8> {
 
 fn edition(name: &str) -> Edition {
     let payload = || Arc::new(Payload::new(snapshot(name)).unwrap());
-    let annexes = Annexes::from([(Annex::Hashes, payload()), (Annex::SshKeys, payload())]);
-    Edition::new(payload(), annexes, Arc::default())
+    let sidecars = Sidecars::from([(Sidecar::Hashes, payload()), (Sidecar::SshKeys, payload())]);
+    Edition::new(payload(), sidecars, Arc::default())
 }
 
 fn offer(name: &str, seconds: u64) -> Offer {
     Offer {
         edition: Edition {
-            annexes: Annexes::new(),
+            sidecars: Sidecars::new(),
             ..edition(name)
         },
         signed: at(seconds),
@@ -210,30 +210,38 @@ async fn a_mirror_with_an_older_bundle_is_passed_over() {
 }
 
 #[tokio::test]
-async fn a_node_reads_only_the_annexes_that_it_wants_and_none_is_secret() {
+async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
     let head = Folder::with("ana", 100);
     assert_eq!(
         head.manifest()
             .payloads
             .iter()
-            .map(|file| file.annex)
+            .map(|file| file.sidecar)
             .collect::<Vec<_>>(),
-        [None, Some(Annex::SshKeys)]
+        [None, Some(Sidecar::SshKeys)]
     );
     let wanting = head
         .offer("[accounts]\nssh_keys = true\n[automount]\n", None)
         .await
         .unwrap();
-    assert!(wanting.edition.annex(Annex::SshKeys).is_some());
-    assert_eq!(wanting.lacking, [Annex::Automount]);
-    fs::remove_file(head.path(&head.manifest().annex(Annex::SshKeys).unwrap().file_name()))
-        .unwrap();
+    assert!(wanting.edition.sidecar(Sidecar::SshKeys).is_some());
+    assert_eq!(wanting.lacking, [Sidecar::Automount]);
+    fs::remove_file(
+        head.path(
+            &head
+                .manifest()
+                .sidecar(Sidecar::SshKeys)
+                .unwrap()
+                .file_name(),
+        ),
+    )
+    .unwrap();
     assert!(
         head.offer("", None)
             .await
             .unwrap()
             .edition
-            .annexes
+            .sidecars
             .is_empty()
     );
 }

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::hearing::Hearing;
+use nsswarm_source::bell::Bell;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -10,8 +13,6 @@ use super::bell::FIRST_TICKET;
 use super::http::Site;
 use super::keys::TrustedKeys;
 use super::manifest::Manifest;
-use crate::model::bell::{Bell, Hearing};
-use crate::model::failure::{Failure, Fault};
 
 /// How long the bell may lag behind a poll before its connection counts as dead.
 const LONGEST_LAG: Duration = Duration::from_secs(5);

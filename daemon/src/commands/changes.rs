@@ -5,15 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use nsswarm_admin::client;
+use nsswarm_core::change::{Change, Subject};
+use nsswarm_core::paths;
+use nsswarm_core::report::{date, unix_seconds};
+use nsswarm_core::text::printable;
 use nsswarm_proto::{Key, Table};
 use serde::Serialize;
 
-use crate::admin::client;
-use crate::history::log::Log;
-use crate::model::change::{Change, Subject};
-use crate::model::paths;
-use crate::model::report::{date, unix_seconds};
-use crate::model::text::printable;
+use crate::history::log;
 
 /// Show who was added, removed or changed, and when this node learned of it, oldest first
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ struct Line<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let log = Log::read(paths::durable_folder())?;
+    let log = log::read(paths::durable_folder())?;
     let entries = log.entries();
     let start = unix_seconds(SystemTime::now()) - args.since.as_secs_f64();
     let names = args.user.map(|user| spellings(user.as_bytes()));

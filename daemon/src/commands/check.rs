@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use clap::ValueHint;
+use nsswarm_core::config::{Config, Seed};
+use nsswarm_core::edition::Edition;
+use nsswarm_core::paths;
+use nsswarm_host::files;
+use nsswarm_host::wiring;
 use nsswarm_proto::Table;
 
 use crate::bundle;
-use crate::config::{Config, Seed};
 use crate::engine::Setup;
-use crate::host::wiring;
-use crate::model::edition::Edition;
-use crate::model::paths;
-use crate::publish::files;
 
 /// Validate the configuration, and read the secrets, the keys and the seed that it names
 ///

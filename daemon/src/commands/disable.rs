@@ -3,14 +3,14 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
+use nsswarm_admin::marked::Report;
+use nsswarm_admin::nsswitch::file::Editor;
+use nsswarm_admin::pam::{self, Stacks, debian};
+use nsswarm_admin::{authselect, autofs, sshd};
+use nsswarm_host::nss::Module;
+use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH};
 
 use super::NOTHING_TO_CHANGE;
-use crate::admin::marked::Report;
-use crate::admin::nsswitch::file::Editor;
-use crate::admin::pam::{self, Stacks, debian};
-use crate::admin::{authselect, autofs, sshd};
-use crate::host::nss::Module;
-use crate::host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH};
 
 /// Take nsswarm out of nsswitch.conf, PAM, sshd and autofs, and put back what it replaced
 ///

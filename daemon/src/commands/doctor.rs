@@ -5,8 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ValueHint;
+use nsswarm_admin::doctor::{self, Finding, Level, MirrorProbe};
+use nsswarm_core::config::{Bundle, Config};
 
-use crate::admin::doctor::{self, Finding, Level};
+use crate::bundle;
 
 /// Diagnose this node, and give the cure for each fault
 ///
@@ -30,6 +32,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     doctor::examine(
         config_path,
         args.user.as_deref().map(|user| (user, args.timeout)),
+        probe_mirrors,
         |finding| {
             if !args.json {
                 print(&finding)?;
@@ -65,4 +68,15 @@ fn print(finding: &Finding) -> anyhow::Result<()> {
         say!("      cure: {cure}");
     }
     Ok(())
+}
+
+fn probe_mirrors(settings: &Bundle, config: &Config) -> anyhow::Result<Vec<MirrorProbe>> {
+    let mut probes = Vec::new();
+    for mirror in bundle::mirrors(settings, config)? {
+        probes.push(MirrorProbe {
+            label: mirror.label().to_owned(),
+            answer: Box::pin(async move { mirror.probe().await }),
+        });
+    }
+    Ok(probes)
 }

@@ -4,25 +4,26 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use nsswarm_admin::authselect::{self, Selection};
+use nsswarm_admin::confinement::{self, Verdict};
+use nsswarm_admin::marked::Report;
+use nsswarm_admin::nsswitch::file::{self, Editor};
+use nsswarm_admin::nsswitch::{self, Memory};
+use nsswarm_admin::pam::audit::{Kind, audit};
+use nsswarm_admin::pam::placing::{self, Placing};
+use nsswarm_admin::pam::{self, Stacks};
+use nsswarm_admin::{autofs, client, doctor, sshd};
+use nsswarm_core::config::Config;
+use nsswarm_core::payload::Payload;
+use nsswarm_core::text::printable;
+use nsswarm_host::config_file;
+use nsswarm_host::glibc;
+use nsswarm_host::nss::Module;
+use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH, with_compat_lines};
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Snapshot;
 
 use super::NOTHING_TO_CHANGE;
-use crate::admin::authselect::{self, Selection};
-use crate::admin::confinement::{self, Verdict};
-use crate::admin::marked::Report;
-use crate::admin::nsswitch::file::{self, Editor};
-use crate::admin::nsswitch::{self, Memory};
-use crate::admin::pam::audit::{Kind, audit};
-use crate::admin::pam::placing::{self, Placing};
-use crate::admin::pam::{self, Stacks};
-use crate::admin::{autofs, client, doctor, sshd};
-use crate::config::Config;
-use crate::host::glibc;
-use crate::host::nss::Module;
-use crate::host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH, with_compat_lines};
-use crate::model::payload::Payload;
-use crate::model::text::printable;
 
 /// Put nsswarm into nsswitch.conf and the PAM stacks
 ///
@@ -66,7 +67,7 @@ impl Node {
         };
         let running_id = client::report().ok().and_then(|report| report.config_id);
         Ok(Self {
-            config: Config::load(config_path).ok(),
+            config: config_file::load(config_path).ok(),
             data,
             running_id,
         })

@@ -3,10 +3,9 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use nsswarm_core::text::printable;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Damaged, Table};
-
-use crate::model::text::printable;
 
 /// Print the directory's accounts as a passwd or group file
 ///
@@ -28,7 +27,7 @@ enum Database {
 const NO_PASSWORD: &[u8] = b"*";
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let data = crate::admin::client::snapshot()?;
+    let data = nsswarm_admin::client::snapshot()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let table = match args.database {
         Database::Passwd => Table::Users,

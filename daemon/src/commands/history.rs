@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
+use nsswarm_admin::client;
+use nsswarm_core::history::lineage;
+use nsswarm_core::history::log::Heading;
+use nsswarm_core::paths;
+use nsswarm_core::report::date;
 use serde::Serialize;
 
-use crate::admin::client;
-use crate::history::lineage;
-use crate::history::log::{Heading, Log};
-use crate::model::paths;
-use crate::model::report::date;
+use crate::history::log;
 
 /// List the editions that `pin` can go back to, newest first
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ struct Line<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let log = Log::read(paths::durable_folder())?;
+    let log = log::read(paths::durable_folder())?;
     let entries = log.entries();
     let pinned = client::report().ok().and_then(|report| report.pinned);
     let newest = entries.last().map(|entry| entry.heading.id.as_str());

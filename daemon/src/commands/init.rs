@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
+use nsswarm_admin::import::{Concern, Draft, files};
+use nsswarm_admin::replace::{Access, replace};
+use nsswarm_core::config::Config;
+use nsswarm_host::account;
+use nsswarm_host::config_file;
 
 use super::NOTHING_TO_CHANGE;
-use crate::admin::import::{Concern, Draft, files};
-use crate::admin::replace::{Access, replace};
-use crate::config::Config;
-use crate::host::account;
 
 const PASSWORD_FILE: &str = "bind-password";
 
@@ -143,7 +144,7 @@ fn says_the_same(path: &Path, text: &str) -> bool {
     if fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
         return true;
     }
-    match (Config::load(path), Config::parse(text)) {
+    match (config_file::load(path), Config::parse(text)) {
         (Ok(present), Ok(new)) => present == new,
         _ => false,
     }

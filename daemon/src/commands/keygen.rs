@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::ValueHint;
 use nix::unistd::Group;
+use nsswarm_host::account;
+use nsswarm_host::atomic::{self, TempFile};
 
 use super::NOTHING_TO_CHANGE;
 use crate::bundle::keys::{NewKey, SigningKey, TrustedKeys};
-use crate::host::account;
-use crate::host::atomic::{self, Draft};
 
 /// Make a key pair that signs bundles: FILE for the head node, and FILE.pub for the others
 #[derive(clap::Args)]
@@ -72,8 +72,8 @@ fn is_pair(private: &Path, public: &Path) -> bool {
 fn write_pair(key: &NewKey, private: &Path, public: &Path) -> io::Result<()> {
     let folder = private.parent().unwrap_or(private);
     fs::create_dir_all(folder)?;
-    let secret = Draft::write(private, atomic::PRIVATE, &[key.private.as_bytes()])?;
-    let open = Draft::write(public, atomic::PUBLIC, &[key.public.as_bytes()])?;
+    let secret = TempFile::write(private, atomic::PRIVATE, &[key.private.as_bytes()])?;
+    let open = TempFile::write(public, atomic::PUBLIC, &[key.public.as_bytes()])?;
     if let Ok(Some(group)) = Group::from_name(account::NAME)
         && fchown(secret.file(), None, Some(group.gid.as_raw())).is_ok()
     {

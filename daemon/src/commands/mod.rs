@@ -35,9 +35,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueHint};
-
-use crate::config::DEFAULT_PATH;
-use crate::model::text::printable;
+use nsswarm_core::config::DEFAULT_PATH;
+use nsswarm_core::text::printable;
 
 /// A command that finds nothing to do exits 0, and prints a line that begins with this, for scripts to read.
 const NOTHING_TO_CHANGE: &str = "Nothing to change";

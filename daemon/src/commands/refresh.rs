@@ -5,9 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nsswarm_admin::client;
 use nsswarm_proto::message::Request;
-
-use crate::admin::client;
 
 /// The daemon's own deadlines end a fetch long before this.
 const PATIENCE: Duration = Duration::from_hours(1);

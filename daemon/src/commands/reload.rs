@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nsswarm_admin::client;
 use nsswarm_proto::message::Request;
-
-use crate::admin::client;
 
 /// The daemon builds its tables anew, which takes seconds at the largest sites.
 const PATIENCE: Duration = Duration::from_mins(1);

@@ -7,14 +7,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
+use nsswarm_admin::client;
+use nsswarm_core::config::Publish;
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::paths;
+use nsswarm_host::config_file;
+use nsswarm_host::files;
 
 use super::NOTHING_TO_CHANGE;
-use crate::admin::client;
 use crate::bundle::Head;
-use crate::config::{Config, Publish};
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::paths;
-use crate::publish::files;
 
 /// Write what is served as a signed seed, from which an image answers at its first boot
 ///
@@ -30,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
-    let publish = Config::load(config_path)?.publish;
+    let publish = config_file::load(config_path)?.publish;
     if let Some(publish) = &publish
         && let Ok(out) = args.out.canonicalize()
     {
@@ -57,13 +58,16 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     // The time is read first, so that it cannot be that of later data.
     let checked = client::report_once_started()?.last_success;
     let checked = checked.context("the daemon has no data yet; `nsswarm status` says why")?;
-    let mut annexes = Annexes::new();
-    for annex in Annex::ALL.into_iter().filter(|annex| !annex.is_secret()) {
-        if let Some(payload) = files::read(&paths::live_annex(annex))? {
-            annexes.insert(annex, Arc::new(payload));
+    let mut sidecars = Sidecars::new();
+    for sidecar in Sidecar::ALL
+        .into_iter()
+        .filter(|sidecar| !sidecar.is_secret())
+    {
+        if let Some(payload) = files::read(&paths::live_sidecar(sidecar))? {
+            sidecars.insert(sidecar, Arc::new(payload));
         }
     }
-    let edition = Edition::new(Arc::new(client::snapshot()?), annexes, Arc::default());
+    let edition = Edition::new(Arc::new(client::snapshot()?), sidecars, Arc::default());
     let folder = args.out.display();
     if head.write_seed(&edition, UNIX_EPOCH + Duration::from_secs_f64(checked))? {
         say!(

@@ -6,16 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nsswarm_admin::client;
+use nsswarm_core::edition::Sidecar;
+use nsswarm_core::paths;
+use nsswarm_core::text::printable;
+use nsswarm_host::access;
 use nsswarm_proto::login::Verdict;
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Key, Section, Table};
 use nsswarm_reader::Mapping;
-
-use crate::admin::client;
-use crate::host::access;
-use crate::model::edition::Annex;
-use crate::model::paths;
-use crate::model::text::printable;
 
 /// Print a user's SSH keys from the directory, as sshd's AuthorizedKeysCommand
 ///
@@ -52,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file may be large.
 fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
-    let path = paths::live_annex(Annex::SshKeys);
+    let path = paths::live_sidecar(Sidecar::SshKeys);
     let Some(file) = Mapping::open(
         &CString::new(path.as_os_str().as_bytes())?,
         nsswarm_proto::paths::LIVE_FOLDER,
@@ -65,8 +64,8 @@ fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
         );
         return Ok(None);
     };
-    let found = file.read(|annex| {
-        let Some(section) = annex.section(Section::SshKeys)? else {
+    let found = file.read(|sidecar| {
+        let Some(section) = sidecar.section(Section::SshKeys)? else {
             return Ok(None);
         };
         let record = section.find(name)?;

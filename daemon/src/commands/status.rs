@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::admin::client;
-use crate::model::edition::{Annexes, Edition};
-use crate::model::paths;
-use crate::model::report::{Health, Report, Role};
-use crate::publish::files;
+use nsswarm_admin::client;
+use nsswarm_core::edition::{Edition, Sidecars};
+use nsswarm_core::paths;
+use nsswarm_core::report::{Health, Report, Role};
+use nsswarm_host::files;
 
 /// Show what is served, how old it is, and what went wrong
 ///
@@ -44,7 +44,7 @@ fn without_daemon(error: &anyhow::Error) -> Report {
     if let Ok(Some(live)) = files::read(paths::live_snapshot()) {
         report.snapshot_id = Some(live.id.to_string());
         report.snapshot_bytes = live.bytes().len();
-        report.counts = Edition::new(Arc::new(live), Annexes::new(), Arc::default()).counts;
+        report.counts = Edition::new(Arc::new(live), Sidecars::new(), Arc::default()).counts;
     }
     report
 }

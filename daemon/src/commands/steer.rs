@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nsswarm_admin::client;
+use nsswarm_core::report::{Report, Role};
+use nsswarm_core::text::printable;
+use nsswarm_host::{access, wiring};
 use nsswarm_proto::message::Request;
 
 use super::NOTHING_TO_CHANGE;
-use crate::admin::client;
-use crate::host::{access, wiring};
-use crate::model::report::{Report, Role};
-use crate::model::text::printable;
 
 /// The order waits its turn behind a build.
 const PATIENCE: Duration = Duration::from_mins(5);

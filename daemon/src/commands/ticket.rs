@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::net::kerberos::helper;
+use nsswarm_source::net::kerberos::helper;
 
 /// Hand the daemon a Kerberos ticket to one LDAP server
 ///

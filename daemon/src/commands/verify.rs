@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-
-use crate::admin::verify::{self, Outcome};
-use crate::host::nsswitch::WARM;
+use nsswarm_admin::verify::{self, Outcome};
+use nsswarm_host::nsswitch::WARM;
 
 /// Compare every user, group, group list and netgroup with another NSS service
 ///

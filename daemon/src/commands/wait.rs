@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use nix::net::if_::InterfaceFlags;
+use nsswarm_admin::client;
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::paths;
+use nsswarm_core::report::{Health, Report, unix_seconds};
+use nsswarm_host::files;
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::{Key, Table};
 
-use crate::admin::client;
-use crate::model::account_key::AccountKey;
-use crate::model::paths;
-use crate::model::report::{Health, Report, unix_seconds};
-use crate::publish::{durable, files};
+use crate::publish::durable;
 
 /// Wait until lookups can be answered
 ///
@@ -143,7 +144,7 @@ fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
     if let (Some(name), Some(false)) = (user, has_user) {
         bail!(
             "user {} does not resolve; check the name, and `nsswarm status`",
-            crate::model::text::printable(name)
+            nsswarm_core::text::printable(name)
         );
     }
     Ok(())

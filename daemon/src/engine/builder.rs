@@ -5,19 +5,20 @@ use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow};
+use nsswarm_core::config::Config;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::question::{Answer, Question, Verdicts};
+use nsswarm_core::saved::Saved;
+use nsswarm_core::steering::{Pin, Steer, Steered, Steering};
+use nsswarm_host::memory;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::maker::{Maker, Standing};
 use super::peer::Reply;
 use super::steer;
-use crate::config::Config;
-use crate::host::memory;
-use crate::model::edition::Edition;
-use crate::model::failure::Failure;
-use crate::model::question::{Answer, Done, Question, Verdicts};
-use crate::model::saved::Saved;
-use crate::model::steering::{Pin, Steer, Steered, Steering};
+use crate::order::Done;
 use crate::publish::durable::steering_file;
 use crate::publish::output::{Publication, Subscriber};
 use crate::publish::{Publisher, durable};

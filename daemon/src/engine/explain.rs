@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::entries::{Body, Entries, EntryKind, Group, Packed};
+use nsswarm_core::provenance::Provenance;
+use nsswarm_core::tables::{self, Rules};
+use nsswarm_core::text::printable;
 use nsswarm_proto::{Key, Table};
 use tokio::sync::oneshot;
 
 use super::Engine;
 use super::peer::Peer;
-use crate::model::account_key::AccountKey;
-use crate::model::edition::Edition;
-use crate::model::entries::{Body, Entries, EntryKind, Group, Packed};
-use crate::model::provenance::Provenance;
-use crate::model::text::printable;
-use crate::tables::{self, Rules};
 
 /// How long the source may take to say why it gives no such entry.
 const PATIENCE: Duration = Duration::from_secs(5);

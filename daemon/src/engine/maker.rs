@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::question::{Answer, Verdicts};
+use nsswarm_core::replica::Replica;
+use nsswarm_core::saved::Saved;
+use nsswarm_host::huge_pages;
+
 use super::peer::Reply;
 use crate::bundle::Follower;
-use crate::config::{Config, Source};
-use crate::model::failure::Failure;
-use crate::model::question::{Answer, Verdicts};
-use crate::model::saved::Saved;
-use crate::replica::Replica;
 
 pub enum Maker {
     Replica(Box<Replica>),
@@ -33,7 +35,12 @@ impl Maker {
     pub fn new(config: &Config, saved: Saved) -> Self {
         match config.source {
             Source::Bundle(_) => Self::Follower(Box::new(Follower::new(config, saved))),
-            _ => Self::Replica(Box::new(Replica::new(config, saved, Instant::now()))),
+            _ => Self::Replica(Box::new(Replica::new(
+                config,
+                saved,
+                Instant::now(),
+                huge_pages::large_buffer,
+            ))),
         }
     }
 

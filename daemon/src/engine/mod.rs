@@ -16,6 +16,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime};
 
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Config;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Update;
+use nsswarm_core::question::{Answer, Asking, Question, Serial, Verdict};
+use nsswarm_core::replica::schedule::{Job, Schedule};
+use nsswarm_core::report::Role;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -30,16 +37,10 @@ pub use self::setup::Setup;
 use self::status::Trouble;
 use self::watcher::Watcher;
 use crate::bundle::Offer;
-use crate::config::Config;
 use crate::metrics;
 use crate::miss::Finding;
-use crate::model::account_key::AccountKey;
-use crate::model::failure::Failure;
-use crate::model::fetched::Update;
-use crate::model::question::{Answer, Asking, Done, Order, Question, Serial, Verdict};
-use crate::model::report::Role;
+use crate::order::{Done, Order};
 use crate::publish::output::Subscriber;
-use crate::replica::schedule::{Job, Schedule};
 use crate::serve::Shared;
 
 /// What the main thread tells the engine.

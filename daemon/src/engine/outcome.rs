@@ -2,15 +2,16 @@
 
 use std::time::Instant;
 
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Source;
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::question::{Question, Serial, Verdict};
+use nsswarm_core::replica::schedule::Job;
+use nsswarm_core::tables::{self, Rules};
+
 use super::{Engine, Waiter};
-use crate::config::Source;
 use crate::metrics;
 use crate::miss::Finding;
-use crate::model::account_key::AccountKey;
-use crate::model::failure::{Failure, Fault};
-use crate::model::question::{Question, Serial, Verdict};
-use crate::replica::schedule::Job;
-use crate::tables::{self, Rules};
 
 impl Engine {
     /// `is_changed` says whether lookups now see other data.

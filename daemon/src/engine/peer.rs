@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Config;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Update;
+use nsswarm_core::question::{Asking, Question};
+use nsswarm_core::saved::Saved;
+use nsswarm_source::bell::Bell;
+use nsswarm_source::net::tcp;
+use nsswarm_source::{Known, Server};
 use tokio::task::JoinSet;
 
 use crate::bundle::{Mirror, Offer};
-use crate::config::Config;
-use crate::model::account_key::AccountKey;
-use crate::model::bell::Bell;
-use crate::model::failure::Failure;
-use crate::model::fetched::Update;
-use crate::model::question::{Asking, Question};
-use crate::model::saved::Saved;
-use crate::net::tcp;
-use crate::source::{Known, Server};
 
 /// These end the wait for a peer that keeps each step's deadline and still never finishes.
 const FETCH_LIMIT: Duration = Duration::from_mins(15);

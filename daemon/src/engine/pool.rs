@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nsswarm_core::config::Config;
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::question::{Asking, Question};
+use nsswarm_core::report::ServerState;
+use nsswarm_core::saved::Saved;
+use nsswarm_source::failover::Failover;
 use parking_lot::Mutex;
 
 use super::peer::{Peer, Reply};
 use crate::bundle::Offer;
-use crate::config::Config;
-use crate::model::failure::{Failure, Fault};
-use crate::model::question::{Asking, Question};
-use crate::model::report::ServerState;
-use crate::model::saved::Saved;
-use crate::source::failover::Failover;
 
 /// A peer that failed is asked last for this many intervals.
 const INTERVALS_OF_REST: u32 = 5;

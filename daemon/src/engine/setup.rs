@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::failure::Failure;
+use nsswarm_host::config_file;
+use nsswarm_source as source;
+
 use super::peer::Peer;
 use crate::bundle::{self, Head, Offer};
-use crate::config::{Config, Source};
-use crate::model::failure::Failure;
-use crate::source;
 
 pub struct Setup {
     pub config: Arc<Config>,
@@ -18,7 +20,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let config = Config::load(path)?;
+        let config = config_file::load(path)?;
         let head = config.publish.as_ref().map(Head::new).transpose()?;
         let mut peers: Vec<Peer> = Vec::new();
         if let Source::Bundle(settings) = &config.source {

@@ -2,13 +2,14 @@
 
 use std::time::{Instant, SystemTime};
 
+use nsswarm_core::failure::Failure;
+use nsswarm_core::report::{CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, unix_seconds};
+use nsswarm_core::steering::blocked_in;
+use nsswarm_core::text::printable;
+use nsswarm_host::wiring;
+
 use super::Engine;
-use crate::host::wiring;
 use crate::metrics;
-use crate::model::failure::Failure;
-use crate::model::report::{CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, unix_seconds};
-use crate::model::steering::blocked_in;
-use crate::model::text::printable;
 
 /// Why each of these last failed, if it has not succeeded since.
 #[derive(Default)]

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use nsswarm_core::edition::Edition;
+use nsswarm_core::history;
+use nsswarm_core::paths;
+use nsswarm_core::steering::{self, Pin, Steer, Steering};
+use nsswarm_core::text::printable;
 use nsswarm_proto::{Key, Section, Table};
 
-use crate::history::{self, log::Log};
-use crate::model::edition::Edition;
-use crate::model::paths;
-use crate::model::steering::{self, Pin, Steer, Steering};
-use crate::model::text::printable;
+use crate::history::log;
 
 /// What is in force after the order. `latest` is the edition that the source gives.
 pub fn obeyed(
@@ -22,7 +23,7 @@ pub fn obeyed(
     let mut after = before.clone();
     match order {
         Steer::Pin(prefix) => {
-            let edition = history::recall(&Log::read(paths::durable_folder())?, latest, prefix)?;
+            let edition = history::recall(&log::read(paths::durable_folder())?, latest, prefix)?;
             after.pin = Some(Pin {
                 id: edition.id(),
                 edition,
@@ -34,7 +35,7 @@ pub fn obeyed(
             let name = match own_name(name, before, latest) {
                 Some(own_name) => own_name,
                 // A pin may bring back a user who was removed.
-                None if history::has_removal_of(&Log::read(paths::durable_folder())?, name) => {
+                None if history::has_removal_of(&log::read(paths::durable_folder())?, name) => {
                     name.clone()
                 }
                 None => bail!(

@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use nsswarm_core::config::Source;
+use nsswarm_core::hearing::Hearing;
+use nsswarm_core::replica::schedule::Job;
+use nsswarm_core::text::printable;
+use nsswarm_source::bell::{Bell, Heard};
 use tokio::sync::watch::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Engine;
 use super::peer::Peer;
-use crate::config::Source;
-use crate::model::bell::{Bell, Heard, Hearing};
-use crate::model::text::printable;
-use crate::replica::schedule::Job;
 
 /// A watcher that has lost its peer waits for up to this long, and for twice as long after each further failure.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);

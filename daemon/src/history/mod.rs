@@ -1,20 +1,17 @@
-//! The record of a node's editions: when each came, what it changed, and how to make the one before it again.
-//!
-//! Only the records that a change replaced are kept, so an entry is about as large as its change.
+//! Adds each new edition to the history on disk.
 
 pub mod log;
-mod undo;
 
 use std::time::SystemTime;
 
-use anyhow::{Context, bail, ensure};
+use nsswarm_core::change::Changes;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::history::log::Heading;
+use nsswarm_core::history::undo;
+use nsswarm_core::paths;
+use nsswarm_core::report::unix_seconds;
 
-use self::log::{Appender, Entry, Heading, Log};
-use crate::model::change::{Action, Change, Changes, Subject};
-use crate::model::edition::Edition;
-use crate::model::paths;
-use crate::model::report::unix_seconds;
-use crate::model::text::printable;
+use self::log::Appender;
 use crate::publish::output::{Output, Publication};
 
 /// One entry lists this many changes, and counts the rest.
@@ -74,7 +71,7 @@ impl Recorder {
         };
         let mut is_recorded = appender.last_id() == Some(&id);
         if !is_recorded && self.previous.is_none() {
-            let log = Log::read(paths::durable_folder())?;
+            let log = log::read(paths::durable_folder())?;
             is_recorded = log.entries().iter().any(|entry| entry.heading.id == id);
         }
         let mut heading = None;
@@ -120,68 +117,6 @@ fn record(
     };
     appender.append(&heading, &changes.listed, &undo)?;
     Ok(heading)
-}
-
-/// The entries of the edition with this id and of those that led to it, newest first. An edition that a crash took
-/// back led to none.
-pub fn lineage<'e, 'a>(entries: &'e [Entry<'a>], id: &str) -> Vec<&'e Entry<'a>> {
-    let mut wanted = Some(id);
-    let mut lineage = Vec::new();
-    for entry in entries.iter().rev() {
-        if wanted == Some(&entry.heading.id) {
-            wanted = entry.heading.earlier.as_deref();
-            lineage.push(entry);
-        }
-    }
-    lineage
-}
-
-/// Whether the log tells of the removal of a user with this name.
-pub fn has_removal_of(log: &Log, name: &[u8]) -> bool {
-    let name = printable(name);
-    let is_removal = |change: &Change| {
-        change.action == Action::Removed && change.kind == Subject::User && change.name == name
-    };
-    log.entries()
-        .iter()
-        .any(|entry| entry.changes().unwrap_or_default().iter().any(is_removal))
-}
-
-/// Makes again the edition whose id, or whose snapshot's id, begins with `prefix`. It has no secret annex.
-pub fn recall(log: &Log, latest: &Edition, prefix: &str) -> anyhow::Result<Edition> {
-    const CURE: &str = "take an id from `nsswarm history`";
-    let entries = log.entries();
-    let lineage = lineage(&entries, &latest.id());
-    let named_by = |id_of: fn(&Heading) -> &String| -> Vec<(usize, &String)> {
-        let ids = lineage
-            .iter()
-            .map(|entry| id_of(&entry.heading))
-            .enumerate();
-        ids.filter(|(_, id)| id.starts_with(prefix)).collect()
-    };
-    let mut found = named_by(|heading| &heading.id);
-    if found.is_empty() {
-        found = named_by(|heading| &heading.snapshot_id);
-    }
-    let Some(&(steps, first)) = found.first() else {
-        bail!("this node has no edition {prefix}; {CURE}");
-    };
-    ensure!(
-        found.iter().all(|(_, id)| *id == first),
-        "several editions begin with {prefix}; give more of the id"
-    );
-
-    let id = &lineage[steps].heading.id;
-    let damaged = || {
-        format!("the history is damaged, so edition {id:.12} cannot be made again; try a later one")
-    };
-    let mut undos = Vec::new();
-    for entry in &lineage[..steps] {
-        undos.push(entry.undo().with_context(damaged)?);
-    }
-    let edition = undo::apply(latest, &undos).with_context(damaged)?;
-    ensure!(edition.id() == *id, damaged());
-    Ok(edition)
 }
 
 #[cfg(test)]

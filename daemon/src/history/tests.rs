@@ -2,12 +2,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use nsswarm_core::edition::{Sidecar, Sidecars};
+use nsswarm_core::history::log::{Entry, Log};
+use nsswarm_core::history::recall;
+use nsswarm_core::payload::Payload;
 use nsswarm_proto::Section;
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::*;
-use crate::model::edition::{Annex, Annexes};
-use crate::model::payload::Payload;
 
 #[derive(Clone, Default)]
 struct Account {
@@ -64,11 +66,11 @@ fn edition(site: &Site) -> Edition {
     }
     writer.group(b"staff", 500, &staff);
     let payload = |writer: Writer| Arc::new(Payload::new(writer.finish().unwrap()).unwrap());
-    let mut annexes = Annexes::new();
+    let mut sidecars = Sidecars::new();
     if site.values().any(|account| account.key.is_some()) {
-        annexes.insert(Annex::SshKeys, payload(keys));
+        sidecars.insert(Sidecar::SshKeys, payload(keys));
     }
-    Edition::new(payload(writer), annexes, Arc::default())
+    Edition::new(payload(writer), sidecars, Arc::default())
 }
 
 fn record_all(folder: &std::path::Path, editions: &[Edition]) {
@@ -128,7 +130,7 @@ fn every_earlier_edition_is_made_again_byte_for_byte() {
         }
         let folder = tempfile::tempdir().unwrap();
         record_all(folder.path(), &editions);
-        let log = Log::read(folder.path()).unwrap();
+        let log = log::read(folder.path()).unwrap();
         for wanted in &editions {
             let made = recall(&log, &editions[12], &wanted.id()[..12]).unwrap();
             assert!(made.serves_the_same(wanted), "seed {seed}");
@@ -195,7 +197,7 @@ fn a_file_of_another_format_is_set_aside_whole() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("history"), "nsswarm history 2\nmore").unwrap();
     record_all(folder.path(), &three_editions());
-    assert_eq!(Log::read(folder.path()).unwrap().entries().len(), 3);
+    assert_eq!(log::read(folder.path()).unwrap().entries().len(), 3);
     let aside = std::fs::read_to_string(folder.path().join("history.damaged"));
     assert_eq!(aside.unwrap(), "nsswarm history 2\nmore");
 }
@@ -211,7 +213,7 @@ fn the_log_is_bounded_and_keeps_its_newest_entries() {
         heading.users = number;
         appender.append(&heading, &[], &noise).unwrap();
     }
-    let log = Log::read(folder.path()).unwrap();
+    let log = log::read(folder.path()).unwrap();
     let kept = Vec::from_iter(log.entries().iter().map(|entry| entry.heading.users));
     assert_eq!(kept, [3, 4, 5, 6, 7]);
 }
@@ -221,7 +223,7 @@ fn an_unknown_or_ambiguous_id_is_refused() {
     let editions = three_editions();
     let folder = tempfile::tempdir().unwrap();
     record_all(folder.path(), &editions);
-    let log = Log::read(folder.path()).unwrap();
+    let log = log::read(folder.path()).unwrap();
     for (prefix, cause) in [("xyz", "no edition xyz"), ("", "several")] {
         let error = recall(&log, &editions[2], prefix).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use nsswarm_core::account_key::AccountKey;
+
 use super::budget::{Budget, Caller};
-use crate::model::account_key::AccountKey;
 
 const MOST_ABSENT: usize = 16_384;
 /// While the source is down, a miss asks for an early check this often at most.

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::{self, Config};
+use nsswarm_core::tables::{self, Rules};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -15,11 +18,8 @@ use tokio::time::{sleep, timeout};
 use self::budget::Caller;
 pub use self::gate::Finding;
 use self::gate::{Decision, Gate, needs_fresh_answer};
-use crate::config::{self, Config};
 use crate::metrics;
-use crate::model::account_key::AccountKey;
-use crate::model::question::Order;
-use crate::tables::{self, Rules};
+use crate::order::Order;
 
 /// While the source is away, a process need not even ask us about each unknown id.
 const OUTAGE: Outcome = Outcome::Unconfirmed {

@@ -6,16 +6,16 @@ use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
+use nsswarm_core::config::Access;
+use nsswarm_core::paths;
+use nsswarm_core::payload::Payload;
+use nsswarm_core::steering::Blocked;
+use nsswarm_host::files;
+use nsswarm_host::{access, atomic};
 use nsswarm_proto::login::Rule;
 use nsswarm_proto::snapshot::{Settings, Writer};
 
-use super::files;
 use super::output::{Output, Publication};
-use crate::config::Access;
-use crate::host::{access, atomic};
-use crate::model::paths;
-use crate::model::payload::Payload;
-use crate::model::steering::Blocked;
 
 /// The output that writes the file. It does so before there is any data, so no served user ever lacks it.
 pub struct AccessFile;
@@ -36,7 +36,7 @@ fn write(payload: &Payload) -> io::Result<()> {
         return Ok(());
     }
     atomic::make_folder(paths::live_folder())?;
-    files::draft(access::path(), atomic::PUBLIC, payload, Settings::default())?.commit()
+    files::temp_file(access::path(), atomic::PUBLIC, payload, Settings::default())?.commit()
 }
 
 /// `checked` is when the data was last known to be current.

@@ -10,16 +10,16 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use nsswarm_core::automount::{self, MASTER, Reference};
+use nsswarm_core::config::Config;
+use nsswarm_core::edition::Sidecar;
+use nsswarm_core::paths;
+use nsswarm_core::payload::{Payload, PayloadId};
+use nsswarm_core::tables;
+use nsswarm_host::atomic::{self, TempFile};
 use nsswarm_proto::Section;
 
 use super::output::{Output, Publication};
-use crate::config::Config;
-use crate::host::atomic::{self, Draft};
-use crate::model::automount::{self, MASTER, Reference};
-use crate::model::edition::Annex;
-use crate::model::paths;
-use crate::model::payload::{Payload, PayloadId};
-use crate::tables;
 
 /// What follows the cause when the maps cannot be written.
 pub const CURE: &str =
@@ -39,21 +39,21 @@ pub struct MapFiles {
 
 struct Written {
     config: Arc<Config>,
-    annex: PayloadId,
+    sidecar: PayloadId,
     paths: Vec<PathBuf>,
 }
 
 impl Output for MapFiles {
     fn write(&mut self, publication: &Publication) -> anyhow::Result<()> {
-        let annex = publication
+        let sidecar = publication
             .edition()
-            .and_then(|edition| edition.annex(Annex::Automount));
-        let (Some(settings), Some(annex)) = (&publication.config.automount, annex) else {
+            .and_then(|edition| edition.sidecar(Sidecar::Automount));
+        let (Some(settings), Some(sidecar)) = (&publication.config.automount, sidecar) else {
             return Ok(());
         };
         // A reload writes the files again, since the node's own maps may have changed too.
         if let Some(last) = &self.last
-            && last.annex == annex.id
+            && last.sidecar == sidecar.id
             && Arc::ptr_eq(&last.config, &publication.config)
             && last.paths.iter().all(|path| path.exists())
         {
@@ -61,7 +61,7 @@ impl Output for MapFiles {
         }
         self.last = None;
         let folder = &settings.directory;
-        let files = render(folder, annex);
+        let files = render(folder, sidecar);
         let mut writer = FolderWriter {
             folder,
             needs_reload: false,
@@ -69,13 +69,13 @@ impl Output for MapFiles {
         let outcome = writer.write_all(&files);
         if writer.needs_reload {
             let request = paths::live_folder().join(RELOAD_REQUEST);
-            let asked = Draft::write(&request, atomic::PUBLIC, &[]).and_then(Draft::commit);
+            let asked = TempFile::write(&request, atomic::PUBLIC, &[]).and_then(TempFile::commit);
             asked.with_context(|| cannot_write(&request))?;
         }
         outcome?;
         self.last = Some(Written {
             config: Arc::clone(&publication.config),
-            annex: annex.id,
+            sidecar: sidecar.id,
             paths: files.keys().map(|name| folder.join(name)).collect(),
         });
         Ok(())
@@ -87,9 +87,9 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// The text of each file, by its name.
-fn render(folder: &Path, annex: &Payload) -> BTreeMap<String, Vec<u8>> {
+fn render(folder: &Path, sidecar: &Payload) -> BTreeMap<String, Vec<u8>> {
     let mut maps = BTreeMap::new();
-    for record in annex.records(Section::Automount) {
+    for record in sidecar.records(Section::Automount) {
         if automount::is_map_name(record.name()) {
             maps.insert(String::from_utf8_lossy(record.name()).into_owned(), record);
         }
@@ -215,7 +215,7 @@ fn has_mount_points(text: &[u8]) -> bool {
 }
 
 fn replace(path: &Path, text: &[u8]) -> io::Result<()> {
-    let draft = Draft::write(path, atomic::PUBLIC, &[text])?;
+    let draft = TempFile::write(path, atomic::PUBLIC, &[text])?;
     // autofs reads a map again only if its time is in a later second than the last reading.
     draft
         .file()

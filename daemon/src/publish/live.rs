@@ -1,18 +1,19 @@
-//! The files under /run that the modules and the commands read: the snapshot, and the annexes that are not secret.
+//! The files under /run that the modules and the commands read: the snapshot, and the sidecars that are not secret.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use nsswarm_core::config::{Config, Refresh};
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::paths;
+use nsswarm_core::payload::Payload;
+use nsswarm_host::atomic::{self, TempFile};
+use nsswarm_host::files;
 use nsswarm_proto::snapshot::Settings;
 
-use super::{files, retired};
-use crate::config::{Config, Refresh};
-use crate::host::atomic::{self, Draft};
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::paths;
-use crate::model::payload::Payload;
+use super::retired;
 
 /// What the module needs of the configuration. `None` with `mapped = false`.
 pub fn settings(config: &Config) -> Option<Settings> {
@@ -29,8 +30,10 @@ pub fn module_settings(refresh: &Refresh) -> Settings {
     }
 }
 
-fn annexes() -> impl Iterator<Item = Annex> {
-    Annex::ALL.into_iter().filter(|annex| !annex.is_secret())
+fn sidecars() -> impl Iterator<Item = Sidecar> {
+    Sidecar::ALL
+        .into_iter()
+        .filter(|sidecar| !sidecar.is_secret())
 }
 
 /// The edition in the live files, which outlast the daemon. A damaged snapshot is withdrawn.
@@ -40,10 +43,10 @@ pub fn read() -> Option<Edition> {
         let _ = withdraw();
         None
     })?;
-    let mut found = Annexes::new();
-    for annex in annexes() {
-        match files::read(&paths::live_annex(annex)) {
-            Ok(payload) => found.extend(payload.map(|payload| (annex, Arc::new(payload)))),
+    let mut found = Sidecars::new();
+    for sidecar in sidecars() {
+        match files::read(&paths::live_sidecar(sidecar)) {
+            Ok(payload) => found.extend(payload.map(|payload| (sidecar, Arc::new(payload)))),
             Err(error) => tracing::warn!("{error:#}; it will be fetched again"),
         }
     }
@@ -67,7 +70,7 @@ pub fn note_signed(time: Option<SystemTime>) -> io::Result<()> {
         return files::remove(&path).map(drop);
     };
     atomic::make_folder(paths::live_folder())?;
-    Draft::write(&path, atomic::PUBLIC, &[&serde_json::to_vec(&time)?])?
+    TempFile::write(&path, atomic::PUBLIC, &[&serde_json::to_vec(&time)?])?
         .owned()?
         .commit()
 }
@@ -83,9 +86,9 @@ pub fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), Stri
     };
     // All are written before any is put in place, so that a full folder leaves the old edition whole.
     let mut drafts = Vec::new();
-    for annex in annexes() {
-        let path = paths::live_annex(annex);
-        let draft = match edition.annex(annex) {
+    for sidecar in sidecars() {
+        let path = paths::live_sidecar(sidecar);
+        let draft = match edition.sidecar(sidecar) {
             Some(payload) => draft(&path, payload, Settings::default()),
             None => files::remove(&path).map(|_| None),
         };
@@ -121,14 +124,14 @@ fn withdraw() -> io::Result<()> {
 }
 
 /// `None` if the file holds the payload already. Where there is no room, the retired snapshots make way.
-fn draft(path: &Path, payload: &Payload, settings: Settings) -> io::Result<Option<Draft>> {
+fn draft(path: &Path, payload: &Payload, settings: Settings) -> io::Result<Option<TempFile>> {
     if files::holds(path, payload, settings) {
         return Ok(None);
     }
     atomic::make_folder(paths::live_folder())?;
-    if let Ok(draft) = files::draft(path, atomic::PUBLIC, payload, settings) {
+    if let Ok(draft) = files::temp_file(path, atomic::PUBLIC, payload, settings) {
         return Ok(Some(draft));
     }
     retired::sweep(0);
-    files::draft(path, atomic::PUBLIC, payload, settings).map(Some)
+    files::temp_file(path, atomic::PUBLIC, payload, settings).map(Some)
 }

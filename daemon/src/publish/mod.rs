@@ -3,20 +3,19 @@
 pub mod access;
 pub mod automount;
 pub mod durable;
-pub mod files;
 pub mod live;
-pub mod lock;
 pub mod output;
 mod retired;
 pub mod worker;
 
 use std::sync::Arc;
 
+use nsswarm_core::cache::Cache;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::paths;
+use nsswarm_core::skipped::Skipped;
+
 use self::output::{Publication, Subscriber};
-use crate::model::cache::Cache;
-use crate::model::edition::Edition;
-use crate::model::paths;
-use crate::model::skipped::Skipped;
 
 const MOST_SKIPPED_LOGGED: usize = 50;
 

@@ -4,13 +4,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use nsswarm_core::config::Config;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::saved::Saved;
+use nsswarm_core::steering::{Steered, Steering};
 use parking_lot::Mutex;
 
 use super::worker::{self, Worker};
-use crate::config::Config;
-use crate::model::edition::Edition;
-use crate::model::saved::Saved;
-use crate::model::steering::{Steered, Steering};
 
 /// What the node serves now. Outputs get it at the start, and after every change, check and reload.
 #[derive(Clone)]

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FallocateFlags, fallocate};
+use nsswarm_core::paths;
+use nsswarm_host::atomic;
 use nsswarm_proto::snapshot::{HEADER_SIZE, RECLAIMED_AT, RETIRED_AT};
-
-use crate::host::atomic;
-use crate::model::paths;
 
 const KEEP_FOR: Duration = Duration::from_mins(2);
 pub const KEEP_AT_MOST: usize = 2;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nsswarm_core::text::printable;
+use nsswarm_host::memory;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
-use crate::host::memory;
 use crate::metrics;
-use crate::model::text::printable;
 
 /// How long anybody waits for a write before going on without it.
 const PATIENCE: Duration = Duration::from_secs(5);

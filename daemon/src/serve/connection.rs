@@ -7,10 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
+use nsswarm_host::readiness::{Watched, watch};
 use tokio::io::Interest;
 use tokio::time::{Instant, timeout_at};
-
-use crate::host::readiness::{Watched, watch};
 
 /// For the whole request, from the accept.
 const READ_LIMIT: Duration = Duration::from_secs(3);

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use nsswarm_core::config::Metrics;
+use nsswarm_host::atomic::{self, TempFile};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Shared, http};
-use crate::config::Metrics;
-use crate::host::atomic::{self, Draft};
 use crate::metrics;
 use crate::publish::worker::Worker;
 
@@ -62,8 +62,9 @@ impl Exporter {
             "textfile",
             "make its folder writable, or change [metrics] textfile",
             move |&()| {
-                let written = Draft::write(&path, atomic::PUBLIC, &[metrics::render().as_bytes()])
-                    .and_then(Draft::commit);
+                let written =
+                    TempFile::write(&path, atomic::PUBLIC, &[metrics::render().as_bytes()])
+                        .and_then(TempFile::commit);
                 written.with_context(|| format!("cannot write {}", path.display()))?;
                 Ok(None)
             },

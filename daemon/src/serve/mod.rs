@@ -10,11 +10,11 @@ pub mod socket;
 
 use std::sync::Arc;
 
+use nsswarm_core::cache::Cache;
 use tokio::sync::{mpsc, watch};
 
 use crate::miss::Misses;
-use crate::model::cache::Cache;
-use crate::model::question::Order;
+use crate::order::Order;
 
 /// What the listeners have in common with the engine.
 pub struct Shared {

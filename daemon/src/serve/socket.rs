@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::steering::Steer;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::{Key, Table};
 use tokio::sync::{mpsc, oneshot};
@@ -12,9 +14,7 @@ use super::Shared;
 use super::door::Connection;
 use crate::metrics::{self, RequestKind};
 use crate::miss::Outcome;
-use crate::model::account_key::AccountKey;
-use crate::model::question::{Done, Order};
-use crate::model::steering::Steer;
+use crate::order::{Done, Order};
 
 const STOPPING: &str = "the daemon is stopping; try again once it runs";
 

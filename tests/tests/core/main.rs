@@ -13,7 +13,6 @@ mod guards;
 mod lab;
 mod large_site;
 mod last_good_data;
-mod layers;
 mod metrics;
 mod new_accounts;
 mod older_and_gone;

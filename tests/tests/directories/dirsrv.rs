@@ -1,6 +1,6 @@
 //! A real 389 Directory Server, as it is installed.
 
-use nsswarm::model::entries::EntryKind;
+use nsswarm_core::entries::EntryKind;
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::*;
 

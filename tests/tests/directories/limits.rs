@@ -1,6 +1,6 @@
 //! OpenLDAP with a size limit that the site cannot lift.
 
-use nsswarm::model::entries::EntryKind;
+use nsswarm_core::entries::EntryKind;
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::*;
 

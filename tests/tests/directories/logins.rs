@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use nsswarm::model::entries::Login;
+use nsswarm_core::entries::Login;
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::*;
 

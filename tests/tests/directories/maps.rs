@@ -1,6 +1,6 @@
 //! SSH keys and automount maps, as a directory holds them.
 
-use nsswarm::model::entries::Body;
+use nsswarm_core::entries::Body;
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::*;
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use nsswarm::config::Config;
-use nsswarm::model::account_key::AccountKey;
-use nsswarm::model::entries::{Body, EntryKind, Login, User};
-use nsswarm::model::failure::Failure;
-use nsswarm::model::fetched::{Fetched, Update};
-use nsswarm::source::{self, Known, Server};
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Config;
+use nsswarm_core::entries::{Body, EntryKind, Login, User};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::{Fetched, Update};
+use nsswarm_source::{self as source, Known, Server};
 use tokio::runtime::{Builder, Runtime};
 
 /// Keeps whatever its server answers.

@@ -1,6 +1,6 @@
 //! OpenLDAP servers joined by real replication, through links that can be stalled.
 
-use nsswarm::model::entries::EntryKind;
+use nsswarm_core::entries::EntryKind;
 use nsswarm_lab::ldif::BASE;
 use nsswarm_lab::slapd::{ADMIN_DN, ADMIN_PASSWORD};
 use nsswarm_lab::*;

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use nsswarm::model::entries::EntryKind;
+use nsswarm_core::entries::EntryKind;
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::*;
 

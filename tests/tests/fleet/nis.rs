@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use nsswarm::config::{Config, Source};
-use nsswarm::model::account_key::AccountKey;
-use nsswarm::model::entries::{Body, Entries};
-use nsswarm::model::failure::{Failure, Fault};
-use nsswarm::model::fetched::{Fetched, Update};
-use nsswarm::model::text::printable;
-use nsswarm::source::{Known, Server, Wanted, nis};
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::entries::{Body, Entries};
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::fetched::{Fetched, Update};
+use nsswarm_core::text::printable;
 use nsswarm_lab::ypserv::{DOMAIN, PORT};
 use nsswarm_lab::{Process, Site, Ypserv, command, sandbox, sh, until, write};
+use nsswarm_source::{Known, Server, Wanted, nis};
 
 const OF_THE_HOST: &str = "[source]\nkind = \"nis\"\n";
 

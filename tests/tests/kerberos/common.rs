@@ -6,9 +6,9 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 use std::thread;
 
-use nsswarm::net::kerberos::helper;
 use nsswarm_lab::sandbox::SERVICE_ID;
 use nsswarm_lab::*;
+use nsswarm_source::net::kerberos::helper;
 
 /// Data changes only when the test orders a refresh.
 pub const MANUAL: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\non_miss = false\n";

@@ -3,10 +3,10 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use nsswarm::net::kerberos::helper;
 use nsswarm_lab::ldif::Entry;
 use nsswarm_lab::slapd::Tls;
 use nsswarm_lab::*;
+use nsswarm_source::net::kerberos::helper;
 
 use crate::common::*;
 use crate::realm::{self, ALIAS, KEYTAB, NODE, Realm, SERVER};

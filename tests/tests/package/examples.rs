@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nsswarm::config::Config;
+use nsswarm_core::config::Config;
 
 use crate::artefacts::source;
 

@@ -37,8 +37,8 @@ fn site(uids: impl IntoIterator<Item = u32>, groups: u32) -> Edition {
         let names: Vec<_> = names.iter().map(String::as_bytes).collect();
         accounts.group(format!("g{gid}").as_bytes(), gid, &names);
     }
-    let annexes = Annexes::from([(Annex::SshKeys, payload(keys))]);
-    Edition::new(payload(accounts), annexes, Arc::default())
+    let sidecars = Sidecars::from([(Sidecar::SshKeys, payload(keys))]);
+    Edition::new(payload(accounts), sidecars, Arc::default())
 }
 
 fn payload(writer: Writer) -> Arc<Payload> {

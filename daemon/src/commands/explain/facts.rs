@@ -3,19 +3,18 @@
 use std::fs;
 use std::time::Duration;
 
+use nsswarm_admin::client;
+use nsswarm_core::payload::Payload;
+use nsswarm_core::provenance::Provenance;
+use nsswarm_core::report::{Report, Role};
+use nsswarm_core::text::printable;
+use nsswarm_host::access;
+use nsswarm_host::files;
 use nsswarm_proto::login::{Refusal, Rule, Verdict};
 use nsswarm_proto::message::Request;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Section, Table};
 use serde::Serialize;
-
-use crate::admin::client;
-use crate::host::access;
-use crate::model::payload::Payload;
-use crate::model::provenance::Provenance;
-use crate::model::report::{Report, Role};
-use crate::model::text::printable;
-use crate::publish::files;
 
 /// The daemon reads all of its entries, and may ask the source.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use bincode::config::standard;
+use nsswarm_core::entries::Entries;
+use nsswarm_core::payload::PayloadId;
+use nsswarm_core::saved::{Basis, LoginFacts};
 
 use super::entries_v1;
-use crate::model::entries::Entries;
-use crate::model::payload::PayloadId;
-use crate::model::saved::{Basis, LoginFacts};
 
 /// The version follows it, as one byte.
 const MAGIC: &[u8; 15] = b"nsswarm entries";

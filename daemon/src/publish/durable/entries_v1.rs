@@ -2,10 +2,10 @@
 
 use bincode::BorrowDecode;
 use bincode::config::standard;
+use nsswarm_core::entries::{self, Entries};
+use nsswarm_core::saved::{Basis, LoginFacts};
 
 use super::entries_file::Stored;
-use crate::model::entries::{self, Entries};
-use crate::model::saved::{Basis, LoginFacts};
 
 type Bytes<'a> = &'a [u8];
 

@@ -15,15 +15,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::entries::Hashes;
+use nsswarm_core::paths;
+use nsswarm_core::payload::Payload;
+use nsswarm_core::saved::{Saved, State};
+use nsswarm_host::files;
 use nsswarm_proto::Table;
 
 pub use self::writer::Writer;
-use super::{files, live};
-use crate::model::edition::{Annex, Annexes, Edition};
-use crate::model::entries::Hashes;
-use crate::model::paths;
-use crate::model::payload::Payload;
-use crate::model::saved::{Saved, State};
+use super::live;
 
 fn state_path() -> PathBuf {
     paths::durable_folder().join("state.json")
@@ -39,16 +40,16 @@ pub fn restore(live: Option<Edition>) -> Saved {
     let read = |path: &Path| or_set_aside(path, files::read(path)).map(Arc::new);
     // These are read even where the live files serve, so that damage is found and mended.
     let snapshot = read(&paths::durable_snapshot());
-    let mut annexes = Annexes::new();
-    for annex in Annex::ALL {
-        annexes.extend(read(&paths::durable_annex(annex)).map(|payload| (annex, payload)));
+    let mut sidecars = Sidecars::new();
+    for sidecar in Sidecar::ALL {
+        sidecars.extend(read(&paths::durable_sidecar(sidecar)).map(|payload| (sidecar, payload)));
     }
     let mut state = or_set_aside(&state_path(), state()).unwrap_or_default();
     state.signed = state.signed.max(live::signed());
     let snapshot = match (live, snapshot) {
         (Some(live), _) => {
-            annexes.retain(|annex, _| annex.is_secret());
-            annexes.extend(live.annexes);
+            sidecars.retain(|sidecar, _| sidecar.is_secret());
+            sidecars.extend(live.sidecars);
             live.snapshot
         }
         (None, Some(snapshot)) => snapshot,
@@ -65,7 +66,7 @@ pub fn restore(live: Option<Edition>) -> Saved {
         }
     };
     Saved {
-        edition: Some(Edition::new(snapshot, annexes, Arc::default())),
+        edition: Some(Edition::new(snapshot, sidecars, Arc::default())),
         basis: None,
         state,
     }
@@ -82,7 +83,7 @@ pub fn restore_basis(saved: &mut Saved) {
         return;
     };
     stored.basis.is_outdated = stored.snapshot != edition.snapshot.id;
-    let hashes = edition.annex(Annex::Hashes);
+    let hashes = edition.sidecar(Sidecar::Hashes);
     if let Some(hashes) = hashes {
         stored.basis.entries = stored.basis.entries.completed(&hashes_in(hashes), None);
     }
@@ -121,9 +122,9 @@ fn read_with<T>(path: &Path, decode: fn(&[u8]) -> anyhow::Result<T>) -> anyhow::
     read().with_context(|| format!("cannot use {}", path.display()))
 }
 
-fn hashes_in(annex: &Payload) -> Hashes {
+fn hashes_in(sidecar: &Payload) -> Hashes {
     let mut hashes = Hashes::new();
-    for record in annex.records(Table::Shadow) {
+    for record in sidecar.records(Table::Shadow) {
         if let Ok(shadow) = record.shadow() {
             hashes.insert(shadow.tag.to_vec(), record.string(shadow.password).to_vec());
         }

@@ -1,10 +1,9 @@
 //! The file `state.json`.
 
 use anyhow::{Context, bail};
+use nsswarm_core::fingerprint::Fingerprint;
+use nsswarm_core::saved::State;
 use serde_json::{Value, json};
-
-use crate::model::fingerprint::Fingerprint;
-use crate::model::saved::State;
 
 const FORMAT: u64 = 2;
 

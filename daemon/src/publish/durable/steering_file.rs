@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use nsswarm_core::edition::Edition;
+use nsswarm_core::steering::{self, Blocked, Pin, Steering};
+use nsswarm_core::{paths, text};
+use nsswarm_host::atomic::{self, TempFile};
 use nsswarm_proto::name::MAX_NAME;
 
 use super::read_with;
-use crate::host::atomic::{self, Draft};
-use crate::model::edition::Edition;
-use crate::model::steering::{self, Blocked, Pin, Steering};
-use crate::model::{paths, text};
 
 const FIRST_LINE: &[u8] = b"nsswarm steering 1";
 
@@ -60,7 +60,7 @@ pub fn store(steering: &Steering) -> anyhow::Result<()> {
     let content = encode(steering.pinned_id(), &steering.blocked);
     let write = || {
         atomic::make_folder(paths::durable_folder())?;
-        Draft::write(&path, atomic::PRIVATE, &[&content])?
+        TempFile::write(&path, atomic::PRIVATE, &[&content])?
             .owned()?
             .commit_durably(true)
     };

@@ -1,12 +1,12 @@
 use std::io::Seek;
 use std::time::Instant;
 
+use nsswarm_core::config::Config;
+use nsswarm_core::replica::Replica;
 use nsswarm_proto::snapshot::HEADER_SIZE;
 
 use super::entries_file::Stored;
 use super::*;
-use crate::config::Config;
-use crate::replica::Replica;
 
 const CONFIG: &str =
     "[source]\nkind = 'files'\ndirectory = '/srv/accounts'\n[accounts]\nshadow = true\n";
@@ -18,7 +18,7 @@ fn hashes() -> Hashes {
 }
 
 /// The replica that a start makes of these files, and the id of the snapshot that was stored with them.
-fn resumed(entries: &[u8], state: &[u8]) -> (Replica, crate::model::payload::PayloadId) {
+fn resumed(entries: &[u8], state: &[u8]) -> (Replica, nsswarm_core::payload::PayloadId) {
     let Stored {
         snapshot,
         mut basis,
@@ -31,7 +31,12 @@ fn resumed(entries: &[u8], state: &[u8]) -> (Replica, crate::model::payload::Pay
         state: state_file::decode(state).unwrap(),
     };
     (
-        Replica::new(&Config::parse(CONFIG).unwrap(), saved, Instant::now()),
+        Replica::new(
+            &Config::parse(CONFIG).unwrap(),
+            saved,
+            Instant::now(),
+            Vec::with_capacity,
+        ),
         snapshot,
     )
 }

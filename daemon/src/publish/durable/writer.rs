@@ -7,17 +7,17 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
+use nsswarm_core::edition::{Edition, Sidecar};
+use nsswarm_core::paths;
+use nsswarm_core::payload::{Payload, PayloadId};
+use nsswarm_core::saved::{Basis, State};
+use nsswarm_host::atomic::{self, TempFile};
+use nsswarm_host::files;
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Settings;
 
 use super::entries_file::{self, Stored};
 use super::{entries_path, state_file, state_path};
-use crate::host::atomic::{self, Draft};
-use crate::model::edition::{Annex, Edition};
-use crate::model::paths;
-use crate::model::payload::{Payload, PayloadId};
-use crate::model::saved::{Basis, State};
-use crate::publish::files;
 use crate::publish::output::{Output, Publication};
 
 /// After a write, the next waits for as long as this rate would have taken for it.
@@ -41,7 +41,7 @@ pub struct Writer {
 #[derive(PartialEq)]
 struct EntriesMark {
     snapshot: PayloadId,
-    annexes: Vec<PayloadId>,
+    sidecars: Vec<PayloadId>,
     /// Under a pin the entries change while the snapshot does not.
     latest: Option<String>,
     size: usize,
@@ -149,7 +149,11 @@ impl EntriesMark {
         }
         Self {
             snapshot: edition.snapshot.id,
-            annexes: edition.annexes.values().map(|annex| annex.id).collect(),
+            sidecars: edition
+                .sidecars
+                .values()
+                .map(|sidecar| sidecar.id)
+                .collect(),
             latest,
             size: basis.entries.size(),
             refused: refused.finalize(),
@@ -159,7 +163,7 @@ impl EntriesMark {
 
 /// A node on which nobody has a hash has no file for them.
 fn hashes_of(edition: &Edition) -> Option<&Payload> {
-    let hashes = edition.annex(Annex::Hashes)?;
+    let hashes = edition.sidecar(Sidecar::Hashes)?;
     if hashes.snapshot().count(Table::Shadow) == 0 {
         None
     } else {
@@ -169,14 +173,16 @@ fn hashes_of(edition: &Edition) -> Option<&Payload> {
 
 /// Each file that every user may read, with the payload that it should hold, if it should exist.
 fn public_files(edition: &Edition) -> impl Iterator<Item = (std::path::PathBuf, Option<&Payload>)> {
-    let annexes = Annex::ALL.into_iter().filter(|annex| !annex.is_secret());
-    let annexes = annexes.map(|annex| {
+    let sidecars = Sidecar::ALL
+        .into_iter()
+        .filter(|sidecar| !sidecar.is_secret());
+    let sidecars = sidecars.map(|sidecar| {
         (
-            paths::durable_annex(annex),
-            edition.annex(annex).map(|payload| &**payload),
+            paths::durable_sidecar(sidecar),
+            edition.sidecar(sidecar).map(|payload| &**payload),
         )
     });
-    annexes.chain([(paths::durable_snapshot(), Some(&*edition.snapshot))])
+    sidecars.chain([(paths::durable_snapshot(), Some(&*edition.snapshot))])
 }
 
 /// Makes the file hold the payload, or removes it if there is none. Returns the bytes written.
@@ -191,7 +197,7 @@ fn write_payload(path: &Path, mode: u32, payload: Option<&Payload>) -> anyhow::R
         if files::holds(path, payload, Settings::default()) {
             return Ok(0);
         }
-        files::draft(path, mode, payload, Settings::default())?.commit_durably(true)?;
+        files::temp_file(path, mode, payload, Settings::default())?.commit_durably(true)?;
         Ok(payload.bytes().len())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
@@ -200,7 +206,7 @@ fn write_payload(path: &Path, mode: u32, payload: Option<&Payload>) -> anyhow::R
 fn write_entries(stored: &Stored) -> anyhow::Result<()> {
     let path = entries_path();
     let write = || {
-        let draft = Draft::write(&path, atomic::PRIVATE, &[])?.owned()?;
+        let draft = TempFile::write(&path, atomic::PRIVATE, &[])?.owned()?;
         entries_file::write(stored, draft.file())?;
         draft.commit_durably(true)
     };
@@ -214,7 +220,7 @@ fn write_state(state: &State) -> anyhow::Result<()> {
         return Ok(());
     }
     let write = || {
-        Draft::write(&path, atomic::PRIVATE, &[&text])?
+        TempFile::write(&path, atomic::PRIVATE, &[&text])?
             .owned()?
             .commit_durably(true)
     };

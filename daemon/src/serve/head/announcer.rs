@@ -65,7 +65,7 @@ mod tests {
     fn signed(checked: u64, content: u64) -> Option<Signed> {
         let id = blake3::hash(&content.to_le_bytes());
         let file = PayloadFile {
-            annex: None,
+            sidecar: None,
             format: 1,
             id,
             size: 1,

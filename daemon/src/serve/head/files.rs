@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 use std::{fs, io};
 
 use hyper::body::Bytes;
+use nsswarm_core::failure::Failure;
+use nsswarm_source::net::mount::Folder;
+use nsswarm_source::net::tcp::QUICK_STEP;
 use tokio::sync::Mutex;
 
 use crate::bundle::{manifest, payload};
-use crate::model::failure::Failure;
-use crate::net::mount::Folder;
-use crate::net::tcp::QUICK_STEP;
 
 pub struct Files {
     folder: Folder,

@@ -4,13 +4,13 @@ use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use nsswarm_source::net::tcp::QUICK_STEP;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::announcer::Ticket;
 use super::files::Files;
 use crate::bundle::{Signed, bell};
-use crate::net::tcp::QUICK_STEP;
 
 type Response = hyper::Response<Full<Bytes>>;
 

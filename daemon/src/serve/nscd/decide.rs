@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use nsswarm_core::payload::Payload;
+use nsswarm_host::nsswitch::{Action, Status};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Table};
@@ -9,8 +11,6 @@ use nsswarm_proto::{Damaged, Table};
 use super::account::{Answer, Key};
 use super::files::Files;
 use super::services::{Line, Provider, Services};
-use crate::host::nsswitch::{Action, Status};
-use crate::model::payload::Payload;
 
 /// All that an answer depends on, besides the directory.
 pub struct Host {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use nsswarm_core::cache::Cache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -9,7 +10,6 @@ use super::decide::{Sources, View};
 use super::local::Local;
 use super::maps::Maps;
 use crate::miss::Misses;
-use crate::model::cache::Cache;
 
 pub struct Inputs {
     cache: Arc<Cache>,

@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use nsswarm_host::nsswitch::{self, Nsswitch};
 
 use super::decide::Host;
 use super::files::{Ambiguous, Files};
 use super::services::Services;
 use super::socket;
 use super::watch::Watch;
-use crate::host::nsswitch::{self, Nsswitch};
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nsswarm_host::huge_pages;
 use tempfile::TempPath;
 
 use super::account::{Answer, Key};
@@ -26,7 +27,6 @@ use super::layout::{
     self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, ENTRY_SIZE, GROWTH, Image, KEPT_FROM_AT,
     KEPT_TO_AT, KEY_AT, NEXT_AT, SPARE,
 };
-use crate::host::huge_pages;
 
 const UNFINISHED: &str = "new.";
 /// Callers choose which keys are added, and must not make each other's lookups slow.

@@ -25,6 +25,8 @@ pub mod wire;
 use std::io;
 use std::sync::Arc;
 
+use nsswarm_core::cache::Cache;
+use nsswarm_host::readiness;
 use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::runtime::Handle;
@@ -35,9 +37,7 @@ use self::local::Local;
 pub use self::subscriber::NscdSubscriber;
 use self::switch::Switch;
 use self::watch::Watch;
-use crate::host::readiness;
 use crate::miss::Misses;
-use crate::model::cache::Cache;
 
 const OFF: &str = "the nscd route is off";
 

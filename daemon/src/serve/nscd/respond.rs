@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::AsFd;
 
+use nsswarm_core::account_key::AccountKey;
+
 use super::account::Key;
 use super::decide::Decision;
 use super::inputs::Inputs;
 use super::maps::Maps;
 use super::wire::{self, ByteOrder, MAX_REQUEST, Request};
 use crate::miss::Outcome;
-use crate::model::account_key::AccountKey;
 use crate::serve::door::Connection;
 
 const REQUESTS: &str = "nsswarm_nscd_requests_total";

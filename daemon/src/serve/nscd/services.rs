@@ -1,8 +1,7 @@
 //! The lines of nsswitch.conf that matter here, and whether the route can work under them.
 
 use anyhow::{bail, ensure};
-
-use crate::host::nsswitch::{Nsswitch, PATH, Service, WARM};
+use nsswarm_host::nsswitch::{Nsswitch, PATH, Service, WARM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -61,7 +60,7 @@ fn line(database: &str, services: &[Service]) -> anyhow::Result<Line> {
         .iter()
         .find(|service| provider(service) == Provider::Other)
     {
-        let name = crate::model::text::printable(&other.name);
+        let name = nsswarm_core::text::printable(&other.name);
         let cure = if name == "compat" {
             "write files in its place"
         } else {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use nsswarm_core::payload::PayloadId;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Route;
-use crate::model::payload::PayloadId;
-use crate::model::question::Order;
+use crate::order::Order;
 use crate::publish::output::{Publication, Subscriber};
 use crate::serve::Shared;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use nsswarm_host::readiness::{self, Watched};
 use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::task::JoinHandle;
@@ -15,7 +16,6 @@ use super::maps::Maps;
 use super::respond::respond;
 use super::socket::{self, Claim, Identity};
 use super::{Callback, OFF};
-use crate::host::readiness::{self, Watched};
 use crate::serve::door;
 
 /// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.

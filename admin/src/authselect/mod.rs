@@ -1,0 +1,165 @@
+//! Switches a host whose nsswitch.conf and PAM stacks authselect generates, as on RHEL 8 and later.
+//!
+//! authselect would undo an edit of those files. So `enable` selects a profile of ours, which is the admin's profile
+//! with the edit in its templates, and `disable` selects the admin's again. The features stay as they are.
+
+mod profile;
+mod program;
+mod template;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, ensure};
+use nsswarm_host::nsswitch;
+
+use self::profile::{DRAFT, OURS};
+
+/// Where authselect keeps its settings and the files that it generates.
+const FOLDER: &str = "/etc/authselect";
+/// The name of nsswitch.conf, among the generated files and among a profile's templates.
+const NSSWITCH: &str = "nsswitch.conf";
+
+/// The files that a profile generates.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Files {
+    pub nsswitch: String,
+    /// The PAM stacks that have an account phase, by name, such as `system-auth`.
+    pub stacks: BTreeMap<String, String>,
+}
+
+impl Files {
+    /// The name and the text of each file.
+    fn texts(&self) -> BTreeMap<&str, &str> {
+        let mut texts = BTreeMap::from([(NSSWITCH, self.nsswitch.as_str())]);
+        for (name, text) in &self.stacks {
+            texts.insert(name, text);
+        }
+        texts
+    }
+}
+
+/// Whether this host's nsswitch.conf is authselect's. After `authselect opt-out` it is not, whatever its first line says.
+pub fn writes_nsswitch() -> bool {
+    fs::canonicalize(nsswitch::PATH).is_ok_and(|path| path.starts_with(FOLDER))
+}
+
+/// What the admin has selected.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    /// The admin's own profile, also while ours stands in for it.
+    profile: String,
+    features: Vec<String>,
+    is_ours_selected: bool,
+}
+
+impl Selection {
+    pub fn current() -> anyhow::Result<Self> {
+        let (selected, features) = program::current()?;
+        let is_ours_selected = selected == OURS;
+        let profile = if is_ours_selected {
+            profile::base_of_ours()?
+        } else {
+            selected
+        };
+        Ok(Self {
+            profile,
+            features,
+            is_ours_selected,
+        })
+    }
+
+    /// What the admin's profile generates.
+    pub fn files(&self) -> anyhow::Result<Files> {
+        program::generate(&self.profile, &self.features)
+    }
+
+    /// What the selected profile generates, be it the admin's or ours.
+    pub fn selected_files(&self) -> anyhow::Result<Files> {
+        let selected = if self.is_ours_selected {
+            OURS
+        } else {
+            &self.profile
+        };
+        program::generate(selected, &self.features)
+    }
+
+    /// Selects a profile that generates `after` where the admin's generates `before`. Returns false if the host already
+    /// has those files.
+    pub fn enable(&self, before: &Files, after: &Files) -> anyhow::Result<bool> {
+        if is_installed(after) {
+            return Ok(false);
+        }
+        self.require_no_edits()?;
+        let drafted = self.draft(before, after);
+        if drafted.is_err() {
+            profile::remove(DRAFT)?;
+        }
+        drafted?;
+        profile::adopt_draft()?;
+        program::select(OURS, &self.features)?;
+        Ok(true)
+    }
+
+    /// Writes the draft of our profile, and has authselect show that it generates `after`.
+    fn draft(&self, before: &Files, after: &Files) -> anyhow::Result<()> {
+        profile::write_draft(&self.profile, before, after)?;
+        let generated = program::generate(DRAFT, &self.features)?;
+        let generated = generated.texts();
+        for (name, wanted) in after.texts() {
+            let text = generated.get(name).copied().unwrap_or_default();
+            ensure!(
+                template::means_the_same(name, text, wanted),
+                "the template {name} of the authselect profile {} is too unusual to edit, so nothing is changed; \
+                 make the change that `nsswarm enable --dry-run` shows in a profile of your own",
+                self.profile
+            );
+        }
+        Ok(())
+    }
+
+    /// Selecting a profile would overwrite whatever somebody has changed in the generated files.
+    fn require_no_edits(&self) -> anyhow::Result<()> {
+        // `authselect check` sees that the links are in place. Its later versions do not look at the content.
+        let generated = self.selected_files()?;
+        let is_untouched = program::is_configuration_valid()? && is_installed(&generated);
+        let arguments = format!("{} {}", self.profile, self.features.join(" "));
+        ensure!(
+            is_untouched,
+            "nsswitch.conf or a PAM stack is not what authselect generates, so nothing is changed; \
+             run `authselect select {} --force`, which keeps a backup of the edits, and try again",
+            arguments.trim_end()
+        );
+        Ok(())
+    }
+}
+
+fn is_installed(files: &Files) -> bool {
+    files.texts().into_iter().all(|(name, wanted)| {
+        let installed = fs::read_to_string(format!("{FOLDER}/{name}"));
+        installed.is_ok_and(|text| template::means_the_same(name, &text, wanted))
+    })
+}
+
+/// If our profile is selected, selects the admin's again and returns its name.
+pub fn disable(dry_run: bool) -> anyhow::Result<Option<String>> {
+    if !profile::exists(OURS) {
+        return Ok(None);
+    }
+    let mut restored = None;
+    // `authselect opt-out` removes this file, and leaves our profile behind.
+    if fs::exists(format!("{FOLDER}/authselect.conf")).context(FOLDER)? {
+        let selection = Selection::current()?;
+        if selection.is_ours_selected {
+            selection.require_no_edits()?;
+            if !dry_run {
+                program::select(&selection.profile, &selection.features)?;
+            }
+            restored = Some(selection.profile);
+        }
+    }
+    if !dry_run {
+        profile::remove(OURS)?;
+    }
+    Ok(restored)
+}

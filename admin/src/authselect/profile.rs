@@ -1,0 +1,137 @@
+//! The folder of our authselect profile.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+
+use super::{FOLDER, Files, template};
+use crate::replace::{Access, replace};
+
+/// Our profile. It is not `custom/nsswarm`, which nsswarm 0.1.0 told admins to make by hand.
+pub const OURS: &str = "custom/with-nsswarm";
+/// Our profile while it is being written and tried.
+pub const DRAFT: &str = "custom/with-nsswarm-draft";
+
+/// The file in our profile that names the admin's.
+const BASE_FILE: &str = "based-on";
+
+/// The folder of a profile. A vendor's profile hides the default one of the same name.
+fn folder(profile: &str) -> PathBuf {
+    if profile.starts_with("custom/") {
+        return Path::new(FOLDER).join(profile);
+    }
+    let vendor = Path::new("/usr/share/authselect/vendor").join(profile);
+    if vendor.is_dir() {
+        return vendor;
+    }
+    Path::new("/usr/share/authselect/default").join(profile)
+}
+
+pub fn exists(profile: &str) -> bool {
+    folder(profile).is_dir()
+}
+
+/// The profile that was selected before ours.
+pub fn base_of_ours() -> anyhow::Result<String> {
+    let path = folder(OURS).join(BASE_FILE);
+    let text = fs::read_to_string(&path).map_err(|error| {
+        anyhow!(
+            "cannot read {}: {error}; run `authselect select` with the profile that this host had before",
+            path.display()
+        )
+    })?;
+    Ok(text.trim().to_owned())
+}
+
+/// Writes a profile that differs from `base` as `after` differs from `before`. A template that needs no edit is a link
+/// to the one in `base`, so that it follows the distribution's updates.
+pub fn write_draft(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
+    let base_folder = folder(base);
+    let mut own_files = vec![("README", readme(base)), (BASE_FILE, format!("{base}\n"))];
+    let old_texts = before.texts();
+    for (name, new) in after.texts() {
+        let old = old_texts.get(name).copied().unwrap_or_default();
+        if old != new {
+            let template = read_template(&base_folder.join(name))?;
+            own_files.push((name, template::edited(name, &template, old, new)));
+        }
+    }
+    remove(DRAFT)?;
+    fill_draft(&base_folder, &own_files).map_err(|error| cannot_write(DRAFT, &error))
+}
+
+/// A profile need not have every template.
+fn read_template(path: &Path) -> anyhow::Result<String> {
+    if !path.exists() {
+        return Ok(String::new());
+    }
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn readme(base: &str) -> String {
+    format!(
+        "The profile {base}, with nsswarm\n\n\
+         `nsswarm enable` writes this profile anew each time, and `nsswarm disable` selects {base} again.\n\
+         `authselect show {base}` describes the features. After changing one, run `nsswarm enable` again.\n"
+    )
+}
+
+fn fill_draft(base_folder: &Path, own_files: &[(&str, String)]) -> io::Result<()> {
+    let draft = folder(DRAFT);
+    create_public_folder(&draft)?;
+    for (name, text) in own_files {
+        replace(&draft.join(name), text.as_bytes(), Access::PUBLIC)?;
+    }
+    for entry in fs::read_dir(base_folder)? {
+        let entry = entry?;
+        let link = draft.join(entry.file_name());
+        if !link.exists() {
+            symlink(entry.path(), link)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the draft our profile. That may be selected meanwhile, so it is replaced file by file and never missing.
+pub fn adopt_draft() -> anyhow::Result<()> {
+    move_files(&folder(DRAFT), &folder(OURS)).map_err(|error| cannot_write(OURS, &error))
+}
+
+fn move_files(from: &Path, to: &Path) -> io::Result<()> {
+    create_public_folder(to)?;
+    for entry in fs::read_dir(to)? {
+        let entry = entry?;
+        if !from.join(entry.file_name()).exists() {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        fs::rename(entry.path(), to.join(entry.file_name()))?;
+    }
+    fs::remove_dir(from)
+}
+
+/// Removes a profile, if it is there.
+pub fn remove(profile: &str) -> anyhow::Result<()> {
+    if !exists(profile) {
+        return Ok(());
+    }
+    fs::remove_dir_all(folder(profile)).map_err(|error| cannot_write(profile, &error))
+}
+
+/// Makes a folder that everybody can read, whatever the umask.
+fn create_public_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
+}
+
+fn cannot_write(profile: &str, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {error}; run as root, on a writable /etc",
+        folder(profile).display()
+    )
+}

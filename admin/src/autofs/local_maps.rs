@@ -1,0 +1,319 @@
+//! The node's own map files, and the edits that lead their lines from the directory to our copy of it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use nsswarm_core::automount::{self, MASTER, Reference};
+use nsswarm_core::text::printable;
+
+use crate::marked::{Concern, MarkedFile};
+
+/// Where autofs looks for a map that has only a name.
+const ETC: &str = "/etc";
+/// The files in which distributions set the master map's name. The first that does so counts.
+const SETTINGS: [&str; 3] = [
+    "/etc/default/autofs",
+    "/etc/sysconfig/autofs",
+    "/etc/autofs.conf",
+];
+
+#[derive(Default)]
+pub struct Plan {
+    /// Every map file of the node, be it changed or not.
+    pub files: Vec<MarkedFile>,
+    /// What cannot be led to our copy.
+    pub concerns: Vec<Concern>,
+}
+
+/// The files without our edits.
+pub fn restore() -> anyhow::Result<Plan> {
+    let mut plan = Plan::default();
+    let (maps, _) = open_all(&master_path())?;
+    plan.files.extend(maps.into_iter().map(|map| map.file));
+    Ok(plan)
+}
+
+/// The files with each line that leads to the directory leading to `folder` instead.
+pub fn redirect(folder: &Path) -> anyhow::Result<Plan> {
+    let master = master_path();
+    if !master.is_file() {
+        let mut plan = restore()?;
+        plan.concerns.push(Concern {
+            message: format!("automount maps are served, and this host has no master map {}", master.display()),
+            cure: "install autofs, with /etc/auto.master as its master map, and run `nsswarm enable` again".into(),
+        });
+        return Ok(plan);
+    }
+    let copy = OurCopy::read(folder)?;
+    let (mut maps, named) = open_all(&master)?;
+    let mut plan = Plan::default();
+    let mut leads_to_copy = false;
+    for map in maps
+        .iter_mut()
+        .filter(|map| map.is_reached || copy.leads_to(&map.file.path))
+    {
+        let redirected = map.redirect(&copy, &mut plan.concerns);
+        leads_to_copy |= !redirected.is_empty();
+        // For a key that a map of the node lacks, autofs went on to the directory's map of that name.
+        let is_asked_by_name = named.contains(&map.file.path) || !map.is_reached;
+        if is_asked_by_name
+            && let Some(namesake) = copy.find(file_name(&map.file.path))
+            && !redirected.contains(&namesake)
+        {
+            map.file.add(format!("+{}", copy.included(&namesake)));
+            leads_to_copy = true;
+        }
+    }
+    if !leads_to_copy {
+        maps[0].file.add(format!("+{}", copy.included(MASTER)));
+    }
+    plan.files.extend(maps.into_iter().map(|map| map.file));
+    Ok(plan)
+}
+
+struct LocalMap {
+    file: MarkedFile,
+    is_master: bool,
+    /// Whether the node's master map leads here through the node's own files.
+    is_reached: bool,
+}
+
+impl LocalMap {
+    /// Edits the lines that lead to the directory, and returns the maps that they now lead to.
+    fn redirect(&mut self, copy: &OurCopy, concerns: &mut Vec<Concern>) -> Vec<String> {
+        let mut redirected = Vec::new();
+        for (index, mut line) in self.file.lines().to_vec().into_iter().enumerate() {
+            let place = format!(
+                "`{}` in {}",
+                printable(line.trim_ascii()).replace("\\t", " "),
+                self.file.path.display()
+            );
+            let (reference, range) = match automount::reference_in_file(&line, self.is_master) {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                Err(_) if !may_name_directory(&line) => continue,
+                Err(_) => {
+                    concerns.push(Concern {
+                        message: format!("{place} may lead autofs to the directory"),
+                        cure: format!("if it does, name the map as {}", copy.reference("MAP")),
+                    });
+                    continue;
+                }
+            };
+            let Some(name) = reference
+                .name()
+                .filter(|_| self.local_file(&reference).is_none())
+            else {
+                continue;
+            };
+            // Only in a master map does the daemon check and rewrite the lines as those of a master map.
+            let is_read_as_master = self.is_master && is_include(&line);
+            match copy.expect(name).filter(|map| automount::is_master(map.as_bytes()) == is_read_as_master) {
+                Some(map) => {
+                    let path = if is_include(&line) { copy.included(&map) } else { copy.reference(&map) };
+line.splice(range, path.into_bytes());
+                    self.file.replace(index, &line);
+                    redirected.push(map);
+                }
+                None => concerns.push(Concern {
+                    message: format!("{place} leads autofs to the directory, since nsswarm serves no such map"),
+                    cure: "remove the line, or see what `nsswarm status` says of the map, and run `nsswarm enable` again".into(),
+                }),
+            }
+        }
+        redirected
+    }
+
+    /// The file of the node that a line of this map leads to. A map that includes its own name means the directory's.
+    fn local_file(&self, reference: &Reference) -> Option<PathBuf> {
+        match reference {
+            Reference::File(path) => Some(path.into()),
+            Reference::Name(name) if name != file_name(&self.file.path) => {
+                Some(Path::new(ETC).join(name)).filter(|path| path.is_file())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Opens the master map first, then all that it leads to, and then the other map files in /etc, which the directory's
+/// maps may lead to. It also gives the files that a line leads to by a bare name.
+fn open_all(master: &Path) -> anyhow::Result<(Vec<LocalMap>, BTreeSet<PathBuf>)> {
+    // Each path comes with whether it is a master map, and whether it is reached. The last is opened first.
+    let mut waiting = Vec::new();
+    for path in files_in(Path::new(ETC)) {
+        let name = file_name(&path).as_bytes();
+        if automount::has_usual_name(name) && !automount::is_master(name) {
+            waiting.push((path, false, false));
+        }
+    }
+    waiting.push((master.to_owned(), true, true));
+
+    let mut maps: Vec<LocalMap> = Vec::new();
+    let mut named = BTreeSet::new();
+    while let Some((path, is_master, is_reached)) = waiting.pop() {
+        let is_open = maps.iter().any(|map| map.file.path == path);
+        if is_open || (!is_master && is_program(&path)) {
+            continue;
+        }
+        let Some(file) = MarkedFile::open(&path)? else {
+            continue;
+        };
+        let map = LocalMap {
+            file,
+            is_master,
+            is_reached,
+        };
+        for line in map.file.lines() {
+            if let Some(folder) = included_folder(line) {
+                let parts = files_in(&folder)
+                    .into_iter()
+                    .filter(|path| path.extension().is_some_and(|end| end == "autofs"));
+                waiting.extend(parts.map(|path| (path, true, is_reached)));
+            } else if let Ok(Some((reference, _))) = automount::reference_in_file(line, is_master)
+                && let Some(path) = map.local_file(&reference)
+            {
+                if is_reached && reference.name().is_some() {
+                    named.insert(path.clone());
+                }
+                waiting.push((path, is_master && is_include(line), is_reached));
+            }
+        }
+        maps.push(map);
+    }
+    Ok((maps, named))
+}
+
+/// The maps that the daemon has written.
+struct OurCopy<'a> {
+    folder: &'a Path,
+    /// Empty before the daemon's first data, as in an image.
+    names: Vec<String>,
+    /// The files of the node that these maps lead to.
+    local_files: BTreeSet<PathBuf>,
+}
+
+impl<'a> OurCopy<'a> {
+    fn read(folder: &'a Path) -> anyhow::Result<Self> {
+        if let Err(error) = fs::read_dir(folder)
+            && error.kind() != std::io::ErrorKind::NotFound
+        {
+            anyhow::bail!("cannot read {}: {error}; run as root", folder.display());
+        }
+        let mut copy = Self {
+            folder,
+            names: Vec::new(),
+            local_files: BTreeSet::new(),
+        };
+        for path in files_in(folder) {
+            let name = file_name(&path);
+            let is_master = automount::is_master(name.as_bytes());
+            for line in fs::read(&path)
+                .unwrap_or_default()
+                .split(|&byte| byte == b'\n')
+            {
+                if let Ok(Some((Reference::File(path), _))) =
+                    automount::reference_in_file(line, is_master)
+                {
+                    copy.local_files.insert(path.into());
+                }
+            }
+            copy.names.push(name.to_owned());
+        }
+        Ok(copy)
+    }
+
+    fn leads_to(&self, path: &Path) -> bool {
+        self.names.is_empty() || self.local_files.contains(path)
+    }
+
+    /// The served map that `name` means.
+    fn find(&self, name: &str) -> Option<String> {
+        let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
+        automount::find_map(name, &names).map(String::from)
+    }
+
+    /// As `find`. Before the first data, any map with a usual name is expected to come.
+    fn expect(&self, name: &str) -> Option<String> {
+        if !self.names.is_empty() {
+            self.find(name)
+        } else if automount::is_same_map(name, MASTER) {
+            Some(MASTER.to_owned())
+        } else {
+            automount::has_usual_name(name.as_bytes()).then(|| name.to_owned())
+        }
+    }
+
+    /// How to name a map after a `+`. With `file:` there, autofs takes a map of the same name for the including file
+    /// itself, and passes over it.
+    fn included(&self, name: &str) -> String {
+        self.folder.join(name).display().to_string()
+    }
+
+    fn reference(&self, name: &str) -> String {
+        automount::file_reference(&self.folder.join(name))
+    }
+}
+
+/// The master map that autofs starts from. One that is no file gives a path that does not exist.
+fn master_path() -> PathBuf {
+    let mut name = MASTER.to_owned();
+    for settings in SETTINGS.into_iter().rev() {
+        for line in String::from_utf8_lossy(&fs::read(settings).unwrap_or_default()).lines() {
+            if let Some((key, value)) = line.split_once('=')
+                && key.trim().eq_ignore_ascii_case("master_map_name")
+            {
+                let value = value.trim().trim_matches(['"', '\'']);
+                name = value.strip_prefix("file:").unwrap_or(value).to_owned();
+            }
+        }
+    }
+    Path::new(ETC).join(name)
+}
+
+fn is_include(line: &[u8]) -> bool {
+    line.trim_ascii_start().starts_with(b"+")
+}
+
+/// The folder in a line such as `+dir:/etc/auto.master.d`.
+fn included_folder(line: &[u8]) -> Option<PathBuf> {
+    let folder = str::from_utf8(line).ok()?.trim().strip_prefix("+dir:")?;
+    folder.split_whitespace().next().map(PathBuf::from)
+}
+
+/// Whether a line that is not understood has a word by which it may lead to the directory.
+fn may_name_directory(line: &[u8]) -> bool {
+    let mut words = line.split(|byte| b" \t+:,".contains(byte));
+    words.any(|word| {
+        matches!(
+            word,
+            b"multi" | b"--" | b"yp" | b"nis" | b"sss" | b"ldap" | b"ldaps" | b"-fstype=autofs"
+        )
+    })
+}
+
+/// autofs runs a map that is executable.
+fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|about| about.permissions().mode() & 0o100 != 0)
+}
+
+/// The plain files in a folder whose names could be those of maps, sorted.
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let path = entry.path();
+        if automount::is_map_name(file_name(&path).as_bytes()) && path.is_file() {
+            paths.push(path);
+        }
+    }
+    paths.sort();
+    paths
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
+}

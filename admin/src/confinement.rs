@@ -1,0 +1,152 @@
+//! Finds the programs that cannot reach nsswarm, although the admin's shell can: those that SELinux or AppArmor
+//! confines, and those built for 32 bits.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch};
+
+/// The folder that holds the snapshot and the socket, and the type that our SELinux policy gives it.
+const RUNTIME_FOLDER: &str = "/run/nsswarm";
+const RUNTIME_TYPE: &str = "nsswarm_runtime_t";
+const LOAD_POLICY: &str =
+    "run `/usr/lib/nsswarm/confinement load`, then `systemctl restart nsswarm`";
+
+const ABSTRACTIONS: &str = "/etc/apparmor.d/abstractions";
+
+/// The loaders of 32-bit programs, on x86 and on ARM.
+const LOADERS_32: [&str; 2] = ["/lib/ld-linux.so.2", "/lib/ld-linux-armhf.so.3"];
+/// Where distributions keep 32-bit libraries. RHEL and SUSE use the last one.
+const LIBRARY_FOLDERS_32: [&str; 5] = [
+    "/lib/i386-linux-gnu",
+    "/usr/lib/i386-linux-gnu",
+    "/usr/lib/arm-linux-gnueabihf",
+    "/usr/lib32",
+    "/usr/lib",
+];
+
+/// What one check has found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Fine(String),
+    /// Some programs may not find directory users.
+    Warning {
+        message: String,
+        cure: String,
+    },
+    /// Directory users cannot log in.
+    Failure {
+        message: String,
+        cure: String,
+    },
+}
+
+/// Checks that our policy is in force wherever SELinux is enforcing.
+pub fn selinux() -> Verdict {
+    if !file_says("/sys/fs/selinux/enforce", "1") {
+        return Verdict::Fine("SELinux is not enforcing".into());
+    }
+    match selinux_type(RUNTIME_FOLDER) {
+        Some(found) if found == RUNTIME_TYPE => {
+            Verdict::Fine("SELinux is enforcing, with nsswarm's policy".into())
+        }
+        Some(found) => Verdict::Failure {
+            message: format!(
+                "SELinux is enforcing and {RUNTIME_FOLDER} has the type {found} in place of {RUNTIME_TYPE}, \
+                 so sshd cannot see directory users"
+            ),
+            cure: LOAD_POLICY.into(),
+        },
+        None => Verdict::Warning {
+            message: format!(
+                "SELinux is enforcing and the label of {RUNTIME_FOLDER} cannot be read, \
+                 so sshd may not see directory users"
+            ),
+            cure: format!(
+                "{LOAD_POLICY}, try a login, and look for denials with `ausearch -m avc -ts recent`"
+            ),
+        },
+    }
+}
+
+/// The third field of a file's label, which is `user:role:type:level`.
+fn selinux_type(path: &str) -> Option<String> {
+    let output = Command::new("stat")
+        .args(["--format=%C", path])
+        .output()
+        .ok()?;
+    let label = String::from_utf8_lossy(&output.stdout);
+    label.trim().split(':').nth(2).map(String::from)
+}
+
+/// Checks that AppArmor's profiles take in our rules.
+pub fn apparmor() -> Verdict {
+    if !file_says("/sys/module/apparmor/parameters/enabled", "Y") {
+        return Verdict::Fine("AppArmor is off".into());
+    }
+    // In a container the kernel may have AppArmor, while the profiles are those of the host.
+    let Ok(nameservice) = fs::read_to_string(format!("{ABSTRACTIONS}/nameservice")) else {
+        return Verdict::Fine("this host has no AppArmor profiles".into());
+    };
+    let drop_in = format!("{ABSTRACTIONS}/nameservice.d/nsswarm");
+    let effect = "so confined programs cannot see directory users";
+    if !Path::new(&drop_in).exists() {
+        return Verdict::Warning {
+            message: format!("AppArmor is on and {drop_in} is missing, {effect}"),
+            cure: "install the package again".into(),
+        };
+    }
+    if !nameservice.contains("<abstractions/nameservice.d") {
+        return Verdict::Warning {
+            message: format!("this AppArmor is too old to read {drop_in}, {effect}"),
+            cure: format!(
+                "add the line `#include <abstractions/nameservice.d>` to {ABSTRACTIONS}/nameservice, \
+                 and run `systemctl reload apparmor`"
+            ),
+        };
+    }
+    Verdict::Fine("AppArmor is on, with nsswarm's rules".into())
+}
+
+/// Checks whether this host can run 32-bit programs which, with this nsswitch.conf, find no directory user. They
+/// cannot load our module, and glibc skips it without a word.
+pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Verdict {
+    if !LOADERS_32.iter().any(|loader| Path::new(loader).exists()) {
+        return Verdict::Fine("this host has no 32-bit glibc".into());
+    }
+    let mut cure =
+        "if such a program needs them, install the 32-bit module of sssd, nslcd or NIS, \
+                    and run `nsswarm enable --keep-fallback`"
+            .to_owned();
+    for service in NETWORK_SERVICES {
+        if !has_32_bit_module(service) {
+            continue;
+        }
+        if nsswitch.reaches("passwd", service) {
+            return Verdict::Fine(format!(
+                "32-bit programs get directory users from {service}"
+            ));
+        }
+        cure = format!(
+            "if such a program needs them, run `nsswarm enable --keep-fallback`, so that it goes on asking {service}"
+        );
+    }
+    Verdict::Warning {
+        message: "32-bit programs see no directory users, since nsswarm's module is for 64 bits"
+            .into(),
+        cure,
+    }
+}
+
+fn has_32_bit_module(service: &str) -> bool {
+    // An ELF file's fifth byte is 1 for 32 bits. Some distributions keep 64-bit libraries in /usr/lib.
+    LIBRARY_FOLDERS_32.iter().any(|folder| {
+        let module = fs::read(format!("{folder}/libnss_{service}.so.2"));
+        module.is_ok_and(|bytes| bytes.starts_with(b"\x7fELF\x01"))
+    })
+}
+
+fn file_says(path: &str, value: &str) -> bool {
+    fs::read_to_string(path).is_ok_and(|text| text.trim() == value)
+}

@@ -1,0 +1,222 @@
+//! Why Slurm would hold this user's job with "user env retrieval failed".
+
+mod su;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use nix::unistd::{User, geteuid};
+use nsswarm_host::access;
+use nsswarm_proto::login::{Refusal, Verdict};
+
+use self::su::Attempt;
+use super::{Check, some_of};
+use crate::{client, pam};
+
+const HELD: &str = "so Slurm holds each job with --export=NONE";
+/// What a login may take before it is worth a remark.
+const SLOW: Duration = Duration::from_secs(10);
+
+pub fn examine(check: &mut Check, name: &str, limit: Duration) {
+    let Ok(Some(user)) = User::from_name(name) else {
+        return check.fail(
+            format!("{name} does not resolve, {HELD}"),
+            format!(
+                "run `nsswarm refresh --user {name}` and look for the name in `nsswarm status`; \
+                 at boot, make slurmd wait for `nsswarm wait`"
+            ),
+        );
+    };
+    if !geteuid().is_root() {
+        return check.fail(
+            "only root can run `su -` as slurmd does",
+            "run this as root",
+        );
+    }
+    let attempt = match su::attempt(name, limit) {
+        Ok(attempt) => attempt,
+        Err(error) => {
+            return check.fail(format!("cannot run /bin/su: {error}"), "install util-linux");
+        }
+    };
+    let took = format!("{:.1} s", attempt.took.as_secs_f64());
+    if attempt.status.is_none() || !attempt.has_environment {
+        let (cause, cure) = diagnose(&user, &attempt, &took);
+        check.fail(format!("{cause}, {HELD}"), cure);
+    } else if attempt.took > SLOW {
+        let cure = "shorten the profile, and see that the home folder mounts quickly";
+        check.warn(
+            format!(
+                "`su - {name}` takes {took}, and so does the start of each job with --export=NONE"
+            ),
+            cure,
+        );
+    } else {
+        check.ok(format!(
+            "`su - {name}` gives slurmd an environment in {took}"
+        ));
+    }
+    if let Some(finding) = check.findings.last_mut() {
+        finding.output = attempt.output;
+    }
+}
+
+fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
+    const INTERACTIVE: &str = "do that only in an interactive shell: case $- in *i*) ... ;; esac";
+    let (name, shell) = (&user.name, user.shell.display());
+    // Before anything that might hang as the login did.
+    let Some(status) = attempt.status else {
+        let process = attempt.last_process.as_deref().unwrap_or_default();
+        let (cause, cure) = if process.starts_with("/bin/su ") {
+            (
+                "in su itself",
+                "look for a network service in nsswitch.conf and /etc/pam.d/su, and for a dead home mount",
+            )
+        } else {
+            ("in the profile", INTERACTIVE)
+        };
+        return (
+            format!("`su - {name}` still hangs after {took} {cause}, at `{process:.100}`"),
+            cure.to_owned(),
+        );
+    };
+    let shadow = Command::new("getent")
+        .args(["shadow", "--", name])
+        .output()
+        .map(|done| done.stdout);
+    let shadow = String::from_utf8_lossy(&shadow.unwrap_or_default()).into_owned();
+    let day = |field| {
+        shadow
+            .split(':')
+            .nth(field)
+            .and_then(|text| text.trim().parse::<u64>().ok())
+    };
+    let today = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
+        / 86_400;
+    let has_shadow = user.passwd.as_bytes() == b"x";
+    let (cause, cure) = if has_shadow && shadow.is_empty() {
+        let cure = "run `nsswarm enable`, which puts warm on the shadow line";
+        (
+            format!("{name} has x as the password and no shadow entry, which pam_unix refuses"),
+            cure,
+        )
+    } else if has_shadow && day(7).is_some_and(|expiry| expiry <= today) {
+        (
+            format!("the account {name} has expired"),
+            "move or remove its expiry date in the directory",
+        )
+    } else if let Some(refusal) = refusal(name) {
+        (
+            format!("{} refuses {name}: {}", pam::MODULE, refusal.reason()),
+            "change that if the user is to run jobs on this node",
+        )
+    } else if user.shell.ends_with("nologin") || user.shell.ends_with("false") {
+        (
+            format!("the shell of {name} is {shell}"),
+            "give the user a real shell, or set override_shell on this node",
+        )
+    } else if !user.shell.as_os_str().is_empty() && !user.shell.exists() {
+        (
+            format!("the shell of {name}, {shell}, is not on this node"),
+            "install it, or set override_shell",
+        )
+    } else if attempt
+        .output
+        .iter()
+        .any(|line| line.starts_with("stderr: su: user ") && line.contains("does not exist"))
+    {
+        (
+            format!("su cannot resolve {name}"),
+            "put the module where `ldconfig -p` lists it; su ignores LD_LIBRARY_PATH",
+        )
+    } else if attempt
+        .output
+        .iter()
+        .any(|line| line.starts_with("stderr: su: ") && !line.contains("warning"))
+    {
+        (
+            format!("su refuses {name}"),
+            "look at the account's expiry, and at the account lines of /etc/pam.d/su",
+        )
+    } else {
+        let lines = suspect_lines(&user.dir);
+        let cause = format!(
+            "the profile of {name} exits or execs another shell before the command runs ({status})"
+        );
+        (
+            if lines.is_empty() {
+                cause
+            } else {
+                format!("{cause}: see {}", some_of(&lines))
+            },
+            INTERACTIVE,
+        )
+    };
+    (cause, cure.to_owned())
+}
+
+/// Why our PAM module refuses the user, if it is in the stacks and does.
+fn refusal(name: &str) -> Option<Refusal> {
+    if !pam::Stacks::load().ok()?.name(pam::MODULE) {
+        return None;
+    }
+    match access::verdict(client::snapshot().ok()?.snapshot(), name.as_bytes()) {
+        Verdict::Refused(refusal) => Some(refusal),
+        Verdict::Admitted | Verdict::Unknown => None,
+    }
+}
+
+/// The places in the usual profiles that say `exit`, `logout` or `exec`.
+fn suspect_lines(home: &Path) -> Vec<String> {
+    let own = [
+        ".bash_profile",
+        ".bash_login",
+        ".profile",
+        ".bashrc",
+        ".zshenv",
+        ".zprofile",
+        ".cshrc",
+        ".login",
+    ];
+    let shared = fs::read_dir("/etc/profile.d")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let files = own
+        .into_iter()
+        .map(|name| home.join(name))
+        .chain([PathBuf::from("/etc/profile")])
+        .chain(shared);
+    let mut places = Vec::new();
+    for path in files {
+        // The user owns these paths and we are root: no FIFO may block us, and no content is shown.
+        if !path.is_file() {
+            continue;
+        }
+        let mut bytes = Vec::new();
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(&path);
+        let _ = file.and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
+        for (line, number) in String::from_utf8_lossy(&bytes).lines().zip(1..) {
+            let mut words = line
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .split([' ', '\t', ';', '&', '|']);
+            if let Some(word) = words.find(|word| ["exit", "logout", "exec"].contains(word)) {
+                places.push(format!("`{word}` at {}:{number}", path.display()));
+            }
+        }
+    }
+    places
+}

@@ -1,0 +1,122 @@
+//! Follows logins through the PAM stacks of su, sshd and cron.
+
+use nix::unistd::geteuid;
+use nsswarm_core::config::{Access, Config};
+use nsswarm_host::access;
+use nsswarm_host::nsswitch::{Nsswitch, WARM};
+use nsswarm_proto::snapshot::Snapshot;
+
+use super::{Check, some_of};
+use crate::authselect;
+use crate::nsswitch::file;
+use crate::pam::audit::{Kind, audit};
+use crate::pam::{self, MODULE, OldModule, Plan, Stacks, debian};
+
+const ENABLE: &str = "run `nsswarm enable` again, which mends the stacks or says which lines to add; \
+    a node that was enabled by 0.1.0 needs that once";
+
+pub fn examine(
+    check: &mut Check,
+    config: Option<&Config>,
+    snapshot: Option<Snapshot>,
+    nsswitch: &Nsswitch,
+) {
+    let stacks = match Stacks::load() {
+        Ok(stacks) => stacks,
+        Err(error) => {
+            return check.fail(
+                format!("{error:#}"),
+                format!("mend that in {}", pam::FOLDER),
+            );
+        }
+    };
+    let is_placed = stacks.name(MODULE);
+    if !is_placed && !nsswitch.reaches_here("passwd", WARM) {
+        return check.ok("logins do not depend on nsswarm yet");
+    }
+    if is_placed {
+        readiness(check, snapshot);
+    }
+    if let Some(config) = config
+        && let Some(snapshot) = snapshot
+    {
+        lists(check, &config.access, snapshot);
+    }
+    let has_old_module = OldModule::ALL.iter().any(|old| stacks.name(old.file()));
+    if has_old_module && !geteuid().is_root() {
+        return check.warn(
+            "only root can read the rules of sssd and nslcd, so the stacks were not judged",
+            "run this as root",
+        );
+    }
+
+    let config_or_doubt = config.ok_or("nsswarm has no valid configuration");
+    let plan = Plan::new(config_or_doubt, snapshot, &file::before_enable(nsswitch));
+    let own_rules = config
+        .map(|config| config.access.clone())
+        .unwrap_or_default();
+    for fault in audit(&stacks, &plan) {
+        match fault.kind {
+            Kind::Opens | Kind::LocksOut | Kind::WaitsNeedlessly => check.fail(fault, ENABLE),
+            Kind::Unenforced if own_rules.may_refuse_anybody(snapshot) => check.fail(fault, ENABLE),
+            Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => check.warn(fault, ENABLE),
+            Kind::Unenforced => {}
+            Kind::Waits => check.warn(
+                fault,
+                "put its rules under [access] and run `nsswarm enable`, or remove the module where nobody logs in by password",
+            ),
+        }
+    }
+    check.otherwise_ok(if is_placed {
+        "pam_warm.so decides who gets in, and su, sshd and cron wait for no directory"
+    } else {
+        "nobody is barred, and su, sshd and cron wait for no directory"
+    });
+}
+
+/// Finds what makes our module refuse every directory user.
+fn readiness(check: &mut Check, snapshot: Option<Snapshot>) {
+    const REFUSED: &str = "so every directory user is refused";
+    if !pam::is_installed() {
+        let fault = format!("the stacks name {MODULE}, which is not installed, {REFUSED}");
+        check.fail(fault, "install the package again, or run `nsswarm disable`");
+    }
+    // The check of the data reports a node that has none.
+    let Some(snapshot) = snapshot else { return };
+    if Access::of_snapshot(snapshot).is_none() {
+        let fault = format!("the data comes from 0.1.0 and does not say who may log in, {REFUSED}");
+        check.fail(
+            fault,
+            "upgrade the head, restart the daemon and run `nsswarm refresh`",
+        );
+    }
+    match access::deadline() {
+        Err(error) => check.fail(
+            format!("{error:#}, {REFUSED}"),
+            "run `systemctl restart nsswarm`",
+        ),
+        Ok(Some(deadline)) if deadline <= access::now() => {
+            let fault = format!("the data is older than max_age under [access], {REFUSED}");
+            check.fail(fault, "run `nsswarm refresh`, which tells why");
+        }
+        Ok(_) => {}
+    }
+}
+
+/// A name that matches nobody is most often mistyped.
+fn lists(check: &mut Check, access: &Access, snapshot: Snapshot) {
+    let unserved = access.unserved_names(snapshot);
+    let names: Vec<String> = unserved
+        .iter()
+        .map(|(list, name)| format!("{name} in {list}"))
+        .collect();
+    if !names.is_empty() {
+        check.warn(
+            format!(
+                "[access] has names that are not served, and so match nobody: {}",
+                some_of(&names)
+            ),
+            "spell each as `getent` prints it, give a group a gid, or take the name out",
+        );
+    }
+}

@@ -1,0 +1,120 @@
+//! Whether nsswarm serves users whom the old tool's searches and bounds hide. Hiding a user also keeps them out.
+
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::ldap::Scope;
+use nsswarm_core::config::{Audience, Config, Source};
+use nsswarm_core::payload::Payload;
+use nsswarm_proto::Table;
+use nsswarm_source::ldap::dn;
+
+use super::{Draft, filter};
+
+/// Terms that every user passes.
+const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
+
+/// The audience that this node serves. `data` is what it serves now, if anything.
+pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<Audience> {
+    match config.source {
+        Source::Bundle(_) => Audience::of_snapshot(data?.snapshot()),
+        _ => Audience::of(&config.source),
+    }
+}
+
+/// One line for each limit in `draft` that `config` does not keep.
+pub fn widened(draft: &Draft, config: &Config, data: Option<&Payload>) -> Vec<String> {
+    let audience = in_force(config, data);
+    let mut lines = searched_beyond(draft, audience.as_ref());
+    let mut enforced = Vec::from_iter(config.access.filter.clone());
+    enforced.extend(audience.and_then(|audience| audience.filter));
+    let enforced: Vec<String> = enforced
+        .iter()
+        .flat_map(|text| filter::demands(text))
+        .collect();
+    if let Some(own) = draft.text("source.users.filter") {
+        for term in filter::demands(own) {
+            let is_usual = USUAL_TERMS
+                .iter()
+                .any(|usual| usual.eq_ignore_ascii_case(&term));
+            if !is_usual && !enforced.contains(&term) {
+                lines.push(format!(
+                    "the users' filter: nsswarm does not demand {term}; add that to access.filter"
+                ));
+            }
+        }
+    }
+    if let Some(data) = data {
+        lines.extend(served_beyond_bounds(draft, config, data));
+    }
+    lines
+}
+
+/// The places in the directory where `audience` looks for users, and the old tool does not.
+fn searched_beyond(draft: &Draft, audience: Option<&Audience>) -> Vec<String> {
+    let theirs = draft.user_bases();
+    let is_one_level = draft.text("source.users.scope") == Some("onelevel");
+    if theirs.is_empty() && !is_one_level {
+        return Vec::new();
+    }
+    let Some(audience) = audience else {
+        return vec![
+            "the users' base: nsswarm's data is not known to come from an LDAP search, so it may hold other users".into(),
+        ];
+    };
+    if is_one_level && audience.scope != Scope::OneLevel {
+        return vec!["the users' scope: nsswarm also serves deeper entries; set source.users.scope = \"onelevel\"".into()];
+    }
+    if audience.bases.is_empty() && !theirs.is_empty() {
+        return vec![
+            "the users' base: nsswarm takes its base from the server; set source.base".into(),
+        ];
+    }
+    let mut lines = Vec::new();
+    for base in &audience.bases {
+        let is_covered =
+            |own: &&str| is_within(base, own) && (!is_one_level || is_within(own, base));
+        if !theirs.iter().any(is_covered) {
+            lines.push(format!(
+                "the users' base: nsswarm also serves the rest of {base}; narrow source.users.bases"
+            ));
+        }
+    }
+    lines
+}
+
+fn served_beyond_bounds(draft: &Draft, config: &Config, data: &Payload) -> Vec<String> {
+    let mut lines = Vec::new();
+    for name in draft.list("accounts.exclude_users") {
+        let is_denied = config.access.deny_users.iter().any(|denied| denied == name);
+        if !is_denied && data.has(&AccountKey::User(name.into())) {
+            lines.push(format!(
+                "filter_users: nsswarm serves {name}; add the name to access.deny_users"
+            ));
+        }
+    }
+    let least = draft
+        .number("accounts.min_id")
+        .or(draft.number("accounts.min_uid"));
+    let bounds = least.unwrap_or(0)..=draft.number("accounts.max_id").unwrap_or(u32::MAX);
+    let users = data.snapshot().records(Table::Users).into_iter().flatten();
+    if let Some(user) = users.flatten().find(|user| !bounds.contains(&user.id())) {
+        lines.push(format!(
+            "the bounds on ids: nsswarm serves uid {}; set the same bounds under [accounts]",
+            user.id()
+        ));
+    }
+    lines
+}
+
+impl Draft {
+    pub(super) fn user_bases(&self) -> Vec<&str> {
+        let mut bases = self.list("source.users.bases");
+        if bases.is_empty() {
+            bases.extend(self.text("source.base"));
+        }
+        bases
+    }
+}
+
+pub fn is_within(dn: &str, ancestor: &str) -> bool {
+    dn::is_under(&dn::normal(dn.as_bytes()), &dn::normal(ancestor.as_bytes()))
+}

@@ -1,0 +1,171 @@
+//! Finds and reads the old tool's files on this host. All the I/O of an import is here.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{anyhow, bail};
+use nsswarm_host::nsswitch::Nsswitch;
+
+use super::{Host, Tool, options};
+
+pub struct OldFiles {
+    pub tool: Tool,
+    /// The main file. It is empty where sssd is set up in conf.d alone.
+    pub bytes: Vec<u8>,
+    pub host: Host,
+}
+
+/// The file of the service that nsswitch.conf asks for users, or else of the only tool that is set up.
+pub fn in_use() -> anyhow::Result<PathBuf> {
+    let nsswitch = Nsswitch::load()?;
+    let services = nsswitch.services("passwd");
+    let mut named = Vec::new();
+    let mut behind_compat = Vec::new();
+    let mut unused = Vec::new();
+    for tool in Tool::ALL {
+        let file = tool.usual_file();
+        let is_set_up = is_set_up(tool);
+        if services.iter().any(|each| each.name == tool.service()) {
+            // A yp.conf of comments alone is valid, and makes ypbind broadcast.
+            if is_set_up || Path::new(file).exists() {
+                named.push(file);
+            }
+        } else if is_set_up && nsswitch.reaches("passwd", tool.service()) {
+            behind_compat.push(file);
+        } else if is_set_up {
+            unused.push(file);
+        }
+    }
+    let likeliest = [named, behind_compat, unused]
+        .into_iter()
+        .find(|files| !files.is_empty());
+    match likeliest.as_deref() {
+        None => bail!(
+            "this host has settings in none of {}; name a file with --from, or write the configuration from nsswarm.toml(5)",
+            Tool::ALL.map(Tool::usual_file).join(", ")
+        ),
+        Some([only]) => Ok(only.into()),
+        Some(several) => bail!(
+            "any of {} may be in use; name one with --from",
+            several.join(", ")
+        ),
+    }
+}
+
+/// Whether the tool's files hold a setting. One that this user may not read is taken to.
+fn is_set_up(tool: Tool) -> bool {
+    let file = Path::new(tool.usual_file());
+    if tool == Tool::Sssd && !snippet_paths(file).is_ok_and(|paths| paths.is_empty()) {
+        return true;
+    }
+    match fs::read(file) {
+        Ok(bytes) => !options::lines(&bytes).is_empty(),
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    }
+}
+
+/// Reads `path`, and all else that the tool whose file it is would read.
+pub fn read(path: &Path) -> anyhow::Result<OldFiles> {
+    let by_name = Tool::ALL
+        .into_iter()
+        .find(|tool| Path::new(tool.usual_file()).file_name() == path.file_name());
+    let has_only_snippets =
+        by_name == Some(Tool::Sssd) && !path.exists() && !snippet_paths(path)?.is_empty();
+    let bytes = if has_only_snippets {
+        Vec::new()
+    } else {
+        read_file(path)?
+    };
+    let Some(tool) = Tool::recognise(&bytes).or(by_name) else {
+        bail!(
+            "{} is no sssd.conf, nslcd.conf or yp.conf; name one of those with --from",
+            path.display()
+        );
+    };
+    let mut host = Host {
+        nsswitch: Nsswitch::load()?,
+        nss_defaults: fs::read("/etc/default/nss").unwrap_or_default(),
+        nis_domain: nsswarm_source::nis::host::domain().ok(),
+        names: Some(nsswarm_host::nss::host_names),
+        ..Host::default()
+    };
+    if tool == Tool::Sssd {
+        add_what_sssd_reads(path, &mut host)?;
+    }
+    Ok(OldFiles { tool, bytes, host })
+}
+
+fn add_what_sssd_reads(main: &Path, host: &mut Host) -> anyhow::Result<()> {
+    host.sssd_version = sssd_version();
+    host.sshd_asks_sssd = crate::sshd::asks_sssd();
+    host.shells = fs::read("/etc/shells").unwrap_or_default();
+    host.ldap_conf = ["/etc/ldap/ldap.conf", "/etc/openldap/ldap.conf"]
+        .into_iter()
+        .find_map(|path| fs::read(path).ok())
+        .unwrap_or_default();
+    // The owner and mode of a copy say nothing about those of the original.
+    let skips_open_snippets = main == Path::new(Tool::Sssd.usual_file())
+        && host.sssd_version.is_some_and(|version| version < (2, 10));
+    for path in snippet_paths(main)? {
+        let name = path.file_name().unwrap_or_default().display().to_string();
+        if skips_open_snippets && !is_for_root_alone(&path) {
+            host.skipped_snippets.push(name);
+        } else {
+            host.snippets.push((name, read_file(&path)?));
+        }
+    }
+    Ok(())
+}
+
+/// The first two numbers of the installed sssd's version.
+fn sssd_version() -> Option<(u32, u32)> {
+    let path = std::env::var("PATH").unwrap_or("/usr/bin".into());
+    let output = Command::new("sssd")
+        .arg("--version")
+        .env("PATH", format!("{path}:/usr/sbin"))
+        .output()
+        .ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    let mut numbers = text.trim().split('.');
+    let major = numbers.next()?.parse().ok()?;
+    let minor = numbers.next()?.parse().ok()?;
+    Some((major, minor))
+}
+
+fn is_for_root_alone(path: &Path) -> bool {
+    fs::metadata(path)
+        .is_ok_and(|file| file.uid() == 0 && file.gid() == 0 && file.mode() & 0o7477 == 0o400)
+}
+
+/// The files in the conf.d beside `main`, in the order in which sssd reads them.
+fn snippet_paths(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let folder = main.with_file_name("conf.d");
+    let entries = match fs::read_dir(&folder) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) => return Err(unreadable(&folder, &error)),
+    };
+    let mut paths = Vec::new();
+    for entry in entries {
+        let entry = entry.map_err(|error| unreadable(&folder, &error))?;
+        let name = entry.file_name().into_encoded_bytes();
+        if name.ends_with(b".conf") && !name.starts_with(b".") {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).map_err(|error| unreadable(path, &error))
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot read {}: {error}; check the path, and run as root",
+        path.display()
+    )
+}

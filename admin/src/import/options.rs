@@ -1,0 +1,208 @@
+//! The options of an old tool's file. Each is taken as it is understood, so that the rest can be named.
+
+use anyhow::{anyhow, bail};
+
+use super::{Concern, Draft};
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// Such as `line 7`.
+    pub place: String,
+    /// In lower case.
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+impl Setting {
+    /// The value is never quoted, since it may be a password.
+    pub fn fault(&self, complaint: &str) -> anyhow::Error {
+        anyhow!("{}: {} {complaint}", self.place, self.key)
+    }
+
+    /// Whether the value is one of the words between spaces, in any letter case.
+    fn is_one_of(&self, words: &str) -> bool {
+        words
+            .split(' ')
+            .any(|word| word.as_bytes().eq_ignore_ascii_case(&self.value))
+    }
+
+    pub fn text(&self) -> anyhow::Result<String> {
+        match String::from_utf8(self.value.clone()) {
+            Ok(text) if text.contains(|letter: char| letter.is_control() && letter != '\t') => {
+                Err(self.fault("holds a control character; remove it"))
+            }
+            Ok(text) if text.split_whitespace().skip(1).any(|word| matches!(word, "#" | ";")) => {
+                Err(self.fault("ends in a comment, which this format reads as part of the value; give it its own line"))
+            }
+            Ok(text) => Ok(text),
+            Err(_) => Err(self.fault("is not UTF-8; save the file in that encoding")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options(pub Vec<Setting>);
+
+impl Options {
+    /// Every setting of an option that may be repeated, less the empty ones.
+    pub fn all(&mut self, key: &str) -> Vec<Setting> {
+        self.0
+            .extract_if(.., |setting| setting.key == key)
+            .filter(|setting| !setting.value.is_empty())
+            .collect()
+    }
+
+    /// The last setting of an option. An empty one unsets it.
+    pub fn last(&mut self, key: &str) -> Option<Setting> {
+        self.0
+            .extract_if(.., |setting| setting.key == key)
+            .last()
+            .filter(|setting| !setting.value.is_empty())
+    }
+
+    pub fn text(&mut self, key: &str) -> anyhow::Result<Option<String>> {
+        self.last(key).map(|setting| setting.text()).transpose()
+    }
+
+    /// Items between commas.
+    pub fn list(&mut self, key: &str) -> anyhow::Result<Vec<String>> {
+        let text = self.text(key)?.unwrap_or_default();
+        Ok(text
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(String::from)
+            .collect())
+    }
+
+    /// One of `words`, in any letter case.
+    pub fn choice(
+        &mut self,
+        key: &str,
+        words: &[&'static str],
+    ) -> anyhow::Result<Option<&'static str>> {
+        let Some(setting) = self.last(key) else {
+            return Ok(None);
+        };
+        let text = setting.text()?;
+        match words.iter().find(|word| word.eq_ignore_ascii_case(&text)) {
+            Some(word) => Ok(Some(word)),
+            None => Err(setting.fault(&format!("must be one of {}", words.join(", ")))),
+        }
+    }
+
+    pub fn flag(&mut self, key: &str) -> anyhow::Result<Option<bool>> {
+        let word = self.choice(key, &["true", "false", "yes", "no", "on", "off", "1", "0"])?;
+        Ok(word.map(|word| matches!(word, "true" | "yes" | "on" | "1")))
+    }
+
+    pub fn number(&mut self, key: &str) -> anyhow::Result<Option<u32>> {
+        let Some(setting) = self.last(key) else {
+            return Ok(None);
+        };
+        setting
+            .text()?
+            .parse()
+            .map(Some)
+            .map_err(|_| setting.fault("must be a whole number from 0 to 4294967295"))
+    }
+
+    /// Whether the option is set to `word`. It is left for whoever takes it.
+    pub fn is(&self, key: &str, word: &str) -> bool {
+        let last = self.0.iter().rfind(|setting| setting.key == key);
+        last.is_some_and(|setting| setting.is_one_of(word))
+    }
+
+    /// Whether the option is set to something other than one of the words in `usual`. It is left for whoever takes it.
+    pub fn differs(&self, key: &str, usual: &str) -> bool {
+        let last = self.0.iter().rfind(|setting| setting.key == key);
+        last.is_some_and(|setting| !setting.value.is_empty() && !setting.is_one_of(usual))
+    }
+
+    /// Accounts for every option that was not taken.
+    pub fn explain_rest(self, rules: &Rest, draft: &mut Draft) {
+        let mut jobs = vec![Vec::new(); rules.jobs.len()];
+        for setting in self.0.iter().filter(|setting| !setting.value.is_empty()) {
+            let key = setting.key.as_str();
+            let lost = rules.lost.iter().find(|rule| is_among(key, rule.0));
+            let job = rules.jobs.iter().position(|rule| is_among(key, rule.1));
+            if let Some((_, usual, effect)) = lost {
+                if !setting.is_one_of(usual) {
+                    draft.note(Concern::Lost, key, effect);
+                }
+            } else if let Some(job) = job {
+                if !setting.is_one_of("none") && !jobs[job].contains(&key) {
+                    jobs[job].push(key);
+                }
+            } else if !is_among(key, rules.harmless) {
+                let effect =
+                    "nsswarm has no such setting; `nsswarm verify` shows whether it matters";
+                draft.note(Concern::Lost, key, effect);
+                let doubt =
+                    "nsswarm cannot tell whether it limits logins; remove it if it does nothing";
+                draft.note(Concern::Access, key, doubt);
+            }
+        }
+        for ((job, _), keys) in rules.jobs.iter().zip(jobs) {
+            if !keys.is_empty() {
+                draft.note(Concern::Stays, job, keys.join(", "));
+            }
+        }
+    }
+}
+
+/// What becomes of options that have no equivalent. Patterns stand between commas, and `*` at either end matches all.
+pub struct Rest {
+    /// Patterns, the values (between spaces) with which they do no harm, and what happens with any other.
+    pub lost: &'static [(&'static str, &'static str, &'static str)],
+    /// A job that nsswarm does not do, and its patterns.
+    pub jobs: &'static [(&'static str, &'static str)],
+    /// Tuning and logging, which change no answer, and options that do nothing in the old tool as it is set up.
+    pub harmless: &'static str,
+}
+
+fn is_among(key: &str, patterns: &str) -> bool {
+    patterns.split(',').map(str::trim).any(|pattern| {
+        match (pattern.starts_with('*'), pattern.ends_with('*')) {
+            (true, true) => key.contains(pattern.trim_matches('*')),
+            (true, false) => key.ends_with(&pattern[1..]),
+            (false, true) => key.starts_with(pattern.trim_end_matches('*')),
+            (false, false) => key == pattern,
+        }
+    })
+}
+
+/// The lines that are neither blank nor comments, trimmed, each with its place.
+pub fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
+    let text = nsswarm_core::text::decode(bytes);
+    let lines = text
+        .split(|&byte| byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .zip(1..);
+    let lines = lines.filter(|(line, _)| !matches!(line.first(), None | Some(b'#' | b';')));
+    lines
+        .map(|(line, number)| (format!("line {number}"), line.to_vec()))
+        .collect()
+}
+
+/// The first word, and the rest.
+pub fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
+    let (word, rest) = line.split_at(
+        line.iter()
+            .position(u8::is_ascii_whitespace)
+            .unwrap_or(line.len()),
+    );
+    (word, rest.trim_ascii())
+}
+
+/// An option's name in lower case. Anything else is refused unquoted: it may be a password that lost its key.
+pub fn name(place: &str, word: &[u8]) -> anyhow::Result<String> {
+    if word.is_empty()
+        || !word
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+    {
+        bail!("{place} does not begin with the name of an option; mend it or make it a comment");
+    }
+    Ok(String::from_utf8_lossy(word).to_ascii_lowercase())
+}

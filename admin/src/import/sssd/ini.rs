@@ -1,0 +1,109 @@
+//! The syntax of sssd.conf.
+
+use anyhow::bail;
+
+use crate::import::Host;
+use crate::import::options::{self, Options, Setting};
+
+#[derive(Default)]
+pub struct Ini {
+    /// Names are as first written, and match in any letter case.
+    sections: Vec<(String, Options)>,
+    /// The places of lines with something before their `=` that can be no option's name.
+    pub odd_lines: Vec<String>,
+}
+
+impl Ini {
+    /// The main file, and then the snippets, whose settings override the earlier ones.
+    pub fn of(bytes: &[u8], host: &Host) -> anyhow::Result<Self> {
+        let mut ini = Self::default();
+        ini.read("", bytes)?;
+        for (name, snippet) in &host.snippets {
+            ini.read(&format!("conf.d/{name}: "), snippet)?;
+        }
+        Ok(ini)
+    }
+
+    /// `origin` goes before the line number in messages.
+    fn read(&mut self, origin: &str, bytes: &[u8]) -> anyhow::Result<()> {
+        let mut current = None;
+        for (place, line) in options::lines(bytes) {
+            let place = format!("{origin}{place}");
+            if let Some(opened) = line.strip_prefix(b"[") {
+                current = Some(self.index_of(section_name(&place, opened)?));
+                continue;
+            }
+            let equals = line.iter().position(|&byte| byte == b'=');
+            let (Some(section), Some(equals)) = (current, equals) else {
+                bail!(
+                    "{place} is no `option = value` under a [section]; mend it or make it a comment"
+                );
+            };
+            let word = line[..equals].trim_ascii();
+            let key = match options::name(&place, word) {
+                Ok(key) => key,
+                // The rest of a DN or of a filter. Any other oddity, such as an unseen letter, may hide a real option.
+                Err(_) if word.iter().any(|byte| b",()".contains(byte)) => {
+                    self.odd_lines.push(place);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let value = line[equals + 1..].trim_ascii().to_vec();
+            let (_, options) = &mut self.sections[section];
+            options.0.push(Setting { place, key, value });
+        }
+        Ok(())
+    }
+
+    pub fn section(&mut self, name: &str) -> &mut Options {
+        let index = self.index_of(name);
+        &mut self.sections[index].1
+    }
+
+    /// The names of the `[domain/NAME]` sections.
+    pub fn domains(&self) -> Vec<String> {
+        let mut names = self.domain_sections();
+        names.retain(|name| !name.contains('/'));
+        names
+    }
+
+    /// The names of the `[domain/NAME/OTHER]` sections, as `NAME/OTHER`.
+    pub fn trusted_domains(&self) -> Vec<String> {
+        let mut names = self.domain_sections();
+        names.retain(|name| name.contains('/'));
+        names
+    }
+
+    fn domain_sections(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for (heading, _) in &self.sections {
+            if let Some((kind, name)) = heading.split_once('/')
+                && kind.eq_ignore_ascii_case("domain")
+            {
+                names.push(name.to_owned());
+            }
+        }
+        names
+    }
+
+    fn index_of(&mut self, name: &str) -> usize {
+        let mut headings = self.sections.iter().map(|(heading, _)| heading);
+        if let Some(index) = headings.position(|heading| heading.eq_ignore_ascii_case(name)) {
+            return index;
+        }
+        self.sections.push((name.to_owned(), Options::default()));
+        self.sections.len() - 1
+    }
+}
+
+/// `opened` is a line after its `[`.
+fn section_name<'a>(place: &str, opened: &'a [u8]) -> anyhow::Result<&'a str> {
+    let Some(end) = opened.iter().position(|&byte| byte == b']') else {
+        bail!("{place} lacks its closing ]; add it");
+    };
+    match str::from_utf8(&opened[..end]) {
+        Ok(name) => Ok(name.trim()),
+        Err(_) => bail!("{place} is not UTF-8; save the file in that encoding"),
+    }
+}

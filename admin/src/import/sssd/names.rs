@@ -1,0 +1,102 @@
+//! The options of sssd that decide how names are spelled, and which spellings find an account.
+
+use nsswarm_core::config::Accounts;
+
+use super::{Domain, Provider};
+use crate::import::{Concern, Draft};
+
+const SHORT: &str = "%u";
+
+/// Returns the settings that it has made, with which other options' names can be spelled as they are served.
+pub fn import(domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<Accounts> {
+    let mut accounts = Accounts::default();
+    let words = ["true", "false", "preserving"];
+    let case = domain.options.choice("case_sensitive", &words)?;
+    accounts.keep_case = case == Some("preserving");
+    accounts.fold_case =
+        accounts.keep_case || case == Some("false") || domain.provider == Provider::Ad;
+    let replacement = domain.main.text("override_space")?;
+    accounts.replace_spaces = replacement.and_then(|text| text.chars().next());
+    formats(domain, &mut accounts, draft)?;
+
+    if accounts.fold_case {
+        draft.set("accounts.fold_case", true);
+    }
+    if accounts.keep_case {
+        draft.set("accounts.keep_case", true);
+    }
+    let replacement = accounts.replace_spaces.map(String::from);
+    draft.set_some("accounts.replace_spaces", replacement);
+    if accounts.name_format != SHORT {
+        draft.set("accounts.name_format", accounts.name_format.as_str());
+    }
+    let others = accounts.other_name_formats.clone();
+    draft.set_list("accounts.other_name_formats", others);
+    Ok(accounts)
+}
+
+fn formats(domain: &mut Domain, accounts: &mut Accounts, draft: &mut Draft) -> anyhow::Result<()> {
+    let default_domain = domain.main.text("default_domain_suffix")?;
+    let has_order = domain.main.text("domain_resolution_order")?.is_some();
+    let must_qualify = domain.options.flag("use_fully_qualified_names")?;
+    let must_qualify = must_qualify.unwrap_or(default_domain.is_some());
+    let general_format = domain.main.text("full_name_format")?;
+    let full_format = domain.options.text("full_name_format")?.or(general_format);
+
+    let qualified = format!("{SHORT}@{}", domain.name);
+    if must_qualify || has_order {
+        accounts.name_format = match full_format {
+            Some(format) => our_format(&format, domain, draft),
+            None => qualified.clone(),
+        };
+    }
+    let takes_short_names = match &default_domain {
+        Some(default) => default.eq_ignore_ascii_case(&domain.name),
+        None => !must_qualify,
+    };
+    let others = &mut accounts.other_name_formats;
+    if takes_short_names {
+        others.push(SHORT.into());
+    }
+    others.push(qualified);
+    others.retain(|format| *format != accounts.name_format);
+    Ok(())
+}
+
+/// Turns sssd's `full_name_format`, which is one for printf, into a `name_format`.
+fn our_format(format: &str, domain: &Domain, draft: &mut Draft) -> String {
+    let flat_name = flat_name(domain);
+    if format.contains("%3$s") && domain.provider != Provider::Ldap {
+        let guess = format!(
+            "the domain's NetBIOS name is taken to be {flat_name}; correct accounts.name_format if it is not"
+        );
+        draft.note(Concern::Lost, "full_name_format", guess);
+    }
+    format
+        .replace("%1$s", SHORT)
+        .replace("%2$s", &domain.name)
+        .replace("%3$s", &flat_name)
+}
+
+/// The short name that a joined domain most likely has. sssd learns the real one from the directory.
+pub fn flat_name(domain: &Domain) -> String {
+    if domain.provider == Provider::Ldap {
+        return domain.name.clone();
+    }
+    let first_label = domain.name.split('.').next().unwrap_or_default();
+    first_label.to_uppercase()
+}
+
+/// A name from one of sssd's lists without its domain, or `None` if it belongs to another domain.
+pub fn bare<'a>(listed: &'a str, domain: &Domain) -> Option<&'a str> {
+    let (name, owner) = match (listed.split_once('\\'), listed.rsplit_once('@')) {
+        (Some((owner, name)), _) if domain.provider != Provider::Ldap => (name, owner),
+        (_, Some((name, owner))) => (name, owner),
+        _ => return Some(listed),
+    };
+    if owner.eq_ignore_ascii_case(&domain.name) || owner.eq_ignore_ascii_case(&flat_name(domain)) {
+        Some(name)
+    } else {
+        None
+    }
+}

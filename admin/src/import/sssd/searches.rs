@@ -1,0 +1,257 @@
+//! The options of an sssd domain that say where accounts are, and in which attributes.
+
+use super::{Domain, Provider};
+use crate::import::options::Options;
+use crate::import::{Concern, Draft, filter, ldap};
+
+const ATTRIBUTES: [(&str, &str); 11] = [
+    ("ldap_user_name", "source.users.attributes.name"),
+    ("ldap_user_uid_number", "source.users.attributes.uid"),
+    ("ldap_user_gid_number", "source.users.attributes.gid"),
+    ("ldap_user_gecos", "source.users.attributes.gecos"),
+    ("ldap_user_home_directory", "source.users.attributes.home"),
+    ("ldap_user_shell", "source.users.attributes.shell"),
+    ("ldap_group_name", "source.groups.attributes.name"),
+    ("ldap_group_gid_number", "source.groups.attributes.gid"),
+    ("ldap_netgroup_name", "source.netgroups.attributes.name"),
+    ("ldap_netgroup_triple", "source.netgroups.attributes.triple"),
+    ("ldap_netgroup_member", "source.netgroups.attributes.member"),
+];
+
+/// A private group is only a `posixGroup`, and a group with no gid is only an `ipaUserGroup`.
+const FREEIPA_GROUPS: &str = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schema {
+    Rfc2307,
+    Rfc2307bis,
+    Ipa,
+    Ad,
+}
+
+/// One of the searches in sssd's `base?scope?filter?base?scope?filter`.
+#[derive(Clone)]
+struct Search {
+    base: String,
+    scope: String,
+    filter: String,
+}
+
+impl Search {
+    fn is_subtree(&self) -> bool {
+        self.scope.is_empty() || self.scope.to_lowercase().starts_with("sub")
+    }
+}
+
+/// The searches in `option`, or else in `usual`.
+fn searches_in(
+    options: &mut Options,
+    option: &str,
+    usual: Option<String>,
+) -> anyhow::Result<Vec<Search>> {
+    let text = options.text(option)?.or(usual).unwrap_or_default();
+    let parts: Vec<&str> = text.split('?').map(str::trim).collect();
+    let mut searches = Vec::new();
+    for parts in parts.chunks(3) {
+        let part = |index| parts.get(index).copied().unwrap_or_default();
+        let base = part(0).trim_matches([',', ' ']);
+        if !base.is_empty() {
+            searches.push(Search {
+                base: base.into(),
+                scope: part(1).into(),
+                filter: part(2).into(),
+            });
+        }
+    }
+    Ok(searches)
+}
+
+fn bases_of(searches: &[Search]) -> Vec<String> {
+    searches.iter().map(|search| search.base.clone()).collect()
+}
+
+/// `root` is the DN of the directory's root, where the domain's name gives it.
+pub fn import(
+    domain: &mut Domain,
+    root: Option<&str>,
+    draft: &mut Draft,
+) -> anyhow::Result<Schema> {
+    let schema = schema(domain)?;
+    let provider = domain.provider;
+    let options = &mut domain.options;
+
+    let mut usual_base = root.map(String::from);
+    let mut usual_netgroups = None;
+    // From FreeIPA's root a search finds everyone twice, and only its compat tree has netgroups with triples.
+    if let (Provider::Ipa, Some(root)) = (provider, root) {
+        usual_base = Some(format!("cn=accounts,{root}"));
+        usual_netgroups = Some(format!("cn=ng,cn=compat,{root}"));
+        let source =
+            "they come from FreeIPA's compat tree, so there are none while that is turned off";
+        draft.note(Concern::Remark, "netgroups", source);
+    }
+    let general = searches_in(options, "ldap_search_base", usual_base)?;
+    let users = searches_in(options, "ldap_user_search_base", None)?;
+    let groups = searches_in(options, "ldap_group_search_base", None)?;
+    let netgroups = searches_in(options, "ldap_netgroup_search_base", usual_netgroups)?;
+    let own_bases = [&users, &groups, &netgroups].map(|searches| bases_of(searches));
+    ldap::bases(
+        &bases_of(&general),
+        own_bases.each_ref().map(Vec::as_slice),
+        draft,
+    );
+
+    for (kind, own) in [("user", users), ("group", groups), ("netgroup", netgroups)] {
+        let mut terms = if own.is_empty() {
+            scope_and_filter(kind, "ldap_search_base", &general, draft)
+        } else {
+            scope_and_filter(kind, &format!("ldap_{kind}_search_base"), &own, draft)
+        };
+        terms.extend(options.text(&format!("ldap_{kind}_search_filter"))?);
+        let own_class = options.text(&format!("ldap_{kind}_object_class"))?;
+        // sssd nests only through groups of its own classes, where our schema would take any group.
+        let is_narrower = kind == "group" && matches!(schema, Schema::Rfc2307bis | Schema::Ipa);
+        if own_class.is_some() || !terms.is_empty() || is_narrower {
+            let class = match own_class {
+                Some(class) => format!("(objectClass={class})"),
+                None => usual_class(kind, schema, provider).into(),
+            };
+            terms.insert(0, class);
+            draft.set(&format!("source.{kind}s.filter"), filter::all_of(&terms));
+        }
+    }
+    let our_schema = match schema {
+        Schema::Rfc2307 => "rfc2307",
+        Schema::Rfc2307bis | Schema::Ipa => "rfc2307bis",
+        Schema::Ad => "ad",
+    };
+    draft.set("source.schema", our_schema);
+    attributes(options, schema, draft)?;
+    nesting(domain, schema, draft)?;
+    Ok(schema)
+}
+
+fn schema(domain: &mut Domain) -> anyhow::Result<Schema> {
+    let words = ["rfc2307", "rfc2307bis", "ipa", "ipa_v1", "ad"];
+    let word = domain.options.choice("ldap_schema", &words)?;
+    Ok(match (domain.provider, word) {
+        // These two providers have schemas of their own, whatever the option says.
+        (Provider::Ad, _) | (Provider::Ldap, Some("ad")) => Schema::Ad,
+        (Provider::Ipa, _) | (Provider::Ldap, Some("ipa" | "ipa_v1")) => Schema::Ipa,
+        (Provider::Ldap, Some("rfc2307bis")) => Schema::Rfc2307bis,
+        (Provider::Ldap, _) => Schema::Rfc2307,
+    })
+}
+
+fn usual_class(kind: &str, schema: Schema, provider: Provider) -> &'static str {
+    match kind {
+        "user" if schema == Schema::Ad => "(objectClass=user)",
+        "user" => "(objectClass=posixAccount)",
+        "group" if schema == Schema::Ad => "(objectClass=group)",
+        "group" if provider == Provider::Ipa => FREEIPA_GROUPS,
+        "group" => "(objectClass=posixGroup)",
+        _ => "(objectClass=nisNetgroup)",
+    }
+}
+
+/// Sets the scope of one kind of entry from the searches that `option` gave, and returns their filter, if any.
+fn scope_and_filter(
+    kind: &str,
+    option: &str,
+    searches: &[Search],
+    draft: &mut Draft,
+) -> Vec<String> {
+    let Some(first) = searches.first() else {
+        return Vec::new();
+    };
+    let is_like_first = |search: &Search| {
+        search.filter == first.filter && search.is_subtree() == first.is_subtree()
+    };
+    if !searches.iter().all(is_like_first) {
+        let effect = "nsswarm has one scope and filter for all bases, and takes those of the first";
+        ldap::note_wider(option, effect, draft);
+    }
+    ldap::scope(&format!("source.{kind}s"), option, &first.scope, draft);
+    if first.filter.is_empty() {
+        Vec::new()
+    } else {
+        vec![first.filter.clone()]
+    }
+}
+
+fn attributes(options: &mut Options, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+    for (option, key) in ATTRIBUTES {
+        draft.set_some(key, options.text(option)?);
+    }
+    let member = options.text("ldap_group_member")?;
+    match schema {
+        Schema::Rfc2307 => draft.set_some("source.groups.attributes.member_name", member),
+        Schema::Ad => draft.set_some("source.groups.attributes.member_dn", member),
+        // sssd reads this one attribute, where our schema would add uniqueMember and memberUid.
+        Schema::Rfc2307bis | Schema::Ipa => {
+            let member = member.unwrap_or("member".into());
+            draft.set("source.groups.attributes.member_dn", member);
+            draft.set("source.groups.attributes.member_name", "");
+        }
+    }
+    Ok(())
+}
+
+fn nesting(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+    let deepest = u32::from(u8::MAX);
+    match domain.options.number("ldap_group_nesting_level")? {
+        Some(depth) => draft.set("source.nesting", depth.min(deepest)),
+        // FreeIPA works out nested membership itself, to any depth.
+        None if domain.provider == Provider::Ipa => draft.set("source.nesting", deepest),
+        None => {}
+    }
+    let uses_tokens = domain.options.flag("ldap_use_tokengroups")?;
+    if schema != Schema::Ad || !uses_tokens.unwrap_or(domain.provider == Provider::Ad) {
+        return Ok(());
+    }
+    draft.set("source.token_groups", true);
+    let mut bases = draft.list("source.groups.bases");
+    if bases.is_empty() {
+        bases.extend(draft.text("source.base"));
+    }
+    let is_narrow = bases.iter().any(|base| ldap::root_of(base) != *base);
+    if is_narrow || draft.has("source.groups.filter") {
+        let effect = "sssd also gives users their groups outside the groups' base and filter; \
+            widen those under [source.groups] to keep them";
+        draft.note(Concern::Lost, "ldap_use_tokengroups", effect);
+    }
+    Ok(())
+}
+
+/// Offers the automount maps that sssd serves.
+pub fn automount(domain: &mut Domain, root: Option<&str>, draft: &mut Draft) -> anyhow::Result<()> {
+    let options = &mut domain.options;
+    if options.text("autofs_provider")?.as_deref() == Some("none") {
+        return Ok(());
+    }
+    let mut usual = None;
+    if let (Provider::Ipa, Some(root)) = (domain.provider, root) {
+        let location = options.text("ipa_automount_location")?;
+        let location = location.as_deref().unwrap_or("default");
+        usual = Some(format!("cn={location},cn=automount,{root}"));
+    }
+    let searches = searches_in(options, "ldap_autofs_search_base", usual)?;
+    draft.offer_automount(bases_of(&searches));
+    for (option, usual) in [
+        ("ldap_autofs_map_master_name", "auto.master auto_master"),
+        ("ldap_autofs_map_object_class", "automountMap nisMap"),
+        ("ldap_autofs_map_name", "automountMapName nisMapName ou"),
+        ("ldap_autofs_entry_object_class", "automount nisObject"),
+        ("ldap_autofs_entry_key", "automountKey cn"),
+        (
+            "ldap_autofs_entry_value",
+            "automountInformation nisMapEntry",
+        ),
+    ] {
+        if options.differs(option, usual) {
+            let limit = format!("for automount maps nsswarm takes only one of: {usual}");
+            draft.note(Concern::Stays, option, limit);
+        }
+    }
+    Ok(())
+}

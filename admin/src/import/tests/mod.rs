@@ -1,0 +1,397 @@
+mod access;
+mod sssd;
+
+use nsswarm_core::config::ldap::{Schema, Scope};
+use nsswarm_core::config::{Accounts, Config, Ldap, Source};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const PARALLELCLUSTER: &str = "[sssd]\nconfig_file_version = 2\nservices = nss, pam, ssh\ndomains = default\n\
+    full_name_format = %1$s\n\n[domain/default]\nid_provider = ldap\ncache_credentials = True\nldap_schema = AD\n\
+    ldap_uri = ldaps://dc1.corp.example,ldaps://dc2.corp.example\nldap_search_base = DC=corp,DC=example\n\
+    ldap_default_bind_dn = CN=ReadOnly,DC=corp,DC=example\nldap_default_authtok = s3 #cret=\n\
+    ldap_tls_cacert = /etc/ca.pem\nldap_tls_reqcert = hard\nldap_id_mapping = True\nldap_referrals = False\n\
+    fallback_homedir = /home/%u\ndefault_shell = /bin/bash\nuse_fully_qualified_names = False\n\
+    ldap_access_filter = memberOf=CN=hpc,DC=corp,DC=example\n\n[nss]\nfilter_users = nobody,root\n";
+const SSSD: &str =
+    "[domain/lab]\nid_provider = ldap\nldap_uri = ldap://a\nldap_search_base = o=x\n";
+const NSLCD: &str = "uri ldap://a\nbase o=x\n";
+const YP: &str = "domain hpc server a\ndomain hpc server b\n";
+
+fn try_import(text: impl AsRef<[u8]>, domain: Option<&str>, host: &Host) -> anyhow::Result<Draft> {
+    Tool::recognise(text.as_ref())
+        .expect("a known format")
+        .import(text.as_ref(), domain, host)
+}
+
+/// node1.example.org, with an sssd that starts TLS only when told to.
+fn host() -> Host {
+    let names = || {
+        Some(HostNames {
+            own: "node1".into(),
+            full: "node1.example.org".into(),
+        })
+    };
+    Host {
+        sssd_version: Some((2, 9)),
+        names: Some(names),
+        ..Host::default()
+    }
+}
+
+fn import(text: impl AsRef<[u8]>) -> Draft {
+    try_import(text, None, &host()).unwrap()
+}
+
+fn refusal(text: &str) -> String {
+    try_import(text, None, &Host::default())
+        .unwrap_err()
+        .to_string()
+}
+
+fn config(draft: &Draft) -> Config {
+    Config::parse(&draft.render("/secret")).unwrap()
+}
+
+fn ldap(text: &str) -> (Ldap, Accounts) {
+    let config = config(&import(text));
+    let Source::Ldap(ldap) = config.source else {
+        panic!("not LDAP")
+    };
+    (*ldap, config.accounts)
+}
+
+/// The options that the notes of one kind name.
+fn named(draft: &Draft, concern: Concern) -> Vec<&str> {
+    draft
+        .notes(concern)
+        .map(|note| note.split(": ").next().unwrap())
+        .collect()
+}
+
+#[test]
+fn parallelcluster_is_carried_over_whole() {
+    let draft = import(PARALLELCLUSTER);
+    let expected = r#"[source]
+kind = "ldap"
+servers = ["ldaps://dc1.corp.example", "ldaps://dc2.corp.example"]
+bind_dn = "CN=ReadOnly,DC=corp,DC=example"
+bind_password_file = "/secret"
+ca_file = "/etc/ca.pem"
+base = "DC=corp,DC=example"
+schema = "ad"
+id_mapping = true
+
+[accounts]
+default_home = "/home/%u"
+default_shell = "/bin/bash"
+other_name_formats = ["%u@default"]
+exclude_users = ["nobody"]
+serve_clashes = false
+local_members = false
+"#;
+    assert_eq!(draft.render("/secret"), expected);
+    assert_eq!(draft.password.as_deref(), Some(&b"s3 #cret="[..]));
+    assert_eq!(
+        named(&draft, Concern::Stays),
+        ["services", "authentication"]
+    );
+}
+
+#[test]
+fn spelling_and_line_ends_make_no_difference() {
+    let shouted = |text: &str, separator| -> String {
+        let line = |line: &str| match line.split_once(separator) {
+            Some((key, value)) => format!(" \t{}{separator}{value}  \n", key.to_uppercase()),
+            // The name of a domain is served, so its case counts.
+            None => format!("{}\n", line.to_uppercase().replace("DEFAULT", "default")),
+        };
+        text.lines().map(line).collect()
+    };
+    for (text, separator) in [(PARALLELCLUSTER, '='), (NSLCD, ' '), (YP, ' ')] {
+        let utf16: Vec<u8> = format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        let variants = [
+            text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
+            format!("\u{feff}# a comment\n\n{}", text.trim_end()),
+            shouted(text, separator),
+            text.replace("= default", "= ,default, ")
+                .replace(",ldaps", " ,, ldaps")
+                .replace("//a", "//a,"),
+        ];
+        let plain = import(text);
+        for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
+            let draft = import(&variant);
+            assert_eq!(
+                (config(&draft), &draft.password),
+                (config(&plain), &plain.password)
+            );
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_named() {
+    let obfuscated = "ldap_default_bind_dn = cn=r\nldap_default_authtok = AAAQ\nldap_default_authtok_type = obfuscated_password";
+    for (base, lines, concern, option) in [
+        (SSSD, "ldap_uri = ldapi:///", Concern::Missing, "ldap_uri"),
+        (
+            SSSD,
+            obfuscated,
+            Concern::Missing,
+            "ldap_default_authtok_type",
+        ),
+        (
+            SSSD,
+            "ldap_sasl_mech = DIGEST-MD5",
+            Concern::Missing,
+            "ldap_sasl_mech",
+        ),
+        (
+            SSSD,
+            "ldap_id_mapping = true",
+            Concern::Ids,
+            "ldap_id_mapping",
+        ),
+        (
+            PARALLELCLUSTER,
+            "[domain/default]\nldap_idmap_autorid_compat = true",
+            Concern::Ids,
+            "ldap_idmap_autorid_compat",
+        ),
+        (
+            PARALLELCLUSTER,
+            "[domain/default]\nldap_use_tokengroups = true\nldap_group_search_base = OU=hpc,DC=corp,DC=example",
+            Concern::Lost,
+            "ldap_use_tokengroups",
+        ),
+        (
+            SSSD,
+            "ldap_search_base = o=x??(a=b",
+            Concern::Missing,
+            "a value is unusable",
+        ),
+        (
+            SSSD,
+            "ldap_search_base = o=x??(a=b)?o=y??",
+            Concern::Lost,
+            "ldap_search_base",
+        ),
+        (
+            SSSD,
+            "override_homedir = /x%P",
+            Concern::Lost,
+            "override_homedir",
+        ),
+        (
+            SSSD,
+            "ldap_from_the_future = 1",
+            Concern::Lost,
+            "ldap_from_the_future",
+        ),
+        (NSLCD, "uri ldapi:///", Concern::Lost, "uri ldapi:///"),
+        (NSLCD, "nss_uid_offset 1000", Concern::Ids, "nss_uid_offset"),
+        (
+            NSLCD,
+            "map passwd uidNumber objectSid:S-1-5-21-1-2-3",
+            Concern::Ids,
+            "map passwd uidnumber",
+        ),
+        (
+            NSLCD,
+            "map passwd gidNumber \"${gidNumber:-100}\"",
+            Concern::Ids,
+            "map passwd gidnumber",
+        ),
+        (
+            NSLCD,
+            "map passwd homeDirectory \"/home/$ou/$uid\"",
+            Concern::Lost,
+            "map passwd homedirectory",
+        ),
+        (
+            NSLCD,
+            "base hosts ou=hosts,o=x",
+            Concern::Stays,
+            "other maps",
+        ),
+        (YP, "domain hpc broadcast", Concern::Lost, "broadcast"),
+        (YP, "server c", Concern::Lost, "line 3"),
+    ] {
+        assert_eq!(
+            named(&import(format!("{base}{lines}\n")), concern),
+            [option],
+            "{lines}"
+        );
+    }
+    assert_eq!(import(format!("{SSSD}{obfuscated}")).password, None);
+}
+
+#[test]
+fn a_faulty_line_is_named_and_never_quoted() {
+    for (text, expected) in [
+        (format!("{SSSD}hunter2\n"), "line 5 is no `option = value`"),
+        (
+            format!("{SSSD}min_id = hunter2\n"),
+            "line 5: min_id must be a whole number",
+        ),
+        (
+            format!("{SSSD}ldap_schema = hunter2\n"),
+            "line 5: ldap_schema must be one of",
+        ),
+        (
+            format!("{SSSD}ldap_uri = ldap://b # hunter2\n"),
+            "line 5: ldap_uri ends in a comment",
+        ),
+        (format!("{NSLCD}hunter2\n"), "line 3 has no value"),
+        (
+            format!("{YP}ypserver c\0\n"),
+            "line 3 holds a control character",
+        ),
+        (
+            format!("[sssd]\ndomains = lab.\n{SSSD}"),
+            "`domains` names \"lab.\", which has no section",
+        ),
+        ("[sssd\n".to_owned(), "line 1 lacks its closing ]"),
+    ] {
+        let refusal = refusal(&text);
+        assert!(
+            refusal.starts_with(expected) && !refusal.contains("hunter2"),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn nslcd_options_that_affect_answers_are_carried_over() {
+    let (source, accounts) = ldap(
+        "uid nslcd\nuri ldap://a/ ldap://b\nuri ldap://c\nssl on\ntls_cacertfile /ca.pem\nbase o=x\n\
+         base group ou=g, o=x\nbase group ou=lab #2,o=x\nscope passwd one\nfilter passwd (objectClass=user)\n\
+         nss_min_uid 1000\nnss_nested_groups yes\nmap passwd uid sAMAccountName\nmap passwd gecos \"${displayName:-$cn}\"\n\
+         map passwd homeDirectory \"${unixHomeDirectory:-/home/${sAMAccountName:0:1}/$sAMAccountName}\"\n\
+         map passwd loginShell \"/bin/zsh\"\nmap group member uniqueMember\nmap shadow userPassword userPassword\n",
+    );
+    assert_eq!(source.servers, ["ldaps://a/", "ldaps://b", "ldaps://c"]);
+    assert_eq!(source.groups.bases, ["ou=g, o=x", "ou=lab #2,o=x"]);
+    assert_eq!(
+        (source.users.scope, source.groups.scope, source.nesting),
+        (Scope::OneLevel, Scope::Subtree, 255)
+    );
+    assert_eq!(source.users.filter.unwrap(), "(objectClass=user)");
+    let users = source.users.attributes;
+    let attributes = [
+        users.name,
+        users.gecos,
+        users.home,
+        users.password,
+        source.groups.attributes.member_dn,
+    ];
+    let expected = [
+        "sAMAccountName",
+        "displayName",
+        "unixHomeDirectory",
+        "userPassword",
+        "uniqueMember",
+    ];
+    assert_eq!(attributes.map(Option::unwrap), expected);
+    assert_eq!(
+        [
+            accounts.default_home.unwrap(),
+            accounts.override_shell.unwrap()
+        ],
+        ["/home/%l/%u", "/bin/zsh"]
+    );
+    assert_eq!((accounts.min_id, accounts.min_uid), (1, 1000));
+}
+
+#[test]
+fn shadow_is_on_where_expiry_or_passwords_would_be_lost() {
+    for (text, nsswitch, expected) in [
+        (NSLCD, "passwd: files ldap\nshadow: files ldap\n", true),
+        (NSLCD, "passwd: compat\npasswd_compat: ldap\n", true),
+        (NSLCD, "passwd: files ldap\nshadow: files\n", false),
+        (YP, "passwd: files nis\nshadow: files\n", true),
+        (SSSD, "passwd: files sss\nshadow: files sss\n", false),
+    ] {
+        let host = Host {
+            nsswitch: Nsswitch::parse(nsswitch.as_bytes()),
+            ..Host::default()
+        };
+        assert_eq!(
+            config(&try_import(text, None, &host).unwrap())
+                .accounts
+                .shadow,
+            expected,
+            "{nsswitch}"
+        );
+    }
+}
+
+#[test]
+fn the_hosts_domain_chooses_among_those_of_yp_conf() {
+    let text = format!("{YP}domain old server c\n");
+    assert_eq!(
+        refusal(&text),
+        "it has several domains (hpc, old); choose one with --domain"
+    );
+    let host = Host {
+        nis_domain: Some("old".into()),
+        nss_defaults: b"#NETID_AUTHORITATIVE=FALSE\nNETID_AUTHORITATIVE=TRUE\n".into(),
+        nsswitch: Nsswitch::parse(b"passwd: files nis\nhosts: files nis dns\nautomount: nis\n"),
+        ..Host::default()
+    };
+    let mut draft = try_import(&text, None, &host).unwrap();
+    draft.choose_automount(false);
+    assert!(named(&draft, Concern::Stays).contains(&"automount maps"));
+    assert!(config(&draft).automount.is_none());
+    let Source::Nis(nis) = config(&draft).source else {
+        panic!("not NIS")
+    };
+    assert_eq!(
+        (nis.domain.as_deref(), &*nis.servers, nis.netid),
+        (Some("old"), &["c".to_owned()][..], true)
+    );
+    assert!(
+        draft
+            .notes(Concern::Stays)
+            .any(|note| note.ends_with("nsswitch.conf: hosts"))
+    );
+    assert_eq!(named(&import("ypserver a\n"), Concern::Missing), ["domain"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(1000)
+    })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_gives_valid_toml(
+        sample in prop::sample::select(vec![
+            PARALLELCLUSTER,
+            "uri ldap://a\npam_authz_search (&(uid=$username)(|(host=${hostname})(host=\\\\*)))\n",
+            "uri ldap://a\nbase o=x\nbinddn cn=r\nbindpw p\nmap passwd homeDirectory \"${h:-/x/${uid:0:1}/$uid}\"\n",
+            YP,
+        ]),
+        damage in prop::collection::vec(
+            (any::<prop::sample::Index>(), prop_oneof![any::<u8>(), prop::sample::select(&b"\n\"'\\$%?{}[]=, "[..])]),
+            0..6,
+        ),
+    ) {
+        let mut bytes = sample.as_bytes().to_vec();
+        for (place, byte) in damage {
+            bytes.insert(place.index(bytes.len()), byte);
+        }
+        for draft in Tool::ALL.iter().filter_map(|tool| tool.import(&bytes, None, &Host::default()).ok()) {
+            let text = draft.render("/secret");
+            prop_assert!(text.parse::<toml::Table>().is_ok(), "{text}");
+            prop_assert!(Config::parse(&text).is_ok() || draft.notes(Concern::Missing).count() > 0, "{text}");
+        }
+    }
+}

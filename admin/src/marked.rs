@@ -1,0 +1,278 @@
+//! Edits to the files of other programs, which carry their own undoing.
+//!
+//! A comment above each of our lines holds the line that it replaced. So `disable` needs no copy of the file, restores
+//! it byte for byte, and keeps whatever else was edited meanwhile.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use anyhow::anyhow;
+use nsswarm_core::text::printable;
+
+use super::replace::{Access, replace};
+
+const REPLACED: &[u8] = b"# nsswarm enable replaced this by the next line: ";
+const ADDED: &[u8] = b"# nsswarm enable added the next line.\n";
+/// For a file whose last line had no line feed, and so got one.
+const ADDED_WITH_LINE_FEED: &[u8] =
+    b"# nsswarm enable added the next line, and the line feed above.\n";
+
+/// A file, and what it is to become.
+pub struct MarkedFile {
+    pub path: PathBuf,
+    current: Vec<u8>,
+    /// The lines without our edits, each with its line feed if it has one.
+    original: Vec<Vec<u8>>,
+    replacements: Vec<Option<Vec<u8>>>,
+    added: Vec<String>,
+}
+
+impl MarkedFile {
+    /// Reads a file and sets our edits aside, so that saving it at once undoes them. `None` if there is no such file.
+    pub fn open(path: &Path) -> anyhow::Result<Option<Self>> {
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let current = fs::read(path)
+            .map_err(|error| anyhow!("cannot read {}: {error}; run as root", path.display()))?;
+        Ok(Some(Self::new(path, current)))
+    }
+
+    fn new(path: &Path, current: Vec<u8>) -> Self {
+        let original = original_lines(&current);
+        let replacements = vec![None; original.len()];
+        Self {
+            path: path.to_owned(),
+            current,
+            original,
+            replacements,
+            added: Vec::new(),
+        }
+    }
+
+    /// The lines as they were before any `enable`.
+    pub fn lines(&self) -> &[Vec<u8>] {
+        &self.original
+    }
+
+    /// Replaces the line at `index`. `line` gets the ending of the old one.
+    pub fn replace(&mut self, index: usize, line: &[u8]) {
+        self.replacements[index] = Some(line.trim_ascii_end().to_vec());
+    }
+
+    /// Adds a line at the end. It must include a map by its path, since that is how it is recognised later.
+    pub fn add(&mut self, line: String) {
+        self.added.push(line);
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.to_bytes() != self.current
+    }
+
+    /// What saving would change, for the admin to read.
+    pub fn changes(&self) -> Vec<String> {
+        let wanted = self.to_bytes();
+        let mut changes = vec![format!("{}:", self.path.display())];
+        for (sign, text, other) in [('-', &self.current, &wanted), ('+', &wanted, &self.current)] {
+            let kept: Vec<&[u8]> = settings(other).collect();
+            for line in settings(text).filter(|line| !kept.contains(line)) {
+                changes.push(format!("{sign} {}", printable(line).replace("\\t", " ")));
+            }
+        }
+        changes
+    }
+
+    pub fn save(&self) -> anyhow::Result<()> {
+        let written =
+            Access::of(&self.path).and_then(|access| replace(&self.path, &self.to_bytes(), access));
+        written.map_err(|error| {
+            let cure = match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    "run as root, and see that the file is not immutable"
+                }
+                _ => "make the edit that --dry-run shows where the file comes from",
+            };
+            anyhow!("cannot write {}: {error}; {cure}", self.path.display())
+        })
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut text = Vec::new();
+        for (line, replacement) in self.original.iter().zip(&self.replacements) {
+            match replacement {
+                Some(replacement) => {
+                    let (old, ending) = split_ending(line);
+                    text.extend([REPLACED, old, b"\n", replacement, ending].concat());
+                }
+                None => text.extend_from_slice(line),
+            }
+        }
+        for line in &self.added {
+            if text.is_empty() || text.ends_with(b"\n") {
+                text.extend_from_slice(ADDED);
+            } else {
+                text.push(b'\n');
+                text.extend_from_slice(ADDED_WITH_LINE_FEED);
+            }
+            text.extend([line.as_bytes(), b"\n"].concat());
+        }
+        text
+    }
+}
+
+fn original_lines(text: &[u8]) -> Vec<Vec<u8>> {
+    let mut original: Vec<Vec<u8>> = Vec::new();
+    let mut lines = text.split_inclusive(|&byte| byte == b'\n').peekable();
+    while let Some(line) = lines.next() {
+        if let Some(old) = line.strip_prefix(REPLACED) {
+            let (old, own_ending) = split_ending(old);
+            let ours = lines.next_if(|next| is_ours(old, next));
+            let ending = ours.map_or(own_ending, |ours| split_ending(ours).1);
+            original.push([old, ending].concat());
+        } else if line == ADDED || line == ADDED_WITH_LINE_FEED {
+            lines.next_if(|next| next.starts_with(b"+/"));
+            if line == ADDED_WITH_LINE_FEED
+                && lines.peek().is_none()
+                && let Some(last) = original.last_mut()
+            {
+                last.pop();
+            }
+        } else {
+            original.push(line.to_vec());
+        }
+    }
+    original
+}
+
+/// Whether the line under our comment is still the one that took the place of `old`: it sets the same thing. Somebody
+/// may have deleted ours, and the line that then follows must stay.
+fn is_ours(old: &[u8], line: &[u8]) -> bool {
+    if old.trim_ascii_start().starts_with(b"+") {
+        return line.trim_ascii_start().starts_with(b"+/");
+    }
+    let key = |line: &[u8]| {
+        let mut words = line
+            .trim_ascii_start()
+            .split(|byte| b" \t=:".contains(byte));
+        words.next().unwrap_or_default().to_ascii_lowercase()
+    };
+    key(old) == key(line)
+}
+
+fn split_ending(line: &[u8]) -> (&[u8], &[u8]) {
+    let text = line.strip_suffix(b"\n").unwrap_or(line);
+    let text = text.strip_suffix(b"\r").unwrap_or(text);
+    line.split_at(text.len())
+}
+
+/// The lines that are no comments.
+fn settings(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.filter(|line| !line.starts_with(b"#"))
+}
+
+/// What became of another program's files, for the admin to read.
+#[derive(Default)]
+pub struct Report {
+    /// Each file that changed, or would but for a dry run, with its old and new lines.
+    pub changes: Vec<String>,
+    /// What is left for the admin to do.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    pub fn note(&mut self, concerns: Vec<Concern>) {
+        for Concern { message, cure } in concerns {
+            self.notes.push(format!("{message}; {cure}"));
+        }
+    }
+
+    pub fn and(mut self, other: Self) -> Self {
+        self.changes.extend(other.changes);
+        self.notes.extend(other.notes);
+        self
+    }
+}
+
+/// Saves the files that changed, and has `program` read them again. `units` are the names that distributions give the
+/// program's service.
+pub fn apply(
+    files: &[MarkedFile],
+    program: &str,
+    units: &[&str],
+    dry_run: bool,
+) -> anyhow::Result<Report> {
+    let mut report = Report::default();
+    for file in files.iter().filter(|file| file.is_changed()) {
+        report.changes.extend(file.changes());
+        if !dry_run {
+            file.save()?;
+        }
+    }
+    if !report.changes.is_empty() && !dry_run && !reload(units) {
+        report
+            .notes
+            .push(format!("if {program} is running, reload it"));
+    }
+    Ok(report)
+}
+
+/// Whether systemd reloaded a running service of one of these names.
+fn reload(units: &[&str]) -> bool {
+    units.iter().any(|unit| {
+        let mut systemctl = Command::new("systemctl");
+        systemctl
+            .args(["--no-ask-password", "reload", unit])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        systemctl.status().is_ok_and(|status| status.success())
+    })
+}
+
+/// What `doctor` should say about a file of another program.
+#[derive(Debug)]
+pub struct Concern {
+    pub message: String,
+    pub cure: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(text: &[u8]) -> MarkedFile {
+        MarkedFile::new(Path::new("/etc/auto.master"), text.to_vec())
+    }
+
+    fn edited(text: &[u8]) -> Vec<u8> {
+        let mut file = file(text);
+        file.replace(1, b"/home file:/x");
+        file.add("+/y".to_owned());
+        file.to_bytes()
+    }
+
+    #[test]
+    fn an_edit_is_undone_byte_for_byte_and_made_only_once() {
+        for text in [
+            &b"# caf\xE9\n/home auto.home\n/net -hosts\n"[..],
+            b"\r\n  /home\tauto.home \r\n",
+            b"\n/home auto.home",
+            b"\n/home auto.home\n/net -hosts",
+        ] {
+            let enabled = edited(text);
+            assert_eq!(file(&enabled).to_bytes(), text);
+            assert_eq!(edited(&enabled), enabled);
+        }
+    }
+
+    #[test]
+    fn later_edits_stay() {
+        let enabled = String::from_utf8(edited(b"\n/home auto.home\n/net -hosts\n")).unwrap();
+        let later = enabled.replace("/home file:/x\n", "") + "/new auto.new\n";
+        assert_eq!(
+            file(later.as_bytes()).to_bytes(),
+            b"\n/home auto.home\n/net -hosts\n/new auto.new\n"
+        );
+    }
+}

@@ -1,0 +1,192 @@
+use nsswarm_host::nsswitch::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn plan(keep_fallback: bool) -> Plan {
+    Plan {
+        serves_shadow: true,
+        has_netgroups: true,
+        with_compat_lines: Vec::new(),
+        keep_fallback,
+    }
+}
+
+fn enable(text: &str, plan: &Plan) -> Memory {
+    let before = Nsswitch::parse(text.as_bytes());
+    Memory {
+        after: before.enabled(plan).unwrap(),
+        before,
+    }
+}
+
+fn text(nsswitch: &Nsswitch) -> String {
+    String::from_utf8(nsswitch.to_bytes()).unwrap()
+}
+
+/// The text without the shadow and netgroup lines, which have tests of their own.
+fn account_lines(nsswitch: &Nsswitch) -> String {
+    let text = text(nsswitch);
+    let lines = text.split_inclusive('\n');
+    lines
+        .filter(|line| !line.starts_with("shadow") && !line.starts_with("netgroup"))
+        .collect()
+}
+
+#[test]
+fn shadow_and_netgroup_get_warm_before_there_is_data_and_keep_what_only_another_service_has() {
+    let unserved = Plan {
+        serves_shadow: false,
+        has_netgroups: false,
+        ..plan(false)
+    };
+    for (old, plan, shadow, netgroup) in [
+        ("passwd: files sss\n", &unserved, "files warm", "files warm"),
+        (
+            "passwd: files sss\nshadow: files\nnetgroup: nis sss\n",
+            &unserved,
+            "files warm",
+            "warm nis",
+        ),
+        (
+            "passwd: files nis\nshadow: files nis\nnetgroup: nis\n",
+            &unserved,
+            "files warm nis",
+            "warm",
+        ),
+        (
+            "passwd: files ldap\nshadow: files ldap\nnetgroup: nis\n",
+            &plan(false),
+            "files warm",
+            "warm",
+        ),
+    ] {
+        let after = enable(old, plan).after;
+        assert_eq!(services::join(&after.services("shadow")), shadow, "{old}");
+        assert_eq!(
+            services::join(&after.services("netgroup")),
+            netgroup,
+            "{old}"
+        );
+    }
+}
+
+#[test]
+fn warm_goes_straight_after_files_in_the_old_services_place() {
+    for (old, new) in [
+        (
+            "passwd:  files nis\ngroup:\tfiles ldap\r\n",
+            "passwd:  files warm\ngroup:\tfiles warm\r\n",
+        ),
+        (
+            "passwd: sss files\ngroup: sss",
+            "passwd: files warm\ngroup: warm\n",
+        ),
+        (
+            "passwd: compat\ngroup: files [NOTFOUND=return] nis\n",
+            "passwd: compat warm\ngroup: files warm\n",
+        ),
+        (
+            "hosts: files nis\n",
+            "hosts: files nis\npasswd: files warm\ngroup:  files warm\n",
+        ),
+        (
+            "passwd: files # nis\ngroup: files#x\n",
+            "# nis\npasswd: files warm\n#x\ngroup: files warm\n",
+        ),
+        (
+            "passwd: files systemd sss\ngroup:  files [SUCCESS=merge] sss [SUCCESS=merge] systemd\n",
+            "passwd: files warm systemd\ngroup:  files [SUCCESS=merge] warm [SUCCESS=merge] systemd\n\
+             initgroups: files [SUCCESS=continue] warm systemd\n",
+        ),
+        (
+            "passwd: files\ngroup: files\ninitgroups: files sss\n",
+            "passwd: files warm\ngroup: files warm\ninitgroups: files [SUCCESS=continue] warm\n",
+        ),
+    ] {
+        assert_eq!(account_lines(&enable(old, &plan(false)).after), new);
+    }
+}
+
+#[test]
+fn a_fallback_follows_warm_and_stays_out_of_a_known_users_initgroups() {
+    assert_eq!(
+        account_lines(&enable("passwd: sss files\ngroup: files nis systemd\n", &plan(true)).after),
+        "passwd: files warm sss\ngroup: files warm nis systemd\n\
+         initgroups: files [SUCCESS=continue] warm nis [SUCCESS=continue] systemd\n"
+    );
+}
+
+#[test]
+fn compat_with_restrictions_gets_warm_behind_it() {
+    let plan = Plan {
+        with_compat_lines: vec!["passwd"],
+        ..plan(false)
+    };
+    assert_eq!(
+        account_lines(
+            &enable(
+                "passwd: files compat\ngroup: compat\ngroup_compat: ldap\n",
+                &plan
+            )
+            .after
+        ),
+        "passwd: files compat\ngroup: compat\npasswd_compat: warm\ngroup_compat: warm\n"
+    );
+}
+
+#[test]
+fn disabling_keeps_later_edits_and_puts_the_old_services_back() {
+    let memory = enable(
+        "passwd:\tfiles  nis # site\ngroup: files nis systemd\nhosts: files\n",
+        &plan(false),
+    );
+    let edited = text(&memory.after)
+        .replace("hosts: files", "hosts: dns")
+        .replace("group: files warm systemd", "group: files warm db");
+    assert_eq!(
+        text(&Nsswitch::parse(edited.as_bytes()).disabled(Some(&memory))),
+        "passwd:\tfiles  nis # site\ngroup: files nis db\nhosts: dns\n"
+    );
+}
+
+#[test]
+fn disabling_needs_no_backup() {
+    let by_hand = "passwd: files warm [NOTFOUND=return] nis\ngroup: files warm [oops]\npasswd_compat: warm\n# warm\n";
+    let restored = Nsswitch::parse(by_hand.as_bytes()).disabled(None);
+    assert_eq!(
+        text(&restored),
+        "passwd: files nis\ngroup: files [oops]\n# warm\n"
+    );
+    let latin1 = Nsswitch::parse(b"group: files warm [oops] # Andr\xe9\n").disabled(None);
+    assert_eq!(latin1.to_bytes(), b"group: files [oops] # Andr\xe9\n");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(500)
+    })]
+
+    #[test]
+    fn any_well_formed_file_is_enabled_and_restored(
+        old in "((passwd|group|shadow|initgroups|passwd_compat|hosts|#)[: \t]{1,2}\
+            ((files|nis|sss|compat|db|#|\\[NOTFOUND=return\\]|\\[!UNAVAIL=return\\]|\\[SUCCESS=merge\\]) ){0,4}\r?\n){0,6}",
+        keep_fallback: bool,
+    ) {
+        let before = Nsswitch::parse(old.as_bytes());
+        let memory = Memory { after: before.enabled(&plan(keep_fallback)).unwrap(), before };
+        prop_assert_eq!(memory.after.malformed_line(), None);
+        for database in ["passwd", "group", "netgroup"] {
+            prop_assert!(memory.after.reaches(database, WARM));
+        }
+        prop_assert_eq!(text(&memory.after.disabled(Some(&memory))), old);
+        let edited = Nsswitch::parse(format!("rpc: db\n{}", text(&memory.after)).as_bytes()).disabled(Some(&memory));
+        prop_assert!(!edited.names_warm());
+        for database in ["passwd", "group", "initgroups", "passwd_compat"] {
+            prop_assert_eq!(edited.services(database), memory.before.services(database));
+        }
+    }
+}

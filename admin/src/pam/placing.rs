@@ -1,0 +1,145 @@
+//! The PAM step of `enable`: it leaves the stacks sound, or as they were.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use nsswarm_core::config::Access;
+use nsswarm_proto::snapshot::Snapshot;
+
+use super::audit::{Fault, Kind, audit};
+use super::debian::{self, Backup};
+use super::line::{self, Phase};
+use super::{FOLDER, MODULE, OldModule, Plan, Stacks, Treatment, edit};
+
+pub enum Placing {
+    /// The stacks have the right lines already, be it by `enable` or by the admin's hand.
+    AlreadyDone,
+    Done {
+        /// Our lines in the stacks, as they now are.
+        lines: Vec<String>,
+        /// Undoes the step. A dry run has none.
+        backup: Option<Backup>,
+    },
+    /// Nothing was changed.
+    Impossible {
+        cause: anyhow::Error,
+        /// Whether serving the accounts would let in somebody whom these stacks refuse today.
+        can_fail_open: bool,
+    },
+}
+
+/// Places our lines, unless it is a dry run. `snapshot` is `None` while an image is being built.
+pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::Result<Placing> {
+    let backup = Backup::take()?;
+    let cause = match by_pam_auth_update(plan, snapshot, dry_run) {
+        Ok(None) => return Ok(Placing::AlreadyDone),
+        Ok(Some(lines)) => {
+            return Ok(Placing::Done {
+                lines,
+                backup: (!dry_run).then_some(backup),
+            });
+        }
+        Err(cause) => cause,
+    };
+    backup.restore()?;
+    let stacks = Stacks::load()?;
+    let faults = audit(&stacks, plan);
+    let is_sound = faults
+        .iter()
+        .all(|fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly));
+    if is_sound && stacks.name(MODULE) {
+        return Ok(Placing::AlreadyDone);
+    }
+    let can_fail_open = faults.iter().any(|fault| fault.kind == Kind::Opens);
+    Ok(Placing::Impossible {
+        cause,
+        can_fail_open,
+    })
+}
+
+/// The lines that were placed, or `None` if there was nothing to change.
+fn by_pam_auth_update(
+    plan: &Plan,
+    snapshot: Option<Snapshot>,
+    dry_run: bool,
+) -> anyhow::Result<Option<Vec<String>>> {
+    check_ready(snapshot)?;
+    ensure!(
+        debian::is_in_use(),
+        "neither pam-auth-update nor authselect writes the stacks in {FOLDER}"
+    );
+    let profiles = debian::profiles(plan);
+    let is_unchanged = debian::are_in_force(&profiles);
+    if !is_unchanged && !dry_run {
+        debian::place(&profiles)?;
+    }
+    if is_unchanged || !dry_run {
+        check_stacks(&Stacks::load()?, plan)?;
+    }
+    Ok((!is_unchanged).then(|| debian::lines(&profiles)))
+}
+
+/// Puts our lines into the texts that these files of /etc/pam.d are to get, as from authselect.
+pub fn place_in_texts(
+    files: &mut BTreeMap<String, String>,
+    plan: &Plan,
+    snapshot: Option<Snapshot>,
+) -> anyhow::Result<()> {
+    check_ready(snapshot)?;
+    for (name, text) in files.iter_mut() {
+        *text = edit::enabled(text, plan).with_context(|| format!("in {name}"))?;
+    }
+    check_stacks(&Stacks::load_with(|name| files.get(name).cloned())?, plan)
+}
+
+/// Fails if our module, once placed, would refuse every directory user.
+pub fn check_ready(snapshot: Option<Snapshot>) -> anyhow::Result<()> {
+    ensure!(super::is_installed(), "{MODULE} is not installed");
+    if let Some(snapshot) = snapshot {
+        ensure!(
+            Access::of_snapshot(snapshot).is_some(),
+            "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
+             run `nsswarm refresh`"
+        );
+    }
+    Ok(())
+}
+
+/// Fails if stacks that have our lines let the wrong people in, or keep the right ones out.
+fn check_stacks(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
+    let is_grave = |fault: &Fault| matches!(fault.kind, Kind::Opens | Kind::LocksOut);
+    if let Some(fault) = audit(stacks, plan).into_iter().find(is_grave) {
+        bail!("the usual lines do not suit the stack of {fault}");
+    }
+    Ok(())
+}
+
+/// What an admin must add to stacks that `enable` cannot edit, as lines to print.
+pub fn instructions(plan: &Plan) -> anyhow::Result<Vec<String>> {
+    let stacks = Stacks::load()?;
+    let mut old_modules = OldModule::ALL.to_vec();
+    old_modules.retain(|old| stacks.name(old.file()));
+    let old_lines: String = old_modules
+        .iter()
+        .map(|old| format!("account required {}\n", old.file()))
+        .collect();
+
+    let mut text = vec!["Add these above the first account line of su, sshd and cron, or of the file that they include:".to_owned()];
+    for line in edit::decision(&line::parse(&old_lines, Phase::Account), plan) {
+        text.push(format!("  account\t{line}"));
+    }
+    for old in old_modules {
+        if *plan.treatment(old) == Treatment::Bypassed {
+            text.push(format!(
+                "Add these right above the account and the session line of {}:",
+                old.file()
+            ));
+            text.push(format!("  account\t{}", edit::bypass(1)));
+            text.push(format!("  session\t{}", edit::bypass(1)));
+            text.push("Add this above the first auth line of the same file:".to_owned());
+            text.push(format!("  auth\t{}", edit::mark()));
+        }
+    }
+    text.push("Then run `nsswarm enable` again, which checks the stacks.".to_owned());
+    Ok(text)
+}

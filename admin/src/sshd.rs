@@ -1,0 +1,242 @@
+//! Hands sshd's `AuthorizedKeysCommand` from sssd to `nsswarm ssh-keys`, and back.
+//!
+//! Only a line that names sssd's command is replaced. To add one would let in keys that this node never took.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::edition::Sidecar;
+use nsswarm_core::paths;
+
+use super::marked::{self, Concern, MarkedFile, Report};
+
+const FOLDER: &str = "/etc/ssh";
+const CONFIG: &str = "/etc/ssh/sshd_config";
+const UNITS: [&str; 2] = ["sshd.service", "ssh.service"];
+const SSSD_COMMAND: &str = "sss_ssh_authorizedkeys";
+/// Where the packages install this program. The path outlasts the copy that `enable` may have been run from.
+const PROGRAM: &str = "/usr/sbin/nsswarm";
+
+/// Takes the command over if keys are served, and hands it back if they no longer are.
+pub fn enable(config: &Config, dry_run: bool) -> anyhow::Result<Report> {
+    if !config.accounts.ssh_keys {
+        return disable(dry_run);
+    }
+    let mut files = files()?;
+    let program = program();
+    let mut concerns = Vec::new();
+    if let Err(concern) = check_served(config).and_then(|()| check_ownership(&program)) {
+        // The files stay as they are, since sssd may be gone by now.
+        files.clear();
+        concerns.push(concern);
+    } else {
+        for file in &mut files {
+            take_over(file, &program);
+        }
+        concerns.extend(check_asked(&files, &program));
+    }
+    let mut report = marked::apply(&files, "sshd", &UNITS, dry_run)?;
+    report.note(concerns);
+    Ok(report)
+}
+
+/// Undoes the edits of `enable`.
+pub fn disable(dry_run: bool) -> anyhow::Result<Report> {
+    marked::apply(&files()?, "sshd", &UNITS, dry_run)
+}
+
+/// What keeps a login by key from being answered from local data.
+pub fn examine(config: &Config) -> Vec<Concern> {
+    if config.accounts.ssh_keys
+        && let Err(concern) = check_served(config)
+    {
+        return vec![concern];
+    }
+    // Only root may read sshd's configuration on some systems.
+    let files = files().unwrap_or_default();
+    let is_taken_over = files.iter().any(MarkedFile::is_changed);
+    let concern = |message: &str, cure: &str| {
+        vec![Concern {
+            message: message.into(),
+            cure: cure.into(),
+        }]
+    };
+    match (config.accounts.ssh_keys, is_taken_over) {
+        (false, true) => concern(
+            "sshd asks nsswarm for keys, and none are served",
+            "set ssh_keys = true under [accounts], or run `nsswarm enable` to hand that back to sssd",
+        ),
+        (false, false) if names_sssd(&files) => concern(
+            "sshd asks sssd for keys, so a login by key waits for the directory",
+            "set ssh_keys = true under [accounts], and run `nsswarm enable` again",
+        ),
+        (true, false) if names_sssd(&files) => concern(
+            "sshd asks sssd for keys, so a login by key waits for the directory",
+            "run `nsswarm enable` again",
+        ),
+        (true, _) => Vec::from_iter(check_asked(&files, &program())),
+        (false, false) => Vec::new(),
+    }
+}
+
+/// Whether sshd takes keys from sssd, or did before `enable`.
+pub fn asks_sssd() -> bool {
+    names_sssd(&files().unwrap_or_default())
+}
+
+fn names_sssd(files: &[MarkedFile]) -> bool {
+    commands(files).any(|command| is_sssd(&command))
+}
+
+fn take_over(file: &mut MarkedFile, program: &Path) {
+    for (index, line) in file.lines().to_vec().iter().enumerate() {
+        if arguments(line, "AuthorizedKeysCommand").is_some_and(|command| is_sssd(&command)) {
+            let indent = &line[..line.len() - line.trim_ascii_start().len()];
+            file.replace(index, &[indent, command_line(program).as_bytes()].concat());
+        }
+    }
+}
+
+fn command_line(program: &Path) -> String {
+    format!("AuthorizedKeysCommand {} ssh-keys %u", program.display())
+}
+
+fn is_sssd(command: &[String]) -> bool {
+    command
+        .first()
+        .is_some_and(|program| Path::new(program).ends_with(SSSD_COMMAND))
+}
+
+/// Says so if this host has an sshd, and no line of it names sssd or us.
+fn check_asked(files: &[MarkedFile], program: &Path) -> Option<Concern> {
+    let is_ours = |command: &[String]| command.get(1).is_some_and(|word| word == "ssh-keys");
+    if files.is_empty() || commands(files).any(|command| is_sssd(&command) || is_ours(&command)) {
+        return None;
+    }
+    Some(Concern {
+        message: "SSH keys are served, and sshd asks neither sssd nor nsswarm for them".into(),
+        cure: format!(
+            "to let them in, put `{}` and `AuthorizedKeysCommandUser nobody` at the top of {CONFIG}",
+            command_line(program)
+        ),
+    })
+}
+
+fn program() -> PathBuf {
+    match std::env::current_exe() {
+        Ok(running) if !Path::new(PROGRAM).exists() => running,
+        _ => PROGRAM.into(),
+    }
+}
+
+/// Without keys to give, taking the command over would lock their owners out. A node with no data at all, such as an
+/// image, is taken at its configuration's word.
+fn check_served(config: &Config) -> Result<(), Concern> {
+    let has_data = paths::live_snapshot().exists() || paths::durable_snapshot().exists();
+    let cure = match config.source {
+        Source::Nis(_) | Source::Files(_) => {
+            "keys come only from LDAP, so remove ssh_keys from [accounts]"
+        }
+        _ if has_data && !paths::live_sidecar(Sidecar::SshKeys).exists() => {
+            "reload nsswarm, on a bundle's head too, and run `nsswarm enable` again"
+        }
+        _ => return Ok(()),
+    };
+    Err(Concern {
+        message: "ssh_keys is set, and no SSH keys are served".into(),
+        cure: cure.into(),
+    })
+}
+
+/// sshd refuses a command that anybody but root could replace, and every key from the directory would then fail.
+fn check_ownership(program: &Path) -> Result<(), Concern> {
+    let real = program
+        .canonicalize()
+        .unwrap_or_else(|_| program.to_owned());
+    let is_safe = |path: &Path| {
+        fs::metadata(path).is_ok_and(|about| about.uid() == 0 && about.mode() & 0o022 == 0)
+    };
+    match real.ancestors().find(|path| !is_safe(path)) {
+        None => Ok(()),
+        Some(path) => Err(Concern {
+            message: format!(
+                "sshd does not ask nsswarm for keys, since others than root may write to {}",
+                path.display()
+            ),
+            cure: format!(
+                "install the program as {PROGRAM}, for root alone to change, and run this again"
+            ),
+        }),
+    }
+}
+
+/// Each `AuthorizedKeysCommand` as it was before any `enable`.
+fn commands(files: &[MarkedFile]) -> impl Iterator<Item = Vec<String>> {
+    let lines = files.iter().flat_map(MarkedFile::lines);
+    lines.filter_map(|line| arguments(line, "AuthorizedKeysCommand"))
+}
+
+/// The words after `keyword`, if the line sets that.
+fn arguments(line: &[u8], keyword: &str) -> Option<Vec<String>> {
+    let line = String::from_utf8_lossy(line);
+    let (first, rest) = line.trim_ascii_start().split_once([' ', '\t', '='])?;
+    if !first.eq_ignore_ascii_case(keyword) {
+        return None;
+    }
+    let words = rest
+        .trim_start_matches([' ', '\t', '='])
+        .split_ascii_whitespace();
+    Some(
+        words
+            .map(|word| word.trim_matches(['"', '\'']).to_owned())
+            .collect(),
+    )
+}
+
+/// sshd's configuration file and all that it includes.
+fn files() -> anyhow::Result<Vec<MarkedFile>> {
+    let mut files: Vec<MarkedFile> = Vec::new();
+    let mut waiting = vec![PathBuf::from(CONFIG)];
+    while let Some(path) = waiting.pop() {
+        let path = path.canonicalize().unwrap_or(path);
+        if files.iter().any(|file| file.path == path) {
+            continue;
+        }
+        let Some(file) = MarkedFile::open(&path)? else {
+            continue;
+        };
+        for patterns in file
+            .lines()
+            .iter()
+            .filter_map(|line| arguments(line, "Include"))
+        {
+            for pattern in patterns {
+                waiting.extend(matching(&Path::new(FOLDER).join(pattern)));
+            }
+        }
+        files.push(file);
+    }
+    Ok(files)
+}
+
+/// The paths that a pattern stands for. Its last part may hold one `*`.
+fn matching(pattern: &Path) -> Vec<PathBuf> {
+    let name = pattern.file_name().unwrap_or_default().to_string_lossy();
+    let (Some((start, end)), Some(folder)) = (name.split_once('*'), pattern.parent()) else {
+        return vec![pattern.to_owned()];
+    };
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if !name.starts_with('.')
+            && name
+                .strip_prefix(start)
+                .is_some_and(|rest| rest.ends_with(end))
+        {
+            paths.push(entry.path());
+        }
+    }
+    paths
+}

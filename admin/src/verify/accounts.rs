@@ -1,0 +1,212 @@
+//! Compares users and groups by name and by id, and looks for those that only the other side has.
+
+use std::collections::HashSet;
+
+use nsswarm_core::text::printable;
+use nsswarm_host::nss::{Group, User};
+use nsswarm_proto::Key;
+
+use super::Reason;
+use super::comparison::{Comparison, Question};
+use super::fields::Account;
+
+impl Comparison {
+    /// `is_shared` says that another of our users has the same uid.
+    pub fn user(&mut self, listed: &User, is_shared: bool) -> anyhow::Result<()> {
+        let Some((ours, theirs)) = self.account(listed, is_shared)? else {
+            return Ok(());
+        };
+        self.group_list(&ours, &theirs)?;
+        if !self.is_local_copy(&theirs) {
+            self.shadow(&ours, &theirs);
+        }
+        Ok(())
+    }
+
+    /// `is_shared` says that another of our groups has the same gid.
+    pub fn group(&mut self, listed: &Group, is_shared: bool) -> anyhow::Result<()> {
+        if let Some((ours, theirs)) = self.account(listed, is_shared)?
+            && !self.is_local_copy(&theirs)
+        {
+            self.member_list(&ours, &theirs)?;
+        }
+        Ok(())
+    }
+
+    /// Asks the other side for a gid that is some user's primary one, and that we have no name for.
+    pub fn primary_group(&mut self, gid: u32) -> anyhow::Result<()> {
+        let Some(theirs) = self.other.get::<Group>(Key::Id(gid))? else {
+            return Ok(());
+        };
+        let line = Some(theirs.line());
+        let is_on_record = self.found.iter().any(|found| found.other == line);
+        if !is_on_record && self.warm.get::<Group>(Key::Id(gid))?.is_none() {
+            let reason = self.why_left_out(&theirs);
+            let key = gid.to_string();
+            self.record(
+                Question("group", key.as_bytes()),
+                "entry",
+                [None, line],
+                reason,
+            );
+        }
+        Ok(())
+    }
+
+    /// Why we do not serve the other side's account, if that is on purpose.
+    fn why_left_out<A: Account>(&mut self, theirs: &A) -> Option<Reason> {
+        if self.is_local_copy(theirs) {
+            Some(Reason::LocalCopy)
+        } else {
+            theirs.refusal()
+        }
+    }
+
+    /// Compares the answers by name and by id, and returns the former if both sides have one.
+    fn account<A: Account>(
+        &mut self,
+        listed: &A,
+        is_shared: bool,
+    ) -> anyhow::Result<Option<(A, A)>> {
+        let question = Question(A::DATABASE, listed.name());
+        let key = Key::Name(listed.name());
+        let (ours, theirs) = match (self.warm.get::<A>(key)?, self.other.get::<A>(key)?) {
+            (Some(ours), Some(theirs)) => (ours, theirs),
+            (None, None) => return Ok(None),
+            (ours, theirs) => {
+                let lines = [ours, theirs].map(|side| side.as_ref().map(A::line));
+                self.record(question, "entry", lines, None);
+                return Ok(None);
+            }
+        };
+        if self.is_local_copy(&theirs) {
+            let lines = [Some(ours.line()), Some(theirs.line())];
+            self.record(question, "entry", lines, Some(Reason::LocalCopy));
+            return Ok(Some((ours, theirs)));
+        }
+        if ours.name() != theirs.name() {
+            let reason = self.why_named_otherwise(&ours, &theirs, Reason::Alias)?;
+            self.record(question, "name", names(&ours, &theirs), reason);
+        }
+        for (field, warm, other, reason) in ours.mismatches(&theirs) {
+            self.record(question, field, [Some(warm), Some(other)], reason);
+        }
+        // A shared id is compared once, with the account that it gives.
+        if ours.id() == theirs.id()
+            && let Some(holder) = self.warm.get::<A>(Key::Id(ours.id()))?
+            && holder.name() == ours.name()
+        {
+            self.by_id(&ours, theirs.name(), is_shared)?;
+        }
+        Ok(Some((ours, theirs)))
+    }
+
+    /// `their_name` is what the other side calls this account.
+    fn by_id<A: Account>(
+        &mut self,
+        ours: &A,
+        their_name: &[u8],
+        is_shared: bool,
+    ) -> anyhow::Result<()> {
+        let id = ours.id().to_string();
+        let question = Question(A::DATABASE, id.as_bytes());
+        match self.other.get::<A>(Key::Id(ours.id())) {
+            Ok(Some(holder)) if holder.name() == ours.name() || holder.name() == their_name => {}
+            Ok(Some(holder)) => {
+                let likely = if is_shared {
+                    Reason::SharedId
+                } else {
+                    Reason::Alias
+                };
+                let reason = self.why_named_otherwise(ours, &holder, likely)?;
+                self.record(question, "name", names(ours, &holder), reason);
+            }
+            Err(error) if !is_shared => return Err(error),
+            // sssd refuses an id that is not unique.
+            _ => {
+                let reason = is_shared.then_some(Reason::SharedId);
+                self.record(question, "entry", [Some(ours.line()), None], reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// `likely` is the reason if the other side's name is one of the directory's for our id.
+    fn why_named_otherwise<A: Account>(
+        &mut self,
+        ours: &A,
+        theirs: &A,
+        likely: Reason,
+    ) -> anyhow::Result<Option<Reason>> {
+        if self.is_local_copy(theirs) {
+            return Ok(Some(Reason::LocalCopy));
+        }
+        // A domain or a letter case that only one side has is no alias, although each side finds the other's name.
+        let is_qualified = |name: &[u8]| name.contains(&b'@') || name.contains(&b'\\');
+        if is_qualified(ours.name()) != is_qualified(theirs.name())
+            || ours.name().eq_ignore_ascii_case(theirs.name())
+        {
+            return Ok(None);
+        }
+        match self.warm.get::<A>(Key::Name(theirs.name()))? {
+            Some(found) if found.id() == ours.id() => Ok(Some(likely)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Looks for accounts that only the other side lists. Returns whether it lists any of the directory's.
+    pub fn strangers<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
+        let Ok(mut theirs) = self.other.list::<A>() else {
+            return Ok(false);
+        };
+        theirs.retain(|account| !self.is_local_copy(account));
+        let mut known: HashSet<_> = ours.iter().map(A::name).collect();
+        for stranger in &theirs {
+            if known.insert(stranger.name()) {
+                self.stranger(stranger)?;
+            }
+        }
+        Ok(!theirs.is_empty())
+    }
+
+    /// Asks the other side for a name under which the directory may have an account that we have skipped.
+    pub fn skipped<A: Account>(&mut self, name: &[u8]) -> anyhow::Result<()> {
+        // An entry that we cannot use may well make the other side fail.
+        if let Ok(Some(theirs)) = self.other.get::<A>(Key::Name(name))
+            && !self.is_local_copy(&theirs)
+            && self.warm.get::<A>(Key::Name(name))?.is_none()
+        {
+            self.stranger(&theirs)?;
+        }
+        Ok(())
+    }
+
+    fn stranger<A: Account>(&mut self, stranger: &A) -> anyhow::Result<()> {
+        let question = Question(A::DATABASE, stranger.name());
+        let ours = match stranger.refusal() {
+            Some(_) => None,
+            None => self.warm.get::<A>(Key::Name(stranger.name()))?,
+        };
+        match ours {
+            // It was added during the comparison.
+            Some(ours) if ours.name() == stranger.name() => {}
+            Some(ours) if ours.id() == stranger.id() => {
+                self.record(
+                    question,
+                    "name",
+                    names(&ours, stranger),
+                    Some(Reason::Alias),
+                );
+            }
+            _ => {
+                let lines = [None, Some(stranger.line())];
+                self.record(question, "entry", lines, stranger.refusal());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names<A: Account>(ours: &A, theirs: &A) -> [Option<String>; 2] {
+    [Some(printable(ours.name())), Some(printable(theirs.name()))]
+}

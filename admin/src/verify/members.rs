@@ -1,0 +1,141 @@
+//! Compares who is in what: group lists, member lists and netgroups, all as sets.
+
+use std::collections::{BTreeSet, HashSet};
+
+use nsswarm_core::text::printable;
+use nsswarm_host::nss::{Group, User};
+use nsswarm_proto::Key;
+
+use super::Reason;
+use super::comparison::{Comparison, Extra, Question, Side};
+use super::fields::Account;
+
+/// What is in only one of the sets, with the side that has it.
+fn one_sided<'a, T: Ord>(ours: &'a BTreeSet<T>, theirs: &'a BTreeSet<T>) -> Vec<(Side, &'a T)> {
+    let only_ours = ours.difference(theirs).map(|item| (Side::Warm, item));
+    let only_theirs = theirs.difference(ours).map(|item| (Side::Other, item));
+    only_ours.chain(only_theirs).collect()
+}
+
+impl Comparison {
+    /// Compares the gids that initgroups adds for one user, as each side has them.
+    pub fn group_list(&mut self, ours: &User, theirs: &User) -> anyhow::Result<()> {
+        let our_gids = self.warm.groups_of(&ours.name)?.unwrap_or_default();
+        let their_gids = self.other.groups_of(&theirs.name)?;
+        let mut differing = one_sided(&our_gids, &their_gids);
+        // Every caller adds the primary gid, and a difference in that is already on record.
+        differing.retain(|&(_, &gid)| gid != ours.gid && gid != theirs.gid);
+        if !differing.is_empty() && self.other.is_sssd {
+            let local_gids = self.local_groups_of(&ours.name)?;
+            differing.retain(|(_, gid)| !local_gids.contains(gid));
+        }
+        let mut extras = Vec::new();
+        for (side, &gid) in differing {
+            let is_root = gid == 0 || ours.name == b"root";
+            extras.push(Extra {
+                side,
+                item: gid.to_string(),
+                reason: is_root.then_some(Reason::Root),
+            });
+        }
+        self.record_sets(Question("initgroups", &ours.name), "groups", extras);
+        Ok(())
+    }
+
+    fn local_groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
+        match &mut self.files {
+            Some(files) => Ok(files.groups_of(user)?.unwrap_or_default()),
+            None => Ok(BTreeSet::new()),
+        }
+    }
+
+    /// Compares the directory groups of the local accounts that are not among `served`. Returns their number.
+    pub fn local_users(&mut self, served: &[User]) -> anyhow::Result<usize> {
+        let Some(files) = &mut self.files else {
+            return Ok(0);
+        };
+        let served: HashSet<&[u8]> = served.iter().map(User::name).collect();
+        let mut locals = files.list::<User>(usize::MAX)?;
+        // A name with a sign is a line for the service compat.
+        locals.retain(|user| !matches!(user.name.first(), Some(b'+' | b'-')));
+        locals.retain(|user| !served.contains(user.name()));
+        for user in &locals {
+            self.settle("initgroups", &user.name, |this| this.group_list(user, user))?;
+        }
+        Ok(locals.len())
+    }
+
+    pub fn member_list(&mut self, ours: &Group, theirs: &Group) -> anyhow::Result<()> {
+        let mut differing = Vec::new();
+        let mut users_behind = HashSet::new();
+        for (side, name) in one_sided(&ours.members, &theirs.members) {
+            let user = self.member(name)?;
+            if let Some(user) = &user {
+                users_behind.insert((side, user.name.clone()));
+            }
+            differing.push((side, name, user));
+        }
+        let is_listed = |side: Side, user: &User| {
+            let group = if side == Side::Warm { ours } else { theirs };
+            group.members.contains(&user.name) || users_behind.contains(&(side, user.name.clone()))
+        };
+        let mut extras = Vec::new();
+        for (side, name, user) in differing {
+            let reason = match user {
+                None => Some(Reason::UnknownMember),
+                Some(user) if user.refusal().is_some() => user.refusal(),
+                Some(user) if is_listed(side.opposite(), &user) => Some(Reason::Alias),
+                Some(user) if side == Side::Other && user.gid == ours.gid => {
+                    Some(Reason::PrimaryMember)
+                }
+                Some(_)
+                    if self.other.is_sssd && side == Side::Warm && self.is_only_local(name)? =>
+                {
+                    Some(Reason::LocalMember)
+                }
+                Some(_) => None,
+            };
+            let item = printable(name);
+            extras.push(Extra { side, item, reason });
+        }
+        self.record_sets(Question("group", &ours.name), "members", extras);
+        Ok(())
+    }
+
+    fn is_only_local(&mut self, name: &[u8]) -> anyhow::Result<bool> {
+        let ours = self.warm.get::<User>(Key::Name(name))?;
+        Ok(ours.is_none() && self.local::<User>(name).is_some())
+    }
+
+    /// The user with this name, be it a local one or one that only the other side has.
+    fn member(&mut self, name: &[u8]) -> anyhow::Result<Option<User>> {
+        if let Some(known) = self.members.get(name) {
+            return Ok(known.clone());
+        }
+        let mut user = self.warm.get(Key::Name(name))?;
+        if user.is_none() {
+            user = self.local(name);
+        }
+        if user.is_none() {
+            user = self.other.get(Key::Name(name))?;
+        }
+        self.members.insert(name.to_vec(), user.clone());
+        Ok(user)
+    }
+
+    /// An empty netgroup and a missing one admit the same users.
+    pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<()> {
+        let ours = self.warm.netgroup(name)?.unwrap_or_default();
+        let theirs = self.other.netgroup(name)?.unwrap_or_default();
+        let mut extras = Vec::new();
+        for (side, triple) in one_sided(&ours, &theirs) {
+            extras.push(Extra {
+                side,
+                item: format!("({})", printable(triple.join(&b','))),
+                reason: None,
+            });
+        }
+        self.record_sets(Question("netgroup", name), "members", extras);
+        Ok(())
+    }
+}

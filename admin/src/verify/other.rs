@@ -1,0 +1,80 @@
+//! The service that nsswarm is compared with, asked at a pace and in a way that it can bear.
+
+use std::collections::{BTreeSet, HashMap};
+
+use nsswarm_host::nss::{Group, Module, Record, Triple};
+use nsswarm_proto::Key;
+
+use super::pace::Pace;
+use crate::import::is_netid_authoritative;
+
+type GroupLists = HashMap<Vec<u8>, BTreeSet<u32>>;
+
+pub struct Other {
+    module: Module,
+    pace: Pace,
+    /// sssd has ways of its own with the accounts in the local files.
+    pub is_sssd: bool,
+    /// Whether to leave the module's initgroups alone, and work all group lists out from one enumeration.
+    scans_groups: bool,
+    scanned: Option<GroupLists>,
+}
+
+impl Other {
+    /// `rate` bounds the lookups a second.
+    pub fn load(service: &str, rate: u32) -> anyhow::Result<Self> {
+        // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over a new connection.
+        // Each of root's holds one of a few hundred reserved ports for a minute, and NFS mounts need those too.
+        let defaults = std::fs::read("/etc/default/nss").unwrap_or_default();
+        Ok(Self {
+            module: Module::load(service)?,
+            pace: Pace::new(rate),
+            is_sssd: service == "sss",
+            scans_groups: service == "nis" && !is_netid_authoritative(&defaults),
+            scanned: None,
+        })
+    }
+
+    pub fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
+        self.pace.wait_for_turn();
+        self.module.get(key)
+    }
+
+    pub fn list<R: Record>(&mut self) -> anyhow::Result<Vec<R>> {
+        self.module.list(usize::MAX)
+    }
+
+    pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
+        self.pace.wait_for_turn();
+        self.module.netgroup(name)
+    }
+
+    /// The gids that initgroups adds for this user.
+    pub fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
+        if !self.scans_groups {
+            self.pace.wait_for_turn();
+            match self.module.groups_of(user)? {
+                Some(gids) => return Ok(gids),
+                None => self.scans_groups = true,
+            }
+        }
+        let lists = match &self.scanned {
+            Some(lists) => lists,
+            None => {
+                let groups = self.list()?;
+                self.scanned.insert(group_lists(groups))
+            }
+        };
+        Ok(lists.get(user).cloned().unwrap_or_default())
+    }
+}
+
+fn group_lists(groups: Vec<Group>) -> GroupLists {
+    let mut lists = GroupLists::new();
+    for group in groups {
+        for member in group.members {
+            lists.entry(member).or_default().insert(group.gid);
+        }
+    }
+    lists
+}

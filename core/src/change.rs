@@ -1,0 +1,234 @@
+//! What differs between two editions, in an admin's terms.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use nsswarm_proto::{Part, Section, Table};
+use serde::{Deserialize, Serialize};
+
+use super::difference::{self, Pair};
+use super::edition::{Edition, Sidecar};
+use super::fields::{self, Detail, Reader};
+use super::text::printable;
+
+/// A summary names this many of the accounts.
+const MOST_NAMED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    User,
+    Group,
+    Netgroup,
+    Map,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Added,
+    Removed,
+    Changed,
+}
+
+/// What happened to one user, group, netgroup or automount map.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: Action,
+    pub kind: Subject,
+    pub name: String,
+    pub details: Vec<Detail>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    /// One line, such as "2900 users changed (uid): ana, bob, cat and 2897 more".
+    pub summary: String,
+    pub count: usize,
+    /// The first of them, by kind and name.
+    pub listed: Vec<Change>,
+}
+
+/// A table or section that says something about a subject.
+struct Aspect {
+    subject: Subject,
+    /// `None` is the snapshot.
+    sidecar: Option<Sidecar>,
+    part: Part,
+    /// Whether the subject exists exactly when it has a record here.
+    is_main: bool,
+    read: Reader,
+}
+
+const fn aspect(
+    subject: Subject,
+    sidecar: Option<Sidecar>,
+    part: Part,
+    is_main: bool,
+    read: Reader,
+) -> Aspect {
+    Aspect {
+        subject,
+        sidecar,
+        part,
+        is_main,
+        read,
+    }
+}
+
+#[rustfmt::skip]
+const ASPECTS: [Aspect; 8] = [
+    aspect(Subject::User, None, Part::Table(Table::Users), true, fields::of_user),
+    aspect(Subject::User, None, Part::Table(Table::Members), false, fields::of_memberships),
+    aspect(Subject::User, None, Part::Table(Table::Shadow), false, fields::of_ageing),
+    aspect(Subject::User, None, Part::Section(Section::Logins), false, fields::of_login),
+    aspect(Subject::User, Some(Sidecar::SshKeys), Part::Section(Section::SshKeys), false, fields::of_keys),
+    aspect(Subject::Group, None, Part::Table(Table::Groups), true, fields::of_group),
+    aspect(Subject::Netgroup, None, Part::Table(Table::Netgroups), true, fields::of_netgroup),
+    aspect(Subject::Map, Some(Sidecar::Automount), Part::Section(Section::Automount), true, fields::of_map),
+];
+
+/// How many subjects of one kind met one action, and in which fields.
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    fields: BTreeSet<String>,
+}
+
+impl Changes {
+    /// Counts every change from `old` to `new`, and lists `most_listed` of them.
+    pub fn between(old: &Edition, new: &Edition, most_listed: usize) -> Self {
+        let mut touched: BTreeMap<_, Vec<(&Aspect, Pair)>> = BTreeMap::new();
+        for aspect in &ASPECTS {
+            let before = old.payload(aspect.sidecar);
+            let after = new.payload(aspect.sidecar);
+            for (name, pair) in difference::pairs(before, after, aspect.part) {
+                let pairs = touched.entry((aspect.subject, name)).or_default();
+                pairs.push((aspect, pair));
+            }
+        }
+
+        let mut changes = Self::default();
+        let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
+        let mut names = Vec::new();
+        for ((subject, name), pairs) in touched {
+            let change = Change::of(subject, name, &pairs, old, new);
+            if change.action == Action::Changed && change.details.is_empty() {
+                continue;
+            }
+            let tally = tallies.entry((subject, change.action)).or_default();
+            tally.count += 1;
+            if change.action == Action::Changed {
+                let fields = change.details.iter().map(|detail| detail.field().into());
+                tally.fields.extend(fields);
+            }
+            if names.len() < MOST_NAMED {
+                names.push(change.name.clone());
+            }
+            changes.count += 1;
+            if changes.listed.len() < most_listed {
+                changes.listed.push(change);
+            }
+        }
+        changes.summary = summary(&tallies, &names, changes.count);
+        changes
+    }
+}
+
+fn summary(tallies: &BTreeMap<(Subject, Action), Tally>, names: &[String], count: usize) -> String {
+    if count == 0 {
+        return "only aliases, access lists or the order changed".into();
+    }
+    let mut clauses = Vec::new();
+    for ((subject, action), tally) in tallies {
+        let plural = if tally.count == 1 { "" } else { "s" };
+        let mut clause = format!("{} {subject}{plural} {action}", tally.count);
+        if !tally.fields.is_empty() {
+            let fields = Vec::from_iter(tally.fields.iter().cloned());
+            clause += &format!(" ({})", fields.join(", "));
+        }
+        clauses.push(clause);
+    }
+    let mut line = format!("{}: {}", clauses.join(", "), names.join(", "));
+    if count > names.len() {
+        line += &format!(" and {} more", count - names.len());
+    }
+    line
+}
+
+impl Change {
+    fn of(
+        kind: Subject,
+        name: &[u8],
+        pairs: &[(&Aspect, Pair)],
+        old: &Edition,
+        new: &Edition,
+    ) -> Self {
+        let mut action = Action::Changed;
+        let mut details = Vec::new();
+        for (aspect, pair) in pairs {
+            if aspect.is_main && pair.old.is_none() {
+                action = Action::Added;
+            }
+            if aspect.is_main && pair.new.is_none() {
+                action = Action::Removed;
+            }
+            let before = pair
+                .old
+                .and_then(|record| (aspect.read)(record, &old.snapshot));
+            let after = pair
+                .new
+                .and_then(|record| (aspect.read)(record, &new.snapshot));
+            details.extend(fields::compare(
+                &before.unwrap_or_default(),
+                &after.unwrap_or_default(),
+            ));
+        }
+        Self {
+            action,
+            kind,
+            name: printable(name),
+            details,
+        }
+    }
+
+    /// Leaves out the lists, which may be long, and a password's ageing, which is not for every user to read.
+    pub fn keep_brief(&mut self) {
+        self.details.retain(
+            |detail| matches!(detail, Detail::Value { field, .. } if !field.starts_with("shadow")),
+        );
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} {} {}", self.action, self.kind, self.name)?;
+        let mut separator = ":";
+        for detail in &self.details {
+            write!(out, "{separator} {detail}")?;
+            separator = ";";
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::User => "user",
+            Self::Group => "group",
+            Self::Netgroup => "netgroup",
+            Self::Map => "map",
+        })
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Added => "added",
+            Self::Removed => "removed",
+            Self::Changed => "changed",
+        })
+    }
+}

@@ -1,0 +1,316 @@
+//! The configuration file: its keys, their defaults and the checks that need no I/O.
+
+mod access;
+mod accounts;
+mod audience;
+mod automount;
+mod error;
+mod file;
+pub mod ldap;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::access::Access;
+pub use self::accounts::Accounts;
+pub use self::audience::Audience;
+pub use self::automount::Automount;
+pub use self::error::Invalid;
+use self::error::require;
+pub use self::ldap::Ldap;
+use crate::fingerprint::Fingerprint;
+use crate::report::Role;
+
+pub const DEFAULT_PATH: &str = "/etc/nsswarm/config.toml";
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Config<S = Source> {
+    pub source: S,
+    #[serde(default)]
+    pub accounts: Accounts,
+    #[serde(default)]
+    pub access: Access,
+    pub automount: Option<Automount>,
+    #[serde(default)]
+    pub refresh: Refresh,
+    #[serde(default)]
+    pub serve: Serve,
+    pub publish: Option<Publish>,
+    pub seed: Option<Seed>,
+    #[serde(default)]
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Source {
+    Ldap(Box<Ldap>),
+    Nis(Nis),
+    Files(Files),
+    Bundle(Bundle),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Ldap,
+    Nis,
+    Files,
+    Bundle,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Nis {
+    kind: Kind,
+    /// Absent: the host's NIS domain.
+    pub domain: Option<String>,
+    /// `host`, or `host:port` to go without the portmapper. Empty: the host's NIS servers.
+    #[serde(default)]
+    pub servers: Vec<String>,
+    /// Also take memberships from `netid.byname`.
+    #[serde(default)]
+    pub netid: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Files {
+    kind: Kind,
+    pub directory: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Bundle {
+    kind: Kind,
+    pub urls: Vec<String>,
+    pub public_key_files: Vec<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Refresh {
+    #[serde(deserialize_with = "values::duration")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub full_interval: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub stale_after: Duration,
+    pub max_shrink_percent: u8,
+    /// Of users whose uid, gid, home or shell may change at once.
+    pub max_change_percent: u8,
+    #[serde(deserialize_with = "values::duration_or_never")]
+    pub accept_shrink_after: Option<Duration>,
+    /// Absent: on for a head and for a bundle node. See `Config::watches`.
+    pub watch: Option<bool>,
+    pub on_miss: bool,
+    #[serde(deserialize_with = "values::duration")]
+    pub miss_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub negative_ttl: Duration,
+}
+
+impl Default for Refresh {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(60),
+            full_interval: Duration::from_mins(30),
+            stale_after: Duration::from_hours(2),
+            max_shrink_percent: 25,
+            max_change_percent: 25,
+            accept_shrink_after: Some(Duration::from_hours(6)),
+            watch: None,
+            on_miss: true,
+            miss_timeout: Duration::from_millis(500),
+            negative_ttl: Duration::from_secs(5),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Serve {
+    pub mapped: bool,
+    pub nscd: bool,
+}
+
+impl Default for Serve {
+    fn default() -> Self {
+        Self {
+            mapped: true,
+            nscd: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Publish {
+    pub directory: PathBuf,
+    pub signing_key_file: PathBuf,
+    /// Where the head serves the folder, and holds a request until there is news.
+    #[serde(default, deserialize_with = "values::address_or_off")]
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Seed {
+    pub directory: PathBuf,
+    pub public_key_files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Metrics {
+    #[serde(deserialize_with = "values::address_or_off")]
+    pub listen: Option<SocketAddr>,
+    pub textfile: Option<PathBuf>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            listen: Some(SocketAddr::from(([127, 0, 0, 1], 19276))),
+            textfile: None,
+        }
+    }
+}
+
+impl Config {
+    pub fn role(&self) -> Role {
+        match (&self.source, &self.publish) {
+            (Source::Bundle(_), _) => Role::Node,
+            (_, Some(_)) => Role::Head,
+            (_, None) => Role::Direct,
+        }
+    }
+
+    /// Whether the node hears of changes at once. That costs a directory a connection for each node which does.
+    pub fn watches(&self) -> bool {
+        let is_in_fleet = self.publish.is_some() || matches!(self.source, Source::Bundle(_));
+        self.refresh.watch.unwrap_or(is_in_fleet)
+    }
+
+    /// Stands for the settings that bear on the data.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&serde_json::json!({
+            "source": self.source,
+            "accounts": self.accounts,
+            "access": { "filter": self.access.filter },
+            "automount": self.automount.is_some(),
+        }))
+    }
+
+    /// Equal for files that mean the same to this release, whatever their comments and layout.
+    pub fn id(&self) -> String {
+        format!("{:.16}", blake3::hash(format!("{self:?}").as_bytes()))
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        const NO_KEY: &str =
+            "is empty; name the .pub file that `nsswarm keygen` wrote on the head node";
+        match &self.source {
+            Source::Ldap(ldap) => ldap.validate()?,
+            Source::Nis(nis) => {
+                require(
+                    nis.domain.as_deref() != Some(""),
+                    "source.domain",
+                    "is empty; name it or leave the key out",
+                )?;
+                for server in &nis.servers {
+                    crate::address::split_address(server)
+                        .map_err(|why| Invalid::new("source.servers", why))?;
+                }
+            }
+            Source::Files(_) => {}
+            Source::Bundle(bundle) => {
+                values::urls("source.urls", &bundle.urls, &["https", "http", "file"])?;
+                require(
+                    !bundle.public_key_files.is_empty(),
+                    "source.public_key_files",
+                    NO_KEY,
+                )?;
+                // `ssh_keys` says whether this node downloads the keys.
+                let rules = Accounts {
+                    ssh_keys: false,
+                    ..self.accounts.clone()
+                };
+                let untouched = rules == Accounts::default();
+                require(
+                    untouched,
+                    "accounts",
+                    "has no effect on a bundle node; move these keys to its head",
+                )?;
+                let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
+                require(self.publish.is_none(), "publish", cure)?;
+            }
+        }
+        if let Some(seed) = &self.seed {
+            require(
+                !seed.public_key_files.is_empty(),
+                "seed.public_key_files",
+                NO_KEY,
+            )?;
+        }
+        let cure = "needs an LDAP source; on a bundle node, set it on the head";
+        let is_ldap = matches!(self.source, Source::Ldap(_));
+        require(
+            self.access.filter.is_none() || is_ldap,
+            "access.filter",
+            cure,
+        )?;
+        if let Some(automount) = &self.automount {
+            automount.validate()?;
+        }
+        self.access.validate()?;
+        self.accounts.validate()?;
+        self.refresh.validate()
+    }
+}
+
+impl Refresh {
+    fn validate(&self) -> Result<(), Invalid> {
+        for (key, value) in [
+            ("refresh.interval", self.interval),
+            ("refresh.full_interval", self.full_interval),
+        ] {
+            require(
+                value >= Duration::from_millis(10),
+                key,
+                r#"is too short; try "60s""#,
+            )?;
+        }
+        require(
+            !self.stale_after.is_zero(),
+            "refresh.stale_after",
+            r#"is zero; try "2h""#,
+        )?;
+        require(
+            self.max_shrink_percent <= 100,
+            "refresh.max_shrink_percent",
+            "must be from 0 to 100",
+        )?;
+        require(
+            self.max_change_percent <= 100,
+            "refresh.max_change_percent",
+            "must be from 0 to 100",
+        )?;
+        let waits = Duration::from_millis(1)..=Duration::from_secs(30);
+        let cure = "must be from 1ms to 30s; to never wait, set on_miss = false";
+        require(
+            waits.contains(&self.miss_timeout),
+            "refresh.miss_timeout",
+            cure,
+        )?;
+        require(
+            self.negative_ttl <= Duration::from_hours(24),
+            "refresh.negative_ttl",
+            "must be at most 24h",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,59 @@
+//! What a source answers.
+
+use super::entries::{self, Entries, Hashes};
+use super::failure::Failure;
+
+/// The most that one fetch may hold, and the most for one entry. A million users take about a fifth of the first,
+/// and a group of 200,000 DNs a third of the second.
+pub const MAX_FETCH_BYTES: usize = 1 << 30;
+pub const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+pub enum Update {
+    /// Nothing has changed, or nothing was found.
+    None,
+    /// Entries that are new or may have changed, and entries that are gone.
+    Some(Fetched),
+    /// The whole directory. An entry that it lacks is gone.
+    All(Fetched),
+}
+
+#[derive(Clone, Default)]
+pub struct Fetched {
+    pub entries: Entries,
+    /// Only with `shadow = true`.
+    pub hashes: Hashes,
+    /// The keys of entries that the server was seen not to have.
+    pub deleted: Vec<Vec<u8>>,
+    /// The next `Known::marker`; `None` keeps the present one.
+    pub marker: Option<String>,
+    /// Referrals that were met and not followed.
+    pub referrals: u64,
+    /// What an admin should know of a full fetch. It is shown until the next one.
+    pub warnings: Vec<String>,
+    /// The database that answered, where that is not simply the one at the server's address.
+    pub server: String,
+    /// The server is known to have been restored from a backup, so that its older copies are the right ones.
+    pub restored: bool,
+}
+
+impl Fetched {
+    /// Adds an entry, within the limits on size.
+    pub fn push(&mut self, entry: &entries::Entry) -> Result<(), Failure> {
+        let before = self.entries.size();
+        self.entries.push(entry);
+        if self.entries.size() - before > MAX_ENTRY_BYTES {
+            let origin = crate::text::printable(entry.origin);
+            let limit = MAX_ENTRY_BYTES >> 20;
+            return Err(Failure::rejected(format!(
+                "{origin} is over the limit of {limit} MiB for an entry; split it"
+            )));
+        }
+        if self.entries.size() > MAX_FETCH_BYTES {
+            let limit = MAX_FETCH_BYTES >> 20;
+            return Err(Failure::rejected(format!(
+                "the directory is over the limit of {limit} MiB; fetch less of it"
+            )));
+        }
+        Ok(())
+    }
+}

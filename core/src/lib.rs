@@ -1,0 +1,34 @@
+//! The types that all other crates share, and the decisions made from them. Nothing here does I/O.
+
+pub mod account_key;
+pub mod address;
+pub mod automount;
+pub mod cache;
+pub mod change;
+mod chunk;
+pub mod config;
+pub mod difference;
+pub mod edition;
+pub mod entries;
+mod entry;
+pub mod failure;
+pub mod fetched;
+pub mod fields;
+pub mod fingerprint;
+pub mod hearing;
+pub mod history;
+pub mod kinds;
+pub mod ldap_filter;
+pub mod packed;
+pub mod paths;
+pub mod payload;
+pub mod provenance;
+pub mod question;
+pub mod replica;
+pub mod report;
+pub mod saved;
+pub mod sid;
+pub mod skipped;
+pub mod steering;
+pub mod tables;
+pub mod text;

@@ -1,0 +1,54 @@
+//! The daemon's folders and files.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nsswarm_proto::paths;
+
+use super::edition::Sidecar;
+
+fn path(name: &'static CStr) -> &'static Path {
+    Path::new(OsStr::from_bytes(name.to_bytes()))
+}
+
+pub fn live_folder() -> &'static Path {
+    path(paths::LIVE_FOLDER)
+}
+
+pub fn live_snapshot() -> &'static Path {
+    path(paths::SNAPSHOT)
+}
+
+pub fn live_signed() -> PathBuf {
+    live_folder().join("signed")
+}
+
+pub fn socket() -> &'static Path {
+    path(paths::SOCKET)
+}
+
+pub fn durable_folder() -> &'static Path {
+    path(paths::DURABLE_FOLDER)
+}
+
+pub fn durable_snapshot() -> PathBuf {
+    durable_folder().join("snapshot")
+}
+
+/// Where a sidecar is read from while the node runs. A secret one is only in the durable folder.
+pub fn live_sidecar(sidecar: Sidecar) -> PathBuf {
+    if sidecar.is_secret() {
+        durable_sidecar(sidecar)
+    } else {
+        live_folder().join(sidecar.name())
+    }
+}
+
+pub fn durable_sidecar(sidecar: Sidecar) -> PathBuf {
+    durable_folder().join(sidecar.name())
+}
+
+pub fn hashes() -> &'static Path {
+    path(paths::HASHES)
+}

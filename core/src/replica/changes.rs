@@ -1,0 +1,83 @@
+//! Puts and deletes, and what they do to a set of entries.
+
+use foldhash::HashSet;
+
+use crate::entries::{Entries, Packed};
+
+/// What one answer changes. Each entry is in at most one of the lists.
+#[derive(Default)]
+pub struct Changes<'a> {
+    /// Entries that are new, or that differ from the copy held.
+    pub put: Vec<Packed<'a>>,
+    /// The held copies of entries that are gone.
+    pub deleted: Vec<Packed<'a>>,
+    /// Entries that differ from the copy held only in their version or their server.
+    pub restamped: Vec<Packed<'a>>,
+    /// See `guard::Step::looks_hidden`.
+    pub looks_hidden: bool,
+    /// How many changes were left out because the server is behind what this node has seen.
+    pub behind: usize,
+}
+
+/// A set of entries after some changes, with what a builder needs to know of the difference.
+pub struct Changed {
+    pub entries: Entries,
+    /// The copies in the first set that were deleted or replaced.
+    pub removed: Entries,
+    /// The copies in `entries` that the first set lacks.
+    pub put: Entries,
+    pub looks_hidden: bool,
+}
+
+impl Changed {
+    pub fn from(entries: &Entries) -> Self {
+        Self {
+            entries: entries.clone(),
+            removed: Entries::default(),
+            put: Entries::default(),
+            looks_hidden: false,
+        }
+    }
+
+    /// Whether anything is to be built.
+    pub fn has_substance(&self) -> bool {
+        !self.removed.is_empty() || !self.put.is_empty()
+    }
+
+    pub fn apply(&mut self, changes: &Changes) {
+        let altered: HashSet<&[u8]> = changes
+            .put
+            .iter()
+            .chain(&changes.deleted)
+            .map(|entry| entry.key())
+            .collect();
+        let mut touched = altered.clone();
+        touched.extend(changes.restamped.iter().map(|entry| entry.key()));
+        if touched.is_empty() {
+            return;
+        }
+        let superseded = self.put.remove(&altered);
+        let superseded: HashSet<&[u8]> = superseded.packed().map(Packed::key).collect();
+        for old in self.entries.remove(&touched).packed() {
+            if altered.contains(old.key()) && !superseded.contains(old.key()) {
+                self.removed.push_packed(old);
+            }
+        }
+        for &entry in &changes.put {
+            self.entries.push_packed(entry);
+            self.put.push_packed(entry);
+        }
+        for &entry in &changes.restamped {
+            self.entries.push_packed(entry);
+        }
+        self.looks_hidden |= changes.looks_hidden;
+    }
+
+    /// The copies in the first set that have no successor.
+    pub fn deleted(&self) -> impl Iterator<Item = Packed<'_>> {
+        let put: HashSet<&[u8]> = self.put.packed().map(Packed::key).collect();
+        self.removed
+            .packed()
+            .filter(move |entry| !put.contains(entry.key()))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a name, an id or a path may be.
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+use nsswarm_proto::name::{MAX_NAME, fold};
+
+use super::Rules;
+use super::findings::Findings;
+use crate::entries::Packed;
+use crate::text::printable;
+
+pub type Name<'a> = Cow<'a, [u8]>;
+
+const MAX_FIELD: usize = u16::MAX as usize;
+
+/// Whether the bytes can stand as a field of a passwd line.
+pub fn is_clean(field: &[u8]) -> bool {
+    !field.iter().any(|byte| matches!(byte, b':' | b'\n' | 0))
+}
+
+pub fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
+    if !is_clean(value.as_ref()) {
+        Err(format!(
+            "the {what} holds a colon, a newline or a NUL; remove it"
+        ))
+    } else if value.as_ref().len() > MAX_FIELD {
+        Err(format!(
+            "the {what} is over the limit of {MAX_FIELD} bytes; shorten it"
+        ))
+    } else {
+        Ok(value)
+    }
+}
+
+/// Applies the site's rules to single fields.
+pub struct Judge<'a> {
+    pub rules: &'a Rules,
+    excluded_users: HashSet<Name<'a>>,
+    excluded_groups: HashSet<Name<'a>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
+        let spelled = |names: &'a [String]| {
+            names
+                .iter()
+                .map(|name| spelling(name.as_bytes(), rules))
+                .collect()
+        };
+        Self {
+            rules,
+            excluded_users: spelled(&rules.accounts.exclude_users),
+            excluded_groups: spelled(&rules.accounts.exclude_groups),
+        }
+    }
+
+    pub fn excludes_user(&self, name: &[u8]) -> bool {
+        self.excluded_users.contains(name)
+    }
+
+    pub fn excludes_group(&self, name: &[u8]) -> bool {
+        self.excluded_groups.contains(name)
+    }
+
+    /// The name in the case in which it is served.
+    pub fn spelling<'n>(&self, name: &'n [u8]) -> Name<'n> {
+        spelling(name, self.rules)
+    }
+
+    /// The name as it is served.
+    pub fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>, String> {
+        let name = self.spelling(field("name", name)?);
+        match &*name {
+            [] => Err("it has no name; give it one".into()),
+            b"root" => {
+                Err("the name root is never served; keep that account in the local files".into())
+            }
+            [b'+' | b'-', ..] => {
+                Err("the name begins with + or -, which passwd files reserve; rename it".into())
+            }
+            long if long.len() > MAX_NAME => Err(format!(
+                "the name is over the limit of {MAX_NAME} bytes; shorten it"
+            )),
+            _ => Ok(name),
+        }
+    }
+
+    pub fn id(&self, what: &str, text: &[u8]) -> Result<u32, String> {
+        if text.is_empty() {
+            return Err(format!("it has no {what}; give it one"));
+        }
+        let digits = str::from_utf8(text)
+            .ok()
+            .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+        match digits.and_then(|digits| digits.parse().ok()) {
+            Some(id) => self.bounded(what, id),
+            // The text is not quoted: in a line that lacks a colon it may be a hash.
+            None => Err(format!(
+                "the {what} is not a number from 1 to 4294967294; correct it"
+            )),
+        }
+    }
+
+    pub fn bounded(&self, what: &str, id: u32) -> Result<u32, String> {
+        let (min, max) = (self.rules.accounts.min_id, self.rules.accounts.max_id);
+        match id {
+            0 | u32::MAX => Err(format!("{what} {id} is never served; give it another")),
+            _ if id < min => Err(format!(
+                "{what} {id} is below min_id; lower that to serve it"
+            )),
+            _ if id > max => Err(format!(
+                "{what} {id} is above max_id; raise that to serve it"
+            )),
+            _ => Ok(id),
+        }
+    }
+
+    /// The usable ones among an entry's other names.
+    pub fn aliases<'n>(
+        &self,
+        aliases: &[&'n [u8]],
+        entry: Packed,
+        findings: &mut Findings,
+    ) -> Vec<Name<'n>> {
+        let mut names = Vec::new();
+        for alias in aliases {
+            match self.name(alias) {
+                Ok(name) => names.push(name),
+                Err(why) => findings.report(entry, format!("alias {}: {why}", printable(alias))),
+            }
+        }
+        names.sort_unstable();
+        names
+    }
+}
+
+fn spelling<'n>(name: &'n [u8], rules: &Rules) -> Name<'n> {
+    let is_plain = |byte: &u8| byte.is_ascii() && !byte.is_ascii_uppercase();
+    if !rules.accounts.fold_case || name.iter().all(is_plain) {
+        return Cow::Borrowed(name);
+    }
+    match fold(name, &mut [0; MAX_NAME]) {
+        Some(folded) if folded != name => Cow::Owned(folded.to_vec()),
+        _ => Cow::Borrowed(name),
+    }
+}

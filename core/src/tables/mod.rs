@@ -1,0 +1,121 @@
+//! The account rules: from a source's entries to the tables of an edition.
+//!
+//! [`build`] is a plain function of its input, in any order. [`update`] gives the same bytes more cheaply after a small
+//! change. `rows` lists the tables, and each has a file of its own.
+
+pub mod automount;
+mod built;
+mod draft;
+mod findings;
+mod groups;
+mod judge;
+mod logins;
+mod membership;
+mod naming;
+mod nesting;
+mod netgroups;
+mod people;
+mod reach;
+mod rows;
+mod rules;
+mod settle;
+mod shadow;
+mod splice;
+mod ssh_keys;
+mod update;
+mod users;
+
+use nsswarm_proto::snapshot::TooLarge;
+
+pub use self::built::{Allocate, Built};
+use self::draft::{Accounts, Outside, Selection};
+use self::findings::Findings;
+use self::judge::Judge;
+pub use self::rules::Rules;
+use crate::account_key::AccountKey;
+use crate::entries::{Entries, EntryKind};
+use crate::skipped::Skipped;
+use crate::text::printable;
+
+/// Makes an edition of all entries.
+pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Built, TooLarge> {
+    let judge = Judge::new(rules);
+    let mut findings = Findings::default();
+    // The block frees what only the writing needs, before the payloads take their memory.
+    let draft = {
+        let selection = Selection::of(entries.packed());
+        let accounts = Accounts::admit(&selection, &judge, &mut findings);
+        let outside = Outside {
+            former_members: &[],
+            other_gids: &|_, _| Vec::new(),
+        };
+        draft::write(&selection, &accounts, &outside, &judge, &mut findings)?
+    };
+    let mut payloads = Vec::new();
+    for (sidecar, writer) in draft {
+        payloads.push((sidecar, built::payload(&writer.assembly()?, allocate)?));
+    }
+    Ok(Built::new(payloads, findings))
+}
+
+/// Makes the edition of `entries`, which differ from those of `earlier` in that `removed` went and `put` came. Both
+/// have the same rules.
+pub fn update(
+    earlier: &Built,
+    entries: &Entries,
+    removed: &Entries,
+    put: &Entries,
+    rules: &Rules,
+    allocate: Allocate,
+) -> Result<Built, TooLarge> {
+    /// A change of more entries than this, and of more than an eighth of all, is cheaper to build in full.
+    const SMALL: usize = 1000;
+    let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
+    if is_small
+        && let Some(built) = update::update(earlier, entries, removed, put, rules, allocate)?
+    {
+        return Ok(built);
+    }
+    build(entries, rules, allocate)
+}
+
+/// False if no entry could ever be served under this key, so that the source need not be asked.
+pub fn could_serve(key: &AccountKey, rules: &Rules) -> bool {
+    let judge = Judge::new(rules);
+    match key {
+        AccountKey::User(name) => judge
+            .name(&rules.accounts.directory_name(name))
+            .is_ok_and(|name| !judge.excludes_user(&name)),
+        AccountKey::Group(name) => judge
+            .name(&rules.accounts.directory_name(name))
+            .is_ok_and(|name| !judge.excludes_group(&name)),
+        AccountKey::Uid(id) | AccountKey::Gid(id) => judge.bounded("id", *id).is_ok(),
+    }
+}
+
+/// Why the user with this name is not served, if the rules are the cause. `skipped` is what `build` gave for `entries`.
+pub fn why_not_served(
+    name: &[u8],
+    entries: &Entries,
+    skipped: &[Skipped],
+    rules: &Rules,
+) -> Option<String> {
+    let judge = Judge::new(rules);
+    let name = rules.accounts.directory_name(name);
+    let name = match judge.name(&name) {
+        Ok(name) if judge.excludes_user(&name) => {
+            return Some("the name is in exclude_users; take it out".into());
+        }
+        Ok(name) => name,
+        Err(why) => return Some(why),
+    };
+    let entry = entries
+        .of_kind(EntryKind::User)
+        .find(|user| judge.spelling(user.names().0) == name)?;
+    let origin = printable(entry.origin());
+    let report = skipped.iter().find(|skipped| skipped.entry == origin)?;
+    Some(format!("{origin}: {}", report.reason))
+}
+
+#[cfg(test)]
+mod tests;

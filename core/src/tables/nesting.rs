@@ -1,0 +1,160 @@
+//! Who is in a group, through names, DNs and groups within groups.
+
+use foldhash::{HashMap, HashSet};
+
+use super::findings::Findings;
+use super::judge::Judge;
+use super::people::{Named, People, Person};
+use crate::entries::Packed;
+use crate::text::printable;
+
+/// A group entry, with a gid or without.
+#[derive(Default)]
+struct Node {
+    named: Vec<Person>,
+    linked: Vec<Person>,
+    /// Those whose `primaryGroupID` this is. Only `token_groups` counts them.
+    primary: Vec<Person>,
+    children: Vec<usize>,
+    distribution: bool,
+}
+
+/// The members of one group, each once.
+#[derive(Default)]
+pub struct Roll {
+    /// The member list. It begins with those whom the group itself names, in its own order.
+    pub listed: Vec<Person>,
+    /// How many of `listed` the group itself names.
+    pub named: usize,
+    /// With `token_groups`, those who get the group's gid. They may differ from the member list.
+    by_token: Option<Vec<Person>>,
+}
+
+impl Roll {
+    /// Those who get the group's gid.
+    pub fn holders(&self) -> &[Person] {
+        self.by_token.as_ref().unwrap_or(&self.listed)
+    }
+}
+
+pub struct Nesting {
+    /// By the entry's place among the group entries.
+    nodes: Vec<Node>,
+    depth: usize,
+    token_groups: bool,
+    /// For each person, the last walk that met them.
+    met_in: Vec<u32>,
+    walks: u32,
+}
+
+impl Nesting {
+    /// Resolves the members of every group entry, which adds the strangers to `people`.
+    pub fn new<'a>(
+        entries: &[Packed<'a>],
+        people: &mut People<'a>,
+        judge: &Judge,
+        findings: &mut Findings,
+    ) -> Self {
+        let places: HashMap<&[u8], usize> =
+            entries.iter().map(|entry| entry.link()).zip(0..).collect();
+        let mut nodes = Vec::with_capacity(entries.len());
+        let mut last_person = 0;
+        for &entry in entries {
+            let group = entry.group().expect("only group entries are given");
+            let mut node = Node {
+                named: Vec::with_capacity(group.members.len()),
+                primary: people.with_primary_group(group.sid).to_vec(),
+                distribution: group.distribution,
+                ..Node::default()
+            };
+            for member in group.members {
+                match people.named(member, judge) {
+                    Ok(Named::Person(person)) => node.named.push(person),
+                    Ok(Named::Misspelled(person)) => {
+                        node.named.push(person);
+                        let member = printable(member);
+                        let why = "it is not the user's own name, letter for letter, so gives no group; correct it";
+                        findings.report(entry, format!("member {member}: {why}"));
+                    }
+                    Ok(Named::Excluded) => {}
+                    Err(why) => {
+                        findings.report(entry, format!("member {}: {why}", printable(member)))
+                    }
+                }
+            }
+            // A DN that names neither a user nor a group is a contact, a foreign principal or a deleted entry.
+            for link in group.links.into_iter().filter(|link| !link.is_empty()) {
+                match people.linked(link) {
+                    Some(person) => node.linked.push(person),
+                    None => node.children.extend(places.get(link)),
+                }
+            }
+            for &person in node.named.iter().chain(&node.linked).chain(&node.primary) {
+                last_person = last_person.max(person);
+            }
+            nodes.push(node);
+        }
+        Self {
+            nodes,
+            depth: judge.rules.nesting.into(),
+            token_groups: judge.rules.token_groups,
+            met_in: vec![0; last_person as usize + 1],
+            walks: 0,
+        }
+    }
+
+    /// The members of the group entry at `place`.
+    pub fn roll(&mut self, place: usize) -> Roll {
+        let mut roll = self.walk(place, false);
+        if self.token_groups {
+            roll.by_token = Some(self.walk(place, true).listed);
+        }
+        roll
+    }
+
+    /// Goes down level by level, so that a group that several paths lead to counts at its least depth, and a cycle ends.
+    fn walk(&mut self, start: usize, by_token: bool) -> Roll {
+        self.walks += 1;
+        let mut meet = |people: &[Person], members: &mut Vec<Person>| {
+            for &person in people {
+                let met_in = &mut self.met_in[person as usize];
+                if *met_in != self.walks {
+                    *met_in = self.walks;
+                    members.push(person);
+                }
+            }
+        };
+        let mut listed = Vec::with_capacity(self.nodes[start].named.len());
+        if !(by_token && self.nodes[start].distribution) {
+            meet(&self.nodes[start].named, &mut listed);
+        }
+        let named = listed.len();
+        let mut level = vec![start];
+        let mut seen = HashSet::from_iter([start]);
+        let mut depth = 0;
+        while !level.is_empty() && (by_token || depth <= self.depth) {
+            for place in std::mem::take(&mut level) {
+                let node = &self.nodes[place];
+                if by_token && node.distribution {
+                    continue;
+                }
+                meet(&node.named, &mut listed);
+                meet(&node.linked, &mut listed);
+                if by_token {
+                    meet(&node.primary, &mut listed);
+                }
+                for &child in &node.children {
+                    if seen.insert(child) {
+                        level.push(child);
+                    }
+                }
+            }
+            depth += 1;
+        }
+        Roll {
+            listed,
+            named,
+            by_token: None,
+        }
+    }
+}

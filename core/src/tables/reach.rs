@@ -1,0 +1,259 @@
+//! Which entries a change reaches: those whose records it may alter, and those needed to write these records again.
+
+use foldhash::{HashMap, HashSet};
+
+use super::draft::Selection;
+use super::findings::Findings;
+use super::judge::{Judge, Name};
+use crate::entries::{Entries, EntryKind, Packed, Terms};
+
+/// The ways in which groups can refer to some users.
+#[derive(Default)]
+pub struct References<'a> {
+    pub names: HashSet<Name<'a>>,
+    pub links: HashSet<&'a [u8]>,
+    /// The SIDs of primary groups.
+    pub sids: HashSet<&'a [u8]>,
+}
+
+/// What a change did.
+pub struct Change<'a> {
+    /// The copies that it removed or replaced.
+    pub before: &'a Selection<'a>,
+    /// The keys of the entries that it put.
+    pub put: HashSet<&'a [u8]>,
+    /// The users who came, went, or are now referred to in another way.
+    pub moved_users: References<'a>,
+}
+
+pub struct Reach<'a> {
+    pub users: Vec<Packed<'a>>,
+    pub groups: Vec<Packed<'a>>,
+    /// Every name that one of these groups lists, or listed before the change.
+    pub members: Vec<&'a [u8]>,
+}
+
+/// A group entry as it is now, or as it was before the change.
+struct Node<'a> {
+    entry: Packed<'a>,
+    is_former: bool,
+    is_changed: bool,
+    has_gid: bool,
+    holds_moved_user: bool,
+    children: Vec<usize>,
+    parents: Vec<usize>,
+}
+
+/// `entries` are those after the change, and `findings` those from before it.
+pub fn reach<'a>(
+    entries: &'a Entries,
+    change: &Change<'a>,
+    findings: &Findings,
+    judge: &Judge,
+) -> Reach<'a> {
+    let nodes = nodes(nearby_groups(entries, change, findings), change, judge);
+    let up = |starts| closure(&nodes, starts, |node| &node.parents);
+    let down = |starts| closure(&nodes, starts, |node| &node.children);
+    let places = |wanted: &dyn Fn(&Node) -> bool| {
+        (0..nodes.len())
+            .filter(|&place| wanted(&nodes[place]))
+            .collect::<Vec<_>>()
+    };
+    let with_gid = |places: &HashSet<usize>| {
+        places
+            .iter()
+            .copied()
+            .filter(|&place| nodes[place].has_gid)
+            .collect::<Vec<_>>()
+    };
+
+    // A group is altered if it holds an altered one at any depth. To write it again takes all the groups below it.
+    let mut altered = up(places(&|node| node.is_changed || node.holds_moved_user));
+    let mut written = down(with_gid(&altered));
+    // Groups that clash are settled together, and any user's private group may be among those that lost.
+    let contested = places(&|node| findings.is_contested(node.entry));
+    if judge.rules.accounts.has_private_groups()
+        || contested.iter().any(|place| written.contains(place))
+    {
+        altered.extend(contested);
+        written = down(with_gid(&altered));
+    }
+    let below_changed = down(places(&|node| node.is_changed));
+
+    let mut reach = Reach {
+        users: Vec::new(),
+        groups: Vec::new(),
+        members: Vec::new(),
+    };
+    let mut wanted = References::default();
+    for &place in altered.union(&written) {
+        let node = &nodes[place];
+        let group = node.entry.group().expect("a node is a group");
+        if !node.is_former {
+            reach.groups.push(node.entry);
+        }
+        wanted
+            .names
+            .extend(group.members.iter().map(|name| judge.spelling(name)));
+        reach.members.extend(group.members);
+        if written.contains(&place) {
+            wanted.links.extend(group.links);
+            if judge.rules.token_groups && below_changed.contains(&place) && !group.sid.is_empty() {
+                wanted.sids.insert(group.sid);
+            }
+        }
+    }
+    let terms = wanted
+        .terms()
+        .and(change.put.iter().copied())
+        .and(findings.contested_keys());
+    for user in entries.matching(&terms) {
+        if user.kind() != EntryKind::User {
+            continue;
+        }
+        if change.put.contains(user.key())
+            || findings.is_contested(user)
+            || wanted.refer_to(user, judge)
+        {
+            reach.users.push(user);
+        }
+    }
+    reach
+}
+
+impl References<'_> {
+    fn terms(&self) -> Terms {
+        Terms::of(self.links.union(&self.sids).copied())
+            .and_names(self.names.iter().map(|name| &**name))
+    }
+
+    fn refer_to(&self, user: Packed, judge: &Judge) -> bool {
+        if !self.links.is_empty() && self.links.contains(user.link()) {
+            return true;
+        }
+        if !self.sids.is_empty()
+            && user
+                .user()
+                .is_some_and(|user| self.sids.contains(user.primary_sid))
+        {
+            return true;
+        }
+        if self.names.is_empty() {
+            return false;
+        }
+        let (name, aliases) = user.names();
+        self.has_name(name, judge) || aliases.into_iter().any(|alias| self.has_name(alias, judge))
+    }
+
+    fn has_name(&self, name: &[u8], judge: &Judge) -> bool {
+        self.names.contains(&*judge.spelling(name))
+    }
+}
+
+/// The groups that a change touches or that clash, with all those above them, and all those below any of these.
+/// No other group can matter, and a few more do no harm.
+fn nearby_groups<'a>(
+    entries: &'a Entries,
+    change: &Change<'a>,
+    findings: &Findings,
+) -> Vec<Packed<'a>> {
+    let members = |entry: &Packed<'a>| entry.group().unwrap_or_default().links;
+    let former = change.before.of_kind(EntryKind::Group);
+    let mut keys = HashSet::default();
+    let mut unmet = |mut found: Vec<Packed<'a>>| {
+        found.retain(|entry| entry.kind() == EntryKind::Group && keys.insert(entry.key()));
+        found
+    };
+
+    let moved = change.moved_users.terms();
+    let mut groups = unmet(entries.holding(&moved));
+    let touched = moved
+        .and(change.put.iter().copied())
+        .and(findings.contested_keys());
+    groups.extend(unmet(entries.matching(&touched)));
+
+    let mut level = [former, &groups].concat();
+    while let Some(links) = links_among(level.iter().map(|entry| entry.link())) {
+        let mut above = entries.holding(&Terms::of(links.iter().copied()));
+        above.retain(|entry| members(entry).iter().any(|link| links.contains(link)));
+        level = unmet(above);
+        groups.extend(&level);
+    }
+
+    let mut level = [former, &groups].concat();
+    while let Some(links) = links_among(level.iter().flat_map(members)) {
+        let mut below = entries.matching(&Terms::of(links.iter().copied()));
+        below.retain(|entry| links.contains(entry.link()));
+        level = unmet(below);
+        groups.extend(&level);
+    }
+    groups
+}
+
+/// The links that are not empty, or `None` if there is none.
+fn links_among<'a>(links: impl Iterator<Item = &'a [u8]>) -> Option<HashSet<&'a [u8]>> {
+    let links: HashSet<_> = links.filter(|link| !link.is_empty()).collect();
+    (!links.is_empty()).then_some(links)
+}
+
+fn nodes<'a>(groups: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec<Node<'a>> {
+    let present = groups.into_iter().map(|entry| (entry, false));
+    let former = change
+        .before
+        .of_kind(EntryKind::Group)
+        .iter()
+        .map(|&entry| (entry, true));
+    let mut nodes = Vec::new();
+    let mut by_link: HashMap<&[u8], Vec<usize>> = HashMap::default();
+    for (entry, is_former) in present.chain(former) {
+        if !entry.link().is_empty() {
+            by_link.entry(entry.link()).or_default().push(nodes.len());
+        }
+        // A DN that holds both a user and a group stands for the user, so a user who comes or goes there changes that.
+        let shares_moved_link = change.moved_users.links.contains(entry.link());
+        let is_changed = is_former || shares_moved_link || change.put.contains(entry.key());
+        nodes.push(Node {
+            entry,
+            is_former,
+            is_changed,
+            has_gid: false,
+            holds_moved_user: false,
+            children: Vec::new(),
+            parents: Vec::new(),
+        });
+    }
+
+    let moved = &change.moved_users;
+    for place in 0..nodes.len() {
+        let group = nodes[place].entry.group().expect("a node is a group");
+        let mut holds_moved_user = moved.sids.contains(group.sid);
+        if !moved.names.is_empty() {
+            holds_moved_user |= group.members.iter().any(|name| moved.has_name(name, judge));
+        }
+        for link in group.links {
+            holds_moved_user |= moved.links.contains(link);
+            for &child in by_link.get(link).into_iter().flatten() {
+                nodes[place].children.push(child);
+                nodes[child].parents.push(place);
+            }
+        }
+        nodes[place].has_gid = group.gid.is_some();
+        nodes[place].holds_moved_user = holds_moved_user;
+    }
+    nodes
+}
+
+/// The nodes at `starts`, and all that `next` leads to from them.
+fn closure(
+    nodes: &[Node],
+    mut starts: Vec<usize>,
+    next: impl for<'n> Fn(&'n Node) -> &'n [usize],
+) -> HashSet<usize> {
+    let mut met = HashSet::default();
+    while let Some(place) = starts.pop() {
+        if met.insert(place) {
+            starts.extend(next(&nodes[place]));
+        }
+    }
+    met
+}

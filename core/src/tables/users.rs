@@ -1,0 +1,265 @@
+//! Which entries become users, and with what fields.
+
+use std::borrow::Cow;
+
+use nsswarm_proto::Part;
+use nsswarm_proto::snapshot::{NewUser, Writer};
+
+use super::findings::Findings;
+use super::judge::{self, Judge, Name};
+use super::naming;
+use super::settle::{Account, settle};
+use crate::entries::NO_AGEING;
+use crate::entries::{self, Body, Packed};
+
+const DEFAULT_HOME: &str = "/home/%u";
+const DEFAULT_SHELL: &str = "/bin/bash";
+
+pub type Admitted<'a> = Account<'a, Ties<'a>>;
+
+/// What puts a user in groups, besides their names and their DN.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ties<'a> {
+    /// With `private_groups`, the directory's primary group, which becomes one of the others.
+    pub displaced_gid: Option<u32>,
+    /// Whether the user gets a private group, unless the directory has one in its way.
+    pub wants_private_group: bool,
+    pub primary_sid: &'a [u8],
+}
+
+/// An admitted user with all their fields. One is made at a time, since all at once would take too much memory.
+pub struct User<'a> {
+    pub entry: Packed<'a>,
+    pub name: &'a [u8],
+    pub aliases: &'a [Name<'a>],
+    pub uid: u32,
+    /// The entry as the directory has it.
+    pub raw: entries::User<'a>,
+    /// The password hash, if one is served.
+    pub password: Option<&'a [u8]>,
+    /// The numbers of the user's shadow record, if they have one.
+    pub ageing: Option<[i64; 7]>,
+    fields: Fields<'a>,
+}
+
+/// The fields of a passwd line after the uid, as they are served.
+struct Fields<'a> {
+    gid: u32,
+    displaced_gid: Option<u32>,
+    gecos: Cow<'a, [u8]>,
+    home: Cow<'a, [u8]>,
+    shell: &'a [u8],
+}
+
+/// The users among `entries`, in the order of enumeration.
+pub fn admit<'a>(
+    entries: &[Packed<'a>],
+    judge: &Judge<'a>,
+    findings: &mut Findings,
+) -> Vec<Admitted<'a>> {
+    let mut users = Vec::with_capacity(entries.len());
+    for &entry in entries {
+        match admit_one(entry, judge, findings) {
+            Ok(user) => users.extend(user),
+            Err(why) => findings.report(entry, why),
+        }
+    }
+    let serve_clashes = judge.rules.accounts.serve_clashes;
+    settle(&mut users, "uid", serve_clashes, findings);
+    naming::name_all(&mut users, judge, findings);
+    users
+}
+
+/// `None` for a user whom the site excludes, which needs no report.
+fn admit_one<'a>(
+    entry: Packed<'a>,
+    judge: &Judge<'a>,
+    findings: &mut Findings,
+) -> Result<Option<Admitted<'a>>, String> {
+    let decoded = entry.decode();
+    let Body::User(raw) = decoded.body else {
+        return Ok(None);
+    };
+    if judge.excludes_user(&judge.spelling(raw.name)) {
+        return Ok(None);
+    }
+    let name = judge.name(raw.name)?;
+    let id = judge.id("uid", raw.uid)?;
+    let settings = &judge.rules.accounts;
+    if id < settings.min_uid {
+        return Err(format!("uid {id} is below min_uid; lower that to serve it"));
+    }
+    let fields = Fields::of(&raw, id, judge)?;
+    let is_hybrid = settings.hybrid_private_groups && fields.gid == id;
+    let mut aliases = judge.aliases(&raw.aliases, entry, findings);
+    aliases.retain(|alias| !judge.excludes_user(alias));
+    let detail = Ties {
+        displaced_gid: fields.displaced_gid,
+        wants_private_group: settings.private_groups || is_hybrid,
+        primary_sid: raw.primary_sid,
+    };
+    Ok(Some(Account {
+        entry,
+        name,
+        aliases,
+        served: None,
+        id,
+        rank: decoded.rank,
+        detail,
+    }))
+}
+
+impl<'a> User<'a> {
+    pub fn new(admitted: &'a Admitted<'a>, judge: &Judge<'a>) -> Self {
+        let raw = admitted.entry.user().expect("an admitted entry is a user");
+        let fields = Fields::of(&raw, admitted.id, judge).expect("`admit` checked the fields");
+        let mut password = None;
+        let mut ageing = None;
+        if judge.rules.accounts.shadow {
+            let hash = admitted.entry.password();
+            if !hash.is_empty() && judge::is_clean(hash) {
+                password = Some(hash);
+                ageing = Some(NO_AGEING);
+            }
+            ageing = raw.ageing.or(ageing);
+        }
+        Self {
+            entry: admitted.entry,
+            name: admitted.served_name(),
+            aliases: admitted.served_aliases(),
+            uid: admitted.id,
+            raw,
+            password,
+            ageing,
+            fields,
+        }
+    }
+
+    /// Lets the user's aliases find the record that was last written into `part`.
+    pub fn write_aliases(&self, part: Part, writer: &mut Writer) {
+        for alias in self.aliases {
+            writer.alias(alias, part);
+        }
+    }
+}
+
+/// Writes the user's passwd record.
+pub fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+    let part = writer.user(&NewUser {
+        name: user.name,
+        shadowed: user.ageing.is_some(),
+        uid: user.uid,
+        gid: user.fields.gid,
+        gecos: &user.fields.gecos,
+        home: &user.fields.home,
+        shell: user.fields.shell,
+    });
+    user.write_aliases(part, writer);
+}
+
+impl<'a> Fields<'a> {
+    fn of(raw: &entries::User<'a>, uid: u32, judge: &Judge<'a>) -> Result<Self, String> {
+        let settings = &judge.rules.accounts;
+        let (gid, displaced_gid) = match judge.id("gid", raw.gid) {
+            own if settings.private_groups => (uid, own.ok().filter(|&gid| gid != uid)),
+            own => match settings.override_gid {
+                Some(forced) if raw.gid.is_empty() => (forced, None),
+                _ => (own?, None),
+            },
+        };
+        let gid = settings.override_gid.unwrap_or(gid);
+        let gecos = if judge::is_clean(raw.gecos) {
+            Cow::Borrowed(raw.gecos)
+        } else {
+            raw.gecos
+                .iter()
+                .map(|&byte| if judge::is_clean(&[byte]) { byte } else { b' ' })
+                .collect()
+        };
+        let home = match choose(
+            raw.home,
+            &settings.override_home,
+            &settings.default_home,
+            DEFAULT_HOME,
+        ) {
+            Choice::Own(home) if !judge.rules.expand_homes => Cow::Borrowed(home),
+            Choice::Own(pattern) | Choice::Setting(pattern) => expand(
+                pattern,
+                &settings.cased(raw.name),
+                uid,
+                raw.home.unwrap_or_default(),
+            ),
+        };
+        let shell = match choose(
+            raw.shell,
+            &settings.override_shell,
+            &settings.default_shell,
+            DEFAULT_SHELL,
+        ) {
+            Choice::Own(shell) => settings.mapped_shell(shell),
+            Choice::Setting(shell) => shell,
+        };
+        Ok(Self {
+            gid,
+            displaced_gid,
+            gecos: judge::field("gecos", gecos)?,
+            home: judge::field("home", home)?,
+            shell: judge::field("shell", shell)?,
+        })
+    }
+}
+
+enum Choice<'a> {
+    Own(&'a [u8]),
+    Setting(&'a [u8]),
+}
+
+/// An empty field of a passwd line has a meaning of its own, so it is kept unless the site sets a default.
+fn choose<'a>(
+    own: Option<&'a [u8]>,
+    forced: &'a Option<String>,
+    default: &'a Option<String>,
+    usual: &'a str,
+) -> Choice<'a> {
+    match (forced, own, default) {
+        (Some(setting), _, _) | (None, None | Some([]), Some(setting)) => {
+            Choice::Setting(setting.as_bytes())
+        }
+        (None, Some(own), _) => Choice::Own(own),
+        (None, None, None) => Choice::Setting(usual.as_bytes()),
+    }
+}
+
+/// sssd's sequences: `%u` name, `%U` uid, `%l` the name's first letter, `%o` the directory's own value, `%h` that in
+/// lower case, and `%%`.
+fn expand<'a>(pattern: &'a [u8], name: &[u8], uid: u32, own: &[u8]) -> Cow<'a, [u8]> {
+    if !pattern.contains(&b'%') {
+        return Cow::Borrowed(pattern);
+    }
+    let first_letter = name
+        .utf8_chunks()
+        .next()
+        .and_then(|chunk| chunk.valid().chars().next());
+    let mut home = Vec::new();
+    let mut rest = pattern;
+    while let Some(&byte) = rest.first() {
+        let mut taken = 2;
+        match rest {
+            [b'%', b'u', ..] => home.extend(name),
+            [b'%', b'U', ..] => home.extend(uid.to_string().bytes()),
+            [b'%', b'l', ..] => home.extend(&name[..first_letter.map_or(1, char::len_utf8)]),
+            [b'%', b'o', ..] => home.extend(own),
+            [b'%', b'h', ..] => match str::from_utf8(own) {
+                Ok(text) => home.extend(text.to_lowercase().bytes()),
+                Err(_) => home.extend(own.to_ascii_lowercase()),
+            },
+            [b'%', b'%', ..] => home.push(b'%'),
+            _ => {
+                home.push(byte);
+                taken = 1;
+            }
+        }
+        rest = &rest[taken..];
+    }
+    Cow::Owned(home)
+}

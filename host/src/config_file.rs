@@ -1,0 +1,20 @@
+//! Reads the configuration file.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use nsswarm_core::config::Config;
+
+pub fn load(path: &Path) -> anyhow::Result<Config> {
+    let bytes = std::fs::read(path).map_err(|error| {
+            let cure = match error.kind() {
+                io::ErrorKind::NotFound => {
+                    "write one with `nsswarm init` or from nsswarm.toml(5), or name another with --config"
+                }
+                _ => "make it a file that this user can read",
+            };
+            anyhow!("cannot read {}: {error}; {cure}", path.display())
+        })?;
+    Config::decode(&bytes).with_context(|| path.display().to_string())
+}

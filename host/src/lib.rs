@@ -1,0 +1,15 @@
+//! This machine: its nsswitch.conf, its accounts, and small safe wrappers around the calls that need `unsafe`.
+
+pub mod access;
+pub mod account;
+pub mod atomic;
+pub mod config_file;
+pub mod files;
+pub mod glibc;
+pub mod huge_pages;
+pub mod lock;
+pub mod memory;
+pub mod nss;
+pub mod nsswitch;
+pub mod readiness;
+pub mod wiring;

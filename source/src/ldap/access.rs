@@ -1,0 +1,106 @@
+//! Puts `[access] filter` to the directory. A user who is not shown to match it is filtered out.
+
+use foldhash::HashSet;
+use nsswarm_core::entries::{Body, Entries, EntryKind};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES};
+
+use super::bases::{Bases, Found};
+use super::mapping::{self, EntryKey};
+use super::schema::{Class, Schema};
+use super::{errors, filter};
+
+/// Parts of the names of attributes that a server derives from other entries. They change with no new stamp on the user.
+const DERIVED: [&str; 3] = ["memberof", "groupmembership", "nsrole"];
+
+/// The users who were shown to match the filter.
+#[derive(Default)]
+pub struct Admitted {
+    keys: HashSet<EntryKey>,
+    /// Whether the filter was put to all users.
+    is_complete: bool,
+}
+
+impl Admitted {
+    /// Learns which of the users who meet `condition` match. An empty condition means all users.
+    pub async fn ask(&mut self, bases: &mut Bases<'_>, condition: &str) -> Result<(), Failure> {
+        let schema = &bases.session.directory.schema;
+        let Some(access_filter) = &schema.access_filter else {
+            return Ok(());
+        };
+        if self.is_complete {
+            return Ok(());
+        }
+        let filter = filter::and(
+            &schema.search(Class::User).filter,
+            &format!("{access_filter}{condition}"),
+        );
+        let attributes = schema.identifying_attributes(Class::User);
+        let mut admit = |found: Found| {
+            if !mapping::is_stray(schema, Class::User, found.base, &found.record) {
+                self.keys
+                    .insert(mapping::key(schema, Class::User, &found.record));
+            }
+            errors::within_limit(
+                self.keys.len() * size_of::<EntryKey>(),
+                MAX_FETCH_BYTES,
+                "the directory",
+            )
+        };
+        bases
+            .search(Class::User, &filter, &attributes, &mut admit)
+            .await?;
+        self.is_complete = condition.is_empty();
+        Ok(())
+    }
+
+    pub fn has(&self, schema: &Schema, key: &[u8]) -> bool {
+        schema.access_filter.is_none()
+            || EntryKey::try_from(key).is_ok_and(|key| self.keys.contains(&key))
+    }
+
+    /// Adds to `fetched` each known user whose verdict has changed although their entry has not. The filter must have
+    /// been put to all users.
+    pub fn revise(
+        &self,
+        schema: &Schema,
+        known: &Entries,
+        fetched: &mut Fetched,
+    ) -> Result<(), Failure> {
+        let read = fetched.entries.clone();
+        let deleted = fetched.deleted.clone();
+        let mut read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
+        read_keys.extend(deleted.iter().map(Vec::as_slice));
+        let read_places: HashSet<_> = read.packed().map(|entry| entry.place()).collect();
+        for packed in known.of_kind(EntryKind::User) {
+            let mut entry = packed.decode();
+            let Body::User(user) = &mut entry.body else {
+                continue;
+            };
+            let filtered_out = !self.has(schema, entry.key);
+            let is_replaced =
+                || read_keys.contains(packed.key()) || read_places.contains(&packed.place());
+            if user.login.filtered_out == filtered_out || is_replaced() {
+                continue;
+            }
+            user.login.filtered_out = filtered_out;
+            fetched.push(&entry)?;
+            if !packed.password().is_empty() {
+                fetched
+                    .hashes
+                    .insert(entry.key.to_vec(), packed.password().to_vec());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a user can begin or cease to match the filter with no new stamp, so that a check must ask about everybody.
+pub fn changes_unstamped(schema: &Schema) -> bool {
+    let filter = schema
+        .access_filter
+        .as_deref()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    DERIVED.iter().any(|name| filter.contains(name))
+}

@@ -1,0 +1,146 @@
+//! Whether a server is fit to answer. One that shows itself incomplete, or behind what this node has seen, is not.
+
+use std::ptr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nsswarm_core::failure::Failure;
+
+use super::bases::Bases;
+use super::changes::{Marker, Standing};
+use super::errors::code;
+use super::position::{self, Position};
+use super::providers::Providers;
+use super::remote::{Directory, Remote};
+use super::session::Session;
+use super::stamp::Stamp;
+use crate::net::ldap::{Connection, Control, Query, Reply, Scope};
+use crate::net::tcp::QUICK_STEP;
+
+const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
+
+/// As [`position::ask`], with fewer questions to a server that `marker` describes.
+pub async fn recall(bases: &mut Bases<'_>, marker: &Marker) -> Result<Position, Failure> {
+    let connection = &mut bases.session.connection;
+    let mut at = Position::plain(connection, marker.stamp);
+    if marker.database != at.database || marker.counter.is_some() {
+        return position::ask(bases).await;
+    }
+    if let Some(providers) = &marker.providers
+        && at.stamp == Stamp::EntryCsn
+    {
+        at.providers = Some(position::read_providers(connection, &providers.suffix).await?);
+    }
+    Ok(at)
+}
+
+/// Fails if the server must be passed over. Otherwise it says whether the server was restored from older data.
+pub async fn judge(
+    session: &mut Session<'_>,
+    marker: Option<&Marker>,
+    at: &Position,
+) -> Result<Standing, Failure> {
+    if at.is_synchronizing {
+        return Err(incomplete("isSynchronized is FALSE"));
+    }
+    let Some(marker) = marker else {
+        return Ok(Standing::Current);
+    };
+    if let (Some(seen), Some(offered)) = (&marker.providers, &at.providers)
+        && is_filled_copy(seen, offered)
+        && lacks_context(&mut session.connection, offered).await?
+    {
+        return Err(incomplete("it has no contextCSN yet"));
+    }
+    match marker.standing(at) {
+        Standing::Behind { provider, seen } => {
+            let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_micros(seen));
+            Err(Failure::busy(format!(
+                "the server is behind: it lacks the edit that server id {provider} made at {time}, which this node has \
+                 seen; mend its replication, or if that edit is lost for good, {CURE}"
+            )))
+        }
+        standing => Ok(standing),
+    }
+}
+
+/// Fails if the server is an OpenLDAP replica in its first replication, which a node can tell with no marker too.
+///
+/// Such a replica has no `contextCSN`, but neither has a server that takes no part in replication. It takes part if it
+/// runs syncprov, or if another configured server has the same tree with a `contextCSN`.
+pub async fn refuse_if_filling(session: &mut Session<'_>, at: &Position) -> Result<(), Failure> {
+    let Some(offered) = &at.providers else {
+        return Ok(());
+    };
+    if !lacks_context(&mut session.connection, offered).await? {
+        return Ok(());
+    }
+    if runs_syncprov(&mut session.connection, &offered.suffix).await?
+        || is_filled_elsewhere(session.directory, session.remote, offered).await
+    {
+        return Err(incomplete("it has no contextCSN yet"));
+    }
+    Ok(())
+}
+
+fn incomplete(sign: &str) -> Failure {
+    Failure::busy(format!(
+        "the server is incomplete: it is still being filled by replication ({sign}); wait for that, or {CURE}"
+    ))
+}
+
+/// Whether `one` is of the same tree as `other`, and has stamps.
+fn is_filled_copy(one: &Providers, other: &Providers) -> bool {
+    one.uuid == other.uuid && !one.stamps.is_empty()
+}
+
+/// Whether `contextCSN` is absent, and not merely hidden. A test of a hidden attribute matches neither way round.
+async fn lacks_context(connection: &mut Connection, offered: &Providers) -> Result<bool, Failure> {
+    if !offered.stamps.is_empty() {
+        return Ok(false);
+    }
+    let mut matches = false;
+    let note = |reply| {
+        matches |= matches!(reply, Reply::Entry(_));
+        Ok(())
+    };
+    connection
+        .request(without_context(&offered.suffix), &[], QUICK_STEP, note)
+        .await?;
+    Ok(matches)
+}
+
+/// The root DSE lists the control even where the overlay is not in use, so only a request shows it.
+async fn runs_syncprov(connection: &mut Connection, suffix: &str) -> Result<bool, Failure> {
+    let controls = [Control::sync_once()];
+    let outcome = connection
+        .request(without_context(suffix), &controls, QUICK_STEP, |_| Ok(()))
+        .await?;
+    Ok(outcome.code == code::SUCCESS)
+}
+
+fn without_context(suffix: &str) -> Query<'_> {
+    Query {
+        base: suffix,
+        scope: Scope::Base,
+        filter: "(!(contextCSN=*))",
+        attributes: &["1.1"],
+    }
+}
+
+/// A server that does not answer shows nothing either way.
+async fn is_filled_elsewhere(directory: &Directory, own: &Remote, offered: &Providers) -> bool {
+    for remote in &directory.remotes {
+        if ptr::eq(remote, own) {
+            continue;
+        }
+        let Ok(mut connection) = remote.endpoint.open().await else {
+            continue;
+        };
+        let theirs = position::read_providers(&mut connection, &offered.suffix).await;
+        connection.close().await;
+        if theirs.is_ok_and(|theirs| is_filled_copy(&theirs, offered)) {
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,360 @@
+//! From a server's record to an entry. The result depends on no order that the server chose.
+
+use std::borrow::Cow;
+
+use nsswarm_core::config::ldap::Schema as Dialect;
+use nsswarm_core::entries::{Body, Entry, Group, Netgroup, User};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Fetched;
+use nsswarm_core::sid::Sid;
+use nsswarm_core::text::is_same_name;
+
+use super::id_map::IdMap;
+use super::login::{self, Lockout};
+use super::schema::{Class, SHADOW, Schema};
+use super::{automount, dn, time};
+use crate::net::ldap::Record;
+
+/// The bit of `groupType` that a mailing list lacks.
+const SECURITY_ENABLED: i64 = 0x8000_0000;
+const NO_SID: &str = "it has no objectSid of a domain account; let bind_dn read that attribute";
+const NO_ID: &str =
+    "its SID falls in an id range that another has taken; raise max or size in [source.id_ranges]";
+
+/// An entry's UUID, or else a hash of its DN.
+pub type Identity = [u8; 16];
+/// The class, since one entry may be both a user and a group, and then the [`Identity`].
+pub type EntryKey = [u8; 17];
+
+/// What goes into an entry beside its record.
+pub struct Extras {
+    pub key: EntryKey,
+    pub rank: u32,
+    pub version: u64,
+    pub filtered_out: bool,
+    pub lockout: Lockout,
+}
+
+pub fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
+    let mut key = [class as u8; 17];
+    let identity = shown_uuid(schema, record).unwrap_or_else(|| identity_by_dn(&record.dn));
+    key[1..].copy_from_slice(&identity);
+    key
+}
+
+pub fn shown_uuid(schema: &Schema, record: &Record) -> Option<Identity> {
+    let mut uuids = schema
+        .uuids()
+        .iter()
+        .filter_map(|attribute| record.value(attribute));
+    uuids.find_map(uuid)
+}
+
+pub fn identity_by_dn(dn: &[u8]) -> Identity {
+    let hash = blake3::hash(&dn::normal(dn));
+    *hash.as_bytes().first_chunk().expect("a hash has 32 bytes")
+}
+
+/// Reads 16 bytes, or their hex with any hyphens.
+fn uuid(value: &[u8]) -> Option<[u8; 16]> {
+    if let Ok(bytes) = value.try_into() {
+        return Some(bytes);
+    }
+    let mut bytes = [0; 16];
+    let mut digits = value.iter().copied().filter(|&digit| digit != b'-');
+    for byte in &mut bytes {
+        *byte = dn::hex_pair([digits.next()?, digits.next()?])?;
+    }
+    digits.next().is_none().then_some(bytes)
+}
+
+/// Whether a search from FreeIPA's suffix has strayed into its second view of every account, its staged and deleted
+/// users, or the automount maps of another location. Netgroups are in the usual form only in that view.
+pub fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Record) -> bool {
+    const FOLDERS: [&[u8]; 3] = [
+        b",cn=users,cn=compat,",
+        b",cn=groups,cn=compat,",
+        b",cn=accounts,cn=provisioning,",
+    ];
+    match class {
+        Class::User | Class::Group if schema.dialect == Dialect::Rfc2307bis => {
+            let dn = dn::normal(&record.dn);
+            let below_base = dn.strip_suffix(base).unwrap_or_default();
+            FOLDERS.iter().any(|folder| below_base.ends_with(folder))
+        }
+        Class::Automount => automount::is_of_another_location(base, record),
+        _ => false,
+    }
+}
+
+/// Adds the record's entry to `fetched`.
+pub fn add(
+    schema: &Schema,
+    class: Class,
+    record: &Record,
+    extras: &Extras,
+    fetched: &mut Fetched,
+) -> Result<(), Failure> {
+    let mut link = Vec::new();
+    if schema.has_links() && matches!(class, Class::User | Class::Group) {
+        link = dn::normal(&record.dn);
+    }
+    // A body borrows from values that its maker computes, so the maker hands it on rather than returning it.
+    let push = |body: Body<'_>| {
+        fetched.push(&Entry {
+            key: &extras.key,
+            origin: &record.dn,
+            link: &link,
+            rank: extras.rank,
+            version: extras.version,
+            body,
+        })
+    };
+    match class {
+        Class::User => user(schema, record, extras, push)?,
+        Class::Group => group(schema, record, push)?,
+        Class::Netgroup => netgroup(schema, record, push)?,
+        Class::Automount => automount::line(schema, record, push)?,
+    }
+    if class == Class::User
+        && let Some(hash) = password_hash(schema, record)
+    {
+        fetched.hashes.insert(extras.key.to_vec(), hash.to_vec());
+    }
+    Ok(())
+}
+
+fn user<T>(schema: &Schema, record: &Record, extras: &Extras, push: impl FnOnce(Body) -> T) -> T {
+    let (name, aliases) = names(record, &schema.search(Class::User).name);
+    let sid = record.value("objectSid").and_then(Sid::from_bytes);
+    let primary_sid = match (sid, record.number("primaryGroupID")) {
+        (Some(sid), Some(rid)) => Some(Sid { rid, ..sid }),
+        _ => None,
+    };
+    let mapped;
+    let (uid, gid) = match &schema.id_map {
+        Some(map) => {
+            mapped = match mapped_user_ids(map, sid, primary_sid) {
+                Ok(ids) => ids,
+                Err(reason) => return push(Body::Unusable(reason)),
+            };
+            (mapped.0.as_bytes(), mapped.1.as_bytes())
+        }
+        None => (
+            record.value(&schema.uid).unwrap_or_default(),
+            record.value(&schema.user_gid).unwrap_or_default(),
+        ),
+    };
+    let mut login = login::read(record, extras.lockout);
+    login.filtered_out = extras.filtered_out;
+    push(Body::User(User {
+        name,
+        aliases,
+        uid,
+        gid,
+        gecos: record
+            .value(&schema.gecos)
+            .unwrap_or_else(|| names(record, "cn").0),
+        home: record.value(&schema.home),
+        shell: record.value(&schema.shell),
+        ageing: ageing(schema, record),
+        primary_sid: &primary_sid.map(Sid::to_bytes).unwrap_or_default(),
+        login,
+        ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
+    }))
+}
+
+/// The uid and the gid. A user with no primary group gets an empty gid, which the account rules report.
+fn mapped_user_ids(
+    map: &IdMap,
+    sid: Option<Sid>,
+    primary_sid: Option<Sid>,
+) -> Result<(String, String), &'static str> {
+    let uid = mapped_id(map, sid)?;
+    match primary_sid {
+        Some(_) => Ok((uid, mapped_id(map, primary_sid)?)),
+        None => Ok((uid, String::new())),
+    }
+}
+
+fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
+    let (name, aliases) = names(record, &schema.search(Class::Group).name);
+    let sid = record.value("objectSid");
+    let group_type = record.number("groupType").unwrap_or(SECURITY_ENABLED);
+    let distribution = group_type & SECURITY_ENABLED == 0;
+    let built_in = sid.is_some_and(|sid| Sid::from_bytes(sid).is_none());
+    let mapped;
+    let gid = match &schema.id_map {
+        _ if distribution || built_in => None,
+        Some(map) => {
+            mapped = match mapped_id(map, sid.and_then(Sid::from_bytes)) {
+                Ok(gid) => gid,
+                Err(reason) => return push(Body::Unusable(reason)),
+            };
+            Some(mapped.as_bytes())
+        }
+        None if schema.has_links() || schema.dialect != Dialect::Rfc2307 => {
+            record.value(&schema.group_gid)
+        }
+        None => Some(record.value(&schema.group_gid).unwrap_or_default()),
+    };
+    let mut links = Vec::new();
+    for member in values_of(record, &schema.member_dn) {
+        if !member.is_empty() {
+            links.push(dn::normal(dn::without_unique_id(member)));
+        }
+    }
+    push(Body::Group(Group {
+        name,
+        aliases,
+        gid,
+        members: sorted(values_of(record, schema.member_name.as_slice())),
+        links: sorted(links.iter().map(Vec::as_slice)),
+        sid: sid.unwrap_or_default(),
+        distribution,
+    }))
+}
+
+fn netgroup<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
+    let (name, _) = names(record, &schema.search(Class::Netgroup).name);
+    let nested: Vec<_> = record
+        .values(&schema.member_netgroup)
+        .map(netgroup_name)
+        .collect();
+    let members = record
+        .values(&schema.triple)
+        .chain(nested.iter().map(|name| &name[..]));
+    let members = sorted(members).join(&b' ');
+    push(Body::Netgroup(Netgroup {
+        name,
+        members: &members,
+    }))
+}
+
+/// A nested netgroup is given by its name, or, as sssd allows, by its DN.
+fn netgroup_name(value: &[u8]) -> Cow<'_, [u8]> {
+    let is_dn =
+        value.contains(&b'=') && dn::parent(value).is_some_and(|(_, name)| !name.is_empty());
+    match dn::rdn(value).next() {
+        Some((_, name)) if is_dn => name,
+        _ => Cow::Borrowed(value),
+    }
+}
+
+fn mapped_id(map: &IdMap, sid: Option<Sid>) -> Result<String, &'static str> {
+    let sid = sid.ok_or(NO_SID)?;
+    let id = map.id(sid).ok_or(NO_ID)?;
+    Ok(id.to_string())
+}
+
+fn values_of<'a>(record: &'a Record, attributes: &'a [String]) -> impl Iterator<Item = &'a [u8]> {
+    attributes
+        .iter()
+        .flat_map(|attribute| record.values(attribute))
+}
+
+fn sorted<'a>(values: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.dedup();
+    values
+}
+
+/// The value that is in the RDN, or else the least, and then the others.
+fn names<'a>(record: &'a Record, attribute: &str) -> (&'a [u8], Vec<&'a [u8]>) {
+    if record.values(attribute).count() < 2 {
+        return (record.value(attribute).unwrap_or_default(), Vec::new());
+    }
+    let mut values = sorted(record.values(attribute));
+    let mut chosen = None;
+    for (its_type, named) in dn::rdn(&record.dn) {
+        if chosen.is_none() && its_type.eq_ignore_ascii_case(attribute.as_bytes()) {
+            chosen = values.iter().position(|value| is_same_name(value, &named));
+        }
+    }
+    (values.remove(chosen.unwrap_or(0)), values)
+}
+
+fn password_hash<'a>(schema: &Schema, record: &'a Record) -> Option<&'a [u8]> {
+    let crypted = |value: &'a [u8]| {
+        let (scheme, hash) = value.split_first_chunk::<7>()?;
+        (scheme.eq_ignore_ascii_case(b"{crypt}") && !hash.is_empty()).then_some(hash)
+    };
+    record
+        .values(schema.password.as_ref()?)
+        .filter_map(crypted)
+        .min()
+}
+
+/// `None` for a user with no need of a shadow record.
+fn ageing(schema: &Schema, record: &Record) -> Option<[i64; 7]> {
+    const EXPIRY: usize = 5;
+    if !schema.shadow {
+        return None;
+    }
+    let mut fields = SHADOW.map(|attribute| record.number(attribute).unwrap_or(-1).max(-1));
+    if let Some(day) = record.number("accountExpires").and_then(expiry_day)
+        && (fields[EXPIRY] <= 0 || day < fields[EXPIRY])
+    {
+        fields[EXPIRY] = day;
+    }
+    if fields == [-1; 7] && password_hash(schema, record).is_none() {
+        return None;
+    }
+    Some(fields)
+}
+
+/// From `accountExpires` to days since 1970. It rounds down, so that no account outlasts its end.
+fn expiry_day(account_expires: i64) -> Option<i64> {
+    let seconds = time::windows(account_expires)?;
+    Some((seconds / time::DAY).max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_is_the_one_in_the_rdn_in_any_order() {
+        for values in [
+            [("uid", &b"e77"[..]), ("UID", b"ana")],
+            [("uid", b"ana"), ("uid", b"e77")],
+        ] {
+            assert_eq!(
+                names(&Record::sample("uid=E77,dc=org", &values), "uid"),
+                (&b"e77"[..], vec![&b"ana"[..]])
+            );
+            assert_eq!(
+                names(&Record::sample("cn=e77,dc=org", &values), "uid"),
+                (&b"ana"[..], vec![&b"e77"[..]])
+            );
+        }
+    }
+
+    #[test]
+    fn names_that_are_not_utf_8_are_told_apart() {
+        let values = [("uid", &b"a\xe4"[..]), ("uid", b"a\xe9")];
+        let record = Record::sample(r"uid=a\e9,dc=org", &values);
+        assert_eq!(names(&record, "uid").0, b"a\xe9");
+    }
+
+    #[test]
+    fn uuids_are_read_in_the_forms_of_three_servers() {
+        let bytes = *b"0123456789abcdef";
+        for form in [
+            &bytes[..],
+            b"30313233-3435-3637-3839-616263646566",
+            b"30313233-34353637-38396162-63646566",
+        ] {
+            assert_eq!(uuid(form), Some(bytes));
+        }
+        assert_eq!(uuid(b"3031"), None);
+    }
+
+    #[test]
+    fn account_expiry_becomes_a_day() {
+        let noon_on_2_january_2020 = 132_224_400_000_000_000;
+        assert_eq!(expiry_day(noon_on_2_january_2020), Some(18263));
+        assert_eq!([0, i64::MAX, 1].map(expiry_day), [None, None, Some(1)]);
+    }
+}

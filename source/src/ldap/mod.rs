@@ -1,0 +1,120 @@
+//! LDAP directories: RFC 2307, rfc2307bis and Active Directory.
+//!
+//! Each question has a connection of its own, so that an idle node holds none. From the top down: `questions` decides
+//! what to read, `reader` turns records into entries, `bases` goes through the bases and referrals, `split` divides a
+//! search that meets a limit, and `session` makes one search, page by page.
+//!
+//! Only `watch` keeps a connection. It leaves `notices`, which the next check looks into by a `survey`.
+
+mod absence;
+mod access;
+mod automount;
+mod bases;
+mod changes;
+pub mod dn;
+mod errors;
+mod filter;
+mod fitness;
+mod id_map;
+mod login;
+mod lookup;
+mod mapping;
+mod notices;
+mod policy;
+mod position;
+mod providers;
+mod questions;
+mod ranges;
+mod reader;
+mod referral;
+mod remote;
+mod schema;
+mod session;
+mod split;
+mod stamp;
+mod survey;
+mod time;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config;
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::fetched::Update;
+
+use self::remote::{Directory, Paging, Remote};
+use crate::bell::Bell;
+use crate::{Known, Server, Wanted};
+
+/// One for each member of `servers`. It reads the password, certificate and key files, and connects to nothing.
+pub fn servers(
+    config: &config::Ldap,
+    wanted: &Wanted,
+    interval: Duration,
+) -> anyhow::Result<Vec<Arc<dyn Server>>> {
+    let directory = Arc::new(Directory::new(config, wanted, interval)?);
+    let mut servers: Vec<Arc<dyn Server>> = Vec::new();
+    for place in 0..directory.remotes.len() {
+        let directory = Arc::clone(&directory);
+        servers.push(Arc::new(LdapServer { directory, place }));
+    }
+    Ok(servers)
+}
+
+struct LdapServer {
+    directory: Arc<Directory>,
+    /// Which of the directory's remotes this is.
+    place: usize,
+}
+
+impl LdapServer {
+    fn remote(&self) -> &Remote {
+        &self.directory.remotes[self.place]
+    }
+
+    /// After a failure, the next question trusts neither the page size nor the choice among discovered servers.
+    fn start_afresh(&self) {
+        self.remote().habits.lock().paging = Paging::Untried;
+        self.remote().endpoint.pass_over();
+    }
+}
+
+#[async_trait::async_trait]
+impl Server for LdapServer {
+    fn label(&self) -> &str {
+        self.remote().endpoint.label()
+    }
+
+    async fn fetch(&self, known: &Known, force: bool) -> Result<Update, Failure> {
+        let answer = questions::fetch(&self.directory, self.remote(), known, force).await;
+        answer.inspect_err(|_| self.start_afresh())
+    }
+
+    async fn check(&self, known: &Known) -> Result<Update, Failure> {
+        let answer = questions::check(&self.directory, self.remote(), known).await;
+        answer.inspect_err(|_| self.start_afresh())
+    }
+
+    async fn why_absent(&self, key: &AccountKey) -> Result<Option<String>, Failure> {
+        absence::why(&self.directory, self.remote(), key).await
+    }
+
+    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+        let answer = questions::find(&self.directory, self.remote(), key, known).await;
+        // Any user chooses the key, so a refusal of it says nothing about the server.
+        if answer
+            .as_ref()
+            .is_err_and(|failure| failure.fault == Fault::Busy)
+        {
+            self.start_afresh();
+        }
+        answer
+    }
+
+    async fn watch(&self, bell: &Bell) -> Failure {
+        let Err(failure) = watch::listen(&self.directory, self.remote(), bell).await;
+        failure
+    }
+}

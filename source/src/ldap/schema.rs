@@ -1,0 +1,332 @@
+//! What to search for, and in which attributes: the schema's choices, then the site's.
+
+use nsswarm_core::config::ldap::Schema as Dialect;
+use nsswarm_core::config::{self, ldap as settings};
+use nsswarm_core::ldap_filter::enclosed;
+
+use super::id_map::IdMap;
+use super::login;
+use crate::Wanted;
+use crate::net::ldap::Scope;
+
+/// In the order of a shadow line.
+pub const SHADOW: [&str; 7] = [
+    "shadowLastChange",
+    "shadowMin",
+    "shadowMax",
+    "shadowWarning",
+    "shadowInactive",
+    "shadowExpire",
+    "shadowFlag",
+];
+
+/// A group that has this attribute is dynamic: the server finds its members by a search.
+pub const MEMBER_URL: &str = "memberURL";
+
+const POSIX_GROUPS: &str = "(objectClass=posixGroup)";
+/// The classes of group that need no gid.
+const PLAIN_GROUPS: &str =
+    "(objectClass=groupOfNames)(objectClass=groupOfUniqueNames)(objectClass=groupOfMembers)";
+
+/// What one search looks for. The number is the first byte of each entry's key, which is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Class {
+    User = 0,
+    Group = 1,
+    Netgroup = 2,
+    Automount = 3,
+}
+
+impl Class {
+    /// The name of its table under `[source]`.
+    pub fn table(self) -> &'static str {
+        match self {
+            Self::User => "users",
+            Self::Group => "groups",
+            Self::Netgroup => "netgroups",
+            Self::Automount => "automount",
+        }
+    }
+}
+
+/// Where and how the entries of one class are found.
+pub struct Search {
+    /// Empty: the source's base.
+    pub bases: Vec<String>,
+    pub scope: Scope,
+    pub filter: String,
+    /// The attribute that names an entry.
+    pub name: String,
+}
+
+/// Which entries matter although they have no uid or gid.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WithoutId {
+    None,
+    /// Only entries that match this filter can lack the id.
+    Among(String),
+    Any,
+}
+
+pub struct Schema {
+    pub dialect: Dialect,
+    pub id_map: Option<IdMap>,
+    pub shadow: bool,
+    /// The classes that a fetch reads.
+    pub classes: Vec<Class>,
+    searches: [Search; 4],
+    pub access_filter: Option<String>,
+    pub uid: String,
+    pub user_gid: String,
+    pub gecos: String,
+    pub home: String,
+    pub shell: String,
+    pub password: Option<String>,
+    pub ssh_keys: Vec<String>,
+    pub group_gid: String,
+    pub member_name: Option<String>,
+    pub member_dn: Vec<String>,
+    pub triple: String,
+    pub member_netgroup: String,
+    /// For these two, the first attribute that an entry has is used.
+    pub mount_key: Vec<String>,
+    pub mount_value: Vec<String>,
+}
+
+impl Schema {
+    pub fn new(config: &config::Ldap, wanted: &Wanted) -> Self {
+        let is_ad = config.schema == Dialect::Ad;
+        let users = &config.users.attributes;
+        let groups = &config.groups.attributes;
+        let netgroups = &config.netgroups.attributes;
+        let mounts = &config.automount.attributes;
+
+        let mut classes = vec![Class::User, Class::Group, Class::Netgroup];
+        if wanted.automount {
+            classes.push(Class::Automount);
+        }
+        let mut ssh_keys = Vec::new();
+        if wanted.ssh_keys {
+            ssh_keys = one_or(&users.ssh_key, &["sshPublicKey", "ipaSshPubKey"]);
+        }
+        let usual_home = if is_ad {
+            "unixHomeDirectory"
+        } else {
+            "homeDirectory"
+        };
+        let usual_member_name: &[&str] = if is_ad { &[] } else { &["memberUid"] };
+        let usual_member_dn: &[&str] = match config.schema {
+            Dialect::Rfc2307 => &[],
+            Dialect::Rfc2307bis => &["member", "uniqueMember"],
+            Dialect::Ad => &["member"],
+        };
+        Self {
+            dialect: config.schema,
+            id_map: config.id_mapping.then(|| IdMap::new(&config.id_ranges)),
+            shadow: wanted.shadow,
+            classes,
+            searches: searches(config),
+            access_filter: wanted.access_filter.as_deref().map(enclosed),
+            uid: or(&users.uid, "uidNumber"),
+            user_gid: or(&users.gid, "gidNumber"),
+            gecos: or(&users.gecos, "gecos"),
+            home: or(&users.home, usual_home),
+            shell: or(&users.shell, "loginShell"),
+            password: if wanted.shadow {
+                users.password.clone()
+            } else {
+                None
+            },
+            ssh_keys,
+            group_gid: or(&groups.gid, "gidNumber"),
+            member_name: one_or(&groups.member_name, usual_member_name).pop(),
+            member_dn: one_or(&groups.member_dn, usual_member_dn),
+            triple: or(&netgroups.triple, "nisNetgroupTriple"),
+            member_netgroup: or(&netgroups.member, "memberNisNetgroup"),
+            mount_key: one_or(&mounts.key, &["automountKey", "cn"]),
+            mount_value: one_or(&mounts.value, &["automountInformation", "nisMapEntry"]),
+        }
+    }
+
+    pub fn search(&self, class: Class) -> &Search {
+        &self.searches[class as usize]
+    }
+
+    pub fn is_ad(&self) -> bool {
+        self.dialect == Dialect::Ad
+    }
+
+    /// Whether groups hold members by DN.
+    pub fn has_links(&self) -> bool {
+        !self.member_dn.is_empty()
+    }
+
+    /// Where an entry may keep an identifier that outlasts a rename. FreeIPA shows ordinary accounts only the last.
+    pub fn uuids(&self) -> &'static [&'static str] {
+        if self.is_ad() {
+            &["objectGUID"]
+        } else {
+            &["entryUUID", "nsUniqueId", "ipaUniqueID"]
+        }
+    }
+
+    /// The attribute with an entry's uid or gid, where the directory holds one.
+    pub fn id_attribute(&self, class: Class) -> Option<&str> {
+        match class {
+            Class::User if self.id_map.is_none() => Some(&self.uid),
+            Class::Group if self.id_map.is_none() => Some(&self.group_gid),
+            _ => None,
+        }
+    }
+
+    /// The attributes that may name an entry.
+    pub fn name_attributes(&self, class: Class) -> &[String] {
+        match class {
+            Class::Automount => &self.mount_key,
+            _ => std::slice::from_ref(&self.search(class).name),
+        }
+    }
+
+    /// A user with no uid is never served. A group with no gid may pass its members on to the groups that hold it.
+    pub fn without_id(&self, class: Class) -> WithoutId {
+        if class == Class::User || !self.has_links() {
+            return WithoutId::None;
+        }
+        if !self.group_gid.eq_ignore_ascii_case("gidNumber") {
+            return WithoutId::Any;
+        }
+        // Each posixGroup has a gidNumber.
+        let filter = &self.search(class).filter;
+        if filter.eq_ignore_ascii_case(POSIX_GROUPS) {
+            WithoutId::None
+        } else if *filter == any_group() {
+            WithoutId::Among(format!("(|{PLAIN_GROUPS})"))
+        } else {
+            WithoutId::Any
+        }
+    }
+
+    /// The attributes that tell the entries of a class apart.
+    pub fn identifying_attributes(&self, class: Class) -> Vec<&str> {
+        let mut attributes = self.uuids().to_vec();
+        attributes.extend(self.name_attributes(class).iter().map(String::as_str));
+        attributes.extend(self.id_attribute(class));
+        attributes
+    }
+
+    /// All the attributes that an entry is made from.
+    pub fn attributes(&self, class: Class) -> Vec<&str> {
+        let mut attributes = self.identifying_attributes(class);
+        match class {
+            Class::User => attributes.extend(self.user_attributes()),
+            Class::Group => {
+                if self.is_ad() {
+                    attributes.extend(["objectSid", "groupType"]);
+                } else {
+                    attributes.push(MEMBER_URL);
+                }
+                attributes.extend(self.member_name.as_deref());
+                attributes.extend(self.member_dn.iter().map(String::as_str));
+            }
+            Class::Netgroup => attributes.extend([self.triple.as_str(), &self.member_netgroup]),
+            Class::Automount => {
+                attributes.push("nisMapName");
+                attributes.extend(self.mount_value.iter().map(String::as_str));
+            }
+        }
+        attributes.sort_unstable();
+        attributes.dedup();
+        attributes
+    }
+
+    fn user_attributes(&self) -> Vec<&str> {
+        let mut attributes = vec!["cn", &self.gecos, &self.home, &self.shell];
+        attributes.extend(login::ATTRIBUTES);
+        attributes.extend(self.password.as_deref());
+        attributes.extend(self.ssh_keys.iter().map(String::as_str));
+        if self.id_map.is_none() {
+            attributes.push(&self.user_gid);
+        }
+        if self.is_ad() {
+            attributes.extend(["objectSid", "primaryGroupID"]);
+            attributes.extend(login::AD_ATTRIBUTES);
+        }
+        if self.shadow {
+            attributes.extend(SHADOW);
+        }
+        attributes
+    }
+}
+
+/// The filter for groups under rfc2307bis. `posixGroup` comes last, since glauth and authentik heed only the last class.
+fn any_group() -> String {
+    format!("(|{PLAIN_GROUPS}{POSIX_GROUPS})")
+}
+
+/// The searches in the order of [`Class`].
+fn searches(config: &config::Ldap) -> [Search; 4] {
+    let user_filter = match config.schema {
+        Dialect::Rfc2307 | Dialect::Rfc2307bis => "(objectClass=posixAccount)".to_owned(),
+        Dialect::Ad if config.id_mapping => "(objectClass=user)".to_owned(),
+        // Most of a domain's accounts are not meant for Unix, and each would be reported as lacking a uid.
+        Dialect::Ad => {
+            let uid = or(&config.users.attributes.uid, "uidNumber");
+            format!("(&(objectClass=user)({uid}=*))")
+        }
+    };
+    let group_filter = match config.schema {
+        Dialect::Rfc2307 => POSIX_GROUPS.to_owned(),
+        Dialect::Rfc2307bis => any_group(),
+        Dialect::Ad => "(objectClass=group)".to_owned(),
+    };
+    let mount_filter = "(|(objectClass=automount)(objectClass=nisObject))";
+
+    let is_ad = config.schema == Dialect::Ad;
+    let account_name = |set, usual| or(set, if is_ad { "sAMAccountName" } else { usual });
+    let user_name = account_name(&config.users.attributes.name, "uid");
+    let group_name = account_name(&config.groups.attributes.name, "cn");
+    let netgroup_name = or(&config.netgroups.attributes.name, "cn");
+    let mount_name = or(&config.automount.attributes.key, "automountKey");
+    [
+        Search::new(&config.users, &user_filter, user_name),
+        Search::new(&config.groups, &group_filter, group_name),
+        Search::new(
+            &config.netgroups,
+            "(objectClass=nisNetgroup)",
+            netgroup_name,
+        ),
+        Search::new(&config.automount, mount_filter, mount_name),
+    ]
+}
+
+impl Search {
+    fn new<Attributes: Default>(
+        set: &settings::Search<Attributes>,
+        usual_filter: &str,
+        name: String,
+    ) -> Self {
+        Self {
+            bases: set.bases.clone(),
+            scope: match set.scope {
+                settings::Scope::Subtree => Scope::Subtree,
+                settings::Scope::OneLevel => Scope::OneLevel,
+            },
+            filter: enclosed(set.filter.as_deref().unwrap_or(usual_filter)),
+            name,
+        }
+    }
+}
+
+/// The attribute that the site has set, or else the usual one.
+fn or(set: &Option<String>, usual: &str) -> String {
+    set.as_deref().unwrap_or(usual).to_owned()
+}
+
+/// The attribute that the site has set, or else the usual ones. An empty name means none.
+fn one_or(set: &Option<String>, usual: &[&str]) -> Vec<String> {
+    match set.as_deref() {
+        Some("") => Vec::new(),
+        Some(attribute) => vec![attribute.to_owned()],
+        None => usual.iter().copied().map(String::from).collect(),
+    }
+}

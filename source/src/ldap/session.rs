@@ -1,0 +1,265 @@
+//! A connection to one server, and a search on it: page after page, and range after range.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use foldhash::HashSet;
+use foldhash::fast::FixedState;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::MAX_FETCH_BYTES;
+
+use super::errors::{self, code};
+use super::ranges;
+use super::remote::{Directory, Paging, Remote};
+use crate::net::ldap::{Connection, Control, Outcome, Query, Record, Reply, page_cookie};
+use crate::net::tcp::SLOW_STEP;
+
+/// Tried in turn until the server accepts one; after the last comes a search with no paging.
+const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
+/// Active Directory sends an empty page when it runs out of time, but not this many in a row.
+const MAX_EMPTY_PAGES: u32 = 1000;
+const MAX_REFERRALS: usize = 10_000;
+
+/// Takes each entry of a search. It may get an entry twice, since a search that stops may be made again in another way.
+pub type Each<'a> = &'a mut (dyn FnMut(Record) -> Result<(), Failure> + Send);
+
+/// How a search ended.
+#[derive(Default)]
+pub struct Ending {
+    /// The server's answer to the last request.
+    pub outcome: Outcome,
+    /// How many entries had arrived.
+    pub count: usize,
+    /// The referrals among the entries. Each is a list of URLs that lead to the same entries.
+    pub referrals: BTreeSet<Vec<String>>,
+    /// Whether the server lost its place among the pages.
+    lost_its_place: bool,
+}
+
+impl Ending {
+    pub fn is_complete(&self) -> bool {
+        self.outcome.code == code::SUCCESS && !self.lost_its_place
+    }
+
+    /// Whether the server stopped at a limit on the number of entries that it sends or examines.
+    pub fn met_a_limit(&self) -> bool {
+        matches!(self.outcome.code, code::SIZE_LIMIT | code::ADMIN_LIMIT)
+    }
+
+    /// Whether the server refused outright, in one of the ways in which servers refuse a page.
+    fn may_dislike_the_page(&self) -> bool {
+        let codes = [
+            code::ADMIN_LIMIT,
+            code::UNAVAILABLE_EXTENSION,
+            code::UNWILLING,
+        ];
+        self.count == 0 && !self.lost_its_place && codes.contains(&self.outcome.code)
+    }
+}
+
+pub struct Session<'a> {
+    pub directory: &'a Directory,
+    pub remote: &'a Remote,
+    pub connection: Connection,
+    /// Set where few entries are expected. A search is then first made without paging, because OpenLDAP finds the
+    /// dynamic groups of a member only in that way.
+    pub expects_few: bool,
+    /// What an admin should know of the searches so far.
+    pub warnings: BTreeSet<String>,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(directory: &'a Directory, remote: &'a Remote) -> Result<Self, Failure> {
+        Ok(Self {
+            directory,
+            remote,
+            connection: remote.endpoint.open().await?,
+            expects_few: false,
+            warnings: BTreeSet::new(),
+        })
+    }
+
+    /// How messages name the client.
+    pub fn reader(&self) -> Option<&str> {
+        self.remote.endpoint.reader()
+    }
+
+    /// The source's base. The server is asked for it once, if the configuration has none.
+    pub async fn base(&mut self) -> Result<String, Failure> {
+        let mut base = self.remote.habits.lock().base.clone();
+        if base.is_empty() {
+            base = self.connection.default_base().await?;
+            self.remote.habits.lock().base.clone_from(&base);
+        }
+        Ok(base)
+    }
+
+    /// Makes one search, by pages if the server can do that. A refusal by the server is an [`Ending`] like any other.
+    pub async fn search(&mut self, query: Query<'_>, each: Each<'_>) -> Result<Ending, Failure> {
+        let paging = self.remote.habits.lock().paging;
+        let is_off = paging == Paging::Off || !self.directory.paging;
+        if is_off || self.expects_few {
+            let ending = self.run(query, None, each).await?;
+            if is_off || !ending.met_a_limit() {
+                return Ok(ending);
+            }
+        }
+        let ending = match paging {
+            Paging::Size(size) => self.run(query, Some(size), each).await?,
+            _ => self.try_page_sizes(query, each).await?,
+        };
+        if ending.lost_its_place {
+            return self.give_up_paging(query, &ending, each).await;
+        }
+        Ok(ending)
+    }
+
+    async fn try_page_sizes(
+        &mut self,
+        query: Query<'_>,
+        each: Each<'_>,
+    ) -> Result<Ending, Failure> {
+        for size in PAGE_SIZES {
+            let ending = self.run(query, Some(size), each).await?;
+            if !ending.may_dislike_the_page() {
+                self.remember(Paging::Size(size), &ending);
+                return Ok(ending);
+            }
+        }
+        let ending = self.run(query, None, each).await?;
+        self.remember(Paging::Off, &ending);
+        Ok(ending)
+    }
+
+    /// Keeps a way of paging for later searches, if the server has gone along with it.
+    fn remember(&self, paging: Paging, ending: &Ending) {
+        if ending.is_complete() || ending.count > 0 {
+            self.remote.habits.lock().paging = paging;
+        }
+    }
+
+    /// A proxy that shares its connections among clients mixes up their pages. One search for everything still works.
+    async fn give_up_paging(
+        &mut self,
+        query: Query<'_>,
+        paged: &Ending,
+        each: Each<'_>,
+    ) -> Result<Ending, Failure> {
+        let unpaged = self.run(query, None, each).await?;
+        let can_be_split = self.directory.split_searches && unpaged.met_a_limit();
+        let cause = format!(
+            "the server stopped paging halfway ({})",
+            paged.outcome.said()
+        );
+        if !unpaged.is_complete() && !can_be_split {
+            let then = errors::search(query.base, self.reader(), unpaged.count, &unpaged.outcome);
+            return Err(Failure::busy(format!("{cause}, and without paging {then}")));
+        }
+        self.remote.habits.lock().paging = Paging::Off;
+        self.warnings.insert(format!(
+            "{cause}, so the search was made again without paging; if it is a proxy, set paging = false in [source]"
+        ));
+        Ok(unpaged)
+    }
+
+    async fn run(
+        &mut self,
+        query: Query<'_>,
+        page_size: Option<u32>,
+        each: Each<'_>,
+    ) -> Result<Ending, Failure> {
+        let mut arrivals = Arrivals::default();
+        let mut cookie = Vec::new();
+        let mut empty_pages = 0;
+        loop {
+            let count_before = arrivals.ending.count;
+            let is_first_page = cookie.is_empty();
+            let controls = Vec::from_iter(page_size.map(|size| Control::page(size, &cookie)));
+            let take = |reply| arrivals.take(reply, query.base, each);
+            let outcome = self
+                .connection
+                .request(query, &controls, SLOW_STEP, take)
+                .await?;
+            let ending = &mut arrivals.ending;
+            ending.outcome = outcome;
+            if ending.outcome.code != code::SUCCESS {
+                ending.lost_its_place =
+                    !is_first_page && errors::may_reject_a_cookie(&ending.outcome);
+                return Ok(arrivals.ending);
+            }
+            match page_cookie(&ending.outcome)? {
+                Some(next) if next.is_empty() => break,
+                Some(next) => cookie = next,
+                None if is_first_page => break,
+                None => {
+                    ending.lost_its_place = true;
+                    return Ok(arrivals.ending);
+                }
+            }
+            empty_pages = if ending.count == count_before {
+                empty_pages + 1
+            } else {
+                0
+            };
+            if empty_pages > MAX_EMPTY_PAGES {
+                return Err(Failure::rejected(
+                    "the server sends empty pages without end; see its log",
+                ));
+            }
+        }
+        let reader = self.remote.endpoint.reader();
+        for record in arrivals.ranged {
+            each(ranges::complete(&mut self.connection, reader, record).await?)?;
+        }
+        Ok(arrivals.ending)
+    }
+}
+
+/// Stands for a DN in a large set.
+pub fn fingerprint(dn: &[u8]) -> u64 {
+    FixedState::default().hash_one(dn)
+}
+
+/// What one search has brought so far.
+#[derive(Default)]
+struct Arrivals {
+    ending: Ending,
+    dns: HashSet<u64>,
+    /// Entries with an attribute that came in part. Some servers forget their place among the pages at any other
+    /// search, so the rest of it waits for the end.
+    ranged: Vec<Record>,
+    /// The bytes kept in `ranged` and in the referrals.
+    kept_size: usize,
+}
+
+impl Arrivals {
+    fn take(&mut self, reply: Reply, base: &str, each: Each<'_>) -> Result<(), Failure> {
+        match reply {
+            Reply::Entry(record) => {
+                self.ending.count += 1;
+                self.dns.insert(fingerprint(&record.dn));
+                if self.ending.count > 3 * self.dns.len() + 1000 {
+                    return Err(Failure::rejected(
+                        "the server sends the same entries without end; see its log",
+                    ));
+                }
+                if !record.has_range() {
+                    return each(record);
+                }
+                self.kept_size += record.size();
+                self.ranged.push(record);
+            }
+            Reply::Referral(urls) => {
+                self.kept_size += urls.iter().map(String::len).sum::<usize>();
+                self.ending.referrals.insert(urls);
+                if self.ending.referrals.len() > MAX_REFERRALS {
+                    return Err(Failure::rejected(format!(
+                        "the server sends more than {MAX_REFERRALS} referrals under {base}; search a narrower base"
+                    )));
+                }
+            }
+            _ => {}
+        }
+        errors::within_limit(self.kept_size, MAX_FETCH_BYTES, base)
+    }
+}

@@ -1,0 +1,147 @@
+//! Makes a search that meets a server's limit again in parts, and proves that the parts cover everything.
+//!
+//! The proof has two halves. A part is only ever replaced by parts whose filters leave nothing out between them. But a
+//! server that cannot evaluate a filter matches nothing, either way round, and still reports success. So each entry
+//! that a stopped search has shown must also turn up in a part that ran to its end. If one does not, the next method
+//! is tried.
+
+mod parts;
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use nsswarm_core::failure::Failure;
+
+use self::parts::{Method, Part, Sample};
+use super::schema::Class;
+use super::session::{Each, Ending, Session, fingerprint};
+use super::{errors, filter};
+use crate::net::ldap::{Query, Record};
+
+/// Bounds the load on a server that stops every search. At 500 entries for each, it is enough for a million users.
+const MAX_PARTS: usize = 20_000;
+
+/// As [`Session::search`], but in parts if the whole meets a limit and `split_searches` is on.
+pub async fn search(
+    session: &mut Session<'_>,
+    class: Class,
+    query: Query<'_>,
+    each: Each<'_>,
+) -> Result<Ending, Failure> {
+    let directory = session.directory;
+    if !directory.split_searches {
+        return session.search(query, each).await;
+    }
+    let mut whole = Ending::default();
+    for method in Method::all(&directory.schema, class) {
+        let mut attempt = Attempt::new(method);
+        let sample;
+        (whole, sample) = attempt.search(session, query, each).await?;
+        if !whole.met_a_limit() {
+            return Ok(whole);
+        }
+        let remembered = session.remote.habits.lock().cuts.get(&class).cloned();
+        attempt.cuts = remembered.unwrap_or_default();
+        if let Some(ending) = attempt.search_parts(session, query, &sample, each).await? {
+            session
+                .remote
+                .habits
+                .lock()
+                .cuts
+                .insert(class, attempt.cuts);
+            return Ok(ending);
+        }
+    }
+    Err(errors::unsplittable(
+        query.base,
+        session.reader(),
+        whole.count,
+        &whole.outcome,
+    ))
+}
+
+/// One method's way through a search.
+struct Attempt<'a> {
+    method: Method<'a>,
+    /// The ids at which ranges end.
+    cuts: BTreeSet<u32>,
+    /// The entries that stopped searches have shown.
+    witnesses: HashSet<u64>,
+    /// The entries of the parts that ran to their end.
+    covered: HashSet<u64>,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(method: Method<'a>) -> Self {
+        Self {
+            method,
+            cuts: BTreeSet::new(),
+            witnesses: HashSet::default(),
+            covered: HashSet::default(),
+        }
+    }
+
+    /// Searches part after part. `None` if this method cannot finish, or leaves an entry out.
+    async fn search_parts(
+        &mut self,
+        session: &mut Session<'_>,
+        whole: Query<'_>,
+        sample: &Sample,
+        each: Each<'_>,
+    ) -> Result<Option<Ending>, Failure> {
+        let Some(mut waiting) = self.method.divide(&Part::default(), sample, &mut self.cuts) else {
+            return Ok(None);
+        };
+        let mut all = Ending::default();
+        for _ in 0..MAX_PARTS {
+            let Some(part) = waiting.pop() else {
+                return Ok(self.witnesses.is_subset(&self.covered).then_some(all));
+            };
+            let filter = filter::and(whole.filter, &self.method.filter(&part));
+            let query = Query {
+                filter: &filter,
+                ..whole
+            };
+            let (mut ending, sample) = self.search(session, query, each).await?;
+            if ending.is_complete() {
+                all.count += ending.count;
+                all.referrals.append(&mut ending.referrals);
+            } else if ending.met_a_limit() {
+                match self.method.divide(&part, &sample, &mut self.cuts) {
+                    Some(smaller) => waiting.extend(smaller),
+                    None => return Ok(None),
+                }
+            } else if errors::may_reject_a_filter(&ending.outcome) {
+                return Ok(None);
+            } else {
+                return Ok(Some(ending));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes one search, and notes its entries for the proof.
+    async fn search(
+        &mut self,
+        session: &mut Session<'_>,
+        query: Query<'_>,
+        each: Each<'_>,
+    ) -> Result<(Ending, Sample), Failure> {
+        let mut sample = Sample::default();
+        let mut shown = Vec::new();
+        let mut note = |record: Record| {
+            if self.method.must_cover(&record) {
+                shown.push(fingerprint(&record.dn));
+            }
+            self.method.add_to_sample(&record, &mut sample);
+            each(record)
+        };
+        let ending = session.search(query, &mut note).await?;
+        if ending.is_complete() {
+            self.covered.extend(shown);
+        } else {
+            self.witnesses.extend(shown);
+        }
+        Ok((ending, sample))
+    }
+}

@@ -1,0 +1,186 @@
+//! Hears of changes by a search that does not end: OpenLDAP's syncrepl, or the persistent search of 389 Directory Server.
+
+use std::time::{Duration, Instant};
+
+use nsswarm_core::failure::Failure;
+use nsswarm_core::hearing::Hearing;
+use tokio::time::timeout_at;
+
+use super::Refusal;
+use super::ear::Ear;
+use crate::ldap::errors::code;
+use crate::ldap::session::Session;
+use crate::net::ldap::{Connection, Control, Outcome, Query, Reply, Scope, SearchId, SyncInfo};
+use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
+
+/// After this much silence, the server is asked for a sign of life.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A server does not confirm a persistent search. One that it has not refused after this long is taken to run.
+const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Push {
+    Sync,
+    PersistentSearch,
+}
+
+impl Push {
+    pub async fn listen(
+        self,
+        session: &mut Session<'_>,
+        tops: &[String],
+        mut ear: Ear<'_>,
+    ) -> Result<Refusal, Failure> {
+        let connection = &mut session.connection;
+        // No other request can be run to its end once a search is under way.
+        let mut controls = Vec::new();
+        for top in tops {
+            controls.push(self.control(connection, top).await?);
+        }
+        let attributes = ear.attributes();
+        let mut searches = Vec::new();
+        for (top, control) in tops.iter().zip(controls) {
+            let query = Query {
+                base: top,
+                scope: Scope::Subtree,
+                filter: "(objectClass=*)",
+                attributes: &attributes,
+            };
+            searches.push(connection.start(query, &[control]).await?);
+        }
+        let refused = match self {
+            Self::Sync => end_of_refresh(connection, searches.clone()).await?,
+            Self::PersistentSearch => early_refusal(connection).await?,
+        };
+        if let Some(outcome) = refused {
+            return self.refusal(&outcome);
+        }
+        ear.begin(Hearing {
+            changes: self.name().into(),
+            deletions: self.name().into(),
+            advice: None,
+        });
+        let outcome = hear_until_end(self, connection, &searches, &mut ear).await?;
+        // A large server may take longer to refuse than it was given.
+        if outcome.code == code::ADMIN_LIMIT {
+            return self.refusal(&outcome);
+        }
+        Err(Failure::busy(format!(
+            "the server has ended {} ({}); see its log",
+            self.name(),
+            outcome.said()
+        )))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "syncrepl",
+            Self::PersistentSearch => "a persistent search",
+        }
+    }
+
+    /// A sync search begins at the server's present state. From the start, it would stop at the size limit.
+    async fn control(self, connection: &mut Connection, top: &str) -> Result<Control, Failure> {
+        if self == Self::PersistentSearch {
+            return Ok(Control::persistent_search());
+        }
+        let record = connection.read(top, &["contextCSN"]).await?;
+        let stamps = Vec::from_iter(record.iter().flat_map(|top| top.values("contextCSN")));
+        if stamps.is_empty() {
+            return Ok(Control::sync_from(None));
+        }
+        let cookie = [&b"rid=000,csn="[..], &stamps.join(&b';')].concat();
+        Ok(Control::sync_from(Some(&cookie)))
+    }
+
+    fn refusal(self, outcome: &Outcome) -> Result<Refusal, Failure> {
+        let cure = match (self, outcome.code) {
+            (Self::Sync, code::UNAVAILABLE_EXTENSION | code::SUCCESS) => {
+                "on OpenLDAP, add the syncprov overlay to the database"
+            }
+            (Self::Sync, code::SIZE_LIMIT) => "let the client read contextCSN of the suffix",
+            (Self::PersistentSearch, code::ADMIN_LIMIT) => "give the client nsLookThroughLimit -1",
+            _ => "let the client search the whole suffix",
+        };
+        Refusal::of(outcome, self.name(), cure)
+    }
+}
+
+/// Waits until each sync search has sent all that is old, which the catch-up covers. It returns a refusal if one comes.
+async fn end_of_refresh(
+    connection: &mut Connection,
+    mut refreshing: Vec<SearchId>,
+) -> Result<Option<Outcome>, Failure> {
+    while !refreshing.is_empty() {
+        match within(SLOW_STEP, "a sync search", connection.next()).await?? {
+            (_, Reply::Done(outcome)) => return Ok(Some(outcome)),
+            (search, Reply::Intermediate { name, value })
+                if SyncInfo::read(&name, &value)? == SyncInfo::RefreshDone =>
+            {
+                refreshing.retain(|&other| other != search);
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+/// The refusal of a persistent search, if one comes soon. The catch-up covers the changes that come meanwhile.
+async fn early_refusal(connection: &mut Connection) -> Result<Option<Outcome>, Failure> {
+    let deadline = Instant::now() + TIME_TO_REFUSE;
+    while let Ok(next) = timeout_at(deadline.into(), connection.next()).await {
+        if let (_, Reply::Done(outcome)) = next? {
+            return Ok(Some(outcome));
+        }
+    }
+    Ok(None)
+}
+
+/// Returns how the first of `searches` to end has ended. It fails if the server falls silent.
+async fn hear_until_end(
+    push: Push,
+    connection: &mut Connection,
+    searches: &[SearchId],
+    ear: &mut Ear<'_>,
+) -> Result<Outcome, Failure> {
+    let mut heartbeat_due = Instant::now() + HEARTBEAT;
+    loop {
+        ear.tend()?;
+        // A persistent search does not tell of an entry that moves to where the client may not read.
+        if push == Push::PersistentSearch {
+            ear.doubt();
+        }
+        let wake = heartbeat_due.min(ear.listing_due().unwrap_or(heartbeat_due));
+        let (search, reply) = match timeout_at(wake.into(), connection.next()).await {
+            Ok(next) => next?,
+            Err(_) if wake < heartbeat_due => continue,
+            Err(_) => sign_of_life(connection).await?,
+        };
+        heartbeat_due = Instant::now() + HEARTBEAT;
+        if !searches.contains(&search) {
+            continue;
+        }
+        match reply {
+            Reply::Entry(record) => ear.hear(&record)?,
+            Reply::Intermediate { name, value } => {
+                if SyncInfo::read(&name, &value)? == SyncInfo::ManyEntries {
+                    ear.hear_of_many();
+                }
+            }
+            Reply::Referral(_) => {}
+            Reply::Done(outcome) => return Ok(outcome),
+        }
+    }
+}
+
+/// Asks for the root DSE, and returns the next reply to any search.
+async fn sign_of_life(connection: &mut Connection) -> Result<(SearchId, Reply), Failure> {
+    let query = Query {
+        base: "",
+        scope: Scope::Base,
+        filter: "(objectClass=*)",
+        attributes: &["1.1"],
+    };
+    connection.start(query, &[]).await?;
+    within(QUICK_STEP, "a heartbeat", connection.next()).await?
+}

@@ -1,0 +1,105 @@
+//! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account rules.
+
+pub mod bell;
+pub mod failover;
+pub mod files;
+pub mod ldap;
+mod lines;
+pub mod net;
+pub mod nis;
+mod stamps;
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::entries::Entries;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Update;
+use nsswarm_core::payload::Payload;
+
+use crate::bell::Bell;
+
+/// What a source is to fetch besides users, groups and netgroups.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    pub shadow: bool,
+    pub ssh_keys: bool,
+    pub automount: bool,
+    pub access_filter: Option<String>,
+}
+
+impl Wanted {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            shadow: config.accounts.shadow,
+            ssh_keys: config.accounts.ssh_keys,
+            automount: config.automount.is_some(),
+            access_filter: config.access.filter.clone(),
+        }
+    }
+}
+
+/// The configured servers. This reads their secrets and keys, and contacts none of them.
+pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
+    let wanted = Wanted::of(config);
+    match &config.source {
+        Source::Ldap(settings) => ldap::servers(settings, &wanted, config.refresh.interval),
+        Source::Nis(settings) => nis::servers(settings, &wanted),
+        Source::Files(settings) => files::servers(settings, &wanted),
+        Source::Bundle(_) => bail!("a bundle node has mirrors, and no source"),
+    }
+}
+
+/// One server of a source. Failover, back-off and the overall deadline are the caller's; a deadline on each network
+/// step is the server's. Questions may overlap, and a future may be dropped at any point.
+#[async_trait::async_trait]
+pub trait Server: Send + Sync {
+    /// How messages and metrics name it. Holds no secret.
+    fn label(&self) -> &str;
+
+    /// All of the directory, complete or not at all. `force` is `nsswarm refresh --force`.
+    async fn fetch(&self, known: &Known, force: bool) -> Result<Update, Failure>;
+
+    /// What was added or edited since `known.marker`, as cheaply as the protocol allows. The marker may stem from
+    /// another server of the same source.
+    async fn check(&self, known: &Known) -> Result<Update, Failure>;
+
+    /// One account, as `Update::Some` with no marker or `Update::None`, unless the source can only give everything.
+    /// A user comes with every group that holds them now or does so in `known`, at any depth; a group with the users
+    /// and groups that it links and `known` lacks. An account that is known and gone comes in `Fetched::deleted`.
+    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure>;
+
+    /// Why the source gives no entry for this name, if it has one that the configured search passes over.
+    async fn why_absent(&self, _key: &AccountKey) -> Result<Option<String>, Failure> {
+        Ok(None)
+    }
+
+    /// Listens for changes until the connection is lost, and rings when a check would find one. A server that cannot
+    /// be watched never rings.
+    async fn watch(&self, _bell: &Bell) -> Failure {
+        std::future::pending().await
+    }
+}
+
+/// What the node has so far.
+#[derive(Clone, Default)]
+pub struct Known {
+    pub entries: Entries,
+    /// The source's own note of how far it has read. It outlasts a restart, and is empty before the first fetch.
+    pub marker: String,
+    /// The snapshot being served.
+    pub snapshot: Option<Arc<Payload>>,
+    /// For a find, the key as the caller gave it, which may spell the name otherwise than the directory does.
+    pub asked_as: Option<AccountKey>,
+}
+
+impl Known {
+    /// Whether lookups find this account. They do not after a miss, which spares a search of the entries.
+    pub fn serves(&self, key: &AccountKey) -> bool {
+        self.snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.has(self.asked_as.as_ref().unwrap_or(key)))
+    }
+}

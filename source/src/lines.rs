@@ -1,0 +1,225 @@
+//! Lines of passwd, group, shadow and netgroup, as files and NIS maps both hold them.
+//!
+//! A line may hold a hash anywhere if it is damaged, so no reason given here quotes it.
+
+mod collector;
+mod known;
+
+use nsswarm_core::entries::NO_AGEING;
+use nsswarm_core::entries::{Group, User};
+
+pub use self::collector::{Collector, Origin};
+pub use self::known::{known_as, with_deleted};
+
+/// Why a line cannot be used.
+pub type Reason = &'static str;
+
+pub const COMPAT: Reason =
+    "is a + or - line, which means something only in a node's own files; remove it";
+pub const NOT_SEVEN_FIELDS: Reason =
+    "does not have seven fields; write name:password:uid:gid:gecos:home:shell";
+
+pub struct Passwd<'a> {
+    pub user: User<'a>,
+    pub password: &'a [u8],
+    /// Whether the line ends before the shell.
+    pub is_short: bool,
+}
+
+/// What `shadow = true` adds to a user.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Secret<'a> {
+    pub password: &'a [u8],
+    pub ageing: Option<[i64; 7]>,
+    /// Whether it stands in for a line that cannot be read. That line may have locked the account or ended it.
+    pub is_unreadable: bool,
+}
+
+impl<'a> Secret<'a> {
+    pub const UNREADABLE: Self = Self {
+        password: b"",
+        ageing: Some(NO_AGEING),
+        is_unreadable: true,
+    };
+
+    /// The secret of a user who has only this password field.
+    pub fn of_field(password: &'a [u8]) -> Self {
+        Self {
+            password,
+            ..Self::default()
+        }
+    }
+
+    /// The password, unless it only says that the hash is elsewhere, or that there is none.
+    pub fn hash(&self) -> Option<&'a [u8]> {
+        match self.password {
+            [] | [b'x' | b'*'] | [b'#', b'#', ..] => None,
+            hash => Some(hash),
+        }
+    }
+}
+
+/// The field at `index`, counted from 0, without the spaces round it. It is empty if the line is shorter.
+pub fn field(line: &[u8], index: usize) -> &[u8] {
+    let mut fields = line.split(|&byte| byte == b':');
+    fields.nth(index).unwrap_or_default().trim_ascii()
+}
+
+pub fn name(line: &[u8]) -> &[u8] {
+    let mut fields = line.split(|&byte| byte == b':');
+    fields.next().unwrap_or_default().trim_ascii_start()
+}
+
+/// The first `N` fields, and how many there were. Absent fields are empty. The count stops at `N + 1`.
+fn fields<const N: usize>(line: &[u8]) -> Result<([&[u8]; N], usize), Reason> {
+    let mut rest = line.trim_ascii();
+    if matches!(rest, [b'+' | b'-', ..]) {
+        return Err(COMPAT);
+    }
+    let mut fields = [&b""[..]; N];
+    for (index, field) in fields.iter_mut().enumerate() {
+        let Some(colon) = memchr::memchr(b':', rest) else {
+            *field = rest;
+            return Ok((fields, index + 1));
+        };
+        *field = &rest[..colon];
+        rest = &rest[colon + 1..];
+    }
+    Ok((fields, N + 1))
+}
+
+/// Like glibc, this takes a line that ends anywhere after the gid, and leaves the other fields empty.
+pub fn passwd(line: &[u8]) -> Result<Passwd<'_>, Reason> {
+    let ([name, password, uid, gid, gecos, home, shell], count) = fields(line)?;
+    let user = User {
+        name,
+        uid: uid.trim_ascii(),
+        gid: gid.trim_ascii(),
+        gecos,
+        home: Some(home),
+        shell: Some(shell),
+        ..User::default()
+    };
+    let is_short = count < 7;
+    // A line that lost one of its first colons is short too, and its name may then end in a hash.
+    let is_shifted = is_short && (!is_id(user.uid) || !is_id(user.gid) || name.contains(&b'$'));
+    if count > 7 || is_shifted {
+        return Err(NOT_SEVEN_FIELDS);
+    }
+    Ok(Passwd {
+        user,
+        password,
+        is_short,
+    })
+}
+
+pub fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
+    let ([name, _, gid, members], 3 | 4) = fields(line)? else {
+        return Err("does not have four fields; write name:password:gid:member,member");
+    };
+    Ok(Group {
+        name,
+        gid: Some(gid.trim_ascii()),
+        members: list(members).collect(),
+        ..Group::default()
+    })
+}
+
+/// The items between commas.
+pub fn list(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b',')
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+pub fn shadow(line: &[u8]) -> Result<Secret<'_>, Reason> {
+    const MALFORMED: Reason =
+        "is no shadow line; write the name, the hash and up to seven numbers, between colons";
+    let ([_, password], 2..) = fields(line)? else {
+        return Err(MALFORMED);
+    };
+    let mut ageing = NO_AGEING;
+    for (index, text) in line.split(|&byte| byte == b':').skip(2).enumerate() {
+        let text = text.trim_ascii();
+        if !text.is_empty() {
+            *ageing.get_mut(index).ok_or(MALFORMED)? = number(text).ok_or(MALFORMED)?;
+        }
+    }
+    Ok(Secret {
+        ageing: Some(ageing),
+        ..Secret::of_field(password)
+    })
+}
+
+/// A line of SunOS's passwd.adjunct, whose further fields are not about ageing.
+pub fn adjunct(line: &[u8]) -> Result<Secret<'_>, Reason> {
+    let ([_, password], 2..) = fields(line)? else {
+        return Err("has no second field; write name:hash");
+    };
+    Ok(Secret {
+        ageing: Some(NO_AGEING),
+        ..Secret::of_field(password)
+    })
+}
+
+pub fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+fn is_id(text: &[u8]) -> bool {
+    number::<u32>(text).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_no_hash() {
+        for password in ["", "x", "*", "##ana"] {
+            assert_eq!(Secret::of_field(password.as_bytes()).hash(), None);
+        }
+    }
+
+    #[test]
+    fn a_shadow_line_gives_its_hash_and_its_numbers() {
+        let secret = shadow(b"ana:!$6$b:19000:0::7::20000:").unwrap();
+        assert_eq!(secret.hash(), Some(&b"!$6$b"[..]));
+        assert_eq!(secret.ageing, Some([19000, 0, -1, 7, -1, 20000, -1]));
+    }
+
+    #[test]
+    fn a_passwd_line_may_end_after_the_gid() {
+        for (short, whole) in [
+            ("ana:x:1:2", "ana:x:1:2:::"),
+            ("ana:x:1:2:Ana", "ana:x:1:2:Ana::"),
+            ("ana:x:1:2:Ana:/h", "ana:x:1:2:Ana:/h:"),
+        ] {
+            assert_eq!(
+                passwd(short.as_bytes()).unwrap().user,
+                passwd(whole.as_bytes()).unwrap().user
+            );
+        }
+    }
+
+    #[test]
+    fn malformed_lines_are_refused() {
+        for line in [
+            "+",
+            "+ana::::::",
+            "-ana:x:1:1:::",
+            "ana:x:1",
+            "ana:x:1:1::::",
+            "ana:1:1:Ana:/h:/s",
+            "ana$6$hash:1:1:7:/h:/s",
+        ] {
+            assert!(passwd(line.as_bytes()).is_err(), "{line}");
+        }
+        for line in ["+:::", "eng:x", "eng:x:1:a:b"] {
+            assert!(group(line.as_bytes()).is_err(), "{line}");
+        }
+        for line in ["ana", "ana:h:soon", "ana:h:1:2:3:4:5:6:7:8"] {
+            assert!(shadow(line.as_bytes()).is_err(), "{line}");
+        }
+    }
+}

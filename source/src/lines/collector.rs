@@ -1,0 +1,152 @@
+//! Makes entries of lines.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use nsswarm_core::entries::NO_AGEING;
+use nsswarm_core::entries::{Body, Entry, User};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Fetched;
+
+use super::{Reason, Secret, is_id};
+
+/// How many faulty lines of one file or map are reported one by one. The rest are only counted, since the report of a
+/// line takes a hundred times the memory of a short line.
+const MAX_FAULTS: usize = 1000;
+
+/// Where a line is. Each variant begins with the name of its file or map. As text it is the entry's origin and also
+/// its key, so no two lines may have the same.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// The file or map as a whole.
+    File(&'a str),
+    /// By its number, for a line whose name cannot be trusted to be one.
+    Line(&'a str, usize),
+    Name(&'a str, &'a [u8]),
+    /// By its name and its rank, for a line after the first with that name.
+    Repeat(&'a str, &'a [u8], u32),
+}
+
+impl<'a> Origin<'a> {
+    fn file(self) -> &'a str {
+        match self {
+            Self::File(file)
+            | Self::Line(file, _)
+            | Self::Name(file, _)
+            | Self::Repeat(file, ..) => file,
+        }
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes);
+        bytes
+    }
+
+    fn write_to(self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(self.file().as_bytes());
+        if let Self::Name(_, name) | Self::Repeat(_, name, _) = self {
+            bytes.extend_from_slice(b": ");
+            bytes.extend_from_slice(name);
+        }
+        let written = match self {
+            Self::Line(_, number) => write!(bytes, " line {number}"),
+            Self::Repeat(_, _, rank) => write!(bytes, ": repeat {rank}"),
+            Self::File(_) | Self::Name(..) => Ok(()),
+        };
+        written.expect("writing to memory cannot fail");
+    }
+}
+
+pub struct Collector {
+    fetched: Fetched,
+    shadow: bool,
+    /// How many faulty lines each file or map has had.
+    faults: BTreeMap<String, usize>,
+    /// The text of the latest origin. The buffer is kept, to save an allocation for each line.
+    origin: Vec<u8>,
+}
+
+impl Collector {
+    pub fn new(shadow: bool) -> Self {
+        Self {
+            fetched: Fetched::default(),
+            shadow,
+            faults: BTreeMap::new(),
+            origin: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, origin: Origin, rank: u32, body: Body) -> Result<(), Failure> {
+        self.origin.clear();
+        origin.write_to(&mut self.origin);
+        self.fetched.push(&Entry {
+            key: &self.origin,
+            origin: &self.origin,
+            link: b"",
+            rank,
+            version: 0,
+            body,
+        })
+    }
+
+    pub fn user(
+        &mut self,
+        origin: Origin,
+        rank: u32,
+        mut user: User,
+        secret: Secret,
+    ) -> Result<(), Failure> {
+        if self.shadow {
+            user.ageing = secret.ageing;
+            user.login.disabled = secret.is_unreadable;
+            if let Some(hash) = secret.hash() {
+                user.ageing.get_or_insert(NO_AGEING);
+                self.fetched.hashes.insert(origin.to_bytes(), hash.to_vec());
+            }
+        }
+        self.push(origin, rank, Body::User(user))
+    }
+
+    /// Reports a line, or only counts it once its file has had many.
+    pub fn unusable(&mut self, origin: Origin, reason: Reason) -> Result<(), Failure> {
+        if self.admits_fault(origin.file()) {
+            self.push(origin, 0, Body::Unusable(reason))?;
+        }
+        Ok(())
+    }
+
+    /// Whether to make an entry of an account. One with no name or no id is never served. It becomes an entry only so
+    /// that the account rules can say why, and counts as a fault of its file.
+    pub fn admits_account(&mut self, file: &str, name: &[u8], id: &[u8]) -> bool {
+        let is_sound = !name.is_empty() && is_id(id);
+        is_sound || self.admits_fault(file)
+    }
+
+    /// Counts a faulty line of `file`, and says whether it is still worth an entry.
+    pub fn admits_fault(&mut self, file: &str) -> bool {
+        let Some(count) = self.faults.get_mut(file) else {
+            self.faults.insert(file.to_owned(), 1);
+            return true;
+        };
+        *count += 1;
+        *count <= MAX_FAULTS
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.fetched.warnings.push(warning);
+    }
+
+    pub fn finish(mut self) -> Result<Fetched, Failure> {
+        for (file, count) in std::mem::take(&mut self.faults) {
+            if count > MAX_FAULTS {
+                let reason = format!(
+                    "{} more lines have a fault, and are only counted; correct the listed ones to see them",
+                    count - MAX_FAULTS
+                );
+                self.push(Origin::File(&file), 0, Body::Unusable(&reason))?;
+            }
+        }
+        Ok(self.fetched)
+    }
+}

@@ -1,0 +1,120 @@
+//! Who the client is, and how it proves that.
+
+use std::path::Path;
+
+use anyhow::{anyhow, bail, ensure};
+use nsswarm_core::config;
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::text;
+
+use super::connection::Connection;
+use super::reply::{Body, Outcome};
+use super::{malformed, request, sasl};
+use crate::net::kerberos::{Target, Tickets};
+
+pub enum Bind {
+    Anonymous,
+    Simple { dn: String, password: String },
+    Kerberos(Tickets),
+}
+
+impl Bind {
+    pub fn load(config: &config::Ldap) -> anyhow::Result<Self> {
+        if let Some(tickets) = Tickets::new(config)? {
+            return Ok(Self::Kerberos(tickets));
+        }
+        if let (Some(dn), Some(file)) = (&config.bind_dn, &config.bind_password_file) {
+            return Ok(Self::Simple {
+                dn: dn.clone(),
+                password: password(file)?,
+            });
+        }
+        Ok(Self::Anonymous)
+    }
+
+    /// How messages name the client, or `None` if it is anonymous.
+    pub fn reader(&self) -> Option<&str> {
+        match self {
+            Self::Anonymous => None,
+            Self::Simple { dn, .. } => Some(dn),
+            Self::Kerberos(tickets) => Some(tickets.client()),
+        }
+    }
+
+    /// Binds a new connection to `host`.
+    pub async fn run(&self, connection: &mut Connection, host: &str) -> Result<(), Failure> {
+        match self {
+            // Even an anonymous client binds, since the answer is cheap and shows that the server is awake. A server
+            // may refuse that bind and still allow an anonymous search.
+            Self::Anonymous => {
+                simple(connection, "", "").await?;
+            }
+            Self::Simple { dn, password } => {
+                let outcome = simple(connection, dn, password).await?;
+                if outcome.code != 0 {
+                    return Err(refusal(dn, &outcome));
+                }
+            }
+            Self::Kerberos(tickets) => kerberos(connection, host, tickets).await?,
+        }
+        connection.set_bound();
+        Ok(())
+    }
+}
+
+async fn simple(connection: &mut Connection, dn: &str, password: &str) -> Result<Outcome, Failure> {
+    match connection
+        .exchange("the bind", request::simple_bind(dn, password))
+        .await?
+    {
+        Body::Bind(outcome, _) => Ok(outcome),
+        _ => Err(malformed()),
+    }
+}
+
+async fn kerberos(
+    connection: &mut Connection,
+    host: &str,
+    tickets: &Tickets,
+) -> Result<(), Failure> {
+    let target = Target {
+        host: host.to_owned(),
+        address: connection.stream().address()?,
+    };
+    let ticket = tickets.get(target).await?;
+    let outcome = sasl::bind(connection, &ticket).await;
+    if let Err(failure) = &outcome
+        && failure.fault == Fault::Rejected
+    {
+        tickets.forget(host);
+    }
+    outcome
+}
+
+fn refusal(dn: &str, outcome: &Outcome) -> Failure {
+    let said = outcome.said();
+    match outcome.code {
+        // The entry is missing, the DN is invalid, the entry has no password, or the password is wrong.
+        32 | 34 | 48 | 49 => Failure::rejected(format!(
+            "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file"
+        )),
+        _ => outcome.refusal(&format!("the bind as {dn}")),
+    }
+}
+
+fn password(path: &Path) -> anyhow::Result<String> {
+    let shown = path.display();
+    let bytes = std::fs::read(path).map_err(|error| {
+        anyhow!("cannot read bind_password_file {shown}: {error}; check its path, owner and mode")
+    })?;
+    let Ok(text) = String::from_utf8(text::unmarked(&bytes).into_owned()) else {
+        bail!("bind_password_file {shown} is not UTF-8; save it as that");
+    };
+    let password = text.trim_end_matches(['\r', '\n']);
+    ensure!(
+        !password.is_empty(),
+        "bind_password_file {shown} is empty, and a server takes an empty password for an anonymous bind; \
+         put the password in it, or remove bind_dn"
+    );
+    Ok(password.to_owned())
+}

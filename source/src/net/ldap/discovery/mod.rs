@@ -1,0 +1,120 @@
+//! The servers of a domain, found by DNS and remembered on disk.
+//!
+//! Only the very first question waits for DNS. From then on the last list is used, addresses and all, while a new one
+//! is looked up in the background.
+
+mod dns;
+mod list;
+mod site;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nsswarm_core::failure::Failure;
+use parking_lot::Mutex;
+
+use self::list::List;
+use super::server::{Encryption, Server, same_host};
+use crate::net::renewed::Renewed;
+
+/// How often DNS is asked again while the servers answer, and while they do not.
+const CALM_PAUSE: Duration = Duration::from_secs(15 * 60);
+const URGENT_PAUSE: Duration = Duration::from_secs(5);
+/// How long a server that has failed goes to the end of the list.
+const PASS_OVER_FOR: Duration = Duration::from_secs(10 * 60);
+
+pub struct Domain {
+    /// How messages and metrics name it.
+    pub label: String,
+    pub encryption: Encryption,
+    name: String,
+    has_sites: bool,
+    list: Renewed<List>,
+    /// When each server, by its label, last failed.
+    failures: Mutex<HashMap<String, Instant>>,
+}
+
+impl Domain {
+    /// Reads what is remembered of the domain, and asks nobody. Active Directory has sites.
+    pub fn new(name: &str, has_sites: bool, encryption: Encryption) -> Self {
+        let name = name.trim_end_matches('.').to_ascii_lowercase();
+        Self {
+            label: format!("_ldap._tcp.{name}"),
+            encryption,
+            list: Renewed::new(List::recall(&name)),
+            name,
+            has_sites,
+            failures: Mutex::default(),
+        }
+    }
+
+    /// The servers, in the order in which to try them.
+    pub async fn servers(&self) -> Result<Vec<Server>, Failure> {
+        let list = match self.list.get() {
+            Some(list) => {
+                self.renew(CALM_PAUSE);
+                list
+            }
+            None => {
+                self.renew(Duration::ZERO);
+                self.list.outcome().await?
+            }
+        };
+        let mut servers = Vec::from_iter(
+            list.servers
+                .iter()
+                .map(|found| found.server(self.encryption)),
+        );
+        let mut failures = self.failures.lock();
+        failures.retain(|_, time| time.elapsed() < PASS_OVER_FOR);
+        servers.sort_by_key(|server| failures.get(&server.label).copied());
+        Ok(servers)
+    }
+
+    /// Puts a server last for a while. It may have been moved or retired, so DNS is asked again.
+    pub fn pass_over(&self, server: &str) {
+        self.failures
+            .lock()
+            .insert(server.to_owned(), Instant::now());
+        self.renew(URGENT_PAUSE);
+    }
+
+    /// Whether a referral to this host and port means the domain or one of its servers.
+    pub fn is_at(&self, host: &str, port: Option<u16>) -> bool {
+        if same_host(host, &self.name) {
+            return true;
+        }
+        let Some(list) = self.list.get() else {
+            return false;
+        };
+        list.servers
+            .iter()
+            .any(|found| found.server(self.encryption).is_at(host, port))
+    }
+
+    fn renew(&self, pause: Duration) {
+        let Some(renewal) = self.list.begin(pause) else {
+            return;
+        };
+        let name = self.name.clone();
+        let has_sites = self.has_sites;
+        let old = self.list.get();
+        tokio::spawn(async move {
+            let outcome = dns::discover(&name, has_sites, old.as_deref()).await;
+            note(&outcome, old);
+            renewal.end(outcome);
+        });
+    }
+}
+
+/// Stores a list that has changed, and logs a failure that no question will report.
+fn note(outcome: &Result<List, Failure>, old: Option<Arc<List>>) {
+    match outcome {
+        Ok(list) if old.as_deref() != Some(list) => list.remember(),
+        Err(failure) if old.is_some() => {
+            tracing::warn!("going on with the servers found earlier: {failure}")
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,117 @@
+//! Cuts the bytes that arrive into messages. It does no I/O.
+
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+
+use super::ber::{self, SEQUENCE};
+use super::malformed;
+use super::reply::Message;
+
+/// The most for one message until the bind is done. Until then the other end may be anybody.
+const MAX_EARLY_BYTES: usize = 128 << 10;
+/// The least room that one read is given.
+const READ_BYTES: usize = 64 << 10;
+
+/// The messages that have arrived and are not yet taken. Its memory follows what has come, never what is announced.
+#[derive(Default)]
+pub struct Inbox {
+    bytes: Buffer,
+    takes_entries: bool,
+}
+
+impl Inbox {
+    /// Raises the limit on a message to that on an entry, once the bind is done.
+    pub fn expect_entries(&mut self) {
+        self.takes_entries = true;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.unread().is_empty()
+    }
+
+    /// Room for the next read, which [`arrived`](Self::arrived) then reports.
+    pub fn room(&mut self) -> &mut [u8] {
+        self.bytes.room()
+    }
+
+    pub fn arrived(&mut self, count: usize) {
+        self.bytes.arrived(count);
+    }
+
+    /// Adds bytes that have arrived somewhere else.
+    pub fn push(&mut self, bytes: &[u8]) {
+        for part in bytes.chunks(READ_BYTES) {
+            self.room()[..part.len()].copy_from_slice(part);
+            self.arrived(part.len());
+        }
+    }
+
+    /// The next message, or `None` until all of it is here.
+    pub fn take(&mut self) -> Result<Option<Message>, Failure> {
+        let unread = self.bytes.unread();
+        if unread.first().is_some_and(|&tag| tag != SEQUENCE) {
+            return Err(malformed());
+        }
+        let Some(start) = ber::start(unread)? else {
+            return Ok(None);
+        };
+        self.admit(start.size)?;
+        let Some((content, rest)) = start.rest.split_at_checked(start.size) else {
+            return Ok(None);
+        };
+        let message = Message::decode(content)?;
+        self.bytes.consume(unread.len() - rest.len());
+        Ok(Some(message))
+    }
+
+    fn admit(&self, size: usize) -> Result<(), Failure> {
+        if size > MAX_EARLY_BYTES && !self.takes_entries {
+            let limit = MAX_EARLY_BYTES >> 10;
+            return Err(Failure::rejected(format!(
+                "the answer to StartTLS or the bind is over the limit of {limit} KiB; check that the port is LDAP's"
+            )));
+        }
+        if size > MAX_ENTRY_BYTES {
+            let limit = MAX_ENTRY_BYTES >> 20;
+            return Err(Failure::rejected(format!(
+                "an entry is over the limit of {limit} MiB; split it"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Bytes that are written at one end and read at the other.
+#[derive(Default)]
+pub(super) struct Buffer {
+    bytes: Vec<u8>,
+    unread: std::ops::Range<usize>,
+}
+
+impl Buffer {
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.unread.clone()]
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.unread.start += count;
+    }
+
+    pub fn room(&mut self) -> &mut [u8] {
+        if self.unread.start > 0 {
+            self.bytes.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+            // One large entry must not cost a long-lived connection its size for ever.
+            self.bytes.truncate(self.unread.end + 4 * READ_BYTES);
+            self.bytes.shrink_to(self.unread.end + 8 * READ_BYTES);
+        }
+        if self.bytes.len() < self.unread.end + READ_BYTES {
+            self.bytes.resize(self.unread.end + READ_BYTES, 0);
+        }
+        &mut self.bytes[self.unread.end..]
+    }
+
+    pub fn arrived(&mut self, count: usize) {
+        self.unread.end += count;
+    }
+}

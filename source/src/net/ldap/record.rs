@@ -1,0 +1,219 @@
+//! An entry as the server sent it. Its values stay in their encoded form, so none costs an allocation.
+
+use std::ops;
+
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+use nsswarm_core::text::printable;
+
+use super::ber::{Reader, SEQUENCE, SET, STRING};
+use super::control::Control;
+
+/// The most values in one entry. Three bytes on the wire make a value, and its users need many times that for each.
+pub const MAX_VALUES: usize = 2_000_000;
+/// The most attributes in one entry. Each further range of an attribute counts as one.
+pub const MAX_ATTRIBUTES: usize = 10_000;
+
+#[derive(Debug, PartialEq)]
+pub struct Record {
+    pub dn: Vec<u8>,
+    pub controls: Vec<Control>,
+    /// The encoded attributes.
+    bytes: Vec<u8>,
+    attributes: Vec<Attribute>,
+    value_count: usize,
+}
+
+/// Where an attribute's name and its encoded values lie in the record's bytes.
+#[derive(Debug, PartialEq)]
+struct Attribute {
+    name: ops::Range<usize>,
+    values: ops::Range<usize>,
+}
+
+/// Active Directory sends an attribute with very many values in parts, named like `member;range=0-1499`.
+#[derive(Debug, PartialEq)]
+pub struct Range {
+    pub attribute: String,
+    pub first: u64,
+    /// `None` in the last part.
+    pub last: Option<u64>,
+}
+
+impl Record {
+    /// Checks the whole entry, and copies it only if it is sound and within the limits.
+    pub(super) fn decode(mut entry: Reader, controls: Vec<Control>) -> Result<Self, Failure> {
+        /// Room for the attributes of a usual account.
+        const USUAL_ATTRIBUTES: usize = 16;
+        let dn = entry.take(STRING)?;
+        let bytes = entry.take(SEQUENCE)?;
+        let place = |part: &[u8]| {
+            let start = part.as_ptr().addr() - bytes.as_ptr().addr();
+            start..start + part.len()
+        };
+        let mut attributes = Vec::with_capacity(USUAL_ATTRIBUTES);
+        let mut value_count = 0;
+        let mut list = Reader::new(bytes);
+        while !list.is_empty() {
+            within_limit(dn, attributes.len() + 1, MAX_ATTRIBUTES, "attributes")?;
+            let mut attribute = list.enter(SEQUENCE)?;
+            let name = attribute.take(STRING)?;
+            let mut values = attribute.enter(SET)?;
+            attributes.push(Attribute {
+                name: place(name),
+                values: place(values.rest),
+            });
+            while !values.is_empty() {
+                values.take(STRING)?;
+                value_count += 1;
+                within_limit(dn, value_count, MAX_VALUES, "values")?;
+            }
+        }
+        Ok(Self {
+            dn: dn.to_vec(),
+            controls,
+            bytes: bytes.to_vec(),
+            attributes,
+            value_count,
+        })
+    }
+
+    fn name_of(&self, attribute: &Attribute) -> &[u8] {
+        &self.bytes[attribute.name.clone()]
+    }
+
+    fn values_of<'a>(&'a self, attribute: &Attribute) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut values = Reader::new(&self.bytes[attribute.values.clone()]);
+        std::iter::from_fn(move || {
+            if values.is_empty() {
+                return None;
+            }
+            values.take(STRING).ok()
+        })
+    }
+
+    /// The names of the attributes, as the server spelled them.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.attributes.iter().map(|each| self.name_of(each))
+    }
+
+    /// The values of `attribute` in the server's order, which means nothing.
+    pub fn values<'a>(&'a self, attribute: &str) -> impl Iterator<Item = &'a [u8]> {
+        let is_named = |each: &&Attribute| {
+            self.name_of(each)
+                .eq_ignore_ascii_case(attribute.as_bytes())
+        };
+        self.attributes
+            .iter()
+            .filter(is_named)
+            .flat_map(|each| self.values_of(each))
+    }
+
+    /// The least value, so that every server gives the same one.
+    pub fn value(&self, attribute: &str) -> Option<&[u8]> {
+        self.values(attribute).min()
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, attribute: &str) -> Option<T> {
+        str::from_utf8(self.value(attribute)?).ok()?.parse().ok()
+    }
+
+    /// The values of `attribute` with any options, such as `lastusn;userroot`.
+    pub fn values_with_options<'a>(&'a self, attribute: &str) -> impl Iterator<Item = &'a [u8]> {
+        let is_named = |each: &&Attribute| {
+            let name = self.name_of(each);
+            let end = memchr::memchr(b';', name).unwrap_or(name.len());
+            name[..end].eq_ignore_ascii_case(attribute.as_bytes())
+        };
+        self.attributes
+            .iter()
+            .filter(is_named)
+            .flat_map(|each| self.values_of(each))
+    }
+
+    pub fn has_range(&self) -> bool {
+        self.names().any(|name| Range::of(name).is_some())
+    }
+
+    /// Gives the next ranged attribute its plain name, and says which part of it this record holds.
+    pub fn take_range(&mut self) -> Option<Range> {
+        for each in &mut self.attributes {
+            if let Some(range) = Range::of(&self.bytes[each.name.clone()]) {
+                each.name.end = each.name.start + range.attribute.len();
+                return Some(range);
+            }
+        }
+        None
+    }
+
+    /// Adds the attributes of a further part of the same entry, within the limits for one entry.
+    pub fn append(&mut self, more: Self) -> Result<(), Failure> {
+        let offset = self.bytes.len();
+        let mebibytes = (offset + more.bytes.len()).div_ceil(1 << 20);
+        let attribute_count = self.attributes.len() + more.attributes.len();
+        let value_count = self.value_count + more.value_count;
+        within_limit(&self.dn, mebibytes, MAX_ENTRY_BYTES >> 20, "MiB")?;
+        within_limit(&self.dn, attribute_count, MAX_ATTRIBUTES, "attributes")?;
+        within_limit(&self.dn, value_count, MAX_VALUES, "values")?;
+        for Attribute { name, values } in more.attributes {
+            self.attributes.push(Attribute {
+                name: offset + name.start..offset + name.end,
+                values: offset + values.start..offset + values.end,
+            });
+        }
+        self.bytes.extend_from_slice(&more.bytes);
+        self.value_count = value_count;
+        Ok(())
+    }
+
+    /// What its values took on the wire. It is 0 if there are none.
+    pub fn size(&self) -> usize {
+        self.attributes.iter().map(|each| each.values.len()).sum()
+    }
+}
+
+impl Range {
+    fn of(name: &[u8]) -> Option<Self> {
+        if !name.contains(&b';') {
+            return None;
+        }
+        let name = str::from_utf8(name).ok()?.to_ascii_lowercase();
+        let (attribute, bounds) = name.split_once(";range=")?;
+        let (first, last) = bounds.split_once('-').unwrap_or((bounds, ""));
+        // Bounds that cannot be read give a range that follows no other, so that the fetch fails.
+        let bound = |text: &str| text.parse().unwrap_or(u64::MAX);
+        Some(Self {
+            attribute: attribute.to_owned(),
+            first: bound(first),
+            last: if last == "*" { None } else { Some(bound(last)) },
+        })
+    }
+}
+
+#[inline]
+fn within_limit(dn: &[u8], count: usize, limit: usize, unit: &str) -> Result<(), Failure> {
+    if count <= limit {
+        return Ok(());
+    }
+    let dn = printable(super::reply::text(dn));
+    Err(Failure::rejected(format!(
+        "{dn:.200} is over the limit of {limit} {unit} for an entry; split it"
+    )))
+}
+
+#[cfg(test)]
+impl Record {
+    pub fn sample(dn: &str, values: &[(&str, &[u8])]) -> Self {
+        use super::ber::{element, nest};
+        let mut attributes = Vec::new();
+        for (name, value) in values {
+            let name = element(STRING, name.as_bytes());
+            attributes.push(nest(
+                SEQUENCE,
+                &[name, element(SET, &element(STRING, value))],
+            ));
+        }
+        let entry = [element(STRING, dn.as_bytes()), nest(SEQUENCE, &attributes)].concat();
+        Self::decode(Reader::new(&entry), Vec::new()).unwrap()
+    }
+}

@@ -1,0 +1,167 @@
+//! What the server sends.
+
+use nsswarm_core::failure::Failure;
+use nsswarm_core::text::printable;
+
+use super::ber::{ENUMERATED, INTEGER, Reader, STRING};
+use super::control::Control;
+use super::malformed;
+use super::record::Record;
+use super::request::CONTROLS;
+
+const BIND_DONE: u8 = 0x61;
+const ENTRY: u8 = 0x64;
+const SEARCH_DONE: u8 = 0x65;
+const REFERENCE: u8 = 0x73;
+const EXTENDED_DONE: u8 = 0x78;
+const INTERMEDIATE: u8 = 0x79;
+
+const MAX_REFERRALS: usize = 1000;
+/// The most that is kept of a server's remark, a DN in a result, a URL or an OID.
+const MAX_TEXT_BYTES: usize = 4096;
+
+#[derive(Debug, PartialEq)]
+pub struct Message {
+    /// The request that this answers, or 0 for a notice that nobody asked for.
+    pub id: u32,
+    pub body: Body,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Body {
+    /// The result of a bind, with the server's next SASL token if there is one.
+    Bind(Outcome, Vec<u8>),
+    Extended(Outcome),
+    Search(Reply),
+}
+
+/// One part of the answer to a search.
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Entry(Record),
+    /// Some entries are on another server. Any of these URLs leads to them.
+    Referral(Vec<String>),
+    /// News of the search itself, as a sync search sends.
+    Intermediate {
+        name: String,
+        value: Vec<u8>,
+    },
+    Done(Outcome),
+}
+
+/// How an operation ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// The result code, which is 0 for success.
+    pub code: u32,
+    /// The part of the base that exists, where the whole does not.
+    pub matched: String,
+    /// The server's own words.
+    pub text: String,
+    pub referrals: Vec<String>,
+    pub controls: Vec<Control>,
+}
+
+impl Message {
+    /// Decodes the content of a message's outer sequence.
+    pub(super) fn decode(content: &[u8]) -> Result<Self, Failure> {
+        let mut envelope = Reader::new(content);
+        let id = envelope.number(INTEGER)?;
+        let (tag, operation) = envelope.any()?;
+        let controls = envelope.optional(CONTROLS)?.unwrap_or_default();
+        let controls = Control::decode_list(Reader::new(controls))?;
+        let mut fields = Reader::new(operation);
+        let body = match tag {
+            ENTRY => Body::Search(Reply::Entry(Record::decode(fields, controls)?)),
+            REFERENCE => Body::Search(Reply::Referral(urls(fields)?)),
+            SEARCH_DONE => Body::Search(Reply::Done(Outcome::decode(&mut fields, controls)?)),
+            EXTENDED_DONE => Body::Extended(Outcome::decode(&mut fields, controls)?),
+            BIND_DONE => {
+                const TOKEN: u8 = 0x87;
+                let outcome = Outcome::decode(&mut fields, controls)?;
+                let token = fields.optional(TOKEN)?.unwrap_or_default();
+                Body::Bind(outcome, token.to_vec())
+            }
+            INTERMEDIATE => {
+                const NAME: u8 = 0x80;
+                const VALUE: u8 = 0x81;
+                let name = text(fields.optional(NAME)?.unwrap_or_default());
+                let value = fields.optional(VALUE)?.unwrap_or_default().to_vec();
+                Body::Search(Reply::Intermediate { name, value })
+            }
+            _ => return Err(malformed()),
+        };
+        Ok(Self { id, body })
+    }
+}
+
+impl Outcome {
+    fn decode(fields: &mut Reader, controls: Vec<Control>) -> Result<Self, Failure> {
+        const REFERRALS: u8 = 0xa3;
+        let code = fields.number(ENUMERATED)?;
+        let matched = fields.take(STRING)?;
+        let remark = fields.take(STRING)?;
+        let referrals = fields.optional(REFERRALS)?.unwrap_or_default();
+        // A refusal is worth showing in any encoding, but a garbled claim of success is not believed.
+        if code == 0 && str::from_utf8(remark).is_err() {
+            return Err(malformed());
+        }
+        Ok(Self {
+            code,
+            matched: text(matched),
+            text: text(remark),
+            referrals: urls(Reader::new(referrals))?,
+            controls,
+        })
+    }
+
+    /// The code and the server's words, fit for a message.
+    pub fn said(&self) -> String {
+        let text = printable(self.text.trim_end_matches(['\0', '\n']));
+        if text.is_empty() {
+            format!("result {}", self.code)
+        } else {
+            format!("result {}: {text:.200}", self.code)
+        }
+    }
+
+    /// The failure for a result that means the same whatever was asked. `action` completes "the server refuses".
+    pub fn refusal(&self, action: &str) -> Failure {
+        const NEEDS_STRONGER_AUTHENTICATION: u32 = 8;
+        const NEEDS_CONFIDENTIALITY: u32 = 13;
+        const BUSY: u32 = 51;
+        const UNAVAILABLE: u32 = 52;
+        let said = self.said();
+        match self.code {
+            BUSY | UNAVAILABLE => Failure::busy(format!(
+                "the server is busy or unavailable ({said}); see its load and its log"
+            )),
+            NEEDS_STRONGER_AUTHENTICATION | NEEDS_CONFIDENTIALITY => Failure::rejected(format!(
+                "the server refuses {action} without encryption ({said}); use ldaps:// or set start_tls = true"
+            )),
+            _ => Failure::rejected(format!("the server refuses {action} ({said}); see its log")),
+        }
+    }
+}
+
+fn urls(mut list: Reader) -> Result<Vec<String>, Failure> {
+    let mut urls = Vec::new();
+    while !list.is_empty() {
+        if urls.len() == MAX_REFERRALS {
+            return Err(too_many(MAX_REFERRALS, "referrals"));
+        }
+        urls.push(text(list.take(STRING)?));
+    }
+    Ok(urls)
+}
+
+pub(super) fn text(bytes: &[u8]) -> String {
+    let kept = bytes.len().min(MAX_TEXT_BYTES);
+    String::from_utf8_lossy(&bytes[..kept]).into_owned()
+}
+
+pub(super) fn too_many(limit: usize, things: &str) -> Failure {
+    Failure::rejected(format!(
+        "an answer is over the limit of {limit} {things}; see the server's log"
+    ))
+}

@@ -1,0 +1,126 @@
+//! A value that is renewed in the background, so that a slow or failed renewal costs nobody the old one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nsswarm_core::failure::Failure;
+use tokio::sync::watch;
+
+pub struct Renewed<T> {
+    state: watch::Sender<State<T>>,
+}
+
+struct State<T> {
+    value: Option<Arc<T>>,
+    progress: Progress,
+}
+
+enum Progress {
+    NeverTried,
+    UnderWay,
+    Ended(Instant, Result<(), Failure>),
+}
+
+/// The right to renew the value, which only one holds at a time. Dropping it counts as a failure.
+pub struct Renewal<T> {
+    state: watch::Sender<State<T>>,
+    outcome: Result<Arc<T>, Failure>,
+}
+
+impl<T> Renewed<T> {
+    pub fn new(value: Option<T>) -> Self {
+        let state = State {
+            value: value.map(Arc::new),
+            progress: Progress::NeverTried,
+        };
+        Self {
+            state: watch::Sender::new(state),
+        }
+    }
+
+    pub fn get(&self) -> Option<Arc<T>> {
+        self.state.borrow().value.clone()
+    }
+
+    pub fn forget(&self) {
+        self.state.send_modify(|state| state.value = None);
+    }
+
+    /// Begins a renewal, unless one is under way or ended less than `pause` ago.
+    pub fn begin(&self, pause: Duration) -> Option<Renewal<T>> {
+        let has_begun = self.state.send_if_modified(|state| {
+            let is_due = match &state.progress {
+                Progress::NeverTried => true,
+                Progress::UnderWay => false,
+                Progress::Ended(time, _) => time.elapsed() >= pause,
+            };
+            if is_due {
+                state.progress = Progress::UnderWay;
+            }
+            is_due
+        });
+        if !has_begun {
+            return None;
+        }
+        Some(Renewal {
+            state: self.state.clone(),
+            outcome: Err(Failure::busy(
+                "a background task could not run; raise the task limit",
+            )),
+        })
+    }
+
+    /// Waits for the renewal under way, if there is one, and gives the outcome of the last.
+    pub async fn outcome(&self) -> Result<Arc<T>, Failure> {
+        let mut news = self.state.subscribe();
+        let state = news
+            .wait_for(|state| !matches!(state.progress, Progress::UnderWay))
+            .await;
+        let state = state.expect("this holds a sender");
+        match (&state.progress, &state.value) {
+            (Progress::Ended(_, Err(failure)), _) => Err(failure.clone()),
+            (_, Some(value)) => Ok(value.clone()),
+            (_, None) => Err(Failure::busy(
+                "what was just renewed has been refused; try again",
+            )),
+        }
+    }
+}
+
+impl<T> Renewal<T> {
+    /// Replaces the value or, after a failure, leaves the old one.
+    pub fn end(mut self, outcome: Result<T, Failure>) {
+        self.outcome = outcome.map(Arc::new);
+    }
+}
+
+impl<T> Drop for Renewal<T> {
+    fn drop(&mut self) {
+        self.state.send_modify(|state| {
+            if let Ok(value) = &self.outcome {
+                state.value = Some(value.clone());
+            }
+            state.progress = Progress::Ended(Instant::now(), self.outcome.clone().map(drop));
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn one_renewal_runs_at_a_time_and_a_failed_one_keeps_the_value() {
+        let number = Renewed::new(Some(1));
+        let renewal = number.begin(Duration::ZERO).unwrap();
+        assert!(number.begin(Duration::ZERO).is_none());
+        renewal.end(Err(Failure::busy("silent")));
+        assert_eq!(number.outcome().await.unwrap_err().message, "silent");
+        assert_eq!(number.get().as_deref(), Some(&1));
+
+        assert!(number.begin(Duration::from_secs(3600)).is_none());
+        drop(number.begin(Duration::ZERO).unwrap());
+        number.begin(Duration::ZERO).unwrap().end(Ok(2));
+        assert_eq!(*number.outcome().await.unwrap(), 2);
+    }
+}

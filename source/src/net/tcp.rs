@@ -1,0 +1,87 @@
+//! TCP connections with a deadline on every step.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nsswarm_core::failure::Failure;
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+/// Long enough for the kernel's first retransmission, and short enough to notice a late network within two seconds.
+const CONNECT: Duration = Duration::from_millis(1800);
+/// Outlasts two dead name servers.
+const RESOLVE: Duration = Duration::from_secs(12);
+/// For a step that takes a healthy server no work: a handshake, a bind, one key.
+pub const QUICK_STEP: Duration = Duration::from_secs(5);
+/// For the next part of a large answer.
+pub const SLOW_STEP: Duration = Duration::from_secs(30);
+
+/// Runs one step of a conversation. `what` completes "no answer to".
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    step: impl Future<Output = T>,
+) -> Result<T, Failure> {
+    timeout(limit, step).await.map_err(|_| {
+        let limit = humantime::format_duration(limit);
+        Failure::busy(format!(
+            "no answer to {what} within {limit}; see whether the server is overloaded or frozen"
+        ))
+    })
+}
+
+/// Asks again each second without giving up on the earlier questions: one sent before the network came up would
+/// otherwise hold us for the resolver's whole timeout.
+pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> {
+    let mut questions = JoinSet::new();
+    let first_answer = async {
+        loop {
+            let name = (host.to_owned(), port);
+            questions.spawn(async { tokio::net::lookup_host(name).await.map(Vec::from_iter) });
+            tokio::select! {
+                Some(Ok(answer)) = questions.join_next() => return answer,
+                () = sleep(Duration::from_secs(1)) => {}
+            }
+        }
+    };
+    timeout(RESOLVE, first_answer)
+        .await
+        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        .map_err(|error| {
+            Failure::unreachable(format!(
+                "cannot resolve {host}: {error}; check the name and DNS"
+            ))
+        })
+}
+
+pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Failure> {
+    connect_with(&resolve(host, port).await?, TcpStream::connect).await
+}
+
+/// Tries each address in turn.
+pub async fn connect_with<F>(
+    addresses: &[SocketAddr],
+    open: impl Fn(SocketAddr) -> F,
+) -> Result<TcpStream, Failure>
+where
+    F: Future<Output = io::Result<TcpStream>>,
+{
+    let mut cause = "no address".to_owned();
+    for &address in addresses {
+        match timeout(CONNECT, open(address))
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        {
+            Ok(stream) => {
+                let _ = stream.set_nodelay(true);
+                return Ok(stream);
+            }
+            Err(error) => cause = format!("{address}: {error}"),
+        }
+    }
+    Err(Failure::unreachable(format!(
+        "cannot connect to {cause}; check the network and that the server runs"
+    )))
+}

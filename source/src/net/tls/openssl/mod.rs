@@ -1,0 +1,159 @@
+//! TLS through the system's OpenSSL, which is loaded when it is first needed.
+
+#![allow(unsafe_code)]
+
+mod api;
+mod certificate;
+mod session;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, ptr};
+
+use nsswarm_core::failure::Failure;
+use tokio::net::TcpStream;
+
+use self::api::*;
+pub use self::session::Session;
+use super::{Identity, Settings};
+
+/// The authorities, and the client's own certificate and key.
+pub struct Context {
+    api: &'static Api,
+    raw: Object,
+    verify: bool,
+}
+
+// SAFETY: an SSL_CTX is tied to no thread.
+unsafe impl Send for Context {}
+// SAFETY: once an SSL_CTX is set up, OpenSSL lets any number of threads make sessions from it.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn new(settings: &Settings) -> Result<Self, String> {
+        let api = Api::get()?;
+        // SAFETY: the method is a static object of OpenSSL's.
+        let raw = unsafe { (api.SSL_CTX_new)((api.TLS_client_method)()) };
+        if raw.is_null() {
+            return Err(api.take_error());
+        }
+        let mut context = Self {
+            api,
+            raw,
+            verify: settings.verify,
+        };
+        context.set_rules(settings);
+        if settings.verify {
+            context.trust(settings.ca_file.as_deref())?;
+        }
+        if let Some(identity) = &settings.identity {
+            context.identify(identity)?;
+        }
+        Ok(context)
+    }
+
+    fn set_rules(&mut self, settings: &Settings) {
+        let api = self.api;
+        let none = ptr::null_mut();
+        // SAFETY: the context is alive and not yet shared, the parameters are its own, and neither control reads the
+        // pointer.
+        unsafe {
+            // The system's policy may ask for more than TLS 1.2, and is then left alone.
+            if (api.SSL_CTX_ctrl)(self.raw, SSL_CTRL_GET_MIN_PROTO_VERSION, 0, none)
+                < TLS1_2_VERSION
+            {
+                (api.SSL_CTX_ctrl)(
+                    self.raw,
+                    SSL_CTRL_SET_MIN_PROTO_VERSION,
+                    TLS1_2_VERSION,
+                    none,
+                );
+            }
+            let rules = (api.SSL_CTX_get0_param)(self.raw);
+            // Whatever is in ca_file is trusted, even if it is not a root.
+            (api.X509_VERIFY_PARAM_set_flags)(rules, X509_V_FLAG_PARTIAL_CHAIN);
+            // The CN counts as a name, so an authority's constraints on names must hold for it too.
+            (api.X509_VERIFY_PARAM_set_hostflags)(rules, X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT);
+            if !settings.ahead.is_zero() {
+                let time = SystemTime::now() + settings.ahead;
+                let seconds = time
+                    .duration_since(UNIX_EPOCH)
+                    .unwrap_or_default()
+                    .as_secs();
+                (api.X509_VERIFY_PARAM_set_time)(rules, seconds as libc::time_t);
+            }
+        }
+    }
+
+    fn trust(&mut self, ca_file: Option<&Path>) -> Result<(), String> {
+        let Some(path) = ca_file else {
+            // SAFETY: the context is alive and not yet shared.
+            unsafe { (self.api.SSL_CTX_set_default_verify_paths)(self.raw) };
+            return Ok(());
+        };
+        // OpenSSL's own way to read a folder finds only files that are named for their hash.
+        let files = match fs::read_dir(path) {
+            Ok(folder) => folder.flatten().map(|entry| entry.path()).collect(),
+            Err(_) => vec![path.to_owned()],
+        };
+        let mut trusts_any = false;
+        for file in files {
+            let file = c_path(&file)?;
+            // SAFETY: the context is alive and not yet shared, the file is a C string, and the folder may be null.
+            let status = unsafe {
+                (self.api.SSL_CTX_load_verify_locations)(self.raw, file.as_ptr(), ptr::null())
+            };
+            trusts_any |= status == 1;
+        }
+        self.api.take_error();
+        if !trusts_any {
+            return Err("OpenSSL finds no certificate in ca_file".to_owned());
+        }
+        Ok(())
+    }
+
+    fn identify(&mut self, identity: &Identity) -> Result<(), String> {
+        let api = self.api;
+        let cert_file = c_path(&identity.cert_file)?;
+        let key_file = c_path(&identity.key_file)?;
+        // SAFETY: the context is alive and not yet shared, and the rest are C strings. The one that it keeps is static.
+        let is_usable = unsafe {
+            // With no passphrase at all, OpenSSL would ask for one on the terminal.
+            (api.SSL_CTX_set_default_passwd_cb_userdata)(self.raw, c"".as_ptr());
+            (api.SSL_CTX_use_certificate_chain_file)(self.raw, cert_file.as_ptr()) == 1
+                && (api.SSL_CTX_use_PrivateKey_file)(self.raw, key_file.as_ptr(), SSL_FILETYPE_PEM)
+                    == 1
+                && (api.SSL_CTX_check_private_key)(self.raw) == 1
+        };
+        if !is_usable {
+            let reason = api.take_error();
+            return Err(format!(
+                "OpenSSL cannot use the client's certificate and key: {reason}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Shakes hands with `host`. The certificate is judged after that, and before anything is sent.
+    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
+        let mut session = Session::new(self, host, socket)?;
+        session.shake_hands().await?;
+        if self.verify {
+            certificate::judge(&session, host)?;
+        }
+        Ok(session)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this gives up our own reference. Each session has another.
+        unsafe { (self.api.SSL_CTX_free)(self.raw) }
+    }
+}
+
+fn c_path(path: &Path) -> Result<CString, String> {
+    CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())
+}

@@ -1,0 +1,188 @@
+//! The NIS procedures that we use: ORDER, MATCH, ALL and MAPLIST.
+
+use std::collections::BTreeSet;
+
+use nsswarm_core::failure::Failure;
+use tokio::io::AsyncRead;
+
+use super::rpc::{self, Answer, Connection};
+use super::xdr::{Call, Error, Reader, Record};
+use crate::net::tcp::{self, SLOW_STEP};
+
+const PROGRAM: u32 = 100_004;
+const VERSION: u32 = 2;
+
+const MATCH: u32 = 3;
+const ALL: u32 = 8;
+const ORDER: u32 = 10;
+const MAPLIST: u32 = 11;
+
+const FOUND: i32 = 1;
+const NO_MORE: i32 = 2;
+const NO_MAP: i32 = -1;
+const NO_DOMAIN: i32 = -2;
+const NO_KEY: i32 = -3;
+
+/// A server takes a longer key for a broken call.
+const MAX_KEY: usize = 1024;
+const MAX_MAPS: usize = 10_000;
+
+/// One conversation with one server.
+pub struct Client {
+    pub domain: String,
+    connection: Connection,
+    reserved: bool,
+}
+
+impl Client {
+    /// `server` is `host` or `host:port`. With `reserved`, calls come from a port under 1024.
+    pub async fn connect(server: &str, domain: &str, reserved: bool) -> Result<Self, Failure> {
+        let addresses =
+            match nsswarm_core::address::split_address(server).map_err(Failure::rejected)? {
+                (host, Some(port)) => tcp::resolve(host, port).await?,
+                (host, None) => {
+                    let absent = || {
+                        Failure::unreachable(
+                            "the portmapper knows of no NIS server; start ypserv there",
+                        )
+                    };
+                    vec![
+                        rpc::locate(host, PROGRAM, VERSION)
+                            .await?
+                            .ok_or_else(absent)?,
+                    ]
+                }
+            };
+        Ok(Self {
+            domain: domain.to_owned(),
+            connection: Connection::open(&addresses, reserved).await?,
+            reserved,
+        })
+    }
+
+    /// The server's address and port, by which it can be reached again without DNS or the portmapper.
+    pub fn address(&self) -> String {
+        self.connection.peer.to_string()
+    }
+
+    fn call(&self, procedure: u32) -> Call {
+        Call::new(PROGRAM, VERSION, procedure).bytes(self.domain.as_bytes())
+    }
+
+    /// When a map was built. `None` if it is absent or withheld, which look the same.
+    pub async fn order(&mut self, map: &str) -> Result<Option<u32>, Failure> {
+        let what = format!("ORDER of {map}");
+        let call = self.call(ORDER).bytes(map.as_bytes());
+        let results = |reader: &mut Reader| Ok((reader.word()?.cast_signed(), reader.word()?));
+        match self.connection.call(&what, call, results).await? {
+            (FOUND, order) => Ok(Some(order)),
+            (NO_MAP, _) => Ok(None),
+            (status, _) => Err(refusal(&self.domain, map, status)),
+        }
+    }
+
+    /// The maps that the server has, be they served to us or not.
+    pub async fn maps(&mut self) -> Result<BTreeSet<String>, Failure> {
+        let results = |reader: &mut Reader| {
+            let _status = reader.word()?;
+            let mut maps = BTreeSet::new();
+            while reader.flag()? {
+                if maps.len() == MAX_MAPS {
+                    return Err(Error::Refused("it lists more maps than any site has"));
+                }
+                if let Ok(map) = str::from_utf8(reader.bytes()?) {
+                    maps.insert(map.to_owned());
+                }
+            }
+            Ok(maps)
+        };
+        self.connection
+            .call("MAPLIST", self.call(MAPLIST), results)
+            .await
+    }
+
+    pub async fn get(&mut self, map: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+        if !is_record(key) {
+            return Ok(None);
+        }
+        let what = format!("MATCH in {map}");
+        let call = self.call(MATCH).bytes(map.as_bytes()).bytes(key);
+        let results =
+            |reader: &mut Reader| Ok((reader.word()?.cast_signed(), reader.bytes()?.to_vec()));
+        match self.connection.call(&what, call, results).await? {
+            (FOUND, value) => Ok(Some(value)),
+            (NO_KEY, _) => Ok(None),
+            (status, _) => Err(refusal(&self.domain, map, status)),
+        }
+    }
+
+    /// Hands each key and value of a map to `each`, and fails unless that was all of them.
+    pub async fn all(
+        &self,
+        map: &str,
+        each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        // The server gives the connection to a child, which ends with the map.
+        let mut connection = Connection::open(&[self.connection.peer], self.reserved).await?;
+        let call = self.call(ALL).bytes(map.as_bytes());
+        let xid = connection.send(&format!("ALL of {map}"), call).await?;
+        read_map(connection.stream, xid, &self.domain, map, each).await
+    }
+
+    pub fn missing(&self, map: &str) -> Failure {
+        refusal(&self.domain, map, NO_MAP)
+    }
+}
+
+/// Reads the answer to the ALL call `xid` from `stream`, and hands each key and value to `each`. It fails unless that
+/// was the whole map. `domain` and `map` are only for messages.
+pub async fn read_map(
+    stream: impl AsyncRead + Unpin,
+    xid: u32,
+    domain: &str,
+    map: &str,
+    mut each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let what = format!("ALL of {map}");
+    let mut answer = Answer::begin(stream, &what, xid, SLOW_STEP).await?;
+    // This says whether more records follow.
+    let mut take = |record: Option<Record>| {
+        let Some(Record { status, key, value }) = record else {
+            return Ok(false);
+        };
+        match status {
+            FOUND if is_record(key) => each(key, value).map(|()| true),
+            FOUND => Ok(true),
+            NO_MORE => Ok(false),
+            status => Err(refusal(domain, map, status)),
+        }
+    };
+    loop {
+        let has_more = answer
+            .next(|reader| reader.record().map(&mut take))
+            .await??;
+        if !has_more {
+            return Ok(());
+        }
+    }
+}
+
+fn refusal(domain: &str, map: &str, status: i32) -> Failure {
+    Failure::rejected(match status {
+        NO_DOMAIN => format!(
+            "the domain {domain} is not served to this host; check its name, and securenets"
+        ),
+        NO_MAP => format!(
+            "{map} in the domain {domain} is absent or withheld; check securenets and ypserv.conf (a map that is \
+                 kept for ports under 1024 needs shadow = true and CAP_NET_BIND_SERVICE)"
+        ),
+        _ => format!(
+            "the server cannot read {map} (NIS status {status}); see its log, and build the map again"
+        ),
+    })
+}
+
+/// Keys that begin `YP_` are the server's own notes.
+fn is_record(key: &[u8]) -> bool {
+    (1..=MAX_KEY).contains(&key.len()) && !key.starts_with(b"YP_")
+}

@@ -1,0 +1,99 @@
+//! The whole directory.
+
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::{Fetched, Update};
+
+use super::client::Client;
+use super::maps::{
+    ADJUNCT, GROUP, GROUP_BY_ID, Maps, NETGROUP, NETID, Owners, PASSWD, PASSWD_BY_ID, SHADOW,
+};
+use super::orders::Orders;
+use super::records::{Budget, Records};
+use super::{Options, automount};
+use crate::Known;
+
+const ATTEMPTS: u32 = 3;
+
+pub async fn if_changed(
+    client: &mut Client,
+    options: Options,
+    orders: Orders,
+    known: &Known,
+) -> Result<Update, Failure> {
+    if orders.stamps.call_for_fetch(&known.marker) {
+        all(client, options, orders, known).await
+    } else {
+        Ok(Update::None)
+    }
+}
+
+/// Fetches until no map was rebuilt meanwhile.
+pub async fn all(
+    client: &mut Client,
+    options: Options,
+    mut before: Orders,
+    known: &Known,
+) -> Result<Update, Failure> {
+    for _ in 0..ATTEMPTS {
+        let maps = download(client, options, &mut before).await?;
+        let marker = before.stamps.marker(&known.marker);
+        let after = Orders::read(client, options, &marker).await?;
+        if after.stamps == before.stamps {
+            let mut fetched = convert(maps, options).await?;
+            fetched.marker = Some(marker);
+            return Ok(Update::All(fetched));
+        }
+        before = after;
+    }
+    Err(Failure::busy(
+        "the maps keep changing while they are read; build them less often",
+    ))
+}
+
+async fn download(
+    client: &mut Client,
+    options: Options,
+    orders: &mut Orders,
+) -> Result<Maps, Failure> {
+    let budget = Budget::default();
+    let mut maps = Maps {
+        domain: client.domain.clone(),
+        ..Maps::default()
+    };
+    if options.automount {
+        maps.automount = automount::download(client, orders, &budget).await?;
+    }
+
+    // The server's walk through a map is the slow part, so the two large maps come beside the others.
+    let optional = async |map: &str| match orders.of(map) {
+        Some(_) => Records::download(client, map, &budget).await.map(Some),
+        None => Ok(None),
+    };
+    let passwd = async {
+        maps.passwd = Records::download(client, PASSWD, &budget).await?;
+        Ok(())
+    };
+    let shadow = async {
+        maps.shadow = optional(SHADOW).await?;
+        Ok(())
+    };
+    let others = async {
+        maps.group = Records::download(client, GROUP, &budget).await?;
+        maps.netgroup = optional(NETGROUP).await?;
+        maps.adjunct = optional(ADJUNCT).await?;
+        maps.netid = optional(NETID).await?;
+        Ok::<(), Failure>(())
+    };
+    tokio::try_join!(passwd, shadow, others)?;
+
+    maps.uid_owners = Owners::of_shared_ids(client, PASSWD_BY_ID, &maps.passwd).await?;
+    maps.gid_owners = Owners::of_shared_ids(client, GROUP_BY_ID, &maps.group).await?;
+    Ok(maps)
+}
+
+/// Makes the entries on another thread, so that other questions to the server go on meanwhile.
+async fn convert(maps: Maps, options: Options) -> Result<Fetched, Failure> {
+    let converted = tokio::task::spawn_blocking(move || maps.entries(options.shadow)).await;
+    converted
+        .map_err(|_| Failure::rejected("the thread that read the maps panicked; report this"))?
+}

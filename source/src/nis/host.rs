@@ -1,0 +1,107 @@
+//! The host's own NIS settings. At boot they may appear after the daemon has started, so nothing here is remembered.
+
+use std::net::Ipv4Addr;
+
+use nsswarm_core::failure::Failure;
+
+use super::xdr::{Error, Reader};
+use super::yp_conf::{self, YpConf};
+
+fn read_text(path: &str) -> String {
+    String::from_utf8_lossy(&nsswarm_core::text::decode(
+        &std::fs::read(path).unwrap_or_default(),
+    ))
+    .into_owned()
+}
+
+fn conf() -> YpConf {
+    yp_conf::parse(&read_text(yp_conf::PATH))
+}
+
+/// The kernel's NIS domain, else that of `/etc/defaultdomain`, else the only one in `/etc/yp.conf`.
+pub fn domain() -> Result<String, Failure> {
+    let kernel =
+        nix::sys::utsname::uname().map(|names| names.domainname().to_string_lossy().into_owned());
+    let first_word = |text: String| {
+        let word = text
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .find_map(|line| line.split_whitespace().next());
+        word.filter(|&word| word != "(none)").map(String::from)
+    };
+    let only = || {
+        if let [only] = conf().domains()[..] {
+            Some(only.to_owned())
+        } else {
+            None
+        }
+    };
+    (kernel
+        .ok()
+        .and_then(first_word)
+        .or_else(|| first_word(read_text("/etc/defaultdomain")))
+        .or_else(only))
+    .ok_or_else(|| Failure::unreachable("this host has no NIS domain; set `domain` under [source]"))
+}
+
+/// Whether libnss_nis on this host takes the adjunct map for a shadow map that the server lacks.
+pub fn adjunct_as_shadow() -> bool {
+    read_text("/etc/default/nss").lines().any(|line| {
+        let setting = line.split('#').next().unwrap_or_default();
+        let (key, value) = setting.split_once('=').unwrap_or_default();
+        key.trim() == "ADJUNCT_AS_SHADOW" && value.trim() == "TRUE"
+    })
+}
+
+/// The servers in `/etc/yp.conf`, else the one that ypbind is bound to. Never empty.
+pub fn servers(domain: &str) -> Result<Vec<String>, Failure> {
+    let listed: Vec<String> = conf()
+        .servers(domain)
+        .into_iter()
+        .map(String::from)
+        .collect();
+    if !listed.is_empty() {
+        return Ok(listed);
+    }
+    let file = |version: u8| {
+        std::fs::read(format!("/var/yp/binding/{domain}.{version}")).unwrap_or_default()
+    };
+    let bound = binding_2(&file(2)).or_else(|| binding_3(&file(3)).ok().flatten());
+    bound.map(|server| vec![server]).ok_or_else(|| {
+        Failure::unreachable(format!(
+            "{} names no server for the domain {domain}, ypbind is bound to none, and broadcast is not supported; set \
+             `servers` under [source]",
+            yp_conf::PATH
+        ))
+    })
+}
+
+/// ypbind's port, a status in host order, and the server's address and port.
+fn binding_2(file: &[u8]) -> Option<String> {
+    let (status, address) = (file.get(2..)?.first_chunk()?, file.get(6..)?.first_chunk()?);
+    (u32::from_ne_bytes(*status) == 1).then(|| Ipv4Addr::from(*address).to_string())
+}
+
+/// An optional netconfig and netbuf, then the server's name.
+fn binding_3(file: &[u8]) -> Result<Option<String>, Error> {
+    let mut reader = Reader(file);
+    let words = |reader: &mut Reader, count| (0..count).try_for_each(|_| reader.word().map(drop));
+    let strings =
+        |reader: &mut Reader, count| (0..count).try_for_each(|_| reader.bytes().map(drop));
+    if reader.flag()? {
+        strings(&mut reader, 1)?;
+        words(&mut reader, 2)?;
+        strings(&mut reader, 3)?;
+        let libraries = reader.word()?;
+        strings(&mut reader, libraries)?;
+        words(&mut reader, 8)?;
+    }
+    if reader.flag()? {
+        words(&mut reader, 1)?;
+        strings(&mut reader, 1)?;
+    }
+    Ok(str::from_utf8(reader.bytes()?)
+        .ok()
+        .filter(|name| !name.is_empty())
+        .map(String::from))
+}

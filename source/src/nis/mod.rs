@@ -1,0 +1,185 @@
+//! The `nis` source. It speaks the protocol itself, and needs neither ypbind nor libnsl.
+
+mod automount;
+mod client;
+mod fetch;
+mod find;
+pub mod host;
+mod maps;
+mod netid;
+mod orders;
+mod passwords;
+mod records;
+mod rpc;
+mod watch;
+pub mod xdr;
+pub mod yp_conf;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::Update;
+use parking_lot::Mutex;
+
+use self::client::Client;
+pub use self::client::read_map;
+use self::orders::Orders;
+use crate::bell::Bell;
+use crate::{Known, Server, Wanted};
+
+pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<dyn Server>>> {
+    let server = |address: Option<&String>| -> Arc<dyn Server> {
+        Arc::new(Nis {
+            label: address.map_or_else(
+                || "the host's NIS servers".to_owned(),
+                |address| format!("nis://{address}"),
+            ),
+            address: address.cloned(),
+            has_peers: config.servers.len() > 1,
+            domain: config.domain.clone(),
+            options: Options {
+                shadow: wanted.shadow,
+                automount: wanted.automount,
+                netid: config.netid,
+            },
+            preferred: AtomicUsize::new(fastrand::u16(..).into()),
+            last_marker: Mutex::default(),
+        })
+    };
+    Ok(if config.servers.is_empty() {
+        vec![server(None)]
+    } else {
+        config.servers.iter().map(Some).map(server).collect()
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    shadow: bool,
+    netid: bool,
+    automount: bool,
+}
+
+struct Nis {
+    label: String,
+    /// `None` stands for all of the host's servers, whose number is not known in advance.
+    address: Option<String>,
+    /// Whether other servers are configured beside this one.
+    has_peers: bool,
+    domain: Option<String>,
+    options: Options,
+    /// Which of the host's servers to ask first.
+    preferred: AtomicUsize,
+    /// The marker of the maps as they were last read or found unchanged. The watcher compares with it.
+    last_marker: Mutex<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Question<'a> {
+    Fetch { is_forced: bool },
+    Check,
+    Find(&'a AccountKey),
+}
+
+impl Nis {
+    fn domain(&self) -> Result<String, Failure> {
+        self.domain.clone().map_or_else(host::domain, Ok)
+    }
+
+    async fn ask(&self, question: Question<'_>, known: &Known) -> Result<Update, Failure> {
+        let domain = self.domain()?;
+        if let Some(address) = &self.address {
+            return self
+                .ask_one(address, self.has_peers, &domain, question, known)
+                .await;
+        }
+        let servers = host::servers(&domain)?;
+        // Starting each full fetch anywhere spreads the nodes again after an outage.
+        let first = if let Question::Fetch { .. } = question {
+            fastrand::u16(..).into()
+        } else {
+            self.preferred.load(Relaxed)
+        };
+        let mut failure = Failure::unreachable("");
+        for index in (first..first + servers.len()).map(|index| index % servers.len()) {
+            match self
+                .ask_one(&servers[index], servers.len() > 1, &domain, question, known)
+                .await
+            {
+                Ok(update) => {
+                    self.preferred.store(index, Relaxed);
+                    return Ok(update);
+                }
+                Err(Failure { fault, message }) if fault >= failure.fault => {
+                    failure = Failure {
+                        fault,
+                        message: format!("{}: {message}", servers[index]),
+                    };
+                }
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    /// A server that `may_lag` behind another is refused if its maps are older than those held. A lone server whose
+    /// maps are older has been restored, and is believed.
+    async fn ask_one(
+        &self,
+        server: &str,
+        may_lag: bool,
+        domain: &str,
+        question: Question<'_>,
+        known: &Known,
+    ) -> Result<Update, Failure> {
+        let mut client = Client::connect(server, domain, self.options.shadow).await?;
+        if let Question::Find(key) = question {
+            let update = find::one(&mut client, self.options, key, known).await?;
+            if may_lag && !matches!(update, Update::None) {
+                let orders = Orders::read(&mut client, self.options, &known.marker).await?;
+                orders.check_not_behind(&known.marker)?;
+            }
+            return Ok(update);
+        }
+        let orders = Orders::read(&mut client, self.options, &known.marker).await?;
+        if may_lag && !matches!(question, Question::Fetch { is_forced: true }) {
+            orders.check_not_behind(&known.marker)?;
+        }
+        let update = match question {
+            Question::Check => fetch::if_changed(&mut client, self.options, orders, known).await?,
+            _ => fetch::all(&mut client, self.options, orders, known).await?,
+        };
+        *self.last_marker.lock() = match &update {
+            Update::All(fetched) => fetched.marker.clone().unwrap_or_default(),
+            _ => known.marker.clone(),
+        };
+        Ok(update)
+    }
+}
+
+#[async_trait::async_trait]
+impl Server for Nis {
+    fn label(&self) -> &str {
+        &self.label
+    }
+
+    async fn fetch(&self, known: &Known, is_forced: bool) -> Result<Update, Failure> {
+        self.ask(Question::Fetch { is_forced }, known).await
+    }
+
+    async fn check(&self, known: &Known) -> Result<Update, Failure> {
+        self.ask(Question::Check, known).await
+    }
+
+    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+        self.ask(Question::Find(key), known).await
+    }
+
+    async fn watch(&self, bell: &Bell) -> Failure {
+        let Err(failure) = watch::listen(self, bell).await;
+        failure
+    }
+}

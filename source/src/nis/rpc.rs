@@ -1,0 +1,243 @@
+//! An RPC connection over TCP, and the portmapper.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use nix::sys::socket::{setsockopt, sockopt};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::{MAX_ENTRY_BYTES, MAX_FETCH_BYTES};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::xdr::{Call, Error, Reader, Reply};
+use crate::lines;
+use crate::net::tcp::{self, QUICK_STEP, within};
+
+const PORTMAPPER: u32 = 100_000;
+const PORTMAPPER_PORT: u16 = 111;
+const GETPORT: u32 = 3;
+const TCP: u32 = 6;
+
+/// Below the ports that NFS mounts draw on, less those of well-known services.
+const RESERVED_PORTS: std::ops::Range<u16> = 600..664;
+const WELL_KNOWN_PORTS: [u16; 6] = [623, 631, 636, 646, 647, 655];
+
+pub struct Connection {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+}
+
+impl Connection {
+    /// With `reserved`, calls from a port under 1024 if this process may.
+    pub async fn open(addresses: &[SocketAddr], reserved: bool) -> Result<Self, Failure> {
+        let open = |address| async move {
+            if reserved {
+                connect_from_reserved_port(address).await
+            } else {
+                TcpStream::connect(address).await
+            }
+        };
+        let stream = tcp::connect_with(addresses, open).await?;
+        let peer = stream
+            .peer_addr()
+            .map_err(|error| dropped("connecting", &error))?;
+        Ok(Self { stream, peer })
+    }
+
+    /// Makes a call whose answer takes the server no work. `what` names the call in messages.
+    pub async fn call<T>(
+        &mut self,
+        what: &str,
+        call: Call,
+        results: impl FnMut(&mut Reader) -> Result<T, Error>,
+    ) -> Result<T, Failure> {
+        let xid = self.send(what, call).await?;
+        let mut answer = Answer::begin(&mut self.stream, what, xid, QUICK_STEP).await?;
+        let results = answer.next(results).await?;
+        answer.finish().await?;
+        Ok(results)
+    }
+
+    /// Sends a call, and returns the xid that its answer will carry.
+    pub async fn send(&mut self, what: &str, call: Call) -> Result<u32, Failure> {
+        let xid = fastrand::u32(..);
+        let sent = within(QUICK_STEP, what, self.stream.write_all(&call.finish(xid))).await?;
+        sent.map_err(|error| dropped(what, &error))?;
+        Ok(xid)
+    }
+}
+
+/// The answer to one call, decoded while it arrives.
+pub struct Answer<'a, Stream> {
+    stream: Stream,
+    what: &'a str,
+    /// How long the server may be silent.
+    patience: Duration,
+    buffer: Vec<u8>,
+    reply: Reply,
+    received: usize,
+}
+
+impl<'a, Stream: AsyncRead + Unpin> Answer<'a, Stream> {
+    /// Reads up to the results of the call `xid`.
+    pub async fn begin(
+        stream: Stream,
+        what: &'a str,
+        xid: u32,
+        patience: Duration,
+    ) -> Result<Self, Failure> {
+        let mut answer = Self {
+            stream,
+            what,
+            patience,
+            buffer: Vec::with_capacity(64 << 10),
+            reply: Reply::default(),
+            received: 0,
+        };
+        answer.next(|reader| reader.reply_header(xid)).await?;
+        Ok(answer)
+    }
+
+    /// The next item of the results. `item` is run again whenever it lacked bytes and more have come.
+    pub async fn next<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Reader) -> Result<T, Error>,
+    ) -> Result<T, Failure> {
+        loop {
+            match self.reply.take(&mut item) {
+                Ok(item) => return Ok(item),
+                Err(Error::Short) if !self.reply.is_complete() => self.receive().await?,
+                Err(error) => return Err(self.explain(error)),
+            }
+        }
+    }
+
+    /// Reads to the end of the answer, so that the stream can carry another.
+    async fn finish(mut self) -> Result<(), Failure> {
+        while !self.reply.is_complete() {
+            self.receive().await?;
+        }
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<(), Failure> {
+        self.buffer.clear();
+        let read = within(
+            self.patience,
+            self.what,
+            self.stream.read_buf(&mut self.buffer),
+        )
+        .await?;
+        let count = read.map_err(|error| dropped(self.what, &error))?;
+        if count == 0 {
+            return Err(dropped(self.what, &"closed before the end marker"));
+        }
+        self.received += count;
+        if self.received > MAX_FETCH_BYTES {
+            return Err(too_large(self.what));
+        }
+        self.reply.feed(&self.buffer);
+        Ok(())
+    }
+
+    fn explain(&self, error: Error) -> Failure {
+        let what = self.what;
+        let limit = MAX_ENTRY_BYTES >> 20;
+        Failure::rejected(match error {
+            Error::Short => {
+                format!("the answer to {what} stops before its end marker; see the server's log")
+            }
+            Error::TooLong => {
+                format!("the answer to {what} has a record over the limit of {limit} MiB; split it")
+            }
+            Error::Malformed => {
+                format!("the answer to {what} is not RPC; check the server's address and port")
+            }
+            Error::Refused(why) => {
+                format!("the server refused {what}: {why}; check its port and its access rules")
+            }
+        })
+    }
+}
+
+fn too_large(what: &str) -> Failure {
+    Failure::rejected(format!(
+        "the answer to {what} is over the limit of {} MiB; trim the map",
+        MAX_FETCH_BYTES >> 20
+    ))
+}
+
+fn dropped(what: &str, cause: &dyn std::fmt::Display) -> Failure {
+    Failure::busy(format!(
+        "the link dropped during {what}: {cause}; see the server's log"
+    ))
+}
+
+async fn connect_from_reserved_port(address: SocketAddr) -> io::Result<TcpStream> {
+    let mut ports: Vec<u16> = RESERVED_PORTS
+        .filter(|port| !WELL_KNOWN_PORTS.contains(port))
+        .collect();
+    fastrand::shuffle(&mut ports);
+    for port in ports {
+        let (socket, any) = match address {
+            SocketAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from(Ipv4Addr::UNSPECIFIED)),
+            SocketAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
+        };
+        match socket.bind(SocketAddr::new(any, port)) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => continue,
+            // The server may not mind. If it does, the caller learns so from the map that is withheld.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            // These ports are too few to leave each in TIME_WAIT for a minute.
+            bound => bound.and(Ok(setsockopt(
+                &socket,
+                sockopt::Linger,
+                &libc::linger {
+                    l_onoff: 1,
+                    l_linger: 0,
+                },
+            )?))?,
+        }
+        return socket.connect(address).await;
+    }
+    Err(io::Error::other("every reserved port is in use"))
+}
+
+/// Asks the portmapper on `host` where a program listens. It is asked every time, since a restart moves the port.
+pub async fn locate(host: &str, program: u32, version: u32) -> Result<Option<SocketAddr>, Failure> {
+    let mut addresses = tcp::resolve(host, PORTMAPPER_PORT).await?;
+    // Many servers have an IPv6 address and speak NIS over IPv4 alone.
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    let mut portmapper = Connection::open(&addresses, false).await?;
+    let what = "the question to the portmapper";
+    let port = if portmapper.peer.is_ipv4() {
+        let call = Call::new(PORTMAPPER, 2, GETPORT)
+            .word(program)
+            .word(version)
+            .word(TCP)
+            .word(0);
+        portmapper
+            .call(what, call, |reader| Ok(u16::try_from(reader.word()?).ok()))
+            .await?
+    } else {
+        let call = Call::new(PORTMAPPER, 3, GETPORT)
+            .word(program)
+            .word(version)
+            .bytes(b"tcp6")
+            .bytes(b"")
+            .bytes(b"");
+        portmapper
+            .call(what, call, |reader| Ok(universal_port(reader.bytes()?)))
+            .await?
+    };
+    Ok(port.filter(|&port| port != 0).map(|port| {
+        portmapper.peer.set_port(port);
+        portmapper.peer
+    }))
+}
+
+/// The port in an address such as `::1.3.66`.
+fn universal_port(address: &[u8]) -> Option<u16> {
+    let mut parts = address.rsplit(|&byte| byte == b'.').map(lines::number);
+    Some(u16::from_le_bytes([parts.next()??, parts.next()??]))
+}

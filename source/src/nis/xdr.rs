@@ -1,0 +1,276 @@
+//! XDR (RFC 4506), and RPC calls and replies over TCP (RFC 5531). No I/O.
+//!
+//! A reply is decoded while it arrives, since a whole map comes as one. Memory follows the bytes received, never a
+//! length that they claim.
+
+use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+
+const LAST_FRAGMENT: u32 = 1 << 31;
+const MAX_VERIFIER: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The bytes end before the item does.
+    Short,
+    TooLong,
+    Malformed,
+    /// The call was not carried out, for this reason.
+    Refused(&'static str),
+}
+
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn word(&mut self) -> Result<u32, Error> {
+        let (word, rest) = self.0.split_first_chunk().ok_or(Error::Short)?;
+        self.0 = rest;
+        Ok(u32::from_be_bytes(*word))
+    }
+
+    pub fn flag(&mut self) -> Result<bool, Error> {
+        match self.word()? {
+            0 => Ok(false),
+            1 => Ok(true),
+            _ => Err(Error::Malformed),
+        }
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8], Error> {
+        self.bytes_up_to(MAX_ENTRY_BYTES)
+    }
+
+    fn bytes_up_to(&mut self, limit: usize) -> Result<&'a [u8], Error> {
+        let length = self.word()? as usize;
+        if length > limit {
+            return Err(Error::TooLong);
+        }
+        Ok(&self
+            .0
+            .split_off(..length.next_multiple_of(4))
+            .ok_or(Error::Short)?[..length])
+    }
+
+    /// Reads up to the results of the call `xid`.
+    pub fn reply_header(&mut self, xid: u32) -> Result<(), Error> {
+        if self.word()? != xid || !self.flag()? {
+            return Err(Error::Malformed);
+        }
+        if self.flag()? {
+            return Err(Error::Refused("access denied"));
+        }
+        self.word()?;
+        self.bytes_up_to(MAX_VERIFIER).map_err(|error| {
+            if error == Error::Short {
+                error
+            } else {
+                Error::Malformed
+            }
+        })?;
+        match self.word()? {
+            0 => Ok(()),
+            1 => Err(Error::Refused("another program has this port")),
+            2 => Err(Error::Refused("it speaks another version")),
+            3 => Err(Error::Refused("no such procedure")),
+            4 => Err(Error::Refused("it cannot read the arguments")),
+            _ => Err(Error::Refused("an error of its own")),
+        }
+    }
+
+    /// The next element of the reply to YPPROC_ALL; `None` is the end marker.
+    pub fn record(&mut self) -> Result<Option<Record<'a>>, Error> {
+        if !self.flag()? {
+            return Ok(None);
+        }
+        Ok(Some(Record {
+            status: self.word()?.cast_signed(),
+            value: self.bytes()?,
+            key: self.bytes()?,
+        }))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub status: i32,
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+/// A call with no credentials.
+pub struct Call(Vec<u8>);
+
+impl Call {
+    pub fn new(program: u32, version: u32, procedure: u32) -> Self {
+        // The first two words are the record mark and the xid, which `finish` fills in.
+        [0, 0, 0, 2, program, version, procedure, 0, 0, 0, 0]
+            .into_iter()
+            .fold(Self(Vec::new()), Self::word)
+    }
+
+    pub fn word(mut self, word: u32) -> Self {
+        self.0.extend(word.to_be_bytes());
+        self
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        let mut call = self.word(bytes.len() as u32);
+        call.0.extend(bytes);
+        call.0.resize(call.0.len().next_multiple_of(4), 0);
+        call
+    }
+
+    pub fn finish(mut self, xid: u32) -> Vec<u8> {
+        let mark = LAST_FRAGMENT | (self.0.len() as u32 - 4);
+        self.0[..4].copy_from_slice(&mark.to_be_bytes());
+        self.0[4..8].copy_from_slice(&xid.to_be_bytes());
+        self.0
+    }
+}
+
+/// Joins the fragments of one reply, whose boundaries may fall anywhere.
+#[derive(Default)]
+pub struct Reply {
+    joined: Vec<u8>,
+    consumed: usize,
+    mark: Vec<u8>,
+    /// What is yet to come of the present fragment.
+    wanted: usize,
+    last: bool,
+}
+
+impl Reply {
+    /// Whether the last fragment has arrived.
+    pub fn is_complete(&self) -> bool {
+        self.last && self.wanted == 0
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8]) {
+        self.joined.drain(..std::mem::take(&mut self.consumed));
+        while !bytes.is_empty() && !self.is_complete() {
+            let part;
+            if self.wanted > 0 {
+                (part, bytes) = bytes.split_at(self.wanted.min(bytes.len()));
+                self.joined.extend_from_slice(part);
+                self.wanted -= part.len();
+            } else {
+                (part, bytes) = bytes.split_at((4 - self.mark.len()).min(bytes.len()));
+                self.mark.extend_from_slice(part);
+                if let Ok(mark) = Reader(&self.mark).word() {
+                    (self.last, self.wanted) =
+                        (mark & LAST_FRAGMENT != 0, (mark & !LAST_FRAGMENT) as usize);
+                    self.mark.clear();
+                }
+            }
+        }
+    }
+
+    /// Decodes the next item. After `Error::Short`, feed more and ask again.
+    pub fn take<'a, T>(
+        &'a mut self,
+        item: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut reader = Reader(&self.joined[self.consumed..]);
+        let item = item(&mut reader)?;
+        self.consumed = self.joined.len() - reader.0.len();
+        Ok(item)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Records = Vec<(Vec<u8>, Vec<u8>)>;
+
+    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and hands on each
+    /// record.
+    fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Result<(), Error> {
+        let (mut reply, mut chunks, mut begun) =
+            (Reply::default(), wire.chunks(chunk.max(1)), false);
+        loop {
+            let step = match begun {
+                false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
+                true => reply
+                    .take(Reader::record)
+                    .map(|record| record.map(&mut each).is_some()),
+            };
+            match step {
+                Ok(true) => begun = true,
+                Ok(false) => return Ok(()),
+                Err(Error::Short) => reply.feed(chunks.next().ok_or(Error::Short)?),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn wire(records: &Records, fragment: usize) -> Vec<u8> {
+        let header = [0, 1, 0, 0, 0, 0]
+            .into_iter()
+            .fold(Call(Vec::new()), Call::word);
+        let body = records.iter().fold(header, |body, (key, value)| {
+            body.word(1).word(1).bytes(value).bytes(key)
+        });
+        let (body, mut wire) = (body.word(0).0, Vec::new());
+        for (index, part) in body.chunks(fragment).enumerate() {
+            let last = if (index + 1) * fragment >= body.len() {
+                LAST_FRAGMENT
+            } else {
+                0
+            };
+            wire.extend((last | part.len() as u32).to_be_bytes().iter().chain(part));
+        }
+        wire
+    }
+
+    fn records() -> impl Strategy<Value = Records> {
+        vec((vec(any::<u8>(), 0..9), vec(any::<u8>(), 0..40)), 0..8)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_map_survives_any_boundaries(records in records(), fragment in 1..70usize, chunk in 1..70usize) {
+            let mut decoded = Vec::new();
+            let push = |record: Record| decoded.push((record.key.to_vec(), record.value.to_vec()));
+            prop_assert_eq!(decode_map(&wire(&records, fragment), chunk, push), Ok(()));
+            prop_assert_eq!(decoded, records);
+        }
+
+        #[test]
+        fn a_map_cut_short_never_ends_well(records in records(), fragment in 1..70usize, cut: prop::sample::Index) {
+            let wire = wire(&records, fragment);
+            prop_assert_eq!(decode_map(&wire[..cut.index(wire.len())], 16, |_| ()), Err(Error::Short));
+        }
+
+        #[test]
+        fn no_bytes_panic_the_decoder_or_outgrow_the_input(
+            records in records(),
+            damage in vec(any::<(prop::sample::Index, u8)>(), 0..6),
+            tail in vec(any::<u8>(), 0..64),
+            chunk in 1..70usize,
+        ) {
+            let mut wire = [wire(&records, 50), tail].concat();
+            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut wire) = *byte);
+            let _ = decode_map(&wire, chunk, |_| ());
+            let mut reply = Reply::default();
+            for part in wire.chunks(chunk) {
+                reply.feed(part);
+                let _ = reply.take(Reader::record);
+                prop_assert!(reply.joined.capacity() <= 2 * wire.len());
+            }
+        }
+    }
+
+    #[test]
+    fn an_oversized_record_is_refused_from_its_length_alone() {
+        let start = [1, 1, MAX_ENTRY_BYTES as u32 + 1]
+            .map(u32::to_be_bytes)
+            .concat();
+        assert_eq!(Reader(&start).record(), Err(Error::TooLong));
+    }
+}
