@@ -38,7 +38,7 @@ fn name_tag(name: &[u8]) -> u32 {
 pub struct Terms(Vec<bool>);
 
 impl Terms {
-    /// Keys, places, links and SIDs, which match byte for byte.
+    /// Keys, places, DNs and SIDs, which match byte for byte.
     pub fn of<'a>(terms: impl IntoIterator<Item = &'a [u8]>) -> Self {
         Self(vec![false; 1 << TAG_BITS]).and(terms)
     }
@@ -64,7 +64,7 @@ impl Terms {
 pub enum Role {
     /// Its key, its place, its names, and its SID or that of its primary group.
     Own,
-    /// The names and links of a group's members.
+    /// The names and DNs of a group's members.
     Held,
 }
 
@@ -158,8 +158,8 @@ fn each_tag(entry: Packed, mut note: impl FnMut(Role, u32)) {
             for member in group.members {
                 note(Role::Held, name_tag(member));
             }
-            for link in group.links {
-                note(Role::Held, tag(link));
+            for dn in group.member_dns {
+                note(Role::Held, tag(dn));
             }
             (group.name, group.aliases, group.sid)
         }

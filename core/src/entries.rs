@@ -78,7 +78,7 @@ impl Entries {
         self.search(Role::Own, terms)
     }
 
-    /// The groups that list one of the terms as a member, by name or by link, and a few others.
+    /// The groups that list one of the terms as a member, by name or by DN, and a few others.
     pub fn holding(&self, terms: &Terms) -> Vec<Packed<'_>> {
         self.search(Role::Held, terms)
     }
@@ -190,7 +190,7 @@ mod tests {
             entries.push(&Entry {
                 key,
                 origin: b"origin",
-                link: b"link",
+                normalised_dn: b"link",
                 rank: 300,
                 version: 7,
                 body,
@@ -240,7 +240,7 @@ mod tests {
         entries.push(&Entry {
             key: b"g",
             origin: b"g",
-            link: b"",
+            normalised_dn: b"",
             rank: 0,
             version: 0,
             body,

@@ -10,8 +10,8 @@ pub struct Entry<'a> {
     pub key: &'a [u8],
     /// Where an admin finds it: a DN, or a map and a name.
     pub origin: &'a [u8],
-    /// Its DN in normal form, as `Group::links` gives members. Empty where there are no DNs.
-    pub link: &'a [u8],
+    /// Its DN in normal form, as `Group::member_dns` gives members. Empty where there are no DNs.
+    pub normalised_dn: &'a [u8],
     /// Where entries share a name or an id, the lowest rank wins.
     pub rank: u32,
     /// When it was last edited, in microseconds since 1970 by the directory's own stamp. 0 if that is unknown.
@@ -105,8 +105,8 @@ pub struct Group<'a> {
     pub gid: Option<&'a [u8]>,
     /// Members by name, served in this order. A source whose order means nothing sorts them.
     pub members: Vec<&'a [u8]>,
-    /// Members by `Entry::link`: users or groups.
-    pub links: Vec<&'a [u8]>,
+    /// Members by `Entry::normalised_dn`: users or groups.
+    pub member_dns: Vec<&'a [u8]>,
     /// Active Directory: the group's SID, and whether it is a mailing list, which `token_groups` does not pass through.
     pub sid: &'a [u8],
     pub distribution: bool,

@@ -1,5 +1,7 @@
 //! What a source answers.
 
+use std::collections::BTreeMap;
+
 use super::entries::{self, Entries, Hashes};
 use super::failure::Failure;
 
@@ -7,6 +9,10 @@ use super::failure::Failure;
 /// and a group of 200,000 DNs a third of the second.
 pub const MAX_FETCH_BYTES: usize = 1 << 30;
 pub const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+/// How far a source's data has come, in terms that two heads can compare key by key even if they read different
+/// replicas of the directory. Larger is later. Keys are short and hold no whitespace.
+pub type SyncPosition = BTreeMap<String, u64>;
 
 pub enum Update {
     /// Nothing has changed, or nothing was found.
@@ -24,8 +30,8 @@ pub struct Fetched {
     pub hashes: Hashes,
     /// The keys of entries that the server was seen not to have.
     pub deleted: Vec<Vec<u8>>,
-    /// The next `Known::marker`; `None` keeps the present one.
-    pub marker: Option<String>,
+    /// The next `Known::sync_cookie`; `None` keeps the present one.
+    pub sync_cookie: Option<String>,
     /// Referrals that were met and not followed.
     pub referrals: u64,
     /// What an admin should know of a full fetch. It is shown until the next one.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use foldhash::HashSet;
-use nsswarm_proto::login::Bars;
+use nsswarm_proto::login::AccountFlags;
 use nsswarm_proto::record::{NetgroupMember, Record};
 use nsswarm_proto::{Key, Table};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ pub fn of_ageing<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
 }
 
 pub fn of_login<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
-    let bars = Bars::read(record).ok()?;
+    let bars = AccountFlags::read(record).ok()?;
     let mut fields = Fields::new();
     for (name, is_set) in [
         ("disabled", bars.disabled),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nsswarm_proto::login::Bars;
+use nsswarm_proto::login::AccountFlags;
 use nsswarm_proto::record::NetgroupMember;
 use nsswarm_proto::{Section, Table};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -133,14 +133,14 @@ fn expiry_dates(edition: &Edition) -> usize {
     lines.filter(|line| line.ageing[EXPIRY] >= 0).count()
 }
 
-fn barred(edition: &Edition, counts: fn(&Bars) -> bool) -> usize {
+fn barred(edition: &Edition, counts: fn(&AccountFlags) -> bool) -> usize {
     let records = edition.snapshot.records(Section::Logins);
-    let bars = records.filter_map(|record| Bars::read(record).ok());
+    let bars = records.filter_map(|record| AccountFlags::read(record).ok());
     bars.filter(counts).count()
 }
 
 /// A lock counts if only an admin can lift it. One that ends by itself comes and goes too often for the guard.
-fn is_disabled(bars: &Bars) -> bool {
+fn is_disabled(bars: &AccountFlags) -> bool {
     bars.disabled || bars.locked_until == Some(i64::MAX as u64)
 }
 

@@ -42,7 +42,13 @@ impl<'a> Packed<'a> {
     pub(super) fn write(entry: &Entry, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
         let start = out.len();
         out.resize(start + HEADER_SIZE, 0);
-        let content = (entry.key, entry.origin, entry.link, entry.rank, &entry.body);
+        let content = (
+            entry.key,
+            entry.origin,
+            entry.normalised_dn,
+            entry.rank,
+            &entry.body,
+        );
         let size = bincode::encode_into_std_write(content, out, standard())
             .expect("writing to memory cannot fail");
         out.extend_from_slice(password);
@@ -115,14 +121,21 @@ impl<'a> Packed<'a> {
         origin
     }
 
-    pub fn link(self) -> &'a [u8] {
-        let (_key, _origin, link): (&[u8], &[u8], &[u8]) = self.start();
-        link
+    pub fn normalised_dn(self) -> &'a [u8] {
+        let (_key, _origin, normalised_dn): (&[u8], &[u8], &[u8]) = self.start();
+        normalised_dn
     }
 
     pub fn place(self) -> Place<'a> {
-        let (_key, origin, link): (&[u8], &[u8], &[u8]) = self.start();
-        (self.kind(), if link.is_empty() { origin } else { link })
+        let (_key, origin, normalised_dn): (&[u8], &[u8], &[u8]) = self.start();
+        (
+            self.kind(),
+            if normalised_dn.is_empty() {
+                origin
+            } else {
+                normalised_dn
+            },
+        )
     }
 
     /// The name and the aliases of an entry that is a user or a group.
@@ -152,12 +165,12 @@ impl<'a> Packed<'a> {
     }
 
     fn try_decode(self) -> Option<Entry<'a>> {
-        let ((key, origin, link, rank, body), _) =
+        let ((key, origin, normalised_dn, rank, body), _) =
             bincode::borrow_decode_from_slice(self.substance(), standard()).ok()?;
         Some(Entry {
             key,
             origin,
-            link,
+            normalised_dn,
             rank,
             version: self.version(),
             body,

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::change::Changes;
-use crate::hearing::Hearing;
+use crate::detection::Detection;
 use crate::kinds::Counts;
 use crate::skipped::Skipped;
 
@@ -49,7 +49,7 @@ pub struct Report {
     pub server: Option<String>,
     pub servers: Vec<ServerState>,
     /// How changes and deletions are being found.
-    pub found_by: Option<Hearing>,
+    pub found_by: Option<Detection>,
     /// Referrals that the last full fetch met and did not follow.
     pub referrals: u64,
     /// Trouble that does not touch the answers: a full disk, a reload that failed.

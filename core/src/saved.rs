@@ -71,7 +71,7 @@ pub struct Hold {
 pub struct Basis {
     pub entries: Entries,
     /// The source's own note of how far it has read.
-    pub marker: String,
+    pub sync_cookie: String,
     /// Digests of the entries in the last full fetch, if the guard refused it.
     pub refused: Arc<Vec<u64>>,
     pub logins: LoginFacts,

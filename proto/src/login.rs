@@ -65,7 +65,7 @@ impl From<Damaged> for Refusal {
 /// In a record of `Section::Logins` the id is the uid, and the extra bytes are three u64: the flags, and the two times
 /// in seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bars {
+pub struct AccountFlags {
     pub disabled: bool,
     pub filtered_out: bool,
     /// The account is locked before this time.
@@ -74,7 +74,7 @@ pub struct Bars {
     pub expires: Option<u64>,
 }
 
-impl Bars {
+impl AccountFlags {
     const DISABLED: u64 = 1;
     const FILTERED_OUT: u64 = 2;
 
@@ -147,10 +147,10 @@ pub enum Rule<'a> {
     BlockUser(&'a [u8]),
     /// Refuses everybody from this time on, in seconds since 1970. The extra bytes hold it, as a u64.
     Deadline(u64),
-    /// The LDAP filter by which `Bars::filtered_out` was set, in the extra bytes. It plays no part at login.
+    /// The LDAP filter by which `AccountFlags::filtered_out` was set, in the extra bytes. It plays no part at login.
     Filter(&'a [u8]),
     /// The LDAP search that found the users, as JSON in the extra bytes. It plays no part at login either.
-    Audience(&'a [u8]),
+    SearchScope(&'a [u8]),
 }
 
 impl<'a> Rule<'a> {
@@ -176,7 +176,7 @@ impl<'a> Rule<'a> {
                 Ok(Self::Deadline(u64::from_le_bytes(*time)))
             }
             Self::FILTER => Ok(Self::Filter(record.extra())),
-            Self::AUDIENCE => Ok(Self::Audience(record.extra())),
+            Self::AUDIENCE => Ok(Self::SearchScope(record.extra())),
             _ => Err(Damaged),
         }
     }
@@ -191,7 +191,7 @@ impl<'a> Rule<'a> {
             Self::BlockUser(name) => (Self::BLOCK_USER, name, &[]),
             Self::Deadline(time) => (Self::DEADLINE, b"deadline", &time.to_le_bytes()),
             Self::Filter(text) => (Self::FILTER, b"filter", text),
-            Self::Audience(json) => (Self::AUDIENCE, b"audience", json),
+            Self::SearchScope(json) => (Self::AUDIENCE, b"audience", json),
         };
         writer.record(Section::Access, name, kind, extra);
     }
@@ -225,7 +225,7 @@ impl User<'_> {
     fn check(&self, node: Option<Snapshot>, now: u64) -> Result<(), Refusal> {
         let logins = required(self.snapshot, Section::Logins)?;
         if let Some(record) = logins.find(self.record.name())? {
-            Bars::read(record)?.check(now)?;
+            AccountFlags::read(record)?.check(now)?;
         }
         self.check_shadow(now)?;
         self.check_rules(required(self.snapshot, Section::Access)?, now)?;
@@ -269,7 +269,7 @@ impl User<'_> {
                 | Rule::BlockUser(_)
                 | Rule::Deadline(_)
                 | Rule::Filter(_)
-                | Rule::Audience(_) => {}
+                | Rule::SearchScope(_) => {}
             }
         }
         if needs_allowing && !is_allowed {

@@ -20,9 +20,9 @@ use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES, Update};
 use self::parse::Texts;
 use super::lines;
 use super::stamps::Stamps;
-use crate::bell::Bell;
 use crate::net::mount::Folder;
 use crate::net::tcp::{QUICK_STEP, SLOW_STEP};
+use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
 const ATTEMPTS: u32 = 5;
@@ -62,13 +62,13 @@ impl Files {
     /// Reads the files until none has changed meanwhile.
     async fn read(&self, mut before: Stamps, known: &Known) -> Result<Fetched, Failure> {
         let options = self.options;
-        let known_marker = known.marker.clone();
+        let known_marker = known.sync_cookie.clone();
         let job = move |folder: &Path| {
             for _ in 0..ATTEMPTS {
                 let texts = read_all(folder, options)?;
                 if stamps(folder, options)? == before {
                     let mut fetched = texts.entries()?;
-                    fetched.marker = Some(before.marker(&known_marker));
+                    fetched.sync_cookie = Some(before.sync_cookie(&known_marker));
                     return Ok(fetched);
                 }
                 std::thread::sleep(PAUSE);
@@ -88,25 +88,25 @@ impl Server for Files {
         &self.label
     }
 
-    async fn fetch(&self, known: &Known, _force: bool) -> Result<Update, Failure> {
+    async fn full_sync(&self, known: &Known, _force: bool) -> Result<Update, Failure> {
         self.read(self.stamps().await?, known)
             .await
             .map(Update::All)
     }
 
-    async fn check(&self, known: &Known) -> Result<Update, Failure> {
+    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
         let stamps = self.stamps().await?;
-        if stamps.call_for_fetch(&known.marker) {
+        if stamps.call_for_fetch(&known.sync_cookie) {
             self.read(stamps, known).await.map(Update::All)
         } else {
             Ok(Update::None)
         }
     }
 
-    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
         let entries = lines::known_as(key, known);
         if entries.is_empty() {
-            return self.check(known).await;
+            return self.incremental_sync(known).await;
         }
         // Files that have not changed may still lack this account, if the guard refused their last reading.
         let mut fetched = self.read(self.stamps().await?, known).await?;
@@ -122,8 +122,8 @@ impl Server for Files {
         Ok(Update::All(fetched))
     }
 
-    async fn watch(&self, bell: &Bell) -> Failure {
-        let Err(failure) = watch::listen(&self.folder, bell).await;
+    async fn watch(&self, notifier: &Notifier) -> Failure {
+        let Err(failure) = watch::listen(&self.folder, notifier).await;
         failure
     }
 }

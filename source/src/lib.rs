@@ -1,12 +1,12 @@
 //! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account rules.
 
-pub mod bell;
 pub mod failover;
 pub mod files;
 pub mod ldap;
 mod lines;
 pub mod net;
 pub mod nis;
+pub mod notifier;
 mod stamps;
 
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::entries::Entries;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Update;
+use nsswarm_core::fetched::{SyncPosition, Update};
 use nsswarm_core::payload::Payload;
 
-use crate::bell::Bell;
+use crate::notifier::Notifier;
 
 /// What a source is to fetch besides users, groups and netgroups.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +52,14 @@ pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
     }
 }
 
+/// How far the data behind a sync cookie has come. It is empty for files, and where the cookie does not say.
+pub fn sync_position(config: &Config, sync_cookie: &str) -> SyncPosition {
+    match &config.source {
+        Source::Nis(_) => nis::sync_position(sync_cookie),
+        Source::Ldap(_) | Source::Files(_) | Source::Bundle(_) => SyncPosition::new(),
+    }
+}
+
 /// One server of a source. Failover, back-off and the overall deadline are the caller's; a deadline on each network
 /// step is the server's. Questions may overlap, and a future may be dropped at any point.
 #[async_trait::async_trait]
@@ -60,16 +68,16 @@ pub trait Server: Send + Sync {
     fn label(&self) -> &str;
 
     /// All of the directory, complete or not at all. `force` is `nsswarm refresh --force`.
-    async fn fetch(&self, known: &Known, force: bool) -> Result<Update, Failure>;
+    async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure>;
 
-    /// What was added or edited since `known.marker`, as cheaply as the protocol allows. The marker may stem from
+    /// What was added or edited since `known.sync_cookie`, as cheaply as the protocol allows. The sync cookie may stem from
     /// another server of the same source.
-    async fn check(&self, known: &Known) -> Result<Update, Failure>;
+    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure>;
 
-    /// One account, as `Update::Some` with no marker or `Update::None`, unless the source can only give everything.
+    /// One account, as `Update::Some` with no sync cookie or `Update::None`, unless the source can only give everything.
     /// A user comes with every group that holds them now or does so in `known`, at any depth; a group with the users
-    /// and groups that it links and `known` lacks. An account that is known and gone comes in `Fetched::deleted`.
-    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure>;
+    /// and groups that it names by DN and `known` lacks. An account that is known and gone comes in `Fetched::deleted`.
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure>;
 
     /// Why the source gives no entry for this name, if it has one that the configured search passes over.
     async fn why_absent(&self, _key: &AccountKey) -> Result<Option<String>, Failure> {
@@ -78,7 +86,7 @@ pub trait Server: Send + Sync {
 
     /// Listens for changes until the connection is lost, and rings when a check would find one. A server that cannot
     /// be watched never rings.
-    async fn watch(&self, _bell: &Bell) -> Failure {
+    async fn watch(&self, _notifier: &Notifier) -> Failure {
         std::future::pending().await
     }
 }
@@ -88,7 +96,7 @@ pub trait Server: Send + Sync {
 pub struct Known {
     pub entries: Entries,
     /// The source's own note of how far it has read. It outlasts a restart, and is empty before the first fetch.
-    pub marker: String,
+    pub sync_cookie: String,
     /// The snapshot being served.
     pub snapshot: Option<Arc<Payload>>,
     /// For a find, the key as the caller gave it, which may spell the name otherwise than the directory does.

@@ -1,4 +1,4 @@
-//! The marker of a source that tells only when its maps or files were last written.
+//! The sync cookie of a source that tells only when its maps or files were last written.
 //!
 //! Two writes within one tick of the source's clock look alike. So stamps that were fresh when they were read carry
 //! the time of that reading, and are trusted only after one more fetch that began a whole tick later.
@@ -34,11 +34,11 @@ impl Stamps {
     }
 
     pub fn call_for_fetch(&self, known: &str) -> bool {
-        self.marker(known) != known
+        self.sync_cookie(known) != known
     }
 
-    /// The marker of a fetch that began after these stamps were read.
-    pub fn marker(&self, known: &str) -> String {
+    /// The sync cookie of a fetch that began after these stamps were read.
+    pub fn sync_cookie(&self, known: &str) -> String {
         let first_seen = known
             .strip_prefix(&self.text)
             .and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
@@ -69,7 +69,7 @@ mod tests {
                 read,
             };
             if stamps.call_for_fetch(&known) {
-                known = stamps.marker(&known);
+                known = stamps.sync_cookie(&known);
                 times.push(read);
             }
         }

@@ -51,7 +51,7 @@ fn ask_all(config: &Config, mirrors: ProbeMirrors) -> anyhow::Result<JoinSet<Ans
         questions.spawn(async move {
             let key = AccountKey::User(b"nsswarm-doctor".to_vec());
             let held = Known::default();
-            let answer = tcp::within(PATIENCE, "a lookup", server.find(&key, &held)).await;
+            let answer = tcp::within(PATIENCE, "a lookup", server.lookup(&key, &held)).await;
             (server.label().to_owned(), answer.flatten().map(drop))
         });
     }

@@ -1,7 +1,7 @@
 //! The old tool's rules about who may log in, and whether a configuration enforces all of them.
 
 use nsswarm_core::config::ldap::Schema;
-use nsswarm_core::config::{Audience, Config};
+use nsswarm_core::config::{Config, SearchScope};
 use nsswarm_core::payload::Payload;
 use nsswarm_core::text::printable;
 use nsswarm_proto::{Key, Table};
@@ -137,7 +137,7 @@ pub(super) fn uncovered(draft: &Draft, config: &Config, data: Option<&Payload>) 
 }
 
 /// Whether a search with this audience reads the mark.
-fn reads(audience: &Audience, mark: Mark) -> bool {
+fn reads(audience: &SearchScope, mark: Mark) -> bool {
     mark != Mark::ActiveDirectory || audience.schema == Schema::Ad
 }
 

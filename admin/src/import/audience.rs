@@ -2,7 +2,7 @@
 
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::ldap::Scope;
-use nsswarm_core::config::{Audience, Config, Source};
+use nsswarm_core::config::{Config, SearchScope, Source};
 use nsswarm_core::payload::Payload;
 use nsswarm_proto::Table;
 use nsswarm_source::ldap::dn;
@@ -13,10 +13,10 @@ use super::{Draft, filter};
 const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
 
 /// The audience that this node serves. `data` is what it serves now, if anything.
-pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<Audience> {
+pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> {
     match config.source {
-        Source::Bundle(_) => Audience::of_snapshot(data?.snapshot()),
-        _ => Audience::of(&config.source),
+        Source::Bundle(_) => SearchScope::of_snapshot(data?.snapshot()),
+        _ => SearchScope::of(&config.source),
     }
 }
 
@@ -49,7 +49,7 @@ pub fn widened(draft: &Draft, config: &Config, data: Option<&Payload>) -> Vec<St
 }
 
 /// The places in the directory where `audience` looks for users, and the old tool does not.
-fn searched_beyond(draft: &Draft, audience: Option<&Audience>) -> Vec<String> {
+fn searched_beyond(draft: &Draft, audience: Option<&SearchScope>) -> Vec<String> {
     let theirs = draft.user_bases();
     let is_one_level = draft.text("source.users.scope") == Some("onelevel");
     if theirs.is_empty() && !is_one_level {

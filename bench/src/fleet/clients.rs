@@ -142,7 +142,7 @@ async fn fetch(client: &Client, wanted: Wanted) -> Result<(bool, Option<Edition>
             Ok((edition.snapshot.id == id, Some(edition)))
         }
         (Client::Direct(server), Wanted::Entries(count)) => {
-            let update = server.fetch(&Known::default(), false).await?;
+            let update = server.full_sync(&Known::default(), false).await?;
             Ok((
                 matches!(update, Update::All(fetched) if fetched.entries.len() == count),
                 None,

@@ -117,7 +117,7 @@ impl Access {
                 Rule::DenyUser(name) => access.deny_users.push(text(name)),
                 Rule::DenyGroup(name) => access.deny_groups.push(text(name)),
                 Rule::Filter(filter) => access.filter = Some(text(filter)),
-                Rule::BlockUser(_) | Rule::Deadline(_) | Rule::Audience(_) => {}
+                Rule::BlockUser(_) | Rule::Deadline(_) | Rule::SearchScope(_) => {}
             }
         }
         Some(access)
@@ -133,7 +133,7 @@ impl Access {
                 .flatten()
                 .flatten()
         };
-        let can_refuse = |record| !matches!(Rule::read(record), Ok(Rule::Audience(_)));
+        let can_refuse = |record| !matches!(Rule::read(record), Ok(Rule::SearchScope(_)));
         *self != Self::default()
             || records(Section::Access).any(can_refuse)
             || records(Section::Logins).next().is_some()

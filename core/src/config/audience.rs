@@ -12,7 +12,7 @@ use super::Source;
 use super::ldap::{Schema, Scope};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Audience {
+pub struct SearchScope {
     /// The bases of the search for users. There are none if the server names the base.
     pub bases: Vec<String>,
     pub scope: Scope,
@@ -20,7 +20,7 @@ pub struct Audience {
     pub schema: Schema,
 }
 
-impl Audience {
+impl SearchScope {
     /// `None` for a source that is not LDAP.
     pub fn of(source: &Source) -> Option<Self> {
         let Source::Ldap(ldap) = source else {
@@ -41,7 +41,7 @@ impl Audience {
     /// The audience of the node that built a snapshot.
     pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
         for record in snapshot.section(Section::Access).ok()??.records().ok()? {
-            if let Rule::Audience(json) = Rule::read(record.ok()?).ok()? {
+            if let Rule::SearchScope(json) = Rule::read(record.ok()?).ok()? {
                 return serde_json::from_slice(json).ok();
             }
         }
@@ -50,6 +50,6 @@ impl Audience {
 
     pub fn write(&self, writer: &mut Writer) {
         let json = serde_json::to_vec(self).expect("settings are plain data");
-        Rule::Audience(&json).write(writer);
+        Rule::SearchScope(&json).write(writer);
     }
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::Access;
 pub use self::accounts::Accounts;
-pub use self::audience::Audience;
+pub use self::audience::SearchScope;
 pub use self::automount::Automount;
 pub use self::error::Invalid;
 use self::error::require;

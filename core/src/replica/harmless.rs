@@ -104,7 +104,7 @@ pub fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
                     group.gid = old.gid;
                 }
                 group.members = joined(old.members, &group.members);
-                group.links = joined(old.links, &group.links);
+                group.member_dns = joined(old.member_dns, &group.member_dns);
             }
             (Body::User(user), Body::User(old)) => {
                 if is_mass_change {

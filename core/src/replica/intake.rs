@@ -21,7 +21,7 @@ use crate::tables::{self, Built};
 struct Partial {
     asking: Asking,
     reading: Reading,
-    marker: Option<String>,
+    sync_cookie: Option<String>,
 }
 
 impl Replica {
@@ -75,12 +75,12 @@ impl Replica {
     }
 
     fn partial(&self, asking: Asking, newest_asked: Serial, mut fetched: Fetched) -> Partial {
-        let marker = fetched.marker.take();
+        let sync_cookie = fetched.sync_cookie.take();
         let reading = self.reading(&asking, newest_asked, fetched);
         Partial {
             asking,
             reading,
-            marker,
+            sync_cookie,
         }
     }
 
@@ -113,7 +113,7 @@ impl Replica {
         let verdict = self.take_changes(&partials);
         for partial in partials {
             if verdict.is_ok() {
-                self.advance(partial.marker);
+                self.advance(partial.sync_cookie);
                 if partial.asking.question == Question::Check {
                     self.confirm(partial.asking.time);
                 }
@@ -230,7 +230,7 @@ impl Replica {
         newest_asked: Serial,
         mut fetched: Fetched,
     ) -> Result<Verdict, Failure> {
-        let marker = fetched.marker.take();
+        let sync_cookie = fetched.sync_cookie.take();
         self.state.warnings = std::mem::take(&mut fetched.warnings);
         self.state.referrals = fetched.referrals;
         let reading = Reading {
@@ -273,7 +273,7 @@ impl Replica {
         {
             drop((changed, next));
             self.hold(hold, Extent::Whole);
-            self.take_news(asking, reading, marker)?;
+            self.take_news(asking, reading, sync_cookie)?;
             return Ok(Verdict::Refused);
         }
 
@@ -285,7 +285,7 @@ impl Replica {
         self.last_whole = asking.serial;
         self.doubt = None;
         let basis = Basis {
-            marker: marker.unwrap_or_default(),
+            sync_cookie: sync_cookie.unwrap_or_default(),
             logins: self.login_facts,
             ..Basis::default()
         };
@@ -305,7 +305,7 @@ impl Replica {
         &mut self,
         asking: &Asking,
         whole: Reading,
-        marker: Option<String>,
+        sync_cookie: Option<String>,
     ) -> Result<(), Failure> {
         let Content::Live { basis, .. } = &mut self.content else {
             return Ok(());
@@ -324,14 +324,14 @@ impl Replica {
             is_whole: false,
             ..whole
         };
-        // After a full fetch the marker stays, so that the next check still finds the edits that came with it.
+        // After a full fetch the sync cookie stays, so that the next check still finds the edits that came with it.
         if asking.question == Question::Check {
-            self.advance(marker);
+            self.advance(sync_cookie);
         }
         self.take_changes(&[Partial {
             asking: asking.clone(),
             reading,
-            marker: None,
+            sync_cookie: None,
         }])?;
         Ok(())
     }
@@ -369,9 +369,9 @@ impl Replica {
         }
     }
 
-    fn advance(&mut self, marker: Option<String>) {
-        if let (Content::Live { basis, .. }, Some(marker)) = (&mut self.content, marker) {
-            basis.marker = marker;
+    fn advance(&mut self, sync_cookie: Option<String>) {
+        if let (Content::Live { basis, .. }, Some(sync_cookie)) = (&mut self.content, sync_cookie) {
+            basis.sync_cookie = sync_cookie;
         }
     }
 

@@ -84,7 +84,7 @@ impl Replica {
                 state.baseline = None;
                 state.hold = None;
                 if let Some(basis) = &mut basis {
-                    basis.marker.clear();
+                    basis.sync_cookie.clear();
                 }
             }
             Some(_) => {}

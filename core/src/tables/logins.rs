@@ -1,6 +1,6 @@
 //! What the directory and `[access]` say against a login. `nsswarm_proto::login` reads these records.
 
-use nsswarm_proto::login::Bars;
+use nsswarm_proto::login::AccountFlags;
 use nsswarm_proto::snapshot::Writer;
 
 use super::findings::Findings;
@@ -13,13 +13,13 @@ pub fn write_user(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     let login = user.raw.login;
     // A time before 1970 is as much in the past as 1970 is.
     let seconds = |time: i64| u64::try_from(time).unwrap_or(0);
-    let bars = Bars {
+    let bars = AccountFlags {
         disabled: login.disabled,
         filtered_out: login.filtered_out,
         locked_until: login.locked_until.map(seconds),
         expires: login.expires.map(seconds),
     };
-    if bars != Bars::default() {
+    if bars != AccountFlags::default() {
         let part = bars.write(user.name, user.uid, writer);
         user.write_aliases(part, writer);
     }

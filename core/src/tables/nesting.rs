@@ -12,7 +12,7 @@ use crate::text::printable;
 #[derive(Default)]
 struct Node {
     named: Vec<Person>,
-    linked: Vec<Person>,
+    by_dn: Vec<Person>,
     /// Those whose `primaryGroupID` this is. Only `token_groups` counts them.
     primary: Vec<Person>,
     children: Vec<usize>,
@@ -55,8 +55,11 @@ impl Nesting {
         judge: &Judge,
         findings: &mut Findings,
     ) -> Self {
-        let places: HashMap<&[u8], usize> =
-            entries.iter().map(|entry| entry.link()).zip(0..).collect();
+        let places: HashMap<&[u8], usize> = entries
+            .iter()
+            .map(|entry| entry.normalised_dn())
+            .zip(0..)
+            .collect();
         let mut nodes = Vec::with_capacity(entries.len());
         let mut last_person = 0;
         for &entry in entries {
@@ -83,13 +86,13 @@ impl Nesting {
                 }
             }
             // A DN that names neither a user nor a group is a contact, a foreign principal or a deleted entry.
-            for link in group.links.into_iter().filter(|link| !link.is_empty()) {
-                match people.linked(link) {
-                    Some(person) => node.linked.push(person),
-                    None => node.children.extend(places.get(link)),
+            for dn in group.member_dns.into_iter().filter(|dn| !dn.is_empty()) {
+                match people.with_dn(dn) {
+                    Some(person) => node.by_dn.push(person),
+                    None => node.children.extend(places.get(dn)),
                 }
             }
-            for &person in node.named.iter().chain(&node.linked).chain(&node.primary) {
+            for &person in node.named.iter().chain(&node.by_dn).chain(&node.primary) {
                 last_person = last_person.max(person);
             }
             nodes.push(node);
@@ -139,7 +142,7 @@ impl Nesting {
                     continue;
                 }
                 meet(&node.named, &mut listed);
-                meet(&node.linked, &mut listed);
+                meet(&node.by_dn, &mut listed);
                 if by_token {
                     meet(&node.primary, &mut listed);
                 }

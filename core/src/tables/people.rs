@@ -30,7 +30,7 @@ pub struct People<'a> {
     exact_names: Vec<&'a [u8]>,
     by_name: HashMap<Name<'a>, Person>,
     misspelled: HashMap<Name<'a>, Person>,
-    by_link: HashMap<&'a [u8], Person>,
+    by_dn: HashMap<&'a [u8], Person>,
     /// The users of each primary group, by its SID. Only `token_groups` needs them.
     by_primary_sid: HashMap<&'a [u8], Vec<Person>>,
 }
@@ -59,7 +59,7 @@ impl<'a> People<'a> {
             exact_names: Vec::new(),
             by_name: HashMap::with_capacity(users.len()),
             misspelled: HashMap::new(),
-            by_link: HashMap::new(),
+            by_dn: HashMap::new(),
             by_primary_sid: HashMap::new(),
         };
         for (user, person) in users.iter().zip(0..) {
@@ -77,9 +77,9 @@ impl<'a> People<'a> {
             for alias in &user.aliases {
                 people.by_name.insert(alias.clone(), person);
             }
-            let link = user.entry.link();
-            if !link.is_empty() {
-                people.by_link.insert(link, person);
+            let dn = user.entry.normalised_dn();
+            if !dn.is_empty() {
+                people.by_dn.insert(dn, person);
             }
             let sid = user.detail.primary_sid;
             if judge.rules.token_groups && !sid.is_empty() {
@@ -129,8 +129,8 @@ impl<'a> People<'a> {
         Ok(self.names.len() as Person - 1)
     }
 
-    pub fn linked(&self, link: &[u8]) -> Option<Person> {
-        self.by_link.get(link).copied()
+    pub fn with_dn(&self, dn: &[u8]) -> Option<Person> {
+        self.by_dn.get(dn).copied()
     }
 
     pub fn with_primary_group(&self, sid: &[u8]) -> &[Person] {

@@ -11,7 +11,7 @@ use crate::entries::{Entries, EntryKind, Packed, Terms};
 #[derive(Default)]
 pub struct References<'a> {
     pub names: HashSet<Name<'a>>,
-    pub links: HashSet<&'a [u8]>,
+    pub dns: HashSet<&'a [u8]>,
     /// The SIDs of primary groups.
     pub sids: HashSet<&'a [u8]>,
 }
@@ -97,7 +97,7 @@ pub fn reach<'a>(
             .extend(group.members.iter().map(|name| judge.spelling(name)));
         reach.members.extend(group.members);
         if written.contains(&place) {
-            wanted.links.extend(group.links);
+            wanted.dns.extend(group.member_dns);
             if judge.rules.token_groups && below_changed.contains(&place) && !group.sid.is_empty() {
                 wanted.sids.insert(group.sid);
             }
@@ -123,12 +123,12 @@ pub fn reach<'a>(
 
 impl References<'_> {
     fn terms(&self) -> Terms {
-        Terms::of(self.links.union(&self.sids).copied())
+        Terms::of(self.dns.union(&self.sids).copied())
             .and_names(self.names.iter().map(|name| &**name))
     }
 
     fn refer_to(&self, user: Packed, judge: &Judge) -> bool {
-        if !self.links.is_empty() && self.links.contains(user.link()) {
+        if !self.dns.is_empty() && self.dns.contains(user.normalised_dn()) {
             return true;
         }
         if !self.sids.is_empty()
@@ -157,7 +157,7 @@ fn nearby_groups<'a>(
     change: &Change<'a>,
     findings: &Findings,
 ) -> Vec<Packed<'a>> {
-    let members = |entry: &Packed<'a>| entry.group().unwrap_or_default().links;
+    let members = |entry: &Packed<'a>| entry.group().unwrap_or_default().member_dns;
     let former = change.before.of_kind(EntryKind::Group);
     let mut keys = HashSet::default();
     let mut unmet = |mut found: Vec<Packed<'a>>| {
@@ -173,27 +173,27 @@ fn nearby_groups<'a>(
     groups.extend(unmet(entries.matching(&touched)));
 
     let mut level = [former, &groups].concat();
-    while let Some(links) = links_among(level.iter().map(|entry| entry.link())) {
-        let mut above = entries.holding(&Terms::of(links.iter().copied()));
-        above.retain(|entry| members(entry).iter().any(|link| links.contains(link)));
+    while let Some(dns) = dns_among(level.iter().map(|entry| entry.normalised_dn())) {
+        let mut above = entries.holding(&Terms::of(dns.iter().copied()));
+        above.retain(|entry| members(entry).iter().any(|dn| dns.contains(dn)));
         level = unmet(above);
         groups.extend(&level);
     }
 
     let mut level = [former, &groups].concat();
-    while let Some(links) = links_among(level.iter().flat_map(members)) {
-        let mut below = entries.matching(&Terms::of(links.iter().copied()));
-        below.retain(|entry| links.contains(entry.link()));
+    while let Some(dns) = dns_among(level.iter().flat_map(members)) {
+        let mut below = entries.matching(&Terms::of(dns.iter().copied()));
+        below.retain(|entry| dns.contains(entry.normalised_dn()));
         level = unmet(below);
         groups.extend(&level);
     }
     groups
 }
 
-/// The links that are not empty, or `None` if there is none.
-fn links_among<'a>(links: impl Iterator<Item = &'a [u8]>) -> Option<HashSet<&'a [u8]>> {
-    let links: HashSet<_> = links.filter(|link| !link.is_empty()).collect();
-    (!links.is_empty()).then_some(links)
+/// The DNs that are not empty, or `None` if there is none.
+fn dns_among<'a>(dns: impl Iterator<Item = &'a [u8]>) -> Option<HashSet<&'a [u8]>> {
+    let dns: HashSet<_> = dns.filter(|dn| !dn.is_empty()).collect();
+    (!dns.is_empty()).then_some(dns)
 }
 
 fn nodes<'a>(groups: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec<Node<'a>> {
@@ -204,14 +204,17 @@ fn nodes<'a>(groups: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec
         .iter()
         .map(|&entry| (entry, true));
     let mut nodes = Vec::new();
-    let mut by_link: HashMap<&[u8], Vec<usize>> = HashMap::default();
+    let mut by_dn: HashMap<&[u8], Vec<usize>> = HashMap::default();
     for (entry, is_former) in present.chain(former) {
-        if !entry.link().is_empty() {
-            by_link.entry(entry.link()).or_default().push(nodes.len());
+        if !entry.normalised_dn().is_empty() {
+            by_dn
+                .entry(entry.normalised_dn())
+                .or_default()
+                .push(nodes.len());
         }
         // A DN that holds both a user and a group stands for the user, so a user who comes or goes there changes that.
-        let shares_moved_link = change.moved_users.links.contains(entry.link());
-        let is_changed = is_former || shares_moved_link || change.put.contains(entry.key());
+        let shares_moved_dn = change.moved_users.dns.contains(entry.normalised_dn());
+        let is_changed = is_former || shares_moved_dn || change.put.contains(entry.key());
         nodes.push(Node {
             entry,
             is_former,
@@ -230,9 +233,9 @@ fn nodes<'a>(groups: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec
         if !moved.names.is_empty() {
             holds_moved_user |= group.members.iter().any(|name| moved.has_name(name, judge));
         }
-        for link in group.links {
-            holds_moved_user |= moved.links.contains(link);
-            for &child in by_link.get(link).into_iter().flatten() {
+        for dn in group.member_dns {
+            holds_moved_user |= moved.dns.contains(dn);
+            for &child in by_dn.get(dn).into_iter().flatten() {
                 nodes[place].children.push(child);
                 nodes[child].parents.push(place);
             }

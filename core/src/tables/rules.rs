@@ -1,12 +1,12 @@
 //! The settings that decide what is made of the entries.
 
-use crate::config::{Access, Accounts, Audience, Config, Source};
+use crate::config::{Access, Accounts, Config, SearchScope, Source};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub accounts: Accounts,
     pub access: Access,
-    pub audience: Option<Audience>,
+    pub audience: Option<SearchScope>,
     /// How many levels of groups within groups count.
     pub nesting: u8,
     pub token_groups: bool,
@@ -22,7 +22,7 @@ impl Rules {
         let mut rules = Self {
             accounts: config.accounts.clone(),
             access: config.access.clone(),
-            audience: Audience::of(&config.source),
+            audience: SearchScope::of(&config.source),
             automount: config.automount.is_some(),
             logins: true,
             ..Self::default()

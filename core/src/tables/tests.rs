@@ -20,7 +20,7 @@ fn group<'a>(
     name: &'a str,
     gid: Option<&'a str>,
     members: &[&'a str],
-    links: &[&'a str],
+    member_dns: &[&'a str],
 ) -> Body<'a> {
     let bytes = |names: &[&'a str]| names.iter().map(|name| name.as_bytes()).collect();
     let (name, gid) = (name.as_bytes(), gid.map(str::as_bytes));
@@ -28,12 +28,12 @@ fn group<'a>(
         name,
         gid,
         members: bytes(members),
-        links: bytes(links),
+        member_dns: bytes(member_dns),
         ..Group::default()
     })
 }
 
-/// Each entry's key, origin and link are its name.
+/// Each entry's key, origin and DN are its name.
 fn built(bodies: &[Body], rules: &Rules) -> Built {
     let mut entries = Entries::default();
     for body in bodies {
@@ -43,7 +43,7 @@ fn built(bodies: &[Body], rules: &Rules) -> Built {
         entries.push(&Entry {
             key: name,
             origin: name,
-            link: name,
+            normalised_dn: name,
             rank: 0,
             version: 0,
             body: body.clone(),
@@ -241,7 +241,7 @@ fn the_rule_that_keeps_a_user_out_is_named() {
     entries.push(&Entry {
         key: b"1",
         origin: b"uid=ana",
-        link: b"",
+        normalised_dn: b"",
         rank: 0,
         version: 0,
         body: user("ana", "1004"),
@@ -271,7 +271,7 @@ fn nesting_that_multiplies_past_the_limit_is_refused() {
     entries.push(&Entry {
         key: b"everyone",
         origin: b"",
-        link: b"everyone",
+        normalised_dn: b"everyone",
         rank: 0,
         version: 0,
         body: everyone,
@@ -281,7 +281,7 @@ fn nesting_that_multiplies_past_the_limit_is_refused() {
         entries.push(&Entry {
             key: gid.as_bytes(),
             origin: b"",
-            link: gid.as_bytes(),
+            normalised_dn: gid.as_bytes(),
             rank: 0,
             version: 0,
             body,

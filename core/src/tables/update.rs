@@ -146,7 +146,7 @@ fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> Refe
     let identity = |user: &users::Admitted<'a>| {
         (
             user.names().cloned().collect::<Vec<Name>>(),
-            user.entry.link(),
+            user.entry.normalised_dn(),
             user.detail,
             user.entry.names().0,
         )
@@ -154,10 +154,10 @@ fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> Refe
     let gone: HashSet<_> = gone.iter().map(identity).collect();
     let come: HashSet<_> = come.iter().map(identity).collect();
     let mut references = References::default();
-    for (names, link, ties, _spelling) in gone.symmetric_difference(&come) {
+    for (names, dn, ties, _spelling) in gone.symmetric_difference(&come) {
         references.names.extend(names.iter().cloned());
-        if !link.is_empty() {
-            references.links.insert(link);
+        if !dn.is_empty() {
+            references.dns.insert(dn);
         }
         if !ties.primary_sid.is_empty() {
             references.sids.insert(ties.primary_sid);

@@ -11,9 +11,9 @@ use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
 use nsswarm_core::failure::Failure;
 use nsswarm_core::payload::{Payload, PayloadId};
 use nsswarm_core::text::printable;
-use nsswarm_source::bell::Bell;
 use nsswarm_source::net::mount::Folder;
 use nsswarm_source::net::tcp::QUICK_STEP;
+use nsswarm_source::notifier::Notifier;
 use url::Url;
 
 use super::follower::{Offer, older_than_held};
@@ -244,9 +244,9 @@ impl Mirror {
     }
 
     /// Rings for each new manifest, until the connection is lost. A folder never rings, and is polled.
-    pub async fn watch(&self, bell: &Bell) -> Failure {
+    pub async fn watch(&self, notifier: &Notifier) -> Failure {
         match &self.place {
-            Place::Site(site) => self.watch.run(site, &self.keys, bell).await,
+            Place::Site(site) => self.watch.run(site, &self.keys, notifier).await,
             Place::Folder(_) => std::future::pending().await,
         }
     }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::hearing::Hearing;
-use nsswarm_source::bell::Bell;
+use nsswarm_source::notifier::Notifier;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -71,19 +71,19 @@ impl Watch {
     }
 
     /// Rings for each new manifest, until the connection is lost. It asks nothing of a head that has no bell.
-    pub async fn run(&self, site: &Site, keys: &TrustedKeys, bell: &Bell) -> Failure {
+    pub async fn run(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Failure {
         let has_bell = |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_bell);
         loop {
             if !has_bell(&self.checked.borrow()) {
-                bell.describe(self.polling("set `listen` under [publish] on the head"));
+                notifier.describe(self.polling("set `listen` under [publish] on the head"));
                 let _ = self.checked.subscribe().wait_for(has_bell).await;
             }
-            let ending = self.listen(site, keys, bell).await;
+            let ending = self.listen(site, keys, notifier).await;
             *self.announced.lock() = Announced::default();
             match ending {
                 Ending::Lost(failure) => return failure,
                 Ending::NotOffered => {
-                    bell.describe(self.polling(
+                    notifier.describe(self.polling(
                         "have the web server pass next/ on to the head's `listen` address, as docs/fleet.md shows",
                     ));
                     sleep(REST.mul_f64(1.0 + fastrand::f64())).await;
@@ -92,7 +92,7 @@ impl Watch {
         }
     }
 
-    async fn listen(&self, site: &Site, keys: &TrustedKeys, bell: &Bell) -> Ending {
+    async fn listen(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Ending {
         let mut ticket = FIRST_TICKET;
         loop {
             let asked = Instant::now();
@@ -115,10 +115,10 @@ impl Watch {
             };
             if ticket == FIRST_TICKET {
                 let means = "the bell, a request that waits for the head's next manifest";
-                bell.describe(hearing(means.into(), None));
+                notifier.describe(hearing(means.into(), None));
             }
             ticket = next_ticket;
-            let is_change = self.announce(manifest, bell);
+            let is_change = self.announce(manifest, notifier);
             if is_change || asked.elapsed() < PAUSE {
                 sleep(PAUSE).await;
             }
@@ -126,7 +126,7 @@ impl Watch {
     }
 
     /// Keeps the manifest for the next check, and rings unless a check has had it. True if it has other content.
-    fn announce(&self, manifest: Manifest, bell: &Bell) -> bool {
+    fn announce(&self, manifest: Manifest, notifier: &Notifier) -> bool {
         let checked = self.checked.borrow().clone();
         let is_news = checked.as_ref() != Some(&manifest);
         let is_change = checked.is_none_or(|checked| manifest.has_changed_from(&checked));
@@ -135,7 +135,7 @@ impl Watch {
             is_news,
         };
         if is_news {
-            bell.ring();
+            notifier.notify();
         }
         is_change
     }
@@ -155,7 +155,7 @@ impl Watch {
         sleep(LONGEST_LAG).await;
     }
 
-    fn polling(&self, advice: &str) -> Hearing {
+    fn polling(&self, advice: &str) -> Detection {
         let interval = humantime::format_duration(self.interval);
         hearing(format!("a check every {interval}"), Some(advice.into()))
     }
@@ -168,8 +168,8 @@ enum Ending {
 }
 
 /// A bundle brings deletions as it brings edits.
-fn hearing(means: String, advice: Option<String>) -> Hearing {
-    Hearing {
+fn hearing(means: String, advice: Option<String>) -> Detection {
+    Detection {
         changes: means.clone(),
         deletions: means,
         advice,

@@ -158,7 +158,8 @@ fn paths(
         let is_user = |member: &&[u8]| {
             user.aliases.contains(member) || rules.accounts.served_name(member) == name
         };
-        let is_linked = !entry.link().is_empty() && group.links.contains(&entry.link());
+        let is_linked =
+            !entry.normalised_dn().is_empty() && group.member_dns.contains(&entry.normalised_dn());
         let is_primary = !group.sid.is_empty() && group.sid == user.primary_sid;
         is_linked || is_primary || group.members.iter().any(is_user)
     };
@@ -173,8 +174,8 @@ fn paths(
         if lists_user(&group) {
             queue.push_back((packed, Vec::new()));
         }
-        for link in group.links {
-            holders.entry(link).or_default().push(packed);
+        for dn in group.member_dns {
+            holders.entry(dn).or_default().push(packed);
         }
     }
     let mut seen: HashSet<&[u8]> = queue.iter().map(|(group, _)| group.key()).collect();
@@ -185,7 +186,7 @@ fn paths(
         } else {
             own_name
         }));
-        for &holder in holders.get(group.link()).into_iter().flatten() {
+        for &holder in holders.get(group.normalised_dn()).into_iter().flatten() {
             if seen.insert(holder.key()) {
                 queue.push_back((holder, path.clone()));
             }

@@ -9,8 +9,8 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Update;
 use nsswarm_core::question::{Asking, Question};
 use nsswarm_core::saved::Saved;
-use nsswarm_source::bell::Bell;
 use nsswarm_source::net::tcp;
+use nsswarm_source::notifier::Notifier;
 use nsswarm_source::{Known, Server};
 use tokio::task::JoinSet;
 
@@ -40,10 +40,10 @@ impl Peer {
     }
 
     /// Listens until the connection is lost.
-    pub async fn watch(&self, bell: &Bell) -> Failure {
+    pub async fn watch(&self, notifier: &Notifier) -> Failure {
         match self {
-            Self::Server(server) => server.watch(bell).await,
-            Self::Mirror(mirror) => mirror.watch(bell).await,
+            Self::Server(server) => server.watch(notifier).await,
+            Self::Mirror(mirror) => mirror.watch(notifier).await,
         }
     }
 
@@ -97,7 +97,7 @@ fn known(question: &Question, saved: &Saved) -> Known {
     let basis = saved.basis.clone().unwrap_or_default();
     let mut known = Known {
         entries: basis.entries,
-        marker: basis.marker,
+        sync_cookie: basis.sync_cookie,
         ..Known::default()
     };
     if let Question::Find(key) = question {
@@ -108,7 +108,7 @@ fn known(question: &Question, saved: &Saved) -> Known {
             .map(|edition| Arc::clone(&edition.snapshot));
         // What the source showed last was refused, so "nothing has changed" would not answer a miss.
         if saved.state.hold.is_some() && !basis.refused.is_empty() {
-            known.marker.clear();
+            known.sync_cookie.clear();
         }
     }
     known
@@ -120,8 +120,8 @@ async fn ask_server(
     known: Known,
 ) -> Result<Reply, Failure> {
     let mut update = match &asking.question {
-        Question::Fetch => server.fetch(&known, asking.is_forced).await?,
-        Question::Check => server.check(&known).await?,
+        Question::Fetch => server.full_sync(&known, asking.is_forced).await?,
+        Question::Check => server.incremental_sync(&known).await?,
         Question::Find(key) => find(server.as_ref(), key, &known).await?,
     };
     if let Update::Some(fetched) | Update::All(fetched) = &mut update
@@ -135,9 +135,9 @@ async fn ask_server(
 /// While the guard holds, a source that can only give everything does so for each miss. That is worth a build only
 /// if it tells of the account.
 async fn find(server: &dyn Server, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
-    let update = server.find(key, known).await?;
+    let update = server.lookup(key, known).await?;
     if let Update::All(fetched) = &update
-        && known.marker.is_empty()
+        && known.sync_cookie.is_empty()
         && fetched.deleted.is_empty()
         && !fetched.entries.packed().any(|entry| key.names(entry))
     {

@@ -59,7 +59,7 @@ impl Engine {
             last_full_fetch: state.fetched.map(unix_seconds),
             reload_refused: self.trouble.reload.is_some(),
             server: self.pool.in_use().map(|peer| peer.label().into()),
-            found_by: Some(self.hearing()),
+            found_by: Some(self.detection()),
             servers: self.pool.states(),
             referrals: state.referrals,
             warnings: self.warnings().iter().map(printable).collect(),

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use nsswarm_core::config::Source;
-use nsswarm_core::hearing::Hearing;
+use nsswarm_core::detection::Detection;
 use nsswarm_core::replica::schedule::Job;
 use nsswarm_core::text::printable;
-use nsswarm_source::bell::{Bell, Heard};
+use nsswarm_source::notifier::{Notices, Notifier};
 use tokio::sync::watch::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -23,24 +23,24 @@ const NODE_SPACING: Duration = Duration::from_secs(1);
 
 pub struct Watcher {
     peer: String,
-    heard: Receiver<Heard>,
+    heard: Receiver<Notices>,
     /// What has been passed on so far.
-    known: Heard,
+    known: Notices,
     /// Dropping this ends the watcher.
     _task: JoinSet<()>,
 }
 
 impl Watcher {
     fn start(peer: Peer) -> Self {
-        let bell = Bell::default();
-        let heard = bell.listen();
+        let notifier = Notifier::default();
+        let heard = notifier.subscribe();
         let label = peer.label().to_owned();
         let mut task = JoinSet::new();
-        task.spawn(keep_listening(peer, bell));
+        task.spawn(keep_listening(peer, notifier));
         Self {
             peer: label,
             heard,
-            known: Heard::default(),
+            known: Notices::default(),
             _task: task,
         }
     }
@@ -57,12 +57,12 @@ impl Watcher {
 }
 
 /// The pauses are jittered, so that the restart of a server brings no herd.
-async fn keep_listening(peer: Peer, bell: Bell) {
+async fn keep_listening(peer: Peer, notifier: Notifier) {
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();
-        let failure = peer.watch(&bell).await;
-        bell.describe(Hearing {
+        let failure = peer.watch(&notifier).await;
+        notifier.describe(Detection {
             changes: printable(format!("checks, until the watch is back: {failure}")),
             deletions: "checks, until the watch is back".into(),
             advice: None,
@@ -101,25 +101,25 @@ impl Engine {
         } else {
             NODE_SPACING
         };
-        if heard.rings != known.rings {
+        if heard.changes != known.changes {
             self.schedule.ring(Job::Check, spacing);
         }
-        if heard.rings_for_fetch != known.rings_for_fetch {
+        if heard.full_syncs != known.full_syncs {
             self.schedule.ring(Job::Full, spacing);
         }
-        if heard.hearing != known.hearing {
+        if heard.detection != known.detection {
             self.report();
         }
     }
 
     /// How changes and deletions are being found.
-    pub(super) fn hearing(&self) -> Hearing {
-        if let Some(hearing) = self
+    pub(super) fn detection(&self) -> Detection {
+        if let Some(detection) = self
             .watcher
             .as_ref()
-            .and_then(|watcher| watcher.known.hearing.clone())
+            .and_then(|watcher| watcher.known.detection.clone())
         {
-            return hearing;
+            return detection;
         }
         let changes = format!(
             "a check every {}",
@@ -132,7 +132,7 @@ impl Engine {
             ),
             _ => changes.clone(),
         };
-        Hearing {
+        Detection {
             changes,
             deletions,
             advice: None,

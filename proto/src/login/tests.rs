@@ -107,52 +107,52 @@ fn a_node_cannot_widen_what_its_head_allows() {
 
 #[test]
 fn the_directorys_bars_hold_for_their_time_under_every_name() {
-    let none = Bars::default();
+    let none = AccountFlags::default();
     for (bars, expected) in [
         (
-            Bars {
+            AccountFlags {
                 disabled: true,
                 ..none
             },
             Refused(Disabled),
         ),
         (
-            Bars {
+            AccountFlags {
                 filtered_out: true,
                 ..none
             },
             Refused(FilteredOut),
         ),
         (
-            Bars {
+            AccountFlags {
                 locked_until: Some(NOW + 1),
                 ..none
             },
             Refused(Locked),
         ),
         (
-            Bars {
+            AccountFlags {
                 locked_until: Some(NOW),
                 ..none
             },
             Admitted,
         ),
         (
-            Bars {
+            AccountFlags {
                 expires: Some(NOW),
                 ..none
             },
             Refused(Expired),
         ),
         (
-            Bars {
+            AccountFlags {
                 expires: Some(0),
                 ..none
             },
             Refused(Expired),
         ),
         (
-            Bars {
+            AccountFlags {
                 expires: Some(NOW + 1),
                 ..none
             },

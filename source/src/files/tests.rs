@@ -20,8 +20,8 @@ fn ranks(fetched: &Fetched) -> Vec<(String, u32)> {
         .collect()
 }
 
-fn settled(marker: &str) -> String {
-    marker.split(" first-seen").next().unwrap().to_owned()
+fn settled(sync_cookie: &str) -> String {
+    sync_cookie.split(" first-seen").next().unwrap().to_owned()
 }
 
 fn source(folder: &Path) -> Files {
@@ -157,13 +157,16 @@ async fn a_check_reads_the_files_only_after_a_change() {
     fs::write(folder.path().join("passwd"), "ana:x:1:1:::\n").unwrap();
     fs::write(folder.path().join("group"), "").unwrap();
     let (files, mut known) = (source(folder.path()), Known::default());
-    let Update::All(fetched) = files.check(&known).await.unwrap() else {
+    let Update::All(fetched) = files.incremental_sync(&known).await.unwrap() else {
         panic!("no first fetch")
     };
-    known.marker = settled(&fetched.marker.unwrap());
-    assert!(matches!(files.check(&known).await.unwrap(), Update::None));
+    known.sync_cookie = settled(&fetched.sync_cookie.unwrap());
+    assert!(matches!(
+        files.incremental_sync(&known).await.unwrap(),
+        Update::None
+    ));
     fs::write(folder.path().join("shadow"), "ana:$6$a:1::::::\n").unwrap();
-    let Update::All(fetched) = files.check(&known).await.unwrap() else {
+    let Update::All(fetched) = files.incremental_sync(&known).await.unwrap() else {
         panic!("the new file went unnoticed")
     };
     assert_eq!(fetched.hashes[&b"passwd: ana"[..]], b"$6$a");
@@ -179,8 +182,8 @@ async fn a_file_that_changed_during_the_read_is_read_again() {
     fs::write(folder.path().join("group"), "eng:x:8:ana\n").unwrap();
     let fetched = files.read(before, &known).await.unwrap();
     assert_eq!(
-        settled(&fetched.marker.unwrap()),
-        settled(&files.stamps().await.unwrap().marker(""))
+        settled(&fetched.sync_cookie.unwrap()),
+        settled(&files.stamps().await.unwrap().sync_cookie(""))
     );
     assert_eq!(fetched.entries.iter().count(), 2);
 }
@@ -190,7 +193,7 @@ async fn a_missing_group_file_fails_the_fetch() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("passwd"), "ana:x:1:1:::\n").unwrap();
     let failure = source(folder.path())
-        .fetch(&Known::default(), false)
+        .full_sync(&Known::default(), false)
         .await
         .err()
         .unwrap();

@@ -14,20 +14,20 @@ use nix::sys::inotify::{
     AddWatchFlags as Events, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
 };
 use nsswarm_core::automount;
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::hearing::Hearing;
 use nsswarm_host::readiness;
 use tokio::io::Interest;
 
-use crate::bell::Bell;
 use crate::net::mount::Folder;
 use crate::net::tcp::QUICK_STEP;
+use crate::notifier::Notifier;
 
 /// A tool writes passwd and group one after the other. This lets it go on to the next before any is read.
 const SETTLING: Duration = Duration::from_millis(50);
 
 /// Listens until inotify fails or the folder is gone.
-pub async fn listen(folder: &Folder, bell: &Bell) -> Result<Infallible, Failure> {
+pub async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infallible, Failure> {
     loop {
         let mut watch = folder.run(QUICK_STEP, Watch::new).await?;
         let descriptor = watch
@@ -36,8 +36,8 @@ pub async fn listen(folder: &Folder, bell: &Bell) -> Result<Infallible, Failure>
             .try_clone_to_owned()
             .map_err(unwatchable)?;
         let descriptor = readiness::watch(descriptor, Interest::READABLE).map_err(unwatchable)?;
-        bell.describe(hearing());
-        bell.ring();
+        notifier.describe(detection());
+        notifier.notify();
         while !watch.is_replaced {
             let mut ready = descriptor.readable().await.map_err(unwatchable)?;
             tokio::time::sleep(SETTLING).await;
@@ -45,15 +45,15 @@ pub async fn listen(folder: &Folder, bell: &Bell) -> Result<Infallible, Failure>
             watch.take_events();
             if watch.has_news && watch.half_written.is_empty() {
                 watch.has_news = false;
-                bell.ring();
+                notifier.notify();
             }
         }
     }
 }
 
-fn hearing() -> Hearing {
+fn detection() -> Detection {
     let means = "inotify, or by checks for what another host writes to a network mount";
-    Hearing {
+    Detection {
         changes: means.into(),
         deletions: means.into(),
         advice: None,

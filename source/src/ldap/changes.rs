@@ -2,10 +2,10 @@
 //!
 //! A server's update counter is the best guide, but holds on that server only. Otherwise the entries' own stamps are
 //! used. The newest stamp seen is no safe place to go on from: another edit may come in the same second, or may have
-//! hit an entry that a paged search had already passed. So a stamp is first *pending*, and the marker passes it only
+//! hit an entry that a paged search had already passed. So a stamp is first *pending*, and the sync cookie passes it only
 //! after a later search, which began when that moment was over on the server.
 //!
-//! An edit that replicates late has a stamp that the marker may have passed. OpenLDAP says how far it has come with the
+//! An edit that replicates late has a stamp that the sync cookie may have passed. OpenLDAP says how far it has come with the
 //! edits of each provider, so the search goes back to the last stamp of any provider that has moved.
 
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,7 @@ pub enum Standing {
     Behind { provider: u16, seen: Time },
 }
 
-/// A stamp or a count that has been seen, and that the marker has not passed yet.
+/// A stamp or a count that has been seen, and that the sync cookie has not passed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Pending {
     #[serde(rename = "stamp")]
@@ -63,7 +63,7 @@ struct Pending {
 
 /// How far this node has read. It is stored, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Marker {
+pub struct SyncCookie {
     version: u32,
     pub server: String,
     #[serde(default)]
@@ -87,14 +87,14 @@ pub struct Marker {
     pub has_dynamic_groups: bool,
 }
 
-impl Marker {
+impl SyncCookie {
     pub fn parse(text: &str) -> Option<Self> {
-        let marker: Self = serde_json::from_str(text).ok()?;
-        (marker.version == VERSION).then_some(marker)
+        let sync_cookie: Self = serde_json::from_str(text).ok()?;
+        (sync_cookie.version == VERSION).then_some(sync_cookie)
     }
 
     pub fn text(&self) -> String {
-        serde_json::to_string(self).expect("a marker is plain data")
+        serde_json::to_string(self).expect("a sync cookie is plain data")
     }
 
     /// After a full fetch. `stamped` says whether the entries show stamps at all.
@@ -115,15 +115,15 @@ impl Marker {
         }
         since = since.min(newest + at.stamp.resolution());
 
-        let mut marker = Self::moved_to(previous, at, pass);
-        marker.since = stamped.then_some(since);
+        let mut sync_cookie = Self::moved_to(previous, at, pass);
+        sync_cookie.since = stamped.then_some(since);
         if pass.newest >= Some(since) {
-            marker.pending = Some(Pending {
+            sync_cookie.pending = Some(Pending {
                 value: newest,
                 seen: pass.ended,
             });
         }
-        marker
+        sync_cookie
     }
 
     pub fn standing(&self, at: &Position) -> Standing {
@@ -194,23 +194,23 @@ impl Marker {
             }
         }
 
-        let mut marker = Self::moved_to(Some(self), at, pass);
-        marker.since = since;
-        marker.pending = pending;
-        marker.has_dynamic_groups = self.has_dynamic_groups;
+        let mut sync_cookie = Self::moved_to(Some(self), at, pass);
+        sync_cookie.since = since;
+        sync_cookie.pending = pending;
+        sync_cookie.has_dynamic_groups = self.has_dynamic_groups;
         for counter in self.counters().take(MAX_OTHER_COUNTERS) {
-            if marker
+            if sync_cookie
                 .counter
                 .as_ref()
                 .is_none_or(|own| own.owner != counter.owner)
             {
-                marker.other_counters.push(counter.clone());
+                sync_cookie.other_counters.push(counter.clone());
             }
         }
-        marker
+        sync_cookie
     }
 
-    /// A marker for the server `at` after `pass`, with nothing about the entries' stamps yet.
+    /// A sync cookie for the server `at` after `pass`, with nothing about the entries' stamps yet.
     fn moved_to(previous: Option<&Self>, at: Position, pass: Pass) -> Self {
         let mut counter = at.counter.clone();
         let mut pending_count = None;

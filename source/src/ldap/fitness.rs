@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use nsswarm_core::failure::Failure;
 
 use super::bases::Bases;
-use super::changes::{Marker, Standing};
+use super::changes::{Standing, SyncCookie};
 use super::errors::code;
 use super::position::{self, Position};
 use super::providers::Providers;
@@ -18,14 +18,14 @@ use crate::net::tcp::QUICK_STEP;
 
 const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
 
-/// As [`position::ask`], with fewer questions to a server that `marker` describes.
-pub async fn recall(bases: &mut Bases<'_>, marker: &Marker) -> Result<Position, Failure> {
+/// As [`position::ask`], with fewer questions to a server that `sync_cookie` describes.
+pub async fn recall(bases: &mut Bases<'_>, sync_cookie: &SyncCookie) -> Result<Position, Failure> {
     let connection = &mut bases.session.connection;
-    let mut at = Position::plain(connection, marker.stamp);
-    if marker.database != at.database || marker.counter.is_some() {
+    let mut at = Position::plain(connection, sync_cookie.stamp);
+    if sync_cookie.database != at.database || sync_cookie.counter.is_some() {
         return position::ask(bases).await;
     }
-    if let Some(providers) = &marker.providers
+    if let Some(providers) = &sync_cookie.providers
         && at.stamp == Stamp::EntryCsn
     {
         at.providers = Some(position::read_providers(connection, &providers.suffix).await?);
@@ -36,22 +36,22 @@ pub async fn recall(bases: &mut Bases<'_>, marker: &Marker) -> Result<Position, 
 /// Fails if the server must be passed over. Otherwise it says whether the server was restored from older data.
 pub async fn judge(
     session: &mut Session<'_>,
-    marker: Option<&Marker>,
+    sync_cookie: Option<&SyncCookie>,
     at: &Position,
 ) -> Result<Standing, Failure> {
     if at.is_synchronizing {
         return Err(incomplete("isSynchronized is FALSE"));
     }
-    let Some(marker) = marker else {
+    let Some(sync_cookie) = sync_cookie else {
         return Ok(Standing::Current);
     };
-    if let (Some(seen), Some(offered)) = (&marker.providers, &at.providers)
+    if let (Some(seen), Some(offered)) = (&sync_cookie.providers, &at.providers)
         && is_filled_copy(seen, offered)
         && lacks_context(&mut session.connection, offered).await?
     {
         return Err(incomplete("it has no contextCSN yet"));
     }
-    match marker.standing(at) {
+    match sync_cookie.standing(at) {
         Standing::Behind { provider, seen } => {
             let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_micros(seen));
             Err(Failure::busy(format!(
@@ -63,7 +63,7 @@ pub async fn judge(
     }
 }
 
-/// Fails if the server is an OpenLDAP replica in its first replication, which a node can tell with no marker too.
+/// Fails if the server is an OpenLDAP replica in its first replication, which a node can tell with no sync cookie too.
 ///
 /// Such a replica has no `contextCSN`, but neither has a server that takes no part in replication. It takes part if it
 /// runs syncprov, or if another configured server has the same tree with a `contextCSN`.

@@ -116,7 +116,7 @@ pub async fn follow(
         known,
         holders,
     };
-    if has_deletions && reader.schema.has_links() {
+    if has_deletions && reader.schema.has_member_dns() {
         let groups = tracer.holders_of_deleted(&reader.harvest.fetched.deleted);
         reader.read_any(Class::Group, groups).await?;
     }
@@ -140,7 +140,7 @@ struct Needs {
 /// Members whose known groups may have lost them, or may list them by a new DN now.
 #[derive(Default)]
 struct Doubts<'a> {
-    links: HashSet<&'a [u8]>,
+    dns: HashSet<&'a [u8]>,
     names: Vec<&'a [u8]>,
 }
 
@@ -159,7 +159,7 @@ impl<'a> Tracer<'a> {
     fn needs(&self, read: &Entries, followed: usize) -> Needs {
         let mut needs = Needs::default();
         let mut doubts = Doubts::default();
-        if self.holders == Holders::Leave && !self.schema.has_links() {
+        if self.holders == Holders::Leave && !self.schema.has_member_dns() {
             return needs;
         }
         let new: Vec<_> = read
@@ -167,13 +167,13 @@ impl<'a> Tracer<'a> {
             .skip(followed)
             .map(|entry| entry.decode())
             .collect();
-        if self.schema.has_links() {
-            let (unknown, former) = self.compare_links(read, &new);
+        if self.schema.has_member_dns() {
+            let (unknown, former) = self.compare_dns(read, &new);
             for filter in unknown.into_iter().filter_map(by_rdn) {
                 needs.users.insert(filter.clone());
                 needs.groups.insert(filter);
             }
-            doubts.links.extend(former);
+            doubts.dns.extend(former);
         }
         if self.holders == Holders::Read {
             for entry in &new {
@@ -196,7 +196,7 @@ impl<'a> Tracer<'a> {
         let mut doubts = Doubts::default();
         for entry in self.known.matching(&Terms::of(deleted.iter().copied())) {
             if deleted.contains(entry.key()) {
-                doubts.links.insert(entry.link());
+                doubts.dns.insert(entry.normalised_dn());
             }
         }
         self.known_holders(&doubts)
@@ -205,46 +205,49 @@ impl<'a> Tracer<'a> {
             .collect()
     }
 
-    /// The members of the new groups that are not known, and the former links of the new entries that were renamed.
+    /// The members of the new groups that are not known, and the former DNs of the new entries that were renamed.
     ///
     /// A member that is not known is new, or has moved with its container, which leaves no stamp on it. And Active
     /// Directory does not stamp a group when one of its members is renamed.
-    fn compare_links<'b>(
+    fn compare_dns<'b>(
         &self,
         read: &Entries,
         new: &[Entry<'b>],
     ) -> (HashSet<&'b [u8]>, Vec<&'a [u8]>) {
-        let new_links: HashMap<_, _> = new.iter().map(|entry| (entry.key, entry.link)).collect();
+        let new_dns: HashMap<_, _> = new
+            .iter()
+            .map(|entry| (entry.key, entry.normalised_dn))
+            .collect();
         let mut unknown = HashSet::default();
         for entry in new {
             if let Body::Group(group) = &entry.body {
-                unknown.extend(group.links.iter().copied());
+                unknown.extend(group.member_dns.iter().copied());
             }
         }
         for entry in read.packed() {
-            unknown.remove(entry.link());
+            unknown.remove(entry.normalised_dn());
         }
         let mut former = Vec::new();
-        let terms = Terms::of(unknown.iter().copied()).and(new_links.keys().copied());
+        let terms = Terms::of(unknown.iter().copied()).and(new_dns.keys().copied());
         for entry in self.known.matching(&terms) {
-            unknown.remove(entry.link());
-            let Some(&new_link) = new_links.get(entry.key()) else {
+            unknown.remove(entry.normalised_dn());
+            let Some(&new_dn) = new_dns.get(entry.key()) else {
                 continue;
             };
-            if new_link != entry.link() {
-                former.push(entry.link());
+            if new_dn != entry.normalised_dn() {
+                former.push(entry.normalised_dn());
             }
             // A member that the group had before has been looked for already.
-            for link in entry.group().unwrap_or_default().links {
-                unknown.remove(link);
+            for dn in entry.group().unwrap_or_default().member_dns {
+                unknown.remove(dn);
             }
         }
         (unknown, former)
     }
 
     fn ask_for_holders<'b>(&self, entry: &Entry<'b>, needs: &mut Needs, doubts: &mut Doubts<'b>) {
-        if !entry.link.is_empty() {
-            doubts.links.insert(entry.link);
+        if !entry.normalised_dn.is_empty() {
+            doubts.dns.insert(entry.normalised_dn);
         }
         for attribute in &self.schema.member_dn {
             needs.groups.insert(equals(attribute, entry.origin));
@@ -262,10 +265,10 @@ impl<'a> Tracer<'a> {
 
     /// The known groups that hold a doubtful member.
     fn known_holders(&self, doubts: &Doubts) -> Vec<Holder<'a>> {
-        if doubts.links.is_empty() && doubts.names.is_empty() {
+        if doubts.dns.is_empty() && doubts.names.is_empty() {
             return Vec::new();
         }
-        let terms = Terms::of(doubts.links.iter().copied()).and_names(doubts.names.iter().copied());
+        let terms = Terms::of(doubts.dns.iter().copied()).and_names(doubts.names.iter().copied());
         let is_doubtful = |member: &&[u8]| {
             doubts
                 .names
@@ -276,7 +279,7 @@ impl<'a> Tracer<'a> {
         for entry in self.known.holding(&terms) {
             let group = entry.group().unwrap_or_default();
             if group.members.iter().any(is_doubtful)
-                || group.links.iter().any(|link| doubts.links.contains(link))
+                || group.member_dns.iter().any(|dn| doubts.dns.contains(dn))
             {
                 holders.push((entry.key(), entry.origin()));
             }

@@ -95,16 +95,16 @@ pub fn add(
     extras: &Extras,
     fetched: &mut Fetched,
 ) -> Result<(), Failure> {
-    let mut link = Vec::new();
-    if schema.has_links() && matches!(class, Class::User | Class::Group) {
-        link = dn::normal(&record.dn);
+    let mut normalised_dn = Vec::new();
+    if schema.has_member_dns() && matches!(class, Class::User | Class::Group) {
+        normalised_dn = dn::normal(&record.dn);
     }
     // A body borrows from values that its maker computes, so the maker hands it on rather than returning it.
     let push = |body: Body<'_>| {
         fetched.push(&Entry {
             key: &extras.key,
             origin: &record.dn,
-            link: &link,
+            normalised_dn: &normalised_dn,
             rank: extras.rank,
             version: extras.version,
             body,
@@ -193,15 +193,15 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
             };
             Some(mapped.as_bytes())
         }
-        None if schema.has_links() || schema.dialect != Dialect::Rfc2307 => {
+        None if schema.has_member_dns() || schema.dialect != Dialect::Rfc2307 => {
             record.value(&schema.group_gid)
         }
         None => Some(record.value(&schema.group_gid).unwrap_or_default()),
     };
-    let mut links = Vec::new();
+    let mut member_dns = Vec::new();
     for member in values_of(record, &schema.member_dn) {
         if !member.is_empty() {
-            links.push(dn::normal(dn::without_unique_id(member)));
+            member_dns.push(dn::normal(dn::without_unique_id(member)));
         }
     }
     push(Body::Group(Group {
@@ -209,7 +209,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
         aliases,
         gid,
         members: sorted(values_of(record, schema.member_name.as_slice())),
-        links: sorted(links.iter().map(Vec::as_slice)),
+        member_dns: sorted(member_dns.iter().map(Vec::as_slice)),
         sid: sid.unwrap_or_default(),
         distribution,
     }))

@@ -45,7 +45,7 @@ use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::fetched::Update;
 
 use self::remote::{Directory, Paging, Remote};
-use crate::bell::Bell;
+use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
 /// One for each member of `servers`. It reads the password, certificate and key files, and connects to nothing.
@@ -87,12 +87,12 @@ impl Server for LdapServer {
         self.remote().endpoint.label()
     }
 
-    async fn fetch(&self, known: &Known, force: bool) -> Result<Update, Failure> {
+    async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure> {
         let answer = questions::fetch(&self.directory, self.remote(), known, force).await;
         answer.inspect_err(|_| self.start_afresh())
     }
 
-    async fn check(&self, known: &Known) -> Result<Update, Failure> {
+    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
         let answer = questions::check(&self.directory, self.remote(), known).await;
         answer.inspect_err(|_| self.start_afresh())
     }
@@ -101,7 +101,7 @@ impl Server for LdapServer {
         absence::why(&self.directory, self.remote(), key).await
     }
 
-    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
         let answer = questions::find(&self.directory, self.remote(), key, known).await;
         // Any user chooses the key, so a refusal of it says nothing about the server.
         if answer
@@ -113,8 +113,8 @@ impl Server for LdapServer {
         answer
     }
 
-    async fn watch(&self, bell: &Bell) -> Failure {
-        let Err(failure) = watch::listen(&self.directory, self.remote(), bell).await;
+    async fn watch(&self, notifier: &Notifier) -> Failure {
+        let Err(failure) = watch::listen(&self.directory, self.remote(), notifier).await;
         failure
     }
 }

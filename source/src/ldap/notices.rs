@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::mapping::Identity;
-use crate::bell::Bell;
+use crate::notifier::Notifier;
 
 /// With more notices than this, one listing is cheaper than looking for each entry.
 const MAX_NOTICES: usize = 2000;
@@ -29,9 +29,9 @@ pub enum Need {
 }
 
 #[derive(Default)]
-pub struct Notices {
+pub struct Reconciler {
     /// The watcher's bell. `None` on a node that does not watch.
-    bell: Option<Bell>,
+    notifier: Option<Notifier>,
     /// The server whose notices are coming in.
     heard_server: Option<String>,
     entries: HashMap<Identity, Notice>,
@@ -57,10 +57,10 @@ pub struct Leads {
     last_number: u64,
 }
 
-impl Notices {
+impl Reconciler {
     /// From now on each check lists all entries, except while notices are coming in.
-    pub fn begin_watching(&mut self, bell: &Bell) {
-        self.bell = Some(bell.clone());
+    pub fn begin_watching(&mut self, notifier: &Notifier) {
+        self.notifier = Some(notifier.clone());
         self.stop_hearing();
     }
 
@@ -77,9 +77,9 @@ impl Notices {
         self.heard_server.is_some()
     }
 
-    pub fn ring_for_fetch(&self) {
-        if let Some(bell) = &self.bell {
-            bell.ring_for_fetch();
+    pub fn request_full_sync(&self) {
+        if let Some(notifier) = &self.notifier {
+            notifier.request_full_sync();
         }
     }
 
@@ -115,7 +115,7 @@ impl Notices {
             need: self.need,
             last_number: self.last_number,
         };
-        if self.bell.is_some() && !self.is_hearing() {
+        if self.notifier.is_some() && !self.is_hearing() {
             leads.need = leads.need.max(Need::Listing);
         }
         for (&entry, notice) in &self.entries {
@@ -144,15 +144,15 @@ impl Notices {
 mod tests {
     use super::*;
 
-    fn hearing(now: Instant) -> Notices {
-        let mut notices = Notices::default();
-        notices.begin_watching(&Bell::default());
+    fn detection(now: Instant) -> Reconciler {
+        let mut notices = Reconciler::default();
+        notices.begin_watching(&Notifier::default());
         notices.begin_hearing("a");
         assert_eq!(check(&mut notices, now), (0, Need::CatchUp));
         notices
     }
 
-    fn check(notices: &mut Notices, now: Instant) -> (usize, Need) {
+    fn check(notices: &mut Reconciler, now: Instant) -> (usize, Need) {
         let leads = notices.leads("a", now);
         notices.settle(&leads, now);
         (leads.entries.len(), leads.need)
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn an_entry_is_looked_at_twice() {
         let now = Instant::now();
-        let mut notices = hearing(now);
+        let mut notices = detection(now);
         notices.note([1; 16], b"cn=a");
         let times = [now, now, now + SECOND_LOOK, now + 3 * SECOND_LOOK];
         assert_eq!(times.map(|now| check(&mut notices, now).0), [1, 0, 1, 0]);
@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn what_is_heard_during_a_check_is_left_for_the_next() {
         let now = Instant::now();
-        let mut notices = hearing(now);
+        let mut notices = detection(now);
         notices.note([1; 16], b"cn=a");
         notices.want(Need::Listing);
         let leads = notices.leads("a", now);
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn a_flood_of_notices_turns_into_one_listing() {
         let now = Instant::now();
-        let mut notices = hearing(now);
+        let mut notices = detection(now);
         for number in 0..10 * MAX_NOTICES as u128 {
             notices.note(number.to_le_bytes(), b"cn=a");
         }
@@ -195,8 +195,8 @@ mod tests {
     #[test]
     fn only_a_watcher_that_hears_nothing_from_the_server_asked_lists_at_each_check() {
         let now = Instant::now();
-        assert_eq!(check(&mut Notices::default(), now).1, Need::Nothing);
-        let mut notices = hearing(now);
+        assert_eq!(check(&mut Reconciler::default(), now).1, Need::Nothing);
+        let mut notices = detection(now);
         assert_eq!(notices.leads("b", now).need, Need::Listing);
         assert!(!notices.is_hearing());
         assert_eq!(check(&mut notices, now).1, Need::Listing);

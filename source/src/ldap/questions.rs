@@ -6,7 +6,7 @@ use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::fetched::{Fetched, Update};
 
-use super::changes::{Condition, Marker, Pass, Standing};
+use super::changes::{Condition, Pass, Standing, SyncCookie};
 use super::lookup::{self, Holders};
 use super::notices::{Leads, Need};
 use super::position::{self, Position};
@@ -28,7 +28,7 @@ pub async fn fetch(
     let mut reader = Reader::open(directory, remote, &known.entries).await?;
     let leads = leads(&reader);
     let at = position::ask(&mut reader.bases).await?;
-    let mut previous = Marker::parse(&known.marker);
+    let mut previous = SyncCookie::parse(&known.sync_cookie);
     let mut restored = false;
     if !force {
         let session = &mut reader.bases.session;
@@ -42,13 +42,13 @@ pub async fn fetch(
     let pass = read_all_classes(&mut reader, &at, "").await?;
     let blindness = why_edits_are_unseen(&reader, &at);
     let stamped = reader.harvest.may_have_stamps();
-    let mut marker = Marker::after_fetch(previous.as_ref(), at, pass, stamped);
-    marker.has_dynamic_groups = reader.harvest.has_dynamic_groups;
+    let mut sync_cookie = SyncCookie::after_fetch(previous.as_ref(), at, pass, stamped);
+    sync_cookie.has_dynamic_groups = reader.harvest.has_dynamic_groups;
 
     let mut fetched = reader.finish().await;
     fetched.warnings.extend(blindness);
-    fetched.marker = Some(marker.text());
-    fetched.server = marker.database;
+    fetched.sync_cookie = Some(sync_cookie.text());
+    fetched.server = sync_cookie.database;
     fetched.restored = restored;
     remote.notices.lock().settle(&leads, Instant::now());
     Ok(Update::All(fetched))
@@ -59,14 +59,14 @@ pub async fn check(
     remote: &Remote,
     known: &Known,
 ) -> Result<Update, Failure> {
-    if let Some(marker) = Marker::parse(&known.marker) {
+    if let Some(sync_cookie) = SyncCookie::parse(&known.sync_cookie) {
         let mut reader = Reader::open(directory, remote, &known.entries).await?;
         let leads = leads(&reader);
-        let checked = read_changes(&mut reader, &marker, known, &leads).await?;
+        let checked = read_changes(&mut reader, &sync_cookie, known, &leads).await?;
         let mut fetched = reader.finish().await;
         if let Checked::UpTo(next) = checked {
-            if *next != marker {
-                fetched.marker = Some(next.text());
+            if *next != sync_cookie {
+                fetched.sync_cookie = Some(next.text());
             }
             remote.notices.lock().settle(&leads, Instant::now());
             return Ok(partial(fetched));
@@ -85,11 +85,11 @@ pub async fn find(
     if filters.is_empty() {
         return Ok(Update::None);
     }
-    let marker = Marker::parse(&known.marker);
+    let sync_cookie = SyncCookie::parse(&known.sync_cookie);
     let mut reader = Reader::open(directory, remote, &known.entries).await?;
     reader.bases.session.expects_few = true;
-    if let Some(marker) = &marker {
-        reader.harvest.stamp = marker.stamp;
+    if let Some(sync_cookie) = &sync_cookie {
+        reader.harvest.stamp = sync_cookie.stamp;
     }
     reader.read_any(class, filters).await?;
     if known.serves(key) {
@@ -99,13 +99,14 @@ pub async fn find(
     // Most lookups find nothing, and then it does not matter who answered.
     let fetched = &reader.harvest.fetched;
     if !fetched.entries.is_empty() || !fetched.deleted.is_empty() {
-        let at = match &marker {
-            Some(marker) => fitness::recall(&mut reader.bases, marker).await?,
+        let at = match &sync_cookie {
+            Some(sync_cookie) => fitness::recall(&mut reader.bases, sync_cookie).await?,
             None => position::ask(&mut reader.bases).await?,
         };
-        fitness::judge(&mut reader.bases.session, marker.as_ref(), &at).await?;
+        fitness::judge(&mut reader.bases.session, sync_cookie.as_ref(), &at).await?;
         reader.harvest.fetched.server = at.database;
-        let has_dynamic_groups = marker.is_some_and(|marker| marker.has_dynamic_groups);
+        let has_dynamic_groups =
+            sync_cookie.is_some_and(|sync_cookie| sync_cookie.has_dynamic_groups);
         lookup::follow(
             &mut reader,
             &known.entries,
@@ -119,8 +120,8 @@ pub async fn find(
 
 /// How a search for changes went.
 enum Checked {
-    /// The reader holds the changes up to this marker, if there are any.
-    UpTo(Box<Marker>),
+    /// The reader holds the changes up to this sync cookie, if there are any.
+    UpTo(Box<SyncCookie>),
     /// Only a full fetch can bring the node up to date.
     NeedsFetch,
 }
@@ -135,15 +136,17 @@ enum Edits {
 
 async fn read_changes(
     reader: &mut Reader<'_>,
-    marker: &Marker,
+    sync_cookie: &SyncCookie,
     known: &Known,
     leads: &Leads,
 ) -> Result<Checked, Failure> {
-    let mut at = fitness::recall(&mut reader.bases, marker).await?;
-    if fitness::judge(&mut reader.bases.session, Some(marker), &at).await? == Standing::Restored {
+    let mut at = fitness::recall(&mut reader.bases, sync_cookie).await?;
+    if fitness::judge(&mut reader.bases.session, Some(sync_cookie), &at).await?
+        == Standing::Restored
+    {
         return Ok(Checked::NeedsFetch);
     }
-    let is_blind = marker.condition(&at) == Condition::Unknown
+    let is_blind = sync_cookie.condition(&at) == Condition::Unknown
         || reader
             .bases
             .session
@@ -160,13 +163,13 @@ async fn read_changes(
         return Ok(Checked::NeedsFetch);
     }
     // The survey may have met a rename that the server has counted since.
-    if !survey.is_empty() && marker.condition(&at) == Condition::Unchanged {
-        at = fitness::recall(&mut reader.bases, marker).await?;
+    if !survey.is_empty() && sync_cookie.condition(&at) == Condition::Unchanged {
+        at = fitness::recall(&mut reader.bases, sync_cookie).await?;
     }
 
     reader.harvest.stamp = at.stamp;
     reader.harvest.fetched.server.clone_from(&at.database);
-    let pass = match read_edits(reader, marker, &at).await? {
+    let pass = match read_edits(reader, sync_cookie, &at).await? {
         Edits::Read(pass) => Some(pass),
         Edits::None => None,
         Edits::NeedFetch => return Ok(Checked::NeedsFetch),
@@ -176,17 +179,17 @@ async fn read_changes(
         reader,
         &known.entries,
         Holders::Leave,
-        marker.has_dynamic_groups,
+        sync_cookie.has_dynamic_groups,
     )
     .await?;
-    let mut next = marker.clone();
+    let mut next = sync_cookie.clone();
     if let Some(pass) = pass {
         if access::changes_unstamped(reader.schema) {
             reader
                 .admitted
                 .revise(reader.schema, &known.entries, &mut reader.harvest.fetched)?;
         }
-        next = marker.after_check(at, pass);
+        next = sync_cookie.after_check(at, pass);
     }
     next.has_dynamic_groups |= reader.harvest.has_dynamic_groups;
     Ok(Checked::UpTo(Box::new(next)))
@@ -202,20 +205,26 @@ async fn survey<'a>(
     match Survey::take(&mut reader.bases, &known.entries, leads, is_blind).await {
         Err(failure) if failure.fault == Fault::Rejected => {
             reader.bases.refusal = None;
-            reader.bases.session.remote.notices.lock().ring_for_fetch();
+            reader
+                .bases
+                .session
+                .remote
+                .notices
+                .lock()
+                .request_full_sync();
             Ok(Survey::default())
         }
         survey => survey,
     }
 }
 
-/// Reads the entries that were added or edited since `marker`.
+/// Reads the entries that were added or edited since `sync_cookie`.
 async fn read_edits(
     reader: &mut Reader<'_>,
-    marker: &Marker,
+    sync_cookie: &SyncCookie,
     at: &Position,
 ) -> Result<Edits, Failure> {
-    let condition = match marker.condition(at) {
+    let condition = match sync_cookie.condition(at) {
         Condition::Filter(condition) => condition,
         // After a full fetch, this server's counter can be followed.
         Condition::Unknown if at.counter.is_some() => return Ok(Edits::NeedFetch),
@@ -299,7 +308,7 @@ fn why_edits_are_unseen(reader: &Reader, at: &Position) -> Option<String> {
 
 /// The answer to a check or a lookup. Only a full fetch meets all that there is to warn of, so this has no warnings.
 fn partial(mut fetched: Fetched) -> Update {
-    if fetched.entries.is_empty() && fetched.deleted.is_empty() && fetched.marker.is_none() {
+    if fetched.entries.is_empty() && fetched.deleted.is_empty() && fetched.sync_cookie.is_none() {
         return Update::None;
     }
     fetched.warnings.clear();

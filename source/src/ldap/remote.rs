@@ -8,7 +8,7 @@ use nsswarm_core::config;
 use nsswarm_core::sid::Domain;
 use parking_lot::Mutex;
 
-use super::notices::Notices;
+use super::notices::Reconciler;
 use super::schema::{Class, Schema};
 use crate::Wanted;
 use crate::net::ldap::Endpoint;
@@ -35,7 +35,7 @@ pub struct Domains {
 pub struct Remote {
     pub endpoint: Endpoint,
     pub habits: Mutex<Habits>,
-    pub notices: Mutex<Notices>,
+    pub notices: Mutex<Reconciler>,
 }
 
 /// What earlier questions have shown about a server. Losing it costs only a few requests.

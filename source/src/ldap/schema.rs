@@ -157,7 +157,7 @@ impl Schema {
     }
 
     /// Whether groups hold members by DN.
-    pub fn has_links(&self) -> bool {
+    pub fn has_member_dns(&self) -> bool {
         !self.member_dn.is_empty()
     }
 
@@ -189,7 +189,7 @@ impl Schema {
 
     /// A user with no uid is never served. A group with no gid may pass its members on to the groups that hold it.
     pub fn without_id(&self, class: Class) -> WithoutId {
-        if class == Class::User || !self.has_links() {
+        if class == Class::User || !self.has_member_dns() {
             return WithoutId::None;
         }
         if !self.group_gid.eq_ignore_ascii_case("gidNumber") {

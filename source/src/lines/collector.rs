@@ -83,7 +83,7 @@ impl Collector {
         self.fetched.push(&Entry {
             key: &self.origin,
             origin: &self.origin,
-            link: b"",
+            normalised_dn: b"",
             rank,
             version: 0,
             body,

@@ -20,7 +20,7 @@ pub async fn if_changed(
     orders: Orders,
     known: &Known,
 ) -> Result<Update, Failure> {
-    if orders.stamps.call_for_fetch(&known.marker) {
+    if orders.stamps.call_for_fetch(&known.sync_cookie) {
         all(client, options, orders, known).await
     } else {
         Ok(Update::None)
@@ -36,11 +36,11 @@ pub async fn all(
 ) -> Result<Update, Failure> {
     for _ in 0..ATTEMPTS {
         let maps = download(client, options, &mut before).await?;
-        let marker = before.stamps.marker(&known.marker);
-        let after = Orders::read(client, options, &marker).await?;
+        let sync_cookie = before.stamps.sync_cookie(&known.sync_cookie);
+        let after = Orders::read(client, options, &sync_cookie).await?;
         if after.stamps == before.stamps {
             let mut fetched = convert(maps, options).await?;
-            fetched.marker = Some(marker);
+            fetched.sync_cookie = Some(sync_cookie);
             return Ok(Update::All(fetched));
         }
         before = after;

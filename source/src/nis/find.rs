@@ -37,7 +37,7 @@ pub async fn one(
         None => Update::None,
         // A group's members then depend on every user's record.
         Some(_) if options.netid => {
-            let orders = Orders::read(client, options, &known.marker).await?;
+            let orders = Orders::read(client, options, &known.sync_cookie).await?;
             fetch::if_changed(client, options, orders, known).await?
         }
         Some(record) => {

@@ -27,7 +27,8 @@ use parking_lot::Mutex;
 use self::client::Client;
 pub use self::client::read_map;
 use self::orders::Orders;
-use crate::bell::Bell;
+pub(crate) use self::orders::sync_position;
+use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
 pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<dyn Server>>> {
@@ -46,7 +47,7 @@ pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<
                 netid: config.netid,
             },
             preferred: AtomicUsize::new(fastrand::u16(..).into()),
-            last_marker: Mutex::default(),
+            last_sync_cookie: Mutex::default(),
         })
     };
     Ok(if config.servers.is_empty() {
@@ -73,8 +74,8 @@ struct Nis {
     options: Options,
     /// Which of the host's servers to ask first.
     preferred: AtomicUsize,
-    /// The marker of the maps as they were last read or found unchanged. The watcher compares with it.
-    last_marker: Mutex<String>,
+    /// The sync cookie of the maps as they were last read or found unchanged. The watcher compares with it.
+    last_sync_cookie: Mutex<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -139,22 +140,22 @@ impl Nis {
         if let Question::Find(key) = question {
             let update = find::one(&mut client, self.options, key, known).await?;
             if may_lag && !matches!(update, Update::None) {
-                let orders = Orders::read(&mut client, self.options, &known.marker).await?;
-                orders.check_not_behind(&known.marker)?;
+                let orders = Orders::read(&mut client, self.options, &known.sync_cookie).await?;
+                orders.check_not_behind(&known.sync_cookie)?;
             }
             return Ok(update);
         }
-        let orders = Orders::read(&mut client, self.options, &known.marker).await?;
+        let orders = Orders::read(&mut client, self.options, &known.sync_cookie).await?;
         if may_lag && !matches!(question, Question::Fetch { is_forced: true }) {
-            orders.check_not_behind(&known.marker)?;
+            orders.check_not_behind(&known.sync_cookie)?;
         }
         let update = match question {
             Question::Check => fetch::if_changed(&mut client, self.options, orders, known).await?,
             _ => fetch::all(&mut client, self.options, orders, known).await?,
         };
-        *self.last_marker.lock() = match &update {
-            Update::All(fetched) => fetched.marker.clone().unwrap_or_default(),
-            _ => known.marker.clone(),
+        *self.last_sync_cookie.lock() = match &update {
+            Update::All(fetched) => fetched.sync_cookie.clone().unwrap_or_default(),
+            _ => known.sync_cookie.clone(),
         };
         Ok(update)
     }
@@ -166,20 +167,20 @@ impl Server for Nis {
         &self.label
     }
 
-    async fn fetch(&self, known: &Known, is_forced: bool) -> Result<Update, Failure> {
+    async fn full_sync(&self, known: &Known, is_forced: bool) -> Result<Update, Failure> {
         self.ask(Question::Fetch { is_forced }, known).await
     }
 
-    async fn check(&self, known: &Known) -> Result<Update, Failure> {
+    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
         self.ask(Question::Check, known).await
     }
 
-    async fn find(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
         self.ask(Question::Find(key), known).await
     }
 
-    async fn watch(&self, bell: &Bell) -> Failure {
-        let Err(failure) = watch::listen(self, bell).await;
+    async fn watch(&self, notifier: &Notifier) -> Failure {
+        let Err(failure) = watch::listen(self, notifier).await;
         failure
     }
 }

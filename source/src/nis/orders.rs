@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::SyncPosition;
 
 use super::Options;
 use super::automount;
@@ -19,11 +20,11 @@ pub struct Orders {
 }
 
 impl Orders {
-    /// `marker` is that of an earlier fetch. It names the automount maps that were found only by reading others.
+    /// `sync_cookie` is that of an earlier fetch. It names the automount maps that were found only by reading others.
     pub async fn read(
         client: &mut Client,
         options: Options,
-        marker: &str,
+        sync_cookie: &str,
     ) -> Result<Self, Failure> {
         let mut built = BTreeMap::new();
         let mut needed = vec![PASSWD, PASSWD_BY_ID, GROUP, GROUP_BY_ID];
@@ -47,7 +48,7 @@ impl Orders {
         let mut listed = BTreeSet::new();
         if options.automount {
             listed = client.maps().await?;
-            let earlier: BTreeSet<&str> = orders_in(marker).map(|(map, _)| map).collect();
+            let earlier: BTreeSet<&str> = orders_in(sync_cookie).map(|(map, _)| map).collect();
             for map in listed.iter().filter(|map| automount::may_be_read(map)) {
                 if automount::is_always_read(map) || earlier.contains(map.as_str()) {
                     optional.push(map);
@@ -71,9 +72,9 @@ impl Orders {
         self.built.get(map).copied()
     }
 
-    /// Fails if a map is older than the one that the fetch with this marker read, as on a slave that missed a push.
-    pub fn check_not_behind(&self, marker: &str) -> Result<(), Failure> {
-        for (map, known) in orders_in(marker) {
+    /// Fails if a map is older than the one that the fetch with this sync cookie read, as on a slave that missed a push.
+    pub fn check_not_behind(&self, sync_cookie: &str) -> Result<(), Failure> {
+        for (map, known) in orders_in(sync_cookie) {
             if let Some(order) = self.of(map)
                 && order < known
             {
@@ -99,12 +100,20 @@ impl Orders {
     }
 }
 
-/// The maps that a marker names, each with the time at which it was built.
-fn orders_in(marker: &str) -> impl Iterator<Item = (&str, u32)> {
-    marker.split(' ').filter_map(|stamp| {
+/// The maps that a sync cookie names, each with the time at which it was built.
+fn orders_in(sync_cookie: &str) -> impl Iterator<Item = (&str, u32)> {
+    sync_cookie.split(' ').filter_map(|stamp| {
         let (map, order) = stamp.split_once('=')?;
         Some((map, order.parse().ok()?))
     })
+}
+
+/// Each map's order number, by the map's name.
+pub fn sync_position(sync_cookie: &str) -> SyncPosition {
+    orders_in(sync_cookie)
+        .filter(|(map, _)| *map != "first-seen")
+        .map(|(map, order)| (map.to_owned(), order.into()))
+        .collect()
 }
 
 fn stamps(domain: &str, built: &BTreeMap<String, u32>) -> Stamps {

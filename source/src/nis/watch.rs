@@ -6,18 +6,18 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::hearing::Hearing;
 
 use super::client::Client;
 use super::orders::Orders;
 use super::{Nis, host};
-use crate::bell::Bell;
+use crate::notifier::Notifier;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Listens to the server that answers the checks, until that fails.
-pub async fn listen(nis: &Nis, bell: &Bell) -> Result<Infallible, Failure> {
+pub async fn listen(nis: &Nis, notifier: &Notifier) -> Result<Infallible, Failure> {
     loop {
         let domain = nis.domain()?;
         let preferred = nis.preferred.load(Relaxed);
@@ -32,19 +32,19 @@ pub async fn listen(nis: &Nis, bell: &Bell) -> Result<Infallible, Failure> {
         while nis.preferred.load(Relaxed) == preferred {
             let mut client = Client::connect(&server, &domain, nis.options.shadow).await?;
             server = client.address();
-            let marker = nis.last_marker.lock().clone();
-            let stamps = Orders::read(&mut client, nis.options, &marker)
+            let sync_cookie = nis.last_sync_cookie.lock().clone();
+            let stamps = Orders::read(&mut client, nis.options, &sync_cookie)
                 .await?
                 .stamps;
             drop(client);
             if rung_for.is_none() {
-                bell.describe(hearing());
+                notifier.describe(detection());
             }
             // One ring is enough for one state of the maps, however long its fetch takes or however often it fails.
-            let is_due = rung_for.is_none() || stamps.call_for_fetch(&marker);
-            let state = Some((stamps, marker));
+            let is_due = rung_for.is_none() || stamps.call_for_fetch(&sync_cookie);
+            let state = Some((stamps, sync_cookie));
             if is_due && state != rung_for {
-                bell.ring();
+                notifier.notify();
                 rung_for = state;
             }
             tokio::time::sleep(PERIOD).await;
@@ -52,9 +52,9 @@ pub async fn listen(nis: &Nis, bell: &Bell) -> Result<Infallible, Failure> {
     }
 }
 
-fn hearing() -> Hearing {
+fn detection() -> Detection {
     let means = "asking for the maps' ORDER each second";
-    Hearing {
+    Detection {
         changes: means.into(),
         deletions: means.into(),
         advice: None,

@@ -61,9 +61,9 @@ fn hidden_stamps_cost_a_warning_and_entry_usn_finds_edits_and_locks() {
         let mut node = Node::new(&config);
         assert_eq!(node.fetch().unwrap().warnings, [""; 0]);
         assert!(
-            node.known.marker.contains(r#""counter":{"#),
+            node.known.sync_cookie.contains(r#""counter":{"#),
             "{}",
-            node.known.marker
+            node.known.sync_cookie
         );
         server.modify(&rosa.dn(), "add", "nsAccountLock", &["true"]);
         let team = Entry::new(format!("cn=team,ou=groups,{BASE}"))

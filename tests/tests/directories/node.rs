@@ -42,21 +42,21 @@ impl Node {
     pub fn fetch(&mut self) -> Result<Fetched, Failure> {
         let update = self
             .runtime
-            .block_on(self.servers[self.asks].fetch(&self.known, false))?;
+            .block_on(self.servers[self.asks].full_sync(&self.known, false))?;
         Ok(self.keep(update))
     }
 
     pub fn force(&mut self) -> Result<Fetched, Failure> {
         let update = self
             .runtime
-            .block_on(self.servers[self.asks].fetch(&self.known, true))?;
+            .block_on(self.servers[self.asks].full_sync(&self.known, true))?;
         Ok(self.keep(update))
     }
 
     pub fn check(&mut self) -> Result<Fetched, Failure> {
         let update = self
             .runtime
-            .block_on(self.servers[self.asks].check(&self.known))?;
+            .block_on(self.servers[self.asks].incremental_sync(&self.known))?;
         Ok(self.keep(update))
     }
 
@@ -64,7 +64,7 @@ impl Node {
         let key = AccountKey::User(user.into());
         let update = self
             .runtime
-            .block_on(self.servers[self.asks].find(&key, &self.known))?;
+            .block_on(self.servers[self.asks].lookup(&key, &self.known))?;
         Ok(self.keep(update))
     }
 
@@ -83,8 +83,8 @@ impl Node {
             .entries
             .packed()
             .for_each(|entry| entries.push_packed(entry));
-        if let Some(marker) = &fetched.marker {
-            self.known.marker.clone_from(marker);
+        if let Some(sync_cookie) = &fetched.sync_cookie {
+            self.known.sync_cookie.clone_from(sync_cookie);
         }
         fetched
     }

@@ -46,13 +46,13 @@ fn ask(
 }
 
 fn fetch(server: &Arc<dyn Server>) -> Result<Fetched, Failure> {
-    ask(server.fetch(&Known::default(), false)).map(Option::unwrap)
+    ask(server.full_sync(&Known::default(), false)).map(Option::unwrap)
 }
 
 fn holding(fetched: &Fetched) -> Known {
     Known {
         entries: fetched.entries.clone(),
-        marker: fetched.marker.clone().unwrap(),
+        sync_cookie: fetched.sync_cookie.clone().unwrap(),
         ..Known::default()
     }
 }
@@ -135,7 +135,7 @@ fn one_key_gives_the_entries_of_a_full_fetch() {
         site.groups[0].members.retain(|name| name != "u000007");
         ypserv.publish(&site);
         let all = fetch(&server).unwrap().entries;
-        let find = |key| ask(server.find(&key, &known)).unwrap();
+        let find = |key| ask(server.lookup(&key, &known)).unwrap();
 
         let user = &site.users[7];
         let groups = site
@@ -181,7 +181,9 @@ fn a_known_account_that_the_server_has_lost_is_deleted() {
             (AccountKey::User("bob".into()), ""),
         ];
         for (key, expected) in cases {
-            let found = ask(server.find(&key, &known)).unwrap().unwrap_or_default();
+            let found = ask(server.lookup(&key, &known))
+                .unwrap()
+                .unwrap_or_default();
             assert_eq!(printable(found.deleted.concat()), expected, "{key:?}");
         }
     });
@@ -203,7 +205,7 @@ fn a_second_build_within_one_second_is_noticed() {
         let mut known = holding(&fetch(&server).unwrap());
         build("ana");
         until("one more fetch", || {
-            let Some(fetched) = ask(server.check(&known)).unwrap() else {
+            let Some(fetched) = ask(server.incremental_sync(&known)).unwrap() else {
                 return false;
             };
             assert_eq!(summary(&fetched)[0], "group.byname: eng 0 ana");
@@ -211,11 +213,11 @@ fn a_second_build_within_one_second_is_noticed() {
             true
         });
         assert!(
-            !known.marker.contains("first-seen") && known.marker.contains("=4000000000"),
+            !known.sync_cookie.contains("first-seen") && known.sync_cookie.contains("=4000000000"),
             "{}",
-            known.marker
+            known.sync_cookie
         );
-        assert!(ask(server.check(&known)).unwrap().is_none());
+        assert!(ask(server.incremental_sync(&known)).unwrap().is_none());
     });
 }
 
@@ -246,7 +248,7 @@ fn hashes_come_from_the_secure_maps_or_else_from_passwd() {
         );
         // More connections than there are reserved ports.
         for _ in 0..80 {
-            let found = ask(server.find(&AccountKey::Uid(1), &Known::default()))
+            let found = ask(server.lookup(&AccountKey::Uid(1), &Known::default()))
                 .unwrap()
                 .unwrap();
             assert_eq!(found.hashes[&b"passwd.byname: ana"[..]], b"$6$a");
@@ -290,7 +292,7 @@ fn netid_adds_the_members_that_a_split_group_lost() {
         );
         assert_eq!(
             summary(
-                &ask(server.find(&AccountKey::Uid(1), &Known::default()))
+                &ask(server.lookup(&AccountKey::Uid(1), &Known::default()))
                     .unwrap()
                     .unwrap()
             ),
@@ -391,14 +393,17 @@ fn a_slave_with_older_maps_is_refused_and_a_lone_server_is_believed() {
         build(1_700_000_000, "ana");
         let ana = AccountKey::User("ana".into());
         for refused in [
-            ask(slave.check(&known)),
-            ask(slave.fetch(&known, false)),
-            ask(slave.find(&ana, &known)),
+            ask(slave.incremental_sync(&known)),
+            ask(slave.full_sync(&known, false)),
+            ask(slave.lookup(&ana, &known)),
         ] {
             let message = refused.err().unwrap().to_string();
             assert!(message.contains("built 60 s before"), "{message}");
         }
-        for believed in [ask(slave.fetch(&known, true)), ask(lone.check(&known))] {
+        for believed in [
+            ask(slave.full_sync(&known, true)),
+            ask(lone.incremental_sync(&known)),
+        ] {
             let fetched = believed.unwrap().unwrap();
             assert_eq!(summary(&fetched)[0], "group.byname: eng 0 ana");
         }

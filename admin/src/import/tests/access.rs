@@ -334,7 +334,7 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
         let head = Config::parse(&head).unwrap();
         let mut writer = Writer::new(false);
         head.access.write(&mut writer);
-        nsswarm_core::config::Audience::of(&head.source)
+        nsswarm_core::config::SearchScope::of(&head.source)
             .unwrap()
             .write(&mut writer);
         let data = Payload::new(writer.finish().unwrap()).unwrap();

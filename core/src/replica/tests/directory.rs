@@ -27,7 +27,7 @@ pub struct GroupRow {
     /// What is added to the usual gid.
     pub shift: u32,
     pub names: Vec<String>,
-    pub links: Vec<String>,
+    pub member_dns: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub struct Directory {
     pub groups: BTreeMap<u8, GroupRow>,
 }
 
-pub fn user_link(number: u8, unit: u8) -> String {
+pub fn user_dn(number: u8, unit: u8) -> String {
     format!("uid=u{number},ou={unit}")
 }
 
@@ -107,13 +107,13 @@ impl Directory {
         match question {
             Question::Fetch => Update::All(self.read(|_, _| true)),
             Question::Check => {
-                Update::Some(self.read(|version, _| version > known.marker.parse().unwrap()))
+                Update::Some(self.read(|version, _| version > known.sync_cookie.parse().unwrap()))
             }
             Question::Find(key) => {
                 let is_wanted = |name: &[u8]| *key == AccountKey::User(name.into());
                 let mut found =
                     self.read(|_, names| names.iter().any(|name| is_wanted(name.as_bytes())));
-                found.marker = None;
+                found.sync_cookie = None;
                 for held in known.entries.of_kind(EntryKind::User) {
                     if is_wanted(held.names().0)
                         && !found
@@ -132,7 +132,7 @@ impl Directory {
     /// `wanted` is given an entry's version, and the user's name or the group's members.
     pub fn read(&self, wanted: impl Fn(u64, &[String]) -> bool) -> Fetched {
         let mut fetched = Fetched {
-            marker: Some(self.clock.to_string()),
+            sync_cookie: Some(self.clock.to_string()),
             server: self.server.into(),
             ..Fetched::default()
         };
@@ -144,7 +144,7 @@ impl Directory {
             }
             let key = format!("user {}", row.born);
             let uid = (1000 + u32::from(row.uid)).to_string();
-            let link = user_link(number, row.unit);
+            let normalised_dn = user_dn(number, row.unit);
             let body = Body::User(User {
                 name: name.as_bytes(),
                 uid: uid.as_bytes(),
@@ -159,7 +159,7 @@ impl Directory {
             let entry = Entry {
                 key: key.as_bytes(),
                 origin: name.as_bytes(),
-                link: link.as_bytes(),
+                normalised_dn: normalised_dn.as_bytes(),
                 rank: 0,
                 version: shown(row.version),
                 body,
@@ -181,13 +181,13 @@ impl Directory {
                 name: key,
                 gid: Some(gid.as_bytes()),
                 members: row.names.iter().map(String::as_bytes).collect(),
-                links: row.links.iter().map(String::as_bytes).collect(),
+                member_dns: row.member_dns.iter().map(String::as_bytes).collect(),
                 ..Group::default()
             });
             fetched.entries.push(&Entry {
                 key,
                 origin: key,
-                link: key,
+                normalised_dn: key,
                 rank: 0,
                 version: shown(row.version),
                 body,

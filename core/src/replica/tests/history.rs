@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::directory::user_link;
+use super::directory::user_dn;
 use super::*;
 use crate::entries::{Entries, EntryKind};
 
@@ -56,11 +56,11 @@ fn edit(directory: &mut Directory, step: Step) -> bool {
         }),
         Step::EditGroup(number, names, users, groups) => directory.edit_group(number, |row| {
             row.names = names.iter().map(|number| format!("u{number}")).collect();
-            row.links = users
+            row.member_dns = users
                 .iter()
-                .map(|&(number, unit)| user_link(number, unit))
+                .map(|&(number, unit)| user_dn(number, unit))
                 .collect();
-            row.links
+            row.member_dns
                 .extend(groups.iter().map(|number| format!("g{number}")));
         }),
         Step::DeleteUser(number) => return directory.users.remove(&number).is_some(),

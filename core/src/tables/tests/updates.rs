@@ -30,7 +30,7 @@ enum Row {
         alias: Option<u8>,
         gid: Option<u8>,
         members: Vec<u8>,
-        links: Vec<u8>,
+        member_dns: Vec<u8>,
         odd: u8,
     },
     Other(u8),
@@ -50,7 +50,7 @@ fn name(number: u8) -> String {
 }
 
 /// A user and a group can be in one DN.
-fn link(slot: u8) -> String {
+fn normalised_dn(slot: u8) -> String {
     format!("dn{}", if slot == SLOTS { 0 } else { slot })
 }
 
@@ -75,12 +75,12 @@ fn change() -> impl Strategy<Value = (u8, Option<Row>)> {
         vec(0..2 * SLOTS, 0..4),
         0..6u8,
     )
-        .prop_map(|(name, alias, gid, members, links, odd)| Row::Group {
+        .prop_map(|(name, alias, gid, members, member_dns, odd)| Row::Group {
             name,
             alias,
             gid,
             members,
-            links,
+            member_dns,
             odd,
         });
     prop_oneof![
@@ -92,12 +92,12 @@ fn change() -> impl Strategy<Value = (u8, Option<Row>)> {
 
 fn pack(slot: u8, row: &Row, entries: &mut Entries) {
     let key = format!("key{slot}");
-    let own_link = link(slot);
+    let own_dn = normalised_dn(slot);
     let mut push = |body: Body, odd: u8| {
         let entry = Entry {
             key: key.as_bytes(),
             origin: key.as_bytes(),
-            link: own_link.as_bytes(),
+            normalised_dn: own_dn.as_bytes(),
             rank: u32::from(odd % 2),
             version: 0,
             body,
@@ -147,11 +147,11 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
             alias,
             gid,
             members,
-            links,
+            member_dns,
             odd,
         } => {
             let members: Vec<String> = members.iter().copied().map(name).collect();
-            let links: Vec<String> = links.iter().copied().map(link).collect();
+            let member_dns: Vec<String> = member_dns.iter().copied().map(normalised_dn).collect();
             push(
                 Body::Group(Group {
                     name: name(*own).as_bytes(),
@@ -161,7 +161,7 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
                         .as_ref()
                         .map(String::as_bytes),
                     members: members.iter().map(String::as_bytes).collect(),
-                    links: links.iter().map(String::as_bytes).collect(),
+                    member_dns: member_dns.iter().map(String::as_bytes).collect(),
                     sid: &[slot],
                     distribution: *odd == 5,
                 }),

@@ -29,7 +29,7 @@ pub struct Stored {
 struct Preamble {
     snapshot: [u8; 32],
     hashes: Option<[u8; 32]>,
-    marker: String,
+    sync_cookie: String,
     refused: Arc<Vec<u64>>,
     logins: LoginFacts,
 }
@@ -39,7 +39,7 @@ pub fn write(stored: &Stored, mut file: &File) -> io::Result<()> {
     let preamble = Preamble {
         snapshot: stored.snapshot.into(),
         hashes: stored.hashes.map(PayloadId::into),
-        marker: stored.basis.marker.clone(),
+        sync_cookie: stored.basis.sync_cookie.clone(),
         refused: Arc::clone(&stored.basis.refused),
         logins: stored.basis.logins,
     };
@@ -77,7 +77,7 @@ fn decode_body(body: &[u8]) -> anyhow::Result<Stored> {
         hashes: preamble.hashes.map(PayloadId::from),
         basis: Basis {
             entries,
-            marker: preamble.marker,
+            sync_cookie: preamble.sync_cookie,
             refused: preamble.refused,
             logins: preamble.logins,
             is_outdated: false,

@@ -13,7 +13,7 @@ type Bytes<'a> = &'a [u8];
 struct File<'a> {
     snapshot: [u8; 32],
     entries: Bytes<'a>,
-    marker: String,
+    sync_cookie: String,
     /// These digests are of the old encoding, and so of no use now.
     _refused: Vec<u64>,
 }
@@ -22,7 +22,7 @@ struct File<'a> {
 struct Entry<'a> {
     key: Bytes<'a>,
     origin: Bytes<'a>,
-    link: Bytes<'a>,
+    normalised_dn: Bytes<'a>,
     rank: u32,
     body: Body<'a>,
 }
@@ -45,7 +45,7 @@ enum Body<'a> {
         aliases: Vec<Bytes<'a>>,
         gid: Option<Bytes<'a>>,
         members: Vec<Bytes<'a>>,
-        links: Vec<Bytes<'a>>,
+        member_dns: Vec<Bytes<'a>>,
         sid: Bytes<'a>,
         distribution: bool,
     },
@@ -66,7 +66,7 @@ pub fn decode(body: &[u8]) -> anyhow::Result<Stored> {
             Entry {
                 key,
                 origin,
-                link,
+                normalised_dn,
                 rank,
                 body,
             },
@@ -75,7 +75,7 @@ pub fn decode(body: &[u8]) -> anyhow::Result<Stored> {
         entries.push(&entries::Entry {
             key,
             origin,
-            link,
+            normalised_dn,
             rank,
             version: 0,
             body: upgrade(body),
@@ -84,7 +84,7 @@ pub fn decode(body: &[u8]) -> anyhow::Result<Stored> {
     }
     let basis = Basis {
         entries,
-        marker: file.marker,
+        sync_cookie: file.sync_cookie,
         logins: LoginFacts::None,
         ..Basis::default()
     };
@@ -124,7 +124,7 @@ fn upgrade(body: Body<'_>) -> entries::Body<'_> {
             aliases,
             gid,
             members,
-            links,
+            member_dns,
             sid,
             distribution,
         } => entries::Body::Group(entries::Group {
@@ -132,7 +132,7 @@ fn upgrade(body: Body<'_>) -> entries::Body<'_> {
             aliases,
             gid,
             members,
-            links,
+            member_dns,
             sid,
             distribution,
         }),

@@ -1,7 +1,7 @@
 //! Keeps the durable folder up to date.
 //!
 //! A change rewrites the large files whole. So during a burst they are put off, and what a crash then loses the next
-//! check brings back, since the stored marker is as old as the stored entries. Deletions are never put off.
+//! check brings back, since the stored sync cookie is as old as the stored entries. Deletions are never put off.
 
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -37,7 +37,7 @@ pub struct Writer {
     is_behind: bool,
 }
 
-/// A marker alone is not worth writing the entries again: an older one is only a little more to read.
+/// A sync cookie alone is not worth writing the entries again: an older one is only a little more to read.
 #[derive(PartialEq)]
 struct EntriesMark {
     snapshot: PayloadId,

@@ -59,8 +59,8 @@ fn empty_pass(seconds: u64) -> Pass {
     }
 }
 
-fn fetched(at: Position) -> Marker {
-    Marker::after_fetch(
+fn fetched(at: Position) -> SyncCookie {
+    SyncCookie::after_fetch(
         None,
         at,
         Pass {
@@ -79,7 +79,7 @@ struct World {
     /// The stamp and the version of each entry.
     entries: Vec<(Time, u32)>,
     held: Vec<u32>,
-    marker: Option<Marker>,
+    sync_cookie: Option<SyncCookie>,
     random: fastrand::Rng,
 }
 
@@ -97,7 +97,7 @@ impl World {
         let since = if full {
             0
         } else {
-            self.marker.as_ref().unwrap().since.unwrap()
+            self.sync_cookie.as_ref().unwrap().since.unwrap()
         };
         let (began, mut newest, mut sent) = (local(self.clock), None, 0);
         for index in 0..self.entries.len() {
@@ -115,9 +115,9 @@ impl World {
             ended: local(self.clock),
             newest,
         };
-        self.marker = Some(match &self.marker {
-            Some(marker) if !full => marker.after_check(self.at.clone(), pass),
-            previous => Marker::after_fetch(previous.as_ref(), self.at.clone(), pass, true),
+        self.sync_cookie = Some(match &self.sync_cookie {
+            Some(sync_cookie) if !full => sync_cookie.after_check(self.at.clone(), pass),
+            previous => SyncCookie::after_fetch(previous.as_ref(), self.at.clone(), pass, true),
         });
         sent
     }
@@ -138,7 +138,7 @@ fn no_edit_is_missed_and_a_quiet_directory_settles() {
             clock: NOON,
             entries: vec![(NOON, 0); 12],
             held: vec![0; 12],
-            marker: None,
+            sync_cookie: None,
             random: fastrand::Rng::with_seed(seed),
         };
         world.pass(true, true);
@@ -189,21 +189,21 @@ fn another_server_is_asked_with_an_overlap_in_its_own_terms() {
 
 #[test]
 fn a_counter_holds_only_on_its_own_controller() {
-    let marker = fetched(controller("dc1", 70));
+    let sync_cookie = fetched(controller("dc1", 70));
     assert_eq!(
-        marker.condition(&controller("dc1", 70)),
+        sync_cookie.condition(&controller("dc1", 70)),
         Condition::Unchanged
     );
     assert_eq!(
-        filter(marker.condition(&controller("dc1", 75))),
+        filter(sync_cookie.condition(&controller("dc1", 75))),
         "(uSNChanged>=71)"
     );
     for other in [controller("dc2", 75), controller("dc1", 60)] {
         assert_eq!(
-            filter(marker.condition(&other)),
+            filter(sync_cookie.condition(&other)),
             "(whenChanged>=20200102115459.0Z)"
         );
-        let next = marker.after_check(
+        let next = sync_cookie.after_check(
             other.clone(),
             Pass {
                 began: NOON,
@@ -219,125 +219,129 @@ fn a_counter_holds_only_on_its_own_controller() {
 fn a_stored_marker_of_version_1_is_understood() {
     let stored = r#"{"version":1,"server":"ldap://ad","stamp":"when_changed","counter":{"owner":"dc1","value":70},
         "since":1577966399000000,"pending":{"stamp":1577966400000000,"seen":1577966400000000}}"#;
-    let expected = Marker {
+    let expected = SyncCookie {
         database: String::new(),
         ..fetched(controller("dc1", 70))
     };
-    assert_eq!(Marker::parse(stored), Some(expected));
+    assert_eq!(SyncCookie::parse(stored), Some(expected));
     assert_eq!(
-        Marker::parse(&stored.replace(r#""version":1"#, r#""version":2"#)),
+        SyncCookie::parse(&stored.replace(r#""version":1"#, r#""version":2"#)),
         None
     );
 }
 
 #[test]
 fn each_controller_behind_one_name_keeps_its_counter() {
-    let marker = fetched(controller("dc1", 70)).after_check(controller("dc2", 900), empty_pass(1));
-    let since = marker.since;
+    let sync_cookie =
+        fetched(controller("dc1", 70)).after_check(controller("dc2", 900), empty_pass(1));
+    let since = sync_cookie.since;
     assert_eq!(
-        filter(marker.condition(&controller("dc1", 75))),
+        filter(sync_cookie.condition(&controller("dc1", 75))),
         "(uSNChanged>=71)"
     );
-    let marker = marker.after_check(controller("dc1", 75), empty_pass(2));
+    let sync_cookie = sync_cookie.after_check(controller("dc1", 75), empty_pass(2));
     assert_eq!(
-        filter(marker.condition(&controller("dc2", 901))),
+        filter(sync_cookie.condition(&controller("dc2", 901))),
         "(uSNChanged>=901)"
     );
-    assert_eq!(marker.since, since);
+    assert_eq!(sync_cookie.since, since);
 }
 
 #[test]
 fn a_write_that_389_has_counted_is_asked_for_until_it_must_be_committed() {
-    let marker =
+    let sync_cookie =
         fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
     assert_eq!(
-        marker.condition(&directory_server(5000)),
+        sync_cookie.condition(&directory_server(5000)),
         Condition::Unchanged
     );
-    let marker = marker.after_check(directory_server(5001), empty_pass(120));
-    let marker = marker.after_check(directory_server(5001), empty_pass(121));
+    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(120));
+    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(121));
     assert_eq!(
-        filter(marker.condition(&directory_server(5001))),
+        filter(sync_cookie.condition(&directory_server(5001))),
         "(entryUSN>=5001)"
     );
-    let marker = marker.after_check(directory_server(5001), empty_pass(180));
+    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(180));
     assert_eq!(
-        marker.condition(&directory_server(5001)),
+        sync_cookie.condition(&directory_server(5001)),
         Condition::Unchanged
     );
 }
 
 #[test]
 fn a_number_that_389_takes_back_is_asked_for_when_it_is_used_again() {
-    let marker =
+    let sync_cookie =
         fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
-    let marker = marker.after_check(directory_server(5001), empty_pass(120));
+    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(120));
     assert_eq!(
-        marker.condition(&directory_server(5000)),
+        sync_cookie.condition(&directory_server(5000)),
         Condition::Unchanged
     );
     assert_eq!(
-        filter(marker.condition(&directory_server(5001))),
+        filter(sync_cookie.condition(&directory_server(5001))),
         "(entryUSN>=5001)"
     );
 }
 
 #[test]
 fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_stamp() {
-    let marker = fetched(replica(
+    let sync_cookie = fetched(replica(
         "ldap://west",
         &[(1, NOON - 60 * SECOND), (2, NOON)],
     ));
     let later = replica("ldap://west", &[(1, NOON - 30 * SECOND), (2, NOON)]);
     assert_eq!(
-        filter(marker.condition(&later)),
+        filter(sync_cookie.condition(&later)),
         "(entryCSN>=20200102115900.000001Z#000000#000#000000)"
     );
-    let marker = marker.after_check(later.clone(), empty_pass(1));
+    let sync_cookie = sync_cookie.after_check(later.clone(), empty_pass(1));
     assert_eq!(
-        filter(marker.condition(&later)),
+        filter(sync_cookie.condition(&later)),
         "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
     );
 }
 
 #[test]
 fn another_server_that_lacks_an_edit_is_behind_and_the_same_one_was_restored() {
-    let marker = fetched(replica("ldap://a", &[(1, NOON), (2, NOON)]));
+    let sync_cookie = fetched(replica("ldap://a", &[(1, NOON), (2, NOON)]));
     let lagging = [(1, NOON + 5), (2, NOON - 1)];
     let behind = Standing::Behind {
         provider: 2,
         seen: NOON,
     };
-    assert_eq!(marker.standing(&replica("ldap://b", &lagging)), behind);
-    assert_eq!(marker.standing(&replica("ldap://b", &lagging[..1])), behind);
+    assert_eq!(sync_cookie.standing(&replica("ldap://b", &lagging)), behind);
     assert_eq!(
-        marker.standing(&replica("ldap://a", &lagging)),
+        sync_cookie.standing(&replica("ldap://b", &lagging[..1])),
+        behind
+    );
+    assert_eq!(
+        sync_cookie.standing(&replica("ldap://a", &lagging)),
         Standing::Restored
     );
     assert_eq!(
-        marker.standing(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
+        sync_cookie.standing(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
         Standing::Current
     );
 }
 
 #[test]
 fn a_provider_that_was_retired_long_ago_holds_no_server_back() {
-    let marker = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
+    let sync_cookie = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
     assert_eq!(
-        marker.standing(&replica("ldap://b", &[(1, NOON)])),
+        sync_cookie.standing(&replica("ldap://b", &[(1, NOON)])),
         Standing::Current
     );
 }
 
 #[test]
 fn a_controller_with_a_new_invocation_id_was_restored() {
-    let marker = fetched(controller("dc1 first", 70));
+    let sync_cookie = fetched(controller("dc1 first", 70));
     assert_eq!(
-        marker.standing(&controller("dc1 second", 60)),
+        sync_cookie.standing(&controller("dc1 second", 60)),
         Standing::Restored
     );
     assert_eq!(
-        marker.standing(&controller("dc2 other", 60)),
+        sync_cookie.standing(&controller("dc2 other", 60)),
         Standing::Current
     );
 }

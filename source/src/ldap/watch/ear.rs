@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::hearing::Hearing;
 
-use crate::bell::Bell;
 use crate::ldap::notices::Need;
 use crate::ldap::remote::Remote;
 use crate::ldap::schema::Schema;
 use crate::ldap::session::Session;
 use crate::ldap::{dn, mapping};
 use crate::net::ldap::{Record, SyncState};
+use crate::notifier::Notifier;
 
 /// The classes of entry that hold others, for servers that do not say `hasSubordinates`.
 const CONTAINERS: [&str; 8] = [
@@ -28,7 +28,7 @@ const CONTAINERS: [&str; 8] = [
 pub struct Ear<'a> {
     schema: &'a Schema,
     remote: &'a Remote,
-    bell: &'a Bell,
+    notifier: &'a Notifier,
     server: String,
     /// The DNs of the entries below which changes are watched, and of the client, in normal form.
     tops: Vec<Vec<u8>>,
@@ -41,11 +41,11 @@ pub struct Ear<'a> {
 }
 
 impl<'a> Ear<'a> {
-    pub fn new(session: &Session<'a>, bell: &'a Bell, tops: &[String]) -> Self {
+    pub fn new(session: &Session<'a>, notifier: &'a Notifier, tops: &[String]) -> Self {
         Self {
             schema: &session.directory.schema,
             remote: session.remote,
-            bell,
+            notifier,
             server: session.connection.server().to_owned(),
             tops: tops.iter().map(|top| dn::normal(top.as_bytes())).collect(),
             own_dn: session.reader().map(|own| dn::normal(own.as_bytes())),
@@ -61,15 +61,15 @@ impl<'a> Ear<'a> {
     }
 
     /// The server tells of every change from now on. The next check catches up on those before.
-    pub fn begin(&mut self, hearing: Hearing) {
+    pub fn begin(&mut self, detection: Detection) {
         self.remote.notices.lock().begin_hearing(&self.server);
         self.last_listing = Instant::now();
-        self.describe(hearing);
-        self.bell.ring();
+        self.describe(detection);
+        self.notifier.notify();
     }
 
-    pub fn describe(&self, hearing: Hearing) {
-        self.bell.describe(hearing);
+    pub fn describe(&self, detection: Detection) {
+        self.notifier.describe(detection);
     }
 
     /// Something has happened to this entry.
@@ -93,7 +93,7 @@ impl<'a> Ear<'a> {
         }
         // A server that records each bind in the client's entry would have every check cause the next.
         if self.own_dn.as_ref() != Some(&normal) {
-            self.bell.ring();
+            self.notifier.notify();
         }
         Ok(())
     }
@@ -101,7 +101,7 @@ impl<'a> Ear<'a> {
     /// Something has happened to entries that the server has not named.
     pub fn hear_of_many(&mut self) {
         self.doubt();
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     /// An entry may have gone unheard. A listing follows within `interval`.
@@ -126,7 +126,7 @@ impl<'a> Ear<'a> {
             notices.want(Need::Listing);
             self.has_doubt = false;
             self.last_listing = now;
-            self.bell.ring();
+            self.notifier.notify();
         }
         Ok(())
     }

@@ -11,16 +11,16 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::hearing::Hearing;
 
 use self::ear::Ear;
 use self::push::Push;
 use super::remote::{Directory, Remote};
 use super::session::Session;
 use super::{dn, position};
-use crate::bell::Bell;
 use crate::net::ldap::{Outcome, PERSISTENT_SEARCH, Record};
+use crate::notifier::Notifier;
 
 /// A server that has refused to be watched is asked again after this long, in case its settings have changed.
 const ASK_AGAIN: Duration = Duration::from_mins(10);
@@ -34,36 +34,36 @@ struct Refusal {
 pub async fn listen(
     directory: &Directory,
     remote: &Remote,
-    bell: &Bell,
+    notifier: &Notifier,
 ) -> Result<Infallible, Failure> {
-    remote.notices.lock().begin_watching(bell);
+    remote.notices.lock().begin_watching(notifier);
     let mut has_rung = false;
     loop {
         let mut session = Session::open(directory, remote).await?;
-        let ended = listen_on(&mut session, bell).await;
+        let ended = listen_on(&mut session, notifier).await;
         remote.notices.lock().stop_hearing();
         let Refusal { advice } = ended?;
         session.connection.close().await;
 
         let interval = humantime::format_duration(directory.interval);
-        bell.describe(Hearing {
+        notifier.describe(Detection {
             changes: format!("a check every {interval}"),
             deletions: format!("a listing every {interval}"),
             advice: Some(advice),
         });
         if !has_rung {
-            bell.ring();
+            notifier.notify();
             has_rung = true;
         }
         tokio::time::sleep(ASK_AGAIN).await;
     }
 }
 
-async fn listen_on(session: &mut Session<'_>, bell: &Bell) -> Result<Refusal, Failure> {
+async fn listen_on(session: &mut Session<'_>, notifier: &Notifier) -> Result<Refusal, Failure> {
     let attributes = ["namingContexts", "supportedControl"];
     let root = session.connection.read("", &attributes).await?;
     let tops = tops(session, root.as_ref()).await?;
-    let ear = Ear::new(session, bell, &tops);
+    let ear = Ear::new(session, notifier, &tops);
     if session.directory.schema.is_ad() {
         return usn::listen(session, &tops, ear).await;
     }

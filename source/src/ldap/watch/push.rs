@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::hearing::Hearing;
 use tokio::time::timeout_at;
 
 use super::Refusal;
@@ -55,7 +55,7 @@ impl Push {
         if let Some(outcome) = refused {
             return self.refusal(&outcome);
         }
-        ear.begin(Hearing {
+        ear.begin(Detection {
             changes: self.name().into(),
             deletions: self.name().into(),
             advice: None,

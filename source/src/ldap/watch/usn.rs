@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
+use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::hearing::Hearing;
 use nsswarm_core::text::printable;
 
 use super::Refusal;
@@ -37,7 +37,7 @@ pub async fn listen(
         if heard_up_to != Some(count) {
             let hidden = hidden_deletions(connection, tops).await?;
             match heard_up_to {
-                None => ear.begin(hearing(session, hidden.as_deref())),
+                None => ear.begin(detection(session, hidden.as_deref())),
                 Some(earlier) => {
                     let filter = updated_between(earlier, count);
                     hear_of(connection, tops, &filter, &mut ear).await?;
@@ -45,7 +45,7 @@ pub async fn listen(
                         ear.doubt();
                     }
                     if hidden != hidden_before {
-                        ear.describe(hearing(session, hidden.as_deref()));
+                        ear.describe(detection(session, hidden.as_deref()));
                     }
                 }
             }
@@ -132,9 +132,9 @@ async fn hidden_deletions(
     Ok(None)
 }
 
-fn hearing(session: &Session, hidden: Option<&str>) -> Hearing {
+fn detection(session: &Session, hidden: Option<&str>) -> Detection {
     let means = "asking for the controller's USN each second";
-    let mut hearing = Hearing {
+    let mut detection = Detection {
         changes: means.into(),
         deletions: means.into(),
         advice: None,
@@ -142,12 +142,12 @@ fn hearing(session: &Session, hidden: Option<&str>) -> Hearing {
     if let Some(container) = hidden {
         let interval = humantime::format_duration(session.directory.interval);
         let who = session.reader().unwrap_or("the client");
-        hearing.deletions = format!("a listing every {interval}");
-        hearing.advice = Some(printable(format!(
+        detection.deletions = format!("a listing every {interval}");
+        detection.advice = Some(printable(format!(
             "let {who} list and read {container} (the rights LC and RP)"
         )));
     }
-    hearing
+    detection
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// How changes are being found, in words for `status` and `doctor`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hearing {
+pub struct Detection {
     /// Completes "edits are found by".
     pub changes: String,
     /// Completes "deletions are found by".
