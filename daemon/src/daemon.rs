@@ -36,7 +36,7 @@ use crate::publish::{Publisher, durable, live};
 use crate::serve::exporter::Exporter;
 use crate::serve::head::HeadListener;
 use crate::serve::nscd::NscdSubscriber;
-use crate::serve::{Shared, door, socket};
+use crate::serve::{Shared, listener, socket};
 
 /// With no data by then, boot goes on without us.
 const READY_WITHOUT_DATA_AFTER: Duration = Duration::from_secs(15);
@@ -218,14 +218,18 @@ fn outputs(
     )
 }
 
-fn bind_socket() -> anyhow::Result<door::Listener> {
+fn bind_socket() -> anyhow::Result<listener::Listener> {
     let bound =
-        atomic::make_folder(paths::live_folder()).and_then(|()| door::bind(paths::socket()));
+        atomic::make_folder(paths::live_folder()).and_then(|()| listener::bind(paths::socket()));
     bound.with_context(|| format!("cannot listen on {}", paths::socket().display()))
 }
 
 /// Serves the socket, and makes it anew at the next check if somebody has removed it.
-async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>, reloads: socket::Reloads) {
+async fn keep_socket(
+    mut listener: listener::Listener,
+    shared: Arc<Shared>,
+    reloads: socket::Reloads,
+) {
     let mut reports = shared.report.subscribe();
     loop {
         let replacement = async {
@@ -242,7 +246,7 @@ async fn keep_socket(mut listener: door::Listener, shared: Arc<Shared>, reloads:
         let reloads = reloads.clone();
         listener = tokio::select! {
             biased;
-            () = door::serve(&listener, move |connection| socket::answer(connection, Arc::clone(&shared), reloads.clone())) => return,
+            () = listener::serve(&listener, move |connection| socket::answer(connection, Arc::clone(&shared), reloads.clone())) => return,
             Some(listener) = replacement => listener,
         };
     }

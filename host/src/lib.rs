@@ -7,6 +7,7 @@ pub mod config_file;
 pub mod files;
 pub mod glibc;
 pub mod huge_pages;
+pub mod inotify;
 pub mod lock;
 pub mod memory;
 pub mod nss;

@@ -38,7 +38,7 @@ use self::status::Trouble;
 use self::watcher::Watcher;
 use crate::bundle::Offer;
 use crate::metrics;
-use crate::miss::Finding;
+use crate::miss::LookupResult;
 use crate::order::{Done, Order};
 use crate::publish::output::Subscriber;
 use crate::serve::Shared;
@@ -232,7 +232,7 @@ impl Engine {
             Order::Find(key) if self.standing.can_update => {
                 self.ask(Question::Find(key), false, Vec::new())
             }
-            Order::Find(key) => self.shared.misses.finish(&key, Finding::Failed),
+            Order::Find(key) => self.shared.misses.finish(&key, LookupResult::Failed),
             Order::Refresh { user, force, done } => self.refresh(user, force, done),
             Order::Steer(order, done) => drop(self.tasks.send(Task::Steer(order, done))),
             Order::Explain(key, done) => self.explain(key, done),

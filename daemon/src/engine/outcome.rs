@@ -11,7 +11,7 @@ use nsswarm_core::tables::{self, Rules};
 
 use super::{Engine, Waiter};
 use crate::metrics;
-use crate::miss::Finding;
+use crate::miss::LookupResult;
 
 impl Engine {
     /// `is_changed` says whether lookups now see other data.
@@ -83,9 +83,9 @@ impl Engine {
 
     fn after_find(&mut self, key: &AccountKey, verdict: &Result<Verdict, Failure>) {
         let finding = match verdict {
-            _ if self.serves(key) => Finding::Present,
-            Ok(Verdict::Refused) | Err(_) => Finding::Failed,
-            Ok(_) => Finding::Absent,
+            _ if self.serves(key) => LookupResult::Present,
+            Ok(Verdict::Refused) | Err(_) => LookupResult::Failed,
+            Ok(_) => LookupResult::Absent,
         };
         match verdict {
             Ok(Verdict::Refused) => self.fetch_again_soon(Job::Check),

@@ -1,24 +1,44 @@
-//! How many misses may go to the source: for each caller, and for the node. A plain function of the time.
+//! Token buckets that limit the misses which go to the source, for each caller and for the node.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// A bucket may be this far from full. At the rates below that is 50 questions for a caller, and 200 for the node.
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+/// How far from full a bucket may be: 50 requests for a caller, and 200 for the node.
 const WINDOW: Duration = Duration::from_secs(10);
-/// What one question costs a caller while there are few of them.
+/// What one request costs a caller while there are few of them.
 const CALLER_COST: Duration = Duration::from_millis(200);
 const NODE_COST: Duration = Duration::from_millis(50);
-/// Root asks by name for logins and provisioning scripts, and may put 200 questions at once.
+/// Root asks by name for logins and provisioning scripts, and may send 200 requests at once.
 const ROOT_BY_NAME_COST: Duration = Duration::from_millis(40);
 const ROOT_BY_NAME_WINDOW: Duration = Duration::from_secs(8);
-/// The last part of the node's bucket is only for callers who have used less than this part of their own.
+/// The last part of the node's bucket, kept for callers who have used less than this of their own.
 const RESERVE: Duration = Duration::from_secs(2);
 
-/// Names and ids count apart, so that `ls -l` over orphaned files does not cost its user the next `id`.
+/// Who pays for a request. Names and ids count apart, so that `ls -l` over orphaned files does not
+/// cost its user the next `id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Caller {
-    pub uid: u32,
-    pub by_name: bool,
+pub(super) struct Caller {
+    pub(super) uid: u32,
+    pub(super) by_name: bool,
+}
+
+impl Caller {
+    /// Whether only a request sent after this caller's own will do. Root may have created the
+    /// account a moment ago.
+    pub(super) fn needs_fresh_answer(self) -> bool {
+        self.uid == 0 && self.by_name
+    }
+
+    /// The cost of one request while the node is quiet, and how far from full the bucket may be.
+    fn rate(self) -> (Duration, Duration) {
+        if self.needs_fresh_answer() {
+            (ROOT_BY_NAME_COST, ROOT_BY_NAME_WINDOW)
+        } else {
+            (CALLER_COST, WINDOW)
+        }
+    }
 }
 
 /// When the bucket will be full again; `None` if it has never been used.
@@ -33,7 +53,7 @@ impl Bucket {
         })
     }
 
-    /// The bucket after a question, or how long until it can pay for one.
+    /// The bucket after a request, or how long until it can pay for one.
     fn spent(self, cost: Duration, window: Duration, now: Instant) -> Result<Self, Duration> {
         let used = self.used(now) + cost;
         match used.saturating_sub(window) {
@@ -47,79 +67,61 @@ impl Bucket {
     }
 }
 
-#[derive(Default)]
-pub struct Budget {
+pub(super) struct Budget {
     /// All callers but root draw on this, so that no other user can spend what root needs.
-    node: Bucket,
-    root_by_name: Bucket,
-    root_by_id: Bucket,
-    callers: HashMap<Caller, Bucket>,
+    node: Mutex<Bucket>,
+    callers: DashMap<Caller, Bucket>,
 }
 
 impl Budget {
-    /// Spends one question, or says how long until this caller has one.
-    pub fn spend(&mut self, caller: Caller, now: Instant) -> Result<(), Duration> {
-        match caller {
-            Caller {
-                uid: 0,
-                by_name: true,
-            } => {
-                self.root_by_name =
-                    self.root_by_name
-                        .spent(ROOT_BY_NAME_COST, ROOT_BY_NAME_WINDOW, now)?
-            }
-            Caller {
-                uid: 0,
-                by_name: false,
-            } => self.root_by_id = self.root_by_id.spent(CALLER_COST, WINDOW, now)?,
-            _ => self.spend_share(caller, now)?,
+    pub(super) fn new() -> Self {
+        Self {
+            node: Mutex::default(),
+            callers: crate::small_dashmap(),
         }
+    }
+
+    /// Pays for one request, or says how long until this caller can.
+    pub(super) fn spend(&self, caller: Caller, now: Instant) -> Result<(), Duration> {
+        if caller.uid != 0 {
+            return self.spend_share(caller, now);
+        }
+        let (cost, window) = caller.rate();
+        let mut own = self.callers.entry(caller).or_default();
+        *own = own.spent(cost, window, now)?;
         Ok(())
     }
 
-    /// The busy callers share the node's rate with one more, so that there is always some left for a newcomer.
-    fn spend_share(&mut self, caller: Caller, now: Instant) -> Result<(), Duration> {
-        // The node's rate bounds how many buckets are short of full, and a full one need not be kept.
+    /// The busy callers share the node's rate with one more, so that some is left for a newcomer.
+    fn spend_share(&self, caller: Caller, now: Instant) -> Result<(), Duration> {
+        let mut node = self.node.lock();
+        // A full bucket need not be kept, and the node's rate bounds the number of the others.
         self.callers.retain(|_, bucket| !bucket.used(now).is_zero());
-        let own = self.callers.get(&caller).copied().unwrap_or_default();
-        let busy = self
-            .callers
-            .values()
-            .filter(|bucket| bucket.used(now) >= RESERVE)
-            .count() as u32;
+        let own = self.callers.get(&caller).map_or(Bucket(None), |own| *own);
         let mut cost = CALLER_COST;
         let mut node_window = WINDOW;
         if own.used(now) >= RESERVE {
-            cost = (NODE_COST * (busy + 1)).clamp(CALLER_COST, WINDOW - RESERVE);
+            let busy = self.callers.iter();
+            let busy = busy.filter(|each| each.key().uid != 0 && each.used(now) >= RESERVE);
+            cost = (NODE_COST * (busy.count() as u32 + 1)).clamp(CALLER_COST, WINDOW - RESERVE);
             node_window -= RESERVE;
         }
         let own = own.spent(cost, WINDOW, now)?;
-        // A caller pays even when the node has nothing left, or a noisy one would soon pass for a newcomer.
-        if let Some(bucket) = self.callers.get_mut(&caller) {
-            *bucket = own;
-        }
-        self.node = self.node.spent(NODE_COST, node_window, now)?;
+        // A caller pays even when the node has nothing left, or a noisy one would pass for new.
+        self.callers.alter(&caller, |_, _| own);
+        *node = node.spent(NODE_COST, node_window, now)?;
         self.callers.insert(caller, own);
         Ok(())
     }
 
-    /// Gives a question back. One that found a new account costs nothing, since only the directory's admin can cause it.
-    pub fn refund(&mut self, caller: Caller) {
-        match caller {
-            Caller {
-                uid: 0,
-                by_name: true,
-            } => self.root_by_name.refund(ROOT_BY_NAME_COST),
-            Caller {
-                uid: 0,
-                by_name: false,
-            } => self.root_by_id.refund(CALLER_COST),
-            _ => {
-                self.node.refund(NODE_COST);
-                if let Some(bucket) = self.callers.get_mut(&caller) {
-                    bucket.refund(CALLER_COST);
-                }
-            }
+    /// Gives back the cost of a request that found a new account, which only an admin can cause.
+    pub(super) fn refund(&self, caller: Caller) {
+        if caller.uid != 0 {
+            self.node.lock().refund(NODE_COST);
+        }
+        let (cost, _) = caller.rate();
+        if let Some(mut own) = self.callers.get_mut(&caller) {
+            own.refund(cost);
         }
     }
 }
@@ -128,7 +130,11 @@ impl Budget {
 mod tests {
     use super::*;
 
-    fn granted(budget: &mut Budget, uid: u32, by_name: bool, now: Instant) -> usize {
+    fn caller(uid: u32, by_name: bool) -> Caller {
+        Caller { uid, by_name }
+    }
+
+    fn granted(budget: &Budget, uid: u32, by_name: bool, now: Instant) -> usize {
         (0..1000)
             .filter(|_| budget.spend(Caller { uid, by_name }, now).is_ok())
             .count()
@@ -136,47 +142,41 @@ mod tests {
 
     #[test]
     fn one_caller_cannot_spend_anothers_share() {
-        let mut budget = Budget::default();
+        let budget = Budget::new();
         let now = Instant::now();
-        assert_eq!(granted(&mut budget, 1000, false, now), 50);
+        assert_eq!(granted(&budget, 1000, false, now), 50);
         assert_eq!(
-            budget.spend(
-                Caller {
-                    uid: 1000,
-                    by_name: false
-                },
-                now
-            ),
+            budget.spend(caller(1000, false), now),
             Err(Duration::from_millis(200))
         );
         assert_eq!(
-            granted(&mut budget, 1000, false, now + Duration::from_secs(1)),
+            granted(&budget, 1000, false, now + Duration::from_secs(1)),
             5
         );
         assert_eq!(
-            granted(&mut budget, 1001, false, now + Duration::from_secs(1)),
+            granted(&budget, 1001, false, now + Duration::from_secs(1)),
             50
         );
     }
 
     #[test]
     fn many_callers_meet_the_nodes_limit_and_leave_roots_shares() {
-        let mut budget = Budget::default();
+        let budget = Budget::new();
         let now = Instant::now();
         assert_eq!(
             (1..100)
-                .map(|uid| granted(&mut budget, uid, true, now))
+                .map(|uid| granted(&budget, uid, true, now))
                 .sum::<usize>(),
             200
         );
-        assert_eq!(granted(&mut budget, 0, true, now), 200);
-        assert_eq!(granted(&mut budget, 0, false, now), 50);
+        assert_eq!(granted(&budget, 0, true, now), 200);
+        assert_eq!(granted(&budget, 0, false, now), 50);
     }
 
     #[test]
     fn noisy_callers_share_evenly_and_never_starve_a_quiet_one() {
         for noisy in [3, 6, 12] {
-            let mut budget = Budget::default();
+            let budget = Budget::new();
             let start = Instant::now();
             let mut shares = vec![0; noisy];
             for tick in 0..1200 {
@@ -187,13 +187,7 @@ mod tests {
                 }
                 if tick % 20 == 19 {
                     assert_eq!(
-                        budget.spend(
-                            Caller {
-                                uid: 99,
-                                by_name: true
-                            },
-                            now
-                        ),
+                        budget.spend(caller(99, true), now),
                         Ok(()),
                         "{noisy} noisy, tick {tick}"
                     );
@@ -205,23 +199,10 @@ mod tests {
     }
 
     #[test]
-    fn questions_that_find_an_account_never_run_out() {
-        let mut budget = Budget::default();
+    fn requests_that_find_an_account_never_run_out() {
+        let budget = Budget::new();
         let now = Instant::now();
-        for caller in [
-            Caller {
-                uid: 0,
-                by_name: true,
-            },
-            Caller {
-                uid: 0,
-                by_name: false,
-            },
-            Caller {
-                uid: 5,
-                by_name: true,
-            },
-        ] {
+        for caller in [caller(0, true), caller(0, false), caller(5, true)] {
             for _ in 0..1000 {
                 assert_eq!(budget.spend(caller, now), Ok(()));
                 budget.refund(caller);

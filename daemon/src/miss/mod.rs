@@ -1,4 +1,5 @@
-//! A key that the snapshot lacks may be a new account. `gate` decides whether the source is asked, and this waits for it.
+//! Misses. A key that the snapshot lacks may be a new account, so `gate` decides whether the
+//! source is asked, and this module waits for the answer.
 
 mod budget;
 mod gate;
@@ -7,26 +8,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use dashmap::DashMap;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{self, Config};
 use nsswarm_core::tables::{self, Rules};
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use self::budget::Caller;
-pub use self::gate::Finding;
-use self::gate::{Decision, Gate, needs_fresh_answer};
+pub(crate) use self::gate::LookupResult;
+use self::gate::{Admission, Gate};
 use crate::metrics;
 use crate::order::Order;
 
 /// While the source is away, a process need not even ask us about each unknown id.
-const OUTAGE: Outcome = Outcome::Unconfirmed {
+const OUTAGE: Resolution = Resolution::Unconfirmed {
     pause: Duration::from_millis(200),
 };
 
-pub enum Outcome {
+pub(crate) enum Resolution {
     /// The cache has it now.
     Found,
     Absent {
@@ -43,23 +42,17 @@ struct Policy {
     rules: Rules,
 }
 
-type End = watch::Receiver<Option<Finding>>;
-
-pub struct Misses {
+pub(crate) struct Misses {
     policy: ArcSwap<Policy>,
-    gate: Mutex<Gate>,
-    /// Tells the callers of each question how it ended. It changes only while `gate` is locked.
-    ends: DashMap<AccountKey, watch::Sender<Option<Finding>>>,
+    gate: Gate,
     orders: mpsc::UnboundedSender<Order>,
 }
 
 impl Misses {
-    pub fn new(config: &Config, orders: mpsc::UnboundedSender<Order>) -> Self {
+    pub(crate) fn new(config: &Config, orders: mpsc::UnboundedSender<Order>) -> Self {
         Self {
             policy: ArcSwap::new(Self::policy(config)),
-            gate: Mutex::default(),
-            // The default is four shards to a core, and compute nodes have hundreds.
-            ends: DashMap::with_shard_amount(4),
+            gate: Gate::new(),
             orders,
         }
     }
@@ -72,26 +65,24 @@ impl Misses {
     }
 
     /// Forgets all that the old settings found. Callers that wait ask again, under the new ones.
-    pub fn reconfigure(&self, config: &Config) {
+    pub(crate) fn reconfigure(&self, config: &Config) {
         self.policy.store(Self::policy(config));
-        let mut gate = self.gate.lock();
-        gate.reset();
-        self.ends.clear();
+        self.gate.reset();
     }
 
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.policy.load().refresh.miss_timeout
     }
 
-    pub fn set_source_down(&self, is_down: bool) {
-        self.gate.lock().is_source_down = is_down;
+    pub(crate) fn set_source_down(&self, is_down: bool) {
+        self.gate.set_source_down(is_down);
     }
 
     /// Ends within `miss_timeout`, a little early so that the reply arrives within it too.
-    pub async fn resolve(&self, key: AccountKey, caller_uid: u32) -> Outcome {
+    pub(crate) async fn resolve(&self, key: AccountKey, caller_uid: u32) -> Resolution {
         let policy = self.policy.load_full();
         if !policy.refresh.on_miss || !tables::could_serve(&key, &policy.rules) {
-            return Outcome::Absent {
+            return Resolution::Absent {
                 ttl: policy.refresh.negative_ttl,
             };
         }
@@ -100,97 +91,66 @@ impl Misses {
             by_name: matches!(key, AccountKey::User(_) | AccountKey::Group(_)),
         };
         let patience = policy.refresh.miss_timeout.mul_f32(0.9);
-        let (label, outcome) = timeout(patience, self.ask(key, caller, patience))
+        let (label, resolution) = timeout(patience, self.ask(key, caller, patience))
             .await
             .unwrap_or(("timeout", OUTAGE));
         metrics::miss(label);
-        outcome
+        resolution
     }
 
-    /// The outcome, with its label in the metrics.
+    /// Asks the source if the gate allows it. Also returns the label for the metrics.
     async fn ask(
         &self,
         key: AccountKey,
         caller: Caller,
         patience: Duration,
-    ) -> (&'static str, Outcome) {
+    ) -> (&'static str, Resolution) {
         let arrived = Instant::now();
         loop {
-            let (decision, end) = self.decide(&key, caller, patience);
-            let is_stale = matches!(decision, Decision::Join(began) if began < arrived)
-                && needs_fresh_answer(caller);
-            match decision {
-                Decision::Absent(ttl) => return ("cached", Outcome::Absent { ttl }),
-                Decision::SourceAway { .. } => return ("source_down", OUTAGE),
-                Decision::Limited(wait) if needs_fresh_answer(caller) => sleep(wait).await,
-                Decision::Limited(pause) => return ("limited", Outcome::Unconfirmed { pause }),
-                Decision::Ask | Decision::Join(_) => match finding(end).await {
-                    Some(Finding::Present) => return ("found", Outcome::Found),
-                    Some(Finding::Absent) if is_stale => {}
-                    Some(Finding::Absent) => {
-                        return (
-                            "absent",
-                            Outcome::Absent {
-                                ttl: self.policy.load().refresh.negative_ttl,
-                            },
-                        );
+            let mut pending = match self.gate.admit(&key, caller, patience, Instant::now()) {
+                Admission::Absent(ttl) => return ("cached", Resolution::Absent { ttl }),
+                Admission::SourceDown { nudge } => {
+                    if nudge {
+                        let _ = self.orders.send(Order::Nudge);
                     }
-                    Some(Finding::Failed) => {
-                        return (
-                            "failed",
-                            Outcome::Unconfirmed {
-                                pause: Duration::ZERO,
-                            },
-                        );
-                    }
-                    // A reload dropped the question.
-                    None => {}
-                },
+                    return ("source_down", OUTAGE);
+                }
+                Admission::Limited(wait) if caller.needs_fresh_answer() => {
+                    sleep(wait).await;
+                    continue;
+                }
+                Admission::Limited(pause) => return ("limited", Resolution::Unconfirmed { pause }),
+                Admission::Send(pending) => {
+                    let _ = self.orders.send(Order::Find(key.clone()));
+                    pending
+                }
+                Admission::Join(pending) => pending,
+            };
+            let is_stale = pending.began < arrived && caller.needs_fresh_answer();
+            match pending.result().await {
+                Some(LookupResult::Present) => return ("found", Resolution::Found),
+                Some(LookupResult::Absent) if !is_stale => {
+                    let ttl = self.policy.load().refresh.negative_ttl;
+                    return ("absent", Resolution::Absent { ttl });
+                }
+                Some(LookupResult::Failed) => {
+                    let pause = Duration::ZERO;
+                    return ("failed", Resolution::Unconfirmed { pause });
+                }
+                // The answer is too old for this caller, or a reload dropped the request.
+                Some(LookupResult::Absent) | None => {}
             }
         }
     }
 
-    /// Carries the gate's decision out. Where there is a question to wait for, this also returns how to hear of its end.
-    fn decide(
-        &self,
-        key: &AccountKey,
-        caller: Caller,
-        patience: Duration,
-    ) -> (Decision, Option<End>) {
-        let mut gate = self.gate.lock();
-        let decision = gate.decide(key, caller, patience, Instant::now());
-        match decision {
-            Decision::Ask => {
-                self.ends.insert(key.clone(), watch::Sender::new(None));
-                let _ = self.orders.send(Order::Find(key.clone()));
-            }
-            Decision::SourceAway { nudge: true } => drop(self.orders.send(Order::Nudge)),
-            _ => {}
-        }
-        (decision, self.ends.get(key).map(|end| end.subscribe()))
+    /// Notes that the source has answered for `key`, though its answer may not be served yet.
+    pub(crate) fn answered(&self, key: &AccountKey) {
+        self.gate.answered(key);
     }
 
-    /// The source has answered the question about `key`, though its answer may not be served yet.
-    pub fn answered(&self, key: &AccountKey) {
-        self.gate.lock().answered(key);
+    /// Ends the request for `key`, and wakes its callers.
+    pub(crate) fn finish(&self, key: &AccountKey, result: LookupResult) {
+        let ttl = self.policy.load().refresh.negative_ttl;
+        self.gate.finish(key, result, ttl, Instant::now());
     }
-
-    /// Ends the question about `key`.
-    pub fn finish(&self, key: &AccountKey, finding: Finding) {
-        let mut gate = self.gate.lock();
-        gate.finish(
-            key,
-            finding,
-            self.policy.load().refresh.negative_ttl,
-            Instant::now(),
-        );
-        if let Some((_, end)) = self.ends.remove(key) {
-            end.send_replace(Some(finding));
-        }
-    }
-}
-
-/// How a question ended, or `None` if it was dropped.
-async fn finding(end: Option<End>) -> Option<Finding> {
-    *end?.wait_for(Option::is_some).await.ok()?
 }

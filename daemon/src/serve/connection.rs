@@ -11,17 +11,23 @@ use nsswarm_host::readiness::{Watched, watch};
 use tokio::io::Interest;
 use tokio::time::{Instant, timeout_at};
 
-/// For the whole request, from the accept.
+use super::accept::Client;
+
+/// The time allowed for the whole request, from the accept.
 const READ_LIMIT: Duration = Duration::from_secs(3);
-/// For a whole reply, plus a second for each megabyte.
+/// The time allowed for a whole reply, plus a second for each megabyte.
 const WRITE_LIMIT: Duration = Duration::from_secs(5);
 
-/// An id that no process has, if the kernel will not say.
-pub fn peer_uid(stream: &UnixStream) -> u32 {
-    getsockopt(stream, sockopt::PeerCredentials).map_or(u32::MAX, |peer| peer.uid())
+impl Client for Arc<UnixStream> {
+    type Peer = u32;
+
+    /// The caller's uid, or one that no process has if the kernel will not say.
+    fn peer(&self) -> u32 {
+        getsockopt(self, sockopt::PeerCredentials).map_or(u32::MAX, |peer| peer.uid())
+    }
 }
 
-pub struct Connection {
+pub(crate) struct Connection {
     stream: Arc<UnixStream>,
     /// Registered with the runtime only once it has to wait.
     watched: Option<Watched<Arc<UnixStream>>>,
@@ -38,17 +44,17 @@ impl Connection {
         }
     }
 
-    pub fn uid(&self) -> u32 {
-        peer_uid(&self.stream)
+    pub(crate) fn uid(&self) -> u32 {
+        self.stream.peer()
     }
 
-    /// Since the accept.
-    pub fn age(&self) -> Duration {
+    /// The time since the accept.
+    pub(crate) fn age(&self) -> Duration {
         self.accepted.elapsed()
     }
 
-    /// At least one byte; the end of the stream is an error.
-    pub async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    /// Reads at least one byte; the end of the stream is an error.
+    pub(crate) async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self
             .when_ready(
                 Interest::READABLE,
@@ -64,11 +70,11 @@ impl Connection {
     }
 
     /// Writes the parts in one call if they fit, and copies nothing while it waits.
-    pub async fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+    pub(crate) async fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
         self.send(parts, &[]).await
     }
 
-    pub async fn write_with_descriptor(
+    pub(crate) async fn write_with_descriptor(
         &mut self,
         bytes: &[u8],
         descriptor: BorrowedFd<'_>,

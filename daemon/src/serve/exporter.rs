@@ -3,36 +3,39 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use nsswarm_core::config::Metrics;
 use nsswarm_host::atomic::{self, TempFile};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Shared, http};
+use super::Shared;
+use super::http::{self, Handler, Request, Response};
 use crate::metrics;
 use crate::publish::worker::Worker;
 
-pub struct Exporter {
+pub(crate) struct Exporter {
     settings: Metrics,
     tasks: JoinSet<()>,
 }
 
 impl Exporter {
-    pub fn start(settings: Metrics, shared: &Shared) -> Self {
+    pub(crate) fn start(settings: Metrics, shared: &Shared) -> Self {
         let mut tasks = JoinSet::new();
-        settings
-            .listen
-            .map(|address| tasks.spawn(Self::listen(address, shared.report.subscribe())));
-        settings
-            .textfile
-            .clone()
-            .map(|path| tasks.spawn(Self::write(path, shared.report.subscribe())));
+        if let Some(address) = settings.listen {
+            tasks.spawn(Self::listen(address, shared.report.subscribe()));
+        }
+        if let Some(path) = &settings.textfile {
+            tasks.spawn(Self::write(path.clone(), shared.report.subscribe()));
+        }
         Self { settings, tasks }
     }
 
-    pub async fn reconfigure(&mut self, settings: &Metrics, shared: &Shared) {
+    pub(crate) async fn reconfigure(&mut self, settings: &Metrics, shared: &Shared) {
         if *settings != self.settings {
             self.tasks.shutdown().await;
             *self = Self::start(settings.clone(), shared);
@@ -42,14 +45,11 @@ impl Exporter {
     /// An address may come up after us, so a failure is tried again at each check.
     async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
         for attempt in 0_u64.. {
-            match tokio::net::TcpListener::bind(address).await {
-                Ok(listener) => return http::serve(listener).await,
-                Err(error) if attempt == 0 => {
-                    tracing::warn!(
-                        "cannot serve metrics on {address}: {error}; change [metrics] listen"
-                    )
-                }
-                Err(_) => {}
+            let Err(error) = async { http::serve(http::bind(address)?, MetricsPage).await }.await;
+            if attempt == 0 {
+                tracing::warn!(
+                    "cannot serve metrics on {address}: {error}; change [metrics] listen"
+                );
             }
             if reports.changed().await.is_err() {
                 return;
@@ -73,5 +73,23 @@ impl Exporter {
         while reports.changed().await.is_ok() {
             writer.submit(());
         }
+    }
+}
+
+struct MetricsPage;
+
+impl Handler for MetricsPage {
+    // Any local user can connect, so connections are few and short.
+    const MOST_OPEN: usize = 16;
+    const LIFETIME: Duration = Duration::from_secs(10);
+
+    async fn respond(&self, request: Request) -> Response {
+        if request.uri().path() != "/metrics" {
+            return http::error_response(StatusCode::NOT_FOUND, "nsswarm serves only /metrics");
+        }
+        let mut response = Response::new(metrics::render().into());
+        let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(CONTENT_TYPE, format);
+        response
     }
 }

@@ -1,58 +1,105 @@
-//! `/metrics` over HTTP.
+//! The HTTP server behind `/metrics` and a head's bundles. A connection carries one request.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http_body_util::Full;
+use hyper::StatusCode;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::socket::{Backlog, listen};
+use tokio::time::timeout;
 
-/// Any local user can connect, so connections are few and short. The oldest makes room.
-const MOST_OPEN: usize = 16;
-const LIFETIME: Duration = Duration::from_secs(10);
+use super::accept::{self, Client};
 
-pub async fn serve(listener: TcpListener) {
-    let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        open.retain(|task| !task.is_finished());
-        if open.len() >= MOST_OPEN {
-            open.pop_front().inspect(|oldest| oldest.abort());
-        }
-        let mut http = http1::Builder::new();
-        http.keep_alive(false).max_buf_size(16 << 10);
-        open.push_back(tokio::spawn(timeout(
-            LIFETIME,
-            http.serve_connection(TokioIo::new(stream), service_fn(respond)),
-        )));
-        tokio::task::yield_now().await;
+pub(super) type Request = hyper::Request<Incoming>;
+pub(super) type Response = hyper::Response<Full<Bytes>>;
+
+const LARGEST_REQUEST: usize = 16 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What one server serves, and within which limits.
+pub(super) trait Handler: Send + Sync + 'static {
+    /// How many connections may be open at once.
+    const MOST_OPEN: usize;
+    /// How long a connection may stay open.
+    const LIFETIME: Duration;
+
+    fn respond(&self, request: Request) -> impl Future<Output = Response> + Send;
+}
+
+pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = TcpListener::bind(address)?;
+    listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket)
+}
+
+/// Serves until the future is dropped.
+pub(super) async fn serve<H: Handler>(socket: TcpListener, handler: H) -> io::Result<Infallible> {
+    let handler = Arc::new(handler);
+    let open = move |socket: OwnedFd| {
+        let stream = TcpStream::from(socket);
+        let client = Arc::new(HttpClient {
+            address: stream.peer_addr().ok().map(|address| address.ip()),
+            has_sent_request: AtomicBool::new(false),
+        });
+        let work = answer(stream, Arc::clone(&client), Arc::clone(&handler));
+        (client, work)
+    };
+    accept::serve(socket, H::MOST_OPEN, open).await
+}
+
+/// A response whose body is one line that says what is wrong.
+pub(super) fn error_response(status: StatusCode, cause: &str) -> Response {
+    let mut response = Response::new(Full::from(format!("{cause}\n")));
+    *response.status_mut() = status;
+    response
+}
+
+struct HttpClient {
+    /// `None` if the client has already gone.
+    address: Option<IpAddr>,
+    has_sent_request: AtomicBool,
+}
+
+impl Client for Arc<HttpClient> {
+    type Peer = Option<IpAddr>;
+
+    fn peer(&self) -> Self::Peer {
+        self.address
+    }
+
+    /// A long poll outlasts silent connections from the same address, such as a proxy's.
+    fn is_preferred(&self) -> bool {
+        self.has_sent_request.load(Ordering::Relaxed)
     }
 }
 
-async fn respond(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, body) = match request.uri().path() {
-        "/metrics" => (StatusCode::OK, crate::metrics::render()),
-        _ => (
-            StatusCode::NOT_FOUND,
-            "nsswarm serves only /metrics\n".into(),
-        ),
-    };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(
-        CONTENT_TYPE,
-        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
-    );
-    Ok(response)
+async fn answer<H: Handler>(
+    stream: TcpStream,
+    client: Arc<HttpClient>,
+    handler: Arc<H>,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = tokio::net::TcpStream::from_std(stream)?;
+    let service = service_fn(|request| async {
+        client.has_sent_request.store(true, Ordering::Relaxed);
+        Ok::<_, Infallible>(handler.respond(request).await)
+    });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false);
+    http.max_buf_size(LARGEST_REQUEST);
+    http.timer(TokioTimer::new());
+    http.header_read_timeout(REQUEST_TIMEOUT);
+    let connection = http.serve_connection(TokioIo::new(stream), service);
+    timeout(H::LIFETIME, connection)
+        .await?
+        .map_err(io::Error::other)
 }

@@ -1,12 +1,13 @@
 //! The daemon's listeners. They know the snapshot, and nothing of sources.
 
+mod accept;
 mod connection;
-pub mod door;
-pub mod exporter;
-pub mod head;
+pub(crate) mod exporter;
+pub(crate) mod head;
 mod http;
+pub(crate) mod listener;
 pub mod nscd;
-pub mod socket;
+pub(crate) mod socket;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::miss::Misses;
 use crate::order::Order;
 
 /// What the listeners have in common with the engine.
-pub struct Shared {
+pub(crate) struct Shared {
     pub cache: Arc<Cache>,
     pub misses: Arc<Misses>,
     pub orders: mpsc::UnboundedSender<Order>,

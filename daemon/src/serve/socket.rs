@@ -11,9 +11,9 @@ use nsswarm_proto::{Key, Table};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Shared;
-use super::door::Connection;
+use super::connection::Connection;
 use crate::metrics::{self, RequestKind};
-use crate::miss::Outcome;
+use crate::miss::Resolution;
 use crate::order::{Done, Order};
 
 const STOPPING: &str = "the daemon is stopping; try again once it runs";
@@ -105,23 +105,23 @@ async fn lookup(
     };
     // Boxed, so that a hit does not pay for its size.
     let mut resolving = Box::pin(shared.misses.resolve(wanted, connection.uid()));
-    let outcome = tokio::select! {
+    let resolution = tokio::select! {
         biased;
-        outcome = &mut resolving => outcome,
+        resolution = &mut resolving => resolution,
         () = async {} => {
             send(connection, Reply::Fetching { wait_ms: milliseconds(shared.misses.timeout()) }, &[]).await?;
             resolving.await
         }
     };
-    let reply = match outcome {
-        Outcome::Found if from_cache(connection, shared, table, key, room).await? => {
+    let reply = match resolution {
+        Resolution::Found if from_cache(connection, shared, table, key, room).await? => {
             return Ok(RequestKind::Miss);
         }
-        Outcome::Found => Reply::Unconfirmed { pause_ms: 0 },
-        Outcome::Absent { ttl } => Reply::Absent {
+        Resolution::Found => Reply::Unconfirmed { pause_ms: 0 },
+        Resolution::Absent { ttl } => Reply::Absent {
             ttl_ms: milliseconds(ttl),
         },
-        Outcome::Unconfirmed { pause } => Reply::Unconfirmed {
+        Resolution::Unconfirmed { pause } => Reply::Unconfirmed {
             pause_ms: milliseconds(pause),
         },
     };

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use crate::bundle::{manifest, payload};
 
-pub struct Files {
+pub(super) struct Files {
     folder: Folder,
     /// The files that are being sent. Requests for one file share its bytes, so any number of slow readers hold each
     /// file once.
@@ -29,7 +29,7 @@ impl AsRef<[u8]> for SharedBytes {
 }
 
 impl Files {
-    pub fn new(directory: &Path) -> Self {
+    pub(super) fn new(directory: &Path) -> Self {
         Self {
             folder: Folder::new(directory),
             being_sent: Mutex::default(),
@@ -37,7 +37,7 @@ impl Files {
     }
 
     /// `None` unless the folder has a file of this name that a head writes. Nothing else in it is served.
-    pub async fn get(&self, name: &str) -> Result<Option<Bytes>, Failure> {
+    pub(super) async fn get(&self, name: &str) -> Result<Option<Bytes>, Failure> {
         if name == manifest::FILE_NAME {
             return Ok(self.read(name).await?.map(Bytes::from));
         }

@@ -1,23 +1,21 @@
-//! The head's listener: it serves the folder of bundles over HTTP, and holds a request until there is a newer manifest.
+//! The head's listener: it serves the folder of bundles over HTTP, and long polls for its manifest.
 
 mod announcer;
-mod connections;
 mod files;
 mod respond;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 
 use self::files::Files;
 use self::respond::Content;
+use super::http;
 use crate::bundle::Signed;
 use crate::publish::output::{Publication, Subscriber};
 
@@ -57,26 +55,21 @@ impl HeadListener {
     }
 
     fn start(&self, settings: &Settings) -> io::Result<Running> {
-        let socket = std::net::TcpListener::bind(settings.address)?;
-        socket.set_nonblocking(true)?;
-        nix::sys::socket::listen(&socket, nix::sys::socket::Backlog::MAXCONN)?;
-        let files = Files::new(&settings.directory);
+        let socket = http::bind(settings.address)?;
         let manifests = self.manifests.clone();
+        let (sender, cursors) = watch::channel(None);
+        let content = Content {
+            files: Files::new(&settings.directory),
+            manifests: manifests.clone(),
+            cursors,
+        };
         let (stop, stopped) = oneshot::channel();
         let serve = async move {
-            let listener = TcpListener::from_std(socket)?;
-            let (sender, tickets) = watch::channel(None);
-            let content = Arc::new(Content {
-                files,
-                manifests: manifests.clone(),
-                tickets,
-            });
             tokio::select! {
-                () = connections::serve(listener, content) => {}
-                () = announcer::run(manifests, sender) => {}
-                _ = stopped => {}
+                Err(error) = http::serve(socket, content) => Err(error),
+                () = announcer::run(manifests, sender) => Ok(()),
+                _ = stopped => Ok(()),
             }
-            io::Result::Ok(())
         };
         let run = move || {
             let runtime = Builder::new_current_thread().enable_all().build();

@@ -1,9 +1,11 @@
 //! Answers one request to the head's listener.
 
+use std::time::Duration;
+
 use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::Bytes;
 use hyper::header::{ALLOW, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, StatusCode};
 use nsswarm_source::net::tcp::QUICK_STEP;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -11,59 +13,65 @@ use tokio::time::timeout;
 use super::announcer::Ticket;
 use super::files::Files;
 use crate::bundle::{Signed, bell};
-
-type Response = hyper::Response<Full<Bytes>>;
+use crate::serve::http::{Handler, Request, Response, error_response};
 
 /// All that the listener serves.
-pub struct Content {
-    pub files: Files,
-    pub manifests: watch::Receiver<Option<Signed>>,
-    pub tickets: watch::Receiver<Ticket>,
+pub(super) struct Content {
+    pub(super) files: Files,
+    pub(super) manifests: watch::Receiver<Option<Signed>>,
+    pub(super) cursors: watch::Receiver<Ticket>,
 }
 
-impl Content {
-    pub async fn respond(&self, request: Request<Incoming>) -> Response {
+impl Handler for Content {
+    const MOST_OPEN: usize = 1024;
+    /// A request may be a long poll or a slow download.
+    const LIFETIME: Duration = bell::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
+
+    async fn respond(&self, request: Request) -> Response {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
-            let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, "the folder is read-only");
+            let mut response =
+                error_response(StatusCode::METHOD_NOT_ALLOWED, "the folder is read-only");
             let allowed = HeaderValue::from_static("GET, HEAD");
             response.headers_mut().insert(ALLOW, allowed);
             return response;
         }
         let name = request.uri().path().trim_start_matches('/');
-        if let Some(ticket) = name.strip_prefix(bell::PATH)
-            && let Ok(ticket) = ticket.parse()
+        if let Some(cursor) = name.strip_prefix(bell::PATH)
+            && let Ok(cursor) = cursor.parse()
         {
-            return self.next_manifest(ticket).await;
+            return self.next_manifest(cursor).await;
         }
         match self.files.get(name).await {
             Ok(Some(content)) => Response::new(Full::new(content)),
-            Ok(None) => refusal(
+            Ok(None) => error_response(
                 StatusCode::NOT_FOUND,
                 "there is no such file; the folder is served at /, as in /manifest",
             ),
-            Err(failure) => refusal(
+            Err(failure) => error_response(
                 StatusCode::SERVICE_UNAVAILABLE,
                 &format!("the head cannot read its folder: {failure}"),
             ),
         }
     }
+}
 
-    /// Waits until the current ticket is another than the one `named`.
+impl Content {
+    /// The long poll: waits until the current cursor differs from the one `named`.
     async fn next_manifest(&self, named: u64) -> Response {
         let unpublished = || {
             let cause = "the head has not published; see `nsswarm status` there";
-            refusal(StatusCode::SERVICE_UNAVAILABLE, cause)
+            error_response(StatusCode::SERVICE_UNAVAILABLE, cause)
         };
-        let mut tickets = self.tickets.clone();
+        let mut cursors = self.cursors.clone();
         // A head that has just started needs a moment to read its folder.
-        if timeout(QUICK_STEP, tickets.wait_for(Option::is_some))
+        if timeout(QUICK_STEP, cursors.wait_for(Option::is_some))
             .await
             .is_err()
         {
             return unpublished();
         }
-        let _ = tickets.wait_for(|&current| current != Some(named)).await;
-        let Some(ticket) = *tickets.borrow() else {
+        let _ = cursors.wait_for(|&current| current != Some(named)).await;
+        let Some(cursor) = *cursors.borrow() else {
             return unpublished();
         };
         let Some(signed) = self.manifests.borrow().clone() else {
@@ -72,13 +80,7 @@ impl Content {
         let mut response = Response::new(Full::new(Bytes::from_owner(signed.text)));
         response
             .headers_mut()
-            .insert(bell::TICKET_HEADER, ticket.into());
+            .insert(bell::TICKET_HEADER, cursor.into());
         response
     }
-}
-
-fn refusal(status: StatusCode, cause: &str) -> Response {
-    let mut response = Response::new(Full::from(format!("{cause}\n")));
-    *response.status_mut() = status;
-    response
 }

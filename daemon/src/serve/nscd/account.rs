@@ -11,9 +11,9 @@ pub enum Database {
 }
 
 impl Database {
-    pub const BOTH: [Self; 2] = [Self::Passwd, Self::Group];
+    pub(super) const BOTH: [Self; 2] = [Self::Passwd, Self::Group];
 
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Passwd => "passwd",
             Self::Group => "group",
@@ -32,7 +32,7 @@ pub enum Key<'a> {
 }
 
 impl Key<'_> {
-    pub fn database(self) -> Database {
+    pub(super) fn database(self) -> Database {
         match self {
             Self::User(_) | Self::Uid(_) => Database::Passwd,
             Self::Group(_) | Self::Gid(_) | Self::GroupsOf(_) => Database::Group,
@@ -41,33 +41,33 @@ impl Key<'_> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer<'a> {
+pub(super) enum Answer<'a> {
     User(User<'a>),
     Group(Group<'a>),
     Gids(Vec<u32>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct User<'a> {
-    pub name: &'a [u8],
-    pub password: &'a [u8],
-    pub uid: u32,
-    pub gid: u32,
-    pub gecos: &'a [u8],
-    pub home: &'a [u8],
-    pub shell: &'a [u8],
+pub(super) struct User<'a> {
+    pub(super) name: &'a [u8],
+    pub(super) password: &'a [u8],
+    pub(super) uid: u32,
+    pub(super) gid: u32,
+    pub(super) gecos: &'a [u8],
+    pub(super) home: &'a [u8],
+    pub(super) shell: &'a [u8],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group<'a> {
-    pub name: &'a [u8],
-    pub password: &'a [u8],
-    pub gid: u32,
-    pub members: Vec<&'a [u8]>,
+pub(super) struct Group<'a> {
+    pub(super) name: &'a [u8],
+    pub(super) password: &'a [u8],
+    pub(super) gid: u32,
+    pub(super) members: Vec<&'a [u8]>,
 }
 
 impl<'a> Answer<'a> {
-    pub fn user(record: Record<'a>) -> Result<Self, Damaged> {
+    pub(super) fn user(record: Record<'a>) -> Result<Self, Damaged> {
         let user = record.user()?;
         Ok(Self::User(User {
             name: record.name(),
@@ -80,7 +80,7 @@ impl<'a> Answer<'a> {
         }))
     }
 
-    pub fn group(record: Record<'a>) -> Result<Self, Damaged> {
+    pub(super) fn group(record: Record<'a>) -> Result<Self, Damaged> {
         let group = record.group()?;
         let members = group
             .members()
@@ -94,7 +94,7 @@ impl<'a> Answer<'a> {
         }))
     }
 
-    pub fn has_members(&self) -> bool {
+    pub(super) fn has_members(&self) -> bool {
         matches!(self, Self::Group(group) if !group.members.is_empty())
     }
 }

@@ -15,7 +15,12 @@ const MOST_KEYS: usize = 4096;
 
 /// Makes `map`, which answers for the snapshot `old` on the same host, answer for `view`. False if that takes a new
 /// map. This one must then stay suspended, since it may be half amended.
-pub fn amend(map: &mut OwnMap, database: Database, old: Snapshot, view: View) -> io::Result<bool> {
+pub(super) fn amend(
+    map: &mut OwnMap,
+    database: Database,
+    old: Snapshot,
+    view: View,
+) -> io::Result<bool> {
     let Some(keys) = view
         .snapshot
         .and_then(|new| changed_keys(database, old, new))

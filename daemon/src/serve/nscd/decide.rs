@@ -13,20 +13,20 @@ use super::files::Files;
 use super::services::{Line, Provider, Services};
 
 /// All that an answer depends on, besides the directory.
-pub struct Host {
-    pub services: Services,
-    pub files: Files,
+pub(super) struct Host {
+    pub(super) services: Services,
+    pub(super) files: Files,
 }
 
 /// All that an answer depends on, at one moment.
 #[derive(Clone)]
-pub struct Sources {
-    pub host: Arc<Host>,
-    pub snapshot: Option<Arc<Payload>>,
+pub(super) struct Sources {
+    pub(super) host: Arc<Host>,
+    pub(super) snapshot: Option<Arc<Payload>>,
 }
 
 impl Sources {
-    pub fn view(&self) -> View<'_> {
+    pub(super) fn view(&self) -> View<'_> {
         View {
             host: &self.host,
             snapshot: self.snapshot.as_deref().map(Payload::snapshot),
@@ -35,18 +35,18 @@ impl Sources {
 }
 
 #[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub host: &'a Host,
-    pub snapshot: Option<Snapshot<'a>>,
+pub(super) struct View<'a> {
+    pub(super) host: &'a Host,
+    pub(super) snapshot: Option<Snapshot<'a>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Decision<'a> {
-    pub answer: Option<Answer<'a>>,
+pub(super) struct Decision<'a> {
+    pub(super) answer: Option<Answer<'a>>,
     /// Otherwise only libc can finish the lookup, and `answer` is what was known until then.
-    pub is_final: bool,
+    pub(super) is_final: bool,
     /// Nothing was found, and the module would have asked the directory.
-    pub is_worth_fetching: bool,
+    pub(super) is_worth_fetching: bool,
 }
 
 /// `warm` would say UNAVAIL, which leaves an errno that no reply can carry.
@@ -59,7 +59,7 @@ impl From<Damaged> for Unavailable {
 }
 
 impl<'a> View<'a> {
-    pub fn decide(self, key: Key) -> Decision<'a> {
+    pub(super) fn decide(self, key: Key) -> Decision<'a> {
         match key {
             Key::User(_) | Key::Uid(_) => self.account(&self.host.services.passwd, key),
             Key::Group(_) | Key::Gid(_) => self.account(&self.host.services.group, key),

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::account::{Answer, Database, Group, Key, User};
 
-pub struct Files {
+pub(super) struct Files {
     users: Index,
     groups: Index,
     /// In the file's order, with repeats.
@@ -15,15 +15,15 @@ pub struct Files {
 
 /// A line that glibc's versions read in different ways.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Ambiguous {
-    pub database: Database,
-    pub line: usize,
+pub(super) struct Ambiguous {
+    pub(super) database: Database,
+    pub(super) line: usize,
     /// With the cure.
-    pub fault: &'static str,
+    pub(super) fault: &'static str,
 }
 
 impl Files {
-    pub fn parse(passwd: &[u8], group: &[u8]) -> Result<Self, Ambiguous> {
+    pub(super) fn parse(passwd: &[u8], group: &[u8]) -> Result<Self, Ambiguous> {
         check(Database::Passwd, passwd)?;
         check(Database::Group, group)?;
         Ok(Self {
@@ -37,7 +37,7 @@ impl Files {
         })
     }
 
-    pub fn find(&self, key: Key) -> Option<Answer<'_>> {
+    pub(super) fn find(&self, key: Key) -> Option<Answer<'_>> {
         let Self { users, groups, .. } = self;
         match key {
             Key::User(name) => parse_user(users.line(users.by_name.get(name)?)).map(Answer::User),
@@ -50,12 +50,12 @@ impl Files {
         }
     }
 
-    pub fn groups_of(&self, name: &[u8]) -> &[u32] {
+    pub(super) fn groups_of(&self, name: &[u8]) -> &[u32] {
         self.groups_of.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// The name and id on each line, in the file's order.
-    pub fn accounts(&self, database: Database) -> impl Iterator<Item = (&[u8], u32)> {
+    pub(super) fn accounts(&self, database: Database) -> impl Iterator<Item = (&[u8], u32)> {
         let index = if database == Database::Passwd {
             &self.users
         } else {
@@ -68,7 +68,7 @@ impl Files {
     }
 
     /// Every name that some group lists, sorted.
-    pub fn members(&self) -> Vec<&[u8]> {
+    pub(super) fn members(&self) -> Vec<&[u8]> {
         let mut names: Vec<_> = self.groups_of.keys().map(Vec::as_slice).collect();
         names.sort_unstable();
         names
@@ -94,18 +94,18 @@ impl Index {
             .filter(|line| !is_comment(line))
         {
             if let Some((name, id)) = keys(line).filter(|(name, _)| !is_for_compat(name)) {
-                let place = index.text.len()..index.text.len() + line.len();
+                let range = index.text.len()..index.text.len() + line.len();
                 index.text.extend_from_slice(line);
                 index.accounts.push((name.to_vec(), id));
-                index.by_name.entry(name.to_vec()).or_insert(place.clone());
-                index.by_id.entry(id).or_insert(place);
+                index.by_name.entry(name.to_vec()).or_insert(range.clone());
+                index.by_id.entry(id).or_insert(range);
             }
         }
         index
     }
 
-    fn line(&self, place: &Range<usize>) -> &[u8] {
-        &self.text[place.clone()]
+    fn line(&self, range: &Range<usize>) -> &[u8] {
+        &self.text[range.clone()]
     }
 }
 

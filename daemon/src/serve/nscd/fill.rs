@@ -7,18 +7,18 @@ use nsswarm_proto::Table;
 
 use super::account::{Answer, Database, Key};
 use super::decide::{Decision, View};
-use super::layout::{Draft, Image};
+use super::layout::{Image, ImageBuilder};
 
-pub fn fill(view: View, database: Database) -> io::Result<Image> {
-    let mut draft = Draft::new();
+pub(super) fn fill(view: View, database: Database) -> io::Result<Image> {
+    let mut builder = ImageBuilder::new();
     if database == Database::Group {
-        add_group_lists(view, &mut draft);
+        add_group_lists(view, &mut builder);
     }
-    add_accounts(view, database, &mut draft);
-    draft.finish()
+    add_accounts(view, database, &mut builder);
+    builder.finish()
 }
 
-fn add_group_lists(view: View, draft: &mut Draft) {
+fn add_group_lists(view: View, builder: &mut ImageBuilder) {
     let files = &view.host.files;
     let local_users = files.accounts(Database::Passwd).map(|(name, _)| name);
     let names = local_users
@@ -33,12 +33,12 @@ fn add_group_lists(view: View, draft: &mut Draft) {
             ..
         } = view.decide(key)
         {
-            draft.add(&[key], &answer.unwrap_or(Answer::Gids(Vec::new())));
+            builder.add(&[key], &answer.unwrap_or(Answer::Gids(Vec::new())));
         }
     }
 }
 
-fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
+fn add_accounts<'a>(view: View<'a>, database: Database, builder: &mut ImageBuilder) {
     let table = if database == Database::Passwd {
         Table::Users
     } else {
@@ -53,7 +53,7 @@ fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
     let mut add = |keys: &[Key<'a>], decision: Decision<'a>| match decision {
         Decision {
             is_final: false, ..
-        } => keys.iter().for_each(|&key| draft.hand_back(key)),
+        } => keys.iter().for_each(|&key| builder.hand_back(key)),
         Decision {
             answer: Some(answer),
             ..
@@ -61,7 +61,7 @@ fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
         Decision {
             answer: Some(answer),
             ..
-        } => draft.add(keys, &answer),
+        } => builder.add(keys, &answer),
         Decision { answer: None, .. } => {}
     };
     let (mut names, mut ids) = (HashSet::default(), HashSet::default());
@@ -87,7 +87,7 @@ fn add_accounts<'a>(view: View<'a>, database: Database, draft: &mut Draft) {
         }
     }
     for (keys, answer) in with_members {
-        draft.add(&keys, &answer);
+        builder.add(&keys, &answer);
     }
 }
 

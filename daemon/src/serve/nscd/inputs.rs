@@ -11,17 +11,17 @@ use super::local::Local;
 use super::maps::Maps;
 use crate::miss::Misses;
 
-pub struct Inputs {
+pub(super) struct Inputs {
     cache: Arc<Cache>,
-    pub misses: Arc<Misses>,
+    pub(super) misses: Arc<Misses>,
     local: Mutex<Local>,
     maps: Mutex<Weak<Maps>>,
     /// The local files, or the socket's path, may have changed.
-    pub touched: Notify,
+    pub(super) touched: Notify,
 }
 
 impl Inputs {
-    pub fn new(cache: Arc<Cache>, misses: Arc<Misses>, local: Local) -> Self {
+    pub(super) fn new(cache: Arc<Cache>, misses: Arc<Misses>, local: Local) -> Self {
         Self {
             cache,
             misses,
@@ -32,7 +32,7 @@ impl Inputs {
     }
 
     /// `None` if the route cannot work on this host.
-    pub fn present(&self) -> Option<Sources> {
+    pub(super) fn present(&self) -> Option<Sources> {
         let host = self.local.lock().host().ok()?;
         Some(Sources {
             host,
@@ -41,28 +41,28 @@ impl Inputs {
     }
 
     /// `None` if the route cannot work on this host.
-    pub fn view<T>(&self, read: impl FnOnce(View) -> T) -> Option<T> {
+    pub(super) fn view<T>(&self, read: impl FnOnce(View) -> T) -> Option<T> {
         Some(read(self.present()?.view()))
     }
 
     /// Why the route cannot work on this host.
-    pub fn problem(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<String> {
         self.local.lock().host().err()
     }
 
     /// From now on, each change outdates these maps.
-    pub fn feed(&self, maps: &Arc<Maps>) {
+    pub(super) fn feed(&self, maps: &Arc<Maps>) {
         *self.maps.lock() = Arc::downgrade(maps);
         // They may have missed one.
         maps.outdate();
     }
 
-    pub fn outdate_maps(&self) {
+    pub(super) fn outdate_maps(&self) {
         self.maps.lock().upgrade().inspect(|maps| maps.outdate());
     }
 
     /// Takes in every edit of the local files that has been made so far. With none, it costs one system call.
-    pub fn catch_up(&self) {
+    pub(super) fn catch_up(&self) {
         // Only one thread is told of an edit. The others must wait on the lock until it has read the files.
         let mut local = self.local.lock();
         if local.was_touched() {
@@ -70,7 +70,7 @@ impl Inputs {
         }
     }
 
-    pub fn reload(&self) {
+    pub(super) fn reload(&self) {
         self.reload_locked(&mut self.local.lock());
     }
 

@@ -14,36 +14,36 @@ use std::ops::Range;
 use super::account::{Answer, Key};
 use super::wire::{self, ByteOrder};
 
-pub const HEADER_SIZE: usize = 120;
+pub(super) const HEADER_SIZE: usize = 120;
 /// While this word is odd, clients ask the socket. A lookup during which it changes is thrown away and repeated.
-pub const CYCLE_AT: usize = 8;
+pub(super) const CYCLE_AT: usize = 8;
 /// When this word is 0, clients judge the map by its timestamp, which here is always 0, and ask for another.
-pub const ALIVE_AT: usize = 12;
+pub(super) const ALIVE_AT: usize = 12;
 /// When this word is larger than a client remembers it, the client asks for another map.
-pub const DATA_SIZE_AT: usize = 44;
+pub(super) const DATA_SIZE_AT: usize = 44;
 /// Words that clients do not read. Here they hold the file offsets between which the member lists lie.
-pub const KEPT_FROM_AT: usize = 28;
-pub const KEPT_TO_AT: usize = 32;
+pub(super) const KEPT_FROM_AT: usize = 28;
+pub(super) const KEPT_TO_AT: usize = 32;
 const BUCKET_COUNT_AT: usize = 40;
 const VERSION: u32 = 2;
 
 /// The data's size is written as a multiple of twice this, and the file has room for it to grow by this.
-pub const GROWTH: u32 = 8;
-pub const END_OF_CHAIN: u32 = u32::MAX;
+pub(super) const GROWTH: u32 = 8;
+pub(super) const END_OF_CHAIN: u32 = u32::MAX;
 /// The offset within an entry of the link to the next.
-pub const NEXT_AT: usize = 16;
+pub(super) const NEXT_AT: usize = 16;
 const KEY_SIZE_AT: usize = 4;
-pub const KEY_AT: usize = 8;
+pub(super) const KEY_AT: usize = 8;
 const RECORD_AT: usize = 20;
 /// nscd's own entries end in a pointer that clients never read, so the key takes its place.
-pub const ENTRY_SIZE: usize = 24;
+pub(super) const ENTRY_SIZE: usize = 24;
 const RECORD_HEAD_SIZE: usize = 24;
 const ALIGN: usize = 8;
 
 /// The record that sends a lookup to libc's normal path.
 const HAND_BACK: u32 = 0;
 /// Where entries may be added to a finished map.
-pub const SPARE: Range<u32> = 64..64 * 1024;
+pub(super) const SPARE: Range<u32> = 64..64 * 1024;
 
 /// This gives most keys a chain to themselves. More would only cost cache misses.
 const BUCKETS_PER_KEY: usize = 4;
@@ -51,7 +51,7 @@ const BUCKETS_PER_KEY: usize = 4;
 /// A map has room for amendments of this many bytes, or of an eighth of its size if that is more.
 const LEAST_ROOM: usize = 256 << 10;
 
-pub struct Draft {
+pub(super) struct ImageBuilder {
     data: Vec<u8>,
     /// The hash and offset of each.
     entries: Vec<(u32, usize)>,
@@ -59,18 +59,18 @@ pub struct Draft {
 }
 
 /// A map's bytes, suspended: `CYCLE_AT` is odd.
-pub struct Image {
+pub(super) struct Image {
     /// The header and the buckets.
-    pub table: Vec<u8>,
-    pub data: Vec<u8>,
-    pub bucket_count: u32,
+    pub(super) table: Vec<u8>,
+    pub(super) data: Vec<u8>,
+    pub(super) bucket_count: u32,
     /// The part of the data that is free for amendments. It is not in `data`, and takes no memory until it is used.
-    pub room: Range<u32>,
-    pub file_size: usize,
+    pub(super) room: Range<u32>,
+    pub(super) file_size: usize,
 }
 
-impl Draft {
-    pub fn new() -> Self {
+impl ImageBuilder {
+    pub(super) fn new() -> Self {
         let mut data = vec![0; SPARE.end as usize];
         // A reply that overruns its record makes glibc give up on this one lookup. Any refusal over the socket makes
         // it pass nscd by for the next 99 as well. These words begin a passwd reply and a group reply alike.
@@ -85,7 +85,7 @@ impl Draft {
         }
     }
 
-    pub fn add(&mut self, keys: &[Key], answer: &Answer) {
+    pub(super) fn add(&mut self, keys: &[Key], answer: &Answer) {
         let first = self.entries.len();
         keys.iter().for_each(|&key| self.hand_back(key));
         let record = self.data.len();
@@ -98,13 +98,13 @@ impl Draft {
         }
     }
 
-    pub fn hand_back(&mut self, key: Key) {
+    pub(super) fn hand_back(&mut self, key: Key) {
         let at = self.data.len();
         self.entries
             .push((write_hand_back(key, at as u32, &mut self.data), at));
     }
 
-    pub fn finish(mut self) -> io::Result<Image> {
+    pub(super) fn finish(mut self) -> io::Result<Image> {
         let bucket_count = bucket_count(self.entries.len());
         let mut table = vec![0xff; HEADER_SIZE + (4 * bucket_count as usize).next_multiple_of(16)];
         let used = table.len() + self.data.len();
@@ -150,7 +150,7 @@ impl Draft {
 }
 
 /// Appends an entry and its key that will lie at offset `at` of the data, and returns the key's hash.
-pub fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
+pub(super) fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
     let start = out.len();
     out.resize(start + ENTRY_SIZE, 0);
     out[start] = wire::write_key(key, out);
@@ -167,7 +167,7 @@ pub fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
 }
 
 /// A file offset.
-pub fn bucket_at(hash: u32, bucket_count: u32) -> usize {
+pub(super) fn bucket_at(hash: u32, bucket_count: u32) -> usize {
     HEADER_SIZE + 4 * (hash % bucket_count) as usize
 }
 
@@ -183,7 +183,7 @@ fn bucket_count(keys: usize) -> u32 {
 }
 
 /// The bytes of an entry with its own key and record, which will lie at offset `at` of the data, and lead on to `next`.
-pub fn amendment(key: Key, answer: &Answer, at: u32, next: u32) -> Vec<u8> {
+pub(super) fn amendment(key: Key, answer: &Answer, at: u32, next: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     write_hand_back(key, at, &mut bytes);
     let record = at.wrapping_add(bytes.len() as u32);

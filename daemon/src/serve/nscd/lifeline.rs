@@ -23,13 +23,13 @@ const THREADS: usize = 2;
 const STACK_SIZE: usize = 64 * 1024;
 
 /// Dropping it leaves the word as it is.
-pub struct Lifeline {
+pub(super) struct Lifeline {
     threads: Vec<(SyncSender<usize>, Receiver<()>)>,
     header: Option<Header>,
 }
 
 impl Lifeline {
-    pub fn new() -> io::Result<Self> {
+    pub(super) fn new() -> io::Result<Self> {
         let start = |_| {
             let ((order, orders), (confirm, confirmed)) =
                 (sync_channel::<usize>(1), sync_channel(1));
@@ -53,7 +53,7 @@ impl Lifeline {
     }
 
     /// Moves the lifeline to this map, which must be open for writing.
-    pub fn attach(&mut self, map: &File) -> io::Result<()> {
+    pub(super) fn attach(&mut self, map: &File) -> io::Result<()> {
         let header = Header::map(map)?;
         // A dying thread may not get to fault the page in.
         header.alive().store(1, Ordering::Relaxed);

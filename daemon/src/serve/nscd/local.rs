@@ -5,30 +5,30 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use nsswarm_host::inotify::Watcher;
 use nsswarm_host::nsswitch::{self, Nsswitch};
 
 use super::decide::Host;
 use super::files::{Ambiguous, Files};
 use super::services::Services;
 use super::socket;
-use super::watch::Watch;
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";
-pub const INOTIFY_CURE: &str =
+pub(super) const INOTIFY_CURE: &str =
     "cannot watch the files in /etc; raise the limits in /proc/sys/fs/inotify";
 
-pub struct Local {
-    watch: Watch,
+pub(super) struct Local {
+    watcher: Watcher,
     /// Of the bytes that `host` was made from.
     digests: Option<[blake3::Hash; 3]>,
     host: Result<Arc<Host>, String>,
 }
 
 impl Local {
-    pub fn new(watch: Watch) -> Self {
+    pub(super) fn new(watcher: Watcher) -> Self {
         let mut local = Self {
-            watch,
+            watcher,
             digests: None,
             host: Err(String::new()),
         };
@@ -37,17 +37,17 @@ impl Local {
     }
 
     /// Or why the route cannot work on this host.
-    pub fn host(&self) -> Result<Arc<Host>, String> {
+    pub(super) fn host(&self) -> Result<Arc<Host>, String> {
         self.host.clone()
     }
 
     /// Whether one of the files, or the socket's path, was touched since the last call.
-    pub fn was_touched(&self) -> bool {
-        self.watch.changed()
+    pub(super) fn was_touched(&self) -> bool {
+        !self.watcher.take_events().is_empty()
     }
 
     /// Reads the files again. If they differ, calls `outdated` before spending any time on them.
-    pub fn reload(&mut self, outdated: impl FnOnce()) {
+    pub(super) fn reload(&mut self, outdated: impl FnOnce()) {
         let texts = self.read();
         let digests = texts
             .as_ref()
@@ -64,7 +64,7 @@ impl Local {
     }
 
     fn read(&mut self) -> anyhow::Result<[Vec<u8>; 3]> {
-        self.watch
+        self.watcher
             .follow(&[nsswitch::PATH, PASSWD, GROUP, socket::PATH])
             .context(INOTIFY_CURE)?;
         Ok([read(nsswitch::PATH)?, read(PASSWD)?, read(GROUP)?])

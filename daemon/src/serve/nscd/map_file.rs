@@ -33,10 +33,10 @@ const UNFINISHED: &str = "new.";
 const LONGEST_CHAIN: usize = 8;
 
 /// Any map, even one that an earlier daemon left.
-pub struct Map(File);
+pub(super) struct Map(File);
 
 impl Map {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
         File::options()
             .read(true)
             .write(true)
@@ -45,33 +45,33 @@ impl Map {
             .map(Self)
     }
 
-    pub fn file(&self) -> &File {
+    pub(super) fn file(&self) -> &File {
         &self.0
     }
 
-    pub fn suspend(&self) -> io::Result<()> {
+    pub(super) fn suspend(&self) -> io::Result<()> {
         self.write(CYCLE_AT, self.read(CYCLE_AT)? | 1)
     }
 
     /// Only for a map whose answers are all right again, and that was not reclaimed. The word gets a new value, so that
     /// a client throws away a lookup which began before the map was amended.
-    pub fn resume(&self) -> io::Result<()> {
+    pub(super) fn resume(&self) -> io::Result<()> {
         self.write(CYCLE_AT, ((self.read(CYCLE_AT)? | 1) + 1) % 256)
     }
 
-    pub fn retire(&self) -> io::Result<()> {
+    pub(super) fn retire(&self) -> io::Result<()> {
         self.suspend()?;
         self.write(DATA_SIZE_AT, self.read(DATA_SIZE_AT)? | GROWTH)
     }
 
-    pub fn void(&self) -> io::Result<()> {
+    pub(super) fn void(&self) -> io::Result<()> {
         self.write(ALIVE_AT, 0)
     }
 
     /// Frees most of the memory, which every idle client would otherwise pin. A client in mid-lookup reads zeros, and
     /// then starts again because the map is suspended. The groups that have members stay: glibc subtracts one from each
     /// member's length and reads there, so a zero would crash it.
-    pub fn reclaim(&self) -> io::Result<()> {
+    pub(super) fn reclaim(&self) -> io::Result<()> {
         self.suspend()?;
         let [from, to] =
             [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
@@ -95,16 +95,16 @@ impl Map {
 
 /// What a client is given.
 #[derive(Clone)]
-pub struct Offer {
+pub(super) struct Offer {
     /// Open for reading only. The file's mode keeps others from opening it anew through /proc.
-    pub file: Arc<File>,
-    pub size: u64,
+    pub(super) file: Arc<File>,
+    pub(super) size: u64,
 }
 
 /// A map that this daemon wrote.
-pub struct OwnMap {
-    pub map: Map,
-    pub offer: Offer,
+pub(super) struct OwnMap {
+    pub(super) map: Map,
+    pub(super) offer: Offer,
     bucket_count: u32,
     data_at: usize,
     next_spare: u32,
@@ -116,7 +116,7 @@ pub struct OwnMap {
 
 impl OwnMap {
     /// The file is suspended, and has a temporary name.
-    pub fn write(folder: &Path, image: &Image) -> io::Result<(Self, TempPath)> {
+    pub(super) fn write(folder: &Path, image: &Image) -> io::Result<(Self, TempPath)> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -148,12 +148,12 @@ impl OwnMap {
     }
 
     /// How many keys have been removed or replaced since the map was written.
-    pub fn amendments(&self) -> u64 {
+    pub(super) fn amendments(&self) -> u64 {
         self.amendments
     }
 
     /// Takes a key out of its chain. Its bytes stay, for a client that is reading them.
-    pub fn remove(&mut self, key: Key) -> io::Result<()> {
+    pub(super) fn remove(&mut self, key: Key) -> io::Result<()> {
         self.amendments += 1;
         let mut wanted = Vec::new();
         let hash = layout::write_hand_back(key, 0, &mut wanted);
@@ -176,7 +176,7 @@ impl OwnMap {
     }
 
     /// Adds an answer for a key that the map lacks. False if there is no room left.
-    pub fn add(&mut self, key: Key, answer: &Answer) -> io::Result<bool> {
+    pub(super) fn add(&mut self, key: Key, answer: &Answer) -> io::Result<bool> {
         let hash = layout::write_hand_back(key, 0, &mut Vec::new());
         let bucket = layout::bucket_at(hash, self.bucket_count);
         let at = self.room.start;
@@ -195,7 +195,7 @@ impl OwnMap {
     /// Makes clients take this id to libc's normal path without asking the socket, as long as there is room.
     ///
     /// Names are never added, since every user can read the map and a mistyped password is often looked up as a name.
-    pub fn hand_back(&mut self, key: Key) -> io::Result<()> {
+    pub(super) fn hand_back(&mut self, key: Key) -> io::Result<()> {
         let (Key::Uid(id) | Key::Gid(id)) = key else {
             return Ok(());
         };
@@ -225,7 +225,7 @@ impl OwnMap {
 }
 
 /// Removes what a daemon was writing when it died.
-pub fn remove_unfinished(folder: &Path) {
+pub(super) fn remove_unfinished(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry
             .file_name()

@@ -16,7 +16,7 @@ use super::account::{Database, Key};
 use super::amend::amend;
 use super::decide::Sources;
 use super::fill::fill;
-use super::layout::{Draft, Image};
+use super::layout::{Image, ImageBuilder};
 use super::lifeline::Lifeline;
 use super::map_file::{self, Map, Offer, OwnMap};
 
@@ -26,7 +26,7 @@ const VOID_AFTER: Duration = Duration::from_secs(10);
 const MOST_RETIRED: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Maps {
+pub(super) struct Maps {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -57,7 +57,7 @@ struct Slot {
 impl Maps {
     /// Puts empty, suspended maps in the place of any that an earlier daemon left, and starts to fill them.
     /// `present` gives `None` if the route is about to be turned off.
-    pub fn open(
+    pub(super) fn open(
         present: impl Fn() -> Option<Sources> + Send + 'static,
         problem_changed: Callback,
     ) -> io::Result<Arc<Self>> {
@@ -69,7 +69,7 @@ impl Maps {
                 report(left.reclaim());
                 state.keep_until_void(left);
             }
-            let (current, path) = OwnMap::write(Path::new(FOLDER), &Draft::new().finish()?)?;
+            let (current, path) = OwnMap::write(Path::new(FOLDER), &ImageBuilder::new().finish()?)?;
             name(path, database)?;
             state.slots.push(Slot {
                 current,
@@ -90,7 +90,7 @@ impl Maps {
     }
 
     /// When this returns, no client gets an answer from the maps as they were.
-    pub fn outdate(&self) {
+    pub(super) fn outdate(&self) {
         let mut state = self.state.lock();
         state.epoch.0 += 1;
         state
@@ -101,7 +101,7 @@ impl Maps {
     }
 
     /// Leaves the maps suspended, not retired, so that their clients will ask the next daemon for new ones.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state
             .slots
@@ -110,7 +110,7 @@ impl Maps {
         self.changed.notify_one();
     }
 
-    pub fn offer(&self, database: Database) -> Option<Offer> {
+    pub(super) fn offer(&self, database: Database) -> Option<Offer> {
         Some(
             self.state
                 .lock()
@@ -122,14 +122,14 @@ impl Maps {
         )
     }
 
-    pub fn hand_back(&self, key: Key) {
+    pub(super) fn hand_back(&self, key: Key) {
         if let Some(slot) = self.state.lock().slots.get_mut(key.database() as usize) {
             report(slot.current.hand_back(key));
         }
     }
 
     /// Why clients are being sent to the socket, other than for the moment that a rebuild takes.
-    pub fn problem(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<String> {
         self.state.lock().problem.clone()
     }
 

@@ -19,24 +19,21 @@ mod services;
 mod socket;
 mod subscriber;
 mod switch;
-mod watch;
 pub mod wire;
 
 use std::io;
 use std::sync::Arc;
 
 use nsswarm_core::cache::Cache;
-use nsswarm_host::readiness;
+use nsswarm_host::inotify::Watcher;
 use parking_lot::Mutex;
-use tokio::io::Interest;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use self::inputs::Inputs;
 use self::local::Local;
-pub use self::subscriber::NscdSubscriber;
+pub(crate) use self::subscriber::NscdSubscriber;
 use self::switch::Switch;
-use self::watch::Watch;
 use crate::miss::Misses;
 
 const OFF: &str = "the nscd route is off";
@@ -44,7 +41,7 @@ const OFF: &str = "the nscd route is off";
 type Callback = Arc<dyn Fn() + Send + Sync>;
 
 /// Dropping it withdraws the maps and removes the socket.
-pub struct Route(Result<Running, String>);
+struct Route(Result<Running, String>);
 
 struct Running {
     inputs: Arc<Inputs>,
@@ -54,7 +51,7 @@ struct Running {
 
 impl Route {
     /// Never fails: where the route cannot work, it stays off until it can, and [`problem`](Self::problem) says why.
-    pub fn start(
+    fn start(
         cache: Arc<Cache>,
         misses: Arc<Misses>,
         runtime: &Handle,
@@ -68,14 +65,14 @@ impl Route {
     }
 
     /// Call this once the cache has a new payload. When it returns, no client gets an answer from the old one.
-    pub fn snapshot_changed(&self) {
+    fn snapshot_changed(&self) {
         if let Ok(running) = &self.0 {
             running.inputs.outdate_maps();
         }
     }
 
     /// Why the route is off or slow, with the cure.
-    pub fn problem(&self) -> Option<String> {
+    fn problem(&self) -> Option<String> {
         match &self.0 {
             Ok(running) => running.switch.lock().problem(),
             Err(problem) => Some(problem.clone()),
@@ -89,9 +86,9 @@ impl Running {
         misses: Arc<Misses>,
         problem_changed: Callback,
     ) -> io::Result<Self> {
-        let watch = Watch::new()?;
-        let edits = readiness::watch(watch.descriptor()?, Interest::READABLE)?;
-        let inputs = Arc::new(Inputs::new(cache, misses, Local::new(watch)));
+        let watcher = Watcher::new()?;
+        let edits = watcher.readiness()?;
+        let inputs = Arc::new(Inputs::new(cache, misses, Local::new(watcher)));
         let switch = Arc::new(Mutex::new(Switch::new(&inputs, problem_changed)));
         let task = tokio::spawn(switch::operate(
             Arc::clone(&switch),

@@ -10,12 +10,16 @@ use super::decide::Decision;
 use super::inputs::Inputs;
 use super::maps::Maps;
 use super::wire::{self, ByteOrder, MAX_REQUEST, Request};
-use crate::miss::Outcome;
-use crate::serve::door::Connection;
+use crate::miss::Resolution;
+use crate::serve::connection::Connection;
 
 const REQUESTS: &str = "nsswarm_nscd_requests_total";
 
-pub async fn respond(mut connection: Connection, inputs: &Inputs, maps: &Maps) -> io::Result<()> {
+pub(super) async fn respond(
+    mut connection: Connection,
+    inputs: &Inputs,
+    maps: &Maps,
+) -> io::Result<()> {
     let (mut bytes, mut length) = ([0; MAX_REQUEST], 0);
     let request = loop {
         length += connection.read(&mut bytes[length..]).await?;
@@ -54,7 +58,7 @@ pub async fn respond(mut connection: Connection, inputs: &Inputs, maps: &Maps) -
 }
 
 #[derive(Default)]
-struct Verdict {
+struct Response {
     reply: Vec<u8>,
     is_final: bool,
     is_worth_fetching: bool,
@@ -67,32 +71,32 @@ async fn look_up(
     inputs: &Inputs,
     maps: &Maps,
 ) -> Vec<u8> {
-    let mut verdict = judge(key, order, inputs);
+    let mut response = judge(key, order, inputs);
     let mut is_confirmed = true;
-    if let Some(wanted) = verdict
+    if let Some(wanted) = response
         .is_worth_fetching
         .then(|| directory_key(key))
         .flatten()
     {
         is_confirmed = !matches!(
             inputs.misses.resolve(wanted, caller.uid()).await,
-            Outcome::Unconfirmed { .. }
+            Resolution::Unconfirmed { .. }
         );
-        verdict = judge(key, order, inputs);
+        response = judge(key, order, inputs);
     }
-    count(if verdict.is_final {
+    count(if response.is_final {
         "answered"
     } else {
         "handed_back"
     });
-    if !verdict.is_final && is_confirmed {
+    if !response.is_final && is_confirmed {
         maps.hand_back(key);
     }
-    verdict.reply
+    response.reply
 }
 
-fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Verdict {
-    let verdict = inputs.view(|view| {
+fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Response {
+    let response = inputs.view(|view| {
         let Decision {
             answer,
             is_final,
@@ -107,13 +111,13 @@ fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Verdict {
             // `found = -1` with no account would be an error to musl. After silence it finds nothing, or asks again.
             None => {}
         }
-        Verdict {
+        Response {
             reply,
             is_final,
             is_worth_fetching,
         }
     });
-    verdict.unwrap_or_default()
+    response.unwrap_or_default()
 }
 
 fn directory_key(key: Key) -> Option<AccountKey> {
@@ -127,7 +131,7 @@ fn directory_key(key: Key) -> Option<AccountKey> {
 }
 
 /// Makes each series exist, so that `increase()` sees its first step.
-pub fn describe_metrics() {
+pub(super) fn describe_metrics() {
     metrics::describe_counter!(
         REQUESTS,
         "Requests on nscd's socket, by result. Hits in the shared maps are not seen."

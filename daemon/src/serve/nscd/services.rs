@@ -4,24 +4,24 @@ use anyhow::{bail, ensure};
 use nsswarm_host::nsswitch::{Nsswitch, PATH, Service, WARM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
+pub(super) enum Provider {
     Files,
     Warm,
     /// Only libc can ask it.
     Other,
 }
 
-pub type Line = Vec<(Provider, Service)>;
+pub(super) type Line = Vec<(Provider, Service)>;
 
-pub struct Services {
-    pub passwd: Line,
-    pub group: Line,
+pub(super) struct Services {
+    pub(super) passwd: Line,
+    pub(super) group: Line,
     /// `None` where the `group` line stands in for it.
-    pub initgroups: Option<Line>,
+    pub(super) initgroups: Option<Line>,
 }
 
 impl Services {
-    pub fn new(nsswitch: &Nsswitch) -> anyhow::Result<Self> {
+    pub(super) fn new(nsswitch: &Nsswitch) -> anyhow::Result<Self> {
         if let Some(number) = nsswitch.malformed_line() {
             bail!("line {number} of {PATH} has a malformed [...]; correct it");
         }

@@ -10,19 +10,19 @@ use anyhow::{Context, anyhow, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
-use crate::serve::door::{self, Listener};
+use crate::serve::listener::{self, Listener};
 
 const FOLDER: &str = "/run/nscd";
-pub const PATH: &str = "/run/nscd/socket";
-pub const FOLDER_CURE: &str =
+pub(super) const PATH: &str = "/run/nscd/socket";
+pub(super) const FOLDER_CURE: &str =
     "the daemon's user must own /run/nscd, which the unit sees to when it is restarted";
 
 /// Tells one file at the path from the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Identity(u64, u64);
+pub(super) struct Identity(u64, u64);
 
 impl Identity {
-    pub fn now() -> Option<Self> {
+    pub(super) fn now() -> Option<Self> {
         fs::symlink_metadata(PATH)
             .ok()
             .map(|metadata| Self(metadata.dev(), metadata.ino()))
@@ -30,10 +30,10 @@ impl Identity {
 }
 
 /// Our hold on the path. Dropping it removes the socket at once, though a task may still have the listener.
-pub struct Claim(pub Arc<Listener>);
+pub(super) struct Claim(pub(super) Arc<Listener>);
 
 impl Claim {
-    pub fn new() -> anyhow::Result<Self> {
+    pub(super) fn new() -> anyhow::Result<Self> {
         ensure!(
             !is_taken(),
             "another program answers on {PATH}; stop nscd, or set nscd = false under [serve]"
@@ -42,7 +42,7 @@ impl Claim {
             // Whatever the umask, every user must reach the socket.
             fs::set_permissions(FOLDER, Permissions::from_mode(0o755)).context(FOLDER_CURE)?;
         }
-        let listener = door::bind(Path::new(PATH));
+        let listener = listener::bind(Path::new(PATH));
         Ok(Self(
             listener
                 .map_err(|error| anyhow!("cannot make {PATH}: {error}; {FOLDER_CURE}"))?
@@ -51,16 +51,14 @@ impl Claim {
     }
 
     /// A real nscd takes the path without looking.
-    pub fn holds(&self) -> bool {
+    pub(super) fn holds(&self) -> bool {
         self.0.is_in_place()
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.holds() {
-            let _ = fs::remove_file(PATH);
-        }
+        self.0.unlink();
     }
 }
 

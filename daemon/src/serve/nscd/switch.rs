@@ -16,7 +16,7 @@ use super::maps::Maps;
 use super::respond::respond;
 use super::socket::{self, Claim, Identity};
 use super::{Callback, OFF};
-use crate::serve::door;
+use crate::serve::listener;
 
 /// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.
 const LET_SETTLE: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ enum State {
     Closed,
 }
 
-pub struct Switch {
+pub(super) struct Switch {
     state: State,
     /// What was last seen at the socket's path, and when that may be replaced.
     path: (Option<Identity>, Instant),
@@ -38,7 +38,7 @@ pub struct Switch {
 
 impl Switch {
     /// Needs the runtime's context.
-    pub fn new(inputs: &Arc<Inputs>, problem_changed: Callback) -> Self {
+    pub(super) fn new(inputs: &Arc<Inputs>, problem_changed: Callback) -> Self {
         let mut switch = Self {
             state: State::Off(String::new()),
             path: (Identity::now(), Instant::now()),
@@ -48,7 +48,7 @@ impl Switch {
         switch
     }
 
-    pub fn problem(&self) -> Option<String> {
+    pub(super) fn problem(&self) -> Option<String> {
         match &self.state {
             State::On(serving) => serving.maps.problem(),
             State::Off(problem) => Some(problem.clone()),
@@ -56,7 +56,7 @@ impl Switch {
         }
     }
 
-    pub fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.state = State::Closed;
     }
 
@@ -116,7 +116,11 @@ impl Switch {
 }
 
 /// Runs until it is cancelled. `edits` is readable when a watched path was touched.
-pub async fn operate(switch: Arc<Mutex<Switch>>, inputs: Arc<Inputs>, edits: Watched<OwnedFd>) {
+pub(super) async fn operate(
+    switch: Arc<Mutex<Switch>>,
+    inputs: Arc<Inputs>,
+    edits: Watched<OwnedFd>,
+) {
     // inotify is silent about a file that is mounted over another.
     let mounts = File::open("/proc/self/mountinfo")
         .and_then(|file| readiness::watch(file, Interest::READABLE));
@@ -156,7 +160,7 @@ impl Serving {
         })?;
         inputs.feed(&maps);
         let shared = Arc::new((Arc::clone(inputs), Arc::clone(&maps)));
-        let task = tokio::spawn(door::serve(Arc::clone(&claim.0), move |connection| {
+        let task = tokio::spawn(listener::serve(Arc::clone(&claim.0), move |connection| {
             let shared = Arc::clone(&shared);
             // A client whose buffer is too small hangs up in mid-reply, so errors here are normal.
             async move {

@@ -248,7 +248,7 @@ mod tests {
         }
 
         #[test]
-        fn any_bytes_get_a_verdict_that_later_bytes_do_not_change(
+        fn any_bytes_get_a_result_that_later_bytes_do_not_change(
             words in (1..4u32, prop_oneof![0..24u32, any::<u32>()], prop_oneof![0..8u32, 0..1100u32, any::<u32>()]),
             order in orders(),
             rest in prop::collection::vec(prop_oneof![Just(0), b'0'..=b'9', any::<u8>()], MAX_KEY),
