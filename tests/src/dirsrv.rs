@@ -160,8 +160,6 @@ fn offline(tool: &str) -> Command {
 /// `dscreate` takes many seconds, so the new instance is kept in the build folder for all later sandboxes.
 #[track_caller]
 fn unpack_instance() {
-    // The database's shared memory lies here, and would otherwise be that of the real host.
-    sh("mount -t tmpfs none /dev/shm");
     let version = sandbox::package_version("389-ds-base").unwrap_or_default();
     let archive = product::built_program().with_file_name(format!("lab-dirsrv-{version}.tar"));
     let turn =

@@ -3,12 +3,15 @@
 //! Inside, `/etc` is a copy with only a few system accounts, `/usr` is writable and also holds the servers that
 //! `scripts/setup` unpacked, and `/run`, `/var`, `/tmp`, `/home` and `/srv` start empty. The source tree, the build
 //! folder and the working directory stay where they are. All else, processes included, ends with the sandbox.
+//!
+//! The kernel is the real machine's; the module `kernel` keeps it out of reach.
+
+mod kernel;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
-use std::os::unix::process::CommandExt as _;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -35,6 +38,26 @@ const OUTSIDE: &str = "NSSWARM_LAB_OUTSIDE";
 const PASSED: &str = "lab: the test body returned";
 const TEST_LIMIT: Duration = Duration::from_secs(600);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// The size of each private folder in a test. They are held in memory, so a runaway test must meet
+/// a full disk before the machine runs out.
+const TEST_FOLDER_SIZE: &str = "3g";
+/// The same for a program such as the benchmark, which loads a million users into slapd.
+const PROGRAM_FOLDER_SIZE: &str = "12g";
+/// Taken from every process: restarting the machine, loading modules, setting the clock, raw I/O
+/// and the kernel's log.
+const DROPPED_CAPABILITIES: &str = "-sys_boot,-sys_module,-sys_time,-sys_rawio,-syslog";
+/// The real host's own nsswarm, and the settings of other tools that `init`, `enable` and `doctor`
+/// read. They are removed from the sandbox's copy of `/etc`.
+const HOST_SETTINGS: [&str; 6] = [
+    "/etc/nsswarm",
+    "/etc/nsswitch.conf.pre-nsswarm",
+    "/etc/nsswitch.conf.post-nsswarm",
+    "/etc/authselect",
+    "/etc/sssd",
+    "/etc/krb5.keytab",
+];
+/// With one of these, `nsswarm doctor` warns of 32-bit programs.
+const LOADERS_32: [&str; 2] = ["/usr/lib/ld-linux.so.2", "/usr/lib/ld-linux-armhf.so.3"];
 
 /// Runs `body` in a sandbox of its own. Call it as the whole of a `#[test]` function, which is executed again there.
 pub fn test(body: impl FnOnce()) {
@@ -50,7 +73,7 @@ pub fn test_within(limit: Duration, body: impl FnOnce()) {
             process::print_logs();
             std::process::exit(1);
         });
-        run_inside(&[], body);
+        run_inside(&[], TEST_FOLDER_SIZE, body);
         return println!("\n{PASSED}");
     }
     let name = thread::current()
@@ -88,6 +111,9 @@ pub fn timed_test(body: impl FnOnce()) {
         command("renice")
             .args(["-n", "-15", "-p", &nix::unistd::gettid().to_string()])
             .finish();
+        // Where the kernel schedules by session, only the session's priority counts against other
+        // sandboxes. It counts against the machine's own services too, so it is raised only a little.
+        let _ = fs::write("/proc/self/autogroup", "-5");
         body();
     });
 }
@@ -98,12 +124,14 @@ pub fn timed_test(body: impl FnOnce()) {
 /// `shared` names existing folders that must be the real ones inside, such as where results go.
 pub fn main<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
     if !is_inside() {
-        let error = this_program_in_new_namespaces()
+        // This process stays in the terminal's session, so Ctrl-C ends it, and the sandbox with it.
+        let status = this_program_in_new_namespaces()
             .args(env::args_os().skip(1))
-            .exec();
-        panic!("cannot run setpriv: {error}; install util-linux");
+            .status()
+            .unwrap_or_else(|error| panic!("cannot run setpriv: {error}; install util-linux"));
+        std::process::exit(status.code().unwrap_or(1));
     }
-    run_inside(shared, body)
+    run_inside(shared, PROGRAM_FOLDER_SIZE, body)
 }
 
 /// Whether this process is in a sandbox.
@@ -165,6 +193,10 @@ fn this_program_in_new_namespaces() -> Command {
             "--propagation",
             "private",
         ])
+        // A process group reaches across process tables: without one of its own, a server's
+        // kill(0) would hit the caller.
+        .arg("setsid")
+        .args(["setpriv", "--bounding-set", DROPPED_CAPABILITIES])
         // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all the others.
         .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
         .arg(env::current_exe().expect("this program's path"))
@@ -182,10 +214,18 @@ fn this_program_in_new_namespaces() -> Command {
     command
 }
 
-fn run_inside<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
+fn run_inside<T>(shared: &[&Path], folder_size: &str, body: impl FnOnce() -> T) -> T {
+    // Everything below would harm a real host, so one variable is not proof enough.
+    let session = nix::unistd::getsid(None).expect("the session");
+    let parent = nix::unistd::getppid();
+    assert!(
+        session.as_raw() == 1 && parent == session,
+        "{OUTSIDE} is set, but this process was not started by a sandbox; unset it"
+    );
     umask(Mode::from_bits_truncate(0o022));
-    mount_private_folders(shared);
+    mount_private_folders(shared, folder_size);
     write_etc();
+    remove_32_bit_loaders();
     nix::unistd::sethostname(HOSTNAME).expect("setting the host name");
     command("ip").args(["link", "set", "lo", "up"]).run();
     // With AI_ADDRCONFIG, which Slurm uses, no name resolves on a host whose only address is 127.0.0.1.
@@ -199,7 +239,7 @@ fn run_inside<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
     })
 }
 
-fn mount_private_folders(shared: &[&Path]) {
+fn mount_private_folders(shared: &[&Path], size: &str) {
     let source_tree = Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
         .map(Path::to_owned);
@@ -214,6 +254,7 @@ fn mount_private_folders(shared: &[&Path]) {
         .collect();
     kept.sort_by(|a, b| a.0.cmp(&b.0));
 
+    kernel::protect(size);
     for (path, mode) in [
         ("/run", 755),
         ("/var", 755),
@@ -224,16 +265,12 @@ fn mount_private_folders(shared: &[&Path]) {
         // A program that was started in /tmp must not lose its files there.
         let is_needed = path == "/tmp" && kept.iter().any(|(kept, _)| kept == Path::new(path));
         if Path::new(path).is_dir() && !is_needed {
-            mount_new("tmpfs", path, &format!("mode={mode}"));
+            mount_new("tmpfs", path, &format!("mode={mode},size={size}"));
         }
     }
     for (path, folder) in kept.iter().filter(|(path, _)| !path.exists()) {
         create(path);
         bind(format!("/proc/self/fd/{}", folder.as_raw_fd()), path);
-    }
-
-    if Path::new("/dev/log").exists() {
-        bind("/dev/null", "/dev/log");
     }
 
     let unpacked = Some(packages().join("root")).filter(|root| root.is_dir());
@@ -325,8 +362,18 @@ fn write_etc() {
             ipv4.flat_map(|line| [line, "\n"]).collect::<String>(),
         );
     }
-    let _ = fs::remove_dir_all("/etc/nsswarm");
+    command("rm").arg("-rf").args(HOST_SETTINGS).run();
+    create(Path::new("/etc/sssd/conf.d"));
     crate::nsswitch("files");
+}
+
+/// Makes this a host with no 32-bit glibc, whether or not the real one has it.
+fn remove_32_bit_loaders() {
+    for loader in LOADERS_32 {
+        if let Err(error) = fs::remove_file(loader) {
+            assert_eq!(error.kind(), io::ErrorKind::NotFound, "removing {loader}");
+        }
+    }
 }
 
 fn create(folder: &Path) {

@@ -79,7 +79,7 @@ fn prepare() -> Result<()> {
             folder,
             Some("tmpfs"),
             MsFlags::empty(),
-            Some("mode=755"),
+            Some("mode=755,size=1g"),
         )
         .with_context(|| format!("cannot mount a private {folder}"))?;
     }

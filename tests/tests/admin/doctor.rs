@@ -192,7 +192,9 @@ fn clashes_large_groups_and_selinux_are_warned_of() {
         site.groups[0].members = (0..4000).map(|index| format!("member{index}")).collect();
         site.write_files(ACCOUNTS);
         daemon.refresh();
-        sh("mount -t tmpfs tmpfs /sys/fs; mkdir /sys/fs/selinux; echo 1 >/sys/fs/selinux/enforce");
+        sh(
+            "mount -t tmpfs -o size=1m tmpfs /sys/fs; mkdir /sys/fs/selinux; echo 1 >/sys/fs/selinux/enforce",
+        );
         assert_faults(&[
             (
                 "warning clashes: /etc/passwd hides",

@@ -181,8 +181,6 @@ fn wait_holds_until_restored_data_is_fresh() {
 fn wait_holds_until_the_interface_exists_and_has_a_carrier() {
     sandbox::test(|| {
         let _daemon = serve(&Site::generate(100).write_files(ACCOUNTS));
-        // /sys shows the links of the namespace that mounted it.
-        sh("mount -t sysfs sysfs /sys");
         let mut wait = spawn_wait(&["--interface", "ib0"]);
         assert_keeps_waiting(&mut wait);
         sh("ip link add ib0 type veth peer name switch; ip link set ib0 up");

@@ -130,7 +130,7 @@ pub fn let_pass(seconds: f64) {
 /// Gives `folder` a file system of its own, whose size and use the test can control.
 pub fn own_file_system(folder: &str) {
     sh(&format!(
-        "mkdir -p {folder}; mount -t tmpfs -o mode=755 tmpfs {folder}"
+        "mkdir -p {folder}; mount -t tmpfs -o mode=755,size=1g tmpfs {folder}"
     ));
 }
 

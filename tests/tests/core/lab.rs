@@ -19,6 +19,26 @@ fn sandbox_leaves_the_real_host_alone() {
 }
 
 #[test]
+fn sandbox_has_no_way_to_tune_the_kernel_or_to_signal_its_caller() {
+    sandbox::test(|| {
+        let session = nix::unistd::getsid(None).unwrap();
+        assert_eq!(session.as_raw(), 1);
+        assert_eq!(nix::unistd::getpgrp(), session);
+        assert_eq!(
+            sh("ls /dev | xargs"),
+            "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
+        );
+        for folder in ["/proc/sys", "/sys"] {
+            let flags = nix::sys::statvfs::statvfs(folder).unwrap().flags();
+            assert!(flags.contains(nix::sys::statvfs::FsFlags::ST_RDONLY), "{folder}");
+        }
+        let capabilities = sh("setpriv --dump | grep bounding");
+        assert!(!capabilities.contains("sys_boot"), "{capabilities}");
+        assert_eq!(sh("df --output=size -h /run /var /dev/shm | xargs"), "Size 3.0G 3.0G 3.0G");
+    });
+}
+
+#[test]
 fn nodes_have_their_own_state() {
     sandbox::test(|| {
         let nodes = [Host::local(), Host::node("a"), Host::node("b")];

@@ -127,7 +127,7 @@ pub fn client(options: &[&str]) -> Client {
 
 /// A client of the same host, for which there is no nscd.
 pub fn client_without_route() -> Client {
-    let script = "mount -t tmpfs tmpfs /run/nscd; exec \"$0\"";
+    let script = "mount -t tmpfs -o size=256m tmpfs /run/nscd; exec \"$0\"";
     Client::spawn(
         command("unshare")
             .args(["--mount", "sh", "-ec", script])
@@ -138,7 +138,7 @@ pub fn client_without_route() -> Client {
 /// A static program in a root that holds nothing else but the socket.
 pub fn client_in_container(program: &Path, options: &[&str]) -> Client {
     let script = r#"
-        mount -t tmpfs tmpfs "$0"; mkdir -p "$0/var/run/nscd"; touch "$0/var/run/nscd/socket"
+        mount -t tmpfs -o size=256m tmpfs "$0"; mkdir -p "$0/var/run/nscd"; touch "$0/var/run/nscd/socket"
         mount --bind /run/nscd/socket "$0/var/run/nscd/socket"
         cp "$1" "$0/program"; shift; exec chroot --userspec=1234:1234 --groups= "$0" /program "$@""#;
     let mut unshare = command("unshare");
@@ -165,7 +165,7 @@ pub fn append(path: &str, text: impl AsRef<[u8]>) {
 
 /// Gives /run/nscd a file system of its own, whose size and use the test can control.
 pub fn own_file_system() {
-    sh("mkdir -p /run/nscd; mount -t tmpfs -o mode=755 tmpfs /run/nscd");
+    sh("mkdir -p /run/nscd; mount -t tmpfs -o mode=755,size=1g tmpfs /run/nscd");
 }
 
 pub fn bytes_used() -> u64 {

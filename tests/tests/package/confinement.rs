@@ -48,7 +48,7 @@ fn an_apparmor_that_does_not_read_our_rules_is_warned_of() {
     sandbox::test(|| {
         const NAMESERVICE: &str = "/etc/apparmor.d/abstractions/nameservice";
         let daemon = serve();
-        sh("mount -t tmpfs tmpfs /sys/module; rm -rf /etc/apparmor.d");
+        sh("mount -t tmpfs -o size=1m tmpfs /sys/module; rm -rf /etc/apparmor.d");
         write("/sys/module/apparmor/parameters/enabled", "Y\n");
         write(NAMESERVICE, "  #include <abstractions/nis>\n");
         assert!(sh("nsswarm enable 2>&1").contains("AppArmor"));

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use nsswarm_lab::{CommandExt, Finished, Process, command, sandbox, sh, until};
+use nsswarm_lab::{CommandExt, Finished, Process, command, sandbox, until};
 
 use crate::artefacts::{Packages, source, tool};
 
@@ -35,9 +35,14 @@ impl Debian {
     }
 
     fn new(name: &str, base: PathBuf, packages: &Packages) -> Self {
-        let own = sh("findmnt -nt cgroup2 -o TARGET | head -n1")
-            + &sh("sed -n 's/^0:://p' /proc/self/cgroup");
-        let cgroup = Path::new(&own).join(format!("nsswarm-test-{:08x}", fastrand::u32(..)));
+        // A new cgroup namespace shows only our own cgroup, and keeps the mount from changing the
+        // options of the real hierarchy.
+        let own = sandbox::folder(&format!("{name}-cgroup"));
+        command("unshare")
+            .args(["--cgroup", "mount", "-t", "cgroup2", "cgroup2"])
+            .arg(&own)
+            .run();
+        let cgroup = own.join(format!("nsswarm-test-{:08x}", fastrand::u32(..)));
         let mut debian = Self {
             base,
             disk: sandbox::folder(name),

@@ -151,7 +151,7 @@ fn an_image_that_is_made_in_a_chroot_admits_users_at_its_first_boot_with_no_head
         let report = sh(&format!(
             "cd {}; unshare --mount sh -ec '
                 mount -t overlay -o lowerdir={}/root,upperdir=upper,workdir=work overlay root
-                mount --rbind /dev root/dev; mount -t tmpfs tmpfs root/run
+                mount --rbind /dev root/dev; mount -t tmpfs -o size=256m tmpfs root/run
                 mount --bind /srv/image-files root/mnt
                 chroot root env -i PATH=/usr/sbin:/usr/bin sh -e /mnt/install.sh >&2
                 nsswarm check --root root'",

@@ -227,8 +227,8 @@ fn configure() {
     sh(&format!(
         "chown -R {UID}:{UID} {HOME}; mkdir -p /run/munge /var/spool/slurmctld /var/spool/slurmd"
     ));
-    // slurmd refuses a host that has both versions of cgroups. It needs neither here.
-    sh("[ ! -d /sys/fs/cgroup ] || mount -t tmpfs tmpfs /sys/fs/cgroup");
+    // slurmd takes a tmpfs there for version 1 of cgroups. It uses none here.
+    sh("[ ! -d /sys/fs/cgroup ] || mount -t tmpfs -o size=1m tmpfs /sys/fs/cgroup");
     write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
     write_private(
         "/etc/munge/munge.key",
