@@ -3,23 +3,35 @@
 target := $(abspath $(or $(CARGO_TARGET_DIR),target))
 ARCH = $(shell uname -m)
 FUZZ_SECONDS = 180
+STEPS = 1000000
+SEED =
 is_native_x86 = $(and $(filter x86_64,$(ARCH)),$(filter x86_64,$(shell uname -m)))
 modules := -p nss_warm -p pam_warm
 
-.PHONY: help build demo test lint bench release install package test-package fuzz
+# The suites are found by their files, so that one of the three targets runs each of them.
+suites_in = $(basename $(notdir $(wildcard $(1)/tests/*.rs) $(patsubst %/main.rs,%,$(wildcard $(1)/tests/*/main.rs))))
+package_suites := kernel upgrade
+lab_suites := $(filter-out quick $(package_suites),$(call suites_in,tests) $(call suites_in,bench))
+quick_suites := $(filter-out $(lab_suites) $(package_suites),$(call suites_in,*))
+
+.PHONY: help build demo test test-lab simulate lint bench release install package test-package fuzz check-fuzz
 
 help:
 	@echo 'make demo               show lookups through glibc in a private namespace'
-	@echo 'make test               run the tests against real servers (root); TESTS=WORD picks some'
+	@echo 'make test               run the tests that need no root and no servers; TESTS=WORD picks some'
+	@echo 'make test-lab           run the tests against real servers (root); TESTS=WORD picks some'
+	@echo 'make simulate           run the simulation for STEPS=1000000; SEED=N repeats a run'
 	@echo 'make lint               rustfmt, clippy and shellcheck'
 	@echo 'make bench              compare with sssd, nscd, nslcd and NIS (root); options go in BENCH='
 	@echo 'make install DESTDIR=D  build for this machine and lay the files out under D'
 	@echo 'make package            build a .deb and an .rpm into dist/; ARCH=aarch64 for ARM'
-	@echo 'make test-package       build the packages from a clone of HEAD and test those (root)'
+	@echo 'make test-package       build the packages from a clone of HEAD, and test them and upgrades to them (root)'
 	@echo 'make fuzz               fuzz each parser; FUZZ_SECONDS=180 each, FUZZ=NAME picks some'
+	@echo 'make check-fuzz         check that the fuzz targets compile'
 
+# Programs and tests are built in one go, or the libraries would be built twice, with different features.
 build:
-	cargo build --locked --workspace --bins $(ALSO)
+	cargo build --locked --workspace --bins --tests
 	cargo build --locked $(modules) --profile module
 
 release:
@@ -31,14 +43,18 @@ demo:
 	cargo build --locked -p nss_warm --profile module
 	$(target)/debug/nsswarm-demo
 
-# The downloads, and the build of the last release, run beside the build. A tool that cannot be fetched is reported by
-# the tests that need it. Programs and tests are built in one go, or the libraries would be built twice, with
-# different features.
-test:
-	@test "$$(id -u)" = 0 || { echo 'The tests run real servers in private namespaces: run them as root.' >&2; exit 1; }
-	{ scripts/setup && for tool in zig glibc-$(ARCH) debian nsswarm; do scripts/tool $$tool >/dev/null || :; done; } & \
-	$(MAKE) build ALSO=--tests; built=$$?; wait $$! && exit $$built
-	cargo test --locked --workspace --no-fail-fast -- --test-threads=4 $(TESTS)
+test: build
+	cargo test --locked --workspace --no-fail-fast --lib --bins $(addprefix --test ,$(quick_suites)) -- $(TESTS)
+
+# The downloads run beside the build. A tool that cannot be fetched is reported by the tests that need it.
+test-lab:
+	@test "$$(id -u)" = 0 || { echo 'The lab runs real servers in private namespaces: run it as root.' >&2; exit 1; }
+	{ scripts/setup && for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done; } & \
+	$(MAKE) build; built=$$?; wait $$! && exit $$built
+	cargo test --locked --workspace --no-fail-fast $(addprefix --test ,$(lab_suites)) -- --test-threads=4 $(TESTS)
+
+simulate:
+	NSSWARM_SIMULATION_STEPS=$(STEPS) NSSWARM_SIMULATION_SEED=$(SEED) cargo test --locked --release -p nsswarm --lib simulation
 
 lint:
 	command -v shellcheck >/dev/null || scripts/setup
@@ -46,7 +62,7 @@ lint:
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked $(modules) --profile module -- -D warnings
-	git grep -lE --untracked '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.md' | xargs shellcheck
+	grep -rIlE '^#!/(usr/)?bin/(env )?(ba)?sh' --exclude='*.md' --exclude-dir=.git --exclude-dir=target . | xargs shellcheck
 
 bench: release
 	scripts/setup
@@ -62,13 +78,19 @@ package:
 # For another architecture, only the tests of the files themselves can run. The emulated machine is an x86_64.
 test-package:
 	scripts/setup
-	$(MAKE) build ALSO=--tests
+	$(MAKE) build
 	rm -rf $(target)/clone
 	git clone --quiet file://$(CURDIR) $(target)/clone
 	CARGO_TARGET_DIR=$(target)/clone-build $(MAKE) -C $(target)/clone package ARCH=$(ARCH)
 	NSSWARM_PACKAGES=$(target)/clone/dist NSSWARM_ARCH=$(ARCH) cargo test --locked --workspace --test package -- \
 		--test-threads=4 $(if $(filter $(ARCH),$(shell uname -m)),,old_glibc)
+	$(if $(filter $(ARCH),$(shell uname -m)),NSSWARM_PACKAGES=$(target)/clone/dist cargo test --locked --workspace --test upgrade -- --test-threads=2)
 	$(if $(is_native_x86),NSSWARM_PACKAGES=$(target)/clone/dist cargo test --locked --workspace --test kernel -- --test-threads=2)
 
 fuzz:
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)
+
+# With the product's versions of the libraries, in the product's build folder, and without compiling libFuzzer's C++.
+check-fuzz:
+	cp Cargo.lock fuzz/
+	cargo check --manifest-path fuzz/Cargo.toml --target-dir $(target) --no-default-features

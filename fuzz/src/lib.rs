@@ -1,6 +1,6 @@
 //! What must hold for any input, one function for each parser. Each returns whether the parser took the input.
 //!
-//! tests/tests/package/fuzz_seeds.rs includes this file, so that CI compiles it and replays `seeds/` without a fuzzer.
+//! tests/tests/quick/fuzz_seeds.rs includes this file, and replays `seeds/` without a fuzzer.
 
 use std::io;
 use std::pin::Pin;

@@ -130,7 +130,7 @@ pub(crate) fn spawn(command: &mut Command) -> Child {
         Ok(child) => child,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             panic!(
-                "{} is missing: run scripts/setup as root",
+                "{} is missing: install it, or run scripts/setup as root",
                 command.get_program().display()
             )
         }
@@ -206,4 +206,23 @@ pub fn compile_c(name: &str, source: &str, flags: &[&str]) -> PathBuf {
         gcc.args(flags).run_with(source);
     }
     program
+}
+
+/// The files at any depth under `folder`, relative to it and sorted.
+#[track_caller]
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder)
+        .unwrap_or_else(|error| panic!("cannot list {}: {error}", folder.display()));
+    let mut files = Vec::new();
+    for entry in entries.flatten() {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            let inner = files_under(&entry.path());
+            files.extend(inner.iter().map(|file| name.join(file)));
+        } else {
+            files.push(name);
+        }
+    }
+    files.sort();
+    files
 }

@@ -9,9 +9,11 @@ use serde_json::Value;
 
 use crate::command::{Finished, PATIENCE};
 use crate::process::Signal;
-use crate::{Host, Process, product};
+use crate::{Host, Process};
 
 pub const CONFIG: &str = "/etc/nsswarm/config.toml";
+pub const LIVE: &str = "/run/nsswarm";
+pub const DURABLE: &str = "/var/lib/nsswarm";
 pub const SNAPSHOT: &str = "/run/nsswarm/snapshot";
 pub const SOCKET: &str = "/run/nsswarm/socket";
 pub const METRICS_PORT: u16 = 19276;
@@ -48,16 +50,15 @@ impl Daemon {
     #[track_caller]
     pub fn spawn_on(host: &Host, config: &str) -> Self {
         host.write(CONFIG, config);
-        Self::spawn_command(host, host.command(product::PROGRAM).arg("run"))
+        Self::spawn_command(host, host.command(host.program()).arg("run"))
     }
 
     /// Starts the daemon by a command of the caller's, such as one with another uid or environment.
     #[track_caller]
     pub fn spawn_command(host: &Host, command: &mut Command) -> Self {
-        product::require_program();
         Self {
             host: host.clone(),
-            process: Process::spawn(&format!("nsswarm-{}", host.name()), command),
+            process: host.spawn(&format!("nsswarm-{}", host.name()), command),
         }
     }
 
@@ -73,7 +74,8 @@ impl Daemon {
     #[track_caller]
     pub fn respawn(&mut self) {
         self.kill();
-        *self = Self::spawn_command(&self.host, self.host.command(product::PROGRAM).arg("run"));
+        let mut command = self.host.command(self.host.program());
+        *self = Self::spawn_command(&self.host, command.arg("run"));
     }
 
     /// [`respawn`](Self::respawn), then [`until_serving`](Self::until_serving).
@@ -87,7 +89,7 @@ impl Daemon {
     #[track_caller]
     pub fn power_off(&mut self) {
         self.kill();
-        self.host.sh("rm -rf /run/nsswarm");
+        self.host.remove_folder(LIVE);
     }
 
     /// Replaces the configuration file. The daemon is not told.
@@ -119,11 +121,7 @@ impl Daemon {
     /// What `nsswarm status --json` prints.
     #[track_caller]
     pub fn status(&self) -> Value {
-        let done = self.nsswarm(&["status", "--json"]);
-        match serde_json::from_str(&done.stdout) {
-            Ok(status) => status,
-            Err(error) => panic!("nsswarm status --json: {error}: {done:?}"),
-        }
+        self.host.nsswarm_json("status --json")
     }
 
     /// The exit code of `nsswarm status`: 0 healthy, 1 degraded, 2 no daemon or no data.

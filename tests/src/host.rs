@@ -1,18 +1,29 @@
-//! Where a command runs: the sandbox's own host, or a further node.
+//! Where a command runs: the sandbox's own host, a further node, or a rootless host.
 
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt as _;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::{fs, io};
 
-use crate::command::{CommandExt, Finished, command, write};
-use crate::{Process, product, sandbox};
+use serde_json::Value;
 
-/// A host in the sandbox. Clones are the same host.
+use crate::command::{CommandExt, Finished, command, write_with_mode};
+use crate::rootless::RootlessHost;
+use crate::{Process, process, product, sandbox};
+
+/// A host on which tests run commands. Clones are the same host.
 #[derive(Clone)]
 pub struct Host {
-    node: Option<Arc<Node>>,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Local,
+    Node(Arc<Node>),
+    Rootless(Arc<RootlessHost>),
 }
 
 struct Node {
@@ -24,7 +35,20 @@ struct Node {
 impl Host {
     /// The host that the test itself runs on.
     pub fn local() -> Self {
-        Self { node: None }
+        Self { kind: Kind::Local }
+    }
+
+    pub(crate) fn rootless(host: RootlessHost) -> Self {
+        Self {
+            kind: Kind::Rootless(Arc::new(host)),
+        }
+    }
+
+    pub(crate) fn as_rootless(&self) -> Option<&RootlessHost> {
+        match &self.kind {
+            Kind::Rootless(host) => Some(host),
+            Kind::Local | Kind::Node(_) => None,
+        }
     }
 
     /// A further node, with its own copy of `/etc` (less `/etc/nsswarm`) and its own empty `/run/nsswarm`,
@@ -52,7 +76,7 @@ impl Host {
         let mut holder = Process::spawn(&format!("node-{name}"), &mut unshare);
         holder.until_ready(|| ready.exists());
         Self {
-            node: Some(Arc::new(Node {
+            kind: Kind::Node(Arc::new(Node {
                 name: name.to_owned(),
                 holder,
             })),
@@ -60,26 +84,75 @@ impl Host {
     }
 
     pub fn name(&self) -> &str {
-        self.node.as_ref().map_or("local", |node| &node.name)
+        match &self.kind {
+            Kind::Local => "local",
+            Kind::Node(node) => &node.name,
+            Kind::Rootless(host) => &host.name,
+        }
     }
 
     /// The path by which the test reaches this host's `absolute` path.
     pub fn path(&self, absolute: &str) -> PathBuf {
-        match &self.node {
-            Some(node) => format!("/proc/{}/root{absolute}", node.holder.pid()).into(),
-            None => absolute.into(),
+        match &self.kind {
+            Kind::Local => absolute.into(),
+            Kind::Node(node) => format!("/proc/{}/root{absolute}", node.holder.pid()).into(),
+            Kind::Rootless(host) => host.path(absolute),
         }
     }
 
     /// Replaces a file on this host in one step, and makes its folder if need be.
     #[track_caller]
     pub fn write(&self, absolute: &str, content: impl AsRef<[u8]>) {
-        write(self.path(absolute), content);
+        self.write_with_mode(absolute, content, 0o644);
     }
 
-    /// A command on this host, as root.
+    /// As [`write`](Self::write), with these permissions.
+    #[track_caller]
+    pub fn write_with_mode(&self, absolute: &str, content: impl AsRef<[u8]>, mode: u32) {
+        match self.as_rootless() {
+            Some(host) => host.write(absolute, content.as_ref(), mode),
+            None => write_with_mode(self.path(absolute), content, mode),
+        }
+    }
+
+    /// Removes a folder on this host with all that it holds, if it exists.
+    #[track_caller]
+    pub fn remove_folder(&self, absolute: &str) {
+        assert!(
+            self.as_rootless().is_some() || sandbox::is_inside(),
+            "this works only inside sandbox::test or sandbox::main"
+        );
+        if let Err(error) = fs::remove_dir_all(self.path(absolute)) {
+            assert_eq!(error.kind(), io::ErrorKind::NotFound, "removing {absolute}");
+        }
+    }
+
+    /// The path of `nsswarm`, for [`command`](Self::command).
+    #[track_caller]
+    pub fn program(&self) -> PathBuf {
+        if let Some(host) = self.as_rootless() {
+            return host.program("nsswarm");
+        }
+        product::require_program();
+        product::PROGRAM.into()
+    }
+
+    /// Starts a process of this host, with both its outputs appended to the log called `name`.
+    #[track_caller]
+    pub(crate) fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        let log = match self.as_rootless() {
+            Some(host) => host.log_path(name),
+            None => process::log_path(name),
+        };
+        Process::spawn_with_log(name, log, command)
+    }
+
+    /// A command on this host, as root, or as the one user of a rootless host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        self.command_with_id(None, program.as_ref())
+        match self.as_rootless() {
+            Some(host) => host.command(program.as_ref()),
+            None => self.command_with_id(None, program.as_ref()),
+        }
     }
 
     /// A command on this host, with `id` as its uid and only gid.
@@ -92,7 +165,7 @@ impl Host {
             sandbox::is_inside(),
             "this works only inside sandbox::test or sandbox::main"
         );
-        let Some(node) = &self.node else {
+        let Kind::Node(node) = &self.kind else {
             let mut command = Command::new(program);
             if let Some(id) = id {
                 command.uid(id).gid(id).current_dir("/");
@@ -117,8 +190,17 @@ impl Host {
     /// Runs `nsswarm` with these arguments, whatever its status.
     #[track_caller]
     pub fn nsswarm(&self, arguments: &[&str]) -> Finished {
-        product::require_program();
-        self.command(product::PROGRAM).args(arguments).finish()
+        self.command(self.program()).args(arguments).finish()
+    }
+
+    /// Runs `nsswarm` with the words of `arguments`, whatever its status, and parses what it prints.
+    #[track_caller]
+    pub fn nsswarm_json(&self, arguments: &str) -> Value {
+        let done = self.nsswarm(&arguments.split(' ').collect::<Vec<_>>());
+        match serde_json::from_str(&done.stdout) {
+            Ok(json) => json,
+            Err(error) => panic!("nsswarm {arguments}: {error}: {done:?}"),
+        }
     }
 
     /// Runs `nsswarm` with the words of `arguments`. It must exit with `code`. Returns all that it printed.
@@ -138,7 +220,8 @@ impl Host {
     /// Writes an nsswitch.conf with these databases and services, and `files` for the rest.
     #[track_caller]
     pub fn nsswitch_lines(&self, lines: &[(&str, &str)]) {
-        if lines.iter().any(|(_, services)| services.contains("warm")) {
+        let names_warm = lines.iter().any(|(_, services)| services.contains("warm"));
+        if names_warm && self.as_rootless().is_none() {
             product::require_module();
         }
         let usual = [

@@ -13,6 +13,8 @@
 //! }
 //! ```
 //!
+//! The sandbox needs root. The hosts of [`rootless`] do not, and have no servers.
+//!
 //! Everything here panics when it fails, with the cause in the message; the sandbox then prints the logs. A server or
 //! daemon is killed when its handle is dropped.
 
@@ -29,6 +31,8 @@ pub mod pki;
 pub mod process;
 pub mod product;
 pub mod proxy;
+pub mod release;
+pub mod rootless;
 pub mod samba;
 pub mod sandbox;
 pub mod site;
@@ -37,7 +41,8 @@ pub mod ypserv;
 
 pub use client::Client;
 pub use command::{
-    CommandExt, Finished, command, command_as, compile_c, sh, timed, until, until_within, write,
+    CommandExt, Finished, command, command_as, compile_c, files_under, sh, timed, until,
+    until_within, write,
 };
 pub use daemon::Daemon;
 pub use dirsrv::Dirsrv;

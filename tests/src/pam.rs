@@ -1,15 +1,52 @@
-//! Logins on the sandbox's own host: Debian's stock PAM stacks, `su` and a real sshd.
+//! Logins: the PAM module's verdict on any host, and Debian's stock PAM stacks, `su` and a real sshd
+//! on the sandbox's own.
 
 use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
-use crate::command::{CommandExt, Finished, command, sh, write, write_with_mode};
-use crate::{Process, product};
+use crate::command::{CommandExt, Finished, command, compile_c, sh, write, write_with_mode};
+use crate::{Host, Process, product};
+
+/// The source of a program that prints the result of the account phase of the service `lab`.
+pub const ACCOUNT_CLIENT: &str = include_str!("../clients/account.c");
 
 const PROFILES: &str = "/usr/share/pam-configs";
 const CLIENT_KEY: &str = "/etc/ssh/lab_client_key";
 const ASKPASS: &str = "/etc/ssh/lab_askpass";
+
+/// The result of the account phase, for a user who resolves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Admitted,
+    Denied,
+    Expired,
+}
+
+/// What a stack of `pam_warm.so` alone says of a user who resolves.
+#[track_caller]
+pub fn verdict(host: &Host, user: &str) -> Verdict {
+    let client = match host.as_rootless() {
+        Some(host) => host.program("account"),
+        None => {
+            product::require_pam_module();
+            host.write("/etc/pam.d/lab", "account required pam_warm.so\n");
+            compile_c("account", ACCOUNT_CLIENT, &["-ldl"])
+        }
+    };
+    match host.command(client).arg(user).run().as_str() {
+        "0" => Verdict::Admitted,
+        "6" => Verdict::Denied,
+        "13" => Verdict::Expired,
+        other => panic!("PAM gives {other} for {user}"),
+    }
+}
+
+/// Whether the user resolves, and `pam_warm.so` lets them in.
+#[track_caller]
+pub fn admits(host: &Host, user: &str) -> bool {
+    host.getent("passwd", user).is_some() && verdict(host, user) == Verdict::Admitted
+}
 
 /// Has the real pam-auth-update write /etc/pam.d/common-*, as on a host that has the packages of `unix` and of these
 /// profiles, such as `sss` or `ldap`.

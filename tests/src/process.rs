@@ -22,7 +22,11 @@ impl Process {
     /// Starts `command`, with both its outputs appended to the log called `name`.
     #[track_caller]
     pub fn spawn(name: &str, command: &mut Command) -> Self {
-        let log = log_path(name);
+        Self::spawn_with_log(name, log_path(name), command)
+    }
+
+    #[track_caller]
+    pub(crate) fn spawn_with_log(name: &str, log: PathBuf, command: &mut Command) -> Self {
         let file = || {
             File::options()
                 .create(true)
@@ -146,8 +150,12 @@ pub fn log_path(name: &str) -> PathBuf {
 
 /// Prints the end of each log.
 pub fn print_logs() {
+    print_logs_in(&sandbox::folder("logs"));
+}
+
+pub(crate) fn print_logs_in(folder: &Path) {
     const LINES: usize = 40;
-    let mut logs: Vec<_> = fs::read_dir(sandbox::folder("logs"))
+    let mut logs: Vec<_> = fs::read_dir(folder)
         .into_iter()
         .flatten()
         .flatten()

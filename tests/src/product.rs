@@ -9,6 +9,11 @@ use crate::command::{CommandExt, command};
 /// Where the program is inside the sandbox.
 pub const PROGRAM: &str = "/usr/sbin/nsswarm";
 
+/// A path in the source tree.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
 /// The built program: `NSSWARM_PROGRAM`, or else the one in the running program's profile folder.
 pub fn built_program() -> PathBuf {
     env::var_os("NSSWARM_PROGRAM").map_or_else(|| profile_folder().join("nsswarm"), PathBuf::from)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::command::write;
+use crate::Host;
 use crate::ldif::{self, BASE, Entry};
 
 /// The uid of `u000000`.
@@ -201,13 +201,15 @@ impl Site {
     /// Writes `passwd` and `group` into `folder`, and returns the `[source]` table that reads them.
     #[track_caller]
     pub fn write_files(&self, folder: impl AsRef<Path>) -> String {
-        let folder = folder.as_ref();
-        write(folder.join("passwd"), self.passwd());
-        write(folder.join("group"), self.group());
-        format!(
-            "[source]\nkind = \"files\"\ndirectory = \"{}\"\n",
-            folder.display()
-        )
+        self.write_files_on(&Host::local(), &folder.as_ref().to_string_lossy())
+    }
+
+    /// As [`write_files`](Self::write_files), on any host.
+    #[track_caller]
+    pub fn write_files_on(&self, host: &Host, folder: &str) -> String {
+        host.write(&format!("{folder}/passwd"), self.passwd());
+        host.write(&format!("{folder}/group"), self.group());
+        format!("[source]\nkind = \"files\"\ndirectory = \"{folder}\"\n")
     }
 
     /// Each user's gids, the primary one included, sorted: what [`groups_of`](crate::groups_of) should give.

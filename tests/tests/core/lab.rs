@@ -30,11 +30,17 @@ fn sandbox_has_no_way_to_tune_the_kernel_or_to_signal_its_caller() {
         );
         for folder in ["/proc/sys", "/sys"] {
             let flags = nix::sys::statvfs::statvfs(folder).unwrap().flags();
-            assert!(flags.contains(nix::sys::statvfs::FsFlags::ST_RDONLY), "{folder}");
+            assert!(
+                flags.contains(nix::sys::statvfs::FsFlags::ST_RDONLY),
+                "{folder}"
+            );
         }
         let capabilities = sh("setpriv --dump | grep bounding");
         assert!(!capabilities.contains("sys_boot"), "{capabilities}");
-        assert_eq!(sh("df --output=size -h /run /var /dev/shm | xargs"), "Size 3.0G 3.0G 3.0G");
+        assert_eq!(
+            sh("df --output=size -h /run /var /dev/shm | xargs"),
+            "Size 3.0G 3.0G 3.0G"
+        );
     });
 }
 

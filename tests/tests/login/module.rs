@@ -17,7 +17,7 @@ fn account(user: &str) -> (&'static str, String) {
         "/etc/pam.d/lab",
         "account [success=done ignore=ignore default=die] pam_warm.so\naccount required pam_debug.so acct=try_again\n",
     );
-    let program = compile_c("account", include_str!("account.c"), &["-ldl"]);
+    let program = compile_c("account", nsswarm_lab::pam::ACCOUNT_CLIENT, &["-ldl"]);
     let done = command(program).arg(user).finish();
     let result = match done.stdout.as_str() {
         "0" => "admitted",

@@ -1,17 +1,12 @@
 //! The packages under test, and the tools that they need.
 
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Once;
 use std::{env, fs};
 
+pub use nsswarm_lab::product::source;
 use nsswarm_lab::{CommandExt, product, sandbox};
-
-/// A path in the source tree.
-pub fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
-}
 
 /// A folder from `scripts/tool`. The first call must be outside the sandbox, which has no network.
 pub fn tool(name: &str) -> PathBuf {
@@ -58,38 +53,6 @@ impl Packages {
             .arg(&self.arch)
             .arg(product::built_program().parent().expect("a folder"));
         pack.arg(module).arg(&self.folder).run();
-    }
-
-    /// Those of nsswarm 0.1.0, made by its own scripts. The first call, outside the sandbox, makes them.
-    pub fn of_last_release() -> Self {
-        let packages = Self {
-            arch: env::consts::ARCH.to_owned(),
-            as_shipped: false,
-            folder: product::built_program().with_file_name("packages-0.1.0"),
-        };
-        if !sandbox::is_inside() {
-            static PACKED: Once = Once::new();
-            PACKED.call_once(|| packages.pack_last_release());
-        }
-        packages
-    }
-
-    fn pack_last_release(&self) {
-        let release = tool("nsswarm");
-        let programs = self.folder.join("programs");
-        let _ = fs::remove_dir_all(&self.folder);
-        fs::create_dir_all(&programs).unwrap();
-        symlink(release.join("nsswarm"), programs.join("nsswarm")).unwrap();
-        // The benchmark plays no part in an upgrade, so today's stands in for the old one.
-        let bench = product::built_program().with_file_name("nsswarm-bench");
-        symlink(bench, programs.join("nsswarm-bench")).unwrap();
-        Command::new(release.join("source/scripts/pack"))
-            .env("GZIP_LEVEL", "1")
-            .arg(&self.arch)
-            .arg(programs)
-            .arg(release.join("libnss_warm.so"))
-            .arg(&self.folder)
-            .run();
     }
 
     /// The one package with this extension.

@@ -82,3 +82,18 @@ fn a_node_moves_from_nslcd_is_watched_and_moves_back() {
         );
     });
 }
+
+#[test]
+fn the_package_takes_over_from_a_trial_run_by_root() {
+    debian::test(|debian| {
+        let mut slapd = Slapd::start(&Site::generate(20).ldif());
+        debian.write("/etc/nsswarm/config.toml", slapd.source());
+        debian.sh(
+            "dpkg-deb --extract /root/nsswarm.deb /opt; PATH=/opt/usr/sbin:$PATH
+            nsswarm run 2>/dev/null & nsswarm wait; nsswarm refresh; kill $!; wait",
+        );
+        slapd.kill();
+        debian.serve(&slapd.source());
+        debian.sh("id u000007");
+    });
+}

@@ -1,32 +1,30 @@
-//! One directory with every kind of record that 0.1.0 served, and the questions that show them all.
+//! The directory that the fixtures were made from. It has every kind of record.
 
 use nsswarm_lab::ldif::{BASE, Entry};
-use nsswarm_lab::site::FIRST_GID;
-use nsswarm_lab::{Host, Site, Slapd, User, slapd};
+use nsswarm_lab::release::CAST;
+use nsswarm_lab::{Group, Site, Slapd, SlapdOptions, User};
 
-pub const HASH: &str = "$6$salt$abcdefghijklmnopqrstuvwxyz";
+const STAFF: u32 = 5000;
+const HASH: &str = "$6$salt$abcdefghijklmnopqrstuvwxyz";
+const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+const KEY_SCHEMA: &str = "attributetype ( 1.3.6.1.4.1.24552.500.1.1.1.13 NAME 'sshPublicKey' \
+                          EQUALITY octetStringMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.40 )\n";
 
-/// With this, the daemon asks its source only at its start, on a miss and when it is told to.
-pub const IDLE: &str = "[refresh]\ninterval = '1h'\nfull_interval = '1h'\n";
-pub const NO_METRICS: &str = "[metrics]\nlisten = 'off'\n";
-
-pub fn site() -> Site {
-    Site::generate(60)
+fn crowd() -> Site {
+    Site::generate(20)
 }
 
-/// The site, a user with a password and an expiry date, two netgroups, and an entry that is skipped.
-pub fn ldif(site: &Site) -> String {
-    let with_password = User::new("ana", 5001, FIRST_GID)
+fn user(name: &str) -> User {
+    let index = CAST.iter().position(|known| *known == name).unwrap();
+    User::new(name, 5001 + index as u32, STAFF)
+}
+
+fn user_with_key(name: &str) -> Entry {
+    user(name)
         .entry()
-        .with("objectClass", "shadowAccount")
-        .with("shadowExpire", "40000")
-        .with("userPassword", format!("{{CRYPT}}{HASH}"));
-    let admins = netgroup("admins").with("nisNetgroupTriple", "(-,ana,)");
-    let staff = netgroup("staff")
-        .with("nisNetgroupTriple", "(n1,u000007,cluster)")
-        .with("memberNisNetgroup", "admins");
-    let skipped = User::new("toor", 0, 0).entry();
-    format!("{}{with_password}{admins}{staff}{skipped}", site.ldif())
+        .with("objectClass", "extensibleObject")
+        .with("sshPublicKey", format!("{KEY} {name}"))
 }
 
 fn netgroup(name: &str) -> Entry {
@@ -35,47 +33,70 @@ fn netgroup(name: &str) -> Entry {
         .with("cn", name)
 }
 
-/// The site with so few users left that the guard refuses it.
-pub fn shrunken_site() -> Site {
-    let mut site = site();
-    site.users.truncate(10);
-    site
+/// An automount map with one line.
+fn map(name: &str, key: &str, value: &str) -> [Entry; 2] {
+    let map = Entry::new(format!("nisMapName={name},{BASE}"))
+        .with("objectClass", "nisMap")
+        .with("nisMapName", name);
+    let line = Entry::new(format!("cn={key},{}", map.dn))
+        .with("objectClass", "nisObject")
+        .with("cn", key)
+        .with("nisMapName", name)
+        .with("nisMapEntry", value);
+    [map, line]
 }
 
-pub fn newcomer() -> User {
-    User::new("newcomer", 5002, FIRST_GID)
+/// ana has a password, cyril has expired, and toor is skipped for his uid of 0.
+pub fn start_slapd() -> Slapd {
+    let mut entries = vec![
+        user_with_key("ana")
+            .with("objectClass", "shadowAccount")
+            .with("shadowExpire", "40000")
+            .with("userPassword", format!("{{CRYPT}}{HASH}")),
+        user_with_key("bob"),
+        user("cyril")
+            .entry()
+            .with("objectClass", "shadowAccount")
+            .with("shadowExpire", "10000"),
+        user_with_key("dora"),
+        user("emil").entry(),
+        user("fay").entry(),
+        User::new("toor", 0, 0).entry(),
+        Group::new("staff", STAFF, &[]).entry(),
+        Group::new("hpc", 6000, &["ana", "bob"]).entry(),
+        netgroup("admins").with("nisNetgroupTriple", "(-,ana,)"),
+        netgroup("operators")
+            .with("nisNetgroupTriple", "(n1,bob,cluster)")
+            .with("memberNisNetgroup", "admins"),
+    ];
+    entries.extend(map("auto.master", "/home", "auto.home"));
+    entries.extend(map("auto.home", "ana", "-rw files:/home/ana"));
+    let ldif: String = entries.iter().map(Entry::to_string).collect();
+    let options = SlapdOptions {
+        global: KEY_SCHEMA.into(),
+        syncprov: true,
+        ..SlapdOptions::default()
+    };
+    Slapd::start_with(&(crowd().ldif() + &ldif), options)
 }
 
-/// Settings that both versions take. The last table is `[accounts]`, and is left open.
-pub fn config(slapd: &Slapd) -> String {
-    slapd::source(&[&slapd.uri()])
-        + "[source.users]\nattributes = { password = 'userPassword' }\n"
-        + IDLE
-        + "[accounts]\nshadow = true\n"
+pub fn replace_fay_by_gus(slapd: &Slapd) {
+    slapd.delete([user("fay").dn()]);
+    slapd.apply(user("gus").entry());
+    let hpc = format!("cn=hpc,ou=groups,{BASE}");
+    slapd.modify(&hpc, "add", "memberUid", &["gus"]);
 }
 
-/// Settings that only the new version takes, and that give its snapshot sections which the old one does not know. They
-/// continue [`config`].
-pub const WITH_NEW_SECTIONS: &str = "ssh_keys = true\n[access]\ndeny_users = ['u000001']\n";
-
-pub fn use_warm(host: &Host) {
-    let lines = ["passwd", "group", "shadow", "netgroup"].map(|database| (database, "files warm"));
-    host.nsswitch_lines(&lines);
+pub fn add_hugo(slapd: &Slapd) {
+    slapd.apply(user("hugo").entry());
 }
 
-/// What root is told of users and groups: by enumeration, by name and by id. Each key must be found.
-#[track_caller]
-pub fn accounts(host: &Host) -> String {
-    host.sh("getent -s warm passwd
-        getent -s warm group
-        getent passwd u000007 100059
-        getent group g000003 700005
-        id u000007")
+/// The bad change that a pin undoes.
+pub fn break_anas_shell(slapd: &Slapd) {
+    slapd.modify(&user("ana").dn(), "replace", "loginShell", &["/bin/broken"]);
 }
 
-/// [`accounts`], and the shadow entry and the netgroups of [`ldif`].
-#[track_caller]
-pub fn answers(host: &Host) -> String {
-    let rest = host.sh("getent shadow ana; getent netgroup staff");
-    format!("{}\n{rest}", accounts(host))
+/// Deletes so many users that the guard refuses it.
+pub fn shrink(slapd: &Slapd) {
+    slapd.delete(crowd().users.iter().map(User::dn));
 }

@@ -4,8 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nsswarm_core::config::Config;
-
-use crate::artefacts::source;
+use nsswarm_lab::product::source;
 
 /// Completes an example that shows only other tables, or only parts of this one.
 const SOURCE: &str = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'dc=a'\nschema = 'ad'\nid_mapping = true\n";

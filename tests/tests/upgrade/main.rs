@@ -1,12 +1,24 @@
-//! Installing today's package over a running nsswarm 0.1.0.
+//! Installing today's package over a running earlier release.
+//!
+//! This is the only suite that builds earlier releases, from the git history. `make test-package`
+//! runs it, and `make test-lab` does not.
+
+#[path = "../package/artefacts.rs"]
+#[expect(dead_code, reason = "the suite `package` uses the rest")]
+mod artefacts;
+#[path = "../package/debian.rs"]
+#[expect(dead_code, reason = "the suite `package` uses the rest")]
+mod debian;
 
 use std::fs;
+use std::path::PathBuf;
 
+use nsswarm_lab::release::{Release, V0_1, V0_2};
 use nsswarm_lab::{Process, Site, Slapd, until};
 use nsswarm_proto::snapshot::{RECLAIMED_AT, RETIRED_AT};
 
-use crate::artefacts::Packages;
-use crate::debian::{self, Debian, NSSWITCH};
+use crate::artefacts::tool;
+use crate::debian::{Debian, NSSWITCH};
 
 /// New processes, which load the module each time, and one that stays. Each side counts its lookups at the end.
 const LOOKUPS: &str = r#"
@@ -16,14 +28,47 @@ const LOOKUPS: &str = r#"
     wait $!
     echo "new: $n""#;
 
-/// `install` and `remove` are the package manager's commands, and `extension` is that of its packages.
-fn upgrade_under_lookups(debian: &Debian, extension: &str, install: &str, remove: &str) {
+/// A package manager: the extension of its packages, and its commands.
+struct Manager {
+    extension: &'static str,
+    install: &'static str,
+    remove: &'static str,
+}
+
+const DPKG: Manager = Manager {
+    extension: "deb",
+    install: "dpkg --install",
+    remove: "dpkg --remove nsswarm",
+};
+
+/// rpm's database knows nothing of what Debian installed.
+const RPM: Manager = Manager {
+    extension: "rpm",
+    install: "rpm --upgrade --replacepkgs --nodeps",
+    remove: "rpm --erase --nodeps nsswarm",
+};
+
+/// The folder with a release's packages. The first call must be outside the sandbox.
+fn packages_of(release: Release) -> PathBuf {
+    tool(&format!("nsswarm-{}", release.0))
+}
+
+fn upgrade_under_lookups(debian: &Debian, release: Release, manager: &Manager) {
+    let Manager {
+        extension,
+        install,
+        remove,
+    } = manager;
     let mut slapd = Slapd::start(&Site::generate(200).ldif());
     let before = debian.read(NSSWITCH);
-    let old_package = fs::read(Packages::of_last_release().file(extension)).unwrap();
+    let old_package = packages_of(release).join(format!("nsswarm.{extension}"));
+    let old_package = fs::read(old_package).unwrap();
     debian.write(&format!("/root/old.{extension}"), old_package);
     debian.sh(&format!("{install} /root/old.{extension}"));
-    assert_eq!(debian.sh("nsswarm --version"), "nsswarm 0.1.0");
+    assert_eq!(
+        debian.sh("nsswarm --version"),
+        format!("nsswarm {}", release.0)
+    );
     debian.switch_over(&slapd.source());
     let enabled = debian.read(NSSWITCH);
     // So that the new daemon has only what the old one left.
@@ -37,7 +82,7 @@ fn upgrade_under_lookups(debian: &Debian, extension: &str, install: &str, remove
     let upgrade = format!("{install} /root/nsswarm.{extension} 2>&1");
     let notice = "run `nsswarm enable` again";
     let output = debian.sh(&upgrade);
-    assert!(output.contains(notice), "{output}");
+    assert_eq!(output.contains(notice), !release.has_logins(), "{output}");
     assert_eq!(debian.property("nsswarm", "ActiveState"), "active");
     assert_ne!(debian.property("nsswarm", "MainPID"), old_daemon);
     let status = debian.attempt("nsswarm status --json").stdout;
@@ -47,7 +92,7 @@ fn upgrade_under_lookups(debian: &Debian, extension: &str, install: &str, remove
     println!("{}", lookups.log());
     assert_eq!(debian.read(NSSWITCH), enabled);
 
-    // The old daemon fetched nothing about logins, so the PAM module can be placed only after a fetch.
+    // 0.1.0 fetched nothing about logins, so the PAM module can be placed only after a fetch.
     slapd.restart();
     debian.sh("nsswarm refresh; nsswarm enable; su - u000007 -c true");
     let output = debian.sh(&upgrade);
@@ -69,37 +114,36 @@ fn upgrade_under_lookups(debian: &Debian, extension: &str, install: &str, remove
     assert!(!debian.attempt("pgrep --exact nsswarm").succeeded());
 }
 
-#[test]
-fn a_deb_upgrade_fails_no_lookup() {
-    Packages::of_last_release();
-    debian::test(|debian| {
-        upgrade_under_lookups(debian, "deb", "dpkg --install", "dpkg --remove nsswarm");
-    });
+fn upgrade_deb(release: Release) {
+    packages_of(release);
+    debian::test(|debian| upgrade_under_lookups(debian, release, &DPKG));
 }
 
-#[test]
-fn an_rpm_upgrade_fails_no_lookup() {
-    Packages::of_last_release();
+fn upgrade_rpm(release: Release) {
+    packages_of(release);
     debian::test(|debian| {
         debian.write("/etc/ld.so.conf.d/as-on-rpm-systems.conf", "/usr/lib64\n");
         debian.sh("ln -s /usr/lib64/security/pam_warm.so /usr/lib/*-linux-gnu/security/");
-        // rpm's database knows nothing of what Debian installed.
-        let install = "rpm --upgrade --replacepkgs --nodeps";
-        upgrade_under_lookups(debian, "rpm", install, "rpm --erase --nodeps nsswarm");
+        upgrade_under_lookups(debian, release, &RPM);
     });
 }
 
 #[test]
-fn the_package_takes_over_from_a_trial_run_by_root() {
-    debian::test(|debian| {
-        let mut slapd = Slapd::start(&Site::generate(20).ldif());
-        debian.write("/etc/nsswarm/config.toml", slapd.source());
-        debian.sh(
-            "dpkg-deb --extract /root/nsswarm.deb /opt; PATH=/opt/usr/sbin:$PATH
-            nsswarm run 2>/dev/null & nsswarm wait; nsswarm refresh; kill $!; wait",
-        );
-        slapd.kill();
-        debian.serve(&slapd.source());
-        debian.sh("id u000007");
-    });
+fn a_deb_upgrade_from_0_1_fails_no_lookup() {
+    upgrade_deb(V0_1);
+}
+
+#[test]
+fn a_deb_upgrade_from_0_2_fails_no_lookup() {
+    upgrade_deb(V0_2);
+}
+
+#[test]
+fn an_rpm_upgrade_from_0_1_fails_no_lookup() {
+    upgrade_rpm(V0_1);
+}
+
+#[test]
+fn an_rpm_upgrade_from_0_2_fails_no_lookup() {
+    upgrade_rpm(V0_2);
 }

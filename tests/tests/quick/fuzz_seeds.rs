@@ -5,7 +5,7 @@ mod checks;
 
 use std::fs;
 
-use crate::artefacts::source;
+use nsswarm_lab::product::source;
 
 type Check = fn(&[u8]) -> bool;
 
