@@ -1,7 +1,7 @@
 //! Searches each base of a class, and the places that it refers to on the configured servers.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ptr;
+use std::{mem, ptr};
 
 use nsswarm_core::entries::{Entries, EntryKind};
 use nsswarm_core::failure::Failure;
@@ -121,6 +121,7 @@ impl<'a> Bases<'a> {
         rank: u32,
         each: EachFound<'_>,
     ) -> Result<Option<Failure>, Failure> {
+        self.session.restart_deadline();
         let normal_base = dn::normal(query.base.as_bytes());
         let mut waiting = VecDeque::from([Place {
             remote: self.session.remote,
@@ -219,9 +220,10 @@ impl<'a> Bases<'a> {
             .await
             .map_err(blame)?;
         other.expects_few = self.session.expects_few;
-        let ending = split::search(&mut other, class, query, each)
-            .await
-            .map_err(blame)?;
+        mem::swap(&mut other.deadline, &mut self.session.deadline);
+        let ending = split::search(&mut other, class, query, each).await;
+        mem::swap(&mut other.deadline, &mut self.session.deadline);
+        let ending = ending.map_err(blame)?;
         other.connection.close().await;
         Ok(ending)
     }

@@ -13,8 +13,7 @@ use super::providers::Providers;
 use super::remote::{Directory, Remote};
 use super::session::Session;
 use super::stamp::Stamp;
-use crate::net::ldap::{Connection, Control, Query, Reply, Scope};
-use crate::net::tcp::QUICK_STEP;
+use crate::net::ldap::{Connection, Control, Query};
 
 const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
 
@@ -98,32 +97,22 @@ async fn lacks_context(connection: &mut Connection, offered: &Providers) -> Resu
     if !offered.stamps.is_empty() {
         return Ok(false);
     }
-    let mut matches = false;
-    let note = |reply| {
-        matches |= matches!(reply, Reply::Entry(_));
-        Ok(())
-    };
-    connection
-        .request(without_context(&offered.suffix), &[], QUICK_STEP, note)
-        .await?;
-    Ok(matches)
+    let query = without_context(&offered.suffix);
+    let (_, found) = connection.probe(query, &[]).await?;
+    Ok(found.is_some())
 }
 
 /// The root DSE lists the control even where the overlay is not in use, so only a request shows it.
 async fn runs_syncprov(connection: &mut Connection, suffix: &str) -> Result<bool, Failure> {
     let controls = [Control::sync_once()];
-    let outcome = connection
-        .request(without_context(suffix), &controls, QUICK_STEP, |_| Ok(()))
-        .await?;
+    let (outcome, _) = connection.probe(without_context(suffix), &controls).await?;
     Ok(outcome.code == code::SUCCESS)
 }
 
 fn without_context(suffix: &str) -> Query<'_> {
     Query {
-        base: suffix,
-        scope: Scope::Base,
         filter: "(!(contextCSN=*))",
-        attributes: &["1.1"],
+        ..Query::entry(suffix, &["1.1"])
     }
 }
 

@@ -75,6 +75,7 @@ async fn read(policy: &Policy, session: &mut Session<'_>) -> Result<Option<Locko
                 longest = longest.max(Some(of_ppolicy(&policy)));
                 Ok(())
             };
+            session.restart_deadline();
             let ending = session.search(query, &mut compare).await?;
             Ok(if ending.is_complete() { longest } else { None })
         }

@@ -4,15 +4,11 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
 use super::errors::{self, code};
-use crate::net::ldap::{Connection, Query, Range, Record, Scope};
-use crate::net::tcp::SLOW_STEP;
+use super::session::Session;
+use crate::net::ldap::{Query, Range, Record};
 
-/// The record with all values of each attribute that came in part. `reader` is how messages name the client.
-pub async fn complete(
-    connection: &mut Connection,
-    reader: Option<&str>,
-    mut record: Record,
-) -> Result<Record, Failure> {
+/// The record with all values of each attribute that came in part.
+pub async fn complete(session: &mut Session<'_>, mut record: Record) -> Result<Record, Failure> {
     let dn = String::from_utf8_lossy(&record.dn).into_owned();
     while let Some(mut range) = record.take_range() {
         let mut rest = Rest {
@@ -29,7 +25,7 @@ pub async fn complete(
                 return Err(rest.did_not_fit());
             }
             rest.first = last + 1;
-            let (part, its_range) = rest.read(connection, reader).await?;
+            let (part, its_range) = rest.read(session).await?;
             range = its_range;
             record.append(part)?;
         }
@@ -45,21 +41,19 @@ struct Rest<'a> {
 }
 
 impl Rest<'_> {
-    async fn read(
-        &self,
-        connection: &mut Connection,
-        reader: Option<&str>,
-    ) -> Result<(Record, Range), Failure> {
+    async fn read(&self, session: &mut Session<'_>) -> Result<(Record, Range), Failure> {
         let attribute = format!("{};range={}-*", self.attribute, self.first);
-        let query = Query {
-            base: self.dn,
-            scope: Scope::Base,
-            filter: "(objectClass=*)",
-            attributes: &[&attribute],
-        };
-        let (outcome, found) = connection.request_one(query, SLOW_STEP).await?;
+        let attributes = [attribute.as_str()];
+        let query = Query::entry(self.dn, &attributes);
+        let Session {
+            connection,
+            deadline,
+            ..
+        } = session;
+        deadline.forget_entries();
+        let (outcome, found) = connection.search_one(query, &[], deadline).await?;
         if outcome.code != code::SUCCESS {
-            let mut failure = errors::refusal(&printable(self.dn), reader, &outcome);
+            let mut failure = errors::refusal(&printable(self.dn), session.reader(), &outcome);
             failure.message = format!("{}: {failure}", self.did_not_arrive());
             return Err(failure);
         }

@@ -1,23 +1,18 @@
 //! A connection to one server, and a search on it: page after page, and range after range.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 
-use foldhash::HashSet;
-use foldhash::fast::FixedState;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::MAX_FETCH_BYTES;
 
 use super::errors::{self, code};
 use super::ranges;
 use super::remote::{Directory, Paging, Remote};
+use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{Connection, Control, Outcome, Query, Record, Reply, page_cookie};
-use crate::net::tcp::SLOW_STEP;
 
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
-/// Active Directory sends an empty page when it runs out of time, but not this many in a row.
-const MAX_EMPTY_PAGES: u32 = 1000;
 const MAX_REFERRALS: usize = 10_000;
 
 /// Takes each entry of a search. It may get an entry twice, since a search that stops may be made again in another way.
@@ -61,6 +56,9 @@ pub struct Session<'a> {
     pub directory: &'a Directory,
     pub remote: &'a Remote,
     pub connection: Connection,
+    /// The deadline of the search under way. Its pages, ranges, retries and referrals all count
+    /// against it, so whoever begins a new search calls [`Session::restart_deadline`].
+    pub deadline: Deadline,
     /// Set where few entries are expected. A search is then first made without paging, because OpenLDAP finds the
     /// dynamic groups of a member only in that way.
     pub expects_few: bool,
@@ -74,9 +72,14 @@ impl<'a> Session<'a> {
             directory,
             remote,
             connection: remote.endpoint.open().await?,
+            deadline: Deadline::start("a search", Limits::SEARCH),
             expects_few: false,
             warnings: BTreeSet::new(),
         })
+    }
+
+    pub fn restart_deadline(&mut self) {
+        self.deadline = Deadline::start("a search", Limits::SEARCH);
     }
 
     /// How messages name the client.
@@ -170,7 +173,7 @@ impl<'a> Session<'a> {
     ) -> Result<Ending, Failure> {
         let mut arrivals = Arrivals::default();
         let mut cookie = Vec::new();
-        let mut empty_pages = 0;
+        self.deadline.forget_entries();
         loop {
             let count_before = arrivals.ending.count;
             let is_first_page = cookie.is_empty();
@@ -178,7 +181,7 @@ impl<'a> Session<'a> {
             let take = |reply| arrivals.take(reply, query.base, each);
             let outcome = self
                 .connection
-                .request(query, &controls, SLOW_STEP, take)
+                .search(query, &controls, &mut self.deadline, take)
                 .await?;
             let ending = &mut arrivals.ending;
             ending.outcome = outcome;
@@ -196,35 +199,21 @@ impl<'a> Session<'a> {
                     return Ok(arrivals.ending);
                 }
             }
-            empty_pages = if ending.count == count_before {
-                empty_pages + 1
-            } else {
-                0
-            };
-            if empty_pages > MAX_EMPTY_PAGES {
-                return Err(Failure::rejected(
-                    "the server sends empty pages without end; see its log",
-                ));
+            if ending.count == count_before {
+                self.deadline.add_useless("empty pages")?;
             }
         }
-        let reader = self.remote.endpoint.reader();
         for record in arrivals.ranged {
-            each(ranges::complete(&mut self.connection, reader, record).await?)?;
+            each(ranges::complete(self, record).await?)?;
         }
         Ok(arrivals.ending)
     }
-}
-
-/// Stands for a DN in a large set.
-pub fn fingerprint(dn: &[u8]) -> u64 {
-    FixedState::default().hash_one(dn)
 }
 
 /// What one search has brought so far.
 #[derive(Default)]
 struct Arrivals {
     ending: Ending,
-    dns: HashSet<u64>,
     /// Entries with an attribute that came in part. Some servers forget their place among the pages at any other
     /// search, so the rest of it waits for the end.
     ranged: Vec<Record>,
@@ -237,12 +226,6 @@ impl Arrivals {
         match reply {
             Reply::Entry(record) => {
                 self.ending.count += 1;
-                self.dns.insert(fingerprint(&record.dn));
-                if self.ending.count > 3 * self.dns.len() + 1000 {
-                    return Err(Failure::rejected(
-                        "the server sends the same entries without end; see its log",
-                    ));
-                }
                 if !record.has_range() {
                     return each(record);
                 }

@@ -1,10 +1,14 @@
 //! A value that is renewed in the background, so that a slow or failed renewal costs nobody the old one.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nsswarm_core::failure::Failure;
 use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// A renewal that has not ended after this long no longer keeps the next from beginning.
+const LONGEST_RENEWAL: Duration = Duration::from_mins(3);
 
 pub struct Renewed<T> {
     state: watch::Sender<State<T>>,
@@ -17,11 +21,11 @@ struct State<T> {
 
 enum Progress {
     NeverTried,
-    UnderWay,
+    UnderWay(Instant),
     Ended(Instant, Result<(), Failure>),
 }
 
-/// The right to renew the value, which only one holds at a time. Dropping it counts as a failure.
+/// The right to renew the value. Dropping it counts as a failure.
 pub struct Renewal<T> {
     state: watch::Sender<State<T>>,
     outcome: Result<Arc<T>, Failure>,
@@ -51,11 +55,11 @@ impl<T> Renewed<T> {
         let has_begun = self.state.send_if_modified(|state| {
             let is_due = match &state.progress {
                 Progress::NeverTried => true,
-                Progress::UnderWay => false,
+                Progress::UnderWay(began) => began.elapsed() >= LONGEST_RENEWAL,
                 Progress::Ended(time, _) => time.elapsed() >= pause,
             };
             if is_due {
-                state.progress = Progress::UnderWay;
+                state.progress = Progress::UnderWay(Instant::now());
             }
             is_due
         });
@@ -74,7 +78,7 @@ impl<T> Renewed<T> {
     pub async fn outcome(&self) -> Result<Arc<T>, Failure> {
         let mut news = self.state.subscribe();
         let state = news
-            .wait_for(|state| !matches!(state.progress, Progress::UnderWay))
+            .wait_for(|state| !matches!(state.progress, Progress::UnderWay(_)))
             .await;
         let state = state.expect("this holds a sender");
         match (&state.progress, &state.value) {
@@ -120,6 +124,15 @@ mod tests {
 
         assert!(number.begin(Duration::from_secs(3600)).is_none());
         drop(number.begin(Duration::ZERO).unwrap());
+        number.begin(Duration::ZERO).unwrap().end(Ok(2));
+        assert_eq!(*number.outcome().await.unwrap(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_that_never_ends_gives_way_to_the_next() {
+        let number = Renewed::new(None);
+        let _stuck = number.begin(Duration::ZERO).unwrap();
+        tokio::time::advance(LONGEST_RENEWAL).await;
         number.begin(Duration::ZERO).unwrap().end(Ok(2));
         assert_eq!(*number.outcome().await.unwrap(), 2);
     }

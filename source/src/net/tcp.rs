@@ -7,15 +7,17 @@ use std::time::Duration;
 use nsswarm_core::failure::Failure;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// Long enough for the kernel's first retransmission, and short enough to notice a late network within two seconds.
 const CONNECT: Duration = Duration::from_millis(1800);
+/// After this long, no further address of a host is tried.
+const ALL_ADDRESSES: Duration = Duration::from_secs(10);
 /// Outlasts two dead name servers.
 const RESOLVE: Duration = Duration::from_secs(12);
 /// For a step that takes a healthy server no work: a handshake, a bind, one key.
 pub const QUICK_STEP: Duration = Duration::from_secs(5);
-/// For the next part of a large answer.
+/// For a step that may take a server some work, such as a search.
 pub const SLOW_STEP: Duration = Duration::from_secs(30);
 
 /// Runs one step of a conversation. `what` completes "no answer to".
@@ -24,12 +26,16 @@ pub async fn within<T>(
     what: &str,
     step: impl Future<Output = T>,
 ) -> Result<T, Failure> {
-    timeout(limit, step).await.map_err(|_| {
-        let limit = humantime::format_duration(limit);
-        Failure::busy(format!(
-            "no answer to {what} within {limit}; see whether the server is overloaded or frozen"
-        ))
-    })
+    timeout(limit, step)
+        .await
+        .map_err(|_| no_answer(what, limit))
+}
+
+pub(crate) fn no_answer(what: &str, limit: Duration) -> Failure {
+    let limit = humantime::format_duration(limit);
+    Failure::busy(format!(
+        "no answer to {what} within {limit}; see whether the server is overloaded or frozen"
+    ))
 }
 
 /// Asks again each second without giving up on the earlier questions: one sent before the network came up would
@@ -56,10 +62,6 @@ pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> 
         })
 }
 
-pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Failure> {
-    connect_with(&resolve(host, port).await?, TcpStream::connect).await
-}
-
 /// Tries each address in turn.
 pub async fn connect_with<F>(
     addresses: &[SocketAddr],
@@ -69,7 +71,11 @@ where
     F: Future<Output = io::Result<TcpStream>>,
 {
     let mut cause = "no address".to_owned();
+    let began = Instant::now();
     for &address in addresses {
+        if began.elapsed() >= ALL_ADDRESSES {
+            break;
+        }
         match timeout(CONNECT, open(address))
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))

@@ -7,7 +7,8 @@ use tokio::io::AsyncRead;
 
 use super::rpc::{self, Answer, Connection};
 use super::xdr::{Call, Error, Reader, Record};
-use crate::net::tcp::{self, SLOW_STEP};
+use crate::net::deadline::{Deadline, Limits};
+use crate::net::tcp;
 
 const PROGRAM: u32 = 100_004;
 const VERSION: u32 = 2;
@@ -86,15 +87,15 @@ impl Client {
         let results = |reader: &mut Reader| {
             let _status = reader.word()?;
             let mut maps = BTreeSet::new();
-            while reader.flag()? {
-                if maps.len() == MAX_MAPS {
-                    return Err(Error::Refused("it lists more maps than any site has"));
+            for _ in 0..=MAX_MAPS {
+                if !reader.flag()? {
+                    return Ok(maps);
                 }
                 if let Ok(map) = str::from_utf8(reader.bytes()?) {
                     maps.insert(map.to_owned());
                 }
             }
-            Ok(maps)
+            Err(Error::Refused("it lists more maps than any site has"))
         };
         self.connection
             .call("MAPLIST", self.call(MAPLIST), results)
@@ -144,22 +145,27 @@ pub async fn read_map(
     mut each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let what = format!("ALL of {map}");
-    let mut answer = Answer::begin(stream, &what, xid, SLOW_STEP).await?;
+    let mut answer = Answer::begin(stream, &what, xid, Limits::DOWNLOAD).await?;
     // This says whether more records follow.
-    let mut take = |record: Option<Record>| {
+    let mut take = |record: Option<Record>, deadline: &mut Deadline| {
         let Some(Record { status, key, value }) = record else {
             return Ok(false);
         };
         match status {
-            FOUND if is_record(key) => each(key, value).map(|()| true),
-            FOUND => Ok(true),
+            FOUND => {
+                deadline.add_entry(key)?;
+                if is_record(key) {
+                    each(key, value)?;
+                }
+                Ok(true)
+            }
             NO_MORE => Ok(false),
             status => Err(refusal(domain, map, status)),
         }
     };
     loop {
         let has_more = answer
-            .next(|reader| reader.record().map(&mut take))
+            .next(|reader, deadline| Ok(take(reader.record()?, deadline)))
             .await??;
         if !has_more {
             return Ok(());

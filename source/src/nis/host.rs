@@ -85,19 +85,18 @@ fn binding_2(file: &[u8]) -> Option<String> {
 /// An optional netconfig and netbuf, then the server's name.
 fn binding_3(file: &[u8]) -> Result<Option<String>, Error> {
     let mut reader = Reader(file);
-    let words = |reader: &mut Reader, count| (0..count).try_for_each(|_| reader.word().map(drop));
     let strings =
         |reader: &mut Reader, count| (0..count).try_for_each(|_| reader.bytes().map(drop));
     if reader.flag()? {
         strings(&mut reader, 1)?;
-        words(&mut reader, 2)?;
+        reader.skip_words(2)?;
         strings(&mut reader, 3)?;
         let libraries = reader.word()?;
         strings(&mut reader, libraries)?;
-        words(&mut reader, 8)?;
+        reader.skip_words(8)?;
     }
     if reader.flag()? {
-        words(&mut reader, 1)?;
+        reader.skip_words(1)?;
         strings(&mut reader, 1)?;
     }
     Ok(str::from_utf8(reader.bytes()?)

@@ -2,16 +2,16 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{MAX_ENTRY_BYTES, MAX_FETCH_BYTES};
+use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::xdr::{Call, Error, Reader, Reply};
 use crate::lines;
+use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, within};
 
 const PORTMAPPER: u32 = 100_000;
@@ -50,11 +50,11 @@ impl Connection {
         &mut self,
         what: &str,
         call: Call,
-        results: impl FnMut(&mut Reader) -> Result<T, Error>,
+        mut results: impl FnMut(&mut Reader) -> Result<T, Error>,
     ) -> Result<T, Failure> {
         let xid = self.send(what, call).await?;
-        let mut answer = Answer::begin(&mut self.stream, what, xid, QUICK_STEP).await?;
-        let results = answer.next(results).await?;
+        let mut answer = Answer::begin(&mut self.stream, what, xid, Limits::QUICK).await?;
+        let results = answer.next(|reader, _| results(reader)).await?;
         answer.finish().await?;
         Ok(results)
     }
@@ -69,43 +69,38 @@ impl Connection {
 }
 
 /// The answer to one call, decoded while it arrives.
-pub struct Answer<'a, Stream> {
+pub struct Answer<Stream> {
     stream: Stream,
-    what: &'a str,
-    /// How long the server may be silent.
-    patience: Duration,
+    deadline: Deadline,
     buffer: Vec<u8>,
     reply: Reply,
-    received: usize,
 }
 
-impl<'a, Stream: AsyncRead + Unpin> Answer<'a, Stream> {
+impl<Stream: AsyncRead + Unpin> Answer<Stream> {
     /// Reads up to the results of the call `xid`.
     pub async fn begin(
         stream: Stream,
-        what: &'a str,
+        what: &str,
         xid: u32,
-        patience: Duration,
+        limits: Limits,
     ) -> Result<Self, Failure> {
         let mut answer = Self {
             stream,
-            what,
-            patience,
+            deadline: Deadline::start(what, limits),
             buffer: Vec::with_capacity(64 << 10),
             reply: Reply::default(),
-            received: 0,
         };
-        answer.next(|reader| reader.reply_header(xid)).await?;
+        answer.next(|reader, _| reader.reply_header(xid)).await?;
         Ok(answer)
     }
 
     /// The next item of the results. `item` is run again whenever it lacked bytes and more have come.
     pub async fn next<T>(
         &mut self,
-        mut item: impl FnMut(&mut Reader) -> Result<T, Error>,
+        mut item: impl FnMut(&mut Reader, &mut Deadline) -> Result<T, Error>,
     ) -> Result<T, Failure> {
         loop {
-            match self.reply.take(&mut item) {
+            match self.reply.take(|reader| item(reader, &mut self.deadline)) {
                 Ok(item) => return Ok(item),
                 Err(Error::Short) if !self.reply.is_complete() => self.receive().await?,
                 Err(error) => return Err(self.explain(error)),
@@ -115,34 +110,36 @@ impl<'a, Stream: AsyncRead + Unpin> Answer<'a, Stream> {
 
     /// Reads to the end of the answer, so that the stream can carry another.
     async fn finish(mut self) -> Result<(), Failure> {
-        while !self.reply.is_complete() {
-            self.receive().await?;
+        /// No server has this much to say after its results.
+        const MAX_TRAILING_WORDS: usize = 1024;
+        let overrun = |reader: &mut Reader| {
+            reader.skip_words(MAX_TRAILING_WORDS)?;
+            Err::<(), _>(Error::Malformed)
+        };
+        loop {
+            match self.reply.take(overrun) {
+                Err(Error::Short) if !self.reply.is_complete() => self.receive().await?,
+                Ok(()) | Err(Error::Short) => return Ok(()),
+                Err(error) => return Err(self.explain(error)),
+            }
         }
-        Ok(())
     }
 
     async fn receive(&mut self) -> Result<(), Failure> {
         self.buffer.clear();
-        let read = within(
-            self.patience,
-            self.what,
-            self.stream.read_buf(&mut self.buffer),
-        )
-        .await?;
-        let count = read.map_err(|error| dropped(self.what, &error))?;
-        if count == 0 {
-            return Err(dropped(self.what, &"closed before the end marker"));
+        let read = self.stream.read_buf(&mut self.buffer);
+        let what = self.deadline.what();
+        match self.deadline.wait(read).await? {
+            Ok(0) => return Err(dropped(what, &"closed before the end marker")),
+            Ok(_) => {}
+            Err(error) => return Err(dropped(what, &error)),
         }
-        self.received += count;
-        if self.received > MAX_FETCH_BYTES {
-            return Err(too_large(self.what));
-        }
-        self.reply.feed(&self.buffer);
-        Ok(())
+        let content = self.reply.feed(&self.buffer);
+        self.deadline.add_bytes(content)
     }
 
     fn explain(&self, error: Error) -> Failure {
-        let what = self.what;
+        let what = self.deadline.what();
         let limit = MAX_ENTRY_BYTES >> 20;
         Failure::rejected(match error {
             Error::Short => {
@@ -150,6 +147,11 @@ impl<'a, Stream: AsyncRead + Unpin> Answer<'a, Stream> {
             }
             Error::TooLong => {
                 format!("the answer to {what} has a record over the limit of {limit} MiB; split it")
+            }
+            Error::EmptyFragments => {
+                format!(
+                    "the answer to {what} has empty fragments without end; see the server's log"
+                )
             }
             Error::Malformed => {
                 format!("the answer to {what} is not RPC; check the server's address and port")
@@ -159,13 +161,6 @@ impl<'a, Stream: AsyncRead + Unpin> Answer<'a, Stream> {
             }
         })
     }
-}
-
-fn too_large(what: &str) -> Failure {
-    Failure::rejected(format!(
-        "the answer to {what} is over the limit of {} MiB; trim the map",
-        MAX_FETCH_BYTES >> 20
-    ))
 }
 
 fn dropped(what: &str, cause: &dyn std::fmt::Display) -> Failure {

@@ -6,6 +6,8 @@
 use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
+/// The most fragments of one reply that may hold nothing.
+const MAX_EMPTY_FRAGMENTS: usize = 1000;
 const MAX_VERIFIER: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +15,8 @@ pub enum Error {
     /// The bytes end before the item does.
     Short,
     TooLong,
+    /// The server sends fragments that hold nothing, and no end.
+    EmptyFragments,
     Malformed,
     /// The call was not carried out, for this reason.
     Refused(&'static str),
@@ -25,6 +29,11 @@ impl<'a> Reader<'a> {
         let (word, rest) = self.0.split_first_chunk().ok_or(Error::Short)?;
         self.0 = rest;
         Ok(u32::from_be_bytes(*word))
+    }
+
+    pub fn skip_words(&mut self, count: usize) -> Result<(), Error> {
+        self.0.split_off(..4 * count).ok_or(Error::Short)?;
+        Ok(())
     }
 
     pub fn flag(&mut self) -> Result<bool, Error> {
@@ -136,6 +145,7 @@ pub struct Reply {
     /// What is yet to come of the present fragment.
     wanted: usize,
     last: bool,
+    empty_fragments: usize,
 }
 
 impl Reply {
@@ -144,9 +154,14 @@ impl Reply {
         self.last && self.wanted == 0
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8]) {
+    /// Takes bytes from the wire, and says how many of them were content and not record marks.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> usize {
         self.joined.drain(..std::mem::take(&mut self.consumed));
-        while !bytes.is_empty() && !self.is_complete() {
+        let size_before = self.joined.len();
+        while !bytes.is_empty()
+            && !self.is_complete()
+            && self.empty_fragments <= MAX_EMPTY_FRAGMENTS
+        {
             let part;
             if self.wanted > 0 {
                 (part, bytes) = bytes.split_at(self.wanted.min(bytes.len()));
@@ -156,12 +171,14 @@ impl Reply {
                 (part, bytes) = bytes.split_at((4 - self.mark.len()).min(bytes.len()));
                 self.mark.extend_from_slice(part);
                 if let Ok(mark) = Reader(&self.mark).word() {
-                    (self.last, self.wanted) =
-                        (mark & LAST_FRAGMENT != 0, (mark & !LAST_FRAGMENT) as usize);
+                    self.last = mark & LAST_FRAGMENT != 0;
+                    self.wanted = (mark & !LAST_FRAGMENT) as usize;
+                    self.empty_fragments += usize::from(self.wanted == 0);
                     self.mark.clear();
                 }
             }
         }
+        self.joined.len() - size_before
     }
 
     /// Decodes the next item. After `Error::Short`, feed more and ask again.
@@ -170,7 +187,12 @@ impl Reply {
         item: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut reader = Reader(&self.joined[self.consumed..]);
-        let item = item(&mut reader)?;
+        let item = match item(&mut reader) {
+            Err(Error::Short) if self.empty_fragments > MAX_EMPTY_FRAGMENTS => {
+                return Err(Error::EmptyFragments);
+            }
+            item => item?,
+        };
         self.consumed = self.joined.len() - reader.0.len();
         Ok(item)
     }
@@ -201,7 +223,7 @@ mod tests {
             match step {
                 Ok(true) => begun = true,
                 Ok(false) => return Ok(()),
-                Err(Error::Short) => reply.feed(chunks.next().ok_or(Error::Short)?),
+                Err(Error::Short) => _ = reply.feed(chunks.next().ok_or(Error::Short)?),
                 Err(error) => return Err(error),
             }
         }

@@ -8,13 +8,15 @@
 mod parts;
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
 use foldhash::HashSet;
+use foldhash::fast::FixedState;
 use nsswarm_core::failure::Failure;
 
 use self::parts::{Method, Part, Sample};
 use super::schema::Class;
-use super::session::{Each, Ending, Session, fingerprint};
+use super::session::{Each, Ending, Session};
 use super::{errors, filter};
 use crate::net::ldap::{Query, Record};
 
@@ -102,6 +104,7 @@ impl<'a> Attempt<'a> {
                 filter: &filter,
                 ..whole
             };
+            session.restart_deadline();
             let (mut ending, sample) = self.search(session, query, each).await?;
             if ending.is_complete() {
                 all.count += ending.count;
@@ -131,7 +134,7 @@ impl<'a> Attempt<'a> {
         let mut shown = Vec::new();
         let mut note = |record: Record| {
             if self.method.must_cover(&record) {
-                shown.push(fingerprint(&record.dn));
+                shown.push(FixedState::default().hash_one(&record.dn));
             }
             self.method.add_to_sample(&record, &mut sample);
             each(record)

@@ -1,9 +1,10 @@
 //! Turns the entries that a server tells of into notices and rings. No I/O here.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
+use tokio::time::Instant;
 
 use crate::ldap::notices::Need;
 use crate::ldap::remote::Remote;

@@ -1,19 +1,20 @@
 //! Hears of changes by a search that does not end: OpenLDAP's syncrepl, or the persistent search of 389 Directory Server.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Refusal;
 use super::ear::Ear;
 use crate::ldap::errors::code;
 use crate::ldap::session::Session;
+use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{Connection, Control, Outcome, Query, Reply, Scope, SearchId, SyncInfo};
-use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
+use crate::net::tcp::{QUICK_STEP, no_answer};
 
-/// After this much silence, the server is asked for a sign of life.
+/// After this long with no change notification, the server is asked for a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A server does not confirm a persistent search. One that it has not refused after this long is taken to run.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
@@ -41,10 +42,8 @@ impl Push {
         let mut searches = Vec::new();
         for (top, control) in tops.iter().zip(controls) {
             let query = Query {
-                base: top,
                 scope: Scope::Subtree,
-                filter: "(objectClass=*)",
-                attributes: &attributes,
+                ..Query::entry(top, &attributes)
             };
             searches.push(connection.start(query, &[control]).await?);
         }
@@ -111,8 +110,9 @@ async fn end_of_refresh(
     connection: &mut Connection,
     mut refreshing: Vec<SearchId>,
 ) -> Result<Option<Outcome>, Failure> {
+    let mut deadline = Deadline::start("a sync search", Limits::SEARCH);
     while !refreshing.is_empty() {
-        match within(SLOW_STEP, "a sync search", connection.next()).await?? {
+        match connection.next_within(&mut deadline).await? {
             (_, Reply::Done(outcome)) => return Ok(Some(outcome)),
             (search, Reply::Intermediate { name, value })
                 if SyncInfo::read(&name, &value)? == SyncInfo::RefreshDone =>
@@ -127,13 +127,14 @@ async fn end_of_refresh(
 
 /// The refusal of a persistent search, if one comes soon. The catch-up covers the changes that come meanwhile.
 async fn early_refusal(connection: &mut Connection) -> Result<Option<Outcome>, Failure> {
-    let deadline = Instant::now() + TIME_TO_REFUSE;
-    while let Ok(next) = timeout_at(deadline.into(), connection.next()).await {
-        if let (_, Reply::Done(outcome)) = next? {
-            return Ok(Some(outcome));
+    let refusal = async {
+        loop {
+            if let (_, Reply::Done(outcome)) = connection.next().await? {
+                return Ok(Some(outcome));
+            }
         }
-    }
-    Ok(None)
+    };
+    timeout(TIME_TO_REFUSE, refusal).await.unwrap_or(Ok(None))
 }
 
 /// Returns how the first of `searches` to end has ended. It fails if the server falls silent.
@@ -143,20 +144,33 @@ async fn hear_until_end(
     searches: &[SearchId],
     ear: &mut Ear<'_>,
 ) -> Result<Outcome, Failure> {
+    // When the next heartbeat is to be sent or, once it has been, to be answered.
     let mut heartbeat_due = Instant::now() + HEARTBEAT;
+    let mut is_heartbeat_sent = false;
     loop {
         ear.tend()?;
         // A persistent search does not tell of an entry that moves to where the client may not read.
         if push == Push::PersistentSearch {
             ear.doubt();
         }
+        if Instant::now() >= heartbeat_due {
+            if is_heartbeat_sent {
+                return Err(no_answer("a heartbeat", QUICK_STEP));
+            }
+            connection.start(Query::entry("", &["1.1"]), &[]).await?;
+            is_heartbeat_sent = true;
+            heartbeat_due = Instant::now() + QUICK_STEP;
+        }
         let wake = heartbeat_due.min(ear.listing_due().unwrap_or(heartbeat_due));
-        let (search, reply) = match timeout_at(wake.into(), connection.next()).await {
-            Ok(next) => next?,
-            Err(_) if wake < heartbeat_due => continue,
-            Err(_) => sign_of_life(connection).await?,
+        let Ok(next) = timeout_at(wake, connection.next()).await else {
+            continue;
         };
-        heartbeat_due = Instant::now() + HEARTBEAT;
+        let (search, reply) = next?;
+        // A server that sends only referrals or intermediate responses shows no sign of life.
+        if matches!(reply, Reply::Entry(_) | Reply::Done(_)) {
+            is_heartbeat_sent = false;
+            heartbeat_due = Instant::now() + HEARTBEAT;
+        }
         if !searches.contains(&search) {
             continue;
         }
@@ -171,16 +185,4 @@ async fn hear_until_end(
             Reply::Done(outcome) => return Ok(outcome),
         }
     }
-}
-
-/// Asks for the root DSE, and returns the next reply to any search.
-async fn sign_of_life(connection: &mut Connection) -> Result<(SearchId, Reply), Failure> {
-    let query = Query {
-        base: "",
-        scope: Scope::Base,
-        filter: "(objectClass=*)",
-        attributes: &["1.1"],
-    };
-    connection.start(query, &[]).await?;
-    within(QUICK_STEP, "a heartbeat", connection.next()).await?
 }

@@ -12,8 +12,8 @@ use super::Refusal;
 use super::ear::Ear;
 use crate::ldap::errors::code;
 use crate::ldap::session::Session;
+use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{Connection, Control, Query, Reply, Scope};
-use crate::net::tcp::{QUICK_STEP, SLOW_STEP};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const COUNT: &str = "highestCommittedUSN";
@@ -91,8 +91,9 @@ async fn hear_of(
             Reply::Entry(record) => ear.hear(&record),
             _ => Ok(()),
         };
+        let mut deadline = Deadline::start("a search", Limits::SEARCH);
         let outcome = connection
-            .request(query, &[Control::show_deleted()], SLOW_STEP, hear)
+            .search(query, &[Control::show_deleted()], &mut deadline, hear)
             .await?;
         // Windows stops at 1,000 entries.
         if outcome.code != code::SUCCESS {
@@ -109,23 +110,9 @@ async fn hidden_deletions(
 ) -> Result<Option<String>, Failure> {
     for top in tops {
         let container = format!("CN=Deleted Objects,{top}");
-        let query = Query {
-            base: &container,
-            scope: Scope::Base,
-            filter: "(objectClass=*)",
-            attributes: &["objectGUID"],
-        };
-        let mut is_shown = false;
-        let note = |reply| {
-            if let Reply::Entry(record) = reply {
-                is_shown = record.value("objectGUID").is_some();
-            }
-            Ok(())
-        };
-        connection
-            .request(query, &[Control::show_deleted()], QUICK_STEP, note)
-            .await?;
-        if !is_shown {
+        let query = Query::entry(&container, &["objectGUID"]);
+        let (_, found) = connection.probe(query, &[Control::show_deleted()]).await?;
+        if found.is_none_or(|record| record.value("objectGUID").is_none()) {
             return Ok(Some(container));
         }
     }

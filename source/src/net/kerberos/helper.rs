@@ -21,6 +21,8 @@ use super::{Identity, Target, Ticket, keytab};
 pub const SOCKET: &str = "/run/nsswarm-ticket.socket";
 
 const MAX_REQUEST_BYTES: u64 = 1024;
+/// Room for a ticket of several hundred KiB, written as JSON.
+const MAX_ANSWER_BYTES: u64 = 2 << 20;
 /// Outlasts the library's own attempts on several silent KDCs.
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -52,7 +54,7 @@ fn converse(target: &Target) -> io::Result<Answer> {
     socket.write_all(&serde_json::to_vec(target)?)?;
     socket.shutdown(Shutdown::Write)?;
     let mut answer = Vec::new();
-    socket.read_to_end(&mut answer)?;
+    socket.take(MAX_ANSWER_BYTES).read_to_end(&mut answer)?;
     Ok(serde_json::from_slice(&answer)?)
 }
 

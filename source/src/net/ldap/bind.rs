@@ -8,8 +8,8 @@ use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::text;
 
 use super::connection::Connection;
-use super::reply::{Body, Outcome};
-use super::{malformed, request, sasl};
+use super::reply::Outcome;
+use super::{request, sasl};
 use crate::net::kerberos::{Target, Tickets};
 
 pub enum Bind {
@@ -47,10 +47,12 @@ impl Bind {
             // Even an anonymous client binds, since the answer is cheap and shows that the server is awake. A server
             // may refuse that bind and still allow an anonymous search.
             Self::Anonymous => {
-                simple(connection, "", "").await?;
+                let request = request::simple_bind("", "");
+                connection.bind("the bind", request).await?;
             }
             Self::Simple { dn, password } => {
-                let outcome = simple(connection, dn, password).await?;
+                let request = request::simple_bind(dn, password);
+                let (outcome, _) = connection.bind("the bind", request).await?;
                 if outcome.code != 0 {
                     return Err(refusal(dn, &outcome));
                 }
@@ -62,16 +64,6 @@ impl Bind {
     }
 }
 
-async fn simple(connection: &mut Connection, dn: &str, password: &str) -> Result<Outcome, Failure> {
-    match connection
-        .exchange("the bind", request::simple_bind(dn, password))
-        .await?
-    {
-        Body::Bind(outcome, _) => Ok(outcome),
-        _ => Err(malformed()),
-    }
-}
-
 async fn kerberos(
     connection: &mut Connection,
     host: &str,
@@ -79,7 +71,7 @@ async fn kerberos(
 ) -> Result<(), Failure> {
     let target = Target {
         host: host.to_owned(),
-        address: connection.stream().address()?,
+        address: connection.address,
     };
     let ticket = tickets.get(target).await?;
     let outcome = sasl::bind(connection, &ticket).await;

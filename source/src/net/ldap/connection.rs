@@ -1,17 +1,19 @@
 //! One connection to a server. It has no task of its own: it reads only when asked, and dropping it closes it.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use nsswarm_core::failure::Failure;
-use tokio::net::TcpStream;
+use nsswarm_core::failure::{Failure, Fault};
+use tokio::io::AsyncWriteExt;
 
 use super::control::Control;
 use super::inbox::Inbox;
 use super::malformed;
 use super::record::Record;
 use super::reply::{Body, Message, Outcome, Reply};
-use super::request::{self, Query, Scope};
+use super::request::{self, Query};
 use super::sasl::Seal;
+use crate::net::deadline::{Deadline, Limits};
 use crate::net::stream::{self, Stream};
 use crate::net::tcp::{QUICK_STEP, within};
 
@@ -21,29 +23,29 @@ pub struct SearchId(u32);
 
 pub struct Connection {
     server: String,
+    /// The address of the other end.
+    pub(super) address: IpAddr,
+    /// The server's certificate in DER, or `None` without TLS.
+    pub(super) certificate: Option<Vec<u8>>,
     stream: Stream,
     /// The layer that a Kerberos bind puts on the stream.
     seal: Option<Seal>,
     inbox: Inbox,
     last_id: u32,
-    /// The searches that have neither ended nor been abandoned.
-    searches: Vec<SearchId>,
-    /// The search that [`request`](Self::request) left halfway, if it failed or was dropped.
-    unfinished: Option<SearchId>,
-    /// Whether a message was sent only in part, after which the server can understand no other.
+    /// Whether a request was given up halfway, after which no other can be made.
     is_torn: bool,
 }
 
 impl Connection {
-    pub(super) fn new(server: &str, stream: Stream) -> Self {
+    pub(super) fn new(server: &str, address: IpAddr, stream: Stream) -> Self {
         Self {
             server: server.to_owned(),
+            address,
+            certificate: None,
             stream,
             seal: None,
             inbox: Inbox::default(),
             last_id: 0,
-            searches: Vec::new(),
-            unfinished: None,
             is_torn: false,
         }
     }
@@ -55,58 +57,35 @@ impl Connection {
 
     /// Runs one search to its end, and hands each entry, referral and intermediate reply to `each`.
     ///
-    /// `limit` is the longest wait for one message. Replies to other searches that come meanwhile are lost, so use
-    /// [`start`](Self::start) beside a long-lived one.
-    pub async fn request(
+    /// Replies to other searches are lost meanwhile, so use [`start`](Self::start) beside a
+    /// long-lived one.
+    pub(crate) async fn search(
         &mut self,
         query: Query<'_>,
         controls: &[Control],
-        limit: Duration,
+        deadline: &mut Deadline,
         mut each: impl FnMut(Reply) -> Result<(), Failure> + Send,
     ) -> Result<Outcome, Failure> {
-        if let Some(search) = self.unfinished.take() {
-            self.abandon(search).await?;
-        }
         let search = self.start(query, controls).await?;
-        self.unfinished = Some(search);
+        self.is_torn = true;
         loop {
-            // Most messages have arrived already, and need no timer.
-            let (id, reply) = match self.next_arrived()? {
-                Some(next) => next,
-                None => within(limit, "a search", self.next()).await??,
-            };
-            if id != search {
-                continue;
+            match self.next_within(deadline).await? {
+                (id, _) if id != search => deadline.add_useless("replies to other searches")?,
+                (_, Reply::Done(outcome)) => {
+                    self.is_torn = false;
+                    return Ok(outcome);
+                }
+                (_, reply) => each(reply)?,
             }
-            if let Reply::Done(outcome) = reply {
-                self.unfinished = None;
-                return Ok(outcome);
-            }
-            each(reply)?;
         }
-    }
-
-    /// One entry by its DN, or `None` if the server will not show it.
-    pub async fn read(&mut self, dn: &str, attributes: &[&str]) -> Result<Option<Record>, Failure> {
-        let query = Query {
-            base: dn,
-            scope: Scope::Base,
-            filter: "(objectClass=*)",
-            attributes,
-        };
-        self.only_entry(query).await
-    }
-
-    pub(super) async fn only_entry(&mut self, query: Query<'_>) -> Result<Option<Record>, Failure> {
-        let (outcome, found) = self.request_one(query, QUICK_STEP).await?;
-        Ok(if outcome.code == 0 { found } else { None })
     }
 
     /// Runs a search that can match one entry at most. A second entry is a malformed reply.
-    pub async fn request_one(
+    pub(crate) async fn search_one(
         &mut self,
         query: Query<'_>,
-        limit: Duration,
+        controls: &[Control],
+        deadline: &mut Deadline,
     ) -> Result<(Outcome, Option<Record>), Failure> {
         let mut found = None;
         let keep = |reply| {
@@ -117,54 +96,75 @@ impl Connection {
             }
             Ok(())
         };
-        let outcome = self.request(query, &[], limit, keep).await?;
+        let outcome = self.search(query, controls, deadline, keep).await?;
         Ok((outcome, found))
     }
 
-    /// Begins a search, whose replies come from [`next`](Self::next). Several may be under way at once.
+    /// As [`search_one`](Self::search_one), for a search that costs the server no work.
+    pub(crate) async fn probe(
+        &mut self,
+        query: Query<'_>,
+        controls: &[Control],
+    ) -> Result<(Outcome, Option<Record>), Failure> {
+        let mut deadline = Deadline::start("a search", Limits::QUICK);
+        self.search_one(query, controls, &mut deadline).await
+    }
+
+    /// One entry by its DN, or `None` if the server will not show it.
+    pub async fn read(&mut self, dn: &str, attributes: &[&str]) -> Result<Option<Record>, Failure> {
+        let (outcome, found) = self.probe(Query::entry(dn, attributes), &[]).await?;
+        Ok(if outcome.code == 0 { found } else { None })
+    }
+
+    /// Begins a search, whose replies come from [`next`](Self::next). Several may be under way.
     pub async fn start(
         &mut self,
         query: Query<'_>,
         controls: &[Control],
     ) -> Result<SearchId, Failure> {
-        let search = SearchId(self.send(request::search(query)?, controls).await?);
-        self.searches.push(search);
-        Ok(search)
+        let id = self.send(request::search(query)?, controls).await?;
+        Ok(SearchId(id))
     }
 
-    /// The next reply to any search under way. It has no deadline, and dropping the future loses nothing.
+    /// The next reply to any search. It has no deadline, and dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<(SearchId, Reply), Failure> {
         loop {
-            if let Some(next) = self.next_arrived()? {
+            if let Some(next) = self.take_reply()? {
                 return Ok(next);
             }
             self.receive().await?;
         }
     }
 
-    fn next_arrived(&mut self) -> Result<Option<(SearchId, Reply)>, Failure> {
-        while let Some(message) = self.take_message()? {
-            let search = SearchId(message.id);
-            let Body::Search(reply) = message.body else {
-                return Err(malformed());
-            };
-            // The server may have sent more of a search before it learnt that the search was abandoned.
-            if !self.searches.contains(&search) {
-                continue;
+    /// The next reply to any search, counted against `deadline`.
+    pub(crate) async fn next_within(
+        &mut self,
+        deadline: &mut Deadline,
+    ) -> Result<(SearchId, Reply), Failure> {
+        let (search, reply) = loop {
+            if let Some(next) = self.take_reply()? {
+                break next;
             }
-            if let Reply::Done(_) = reply {
-                self.searches.retain(|&other| other != search);
-            }
-            return Ok(Some((search, reply)));
+            let count = deadline.wait(self.receive()).await??;
+            deadline.add_bytes(count)?;
+        };
+        match &reply {
+            Reply::Entry(record) => deadline.add_entry(&record.dn)?,
+            Reply::Referral(urls) => deadline.add_entry(urls)?,
+            Reply::Intermediate { .. } => deadline.add_useless("intermediate responses")?,
+            Reply::Done(_) => {}
         }
-        Ok(None)
+        Ok((search, reply))
     }
 
-    /// Tells the server to stop a search. No further reply to it is delivered.
-    pub async fn abandon(&mut self, search: SearchId) -> Result<(), Failure> {
-        self.searches.retain(|&other| other != search);
-        self.send(request::abandon(search.0), &[]).await?;
-        Ok(())
+    fn take_reply(&mut self) -> Result<Option<(SearchId, Reply)>, Failure> {
+        let Some(Message { id, body }) = self.take_message()? else {
+            return Ok(None);
+        };
+        match body {
+            Body::Search(reply) => Ok(Some((SearchId(id), reply))),
+            _ => Err(malformed()),
+        }
     }
 
     /// Says goodbye, so that the server logs no lost connection.
@@ -173,46 +173,26 @@ impl Connection {
         let _ = tokio::time::timeout(PATIENCE, self.send(request::unbind(), &[])).await;
     }
 
-    /// Sends a bind or an extended operation, and waits for its one reply. `what` completes "no answer to".
-    pub(super) async fn exchange(
+    /// Sends a bind, and gives its result and the server's SASL token. `what` names it in messages.
+    pub(super) async fn bind(
         &mut self,
         what: &str,
         operation: Vec<u8>,
-    ) -> Result<Body, Failure> {
-        let id = self.send(operation, &[]).await?;
+    ) -> Result<(Outcome, Vec<u8>), Failure> {
+        let id = self.send(operation, &[]).await.map_err(with_hint)?;
         let reply = async {
             loop {
-                match self.take_message()? {
-                    Some(message) if message.id == id => return Ok(message.body),
-                    Some(_) => return Err(malformed()),
-                    None => self.receive().await?,
+                if let Some(message) = self.take_message()? {
+                    return Ok(message);
                 }
+                self.receive().await?;
             }
         };
-        within(QUICK_STEP, what, reply).await?
-    }
-
-    /// Asks a server for TLS, and gives the socket back ready for the handshake.
-    pub(super) async fn start_tls(server: &str, socket: TcpStream) -> Result<TcpStream, Failure> {
-        let mut plain = Self::new(server, Stream::Plain(socket));
-        let Body::Extended(outcome) = plain.exchange("StartTLS", request::start_tls()).await?
-        else {
-            return Err(malformed());
-        };
-        if outcome.code != 0 {
-            let said = outcome.said();
-            return Err(Failure::rejected(format!(
-                "the server refuses StartTLS ({said}); give it a certificate, or use ldaps://"
-            )));
-        }
-        match plain.stream {
-            Stream::Plain(socket) if plain.inbox.is_empty() => Ok(socket),
+        let reply = within(QUICK_STEP, what, reply).await?.map_err(with_hint)?;
+        match reply.body {
+            Body::Bind(outcome, token) if reply.id == id => Ok((outcome, token)),
             _ => Err(malformed()),
         }
-    }
-
-    pub(super) fn stream(&self) -> &Stream {
-        &self.stream
     }
 
     /// Seals all that follows. Bytes that came behind the bind's last answer would pass for sealed, and are refused.
@@ -240,28 +220,29 @@ impl Connection {
             bytes = seal.pack(&bytes)?;
         }
         self.is_torn = true;
-        within(QUICK_STEP, "a request", self.stream.write(&bytes)).await??;
+        let write = async {
+            self.stream.write_all(&bytes).await?;
+            self.stream.flush().await
+        };
+        let written = within(QUICK_STEP, "a request", write).await?;
+        written.map_err(stream::failure)?;
         self.is_torn = false;
         Ok(self.last_id)
     }
 
-    /// Waits for more bytes.
-    async fn receive(&mut self) -> Result<(), Failure> {
+    /// Waits for more bytes, and says how many came.
+    async fn receive(&mut self) -> Result<usize, Failure> {
         // A server that never pauses must not keep the thread's other tasks, and our own deadline, waiting.
         tokio::task::coop::consume_budget().await;
-        match &mut self.seal {
-            None => {
-                let count = self.stream.read(self.inbox.room()).await?;
-                self.inbox.arrived(count);
-            }
-            Some(seal) => {
-                while !seal.unpack(&mut self.inbox)? {
-                    let count = self.stream.read(seal.packets.room()).await?;
-                    seal.packets.arrived(count);
-                }
-            }
-        }
-        Ok(())
+        let Some(seal) = &mut self.seal else {
+            let count = stream::read(&mut self.stream, self.inbox.room()).await?;
+            self.inbox.arrived(count);
+            return Ok(count);
+        };
+        let count = stream::read(&mut self.stream, seal.packets.room()).await?;
+        seal.packets.arrived(count);
+        while seal.unpack(&mut self.inbox)? {}
+        Ok(count)
     }
 
     fn take_message(&mut self) -> Result<Option<Message>, Failure> {
@@ -275,4 +256,14 @@ impl Connection {
             message => Ok(message),
         }
     }
+}
+
+/// Adds the likely causes to the loss of a connection that was still being set up. A server that
+/// dislikes how a connection began often closes it without a word.
+pub(super) fn with_hint(mut failure: Failure) -> Failure {
+    if failure.fault == Fault::Busy {
+        failure.message += ", and check that the port suits the URL's scheme and whether it \
+                            demands a client certificate";
+    }
+    failure
 }

@@ -15,7 +15,7 @@ use super::bind::Bind;
 use super::connection::Connection;
 use super::discovery::Domain;
 use super::server::{Encryption, Server};
-use crate::net::{stream, tls};
+use crate::net::tls;
 
 /// After this long, no further server of a domain is tried for one question. The next goes on where that one stopped.
 const DOMAIN_PATIENCE: Duration = Duration::from_secs(10);
@@ -110,10 +110,8 @@ impl Endpoint {
 
     async fn open_at(&self, server: &Server) -> Result<Connection, Failure> {
         let Credentials { bind, tls } = &*self.credentials;
-        let mut connection = server.connect(tls.as_ref()).await.map_err(with_hint)?;
-        bind.run(&mut connection, &server.host)
-            .await
-            .map_err(with_hint)?;
+        let mut connection = server.connect(tls.as_ref()).await?;
+        bind.run(&mut connection, &server.host).await?;
         Ok(connection)
     }
 
@@ -141,27 +139,21 @@ impl Endpoint {
         Err(furthest)
     }
 
-    /// Whether a certificate in the server's chain will have expired after `time`. This shakes hands as if it were
-    /// then. Of a domain it asks the best server.
+    /// Whether the server's certificate will be refused after `time`. If it is accepted now, the
+    /// cause is that it, or one above it, expires. Of a domain this asks the best server.
     pub async fn is_expired_after(&self, time: Duration) -> bool {
         let Some(tls) = &self.credentials.tls else {
             return false;
-        };
-        let settings = tls::Settings {
-            ahead: time,
-            ..tls.settings().clone()
         };
         let servers = match &*self.place {
             Place::Listed(server) => vec![server.clone()],
             Place::Discovered(domain, _) => domain.servers().await.unwrap_or_default(),
         };
-        let (Ok(later), Some(server)) = (tls::Client::new(settings), servers.first()) else {
+        let (Ok(later), Some(server)) = (tls.later_by(time), servers.first()) else {
             return false;
         };
-        match server.connect(Some(&later)).await {
-            Ok(_) => false,
-            Err(failure) => failure.message.to_lowercase().contains("expired"),
-        }
+        let connection = server.connect(Some(&later)).await;
+        connection.is_err_and(|failure| failure.fault == Fault::Rejected)
     }
 }
 
@@ -224,12 +216,4 @@ fn tls_client(config: &config::Ldap, uses_tls: bool) -> anyhow::Result<Option<tl
         ahead: Duration::ZERO,
     })?;
     Ok(Some(client))
-}
-
-/// A server that dislikes how a connection began often closes it without a word.
-fn with_hint(mut failure: Failure) -> Failure {
-    if stream::is_dropped(&failure) {
-        failure.message += ", and check that the port suits the URL's scheme and whether it demands a client certificate";
-    }
-    failure
 }

@@ -10,7 +10,6 @@ use super::control::Control;
 const BIND: u8 = 0x60;
 const UNBIND: u8 = 0x42;
 const SEARCH: u8 = 0x63;
-const ABANDON: u8 = 0x50;
 const EXTENDED: u8 = 0x77;
 pub const CONTROLS: u8 = 0xa0;
 
@@ -23,6 +22,18 @@ pub struct Query<'a> {
     pub scope: Scope,
     pub filter: &'a str,
     pub attributes: &'a [&'a str],
+}
+
+impl<'a> Query<'a> {
+    /// Asks for the one entry with this DN.
+    pub fn entry(dn: &'a str, attributes: &'a [&'a str]) -> Self {
+        Self {
+            base: dn,
+            scope: Scope::Base,
+            filter: "(objectClass=*)",
+            attributes,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +69,6 @@ fn bind(dn: &str, proof: Vec<u8>) -> Vec<u8> {
 
 pub fn unbind() -> Vec<u8> {
     ber::element(UNBIND, &[])
-}
-
-pub fn abandon(id: u32) -> Vec<u8> {
-    ber::number(ABANDON, id)
 }
 
 pub fn start_tls() -> Vec<u8> {

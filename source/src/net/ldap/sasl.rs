@@ -7,7 +7,7 @@ use ring::digest;
 use super::ber::{Reader, SEQUENCE};
 use super::connection::Connection;
 use super::inbox::{Buffer, Inbox};
-use super::reply::{Body, Outcome};
+use super::reply::Outcome;
 use super::{malformed, request};
 use crate::net::kerberos::{Session, Ticket};
 
@@ -21,7 +21,7 @@ const MAX_PACKET_BYTES: usize = MAX_ENTRY_BYTES + (1 << 20);
 
 /// Binds with a ticket. All that follows is sealed, unless TLS protects it already: Active Directory refuses both.
 pub async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result<(), Failure> {
-    let certificate = connection.stream().certificate();
+    let certificate = connection.certificate.clone();
     let mut session = Session::new(ticket, certificate.as_deref().map(channel_binding))?;
     let mut token = Vec::new();
     while !session.is_established() {
@@ -62,14 +62,12 @@ async fn exchange(
     token: &[u8],
     expected: u32,
 ) -> Result<Vec<u8>, Failure> {
-    match connection
-        .exchange("the Kerberos bind", request::sasl_bind("GSSAPI", token))
-        .await?
-    {
-        Body::Bind(outcome, token) if outcome.code == expected => Ok(token),
-        Body::Bind(outcome, _) => Err(refusal(ticket, &outcome)),
-        _ => Err(malformed()),
+    let request = request::sasl_bind("GSSAPI", token);
+    let (outcome, token) = connection.bind("the Kerberos bind", request).await?;
+    if outcome.code != expected {
+        return Err(refusal(ticket, &outcome));
     }
+    Ok(token)
 }
 
 fn refusal(ticket: &Ticket, outcome: &Outcome) -> Failure {
@@ -168,6 +166,9 @@ impl Seal {
             return Ok(false);
         };
         let (bytes, was_encrypted) = self.session.unwrap(token)?;
+        if bytes.is_empty() {
+            return Err(malformed());
+        }
         if !was_encrypted {
             return Err(Failure::rejected(
                 "the server agreed to encrypt its answers and does not; see its log",

@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Context;
 use nsswarm_core::failure::Failure;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use url::{Host, Url};
 
-use super::connection::Connection;
-use crate::net::stream::Stream;
-use crate::net::{tcp, tls};
+use super::connection::{Connection, with_hint};
+use super::{Body, Inbox, Message, malformed, request};
+use crate::net::{stream, tcp, tls};
 
 const LDAP_PORT: u16 = 389;
 const LDAPS_PORT: u16 = 636;
@@ -87,25 +88,59 @@ impl Server {
 
     /// `tls` is there whenever the server needs it.
     pub async fn connect(&self, tls: Option<&tls::Client>) -> Result<Connection, Failure> {
-        let stream = match (self.encryption, tls) {
-            (Encryption::None, _) => Stream::Plain(self.dial().await?),
-            (_, Some(tls)) => tls.connect(&self.host, || self.dial()).await?,
+        let mut addresses = self.addresses.clone();
+        if addresses.is_empty() {
+            addresses = tcp::resolve(&self.host, self.port).await?;
+        }
+        let mut socket = tcp::connect_with(&addresses, TcpStream::connect).await?;
+        let address = socket.peer_addr().map_err(stream::failure)?.ip();
+        let tls = match (self.encryption, tls) {
+            (Encryption::None, _) => {
+                return Ok(Connection::new(&self.label, address, Box::new(socket)));
+            }
+            (_, Some(tls)) => tls,
             (_, None) => return Err(Failure::rejected("TLS is not set up; report this")),
         };
-        Ok(Connection::new(&self.label, stream))
-    }
-
-    /// Makes a TCP connection, and asks for TLS on it where that is the way.
-    async fn dial(&self) -> Result<TcpStream, Failure> {
-        let socket = if self.addresses.is_empty() {
-            tcp::connect(&self.host, self.port).await?
-        } else {
-            tcp::connect_with(&self.addresses, TcpStream::connect).await?
-        };
         if self.encryption == Encryption::StartTls {
-            return Connection::start_tls(&self.label, socket).await;
+            start_tls(&mut socket).await?;
         }
-        Ok(socket)
+        let session = tls.connect(&self.host, socket).await.map_err(with_hint)?;
+        let mut connection = Connection::new(&self.label, address, session.stream);
+        connection.certificate = session.certificate;
+        Ok(connection)
+    }
+}
+
+/// Asks a server for TLS, and leaves the socket ready for the handshake.
+async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
+    const ID: u32 = 1;
+    let mut inbox = Inbox::default();
+    let exchange = async {
+        let request = request::message(ID, request::start_tls(), &[]);
+        socket.write_all(&request).await.map_err(stream::failure)?;
+        loop {
+            let count = stream::read(socket, inbox.room()).await?;
+            inbox.arrived(count);
+            if let Some(message) = inbox.take()? {
+                return Ok(message);
+            }
+        }
+    };
+    let reply = tcp::within(tcp::QUICK_STEP, "StartTLS", exchange).await?;
+    match reply.map_err(with_hint)? {
+        Message {
+            body: Body::Extended(outcome),
+            ..
+        } if outcome.code != 0 => Err(Failure::rejected(format!(
+            "the server refuses StartTLS ({}); give it a certificate, or use ldaps://",
+            outcome.said()
+        ))),
+        // Bytes behind the reply would later pass for encrypted ones.
+        Message {
+            id: ID,
+            body: Body::Extended(_),
+        } if inbox.is_empty() => Ok(()),
+        _ => Err(malformed()),
     }
 }
 

@@ -1,12 +1,10 @@
-use std::time::Duration;
-
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::ber::{ENUMERATED, INTEGER, SEQUENCE, SET, STRING, element, nest, number};
 use super::record::{MAX_ATTRIBUTES, MAX_VALUES};
 use super::*;
-use crate::net::stream::Stream;
+use crate::net::deadline::{Deadline, Limits};
 
 const QUERY: Query = Query {
     base: "o=x",
@@ -66,10 +64,9 @@ async fn connection(replies: &[Vec<u8>]) -> (Connection, TcpStream) {
         .unwrap();
     let (mut server, _) = listener.accept().await.unwrap();
     server.write_all(&replies.concat()).await.unwrap();
-    (
-        Connection::new("ldap://test", Stream::Plain(client)),
-        server,
-    )
+    let address = client.peer_addr().unwrap().ip();
+    let connection = Connection::new("ldap://test", address, Box::new(client));
+    (connection, server)
 }
 
 #[test]
@@ -170,13 +167,9 @@ fn ranges_join_into_one_attribute() {
 }
 
 #[tokio::test]
-async fn searches_share_a_connection_and_an_abandoned_one_falls_silent() {
+async fn searches_share_a_connection() {
     let news = [element(0x80, b"1.2"), element(0x81, b"news")];
-    let replies = [
-        message(1, 0x79, &news),
-        entry(1, "cn=late", &[]),
-        result(2, 0x65, 4),
-    ];
+    let replies = [message(1, 0x79, &news), result(2, 0x65, 4)];
     let (mut connection, _server) = connection(&replies).await;
     let watch = connection.start(QUERY, &[]).await.unwrap();
     let other = connection.start(QUERY, &[]).await.unwrap();
@@ -185,7 +178,6 @@ async fn searches_share_a_connection_and_an_abandoned_one_falls_silent() {
         value: b"news".to_vec(),
     };
     assert_eq!(connection.next().await.unwrap(), (watch, news));
-    connection.abandon(watch).await.unwrap();
     let done = Reply::Done(Outcome {
         code: 4,
         ..Outcome::default()
@@ -199,23 +191,14 @@ async fn a_search_that_was_given_up_does_not_spill_into_the_next() {
         entry(1, "cn=first", &[]),
         entry(1, "cn=late", &[]),
         result(1, 0x65, 0),
-        entry(3, "cn=wanted", &[]),
-        result(3, 0x65, 0),
     ];
-    let (mut connection, mut server) = connection(&replies).await;
-    let limit = Duration::from_secs(60);
+    let (mut connection, _server) = connection(&replies).await;
+    let mut deadline = Deadline::start("a search", Limits::SEARCH);
     let refuse = |_| Err(Failure::rejected("enough"));
-    connection
-        .request(QUERY, &[], limit, refuse)
-        .await
-        .unwrap_err();
-    let found = connection.read("cn=wanted", &[]).await.unwrap();
-    assert_eq!(found.unwrap().dn, b"cn=wanted");
-    connection.close().await;
-    let mut sent = Vec::new();
-    server.read_to_end(&mut sent).await.unwrap();
-    let abandon = request::message(2, request::abandon(1), &[]);
-    assert!(sent.windows(abandon.len()).any(|part| part == abandon));
+    let given_up = connection.search(QUERY, &[], &mut deadline, refuse).await;
+    assert_eq!(given_up.unwrap_err().message, "enough");
+    let next = connection.read("cn=wanted", &[]).await;
+    assert!(next.unwrap_err().message.contains("cut short"));
 }
 
 #[tokio::test]

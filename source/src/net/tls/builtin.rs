@@ -1,29 +1,56 @@
-//! TLS through rustls.
+//! TLS through rustls, for a host that has no OpenSSL.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
 use nsswarm_core::failure::Failure;
-use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
-    SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 use tokio::net::TcpStream;
 
-use super::{Identity, Settings};
-use crate::net::stream::{self, Stream};
+use super::{Session, Settings};
+use crate::net::stream;
 
-type Builder<Stage> = ConfigBuilder<ClientConfig, Stage>;
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but cross-builds for glibc 2.17"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
-/// A client that trusts the authorities in `ca_file`, a PEM file or a folder of them, or else the system's.
-pub fn client(ca_file: Option<&Path>) -> anyhow::Result<Builder<WantsClientCert>> {
+pub fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>> {
+    let provider = provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let builder = ClientConfig::builder_with_details(provider, Arc::new(Ahead(settings.ahead)))
+        .with_safe_default_protocol_versions()?;
+    let builder = if settings.verify {
+        builder.with_root_certificates(authorities(settings.ca_file.as_deref())?)
+    } else {
+        let verifier = Arc::new(AnyCertificate(algorithms));
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+    };
+    let Some(identity) = &settings.identity else {
+        return Ok(Arc::new(builder.with_no_client_auth()));
+    };
+    let chain = super::read("client_cert_file", &identity.cert_file)?;
+    let chain = Vec::from_iter(CertificateDer::pem_slice_iter(&chain).flatten());
+    let key = super::read("client_key_file", &identity.key_file)?;
+    let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| identity.no_key())?;
+    let config = builder.with_client_auth_cert(chain, key);
+    Ok(Arc::new(config.map_err(|error| identity.mismatch(error))?))
+}
+
+/// The authorities in `ca_file`, a PEM file or a folder of them, or else the system's.
+fn authorities(ca_file: Option<&Path>) -> anyhow::Result<RootCertStore> {
     let found = match ca_file {
         Some(folder) if folder.is_dir() => {
             rustls_native_certs::load_certs_from_paths(None, Some(folder))
@@ -33,91 +60,28 @@ pub fn client(ca_file: Option<&Path>) -> anyhow::Result<Builder<WantsClientCert>
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
-    if let Some(path) = ca_file
-        && roots.is_empty()
-    {
-        let cause = match found.errors.first() {
-            Some(error) => format!(" ({error})"),
-            None => String::new(),
-        };
-        let path = path.display();
-        bail!("ca_file {path} yields no certificate{cause}; name a readable PEM file");
+    match ca_file {
+        Some(path) if roots.is_empty() => Err(super::no_authorities(path)),
+        _ => Ok(roots),
     }
-    Ok(builder()?.with_root_certificates(roots))
-}
-
-fn builder() -> anyhow::Result<Builder<WantsVerifier>> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but cross-builds for glibc 2.17"
-    )]
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    builder
-        .with_safe_default_protocol_versions()
-        .context("setting up TLS")
-}
-
-pub fn configure(settings: &Settings) -> anyhow::Result<ClientConfig> {
-    let builder = if settings.verify {
-        client(settings.ca_file.as_deref())?
-    } else {
-        let builder = builder()?;
-        let algorithms = builder.crypto_provider().signature_verification_algorithms;
-        builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-    };
-    let mut config = match &settings.identity {
-        Some(identity) => identify(builder, identity)?,
-        None => builder.with_no_client_auth(),
-    };
-    config.time_provider = Arc::new(Ahead(settings.ahead));
-    Ok(config)
-}
-
-fn identify(
-    builder: Builder<WantsClientCert>,
-    identity: &Identity,
-) -> anyhow::Result<ClientConfig> {
-    let cert_file = identity.cert_file.display();
-    let key_file = identity.key_file.display();
-    let chain = read("client_cert_file", &identity.cert_file)?;
-    let chain = Vec::from_iter(CertificateDer::pem_slice_iter(&chain).flatten());
-    ensure!(
-        !chain.is_empty(),
-        "client_cert_file {cert_file} holds no certificate; name a PEM file"
-    );
-    let key = read("client_key_file", &identity.key_file)?;
-    let Ok(key) = PrivateKeyDer::from_pem_slice(&key) else {
-        bail!("client_key_file {key_file} holds no usable key; name a PEM file with no passphrase");
-    };
-    builder.with_client_auth_cert(chain, key).map_err(|error| {
-        anyhow!("client_key_file {key_file} cannot be used with {cert_file}: {error}; name a matching pair")
-    })
-}
-
-fn read(key: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
-    let shown = path.display();
-    std::fs::read(path).map_err(|error| {
-        anyhow!("cannot read {key} {shown}: {error}; check its path, owner and mode")
-    })
 }
 
 pub async fn connect(
     config: Arc<ClientConfig>,
     host: &str,
     socket: TcpStream,
-) -> Result<Stream, Failure> {
+) -> Result<Session, Failure> {
     let Ok(name) = ServerName::try_from(host.to_owned()) else {
-        let cure = super::NAME_THE_SERVER;
-        return Err(Failure::rejected(format!(
-            "TLS failed: {host} is no DNS name; {cure}"
-        )));
+        let fault = format!("{host} is no DNS name");
+        return Err(super::refused(fault, super::NAME_THE_SERVER));
     };
     let handshake = tokio_rustls::TlsConnector::from(config).connect(name, socket);
-    let session = handshake.await.map_err(stream::failure)?;
-    Ok(Stream::Rustls(Box::new(session)))
+    let stream = handshake.await.map_err(stream::failure)?;
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+    Ok(Session {
+        certificate: chain.first().map(|certificate| certificate.to_vec()),
+        stream: Box::new(stream),
+    })
 }
 
 /// An error of rustls, with its cure.
@@ -130,12 +94,12 @@ pub fn failure(error: &rustls::Error) -> Failure {
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
                 super::RENEW
             }
-            _ => super::REISSUE,
+            _ => "issue a new server certificate, or install OpenSSL, which accepts older kinds",
         },
         rustls::Error::AlertReceived(_) => super::IDENTIFY,
         _ => super::CHECK_THE_PORT,
     };
-    Failure::rejected(format!("TLS failed: {error}; {cure}"))
+    super::refused(error, cure)
 }
 
 /// A clock that runs this much ahead.

@@ -1,40 +1,37 @@
 //! TLS for LDAP and HTTPS.
 //!
-//! rustls is built in, and serves wherever the certificates follow today's rules for the web. Many directories have
-//! older ones, which their clients accept: see [`Client`].
+//! A host has one verifier, and its verdict is final. That is the system's OpenSSL, so that the
+//! host's crypto policy holds. The built-in rustls serves only where no OpenSSL loads.
 
 mod builtin;
-pub mod openssl;
+mod openssl;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashSet;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use nsswarm_core::failure::Failure;
-use parking_lot::Mutex;
-use rustls::ClientConfig;
 use tokio::net::TcpStream;
 
-pub use self::builtin::{client, failure};
 use super::stream::Stream;
 use super::tcp::{QUICK_STEP, within};
-
-const HANDSHAKE: &str = "the TLS handshake";
 
 // The cures, which are the same whichever library found the fault.
 const NAME_THE_AUTHORITY: &str =
     "set ca_file to the authority that signed the server's certificate";
 const NAME_THE_SERVER: &str = "name the server as its certificate does";
 const RENEW: &str = "check this node's clock, or renew the certificate";
-const REISSUE: &str = "issue a new server certificate";
+const REISSUE: &str = "issue a new server certificate that this host's crypto policy allows";
 const IDENTIFY: &str = "if the server demands a client certificate, check client_cert_file";
-const CHECK_THE_PORT: &str =
-    "check that the port speaks TLS 1.2 or later; port 389 takes ldap:// and start_tls = true";
+const CHECK_THE_PORT: &str = "check that the port speaks TLS 1.2 or later, in a way that this \
+    host's crypto policy allows; port 389 takes ldap:// and start_tls = true";
 
 #[derive(Clone)]
-pub struct Settings {
+pub(super) struct Settings {
     /// A PEM file, or a folder of them. `None` stands for the system's authorities.
     pub ca_file: Option<PathBuf>,
     /// If this is false any certificate is accepted, and `ca_file` is not read.
@@ -46,87 +43,107 @@ pub struct Settings {
 
 /// The client's own certificate and key, in PEM.
 #[derive(Clone)]
-pub struct Identity {
+pub(super) struct Identity {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
 }
 
-/// A TLS client that accepts the certificates that OpenLDAP's library accepts.
-///
-/// rustls refuses a self-signed server that is named as the authority, a name that is only in the CN, X.509 version 1
-/// and the curve P-521, and cannot read OpenSSL's `TRUSTED CERTIFICATE` files. So where rustls fails, the system's
-/// OpenSSL makes a second connection with the same settings, and its verdict stands.
+/// A connection after its handshake.
+pub struct Session {
+    pub stream: Stream,
+    /// The server's certificate, in DER.
+    pub(super) certificate: Option<Vec<u8>>,
+}
+
 pub struct Client {
     settings: Settings,
-    /// `None` if rustls cannot use the files that the settings name.
-    rustls: Option<Arc<ClientConfig>>,
-    openssl: OnceLock<openssl::Context>,
-    /// The hosts that only OpenSSL has accepted. They are spared the first connection from then on.
-    openssl_hosts: Mutex<HashSet<String>>,
+    library: Library,
+}
+
+enum Library {
+    OpenSsl(openssl::Context),
+    Rustls(Arc<rustls::ClientConfig>),
 }
 
 impl Client {
-    /// Reads the files, and fails if neither library can use them.
-    pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let mut client = Self {
-            settings,
-            rustls: None,
-            openssl: OnceLock::new(),
-            openssl_hosts: Mutex::default(),
+    /// A client that trusts the authorities in `ca_file`, or else the system's.
+    pub fn trusting(ca_file: Option<&Path>) -> anyhow::Result<Self> {
+        Self::new(Settings {
+            ca_file: ca_file.map(Path::to_owned),
+            verify: true,
+            identity: None,
+            ahead: Duration::ZERO,
+        })
+    }
+
+    /// Reads the files that the settings name.
+    pub(super) fn new(settings: Settings) -> anyhow::Result<Self> {
+        let library = match openssl::Api::get() {
+            Some(api) => Library::OpenSsl(openssl::Context::new(api, &settings)?),
+            None => Library::Rustls(builtin::configure(&settings)?),
         };
-        match builtin::configure(&client.settings) {
-            Ok(config) => client.rustls = Some(Arc::new(config)),
-            Err(error) => {
-                if let Err(cause) = client.openssl() {
-                    return Err(anyhow!("{error:#} ({cause})"));
-                }
-            }
-        }
-        Ok(client)
+        Ok(Self { settings, library })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    /// The same client, but judging certificates as if it were later by `ahead`.
+    pub(super) fn later_by(&self, ahead: Duration) -> anyhow::Result<Self> {
+        let mut settings = self.settings.clone();
+        settings.ahead = ahead;
+        Self::new(settings)
     }
 
-    fn openssl(&self) -> Result<&openssl::Context, String> {
-        if let Some(context) = self.openssl.get() {
-            return Ok(context);
-        }
-        let context = openssl::Context::new(&self.settings)?;
-        Ok(self.openssl.get_or_init(|| context))
-    }
-
-    /// Shakes hands with `host`. `dial` makes a connection that is ready for that, and may be called twice.
-    pub(super) async fn connect<F>(
-        &self,
-        host: &str,
-        dial: impl Fn() -> F,
-    ) -> Result<Stream, Failure>
-    where
-        F: Future<Output = Result<TcpStream, Failure>>,
-    {
-        let mut refusal = Failure::rejected("TLS failed");
-        let needs_openssl = self.openssl_hosts.lock().contains(host);
-        if let Some(config) = &self.rustls
-            && !needs_openssl
-        {
-            let handshake = builtin::connect(config.clone(), host, dial().await?);
-            match within(QUICK_STEP, HANDSHAKE, handshake).await? {
-                Ok(stream) => return Ok(stream),
-                Err(failure) => refusal = failure,
-            }
-        }
-        let context = match self.openssl() {
-            Ok(context) => context,
-            Err(cause) => {
-                refusal.message += &format!(" (older kinds of certificate need OpenSSL: {cause})");
-                return Err(refusal);
+    /// Shakes hands with `host`, and verifies its certificate.
+    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
+        let handshake = async {
+            match &self.library {
+                Library::OpenSsl(context) => context.connect(host, socket).await,
+                Library::Rustls(config) => builtin::connect(config.clone(), host, socket).await,
             }
         };
-        let handshake = context.connect(host, dial().await?);
-        let session = within(QUICK_STEP, HANDSHAKE, handshake).await??;
-        self.openssl_hosts.lock().insert(host.to_owned());
-        Ok(Stream::OpenSsl(session))
+        within(QUICK_STEP, "the TLS handshake", handshake).await?
+    }
+}
+
+/// The cause and the cure, if `error` is what a session of either library wraps in an I/O error.
+pub fn explain(error: &(dyn Error + 'static)) -> Option<Failure> {
+    match error.downcast_ref() {
+        Some(error) => Some(builtin::failure(error)),
+        None => error.downcast_ref().cloned(),
+    }
+}
+
+fn refused(fault: impl std::fmt::Display, cure: &str) -> Failure {
+    Failure::rejected(format!("TLS failed: {fault}; {cure}"))
+}
+
+/// Reads the file that the configuration names under `key`.
+fn read(key: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
+    let shown = path.display();
+    std::fs::read(path).map_err(|error| {
+        anyhow!("cannot read {key} {shown}: {error}; check its path, owner and mode")
+    })
+}
+
+fn no_authorities(ca_file: &Path) -> anyhow::Error {
+    let cause = match std::fs::File::open(ca_file) {
+        Ok(_) => String::new(),
+        Err(error) => format!(" ({error})"),
+    };
+    let shown = ca_file.display();
+    anyhow!("ca_file {shown} yields no certificate{cause}; name a readable PEM file")
+}
+
+impl Identity {
+    fn no_key(&self) -> anyhow::Error {
+        let shown = self.key_file.display();
+        anyhow!("client_key_file {shown} holds no usable key; name a PEM file with no passphrase")
+    }
+
+    fn mismatch(&self, cause: impl std::fmt::Display) -> anyhow::Error {
+        anyhow!(
+            "client_key_file {} cannot be used with {}: {cause}; name a matching pair",
+            self.key_file.display(),
+            self.cert_file.display()
+        )
     }
 }

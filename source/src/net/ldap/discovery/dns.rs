@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::list::{Found, List};
 use super::site;
 use crate::net::ldap::server::Encryption;
-use crate::net::tcp::QUICK_STEP;
+use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
 
 /// The most servers that are kept of the site, and of the rest. A large domain has hundreds.
 const MAX_SERVERS: usize = 16;
@@ -24,13 +24,30 @@ const DNS_PATIENCE: Duration = Duration::from_secs(2);
 /// How long one controller gets to name the site before the next is asked too.
 const PING_STAGGER: Duration = Duration::from_millis(200);
 
-/// `old` is the last list. It fills in what DNS and the controllers do not say this time.
+/// Asks the name servers of resolv.conf, which is read afresh since DHCP may have written it after
+/// the daemon started. `old` is the last list, and fills in what nobody says this time.
 pub async fn discover(domain: &str, has_sites: bool, old: Option<&List>) -> Result<List, Failure> {
-    let finder = Finder::new(domain, old).map_err(|error| {
+    let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
+        builder.options_mut().timeout = DNS_PATIENCE;
+        builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
+        builder.build()
+    });
+    let resolver = resolver.map_err(|error| {
         Failure::unreachable(format!(
             "cannot ask DNS for the servers of {domain}: {error}; check /etc/resolv.conf"
         ))
     })?;
+    Finder {
+        resolver,
+        domain,
+        old,
+    }
+    .discover(has_sites)
+    .await
+}
+
+async fn list(finder: &Finder<'_>, has_sites: bool) -> Result<List, Failure> {
+    let domain = finder.domain;
     let everywhere = finder.servers(&[]).await?;
     if everywhere.is_empty() {
         return Err(Failure::rejected(format!(
@@ -63,16 +80,9 @@ struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    /// Reads resolv.conf afresh, since DHCP may have written it after the daemon started.
-    fn new(domain: &'a str, old: Option<&'a List>) -> Result<Self, NetError> {
-        let mut builder = TokioResolver::builder_tokio()?;
-        builder.options_mut().timeout = DNS_PATIENCE;
-        builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
-        Ok(Self {
-            resolver: builder.build()?,
-            domain,
-            old,
-        })
+    async fn discover(&self, has_sites: bool) -> Result<List, Failure> {
+        let what = format!("the search for the servers of {} in DNS", self.domain);
+        within(SLOW_STEP, &what, list(self, has_sites)).await?
     }
 
     /// The best servers under `_ldap._tcp.PLACE.DOMAIN`, in order and with their addresses.
@@ -204,6 +214,8 @@ fn sort(records: &mut [SRV], node: &[u8]) {
 
 #[cfg(test)]
 mod tests {
+    use hickory_resolver::config::{NameServerConfig, ResolverConfig};
+
     use super::*;
 
     #[test]
@@ -229,5 +241,23 @@ mod tests {
             on_large += usize::from(host(&order[0]) == "large");
         }
         assert!((700..800).contains(&on_large), "{on_large}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn discovery_ends_however_long_the_resolver_would_wait() {
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let address = silent.local_addr().unwrap();
+        let mut name_server = NameServerConfig::udp(address.ip());
+        name_server.connections[0].port = address.port();
+        let config = ResolverConfig::from_parts(None, Vec::new(), vec![name_server]);
+        let mut builder = TokioResolver::builder_with_config(config, Default::default());
+        builder.options_mut().timeout = Duration::from_hours(1);
+        let finder = Finder {
+            resolver: builder.build().unwrap(),
+            domain: "example.org",
+            old: None,
+        };
+        let failure = finder.discover(false).await.unwrap_err();
+        assert!(failure.message.contains("in DNS within 30s"), "{failure}");
     }
 }

@@ -3,7 +3,7 @@
 use hickory_resolver::proto::rr::Name;
 use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
 
-use crate::net::ldap::request::{Query, Scope};
+use crate::net::ldap::request::Query;
 use crate::net::ldap::server::Server;
 
 /// The site's name, which is empty if no site has this node's subnet. `None` if the server does not say.
@@ -15,14 +15,12 @@ pub async fn ask(server: Server, domain: String) -> Option<String> {
     // The version asks for the extended form of the answer.
     let filter = format!(r"(&(DnsDomain={domain})(NtVer=\06\00\00\00))");
     let query = Query {
-        base: "",
-        scope: Scope::Base,
         filter: &filter,
-        attributes: &["netlogon"],
+        ..Query::entry("", &["netlogon"])
     };
-    let root = connection.only_entry(query).await.ok()??;
+    let (_, root) = connection.probe(query, &[]).await.ok()?;
     connection.close().await;
-    client_site(root.value("netlogon")?)
+    client_site(root?.value("netlogon")?)
 }
 
 /// After a header come eight names, compressed as in DNS. The last is the client's site.

@@ -14,13 +14,18 @@ pub const SSL_ERROR_WANT_READ: c_int = 2;
 pub const SSL_ERROR_WANT_WRITE: c_int = 3;
 pub const SSL_ERROR_SYSCALL: c_int = 5;
 pub const SSL_ERROR_ZERO_RETURN: c_int = 6;
+pub const SSL_CTRL_MODE: c_int = 33;
+pub const SSL_MODE_ENABLE_PARTIAL_WRITE: c_long = 1;
+pub const SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER: c_long = 2;
 pub const SSL_CTRL_SET_TLSEXT_HOSTNAME: c_int = 55;
 pub const SSL_CTRL_SET_MIN_PROTO_VERSION: c_int = 123;
 pub const SSL_CTRL_GET_MIN_PROTO_VERSION: c_int = 130;
 pub const TLS1_2_VERSION: c_long = 0x0303;
 pub const X509_V_FLAG_PARTIAL_CHAIN: c_ulong = 0x80000;
 pub const X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT: c_uint = 1;
-const OPENSSL_INIT_NO_ATEXIT: u64 = 0x80000;
+/// `OPENSSL_INIT_LOAD_CONFIG`, for the host's policy, and `OPENSSL_INIT_NO_ATEXIT`, which keeps
+/// OpenSSL from freeing its state under our threads.
+const INIT_OPTIONS: u64 = 0x40 | 0x80000;
 
 c_functions! {
     struct Api {
@@ -64,16 +69,19 @@ c_functions! {
 }
 
 impl Api {
-    pub fn get() -> Result<&'static Self, String> {
-        static API: OnceLock<Api> = OnceLock::new();
-        if let Some(api) = API.get() {
-            return Ok(api);
-        }
-        // SAFETY: the signatures above are those of both libraries' headers.
-        let api = unsafe { Self::load(&["libssl.so.3", "libssl.so.1.1"]) }?;
-        // SAFETY: the settings may be null. The flag keeps OpenSSL from freeing its state at exit, under our threads.
-        unsafe { (api.OPENSSL_init_ssl)(OPENSSL_INIT_NO_ATEXIT, ptr::null()) };
-        Ok(API.get_or_init(|| api))
+    /// The host's OpenSSL, or `None` if none loads. The first answer holds for the process.
+    pub fn get() -> Option<&'static Self> {
+        static API: OnceLock<Option<Api>> = OnceLock::new();
+        let load = || {
+            // SAFETY: the signatures above are those of both libraries' headers.
+            let api = unsafe { Self::load(&["libssl.so.3", "libssl.so.1.1"]) }
+                .inspect_err(|cause| tracing::info!("TLS is by the built-in rustls: {cause}"))
+                .ok()?;
+            // SAFETY: the settings may be null.
+            unsafe { (api.OPENSSL_init_ssl)(INIT_OPTIONS, ptr::null()) };
+            Some(api)
+        };
+        API.get_or_init(load).as_ref()
     }
 
     /// The first reason that OpenSSL has noted on this thread. All of them are then forgotten.

@@ -5,27 +5,27 @@ use std::ptr;
 
 use nsswarm_core::failure::Failure;
 
-use super::Session;
+use super::SslStream;
 use super::api::*;
 use crate::net::{library, tls};
 
-/// The server's own certificate. It belongs to the session.
+/// The server's own certificate. It belongs to the stream.
 struct Certificate<'a> {
     api: &'a Api,
     raw: Object,
 }
 
 /// Accepts a certificate that leads to a trusted authority and names `host`.
-pub fn judge(session: &Session, host: &str) -> Result<(), Failure> {
-    let Some(certificate) = Certificate::of(session) else {
-        let cure = tls::REISSUE;
-        return Err(Failure::rejected(format!(
-            "TLS failed: the server shows no certificate; {cure}"
-        )));
+pub fn verify(stream: &SslStream, host: &str) -> Result<(), Failure> {
+    let Some(certificate) = Certificate::of(stream) else {
+        return Err(tls::refused(
+            "the server shows no certificate",
+            tls::REISSUE,
+        ));
     };
     let api = certificate.api;
-    // SAFETY: the session is alive.
-    let verdict = unsafe { (api.SSL_get_verify_result)(session.ssl.raw) };
+    // SAFETY: the stream is alive.
+    let verdict = unsafe { (api.SSL_get_verify_result)(stream.ssl.raw) };
     let (fault, cure) = if verdict != 0 {
         // SAFETY: any number is allowed, and gives a static string.
         let fault = unsafe { library::text((api.X509_verify_cert_error_string)(verdict)) };
@@ -40,9 +40,8 @@ pub fn judge(session: &Session, host: &str) -> Result<(), Failure> {
     };
     let subject = certificate.name(api.X509_get_subject_name);
     let issuer = certificate.name(api.X509_get_issuer_name);
-    Err(Failure::rejected(format!(
-        "TLS failed: the certificate of {subject}, signed by {issuer}, is refused: {fault}; {cure}"
-    )))
+    let fault = format!("the certificate of {subject}, signed by {issuer}, is refused: {fault}");
+    Err(tls::refused(fault, cure))
 }
 
 /// `verdict` is one of the `X509_V_ERR` numbers.
@@ -67,7 +66,7 @@ fn names_of(host: &str) -> Vec<String> {
     names
 }
 
-impl Session {
+impl SslStream {
     /// The server's certificate in DER.
     pub fn certificate(&self) -> Option<Vec<u8>> {
         let Certificate { api, raw } = Certificate::of(self)?;
@@ -82,11 +81,11 @@ impl Session {
 }
 
 impl<'a> Certificate<'a> {
-    fn of(session: &'a Session) -> Option<Self> {
-        let api = session.ssl.api;
-        // SAFETY: the session is alive. A missing or empty chain gives a null pointer.
+    fn of(stream: &'a SslStream) -> Option<Self> {
+        let api = stream.ssl.api;
+        // SAFETY: the stream is alive. A missing or empty chain gives a null pointer.
         let raw =
-            unsafe { (api.OPENSSL_sk_value)((api.SSL_get_peer_cert_chain)(session.ssl.raw), 0) };
+            unsafe { (api.OPENSSL_sk_value)((api.SSL_get_peer_cert_chain)(stream.ssl.raw), 0) };
         if raw.is_null() {
             return None;
         }

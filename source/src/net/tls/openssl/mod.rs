@@ -4,7 +4,7 @@
 
 mod api;
 mod certificate;
-mod session;
+mod stream;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -12,12 +12,14 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, ptr};
 
+use anyhow::{bail, ensure};
 use nsswarm_core::failure::Failure;
 use tokio::net::TcpStream;
 
+pub use self::api::Api;
 use self::api::*;
-pub use self::session::Session;
-use super::{Identity, Settings};
+use self::stream::SslStream;
+use super::{Identity, Session, Settings};
 
 /// The authorities, and the client's own certificate and key.
 pub struct Context {
@@ -32,12 +34,12 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
-        let api = Api::get()?;
+    pub fn new(api: &'static Api, settings: &Settings) -> anyhow::Result<Self> {
         // SAFETY: the method is a static object of OpenSSL's.
         let raw = unsafe { (api.SSL_CTX_new)((api.TLS_client_method)()) };
         if raw.is_null() {
-            return Err(api.take_error());
+            let cause = api.take_error();
+            bail!("OpenSSL cannot be set up: {cause}; check the host's openssl.cnf");
         }
         let mut context = Self {
             api,
@@ -57,20 +59,17 @@ impl Context {
     fn set_rules(&mut self, settings: &Settings) {
         let api = self.api;
         let none = ptr::null_mut();
-        // SAFETY: the context is alive and not yet shared, the parameters are its own, and neither control reads the
-        // pointer.
+        // SAFETY: the context is alive and not yet shared, the parameters are its own, and no
+        // control reads the pointer.
         unsafe {
+            let control = |command, value| (api.SSL_CTX_ctrl)(self.raw, command, value, none);
             // The system's policy may ask for more than TLS 1.2, and is then left alone.
-            if (api.SSL_CTX_ctrl)(self.raw, SSL_CTRL_GET_MIN_PROTO_VERSION, 0, none)
-                < TLS1_2_VERSION
-            {
-                (api.SSL_CTX_ctrl)(
-                    self.raw,
-                    SSL_CTRL_SET_MIN_PROTO_VERSION,
-                    TLS1_2_VERSION,
-                    none,
-                );
+            if control(SSL_CTRL_GET_MIN_PROTO_VERSION, 0) < TLS1_2_VERSION {
+                control(SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_2_VERSION);
             }
+            // `poll_write` may write a part, and may be retried with the bytes in another place.
+            let mode = SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER;
+            control(SSL_CTRL_MODE, mode);
             let rules = (api.SSL_CTX_get0_param)(self.raw);
             // Whatever is in ca_file is trusted, even if it is not a root.
             (api.X509_VERIFY_PARAM_set_flags)(rules, X509_V_FLAG_PARTIAL_CHAIN);
@@ -87,7 +86,7 @@ impl Context {
         }
     }
 
-    fn trust(&mut self, ca_file: Option<&Path>) -> Result<(), String> {
+    fn trust(&mut self, ca_file: Option<&Path>) -> anyhow::Result<()> {
         let Some(path) = ca_file else {
             // SAFETY: the context is alive and not yet shared.
             unsafe { (self.api.SSL_CTX_set_default_verify_paths)(self.raw) };
@@ -108,42 +107,46 @@ impl Context {
             trusts_any |= status == 1;
         }
         self.api.take_error();
-        if !trusts_any {
-            return Err("OpenSSL finds no certificate in ca_file".to_owned());
-        }
+        ensure!(trusts_any, super::no_authorities(path));
         Ok(())
     }
 
-    fn identify(&mut self, identity: &Identity) -> Result<(), String> {
+    fn identify(&mut self, identity: &Identity) -> anyhow::Result<()> {
         let api = self.api;
+        // OpenSSL's own words for a file that it cannot read name neither the file nor the cause.
+        super::read("client_cert_file", &identity.cert_file)?;
+        super::read("client_key_file", &identity.key_file)?;
         let cert_file = c_path(&identity.cert_file)?;
         let key_file = c_path(&identity.key_file)?;
-        // SAFETY: the context is alive and not yet shared, and the rest are C strings. The one that it keeps is static.
-        let is_usable = unsafe {
+        // SAFETY: the context is alive and not yet shared, and the rest are C strings. The one
+        // that it keeps is static.
+        let (has_key, is_pair) = unsafe {
             // With no passphrase at all, OpenSSL would ask for one on the terminal.
             (api.SSL_CTX_set_default_passwd_cb_userdata)(self.raw, c"".as_ptr());
-            (api.SSL_CTX_use_certificate_chain_file)(self.raw, cert_file.as_ptr()) == 1
-                && (api.SSL_CTX_use_PrivateKey_file)(self.raw, key_file.as_ptr(), SSL_FILETYPE_PEM)
-                    == 1
-                && (api.SSL_CTX_check_private_key)(self.raw) == 1
+            let has_key =
+                (api.SSL_CTX_use_PrivateKey_file)(self.raw, key_file.as_ptr(), SSL_FILETYPE_PEM);
+            let is_pair = (api.SSL_CTX_use_certificate_chain_file)(self.raw, cert_file.as_ptr())
+                == 1
+                && (api.SSL_CTX_check_private_key)(self.raw) == 1;
+            (has_key == 1, is_pair)
         };
-        if !is_usable {
-            let reason = api.take_error();
-            return Err(format!(
-                "OpenSSL cannot use the client's certificate and key: {reason}"
-            ));
-        }
+        let cause = api.take_error();
+        ensure!(has_key, identity.no_key());
+        ensure!(is_pair, identity.mismatch(cause));
         Ok(())
     }
 
     /// Shakes hands with `host`. The certificate is judged after that, and before anything is sent.
     pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
-        let mut session = Session::new(self, host, socket)?;
-        session.shake_hands().await?;
+        let mut stream = SslStream::new(self, host, socket)?;
+        stream.shake_hands().await?;
         if self.verify {
-            certificate::judge(&session, host)?;
+            certificate::verify(&stream, host)?;
         }
-        Ok(session)
+        Ok(Session {
+            certificate: stream.certificate(),
+            stream: Box::new(stream),
+        })
     }
 }
 
@@ -154,6 +157,6 @@ impl Drop for Context {
     }
 }
 
-fn c_path(path: &Path) -> Result<CString, String> {
-    CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())
+fn c_path(path: &Path) -> anyhow::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
 }

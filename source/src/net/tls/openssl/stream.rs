@@ -1,19 +1,25 @@
 //! One OpenSSL connection over a socket that never blocks.
 
 use std::ffi::{CString, c_int};
+use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::task::{self, Poll, ready};
 
 use nsswarm_core::failure::Failure;
-use tokio::io::Interest;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Context;
 use super::api::*;
 use crate::net::{stream, tls};
 
-pub struct Session {
+/// The most plain text in one TLS record, and so in one read or write.
+const RECORD_BYTES: usize = 16 << 10;
+
+pub struct SslStream {
     pub(super) ssl: Ssl,
     /// This is declared after `ssl`, which holds its descriptor, and so is closed after that is freed.
     socket: TcpStream,
@@ -29,12 +35,12 @@ unsafe impl Send for Ssl {}
 
 /// What came of one call.
 enum Progress {
-    Done(Result<usize, Failure>),
+    Done(io::Result<usize>),
     /// The same call must be made again when the socket is ready for this.
     Needs(Interest),
 }
 
-impl Session {
+impl SslStream {
     pub(super) fn new(context: &Context, host: &str, socket: TcpStream) -> Result<Self, Failure> {
         let api = context.api;
         // SAFETY: the context is alive, and the new object takes a reference of its own to it.
@@ -53,56 +59,86 @@ impl Session {
         Ok(Self { ssl, socket })
     }
 
-    pub fn socket(&self) -> &TcpStream {
-        &self.socket
-    }
-
     pub(super) async fn shake_hands(&mut self) -> Result<(), Failure> {
         // SAFETY: the object is alive.
         let connect = |ssl: &Ssl| unsafe { (ssl.api.SSL_connect)(ssl.raw) };
-        self.finish(connect).await?;
-        Ok(())
-    }
-
-    pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
-        let size = c_int::try_from(buffer.len()).unwrap_or(c_int::MAX);
-        // SAFETY: the object is alive, and the buffer has room for `size` bytes.
-        let read = |ssl: &Ssl| unsafe { (ssl.api.SSL_read)(ssl.raw, buffer.as_mut_ptr(), size) };
-        self.finish(read).await
-    }
-
-    pub async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
-        while !bytes.is_empty() {
-            let size = c_int::try_from(bytes.len()).unwrap_or(c_int::MAX);
-            // SAFETY: the object is alive, and there are at least `size` bytes.
-            let write = |ssl: &Ssl| unsafe { (ssl.api.SSL_write)(ssl.raw, bytes.as_ptr(), size) };
-            let count = self.finish(write).await?;
-            bytes = &bytes[count..];
+        match poll_fn(|context| self.poll_call(context, connect)).await {
+            Ok(0) => Err(stream::dropped("closed")),
+            Ok(_) => Ok(()),
+            Err(error) => Err(stream::failure(error)),
         }
-        Ok(())
     }
 
-    /// Repeats `call` until it no longer has to wait for the socket.
-    async fn finish(&mut self, mut call: impl FnMut(&Ssl) -> c_int) -> Result<usize, Failure> {
-        let ssl = &mut self.ssl;
+    /// Repeats `call` for as long as the socket is ready for it. A result of 0 means that the
+    /// server has closed the session.
+    fn poll_call(
+        &mut self,
+        context: &mut task::Context,
+        mut call: impl FnMut(&Ssl) -> c_int,
+    ) -> Poll<io::Result<usize>> {
+        let Self { ssl, socket } = self;
         let mut progress = ssl.attempt(&mut call);
         loop {
             let interest = match progress {
-                Progress::Done(result) => return result,
+                Progress::Done(result) => return Poll::Ready(result),
                 Progress::Needs(interest) => interest,
             };
+            if interest.is_readable() {
+                ready!(socket.poll_read_ready(context))?;
+            } else {
+                ready!(socket.poll_write_ready(context))?;
+            }
+            // `WouldBlock` tells the runtime that the socket's readiness is used up.
             let retry = || match ssl.attempt(&mut call) {
                 Progress::Needs(again) if again == interest => {
                     Err(io::ErrorKind::WouldBlock.into())
                 }
                 other => Ok(other),
             };
-            progress = self
-                .socket
-                .async_io(interest, retry)
-                .await
-                .map_err(stream::failure)?;
+            progress = socket
+                .try_io(interest, retry)
+                .unwrap_or(Progress::Needs(interest));
         }
+    }
+}
+
+impl AsyncRead for SslStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let room = buffer.initialize_unfilled_to(buffer.remaining().min(RECORD_BYTES));
+        let size = room.len() as c_int;
+        // SAFETY: the object is alive, and there is room for `size` bytes.
+        let read = |ssl: &Ssl| unsafe { (ssl.api.SSL_read)(ssl.raw, room.as_mut_ptr(), size) };
+        let count = ready!(self.poll_call(context, read))?;
+        buffer.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for SslStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let size = bytes.len().min(RECORD_BYTES) as c_int;
+        // SAFETY: the object is alive, and there are at least `size` bytes.
+        let write = |ssl: &Ssl| unsafe { (ssl.api.SSL_write)(ssl.raw, bytes.as_ptr(), size) };
+        self.poll_call(context, write)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut task::Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }
 
@@ -118,10 +154,11 @@ impl Ssl {
         let failure = match unsafe { (self.api.SSL_get_error)(self.raw, result) } {
             SSL_ERROR_WANT_READ => return Progress::Needs(Interest::READABLE),
             SSL_ERROR_WANT_WRITE => return Progress::Needs(Interest::WRITABLE),
-            SSL_ERROR_SYSCALL | SSL_ERROR_ZERO_RETURN => stream::dropped("closed"),
+            SSL_ERROR_ZERO_RETURN => return Progress::Done(Ok(0)),
+            SSL_ERROR_SYSCALL => stream::dropped("closed"),
             _ => failure(&self.api.take_error()),
         };
-        Progress::Done(Err(failure))
+        Progress::Done(Err(io::Error::other(failure)))
     }
 }
 
@@ -142,5 +179,5 @@ fn failure(reason: &str) -> Failure {
     } else {
         tls::CHECK_THE_PORT
     };
-    Failure::rejected(format!("TLS failed: {reason}; {cure}"))
+    tls::refused(reason, cure)
 }
