@@ -14,7 +14,7 @@ package_suites := kernel upgrade
 lab_suites := $(filter-out quick $(package_suites),$(call suites_in,tests) $(call suites_in,bench))
 quick_suites := $(filter-out $(lab_suites) $(package_suites),$(call suites_in,*))
 
-.PHONY: help build demo test test-lab simulate lint bench release install package test-package fuzz check-fuzz
+.PHONY: help build demo test fetch-lab test-lab simulate lint bench release install package test-package fuzz check-fuzz
 
 help:
 	@echo 'make demo               show lookups through glibc in a private namespace'
@@ -46,11 +46,15 @@ demo:
 test: build
 	cargo test --locked --workspace --no-fail-fast --lib --bins $(addprefix --test ,$(quick_suites)) -- $(TESTS)
 
-# The downloads run beside the build. A tool that cannot be fetched is reported by the tests that need it.
+# A tool that cannot be fetched is reported by the tests that need it.
+fetch-lab:
+	scripts/setup
+	for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done
+
+# The downloads run beside the build.
 test-lab:
 	@test "$$(id -u)" = 0 || { echo 'The lab runs real servers in private namespaces: run it as root.' >&2; exit 1; }
-	{ scripts/setup && for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done; } & \
-	$(MAKE) build; built=$$?; wait $$! && exit $$built
+	$(MAKE) fetch-lab & $(MAKE) build; built=$$?; wait $$! && exit $$built
 	cargo test --locked --workspace --no-fail-fast $(addprefix --test ,$(lab_suites)) -- --test-threads=4 $(TESTS)
 
 simulate:

@@ -193,7 +193,7 @@ impl Host {
         self.command(self.program()).args(arguments).finish()
     }
 
-    /// Runs `nsswarm` with the words of `arguments`, whatever its status, and parses what it prints.
+    /// Runs `nsswarm` with the words of `arguments`, whatever its status, and parses its output.
     #[track_caller]
     pub fn nsswarm_json(&self, arguments: &str) -> Value {
         let done = self.nsswarm(&arguments.split(' ').collect::<Vec<_>>());

@@ -1,5 +1,5 @@
-//! Logins: the PAM module's verdict on any host, and Debian's stock PAM stacks, `su` and a real sshd
-//! on the sandbox's own.
+//! Logins: the PAM module's verdict on any host, and Debian's stock PAM stacks, `su` and a real
+//! sshd on the sandbox's own.
 
 use std::fs;
 use std::net::TcpStream;

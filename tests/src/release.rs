@@ -1,4 +1,4 @@
-//! Finds an earlier release's files under `tests/fixtures`, and puts them where its daemon had them.
+//! Finds a release's files under `tests/fixtures`, and puts them where its daemon had them.
 
 pub mod replay;
 

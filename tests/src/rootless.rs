@@ -21,7 +21,7 @@ use crate::command::CommandExt;
 use crate::sandbox::NOBODY;
 use crate::{Host, pam, process, product};
 
-/// The temporary folder of some hosts, with their programs and logs. It is removed with its last host.
+/// The temporary folder of some hosts, with their programs and logs. It goes with its last host.
 pub struct Cluster {
     folder: TempDir,
 }
@@ -83,7 +83,7 @@ impl Cluster {
             "{} is missing: run `make build`",
             built.display()
         );
-        // By another process: a file that this one had open while another test forked would be busy.
+        // By another process: a file that was open here while another test forked would be busy.
         let installed = self.bin().join(name);
         Command::new("cp").arg(built).arg(&installed).run();
         give_away(&installed);

@@ -112,7 +112,7 @@ pub fn timed_test(body: impl FnOnce()) {
             .args(["-n", "-15", "-p", &nix::unistd::gettid().to_string()])
             .finish();
         // Where the kernel schedules by session, only the session's priority counts against other
-        // sandboxes. It counts against the machine's own services too, so it is raised only a little.
+        // sandboxes. It counts against the machine's services too, so it is raised only a little.
         let _ = fs::write("/proc/self/autogroup", "-5");
         body();
     });

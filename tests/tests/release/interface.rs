@@ -85,7 +85,8 @@ fn list(name: &str, lines: impl IntoIterator<Item = String>) -> (String, String)
     (format!("interface/{name}"), text)
 }
 
-/// Adds the path and the type of each value within `value` to `fields`, as in `status .servers[].up: boolean`.
+/// Adds the path and the type of each value within `value` to `fields`, as in
+/// `status .servers[].up: boolean`.
 fn collect_fields(path: &str, value: &Value, fields: &mut BTreeSet<String>) {
     fields.insert(path.to_owned());
     let kind = match value {
@@ -211,7 +212,8 @@ fn collect_series(page: &str, lines: &mut BTreeSet<String>) {
     }
 }
 
-/// The metrics of a head after a fetch, misses, an enumeration and a trip of the guard, and those of a bundle node.
+/// The metrics of a head after a fetch, misses, an enumeration and a trip of the guard, and those
+/// of a bundle node.
 pub fn metrics() -> Outputs {
     let mut lines = BTreeSet::new();
     let (slapd, head) = start_head("[serve]\nmapped = false\nnscd = true\n");
