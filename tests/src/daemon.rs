@@ -21,8 +21,9 @@ pub const METRICS_PORT: u16 = 19276;
 /// `nsswarm run` on one host. It is also a [`Process`], for `freeze`, `kill`, `log`, `rss_kib` and so on.
 #[must_use = "the daemon is killed when this is dropped"]
 pub struct Daemon {
-    pub host: Host,
+    /// Comes first, so that it is killed before its host's folder is removed.
     process: Process,
+    pub host: Host,
 }
 
 impl Daemon {
