@@ -1,4 +1,5 @@
-//! Which server to ask first: spread over them, fail over, come back. A plain function of what happened, and when.
+//! Which server to ask first: spread over them, fail over, come back. A plain function of what
+//! happened, and when.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,8 @@ impl Failover {
         }
     }
 
-    /// Servers that failed come last: for a while, or, if somebody is waiting, until they have answered again.
+    /// Servers that failed come last: for a while, or, if somebody is waiting, until they have
+    /// answered again.
     pub fn order(&self, somebody_waits: bool, now: Instant) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.failed.len()).collect();
         order.sort_by_key(|&place| {
@@ -40,7 +42,8 @@ impl Failover {
     /// Notes that this server's answer is the one taken.
     pub fn chose(&mut self, place: usize, now: Instant) {
         self.in_use = Some(place);
-        // A server that we prefer is tried again after each rest. The others are not, so their failures lapse.
+        // A server that we prefer is tried again after each rest. The others are not, so their
+        // failures lapse.
         for failed in &mut self.failed[place..] {
             failed.take_if(|when| now - *when > self.rest);
         }

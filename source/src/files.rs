@@ -1,4 +1,5 @@
-//! The `files` source: a folder with passwd and group, and perhaps shadow, netgroup and automount maps.
+//! The `files` source: a folder with passwd and group, and perhaps shadow, netgroup and automount
+//! maps.
 
 mod parse;
 mod split;
@@ -14,12 +15,13 @@ use std::time::Duration;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::automount;
 use nsswarm_core::config;
+use nsswarm_core::entries::Packed;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES, Update};
 
 use self::parse::Texts;
 use super::lines;
-use super::stamps::Stamps;
+use super::timestamps::Timestamps;
 use crate::net::mount::Folder;
 use crate::net::tcp::{QUICK_STEP, SLOW_STEP};
 use crate::notifier::Notifier;
@@ -28,15 +30,15 @@ use crate::{Known, Server, Wanted};
 const ATTEMPTS: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub fn servers(config: &config::Files, wanted: &Wanted) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    Ok(vec![Arc::new(Files {
+pub(crate) fn servers(config: &config::Files, wanted: &Wanted) -> Vec<Arc<dyn Server>> {
+    vec![Arc::new(Files {
         label: config.directory.display().to_string(),
         folder: Folder::new(&config.directory),
         options: Options {
             shadow: wanted.shadow,
             automount: wanted.automount,
         },
-    })])
+    })]
 }
 
 struct Files {
@@ -52,27 +54,26 @@ struct Options {
 }
 
 impl Files {
-    async fn stamps(&self) -> Result<Stamps, Failure> {
+    async fn timestamps(&self) -> Result<Timestamps, Failure> {
         let options = self.options;
-        self.folder
-            .run(QUICK_STEP, move |folder| stamps(folder, options))
-            .await
+        let job = move |folder: &Path| timestamps(folder, options);
+        self.folder.run(QUICK_STEP, job).await
     }
 
     /// Reads the files until none has changed meanwhile.
-    async fn read(&self, mut before: Stamps, known: &Known) -> Result<Fetched, Failure> {
+    async fn read(&self, mut before: Timestamps, known: &Known) -> Result<Fetched, Failure> {
         let options = self.options;
-        let known_marker = known.sync_cookie.clone();
+        let sync_cookie = known.sync_cookie.clone();
         let job = move |folder: &Path| {
             for _ in 0..ATTEMPTS {
                 let texts = read_all(folder, options)?;
-                if stamps(folder, options)? == before {
+                if timestamps(folder, options)? == before {
                     let mut fetched = texts.entries()?;
-                    fetched.sync_cookie = Some(before.sync_cookie(&known_marker));
+                    fetched.sync_cookie = Some(before.sync_cookie(&sync_cookie));
                     return Ok(fetched);
                 }
                 std::thread::sleep(PAUSE);
-                before = stamps(folder, options)?;
+                before = timestamps(folder, options)?;
             }
             Err(Failure::busy(
                 "the files keep changing while they are read; write each anew and rename it into place",
@@ -89,15 +90,15 @@ impl Server for Files {
     }
 
     async fn full_sync(&self, known: &Known, _force: bool) -> Result<Update, Failure> {
-        self.read(self.stamps().await?, known)
+        self.read(self.timestamps().await?, known)
             .await
             .map(Update::All)
     }
 
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
-        let stamps = self.stamps().await?;
-        if stamps.call_for_fetch(&known.sync_cookie) {
-            self.read(stamps, known).await.map(Update::All)
+        let timestamps = self.timestamps().await?;
+        if timestamps.need_sync(&known.sync_cookie) {
+            self.read(timestamps, known).await.map(Update::All)
         } else {
             Ok(Update::None)
         }
@@ -108,14 +109,12 @@ impl Server for Files {
         if entries.is_empty() {
             return self.incremental_sync(known).await;
         }
-        // Files that have not changed may still lack this account, if the guard refused their last reading.
-        let mut fetched = self.read(self.stamps().await?, known).await?;
+        // Files that have not changed may still lack this account, if the guard refused their last
+        // reading.
+        let mut fetched = self.read(self.timestamps().await?, known).await?;
         for entry in entries {
-            if !fetched
-                .entries
-                .packed()
-                .any(|other| other.key() == entry.key())
-            {
+            let has_its_key = |other: Packed| other.key() == entry.key();
+            if !fetched.entries.packed().any(has_its_key) {
                 fetched.deleted.push(entry.key().to_vec());
             }
         }
@@ -147,36 +146,31 @@ fn automount_maps(folder: &Path) -> Result<Vec<String>, Failure> {
     Ok(names)
 }
 
-/// Opens each file rather than asking by its path, since only that makes NFS drop the attributes it has cached.
-fn stamps(folder: &Path, options: Options) -> Result<Stamps, Failure> {
-    let mut text = Vec::new();
-    let mut newest = 0;
-    let mut stamp = |name: &str| -> Result<(), Failure> {
-        if let Some((_, file)) = open(folder, name)? {
-            let times = [
-                file.mtime(),
-                file.mtime_nsec(),
-                file.ctime(),
-                file.ctime_nsec(),
-            ];
-            let times = times.map(|time| time.to_string()).join(",");
-            text.push(format!("{name}={},{},{times}", file.ino(), file.size()));
-            newest = newest.max(file.ctime());
-        }
-        Ok(())
-    };
-    for name in ["passwd", "group", "netgroup"] {
-        stamp(name)?;
-    }
+/// Opens each file rather than asking by its path, since only that makes NFS drop the attributes it
+/// has cached.
+fn timestamps(folder: &Path, options: Options) -> Result<Timestamps, Failure> {
+    let mut names = ["passwd", "group", "netgroup"].map(String::from).to_vec();
     if options.shadow {
-        stamp("shadow")?;
+        names.push("shadow".to_owned());
     }
     if options.automount {
-        for name in automount_maps(folder)? {
-            stamp(&name)?;
+        names.extend(automount_maps(folder)?);
+    }
+    let mut text = Vec::new();
+    let mut newest = 0;
+    for name in names {
+        if let Some((_, file)) = open(folder, &name)? {
+            let written = format!("{},{}", file.mtime(), file.mtime_nsec());
+            let changed = format!("{},{}", file.ctime(), file.ctime_nsec());
+            text.push(format!(
+                "{name}={},{},{written},{changed}",
+                file.ino(),
+                file.size()
+            ));
+            newest = newest.max(file.ctime());
         }
     }
-    Ok(Stamps::new(text.join(" "), newest.cast_unsigned()))
+    Ok(Timestamps::new(text.join(" "), newest.cast_unsigned()))
 }
 
 fn read_all(folder: &Path, options: Options) -> Result<Texts, Failure> {
@@ -206,12 +200,6 @@ fn open(folder: &Path, name: &str) -> Result<Option<(File, Metadata)>, Failure> 
         Ok((metadata, _)) if !metadata.is_file() => Err(Failure::rejected(format!(
             "{name} is not a regular file; put one in its place"
         ))),
-        Ok((metadata, _)) if metadata.size() > MAX_FETCH_BYTES as u64 => {
-            Err(Failure::rejected(format!(
-                "{name} is over the limit of {} MiB; shorten it",
-                MAX_FETCH_BYTES >> 20
-            )))
-        }
         Ok((metadata, file)) => Ok(Some((file, metadata))),
         Err(error)
             if error.kind() == io::ErrorKind::NotFound && !matches!(name, "passwd" | "group") =>
@@ -222,7 +210,7 @@ fn open(folder: &Path, name: &str) -> Result<Option<(File, Metadata)>, Failure> 
     }
 }
 
-/// `room` is how many more bytes the files of one fetch may take.
+/// `room` is how many more bytes the files of one sync may take.
 fn read(folder: &Path, name: &str, room: &mut u64) -> Result<Vec<u8>, Failure> {
     let Some((file, metadata)) = open(folder, name)? else {
         return Ok(Vec::new());

@@ -1,13 +1,16 @@
-//! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account rules.
+//! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account
+//! rules.
 
 pub mod failover;
-pub mod files;
+mod files;
 pub mod ldap;
+#[cfg(test)]
+mod limit_tests;
 mod lines;
 pub mod net;
 pub mod nis;
 pub mod notifier;
-mod stamps;
+mod timestamps;
 
 use std::sync::Arc;
 
@@ -47,12 +50,13 @@ pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
     match &config.source {
         Source::Ldap(settings) => ldap::servers(settings, &wanted, config.refresh.interval),
         Source::Nis(settings) => nis::servers(settings, &wanted),
-        Source::Files(settings) => files::servers(settings, &wanted),
+        Source::Files(settings) => Ok(files::servers(settings, &wanted)),
         Source::Bundle(_) => bail!("a bundle node has mirrors, and no source"),
     }
 }
 
-/// How far the data behind a sync cookie has come. It is empty for files, and where the cookie does not say.
+/// How far the data behind a sync cookie has come. It is empty for files, and where the cookie does
+/// not say.
 pub fn sync_position(config: &Config, sync_cookie: &str) -> SyncPosition {
     match &config.source {
         Source::Nis(_) => nis::sync_position(sync_cookie),
@@ -60,8 +64,9 @@ pub fn sync_position(config: &Config, sync_cookie: &str) -> SyncPosition {
     }
 }
 
-/// One server of a source. Failover, back-off and the overall deadline are the caller's; a deadline on each network
-/// step is the server's. Questions may overlap, and a future may be dropped at any point.
+/// One server of a source. Failover, back-off and the deadline of a whole request are the caller's;
+/// the deadline of each exchange is the server's. Requests may overlap, and a future may be dropped
+/// at any point.
 #[async_trait::async_trait]
 pub trait Server: Send + Sync {
     /// How messages and metrics name it. Holds no secret.
@@ -70,22 +75,24 @@ pub trait Server: Send + Sync {
     /// All of the directory, complete or not at all. `force` is `nsswarm refresh --force`.
     async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure>;
 
-    /// What was added or edited since `known.sync_cookie`, as cheaply as the protocol allows. The sync cookie may stem from
-    /// another server of the same source.
+    /// What was added or edited since `known.sync_cookie`, as cheaply as the protocol allows. The
+    /// sync cookie may stem from another server of the same source.
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure>;
 
-    /// One account, as `Update::Some` with no sync cookie or `Update::None`, unless the source can only give everything.
-    /// A user comes with every group that holds them now or does so in `known`, at any depth; a group with the users
-    /// and groups that it names by DN and `known` lacks. An account that is known and gone comes in `Fetched::deleted`.
+    /// One account, as `Update::Some` with no sync cookie or `Update::None`, unless the source can
+    /// only give everything. A user comes with every group that holds them now or does so in
+    /// `known`, at any depth; a group with the users and groups that it names by DN and `known`
+    /// lacks. An account that is known and gone comes in `Fetched::deleted`.
     async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure>;
 
-    /// Why the source gives no entry for this name, if it has one that the configured search passes over.
+    /// Why the source gives no entry for this name, if it has one that the configured search passes
+    /// over.
     async fn why_absent(&self, _key: &AccountKey) -> Result<Option<String>, Failure> {
         Ok(None)
     }
 
-    /// Listens for changes until the connection is lost, and rings when a check would find one. A server that cannot
-    /// be watched never rings.
+    /// Listens for changes until the connection is lost, and notifies when a sync would find one. A
+    /// server that cannot be watched never notifies.
     async fn watch(&self, _notifier: &Notifier) -> Failure {
         std::future::pending().await
     }
@@ -95,16 +102,19 @@ pub trait Server: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Known {
     pub entries: Entries,
-    /// The source's own note of how far it has read. It outlasts a restart, and is empty before the first fetch.
+    /// The source's own note of how far it has read. It outlasts a restart, and is empty before the
+    /// first sync.
     pub sync_cookie: String,
     /// The snapshot being served.
     pub snapshot: Option<Arc<Payload>>,
-    /// For a find, the key as the caller gave it, which may spell the name otherwise than the directory does.
+    /// For a lookup, the key as the caller gave it, which may spell the name otherwise than the
+    /// directory does.
     pub asked_as: Option<AccountKey>,
 }
 
 impl Known {
-    /// Whether lookups find this account. They do not after a miss, which spares a search of the entries.
+    /// Whether lookups find this account. They do not after a miss, which spares a search of the
+    /// entries.
     pub fn serves(&self, key: &AccountKey) -> bool {
         self.snapshot
             .as_ref()

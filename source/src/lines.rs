@@ -8,18 +8,18 @@ mod known;
 use nsswarm_core::entries::NO_AGEING;
 use nsswarm_core::entries::{Group, User};
 
-pub use self::collector::{Collector, Origin};
-pub use self::known::{known_as, with_deleted};
+pub(crate) use self::collector::{Collector, Origin};
+pub(crate) use self::known::{known_as, with_deleted};
 
 /// Why a line cannot be used.
-pub type Reason = &'static str;
+pub(crate) type Reason = &'static str;
 
-pub const COMPAT: Reason =
+pub(crate) const COMPAT: Reason =
     "is a + or - line, which means something only in a node's own files; remove it";
-pub const NOT_SEVEN_FIELDS: Reason =
+pub(crate) const NOT_SEVEN_FIELDS: Reason =
     "does not have seven fields; write name:password:uid:gid:gecos:home:shell";
 
-pub struct Passwd<'a> {
+pub(crate) struct Passwd<'a> {
     pub user: User<'a>,
     pub password: &'a [u8],
     /// Whether the line ends before the shell.
@@ -28,22 +28,23 @@ pub struct Passwd<'a> {
 
 /// What `shadow = true` adds to a user.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Secret<'a> {
+pub(crate) struct Secret<'a> {
     pub password: &'a [u8],
     pub ageing: Option<[i64; 7]>,
-    /// Whether it stands in for a line that cannot be read. That line may have locked the account or ended it.
+    /// Whether it stands in for a line that cannot be read. That line may have locked the account
+    /// or ended it.
     pub is_unreadable: bool,
 }
 
 impl<'a> Secret<'a> {
-    pub const UNREADABLE: Self = Self {
+    pub(crate) const UNREADABLE: Self = Self {
         password: b"",
         ageing: Some(NO_AGEING),
         is_unreadable: true,
     };
 
     /// The secret of a user who has only this password field.
-    pub fn of_field(password: &'a [u8]) -> Self {
+    pub(crate) fn of_field(password: &'a [u8]) -> Self {
         Self {
             password,
             ..Self::default()
@@ -51,7 +52,7 @@ impl<'a> Secret<'a> {
     }
 
     /// The password, unless it only says that the hash is elsewhere, or that there is none.
-    pub fn hash(&self) -> Option<&'a [u8]> {
+    pub(crate) fn hash(&self) -> Option<&'a [u8]> {
         match self.password {
             [] | [b'x' | b'*'] | [b'#', b'#', ..] => None,
             hash => Some(hash),
@@ -59,18 +60,20 @@ impl<'a> Secret<'a> {
     }
 }
 
-/// The field at `index`, counted from 0, without the spaces round it. It is empty if the line is shorter.
-pub fn field(line: &[u8], index: usize) -> &[u8] {
+/// The field at `index`, counted from 0, without the spaces round it. It is empty if the line is
+/// shorter.
+pub(crate) fn field(line: &[u8], index: usize) -> &[u8] {
     let mut fields = line.split(|&byte| byte == b':');
     fields.nth(index).unwrap_or_default().trim_ascii()
 }
 
-pub fn name(line: &[u8]) -> &[u8] {
+pub(crate) fn name(line: &[u8]) -> &[u8] {
     let mut fields = line.split(|&byte| byte == b':');
     fields.next().unwrap_or_default().trim_ascii_start()
 }
 
-/// The first `N` fields, and how many there were. Absent fields are empty. The count stops at `N + 1`.
+/// The first `N` fields, and how many there were. Absent fields are empty. The count stops at `N +
+/// 1`.
 fn fields<const N: usize>(line: &[u8]) -> Result<([&[u8]; N], usize), Reason> {
     let mut rest = line.trim_ascii();
     if matches!(rest, [b'+' | b'-', ..]) {
@@ -88,8 +91,9 @@ fn fields<const N: usize>(line: &[u8]) -> Result<([&[u8]; N], usize), Reason> {
     Ok((fields, N + 1))
 }
 
-/// Like glibc, this takes a line that ends anywhere after the gid, and leaves the other fields empty.
-pub fn passwd(line: &[u8]) -> Result<Passwd<'_>, Reason> {
+/// Like glibc, this takes a line that ends anywhere after the gid, and leaves the other fields
+/// empty.
+pub(crate) fn passwd(line: &[u8]) -> Result<Passwd<'_>, Reason> {
     let ([name, password, uid, gid, gecos, home, shell], count) = fields(line)?;
     let user = User {
         name,
@@ -113,7 +117,7 @@ pub fn passwd(line: &[u8]) -> Result<Passwd<'_>, Reason> {
     })
 }
 
-pub fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
+pub(crate) fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
     let ([name, _, gid, members], 3 | 4) = fields(line)? else {
         return Err("does not have four fields; write name:password:gid:member,member");
     };
@@ -126,13 +130,13 @@ pub fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
 }
 
 /// The items between commas.
-pub fn list(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn list(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b',')
         .map(<[u8]>::trim_ascii)
         .filter(|item| !item.is_empty())
 }
 
-pub fn shadow(line: &[u8]) -> Result<Secret<'_>, Reason> {
+pub(crate) fn shadow(line: &[u8]) -> Result<Secret<'_>, Reason> {
     const MALFORMED: Reason =
         "is no shadow line; write the name, the hash and up to seven numbers, between colons";
     let ([_, password], 2..) = fields(line)? else {
@@ -152,7 +156,7 @@ pub fn shadow(line: &[u8]) -> Result<Secret<'_>, Reason> {
 }
 
 /// A line of SunOS's passwd.adjunct, whose further fields are not about ageing.
-pub fn adjunct(line: &[u8]) -> Result<Secret<'_>, Reason> {
+pub(crate) fn adjunct(line: &[u8]) -> Result<Secret<'_>, Reason> {
     let ([_, password], 2..) = fields(line)? else {
         return Err("has no second field; write name:hash");
     };
@@ -162,7 +166,7 @@ pub fn adjunct(line: &[u8]) -> Result<Secret<'_>, Reason> {
     })
 }
 
-pub fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+pub(crate) fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 

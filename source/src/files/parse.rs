@@ -13,7 +13,7 @@ use crate::lines::{self, Collector, Origin, Secret};
 const USUAL_LINE: usize = 64;
 
 #[derive(Default)]
-pub struct Texts {
+pub(crate) struct Texts {
     pub passwd: Vec<u8>,
     pub group: Vec<u8>,
     pub netgroup: Vec<u8>,
@@ -24,7 +24,7 @@ pub struct Texts {
 }
 
 impl Texts {
-    pub fn entries(&self) -> Result<Fetched, Failure> {
+    pub(crate) fn entries(&self) -> Result<Fetched, Failure> {
         let mut collector = Collector::new(self.shadow.is_some());
         let shadow = text::decode(self.shadow.as_deref().unwrap_or_default());
         users(&mut collector, &text::decode(&self.passwd), &shadow)?;
@@ -37,8 +37,8 @@ impl Texts {
     }
 }
 
-/// Ranks each account after the earlier ones with its name or id. Line numbers would do that too, but then one new line
-/// would change every entry below it.
+/// Ranks each account after the earlier ones with its name or id. Line numbers would do that too,
+/// but then one new line would change every entry below it.
 struct Precedence<'a> {
     file: &'a str,
     names: HashMap<&'a [u8], u32>,
@@ -121,7 +121,8 @@ fn users(collector: &mut Collector, passwd: &[u8], shadow: &[u8]) -> Result<(), 
     Ok(())
 }
 
-/// A user's shadow line holds their password, unless the password field of their passwd line is locked.
+/// A user's shadow line holds their password, unless the password field of their passwd line is
+/// locked.
 fn secret<'a>(field: &'a [u8], shadow_line: Option<&'a [u8]>) -> Secret<'a> {
     let Some(line) = shadow_line else {
         return Secret::of_field(field);

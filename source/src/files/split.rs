@@ -16,13 +16,13 @@ fn says_something(line: &[u8]) -> bool {
 }
 
 /// The lines with their numbers, without the spaces round them.
-pub fn numbered(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+pub(crate) fn numbered(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let lines = raw_lines(text).map(<[u8]>::trim_ascii);
     (1..).zip(lines).filter(|(_, line)| says_something(line))
 }
 
 /// The number of the last line, if no line feed ends it.
-pub fn unfinished_line(text: &[u8]) -> Option<usize> {
+pub(crate) fn unfinished_line(text: &[u8]) -> Option<usize> {
     if text.ends_with(b"\n") {
         None
     } else {
@@ -32,14 +32,14 @@ pub fn unfinished_line(text: &[u8]) -> Option<usize> {
 
 /// What stands between a line that ends in a backslash and the next one.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Glue {
+pub(crate) enum Glue {
     Space,
     /// A space only if one of the two lines has one there.
     AsWritten,
 }
 
 /// The lines, where each that ends in a backslash is joined with the next.
-pub fn continued(text: &[u8], glue: Glue) -> impl Iterator<Item = Vec<u8>> {
+pub(crate) fn continued(text: &[u8], glue: Glue) -> impl Iterator<Item = Vec<u8>> {
     let mut lines = raw_lines(text).peekable();
     let joined = std::iter::from_fn(move || {
         lines.peek()?;
@@ -64,14 +64,14 @@ pub fn continued(text: &[u8], glue: Glue) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// The first word, and the rest.
-pub fn first_word(line: &[u8]) -> (&[u8], &[u8]) {
+pub(crate) fn first_word(line: &[u8]) -> (&[u8], &[u8]) {
     let end = line.iter().position(u8::is_ascii_whitespace);
     let (word, rest) = line.split_at(end.unwrap_or(line.len()));
     (word, rest.trim_ascii())
 }
 
 /// The first word and the rest, where quotes or a backslash may put a space into that word.
-pub fn quoted_word(line: &[u8]) -> (Vec<u8>, &[u8]) {
+pub(crate) fn quoted_word(line: &[u8]) -> (Vec<u8>, &[u8]) {
     let mut word = Vec::new();
     let mut is_quoted = false;
     let mut bytes = line.iter();

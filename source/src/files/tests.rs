@@ -152,7 +152,7 @@ fn the_shadow_line_holds_the_hash_unless_either_line_may_lock_the_account() {
 }
 
 #[tokio::test]
-async fn a_check_reads_the_files_only_after_a_change() {
+async fn an_incremental_sync_reads_the_files_only_after_a_change() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("passwd"), "ana:x:1:1:::\n").unwrap();
     fs::write(folder.path().join("group"), "").unwrap();
@@ -178,18 +178,18 @@ async fn a_file_that_changed_during_the_read_is_read_again() {
     fs::write(folder.path().join("passwd"), "ana:x:1:1:::\n").unwrap();
     fs::write(folder.path().join("group"), "").unwrap();
     let (files, known) = (source(folder.path()), Known::default());
-    let before = files.stamps().await.unwrap();
+    let before = files.timestamps().await.unwrap();
     fs::write(folder.path().join("group"), "eng:x:8:ana\n").unwrap();
     let fetched = files.read(before, &known).await.unwrap();
     assert_eq!(
         settled(&fetched.sync_cookie.unwrap()),
-        settled(&files.stamps().await.unwrap().sync_cookie(""))
+        settled(&files.timestamps().await.unwrap().sync_cookie(""))
     );
     assert_eq!(fetched.entries.iter().count(), 2);
 }
 
 #[tokio::test]
-async fn a_missing_group_file_fails_the_fetch() {
+async fn a_missing_group_file_fails_the_sync() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("passwd"), "ana:x:1:1:::\n").unwrap();
     let failure = source(folder.path())

@@ -13,7 +13,7 @@ use super::session::Session;
 use crate::net::ldap::Record;
 
 /// `None` if no entry under the bases has the name, whatever its class.
-pub async fn why(
+pub(crate) async fn why(
     directory: &Directory,
     remote: &Remote,
     key: &AccountKey,
@@ -30,13 +30,8 @@ pub async fn why(
 
     let known = Entries::default();
     let mut bases = Bases::new(Session::open(directory, remote).await?, &known).await?;
-    let wanted = first(
-        &mut bases,
-        class,
-        &and(&search.filter, &by_name),
-        &attributes,
-    )
-    .await?;
+    let as_configured = and(&search.filter, &by_name);
+    let wanted = first(&mut bases, class, &as_configured, &attributes).await?;
     let any = first(&mut bases, class, &by_name, &attributes).await?;
     bases.session.connection.close().await;
 
@@ -79,16 +74,13 @@ async fn first(
     Ok(first)
 }
 
-/// A user's `cn` may be the same as a group's, and in Active Directory both kinds share one attribute for names. A
-/// filter cannot tell them apart, since one that names a class which the server lacks matches nothing.
+/// A user's `cn` may be the same as a group's, and in Active Directory both kinds share one
+/// attribute for names. A filter cannot tell them apart, since one that names a class which the
+/// server lacks matches nothing.
 fn is_of_the_other_kind(record: &Record, class: Class) -> bool {
     let others: &[&str] = match class {
         Class::User => &["group"],
         _ => &["person", "inetOrgPerson", "account", "posixAccount"],
     };
-    record.values("objectClass").any(|own| {
-        others
-            .iter()
-            .any(|other| own.eq_ignore_ascii_case(other.as_bytes()))
-    })
+    record.has_any_class(others)
 }

@@ -10,12 +10,13 @@ use super::mapping::{self, EntryKey};
 use super::schema::{Class, Schema};
 use super::{errors, filter};
 
-/// Parts of the names of attributes that a server derives from other entries. They change with no new stamp on the user.
+/// Parts of the names of attributes that a server derives from other entries. They change with no
+/// new timestamp on the user.
 const DERIVED: [&str; 3] = ["memberof", "groupmembership", "nsrole"];
 
 /// The users who were shown to match the filter.
 #[derive(Default)]
-pub struct Admitted {
+pub(crate) struct Admitted {
     keys: HashSet<EntryKey>,
     /// Whether the filter was put to all users.
     is_complete: bool,
@@ -23,7 +24,11 @@ pub struct Admitted {
 
 impl Admitted {
     /// Learns which of the users who meet `condition` match. An empty condition means all users.
-    pub async fn ask(&mut self, bases: &mut Bases<'_>, condition: &str) -> Result<(), Failure> {
+    pub(crate) async fn ask(
+        &mut self,
+        bases: &mut Bases<'_>,
+        condition: &str,
+    ) -> Result<(), Failure> {
         let schema = &bases.session.directory.schema;
         let Some(access_filter) = &schema.access_filter else {
             return Ok(());
@@ -31,21 +36,16 @@ impl Admitted {
         if self.is_complete {
             return Ok(());
         }
-        let filter = filter::and(
-            &schema.search(Class::User).filter,
-            &format!("{access_filter}{condition}"),
-        );
+        let narrowing = format!("{access_filter}{condition}");
+        let filter = filter::and(&schema.search(Class::User).filter, &narrowing);
         let attributes = schema.identifying_attributes(Class::User);
         let mut admit = |found: Found| {
             if !mapping::is_stray(schema, Class::User, found.base, &found.record) {
                 self.keys
                     .insert(mapping::key(schema, Class::User, &found.record));
             }
-            errors::within_limit(
-                self.keys.len() * size_of::<EntryKey>(),
-                MAX_FETCH_BYTES,
-                "the directory",
-            )
+            let size = self.keys.len() * size_of::<EntryKey>();
+            errors::within_limit(size, MAX_FETCH_BYTES, "the directory")
         };
         bases
             .search(Class::User, &filter, &attributes, &mut admit)
@@ -54,14 +54,14 @@ impl Admitted {
         Ok(())
     }
 
-    pub fn has(&self, schema: &Schema, key: &[u8]) -> bool {
+    pub(crate) fn has(&self, schema: &Schema, key: &[u8]) -> bool {
         schema.access_filter.is_none()
             || EntryKey::try_from(key).is_ok_and(|key| self.keys.contains(&key))
     }
 
-    /// Adds to `fetched` each known user whose verdict has changed although their entry has not. The filter must have
-    /// been put to all users.
-    pub fn revise(
+    /// Adds to `fetched` each known user whose verdict has changed although their entry has not.
+    /// The filter must have been put to all users.
+    pub(crate) fn revise(
         &self,
         schema: &Schema,
         known: &Entries,
@@ -95,8 +95,9 @@ impl Admitted {
     }
 }
 
-/// Whether a user can begin or cease to match the filter with no new stamp, so that a check must ask about everybody.
-pub fn changes_unstamped(schema: &Schema) -> bool {
+/// Whether a user can begin or cease to match the filter with no new timestamp, so that an
+/// incremental sync must ask about everybody.
+pub(crate) fn changes_without_timestamp(schema: &Schema) -> bool {
     let filter = schema
         .access_filter
         .as_deref()

@@ -1,4 +1,5 @@
-//! The lines of automount maps. In both schemas a map is an entry, and each of its lines is an entry right below it.
+//! The lines of automount maps. In both schemas a map is an entry, and each of its lines is an
+//! entry right below it.
 
 use nsswarm_core::entries::{Automount, Body};
 
@@ -10,7 +11,7 @@ const INCOMPLETE: &str =
     "it lacks the key or the value of an automount line; check [source.automount.attributes]";
 
 /// Hands the line to `push`.
-pub fn line<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
+pub(crate) fn line<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
     let first_of = |attributes: &[String]| {
         attributes
             .iter()
@@ -35,8 +36,9 @@ pub fn line<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -
     push(Body::Automount(Automount { map, key, value }))
 }
 
-/// Whether the line is in a FreeIPA location other than the default one, and `base` does not name that location.
-pub fn is_of_another_location(base: &[u8], record: &Record) -> bool {
+/// Whether the line is in a FreeIPA location other than the default one, and `base` does not name
+/// that location.
+pub(crate) fn is_of_another_location(base: &[u8], record: &Record) -> bool {
     let dn = dn::normal(&record.dn);
     let parts: Vec<_> = dn.split(|&byte| byte == b',').collect();
     let [_line, map, location, b"cn=automount", ..] = parts[..] else {

@@ -11,9 +11,9 @@ use super::errors::{self, code};
 use super::referral::Referral;
 use super::remote::Remote;
 use super::schema::Class;
-use super::session::{Each, Ending, Session};
+use super::session::{Each, SearchResult, Session};
 use super::{dn, split};
-use crate::net::ldap::{Outcome, Query, Record, Scope};
+use crate::net::ldap::{LdapResult, Query, Record, Scope};
 
 /// The most places that one base may lead to.
 const MAX_PLACES: usize = 1000;
@@ -21,26 +21,26 @@ const MAX_PLACES: usize = 1000;
 const MAX_WARNINGS: usize = 10;
 
 /// An entry, and where it was found.
-pub struct Found<'a> {
+pub(crate) struct Found<'a> {
     pub record: Record,
     /// The configured base, in normal form.
     pub base: &'a [u8],
-    /// The place of that base in its list.
+    /// The index of that base in its list.
     pub rank: u32,
     /// Whether it came from another server, through a referral.
     pub is_referred: bool,
 }
 
-pub type EachFound<'a> = &'a mut (dyn FnMut(Found) -> Result<(), Failure> + Send);
+pub(crate) type EachFound<'a> = &'a mut (dyn FnMut(Found) -> Result<(), Failure> + Send);
 
 /// One place to search.
-struct Place<'a> {
+struct Target<'a> {
     remote: &'a Remote,
     base: String,
     scope: Scope,
 }
 
-pub struct Bases<'a> {
+pub(crate) struct Bases<'a> {
     pub session: Session<'a>,
     /// The source's base.
     pub base: String,
@@ -48,11 +48,11 @@ pub struct Bases<'a> {
     /// The first URL of each referral that was not followed.
     pub unfollowed: BTreeSet<String>,
     /// The server's answer, once it has refused a search.
-    pub refusal: Option<Outcome>,
+    pub refusal: Option<LdapResult>,
 }
 
 impl<'a> Bases<'a> {
-    pub async fn new(mut session: Session<'a>, known: &'a Entries) -> Result<Self, Failure> {
+    pub(crate) async fn new(mut session: Session<'a>, known: &'a Entries) -> Result<Self, Failure> {
         Ok(Self {
             base: session.base().await?,
             session,
@@ -62,7 +62,7 @@ impl<'a> Bases<'a> {
         })
     }
 
-    pub fn of(&self, class: Class) -> Vec<String> {
+    pub(crate) fn of(&self, class: Class) -> Vec<String> {
         let bases = &self.session.directory.schema.search(class).bases;
         if bases.is_empty() {
             vec![self.base.clone()]
@@ -72,7 +72,7 @@ impl<'a> Bases<'a> {
     }
 
     /// Hands over all entries of `class` that meet `filter`, base after base, or fails.
-    pub async fn search(
+    pub(crate) async fn search(
         &mut self,
         class: Class,
         filter: &str,
@@ -103,8 +103,8 @@ impl<'a> Bases<'a> {
         Ok(())
     }
 
-    /// A base that is absent counts as empty, as it does for sssd and nslcd. But a node with no users, or one that
-    /// loses all its groups at once, has the wrong base or a broken server.
+    /// A base that is absent counts as empty, as it does for sssd and nslcd. But a node with no
+    /// users, or one that loses all its groups at once, has the wrong base or a broken server.
     fn needs_a_base(&self, class: Class) -> bool {
         match class {
             Class::User => true,
@@ -123,7 +123,7 @@ impl<'a> Bases<'a> {
     ) -> Result<Option<Failure>, Failure> {
         self.session.restart_deadline();
         let normal_base = dn::normal(query.base.as_bytes());
-        let mut waiting = VecDeque::from([Place {
+        let mut waiting = VecDeque::from([Target {
             remote: self.session.remote,
             base: query.base.to_owned(),
             scope: query.scope,
@@ -132,10 +132,8 @@ impl<'a> Bases<'a> {
         let mut absences = Vec::new();
         let mut has_answered = false;
         while let Some(place) = waiting.pop_front() {
-            if !visited.insert((
-                place.remote.endpoint.label(),
-                dn::normal(place.base.as_bytes()),
-            )) {
+            let server = place.remote.endpoint.label();
+            if !visited.insert((server, dn::normal(place.base.as_bytes()))) {
                 continue;
             }
             if visited.len() > MAX_PLACES {
@@ -153,24 +151,18 @@ impl<'a> Bases<'a> {
                     is_referred,
                 })
             };
-            let ending = self
+            let result = self
                 .search_place(class, &place, query, &mut hand_over)
                 .await?;
-            let failure = || {
-                errors::search(
-                    &printable(&place.base),
-                    self.session.reader(),
-                    ending.count,
-                    &ending.outcome,
-                )
-            };
-            match ending.outcome.code {
+            let failure =
+                || errors::search(&printable(&place.base), self.session.reader(), &result);
+            match result.outcome.code {
                 code::SUCCESS => {
                     has_answered = true;
-                    waiting.extend(self.follow_all(&place, &ending));
+                    waiting.extend(self.follow_all(&place, &result));
                 }
                 code::REFERRAL => {
-                    let referred = self.resolve(&ending.outcome.referrals, &place, place.scope);
+                    let referred = self.resolve(&result.outcome.referrals, &place, place.scope);
                     match referred {
                         Some(referred) => waiting.push_back(referred),
                         None => absences.push(failure()),
@@ -179,7 +171,7 @@ impl<'a> Bases<'a> {
                 code::NO_SUCH_OBJECT => absences.push(failure()),
                 _ => {
                     let failure = failure();
-                    self.refusal = Some(ending.outcome);
+                    self.refusal = Some(result.outcome);
                     return Err(failure);
                 }
             }
@@ -200,10 +192,10 @@ impl<'a> Bases<'a> {
     async fn search_place(
         &mut self,
         class: Class,
-        place: &Place<'a>,
+        place: &Target<'a>,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<Ending, Failure> {
+    ) -> Result<SearchResult, Failure> {
         let query = Query {
             base: &place.base,
             scope: place.scope,
@@ -221,15 +213,16 @@ impl<'a> Bases<'a> {
             .map_err(blame)?;
         other.expects_few = self.session.expects_few;
         mem::swap(&mut other.deadline, &mut self.session.deadline);
-        let ending = split::search(&mut other, class, query, each).await;
+        let result = split::search(&mut other, class, query, each).await;
         mem::swap(&mut other.deadline, &mut self.session.deadline);
-        let ending = ending.map_err(blame)?;
+        let result = result.map_err(blame)?;
         other.connection.close().await;
-        Ok(ending)
+        Ok(result)
     }
 
-    /// The places that the referrals among a search's entries lead to. Those that are not followed are noted.
-    fn follow_all(&mut self, from: &Place<'a>, ending: &Ending) -> Vec<Place<'a>> {
+    /// The places that the referrals among a search's entries lead to. Those that are not followed
+    /// are noted.
+    fn follow_all(&mut self, from: &Target<'a>, result: &SearchResult) -> Vec<Target<'a>> {
         // One level below the base, a referral stands for a single entry.
         let scope = if from.scope == Scope::Subtree {
             Scope::Subtree
@@ -237,7 +230,7 @@ impl<'a> Bases<'a> {
             Scope::Base
         };
         let mut places = Vec::new();
-        for urls in &ending.referrals {
+        for urls in &result.referrals {
             let url = urls.first().map_or("", String::as_str);
             if Referral::parse(url).is_some_and(|referral| referral.is_to_an_ad_partition()) {
                 self.unfollowed.insert(url.to_owned());
@@ -255,9 +248,10 @@ impl<'a> Bases<'a> {
         places
     }
 
-    /// Where a referral leads, if one of its URLs names a configured server. That server is then reached as it is
-    /// configured, so a referral can neither drop TLS nor get the credentials sent elsewhere.
-    fn resolve(&self, urls: &[String], from: &Place<'a>, scope: Scope) -> Option<Place<'a>> {
+    /// Where a referral leads, if one of its URLs names a configured server. That server is then
+    /// reached as it is configured, so a referral can neither drop TLS nor get the credentials sent
+    /// elsewhere.
+    fn resolve(&self, urls: &[String], from: &Target<'a>, scope: Scope) -> Option<Target<'a>> {
         let remotes = &self.session.directory.remotes;
         for referral in urls.iter().filter_map(|url| Referral::parse(url)) {
             let is_named = |remote: &&Remote| match &referral.host {
@@ -266,7 +260,7 @@ impl<'a> Bases<'a> {
             };
             if let Some(remote) = [from.remote].into_iter().chain(remotes).find(is_named) {
                 let base = referral.base.unwrap_or_else(|| from.base.clone());
-                return Some(Place {
+                return Some(Target {
                     remote,
                     base,
                     scope,

@@ -14,8 +14,8 @@ const TYPES: [(&str, &str, &str); 8] = [
     ("dc", "domainComponent", "0.9.2342.19200300.100.1.25"),
 ];
 
-/// A spelling that two DNs share exactly when they name the same entry. It is itself a DN, in which a comma always
-/// ends an RDN.
+/// A spelling that two DNs share exactly when they name the same entry. It is itself a DN, in which
+/// a comma always ends an RDN.
 pub fn normal(dn: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(dn.len());
     for rdn in split(dn, b',') {
@@ -90,7 +90,8 @@ fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
     let mut halves = part.splitn(2, |&byte| byte == b'=');
     let kind = halves.next().unwrap_or_default().trim_ascii();
     let value = halves.next().unwrap_or_default();
-    // No type holds these. Taken as a value they are escaped, so that a comma in the normal form still ends an RDN.
+    // No type holds these. Taken as a value they are escaped, so that a comma in the normal form
+    // still ends an RDN.
     if kind.iter().any(|byte| b",+\\\"".contains(byte)) {
         return (b"", unescape(part.trim_ascii_start()));
     }

@@ -3,31 +3,32 @@
 use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
-use crate::net::ldap::Outcome;
+use super::session::SearchResult;
+use crate::net::ldap::LdapResult;
 
 /// The result codes of RFC 4511.
-pub mod code {
-    pub const SUCCESS: u32 = 0;
-    pub const OPERATIONS_ERROR: u32 = 1;
-    pub const PROTOCOL_ERROR: u32 = 2;
-    pub const TIME_LIMIT: u32 = 3;
-    pub const SIZE_LIMIT: u32 = 4;
-    pub const REFERRAL: u32 = 10;
-    pub const ADMIN_LIMIT: u32 = 11;
-    pub const UNAVAILABLE_EXTENSION: u32 = 12;
-    pub const UNDEFINED_ATTRIBUTE: u32 = 17;
-    pub const INAPPROPRIATE_MATCHING: u32 = 18;
-    pub const INVALID_SYNTAX: u32 = 21;
-    pub const NO_SUCH_OBJECT: u32 = 32;
-    pub const INVALID_DN: u32 = 34;
-    pub const INAPPROPRIATE_AUTHENTICATION: u32 = 48;
-    pub const INSUFFICIENT_ACCESS: u32 = 50;
-    pub const UNWILLING: u32 = 53;
-    pub const OTHER: u32 = 80;
+pub(crate) mod code {
+    pub(crate) const SUCCESS: u32 = 0;
+    pub(crate) const OPERATIONS_ERROR: u32 = 1;
+    pub(crate) const PROTOCOL_ERROR: u32 = 2;
+    pub(crate) const TIME_LIMIT: u32 = 3;
+    pub(crate) const SIZE_LIMIT: u32 = 4;
+    pub(crate) const REFERRAL: u32 = 10;
+    pub(crate) const ADMIN_LIMIT: u32 = 11;
+    pub(crate) const UNAVAILABLE_EXTENSION: u32 = 12;
+    pub(crate) const UNDEFINED_ATTRIBUTE: u32 = 17;
+    pub(crate) const INAPPROPRIATE_MATCHING: u32 = 18;
+    pub(crate) const INVALID_SYNTAX: u32 = 21;
+    pub(crate) const NO_SUCH_OBJECT: u32 = 32;
+    pub(crate) const INVALID_DN: u32 = 34;
+    pub(crate) const INAPPROPRIATE_AUTHENTICATION: u32 = 48;
+    pub(crate) const INSUFFICIENT_ACCESS: u32 = 50;
+    pub(crate) const UNWILLING: u32 = 53;
+    pub(crate) const OTHER: u32 = 80;
 }
 
 /// Whether this is one of the ways in which servers answer a cookie that they do not know.
-pub fn may_reject_a_cookie(outcome: &Outcome) -> bool {
+pub(crate) fn may_reject_a_cookie(outcome: &LdapResult) -> bool {
     use code::*;
     [
         OPERATIONS_ERROR,
@@ -40,7 +41,7 @@ pub fn may_reject_a_cookie(outcome: &Outcome) -> bool {
 }
 
 /// Whether this is one of the ways in which servers answer a filter that they cannot evaluate.
-pub fn may_reject_a_filter(outcome: &Outcome) -> bool {
+pub(crate) fn may_reject_a_filter(outcome: &LdapResult) -> bool {
     use code::*;
     [
         OPERATIONS_ERROR,
@@ -53,25 +54,26 @@ pub fn may_reject_a_filter(outcome: &Outcome) -> bool {
     .contains(&outcome.code)
 }
 
-/// A search that ended after `count` entries. `reader` names the client, and is `None` for an anonymous one.
-pub fn search(base: &str, reader: Option<&str>, count: usize, outcome: &Outcome) -> Failure {
-    let mut failure = stopped(base, reader, count, outcome);
-    if matches!(outcome.code, code::SIZE_LIMIT | code::ADMIN_LIMIT) {
+/// A search that did not finish. `reader` names the client, and is `None` for an anonymous one.
+pub(crate) fn search(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
+    let mut failure = stopped(base, reader, result);
+    if result.met_a_limit() {
         failure.message += "; or set split_searches = true in [source]";
     }
     failure
 }
 
 /// A search that met a limit, and that no division into parts could finish.
-pub fn unsplittable(base: &str, reader: Option<&str>, count: usize, outcome: &Outcome) -> Failure {
-    let mut failure = stopped(base, reader, count, outcome);
+pub(crate) fn unsplittable(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
+    let mut failure = stopped(base, reader, result);
     failure.message +=
         "; split_searches found no parts that fit the limit and are shown to cover everything";
     failure
 }
 
-fn stopped(base: &str, reader: Option<&str>, count: usize, outcome: &Outcome) -> Failure {
+fn stopped(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
     let who = reader.unwrap_or("anonymous clients");
+    let SearchResult { count, outcome, .. } = result;
     let stopped = format!("the server stopped at {count} entries under {base}");
     match outcome.code {
         code::TIME_LIMIT => Failure::busy(format!(
@@ -92,7 +94,7 @@ fn stopped(base: &str, reader: Option<&str>, count: usize, outcome: &Outcome) ->
 }
 
 /// A search that the server refused for a cause other than a limit.
-pub fn refusal(base: &str, reader: Option<&str>, outcome: &Outcome) -> Failure {
+pub(crate) fn refusal(base: &str, reader: Option<&str>, outcome: &LdapResult) -> Failure {
     use code::*;
     let who = reader.unwrap_or("anonymous clients");
     let said = outcome.said();
@@ -120,7 +122,7 @@ pub fn refusal(base: &str, reader: Option<&str>, outcome: &Outcome) -> Failure {
 }
 
 /// Refuses what has grown beyond `limit` bytes under `dn`.
-pub fn within_limit(size: usize, limit: usize, dn: &str) -> Result<(), Failure> {
+pub(crate) fn within_limit(size: usize, limit: usize, dn: &str) -> Result<(), Failure> {
     if size > limit {
         let dn = printable(dn);
         return Err(Failure::rejected(format!(

@@ -4,20 +4,20 @@ use std::fmt::Write;
 
 use super::dn;
 
-pub fn equals(attribute: &str, value: &[u8]) -> String {
+pub(crate) fn equals(attribute: &str, value: &[u8]) -> String {
     format!("({attribute}={})", escaped(value))
 }
 
-pub fn begins_with(attribute: &str, prefix: &[u8]) -> String {
+pub(crate) fn begins_with(attribute: &str, prefix: &[u8]) -> String {
     format!("({attribute}={}*)", escaped(prefix))
 }
 
-pub fn at_most(attribute: &str, value: &[u8]) -> String {
+pub(crate) fn at_most(attribute: &str, value: &[u8]) -> String {
     format!("({attribute}<={})", escaped(value))
 }
 
 /// Matches what meets `filter` and each of `more`, which is any number of filters in a row.
-pub fn and(filter: &str, more: &str) -> String {
+pub(crate) fn and(filter: &str, more: &str) -> String {
     if more.is_empty() {
         filter.to_owned()
     } else {
@@ -25,16 +25,16 @@ pub fn and(filter: &str, more: &str) -> String {
     }
 }
 
-pub fn any_of(filters: &[String]) -> String {
+pub(crate) fn any_of(filters: &[String]) -> String {
     match filters {
         [only] => only.clone(),
         _ => format!("(|{})", filters.concat()),
     }
 }
 
-/// Matches the entry with this DN, and others with the same RDN. Any server can search for many of these at once,
-/// within the site's bases and filters.
-pub fn by_rdn(dn: &[u8]) -> Option<String> {
+/// Matches the entry with this DN, and others with the same RDN. Any server can search for many of
+/// these at once, within the site's bases and filters.
+pub(crate) fn by_rdn(dn: &[u8]) -> Option<String> {
     for (attribute, value) in dn::rdn(dn) {
         let begins_well = attribute.first().is_some_and(u8::is_ascii_alphabetic);
         let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'-';

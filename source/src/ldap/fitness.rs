@@ -1,4 +1,5 @@
-//! Whether a server is fit to answer. One that shows itself incomplete, or behind what this node has seen, is not.
+//! Whether a server is fit to answer. One that shows itself incomplete, or behind what this node
+//! has seen, is not.
 
 use std::ptr;
 use std::time::{Duration, UNIX_EPOCH};
@@ -6,43 +7,47 @@ use std::time::{Duration, UNIX_EPOCH};
 use nsswarm_core::failure::Failure;
 
 use super::bases::Bases;
-use super::changes::{Standing, SyncCookie};
 use super::errors::code;
 use super::position::{self, Position};
 use super::providers::Providers;
 use super::remote::{Directory, Remote};
 use super::session::Session;
-use super::stamp::Stamp;
+use super::sync_cookie::{Status, SyncCookie};
+use super::timestamp::TimestampKind;
 use crate::net::ldap::{Connection, Control, Query};
 
 const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
 
-/// As [`position::ask`], with fewer questions to a server that `sync_cookie` describes.
-pub async fn recall(bases: &mut Bases<'_>, sync_cookie: &SyncCookie) -> Result<Position, Failure> {
+/// As [`position::ask`], with fewer requests to a server that `sync_cookie` describes.
+pub(crate) async fn recall(
+    bases: &mut Bases<'_>,
+    sync_cookie: &SyncCookie,
+) -> Result<Position, Failure> {
     let connection = &mut bases.session.connection;
-    let mut at = Position::plain(connection, sync_cookie.stamp);
+    let mut at = Position::plain(connection, sync_cookie.timestamp);
     if sync_cookie.database != at.database || sync_cookie.counter.is_some() {
         return position::ask(bases).await;
     }
     if let Some(providers) = &sync_cookie.providers
-        && at.stamp == Stamp::EntryCsn
+        && at.timestamp == TimestampKind::EntryCsn
     {
         at.providers = Some(position::read_providers(connection, &providers.suffix).await?);
     }
     Ok(at)
 }
 
-/// Fails if the server must be passed over. Otherwise it says whether the server was restored from older data.
-pub async fn judge(
+/// Fails if the server must be passed over. Otherwise it says whether the server was restored from
+/// older data.
+pub(crate) async fn judge(
     session: &mut Session<'_>,
     sync_cookie: Option<&SyncCookie>,
     at: &Position,
-) -> Result<Standing, Failure> {
+) -> Result<Status, Failure> {
     if at.is_synchronizing {
         return Err(incomplete("isSynchronized is FALSE"));
     }
     let Some(sync_cookie) = sync_cookie else {
-        return Ok(Standing::Current);
+        return Ok(Status::Current);
     };
     if let (Some(seen), Some(offered)) = (&sync_cookie.providers, &at.providers)
         && is_filled_copy(seen, offered)
@@ -50,23 +55,28 @@ pub async fn judge(
     {
         return Err(incomplete("it has no contextCSN yet"));
     }
-    match sync_cookie.standing(at) {
-        Standing::Behind { provider, seen } => {
+    match sync_cookie.status(at) {
+        Status::Behind { provider, seen } => {
             let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_micros(seen));
             Err(Failure::busy(format!(
                 "the server is behind: it lacks the edit that server id {provider} made at {time}, which this node has \
                  seen; mend its replication, or if that edit is lost for good, {CURE}"
             )))
         }
-        standing => Ok(standing),
+        status => Ok(status),
     }
 }
 
-/// Fails if the server is an OpenLDAP replica in its first replication, which a node can tell with no sync cookie too.
+/// Fails if the server is an OpenLDAP replica in its first replication, which a node can tell with
+/// no sync cookie too.
 ///
-/// Such a replica has no `contextCSN`, but neither has a server that takes no part in replication. It takes part if it
-/// runs syncprov, or if another configured server has the same tree with a `contextCSN`.
-pub async fn refuse_if_filling(session: &mut Session<'_>, at: &Position) -> Result<(), Failure> {
+/// Such a replica has no `contextCSN`, but neither has a server that takes no part in replication.
+/// It takes part if it runs syncprov, or if another configured server has the same tree with a
+/// `contextCSN`.
+pub(crate) async fn refuse_if_filling(
+    session: &mut Session<'_>,
+    at: &Position,
+) -> Result<(), Failure> {
     let Some(offered) = &at.providers else {
         return Ok(());
     };
@@ -87,14 +97,15 @@ fn incomplete(sign: &str) -> Failure {
     ))
 }
 
-/// Whether `one` is of the same tree as `other`, and has stamps.
+/// Whether `one` is of the same tree as `other`, and has timestamps.
 fn is_filled_copy(one: &Providers, other: &Providers) -> bool {
-    one.uuid == other.uuid && !one.stamps.is_empty()
+    one.uuid == other.uuid && !one.timestamps.is_empty()
 }
 
-/// Whether `contextCSN` is absent, and not merely hidden. A test of a hidden attribute matches neither way round.
+/// Whether `contextCSN` is absent, and not merely hidden. A test of a hidden attribute matches
+/// neither way round.
 async fn lacks_context(connection: &mut Connection, offered: &Providers) -> Result<bool, Failure> {
-    if !offered.stamps.is_empty() {
+    if !offered.timestamps.is_empty() {
         return Ok(false);
     }
     let query = without_context(&offered.suffix);

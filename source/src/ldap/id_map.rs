@@ -5,9 +5,11 @@ use nsswarm_core::sid::{Domain, Sid};
 
 /// How many of a domain's ranges a lookup by id considers: 50 million RIDs at the default size.
 const RANGES_SEARCHED: u32 = 256;
-/// The id space is cut into slices. Each run of `size` RIDs in a domain, a range, is hashed to one of them.
+
+/// The id space is cut into slices. Each run of `size` RIDs in a domain, a range, is hashed to one
+/// of them.
 #[derive(Clone, Debug)]
-pub struct IdMap {
+pub(crate) struct IdMap {
     min: u32,
     size: u32,
     slices: u32,
@@ -17,7 +19,7 @@ pub struct IdMap {
 
 impl IdMap {
     /// `ranges` has been validated.
-    pub fn new(ranges: &IdRanges) -> Self {
+    pub(crate) fn new(ranges: &IdRanges) -> Self {
         let default_domain = ranges
             .default_domain_sid
             .as_ref()
@@ -30,9 +32,9 @@ impl IdMap {
         }
     }
 
-    /// `None` if an earlier range of the domain has the same slice. sssd's answer then depends on which account it
-    /// met first, and any choice of ours could give two people one uid.
-    pub fn id(&self, Sid { domain, rid }: Sid) -> Option<u32> {
+    /// `None` if an earlier range of the domain has the same slice. sssd's answer then depends on
+    /// which account it met first, and any choice of ours could give two people one uid.
+    pub(crate) fn id(&self, Sid { domain, rid }: Sid) -> Option<u32> {
         let range = rid / self.size;
         let slice = self.slice(domain, range)?;
         let shared = (0..range.min(RANGES_SEARCHED))
@@ -41,7 +43,7 @@ impl IdMap {
     }
 
     /// The SID in `domain` that has this id.
-    pub fn sid(&self, domain: Domain, id: u32) -> Option<Sid> {
+    pub(crate) fn sid(&self, domain: Domain, id: u32) -> Option<Sid> {
         let offset = id.checked_sub(self.min)?;
         let range = (0..RANGES_SEARCHED)
             .find(|&range| self.slice(domain, range) == Some(offset / self.size))?;
@@ -79,6 +81,13 @@ mod tests {
 
     const DOMAIN: Domain = Domain([123, 456, 789]);
 
+    fn sid(rid: u32) -> Sid {
+        Sid {
+            domain: DOMAIN,
+            rid,
+        }
+    }
+
     #[test]
     fn ids_are_those_of_sssd_in_both_directions() {
         let map = IdMap::new(&IdRanges::default());
@@ -88,20 +97,8 @@ mod tests {
             (200000, 1543600000),
             (4000000, 575600000),
         ] {
-            assert_eq!(
-                map.id(Sid {
-                    domain: DOMAIN,
-                    rid
-                }),
-                Some(id)
-            );
-            assert_eq!(
-                map.sid(DOMAIN, id),
-                Some(Sid {
-                    domain: DOMAIN,
-                    rid
-                })
-            );
+            assert_eq!(map.id(sid(rid)), Some(id));
+            assert_eq!(map.sid(DOMAIN, id), Some(sid(rid)));
         }
         assert_eq!(map.sid(DOMAIN, 1000), None);
     }
@@ -129,13 +126,7 @@ mod tests {
             default_domain_sid: Some("S-1-5-21-123-456-789".into()),
             ..IdRanges::default()
         };
-        assert_eq!(
-            IdMap::new(&ranges).id(Sid {
-                domain: DOMAIN,
-                rid: 513
-            }),
-            Some(200513)
-        );
+        assert_eq!(IdMap::new(&ranges).id(sid(513)), Some(200513));
     }
 
     #[test]
@@ -146,14 +137,7 @@ mod tests {
             size: 10,
             default_domain_sid: None,
         });
-        let ids: Vec<_> = (0..200)
-            .filter_map(|rid| {
-                map.id(Sid {
-                    domain: DOMAIN,
-                    rid,
-                })
-            })
-            .collect();
+        let ids: Vec<_> = (0..200).filter_map(|rid| map.id(sid(rid))).collect();
         assert_eq!(ids.len(), 40);
         assert_eq!(
             std::collections::BTreeSet::from_iter(ids),

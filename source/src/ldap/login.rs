@@ -1,4 +1,5 @@
-//! What a user's entry says against logging in. The result holds times and no verdict, so it depends on no clock.
+//! What a user's entry says against logging in. The result holds times and no verdict, so it
+//! depends on no clock.
 
 use nsswarm_core::entries::Login;
 
@@ -6,7 +7,7 @@ use super::time;
 use crate::net::ldap::Record;
 
 /// These are read under every schema.
-pub const ATTRIBUTES: [&str; 7] = [
+pub(crate) const ATTRIBUTES: [&str; 7] = [
     "shadowExpire",
     "nsAccountLock",
     "krbPrincipalExpiration",
@@ -15,23 +16,24 @@ pub const ATTRIBUTES: [&str; 7] = [
     "pwdEndTime",
     POLICY,
 ];
-pub const AD_ATTRIBUTES: [&str; 3] = ["userAccountControl", "lockoutTime", "accountExpires"];
+pub(crate) const AD_ATTRIBUTES: [&str; 3] = ["userAccountControl", "lockoutTime", "accountExpires"];
 /// Names the password policy of an entry that does not have the default one.
-pub const POLICY: &str = "pwdPolicySubentry";
+pub(crate) const POLICY: &str = "pwdPolicySubentry";
 
 /// The bit of `userAccountControl` that a disabled account has.
 const ACCOUNT_DISABLED: i64 = 2;
 
 /// How long a lockout after wrong passwords lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lockout {
+pub(crate) enum Lockout {
     Seconds(i64),
     /// It lasts until the server clears it. A lockout whose policy cannot be read counts as such.
     UntilCleared,
 }
 
-/// When the account was locked for wrong passwords. The server leaves this in the entry after the lockout is over.
-pub fn locked_at(record: &Record) -> Option<i64> {
+/// When the account was locked for wrong passwords. The server leaves this in the entry after the
+/// lockout is over.
+pub(crate) fn locked_at(record: &Record) -> Option<i64> {
     if let Some(ticks) = record.number("lockoutTime") {
         return time::windows(ticks);
     }
@@ -41,7 +43,7 @@ pub fn locked_at(record: &Record) -> Option<i64> {
 }
 
 /// A value that cannot be read counts against the user.
-pub fn read(record: &Record, lockout: Lockout) -> Login {
+pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
     let mut login = Login {
         disabled: is_disabled(record),
         ..Login::default()

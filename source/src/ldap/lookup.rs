@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::entries::{Body, Entries, Entry, EntryKind, Terms};
+use nsswarm_core::entries::{Body, Entries, Entry, Packed, Terms};
 use nsswarm_core::failure::Failure;
 use nsswarm_core::sid::{Domain, Sid};
-use nsswarm_core::text::is_same_name;
 
 use super::filter::{by_rdn, equals};
 use super::reader::Reader;
@@ -15,7 +14,11 @@ use super::remote::Directory;
 use super::schema::{Class, MEMBER_URL, Schema};
 
 /// The filters that find `key`. There are none if no entry can have it.
-pub fn filters(directory: &Directory, key: &AccountKey, known: &Entries) -> (Class, Vec<String>) {
+pub(crate) fn filters(
+    directory: &Directory,
+    key: &AccountKey,
+    known: &Entries,
+) -> (Class, Vec<String>) {
     let schema = &directory.schema;
     let by_name = |class, name: &[u8]| (class, vec![equals(&schema.search(class).name, name)]);
     let (class, attribute, id) = match key {
@@ -30,11 +33,8 @@ pub fn filters(directory: &Directory, key: &AccountKey, known: &Entries) -> (Cla
     let mut domains = BTreeSet::from_iter(map.default_domain);
     domains.extend(domains_of(directory, known));
     let sids = domains.into_iter().filter_map(|domain| map.sid(domain, id));
-    (
-        class,
-        sids.map(|sid| equals("objectSid", &sid.to_bytes()))
-            .collect(),
-    )
+    let filters = sids.map(|sid| equals("objectSid", &sid.to_bytes()));
+    (class, filters.collect())
 }
 
 /// The domains of the known accounts. Only the first lookup by id decodes the entries for them.
@@ -54,59 +54,47 @@ fn domains_of(directory: &Directory, known: &Entries) -> BTreeSet<Domain> {
     domains.seen.clone()
 }
 
-/// Notes as deleted each known account with the name `key` that the server no longer has. The search for that name
-/// must have been made.
-pub async fn note_deletions(
+/// Notes as deleted each known account with the name `key` that the server no longer has. The
+/// search for that name must have been made.
+pub(crate) async fn note_deletions(
     reader: &mut Reader<'_>,
     key: &AccountKey,
     known: &Entries,
 ) -> Result<(), Failure> {
-    let (class, kind, wanted) = match key {
-        AccountKey::User(name) => (Class::User, EntryKind::User, name),
-        AccountKey::Group(name) => (Class::Group, EntryKind::Group, name),
+    let class = match key {
+        AccountKey::User(_) => Class::User,
+        AccountKey::Group(_) => Class::Group,
         AccountKey::Uid(_) | AccountKey::Gid(_) => return Ok(()),
     };
-    let mut missing = Vec::new();
-    for entry in known.of_kind(kind) {
-        let (name, aliases) = entry.names();
-        let is_named =
-            is_same_name(name, wanted) || aliases.iter().any(|alias| is_same_name(alias, wanted));
-        if is_named && !reader.harvest.has(entry.key()) {
-            missing.push(entry);
-        }
-    }
+    let is_missing = |entry: &Packed| key.names(*entry) && !reader.results.has(entry.key());
+    let missing = Vec::from_iter(known.packed().filter(is_missing));
     // An entry may only have lost that name.
-    let filters: Vec<_> = missing
-        .iter()
-        .filter_map(|entry| by_rdn(entry.origin()))
-        .collect();
+    let filters = Vec::from_iter(missing.iter().filter_map(|entry| by_rdn(entry.origin())));
     reader.read_any(class, filters).await?;
-    for entry in missing {
-        if !reader.harvest.has(entry.key()) {
-            reader.harvest.fetched.deleted.push(entry.key().to_vec());
-        }
-    }
+    reader.results.note_deleted(missing);
     Ok(())
 }
 
-/// Whether to read the groups that hold each entry. A check need not: a group that gains a member has changed itself.
+/// Whether to read the groups that hold each entry. An incremental sync need not: a group that
+/// gains a member has changed itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Holders {
+pub(crate) enum Holders {
     Read,
     Leave,
 }
 
 /// Reads what the entries so far depend on, and so on until nothing new comes.
 ///
-/// An edit of a user may change the members of any dynamic group, so all of those are read if there are some.
-pub async fn follow(
+/// An edit of a user may change the members of any dynamic group, so all of those are read if there
+/// are some.
+pub(crate) async fn follow(
     reader: &mut Reader<'_>,
     known: &Entries,
     holders: Holders,
     has_dynamic_groups: bool,
 ) -> Result<(), Failure> {
-    let has_deletions = !reader.harvest.fetched.deleted.is_empty();
-    if has_dynamic_groups && (has_deletions || reader.harvest.has_any(Class::User)) {
+    let has_deletions = !reader.results.fetched.deleted.is_empty();
+    if has_dynamic_groups && (has_deletions || reader.results.has_any(Class::User)) {
         reader
             .read(Class::Group, &format!("({MEMBER_URL}=*)"))
             .await?;
@@ -117,13 +105,13 @@ pub async fn follow(
         holders,
     };
     if has_deletions && reader.schema.has_member_dns() {
-        let groups = tracer.holders_of_deleted(&reader.harvest.fetched.deleted);
+        let groups = tracer.holders_of_deleted(&reader.results.fetched.deleted);
         reader.read_any(Class::Group, groups).await?;
     }
     let mut followed = 0;
-    while followed < reader.harvest.fetched.entries.len() {
-        let needs = tracer.needs(&reader.harvest.fetched.entries, followed);
-        followed = reader.harvest.fetched.entries.len();
+    while followed < reader.results.fetched.entries.len() {
+        let needs = tracer.needs(&reader.results.fetched.entries, followed);
+        followed = reader.results.fetched.entries.len();
         reader.read_any(Class::User, needs.users).await?;
         reader.read_any(Class::Group, needs.groups).await?;
     }
@@ -137,9 +125,9 @@ struct Needs {
     groups: BTreeSet<String>,
 }
 
-/// Members whose known groups may have lost them, or may list them by a new DN now.
+/// Members whose known groups must be read again: a group may have lost them, or list a new DN.
 #[derive(Default)]
-struct Doubts<'a> {
+struct Changed<'a> {
     dns: HashSet<&'a [u8]>,
     names: Vec<&'a [u8]>,
 }
@@ -158,7 +146,7 @@ impl<'a> Tracer<'a> {
     /// What the entries of `read` depend on, apart from the first `followed`.
     fn needs(&self, read: &Entries, followed: usize) -> Needs {
         let mut needs = Needs::default();
-        let mut doubts = Doubts::default();
+        let mut changed = Changed::default();
         if self.holders == Holders::Leave && !self.schema.has_member_dns() {
             return needs;
         }
@@ -173,15 +161,15 @@ impl<'a> Tracer<'a> {
                 needs.users.insert(filter.clone());
                 needs.groups.insert(filter);
             }
-            doubts.dns.extend(former);
+            changed.dns.extend(former);
         }
         if self.holders == Holders::Read {
             for entry in &new {
-                self.ask_for_holders(entry, &mut needs, &mut doubts);
+                self.ask_for_holders(entry, &mut needs, &mut changed);
             }
         }
         let read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
-        for (key, origin) in self.known_holders(&doubts) {
+        for (key, origin) in self.known_holders(&changed) {
             if !read_keys.contains(key) {
                 needs.groups.extend(by_rdn(origin));
             }
@@ -189,26 +177,28 @@ impl<'a> Tracer<'a> {
         needs
     }
 
-    /// Filters for the known groups that hold a deleted entry. A server takes it out of them with no new stamp, and a
-    /// later entry with the same DN must not inherit its place.
+    /// Filters for the known groups that hold a deleted entry. A server takes it out of them with
+    /// no new timestamp, and a later entry with the same DN must not inherit its place.
     fn holders_of_deleted(&self, deleted: &[Vec<u8>]) -> BTreeSet<String> {
         let deleted: HashSet<_> = deleted.iter().map(Vec::as_slice).collect();
-        let mut doubts = Doubts::default();
+        let mut changed = Changed::default();
         for entry in self.known.matching(&Terms::of(deleted.iter().copied())) {
             if deleted.contains(entry.key()) {
-                doubts.dns.insert(entry.normalised_dn());
+                changed.dns.insert(entry.normalised_dn());
             }
         }
-        self.known_holders(&doubts)
+        self.known_holders(&changed)
             .into_iter()
             .filter_map(|(_, origin)| by_rdn(origin))
             .collect()
     }
 
-    /// The members of the new groups that are not known, and the former DNs of the new entries that were renamed.
+    /// The members of the new groups that are not known, and the former DNs of the new entries that
+    /// were renamed.
     ///
-    /// A member that is not known is new, or has moved with its container, which leaves no stamp on it. And Active
-    /// Directory does not stamp a group when one of its members is renamed.
+    /// A member that is not known is new, or has moved with its container, which leaves no
+    /// timestamp on it. And Active Directory does not timestamp a group when one of its members is
+    /// renamed.
     fn compare_dns<'b>(
         &self,
         read: &Entries,
@@ -245,9 +235,9 @@ impl<'a> Tracer<'a> {
         (unknown, former)
     }
 
-    fn ask_for_holders<'b>(&self, entry: &Entry<'b>, needs: &mut Needs, doubts: &mut Doubts<'b>) {
+    fn ask_for_holders<'b>(&self, entry: &Entry<'b>, needs: &mut Needs, changed: &mut Changed<'b>) {
         if !entry.normalised_dn.is_empty() {
-            doubts.dns.insert(entry.normalised_dn);
+            changed.dns.insert(entry.normalised_dn);
         }
         for attribute in &self.schema.member_dn {
             needs.groups.insert(equals(attribute, entry.origin));
@@ -256,21 +246,21 @@ impl<'a> Tracer<'a> {
             return;
         };
         for &name in user.aliases.iter().chain([&user.name]) {
-            doubts.names.push(name);
+            changed.names.push(name);
             if let Some(attribute) = &self.schema.member_name {
                 needs.groups.insert(equals(attribute, name));
             }
         }
     }
 
-    /// The known groups that hold a doubtful member.
-    fn known_holders(&self, doubts: &Doubts) -> Vec<Holder<'a>> {
-        if doubts.dns.is_empty() && doubts.names.is_empty() {
+    /// The known groups that hold a changed member.
+    fn known_holders(&self, changed: &Changed) -> Vec<Holder<'a>> {
+        if changed.dns.is_empty() && changed.names.is_empty() {
             return Vec::new();
         }
-        let terms = Terms::of(doubts.dns.iter().copied()).and_names(doubts.names.iter().copied());
-        let is_doubtful = |member: &&[u8]| {
-            doubts
+        let terms = Terms::of(changed.dns.iter().copied()).and_names(changed.names.iter().copied());
+        let is_changed = |member: &&[u8]| {
+            changed
                 .names
                 .iter()
                 .any(|name| name.eq_ignore_ascii_case(member))
@@ -278,8 +268,8 @@ impl<'a> Tracer<'a> {
         let mut holders = Vec::new();
         for entry in self.known.holding(&terms) {
             let group = entry.group().unwrap_or_default();
-            if group.members.iter().any(is_doubtful)
-                || group.member_dns.iter().any(|dn| doubts.dns.contains(dn))
+            if group.members.iter().any(is_changed)
+                || group.member_dns.iter().any(|dn| changed.dns.contains(dn))
             {
                 holders.push((entry.key(), entry.origin()));
             }

@@ -22,12 +22,12 @@ const NO_ID: &str =
     "its SID falls in an id range that another has taken; raise max or size in [source.id_ranges]";
 
 /// An entry's UUID, or else a hash of its DN.
-pub type Identity = [u8; 16];
+pub(crate) type Identity = [u8; 16];
 /// The class, since one entry may be both a user and a group, and then the [`Identity`].
-pub type EntryKey = [u8; 17];
+pub(crate) type EntryKey = [u8; 17];
 
 /// What goes into an entry beside its record.
-pub struct Extras {
+pub(crate) struct Extras {
     pub key: EntryKey,
     pub rank: u32,
     pub version: u64,
@@ -35,14 +35,14 @@ pub struct Extras {
     pub lockout: Lockout,
 }
 
-pub fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
+pub(crate) fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
     let mut key = [class as u8; 17];
     let identity = shown_uuid(schema, record).unwrap_or_else(|| identity_by_dn(&record.dn));
     key[1..].copy_from_slice(&identity);
     key
 }
 
-pub fn shown_uuid(schema: &Schema, record: &Record) -> Option<Identity> {
+pub(crate) fn shown_uuid(schema: &Schema, record: &Record) -> Option<Identity> {
     let mut uuids = schema
         .uuids()
         .iter()
@@ -50,7 +50,7 @@ pub fn shown_uuid(schema: &Schema, record: &Record) -> Option<Identity> {
     uuids.find_map(uuid)
 }
 
-pub fn identity_by_dn(dn: &[u8]) -> Identity {
+pub(crate) fn identity_by_dn(dn: &[u8]) -> Identity {
     let hash = blake3::hash(&dn::normal(dn));
     *hash.as_bytes().first_chunk().expect("a hash has 32 bytes")
 }
@@ -68,9 +68,10 @@ fn uuid(value: &[u8]) -> Option<[u8; 16]> {
     digits.next().is_none().then_some(bytes)
 }
 
-/// Whether a search from FreeIPA's suffix has strayed into its second view of every account, its staged and deleted
-/// users, or the automount maps of another location. Netgroups are in the usual form only in that view.
-pub fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Record) -> bool {
+/// Whether a search from FreeIPA's suffix has strayed into its second view of every account, its
+/// staged and deleted users, or the automount maps of another location. Netgroups are in the usual
+/// form only in that view.
+pub(crate) fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Record) -> bool {
     const FOLDERS: [&[u8]; 3] = [
         b",cn=users,cn=compat,",
         b",cn=groups,cn=compat,",
@@ -88,7 +89,7 @@ pub fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Record) -> 
 }
 
 /// Adds the record's entry to `fetched`.
-pub fn add(
+pub(crate) fn add(
     schema: &Schema,
     class: Class,
     record: &Record,
@@ -99,7 +100,8 @@ pub fn add(
     if schema.has_member_dns() && matches!(class, Class::User | Class::Group) {
         normalised_dn = dn::normal(&record.dn);
     }
-    // A body borrows from values that its maker computes, so the maker hands it on rather than returning it.
+    // A body borrows from values that its maker computes, so the maker hands it on rather than
+    // returning it.
     let push = |body: Body<'_>| {
         fetched.push(&Entry {
             key: &extras.key,
@@ -164,7 +166,8 @@ fn user<T>(schema: &Schema, record: &Record, extras: &Extras, push: impl FnOnce(
     }))
 }
 
-/// The uid and the gid. A user with no primary group gets an empty gid, which the account rules report.
+/// The uid and the gid. A user with no primary group gets an empty gid, which the account rules
+/// report.
 fn mapped_user_ids(
     map: &IdMap,
     sid: Option<Sid>,

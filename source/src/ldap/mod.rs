@@ -1,16 +1,17 @@
 //! LDAP directories: RFC 2307, rfc2307bis and Active Directory.
 //!
-//! Each question has a connection of its own, so that an idle node holds none. From the top down: `questions` decides
-//! what to read, `reader` turns records into entries, `bases` goes through the bases and referrals, `split` divides a
-//! search that meets a limit, and `session` makes one search, page by page.
+//! Each request has a connection of its own, so that an idle node holds none. From the top down:
+//! `requests` decides what to read, `reader` turns records into entries, `bases` goes through the
+//! bases and referrals, `split` divides a search that meets a limit, and `session` makes one
+//! search, page by page.
 //!
-//! Only `watch` keeps a connection. It leaves `notices`, which the next check looks into by a `survey`.
+//! Only `watch` keeps a connection. It queues `notifications`, which the next incremental sync
+//! looks into by `reconciliation`.
 
 mod absence;
 mod access;
 mod automount;
 mod bases;
-mod changes;
 pub mod dn;
 mod errors;
 mod filter;
@@ -19,21 +20,22 @@ mod id_map;
 mod login;
 mod lookup;
 mod mapping;
-mod notices;
+mod notifications;
 mod policy;
 mod position;
 mod providers;
-mod questions;
 mod ranges;
 mod reader;
+mod reconciliation;
 mod referral;
 mod remote;
+mod requests;
 mod schema;
 mod session;
 mod split;
-mod stamp;
-mod survey;
+mod sync_cookie;
 mod time;
+mod timestamp;
 mod watch;
 
 use std::sync::Arc;
@@ -48,7 +50,8 @@ use self::remote::{Directory, Paging, Remote};
 use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
-/// One for each member of `servers`. It reads the password, certificate and key files, and connects to nothing.
+/// One for each member of `servers`. It reads the password, certificate and key files, and connects
+/// to nothing.
 pub fn servers(
     config: &config::Ldap,
     wanted: &Wanted,
@@ -74,9 +77,10 @@ impl LdapServer {
         &self.directory.remotes[self.place]
     }
 
-    /// After a failure, the next question trusts neither the page size nor the choice among discovered servers.
-    fn start_afresh(&self) {
-        self.remote().habits.lock().paging = Paging::Untried;
+    /// After a failure, the next request trusts neither the page size nor the choice among
+    /// discovered servers.
+    fn forget_choices(&self) {
+        self.remote().learnt.lock().paging = Paging::Untried;
         self.remote().endpoint.pass_over();
     }
 }
@@ -88,13 +92,13 @@ impl Server for LdapServer {
     }
 
     async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure> {
-        let answer = questions::fetch(&self.directory, self.remote(), known, force).await;
-        answer.inspect_err(|_| self.start_afresh())
+        let answer = requests::full_sync(&self.directory, self.remote(), known, force).await;
+        answer.inspect_err(|_| self.forget_choices())
     }
 
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
-        let answer = questions::check(&self.directory, self.remote(), known).await;
-        answer.inspect_err(|_| self.start_afresh())
+        let answer = requests::incremental_sync(&self.directory, self.remote(), known).await;
+        answer.inspect_err(|_| self.forget_choices())
     }
 
     async fn why_absent(&self, key: &AccountKey) -> Result<Option<String>, Failure> {
@@ -102,13 +106,13 @@ impl Server for LdapServer {
     }
 
     async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
-        let answer = questions::find(&self.directory, self.remote(), key, known).await;
+        let answer = requests::lookup(&self.directory, self.remote(), key, known).await;
         // Any user chooses the key, so a refusal of it says nothing about the server.
         if answer
             .as_ref()
             .is_err_and(|failure| failure.fault == Fault::Busy)
         {
-            self.start_afresh();
+            self.forget_choices();
         }
         answer
     }

@@ -18,18 +18,18 @@ enum Policy {
     OfDomain(String),
     /// OpenLDAP names it in the user's entry.
     Named(String),
-    /// Only OpenLDAP's configuration names the default policy, and no client may read that. So the longest lockout of
-    /// any policy under this suffix is taken.
+    /// Only OpenLDAP's configuration names the default policy, and no client may read that. So the
+    /// longest lockout of any policy under this suffix is taken.
     LongestUnder(String),
 }
 
 /// The policies read so far.
 #[derive(Default)]
-pub struct Policies(HashMap<Policy, Lockout>);
+pub(crate) struct Policies(HashMap<Policy, Lockout>);
 
 impl Policies {
     /// How long a lockout lasts for this user. `base` is the source's base.
-    pub async fn lockout_of(
+    pub(crate) async fn lockout_of(
         &mut self,
         user: &Record,
         session: &mut Session<'_>,
@@ -76,13 +76,14 @@ async fn read(policy: &Policy, session: &mut Session<'_>) -> Result<Option<Locko
                 Ok(())
             };
             session.restart_deadline();
-            let ending = session.search(query, &mut compare).await?;
-            Ok(if ending.is_complete() { longest } else { None })
+            let result = session.search(query, &mut compare).await?;
+            Ok(if result.is_complete() { longest } else { None })
         }
     }
 }
 
-/// The duration is a negative number of ticks. Both 0 and the least number mean that an admin must unlock the account.
+/// The duration is a negative number of ticks. Both 0 and the least number mean that an admin must
+/// unlock the account.
 fn of_domain(domain: &Record) -> Lockout {
     match domain.number::<i64>(AD_DURATION) {
         None | Some(0.. | i64::MIN) => Lockout::UntilCleared,

@@ -8,7 +8,7 @@ use super::bases::Bases;
 use super::dn;
 use super::providers::{self, Providers};
 use super::schema::Class;
-use super::stamp::Stamp;
+use super::timestamp::TimestampKind;
 use crate::net::ldap::{Connection, Record};
 
 const ROOT: [&str; 7] = [
@@ -23,13 +23,13 @@ const ROOT: [&str; 7] = [
 
 /// What a server says of itself before a search.
 #[derive(Clone, Debug)]
-pub struct Position {
+pub(crate) struct Position {
     /// The server that the connection was made to.
     pub server: String,
-    /// Who really answers, where the server says so: a load balancer has several behind one name. It outlasts a restart
-    /// and a restore.
+    /// Who really answers, where the server says so: a load balancer has several behind one name.
+    /// It outlasts a restart and a restore.
     pub database: String,
-    pub stamp: Stamp,
+    pub timestamp: TimestampKind,
     pub counter: Option<Counter>,
     /// Only OpenLDAP has these.
     pub providers: Option<Providers>,
@@ -37,9 +37,10 @@ pub struct Position {
     pub is_synchronizing: bool,
 }
 
-/// A server's count of its updates: Active Directory's `uSNChanged`, or 389 Directory Server's `entryUSN`.
+/// A server's count of its updates: Active Directory's `uSNChanged`, or 389 Directory Server's
+/// `entryUSN`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Counter {
+pub(crate) struct Counter {
     /// Tells servers apart behind one name, and a restored database from the one before.
     pub owner: String,
     pub value: u64,
@@ -47,11 +48,11 @@ pub struct Counter {
 
 impl Position {
     /// A server that has said nothing of itself.
-    pub fn plain(connection: &Connection, stamp: Stamp) -> Self {
+    pub(crate) fn plain(connection: &Connection, timestamp: TimestampKind) -> Self {
         Self {
             server: connection.server().to_owned(),
             database: connection.server().to_owned(),
-            stamp,
+            timestamp,
             counter: None,
             providers: None,
             is_synchronizing: false,
@@ -59,11 +60,11 @@ impl Position {
     }
 }
 
-pub async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
+pub(crate) async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
     let schema = &bases.session.directory.schema;
     let user_bases = bases.of(Class::User);
     let connection = &mut bases.session.connection;
-    let mut at = Position::plain(connection, Stamp::usual(schema));
+    let mut at = Position::plain(connection, TimestampKind::usual(schema));
     let root = connection.read("", &ROOT).await?;
     if schema.is_ad() {
         if let Some(root) = &root {
@@ -85,13 +86,13 @@ pub async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
     }
     if top.value("entryCSN").is_some() {
         let suffix = root.as_ref().and_then(|root| suffix_of(base, root));
-        at.stamp = Stamp::EntryCsn;
+        at.timestamp = TimestampKind::EntryCsn;
         at.providers = Some(read_providers(connection, suffix.unwrap_or(base)).await?);
     }
     Ok(at)
 }
 
-pub async fn read_providers(
+pub(crate) async fn read_providers(
     connection: &mut Connection,
     suffix: &str,
 ) -> Result<Providers, Failure> {
@@ -113,7 +114,7 @@ async fn first_visible<'a>(
 }
 
 /// The naming context that holds `base`.
-pub fn suffix_of<'a>(base: &str, root: &'a Record) -> Option<&'a str> {
+pub(crate) fn suffix_of<'a>(base: &str, root: &'a Record) -> Option<&'a str> {
     let base = dn::normal(base.as_bytes());
     let contexts = root.values("namingContexts");
     let holders = contexts.filter(|suffix| dn::is_under(&base, &dn::normal(suffix)));
@@ -149,7 +150,8 @@ async fn describe_controller(
     Ok(())
 }
 
-/// A server that counts for each database apart shows several values, and none of them holds for every base.
+/// A server that counts for each database apart shows several values, and none of them holds for
+/// every base.
 fn directory_server_counter(server: &str, root: &Record) -> Option<Counter> {
     let [value] = root.values_with_options("lastusn").collect::<Vec<_>>()[..] else {
         return None;

@@ -1,40 +1,44 @@
-//! OpenLDAP's `contextCSN`: for each server that takes writes, the last of its edits that a server has. No I/O here.
+//! OpenLDAP's `contextCSN`: for each server that takes writes, the last of its edits that a server
+//! has. No I/O here.
 
 use std::collections::BTreeMap;
 
 use nsswarm_core::text::printable;
 use serde::{Deserialize, Serialize};
 
-use super::stamp::{SECOND, Stamp, Time};
+use super::timestamp::{SECOND, Time, TimestampKind};
 use crate::net::ldap::Record;
 
-pub const ATTRIBUTES: [&str; 2] = ["contextCSN", "entryUUID"];
+pub(crate) const ATTRIBUTES: [&str; 2] = ["contextCSN", "entryUUID"];
 
-/// The stamp of a provider that was retired lingers on some servers and not on others. So one that is this much older
-/// than a server's newest does not show that server to be behind.
+/// The timestamp of a provider that was retired lingers on some servers and not on others. So one
+/// that is this much older than a server's newest does not show that server to be behind.
 const RETIRED_AFTER: Time = 30 * 24 * 3600 * SECOND;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Providers {
-    /// The entry that holds the stamps.
+pub(crate) struct Providers {
+    /// The entry that holds the timestamps.
     pub suffix: String,
-    /// That entry's UUID. Servers that replicate each other share it, and only their stamps can be compared.
+    /// That entry's UUID. Servers that replicate each other share it, and only their timestamps can
+    /// be compared.
     pub uuid: String,
-    /// By server id. Without syncprov they are stale or absent, so they never show that nothing has changed.
-    pub stamps: BTreeMap<u16, Time>,
+    /// By server id. Without syncprov they are stale or absent, so they never show that nothing has
+    /// changed.
+    #[serde(rename = "stamps")]
+    pub timestamps: BTreeMap<u16, Time>,
 }
 
 impl Providers {
     /// `record` is the suffix entry, if the server showed it.
-    pub fn new(suffix: &str, record: Option<&Record>) -> Self {
+    pub(crate) fn new(suffix: &str, record: Option<&Record>) -> Self {
         let mut providers = Self {
             suffix: suffix.to_owned(),
             uuid: String::new(),
-            stamps: BTreeMap::new(),
+            timestamps: BTreeMap::new(),
         };
         if let Some(record) = record {
             providers.uuid = printable(record.value("entryUUID").unwrap_or_default());
-            providers.stamps = record
+            providers.timestamps = record
                 .values("contextCSN")
                 .filter_map(provider_and_time)
                 .collect();
@@ -42,31 +46,32 @@ impl Providers {
         providers
     }
 
-    pub fn newest(&self) -> Option<Time> {
-        self.stamps.values().copied().max()
+    pub(crate) fn newest(&self) -> Option<Time> {
+        self.timestamps.values().copied().max()
     }
 
     /// A provider whose last edit here is not in `other`, with the time of that edit.
-    pub fn missing_from(&self, other: &Self) -> Option<(u16, Time)> {
+    pub(crate) fn missing_from(&self, other: &Self) -> Option<(u16, Time)> {
         if self.uuid != other.uuid {
             return None;
         }
         let retired_before = other.newest()?.saturating_sub(RETIRED_AFTER);
-        for (&provider, &stamp) in &self.stamps {
-            if stamp >= retired_before && other.stamps.get(&provider) < Some(&stamp) {
-                return Some((provider, stamp));
+        for (&provider, &timestamp) in &self.timestamps {
+            if timestamp >= retired_before && other.timestamps.get(&provider) < Some(&timestamp) {
+                return Some((provider, timestamp));
             }
         }
         None
     }
 
-    /// The earliest stamp that an edit can have which has arrived since `then`. `None` if no provider has moved.
-    pub fn earliest_edit_after(&self, then: Option<&Self>) -> Option<Time> {
+    /// The earliest timestamp that an edit can have which has arrived since `then`. `None` if no
+    /// provider has moved.
+    pub(crate) fn earliest_edit_after(&self, then: Option<&Self>) -> Option<Time> {
         let then = then.filter(|then| then.uuid == self.uuid);
         let mut starts = Vec::new();
-        for (provider, stamp) in &self.stamps {
-            match then.and_then(|then| then.stamps.get(provider)) {
-                Some(earlier) if earlier >= stamp => {}
+        for (provider, timestamp) in &self.timestamps {
+            match then.and_then(|then| then.timestamps.get(provider)) {
+                Some(earlier) if earlier >= timestamp => {}
                 Some(earlier) => starts.push(earlier + 1),
                 None => starts.push(0),
             }
@@ -79,5 +84,5 @@ impl Providers {
 fn provider_and_time(csn: &[u8]) -> Option<(u16, Time)> {
     let server_id = str::from_utf8(csn).ok()?.split('#').nth(2)?;
     let provider = u16::from_str_radix(server_id, 16).ok()?;
-    Some((provider, Stamp::EntryCsn.read(csn)?))
+    Some((provider, TimestampKind::EntryCsn.read(csn)?))
 }

@@ -8,7 +8,10 @@ use super::session::Session;
 use crate::net::ldap::{Query, Range, Record};
 
 /// The record with all values of each attribute that came in part.
-pub async fn complete(session: &mut Session<'_>, mut record: Record) -> Result<Record, Failure> {
+pub(crate) async fn complete(
+    session: &mut Session<'_>,
+    mut record: Record,
+) -> Result<Record, Failure> {
     let dn = String::from_utf8_lossy(&record.dn).into_owned();
     while let Some(mut range) = record.take_range() {
         let mut rest = Rest {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashSet;
-use nsswarm_core::entries::Entries;
+use nsswarm_core::entries::{Entries, Packed};
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES};
 use nsswarm_core::sid::{Domain, Sid};
@@ -16,31 +16,32 @@ use super::policy::Policies;
 use super::remote::{Directory, Remote};
 use super::schema::{Class, MEMBER_URL, Schema};
 use super::session::Session;
-use super::stamp::{self, Newest, Stamp};
+use super::timestamp::{self, Newest, TimestampKind};
 use super::{errors, filter};
 use crate::net::ldap::Record;
 
 /// Keeps a request far below the 256 KiB that OpenLDAP takes from an anonymous client.
-pub const FILTERS_AT_ONCE: usize = 100;
+pub(crate) const FILTERS_AT_ONCE: usize = 100;
 
-pub struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     pub bases: Bases<'a>,
+    pub remote: &'a Remote,
     pub schema: &'a Schema,
-    pub harvest: Harvest,
+    pub results: Results,
     pub admitted: Admitted,
     policies: Policies,
 }
 
 /// What the searches have brought so far.
-pub struct Harvest {
+pub(crate) struct Results {
     pub fetched: Fetched,
     /// Where the entries say when they were last edited.
-    pub stamp: Stamp,
+    pub timestamp: TimestampKind,
     pub newest: Newest,
     pub has_dynamic_groups: bool,
-    /// The classes of which an entry came, and those of which one showed its stamp.
+    /// The classes of which an entry came, and those of which one showed its timestamp.
     classes: BTreeSet<Class>,
-    stamped_classes: BTreeSet<Class>,
+    timestamped_classes: BTreeSet<Class>,
     domains: BTreeSet<Domain>,
     keys: HashSet<EntryKey>,
     /// Users who were locked out, and wait until their policy is read.
@@ -49,7 +50,7 @@ pub struct Harvest {
 }
 
 impl<'a> Reader<'a> {
-    pub async fn open(
+    pub(crate) async fn open(
         directory: &'a Directory,
         remote: &'a Remote,
         known: &'a Entries,
@@ -57,42 +58,38 @@ impl<'a> Reader<'a> {
         let session = Session::open(directory, remote).await?;
         Ok(Self {
             bases: Bases::new(session, known).await?,
+            remote,
             schema: &directory.schema,
-            harvest: Harvest::new(Stamp::usual(&directory.schema)),
+            results: Results::new(TimestampKind::usual(&directory.schema)),
             admitted: Admitted::default(),
             policies: Policies::default(),
         })
     }
 
     /// Reads the entries of one class that also meet `condition`, a filter or nothing.
-    pub async fn read(&mut self, class: Class, condition: &str) -> Result<(), Failure> {
+    pub(crate) async fn read(&mut self, class: Class, condition: &str) -> Result<(), Failure> {
         if class == Class::User {
             self.admitted.ask(&mut self.bases, condition).await?;
         }
         let filter = filter::and(&self.schema.search(class).filter, condition);
         let mut attributes = self.schema.attributes(class);
-        attributes.push(self.harvest.stamp.attribute());
-        let mut take = |found: Found| self.harvest.take(self.schema, class, found, &self.admitted);
+        attributes.push(self.results.timestamp.attribute());
+        let mut take = |found: Found| self.results.take(self.schema, class, found, &self.admitted);
         self.bases
             .search(class, &filter, &attributes, &mut take)
             .await?;
 
-        for (record, mut extras) in std::mem::take(&mut self.harvest.locked) {
+        for (record, mut extras) in std::mem::take(&mut self.results.locked) {
             let Bases { session, base, .. } = &mut self.bases;
             extras.lockout = self.policies.lockout_of(&record, session, base).await?;
-            mapping::add(
-                self.schema,
-                class,
-                &record,
-                &extras,
-                &mut self.harvest.fetched,
-            )?;
+            let fetched = &mut self.results.fetched;
+            mapping::add(self.schema, class, &record, &extras, fetched)?;
         }
         Ok(())
     }
 
     /// Reads the entries of one class that meet any of these filters.
-    pub async fn read_any(
+    pub(crate) async fn read_any(
         &mut self,
         class: Class,
         filters: impl IntoIterator<Item = String>,
@@ -104,36 +101,28 @@ impl<'a> Reader<'a> {
     }
 
     /// Closes the connection, and returns all that was read.
-    pub async fn finish(self) -> Fetched {
-        let Bases {
-            session,
-            unfollowed,
-            ..
-        } = self.bases;
+    pub(crate) async fn finish(self) -> Fetched {
+        let session = self.bases.session;
         session.connection.close().await;
-        session
-            .directory
-            .domains
-            .lock()
-            .seen
-            .extend(self.harvest.domains);
+        let mut domains = session.directory.domains.lock();
+        domains.seen.extend(self.results.domains);
         Fetched {
-            referrals: unfollowed.len() as u64,
+            referrals: self.bases.unfollowed.len() as u64,
             warnings: Vec::from_iter(session.warnings),
-            ..self.harvest.fetched
+            ..self.results.fetched
         }
     }
 }
 
-impl Harvest {
-    fn new(stamp: Stamp) -> Self {
+impl Results {
+    fn new(timestamp: TimestampKind) -> Self {
         Self {
             fetched: Fetched::default(),
-            stamp,
-            newest: Newest::new(stamp::now()),
+            timestamp,
+            newest: Newest::new(timestamp::now()),
             has_dynamic_groups: false,
             classes: BTreeSet::new(),
-            stamped_classes: BTreeSet::new(),
+            timestamped_classes: BTreeSet::new(),
             domains: BTreeSet::new(),
             keys: HashSet::default(),
             locked: Vec::new(),
@@ -141,25 +130,32 @@ impl Harvest {
         }
     }
 
-    pub fn has(&self, key: &[u8]) -> bool {
+    pub(crate) fn has(&self, key: &[u8]) -> bool {
         EntryKey::try_from(key).is_ok_and(|key| self.keys.contains(&key))
     }
 
-    pub fn has_any(&self, class: Class) -> bool {
+    /// Notes as deleted each of these known entries that no search has brought.
+    pub(crate) fn note_deleted(&mut self, missing: Vec<Packed>) {
+        for entry in missing {
+            if !self.has(entry.key()) {
+                self.fetched.deleted.push(entry.key().to_vec());
+            }
+        }
+    }
+
+    pub(crate) fn has_any(&self, class: Class) -> bool {
         self.classes.contains(&class)
     }
 
-    /// The classes whose entries all came without a stamp.
-    pub fn unstamped_classes(&self) -> Vec<Class> {
-        self.classes
-            .difference(&self.stamped_classes)
-            .copied()
-            .collect()
+    /// The tables under `[source]` whose entries all came without a timestamp.
+    pub(crate) fn tables_without_timestamps(&self) -> Vec<&'static str> {
+        let classes = self.classes.difference(&self.timestamped_classes);
+        classes.map(|class| class.table()).collect()
     }
 
-    /// Whether stamps can be of any use on this server.
-    pub fn may_have_stamps(&self) -> bool {
-        self.classes.is_empty() || !self.stamped_classes.is_empty()
+    /// Whether timestamps can be of any use on this server.
+    pub(crate) fn may_have_timestamps(&self) -> bool {
+        self.classes.is_empty() || !self.timestamped_classes.is_empty()
     }
 
     /// The bases are read in order, so an entry under two of them has the rank of the first.
@@ -180,12 +176,12 @@ impl Harvest {
         }
 
         let edited = record
-            .value(self.stamp.attribute())
-            .and_then(|value| self.stamp.read(value));
+            .value(self.timestamp.attribute())
+            .and_then(|value| self.timestamp.read(value));
         self.classes.insert(class);
         if let Some(edited) = edited {
-            self.stamped_classes.insert(class);
-            // Another server's stamps say nothing of how far this one has come.
+            self.timestamped_classes.insert(class);
+            // Another server's timestamps say nothing of how far this one has come.
             if !found.is_referred {
                 self.newest.note(edited);
             }

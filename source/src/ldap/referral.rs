@@ -1,5 +1,6 @@
 //! Referrals: a server's word that some entries are elsewhere. No I/O here.
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::dn;
@@ -13,7 +14,7 @@ const AD_PARTITIONS: [&[u8]; 3] = [
 
 /// Where one URL of a referral leads.
 #[derive(Debug, PartialEq)]
-pub struct Referral {
+pub(crate) struct Referral {
     /// `None` for the server that sent it.
     pub host: Option<String>,
     pub port: Option<u16>,
@@ -22,12 +23,13 @@ pub struct Referral {
 }
 
 impl Referral {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let url = Url::parse(text).ok()?;
         if !matches!(url.scheme(), "ldap" | "ldaps") {
             return None;
         }
-        let base = decoded(url.path().trim_start_matches('/'))?;
+        let path = percent_decode_str(url.path().trim_start_matches('/'));
+        let base = path.decode_utf8().ok()?.into_owned();
         Some(Self {
             host: url
                 .host_str()
@@ -37,24 +39,12 @@ impl Referral {
         })
     }
 
-    pub fn is_to_an_ad_partition(&self) -> bool {
+    pub(crate) fn is_to_an_ad_partition(&self) -> bool {
         let base = dn::normal(self.base.as_deref().unwrap_or_default().as_bytes());
         AD_PARTITIONS
             .iter()
             .any(|partition| base.starts_with(partition))
     }
-}
-
-/// The text with each `%xx` replaced by its byte.
-fn decoded(text: &str) -> Option<String> {
-    let mut pieces = text.as_bytes().split(|&byte| byte == b'%');
-    let mut bytes = pieces.next()?.to_vec();
-    for piece in pieces {
-        let (&hex, rest) = piece.split_first_chunk()?;
-        bytes.push(dn::hex_pair(hex)?);
-        bytes.extend(rest);
-    }
-    String::from_utf8(bytes).ok()
 }
 
 #[cfg(test)]
@@ -70,6 +60,6 @@ mod tests {
         assert_eq!(Referral::parse("ldap:///dc=org").unwrap().host, None);
         assert_eq!(Referral::parse("ldaps://other").unwrap().base, None);
         assert_eq!(Referral::parse("http://other/dc=org"), None);
-        assert_eq!(Referral::parse("ldap://other/dc=%zz"), None);
+        assert_eq!(Referral::parse("ldap://other/dc=%ff"), None);
     }
 }

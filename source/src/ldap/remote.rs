@@ -8,50 +8,52 @@ use nsswarm_core::config;
 use nsswarm_core::sid::Domain;
 use parking_lot::Mutex;
 
-use super::notices::Reconciler;
+use super::notifications::Notifications;
 use super::schema::{Class, Schema};
 use crate::Wanted;
 use crate::net::ldap::Endpoint;
 
-pub struct Directory {
+pub(crate) struct Directory {
     pub schema: Schema,
     pub remotes: Vec<Remote>,
     pub paging: bool,
     pub split_searches: bool,
-    /// The time between checks.
+    /// The time between incremental syncs.
     pub interval: Duration,
     pub domains: Mutex<Domains>,
 }
 
 /// The Windows domains in which a lookup by id searches.
 #[derive(Default)]
-pub struct Domains {
+pub(crate) struct Domains {
     pub seen: BTreeSet<Domain>,
-    /// Whether the domains of the entries that were stored before the daemon started are among them.
+    /// Whether the domains of the entries that were stored before the daemon started are among
+    /// them.
     pub is_complete: bool,
 }
 
 /// One member of `servers`.
-pub struct Remote {
+pub(crate) struct Remote {
     pub endpoint: Endpoint,
-    pub habits: Mutex<Habits>,
-    pub notices: Mutex<Reconciler>,
+    pub learnt: Mutex<Learnt>,
+    pub notifications: Mutex<Notifications>,
 }
 
-/// What earlier questions have shown about a server. Losing it costs only a few requests.
+/// What earlier requests have shown about a server. Losing it costs only a few requests.
 #[derive(Default)]
-pub struct Habits {
-    /// The configured base, or else the one that the server named. It is empty until the server is asked.
+pub(crate) struct Learnt {
+    /// The configured base, or else the one that the server named. It is empty until the server is
+    /// asked.
     pub base: String,
     pub paging: Paging,
     /// The ids at which the searches of a class were last split.
     pub cuts: HashMap<Class, BTreeSet<u32>>,
     /// How the server answered the last search for changes, if it refused that.
-    pub refuses_checks: Option<String>,
+    pub refusal_of_changes: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Paging {
+pub(crate) enum Paging {
     #[default]
     Untried,
     /// The server has accepted pages of this size.
@@ -61,17 +63,21 @@ pub enum Paging {
 }
 
 impl Directory {
-    pub fn new(config: &config::Ldap, wanted: &Wanted, interval: Duration) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        config: &config::Ldap,
+        wanted: &Wanted,
+        interval: Duration,
+    ) -> anyhow::Result<Self> {
         let mut remotes = Vec::new();
         for endpoint in Endpoint::all(config)? {
-            let habits = Mutex::new(Habits {
+            let learnt = Mutex::new(Learnt {
                 base: config.base.clone(),
-                ..Habits::default()
+                ..Learnt::default()
             });
             remotes.push(Remote {
                 endpoint,
-                habits,
-                notices: Mutex::default(),
+                learnt,
+                notifications: Mutex::default(),
             });
         }
         Ok(Self {

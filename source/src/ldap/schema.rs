@@ -10,7 +10,7 @@ use crate::Wanted;
 use crate::net::ldap::Scope;
 
 /// In the order of a shadow line.
-pub const SHADOW: [&str; 7] = [
+pub(crate) const SHADOW: [&str; 7] = [
     "shadowLastChange",
     "shadowMin",
     "shadowMax",
@@ -21,7 +21,7 @@ pub const SHADOW: [&str; 7] = [
 ];
 
 /// A group that has this attribute is dynamic: the server finds its members by a search.
-pub const MEMBER_URL: &str = "memberURL";
+pub(crate) const MEMBER_URL: &str = "memberURL";
 
 const POSIX_GROUPS: &str = "(objectClass=posixGroup)";
 /// The classes of group that need no gid.
@@ -30,7 +30,7 @@ const PLAIN_GROUPS: &str =
 
 /// What one search looks for. The number is the first byte of each entry's key, which is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Class {
+pub(crate) enum Class {
     User = 0,
     Group = 1,
     Netgroup = 2,
@@ -39,7 +39,7 @@ pub enum Class {
 
 impl Class {
     /// The name of its table under `[source]`.
-    pub fn table(self) -> &'static str {
+    pub(crate) fn table(self) -> &'static str {
         match self {
             Self::User => "users",
             Self::Group => "groups",
@@ -50,7 +50,7 @@ impl Class {
 }
 
 /// Where and how the entries of one class are found.
-pub struct Search {
+pub(crate) struct Search {
     /// Empty: the source's base.
     pub bases: Vec<String>,
     pub scope: Scope,
@@ -61,18 +61,18 @@ pub struct Search {
 
 /// Which entries matter although they have no uid or gid.
 #[derive(Clone, Debug, PartialEq)]
-pub enum WithoutId {
+pub(crate) enum WithoutId {
     None,
     /// Only entries that match this filter can lack the id.
     Among(String),
     Any,
 }
 
-pub struct Schema {
+pub(crate) struct Schema {
     pub dialect: Dialect,
     pub id_map: Option<IdMap>,
     pub shadow: bool,
-    /// The classes that a fetch reads.
+    /// The classes that a sync reads.
     pub classes: Vec<Class>,
     searches: [Search; 4],
     pub access_filter: Option<String>,
@@ -94,7 +94,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn new(config: &config::Ldap, wanted: &Wanted) -> Self {
+    pub(crate) fn new(config: &config::Ldap, wanted: &Wanted) -> Self {
         let is_ad = config.schema == Dialect::Ad;
         let users = &config.users.attributes;
         let groups = &config.groups.attributes;
@@ -148,21 +148,22 @@ impl Schema {
         }
     }
 
-    pub fn search(&self, class: Class) -> &Search {
+    pub(crate) fn search(&self, class: Class) -> &Search {
         &self.searches[class as usize]
     }
 
-    pub fn is_ad(&self) -> bool {
+    pub(crate) fn is_ad(&self) -> bool {
         self.dialect == Dialect::Ad
     }
 
     /// Whether groups hold members by DN.
-    pub fn has_member_dns(&self) -> bool {
+    pub(crate) fn has_member_dns(&self) -> bool {
         !self.member_dn.is_empty()
     }
 
-    /// Where an entry may keep an identifier that outlasts a rename. FreeIPA shows ordinary accounts only the last.
-    pub fn uuids(&self) -> &'static [&'static str] {
+    /// Where an entry may keep an identifier that outlasts a rename. FreeIPA shows ordinary
+    /// accounts only the last.
+    pub(crate) fn uuids(&self) -> &'static [&'static str] {
         if self.is_ad() {
             &["objectGUID"]
         } else {
@@ -171,7 +172,7 @@ impl Schema {
     }
 
     /// The attribute with an entry's uid or gid, where the directory holds one.
-    pub fn id_attribute(&self, class: Class) -> Option<&str> {
+    pub(crate) fn id_attribute(&self, class: Class) -> Option<&str> {
         match class {
             Class::User if self.id_map.is_none() => Some(&self.uid),
             Class::Group if self.id_map.is_none() => Some(&self.group_gid),
@@ -180,15 +181,16 @@ impl Schema {
     }
 
     /// The attributes that may name an entry.
-    pub fn name_attributes(&self, class: Class) -> &[String] {
+    pub(crate) fn name_attributes(&self, class: Class) -> &[String] {
         match class {
             Class::Automount => &self.mount_key,
             _ => std::slice::from_ref(&self.search(class).name),
         }
     }
 
-    /// A user with no uid is never served. A group with no gid may pass its members on to the groups that hold it.
-    pub fn without_id(&self, class: Class) -> WithoutId {
+    /// A user with no uid is never served. A group with no gid may pass its members on to the
+    /// groups that hold it.
+    pub(crate) fn without_id(&self, class: Class) -> WithoutId {
         if class == Class::User || !self.has_member_dns() {
             return WithoutId::None;
         }
@@ -207,7 +209,7 @@ impl Schema {
     }
 
     /// The attributes that tell the entries of a class apart.
-    pub fn identifying_attributes(&self, class: Class) -> Vec<&str> {
+    pub(crate) fn identifying_attributes(&self, class: Class) -> Vec<&str> {
         let mut attributes = self.uuids().to_vec();
         attributes.extend(self.name_attributes(class).iter().map(String::as_str));
         attributes.extend(self.id_attribute(class));
@@ -215,7 +217,7 @@ impl Schema {
     }
 
     /// All the attributes that an entry is made from.
-    pub fn attributes(&self, class: Class) -> Vec<&str> {
+    pub(crate) fn attributes(&self, class: Class) -> Vec<&str> {
         let mut attributes = self.identifying_attributes(class);
         match class {
             Class::User => attributes.extend(self.user_attributes()),
@@ -258,7 +260,8 @@ impl Schema {
     }
 }
 
-/// The filter for groups under rfc2307bis. `posixGroup` comes last, since glauth and authentik heed only the last class.
+/// The filter for groups under rfc2307bis. `posixGroup` comes last, since glauth and authentik heed
+/// only the last class.
 fn any_group() -> String {
     format!("(|{PLAIN_GROUPS}{POSIX_GROUPS})")
 }
@@ -268,7 +271,8 @@ fn searches(config: &config::Ldap) -> [Search; 4] {
     let user_filter = match config.schema {
         Dialect::Rfc2307 | Dialect::Rfc2307bis => "(objectClass=posixAccount)".to_owned(),
         Dialect::Ad if config.id_mapping => "(objectClass=user)".to_owned(),
-        // Most of a domain's accounts are not meant for Unix, and each would be reported as lacking a uid.
+        // Most of a domain's accounts are not meant for Unix, and each would be reported as lacking
+        // a uid.
         Dialect::Ad => {
             let uid = or(&config.users.attributes.uid, "uidNumber");
             format!("(&(objectClass=user)({uid}=*))")

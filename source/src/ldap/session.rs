@@ -9,20 +9,21 @@ use super::errors::{self, code};
 use super::ranges;
 use super::remote::{Directory, Paging, Remote};
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, Outcome, Query, Record, Reply, page_cookie};
+use crate::net::ldap::{Connection, Control, LdapResult, Query, Record, Reply, page_cookie};
 
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
 const MAX_REFERRALS: usize = 10_000;
 
-/// Takes each entry of a search. It may get an entry twice, since a search that stops may be made again in another way.
-pub type Each<'a> = &'a mut (dyn FnMut(Record) -> Result<(), Failure> + Send);
+/// Takes each entry of a search. It may get an entry twice, since a search that stops may be made
+/// again in another way.
+pub(crate) type Each<'a> = &'a mut (dyn FnMut(Record) -> Result<(), Failure> + Send);
 
 /// How a search ended.
 #[derive(Default)]
-pub struct Ending {
+pub(crate) struct SearchResult {
     /// The server's answer to the last request.
-    pub outcome: Outcome,
+    pub outcome: LdapResult,
     /// How many entries had arrived.
     pub count: usize,
     /// The referrals among the entries. Each is a list of URLs that lead to the same entries.
@@ -31,13 +32,13 @@ pub struct Ending {
     lost_its_place: bool,
 }
 
-impl Ending {
-    pub fn is_complete(&self) -> bool {
+impl SearchResult {
+    pub(crate) fn is_complete(&self) -> bool {
         self.outcome.code == code::SUCCESS && !self.lost_its_place
     }
 
     /// Whether the server stopped at a limit on the number of entries that it sends or examines.
-    pub fn met_a_limit(&self) -> bool {
+    pub(crate) fn met_a_limit(&self) -> bool {
         matches!(self.outcome.code, code::SIZE_LIMIT | code::ADMIN_LIMIT)
     }
 
@@ -52,22 +53,25 @@ impl Ending {
     }
 }
 
-pub struct Session<'a> {
+pub(crate) struct Session<'a> {
     pub directory: &'a Directory,
     pub remote: &'a Remote,
     pub connection: Connection,
     /// The deadline of the search under way. Its pages, ranges, retries and referrals all count
     /// against it, so whoever begins a new search calls [`Session::restart_deadline`].
     pub deadline: Deadline,
-    /// Set where few entries are expected. A search is then first made without paging, because OpenLDAP finds the
-    /// dynamic groups of a member only in that way.
+    /// Set where few entries are expected. A search is then first made without paging, because
+    /// OpenLDAP finds the dynamic groups of a member only in that way.
     pub expects_few: bool,
     /// What an admin should know of the searches so far.
     pub warnings: BTreeSet<String>,
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(directory: &'a Directory, remote: &'a Remote) -> Result<Self, Failure> {
+    pub(crate) async fn open(
+        directory: &'a Directory,
+        remote: &'a Remote,
+    ) -> Result<Self, Failure> {
         Ok(Self {
             directory,
             remote,
@@ -78,76 +82,82 @@ impl<'a> Session<'a> {
         })
     }
 
-    pub fn restart_deadline(&mut self) {
+    pub(crate) fn restart_deadline(&mut self) {
         self.deadline = Deadline::start("a search", Limits::SEARCH);
     }
 
     /// How messages name the client.
-    pub fn reader(&self) -> Option<&str> {
+    pub(crate) fn reader(&self) -> Option<&str> {
         self.remote.endpoint.reader()
     }
 
     /// The source's base. The server is asked for it once, if the configuration has none.
-    pub async fn base(&mut self) -> Result<String, Failure> {
-        let mut base = self.remote.habits.lock().base.clone();
+    pub(crate) async fn base(&mut self) -> Result<String, Failure> {
+        let mut base = self.remote.learnt.lock().base.clone();
         if base.is_empty() {
             base = self.connection.default_base().await?;
-            self.remote.habits.lock().base.clone_from(&base);
+            self.remote.learnt.lock().base.clone_from(&base);
         }
         Ok(base)
     }
 
-    /// Makes one search, by pages if the server can do that. A refusal by the server is an [`Ending`] like any other.
-    pub async fn search(&mut self, query: Query<'_>, each: Each<'_>) -> Result<Ending, Failure> {
-        let paging = self.remote.habits.lock().paging;
+    /// Makes one search, by pages if the server can do that. A refusal by the server is an
+    /// [`SearchResult`] like any other.
+    pub(crate) async fn search(
+        &mut self,
+        query: Query<'_>,
+        each: Each<'_>,
+    ) -> Result<SearchResult, Failure> {
+        let paging = self.remote.learnt.lock().paging;
         let is_off = paging == Paging::Off || !self.directory.paging;
         if is_off || self.expects_few {
-            let ending = self.run(query, None, each).await?;
-            if is_off || !ending.met_a_limit() {
-                return Ok(ending);
+            let result = self.run(query, None, each).await?;
+            if is_off || !result.met_a_limit() {
+                return Ok(result);
             }
         }
-        let ending = match paging {
+        let result = match paging {
             Paging::Size(size) => self.run(query, Some(size), each).await?,
             _ => self.try_page_sizes(query, each).await?,
         };
-        if ending.lost_its_place {
-            return self.give_up_paging(query, &ending, each).await;
+        if result.lost_its_place {
+            return self.give_up_paging(query, &result, each).await;
         }
-        Ok(ending)
+        Ok(result)
     }
 
     async fn try_page_sizes(
         &mut self,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<Ending, Failure> {
+    ) -> Result<SearchResult, Failure> {
         for size in PAGE_SIZES {
-            let ending = self.run(query, Some(size), each).await?;
-            if !ending.may_dislike_the_page() {
-                self.remember(Paging::Size(size), &ending);
-                return Ok(ending);
+            let result = self.run(query, Some(size), each).await?;
+            if !result.may_dislike_the_page() {
+                self.remember(Paging::Size(size), &result);
+                return Ok(result);
             }
         }
-        let ending = self.run(query, None, each).await?;
-        self.remember(Paging::Off, &ending);
-        Ok(ending)
+        let result = self.run(query, None, each).await?;
+        self.remember(Paging::Off, &result);
+        Ok(result)
     }
 
     /// Keeps a way of paging for later searches, if the server has gone along with it.
-    fn remember(&self, paging: Paging, ending: &Ending) {
-        if ending.is_complete() || ending.count > 0 {
-            self.remote.habits.lock().paging = paging;
+    fn remember(&self, paging: Paging, result: &SearchResult) {
+        if result.is_complete() || result.count > 0 {
+            self.remote.learnt.lock().paging = paging;
         }
     }
 
-    /// A proxy that shares its connections among clients mixes up their pages. One search for everything still works.
+    /// A proxy that shares its connections among clients mixes up their pages. One search for
+    /// everything still works.
     async fn give_up_paging(
         &mut self,
         query: Query<'_>,
-        paged: &Ending,
+        paged: &SearchResult,
         each: Each<'_>,
-    ) -> Result<Ending, Failure> {
+    ) -> Result<SearchResult, Failure> {
         let unpaged = self.run(query, None, each).await?;
         let can_be_split = self.directory.split_searches && unpaged.met_a_limit();
         let cause = format!(
@@ -155,10 +165,10 @@ impl<'a> Session<'a> {
             paged.outcome.said()
         );
         if !unpaged.is_complete() && !can_be_split {
-            let then = errors::search(query.base, self.reader(), unpaged.count, &unpaged.outcome);
+            let then = errors::search(query.base, self.reader(), &unpaged);
             return Err(Failure::busy(format!("{cause}, and without paging {then}")));
         }
-        self.remote.habits.lock().paging = Paging::Off;
+        self.remote.learnt.lock().paging = Paging::Off;
         self.warnings.insert(format!(
             "{cause}, so the search was made again without paging; if it is a proxy, set paging = false in [source]"
         ));
@@ -170,12 +180,12 @@ impl<'a> Session<'a> {
         query: Query<'_>,
         page_size: Option<u32>,
         each: Each<'_>,
-    ) -> Result<Ending, Failure> {
+    ) -> Result<SearchResult, Failure> {
         let mut arrivals = Arrivals::default();
         let mut cookie = Vec::new();
         self.deadline.forget_entries();
         loop {
-            let count_before = arrivals.ending.count;
+            let count_before = arrivals.result.count;
             let is_first_page = cookie.is_empty();
             let controls = Vec::from_iter(page_size.map(|size| Control::page(size, &cookie)));
             let take = |reply| arrivals.take(reply, query.base, each);
@@ -183,39 +193,39 @@ impl<'a> Session<'a> {
                 .connection
                 .search(query, &controls, &mut self.deadline, take)
                 .await?;
-            let ending = &mut arrivals.ending;
-            ending.outcome = outcome;
-            if ending.outcome.code != code::SUCCESS {
-                ending.lost_its_place =
-                    !is_first_page && errors::may_reject_a_cookie(&ending.outcome);
-                return Ok(arrivals.ending);
+            let result = &mut arrivals.result;
+            result.outcome = outcome;
+            if result.outcome.code != code::SUCCESS {
+                result.lost_its_place =
+                    !is_first_page && errors::may_reject_a_cookie(&result.outcome);
+                return Ok(arrivals.result);
             }
-            match page_cookie(&ending.outcome)? {
+            match page_cookie(&result.outcome)? {
                 Some(next) if next.is_empty() => break,
                 Some(next) => cookie = next,
                 None if is_first_page => break,
                 None => {
-                    ending.lost_its_place = true;
-                    return Ok(arrivals.ending);
+                    result.lost_its_place = true;
+                    return Ok(arrivals.result);
                 }
             }
-            if ending.count == count_before {
+            if result.count == count_before {
                 self.deadline.add_useless("empty pages")?;
             }
         }
         for record in arrivals.ranged {
             each(ranges::complete(self, record).await?)?;
         }
-        Ok(arrivals.ending)
+        Ok(arrivals.result)
     }
 }
 
 /// What one search has brought so far.
 #[derive(Default)]
 struct Arrivals {
-    ending: Ending,
-    /// Entries with an attribute that came in part. Some servers forget their place among the pages at any other
-    /// search, so the rest of it waits for the end.
+    result: SearchResult,
+    /// Entries with an attribute that came in part. Some servers forget their place among the pages
+    /// at any other search, so the rest of it waits for the end.
     ranged: Vec<Record>,
     /// The bytes kept in `ranged` and in the referrals.
     kept_size: usize,
@@ -225,7 +235,7 @@ impl Arrivals {
     fn take(&mut self, reply: Reply, base: &str, each: Each<'_>) -> Result<(), Failure> {
         match reply {
             Reply::Entry(record) => {
-                self.ending.count += 1;
+                self.result.count += 1;
                 if !record.has_range() {
                     return each(record);
                 }
@@ -234,8 +244,8 @@ impl Arrivals {
             }
             Reply::Referral(urls) => {
                 self.kept_size += urls.iter().map(String::len).sum::<usize>();
-                self.ending.referrals.insert(urls);
-                if self.ending.referrals.len() > MAX_REFERRALS {
+                self.result.referrals.insert(urls);
+                if self.result.referrals.len() > MAX_REFERRALS {
                     return Err(Failure::rejected(format!(
                         "the server sends more than {MAX_REFERRALS} referrals under {base}; search a narrower base"
                     )));

@@ -2,26 +2,29 @@
 
 use std::time::UNIX_EPOCH;
 
-pub const DAY: i64 = 24 * 3600;
+pub(crate) const DAY: i64 = 24 * 3600;
 /// Windows counts in tenths of a microsecond.
-pub const TICKS_IN_A_SECOND: i64 = 10_000_000;
+pub(crate) const TICKS_IN_A_SECOND: i64 = 10_000_000;
 
-/// Reads a generalized time: `YYYYmmddHH`, optional minutes, seconds and a fraction, and then `Z` or an offset such as
-/// `+0100`. The fraction is dropped.
-pub fn generalized(value: &[u8]) -> Option<i64> {
+/// Reads a generalized time: `YYYYmmddHH`, optional minutes, seconds and a fraction, and then `Z`
+/// or an offset such as `+0100`. The fraction is dropped.
+pub(crate) fn generalized(value: &[u8]) -> Option<i64> {
     let text = str::from_utf8(value).ok()?;
     let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
     let digits = local.split(['.', ',']).next()?;
     if !matches!(digits.len(), 10 | 12 | 14) || !is_digits(digits) {
         return None;
     }
-    let digits = format!("{digits:0<14}");
-    let date = format!("{}-{}-{}", &digits[..4], &digits[4..6], &digits[6..8]);
-    let clock = format!("{}:{}:{}", &digits[8..10], &digits[10..12], &digits[12..]);
-    if date.as_str() < "1970" {
+    if digits < "1970" {
         return Some(0);
     }
-    let time = humantime::parse_rfc3339(&format!("{date}T{clock}Z")).ok()?;
+    // Each entry of a sync passes through here, so this allocates nothing.
+    let mut text = *b"0000-00-00T00:00:00Z";
+    let blanks = text.iter_mut().filter(|place| **place == b'0');
+    for (blank, digit) in blanks.zip(digits.bytes()) {
+        *blank = digit;
+    }
+    let time = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?;
     let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
     Some(i64::try_from(seconds).ok()? - offset(zone)?)
 }
@@ -44,8 +47,9 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Reads Windows' count of ticks since 1601. Both 0 and the largest number mean that there is no such time.
-pub fn windows(ticks: i64) -> Option<i64> {
+/// Reads Windows' count of ticks since 1601. Both 0 and the largest number mean that there is no
+/// such time.
+pub(crate) fn windows(ticks: i64) -> Option<i64> {
     const DAYS_BEFORE_1970: i64 = 134_774;
     if ticks <= 0 || ticks == i64::MAX {
         return None;

@@ -10,14 +10,14 @@ use nsswarm_core::fetched::Fetched;
 
 use super::{Reason, Secret, is_id};
 
-/// How many faulty lines of one file or map are reported one by one. The rest are only counted, since the report of a
-/// line takes a hundred times the memory of a short line.
+/// How many faulty lines of one file or map are reported one by one. The rest are only counted,
+/// since the report of a line takes a hundred times the memory of a short line.
 const MAX_FAULTS: usize = 1000;
 
-/// Where a line is. Each variant begins with the name of its file or map. As text it is the entry's origin and also
-/// its key, so no two lines may have the same.
+/// Where a line is. Each variant begins with the name of its file or map. As text it is the entry's
+/// origin and also its key, so no two lines may have the same.
 #[derive(Clone, Copy)]
-pub enum Origin<'a> {
+pub(crate) enum Origin<'a> {
     /// The file or map as a whole.
     File(&'a str),
     /// By its number, for a line whose name cannot be trusted to be one.
@@ -37,7 +37,7 @@ impl<'a> Origin<'a> {
         }
     }
 
-    pub fn to_bytes(self) -> Vec<u8> {
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.write_to(&mut bytes);
         bytes
@@ -58,7 +58,7 @@ impl<'a> Origin<'a> {
     }
 }
 
-pub struct Collector {
+pub(crate) struct Collector {
     fetched: Fetched,
     shadow: bool,
     /// How many faulty lines each file or map has had.
@@ -68,7 +68,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(shadow: bool) -> Self {
+    pub(crate) fn new(shadow: bool) -> Self {
         Self {
             fetched: Fetched::default(),
             shadow,
@@ -77,7 +77,7 @@ impl Collector {
         }
     }
 
-    pub fn push(&mut self, origin: Origin, rank: u32, body: Body) -> Result<(), Failure> {
+    pub(crate) fn push(&mut self, origin: Origin, rank: u32, body: Body) -> Result<(), Failure> {
         self.origin.clear();
         origin.write_to(&mut self.origin);
         self.fetched.push(&Entry {
@@ -90,7 +90,7 @@ impl Collector {
         })
     }
 
-    pub fn user(
+    pub(crate) fn user(
         &mut self,
         origin: Origin,
         rank: u32,
@@ -109,22 +109,23 @@ impl Collector {
     }
 
     /// Reports a line, or only counts it once its file has had many.
-    pub fn unusable(&mut self, origin: Origin, reason: Reason) -> Result<(), Failure> {
+    pub(crate) fn unusable(&mut self, origin: Origin, reason: Reason) -> Result<(), Failure> {
         if self.admits_fault(origin.file()) {
             self.push(origin, 0, Body::Unusable(reason))?;
         }
         Ok(())
     }
 
-    /// Whether to make an entry of an account. One with no name or no id is never served. It becomes an entry only so
-    /// that the account rules can say why, and counts as a fault of its file.
-    pub fn admits_account(&mut self, file: &str, name: &[u8], id: &[u8]) -> bool {
+    /// Whether to make an entry of an account. One with no name or no id is never served. It
+    /// becomes an entry only so that the account rules can say why, and counts as a fault of its
+    /// file.
+    pub(crate) fn admits_account(&mut self, file: &str, name: &[u8], id: &[u8]) -> bool {
         let is_sound = !name.is_empty() && is_id(id);
         is_sound || self.admits_fault(file)
     }
 
     /// Counts a faulty line of `file`, and says whether it is still worth an entry.
-    pub fn admits_fault(&mut self, file: &str) -> bool {
+    pub(crate) fn admits_fault(&mut self, file: &str) -> bool {
         let Some(count) = self.faults.get_mut(file) else {
             self.faults.insert(file.to_owned(), 1);
             return true;
@@ -133,11 +134,11 @@ impl Collector {
         *count <= MAX_FAULTS
     }
 
-    pub fn warn(&mut self, warning: String) {
+    pub(crate) fn warn(&mut self, warning: String) {
         self.fetched.warnings.push(warning);
     }
 
-    pub fn finish(mut self) -> Result<Fetched, Failure> {
+    pub(crate) fn finish(mut self) -> Result<Fetched, Failure> {
         for (file, count) in std::mem::take(&mut self.faults) {
             if count > MAX_FAULTS {
                 let reason = format!(

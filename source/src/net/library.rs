@@ -1,20 +1,23 @@
-//! C libraries that are loaded when they are first needed, so that the program itself needs only glibc.
+//! C libraries that are loaded when they are first needed, so that the program itself needs only
+//! glibc.
 
-/// Declares a struct of C functions, each under its C name, with a `load` that finds them in a library.
+/// Declares a struct of C functions, each under its C name, with a `load` that finds them in a
+/// library.
 ///
-/// `load` takes the library's names, newest first, and never unloads it. It is unsafe because nothing can check that
-/// the declared signatures are the library's.
+/// `load` takes the library's names, newest first, and never unloads it. It is unsafe because
+/// nothing can check that the declared signatures are the library's.
 macro_rules! c_functions {
     ($(#[$note:meta])* struct $api:ident { $(fn $name:ident($($argument:ty),* $(,)?) $(-> $result:ty)?;)* }) => {
         $(#[$note])*
         #[allow(non_snake_case)]
-        pub struct $api {
+        pub(crate) struct $api {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
         }
 
         impl $api {
             unsafe fn load(names: &[&str]) -> Result<Self, String> {
-                // SAFETY: the caller vouches for the library and the signatures, and the library stays loaded.
+                // SAFETY: the caller vouches for the library and the signatures, and the library
+                // stays loaded.
                 unsafe {
                     let library = $crate::net::library::open(names)?;
                     Ok(Self {
@@ -33,7 +36,7 @@ pub(super) use c_functions;
 /// # Safety
 /// Loading runs the library's initialisers.
 #[allow(unsafe_code)]
-pub unsafe fn open(names: &[&str]) -> Result<&'static libloading::Library, String> {
+pub(crate) unsafe fn open(names: &[&str]) -> Result<&'static libloading::Library, String> {
     let mut errors = Vec::new();
     for name in names {
         // SAFETY: this is the caller's promise.
@@ -50,7 +53,7 @@ pub unsafe fn open(names: &[&str]) -> Result<&'static libloading::Library, Strin
 /// # Safety
 /// `string` is null, or ends with a NUL.
 #[allow(unsafe_code)]
-pub unsafe fn text(string: *const std::ffi::c_char) -> String {
+pub(crate) unsafe fn text(string: *const std::ffi::c_char) -> String {
     if string.is_null() {
         return String::new();
     }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use nsswarm_core::failure::Failure;
 use tokio::sync::{Semaphore, oneshot};
 
-/// Lets a few questions overlap, and bounds what a hung mount can hold.
+/// Lets a few requests overlap, and bounds what a hung mount can hold.
 const THREADS: usize = 4;
 
-/// A folder that is touched only from threads of its own. They are not the runtime's, which it would wait for at exit.
+/// A folder that is touched only from threads of its own. They are not the runtime's, which it
+/// would wait for at exit.
 pub struct Folder {
     path: PathBuf,
     threads: Arc<Semaphore>,

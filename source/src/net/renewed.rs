@@ -1,4 +1,5 @@
-//! A value that is renewed in the background, so that a slow or failed renewal costs nobody the old one.
+//! A value that is renewed in the background, so that a slow or failed renewal costs nobody the old
+//! one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 /// A renewal that has not ended after this long no longer keeps the next from beginning.
 const LONGEST_RENEWAL: Duration = Duration::from_mins(3);
 
-pub struct Renewed<T> {
+pub(crate) struct Renewed<T> {
     state: watch::Sender<State<T>>,
 }
 
@@ -26,13 +27,13 @@ enum Progress {
 }
 
 /// The right to renew the value. Dropping it counts as a failure.
-pub struct Renewal<T> {
+pub(crate) struct Renewal<T> {
     state: watch::Sender<State<T>>,
     outcome: Result<Arc<T>, Failure>,
 }
 
 impl<T> Renewed<T> {
-    pub fn new(value: Option<T>) -> Self {
+    pub(crate) fn new(value: Option<T>) -> Self {
         let state = State {
             value: value.map(Arc::new),
             progress: Progress::NeverTried,
@@ -42,16 +43,16 @@ impl<T> Renewed<T> {
         }
     }
 
-    pub fn get(&self) -> Option<Arc<T>> {
+    pub(crate) fn get(&self) -> Option<Arc<T>> {
         self.state.borrow().value.clone()
     }
 
-    pub fn forget(&self) {
+    pub(crate) fn forget(&self) {
         self.state.send_modify(|state| state.value = None);
     }
 
     /// Begins a renewal, unless one is under way or ended less than `pause` ago.
-    pub fn begin(&self, pause: Duration) -> Option<Renewal<T>> {
+    pub(crate) fn begin(&self, pause: Duration) -> Option<Renewal<T>> {
         let has_begun = self.state.send_if_modified(|state| {
             let is_due = match &state.progress {
                 Progress::NeverTried => true,
@@ -75,7 +76,7 @@ impl<T> Renewed<T> {
     }
 
     /// Waits for the renewal under way, if there is one, and gives the outcome of the last.
-    pub async fn outcome(&self) -> Result<Arc<T>, Failure> {
+    pub(crate) async fn outcome(&self) -> Result<Arc<T>, Failure> {
         let mut news = self.state.subscribe();
         let state = news
             .wait_for(|state| !matches!(state.progress, Progress::UnderWay(_)))
@@ -93,7 +94,7 @@ impl<T> Renewed<T> {
 
 impl<T> Renewal<T> {
     /// Replaces the value or, after a failure, leaves the old one.
-    pub fn end(mut self, outcome: Result<T, Failure>) {
+    pub(crate) fn end(mut self, outcome: Result<T, Failure>) {
         self.outcome = outcome.map(Arc::new);
     }
 }

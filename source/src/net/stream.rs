@@ -3,7 +3,7 @@
 use std::io;
 
 use nsswarm_core::failure::Failure;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::tls;
 
@@ -13,14 +13,6 @@ pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub type Stream = Box<dyn Transport>;
-
-/// Reads at least one byte. Dropping the future loses none.
-pub(super) async fn read(stream: &mut impl Transport, buffer: &mut [u8]) -> Result<usize, Failure> {
-    match stream.read(buffer).await.map_err(failure)? {
-        0 => Err(dropped("closed")),
-        count => Ok(count),
-    }
-}
 
 /// What an error of a socket, or of TLS above it, means.
 pub(super) fn failure(error: io::Error) -> Failure {

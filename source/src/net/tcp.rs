@@ -1,4 +1,4 @@
-//! TCP connections with a deadline on every step.
+//! Name lookups and TCP connections, and the deadline of a single step.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +9,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-/// Long enough for the kernel's first retransmission, and short enough to notice a late network within two seconds.
+/// Long enough for the kernel's first retransmission, and short enough to notice a late network
+/// within two seconds.
 const CONNECT: Duration = Duration::from_millis(1800);
 /// After this long, no further address of a host is tried.
 const ALL_ADDRESSES: Duration = Duration::from_secs(10);
@@ -38,16 +39,16 @@ pub(crate) fn no_answer(what: &str, limit: Duration) -> Failure {
     ))
 }
 
-/// Asks again each second without giving up on the earlier questions: one sent before the network came up would
-/// otherwise hold us for the resolver's whole timeout.
+/// Asks again each second without giving up on the earlier requests: one sent before the network
+/// came up would otherwise hold us for the resolver's whole timeout.
 pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> {
-    let mut questions = JoinSet::new();
+    let mut requests = JoinSet::new();
     let first_answer = async {
         loop {
             let name = (host.to_owned(), port);
-            questions.spawn(async { tokio::net::lookup_host(name).await.map(Vec::from_iter) });
+            requests.spawn(async { tokio::net::lookup_host(name).await.map(Vec::from_iter) });
             tokio::select! {
-                Some(Ok(answer)) = questions.join_next() => return answer,
+                Some(Ok(answer)) = requests.join_next() => return answer,
                 () = sleep(Duration::from_secs(1)) => {}
             }
         }
@@ -63,7 +64,7 @@ pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> 
 }
 
 /// Tries each address in turn.
-pub async fn connect_with<F>(
+pub(crate) async fn connect_with<F>(
     addresses: &[SocketAddr],
     open: impl Fn(SocketAddr) -> F,
 ) -> Result<TcpStream, Failure>

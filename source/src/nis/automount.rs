@@ -1,4 +1,5 @@
-//! Which of a server's maps are automount maps. NIS does not say, so this goes by their names and by what names them.
+//! Which of a server's maps are automount maps. NIS does not say, so this goes by their names and
+//! by what names them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,8 @@ use super::client::Client;
 use super::orders::Orders;
 use super::records::{Budget, Records};
 
-/// How the names of the maps of accounts and secrets begin. Automount maps are published to everyone.
+/// How the names of the maps of accounts and secrets begin. Automount maps are published to
+/// everyone.
 const NEVER_READ: [&str; 8] = [
     "passwd",
     "shadow",
@@ -21,17 +23,17 @@ const NEVER_READ: [&str; 8] = [
     "publickey",
 ];
 
-pub fn may_be_read(map: &str) -> bool {
+pub(crate) fn may_be_read(map: &str) -> bool {
     automount::is_map_name(map.as_bytes()) && !NEVER_READ.iter().any(|start| map.starts_with(start))
 }
 
-pub fn is_always_read(map: &str) -> bool {
+pub(crate) fn is_always_read(map: &str) -> bool {
     automount::has_usual_name(map.as_bytes())
 }
 
-/// Reads the maps with the usual names, and each other map that one of their lines names. A map that is withheld has
-/// no records. `orders` learns which maps were read.
-pub async fn download(
+/// Reads the maps with the usual names, and each other map that one of their lines names. A map
+/// that is withheld has no records. `orders` learns which maps were read.
+pub(crate) async fn download(
     client: &mut Client,
     orders: &mut Orders,
     budget: &Budget,

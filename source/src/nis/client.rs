@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use nsswarm_core::address::split_address;
 use nsswarm_core::failure::Failure;
 use tokio::io::AsyncRead;
 
+use super::Options;
 use super::rpc::{self, Answer, Connection};
 use super::xdr::{Call, Error, Reader, Record};
 use crate::net::deadline::{Deadline, Limits};
@@ -29,40 +31,33 @@ const MAX_KEY: usize = 1024;
 const MAX_MAPS: usize = 10_000;
 
 /// One conversation with one server.
-pub struct Client {
+pub(crate) struct Client {
     pub domain: String,
+    pub options: Options,
     connection: Connection,
-    reserved: bool,
 }
 
 impl Client {
-    /// `server` is `host` or `host:port`. With `reserved`, calls come from a port under 1024.
-    pub async fn connect(server: &str, domain: &str, reserved: bool) -> Result<Self, Failure> {
-        let addresses =
-            match nsswarm_core::address::split_address(server).map_err(Failure::rejected)? {
-                (host, Some(port)) => tcp::resolve(host, port).await?,
-                (host, None) => {
-                    let absent = || {
-                        Failure::unreachable(
-                            "the portmapper knows of no NIS server; start ypserv there",
-                        )
-                    };
-                    vec![
-                        rpc::locate(host, PROGRAM, VERSION)
-                            .await?
-                            .ok_or_else(absent)?,
-                    ]
-                }
-            };
+    /// `server` is `host` or `host:port`. For hashes, calls come from a port under 1024.
+    pub(crate) async fn connect(
+        server: &str,
+        domain: &str,
+        options: Options,
+    ) -> Result<Self, Failure> {
+        let addresses = match split_address(server).map_err(Failure::rejected)? {
+            (host, Some(port)) => tcp::resolve(host, port).await?,
+            (host, None) => vec![rpc::locate(host, PROGRAM, VERSION).await?],
+        };
         Ok(Self {
             domain: domain.to_owned(),
-            connection: Connection::open(&addresses, reserved).await?,
-            reserved,
+            options,
+            connection: Connection::open(&addresses, options.shadow).await?,
         })
     }
 
-    /// The server's address and port, by which it can be reached again without DNS or the portmapper.
-    pub fn address(&self) -> String {
+    /// The server's address and port, by which it can be reached again without DNS or the
+    /// portmapper.
+    pub(crate) fn address(&self) -> String {
         self.connection.peer.to_string()
     }
 
@@ -71,7 +66,7 @@ impl Client {
     }
 
     /// When a map was built. `None` if it is absent or withheld, which look the same.
-    pub async fn order(&mut self, map: &str) -> Result<Option<u32>, Failure> {
+    pub(crate) async fn order(&mut self, map: &str) -> Result<Option<u32>, Failure> {
         let what = format!("ORDER of {map}");
         let call = self.call(ORDER).bytes(map.as_bytes());
         let results = |reader: &mut Reader| Ok((reader.word()?.cast_signed(), reader.word()?));
@@ -83,7 +78,7 @@ impl Client {
     }
 
     /// The maps that the server has, be they served to us or not.
-    pub async fn maps(&mut self) -> Result<BTreeSet<String>, Failure> {
+    pub(crate) async fn maps(&mut self) -> Result<BTreeSet<String>, Failure> {
         let results = |reader: &mut Reader| {
             let _status = reader.word()?;
             let mut maps = BTreeSet::new();
@@ -97,12 +92,11 @@ impl Client {
             }
             Err(Error::Refused("it lists more maps than any site has"))
         };
-        self.connection
-            .call("MAPLIST", self.call(MAPLIST), results)
-            .await
+        let call = self.call(MAPLIST);
+        self.connection.call("MAPLIST", call, results).await
     }
 
-    pub async fn get(&mut self, map: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+    pub(crate) async fn get(&mut self, map: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
         if !is_record(key) {
             return Ok(None);
         }
@@ -118,25 +112,25 @@ impl Client {
     }
 
     /// Hands each key and value of a map to `each`, and fails unless that was all of them.
-    pub async fn all(
+    pub(crate) async fn all(
         &self,
         map: &str,
         each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         // The server gives the connection to a child, which ends with the map.
-        let mut connection = Connection::open(&[self.connection.peer], self.reserved).await?;
+        let mut connection = Connection::open(&[self.connection.peer], self.options.shadow).await?;
         let call = self.call(ALL).bytes(map.as_bytes());
         let xid = connection.send(&format!("ALL of {map}"), call).await?;
         read_map(connection.stream, xid, &self.domain, map, each).await
     }
 
-    pub fn missing(&self, map: &str) -> Failure {
+    pub(crate) fn missing(&self, map: &str) -> Failure {
         refusal(&self.domain, map, NO_MAP)
     }
 }
 
-/// Reads the answer to the ALL call `xid` from `stream`, and hands each key and value to `each`. It fails unless that
-/// was the whole map. `domain` and `map` are only for messages.
+/// Reads the answer to the ALL call `xid` from `stream`, and hands each key and value to `each`. It
+/// fails unless that was the whole map. `domain` and `map` are only for messages.
 pub async fn read_map(
     stream: impl AsyncRead + Unpin,
     xid: u32,

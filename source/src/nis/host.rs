@@ -1,4 +1,5 @@
-//! The host's own NIS settings. At boot they may appear after the daemon has started, so nothing here is remembered.
+//! The host's own NIS settings. At boot they may appear after the daemon has started, so nothing
+//! here is remembered.
 
 use std::net::Ipv4Addr;
 
@@ -8,10 +9,8 @@ use super::xdr::{Error, Reader};
 use super::yp_conf::{self, YpConf};
 
 fn read_text(path: &str) -> String {
-    String::from_utf8_lossy(&nsswarm_core::text::decode(
-        &std::fs::read(path).unwrap_or_default(),
-    ))
-    .into_owned()
+    let bytes = std::fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&nsswarm_core::text::decode(&bytes)).into_owned()
 }
 
 fn conf() -> YpConf {
@@ -20,28 +19,25 @@ fn conf() -> YpConf {
 
 /// The kernel's NIS domain, else that of `/etc/defaultdomain`, else the only one in `/etc/yp.conf`.
 pub fn domain() -> Result<String, Failure> {
-    let kernel =
-        nix::sys::utsname::uname().map(|names| names.domainname().to_string_lossy().into_owned());
-    let first_word = |text: String| {
-        let word = text
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .find_map(|line| line.split_whitespace().next());
-        word.filter(|&word| word != "(none)").map(String::from)
-    };
-    let only = || {
-        if let [only] = conf().domains()[..] {
-            Some(only.to_owned())
-        } else {
-            None
+    let names = nix::sys::utsname::uname();
+    let of_kernel = names.map(|names| names.domainname().to_string_lossy().into_owned());
+    for text in [
+        of_kernel.unwrap_or_default(),
+        read_text("/etc/defaultdomain"),
+    ] {
+        let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+        if let Some(word) = lines.find_map(|line| line.split_whitespace().next())
+            && word != "(none)"
+        {
+            return Ok(word.to_owned());
         }
-    };
-    (kernel
-        .ok()
-        .and_then(first_word)
-        .or_else(|| first_word(read_text("/etc/defaultdomain")))
-        .or_else(only))
-    .ok_or_else(|| Failure::unreachable("this host has no NIS domain; set `domain` under [source]"))
+    }
+    match conf().domains()[..] {
+        [only] => Ok(only.to_owned()),
+        _ => Err(Failure::unreachable(
+            "this host has no NIS domain; set `domain` under [source]",
+        )),
+    }
 }
 
 /// Whether libnss_nis on this host takes the adjunct map for a shadow map that the server lacks.
@@ -55,11 +51,7 @@ pub fn adjunct_as_shadow() -> bool {
 
 /// The servers in `/etc/yp.conf`, else the one that ypbind is bound to. Never empty.
 pub fn servers(domain: &str) -> Result<Vec<String>, Failure> {
-    let listed: Vec<String> = conf()
-        .servers(domain)
-        .into_iter()
-        .map(String::from)
-        .collect();
+    let listed = Vec::from_iter(conf().servers(domain).into_iter().map(String::from));
     if !listed.is_empty() {
         return Ok(listed);
     }

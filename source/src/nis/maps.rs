@@ -1,4 +1,4 @@
-//! The maps, and how their records become entries: alike for a full fetch and for one key.
+//! The maps, and how their records become entries: alike for a full sync and for one key.
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::entries::{Automount, Body, Netgroup};
@@ -11,21 +11,22 @@ use super::passwords::Passwords;
 use super::records::Records;
 use crate::lines::{self, Collector, Origin};
 
-pub const PASSWD: &str = "passwd.byname";
-pub const PASSWD_BY_ID: &str = "passwd.byuid";
-pub const GROUP: &str = "group.byname";
-pub const GROUP_BY_ID: &str = "group.bygid";
-pub const NETGROUP: &str = "netgroup";
-pub const NETID: &str = "netid.byname";
-pub const SHADOW: &str = "shadow.byname";
-pub const ADJUNCT: &str = "passwd.adjunct.byname";
+pub(crate) const PASSWD: &str = "passwd.byname";
+pub(crate) const PASSWD_BY_ID: &str = "passwd.byuid";
+pub(crate) const GROUP: &str = "group.byname";
+pub(crate) const GROUP_BY_ID: &str = "group.bygid";
+pub(crate) const NETGROUP: &str = "netgroup";
+pub(crate) const NETID: &str = "netid.byname";
+pub(crate) const SHADOW: &str = "shadow.byname";
+pub(crate) const ADJUNCT: &str = "passwd.adjunct.byname";
 
 /// Which field of a passwd or group line holds its id.
-pub const ID_FIELD: usize = 2;
+pub(crate) const ID_FIELD: usize = 2;
 
-/// The records that one question brought. A map that is `None` is not on the server, or was not wanted.
+/// The records that one request brought. A map that is `None` is not on the server, or was not
+/// wanted.
 #[derive(Default)]
-pub struct Maps {
+pub(crate) struct Maps {
     pub domain: String,
     pub passwd: Records,
     pub group: Records,
@@ -39,7 +40,7 @@ pub struct Maps {
 }
 
 impl Maps {
-    pub fn entries(&self, shadow: bool) -> Result<Fetched, Failure> {
+    pub(crate) fn entries(&self, shadow: bool) -> Result<Fetched, Failure> {
         let mut collector = Collector::new(shadow);
         self.add_users(&mut collector)?;
         self.add_groups(&mut collector)?;
@@ -123,23 +124,20 @@ impl Maps {
 
 /// The names that `passwd.byuid` or `group.bygid` gives some ids.
 #[derive(Default)]
-pub struct Owners(HashMap<Vec<u8>, Vec<u8>>);
+pub(crate) struct Owners(HashMap<Vec<u8>, Vec<u8>>);
 
 impl Owners {
-    /// Asks only about the ids that several of `records` share. Most sites have none, and the map is then not read.
-    pub async fn of_shared_ids(
+    /// Asks only about the ids that several of `records` share. Most sites have none, and the map
+    /// is then not read.
+    pub(crate) async fn of_shared_ids(
         client: &mut Client,
         map: &str,
         records: &Records,
     ) -> Result<Self, Failure> {
         let mut numbers: Vec<u32> = ids(records).filter_map(lines::number).collect();
         numbers.sort_unstable();
-        let mut shared = HashSet::default();
-        for pair in numbers.windows(2) {
-            if pair[0] == pair[1] {
-                shared.insert(pair[0]);
-            }
-        }
+        let pairs = numbers.windows(2).filter(|pair| pair[0] == pair[1]);
+        let shared: HashSet<u32> = pairs.map(|pair| pair[0]).collect();
         if shared.is_empty() {
             return Ok(Self::default());
         }
@@ -148,7 +146,7 @@ impl Owners {
         Self::of(client, map, ids).await
     }
 
-    pub async fn of_all_ids(
+    pub(crate) async fn of_all_ids(
         client: &mut Client,
         map: &str,
         records: &Records,

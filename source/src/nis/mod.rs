@@ -2,17 +2,17 @@
 
 mod automount;
 mod client;
-mod fetch;
-mod find;
 pub mod host;
+mod lookup;
 mod maps;
 mod netid;
 mod orders;
 mod passwords;
 mod records;
 mod rpc;
+mod sync;
 mod watch;
-pub mod xdr;
+mod xdr;
 pub mod yp_conf;
 
 use std::sync::Arc;
@@ -74,15 +74,16 @@ struct Nis {
     options: Options,
     /// Which of the host's servers to ask first.
     preferred: AtomicUsize,
-    /// The sync cookie of the maps as they were last read or found unchanged. The watcher compares with it.
+    /// The sync cookie of the maps as they were last read or found unchanged. The watcher compares
+    /// with it.
     last_sync_cookie: Mutex<String>,
 }
 
 #[derive(Clone, Copy)]
-enum Question<'a> {
-    Fetch { is_forced: bool },
-    Check,
-    Find(&'a AccountKey),
+enum Request<'a> {
+    FullSync { is_forced: bool },
+    IncrementalSync,
+    Lookup(&'a AccountKey),
 }
 
 impl Nis {
@@ -90,68 +91,69 @@ impl Nis {
         self.domain.clone().map_or_else(host::domain, Ok)
     }
 
-    async fn ask(&self, question: Question<'_>, known: &Known) -> Result<Update, Failure> {
-        let domain = self.domain()?;
-        if let Some(address) = &self.address {
-            return self
-                .ask_one(address, self.has_peers, &domain, question, known)
-                .await;
+    /// The configured server, or else those of the host. There is at least one.
+    fn servers(&self, domain: &str) -> Result<Vec<String>, Failure> {
+        match &self.address {
+            Some(address) => Ok(vec![address.clone()]),
+            None => host::servers(domain),
         }
-        let servers = host::servers(&domain)?;
-        // Starting each full fetch anywhere spreads the nodes again after an outage.
-        let first = if let Question::Fetch { .. } = question {
-            fastrand::u16(..).into()
-        } else {
-            self.preferred.load(Relaxed)
+    }
+
+    /// Tries each server in turn. If all fail, this reports the one that came furthest.
+    async fn ask(&self, request: Request<'_>, known: &Known) -> Result<Update, Failure> {
+        let domain = self.domain()?;
+        let servers = self.servers(&domain)?;
+        let may_lag = self.has_peers || servers.len() > 1;
+        // Starting each full sync anywhere spreads the nodes again after an outage.
+        let first = match request {
+            Request::FullSync { .. } => fastrand::u16(..).into(),
+            _ => self.preferred.load(Relaxed),
         };
-        let mut failure = Failure::unreachable("");
+        let mut furthest = Failure::unreachable("");
         for index in (first..first + servers.len()).map(|index| index % servers.len()) {
-            match self
-                .ask_one(&servers[index], servers.len() > 1, &domain, question, known)
-                .await
-            {
+            let server = &servers[index];
+            match self.ask_one(server, may_lag, &domain, request, known).await {
+                Err(failure) if self.address.is_some() => return Err(failure),
+                Err(failure) if failure.fault < furthest.fault => {}
+                Err(failure) => {
+                    furthest.fault = failure.fault;
+                    furthest.message = format!("{server}: {failure}");
+                }
                 Ok(update) => {
                     self.preferred.store(index, Relaxed);
                     return Ok(update);
                 }
-                Err(Failure { fault, message }) if fault >= failure.fault => {
-                    failure = Failure {
-                        fault,
-                        message: format!("{}: {message}", servers[index]),
-                    };
-                }
-                Err(_) => {}
             }
         }
-        Err(failure)
+        Err(furthest)
     }
 
-    /// A server that `may_lag` behind another is refused if its maps are older than those held. A lone server whose
-    /// maps are older has been restored, and is believed.
+    /// A server that `may_lag` behind another is refused if its maps are older than those held. A
+    /// lone server whose maps are older has been restored, and is believed.
     async fn ask_one(
         &self,
         server: &str,
         may_lag: bool,
         domain: &str,
-        question: Question<'_>,
+        request: Request<'_>,
         known: &Known,
     ) -> Result<Update, Failure> {
-        let mut client = Client::connect(server, domain, self.options.shadow).await?;
-        if let Question::Find(key) = question {
-            let update = find::one(&mut client, self.options, key, known).await?;
+        let mut client = Client::connect(server, domain, self.options).await?;
+        if let Request::Lookup(key) = request {
+            let update = lookup::one(&mut client, key, known).await?;
             if may_lag && !matches!(update, Update::None) {
-                let orders = Orders::read(&mut client, self.options, &known.sync_cookie).await?;
+                let orders = Orders::read(&mut client, &known.sync_cookie).await?;
                 orders.check_not_behind(&known.sync_cookie)?;
             }
             return Ok(update);
         }
-        let orders = Orders::read(&mut client, self.options, &known.sync_cookie).await?;
-        if may_lag && !matches!(question, Question::Fetch { is_forced: true }) {
+        let orders = Orders::read(&mut client, &known.sync_cookie).await?;
+        if may_lag && !matches!(request, Request::FullSync { is_forced: true }) {
             orders.check_not_behind(&known.sync_cookie)?;
         }
-        let update = match question {
-            Question::Check => fetch::if_changed(&mut client, self.options, orders, known).await?,
-            _ => fetch::all(&mut client, self.options, orders, known).await?,
+        let update = match request {
+            Request::IncrementalSync => sync::if_changed(&mut client, orders, known).await?,
+            _ => sync::all(&mut client, orders, known).await?,
         };
         *self.last_sync_cookie.lock() = match &update {
             Update::All(fetched) => fetched.sync_cookie.clone().unwrap_or_default(),
@@ -168,15 +170,15 @@ impl Server for Nis {
     }
 
     async fn full_sync(&self, known: &Known, is_forced: bool) -> Result<Update, Failure> {
-        self.ask(Question::Fetch { is_forced }, known).await
+        self.ask(Request::FullSync { is_forced }, known).await
     }
 
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
-        self.ask(Question::Check, known).await
+        self.ask(Request::IncrementalSync, known).await
     }
 
     async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
-        self.ask(Question::Find(key), known).await
+        self.ask(Request::Lookup(key), known).await
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {

@@ -7,12 +7,18 @@ use foldhash::HashMap;
 use super::records::Records;
 use crate::lines;
 
-/// For each gid, the users who hold it by `netid.byname`, and neither as their primary gid nor by a group's line.
+/// For each gid, the users who hold it by `netid.byname`, and neither as their primary gid nor by a
+/// group's line.
 #[derive(Default)]
-pub struct Unlisted<'a>(HashMap<&'a [u8], BTreeSet<&'a [u8]>>);
+pub(crate) struct Unlisted<'a>(HashMap<&'a [u8], BTreeSet<&'a [u8]>>);
 
 impl<'a> Unlisted<'a> {
-    pub fn new(netid: &'a Records, domain: &str, passwd: &'a Records, group: &Records) -> Self {
+    pub(crate) fn new(
+        netid: &'a Records,
+        domain: &str,
+        passwd: &'a Records,
+        group: &Records,
+    ) -> Self {
         let mut users_by_uid = HashMap::<_, Vec<_>>::default();
         for (_, line) in passwd.iter() {
             if let Ok(lines::Passwd { user, .. }) = lines::passwd(line) {
@@ -47,7 +53,7 @@ impl<'a> Unlisted<'a> {
         Self(members)
     }
 
-    pub fn members(&self, gid: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn members(&self, gid: &[u8]) -> impl Iterator<Item = &'a [u8]> {
         self.0.get(gid).into_iter().flatten().copied()
     }
 }

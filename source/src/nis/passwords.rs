@@ -1,7 +1,8 @@
 //! Which of the three maps that may hold a user's password counts.
 //!
-//! The password field in `passwd.byname` decides, as it does for libnss_nis and pam_unix. A site that merges its hashes
-//! into that map often keeps an old `shadow.byname`, which must not bring back old passwords or undo a lock.
+//! The password field in `passwd.byname` decides, as it does for libnss_nis and pam_unix. A site
+//! that merges its hashes into that map often keeps an old `shadow.byname`, which must not bring
+//! back old passwords or undo a lock.
 
 use foldhash::HashMap;
 use nsswarm_core::failure::Failure;
@@ -14,7 +15,7 @@ use crate::lines::{self, Collector, Origin, Reason, Secret};
 const IGNORED: Reason = "holds a password that is ignored, since the password field in passwd.byname does not point to it; \
                          remove the map if it is left over, or else build the maps again";
 
-pub struct Passwords<'a> {
+pub(crate) struct Passwords<'a> {
     shadow: SecureMap<'a>,
     adjunct: SecureMap<'a>,
     /// Whether libnss_nis would take the adjunct map only as a stand-in for the shadow map.
@@ -24,7 +25,7 @@ pub struct Passwords<'a> {
 
 impl<'a> Passwords<'a> {
     /// Reports the lines of both maps that cannot be read.
-    pub fn new(
+    pub(crate) fn new(
         shadow: Option<&'a Records>,
         adjunct: Option<&'a Records>,
         collector: &mut Collector,
@@ -37,9 +38,9 @@ impl<'a> Passwords<'a> {
         })
     }
 
-    /// The secret of the user `name`, whose passwd line has `field` as its password. Another password that a map holds
-    /// for them is reported.
-    pub fn choose(
+    /// The secret of the user `name`, whose passwd line has `field` as its password. Another
+    /// password that a map holds for them is reported.
+    pub(crate) fn choose(
         &mut self,
         name: &[u8],
         field: &'a [u8],
@@ -58,7 +59,8 @@ impl<'a> Passwords<'a> {
             _ => None,
         };
         let mut chosen = pointed_to.unwrap_or(Secret::of_field(field));
-        // The dates of a shadow line can only keep a user out, so they apply wherever the password came from.
+        // The dates of a shadow line can only keep a user out, so they apply wherever the password
+        // came from.
         if let Some(shadow) = shadow {
             chosen.ageing = shadow.ageing;
         }
@@ -72,7 +74,7 @@ impl<'a> Passwords<'a> {
         Ok(chosen)
     }
 
-    pub fn warn_of_disagreements(&self, collector: &mut Collector) {
+    pub(crate) fn warn_of_disagreements(&self, collector: &mut Collector) {
         for map in [&self.shadow, &self.adjunct] {
             if map.ignored > 0 {
                 collector.warn(format!(

@@ -12,14 +12,18 @@ const RECORD_OVERHEAD: usize = 96;
 
 /// Records packed end to end, in the server's order.
 #[derive(Default)]
-pub struct Records {
+pub(crate) struct Records {
     bytes: Vec<u8>,
     /// The length of each key and of its value.
     lengths: Vec<(usize, usize)>,
 }
 
 impl Records {
-    pub async fn download(client: &Client, map: &str, budget: &Budget) -> Result<Self, Failure> {
+    pub(crate) async fn download(
+        client: &Client,
+        map: &str,
+        budget: &Budget,
+    ) -> Result<Self, Failure> {
         let mut records = Self::default();
         let keep = |key: &[u8], value: &[u8]| {
             budget.spend(map, key.len() + value.len() + RECORD_OVERHEAD)?;
@@ -30,18 +34,18 @@ impl Records {
         Ok(records)
     }
 
-    pub fn push(&mut self, key: &[u8], value: &[u8]) {
+    pub(crate) fn push(&mut self, key: &[u8], value: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value);
         self.lengths.push((key.len(), value.len()));
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.lengths.len()
     }
 
     /// Each key with its value.
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = &self.bytes[..];
         self.lengths.iter().map(move |&(key_length, value_length)| {
             let (record, after) = rest.split_at(key_length + value_length);
@@ -51,9 +55,9 @@ impl Records {
     }
 }
 
-/// The memory that the maps of one fetch have taken together.
+/// The memory that the maps of one sync have taken together.
 #[derive(Default)]
-pub struct Budget(AtomicUsize);
+pub(crate) struct Budget(AtomicUsize);
 
 impl Budget {
     fn spend(&self, map: &str, bytes: usize) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::xdr::{Call, Error, Reader, Reply};
+use super::xdr::{Call, Error, Fragments, Reader};
 use crate::lines;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, within};
@@ -22,15 +22,19 @@ const TCP: u32 = 6;
 /// Below the ports that NFS mounts draw on, less those of well-known services.
 const RESERVED_PORTS: std::ops::Range<u16> = 600..664;
 const WELL_KNOWN_PORTS: [u16; 6] = [623, 631, 636, 646, 647, 655];
+const RESET_ON_CLOSE: libc::linger = libc::linger {
+    l_onoff: 1,
+    l_linger: 0,
+};
 
-pub struct Connection {
+pub(crate) struct Connection {
     pub stream: TcpStream,
     pub peer: SocketAddr,
 }
 
 impl Connection {
     /// With `reserved`, calls from a port under 1024 if this process may.
-    pub async fn open(addresses: &[SocketAddr], reserved: bool) -> Result<Self, Failure> {
+    pub(crate) async fn open(addresses: &[SocketAddr], reserved: bool) -> Result<Self, Failure> {
         let open = |address| async move {
             if reserved {
                 connect_from_reserved_port(address).await
@@ -46,7 +50,7 @@ impl Connection {
     }
 
     /// Makes a call whose answer takes the server no work. `what` names the call in messages.
-    pub async fn call<T>(
+    pub(crate) async fn call<T>(
         &mut self,
         what: &str,
         call: Call,
@@ -60,7 +64,7 @@ impl Connection {
     }
 
     /// Sends a call, and returns the xid that its answer will carry.
-    pub async fn send(&mut self, what: &str, call: Call) -> Result<u32, Failure> {
+    pub(crate) async fn send(&mut self, what: &str, call: Call) -> Result<u32, Failure> {
         let xid = fastrand::u32(..);
         let sent = within(QUICK_STEP, what, self.stream.write_all(&call.finish(xid))).await?;
         sent.map_err(|error| dropped(what, &error))?;
@@ -69,16 +73,16 @@ impl Connection {
 }
 
 /// The answer to one call, decoded while it arrives.
-pub struct Answer<Stream> {
+pub(crate) struct Answer<Stream> {
     stream: Stream,
     deadline: Deadline,
     buffer: Vec<u8>,
-    reply: Reply,
+    reply: Fragments,
 }
 
 impl<Stream: AsyncRead + Unpin> Answer<Stream> {
     /// Reads up to the results of the call `xid`.
-    pub async fn begin(
+    pub(crate) async fn begin(
         stream: Stream,
         what: &str,
         xid: u32,
@@ -88,14 +92,15 @@ impl<Stream: AsyncRead + Unpin> Answer<Stream> {
             stream,
             deadline: Deadline::start(what, limits),
             buffer: Vec::with_capacity(64 << 10),
-            reply: Reply::default(),
+            reply: Fragments::default(),
         };
         answer.next(|reader, _| reader.reply_header(xid)).await?;
         Ok(answer)
     }
 
-    /// The next item of the results. `item` is run again whenever it lacked bytes and more have come.
-    pub async fn next<T>(
+    /// The next item of the results. `item` is run again whenever it lacked bytes and more have
+    /// come.
+    pub(crate) async fn next<T>(
         &mut self,
         mut item: impl FnMut(&mut Reader, &mut Deadline) -> Result<T, Error>,
     ) -> Result<T, Failure> {
@@ -181,54 +186,44 @@ async fn connect_from_reserved_port(address: SocketAddr) -> io::Result<TcpStream
         };
         match socket.bind(SocketAddr::new(any, port)) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => continue,
-            // The server may not mind. If it does, the caller learns so from the map that is withheld.
+            // The server may not mind. If it does, the caller learns so from the map that is
+            // withheld.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             // These ports are too few to leave each in TIME_WAIT for a minute.
-            bound => bound.and(Ok(setsockopt(
-                &socket,
-                sockopt::Linger,
-                &libc::linger {
-                    l_onoff: 1,
-                    l_linger: 0,
-                },
-            )?))?,
+            Ok(()) => setsockopt(&socket, sockopt::Linger, &RESET_ON_CLOSE)?,
+            Err(error) => return Err(error),
         }
         return socket.connect(address).await;
     }
     Err(io::Error::other("every reserved port is in use"))
 }
 
-/// Asks the portmapper on `host` where a program listens. It is asked every time, since a restart moves the port.
-pub async fn locate(host: &str, program: u32, version: u32) -> Result<Option<SocketAddr>, Failure> {
+/// Asks the portmapper on `host` where a program listens. It is asked every time, since a restart
+/// moves the port.
+pub(crate) async fn locate(host: &str, program: u32, version: u32) -> Result<SocketAddr, Failure> {
     let mut addresses = tcp::resolve(host, PORTMAPPER_PORT).await?;
     // Many servers have an IPv6 address and speak NIS over IPv4 alone.
     addresses.sort_by_key(SocketAddr::is_ipv6);
     let mut portmapper = Connection::open(&addresses, false).await?;
-    let what = "the question to the portmapper";
-    let port = if portmapper.peer.is_ipv4() {
-        let call = Call::new(PORTMAPPER, 2, GETPORT)
-            .word(program)
-            .word(version)
-            .word(TCP)
-            .word(0);
-        portmapper
-            .call(what, call, |reader| Ok(u16::try_from(reader.word()?).ok()))
-            .await?
+    let what = "the request to the portmapper";
+    let is_ipv4 = portmapper.peer.is_ipv4();
+    let call = Call::new(PORTMAPPER, if is_ipv4 { 2 } else { 3 }, GETPORT);
+    let call = call.word(program).word(version);
+    let port = if is_ipv4 {
+        let port = |reader: &mut Reader| Ok(u16::try_from(reader.word()?).ok());
+        portmapper.call(what, call.word(TCP).word(0), port).await?
     } else {
-        let call = Call::new(PORTMAPPER, 3, GETPORT)
-            .word(program)
-            .word(version)
-            .bytes(b"tcp6")
-            .bytes(b"")
-            .bytes(b"");
-        portmapper
-            .call(what, call, |reader| Ok(universal_port(reader.bytes()?)))
-            .await?
+        let call = call.bytes(b"tcp6").bytes(b"").bytes(b"");
+        let port = |reader: &mut Reader| Ok(universal_port(reader.bytes()?));
+        portmapper.call(what, call, port).await?
     };
-    Ok(port.filter(|&port| port != 0).map(|port| {
-        portmapper.peer.set_port(port);
-        portmapper.peer
-    }))
+    let Some(port @ 1..) = port else {
+        return Err(Failure::unreachable(
+            "the portmapper knows of no NIS server; start ypserv there",
+        ));
+    };
+    portmapper.peer.set_port(port);
+    Ok(portmapper.peer)
 }
 
 /// The port in an address such as `::1.3.66`.

@@ -1,7 +1,7 @@
 //! XDR (RFC 4506), and RPC calls and replies over TCP (RFC 5531). No I/O.
 //!
-//! A reply is decoded while it arrives, since a whole map comes as one. Memory follows the bytes received, never a
-//! length that they claim.
+//! A reply is decoded while it arrives, since a whole map comes as one. Memory follows the bytes
+//! received, never a length that they claim.
 
 use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 
@@ -11,7 +11,7 @@ const MAX_EMPTY_FRAGMENTS: usize = 1000;
 const MAX_VERIFIER: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Error {
+pub(crate) enum Error {
     /// The bytes end before the item does.
     Short,
     TooLong,
@@ -22,21 +22,21 @@ pub enum Error {
     Refused(&'static str),
 }
 
-pub struct Reader<'a>(pub &'a [u8]);
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub fn word(&mut self) -> Result<u32, Error> {
+    pub(crate) fn word(&mut self) -> Result<u32, Error> {
         let (word, rest) = self.0.split_first_chunk().ok_or(Error::Short)?;
         self.0 = rest;
         Ok(u32::from_be_bytes(*word))
     }
 
-    pub fn skip_words(&mut self, count: usize) -> Result<(), Error> {
+    pub(crate) fn skip_words(&mut self, count: usize) -> Result<(), Error> {
         self.0.split_off(..4 * count).ok_or(Error::Short)?;
         Ok(())
     }
 
-    pub fn flag(&mut self) -> Result<bool, Error> {
+    pub(crate) fn flag(&mut self) -> Result<bool, Error> {
         match self.word()? {
             0 => Ok(false),
             1 => Ok(true),
@@ -44,7 +44,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn bytes(&mut self) -> Result<&'a [u8], Error> {
+    pub(crate) fn bytes(&mut self) -> Result<&'a [u8], Error> {
         self.bytes_up_to(MAX_ENTRY_BYTES)
     }
 
@@ -53,28 +53,23 @@ impl<'a> Reader<'a> {
         if length > limit {
             return Err(Error::TooLong);
         }
-        Ok(&self
-            .0
-            .split_off(..length.next_multiple_of(4))
-            .ok_or(Error::Short)?[..length])
+        let padded = self.0.split_off(..length.next_multiple_of(4));
+        Ok(&padded.ok_or(Error::Short)?[..length])
     }
 
     /// Reads up to the results of the call `xid`.
-    pub fn reply_header(&mut self, xid: u32) -> Result<(), Error> {
+    pub(crate) fn reply_header(&mut self, xid: u32) -> Result<(), Error> {
         if self.word()? != xid || !self.flag()? {
             return Err(Error::Malformed);
         }
         if self.flag()? {
             return Err(Error::Refused("access denied"));
         }
-        self.word()?;
-        self.bytes_up_to(MAX_VERIFIER).map_err(|error| {
-            if error == Error::Short {
-                error
-            } else {
-                Error::Malformed
-            }
-        })?;
+        let _verifier_flavour = self.word()?;
+        match self.bytes_up_to(MAX_VERIFIER) {
+            Err(Error::TooLong) => return Err(Error::Malformed),
+            verifier => verifier?,
+        };
         match self.word()? {
             0 => Ok(()),
             1 => Err(Error::Refused("another program has this port")),
@@ -86,7 +81,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next element of the reply to YPPROC_ALL; `None` is the end marker.
-    pub fn record(&mut self) -> Result<Option<Record<'a>>, Error> {
+    pub(crate) fn record(&mut self) -> Result<Option<Record<'a>>, Error> {
         if !self.flag()? {
             return Ok(None);
         }
@@ -99,36 +94,36 @@ impl<'a> Reader<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Record<'a> {
+pub(crate) struct Record<'a> {
     pub status: i32,
     pub key: &'a [u8],
     pub value: &'a [u8],
 }
 
 /// A call with no credentials.
-pub struct Call(Vec<u8>);
+pub(crate) struct Call(Vec<u8>);
 
 impl Call {
-    pub fn new(program: u32, version: u32, procedure: u32) -> Self {
+    pub(crate) fn new(program: u32, version: u32, procedure: u32) -> Self {
         // The first two words are the record mark and the xid, which `finish` fills in.
         [0, 0, 0, 2, program, version, procedure, 0, 0, 0, 0]
             .into_iter()
             .fold(Self(Vec::new()), Self::word)
     }
 
-    pub fn word(mut self, word: u32) -> Self {
+    pub(crate) fn word(mut self, word: u32) -> Self {
         self.0.extend(word.to_be_bytes());
         self
     }
 
-    pub fn bytes(self, bytes: &[u8]) -> Self {
+    pub(crate) fn bytes(self, bytes: &[u8]) -> Self {
         let mut call = self.word(bytes.len() as u32);
         call.0.extend(bytes);
         call.0.resize(call.0.len().next_multiple_of(4), 0);
         call
     }
 
-    pub fn finish(mut self, xid: u32) -> Vec<u8> {
+    pub(crate) fn finish(mut self, xid: u32) -> Vec<u8> {
         let mark = LAST_FRAGMENT | (self.0.len() as u32 - 4);
         self.0[..4].copy_from_slice(&mark.to_be_bytes());
         self.0[4..8].copy_from_slice(&xid.to_be_bytes());
@@ -138,7 +133,7 @@ impl Call {
 
 /// Joins the fragments of one reply, whose boundaries may fall anywhere.
 #[derive(Default)]
-pub struct Reply {
+pub(crate) struct Fragments {
     joined: Vec<u8>,
     consumed: usize,
     mark: Vec<u8>,
@@ -148,14 +143,14 @@ pub struct Reply {
     empty_fragments: usize,
 }
 
-impl Reply {
+impl Fragments {
     /// Whether the last fragment has arrived.
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.last && self.wanted == 0
     }
 
     /// Takes bytes from the wire, and says how many of them were content and not record marks.
-    pub fn feed(&mut self, mut bytes: &[u8]) -> usize {
+    pub(crate) fn feed(&mut self, mut bytes: &[u8]) -> usize {
         self.joined.drain(..std::mem::take(&mut self.consumed));
         let size_before = self.joined.len();
         while !bytes.is_empty()
@@ -182,7 +177,7 @@ impl Reply {
     }
 
     /// Decodes the next item. After `Error::Short`, feed more and ask again.
-    pub fn take<'a, T>(
+    pub(crate) fn take<'a, T>(
         &'a mut self,
         item: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -208,11 +203,11 @@ mod tests {
 
     type Records = Vec<(Vec<u8>, Vec<u8>)>;
 
-    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and hands on each
-    /// record.
+    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and
+    /// hands on each record.
     fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Result<(), Error> {
         let (mut reply, mut chunks, mut begun) =
-            (Reply::default(), wire.chunks(chunk.max(1)), false);
+            (Fragments::default(), wire.chunks(chunk.max(1)), false);
         loop {
             let step = match begun {
                 false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
@@ -279,7 +274,7 @@ mod tests {
             let mut wire = [wire(&records, 50), tail].concat();
             damage.iter().for_each(|(place, byte)| *place.get_mut(&mut wire) = *byte);
             let _ = decode_map(&wire, chunk, |_| ());
-            let mut reply = Reply::default();
+            let mut reply = Fragments::default();
             for part in wire.chunks(chunk) {
                 reply.feed(part);
                 let _ = reply.take(Reader::record);

@@ -1,9 +1,10 @@
-//! Makes a search that meets a server's limit again in parts, and proves that the parts cover everything.
+//! Makes a search that meets a server's limit again in parts, and proves that the parts cover
+//! everything.
 //!
-//! The proof has two halves. A part is only ever replaced by parts whose filters leave nothing out between them. But a
-//! server that cannot evaluate a filter matches nothing, either way round, and still reports success. So each entry
-//! that a stopped search has shown must also turn up in a part that ran to its end. If one does not, the next method
-//! is tried.
+//! The proof has two halves. A part is only ever replaced by parts whose filters leave nothing out
+//! between them. But a server that cannot evaluate a filter matches nothing, either way round, and
+//! still reports success. So each entry that a stopped search has shown must also turn up in a part
+//! that ran to its end. If one does not, the next method is tried.
 
 mod parts;
 
@@ -16,25 +17,26 @@ use nsswarm_core::failure::Failure;
 
 use self::parts::{Method, Part, Sample};
 use super::schema::Class;
-use super::session::{Each, Ending, Session};
+use super::session::{Each, SearchResult, Session};
 use super::{errors, filter};
 use crate::net::ldap::{Query, Record};
 
-/// Bounds the load on a server that stops every search. At 500 entries for each, it is enough for a million users.
+/// Bounds the load on a server that stops every search. At 500 entries for each, it is enough for a
+/// million users.
 const MAX_PARTS: usize = 20_000;
 
 /// As [`Session::search`], but in parts if the whole meets a limit and `split_searches` is on.
-pub async fn search(
+pub(crate) async fn search(
     session: &mut Session<'_>,
     class: Class,
     query: Query<'_>,
     each: Each<'_>,
-) -> Result<Ending, Failure> {
+) -> Result<SearchResult, Failure> {
     let directory = session.directory;
     if !directory.split_searches {
         return session.search(query, each).await;
     }
-    let mut whole = Ending::default();
+    let mut whole = SearchResult::default();
     for method in Method::all(&directory.schema, class) {
         let mut attempt = Attempt::new(method);
         let sample;
@@ -42,24 +44,15 @@ pub async fn search(
         if !whole.met_a_limit() {
             return Ok(whole);
         }
-        let remembered = session.remote.habits.lock().cuts.get(&class).cloned();
+        let remembered = session.remote.learnt.lock().cuts.get(&class).cloned();
         attempt.cuts = remembered.unwrap_or_default();
-        if let Some(ending) = attempt.search_parts(session, query, &sample, each).await? {
-            session
-                .remote
-                .habits
-                .lock()
-                .cuts
-                .insert(class, attempt.cuts);
-            return Ok(ending);
+        if let Some(result) = attempt.search_parts(session, query, &sample, each).await? {
+            let mut learnt = session.remote.learnt.lock();
+            learnt.cuts.insert(class, attempt.cuts);
+            return Ok(result);
         }
     }
-    Err(errors::unsplittable(
-        query.base,
-        session.reader(),
-        whole.count,
-        &whole.outcome,
-    ))
+    Err(errors::unsplittable(query.base, session.reader(), &whole))
 }
 
 /// One method's way through a search.
@@ -90,11 +83,11 @@ impl<'a> Attempt<'a> {
         whole: Query<'_>,
         sample: &Sample,
         each: Each<'_>,
-    ) -> Result<Option<Ending>, Failure> {
+    ) -> Result<Option<SearchResult>, Failure> {
         let Some(mut waiting) = self.method.divide(&Part::default(), sample, &mut self.cuts) else {
             return Ok(None);
         };
-        let mut all = Ending::default();
+        let mut all = SearchResult::default();
         for _ in 0..MAX_PARTS {
             let Some(part) = waiting.pop() else {
                 return Ok(self.witnesses.is_subset(&self.covered).then_some(all));
@@ -105,19 +98,19 @@ impl<'a> Attempt<'a> {
                 ..whole
             };
             session.restart_deadline();
-            let (mut ending, sample) = self.search(session, query, each).await?;
-            if ending.is_complete() {
-                all.count += ending.count;
-                all.referrals.append(&mut ending.referrals);
-            } else if ending.met_a_limit() {
+            let (mut result, sample) = self.search(session, query, each).await?;
+            if result.is_complete() {
+                all.count += result.count;
+                all.referrals.append(&mut result.referrals);
+            } else if result.met_a_limit() {
                 match self.method.divide(&part, &sample, &mut self.cuts) {
                     Some(smaller) => waiting.extend(smaller),
                     None => return Ok(None),
                 }
-            } else if errors::may_reject_a_filter(&ending.outcome) {
+            } else if errors::may_reject_a_filter(&result.outcome) {
                 return Ok(None);
             } else {
-                return Ok(Some(ending));
+                return Ok(Some(result));
             }
         }
         Ok(None)
@@ -129,7 +122,7 @@ impl<'a> Attempt<'a> {
         session: &mut Session<'_>,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<(Ending, Sample), Failure> {
+    ) -> Result<(SearchResult, Sample), Failure> {
         let mut sample = Sample::default();
         let mut shown = Vec::new();
         let mut note = |record: Record| {
@@ -139,12 +132,12 @@ impl<'a> Attempt<'a> {
             self.method.add_to_sample(&record, &mut sample);
             each(record)
         };
-        let ending = session.search(query, &mut note).await?;
-        if ending.is_complete() {
+        let result = session.search(query, &mut note).await?;
+        if result.is_complete() {
             self.covered.extend(shown);
         } else {
             self.witnesses.extend(shown);
         }
-        Ok((ending, sample))
+        Ok((result, sample))
     }
 }

@@ -8,8 +8,9 @@ use crate::net::ldap::Record;
 
 /// The entries of a stopped search are a guide to where to divide it, and this many are enough.
 const SAMPLE_SIZE: usize = 10_000;
-/// A range never spans one of these cuts, so its ends have equally many digits. As installed, 389 Directory Server
-/// sorts its index of ids as text, and would leave 10000 out of the range from 9000 to 20000 with no error.
+/// A range never spans one of these cuts, so its ends have equally many digits. As installed, 389
+/// Directory Server sorts its index of ids as text, and would leave 10000 out of the range from
+/// 9000 to 20000 with no error.
 const LAST_OF_EACH_LENGTH: [u32; 9] = [
     9,
     99,
@@ -23,7 +24,7 @@ const LAST_OF_EACH_LENGTH: [u32; 9] = [
 ];
 
 /// What the searches of a class are divided by.
-pub struct Method<'a> {
+pub(crate) struct Method<'a> {
     /// First by ranges of this attribute, which servers can answer from an index.
     id: Option<&'a str>,
     without_id: WithoutId,
@@ -41,7 +42,7 @@ enum Text<'a> {
 
 /// Some of the entries of a search. The default is all of them.
 #[derive(Clone, Debug, Default)]
-pub struct Part {
+pub(crate) struct Part {
     ids: Ids,
     /// Further filters, in a row.
     narrowed_by: String,
@@ -61,14 +62,15 @@ enum Ids {
 
 /// The values that a stopped search has shown.
 #[derive(Default)]
-pub struct Sample {
+pub(crate) struct Sample {
     ids: Vec<u32>,
     texts: Vec<String>,
 }
 
 impl<'a> Method<'a> {
-    /// The methods for a class, best first. Not every server can compare ids, or match the start of a name.
-    pub fn all(schema: &'a Schema, class: Class) -> Vec<Self> {
+    /// The methods for a class, best first. Not every server can compare ids, or match the start of
+    /// a name.
+    pub(crate) fn all(schema: &'a Schema, class: Class) -> Vec<Self> {
         let by_text = |text| Self {
             id: None,
             without_id: WithoutId::Any,
@@ -90,14 +92,14 @@ impl<'a> Method<'a> {
     }
 
     /// Whether the parts must hold this entry. They need not hold one that can never be served.
-    pub fn must_cover(&self, record: &Record) -> bool {
+    pub(crate) fn must_cover(&self, record: &Record) -> bool {
         match self.id {
             Some(id) if self.without_id == WithoutId::None => record.number::<u32>(id).is_some(),
             _ => true,
         }
     }
 
-    pub fn add_to_sample(&self, record: &Record, sample: &mut Sample) {
+    pub(crate) fn add_to_sample(&self, record: &Record, sample: &mut Sample) {
         if let Some(id) = self.id
             && sample.ids.len() < SAMPLE_SIZE
         {
@@ -112,21 +114,23 @@ impl<'a> Method<'a> {
     }
 
     /// The filters, in a row, that the entries of `part` meet.
-    pub fn filter(&self, part: &Part) -> String {
+    pub(crate) fn filter(&self, part: &Part) -> String {
         let id = self.id.unwrap_or_default();
         let ids = match part.ids {
             Ids::Any => String::new(),
             Ids::Absent => format!("(!({id}=*))"),
             Ids::Range { low, high } if low == high => format!("({id}={low})"),
-            // 389 Directory Server reads just this stretch of its index only if the two stand alone together.
+            // 389 Directory Server reads just this stretch of its index only if the two stand alone
+            // together.
             Ids::Range { low, high } => format!("(&({id}>={low})({id}<={high}))"),
         };
         ids + &part.narrowed_by
     }
 
-    /// The parts that replace one which was too large, or `None` if it cannot be divided. `cuts` are the ids at which
-    /// ranges end. Those of an earlier search are used again, and new ones are added.
-    pub fn divide(
+    /// The parts that replace one which was too large, or `None` if it cannot be divided. `cuts`
+    /// are the ids at which ranges end. Those of an earlier search are used again, and new ones are
+    /// added.
+    pub(crate) fn divide(
         &self,
         part: &Part,
         sample: &Sample,
@@ -200,7 +204,8 @@ fn middle(low: u32, high: u32, sample: &Sample) -> Option<u32> {
     if ids.len() < 2 {
         return Some(low.midpoint(high));
     }
-    // Where most entries share one id, the cut goes below that id first, so that it gets a range of its own.
+    // Where most entries share one id, the cut goes below that id first, so that it gets a range of
+    // its own.
     let median = ids[ids.len() / 2];
     Some(if median > low { median - 1 } else { median })
 }

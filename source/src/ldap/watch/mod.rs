@@ -1,10 +1,11 @@
-//! Keeps a connection on which the server tells of its changes, and rings the bell for each.
+//! Keeps a connection on which the server tells of its changes, and notifies the engine of each.
 //!
-//! The whole naming context is watched, with no filter, since a server says nothing of an entry that leaves what is
-//! watched. Where the server cannot tell of changes, no connection is kept, and each check lists all entries.
+//! The whole naming context is watched, with no filter, since a server says nothing of an entry
+//! that leaves what is watched. Where the server cannot tell of changes, no connection is kept, and
+//! each incremental sync lists all entries.
 
-mod ear;
 mod push;
+mod subscription;
 mod usn;
 
 use std::collections::BTreeSet;
@@ -14,15 +15,16 @@ use std::time::Duration;
 use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::{Failure, Fault};
 
-use self::ear::Ear;
 use self::push::Push;
+use self::subscription::Subscription;
 use super::remote::{Directory, Remote};
 use super::session::Session;
 use super::{dn, position};
-use crate::net::ldap::{Outcome, PERSISTENT_SEARCH, Record};
+use crate::net::ldap::{LdapResult, PERSISTENT_SEARCH, Record};
 use crate::notifier::Notifier;
 
-/// A server that has refused to be watched is asked again after this long, in case its settings have changed.
+/// A server that has refused to be watched is asked again after this long, in case its settings
+/// have changed.
 const ASK_AGAIN: Duration = Duration::from_mins(10);
 
 /// Why a server does not tell of its changes, as the setting that would make it.
@@ -31,17 +33,17 @@ struct Refusal {
 }
 
 /// Listens until the connection is lost.
-pub async fn listen(
+pub(crate) async fn listen(
     directory: &Directory,
     remote: &Remote,
     notifier: &Notifier,
 ) -> Result<Infallible, Failure> {
-    remote.notices.lock().begin_watching(notifier);
-    let mut has_rung = false;
+    remote.notifications.lock().begin_watching(notifier);
+    let mut has_notified = false;
     loop {
         let mut session = Session::open(directory, remote).await?;
         let ended = listen_on(&mut session, notifier).await;
-        remote.notices.lock().stop_hearing();
+        remote.notifications.lock().unsubscribe();
         let Refusal { advice } = ended?;
         session.connection.close().await;
 
@@ -51,9 +53,9 @@ pub async fn listen(
             deletions: format!("a listing every {interval}"),
             advice: Some(advice),
         });
-        if !has_rung {
+        if !has_notified {
             notifier.notify();
-            has_rung = true;
+            has_notified = true;
         }
         tokio::time::sleep(ASK_AGAIN).await;
     }
@@ -63,11 +65,12 @@ async fn listen_on(session: &mut Session<'_>, notifier: &Notifier) -> Result<Ref
     let attributes = ["namingContexts", "supportedControl"];
     let root = session.connection.read("", &attributes).await?;
     let tops = tops(session, root.as_ref()).await?;
-    let ear = Ear::new(session, notifier, &tops);
+    let subscription = Subscription::new(session, notifier, &tops);
     if session.directory.schema.is_ad() {
-        return usn::listen(session, &tops, ear).await;
+        return usn::listen(session, &tops, subscription).await;
     }
-    // 389 Directory Server may offer both, but has only ten places for sync searches, for all its clients together.
+    // 389 Directory Server may offer both, but has only ten places for sync searches, for all its
+    // clients together.
     let is_listed = |root: Record| {
         root.values("supportedControl")
             .any(|oid| oid == PERSISTENT_SEARCH.as_bytes())
@@ -77,10 +80,11 @@ async fn listen_on(session: &mut Session<'_>, notifier: &Notifier) -> Result<Ref
     } else {
         Push::Sync
     };
-    push.listen(session, &tops, ear).await
+    push.listen(session, &tops, subscription).await
 }
 
-/// The entries below which to watch: for each base its naming context, or else the outermost base that holds it.
+/// The entries below which to watch: for each base its naming context, or else the outermost base
+/// that holds it.
 async fn tops(session: &mut Session<'_>, root: Option<&Record>) -> Result<Vec<String>, Failure> {
     let schema = &session.directory.schema;
     let mut bases = vec![session.base().await?];
@@ -107,7 +111,7 @@ async fn tops(session: &mut Session<'_>, root: Option<&Record>) -> Result<Vec<St
 
 impl Refusal {
     /// `action` completes "the server refuses". A server that is only busy has not refused.
-    fn of(outcome: &Outcome, action: &str, cure: &str) -> Result<Self, Failure> {
+    fn of(outcome: &LdapResult, action: &str, cure: &str) -> Result<Self, Failure> {
         let failure = outcome.refusal(action);
         if failure.fault != Fault::Rejected {
             return Err(failure);

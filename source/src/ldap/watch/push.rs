@@ -1,36 +1,37 @@
-//! Hears of changes by a search that does not end: OpenLDAP's syncrepl, or the persistent search of 389 Directory Server.
+//! Gets change notifications from a search that does not end: OpenLDAP's syncrepl, or the
+//! persistent search of 389 Directory Server.
 
 use std::time::Duration;
 
-use nsswarm_core::detection::Detection;
 use nsswarm_core::failure::Failure;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Refusal;
-use super::ear::Ear;
+use super::subscription::Subscription;
 use crate::ldap::errors::code;
 use crate::ldap::session::Session;
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, Outcome, Query, Reply, Scope, SearchId, SyncInfo};
+use crate::net::ldap::{Connection, Control, LdapResult, Query, Reply, Scope, SearchId, SyncInfo};
 use crate::net::tcp::{QUICK_STEP, no_answer};
 
 /// After this long with no change notification, the server is asked for a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// A server does not confirm a persistent search. One that it has not refused after this long is taken to run.
+/// A server does not confirm a persistent search. One that it has not refused after this long is
+/// taken to run.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Push {
+pub(crate) enum Push {
     Sync,
     PersistentSearch,
 }
 
 impl Push {
-    pub async fn listen(
+    pub(crate) async fn listen(
         self,
         session: &mut Session<'_>,
         tops: &[String],
-        mut ear: Ear<'_>,
+        mut subscription: Subscription<'_>,
     ) -> Result<Refusal, Failure> {
         let connection = &mut session.connection;
         // No other request can be run to its end once a search is under way.
@@ -38,7 +39,7 @@ impl Push {
         for top in tops {
             controls.push(self.control(connection, top).await?);
         }
-        let attributes = ear.attributes();
+        let attributes = subscription.attributes();
         let mut searches = Vec::new();
         for (top, control) in tops.iter().zip(controls) {
             let query = Query {
@@ -54,12 +55,9 @@ impl Push {
         if let Some(outcome) = refused {
             return self.refusal(&outcome);
         }
-        ear.begin(Detection {
-            changes: self.name().into(),
-            deletions: self.name().into(),
-            advice: None,
-        });
-        let outcome = hear_until_end(self, connection, &searches, &mut ear).await?;
+        subscription.notifier.describe_means(self.name());
+        subscription.begin();
+        let outcome = follow_until_end(self, connection, &searches, &mut subscription).await?;
         // A large server may take longer to refuse than it was given.
         if outcome.code == code::ADMIN_LIMIT {
             return self.refusal(&outcome);
@@ -78,21 +76,22 @@ impl Push {
         }
     }
 
-    /// A sync search begins at the server's present state. From the start, it would stop at the size limit.
+    /// A sync search begins at the server's present state. From the start, it would stop at the
+    /// size limit.
     async fn control(self, connection: &mut Connection, top: &str) -> Result<Control, Failure> {
         if self == Self::PersistentSearch {
             return Ok(Control::persistent_search());
         }
         let record = connection.read(top, &["contextCSN"]).await?;
-        let stamps = Vec::from_iter(record.iter().flat_map(|top| top.values("contextCSN")));
-        if stamps.is_empty() {
+        let timestamps = Vec::from_iter(record.iter().flat_map(|top| top.values("contextCSN")));
+        if timestamps.is_empty() {
             return Ok(Control::sync_from(None));
         }
-        let cookie = [&b"rid=000,csn="[..], &stamps.join(&b';')].concat();
+        let cookie = [&b"rid=000,csn="[..], &timestamps.join(&b';')].concat();
         Ok(Control::sync_from(Some(&cookie)))
     }
 
-    fn refusal(self, outcome: &Outcome) -> Result<Refusal, Failure> {
+    fn refusal(self, outcome: &LdapResult) -> Result<Refusal, Failure> {
         let cure = match (self, outcome.code) {
             (Self::Sync, code::UNAVAILABLE_EXTENSION | code::SUCCESS) => {
                 "on OpenLDAP, add the syncprov overlay to the database"
@@ -105,11 +104,12 @@ impl Push {
     }
 }
 
-/// Waits until each sync search has sent all that is old, which the catch-up covers. It returns a refusal if one comes.
+/// Waits until each sync search has sent all that is old, which the catch-up covers. It returns a
+/// refusal if one comes.
 async fn end_of_refresh(
     connection: &mut Connection,
     mut refreshing: Vec<SearchId>,
-) -> Result<Option<Outcome>, Failure> {
+) -> Result<Option<LdapResult>, Failure> {
     let mut deadline = Deadline::start("a sync search", Limits::SEARCH);
     while !refreshing.is_empty() {
         match connection.next_within(&mut deadline).await? {
@@ -125,8 +125,9 @@ async fn end_of_refresh(
     Ok(None)
 }
 
-/// The refusal of a persistent search, if one comes soon. The catch-up covers the changes that come meanwhile.
-async fn early_refusal(connection: &mut Connection) -> Result<Option<Outcome>, Failure> {
+/// The refusal of a persistent search, if one comes soon. The catch-up covers the changes that come
+/// meanwhile.
+async fn early_refusal(connection: &mut Connection) -> Result<Option<LdapResult>, Failure> {
     let refusal = async {
         loop {
             if let (_, Reply::Done(outcome)) = connection.next().await? {
@@ -138,20 +139,21 @@ async fn early_refusal(connection: &mut Connection) -> Result<Option<Outcome>, F
 }
 
 /// Returns how the first of `searches` to end has ended. It fails if the server falls silent.
-async fn hear_until_end(
+async fn follow_until_end(
     push: Push,
     connection: &mut Connection,
     searches: &[SearchId],
-    ear: &mut Ear<'_>,
-) -> Result<Outcome, Failure> {
+    subscription: &mut Subscription<'_>,
+) -> Result<LdapResult, Failure> {
     // When the next heartbeat is to be sent or, once it has been, to be answered.
     let mut heartbeat_due = Instant::now() + HEARTBEAT;
     let mut is_heartbeat_sent = false;
     loop {
-        ear.tend()?;
-        // A persistent search does not tell of an entry that moves to where the client may not read.
+        subscription.reconcile_if_due()?;
+        // A persistent search does not tell of an entry that moves to where the client may not
+        // read.
         if push == Push::PersistentSearch {
-            ear.doubt();
+            subscription.suspect_deletion();
         }
         if Instant::now() >= heartbeat_due {
             if is_heartbeat_sent {
@@ -161,7 +163,7 @@ async fn hear_until_end(
             is_heartbeat_sent = true;
             heartbeat_due = Instant::now() + QUICK_STEP;
         }
-        let wake = heartbeat_due.min(ear.listing_due().unwrap_or(heartbeat_due));
+        let wake = heartbeat_due.min(subscription.reconciliation_due().unwrap_or(heartbeat_due));
         let Ok(next) = timeout_at(wake, connection.next()).await else {
             continue;
         };
@@ -175,10 +177,10 @@ async fn hear_until_end(
             continue;
         }
         match reply {
-            Reply::Entry(record) => ear.hear(&record)?,
+            Reply::Entry(record) => subscription.note(&record)?,
             Reply::Intermediate { name, value } => {
                 if SyncInfo::read(&name, &value)? == SyncInfo::ManyEntries {
-                    ear.hear_of_many();
+                    subscription.note_unnamed();
                 }
             }
             Reply::Referral(_) => {}

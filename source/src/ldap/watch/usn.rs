@@ -1,4 +1,5 @@
-//! Hears of changes in Active Directory, by asking each second how many updates the controller has made.
+//! Finds changes in Active Directory, by asking each second how many updates the controller has
+//! made.
 //!
 //! Its change notifications are no quicker on Samba, and cost a Windows controller more.
 
@@ -9,7 +10,7 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
 use super::Refusal;
-use super::ear::Ear;
+use super::subscription::Subscription;
 use crate::ldap::errors::code;
 use crate::ldap::session::Session;
 use crate::net::deadline::{Deadline, Limits};
@@ -20,12 +21,12 @@ const COUNT: &str = "highestCommittedUSN";
 /// The most updates that a search names one by one.
 const MAX_NAMED_UPDATES: u64 = 100;
 
-pub async fn listen(
+pub(crate) async fn listen(
     session: &mut Session<'_>,
     tops: &[String],
-    mut ear: Ear<'_>,
+    mut subscription: Subscription<'_>,
 ) -> Result<Refusal, Failure> {
-    let mut heard_up_to = None;
+    let mut seen_up_to = None;
     let mut hidden_before = None;
     loop {
         let connection = &mut session.connection;
@@ -34,33 +35,38 @@ pub async fn listen(
             let advice = format!("let the client read {COUNT} in the root DSE");
             return Ok(Refusal { advice });
         };
-        if heard_up_to != Some(count) {
+        if seen_up_to != Some(count) {
             let hidden = hidden_deletions(connection, tops).await?;
-            match heard_up_to {
-                None => ear.begin(detection(session, hidden.as_deref())),
+            if seen_up_to.is_none() || hidden != hidden_before {
+                subscription
+                    .notifier
+                    .describe(detection(session, hidden.as_deref()));
+            }
+            match seen_up_to {
+                None => subscription.begin(),
                 Some(earlier) => {
                     let filter = updated_between(earlier, count);
-                    hear_of(connection, tops, &filter, &mut ear).await?;
+                    note_matching(&mut session.connection, tops, &filter, &mut subscription)
+                        .await?;
                     if hidden.is_some() || hidden_before.is_some() {
-                        ear.doubt();
-                    }
-                    if hidden != hidden_before {
-                        ear.describe(detection(session, hidden.as_deref()));
+                        subscription.suspect_deletion();
                     }
                 }
             }
-            heard_up_to = Some(count);
+            seen_up_to = Some(count);
             hidden_before = hidden;
         }
-        ear.tend()?;
+        subscription.reconcile_if_due()?;
         tokio::time::sleep(PERIOD).await;
     }
 }
 
-/// The filter for the entries that changed while the controller's count went from `earlier` to `now`.
+/// The filter for the entries that changed while the controller's count went from `earlier` to
+/// `now`.
 ///
-/// Samba's default store has an index for single numbers, but reads the whole domain for a range. So a few updates are
-/// named one by one. An entry that has changed again since then has a later number, which the next round asks for.
+/// Samba's default store has an index for single numbers, but reads the whole domain for a range.
+/// So a few updates are named one by one. An entry that has changed again since then has a later
+/// number, which the next round asks for.
 fn updated_between(earlier: u64, now: u64) -> String {
     let first = earlier.saturating_add(1);
     if !(1..=MAX_NAMED_UPDATES).contains(&now.saturating_sub(earlier)) {
@@ -72,14 +78,14 @@ fn updated_between(earlier: u64, now: u64) -> String {
     format!("(|{named})")
 }
 
-/// Hears of each entry that matches `filter`, deleted ones too.
-async fn hear_of(
+/// Notes each entry that matches `filter`, deleted ones too.
+async fn note_matching(
     connection: &mut Connection,
     tops: &[String],
     filter: &str,
-    ear: &mut Ear<'_>,
+    subscription: &mut Subscription<'_>,
 ) -> Result<(), Failure> {
-    let attributes = ear.attributes();
+    let attributes = subscription.attributes();
     for top in tops {
         let query = Query {
             base: top,
@@ -87,23 +93,24 @@ async fn hear_of(
             filter,
             attributes: &attributes,
         };
-        let hear = |reply| match reply {
-            Reply::Entry(record) => ear.hear(&record),
+        let note = |reply| match reply {
+            Reply::Entry(record) => subscription.note(&record),
             _ => Ok(()),
         };
         let mut deadline = Deadline::start("a search", Limits::SEARCH);
         let outcome = connection
-            .search(query, &[Control::show_deleted()], &mut deadline, hear)
+            .search(query, &[Control::show_deleted()], &mut deadline, note)
             .await?;
         // Windows stops at 1,000 entries.
         if outcome.code != code::SUCCESS {
-            ear.hear_of_many();
+            subscription.note_unnamed();
         }
     }
     Ok(())
 }
 
-/// The container of deleted entries, if the client may not read it. As installed, only administrators may.
+/// The container of deleted entries, if the client may not read it. As installed, only
+/// administrators may.
 async fn hidden_deletions(
     connection: &mut Connection,
     tops: &[String],

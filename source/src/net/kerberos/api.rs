@@ -12,26 +12,26 @@ use nsswarm_core::text::printable;
 use crate::net::library::c_functions;
 
 /// A pointer to one of the library's objects.
-pub type Object = *mut c_void;
+pub(crate) type Object = *mut c_void;
 
 /// Values of `krb5_error_code`.
-pub mod code {
-    pub const UNKNOWN_CLIENT: i32 = -1765328378;
-    pub const UNKNOWN_SERVICE: i32 = -1765328377;
-    pub const REVOKED_CLIENT: i32 = -1765328366;
-    pub const WRONG_KEY: i32 = -1765328360;
-    pub const WRONG_KEY_IN_REPLY: i32 = -1765328353;
-    pub const CLOCK_SKEW: i32 = -1765328347;
-    pub const UNKNOWN_REALM: i32 = -1765328230;
-    pub const KDC_UNREACHABLE: i32 = -1765328228;
-    pub const END_OF_KEYTAB: i32 = -1765328202;
-    pub const NO_USABLE_KEY: i32 = -1765328174;
-    pub const KDC_UNRESOLVED: i32 = -1765328164;
+pub(crate) mod code {
+    pub(crate) const UNKNOWN_CLIENT: i32 = -1765328378;
+    pub(crate) const UNKNOWN_SERVICE: i32 = -1765328377;
+    pub(crate) const REVOKED_CLIENT: i32 = -1765328366;
+    pub(crate) const WRONG_KEY: i32 = -1765328360;
+    pub(crate) const WRONG_KEY_IN_REPLY: i32 = -1765328353;
+    pub(crate) const CLOCK_SKEW: i32 = -1765328347;
+    pub(crate) const UNKNOWN_REALM: i32 = -1765328230;
+    pub(crate) const KDC_UNREACHABLE: i32 = -1765328228;
+    pub(crate) const END_OF_KEYTAB: i32 = -1765328202;
+    pub(crate) const NO_USABLE_KEY: i32 = -1765328174;
+    pub(crate) const KDC_UNRESOLVED: i32 = -1765328164;
 }
 
 /// `krb5_keyblock`.
 #[repr(C)]
-pub struct Keyblock {
+pub(crate) struct Keyblock {
     magic: i32,
     enctype: i32,
     length: u32,
@@ -40,7 +40,7 @@ pub struct Keyblock {
 
 /// `krb5_data`.
 #[repr(C)]
-pub struct Data {
+pub(crate) struct Data {
     magic: i32,
     length: u32,
     data: *mut u8,
@@ -48,7 +48,7 @@ pub struct Data {
 
 /// `krb5_keytab_entry`.
 #[repr(C)]
-pub struct KeytabEntry {
+pub(crate) struct KeytabEntry {
     magic: i32,
     pub principal: Object,
     timestamp: i32,
@@ -58,7 +58,7 @@ pub struct KeytabEntry {
 
 /// `krb5_creds`. The times are seconds since 1970, and go on past 2038.
 #[repr(C)]
-pub struct Creds {
+pub(crate) struct Creds {
     magic: i32,
     pub client: Object,
     pub server: Object,
@@ -77,21 +77,21 @@ pub struct Creds {
 
 /// `gss_buffer_desc`. The library only reads one that it is given.
 #[repr(C)]
-pub struct Buffer {
+pub(crate) struct Buffer {
     length: usize,
     value: *const u8,
 }
 
 /// `gss_OID_desc`.
 #[repr(C)]
-pub struct Oid {
+pub(crate) struct Oid {
     length: u32,
     elements: *const u8,
 }
 
 /// `gss_channel_bindings_struct`.
 #[repr(C)]
-pub struct ChannelBindings {
+pub(crate) struct ChannelBindings {
     initiator_address_type: u32,
     initiator_address: Buffer,
     acceptor_address_type: u32,
@@ -100,7 +100,8 @@ pub struct ChannelBindings {
 }
 
 c_functions! {
-    /// The `krb5_` and `profile_` functions are in a library that this one needs, and are found through it.
+    /// The `krb5_` and `profile_` functions are in a library that this one needs, and are found
+    /// through it.
     struct Api {
         fn profile_init(*const *const c_char, *mut Object) -> c_long;
         fn profile_abandon(Object);
@@ -150,7 +151,7 @@ c_functions! {
 }
 
 impl Api {
-    pub fn get() -> Result<&'static Self, Failure> {
+    pub(crate) fn get() -> Result<&'static Self, Failure> {
         static API: OnceLock<Api> = OnceLock::new();
         if let Some(api) = API.get() {
             return Ok(api);
@@ -168,7 +169,7 @@ impl Api {
     ///
     /// # Safety
     /// The buffer is empty, or the library has filled it.
-    pub unsafe fn take(&self, mut buffer: Buffer) -> Vec<u8> {
+    pub(crate) unsafe fn take(&self, mut buffer: Buffer) -> Vec<u8> {
         if buffer.value.is_null() {
             return Vec::new();
         }
@@ -180,8 +181,9 @@ impl Api {
         }
     }
 
-    /// The words for the two statuses of a GSSAPI call. The minor one says more, where there is one.
-    pub fn describe(&self, major: u32, minor: u32) -> String {
+    /// The words for the two statuses of a GSSAPI call. The minor one says more, where there is
+    /// one.
+    pub(crate) fn describe(&self, major: u32, minor: u32) -> String {
         const GENERAL: c_int = 1;
         const MECHANISM: c_int = 2;
         const UNSPECIFIED: u32 = 13 << 16;
@@ -191,7 +193,8 @@ impl Api {
             (major, GENERAL)
         };
         let mut words = Buffer::EMPTY;
-        // SAFETY: the mechanism may be null, the rest are places for results, and the library fills the buffer.
+        // SAFETY: the mechanism may be null, the rest are places for results, and the library fills
+        // the buffer.
         printable(unsafe {
             (self.gss_display_status)(&mut 0, status, kind, ptr::null(), &mut 0, &mut words);
             self.take(words)
@@ -200,13 +203,13 @@ impl Api {
 }
 
 impl Buffer {
-    pub const EMPTY: Self = Self {
+    pub(crate) const EMPTY: Self = Self {
         length: 0,
         value: ptr::null(),
     };
 
     /// The result must not be used after `bytes` are gone.
-    pub fn of(bytes: &[u8]) -> Self {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
         Self {
             length: bytes.len(),
             value: bytes.as_ptr(),
@@ -215,7 +218,7 @@ impl Buffer {
 }
 
 impl Oid {
-    pub fn of(encoded: &'static [u8]) -> Self {
+    pub(crate) fn of(encoded: &'static [u8]) -> Self {
         Self {
             length: encoded.len() as u32,
             elements: encoded.as_ptr(),
@@ -225,7 +228,7 @@ impl Oid {
 
 impl ChannelBindings {
     /// The result must not be used after `data` is gone.
-    pub fn of(data: &[u8]) -> Self {
+    pub(crate) fn of(data: &[u8]) -> Self {
         Self {
             initiator_address_type: 0,
             initiator_address: Buffer::EMPTY,

@@ -1,8 +1,9 @@
 //! How a daemon that may not read the keytab gets its tickets.
 //!
-//! For each connection to [`SOCKET`], systemd runs `nsswarm ticket` as root. The daemon sends a server's name and
-//! address, and gets a ticket to the LDAP service there or the reason why not. Both are JSON. The keytab and the
-//! principal come from the configuration file, which the daemon cannot write.
+//! For each connection to [`SOCKET`], systemd runs `nsswarm ticket` as root. The daemon sends a
+//! server's name and address, and gets a ticket to the LDAP service there or the reason why not.
+//! Both are JSON. The keytab and the principal come from the configuration file, which the daemon
+//! cannot write.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;

@@ -1,4 +1,5 @@
-//! Turns a key into a ticket to one LDAP server. Everything here blocks, for a minute if the KDC is silent.
+//! Turns a key into a ticket to one LDAP server. Everything here blocks, for a minute if the KDC is
+//! silent.
 
 use std::fs::File;
 use std::time::SystemTime;
@@ -11,7 +12,7 @@ use super::krb5::{Context, Credentials, Error};
 use super::{Identity, Target, Ticket, principal};
 
 /// Reads the keytab afresh, so a key that has been changed is used at once.
-pub fn ticket(identity: &Identity, target: &Target) -> Result<Ticket, Failure> {
+pub(crate) fn ticket(identity: &Identity, target: &Target) -> Result<Ticket, Failure> {
     let host = target.host.trim_end_matches('.').to_ascii_lowercase();
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if host.is_empty() || !host.bytes().all(is_allowed) {
@@ -25,7 +26,8 @@ pub fn ticket(identity: &Identity, target: &Target) -> Result<Ticket, Failure> {
     let keytab = identity.keytab.display();
     let explain = |error| explain(error, &client, &host, &keytab.to_string());
 
-    // In Active Directory and FreeIPA each server is a KDC. This one is near and alive, and is reached with no DNS.
+    // In Active Directory and FreeIPA each server is a KDC. This one is near and alive, and is
+    // reached with no DNS.
     if identity.domain.is_some() {
         let (_, realm) = principal::split(&client);
         let nearby = Context::new(Some((realm, target.address)))?;
@@ -91,8 +93,8 @@ fn request(
     })
 }
 
-/// Asks for the server by its name as written, which needs no DNS. If the KDC does not know that, krb5.conf's rules
-/// for aliases and for the realms of domains apply.
+/// Asks for the server by its name as written, which needs no DNS. If the KDC does not know that,
+/// krb5.conf's rules for aliases and for the realms of domains apply.
 fn service_ticket<'a>(
     context: &'a Context,
     granting: &Credentials<'a>,

@@ -1,4 +1,5 @@
-//! Safe wrappers of the library's keytabs, principals and tickets. Each frees its object when it is dropped.
+//! Safe wrappers of the library's keytabs, principals and tickets. Each frees its object when it is
+//! dropped.
 
 #![allow(unsafe_code)]
 
@@ -18,30 +19,30 @@ use crate::net::library;
 
 const KDC_PORT: u16 = 88;
 
-pub struct Error {
+pub(crate) struct Error {
     /// One of [`code`], another of the library's, or 0.
     pub code: i32,
     pub text: String,
 }
 
 /// The library with its settings.
-pub struct Context {
+pub(crate) struct Context {
     api: &'static Api,
     raw: Object,
     /// Settings that come before krb5.conf. The library looks at the file for as long as it runs.
     _settings: Option<NamedTempFile>,
 }
 
-pub struct Principal<'a>(&'a Context, Object);
+pub(crate) struct Principal<'a>(&'a Context, Object);
 struct Keytab<'a>(&'a Context, Object);
 /// A ticket cache in memory.
 struct Cache<'a>(&'a Context, Object);
 /// A ticket with its session key.
-pub struct Credentials<'a>(&'a Context, *mut Creds);
+pub(crate) struct Credentials<'a>(&'a Context, *mut Creds);
 
 impl Context {
     /// Reads krb5.conf. `kdc` is a realm and an address to try before that realm's other KDCs.
-    pub fn new(kdc: Option<(&str, IpAddr)>) -> Result<Self, Failure> {
+    pub(crate) fn new(kdc: Option<(&str, IpAddr)>) -> Result<Self, Failure> {
         let api = Api::get()?;
         let mut settings = None;
         if let Some((realm, address)) = kdc {
@@ -76,7 +77,8 @@ impl Context {
             let mut usual: *mut *const c_char = ptr::null_mut();
             // SAFETY: this is a place for the result.
             self.check(unsafe { (api.krb5_get_default_config_files)(&mut usual) })?;
-            // SAFETY: both lists are of C strings and end with a null, and the usual files are freed after their use.
+            // SAFETY: both lists are of C strings and end with a null, and the usual files are
+            // freed after their use.
             let status = unsafe {
                 let mut files = vec![first_file.as_ptr()];
                 files.extend(
@@ -91,7 +93,8 @@ impl Context {
             };
             self.check(status as i32)?;
         }
-        // SAFETY: a null profile stands for the usual files. Any other is copied, and then freed without being written.
+        // SAFETY: a null profile stands for the usual files. Any other is copied, and then freed
+        // without being written.
         let status = unsafe {
             let status = (api.krb5_init_context_profile)(profile, 0, &mut self.raw);
             if !profile.is_null() {
@@ -116,7 +119,7 @@ impl Context {
         Err(Error { code, text })
     }
 
-    pub fn default_realm(&self) -> Option<String> {
+    pub(crate) fn default_realm(&self) -> Option<String> {
         let mut realm = ptr::null();
         // SAFETY: the context is alive, and on success the realm is a C string until it is freed.
         unsafe {
@@ -128,7 +131,7 @@ impl Context {
         }
     }
 
-    pub fn principal(&self, name: &str) -> Result<Principal<'_>, Error> {
+    pub(crate) fn principal(&self, name: &str) -> Result<Principal<'_>, Error> {
         let name = c_string(name);
         let mut raw = ptr::null_mut();
         // SAFETY: the context is alive, and the name is a C string.
@@ -137,7 +140,7 @@ impl Context {
     }
 
     /// The principal of a service on a host, by krb5.conf's rules. This may ask DNS.
-    pub fn service_on(&self, service: &str, host: &str) -> Result<Principal<'_>, Error> {
+    pub(crate) fn service_on(&self, service: &str, host: &str) -> Result<Principal<'_>, Error> {
         const SERVICE_ON_HOST: i32 = 3;
         let service = c_string(service);
         let host = c_string(host);
@@ -177,13 +180,14 @@ impl Context {
     }
 
     /// The principals that a keytab has keys for, each once.
-    pub fn principals_in(&self, path: &Path) -> Result<Vec<String>, Error> {
+    pub(crate) fn principals_in(&self, path: &Path) -> Result<Vec<String>, Error> {
         let api = self.api;
         let keytab = self.keytab(path)?;
         let mut cursor = ptr::null_mut();
         let mut names = Vec::new();
-        // SAFETY: the context and the keytab are alive. The cursor is used only between its start and its end, and
-        // each entry, for which all zeroes are valid, only between being filled and being freed.
+        // SAFETY: the context and the keytab are alive. The cursor is used only between its start
+        // and its end, and each entry, for which all zeroes are valid, only between being filled
+        // and being freed.
         let end = unsafe {
             self.check((api.krb5_kt_start_seq_get)(self.raw, keytab.1, &mut cursor))?;
             let end = loop {
@@ -209,10 +213,11 @@ impl Context {
     }
 
     /// Asks the KDC for a ticket-granting ticket, as `kinit -k` does.
-    pub fn log_in(&self, keytab: &Path, client: &str) -> Result<Credentials<'_>, Error> {
+    pub(crate) fn log_in(&self, keytab: &Path, client: &str) -> Result<Credentials<'_>, Error> {
         let keytab = self.keytab(keytab)?;
         let client = self.principal(client)?;
-        // SAFETY: any size may be asked for. The library frees a whole `Creds` with `free`, and all zeroes are valid.
+        // SAFETY: any size may be asked for. The library frees a whole `Creds` with `free`, and all
+        // zeroes are valid.
         let raw = unsafe { libc::calloc(1, size_of::<Creds>()) }.cast::<Creds>();
         assert!(!raw.is_null(), "out of memory");
         let credentials = Credentials(self, raw);
@@ -238,13 +243,13 @@ impl<'a> Credentials<'a> {
         unsafe { &*self.1 }
     }
 
-    pub fn service(&self) -> Result<String, Error> {
+    pub(crate) fn service(&self) -> Result<String, Error> {
         // SAFETY: the principal lives as long as the ticket.
         unsafe { self.0.name_of(self.fields().server) }
     }
 
     /// How long the ticket lasts from the login that led to it.
-    pub fn lifetime(&self) -> Duration {
+    pub(crate) fn lifetime(&self) -> Duration {
         let fields = self.fields();
         Duration::from_secs(fields.end_time.saturating_sub(fields.auth_time).into())
     }
@@ -254,7 +259,8 @@ impl<'a> Credentials<'a> {
         let context = self.0;
         let api = context.api;
         let mut raw = ptr::null_mut();
-        // SAFETY: the objects are alive, the type is a C string and the hint may be null. The cache takes copies.
+        // SAFETY: the objects are alive, the type is a C string and the hint may be null. The cache
+        // takes copies.
         unsafe {
             context.check((api.krb5_cc_new_unique)(
                 context.raw,
@@ -274,11 +280,12 @@ impl<'a> Credentials<'a> {
     }
 
     /// Asks the KDC for a ticket to `service`, with this as the ticket-granting ticket.
-    pub fn ticket_to(&self, service: &Principal) -> Result<Self, Error> {
+    pub(crate) fn ticket_to(&self, service: &Principal) -> Result<Self, Error> {
         let context = self.0;
         let cache = self.cache()?;
         let mut raw = ptr::null_mut();
-        // SAFETY: all zeroes are a valid request. It borrows two principals that are alive, and is not freed.
+        // SAFETY: all zeroes are a valid request. It borrows two principals that are alive, and is
+        // not freed.
         context.check(unsafe {
             let mut request: Creds = mem::zeroed();
             request.client = self.fields().client;
@@ -289,15 +296,15 @@ impl<'a> Credentials<'a> {
     }
 
     /// This ticket alone, in the form that `gss_import_cred` reads.
-    pub fn export(&self) -> Result<Vec<u8>, Error> {
+    pub(crate) fn export(&self) -> Result<Vec<u8>, Error> {
         let api = self.0.api;
         let cache = self.cache()?;
         let none = ptr::null_mut();
         let mut credential = ptr::null_mut();
         let mut exported = Buffer::EMPTY;
         let mut minor = 0;
-        // SAFETY: the cache outlives the credential, the keytab and its principal may be null, and the library fills
-        // the buffer.
+        // SAFETY: the cache outlives the credential, the keytab and its principal may be null, and
+        // the library fills the buffer.
         unsafe {
             let mut major =
                 (api.gss_krb5_import_cred)(&mut minor, cache.1, none, none, &mut credential);
@@ -349,7 +356,8 @@ impl Drop for Credentials<'_> {
     }
 }
 
-/// A file in the form of krb5.conf. It names a master too, which the library would otherwise look for in DNS.
+/// A file in the form of krb5.conf. It names a master too, which the library would otherwise look
+/// for in DNS.
 fn settings_naming(realm: &str, address: IpAddr) -> std::io::Result<NamedTempFile> {
     let kdc = SocketAddr::new(address, KDC_PORT);
     let mut file = NamedTempFile::new()?;

@@ -1,8 +1,9 @@
 //! Kerberos, through MIT's library, which is loaded when it is first needed.
 //!
-//! Whoever holds a host's key, or even its ticket-granting ticket, can make tickets to that host in any user's name.
-//! So the work is split. [`keytab`] turns the key into a [`Ticket`] to one LDAP server, in a process of root's where
-//! only root may read it: see [`helper`]. A [`Session`] then needs that ticket alone, and never waits for the KDC.
+//! Whoever holds a host's key, or even its ticket-granting ticket, can make tickets to that host in
+//! any user's name. So the work is split. [`keytab`] turns the key into a [`Ticket`] to one LDAP
+//! server, in a process of root's where only root may read it: see [`helper`]. A [`Session`] then
+//! needs that ticket alone, and never waits for the KDC.
 
 mod api;
 pub mod helper;
@@ -31,7 +32,8 @@ use super::tcp::QUICK_STEP;
 
 /// A ticket is not used in the last twentieth of its life, since the server's clock may be ahead.
 const LAST_PART: u32 = 20;
-/// A renewal that fails is tried again after a hundredth of the ticket's life, which is usually six minutes.
+/// A renewal that fails is tried again after a hundredth of the ticket's life, which is usually six
+/// minutes.
 const RETRY_PART: u32 = 100;
 
 /// Whose tickets to get.
@@ -80,7 +82,8 @@ impl Identity {
         })
     }
 
-    /// Gets a new ticket, by way of the helper if the keytab is closed to this process. It may block for minutes.
+    /// Gets a new ticket, by way of the helper if the keytab is closed to this process. It may
+    /// block for minutes.
     fn fetch(&self, target: &Target) -> Result<Ticket, Failure> {
         match File::open(&self.keytab) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -104,7 +107,7 @@ impl Ticket {
 
 impl Tickets {
     /// `None` if the configuration names no keytab. This loads the library, and contacts nobody.
-    pub fn new(config: &config::Ldap) -> anyhow::Result<Option<Self>> {
+    pub(crate) fn new(config: &config::Ldap) -> anyhow::Result<Option<Self>> {
         let Some(identity) = Identity::of(config) else {
             return Ok(None);
         };
@@ -117,7 +120,7 @@ impl Tickets {
     }
 
     /// How messages name the client.
-    pub fn client(&self) -> &str {
+    pub(crate) fn client(&self) -> &str {
         match self.client.get().or(self.identity.principal.as_ref()) {
             Some(principal) => principal,
             None => "the keytab's principal",
@@ -125,7 +128,7 @@ impl Tickets {
     }
 
     /// A ticket to `target`. This waits for the KDC only if none is held.
-    pub async fn get(&self, target: Target) -> Result<Arc<Ticket>, Failure> {
+    pub(crate) async fn get(&self, target: Target) -> Result<Arc<Ticket>, Failure> {
         let slot = self.slot(&target.host);
         if let Some(ticket) = slot.get()
             && ticket.is_usable()
@@ -152,7 +155,7 @@ impl Tickets {
     }
 
     /// Forgets a ticket that its server has refused, as it does once its own key has changed.
-    pub fn forget(&self, host: &str) {
+    pub(crate) fn forget(&self, host: &str) {
         self.slot(host).forget();
     }
 
@@ -162,8 +165,8 @@ impl Tickets {
         slot.or_insert_with(|| Arc::new(Renewed::new(None))).clone()
     }
 
-    /// The library cannot be interrupted, so it gets a thread that nobody waits for, not even at exit. The failure of
-    /// an early renewal is logged, since no question fails with it.
+    /// The library cannot be interrupted, so it gets a thread that nobody waits for, not even at
+    /// exit. The failure of an early renewal is logged, since no request fails with it.
     fn renew(&self, renewal: Renewal<Ticket>, target: Target, is_early: bool) {
         let identity = self.identity.clone();
         let fetch = move || {

@@ -1,7 +1,8 @@
 //! Which of a keytab's principals to bind as.
 
-/// The principal that the configuration names. Its realm may be left out, and its case need not be the keytab's.
-pub fn named<'a>(principals: &'a [String], wanted: &str, realm: &str) -> Option<&'a String> {
+/// The principal that the configuration names. Its realm may be left out, and its case need not be
+/// the keytab's.
+pub(crate) fn named<'a>(principals: &'a [String], wanted: &str, realm: &str) -> Option<&'a String> {
     let is_wanted = |principal: &&String| {
         principal.eq_ignore_ascii_case(wanted) || split(principal).0.eq_ignore_ascii_case(wanted)
     };
@@ -14,9 +15,13 @@ pub fn named<'a>(principals: &'a [String], wanted: &str, realm: &str) -> Option<
 
 /// The host's own principal, preferably in `realm`.
 ///
-/// A keytab from Active Directory has `host/NAME` too, but only the computer account `NAME$` gets tickets. A keytab
-/// with neither belongs to a service account, and its first principal is taken.
-pub fn of_host<'a>(principals: &'a [String], host_name: &str, realm: &str) -> Option<&'a String> {
+/// A keytab from Active Directory has `host/NAME` too, but only the computer account `NAME$` gets
+/// tickets. A keytab with neither belongs to a service account, and its first principal is taken.
+pub(crate) fn of_host<'a>(
+    principals: &'a [String],
+    host_name: &str,
+    realm: &str,
+) -> Option<&'a String> {
     let host_name = host_name.to_lowercase();
     let short_name = first_label(&host_name);
     let rank = |principal: &&String| {
@@ -35,7 +40,7 @@ pub fn of_host<'a>(principals: &'a [String], host_name: &str, realm: &str) -> Op
 }
 
 /// The name and the realm.
-pub fn split(principal: &str) -> (&str, &str) {
+pub(crate) fn split(principal: &str) -> (&str, &str) {
     principal.rsplit_once('@').unwrap_or((principal, ""))
 }
 

@@ -1,4 +1,5 @@
-//! One GSSAPI security context: it proves each end to the other, and then seals what they say. It does no I/O.
+//! One GSSAPI security context: it proves each end to the other, and then seals what they say. It
+//! does no I/O.
 
 #![allow(unsafe_code)]
 
@@ -14,10 +15,11 @@ const KERBEROS: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 const PRINCIPAL_NAME: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02\x01";
 
 const CONTINUE_NEEDED: u32 = 1;
-/// Mutual authentication, detection of replayed and of reordered packets, confidentiality and integrity.
+/// Mutual authentication, detection of replayed and of reordered packets, confidentiality and
+/// integrity.
 const FLAGS: u32 = 2 | 4 | 8 | 16 | 32;
 
-pub struct Session {
+pub(crate) struct Session {
     api: &'static Api,
     credential: Object,
     service: Object,
@@ -31,7 +33,7 @@ pub struct Session {
 unsafe impl Send for Session {}
 
 impl Session {
-    pub fn new(ticket: &Ticket, channel_binding: Option<Vec<u8>>) -> Result<Self, Failure> {
+    pub(crate) fn new(ticket: &Ticket, channel_binding: Option<Vec<u8>>) -> Result<Self, Failure> {
         let api = Api::get()?;
         let mut session = Self {
             api,
@@ -62,18 +64,18 @@ impl Session {
     }
 
     /// Whether the server has proved that it holds the service's key.
-    pub fn is_established(&self) -> bool {
+    pub(crate) fn is_established(&self) -> bool {
         self.is_established
     }
 
     /// Takes the server's last token, which at first is empty, and gives ours.
-    pub fn step(&mut self, token: &[u8]) -> Result<Vec<u8>, Failure> {
+    pub(crate) fn step(&mut self, token: &[u8]) -> Result<Vec<u8>, Failure> {
         let bindings = self.channel_binding.as_deref().map(ChannelBindings::of);
         let mut ours = Buffer::EMPTY;
         let mut granted = 0;
         let mut minor = 0;
-        // SAFETY: the objects are alive, the bytes outlive the call, the bindings and the results that we do not want
-        // may be null, and the library fills the buffer.
+        // SAFETY: the objects are alive, the bytes outlive the call, the bindings and the results
+        // that we do not want may be null, and the library fills the buffer.
         let (major, ours) = unsafe {
             let major = (self.api.gss_init_sec_context)(
                 &mut minor,
@@ -105,7 +107,7 @@ impl Session {
     }
 
     /// The most bytes that fit in a sealed token of `size`.
-    pub fn capacity(&self, size: u32) -> Result<usize, Failure> {
+    pub(crate) fn capacity(&self, size: u32) -> Result<usize, Failure> {
         let mut capacity = 0;
         let mut minor = 0;
         // SAFETY: the context is alive or null, and the rest are places for results.
@@ -117,11 +119,12 @@ impl Session {
     }
 
     /// A token that holds `bytes`, signed and, if `encrypt` is set, encrypted.
-    pub fn wrap(&mut self, bytes: &[u8], encrypt: bool) -> Result<Vec<u8>, Failure> {
+    pub(crate) fn wrap(&mut self, bytes: &[u8], encrypt: bool) -> Result<Vec<u8>, Failure> {
         let bytes = Buffer::of(bytes);
         let mut token = Buffer::EMPTY;
         let mut minor = 0;
-        // SAFETY: the context is alive or null, the bytes outlive the call, and the library fills the buffer.
+        // SAFETY: the context is alive or null, the bytes outlive the call, and the library fills
+        // the buffer.
         let (major, token) = unsafe {
             let encrypt = c_int::from(encrypt);
             let major = (self.api.gss_wrap)(
@@ -139,13 +142,15 @@ impl Session {
         Ok(token)
     }
 
-    /// The bytes in the server's next token, and whether they were encrypted. A token out of its order is refused.
-    pub fn unwrap(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool), Failure> {
+    /// The bytes in the server's next token, and whether they were encrypted. A token out of its
+    /// order is refused.
+    pub(crate) fn unwrap(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool), Failure> {
         let token = Buffer::of(token);
         let mut bytes = Buffer::EMPTY;
         let mut encrypted = 0;
         let mut minor = 0;
-        // SAFETY: the context is alive or null, the token outlives the call, and the library fills the buffer.
+        // SAFETY: the context is alive or null, the token outlives the call, and the library fills
+        // the buffer.
         let (major, bytes) = unsafe {
             let major = (self.api.gss_unwrap)(
                 &mut minor,

@@ -1,15 +1,16 @@
-//! The elements that LDAP messages are made of: a tag, a length and the content. `asn1-rs` codes their headers.
+//! The elements that LDAP messages are made of: a tag, a length and the content. `asn1-rs` codes
+//! their headers.
 
 use asn1_rs::nom::Err::Incomplete;
 use asn1_rs::{FromBer, Header, Integer, Length, ToDer};
 use nsswarm_core::failure::Failure;
 
-pub const BOOLEAN: u8 = 0x01;
-pub const INTEGER: u8 = 0x02;
-pub const STRING: u8 = 0x04;
-pub const ENUMERATED: u8 = 0x0a;
-pub const SEQUENCE: u8 = 0x30;
-pub const SET: u8 = 0x31;
+pub(crate) const BOOLEAN: u8 = 0x01;
+pub(crate) const INTEGER: u8 = 0x02;
+pub(crate) const STRING: u8 = 0x04;
+pub(crate) const ENUMERATED: u8 = 0x0a;
+pub(crate) const SEQUENCE: u8 = 0x30;
+pub(crate) const SET: u8 = 0x31;
 
 /// The bytes are not what LDAP has in that place.
 #[derive(Debug)]
@@ -22,7 +23,7 @@ impl From<Malformed> for Failure {
 }
 
 /// The start of an element.
-pub struct Start<'a> {
+pub(crate) struct Start<'a> {
     pub tag: u8,
     /// The size of the content, which need not have arrived.
     pub size: usize,
@@ -30,9 +31,10 @@ pub struct Start<'a> {
     pub rest: &'a [u8],
 }
 
-/// Reads a header, or gives `None` if `bytes` end within it. LDAP has only tags of one byte, and definite lengths.
+/// Reads a header, or gives `None` if `bytes` end within it. LDAP has only tags of one byte, and
+/// definite lengths.
 #[inline]
-pub fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
+pub(crate) fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
     match Header::from_ber(bytes) {
         Ok((rest, header)) => match (header.raw_tag(), header.length()) {
             (Some(&[tag]), Length::Definite(size)) => Ok(Some(Start { tag, size, rest })),
@@ -45,22 +47,22 @@ pub fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
 
 /// Reads elements that follow one another. It copies nothing, and looks inside none.
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     pub rest: &'a [u8],
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.rest.is_empty()
     }
 
     /// The next element's tag and content.
     #[inline]
-    pub fn any(&mut self) -> Result<(u8, &'a [u8]), Malformed> {
+    pub(crate) fn any(&mut self) -> Result<(u8, &'a [u8]), Malformed> {
         let start = start(self.rest)?.ok_or(Malformed)?;
         let (content, rest) = start.rest.split_at_checked(start.size).ok_or(Malformed)?;
         self.rest = rest;
@@ -69,7 +71,7 @@ impl<'a> Reader<'a> {
 
     /// The content of the next element, which must have this tag.
     #[inline]
-    pub fn take(&mut self, tag: u8) -> Result<&'a [u8], Malformed> {
+    pub(crate) fn take(&mut self, tag: u8) -> Result<&'a [u8], Malformed> {
         match self.any()? {
             (found, content) if found == tag => Ok(content),
             _ => Err(Malformed),
@@ -77,7 +79,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The content of the next element, if there is one and it has this tag.
-    pub fn optional(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
+    pub(crate) fn optional(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
         if self.rest.first() != Some(&tag) {
             return Ok(None);
         }
@@ -86,11 +88,11 @@ impl<'a> Reader<'a> {
 
     /// A reader of the elements inside the next one.
     #[inline]
-    pub fn enter(&mut self, tag: u8) -> Result<Self, Malformed> {
+    pub(crate) fn enter(&mut self, tag: u8) -> Result<Self, Malformed> {
         Ok(Self::new(self.take(tag)?))
     }
 
-    pub fn number(&mut self, tag: u8) -> Result<u32, Malformed> {
+    pub(crate) fn number(&mut self, tag: u8) -> Result<u32, Malformed> {
         let content = self.take(tag)?;
         if content.is_empty() {
             return Err(Malformed);
@@ -99,7 +101,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn element(tag: u8, content: &[u8]) -> Vec<u8> {
+pub(crate) fn element(tag: u8, content: &[u8]) -> Vec<u8> {
     let mut bytes = vec![tag];
     Length::Definite(content.len())
         .write_der_header(&mut bytes)
@@ -109,16 +111,16 @@ pub fn element(tag: u8, content: &[u8]) -> Vec<u8> {
 }
 
 /// An element that holds others.
-pub fn nest(tag: u8, elements: &[Vec<u8>]) -> Vec<u8> {
+pub(crate) fn nest(tag: u8, elements: &[Vec<u8>]) -> Vec<u8> {
     element(tag, &elements.concat())
 }
 
-pub fn number(tag: u8, value: u32) -> Vec<u8> {
+pub(crate) fn number(tag: u8, value: u32) -> Vec<u8> {
     let mut bytes = value.to_der_vec().expect("a vector takes any write");
     bytes[0] = tag;
     bytes
 }
 
-pub fn boolean(tag: u8, value: bool) -> Vec<u8> {
+pub(crate) fn boolean(tag: u8, value: bool) -> Vec<u8> {
     element(tag, if value { &[0xff] } else { &[0] })
 }

@@ -8,18 +8,18 @@ use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::text;
 
 use super::connection::Connection;
-use super::reply::Outcome;
+use super::reply::LdapResult;
 use super::{request, sasl};
 use crate::net::kerberos::{Target, Tickets};
 
-pub enum Bind {
+pub(crate) enum Bind {
     Anonymous,
     Simple { dn: String, password: String },
     Kerberos(Tickets),
 }
 
 impl Bind {
-    pub fn load(config: &config::Ldap) -> anyhow::Result<Self> {
+    pub(crate) fn load(config: &config::Ldap) -> anyhow::Result<Self> {
         if let Some(tickets) = Tickets::new(config)? {
             return Ok(Self::Kerberos(tickets));
         }
@@ -33,7 +33,7 @@ impl Bind {
     }
 
     /// How messages name the client, or `None` if it is anonymous.
-    pub fn reader(&self) -> Option<&str> {
+    pub(crate) fn reader(&self) -> Option<&str> {
         match self {
             Self::Anonymous => None,
             Self::Simple { dn, .. } => Some(dn),
@@ -42,10 +42,10 @@ impl Bind {
     }
 
     /// Binds a new connection to `host`.
-    pub async fn run(&self, connection: &mut Connection, host: &str) -> Result<(), Failure> {
+    pub(crate) async fn run(&self, connection: &mut Connection, host: &str) -> Result<(), Failure> {
         match self {
-            // Even an anonymous client binds, since the answer is cheap and shows that the server is awake. A server
-            // may refuse that bind and still allow an anonymous search.
+            // Even an anonymous client binds, since the answer is cheap and shows that the server
+            // is awake. A server may refuse that bind and still allow an anonymous search.
             Self::Anonymous => {
                 let request = request::simple_bind("", "");
                 connection.bind("the bind", request).await?;
@@ -83,10 +83,11 @@ async fn kerberos(
     outcome
 }
 
-fn refusal(dn: &str, outcome: &Outcome) -> Failure {
+fn refusal(dn: &str, outcome: &LdapResult) -> Failure {
     let said = outcome.said();
     match outcome.code {
-        // The entry is missing, the DN is invalid, the entry has no password, or the password is wrong.
+        // The entry is missing, the DN is invalid, the entry has no password, or the password is
+        // wrong.
         32 | 34 | 48 | 49 => Failure::rejected(format!(
             "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file"
         )),

@@ -1,4 +1,5 @@
-//! One connection to a server. It has no task of its own: it reads only when asked, and dropping it closes it.
+//! One connection to a server. It has no task of its own: it reads only when asked, and dropping it
+//! closes it.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use super::control::Control;
 use super::inbox::Inbox;
 use super::malformed;
 use super::record::Record;
-use super::reply::{Body, Message, Outcome, Reply};
+use super::reply::{Body, LdapResult, Message, Reply};
 use super::request::{self, Query};
 use super::sasl::Seal;
 use crate::net::deadline::{Deadline, Limits};
@@ -19,9 +20,9 @@ use crate::net::tcp::{QUICK_STEP, within};
 
 /// Names a search among those under way on one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SearchId(u32);
+pub(crate) struct SearchId(u32);
 
-pub struct Connection {
+pub(crate) struct Connection {
     server: String,
     /// The address of the other end.
     pub(super) address: IpAddr,
@@ -51,7 +52,7 @@ impl Connection {
     }
 
     /// The URL of the server at the other end.
-    pub fn server(&self) -> &str {
+    pub(crate) fn server(&self) -> &str {
         &self.server
     }
 
@@ -65,7 +66,7 @@ impl Connection {
         controls: &[Control],
         deadline: &mut Deadline,
         mut each: impl FnMut(Reply) -> Result<(), Failure> + Send,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<LdapResult, Failure> {
         let search = self.start(query, controls).await?;
         self.is_torn = true;
         loop {
@@ -86,7 +87,7 @@ impl Connection {
         query: Query<'_>,
         controls: &[Control],
         deadline: &mut Deadline,
-    ) -> Result<(Outcome, Option<Record>), Failure> {
+    ) -> Result<(LdapResult, Option<Record>), Failure> {
         let mut found = None;
         let keep = |reply| {
             if let Reply::Entry(record) = reply
@@ -105,19 +106,23 @@ impl Connection {
         &mut self,
         query: Query<'_>,
         controls: &[Control],
-    ) -> Result<(Outcome, Option<Record>), Failure> {
+    ) -> Result<(LdapResult, Option<Record>), Failure> {
         let mut deadline = Deadline::start("a search", Limits::QUICK);
         self.search_one(query, controls, &mut deadline).await
     }
 
     /// One entry by its DN, or `None` if the server will not show it.
-    pub async fn read(&mut self, dn: &str, attributes: &[&str]) -> Result<Option<Record>, Failure> {
+    pub(crate) async fn read(
+        &mut self,
+        dn: &str,
+        attributes: &[&str],
+    ) -> Result<Option<Record>, Failure> {
         let (outcome, found) = self.probe(Query::entry(dn, attributes), &[]).await?;
         Ok(if outcome.code == 0 { found } else { None })
     }
 
     /// Begins a search, whose replies come from [`next`](Self::next). Several may be under way.
-    pub async fn start(
+    pub(crate) async fn start(
         &mut self,
         query: Query<'_>,
         controls: &[Control],
@@ -127,7 +132,7 @@ impl Connection {
     }
 
     /// The next reply to any search. It has no deadline, and dropping the future loses nothing.
-    pub async fn next(&mut self) -> Result<(SearchId, Reply), Failure> {
+    pub(crate) async fn next(&mut self) -> Result<(SearchId, Reply), Failure> {
         loop {
             if let Some(next) = self.take_reply()? {
                 return Ok(next);
@@ -168,7 +173,7 @@ impl Connection {
     }
 
     /// Says goodbye, so that the server logs no lost connection.
-    pub async fn close(mut self) {
+    pub(crate) async fn close(mut self) {
         const PATIENCE: Duration = Duration::from_millis(200);
         let _ = tokio::time::timeout(PATIENCE, self.send(request::unbind(), &[])).await;
     }
@@ -178,7 +183,7 @@ impl Connection {
         &mut self,
         what: &str,
         operation: Vec<u8>,
-    ) -> Result<(Outcome, Vec<u8>), Failure> {
+    ) -> Result<(LdapResult, Vec<u8>), Failure> {
         let id = self.send(operation, &[]).await.map_err(with_hint)?;
         let reply = async {
             loop {
@@ -195,7 +200,8 @@ impl Connection {
         }
     }
 
-    /// Seals all that follows. Bytes that came behind the bind's last answer would pass for sealed, and are refused.
+    /// Seals all that follows. Bytes that came behind the bind's last answer would pass for sealed,
+    /// and are refused.
     pub(super) fn seal(&mut self, seal: Seal) -> Result<(), Failure> {
         if !self.inbox.is_empty() {
             return Err(malformed());
@@ -232,15 +238,13 @@ impl Connection {
 
     /// Waits for more bytes, and says how many came.
     async fn receive(&mut self) -> Result<usize, Failure> {
-        // A server that never pauses must not keep the thread's other tasks, and our own deadline, waiting.
+        // A server that never pauses must not keep the thread's other tasks, and our own deadline,
+        // waiting.
         tokio::task::coop::consume_budget().await;
         let Some(seal) = &mut self.seal else {
-            let count = stream::read(&mut self.stream, self.inbox.room()).await?;
-            self.inbox.arrived(count);
-            return Ok(count);
+            return self.inbox.bytes.read_from(&mut self.stream).await;
         };
-        let count = stream::read(&mut self.stream, seal.packets.room()).await?;
-        seal.packets.arrived(count);
+        let count = seal.packets.read_from(&mut self.stream).await?;
         while seal.unpack(&mut self.inbox)? {}
         Ok(count)
     }

@@ -3,7 +3,7 @@
 use nsswarm_core::failure::Failure;
 
 use super::ber::{self, BOOLEAN, INTEGER, Reader, SEQUENCE, STRING};
-use super::reply::{self, Outcome};
+use super::reply::{self, LdapResult};
 
 /// Paged results, of RFC 2696.
 const PAGING: &str = "1.2.840.113556.1.4.319";
@@ -18,7 +18,8 @@ pub struct Control {
 }
 
 impl Control {
-    /// Asks for a page of `size` entries. The cookie is the previous page's, and empty for the first.
+    /// Asks for a page of `size` entries. The cookie is the previous page's, and empty for the
+    /// first.
     pub fn page(size: u32, cookie: &[u8]) -> Self {
         let fields = [ber::number(INTEGER, size), ber::element(STRING, cookie)];
         Self {
@@ -59,8 +60,9 @@ impl Control {
     }
 }
 
-/// The cookie for the next page, which is empty after the last. `None` if the server ignored the request to page.
-pub fn page_cookie(outcome: &Outcome) -> Result<Option<Vec<u8>>, Failure> {
+/// The cookie for the next page, which is empty after the last. `None` if the server ignored the
+/// request to page.
+pub fn page_cookie(outcome: &LdapResult) -> Result<Option<Vec<u8>>, Failure> {
     let Some(control) = outcome
         .controls
         .iter()

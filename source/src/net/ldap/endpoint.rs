@@ -17,18 +17,20 @@ use super::discovery::Domain;
 use super::server::{Encryption, Server};
 use crate::net::tls;
 
-/// After this long, no further server of a domain is tried for one question. The next goes on where that one stopped.
+/// After this long, no further server of a domain is tried for one request. The next goes on where
+/// that one stopped.
 const DOMAIN_PATIENCE: Duration = Duration::from_secs(10);
-/// After this many refusals the fault is probably ours, and each more would count towards locking the account.
+/// After this many refusals the fault is probably ours, and each more would count towards locking
+/// the account.
 const MAX_REFUSALS: usize = 2;
 
 #[derive(Clone)]
 pub struct Endpoint {
-    place: Arc<Place>,
+    location: Arc<Location>,
     credentials: Arc<Credentials>,
 }
 
-enum Place {
+enum Location {
     Listed(Server),
     /// Whichever server of a domain answers, with the label of the last that did.
     Discovered(Domain, Mutex<Option<String>>),
@@ -42,50 +44,52 @@ struct Credentials {
 }
 
 impl Endpoint {
-    /// The configured endpoints, in order. This reads the password, certificate and key files, and connects to nothing.
+    /// The configured endpoints, in order. This reads the password, certificate and key files, and
+    /// connects to nothing.
     pub fn all(config: &config::Ldap) -> anyhow::Result<Vec<Self>> {
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         for server in &config.servers {
-            places.push(Place::new(server, config)?);
+            locations.push(Location::new(server, config)?);
         }
-        if places.is_empty() {
-            places.push(Place::new(DISCOVERED, config)?);
+        if locations.is_empty() {
+            locations.push(Location::new(DISCOVERED, config)?);
         }
         let credentials = Arc::new(Credentials {
             bind: Bind::load(config)?,
-            tls: tls_client(config, places.iter().any(Place::uses_tls))?,
+            tls: tls_client(config, locations.iter().any(Location::uses_tls))?,
         });
-        let endpoint = |place| Self {
-            place: Arc::new(place),
+        let endpoint = |location| Self {
+            location: Arc::new(location),
             credentials: credentials.clone(),
         };
-        Ok(places.into_iter().map(endpoint).collect())
+        Ok(locations.into_iter().map(endpoint).collect())
     }
 
     /// How messages and metrics name it.
     pub fn label(&self) -> &str {
-        match &*self.place {
-            Place::Listed(server) => &server.label,
-            Place::Discovered(domain, _) => &domain.label,
+        match &*self.location {
+            Location::Listed(server) => &server.label,
+            Location::Discovered(domain, _) => &domain.label,
         }
     }
 
     /// How messages name the client, or `None` if it is anonymous.
-    pub fn reader(&self) -> Option<&str> {
+    pub(crate) fn reader(&self) -> Option<&str> {
         self.credentials.bind.reader()
     }
 
     /// Whether a referral to this host and port means this endpoint.
-    pub fn is_at(&self, host: &str, port: Option<u16>) -> bool {
-        match &*self.place {
-            Place::Listed(server) => server.is_at(host, port),
-            Place::Discovered(domain, _) => domain.is_at(host, port),
+    pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
+        match &*self.location {
+            Location::Listed(server) => server.is_at(host, port),
+            Location::Discovered(domain, _) => domain.is_at(host, port),
         }
     }
 
-    /// Notes that the server last opened has failed a question. A domain then tries its others first.
-    pub fn pass_over(&self) {
-        if let Place::Discovered(domain, last) = &*self.place
+    /// Notes that the server last opened has failed a request. A domain then tries its others
+    /// first.
+    pub(crate) fn pass_over(&self) {
+        if let Location::Discovered(domain, last) = &*self.location
             && let Some(server) = last.lock().take()
         {
             domain.pass_over(&server);
@@ -93,14 +97,14 @@ impl Endpoint {
     }
 
     pub fn uses_tls(&self) -> bool {
-        self.place.uses_tls()
+        self.location.uses_tls()
     }
 
     /// Connects and binds.
-    pub async fn open(&self) -> Result<Connection, Failure> {
-        match &*self.place {
-            Place::Listed(server) => self.open_at(server).await,
-            Place::Discovered(domain, last) => {
+    pub(crate) async fn open(&self) -> Result<Connection, Failure> {
+        match &*self.location {
+            Location::Listed(server) => self.open_at(server).await,
+            Location::Discovered(domain, last) => {
                 let connection = self.open_in(domain).await?;
                 *last.lock() = Some(connection.server().to_owned());
                 Ok(connection)
@@ -145,9 +149,9 @@ impl Endpoint {
         let Some(tls) = &self.credentials.tls else {
             return false;
         };
-        let servers = match &*self.place {
-            Place::Listed(server) => vec![server.clone()],
-            Place::Discovered(domain, _) => domain.servers().await.unwrap_or_default(),
+        let servers = match &*self.location {
+            Location::Listed(server) => vec![server.clone()],
+            Location::Discovered(domain, _) => domain.servers().await.unwrap_or_default(),
         };
         let (Ok(later), Some(server)) = (tls.later_by(time), servers.first()) else {
             return false;
@@ -157,7 +161,7 @@ impl Endpoint {
     }
 }
 
-impl Place {
+impl Location {
     /// `server` is a member of `servers`.
     fn new(server: &str, config: &config::Ldap) -> anyhow::Result<Self> {
         if server != DISCOVERED {
@@ -199,16 +203,14 @@ fn tls_client(config: &config::Ldap, uses_tls: bool) -> anyhow::Result<Option<tl
              accounts; set ca_file instead"
         );
     }
-    let identity = match (
-        config.client_cert_file.clone(),
-        config.client_key_file.clone(),
-    ) {
-        (Some(cert_file), Some(key_file)) => Some(tls::Identity {
-            cert_file,
-            key_file,
-        }),
-        _ => None,
-    };
+    let files = config
+        .client_cert_file
+        .clone()
+        .zip(config.client_key_file.clone());
+    let identity = files.map(|(cert_file, key_file)| tls::Identity {
+        cert_file,
+        key_file,
+    });
     let client = tls::Client::new(tls::Settings {
         ca_file: config.ca_file.clone(),
         verify: config.verify_certificate,

@@ -1,21 +1,24 @@
-//! Cuts the bytes that arrive into messages. It does no I/O.
+//! Cuts the bytes that arrive into messages.
 
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+use tokio::io::AsyncReadExt;
 
 use super::ber::{self, SEQUENCE};
 use super::malformed;
 use super::reply::Message;
+use crate::net::stream::{self, Transport};
 
 /// The most for one message until the bind is done. Until then the other end may be anybody.
 const MAX_EARLY_BYTES: usize = 128 << 10;
 /// The least room that one read is given.
 const READ_BYTES: usize = 64 << 10;
 
-/// The messages that have arrived and are not yet taken. Its memory follows what has come, never what is announced.
+/// The messages that have arrived and are not yet taken. Its memory follows what has come, never
+/// what is announced.
 #[derive(Default)]
 pub struct Inbox {
-    bytes: Buffer,
+    pub(super) bytes: Buffer,
     takes_entries: bool,
 }
 
@@ -29,20 +32,11 @@ impl Inbox {
         self.bytes.unread().is_empty()
     }
 
-    /// Room for the next read, which [`arrived`](Self::arrived) then reports.
-    pub fn room(&mut self) -> &mut [u8] {
-        self.bytes.room()
-    }
-
-    pub fn arrived(&mut self, count: usize) {
-        self.bytes.arrived(count);
-    }
-
     /// Adds bytes that have arrived somewhere else.
     pub fn push(&mut self, bytes: &[u8]) {
         for part in bytes.chunks(READ_BYTES) {
-            self.room()[..part.len()].copy_from_slice(part);
-            self.arrived(part.len());
+            self.bytes.room()[..part.len()].copy_from_slice(part);
+            self.bytes.unread.end += part.len();
         }
     }
 
@@ -89,15 +83,29 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub fn unread(&self) -> &[u8] {
+    pub(crate) fn unread(&self) -> &[u8] {
         &self.bytes[self.unread.clone()]
     }
 
-    pub fn consume(&mut self, count: usize) {
+    pub(crate) fn consume(&mut self, count: usize) {
         self.unread.start += count;
     }
 
-    pub fn room(&mut self) -> &mut [u8] {
+    /// Reads at least one byte, and says how many. Dropping the future loses none.
+    pub(crate) async fn read_from(
+        &mut self,
+        stream: &mut impl Transport,
+    ) -> Result<usize, Failure> {
+        let count = stream.read(self.room()).await.map_err(stream::failure)?;
+        if count == 0 {
+            return Err(stream::dropped("closed"));
+        }
+        self.unread.end += count;
+        Ok(count)
+    }
+
+    /// The free space behind the unread bytes.
+    fn room(&mut self) -> &mut [u8] {
         if self.unread.start > 0 {
             self.bytes.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
@@ -109,9 +117,5 @@ impl Buffer {
             self.bytes.resize(self.unread.end + READ_BYTES, 0);
         }
         &mut self.bytes[self.unread.end..]
-    }
-
-    pub fn arrived(&mut self, count: usize) {
-        self.unread.end += count;
     }
 }

@@ -1,8 +1,8 @@
 //! A small LDAP client (RFC 4511): connecting, binding and searching. It knows nothing of accounts.
 //!
-//! An [`Endpoint`] opens a [`Connection`], which sends a [`Query`] and yields each [`Reply`]. A server may send
-//! anything, even before TLS has begun. So a message's size is checked from its header, its lists are counted before
-//! they are stored, and no part of the decoder calls itself.
+//! An [`Endpoint`] opens a [`Connection`], which sends a [`Query`] and yields each [`Reply`]. A
+//! server may send anything, even before TLS has begun. So a message's size is checked from its
+//! header, its lists are counted before they are stored, and no part of the decoder calls itself.
 
 mod ber;
 mod bind;
@@ -23,16 +23,17 @@ mod tests;
 
 use nsswarm_core::failure::Failure;
 
-pub use self::connection::{Connection, SearchId};
+pub(crate) use self::connection::{Connection, SearchId};
 pub use self::control::{Control, page_cookie};
 pub use self::endpoint::Endpoint;
 pub use self::inbox::Inbox;
-pub use self::push::{PERSISTENT_SEARCH, SyncInfo, SyncState};
-pub use self::record::{Range, Record};
-pub use self::reply::{Body, Message, Outcome, Reply};
-pub use self::request::{Query, Scope};
+pub(crate) use self::push::{PERSISTENT_SEARCH, SyncInfo, SyncState};
+pub(crate) use self::record::Range;
+pub use self::record::Record;
+pub use self::reply::{Body, LdapResult, Message, Reply};
+pub(crate) use self::request::{Query, Scope};
 
-pub fn malformed() -> Failure {
+fn malformed() -> Failure {
     Failure::rejected(
         "the answer is not valid LDAP; check the port, and whether it needs ldaps:// or ldap://",
     )

@@ -1,4 +1,5 @@
-//! The controls by which a search goes on after its last entry, and tells of each change. No I/O here.
+//! The controls by which a search goes on after its last entry, and tells of each change. No I/O
+//! here.
 
 use nsswarm_core::failure::Failure;
 
@@ -10,7 +11,7 @@ use super::record::Record;
 const SYNC_REQUEST: &str = "1.3.6.1.4.1.4203.1.9.1.1";
 const SYNC_STATE: &str = "1.3.6.1.4.1.4203.1.9.1.2";
 const SYNC_INFO: &str = "1.3.6.1.4.1.4203.1.9.1.4";
-pub const PERSISTENT_SEARCH: &str = "2.16.840.1.113730.3.4.3";
+pub(crate) const PERSISTENT_SEARCH: &str = "2.16.840.1.113730.3.4.3";
 const SHOW_DELETED: &str = "1.2.840.113556.1.4.417";
 
 impl Control {
@@ -20,7 +21,8 @@ impl Control {
         Self::critical(SYNC_REQUEST, &[ber::number(ENUMERATED, REFRESH_ONLY)])
     }
 
-    /// Asks for what has changed since `cookie`, or for everything if there is none, and then for each change.
+    /// Asks for what has changed since `cookie`, or for everything if there is none, and then for
+    /// each change.
     pub fn sync_from(cookie: Option<&[u8]>) -> Self {
         const REFRESH_AND_PERSIST: u32 = 3;
         let mut fields = vec![ber::number(ENUMERATED, REFRESH_AND_PERSIST)];
@@ -57,7 +59,7 @@ impl Control {
 
 /// What a sync search says of an entry that it sends.
 #[derive(Debug, PartialEq)]
-pub struct SyncState {
+pub(crate) struct SyncState {
     pub uuid: [u8; 16],
     /// A deleted entry comes with no attributes.
     pub is_deleted: bool,
@@ -65,7 +67,7 @@ pub struct SyncState {
 
 impl SyncState {
     /// `None` for an entry of any other search.
-    pub fn of(record: &Record) -> Result<Option<Self>, Failure> {
+    pub(crate) fn of(record: &Record) -> Result<Option<Self>, Failure> {
         const DELETE: u32 = 3;
         let Some(control) = record.controls.iter().find(|each| each.oid == SYNC_STATE) else {
             return Ok(None);
@@ -81,7 +83,7 @@ impl SyncState {
 
 /// What an intermediate reply to a sync search means.
 #[derive(Debug, PartialEq)]
-pub enum SyncInfo {
+pub(crate) enum SyncInfo {
     /// The server has sent all that is old, and will now tell of each change.
     RefreshDone,
     /// Several entries are named at once, by their UUIDs alone.
@@ -90,7 +92,7 @@ pub enum SyncInfo {
 }
 
 impl SyncInfo {
-    pub fn read(name: &str, value: &[u8]) -> Result<Self, Failure> {
+    pub(crate) fn read(name: &str, value: &[u8]) -> Result<Self, Failure> {
         const END_OF_DELETED: u8 = 0xa1;
         const END_OF_PRESENT: u8 = 0xa2;
         const UUID_SET: u8 = 0xa3;

@@ -1,4 +1,5 @@
-//! An entry as the server sent it. Its values stay in their encoded form, so none costs an allocation.
+//! An entry as the server sent it. Its values stay in their encoded form, so none costs an
+//! allocation.
 
 use std::ops;
 
@@ -9,10 +10,11 @@ use nsswarm_core::text::printable;
 use super::ber::{Reader, SEQUENCE, SET, STRING};
 use super::control::Control;
 
-/// The most values in one entry. Three bytes on the wire make a value, and its users need many times that for each.
-pub const MAX_VALUES: usize = 2_000_000;
+/// The most values in one entry. Three bytes on the wire make a value, and its users need many
+/// times that for each.
+pub(crate) const MAX_VALUES: usize = 2_000_000;
 /// The most attributes in one entry. Each further range of an attribute counts as one.
-pub const MAX_ATTRIBUTES: usize = 10_000;
+pub(crate) const MAX_ATTRIBUTES: usize = 10_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
@@ -31,7 +33,8 @@ struct Attribute {
     values: ops::Range<usize>,
 }
 
-/// Active Directory sends an attribute with very many values in parts, named like `member;range=0-1499`.
+/// Active Directory sends an attribute with very many values in parts, named like
+/// `member;range=0-1499`.
 #[derive(Debug, PartialEq)]
 pub struct Range {
     pub attribute: String,
@@ -97,16 +100,27 @@ impl Record {
         self.attributes.iter().map(|each| self.name_of(each))
     }
 
+    /// The values of each attribute whose name is wanted.
+    fn values_where(&self, is_wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
+        let attributes = self.attributes.iter();
+        attributes
+            .filter(move |each| is_wanted(self.name_of(each)))
+            .flat_map(|each| self.values_of(each))
+    }
+
     /// The values of `attribute` in the server's order, which means nothing.
     pub fn values<'a>(&'a self, attribute: &str) -> impl Iterator<Item = &'a [u8]> {
-        let is_named = |each: &&Attribute| {
-            self.name_of(each)
-                .eq_ignore_ascii_case(attribute.as_bytes())
+        self.values_where(|name| name.eq_ignore_ascii_case(attribute.as_bytes()))
+    }
+
+    /// Whether the entry has any of these object classes.
+    pub(crate) fn has_any_class(&self, classes: &[&str]) -> bool {
+        let is_listed = |own: &[u8]| {
+            classes
+                .iter()
+                .any(|class| own.eq_ignore_ascii_case(class.as_bytes()))
         };
-        self.attributes
-            .iter()
-            .filter(is_named)
-            .flat_map(|each| self.values_of(each))
+        self.values("objectClass").any(is_listed)
     }
 
     /// The least value, so that every server gives the same one.
@@ -120,15 +134,10 @@ impl Record {
 
     /// The values of `attribute` with any options, such as `lastusn;userroot`.
     pub fn values_with_options<'a>(&'a self, attribute: &str) -> impl Iterator<Item = &'a [u8]> {
-        let is_named = |each: &&Attribute| {
-            let name = self.name_of(each);
+        self.values_where(|name| {
             let end = memchr::memchr(b';', name).unwrap_or(name.len());
             name[..end].eq_ignore_ascii_case(attribute.as_bytes())
-        };
-        self.attributes
-            .iter()
-            .filter(is_named)
-            .flat_map(|each| self.values_of(each))
+        })
     }
 
     pub fn has_range(&self) -> bool {
@@ -180,7 +189,7 @@ impl Range {
         let name = str::from_utf8(name).ok()?.to_ascii_lowercase();
         let (attribute, bounds) = name.split_once(";range=")?;
         let (first, last) = bounds.split_once('-').unwrap_or((bounds, ""));
-        // Bounds that cannot be read give a range that follows no other, so that the fetch fails.
+        // Bounds that cannot be read give a range that follows no other, so that the sync fails.
         let bound = |text: &str| text.parse().unwrap_or(u64::MAX);
         Some(Self {
             attribute: attribute.to_owned(),

@@ -30,8 +30,8 @@ pub struct Message {
 #[derive(Debug, PartialEq)]
 pub enum Body {
     /// The result of a bind, with the server's next SASL token if there is one.
-    Bind(Outcome, Vec<u8>),
-    Extended(Outcome),
+    Bind(LdapResult, Vec<u8>),
+    Extended(LdapResult),
     Search(Reply),
 }
 
@@ -46,12 +46,12 @@ pub enum Reply {
         name: String,
         value: Vec<u8>,
     },
-    Done(Outcome),
+    Done(LdapResult),
 }
 
 /// How an operation ended.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outcome {
+pub struct LdapResult {
     /// The result code, which is 0 for success.
     pub code: u32,
     /// The part of the base that exists, where the whole does not.
@@ -74,11 +74,11 @@ impl Message {
         let body = match tag {
             ENTRY => Body::Search(Reply::Entry(Record::decode(fields, controls)?)),
             REFERENCE => Body::Search(Reply::Referral(urls(fields)?)),
-            SEARCH_DONE => Body::Search(Reply::Done(Outcome::decode(&mut fields, controls)?)),
-            EXTENDED_DONE => Body::Extended(Outcome::decode(&mut fields, controls)?),
+            SEARCH_DONE => Body::Search(Reply::Done(LdapResult::decode(&mut fields, controls)?)),
+            EXTENDED_DONE => Body::Extended(LdapResult::decode(&mut fields, controls)?),
             BIND_DONE => {
                 const TOKEN: u8 = 0x87;
-                let outcome = Outcome::decode(&mut fields, controls)?;
+                let outcome = LdapResult::decode(&mut fields, controls)?;
                 let token = fields.optional(TOKEN)?.unwrap_or_default();
                 Body::Bind(outcome, token.to_vec())
             }
@@ -95,14 +95,15 @@ impl Message {
     }
 }
 
-impl Outcome {
+impl LdapResult {
     fn decode(fields: &mut Reader, controls: Vec<Control>) -> Result<Self, Failure> {
         const REFERRALS: u8 = 0xa3;
         let code = fields.number(ENUMERATED)?;
         let matched = fields.take(STRING)?;
         let remark = fields.take(STRING)?;
         let referrals = fields.optional(REFERRALS)?.unwrap_or_default();
-        // A refusal is worth showing in any encoding, but a garbled claim of success is not believed.
+        // A refusal is worth showing in any encoding, but a garbled claim of success is not
+        // believed.
         if code == 0 && str::from_utf8(remark).is_err() {
             return Err(malformed());
         }
@@ -125,7 +126,8 @@ impl Outcome {
         }
     }
 
-    /// The failure for a result that means the same whatever was asked. `action` completes "the server refuses".
+    /// The failure for a result that means the same whatever was asked. `action` completes "the
+    /// server refuses".
     pub fn refusal(&self, action: &str) -> Failure {
         const NEEDS_STRONGER_AUTHENTICATION: u32 = 8;
         const NEEDS_CONFIDENTIALITY: u32 = 13;

@@ -11,13 +11,13 @@ const BIND: u8 = 0x60;
 const UNBIND: u8 = 0x42;
 const SEARCH: u8 = 0x63;
 const EXTENDED: u8 = 0x77;
-pub const CONTROLS: u8 = 0xa0;
+pub(crate) const CONTROLS: u8 = 0xa0;
 
 const VERSION: u32 = 3;
 const START_TLS: &str = "1.3.6.1.4.1.1466.20037";
 
 #[derive(Clone, Copy, Debug)]
-pub struct Query<'a> {
+pub(crate) struct Query<'a> {
     pub base: &'a str,
     pub scope: Scope,
     pub filter: &'a str,
@@ -26,7 +26,7 @@ pub struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// Asks for the one entry with this DN.
-    pub fn entry(dn: &'a str, attributes: &'a [&'a str]) -> Self {
+    pub(crate) fn entry(dn: &'a str, attributes: &'a [&'a str]) -> Self {
         Self {
             base: dn,
             scope: Scope::Base,
@@ -37,14 +37,14 @@ impl<'a> Query<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub(crate) enum Scope {
     Base = 0,
     OneLevel = 1,
     Subtree = 2,
 }
 
 /// A whole message, around one of the operations below.
-pub fn message(id: u32, operation: Vec<u8>, controls: &[Control]) -> Vec<u8> {
+pub(crate) fn message(id: u32, operation: Vec<u8>, controls: &[Control]) -> Vec<u8> {
     let mut fields = vec![ber::number(INTEGER, id), operation];
     if !controls.is_empty() {
         let controls = Vec::from_iter(controls.iter().map(Control::encode));
@@ -53,12 +53,12 @@ pub fn message(id: u32, operation: Vec<u8>, controls: &[Control]) -> Vec<u8> {
     ber::nest(SEQUENCE, &fields)
 }
 
-pub fn simple_bind(dn: &str, password: &str) -> Vec<u8> {
+pub(crate) fn simple_bind(dn: &str, password: &str) -> Vec<u8> {
     const PASSWORD: u8 = 0x80;
     bind(dn, ber::element(PASSWORD, password.as_bytes()))
 }
 
-pub fn sasl_bind(mechanism: &str, token: &[u8]) -> Vec<u8> {
+pub(crate) fn sasl_bind(mechanism: &str, token: &[u8]) -> Vec<u8> {
     const SASL: u8 = 0xa3;
     bind("", ber::nest(SASL, &[string(mechanism), string(token)]))
 }
@@ -67,16 +67,16 @@ fn bind(dn: &str, proof: Vec<u8>) -> Vec<u8> {
     ber::nest(BIND, &[ber::number(INTEGER, VERSION), string(dn), proof])
 }
 
-pub fn unbind() -> Vec<u8> {
+pub(crate) fn unbind() -> Vec<u8> {
     ber::element(UNBIND, &[])
 }
 
-pub fn start_tls() -> Vec<u8> {
+pub(crate) fn start_tls() -> Vec<u8> {
     const NAME: u8 = 0x80;
     ber::nest(EXTENDED, &[ber::element(NAME, START_TLS.as_bytes())])
 }
 
-pub fn search(query: Query) -> Result<Vec<u8>, Failure> {
+pub(crate) fn search(query: Query) -> Result<Vec<u8>, Failure> {
     let parsed = Filter::parse(query.filter).map_err(|cause| {
         let cause = printable(cause);
         Failure::rejected(format!(

@@ -9,8 +9,9 @@ const DEFAULT_CONTEXT: &str = "defaultNamingContext";
 const CONTEXTS: &str = "namingContexts";
 
 impl Connection {
-    /// The base for a configuration that names none: the server's default naming context, or else its only one.
-    pub async fn default_base(&mut self) -> Result<String, Failure> {
+    /// The base for a configuration that names none: the server's default naming context, or else
+    /// its only one.
+    pub(crate) async fn default_base(&mut self) -> Result<String, Failure> {
         let root = self.read("", &[DEFAULT_CONTEXT, CONTEXTS]).await?;
         let mut bases = Vec::new();
         if let Some(root) = &root {

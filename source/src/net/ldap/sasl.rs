@@ -7,20 +7,22 @@ use ring::digest;
 use super::ber::{Reader, SEQUENCE};
 use super::connection::Connection;
 use super::inbox::{Buffer, Inbox};
-use super::reply::Outcome;
+use super::reply::LdapResult;
 use super::{malformed, request};
 use crate::net::kerberos::{Session, Ticket};
 
 const IN_PROGRESS: u32 = 14;
 const NO_LAYER: u8 = 1;
 const SEALED: u8 = 4;
-/// The largest size of a packet that the bind can state. Active Directory sends larger ones all the same.
+/// The largest size of a packet that the bind can state. Active Directory sends larger ones all the
+/// same.
 const STATED_PACKET_BYTES: u32 = 0xff_ffff;
 /// Room for the largest entry, and for what seals it.
 const MAX_PACKET_BYTES: usize = MAX_ENTRY_BYTES + (1 << 20);
 
-/// Binds with a ticket. All that follows is sealed, unless TLS protects it already: Active Directory refuses both.
-pub async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result<(), Failure> {
+/// Binds with a ticket. All that follows is sealed, unless TLS protects it already: Active
+/// Directory refuses both.
+pub(crate) async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result<(), Failure> {
     let certificate = connection.certificate.clone();
     let mut session = Session::new(ticket, certificate.as_deref().map(channel_binding))?;
     let mut token = Vec::new();
@@ -70,7 +72,7 @@ async fn exchange(
     Ok(token)
 }
 
-fn refusal(ticket: &Ticket, outcome: &Outcome) -> Failure {
+fn refusal(ticket: &Ticket, outcome: &LdapResult) -> Failure {
     let Ticket {
         client, service, ..
     } = ticket;
@@ -92,8 +94,9 @@ fn refusal(ticket: &Ticket, outcome: &Outcome) -> Failure {
     ))
 }
 
-/// `tls-server-end-point`, of RFC 5929: the hash of the server's certificate, by SHA-256 unless it is signed with a
-/// longer one. Active Directory may demand it, so that nobody in between can pass the bind on.
+/// `tls-server-end-point`, of RFC 5929: the hash of the server's certificate, by SHA-256 unless it
+/// is signed with a longer one. Active Directory may demand it, so that nobody in between can pass
+/// the bind on.
 fn channel_binding(certificate: &[u8]) -> Vec<u8> {
     // Each list has the OIDs for RSA, for ECDSA, and for the hash itself as RSA-PSS names it.
     const SHA384: [&[u8]; 3] = [
@@ -128,9 +131,9 @@ fn signature_algorithm(certificate: &[u8]) -> Option<&[u8]> {
     fields.take(SEQUENCE).ok()
 }
 
-/// The layer between messages and the socket. Each packet is a length of four bytes and a sealed token. Packets and
-/// messages need not end together.
-pub struct Seal {
+/// The layer between messages and the socket. Each packet is a length of four bytes and a sealed
+/// token. Packets and messages need not end together.
+pub(crate) struct Seal {
     session: Session,
     /// The most bytes that the server takes in one packet.
     capacity: usize,
@@ -139,7 +142,7 @@ pub struct Seal {
 }
 
 impl Seal {
-    pub fn pack(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Failure> {
+    pub(crate) fn pack(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Failure> {
         let mut packets = Vec::new();
         for part in bytes.chunks(self.capacity) {
             let token = self.session.wrap(part, true)?;
@@ -150,7 +153,7 @@ impl Seal {
     }
 
     /// Moves the content of the next packet to `inbox`, and says whether a whole one was there.
-    pub fn unpack(&mut self, inbox: &mut Inbox) -> Result<bool, Failure> {
+    pub(crate) fn unpack(&mut self, inbox: &mut Inbox) -> Result<bool, Failure> {
         let Some((size, rest)) = self.packets.unread().split_first_chunk() else {
             return Ok(false);
         };

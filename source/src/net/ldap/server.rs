@@ -16,14 +16,14 @@ const LDAP_PORT: u16 = 389;
 const LDAPS_PORT: u16 = 636;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Encryption {
+pub(crate) enum Encryption {
     None,
     StartTls,
     Ldaps,
 }
 
 #[derive(Clone, Debug)]
-pub struct Server {
+pub(crate) struct Server {
     /// The server's URL, with no user or path.
     pub label: String,
     pub host: String,
@@ -34,7 +34,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn from_url(url: &str, start_tls: bool) -> anyhow::Result<Self> {
+    pub(crate) fn from_url(url: &str, start_tls: bool) -> anyhow::Result<Self> {
         let url = Url::parse(url).context("source.servers holds an invalid URL")?;
         let host = url
             .host()
@@ -61,7 +61,12 @@ impl Server {
         })
     }
 
-    pub fn discovered(host: &str, port: u16, addresses: &[IpAddr], encryption: Encryption) -> Self {
+    pub(crate) fn discovered(
+        host: &str,
+        port: u16,
+        addresses: &[IpAddr],
+        encryption: Encryption,
+    ) -> Self {
         let mut label = format!("ldap://{host}");
         if port != LDAP_PORT {
             label += &format!(":{port}");
@@ -78,8 +83,9 @@ impl Server {
         }
     }
 
-    /// Whether a referral to this host and port means this server. The two usual ports count as one.
-    pub fn is_at(&self, host: &str, port: Option<u16>) -> bool {
+    /// Whether a referral to this host and port means this server. The two usual ports count as
+    /// one.
+    pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
         let is_usual = |port| port == LDAP_PORT || port == LDAPS_PORT;
         let port = port.unwrap_or(LDAP_PORT);
         let same_port = port == self.port || (is_usual(port) && is_usual(self.port));
@@ -87,7 +93,7 @@ impl Server {
     }
 
     /// `tls` is there whenever the server needs it.
-    pub async fn connect(&self, tls: Option<&tls::Client>) -> Result<Connection, Failure> {
+    pub(crate) async fn connect(&self, tls: Option<&tls::Client>) -> Result<Connection, Failure> {
         let mut addresses = self.addresses.clone();
         if addresses.is_empty() {
             addresses = tcp::resolve(&self.host, self.port).await?;
@@ -119,8 +125,7 @@ async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
         let request = request::message(ID, request::start_tls(), &[]);
         socket.write_all(&request).await.map_err(stream::failure)?;
         loop {
-            let count = stream::read(socket, inbox.room()).await?;
-            inbox.arrived(count);
+            inbox.bytes.read_from(socket).await?;
             if let Some(message) = inbox.take()? {
                 return Ok(message);
             }
@@ -145,7 +150,7 @@ async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
 }
 
 /// Whether two spellings name one host.
-pub fn same_host(one: &str, other: &str) -> bool {
+pub(crate) fn same_host(one: &str, other: &str) -> bool {
     let one = one.trim_matches(['[', ']', '.']);
     let other = other.trim_matches(['[', ']', '.']);
     one.eq_ignore_ascii_case(other)

@@ -178,9 +178,9 @@ async fn searches_share_a_connection() {
         value: b"news".to_vec(),
     };
     assert_eq!(connection.next().await.unwrap(), (watch, news));
-    let done = Reply::Done(Outcome {
+    let done = Reply::Done(LdapResult {
         code: 4,
-        ..Outcome::default()
+        ..LdapResult::default()
     });
     assert_eq!(connection.next().await.unwrap(), (other, done));
 }

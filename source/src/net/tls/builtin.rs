@@ -21,11 +21,11 @@ use crate::net::stream;
     deprecated,
     reason = "ring lacks post-quantum key exchange, but cross-builds for glibc 2.17"
 )]
-pub fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>> {
+pub(crate) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>> {
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_details(provider, Arc::new(Ahead(settings.ahead)))
@@ -66,7 +66,7 @@ fn authorities(ca_file: Option<&Path>) -> anyhow::Result<RootCertStore> {
     }
 }
 
-pub async fn connect(
+pub(crate) async fn connect(
     config: Arc<ClientConfig>,
     host: &str,
     socket: TcpStream,
@@ -85,7 +85,7 @@ pub async fn connect(
 }
 
 /// An error of rustls, with its cure.
-pub fn failure(error: &rustls::Error) -> Failure {
+pub(crate) fn failure(error: &rustls::Error) -> Failure {
     use CertificateError::*;
     let cure = match error {
         rustls::Error::InvalidCertificate(fault) => match fault {
@@ -129,8 +129,8 @@ impl ServerCertVerifier for AnyCertificate {
         Ok(ServerCertVerified::assertion())
     }
 
-    // A signature by an unchecked key proves nothing, and checking it would refuse the X.509 version 1 certificates
-    // that are a common reason for this setting.
+    // A signature by an unchecked key proves nothing, and checking it would refuse the X.509
+    // version 1 certificates that are a common reason for this setting.
     fn verify_tls12_signature(
         &self,
         _: &[u8],

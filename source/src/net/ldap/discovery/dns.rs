@@ -19,14 +19,19 @@ use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
 
 /// The most servers that are kept of the site, and of the rest. A large domain has hundreds.
 const MAX_SERVERS: usize = 16;
-/// How long one name server gets before the question is asked again. The network may only just have come up.
+/// How long one name server gets before the request is asked again. The network may only just have
+/// come up.
 const DNS_PATIENCE: Duration = Duration::from_secs(2);
 /// How long one controller gets to name the site before the next is asked too.
 const PING_STAGGER: Duration = Duration::from_millis(200);
 
 /// Asks the name servers of resolv.conf, which is read afresh since DHCP may have written it after
 /// the daemon started. `old` is the last list, and fills in what nobody says this time.
-pub async fn discover(domain: &str, has_sites: bool, old: Option<&List>) -> Result<List, Failure> {
+pub(crate) async fn discover(
+    domain: &str,
+    has_sites: bool,
+    old: Option<&List>,
+) -> Result<List, Failure> {
     let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
         builder.options_mut().timeout = DNS_PATIENCE;
         builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
@@ -111,8 +116,10 @@ impl<'a> Finder<'a> {
         for (record, lookup) in records.iter().zip(lookups) {
             let host = host(record);
             let mut addresses = lookup.await.unwrap_or_default();
-            if addresses.is_empty() {
-                addresses = self.old_addresses(&host);
+            if addresses.is_empty()
+                && let Some(old) = self.old_servers().iter().find(|old| old.host == host)
+            {
+                addresses.clone_from(&old.addresses);
             }
             servers.push(Found {
                 host,
@@ -140,21 +147,11 @@ impl<'a> Finder<'a> {
     }
 
     fn old_servers(&self) -> &[Found] {
-        match self.old {
-            Some(old) => &old.servers,
-            None => &[],
-        }
+        self.old.map_or(&[], |old| &old.servers)
     }
 
-    fn old_addresses(&self, host: &str) -> Vec<IpAddr> {
-        match self.old_servers().iter().find(|found| found.host == host) {
-            Some(found) => found.addresses.clone(),
-            None => Vec::new(),
-        }
-    }
-
-    /// The node's site, by the first controller that answers. Those of other sites are often behind a firewall, so
-    /// the one that was best last time is asked first.
+    /// The node's site, by the first controller that answers. Those of other sites are often behind
+    /// a firewall, so the one that was best last time is asked first.
     async fn site(&self, servers: &[Found]) -> String {
         let mut pings = JoinSet::new();
         let mut delay = Duration::ZERO;
@@ -171,10 +168,7 @@ impl<'a> Finder<'a> {
                 return site;
             }
         }
-        match self.old {
-            Some(old) => old.site.clone(),
-            None => String::new(),
-        }
+        self.old.map(|old| old.site.clone()).unwrap_or_default()
     }
 }
 
@@ -192,10 +186,11 @@ fn host(record: &SRV) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
-/// Orders records by priority, and by a lottery in which each has a chance in proportion to its weight.
+/// Orders records by priority, and by a lottery in which each has a chance in proportion to its
+/// weight.
 ///
-/// The lots are drawn from the node's name. So a fleet spreads out as the weights say, and yet each node stays with
-/// one server, whose count of changes it can follow.
+/// The lots are drawn from the node's name. So a fleet spreads out as the weights say, and yet each
+/// node stays with one server, whose count of changes it can follow.
 fn sort(records: &mut [SRV], node: &[u8]) {
     /// A weight of 0 is to have a very small chance.
     const LEAST_WEIGHT: f64 = 0.01;

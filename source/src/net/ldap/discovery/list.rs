@@ -14,7 +14,7 @@ use crate::net::ldap::server::{Encryption, Server};
 const FILE_NAME: &str = "servers.json";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct List {
+pub(crate) struct List {
     pub domain: String,
     /// The node's Active Directory site. It is empty if there is none.
     pub site: String,
@@ -23,7 +23,7 @@ pub struct List {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Found {
+pub(crate) struct Found {
     pub host: String,
     pub port: u16,
     /// If this is empty, the name is resolved at each connection.
@@ -31,14 +31,14 @@ pub struct Found {
 }
 
 impl Found {
-    pub fn server(&self, encryption: Encryption) -> Server {
+    pub(crate) fn server(&self, encryption: Encryption) -> Server {
         Server::discovered(&self.host, self.port, &self.addresses, encryption)
     }
 }
 
 impl List {
     /// The stored list, if it is whole and is of this domain.
-    pub fn recall(domain: &str) -> Option<Self> {
+    pub(crate) fn recall(domain: &str) -> Option<Self> {
         let bytes = fs::read(paths::durable_folder().join(FILE_NAME)).ok()?;
         let list: Self = serde_json::from_slice(&bytes).ok()?;
         if list.domain != domain || list.servers.is_empty() {
@@ -48,7 +48,7 @@ impl List {
     }
 
     /// Logs the list and stores it, on a thread of its own since the disk may be slow.
-    pub fn remember(&self) {
+    pub(crate) fn remember(&self) {
         let hosts = Vec::from_iter(self.servers.iter().map(|found| found.host.as_str()));
         let mut line = format!("the servers of {} are {}", self.domain, hosts.join(", "));
         if !self.site.is_empty() {

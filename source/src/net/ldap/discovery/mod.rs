@@ -1,7 +1,7 @@
 //! The servers of a domain, found by DNS and remembered on disk.
 //!
-//! Only the very first question waits for DNS. From then on the last list is used, addresses and all, while a new one
-//! is looked up in the background.
+//! Only the very first request waits for DNS. From then on the last list is used, addresses and
+//! all, while a new one is looked up in the background.
 
 mod dns;
 mod list;
@@ -24,7 +24,7 @@ const URGENT_PAUSE: Duration = Duration::from_secs(5);
 /// How long a server that has failed goes to the end of the list.
 const PASS_OVER_FOR: Duration = Duration::from_secs(10 * 60);
 
-pub struct Domain {
+pub(crate) struct Domain {
     /// How messages and metrics name it.
     pub label: String,
     pub encryption: Encryption,
@@ -37,7 +37,7 @@ pub struct Domain {
 
 impl Domain {
     /// Reads what is remembered of the domain, and asks nobody. Active Directory has sites.
-    pub fn new(name: &str, has_sites: bool, encryption: Encryption) -> Self {
+    pub(crate) fn new(name: &str, has_sites: bool, encryption: Encryption) -> Self {
         let name = name.trim_end_matches('.').to_ascii_lowercase();
         Self {
             label: format!("_ldap._tcp.{name}"),
@@ -50,7 +50,7 @@ impl Domain {
     }
 
     /// The servers, in the order in which to try them.
-    pub async fn servers(&self) -> Result<Vec<Server>, Failure> {
+    pub(crate) async fn servers(&self) -> Result<Vec<Server>, Failure> {
         let list = match self.list.get() {
             Some(list) => {
                 self.renew(CALM_PAUSE);
@@ -73,7 +73,7 @@ impl Domain {
     }
 
     /// Puts a server last for a while. It may have been moved or retired, so DNS is asked again.
-    pub fn pass_over(&self, server: &str) {
+    pub(crate) fn pass_over(&self, server: &str) {
         self.failures
             .lock()
             .insert(server.to_owned(), Instant::now());
@@ -81,7 +81,7 @@ impl Domain {
     }
 
     /// Whether a referral to this host and port means the domain or one of its servers.
-    pub fn is_at(&self, host: &str, port: Option<u16>) -> bool {
+    pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
         if same_host(host, &self.name) {
             return true;
         }
@@ -108,7 +108,7 @@ impl Domain {
     }
 }
 
-/// Stores a list that has changed, and logs a failure that no question will report.
+/// Stores a list that has changed, and logs a failure that no request will report.
 fn note(outcome: &Result<List, Failure>, old: Option<Arc<List>>) {
     match outcome {
         Ok(list) if old.as_deref() != Some(list) => list.remember(),

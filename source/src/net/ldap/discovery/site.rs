@@ -6,11 +6,12 @@ use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
 use crate::net::ldap::request::Query;
 use crate::net::ldap::server::Server;
 
-/// The site's name, which is empty if no site has this node's subnet. `None` if the server does not say.
+/// The site's name, which is empty if no site has this node's subnet. `None` if the server does not
+/// say.
 ///
-/// The question is anonymous and in the clear, as Windows asks it. A false answer can only change the order in which
-/// the domain's servers are tried.
-pub async fn ask(server: Server, domain: String) -> Option<String> {
+/// The request is anonymous and in the clear, as Windows asks it. A false answer can only change
+/// the order in which the domain's servers are tried.
+pub(crate) async fn ask(server: Server, domain: String) -> Option<String> {
     let mut connection = server.connect(None).await.ok()?;
     // The version asks for the extended form of the answer.
     let filter = format!(r"(&(DnsDomain={domain})(NtVer=\06\00\00\00))");

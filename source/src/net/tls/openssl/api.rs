@@ -7,22 +7,22 @@ use std::sync::OnceLock;
 use crate::net::library::{self, c_functions};
 
 /// A pointer to one of OpenSSL's objects.
-pub type Object = *mut c_void;
+pub(crate) type Object = *mut c_void;
 
-pub const SSL_FILETYPE_PEM: c_int = 1;
-pub const SSL_ERROR_WANT_READ: c_int = 2;
-pub const SSL_ERROR_WANT_WRITE: c_int = 3;
-pub const SSL_ERROR_SYSCALL: c_int = 5;
-pub const SSL_ERROR_ZERO_RETURN: c_int = 6;
-pub const SSL_CTRL_MODE: c_int = 33;
-pub const SSL_MODE_ENABLE_PARTIAL_WRITE: c_long = 1;
-pub const SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER: c_long = 2;
-pub const SSL_CTRL_SET_TLSEXT_HOSTNAME: c_int = 55;
-pub const SSL_CTRL_SET_MIN_PROTO_VERSION: c_int = 123;
-pub const SSL_CTRL_GET_MIN_PROTO_VERSION: c_int = 130;
-pub const TLS1_2_VERSION: c_long = 0x0303;
-pub const X509_V_FLAG_PARTIAL_CHAIN: c_ulong = 0x80000;
-pub const X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT: c_uint = 1;
+pub(crate) const SSL_FILETYPE_PEM: c_int = 1;
+pub(crate) const SSL_ERROR_WANT_READ: c_int = 2;
+pub(crate) const SSL_ERROR_WANT_WRITE: c_int = 3;
+pub(crate) const SSL_ERROR_SYSCALL: c_int = 5;
+pub(crate) const SSL_ERROR_ZERO_RETURN: c_int = 6;
+pub(crate) const SSL_CTRL_MODE: c_int = 33;
+pub(crate) const SSL_MODE_ENABLE_PARTIAL_WRITE: c_long = 1;
+pub(crate) const SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER: c_long = 2;
+pub(crate) const SSL_CTRL_SET_TLSEXT_HOSTNAME: c_int = 55;
+pub(crate) const SSL_CTRL_SET_MIN_PROTO_VERSION: c_int = 123;
+pub(crate) const SSL_CTRL_GET_MIN_PROTO_VERSION: c_int = 130;
+pub(crate) const TLS1_2_VERSION: c_long = 0x0303;
+pub(crate) const X509_V_FLAG_PARTIAL_CHAIN: c_ulong = 0x80000;
+pub(crate) const X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT: c_uint = 1;
 /// `OPENSSL_INIT_LOAD_CONFIG`, for the host's policy, and `OPENSSL_INIT_NO_ATEXIT`, which keeps
 /// OpenSSL from freeing its state under our threads.
 const INIT_OPTIONS: u64 = 0x40 | 0x80000;
@@ -70,7 +70,7 @@ c_functions! {
 
 impl Api {
     /// The host's OpenSSL, or `None` if none loads. The first answer holds for the process.
-    pub fn get() -> Option<&'static Self> {
+    pub(crate) fn get() -> Option<&'static Self> {
         static API: OnceLock<Option<Api>> = OnceLock::new();
         let load = || {
             // SAFETY: the signatures above are those of both libraries' headers.
@@ -85,7 +85,7 @@ impl Api {
     }
 
     /// The first reason that OpenSSL has noted on this thread. All of them are then forgotten.
-    pub fn take_error(&self) -> String {
+    pub(crate) fn take_error(&self) -> String {
         // SAFETY: these take no pointers, and the reason is null or a static string.
         unsafe {
             let reason = library::text((self.ERR_reason_error_string)((self.ERR_get_error)()));

@@ -16,7 +16,7 @@ struct Certificate<'a> {
 }
 
 /// Accepts a certificate that leads to a trusted authority and names `host`.
-pub fn verify(stream: &SslStream, host: &str) -> Result<(), Failure> {
+pub(crate) fn verify(stream: &SslStream, host: &str) -> Result<(), Failure> {
     let Some(certificate) = Certificate::of(stream) else {
         return Err(tls::refused(
             "the server shows no certificate",
@@ -55,7 +55,8 @@ fn cure(verdict: c_long) -> &'static str {
     }
 }
 
-/// The names that will do for `host`. OpenLDAP's library takes `localhost` for this machine's own name.
+/// The names that will do for `host`. OpenLDAP's library takes `localhost` for this machine's own
+/// name.
 fn names_of(host: &str) -> Vec<String> {
     let mut names = vec![host.trim_end_matches('.').to_owned()];
     if host.eq_ignore_ascii_case("localhost")
@@ -68,9 +69,10 @@ fn names_of(host: &str) -> Vec<String> {
 
 impl SslStream {
     /// The server's certificate in DER.
-    pub fn certificate(&self) -> Option<Vec<u8>> {
+    pub(crate) fn certificate(&self) -> Option<Vec<u8>> {
         let Certificate { api, raw } = Certificate::of(self)?;
-        // SAFETY: the certificate is alive. The first call only measures, and the second writes that many bytes.
+        // SAFETY: the certificate is alive. The first call only measures, and the second writes
+        // that many bytes.
         unsafe {
             let size = (api.i2d_X509)(raw, ptr::null_mut());
             let mut bytes = vec![0; usize::try_from(size).ok()?];
@@ -92,13 +94,15 @@ impl<'a> Certificate<'a> {
         Some(Self { api, raw })
     }
 
-    /// Whether `host` is among the alternative names or, as OpenLDAP's library also allows, is the CN.
+    /// Whether `host` is among the alternative names or, as OpenLDAP's library also allows, is the
+    /// CN.
     fn names(&self, host: &str) -> bool {
         let Ok(host) = CString::new(host) else {
             return false;
         };
         let flags = X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT;
-        // SAFETY: the certificate is alive, the host is a C string, and the matched name need not be asked for.
+        // SAFETY: the certificate is alive, the host is a C string, and the matched name need not
+        // be asked for.
         unsafe {
             (self.api.X509_check_ip_asc)(self.raw, host.as_ptr(), 0) == 1
                 || (self.api.X509_check_host)(self.raw, host.as_ptr(), 0, flags, ptr::null_mut())
@@ -109,7 +113,8 @@ impl<'a> Certificate<'a> {
     /// The subject's or the issuer's name, for a message.
     fn name(&self, get: unsafe extern "C" fn(Object) -> Object) -> String {
         let mut line = [0 as c_char; 200];
-        // SAFETY: the certificate is alive. The result is null, or `line` with a NUL within its size.
+        // SAFETY: the certificate is alive. The result is null, or `line` with a NUL within its
+        // size.
         unsafe {
             let size = line.len() as c_int;
             library::text((self.api.X509_NAME_oneline)(

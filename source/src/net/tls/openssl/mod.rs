@@ -16,13 +16,13 @@ use anyhow::{bail, ensure};
 use nsswarm_core::failure::Failure;
 use tokio::net::TcpStream;
 
-pub use self::api::Api;
+pub(crate) use self::api::Api;
 use self::api::*;
 use self::stream::SslStream;
 use super::{Identity, Session, Settings};
 
 /// The authorities, and the client's own certificate and key.
-pub struct Context {
+pub(crate) struct Context {
     api: &'static Api,
     raw: Object,
     verify: bool,
@@ -34,7 +34,7 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(api: &'static Api, settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) fn new(api: &'static Api, settings: &Settings) -> anyhow::Result<Self> {
         // SAFETY: the method is a static object of OpenSSL's.
         let raw = unsafe { (api.SSL_CTX_new)((api.TLS_client_method)()) };
         if raw.is_null() {
@@ -100,7 +100,8 @@ impl Context {
         let mut trusts_any = false;
         for file in files {
             let file = c_path(&file)?;
-            // SAFETY: the context is alive and not yet shared, the file is a C string, and the folder may be null.
+            // SAFETY: the context is alive and not yet shared, the file is a C string, and the
+            // folder may be null.
             let status = unsafe {
                 (self.api.SSL_CTX_load_verify_locations)(self.raw, file.as_ptr(), ptr::null())
             };
@@ -137,7 +138,7 @@ impl Context {
     }
 
     /// Shakes hands with `host`. The certificate is judged after that, and before anything is sent.
-    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
+    pub(crate) async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
         let mut stream = SslStream::new(self, host, socket)?;
         stream.shake_hands().await?;
         if self.verify {

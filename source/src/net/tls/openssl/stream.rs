@@ -19,9 +19,10 @@ use crate::net::{stream, tls};
 /// The most plain text in one TLS record, and so in one read or write.
 const RECORD_BYTES: usize = 16 << 10;
 
-pub struct SslStream {
+pub(crate) struct SslStream {
     pub(super) ssl: Ssl,
-    /// This is declared after `ssl`, which holds its descriptor, and so is closed after that is freed.
+    /// This is declared after `ssl`, which holds its descriptor, and so is closed after that is
+    /// freed.
     socket: TcpStream,
 }
 
@@ -144,7 +145,8 @@ impl AsyncWrite for SslStream {
 
 impl Ssl {
     fn attempt(&mut self, call: &mut impl FnMut(&Ssl) -> c_int) -> Progress {
-        // SAFETY: this takes no arguments. SSL_get_error would take an older error of this thread for the call's.
+        // SAFETY: this takes no arguments. SSL_get_error would take an older error of this thread
+        // for the call's.
         unsafe { (self.api.ERR_clear_error)() };
         let result = call(self);
         if result > 0 {

@@ -1,9 +1,9 @@
 use std::iter::{once, repeat};
 
-use nsswarm_source::notifier::Notifier;
 use tokio::io::AsyncReadExt;
 
 use super::*;
+use crate::notifier::Notifier;
 
 const BIND: u8 = 0x60;
 const SEARCH: u8 = 0x63;

@@ -1,45 +1,43 @@
-//! The whole directory.
+//! Reads all the maps, as one consistent whole.
 
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::{Fetched, Update};
 
+use super::automount;
 use super::client::Client;
 use super::maps::{
     ADJUNCT, GROUP, GROUP_BY_ID, Maps, NETGROUP, NETID, Owners, PASSWD, PASSWD_BY_ID, SHADOW,
 };
 use super::orders::Orders;
 use super::records::{Budget, Records};
-use super::{Options, automount};
 use crate::Known;
 
 const ATTEMPTS: u32 = 3;
 
-pub async fn if_changed(
+pub(crate) async fn if_changed(
     client: &mut Client,
-    options: Options,
     orders: Orders,
     known: &Known,
 ) -> Result<Update, Failure> {
-    if orders.stamps.call_for_fetch(&known.sync_cookie) {
-        all(client, options, orders, known).await
+    if orders.timestamps.need_sync(&known.sync_cookie) {
+        all(client, orders, known).await
     } else {
         Ok(Update::None)
     }
 }
 
 /// Fetches until no map was rebuilt meanwhile.
-pub async fn all(
+pub(crate) async fn all(
     client: &mut Client,
-    options: Options,
     mut before: Orders,
     known: &Known,
 ) -> Result<Update, Failure> {
     for _ in 0..ATTEMPTS {
-        let maps = download(client, options, &mut before).await?;
-        let sync_cookie = before.stamps.sync_cookie(&known.sync_cookie);
-        let after = Orders::read(client, options, &sync_cookie).await?;
-        if after.stamps == before.stamps {
-            let mut fetched = convert(maps, options).await?;
+        let maps = download(client, &mut before).await?;
+        let sync_cookie = before.timestamps.sync_cookie(&known.sync_cookie);
+        let after = Orders::read(client, &sync_cookie).await?;
+        if after.timestamps == before.timestamps {
+            let mut fetched = convert(maps, client.options.shadow).await?;
             fetched.sync_cookie = Some(sync_cookie);
             return Ok(Update::All(fetched));
         }
@@ -50,21 +48,18 @@ pub async fn all(
     ))
 }
 
-async fn download(
-    client: &mut Client,
-    options: Options,
-    orders: &mut Orders,
-) -> Result<Maps, Failure> {
+async fn download(client: &mut Client, orders: &mut Orders) -> Result<Maps, Failure> {
     let budget = Budget::default();
     let mut maps = Maps {
         domain: client.domain.clone(),
         ..Maps::default()
     };
-    if options.automount {
+    if client.options.automount {
         maps.automount = automount::download(client, orders, &budget).await?;
     }
 
-    // The server's walk through a map is the slow part, so the two large maps come beside the others.
+    // The server's walk through a map is the slow part, so the two large maps come beside the
+    // others.
     let optional = async |map: &str| match orders.of(map) {
         Some(_) => Records::download(client, map, &budget).await.map(Some),
         None => Ok(None),
@@ -91,9 +86,9 @@ async fn download(
     Ok(maps)
 }
 
-/// Makes the entries on another thread, so that other questions to the server go on meanwhile.
-async fn convert(maps: Maps, options: Options) -> Result<Fetched, Failure> {
-    let converted = tokio::task::spawn_blocking(move || maps.entries(options.shadow)).await;
+/// Makes the entries on another thread, so that other requests to the server go on meanwhile.
+async fn convert(maps: Maps, shadow: bool) -> Result<Fetched, Failure> {
+    let converted = tokio::task::spawn_blocking(move || maps.entries(shadow)).await;
     converted
         .map_err(|_| Failure::rejected("the thread that read the maps panicked; report this"))?
 }

@@ -3,11 +3,11 @@ use super::*;
 /// 2020-01-02 12:00:00 UTC.
 const NOON: Time = 1_577_966_400 * SECOND;
 
-fn at(server: &str, stamp: Stamp) -> Position {
+fn at(server: &str, timestamp: TimestampKind) -> Position {
     Position {
         server: server.into(),
         database: server.into(),
-        stamp,
+        timestamp,
         counter: None,
         providers: None,
         is_synchronizing: false,
@@ -21,24 +21,24 @@ fn controller(owner: &str, value: u64) -> Position {
             value,
         }),
         database: owner.split(' ').next().unwrap().into(),
-        ..at("ldap://ad", Stamp::WhenChanged)
+        ..at("ldap://ad", TimestampKind::WhenChanged)
     }
 }
 
-fn replica(server: &str, stamps: &[(u16, Time)]) -> Position {
+fn replica(server: &str, timestamps: &[(u16, Time)]) -> Position {
     Position {
         providers: Some(Providers {
             suffix: "dc=org".into(),
             uuid: "one tree".into(),
-            stamps: stamps.iter().copied().collect(),
+            timestamps: timestamps.iter().copied().collect(),
         }),
-        ..at(server, Stamp::EntryCsn)
+        ..at(server, TimestampKind::EntryCsn)
     }
 }
 
 fn directory_server(value: u64) -> Position {
     Position {
-        stamp: Stamp::ModifyTimestamp,
+        timestamp: TimestampKind::ModifyTimestamp,
         ..controller("ipa1", value)
     }
 }
@@ -60,7 +60,7 @@ fn empty_pass(seconds: u64) -> Pass {
 }
 
 fn fetched(at: Position) -> SyncCookie {
-    SyncCookie::after_fetch(
+    SyncCookie::after_full_sync(
         None,
         at,
         Pass {
@@ -76,7 +76,7 @@ fn fetched(at: Position) -> SyncCookie {
 struct World {
     at: Position,
     clock: Time,
-    /// The stamp and the version of each entry.
+    /// The timestamp and the version of each entry.
     entries: Vec<(Time, u32)>,
     held: Vec<u32>,
     sync_cookie: Option<SyncCookie>,
@@ -87,8 +87,8 @@ impl World {
     fn edit(&mut self) {
         self.clock += 1;
         let entry = self.random.usize(..self.entries.len());
-        let stamp = self.clock - self.clock % self.at.stamp.resolution();
-        self.entries[entry] = (stamp, self.entries[entry].1 + 1);
+        let timestamp = self.clock - self.clock % self.at.timestamp.resolution();
+        self.entries[entry] = (timestamp, self.entries[entry].1 + 1);
     }
 
     /// Reads entry after entry, with edits in between if `busy`, and returns how many were sent.
@@ -101,9 +101,9 @@ impl World {
         };
         let (began, mut newest, mut sent) = (local(self.clock), None, 0);
         for index in 0..self.entries.len() {
-            let (stamp, version) = self.entries[index];
-            if stamp >= since - since % self.at.stamp.resolution() {
-                (self.held[index], newest, sent) = (version, newest.max(Some(stamp)), sent + 1);
+            let (timestamp, version) = self.entries[index];
+            if timestamp >= since - since % self.at.timestamp.resolution() {
+                (self.held[index], newest, sent) = (version, newest.max(Some(timestamp)), sent + 1);
             }
             self.clock += self.random.u64(..SECOND / 5);
             if busy && self.random.u8(..8) == 0 {
@@ -116,8 +116,8 @@ impl World {
             newest,
         };
         self.sync_cookie = Some(match &self.sync_cookie {
-            Some(sync_cookie) if !full => sync_cookie.after_check(self.at.clone(), pass),
-            previous => SyncCookie::after_fetch(previous.as_ref(), self.at.clone(), pass, true),
+            Some(sync_cookie) if !full => sync_cookie.after_incremental_sync(self.at.clone(), pass),
+            previous => SyncCookie::after_full_sync(previous.as_ref(), self.at.clone(), pass, true),
         });
         sent
     }
@@ -130,9 +130,9 @@ fn no_edit_is_missed_and_a_quiet_directory_settles() {
             at: at(
                 "ldap://a",
                 if seed % 2 == 0 {
-                    Stamp::EntryCsn
+                    TimestampKind::EntryCsn
                 } else {
-                    Stamp::ModifyTimestamp
+                    TimestampKind::ModifyTimestamp
                 },
             ),
             clock: NOON,
@@ -182,8 +182,8 @@ fn a_context_csn_spares_reading_a_bulk_load_twice() {
 
 #[test]
 fn another_server_is_asked_with_an_overlap_in_its_own_terms() {
-    let condition =
-        fetched(at("ldap://a", Stamp::EntryCsn)).condition(&at("ldap://b", Stamp::ModifyTimestamp));
+    let condition = fetched(at("ldap://a", TimestampKind::EntryCsn))
+        .condition(&at("ldap://b", TimestampKind::ModifyTimestamp));
     assert_eq!(filter(condition), "(modifyTimestamp>=20200102115459Z)");
 }
 
@@ -203,7 +203,7 @@ fn a_counter_holds_only_on_its_own_controller() {
             filter(sync_cookie.condition(&other)),
             "(whenChanged>=20200102115459.0Z)"
         );
-        let next = sync_cookie.after_check(
+        let next = sync_cookie.after_incremental_sync(
             other.clone(),
             Pass {
                 began: NOON,
@@ -216,7 +216,7 @@ fn a_counter_holds_only_on_its_own_controller() {
 }
 
 #[test]
-fn a_stored_marker_of_version_1_is_understood() {
+fn a_stored_sync_cookie_of_version_1_is_understood() {
     let stored = r#"{"version":1,"server":"ldap://ad","stamp":"when_changed","counter":{"owner":"dc1","value":70},
         "since":1577966399000000,"pending":{"stamp":1577966400000000,"seen":1577966400000000}}"#;
     let expected = SyncCookie {
@@ -232,14 +232,14 @@ fn a_stored_marker_of_version_1_is_understood() {
 
 #[test]
 fn each_controller_behind_one_name_keeps_its_counter() {
-    let sync_cookie =
-        fetched(controller("dc1", 70)).after_check(controller("dc2", 900), empty_pass(1));
+    let sync_cookie = fetched(controller("dc1", 70))
+        .after_incremental_sync(controller("dc2", 900), empty_pass(1));
     let since = sync_cookie.since;
     assert_eq!(
         filter(sync_cookie.condition(&controller("dc1", 75))),
         "(uSNChanged>=71)"
     );
-    let sync_cookie = sync_cookie.after_check(controller("dc1", 75), empty_pass(2));
+    let sync_cookie = sync_cookie.after_incremental_sync(controller("dc1", 75), empty_pass(2));
     assert_eq!(
         filter(sync_cookie.condition(&controller("dc2", 901))),
         "(uSNChanged>=901)"
@@ -249,19 +249,19 @@ fn each_controller_behind_one_name_keeps_its_counter() {
 
 #[test]
 fn a_write_that_389_has_counted_is_asked_for_until_it_must_be_committed() {
-    let sync_cookie =
-        fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
+    let sync_cookie = fetched(directory_server(5000))
+        .after_incremental_sync(directory_server(5000), empty_pass(60));
     assert_eq!(
         sync_cookie.condition(&directory_server(5000)),
         Condition::Unchanged
     );
-    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(120));
-    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(121));
+    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(120));
+    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(121));
     assert_eq!(
         filter(sync_cookie.condition(&directory_server(5001))),
         "(entryUSN>=5001)"
     );
-    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(180));
+    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(180));
     assert_eq!(
         sync_cookie.condition(&directory_server(5001)),
         Condition::Unchanged
@@ -270,9 +270,9 @@ fn a_write_that_389_has_counted_is_asked_for_until_it_must_be_committed() {
 
 #[test]
 fn a_number_that_389_takes_back_is_asked_for_when_it_is_used_again() {
-    let sync_cookie =
-        fetched(directory_server(5000)).after_check(directory_server(5000), empty_pass(60));
-    let sync_cookie = sync_cookie.after_check(directory_server(5001), empty_pass(120));
+    let sync_cookie = fetched(directory_server(5000))
+        .after_incremental_sync(directory_server(5000), empty_pass(60));
+    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(120));
     assert_eq!(
         sync_cookie.condition(&directory_server(5000)),
         Condition::Unchanged
@@ -284,7 +284,7 @@ fn a_number_that_389_takes_back_is_asked_for_when_it_is_used_again() {
 }
 
 #[test]
-fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_stamp() {
+fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_timestamp() {
     let sync_cookie = fetched(replica(
         "ldap://west",
         &[(1, NOON - 60 * SECOND), (2, NOON)],
@@ -294,7 +294,7 @@ fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_stamp() {
         filter(sync_cookie.condition(&later)),
         "(entryCSN>=20200102115900.000001Z#000000#000#000000)"
     );
-    let sync_cookie = sync_cookie.after_check(later.clone(), empty_pass(1));
+    let sync_cookie = sync_cookie.after_incremental_sync(later.clone(), empty_pass(1));
     assert_eq!(
         filter(sync_cookie.condition(&later)),
         "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
@@ -305,22 +305,22 @@ fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_stamp() {
 fn another_server_that_lacks_an_edit_is_behind_and_the_same_one_was_restored() {
     let sync_cookie = fetched(replica("ldap://a", &[(1, NOON), (2, NOON)]));
     let lagging = [(1, NOON + 5), (2, NOON - 1)];
-    let behind = Standing::Behind {
+    let behind = Status::Behind {
         provider: 2,
         seen: NOON,
     };
-    assert_eq!(sync_cookie.standing(&replica("ldap://b", &lagging)), behind);
+    assert_eq!(sync_cookie.status(&replica("ldap://b", &lagging)), behind);
     assert_eq!(
-        sync_cookie.standing(&replica("ldap://b", &lagging[..1])),
+        sync_cookie.status(&replica("ldap://b", &lagging[..1])),
         behind
     );
     assert_eq!(
-        sync_cookie.standing(&replica("ldap://a", &lagging)),
-        Standing::Restored
+        sync_cookie.status(&replica("ldap://a", &lagging)),
+        Status::Restored
     );
     assert_eq!(
-        sync_cookie.standing(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
-        Standing::Current
+        sync_cookie.status(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
+        Status::Current
     );
 }
 
@@ -328,8 +328,8 @@ fn another_server_that_lacks_an_edit_is_behind_and_the_same_one_was_restored() {
 fn a_provider_that_was_retired_long_ago_holds_no_server_back() {
     let sync_cookie = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
     assert_eq!(
-        sync_cookie.standing(&replica("ldap://b", &[(1, NOON)])),
-        Standing::Current
+        sync_cookie.status(&replica("ldap://b", &[(1, NOON)])),
+        Status::Current
     );
 }
 
@@ -337,11 +337,17 @@ fn a_provider_that_was_retired_long_ago_holds_no_server_back() {
 fn a_controller_with_a_new_invocation_id_was_restored() {
     let sync_cookie = fetched(controller("dc1 first", 70));
     assert_eq!(
-        sync_cookie.standing(&controller("dc1 second", 60)),
-        Standing::Restored
+        sync_cookie.status(&controller("dc1 second", 60)),
+        Status::Restored
     );
     assert_eq!(
-        sync_cookie.standing(&controller("dc2 other", 60)),
-        Standing::Current
+        sync_cookie.status(&controller("dc2 other", 60)),
+        Status::Current
     );
+}
+
+#[test]
+fn the_timestamps_of_providers_keep_their_stored_name() {
+    let stored = fetched(replica("ldap://a", &[(1, 5)])).text();
+    assert!(stored.contains(r#""stamps":{"1":5}"#), "{stored}");
 }

@@ -1,38 +1,41 @@
-//! The stamps by which entries say when they were last edited. No I/O here.
+//! The timestamps by which entries say when they were last edited. No I/O here.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::schema::Schema;
+use super::time;
+use crate::lines;
 
 /// Microseconds since 1970.
-pub type Time = u64;
+pub(crate) type Time = u64;
 
-pub const SECOND: Time = 1_000_000;
-/// A stamp this far ahead of the local clock is suspect.
-pub const FUTURE: Time = 3600 * SECOND;
-/// More suspect stamps than this mean that the local clock is the wrong one.
+pub(crate) const SECOND: Time = 1_000_000;
+/// A timestamp this far ahead of the local clock is suspect.
+pub(crate) const FUTURE: Time = 3600 * SECOND;
+/// More suspect timestamps than this mean that the local clock is the wrong one.
 const MAX_OUTLIERS: usize = 100;
 
-/// The local clock. It only ever measures how long ago something was, or casts doubt on a stamp.
-pub fn now() -> Time {
+/// The local clock. It only measures how long ago something was, and tells a timestamp from the
+/// future.
+pub(crate) fn now() -> Time {
     let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
     since_1970.unwrap_or_default().as_micros() as Time
 }
 
-/// The attribute that holds the stamp.
+/// The attribute that holds the timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stamp {
+pub(crate) enum TimestampKind {
     EntryCsn,
     ModifyTimestamp,
     WhenChanged,
 }
 
-impl Stamp {
-    /// The stamp that any server of this schema can be expected to have.
-    pub fn usual(schema: &Schema) -> Self {
+impl TimestampKind {
+    /// The timestamp that any server of this schema can be expected to have.
+    pub(crate) fn usual(schema: &Schema) -> Self {
         if schema.is_ad() {
             Self::WhenChanged
         } else {
@@ -40,7 +43,7 @@ impl Stamp {
         }
     }
 
-    pub fn attribute(self) -> &'static str {
+    pub(crate) fn attribute(self) -> &'static str {
         match self {
             Self::EntryCsn => "entryCSN",
             Self::ModifyTimestamp => "modifyTimestamp",
@@ -48,33 +51,22 @@ impl Stamp {
         }
     }
 
-    pub fn resolution(self) -> Time {
+    pub(crate) fn resolution(self) -> Time {
         if self == Self::EntryCsn { 1 } else { SECOND }
     }
 
-    /// Reads `YYYYmmddHHMMSS`, an optional fraction and `Z`, which is also how a CSN begins. Each entry of a fetch
-    /// passes through here, so it allocates nothing.
-    pub fn read(self, value: &[u8]) -> Option<Time> {
-        let (digits, rest) = value.split_first_chunk::<14>()?;
-        let mut text = *b"____-__-__T__:__:__Z";
-        let blanks = text.iter_mut().filter(|place| **place == b'_');
-        for (blank, digit) in blanks.zip(digits) {
-            *blank = *digit;
-        }
-        let time = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?;
-        let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
-        let fraction = &rest[..rest.iter().position(|&byte| byte == b'Z')?];
-        let micros = match fraction {
-            [b'.', micros @ ..] if self == Self::EntryCsn && micros.len() == 6 => {
-                str::from_utf8(micros).ok()?.parse().ok()?
-            }
+    /// Reads a generalized time, which is also how a CSN begins. Only a CSN's fraction counts.
+    pub(crate) fn read(self, value: &[u8]) -> Option<Time> {
+        let seconds = Time::try_from(time::generalized(value)?).ok()?;
+        let micros = match value.get(14..22) {
+            Some([b'.', micros @ .., b'Z']) if self == Self::EntryCsn => lines::number(micros)?,
             _ => 0,
         };
         Some(seconds * SECOND + micros)
     }
 
     /// Matches the entries that were edited at `since` or later.
-    pub fn filter(self, since: Time) -> String {
+    pub(crate) fn filter(self, since: Time) -> String {
         const END_OF_9999: Time = 253_402_300_799 * SECOND;
         let time = UNIX_EPOCH + Duration::from_micros(since.min(END_OF_9999));
         let text = humantime::format_rfc3339_micros(time).to_string();
@@ -87,9 +79,10 @@ impl Stamp {
     }
 }
 
-/// The newest stamp among some entries. One entry from the year 2099 must not hide every edit until then.
+/// The newest timestamp among some entries. One entry from the year 2099 must not hide every edit
+/// until then.
 #[derive(Debug)]
-pub struct Newest {
+pub(crate) struct Newest {
     horizon: Time,
     plausible: Option<Time>,
     suspect: Option<Time>,
@@ -97,7 +90,7 @@ pub struct Newest {
 }
 
 impl Newest {
-    pub fn new(now: Time) -> Self {
+    pub(crate) fn new(now: Time) -> Self {
         Self {
             horizon: now + FUTURE,
             plausible: None,
@@ -106,16 +99,16 @@ impl Newest {
         }
     }
 
-    pub fn note(&mut self, stamp: Time) {
-        if stamp > self.horizon {
-            self.suspect = self.suspect.max(Some(stamp));
+    pub(crate) fn note(&mut self, timestamp: Time) {
+        if timestamp > self.horizon {
+            self.suspect = self.suspect.max(Some(timestamp));
             self.suspects += 1;
         } else {
-            self.plausible = self.plausible.max(Some(stamp));
+            self.plausible = self.plausible.max(Some(timestamp));
         }
     }
 
-    pub fn get(&self) -> Option<Time> {
+    pub(crate) fn get(&self) -> Option<Time> {
         if self.suspects > MAX_OUTLIERS {
             self.suspect
         } else {
@@ -123,10 +116,11 @@ impl Newest {
         }
     }
 
-    /// The version of an entry with this stamp. A suspect one counts as unknown, or no later edit could replace it.
-    pub fn version(&self, stamp: Option<Time>) -> u64 {
-        match stamp {
-            Some(stamp) if stamp <= self.horizon => stamp,
+    /// The version of an entry with this timestamp. A suspect one counts as unknown, or no later
+    /// edit could replace it.
+    pub(crate) fn version(&self, timestamp: Option<Time>) -> u64 {
+        match timestamp {
+            Some(timestamp) if timestamp <= self.horizon => timestamp,
             _ => 0,
         }
     }
@@ -140,7 +134,7 @@ mod tests {
     const NOON: Time = 1_577_966_400 * SECOND;
 
     #[test]
-    fn a_few_stamps_from_the_future_are_ignored_and_many_are_believed() {
+    fn a_few_timestamps_from_the_future_are_ignored_and_many_are_believed() {
         let mut newest = Newest::new(NOON);
         newest.note(NOON - 5);
         newest.note(2 * NOON);
@@ -153,23 +147,26 @@ mod tests {
     }
 
     #[test]
-    fn stamps_are_read_in_each_form() {
+    fn timestamps_are_read_in_each_form() {
         assert_eq!(
-            Stamp::EntryCsn.read(b"20200102120000.000042Z#000000#001#000000"),
+            TimestampKind::EntryCsn.read(b"20200102120000.000042Z#000000#001#000000"),
             Some(NOON + 42)
         );
-        assert_eq!(Stamp::WhenChanged.read(b"20200102120000.0Z"), Some(NOON));
         assert_eq!(
-            Stamp::ModifyTimestamp.read(b"20200102120001Z"),
+            TimestampKind::WhenChanged.read(b"20200102120000.0Z"),
+            Some(NOON)
+        );
+        assert_eq!(
+            TimestampKind::ModifyTimestamp.read(b"20200102120001Z"),
             Some(NOON + SECOND)
         );
         for bad in [
-            &b"20200102120000+0100"[..],
+            &b"20200102120000"[..],
             b"20201302120000Z",
             b"2020",
             b"\xff\xff\xff\xff0102120000Z",
         ] {
-            assert_eq!(Stamp::ModifyTimestamp.read(bad), None);
+            assert_eq!(TimestampKind::ModifyTimestamp.read(bad), None);
         }
     }
 }

@@ -14,10 +14,11 @@ use std::time::Duration;
 use nsswarm_core::config::Config;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Update;
-use nsswarm_source::{Known, Server};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};
+
+use crate::{Known, Server};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -61,7 +62,7 @@ async fn send(
 /// The server that these keys of `[source]` name.
 fn open(keys: &str) -> Arc<dyn Server> {
     let config = Config::parse(&format!("[source]\n{keys}\n")).unwrap();
-    nsswarm_source::open(&config).unwrap().remove(0)
+    crate::open(&config).unwrap().remove(0)
 }
 
 async fn count_entries(server: Arc<dyn Server>) -> Result<usize, Failure> {

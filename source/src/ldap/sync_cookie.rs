@@ -1,39 +1,42 @@
-//! Which entries to ask for, so that no edit is missed and a quiet directory gives an empty answer. No I/O here.
+//! The sync cookie. It says which entries to ask for, so that no edit is missed and a quiet
+//! directory gives an empty answer. No I/O here.
 //!
-//! A server's update counter is the best guide, but holds on that server only. Otherwise the entries' own stamps are
-//! used. The newest stamp seen is no safe place to go on from: another edit may come in the same second, or may have
-//! hit an entry that a paged search had already passed. So a stamp is first *pending*, and the sync cookie passes it only
-//! after a later search, which began when that moment was over on the server.
+//! A server's update counter is the best guide, but holds on that server only. Otherwise the
+//! entries' own timestamps are used. The newest timestamp seen is no safe place to go on from:
+//! another edit may come in the same second, or may have hit an entry that a paged search had
+//! already passed. So a timestamp is first *pending*, and the sync cookie passes it only after a
+//! later search, which began when that moment was over on the server.
 //!
-//! An edit that replicates late has a stamp that the sync cookie may have passed. OpenLDAP says how far it has come with the
-//! edits of each provider, so the search goes back to the last stamp of any provider that has moved.
+//! An edit that replicates late has a timestamp that the sync cookie may have passed. OpenLDAP says
+//! how far it has come with the edits of each provider, so the search goes back to the last
+//! timestamp of any provider that has moved.
 
 use serde::{Deserialize, Serialize};
 
 use super::position::{Counter, Position};
 use super::providers::Providers;
-use super::stamp::{FUTURE, SECOND, Stamp, Time};
+use super::timestamp::{FUTURE, SECOND, Time, TimestampKind};
 
 /// How far another server may lag or run ahead. It is the clock skew that Kerberos allows.
 const FAILOVER_OVERLAP: Time = 300 * SECOND;
-/// 389 Directory Server counts a write before it commits it. This is how long that may take, and how many writes may be
-/// under way when a node first looks.
+/// 389 Directory Server counts a write before it commits it. This is how long that may take, and
+/// how many writes may be under way when a node first looks.
 const COMMIT_TIME: Time = 5 * SECOND;
 const UNCOMMITTED_WRITES: u64 = 1000;
 const MAX_OTHER_COUNTERS: usize = 32;
 const VERSION: u32 = 1;
 
-/// One pass over the directory, in local time, and the newest stamp that it met.
+/// One pass over the directory, in local time, and the newest timestamp that it met.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass {
+pub(crate) struct Pass {
     pub began: Time,
     pub ended: Time,
     pub newest: Option<Time>,
 }
 
-/// What a check must search for.
+/// What an incremental sync must search for.
 #[derive(Debug, PartialEq)]
-pub enum Condition {
+pub(crate) enum Condition {
     /// The server's counter shows that there is nothing.
     Unchanged,
     Filter(String),
@@ -43,7 +46,7 @@ pub enum Condition {
 
 /// How a server's data compares with what this node has seen.
 #[derive(Debug, PartialEq)]
-pub enum Standing {
+pub(crate) enum Status {
     /// Nothing shows it to be older.
     Current,
     /// It is the server that answered last, and has gone back to older data.
@@ -52,7 +55,7 @@ pub enum Standing {
     Behind { provider: u16, seen: Time },
 }
 
-/// A stamp or a count that has been seen, and that the sync cookie has not passed yet.
+/// A timestamp or a count that has been seen, and that the sync cookie has not passed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Pending {
     #[serde(rename = "stamp")]
@@ -63,44 +66,52 @@ struct Pending {
 
 /// How far this node has read. It is stored, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SyncCookie {
+pub(crate) struct SyncCookie {
     version: u32,
     pub server: String,
     #[serde(default)]
     pub database: String,
-    pub stamp: Stamp,
+    #[serde(rename = "stamp")]
+    pub timestamp: TimestampKind,
     /// Every update up to this count has been read.
     pub counter: Option<Counter>,
     #[serde(default)]
     pending_count: Option<Pending>,
-    /// The counters of the other servers that have answered since the last full fetch, as behind a load balancer.
+    /// The counters of the other servers that have answered since the last full sync, as behind a
+    /// load balancer.
     #[serde(default)]
     other_counters: Vec<Counter>,
-    /// Every edit with an earlier stamp has been read, unless it replicated late. `None` if the entries show no stamps.
+    /// Every edit with an earlier timestamp has been read, unless it replicated late. `None` if the
+    /// entries show no timestamps.
     since: Option<Time>,
     pending: Option<Pending>,
-    /// Every edit up to each provider's stamp has been read.
+    /// Every edit up to each provider's timestamp has been read.
     #[serde(default)]
     pub providers: Option<Providers>,
-    /// Whether some group's members change with no new stamp on the group.
+    /// Whether some group's members change with no new timestamp on the group.
     #[serde(default)]
     pub has_dynamic_groups: bool,
 }
 
 impl SyncCookie {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let sync_cookie: Self = serde_json::from_str(text).ok()?;
         (sync_cookie.version == VERSION).then_some(sync_cookie)
     }
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         serde_json::to_string(self).expect("a sync cookie is plain data")
     }
 
-    /// After a full fetch. `stamped` says whether the entries show stamps at all.
-    pub fn after_fetch(previous: Option<&Self>, at: Position, pass: Pass, stamped: bool) -> Self {
+    /// After a full sync. `stamped` says whether the entries show timestamps at all.
+    pub(crate) fn after_full_sync(
+        previous: Option<&Self>,
+        at: Position,
+        pass: Pass,
+        has_timestamps: bool,
+    ) -> Self {
         let newest = pass.newest.unwrap_or(0);
-        // Each of the three lower bounds lies before any edit that was made during the fetch.
+        // Each of the three lower bounds lies before any edit that was made during the sync.
         let duration = pass.ended.saturating_sub(pass.began);
         let mut since = newest.saturating_sub(duration + SECOND);
         if let Some(reached) = at.providers.as_ref().and_then(Providers::newest)
@@ -113,10 +124,10 @@ impl SyncCookie {
         {
             since = since.max(previous.since.unwrap_or(0));
         }
-        since = since.min(newest + at.stamp.resolution());
+        since = since.min(newest + at.timestamp.resolution());
 
         let mut sync_cookie = Self::moved_to(previous, at, pass);
-        sync_cookie.since = stamped.then_some(since);
+        sync_cookie.since = has_timestamps.then_some(since);
         if pass.newest >= Some(since) {
             sync_cookie.pending = Some(Pending {
                 value: newest,
@@ -126,31 +137,32 @@ impl SyncCookie {
         sync_cookie
     }
 
-    pub fn standing(&self, at: &Position) -> Standing {
+    pub(crate) fn status(&self, at: &Position) -> Status {
         let is_same_database = self.database == at.database;
         if let (Some(seen), Some(offered)) = (&self.providers, &at.providers)
             && let Some((provider, seen)) = seen.missing_from(offered)
         {
             return if is_same_database {
-                Standing::Restored
+                Status::Restored
             } else {
-                Standing::Behind { provider, seen }
+                Status::Behind { provider, seen }
             };
         }
-        // A domain controller that is restored from a backup keeps its name, and its counter gets a new owner.
+        // A domain controller that is restored from a backup keeps its name, and its counter gets a
+        // new owner.
         if let (Some(then), Some(now)) = (&self.counter, &at.counter)
-            && at.stamp == Stamp::WhenChanged
+            && at.timestamp == TimestampKind::WhenChanged
             && is_same_database
             && then.owner != now.owner
         {
-            return Standing::Restored;
+            return Status::Restored;
         }
-        Standing::Current
+        Status::Current
     }
 
-    pub fn condition(&self, at: &Position) -> Condition {
+    pub(crate) fn condition(&self, at: &Position) -> Condition {
         if let Some((then, now)) = self.counted(at) {
-            let attribute = if at.stamp == Stamp::WhenChanged {
+            let attribute = if at.timestamp == TimestampKind::WhenChanged {
                 "uSNChanged"
             } else {
                 "entryUSN"
@@ -168,12 +180,12 @@ impl SyncCookie {
         {
             since = since.min(earliest);
         }
-        Condition::Filter(at.stamp.filter(since))
+        Condition::Filter(at.timestamp.filter(since))
     }
 
     /// After the search that [`condition`](Self::condition) asked for.
-    pub fn after_check(&self, at: Position, pass: Pass) -> Self {
-        let resolution = at.stamp.resolution();
+    pub(crate) fn after_incremental_sync(&self, at: Position, pass: Pass) -> Self {
+        let resolution = at.timestamp.resolution();
         let mut since = self.since_on(&at);
         let mut pending = self
             .pending
@@ -182,7 +194,8 @@ impl SyncCookie {
             if let Some(ripe) = pending
                 && pass.began - ripe.seen >= resolution + resolution / 10
             {
-                // A server that has not caught up with the pending stamp vouches only for its own newest.
+                // A server that has not caught up with the pending timestamp vouches only for its
+                // own newest.
                 since = since.max(Some(ripe.value.min(newest) + resolution));
                 pending = None;
             }
@@ -210,17 +223,19 @@ impl SyncCookie {
         sync_cookie
     }
 
-    /// A sync cookie for the server `at` after `pass`, with nothing about the entries' stamps yet.
+    /// A sync cookie for the server `at` after `pass`, with nothing about the entries' timestamps
+    /// yet.
     fn moved_to(previous: Option<&Self>, at: Position, pass: Pass) -> Self {
         let mut counter = at.counter.clone();
         let mut pending_count = None;
         if let Some(counter) = &mut counter
-            && at.stamp != Stamp::WhenChanged
+            && at.timestamp != TimestampKind::WhenChanged
         {
             let now = counter.value;
             (counter.value, pending_count) = Self::committed(previous, &at, now, pass);
         }
-        // A server that shows no stamps of providers leaves what this node knows of them as it is.
+        // A server that shows no timestamps of providers leaves what this node knows of them as it
+        // is.
         let mut providers = at.providers;
         if providers.as_ref().and_then(Providers::newest).is_none()
             && let Some(earlier) = previous.and_then(|previous| previous.providers.clone())
@@ -231,7 +246,7 @@ impl SyncCookie {
             version: VERSION,
             server: at.server,
             database: at.database,
-            stamp: at.stamp,
+            timestamp: at.timestamp,
             counter,
             pending_count,
             other_counters: Vec::new(),
@@ -242,7 +257,8 @@ impl SyncCookie {
         }
     }
 
-    /// The count up to which `pass` has surely seen every write of 389 Directory Server, and the count that is pending.
+    /// The count up to which `pass` has surely seen every write of 389 Directory Server, and the
+    /// count that is pending.
     fn committed(
         previous: Option<&Self>,
         at: &Position,

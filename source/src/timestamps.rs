@@ -1,7 +1,8 @@
 //! The sync cookie of a source that tells only when its maps or files were last written.
 //!
-//! Two writes within one tick of the source's clock look alike. So stamps that were fresh when they were read carry
-//! the time of that reading, and are trusted only after one more fetch that began a whole tick later.
+//! Two writes within one tick of the source's clock look alike. So timestamps that were fresh when
+//! they were read carry the time of that reading, and are trusted only after one more sync that
+//! began a whole tick later.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,35 +11,35 @@ const TICK: u64 = 2;
 const FIRST_SEEN: &str = " first-seen=";
 
 #[derive(Clone, Debug)]
-pub struct Stamps {
+pub(crate) struct Timestamps {
     text: String,
-    /// The latest of the stamps, in seconds by the source's clock.
+    /// The latest of the timestamps, in seconds by the source's clock.
     newest: u64,
     /// When they were read, by ours.
     read: u64,
 }
 
-impl PartialEq for Stamps {
+impl PartialEq for Timestamps {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
     }
 }
 
-impl Stamps {
-    /// Stamps that were read just now.
-    pub fn new(text: String, newest: u64) -> Self {
+impl Timestamps {
+    /// Timestamps that were read just now.
+    pub(crate) fn new(text: String, newest: u64) -> Self {
         let read = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .map_or(0, |time| time.as_secs());
         Self { text, newest, read }
     }
 
-    pub fn call_for_fetch(&self, known: &str) -> bool {
+    pub(crate) fn need_sync(&self, known: &str) -> bool {
         self.sync_cookie(known) != known
     }
 
-    /// The sync cookie of a fetch that began after these stamps were read.
-    pub fn sync_cookie(&self, known: &str) -> String {
+    /// The sync cookie of a sync that began after these timestamps were read.
+    pub(crate) fn sync_cookie(&self, known: &str) -> String {
         let first_seen = known
             .strip_prefix(&self.text)
             .and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
@@ -59,17 +60,17 @@ impl Stamps {
 mod tests {
     use super::*;
 
-    /// The times, of those given, at which a check fetches.
+    /// The times, of those given, at which an incremental sync fetches.
     fn fetches(newest: u64, checks: &[u64]) -> Vec<u64> {
         let (mut known, mut times) = (String::new(), Vec::new());
         for &read in checks {
-            let stamps = Stamps {
+            let timestamps = Timestamps {
                 text: newest.to_string(),
                 newest,
                 read,
             };
-            if stamps.call_for_fetch(&known) {
-                known = stamps.sync_cookie(&known);
+            if timestamps.need_sync(&known) {
+                known = timestamps.sync_cookie(&known);
                 times.push(read);
             }
         }
@@ -77,12 +78,12 @@ mod tests {
     }
 
     #[test]
-    fn an_old_stamp_is_fetched_once() {
+    fn an_old_timestamp_is_fetched_once() {
         assert_eq!(fetches(50, &[100, 101, 102, 900]), [100]);
     }
 
     #[test]
-    fn a_fresh_stamp_is_fetched_once_more_and_then_settles() {
+    fn a_fresh_timestamp_is_fetched_once_more_and_then_settles() {
         assert_eq!(fetches(100, &[100, 100, 101, 102, 103, 900]), [100, 102]);
     }
 

@@ -1,4 +1,4 @@
-//! One user or group.
+//! Looks up one user or group.
 
 use foldhash::HashSet;
 use nsswarm_core::account_key::AccountKey;
@@ -11,7 +11,7 @@ use super::client::Client;
 use super::maps::{GROUP, GROUP_BY_ID, Maps, Owners, PASSWD, PASSWD_BY_ID, SHADOW};
 use super::orders::{self, Orders};
 use super::records::Records;
-use super::{Options, fetch};
+use super::sync;
 use crate::Known;
 use crate::lines::{self, Origin};
 
@@ -21,9 +21,8 @@ struct Record {
     line: Vec<u8>,
 }
 
-pub async fn one(
+pub(crate) async fn one(
     client: &mut Client,
-    options: Options,
     key: &AccountKey,
     known: &Known,
 ) -> Result<Update, Failure> {
@@ -36,19 +35,19 @@ pub async fn one(
     let update = match record {
         None => Update::None,
         // A group's members then depend on every user's record.
-        Some(_) if options.netid => {
-            let orders = Orders::read(client, options, &known.sync_cookie).await?;
-            fetch::if_changed(client, options, orders, known).await?
+        Some(_) if client.options.netid => {
+            let orders = Orders::read(client, &known.sync_cookie).await?;
+            sync::if_changed(client, orders, known).await?
         }
         Some(record) => {
             let mut maps = Maps::default();
             if map == PASSWD {
-                add_user(client, options, &record, known, &mut maps).await?;
+                add_user(client, &record, known, &mut maps).await?;
             } else {
                 maps.group.push(&record.key, &record.line);
             }
             maps.gid_owners = Owners::of_all_ids(client, GROUP_BY_ID, &maps.group).await?;
-            let fetched = maps.entries(options.shadow)?;
+            let fetched = maps.entries(client.options.shadow)?;
             // A warning is about the whole directory, which one account cannot tell.
             Update::Some(Fetched {
                 warnings: Vec::new(),
@@ -81,8 +80,8 @@ async fn name_of(client: &mut Client, map: &str, id: u32) -> Result<Option<Vec<u
     Ok(line.map(|line| lines::name(&line).to_vec()))
 }
 
-/// The keys of the known entries for this account that the server no longer has. Each is asked for under its own key
-/// in the map, which may be spelt otherwise than the name that was asked for.
+/// The keys of the known entries for this account that the server no longer has. Each is asked for
+/// under its own key in the map, which may be spelt otherwise than the name that was asked for.
 async fn deleted(
     client: &mut Client,
     map: &str,
@@ -106,14 +105,13 @@ async fn deleted(
 
 async fn add_user(
     client: &mut Client,
-    options: Options,
     user: &Record,
     known: &Known,
     maps: &mut Maps,
 ) -> Result<(), Failure> {
     maps.passwd.push(&user.key, &user.line);
     maps.uid_owners = Owners::of_all_ids(client, PASSWD_BY_ID, &maps.passwd).await?;
-    if options.shadow {
+    if client.options.shadow {
         for (map, _) in orders::secure_maps(client).await? {
             let records = if map == SHADOW {
                 &mut maps.shadow
@@ -130,7 +128,8 @@ async fn add_user(
     Ok(())
 }
 
-/// The groups that hold a user now or in `known`. Case is ignored, since the account rules may fold it.
+/// The groups that hold a user now or in `known`. Case is ignored, since the account rules may fold
+/// it.
 async fn groups_of(client: &Client, name: &[u8], known: &Known) -> Result<Records, Failure> {
     let is_user = |member: &[u8]| is_same_name(member, name);
     let prefix = Origin::Name(GROUP, b"").to_bytes();

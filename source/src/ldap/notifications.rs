@@ -1,0 +1,215 @@
+//! The change notifications from one server, queued until a sync has looked into them. No I/O here.
+//!
+//! A notification says only that something happened to an entry. The sync finds out what, by its
+//! usual searches.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::mapping::Identity;
+use crate::notifier::Notifier;
+
+/// With more notifications than this, one reconciliation is cheaper than looking for each entry.
+const MAX_NOTIFICATIONS: usize = 2000;
+/// The most that is kept of a notification's DN. An entry with a longer one is left to a
+/// reconciliation.
+const MAX_DN_BYTES: usize = 4096;
+/// Behind a load balancer, an incremental sync may reach a replica that lacks the change as yet. So
+/// the first incremental sync after this long looks at the entry once more.
+const SECOND_LOOK: Duration = Duration::from_secs(30);
+
+/// What an incremental sync must do beyond looking at single entries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    #[default]
+    Nothing,
+    /// Entries may have gone or moved with no notification, so all must be reconciled.
+    Reconciliation,
+    /// Edits may have been missed too, as before the watch began.
+    CatchUp,
+}
+
+#[derive(Default)]
+pub(crate) struct Notifications {
+    /// `None` on a node that does not watch.
+    notifier: Option<Notifier>,
+    /// The server whose notifications are coming in.
+    subscribed_to: Option<String>,
+    entries: HashMap<Identity, Notification>,
+    need: Need,
+    /// Notifications and needs are numbered, so that a sync settles only those that it has seen.
+    last_number: u64,
+    number_of_need: u64,
+}
+
+struct Notification {
+    dn: Vec<u8>,
+    number: u64,
+    /// `None` until an incremental sync has looked at the entry.
+    second_look: Option<Instant>,
+}
+
+/// What one request is to look into.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    /// Each entry, with the DN that its notification had.
+    pub entries: HashMap<Identity, Vec<u8>>,
+    pub need: Need,
+    last_number: u64,
+}
+
+impl Notifications {
+    /// From now on each incremental sync lists all entries, except while notifications are coming
+    /// in.
+    pub(crate) fn begin_watching(&mut self, notifier: &Notifier) {
+        self.notifier = Some(notifier.clone());
+        self.unsubscribe();
+    }
+
+    pub(crate) fn subscribe(&mut self, server: &str) {
+        self.subscribed_to = Some(server.to_owned());
+        self.want(Need::CatchUp);
+    }
+
+    pub(crate) fn unsubscribe(&mut self) {
+        self.subscribed_to = None;
+    }
+
+    pub(crate) fn is_subscribed(&self) -> bool {
+        self.subscribed_to.is_some()
+    }
+
+    pub(crate) fn request_full_sync(&self) {
+        if let Some(notifier) = &self.notifier {
+            notifier.request_full_sync();
+        }
+    }
+
+    pub(crate) fn want(&mut self, need: Need) {
+        self.last_number += 1;
+        self.number_of_need = self.last_number;
+        self.need = self.need.max(need);
+    }
+
+    pub(crate) fn note(&mut self, entry: Identity, dn: &[u8]) {
+        if self.entries.len() >= MAX_NOTIFICATIONS {
+            self.entries
+                .retain(|_, notification| notification.second_look.is_none());
+        }
+        if self.entries.len() >= MAX_NOTIFICATIONS || dn.len() > MAX_DN_BYTES {
+            self.entries.clear();
+            return self.want(Need::CatchUp);
+        }
+        self.last_number += 1;
+        let notification = Notification {
+            dn: dn.to_vec(),
+            number: self.last_number,
+            second_look: None,
+        };
+        self.entries.insert(entry, notification);
+    }
+
+    /// The backlog for a request to `server`. A watcher that is subscribed to another server of the
+    /// domain must move.
+    pub(crate) fn backlog(&mut self, server: &str, now: Instant) -> Backlog {
+        self.subscribed_to
+            .take_if(|subscribed| subscribed != server);
+        let mut backlog = Backlog {
+            entries: HashMap::default(),
+            need: self.need,
+            last_number: self.last_number,
+        };
+        if self.notifier.is_some() && !self.is_subscribed() {
+            backlog.need = backlog.need.max(Need::Reconciliation);
+        }
+        for (&entry, notification) in &self.entries {
+            if notification.second_look.is_none_or(|due| due <= now) {
+                backlog.entries.insert(entry, notification.dn.clone());
+            }
+        }
+        backlog
+    }
+
+    /// Notes that a sync has dealt with this backlog. What arrived meanwhile stays for the next.
+    pub(crate) fn settle(&mut self, backlog: &Backlog, now: Instant) {
+        if self.number_of_need <= backlog.last_number {
+            self.need = Need::Nothing;
+        }
+        self.entries.retain(|entry, notification| {
+            if notification.number > backlog.last_number || !backlog.entries.contains_key(entry) {
+                return true;
+            }
+            notification
+                .second_look
+                .replace(now + SECOND_LOOK)
+                .is_none()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn subscribed(now: Instant) -> Notifications {
+        let mut notifications = Notifications::default();
+        notifications.begin_watching(&Notifier::default());
+        notifications.subscribe("a");
+        assert_eq!(sync(&mut notifications, now), (0, Need::CatchUp));
+        notifications
+    }
+
+    fn sync(notifications: &mut Notifications, now: Instant) -> (usize, Need) {
+        let backlog = notifications.backlog("a", now);
+        notifications.settle(&backlog, now);
+        (backlog.entries.len(), backlog.need)
+    }
+
+    #[test]
+    fn an_entry_is_looked_at_twice() {
+        let now = Instant::now();
+        let mut notifications = subscribed(now);
+        notifications.note([1; 16], b"cn=a");
+        let times = [now, now, now + SECOND_LOOK, now + 3 * SECOND_LOOK];
+        assert_eq!(
+            times.map(|now| sync(&mut notifications, now).0),
+            [1, 0, 1, 0]
+        );
+    }
+
+    #[test]
+    fn what_arrives_during_a_sync_is_left_for_the_next() {
+        let now = Instant::now();
+        let mut notifications = subscribed(now);
+        notifications.note([1; 16], b"cn=a");
+        notifications.want(Need::Reconciliation);
+        let backlog = notifications.backlog("a", now);
+        notifications.note([1; 16], b"cn=b");
+        notifications.want(Need::Reconciliation);
+        notifications.settle(&backlog, now);
+        assert_eq!(sync(&mut notifications, now), (1, Need::Reconciliation));
+        assert_eq!(sync(&mut notifications, now), (0, Need::Nothing));
+    }
+
+    #[test]
+    fn a_flood_of_notifications_turns_into_one_reconciliation() {
+        let now = Instant::now();
+        let mut notifications = subscribed(now);
+        for number in 0..10 * MAX_NOTIFICATIONS as u128 {
+            notifications.note(number.to_le_bytes(), b"cn=a");
+        }
+        let (count, need) = sync(&mut notifications, now);
+        assert!(count <= MAX_NOTIFICATIONS && need == Need::CatchUp);
+    }
+
+    #[test]
+    fn only_a_watcher_with_no_subscription_to_the_server_reconciles_at_each_sync() {
+        let now = Instant::now();
+        assert_eq!(sync(&mut Notifications::default(), now).1, Need::Nothing);
+        let mut notifications = subscribed(now);
+        assert_eq!(notifications.backlog("b", now).need, Need::Reconciliation);
+        assert!(!notifications.is_subscribed());
+        assert_eq!(sync(&mut notifications, now).1, Need::Reconciliation);
+    }
+}
