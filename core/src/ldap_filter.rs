@@ -1,5 +1,7 @@
 //! LDAP search filters (RFC 4515), in every spelling that OpenLDAP's client library accepts.
 
+use std::fmt;
+
 /// How deep filters may nest. Reading, sending and dropping a filter each take a stack frame for every level.
 const MAX_DEPTH: usize = 100;
 
@@ -74,6 +76,89 @@ impl Filter {
         }
         Ok(filter)
     }
+}
+
+impl fmt::Display for Filter {
+    /// Writes the strict form of RFC 4515.
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let joined = |terms: &[Self]| String::from_iter(terms.iter().map(Self::to_string));
+        match self {
+            Self::And(terms) => write!(out, "(&{})", joined(terms)),
+            Self::Or(terms) => write!(out, "(|{})", joined(terms)),
+            Self::Not(term) => write!(out, "(!{term})"),
+            Self::Present(attribute) => write!(out, "({attribute}=*)"),
+            Self::Compare {
+                attribute,
+                comparison,
+                value,
+            } => {
+                let operator = match comparison {
+                    Comparison::Equal => "=",
+                    Comparison::AtLeast => ">=",
+                    Comparison::AtMost => "<=",
+                    Comparison::Approximate => "~=",
+                };
+                write!(out, "({attribute}{operator}{})", readable(value))
+            }
+            Self::Substrings {
+                attribute,
+                first,
+                middle,
+                last,
+            } => {
+                let parts = [first].into_iter().chain(middle).chain([last]);
+                let parts: Vec<String> = parts.map(|part| readable(part)).collect();
+                write!(out, "({attribute}={})", parts.join("*"))
+            }
+            Self::Extensible {
+                attribute,
+                rule,
+                in_dn,
+                value,
+            } => {
+                let mut left = vec![attribute.as_deref().unwrap_or_default()];
+                left.extend(in_dn.then_some("dn"));
+                left.extend(rule.as_deref());
+                write!(out, "({}:={})", left.join(":"), readable(value))
+            }
+        }
+    }
+}
+
+/// As [`escape`], but letters beyond ASCII stay as they are.
+fn readable(value: &[u8]) -> String {
+    let Ok(text) = str::from_utf8(value) else {
+        return escape(value);
+    };
+    let spell = |letter: char| match letter.to_string() {
+        plain if letter.is_alphanumeric() => plain,
+        other => escape(other),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// The strict form of a filter that demands all of `parts`. Each part may be several filters side
+/// by side, as sssd takes them. If one is malformed, so is the result.
+pub fn all_of(parts: &[impl AsRef<str>]) -> String {
+    let terms: String = parts.iter().map(|part| enclosed(part.as_ref())).collect();
+    let text = format!("(&{terms})");
+    match Filter::parse(&text) {
+        Ok(Filter::And(terms)) if terms.len() == 1 => terms[0].to_string(),
+        Ok(filter) => filter.to_string(),
+        Err(_) => text,
+    }
+}
+
+/// The strict form of each term that a filter demands, however its `&` are nested. A malformed
+/// filter is one term.
+pub fn demands(text: &str) -> Vec<String> {
+    fn flatten(filter: Filter) -> Vec<String> {
+        match filter {
+            Filter::And(terms) => terms.into_iter().flat_map(flatten).collect(),
+            term => vec![term.to_string()],
+        }
+    }
+    Filter::parse(&all_of(&[text])).map_or_else(|_| vec![text.to_owned()], flatten)
 }
 
 struct Parser<'a> {
@@ -267,16 +352,26 @@ mod tests {
     #[test]
     fn loose_spellings_mean_what_the_strict_one_does() {
         for (loose, strict) in [
-            ("(& (a=b) (c=d) )", "(&(a=b)(c=d))"),
-            (" ( |\n\t(a=b)\n\t( c=d))\r\n", "(|(a=b)(c=d))"),
-            ("(! (a=b) )", "(!(a=b))"),
+            ("(& (a=b c) ( !(d=e)) )", "(&(a=b c)(!(d=e)))"),
+            (" ( |\n\t(a>=b)\n\t( c=*))\r\n", "(|(a>=b)(c=*))"),
+            ("(! (a=*b*c) )", "(!(a=*b*c))"),
             ("a=b c", "(a=b c)"),
             ("&(a=b)(c=d)", "(&(a=b)(c=d))"),
-            (r"(a=\(\*\)\\)", r"(a=\28\2a\29\5C)"),
-            ("(a:DN:=é)", r"(a:dn:=\c3\a9)"),
+            (r"(a=R & D \(\*\)\\)", r"(a=R & D \28\2a\29\5c)"),
+            (r"(a:DN:1.2:=\C3\a9)", "(a:dn:1.2:=é)"),
         ] {
             assert_eq!(Filter::parse(loose), Ok(Filter::parse(strict).unwrap()));
+            assert_eq!(all_of(&[loose]), strict);
         }
+    }
+
+    #[test]
+    fn only_the_terms_of_an_and_are_demanded() {
+        assert_eq!(
+            demands("(a=b) (&(c=d)(&(|(e=f)(g=h))))"),
+            ["(a=b)", "(c=d)", "(|(e=f)(g=h))"]
+        );
+        assert_eq!(demands("(&(a=b)"), ["(&(a=b)"]);
     }
 
     #[test]

@@ -1,29 +1,14 @@
 //! Text that comes from outside, and text that goes to a terminal or a log.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 use std::io::Read;
 
-use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use nsswarm_proto::name::{MAX_NAME, fold};
 
-/// A file of lines, without a byte-order mark. If carriage returns alone end its lines, they become line feeds.
-pub fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let text = unmarked(bytes);
-    if text.contains(&b'\n') {
-        return text;
-    }
-    text.iter()
-        .map(|&byte| if byte == b'\r' { b'\n' } else { byte })
-        .collect()
-}
-
-/// The bytes without a byte-order mark. UTF-16, as Windows saves it, becomes UTF-8. All other bytes stay as they are,
-/// since a name in a passwd file may be in any encoding.
-pub fn unmarked(bytes: &[u8]) -> Cow<'_, [u8]> {
-    if Encoding::for_bom(bytes).is_none() {
-        return Cow::Borrowed(bytes);
-    }
+/// A file's bytes without a byte-order mark, and with UTF-16 as UTF-8. All other bytes stay as they
+/// are, since a name in a passwd file may be in any encoding.
+pub fn without_bom(bytes: &[u8]) -> Vec<u8> {
     let mut text = Vec::with_capacity(bytes.len());
     DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
@@ -31,17 +16,48 @@ pub fn unmarked(bytes: &[u8]) -> Cow<'_, [u8]> {
         .build(bytes)
         .read_to_end(&mut text)
         .expect("reading from memory cannot fail");
-    Cow::Owned(text)
+    text
 }
 
-/// Whether two names are the same once case is folded.
+/// As [`without_bom`], for a file of lines. If carriage returns alone end them, they become line
+/// feeds.
+pub fn decode(bytes: &[u8]) -> Vec<u8> {
+    let mut text = without_bom(bytes);
+    if !text.contains(&b'\n') {
+        for byte in text.iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
+    }
+    text
+}
+
+/// As [`decode`], for a file of account names. It refuses damaged UTF-16, since the replacement
+/// character could make two names one. The error continues a sentence about the file.
+pub fn decode_names(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    let text = decode(bytes);
+    let replacement = "\u{fffd}".as_bytes();
+    let is_damaged = |line: &[u8]| line.windows(3).any(|window| window == replacement);
+    let is_verbatim = bytes.ends_with(&text);
+    if !is_verbatim && let Some(index) = text.split(|&byte| byte == b'\n').position(is_damaged) {
+        let line = index + 1;
+        return Err(format!(
+            "line {line} has a damaged character; mend it, and save the file as UTF-8"
+        ));
+    }
+    Ok(text)
+}
+
+/// Whether two names are the same once case is folded as in a snapshot.
 pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
-    if one.is_ascii() || other.is_ascii() {
+    if one.is_ascii() && other.is_ascii() {
         return one.eq_ignore_ascii_case(other);
     }
-    match (str::from_utf8(one), str::from_utf8(other)) {
-        (Ok(one), Ok(other)) => one.to_lowercase() == other.to_lowercase(),
-        _ => one.eq_ignore_ascii_case(other),
+    match (
+        fold(one, &mut [0; MAX_NAME]),
+        fold(other, &mut [0; MAX_NAME]),
+    ) {
+        (Some(one), Some(other)) => one == other,
+        _ => one == other,
     }
 }
 
@@ -75,27 +91,42 @@ mod tests {
             b"\xFE\xFF\0a\0b",
             b"ab",
         ] {
-            assert_eq!(&*decode(bytes), b"ab");
+            assert_eq!(decode(bytes), b"ab");
         }
     }
 
     #[test]
     fn latin_1_bytes_stay_as_they_are() {
-        assert_eq!(&*decode(b"jos\xE9\n"), b"jos\xE9\n");
-        assert_eq!(&*decode(b"\xEF\xBB\xBFjos\xE9\n"), b"jos\xE9\n");
+        assert_eq!(decode(b"jos\xE9\n"), b"jos\xE9\n");
+        assert_eq!(decode(b"\xEF\xBB\xBFjos\xE9\n"), b"jos\xE9\n");
     }
 
     #[test]
     fn a_file_of_only_a_mark_is_empty() {
         for bytes in [&b"\xEF\xBB\xBF"[..], b"\xFF\xFE", b"\xFE\xFF"] {
-            assert_eq!(&*decode(bytes), b"");
+            assert_eq!(decode(bytes), b"");
         }
     }
 
     #[test]
     fn a_carriage_return_ends_a_line_only_where_no_line_feed_does() {
-        assert_eq!(&*decode(b"a\rb\r"), b"a\nb\n");
-        assert_eq!(&*decode(b"a\rb\r\n"), b"a\rb\r\n");
+        assert_eq!(decode(b"a\rb\r"), b"a\nb\n");
+        assert_eq!(decode(b"a\rb\r\n"), b"a\rb\r\n");
+    }
+
+    #[test]
+    fn damaged_utf_16_cannot_make_two_names_one() {
+        let error = decode_names(b"\xFF\xFEa\0\n\0b\0\x00\xD8\n\0").unwrap_err();
+        assert!(error.starts_with("line 2 has a damaged"), "{error}");
+        let verbatim = "a\u{fffd}\n".as_bytes();
+        assert_eq!(decode_names(verbatim).as_deref(), Ok(verbatim));
+    }
+
+    #[test]
+    fn names_are_the_same_only_if_they_fold_alike() {
+        assert!(is_same_name("ΟΔΟΣ".as_bytes(), "οδοσ".as_bytes()));
+        assert!(is_same_name(b"JOS\xE9", b"jos\xE9"));
+        assert!(!is_same_name(b"jos\xE9", b"jos\xE8"));
     }
 
     #[test]

@@ -1,31 +1,28 @@
 //! The old tool's rules about who may log in, and whether a configuration enforces all of them.
 
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Config;
 use nsswarm_core::config::ldap::Schema;
-use nsswarm_core::config::{Config, SearchScope};
+use nsswarm_core::ldap_filter::{self, Filter};
 use nsswarm_core::payload::Payload;
-use nsswarm_core::text::printable;
-use nsswarm_proto::{Key, Table};
+use nsswarm_core::text::{is_same_name, printable};
 
-use super::{Concern, Draft, Tool, audience, files, filter};
+use super::{NewConfig, Note, Tool, files, search_scope};
 
-/// The rules that can be carried over. One that cannot is a note of [`Concern::Access`] instead.
+/// What the `[access]` table does not show of the rules that were carried over. A rule that cannot
+/// be carried over is a note of [`Note::Access`] instead.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    /// Names in all four lists are spelled as they are served.
-    pub allow_users: Vec<String>,
-    pub allow_groups: Vec<String>,
-    pub deny_users: Vec<String>,
-    pub deny_groups: Vec<String>,
     /// Whether the lists match a name in any letter case.
     pub ignore_case: bool,
     /// Filters that a user's own entry must pass, each with the option that it comes from.
     pub filters: Vec<(&'static str, String)>,
-    /// Marks on a user's entry that refuse a login, each with the option that turns the check on.
-    pub marks: Vec<(&'static str, Mark)>,
+    /// Account flags on a user's entry that refuse a login, each with the option that turns the check on.
+    pub flags: Vec<(&'static str, AccountFlag)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
+pub enum AccountFlag {
     /// `shadowExpire`.
     ShadowExpiry,
     /// `userAccountControl` and `accountExpires`.
@@ -34,32 +31,17 @@ pub enum Mark {
     Lock,
 }
 
-impl Draft {
+impl NewConfig {
     /// Adds a filter to the rules, or names it as one that is not carried over.
     pub(super) fn require_filter(&mut self, option: &'static str, text: &str) {
-        let filter = filter::all_of(&[text.to_owned()]);
-        if filter::is_valid(&filter) {
+        let filter = ldap_filter::all_of(&[text]);
+        if Filter::parse(&filter).is_ok() {
             self.access.filters.push((option, filter));
+            let all: Vec<_> = self.access.filters.iter().map(|(_, text)| text).collect();
+            self.set("access.filter", ldap_filter::all_of(&all));
         } else {
             let why = "it is no LDAP filter; mend it, and keep it on one line";
-            self.note(Concern::Access, option, why);
-        }
-    }
-
-    /// Turns the rules into settings.
-    pub(super) fn set_access(&mut self) {
-        let rules = self.access.clone();
-        for (key, names) in [
-            ("access.allow_users", rules.allow_users),
-            ("access.allow_groups", rules.allow_groups),
-            ("access.deny_users", rules.deny_users),
-            ("access.deny_groups", rules.deny_groups),
-        ] {
-            self.set_list(key, names);
-        }
-        let filters: Vec<String> = rules.filters.into_iter().map(|(_, text)| text).collect();
-        if !filters.is_empty() {
-            self.set("access.filter", filter::all_of(&filters));
+            self.note(Note::Access, option, why);
         }
     }
 }
@@ -71,20 +53,20 @@ pub fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String> {
     if tool == Tool::Ypbind {
         return Vec::new();
     }
-    let drafts = match drafts_in_use(tool) {
-        Ok(drafts) => drafts,
+    let imports = match imports_in_use(tool) {
+        Ok(imports) => imports,
         Err(error) => return vec![printable(format!("{}: {error:#}", tool.usual_file()))],
     };
     let data = crate::client::snapshot().ok();
     let mut lines = Vec::new();
-    for draft in &drafts {
-        lines.extend(uncovered(draft, config, data.as_ref()));
+    for new in &imports {
+        lines.extend(uncovered(new, config, data.as_ref()));
     }
     lines
 }
 
-/// One draft for each domain that the tool serves.
-fn drafts_in_use(tool: Tool) -> anyhow::Result<Vec<Draft>> {
+/// One configuration for each domain that the tool serves.
+fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
     let old = files::read(tool.usual_file().as_ref())?;
     if tool == Tool::Sssd {
         super::sssd::import_each(&old.bytes, &old.host)
@@ -94,39 +76,36 @@ fn drafts_in_use(tool: Tool) -> anyhow::Result<Vec<Draft>> {
 }
 
 /// `data` is what the node serves now, if anything.
-pub(super) fn uncovered(draft: &Draft, config: &Config, data: Option<&Payload>) -> Vec<String> {
-    let rules = &draft.access;
-    let mut lines: Vec<String> = draft.notes(Concern::Access).map(String::from).collect();
-    lines.extend(uncovered_lists(rules, config, data));
-    lines.extend(audience::widened(draft, config, data));
+pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
+    let rules = &new.access;
+    let mut lines: Vec<String> = new.notes(Note::Access).map(String::from).collect();
+    lines.extend(uncovered_lists(new, config, data));
+    lines.extend(search_scope::widened(new, config, data));
 
     let enforced = match &config.access.filter {
-        Some(filter) => filter::demands(filter),
+        Some(filter) => ldap_filter::demands(filter),
         None => Vec::new(),
     };
     for (option, filter) in &rules.filters {
-        let demanded = filter::demands(filter);
+        let demanded = ldap_filter::demands(filter);
         if !demanded.iter().all(|term| enforced.contains(term)) {
             lines.push(format!(
                 "{option}: access.filter does not demand {filter}; add that to it"
             ));
         }
     }
-    let has_group_list = !rules.allow_groups.is_empty() || !rules.deny_groups.is_empty();
+    let has_group_list = new.has("access.allow_groups") || new.has("access.deny_groups");
     if has_group_list
-        && (draft.number("accounts.override_gid").is_some()
-            || config.accounts.override_gid.is_some())
+        && (new.number("accounts.override_gid").is_some() || config.accounts.override_gid.is_some())
     {
         lines.push(
             "override_gid: the lists of groups also count the primary group that it replaces"
                 .into(),
         );
     }
-    let audience = audience::in_force(config, data);
-    for &(option, mark) in &rules.marks {
-        if !audience
-            .as_ref()
-            .is_some_and(|audience| reads(audience, mark))
+    let schema = search_scope::in_force(config, data).map(|scope| scope.schema);
+    for &(option, flag) in &rules.flags {
+        if schema.is_none_or(|schema| flag == AccountFlag::ActiveDirectory && schema != Schema::Ad)
         {
             lines.push(format!(
                 "{option}: nsswarm's source does not read the attributes that it checks"
@@ -136,53 +115,49 @@ pub(super) fn uncovered(draft: &Draft, config: &Config, data: Option<&Payload>) 
     lines.into_iter().map(printable).collect()
 }
 
-/// Whether a search with this audience reads the mark.
-fn reads(audience: &SearchScope, mark: Mark) -> bool {
-    mark != Mark::ActiveDirectory || audience.schema == Schema::Ad
-}
-
-fn uncovered_lists(rules: &Rules, config: &Config, data: Option<&Payload>) -> Vec<String> {
+fn uncovered_lists(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
+    let rules = &new.access;
     let access = &config.access;
-    let same = |one: &String, other: &String| {
-        one == other || (rules.ignore_case && one.to_lowercase() == other.to_lowercase())
-    };
-    let beyond = |names: &[String], list: &[String]| {
-        let mut beyond = names.to_vec();
-        beyond.retain(|name| !list.iter().any(|listed| same(listed, name)));
-        beyond.join(", ")
+    let same = |one: &str, other: &str| {
+        one == other || (rules.ignore_case && is_same_name(one.as_bytes(), other.as_bytes()))
     };
     let mut lines = Vec::new();
 
-    let has_allow_list = !rules.allow_users.is_empty() || !rules.allow_groups.is_empty();
+    let has_allow_list = new.has("access.allow_users") || new.has("access.allow_groups");
     if has_allow_list && access.allow_users.is_empty() && access.allow_groups.is_empty() {
         lines.push(
             "simple_allow_users, simple_allow_groups: [access] has no allow list; add the same names to it".into(),
         );
     }
-    for (key, ours, theirs) in [
-        ("allow_users", &access.allow_users, &rules.allow_users),
-        ("allow_groups", &access.allow_groups, &rules.allow_groups),
+    for (key, ours) in [
+        ("allow_users", &access.allow_users),
+        ("allow_groups", &access.allow_groups),
     ] {
-        let extra = beyond(ours, theirs);
+        let theirs = new.list(&format!("access.{key}"));
+        let mut extra = ours.clone();
+        extra.retain(|name| !theirs.iter().any(|listed| same(listed, name)));
         if has_allow_list && !extra.is_empty() {
+            let extra = extra.join(", ");
             lines.push(format!(
                 "simple_{key}: access.{key} also admits {extra}; make the lists agree"
             ));
         }
     }
-    for (key, ours, theirs) in [
-        ("deny_users", &access.deny_users, &rules.deny_users),
-        ("deny_groups", &access.deny_groups, &rules.deny_groups),
+    for (key, ours) in [
+        ("deny_users", &access.deny_users),
+        ("deny_groups", &access.deny_groups),
     ] {
-        let missing = beyond(theirs, ours);
+        let mut missing = new.list(&format!("access.{key}"));
+        missing.retain(|name| !ours.iter().any(|listed| same(listed, name)));
         if !missing.is_empty() {
+            let missing = missing.join(", ");
             lines.push(format!(
                 "simple_{key}: access.{key} lacks {missing}; make the lists agree"
             ));
         }
     }
 
-    let has_deny_list = !rules.deny_users.is_empty() || !rules.deny_groups.is_empty();
+    let has_deny_list = new.has("access.deny_users") || new.has("access.deny_groups");
     let folds_case = match data {
         Some(data) => data.snapshot().folds_case(),
         None => config.accounts.fold_case,
@@ -194,19 +169,12 @@ fn uncovered_lists(rules: &Rules, config: &Config, data: Option<&Payload>) -> Ve
         ));
     }
     // sssd also knows the members of a group that has no gid, or that is hidden from lookups.
-    for group in &rules.deny_groups {
-        if !data.is_some_and(|data| serves_group(data, group)) {
+    for group in new.list("access.deny_groups") {
+        if !data.is_some_and(|data| data.has(&AccountKey::Group(group.into()))) {
             lines.push(format!(
                 "simple_deny_groups: nsswarm serves no group {group}, so cannot tell who is in it"
             ));
         }
     }
     lines
-}
-
-fn serves_group(data: &Payload, name: &str) -> bool {
-    let found = data
-        .snapshot()
-        .find(Table::Groups, Key::Name(name.as_bytes()));
-    matches!(found, Ok(Some(_)))
 }

@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
+use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
 
 use super::{Host, Tool, options};
@@ -160,7 +161,14 @@ fn snippet_paths(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    fs::read(path).map_err(|error| unreadable(path, &error))
+    let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
+    let shown = path.display();
+    let text = text::decode_names(&bytes).map_err(|fault| anyhow!("{shown}: {fault}"))?;
+    ensure!(
+        !text.contains(&0),
+        "{shown} holds NUL bytes, as UTF-16 with no byte-order mark does; save it as UTF-8"
+    );
+    Ok(text)
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {

@@ -3,7 +3,7 @@
 pub use nsswarm_core::config::ldap::DISCOVERED;
 
 use super::options::Options;
-use super::{Concern, Draft};
+use super::{NewConfig, Note};
 
 pub const HOST_KEYTAB: &str = "/etc/krb5.keytab";
 pub const NO_ALIASES: &str = "nsswarm does not dereference aliases";
@@ -13,30 +13,30 @@ pub const FOR_THIS_HOST: &str =
 const DEMANDS: &[&str] = &["never", "allow", "try", "demand", "hard"];
 
 /// Sets the servers from `addresses`, which `option` gave. `domain` is where DNS lists more of them.
-pub fn servers(option: &str, addresses: &[String], domain: Option<&str>, draft: &mut Draft) {
+pub fn servers(option: &str, addresses: &[String], domain: Option<&str>, new: &mut NewConfig) {
     let mut servers = Vec::new();
     for address in addresses {
         let lower = address.to_ascii_lowercase();
         if lower == DISCOVERED && domain.is_none() {
             let why = "this host's name has no DNS domain in which to find servers";
-            draft.note(Concern::Lost, option, why);
+            new.note(Note::Lost, option, why);
         } else if lower != DISCOVERED && !is_ldap_url(address) {
             let why = "nsswarm takes only ldap:// and ldaps:// servers";
-            draft.note(Concern::Lost, format!("{option} {address}"), why);
+            new.note(Note::Lost, format!("{option} {address}"), why);
         } else if !servers.contains(&lower) {
             servers.push(lower);
         }
     }
     if servers.is_empty() {
         let cure = "it names no server that nsswarm can use; set source.servers or source.domain";
-        draft.note(Concern::Missing, option, cure);
+        new.note(Note::Missing, option, cure);
     }
-    draft.set("source.kind", "ldap");
+    new.set("source.kind", "ldap");
     if servers.iter().any(|server| server == DISCOVERED) {
-        draft.set_some("source.domain", domain);
+        new.set_some("source.domain", domain);
     }
     if servers != [DISCOVERED] {
-        draft.set("source.servers", servers);
+        new.set_list("source.servers", servers);
     }
 }
 
@@ -46,14 +46,14 @@ fn is_ldap_url(address: &str) -> bool {
 }
 
 /// Whether some server is reached without TLS from the first byte.
-pub fn has_plain_server(draft: &Draft) -> bool {
-    let servers = draft.list("source.servers");
+pub fn has_plain_server(new: &NewConfig) -> bool {
+    let servers = new.list("source.servers");
     servers.is_empty() || servers.iter().any(|server| !server.starts_with("ldaps:"))
 }
 
-pub fn uses_tls(draft: &Draft) -> bool {
-    let servers = draft.list("source.servers");
-    draft.has("source.start_tls") || servers.iter().any(|server| server.starts_with("ldaps:"))
+pub fn uses_tls(new: &NewConfig) -> bool {
+    let servers = new.list("source.servers");
+    new.has("source.start_tls") || servers.iter().any(|server| server.starts_with("ldaps:"))
 }
 
 /// Sets the account to bind as, from the old tool's options for its DN and its password.
@@ -61,19 +61,21 @@ pub fn simple_bind(
     options: &mut Options,
     dn_option: &str,
     password_option: &str,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<()> {
     let Some(dn) = options.text(dn_option)? else {
         options.last(password_option);
         return Ok(());
     };
     if let Some(password) = options.last(password_option) {
-        draft.set("source.bind_dn", dn);
-        draft.password = Some(password.value);
+        new.set("source.bind_dn", dn);
+        // `render` fills the path in.
+        new.set("source.bind_password_file", "");
+        new.password = Some(password.value);
     } else {
         let effect =
             format!("with no {password_option} that bind is anonymous, and so is nsswarm's");
-        draft.note(Concern::Remark, dn_option, effect);
+        new.note(Note::Remark, dn_option, effect);
     }
     Ok(())
 }
@@ -83,60 +85,60 @@ pub fn is_kerberos(mechanism: &str) -> bool {
 }
 
 /// Notes a SASL mechanism other than Kerberos, unless a password or a certificate can take its place.
-pub fn other_mechanism(option: &str, draft: &mut Draft) {
-    if !draft.binds() && !draft.has("source.client_cert_file") {
+pub fn other_mechanism(option: &str, new: &mut NewConfig) {
+    if !new.binds() && !new.has("source.client_cert_file") {
         let cure = "of SASL's mechanisms nsswarm has only Kerberos; \
             set source.keytab, or source.bind_dn and source.bind_password_file";
-        draft.note(Concern::Missing, option, cure);
+        new.note(Note::Missing, option, cure);
     }
 }
 
 /// `keys` are the old tool's options for how much it demands of a server, and for its own certificate and key.
-pub fn tls(options: &mut Options, keys: [&str; 3], draft: &mut Draft) -> anyhow::Result<()> {
+pub fn tls(options: &mut Options, keys: [&str; 3], new: &mut NewConfig) -> anyhow::Result<()> {
     let [demand_option, certificate_option, key_option] = keys;
     // With "try" a bad certificate ends the session too.
     if let Some("never" | "allow") = options.choice(demand_option, DEMANDS)? {
-        draft.set("source.verify_certificate", false);
+        new.set("source.verify_certificate", false);
         let risk = "certificates go unchecked, so anyone on the network can pose as the directory; \
             set source.ca_file and remove verify_certificate";
-        draft.note(Concern::Remark, demand_option, risk);
+        new.note(Note::Remark, demand_option, risk);
     }
     let key = options.text(key_option)?;
     if let Some(certificate) = options.text(certificate_option)? {
-        draft.set("source.client_cert_file", certificate.as_str());
-        draft.set("source.client_key_file", key.unwrap_or(certificate));
+        new.set("source.client_cert_file", certificate.as_str());
+        new.set("source.client_key_file", key.unwrap_or(certificate));
         let need = "the user nsswarm must be able to read it; `nsswarm doctor` checks that";
-        draft.note(Concern::Remark, key_option, need);
+        new.note(Note::Remark, key_option, need);
     }
-    if has_plain_server(draft) && draft.binds() && !draft.has("source.start_tls") {
+    if has_plain_server(new) && new.binds() && !new.has("source.start_tls") {
         let risk = "the password crosses the network in clear; set source.start_tls = true";
-        draft.note(Concern::Remark, "ldap://", risk);
+        new.note(Note::Remark, "ldap://", risk);
     }
     Ok(())
 }
 
 /// For a tool that follows referrals to any server.
-pub fn note_referrals(option: &str, draft: &mut Draft) {
+pub fn note_referrals(option: &str, new: &mut NewConfig) {
     let difference = "nsswarm follows a referral only to one of its own servers; \
         `nsswarm status` and `nsswarm doctor` warn of any other";
-    draft.note(Concern::Remark, option, difference);
+    new.note(Note::Remark, option, difference);
 }
 
 /// Notes an option whose loss may make nsswarm serve users whom the old tool does not know, and so refuses.
-pub fn note_wider(option: &str, effect: &str, draft: &mut Draft) {
-    draft.note(Concern::Lost, option, effect);
+pub fn note_wider(option: &str, effect: &str, new: &mut NewConfig) {
+    new.note(Note::Lost, option, effect);
     let why = "nsswarm may serve users whom this hides from the old tool";
-    draft.note(Concern::Access, option, why);
+    new.note(Note::Access, option, why);
 }
 
 /// Sets the scope of `table` from the old tool's word for it.
-pub fn scope(table: &str, option: &str, word: &str, draft: &mut Draft) {
+pub fn scope(table: &str, option: &str, word: &str, new: &mut NewConfig) {
     match word.to_ascii_lowercase().as_str() {
         "" | "sub" | "subtree" | "children" => {}
-        "one" | "onelevel" => draft.set(&format!("{table}.scope"), "onelevel"),
+        "one" | "onelevel" => new.set(&format!("{table}.scope"), "onelevel"),
         _ => {
             let effect = "nsswarm searches a subtree or one level, and takes the subtree here";
-            note_wider(option, effect, draft);
+            note_wider(option, effect, new);
         }
     }
 }
@@ -163,18 +165,18 @@ pub fn root_of(dn: &str) -> &str {
 /// Sets the bases of users, groups and netgroups, each given as the old tool's own list for that kind.
 ///
 /// A kind with no list of its own takes `general`. With no general base either, the server is asked for one.
-pub fn bases(general: &[String], own: [&[String]; 3], draft: &mut Draft) {
+pub fn bases(general: &[String], own: [&[String]; 3], new: &mut NewConfig) {
     let base = match (general, own) {
         ([first, ..], _) => Some(first.as_str()),
         // The server may name no base, and that must not cost more than the netgroups.
         ([], [[users, ..], [_, ..], _]) => Some(root_of(users)),
         ([], _) => None,
     };
-    draft.set_some("source.base", base);
+    new.set_some("source.base", base);
     for (kind, own) in ["users", "groups", "netgroups"].into_iter().zip(own) {
         let bases = if own.is_empty() { general } else { own };
         if bases.len() > 1 || bases.first().map(String::as_str) != base {
-            draft.set_list(&format!("source.{kind}.bases"), bases.to_vec());
+            new.set_list(&format!("source.{kind}.bases"), bases.to_vec());
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Turns the configuration of sssd, nslcd or ypbind into ours. Only [`files`] reads the host.
 
 mod access;
-mod audience;
-mod draft;
 pub mod files;
-mod filter;
 mod ldap;
+mod new_config;
 mod nis;
 mod nslcd;
 mod options;
+mod search_scope;
 mod sssd;
 
 use anyhow::bail;
@@ -16,7 +15,7 @@ use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 
 pub use self::access::uncovered_access_rules;
-pub use self::draft::{Concern, Draft};
+pub use self::new_config::{NewConfig, Note};
 pub use self::nis::is_netid_authoritative;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +95,13 @@ impl Tool {
     }
 
     /// `domain` chooses among the several that an sssd.conf or a yp.conf may have.
-    pub fn import(self, bytes: &[u8], domain: Option<&str>, host: &Host) -> anyhow::Result<Draft> {
-        let mut draft = match self {
+    pub fn import(
+        self,
+        bytes: &[u8],
+        domain: Option<&str>,
+        host: &Host,
+    ) -> anyhow::Result<NewConfig> {
+        let mut new = match self {
             Self::Sssd => sssd::import(bytes, domain, host)?,
             Self::Nslcd if domain.is_some() => {
                 bail!("an nslcd.conf has no domains; leave --domain out")
@@ -105,22 +109,21 @@ impl Tool {
             Self::Nslcd => nslcd::import(bytes, host)?,
             Self::Ypbind => nis::import(bytes, domain, host)?,
         };
-        draft.set_access();
         let mut others = host.nsswitch.other_databases_of(self.service());
         others.retain(|database| database != "automount");
         if !others.is_empty() {
             let job = "other databases in nsswitch.conf";
-            draft.note(Concern::Stays, job, others.join(", "));
+            new.note(Note::Stays, job, others.join(", "));
         }
         // One check for all that an old tool lets pass and we do not, such as a filter with a bracket missing.
-        if !draft.has_notes(Concern::Missing)
-            && let Err(fault) = nsswarm_core::config::Config::parse(&draft.render("/password"))
+        if !new.has_notes(Note::Missing)
+            && let Err(fault) = nsswarm_core::config::Config::parse(&new.render("/password"))
         {
             let fault = fault.to_string();
             let (_line, why) = fault.split_once(": ").unwrap_or(("", &fault));
-            draft.note(Concern::Missing, "a value is unusable", why);
+            new.note(Note::Missing, "a value is unusable", why);
         }
-        Ok(draft)
+        Ok(new)
     }
 }
 

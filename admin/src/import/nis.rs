@@ -4,19 +4,15 @@ use anyhow::bail;
 use nsswarm_core::text;
 use nsswarm_source::nis::yp_conf;
 
-use super::{Concern, Draft, Host, Tool, options};
+use super::{Host, NewConfig, Note, Tool, options};
 
-pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<Draft> {
-    let text = String::from_utf8_lossy(&text::decode(bytes))
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
-    if let Some(index) = text
-        .lines()
-        .position(|line| line.contains(|letter: char| letter.is_control() && letter != '\t'))
-    {
-        bail!("line {} holds a control character; remove it", index + 1);
-    }
+pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
+    let bytes = text::decode(bytes);
+    let text = String::from_utf8_lossy(&bytes);
     for (line, number) in text.lines().zip(1..) {
+        if line.contains(|letter: char| letter.is_control() && letter != '\t') {
+            bail!("line {number} holds a control character; remove it");
+        }
         let settings = line.split('#').next().unwrap_or_default();
         if settings.contains(char::REPLACEMENT_CHARACTER) {
             bail!("line {number} is not UTF-8; save the file in that encoding");
@@ -44,12 +40,12 @@ pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result
         ),
     };
 
-    let mut draft = Draft::default();
-    draft.set("source.kind", "nis");
-    draft.set_some("source.domain", domain);
+    let mut new = NewConfig::empty();
+    new.set("source.kind", "nis");
+    new.set_some("source.domain", domain);
     if domain.is_none() {
-        draft.note(
-            Concern::Missing,
+        new.note(
+            Note::Missing,
             "domain",
             "neither the file nor this host names one; set source.domain",
         );
@@ -65,42 +61,38 @@ pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result
     if servers.is_empty() {
         let cure = "nsswarm cannot broadcast, and follows ypbind while that runs; \
             before you stop it, put the servers that `ypwhich` shows into source.servers";
-        draft.note(Concern::Lost, "broadcast", cure);
+        new.note(Note::Lost, "broadcast", cure);
     } else {
         if conf.bindings.iter().any(broadcasts) {
-            draft.note(
-                Concern::Lost,
+            new.note(
+                Note::Lost,
                 "broadcast",
                 "nsswarm asks only the servers that are named",
             );
         }
-        draft.set("source.servers", servers);
+        new.set("source.servers", toml_edit::Value::from_iter(servers));
     }
     for number in &conf.unknown_lines {
-        draft.note(
-            Concern::Lost,
+        new.note(
+            Note::Lost,
             format!("line {number}"),
             "it is no `domain`, `ypserver` or `broadcast` line",
         );
     }
     if is_netid_authoritative(&host.nss_defaults) {
-        draft.set("source.netid", true);
+        new.set("source.netid", true);
     }
     if host.automounts_from(Tool::Ypbind) {
-        draft.offer_automount(Vec::new());
+        new.offer_automount(Vec::new());
     }
-    draft.set("accounts.shadow", true);
-    draft.note(
-        Concern::Remark,
+    new.set("accounts.shadow", true);
+    new.note(
+        Note::Remark,
         "shadow",
         "it is on, so that NIS passwords still work and accounts still expire",
     );
-    draft.note(
-        Concern::Stays,
-        "changing passwords",
-        "yppasswd needs ypbind",
-    );
-    Ok(draft)
+    new.note(Note::Stays, "changing passwords", "yppasswd needs ypbind");
+    Ok(new)
 }
 
 /// Whether /etc/default/nss has libnss_nis take group lists from `netid.byname`.

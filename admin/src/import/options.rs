@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, bail};
 
-use super::{Concern, Draft};
+use super::{NewConfig, Note};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -120,7 +120,7 @@ impl Options {
     }
 
     /// Accounts for every option that was not taken.
-    pub fn explain_rest(self, rules: &Rest, draft: &mut Draft) {
+    pub fn explain_rest(self, rules: &Rest, new: &mut NewConfig) {
         let mut jobs = vec![Vec::new(); rules.jobs.len()];
         for setting in self.0.iter().filter(|setting| !setting.value.is_empty()) {
             let key = setting.key.as_str();
@@ -128,7 +128,7 @@ impl Options {
             let job = rules.jobs.iter().position(|rule| is_among(key, rule.1));
             if let Some((_, usual, effect)) = lost {
                 if !setting.is_one_of(usual) {
-                    draft.note(Concern::Lost, key, effect);
+                    new.note(Note::Lost, key, effect);
                 }
             } else if let Some(job) = job {
                 if !setting.is_one_of("none") && !jobs[job].contains(&key) {
@@ -137,15 +137,15 @@ impl Options {
             } else if !is_among(key, rules.harmless) {
                 let effect =
                     "nsswarm has no such setting; `nsswarm verify` shows whether it matters";
-                draft.note(Concern::Lost, key, effect);
+                new.note(Note::Lost, key, effect);
                 let doubt =
                     "nsswarm cannot tell whether it limits logins; remove it if it does nothing";
-                draft.note(Concern::Access, key, doubt);
+                new.note(Note::Access, key, doubt);
             }
         }
         for ((job, _), keys) in rules.jobs.iter().zip(jobs) {
             if !keys.is_empty() {
-                draft.note(Concern::Stays, job, keys.join(", "));
+                new.note(Note::Stays, job, keys.join(", "));
             }
         }
     }

@@ -6,14 +6,14 @@ use nsswarm_proto::login::Rule;
 use nsswarm_proto::name::MAX_NAME;
 use nsswarm_proto::snapshot::{Snapshot, Writer};
 use nsswarm_proto::{Key, Section, Table};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::error::{Invalid, require};
+use super::ldap::check_filter;
 use super::values;
-use crate::ldap_filter::Filter;
+use super::values::{Invalid, require};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Access {
     pub allow_users: Vec<String>,
     pub allow_groups: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Access {
     /// An LDAP filter that a user's own entry must match. It is put to the directory when fetching, never at login.
     pub filter: Option<String>,
     /// Directory users are refused once the data is older than this.
-    #[serde(deserialize_with = "values::duration_or_never")]
+    #[serde(with = "values::duration_or_never")]
     pub max_age: Option<Duration>,
 }
 
@@ -77,14 +77,9 @@ impl Access {
                 require(is_name, list.key, &complaint)?;
             }
         }
-        let cure = r#"is no LDAP filter; write one such as "(host=cluster)""#;
-        require(
-            self.filter
-                .as_deref()
-                .is_none_or(|text| Filter::parse(text).is_ok()),
-            "access.filter",
-            cure,
-        )?;
+        if let Some(filter) = &self.filter {
+            check_filter("access.filter", filter)?;
+        }
         let cure = r#"would refuse everybody; write a longer time, or "never""#;
         require(self.max_age != Some(Duration::ZERO), "access.max_age", cure)
     }

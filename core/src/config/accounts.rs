@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::names::NAME;
-use super::error::{Invalid, require};
+use super::values::{Invalid, require};
 
 /// The key of `shell_map` that stands for every shell which has no key of its own.
 const ANY_SHELL: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct Accounts {
     /// Bounds on a user's uid and primary gid, and on a group's gid.
     pub min_id: u32,

@@ -1,40 +1,49 @@
-//! Parses the text of the configuration file into a `Config`.
+//! Parses the configuration file into a `Config`.
 
-mod document;
-mod shape;
-
-use serde::Deserialize;
+use anyhow::bail;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::document::Document;
-use super::{Config, Invalid, Kind, Source};
-use crate::text;
+use super::document::Document;
+use super::{Config, Invalid, Source};
+
+/// Every optional table with its required keys, for any kind of source. The `Config` that this
+/// gives shows which keys exist, so that no list of them can fall behind the types.
+const EVERY_TABLE: &str = r#"
+    source = { kind = "files", directory = "", urls = [], public_key_files = [] }
+    automount = {}
+    publish = { directory = "", signing_key_file = "" }
+    seed = { directory = "", public_key_files = [] }
+"#;
 
 impl Config {
-    /// As `parse`, for the bytes of a file as an editor saved it.
+    /// As `parse`, for a file in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
-        let bytes = text::decode(bytes);
-        let text = String::from_utf8_lossy(&bytes);
-        Document(&text)
-            .check_encoding()
-            .and_then(|()| Self::parse(&text))
+        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
+        if let Some(index) = text.lines().position(is_damaged) {
+            let line = index + 1;
+            bail!("line {line}: is not UTF-8; save the file as UTF-8, or convert it with iconv");
+        }
+        Self::parse(&text)
     }
 
     /// An error begins with the number of the line at fault.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let document = Document(text);
-        // Which keys [source] takes depends on its kind. A tagged enum would do this in one pass, but lose the line.
-        let config = match kind_of_source(&document)? {
-            Some(Kind::Ldap) => read(&document, |ldap| Source::Ldap(Box::new(ldap)))?,
-            Some(Kind::Nis) => read(&document, Source::Nis)?,
-            Some(Kind::Files) => read(&document, Source::Files)?,
-            Some(Kind::Bundle) => read(&document, Source::Bundle)?,
-            None => {
+        let document = Document::parse(text)?;
+        // The keys of [source] depend on its kind. A tagged enum would lose the line of an error.
+        let config = match document.string_at(&["source", "kind"]) {
+            Some("ldap") => read(&document, |ldap| Source::Ldap(Box::new(ldap)))?,
+            Some("nis") => read(&document, Source::Nis)?,
+            Some("files") => read(&document, Source::Files)?,
+            Some("bundle") => read(&document, Source::Bundle)?,
+            other => {
                 // A misspelt or missing [source] is the better explanation, if that is the cause.
-                document.read::<Config<toml::Table>>()?;
-                let cure =
-                    r#"is missing; under [source], set it to "ldap", "nis", "files" or "bundle""#;
-                return Err(document.locate(Invalid::new("source.kind", cure)));
+                read_with::<toml::Table>(&document)?;
+                let fault = other.map_or("missing".to_owned(), |kind| format!("{kind:?}"));
+                let cure = r#"under [source], set it to "ldap", "nis", "files" or "bundle""#;
+                let invalid = Invalid::new("source.kind", format!("is {fault}; {cure}"));
+                return Err(document.locate(invalid));
             }
         };
         config
@@ -44,25 +53,17 @@ impl Config {
     }
 }
 
-fn kind_of_source(document: &Document) -> anyhow::Result<Option<Kind>> {
-    #[derive(Deserialize)]
-    struct OnlySource {
-        source: Option<OnlyKind>,
-    }
-    #[derive(Deserialize)]
-    struct OnlyKind {
-        kind: Option<Kind>,
-    }
-    let source = document.read_part::<OnlySource>()?.source;
-    Ok(source.and_then(|source| source.kind))
+/// Reads the document with `S` as the table `[source]`.
+fn read_with<S: DeserializeOwned + Serialize>(document: &Document) -> anyhow::Result<Config<S>> {
+    let example: Config<S> = toml::from_str(EVERY_TABLE)?;
+    document.read(&serde_json::to_value(example)?)
 }
 
-/// Reads the document with `S` as the table `[source]`.
-fn read<S: DeserializeOwned>(
+fn read<S: DeserializeOwned + Serialize>(
     document: &Document,
     wrap: impl FnOnce(S) -> Source,
 ) -> anyhow::Result<Config> {
-    let config = document.read::<Config<S>>()?;
+    let config = read_with(document)?;
     Ok(Config {
         source: wrap(config.source),
         accounts: config.accounts,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Invalid, require};
+use super::values::{Invalid, require};
 use super::{Kind, values};
 use crate::ldap_filter::Filter;
 use crate::sid::Domain;
@@ -13,7 +13,6 @@ use crate::sid::Domain;
 pub const DISCOVERED: &str = "_srv_";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct Ldap {
     kind: Kind,
     /// Empty: the servers are found by the SRV records of `domain`.
@@ -85,7 +84,7 @@ pub enum Schema {
 
 /// sssd's `ldap_idmap_range_min`, `_range_max`, `_range_size` and `_default_domain_sid`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct IdRanges {
     pub min: u32,
     pub max: u32,
@@ -105,7 +104,7 @@ impl Default for IdRanges {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct Search<Attributes: Default> {
     /// Empty: `base`. Where two entries share a name or an id, the one under the earlier base wins.
     pub bases: Vec<String>,
@@ -125,7 +124,6 @@ pub enum Scope {
 
 /// Each replaces the schema's attribute for that field.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct UserAttributes {
     pub name: Option<String>,
     pub uid: Option<String>,
@@ -140,7 +138,6 @@ pub struct UserAttributes {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct GroupAttributes {
     pub name: Option<String>,
     pub gid: Option<String>,
@@ -151,7 +148,6 @@ pub struct GroupAttributes {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct NetgroupAttributes {
     pub name: Option<String>,
     pub triple: Option<String>,
@@ -159,7 +155,6 @@ pub struct NetgroupAttributes {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct AutomountAttributes {
     pub key: Option<String>,
     pub value: Option<String>,
@@ -198,15 +193,15 @@ impl Ldap {
     }
 
     fn validate_credentials(&self) -> Result<(), Invalid> {
-        if self.bind_dn.is_some() {
-            let password = self.bind_password_file.is_some();
-            needs("source.bind_dn", password, "bind_password_file")?;
+        let has_dn = self.bind_dn.is_some();
+        let has_password = self.bind_password_file.is_some();
+        if has_dn {
+            needs("source.bind_dn", has_password, "bind_password_file")?;
             let cure = "and bind_dn are two ways to bind; remove one of them";
             require(self.keytab.is_none(), "source.keytab", cure)?;
         }
-        if self.bind_password_file.is_some() {
-            let name = self.bind_dn.is_some();
-            needs("source.bind_password_file", name, "bind_dn")?;
+        if has_password {
+            needs("source.bind_password_file", has_dn, "bind_dn")?;
         }
         if let Some(keytab) = &self.keytab {
             let cure = r#"is no absolute path; write one such as "/etc/krb5.keytab""#;
@@ -312,7 +307,7 @@ impl Ldap {
     }
 }
 
-fn check_filter(key: &'static str, text: &str) -> Result<(), Invalid> {
+pub(super) fn check_filter(key: &'static str, text: &str) -> Result<(), Invalid> {
     let cure = r#"write one such as "(objectClass=posixAccount)""#;
     match Filter::parse(text) {
         Ok(_) => Ok(()),

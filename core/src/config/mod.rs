@@ -2,11 +2,11 @@
 
 mod access;
 mod accounts;
-mod audience;
 mod automount;
-mod error;
+mod document;
 mod file;
 pub mod ldap;
+mod search_scope;
 mod values;
 
 use std::net::SocketAddr;
@@ -17,17 +17,16 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::Access;
 pub use self::accounts::Accounts;
-pub use self::audience::SearchScope;
 pub use self::automount::Automount;
-pub use self::error::Invalid;
-use self::error::require;
 pub use self::ldap::Ldap;
+pub use self::search_scope::SearchScope;
+use self::values::{Invalid, require};
 use crate::fingerprint::Fingerprint;
 use crate::report::Role;
 
 pub const DEFAULT_PATH: &str = "/etc/nsswarm/config.toml";
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Config<S = Source> {
     pub source: S,
     #[serde(default)]
@@ -56,7 +55,7 @@ pub enum Source {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+enum Kind {
     Ldap,
     Nis,
     Files,
@@ -90,26 +89,26 @@ pub struct Bundle {
     pub ca_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Refresh {
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(with = "values::duration")]
     pub interval: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(with = "values::duration")]
     pub full_interval: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(with = "values::duration")]
     pub stale_after: Duration,
     pub max_shrink_percent: u8,
-    /// Of users whose uid, gid, home or shell may change at once.
+    /// The share of users whose uid, gid, home or shell may change at once.
     pub max_change_percent: u8,
-    #[serde(deserialize_with = "values::duration_or_never")]
+    #[serde(with = "values::duration_or_never")]
     pub accept_shrink_after: Option<Duration>,
     /// Absent: on for a head and for a bundle node. See `Config::watches`.
     pub watch: Option<bool>,
     pub on_miss: bool,
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(with = "values::duration")]
     pub miss_timeout: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(with = "values::duration")]
     pub negative_ttl: Duration,
 }
 
@@ -130,7 +129,7 @@ impl Default for Refresh {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Serve {
     pub mapped: bool,
@@ -146,22 +145,22 @@ impl Default for Serve {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Publish {
     pub directory: PathBuf,
     pub signing_key_file: PathBuf,
-    /// Where the head serves the folder, and holds a request until there is news.
+    /// Where the head serves the folder, and answers long polls.
     #[serde(default, deserialize_with = "values::address_or_off")]
     pub listen: Option<SocketAddr>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Seed {
     pub directory: PathBuf,
     pub public_key_files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Metrics {
     #[serde(deserialize_with = "values::address_or_off")]
@@ -187,13 +186,13 @@ impl Config {
         }
     }
 
-    /// Whether the node hears of changes at once. That costs a directory a connection for each node which does.
+    /// Whether the node asks for change notifications. Each node that does holds a connection.
     pub fn watches(&self) -> bool {
         let is_in_fleet = self.publish.is_some() || matches!(self.source, Source::Bundle(_));
         self.refresh.watch.unwrap_or(is_in_fleet)
     }
 
-    /// Stands for the settings that bear on the data.
+    /// A hash of the settings that bear on the data.
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(&serde_json::json!({
             "source": self.source,
@@ -203,7 +202,7 @@ impl Config {
         }))
     }
 
-    /// Equal for files that mean the same to this release, whatever their comments and layout.
+    /// A hash that is equal for files that mean the same to this release, whatever their layout.
     pub fn id(&self) -> String {
         format!("{:.16}", blake3::hash(format!("{self:?}").as_bytes()))
     }
@@ -287,16 +286,12 @@ impl Refresh {
             "refresh.stale_after",
             r#"is zero; try "2h""#,
         )?;
-        require(
-            self.max_shrink_percent <= 100,
-            "refresh.max_shrink_percent",
-            "must be from 0 to 100",
-        )?;
-        require(
-            self.max_change_percent <= 100,
-            "refresh.max_change_percent",
-            "must be from 0 to 100",
-        )?;
+        for (key, percent) in [
+            ("refresh.max_shrink_percent", self.max_shrink_percent),
+            ("refresh.max_change_percent", self.max_change_percent),
+        ] {
+            require(percent <= 100, key, "must be from 0 to 100")?;
+        }
         let waits = Duration::from_millis(1)..=Duration::from_secs(30);
         let cure = "must be from 1ms to 30s; to never wait, set on_miss = false";
         require(

@@ -61,7 +61,7 @@ fn a_bad_value_gets_its_line_and_a_cure() {
         ),
         (
             "[source]\nkind = \"LDAP\"\n".into(),
-            "line 2: unknown value `LDAP`, expected one of `ldap`, `nis`",
+            r#"line 2: source.kind is "LDAP"; under [source], set it to "ldap", "nis""#,
         ),
         (
             format!("{FILES}shadow = true\n"),
@@ -77,7 +77,7 @@ fn a_bad_value_gets_its_line_and_a_cure() {
         ),
         (
             "\n[source]\nkind = \"files\"\n".into(),
-            "line 2: `directory` is missing",
+            "line 2: missing field `directory`; add it",
         ),
         (
             "[source]\nkind = \"ldap\"\nbase = \"o=x\"\nservers = [\"host\"]\n".into(),
@@ -87,7 +87,7 @@ fn a_bad_value_gets_its_line_and_a_cure() {
             "[source]\ndirectory = \"/x\"\n".into(),
             "line 1: source.kind is missing",
         ),
-        (String::new(), "line 1: `source` is missing"),
+        (String::new(), "line 1: missing field `source`; add it"),
     ] {
         let complaint = complaint(&text);
         assert!(complaint.starts_with(expected), "{complaint}");
@@ -104,7 +104,7 @@ fn a_key_in_a_nested_table_is_checked_like_any_other() {
         ),
         (
             "users = { scope = \"deep\" }\n",
-            "line 5: unknown value `deep`, expected one of `subtree`, `onelevel`",
+            "line 5: scope: unknown variant `deep`, expected `subtree` or `onelevel`",
         ),
         (
             "[source.users]\nhome = \"x\"\n",
@@ -112,7 +112,7 @@ fn a_key_in_a_nested_table_is_checked_like_any_other() {
         ),
         (
             "[seed]\ndirectory = \"/x\"\n",
-            "line 5: `public_key_files` is missing; add it",
+            "line 5: missing field `public_key_files`; add it",
         ),
     ] {
         assert_eq!(complaint(&format!("{ldap}{rest}")), expected);
@@ -128,11 +128,12 @@ fn utf_16(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_setting_that_is_not_utf_8_is_refused_with_its_line() {
+fn a_file_that_is_not_utf_8_is_refused_with_its_line() {
     for rest in [
         &b"[accounts]\nexclude_users = [\"ana\", \"jos\xE9\"]\n"[..],
         b"[accounts]\noverride_home = '/donn\xE9es/%u'\n",
         b"[accounts]\n\"cl\xE9\" = 1\n",
+        b"[accounts]\n# Donn\xE9es\n",
         b"[accounts]\nshadow\xA0= true\n",
         b"[accounts]\ndefault_shell = \x93/bin/sh\x94\n",
     ] {
@@ -149,7 +150,6 @@ fn a_file_as_an_editor_saves_it_means_the_same() {
     for bytes in [
         format!("\u{feff}{text}").into_bytes(),
         utf_16(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
-        [b"# Donn\xE9es\n", text.as_bytes()].concat(),
     ] {
         assert_eq!(load(&bytes), Ok(Config::parse(&text).unwrap()));
     }

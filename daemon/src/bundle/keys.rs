@@ -104,5 +104,5 @@ fn read(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {
             path.display()
         )
     })?;
-    Ok(nsswarm_core::text::decode(&bytes).into_owned())
+    Ok(nsswarm_core::text::decode(&bytes))
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
-use nsswarm_admin::import::{Concern, Draft, files};
+use nsswarm_admin::import::{NewConfig, Note, files};
 use nsswarm_admin::replace::{Access, replace};
 use nsswarm_core::config::Config;
 use nsswarm_host::account;
@@ -55,25 +55,25 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         None => files::in_use()?,
     };
     let old = files::read(&from)?;
-    let mut draft = old
+    let mut new = old
         .tool
         .import(&old.bytes, args.domain.as_deref(), &old.host)
         .with_context(|| from.display().to_string())?;
-    draft.choose_automount(args.automount);
+    new.choose_automount(args.automount);
 
     let config_path = path::absolute(config_path).context("cannot use the path in --config")?;
     let password_path = config_path.with_file_name(PASSWORD_FILE);
     let password_file = password_path.to_str();
     let text =
-        draft.render(password_file.context("the path in --config is not UTF-8; choose another")?);
+        new.render(password_file.context("the path in --config is not UTF-8; choose another")?);
     if args.dry_run {
         say!("{}", text.trim_end());
-        check(&draft, "this configuration")?;
+        check(&new, "this configuration")?;
         return Ok(ExitCode::SUCCESS);
     }
 
     // The password comes first, so that no daemon finds a configuration without it.
-    let mut new_files = Vec::from_iter(new_password_file(&draft, password_path, args.force));
+    let mut new_files = Vec::from_iter(new_password_file(&new, password_path, args.force));
     if args.force || !says_the_same(&config_path, &text) {
         new_files.push(NewFile {
             path: config_path.clone(),
@@ -105,8 +105,8 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
             from.display()
         );
     }
-    print_notes(&draft)?;
-    check(&draft, &config_path.display().to_string())?;
+    print_notes(&new)?;
+    check(&new, &config_path.display().to_string())?;
     say!(
         "\nNext: `systemctl start nsswarm`, `nsswarm wait`, `nsswarm verify --against {}`, `nsswarm enable`.",
         old.tool.service()
@@ -114,12 +114,12 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_notes(draft: &Draft) -> anyhow::Result<()> {
-    for concern in Concern::ALL {
-        if draft.has_notes(concern) {
-            say!("\n{}", concern.heading());
+fn print_notes(new: &NewConfig) -> anyhow::Result<()> {
+    for kind in Note::ALL {
+        if new.has_notes(kind) {
+            say!("\n{}", kind.heading());
         }
-        for note in draft.notes(concern) {
+        for note in new.notes(kind) {
             say!("  {note}");
         }
     }
@@ -127,13 +127,13 @@ fn print_notes(draft: &Draft) -> anyhow::Result<()> {
 }
 
 /// Fails if the configuration, which `subject` names, must not be used as it is.
-fn check(draft: &Draft, subject: &str) -> anyhow::Result<()> {
+fn check(new: &NewConfig, subject: &str) -> anyhow::Result<()> {
     ensure!(
-        !draft.has_notes(Concern::Missing),
+        !new.has_notes(Note::Missing),
         "{subject} is not complete; do what its first lines say, then run `nsswarm check`"
     );
     ensure!(
-        !draft.has_notes(Concern::Ids),
+        !new.has_notes(Note::Ids),
         "{subject} would change ids, as its first lines say; do not enable it until `nsswarm verify` finds no difference"
     );
     Ok(())
@@ -151,9 +151,9 @@ fn says_the_same(path: &Path, text: &str) -> bool {
 }
 
 /// The password file, unless none is needed or the present one will do.
-fn new_password_file(draft: &Draft, path: PathBuf, force: bool) -> Option<NewFile> {
-    let content = match &draft.password {
-        _ if !draft.binds() => return None,
+fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewFile> {
+    let content = match &new.password {
+        _ if !new.binds() => return None,
         Some(password) => [password, &b"\n"[..]].concat(),
         None if path.exists() => return None,
         // Where the password is yet to be supplied, an empty file has the right owner and mode ready.

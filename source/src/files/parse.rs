@@ -26,12 +26,15 @@ pub(crate) struct Texts {
 impl Texts {
     pub(crate) fn entries(&self) -> Result<Fetched, Failure> {
         let mut collector = Collector::new(self.shadow.is_some());
-        let shadow = text::decode(self.shadow.as_deref().unwrap_or_default());
-        users(&mut collector, &text::decode(&self.passwd), &shadow)?;
-        groups(&mut collector, &text::decode(&self.group))?;
-        netgroups(&mut collector, &text::decode(&self.netgroup))?;
+        let decode = |file: &str, bytes: &[u8]| {
+            text::decode_names(bytes).map_err(|fault| Failure::rejected(format!("{file} {fault}")))
+        };
+        let shadow = decode("shadow", self.shadow.as_deref().unwrap_or_default())?;
+        users(&mut collector, &decode("passwd", &self.passwd)?, &shadow)?;
+        groups(&mut collector, &decode("group", &self.group)?)?;
+        netgroups(&mut collector, &decode("netgroup", &self.netgroup)?)?;
         for (map, bytes) in &self.automount {
-            automount_map(&mut collector, map, &text::decode(bytes))?;
+            automount_map(&mut collector, map, &decode(map, bytes)?)?;
         }
         collector.finish()
     }

@@ -1,58 +1,57 @@
 //! What pam_ldap checks at a login: each `pam_authz_search`, and the day on which the account expires.
 
 use anyhow::{Context, bail, ensure};
-use nsswarm_core::ldap_filter::escape;
+use nsswarm_core::ldap_filter::{self, escape};
 
 use super::attributes::name_attribute;
-use crate::import::access::Mark;
-use crate::import::audience::is_within;
+use crate::import::access::AccountFlag;
 use crate::import::options::{Options, Setting};
-use crate::import::{Concern, Draft, Host, filter, ldap};
+use crate::import::search_scope::is_within;
+use crate::import::{Host, NewConfig, Note, ldap};
 
 const SEARCH: &str = "pam_authz_search";
-/// Stand for the user's name and DN in an expanded search. No setting can hold a control character.
-const USER: &str = "\u{1}";
-const USER_DN: &str = "\u{2}";
+/// Stand for the user's name and DN in an expanded search. They are escaped control characters.
+const USER: &str = r"\01";
+const USER_DN: &str = r"\02";
 
 /// `general_bases` are those that nslcd searches for `pam_authz_search`. With none, it searches the whole directory.
-pub fn import(options: &mut Options, general_bases: &[String], host: &Host, draft: &mut Draft) {
-    draft
-        .access
-        .marks
-        .push(("shadowExpire", Mark::ShadowExpiry));
+pub fn import(options: &mut Options, general_bases: &[String], host: &Host, new: &mut NewConfig) {
+    new.access
+        .flags
+        .push(("shadowExpire", AccountFlag::ShadowExpiry));
     if options.differs(
         "map shadow shadowexpire",
         "shadowExpire ${shadowExpire:--1}",
     ) {
         let limit = "nsswarm reads only shadowExpire";
-        draft.note(Concern::Access, "map shadow shadowexpire", limit);
+        new.note(Note::Access, "map shadow shadowexpire", limit);
     }
-    if options.differs("base shadow", "") && !shadow_is_with_users(options, draft) {
+    if options.differs("base shadow", "") && !shadow_is_with_users(options, new) {
         let limit = "nsswarm reads expiry only from each user's own entry";
-        draft.note(Concern::Access, "base shadow", limit);
+        new.note(Note::Access, "base shadow", limit);
     }
 
     let mut searches = options.all(SEARCH);
     searches.extend(options.all("pam_authzsearch"));
     for setting in searches {
-        match filter_on_user(&setting, host, draft) {
-            Ok(Some(filter)) => draft.require_filter(SEARCH, &filter),
+        match filter_on_user(&setting, host, new) {
+            Ok(Some(filter)) => new.require_filter(SEARCH, &filter),
             Ok(None) => {}
-            Err(why) => draft.note(Concern::Access, SEARCH, why),
+            Err(why) => new.note(Note::Access, SEARCH, why),
         }
-        let user_bases = draft.list("source.users.bases");
+        let user_bases = new.list("source.users.bases");
         let is_searched =
             |base: &&str| general_bases.iter().any(|general| is_within(base, general));
         if !general_bases.is_empty() && !user_bases.iter().all(is_searched) {
             let why = "it finds no user outside the general base, and nsswarm serves some";
-            draft.note(Concern::Access, SEARCH, why);
+            new.note(Note::Access, SEARCH, why);
         }
     }
 }
 
 /// Whether shadow records are looked for among the users, rather than in entries of their own.
-fn shadow_is_with_users(options: &mut Options, draft: &Draft) -> bool {
-    let user_bases = draft.user_bases();
+fn shadow_is_with_users(options: &mut Options, new: &NewConfig) -> bool {
+    let user_bases = new.bases("users");
     options.all("base shadow").iter().all(|setting| {
         let base = String::from_utf8_lossy(&setting.value);
         user_bases.iter().any(|users| is_within(&base, users))
@@ -63,15 +62,15 @@ fn shadow_is_with_users(options: &mut Options, draft: &Draft) -> bool {
 fn filter_on_user(
     setting: &Setting,
     host: &Host,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<Option<String>> {
     let expanded = expand(&setting.text()?, host)?;
     let is_user = [
-        format!("({}={USER})", name_attribute(draft)),
+        format!("({}={USER})", name_attribute(new)),
         format!("(entryDN={USER_DN})"),
         format!("(distinguishedName={USER_DN})"),
     ];
-    let mut terms = filter::demands(&expanded.filter);
+    let mut terms = ldap_filter::demands(&expanded.filter);
     let count = terms.len();
     terms.retain(|term| !is_user.iter().any(|each| each.eq_ignore_ascii_case(term)));
     let rest = terms.concat();
@@ -81,7 +80,7 @@ fn filter_on_user(
          name that in access.allow_groups and remove the line"
     );
     if expanded.names_host {
-        draft.note(Concern::Remark, SEARCH, ldap::FOR_THIS_HOST);
+        new.note(Note::Remark, SEARCH, ldap::FOR_THIS_HOST);
     }
     Ok(if rest.is_empty() { None } else { Some(rest) })
 }

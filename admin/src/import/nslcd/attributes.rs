@@ -1,7 +1,7 @@
 //! The `map` lines of nslcd.conf.
 
 use crate::import::options::Options;
-use crate::import::{Concern, Draft};
+use crate::import::{NewConfig, Note};
 
 const ATTRIBUTES: [(&str, &str); 11] = [
     ("map passwd uid", "source.users.attributes.name"),
@@ -57,9 +57,9 @@ impl<'a> Mapping<'a> {
     }
 }
 
-pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+pub fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
     const NO_EXPRESSION: &str = "nsswarm has no equivalent of this expression";
-    draft.set("source.groups.attributes.member_dn", "member");
+    new.set("source.groups.attributes.member_dn", "member");
     for (option, key) in ATTRIBUTES {
         let Some(value) = options.text(option)? else {
             continue;
@@ -68,31 +68,29 @@ pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
             Mapping::Attribute(name) if name.to_ascii_lowercase().starts_with("objectsid:") => {
                 let cure = "ids come from SIDs only with the schema ad and id_mapping; to get nslcd's, set \
                     default_domain_sid under [source.id_ranges], and min to the offset";
-                draft.note(Concern::Ids, option, cure);
+                new.note(Note::Ids, option, cure);
             }
-            Mapping::Attribute(name) | Mapping::Either(name, "$cn" | "${cn}") => {
-                draft.set(key, name)
-            }
-            Mapping::Text("") if option.starts_with("map group member") => draft.set(key, ""),
+            Mapping::Attribute(name) | Mapping::Either(name, "$cn" | "${cn}") => new.set(key, name),
+            Mapping::Text("") if option.starts_with("map group member") => new.set(key, ""),
             Mapping::Text(gid)
                 if option == "map passwd gidnumber" && gid.parse::<u32>().is_ok() =>
             {
-                draft.set("accounts.override_gid", gid.parse::<u32>()?);
+                new.set("accounts.override_gid", gid.parse::<i64>()?);
             }
-            _ if option.ends_with("idnumber") => draft.note(Concern::Ids, option, NO_EXPRESSION),
-            _ => draft.note(Concern::Lost, option, NO_EXPRESSION),
+            _ if option.ends_with("idnumber") => new.note(Note::Ids, option, NO_EXPRESSION),
+            _ => new.note(Note::Lost, option, NO_EXPRESSION),
         }
     }
 
-    let name = name_attribute(draft);
-    let uid = draft.text("source.users.attributes.uid");
+    let name = name_attribute(new);
+    let uid = new.text("source.users.attributes.uid");
     let uid = uid.unwrap_or("uidNumber").to_owned();
     for (option, field) in [
         ("map passwd homedirectory", "home"),
         ("map passwd loginshell", "shell"),
     ] {
         // nslcd leaves a missing field empty.
-        draft.set(&format!("accounts.default_{field}"), "");
+        new.set(&format!("accounts.default_{field}"), "");
         let Some(value) = options.text(option)? else {
             continue;
         };
@@ -103,7 +101,7 @@ pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
             }
             Mapping::Text(text) => (None, Some(("override", text))),
         };
-        draft.set_some(&format!("source.users.attributes.{field}"), attribute);
+        new.set_some(&format!("source.users.attributes.{field}"), attribute);
         if let Some((kind, text)) = fixed {
             let template = if field == "home" {
                 home_template(text, &name, &uid)
@@ -111,8 +109,8 @@ pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
                 Some(text.to_owned())
             };
             match template.filter(|template| !template.contains(['$', '\\'])) {
-                Some(template) => draft.set(&format!("accounts.{kind}_{field}"), template),
-                None => draft.note(Concern::Lost, option, NO_EXPRESSION),
+                Some(template) => new.set(&format!("accounts.{kind}_{field}"), template),
+                None => new.note(Note::Lost, option, NO_EXPRESSION),
             }
         }
     }
@@ -122,17 +120,17 @@ pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
             continue;
         };
         match Mapping::parse(&value.replace(r"#{crypt\}", "").replace(r"#{CRYPT\}", "")) {
-            Mapping::Attribute(name) => draft.set("source.users.attributes.password", name),
+            Mapping::Attribute(name) => new.set("source.users.attributes.password", name),
             Mapping::Text("*" | "x") => {}
-            _ => draft.note(Concern::Lost, option, NO_EXPRESSION),
+            _ => new.note(Note::Lost, option, NO_EXPRESSION),
         }
     }
     if let Some(value) = options
         .text("map shadow uid")?
         .filter(|value| !value.eq_ignore_ascii_case(&name))
     {
-        draft.note(
-            Concern::Lost,
+        new.note(
+            Note::Lost,
             format!("map shadow uid {value}"),
             "a shadow record has its user's name",
         );
@@ -141,8 +139,8 @@ pub fn import(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
 }
 
 /// The attribute that holds a user's name.
-pub fn name_attribute(draft: &Draft) -> String {
-    let attribute = draft.text("source.users.attributes.name");
+pub fn name_attribute(new: &NewConfig) -> String {
+    let attribute = new.text("source.users.attributes.name");
     attribute.unwrap_or("uid").to_owned()
 }
 

@@ -1,7 +1,7 @@
 //! The options of nslcd that say which servers to ask, as whom, and over what.
 
 use crate::import::options::Options;
-use crate::import::{Concern, Draft, Host, ldap};
+use crate::import::{Host, NewConfig, Note, ldap};
 
 const SSL: &[&str] = &[
     "on",
@@ -16,33 +16,33 @@ const SSL: &[&str] = &[
     "0",
 ];
 
-pub fn import(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
-    servers(options, host, draft)?;
+pub fn import(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+    servers(options, host, new)?;
     let mechanism = options.text("sasl_mech")?;
     let uses_kerberos = mechanism.as_deref().is_some_and(ldap::is_kerberos);
     if uses_kerberos {
-        draft.set("source.keytab", ldap::HOST_KEYTAB);
+        new.set("source.keytab", ldap::HOST_KEYTAB);
         let choice = "nslcd is handed a ticket, and nsswarm gets its own from the host's keytab; \
             set source.keytab and source.principal for another";
-        draft.note(Concern::Remark, "sasl_mech", choice);
+        new.note(Note::Remark, "sasl_mech", choice);
     } else {
-        ldap::simple_bind(options, "binddn", "bindpw", draft)?;
+        ldap::simple_bind(options, "binddn", "bindpw", new)?;
     }
     let file = options.text("tls_cacertfile")?;
     let older_spelling = options.text("tls_cacert")?;
     let folder = options.text("tls_cacertdir")?;
-    draft.set_some("source.ca_file", file.or(older_spelling).or(folder));
-    ldap::tls(options, ["tls_reqcert", "tls_cert", "tls_key"], draft)?;
+    new.set_some("source.ca_file", file.or(older_spelling).or(folder));
+    ldap::tls(options, ["tls_reqcert", "tls_cert", "tls_key"], new)?;
     if mechanism.is_some() && !uses_kerberos {
-        ldap::other_mechanism("sasl_mech", draft);
+        ldap::other_mechanism("sasl_mech", new);
     }
     if options.flag("referrals")? != Some(false) {
-        ldap::note_referrals("referrals", draft);
+        ldap::note_referrals("referrals", new);
     }
     Ok(())
 }
 
-fn servers(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+fn servers(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let ssl = options.choice("ssl", SSL)?;
     let wants_ldaps = matches!(ssl, Some("on" | "yes" | "true" | "1"));
     let mut starts_tls = matches!(ssl, Some("start_tls" | "starttls"));
@@ -64,9 +64,9 @@ fn servers(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Res
             }
         }
     }
-    ldap::servers("uri", &addresses, domain.as_deref(), draft);
+    ldap::servers("uri", &addresses, domain.as_deref(), new);
     if starts_tls {
-        draft.set("source.start_tls", true);
+        new.set("source.start_tls", true);
     }
     Ok(())
 }

@@ -4,8 +4,10 @@ mod access;
 mod attributes;
 mod connection;
 
+use nsswarm_core::ldap_filter;
+
 use super::options::{self, Options, Rest, Setting};
-use super::{Concern, Draft, Host, Tool, filter, ldap};
+use super::{Host, NewConfig, Note, Tool, ldap};
 
 /// nslcd's maps, without the plural endings that it also takes.
 const MAPS: [&str; 11] = [
@@ -42,28 +44,28 @@ const REST: Rest = Rest {
         map group userpassword",
 };
 
-pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<Draft> {
+pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
     let mut options = parse(bytes)?;
-    let mut draft = Draft::default();
-    connection::import(&mut options, host, &mut draft)?;
-    attributes::import(&mut options, &mut draft)?;
-    let general_bases = searches(&mut options, host, &mut draft)?;
-    accounts(&mut options, &mut draft)?;
-    access::import(&mut options, &general_bases, host, &mut draft);
+    let mut new = NewConfig::empty();
+    connection::import(&mut options, host, &mut new)?;
+    attributes::import(&mut options, &mut new)?;
+    let general_bases = searches(&mut options, host, &mut new)?;
+    accounts(&mut options, &mut new)?;
+    access::import(&mut options, &general_bases, host, &mut new);
 
     // A file from another host says nothing of that host's nsswitch.conf, so expiry is kept unless it is plainly unused.
     let asks = |database| host.nsswitch.reaches(database, "ldap");
-    if asks("shadow") || !asks("passwd") || draft.has("source.users.attributes.password") {
-        draft.set("accounts.shadow", true);
+    if asks("shadow") || !asks("passwd") || new.has("source.users.attributes.password") {
+        new.set("accounts.shadow", true);
         let reason = "it is on, so that accounts still expire";
-        draft.note(Concern::Remark, "shadow", reason);
+        new.note(Note::Remark, "shadow", reason);
     }
     // autofs reads the directory itself, with settings of its own.
     if host.automounts_from(Tool::Nslcd) {
-        draft.offer_automount(Vec::new());
+        new.offer_automount(Vec::new());
     }
-    options.explain_rest(&REST, &mut draft);
-    Ok(draft)
+    options.explain_rest(&REST, &mut new);
+    Ok(new)
 }
 
 /// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and `map group member`.
@@ -99,12 +101,16 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
 }
 
 /// Returns the bases that are given for all maps.
-fn searches(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Result<Vec<String>> {
+fn searches(
+    options: &mut Options,
+    host: &Host,
+    new: &mut NewConfig,
+) -> anyhow::Result<Vec<String>> {
     let general = bases_in(options, "base", host)?;
     let users = bases_in(options, "base passwd", host)?;
     let groups = bases_in(options, "base group", host)?;
     let netgroups = bases_in(options, "base netgroup", host)?;
-    ldap::bases(&general, [&users, &groups, &netgroups], draft);
+    ldap::bases(&general, [&users, &groups, &netgroups], new);
 
     let general_scope = options.text("scope")?.unwrap_or_default();
     for (map, table) in [
@@ -117,21 +123,21 @@ fn searches(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Re
             table,
             "scope",
             scope.as_ref().unwrap_or(&general_scope),
-            draft,
+            new,
         );
         let key = format!("{table}.filter");
         match options.text(&format!("filter {map}"))? {
-            Some(own) => draft.set(&key, filter::all_of(&[own])),
+            Some(own) => new.set(&key, ldap_filter::all_of(&[own])),
             // nslcd nests only through groups that pass its filter, where our schema would take any group.
-            None if map == "group" => draft.set(&key, "(objectClass=posixGroup)"),
+            None if map == "group" => new.set(&key, "(objectClass=posixGroup)"),
             None => {}
         }
     }
 
     // nslcd reads memberUid and member alike, and nests to any depth or not at all.
-    draft.set("source.schema", "rfc2307bis");
+    new.set("source.schema", "rfc2307bis");
     let nests = options.flag("nss_nested_groups")? == Some(true);
-    draft.set("source.nesting", if nests { u8::MAX } else { 0 });
+    new.set("source.nesting", if nests { i64::from(u8::MAX) } else { 0 });
     Ok(general)
 }
 
@@ -151,36 +157,36 @@ fn bases_in(options: &mut Options, key: &str, host: &Host) -> anyhow::Result<Vec
     Ok(bases)
 }
 
-fn accounts(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+fn accounts(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
     // Not accounts.min_id, which would also hide groups, and users whose primary gid is low.
     if let Some(least) = options.number("nss_min_uid")?
         && least > 1
     {
-        draft.set("accounts.min_uid", least);
+        new.set("accounts.min_uid", i64::from(least));
     }
     for option in ["nss_uid_offset", "nss_gid_offset"] {
         if options.number(option)?.is_some_and(|offset| offset > 0) {
             let effect = "ids are served as the directory has them, so every one would differ";
-            draft.note(Concern::Ids, option, effect);
+            new.note(Note::Ids, option, effect);
         }
     }
     if options.flag("ignorecase")? == Some(true) {
-        draft.set("accounts.fold_case", true);
-        draft.set("accounts.keep_case", true);
+        new.set("accounts.fold_case", true);
+        new.set("accounts.keep_case", true);
     }
     if options.last("validnames").is_some() {
         let effect = "every name that fits a passwd line is served; see accounts.exclude_users";
-        ldap::note_wider("validnames", effect, draft);
+        ldap::note_wider("validnames", effect, new);
     }
     if options.flag("nss_getgrent_skipmembers")? == Some(true) {
-        draft.set("accounts.list_members", false);
+        new.set("accounts.list_members", false);
     }
-    draft.set("accounts.exact_members", true);
-    ignored_members(options, draft)
+    new.set("accounts.exact_members", true);
+    ignored_members(options, new)
 }
 
 /// Carries over the users for whom nslcd looks up no groups. They are local accounts as a rule.
-fn ignored_members(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+fn ignored_members(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
     const OPTION: &str = "nss_initgroups_ignoreusers";
     let mut names = Vec::new();
     for setting in options.all(OPTION) {
@@ -189,7 +195,7 @@ fn ignored_members(options: &mut Options, draft: &mut Draft) -> anyhow::Result<(
     }
     names.retain(|name| !name.is_empty() && name != "root");
     if !names.is_empty() {
-        draft.set("accounts.local_members", false);
+        new.set("accounts.local_members", false);
     }
     if !names
         .iter()
@@ -197,7 +203,7 @@ fn ignored_members(options: &mut Options, draft: &mut Draft) -> anyhow::Result<(
     {
         let effect = "no local account gets a directory group now, whether this names it or not, \
             and a directory user gets theirs even if it does";
-        draft.note(Concern::Lost, OPTION, effect);
+        new.note(Note::Lost, OPTION, effect);
     }
     Ok(())
 }

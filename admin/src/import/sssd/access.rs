@@ -5,9 +5,9 @@ use nsswarm_core::ldap_filter::escape;
 
 use super::searches::Schema;
 use super::{Domain, Provider, names};
-use crate::import::access::Mark;
+use crate::import::access::AccountFlag;
 use crate::import::options::Options;
-use crate::import::{Concern, Draft, Host, ldap};
+use crate::import::{Host, NewConfig, Note, ldap};
 
 const PROVIDER: &str = "access_provider";
 const ORDER: &str = "ldap_access_order";
@@ -19,14 +19,14 @@ pub fn import(
     schema: Schema,
     spelling: &Accounts,
     host: &Host,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) {
-    if let Err(fault) = carry(domain, schema, spelling, host, draft) {
-        draft.note(Concern::Access, PROVIDER, fault);
+    if let Err(fault) = carry(domain, schema, spelling, host, new) {
+        new.note(Note::Access, PROVIDER, fault);
     }
     let change = "nsswarm refuses every account that the directory marks as disabled, locked or expired, \
         a shadowExpire of 0 included; sssd may have let such an account in by key";
-    draft.note(Concern::Remark, "logins", change);
+    new.note(Note::Remark, "logins", change);
 }
 
 fn carry(
@@ -34,33 +34,33 @@ fn carry(
     schema: Schema,
     spelling: &Accounts,
     host: &Host,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<()> {
     let provider = domain.options.text(PROVIDER)?.unwrap_or("permit".into());
     match provider.to_ascii_lowercase().as_str() {
-        "permit" => note_idle_rules(&domain.options, draft),
-        "simple" => simple(domain, spelling, draft)?,
-        "ldap" => ldap_rules(&mut domain.options, schema, host, draft)?,
-        "ad" => active_directory(domain, schema, draft)?,
+        "permit" => note_idle_rules(&domain.options, new),
+        "simple" => simple(domain, spelling, new)?,
+        "ldap" => ldap_rules(&mut domain.options, schema, host, new)?,
+        "ad" => active_directory(domain, schema, new)?,
         "ipa" => {
             let limit = "nsswarm does not evaluate FreeIPA's HBAC rules; to log in without sssd, \
                 name the same people in [access] and set access_provider = permit";
-            draft.note(Concern::Access, "access_provider ipa", limit);
+            new.note(Note::Access, "access_provider ipa", limit);
         }
         other => {
             let option = format!("{PROVIDER} {other}");
-            draft.note(Concern::Access, option, "nsswarm has no equivalent");
+            new.note(Note::Access, option, "nsswarm has no equivalent");
         }
     }
     Ok(())
 }
 
 /// Names the rules that look as if they kept somebody out, and do not.
-fn note_idle_rules(options: &Options, draft: &mut Draft) {
+fn note_idle_rules(options: &Options, new: &mut NewConfig) {
     for setting in &options.0 {
         if setting.key.starts_with("simple_") || setting.key.ends_with("_access_filter") {
             let why = "with no access_provider sssd does not apply it, and neither does nsswarm";
-            draft.note(Concern::Remark, &setting.key, why);
+            new.note(Note::Remark, &setting.key, why);
         }
     }
 }
@@ -72,23 +72,22 @@ struct List {
     is_whole: bool,
 }
 
-fn simple(domain: &mut Domain, spelling: &Accounts, draft: &mut Draft) -> anyhow::Result<()> {
-    let deny_users = list("simple_deny_users", domain, spelling, draft)?;
-    let deny_groups = list("simple_deny_groups", domain, spelling, draft)?;
-    let allow_users = list("simple_allow_users", domain, spelling, draft)?;
-    let allow_groups = list("simple_allow_groups", domain, spelling, draft)?;
-    let rules = &mut draft.access;
-    rules.ignore_case = spelling.fold_case;
-    rules.deny_users = deny_users.names;
-    rules.deny_groups = deny_groups.names;
+fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> anyhow::Result<()> {
+    let deny_users = list("simple_deny_users", domain, spelling, new)?;
+    let deny_groups = list("simple_deny_groups", domain, spelling, new)?;
+    let allow_users = list("simple_allow_users", domain, spelling, new)?;
+    let allow_groups = list("simple_allow_groups", domain, spelling, new)?;
+    new.access.ignore_case = spelling.fold_case;
     // A part of the allow lists would lock out those whom only the rest admits.
     if allow_users.is_whole && allow_groups.is_whole {
-        rules.allow_users = allow_users.names;
-        rules.allow_groups = allow_groups.names;
+        new.set_list("access.allow_users", allow_users.names);
+        new.set_list("access.allow_groups", allow_groups.names);
     }
-    if !rules.allow_groups.is_empty() || !rules.deny_groups.is_empty() {
+    new.set_list("access.deny_users", deny_users.names);
+    new.set_list("access.deny_groups", deny_groups.names);
+    if new.has("access.allow_groups") || new.has("access.deny_groups") {
         let limit = "[access] knows only groups that have a gid; check each with `getent -s warm group NAME`";
-        draft.note(Concern::Remark, "access_provider simple", limit);
+        new.note(Note::Remark, "access_provider simple", limit);
     }
     Ok(())
 }
@@ -97,7 +96,7 @@ fn list(
     option: &str,
     domain: &mut Domain,
     spelling: &Accounts,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<List> {
     let is_set = domain.options.differs(option, "");
     let listed = domain.options.list(option)?;
@@ -106,11 +105,7 @@ fn list(
         is_whole: true,
     };
     if is_set && listed.is_empty() {
-        draft.note(
-            Concern::Access,
-            option,
-            "it holds commas and no name; mend it",
-        );
+        new.note(Note::Access, option, "it holds commas and no name; mend it");
         list.is_whole = false;
     }
     for name in &listed {
@@ -119,7 +114,7 @@ fn list(
             list.names.push(String::from_utf8(served.into_owned())?);
         } else {
             let why = format!("{name} is not in the domain {}", domain.name);
-            draft.note(Concern::Access, option, why);
+            new.note(Note::Access, option, why);
             list.is_whole = false;
         }
     }
@@ -130,7 +125,7 @@ fn ldap_rules(
     options: &mut Options,
     schema: Schema,
     host: &Host,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<()> {
     let mut order = options.list(ORDER)?;
     if order.is_empty() {
@@ -139,90 +134,90 @@ fn ldap_rules(
     for rule in order {
         match rule.to_ascii_lowercase().as_str() {
             "filter" => match options.text("ldap_access_filter")? {
-                Some(filter) => draft.require_filter("ldap_access_filter", &filter),
+                Some(filter) => new.require_filter("ldap_access_filter", &filter),
                 None => {
                     let effect = "it is not set, so sssd refuses everybody";
-                    draft.note(Concern::Access, "ldap_access_filter", effect);
+                    new.note(Note::Access, "ldap_access_filter", effect);
                 }
             },
             "expire" => {
                 let policy = options.text(EXPIRY)?.unwrap_or_default();
-                expiry(&policy, options, schema, draft);
+                expiry(&policy, options, schema, new);
             }
-            "lockout" => draft.access.marks.push((ORDER, Mark::Lock)),
+            "lockout" => new.access.flags.push((ORDER, AccountFlag::Lock)),
             "ppolicy" => {
-                draft.access.marks.push((ORDER, Mark::Lock));
+                new.access.flags.push((ORDER, AccountFlag::Lock));
                 let change = "nsswarm ends a lockout when the password policy does; \
                     sssd may refuse keys until the next login by password";
-                draft.note(Concern::Remark, "ldap_access_order ppolicy", change);
+                new.note(Note::Remark, "ldap_access_order ppolicy", change);
             }
-            "host" => authorized_host(options, host, draft)?,
+            "host" => authorized_host(options, host, new)?,
             // It only prints a warning.
             "pwd_expire_policy_warn" => {}
             other => {
                 let limit = format!("nsswarm has no equivalent of {other}");
-                draft.note(Concern::Access, ORDER, limit);
+                new.note(Note::Access, ORDER, limit);
             }
         }
     }
     Ok(())
 }
 
-fn expiry(policy: &str, options: &Options, schema: Schema, draft: &mut Draft) {
-    let marks: &[Mark] = match policy.to_ascii_lowercase().as_str() {
-        "shadow" => &[Mark::ShadowExpiry],
-        "ad" if schema == Schema::Ad => &[Mark::ActiveDirectory],
-        "ipa" if schema == Schema::Ad => &[Mark::Lock, Mark::ActiveDirectory],
-        "rhds" | "389ds" | "ipa" => &[Mark::Lock],
+fn expiry(policy: &str, options: &Options, schema: Schema, new: &mut NewConfig) {
+    let flags: &[AccountFlag] = match policy.to_ascii_lowercase().as_str() {
+        "shadow" => &[AccountFlag::ShadowExpiry],
+        "ad" if schema == Schema::Ad => &[AccountFlag::ActiveDirectory],
+        "ipa" if schema == Schema::Ad => &[AccountFlag::Lock, AccountFlag::ActiveDirectory],
+        "rhds" | "389ds" | "ipa" => &[AccountFlag::Lock],
         "" => {
             let effect = "it is not set, so sssd refuses everybody";
-            return draft.note(Concern::Access, EXPIRY, effect);
+            return new.note(Note::Access, EXPIRY, effect);
         }
         other => {
             let limit = format!("nsswarm has no equivalent of {other} with this schema");
-            return draft.note(Concern::Access, EXPIRY, limit);
+            return new.note(Note::Access, EXPIRY, limit);
         }
     };
-    for &mark in marks {
-        draft.access.marks.push((EXPIRY, mark));
-        let attributes: &[(&str, &str)] = match mark {
-            Mark::ShadowExpiry => &[("ldap_user_shadow_expire", "shadowExpire")],
-            Mark::Lock => &[("ldap_ns_account_lock", "nsAccountLock")],
-            Mark::ActiveDirectory => &[
+    for &flag in flags {
+        new.access.flags.push((EXPIRY, flag));
+        let attributes: &[(&str, &str)] = match flag {
+            AccountFlag::ShadowExpiry => &[("ldap_user_shadow_expire", "shadowExpire")],
+            AccountFlag::Lock => &[("ldap_ns_account_lock", "nsAccountLock")],
+            AccountFlag::ActiveDirectory => &[
                 ("ldap_user_ad_account_expires", "accountExpires"),
                 ("ldap_user_ad_user_account_control", "userAccountControl"),
             ],
         };
         for (option, usual) in attributes {
             if options.differs(option, usual) {
-                draft.note(
-                    Concern::Access,
-                    option,
-                    format!("nsswarm reads only {usual}"),
-                );
+                new.note(Note::Access, option, format!("nsswarm reads only {usual}"));
             }
         }
     }
 }
 
 /// sssd looks for the host's own name, `*` or `!name` among the values, and for its full name only if it finds none.
-fn authorized_host(options: &mut Options, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+fn authorized_host(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let attribute = options.text("ldap_user_authorized_host")?;
     let attribute = attribute.as_deref().unwrap_or("host");
     let Some(names) = host.names() else {
-        draft.note(Concern::Access, ORDER, "this host's name is not known");
+        new.note(Note::Access, ORDER, "this host's name is not known");
         return Ok(());
     };
     let own = escape(&names.own);
     let full = escape(&names.full);
     let by_full_name = format!("(&({attribute}={full})(!({attribute}=!{full})))");
     let admitted = format!(r"(|({attribute}={own})({attribute}=\2a){by_full_name})");
-    draft.require_filter(ORDER, &format!("(&(!({attribute}=!{own})){admitted})"));
-    draft.note(Concern::Remark, ORDER, ldap::FOR_THIS_HOST);
+    new.require_filter(ORDER, &format!("(&(!({attribute}=!{own})){admitted})"));
+    new.note(Note::Remark, ORDER, ldap::FOR_THIS_HOST);
     Ok(())
 }
 
-fn active_directory(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+fn active_directory(
+    domain: &mut Domain,
+    schema: Schema,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     const POLICY: &str = "ad_gpo_access_control";
     const FILTER: &str = "ad_access_filter";
     anyhow::ensure!(domain.provider == Provider::Ad, "ad needs id_provider = ad");
@@ -231,14 +226,14 @@ fn active_directory(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> a
     if let None | Some("enforcing") = options.choice(POLICY, &modes)? {
         let limit = "nsswarm does not evaluate group policy; if none limits logons to this host, \
             set it to disabled in sssd.conf, and logins need not wait for sssd";
-        draft.note(Concern::Access, POLICY, limit);
+        new.note(Note::Access, POLICY, limit);
     }
     let policy = options.text(EXPIRY)?.unwrap_or("ad".into());
-    expiry(&policy, options, schema, draft);
+    expiry(&policy, options, schema, new);
     if let Some(filters) = options.text(FILTER)? {
         match filter_for(&domain.name, &filters) {
-            Ok(filter) => draft.require_filter(FILTER, filter),
-            Err(why) => draft.note(Concern::Access, FILTER, why),
+            Ok(filter) => new.require_filter(FILTER, filter),
+            Err(why) => new.note(Note::Access, FILTER, why),
         }
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use super::searches::Schema;
 use super::{Domain, names};
-use crate::import::{Concern, Draft};
+use crate::import::{NewConfig, Note};
 
-pub fn import(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+pub fn import(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
     for (option, key) in [
         ("filter_users", "accounts.exclude_users"),
         ("filter_groups", "accounts.exclude_groups"),
@@ -18,28 +18,28 @@ pub fn import(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow:
                 excluded.push(name.to_owned());
             }
         }
-        draft.set_list(key, excluded);
+        new.set_list(key, excluded);
     }
 
     let options = &mut domain.options;
     if options.flag("ignore_group_members")? == Some(true) {
-        draft.set("accounts.list_members", false);
+        new.set("accounts.list_members", false);
     }
-    draft.set("accounts.serve_clashes", false);
+    new.set("accounts.serve_clashes", false);
     if options.flag("ldap_rfc2307_fallback_to_local_users")? != Some(true) {
-        draft.set("accounts.local_members", false);
+        new.set("accounts.local_members", false);
     }
     // Only in this schema does a group give its members by name.
     if schema == Schema::Rfc2307 {
-        draft.set("accounts.exact_members", true);
+        new.set("accounts.exact_members", true);
     }
 
     // pam_sss enforces these, but only as long as sssd runs.
     for option in ["ldap_account_expire_policy", "ldap_pwd_policy"] {
         if options.is(option, "shadow") {
-            draft.set("accounts.shadow", true);
+            new.set("accounts.shadow", true);
             let reason = "shadow is on, so that accounts still expire without sssd";
-            draft.note(Concern::Remark, option, reason);
+            new.note(Note::Remark, option, reason);
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::{Domain, Provider, obfuscated};
 use crate::import::options::{self, Options};
-use crate::import::{Concern, Draft, Host, ldap};
+use crate::import::{Host, NewConfig, Note, ldap};
 
 /// The first version of sssd in which `ldap_id_use_start_tls` is on by default.
 const STARTS_TLS_FROM: (u32, u32) = (2, 10);
@@ -11,15 +11,15 @@ const STARTS_TLS_FROM: (u32, u32) = (2, 10);
 pub fn import(
     domain: &mut Domain,
     host: &Host,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<Option<String>> {
     let root = match domain.provider {
         Provider::Ldap => {
-            named_servers(domain, host, draft)?;
+            named_servers(domain, host, new)?;
             None
         }
-        Provider::Ad => Some(joined_servers("ad", domain, draft)?),
-        Provider::Ipa => Some(joined_servers("ipa", domain, draft)?),
+        Provider::Ad => Some(joined_servers("ad", domain, new)?),
+        Provider::Ipa => Some(joined_servers("ipa", domain, new)?),
     };
     let mechanism = domain.options.text("ldap_sasl_mech")?;
     let uses_kerberos = match &mechanism {
@@ -27,20 +27,20 @@ pub fn import(
         None => domain.provider != Provider::Ldap,
     };
     if uses_kerberos {
-        kerberos_bind(domain, draft)?;
+        kerberos_bind(domain, new)?;
     } else {
-        simple_bind(&mut domain.options, draft)?;
+        simple_bind(&mut domain.options, new)?;
     }
-    tls(domain, host, draft)?;
+    tls(domain, host, new)?;
     if mechanism.is_some() && !uses_kerberos {
-        ldap::other_mechanism("ldap_sasl_mech", draft);
+        ldap::other_mechanism("ldap_sasl_mech", new);
     }
     if domain.options.flag("ldap_disable_paging")? == Some(true) {
-        draft.set("source.paging", false);
+        new.set("source.paging", false);
     }
     let follows_referrals = domain.options.flag("ldap_referrals")?;
     if follows_referrals.unwrap_or(domain.provider == Provider::Ldap) {
-        ldap::note_referrals("ldap_referrals", draft);
+        ldap::note_referrals("ldap_referrals", new);
     }
     Ok(root)
 }
@@ -60,7 +60,7 @@ fn is_discovered(address: &str) -> bool {
     address.eq_ignore_ascii_case(ldap::DISCOVERED)
 }
 
-fn named_servers(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+fn named_servers(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let addresses = addresses(&mut domain.options, "ldap_uri", "ldap_backup_uri")?;
     let mut dns_domain = domain.options.text("dns_discovery_domain")?;
     if dns_domain.is_none() && addresses.iter().any(|address| is_discovered(address)) {
@@ -72,15 +72,15 @@ fn named_servers(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow:
             _ => &domain.name,
         };
         let choice = format!("servers are looked for in the DNS domain {chosen}");
-        draft.note(Concern::Remark, "ldap_uri", choice);
+        new.note(Note::Remark, "ldap_uri", choice);
         dns_domain = Some(chosen.to_owned());
     }
-    ldap::servers("ldap_uri", &addresses, dns_domain.as_deref(), draft);
+    ldap::servers("ldap_uri", &addresses, dns_domain.as_deref(), new);
     Ok(())
 }
 
 /// Sets the servers of an `ad` or `ipa` domain, and returns the DN of its root.
-fn joined_servers(kind: &str, domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<String> {
+fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<String> {
     let options = &mut domain.options;
     let option = format!("{kind}_server");
     let hosts = addresses(options, &option, &format!("{kind}_backup_server"))?;
@@ -99,40 +99,40 @@ fn joined_servers(kind: &str, domain: &mut Domain, draft: &mut Draft) -> anyhow:
     let joined = joined.unwrap_or(domain.name.clone());
     let dns_domain = options.text("dns_discovery_domain")?;
     let dns_domain = dns_domain.unwrap_or(joined.clone());
-    ldap::servers(&option, &addresses, Some(&dns_domain), draft);
-    draft.set("source.domain", dns_domain);
+    ldap::servers(&option, &addresses, Some(&dns_domain), new);
+    new.set("source.domain", dns_domain);
     // DNS lists only the plain port.
-    if wants_ldaps && ldap::has_plain_server(draft) {
-        draft.set("source.start_tls", true);
+    if wants_ldaps && ldap::has_plain_server(new) {
+        new.set("source.start_tls", true);
     }
 
     if options.text("subdomains_provider")?.as_deref() != Some("none") {
         let limit = "the users of trusted domains are not served; \
             if any log in here, `nsswarm enable --keep-fallback` leaves them to sssd";
-        draft.note(Concern::Remark, "trusts", limit);
+        new.note(Note::Remark, "trusts", limit);
     }
     if options.text("ad_site")?.is_some() {
         let choice = "nsswarm asks a controller for this host's site; to choose the servers, list them in source.servers";
-        draft.note(Concern::Remark, "ad_site", choice);
+        new.note(Note::Remark, "ad_site", choice);
     }
     if domain.provider == Provider::Ad {
         return Ok(ldap::dn_of_domain(&joined));
     }
     let limit = "their overrides are not applied; if `ipa host-show --all` names a view for this host, \
         `nsswarm verify` shows what would change, and the host should stay with sssd";
-    draft.note(Concern::Remark, "id views", limit);
+    new.note(Note::Remark, "id views", limit);
     let realm = options.text("krb5_realm")?;
     Ok(ldap::dn_of_domain(&realm.unwrap_or(joined)))
 }
 
-fn kerberos_bind(domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<()> {
+fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<()> {
     let options = &mut domain.options;
     let mut keytab = options.text("ldap_krb5_keytab")?;
     if keytab.is_none() && domain.provider != Provider::Ldap {
         keytab = options.text("krb5_keytab")?;
     }
     let keytab = keytab.as_deref().unwrap_or(ldap::HOST_KEYTAB);
-    draft.set("source.keytab", keytab.trim_start_matches("FILE:"));
+    new.set("source.keytab", keytab.trim_start_matches("FILE:"));
 
     // `ad_hostname` and `ipa_hostname` are left out, so that one configuration suits every joined node.
     if let Some(mut principal) = options.text("ldap_sasl_authid")? {
@@ -141,60 +141,55 @@ fn kerberos_bind(domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<()> {
         {
             principal = format!("{principal}@{realm}");
         }
-        draft.set("source.principal", principal);
+        new.set("source.principal", principal);
     }
     Ok(())
 }
 
-fn simple_bind(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
+fn simple_bind(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
     const KIND: &str = "ldap_default_authtok_type";
-    ldap::simple_bind(
-        options,
-        "ldap_default_bind_dn",
-        "ldap_default_authtok",
-        draft,
-    )?;
+    ldap::simple_bind(options, "ldap_default_bind_dn", "ldap_default_authtok", new)?;
     let kind = options.choice(KIND, &["password", "obfuscated_password"])?;
     if kind == Some("obfuscated_password")
-        && let Some(hidden) = draft.password.take()
+        && let Some(hidden) = new.password.take()
     {
-        draft.password = obfuscated::reveal(&hidden);
-        if draft.password.is_none() {
+        new.password = obfuscated::reveal(&hidden);
+        if new.password.is_none() {
             let cure = "the obfuscated_password is damaged; write the plain one into source.bind_password_file";
-            draft.note(Concern::Missing, KIND, cure);
+            new.note(Note::Missing, KIND, cure);
         }
     }
     Ok(())
 }
 
-fn tls(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+fn tls(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let options = &mut domain.options;
     let starts_tls = match options.flag("ldap_id_use_start_tls")? {
         Some(chosen) => chosen,
-        None if domain.provider == Provider::Ldap && ldap::has_plain_server(draft) => {
-            starts_tls_by_default(host, draft)
+        None if domain.provider == Provider::Ldap && ldap::has_plain_server(new) => {
+            starts_tls_by_default(host, new)
         }
         None => false,
     };
     if starts_tls {
-        draft.set("source.start_tls", true);
+        new.set("source.start_tls", true);
     }
     let file = options.text("ldap_tls_cacert")?;
     let folder = options.text("ldap_tls_cacertdir")?;
-    if ldap::uses_tls(draft) {
+    if ldap::uses_tls(new) {
         let usual = if domain.provider == Provider::Ipa {
             Some("/etc/ipa/ca.crt".to_owned())
         } else {
             libldap_authorities(&host.ldap_conf)
         };
-        draft.set_some("source.ca_file", file.or(folder).or(usual));
+        new.set_some("source.ca_file", file.or(folder).or(usual));
     }
     let keys = ["ldap_tls_reqcert", "ldap_tls_cert", "ldap_tls_key"];
-    ldap::tls(options, keys, draft)
+    ldap::tls(options, keys, new)
 }
 
 /// Whether this host's sssd uses StartTLS without being told to. In doubt it does, so that no import drops TLS.
-fn starts_tls_by_default(host: &Host, draft: &mut Draft) -> bool {
+fn starts_tls_by_default(host: &Host, new: &mut NewConfig) -> bool {
     const OPTION: &str = "ldap_id_use_start_tls";
     match host.sssd_version {
         Some(version) if version >= STARTS_TLS_FROM => true,
@@ -203,13 +198,13 @@ fn starts_tls_by_default(host: &Host, draft: &mut Draft) -> bool {
                 "it is off by default in this host's sssd {major}.{minor}, and so is source.start_tls; \
                  sssd turns it on from 2.10"
             );
-            draft.note(Concern::Remark, OPTION, choice);
+            new.note(Note::Remark, OPTION, choice);
             false
         }
         None => {
             let choice = "sssd turns it on by default from 2.10, so source.start_tls is on; \
                 remove that if the server has no TLS";
-            draft.note(Concern::Remark, OPTION, choice);
+            new.note(Note::Remark, OPTION, choice);
             true
         }
     }

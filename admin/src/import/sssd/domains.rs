@@ -4,7 +4,7 @@ use anyhow::bail;
 
 use super::Provider;
 use super::ini::Ini;
-use crate::import::{Concern, Draft};
+use crate::import::{NewConfig, Note};
 
 const PROVIDERS: &[&str] = &["ldap", "ad", "ipa", "files", "local", "proxy", "idp"];
 const LEAVE_TO_SSSD: &str =
@@ -59,7 +59,7 @@ pub fn active(ini: &mut Ini) -> anyhow::Result<Vec<String>> {
 pub fn choose(
     ini: &mut Ini,
     wanted: Option<&str>,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<(String, Provider)> {
     let listed = ini.section("sssd").list("domains")?;
     let mut candidates = Vec::new();
@@ -72,13 +72,13 @@ pub fn choose(
             Some(provider) if is_wanted => candidates.push((section.name, provider)),
             _ if section.is_active => {
                 let heading = format!("[domain/{}]", section.name);
-                draft.note(Concern::Lost, heading, LEAVE_TO_SSSD);
+                new.note(Note::Lost, heading, LEAVE_TO_SSSD);
             }
             _ => {}
         }
     }
     for name in ini.trusted_domains() {
-        draft.note(Concern::Lost, format!("[domain/{name}]"), LEAVE_TO_SSSD);
+        new.note(Note::Lost, format!("[domain/{name}]"), LEAVE_TO_SSSD);
     }
     if candidates.len() > 1 {
         let names: Vec<String> = candidates.into_iter().map(|(name, _)| name).collect();

@@ -1,12 +1,14 @@
 //! The options of sssd that decide a user's home and shell.
 
+use std::collections::BTreeMap;
+
 use super::{Domain, Provider};
-use crate::import::{Concern, Draft, Host, options};
+use crate::import::{Host, NewConfig, Note, options};
 
 /// What sssd serves for a shell that is neither installed nor allowed.
 const NO_LOGIN: &str = "/sbin/nologin";
 
-pub fn import(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+pub fn import(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let general_fallback = domain.nss.text("fallback_homedir")?;
     let fallback = match domain.options.text("fallback_homedir")? {
         Some(own) => Some(own),
@@ -19,7 +21,7 @@ pub fn import(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Re
     let substring = substring.as_deref().unwrap_or("/home");
 
     // Where sssd has no default it leaves the field empty.
-    draft.set("accounts.default_home", "");
+    new.set("accounts.default_home", "");
     for (option, key, template) in [
         ("fallback_homedir", "accounts.default_home", fallback),
         ("override_homedir", "accounts.override_home", forced),
@@ -28,19 +30,15 @@ pub fn import(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Re
             continue;
         };
         match home_template(&template, &domain.name, substring) {
-            Some(home) => draft.set(key, home),
-            None => draft.note(
-                Concern::Lost,
-                option,
-                "nsswarm has no equivalent of %P or %F",
-            ),
+            Some(home) => new.set(key, home),
+            None => new.note(Note::Lost, option, "nsswarm has no equivalent of %P or %F"),
         }
     }
 
     let shell = either(domain, "default_shell")?;
-    draft.set("accounts.default_shell", shell.unwrap_or_default());
-    draft.set_some("accounts.override_shell", either(domain, "override_shell")?);
-    shell_map(domain, host, draft)
+    new.set("accounts.default_shell", shell.unwrap_or_default());
+    new.set_some("accounts.override_shell", either(domain, "override_shell")?);
+    shell_map(domain, host, new)
 }
 
 /// The domain's own setting, or else that of `[nss]`.
@@ -70,7 +68,7 @@ fn home_template(template: &str, domain: &str, substring: &str) -> Option<String
 }
 
 /// With either list sssd checks each shell against /etc/shells. Each step here overrides the one before it.
-fn shell_map(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Result<()> {
+fn shell_map(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let allowed = domain.nss.list("allowed_shells")?;
     let vetoed = domain.nss.list("vetoed_shells")?;
     let fallback = domain.nss.text("shell_fallback")?;
@@ -78,7 +76,7 @@ fn shell_map(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Res
     if allowed.is_empty() && vetoed.is_empty() {
         return Ok(());
     }
-    let mut map = toml::Table::new();
+    let mut map = BTreeMap::<String, String>::new();
     map.insert("*".into(), NO_LOGIN.into());
     for shell in allowed {
         map.insert(shell, fallback.into());
@@ -91,9 +89,9 @@ fn shell_map(domain: &mut Domain, host: &Host, draft: &mut Draft) -> anyhow::Res
     for shell in vetoed {
         map.insert(shell, fallback.into());
     }
-    draft.set("accounts.shell_map", map);
+    new.set("accounts.shell_map", toml_edit::Value::from_iter(map));
     let upkeep =
         "accounts.shell_map holds today's /etc/shells; add to it any shell that you install later";
-    draft.note(Concern::Remark, "allowed_shells, vetoed_shells", upkeep);
+    new.note(Note::Remark, "allowed_shells, vetoed_shells", upkeep);
     Ok(())
 }

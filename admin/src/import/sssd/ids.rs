@@ -3,17 +3,17 @@
 use super::searches::Schema;
 use super::{Domain, Provider};
 use crate::import::options::Options;
-use crate::import::{Concern, Draft};
+use crate::import::{NewConfig, Note};
 
-pub fn import(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+pub fn import(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
     let options = &mut domain.options;
     let maps_ids = options.flag("ldap_id_mapping")?;
     if maps_ids.unwrap_or(domain.provider == Provider::Ad) {
         if schema == Schema::Ad {
-            id_mapping(options, draft)?;
+            id_mapping(options, new)?;
         } else {
             let limit = "nsswarm computes ids from SIDs only with the schema ad";
-            draft.note(Concern::Ids, "ldap_id_mapping", limit);
+            new.note(Note::Ids, "ldap_id_mapping", limit);
         }
     }
     // Each of these has a value that means "no bound" or "no override".
@@ -25,37 +25,37 @@ pub fn import(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow:
         if let Some(id) = options.number(option)?
             && id > unset
         {
-            draft.set(key, id);
+            new.set(key, i64::from(id));
         }
     }
     match options.choice("auto_private_groups", &["true", "false", "hybrid"])? {
-        Some("true") => draft.set("accounts.private_groups", true),
-        Some("hybrid") => draft.set("accounts.hybrid_private_groups", true),
+        Some("true") => new.set("accounts.private_groups", true),
+        Some("hybrid") => new.set("accounts.hybrid_private_groups", true),
         _ => {}
     }
     Ok(())
 }
 
-fn id_mapping(options: &mut Options, draft: &mut Draft) -> anyhow::Result<()> {
-    draft.set("source.id_mapping", true);
+fn id_mapping(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
+    new.set("source.id_mapping", true);
     for bound in ["min", "max", "size"] {
         let value = options.number(&format!("ldap_idmap_range_{bound}"))?;
-        draft.set_some(&format!("source.id_ranges.{bound}"), value);
+        new.set_some(&format!("source.id_ranges.{bound}"), value.map(i64::from));
     }
     let first_domain = options.text("ldap_idmap_default_domain_sid")?;
     if options.flag("ldap_idmap_autorid_compat")? == Some(true) && first_domain.is_none() {
         let cure =
             "every id would differ; set source.id_ranges.default_domain_sid to the domain's SID";
-        draft.note(Concern::Ids, "ldap_idmap_autorid_compat", cure);
+        new.note(Note::Ids, "ldap_idmap_autorid_compat", cure);
     }
-    draft.set_some("source.id_ranges.default_domain_sid", first_domain);
+    new.set_some("source.id_ranges.default_domain_sid", first_domain);
     for (option, usual) in [
         ("ldap_user_objectsid", "objectSid"),
         ("ldap_group_objectsid", "objectSid"),
         ("ldap_user_primary_group", "primaryGroupID"),
     ] {
         if options.differs(option, usual) {
-            draft.note(Concern::Ids, option, format!("nsswarm reads only {usual}"));
+            new.note(Note::Ids, option, format!("nsswarm reads only {usual}"));
         }
     }
     Ok(())

@@ -3,12 +3,12 @@
 use nsswarm_core::config::Accounts;
 
 use super::{Domain, Provider};
-use crate::import::{Concern, Draft};
+use crate::import::{NewConfig, Note};
 
 const SHORT: &str = "%u";
 
 /// Returns the settings that it has made, with which other options' names can be spelled as they are served.
-pub fn import(domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<Accounts> {
+pub fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<Accounts> {
     let mut accounts = Accounts::default();
     let words = ["true", "false", "preserving"];
     let case = domain.options.choice("case_sensitive", &words)?;
@@ -17,25 +17,29 @@ pub fn import(domain: &mut Domain, draft: &mut Draft) -> anyhow::Result<Accounts
         accounts.keep_case || case == Some("false") || domain.provider == Provider::Ad;
     let replacement = domain.main.text("override_space")?;
     accounts.replace_spaces = replacement.and_then(|text| text.chars().next());
-    formats(domain, &mut accounts, draft)?;
+    formats(domain, &mut accounts, new)?;
 
     if accounts.fold_case {
-        draft.set("accounts.fold_case", true);
+        new.set("accounts.fold_case", true);
     }
     if accounts.keep_case {
-        draft.set("accounts.keep_case", true);
+        new.set("accounts.keep_case", true);
     }
     let replacement = accounts.replace_spaces.map(String::from);
-    draft.set_some("accounts.replace_spaces", replacement);
+    new.set_some("accounts.replace_spaces", replacement);
     if accounts.name_format != SHORT {
-        draft.set("accounts.name_format", accounts.name_format.as_str());
+        new.set("accounts.name_format", accounts.name_format.as_str());
     }
     let others = accounts.other_name_formats.clone();
-    draft.set_list("accounts.other_name_formats", others);
+    new.set_list("accounts.other_name_formats", others);
     Ok(accounts)
 }
 
-fn formats(domain: &mut Domain, accounts: &mut Accounts, draft: &mut Draft) -> anyhow::Result<()> {
+fn formats(
+    domain: &mut Domain,
+    accounts: &mut Accounts,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     let default_domain = domain.main.text("default_domain_suffix")?;
     let has_order = domain.main.text("domain_resolution_order")?.is_some();
     let must_qualify = domain.options.flag("use_fully_qualified_names")?;
@@ -46,7 +50,7 @@ fn formats(domain: &mut Domain, accounts: &mut Accounts, draft: &mut Draft) -> a
     let qualified = format!("{SHORT}@{}", domain.name);
     if must_qualify || has_order {
         accounts.name_format = match full_format {
-            Some(format) => our_format(&format, domain, draft),
+            Some(format) => our_format(&format, domain, new),
             None => qualified.clone(),
         };
     }
@@ -64,13 +68,13 @@ fn formats(domain: &mut Domain, accounts: &mut Accounts, draft: &mut Draft) -> a
 }
 
 /// Turns sssd's `full_name_format`, which is one for printf, into a `name_format`.
-fn our_format(format: &str, domain: &Domain, draft: &mut Draft) -> String {
+fn our_format(format: &str, domain: &Domain, new: &mut NewConfig) -> String {
     let flat_name = flat_name(domain);
     if format.contains("%3$s") && domain.provider != Provider::Ldap {
         let guess = format!(
             "the domain's NetBIOS name is taken to be {flat_name}; correct accounts.name_format if it is not"
         );
-        draft.note(Concern::Lost, "full_name_format", guess);
+        new.note(Note::Lost, "full_name_format", guess);
     }
     format
         .replace("%1$s", SHORT)

@@ -1,8 +1,10 @@
 //! The options of an sssd domain that say where accounts are, and in which attributes.
 
+use nsswarm_core::ldap_filter;
+
 use super::{Domain, Provider};
 use crate::import::options::Options;
-use crate::import::{Concern, Draft, filter, ldap};
+use crate::import::{NewConfig, Note, ldap};
 
 const ATTRIBUTES: [(&str, &str); 11] = [
     ("ldap_user_name", "source.users.attributes.name"),
@@ -74,7 +76,7 @@ fn bases_of(searches: &[Search]) -> Vec<String> {
 pub fn import(
     domain: &mut Domain,
     root: Option<&str>,
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> anyhow::Result<Schema> {
     let schema = schema(domain)?;
     let provider = domain.provider;
@@ -88,7 +90,7 @@ pub fn import(
         usual_netgroups = Some(format!("cn=ng,cn=compat,{root}"));
         let source =
             "they come from FreeIPA's compat tree, so there are none while that is turned off";
-        draft.note(Concern::Remark, "netgroups", source);
+        new.note(Note::Remark, "netgroups", source);
     }
     let general = searches_in(options, "ldap_search_base", usual_base)?;
     let users = searches_in(options, "ldap_user_search_base", None)?;
@@ -98,14 +100,14 @@ pub fn import(
     ldap::bases(
         &bases_of(&general),
         own_bases.each_ref().map(Vec::as_slice),
-        draft,
+        new,
     );
 
     for (kind, own) in [("user", users), ("group", groups), ("netgroup", netgroups)] {
         let mut terms = if own.is_empty() {
-            scope_and_filter(kind, "ldap_search_base", &general, draft)
+            scope_and_filter(kind, "ldap_search_base", &general, new)
         } else {
-            scope_and_filter(kind, &format!("ldap_{kind}_search_base"), &own, draft)
+            scope_and_filter(kind, &format!("ldap_{kind}_search_base"), &own, new)
         };
         terms.extend(options.text(&format!("ldap_{kind}_search_filter"))?);
         let own_class = options.text(&format!("ldap_{kind}_object_class"))?;
@@ -117,7 +119,10 @@ pub fn import(
                 None => usual_class(kind, schema, provider).into(),
             };
             terms.insert(0, class);
-            draft.set(&format!("source.{kind}s.filter"), filter::all_of(&terms));
+            new.set(
+                &format!("source.{kind}s.filter"),
+                ldap_filter::all_of(&terms),
+            );
         }
     }
     let our_schema = match schema {
@@ -125,9 +130,9 @@ pub fn import(
         Schema::Rfc2307bis | Schema::Ipa => "rfc2307bis",
         Schema::Ad => "ad",
     };
-    draft.set("source.schema", our_schema);
-    attributes(options, schema, draft)?;
-    nesting(domain, schema, draft)?;
+    new.set("source.schema", our_schema);
+    attributes(options, schema, new)?;
+    nesting(domain, schema, new)?;
     Ok(schema)
 }
 
@@ -159,7 +164,7 @@ fn scope_and_filter(
     kind: &str,
     option: &str,
     searches: &[Search],
-    draft: &mut Draft,
+    new: &mut NewConfig,
 ) -> Vec<String> {
     let Some(first) = searches.first() else {
         return Vec::new();
@@ -169,9 +174,9 @@ fn scope_and_filter(
     };
     if !searches.iter().all(is_like_first) {
         let effect = "nsswarm has one scope and filter for all bases, and takes those of the first";
-        ldap::note_wider(option, effect, draft);
+        ldap::note_wider(option, effect, new);
     }
-    ldap::scope(&format!("source.{kind}s"), option, &first.scope, draft);
+    ldap::scope(&format!("source.{kind}s"), option, &first.scope, new);
     if first.filter.is_empty() {
         Vec::new()
     } else {
@@ -179,52 +184,53 @@ fn scope_and_filter(
     }
 }
 
-fn attributes(options: &mut Options, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
+fn attributes(options: &mut Options, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
     for (option, key) in ATTRIBUTES {
-        draft.set_some(key, options.text(option)?);
+        new.set_some(key, options.text(option)?);
     }
     let member = options.text("ldap_group_member")?;
     match schema {
-        Schema::Rfc2307 => draft.set_some("source.groups.attributes.member_name", member),
-        Schema::Ad => draft.set_some("source.groups.attributes.member_dn", member),
+        Schema::Rfc2307 => new.set_some("source.groups.attributes.member_name", member),
+        Schema::Ad => new.set_some("source.groups.attributes.member_dn", member),
         // sssd reads this one attribute, where our schema would add uniqueMember and memberUid.
         Schema::Rfc2307bis | Schema::Ipa => {
             let member = member.unwrap_or("member".into());
-            draft.set("source.groups.attributes.member_dn", member);
-            draft.set("source.groups.attributes.member_name", "");
+            new.set("source.groups.attributes.member_dn", member);
+            new.set("source.groups.attributes.member_name", "");
         }
     }
     Ok(())
 }
 
-fn nesting(domain: &mut Domain, schema: Schema, draft: &mut Draft) -> anyhow::Result<()> {
-    let deepest = u32::from(u8::MAX);
+fn nesting(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
+    let deepest = i64::from(u8::MAX);
     match domain.options.number("ldap_group_nesting_level")? {
-        Some(depth) => draft.set("source.nesting", depth.min(deepest)),
+        Some(depth) => new.set("source.nesting", deepest.min(depth.into())),
         // FreeIPA works out nested membership itself, to any depth.
-        None if domain.provider == Provider::Ipa => draft.set("source.nesting", deepest),
+        None if domain.provider == Provider::Ipa => new.set("source.nesting", deepest),
         None => {}
     }
     let uses_tokens = domain.options.flag("ldap_use_tokengroups")?;
     if schema != Schema::Ad || !uses_tokens.unwrap_or(domain.provider == Provider::Ad) {
         return Ok(());
     }
-    draft.set("source.token_groups", true);
-    let mut bases = draft.list("source.groups.bases");
-    if bases.is_empty() {
-        bases.extend(draft.text("source.base"));
-    }
+    new.set("source.token_groups", true);
+    let bases = new.bases("groups");
     let is_narrow = bases.iter().any(|base| ldap::root_of(base) != *base);
-    if is_narrow || draft.has("source.groups.filter") {
+    if is_narrow || new.has("source.groups.filter") {
         let effect = "sssd also gives users their groups outside the groups' base and filter; \
             widen those under [source.groups] to keep them";
-        draft.note(Concern::Lost, "ldap_use_tokengroups", effect);
+        new.note(Note::Lost, "ldap_use_tokengroups", effect);
     }
     Ok(())
 }
 
 /// Offers the automount maps that sssd serves.
-pub fn automount(domain: &mut Domain, root: Option<&str>, draft: &mut Draft) -> anyhow::Result<()> {
+pub fn automount(
+    domain: &mut Domain,
+    root: Option<&str>,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     let options = &mut domain.options;
     if options.text("autofs_provider")?.as_deref() == Some("none") {
         return Ok(());
@@ -236,7 +242,7 @@ pub fn automount(domain: &mut Domain, root: Option<&str>, draft: &mut Draft) -> 
         usual = Some(format!("cn={location},cn=automount,{root}"));
     }
     let searches = searches_in(options, "ldap_autofs_search_base", usual)?;
-    draft.offer_automount(bases_of(&searches));
+    new.offer_automount(bases_of(&searches));
     for (option, usual) in [
         ("ldap_autofs_map_master_name", "auto.master auto_master"),
         ("ldap_autofs_map_object_class", "automountMap nisMap"),
@@ -250,7 +256,7 @@ pub fn automount(domain: &mut Domain, root: Option<&str>, draft: &mut Draft) -> 
     ] {
         if options.differs(option, usual) {
             let limit = format!("for automount maps nsswarm takes only one of: {usual}");
-            draft.note(Concern::Stays, option, limit);
+            new.note(Note::Stays, option, limit);
         }
     }
     Ok(())

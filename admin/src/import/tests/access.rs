@@ -23,8 +23,8 @@ fn data(fold_case: bool) -> Payload {
 }
 
 /// The options whose rules `config` does not enforce.
-fn left_over(draft: &Draft, config: &Config) -> Vec<String> {
-    let lines = uncovered(draft, config, Some(&data(config.accounts.fold_case)));
+fn left_over(new: &NewConfig, config: &Config) -> Vec<String> {
+    let lines = uncovered(new, config, Some(&data(config.accounts.fold_case)));
     let options = lines.iter().map(|line| line.split(": ").next().unwrap());
     options.map(String::from).collect()
 }
@@ -32,9 +32,9 @@ fn left_over(draft: &Draft, config: &Config) -> Vec<String> {
 /// The `[access]` that is imported from `text`, which must cover all of its rules.
 #[track_caller]
 fn carried(text: String) -> nsswarm_core::config::Access {
-    let draft = import(&text);
-    let config = config(&draft);
-    assert_eq!(left_over(&draft, &config), [""; 0], "{text}");
+    let new = import(&text);
+    let config = config(&new);
+    assert_eq!(left_over(&new, &config), [""; 0], "{text}");
     config.access
 }
 
@@ -211,9 +211,9 @@ fn a_rule_that_cannot_be_carried_over_stays_with_the_old_module() {
         ),
         (NSLCD, "validnames /^[a-z]+$/", "validnames"),
     ] {
-        let draft = import(format!("{base}{lines}\n"));
-        let config = config(&draft);
-        assert_eq!(left_over(&draft, &config), [option], "{lines}");
+        let new = import(format!("{base}{lines}\n"));
+        let config = config(&new);
+        assert_eq!(left_over(&new, &config), [option], "{lines}");
         assert!(config.access.allow_groups.is_empty(), "{lines}");
     }
 }
@@ -226,7 +226,7 @@ fn a_configuration_covers_a_rule_only_if_it_is_as_strict() {
     let filter = import(format!(
         "{SSSD}access_provider = ldap\nldap_access_filter = (a=b)\n"
     ));
-    for (draft, tables, expected) in [
+    for (new, tables, expected) in [
         (
             &lists,
             "[access]\nallow_groups = ['hpc']\ndeny_users = ['eve', 'bob']",
@@ -264,7 +264,7 @@ fn a_configuration_covers_a_rule_only_if_it_is_as_strict() {
             format!("[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n{tables}\n");
         let config = Config::parse(&text).unwrap();
         assert_eq!(
-            left_over(draft, &config),
+            left_over(new, &config),
             Vec::from_iter(expected),
             "{tables}"
         );
@@ -289,18 +289,14 @@ fn hiding_a_user_from_the_old_tool_counts_as_a_rule() {
             Some("the users' filter"),
         ),
     ] {
-        let draft = import(format!("{SSSD}{line}\n"));
-        assert_eq!(
-            left_over(&draft, &config),
-            Vec::from_iter(expected),
-            "{line}"
-        );
+        let new = import(format!("{SSSD}{line}\n"));
+        assert_eq!(left_over(&new, &config), Vec::from_iter(expected), "{line}");
     }
 }
 
 #[test]
 fn a_search_that_is_wider_than_the_old_tools_or_not_known_covers_nothing() {
-    let draft = import(format!(
+    let new = import(format!(
         "{SSSD}ldap_user_search_base = ou=a,o=x?onelevel?\n"
     ));
     let ldap = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\n";
@@ -319,14 +315,14 @@ fn a_search_that_is_wider_than_the_old_tools_or_not_known_covers_nothing() {
         ("[source]\nkind = 'nis'\n".into(), Some("the users' base")),
     ] {
         let mut config = Config::parse(&text).unwrap();
-        config.accounts = super::config(&draft).accounts;
-        assert_eq!(left_over(&draft, &config), Vec::from_iter(left), "{text}");
+        config.accounts = super::config(&new).accounts;
+        assert_eq!(left_over(&new, &config), Vec::from_iter(left), "{text}");
     }
 }
 
 #[test]
 fn a_bundle_node_is_judged_by_its_heads_search() {
-    let draft = import(format!("{SSSD}ldap_user_search_base = ou=a,o=x\n"));
+    let new = import(format!("{SSSD}ldap_user_search_base = ou=a,o=x\n"));
     let node = "[source]\nkind = 'bundle'\nurls = ['http://head']\npublic_key_files = ['/key']\n";
     let node = Config::parse(node).unwrap();
     for (base, is_covered) in [("ou=a,o=x", true), ("o=x", false)] {
@@ -339,18 +335,18 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
             .write(&mut writer);
         let data = Payload::new(writer.finish().unwrap()).unwrap();
         assert_eq!(
-            uncovered(&draft, &node, Some(&data)).is_empty(),
+            uncovered(&new, &node, Some(&data)).is_empty(),
             is_covered,
             "{base}"
         );
     }
-    assert!(!uncovered(&draft, &node, None).is_empty());
+    assert!(!uncovered(&new, &node, None).is_empty());
 }
 
 #[test]
 fn a_list_of_groups_stays_with_sssd_where_the_primary_group_is_replaced() {
-    let draft = import(format!(
+    let new = import(format!(
         "{SSSD}access_provider = simple\nsimple_deny_groups = gone\noverride_gid = 100\n"
     ));
-    assert_eq!(left_over(&draft, &config(&draft)), ["override_gid"]);
+    assert_eq!(left_over(&new, &config(&new)), ["override_gid"]);
 }

@@ -20,7 +20,11 @@ const SSSD: &str =
 const NSLCD: &str = "uri ldap://a\nbase o=x\n";
 const YP: &str = "domain hpc server a\ndomain hpc server b\n";
 
-fn try_import(text: impl AsRef<[u8]>, domain: Option<&str>, host: &Host) -> anyhow::Result<Draft> {
+fn try_import(
+    text: impl AsRef<[u8]>,
+    domain: Option<&str>,
+    host: &Host,
+) -> anyhow::Result<NewConfig> {
     Tool::recognise(text.as_ref())
         .expect("a known format")
         .import(text.as_ref(), domain, host)
@@ -41,7 +45,7 @@ fn host() -> Host {
     }
 }
 
-fn import(text: impl AsRef<[u8]>) -> Draft {
+fn import(text: impl AsRef<[u8]>) -> NewConfig {
     try_import(text, None, &host()).unwrap()
 }
 
@@ -51,8 +55,8 @@ fn refusal(text: &str) -> String {
         .to_string()
 }
 
-fn config(draft: &Draft) -> Config {
-    Config::parse(&draft.render("/secret")).unwrap()
+fn config(new: &NewConfig) -> Config {
+    Config::parse(&new.render("/secret")).unwrap()
 }
 
 fn ldap(text: &str) -> (Ldap, Accounts) {
@@ -64,16 +68,15 @@ fn ldap(text: &str) -> (Ldap, Accounts) {
 }
 
 /// The options that the notes of one kind name.
-fn named(draft: &Draft, concern: Concern) -> Vec<&str> {
-    draft
-        .notes(concern)
+fn named(new: &NewConfig, kind: Note) -> Vec<&str> {
+    new.notes(kind)
         .map(|note| note.split(": ").next().unwrap())
         .collect()
 }
 
 #[test]
 fn parallelcluster_is_carried_over_whole() {
-    let draft = import(PARALLELCLUSTER);
+    let new = import(PARALLELCLUSTER);
     let expected = r#"[source]
 kind = "ldap"
 servers = ["ldaps://dc1.corp.example", "ldaps://dc2.corp.example"]
@@ -92,12 +95,9 @@ exclude_users = ["nobody"]
 serve_clashes = false
 local_members = false
 "#;
-    assert_eq!(draft.render("/secret"), expected);
-    assert_eq!(draft.password.as_deref(), Some(&b"s3 #cret="[..]));
-    assert_eq!(
-        named(&draft, Concern::Stays),
-        ["services", "authentication"]
-    );
+    assert_eq!(new.render("/secret"), expected);
+    assert_eq!(new.password.as_deref(), Some(&b"s3 #cret="[..]));
+    assert_eq!(named(&new, Note::Stays), ["services", "authentication"]);
 }
 
 #[test]
@@ -126,9 +126,9 @@ fn spelling_and_line_ends_make_no_difference() {
         ];
         let plain = import(text);
         for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
-            let draft = import(&variant);
+            let new = import(&variant);
             assert_eq!(
-                (config(&draft), &draft.password),
+                (config(&new), &new.password),
                 (config(&plain), &plain.password)
             );
         }
@@ -138,93 +138,78 @@ fn spelling_and_line_ends_make_no_difference() {
 #[test]
 fn what_cannot_be_carried_over_is_named() {
     let obfuscated = "ldap_default_bind_dn = cn=r\nldap_default_authtok = AAAQ\nldap_default_authtok_type = obfuscated_password";
-    for (base, lines, concern, option) in [
-        (SSSD, "ldap_uri = ldapi:///", Concern::Missing, "ldap_uri"),
-        (
-            SSSD,
-            obfuscated,
-            Concern::Missing,
-            "ldap_default_authtok_type",
-        ),
+    for (base, lines, kind, option) in [
+        (SSSD, "ldap_uri = ldapi:///", Note::Missing, "ldap_uri"),
+        (SSSD, obfuscated, Note::Missing, "ldap_default_authtok_type"),
         (
             SSSD,
             "ldap_sasl_mech = DIGEST-MD5",
-            Concern::Missing,
+            Note::Missing,
             "ldap_sasl_mech",
         ),
-        (
-            SSSD,
-            "ldap_id_mapping = true",
-            Concern::Ids,
-            "ldap_id_mapping",
-        ),
+        (SSSD, "ldap_id_mapping = true", Note::Ids, "ldap_id_mapping"),
         (
             PARALLELCLUSTER,
             "[domain/default]\nldap_idmap_autorid_compat = true",
-            Concern::Ids,
+            Note::Ids,
             "ldap_idmap_autorid_compat",
         ),
         (
             PARALLELCLUSTER,
             "[domain/default]\nldap_use_tokengroups = true\nldap_group_search_base = OU=hpc,DC=corp,DC=example",
-            Concern::Lost,
+            Note::Lost,
             "ldap_use_tokengroups",
         ),
         (
             SSSD,
             "ldap_search_base = o=x??(a=b",
-            Concern::Missing,
+            Note::Missing,
             "a value is unusable",
         ),
         (
             SSSD,
             "ldap_search_base = o=x??(a=b)?o=y??",
-            Concern::Lost,
+            Note::Lost,
             "ldap_search_base",
         ),
         (
             SSSD,
             "override_homedir = /x%P",
-            Concern::Lost,
+            Note::Lost,
             "override_homedir",
         ),
         (
             SSSD,
             "ldap_from_the_future = 1",
-            Concern::Lost,
+            Note::Lost,
             "ldap_from_the_future",
         ),
-        (NSLCD, "uri ldapi:///", Concern::Lost, "uri ldapi:///"),
-        (NSLCD, "nss_uid_offset 1000", Concern::Ids, "nss_uid_offset"),
+        (NSLCD, "uri ldapi:///", Note::Lost, "uri ldapi:///"),
+        (NSLCD, "nss_uid_offset 1000", Note::Ids, "nss_uid_offset"),
         (
             NSLCD,
             "map passwd uidNumber objectSid:S-1-5-21-1-2-3",
-            Concern::Ids,
+            Note::Ids,
             "map passwd uidnumber",
         ),
         (
             NSLCD,
             "map passwd gidNumber \"${gidNumber:-100}\"",
-            Concern::Ids,
+            Note::Ids,
             "map passwd gidnumber",
         ),
         (
             NSLCD,
             "map passwd homeDirectory \"/home/$ou/$uid\"",
-            Concern::Lost,
+            Note::Lost,
             "map passwd homedirectory",
         ),
-        (
-            NSLCD,
-            "base hosts ou=hosts,o=x",
-            Concern::Stays,
-            "other maps",
-        ),
-        (YP, "domain hpc broadcast", Concern::Lost, "broadcast"),
-        (YP, "server c", Concern::Lost, "line 3"),
+        (NSLCD, "base hosts ou=hosts,o=x", Note::Stays, "other maps"),
+        (YP, "domain hpc broadcast", Note::Lost, "broadcast"),
+        (YP, "server c", Note::Lost, "line 3"),
     ] {
         assert_eq!(
-            named(&import(format!("{base}{lines}\n")), concern),
+            named(&import(format!("{base}{lines}\n")), kind),
             [option],
             "{lines}"
         );
@@ -345,11 +330,11 @@ fn the_hosts_domain_chooses_among_those_of_yp_conf() {
         nsswitch: Nsswitch::parse(b"passwd: files nis\nhosts: files nis dns\nautomount: nis\n"),
         ..Host::default()
     };
-    let mut draft = try_import(&text, None, &host).unwrap();
-    draft.choose_automount(false);
-    assert!(named(&draft, Concern::Stays).contains(&"automount maps"));
-    assert!(config(&draft).automount.is_none());
-    let Source::Nis(nis) = config(&draft).source else {
+    let mut new = try_import(&text, None, &host).unwrap();
+    new.choose_automount(false);
+    assert!(named(&new, Note::Stays).contains(&"automount maps"));
+    assert!(config(&new).automount.is_none());
+    let Source::Nis(nis) = config(&new).source else {
         panic!("not NIS")
     };
     assert_eq!(
@@ -357,11 +342,10 @@ fn the_hosts_domain_chooses_among_those_of_yp_conf() {
         (Some("old"), &["c".to_owned()][..], true)
     );
     assert!(
-        draft
-            .notes(Concern::Stays)
+        new.notes(Note::Stays)
             .any(|note| note.ends_with("nsswitch.conf: hosts"))
     );
-    assert_eq!(named(&import("ypserver a\n"), Concern::Missing), ["domain"]);
+    assert_eq!(named(&import("ypserver a\n"), Note::Missing), ["domain"]);
 }
 
 proptest! {
@@ -388,10 +372,10 @@ proptest! {
         for (place, byte) in damage {
             bytes.insert(place.index(bytes.len()), byte);
         }
-        for draft in Tool::ALL.iter().filter_map(|tool| tool.import(&bytes, None, &Host::default()).ok()) {
-            let text = draft.render("/secret");
-            prop_assert!(text.parse::<toml::Table>().is_ok(), "{text}");
-            prop_assert!(Config::parse(&text).is_ok() || draft.notes(Concern::Missing).count() > 0, "{text}");
+        for new in Tool::ALL.iter().filter_map(|tool| tool.import(&bytes, None, &Host::default()).ok()) {
+            let text = new.render("/secret");
+            prop_assert!(text.parse::<toml_edit::DocumentMut>().is_ok(), "{text}");
+            prop_assert!(Config::parse(&text).is_ok() || new.notes(Note::Missing).count() > 0, "{text}");
         }
     }
 }

@@ -13,9 +13,9 @@ fn one_of_several_domains_must_be_chosen() {
         "it has several domains (lab, two), and nsswarm serves one; choose it with --domain, \
          and leave the others to sssd with `nsswarm enable --keep-fallback`"
     );
-    let draft = try_import(&text, Some("TWO"), &Host::default()).unwrap();
-    assert!(draft.render("").contains("ldap://b"));
-    assert_eq!(named(&draft, Concern::Lost), ["[domain/lab]"]);
+    let new = try_import(&text, Some("TWO"), &Host::default()).unwrap();
+    assert!(new.render("").contains("ldap://b"));
+    assert_eq!(named(&new, Note::Lost), ["[domain/lab]"]);
     assert_eq!(
         ldap(&text.replace("lab, two", "two")).0.servers,
         ["ldap://b"]
@@ -103,12 +103,12 @@ fn a_node_as_realm_join_leaves_it_needs_nothing_by_hand() {
         cache_credentials = True\nkrb5_realm = AD.EXAMPLE.ORG\nrealmd_tags = manages-system joined-with-adcli\n\
         id_provider = ad\nad_domain = ad.example.org\nuse_fully_qualified_names = True\nldap_id_mapping = True\n\
         access_provider = ad\n";
-    let draft = import(text);
-    for concern in [Concern::Missing, Concern::Ids, Concern::Lost] {
-        assert_eq!(named(&draft, concern), [""; 0]);
+    let new = import(text);
+    for kind in [Note::Missing, Note::Ids, Note::Lost] {
+        assert_eq!(named(&new, kind), [""; 0]);
     }
-    assert_eq!(named(&draft, Concern::Access), ["ad_gpo_access_control"]);
-    assert!(named(&draft, Concern::Remark).contains(&"trusts"));
+    assert_eq!(named(&new, Note::Access), ["ad_gpo_access_control"]);
+    assert!(named(&new, Note::Remark).contains(&"trusts"));
     let (source, accounts) = ldap(text);
     assert_eq!(source.domain.unwrap(), "ad.example.org");
     assert_eq!(source.keytab.unwrap().to_str(), Some("/etc/krb5.keytab"));
@@ -134,12 +134,12 @@ fn a_node_as_ipa_client_install_leaves_it_needs_nothing_by_hand() {
         auth_provider = ipa\nchpass_provider = ipa\naccess_provider = ipa\ncache_credentials = True\n\
         ldap_tls_cacert = /etc/ipa/ca.crt\nkrb5_store_password_if_offline = True\n\
         [sssd]\nservices = nss, pam, ssh, sudo, autofs\ndomains = hpc.example.org\n[nss]\nhomedir_substring = /home\n";
-    let mut draft = import(text);
-    for concern in [Concern::Missing, Concern::Ids, Concern::Lost] {
-        assert_eq!(named(&draft, concern), [""; 0]);
+    let mut new = import(text);
+    for kind in [Note::Missing, Note::Ids, Note::Lost] {
+        assert_eq!(named(&new, kind), [""; 0]);
     }
-    assert_eq!(named(&draft, Concern::Access), ["access_provider ipa"]);
-    assert!(named(&draft, Concern::Remark).contains(&"id views"));
+    assert_eq!(named(&new, Note::Access), ["access_provider ipa"]);
+    assert!(named(&new, Note::Remark).contains(&"id views"));
     let (source, accounts) = ldap(text);
     assert_eq!(source.servers, ["_srv_", "ldap://ipa1.example.org"]);
     assert_eq!(source.domain.unwrap(), "hpc.example.org");
@@ -155,9 +155,9 @@ fn a_node_as_ipa_client_install_leaves_it_needs_nothing_by_hand() {
     assert!(accounts.ssh_keys && source.keytab.is_some());
     assert_eq!(source.users.attributes.ssh_key.unwrap(), "ipaSshPubKey");
 
-    assert!(config(&draft).automount.is_none());
-    draft.choose_automount(true);
-    let config = config(&draft);
+    assert!(config(&new).automount.is_none());
+    new.choose_automount(true);
+    let config = config(&new);
     let Source::Ldap(source) = config.source else {
         panic!("not LDAP")
     };
@@ -210,10 +210,10 @@ fn what_the_old_tool_asks_dns_and_the_server_for_is_asked_too() {
 #[test]
 fn an_obfuscated_password_is_revealed() {
     let hidden = "AAAQAAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4fEBESExQVFhcYGRobHB0eH98lUb6ssFtGtf1uegSQepYAAQID";
-    let draft = import(format!(
+    let new = import(format!(
         "{SSSD}ldap_default_bind_dn = cn=r\nldap_default_authtok = {hidden}\n\
          ldap_default_authtok_type = obfuscated_password\n"
     ));
-    assert_eq!(draft.password.as_deref(), Some(&b"hunter 2"[..]));
-    assert!(!draft.has_notes(Concern::Missing));
+    assert_eq!(new.password.as_deref(), Some(&b"hunter 2"[..]));
+    assert!(!new.has_notes(Note::Missing));
 }

@@ -6,6 +6,7 @@ use nsswarm_proto::name::{MAX_NAME, fold};
 
 use super::Accounts;
 use crate::account_key::AccountKey;
+use crate::text::is_same_name;
 
 /// What stands for the directory's name in a format.
 pub(super) const NAME: &str = "%u";
@@ -112,8 +113,7 @@ fn bare<'n>(format: &str, asked: &'n [u8]) -> Option<&'n [u8]> {
     let (before, after) = format.split_once(NAME)?;
     let (start, rest) = asked.split_at_checked(before.len())?;
     let (name, end) = rest.split_at(rest.len().checked_sub(after.len())?);
-    let fits =
-        start.eq_ignore_ascii_case(before.as_bytes()) && end.eq_ignore_ascii_case(after.as_bytes());
+    let fits = is_same_name(start, before.as_bytes()) && is_same_name(end, after.as_bytes());
     if fits && !name.is_empty() {
         Some(name)
     } else {

@@ -100,7 +100,7 @@ fn password(path: &Path) -> anyhow::Result<String> {
     let bytes = std::fs::read(path).map_err(|error| {
         anyhow!("cannot read bind_password_file {shown}: {error}; check its path, owner and mode")
     })?;
-    let Ok(text) = String::from_utf8(text::unmarked(&bytes).into_owned()) else {
+    let Ok(text) = String::from_utf8(text::without_bom(&bytes)) else {
         bail!("bind_password_file {shown} is not UTF-8; save it as that");
     };
     let password = text.trim_end_matches(['\r', '\n']);

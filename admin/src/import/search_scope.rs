@@ -1,18 +1,19 @@
-//! Whether nsswarm serves users whom the old tool's searches and bounds hide. Hiding a user also keeps them out.
+//! Whether nsswarm serves users whom the old tool's searches and bounds hide, and so keep out.
 
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::ldap::Scope;
 use nsswarm_core::config::{Config, SearchScope, Source};
+use nsswarm_core::ldap_filter;
 use nsswarm_core::payload::Payload;
 use nsswarm_proto::Table;
 use nsswarm_source::ldap::dn;
 
-use super::{Draft, filter};
+use super::NewConfig;
 
 /// Terms that every user passes.
 const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
 
-/// The audience that this node serves. `data` is what it serves now, if anything.
+/// The search scope of the data that this node serves. `data` is what it serves now, if anything.
 pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> {
     match config.source {
         Source::Bundle(_) => SearchScope::of_snapshot(data?.snapshot()),
@@ -20,18 +21,18 @@ pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> 
     }
 }
 
-/// One line for each limit in `draft` that `config` does not keep.
-pub fn widened(draft: &Draft, config: &Config, data: Option<&Payload>) -> Vec<String> {
-    let audience = in_force(config, data);
-    let mut lines = searched_beyond(draft, audience.as_ref());
+/// One line for each limit in `new` that `config` does not keep.
+pub fn widened(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
+    let scope = in_force(config, data);
+    let mut lines = searched_beyond(new, scope.as_ref());
     let mut enforced = Vec::from_iter(config.access.filter.clone());
-    enforced.extend(audience.and_then(|audience| audience.filter));
+    enforced.extend(scope.and_then(|scope| scope.filter));
     let enforced: Vec<String> = enforced
         .iter()
-        .flat_map(|text| filter::demands(text))
+        .flat_map(|text| ldap_filter::demands(text))
         .collect();
-    if let Some(own) = draft.text("source.users.filter") {
-        for term in filter::demands(own) {
+    if let Some(own) = new.text("source.users.filter") {
+        for term in ldap_filter::demands(own) {
             let is_usual = USUAL_TERMS
                 .iter()
                 .any(|usual| usual.eq_ignore_ascii_case(&term));
@@ -43,33 +44,33 @@ pub fn widened(draft: &Draft, config: &Config, data: Option<&Payload>) -> Vec<St
         }
     }
     if let Some(data) = data {
-        lines.extend(served_beyond_bounds(draft, config, data));
+        lines.extend(served_beyond_bounds(new, config, data));
     }
     lines
 }
 
-/// The places in the directory where `audience` looks for users, and the old tool does not.
-fn searched_beyond(draft: &Draft, audience: Option<&SearchScope>) -> Vec<String> {
-    let theirs = draft.user_bases();
-    let is_one_level = draft.text("source.users.scope") == Some("onelevel");
+/// The places in the directory where `scope` looks for users, and the old tool does not.
+fn searched_beyond(new: &NewConfig, scope: Option<&SearchScope>) -> Vec<String> {
+    let theirs = new.bases("users");
+    let is_one_level = new.text("source.users.scope") == Some("onelevel");
     if theirs.is_empty() && !is_one_level {
         return Vec::new();
     }
-    let Some(audience) = audience else {
+    let Some(scope) = scope else {
         return vec![
             "the users' base: nsswarm's data is not known to come from an LDAP search, so it may hold other users".into(),
         ];
     };
-    if is_one_level && audience.scope != Scope::OneLevel {
+    if is_one_level && scope.scope != Scope::OneLevel {
         return vec!["the users' scope: nsswarm also serves deeper entries; set source.users.scope = \"onelevel\"".into()];
     }
-    if audience.bases.is_empty() && !theirs.is_empty() {
+    if scope.bases.is_empty() && !theirs.is_empty() {
         return vec![
             "the users' base: nsswarm takes its base from the server; set source.base".into(),
         ];
     }
     let mut lines = Vec::new();
-    for base in &audience.bases {
+    for base in &scope.bases {
         let is_covered =
             |own: &&str| is_within(base, own) && (!is_one_level || is_within(own, base));
         if !theirs.iter().any(is_covered) {
@@ -81,9 +82,9 @@ fn searched_beyond(draft: &Draft, audience: Option<&SearchScope>) -> Vec<String>
     lines
 }
 
-fn served_beyond_bounds(draft: &Draft, config: &Config, data: &Payload) -> Vec<String> {
+fn served_beyond_bounds(new: &NewConfig, config: &Config, data: &Payload) -> Vec<String> {
     let mut lines = Vec::new();
-    for name in draft.list("accounts.exclude_users") {
+    for name in new.list("accounts.exclude_users") {
         let is_denied = config.access.deny_users.iter().any(|denied| denied == name);
         if !is_denied && data.has(&AccountKey::User(name.into())) {
             lines.push(format!(
@@ -91,10 +92,10 @@ fn served_beyond_bounds(draft: &Draft, config: &Config, data: &Payload) -> Vec<S
             ));
         }
     }
-    let least = draft
+    let least = new
         .number("accounts.min_id")
-        .or(draft.number("accounts.min_uid"));
-    let bounds = least.unwrap_or(0)..=draft.number("accounts.max_id").unwrap_or(u32::MAX);
+        .or(new.number("accounts.min_uid"));
+    let bounds = least.unwrap_or(0)..=new.number("accounts.max_id").unwrap_or(u32::MAX);
     let users = data.snapshot().records(Table::Users).into_iter().flatten();
     if let Some(user) = users.flatten().find(|user| !bounds.contains(&user.id())) {
         lines.push(format!(
@@ -103,16 +104,6 @@ fn served_beyond_bounds(draft: &Draft, config: &Config, data: &Payload) -> Vec<S
         ));
     }
     lines
-}
-
-impl Draft {
-    pub(super) fn user_bases(&self) -> Vec<&str> {
-        let mut bases = self.list("source.users.bases");
-        if bases.is_empty() {
-            bases.extend(self.text("source.base"));
-        }
-        bases
-    }
 }
 
 pub fn is_within(dn: &str, ancestor: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Whom a node's search of an LDAP directory takes in.
+//! The bases, scope and filter of a node's LDAP search for users.
 //!
 //! A user whom sssd's search leaves out cannot log in. So before a login may bypass sssd, `enable` compares its search
 //! with ours. A bundle node has no search of its own, and reads its head's from the snapshot.
@@ -38,7 +38,7 @@ impl SearchScope {
         })
     }
 
-    /// The audience of the node that built a snapshot.
+    /// The search scope of the node that built a snapshot.
     pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
         for record in snapshot.section(Section::Access).ok()??.records().ok()? {
             if let Rule::SearchScope(json) = Rule::read(record.ok()?).ok()? {

@@ -1,0 +1,209 @@
+//! The configuration that an import writes, with what the admin should know about it.
+
+use std::fmt::Display;
+
+use nsswarm_core::text::printable;
+use toml_edit::{DocumentMut, Item, Table, Value};
+
+use super::access::Rules;
+
+/// The tables of a configuration, in the order of writing.
+const TABLES: [&str; 9] = [
+    "source",
+    "source.id_ranges",
+    "source.users",
+    "source.groups",
+    "source.netgroups",
+    "source.automount",
+    "accounts",
+    "access",
+    "automount",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// The configuration cannot work until the admin supplies this.
+    Missing,
+    /// Users or groups would get other numbers than they have now.
+    Ids,
+    /// An option that affects answers and has no equivalent.
+    Lost,
+    /// A rule about who may log in that only the old tool can enforce.
+    Access,
+    /// Work that stays with the old tool.
+    Stays,
+    Remark,
+}
+
+impl Note {
+    pub const ALL: [Self; 6] = [
+        Self::Missing,
+        Self::Ids,
+        Self::Lost,
+        Self::Access,
+        Self::Stays,
+        Self::Remark,
+    ];
+
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Missing => "To do before nsswarm can start:",
+            Self::Ids => "Ids would change, so files would belong to the wrong owners:",
+            Self::Lost => "Not carried over, so answers may differ:",
+            Self::Access => "Access rules that the old tool's PAM module keeps deciding:",
+            Self::Stays => "Still the old tool's job, so keep it running for these:",
+            Self::Remark => "Worth knowing:",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct NewConfig {
+    document: DocumentMut,
+    /// The search bases of the old tool's automount maps, if it serves any.
+    automount_bases: Option<Vec<String>>,
+    notes: Vec<(Note, String)>,
+    pub(super) access: Rules,
+    /// It goes into a file of its own, and into no note.
+    pub password: Option<Vec<u8>>,
+}
+
+impl NewConfig {
+    pub(super) fn empty() -> Self {
+        let mut document = DocumentMut::new();
+        for path in TABLES {
+            let mut table = Table::new();
+            // An implicit table is written only once it has a key.
+            table.set_implicit(true);
+            *item_at(&mut document, path) = Item::Table(table);
+        }
+        Self {
+            document,
+            automount_bases: None,
+            notes: Vec::new(),
+            access: Rules::default(),
+            password: None,
+        }
+    }
+
+    /// `key` is dotted, as in `source.base`.
+    pub(super) fn set(&mut self, key: &str, value: impl Into<Value>) {
+        *item_at(&mut self.document, key) = toml_edit::value(value);
+    }
+
+    pub(super) fn set_some(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.set(key, value);
+        }
+    }
+
+    /// Sets a list, unless it is empty.
+    pub(super) fn set_list(&mut self, key: &str, items: Vec<String>) {
+        if !items.is_empty() {
+            self.set(key, Value::from_iter(items));
+        }
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.as_str()
+    }
+
+    pub(super) fn number(&self, key: &str) -> Option<u32> {
+        self.get(key)?.as_integer()?.try_into().ok()
+    }
+
+    pub(super) fn list(&self, key: &str) -> Vec<&str> {
+        let items = self.get(key).and_then(Item::as_array).into_iter().flatten();
+        items.filter_map(Value::as_str).collect()
+    }
+
+    fn get(&self, key: &str) -> Option<&Item> {
+        key.split('.').try_fold(self.document.as_item(), Item::get)
+    }
+
+    /// The bases under which entries of one kind, such as `users`, are searched for.
+    pub(super) fn bases(&self, kind: &str) -> Vec<&str> {
+        let mut bases = self.list(&format!("source.{kind}.bases"));
+        if bases.is_empty() {
+            bases.extend(self.text("source.base"));
+        }
+        bases
+    }
+
+    /// Notes that the old tool serves automount maps from `bases`, or else from the general base.
+    pub(super) fn offer_automount(&mut self, bases: Vec<String>) {
+        self.automount_bases = Some(bases);
+    }
+
+    /// Turns the automount maps on, or says how to if the old tool serves some.
+    pub fn choose_automount(&mut self, is_wanted: bool) {
+        let offered = self.automount_bases.take();
+        if is_wanted {
+            self.set_list("source.automount.bases", offered.unwrap_or_default());
+            self.set("automount.directory", "/var/lib/nsswarm/automount");
+        } else if offered.is_some() {
+            let choice = "`nsswarm init --automount` takes them over, \
+                and trusts the directory with what root mounts";
+            self.note(Note::Stays, "automount maps", choice);
+        }
+    }
+
+    /// `option` is the old tool's name for what the note is about.
+    pub(super) fn note(&mut self, kind: Note, option: impl Display, text: impl Display) {
+        let note = (kind, printable(format!("{option}: {text}")));
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn notes(&self, kind: Note) -> impl Iterator<Item = &str> {
+        self.notes
+            .iter()
+            .filter(move |(each, _)| *each == kind)
+            .map(|(_, text)| text.as_str())
+    }
+
+    pub fn has_notes(&self, kind: Note) -> bool {
+        self.notes(kind).next().is_some()
+    }
+
+    /// Whether the configuration names a password file.
+    pub fn binds(&self) -> bool {
+        self.has("source.bind_dn")
+    }
+
+    /// The text of the configuration. Comments on what is missing or lost head it, since a
+    /// terminal's output is soon gone.
+    pub fn render(&self, password_file: &str) -> String {
+        let mut comments = String::new();
+        for kind in Note::ALL {
+            if self.has_notes(kind) && !matches!(kind, Note::Stays | Note::Remark) {
+                comments += &format!("# {}\n", kind.heading());
+                for note in self.notes(kind) {
+                    comments += &format!("#   {note}\n");
+                }
+                comments.push('\n');
+            }
+        }
+        let mut document = self.document.clone();
+        if self.binds() {
+            document["source"]["bind_password_file"] = toml_edit::value(password_file);
+        }
+        format!("{comments}{document}")
+    }
+}
+
+/// The item under a dotted key. Tables on the way that do not exist are written as dotted keys.
+fn item_at<'a>(document: &'a mut DocumentMut, key: &str) -> &'a mut Item {
+    let mut dotted = Table::new();
+    dotted.set_dotted(true);
+    let mut item = document.as_item_mut();
+    for name in key.split('.') {
+        item = item[name].or_insert(Item::Table(dotted.clone()));
+    }
+    item
+}

@@ -1,0 +1,169 @@
+//! The text of a configuration file. Each fault in it becomes one message with its line.
+//!
+//! No message quotes a line, since a password may have been pasted there.
+
+use anyhow::anyhow;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Error};
+
+use super::Invalid;
+
+pub(super) struct Document<'a> {
+    text: &'a str,
+    root: Spanned<DeTable<'a>>,
+}
+
+impl<'a> Document<'a> {
+    pub(super) fn parse(text: &'a str) -> anyhow::Result<Self> {
+        let root = DeTable::parse(text).map_err(|error| syntax_error(text, &error))?;
+        Ok(Self { text, root })
+    }
+
+    /// Reads the whole document, and refuses a key that `T` does not take. `example` is a `T` with
+    /// every key, from which errors take their cures.
+    pub(super) fn read<T: DeserializeOwned>(&self, example: &Value) -> anyhow::Result<T> {
+        let mut unknown = None;
+        let mut note_unknown = |path: serde_ignored::Path| {
+            unknown.get_or_insert_with(|| keys_of(&path));
+        };
+        let input = toml::Deserializer::from(self.root.clone());
+        let input = serde_ignored::Deserializer::new(input, &mut note_unknown);
+        let result = serde_path_to_error::deserialize(input);
+        // A misspelt key comes first, since it is also why the right one is missing.
+        match unknown {
+            Some(path) => Err(self.unknown_key(&path, example)),
+            None => result.map_err(|error| self.wrong_value(&error, example)),
+        }
+    }
+
+    pub(super) fn string_at(&self, path: &[&str]) -> Option<&str> {
+        let (_, value) = self.find(path);
+        value?.as_str()
+    }
+
+    /// Blames the key's line, or its table's if the key is absent.
+    pub(super) fn locate(&self, invalid: Invalid) -> anyhow::Error {
+        let (line, _) = self.find(&Vec::from_iter(invalid.key.split('.')));
+        anyhow!("line {line}: {} {}", invalid.key, invalid.complaint)
+    }
+
+    fn wrong_value(
+        &self,
+        error: &serde_path_to_error::Error<Error>,
+        example: &Value,
+    ) -> anyhow::Error {
+        let mut path = Vec::new();
+        for segment in error.path() {
+            if let serde_path_to_error::Segment::Map { key } = segment {
+                path.push(key.as_str());
+            }
+        }
+        let line = line_at(self.text, error.inner().span().unwrap_or_default().start);
+        let message = error.inner().message().trim_end();
+        let key = path.last().unwrap_or(&"");
+        let expected = path.iter().fold(example, |table, key| &table[key]);
+        match (expected, self.find(&path).1) {
+            (Value::Array(_), Some(value)) if !value.is_array() => {
+                let cure = r#"write a list in brackets, as in ["a", "b"]"#;
+                anyhow!("line {line}: {key}: is no list; {cure}")
+            }
+            (Value::Object(_), Some(value)) if !value.is_table() => {
+                let table = path.join(".");
+                anyhow!("line {line}: {key}: is no table; write [{table}] above its keys")
+            }
+            // A table as a whole is at fault only if it lacks a key.
+            (Value::Object(_), _) => anyhow!("line {line}: {message}; add it"),
+            _ => anyhow!("line {line}: {key}: {message}"),
+        }
+    }
+
+    fn unknown_key(&self, path: &[String], example: &Value) -> anyhow::Error {
+        let (line, _) = self.find(path);
+        let (key, table) = path.split_last().expect("an unknown key has a name");
+        let homes = tables_with(key, example).join("] or [");
+        if !homes.is_empty() {
+            return anyhow!("line {line}: `{key}` belongs under [{homes}]; move it there");
+        }
+        let table = table.iter().fold(example, |table, key| &table[key]);
+        let known = table.as_object().into_iter().flat_map(|table| table.keys());
+        let likeness = |known: &str| strsim::jaro_winkler(&key.to_ascii_lowercase(), known);
+        match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(nearest) => {
+                anyhow!("line {line}: unknown key `{key}`; the nearest known one is `{nearest}`")
+            }
+            None => anyhow!("line {line}: unknown key `{key}`; remove it"),
+        }
+    }
+
+    /// The line and the value of the key at `path`. An absent key has the line of its table.
+    fn find(&self, path: &[impl AsRef<str>]) -> (usize, Option<&DeValue<'a>>) {
+        let mut table = Some(self.root.get_ref());
+        let mut found = (1, None);
+        for name in path {
+            let Some((key, value)) = table.and_then(|table| table.get_key_value(name.as_ref()))
+            else {
+                return (found.0, None);
+            };
+            found = (line_at(self.text, key.span().start), Some(value.get_ref()));
+            table = value.get_ref().as_table();
+        }
+        found
+    }
+}
+
+fn syntax_error(text: &str, error: &Error) -> anyhow::Error {
+    let offset = error.span().unwrap_or_default().start;
+    let line = line_at(text, offset);
+    let message = error.message().trim_end();
+    if let Some(letter) = text.get(offset..).and_then(|rest| rest.chars().next())
+        && !letter.is_ascii()
+    {
+        let code = u32::from(letter);
+        return anyhow!(
+            "line {line}: has the character U+{code:04X} outside quotes, as text pasted from a web \
+             page may; type the line again with plain spaces and quotes"
+        );
+    }
+    match text.lines().nth(line - 1).unwrap_or("").split_once('=') {
+        Some((key, _)) => anyhow!("line {line}: {}: {message}", key.trim()),
+        None => anyhow!("line {line}: {message}"),
+    }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    let before = text.bytes().take(offset);
+    before.filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// The dotted names of the tables within `example` that take `key`.
+fn tables_with(key: &str, example: &Value) -> Vec<String> {
+    let mut tables = Vec::new();
+    for (name, table) in example.as_object().into_iter().flatten() {
+        if table.get(key).is_some() {
+            tables.push(name.clone());
+        }
+        for inner in tables_with(key, table) {
+            tables.push(format!("{name}.{inner}"));
+        }
+    }
+    tables
+}
+
+/// The keys that lead to an ignored value.
+fn keys_of(path: &serde_ignored::Path) -> Vec<String> {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => Vec::new(),
+        Path::Map { parent, key } => {
+            let mut keys = keys_of(parent);
+            keys.push(key.clone());
+            keys
+        }
+        Path::Seq { parent, .. }
+        | Path::Some { parent }
+        | Path::NewtypeStruct { parent }
+        | Path::NewtypeVariant { parent } => keys_of(parent),
+    }
+}
