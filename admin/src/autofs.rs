@@ -11,9 +11,9 @@ use std::path::Path;
 use nsswarm_core::config::Config;
 use nsswarm_host::nsswitch;
 
-use self::local_maps::Plan;
+use self::local_maps::Edits;
 use super::authselect;
-use super::marked::{self, Concern, MarkedFile, Report};
+use super::marked::{self, EditReport, MarkedFile, Problem};
 
 const UNITS: [&str; 1] = ["autofs.service"];
 const LABEL: &str = "automount:";
@@ -21,47 +21,45 @@ const NETWORK_SERVICES: [&str; 4] = ["nis", "yp", "ldap", "sss"];
 
 /// Points autofs at our maps if they are served, and back if they no longer are.
 /// `keep_fallback` leaves the `automount` line as it was.
-pub fn enable(config: &Config, keep_fallback: bool, dry_run: bool) -> anyhow::Result<Report> {
+pub fn enable(config: &Config, keep_fallback: bool, dry_run: bool) -> anyhow::Result<EditReport> {
     let Some(settings) = &config.automount else {
         return disable(dry_run);
     };
-    let Plan {
+    let Edits {
         mut files,
-        concerns,
+        problems,
     } = local_maps::redirect(&settings.directory)?;
     if let Some(mut file) = nsswitch_file()? {
-        if concerns.is_empty() && !keep_fallback {
+        if problems.is_empty() && !keep_fallback {
             drop_network_services(&mut file);
         }
         files.push(file);
     }
-    let mut report = marked::apply(&files, "autofs", &UNITS, dry_run)?;
-    report.note(concerns);
-    Ok(report)
+    marked::apply(&files, problems, "autofs", &UNITS, dry_run)
 }
 
 /// Undoes the edits of `enable`.
-pub fn disable(dry_run: bool) -> anyhow::Result<Report> {
+pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
     // The line comes back first, so that a failure halfway leaves no map out of reach.
     let mut files = Vec::from_iter(nsswitch_file()?);
     files.extend(local_maps::restore()?.files);
-    marked::apply(&files, "autofs", &UNITS, dry_run)
+    marked::apply(&files, Vec::new(), "autofs", &UNITS, dry_run)
 }
 
 /// What keeps a mount from being looked up in local data. The `automount` line is checked with the rest of its file.
-pub fn examine(config: &Config) -> Vec<Concern> {
-    let plan = match &config.automount {
+pub fn examine(config: &Config) -> Vec<Problem> {
+    let edits = match &config.automount {
         Some(settings) => local_maps::redirect(&settings.directory),
         None => local_maps::restore(),
     };
     // Only root may read all of these files.
-    let Plan {
+    let Edits {
         files,
-        mut concerns,
-    } = plan.unwrap_or_default();
+        mut problems,
+    } = edits.unwrap_or_default();
     for file in files.iter().filter(|file| file.is_changed()) {
         let path = file.path.display();
-        concerns.push(Concern {
+        problems.push(Problem {
             message: match config.automount {
                 Some(_) => format!("{path} does not lead autofs to the maps that nsswarm writes"),
                 None => format!("{path} leads autofs to maps that nsswarm no longer writes"),
@@ -69,7 +67,7 @@ pub fn examine(config: &Config) -> Vec<Concern> {
             cure: "run `nsswarm enable` again".into(),
         });
     }
-    concerns
+    problems
 }
 
 /// `None` where authselect would undo an edit. The line then matters only for a key that a node's own map lacks.

@@ -3,12 +3,11 @@
 pub mod authselect;
 pub mod autofs;
 pub mod client;
-pub mod confinement;
 pub mod doctor;
+pub mod files;
 pub mod import;
 pub mod marked;
 pub mod nsswitch;
 pub mod pam;
-pub mod replace;
 pub mod sshd;
 pub mod verify;

@@ -3,14 +3,13 @@
 //! A comment above each of our lines holds the line that it replaced. So `disable` needs no copy of the file, restores
 //! it byte for byte, and keeps whatever else was edited meanwhile.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{fs, io};
 
-use anyhow::anyhow;
 use nsswarm_core::text::printable;
 
-use super::replace::{Access, replace};
+use crate::files;
 
 const REPLACED: &[u8] = b"# nsswarm enable replaced this by the next line: ";
 const ADDED: &[u8] = b"# nsswarm enable added the next line.\n";
@@ -34,8 +33,7 @@ impl MarkedFile {
         if !path.is_file() {
             return Ok(None);
         }
-        let current = fs::read(path)
-            .map_err(|error| anyhow!("cannot read {}: {error}; run as root", path.display()))?;
+        let current = fs::read(path).map_err(|error| files::unreadable(path, &error))?;
         Ok(Some(Self::new(path, current)))
     }
 
@@ -81,20 +79,6 @@ impl MarkedFile {
             }
         }
         changes
-    }
-
-    pub fn save(&self) -> anyhow::Result<()> {
-        let written =
-            Access::of(&self.path).and_then(|access| replace(&self.path, &self.to_bytes(), access));
-        written.map_err(|error| {
-            let cure = match error.kind() {
-                io::ErrorKind::PermissionDenied => {
-                    "run as root, and see that the file is not immutable"
-                }
-                _ => "make the edit that --dry-run shows where the file comes from",
-            };
-            anyhow!("cannot write {}: {error}; {cure}", self.path.display())
-        })
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -174,20 +158,14 @@ fn settings(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// What became of another program's files, for the admin to read.
 #[derive(Default)]
-pub struct Report {
+pub struct EditReport {
     /// Each file that changed, or would but for a dry run, with its old and new lines.
     pub changes: Vec<String>,
     /// What is left for the admin to do.
     pub notes: Vec<String>,
 }
 
-impl Report {
-    pub fn note(&mut self, concerns: Vec<Concern>) {
-        for Concern { message, cure } in concerns {
-            self.notes.push(format!("{message}; {cure}"));
-        }
-    }
-
+impl EditReport {
     pub fn and(mut self, other: Self) -> Self {
         self.changes.extend(other.changes);
         self.notes.extend(other.notes);
@@ -199,21 +177,25 @@ impl Report {
 /// program's service.
 pub fn apply(
     files: &[MarkedFile],
+    problems: Vec<Problem>,
     program: &str,
     units: &[&str],
     dry_run: bool,
-) -> anyhow::Result<Report> {
-    let mut report = Report::default();
+) -> anyhow::Result<EditReport> {
+    let mut report = EditReport::default();
     for file in files.iter().filter(|file| file.is_changed()) {
         report.changes.extend(file.changes());
         if !dry_run {
-            file.save()?;
+            files::write(&file.path, &file.to_bytes(), &file.path)?;
         }
     }
     if !report.changes.is_empty() && !dry_run && !reload(units) {
         report
             .notes
             .push(format!("if {program} is running, reload it"));
+    }
+    for Problem { message, cure } in problems {
+        report.notes.push(format!("{message}; {cure}"));
     }
     Ok(report)
 }
@@ -232,7 +214,7 @@ fn reload(units: &[&str]) -> bool {
 
 /// What `doctor` should say about a file of another program.
 #[derive(Debug)]
-pub struct Concern {
+pub struct Problem {
     pub message: String,
     pub cure: String,
 }

@@ -10,7 +10,7 @@ use nsswarm_core::config::{Config, Source};
 use nsswarm_core::edition::Sidecar;
 use nsswarm_core::paths;
 
-use super::marked::{self, Concern, MarkedFile, Report};
+use super::marked::{self, EditReport, MarkedFile, Problem};
 
 const FOLDER: &str = "/etc/ssh";
 const CONFIG: &str = "/etc/ssh/sshd_config";
@@ -20,65 +20,60 @@ const SSSD_COMMAND: &str = "sss_ssh_authorizedkeys";
 const PROGRAM: &str = "/usr/sbin/nsswarm";
 
 /// Takes the command over if keys are served, and hands it back if they no longer are.
-pub fn enable(config: &Config, dry_run: bool) -> anyhow::Result<Report> {
+pub fn enable(config: &Config, dry_run: bool) -> anyhow::Result<EditReport> {
     if !config.accounts.ssh_keys {
         return disable(dry_run);
     }
     let mut files = files()?;
     let program = program();
-    let mut concerns = Vec::new();
-    if let Err(concern) = check_served(config).and_then(|()| check_ownership(&program)) {
+    let mut problems = Vec::new();
+    if let Err(problem) = check_served(config).and_then(|()| check_ownership(&program)) {
         // The files stay as they are, since sssd may be gone by now.
         files.clear();
-        concerns.push(concern);
+        problems.push(problem);
     } else {
         for file in &mut files {
             take_over(file, &program);
         }
-        concerns.extend(check_asked(&files, &program));
+        problems.extend(check_asked(&files, &program));
     }
-    let mut report = marked::apply(&files, "sshd", &UNITS, dry_run)?;
-    report.note(concerns);
-    Ok(report)
+    marked::apply(&files, problems, "sshd", &UNITS, dry_run)
 }
 
 /// Undoes the edits of `enable`.
-pub fn disable(dry_run: bool) -> anyhow::Result<Report> {
-    marked::apply(&files()?, "sshd", &UNITS, dry_run)
+pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
+    marked::apply(&files()?, Vec::new(), "sshd", &UNITS, dry_run)
 }
 
 /// What keeps a login by key from being answered from local data.
-pub fn examine(config: &Config) -> Vec<Concern> {
+pub fn examine(config: &Config) -> Vec<Problem> {
     if config.accounts.ssh_keys
-        && let Err(concern) = check_served(config)
+        && let Err(problem) = check_served(config)
     {
-        return vec![concern];
+        return vec![problem];
     }
     // Only root may read sshd's configuration on some systems.
     let files = files().unwrap_or_default();
     let is_taken_over = files.iter().any(MarkedFile::is_changed);
-    let concern = |message: &str, cure: &str| {
-        vec![Concern {
-            message: message.into(),
-            cure: cure.into(),
-        }]
-    };
-    match (config.accounts.ssh_keys, is_taken_over) {
-        (false, true) => concern(
+    let asks_sssd = !is_taken_over && names_sssd(&files);
+    let waits = "sshd asks sssd for keys, so a login by key waits for the directory";
+    let (message, cure) = match config.accounts.ssh_keys {
+        true if asks_sssd => (waits, "run `nsswarm enable` again"),
+        true => return Vec::from_iter(check_asked(&files, &program())),
+        false if asks_sssd => (
+            waits,
+            "set ssh_keys = true under [accounts], and run `nsswarm enable` again",
+        ),
+        false if is_taken_over => (
             "sshd asks nsswarm for keys, and none are served",
             "set ssh_keys = true under [accounts], or run `nsswarm enable` to hand that back to sssd",
         ),
-        (false, false) if names_sssd(&files) => concern(
-            "sshd asks sssd for keys, so a login by key waits for the directory",
-            "set ssh_keys = true under [accounts], and run `nsswarm enable` again",
-        ),
-        (true, false) if names_sssd(&files) => concern(
-            "sshd asks sssd for keys, so a login by key waits for the directory",
-            "run `nsswarm enable` again",
-        ),
-        (true, _) => Vec::from_iter(check_asked(&files, &program())),
-        (false, false) => Vec::new(),
-    }
+        false => return Vec::new(),
+    };
+    vec![Problem {
+        message: message.into(),
+        cure: cure.into(),
+    }]
 }
 
 /// Whether sshd takes keys from sssd, or did before `enable`.
@@ -110,12 +105,12 @@ fn is_sssd(command: &[String]) -> bool {
 }
 
 /// Says so if this host has an sshd, and no line of it names sssd or us.
-fn check_asked(files: &[MarkedFile], program: &Path) -> Option<Concern> {
+fn check_asked(files: &[MarkedFile], program: &Path) -> Option<Problem> {
     let is_ours = |command: &[String]| command.get(1).is_some_and(|word| word == "ssh-keys");
     if files.is_empty() || commands(files).any(|command| is_sssd(&command) || is_ours(&command)) {
         return None;
     }
-    Some(Concern {
+    Some(Problem {
         message: "SSH keys are served, and sshd asks neither sssd nor nsswarm for them".into(),
         cure: format!(
             "to let them in, put `{}` and `AuthorizedKeysCommandUser nobody` at the top of {CONFIG}",
@@ -133,7 +128,7 @@ fn program() -> PathBuf {
 
 /// Without keys to give, taking the command over would lock their owners out. A node with no data at all, such as an
 /// image, is taken at its configuration's word.
-fn check_served(config: &Config) -> Result<(), Concern> {
+fn check_served(config: &Config) -> Result<(), Problem> {
     let has_data = paths::live_snapshot().exists() || paths::durable_snapshot().exists();
     let cure = match config.source {
         Source::Nis(_) | Source::Files(_) => {
@@ -144,14 +139,14 @@ fn check_served(config: &Config) -> Result<(), Concern> {
         }
         _ => return Ok(()),
     };
-    Err(Concern {
+    Err(Problem {
         message: "ssh_keys is set, and no SSH keys are served".into(),
         cure: cure.into(),
     })
 }
 
 /// sshd refuses a command that anybody but root could replace, and every key from the directory would then fail.
-fn check_ownership(program: &Path) -> Result<(), Concern> {
+fn check_ownership(program: &Path) -> Result<(), Problem> {
     let real = program
         .canonicalize()
         .unwrap_or_else(|_| program.to_owned());
@@ -160,7 +155,7 @@ fn check_ownership(program: &Path) -> Result<(), Concern> {
     };
     match real.ancestors().find(|path| !is_safe(path)) {
         None => Ok(()),
-        Some(path) => Err(Concern {
+        Some(path) => Err(Problem {
             message: format!(
                 "sshd does not ask nsswarm for keys, since others than root may write to {}",
                 path.display()
@@ -227,16 +222,8 @@ fn matching(pattern: &Path) -> Vec<PathBuf> {
     let (Some((start, end)), Some(folder)) = (name.split_once('*'), pattern.parent()) else {
         return vec![pattern.to_owned()];
     };
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if !name.starts_with('.')
-            && name
-                .strip_prefix(start)
-                .is_some_and(|rest| rest.ends_with(end))
-        {
-            paths.push(entry.path());
-        }
-    }
-    paths
+    crate::files::list(folder, |name| {
+        let rest = name.strip_prefix(start);
+        !name.starts_with('.') && rest.is_some_and(|rest| rest.ends_with(end))
+    })
 }

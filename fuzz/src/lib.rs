@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm::serve::nscd::wire;
-use nsswarm_admin::import::{Concern, Host, Tool};
+use nsswarm_admin::import::{Note, Host, Tool};
 use nsswarm_core::config::Config;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::record::{NetgroupMember, Record};
@@ -260,7 +260,7 @@ pub fn import(bytes: &[u8]) -> bool {
             continue;
         };
         let text = draft.render("/etc/nsswarm/bind-password".as_ref());
-        if draft.notes(Concern::Missing).next().is_none() {
+        if draft.notes(Note::Missing).next().is_none() {
             Config::parse(&text).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
             taken |= Tool::recognise(bytes) == Some(tool);
         }

@@ -1,7 +1,8 @@
-//! The local account that the packaged daemon runs as.
+//! This host's accounts, and the one that the packaged daemon runs as.
 
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -12,6 +13,21 @@ use nix::unistd::{self, Gid, User};
 use super::nss::Module;
 
 pub const NAME: &str = "nsswarm";
+
+/// The uid that a name resolves to through nsswitch.conf. The name may be in any encoding.
+pub fn uid_of(name: &[u8]) -> Option<u32> {
+    let name = CString::new(name).ok()?;
+    let mut user = std::mem::MaybeUninit::uninit();
+    let mut strings = vec![0; 1 << 20];
+    let mut found = std::ptr::null_mut();
+    // SAFETY: each pointer is valid for the size given. `found` stays null, or points to `user`
+    // once that is filled.
+    unsafe {
+        let (buffer, size) = (strings.as_mut_ptr(), strings.len());
+        libc::getpwnam_r(name.as_ptr(), user.as_mut_ptr(), buffer, size, &mut found);
+        found.as_ref().map(|user| user.pw_uid)
+    }
+}
 
 /// Whether `user`, with their local groups, may read `path`. The kernel decides, so that ACLs count. Only root can ask.
 pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {

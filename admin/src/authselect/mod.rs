@@ -13,7 +13,7 @@ use std::fs;
 use anyhow::{Context, ensure};
 use nsswarm_host::nsswitch;
 
-use self::profile::{DRAFT, OURS};
+use self::profile::{OURS, TEMPORARY};
 
 /// Where authselect keeps its settings and the files that it generates.
 const FOLDER: &str = "/etc/authselect";
@@ -91,20 +91,20 @@ impl Selection {
             return Ok(false);
         }
         self.require_no_edits()?;
-        let drafted = self.draft(before, after);
-        if drafted.is_err() {
-            profile::remove(DRAFT)?;
+        let tried = self.try_out(before, after);
+        if tried.is_err() {
+            profile::remove(TEMPORARY)?;
         }
-        drafted?;
-        profile::adopt_draft()?;
+        tried?;
+        profile::adopt_temporary()?;
         program::select(OURS, &self.features)?;
         Ok(true)
     }
 
-    /// Writes the draft of our profile, and has authselect show that it generates `after`.
-    fn draft(&self, before: &Files, after: &Files) -> anyhow::Result<()> {
-        profile::write_draft(&self.profile, before, after)?;
-        let generated = program::generate(DRAFT, &self.features)?;
+    /// Writes the temporary profile, and has authselect show that it generates `after`.
+    fn try_out(&self, before: &Files, after: &Files) -> anyhow::Result<()> {
+        profile::write_temporary(&self.profile, before, after)?;
+        let generated = program::generate(TEMPORARY, &self.features)?;
         let generated = generated.texts();
         for (name, wanted) in after.texts() {
             let text = generated.get(name).copied().unwrap_or_default();

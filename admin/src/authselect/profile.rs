@@ -2,18 +2,19 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use nsswarm_host::atomic::make_folder;
 
 use super::{FOLDER, Files, template};
-use crate::replace::{Access, replace};
+use crate::files::{Ownership, cannot, replace};
 
-/// Our profile. It is not `custom/nsswarm`, which nsswarm 0.1.0 told admins to make by hand.
+/// Our profile. It is not `custom/nsswarm`, which an admin may have made by hand.
 pub const OURS: &str = "custom/with-nsswarm";
 /// Our profile while it is being written and tried.
-pub const DRAFT: &str = "custom/with-nsswarm-draft";
+pub const TEMPORARY: &str = "custom/with-nsswarm-draft";
 
 /// The file in our profile that names the admin's.
 const BASE_FILE: &str = "based-on";
@@ -48,7 +49,7 @@ pub fn base_of_ours() -> anyhow::Result<String> {
 
 /// Writes a profile that differs from `base` as `after` differs from `before`. A template that needs no edit is a link
 /// to the one in `base`, so that it follows the distribution's updates.
-pub fn write_draft(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
+pub fn write_temporary(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
     let base_folder = folder(base);
     let mut own_files = vec![("README", readme(base)), (BASE_FILE, format!("{base}\n"))];
     let old_texts = before.texts();
@@ -59,8 +60,9 @@ pub fn write_draft(base: &str, before: &Files, after: &Files) -> anyhow::Result<
             own_files.push((name, template::edited(name, &template, old, new)));
         }
     }
-    remove(DRAFT)?;
-    fill_draft(&base_folder, &own_files).map_err(|error| cannot_write(DRAFT, &error))
+    remove(TEMPORARY)?;
+    fill_temporary(&base_folder, &own_files)
+        .map_err(|error| cannot("write", &folder(TEMPORARY), &error))
 }
 
 /// A profile need not have every template.
@@ -79,15 +81,15 @@ fn readme(base: &str) -> String {
     )
 }
 
-fn fill_draft(base_folder: &Path, own_files: &[(&str, String)]) -> io::Result<()> {
-    let draft = folder(DRAFT);
-    create_public_folder(&draft)?;
+fn fill_temporary(base_folder: &Path, own_files: &[(&str, String)]) -> io::Result<()> {
+    let temporary = folder(TEMPORARY);
+    make_folder(&temporary)?;
     for (name, text) in own_files {
-        replace(&draft.join(name), text.as_bytes(), Access::PUBLIC)?;
+        replace(&temporary.join(name), text.as_bytes(), Ownership::PUBLIC)?;
     }
     for entry in fs::read_dir(base_folder)? {
         let entry = entry?;
-        let link = draft.join(entry.file_name());
+        let link = temporary.join(entry.file_name());
         if !link.exists() {
             symlink(entry.path(), link)?;
         }
@@ -95,13 +97,14 @@ fn fill_draft(base_folder: &Path, own_files: &[(&str, String)]) -> io::Result<()
     Ok(())
 }
 
-/// Makes the draft our profile. That may be selected meanwhile, so it is replaced file by file and never missing.
-pub fn adopt_draft() -> anyhow::Result<()> {
-    move_files(&folder(DRAFT), &folder(OURS)).map_err(|error| cannot_write(OURS, &error))
+/// Makes the temporary profile ours. That may be selected meanwhile, so it is replaced file by file and never missing.
+pub fn adopt_temporary() -> anyhow::Result<()> {
+    move_files(&folder(TEMPORARY), &folder(OURS))
+        .map_err(|error| cannot("write", &folder(OURS), &error))
 }
 
 fn move_files(from: &Path, to: &Path) -> io::Result<()> {
-    create_public_folder(to)?;
+    make_folder(to)?;
     for entry in fs::read_dir(to)? {
         let entry = entry?;
         if !from.join(entry.file_name()).exists() {
@@ -120,18 +123,5 @@ pub fn remove(profile: &str) -> anyhow::Result<()> {
     if !exists(profile) {
         return Ok(());
     }
-    fs::remove_dir_all(folder(profile)).map_err(|error| cannot_write(profile, &error))
-}
-
-/// Makes a folder that everybody can read, whatever the umask.
-fn create_public_folder(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(path)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
-}
-
-fn cannot_write(profile: &str, error: &io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot write {}: {error}; run as root, on a writable /etc",
-        folder(profile).display()
-    )
+    fs::remove_dir_all(folder(profile)).map_err(|error| cannot("write", &folder(profile), &error))
 }

@@ -19,7 +19,7 @@ pub fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
     let mut lines: Vec<String> = template.lines().map(String::from).collect();
     for hunk in hunks(old, new) {
         let has_subject_of = |line: &str, other: &str| subject(name, line) == subject(name, other);
-        let mut place = None;
+        let mut position = None;
         for (index, line) in lines.iter_mut().enumerate() {
             if hunk
                 .removed
@@ -28,14 +28,14 @@ pub fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
             {
                 // It stays as a comment, since authselect refuses a feature that no template mentions.
                 line.insert_str(0, "# ");
-                place = Some(index + 1);
+                position = Some(index + 1);
             }
         }
-        if let (None, Some(next)) = (place, hunk.next) {
-            place = lines.iter().position(|line| has_subject_of(line, next));
+        if let (None, Some(next)) = (position, hunk.next) {
+            position = lines.iter().position(|line| has_subject_of(line, next));
         }
-        let place = place.unwrap_or(lines.len());
-        lines.splice(place..place, hunk.added.into_iter().map(String::from));
+        let position = position.unwrap_or(lines.len());
+        lines.splice(position..position, hunk.added.into_iter().map(String::from));
     }
     lines.join("\n") + "\n"
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use nsswarm_core::automount::{self, MASTER, Reference};
 use nsswarm_core::text::printable;
 
-use crate::marked::{Concern, MarkedFile};
+use crate::files;
+use crate::marked::{MarkedFile, Problem};
 
 /// Where autofs looks for a map that has only a name.
 const ETC: &str = "/etc";
@@ -20,41 +21,41 @@ const SETTINGS: [&str; 3] = [
 ];
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Edits {
     /// Every map file of the node, be it changed or not.
     pub files: Vec<MarkedFile>,
     /// What cannot be led to our copy.
-    pub concerns: Vec<Concern>,
+    pub problems: Vec<Problem>,
 }
 
 /// The files without our edits.
-pub fn restore() -> anyhow::Result<Plan> {
-    let mut plan = Plan::default();
+pub fn restore() -> anyhow::Result<Edits> {
+    let mut edits = Edits::default();
     let (maps, _) = open_all(&master_path())?;
-    plan.files.extend(maps.into_iter().map(|map| map.file));
-    Ok(plan)
+    edits.files.extend(maps.into_iter().map(|map| map.file));
+    Ok(edits)
 }
 
 /// The files with each line that leads to the directory leading to `folder` instead.
-pub fn redirect(folder: &Path) -> anyhow::Result<Plan> {
+pub fn redirect(folder: &Path) -> anyhow::Result<Edits> {
     let master = master_path();
     if !master.is_file() {
-        let mut plan = restore()?;
-        plan.concerns.push(Concern {
+        let mut edits = restore()?;
+        edits.problems.push(Problem {
             message: format!("automount maps are served, and this host has no master map {}", master.display()),
             cure: "install autofs, with /etc/auto.master as its master map, and run `nsswarm enable` again".into(),
         });
-        return Ok(plan);
+        return Ok(edits);
     }
     let copy = OurCopy::read(folder)?;
     let (mut maps, named) = open_all(&master)?;
-    let mut plan = Plan::default();
+    let mut edits = Edits::default();
     let mut leads_to_copy = false;
     for map in maps
         .iter_mut()
         .filter(|map| map.is_reached || copy.leads_to(&map.file.path))
     {
-        let redirected = map.redirect(&copy, &mut plan.concerns);
+        let redirected = map.redirect(&copy, &mut edits.problems);
         leads_to_copy |= !redirected.is_empty();
         // For a key that a map of the node lacks, autofs went on to the directory's map of that name.
         let is_asked_by_name = named.contains(&map.file.path) || !map.is_reached;
@@ -69,8 +70,8 @@ pub fn redirect(folder: &Path) -> anyhow::Result<Plan> {
     if !leads_to_copy {
         maps[0].file.add(format!("+{}", copy.included(MASTER)));
     }
-    plan.files.extend(maps.into_iter().map(|map| map.file));
-    Ok(plan)
+    edits.files.extend(maps.into_iter().map(|map| map.file));
+    Ok(edits)
 }
 
 struct LocalMap {
@@ -82,10 +83,10 @@ struct LocalMap {
 
 impl LocalMap {
     /// Edits the lines that lead to the directory, and returns the maps that they now lead to.
-    fn redirect(&mut self, copy: &OurCopy, concerns: &mut Vec<Concern>) -> Vec<String> {
+    fn redirect(&mut self, copy: &OurCopy, problems: &mut Vec<Problem>) -> Vec<String> {
         let mut redirected = Vec::new();
         for (index, mut line) in self.file.lines().to_vec().into_iter().enumerate() {
-            let place = format!(
+            let location = format!(
                 "`{}` in {}",
                 printable(line.trim_ascii()).replace("\\t", " "),
                 self.file.path.display()
@@ -95,8 +96,8 @@ impl LocalMap {
                 Ok(None) => continue,
                 Err(_) if !may_name_directory(&line) => continue,
                 Err(_) => {
-                    concerns.push(Concern {
-                        message: format!("{place} may lead autofs to the directory"),
+                    problems.push(Problem {
+                        message: format!("{location} may lead autofs to the directory"),
                         cure: format!("if it does, name the map as {}", copy.reference("MAP")),
                     });
                     continue;
@@ -113,12 +114,12 @@ impl LocalMap {
             match copy.expect(name).filter(|map| automount::is_master(map.as_bytes()) == is_read_as_master) {
                 Some(map) => {
                     let path = if is_include(&line) { copy.included(&map) } else { copy.reference(&map) };
-line.splice(range, path.into_bytes());
+                    line.splice(range, path.into_bytes());
                     self.file.replace(index, &line);
                     redirected.push(map);
                 }
-                None => concerns.push(Concern {
-                    message: format!("{place} leads autofs to the directory, since nsswarm serves no such map"),
+                None => problems.push(Problem {
+                    message: format!("{location} leads autofs to the directory, since nsswarm serves no such map"),
                     cure: "remove the line, or see what `nsswarm status` says of the map, and run `nsswarm enable` again".into(),
                 }),
             }
@@ -200,7 +201,7 @@ impl<'a> OurCopy<'a> {
         if let Err(error) = fs::read_dir(folder)
             && error.kind() != std::io::ErrorKind::NotFound
         {
-            anyhow::bail!("cannot read {}: {error}; run as root", folder.display());
+            return Err(files::unreadable(folder, &error));
         }
         let mut copy = Self {
             folder,
@@ -261,7 +262,7 @@ impl<'a> OurCopy<'a> {
 fn master_path() -> PathBuf {
     let mut name = MASTER.to_owned();
     for settings in SETTINGS.into_iter().rev() {
-        for line in String::from_utf8_lossy(&fs::read(settings).unwrap_or_default()).lines() {
+        for line in files::text_of(settings).lines() {
             if let Some((key, value)) = line.split_once('=')
                 && key.trim().eq_ignore_ascii_case("master_map_name")
             {
@@ -299,17 +300,9 @@ fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|about| about.permissions().mode() & 0o100 != 0)
 }
 
-/// The plain files in a folder whose names could be those of maps, sorted.
+/// The files in a folder whose names could be those of maps.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let path = entry.path();
-        if automount::is_map_name(file_name(&path).as_bytes()) && path.is_file() {
-            paths.push(path);
-        }
-    }
-    paths.sort();
-    paths
+    files::list(folder, |name| automount::is_map_name(name.as_bytes()))
 }
 
 fn file_name(path: &Path) -> &str {

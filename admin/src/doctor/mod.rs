@@ -1,6 +1,7 @@
 //! Diagnoses a node. Each check only looks, and each fault comes with its cure.
 
 mod accounts;
+pub mod confinement;
 mod daemon;
 mod login;
 pub mod nscd;
@@ -23,8 +24,7 @@ use nsswarm_host::config_file;
 use nsswarm_host::nsswitch::Nsswitch;
 use serde::Serialize;
 
-use crate::confinement::{self, Verdict};
-use crate::marked::Concern;
+use crate::marked::Problem;
 use crate::{autofs, client, sshd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -58,26 +58,44 @@ pub struct MirrorProbe {
 /// Makes a probe for each URL of a bundle. The caller supplies it, since this crate cannot read bundles.
 pub type ProbeMirrors = fn(&Bundle, &Config) -> anyhow::Result<Vec<MirrorProbe>>;
 
+impl Finding {
+    /// The name of the check is filled in when the finding is reported.
+    fn new(level: Level, message: impl Display, cure: Option<String>) -> Self {
+        Self {
+            check: "",
+            level,
+            message: printable(message.to_string()),
+            cure: cure.map(printable),
+            output: Vec::new(),
+        }
+    }
+
+    fn ok(message: impl Display) -> Self {
+        Self::new(Level::Ok, message, None)
+    }
+
+    fn warning(message: impl Display, cure: impl Display) -> Self {
+        Self::new(Level::Warning, message, Some(cure.to_string()))
+    }
+
+    fn failure(message: impl Display, cure: impl Display) -> Self {
+        Self::new(Level::Failure, message, Some(cure.to_string()))
+    }
+}
+
 /// The findings of one check.
+#[derive(Default)]
 struct Check {
-    name: &'static str,
     findings: Vec<Finding>,
 }
 
 impl Check {
-    fn add(&mut self, level: Level, message: impl Display, cure: Option<String>) {
-        let (message, cure) = (printable(message.to_string()), cure.map(printable));
-        self.findings.push(Finding {
-            check: self.name,
-            level,
-            message,
-            cure,
-            output: Vec::new(),
-        });
+    fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
     }
 
     fn ok(&mut self, message: impl Display) {
-        self.add(Level::Ok, message, None);
+        self.add(Finding::ok(message));
     }
 
     /// Says so if nothing else has been said.
@@ -88,23 +106,15 @@ impl Check {
     }
 
     fn warn(&mut self, message: impl Display, cure: impl Display) {
-        self.add(Level::Warning, message, Some(cure.to_string()));
+        self.add(Finding::warning(message, cure));
     }
 
     fn fail(&mut self, message: impl Display, cure: impl Display) {
-        self.add(Level::Failure, message, Some(cure.to_string()));
+        self.add(Finding::failure(message, cure));
     }
 
-    fn verdict(&mut self, verdict: Verdict) {
-        match verdict {
-            Verdict::Fine(message) => self.ok(message),
-            Verdict::Warning { message, cure } => self.warn(message, cure),
-            Verdict::Failure { message, cure } => self.fail(message, cure),
-        }
-    }
-
-    fn concerns(&mut self, concerns: Vec<Concern>) {
-        for Concern { message, cure } in concerns {
+    fn problems(&mut self, problems: Vec<Problem>) {
+        for Problem { message, cure } in problems {
             self.warn(message, cure);
         }
     }
@@ -115,7 +125,7 @@ impl Check {
         let (message, cure) = text
             .split_once("; ")
             .unwrap_or((&text, "see `journalctl -u nsswarm`"));
-        self.add(level, message, Some(cure.to_owned()));
+        self.add(Finding::new(level, message, Some(cure.to_owned())));
     }
 }
 
@@ -128,12 +138,13 @@ pub fn examine(
     mut tell: impl FnMut(Finding) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut run = |name, examine: &dyn Fn(&mut Check)| {
-        let mut check = Check {
-            name,
-            findings: Vec::new(),
-        };
+        let mut check = Check::default();
         examine(&mut check);
-        check.findings.into_iter().try_for_each(&mut tell)
+        for mut finding in check.findings {
+            finding.check = name;
+            tell(finding)?;
+        }
+        anyhow::Ok(())
     };
     let config = config_file::load(config_path);
     let nsswitch = Nsswitch::load();
@@ -167,20 +178,20 @@ pub fn examine(
         run("groups", &|check| accounts::large_groups(check, snapshot))?;
     }
     if let Ok(config) = &config {
-        run("ssh-keys", &|check| check.concerns(sshd::examine(config)))?;
+        run("ssh-keys", &|check| check.problems(sshd::examine(config)))?;
         run("automount", &|check| {
-            check.concerns(autofs::examine(config))
+            check.problems(autofs::examine(config))
         })?;
         run("secrets", &|check| {
             secrets::examine(check, config, config_path)
         })?;
         run("source", &|check| source::examine(check, config, mirrors))?;
     }
-    run("selinux", &|check| check.verdict(confinement::selinux()))?;
-    run("apparmor", &|check| check.verdict(confinement::apparmor()))?;
+    run("selinux", &|check| check.add(confinement::selinux()))?;
+    run("apparmor", &|check| check.add(confinement::apparmor()))?;
     if let Ok(nsswitch) = &nsswitch {
         run("32-bit", &|check| {
-            check.verdict(confinement::programs_of_32_bits(nsswitch))
+            check.add(confinement::programs_of_32_bits(nsswitch))
         })?;
     }
     match login {
@@ -205,10 +216,8 @@ fn listener(socket: impl AsRef<Path>) -> Option<UnixCredentials> {
 /// The first few of `items`, and how many more there are.
 fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 5;
-    let more = items
-        .len()
-        .checked_sub(SHOWN)
-        .filter(|&more| more > 0)
-        .map(|more| format!(" and {more} more"));
-    items[..items.len().min(SHOWN)].join(", ") + &more.unwrap_or_default()
+    match items.split_at_checked(SHOWN) {
+        None | Some((_, [])) => items.join(", "),
+        Some((shown, rest)) => format!("{} and {} more", shown.join(", "), rest.len()),
+    }
 }

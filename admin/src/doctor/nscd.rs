@@ -1,8 +1,7 @@
 //! libc asks whoever listens on nscd's socket before it reads nsswitch.conf.
 
-use std::fs;
-
 use super::{Check, listener};
+use crate::files::text_of;
 
 const SOCKET: &str = "/var/run/nscd/socket";
 
@@ -11,12 +10,9 @@ pub fn is_in_front() -> bool {
     let Some(listener) = listener(SOCKET) else {
         return false;
     };
-    match fs::read_to_string(format!("/proc/{}/comm", listener.pid()))
-        .unwrap_or_default()
-        .trim()
-    {
+    match text_of(format!("/proc/{}/comm", listener.pid())).trim() {
         "nsswarm" => false,
-        "nscd" => caches_accounts(&fs::read_to_string("/etc/nscd.conf").unwrap_or_default()),
+        "nscd" => caches_accounts(&text_of("/etc/nscd.conf")),
         _ => true,
     }
 }

@@ -8,12 +8,12 @@ use nsswarm_proto::snapshot::Snapshot;
 
 use super::{Check, some_of};
 use crate::authselect;
-use crate::nsswitch::file;
+use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
 use crate::pam::{self, MODULE, OldModule, Plan, Stacks, debian};
 
-const ENABLE: &str = "run `nsswarm enable` again, which mends the stacks or says which lines to add; \
-    a node that was enabled by 0.1.0 needs that once";
+const ENABLE: &str =
+    "run `nsswarm enable` again, which mends the stacks or says which lines to add";
 
 pub fn examine(
     check: &mut Check,
@@ -51,7 +51,7 @@ pub fn examine(
     }
 
     let config_or_doubt = config.ok_or("nsswarm has no valid configuration");
-    let plan = Plan::new(config_or_doubt, snapshot, &file::before_enable(nsswitch));
+    let plan = Plan::new(config_or_doubt, snapshot, &before_enable(nsswitch));
     let own_rules = config
         .map(|config| config.access.clone())
         .unwrap_or_default();

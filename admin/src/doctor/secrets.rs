@@ -15,19 +15,13 @@ pub fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     let running = listener(nsswarm_core::paths::socket())
         .and_then(|daemon| User::from_uid(daemon.uid().into()).ok()?);
     let user = running.or_else(|| User::from_name(account::NAME).ok()?);
-    let (secrets, mut others) = files(config);
-    others.push(config_path.to_owned());
-    for (path, is_secret) in secrets
-        .iter()
-        .map(|path| (path, true))
-        .chain(others.iter().map(|path| (path, false)))
-    {
+    for (path, is_secret) in files(config, config_path) {
         let shown = path.display();
         let name = user.as_ref().map_or(account::NAME, |user| &user.name);
         let cure = format!("run `chown root:{name} {shown} && chmod 640 {shown}`");
         let is_denied =
-            |user| geteuid().is_root() && account::can_read(user, path).is_ok_and(|can| !can);
-        match fs::metadata(path) {
+            |user| geteuid().is_root() && account::can_read(user, &path).is_ok_and(|can| !can);
+        match fs::metadata(&path) {
             Err(error) => check.fail(
                 format!("cannot find {shown}: {error}"),
                 "create it, or run this as root",
@@ -86,55 +80,40 @@ fn examine_keytab(check: &mut Check, keytab: &Path, user: Option<&User>) {
     }
 }
 
-/// The secret files, and the others.
-fn files(config: &Config) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let mut secrets = Vec::from_iter(
-        config
-            .publish
-            .as_ref()
-            .map(|publish| publish.signing_key_file.clone()),
-    );
-    let mut others = config
-        .seed
-        .as_ref()
-        .map(|seed| seed.public_key_files.clone())
-        .unwrap_or_default();
-    match &config.source {
+/// The files that the daemon reads, each with whether it is secret.
+fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
+    let mut secrets = Vec::new();
+    let mut others = Vec::new();
+    if let Some(publish) = &config.publish {
+        secrets.push(publish.signing_key_file.clone());
+    }
+    if let Some(seed) = &config.seed {
+        others.extend(seed.public_key_files.clone());
+    }
+    match config.source.clone() {
         Source::Ldap(ldap) => {
-            secrets.extend(
-                [&ldap.bind_password_file, &ldap.client_key_file]
-                    .into_iter()
-                    .flatten()
-                    .cloned(),
-            );
-            others.extend(
-                [&ldap.ca_file, &ldap.client_cert_file]
-                    .into_iter()
-                    .flatten()
-                    .cloned(),
-            );
+            secrets.extend(ldap.bind_password_file);
+            secrets.extend(ldap.client_key_file);
+            others.extend(ldap.ca_file);
+            others.extend(ldap.client_cert_file);
         }
-        Source::Bundle(bundle) => others.extend(
-            bundle
-                .public_key_files
-                .iter()
-                .chain(&bundle.ca_file)
-                .cloned(),
-        ),
+        Source::Bundle(bundle) => {
+            others.extend(bundle.public_key_files);
+            others.extend(bundle.ca_file);
+        }
         Source::Files(files) => {
             // Missing ones are the source check's to report.
-            others.extend(
-                ["passwd", "group"]
-                    .map(|name| files.directory.join(name))
-                    .into_iter()
-                    .filter(|path| path.exists()),
-            );
-            secrets.extend(
-                Some(files.directory.join("shadow"))
-                    .filter(|path| config.accounts.shadow && path.exists()),
-            );
+            let existing = |name| Some(files.directory.join(name)).filter(|path| path.exists());
+            others.extend(existing("passwd"));
+            others.extend(existing("group"));
+            if config.accounts.shadow {
+                secrets.extend(existing("shadow"));
+            }
         }
         Source::Nis(_) => {}
     }
-    (secrets, others)
+    others.push(config_path.to_owned());
+    let secrets = secrets.into_iter().map(|path| (path, true));
+    let others = others.into_iter().map(|path| (path, false));
+    secrets.chain(others).collect()
 }

@@ -1,4 +1,4 @@
-//! Asks each server of the source, or each URL of a bundle, one small question, with the daemon's own settings.
+//! Asks each server of the source, or each URL of a bundle, for one lookup, with the daemon's own settings.
 
 use std::time::Duration;
 
@@ -37,30 +37,30 @@ pub fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
 type Answer = (String, Result<(), Failure>);
 
 fn ask_all(config: &Config, mirrors: ProbeMirrors) -> anyhow::Result<JoinSet<Answer>> {
-    let mut questions = JoinSet::new();
+    let mut requests = JoinSet::new();
     if let Source::Bundle(settings) = &config.source {
         for mirror in mirrors(settings, config)? {
-            questions.spawn(async move {
+            requests.spawn(async move {
                 let answer = tcp::within(PATIENCE, "the manifest", mirror.answer).await;
                 (mirror.label, answer.flatten())
             });
         }
-        return Ok(questions);
+        return Ok(requests);
     }
     for server in source::open(config)? {
-        questions.spawn(async move {
+        requests.spawn(async move {
             let key = AccountKey::User(b"nsswarm-doctor".to_vec());
             let held = Known::default();
             let answer = tcp::within(PATIENCE, "a lookup", server.lookup(&key, &held)).await;
             (server.label().to_owned(), answer.flatten().map(drop))
         });
     }
-    Ok(questions)
+    Ok(requests)
 }
 
 async fn probe(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
     let mut answers = match ask_all(config, mirrors) {
-        Ok(questions) => questions.join_all().await,
+        Ok(requests) => requests.join_all().await,
         Err(error) => return check.error(Level::Failure, error),
     };
     answers.sort_by(|a, b| a.0.cmp(&b.0));

@@ -1,7 +1,5 @@
 //! Follows a known user's lookups through nsswitch.conf.
 
-use std::fs;
-
 use nsswarm_host::nsswitch::{Action, NETWORK_SERVICES, Nsswitch, PATH, Service, Status, WARM};
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Snapshot;
@@ -78,16 +76,14 @@ pub fn examine(
     ));
 }
 
-fn is_slow(service: &Service) -> bool {
+fn is_slow(service: &&Service) -> bool {
     NETWORK_SERVICES.contains(&service.name.as_str())
         || OTHER_SLOW_SERVICES.contains(&&*service.name)
 }
 
-fn names<'a>(services: impl IntoIterator<Item = &'a Service>) -> Option<String> {
-    let names: Vec<_> = services
-        .into_iter()
-        .map(|service| service.name.as_str())
-        .collect();
+/// The names of the services as a phrase, if there are any.
+fn names<'a>(services: impl Iterator<Item = &'a Service>) -> Option<String> {
+    let names: Vec<_> = services.map(|service| service.name.as_str()).collect();
     (!names.is_empty()).then(|| names.join(" and "))
 }
 
@@ -113,19 +109,15 @@ fn follow(check: &mut Check, nsswitch: &Nsswitch, database: &str) -> bool {
         return false;
     };
     let goes_on = warm.action(Status::Success) != Action::Return;
-    if let Some(slow) = names(
-        before
-            .iter()
-            .chain(after.iter().filter(|_| goes_on))
-            .filter(|service| is_slow(service)),
-    ) {
+    let asked = before.iter().chain(after.iter().filter(|_| goes_on));
+    if let Some(slow) = names(asked.filter(is_slow)) {
         check.fail(
             format!(
                 "the {database} line asks {slow} about known accounts, which waits for the network"
             ),
             ENABLE,
         );
-    } else if let Some(slow) = names(after.iter().filter(|service| is_slow(service))) {
+    } else if let Some(slow) = names(after.iter().filter(is_slow)) {
         let effect = format!(
             "{slow} follows {WARM} on the {database} line, so unknown names wait for the network"
         );
@@ -163,7 +155,7 @@ fn other_lines(check: &mut Check, nsswitch: &Nsswitch, has_netgroups: bool) {
 }
 
 fn has_nis_domain() -> bool {
-    let domain = fs::read_to_string("/proc/sys/kernel/domainname").unwrap_or_default();
+    let domain = crate::files::text_of("/proc/sys/kernel/domainname");
     !["", "(none)"].contains(&domain.trim())
 }
 
@@ -195,7 +187,7 @@ fn initgroups(check: &mut Check, nsswitch: &Nsswitch) {
         .iter()
         .filter(|_| has_line)
         .chain(after.iter().filter(|_| !stops(warm)));
-    if let Some(slow) = names(asked.filter(|service| is_slow(service))) {
+    if let Some(slow) = names(asked.filter(is_slow)) {
         let fault = format!(
             "initgroups asks {slow} about every user, so logins and job starts wait for the network"
         );

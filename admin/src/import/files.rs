@@ -10,6 +10,7 @@ use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
 
 use super::{Host, Tool, options};
+use crate::files::unreadable;
 
 pub struct OldFiles {
     pub tool: Tool,
@@ -169,11 +170,4 @@ fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
         "{shown} holds NUL bytes, as UTF-16 with no byte-order mark does; save it as UTF-8"
     );
     Ok(text)
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot read {}: {error}; check the path, and run as root",
-        path.display()
-    )
 }

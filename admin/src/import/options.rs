@@ -7,7 +7,7 @@ use super::{NewConfig, Note};
 #[derive(Clone, Debug)]
 pub struct Setting {
     /// Such as `line 7`.
-    pub place: String,
+    pub location: String,
     /// In lower case.
     pub key: String,
     pub value: Vec<u8>,
@@ -16,7 +16,7 @@ pub struct Setting {
 impl Setting {
     /// The value is never quoted, since it may be a password.
     pub fn fault(&self, complaint: &str) -> anyhow::Error {
-        anyhow!("{}: {} {complaint}", self.place, self.key)
+        anyhow!("{}: {} {complaint}", self.location, self.key)
     }
 
     /// Whether the value is one of the words between spaces, in any letter case.
@@ -172,7 +172,7 @@ fn is_among(key: &str, patterns: &str) -> bool {
     })
 }
 
-/// The lines that are neither blank nor comments, trimmed, each with its place.
+/// The lines that are neither blank nor comments, trimmed, each with its location.
 pub fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
     let text = nsswarm_core::text::decode(bytes);
     let lines = text
@@ -196,13 +196,13 @@ pub fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// An option's name in lower case. Anything else is refused unquoted: it may be a password that lost its key.
-pub fn name(place: &str, word: &[u8]) -> anyhow::Result<String> {
+pub fn name(location: &str, word: &[u8]) -> anyhow::Result<String> {
     if word.is_empty()
         || !word
             .iter()
             .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
     {
-        bail!("{place} does not begin with the name of an option; mend it or make it a comment");
+        bail!("{location} does not begin with the name of an option; mend it or make it a comment");
     }
     Ok(String::from_utf8_lossy(word).to_ascii_lowercase())
 }

@@ -1,11 +1,12 @@
+use nsswarm_host::nsswitch::edit::EditOptions;
 use nsswarm_host::nsswitch::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn plan(keep_fallback: bool) -> Plan {
-    Plan {
+fn options(keep_fallback: bool) -> EditOptions {
+    EditOptions {
         serves_shadow: true,
         has_netgroups: true,
         with_compat_lines: Vec::new(),
@@ -13,10 +14,10 @@ fn plan(keep_fallback: bool) -> Plan {
     }
 }
 
-fn enable(text: &str, plan: &Plan) -> Memory {
+fn enable(text: &str, options: &EditOptions) -> LastEdit {
     let before = Nsswitch::parse(text.as_bytes());
-    Memory {
-        after: before.enabled(plan).unwrap(),
+    LastEdit {
+        after: before.enabled(options).unwrap(),
         before,
     }
 }
@@ -36,12 +37,12 @@ fn account_lines(nsswitch: &Nsswitch) -> String {
 
 #[test]
 fn shadow_and_netgroup_get_warm_before_there_is_data_and_keep_what_only_another_service_has() {
-    let unserved = Plan {
+    let unserved = EditOptions {
         serves_shadow: false,
         has_netgroups: false,
-        ..plan(false)
+        ..options(false)
     };
-    for (old, plan, shadow, netgroup) in [
+    for (old, options, shadow, netgroup) in [
         ("passwd: files sss\n", &unserved, "files warm", "files warm"),
         (
             "passwd: files sss\nshadow: files\nnetgroup: nis sss\n",
@@ -57,12 +58,12 @@ fn shadow_and_netgroup_get_warm_before_there_is_data_and_keep_what_only_another_
         ),
         (
             "passwd: files ldap\nshadow: files ldap\nnetgroup: nis\n",
-            &plan(false),
+            &options(false),
             "files warm",
             "warm",
         ),
     ] {
-        let after = enable(old, plan).after;
+        let after = enable(old, options).after;
         assert_eq!(services::join(&after.services("shadow")), shadow, "{old}");
         assert_eq!(
             services::join(&after.services("netgroup")),
@@ -105,14 +106,20 @@ fn warm_goes_straight_after_files_in_the_old_services_place() {
             "passwd: files warm\ngroup: files warm\ninitgroups: files [SUCCESS=continue] warm\n",
         ),
     ] {
-        assert_eq!(account_lines(&enable(old, &plan(false)).after), new);
+        assert_eq!(account_lines(&enable(old, &options(false)).after), new);
     }
 }
 
 #[test]
 fn a_fallback_follows_warm_and_stays_out_of_a_known_users_initgroups() {
     assert_eq!(
-        account_lines(&enable("passwd: sss files\ngroup: files nis systemd\n", &plan(true)).after),
+        account_lines(
+            &enable(
+                "passwd: sss files\ngroup: files nis systemd\n",
+                &options(true)
+            )
+            .after
+        ),
         "passwd: files warm sss\ngroup: files warm nis systemd\n\
          initgroups: files [SUCCESS=continue] warm nis [SUCCESS=continue] systemd\n"
     );
@@ -120,15 +127,15 @@ fn a_fallback_follows_warm_and_stays_out_of_a_known_users_initgroups() {
 
 #[test]
 fn compat_with_restrictions_gets_warm_behind_it() {
-    let plan = Plan {
+    let options = EditOptions {
         with_compat_lines: vec!["passwd"],
-        ..plan(false)
+        ..options(false)
     };
     assert_eq!(
         account_lines(
             &enable(
                 "passwd: files compat\ngroup: compat\ngroup_compat: ldap\n",
-                &plan
+                &options
             )
             .after
         ),
@@ -138,15 +145,15 @@ fn compat_with_restrictions_gets_warm_behind_it() {
 
 #[test]
 fn disabling_keeps_later_edits_and_puts_the_old_services_back() {
-    let memory = enable(
+    let edit = enable(
         "passwd:\tfiles  nis # site\ngroup: files nis systemd\nhosts: files\n",
-        &plan(false),
+        &options(false),
     );
-    let edited = text(&memory.after)
+    let edited = text(&edit.after)
         .replace("hosts: files", "hosts: dns")
         .replace("group: files warm systemd", "group: files warm db");
     assert_eq!(
-        text(&Nsswitch::parse(edited.as_bytes()).disabled(Some(&memory))),
+        text(&Nsswitch::parse(edited.as_bytes()).disabled(Some(&edit))),
         "passwd:\tfiles  nis # site\ngroup: files nis db\nhosts: dns\n"
     );
 }
@@ -177,16 +184,16 @@ proptest! {
         keep_fallback: bool,
     ) {
         let before = Nsswitch::parse(old.as_bytes());
-        let memory = Memory { after: before.enabled(&plan(keep_fallback)).unwrap(), before };
-        prop_assert_eq!(memory.after.malformed_line(), None);
+        let edit = LastEdit { after: before.enabled(&options(keep_fallback)).unwrap(), before };
+        prop_assert_eq!(edit.after.malformed_line(), None);
         for database in ["passwd", "group", "netgroup"] {
-            prop_assert!(memory.after.reaches(database, WARM));
+            prop_assert!(edit.after.reaches(database, WARM));
         }
-        prop_assert_eq!(text(&memory.after.disabled(Some(&memory))), old);
-        let edited = Nsswitch::parse(format!("rpc: db\n{}", text(&memory.after)).as_bytes()).disabled(Some(&memory));
+        prop_assert_eq!(text(&edit.after.disabled(Some(&edit))), old);
+        let edited = Nsswitch::parse(format!("rpc: db\n{}", text(&edit.after)).as_bytes()).disabled(Some(&edit));
         prop_assert!(!edited.names_warm());
         for database in ["passwd", "group", "initgroups", "passwd_compat"] {
-            prop_assert_eq!(edited.services(database), memory.before.services(database));
+            prop_assert_eq!(edited.services(database), edit.before.services(database));
         }
     }
 }

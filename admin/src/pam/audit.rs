@@ -1,6 +1,6 @@
 //! Judges PAM stacks by following imagined logins through them. Nothing here does I/O.
 
-use super::line::{Action, Call, Outcome, Phase};
+use super::line::{Action, Call, Phase, ReturnCode};
 use super::stack::{Run, Stack};
 use super::{MODULE, OldModule, Plan, Stacks, Treatment};
 
@@ -63,7 +63,7 @@ pub fn audit(stacks: &Stacks, plan: &Plan) -> Vec<Fault> {
 pub(super) fn bypasses(stacks: &Stacks, old: OldModule) -> bool {
     stacks.0.iter().any(|stack| {
         let reaches = |login: Login| {
-            let run = stack.run(Phase::Account, |call| login.outcome(Phase::Account, call));
+            let run = stack.run(Phase::Account, |call| login.code(Phase::Account, call));
             run.reaches(old.file())
         };
         reaches(Login::BY_PASSWORD) && !reaches(Login::BY_KEY)
@@ -76,8 +76,8 @@ struct Login {
     is_local: bool,
     /// Whether it went through the auth phase.
     has_password: bool,
-    ours: Outcome,
-    old: Outcome,
+    ours: ReturnCode,
+    old: ReturnCode,
 }
 
 impl Login {
@@ -85,43 +85,43 @@ impl Login {
     const BY_KEY: Self = Self {
         is_local: false,
         has_password: false,
-        ours: Outcome::Success,
-        old: Outcome::Success,
+        ours: ReturnCode::Success,
+        old: ReturnCode::Success,
     };
     const BY_PASSWORD: Self = Self {
         has_password: true,
         ..Self::BY_KEY
     };
 
-    fn outcome(&self, phase: Phase, call: &Call) -> Outcome {
+    fn code(&self, phase: Phase, call: &Call) -> ReturnCode {
         let is_bypass = call.has_argument("bypass");
         match call.module() {
-            MODULE if self.ours == Outcome::ModuleMissing => Outcome::ModuleMissing,
-            MODULE if phase == Phase::Auth => Outcome::Ignore,
-            MODULE if is_bypass && (self.has_password || self.ours != Outcome::Success) => {
-                Outcome::Ignore
+            MODULE if self.ours == ReturnCode::ModuleMissing => ReturnCode::ModuleMissing,
+            MODULE if phase == Phase::Auth => ReturnCode::Ignore,
+            MODULE if is_bypass && (self.has_password || self.ours != ReturnCode::Success) => {
+                ReturnCode::Ignore
             }
-            MODULE if phase == Phase::Session && !is_bypass => Outcome::Ignore,
+            MODULE if phase == Phase::Session && !is_bypass => ReturnCode::Ignore,
             MODULE => self.ours,
             module if OldModule::named(module).is_some() => self.old,
-            "pam_localuser.so" if self.is_local => Outcome::Success,
-            "pam_localuser.so" | "pam_deny.so" => Outcome::Denied,
+            "pam_localuser.so" if self.is_local => ReturnCode::Success,
+            "pam_localuser.so" | "pam_deny.so" => ReturnCode::Denied,
             // The directory's passwords are the old module's to check.
-            "pam_unix.so" | "pam_rootok.so" if phase == Phase::Auth => Outcome::Denied,
-            "pam_unix.so" | "pam_permit.so" => Outcome::Success,
-            "pam_usertype.so" if call.has_argument("isregular") => Outcome::Success,
-            _ => neutral_outcome(call),
+            "pam_unix.so" | "pam_rootok.so" if phase == Phase::Auth => ReturnCode::Denied,
+            "pam_unix.so" | "pam_permit.so" => ReturnCode::Success,
+            "pam_usertype.so" if call.has_argument("isregular") => ReturnCode::Success,
+            _ => neutral_code(call),
         }
     }
 }
 
 /// What any other module is taken to return: whatever lets the login go on to the next line.
-fn neutral_outcome(call: &Call) -> Outcome {
-    let action = |outcome| call.control.action(outcome);
-    if action(Outcome::Success) != Action::Ok && action(Outcome::Denied) == Action::Ignore {
-        Outcome::Denied
+fn neutral_code(call: &Call) -> ReturnCode {
+    let action = |code| call.control.action(code);
+    if action(ReturnCode::Success) != Action::Ok && action(ReturnCode::Denied) == Action::Ignore {
+        ReturnCode::Denied
     } else {
-        Outcome::Success
+        ReturnCode::Success
     }
 }
 
@@ -133,7 +133,7 @@ struct Audit<'a> {
 
 impl<'a> Audit<'a> {
     fn run(&self, phase: Phase, login: Login) -> Run<'a> {
-        self.stack.run(phase, |call| login.outcome(phase, call))
+        self.stack.run(phase, |call| login.code(phase, call))
     }
 
     fn report(&mut self, kind: Kind, what: impl Into<String>) {
@@ -152,8 +152,8 @@ impl<'a> Audit<'a> {
         }
         // An old module that is away calls the user unknown, and its stock line passes over that.
         let barred = Login {
-            ours: Outcome::Denied,
-            old: Outcome::UserUnknown,
+            ours: ReturnCode::Denied,
+            old: ReturnCode::UserUnknown,
             ..Login::BY_KEY
         };
         let unplaced = !self.run(Phase::Account, Login::BY_KEY).reaches(MODULE);
@@ -187,7 +187,7 @@ impl<'a> Audit<'a> {
     fn check_own_lines(&mut self) {
         let run = self.run(Phase::Account, Login::BY_KEY);
         let ends_stack = |call: &&Call| {
-            call.module() == MODULE && call.control.action(Outcome::Success) == Action::Done
+            call.module() == MODULE && call.control.action(ReturnCode::Success) == Action::Done
         };
         if run.calls.iter().any(ends_stack) {
             self.report(
@@ -203,12 +203,12 @@ impl<'a> Audit<'a> {
         }
         let local = Login {
             is_local: true,
-            ours: Outcome::Ignore,
-            old: Outcome::UserUnknown,
+            ours: ReturnCode::Ignore,
+            old: ReturnCode::UserUnknown,
             ..Login::BY_KEY
         };
         let without_module = Login {
-            ours: Outcome::ModuleMissing,
+            ours: ReturnCode::ModuleMissing,
             ..local
         };
         if self.run(Phase::Account, local).admits()
@@ -253,12 +253,16 @@ impl<'a> Audit<'a> {
         let Treatment::Decides(reasons) = self.plan.treatment(old) else {
             return;
         };
-        for outcome in [Outcome::Denied, Outcome::UserUnknown, Outcome::Unavailable] {
+        for code in [
+            ReturnCode::Denied,
+            ReturnCode::UserUnknown,
+            ReturnCode::Unavailable,
+        ] {
             if self
                 .run(
                     Phase::Account,
                     Login {
-                        old: outcome,
+                        old: code,
                         ..Login::BY_KEY
                     },
                 )

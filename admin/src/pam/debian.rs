@@ -11,15 +11,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 
 use super::line::{self, Body, Phase};
 use super::{FOLDER, MODULE, Plan, Treatment, edit};
-use crate::replace::{Access, replace};
+use crate::files::{self, text_of};
 
 const PROGRAM: &str = "/usr/sbin/pam-auth-update";
 const PROFILES: &str = "/usr/share/pam-configs";
@@ -31,12 +30,8 @@ const FIRST_PRIORITY: i64 = 4096;
 
 /// Whether pam-auth-update has written this host's stacks.
 pub fn is_in_use() -> bool {
-    let has_markers = read(COMMON_ACCOUNT).contains("# end of pam-auth-update config");
+    let has_markers = text_of(COMMON_ACCOUNT).contains("# end of pam-auth-update config");
     has_markers && Path::new(PROGRAM).exists() && Path::new(RECORDS).join("account").exists()
-}
-
-fn read(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 /// The lines that a profile gives to one phase.
@@ -200,13 +195,13 @@ fn is_ours(profile: &str) -> bool {
 
 /// The other packages' profiles that have lines in the account phase.
 fn enabled_profiles() -> Vec<Profile> {
-    let records = read(Path::new(RECORDS).join("account"));
+    let records = text_of(Path::new(RECORDS).join("account"));
     let names = records
         .lines()
         .filter_map(|line| line.strip_prefix("Module: "));
     let others = names.filter(|name| !is_ours(name));
     others
-        .map(|name| Profile::parse(name, &read(Path::new(PROFILES).join(name))))
+        .map(|name| Profile::parse(name, &text_of(Path::new(PROFILES).join(name))))
         .collect()
 }
 
@@ -219,7 +214,7 @@ pub fn profiles(plan: &Plan) -> Vec<Profile> {
         }
     }
 
-    let account = edit::disabled(read(COMMON_ACCOUNT).as_bytes());
+    let account = edit::disabled(text_of(COMMON_ACCOUNT).as_bytes());
     let account_lines = line::parse(&String::from_utf8_lossy(&account), Phase::Account);
     let mut blocks = vec![Block {
         phase: Phase::Account,
@@ -257,29 +252,18 @@ pub fn lines(profiles: &[Profile]) -> Vec<String> {
 
 /// Whether just these profiles are written, and pam-auth-update has them turned on.
 pub fn are_in_force(profiles: &[Profile]) -> bool {
-    let records = read(Path::new(RECORDS).join("account"));
+    let records = text_of(Path::new(RECORDS).join("account"));
     let is_in_force = |profile: &Profile| {
         let is_on = records.contains(&format!("Module: {}\n", profile.name));
-        is_on && read(Path::new(PROFILES).join(&profile.name)) == profile.text()
+        is_on && text_of(Path::new(PROFILES).join(&profile.name)) == profile.text()
     };
     own_profile_files().len() == profiles.len()
         && profiles.iter().all(is_in_force)
-        && read(COMMON_ACCOUNT).contains(MODULE)
-}
-
-fn files_in(folder: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if is_wanted(&entry.file_name().to_string_lossy()) && entry.path().is_file() {
-            files.push(entry.path());
-        }
-    }
-    files.sort();
-    files
+        && text_of(COMMON_ACCOUNT).contains(MODULE)
 }
 
 fn own_profile_files() -> Vec<PathBuf> {
-    files_in(PROFILES, is_ours)
+    files::list(PROFILES, is_ours)
 }
 
 /// All the files that `place` may change, as they were.
@@ -287,9 +271,9 @@ pub struct Backup(Vec<(PathBuf, Vec<u8>)>);
 
 impl Backup {
     pub fn take() -> anyhow::Result<Self> {
-        let stacks = files_in(FOLDER, |name| name.starts_with("common-"));
+        let stacks = files::list(FOLDER, |name| name.starts_with("common-"));
         let mut files = Vec::new();
-        for path in [stacks, files_in(RECORDS, |_| true), own_profile_files()].concat() {
+        for path in [stacks, files::list(RECORDS, |_| true), own_profile_files()].concat() {
             let bytes =
                 fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
             files.push((path, bytes));
@@ -300,12 +284,12 @@ impl Backup {
     pub fn restore(&self) -> anyhow::Result<()> {
         for path in own_profile_files() {
             if self.0.iter().all(|(saved, _)| *saved != path) {
-                remove(&path)?;
+                files::remove(&path)?;
             }
         }
         for (path, bytes) in &self.0 {
             if fs::read(path).ok().as_ref() != Some(bytes) {
-                write(path, bytes)?;
+                files::write(path, bytes, path)?;
             }
         }
         Ok(())
@@ -315,14 +299,12 @@ impl Backup {
 /// Writes the profiles and has pam-auth-update build the stacks. After an error, restore a `Backup`.
 pub fn place(profiles: &[Profile]) -> anyhow::Result<()> {
     for path in own_profile_files() {
-        remove(&path)?;
+        files::remove(&path)?;
     }
     let mut arguments = vec!["--enable"];
     for profile in profiles {
-        write(
-            &Path::new(PROFILES).join(&profile.name),
-            profile.text().as_bytes(),
-        )?;
+        let path = Path::new(PROFILES).join(&profile.name);
+        files::write(&path, profile.text().as_bytes(), &path)?;
         arguments.push(&profile.name);
     }
     update(&arguments)?;
@@ -336,19 +318,19 @@ pub fn place(profiles: &[Profile]) -> anyhow::Result<()> {
 
 /// Takes our lines out of every file in /etc/pam.d, and returns them. A dry run only returns them.
 pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
-    let mut files = files_in(FOLDER, |_| true);
+    let mut files = files::list(FOLDER, |_| true);
     // A link leads to another of these files, or to one of authselect's.
     files.retain(|path| !path.is_symlink());
     let lines = files
         .iter()
-        .flat_map(|path| edit::own_lines(&read(path)))
+        .flat_map(|path| edit::own_lines(&text_of(path)))
         .collect();
     if dry_run {
         return Ok(lines);
     }
     let profiles = own_profile_files();
     for path in &profiles {
-        remove(path)?;
+        files::remove(path)?;
     }
     if !profiles.is_empty() {
         // The module is about to be deleted. So if this fails, or leaves edited files alone, the lines go below.
@@ -358,7 +340,7 @@ pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
         let Ok(old) = fs::read(path) else { continue };
         let new = edit::disabled(&old);
         if new != old {
-            write(path, &new)?;
+            files::write(path, &new, path)?;
         }
     }
     Ok(lines)
@@ -383,21 +365,4 @@ fn update(arguments: &[&str]) -> anyhow::Result<()> {
         complaint.trim()
     );
     Ok(())
-}
-
-fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let access = Access::of(path).unwrap_or(Access::PUBLIC);
-    replace(path, bytes, access).map_err(|error| file_error("write", path, &error))
-}
-
-fn remove(path: &Path) -> anyhow::Result<()> {
-    fs::remove_file(path).map_err(|error| file_error("remove", path, &error))
-}
-
-fn file_error(verb: &str, path: &Path, error: &std::io::Error) -> anyhow::Error {
-    let cure = match error.kind() {
-        ErrorKind::PermissionDenied => "run as root",
-        _ => "make its folder writable, with room",
-    };
-    anyhow!("cannot {verb} {}: {error}; {cure}", path.display())
 }

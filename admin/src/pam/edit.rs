@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 
-use super::line::{self, Action, Call, Line, Outcome, Phase};
+use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 use super::{MODULE, Plan, Treatment};
 
 /// The comment that ends each of our lines, by which they are found again.
@@ -25,7 +25,7 @@ pub(super) fn decision(account_lines: &[Line], plan: &Plan) -> Vec<String> {
         }
     }
     let count = second_opinions.len();
-    let for_strangers = if count == 0 {
+    let for_others = if count == 0 {
         "ignore".to_owned()
     } else {
         count.to_string()
@@ -37,7 +37,7 @@ pub(super) fn decision(account_lines: &[Line], plan: &Plan) -> Vec<String> {
             "pam_localuser.so",
         ),
         tagged(
-            &format!("success=ignore ignore={for_strangers} default=die"),
+            &format!("success=ignore ignore={for_others} default=die"),
             MODULE,
         ),
     ];
@@ -94,10 +94,10 @@ pub fn enabled(text: &str, plan: &Plan) -> anyhow::Result<String> {
     let mut has_bypass = false;
     for phase in [Phase::Account, Phase::Session] {
         let lines = line::parse(&text, phase);
-        for (place, line) in lines.iter().enumerate() {
+        for (position, line) in lines.iter().enumerate() {
             let Some(call) = line.call() else { continue };
             if *plan.treatment_of(call.module()) == Treatment::Bypassed {
-                check_bypass(line, call, &lines[..place])?;
+                check_bypass(line, call, &lines[..position])?;
                 additions.push((line.index, format!("{phase}\t{}\n", bypass(1))));
                 has_bypass = true;
             }
@@ -122,7 +122,7 @@ fn check_bypass(line: &Line, call: &Call, earlier: &[Line]) -> anyhow::Result<()
     let number = line.index + 1;
     ensure!(
         matches!(
-            call.control.action(Outcome::Success),
+            call.control.action(ReturnCode::Success),
             Action::Ok | Action::Ignore
         ),
         "line {number} lets {} end the stack or jump",

@@ -30,7 +30,7 @@ impl fmt::Display for Phase {
 
 /// What a module returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ReturnCode {
     Success,
     Ignore,
     Denied,
@@ -40,7 +40,7 @@ pub enum Outcome {
     ModuleMissing,
 }
 
-impl Outcome {
+impl ReturnCode {
     fn word(self) -> &'static str {
         match self {
             Self::Success => "success",
@@ -53,7 +53,7 @@ impl Outcome {
     }
 }
 
-/// What libpam does with a module's outcome.
+/// What libpam does with a module's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Ignore,
@@ -84,12 +84,12 @@ impl Action {
     }
 }
 
-/// A line's second field: an action for each outcome.
+/// A line's second field: an action for each code.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Control(Vec<(String, Action)>);
 
 impl Control {
-    /// To libpam a malformed control means that every outcome is bad, and so it does here.
+    /// To libpam a malformed control means that every code is bad, and so it does here.
     fn parse(text: &str) -> Self {
         let pairs = match text.to_ascii_lowercase().as_str() {
             "required" => "success=ok ignore=ignore default=bad",
@@ -110,13 +110,13 @@ impl Control {
         Self(actions)
     }
 
-    pub fn action(&self, outcome: Outcome) -> Action {
-        let named = self.0.iter().rfind(|(word, _)| word == outcome.word());
+    pub fn action(&self, code: ReturnCode) -> Action {
+        let named = self.0.iter().rfind(|(word, _)| word == code.word());
         let default = self.0.iter().find(|(word, _)| word == "default");
         named.or(default).map_or(Action::Bad, |&(_, action)| action)
     }
 
-    /// The most lines that any outcome passes over.
+    /// The most lines that any code passes over.
     pub fn longest_jump(&self) -> usize {
         let jumps = self.0.iter().filter_map(|(_, action)| match action {
             Action::Jump(count) => Some(*count),

@@ -11,7 +11,7 @@ use super::debian::{self, Backup};
 use super::line::{self, Phase};
 use super::{FOLDER, MODULE, OldModule, Plan, Stacks, Treatment, edit};
 
-pub enum Placing {
+pub enum Placement {
     /// The stacks have the right lines already, be it by `enable` or by the admin's hand.
     AlreadyDone,
     Done {
@@ -29,12 +29,12 @@ pub enum Placing {
 }
 
 /// Places our lines, unless it is a dry run. `snapshot` is `None` while an image is being built.
-pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::Result<Placing> {
+pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::Result<Placement> {
     let backup = Backup::take()?;
     let cause = match by_pam_auth_update(plan, snapshot, dry_run) {
-        Ok(None) => return Ok(Placing::AlreadyDone),
+        Ok(None) => return Ok(Placement::AlreadyDone),
         Ok(Some(lines)) => {
-            return Ok(Placing::Done {
+            return Ok(Placement::Done {
                 lines,
                 backup: (!dry_run).then_some(backup),
             });
@@ -48,10 +48,10 @@ pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::
         .iter()
         .all(|fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly));
     if is_sound && stacks.name(MODULE) {
-        return Ok(Placing::AlreadyDone);
+        return Ok(Placement::AlreadyDone);
     }
     let can_fail_open = faults.iter().any(|fault| fault.kind == Kind::Opens);
-    Ok(Placing::Impossible {
+    Ok(Placement::Impossible {
         cause,
         can_fail_open,
     })

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::line::{self, Action, Body, Call, Outcome, Phase};
+use super::line::{self, Action, Body, Call, Phase, ReturnCode};
 
 /// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's cron is crond.
 const SERVICES: [&str; 5] = ["su", "su-l", "sshd", "cron", "crond"];
@@ -124,10 +124,10 @@ pub struct Run<'a> {
 }
 
 impl Stack {
-    /// Follows a phase as libpam does. `outcome` says what the module of each line returns.
-    pub fn run(&self, phase: Phase, outcome: impl Fn(&Call) -> Outcome) -> Run<'_> {
+    /// Follows a phase as libpam does. `code` says what the module of each line returns.
+    pub fn run(&self, phase: Phase, code: impl Fn(&Call) -> ReturnCode) -> Run<'_> {
         let mut run = Run::default();
-        run.follow(&self.phases[phase as usize], &outcome);
+        run.follow(&self.phases[phase as usize], &code);
         run
     }
 
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
         self.calls.iter().any(|call| call.module() == module)
     }
 
-    fn follow(&mut self, steps: &'a [Step], outcome: &dyn Fn(&Call) -> Outcome) {
+    fn follow(&mut self, steps: &'a [Step], code: &dyn Fn(&Call) -> ReturnCode) {
         let at_start = self.impression;
         let mut next = 0;
         while let Some(step) = steps.get(next) {
@@ -159,17 +159,17 @@ impl<'a> Run<'a> {
             let call = match step {
                 Step::Call(call) => call,
                 Step::Substack(steps) => {
-                    self.follow(steps, outcome);
+                    self.follow(steps, code);
                     continue;
                 }
             };
             self.calls.push(call);
-            let outcome = outcome(call);
-            let action = call.control.action(outcome);
+            let code = code(call);
+            let action = call.control.action(code);
             match action {
                 Action::Ignore => {}
                 // These two take the module's result as the stack's, be it a success or not.
-                Action::Ok | Action::Done if outcome != Outcome::Success => {
+                Action::Ok | Action::Done if code != ReturnCode::Success => {
                     self.impression = Impression::Negative
                 }
                 Action::Ok | Action::Done if self.impression == Impression::Negative => {}

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use nsswarm_core::text::printable;
+use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::Key;
 
 use super::Reason;
-use super::comparison::{Comparison, Question};
-use super::fields::Account;
+use super::comparison::{Comparison, Lookup};
+use super::fields::{Account, mismatch};
 
 impl Comparison {
     /// `is_shared` says that another of our users has the same uid.
@@ -44,7 +44,7 @@ impl Comparison {
             let reason = self.why_left_out(&theirs);
             let key = gid.to_string();
             self.record(
-                Question("group", key.as_bytes()),
+                Lookup("group", key.as_bytes()),
                 "entry",
                 [None, line],
                 reason,
@@ -68,28 +68,30 @@ impl Comparison {
         listed: &A,
         is_shared: bool,
     ) -> anyhow::Result<Option<(A, A)>> {
-        let question = Question(A::DATABASE, listed.name());
+        let lookup = Lookup(A::DATABASE, listed.name());
         let key = Key::Name(listed.name());
         let (ours, theirs) = match (self.warm.get::<A>(key)?, self.other.get::<A>(key)?) {
             (Some(ours), Some(theirs)) => (ours, theirs),
             (None, None) => return Ok(None),
             (ours, theirs) => {
                 let lines = [ours, theirs].map(|side| side.as_ref().map(A::line));
-                self.record(question, "entry", lines, None);
+                self.record(lookup, "entry", lines, None);
                 return Ok(None);
             }
         };
         if self.is_local_copy(&theirs) {
             let lines = [Some(ours.line()), Some(theirs.line())];
-            self.record(question, "entry", lines, Some(Reason::LocalCopy));
+            self.record(lookup, "entry", lines, Some(Reason::LocalCopy));
             return Ok(Some((ours, theirs)));
         }
         if ours.name() != theirs.name() {
             let reason = self.why_named_otherwise(&ours, &theirs, Reason::Alias)?;
-            self.record(question, "name", names(&ours, &theirs), reason);
+            self.record(lookup, "name", names(&ours, &theirs), reason);
         }
-        for (field, warm, other, reason) in ours.mismatches(&theirs) {
-            self.record(question, field, [Some(warm), Some(other)], reason);
+        for ((field, warm), (_, other)) in ours.fields().into_iter().zip(theirs.fields()) {
+            if let Some((shown, reason)) = mismatch(field, &warm, &other) {
+                self.record(lookup, field, shown.map(Some), reason);
+            }
         }
         // A shared id is compared once, with the account that it gives.
         if ours.id() == theirs.id()
@@ -109,7 +111,7 @@ impl Comparison {
         is_shared: bool,
     ) -> anyhow::Result<()> {
         let id = ours.id().to_string();
-        let question = Question(A::DATABASE, id.as_bytes());
+        let lookup = Lookup(A::DATABASE, id.as_bytes());
         match self.other.get::<A>(Key::Id(ours.id())) {
             Ok(Some(holder)) if holder.name() == ours.name() || holder.name() == their_name => {}
             Ok(Some(holder)) => {
@@ -119,13 +121,13 @@ impl Comparison {
                     Reason::Alias
                 };
                 let reason = self.why_named_otherwise(ours, &holder, likely)?;
-                self.record(question, "name", names(ours, &holder), reason);
+                self.record(lookup, "name", names(ours, &holder), reason);
             }
             Err(error) if !is_shared => return Err(error),
             // sssd refuses an id that is not unique.
             _ => {
                 let reason = is_shared.then_some(Reason::SharedId);
-                self.record(question, "entry", [Some(ours.line()), None], reason);
+                self.record(lookup, "entry", [Some(ours.line()), None], reason);
             }
         }
         Ok(())
@@ -144,7 +146,7 @@ impl Comparison {
         // A domain or a letter case that only one side has is no alias, although each side finds the other's name.
         let is_qualified = |name: &[u8]| name.contains(&b'@') || name.contains(&b'\\');
         if is_qualified(ours.name()) != is_qualified(theirs.name())
-            || ours.name().eq_ignore_ascii_case(theirs.name())
+            || is_same_name(ours.name(), theirs.name())
         {
             return Ok(None);
         }
@@ -155,15 +157,15 @@ impl Comparison {
     }
 
     /// Looks for accounts that only the other side lists. Returns whether it lists any of the directory's.
-    pub fn strangers<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
+    pub fn only_theirs<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
         let Ok(mut theirs) = self.other.list::<A>() else {
             return Ok(false);
         };
         theirs.retain(|account| !self.is_local_copy(account));
         let mut known: HashSet<_> = ours.iter().map(A::name).collect();
-        for stranger in &theirs {
-            if known.insert(stranger.name()) {
-                self.stranger(stranger)?;
+        for account in &theirs {
+            if known.insert(account.name()) {
+                self.unserved(account)?;
             }
         }
         Ok(!theirs.is_empty())
@@ -176,31 +178,26 @@ impl Comparison {
             && !self.is_local_copy(&theirs)
             && self.warm.get::<A>(Key::Name(name))?.is_none()
         {
-            self.stranger(&theirs)?;
+            self.unserved(&theirs)?;
         }
         Ok(())
     }
 
-    fn stranger<A: Account>(&mut self, stranger: &A) -> anyhow::Result<()> {
-        let question = Question(A::DATABASE, stranger.name());
-        let ours = match stranger.refusal() {
+    fn unserved<A: Account>(&mut self, account: &A) -> anyhow::Result<()> {
+        let lookup = Lookup(A::DATABASE, account.name());
+        let ours = match account.refusal() {
             Some(_) => None,
-            None => self.warm.get::<A>(Key::Name(stranger.name()))?,
+            None => self.warm.get::<A>(Key::Name(account.name()))?,
         };
         match ours {
             // It was added during the comparison.
-            Some(ours) if ours.name() == stranger.name() => {}
-            Some(ours) if ours.id() == stranger.id() => {
-                self.record(
-                    question,
-                    "name",
-                    names(&ours, stranger),
-                    Some(Reason::Alias),
-                );
+            Some(ours) if ours.name() == account.name() => {}
+            Some(ours) if ours.id() == account.id() => {
+                self.record(lookup, "name", names(&ours, account), Some(Reason::Alias));
             }
             _ => {
-                let lines = [None, Some(stranger.line())];
-                self.record(question, "entry", lines, stranger.refusal());
+                let lines = [None, Some(account.line())];
+                self.record(lookup, "entry", lines, account.refusal());
             }
         }
         Ok(())

@@ -27,7 +27,7 @@ pub struct Comparison {
 
 /// One lookup, under which differences are filed: a database, and a name or an id.
 #[derive(Clone, Copy)]
-pub struct Question<'a>(pub &'static str, pub &'a [u8]);
+pub struct Lookup<'a>(pub &'static str, pub &'a [u8]);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Side {
@@ -67,12 +67,12 @@ impl Comparison {
     /// `sides` are our value and the other service's.
     pub fn record(
         &mut self,
-        question: Question,
+        lookup: Lookup,
         field: &'static str,
         sides: [Option<String>; 2],
         reason: Option<Reason>,
     ) {
-        let Question(database, key) = question;
+        let Lookup(database, key) = lookup;
         let [warm, other] = sides;
         self.found.push(Difference {
             database,
@@ -85,14 +85,14 @@ impl Comparison {
     }
 
     /// Files what only one side has, as one difference for each reason.
-    pub fn record_sets(&mut self, question: Question, field: &'static str, extras: Vec<Extra>) {
+    pub fn record_sets(&mut self, lookup: Lookup, field: &'static str, extras: Vec<Extra>) {
         let mut by_reason = BTreeMap::<_, [Vec<String>; 2]>::new();
         for extra in extras {
             by_reason.entry(extra.reason).or_default()[extra.side as usize].push(extra.item);
         }
         for (reason, sides) in by_reason {
             let sides = sides.map(|items| (!items.is_empty()).then(|| items.join(",")));
-            self.record(question, field, sides, reason);
+            self.record(lookup, field, sides, reason);
         }
     }
 
@@ -124,7 +124,7 @@ impl Comparison {
             return Err(error);
         }
         let sides = [None, Some(error.to_string())];
-        self.record(Question(database, name), "error", sides, None);
+        self.record(Lookup(database, name), "error", sides, None);
         Ok(())
     }
 

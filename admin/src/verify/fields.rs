@@ -9,8 +9,8 @@ use super::Reason;
 /// sssd gives its copies of local accounts this password field, and the directory's accounts `*`.
 const LOCAL_PASSWORD_FIELD: &[u8] = b"x";
 
-/// A field whose two values differ: its name, ours, theirs, and the reason if that is on purpose.
-pub type Mismatch = (&'static str, String, String, Option<Reason>);
+/// The name of a field, and its value.
+pub type Field = (&'static str, Vec<u8>);
 
 pub trait Account: Record {
     const DATABASE: &'static str;
@@ -22,7 +22,7 @@ pub trait Account: Record {
     /// Why we would never serve this entry.
     fn refusal(&self) -> Option<Reason>;
     /// All fields but the name and the members.
-    fn mismatches(&self, theirs: &Self) -> Vec<Mismatch>;
+    fn fields(&self) -> Vec<Field>;
     /// Whether this answer of sssd's is its copy of `local`, and not the directory's account of that name.
     fn is_copy_of(&self, local: &Self) -> bool;
 }
@@ -60,31 +60,15 @@ impl Account for User {
         self.uid == local.uid && self.password == LOCAL_PASSWORD_FIELD
     }
 
-    fn mismatches(&self, theirs: &Self) -> Vec<Mismatch> {
-        let spaced = theirs
-            .gecos
-            .iter()
-            .map(|byte| if breaks_a_line(byte) { &b' ' } else { byte });
-        let mut fields = vec![
-            password(&self.password, &theirs.password),
-            ("uid", self.uid.to_string(), theirs.uid.to_string(), None),
-            ("gid", self.gid.to_string(), theirs.gid.to_string(), None),
-            (
-                "gecos",
-                printable(&self.gecos),
-                printable(&theirs.gecos),
-                spaced.eq(&self.gecos).then_some(Reason::Gecos),
-            ),
-            ("home", printable(&self.home), printable(&theirs.home), None),
-            (
-                "shell",
-                printable(&self.shell),
-                printable(&theirs.shell),
-                None,
-            ),
-        ];
-        fields.retain(|(_, ours, theirs, _)| ours != theirs);
-        fields
+    fn fields(&self) -> Vec<Field> {
+        vec![
+            ("password", self.password.clone()),
+            ("uid", self.uid.to_string().into()),
+            ("gid", self.gid.to_string().into()),
+            ("gecos", self.gecos.clone()),
+            ("home", self.home.clone()),
+            ("shell", self.shell.clone()),
+        ]
     }
 }
 
@@ -116,13 +100,26 @@ impl Account for Group {
         self.gid == local.gid && self.password == LOCAL_PASSWORD_FIELD
     }
 
-    fn mismatches(&self, theirs: &Self) -> Vec<Mismatch> {
-        let gid = ("gid", self.gid.to_string(), theirs.gid.to_string(), None);
-        [password(&self.password, &theirs.password), gid]
-            .into_iter()
-            .filter(|(_, a, b, _)| a != b)
-            .collect()
+    fn fields(&self) -> Vec<Field> {
+        vec![
+            ("password", self.password.clone()),
+            ("gid", self.gid.to_string().into()),
+        ]
     }
+}
+
+/// The two values of a field as they are shown, and the reason if they differ on purpose. `None` if
+/// they count as equal.
+pub fn mismatch(field: &str, ours: &[u8], theirs: &[u8]) -> Option<([String; 2], Option<Reason>)> {
+    if field == "password" {
+        let shown = [ours, theirs].map(masked);
+        return (shown[0] != shown[1]).then_some((shown, Some(Reason::PasswordField)));
+    }
+    let spaced = theirs
+        .iter()
+        .map(|byte| if breaks_a_line(byte) { &b' ' } else { byte });
+    let reason = (field == "gecos" && spaced.eq(ours)).then_some(Reason::Gecos);
+    (ours != theirs).then(|| ([ours, theirs].map(printable), reason))
 }
 
 fn breaks_a_line(byte: &u8) -> bool {
@@ -137,15 +134,6 @@ fn refusal(ids: &[u32], texts: &[&[u8]]) -> Option<Reason> {
     let is_broken = !ids.iter().copied().all(is_servable_id)
         || texts.iter().copied().flatten().any(breaks_a_line);
     is_broken.then_some(Reason::Unservable)
-}
-
-fn password(ours: &[u8], theirs: &[u8]) -> Mismatch {
-    (
-        "password",
-        masked(ours),
-        masked(theirs),
-        Some(Reason::PasswordField),
-    )
 }
 
 /// NIS hands out hashes, and this output ends up in tickets.

@@ -7,7 +7,7 @@ use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::Key;
 
 use super::Reason;
-use super::comparison::{Comparison, Extra, Question, Side};
+use super::comparison::{Comparison, Extra, Lookup, Side};
 use super::fields::Account;
 
 /// What is in only one of the sets, with the side that has it.
@@ -38,7 +38,7 @@ impl Comparison {
                 reason: is_root.then_some(Reason::Root),
             });
         }
-        self.record_sets(Question("initgroups", &ours.name), "groups", extras);
+        self.record_sets(Lookup("initgroups", &ours.name), "groups", extras);
         Ok(())
     }
 
@@ -98,7 +98,7 @@ impl Comparison {
             let item = printable(name);
             extras.push(Extra { side, item, reason });
         }
-        self.record_sets(Question("group", &ours.name), "members", extras);
+        self.record_sets(Lookup("group", &ours.name), "members", extras);
         Ok(())
     }
 
@@ -135,7 +135,7 @@ impl Comparison {
                 reason: None,
             });
         }
-        self.record_sets(Question("netgroup", name), "members", extras);
+        self.record_sets(Lookup("netgroup", name), "members", extras);
         Ok(())
     }
 }

@@ -5,9 +5,8 @@ mod comparison;
 mod fields;
 mod members;
 mod other;
-mod outcome;
-mod pace;
 mod shadow;
+mod summary;
 
 use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroUsize;
@@ -19,7 +18,7 @@ use nsswarm_proto::Table;
 use self::comparison::Comparison;
 use self::fields::Account;
 use self::other::Other;
-pub use self::outcome::{Difference, Outcome, Reason};
+pub use self::summary::{Difference, Reason, Summary};
 
 /// `rate` bounds the lookups a second that `service` gets. `sample` bounds how many of each kind are compared.
 pub fn compare(
@@ -27,7 +26,7 @@ pub fn compare(
     rate: u32,
     sample: Option<NonZeroUsize>,
     progress: &ProgressBar,
-) -> anyhow::Result<Outcome> {
+) -> anyhow::Result<Summary> {
     let mut warm = Module::warm()?;
     let other = Other::load(service, rate)?;
     warm.any_user()?;
@@ -75,8 +74,8 @@ pub fn compare(
     }
 
     let sampled = count < all_users.len() + all_groups.len() + all_netgroups.len();
-    let enumerated_users = !sampled && comparison.strangers(&all_users)?;
-    let enumerated_groups = !sampled && comparison.strangers(&all_groups)?;
+    let enumerated_users = !sampled && comparison.only_theirs(&all_users)?;
+    let enumerated_groups = !sampled && comparison.only_theirs(&all_groups)?;
     if !sampled {
         for name in skipped_names() {
             if !enumerated_users {
@@ -96,7 +95,7 @@ pub fn compare(
     let compared_passwords = comparison.is_root;
     let is_kept = |difference: &Difference| difference.reason.is_some();
     let (kept, differences) = comparison.found.into_iter().partition(is_kept);
-    Ok(Outcome {
+    Ok(Summary {
         against: service.to_owned(),
         users: users.len(),
         groups: groups.len(),

@@ -1,18 +1,20 @@
 //! The service that nsswarm is compared with, asked at a pace and in a way that it can bear.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use nsswarm_host::nss::{Group, Module, Record, Triple};
 use nsswarm_proto::Key;
 
-use super::pace::Pace;
 use crate::import::is_netid_authoritative;
 
 type GroupLists = HashMap<Vec<u8>, BTreeSet<u32>>;
 
 pub struct Other {
     module: Module,
-    pace: Pace,
+    /// The least time between two lookups.
+    gap: Duration,
+    next_turn: Instant,
     /// sssd has ways of its own with the accounts in the local files.
     pub is_sssd: bool,
     /// Whether to leave the module's initgroups alone, and work all group lists out from one enumeration.
@@ -21,22 +23,30 @@ pub struct Other {
 }
 
 impl Other {
-    /// `rate` bounds the lookups a second.
+    /// `rate` bounds the lookups a second, unless it is 0.
     pub fn load(service: &str, rate: u32) -> anyhow::Result<Self> {
         // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over a new connection.
         // Each of root's holds one of a few hundred reserved ports for a minute, and NFS mounts need those too.
         let defaults = std::fs::read("/etc/default/nss").unwrap_or_default();
         Ok(Self {
             module: Module::load(service)?,
-            pace: Pace::new(rate),
+            gap: Duration::from_secs(1).checked_div(rate).unwrap_or_default(),
+            next_turn: Instant::now(),
             is_sssd: service == "sss",
             scans_groups: service == "nis" && !is_netid_authoritative(&defaults),
             scanned: None,
         })
     }
 
+    /// Keeps to the rate. Time lost to a slow answer is not made up, to spare a slow server.
+    fn wait_for_turn(&mut self) {
+        let now = Instant::now();
+        std::thread::sleep(self.next_turn.saturating_duration_since(now));
+        self.next_turn = self.next_turn.max(now) + self.gap;
+    }
+
     pub fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
-        self.pace.wait_for_turn();
+        self.wait_for_turn();
         self.module.get(key)
     }
 
@@ -45,14 +55,14 @@ impl Other {
     }
 
     pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
-        self.pace.wait_for_turn();
+        self.wait_for_turn();
         self.module.netgroup(name)
     }
 
     /// The gids that initgroups adds for this user.
     pub fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
         if !self.scans_groups {
-            self.pace.wait_for_turn();
+            self.wait_for_turn();
             match self.module.groups_of(user)? {
                 Some(gids) => return Ok(gids),
                 None => self.scans_groups = true,

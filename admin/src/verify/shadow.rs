@@ -3,7 +3,7 @@
 use nsswarm_host::nss::{Shadow, User};
 use nsswarm_proto::Key;
 
-use super::comparison::{Comparison, Question};
+use super::comparison::{Comparison, Lookup};
 
 const AGEING: [&str; 6] = ["last_change", "min", "max", "warn", "inactive", "expire"];
 
@@ -60,11 +60,11 @@ impl Comparison {
                 .get::<Shadow>(Key::Name(&theirs.name))
                 .unwrap_or(None);
         }
-        let question = Question("shadow", &ours.name);
+        let lookup = Lookup("shadow", &ours.name);
         match (&our_record, &their_record) {
-            (Some(ours), Some(theirs)) => self.ageing(question, ours.ageing, theirs.ageing),
+            (Some(ours), Some(theirs)) => self.ageing(lookup, ours.ageing, theirs.ageing),
             (None, Some(theirs)) if !is_shadowed(ours) => {
-                self.ageing(question, [-1; 6], theirs.ageing)
+                self.ageing(lookup, [-1; 6], theirs.ageing)
             }
             _ => {}
         }
@@ -82,18 +82,18 @@ impl Comparison {
             _ => [our_password.describe(), their_password.describe()],
         };
         self.record(
-            question,
+            lookup,
             "login_password",
             sides.map(|side| Some(side.into())),
             None,
         );
     }
 
-    fn ageing(&mut self, question: Question, ours: [i64; 6], theirs: [i64; 6]) {
+    fn ageing(&mut self, lookup: Lookup, ours: [i64; 6], theirs: [i64; 6]) {
         for (index, field) in AGEING.into_iter().enumerate() {
             if ours[index] != theirs[index] {
                 let sides = [ours, theirs].map(|side| Some(side[index].to_string()));
-                self.record(question, field, sides, None);
+                self.record(lookup, field, sides, None);
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use nsswarm_admin::marked::Report;
-use nsswarm_admin::nsswitch::file::Editor;
+use nsswarm_admin::marked::EditReport;
+use nsswarm_admin::nsswitch::Editor;
 use nsswarm_admin::pam::{self, Stacks, debian};
 use nsswarm_admin::{authselect, autofs, sshd};
 use nsswarm_host::nss::Module;
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn restore_keys_and_homes(dry_run: bool) -> anyhow::Result<Report> {
+fn restore_keys_and_homes(dry_run: bool) -> anyhow::Result<EditReport> {
     let (keys, homes) = (sshd::disable(dry_run), autofs::disable(dry_run));
     Ok(keys?.and(homes?))
 }
@@ -61,7 +61,7 @@ fn restore_lookups_and_logins(args: &Args) -> anyhow::Result<bool> {
             "authselect writes {PATH}; run `authselect select` with the profile that this host had before"
         );
     }
-    let restored = editor.current.without_warm(editor.memory.as_ref());
+    let restored = editor.current.without_warm(editor.last_edit.as_ref());
     // Both edits come before any output, which may fail. The stacks go on judging our users until none is served.
     if !args.dry_run {
         editor.disable(&restored)?;

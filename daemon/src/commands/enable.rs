@@ -5,12 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use nsswarm_admin::authselect::{self, Selection};
-use nsswarm_admin::confinement::{self, Verdict};
-use nsswarm_admin::marked::Report;
-use nsswarm_admin::nsswitch::file::{self, Editor};
-use nsswarm_admin::nsswitch::{self, Memory};
+use nsswarm_admin::doctor::{Level, confinement};
+use nsswarm_admin::marked::EditReport;
+use nsswarm_admin::nsswitch::{self, Editor};
 use nsswarm_admin::pam::audit::{Kind, audit};
-use nsswarm_admin::pam::placing::{self, Placing};
+use nsswarm_admin::pam::placing::{self, Placement};
 use nsswarm_admin::pam::{self, Stacks};
 use nsswarm_admin::{autofs, client, doctor, sshd};
 use nsswarm_core::config::Config;
@@ -19,6 +18,7 @@ use nsswarm_core::text::printable;
 use nsswarm_host::config_file;
 use nsswarm_host::glibc;
 use nsswarm_host::nss::Module;
+use nsswarm_host::nsswitch::edit::{EditOptions, LastEdit};
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH, with_compat_lines};
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Snapshot;
@@ -77,12 +77,12 @@ impl Node {
         self.data.as_ref().map(Payload::snapshot)
     }
 
-    fn nsswitch_plan(&self, args: &Args) -> nsswitch::Plan {
+    fn nsswitch_options(&self, args: &Args) -> EditOptions {
         let has = |table| {
             self.snapshot()
                 .is_some_and(|snapshot| snapshot.count(table) > 0)
         };
-        nsswitch::Plan {
+        EditOptions {
             serves_shadow: has(Table::Shadow)
                 || self.config.as_ref().is_some_and(nsswitch::may_serve_shadow),
             has_netgroups: has(Table::Netgroups),
@@ -118,18 +118,19 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         Path::new(PATH).exists(),
         "this host has no {PATH}; copy /usr/etc/nsswitch.conf there, or write one"
     );
-    if let Verdict::Failure { message, cure } = confinement::selinux() {
-        ensure!(
-            args.force || args.keep_fallback,
-            "{message}, and nothing is changed; {cure}"
-        );
-    }
+    let selinux = confinement::selinux();
+    ensure!(
+        selinux.level != Level::Failure || args.force || args.keep_fallback,
+        "{}, and nothing is changed; {}",
+        selinux.message,
+        selinux.cure.unwrap_or_default()
+    );
     let editor = Editor::open()?;
-    let plan = node.nsswitch_plan(&args);
+    let options = node.nsswitch_options(&args);
     let switched = if authselect::writes_nsswitch() {
-        switch_by_authselect(&args, &node, &plan)?
+        switch_by_authselect(&args, &node, &options)?
     } else {
-        switch_files(&args, &node, &plan, &editor)?
+        switch_files(&args, &node, &options, &editor)?
     };
     let others = switch_keys_and_homes(&args, &node)?;
     for change in &others.changes {
@@ -139,7 +140,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         say!("{NOTHING_TO_CHANGE}.");
     }
 
-    let mut remarks = remarks(&switched.nsswitch, &plan);
+    let mut remarks = remarks(&switched.nsswitch, &options);
     remarks.extend(others.notes);
     remarks.extend(login_remarks(&args, &node, &switched.pam_plan));
     for remark in remarks {
@@ -150,7 +151,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
 
 /// What the node was switched from and to.
 struct Switched {
-    nsswitch: Memory,
+    nsswitch: LastEdit,
     pam_plan: pam::Plan,
     /// Whether any file was changed, or would be but for a dry run.
     is_changed: bool,
@@ -160,14 +161,14 @@ struct Switched {
 fn switch_by_authselect(
     args: &Args,
     node: &Node,
-    plan: &nsswitch::Plan,
+    options: &EditOptions,
 ) -> anyhow::Result<Switched> {
     let selection = Selection::current()?;
     let old = selection.files()?;
-    // The admin's own profile names warm if it was made by hand for 0.1.0.
+    // The admin's own profile names warm if they added it by hand.
     let selected = Nsswitch::parse(old.nsswitch.as_bytes());
     let before = selected.without_warm(None);
-    let after = before.enabled(plan).context(PATH)?;
+    let after = before.enabled(options).context(PATH)?;
     let pam_plan = node.pam_plan(&before);
 
     let mut new = old.clone();
@@ -199,7 +200,7 @@ fn switch_by_authselect(
         }
     }
     Ok(Switched {
-        nsswitch: Memory { before, after },
+        nsswitch: LastEdit { before, after },
         pam_plan,
         is_changed,
     })
@@ -209,24 +210,24 @@ fn switch_by_authselect(
 fn switch_files(
     args: &Args,
     node: &Node,
-    plan: &nsswitch::Plan,
+    options: &EditOptions,
     editor: &Editor,
 ) -> anyhow::Result<Switched> {
     // Starting from the file without us makes the result the same, however often and with whatever flags this ran.
-    let before = editor.current.without_warm(editor.memory.as_ref());
-    let after = before.enabled(plan).context(PATH)?;
+    let before = editor.current.without_warm(editor.last_edit.as_ref());
+    let after = before.enabled(options).context(PATH)?;
     let pam_plan = node.pam_plan(&before);
-    let memory = Memory { before, after };
+    let edit = LastEdit { before, after };
 
-    let placing = if args.no_pam {
+    let placement = if args.no_pam {
         None
     } else {
         Some(placing::place(&pam_plan, node.snapshot(), args.dry_run)?)
     };
-    if let Some(Placing::Impossible {
+    if let Some(Placement::Impossible {
         cause,
         can_fail_open: true,
-    }) = &placing
+    }) = &placement
     {
         explain_unplaced(cause, node, &pam_plan)?;
         bail!(
@@ -234,15 +235,15 @@ fn switch_files(
             pam::MODULE
         );
     }
-    let is_new = !memory.after.asks_the_same(&editor.current);
+    let is_new = !edit.after.asks_the_same(&editor.current);
     if is_new
         && !args.dry_run
-        && let Err(error) = editor.enable(&memory)
+        && let Err(error) = editor.enable(&edit)
     {
-        if let Some(Placing::Done {
+        if let Some(Placement::Done {
             backup: Some(backup),
             ..
-        }) = &placing
+        }) = &placement
         {
             backup.restore()?;
         }
@@ -250,7 +251,7 @@ fn switch_files(
     }
 
     if is_new {
-        for change in editor.current.changes_to(&memory.after) {
+        for change in editor.current.changes_to(&edit.after) {
             say!("{change}");
         }
     }
@@ -259,14 +260,14 @@ fn switch_files(
         (true, true) => say!("This was a dry run; {PATH} is unchanged."),
         (true, false) => say!(
             "{PATH} now uses nsswarm. The old file is {}; `nsswarm disable` restores it.",
-            file::BEFORE
+            nsswitch::BEFORE
         ),
     }
-    match &placing {
+    match &placement {
         None => {}
-        Some(Placing::AlreadyDone) => say!("The PAM stacks already use {}.", pam::MODULE),
-        Some(Placing::Impossible { cause, .. }) => explain_unplaced(cause, node, &pam_plan)?,
-        Some(Placing::Done { lines, .. }) => {
+        Some(Placement::AlreadyDone) => say!("The PAM stacks already use {}.", pam::MODULE),
+        Some(Placement::Impossible { cause, .. }) => explain_unplaced(cause, node, &pam_plan)?,
+        Some(Placement::Done { lines, .. }) => {
             for line in lines {
                 say!("+ {line}");
             }
@@ -278,16 +279,16 @@ fn switch_files(
         }
     }
     Ok(Switched {
-        nsswitch: memory,
+        nsswitch: edit,
         pam_plan,
-        is_changed: is_new || matches!(placing, Some(Placing::Done { .. })),
+        is_changed: is_new || matches!(placement, Some(Placement::Done { .. })),
     })
 }
 
 /// Edits the files of sshd and autofs. Without a configuration nobody knows what they should be, so they stay.
-fn switch_keys_and_homes(args: &Args, node: &Node) -> anyhow::Result<Report> {
+fn switch_keys_and_homes(args: &Args, node: &Node) -> anyhow::Result<EditReport> {
     let Some(config) = &node.config else {
-        return Ok(Report::default());
+        return Ok(EditReport::default());
     };
     let keys = sshd::enable(config, args.dry_run)?;
     let homes = autofs::enable(config, args.keep_fallback, args.dry_run)?;
@@ -309,12 +310,12 @@ fn explain_unplaced(cause: &anyhow::Error, node: &Node, plan: &pam::Plan) -> any
     Ok(())
 }
 
-fn remarks(Memory { before, after }: &Memory, plan: &nsswitch::Plan) -> Vec<String> {
+fn remarks(LastEdit { before, after }: &LastEdit, options: &EditOptions) -> Vec<String> {
     let mut remarks = Vec::new();
     for service in ["nis", "ldap"] {
         if before.reaches_here("passwd", service)
             && before.reaches_here("shadow", service)
-            && !plan.serves_shadow
+            && !options.serves_shadow
         {
             let cure = "to keep them, set shadow = true under [accounts] and run this again";
             remarks.push(format!(
@@ -322,20 +323,20 @@ fn remarks(Memory { before, after }: &Memory, plan: &nsswitch::Plan) -> Vec<Stri
             ));
         }
     }
-    if plan.keep_fallback
+    if options.keep_fallback
         && !NETWORK_SERVICES
             .iter()
             .any(|service| after.reaches_here("passwd", service))
     {
         remarks.push("there is no fallback: the passwd line had none, or it is compat, which asks one service".into());
     }
-    for verdict in [
+    for finding in [
         confinement::selinux(),
         confinement::apparmor(),
         confinement::programs_of_32_bits(after),
     ] {
-        if let Verdict::Warning { message, cure } | Verdict::Failure { message, cure } = verdict {
-            remarks.push(format!("{message}; {cure}"));
+        if let Some(cure) = finding.cure {
+            remarks.push(format!("{}; {cure}", finding.message));
         }
     }
     if doctor::nscd::is_in_front() {

@@ -1,18 +1,16 @@
 //! `nsswarm init`
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
+use nsswarm_admin::files::{Ownership, replace};
 use nsswarm_admin::import::{NewConfig, Note, files};
-use nsswarm_admin::replace::{Access, replace};
 use nsswarm_core::config::Config;
-use nsswarm_host::account;
-use nsswarm_host::config_file;
+use nsswarm_host::{account, atomic, config_file};
 
 use super::NOTHING_TO_CHANGE;
 
@@ -46,7 +44,7 @@ pub struct Args {
 struct NewFile {
     path: PathBuf,
     content: Vec<u8>,
-    access: Access,
+    ownership: Ownership,
 }
 
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
@@ -78,7 +76,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         new_files.push(NewFile {
             path: config_path.clone(),
             content: text.into_bytes(),
-            access: Access::PUBLIC,
+            ownership: Ownership::PUBLIC,
         });
     }
     let existing = new_files
@@ -165,17 +163,17 @@ fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewF
     Some(NewFile {
         path,
         content,
-        access: secret_access(),
+        ownership: secret_ownership(),
     })
 }
 
-fn secret_access() -> Access {
+fn secret_ownership() -> Ownership {
     match Group::from_name(account::NAME) {
-        Ok(Some(group)) if geteuid().is_root() => Access {
+        Ok(Some(group)) if geteuid().is_root() => Ownership {
             mode: 0o640,
             owner: Some((0, group.gid.as_raw())),
         },
-        _ => Access {
+        _ => Ownership {
             mode: 0o600,
             owner: None,
         },
@@ -184,17 +182,17 @@ fn secret_access() -> Access {
 
 fn write(file: &NewFile) -> std::io::Result<()> {
     let path = &file.path;
-    if let Some(folder) = path.parent()
-        && !folder.exists()
-    {
-        fs::create_dir_all(folder)?;
-        // Root's umask may shut the daemon's user out.
-        fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
+    if let Some(folder) = path.parent() {
+        atomic::make_folder(folder)?;
     }
     if let Ok(old) = fs::read(path)
         && old != file.content
     {
-        replace(&path.with_added_extension("old"), &old, Access::of(path)?)?;
+        replace(
+            &path.with_added_extension("old"),
+            &old,
+            Ownership::of(path)?,
+        )?;
     }
-    replace(path, &file.content, file.access)
+    replace(path, &file.content, file.ownership)
 }

@@ -10,7 +10,7 @@ use nsswarm_admin::client;
 use nsswarm_core::edition::Sidecar;
 use nsswarm_core::paths;
 use nsswarm_core::text::printable;
-use nsswarm_host::access;
+use nsswarm_host::{access, account};
 use nsswarm_proto::login::Verdict;
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Key, Section, Table};
@@ -95,10 +95,7 @@ fn refusal(name: &[u8], uid: u32) -> anyhow::Result<Option<&'static str>> {
         return Ok(reason);
     }
     // sshd logs in whoever the name resolves to, and local accounts come first.
-    let resolved = nix::unistd::User::from_name(&String::from_utf8_lossy(name))
-        .ok()
-        .flatten();
-    if resolved.is_some_and(|user| user.uid.as_raw() != uid) {
+    if account::uid_of(name).is_some_and(|resolved| resolved != uid) {
         return Ok(Some(
             "on this node the name belongs to an account with another uid",
         ));

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-use nsswarm_admin::verify::{self, Outcome};
+use nsswarm_admin::verify::{self, Summary};
 use nsswarm_host::nsswitch::WARM;
 
 /// Compare every user, group, group list and netgroup with another NSS service
@@ -37,31 +37,31 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let style = ProgressStyle::with_template("{pos} of {len} accounts {wide_bar} {eta} left")?;
     let progress = ProgressBar::no_length().with_style(style);
-    let outcome = verify::compare(&args.against, args.rate, args.sample, &progress);
+    let summary = verify::compare(&args.against, args.rate, args.sample, &progress);
     progress.finish_and_clear();
-    let outcome = outcome?;
+    let summary = summary?;
     if args.json {
-        say!("{}", serde_json::to_string_pretty(&outcome)?);
+        say!("{}", serde_json::to_string_pretty(&summary)?);
     } else {
-        print(&outcome)?;
+        print(&summary)?;
     }
-    Ok(if outcome.differences.is_empty() {
+    Ok(if summary.differences.is_empty() {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
 }
 
-fn print(outcome: &Outcome) -> anyhow::Result<()> {
+fn print(summary: &Summary) -> anyhow::Result<()> {
     const EXAMPLES: usize = 3;
-    let Outcome {
+    let Summary {
         against,
         users,
         groups,
         differences,
         kept,
         ..
-    } = outcome;
+    } = summary;
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for (reason, difference) in kept
         .iter()
@@ -85,8 +85,8 @@ fn print(outcome: &Outcome) -> anyhow::Result<()> {
     for difference in differences {
         say!("  {}", difference.describe(against));
     }
-    print_limits(outcome)?;
-    let verdict = match differences.len() {
+    print_limits(summary)?;
+    let result = match differences.len() {
         0 => "no difference".to_owned(),
         1 => "1 difference".to_owned(),
         count => format!("{count} differences"),
@@ -96,27 +96,27 @@ fn print(outcome: &Outcome) -> anyhow::Result<()> {
     } else {
         format!(", besides {} kept on purpose", kept.len())
     };
-    let groups = match outcome.netgroups {
+    let groups = match summary.netgroups {
         0 => format!(" and {groups} groups"),
         netgroups => format!(", {groups} groups and {netgroups} netgroups"),
     };
-    say!("Compared {users} users, their group lists{groups} with {against}: {verdict}{besides}.");
+    say!("Compared {users} users, their group lists{groups} with {against}: {result}{besides}.");
     Ok(())
 }
 
 /// Says what the comparison could not see.
-fn print_limits(outcome: &Outcome) -> anyhow::Result<()> {
-    let against = &outcome.against;
-    if !outcome.compared_passwords {
+fn print_limits(summary: &Summary) -> anyhow::Result<()> {
+    let against = &summary.against;
+    if !summary.compared_passwords {
         say!("Only root can tell which password applies, so passwords were not compared.");
     }
-    if outcome.sampled {
+    if summary.sampled {
         say!("This is a sample, and accounts that only {against} has were not looked for.");
         return Ok(());
     }
     for (kind, is_enumerated) in [
-        ("users", outcome.enumerated_users),
-        ("groups", outcome.enumerated_groups),
+        ("users", summary.enumerated_users),
+        ("groups", summary.enumerated_groups),
     ] {
         if !is_enumerated {
             say!(

@@ -10,7 +10,7 @@ const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "netgroup"];
 
 /// What `enable` is to do.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct EditOptions {
     /// Whether the shadow records, if there are or will be any, come from nsswarm.
     pub serves_shadow: bool,
     /// Whether nsswarm has netgroups today.
@@ -20,7 +20,7 @@ pub struct Plan {
     pub keep_fallback: bool,
 }
 
-impl Plan {
+impl EditOptions {
     /// Whether a network service stays on a line, after `warm`. It does where it may have data that nsswarm lacks.
     fn keeps(&self, database: &str, service: &Service, old: &Nsswitch) -> bool {
         match database {
@@ -36,7 +36,7 @@ impl Plan {
 
 /// The file before and after the last `enable`.
 #[derive(Clone, Debug)]
-pub struct Memory {
+pub struct LastEdit {
     pub before: Nsswitch,
     pub after: Nsswitch,
 }
@@ -51,7 +51,7 @@ fn position(services: &[Service], name: &str) -> Option<usize> {
 
 impl Nsswitch {
     /// This file, which does not name `warm`, with it.
-    pub fn enabled(&self, plan: &Plan) -> anyhow::Result<Self> {
+    pub fn enabled(&self, options: &EditOptions) -> anyhow::Result<Self> {
         let mut old = self.to_bytes();
         if old.last().is_some_and(|&byte| byte != b'\n') {
             old.push(b'\n');
@@ -63,12 +63,12 @@ impl Nsswitch {
             let (services, backend) = (old.intended(database), format!("{database}_compat"));
             // With neither of these, compat is only another name for files.
             let is_restricted = position(&services, "compat").is_some()
-                && (plan.with_compat_lines.contains(&database) || old.line(&backend).is_some());
+                && (options.with_compat_lines.contains(&database) || old.line(&backend).is_some());
             if is_restricted {
                 new.set(&backend, &[Service::new(WARM)]);
             }
             group_is_restricted |= is_restricted && database == "group";
-            let keeps = |service: &Service| plan.keeps(database, service, &old);
+            let keeps = |service: &Service| options.keeps(database, service, &old);
             new.set(database, &with_warm(services, is_restricted, keeps));
         }
 
@@ -77,7 +77,7 @@ impl Nsswitch {
         let is_followed = position(&group, WARM).is_some_and(|index| index + 1 < group.len());
         if is_followed || old.line("initgroups").is_some() {
             let mut services = with_warm(old.intended("initgroups"), group_is_restricted, |_| {
-                plan.keep_fallback
+                options.keep_fallback
             });
             let warm = position(&services, WARM);
             for (index, service) in services.iter_mut().enumerate() {
@@ -106,14 +106,14 @@ impl Nsswitch {
     }
 
     /// This file without `warm`. Whatever `enable` wrote and nobody has edited since gets its old bytes back.
-    pub fn disabled(&self, memory: Option<&Memory>) -> Self {
-        if let Some(memory) = memory.filter(|memory| memory.after == *self) {
-            return memory.before.clone();
+    pub fn disabled(&self, edit: Option<&LastEdit>) -> Self {
+        if let Some(edit) = edit.filter(|edit| edit.after == *self) {
+            return edit.before.clone();
         }
         let mut text = Vec::new();
         for line in &self.lines {
-            match (line.database, memory) {
-                (Some(database), Some(Memory { before, after }))
+            match (line.database, edit) {
+                (Some(database), Some(LastEdit { before, after }))
                     if after.last_line(database) == Some(line)
                         && before.last_line(database) != Some(line) =>
                 {
@@ -129,7 +129,7 @@ impl Nsswitch {
                     }
                 }
                 (Some(database), _) if line.names_warm() => {
-                    text.extend(line_without_warm(line, database, memory))
+                    text.extend(line_without_warm(line, database, edit))
                 }
                 _ => text.extend(&line.text),
             }
@@ -138,9 +138,9 @@ impl Nsswitch {
     }
 
     /// As [`disabled`](Self::disabled), but a file that does not name `warm` stays as it is.
-    pub fn without_warm(&self, memory: Option<&Memory>) -> Self {
+    pub fn without_warm(&self, edit: Option<&LastEdit>) -> Self {
         if self.names_warm() {
-            self.disabled(memory)
+            self.disabled(edit)
         } else {
             self.clone()
         }
@@ -321,7 +321,7 @@ fn with_warm(
 }
 
 /// A line that somebody else wrote or edited, with the services that `enable` removed in `warm`'s place.
-fn line_without_warm(line: &Line, database: &str, memory: Option<&Memory>) -> Vec<u8> {
+fn line_without_warm(line: &Line, database: &str, edit: Option<&LastEdit>) -> Vec<u8> {
     let Some(services) = line.services.clone().map(without_comment) else {
         // The line is malformed, so only the word goes, and every other byte stays.
         let word = format!(" {WARM}");
@@ -331,11 +331,11 @@ fn line_without_warm(line: &Line, database: &str, memory: Option<&Memory>) -> Ve
         }
         return text;
     };
-    let mut removed = memory
-        .map(|memory| memory.before.intended(database))
+    let mut removed = edit
+        .map(|edit| edit.before.intended(database))
         .unwrap_or_default();
-    let kept = memory
-        .map(|memory| memory.after.intended(database))
+    let kept = edit
+        .map(|edit| edit.after.intended(database))
         .unwrap_or_default();
     removed.retain(|old| {
         position(&services, &old.name).is_none() && position(&kept, &old.name).is_none()

@@ -2,12 +2,12 @@
 
 mod su;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::unistd::{User, geteuid};
 use nsswarm_host::access;
@@ -15,7 +15,7 @@ use nsswarm_proto::login::{Refusal, Verdict};
 
 use self::su::Attempt;
 use super::{Check, some_of};
-use crate::{client, pam};
+use crate::{client, files, pam};
 
 const HELD: &str = "so Slurm holds each job with --export=NONE";
 /// What a login may take before it is worth a remark.
@@ -70,7 +70,7 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
     let (name, shell) = (&user.name, user.shell.display());
     // Before anything that might hang as the login did.
     let Some(status) = attempt.status else {
-        let process = attempt.last_process.as_deref().unwrap_or_default();
+        let process = attempt.last_process.as_deref().unwrap_or_default().trim();
         let (cause, cure) = if process.starts_with("/bin/su ") {
             (
                 "in su itself",
@@ -95,11 +95,11 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
             .nth(field)
             .and_then(|text| text.trim().parse::<u64>().ok())
     };
-    let today = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs()
-        / 86_400;
+    let today = access::now() / 86_400;
+    let output = attempt.output.iter();
+    let su_errors: Vec<&str> = output
+        .filter_map(|line| line.strip_prefix("stderr: su: "))
+        .collect();
     let has_shadow = user.passwd.as_bytes() == b"x";
     let (cause, cure) = if has_shadow && shadow.is_empty() {
         let cure = "run `nsswarm enable`, which puts warm on the shadow line";
@@ -127,37 +127,28 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
             format!("the shell of {name}, {shell}, is not on this node"),
             "install it, or set override_shell",
         )
-    } else if attempt
-        .output
+    } else if su_errors
         .iter()
-        .any(|line| line.starts_with("stderr: su: user ") && line.contains("does not exist"))
+        .any(|line| line.starts_with("user ") && line.contains("does not exist"))
     {
         (
             format!("su cannot resolve {name}"),
             "put the module where `ldconfig -p` lists it; su ignores LD_LIBRARY_PATH",
         )
-    } else if attempt
-        .output
-        .iter()
-        .any(|line| line.starts_with("stderr: su: ") && !line.contains("warning"))
-    {
+    } else if su_errors.iter().any(|line| !line.contains("warning")) {
         (
             format!("su refuses {name}"),
             "look at the account's expiry, and at the account lines of /etc/pam.d/su",
         )
     } else {
         let lines = suspect_lines(&user.dir);
-        let cause = format!(
+        let mut cause = format!(
             "the profile of {name} exits or execs another shell before the command runs ({status})"
         );
-        (
-            if lines.is_empty() {
-                cause
-            } else {
-                format!("{cause}: see {}", some_of(&lines))
-            },
-            INTERACTIVE,
-        )
+        if !lines.is_empty() {
+            cause += &format!(": see {}", some_of(&lines));
+        }
+        (cause, INTERACTIVE)
     };
     (cause, cure.to_owned())
 }
@@ -173,7 +164,7 @@ fn refusal(name: &str) -> Option<Refusal> {
     }
 }
 
-/// The places in the usual profiles that say `exit`, `logout` or `exec`.
+/// The locations in the usual profiles that say `exit`, `logout` or `exec`.
 fn suspect_lines(home: &Path) -> Vec<String> {
     let own = [
         ".bash_profile",
@@ -185,18 +176,11 @@ fn suspect_lines(home: &Path) -> Vec<String> {
         ".cshrc",
         ".login",
     ];
-    let shared = fs::read_dir("/etc/profile.d")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let files = own
-        .into_iter()
-        .map(|name| home.join(name))
-        .chain([PathBuf::from("/etc/profile")])
-        .chain(shared);
-    let mut places = Vec::new();
-    for path in files {
+    let mut paths = own.map(|name| home.join(name)).to_vec();
+    paths.push("/etc/profile".into());
+    paths.extend(files::list("/etc/profile.d", |_| true));
+    let mut locations = Vec::new();
+    for path in paths {
         // The user owns these paths and we are root: no FIFO may block us, and no content is shown.
         if !path.is_file() {
             continue;
@@ -214,9 +198,9 @@ fn suspect_lines(home: &Path) -> Vec<String> {
                 .unwrap_or_default()
                 .split([' ', '\t', ';', '&', '|']);
             if let Some(word) = words.find(|word| ["exit", "logout", "exec"].contains(word)) {
-                places.push(format!("`{word}` at {}:{number}", path.display()));
+                locations.push(format!("`{word}` at {}:{number}", path.display()));
             }
         }
     }
-    places
+    locations
 }

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::files::text_of;
+
 /// slurmd looks for marks like these around the environment.
 const BEGIN: &str = "NSSWARM_ENVIRONMENT_BEGINS";
 const END: &str = "NSSWARM_ENVIRONMENT_ENDS";
@@ -49,7 +51,7 @@ pub fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
     let took = start.elapsed();
     let last_process = descendants()
         .last()
-        .and_then(|pid| fs::read(format!("/proc/{pid}/cmdline")).ok());
+        .map(|pid| text_of(format!("/proc/{pid}/cmdline")).replace('\0', " "));
     // A process in uninterruptible sleep, as on a dead NFS mount, outlives SIGKILL and keeps the pipes open.
     let deadline = Instant::now() + Duration::from_secs(2);
     while Instant::now() < deadline {
@@ -78,12 +80,7 @@ pub fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
         took,
         has_environment: after.lines().any(|line| line == END),
         output: [last_lines("stdout", before), last_lines("stderr", &stderr)].concat(),
-        last_process: last_process.map(|words| {
-            String::from_utf8_lossy(&words)
-                .replace('\0', " ")
-                .trim()
-                .to_owned()
-        }),
+        last_process,
     })
 }
 
@@ -111,8 +108,7 @@ fn last_lines(stream: &str, text: &str) -> Vec<String> {
 /// Our living descendants, each after its parent.
 fn descendants() -> Vec<Pid> {
     let parent_of = |pid: i32| {
-        let stat =
-            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+        let stat = text_of(format!("/proc/{pid}/stat"));
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
         fields.next().filter(|&state| state != "Z")?;
         Some((pid, fields.next()?.parse::<i32>().ok()?))

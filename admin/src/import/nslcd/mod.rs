@@ -71,12 +71,12 @@ pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
 /// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and `map group member`.
 fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
     let mut settings = Vec::new();
-    for (place, line) in options::lines(bytes) {
+    for (location, line) in options::lines(bytes) {
         let (word, mut value) = options::split_word(&line);
-        let mut key = options::name(&place, word)?;
+        let mut key = options::name(&location, word)?;
         anyhow::ensure!(
             !value.is_empty(),
-            "{place} has no value; mend it or make it a comment"
+            "{location} has no value; mend it or make it a comment"
         );
         let (word, rest) = options::split_word(value);
         let word = String::from_utf8_lossy(word).to_ascii_lowercase();
@@ -87,12 +87,13 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
             (key, value) = (format!("{key} {map}"), rest);
             if key.starts_with("map") {
                 let (attribute, rest) = options::split_word(value);
-                let attribute = options::name(&place, attribute)?.replace("uniquemember", "member");
+                let attribute =
+                    options::name(&location, attribute)?.replace("uniquemember", "member");
                 (key, value) = (format!("{key} {attribute}"), rest);
             }
         }
         settings.push(Setting {
-            place,
+            location,
             key,
             value: value.to_vec(),
         });

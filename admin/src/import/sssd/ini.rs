@@ -9,7 +9,7 @@ use crate::import::options::{self, Options, Setting};
 pub struct Ini {
     /// Names are as first written, and match in any letter case.
     sections: Vec<(String, Options)>,
-    /// The places of lines with something before their `=` that can be no option's name.
+    /// The locations of lines with something before their `=` that can be no option's name.
     pub odd_lines: Vec<String>,
 }
 
@@ -27,31 +27,35 @@ impl Ini {
     /// `origin` goes before the line number in messages.
     fn read(&mut self, origin: &str, bytes: &[u8]) -> anyhow::Result<()> {
         let mut current = None;
-        for (place, line) in options::lines(bytes) {
-            let place = format!("{origin}{place}");
+        for (location, line) in options::lines(bytes) {
+            let location = format!("{origin}{location}");
             if let Some(opened) = line.strip_prefix(b"[") {
-                current = Some(self.index_of(section_name(&place, opened)?));
+                current = Some(self.index_of(section_name(&location, opened)?));
                 continue;
             }
             let equals = line.iter().position(|&byte| byte == b'=');
             let (Some(section), Some(equals)) = (current, equals) else {
                 bail!(
-                    "{place} is no `option = value` under a [section]; mend it or make it a comment"
+                    "{location} is no `option = value` under a [section]; mend it or make it a comment"
                 );
             };
             let word = line[..equals].trim_ascii();
-            let key = match options::name(&place, word) {
+            let key = match options::name(&location, word) {
                 Ok(key) => key,
                 // The rest of a DN or of a filter. Any other oddity, such as an unseen letter, may hide a real option.
                 Err(_) if word.iter().any(|byte| b",()".contains(byte)) => {
-                    self.odd_lines.push(place);
+                    self.odd_lines.push(location);
                     continue;
                 }
                 Err(error) => return Err(error),
             };
             let value = line[equals + 1..].trim_ascii().to_vec();
             let (_, options) = &mut self.sections[section];
-            options.0.push(Setting { place, key, value });
+            options.0.push(Setting {
+                location,
+                key,
+                value,
+            });
         }
         Ok(())
     }
@@ -98,12 +102,12 @@ impl Ini {
 }
 
 /// `opened` is a line after its `[`.
-fn section_name<'a>(place: &str, opened: &'a [u8]) -> anyhow::Result<&'a str> {
+fn section_name<'a>(location: &str, opened: &'a [u8]) -> anyhow::Result<&'a str> {
     let Some(end) = opened.iter().position(|&byte| byte == b']') else {
-        bail!("{place} lacks its closing ]; add it");
+        bail!("{location} lacks its closing ]; add it");
     };
     match str::from_utf8(&opened[..end]) {
         Ok(name) => Ok(name.trim()),
-        Err(_) => bail!("{place} is not UTF-8; save the file in that encoding"),
+        Err(_) => bail!("{location} is not UTF-8; save the file in that encoding"),
     }
 }

@@ -49,10 +49,10 @@ pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result
         name,
         provider,
     };
-    for place in &ini.odd_lines {
+    for location in &ini.odd_lines {
         let effect = "sssd passes over it as an unknown option, and so does nsswarm; \
             if it continues the line above, join the two";
-        new.note(Note::Remark, place, effect);
+        new.note(Note::Remark, location, effect);
     }
     for name in &host.skipped_snippets {
         let why = "sssd passes over a file that is not root's with mode 0600, and so does nsswarm";

@@ -369,8 +369,8 @@ proptest! {
         ),
     ) {
         let mut bytes = sample.as_bytes().to_vec();
-        for (place, byte) in damage {
-            bytes.insert(place.index(bytes.len()), byte);
+        for (location, byte) in damage {
+            bytes.insert(location.index(bytes.len()), byte);
         }
         for new in Tool::ALL.iter().filter_map(|tool| tool.import(&bytes, None, &Host::default()).ok()) {
             let text = new.render("/secret");

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Outcome {
+pub struct Summary {
     pub against: String,
     /// How many of ours were compared.
     pub users: usize,

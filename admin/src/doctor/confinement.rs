@@ -7,6 +7,9 @@ use std::process::Command;
 
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch};
 
+use super::Finding;
+use crate::files::text_of;
+
 /// The folder that holds the snapshot and the socket, and the type that our SELinux policy gives it.
 const RUNTIME_FOLDER: &str = "/run/nsswarm";
 const RUNTIME_TYPE: &str = "nsswarm_runtime_t";
@@ -26,47 +29,31 @@ const LIBRARY_FOLDERS_32: [&str; 5] = [
     "/usr/lib",
 ];
 
-/// What one check has found.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Fine(String),
-    /// Some programs may not find directory users.
-    Warning {
-        message: String,
-        cure: String,
-    },
-    /// Directory users cannot log in.
-    Failure {
-        message: String,
-        cure: String,
-    },
-}
-
 /// Checks that our policy is in force wherever SELinux is enforcing.
-pub fn selinux() -> Verdict {
-    if !file_says("/sys/fs/selinux/enforce", "1") {
-        return Verdict::Fine("SELinux is not enforcing".into());
+pub fn selinux() -> Finding {
+    if text_of("/sys/fs/selinux/enforce").trim() != "1" {
+        return Finding::ok("SELinux is not enforcing");
     }
     match selinux_type(RUNTIME_FOLDER) {
         Some(found) if found == RUNTIME_TYPE => {
-            Verdict::Fine("SELinux is enforcing, with nsswarm's policy".into())
+            Finding::ok("SELinux is enforcing, with nsswarm's policy")
         }
-        Some(found) => Verdict::Failure {
-            message: format!(
+        Some(found) => Finding::failure(
+            format!(
                 "SELinux is enforcing and {RUNTIME_FOLDER} has the type {found} in place of {RUNTIME_TYPE}, \
                  so sshd cannot see directory users"
             ),
-            cure: LOAD_POLICY.into(),
-        },
-        None => Verdict::Warning {
-            message: format!(
+            LOAD_POLICY,
+        ),
+        None => Finding::warning(
+            format!(
                 "SELinux is enforcing and the label of {RUNTIME_FOLDER} cannot be read, \
                  so sshd may not see directory users"
             ),
-            cure: format!(
+            format!(
                 "{LOAD_POLICY}, try a login, and look for denials with `ausearch -m avc -ts recent`"
             ),
-        },
+        ),
     }
 }
 
@@ -81,39 +68,39 @@ fn selinux_type(path: &str) -> Option<String> {
 }
 
 /// Checks that AppArmor's profiles take in our rules.
-pub fn apparmor() -> Verdict {
-    if !file_says("/sys/module/apparmor/parameters/enabled", "Y") {
-        return Verdict::Fine("AppArmor is off".into());
+pub fn apparmor() -> Finding {
+    if text_of("/sys/module/apparmor/parameters/enabled").trim() != "Y" {
+        return Finding::ok("AppArmor is off");
     }
     // In a container the kernel may have AppArmor, while the profiles are those of the host.
     let Ok(nameservice) = fs::read_to_string(format!("{ABSTRACTIONS}/nameservice")) else {
-        return Verdict::Fine("this host has no AppArmor profiles".into());
+        return Finding::ok("this host has no AppArmor profiles");
     };
     let drop_in = format!("{ABSTRACTIONS}/nameservice.d/nsswarm");
     let effect = "so confined programs cannot see directory users";
     if !Path::new(&drop_in).exists() {
-        return Verdict::Warning {
-            message: format!("AppArmor is on and {drop_in} is missing, {effect}"),
-            cure: "install the package again".into(),
-        };
+        return Finding::warning(
+            format!("AppArmor is on and {drop_in} is missing, {effect}"),
+            "install the package again",
+        );
     }
     if !nameservice.contains("<abstractions/nameservice.d") {
-        return Verdict::Warning {
-            message: format!("this AppArmor is too old to read {drop_in}, {effect}"),
-            cure: format!(
+        return Finding::warning(
+            format!("this AppArmor is too old to read {drop_in}, {effect}"),
+            format!(
                 "add the line `#include <abstractions/nameservice.d>` to {ABSTRACTIONS}/nameservice, \
                  and run `systemctl reload apparmor`"
             ),
-        };
+        );
     }
-    Verdict::Fine("AppArmor is on, with nsswarm's rules".into())
+    Finding::ok("AppArmor is on, with nsswarm's rules")
 }
 
 /// Checks whether this host can run 32-bit programs which, with this nsswitch.conf, find no directory user. They
 /// cannot load our module, and glibc skips it without a word.
-pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Verdict {
+pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Finding {
     if !LOADERS_32.iter().any(|loader| Path::new(loader).exists()) {
-        return Verdict::Fine("this host has no 32-bit glibc".into());
+        return Finding::ok("this host has no 32-bit glibc");
     }
     let mut cure =
         "if such a program needs them, install the 32-bit module of sssd, nslcd or NIS, \
@@ -124,7 +111,7 @@ pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Verdict {
             continue;
         }
         if nsswitch.reaches("passwd", service) {
-            return Verdict::Fine(format!(
+            return Finding::ok(format!(
                 "32-bit programs get directory users from {service}"
             ));
         }
@@ -132,11 +119,10 @@ pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Verdict {
             "if such a program needs them, run `nsswarm enable --keep-fallback`, so that it goes on asking {service}"
         );
     }
-    Verdict::Warning {
-        message: "32-bit programs see no directory users, since nsswarm's module is for 64 bits"
-            .into(),
+    Finding::warning(
+        "32-bit programs see no directory users, since nsswarm's module is for 64 bits",
         cure,
-    }
+    )
 }
 
 fn has_32_bit_module(service: &str) -> bool {
@@ -145,8 +131,4 @@ fn has_32_bit_module(service: &str) -> bool {
         let module = fs::read(format!("{folder}/libnss_{service}.so.2"));
         module.is_ok_and(|bytes| bytes.starts_with(b"\x7fELF\x01"))
     })
-}
-
-fn file_says(path: &str, value: &str) -> bool {
-    fs::read_to_string(path).is_ok_and(|text| text.trim() == value)
 }

@@ -1,14 +1,14 @@
 //! The real nsswitch.conf, and the two copies by which an edit is undone.
 
 use std::fs::{self, File};
-use std::io;
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use nsswarm_core::config::{Config, Source};
+use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{Nsswitch, PATH};
 
-use super::Memory;
-use crate::replace::{Access, replace};
+use crate::files;
 
 pub const BEFORE: &str = "/etc/nsswitch.conf.pre-nsswarm";
 const AFTER: &str = "/etc/nsswitch.conf.post-nsswarm";
@@ -16,7 +16,7 @@ const AFTER: &str = "/etc/nsswitch.conf.post-nsswarm";
 /// Keeps any other `enable` or `disable` waiting while it exists.
 pub struct Editor {
     pub current: Nsswitch,
-    pub memory: Option<Memory>,
+    pub last_edit: Option<LastEdit>,
     _lock: File,
 }
 
@@ -27,57 +27,55 @@ impl Editor {
         // A diskless node's /etc may be on a file system without locks.
         let _ = lock.lock();
         let current = Nsswitch::load()?;
-        let memory = read_memory();
+        let last_edit = read_last_edit();
         Ok(Self {
             current,
-            memory,
+            last_edit,
             _lock: lock,
         })
     }
 
     /// The copies are written first, so that a crash at any point leaves the way back.
-    pub fn enable(&self, memory: &Memory) -> anyhow::Result<()> {
-        write(BEFORE, &memory.before)?;
-        write(AFTER, &memory.after)?;
-        write(PATH, &memory.after)
+    pub fn enable(&self, edit: &LastEdit) -> anyhow::Result<()> {
+        write(BEFORE, &edit.before)?;
+        write(AFTER, &edit.after)?;
+        write(PATH, &edit.after)
     }
 
     pub fn disable(&self, restored: &Nsswitch) -> anyhow::Result<()> {
         if *restored != self.current {
             write(PATH, restored)?;
         }
-        for path in [AFTER, BEFORE]
-            .into_iter()
-            .filter(|path| Path::new(path).exists())
-        {
-            fs::remove_file(path)
-                .map_err(|error| anyhow!("cannot remove {path}: {error}; run as root"))?;
+        for path in [AFTER, BEFORE].map(Path::new) {
+            if path.exists() {
+                files::remove(path)?;
+            }
         }
         Ok(())
     }
 }
 
 fn write(path: &str, content: &Nsswitch) -> anyhow::Result<()> {
-    let access = Access::of(PATH.as_ref()).unwrap_or(Access::PUBLIC);
-    replace(path.as_ref(), &content.to_bytes(), access).map_err(|error| {
-        let cure = match error.kind() {
-            io::ErrorKind::PermissionDenied => "run as root, and see that the file is not immutable",
-            io::ErrorKind::StorageFull => "free some room",
-            _ => "where /etc or the file is mounted from elsewhere, make the edit that --dry-run shows there",
-        };
-        anyhow!("cannot write {path}: {error}; {cure}")
-    })
+    files::write(path.as_ref(), &content.to_bytes(), PATH.as_ref())
+}
+
+/// Whether shadow records can arrive under this configuration. On a bundle node the head decides.
+pub fn may_serve_shadow(config: &Config) -> bool {
+    config.accounts.shadow || matches!(config.source, Source::Bundle(_))
 }
 
 /// This host's file as it was before `enable`, as far as that is known.
 pub fn before_enable(current: &Nsswitch) -> Nsswitch {
-    current.without_warm(read_memory().as_ref())
+    current.without_warm(read_last_edit().as_ref())
 }
 
-fn read_memory() -> Option<Memory> {
+fn read_last_edit() -> Option<LastEdit> {
     let read = |path| fs::read(path).ok().map(|bytes| Nsswitch::parse(&bytes));
-    Some(Memory {
+    Some(LastEdit {
         before: read(BEFORE)?,
         after: read(AFTER).unwrap_or_default(),
     })
 }
+
+#[cfg(test)]
+mod tests;

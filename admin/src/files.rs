@@ -1,0 +1,85 @@
+//! Reads, lists and replaces the files of other programs.
+
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::anyhow;
+use nsswarm_host::atomic::TempFile;
+
+/// The mode and owner of a file.
+#[derive(Clone, Copy)]
+pub struct Ownership {
+    pub mode: u32,
+    /// The uid and gid. `None` is the caller's.
+    pub owner: Option<(u32, u32)>,
+}
+
+impl Ownership {
+    pub const PUBLIC: Self = Self {
+        mode: 0o644,
+        owner: None,
+    };
+
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let metadata = fs::metadata(path)?;
+        Ok(Self {
+            mode: metadata.mode() & 0o7777,
+            owner: Some((metadata.uid(), metadata.gid())),
+        })
+    }
+}
+
+/// Replaces a file, or the target of a link. A reader, or a reboot, finds the old content or the new.
+pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let temporary = TempFile::write(&path, ownership.mode, &[content])?;
+    if let Some((uid, gid)) = ownership.owner {
+        fchown(temporary.file(), Some(uid), Some(gid))?;
+    }
+    temporary.commit_durably(true)
+}
+
+/// As [`replace`], with the mode and owner of the file `like`, if that exists.
+pub fn write(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
+    let ownership = Ownership::of(like).unwrap_or(Ownership::PUBLIC);
+    replace(path, content, ownership).map_err(|error| cannot("write", path, &error))
+}
+
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    fs::remove_file(path).map_err(|error| cannot("remove", path, &error))
+}
+
+/// The error of a failed change to a file, with its cure.
+pub fn cannot(verb: &str, path: &Path, error: &io::Error) -> anyhow::Error {
+    let cure = match error.kind() {
+        io::ErrorKind::PermissionDenied => "run as root, and see that the file is not immutable",
+        io::ErrorKind::StorageFull => "free some room",
+        _ => {
+            "where /etc or the file is mounted from elsewhere, make the edit that --dry-run shows there"
+        }
+    };
+    anyhow!("cannot {verb} {}: {error}; {cure}", path.display())
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
+    let path = path.display();
+    anyhow!("cannot read {path}: {error}; check the path, and run as root")
+}
+
+/// The text of a file, to be searched and never written back. It is empty if it cannot be read.
+pub fn text_of(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The files in a folder whose names pass a test, sorted. There are none if it cannot be read.
+pub fn list(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if is_wanted(&entry.file_name().to_string_lossy()) && entry.path().is_file() {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    paths
+}
