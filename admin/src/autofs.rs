@@ -1,8 +1,8 @@
 //! Points autofs at the map files that the daemon writes, and back at the directory.
 //!
-//! autofs has a fixed list of services, so `warm` cannot go on the `automount` line of nsswitch.conf. Instead, each line
-//! of the node's own map files that leads to the directory gets the path of our copy. The `automount` line then loses
-//! its network services.
+//! autofs has a fixed list of services, so `warm` cannot go on the `automount` line of
+//! nsswitch.conf. Instead, each line of the node's own map files that leads to the directory gets
+//! the path of our copy. The `automount` line then loses its network services.
 
 mod local_maps;
 
@@ -46,8 +46,9 @@ pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
     marked::apply(&files, Vec::new(), "autofs", &UNITS, dry_run)
 }
 
-/// What keeps a mount from being looked up in local data. The `automount` line is checked with the rest of its file.
-pub fn examine(config: &Config) -> Vec<Problem> {
+/// What keeps a mount from being looked up in local data. The `automount` line is checked with the
+/// rest of its file.
+pub(crate) fn examine(config: &Config) -> Vec<Problem> {
     let edits = match &config.automount {
         Some(settings) => local_maps::redirect(&settings.directory),
         None => local_maps::restore(),
@@ -70,7 +71,8 @@ pub fn examine(config: &Config) -> Vec<Problem> {
     problems
 }
 
-/// `None` where authselect would undo an edit. The line then matters only for a key that a node's own map lacks.
+/// `None` where authselect would undo an edit. The line then matters only for a key that a node's
+/// own map lacks.
 fn nsswitch_file() -> anyhow::Result<Option<MarkedFile>> {
     if authselect::writes_nsswitch() {
         return Ok(None);
@@ -86,7 +88,8 @@ fn drop_network_services(file: &mut MarkedFile) {
     }
 }
 
-/// The `automount` line without its network services and their actions. `None` for another line, or one that has none.
+/// The `automount` line without its network services and their actions. `None` for another line, or
+/// one that has none.
 fn without_network_services(line: &str) -> Option<String> {
     let (label, rest) = line.split_at_checked(LABEL.len())?;
     if !label.eq_ignore_ascii_case(LABEL) {

@@ -75,8 +75,8 @@ pub fn report() -> anyhow::Result<Report> {
     report_within(PATIENCE)
 }
 
-/// As `report`, but it waits for a daemon that is starting. Lookups are answered, and `nsswarm wait` ends, before the
-/// socket is there.
+/// As `report`, but it waits for a daemon that is starting. Lookups are answered, and
+/// `nsswarm wait` ends, before the socket is there.
 pub fn report_once_started() -> anyhow::Result<Report> {
     /// How long a daemon that was just launched may take to get its lock, and then to listen.
     const TO_LOCK: Duration = Duration::from_millis(1500);

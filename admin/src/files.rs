@@ -30,7 +30,8 @@ impl Ownership {
     }
 }
 
-/// Replaces a file, or the target of a link. A reader, or a reboot, finds the old content or the new.
+/// Replaces a file, or the target of a link. A reader, or a reboot, finds the old content or the
+/// new.
 pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let temporary = TempFile::write(&path, ownership.mode, &[content])?;
@@ -41,17 +42,17 @@ pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<
 }
 
 /// As [`replace`], with the mode and owner of the file `like`, if that exists.
-pub fn write(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
+pub(crate) fn write(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
     let ownership = Ownership::of(like).unwrap_or(Ownership::PUBLIC);
     replace(path, content, ownership).map_err(|error| cannot("write", path, &error))
 }
 
-pub fn remove(path: &Path) -> anyhow::Result<()> {
+pub(crate) fn remove(path: &Path) -> anyhow::Result<()> {
     fs::remove_file(path).map_err(|error| cannot("remove", path, &error))
 }
 
 /// The error of a failed change to a file, with its cure.
-pub fn cannot(verb: &str, path: &Path, error: &io::Error) -> anyhow::Error {
+pub(crate) fn cannot(verb: &str, path: &Path, error: &io::Error) -> anyhow::Error {
     let cure = match error.kind() {
         io::ErrorKind::PermissionDenied => "run as root, and see that the file is not immutable",
         io::ErrorKind::StorageFull => "free some room",
@@ -62,18 +63,18 @@ pub fn cannot(verb: &str, path: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot {verb} {}: {error}; {cure}", path.display())
 }
 
-pub fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     let path = path.display();
     anyhow!("cannot read {path}: {error}; check the path, and run as root")
 }
 
 /// The text of a file, to be searched and never written back. It is empty if it cannot be read.
-pub fn text_of(path: impl AsRef<Path>) -> String {
+pub(crate) fn text_of(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 /// The files in a folder whose names pass a test, sorted. There are none if it cannot be read.
-pub fn list(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+pub(crate) fn list(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if is_wanted(&entry.file_name().to_string_lossy()) && entry.path().is_file() {

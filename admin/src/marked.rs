@@ -1,7 +1,7 @@
 //! Edits to the files of other programs, which carry their own undoing.
 //!
-//! A comment above each of our lines holds the line that it replaced. So `disable` needs no copy of the file, restores
-//! it byte for byte, and keeps whatever else was edited meanwhile.
+//! A comment above each of our lines holds the line that it replaced. So `disable` needs no copy of
+//! the file, restores it byte for byte, and keeps whatever else was edited meanwhile.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,8 +18,8 @@ const ADDED_WITH_LINE_FEED: &[u8] =
     b"# nsswarm enable added the next line, and the line feed above.\n";
 
 /// A file, and what it is to become.
-pub struct MarkedFile {
-    pub path: PathBuf,
+pub(crate) struct MarkedFile {
+    pub(crate) path: PathBuf,
     current: Vec<u8>,
     /// The lines without our edits, each with its line feed if it has one.
     original: Vec<Vec<u8>>,
@@ -28,8 +28,9 @@ pub struct MarkedFile {
 }
 
 impl MarkedFile {
-    /// Reads a file and sets our edits aside, so that saving it at once undoes them. `None` if there is no such file.
-    pub fn open(path: &Path) -> anyhow::Result<Option<Self>> {
+    /// Reads a file and sets our edits aside, so that saving it at once undoes them. `None` if
+    /// there is no such file.
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Option<Self>> {
         if !path.is_file() {
             return Ok(None);
         }
@@ -50,26 +51,27 @@ impl MarkedFile {
     }
 
     /// The lines as they were before any `enable`.
-    pub fn lines(&self) -> &[Vec<u8>] {
+    pub(crate) fn lines(&self) -> &[Vec<u8>] {
         &self.original
     }
 
     /// Replaces the line at `index`. `line` gets the ending of the old one.
-    pub fn replace(&mut self, index: usize, line: &[u8]) {
+    pub(crate) fn replace(&mut self, index: usize, line: &[u8]) {
         self.replacements[index] = Some(line.trim_ascii_end().to_vec());
     }
 
-    /// Adds a line at the end. It must include a map by its path, since that is how it is recognised later.
-    pub fn add(&mut self, line: String) {
+    /// Adds a line at the end. It must include a map by its path, since that is how it is
+    /// recognised later.
+    pub(crate) fn add(&mut self, line: String) {
         self.added.push(line);
     }
 
-    pub fn is_changed(&self) -> bool {
+    pub(crate) fn is_changed(&self) -> bool {
         self.to_bytes() != self.current
     }
 
     /// What saving would change, for the admin to read.
-    pub fn changes(&self) -> Vec<String> {
+    pub(crate) fn changes(&self) -> Vec<String> {
         let wanted = self.to_bytes();
         let mut changes = vec![format!("{}:", self.path.display())];
         for (sign, text, other) in [('-', &self.current, &wanted), ('+', &wanted, &self.current)] {
@@ -129,8 +131,8 @@ fn original_lines(text: &[u8]) -> Vec<Vec<u8>> {
     original
 }
 
-/// Whether the line under our comment is still the one that took the place of `old`: it sets the same thing. Somebody
-/// may have deleted ours, and the line that then follows must stay.
+/// Whether the line under our comment is still the one that took the place of `old`: it sets the
+/// same thing. Somebody may have deleted ours, and the line that then follows must stay.
 fn is_ours(old: &[u8], line: &[u8]) -> bool {
     if old.trim_ascii_start().starts_with(b"+") {
         return line.trim_ascii_start().starts_with(b"+/");
@@ -173,9 +175,9 @@ impl EditReport {
     }
 }
 
-/// Saves the files that changed, and has `program` read them again. `units` are the names that distributions give the
-/// program's service.
-pub fn apply(
+/// Saves the files that changed, and has `program` read them again. `units` are the names that
+/// distributions give the program's service.
+pub(crate) fn apply(
     files: &[MarkedFile],
     problems: Vec<Problem>,
     program: &str,
@@ -214,9 +216,9 @@ fn reload(units: &[&str]) -> bool {
 
 /// What `doctor` should say about a file of another program.
 #[derive(Debug)]
-pub struct Problem {
-    pub message: String,
-    pub cure: String,
+pub(crate) struct Problem {
+    pub(crate) message: String,
+    pub(crate) cure: String,
 }
 
 #[cfg(test)]

@@ -65,7 +65,7 @@ pub fn may_serve_shadow(config: &Config) -> bool {
 }
 
 /// This host's file as it was before `enable`, as far as that is known.
-pub fn before_enable(current: &Nsswitch) -> Nsswitch {
+pub(crate) fn before_enable(current: &Nsswitch) -> Nsswitch {
     current.without_warm(read_last_edit().as_ref())
 }
 

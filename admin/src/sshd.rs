@@ -1,6 +1,7 @@
 //! Hands sshd's `AuthorizedKeysCommand` from sssd to `nsswarm ssh-keys`, and back.
 //!
-//! Only a line that names sssd's command is replaced. To add one would let in keys that this node never took.
+//! Only a line that names sssd's command is replaced. To add one would let in keys that this node
+//! never took.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +17,8 @@ const FOLDER: &str = "/etc/ssh";
 const CONFIG: &str = "/etc/ssh/sshd_config";
 const UNITS: [&str; 2] = ["sshd.service", "ssh.service"];
 const SSSD_COMMAND: &str = "sss_ssh_authorizedkeys";
-/// Where the packages install this program. The path outlasts the copy that `enable` may have been run from.
+/// Where the packages install this program. The path outlasts the copy that `enable` may have been
+/// run from.
 const PROGRAM: &str = "/usr/sbin/nsswarm";
 
 /// Takes the command over if keys are served, and hands it back if they no longer are.
@@ -46,7 +48,7 @@ pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
 }
 
 /// What keeps a login by key from being answered from local data.
-pub fn examine(config: &Config) -> Vec<Problem> {
+pub(crate) fn examine(config: &Config) -> Vec<Problem> {
     if config.accounts.ssh_keys
         && let Err(problem) = check_served(config)
     {
@@ -77,7 +79,7 @@ pub fn examine(config: &Config) -> Vec<Problem> {
 }
 
 /// Whether sshd takes keys from sssd, or did before `enable`.
-pub fn asks_sssd() -> bool {
+pub(crate) fn asks_sssd() -> bool {
     names_sssd(&files().unwrap_or_default())
 }
 
@@ -126,8 +128,8 @@ fn program() -> PathBuf {
     }
 }
 
-/// Without keys to give, taking the command over would lock their owners out. A node with no data at all, such as an
-/// image, is taken at its configuration's word.
+/// Without keys to give, taking the command over would lock their owners out. A node with no data
+/// at all, such as an image, is taken at its configuration's word.
 fn check_served(config: &Config) -> Result<(), Problem> {
     let has_data = paths::live_snapshot().exists() || paths::durable_snapshot().exists();
     let cure = match config.source {
@@ -145,7 +147,8 @@ fn check_served(config: &Config) -> Result<(), Problem> {
     })
 }
 
-/// sshd refuses a command that anybody but root could replace, and every key from the directory would then fail.
+/// sshd refuses a command that anybody but root could replace, and every key from the directory
+/// would then fail.
 fn check_ownership(program: &Path) -> Result<(), Problem> {
     let real = program
         .canonicalize()

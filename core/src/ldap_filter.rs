@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// How deep filters may nest. Reading, sending and dropping a filter each take a stack frame for every level.
+/// How deep filters may nest. Reading, sending and dropping a filter each take a stack frame for
+/// every level.
 const MAX_DEPTH: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +17,8 @@ pub enum Filter {
         comparison: Comparison,
         value: Vec<u8>,
     },
-    /// A value with wildcards. `first` and `last` are empty where the pattern begins or ends with one.
+    /// A value with wildcards. `first` and `last` are empty where the pattern begins or ends with
+    /// one.
     Substrings {
         attribute: String,
         first: Vec<u8>,
@@ -41,7 +43,8 @@ pub enum Comparison {
     Approximate,
 }
 
-/// The filter without surrounding spaces, and with its outer parentheses, so that it can be a term of another.
+/// The filter without surrounding spaces, and with its outer parentheses, so that it can be a term
+/// of another.
 pub fn enclosed(text: &str) -> String {
     let text = text.trim_ascii();
     if text.starts_with('(') {
@@ -284,7 +287,8 @@ fn equality(attribute: String, pattern: &str) -> Result<Filter, String> {
     })
 }
 
-/// `left` is `attribute:dn:rule`, where any two parts may be left out but not both the attribute and the rule.
+/// `left` is `attribute:dn:rule`, where any two parts may be left out but not both the attribute
+/// and the rule.
 fn extensible(left: &str, right: &str) -> Result<Filter, String> {
     let mut parts = left.split(':').peekable();
     let attribute = match parts.next() {
@@ -334,7 +338,8 @@ fn split_at_wildcards(text: &str) -> Result<Vec<Vec<u8>>, String> {
     Ok(parts)
 }
 
-/// Reads what follows a backslash: two hexadecimal digits or, as in LDAP version 2, the special character itself.
+/// Reads what follows a backslash: two hexadecimal digits or, as in LDAP version 2, the special
+/// character itself.
 fn escaped(bytes: &mut impl Iterator<Item = u8>) -> Option<u8> {
     let first = bytes.next()?;
     if b"*()\\".contains(&first) {

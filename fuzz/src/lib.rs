@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm::serve::nscd::wire;
-use nsswarm_admin::import::{Note, Host, Tool};
+use nsswarm_admin::import::{Host, Note, Tool};
 use nsswarm_core::config::Config;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::record::{NetgroupMember, Record};

@@ -29,7 +29,8 @@ pub fn uid_of(name: &[u8]) -> Option<u32> {
     }
 }
 
-/// Whether `user`, with their local groups, may read `path`. The kernel decides, so that ACLs count. Only root can ask.
+/// Whether `user`, with their local groups, may read `path`. The kernel decides, so that ACLs
+/// count. Only root can ask.
 pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
     let (uid, gid) = (user.uid, user.gid);
     // Not getgrouplist, which would wait for any network service that is still in nsswitch.conf.
@@ -47,7 +48,8 @@ pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
     };
     let mut test = Command::new("/bin/sh");
     test.args(["-c", r#"test -r "$0""#]).arg(path);
-    // SAFETY: between fork and exec this makes three system calls, and neither allocates nor takes a lock.
+    // SAFETY: between fork and exec this makes three system calls, and neither allocates nor takes
+    // a lock.
     unsafe { test.pre_exec(become_user) };
     Ok(test.status()?.success())
 }

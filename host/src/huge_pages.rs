@@ -1,7 +1,8 @@
 //! Gives huge pages to a buffer, or to a file on a tmpfs.
 //!
-//! A file that holds every account is large, so most of what a new process pays for its lookups is page faults. With
-//! huge pages one fault maps 2 MiB, where the client's mapping is aligned. The file is quicker to write and to free, too.
+//! A file that holds every account is large, so most of what a new process pays for its lookups is
+//! page faults. With huge pages one fault maps 2 MiB, where the client's mapping is aligned. The
+//! file is quicker to write and to free, too.
 
 #![allow(unsafe_code)]
 
@@ -21,8 +22,8 @@ const MADV_POPULATE_WRITE: libc::c_int = 23;
 /// Below this size, a second thread saves too little.
 const WORTH_TWO_THREADS: usize = 32 << 20;
 
-/// An empty buffer that is about to be filled. It has huge pages, since faulting in a snapshot's worth of small ones
-/// costs more than the copying does.
+/// An empty buffer that is about to be filled. It has huge pages, since faulting in a snapshot's
+/// worth of small ones costs more than the copying does.
 pub fn large_buffer(capacity: usize) -> Vec<u8> {
     let mut buffer = Vec::<u8>::with_capacity(capacity);
     let skipped = buffer.as_ptr().align_offset(SIZE);
@@ -40,8 +41,8 @@ pub fn large_buffer(capacity: usize) -> Vec<u8> {
 
 /// Has the kernel find and clear the huge pages of a range. A refusal only costs time later.
 ///
-/// In a virtual machine whose host must first back those pages, this is half of the time that a new user's first lookup
-/// waits. So two threads share a large range.
+/// In a virtual machine whose host must first back those pages, this is half of the time that a new
+/// user's first lookup waits. So two threads share a large range.
 ///
 /// # Safety
 ///
@@ -61,8 +62,9 @@ unsafe fn get_pages(start: usize, length: usize, advice: libc::c_int) {
     });
 }
 
-/// Prepares an empty file for the `length` bytes that are about to be written to it from its start. Only pages that
-/// will be filled are made huge, so this costs no memory. Where it fails, the file just gets small pages.
+/// Prepares an empty file for the `length` bytes that are about to be written to it from its start.
+/// Only pages that will be filled are made huge, so this costs no memory. Where it fails, the file
+/// just gets small pages.
 pub fn prepare(file: &File, length: usize) {
     let Some(length) = NonZeroUsize::new(length / SIZE * SIZE) else {
         return;
@@ -81,8 +83,8 @@ pub fn prepare(file: &File, length: usize) {
 
 fn collapse(file: &File, length: NonZeroUsize) -> nix::Result<()> {
     let room = length.saturating_add(SIZE);
-    // SAFETY: the kernel chooses where the room lies. The file is mapped only over a part of it, and nothing reads or
-    // writes either before all of it is unmapped.
+    // SAFETY: the kernel chooses where the room lies. The file is mapped only over a part of it,
+    // and nothing reads or writes either before all of it is unmapped.
     unsafe {
         let start = mmap_anonymous(None, room, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE)?;
         let aligned = NonZeroUsize::new(start.addr().get().next_multiple_of(SIZE));

@@ -1,4 +1,5 @@
-//! This machine: its nsswitch.conf, its accounts, and small safe wrappers around the calls that need `unsafe`.
+//! This machine: its nsswitch.conf, its accounts, and small safe wrappers around the calls that
+//! need `unsafe`.
 
 pub mod access;
 pub mod account;

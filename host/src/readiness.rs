@@ -14,7 +14,8 @@ pub struct Watched<T: AsRawFd>(AsyncFd<T>);
 
 /// `owner` is a socket, a file or an `OwnedFd`, or an `Arc` of one.
 pub fn watch<T: AsFd + AsRawFd + 'static>(owner: T, interest: Interest) -> io::Result<Watched<T>> {
-    // SAFETY: `owner` holds its descriptor open until it is dropped, which `AsyncFd` does after deregistering it.
+    // SAFETY: `owner` holds its descriptor open until it is dropped, which `AsyncFd` does after
+    // deregistering it.
     Ok(Watched(unsafe {
         AsyncFd::register_with_interest(owner, interest)
     }?))

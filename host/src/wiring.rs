@@ -1,5 +1,6 @@
-//! Whether this node's nsswitch.conf and PAM stacks still use nsswarm, as far as any user can tell. An upgrade or a
-//! configuration manager may undo what `nsswarm enable` did. `nsswarm doctor` looks much more closely.
+//! Whether this node's nsswitch.conf and PAM stacks still use nsswarm, as far as any user can tell.
+//! An upgrade or a configuration manager may undo what `nsswarm enable` did. `nsswarm doctor` looks
+//! much more closely.
 
 use std::fs;
 
@@ -19,8 +20,9 @@ pub fn has_pam_module() -> bool {
     names(&pam_files(), "pam_warm.so")
 }
 
-/// Whether pam_warm.so is missing where it is needed: beside the directory's own module, which may let a barred user
-/// in while the directory is down, or wherever nsswarm `has_rules` on who may log in.
+/// Whether pam_warm.so is missing where it is needed: beside the directory's own module, which may
+/// let a barred user in while the directory is down, or wherever nsswarm `has_rules` on who may log
+/// in.
 pub fn pam_is_wrong(has_rules: bool) -> bool {
     let files = pam_files();
     let is_needed = has_rules || names(&files, "pam_sss.so") || names(&files, "pam_ldap.so");

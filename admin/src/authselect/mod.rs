@@ -1,7 +1,8 @@
 //! Switches a host whose nsswitch.conf and PAM stacks authselect generates, as on RHEL 8 and later.
 //!
-//! authselect would undo an edit of those files. So `enable` selects a profile of ours, which is the admin's profile
-//! with the edit in its templates, and `disable` selects the admin's again. The features stay as they are.
+//! authselect would undo an edit of those files. So `enable` selects a profile of ours, which is
+//! the admin's profile with the edit in its templates, and `disable` selects the admin's again. The
+//! features stay as they are.
 
 mod profile;
 mod program;
@@ -39,7 +40,8 @@ impl Files {
     }
 }
 
-/// Whether this host's nsswitch.conf is authselect's. After `authselect opt-out` it is not, whatever its first line says.
+/// Whether this host's nsswitch.conf is authselect's. After `authselect opt-out` it is not,
+/// whatever its first line says.
 pub fn writes_nsswitch() -> bool {
     fs::canonicalize(nsswitch::PATH).is_ok_and(|path| path.starts_with(FOLDER))
 }
@@ -84,8 +86,8 @@ impl Selection {
         program::generate(selected, &self.features)
     }
 
-    /// Selects a profile that generates `after` where the admin's generates `before`. Returns false if the host already
-    /// has those files.
+    /// Selects a profile that generates `after` where the admin's generates `before`. Returns false
+    /// if the host already has those files.
     pub fn enable(&self, before: &Files, after: &Files) -> anyhow::Result<bool> {
         if is_installed(after) {
             return Ok(false);
@@ -120,7 +122,8 @@ impl Selection {
 
     /// Selecting a profile would overwrite whatever somebody has changed in the generated files.
     fn require_no_edits(&self) -> anyhow::Result<()> {
-        // `authselect check` sees that the links are in place. Its later versions do not look at the content.
+        // `authselect check` sees that the links are in place. Its later versions do not look at
+        // the content.
         let generated = self.selected_files()?;
         let is_untouched = program::is_configuration_valid()? && is_installed(&generated);
         let arguments = format!("{} {}", self.profile, self.features.join(" "));

@@ -12,9 +12,9 @@ use super::{FOLDER, Files, template};
 use crate::files::{Ownership, cannot, replace};
 
 /// Our profile. It is not `custom/nsswarm`, which an admin may have made by hand.
-pub const OURS: &str = "custom/with-nsswarm";
+pub(crate) const OURS: &str = "custom/with-nsswarm";
 /// Our profile while it is being written and tried.
-pub const TEMPORARY: &str = "custom/with-nsswarm-draft";
+pub(crate) const TEMPORARY: &str = "custom/with-nsswarm-draft";
 
 /// The file in our profile that names the admin's.
 const BASE_FILE: &str = "based-on";
@@ -31,12 +31,12 @@ fn folder(profile: &str) -> PathBuf {
     Path::new("/usr/share/authselect/default").join(profile)
 }
 
-pub fn exists(profile: &str) -> bool {
+pub(crate) fn exists(profile: &str) -> bool {
     folder(profile).is_dir()
 }
 
 /// The profile that was selected before ours.
-pub fn base_of_ours() -> anyhow::Result<String> {
+pub(crate) fn base_of_ours() -> anyhow::Result<String> {
     let path = folder(OURS).join(BASE_FILE);
     let text = fs::read_to_string(&path).map_err(|error| {
         anyhow!(
@@ -47,9 +47,9 @@ pub fn base_of_ours() -> anyhow::Result<String> {
     Ok(text.trim().to_owned())
 }
 
-/// Writes a profile that differs from `base` as `after` differs from `before`. A template that needs no edit is a link
-/// to the one in `base`, so that it follows the distribution's updates.
-pub fn write_temporary(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
+/// Writes a profile that differs from `base` as `after` differs from `before`. A template that
+/// needs no edit is a link to the one in `base`, so that it follows the distribution's updates.
+pub(crate) fn write_temporary(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
     let base_folder = folder(base);
     let mut own_files = vec![("README", readme(base)), (BASE_FILE, format!("{base}\n"))];
     let old_texts = before.texts();
@@ -97,8 +97,9 @@ fn fill_temporary(base_folder: &Path, own_files: &[(&str, String)]) -> io::Resul
     Ok(())
 }
 
-/// Makes the temporary profile ours. That may be selected meanwhile, so it is replaced file by file and never missing.
-pub fn adopt_temporary() -> anyhow::Result<()> {
+/// Makes the temporary profile ours. That may be selected meanwhile, so it is replaced file by file
+/// and never missing.
+pub(crate) fn adopt_temporary() -> anyhow::Result<()> {
     move_files(&folder(TEMPORARY), &folder(OURS))
         .map_err(|error| cannot("write", &folder(OURS), &error))
 }
@@ -119,7 +120,7 @@ fn move_files(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Removes a profile, if it is there.
-pub fn remove(profile: &str) -> anyhow::Result<()> {
+pub(crate) fn remove(profile: &str) -> anyhow::Result<()> {
     if !exists(profile) {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use super::{Files, NSSWITCH};
 
 /// The selected profile, and the features that are on.
-pub fn current() -> anyhow::Result<(String, Vec<String>)> {
+pub(crate) fn current() -> anyhow::Result<(String, Vec<String>)> {
     let output = run(&["current", "--raw"], &[])?;
     let mut words = output.split_whitespace().map(String::from);
     let profile = words
@@ -17,17 +17,17 @@ pub fn current() -> anyhow::Result<(String, Vec<String>)> {
 }
 
 /// Whether `authselect check` passes.
-pub fn is_configuration_valid() -> anyhow::Result<bool> {
+pub(crate) fn is_configuration_valid() -> anyhow::Result<bool> {
     Ok(attempt(&["check"], &[])?.status.success())
 }
 
-pub fn select(profile: &str, features: &[String]) -> anyhow::Result<()> {
+pub(crate) fn select(profile: &str, features: &[String]) -> anyhow::Result<()> {
     run(&["select", "--quiet", profile], features)?;
     Ok(())
 }
 
 /// What a profile would generate. Nothing is written.
-pub fn generate(profile: &str, features: &[String]) -> anyhow::Result<Files> {
+pub(crate) fn generate(profile: &str, features: &[String]) -> anyhow::Result<Files> {
     let output = format!("\n{}", run(&["test", profile], features)?);
     let mut files = Files::default();
     // Each file is printed after a line such as `File /etc/pam.d/system-auth:`.

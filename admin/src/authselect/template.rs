@@ -1,7 +1,8 @@
 //! Carries an edit of a generated file back into the template that generates it.
 //!
-//! A template's lines have conditions, such as `{include if "with-faillock"}`, which authselect alone evaluates. So a
-//! generated line is matched with the template's lines by its subject: a database, or a PAM phase and module.
+//! A template's lines have conditions, such as `{include if "with-faillock"}`, which authselect
+//! alone evaluates. So a generated line is matched with the template's lines by its subject: a
+//! database, or a PAM phase and module.
 
 use super::NSSWITCH;
 
@@ -15,7 +16,7 @@ struct Hunk<'a> {
 }
 
 /// `template`, which generates `old`, edited to generate `new`. `name` is the file's.
-pub fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
+pub(crate) fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
     let mut lines: Vec<String> = template.lines().map(String::from).collect();
     for hunk in hunks(old, new) {
         let has_subject_of = |line: &str, other: &str| subject(name, line) == subject(name, other);
@@ -26,7 +27,8 @@ pub fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
                 .iter()
                 .any(|removed| has_subject_of(line, removed))
             {
-                // It stays as a comment, since authselect refuses a feature that no template mentions.
+                // It stays as a comment, since authselect refuses a feature that no template
+                // mentions.
                 line.insert_str(0, "# ");
                 position = Some(index + 1);
             }
@@ -41,13 +43,14 @@ pub fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
 }
 
 /// Whether two texts of the file `name` differ only in layout and comments.
-pub fn means_the_same(name: &str, one: &str, other: &str) -> bool {
+pub(crate) fn means_the_same(name: &str, one: &str, other: &str) -> bool {
     let words = |text| {
         let mut lines = Vec::new();
         for line in active_lines(text) {
             lines.push(line.split_whitespace().collect::<Vec<_>>());
         }
-        // Before version 1.3, authselect puts the lines of user-nsswitch.conf after those of the template.
+        // Before version 1.3, authselect puts the lines of user-nsswitch.conf after those of the
+        // template.
         if name == NSSWITCH {
             lines.sort();
         }

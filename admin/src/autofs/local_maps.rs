@@ -1,4 +1,5 @@
-//! The node's own map files, and the edits that lead their lines from the directory to our copy of it.
+//! The node's own map files, and the edits that lead their lines from the directory to our copy of
+//! it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -21,15 +22,15 @@ const SETTINGS: [&str; 3] = [
 ];
 
 #[derive(Default)]
-pub struct Edits {
+pub(crate) struct Edits {
     /// Every map file of the node, be it changed or not.
-    pub files: Vec<MarkedFile>,
+    pub(crate) files: Vec<MarkedFile>,
     /// What cannot be led to our copy.
-    pub problems: Vec<Problem>,
+    pub(crate) problems: Vec<Problem>,
 }
 
 /// The files without our edits.
-pub fn restore() -> anyhow::Result<Edits> {
+pub(crate) fn restore() -> anyhow::Result<Edits> {
     let mut edits = Edits::default();
     let (maps, _) = open_all(&master_path())?;
     edits.files.extend(maps.into_iter().map(|map| map.file));
@@ -37,7 +38,7 @@ pub fn restore() -> anyhow::Result<Edits> {
 }
 
 /// The files with each line that leads to the directory leading to `folder` instead.
-pub fn redirect(folder: &Path) -> anyhow::Result<Edits> {
+pub(crate) fn redirect(folder: &Path) -> anyhow::Result<Edits> {
     let master = master_path();
     if !master.is_file() {
         let mut edits = restore()?;
@@ -57,7 +58,8 @@ pub fn redirect(folder: &Path) -> anyhow::Result<Edits> {
     {
         let redirected = map.redirect(&copy, &mut edits.problems);
         leads_to_copy |= !redirected.is_empty();
-        // For a key that a map of the node lacks, autofs went on to the directory's map of that name.
+        // For a key that a map of the node lacks, autofs went on to the directory's map of that
+        // name.
         let is_asked_by_name = named.contains(&map.file.path) || !map.is_reached;
         if is_asked_by_name
             && let Some(namesake) = copy.find(file_name(&map.file.path))
@@ -109,7 +111,8 @@ impl LocalMap {
             else {
                 continue;
             };
-            // Only in a master map does the daemon check and rewrite the lines as those of a master map.
+            // Only in a master map does the daemon check and rewrite the lines as those of a master
+            // map.
             let is_read_as_master = self.is_master && is_include(&line);
             match copy.expect(name).filter(|map| automount::is_master(map.as_bytes()) == is_read_as_master) {
                 Some(map) => {
@@ -127,7 +130,8 @@ impl LocalMap {
         redirected
     }
 
-    /// The file of the node that a line of this map leads to. A map that includes its own name means the directory's.
+    /// The file of the node that a line of this map leads to. A map that includes its own name
+    /// means the directory's.
     fn local_file(&self, reference: &Reference) -> Option<PathBuf> {
         match reference {
             Reference::File(path) => Some(path.into()),
@@ -139,10 +143,12 @@ impl LocalMap {
     }
 }
 
-/// Opens the master map first, then all that it leads to, and then the other map files in /etc, which the directory's
-/// maps may lead to. It also gives the files that a line leads to by a bare name.
+/// Opens the master map first, then all that it leads to, and then the other map files in /etc,
+/// which the directory's maps may lead to. It also gives the files that a line leads to by a bare
+/// name.
 fn open_all(master: &Path) -> anyhow::Result<(Vec<LocalMap>, BTreeSet<PathBuf>)> {
-    // Each path comes with whether it is a master map, and whether it is reached. The last is opened first.
+    // Each path comes with whether it is a master map, and whether it is reached. The last is
+    // opened first.
     let mut waiting = Vec::new();
     for path in files_in(Path::new(ETC)) {
         let name = file_name(&path).as_bytes();
@@ -247,8 +253,8 @@ impl<'a> OurCopy<'a> {
         }
     }
 
-    /// How to name a map after a `+`. With `file:` there, autofs takes a map of the same name for the including file
-    /// itself, and passes over it.
+    /// How to name a map after a `+`. With `file:` there, autofs takes a map of the same name for
+    /// the including file itself, and passes over it.
     fn included(&self, name: &str) -> String {
         self.folder.join(name).display().to_string()
     }

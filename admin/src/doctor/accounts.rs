@@ -11,7 +11,7 @@ use super::{Check, some_of};
 /// Before 23.11, Slurm looks a group up with a buffer of this size and never a larger one.
 const SLURM_BUFFER: usize = 64 << 10;
 
-pub fn clashes(check: &mut Check, snapshot: &Snapshot) {
+pub(crate) fn clashes(check: &mut Check, snapshot: &Snapshot) {
     for (file, table, kind) in [
         ("/etc/passwd", Table::Users, "users"),
         ("/etc/group", Table::Groups, "groups"),
@@ -66,7 +66,7 @@ fn name_and_id(line: &[u8]) -> Option<(&[u8], u32)> {
     Some((name, str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?))
 }
 
-pub fn large_groups(check: &mut Check, snapshot: &Snapshot) {
+pub(crate) fn large_groups(check: &mut Check, snapshot: &Snapshot) {
     let groups = snapshot
         .records(Table::Groups)
         .into_iter()

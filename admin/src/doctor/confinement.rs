@@ -1,5 +1,5 @@
-//! Finds the programs that cannot reach nsswarm, although the admin's shell can: those that SELinux or AppArmor
-//! confines, and those built for 32 bits.
+//! Finds the programs that cannot reach nsswarm, although the admin's shell can: those that SELinux
+//! or AppArmor confines, and those built for 32 bits.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,8 @@ use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch};
 use super::Finding;
 use crate::files::text_of;
 
-/// The folder that holds the snapshot and the socket, and the type that our SELinux policy gives it.
+/// The folder that holds the snapshot and the socket, and the type that our SELinux policy gives
+/// it.
 const RUNTIME_FOLDER: &str = "/run/nsswarm";
 const RUNTIME_TYPE: &str = "nsswarm_runtime_t";
 const LOAD_POLICY: &str =
@@ -96,8 +97,8 @@ pub fn apparmor() -> Finding {
     Finding::ok("AppArmor is on, with nsswarm's rules")
 }
 
-/// Checks whether this host can run 32-bit programs which, with this nsswitch.conf, find no directory user. They
-/// cannot load our module, and glibc skips it without a word.
+/// Checks whether this host can run 32-bit programs which, with this nsswitch.conf, find no
+/// directory user. They cannot load our module, and glibc skips it without a word.
 pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Finding {
     if !LOADERS_32.iter().any(|loader| Path::new(loader).exists()) {
         return Finding::ok("this host has no 32-bit glibc");
@@ -126,7 +127,8 @@ pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Finding {
 }
 
 fn has_32_bit_module(service: &str) -> bool {
-    // An ELF file's fifth byte is 1 for 32 bits. Some distributions keep 64-bit libraries in /usr/lib.
+    // An ELF file's fifth byte is 1 for 32 bits. Some distributions keep 64-bit libraries in
+    // /usr/lib.
     LIBRARY_FOLDERS_32.iter().any(|folder| {
         let module = fs::read(format!("{folder}/libnss_{service}.so.2"));
         module.is_ok_and(|bytes| bytes.starts_with(b"\x7fELF\x01"))

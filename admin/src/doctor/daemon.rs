@@ -9,7 +9,12 @@ use nsswarm_host::nss::Module;
 
 use super::{Check, Level};
 
-pub fn configuration(check: &mut Check, config: &Config, path: &Path, running: Option<&Report>) {
+pub(crate) fn configuration(
+    check: &mut Check,
+    config: &Config,
+    path: &Path,
+    running: Option<&Report>,
+) {
     let path = path.display();
     let installed = env!("CARGO_PKG_VERSION");
     match running {
@@ -31,7 +36,7 @@ pub fn configuration(check: &mut Check, config: &Config, path: &Path, running: O
     }
 }
 
-pub fn module(check: &mut Check, has_data: bool) {
+pub(crate) fn module(check: &mut Check, has_data: bool) {
     match Module::warm() {
         Err(error) => check.error(Level::Failure, error),
         Ok(_) if !has_data => check.ok("libnss_warm.so.2 loads"),
@@ -45,7 +50,7 @@ pub fn module(check: &mut Check, has_data: bool) {
     }
 }
 
-pub fn data(check: &mut Check, report: &anyhow::Result<Report>) {
+pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
     let report = match report {
         Ok(report) => report,
         Err(error) => {

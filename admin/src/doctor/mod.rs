@@ -33,7 +33,8 @@ pub enum Level {
     Ok,
     /// Lookups are right today, and something needs attention.
     Warning,
-    /// Lookups or logins are wrong or wait for the network, or will after a restart or in an outage.
+    /// Lookups or logins are wrong or wait for the network, or will after a restart or in an
+    /// outage.
     Failure,
 }
 
@@ -55,8 +56,9 @@ pub struct MirrorProbe {
     pub answer: Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>,
 }
 
-/// Makes a probe for each URL of a bundle. The caller supplies it, since this crate cannot read bundles.
-pub type ProbeMirrors = fn(&Bundle, &Config) -> anyhow::Result<Vec<MirrorProbe>>;
+/// Makes a probe for each URL of a bundle. The caller supplies it, since this crate cannot read
+/// bundles.
+pub(crate) type ProbeMirrors = fn(&Bundle, &Config) -> anyhow::Result<Vec<MirrorProbe>>;
 
 impl Finding {
     /// The name of the check is filled in when the finding is reported.
@@ -129,8 +131,8 @@ impl Check {
     }
 }
 
-/// Runs every check, and hands over each finding as soon as it is known. `login` is a user, and how long their
-/// login may take.
+/// Runs every check, and hands over each finding as soon as it is known. `login` is a user, and how
+/// long their login may take.
 pub fn examine(
     config_path: &Path,
     login: Option<(&str, Duration)>,

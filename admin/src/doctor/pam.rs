@@ -15,7 +15,7 @@ use crate::pam::{self, MODULE, OldModule, Plan, Stacks, debian};
 const ENABLE: &str =
     "run `nsswarm enable` again, which mends the stacks or says which lines to add";
 
-pub fn examine(
+pub(crate) fn examine(
     check: &mut Check,
     config: Option<&Config>,
     snapshot: Option<Snapshot>,

@@ -10,7 +10,7 @@ use nsswarm_host::account;
 
 use super::{Check, listener};
 
-pub fn examine(check: &mut Check, config: &Config, config_path: &Path) {
+pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     // The daemon's own user if it runs, since it may have been started by hand.
     let running = listener(nsswarm_core::paths::socket())
         .and_then(|daemon| User::from_uid(daemon.uid().into()).ok()?);
@@ -52,7 +52,8 @@ pub fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     check.otherwise_ok("the daemon can read its files, and no secret is open to all");
 }
 
-/// The daemon need not read a keytab, since root gets its tickets for it, and it should not read the host's.
+/// The daemon need not read a keytab, since root gets its tickets for it, and it should not read
+/// the host's.
 fn examine_keytab(check: &mut Check, keytab: &Path, user: Option<&User>) {
     const HOST_KEYTAB: &str = "/etc/krb5.keytab";
     let shown = keytab.display();

@@ -1,4 +1,5 @@
-//! Asks each server of the source, or each URL of a bundle, for one lookup, with the daemon's own settings.
+//! Asks each server of the source, or each URL of a bundle, for one lookup, with the daemon's own
+//! settings.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// Shorter than the time left at which ACME clients renew.
 const NOTICE_DAYS: u64 = 14;
 
-pub fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
+pub(crate) fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
     match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -11,7 +11,7 @@ const ENABLE: &str = "run `nsswarm enable`";
 const OTHER_SLOW_SERVICES: [&str; 3] = ["winbind", "hesiod", "nisplus"];
 
 /// `may_get_shadow` says that shadow records can arrive with no change to this node.
-pub fn examine(
+pub(crate) fn examine(
     check: &mut Check,
     nsswitch: &Nsswitch,
     snapshot: Option<&Snapshot>,
@@ -138,7 +138,8 @@ fn follow(check: &mut Check, nsswitch: &Nsswitch, database: &str) -> bool {
 fn other_lines(check: &mut Check, nsswitch: &Nsswitch, has_netgroups: bool) {
     for service in NETWORK_SERVICES.into_iter().chain(OTHER_SLOW_SERVICES) {
         let mut databases = nsswitch.other_databases_of(service);
-        // Debian has nis on the netgroup line of every host, where it answers at once unless there is a NIS domain.
+        // Debian has nis on the netgroup line of every host, where it answers at once unless there
+        // is a NIS domain.
         if !has_netgroups
             && nsswitch.reaches_here("netgroup", service)
             && (service != "nis" || has_nis_domain())

@@ -12,17 +12,18 @@ use super::{NewConfig, Note, Tool, files, search_scope};
 /// What the `[access]` table does not show of the rules that were carried over. A rule that cannot
 /// be carried over is a note of [`Note::Access`] instead.
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub(crate) struct Rules {
     /// Whether the lists match a name in any letter case.
-    pub ignore_case: bool,
+    pub(crate) ignore_case: bool,
     /// Filters that a user's own entry must pass, each with the option that it comes from.
-    pub filters: Vec<(&'static str, String)>,
-    /// Account flags on a user's entry that refuse a login, each with the option that turns the check on.
-    pub flags: Vec<(&'static str, AccountFlag)>,
+    pub(crate) filters: Vec<(&'static str, String)>,
+    /// Account flags on a user's entry that refuse a login, each with the option that turns the
+    /// check on.
+    pub(crate) flags: Vec<(&'static str, AccountFlag)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AccountFlag {
+pub(crate) enum AccountFlag {
     /// `shadowExpire`.
     ShadowExpiry,
     /// `userAccountControl` and `accountExpires`.
@@ -48,8 +49,9 @@ impl NewConfig {
 
 /// The access rules in the tool's present files that `config` does not enforce, as one line each.
 ///
-/// Only if there are none may a login go past the tool's PAM module. Whatever cannot be read or understood counts as one.
-pub fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String> {
+/// Only if there are none may a login go past the tool's PAM module. Whatever cannot be read or
+/// understood counts as one.
+pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String> {
     if tool == Tool::Ypbind {
         return Vec::new();
     }

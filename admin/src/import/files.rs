@@ -19,7 +19,8 @@ pub struct OldFiles {
     pub host: Host,
 }
 
-/// The file of the service that nsswitch.conf asks for users, or else of the only tool that is set up.
+/// The file of the service that nsswitch.conf asks for users, or else of the only tool that is set
+/// up.
 pub fn in_use() -> anyhow::Result<PathBuf> {
     let nsswitch = Nsswitch::load()?;
     let services = nsswitch.services("passwd");

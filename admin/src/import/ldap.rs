@@ -1,19 +1,25 @@
 //! What sssd and nslcd have in common.
 
-pub use nsswarm_core::config::ldap::DISCOVERED;
+pub(crate) use nsswarm_core::config::ldap::DISCOVERED;
 
 use super::options::Options;
 use super::{NewConfig, Note};
 
-pub const HOST_KEYTAB: &str = "/etc/krb5.keytab";
-pub const NO_ALIASES: &str = "nsswarm does not dereference aliases";
-pub const FOR_THIS_HOST: &str =
+pub(crate) const HOST_KEYTAB: &str = "/etc/krb5.keytab";
+pub(crate) const NO_ALIASES: &str = "nsswarm does not dereference aliases";
+pub(crate) const FOR_THIS_HOST: &str =
     "access.filter now names this host, so run `nsswarm init` on each node and copy it to none";
 
 const DEMANDS: &[&str] = &["never", "allow", "try", "demand", "hard"];
 
-/// Sets the servers from `addresses`, which `option` gave. `domain` is where DNS lists more of them.
-pub fn servers(option: &str, addresses: &[String], domain: Option<&str>, new: &mut NewConfig) {
+/// Sets the servers from `addresses`, which `option` gave. `domain` is where DNS lists more of
+/// them.
+pub(crate) fn servers(
+    option: &str,
+    addresses: &[String],
+    domain: Option<&str>,
+    new: &mut NewConfig,
+) {
     let mut servers = Vec::new();
     for address in addresses {
         let lower = address.to_ascii_lowercase();
@@ -46,18 +52,18 @@ fn is_ldap_url(address: &str) -> bool {
 }
 
 /// Whether some server is reached without TLS from the first byte.
-pub fn has_plain_server(new: &NewConfig) -> bool {
+pub(crate) fn has_plain_server(new: &NewConfig) -> bool {
     let servers = new.list("source.servers");
     servers.is_empty() || servers.iter().any(|server| !server.starts_with("ldaps:"))
 }
 
-pub fn uses_tls(new: &NewConfig) -> bool {
+pub(crate) fn uses_tls(new: &NewConfig) -> bool {
     let servers = new.list("source.servers");
     new.has("source.start_tls") || servers.iter().any(|server| server.starts_with("ldaps:"))
 }
 
 /// Sets the account to bind as, from the old tool's options for its DN and its password.
-pub fn simple_bind(
+pub(crate) fn simple_bind(
     options: &mut Options,
     dn_option: &str,
     password_option: &str,
@@ -80,12 +86,13 @@ pub fn simple_bind(
     Ok(())
 }
 
-pub fn is_kerberos(mechanism: &str) -> bool {
+pub(crate) fn is_kerberos(mechanism: &str) -> bool {
     mechanism.eq_ignore_ascii_case("GSSAPI") || mechanism.eq_ignore_ascii_case("GSS-SPNEGO")
 }
 
-/// Notes a SASL mechanism other than Kerberos, unless a password or a certificate can take its place.
-pub fn other_mechanism(option: &str, new: &mut NewConfig) {
+/// Notes a SASL mechanism other than Kerberos, unless a password or a certificate can take its
+/// place.
+pub(crate) fn other_mechanism(option: &str, new: &mut NewConfig) {
     if !new.binds() && !new.has("source.client_cert_file") {
         let cure = "of SASL's mechanisms nsswarm has only Kerberos; \
             set source.keytab, or source.bind_dn and source.bind_password_file";
@@ -93,8 +100,13 @@ pub fn other_mechanism(option: &str, new: &mut NewConfig) {
     }
 }
 
-/// `keys` are the old tool's options for how much it demands of a server, and for its own certificate and key.
-pub fn tls(options: &mut Options, keys: [&str; 3], new: &mut NewConfig) -> anyhow::Result<()> {
+/// `keys` are the old tool's options for how much it demands of a server, and for its own
+/// certificate and key.
+pub(crate) fn tls(
+    options: &mut Options,
+    keys: [&str; 3],
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     let [demand_option, certificate_option, key_option] = keys;
     // With "try" a bad certificate ends the session too.
     if let Some("never" | "allow") = options.choice(demand_option, DEMANDS)? {
@@ -118,21 +130,22 @@ pub fn tls(options: &mut Options, keys: [&str; 3], new: &mut NewConfig) -> anyho
 }
 
 /// For a tool that follows referrals to any server.
-pub fn note_referrals(option: &str, new: &mut NewConfig) {
+pub(crate) fn note_referrals(option: &str, new: &mut NewConfig) {
     let difference = "nsswarm follows a referral only to one of its own servers; \
         `nsswarm status` and `nsswarm doctor` warn of any other";
     new.note(Note::Remark, option, difference);
 }
 
-/// Notes an option whose loss may make nsswarm serve users whom the old tool does not know, and so refuses.
-pub fn note_wider(option: &str, effect: &str, new: &mut NewConfig) {
+/// Notes an option whose loss may make nsswarm serve users whom the old tool does not know, and so
+/// refuses.
+pub(crate) fn note_wider(option: &str, effect: &str, new: &mut NewConfig) {
     new.note(Note::Lost, option, effect);
     let why = "nsswarm may serve users whom this hides from the old tool";
     new.note(Note::Access, option, why);
 }
 
 /// Sets the scope of `table` from the old tool's word for it.
-pub fn scope(table: &str, option: &str, word: &str, new: &mut NewConfig) {
+pub(crate) fn scope(table: &str, option: &str, word: &str, new: &mut NewConfig) {
     match word.to_ascii_lowercase().as_str() {
         "" | "sub" | "subtree" | "children" => {}
         "one" | "onelevel" => new.set(&format!("{table}.scope"), "onelevel"),
@@ -144,14 +157,15 @@ pub fn scope(table: &str, option: &str, word: &str, new: &mut NewConfig) {
 }
 
 /// The DN that a DNS domain or a Kerberos realm stands for.
-pub fn dn_of_domain(domain: &str) -> String {
+pub(crate) fn dn_of_domain(domain: &str) -> String {
     let labels = domain.trim_end_matches('.').split('.');
     let parts: Vec<String> = labels.map(|label| format!("dc={label}")).collect();
     parts.join(",").to_lowercase()
 }
 
-/// The `dc=` parts at the end of a DN, which as a rule are the root of its tree. A DN with none is its own root.
-pub fn root_of(dn: &str) -> &str {
+/// The `dc=` parts at the end of a DN, which as a rule are the root of its tree. A DN with none is
+/// its own root.
+pub(crate) fn root_of(dn: &str) -> &str {
     let mut root = dn;
     while !root.to_ascii_lowercase().starts_with("dc=") {
         match root.split_once(',') {
@@ -162,10 +176,12 @@ pub fn root_of(dn: &str) -> &str {
     root
 }
 
-/// Sets the bases of users, groups and netgroups, each given as the old tool's own list for that kind.
+/// Sets the bases of users, groups and netgroups, each given as the old tool's own list for that
+/// kind.
 ///
-/// A kind with no list of its own takes `general`. With no general base either, the server is asked for one.
-pub fn bases(general: &[String], own: [&[String]; 3], new: &mut NewConfig) {
+/// A kind with no list of its own takes `general`. With no general base either, the server is asked
+/// for one.
+pub(crate) fn bases(general: &[String], own: [&[String]; 3], new: &mut NewConfig) {
     let base = match (general, own) {
         ([first, ..], _) => Some(first.as_str()),
         // The server may name no base, and that must not cost more than the netgroups.

@@ -14,9 +14,9 @@ use anyhow::bail;
 use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 
-pub use self::access::uncovered_access_rules;
+pub(crate) use self::access::uncovered_access_rules;
 pub use self::new_config::{NewConfig, Note};
-pub use self::nis::is_netid_authoritative;
+pub(crate) use self::nis::is_netid_authoritative;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -63,7 +63,7 @@ impl Host {
 impl Tool {
     pub const ALL: [Self; 3] = [Self::Sssd, Self::Nslcd, Self::Ypbind];
 
-    pub fn usual_file(self) -> &'static str {
+    pub(crate) fn usual_file(self) -> &'static str {
         match self {
             Self::Sssd => "/etc/sssd/sssd.conf",
             Self::Nslcd => "/etc/nslcd.conf",
@@ -115,7 +115,8 @@ impl Tool {
             let job = "other databases in nsswitch.conf";
             new.note(Note::Stays, job, others.join(", "));
         }
-        // One check for all that an old tool lets pass and we do not, such as a filter with a bracket missing.
+        // One check for all that an old tool lets pass and we do not, such as a filter with a
+        // bracket missing.
         if !new.has_notes(Note::Missing)
             && let Err(fault) = nsswarm_core::config::Config::parse(&new.render("/password"))
         {

@@ -6,7 +6,7 @@ use nsswarm_source::nis::yp_conf;
 
 use super::{Host, NewConfig, Note, Tool, options};
 
-pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
+pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
     let bytes = text::decode(bytes);
     let text = String::from_utf8_lossy(&bytes);
     for (line, number) in text.lines().zip(1..) {
@@ -96,7 +96,7 @@ pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result
 }
 
 /// Whether /etc/default/nss has libnss_nis take group lists from `netid.byname`.
-pub fn is_netid_authoritative(defaults: &[u8]) -> bool {
+pub(crate) fn is_netid_authoritative(defaults: &[u8]) -> bool {
     options::lines(defaults).iter().any(|(_, line)| {
         let line = String::from_utf8_lossy(line);
         let (key, value) = line

@@ -1,21 +1,22 @@
-//! The options of an old tool's file. Each is taken as it is understood, so that the rest can be named.
+//! The options of an old tool's file. Each is taken as it is understood, so that the rest can be
+//! named.
 
 use anyhow::{anyhow, bail};
 
 use super::{NewConfig, Note};
 
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub(crate) struct Setting {
     /// Such as `line 7`.
-    pub location: String,
+    pub(crate) location: String,
     /// In lower case.
-    pub key: String,
-    pub value: Vec<u8>,
+    pub(crate) key: String,
+    pub(crate) value: Vec<u8>,
 }
 
 impl Setting {
     /// The value is never quoted, since it may be a password.
-    pub fn fault(&self, complaint: &str) -> anyhow::Error {
+    pub(crate) fn fault(&self, complaint: &str) -> anyhow::Error {
         anyhow!("{}: {} {complaint}", self.location, self.key)
     }
 
@@ -26,7 +27,7 @@ impl Setting {
             .any(|word| word.as_bytes().eq_ignore_ascii_case(&self.value))
     }
 
-    pub fn text(&self) -> anyhow::Result<String> {
+    pub(crate) fn text(&self) -> anyhow::Result<String> {
         match String::from_utf8(self.value.clone()) {
             Ok(text) if text.contains(|letter: char| letter.is_control() && letter != '\t') => {
                 Err(self.fault("holds a control character; remove it"))
@@ -41,11 +42,11 @@ impl Setting {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options(pub Vec<Setting>);
+pub(crate) struct Options(pub Vec<Setting>);
 
 impl Options {
     /// Every setting of an option that may be repeated, less the empty ones.
-    pub fn all(&mut self, key: &str) -> Vec<Setting> {
+    pub(crate) fn all(&mut self, key: &str) -> Vec<Setting> {
         self.0
             .extract_if(.., |setting| setting.key == key)
             .filter(|setting| !setting.value.is_empty())
@@ -53,19 +54,19 @@ impl Options {
     }
 
     /// The last setting of an option. An empty one unsets it.
-    pub fn last(&mut self, key: &str) -> Option<Setting> {
+    pub(crate) fn last(&mut self, key: &str) -> Option<Setting> {
         self.0
             .extract_if(.., |setting| setting.key == key)
             .last()
             .filter(|setting| !setting.value.is_empty())
     }
 
-    pub fn text(&mut self, key: &str) -> anyhow::Result<Option<String>> {
+    pub(crate) fn text(&mut self, key: &str) -> anyhow::Result<Option<String>> {
         self.last(key).map(|setting| setting.text()).transpose()
     }
 
     /// Items between commas.
-    pub fn list(&mut self, key: &str) -> anyhow::Result<Vec<String>> {
+    pub(crate) fn list(&mut self, key: &str) -> anyhow::Result<Vec<String>> {
         let text = self.text(key)?.unwrap_or_default();
         Ok(text
             .split(',')
@@ -76,7 +77,7 @@ impl Options {
     }
 
     /// One of `words`, in any letter case.
-    pub fn choice(
+    pub(crate) fn choice(
         &mut self,
         key: &str,
         words: &[&'static str],
@@ -91,12 +92,12 @@ impl Options {
         }
     }
 
-    pub fn flag(&mut self, key: &str) -> anyhow::Result<Option<bool>> {
+    pub(crate) fn flag(&mut self, key: &str) -> anyhow::Result<Option<bool>> {
         let word = self.choice(key, &["true", "false", "yes", "no", "on", "off", "1", "0"])?;
         Ok(word.map(|word| matches!(word, "true" | "yes" | "on" | "1")))
     }
 
-    pub fn number(&mut self, key: &str) -> anyhow::Result<Option<u32>> {
+    pub(crate) fn number(&mut self, key: &str) -> anyhow::Result<Option<u32>> {
         let Some(setting) = self.last(key) else {
             return Ok(None);
         };
@@ -108,19 +109,20 @@ impl Options {
     }
 
     /// Whether the option is set to `word`. It is left for whoever takes it.
-    pub fn is(&self, key: &str, word: &str) -> bool {
+    pub(crate) fn is(&self, key: &str, word: &str) -> bool {
         let last = self.0.iter().rfind(|setting| setting.key == key);
         last.is_some_and(|setting| setting.is_one_of(word))
     }
 
-    /// Whether the option is set to something other than one of the words in `usual`. It is left for whoever takes it.
-    pub fn differs(&self, key: &str, usual: &str) -> bool {
+    /// Whether the option is set to something other than one of the words in `usual`. It is left
+    /// for whoever takes it.
+    pub(crate) fn differs(&self, key: &str, usual: &str) -> bool {
         let last = self.0.iter().rfind(|setting| setting.key == key);
         last.is_some_and(|setting| !setting.value.is_empty() && !setting.is_one_of(usual))
     }
 
     /// Accounts for every option that was not taken.
-    pub fn explain_rest(self, rules: &Rest, new: &mut NewConfig) {
+    pub(crate) fn explain_rest(self, rules: &Rest, new: &mut NewConfig) {
         let mut jobs = vec![Vec::new(); rules.jobs.len()];
         for setting in self.0.iter().filter(|setting| !setting.value.is_empty()) {
             let key = setting.key.as_str();
@@ -151,14 +153,17 @@ impl Options {
     }
 }
 
-/// What becomes of options that have no equivalent. Patterns stand between commas, and `*` at either end matches all.
-pub struct Rest {
-    /// Patterns, the values (between spaces) with which they do no harm, and what happens with any other.
-    pub lost: &'static [(&'static str, &'static str, &'static str)],
+/// What becomes of options that have no equivalent. Patterns stand between commas, and `*` at
+/// either end matches all.
+pub(crate) struct Rest {
+    /// Patterns, the values (between spaces) with which they do no harm, and what happens with any
+    /// other.
+    pub(crate) lost: &'static [(&'static str, &'static str, &'static str)],
     /// A job that nsswarm does not do, and its patterns.
-    pub jobs: &'static [(&'static str, &'static str)],
-    /// Tuning and logging, which change no answer, and options that do nothing in the old tool as it is set up.
-    pub harmless: &'static str,
+    pub(crate) jobs: &'static [(&'static str, &'static str)],
+    /// Tuning and logging, which change no answer, and options that do nothing in the old tool as
+    /// it is set up.
+    pub(crate) harmless: &'static str,
 }
 
 fn is_among(key: &str, patterns: &str) -> bool {
@@ -173,7 +178,7 @@ fn is_among(key: &str, patterns: &str) -> bool {
 }
 
 /// The lines that are neither blank nor comments, trimmed, each with its location.
-pub fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
+pub(crate) fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
     let text = nsswarm_core::text::decode(bytes);
     let lines = text
         .split(|&byte| byte == b'\n')
@@ -186,7 +191,7 @@ pub fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
 }
 
 /// The first word, and the rest.
-pub fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
+pub(crate) fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
     let (word, rest) = line.split_at(
         line.iter()
             .position(u8::is_ascii_whitespace)
@@ -195,8 +200,9 @@ pub fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
     (word, rest.trim_ascii())
 }
 
-/// An option's name in lower case. Anything else is refused unquoted: it may be a password that lost its key.
-pub fn name(location: &str, word: &[u8]) -> anyhow::Result<String> {
+/// An option's name in lower case. Anything else is refused unquoted: it may be a password that
+/// lost its key.
+pub(crate) fn name(location: &str, word: &[u8]) -> anyhow::Result<String> {
     if word.is_empty()
         || !word
             .iter()

@@ -14,7 +14,7 @@ use super::NewConfig;
 const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
 
 /// The search scope of the data that this node serves. `data` is what it serves now, if anything.
-pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> {
+pub(crate) fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> {
     match config.source {
         Source::Bundle(_) => SearchScope::of_snapshot(data?.snapshot()),
         _ => SearchScope::of(&config.source),
@@ -22,7 +22,7 @@ pub fn in_force(config: &Config, data: Option<&Payload>) -> Option<SearchScope> 
 }
 
 /// One line for each limit in `new` that `config` does not keep.
-pub fn widened(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
+pub(crate) fn widened(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
     let scope = in_force(config, data);
     let mut lines = searched_beyond(new, scope.as_ref());
     let mut enforced = Vec::from_iter(config.access.filter.clone());
@@ -106,6 +106,6 @@ fn served_beyond_bounds(new: &NewConfig, config: &Config, data: &Payload) -> Vec
     lines
 }
 
-pub fn is_within(dn: &str, ancestor: &str) -> bool {
+pub(crate) fn is_within(dn: &str, ancestor: &str) -> bool {
     dn::is_under(&dn::normal(dn.as_bytes()), &dn::normal(ancestor.as_bytes()))
 }

@@ -13,7 +13,8 @@ pub enum Kind {
     Opens,
     /// Somebody who should get in cannot.
     LocksOut,
-    /// Our module's refusals do not count. The stack has no old module whose refusals they would replace.
+    /// Our module's refusals do not count. The stack has no old module whose refusals they would
+    /// replace.
     Unenforced,
     /// A login waits for an old module that it could bypass.
     WaitsNeedlessly,
@@ -24,7 +25,7 @@ pub enum Kind {
 #[derive(Debug, PartialEq)]
 pub struct Fault {
     pub kind: Kind,
-    pub services: Vec<&'static str>,
+    pub(crate) services: Vec<&'static str>,
     pub what: String,
 }
 

@@ -3,11 +3,12 @@
 //! The profiles depend on the host, so `enable` writes them and the package ships none:
 //!
 //! - `nsswarm` decides, and marks a login that went through the auth phase.
-//! - `sss-nsswarm` or `ldap-nsswarm` holds the bypass. It has the old profile's priority, and of two profiles with
-//!   one priority the greater name comes first, so its line stands right above the old lines.
-//! - A padding profile has that priority too, and the name that sorts just below the old profile's, so its lines stand
-//!   right below the old lines. If their package is removed, the bypass passes over the padding in their place, and
-//!   never over a line that matters.
+//! - `sss-nsswarm` or `ldap-nsswarm` holds the bypass. It has the old profile's priority, and of
+//!   two profiles with one priority the greater name comes first, so its line stands right above
+//!   the old lines.
+//! - A padding profile has that priority too, and the name that sorts just below the old profile's,
+//!   so its lines stand right below the old lines. If their package is removed, the bypass passes
+//!   over the padding in their place, and never over a line that matters.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -29,7 +30,7 @@ const COMMON_ACCOUNT: &str = "/etc/pam.d/common-account";
 const FIRST_PRIORITY: i64 = 4096;
 
 /// Whether pam-auth-update has written this host's stacks.
-pub fn is_in_use() -> bool {
+pub(crate) fn is_in_use() -> bool {
     let has_markers = text_of(COMMON_ACCOUNT).contains("# end of pam-auth-update config");
     has_markers && Path::new(PROGRAM).exists() && Path::new(RECORDS).join("account").exists()
 }
@@ -42,7 +43,7 @@ struct Block {
 }
 
 /// A file of /usr/share/pam-configs.
-pub struct Profile {
+pub(crate) struct Profile {
     name: String,
     title: String,
     priority: i64,
@@ -156,7 +157,8 @@ impl Profile {
     }
 }
 
-/// A name that sorts below `name`, and above every other that a profile is likely to have: `ssrzz` for `sss`.
+/// A name that sorts below `name`, and above every other that a profile is likely to have: `ssrzz`
+/// for `sss`.
 fn just_below(name: &str) -> String {
     let mut bytes = name.as_bytes().to_vec();
     if let Some(last) = bytes.last_mut() {
@@ -206,7 +208,7 @@ fn enabled_profiles() -> Vec<Profile> {
 }
 
 /// Our profiles for this host.
-pub fn profiles(plan: &Plan) -> Vec<Profile> {
+pub(crate) fn profiles(plan: &Plan) -> Vec<Profile> {
     let mut profiles = Vec::new();
     for old in enabled_profiles() {
         if let Some(bypass) = old.bypass(plan) {
@@ -240,7 +242,7 @@ pub fn profiles(plan: &Plan) -> Vec<Profile> {
 }
 
 /// The lines that the profiles add to the stacks.
-pub fn lines(profiles: &[Profile]) -> Vec<String> {
+pub(crate) fn lines(profiles: &[Profile]) -> Vec<String> {
     let mut text = String::new();
     for block in profiles.iter().flat_map(|profile| &profile.blocks) {
         for line in &block.lines {
@@ -251,7 +253,7 @@ pub fn lines(profiles: &[Profile]) -> Vec<String> {
 }
 
 /// Whether just these profiles are written, and pam-auth-update has them turned on.
-pub fn are_in_force(profiles: &[Profile]) -> bool {
+pub(crate) fn are_in_force(profiles: &[Profile]) -> bool {
     let records = text_of(Path::new(RECORDS).join("account"));
     let is_in_force = |profile: &Profile| {
         let is_on = records.contains(&format!("Module: {}\n", profile.name));
@@ -270,7 +272,7 @@ fn own_profile_files() -> Vec<PathBuf> {
 pub struct Backup(Vec<(PathBuf, Vec<u8>)>);
 
 impl Backup {
-    pub fn take() -> anyhow::Result<Self> {
+    pub(crate) fn take() -> anyhow::Result<Self> {
         let stacks = files::list(FOLDER, |name| name.starts_with("common-"));
         let mut files = Vec::new();
         for path in [stacks, files::list(RECORDS, |_| true), own_profile_files()].concat() {
@@ -296,8 +298,9 @@ impl Backup {
     }
 }
 
-/// Writes the profiles and has pam-auth-update build the stacks. After an error, restore a `Backup`.
-pub fn place(profiles: &[Profile]) -> anyhow::Result<()> {
+/// Writes the profiles and has pam-auth-update build the stacks. After an error, restore a
+/// `Backup`.
+pub(crate) fn place(profiles: &[Profile]) -> anyhow::Result<()> {
     for path in own_profile_files() {
         files::remove(&path)?;
     }
@@ -333,7 +336,8 @@ pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
         files::remove(path)?;
     }
     if !profiles.is_empty() {
-        // The module is about to be deleted. So if this fails, or leaves edited files alone, the lines go below.
+        // The module is about to be deleted. So if this fails, or leaves edited files alone, the
+        // lines go below.
         let _ = update(&[]);
     }
     for path in &files {

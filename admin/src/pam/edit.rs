@@ -13,8 +13,8 @@ fn tagged(control: &str, module: &str) -> String {
     format!("[{control}]\t{module} {TAG}")
 }
 
-/// The account lines that decide. They come first, since pam_unix and others may end the stack with a success. They
-/// can only refuse: whom they admit, the rest of the stack judges as before.
+/// The account lines that decide. They come first, since pam_unix and others may end the stack with
+/// a success. They can only refuse: whom they admit, the rest of the stack judges as before.
 ///
 /// `account_lines` are those of the stack that they go into.
 pub(super) fn decision(account_lines: &[Line], plan: &Plan) -> Vec<String> {
@@ -45,7 +45,8 @@ pub(super) fn decision(account_lines: &[Line], plan: &Plan) -> Vec<String> {
     lines
 }
 
-/// Calls an old module so that all but its consent refuses. Its own line, further down, forces a change of password.
+/// Calls an old module so that all but its consent refuses. Its own line, further down, forces a
+/// change of password.
 fn strict_copy(call: &Call) -> String {
     let mut words = vec![call.path.as_str()];
     // Below its minimum_uid, pam_ldap calls every user unknown.
@@ -79,8 +80,9 @@ pub(super) fn padding() -> String {
     tagged("default=ignore", "pam_permit.so")
 }
 
-/// A PAM file that holds whole stacks, such as RHEL's system-auth, with our lines. Its other lines keep every byte.
-pub fn enabled(text: &str, plan: &Plan) -> anyhow::Result<String> {
+/// A PAM file that holds whole stacks, such as RHEL's system-auth, with our lines. Its other lines
+/// keep every byte.
+pub(crate) fn enabled(text: &str, plan: &Plan) -> anyhow::Result<String> {
     let text = String::from_utf8_lossy(&disabled(text.as_bytes())).into_owned();
     // Each is the index of the line that it goes above, and its text.
     let mut additions = Vec::new();
@@ -144,7 +146,7 @@ fn check_bypass(line: &Line, call: &Call, earlier: &[Line]) -> anyhow::Result<()
 }
 
 /// A PAM file without our lines.
-pub fn disabled(text: &[u8]) -> Vec<u8> {
+pub(crate) fn disabled(text: &[u8]) -> Vec<u8> {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
     lines
         .filter(|line| !is_ours(line))

@@ -2,18 +2,19 @@
 
 use std::fmt;
 
-/// The phases that bear on who gets in and on what they wait for. The password phase is never touched.
+/// The phases that bear on who gets in and on what they wait for. The password phase is never
+/// touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     Auth,
     Account,
     Session,
 }
 
 impl Phase {
-    pub const ALL: [Self; 3] = [Self::Auth, Self::Account, Self::Session];
+    pub(crate) const ALL: [Self; 3] = [Self::Auth, Self::Account, Self::Session];
 
-    pub fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Auth => "auth",
             Self::Account => "account",
@@ -30,7 +31,7 @@ impl fmt::Display for Phase {
 
 /// What a module returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReturnCode {
+pub(crate) enum ReturnCode {
     Success,
     Ignore,
     Denied,
@@ -55,7 +56,7 @@ impl ReturnCode {
 
 /// What libpam does with a module's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub(crate) enum Action {
     Ignore,
     Ok,
     Done,
@@ -86,7 +87,7 @@ impl Action {
 
 /// A line's second field: an action for each code.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Control(Vec<(String, Action)>);
+pub(crate) struct Control(Vec<(String, Action)>);
 
 impl Control {
     /// To libpam a malformed control means that every code is bad, and so it does here.
@@ -110,14 +111,14 @@ impl Control {
         Self(actions)
     }
 
-    pub fn action(&self, code: ReturnCode) -> Action {
+    pub(crate) fn action(&self, code: ReturnCode) -> Action {
         let named = self.0.iter().rfind(|(word, _)| word == code.word());
         let default = self.0.iter().find(|(word, _)| word == "default");
         named.or(default).map_or(Action::Bad, |&(_, action)| action)
     }
 
     /// The most lines that any code passes over.
-    pub fn longest_jump(&self) -> usize {
+    pub(crate) fn longest_jump(&self) -> usize {
         let jumps = self.0.iter().filter_map(|(_, action)| match action {
             Action::Jump(count) => Some(*count),
             _ => None,
@@ -128,26 +129,26 @@ impl Control {
 
 /// A line that calls a module.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    pub control: Control,
+pub(crate) struct Call {
+    pub(crate) control: Control,
     /// As written, which may be a whole path.
-    pub path: String,
-    pub arguments: Vec<String>,
+    pub(crate) path: String,
+    pub(crate) arguments: Vec<String>,
 }
 
 impl Call {
     /// The module's file name, such as `pam_unix.so`.
-    pub fn module(&self) -> &str {
+    pub(crate) fn module(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    pub fn has_argument(&self, wanted: &str) -> bool {
+    pub(crate) fn has_argument(&self, wanted: &str) -> bool {
         self.arguments.iter().any(|argument| argument == wanted)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Body {
+pub(crate) enum Body {
     Call(Call),
     /// The named file's lines stand in this line's place.
     Include(String),
@@ -157,7 +158,7 @@ pub enum Body {
 
 impl Body {
     /// Reads what follows the phase.
-    pub fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str) -> Self {
         let (control, rest) = split_field(text);
         let (path, rest) = split_field(rest);
         if control.eq_ignore_ascii_case("include") {
@@ -175,15 +176,15 @@ impl Body {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Line {
+pub(crate) struct Line {
     /// The index of its first physical line in the file.
-    pub index: usize,
-    pub phase: Phase,
-    pub body: Body,
+    pub(crate) index: usize,
+    pub(crate) phase: Phase,
+    pub(crate) body: Body,
 }
 
 impl Line {
-    pub fn call(&self) -> Option<&Call> {
+    pub(crate) fn call(&self) -> Option<&Call> {
         match &self.body {
             Body::Call(call) => Some(call),
             _ => None,
@@ -192,7 +193,7 @@ impl Line {
 }
 
 /// The file's lines of one phase, in order. Debian's `@include` is a line of every phase.
-pub fn parse(text: &str, phase: Phase) -> Vec<Line> {
+pub(crate) fn parse(text: &str, phase: Phase) -> Vec<Line> {
     let mut lines = Vec::new();
     for (index, joined) in joined_lines(text) {
         let (first, rest) = split_field(&joined);

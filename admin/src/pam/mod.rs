@@ -1,4 +1,5 @@
-//! Places `pam_warm.so` in this host's PAM stacks, and judges the stacks. `docs/login.md` explains the lines.
+//! Places `pam_warm.so` in this host's PAM stacks, and judges the stacks. `docs/login.md` explains
+//! the lines.
 //!
 //! The *old module* is the directory's own, pam_sss or pam_ldap. It goes on checking passwords.
 
@@ -12,14 +13,15 @@ mod stack;
 
 use std::path::{Path, PathBuf};
 
-pub use self::plan::{OldModule, Plan, Treatment};
+pub use self::plan::Plan;
+pub(crate) use self::plan::{OldModule, Treatment};
 pub use self::stack::Stacks;
 
 pub const FOLDER: &str = "/etc/pam.d";
 pub const MODULE: &str = "pam_warm.so";
 
 /// Whether our module is in a folder where libpam looks.
-pub fn is_installed() -> bool {
+pub(crate) fn is_installed() -> bool {
     let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     let folders = [&multiarch, Path::new("/usr/lib64"), Path::new("/usr/lib")];
     folders

@@ -12,19 +12,19 @@ use super::{Stacks, audit};
 use crate::import::{Tool, uncovered_access_rules};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OldModule {
+pub(crate) enum OldModule {
     Sss,
     Ldap,
 }
 
 impl OldModule {
-    pub const ALL: [Self; 2] = [Self::Sss, Self::Ldap];
+    pub(crate) const ALL: [Self; 2] = [Self::Sss, Self::Ldap];
 
-    pub fn named(file: &str) -> Option<Self> {
+    pub(crate) fn named(file: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|old| old.file() == file)
     }
 
-    pub fn file(self) -> &'static str {
+    pub(crate) fn file(self) -> &'static str {
         match self {
             Self::Sss => "pam_sss.so",
             Self::Ldap => "pam_ldap.so",
@@ -50,12 +50,15 @@ impl OldModule {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Treatment {
-    /// Our module applies all of its rules. Only a login that went through the auth phase still reaches it.
+pub(crate) enum Treatment {
+    /// Our module applies all of its rules. Only a login that went through the auth phase still
+    /// reaches it.
     Bypassed,
-    /// It has rules that ours cannot apply, for these reasons. It must admit each of our users: "unknown" refuses.
+    /// It has rules that ours cannot apply, for these reasons. It must admit each of our users:
+    /// "unknown" refuses.
     Decides(Vec<String>),
-    /// It has no configuration, or our accounts came from NIS, so serving them changes none of its answers.
+    /// It has no configuration, or our accounts came from NIS, so serving them changes none of its
+    /// answers.
     #[default]
     Unchanged,
 }
@@ -63,12 +66,13 @@ pub enum Treatment {
 /// A treatment for each old module, whether or not a stack names it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    pub sss: Treatment,
-    pub ldap: Treatment,
+    pub(crate) sss: Treatment,
+    pub(crate) ldap: Treatment,
 }
 
 impl Plan {
-    /// `config` is the configuration in force, or why that is not known. `before` is nsswitch.conf without `warm`.
+    /// `config` is the configuration in force, or why that is not known. `before` is nsswitch.conf
+    /// without `warm`.
     pub fn new(
         config: Result<&Config, &str>,
         snapshot: Option<Snapshot>,
@@ -76,7 +80,8 @@ impl Plan {
     ) -> Self {
         let treat = |old: OldModule| {
             if !old.is_configured() {
-                // A module that has outlived its daemon refuses everybody who reaches it, so its bypass must stay.
+                // A module that has outlived its daemon refuses everybody who reaches it, so its
+                // bypass must stay.
                 let is_bypassed = Stacks::load().is_ok_and(|stacks| audit::bypasses(&stacks, old));
                 return if is_bypassed {
                     Treatment::Bypassed
@@ -103,27 +108,29 @@ impl Plan {
         }
     }
 
-    pub fn treatment(&self, old: OldModule) -> &Treatment {
+    pub(crate) fn treatment(&self, old: OldModule) -> &Treatment {
         match old {
             OldModule::Sss => &self.sss,
             OldModule::Ldap => &self.ldap,
         }
     }
 
-    /// The treatment of the module with this file name. That of any module but the old ones is `Unchanged`.
-    pub fn treatment_of(&self, file: &str) -> &Treatment {
+    /// The treatment of the module with this file name. That of any module but the old ones is
+    /// `Unchanged`.
+    pub(crate) fn treatment_of(&self, file: &str) -> &Treatment {
         OldModule::named(file).map_or(&Treatment::Unchanged, |old| self.treatment(old))
     }
 }
 
-/// Accounts that came by another LDAP client vanished with the directory, and that kept out whom `old` could not judge.
-/// Those from NIS did not.
+/// Accounts that came by another LDAP client vanished with the directory, and that kept out whom
+/// `old` could not judge. Those from NIS did not.
 fn accounts_came_from_nis(old: OldModule, before: &Nsswitch) -> bool {
     let asks = |service: &str| before.reaches_here("passwd", service);
     asks("nis") && !asks(old.tool().service())
 }
 
-/// The old module's rules that this node would not apply. A bundle node applies its head's rules and its own.
+/// The old module's rules that this node would not apply. A bundle node applies its head's rules
+/// and its own.
 fn uncovered_rules(old: OldModule, config: &Config, snapshot: Option<Snapshot>) -> Vec<String> {
     let mut config = config.clone();
     let is_bundle_node = matches!(config.source, Source::Bundle(_));

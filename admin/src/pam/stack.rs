@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 
 use super::line::{self, Action, Body, Call, Phase, ReturnCode};
 
-/// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's cron is crond.
+/// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's
+/// cron is crond.
 const SERVICES: [&str; 5] = ["su", "su-l", "sshd", "cron", "crond"];
 /// Where libpam looks for a file, in order.
 const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
@@ -23,8 +24,8 @@ enum Step {
 
 /// The stack of one service.
 #[derive(Debug)]
-pub struct Stack {
-    pub service: &'static str,
+pub(crate) struct Stack {
+    pub(crate) service: &'static str,
     /// By `Phase`.
     phases: Vec<Vec<Step>>,
 }
@@ -42,7 +43,7 @@ impl Stacks {
     }
 
     /// This host's stacks as they would be if the files for which `changed` gives a text held that.
-    pub fn load_with(changed: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+    pub(crate) fn load_with(changed: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         Self::read(&|name| match changed(name) {
             Some(text) => Ok(Some(text)),
             None => read_file(name),
@@ -117,21 +118,21 @@ enum Impression {
 
 /// One pass through a phase.
 #[derive(Default)]
-pub struct Run<'a> {
+pub(crate) struct Run<'a> {
     impression: Impression,
     /// The lines whose modules were called, in order.
-    pub calls: Vec<&'a Call>,
+    pub(crate) calls: Vec<&'a Call>,
 }
 
 impl Stack {
     /// Follows a phase as libpam does. `code` says what the module of each line returns.
-    pub fn run(&self, phase: Phase, code: impl Fn(&Call) -> ReturnCode) -> Run<'_> {
+    pub(crate) fn run(&self, phase: Phase, code: impl Fn(&Call) -> ReturnCode) -> Run<'_> {
         let mut run = Run::default();
         run.follow(&self.phases[phase as usize], &code);
         run
     }
 
-    pub fn names(&self, module: &str) -> bool {
+    pub(crate) fn names(&self, module: &str) -> bool {
         fn has(steps: &[Step], module: &str) -> bool {
             steps.iter().any(|step| match step {
                 Step::Call(call) => call.module() == module,
@@ -143,11 +144,11 @@ impl Stack {
 }
 
 impl<'a> Run<'a> {
-    pub fn admits(&self) -> bool {
+    pub(crate) fn admits(&self) -> bool {
         self.impression == Impression::Positive
     }
 
-    pub fn reaches(&self, module: &str) -> bool {
+    pub(crate) fn reaches(&self, module: &str) -> bool {
         self.calls.iter().any(|call| call.module() == module)
     }
 

@@ -12,7 +12,7 @@ use super::fields::{Account, mismatch};
 
 impl Comparison {
     /// `is_shared` says that another of our users has the same uid.
-    pub fn user(&mut self, listed: &User, is_shared: bool) -> anyhow::Result<()> {
+    pub(crate) fn user(&mut self, listed: &User, is_shared: bool) -> anyhow::Result<()> {
         let Some((ours, theirs)) = self.account(listed, is_shared)? else {
             return Ok(());
         };
@@ -24,7 +24,7 @@ impl Comparison {
     }
 
     /// `is_shared` says that another of our groups has the same gid.
-    pub fn group(&mut self, listed: &Group, is_shared: bool) -> anyhow::Result<()> {
+    pub(crate) fn group(&mut self, listed: &Group, is_shared: bool) -> anyhow::Result<()> {
         if let Some((ours, theirs)) = self.account(listed, is_shared)?
             && !self.is_local_copy(&theirs)
         {
@@ -34,7 +34,7 @@ impl Comparison {
     }
 
     /// Asks the other side for a gid that is some user's primary one, and that we have no name for.
-    pub fn primary_group(&mut self, gid: u32) -> anyhow::Result<()> {
+    pub(crate) fn primary_group(&mut self, gid: u32) -> anyhow::Result<()> {
         let Some(theirs) = self.other.get::<Group>(Key::Id(gid))? else {
             return Ok(());
         };
@@ -143,7 +143,8 @@ impl Comparison {
         if self.is_local_copy(theirs) {
             return Ok(Some(Reason::LocalCopy));
         }
-        // A domain or a letter case that only one side has is no alias, although each side finds the other's name.
+        // A domain or a letter case that only one side has is no alias, although each side finds
+        // the other's name.
         let is_qualified = |name: &[u8]| name.contains(&b'@') || name.contains(&b'\\');
         if is_qualified(ours.name()) != is_qualified(theirs.name())
             || is_same_name(ours.name(), theirs.name())
@@ -156,8 +157,9 @@ impl Comparison {
         }
     }
 
-    /// Looks for accounts that only the other side lists. Returns whether it lists any of the directory's.
-    pub fn only_theirs<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
+    /// Looks for accounts that only the other side lists. Returns whether it lists any of the
+    /// directory's.
+    pub(crate) fn only_theirs<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
         let Ok(mut theirs) = self.other.list::<A>() else {
             return Ok(false);
         };
@@ -171,8 +173,9 @@ impl Comparison {
         Ok(!theirs.is_empty())
     }
 
-    /// Asks the other side for a name under which the directory may have an account that we have skipped.
-    pub fn skipped<A: Account>(&mut self, name: &[u8]) -> anyhow::Result<()> {
+    /// Asks the other side for a name under which the directory may have an account that we have
+    /// skipped.
+    pub(crate) fn skipped<A: Account>(&mut self, name: &[u8]) -> anyhow::Result<()> {
         // An entry that we cannot use may well make the other side fail.
         if let Ok(Some(theirs)) = self.other.get::<A>(Key::Name(name))
             && !self.is_local_copy(&theirs)

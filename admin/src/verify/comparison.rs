@@ -13,30 +13,30 @@ use super::{Difference, Reason};
 /// After this many failures in a row the other service counts as down.
 const PATIENCE: usize = 5;
 
-pub struct Comparison {
-    pub warm: Module,
-    pub other: Other,
-    pub files: Option<Module>,
-    pub is_root: bool,
+pub(crate) struct Comparison {
+    pub(crate) warm: Module,
+    pub(crate) other: Other,
+    pub(crate) files: Option<Module>,
+    pub(crate) is_root: bool,
     /// In a row. It starts high, so that a service that has never answered is given up at once.
     failures: usize,
     /// The user behind each member name that only one side has listed.
-    pub members: HashMap<Vec<u8>, Option<User>>,
-    pub found: Vec<Difference>,
+    pub(crate) members: HashMap<Vec<u8>, Option<User>>,
+    pub(crate) found: Vec<Difference>,
 }
 
 /// One lookup, under which differences are filed: a database, and a name or an id.
 #[derive(Clone, Copy)]
-pub struct Lookup<'a>(pub &'static str, pub &'a [u8]);
+pub(crate) struct Lookup<'a>(pub &'static str, pub &'a [u8]);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Side {
+pub(crate) enum Side {
     Warm,
     Other,
 }
 
 impl Side {
-    pub fn opposite(self) -> Self {
+    pub(crate) fn opposite(self) -> Self {
         match self {
             Self::Warm => Self::Other,
             Self::Other => Self::Warm,
@@ -45,14 +45,14 @@ impl Side {
 }
 
 /// A member of a set that only one side has.
-pub struct Extra {
-    pub side: Side,
-    pub item: String,
-    pub reason: Option<Reason>,
+pub(crate) struct Extra {
+    pub(crate) side: Side,
+    pub(crate) item: String,
+    pub(crate) reason: Option<Reason>,
 }
 
 impl Comparison {
-    pub fn new(warm: Module, other: Other) -> Self {
+    pub(crate) fn new(warm: Module, other: Other) -> Self {
         Self {
             warm,
             other,
@@ -65,7 +65,7 @@ impl Comparison {
     }
 
     /// `sides` are our value and the other service's.
-    pub fn record(
+    pub(crate) fn record(
         &mut self,
         lookup: Lookup,
         field: &'static str,
@@ -85,7 +85,7 @@ impl Comparison {
     }
 
     /// Files what only one side has, as one difference for each reason.
-    pub fn record_sets(&mut self, lookup: Lookup, field: &'static str, extras: Vec<Extra>) {
+    pub(crate) fn record_sets(&mut self, lookup: Lookup, field: &'static str, extras: Vec<Extra>) {
         let mut by_reason = BTreeMap::<_, [Vec<String>; 2]>::new();
         for extra in extras {
             by_reason.entry(extra.reason).or_default()[extra.side as usize].push(extra.item);
@@ -96,14 +96,15 @@ impl Comparison {
         }
     }
 
-    pub fn differs_since(&self, start: usize) -> bool {
+    pub(crate) fn differs_since(&self, start: usize) -> bool {
         self.found[start..]
             .iter()
             .any(|difference| difference.reason.is_none())
     }
 
-    /// Runs `check`, and once more if it finds a difference: the directory may have changed between the two answers.
-    pub fn settle(
+    /// Runs `check`, and once more if it finds a difference: the directory may have changed between
+    /// the two answers.
+    pub(crate) fn settle(
         &mut self,
         database: &'static str,
         name: &[u8],
@@ -129,12 +130,12 @@ impl Comparison {
     }
 
     /// The account in the local files that has this name.
-    pub fn local<A: Account>(&mut self, name: &[u8]) -> Option<A> {
+    pub(crate) fn local<A: Account>(&mut self, name: &[u8]) -> Option<A> {
         self.files.as_mut()?.get(Key::Name(name)).ok()?
     }
 
     /// Whether the other service has answered with its copy of an account in the local files.
-    pub fn is_local_copy<A: Account>(&mut self, theirs: &A) -> bool {
+    pub(crate) fn is_local_copy<A: Account>(&mut self, theirs: &A) -> bool {
         self.other.is_sssd
             && self
                 .local::<A>(theirs.name())

@@ -10,9 +10,9 @@ use super::Reason;
 const LOCAL_PASSWORD_FIELD: &[u8] = b"x";
 
 /// The name of a field, and its value.
-pub type Field = (&'static str, Vec<u8>);
+pub(crate) type Field = (&'static str, Vec<u8>);
 
-pub trait Account: Record {
+pub(crate) trait Account: Record {
     const DATABASE: &'static str;
 
     fn name(&self) -> &[u8];
@@ -23,7 +23,8 @@ pub trait Account: Record {
     fn refusal(&self) -> Option<Reason>;
     /// All fields but the name and the members.
     fn fields(&self) -> Vec<Field>;
-    /// Whether this answer of sssd's is its copy of `local`, and not the directory's account of that name.
+    /// Whether this answer of sssd's is its copy of `local`, and not the directory's account of
+    /// that name.
     fn is_copy_of(&self, local: &Self) -> bool;
 }
 
@@ -110,7 +111,11 @@ impl Account for Group {
 
 /// The two values of a field as they are shown, and the reason if they differ on purpose. `None` if
 /// they count as equal.
-pub fn mismatch(field: &str, ours: &[u8], theirs: &[u8]) -> Option<([String; 2], Option<Reason>)> {
+pub(crate) fn mismatch(
+    field: &str,
+    ours: &[u8],
+    theirs: &[u8],
+) -> Option<([String; 2], Option<Reason>)> {
     if field == "password" {
         let shown = [ours, theirs].map(masked);
         return (shown[0] != shown[1]).then_some((shown, Some(Reason::PasswordField)));

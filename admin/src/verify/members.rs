@@ -19,7 +19,7 @@ fn one_sided<'a, T: Ord>(ours: &'a BTreeSet<T>, theirs: &'a BTreeSet<T>) -> Vec<
 
 impl Comparison {
     /// Compares the gids that initgroups adds for one user, as each side has them.
-    pub fn group_list(&mut self, ours: &User, theirs: &User) -> anyhow::Result<()> {
+    pub(crate) fn group_list(&mut self, ours: &User, theirs: &User) -> anyhow::Result<()> {
         let our_gids = self.warm.groups_of(&ours.name)?.unwrap_or_default();
         let their_gids = self.other.groups_of(&theirs.name)?;
         let mut differing = one_sided(&our_gids, &their_gids);
@@ -49,8 +49,9 @@ impl Comparison {
         }
     }
 
-    /// Compares the directory groups of the local accounts that are not among `served`. Returns their number.
-    pub fn local_users(&mut self, served: &[User]) -> anyhow::Result<usize> {
+    /// Compares the directory groups of the local accounts that are not among `served`. Returns
+    /// their number.
+    pub(crate) fn local_users(&mut self, served: &[User]) -> anyhow::Result<usize> {
         let Some(files) = &mut self.files else {
             return Ok(0);
         };
@@ -65,7 +66,7 @@ impl Comparison {
         Ok(locals.len())
     }
 
-    pub fn member_list(&mut self, ours: &Group, theirs: &Group) -> anyhow::Result<()> {
+    pub(crate) fn member_list(&mut self, ours: &Group, theirs: &Group) -> anyhow::Result<()> {
         let mut differing = Vec::new();
         let mut users_behind = HashSet::new();
         for (side, name) in one_sided(&ours.members, &theirs.members) {
@@ -124,7 +125,7 @@ impl Comparison {
     }
 
     /// An empty netgroup and a missing one admit the same users.
-    pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<()> {
+    pub(crate) fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<()> {
         let ours = self.warm.netgroup(name)?.unwrap_or_default();
         let theirs = self.other.netgroup(name)?.unwrap_or_default();
         let mut extras = Vec::new();

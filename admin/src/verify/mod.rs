@@ -20,7 +20,8 @@ use self::fields::Account;
 use self::other::Other;
 pub use self::summary::{Difference, Reason, Summary};
 
-/// `rate` bounds the lookups a second that `service` gets. `sample` bounds how many of each kind are compared.
+/// `rate` bounds the lookups a second that `service` gets. `sample` bounds how many of each kind
+/// are compared.
 pub fn compare(
     service: &str,
     rate: u32,
@@ -40,8 +41,9 @@ pub fn compare(
     progress.set_length(count as u64);
     let mut comparison = Comparison::new(warm, other);
 
-    // Groups come first, since looking users up changes sssd's member lists. But it finds a group that holds anything
-    // other than accounts only through its members' group lists, so a group that differs is judged after the users.
+    // Groups come first, since looking users up changes sssd's member lists. But it finds a group
+    // that holds anything other than accounts only through its members' group lists, so a group
+    // that differs is judged after the users.
     let shared_gids = shared_ids(&all_groups);
     let check_group = |comparison: &mut Comparison, group: &Group| {
         let is_shared = shared_gids.contains(&group.gid);
@@ -120,7 +122,8 @@ fn netgroup_names() -> anyhow::Result<Vec<Vec<u8>>> {
     Ok(names)
 }
 
-/// The first value in the DN of each entry that the daemon reports as skipped. As a rule that is the account's name.
+/// The first value in the DN of each entry that the daemon reports as skipped. As a rule that is
+/// the account's name.
 fn skipped_names() -> BTreeSet<Vec<u8>> {
     let mut names = BTreeSet::new();
     let Ok(report) = crate::client::report() else {
@@ -135,7 +138,8 @@ fn skipped_names() -> BTreeSet<Vec<u8>> {
     names
 }
 
-/// At most `sample` of `all`, at even distances, so that old and new ids are among them and a second run takes the same.
+/// At most `sample` of `all`, at even distances, so that old and new ids are among them and a
+/// second run takes the same.
 fn spread<T>(all: &[T], sample: Option<NonZeroUsize>) -> Vec<&T> {
     let count = match sample {
         Some(sample) => sample.get().min(all.len()),

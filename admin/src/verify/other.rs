@@ -10,23 +10,25 @@ use crate::import::is_netid_authoritative;
 
 type GroupLists = HashMap<Vec<u8>, BTreeSet<u32>>;
 
-pub struct Other {
+pub(crate) struct Other {
     module: Module,
     /// The least time between two lookups.
     gap: Duration,
     next_turn: Instant,
     /// sssd has ways of its own with the accounts in the local files.
-    pub is_sssd: bool,
-    /// Whether to leave the module's initgroups alone, and work all group lists out from one enumeration.
+    pub(crate) is_sssd: bool,
+    /// Whether to leave the module's initgroups alone, and work all group lists out from one
+    /// enumeration.
     scans_groups: bool,
     scanned: Option<GroupLists>,
 }
 
 impl Other {
     /// `rate` bounds the lookups a second, unless it is 0.
-    pub fn load(service: &str, rate: u32) -> anyhow::Result<Self> {
-        // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over a new connection.
-        // Each of root's holds one of a few hundred reserved ports for a minute, and NFS mounts need those too.
+    pub(crate) fn load(service: &str, rate: u32) -> anyhow::Result<Self> {
+        // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over
+        // a new connection. Each of root's holds one of a few hundred reserved ports for a minute,
+        // and NFS mounts need those too.
         let defaults = std::fs::read("/etc/default/nss").unwrap_or_default();
         Ok(Self {
             module: Module::load(service)?,
@@ -45,22 +47,22 @@ impl Other {
         self.next_turn = self.next_turn.max(now) + self.gap;
     }
 
-    pub fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
+    pub(crate) fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
         self.wait_for_turn();
         self.module.get(key)
     }
 
-    pub fn list<R: Record>(&mut self) -> anyhow::Result<Vec<R>> {
+    pub(crate) fn list<R: Record>(&mut self) -> anyhow::Result<Vec<R>> {
         self.module.list(usize::MAX)
     }
 
-    pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
+    pub(crate) fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
         self.wait_for_turn();
         self.module.netgroup(name)
     }
 
     /// The gids that initgroups adds for this user.
-    pub fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
+    pub(crate) fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
         if !self.scans_groups {
             self.wait_for_turn();
             match self.module.groups_of(user)? {

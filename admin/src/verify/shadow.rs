@@ -44,7 +44,7 @@ fn is_shadowed(user: &User) -> bool {
 }
 
 impl Comparison {
-    pub fn shadow(&mut self, ours: &User, theirs: &User) {
+    pub(crate) fn shadow(&mut self, ours: &User, theirs: &User) {
         // Only root may read shadow records from most services, and sssd has none.
         let mut our_record = None;
         if is_shadowed(ours) {

@@ -10,7 +10,7 @@ pub struct Summary {
     pub groups: usize,
     pub netgroups: usize,
     /// The local accounts whose directory groups were compared.
-    pub local_users: usize,
+    pub(crate) local_users: usize,
     /// Whether only some of ours were compared.
     pub sampled: bool,
     /// Whether the passwords that apply were compared, which only root can do.
@@ -33,7 +33,7 @@ pub struct Difference {
     pub field: &'static str,
     /// `None` where that side has nothing. For `members` and `groups`, what that side alone has.
     pub warm: Option<String>,
-    pub other: Option<String>,
+    pub(crate) other: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
 }

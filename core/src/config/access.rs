@@ -19,7 +19,8 @@ pub struct Access {
     pub allow_groups: Vec<String>,
     pub deny_users: Vec<String>,
     pub deny_groups: Vec<String>,
-    /// An LDAP filter that a user's own entry must match. It is put to the directory when fetching, never at login.
+    /// An LDAP filter that a user's own entry must match. It is put to the directory when fetching,
+    /// never at login.
     pub filter: Option<String>,
     /// Directory users are refused once the data is older than this.
     #[serde(with = "values::duration_or_never")]
@@ -84,7 +85,8 @@ impl Access {
         require(self.max_age != Some(Duration::ZERO), "access.max_age", cure)
     }
 
-    /// Writes the lists and the filter as the records of `Section::Access`. Their order here makes no difference.
+    /// Writes the lists and the filter as the records of `Section::Access`. Their order here makes
+    /// no difference.
     pub fn write(&self, writer: &mut Writer) {
         writer.declare(Section::Access);
         for list in self.lists() {
@@ -100,7 +102,8 @@ impl Access {
         }
     }
 
-    /// The lists and the filter of the node that built a snapshot. `None` if it does not say who may log in.
+    /// The lists and the filter of the node that built a snapshot. `None` if it does not say who
+    /// may log in.
     pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
         snapshot.section(Section::Logins).ok()??;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -118,7 +121,8 @@ impl Access {
         Some(access)
     }
 
-    /// Whether these rules, or those in the snapshot, or the directory's own flags and dates, can refuse any user.
+    /// Whether these rules, or those in the snapshot, or the directory's own flags and dates, can
+    /// refuse any user.
     pub fn may_refuse_anybody(&self, snapshot: Option<Snapshot>) -> bool {
         let records = |section| {
             let table = snapshot.and_then(|snapshot| snapshot.section(section).ok()?);
@@ -134,7 +138,8 @@ impl Access {
             || records(Section::Logins).next().is_some()
     }
 
-    /// The listed names that the snapshot does not have, each after the key of its list, such as `deny_groups`.
+    /// The listed names that the snapshot does not have, each after the key of its list, such as
+    /// `deny_groups`.
     pub fn unserved_names(&self, snapshot: Snapshot) -> Vec<(&'static str, &str)> {
         let mut unserved = Vec::new();
         for list in self.lists() {

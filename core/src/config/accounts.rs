@@ -23,7 +23,8 @@ pub struct Accounts {
     pub shadow: bool,
     /// Whether users' SSH keys are fetched and served.
     pub ssh_keys: bool,
-    /// For an entry with no such attribute. Only when set does it also fill an empty field of a passwd line.
+    /// For an entry with no such attribute. Only when set does it also fill an empty field of a
+    /// passwd line.
     pub default_home: Option<String>,
     pub default_shell: Option<String>,
     pub override_home: Option<String>,
@@ -44,14 +45,16 @@ pub struct Accounts {
     /// What is served in place of each space in a name.
     pub replace_spaces: Option<char>,
     pub list_members: bool,
-    /// Whether a member name that is no directory user gives the group to a local account of that name.
+    /// Whether a member name that is no directory user gives the group to a local account of that
+    /// name.
     pub local_members: bool,
     /// Whether a member name gives the group only if it is the user's own name, letter for letter.
     pub exact_members: bool,
     /// Whether one of several users who share a name under one base is served, rather than none.
     pub serve_clashes: bool,
     pub private_groups: bool,
-    /// Whether a user whose gid is their uid gets a private group, where the directory has no such group.
+    /// Whether a user whose gid is their uid gets a private group, where the directory has no such
+    /// group.
     pub hybrid_private_groups: bool,
 }
 

@@ -1,7 +1,8 @@
 //! The bases, scope and filter of a node's LDAP search for users.
 //!
-//! A user whom sssd's search leaves out cannot log in. So before a login may bypass sssd, `enable` compares its search
-//! with ours. A bundle node has no search of its own, and reads its head's from the snapshot.
+//! A user whom sssd's search leaves out cannot log in. So before a login may bypass sssd, `enable`
+//! compares its search with ours. A bundle node has no search of its own, and reads its head's from
+//! the snapshot.
 
 use nsswarm_proto::Section;
 use nsswarm_proto::login::Rule;

@@ -18,7 +18,8 @@ pub(super) struct Invalid {
 }
 
 impl Invalid {
-    /// `key` is dotted, as in `source.base`. The complaint continues a sentence that begins with it.
+    /// `key` is dotted, as in `source.base`. The complaint continues a sentence that begins with
+    /// it.
     pub(super) fn new(key: &'static str, complaint: impl Display) -> Self {
         Self {
             key,

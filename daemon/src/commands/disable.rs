@@ -14,8 +14,8 @@ use super::NOTHING_TO_CHANGE;
 
 /// Take nsswarm out of nsswitch.conf, PAM, sshd and autofs, and put back what it replaced
 ///
-/// If nobody has edited the files since `nsswarm enable`, they are restored byte for byte; otherwise their edits stay. This
-/// needs no daemon and no configuration.
+/// If nobody has edited the files since `nsswarm enable`, they are restored byte for byte;
+/// otherwise their edits stay. This needs no daemon and no configuration.
 #[derive(clap::Args)]
 pub struct Args {
     /// Show the change and write nothing
@@ -24,7 +24,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // autofs has a line in nsswitch.conf, so it goes first. A failure here must not keep the node on our modules.
+    // autofs has a line in nsswitch.conf, so it goes first. A failure here must not keep the node
+    // on our modules.
     let others = restore_keys_and_homes(args.dry_run);
     let is_changed = restore_lookups_and_logins(&args)?;
     let others = others?;
@@ -45,7 +46,8 @@ fn restore_keys_and_homes(dry_run: bool) -> anyhow::Result<EditReport> {
     Ok(keys?.and(homes?))
 }
 
-/// Restores nsswitch.conf and the PAM stacks. Returns whether any file was changed, or would be but for a dry run.
+/// Restores nsswitch.conf and the PAM stacks. Returns whether any file was changed, or would be but
+/// for a dry run.
 fn restore_lookups_and_logins(args: &Args) -> anyhow::Result<bool> {
     let old_profile = authselect::disable(args.dry_run)?;
     if args.dry_run
@@ -62,7 +64,8 @@ fn restore_lookups_and_logins(args: &Args) -> anyhow::Result<bool> {
         );
     }
     let restored = editor.current.without_warm(editor.last_edit.as_ref());
-    // Both edits come before any output, which may fail. The stacks go on judging our users until none is served.
+    // Both edits come before any output, which may fail. The stacks go on judging our users until
+    // none is served.
     if !args.dry_run {
         editor.disable(&restored)?;
     }

@@ -12,8 +12,10 @@ use crate::bundle;
 
 /// Diagnose this node, and give the cure for each fault
 ///
-/// Checks the configuration, the module, the data, nsswitch.conf, the PAM stacks of su, sshd and cron, nscd, clashes with local accounts, large groups, the
-/// secrets, the source with its certificate, SELinux, AppArmor and 32-bit programs. Exits 1 if a check fails; a warning does not count.
+/// Checks the configuration, the module, the data, nsswitch.conf, the PAM stacks of su, sshd and
+/// cron, nscd, clashes with local accounts, large groups, the secrets, the source with its
+/// certificate, SELinux, AppArmor and 32-bit programs. Exits 1 if a check fails; a warning does not
+/// count.
 #[derive(clap::Args)]
 pub struct Args {
     /// Also run `su - NAME` as slurmd does, which runs that user's profile

@@ -27,10 +27,10 @@ use super::NOTHING_TO_CHANGE;
 
 /// Put nsswarm into nsswitch.conf and the PAM stacks
 ///
-/// The service `warm` goes straight after `files` for passwd, group, shadow and netgroup, in place of nis, ldap or sss.
-/// The restrictions of `compat` stay in force. pam_warm.so then decides who may log in, and pam_sss or pam_ldap goes on
-/// checking passwords. Where SSH keys or automount maps are served, sshd and autofs are pointed at them too.
-/// `nsswarm disable` undoes the edits.
+/// The service `warm` goes straight after `files` for passwd, group, shadow and netgroup, in place
+/// of nis, ldap or sss. The restrictions of `compat` stay in force. pam_warm.so then decides who
+/// may log in, and pam_sss or pam_ldap goes on checking passwords. Where SSH keys or automount maps
+/// are served, sshd and autofs are pointed at them too. `nsswarm disable` undoes the edits.
 #[derive(clap::Args)]
 pub struct Args {
     /// Show the change and write nothing
@@ -42,7 +42,8 @@ pub struct Args {
     /// Edit the files although no daemon answers, as when building an image
     #[arg(long)]
     force: bool,
-    /// Leave the PAM stacks alone; a user whom sssd or nslcd bars may then get in while the directory is down
+    /// Leave the PAM stacks alone; a user whom sssd or nslcd bars may then get in while the
+    /// directory is down
     #[arg(long)]
     no_pam: bool,
 }
@@ -206,14 +207,16 @@ fn switch_by_authselect(
     })
 }
 
-/// Edits the PAM stacks and then nsswitch.conf, so that the node never serves a user whom nothing judges.
+/// Edits the PAM stacks and then nsswitch.conf, so that the node never serves a user whom nothing
+/// judges.
 fn switch_files(
     args: &Args,
     node: &Node,
     options: &EditOptions,
     editor: &Editor,
 ) -> anyhow::Result<Switched> {
-    // Starting from the file without us makes the result the same, however often and with whatever flags this ran.
+    // Starting from the file without us makes the result the same, however often and with whatever
+    // flags this ran.
     let before = editor.current.without_warm(editor.last_edit.as_ref());
     let after = before.enabled(options).context(PATH)?;
     let pam_plan = node.pam_plan(&before);
@@ -285,7 +288,8 @@ fn switch_files(
     })
 }
 
-/// Edits the files of sshd and autofs. Without a configuration nobody knows what they should be, so they stay.
+/// Edits the files of sshd and autofs. Without a configuration nobody knows what they should be, so
+/// they stay.
 fn switch_keys_and_homes(args: &Args, node: &Node) -> anyhow::Result<EditReport> {
     let Some(config) = &node.config else {
         return Ok(EditReport::default());

@@ -9,9 +9,9 @@ use nsswarm_proto::{Damaged, Table};
 
 /// Print the directory's accounts as a passwd or group file
 ///
-/// For containers, and for programs that read /etc/passwd themselves. Local accounts are not included, and the
-/// password field is always `*`. An account or a member that such a file cannot hold as it is, such as a name that
-/// begins with a space, is left out and named on standard error.
+/// For containers, and for programs that read /etc/passwd themselves. Local accounts are not
+/// included, and the password field is always `*`. An account or a member that such a file cannot
+/// hold as it is, such as a name that begins with a space, is left out and named on standard error.
 #[derive(clap::Args)]
 pub struct Args {
     database: Database,
@@ -109,8 +109,8 @@ fn report(what: &str, reason: &str) {
     );
 }
 
-/// Refuses a name that a reader would take for another one, or for no account. glibc drops the spaces before a name,
-/// and the readers in container engines drop those of Unicode, at both ends.
+/// Refuses a name that a reader would take for another one, or for no account. glibc drops the
+/// spaces before a name, and the readers in container engines drop those of Unicode, at both ends.
 fn check_name(name: &[u8]) -> Result<(), &'static str> {
     let text = String::from_utf8_lossy(name);
     if text.trim() != text || text.starts_with('\u{feff}') {
@@ -131,7 +131,8 @@ fn check_member(name: &[u8]) -> Result<(), &'static str> {
     check_name(name)
 }
 
-/// Refuses fields that some readers would cut short: they end a line at a carriage return, and trim it.
+/// Refuses fields that some readers would cut short: they end a line at a carriage return, and trim
+/// it.
 fn check_fields(gecos: &[u8], home: &[u8], shell: &[u8]) -> Result<(), &'static str> {
     if [gecos, home, shell]
         .iter()

@@ -18,9 +18,9 @@ const PASSWORD_FILE: &str = "bind-password";
 
 /// Write a configuration from that of sssd, nslcd or NIS
 ///
-/// Each option that affects answers or logins is carried over, or named as one that is not. The bind password goes into
-/// a private file beside the configuration. Exits 1 if the result needs something that only you can supply, or if it
-/// would change the ids of users or groups.
+/// Each option that affects answers or logins is carried over, or named as one that is not. The
+/// bind password goes into a private file beside the configuration. Exits 1 if the result needs
+/// something that only you can supply, or if it would change the ids of users or groups.
 #[derive(clap::Args)]
 pub struct Args {
     /// An sssd.conf, nslcd.conf or yp.conf [default: the one that this host uses]
@@ -154,7 +154,8 @@ fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewF
         _ if !new.binds() => return None,
         Some(password) => [password, &b"\n"[..]].concat(),
         None if path.exists() => return None,
-        // Where the password is yet to be supplied, an empty file has the right owner and mode ready.
+        // Where the password is yet to be supplied, an empty file has the right owner and mode
+        // ready.
         None => Vec::new(),
     };
     if !force && fs::read(&path).is_ok_and(|present| present == content) {

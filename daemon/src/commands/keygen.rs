@@ -18,7 +18,8 @@ use crate::bundle::keys::{NewKey, SigningKey, TrustedKeys};
 /// Make a key pair that signs bundles: FILE for the head node, and FILE.pub for the others
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to write the private key; a pair that is there already is kept, and no file is ever replaced
+    /// Where to write the private key; a pair that is there already is kept, and no file is ever
+    /// replaced
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     out: PathBuf,
 }

@@ -18,8 +18,8 @@ use nsswarm_reader::Mapping;
 
 /// Print a user's SSH keys from the directory, as sshd's AuthorizedKeysCommand
 ///
-/// It prints nothing for a user who is unknown or may not log in. It needs ssh_keys = true under [accounts], and works
-/// for any caller, with the directory down and with the daemon stopped.
+/// It prints nothing for a user who is unknown or may not log in. It needs ssh_keys = true under
+/// [accounts], and works for any caller, with the directory down and with the daemon stopped.
 #[derive(clap::Args)]
 pub struct Args {
     user: OsString,
@@ -49,7 +49,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file may be large.
+/// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file
+/// may be large.
 fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
     let path = paths::live_sidecar(Sidecar::SshKeys);
     let Some(file) = Mapping::open(
@@ -79,7 +80,8 @@ fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
         .with_context(|| format!("{} is damaged; restart nsswarm", path.display()))
 }
 
-/// Why the keys of the directory's user with this name and uid must not be given out, if they must not.
+/// Why the keys of the directory's user with this name and uid must not be given out, if they must
+/// not.
 fn refusal(name: &[u8], uid: u32) -> anyhow::Result<Option<&'static str>> {
     let mapped = Mapping::open(
         nsswarm_proto::paths::SNAPSHOT,

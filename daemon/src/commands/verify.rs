@@ -11,9 +11,10 @@ use nsswarm_host::nsswitch::WARM;
 
 /// Compare every user, group, group list and netgroup with another NSS service
 ///
-/// It also asks for every primary gid and for the groups of local accounts, and as root compares which password applies,
-/// without printing any. Both modules are asked directly, so this works before `nsswarm enable` and past any nscd. Differences that nsswarm
-/// keeps on purpose are shown as such. Exits 1 if there is any other.
+/// It also asks for every primary gid and for the groups of local accounts, and as root compares
+/// which password applies, without printing any. Both modules are asked directly, so this works
+/// before `nsswarm enable` and past any nscd. Differences that nsswarm keeps on purpose are shown
+/// as such. Exits 1 if there is any other.
 #[derive(clap::Args)]
 pub struct Args {
     /// The service's name in nsswitch.conf, such as sss, ldap or nis

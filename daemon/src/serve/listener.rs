@@ -24,7 +24,8 @@ pub(crate) struct Listener {
     inode: u64,
 }
 
-/// Takes the path over from whatever is there, without a moment in which it is absent or closed to others.
+/// Takes the path over from whatever is there, without a moment in which it is absent or closed to
+/// others.
 pub(crate) fn bind(path: &Path) -> io::Result<Listener> {
     let temporary = path.with_added_extension("new");
     let _ = fs::remove_file(&temporary);

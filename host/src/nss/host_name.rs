@@ -9,7 +9,8 @@ use super::bytes;
 pub struct HostNames {
     /// As `hostname` prints it.
     pub own: String,
-    /// As `hostname --fqdn` prints it, or the same as `own` where the resolver does not know the host.
+    /// As `hostname --fqdn` prints it, or the same as `own` where the resolver does not know the
+    /// host.
     pub full: String,
 }
 
@@ -32,8 +33,8 @@ pub fn host_names() -> Option<HostNames> {
 fn canonical_name(name: &str) -> Option<String> {
     let name = CString::new(name).ok()?;
     let mut found = ptr::null_mut();
-    // SAFETY: all zeroes is a valid `addrinfo`. After a success `found` is a list whose first member has the name as a
-    // C string, and the list is freed once, after that is copied.
+    // SAFETY: all zeroes is a valid `addrinfo`. After a success `found` is a list whose first
+    // member has the name as a C string, and the list is freed once, after that is copied.
     let canonical = unsafe {
         let mut hints: libc::addrinfo = mem::zeroed();
         hints.ai_flags = libc::AI_CANONNAME;

@@ -44,7 +44,8 @@ pub struct Group {
 /// It has no `Debug`, so that its hash cannot be printed by accident.
 pub struct Shadow {
     pub password: Vec<u8>,
-    /// The day of the last change, and the min, max, warn, inactive and expire fields; -1 where absent.
+    /// The day of the last change, and the min, max, warn, inactive and expire fields; -1 where
+    /// absent.
     pub ageing: [c_long; 6],
 }
 
@@ -94,7 +95,8 @@ impl Record for Group {
     const BY_ID: &str = "gid";
 
     unsafe fn copy(raw: &libc::group) -> Self {
-        // SAFETY: by the caller's promise these are C strings, and `gr_mem` is an array of them that ends with a null.
+        // SAFETY: by the caller's promise these are C strings, and `gr_mem` is an array of them
+        // that ends with a null.
         unsafe {
             let slots = (0..)
                 .take_while(|_| !raw.gr_mem.is_null())
@@ -265,7 +267,8 @@ impl Module {
         })
     }
 
-    /// The gids that initgroups adds. `None` if the module leaves glibc to work them out from an enumeration.
+    /// The gids that initgroups adds. `None` if the module leaves glibc to work them out from an
+    /// enumeration.
     pub fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<Option<BTreeSet<u32>>> {
         // SAFETY: that is this entry point's type.
         let Some(initgroups) = (unsafe { self.function::<Initgroups>("initgroups_dyn") }) else {
@@ -273,12 +276,13 @@ impl Module {
         };
         let user = CString::new(user)?;
         let (mut used, mut size, mut errno) = (1, 64, 0);
-        // SAFETY: the array comes from calloc, since the module may realloc it, and the module leaves `used` slots of
-        // it set. It is freed once, after the last use.
+        // SAFETY: the array comes from calloc, since the module may realloc it, and the module
+        // leaves `used` slots of it set. It is freed once, after the last use.
         let (status, gids) = unsafe {
             let mut gids = libc::calloc(size as usize, size_of::<u32>()).cast::<u32>();
             ensure!(!gids.is_null(), "out of memory");
-            // Slot 0 is the caller's own gid, which a module does not add again. No group has this one.
+            // Slot 0 is the caller's own gid, which a module does not add again. No group has this
+            // one.
             *gids = u32::MAX;
             let status = initgroups(
                 user.as_ptr(),

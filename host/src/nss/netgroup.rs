@@ -20,7 +20,8 @@ struct Walk {
 }
 
 impl Module {
-    /// Every triple of a netgroup and of those within it. `None` if the module has no such netgroup, or none at all.
+    /// Every triple of a netgroup and of those within it. `None` if the module has no such
+    /// netgroup, or none at all.
     pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
         // SAFETY: those are these entry points' types.
         let (Some(start), Some(next), Some(end)) = (unsafe {
@@ -45,8 +46,9 @@ impl Module {
                 rest: [0; 7],
             };
             let mut errno = 0;
-            // SAFETY: the calls come in glibc's order, on a struct that stays in place and a buffer of the size given.
-            // After a success the strings in use are null or C strings, and they are copied before the next call.
+            // SAFETY: the calls come in glibc's order, on a struct that stays in place and a buffer
+            // of the size given. After a success the strings in use are null or C strings, and they
+            // are copied before the next call.
             let status = unsafe {
                 let status = start(text.as_ptr(), &mut walk);
                 let (buffer, size) = (self.buffer.as_mut_ptr().cast(), self.buffer.len());

@@ -1,11 +1,13 @@
-//! Puts `warm` into nsswitch.conf and takes it out again. Lines that need no change keep every byte.
+//! Puts `warm` into nsswitch.conf and takes it out again. Lines that need no change keep every
+//! byte.
 
 use super::services::{self, is_space};
 use super::{Action, Line, NETWORK_SERVICES, Nsswitch, Service, Status, WARM};
 use anyhow::bail;
 
-/// The databases that get `warm`, whatever is served today. A line without it would be a trap: the first user to get
-/// an expiry date has `x` as their password, and pam_unix refuses them if it finds no shadow record.
+/// The databases that get `warm`, whatever is served today. A line without it would be a trap: the
+/// first user to get an expiry date has `x` as their password, and pam_unix refuses them if it
+/// finds no shadow record.
 const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "netgroup"];
 
 /// What `enable` is to do.
@@ -21,13 +23,15 @@ pub struct EditOptions {
 }
 
 impl EditOptions {
-    /// Whether a network service stays on a line, after `warm`. It does where it may have data that nsswarm lacks.
+    /// Whether a network service stays on a line, after `warm`. It does where it may have data that
+    /// nsswarm lacks.
     fn keeps(&self, database: &str, service: &Service, old: &Nsswitch) -> bool {
         match database {
             _ if self.keep_fallback => true,
             // sssd has no shadow records.
             "shadow" => !self.serves_shadow && service.name != "sss",
-            // The directory of the users is ours too. Another service may have netgroups that a rule denies.
+            // The directory of the users is ours too. Another service may have netgroups that a
+            // rule denies.
             "netgroup" => !self.has_netgroups && !old.reaches("passwd", &service.name),
             _ => false,
         }
@@ -72,7 +76,8 @@ impl Nsswitch {
             new.set(database, &with_warm(services, is_restricted, keeps));
         }
 
-        // Without a line of its own, initgroups asks every service on the group line, even after a success.
+        // Without a line of its own, initgroups asks every service on the group line, even after a
+        // success.
         let group = new.intended("group");
         let is_followed = position(&group, WARM).is_some_and(|index| index + 1 < group.len());
         if is_followed || old.line("initgroups").is_some() {
@@ -81,7 +86,8 @@ impl Nsswitch {
             });
             let warm = position(&services, WARM);
             for (index, service) in services.iter_mut().enumerate() {
-                // A success of files would otherwise cost a member of any local group all their directory groups.
+                // A success of files would otherwise cost a member of any local group all their
+                // directory groups.
                 if Some(index) == warm {
                     *service = Service::new(WARM);
                 } else if warm.is_some_and(|warm| index < warm || old.line("initgroups").is_none())
@@ -105,7 +111,8 @@ impl Nsswitch {
         Ok(new)
     }
 
-    /// This file without `warm`. Whatever `enable` wrote and nobody has edited since gets its old bytes back.
+    /// This file without `warm`. Whatever `enable` wrote and nobody has edited since gets its old
+    /// bytes back.
     pub fn disabled(&self, edit: Option<&LastEdit>) -> Self {
         if let Some(edit) = edit.filter(|edit| edit.after == *self) {
             return edit.before.clone();
@@ -282,7 +289,8 @@ fn without_comment(mut services: Vec<Service>) -> Vec<Service> {
     services
 }
 
-/// Under compat's restrictions `warm` only takes a network service's place: anywhere else it would let everyone in.
+/// Under compat's restrictions `warm` only takes a network service's place: anywhere else it would
+/// let everyone in.
 fn with_warm(
     old: Vec<Service>,
     is_restricted: bool,
@@ -320,7 +328,8 @@ fn with_warm(
     services
 }
 
-/// A line that somebody else wrote or edited, with the services that `enable` removed in `warm`'s place.
+/// A line that somebody else wrote or edited, with the services that `enable` removed in `warm`'s
+/// place.
 fn line_without_warm(line: &Line, database: &str, edit: Option<&LastEdit>) -> Vec<u8> {
     let Some(services) = line.services.clone().map(without_comment) else {
         // The line is malformed, so only the word goes, and every other byte stays.

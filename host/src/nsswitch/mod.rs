@@ -18,8 +18,9 @@ pub const WARM: &str = "warm";
 /// The services that ask a directory over the network, and that ours replaces.
 pub const NETWORK_SERVICES: [&str; 3] = ["nis", "ldap", "sss"];
 
-/// Lines for any other database belong to other programs, such as sudo, and may have another syntax.
-pub const DATABASES: [&str; 17] = [
+/// Lines for any other database belong to other programs, such as sudo, and may have another
+/// syntax.
+pub(crate) const DATABASES: [&str; 17] = [
     "aliases",
     "ethers",
     "group",
@@ -71,7 +72,7 @@ impl Line {
         }
     }
 
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.text.ends_with(b"\n")
     }
 }
@@ -96,8 +97,8 @@ impl Nsswitch {
         }
     }
 
-    /// The services on the database's own line, if it has one; of several lines, the last counts. Words after a `#` in
-    /// mid-line are services too.
+    /// The services on the database's own line, if it has one; of several lines, the last counts.
+    /// Words after a `#` in mid-line are services too.
     pub fn line(&self, database: &str) -> Option<&[Service]> {
         let line = self
             .lines
@@ -106,8 +107,9 @@ impl Nsswitch {
         Some(line.services.as_deref().unwrap_or_default())
     }
 
-    /// The services that glibc asks for an account database: its own line, else the line that it falls back to, else
-    /// the default. Where `initgroups` falls back to `group`, glibc goes on after a success, whatever the actions say.
+    /// The services that glibc asks for an account database: its own line, else the line that it
+    /// falls back to, else the default. Where `initgroups` falls back to `group`, glibc goes on
+    /// after a success, whatever the actions say.
     pub fn services(&self, database: &str) -> Vec<Service> {
         match (self.line(database), database) {
             (Some(services), _) => services.to_vec(),
@@ -119,7 +121,8 @@ impl Nsswitch {
         }
     }
 
-    /// As [`services`](Self::services), with each `compat` followed by the service that its `+` lines ask.
+    /// As [`services`](Self::services), with each `compat` followed by the service that its `+`
+    /// lines ask.
     pub fn path(&self, database: &str) -> Vec<Service> {
         let backend = format!(
             "{}_compat",
@@ -149,7 +152,8 @@ impl Nsswitch {
         self.path(database).iter().any(|each| each.name == service)
     }
 
-    /// As [`path`](Self::path), on this host: without `+` lines in the local file, `compat` asks nobody.
+    /// As [`path`](Self::path), on this host: without `+` lines in the local file, `compat` asks
+    /// nobody.
     pub fn path_here(&self, database: &str) -> Vec<Service> {
         let local = if database == "initgroups" {
             "group"
@@ -201,7 +205,8 @@ impl Nsswitch {
             .database
     }
 
-    /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in every database.
+    /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in
+    /// every database.
     pub fn malformed_line(&self) -> Option<usize> {
         self.lines
             .iter()

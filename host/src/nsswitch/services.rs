@@ -54,13 +54,8 @@ impl Service {
         self.actions[status as usize]
     }
 
-    pub fn set_action(&mut self, status: Status, action: Action) {
+    pub(crate) fn set_action(&mut self, status: Status, action: Action) {
         self.actions[status as usize] = action;
-    }
-
-    /// Whether glibc stops after a success and goes on after all else, as it does with no brackets.
-    pub fn has_usual_actions(&self) -> bool {
-        self.actions == USUAL
     }
 
     /// Takes what stands between the brackets.
@@ -121,7 +116,7 @@ pub fn join(services: &[Service]) -> String {
 }
 
 /// C's `isspace`.
-pub fn is_space(letter: char) -> bool {
+pub(crate) fn is_space(letter: char) -> bool {
     matches!(letter, ' ' | '\t'..='\r')
 }
 

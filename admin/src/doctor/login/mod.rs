@@ -21,7 +21,7 @@ const HELD: &str = "so Slurm holds each job with --export=NONE";
 /// What a login may take before it is worth a remark.
 const SLOW: Duration = Duration::from_secs(10);
 
-pub fn examine(check: &mut Check, name: &str, limit: Duration) {
+pub(crate) fn examine(check: &mut Check, name: &str, limit: Duration) {
     let Ok(Some(user)) = User::from_name(name) else {
         return check.fail(
             format!("{name} does not resolve, {HELD}"),

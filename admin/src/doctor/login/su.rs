@@ -16,19 +16,20 @@ const BEGIN: &str = "NSSWARM_ENVIRONMENT_BEGINS";
 const END: &str = "NSSWARM_ENVIRONMENT_ENDS";
 const MOST_OUTPUT: u64 = 1 << 20;
 
-pub struct Attempt {
+pub(crate) struct Attempt {
     /// `None` if the time ran out.
-    pub status: Option<ExitStatus>,
-    pub took: Duration,
-    pub has_environment: bool,
+    pub(crate) status: Option<ExitStatus>,
+    pub(crate) took: Duration,
+    pub(crate) has_environment: bool,
     /// The last lines of stdout before the environment, and of stderr.
-    pub output: Vec<String>,
+    pub(crate) output: Vec<String>,
     /// The command line of the newest process that was left at the end.
-    pub last_process: Option<String>,
+    pub(crate) last_process: Option<String>,
 }
 
-pub fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
-    // su starts a session of its own, and a profile may start daemons. This way all of them stay our descendants.
+pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
+    // su starts a session of its own, and a profile may start daemons. This way all of them stay
+    // our descendants.
     nix::sys::prctl::set_child_subreaper(true)?;
     let script = format!("/bin/echo; /bin/echo {BEGIN}; /usr/bin/env; /bin/echo {END}");
     let mut command = Command::new("/bin/su");
@@ -52,7 +53,8 @@ pub fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
     let last_process = descendants()
         .last()
         .map(|pid| text_of(format!("/proc/{pid}/cmdline")).replace('\0', " "));
-    // A process in uninterruptible sleep, as on a dead NFS mount, outlives SIGKILL and keeps the pipes open.
+    // A process in uninterruptible sleep, as on a dead NFS mount, outlives SIGKILL and keeps the
+    // pipes open.
     let deadline = Instant::now() + Duration::from_secs(2);
     while Instant::now() < deadline {
         let left = descendants();

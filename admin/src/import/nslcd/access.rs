@@ -1,4 +1,5 @@
-//! What pam_ldap checks at a login: each `pam_authz_search`, and the day on which the account expires.
+//! What pam_ldap checks at a login: each `pam_authz_search`, and the day on which the account
+//! expires.
 
 use anyhow::{Context, bail, ensure};
 use nsswarm_core::ldap_filter::{self, escape};
@@ -14,8 +15,14 @@ const SEARCH: &str = "pam_authz_search";
 const USER: &str = r"\01";
 const USER_DN: &str = r"\02";
 
-/// `general_bases` are those that nslcd searches for `pam_authz_search`. With none, it searches the whole directory.
-pub fn import(options: &mut Options, general_bases: &[String], host: &Host, new: &mut NewConfig) {
+/// `general_bases` are those that nslcd searches for `pam_authz_search`. With none, it searches the
+/// whole directory.
+pub(crate) fn import(
+    options: &mut Options,
+    general_bases: &[String],
+    host: &Host,
+    new: &mut NewConfig,
+) {
     new.access
         .flags
         .push(("shadowExpire", AccountFlag::ShadowExpiry));
@@ -58,7 +65,8 @@ fn shadow_is_with_users(options: &mut Options, new: &NewConfig) -> bool {
     })
 }
 
-/// What a search demands of the user's own entry, if anything. It is an error if the search may find another entry.
+/// What a search demands of the user's own entry, if anything. It is an error if the search may
+/// find another entry.
 fn filter_on_user(
     setting: &Setting,
     host: &Host,

@@ -57,7 +57,7 @@ impl<'a> Mapping<'a> {
     }
 }
 
-pub fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
     const NO_EXPRESSION: &str = "nsswarm has no equivalent of this expression";
     new.set("source.groups.attributes.member_dn", "member");
     for (option, key) in ATTRIBUTES {
@@ -139,12 +139,13 @@ pub fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> 
 }
 
 /// The attribute that holds a user's name.
-pub fn name_attribute(new: &NewConfig) -> String {
+pub(crate) fn name_attribute(new: &NewConfig) -> String {
     let attribute = new.text("source.users.attributes.name");
     attribute.unwrap_or("uid").to_owned()
 }
 
-/// Turns `$attribute` and `${attribute}` into `%u` and `%U`, where they are the user's name and uid.
+/// Turns `$attribute` and `${attribute}` into `%u` and `%U`, where they are the user's name and
+/// uid.
 fn home_template(text: &str, name: &str, uid: &str) -> Option<String> {
     let text = text.replace('%', "%%");
     let mut pieces = text.split('$');

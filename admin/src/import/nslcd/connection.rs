@@ -16,7 +16,11 @@ const SSL: &[&str] = &[
     "0",
 ];
 
-pub fn import(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(
+    options: &mut Options,
+    host: &Host,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     servers(options, host, new)?;
     let mechanism = options.text("sasl_mech")?;
     let uses_kerberos = mechanism.as_deref().is_some_and(ldap::is_kerberos);

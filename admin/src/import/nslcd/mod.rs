@@ -44,7 +44,7 @@ const REST: Rest = Rest {
         map group userpassword",
 };
 
-pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
+pub(crate) fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
     let mut options = parse(bytes)?;
     let mut new = NewConfig::empty();
     connection::import(&mut options, host, &mut new)?;
@@ -53,7 +53,8 @@ pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
     accounts(&mut options, &mut new)?;
     access::import(&mut options, &general_bases, host, &mut new);
 
-    // A file from another host says nothing of that host's nsswitch.conf, so expiry is kept unless it is plainly unused.
+    // A file from another host says nothing of that host's nsswitch.conf, so expiry is kept unless
+    // it is plainly unused.
     let asks = |database| host.nsswitch.reaches(database, "ldap");
     if asks("shadow") || !asks("passwd") || new.has("source.users.attributes.password") {
         new.set("accounts.shadow", true);
@@ -68,7 +69,8 @@ pub fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
     Ok(new)
 }
 
-/// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and `map group member`.
+/// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and
+/// `map group member`.
 fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
     let mut settings = Vec::new();
     for (location, line) in options::lines(bytes) {
@@ -129,7 +131,8 @@ fn searches(
         let key = format!("{table}.filter");
         match options.text(&format!("filter {map}"))? {
             Some(own) => new.set(&key, ldap_filter::all_of(&[own])),
-            // nslcd nests only through groups that pass its filter, where our schema would take any group.
+            // nslcd nests only through groups that pass its filter, where our schema would take any
+            // group.
             None if map == "group" => new.set(&key, "(objectClass=posixGroup)"),
             None => {}
         }
@@ -142,7 +145,8 @@ fn searches(
     Ok(general)
 }
 
-/// The word `DOMAIN` stands for the host's DNS domain. Anything else that is no DN has the server asked.
+/// The word `DOMAIN` stands for the host's DNS domain. Anything else that is no DN has the server
+/// asked.
 fn bases_in(options: &mut Options, key: &str, host: &Host) -> anyhow::Result<Vec<String>> {
     let mut bases = Vec::new();
     for setting in options.all(key) {

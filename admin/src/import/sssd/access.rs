@@ -13,8 +13,9 @@ const PROVIDER: &str = "access_provider";
 const ORDER: &str = "ldap_access_order";
 const EXPIRY: &str = "ldap_account_expire_policy";
 
-/// `spelling` says how names are served. A rule that cannot be read does not stop the import: it stays with sssd.
-pub fn import(
+/// `spelling` says how names are served. A rule that cannot be read does not stop the import: it
+/// stays with sssd.
+pub(crate) fn import(
     domain: &mut Domain,
     schema: Schema,
     spelling: &Accounts,
@@ -196,7 +197,8 @@ fn expiry(policy: &str, options: &Options, schema: Schema, new: &mut NewConfig) 
     }
 }
 
-/// sssd looks for the host's own name, `*` or `!name` among the values, and for its full name only if it finds none.
+/// sssd looks for the host's own name, `*` or `!name` among the values, and for its full name only
+/// if it finds none.
 fn authorized_host(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let attribute = options.text("ldap_user_authorized_host")?;
     let attribute = attribute.as_deref().unwrap_or("host");
@@ -239,8 +241,9 @@ fn active_directory(
     Ok(())
 }
 
-/// The one among `filters` that sssd applies to this domain. They stand between `?`, each as `DOM:name:filter`,
-/// `name:filter`, `FOREST:name:filter` or a filter alone, and the most specific wins.
+/// The one among `filters` that sssd applies to this domain. They stand between `?`, each as
+/// `DOM:name:filter`, `name:filter`, `FOREST:name:filter` or a filter alone, and the most specific
+/// wins.
 fn filter_for<'a>(domain: &str, filters: &'a str) -> Result<&'a str, &'static str> {
     let mut general = None;
     let mut names_a_forest = false;

@@ -4,7 +4,11 @@ use super::searches::Schema;
 use super::{Domain, names};
 use crate::import::{NewConfig, Note};
 
-pub fn import(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(
+    domain: &mut Domain,
+    schema: Schema,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     for (option, key) in [
         ("filter_users", "accounts.exclude_users"),
         ("filter_groups", "accounts.exclude_groups"),

@@ -8,7 +8,7 @@ use crate::import::{Host, NewConfig, Note, ldap};
 const STARTS_TLS_FROM: (u32, u32) = (2, 10);
 
 /// Returns the DN of the directory's root, where the domain's name gives it.
-pub fn import(
+pub(crate) fn import(
     domain: &mut Domain,
     host: &Host,
     new: &mut NewConfig,
@@ -134,7 +134,8 @@ fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<()>
     let keytab = keytab.as_deref().unwrap_or(ldap::HOST_KEYTAB);
     new.set("source.keytab", keytab.trim_start_matches("FILE:"));
 
-    // `ad_hostname` and `ipa_hostname` are left out, so that one configuration suits every joined node.
+    // `ad_hostname` and `ipa_hostname` are left out, so that one configuration suits every joined
+    // node.
     if let Some(mut principal) = options.text("ldap_sasl_authid")? {
         if let Some(realm) = options.text("ldap_sasl_realm")?
             && !principal.contains('@')
@@ -188,7 +189,8 @@ fn tls(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<
     ldap::tls(options, keys, new)
 }
 
-/// Whether this host's sssd uses StartTLS without being told to. In doubt it does, so that no import drops TLS.
+/// Whether this host's sssd uses StartTLS without being told to. In doubt it does, so that no
+/// import drops TLS.
 fn starts_tls_by_default(host: &Host, new: &mut NewConfig) -> bool {
     const OPTION: &str = "ldap_id_use_start_tls";
     match host.sssd_version {

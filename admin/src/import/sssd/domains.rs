@@ -48,15 +48,16 @@ fn has(names: &[String], name: &str) -> bool {
 }
 
 /// The names of the domains that sssd serves.
-pub fn active(ini: &mut Ini) -> anyhow::Result<Vec<String>> {
+pub(crate) fn active(ini: &mut Ini) -> anyhow::Result<Vec<String>> {
     let listed = ini.section("sssd").list("domains")?;
     let mut sections = sections(ini, &listed)?;
     sections.retain(|section| section.is_active);
     Ok(sections.into_iter().map(|section| section.name).collect())
 }
 
-/// The name and the provider of the domain that is `wanted`, or else of the only one that is active.
-pub fn choose(
+/// The name and the provider of the domain that is `wanted`, or else of the only one that is
+/// active.
+pub(crate) fn choose(
     ini: &mut Ini,
     wanted: Option<&str>,
     new: &mut NewConfig,

@@ -8,7 +8,7 @@ use crate::import::{Host, NewConfig, Note, options};
 /// What sssd serves for a shell that is neither installed nor allowed.
 const NO_LOGIN: &str = "/sbin/nologin";
 
-pub fn import(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let general_fallback = domain.nss.text("fallback_homedir")?;
     let fallback = match domain.options.text("fallback_homedir")? {
         Some(own) => Some(own),
@@ -67,7 +67,8 @@ fn home_template(template: &str, domain: &str, substring: &str) -> Option<String
     Some(home)
 }
 
-/// With either list sssd checks each shell against /etc/shells. Each step here overrides the one before it.
+/// With either list sssd checks each shell against /etc/shells. Each step here overrides the one
+/// before it.
 fn shell_map(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
     let allowed = domain.nss.list("allowed_shells")?;
     let vetoed = domain.nss.list("vetoed_shells")?;

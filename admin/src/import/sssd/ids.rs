@@ -5,7 +5,11 @@ use super::{Domain, Provider};
 use crate::import::options::Options;
 use crate::import::{NewConfig, Note};
 
-pub fn import(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(
+    domain: &mut Domain,
+    schema: Schema,
+    new: &mut NewConfig,
+) -> anyhow::Result<()> {
     let options = &mut domain.options;
     let maps_ids = options.flag("ldap_id_mapping")?;
     if maps_ids.unwrap_or(domain.provider == Provider::Ad) {

@@ -6,16 +6,16 @@ use crate::import::Host;
 use crate::import::options::{self, Options, Setting};
 
 #[derive(Default)]
-pub struct Ini {
+pub(crate) struct Ini {
     /// Names are as first written, and match in any letter case.
     sections: Vec<(String, Options)>,
     /// The locations of lines with something before their `=` that can be no option's name.
-    pub odd_lines: Vec<String>,
+    pub(crate) odd_lines: Vec<String>,
 }
 
 impl Ini {
     /// The main file, and then the snippets, whose settings override the earlier ones.
-    pub fn of(bytes: &[u8], host: &Host) -> anyhow::Result<Self> {
+    pub(crate) fn of(bytes: &[u8], host: &Host) -> anyhow::Result<Self> {
         let mut ini = Self::default();
         ini.read("", bytes)?;
         for (name, snippet) in &host.snippets {
@@ -42,7 +42,8 @@ impl Ini {
             let word = line[..equals].trim_ascii();
             let key = match options::name(&location, word) {
                 Ok(key) => key,
-                // The rest of a DN or of a filter. Any other oddity, such as an unseen letter, may hide a real option.
+                // The rest of a DN or of a filter. Any other oddity, such as an unseen letter, may
+                // hide a real option.
                 Err(_) if word.iter().any(|byte| b",()".contains(byte)) => {
                     self.odd_lines.push(location);
                     continue;
@@ -60,20 +61,20 @@ impl Ini {
         Ok(())
     }
 
-    pub fn section(&mut self, name: &str) -> &mut Options {
+    pub(crate) fn section(&mut self, name: &str) -> &mut Options {
         let index = self.index_of(name);
         &mut self.sections[index].1
     }
 
     /// The names of the `[domain/NAME]` sections.
-    pub fn domains(&self) -> Vec<String> {
+    pub(crate) fn domains(&self) -> Vec<String> {
         let mut names = self.domain_sections();
         names.retain(|name| !name.contains('/'));
         names
     }
 
     /// The names of the `[domain/NAME/OTHER]` sections, as `NAME/OTHER`.
-    pub fn trusted_domains(&self) -> Vec<String> {
+    pub(crate) fn trusted_domains(&self) -> Vec<String> {
         let mut names = self.domain_sections();
         names.retain(|name| name.contains('/'));
         names

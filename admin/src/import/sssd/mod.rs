@@ -38,7 +38,7 @@ struct Domain {
 }
 
 /// Imports the domain that is `wanted`, or else the only one that is active.
-pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
+pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
     let mut ini = Ini::of(bytes, host)?;
     let mut new = NewConfig::empty();
     let (name, provider) = domains::choose(&mut ini, wanted, &mut new)?;
@@ -73,8 +73,9 @@ pub fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result
     Ok(new)
 }
 
-/// Imports every active domain that has a directory behind it. One that cannot be imported is an error.
-pub fn import_each(bytes: &[u8], host: &Host) -> anyhow::Result<Vec<NewConfig>> {
+/// Imports every active domain that has a directory behind it. One that cannot be imported is an
+/// error.
+pub(crate) fn import_each(bytes: &[u8], host: &Host) -> anyhow::Result<Vec<NewConfig>> {
     let mut imports = Vec::new();
     for name in domains::active(&mut Ini::of(bytes, host)?)? {
         imports.push(import(bytes, Some(&name), host)?);
@@ -83,7 +84,8 @@ pub fn import_each(bytes: &[u8], host: &Host) -> anyhow::Result<Vec<NewConfig>> 
     Ok(imports)
 }
 
-/// Takes over SSH keys and offers automount maps where sssd serves them, and names its other services.
+/// Takes over SSH keys and offers automount maps where sssd serves them, and names its other
+/// services.
 fn services(
     domain: &mut Domain,
     root: Option<&str>,

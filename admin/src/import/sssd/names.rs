@@ -7,8 +7,9 @@ use crate::import::{NewConfig, Note};
 
 const SHORT: &str = "%u";
 
-/// Returns the settings that it has made, with which other options' names can be spelled as they are served.
-pub fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<Accounts> {
+/// Returns the settings that it has made, with which other options' names can be spelled as they
+/// are served.
+pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<Accounts> {
     let mut accounts = Accounts::default();
     let words = ["true", "false", "preserving"];
     let case = domain.options.choice("case_sensitive", &words)?;
@@ -82,8 +83,9 @@ fn our_format(format: &str, domain: &Domain, new: &mut NewConfig) -> String {
         .replace("%3$s", &flat_name)
 }
 
-/// The short name that a joined domain most likely has. sssd learns the real one from the directory.
-pub fn flat_name(domain: &Domain) -> String {
+/// The short name that a joined domain most likely has. sssd learns the real one from the
+/// directory.
+pub(crate) fn flat_name(domain: &Domain) -> String {
     if domain.provider == Provider::Ldap {
         return domain.name.clone();
     }
@@ -92,7 +94,7 @@ pub fn flat_name(domain: &Domain) -> String {
 }
 
 /// A name from one of sssd's lists without its domain, or `None` if it belongs to another domain.
-pub fn bare<'a>(listed: &'a str, domain: &Domain) -> Option<&'a str> {
+pub(crate) fn bare<'a>(listed: &'a str, domain: &Domain) -> Option<&'a str> {
     let (name, owner) = match (listed.split_once('\\'), listed.rsplit_once('@')) {
         (Some((owner, name)), _) if domain.provider != Provider::Ldap => (name, owner),
         (_, Some((name, owner))) => (name, owner),

@@ -1,4 +1,5 @@
-//! The passwords that `sss_obfuscate` writes. Each holds its own key, so it hides nothing from a reader of the file.
+//! The passwords that `sss_obfuscate` writes. Each holds its own key, so it hides nothing from a
+//! reader of the file.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,8 +10,9 @@ use cbc::cipher::{BlockModeDecrypt, KeyIvInit};
 const METHOD: &[u8] = &[0, 0];
 const END: &[u8] = &[0, 1, 2, 3];
 
-/// The password in `text`, which is base64 of the method, a length, the key, the first vector, the secret and an end mark.
-pub fn reveal(text: &[u8]) -> Option<Vec<u8>> {
+/// The password in `text`, which is base64 of the method, a length, the key, the first vector, the
+/// secret and an end mark.
+pub(crate) fn reveal(text: &[u8]) -> Option<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(text).ok()?;
     let rest = bytes.strip_prefix(METHOD)?.strip_suffix(END)?;
     let (_length, rest) = rest.split_first_chunk::<2>()?;

@@ -3,7 +3,7 @@
 use crate::import::ldap;
 use crate::import::options::Rest;
 
-pub const RULES: Rest = Rest {
+pub(crate) const RULES: Rest = Rest {
     lost: &[
         ("ldap_deref", "never", ldap::NO_ALIASES),
         (
@@ -84,7 +84,8 @@ pub const RULES: Rest = Rest {
             "dyndns_*, ipa_dyndns_*, *machine_account*",
         ),
     ],
-    // The access, id mapping and automount options here are those that the chosen providers do not read.
+    // The access, id mapping and automount options here are those that the chosen providers do not
+    // read.
     harmless: "debug*, *timeout*, *cache*, *refresh*, *enumerat*, *_uuid, *_usn, *_timestamp, dns_*, description, \
         command, config_file_version, reconnection_retries, fd_limit, user, realmd_tags, enable_files_domain, try_inotify, \
         monitor_resolv_conf, disable_netlink, core_dumpable, implicit_pac_responder, lookup_family_order, \

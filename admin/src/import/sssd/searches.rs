@@ -24,7 +24,7 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 const FREEIPA_GROUPS: &str = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Schema {
+pub(crate) enum Schema {
     Rfc2307,
     Rfc2307bis,
     Ipa,
@@ -73,7 +73,7 @@ fn bases_of(searches: &[Search]) -> Vec<String> {
 }
 
 /// `root` is the DN of the directory's root, where the domain's name gives it.
-pub fn import(
+pub(crate) fn import(
     domain: &mut Domain,
     root: Option<&str>,
     new: &mut NewConfig,
@@ -84,7 +84,8 @@ pub fn import(
 
     let mut usual_base = root.map(String::from);
     let mut usual_netgroups = None;
-    // From FreeIPA's root a search finds everyone twice, and only its compat tree has netgroups with triples.
+    // From FreeIPA's root a search finds everyone twice, and only its compat tree has netgroups
+    // with triples.
     if let (Provider::Ipa, Some(root)) = (provider, root) {
         usual_base = Some(format!("cn=accounts,{root}"));
         usual_netgroups = Some(format!("cn=ng,cn=compat,{root}"));
@@ -159,7 +160,8 @@ fn usual_class(kind: &str, schema: Schema, provider: Provider) -> &'static str {
     }
 }
 
-/// Sets the scope of one kind of entry from the searches that `option` gave, and returns their filter, if any.
+/// Sets the scope of one kind of entry from the searches that `option` gave, and returns their
+/// filter, if any.
 fn scope_and_filter(
     kind: &str,
     option: &str,
@@ -226,7 +228,7 @@ fn nesting(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::
 }
 
 /// Offers the automount maps that sssd serves.
-pub fn automount(
+pub(crate) fn automount(
     domain: &mut Domain,
     root: Option<&str>,
     new: &mut NewConfig,

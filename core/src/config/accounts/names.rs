@@ -33,7 +33,8 @@ impl Accounts {
         }
     }
 
-    /// Every name that finds the account which the directory calls `name`, as the snapshot's index spells them.
+    /// Every name that finds the account which the directory calls `name`, as the snapshot's index
+    /// spells them.
     pub fn lookup_names(&self, name: &[u8]) -> Vec<Vec<u8>> {
         let mut spellings = vec![name.to_vec()];
         spellings.extend(self.without_spaces(name));
@@ -108,7 +109,8 @@ fn formatted(format: &str, name: &[u8]) -> Vec<u8> {
     [before.as_bytes(), name, after.as_bytes()].concat()
 }
 
-/// What is left of `asked` without the text that `format` adds, if it has that text in any letter case.
+/// What is left of `asked` without the text that `format` adds, if it has that text in any letter
+/// case.
 fn bare<'n>(format: &str, asked: &'n [u8]) -> Option<&'n [u8]> {
     let (before, after) = format.split_once(NAME)?;
     let (start, rest) = asked.split_at_checked(before.len())?;

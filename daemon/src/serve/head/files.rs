@@ -15,8 +15,8 @@ use crate::bundle::{manifest, payload};
 
 pub(super) struct Files {
     folder: Folder,
-    /// The files that are being sent. Requests for one file share its bytes, so any number of slow readers hold each
-    /// file once.
+    /// The files that are being sent. Requests for one file share its bytes, so any number of slow
+    /// readers hold each file once.
     being_sent: Mutex<HashMap<String, Weak<Vec<u8>>>>,
 }
 
@@ -36,7 +36,8 @@ impl Files {
         }
     }
 
-    /// `None` unless the folder has a file of this name that a head writes. Nothing else in it is served.
+    /// `None` unless the folder has a file of this name that a head writes. Nothing else in it is
+    /// served.
     pub(super) async fn get(&self, name: &str) -> Result<Option<Bytes>, Failure> {
         if name == manifest::FILE_NAME {
             return Ok(self.read(name).await?.map(Bytes::from));

@@ -107,8 +107,9 @@ impl<'a> View<'a> {
     fn groups_of(self, name: &[u8]) -> Decision<'a> {
         let local = self.host.files.groups_of(name);
         let (gids, mut is_final) = self.unite(name, local);
-        // The caller names a gid, which the request does not carry, and `files` leaves that one out. If it is the
-        // user's only local group, `files` then says NOTFOUND, and libc may take another path.
+        // The caller names a gid, which the request does not carry, and `files` leaves that one
+        // out. If it is the user's only local group, `files` then says NOTFOUND, and libc may take
+        // another path.
         if let Some(only) = local
             .first()
             .filter(|first| local.iter().all(|gid| gid == *first))
@@ -195,8 +196,8 @@ fn merge<'a>(mut earlier: Answer<'a>, later: Answer<'a>) -> Answer<'a> {
     earlier
 }
 
-/// Removes what the first `earlier` gids already hold. glibc fills each gap with the last gid, and leaves alone the
-/// repeats within one service's answer.
+/// Removes what the first `earlier` gids already hold. glibc fills each gap with the last gid, and
+/// leaves alone the repeats within one service's answer.
 fn drop_repeats(gids: &mut Vec<u32>, earlier: usize) {
     let mut at = earlier;
     while let Some(gid) = gids.get(at) {

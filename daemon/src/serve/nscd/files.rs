@@ -120,8 +120,8 @@ fn check(database: Database, file: &[u8]) -> Result<(), Ambiguous> {
         };
         let line = content(whole);
         let is_skipped = is_comment(skip_spaces(line));
-        // Newer versions move an indented line to the left without its NUL, so that its last bytes appear twice unless
-        // a newline ends it first.
+        // Newer versions move an indented line to the left without its NUL, so that its last bytes
+        // appear twice unless a newline ends it first.
         if !is_skipped && skip_spaces(line) != line && whole.get(line.len()) != Some(&b'\n') {
             return ambiguous("is indented and does not end in a newline; remove the indentation");
         }
@@ -144,7 +144,8 @@ fn check(database: Database, file: &[u8]) -> Result<(), Ambiguous> {
     Ok(())
 }
 
-/// For a user's list of groups, glibc passes over neither comments nor lines that begin with `+` or `-`.
+/// For a user's list of groups, glibc passes over neither comments nor lines that begin with `+` or
+/// `-`.
 fn memberships(file: &[u8]) -> HashMap<Vec<u8>, Vec<u32>> {
     let mut groups_of: HashMap<_, Vec<u32>> = HashMap::default();
     for mut group in lines(file).filter_map(parse_group) {

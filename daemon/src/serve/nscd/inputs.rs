@@ -61,9 +61,11 @@ impl Inputs {
         self.maps.lock().upgrade().inspect(|maps| maps.outdate());
     }
 
-    /// Takes in every edit of the local files that has been made so far. With none, it costs one system call.
+    /// Takes in every edit of the local files that has been made so far. With none, it costs one
+    /// system call.
     pub(super) fn catch_up(&self) {
-        // Only one thread is told of an edit. The others must wait on the lock until it has read the files.
+        // Only one thread is told of an edit. The others must wait on the lock until it has read
+        // the files.
         let mut local = self.local.lock();
         if local.was_touched() {
             self.reload_locked(&mut local);

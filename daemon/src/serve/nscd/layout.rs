@@ -1,12 +1,12 @@
 //! The bytes of a map that glibc's nscd client reads: a header, a table of buckets, then the data.
 //!
-//! A bucket holds the offset of a chain's first entry, and an entry points to a key and to a record, which is a reply
-//! behind a small head. Each account's entries, keys and record lie side by side, so that a lookup touches one bucket
-//! and one short run of memory.
+//! A bucket holds the offset of a chain's first entry, and an entry points to a key and to a
+//! record, which is a reply behind a small head. Each account's entries, keys and record lie side
+//! by side, so that a lookup touches one bucket and one short run of memory.
 //!
 //! ```text
-//! header | buckets | hand-back record | spare entries | accounts | groups that have members | amendments
-//! ```
+//! header | buckets | hand-back record | spare entries | accounts | groups that have members |
+//! amendments ```
 
 use std::io;
 use std::ops::Range;
@@ -15,19 +15,23 @@ use super::account::{Answer, Key};
 use super::wire::{self, ByteOrder};
 
 pub(super) const HEADER_SIZE: usize = 120;
-/// While this word is odd, clients ask the socket. A lookup during which it changes is thrown away and repeated.
+/// While this word is odd, clients ask the socket. A lookup during which it changes is thrown away
+/// and repeated.
 pub(super) const CYCLE_AT: usize = 8;
-/// When this word is 0, clients judge the map by its timestamp, which here is always 0, and ask for another.
+/// When this word is 0, clients judge the map by its timestamp, which here is always 0, and ask for
+/// another.
 pub(super) const ALIVE_AT: usize = 12;
 /// When this word is larger than a client remembers it, the client asks for another map.
 pub(super) const DATA_SIZE_AT: usize = 44;
-/// Words that clients do not read. Here they hold the file offsets between which the member lists lie.
+/// Words that clients do not read. Here they hold the file offsets between which the member lists
+/// lie.
 pub(super) const KEPT_FROM_AT: usize = 28;
 pub(super) const KEPT_TO_AT: usize = 32;
 const BUCKET_COUNT_AT: usize = 40;
 const VERSION: u32 = 2;
 
-/// The data's size is written as a multiple of twice this, and the file has room for it to grow by this.
+/// The data's size is written as a multiple of twice this, and the file has room for it to grow by
+/// this.
 pub(super) const GROWTH: u32 = 8;
 pub(super) const END_OF_CHAIN: u32 = u32::MAX;
 /// The offset within an entry of the link to the next.
@@ -64,7 +68,8 @@ pub(super) struct Image {
     pub(super) table: Vec<u8>,
     pub(super) data: Vec<u8>,
     pub(super) bucket_count: u32,
-    /// The part of the data that is free for amendments. It is not in `data`, and takes no memory until it is used.
+    /// The part of the data that is free for amendments. It is not in `data`, and takes no memory
+    /// until it is used.
     pub(super) room: Range<u32>,
     pub(super) file_size: usize,
 }
@@ -72,8 +77,9 @@ pub(super) struct Image {
 impl ImageBuilder {
     pub(super) fn new() -> Self {
         let mut data = vec![0; SPARE.end as usize];
-        // A reply that overruns its record makes glibc give up on this one lookup. Any refusal over the socket makes
-        // it pass nscd by for the next 99 as well. These words begin a passwd reply and a group reply alike.
+        // A reply that overruns its record makes glibc give up on this one lookup. Any refusal over
+        // the socket makes it pass nscd by for the next 99 as well. These words begin a passwd
+        // reply and a group reply alike.
         write_record_head(&mut data, 0);
         for (index, word) in [VERSION, 1, 1, 1].into_iter().enumerate() {
             put(&mut data, RECORD_HEAD_SIZE + 4 * index, word);
@@ -149,7 +155,8 @@ impl ImageBuilder {
     }
 }
 
-/// Appends an entry and its key that will lie at offset `at` of the data, and returns the key's hash.
+/// Appends an entry and its key that will lie at offset `at` of the data, and returns the key's
+/// hash.
 pub(super) fn write_hand_back(key: Key, at: u32, out: &mut Vec<u8>) -> u32 {
     let start = out.len();
     out.resize(start + ENTRY_SIZE, 0);
@@ -171,7 +178,8 @@ pub(super) fn bucket_at(hash: u32, bucket_count: u32) -> usize {
     HEADER_SIZE + 4 * (hash % bucket_count) as usize
 }
 
-/// glibc's hash is linear, and names and ids come in runs. So the count is a prime, as it is in nscd.
+/// glibc's hash is linear, and names and ids come in runs. So the count is a prime, as it is in
+/// nscd.
 fn bucket_count(keys: usize) -> u32 {
     let is_prime =
         |number: u32| (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor));
@@ -182,7 +190,8 @@ fn bucket_count(keys: usize) -> u32 {
     count
 }
 
-/// The bytes of an entry with its own key and record, which will lie at offset `at` of the data, and lead on to `next`.
+/// The bytes of an entry with its own key and record, which will lie at offset `at` of the data,
+/// and lead on to `next`.
 pub(super) fn amendment(key: Key, answer: &Answer, at: u32, next: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     write_hand_back(key, at, &mut bytes);

@@ -1,8 +1,8 @@
 //! Has the kernel void a map when the daemon dies, however it dies.
 //!
-//! Nobody would withdraw a dead daemon's map when /etc/passwd changes. A timestamp would keep it valid for minutes,
-//! would need a timer, and would make each lookup read the clock. Instead, a thread may name one word that the kernel
-//! clears as the thread ends.
+//! Nobody would withdraw a dead daemon's map when /etc/passwd changes. A timestamp would keep it
+//! valid for minutes, would need a timer, and would make each lookup read the clock. Instead, a
+//! thread may name one word that the kernel clears as the thread ends.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::layout::{ALIVE_AT, HEADER_SIZE};
 
-/// The kernel does not clear the word for a process's last thread. So two threads name it, since only one can be last.
+/// The kernel does not clear the word for a process's last thread. So two threads name it, since
+/// only one can be last.
 const THREADS: usize = 2;
 const STACK_SIZE: usize = 64 * 1024;
 
@@ -33,13 +34,15 @@ impl Lifeline {
         let start = |_| {
             let ((order, orders), (confirm, confirmed)) =
                 (sync_channel::<usize>(1), sync_channel(1));
-            // The thread is never joined, since libc learns of a thread's end through the same word.
+            // The thread is never joined, since libc learns of a thread's end through the same
+            // word.
             thread::Builder::new()
                 .name("nscd-lifeline".into())
                 .stack_size(STACK_SIZE)
                 .spawn(move || {
                     for address in orders {
-                        // SAFETY: `point_at` is given null or a word of a mapping, which lasts until it is next called.
+                        // SAFETY: `point_at` is given null or a word of a mapping, which lasts
+                        // until it is next called.
                         unsafe { libc::syscall(libc::SYS_set_tid_address, address) };
                         let _ = confirm.send(());
                     }

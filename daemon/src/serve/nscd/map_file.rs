@@ -7,8 +7,9 @@
 //! | retired | asks for another map |
 //! | void | the same, and refuses this one if it is offered |
 //!
-//! A client that asks for a map and gets none never asks again. So a map is retired only when there is another to give,
-//! and made void only when no client can still be about to accept it. Each step changes a single byte of the header.
+//! A client that asks for a map and gets none never asks again. So a map is retired only when there
+//! is another to give, and made void only when no client can still be about to accept it. Each step
+//! changes a single byte of the header.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -53,8 +54,8 @@ impl Map {
         self.write(CYCLE_AT, self.read(CYCLE_AT)? | 1)
     }
 
-    /// Only for a map whose answers are all right again, and that was not reclaimed. The word gets a new value, so that
-    /// a client throws away a lookup which began before the map was amended.
+    /// Only for a map whose answers are all right again, and that was not reclaimed. The word gets
+    /// a new value, so that a client throws away a lookup which began before the map was amended.
     pub(super) fn resume(&self) -> io::Result<()> {
         self.write(CYCLE_AT, ((self.read(CYCLE_AT)? | 1) + 1) % 256)
     }
@@ -68,9 +69,10 @@ impl Map {
         self.write(ALIVE_AT, 0)
     }
 
-    /// Frees most of the memory, which every idle client would otherwise pin. A client in mid-lookup reads zeros, and
-    /// then starts again because the map is suspended. The groups that have members stay: glibc subtracts one from each
-    /// member's length and reads there, so a zero would crash it.
+    /// Frees most of the memory, which every idle client would otherwise pin. A client in
+    /// mid-lookup reads zeros, and then starts again because the map is suspended. The groups that
+    /// have members stay: glibc subtracts one from each member's length and reads there, so a zero
+    /// would crash it.
     pub(super) fn reclaim(&self) -> io::Result<()> {
         self.suspend()?;
         let [from, to] =
@@ -192,9 +194,11 @@ impl OwnMap {
         Ok(true)
     }
 
-    /// Makes clients take this id to libc's normal path without asking the socket, as long as there is room.
+    /// Makes clients take this id to libc's normal path without asking the socket, as long as there
+    /// is room.
     ///
-    /// Names are never added, since every user can read the map and a mistyped password is often looked up as a name.
+    /// Names are never added, since every user can read the map and a mistyped password is often
+    /// looked up as a name.
     pub(super) fn hand_back(&mut self, key: Key) -> io::Result<()> {
         let (Key::Uid(id) | Key::Gid(id)) = key else {
             return Ok(());

@@ -1,7 +1,8 @@
 //! The nscd route: libc's own nscd client reads a map that already holds every account.
 //!
-//! libc asks nscd before it reads nsswitch.conf, and takes the answer as final. So the route works out what `files` and
-//! `warm` would say between them (`decide`), and hands all else back. `docs/nscd.md` has the user's view.
+//! libc asks nscd before it reads nsswitch.conf, and takes the answer as final. So the route works
+//! out what `files` and `warm` would say between them (`decide`), and hands all else back.
+//! `docs/nscd.md` has the user's view.
 
 mod account;
 mod amend;
@@ -50,7 +51,8 @@ struct Running {
 }
 
 impl Route {
-    /// Never fails: where the route cannot work, it stays off until it can, and [`problem`](Self::problem) says why.
+    /// Never fails: where the route cannot work, it stays off until it can, and
+    /// [`problem`](Self::problem) says why.
     fn start(
         cache: Arc<Cache>,
         misses: Arc<Misses>,
@@ -64,7 +66,8 @@ impl Route {
         Self(running.inspect_err(|problem| tracing::warn!("{problem}")))
     }
 
-    /// Call this once the cache has a new payload. When it returns, no client gets an answer from the old one.
+    /// Call this once the cache has a new payload. When it returns, no client gets an answer from
+    /// the old one.
     fn snapshot_changed(&self) {
         if let Ok(running) = &self.0 {
             running.inputs.outdate_maps();

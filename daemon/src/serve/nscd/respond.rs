@@ -1,4 +1,5 @@
-//! One connection: one request, and at most one reply. To close with no reply sends glibc to its normal path.
+//! One connection: one request, and at most one reply. To close with no reply sends glibc to its
+//! normal path.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -108,7 +109,8 @@ fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Response {
             None if is_final || order == ByteOrder::Swapped => {
                 wire::write_absent(key, order, &mut reply)
             }
-            // `found = -1` with no account would be an error to musl. After silence it finds nothing, or asks again.
+            // `found = -1` with no account would be an error to musl. After silence it finds
+            // nothing, or asks again.
             None => {}
         }
         Response {

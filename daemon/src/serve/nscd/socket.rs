@@ -29,7 +29,8 @@ impl Identity {
     }
 }
 
-/// Our hold on the path. Dropping it removes the socket at once, though a task may still have the listener.
+/// Our hold on the path. Dropping it removes the socket at once, though a task may still have the
+/// listener.
 pub(super) struct Claim(pub(super) Arc<Listener>);
 
 impl Claim {

@@ -18,7 +18,8 @@ use super::socket::{self, Claim, Identity};
 use super::{Callback, OFF};
 use crate::serve::listener;
 
-/// A starting nscd removes the path, binds it and only then listens. In between, it looks like a dead one.
+/// A starting nscd removes the path, binds it and only then listens. In between, it looks like a
+/// dead one.
 const LET_SETTLE: Duration = Duration::from_millis(500);
 /// A killed nscd leaves no trace that inotify would report.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -149,7 +150,8 @@ struct Serving {
 
 impl Serving {
     fn start(inputs: &Arc<Inputs>, problem_changed: Callback) -> anyhow::Result<Self> {
-        // The socket comes first, since the clients of an earlier daemon's maps will ask it for new ones.
+        // The socket comes first, since the clients of an earlier daemon's maps will ask it for new
+        // ones.
         let claim = Claim::new()?;
         let source = Arc::clone(inputs);
         let maps = Maps::open(move || source.present(), problem_changed).map_err(|error| {

@@ -26,7 +26,8 @@ pub(super) const DONE: [u8; 4] = [0; 4];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteOrder {
     Native,
-    /// How musl may ask a second time, when the first connection was closed with no reply. glibc never does.
+    /// How musl may ask a second time, when the first connection was closed with no reply. glibc
+    /// never does.
     Swapped,
 }
 
@@ -53,8 +54,8 @@ pub enum Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// Reads the request that `bytes` begins with. `None` if it has not all arrived, which cannot be so of
-/// [`MAX_REQUEST`] bytes.
+/// Reads the request that `bytes` begins with. `None` if it has not all arrived, which cannot be so
+/// of [`MAX_REQUEST`] bytes.
 pub fn parse(bytes: &[u8]) -> Result<Option<Request<'_>>, Malformed> {
     let Some(header) = bytes.as_chunks().0.first_chunk::<3>() else {
         return Ok(None);
@@ -112,8 +113,8 @@ pub(super) fn write_key(key: Key, out: &mut Vec<u8>) -> u8 {
     }
 }
 
-/// An answer that is not final has `found = -1`. That sends glibc to its normal path, while musl, which has no other
-/// path, takes any `found` but 0 for a hit.
+/// An answer that is not final has `found = -1`. That sends glibc to its normal path, while musl,
+/// which has no other path, takes any `found` but 0 for a hit.
 pub(super) fn write_answer(answer: &Answer, is_final: bool, order: ByteOrder, out: &mut Vec<u8>) {
     let size = |string: &[u8]| string.len() as u32 + 1;
     write_words([VERSION, if is_final { 1 } else { u32::MAX }], order, out);
