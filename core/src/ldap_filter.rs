@@ -134,7 +134,7 @@ fn readable(value: &[u8]) -> String {
         return escape(value);
     };
     let spell = |letter: char| match letter.to_string() {
-        plain if letter.is_alphanumeric() => plain,
+        plain if !letter.is_ascii() && !letter.is_control() => plain,
         other => escape(other),
     };
     text.chars().map(spell).collect()

@@ -42,7 +42,8 @@ pub(crate) fn servers(
         new.set_some("source.domain", domain);
     }
     if servers != [DISCOVERED] {
-        new.set_list("source.servers", servers);
+        // An empty list is written too, as a line for the admin to fill in.
+        new.set("source.servers", toml_edit::Value::from_iter(servers));
     }
 }
 

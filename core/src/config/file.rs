@@ -19,7 +19,8 @@ const EVERY_TABLE: &str = r#"
 impl Config {
     /// As `parse`, for a file in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
-        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        let bytes = crate::text::decode(bytes);
+        let text = String::from_utf8_lossy(&bytes);
         let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
         if let Some(index) = text.lines().position(is_damaged) {
             let line = index + 1;

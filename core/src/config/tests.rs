@@ -149,6 +149,7 @@ fn a_file_as_an_editor_saves_it_means_the_same() {
     let text = format!("{FILES}[accounts]\nexclude_users = [\"josé\"]\n");
     for bytes in [
         format!("\u{feff}{text}").into_bytes(),
+        text.replace('\n', "\r").into_bytes(),
         utf_16(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
     ] {
         assert_eq!(load(&bytes), Ok(Config::parse(&text).unwrap()));
