@@ -108,7 +108,7 @@ pub fn report_within(patience: Duration) -> anyhow::Result<Report> {
     let (_, json) = ask(Request::Status, patience)?;
     Ok(serde_json::from_slice::<Report>(&json)
         .context("the daemon's report cannot be read")?
-        .as_of_now())
+        .as_of(std::time::SystemTime::now()))
 }
 
 /// The data that lookups are answered from: the live file's, else the daemon's.

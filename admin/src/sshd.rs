@@ -131,7 +131,7 @@ fn program() -> PathBuf {
 /// Without keys to give, taking the command over would lock their owners out. A node with no data
 /// at all, such as an image, is taken at its configuration's word.
 fn check_served(config: &Config) -> Result<(), Problem> {
-    let has_data = paths::live_snapshot().exists() || paths::durable_snapshot().exists();
+    let has_data = paths::live_snapshot().exists() || paths::store().exists();
     let cure = match config.source {
         Source::Nis(_) | Source::Files(_) => {
             "keys come only from LDAP, so remove ssh_keys from [accounts]"

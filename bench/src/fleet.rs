@@ -131,7 +131,7 @@ fn measure(options: &Options) -> Result<Report> {
         users: site.users.len(),
         groups: site.groups.len(),
         snapshot_bytes: payload.size,
-        bundle_bytes: payload.file_size + fs::metadata(format!("{FOLDER}/manifest"))?.len(),
+        bundle_bytes: payload.whole.size + fs::metadata(format!("{FOLDER}/manifest"))?.len(),
         head_boot,
         bundle_boot,
         direct_boot,

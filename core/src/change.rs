@@ -1,15 +1,15 @@
-//! What differs between two editions, in an admin's terms.
+//! A delta in an admin's terms: who was added, removed or changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use nsswarm_proto::{Part, Section, Table};
 use serde::{Deserialize, Serialize};
 
-use super::difference::{self, Pair};
-use super::edition::{Edition, Sidecar};
-use super::fields::{self, Detail, Reader};
-use super::text::printable;
+use crate::delta::{Delta, Pair};
+use crate::edition::Edition;
+use crate::kinds::fields::{self, Detail};
+use crate::kinds::{KINDS, Shown};
+use crate::text::printable;
 
 /// A summary names this many of the accounts.
 const MOST_NAMED: usize = 3;
@@ -49,45 +49,6 @@ pub struct Changes {
     pub listed: Vec<Change>,
 }
 
-/// A table or section that says something about a subject.
-struct Aspect {
-    subject: Subject,
-    /// `None` is the snapshot.
-    sidecar: Option<Sidecar>,
-    part: Part,
-    /// Whether the subject exists exactly when it has a record here.
-    is_main: bool,
-    read: Reader,
-}
-
-const fn aspect(
-    subject: Subject,
-    sidecar: Option<Sidecar>,
-    part: Part,
-    is_main: bool,
-    read: Reader,
-) -> Aspect {
-    Aspect {
-        subject,
-        sidecar,
-        part,
-        is_main,
-        read,
-    }
-}
-
-#[rustfmt::skip]
-const ASPECTS: [Aspect; 8] = [
-    aspect(Subject::User, None, Part::Table(Table::Users), true, fields::of_user),
-    aspect(Subject::User, None, Part::Table(Table::Members), false, fields::of_memberships),
-    aspect(Subject::User, None, Part::Table(Table::Shadow), false, fields::of_ageing),
-    aspect(Subject::User, None, Part::Section(Section::Logins), false, fields::of_login),
-    aspect(Subject::User, Some(Sidecar::SshKeys), Part::Section(Section::SshKeys), false, fields::of_keys),
-    aspect(Subject::Group, None, Part::Table(Table::Groups), true, fields::of_group),
-    aspect(Subject::Netgroup, None, Part::Table(Table::Netgroups), true, fields::of_netgroup),
-    aspect(Subject::Map, Some(Sidecar::Automount), Part::Section(Section::Automount), true, fields::of_map),
-];
-
 /// How many subjects of one kind met one action, and in which fields.
 #[derive(Default)]
 struct Tally {
@@ -96,15 +57,14 @@ struct Tally {
 }
 
 impl Changes {
-    /// Counts every change from `old` to `new`, and lists `most_listed` of them.
-    pub fn between(old: &Edition, new: &Edition, most_listed: usize) -> Self {
-        let mut touched: BTreeMap<_, Vec<(&Aspect, Pair)>> = BTreeMap::new();
-        for aspect in &ASPECTS {
-            let before = old.payload(aspect.sidecar);
-            let after = new.payload(aspect.sidecar);
-            for (name, pair) in difference::pairs(before, after, aspect.part) {
-                let pairs = touched.entry((aspect.subject, name)).or_default();
-                pairs.push((aspect, pair));
+    /// Counts every change in the `delta` from `old` to `new`, and lists `most_listed` of them.
+    pub(crate) fn of(delta: &Delta, old: &Edition, new: &Edition, most_listed: usize) -> Self {
+        let mut touched: BTreeMap<_, Vec<(&Shown, Pair)>> = BTreeMap::new();
+        for kind in KINDS {
+            let Some(shown) = &kind.shown else { continue };
+            for (name, pair) in delta.pairs(kind.sidecar, kind.part) {
+                let pairs = touched.entry((shown.subject, name)).or_default();
+                pairs.push((shown, pair));
             }
         }
 
@@ -160,25 +120,25 @@ impl Change {
     fn of(
         kind: Subject,
         name: &[u8],
-        pairs: &[(&Aspect, Pair)],
+        pairs: &[(&Shown, Pair)],
         old: &Edition,
         new: &Edition,
     ) -> Self {
         let mut action = Action::Changed;
         let mut details = Vec::new();
-        for (aspect, pair) in pairs {
-            if aspect.is_main && pair.old.is_none() {
+        for (shown, pair) in pairs {
+            if shown.is_main && pair.old.is_none() {
                 action = Action::Added;
             }
-            if aspect.is_main && pair.new.is_none() {
+            if shown.is_main && pair.new.is_none() {
                 action = Action::Removed;
             }
             let before = pair
                 .old
-                .and_then(|record| (aspect.read)(record, &old.snapshot));
+                .and_then(|record| (shown.fields)(record, &old.snapshot));
             let after = pair
                 .new
-                .and_then(|record| (aspect.read)(record, &new.snapshot));
+                .and_then(|record| (shown.fields)(record, &new.snapshot));
             details.extend(fields::compare(
                 &before.unwrap_or_default(),
                 &after.unwrap_or_default(),
@@ -193,7 +153,7 @@ impl Change {
     }
 
     /// Leaves out the lists, which may be long, and a password's ageing, which is not for every user to read.
-    pub fn keep_brief(&mut self) {
+    pub(crate) fn keep_brief(&mut self) {
         self.details.retain(
             |detail| matches!(detail, Detail::Value { field, .. } if !field.starts_with("shadow")),
         );

@@ -1,15 +1,19 @@
 //! An edition: everything that a node serves at one moment.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
+use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
 use super::kinds::Counts;
-use super::payload::Payload;
+use super::payload::{Payload, PayloadId};
 use super::skipped::Skipped;
 
 /// Data that is too large or too private for the snapshot that every process maps. It has a payload and a file of its
-/// own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// own. Deltas store the variants by number, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub enum Sidecar {
     /// A shadow table whose passwords are the hashes, and whose records are tagged with their entries' keys.
     Hashes,
@@ -19,6 +23,9 @@ pub enum Sidecar {
 
 impl Sidecar {
     pub const ALL: [Self; 3] = [Self::Hashes, Self::SshKeys, Self::Automount];
+
+    /// Those that are not secret.
+    pub const PUBLIC: [Self; 2] = [Self::SshKeys, Self::Automount];
 
     /// The name of its file, and its name in a bundle's manifest.
     pub fn name(self) -> &'static str {
@@ -37,7 +44,41 @@ impl Sidecar {
 
 pub type Sidecars = BTreeMap<Sidecar, Arc<Payload>>;
 
-#[derive(Clone)]
+/// Names an edition in the history and in a pin. It follows from the content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EditionId(String);
+
+impl EditionId {
+    /// `sidecars` are the ids of those that are not secret, in order.
+    pub fn of(snapshot: PayloadId, sidecars: impl IntoIterator<Item = PayloadId>) -> Self {
+        let mut id = snapshot;
+        for sidecar in sidecars {
+            id = blake3::keyed_hash(id.as_bytes(), sidecar.as_bytes());
+        }
+        Self(id.to_string())
+    }
+
+    pub fn parse(text: impl AsRef<[u8]>) -> Option<Self> {
+        Some(Self(blake3::Hash::from_hex(text).ok()?.to_string()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for EditionId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}
+
+/// Each payload that may leave the node: `None` for the snapshot, and then the public sidecars.
+pub fn public_payloads() -> impl Iterator<Item = Option<Sidecar>> {
+    std::iter::once(None).chain(Sidecar::PUBLIC.map(Some))
+}
+
+#[derive(Clone, Debug)]
 pub struct Edition {
     pub snapshot: Arc<Payload>,
     /// A sidecar that is absent is not served.
@@ -48,15 +89,32 @@ pub struct Edition {
 }
 
 impl Edition {
-    pub fn new(snapshot: Arc<Payload>, sidecars: Sidecars, skipped: Arc<Vec<Skipped>>) -> Self {
+    pub fn new(snapshot: Arc<Payload>, sidecars: Sidecars) -> Self {
         let mut edition = Self {
             snapshot,
             sidecars,
-            skipped,
+            skipped: Arc::default(),
             counts: Counts::default(),
         };
         edition.counts = Counts::of(&edition);
         edition
+    }
+
+    /// The edition of these payloads, where `None` marks the snapshot. `None` if that is missing.
+    pub fn of_payloads(
+        payloads: impl IntoIterator<Item = (Option<Sidecar>, Arc<Payload>)>,
+    ) -> Option<Self> {
+        let mut snapshot = None;
+        let mut sidecars = Sidecars::new();
+        for (sidecar, payload) in payloads {
+            match sidecar {
+                None => snapshot = Some(payload),
+                Some(sidecar) => {
+                    sidecars.insert(sidecar, payload);
+                }
+            }
+        }
+        Some(Self::new(snapshot?, sidecars))
     }
 
     pub fn sidecar(&self, sidecar: Sidecar) -> Option<&Arc<Payload>> {
@@ -64,30 +122,27 @@ impl Edition {
     }
 
     /// A sidecar, or with `None` the snapshot.
-    pub fn payload(&self, sidecar: Option<Sidecar>) -> Option<&Payload> {
+    pub fn payload(&self, sidecar: Option<Sidecar>) -> Option<&Arc<Payload>> {
         match sidecar {
-            Some(sidecar) => self.sidecar(sidecar).map(|payload| &**payload),
+            Some(sidecar) => self.sidecar(sidecar),
             None => Some(&self.snapshot),
         }
     }
 
-    /// Names the edition in the history. It is the snapshot's id, unless there are sidecars that are not secret.
-    pub fn id(&self) -> String {
-        let mut id = self.snapshot.id;
-        for (sidecar, payload) in &self.sidecars {
-            if !sidecar.is_secret() {
-                id = blake3::keyed_hash(id.as_bytes(), payload.id.as_bytes());
-            }
-        }
-        id.to_string()
+    pub fn id(&self) -> EditionId {
+        let sidecars = Sidecar::PUBLIC.map(|sidecar| self.sidecar(sidecar));
+        let ids = sidecars.into_iter().flatten().map(|payload| payload.id);
+        EditionId::of(self.snapshot.id, ids)
     }
 
     /// Whether both editions have the same snapshot and sidecars.
     pub fn serves_the_same(&self, other: &Self) -> bool {
-        let same_sidecar = |sidecar| {
-            self.sidecar(sidecar).map(|own| own.id)
-                == other.sidecar(sidecar).map(|theirs| theirs.id)
-        };
-        self.snapshot.id == other.snapshot.id && Sidecar::ALL.into_iter().all(same_sidecar)
+        self.has_payloads(&other.snapshot, &other.sidecars)
+    }
+
+    pub fn has_payloads(&self, snapshot: &Payload, sidecars: &Sidecars) -> bool {
+        let id = |sidecars: &Sidecars, sidecar| sidecars.get(&sidecar).map(|payload| payload.id);
+        let is_same = |sidecar| id(&self.sidecars, sidecar) == id(sidecars, sidecar);
+        self.snapshot.id == snapshot.id && Sidecar::ALL.into_iter().all(is_same)
     }
 }

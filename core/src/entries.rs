@@ -52,6 +52,13 @@ impl Entries {
         self.count += 1;
     }
 
+    /// Adds all of `others`, and shares their memory.
+    pub fn extend(&mut self, others: &Self) {
+        self.chunks.extend(others.chunks.iter().cloned());
+        self.size += others.size;
+        self.count += others.count;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

@@ -1,6 +1,6 @@
 //! One entry as the directory has it, before any account rule.
 //!
-//! The `entries` file stores these types in bincode, so a change to any field needs a new version of that file.
+//! The store keeps these types in bincode, so a change to any field needs a new version of its format.
 
 use bincode::{BorrowDecode, Encode};
 
@@ -29,7 +29,7 @@ pub enum Body<'a> {
     Automount(Automount<'a>),
 }
 
-/// Which `Body` an entry has. The numbers are part of the `entries` file.
+/// Which `Body` an entry has. The numbers are part of the store's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EntryKind {
     User = 0,

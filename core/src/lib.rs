@@ -1,34 +1,40 @@
-//! The types that all other crates share, and the decisions made from them. Nothing here does I/O.
+//! The types that all other crates share, and the decisions made from them. Nothing here does I/O
+//! or reads a clock. `docs/architecture.md` follows one change through these modules.
 
 pub mod account_key;
 pub mod address;
 pub mod automount;
-pub mod cache;
+pub mod blocks;
 pub mod change;
 mod chunk;
+pub mod clock;
 pub mod config;
+pub mod delta;
 pub mod detection;
-pub mod difference;
 pub mod edition;
 pub mod entries;
 mod entry;
 pub mod failure;
 pub mod fetched;
-pub mod fields;
 pub mod fingerprint;
+pub mod follower;
+pub mod guard;
 pub mod history;
 pub mod kinds;
 pub mod ldap_filter;
-pub mod packed;
+mod merge;
+mod packed;
 pub mod paths;
 pub mod payload;
+pub mod pin;
+pub mod pipeline;
 pub mod provenance;
-pub mod question;
 pub mod replica;
 pub mod report;
-pub mod saved;
+pub mod revision;
+pub mod schedule;
 pub mod sid;
 pub mod skipped;
-pub mod steering;
+pub mod sync;
 pub mod tables;
 pub mod text;

@@ -3,8 +3,8 @@
 //!
 //! The bytes are a header, the content in bincode, and the user's password hash if there is one.
 
-use bincode::BorrowDecode;
 use bincode::config::standard;
+use bincode::{BorrowDecode, Decode, Encode};
 
 use super::entry::{Body, Entry, EntryKind, Group, User};
 
@@ -17,7 +17,7 @@ const SERVER: usize = 17;
 const HEADER_SIZE: usize = 21;
 
 /// Stands for the database that gave a copy of an entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct ServerId(u32);
 
 impl ServerId {

@@ -20,10 +20,6 @@ pub fn live_snapshot() -> &'static Path {
     path(paths::SNAPSHOT)
 }
 
-pub fn live_signed() -> PathBuf {
-    live_folder().join("signed")
-}
-
 pub fn socket() -> &'static Path {
     path(paths::SOCKET)
 }
@@ -32,21 +28,18 @@ pub fn durable_folder() -> &'static Path {
     path(paths::DURABLE_FOLDER)
 }
 
-pub fn durable_snapshot() -> PathBuf {
-    durable_folder().join("snapshot")
+/// The database of the store.
+pub fn store() -> PathBuf {
+    durable_folder().join("store.db")
 }
 
 /// Where a sidecar is read from while the node runs. A secret one is only in the durable folder.
 pub fn live_sidecar(sidecar: Sidecar) -> PathBuf {
     if sidecar.is_secret() {
-        durable_sidecar(sidecar)
+        durable_folder().join(sidecar.name())
     } else {
         live_folder().join(sidecar.name())
     }
-}
-
-pub fn durable_sidecar(sidecar: Sidecar) -> PathBuf {
-    durable_folder().join(sidecar.name())
 }
 
 pub fn hashes() -> &'static Path {

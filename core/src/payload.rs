@@ -1,23 +1,23 @@
 //! The bytes of a snapshot or of a sidecar.
 
 use std::fmt;
-use std::ops::Range;
 
 use nsswarm_proto::record::Record;
-use nsswarm_proto::snapshot::Snapshot;
+use nsswarm_proto::snapshot::{Assembly, Snapshot, TooLarge};
 use nsswarm_proto::{Damaged, Key, Part, Section, Table};
-use parking_lot::Mutex;
 
 use super::account_key::AccountKey;
 
 /// The BLAKE3 hash of a payload. Equal content has an equal id on every node.
 pub type PayloadId = blake3::Hash;
 
+/// Makes an empty buffer of at least this capacity, for a payload. The daemon gives it huge pages.
+pub type Allocate = fn(usize) -> Vec<u8>;
+
 /// A payload whose table of contents is known to be readable.
 pub struct Payload {
     bytes: Vec<u8>,
     pub id: PayloadId,
-    pub(super) differences: Remembered,
 }
 
 impl Payload {
@@ -29,8 +29,13 @@ impl Payload {
         Ok(Self {
             id: blake3::hash(&bytes),
             bytes,
-            differences: Remembered::default(),
         })
+    }
+
+    /// Makes a payload of records, with its indexes.
+    pub fn assemble(assembly: &Assembly, allocate: Allocate) -> Result<Self, TooLarge> {
+        let bytes = assembly.finish_in(allocate)?;
+        Ok(Self::new(bytes).expect("a payload that was just assembled can be read"))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -75,28 +80,5 @@ impl Payload {
 impl fmt::Debug for Payload {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "payload {}", self.id)
-    }
-}
-
-/// Where a run of an older payload's records lies, and where the run lies that took its place.
-pub type Bounds = (Range<usize>, Range<usize>);
-
-/// The id of an older payload, and where one part differs from its own.
-type Comparison = (PayloadId, Vec<Bounds>);
-
-/// What a payload was last compared with, part by part. The guard and the history each ask twice about one step.
-#[derive(Default)]
-pub struct Remembered(Mutex<[Option<Comparison>; Part::COUNT]>);
-
-impl Remembered {
-    pub(super) fn get_or_find(
-        &self,
-        old: PayloadId,
-        part: Part,
-        find: impl FnOnce() -> Vec<Bounds>,
-    ) -> Vec<Bounds> {
-        let slot = &mut self.0.lock()[part.place()];
-        slot.take_if(|(other, _)| *other != old);
-        slot.get_or_insert_with(|| (old, find())).1.clone()
     }
 }

@@ -1,19 +1,18 @@
 //! What the daemon says of itself: `nsswarm status --json`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
+use nsswarm_proto::login::Refusal;
 use serde::{Deserialize, Serialize};
 
 use crate::change::Changes;
+use crate::clock::{CLOCK_TOLERANCE, unix_seconds};
 use crate::detection::Detection;
 use crate::kinds::Counts;
 use crate::skipped::Skipped;
 
 /// A wrong `min_id` can skip a million entries.
 pub const MOST_SKIPPED_LISTED: usize = 10_000;
-
-/// A time further in the future than this shows that a clock is wrong.
-pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +26,9 @@ pub struct Report {
     pub last_success: Option<f64>,
     pub age_seconds: Option<u64>,
     pub stale_after_seconds: f64,
-    /// Why the last refresh failed or was refused.
+    /// When `max_age` under `[access]` ends all logins, in seconds since 1970.
+    pub logins_end: Option<f64>,
+    /// Why the node is degraded: a failed or refused refresh, a failed write, or a lost block.
     pub last_error: Option<String>,
     pub guard_holding: bool,
     /// What the guard holds back.
@@ -52,7 +53,7 @@ pub struct Report {
     pub found_by: Option<Detection>,
     /// Referrals that the last full fetch met and did not follow.
     pub referrals: u64,
-    /// Trouble that does not touch the answers: a full disk, a reload that failed.
+    /// Trouble that does not touch the answers: a reload that failed, for one.
     pub warnings: Vec<String>,
     pub skipped_count: usize,
     pub skipped: Vec<Skipped>,
@@ -91,42 +92,35 @@ pub struct ServerState {
     pub up: bool,
 }
 
-pub fn unix_seconds(time: SystemTime) -> f64 {
-    time.duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs_f64()
-}
-
-/// Seconds since 1970 as a date and time in UTC.
-pub fn date(seconds: u64) -> String {
-    const YEAR_10000: u64 = 253_402_300_800;
-    if seconds >= YEAR_10000 {
-        return "for ever".into();
-    }
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
-}
-
 impl Report {
-    pub fn age(&self) -> Option<Duration> {
-        let age = unix_seconds(SystemTime::now()) - self.last_success?;
+    /// The data's age at `now`. `None` if it is unknown, or the last check lies in the future.
+    pub fn age(&self, now: SystemTime) -> Option<Duration> {
+        let age = unix_seconds(now) - self.last_success?;
         if age < -CLOCK_TOLERANCE.as_secs_f64() {
             return None;
         }
         Some(Duration::try_from_secs_f64(age).unwrap_or_default())
     }
 
-    /// Data of unknown age counts as stale, and so does data whose last check seems to lie in the future.
-    pub fn is_stale(&self) -> bool {
-        self.age()
+    /// Data of unknown age counts as stale.
+    pub fn is_stale(&self, now: SystemTime) -> bool {
+        self.age(now)
             .is_none_or(|age| age.as_secs_f64() > self.stale_after_seconds)
     }
 
     /// Fills in the fields that depend on the time.
-    pub fn as_of_now(mut self) -> Self {
-        self.age_seconds = self.age().map(|age| age.as_secs());
+    pub fn as_of(mut self, now: SystemTime) -> Self {
+        self.age_seconds = self.age(now).map(|age| age.as_secs());
+        let logins_have_ended = self.logins_end.is_some_and(|end| unix_seconds(now) >= end);
+        if logins_have_ended && self.last_error.is_none() {
+            self.last_error = Some(format!(
+                "every login is refused: {}",
+                Refusal::TooOld.reason()
+            ));
+        }
         self.health = if self.snapshot_id.is_none() {
             Health::NoData
-        } else if self.last_error.is_some() || self.is_stale() {
+        } else if self.last_error.is_some() || self.is_stale(now) {
             Health::Degraded
         } else {
             Health::Healthy

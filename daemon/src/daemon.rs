@@ -6,13 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nsswarm_core::config::{Config, Refresh};
+use nsswarm_core::config::Refresh;
 use nsswarm_core::paths;
 use nsswarm_core::report::Report;
-use nsswarm_core::saved::Saved;
-use nsswarm_core::steering::{Steered, Steering};
 use nsswarm_core::text::printable;
 use nsswarm_host::lock::Lock;
 use nsswarm_host::{atomic, memory};
@@ -23,20 +21,20 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::bundle::HeadOutput;
-use crate::engine::{Control, Engine, Outlets, Setup};
-use crate::history::Recorder;
-use crate::metrics;
+use crate::clock::Clock;
+use crate::command::Done;
+use crate::engine::{Control, Engine, Setup, ThisMachine};
 use crate::miss::Misses;
-use crate::order::Done;
-use crate::publish::access::AccessFile;
-use crate::publish::automount::{self, MapFiles};
-use crate::publish::output::{AtOnce, InBackground, Publication, Subscriber};
-use crate::publish::{Publisher, durable, live};
+use crate::node::{Live, Node, Start};
+use crate::outputs::automount::{self, MapFiles};
+use crate::outputs::bundle::{self, BundleOutput};
+use crate::outputs::{Background, Outputs, Publisher, live};
 use crate::serve::exporter::Exporter;
 use crate::serve::head::HeadListener;
-use crate::serve::nscd::NscdSubscriber;
+use crate::serve::nscd::NscdOutput;
 use crate::serve::{Shared, listener, socket};
+use crate::store::{Store, StoreThread};
+use crate::{legacy, metrics, threads};
 
 /// With no data by then, boot goes on without us.
 const READY_WITHOUT_DATA_AFTER: Duration = Duration::from_secs(15);
@@ -68,26 +66,36 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
 
-    let restored = durable::restore(live::read());
-    let mut setup = Setup::load(config_path).inspect_err(|_| {
+    let setup = Setup::load(config_path);
+    let is_head = setup.as_ref().is_ok_and(|setup| setup.head.is_some());
+    let mut store = Store::on_disk();
+    let start = read_start(&mut store, live::read(), is_head);
+    let mut setup = setup.inspect_err(|_| {
         // A mistake in the configuration must not take a rebooted node's accounts with it.
-        if let Some(edition) = &restored.edition {
-            let _ = live::publish(edition, Some(live::module_settings(&Refresh::default())));
+        if let Some(edition) = start.served() {
+            let _ = live::publish(&edition, Some(live::module_settings(&Refresh::default())));
         }
     })?;
     metrics::install()?;
-    let (orders, order_inbox) = mpsc::unbounded_channel();
+    let (commands, command_inbox) = mpsc::unbounded_channel();
     let shared = Arc::new(Shared {
         cache: Arc::default(),
-        misses: Arc::new(Misses::new(&setup.config, orders.clone())),
-        orders,
+        misses: Arc::new(Misses::new(&setup.config, commands.clone())),
+        commands,
         report: watch::Sender::default(),
     });
-    let head = HeadOutput::default();
+    let head = BundleOutput::default();
     head.set(setup.head.take());
+    let outputs = outputs(&shared, &head)?;
+    let clock = Clock::starting_at(start.uptime());
+    let machine = ThisMachine {
+        clock,
+        store: StoreThread::spawn(store)?,
+        publisher: Publisher::new(Arc::clone(&shared.cache), outputs.clone()),
+    };
+    let node = Node::new(machine, Arc::clone(&setup.config), start);
     let metrics_settings = setup.config.metrics.clone();
-    let (subscribers, outlets) = outputs(&setup.config, restored, &shared, &head);
-    let engine = Engine::new(setup, Arc::clone(&shared), subscribers, outlets)?;
+    let engine = Engine::new(setup, node, clock, outputs, Arc::clone(&shared))?;
 
     let mut tasks = JoinSet::new();
     let (reload_orders, mut reload_inbox) = mpsc::unbounded_channel();
@@ -99,15 +107,11 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     tasks.spawn(tell_systemd(Arc::clone(&shared)));
     let mut exporter = Exporter::start(metrics_settings, &shared);
     let (controls, control_inbox) = mpsc::unbounded_channel();
-    let (alive, mut engine_ended) = oneshot::channel::<()>();
     let refreshing = runtime()?;
-    std::thread::Builder::new()
-        .name("refresh".into())
-        .spawn(move || {
-            let _alive = alive;
-            refreshing.block_on(engine.run(order_inbox, control_inbox));
-            refreshing.shutdown_background();
-        })?;
+    threads::spawn("refresh", move || {
+        refreshing.block_on(engine.run(command_inbox, control_inbox));
+        refreshing.shutdown_background();
+    })?;
 
     let mut reloads = JoinSet::new();
     let load = |done: Option<Done>| {
@@ -140,7 +144,6 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
                 };
                 let _ = controls.send(Control::Reload(loaded, done));
             }
-            _ = &mut engine_ended => bail!("the refresh thread or the build thread has failed; please report the panic above"),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -153,69 +156,30 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Every output, and a publisher that has served them what was restored.
-fn outputs(
-    config: &Arc<Config>,
-    saved: Saved,
-    shared: &Arc<Shared>,
-    head: &HeadOutput,
-) -> (Vec<Arc<dyn Subscriber>>, Outlets) {
-    let cure = "lookups go on, but a reboot would start from older data or none; make the folder writable, with room";
-    let disk: Arc<dyn Subscriber> = Arc::new(InBackground::new(
-        "disk",
-        durable::Writer::new(saved.state.checked),
-        cure,
-    ));
-    let is_head = config.publish.is_some();
-    let steering = durable::steering_file::restore(saved.edition.as_ref(), is_head);
-    // The history holds what the source gave, which has neither a pin nor a head's blocks.
-    let unpinned = saved.edition.as_ref().filter(|_| steering.pin.is_none());
-    let recorder =
-        Recorder::new(unpinned.map(|edition| Steering::default().applied_to(edition, is_head)));
-    let cure = "lookups go on, but `changes` and `pin` will miss this edition; make the folder writable, with room";
-    let history: Arc<dyn Subscriber> = Arc::new(InBackground::new("history", recorder, cure));
-    let subscribers: Vec<Arc<dyn Subscriber>> = vec![
-        Arc::new(AtOnce::new(
-            AccessFile,
-            "logins are judged by the old rules, or refused; make room there, or mend its permissions",
-        )),
-        Arc::new(NscdSubscriber::new(Arc::clone(shared), Handle::current())),
-        Arc::clone(&disk),
-        Arc::new(InBackground::new(
-            "automount",
-            MapFiles::default(),
-            automount::CURE,
-        )),
-        Arc::clone(&history),
-        Arc::new(
-            InBackground::new(
-                "bundle",
-                head.clone(),
-                "nodes keep their old data meanwhile",
-            )
-            .essential(),
-        ),
+/// What a daemon would start from, given the `live` files.
+pub(crate) fn read_start(store: &mut Store, live: Live, is_head: bool) -> Start {
+    let opened = store.open();
+    let converted = legacy::convert(
+        paths::durable_folder(),
+        &opened,
+        live.edition.as_ref(),
+        is_head,
+    );
+    Start::new(opened, converted, live)
+}
+
+/// Every output besides the live files.
+fn outputs(shared: &Arc<Shared>, head: &BundleOutput) -> std::io::Result<Outputs> {
+    let mut map_files = MapFiles::default();
+    let maps = Background::spawn("automount", automount::CURE, move |it| map_files.write(it))?;
+    let writer = head.clone();
+    let bundle = Background::spawn("bundle", bundle::CURE, move |it| writer.write(it))?;
+    Ok(Outputs(vec![
+        Arc::new(NscdOutput::new(Arc::clone(shared), Handle::current())),
+        Arc::new(maps),
+        Arc::new(bundle.essential()),
         Arc::new(HeadListener::new(head.manifests())),
-    ];
-    let restored = Publication {
-        config: Arc::clone(config),
-        steering,
-        saved,
-        latest: None,
-        steered: Steered::Nothing,
-        is_confirmed: false,
-        urgency: 0,
-    };
-    let publisher = Publisher::new(Arc::clone(&shared.cache), subscribers.clone(), restored);
-    (
-        subscribers,
-        Outlets {
-            publisher,
-            disk,
-            history,
-            runtime: Handle::current(),
-        },
-    )
+    ]))
 }
 
 fn bind_socket() -> anyhow::Result<listener::Listener> {

@@ -1,15 +1,26 @@
-//! The `nsswarm` program. `docs/architecture.md` describes its parts, and the one way in which they import each other.
+//! The `nsswarm` program. `docs/architecture.md` describes its parts.
+//!
+//! Only what the benchmark, the fuzzer and the tests of the fleet use is public.
 
 pub mod bundle;
+mod cache;
+mod clock;
+mod command;
 pub mod commands;
 mod daemon;
 mod engine;
-mod history;
+mod feeds;
+mod folder;
+mod legacy;
 mod metrics;
 mod miss;
-pub mod order;
-pub mod publish;
+mod node;
+mod outputs;
 pub mod serve;
+#[cfg(test)]
+mod simulation;
+mod store;
+mod threads;
 
 /// A map with few shards. The default is four to a core, and compute nodes have hundreds of cores.
 fn small_dashmap<K: Eq + std::hash::Hash, V>() -> dashmap::DashMap<K, V> {

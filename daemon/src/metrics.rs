@@ -145,7 +145,7 @@ pub fn show(report: &Report) {
         (
             "nsswarm_degraded",
             report.last_error.is_some().into(),
-            "1 if the last refresh failed or was refused.",
+            "1 if a refresh or a write failed, a block may be lost, or nobody may log in.",
         ),
         (
             "nsswarm_guard_holding",
@@ -192,8 +192,8 @@ pub fn show(report: &Report) {
         gauge!(name).set(value);
     }
     describe_gauge!("nsswarm_entries", "Entries being served.");
-    for (kind, count) in report.counts.iter() {
-        gauge!("nsswarm_entries", "table" => kind.name).set(count as f64);
+    for (counter, count) in report.counts.iter() {
+        gauge!("nsswarm_entries", "table" => counter.name).set(count as f64);
     }
     describe_gauge!(
         "nsswarm_server_up",

@@ -231,18 +231,13 @@ pub fn manifest(bytes: &[u8]) -> bool {
     let Ok(manifest) = Manifest::parse_unverified(bytes) else {
         return false;
     };
-    assert_eq!(
-        nsswarm::bundle::manifest::milliseconds(manifest.time()),
-        manifest.checked
+    // A time is printed in messages, which must not fail.
+    assert!(
+        !nsswarm_core::clock::date(nsswarm_core::clock::unix_seconds(manifest.time()) as u64)
+            .is_empty()
     );
     for payload in &manifest.payloads {
         assert!(nsswarm::bundle::payload::series(&payload.file_name()).is_some());
-        assert!(
-            payload
-                .size_to_read()
-                .is_ok_and(|size| size <= 2 * MAX_PAYLOAD)
-                || payload.unpack(&[]).is_err()
-        );
     }
     manifest.payload().is_ok()
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
+use nsswarm_core::blocks::Blocks;
 use nsswarm_core::paths;
 use nsswarm_core::payload::Payload;
 use nsswarm_proto::login::{self, Rule, Verdict};
@@ -42,19 +43,36 @@ pub fn admitted(snapshot: &Payload) -> BTreeSet<Vec<u8>> {
 
 /// The time from which `max_age` refuses everybody, if it is set.
 pub fn deadline() -> anyhow::Result<Option<u64>> {
-    let find = || -> anyhow::Result<Option<u64>> {
-        let payload = read()?;
-        let rules = Snapshot::open(&payload)?
-            .section(Section::Access)?
-            .context("it has no rules")?;
-        for record in rules.records()? {
-            if let Rule::Deadline(time) = Rule::read(record?)? {
-                return Ok(Some(time));
-            }
+    let mut deadline = None;
+    for_each_rule(|rule| {
+        if let Rule::Deadline(time) = rule {
+            deadline = Some(time);
         }
-        Ok(None)
+    })?;
+    Ok(deadline)
+}
+
+/// The blocks in force on this node.
+pub fn blocks() -> anyhow::Result<Blocks> {
+    let mut blocks = Blocks::default();
+    for_each_rule(|rule| {
+        if let Rule::BlockUser(name) = rule {
+            blocks.insert(name);
+        }
+    })?;
+    Ok(blocks)
+}
+
+fn for_each_rule(mut take: impl FnMut(Rule)) -> anyhow::Result<()> {
+    let mut read_all = || {
+        let payload = read()?;
+        let rules = Snapshot::open(&payload)?.section(Section::Access)?;
+        for record in rules.context("it has no rules")?.records()? {
+            take(Rule::read(record?)?);
+        }
+        anyhow::Ok(())
     };
-    find().with_context(|| format!("cannot use {}", path().display()))
+    read_all().with_context(|| format!("cannot use {}", path().display()))
 }
 
 /// Seconds since 1970.

@@ -60,7 +60,8 @@ pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
 pub fn sync_position(config: &Config, sync_cookie: &str) -> SyncPosition {
     match &config.source {
         Source::Nis(_) => nis::sync_position(sync_cookie),
-        Source::Ldap(_) | Source::Files(_) | Source::Bundle(_) => SyncPosition::new(),
+        Source::Ldap(_) => ldap::sync_position(sync_cookie),
+        Source::Files(_) | Source::Bundle(_) => SyncPosition::new(),
     }
 }
 

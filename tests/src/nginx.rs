@@ -31,7 +31,7 @@ pub struct Request {
 /// The configurations that docs/fleet.md prints, in its order.
 #[derive(Clone, Copy, Debug)]
 pub enum Printed {
-    /// Serves [`PRINTED_FOLDER`] itself, and passes the bell on.
+    /// Serves [`PRINTED_FOLDER`] itself, and passes the long poll on.
     OnTheHead,
     /// Passes everything on, through its cache.
     OnAnotherHost,

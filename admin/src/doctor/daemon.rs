@@ -78,7 +78,7 @@ pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
             "the daemon has no data yet",
             "run `nsswarm refresh`, which tells why",
         );
-    } else if report.is_stale() {
+    } else if report.is_stale(std::time::SystemTime::now()) {
         check.warn(
             format!("the data is {age}, older than stale_after"),
             "run `nsswarm refresh`, which tells why",

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use nsswarm::bundle::{self, Mirror};
+use nsswarm::bundle::{self, Held, Mirror};
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::edition::Edition;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Update;
+use nsswarm_core::sync::SyncKind;
 use nsswarm_source::{self as source, Known, Server};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -103,9 +104,13 @@ impl Clients {
             let (Client::Bundle(mirror), Some(held)) = (client, &self.held) else {
                 bail!("only a bundle node that has booted can poll");
             };
+            let node = Held {
+                edition: Some(held.clone()),
+                ..Held::default()
+            };
             let offer = self
                 .runtime
-                .block_on(mirror.offer(Some(held), None, true))?;
+                .block_on(mirror.sync(&SyncKind::Incremental, &node))?;
             ensure!(
                 offer.edition.serves_the_same(held),
                 "an idle poll brought a snapshot"
@@ -138,7 +143,10 @@ async fn boot(client: Client, wanted: Wanted) -> Result<(u64, Option<Edition>)> 
 async fn fetch(client: &Client, wanted: Wanted) -> Result<(bool, Option<Edition>), Failure> {
     match (client, wanted) {
         (Client::Bundle(mirror), Wanted::Snapshot { id }) => {
-            let edition = mirror.offer(None, None, false).await?.edition;
+            let edition = mirror
+                .sync(&SyncKind::Full, &Held::default())
+                .await?
+                .edition;
             Ok((edition.snapshot.id == id, Some(edition)))
         }
         (Client::Direct(server), Wanted::Entries(count)) => {

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use nsswarm::bundle::bell::{FIRST_TICKET, PATH, TICKET_HEADER};
+use nsswarm::bundle::long_poll::{CURSOR_HEADER, FIRST_CURSOR, PATH};
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm_core::payload::PayloadId;
 use nsswarm_lab::nginx::{Nginx, PRINTED_FOLDER};
@@ -102,13 +102,13 @@ fn until_all_told(head: &Head, told: &Receiver<Result<Told>>, clients: u32) -> R
 
 /// One client, which asks again after each answer.
 async fn wait(mut stream: TcpStream, told: &Sender<Result<Told>>) -> Result<()> {
-    let mut ticket = FIRST_TICKET.to_string();
+    let mut cursor = FIRST_CURSOR.to_string();
     let mut known = None;
     loop {
-        let request = format!("GET /accounts/{PATH}{ticket} HTTP/1.1\r\nHost: head\r\n\r\n");
+        let request = format!("GET /accounts/{PATH}{cursor} HTTP/1.1\r\nHost: head\r\n\r\n");
         stream.write_all(request.as_bytes()).await?;
-        let (next_ticket, manifest) = read_answer(&mut stream).await?;
-        ticket = next_ticket;
+        let (next_cursor, manifest) = read_answer(&mut stream).await?;
+        cursor = next_cursor;
         let id = manifest.payload()?.id;
         if known.replace(id) != Some(id) {
             let time = SystemTime::now();
@@ -130,11 +130,11 @@ async fn read_answer(stream: &mut TcpStream) -> Result<(String, Manifest)> {
             continue;
         };
         let mut fields = headers.lines().filter_map(|line| line.split_once(": "));
-        let ticket = fields.find(|(name, _)| name.eq_ignore_ascii_case(TICKET_HEADER));
-        let (_, ticket) = ticket.with_context(|| format!("nginx answered {headers}"))?;
+        let cursor = fields.find(|(name, _)| name.eq_ignore_ascii_case(CURSOR_HEADER));
+        let (_, cursor) = cursor.with_context(|| format!("nginx answered {headers}"))?;
         // A manifest that has not arrived whole does not parse.
         if let Ok(manifest) = Manifest::parse_unverified(body.as_bytes()) {
-            return Ok((ticket.to_owned(), manifest));
+            return Ok((cursor.to_owned(), manifest));
         }
     }
 }

@@ -57,7 +57,7 @@ fn start(count: u32, nginx: &Nginx) -> Vec<Daemon> {
         host.nsswitch("files warm");
         nodes.push(Daemon::start_on(&host, &config));
     }
-    until("each node has asked for the bell", || {
+    until("each node has begun its long poll", || {
         let requests = nginx.requests().into_iter();
         requests.filter(|it| it.path.ends_with("/next/0")).count() >= nodes.len()
     });

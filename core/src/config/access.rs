@@ -1,6 +1,6 @@
 //! `[access]`: who may log in.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nsswarm_proto::login::Rule;
 use nsswarm_proto::name::MAX_NAME;
@@ -83,6 +83,13 @@ impl Access {
         }
         let cure = r#"would refuse everybody; write a longer time, or "never""#;
         require(self.max_age != Some(Duration::ZERO), "access.max_age", cure)
+    }
+
+    /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age
+    /// is too old.
+    pub fn logins_end(&self, checked: Option<SystemTime>) -> Option<SystemTime> {
+        let max_age = self.max_age?;
+        Some(checked.map_or(UNIX_EPOCH, |checked| checked + max_age))
     }
 
     /// Writes the lists and the filter as the records of `Section::Access`. Their order here makes

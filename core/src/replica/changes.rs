@@ -1,16 +1,20 @@
 //! Puts and deletes, and what they do to a set of entries.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
+use super::Replica;
+use super::order::Tombstone;
 use crate::entries::{Entries, Packed};
 
-/// What one answer changes. Each entry is in at most one of the lists.
+/// What one response changes. Each entry is in at most one of the lists.
 #[derive(Default)]
-pub struct Changes<'a> {
+pub struct EntryChanges<'a> {
     /// Entries that are new, or that differ from the copy held.
     pub put: Vec<Packed<'a>>,
     /// The held copies of entries that are gone.
-    pub deleted: Vec<Packed<'a>>,
+    pub deleted: Vec<(Packed<'a>, Tombstone)>,
     /// Entries that differ from the copy held only in their version or their server.
     pub restamped: Vec<Packed<'a>>,
     /// See `guard::Step::looks_hidden`.
@@ -26,6 +30,9 @@ pub struct Changed {
     pub removed: Entries,
     /// The copies in `entries` that the first set lacks.
     pub put: Entries,
+    /// The keys of all entries that differ from the first set, if only in their version.
+    pub(super) touched: Vec<Vec<u8>>,
+    pub(super) tombstones: Vec<(Vec<u8>, Tombstone)>,
     pub looks_hidden: bool,
 }
 
@@ -35,6 +42,8 @@ impl Changed {
             entries: entries.clone(),
             removed: Entries::default(),
             put: Entries::default(),
+            touched: Vec::new(),
+            tombstones: Vec::new(),
             looks_hidden: false,
         }
     }
@@ -44,18 +53,18 @@ impl Changed {
         !self.removed.is_empty() || !self.put.is_empty()
     }
 
-    pub fn apply(&mut self, changes: &Changes) {
-        let altered: HashSet<&[u8]> = changes
-            .put
-            .iter()
-            .chain(&changes.deleted)
-            .map(|entry| entry.key())
-            .collect();
+    pub fn apply(&mut self, changes: &EntryChanges) {
+        let mut altered: HashSet<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
+        for &(entry, tombstone) in &changes.deleted {
+            altered.insert(entry.key());
+            self.tombstones.push((entry.key().into(), tombstone));
+        }
         let mut touched = altered.clone();
         touched.extend(changes.restamped.iter().map(|entry| entry.key()));
         if touched.is_empty() {
             return;
         }
+        self.touched.extend(touched.iter().copied().map(Vec::from));
         let superseded = self.put.remove(&altered);
         let superseded: HashSet<&[u8]> = superseded.packed().map(Packed::key).collect();
         for old in self.entries.remove(&touched).packed() {
@@ -71,6 +80,18 @@ impl Changed {
             self.entries.push_packed(entry);
         }
         self.looks_hidden |= changes.looks_hidden;
+    }
+
+    /// What `first`, which has the first set, would be after the changes so far.
+    pub fn replica(&self, first: &Replica) -> Replica {
+        let mut tombstones = Arc::clone(&first.tombstones);
+        if !self.tombstones.is_empty() {
+            Arc::make_mut(&mut tombstones).extend(self.tombstones.iter().cloned());
+        }
+        Replica {
+            entries: self.entries.clone(),
+            tombstones,
+        }
     }
 
     /// The copies in the first set that have no successor.

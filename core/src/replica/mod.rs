@@ -1,238 +1,158 @@
-//! The node's copy of the directory, and what each answer of the source does to it. Nothing here does I/O or reads a
-//! clock: answers and times come in, and editions and verdicts go out.
+//! A replica: the node's copy of one source's entries.
 //!
-//! `order` turns an answer into puts and deletes, `tables` builds the edition that they would give, and `guard` says
-//! whether that edition may be served.
+//! `order` turns a response into changes, and a `Changed` is the entries as those would leave them.
+//! The replica takes it once the guard has agreed, and notes what the store has yet to save.
 
-mod alterations;
 mod changes;
-mod guard;
-mod harmless;
-mod holding;
-mod intake;
 mod order;
-pub mod schedule;
 
-use std::time::{Duration, Instant, SystemTime};
+use std::mem;
+use std::sync::Arc;
 
-use self::alterations::Alterations;
-use self::order::Order;
-use crate::config::{Access, Config, Refresh, Source};
-use crate::edition::Edition;
-use crate::question::Serial;
-use crate::saved::{Basis, LoginFacts, Saved, State};
-use crate::tables::{self, Allocate, Built, Rules};
+use bincode::{Decode, Encode};
+use foldhash::{HashMap, HashSet};
 
-enum Content {
-    /// There is no edition that changes could be applied to. There may be one to serve meanwhile, from a seed or from
-    /// the disk, and a basis that the present rules make nothing of.
-    Waiting {
-        edition: Option<Edition>,
-        basis: Option<Basis>,
-    },
-    /// `built` is what the rules make of the basis.
-    Live { basis: Basis, built: Built },
-}
+pub(crate) use self::changes::{Changed, EntryChanges};
+use self::order::Tombstone;
+pub(crate) use self::order::{Order, Reading, Trust};
+use crate::clock::Uptime;
+use crate::entries::{Entries, Hashes, Terms};
 
+/// A change of more entries than this is saved as a checkpoint of all.
+const MOST_LOGGED: usize = 5000;
+
+/// A copy is cheap, since it shares the entries.
+#[derive(Clone, Default)]
 pub struct Replica {
-    rules: Rules,
-    allocate: Allocate,
-    limits: Refresh,
-    /// What a full fetch under these settings learns.
-    login_facts: LoginFacts,
-    /// Whether a check that finds no change also shows that nothing was deleted.
-    checks_see_deletions: bool,
-    content: Content,
-    state: State,
-    order: Order,
-    alterations: [Alterations; 2],
-    /// When `alterations` began to count.
-    counted_since: SystemTime,
-    is_head: bool,
-    /// The latest question whose answer replaced everything.
-    last_whole: Serial,
-    /// When the time that the guard has held was last counted.
-    last_tick: Instant,
-    /// Why the last full fetch does not show the data to be current, though the guard had no objection.
-    doubt: Option<Doubt>,
-    /// Counts the deletions taken. No check brings one back after a crash, so each is saved at once.
-    deletions: u64,
+    pub entries: Entries,
+    /// The entries that were deleted lately, by key.
+    tombstones: Arc<HashMap<Vec<u8>, Tombstone>>,
 }
 
-enum Doubt {
-    FetchFailed,
-    ServerBehind(String),
+/// A change of a replica, as the store keeps it. It holds no password hash.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub struct ReplicaDelta {
+    /// As `Entries::to_stored` gives them.
+    put: Vec<u8>,
+    /// The keys of deleted entries.
+    deleted: Vec<(Vec<u8>, Option<Tombstone>)>,
+}
+
+/// What has changed in a replica since the store was last told.
+pub(crate) enum Unsaved {
+    Keys(HashSet<Vec<u8>>),
+    All,
+}
+
+impl Default for Unsaved {
+    fn default() -> Self {
+        Self::Keys(HashSet::default())
+    }
 }
 
 impl Replica {
-    /// Goes on from what an earlier run, or the earlier configuration, left. This builds the edition anew.
-    pub fn new(config: &Config, saved: Saved, now: Instant, allocate: Allocate) -> Self {
-        let Saved {
-            edition,
-            mut basis,
-            mut state,
-        } = saved;
-        state.pinned_by_head = None;
-        let settings = config.fingerprint();
-        let earlier = state.settings.replace(settings.clone());
-        let is_reconfigured = earlier.as_ref() != Some(&settings);
-        if is_reconfigured || basis.as_ref().is_none_or(|basis| basis.is_outdated) {
-            state.fetched = None;
+    /// Takes the entries of `changed`, which began from this replica's.
+    pub(crate) fn accept(&mut self, changed: Changed, now: Uptime, unsaved: &mut Unsaved) {
+        if let Unsaved::Keys(keys) = unsaved {
+            keys.extend(changed.touched);
+            if keys.len() > MOST_LOGGED {
+                *unsaved = Unsaved::All;
+            }
         }
-        match earlier {
-            Some(earlier) if earlier.scope != settings.scope => {
-                state.baseline = None;
-                state.hold = None;
-                if let Some(basis) = &mut basis {
-                    basis.sync_cookie.clear();
+        self.entries = changed.entries;
+        if !changed.tombstones.is_empty() {
+            let tombstones = Arc::make_mut(&mut self.tombstones);
+            tombstones.retain(|_, tombstone| tombstone.is_recent(now));
+            tombstones.extend(changed.tombstones);
+            tombstones.shrink_to_fit();
+        }
+    }
+
+    /// The change that the store has yet to save. `None` if it must save the whole replica.
+    pub(crate) fn take_delta(&self, unsaved: &mut Unsaved) -> Option<ReplicaDelta> {
+        let Unsaved::Keys(mut keys) = mem::take(unsaved) else {
+            return None;
+        };
+        let mut put = Entries::default();
+        if !keys.is_empty() {
+            let terms = Terms::of(keys.iter().map(Vec::as_slice));
+            for entry in self.entries.matching(&terms) {
+                if keys.remove(entry.key()) {
+                    put.push_packed(entry);
                 }
             }
-            Some(_) => {}
-            None => state.baseline = edition.as_ref().map(|edition| edition.counts),
         }
-        // The entries say who matched the filter that was in force when they were fetched, and nothing of another.
-        let served_access = edition
-            .as_ref()
-            .and_then(|edition| Access::of_snapshot(edition.snapshot.snapshot()));
-        if let Some(basis) = &mut basis
-            && served_access.is_some_and(|access| access.filter != config.access.filter)
-        {
-            basis.logins = basis.logins.min(LoginFacts::Flags);
+        let mut deleted = Vec::new();
+        for key in keys {
+            let tombstone = self.tombstones.get(&key).copied();
+            deleted.push((key, tombstone));
         }
-        let has_filter = config.access.filter.is_some();
-        let mut replica = Self {
-            rules: Rules::of(config),
-            allocate,
-            limits: config.refresh.clone(),
-            login_facts: if has_filter {
-                LoginFacts::FlagsAndFilter
-            } else {
-                LoginFacts::Flags
-            },
-            checks_see_deletions: !matches!(config.source, Source::Ldap(_)),
-            content: Content::Waiting { edition, basis },
-            state,
-            order: Order::default(),
-            alterations: Alterations::none(),
-            counted_since: SystemTime::UNIX_EPOCH,
-            is_head: config.publish.is_some(),
-            last_whole: Serial::default(),
-            last_tick: now,
-            doubt: None,
-            deletions: 0,
-        };
-        replica.rebuild(is_reconfigured);
-        replica
+        Some(ReplicaDelta {
+            put: put.to_stored().flatten().collect(),
+            deleted,
+        })
     }
 
-    /// Goes on under another configuration. What is known of deletions and of the server's lag stays known.
-    pub fn reload(&mut self, config: &Config, now: Instant) {
-        let next = Self::new(config, self.saved(), now, self.allocate);
-        let earlier = std::mem::replace(self, next);
-        self.order = earlier.order;
-        self.doubt = earlier.doubt;
-        self.deletions = earlier.deletions;
+    /// The replica as bytes to be stored, piece by piece: the tombstones, and then the entries.
+    pub fn to_stored(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut tombstones = Vec::from_iter(self.tombstones.iter());
+        tombstones.sort_unstable_by_key(|(key, _)| *key);
+        let start = bincode::encode_to_vec(tombstones, bincode::config::standard());
+        let start = start.expect("writing to memory cannot fail");
+        std::iter::once(start).chain(self.entries.to_stored())
     }
 
-    /// Applies the present rules to the entries held. Rules that leave no user change nothing; the next fetch says why.
-    fn rebuild(&mut self, is_reconfigured: bool) {
-        let Content::Waiting {
-            basis: Some(basis), ..
-        } = &self.content
-        else {
-            return;
-        };
-        if basis.is_outdated {
-            return;
-        }
-        let Ok(built) = tables::build(&basis.entries, &self.rules_for(basis.logins), self.allocate)
-        else {
-            return;
-        };
-        if built.edition.counts.users() == 0 {
-            return;
-        }
-        // The guard then judges the old entries and the new under the same rules.
-        if is_reconfigured && self.state.baseline.is_some() {
-            self.state.baseline = Some(built.edition.counts);
-        }
-        self.content = Content::Live {
-            basis: basis.clone(),
-            built,
-        };
-    }
-
-    /// Entries that lack a fact which a login depends on serve no logins at all.
-    fn rules_for(&self, facts: LoginFacts) -> Rules {
-        Rules {
-            logins: facts >= self.login_facts,
-            ..self.rules.clone()
-        }
-    }
-
-    pub fn saved(&self) -> Saved {
-        let basis = match &self.content {
-            Content::Waiting { basis, .. } => basis.clone(),
-            Content::Live { basis, .. } => Some(basis.clone()),
-        };
-        Saved {
-            edition: self.edition().cloned(),
-            basis,
-            state: self.state.clone(),
-        }
-    }
-
-    pub fn edition(&self) -> Option<&Edition> {
-        match &self.content {
-            Content::Waiting { edition, .. } => edition.as_ref(),
-            Content::Live { built, .. } => Some(&built.edition),
-        }
-    }
-
-    /// Whether anything short of a full fetch can be applied.
-    pub fn can_update(&self) -> bool {
-        matches!(self.content, Content::Live { .. }) && self.state.baseline.is_some()
-    }
-
-    /// Serves a seed until the first full fetch, unless there is data by now. A head's nodes have that data already,
-    /// so its guard measures the fetch against it.
-    pub fn seed(&mut self, seed: Saved) {
-        if self.edition().is_none() {
-            if self.is_head {
-                self.state.baseline = seed.edition.as_ref().map(|edition| edition.counts);
+    /// Reads what `to_stored` gave, and replays the deltas since. `None` if any is unreadable.
+    pub fn from_stored<'a>(
+        bytes: &[u8],
+        deltas: impl Iterator<Item = &'a ReplicaDelta>,
+    ) -> Option<Self> {
+        let (tombstones, size): (Vec<(Vec<u8>, Tombstone)>, _) =
+            bincode::decode_from_slice(bytes, bincode::config::standard()).ok()?;
+        let mut tombstones = HashMap::from_iter(tombstones);
+        let mut entries = Entries::from_stored(&bytes[size..])?;
+        // The changes are gathered first, so that each chunk of entries is rewritten once.
+        let mut latest = Entries::default();
+        let mut touched: HashSet<Vec<u8>> = HashSet::default();
+        for delta in deltas {
+            let put = Entries::from_stored(&delta.put)?;
+            let mut keys = HashSet::from_iter(put.packed().map(|entry| entry.key()));
+            for (key, tombstone) in &delta.deleted {
+                keys.insert(key);
+                tombstones.extend(tombstone.map(|tombstone| (key.clone(), tombstone)));
             }
-            self.content = Content::Waiting {
-                edition: seed.edition,
-                basis: None,
-            };
-            self.state.checked = seed.state.checked;
-            self.state.signed = seed.state.signed;
+            latest.remove(&keys);
+            put.packed().for_each(|entry| latest.push_packed(entry));
+            touched.extend(keys.into_iter().map(Vec::from));
         }
-    }
-
-    /// Why the source's last word was not taken in whole.
-    pub fn refusal(&self) -> Option<&str> {
-        match (&self.state.hold, &self.doubt) {
-            (Some(hold), _) => Some(&hold.cause),
-            (None, Some(Doubt::ServerBehind(cause))) => Some(cause),
-            (None, _) => None,
+        if !touched.is_empty() {
+            entries.remove(&touched.iter().map(Vec::as_slice).collect());
+            entries.extend(&latest);
         }
+        Some(Self {
+            entries,
+            tombstones: tombstones.into(),
+        })
     }
 
-    /// How long until a fetch like the refused one is accepted by itself.
-    pub fn hold_ends_in(&self) -> Option<Duration> {
-        let hold = self.state.hold.as_ref().filter(|hold| !hold.empty)?;
-        Some(
-            self.limits
-                .accept_shrink_after?
-                .saturating_sub(hold.held_for),
-        )
-    }
-
-    pub fn deletions(&self) -> u64 {
-        self.deletions
+    /// Gives each user their password hash, which is stored apart.
+    pub fn with_hashes(mut self, hashes: &Hashes) -> Self {
+        self.entries = self.entries.completed(hashes, None);
+        self
     }
 }
 
-#[cfg(test)]
-mod tests;
+impl From<Entries> for Replica {
+    fn from(entries: Entries) -> Self {
+        Self {
+            entries,
+            ..Self::default()
+        }
+    }
+}
+
+impl ReplicaDelta {
+    pub fn is_empty(&self) -> bool {
+        self.put.is_empty() && self.deleted.is_empty()
+    }
+}

@@ -1,22 +1,25 @@
-//! Turns an answer into changes, so that no entry ever goes back to an older copy.
+//! Turns a response into changes, so that no entry ever goes back to an older copy.
 //!
-//! Two things can bring an older copy. Questions overlap, and their answers come in any order. And a server that takes
-//! over may lag behind the one before. An entry's version decides where it has one, and otherwise the later question wins.
+//! Two things can bring an older copy. Requests overlap, and their responses come in any order. And
+//! a server that takes over may lag behind the one before. An entry's version decides where it has
+//! one, and otherwise the later request wins.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
+use bincode::{Decode, Encode};
 use foldhash::{HashMap, HashSet};
 
-use super::changes::Changes;
+use super::{EntryChanges, Replica};
+use crate::clock::{Moment, Uptime};
 use crate::entries::{Entries, EntryKind, Packed, ServerId, Terms};
 use crate::packed::Place;
-use crate::question::Serial;
+use crate::sync::RequestId;
 
 /// A missing entry shows no version. So for this long after an entry was edited or deleted, another server that
 /// disagrees about its existence is taken to lag. After that, the server is believed.
 const LONGEST_LAG: Duration = Duration::from_hours(1);
 
-/// What a server said in answer to one question.
+/// What a server said in response to one request.
 pub struct Reading {
     pub entries: Entries,
     pub deleted: Vec<Vec<u8>>,
@@ -24,10 +27,12 @@ pub struct Reading {
     pub is_whole: bool,
     pub server: ServerId,
     pub trust: Trust,
-    pub serial: Serial,
-    /// The last question that had been put when this answer came.
-    pub newest_asked: Serial,
-    pub time: SystemTime,
+    pub id: RequestId,
+    /// The last request that had been sent when this response came.
+    pub newest_sent: RequestId,
+    pub sent: Moment,
+    /// When the replica last took an edit.
+    pub last_edit: Option<Uptime>,
 }
 
 /// Which of a reading's entries are taken even if they are older than those held.
@@ -38,33 +43,39 @@ pub enum Trust {
     All,
 }
 
-/// The last answer that spoke of an entry.
+/// The last response that spoke of an entry.
 #[derive(Clone, Copy)]
 struct Mention {
-    serial: Serial,
-    newest_asked: Serial,
+    id: RequestId,
+    newest_sent: RequestId,
 }
 
-/// The last copy of a deleted entry.
-struct Tombstone {
-    version: u64,
+/// The note that an entry was deleted. It has no version, since the entry may have been edited
+/// unseen just before, and a server that lags may show that copy.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct Tombstone {
     /// The server that told of the deletion. Only that one can take it back at once.
     server: ServerId,
-    buried: SystemTime,
+    buried: Uptime,
+}
+
+impl Tombstone {
+    pub(super) fn is_recent(&self, now: Uptime) -> bool {
+        now.since(self.buried) < LONGEST_LAG
+    }
 }
 
 #[derive(Default)]
 pub struct Order {
-    /// By `Entry::key`. A mention is kept while a question that overlapped it is open.
+    /// By `Entry::key`. A mention is kept while a request that overlapped it is open.
     mentions: HashMap<Box<[u8]>, Mention>,
-    tombstones: HashMap<Box<[u8]>, Tombstone>,
 }
 
 /// What to do with one claim of a reading.
 #[derive(PartialEq)]
 enum Ruling {
     Take,
-    /// An overlapping question has brought later news.
+    /// An overlapping request has brought later news.
     Overtaken,
     /// The server is behind.
     Behind,
@@ -72,7 +83,7 @@ enum Ruling {
 
 impl Order {
     /// What `reading` changes in `held`.
-    pub fn changes<'a>(&mut self, held: &'a Entries, reading: &'a Reading) -> Changes<'a> {
+    pub fn changes<'a>(&mut self, held: &'a Replica, reading: &'a Reading) -> EntryChanges<'a> {
         let mut unmatched: HashMap<&[u8], Packed> = reading
             .entries
             .packed()
@@ -87,10 +98,10 @@ impl Order {
             .unwrap_or(0);
         let claimed = self.claimed_places(reading);
 
-        let mut changes = Changes::default();
+        let mut changes = EntryChanges::default();
         let mut kept_places = HashSet::default();
         let mut unstamped_edits = 0;
-        for old in reading.concerns(held) {
+        for old in reading.concerns(&held.entries) {
             let ruling = if let Some(new) = unmatched.remove(old.key()) {
                 if new.substance() == old.substance() {
                     if new.version() >= old.version() && new.bytes() != old.bytes() {
@@ -110,7 +121,7 @@ impl Order {
                 ruling
             } else {
                 let ruling = if deleted.contains(old.key()) {
-                    self.by_serial(old.key(), reading)
+                    self.by_request(old.key(), reading)
                 } else if reading.is_whole {
                     self.on_absence(old, newest, reading)
                 } else if let Some(&successor) = claimed.get(&old.place()) {
@@ -119,7 +130,7 @@ impl Order {
                     continue;
                 };
                 if ruling == Ruling::Take {
-                    changes.deleted.push(old);
+                    changes.deleted.push((old, reading.tombstone()));
                 }
                 ruling
             };
@@ -130,36 +141,20 @@ impl Order {
         }
 
         for new in unmatched.into_values() {
-            match self.on_arrival(new, reading) {
+            match self.on_arrival(new, held, reading) {
                 Ruling::Take if !kept_places.contains(&new.place()) => changes.put.push(new),
                 Ruling::Behind => changes.behind += 1,
                 _ => {}
             }
         }
         self.note(reading, &changes);
-        self.bury(&changes.deleted, reading);
         changes
     }
 
-    /// Remembers deleted entries, so that a server which lags cannot bring them back.
-    fn bury(&mut self, deleted: &[Packed], reading: &Reading) {
-        self.tombstones
-            .retain(|_, tombstone| is_recent(tombstone.buried, reading.time));
-        for entry in deleted.iter().filter(|entry| entry.version() != 0) {
-            let tombstone = Tombstone {
-                version: entry.version(),
-                server: reading.server,
-                buried: reading.time,
-            };
-            self.tombstones.insert(entry.key().into(), tombstone);
-        }
-        self.tombstones.shrink_to_fit();
-    }
-
-    /// No question before this one is open any more.
-    pub fn forget_before(&mut self, oldest_open: Serial) {
+    /// No request before this one is open any more.
+    pub fn forget_before(&mut self, oldest_open: RequestId) {
         self.mentions
-            .retain(|_, mention| mention.newest_asked >= oldest_open);
+            .retain(|_, mention| mention.newest_sent >= oldest_open);
         self.mentions.shrink_to_fit();
     }
 
@@ -168,7 +163,7 @@ impl Order {
         let mut claimed = HashMap::default();
         if !reading.is_whole {
             for entry in reading.entries.packed() {
-                if self.by_serial(entry.key(), reading) == Ruling::Take {
+                if self.by_request(entry.key(), reading) == Ruling::Take {
                     claimed.insert(entry.place(), entry);
                 }
             }
@@ -179,7 +174,7 @@ impl Order {
     /// The reading has `new`, where `old` is held.
     fn on_edit(&self, old: Packed, new: Packed, reading: &Reading) -> Ruling {
         if new.version() == 0 || old.version() == 0 || new.version() == old.version() {
-            return self.by_serial(old.key(), reading);
+            return self.by_request(old.key(), reading);
         }
         if new.version() > old.version() {
             return Ruling::Take;
@@ -187,7 +182,7 @@ impl Order {
         let overlapped = self
             .mentions
             .get(old.key())
-            .is_some_and(|mention| mention.newest_asked >= reading.serial);
+            .is_some_and(|mention| mention.newest_sent >= reading.id);
         if overlapped && !reading.trusts(new) {
             Ruling::Overtaken
         } else if old.server() == reading.server || reading.trusts(new) {
@@ -200,59 +195,53 @@ impl Order {
 
     /// A whole reading, whose latest edit has the version `newest`, lacks `old`.
     fn on_absence(&self, old: Packed, newest: u64, reading: &Reading) -> Ruling {
-        let edited = UNIX_EPOCH + Duration::from_micros(old.version());
-        let may_be_on_its_way = old.server() != reading.server
-            && old.version() > newest
-            && is_recent(edited, reading.time);
+        let may_be_on_its_way =
+            old.server() != reading.server && old.version() > newest && reading.is_soon_after(old);
         if may_be_on_its_way && !reading.trusts(old) {
             Ruling::Behind
         } else {
-            self.by_serial(old.key(), reading)
+            self.by_request(old.key(), reading)
         }
     }
 
     /// The reading has `new`, which is not held.
-    fn on_arrival(&self, new: Packed, reading: &Reading) -> Ruling {
-        if let Some(tombstone) = self.tombstones.get(new.key())
-            && (1..=tombstone.version).contains(&new.version())
+    fn on_arrival(&self, new: Packed, held: &Replica, reading: &Reading) -> Ruling {
+        if let Some(tombstone) = held.tombstones.get(new.key())
+            && new.version() != 0
             && tombstone.server != reading.server
-            && is_recent(tombstone.buried, reading.time)
+            && tombstone.is_recent(reading.sent.uptime)
             && !reading.trusts(new)
         {
             return Ruling::Behind;
         }
-        self.by_serial(new.key(), reading)
+        self.by_request(new.key(), reading)
     }
 
-    fn by_serial(&self, key: &[u8], reading: &Reading) -> Ruling {
+    fn by_request(&self, key: &[u8], reading: &Reading) -> Ruling {
         match self.mentions.get(key) {
-            Some(mention) if mention.serial > reading.serial => Ruling::Overtaken,
+            Some(mention) if mention.id > reading.id => Ruling::Overtaken,
             _ => Ruling::Take,
         }
     }
 
-    /// A whole reading overtakes every earlier question anyway, so only what it changes needs a mention.
-    fn note(&mut self, reading: &Reading, changes: &Changes) {
-        let mut keys: Vec<&[u8]> = changes
-            .put
-            .iter()
-            .chain(&changes.deleted)
-            .map(|entry| entry.key())
-            .collect();
+    /// A whole reading overtakes every earlier request anyway, so only what it changes needs a mention.
+    fn note(&mut self, reading: &Reading, changes: &EntryChanges) {
+        let mut keys: Vec<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
+        keys.extend(changes.deleted.iter().map(|(entry, _)| entry.key()));
         if !reading.is_whole {
             keys.extend(reading.entries.packed().map(Packed::key));
             keys.extend(reading.deleted.iter().map(Vec::as_slice));
-        } else if reading.newest_asked == reading.serial {
+        } else if reading.newest_sent == reading.id {
             return;
         }
         for key in keys {
             let first = Mention {
-                serial: reading.serial,
-                newest_asked: reading.newest_asked,
+                id: reading.id,
+                newest_sent: reading.newest_sent,
             };
             let mention = self.mentions.entry(key.into()).or_insert(first);
-            mention.serial = mention.serial.max(reading.serial);
-            mention.newest_asked = reading.newest_asked;
+            mention.id = mention.id.max(reading.id);
+            mention.newest_sent = reading.newest_sent;
         }
     }
 }
@@ -272,12 +261,24 @@ impl Reading {
     fn trusts(&self, entry: Packed) -> bool {
         self.trust == Trust::All || (self.trust == Trust::Users && entry.kind() == EntryKind::User)
     }
-}
 
-/// The clocks may disagree either way.
-fn is_recent(then: SystemTime, now: SystemTime) -> bool {
-    let apart = now
-        .duration_since(then)
-        .unwrap_or_else(|ahead| ahead.duration());
-    apart < LONGEST_LAG
+    /// What keeps a server that lags from bringing back an entry which this reading deletes.
+    fn tombstone(&self) -> Tombstone {
+        Tombstone {
+            server: self.server,
+            buried: self.sent.uptime,
+        }
+    }
+
+    /// Whether the last edit of `entry` may be within `LONGEST_LAG`. Its version says so only if
+    /// this node's clock agrees with the directory's, so the arrival of any edit counts too.
+    fn is_soon_after(&self, entry: Packed) -> bool {
+        let edited = UNIX_EPOCH + Duration::from_micros(entry.version());
+        let apart = match self.sent.wall.duration_since(edited) {
+            Ok(age) => age,
+            Err(ahead) => ahead.duration(),
+        };
+        let is_recent = |arrived| self.sent.uptime.since(arrived) < LONGEST_LAG;
+        apart < LONGEST_LAG || self.last_edit.is_some_and(is_recent)
+    }
 }

@@ -2,15 +2,10 @@
 
 use std::sync::Arc;
 
-use nsswarm_proto::snapshot::{Assembly, TooLarge};
-
 use super::findings::Findings;
-use crate::edition::{Edition, Sidecar, Sidecars};
+use crate::edition::{Edition, Sidecar};
 use crate::payload::Payload;
 use crate::skipped::Skipped;
-
-/// Makes an empty buffer of at least this capacity, for a payload. The daemon gives it huge pages.
-pub type Allocate = fn(usize) -> Vec<u8>;
 
 /// Each payload of an edition. `None` is the snapshot.
 pub(super) type Payloads = Vec<(Option<Sidecar>, Arc<Payload>)>;
@@ -33,35 +28,10 @@ impl Built {
         findings: Arc<Findings>,
         skipped: Arc<Vec<Skipped>>,
     ) -> Self {
-        let mut snapshot = None;
-        let mut sidecars = Sidecars::new();
-        for (sidecar, payload) in payloads {
-            match sidecar {
-                None => snapshot = Some(payload),
-                Some(sidecar) => drop(sidecars.insert(sidecar, payload)),
-            }
-        }
-        let snapshot = snapshot.expect("every build writes a snapshot");
+        let edition = Edition::of_payloads(payloads).expect("every build writes a snapshot");
         Self {
-            edition: Edition::new(snapshot, sidecars, skipped),
+            edition: Edition { skipped, ..edition },
             findings,
         }
     }
-
-    pub(super) fn payload(&self, sidecar: Option<Sidecar>) -> &Arc<Payload> {
-        match sidecar {
-            None => &self.edition.snapshot,
-            Some(sidecar) => self
-                .edition
-                .sidecar(sidecar)
-                .expect("the same rules serve the same sidecars"),
-        }
-    }
-}
-
-pub(super) fn payload(assembly: &Assembly, allocate: Allocate) -> Result<Arc<Payload>, TooLarge> {
-    let bytes = assembly.finish_in(allocate)?;
-    Ok(Arc::new(
-        Payload::new(bytes).expect("a payload that was just assembled can be read"),
-    ))
 }

@@ -65,7 +65,7 @@ pub fn write(
         }
     }
     if judge.rules.accounts.local_members {
-        for (name, person) in &people.strangers {
+        for (name, person) in &people.non_directory {
             let gids = lists.joined(*person as usize, other_gids(name, name));
             if !gids.is_empty() {
                 writer.member(name, &gids);

@@ -1,39 +1,38 @@
 //! The account rules: from a source's entries to the tables of an edition.
 //!
-//! [`build`] is a plain function of its input, in any order. [`update`] gives the same bytes more cheaply after a small
-//! change. `rows` lists the tables, and each has a file of its own.
+//! [`build`] is a plain function of its input, in any order. [`update`] gives the same bytes more
+//! cheaply after a small change, and the delta with them. `kinds` says which records are written.
 
-pub mod automount;
 mod built;
-mod draft;
-mod findings;
+pub(crate) mod findings;
 mod groups;
-mod judge;
-mod logins;
+pub(crate) mod judge;
 mod membership;
 mod naming;
 mod nesting;
-mod netgroups;
 mod people;
 mod reach;
-mod rows;
+mod records;
 mod rules;
 mod settle;
-mod shadow;
-mod splice;
-mod ssh_keys;
+mod trace;
 mod update;
-mod users;
+pub(crate) mod users;
+
+use std::sync::Arc;
 
 use nsswarm_proto::snapshot::TooLarge;
 
-pub use self::built::{Allocate, Built};
-use self::draft::{Accounts, Outside, Selection};
+pub use self::built::Built;
 use self::findings::Findings;
 use self::judge::Judge;
+use self::records::{Accounts, Outside, Selection};
 pub use self::rules::Rules;
+pub use self::trace::trace;
 use crate::account_key::AccountKey;
+use crate::delta::Delta;
 use crate::entries::{Entries, EntryKind};
+use crate::payload::{Allocate, Payload};
 use crate::skipped::Skipped;
 use crate::text::printable;
 
@@ -42,41 +41,44 @@ pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Bui
     let judge = Judge::new(rules);
     let mut findings = Findings::default();
     // The block frees what only the writing needs, before the payloads take their memory.
-    let draft = {
+    let writers = {
         let selection = Selection::of(entries.packed());
         let accounts = Accounts::admit(&selection, &judge, &mut findings);
         let outside = Outside {
             former_members: &[],
             other_gids: &|_, _| Vec::new(),
         };
-        draft::write(&selection, &accounts, &outside, &judge, &mut findings)?
+        records::write(&selection, &accounts, &outside, &judge, &mut findings)?
     };
     let mut payloads = Vec::new();
-    for (sidecar, writer) in draft {
-        payloads.push((sidecar, built::payload(&writer.assembly()?, allocate)?));
+    for (sidecar, writer) in writers {
+        let payload = Payload::assemble(&writer.assembly()?, allocate)?;
+        payloads.push((sidecar, Arc::new(payload)));
     }
     Ok(Built::new(payloads, findings))
 }
 
 /// Makes the edition of `entries`, which differ from those of `earlier` in that `removed` went and `put` came. Both
 /// have the same rules.
-pub fn update(
+pub(crate) fn update(
     earlier: &Built,
     entries: &Entries,
     removed: &Entries,
     put: &Entries,
     rules: &Rules,
     allocate: Allocate,
-) -> Result<Built, TooLarge> {
+) -> Result<(Built, Delta), TooLarge> {
     /// A change of more entries than this, and of more than an eighth of all, is cheaper to build in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
     if is_small
-        && let Some(built) = update::update(earlier, entries, removed, put, rules, allocate)?
+        && let Some(updated) = update::update(earlier, entries, removed, put, rules, allocate)?
     {
-        return Ok(built);
+        return Ok(updated);
     }
-    build(entries, rules, allocate)
+    let built = build(entries, rules, allocate)?;
+    let delta = Delta::between(&earlier.edition, &built.edition);
+    Ok((built, delta))
 }
 
 /// False if no entry could ever be served under this key, so that the source need not be asked.

@@ -19,6 +19,22 @@ struct Node {
     distribution: bool,
 }
 
+impl Node {
+    /// The group's own members. Those whom it names come first.
+    fn lists(&self, by_token: bool) -> impl Iterator<Item = &[Person]> {
+        let primary = if by_token { &self.primary[..] } else { &[] };
+        [&self.named[..], &self.by_dn, primary].into_iter()
+    }
+}
+
+/// A group entry that was met on the way down from another.
+struct Visit {
+    place: usize,
+    depth: usize,
+    /// The earlier visit, of the group that holds this one.
+    parent: Option<usize>,
+}
+
 /// The members of one group, each once.
 #[derive(Default)]
 pub struct Roll {
@@ -48,7 +64,7 @@ pub struct Nesting {
 }
 
 impl Nesting {
-    /// Resolves the members of every group entry, which adds the strangers to `people`.
+    /// Resolves the members of every group entry, which adds the non-directory members to `people`.
     pub fn new<'a>(
         entries: &[Packed<'a>],
         people: &mut People<'a>,
@@ -115,49 +131,73 @@ impl Nesting {
         roll
     }
 
-    /// Goes down level by level, so that a group that several paths lead to counts at its least depth, and a cycle ends.
+    /// The shortest way by which `person` gets the gid of the group entry at `start`: the places of
+    /// the groups from the one that lists them up to that one.
+    pub fn path(&self, person: Person, start: usize) -> Option<Vec<usize>> {
+        let below = self.groups_below(start, self.token_groups);
+        let lists_person = |visit: &Visit| {
+            let mut lists = self.nodes[visit.place].lists(self.token_groups);
+            lists.any(|list| list.contains(&person))
+        };
+        let mut next = Some(below.iter().position(lists_person)?);
+        let mut path = Vec::new();
+        while let Some(index) = next {
+            path.push(below[index].place);
+            next = below[index].parent;
+        }
+        Some(path)
+    }
+
     fn walk(&mut self, start: usize, by_token: bool) -> Roll {
         self.walks += 1;
-        let mut meet = |people: &[Person], members: &mut Vec<Person>| {
-            for &person in people {
-                let met_in = &mut self.met_in[person as usize];
-                if *met_in != self.walks {
-                    *met_in = self.walks;
-                    members.push(person);
-                }
-            }
-        };
-        let mut listed = Vec::with_capacity(self.nodes[start].named.len());
-        if !(by_token && self.nodes[start].distribution) {
-            meet(&self.nodes[start].named, &mut listed);
-        }
-        let named = listed.len();
-        let mut level = vec![start];
-        let mut seen = HashSet::from_iter([start]);
-        let mut depth = 0;
-        while !level.is_empty() && (by_token || depth <= self.depth) {
-            for place in std::mem::take(&mut level) {
-                let node = &self.nodes[place];
-                if by_token && node.distribution {
-                    continue;
-                }
-                meet(&node.named, &mut listed);
-                meet(&node.by_dn, &mut listed);
-                if by_token {
-                    meet(&node.primary, &mut listed);
-                }
-                for &child in &node.children {
-                    if seen.insert(child) {
-                        level.push(child);
+        let mut roll = Roll::default();
+        let mut is_first_list = true;
+        for visit in self.groups_below(start, by_token) {
+            for list in self.nodes[visit.place].lists(by_token) {
+                roll.listed.reserve(list.len());
+                for &person in list {
+                    let met_in = &mut self.met_in[person as usize];
+                    if *met_in != self.walks {
+                        *met_in = self.walks;
+                        roll.listed.push(person);
                     }
                 }
+                if std::mem::take(&mut is_first_list) {
+                    roll.named = roll.listed.len();
+                }
             }
-            depth += 1;
         }
-        Roll {
-            listed,
-            named,
-            by_token: None,
+        roll
+    }
+
+    /// The group entry at `start`, and those whose members count as its own. They come level by
+    /// level, so that a group with several paths to it counts at its least depth, and a cycle ends.
+    fn groups_below(&self, start: usize, by_token: bool) -> Vec<Visit> {
+        let passes_on = |place: usize| !(by_token && self.nodes[place].distribution);
+        let mut visits = Vec::new();
+        if passes_on(start) {
+            visits.push(Visit {
+                place: start,
+                depth: 0,
+                parent: None,
+            });
         }
+        let mut seen = HashSet::from_iter([start]);
+        let mut index = 0;
+        while let Some(&Visit { place, depth, .. }) = visits.get(index)
+            && (by_token || depth < self.depth)
+        {
+            for &child in &self.nodes[place].children {
+                if seen.insert(child) && passes_on(child) {
+                    visits.push(Visit {
+                        place: child,
+                        depth: depth + 1,
+                        parent: Some(index),
+                    });
+                }
+            }
+            index += 1;
+        }
+        visits
     }
 }

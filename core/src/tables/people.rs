@@ -1,5 +1,5 @@
-//! Everybody whom a group can hold: the users, and the strangers. A stranger is a name that a group lists and that no
-//! directory user has. A local account may have it.
+//! Everybody whom a group can hold: the users, and the non-directory members. Those are names that
+//! a group lists and that no directory user has. A local account may have one.
 
 use std::borrow::Cow;
 
@@ -24,8 +24,8 @@ pub enum Named {
 pub struct People<'a> {
     /// Everybody's name as member lists have it, by `Person`.
     names: Vec<Name<'a>>,
-    /// The strangers, each with the name that a local account would have.
-    strangers: Vec<(Name<'a>, Person)>,
+    /// The non-directory members, each with the name that a local account would have.
+    non_directory: Vec<(Name<'a>, Person)>,
     /// With `exact_members`, each user's name as the directory spells it.
     exact_names: Vec<&'a [u8]>,
     by_name: HashMap<Name<'a>, Person>,
@@ -55,7 +55,7 @@ impl<'a> People<'a> {
         let mut packed = packed.0.as_slice();
         let mut people = Self {
             names: Vec::with_capacity(users.len()),
-            strangers: Vec::new(),
+            non_directory: Vec::new(),
             exact_names: Vec::new(),
             by_name: HashMap::with_capacity(users.len()),
             misspelled: HashMap::new(),
@@ -89,7 +89,7 @@ impl<'a> People<'a> {
         people
     }
 
-    /// The user or the stranger whom a group means by this name.
+    /// The user or the non-directory member whom a group means by this name.
     pub fn named(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
         if let Some(&person) = self.by_name.get(&*judge.spelling(member)) {
             return match self.exact_names.get(person as usize) {
@@ -104,10 +104,10 @@ impl<'a> People<'a> {
         if name.contains(&b',') {
             return Err("the name holds a comma; list each apart, and by name".into());
         }
-        let stranger = self.add(&name, judge)?;
-        self.by_name.insert(name.clone(), stranger);
-        self.strangers.push((name, stranger));
-        Ok(Named::Person(stranger))
+        let member = self.add(&name, judge)?;
+        self.by_name.insert(name.clone(), member);
+        self.non_directory.push((name, member));
+        Ok(Named::Person(member))
     }
 
     fn misspelling(&mut self, name: Name<'a>, judge: &Judge) -> Result<Named, String> {
@@ -139,10 +139,10 @@ impl<'a> People<'a> {
 
     /// Frees what only the resolving of members needed.
     pub fn into_names(mut self) -> Names<'a> {
-        self.strangers.sort_unstable();
+        self.non_directory.sort_unstable();
         Names {
             listed: self.names,
-            strangers: self.strangers,
+            non_directory: self.non_directory,
         }
     }
 }
@@ -150,6 +150,6 @@ impl<'a> People<'a> {
 pub struct Names<'a> {
     /// Everybody's name as member lists have it, by `Person`.
     pub listed: Vec<Name<'a>>,
-    /// The strangers in order, each with the name that a local account would have.
-    pub strangers: Vec<(Name<'a>, Person)>,
+    /// The non-directory members in order, each with the name that a local account would have.
+    pub non_directory: Vec<(Name<'a>, Person)>,
 }

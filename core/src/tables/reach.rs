@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::draft::Selection;
 use super::findings::Findings;
 use super::judge::{Judge, Name};
+use super::records::Selection;
 use crate::entries::{Entries, EntryKind, Packed, Terms};
 
 /// The ways in which groups can refer to some users.

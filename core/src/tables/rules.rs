@@ -6,7 +6,7 @@ use crate::config::{Access, Accounts, Config, SearchScope, Source};
 pub struct Rules {
     pub accounts: Accounts,
     pub access: Access,
-    pub audience: Option<SearchScope>,
+    pub search_scope: Option<SearchScope>,
     /// How many levels of groups within groups count.
     pub nesting: u8,
     pub token_groups: bool,
@@ -22,7 +22,7 @@ impl Rules {
         let mut rules = Self {
             accounts: config.accounts.clone(),
             access: config.access.clone(),
-            audience: SearchScope::of(&config.source),
+            search_scope: SearchScope::of(&config.source),
             automount: config.automount.is_some(),
             logins: true,
             ..Self::default()

@@ -7,21 +7,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use nsswarm_proto::snapshot::{Assembly, TooLarge, Writer};
-use nsswarm_proto::{Key, Part, Table};
+use nsswarm_proto::snapshot::TooLarge;
+use nsswarm_proto::{Key, Table};
 
-use super::built::{Allocate, Built, payload};
-use super::draft::{self, Accounts, Outside, Selection};
+use super::built::Built;
 use super::findings::Findings;
 use super::judge::{Judge, Name};
 use super::reach::{Change, References, reach};
-use super::rows::{self, Made};
+use super::records::{self, Accounts, Outside, Selection};
 use super::settle::Account;
-use super::splice::{Position, Side, splice};
 use super::{Rules, users};
-use crate::edition::Sidecar;
+use crate::delta::{Delta, PayloadDelta, Position, Scope};
 use crate::entries::{Entries, EntryKind};
-use crate::payload::Payload;
+use crate::kinds::{self, Kind, Made, Order};
+use crate::payload::{Allocate, Payload};
 
 /// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put` came, which gave
 /// `entries`. `None` if the change calls for a full build: it makes or ends a clash of names or ids.
@@ -32,8 +31,8 @@ pub fn update(
     put: &Entries,
     rules: &Rules,
     allocate: Allocate,
-) -> Result<Option<Built>, TooLarge> {
-    // A further form of a user's name may be a stranger's too, and the snapshot cannot tell their group lists apart.
+) -> Result<Option<(Built, Delta)>, TooLarge> {
+    // A further form of a user's name may be a non-directory member's too, and the snapshot cannot tell their group lists apart.
     if rules.accounts.local_members && rules.accounts.has_name_forms() {
         return Ok(None);
     }
@@ -61,11 +60,11 @@ pub fn update(
     let mut selection = Selection::of(reach.users.into_iter().chain(reach.groups));
     selection.add(put.of_kind(EntryKind::Unusable));
     let is_changed = |kind| !before.of_kind(kind).is_empty() || !after.of_kind(kind).is_empty();
-    for row in rows::served(rules) {
-        if let Made::Whole(Some(kind), _) = row.made
-            && is_changed(kind)
+    for kind in kinds::served(rules) {
+        if let Made::Whole(Some(entry_kind), _) = kind.made
+            && is_changed(entry_kind)
         {
-            selection.add(entries.of_kind(kind));
+            selection.add(entries.of_kind(entry_kind));
         }
     }
     let mut findings = Findings::default();
@@ -96,26 +95,32 @@ pub fn update(
         former_members: &reach.members,
         other_gids: &other_gids,
     };
-    let draft = draft::write(&selection, &accounts, &outside, &judge, &mut findings)?;
+    let writers = records::write(&selection, &accounts, &outside, &judge, &mut findings)?;
 
     let mut payloads = Vec::new();
-    for (&sidecar, writer) in &draft {
-        payloads.push((
-            sidecar,
-            redone.merge(earlier, sidecar, writer, &is_changed, &judge, allocate)?,
-        ));
+    let mut delta = Delta::default();
+    for (&sidecar, writer) in &writers {
+        let old = earlier.edition.payload(sidecar);
+        let old = old.expect("the same rules serve the same sidecars");
+        let scope = |part| redone.scope(kinds::of_part(sidecar, part), &is_changed);
+        match PayloadDelta::replace(sidecar, old, writer, scope, allocate)? {
+            Some((new, step)) => {
+                payloads.push((sidecar, Arc::new(new)));
+                delta.push(step);
+            }
+            None => payloads.push((sidecar, Arc::clone(old))),
+        }
     }
     let touched = || selection.iter().chain(before.iter());
-    if !earlier.findings.differs(touched(), &findings) {
-        return Ok(Some(Built::with_skipped(
-            payloads,
-            Arc::clone(&earlier.findings),
-            Arc::clone(&earlier.edition.skipped),
-        )));
-    }
-    let mut all_findings = Findings::clone(&earlier.findings);
-    all_findings.replace(touched(), findings);
-    Ok(Some(Built::new(payloads, all_findings)))
+    let built = if earlier.findings.differs(touched(), &findings) {
+        let mut all_findings = Findings::clone(&earlier.findings);
+        all_findings.replace(touched(), findings);
+        Built::new(payloads, all_findings)
+    } else {
+        let skipped = Arc::clone(&earlier.edition.skipped);
+        Built::with_skipped(payloads, Arc::clone(&earlier.findings), skipped)
+    };
+    Ok(Some((built, delta)))
 }
 
 /// Whether an account that comes has a name or an id which is served for one that stays.
@@ -166,11 +171,11 @@ fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> Refe
     references
 }
 
-/// The users, groups and strangers whose records an update writes again, or removes.
+/// The users, groups and non-directory members whose records an update writes again, or removes.
 struct Redone<'a> {
     uids: HashSet<u32>,
     gids: HashSet<u32>,
-    strangers: HashSet<Name<'a>>,
+    non_directory: HashSet<Name<'a>>,
 }
 
 impl<'a> Redone<'a> {
@@ -195,67 +200,27 @@ impl<'a> Redone<'a> {
                 .chain(&gone.groups)
                 .map(|group| group.id)
                 .collect(),
-            strangers: members.chain(moved.names.iter().cloned()).collect(),
+            non_directory: members.chain(moved.names.iter().cloned()).collect(),
         }
     }
 
-    /// The earlier payload, with the records of `writer` in the place of those that are redone.
-    fn merge(
-        &self,
-        earlier: &Built,
-        sidecar: Option<Sidecar>,
-        writer: &Writer,
-        is_changed: &dyn Fn(EntryKind) -> bool,
-        judge: &Judge,
-        allocate: Allocate,
-    ) -> Result<Arc<Payload>, TooLarge> {
-        let old_payload = earlier.payload(sidecar);
-        let old_records = |part: Part| {
-            let records = old_payload.snapshot().part(part).ok().flatten();
-            records.map_or(&[][..], |records| records.0)
-        };
-        let mut assembly = Assembly::new(draft::folds_case(sidecar, judge));
-        let mut is_altered = false;
-        for part in Part::all() {
-            let Some(new_records) = writer.records(part)? else {
-                continue;
-            };
-            let mut old = Side {
-                records: old_records(part),
-                users: None,
-            };
-            let mut new = Side {
-                records: new_records,
-                users: None,
-            };
-            let row =
-                rows::served(judge.rules).find(|row| row.sidecar == sidecar && row.part == part);
-            let runs = match (part, row.map(|row| &row.made)) {
-                (_, Some(Made::ForEachUser(_))) => splice(old, new, &by_id(&self.uids)),
-                (_, Some(Made::Whole(Some(kind), _))) if is_changed(*kind) => vec![new.records],
-                (Part::Table(Table::Groups), None) => splice(old, new, &by_id(&self.gids)),
-                (Part::Table(Table::Members), None) => {
-                    old.users = Some(old_records(Table::Users.into()));
-                    new.users = writer.records(Table::Users.into())?;
-                    let mut positions = by_id(&self.uids);
-                    positions.extend(self.strangers.iter().map(|name| Position::Stranger(name)));
-                    splice(old, new, &positions)
-                }
-                _ => vec![old.records],
-            };
-            is_altered |= !matches!(runs[..], [only] if std::ptr::eq(only, old.records));
-            for run in runs {
-                assembly.append(part, run);
+    /// The slots of a kind that the update writes again.
+    fn scope(&self, kind: Option<&Kind>, is_changed: &dyn Fn(EntryKind) -> bool) -> Scope<'_> {
+        let by_id = |ids: &HashSet<u32>| BTreeSet::from_iter(ids.iter().copied().map(Position::Id));
+        match kind.map(|kind| (&kind.made, kind.order)) {
+            Some((Made::ForEachUser(_), _)) => Scope::Only(by_id(&self.uids)),
+            Some((Made::WithMembership, Order::AsUsers)) => {
+                let mut positions = by_id(&self.uids);
+                positions.extend(
+                    self.non_directory
+                        .iter()
+                        .map(|name| Position::Name(&**name)),
+                );
+                Scope::Only(positions)
             }
-        }
-        if is_altered {
-            payload(&assembly, allocate)
-        } else {
-            Ok(Arc::clone(old_payload))
+            Some((Made::WithMembership, _)) => Scope::Only(by_id(&self.gids)),
+            Some((Made::Whole(Some(entry_kind), _), _)) if is_changed(*entry_kind) => Scope::All,
+            Some((Made::Whole(..), _)) | None => Scope::Only(BTreeSet::new()),
         }
     }
-}
-
-fn by_id<'a>(ids: &HashSet<u32>) -> BTreeSet<Position<'a>> {
-    ids.iter().copied().map(Position::Id).collect()
 }

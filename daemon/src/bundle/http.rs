@@ -21,13 +21,13 @@ use parking_lot::Mutex;
 use url::Url;
 
 use self::client::{Client, Response, Retry};
-use super::{bell, manifest};
+use super::{long_poll, manifest};
 
 /// Longer than the limit on connecting, so that an absent server is told from a frozen one.
 const MANIFEST_LIMIT: Duration = Duration::from_secs(7);
 
 /// Longer than the head holds a request, with time for a cache to pass the answer on.
-const HOLD_LIMIT: Duration = bell::LONGEST_HOLD.saturating_add(Duration::from_secs(30));
+const HOLD_LIMIT: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(30));
 
 type Condition = (HeaderName, HeaderValue);
 
@@ -74,20 +74,20 @@ impl Site {
         body(response, name, limit).await
     }
 
-    /// Waits until the head has a ticket other than this one, and returns its manifest and that ticket.
-    pub async fn next(&self, ticket: u64) -> Result<(Vec<u8>, u64), Failure> {
-        let name = format!("{}{ticket}", bell::PATH);
+    /// Waits until the head has a cursor other than this one, and returns its manifest and that cursor.
+    pub async fn next(&self, cursor: u64) -> Result<(Vec<u8>, u64), Failure> {
+        let name = format!("{}{cursor}", long_poll::PATH);
         // A failure is not tried again here: all nodes lose this request at the same moment.
         let request = self
             .client
             .get(self.url(&name), HeaderMap::new(), Retry::Never);
         let response = within(HOLD_LIMIT, "the waiting request", request).await??;
-        let next_ticket = next_ticket(response.headers());
-        let text = body(response, bell::PATH, manifest::MAX_SIZE).await?;
-        match next_ticket {
-            Some(next_ticket) if next_ticket != ticket => Ok((text, next_ticket)),
+        let next_cursor = next_cursor(response.headers());
+        let text = body(response, long_poll::PATH, manifest::MAX_SIZE).await?;
+        match next_cursor {
+            Some(next_cursor) if next_cursor != cursor => Ok((text, next_cursor)),
             _ => Err(Failure::rejected(
-                "the answer to the waiting request has no new ticket; have the web server pass it on to the head",
+                "the answer to the waiting request has no new cursor; have the web server pass it on to the head",
             )),
         }
     }
@@ -107,9 +107,9 @@ impl Site {
     }
 }
 
-fn next_ticket(headers: &HeaderMap) -> Option<u64> {
+fn next_cursor(headers: &HeaderMap) -> Option<u64> {
     headers
-        .get(bell::TICKET_HEADER)?
+        .get(long_poll::CURSOR_HEADER)?
         .to_str()
         .ok()?
         .parse()

@@ -60,6 +60,11 @@ impl SigningKey {
         Ok(Self(pair))
     }
 
+    #[cfg(test)]
+    pub(crate) fn from_seed(seed: [u8; 32]) -> Self {
+        Self(Ed25519KeyPair::from_seed_unchecked(&seed).unwrap())
+    }
+
     pub fn sign(&self, message: &[u8]) -> Vec<u8> {
         self.0.sign(message).as_ref().to_vec()
     }

@@ -1,212 +1,295 @@
-//! The signed file that names the current snapshot.
+//! The signed file that names the current bundle. `docs/formats.md` lists its lines.
 //!
-//! ```text
-//! nsswarm-manifest 1
-//! checked MILLISECONDS
-//! payload FORMAT ID SIZE FILE-HASH FILE-SIZE [PATCH-HASH PATCH-SIZE]
-//! annex NAME FORMAT ID SIZE FILE-HASH FILE-SIZE [PATCH-HASH PATCH-SIZE]
-//! [bell]
-//! [pinned EDITION]
-//! signature BASE64
-//! ```
-//!
-//! The signature covers all bytes before its line. A reader passes over lines and trailing words that it does not
-//! know, so a later head may add some, and may list a payload for each of several formats.
+//! The signature covers all bytes before its line. A reader passes over lines and trailing words
+//! that it does not know, unless the line `requires` says that it must know them.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use blake3::Hash;
-use nsswarm_core::edition::Sidecar;
+use nsswarm_core::clock::{Moment, Uptime};
+use nsswarm_core::edition::{EditionId, Sidecar};
 use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::SyncPosition;
+use nsswarm_core::follower::BundleInfo;
+use nsswarm_core::revision::{LineId, Revision, milliseconds};
+use nsswarm_core::text::printable;
 use nsswarm_proto::snapshot::FORMAT;
 
 use super::keys::{SigningKey, TrustedKeys};
-use super::patch::Link;
-use super::payload::PayloadFile;
+use super::payload::{Link, PayloadFile};
+use crate::legacy;
 
 pub const FILE_NAME: &str = "manifest";
-pub const MAX_SIZE: usize = 16 << 10;
+pub(crate) const MAX_SIZE: usize = 16 << 10;
+pub(super) const BLOCKS_EXTENSION: &str = ".blocks";
 
 const MAGIC: &str = "nsswarm-manifest ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const SIGNATURE: &str = "signature ";
-/// The end of the year 9999, beyond which a time cannot be printed.
-const LATEST: u64 = 253_402_300_799_999;
+/// The features that this release knows. A head requires those that bear on its bundle.
+const FEATURES: [&str; 1] = ["blocks"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
-    /// When the head last found this snapshot current, in milliseconds since 1970.
-    pub checked: u64,
+    pub revision: Revision,
     /// The files of the snapshot and of the sidecars.
     pub payloads: Vec<PayloadFile>,
+    /// The file of the blocked users' names, if there are any.
+    pub blocks: Option<Link>,
     /// Whether the head holds a request until it has a newer manifest.
-    pub has_bell: bool,
+    pub has_long_poll: bool,
     /// The id of the edition that `nsswarm pin` keeps in force on the head.
-    pub pinned: Option<String>,
-}
-
-pub fn milliseconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH)
-        .map_or(0, |time| time.as_millis().min(LATEST.into()) as u64)
+    pub pinned: Option<EditionId>,
 }
 
 impl Manifest {
+    /// When the head last found the edition current.
     pub fn time(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_millis(self.checked)
+        self.revision.checked.wall
     }
 
     pub fn sign(&self, key: &SigningKey) -> String {
-        let mut text = format!("{MAGIC}{VERSION}\nchecked {}\n", self.checked);
-        for PayloadFile {
-            sidecar,
-            format,
-            id,
-            size,
-            file_hash,
-            file_size,
-            patch,
-        } in &self.payloads
-        {
-            match sidecar {
-                None => text += "payload",
-                Some(sidecar) => text += &format!("annex {}", sidecar.name()),
-            }
-            text += &format!(" {format} {id} {size} {file_hash} {file_size}");
-            if let Some(link) = patch {
-                text += &format!(" {} {}", Hash::from(link.hash), link.size);
-            }
-            text += "\n";
+        let body = self.lines().join("\n") + "\n";
+        let signature = BASE64_STANDARD.encode(key.sign(body.as_bytes()));
+        format!("{body}{SIGNATURE}{signature}\n")
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let link = |link: &Link| format!("{} {}", Hash::from(link.hash), link.size);
+        let revision = &self.revision;
+        let checked = revision.checked;
+        let mut lines = vec![
+            format!("{MAGIC}{VERSION}"),
+            format!("line {:x} {}", revision.line.0, revision.number),
+            format!(
+                "checked {} {}",
+                milliseconds(checked.wall),
+                checked.uptime.0
+            ),
+        ];
+        if let Some((line, number)) = revision.follows {
+            lines.push(format!("follows {:x} {number}", line.0));
         }
-        if self.has_bell {
-            text += "bell\n";
+        for (key, value) in &revision.position {
+            lines.push(format!("position {key} {value}"));
+        }
+        for file in &self.payloads {
+            let mut line = match file.sidecar {
+                None => "payload".to_owned(),
+                Some(sidecar) => format!("sidecar {}", sidecar.name()),
+            };
+            line += &format!(
+                " {} {} {} {}",
+                file.format,
+                file.id,
+                file.size,
+                link(&file.whole)
+            );
+            if let Some(patch) = &file.patch {
+                line += &format!(" {}", link(patch));
+            }
+            lines.push(line);
+        }
+        if let Some(blocks) = &self.blocks {
+            lines.push("requires blocks".into());
+            lines.push(format!("blocks {}", link(blocks)));
+        }
+        if self.has_long_poll {
+            lines.push("long-poll".into());
         }
         if let Some(id) = &self.pinned {
-            text += &format!("pinned {id}\n");
+            lines.push(format!("pinned {id}"));
         }
-        format!(
-            "{text}{SIGNATURE}{}\n",
-            BASE64_STANDARD.encode(key.sign(text.as_bytes()))
-        )
+        lines
     }
 
     pub fn verify(bytes: &[u8], keys: &TrustedKeys) -> Result<Self, Failure> {
         let (body, signature) = split(bytes).map_err(Failure::rejected)?;
         if !keys.verify(body.as_bytes(), &signature) {
             return Err(Failure::rejected(
-                "the manifest's signature matches no trusted key: it was altered, or the head has another key; \
-                 compare public_key_files with the head's .pub file",
+                "the manifest's signature matches no trusted key: it was altered, or the head has \
+                 another key; compare public_key_files with the head's .pub file",
             ));
         }
-        parse_body(body)
+        parse(body)
     }
 
     /// Reads a manifest without checking its signature. The entry point for fuzzing.
     pub fn parse_unverified(bytes: &[u8]) -> Result<Self, Failure> {
-        parse_body(split(bytes).map_err(Failure::rejected)?.0)
+        parse(split(bytes).map_err(Failure::rejected)?.0)
     }
 
-    /// Whether the accounts or the pin have changed between two manifests. A change that was undone counts, since a node may have
-    /// taken it. A new time, or a file that was packed anew, does not.
+    /// Whether the accounts, the blocks or the pin differ between two manifests. A change that was
+    /// undone counts, since a node may have taken it. A new time or a new packing does not.
     pub fn has_changed_from(&self, other: &Self) -> bool {
         let content = |file: &PayloadFile| (file.sidecar, file.id, file.patch);
         let own = self.payloads.iter().map(content);
-        self.pinned != other.pinned || own.ne(other.payloads.iter().map(content))
+        (&self.pinned, self.blocks) != (&other.pinned, other.blocks)
+            || own.ne(other.payloads.iter().map(content))
     }
 
-    /// A sidecar, or with `None` the snapshot, if the bundle has it in the format that this version reads.
+    /// A sidecar, or with `None` the snapshot, if the bundle has it in this release's format.
     pub fn file(&self, sidecar: Option<Sidecar>) -> Option<&PayloadFile> {
-        self.payloads
-            .iter()
-            .find(|payload| payload.sidecar == sidecar && payload.format == FORMAT)
+        let mut files = self.payloads.iter();
+        files.find(|file| file.sidecar == sidecar && file.format == FORMAT)
     }
 
-    pub fn sidecar(&self, sidecar: Sidecar) -> Option<&PayloadFile> {
-        self.file(Some(sidecar))
-    }
-
-    /// The snapshot, in the format that this version reads.
+    /// The snapshot, in the format that this release reads.
     pub fn payload(&self) -> Result<&PayloadFile, Failure> {
         self.file(None).ok_or_else(|| {
-            let snapshots = self.payloads.iter().filter(|payload| payload.sidecar.is_none());
-            let offered: Vec<_> = snapshots.map(|payload| payload.format).collect();
+            let snapshots = self.payloads.iter().filter(|file| file.sidecar.is_none());
+            let offered = Vec::from_iter(snapshots.map(|file| file.format));
             Failure::rejected(format!(
-                "the bundle has the snapshot format versions {offered:?}, and this node reads {FORMAT}; upgrade \
-                 nsswarm on whichever of the head and this node is older"
+                "the bundle has the snapshot format versions {offered:?}, and this node reads \
+                 {FORMAT}; upgrade nsswarm on this node"
             ))
         })
+    }
+
+    pub(super) fn info(&self) -> Result<BundleInfo, Failure> {
+        let sidecars = Sidecar::PUBLIC.map(|sidecar| self.file(Some(sidecar)));
+        let sidecars = sidecars.into_iter().flatten().map(|file| file.id);
+        Ok(BundleInfo {
+            revision: self.revision.clone(),
+            edition: EditionId::of(self.payload()?.id, sidecars),
+            pinned: self.pinned.clone(),
+        })
+    }
+
+    /// The name of every file that it names.
+    pub(super) fn file_names(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(
+            self.blocks
+                .map(|link| link.file_name(None, BLOCKS_EXTENSION)),
+        );
+        for file in &self.payloads {
+            names.push(file.file_name());
+            names.extend(file.patch_name());
+        }
+        names
     }
 }
 
 /// The signed text and its signature.
-fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), String> {
-    let cut_short = || {
-        "the manifest is cut short; copy it under another name and rename it into place".to_owned()
-    };
+fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), &'static str> {
+    const CUT_SHORT: &str =
+        "the manifest is cut short; copy it under another name and rename it into place";
+    const NO_MANIFEST: &str =
+        "what is served as the manifest is none; name the folder that the head publishes to";
     if MAGIC.as_bytes().starts_with(bytes) {
-        return Err(cut_short());
+        return Err(CUT_SHORT);
     }
-    let text = str::from_utf8(bytes)
-        .ok()
-        .filter(|text| text.starts_with(MAGIC) && text.len() <= MAX_SIZE);
-    let text = text.ok_or(
-        "what is served as the manifest is none; name the folder that the head publishes to",
-    )?;
-    let version = text[MAGIC.len()..]
-        .split_once('\n')
-        .ok_or_else(cut_short)?
-        .0;
-    if version.trim_end() != VERSION.to_string() {
-        let version = nsswarm_core::text::printable(version);
-        return Err(format!(
-            "the manifest has the unknown version {version:.20}; upgrade nsswarm on this node"
-        ));
+    if !bytes.starts_with(MAGIC.as_bytes()) || bytes.len() > MAX_SIZE {
+        return Err(NO_MANIFEST);
     }
-    let (body, last) =
-        text.split_at(text.find(&format!("\n{SIGNATURE}")).ok_or_else(cut_short)? + 1);
-    let signature = last[SIGNATURE.len()..]
-        .split_once('\n')
-        .ok_or_else(cut_short)?
-        .0;
+    let text = str::from_utf8(bytes).map_err(|_| NO_MANIFEST)?;
+    let body_size = text.find(&format!("\n{SIGNATURE}")).ok_or(CUT_SHORT)? + 1;
+    let (body, last) = text.split_at(body_size);
+    let (signature, _) = last[SIGNATURE.len()..].split_once('\n').ok_or(CUT_SHORT)?;
     Ok((body, BASE64_STANDARD.decode(signature).unwrap_or_default()))
 }
 
-fn parse_body(body: &str) -> Result<Manifest, Failure> {
-    let malformed =
-        || Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head");
+fn parse(body: &str) -> Result<Manifest, Failure> {
+    let too_new = |what: String| {
+        Failure::rejected(format!(
+            "the manifest {what:.60}; upgrade nsswarm on this node"
+        ))
+    };
+    let (version, lines) = body[MAGIC.len()..].split_once('\n').unwrap_or_default();
+    let lines = match version.parse() {
+        Ok(VERSION) => lines.to_owned(),
+        Ok(1) => legacy::upgrade_manifest(lines),
+        _ => {
+            return Err(too_new(format!(
+                "has the unknown version {}",
+                printable(version)
+            )));
+        }
+    };
+    let lists = lines
+        .lines()
+        .filter_map(|line| line.strip_prefix("requires "));
+    let mut required = lists.flat_map(|list| list.split(' '));
+    if let Some(feature) = required.find(|feature| !FEATURES.contains(feature)) {
+        return Err(too_new(format!(
+            "requires the feature {}",
+            printable(feature)
+        )));
+    }
+    parse_lines(&lines).ok_or_else(|| {
+        Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head")
+    })
+}
+
+fn parse_lines(lines: &str) -> Option<Manifest> {
+    let mut in_line = None;
     let mut checked = None;
+    let mut follows = None;
+    let mut position = SyncPosition::new();
     let mut payloads = Vec::new();
-    let mut has_bell = false;
+    let mut blocks = None;
+    let mut has_long_poll = false;
     let mut pinned = None;
-    for line in body.lines() {
-        match &line.split(' ').collect::<Vec<_>>()[..] {
-            ["checked", time, ..] => checked = time.parse().ok().filter(|&time| time <= LATEST),
-            ["payload", words @ ..] if words.len() >= 5 => {
-                payloads.push(parse_file(None, words).ok_or_else(malformed)?)
+    for line in lines.lines() {
+        match &Vec::from_iter(line.split(' '))[..] {
+            ["line", words @ ..] => in_line = Some(parse_line_and_number(words)?),
+            ["follows", words @ ..] => follows = Some(parse_line_and_number(words)?),
+            ["checked", wall, uptime, ..] => checked = Some(parse_moment(wall, uptime)?),
+            ["position", key, value, ..] => {
+                position.insert((*key).into(), value.parse().ok()?);
             }
-            ["annex", name, words @ ..] => {
-                if let Some(sidecar) = Sidecar::ALL
-                    .into_iter()
-                    .find(|sidecar| sidecar.name() == *name)
-                {
-                    payloads.push(parse_file(Some(sidecar), words).ok_or_else(malformed)?);
+            ["payload", words @ ..] => payloads.push(parse_file(None, words)?),
+            ["sidecar", name, words @ ..] => {
+                if let Some(sidecar) = Sidecar::PUBLIC.into_iter().find(|it| it.name() == *name) {
+                    payloads.push(parse_file(Some(sidecar), words)?);
                 }
             }
-            ["bell", ..] => has_bell = true,
-            ["pinned", id, ..] if Hash::from_hex(id).is_ok() => pinned = Some((*id).to_owned()),
+            ["blocks", words @ ..] => blocks = Some(parse_link(words)?),
+            ["long-poll", ..] => has_long_poll = true,
+            ["pinned", id, ..] => pinned = Some(EditionId::parse(id)?),
             _ => {}
         }
     }
-    Ok(Manifest {
-        checked: checked.ok_or_else(malformed)?,
+    let (line, number) = in_line?;
+    let revision = Revision {
+        line,
+        number,
+        follows,
+        checked: checked?,
+        position,
+    };
+    Some(Manifest {
+        revision,
         payloads,
-        has_bell,
+        blocks,
+        has_long_poll,
         pinned,
     })
 }
 
+fn parse_line_and_number(words: &[&str]) -> Option<(LineId, u64)> {
+    let [line, number, ..] = words else {
+        return None;
+    };
+    Some((
+        LineId(u64::from_str_radix(line, 16).ok()?),
+        number.parse().ok()?,
+    ))
+}
+
+fn parse_moment(wall: &str, uptime: &str) -> Option<Moment> {
+    let since_1970: u64 = wall.parse().ok()?;
+    let moment = Moment {
+        wall: UNIX_EPOCH + Duration::from_millis(since_1970),
+        uptime: Uptime(uptime.parse().ok()?),
+    };
+    // `milliseconds` stops at the last time that can be printed.
+    (milliseconds(moment.wall) == since_1970).then_some(moment)
+}
+
 fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
-    let [format, id, size, file_hash, file_size, rest @ ..] = words else {
+    let [format, id, size, links @ ..] = words else {
         return None;
     };
     Some(PayloadFile {
@@ -214,13 +297,12 @@ fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
         format: format.parse().ok()?,
         id: Hash::from_hex(id).ok()?,
         size: size.parse().ok()?,
-        file_hash: Hash::from_hex(file_hash).ok()?,
-        file_size: file_size.parse().ok()?,
-        patch: parse_link(rest),
+        whole: parse_link(links)?,
+        // Words that make no link are passed over, since a node can do without a patch.
+        patch: parse_link(&links[2..]),
     })
 }
 
-/// Words that make no link are passed over, since a node can do without a patch.
 fn parse_link(words: &[&str]) -> Option<Link> {
     let [hash, size, ..] = words else {
         return None;

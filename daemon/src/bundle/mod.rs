@@ -1,25 +1,28 @@
-//! Signed bundles: a head node writes its snapshot into a folder, and other nodes read it from there by any route.
+//! Signed bundles: a head writes its edition into a folder, and other nodes read it from there by
+//! any route.
 //!
-//! The folder holds a small signed manifest, and compressed payloads and patches that never change. Nothing between
-//! the head and a node is trusted.
+//! The folder holds a small signed manifest, and files that never change: compressed payloads,
+//! patches and the list of blocks. Nothing between the head and a node is trusted.
 
-pub mod bell;
-mod follower;
 mod head;
 mod http;
 pub mod keys;
+pub mod long_poll;
 pub mod manifest;
 mod mirror;
-pub mod patch;
+mod open;
+mod patch;
 pub mod payload;
-mod place;
+pub(crate) mod place;
 mod prune;
-mod step;
 mod watch;
 
-pub use self::follower::{Follower, Offer};
-pub use self::head::{Head, HeadOutput, Signed};
-pub use self::mirror::{Mirror, last_bundle, mirrors, seed};
+pub(crate) use self::head::{Bundle, Head, Signed};
+pub(crate) use self::mirror::Published;
+pub use self::mirror::{Held, Mirror, Offer};
+pub use self::open::mirrors;
+pub(crate) use self::open::{inspect_own_folder, seed};
+pub(crate) use self::prune::has_bundle;
 
 #[cfg(test)]
 mod tests;

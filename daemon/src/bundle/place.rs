@@ -5,38 +5,52 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use nsswarm_core::failure::Failure;
-use nsswarm_source::net::mount::Folder;
+use nsswarm_source::net::mount::Folder as Mount;
 use nsswarm_source::net::tcp::{QUICK_STEP, SLOW_STEP};
 
 use super::http::Site;
 use super::manifest;
 
-pub enum Place {
-    Site(Box<Site>),
-    Folder(Folder),
-}
-
-impl Place {
+#[async_trait::async_trait]
+pub(crate) trait Place: Send + Sync {
     /// With `is_poll`, a web server may answer that the manifest has not changed.
-    pub async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure> {
-        match self {
-            Self::Site(site) => site.manifest(is_poll).await,
-            Self::Folder(folder) => {
-                let job = |folder: &Path| read(folder, manifest::FILE_NAME, manifest::MAX_SIZE);
-                folder.run(QUICK_STEP, job).await
-            }
-        }
-    }
+    async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure>;
 
     /// Stops soon after `limit` bytes.
-    pub async fn file(&self, name: String, limit: usize) -> Result<Vec<u8>, Failure> {
-        match self {
-            Self::Site(site) => site.file(&name, limit).await,
-            Self::Folder(folder) => {
-                let job = move |folder: &Path| read(folder, &name, limit);
-                folder.run(SLOW_STEP, job).await
-            }
-        }
+    async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure>;
+
+    /// The web server, if this is one. Only that can offer a long poll.
+    fn as_site(&self) -> Option<&Site> {
+        None
+    }
+}
+
+#[async_trait::async_trait]
+impl Place for Site {
+    async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure> {
+        Site::manifest(self, is_poll).await
+    }
+
+    async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
+        Site::file(self, name, limit).await
+    }
+
+    fn as_site(&self) -> Option<&Site> {
+        Some(self)
+    }
+}
+
+#[async_trait::async_trait]
+impl Place for Mount {
+    async fn manifest(&self, _is_poll: bool) -> Result<Vec<u8>, Failure> {
+        let job = |folder: &Path| read(folder, manifest::FILE_NAME, manifest::MAX_SIZE);
+        self.run(QUICK_STEP, job).await
+    }
+
+    async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
+        let name = name.to_owned();
+        self.run(SLOW_STEP, move |folder: &Path| read(folder, &name, limit))
+            .await
     }
 }
 

@@ -3,12 +3,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nsswarm_core::blocks::Blocks;
 use nsswarm_core::config::{self, Config, Source};
+use nsswarm_core::delta::Trail;
 use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
 use nsswarm_core::failure::Failure;
+use nsswarm_core::follower::{BundleInfo, HeldBundle};
 use nsswarm_core::payload::Payload;
-use nsswarm_core::question::{Asking, Question, Serial};
-use nsswarm_core::saved::Saved;
+use nsswarm_core::revision::Revision;
+use nsswarm_core::sync::SyncKind;
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
 use proptest::prelude::*;
@@ -55,18 +58,31 @@ fn snapshot(name: &str) -> Vec<u8> {
 fn edition(name: &str) -> Edition {
     let payload = || Arc::new(Payload::new(snapshot(name)).unwrap());
     let sidecars = Sidecars::from([(Sidecar::Hashes, payload()), (Sidecar::SshKeys, payload())]);
-    Edition::new(payload(), sidecars, Arc::default())
+    Edition::new(payload(), sidecars)
 }
 
-fn offer(name: &str, seconds: u64) -> Offer {
-    Offer {
-        edition: Edition {
-            sidecars: Sidecars::new(),
-            ..edition(name)
-        },
-        signed: at(seconds),
-        lacking: Vec::new(),
+fn bundle(edition: &Edition, seconds: u64) -> Bundle {
+    Bundle {
+        revision: Revision::of_time(at(seconds)),
+        edition: edition.clone(),
+        blocks: Blocks::default(),
         pinned: None,
+        trail: Trail::default(),
+    }
+}
+
+/// A node that has taken this edition, signed at this time.
+fn holding(edition: &Edition, seconds: u64) -> Held {
+    let info = BundleInfo {
+        revision: Revision::of_time(at(seconds)),
+        edition: edition.id(),
+        pinned: None,
+    };
+    let now = info.revision.checked;
+    Held {
+        edition: Some(edition.clone()),
+        bundle: Some(HeldBundle::first(info, Blocks::default(), now)),
+        now: now.uptime,
     }
 }
 
@@ -100,8 +116,8 @@ impl Folder {
     }
 
     fn publish_edition(&self, edition: &Edition, seconds: u64) {
-        let head = self.head();
-        head.publish(edition, None, at(seconds), at(seconds))
+        self.head()
+            .publish(&bundle(edition, seconds), SystemTime::now())
             .unwrap();
     }
 
@@ -111,7 +127,15 @@ impl Folder {
             signing_key_file: sample("sample.key"),
             listen: None,
         };
-        Head::new(&config).unwrap()
+        Head::open(&config).unwrap()
+    }
+
+    fn files(&self, ending: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path("")).unwrap();
+        let paths = entries.map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| path.to_str().unwrap().ends_with(ending))
+            .collect()
     }
 
     fn manifest(&self) -> Manifest {
@@ -133,24 +157,18 @@ impl Folder {
     }
 
     /// What a node with these further settings is offered, if it holds `held`.
-    async fn offer(&self, extra: &str, held: Option<Offer>) -> Result<Offer, Failure> {
+    async fn offer(&self, extra: &str, held: Held) -> Result<Offer, Failure> {
         let config = config(self.0.path(), extra);
         let Source::Bundle(bundle) = &config.source else {
             panic!("not a bundle")
         };
         let mirror = mirrors(bundle, &config).unwrap().remove(0);
-        mirror
-            .offer(
-                held.as_ref().map(|held| &held.edition),
-                held.as_ref().map(|held| held.signed),
-                false,
-            )
-            .await
+        mirror.sync(&SyncKind::Full, &held).await
     }
 
     /// The snapshot that a new node gets.
     async fn fetch(&self) -> Vec<u8> {
-        self.offer("", None)
+        self.offer("", Held::default())
             .await
             .unwrap()
             .edition
@@ -160,7 +178,7 @@ impl Folder {
     }
 
     async fn assert_refused(&self, cause: &str) {
-        let failure = self.offer("", None).await.err().unwrap();
+        let failure = self.offer("", Held::default()).await.err().unwrap();
         assert!(failure.message.contains(cause), "{failure}");
     }
 }
@@ -181,7 +199,7 @@ async fn a_bundle_of_format_1_opens_whole() {
             .name(),
         b"ana"
     );
-    assert_eq!(offer.signed, at(SAMPLE_TIME));
+    assert_eq!(offer.info.revision.checked.wall, at(SAMPLE_TIME));
 }
 
 #[tokio::test]
@@ -190,10 +208,13 @@ async fn the_snapshot_held_is_not_read_again() {
     fs::remove_file(head.publish("ana", 200)).unwrap();
     for held_since in [100, 300] {
         assert_eq!(
-            head.offer("", Some(offer("ana", held_since)))
+            head.offer("", holding(&edition("ana"), held_since))
                 .await
                 .unwrap()
-                .signed,
+                .info
+                .revision
+                .checked
+                .wall,
             at(200)
         );
     }
@@ -202,7 +223,7 @@ async fn the_snapshot_held_is_not_read_again() {
 #[tokio::test]
 async fn a_mirror_with_an_older_bundle_is_passed_over() {
     let failure = Folder::with("ana", 100)
-        .offer("", Some(offer("bob", 101)))
+        .offer("", holding(&edition("bob"), 101))
         .await
         .err()
         .unwrap();
@@ -221,7 +242,10 @@ async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
         [None, Some(Sidecar::SshKeys)]
     );
     let wanting = head
-        .offer("[accounts]\nssh_keys = true\n[automount]\n", None)
+        .offer(
+            "[accounts]\nssh_keys = true\n[automount]\n",
+            Held::default(),
+        )
         .await
         .unwrap();
     assert!(wanting.edition.sidecar(Sidecar::SshKeys).is_some());
@@ -230,14 +254,14 @@ async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
         head.path(
             &head
                 .manifest()
-                .sidecar(Sidecar::SshKeys)
+                .file(Some(Sidecar::SshKeys))
                 .unwrap()
                 .file_name(),
         ),
     )
     .unwrap();
     assert!(
-        head.offer("", None)
+        head.offer("", Held::default())
             .await
             .unwrap()
             .edition
@@ -246,55 +270,40 @@ async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
     );
 }
 
-fn asking(serial: u64, is_forced: bool, seconds: u64) -> Asking {
-    Asking {
-        question: Question::Fetch,
-        is_forced,
-        serial: Serial(serial),
-        time: at(seconds),
-    }
-}
-
-#[test]
-fn a_node_goes_back_to_an_older_bundle_only_by_force() {
-    let mut follower = Follower::new(&config(Path::new("/x"), ""), Saved::default());
-    let mut take = |asking: Asking, name, seconds| {
-        follower.take(&asking, offer(name, seconds));
-        follower.saved().edition.as_ref().unwrap().snapshot.bytes() == snapshot(name)
-    };
-    assert!(take(asking(1, false, 400), "newer", 300));
-    assert!(!take(asking(2, false, 400), "older", 200));
-    assert!(take(asking(4, true, 400), "older", 200));
-    assert!(
-        !take(asking(3, false, 400), "newer", 300),
-        "an answer from before the force"
-    );
-}
-
-#[test]
-fn a_time_in_the_future_is_reported_and_the_age_grows() {
-    let mut follower = Follower::new(&config(Path::new("/x"), ""), Saved::default());
-    for now in [100, 200] {
-        follower.take(&asking(now, false, now), offer("ana", 90_000));
-        assert_eq!(follower.saved().state.checked, Some(at(100)));
-    }
-    assert!(follower.warnings(at(200))[0].contains("in the future"));
-    follower.take(&asking(300, false, 300), offer("ana", 90_060));
-    assert_eq!(follower.saved().state.checked, Some(at(160)));
-}
-
-#[test]
-fn each_new_snapshot_is_signed_later_unless_the_clock_was_set_back() {
+#[tokio::test]
+async fn blocks_reach_a_node_and_a_bundle_without_its_list_is_refused() {
     let head = Folder::with("ana", 100);
-    for (name, seconds, signed) in [
-        ("bob", 100, 100_001),
-        ("bob", 100, 100_001),
-        ("cy", 100, 100_002),
-        ("cy", 50, 50_000),
-    ] {
-        head.publish(name, seconds);
-        assert_eq!(head.manifest().checked, signed);
-    }
+    let mut blocking = bundle(&edition("ana"), 101);
+    blocking.blocks = Blocks::from_lines(b"ana\nbo b");
+    head.head().publish(&blocking, at(101)).unwrap();
+    let offer = head.offer("", holding(&edition("ana"), 100)).await.unwrap();
+    assert_eq!(offer.blocks, blocking.blocks);
+    fs::remove_file(&head.files(".blocks")[0]).unwrap();
+    head.assert_refused(".blocks is missing").await;
+}
+
+#[test]
+fn a_manifest_reads_back_and_one_that_requires_an_unknown_feature_is_refused() {
+    let mut manifest = Folder::with("ana", 100).manifest();
+    manifest.revision = manifest
+        .revision
+        .continued_in(nsswarm_core::revision::LineId(77));
+    manifest.revision.position.insert("csn.1".into(), 5);
+    manifest.pinned = Some(edition("bob").id());
+    let text = manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap());
+    assert_eq!(
+        Manifest::verify(text.as_bytes(), &sample_keys()).unwrap(),
+        manifest
+    );
+
+    let with_line = |line| Manifest::parse_unverified(text.replace("\npinned", line).as_bytes());
+    assert_eq!(with_line("\nhint 1\npinned").unwrap(), manifest);
+    let failure = with_line("\nrequires blocks hbac\npinned").unwrap_err();
+    assert!(
+        failure
+            .message
+            .contains("requires the feature hbac; upgrade")
+    );
 }
 
 #[tokio::test]
@@ -305,7 +314,7 @@ async fn a_node_picks_its_own_format_from_a_later_head() {
             0,
             PayloadFile {
                 format: 2,
-                file_hash: blake3::hash(b"absent"),
+                whole: payload::Link::to(b"absent"),
                 ..payloads[0].clone()
             },
         );

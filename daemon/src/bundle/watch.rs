@@ -1,4 +1,4 @@
-//! A node's side of the bell: it keeps one request waiting, which the head answers when it has a newer manifest.
+//! A node's side of the long poll: it keeps one request waiting, which the head answers when it has a newer manifest.
 
 use std::time::{Duration, Instant};
 
@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::bell::FIRST_TICKET;
 use super::http::Site;
 use super::keys::TrustedKeys;
+use super::long_poll::FIRST_CURSOR;
 use super::manifest::Manifest;
 
-/// How long the bell may lag behind a poll before its connection counts as dead.
+/// How long the long poll may lag behind a poll before its connection counts as dead.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// The wait after a change, or after an answer that came at once. It leaves the connection free for the patch, and
 /// keeps a server that never holds a request from making the node spin.
@@ -22,20 +22,20 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// A server that does not know the path, such as an object store, is asked again after one to two times this.
 const REST: Duration = Duration::from_hours(1);
 
-/// What a mirror's checks and its watcher tell each other.
+/// What a mirror's syncs and its watcher tell each other.
 pub struct Watch {
     /// The node's time between polls.
     interval: Duration,
-    /// The manifest that a check used last.
+    /// The manifest that a sync used last.
     checked: watch::Sender<Option<Manifest>>,
     announced: Mutex<Announced>,
 }
 
-/// The manifest that the bell brought last.
+/// The manifest that the long poll brought last.
 #[derive(Default)]
 struct Announced {
     manifest: Option<Manifest>,
-    /// Whether the bell was rung for it, and no check has come since.
+    /// Whether the engine was notified of it, and no sync has come since.
     is_news: bool,
 }
 
@@ -48,7 +48,7 @@ impl Watch {
         }
     }
 
-    /// The manifest for which the bell was rung, once.
+    /// The manifest of which the engine was notified, once.
     pub fn take_news(&self) -> Option<Manifest> {
         let mut announced = self.announced.lock();
         if std::mem::take(&mut announced.is_news) {
@@ -61,22 +61,25 @@ impl Watch {
     /// The later of `polled` and the announced manifest. A cache may answer polls with an older one for a moment.
     pub fn later_of(&self, polled: Manifest) -> Manifest {
         match &self.announced.lock().manifest {
-            Some(announced) if announced.checked > polled.checked => announced.clone(),
+            Some(announced) if announced.revision.order(&polled.revision).is_gt() => {
+                announced.clone()
+            }
             _ => polled,
         }
     }
 
-    pub fn note_check(&self, manifest: &Manifest) {
+    pub fn note_poll(&self, manifest: &Manifest) {
         self.checked.send_replace(Some(manifest.clone()));
     }
 
-    /// Rings for each new manifest, until the connection is lost. It asks nothing of a head that has no bell.
+    /// Notifies of each new manifest, until the connection is lost. It asks nothing of a head that does not listen.
     pub async fn run(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Failure {
-        let has_bell = |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_bell);
+        let has_long_poll =
+            |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_long_poll);
         loop {
-            if !has_bell(&self.checked.borrow()) {
+            if !has_long_poll(&self.checked.borrow()) {
                 notifier.describe(self.polling("set `listen` under [publish] on the head"));
-                let _ = self.checked.subscribe().wait_for(has_bell).await;
+                let _ = self.checked.subscribe().wait_for(has_long_poll).await;
             }
             let ending = self.listen(site, keys, notifier).await;
             *self.announced.lock() = Announced::default();
@@ -93,18 +96,18 @@ impl Watch {
     }
 
     async fn listen(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Ending {
-        let mut ticket = FIRST_TICKET;
+        let mut cursor = FIRST_CURSOR;
         loop {
             let asked = Instant::now();
             let answer = tokio::select! {
-                answer = site.next(ticket) => answer,
+                answer = site.next(cursor) => answer,
                 () = self.until_left_behind() => Err(Failure::busy(
                     "a poll found a change that the waiting request did not bring; see the web server's log",
                 )),
             };
-            let (text, next_ticket) = match answer {
+            let (text, next_cursor) = match answer {
                 Ok(answer) => answer,
-                Err(failure) if failure.fault == Fault::Rejected && ticket == FIRST_TICKET => {
+                Err(failure) if failure.fault == Fault::Rejected && cursor == FIRST_CURSOR => {
                     return Ending::NotOffered;
                 }
                 Err(failure) => return Ending::Lost(failure),
@@ -113,11 +116,11 @@ impl Watch {
                 Ok(manifest) => manifest,
                 Err(failure) => return Ending::Lost(failure),
             };
-            if ticket == FIRST_TICKET {
-                let means = "the bell, a request that waits for the head's next manifest";
+            if cursor == FIRST_CURSOR {
+                let means = "a long poll, a request that waits for the head's next manifest";
                 notifier.describe(hearing(means.into(), None));
             }
-            ticket = next_ticket;
+            cursor = next_cursor;
             let is_change = self.announce(manifest, notifier);
             if is_change || asked.elapsed() < PAUSE {
                 sleep(PAUSE).await;
@@ -125,7 +128,7 @@ impl Watch {
         }
     }
 
-    /// Keeps the manifest for the next check, and rings unless a check has had it. True if it has other content.
+    /// Keeps the manifest for the next sync, and notifies unless a sync has had it. True if it has other content.
     fn announce(&self, manifest: Manifest, notifier: &Notifier) -> bool {
         let checked = self.checked.borrow().clone();
         let is_news = checked.as_ref() != Some(&manifest);
@@ -140,14 +143,14 @@ impl Watch {
         is_change
     }
 
-    /// Ends when a poll has found a change, and the bell has had time to bring it. That shows a connection which died
+    /// Ends when a poll has found a change, and the long poll has had time to bring it. That shows a connection which died
     /// in silence.
     async fn until_left_behind(&self) {
         let announced = self.announced.lock().manifest.clone();
         let known = announced.or_else(|| self.checked.borrow().clone());
         let is_ahead = |checked: &Option<Manifest>| match (checked, &known) {
             (Some(checked), Some(known)) => {
-                checked.checked > known.checked && checked.has_changed_from(known)
+                checked.revision.order(&known.revision).is_gt() && checked.has_changed_from(known)
             }
             _ => false,
         };

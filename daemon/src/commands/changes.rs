@@ -7,13 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use nsswarm_admin::client;
 use nsswarm_core::change::{Change, Subject};
-use nsswarm_core::paths;
-use nsswarm_core::report::{date, unix_seconds};
+use nsswarm_core::clock::{date, unix_seconds};
 use nsswarm_core::text::printable;
 use nsswarm_proto::{Key, Table};
 use serde::Serialize;
 
-use crate::history::log;
+use super::history;
 
 /// Show who was added, removed or changed, and when this node learned of it, oldest first
 #[derive(clap::Args)]
@@ -40,8 +39,7 @@ struct Line<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let log = log::read(paths::durable_folder())?;
-    let entries = log.entries();
+    let entries = history::read()?;
     let start = unix_seconds(SystemTime::now()) - args.since.as_secs_f64();
     let names = args.user.map(|user| spellings(user.as_bytes()));
     let is_wanted = |change: &Change| match &names {
@@ -69,7 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             lines.push(Line {
                 time,
                 timestamp: heading.timestamp,
-                edition: &heading.id,
+                edition: heading.id.as_str(),
                 change,
             });
         }

@@ -8,12 +8,12 @@ use clap::ValueHint;
 use nsswarm_core::config::{Config, Seed};
 use nsswarm_core::edition::Edition;
 use nsswarm_core::paths;
-use nsswarm_host::files;
 use nsswarm_host::wiring;
-use nsswarm_proto::Table;
 
-use crate::bundle;
 use crate::engine::Setup;
+use crate::node::Live;
+use crate::store::Store;
+use crate::{bundle, daemon};
 
 /// Validate the configuration, and read the secrets, the keys and the seed that it names
 ///
@@ -67,17 +67,18 @@ fn read_seed(seed: &Seed, config: &Config) -> anyhow::Result<Edition> {
         seed.directory.display(),
         offer.edition.counts.users(),
         offer.edition.counts.groups(),
-        humantime::format_rfc3339_seconds(offer.signed),
+        humantime::format_rfc3339_seconds(offer.info.revision.checked.wall),
         offer.edition.snapshot.id.to_hex()
     );
     Ok(offer.edition)
 }
 
 fn describe_image(seed: Option<&Edition>) -> anyhow::Result<()> {
-    match (files::read(&paths::durable_snapshot())?, seed) {
+    let start = daemon::read_start(&mut Store::on_disk(), Live::default(), false);
+    match (start.served(), seed) {
         (Some(saved), _) => say!(
             "At boot it serves the {} users that a daemon left in {}; empty that folder to start from a seed.",
-            saved.snapshot().count(Table::Users),
+            saved.counts.users(),
             paths::durable_folder().display()
         ),
         (None, Some(_)) => say!("At boot it serves the seed."),

@@ -1,15 +1,18 @@
 //! `nsswarm history`.
 
+use std::fs::File;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
+use anyhow::bail;
 use nsswarm_admin::client;
-use nsswarm_core::history::lineage;
-use nsswarm_core::history::log::Heading;
+use nsswarm_core::clock::date;
+use nsswarm_core::history::{Heading, HistoryEntry, lineage};
 use nsswarm_core::paths;
-use nsswarm_core::report::date;
 use serde::Serialize;
 
-use crate::history::log;
+use crate::legacy;
+use crate::store::Store;
 
 /// List the editions that `pin` can go back to, newest first
 #[derive(clap::Args)]
@@ -27,18 +30,34 @@ struct Line<'a> {
     pinned: bool,
 }
 
+/// The history on the disk, oldest first. It needs no daemon.
+pub(super) fn read() -> anyhow::Result<Vec<HistoryEntry>> {
+    let path = paths::store();
+    if File::open(&path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        bail!(
+            "only root and the daemon's own user may read {}; use sudo",
+            path.display()
+        );
+    }
+    match legacy::history_in(paths::durable_folder()) {
+        Some(entries) => Ok(entries),
+        None => Store::on_disk().history(),
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let log = log::read(paths::durable_folder())?;
-    let entries = log.entries();
+    let entries = read()?;
     let pinned = client::report().ok().and_then(|report| report.pinned);
-    let newest = entries.last().map(|entry| entry.heading.id.as_str());
+    let lineage = entries
+        .last()
+        .map(|newest| lineage(&entries, &newest.heading.id));
     let mut lines = Vec::new();
-    for entry in lineage(&entries, newest.unwrap_or_default()) {
+    for entry in lineage.unwrap_or_default() {
         let heading = &entry.heading;
         lines.push(Line {
             heading,
             time: date(heading.timestamp as u64),
-            pinned: pinned.as_ref() == Some(&heading.id),
+            pinned: pinned.as_deref() == Some(heading.id.as_str()),
         });
     }
     if args.json {

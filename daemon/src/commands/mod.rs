@@ -19,13 +19,13 @@ mod generate;
 mod history;
 mod init;
 mod keygen;
+mod pin_and_block;
 mod refresh;
 mod reload;
 mod run;
 mod seed;
 mod ssh_keys;
 mod status;
-mod steer;
 mod ticket;
 mod verify;
 mod wait;
@@ -62,10 +62,10 @@ enum Command {
     Explain(explain::Args),
     Changes(changes::Args),
     History(history::Args),
-    Pin(steer::Pin),
-    Unpin(steer::Unpin),
-    Block(steer::Block),
-    Unblock(steer::Unblock),
+    Pin(pin_and_block::Pin),
+    Unpin(pin_and_block::Unpin),
+    Block(pin_and_block::Block),
+    Unblock(pin_and_block::Unblock),
     Init(init::Args),
     Check(check::Args),
     Verify(verify::Args),
@@ -93,10 +93,10 @@ impl Cli {
             Command::Explain(args) => explain::run(args),
             Command::Changes(args) => changes::run(args),
             Command::History(args) => history::run(args),
-            Command::Pin(args) => steer::pin(args),
-            Command::Unpin(args) => steer::unpin(args),
-            Command::Block(args) => steer::block(args),
-            Command::Unblock(args) => steer::unblock(args),
+            Command::Pin(args) => pin_and_block::pin(args),
+            Command::Unpin(args) => pin_and_block::unpin(args),
+            Command::Block(args) => pin_and_block::block(args),
+            Command::Unblock(args) => pin_and_block::unblock(args),
             Command::Seed(args) => seed::run(args, &self.config),
             Command::Init(args) => init::run(args, &self.config),
             Command::Check(args) => check::run(args, &self.config),

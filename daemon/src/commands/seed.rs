@@ -9,13 +9,14 @@ use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nsswarm_admin::client;
 use nsswarm_core::config::Publish;
+use nsswarm_core::delta::Trail;
 use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
 use nsswarm_core::paths;
-use nsswarm_host::config_file;
-use nsswarm_host::files;
+use nsswarm_core::revision::Revision;
+use nsswarm_host::{access, config_file, files};
 
 use super::NOTHING_TO_CHANGE;
-use crate::bundle::Head;
+use crate::bundle::{Bundle, Head};
 
 /// Write what is served as a signed seed, from which an image answers at its first boot
 ///
@@ -49,7 +50,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
              `nsswarm keygen`"
         ),
     };
-    let head = Head::new(&Publish {
+    let head = Head::open(&Publish {
         directory: args.out.clone(),
         signing_key_file,
         listen: None,
@@ -59,17 +60,21 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let checked = client::report_once_started()?.last_success;
     let checked = checked.context("the daemon has no data yet; `nsswarm status` says why")?;
     let mut sidecars = Sidecars::new();
-    for sidecar in Sidecar::ALL
-        .into_iter()
-        .filter(|sidecar| !sidecar.is_secret())
-    {
+    for sidecar in Sidecar::PUBLIC {
         if let Some(payload) = files::read(&paths::live_sidecar(sidecar))? {
             sidecars.insert(sidecar, Arc::new(payload));
         }
     }
-    let edition = Edition::new(Arc::new(client::snapshot()?), sidecars, Arc::default());
+    let bundle = Bundle {
+        revision: Revision::of_time(UNIX_EPOCH + Duration::from_secs_f64(checked)),
+        edition: Edition::new(Arc::new(client::snapshot()?), sidecars),
+        blocks: access::blocks()?,
+        pinned: None,
+        trail: Trail::default(),
+    };
+    let edition = &bundle.edition;
     let folder = args.out.display();
-    if head.write_seed(&edition, UNIX_EPOCH + Duration::from_secs_f64(checked))? {
+    if head.write_seed(&bundle)? {
         say!(
             "Wrote a seed with {} users and {} groups to {folder}.",
             edition.counts.users(),

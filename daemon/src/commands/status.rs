@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nsswarm_admin::client;
 use nsswarm_core::edition::{Edition, Sidecars};
@@ -12,8 +12,8 @@ use nsswarm_host::files;
 
 /// Show what is served, how old it is, and what went wrong
 ///
-/// Exits 0 if healthy; 1 if the last refresh failed or was refused, or the data is older than stale_after; 2 with no
-/// daemon or no data.
+/// Exits 0 if healthy; 1 if a refresh or a write failed, a block may be lost, nobody may log in, or
+/// the data is older than stale_after; 2 with no daemon or no data.
 #[derive(clap::Args)]
 pub struct Args {
     /// Print one JSON object
@@ -44,7 +44,7 @@ fn without_daemon(error: &anyhow::Error) -> Report {
     if let Ok(Some(live)) = files::read(paths::live_snapshot()) {
         report.snapshot_id = Some(live.id.to_string());
         report.snapshot_bytes = live.bytes().len();
-        report.counts = Edition::new(Arc::new(live), Sidecars::new(), Arc::default()).counts;
+        report.counts = Edition::new(Arc::new(live), Sidecars::new()).counts;
     }
     report
 }
@@ -52,7 +52,9 @@ fn without_daemon(error: &anyhow::Error) -> Report {
 fn print(report: &Report) -> anyhow::Result<()> {
     let health = match report.health {
         Health::Healthy => "healthy",
-        Health::Degraded if report.is_stale() => "degraded: the data is older than stale_after",
+        Health::Degraded if report.is_stale(SystemTime::now()) => {
+            "degraded: the data is older than stale_after"
+        }
         Health::Degraded => "degraded",
         Health::NoData => "no data yet",
         Health::NoDaemon if report.snapshot_id.is_some() => {
@@ -67,9 +69,9 @@ fn print(report: &Report) -> anyhow::Result<()> {
         Role::Direct => {}
     }
     if let Some(id) = &report.snapshot_id {
-        for (kind, count) in report.counts.iter() {
+        for (counter, count) in report.counts.iter() {
             if count > 0 {
-                say!("{:11} {count}", kind.name.replace('_', " "));
+                say!("{:11} {count}", counter.name.replace('_', " "));
             }
         }
         say!(
@@ -129,7 +131,9 @@ fn print(report: &Report) -> anyhow::Result<()> {
         );
     }
     for warning in &report.warnings {
-        say!("warning     {warning}");
+        if report.last_error.as_ref() != Some(warning) {
+            say!("warning     {warning}");
+        }
     }
     for skipped in &report.skipped {
         say!("skipped     {}: {}", skipped.entry, skipped.reason);

@@ -3,19 +3,19 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use nix::net::if_::InterfaceFlags;
 use nsswarm_admin::client;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::paths;
-use nsswarm_core::report::{Health, Report, unix_seconds};
+use nsswarm_core::report::Health;
 use nsswarm_host::files;
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::{Key, Table};
 
-use crate::publish::durable;
+use crate::outputs::live;
 
 /// Wait until lookups can be answered
 ///
@@ -106,7 +106,7 @@ fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
                 room: u32::MAX,
             };
             (
-                report.age(),
+                report.age(SystemTime::now()),
                 user.map(|name| {
                     matches!(client::ask(lookup(name), patience), Ok((Reply::Done, _)))
                 }),
@@ -114,22 +114,15 @@ fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
         }
         // The live file answers without the daemon.
         Err(error) => {
-            let live = files::read(paths::live_snapshot())
+            let snapshot = files::read(paths::live_snapshot())
                 .ok()
                 .flatten()
                 .ok_or(error)?;
-            let checked = durable::state()
-                .ok()
-                .flatten()
-                .and_then(|state| state.checked);
-            let age = Report {
-                last_success: checked.map(unix_seconds),
-                ..Report::default()
-            }
-            .age();
+            let checked = live::read_note().and_then(|note| note.state.checked());
+            let age = checked.and_then(|checked| checked.wall.elapsed().ok());
             (
                 age,
-                user.map(|name| live.has(&AccountKey::User(name.into()))),
+                user.map(|name| snapshot.has(&AccountKey::User(name.into()))),
             )
         }
     };

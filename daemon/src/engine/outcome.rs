@@ -1,174 +1,219 @@
-//! What the outcome of a question means for the schedule, the misses, the metrics and the commands that wait.
+//! What a round of the build thread means for the schedule, the misses, the metrics and the
+//! commands that wait.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::config::Source;
 use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::question::{Question, Serial, Verdict};
-use nsswarm_core::replica::schedule::Job;
-use nsswarm_core::tables::{self, Rules};
+use nsswarm_core::report::Role;
+use nsswarm_core::schedule::Job;
+use nsswarm_core::sync::{RequestId, SyncKind, SyncOutcome, SyncRequest};
+use nsswarm_core::tables::Rules;
 
-use super::{Engine, Waiter};
+use super::build_thread::{Round, Work};
+use super::requests::Waiter;
+use super::watcher::Watcher;
+use super::{Engine, Event, explain};
+use crate::command::Done;
 use crate::metrics;
 use crate::miss::LookupResult;
+use crate::node::{AdminCommand, View};
+use crate::outputs::Reach;
+
+type Outcome = Result<SyncOutcome, Failure>;
 
 impl Engine {
+    pub(super) fn take_round(&mut self, round: Round) {
+        let earlier = std::mem::replace(&mut self.view, Arc::new(round.view));
+        count_events(&earlier, &self.view);
+        if earlier.source.can_update && !self.view.source.can_update {
+            self.schedule.notify(Job::Full, Duration::ZERO);
+        }
+        match round.work {
+            Work::Configured | Work::Restored => {}
+            Work::Synced(outcomes) => {
+                let is_changed = match (&earlier.served.edition, &self.view.served.edition) {
+                    (Some(old), Some(new)) => !old.serves_the_same(new),
+                    (old, new) => old.is_some() != new.is_some(),
+                };
+                for (id, outcome) in outcomes {
+                    self.conclude(id, outcome, is_changed);
+                }
+            }
+            Work::Obeyed(AdminCommand::Block(_) | AdminCommand::Unblock(_), done, result) => {
+                self.tell(Some(done), result, Reach::Logins);
+            }
+            Work::Obeyed(_, done, result) => self.tell(Some(done), result, Reach::All),
+        }
+        self.report();
+        // An output may yet fail, which the report must show.
+        self.tell(None, Ok(()), Reach::All);
+    }
+
+    /// Tells a command its result, once the outputs that it must reach have acknowledged.
+    fn tell(&mut self, done: Option<Done>, result: Result<(), String>, reach: Reach) {
+        let acknowledged = self.outputs.acknowledged(reach);
+        self.events.spawn(async move {
+            let acknowledgement = acknowledged.await;
+            Event::Acknowledged(done, result.and(acknowledgement))
+        });
+    }
+
     /// `is_changed` says whether lookups now see other data.
-    pub(super) fn conclude(
-        &mut self,
-        serial: Serial,
-        verdict: Result<Verdict, Failure>,
-        is_changed: bool,
-    ) {
-        let Some(pending) = self.pending.remove(&serial) else {
+    pub(super) fn conclude(&mut self, id: RequestId, outcome: Outcome, is_changed: bool) {
+        let Some(pending) = self.requests.close(id) else {
             return;
         };
-        match &pending.asking.question {
-            Question::Find(key) => self.after_find(key, &verdict),
-            Question::Check => self.after_job(Job::Check, &verdict, is_changed, pending.began),
-            Question::Fetch => self.after_job(Job::Full, &verdict, is_changed, pending.began),
+        match &pending.request.kind {
+            SyncKind::Lookup(key) => self.after_lookup(key, &outcome),
+            SyncKind::Incremental => {
+                self.after_job(Job::Incremental, &pending.request, &outcome, is_changed)
+            }
+            SyncKind::Full => self.after_job(Job::Full, &pending.request, &outcome, is_changed),
         }
-        for waiter in pending.waiting {
-            let result = self.result_for_command(&waiter, verdict.clone());
-            self.tell_once_flushed(vec![waiter.done], result);
+        for waiter in pending.waiters {
+            let result = self.result_of_refresh(&waiter, outcome.clone());
+            self.tell(Some(waiter.done), result, Reach::All);
         }
     }
 
-    /// What `nsswarm refresh` says.
-    fn result_for_command(
-        &self,
-        waiter: &Waiter,
-        verdict: Result<Verdict, Failure>,
-    ) -> Result<(), String> {
-        let verdict = verdict.map_err(|failure| failure.message)?;
+    fn result_of_refresh(&self, waiter: &Waiter, outcome: Outcome) -> Result<(), String> {
+        let outcome = outcome.map_err(|failure| failure.message)?;
         if let Some(name) = &waiter.user
             && !self.serves(&AccountKey::User(name.clone()))
         {
-            return Err(self.why_absent(name, waiter.was_served));
-        }
-        match (verdict, &self.standing.refusal) {
-            (Verdict::Refused, Some(cause)) => Err(cause.clone()),
-            _ => Ok(()),
-        }
-    }
-
-    fn why_absent(&self, name: &[u8], was_served: bool) -> String {
-        if self.served.steering.pin.is_some() || self.standing.saved.state.pinned_by_head.is_some()
-        {
-            return "the pinned edition has no such user; changes wait for `nsswarm unpin`".into();
-        }
-        let saved = &self.standing.saved;
-        let mut by_rule = None;
-        if let (Some(basis), Some(edition)) = (&saved.basis, &saved.edition) {
-            by_rule = tables::why_not_served(
+            let rules = Rules::of(&self.config);
+            return Err(explain::why_not_refreshed(
                 name,
-                &basis.entries,
-                &edition.skipped,
-                &Rules::of(&self.config),
-            );
+                waiter.was_served,
+                &self.view,
+                &rules,
+            ));
         }
-        match (by_rule, was_served) {
-            (Some(cause), true) => format!("the user is removed: {cause}"),
-            (Some(cause), false) => cause,
-            (None, true) => {
-                "the user is removed, since the source has no such user any more".into()
-            }
-            (None, false) => {
-                "the source has no such user; check the name, and the filters if there are any"
-                    .into()
-            }
+        let refusal = self.view.source.refusal.as_ref();
+        let refusal = refusal.filter(|_| outcome == SyncOutcome::Refused);
+        // On a head, a refresh is for the nodes' sake.
+        let withholding = self
+            .view
+            .problem
+            .as_ref()
+            .filter(|_| self.config.role() == Role::Head);
+        match refusal
+            .or(self.view.served.failure.as_ref())
+            .or(withholding)
+        {
+            Some(cause) => Err(cause.clone()),
+            None => Ok(()),
         }
     }
 
-    fn after_find(&mut self, key: &AccountKey, verdict: &Result<Verdict, Failure>) {
-        let finding = match verdict {
+    fn after_lookup(&mut self, key: &AccountKey, outcome: &Outcome) {
+        let result = match outcome {
             _ if self.serves(key) => LookupResult::Present,
-            Ok(Verdict::Refused) | Err(_) => LookupResult::Failed,
+            Ok(SyncOutcome::Refused) | Err(_) => LookupResult::Failed,
             Ok(_) => LookupResult::Absent,
         };
-        match verdict {
-            Ok(Verdict::Refused) => self.fetch_again_soon(Job::Check),
+        match outcome {
+            Ok(SyncOutcome::Refused) => self.sync_in_full_soon(Job::Incremental),
             Err(failure) if failure.fault != Fault::Rejected => {
                 self.shared.misses.set_source_down(true);
                 self.schedule.nudge(Instant::now());
             }
             _ => {}
         }
-        self.shared.misses.finish(key, finding);
+        self.shared.misses.finish(key, result);
     }
 
-    fn after_job(
-        &mut self,
-        job: Job,
-        verdict: &Result<Verdict, Failure>,
-        is_changed: bool,
-        began: Instant,
-    ) {
-        let result = match verdict {
-            Err(failure) => {
-                self.after_failure(job, failure);
-                "failed"
-            }
-            Ok(verdict) => {
-                self.after_answer(job, *verdict);
-                match verdict {
-                    Verdict::Refused => "refused",
-                    _ if is_changed => "changed",
-                    _ => "unchanged",
-                }
-            }
+    fn after_job(&mut self, job: Job, request: &SyncRequest, outcome: &Outcome, is_changed: bool) {
+        match outcome {
+            Ok(outcome) => self.after_response(job, *outcome),
+            Err(failure) => self.after_failure(job, failure),
+        }
+        let reading = self.recovery.retry(&self.config, &self.view);
+        self.recover(reading);
+        let kind = match job {
+            Job::Full => "full",
+            Job::Incremental => "check",
         };
-        let kind = if job == Job::Full { "full" } else { "check" };
-        metrics::refresh(kind, result, began.elapsed());
+        let result = match outcome {
+            Err(_) => "failed",
+            Ok(SyncOutcome::Refused) => "refused",
+            Ok(_) if is_changed => "changed",
+            Ok(_) => "unchanged",
+        };
+        metrics::refresh(kind, result, self.clock.now().since(request.sent));
     }
 
     fn after_failure(&mut self, job: Job, failure: &Failure) {
-        self.schedule.failed(
-            job,
-            failure.fault,
-            self.served.edition.is_some(),
-            Instant::now(),
-        );
+        let has_data = self.view.served.edition.is_some();
+        self.schedule
+            .failed(job, failure.fault, has_data, Instant::now());
         match job {
-            Job::Full => self.trouble.full = Some(failure.message.clone()),
-            Job::Check => self.trouble.check = Some(failure.message.clone()),
+            Job::Full => self.reporter.full_sync = Some(failure.message.clone()),
+            Job::Incremental => self.reporter.incremental_sync = Some(failure.message.clone()),
         }
         // A server that refuses only the whole directory can still be asked for one account.
-        self.shared
-            .misses
-            .set_source_down(job == Job::Check || failure.fault != Fault::Rejected);
-        self.seed();
+        let is_down = job == Job::Incremental || failure.fault != Fault::Rejected;
+        self.shared.misses.set_source_down(is_down);
     }
 
-    fn after_answer(&mut self, job: Job, verdict: Verdict) {
+    fn after_response(&mut self, job: Job, outcome: SyncOutcome) {
         let now = Instant::now();
         self.schedule.answered(now);
-        if matches!(self.config.source, Source::Bundle(_)) {
-            self.schedule.expect_ring();
+        if self.config.role() == Role::Node {
+            self.schedule.expect_notification();
         }
         self.shared.misses.set_source_down(false);
-        self.trouble.check = None;
-        self.watch_peer_in_use();
-        let was_whole = job == Job::Full || verdict == Verdict::Whole;
+        self.reporter.incremental_sync = None;
+        self.watch_server_in_use();
+        let was_whole = job == Job::Full || outcome == SyncOutcome::Whole;
         if was_whole {
-            self.trouble.full = None;
-            metrics::referrals(self.standing.saved.state.referrals);
+            self.reporter.full_sync = None;
+            metrics::referrals(self.view.source.stored.progress.referrals);
         }
-        if verdict == Verdict::Refused {
-            self.fetch_again_soon(job);
+        if outcome == SyncOutcome::Refused {
+            self.sync_in_full_soon(job);
         } else if was_whole {
             self.schedule.fetched(now);
         }
+        if self.view.source.needs_full_sync {
+            self.schedule.notify(Job::Full, Duration::ZERO);
+        }
     }
 
-    /// Only a full fetch can end a refusal. `job` is the one that was refused.
-    pub(super) fn fetch_again_soon(&mut self, job: Job) {
-        self.schedule.refused(
-            job,
-            self.standing.hold_ends_in,
-            self.served.edition.is_some(),
-            Instant::now(),
-        );
+    /// Only a full sync can end a refusal. `job` is the one that was refused.
+    pub(super) fn sync_in_full_soon(&mut self, job: Job) {
+        let has_data = self.view.served.edition.is_some();
+        self.schedule
+            .refused(job, self.view.source.hold_ends_in, has_data, Instant::now());
+    }
+
+    /// Moves the watcher to the server or mirror that answered last.
+    fn watch_server_in_use(&mut self) {
+        if let Some(place) = self.feed.pool().in_use()
+            && self.config.watches()
+            && self.view.source.can_update
+            && self
+                .watcher
+                .as_ref()
+                .is_none_or(|watcher| watcher.place != place)
+        {
+            self.watcher = Some(Watcher::start(Arc::clone(&self.feed), place));
+        }
+    }
+}
+
+/// Tells the metrics of a hold that has begun, and of a bundle that has come.
+fn count_events(earlier: &View, view: &View) {
+    if earlier.hold().is_none() && view.hold().is_some() {
+        metrics::guard_trip();
+    }
+    let signed = |view: &View| Some(view.state.bundle.as_ref()?.info.revision.checked.wall);
+    if let Some(time) = signed(view)
+        && signed(earlier) != Some(time)
+        && view.state.sources.is_empty()
+    {
+        metrics::bundle_lag(time.elapsed().unwrap_or_default());
     }
 }

@@ -2,79 +2,67 @@
 
 use std::time::{Instant, SystemTime};
 
+use nsswarm_core::clock::{CLOCK_TOLERANCE, unix_seconds};
+use nsswarm_core::config::Config;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::report::{CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, unix_seconds};
-use nsswarm_core::steering::blocked_in;
+use nsswarm_core::report::{MOST_SKIPPED_LISTED, Report, Role};
 use nsswarm_core::text::printable;
 use nsswarm_host::wiring;
 
-use super::Engine;
 use crate::metrics;
+use crate::node::View;
+use crate::outputs::Outputs;
 
-/// Why each of these last failed, if it has not succeeded since.
+/// Keeps the failures that only the engine sees, and makes the report.
 #[derive(Default)]
-pub struct Trouble {
-    pub check: Option<String>,
-    pub full: Option<String>,
+pub(super) struct Reporter {
+    /// Why each of these last failed, if it has not succeeded since.
+    pub incremental_sync: Option<String>,
+    pub full_sync: Option<String>,
     pub reload: Option<String>,
     seed: Option<String>,
     wiring_read: Option<Instant>,
     /// What the log was told last, so that an outage or a warning is told once.
-    logged_error: Option<String>,
-    logged_warnings: Vec<String>,
+    logged: Vec<String>,
+    was_degraded: bool,
 }
 
-impl Trouble {
+impl Reporter {
     pub fn note_seed(&mut self, failure: Option<&Failure>) {
-        let trouble = failure.map(|failure| printable(format!("the seed is not used: {failure}")));
-        if let Some(trouble) = &trouble
-            && self.seed.as_ref() != Some(trouble)
-        {
-            tracing::warn!("{trouble}");
-        }
-        self.seed = trouble;
+        self.seed = failure.map(|failure| format!("the seed is not used: {failure}"));
     }
-}
 
-impl Engine {
-    pub(super) fn report(&mut self) {
-        let state = &self.standing.saved.state;
-        let steering = &self.served.steering;
+    /// The report, but for what it says of the feed.
+    pub fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
+        let state = &view.state;
+        let bundle = state.bundle.as_ref();
+        let progress = state.sources.first().map(|(progress, _)| progress);
+        let fetched = progress.map_or(state.polled, |progress| progress.fetched);
+        let checked = view.served.checked;
         let mut report = Report {
-            last_success: self.served.checked.map(unix_seconds),
-            stale_after_seconds: self.config.refresh.stale_after.as_secs_f64(),
-            last_error: self
-                .source_error()
-                .or_else(|| self.essential_problem())
-                .map(printable),
-            guard_holding: state.hold.is_some(),
-            waiting: state.hold.as_ref().and_then(|hold| hold.waiting.clone()),
-            role: self.config.role(),
-            pinned: steering.pinned_id().map(String::from),
-            pinned_by_head: state
-                .pinned_by_head
-                .clone()
-                .filter(|_| self.config.role() == Role::Node),
-            blocked: steering.blocked.iter().map(printable).collect(),
-            last_full_fetch: state.fetched.map(unix_seconds),
-            reload_refused: self.trouble.reload.is_some(),
-            server: self.pool.in_use().map(|peer| peer.label().into()),
-            found_by: Some(self.detection()),
-            servers: self.pool.states(),
-            referrals: state.referrals,
-            warnings: self.warnings().iter().map(printable).collect(),
+            last_success: checked.map(unix_seconds),
+            stale_after_seconds: config.refresh.stale_after.as_secs_f64(),
+            logins_end: config.access.logins_end(checked).map(unix_seconds),
+            guard_holding: view.hold().is_some(),
+            waiting: view.hold().and_then(|hold| hold.waiting.clone()),
+            role: config.role(),
+            pinned: state.pin.as_ref().map(ToString::to_string),
+            blocked: state.blocks.printable(),
+            last_full_fetch: fetched.map(|moment| unix_seconds(moment.wall)),
+            reload_refused: self.reload.is_some(),
+            referrals: progress.map_or(0, |progress| progress.referrals),
             version: env!("CARGO_PKG_VERSION").into(),
-            config_id: Some(self.config.id()),
+            config_id: Some(config.id()),
             ..Report::default()
         };
-        if let Some(edition) = &self.served.edition {
-            if report.role == Role::Node {
-                report.blocked_by_head = blocked_in(&edition.snapshot)
-                    .iter()
-                    .map(printable)
-                    .collect();
+        if let Some(bundle) = bundle {
+            report.blocked_by_head = bundle.blocks.printable();
+            if config.role() == Role::Node {
+                report.pinned_by_head = bundle.info.pinned.as_ref().map(ToString::to_string);
             }
-            report.counts = edition.counts;
+        }
+        if let Some(edition) = &view.served.edition {
+            report.counts = edition.counts.clone();
             report.snapshot_id = Some(edition.snapshot.id.to_string());
             report.snapshot_bytes = edition.snapshot.bytes().len();
             report.skipped_count = edition.skipped.len();
@@ -85,83 +73,81 @@ impl Engine {
                 .cloned()
                 .collect();
         }
-        self.log(&report);
-        metrics::show(&report);
-        self.show_wiring();
-        // The report is encoded once here, since any user may ask for it at any rate.
-        self.shared.report.send_replace(
-            serde_json::to_vec(&report.as_of_now())
-                .unwrap_or_default()
-                .into(),
-        );
+
+        // The first of these is the error. The node's own are warnings too, so that none is hidden.
+        let own = [&view.problem, &view.served.failure, &view.store_failure];
+        let own = Vec::from_iter(own.into_iter().flatten().cloned());
+        let errors = self.source_error(view).into_iter().chain(own.clone());
+        let mut errors = errors
+            .chain(outputs.essential_problem())
+            .chain(view.served.lockout.clone());
+        report.last_error = errors.next().map(printable);
+        let warnings = own
+            .into_iter()
+            .chain(outputs.problems())
+            .chain(self.warnings(view));
+        report.warnings = warnings.map(printable).collect();
+        report
     }
 
-    /// Reads nsswitch.conf and the PAM stacks, about once in each interval.
-    fn show_wiring(&mut self) {
-        let is_fresh = |read: Instant| read.elapsed() < self.config.refresh.interval / 2;
-        if self.trouble.wiring_read.is_some_and(is_fresh) {
-            return;
-        }
-        self.trouble.wiring_read = Some(Instant::now());
-        let edition = self.served.edition.as_ref();
-        let snapshot = edition.map(|edition| edition.snapshot.snapshot());
-        let has_rules = !self.served.steering.blocked.is_empty()
-            || self.config.access.may_refuse_anybody(snapshot);
-        metrics::wiring(wiring::nsswitch_is_wrong(), wiring::pam_is_wrong(has_rules));
-    }
-
-    fn source_error(&self) -> Option<String> {
+    fn source_error(&self, view: &View) -> Option<String> {
         let causes = [
-            &self.trouble.check,
-            &self.trouble.full,
-            &self.standing.refusal,
+            &self.incremental_sync,
+            &self.full_sync,
+            &view.source.refusal,
         ];
         causes.into_iter().flatten().next().cloned()
     }
 
-    pub(super) fn essential_problem(&self) -> Option<String> {
-        let mut essential = self
-            .subscribers
-            .iter()
-            .filter(|subscriber| subscriber.is_essential());
-        essential.find_map(|subscriber| subscriber.problem())
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.served.problem.clone());
-        warnings.extend(
-            self.subscribers
-                .iter()
-                .filter_map(|subscriber| subscriber.problem()),
-        );
-        warnings.extend(self.trouble.reload.clone());
-        if self.served.edition.is_none() {
-            warnings.extend(self.trouble.seed.clone());
+    fn warnings(&self, view: &View) -> Vec<String> {
+        let mut warnings = Vec::from_iter(view.served.warning.clone());
+        warnings.extend(self.reload.clone());
+        if view.served.edition.is_none() {
+            warnings.extend(self.seed.clone());
         }
-        if self.served.checked > Some(SystemTime::now() + CLOCK_TOLERANCE) {
-            warnings.push("the last check seems to lie in the future, so this node's clock was set back; check it".into());
+        if view.served.checked > Some(SystemTime::now() + CLOCK_TOLERANCE) {
+            let warning = "the last check seems to lie in the future, so this node's clock was set \
+                           back; check it";
+            warnings.push(warning.into());
         }
-        warnings.extend(self.standing.warnings.iter().cloned());
+        warnings.extend(view.warnings.iter().cloned());
         warnings
     }
 
-    fn log(&mut self, report: &Report) {
-        // An output logs its own problem.
-        if report.last_error != self.trouble.logged_error {
-            match &report.last_error {
-                Some(_) if self.source_error().is_none() => {}
-                Some(error) => tracing::warn!("{error}"),
-                None => tracing::info!("up to date again, with {} users", report.counts.users()),
-            }
-            self.trouble.logged_error.clone_from(&report.last_error);
+    /// Logs what is new. The store, the outputs and a reload log their own failures.
+    pub fn log(&mut self, report: &Report, view: &View) {
+        let source_error = self.source_error(view);
+        let served = &view.served;
+        let troubles = [
+            &source_error,
+            &view.problem,
+            &served.failure,
+            &served.lockout,
+            &self.seed,
+        ];
+        let troubles = troubles.into_iter().flatten().chain(&view.warnings);
+        let troubles = Vec::from_iter(troubles.cloned());
+        for trouble in troubles.iter().filter(|it| !self.logged.contains(it)) {
+            tracing::warn!("{}", printable(trouble));
         }
-        for warning in &self.standing.warnings {
-            if !self.trouble.logged_warnings.contains(warning) {
-                tracing::warn!("{}", printable(warning));
-            }
+        self.logged = troubles;
+        if self.was_degraded && report.last_error.is_none() {
+            tracing::info!("up to date again, with {} users", report.counts.users());
         }
-        self.trouble
-            .logged_warnings
-            .clone_from(&self.standing.warnings);
+        self.was_degraded = report.last_error.is_some();
+    }
+
+    /// Reads nsswitch.conf and the PAM stacks for the metrics, about once in each interval.
+    pub fn show_wiring(&mut self, config: &Config, view: &View) {
+        let is_fresh = |read: Instant| read.elapsed() < config.refresh.interval / 2;
+        if self.wiring_read.is_some_and(is_fresh) {
+            return;
+        }
+        self.wiring_read = Some(Instant::now());
+        let edition = view.served.edition.as_ref();
+        let snapshot = edition.map(|edition| edition.snapshot.snapshot());
+        let has_rules =
+            !view.state.all_blocks().is_empty() || config.access.may_refuse_anybody(snapshot);
+        metrics::wiring(wiring::nsswitch_is_wrong(), wiring::pam_is_wrong(has_rules));
     }
 }

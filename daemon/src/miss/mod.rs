@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 use self::budget::Caller;
 pub(crate) use self::gate::LookupResult;
 use self::gate::{Admission, Gate};
+use crate::command::Command;
 use crate::metrics;
-use crate::order::Order;
 
 /// While the source is away, a process need not even ask us about each unknown id.
 const OUTAGE: Resolution = Resolution::Unconfirmed {
@@ -45,15 +45,15 @@ struct Policy {
 pub(crate) struct Misses {
     policy: ArcSwap<Policy>,
     gate: Gate,
-    orders: mpsc::UnboundedSender<Order>,
+    commands: mpsc::UnboundedSender<Command>,
 }
 
 impl Misses {
-    pub(crate) fn new(config: &Config, orders: mpsc::UnboundedSender<Order>) -> Self {
+    pub(crate) fn new(config: &Config, commands: mpsc::UnboundedSender<Command>) -> Self {
         Self {
             policy: ArcSwap::new(Self::policy(config)),
             gate: Gate::new(),
-            orders,
+            commands,
         }
     }
 
@@ -111,7 +111,7 @@ impl Misses {
                 Admission::Absent(ttl) => return ("cached", Resolution::Absent { ttl }),
                 Admission::SourceDown { nudge } => {
                     if nudge {
-                        let _ = self.orders.send(Order::Nudge);
+                        let _ = self.commands.send(Command::Nudge);
                     }
                     return ("source_down", OUTAGE);
                 }
@@ -121,7 +121,7 @@ impl Misses {
                 }
                 Admission::Limited(pause) => return ("limited", Resolution::Unconfirmed { pause }),
                 Admission::Send(pending) => {
-                    let _ = self.orders.send(Order::Find(key.clone()));
+                    let _ = self.commands.send(Command::Lookup(key.clone()));
                     pending
                 }
                 Admission::Join(pending) => pending,

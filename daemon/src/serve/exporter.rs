@@ -1,11 +1,10 @@
 //! The metrics' listener and textfile. Neither failing is fatal.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::Context;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use nsswarm_core::config::Metrics;
@@ -15,8 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Shared;
 use super::http::{self, Handler, Request, Response};
-use crate::metrics;
-use crate::publish::worker::Worker;
+use crate::{metrics, threads};
 
 pub(crate) struct Exporter {
     settings: Metrics,
@@ -57,22 +55,36 @@ impl Exporter {
         }
     }
 
+    /// The file may be on a mount that hangs, so it has a thread of its own.
     async fn write(path: PathBuf, mut reports: watch::Receiver<Arc<[u8]>>) {
-        let writer = Worker::spawn(
-            "textfile",
-            "make its folder writable, or change [metrics] textfile",
-            move |&()| {
-                let written =
-                    TempFile::write(&path, atomic::PUBLIC, &[metrics::render().as_bytes()])
-                        .and_then(TempFile::commit);
-                written.with_context(|| format!("cannot write {}", path.display()))?;
-                Ok(None)
-            },
-        );
-        writer.submit(());
-        while reports.changed().await.is_ok() {
-            writer.submit(());
+        let (wake, woken) = mpsc::sync_channel(1);
+        if let Err(error) = threads::spawn("textfile", move || write_textfile(&path, woken)) {
+            tracing::warn!("cannot start the thread for the metrics textfile: {error}");
         }
+        loop {
+            let _ = wake.try_send(());
+            if reports.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn write_textfile(path: &Path, woken: mpsc::Receiver<()>) {
+    let mut has_failed = false;
+    for () in woken {
+        let written = TempFile::write(path, atomic::PUBLIC, &[metrics::render().as_bytes()]);
+        let written = written.and_then(TempFile::commit);
+        if let Err(error) = &written {
+            metrics::storage_error();
+            if !has_failed {
+                tracing::warn!(
+                    "cannot write {}: {error}; make its folder writable, or change [metrics] textfile",
+                    path.display()
+                );
+            }
+        }
+        has_failed = written.is_err();
     }
 }
 

@@ -11,17 +11,17 @@ pub(crate) mod socket;
 
 use std::sync::Arc;
 
-use nsswarm_core::cache::Cache;
+use crate::cache::Cache;
 use tokio::sync::{mpsc, watch};
 
+use crate::command::Command;
 use crate::miss::Misses;
-use crate::order::Order;
 
 /// What the listeners have in common with the engine.
 pub(crate) struct Shared {
     pub cache: Arc<Cache>,
     pub misses: Arc<Misses>,
-    pub orders: mpsc::UnboundedSender<Order>,
+    pub commands: mpsc::UnboundedSender<Command>,
     /// The latest `Report`, in JSON.
     pub report: watch::Sender<Arc<[u8]>>,
 }

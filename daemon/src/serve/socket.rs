@@ -4,17 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::node::AdminCommand;
 use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::steering::Steer;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::{Key, Table};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Shared;
 use super::connection::Connection;
+use crate::command::{Command, Done};
 use crate::metrics::{self, RequestKind};
 use crate::miss::Resolution;
-use crate::order::{Done, Order};
 
 const STOPPING: &str = "the daemon is stopping; try again once it runs";
 
@@ -165,7 +165,7 @@ async fn explain(
         AccountKey::User(name.into())
     };
     let (done, provenance) = oneshot::channel();
-    let _ = shared.orders.send(Order::Explain(key, done));
+    let _ = shared.commands.send(Command::Explain(key, done));
     match provenance.await {
         Ok(provenance) => send(connection, Reply::Done, &serde_json::to_vec(&provenance)?).await,
         Err(_) => fail(connection, STOPPING).await,
@@ -181,17 +181,21 @@ async fn order(
 ) -> io::Result<()> {
     loop {
         let (done, result) = oneshot::channel();
-        let to_engine = |order| shared.orders.send(order).is_ok();
+        let to_engine = |order| shared.commands.send(order).is_ok();
         let is_sent = match request {
-            Request::Refresh { force, user } => to_engine(Order::Refresh {
+            Request::Refresh { force, user } => to_engine(Command::Refresh {
                 force,
                 user: user.map(Vec::from),
                 done,
             }),
-            Request::Pin { id } => to_engine(Order::Steer(Steer::Pin(id.into()), done)),
-            Request::Unpin => to_engine(Order::Steer(Steer::Unpin, done)),
-            Request::Block { user } => to_engine(Order::Steer(Steer::Block(user.into()), done)),
-            Request::Unblock { user } => to_engine(Order::Steer(Steer::Unblock(user.into()), done)),
+            Request::Pin { id } => to_engine(Command::Admin(AdminCommand::Pin(id.into()), done)),
+            Request::Unpin => to_engine(Command::Admin(AdminCommand::Unpin, done)),
+            Request::Block { user } => {
+                to_engine(Command::Admin(AdminCommand::Block(user.into()), done))
+            }
+            Request::Unblock { user } => {
+                to_engine(Command::Admin(AdminCommand::Unblock(user.into()), done))
+            }
             Request::Reload => reloads.send(done).is_ok(),
             _ => return fail(connection, "that request is no order").await,
         };

@@ -103,9 +103,9 @@ impl Writer {
         self.records[Part::from(section).place()].get_or_insert_default();
     }
 
-    /// Writes a record of a section. The section gives `id` and `extra` their meaning.
-    pub fn record(&mut self, section: Section, name: &[u8], id: u32, extra: &[u8]) -> Part {
-        self.write(section.into(), 0, name, id, &[], extra)
+    /// Writes a record whose only text is its name. The part gives `id` and `extra` their meaning.
+    pub fn record(&mut self, part: impl Into<Part>, name: &[u8], id: u32, extra: &[u8]) -> Part {
+        self.write(part.into(), 0, name, id, &[], extra)
     }
 
     /// Gives another name to the record that was last written into `part`.

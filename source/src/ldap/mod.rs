@@ -44,9 +44,10 @@ use std::time::Duration;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config;
 use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::fetched::Update;
+use nsswarm_core::fetched::{SyncPosition, Update};
 
 use self::remote::{Directory, Paging, Remote};
+use self::sync_cookie::SyncCookie;
 use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
@@ -64,6 +65,14 @@ pub fn servers(
         servers.push(Arc::new(LdapServer { directory, place }));
     }
     Ok(servers)
+}
+
+/// OpenLDAP's `contextCSN`. The counters of other directories differ from server to server.
+pub(crate) fn sync_position(sync_cookie: &str) -> SyncPosition {
+    match SyncCookie::parse(sync_cookie).and_then(|cookie| cookie.providers) {
+        Some(providers) => providers.sync_position(),
+        None => SyncPosition::new(),
+    }
 }
 
 struct LdapServer {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use nsswarm_core::fetched::SyncPosition;
 use nsswarm_core::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,15 @@ impl Providers {
 
     pub(crate) fn newest(&self) -> Option<Time> {
         self.timestamps.values().copied().max()
+    }
+
+    /// The timestamps under keys that only servers which replicate each other share.
+    pub(crate) fn sync_position(&self) -> SyncPosition {
+        let suffix = blake3::hash(self.uuid.as_bytes()).to_hex();
+        let timestamps = self.timestamps.iter();
+        timestamps
+            .map(|(provider, &timestamp)| (format!("{suffix:.8}.{provider}"), timestamp))
+            .collect()
     }
 
     /// A provider whose last edit here is not in `other`, with the time of that edit.

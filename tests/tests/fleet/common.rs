@@ -18,7 +18,7 @@ pub const ACCOUNTS: &str = "/srv/accounts";
 
 /// For a daemon that acts only when it is told to.
 pub const IDLE: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false\nwatch = false";
-/// For a daemon that acts only when it is told to, or when a bell rings.
+/// For a daemon that acts only when it is told to, or when a long poll is answered.
 pub const WATCHING: &str = "interval = \"1h\"\nfull_interval = \"1h\"\non_miss = false";
 pub const BRISK: &str = "interval = \"200ms\"\non_miss = false";
 

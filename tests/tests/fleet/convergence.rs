@@ -2,6 +2,8 @@
 
 use std::process::Stdio;
 
+use std::time::Duration;
+
 use nsswarm_lab::nginx::Nginx;
 use nsswarm_lab::{Daemon, Host, Site, Slapd, User, sandbox, sh, until};
 
@@ -82,13 +84,13 @@ fn a_node_knows_the_true_age_of_its_data() {
         let mut head = Head::start(BRISK);
         let first = manifest();
         until("the manifest is renewed", || {
-            manifest().checked > first.checked + 100
+            manifest().time() > first.time() + Duration::from_millis(100)
         });
         assert_eq!(manifest().payloads, first.payloads);
         head.daemon.kill();
 
         let mut stale = manifest();
-        stale.checked -= 3 * 3_600_000;
+        stale.revision.checked.wall -= Duration::from_hours(3);
         write_manifest(&stale, KEY);
         let nginx = Nginx::start(8080, FOLDER);
         let node = start_node("n1", &node_config(&[&nginx.url()], BRISK));

@@ -1,9 +1,9 @@
 //! Bundles, and the NIS source on its own.
 
-mod bell;
 mod common;
 mod convergence;
 mod keys;
+mod long_poll;
 mod nis;
 mod patches;
 mod refusals;

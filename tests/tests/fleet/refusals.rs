@@ -1,6 +1,7 @@
 //! A bad bundle is refused with the cause, and the last good data stays.
 
 use std::fs;
+use std::time::Duration;
 
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm_lab::nginx::Nginx;
@@ -13,7 +14,7 @@ fn every_bad_bundle_is_refused(url: &str) {
     keygen(OTHER_KEY);
     let mut head = Head::start(IDLE);
     let node = start_node("n1", &node_config(&[url], IDLE));
-    let (held, held_time) = (snapshot(&node), manifest().checked);
+    let (held, held_number) = (snapshot(&node), manifest().revision.number);
     let ana = head.add_user("ana");
     head.daemon.kill();
 
@@ -21,7 +22,7 @@ fn every_bad_bundle_is_refused(url: &str) {
     // Without its patch, the node needs the whole file.
     fs::remove_file(format!(
         "{FOLDER}/{}",
-        good.payloads[0].patch.unwrap().file_name(None)
+        good.payloads[0].patch_name().unwrap()
     ))
     .unwrap();
     let (path, file) = (payload_file(&good), fs::read(payload_file(&good)).unwrap());
@@ -43,14 +44,14 @@ fn every_bad_bundle_is_refused(url: &str) {
         ("manifest is none", &|| {
             write(MANIFEST, "<html>".repeat(100_000))
         }),
-        ("unknown version 2", &|| {
-            write(MANIFEST, text.replace("manifest 1", "manifest 2"))
+        ("matches no trusted key", &|| {
+            write(MANIFEST, text.replace("manifest 2", "manifest 1"))
         }),
         ("format versions [99]", &|| {
             signed(&|manifest| manifest.payloads[0].format = 99)
         }),
         ("older than the one held", &|| {
-            signed(&|manifest| manifest.checked = held_time - 1000)
+            signed(&|manifest| manifest.revision.number = held_number - 1)
         }),
         ("over the size limit", &|| {
             signed(&|manifest| manifest.payloads[0].size = 1 << 40)
@@ -95,15 +96,18 @@ fn a_bad_bundle_from_a_folder_is_refused() {
 }
 
 #[test]
-fn force_recovers_from_a_head_whose_clock_was_wrong() {
+fn force_takes_a_node_back_to_a_head_of_another_line_whose_clock_is_behind() {
     sandbox::test(|| {
         let mut head = Head::start(IDLE);
-        head.daemon.kill();
+        let text = fs::read(MANIFEST).unwrap();
         let mut ahead = manifest();
-        ahead.checked += 365 * 86_400_000;
+        ahead.revision.line.0 ^= 1;
+        ahead.revision.checked.wall += Duration::from_hours(24);
+        head.daemon.kill();
         write_manifest(&ahead, KEY);
         let mut node = start_node("n1", &node_config(&[FOLDER_URL], IDLE));
 
+        write(MANIFEST, text);
         head.daemon.restart();
         let ana = head.add_user("ana");
         assert_refused(&node, "refresh --force");
@@ -119,7 +123,6 @@ fn force_recovers_from_a_head_whose_clock_was_wrong() {
     });
 }
 
-/// A node serves a bundle before it has saved it, so its disk may hold an older one.
 #[test]
 fn a_killed_node_still_refuses_a_manifest_older_than_its_last() {
     sandbox::test(|| {

@@ -171,7 +171,7 @@ fn nodes_end_equal_to_a_fresh_load_and_never_go_backwards() {
         let mut head = Daemon::start(&(head_config(&source, KEY, WATCHING) + &listen()));
         until_published(&head);
         let mut nginx = Nginx::as_printed(Printed::OnTheHead);
-        // With these intervals, only the bell can bring a node a change in time.
+        // With these intervals, only the long poll can bring a node a change in time.
         let config = node_config(&[&nginx.url()], WATCHING);
         let nodes = ["n1", "n2", "n3"].map(|name| start_node(name, &config));
 

@@ -71,7 +71,7 @@ fn files_are_heard_of_however_they_are_replaced_and_not_while_half_written() {
         site.write_files("/srv/second");
         sh(&format!("ln -s second /srv/new; mv -T /srv/new {ACCOUNTS}"));
         until("another folder lands", has_landed);
-        // The checks that were rung for so far are a second apart, and must be over before the next write.
+        // The syncs that notifications have caused so far are a second apart, and must be over before the next write.
         std::thread::sleep(Duration::from_secs(2));
 
         // So few lines are missing that the guard would let the file through.

@@ -34,7 +34,16 @@ fn a_bundle_node_of_0_2_opens_whole() {
 
 #[test]
 fn a_seed_of_0_2_answers_at_the_first_boot() {
-    assert_as_recorded(V0_2, replay::seed(V0_2, &rootless::host()));
+    let mut outputs = replay::seed(V0_2, &rootless::host());
+    // 0.2.0 enforced a seed's blocks too, but its status did not list them.
+    let listed = r#""blocked_by_head":["bob","dora"]"#;
+    let (_, status) = outputs
+        .iter_mut()
+        .find(|(name, _)| name == "seed/status")
+        .unwrap();
+    assert!(status.contains(listed), "{status}");
+    *status = status.replace(listed, r#""blocked_by_head":[]"#);
+    assert_as_recorded(V0_2, outputs);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::config::Accounts;
+use crate::delta::Delta;
 use crate::entries::{Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User};
 use crate::tables::{Rules, build, update};
 
@@ -276,7 +277,12 @@ fn an_update_equals_a_full_build() {
             let oracle = build(&all, &rules, Vec::with_capacity).unwrap();
             let updated = update::update(&built, &all, &removed, &put, &rules, Vec::with_capacity).unwrap();
             updates.set(updates.get() + usize::from(updated.is_some()));
-            built = updated.unwrap_or_else(|| oracle.clone());
+            if let Some((_, delta)) = &updated {
+                prop_assert_eq!(delta, &Delta::between(&built.edition, &oracle.edition));
+                let applied = Delta::apply(&built.edition, std::slice::from_ref(delta), Vec::with_capacity);
+                prop_assert_eq!(applied.unwrap().id(), oracle.edition.id());
+            }
+            built = updated.map_or_else(|| oracle.clone(), |(built, _)| built);
             prop_assert!(built.edition.serves_the_same(&oracle.edition));
             prop_assert_eq!(&built.edition.skipped, &oracle.edition.skipped);
         }

@@ -1,9 +1,10 @@
+use nsswarm_core::delta::PayloadDelta;
 use nsswarm_proto::Section;
 
 use super::*;
-use crate::bundle::patch::{LONGEST_CHAIN, Link, Patch};
+use crate::bundle::patch::{LONGEST_CHAIN, Patch};
+use crate::bundle::payload::Link;
 use crate::bundle::prune::MOST_WHOLE_FILES;
-use crate::bundle::step::{self, Step};
 
 const WITH_KEYS: &str = "[accounts]\nssh_keys = true\n";
 
@@ -38,7 +39,7 @@ fn site(uids: impl IntoIterator<Item = u32>, groups: u32) -> Edition {
         accounts.group(format!("g{gid}").as_bytes(), gid, &names);
     }
     let sidecars = Sidecars::from([(Sidecar::SshKeys, payload(keys))]);
-    Edition::new(payload(accounts), sidecars, Arc::default())
+    Edition::new(payload(accounts), sidecars)
 }
 
 fn payload(writer: Writer) -> Arc<Payload> {
@@ -50,14 +51,6 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn files(&self, ending: &str) -> Vec<PathBuf> {
-        let paths = fs::read_dir(self.path("")).unwrap();
-        let paths = paths.map(|entry| entry.unwrap().path());
-        paths
-            .filter(|path| path.to_str().unwrap().ends_with(ending))
-            .collect()
-    }
-
     fn remove_whole_files(&self) {
         for path in self.files(".zst") {
             fs::remove_file(path).unwrap();
@@ -66,11 +59,7 @@ impl Folder {
 
     /// Whether a node that holds `held` comes to hold `wanted`.
     async fn leads(&self, held: &Edition, wanted: &Edition) -> bool {
-        let held = Offer {
-            edition: held.clone(),
-            ..offer("nobody", 0)
-        };
-        let offer = self.offer(WITH_KEYS, Some(held)).await;
+        let offer = self.offer(WITH_KEYS, holding(held, 0)).await;
         offer.is_ok_and(|offer| offer.edition.serves_the_same(wanted))
     }
 }
@@ -95,7 +84,7 @@ fn a_large_change_is_packed_quickly_and_then_tightly_once_it_has_stood() {
     let folder = Folder::empty();
     let head = folder.head();
     let publish = |edition, seconds| {
-        head.publish(edition, None, at(seconds), at(seconds))
+        head.publish(&bundle(edition, seconds), at(seconds))
             .unwrap();
         folder.manifest()
     };
@@ -103,7 +92,7 @@ fn a_large_change_is_packed_quickly_and_then_tightly_once_it_has_stood() {
     let quick = publish(&new, 101);
     assert_eq!(publish(&new, 110).payloads, quick.payloads);
     let tight = publish(&new, 160);
-    assert!(tight.payloads[0].file_size < quick.payloads[0].file_size);
+    assert!(tight.payloads[0].whole.size < quick.payloads[0].whole.size);
     assert!(!tight.has_changed_from(&quick));
 }
 
@@ -124,13 +113,13 @@ async fn a_node_any_number_of_changes_behind_gets_by_on_patches() {
 
 #[tokio::test]
 async fn a_node_takes_the_whole_on_any_doubt() {
-    let [old, new, stranger] = [20, 21, 30].map(|count| site(1..count, 8));
+    let [old, new, other] = [20, 21, 30].map(|count| site(1..count, 8));
     let head = Folder::empty();
     head.publish_edition(&old, 100);
     head.publish_edition(&new, 101);
-    assert!(head.leads(&stranger, &new).await, "no step starts there");
+    assert!(head.leads(&other, &new).await, "no step starts there");
 
-    let path = head.path(&head.manifest().payloads[0].patch.unwrap().file_name(None));
+    let path = head.path(&head.manifest().payloads[0].patch_name().unwrap());
     let good = fs::read(&path).unwrap();
     for bad in [
         &good[..good.len() - 1],
@@ -143,13 +132,13 @@ async fn a_node_takes_the_whole_on_any_doubt() {
     fs::remove_file(&path).unwrap();
     assert!(head.leads(&old, &new).await, "the patch is missing");
 
-    let astray = Step::between(&old.snapshot, &stranger.snapshot).unwrap();
+    let astray = PayloadDelta::between(None, Some(&old.snapshot), Some(&other.snapshot));
     for content in [
         Patch::after(None, astray).unwrap(),
-        b"nsswarm-patch 2\n".into(),
+        b"nsswarm-patch 3\n".into(),
     ] {
         let link = Link::to(&content);
-        fs::write(head.path(&link.file_name(None)), content).unwrap();
+        fs::write(head.path(&link.file_name(None, patch::EXTENSION)), content).unwrap();
         head.sign_again(|payloads| payloads[0].patch = Some(link));
         assert!(
             head.leads(&old, &new).await,
@@ -162,57 +151,10 @@ async fn a_node_takes_the_whole_on_any_doubt() {
 fn the_folder_stays_bounded_under_constant_change() {
     let head = Folder::empty();
     for number in 0..LONGEST_CHAIN + 20 {
-        let edition = offer(&format!("u{number}"), 0).edition;
+        let mut edition = edition(&format!("u{number}"));
+        edition.sidecars.clear();
         head.publish_edition(&edition, 100);
     }
     assert_eq!(head.files(".zst").len(), MOST_WHOLE_FILES);
     assert!((64..=LONGEST_CHAIN).contains(&head.files(".patch").len()));
-}
-
-#[tokio::test]
-async fn a_patch_of_version_1_applies() {
-    let [old, new] = [3, 4].map(|count| site(1..count, 2));
-    let head = Folder::empty();
-    for entry in fs::read_dir(sample("../patch-1")).unwrap() {
-        let entry = entry.unwrap();
-        fs::copy(entry.path(), head.0.path().join(entry.file_name())).unwrap();
-    }
-    assert!(head.files(".zst").is_empty());
-    assert!(head.leads(&old, &new).await);
-}
-
-/// Any payload: whether it folds case, and which records and aliases each of a table and two sections has.
-fn any_payload() -> impl Strategy<Value = Arc<Payload>> {
-    let records = || prop::collection::btree_map(1..30_u32, any::<bool>(), 0..20);
-    let section = || prop::option::of(records());
-    (any::<bool>(), records(), section(), section()).prop_map(|(folds, groups, logins, maps)| {
-        let mut writer = Writer::new(folds);
-        for (gid, has_alias) in groups {
-            let part = writer.group(format!("g{gid}").as_bytes(), gid, &[b"ana"]);
-            if has_alias {
-                writer.alias(format!("alias{gid}").as_bytes(), part);
-            }
-        }
-        for (section, records) in [(Section::Logins, logins), (Section::Automount, maps)] {
-            let Some(records) = records else { continue };
-            writer.declare(section);
-            for (id, flag) in records {
-                writer.record(section, format!("r{id}").as_bytes(), id, &[flag.into()]);
-            }
-        }
-        payload(writer)
-    })
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn steps_make_each_payload_byte_for_byte(a in any_payload(), b in any_payload(), c in any_payload()) {
-        let steps = [Step::between(&a, &b).unwrap(), Step::between(&b, &c).unwrap()];
-        prop_assert_eq!(step::apply(&a, &steps[..1]).unwrap().id, b.id);
-        prop_assert_eq!(step::apply(&a, &steps).unwrap().id, c.id);
-        // Steps from another payload may fail or give anything, but must not panic.
-        let _ = step::apply(&c, &steps);
-    }
 }

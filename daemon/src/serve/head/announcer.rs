@@ -6,18 +6,18 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use crate::bundle::Signed;
-use crate::bundle::bell::{FIRST_TICKET, LONGEST_HOLD};
+use crate::bundle::long_poll::{FIRST_CURSOR, LONGEST_HOLD};
 
 /// A storm of edits is announced once in this time. An edit after a quiet spell is announced at once.
 const CHANGE_SPACING: Duration = Duration::from_secs(1);
 /// A manifest that only renews the last one stands in for a node's poll, so it comes no more often than those do.
 const RENEWAL_SPACING: Duration = Duration::from_secs(45);
 
-/// The current ticket. There is none until the head has a manifest.
-pub type Ticket = Option<u64>;
+/// The current cursor. There is none until the head has a manifest.
+pub type Cursor = Option<u64>;
 
-/// Sends a new ticket whenever the fleet should have the latest manifest.
-pub async fn run(mut manifests: watch::Receiver<Option<Signed>>, tickets: watch::Sender<Ticket>) {
+/// Sends a new cursor whenever the fleet should have the latest manifest.
+pub async fn run(mut manifests: watch::Receiver<Option<Signed>>, cursors: watch::Sender<Cursor>) {
     let mut announced: Option<Signed> = None;
     let mut announced_at = Instant::now();
     let mut next_change_at = Instant::now();
@@ -44,8 +44,8 @@ pub async fn run(mut manifests: watch::Receiver<Option<Signed>>, tickets: watch:
                 Err(_) => return,
             },
         }
-        // Tickets are random, so that no cache has an answer for one from before a restart.
-        tickets.send_replace(Some(fastrand::u64(FIRST_TICKET + 1..)));
+        // Cursors are random, so that no cache has an answer for one from before a restart.
+        cursors.send_replace(Some(fastrand::u64(FIRST_CURSOR + 1..)));
         announced = latest;
         announced_at = Instant::now();
         if is_change {
@@ -57,10 +57,13 @@ pub async fn run(mut manifests: watch::Receiver<Option<Signed>>, tickets: watch:
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+    use std::time::UNIX_EPOCH;
+
+    use nsswarm_core::revision::Revision;
 
     use super::*;
     use crate::bundle::manifest::Manifest;
-    use crate::bundle::payload::PayloadFile;
+    use crate::bundle::payload::{Link, PayloadFile};
 
     fn signed(checked: u64, content: u64) -> Option<Signed> {
         let id = blake3::hash(&content.to_le_bytes());
@@ -69,30 +72,33 @@ mod tests {
             format: 1,
             id,
             size: 1,
-            file_hash: id,
-            file_size: 1,
+            whole: Link {
+                hash: id.into(),
+                size: 1,
+            },
             patch: None,
         };
         let manifest = Manifest {
-            checked,
+            revision: Revision::of_time(UNIX_EPOCH + Duration::from_secs(checked)),
             payloads: vec![file],
-            has_bell: true,
+            blocks: None,
+            has_long_poll: true,
             pinned: None,
         };
         let text = Arc::default();
         Some(Signed { manifest, text })
     }
 
-    /// The tenths of a second at which a new ticket has come, while the head has `manifest(tenth)`.
+    /// The tenths of a second at which a new cursor has come, while the head has `manifest(tenth)`.
     async fn announcements(tenths: u64, manifest: impl Fn(u64) -> Option<Signed>) -> Vec<u64> {
         let manifests = watch::Sender::new(None);
-        let (sender, mut tickets) = watch::channel(None);
+        let (sender, mut cursors) = watch::channel(None);
         tokio::spawn(run(manifests.subscribe(), sender));
         let mut times = Vec::new();
         for tenth in 0..tenths {
             manifests.send_replace(manifest(tenth));
             tokio::time::sleep(Duration::from_millis(50)).await;
-            if tickets.borrow_and_update().has_changed() {
+            if cursors.borrow_and_update().has_changed() {
                 times.push(tenth);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;

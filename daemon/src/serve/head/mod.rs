@@ -17,7 +17,9 @@ use self::files::Files;
 use self::respond::Content;
 use super::http;
 use crate::bundle::Signed;
-use crate::publish::output::{Publication, Subscriber};
+use crate::node::Publication;
+use crate::outputs::Output;
+use crate::threads;
 
 /// Listens wherever the configuration of the latest publication says.
 pub struct HeadListener {
@@ -80,9 +82,7 @@ impl HeadListener {
         Ok(Running {
             settings: settings.clone(),
             stop,
-            thread: std::thread::Builder::new()
-                .name("listen".into())
-                .spawn(run)?,
+            thread: threads::spawn("listen", run)?,
         })
     }
 }
@@ -97,7 +97,7 @@ impl Settings {
     }
 }
 
-impl Subscriber for HeadListener {
+impl Output for HeadListener {
     fn offer(&self, publication: &Publication) {
         let wanted = Settings::of(publication);
         let mut state = self.state.lock();

@@ -10,22 +10,22 @@ use nsswarm_source::net::tcp::QUICK_STEP;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::announcer::Ticket;
+use super::announcer::Cursor;
 use super::files::Files;
-use crate::bundle::{Signed, bell};
+use crate::bundle::{Signed, long_poll};
 use crate::serve::http::{Handler, Request, Response, error_response};
 
 /// All that the listener serves.
 pub(super) struct Content {
     pub(super) files: Files,
     pub(super) manifests: watch::Receiver<Option<Signed>>,
-    pub(super) cursors: watch::Receiver<Ticket>,
+    pub(super) cursors: watch::Receiver<Cursor>,
 }
 
 impl Handler for Content {
     const MOST_OPEN: usize = 1024;
     /// A request may be a long poll or a slow download.
-    const LIFETIME: Duration = bell::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
+    const LIFETIME: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
 
     async fn respond(&self, request: Request) -> Response {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
@@ -36,7 +36,7 @@ impl Handler for Content {
             return response;
         }
         let name = request.uri().path().trim_start_matches('/');
-        if let Some(cursor) = name.strip_prefix(bell::PATH)
+        if let Some(cursor) = name.strip_prefix(long_poll::PATH)
             && let Ok(cursor) = cursor.parse()
         {
             return self.next_manifest(cursor).await;
@@ -80,7 +80,7 @@ impl Content {
         let mut response = Response::new(Full::new(Bytes::from_owner(signed.text)));
         response
             .headers_mut()
-            .insert(bell::TICKET_HEADER, cursor.into());
+            .insert(long_poll::CURSOR_HEADER, cursor.into());
         response
     }
 }

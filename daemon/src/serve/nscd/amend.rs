@@ -2,31 +2,34 @@
 
 use std::io;
 
-use nsswarm_proto::record::{Record, Records};
-use nsswarm_proto::snapshot::Snapshot;
-use nsswarm_proto::{Key as TableKey, Table};
+use nsswarm_core::delta::PayloadDelta;
+use nsswarm_core::payload::Payload;
+use nsswarm_proto::Table;
 
 use super::account::{Answer, Database, Key};
-use super::decide::View;
+use super::decide::Sources;
 use super::map_file::OwnMap;
 
 /// With more keys than this to replace, a new map is cheaper.
-const MOST_KEYS: usize = 4096;
+const MOST_KEYS: usize = 8192;
 
-/// Makes `map`, which answers for the snapshot `old` on the same host, answer for `view`. False if that takes a new
+/// Makes `map`, which answers for the snapshot `old` on the same host, answer for `sources`. False if that takes a new
 /// map. This one must then stay suspended, since it may be half amended.
 pub(super) fn amend(
     map: &mut OwnMap,
     database: Database,
-    old: Snapshot,
-    view: View,
+    old: &Payload,
+    sources: &Sources,
 ) -> io::Result<bool> {
-    let Some(keys) = view
-        .snapshot
-        .and_then(|new| changed_keys(database, old, new))
-    else {
+    let Some(new) = &sources.snapshot else {
         return Ok(false);
     };
+    let delta = sources.trail.delta(None, old, new);
+    let keys = changed_keys(database, &delta);
+    if keys.len() > MOST_KEYS || old.snapshot().folds_case() != new.snapshot().folds_case() {
+        return Ok(false);
+    }
+    let view = sources.view();
     for key in keys {
         map.remove(key)?;
         let decision = view.decide(key);
@@ -44,78 +47,37 @@ pub(super) fn amend(
     Ok(true)
 }
 
-/// Every key of this database whose answer may differ between the snapshots. `None` if there are too many.
-fn changed_keys<'a>(
-    database: Database,
-    old: Snapshot<'a>,
-    new: Snapshot<'a>,
-) -> Option<Vec<Key<'a>>> {
-    if old.folds_case() != new.folds_case() {
-        return None;
-    }
+/// Every key of this database whose answer the delta may change. Each comes once.
+fn changed_keys(database: Database, delta: &PayloadDelta) -> Vec<Key<'_>> {
+    let touched = |table: Table| {
+        delta
+            .edits(table.into())
+            .iter()
+            .flat_map(|edit| edit.touched())
+    };
     let mut keys = Vec::new();
     match database {
         Database::Passwd => {
-            for (name, uid) in changed(Table::Users, old, new)? {
-                keys.extend([Key::User(name), Key::Uid(uid)]);
+            for record in touched(Table::Users) {
+                keys.push(Key::User(record.name()));
+                if !record.is_alias() {
+                    keys.push(Key::Uid(record.id()));
+                }
             }
         }
         Database::Group => {
-            for (name, gid) in changed(Table::Groups, old, new)? {
-                keys.extend([Key::Group(name), Key::Gid(gid)]);
+            for record in touched(Table::Groups) {
+                keys.push(Key::Group(record.name()));
+                if !record.is_alias() {
+                    keys.push(Key::Gid(record.id()));
+                }
             }
-            keys.extend(
-                changed(Table::Members, old, new)?
-                    .into_iter()
-                    .map(|(name, _)| Key::GroupsOf(name)),
-            );
+            keys.extend(touched(Table::Members).map(|record| Key::GroupsOf(record.name())));
         }
     }
-    Some(keys)
-}
-
-/// Each name and alias that finds another record than before, or one in another place, with the ids of both records.
-fn changed<'a>(table: Table, old: Snapshot<'a>, new: Snapshot<'a>) -> Option<Vec<(&'a [u8], u32)>> {
-    let is_in = |snapshot: Snapshot, name, record: Record| {
-        let found = snapshot.find(table, TableKey::Name(name));
-        found.is_ok_and(|found| found.is_some_and(|found| found.bytes() == record.bytes()))
-    };
-    let records = |snapshot: Snapshot<'a>| {
-        snapshot
-            .records(table)
-            .unwrap_or(Records(&[]))
-            .flatten()
-            .peekable()
-    };
-    let mut changed = Vec::new();
-    let mut before = records(old);
-    let mut after = records(new);
-    loop {
-        let record = match (before.peek(), after.peek()) {
-            (None, None) => break,
-            (Some(one), Some(other)) if one.bytes() == other.bytes() => {
-                before.next();
-                after.next();
-                continue;
-            }
-            (_, Some(&other)) if !is_in(old, other.name(), other) => after.next(),
-            (Some(_), _) => before.next(),
-            (None, Some(_)) => after.next(),
-        }?;
-        changed.push((record.name(), record.id()));
-        if changed.len() > MOST_KEYS {
-            return None;
-        }
-    }
-    for (one, other) in [(old, new), (new, old)] {
-        let differing = one
-            .aliases(table)
-            .filter(|&(alias, record)| !is_in(other, alias, record));
-        changed.extend(differing.map(|(alias, record)| (alias, record.id())));
-    }
-    changed.sort_unstable();
-    changed.dedup();
-    Some(changed)
+    let mut seen = foldhash::HashSet::default();
+    keys.retain(|key| seen.insert(*key));
+    keys
 }
 
 #[cfg(test)]
@@ -125,7 +87,7 @@ mod tests {
     use super::*;
 
     /// Each group has a name, a gid, one member and perhaps an alias.
-    fn payload(groups: &[(&str, u32, &str, Option<&str>)]) -> Vec<u8> {
+    fn payload(groups: &[(&str, u32, &str, Option<&str>)]) -> Payload {
         let mut writer = Writer::new(false);
         for (name, gid, member, alias) in groups {
             let part = writer.group(name.as_bytes(), *gid, &[member.as_bytes()]);
@@ -133,7 +95,7 @@ mod tests {
                 writer.alias(alias.as_bytes(), part);
             }
         }
-        writer.finish().unwrap()
+        Payload::new(writer.finish().unwrap()).unwrap()
     }
 
     #[test]
@@ -142,33 +104,30 @@ mod tests {
             ("gone", 1, "a", None),
             ("same", 2, "a", Some("same2")),
             ("edited", 3, "a", Some("edited2")),
-            ("last", 9, "a", None),
         ]);
         let new = payload(&[
             ("same", 2, "a", Some("same2")),
             ("edited", 3, "b", Some("edited2")),
             ("new", 4, "a", None),
-            ("last", 9, "a", None),
         ]);
-        let changed = changed(
-            Table::Groups,
-            Snapshot::open(&old).unwrap(),
-            Snapshot::open(&new).unwrap(),
-        );
-        let expected: [(&[u8], u32); 4] =
-            [(b"edited", 3), (b"edited2", 3), (b"gone", 1), (b"new", 4)];
-        assert_eq!(changed.unwrap(), expected);
+        let delta = PayloadDelta::between(None, Some(&old), Some(&new));
+        let expected = [
+            Key::Group(b"gone"),
+            Key::Gid(1),
+            Key::Group(b"edited"),
+            Key::Gid(3),
+            Key::Group(b"edited2"),
+            Key::Group(b"new"),
+            Key::Gid(4),
+        ];
+        assert_eq!(changed_keys(Database::Group, &delta), expected);
     }
 
     #[test]
     fn an_id_that_passes_to_another_of_its_sharers_is_changed() {
         let old = payload(&[("one", 1, "a", None), ("two", 1, "a", None)]);
         let new = payload(&[("two", 1, "a", None), ("one", 1, "a", None)]);
-        let changed = changed(
-            Table::Groups,
-            Snapshot::open(&old).unwrap(),
-            Snapshot::open(&new).unwrap(),
-        );
-        assert!(changed.unwrap().iter().any(|&(_, gid)| gid == 1));
+        let delta = PayloadDelta::between(None, Some(&old), Some(&new));
+        assert!(changed_keys(Database::Group, &delta).contains(&Key::Gid(1)));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nsswarm_core::delta::Trail;
 use nsswarm_core::payload::Payload;
 use nsswarm_host::nsswitch::{Action, Status};
 use nsswarm_proto::record::Record;
@@ -23,6 +24,8 @@ pub(super) struct Host {
 pub(super) struct Sources {
     pub(super) host: Arc<Host>,
     pub(super) snapshot: Option<Arc<Payload>>,
+    /// The deltas that led to the snapshot.
+    pub(super) trail: Arc<Trail>,
 }
 
 impl Sources {

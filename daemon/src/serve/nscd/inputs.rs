@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use nsswarm_core::cache::Cache;
+use crate::cache::Cache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -37,6 +37,7 @@ impl Inputs {
         Some(Sources {
             host,
             snapshot: self.cache.current(),
+            trail: self.cache.trail(),
         })
     }
 

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{io, mem};
 
 use parking_lot::{Condvar, Mutex};
 use tempfile::TempPath;
@@ -19,6 +19,7 @@ use super::fill::fill;
 use super::layout::{Image, ImageBuilder};
 use super::lifeline::Lifeline;
 use super::map_file::{self, Map, Offer, OwnMap};
+use crate::threads;
 
 const FOLDER: &str = "/run/nscd/nsswarm";
 /// How long a client may take between being offered a map and checking it.
@@ -83,9 +84,9 @@ impl Maps {
             changed: Condvar::new(),
         });
         let builder = Arc::clone(&maps);
-        thread::Builder::new()
-            .name("nscd-maps".into())
-            .spawn(move || builder.keep_current(present, problem_changed))?;
+        threads::spawn("nscd-maps", move || {
+            builder.keep_current(present, problem_changed)
+        })?;
         Ok(maps)
     }
 
@@ -256,6 +257,7 @@ impl Slot {
         let Some(Sources {
             host,
             snapshot: Some(old),
+            ..
         }) = self.sources.take()
         else {
             return Ok(false);
@@ -265,7 +267,7 @@ impl Slot {
         }
         let digest = self.digest.take();
         let amendments = self.current.amendments();
-        let is_amended = amend(&mut self.current, database, old.snapshot(), sources.view())?;
+        let is_amended = amend(&mut self.current, database, &old, sources)?;
         if is_amended {
             self.sources = Some(sources.clone());
         }

@@ -15,17 +15,17 @@ mod lifeline;
 mod local;
 mod map_file;
 mod maps;
+mod output;
 mod respond;
 mod services;
 mod socket;
-mod subscriber;
 mod switch;
 pub mod wire;
 
 use std::io;
 use std::sync::Arc;
 
-use nsswarm_core::cache::Cache;
+use crate::cache::Cache;
 use nsswarm_host::inotify::Watcher;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -33,7 +33,7 @@ use tokio::task::JoinHandle;
 
 use self::inputs::Inputs;
 use self::local::Local;
-pub(crate) use self::subscriber::NscdSubscriber;
+pub(crate) use self::output::NscdOutput;
 use self::switch::Switch;
 use crate::miss::Misses;
 

@@ -351,3 +351,20 @@ fn the_timestamps_of_providers_keep_their_stored_name() {
     let stored = fetched(replica("ldap://a", &[(1, 5)])).text();
     assert!(stored.contains(r#""stamps":{"1":5}"#), "{stored}");
 }
+
+#[test]
+fn replicas_of_one_tree_have_positions_that_compare() {
+    let position_at = |server, timestamp| {
+        let pass = Pass {
+            began: NOON,
+            ended: NOON,
+            newest: None,
+        };
+        let at = replica(server, &[(1, timestamp)]);
+        crate::ldap::sync_position(&SyncCookie::after_full_sync(None, at, pass, true).text())
+    };
+    let ahead = position_at("ldap://a", NOON);
+    let behind = position_at("ldap://b", NOON - SECOND);
+    assert!(ahead.keys().eq(behind.keys()));
+    assert!(ahead.values().gt(behind.values()));
+}

@@ -1,0 +1,110 @@
+//! The two clocks by which a node keeps time.
+//!
+//! The wall clock can be stepped, so it only labels a moment. Order and age go by the uptime.
+
+use std::ops::{Add, Sub};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+/// A time further in the future than this shows that a clock is wrong.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(10);
+
+/// For how many milliseconds daemons have run on a store, summed over all restarts.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Encode,
+    Decode,
+)]
+pub struct Uptime(pub i64);
+
+impl Uptime {
+    /// Zero if `earlier` is the later one.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+}
+
+impl Add<Duration> for Uptime {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time.as_millis() as i64))
+    }
+}
+
+impl Sub<Duration> for Uptime {
+    type Output = Self;
+
+    fn sub(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_millis() as i64))
+    }
+}
+
+/// One moment, by both clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub wall: SystemTime,
+    pub uptime: Uptime,
+}
+
+impl Moment {
+    pub fn since(self, earlier: Self) -> Duration {
+        self.uptime.since(earlier.uptime)
+    }
+
+    /// The moment that lies `age` before this one.
+    pub fn before(self, age: Duration) -> Self {
+        Self {
+            wall: self.wall.checked_sub(age).unwrap_or(UNIX_EPOCH),
+            uptime: self.uptime - age,
+        }
+    }
+
+    /// The moment at which the wall clock showed `wall`, if it has not been stepped since.
+    pub fn at_wall(self, wall: SystemTime) -> Self {
+        let age = self.wall.duration_since(wall).unwrap_or_default();
+        Self {
+            wall,
+            uptime: self.uptime - age,
+        }
+    }
+
+    /// A stored moment, as a daemon that starts at `start` must see it. The uptime stood still
+    /// while no daemon ran, and only the wall clock can tell for how long.
+    pub fn carried_over(self, start: Self) -> Self {
+        Self {
+            wall: self.wall,
+            uptime: self.uptime.min(start.at_wall(self.wall).uptime),
+        }
+    }
+
+    /// Whether `time` lies so far after this moment that a clock must be wrong.
+    pub fn is_far_before(self, time: SystemTime) -> bool {
+        time > self.wall + CLOCK_TOLERANCE
+    }
+}
+
+pub fn unix_seconds(time: SystemTime) -> f64 {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_secs_f64()
+}
+
+/// Seconds since 1970 as a date and time in UTC.
+pub fn date(seconds: u64) -> String {
+    const YEAR_10000: u64 = 253_402_300_800;
+    if seconds >= YEAR_10000 {
+        return "for ever".into();
+    }
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}

@@ -1,0 +1,160 @@
+//! What may still land while the guard holds.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::account_key::AccountKey;
+use crate::entries::{Body, Entries, EntryKind, Login, Packed, User};
+use crate::replica::Changed;
+
+fn digest(entry: Packed) -> u64 {
+    let hash = blake3::hash(entry.substance());
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
+}
+
+/// Sorted, and never empty, so that a refused sync of nothing differs from no refused sync.
+pub fn digests(entries: &Entries) -> Vec<u64> {
+    let mut digests: Vec<u64> = entries.packed().map(digest).chain([0]).collect();
+    digests.sort_unstable();
+    digests
+}
+
+/// What is taken from a refused sync: the entries that the refused sync with the digests `before` lacked, if there
+/// was one; those whose password the node has lost; and the account `asked_for`, a user with the groups that name them.
+pub fn news(
+    fetched: &Entries,
+    held: &Entries,
+    before: &[u64],
+    asked_for: Option<&AccountKey>,
+) -> Entries {
+    let is_asked_for = |entry: Packed| asked_for.is_some_and(|key| key.names(entry));
+    let users = fetched
+        .of_kind(EntryKind::User)
+        .filter(|&user| is_asked_for(user));
+    let names: Vec<&[u8]> = users.map(|user| user.names().0).collect();
+    let without_password: HashSet<&[u8]> = held
+        .of_kind(EntryKind::User)
+        .filter(|user| user.password().is_empty())
+        .map(Packed::key)
+        .collect();
+    let mut news = Entries::default();
+    for entry in fetched.packed() {
+        let is_new = !before.is_empty() && before.binary_search(&digest(entry)).is_err();
+        let brings_password =
+            !entry.password().is_empty() && without_password.contains(entry.key());
+        let names_user = !names.is_empty()
+            && entry
+                .group()
+                .is_some_and(|group| names.iter().any(|name| group.members.contains(name)));
+        if is_new || brings_password || names_user || is_asked_for(entry) {
+            news.push_packed(entry);
+        }
+    }
+    news
+}
+
+/// The entries of `fetched`, each user keeping whatever limits their login in `held`.
+pub fn with_limits_kept(fetched: &Entries, held: &Entries) -> Entries {
+    let keys: HashSet<&[u8]> = fetched.packed().map(Packed::key).collect();
+    let earlier: HashMap<&[u8], Packed> = held
+        .of_kind(EntryKind::User)
+        .filter(|user| keys.contains(user.key()))
+        .map(|user| (user.key(), user))
+        .collect();
+    let mut entries = Entries::default();
+    for new in fetched.packed() {
+        let mut entry = new.decode();
+        let old = earlier.get(new.key()).map(|old| old.decode().body);
+        if let (Body::User(user), Some(Body::User(old))) = (&mut entry.body, old) {
+            keep_limits(user, &old);
+        }
+        entries.push_copy(&entry, new.password(), new.server());
+    }
+    entries
+}
+
+fn keep_limits(user: &mut User, old: &User) {
+    user.ageing = stricter_ageing(user.ageing, old.ageing);
+    user.login = stricter_login(user.login, old.login);
+}
+
+/// The entries that `changed` put, each keeping what its earlier copy had: a group its members, and a user whatever
+/// limits their login. An entry that takes the place of a deleted one is left out, since that one stays.
+/// During a mass change, a user keeps their ids, home and shell too, and a group its gid.
+pub fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
+    let earlier: HashMap<&[u8], Packed> = changed
+        .removed
+        .packed()
+        .map(|entry| (entry.key(), entry))
+        .collect();
+    let taken: HashSet<_> = changed.deleted().map(Packed::place).collect();
+    let mut entries = Entries::default();
+    for new in changed
+        .put
+        .packed()
+        .filter(|new| !taken.contains(&new.place()))
+    {
+        let Some(&old) = earlier.get(new.key()) else {
+            entries.push_packed(new);
+            continue;
+        };
+        let mut entry = new.decode();
+        match (&mut entry.body, old.decode().body) {
+            (Body::Group(group), Body::Group(old)) => {
+                if is_mass_change {
+                    group.gid = old.gid;
+                }
+                group.members = joined(old.members, &group.members);
+                group.member_dns = joined(old.member_dns, &group.member_dns);
+            }
+            (Body::User(user), Body::User(old)) => {
+                if is_mass_change {
+                    user.uid = old.uid;
+                    user.gid = old.gid;
+                    user.home = old.home;
+                    user.shell = old.shell;
+                }
+                keep_limits(user, &old);
+                if user.ssh_keys.is_empty() {
+                    user.ssh_keys = old.ssh_keys;
+                }
+            }
+            _ => continue,
+        }
+        let password = if new.password().is_empty() {
+            old.password()
+        } else {
+            new.password()
+        };
+        entries.push_copy(&entry, password, new.server());
+    }
+    entries
+}
+
+fn joined<'a>(mut old: Vec<&'a [u8]>, new: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    let known: HashSet<&[u8]> = old.iter().copied().collect();
+    old.extend(new.iter().filter(|member| !known.contains(**member)));
+    old
+}
+
+/// The new numbers, with the old one wherever the new is absent.
+fn stricter_ageing(new: Option<[i64; 7]>, old: Option<[i64; 7]>) -> Option<[i64; 7]> {
+    match (new, old) {
+        (Some(new), Some(old)) => Some(std::array::from_fn(|place| {
+            if new[place] < 0 {
+                old[place]
+            } else {
+                new[place]
+            }
+        })),
+        _ => new.or(old),
+    }
+}
+
+fn stricter_login(new: Login, old: Login) -> Login {
+    Login {
+        disabled: new.disabled || old.disabled,
+        filtered_out: new.filtered_out || old.filtered_out,
+        locked_until: new.locked_until.max(old.locked_until),
+        expires: new.expires.or(old.expires),
+    }
+}

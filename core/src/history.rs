@@ -1,0 +1,198 @@
+//! The history: when each edition came, what it changed, and the delta that led to it.
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::change::{Action, Change, Changes, Subject};
+use crate::clock::{Moment, unix_seconds};
+use crate::delta::Delta;
+use crate::edition::{Edition, EditionId};
+use crate::text::printable;
+
+/// One entry lists this many changes, and counts the rest.
+const MOST_LISTED: usize = 100_000;
+
+/// What `nsswarm history` shows of an edition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    pub id: EditionId,
+    pub snapshot_id: String,
+    /// The edition that this one replaced.
+    pub earlier: Option<EditionId>,
+    /// When this node got the edition, in seconds since 1970.
+    pub timestamp: f64,
+    pub users: usize,
+    pub groups: usize,
+    pub summary: String,
+    /// How many changes it brought.
+    pub changes: usize,
+}
+
+/// One edition in the history. Its lists are kept compressed, since most readers need only the
+/// heading.
+#[derive(Clone)]
+pub struct HistoryEntry {
+    pub heading: Heading,
+    /// The delta in an admin's terms, as JSON. It names groups as they were called at the time.
+    changes: Vec<u8>,
+    /// The delta in bincode, or in an imported entry the undo that came with it.
+    delta: Vec<u8>,
+    is_imported: bool,
+}
+
+impl HistoryEntry {
+    /// The entry of `edition`, which `delta` made of `earlier`.
+    pub fn new(earlier: Option<&Edition>, delta: &Delta, edition: &Edition, now: Moment) -> Self {
+        let changes = match earlier {
+            Some(earlier) => Changes::of(delta, earlier, edition, MOST_LISTED),
+            None => Changes {
+                summary: "the record begins here".into(),
+                ..Changes::default()
+            },
+        };
+        let heading = Heading {
+            id: edition.id(),
+            snapshot_id: edition.snapshot.id.to_string(),
+            earlier: earlier.map(Edition::id),
+            timestamp: unix_seconds(now.wall),
+            users: edition.counts.users(),
+            groups: edition.counts.groups(),
+            summary: changes.summary,
+            changes: changes.count,
+        };
+        let listed = serde_json::to_vec(&changes.listed).expect("changes are plain data");
+        Self {
+            heading,
+            changes: compress(&listed),
+            delta: compress(&encode(delta)),
+            is_imported: false,
+        }
+    }
+
+    /// An entry from the history of an earlier release. Both lists are compressed already.
+    pub fn imported(heading: Heading, changes: &[u8], undo: &[u8]) -> Self {
+        Self {
+            heading,
+            changes: changes.into(),
+            delta: undo.into(),
+            is_imported: true,
+        }
+    }
+
+    pub fn changes(&self) -> anyhow::Result<Vec<Change>> {
+        let json = zstd::decode_all(self.changes.as_slice())?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+
+    pub fn delta(&self) -> anyhow::Result<Delta> {
+        let bytes = zstd::decode_all(self.delta.as_slice())?;
+        Ok(bincode::decode_from_slice(&bytes, bincode::config::standard())?.0)
+    }
+
+    /// The entry as the store keeps it.
+    pub fn to_stored(&self) -> Vec<u8> {
+        let heading = serde_json::to_vec(&self.heading).expect("a heading is plain data");
+        encode((heading, &self.changes, &self.delta, self.is_imported))
+    }
+
+    pub fn from_stored(bytes: &[u8]) -> anyhow::Result<Self> {
+        let ((heading, changes, delta, is_imported), _): ((Vec<u8>, _, _, _), _) =
+            bincode::decode_from_slice(bytes, bincode::config::standard())?;
+        Ok(Self {
+            heading: serde_json::from_slice(&heading)?,
+            changes,
+            delta,
+            is_imported,
+        })
+    }
+}
+
+fn encode(value: impl bincode::Encode) -> Vec<u8> {
+    bincode::encode_to_vec(value, bincode::config::standard())
+        .expect("writing to memory cannot fail")
+}
+
+/// At the fastest level, since a change waits for it.
+fn compress(bytes: &[u8]) -> Vec<u8> {
+    zstd::bulk::compress(bytes, 1).expect("writing to memory cannot fail")
+}
+
+/// The entry of the edition with this id, and those that led to it, newest first.
+pub fn lineage<'a>(entries: &'a [HistoryEntry], id: &EditionId) -> Vec<&'a HistoryEntry> {
+    let mut wanted = Some(id);
+    let mut lineage = Vec::new();
+    for entry in entries.iter().rev() {
+        if wanted == Some(&entry.heading.id) {
+            wanted = entry.heading.earlier.as_ref();
+            lineage.push(entry);
+        }
+    }
+    lineage
+}
+
+/// Whether the history tells of the removal of a user with this name.
+pub fn has_removal_of(entries: &[HistoryEntry], name: &[u8]) -> bool {
+    let name = printable(name);
+    let is_removal = |change: &Change| {
+        change.action == Action::Removed && change.kind == Subject::User && change.name == name
+    };
+    let mut lists = entries.iter().filter_map(|entry| entry.changes().ok());
+    lists.any(|changes| changes.iter().any(is_removal))
+}
+
+/// Makes again the edition whose id, or whose snapshot's id, begins with `prefix`, by inverting
+/// the deltas since. It has no secret sidecar. `undo_imported` applies the undos of imported
+/// entries, newest first.
+pub fn recall(
+    entries: &[HistoryEntry],
+    latest: &Edition,
+    prefix: &str,
+    undo_imported: fn(&Edition, &[Vec<u8>]) -> anyhow::Result<Edition>,
+) -> anyhow::Result<Edition> {
+    let lineage = lineage(entries, &latest.id());
+    let named_by = |id_of: fn(&Heading) -> &str| -> Vec<(usize, &str)> {
+        let ids = lineage
+            .iter()
+            .map(|entry| id_of(&entry.heading))
+            .enumerate();
+        ids.filter(|(_, id)| id.starts_with(prefix)).collect()
+    };
+    let mut found = named_by(|heading| heading.id.as_str());
+    if found.is_empty() {
+        found = named_by(|heading| &heading.snapshot_id);
+    }
+    let Some(&(steps, first)) = found.first() else {
+        bail!("this node has no edition {prefix}; take an id from `nsswarm history`");
+    };
+    ensure!(
+        found.iter().all(|(_, id)| *id == first),
+        "several editions begin with {prefix}; give more of the id"
+    );
+
+    let id = &lineage[steps].heading.id;
+    let damaged = || {
+        format!("the history is damaged, so edition {id:.12} cannot be made again; try a later one")
+    };
+    let undo_all = || {
+        let mut edition = Delta::apply(latest, &[], Vec::with_capacity)?;
+        for run in lineage[..steps].chunk_by(|one, other| one.is_imported == other.is_imported) {
+            edition = if run[0].is_imported {
+                let undos = run
+                    .iter()
+                    .map(|entry| zstd::decode_all(entry.delta.as_slice()));
+                undo_imported(&edition, &undos.collect::<Result<Vec<_>, _>>()?)?
+            } else {
+                let undos = run.iter().map(|entry| entry.delta().map(Delta::inverse));
+                Delta::apply(
+                    &edition,
+                    &undos.collect::<Result<Vec<_>, _>>()?,
+                    Vec::with_capacity,
+                )?
+            };
+        }
+        anyhow::Ok(edition)
+    };
+    let edition = undo_all().with_context(damaged)?;
+    ensure!(edition.id() == *id, damaged());
+    Ok(edition)
+}

@@ -1,0 +1,173 @@
+//! Netgroups: their names, and the syntax of their members.
+
+use std::borrow::Cow;
+
+use nsswarm_proto::name::MAX_NAME;
+use nsswarm_proto::record::{NetgroupMember, Record};
+use nsswarm_proto::snapshot::Writer;
+use nsswarm_proto::{Part, Table};
+
+use super::fields::{Fields, Value};
+use super::{Counter, Kind, List, Made, Order, Shown};
+use crate::change::Subject;
+use crate::entries::{Body, EntryKind, Packed};
+use crate::payload::Payload;
+use crate::tables::findings::Findings;
+use crate::tables::judge::{Judge, Name};
+use crate::text::printable;
+
+pub(super) const KIND: Kind = Kind {
+    sidecar: None,
+    part: Part::Table(Table::Netgroups),
+    is_served: |_| true,
+    made: Made::Whole(Some(EntryKind::Netgroup), write),
+    order: Order::ByName,
+    list: Some(List::in_extra(encoded_members)),
+    shown: Some(Shown::main(Subject::Netgroup, fields)),
+    counters: &[
+        Counter::of("netgroups", |snapshot| {
+            snapshot.snapshot().count(Table::Netgroups)
+        }),
+        Counter::of("netgroup_members", count_members),
+    ],
+};
+
+/// `innetgr` gives up on a netgroup at the first member that does not fit its buffer.
+const MAX_MEMBER: usize = 1000;
+
+struct Netgroup<'a> {
+    entry: Packed<'a>,
+    name: Name<'a>,
+    rank: u32,
+    members: &'a [u8],
+}
+
+impl Netgroup<'_> {
+    /// Of several netgroups with one name, the first in this order is served.
+    fn order(&self) -> (&[u8], u32, &[u8]) {
+        (&self.name, self.rank, self.entry.origin())
+    }
+}
+
+fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
+    let mut netgroups = Vec::new();
+    for &entry in entries {
+        let decoded = entry.decode();
+        let Body::Netgroup(raw) = decoded.body else {
+            continue;
+        };
+        let name = judge.spelling(raw.name);
+        if name.is_empty() || name.len() > MAX_NAME || name.contains(&0) {
+            findings.report(
+                entry,
+                format!("the name is empty, over {MAX_NAME} bytes or holds a NUL; rename it"),
+            );
+        } else {
+            netgroups.push(Netgroup {
+                entry,
+                name,
+                rank: decoded.rank,
+                members: raw.members,
+            });
+        }
+    }
+    netgroups.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
+    for namesakes in netgroups.chunk_by(|a, b| a.name == b.name) {
+        let first = &namesakes[0];
+        for other in namesakes {
+            if other.entry.key() != first.entry.key() {
+                let owner = printable(first.entry.origin());
+                findings.report(
+                    other.entry,
+                    format!("{owner} has the same name; rename one"),
+                );
+            }
+        }
+        write_one(first, judge, writer, findings);
+    }
+}
+
+fn write_one(netgroup: &Netgroup, judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
+    let mut parsed: Vec<Vec<Name>> = Vec::new();
+    for word in words(netgroup.members) {
+        match split_word(word).as_deref() {
+            Some(&[host, user, domain]) => parsed.push(vec![
+                host.into(),
+                judge.rules.accounts.cased(user),
+                domain.into(),
+            ]),
+            Some(_) => parsed.push(vec![judge.spelling(word)]),
+            None => {
+                let word = printable(word);
+                findings.report(
+                    netgroup.entry,
+                    format!("member {word} is malformed; write (host,user,domain)"),
+                );
+            }
+        }
+    }
+    let members = parsed.iter().map(|fields| match &fields[..] {
+        [host, user, domain] => NetgroupMember::Triple([host, user, domain]),
+        name => NetgroupMember::Netgroup(&name[0]),
+    });
+    writer.netgroup(&netgroup.name, &members.collect::<Vec<_>>());
+}
+
+/// Each triple with its brackets, and each name.
+fn words(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        text = text.trim_ascii_start();
+        let end = match text.first()? {
+            b'(' => text.iter().position(|&byte| byte == b')').map(|at| at + 1),
+            _ => text.iter().position(u8::is_ascii_whitespace),
+        };
+        text.split_off(..end.unwrap_or(text.len()))
+    })
+}
+
+/// A triple's three fields, or a name as one.
+fn split_word(word: &[u8]) -> Option<Vec<&[u8]>> {
+    if word.len() > MAX_MEMBER || word.contains(&0) {
+        return None;
+    }
+    let Some(inside) = word.strip_prefix(b"(") else {
+        return Some(vec![word]);
+    };
+    let fields: Vec<_> = inside
+        .strip_suffix(b")")?
+        .split(|&byte| byte == b',')
+        .map(<[u8]>::trim_ascii)
+        .collect();
+    (fields.len() == 3).then_some(fields)
+}
+
+/// The bytes of each member of a record.
+fn encoded_members(record: Record<'_>) -> Vec<&[u8]> {
+    let mut members = Vec::new();
+    let mut rest = record.netgroup();
+    while let Ok(Some((_, after))) = NetgroupMember::split(rest) {
+        members.push(&rest[..rest.len() - after.len()]);
+        rest = after;
+    }
+    members
+}
+
+fn count_members(snapshot: &Payload) -> usize {
+    let netgroups = snapshot.records(Table::Netgroups);
+    netgroups.map(|record| encoded_members(record).len()).sum()
+}
+
+fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
+    let mut members = Vec::new();
+    let mut rest = record.netgroup();
+    while let Some((member, after)) = NetgroupMember::split(rest).ok()? {
+        members.push(match member {
+            NetgroupMember::Netgroup(name) => Cow::Borrowed(name),
+            NetgroupMember::Triple(fields) => {
+                Cow::Owned([b"(", &fields.join(&b',')[..], b")"].concat())
+            }
+        });
+        rest = after;
+    }
+    Some(vec![("members", Value::Many(members))])
+}

@@ -1,0 +1,471 @@
+//! The pipeline against a made-up directory.
+
+mod directory;
+mod history;
+mod loopholes;
+mod mass_change;
+
+use std::time::UNIX_EPOCH;
+
+use self::directory::Directory;
+use super::*;
+use crate::account_key::AccountKey;
+use crate::clock::Uptime;
+use crate::failure::Failure;
+use crate::sync::{SyncKind, SyncOutcome, SyncRequest};
+use crate::tables;
+
+const SHADOW: &str = "[accounts]\nshadow = true\n";
+const HEAD: &str = "[publish]\ndirectory = '/srv'\nsigning_key_file = '/key'\n";
+
+struct Node {
+    pipeline: Pipeline,
+    last_request: RequestId,
+    open: Vec<RequestId>,
+    now: Moment,
+}
+
+/// A response as of the moment when its request was sent.
+struct Held(SyncRequest, Result<Update, Failure>);
+
+fn config(extra: &str) -> Config {
+    let source = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n";
+    Config::parse(&format!("{source}{extra}")).unwrap()
+}
+
+fn user(number: u8) -> AccountKey {
+    AccountKey::User(format!("u{number}").into())
+}
+
+impl Node {
+    fn empty(extra: &str) -> Self {
+        let now = Moment {
+            wall: UNIX_EPOCH,
+            uptime: Uptime(0),
+        };
+        Self {
+            pipeline: Pipeline::new(&config(extra), Vec::new(), None, now, Vec::with_capacity),
+            last_request: RequestId(0),
+            open: Vec::new(),
+            now,
+        }
+    }
+
+    fn loaded(directory: &Directory, extra: &str) -> Self {
+        let mut node = Self::empty(extra);
+        assert_eq!(node.ask(directory, SyncKind::Full), SyncOutcome::Whole);
+        node
+    }
+
+    fn restart(&mut self, stored: StoredSource, extra: &str) {
+        let latest = Some(self.edition().clone());
+        self.pipeline = Pipeline::new(
+            &config(extra),
+            vec![stored],
+            latest,
+            self.now,
+            Vec::with_capacity,
+        );
+    }
+
+    fn let_pass(&mut self, time: Duration) {
+        self.now.wall += time;
+        self.now.uptime = self.now.uptime + time;
+    }
+
+    fn status(&self) -> SourceStatus {
+        self.pipeline.statuses().remove(0)
+    }
+
+    fn age(&self) -> Duration {
+        let checked = self.status().stored.progress.checked.unwrap();
+        self.now.wall.duration_since(checked.wall).unwrap()
+    }
+
+    fn put(&mut self, directory: &Directory, kind: SyncKind, is_forced: bool) -> Held {
+        self.last_request.0 += 1;
+        self.open.push(self.last_request);
+        let update = directory.answer(&kind, &self.status().stored);
+        let request = SyncRequest {
+            id: self.last_request,
+            kind,
+            is_forced,
+            sent: self.now,
+        };
+        Held(request, Ok(update))
+    }
+
+    fn take_together(&mut self, answers: Vec<Held>) -> Vec<Result<SyncOutcome, Failure>> {
+        let mut responses = Vec::new();
+        for Held(request, result) in answers {
+            let oldest_open = self.open[0];
+            self.open.retain(|&id| id != request.id);
+            responses.push(SyncResponse {
+                request,
+                oldest_open,
+                newest_sent: self.last_request,
+                result,
+            });
+        }
+        let outcomes = self.pipeline.take(SourceId::FIRST, responses, self.now);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    fn take(&mut self, answer: Held) -> SyncOutcome {
+        self.take_together(vec![answer]).remove(0).unwrap()
+    }
+
+    fn ask(&mut self, directory: &Directory, kind: SyncKind) -> SyncOutcome {
+        let answer = self.put(directory, kind, false);
+        self.take(answer)
+    }
+
+    fn force(&mut self, directory: &Directory, kind: SyncKind) -> SyncOutcome {
+        let answer = self.put(directory, kind, true);
+        self.take(answer)
+    }
+
+    fn reconfigure(&mut self, extra: &str) {
+        self.pipeline.reload(&config(extra), self.now);
+    }
+
+    fn edition(&self) -> &Edition {
+        self.pipeline.edition().unwrap()
+    }
+
+    fn count(&self, name: &str) -> usize {
+        self.edition().counts.get(name)
+    }
+
+    fn has(&self, number: u8) -> bool {
+        self.edition().snapshot.has(&user(number))
+    }
+
+    fn is_holding(&self) -> bool {
+        self.status().stored.guard.hold.is_some()
+    }
+}
+
+/// A node with 100 users, whose source has just shrunk to 40.
+fn holding() -> (Node, Directory) {
+    let mut directory = Directory::of(100);
+    let mut node = Node::loaded(&directory, "");
+    for number in 40..100 {
+        directory.delete_user(number);
+    }
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    (node, directory)
+}
+
+#[test]
+fn a_fetch_begun_before_a_miss_keeps_what_the_miss_found() {
+    let mut directory = Directory::of(3);
+    let mut node = Node::loaded(&directory, "");
+    let slow_fetch = node.put(&directory, SyncKind::Full, false);
+    directory.add_user(9);
+    directory.set_members(0, &[0, 1, 2, 9]);
+    node.ask(&directory, SyncKind::Lookup(user(9)));
+    assert_eq!(node.take(slow_fetch), SyncOutcome::Whole);
+    assert!(node.has(9));
+    assert_eq!(node.count("memberships"), 4);
+}
+
+#[test]
+fn a_fetch_begun_before_a_deletion_does_not_bring_the_user_back() {
+    let mut directory = Directory::of(3);
+    let mut node = Node::loaded(&directory, "");
+    let slow_fetch = node.put(&directory, SyncKind::Full, false);
+    directory.delete_user(1);
+    node.ask(&directory, SyncKind::Lookup(user(1)));
+    assert!(!node.has(1));
+    node.take(slow_fetch);
+    assert!(!node.has(1));
+}
+
+#[test]
+fn a_refused_fetch_changes_nothing_and_later_changes_still_land() {
+    let mut node = Node::loaded(&Directory::of(100), "");
+    let before = node.edition().snapshot.id;
+    let mut directory = Directory::of(40).unstamped();
+    directory.add_user(200);
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.edition().snapshot.id, before);
+
+    directory.add_user(201);
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(
+        [99, 200, 201].map(|number| node.has(number)),
+        [true, false, true]
+    );
+
+    let Held(miss, _) = node.put(&directory, SyncKind::Lookup(user(200)), false);
+    node.take(Held(
+        miss,
+        Ok(directory.answer(&SyncKind::Full, &StoredSource::default())),
+    ));
+    assert!(node.has(200) && node.has(99) && node.is_holding());
+}
+
+#[test]
+fn emptied_groups_in_an_update_keep_their_members_and_gain_new_ones() {
+    let mut directory = Directory::of(100);
+    let mut node = Node::loaded(&directory, "");
+    directory.set_members(0, &[200]);
+    assert_eq!(
+        node.ask(&directory, SyncKind::Incremental),
+        SyncOutcome::Refused
+    );
+    assert_eq!(node.count("memberships"), 101);
+}
+
+#[test]
+fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
+    for kind in ["expiry_dates", "passwords", "disabled_users"] {
+        let mut directory = Directory::of(30);
+        directory.edit_user(3, |row| {
+            row.expiry = Some(1);
+            row.password = Some("$6$x".into());
+            row.is_disabled = true;
+        });
+        let mut node = Node::loaded(&directory, SHADOW);
+        let lose = |row: &mut directory::UserRow| match kind {
+            "expiry_dates" => row.expiry = None,
+            "passwords" => row.password = None,
+            _ => row.is_disabled = false,
+        };
+        let mut hiding = directory.clone();
+        lose(hiding.users.get_mut(&3).unwrap());
+        assert_eq!(
+            node.ask(&hiding, SyncKind::Full),
+            SyncOutcome::Refused,
+            "{kind}"
+        );
+        assert_eq!(node.count(kind), 1);
+
+        directory.edit_user(3, lose);
+        assert_eq!(
+            node.ask(&directory, SyncKind::Full),
+            SyncOutcome::Whole,
+            "{kind}"
+        );
+        assert_eq!(node.count(kind), 0);
+    }
+}
+
+#[test]
+fn the_guard_yields_to_force_and_to_settings_that_change_what_is_fetched() {
+    let (mut node, directory) = holding();
+    assert_eq!(node.force(&directory, SyncKind::Full), SyncOutcome::Whole);
+
+    let (mut node, directory) = holding();
+    node.reconfigure("[source.users]\nfilter = '(host=cluster)'\n");
+    assert!(!node.status().can_update);
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+}
+
+#[test]
+fn the_guard_yields_to_time_that_passes_and_not_to_a_step_of_the_clock() {
+    let (mut node, directory) = holding();
+    node.now.wall += Duration::from_hours(24);
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    node.let_pass(Duration::from_hours(3));
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    node.reconfigure("");
+    node.let_pass(Duration::from_hours(3));
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.count("users"), 40);
+}
+
+#[test]
+fn other_settings_do_only_what_they_say() {
+    for (extra, users) in [
+        ("[accounts]\nexclude_users = ['u7']\n", 99),
+        ("[accounts]\nmax_id = 1079\n", 80),
+        ("[refresh]\non_miss = false\n", 100),
+        (
+            "bind_dn = 'cn=other'\nbind_password_file = '/secret'\n",
+            100,
+        ),
+    ] {
+        let (mut node, directory) = holding();
+        node.reconfigure(extra);
+        assert_eq!(
+            node.ask(&directory, SyncKind::Full),
+            SyncOutcome::Refused,
+            "{extra}"
+        );
+        assert_eq!(node.count("users"), users, "{extra}");
+    }
+}
+
+#[test]
+fn a_rule_that_leaves_most_users_out_is_no_shrinking() {
+    let directory = Directory::of(100);
+    let mut node = Node::loaded(&directory, "");
+    node.reconfigure("[accounts]\nmax_id = 1009\n");
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.count("users"), 10);
+}
+
+#[test]
+fn one_user_is_removed_or_forced_while_the_guard_holds_for_the_rest() {
+    let (mut node, directory) = holding();
+    node.force(&directory, SyncKind::Lookup(user(1)));
+    assert_eq!(node.count("users"), 100);
+    for number in 40..80 {
+        node.ask(&directory, SyncKind::Lookup(user(number)));
+        assert!(!node.has(number));
+    }
+    assert_eq!(node.count("users"), 60);
+    assert!(node.is_holding());
+}
+
+#[test]
+fn a_rule_that_skips_every_user_changes_nothing_and_is_named() {
+    let mut node = Node::loaded(&Directory::of(5), "");
+    node.reconfigure("[accounts]\nmin_id = 200\n");
+    assert_eq!(
+        node.ask(&Directory::of(5), SyncKind::Full),
+        SyncOutcome::Refused
+    );
+    let cause = node.status().refusal.unwrap();
+    assert!(
+        cause.contains("u0 (gid 100 is below min_id") && cause.ends_with("and 4 more"),
+        "{cause}"
+    );
+    assert!(node.has(0));
+}
+
+#[test]
+fn an_empty_source_is_never_accepted_by_time() {
+    let mut node = Node::loaded(&Directory::of(5), "");
+    for _ in 0..2 {
+        assert_eq!(
+            node.ask(&Directory::of(0), SyncKind::Full),
+            SyncOutcome::Refused
+        );
+        node.let_pass(Duration::from_hours(1000));
+    }
+}
+
+#[test]
+fn a_server_that_lags_undoes_no_edit_addition_or_deletion() {
+    let mut provider = Directory::of(50);
+    let lagging = provider.clone().named("replica");
+    let mut node = Node::loaded(&provider, "");
+    provider.set_members(0, &Vec::from_iter(2..50));
+    provider.add_user(60);
+    provider.delete_user(7);
+    assert_eq!(node.ask(&provider, SyncKind::Full), SyncOutcome::Whole);
+    let current = node.edition().snapshot.id;
+
+    assert_eq!(node.ask(&lagging, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.edition().snapshot.id, current);
+    assert!(node.status().refusal.unwrap().contains("3 entries"));
+
+    assert_eq!(
+        node.ask(&provider.clone().named("replica"), SyncKind::Full),
+        SyncOutcome::Whole
+    );
+    assert_eq!(node.status().refusal, None);
+}
+
+#[test]
+fn older_copies_are_taken_by_force_and_from_a_restored_server() {
+    for (server, is_forced) in [("replica", true), ("provider", false)] {
+        let mut provider = Directory::of(50);
+        let backup = provider.clone().named(server);
+        provider.set_members(0, &Vec::from_iter(1..50));
+        let mut node = Node::loaded(&provider, "");
+        let answer = node.put(&backup, SyncKind::Full, is_forced);
+        assert_eq!(node.take(answer), SyncOutcome::Whole);
+        assert_eq!(node.count("memberships"), 50);
+    }
+}
+
+#[test]
+fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
+    let minute = Duration::from_mins(1);
+    let check_later = |node: &mut Node, directory: &Directory, later| {
+        node.let_pass(later);
+        node.ask(directory, SyncKind::Incremental);
+        node.age()
+    };
+    let directory = Directory::of(5);
+    let mut node = Node::loaded(&directory, "");
+    assert_eq!(check_later(&mut node, &directory, minute), Duration::ZERO);
+    assert_eq!(
+        check_later(&mut node, &directory, 39 * minute),
+        10 * minute,
+        "the full fetch is overdue"
+    );
+
+    let mut node = Node::loaded(&directory, "");
+    let Held(fetch, _) = node.put(&directory, SyncKind::Full, false);
+    node.take_together(vec![Held(fetch, Err(Failure::rejected("size limit")))]);
+    assert_eq!(
+        check_later(&mut node, &directory, minute),
+        minute,
+        "the full fetch fails"
+    );
+
+    let (mut node, directory) = holding();
+    assert_eq!(
+        check_later(&mut node, &directory, minute),
+        minute,
+        "the guard holds"
+    );
+}
+
+#[test]
+fn a_step_of_the_clock_does_not_make_the_full_sync_overdue() {
+    let directory = Directory::of(5);
+    let mut node = Node::loaded(&directory, "");
+    node.now.wall += Duration::from_hours(24);
+    node.ask(&directory, SyncKind::Incremental);
+    assert_eq!(node.age(), Duration::ZERO);
+}
+
+#[test]
+fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
+    let minute = Duration::from_mins(1);
+    let directory = Directory::of(5);
+    let interruptions: [fn(&mut Node); 3] = [
+        |node| node.restart(node.status().stored, HEAD),
+        |node| node.let_pass(Duration::from_mins(10)),
+        |node| {
+            let Held(request, _) = node.put(&Directory::of(5), SyncKind::Incremental, false);
+            node.take_together(vec![Held(request, Err(Failure::unreachable("down")))]);
+        },
+    ];
+    for interrupt in interruptions {
+        let mut node = Node::loaded(&directory, HEAD);
+        interrupt(&mut node);
+        node.let_pass(minute);
+        node.ask(&directory, SyncKind::Incremental);
+        assert!(node.age() >= minute && node.status().needs_full_sync);
+        node.ask(&directory, SyncKind::Full);
+        assert_eq!(node.age(), Duration::ZERO);
+    }
+}
+
+#[test]
+fn no_login_is_served_from_entries_that_were_fetched_without_the_filter() {
+    let serves_logins = |node: &Node| {
+        node.edition()
+            .snapshot
+            .snapshot()
+            .section(nsswarm_proto::Section::Logins)
+            .unwrap()
+            .is_some()
+    };
+    let directory = Directory::of(5);
+    let mut node = Node::loaded(&directory, "");
+    assert!(serves_logins(&node));
+    for filter in ["(host=cluster)", "(host=another)"] {
+        node.reconfigure(&format!("[access]\nfilter = '{filter}'\n"));
+        assert!(!serves_logins(&node));
+        node.ask(&directory, SyncKind::Full);
+        assert!(serves_logins(&node));
+    }
+}

@@ -1,0 +1,91 @@
+//! Roundabout ways by which old data, or a loss, could get past the order or the guard.
+
+use super::*;
+
+/// A node whose source has just stopped showing the expiry dates of its 50 users.
+fn with_hidden_dates() -> (Node, Directory) {
+    let mut directory = Directory::of(50);
+    let mut hiding = directory.clone();
+    for row in directory.users.values_mut() {
+        row.expiry = Some(1);
+    }
+    let mut node = Node::loaded(&directory, SHADOW);
+    assert_eq!(node.ask(&hiding, SyncKind::Full), SyncOutcome::Refused);
+    hiding.edit_user(3, |row| row.unit = 1);
+    (node, hiding)
+}
+
+#[test]
+fn an_edit_of_a_user_lifts_no_limit_that_the_source_is_hiding() {
+    let (mut node, hiding) = with_hidden_dates();
+    for kind in [
+        SyncKind::Incremental,
+        SyncKind::Lookup(user(4)),
+        SyncKind::Full,
+    ] {
+        node.ask(&hiding, kind);
+        assert_eq!(node.count("expiry_dates"), 50);
+    }
+}
+
+#[test]
+fn force_for_one_user_lifts_the_limits_of_that_user() {
+    let (mut node, hiding) = with_hidden_dates();
+    node.force(&hiding, SyncKind::Lookup(user(4)));
+    assert_eq!(node.count("expiry_dates"), 49);
+}
+
+#[test]
+fn time_accepts_the_loss_that_was_held_and_no_greater_one() {
+    let (mut node, mut directory) = holding();
+    node.let_pass(Duration::from_hours(7));
+    for number in 2..40 {
+        directory.delete_user(number);
+    }
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    node.let_pass(Duration::from_hours(7));
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+}
+
+#[test]
+fn a_deletion_is_not_undone_by_the_server_that_first_gave_the_entry_nor_after_a_reload() {
+    let first = Directory::of(50);
+    let mut node = Node::loaded(&first, "");
+    let mut second = first.clone().named("replica");
+    second.delete_user(7);
+    node.ask(&second, SyncKind::Lookup(user(7)));
+    assert!(!node.has(7));
+    node.reconfigure("");
+    assert_eq!(node.ask(&first, SyncKind::Full), SyncOutcome::Refused);
+    assert!(!node.has(7));
+}
+
+#[test]
+fn outdated_entries_give_no_edition_and_still_order_the_next_fetch() {
+    let mut provider = Directory::of(50);
+    let lagging = provider.clone().named("replica");
+    provider.set_members(0, &Vec::from_iter(1..50));
+    let mut node = Node::loaded(&provider, "");
+    let mut stored = node.status().stored;
+    provider.add_user(60);
+    node.ask(&provider, SyncKind::Incremental);
+
+    stored.progress.is_outdated = true;
+    node.restart(stored, "");
+    assert!(node.has(60) && !node.status().can_update);
+    assert_eq!(node.ask(&lagging, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.count("memberships"), 49);
+}
+
+#[test]
+fn lost_passwords_come_back_while_the_guard_holds() {
+    let mut directory = Directory::of(100);
+    let mut node = Node::loaded(&directory, SHADOW);
+    directory.users.get_mut(&3).unwrap().password = Some("$6$x".into());
+    for number in 40..100 {
+        directory.delete_user(number);
+    }
+    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.count("passwords"), 1);
+}

@@ -1,0 +1,158 @@
+//! Turns some entries into records. A full build gives it all entries, and an update those that a change touches, so
+//! each rule is written once.
+
+use std::collections::BTreeMap;
+
+use nsswarm_proto::Part;
+use nsswarm_proto::snapshot::{TooLarge, Writer};
+
+use super::findings::Findings;
+use super::groups;
+use super::judge::Judge;
+use super::membership::{self, OtherGids};
+use super::nesting::Nesting;
+use super::people::{PackedNames, People};
+use super::users::{self, User};
+use crate::edition::Sidecar;
+use crate::entries::{Body, EntryKind, Packed};
+use crate::kinds::{self, Made};
+
+/// Entries, sorted by kind.
+#[derive(Default)]
+pub struct Selection<'a>([Vec<Packed<'a>>; EntryKind::ALL.len()]);
+
+impl<'a> Selection<'a> {
+    pub fn add(&mut self, entries: impl Iterator<Item = Packed<'a>>) {
+        for entry in entries {
+            self.0[entry.kind() as usize].push(entry);
+        }
+    }
+
+    pub fn of(entries: impl Iterator<Item = Packed<'a>>) -> Self {
+        let mut selection = Self::default();
+        selection.add(entries);
+        selection
+    }
+
+    pub fn of_kind(&self, kind: EntryKind) -> &[Packed<'a>] {
+        &self.0[kind as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Packed<'a>> {
+        self.0.iter().flatten().copied()
+    }
+}
+
+/// The users and groups that are served of a selection.
+pub struct Accounts<'a> {
+    pub users: Vec<users::Admitted<'a>>,
+    pub groups: Vec<groups::Admitted<'a>>,
+}
+
+impl<'a> Accounts<'a> {
+    pub fn admit(selection: &Selection<'a>, judge: &Judge<'a>, findings: &mut Findings) -> Self {
+        let users = users::admit(selection.of_kind(EntryKind::User), judge, findings);
+        let groups = groups::admit(selection.of_kind(EntryKind::Group), &users, judge, findings);
+        Self { users, groups }
+    }
+}
+
+/// What an update knows of the members from outside its selection.
+pub struct Outside<'a> {
+    /// Names that a group of the selection may have held before the change.
+    pub former_members: &'a [&'a [u8]],
+    pub other_gids: OtherGids<'a>,
+}
+
+/// The records for each payload. `None` is the snapshot.
+pub type Writers = BTreeMap<Option<Sidecar>, Writer>;
+
+pub fn write<'a>(
+    selection: &Selection<'a>,
+    accounts: &Accounts<'a>,
+    outside: &Outside<'a>,
+    judge: &Judge<'a>,
+    findings: &mut Findings,
+) -> Result<Writers, TooLarge> {
+    for &entry in selection.of_kind(EntryKind::Unusable) {
+        if let Body::Unusable(reason) = entry.decode().body {
+            findings.report(entry, reason);
+        }
+    }
+    let mut writers = Writers::new();
+    write_membership(
+        selection,
+        accounts,
+        outside,
+        judge,
+        writer(&mut writers, None, judge),
+        findings,
+    )?;
+
+    let mut for_each_user = Vec::new();
+    for kind in kinds::served(judge.rules) {
+        let writer = writer(&mut writers, kind.sidecar, judge);
+        if let Part::Section(section) = kind.part {
+            writer.declare(section);
+        }
+        match kind.made {
+            Made::ForEachUser(write) => for_each_user.push((kind.sidecar, write)),
+            Made::WithMembership => {}
+            Made::Whole(Some(entry_kind), write) => {
+                write(selection.of_kind(entry_kind), judge, writer, findings)
+            }
+            Made::Whole(None, write) => write(&[], judge, writer, findings),
+        }
+    }
+    for admitted in &accounts.users {
+        let user = User::new(admitted, judge);
+        for (sidecar, write) in &for_each_user {
+            write(&user, writer(&mut writers, *sidecar, judge), findings);
+        }
+    }
+    Ok(writers)
+}
+
+/// Whether the names in a payload are folded. Hashes are looked up by a name that the snapshot gave, and the names of
+/// automount maps are not those of accounts.
+fn folds_case(sidecar: Option<Sidecar>, judge: &Judge) -> bool {
+    judge.rules.accounts.fold_case && matches!(sidecar, None | Some(Sidecar::SshKeys))
+}
+
+fn writer<'d>(writers: &'d mut Writers, sidecar: Option<Sidecar>, judge: &Judge) -> &'d mut Writer {
+    writers
+        .entry(sidecar)
+        .or_insert_with(|| Writer::new(folds_case(sidecar, judge)))
+}
+
+fn write_membership<'a>(
+    selection: &Selection<'a>,
+    accounts: &Accounts<'a>,
+    outside: &Outside<'a>,
+    judge: &Judge<'a>,
+    writer: &mut Writer,
+    findings: &mut Findings,
+) -> Result<(), TooLarge> {
+    let packed = PackedNames::of(&accounts.users);
+    let mut people = People::new(&accounts.users, &packed, judge);
+    let mut nesting = Nesting::new(
+        selection.of_kind(EntryKind::Group),
+        &mut people,
+        judge,
+        findings,
+    );
+    for name in outside.former_members {
+        // A name that cannot be served had no list that would need writing again.
+        let _ = people.named(name, judge);
+    }
+    let names = people.into_names();
+    membership::write(
+        &accounts.users,
+        &accounts.groups,
+        &names,
+        &mut nesting,
+        outside.other_gids,
+        judge,
+        writer,
+    )
+}

@@ -1,0 +1,125 @@
+//! Traces a name back to the source's entries, for `nsswarm explain`.
+
+use std::collections::BTreeMap;
+
+use nsswarm_proto::{Key, Table};
+
+use super::findings::Findings;
+use super::judge::Judge;
+use super::nesting::Nesting;
+use super::people::{PackedNames, People, Person};
+use super::records::{Accounts, Selection};
+use super::{Rules, could_serve};
+use crate::account_key::AccountKey;
+use crate::edition::Edition;
+use crate::entries::{Entries, EntryKind, Packed};
+use crate::provenance::Provenance;
+use crate::text::printable;
+
+/// Where the account with this name comes from, or why the rules leave it out. `edition` is what
+/// they make of `entries`. This takes about as long as a full build.
+pub fn trace(key: &AccountKey, entries: &Entries, edition: &Edition, rules: &Rules) -> Provenance {
+    let (kind, table, asked) = match key {
+        AccountKey::User(name) => (EntryKind::User, Table::Users, name),
+        AccountKey::Group(name) => (EntryKind::Group, Table::Groups, name),
+        AccountKey::Uid(_) | AccountKey::Gid(_) => return Provenance::default(),
+    };
+    let record = edition.snapshot.find(table, Key::Name(asked));
+    let bare_name = rules.accounts.directory_name(asked);
+    let name = match record {
+        Some(record) => record.name().into(),
+        None => rules.accounts.served_name(&bare_name),
+    };
+
+    let mut provenance = Provenance::default();
+    for entry in entries.packed() {
+        let is_named = match entry.kind() {
+            own if own == kind => rules.accounts.served_name(entry.names().0) == name,
+            EntryKind::Unusable => origin_names(entry.origin(), &bare_name),
+            _ => false,
+        };
+        if !is_named {
+            continue;
+        }
+        let origin = printable(entry.origin());
+        for skipped in edition.skipped.iter() {
+            if skipped.entry == origin {
+                let line = format!("{origin}: {}", skipped.reason);
+                provenance.skipped.push(line);
+            }
+        }
+        if record.is_none() && entry.group().is_some_and(|group| group.gid.is_none()) {
+            provenance.absence = Some(format!("{origin} has no POSIX attributes; give it a gid"));
+        }
+    }
+    if record.is_some() {
+        trace_served(kind, &name, entries, rules, &mut provenance);
+    } else if !provenance.skipped.is_empty() {
+        provenance.absence = Some(format!("it is skipped: {}", provenance.skipped.remove(0)));
+    } else if !could_serve(key, rules) {
+        let cause = "the name is filtered out by exclude_users or exclude_groups, or is one that \
+                     is never served";
+        provenance.absence = Some(cause.into());
+    }
+    provenance
+}
+
+/// An entry that the source could not read has no name but the one in its DN, or after its map.
+fn origin_names(origin: &[u8], name: &[u8]) -> bool {
+    let first = origin.split(|&byte| byte == b',').next();
+    let mut words = first
+        .unwrap_or_default()
+        .rsplit(|byte| b"= ".contains(byte));
+    words.next().unwrap_or_default().eq_ignore_ascii_case(name)
+}
+
+/// Finds the entry that is served under `name`, by the same steps as a build.
+fn trace_served(
+    kind: EntryKind,
+    name: &[u8],
+    entries: &Entries,
+    rules: &Rules,
+    provenance: &mut Provenance,
+) {
+    let judge = Judge::new(rules);
+    let selection = Selection::of(entries.packed());
+    let accounts = Accounts::admit(&selection, &judge, &mut Findings::default());
+    if kind == EntryKind::Group {
+        let mut groups = accounts.groups.iter();
+        let group = groups.find(|group| group.detail.is_some() && group.served_name() == name);
+        provenance.origin = group.map(|group| printable(group.entry.origin()));
+        return;
+    }
+    let mut users = accounts.users.iter();
+    if let Some(place) = users.position(|user| user.served_name() == name) {
+        provenance.origin = Some(printable(accounts.users[place].entry.origin()));
+        let groups = selection.of_kind(EntryKind::Group);
+        provenance.paths = paths(place as Person, &accounts, groups, &judge);
+    }
+}
+
+/// For each gid that `user` holds, the groups from the one that lists them up to that gid's.
+fn paths<'a>(
+    user: Person,
+    accounts: &Accounts<'a>,
+    groups: &[Packed<'a>],
+    judge: &Judge,
+) -> BTreeMap<u32, Vec<String>> {
+    let names = PackedNames::of(&accounts.users);
+    let mut people = People::new(&accounts.users, &names, judge);
+    let nesting = Nesting::new(groups, &mut people, judge, &mut Findings::default());
+    let label = |place: usize| match groups[place].names() {
+        ([], _) => printable(groups[place].origin()),
+        (name, _) => printable(name),
+    };
+    let mut paths = BTreeMap::new();
+    for group in &accounts.groups {
+        if let Some(place) = group.detail
+            && let Some(path) = nesting.path(user, place)
+        {
+            let path = path.into_iter().map(label).collect();
+            paths.entry(group.id).or_insert(path);
+        }
+    }
+    paths
+}

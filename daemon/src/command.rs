@@ -1,0 +1,29 @@
+//! What other threads ask of the engine.
+
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::provenance::Provenance;
+use tokio::sync::oneshot;
+
+use crate::node::AdminCommand;
+
+pub(crate) enum Command {
+    /// A miss. Its end goes to `Misses::finish`.
+    Lookup(AccountKey),
+    /// `nsswarm refresh`.
+    Refresh {
+        force: bool,
+        user: Option<Vec<u8>>,
+        done: Done,
+    },
+    /// `nsswarm pin`, `block` or their opposites.
+    Admin(AdminCommand, Done),
+    /// `nsswarm explain`.
+    Explain(AccountKey, oneshot::Sender<Provenance>),
+    /// Somebody missed while the source was down.
+    Nudge,
+    /// Something that the report shows has changed.
+    Report,
+}
+
+/// Tells a waiting command that it was carried out, or why not.
+pub(crate) type Done = oneshot::Sender<Result<(), String>>;

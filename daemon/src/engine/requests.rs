@@ -1,0 +1,111 @@
+//! The requests whose outcome is not known yet, and the commands that wait for them.
+
+use std::collections::BTreeMap;
+
+use nsswarm_core::clock::Moment;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::sync::{RequestId, SyncKind, SyncRequest, SyncResponse};
+
+use crate::command::Done;
+
+/// An `nsswarm refresh` that waits for a request.
+pub(crate) struct Waiter {
+    /// The name after `--user`.
+    pub user: Option<Vec<u8>>,
+    /// Whether lookups had that user when the command came.
+    pub was_served: bool,
+    pub done: Done,
+}
+
+pub(crate) struct Pending {
+    pub request: SyncRequest,
+    pub waiters: Vec<Waiter>,
+    /// Whether the response has come, and is with the build thread.
+    has_response: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Requests {
+    pending: BTreeMap<RequestId, Pending>,
+    last: RequestId,
+    /// Those who wait for a full sync that has not begun, and whether one of them forces it.
+    queued: Vec<Waiter>,
+    is_force_queued: bool,
+}
+
+impl Requests {
+    pub fn open(
+        &mut self,
+        kind: SyncKind,
+        is_forced: bool,
+        waiters: Vec<Waiter>,
+        now: Moment,
+    ) -> SyncRequest {
+        self.last.0 += 1;
+        let request = SyncRequest {
+            id: self.last,
+            kind,
+            is_forced,
+            sent: now,
+        };
+        let pending = Pending {
+            request: request.clone(),
+            waiters,
+            has_response: false,
+        };
+        self.pending.insert(request.id, pending);
+        request
+    }
+
+    /// Notes that the response to a request has come, and says which others are under way.
+    pub fn respond<T>(
+        &mut self,
+        request: SyncRequest,
+        result: Result<T, Failure>,
+    ) -> SyncResponse<T> {
+        let mut open = self
+            .pending
+            .values()
+            .filter(|pending| !pending.has_response);
+        let oldest_open = open.next().map_or(request.id, |pending| pending.request.id);
+        if let Some(pending) = self.pending.get_mut(&request.id) {
+            pending.has_response = true;
+        }
+        SyncResponse {
+            request,
+            oldest_open,
+            newest_sent: self.last,
+            result,
+        }
+    }
+
+    pub fn close(&mut self, id: RequestId) -> Option<Pending> {
+        self.pending.remove(&id)
+    }
+
+    /// Drops the requests under way. Those who waited for them ask again.
+    pub fn drop_pending(&mut self) {
+        self.pending.clear();
+    }
+
+    /// Whether a full or an incremental sync is under way. They run one at a time.
+    pub fn is_syncing(&self) -> bool {
+        self.pending
+            .values()
+            .any(|pending| !pending.request.is_lookup())
+    }
+
+    pub fn queue(&mut self, waiter: Waiter, is_forced: bool) {
+        self.queued.push(waiter);
+        self.is_force_queued |= is_forced;
+    }
+
+    /// Those who wait for a full sync, if anybody does, and whether it is forced.
+    pub fn take_queued(&mut self) -> Option<(Vec<Waiter>, bool)> {
+        if self.queued.is_empty() {
+            return None;
+        }
+        let waiters = std::mem::take(&mut self.queued);
+        Some((waiters, std::mem::take(&mut self.is_force_queued)))
+    }
+}

@@ -1,0 +1,142 @@
+//! Each old format by itself. `tests/tests/release` opens whole folders through the program.
+
+use std::time::UNIX_EPOCH;
+
+use nsswarm_core::config::Config;
+use nsswarm_core::entries::Hashes;
+use nsswarm_core::kinds::passwords::hashes_in;
+use nsswarm_core::pipeline::{Pipeline, StoredSource};
+use nsswarm_core::replica::Replica;
+use nsswarm_proto::snapshot::HEADER_SIZE;
+
+use super::*;
+
+const CONFIG: &str =
+    "[source]\nkind = 'files'\ndirectory = '/srv/accounts'\n[accounts]\nshadow = true\n";
+const ENTRIES_1: &[u8] = include_bytes!("fixtures/entries-1");
+const ENTRIES_2: &[u8] = include_bytes!("fixtures/entries-2");
+const STEERING_1: &str = include_str!("fixtures/steering-1");
+
+fn hashes() -> Hashes {
+    hashes_in(&Payload::new(include_bytes!("fixtures/hashes-1")[HEADER_SIZE..].into()).unwrap())
+}
+
+/// The pipeline that goes on from these files.
+fn resumed(entries: &[u8], state: &[u8]) -> Pipeline {
+    let entries = entries::decode(entries).unwrap();
+    let state = state::decode(state).unwrap();
+    let stored = StoredSource {
+        progress: Progress {
+            settings: state.settings,
+            logins: entries.logins,
+            ..Progress::default()
+        },
+        guard: state.guard,
+        replica: Some(Replica::from(entries.entries).with_hashes(&hashes())),
+        refused: Arc::default(),
+    };
+    let now = Moment {
+        wall: UNIX_EPOCH,
+        uptime: Uptime(0),
+    };
+    let config = Config::parse(CONFIG).unwrap();
+    Pipeline::new(&config, vec![stored], None, now, Vec::with_capacity)
+}
+
+fn assert_holds(pipeline: &Pipeline) {
+    let status = pipeline.statuses().remove(0);
+    assert!(status.refusal.unwrap().starts_with("groups would shrink"));
+    assert!(status.can_update);
+}
+
+#[test]
+fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
+    let expected = Hashes::from([(b"passwd: ana".into(), b"$6$made$up".into())]);
+    assert_eq!(hashes(), expected);
+    let pipeline = resumed(ENTRIES_1, include_bytes!("fixtures/state-1.json"));
+    let edition = pipeline.edition().unwrap();
+    assert_eq!(
+        edition.snapshot.id,
+        entries::decode(ENTRIES_1).unwrap().snapshot
+    );
+    assert_eq!(edition.skipped.len(), 1);
+    assert_holds(&pipeline);
+}
+
+#[test]
+fn entries_of_format_2_give_every_record_and_keep_the_guard() {
+    let pipeline = resumed(ENTRIES_2, include_bytes!("fixtures/state-2.json"));
+    let counts = pipeline.edition().unwrap().counts.iter();
+    let counts = Vec::from_iter(counts.map(|(counter, count)| (counter.name, count)));
+    let expected = [
+        ("users", 1),
+        ("groups", 1),
+        ("memberships", 2),
+        ("netgroups", 1),
+        ("passwords", 1),
+    ];
+    assert!(
+        expected.iter().all(|count| counts.contains(count)),
+        "{counts:?}"
+    );
+    assert_holds(&pipeline);
+}
+
+#[test]
+fn damaged_entries_are_refused() {
+    for sample in [ENTRIES_1, ENTRIES_2] {
+        for at in 0..sample.len() {
+            let mut bytes = sample.to_vec();
+            bytes[at] ^= 1;
+            assert!(entries::decode(&bytes).is_err());
+            assert!(entries::decode(&sample[..at]).is_err());
+        }
+    }
+}
+
+#[test]
+fn steering_is_read_as_written_and_as_an_editor_saves_it() {
+    let steering = steering::decode(STEERING_1.as_bytes()).unwrap();
+    assert_eq!(steering.blocks.printable(), ["ana", "bo b"]);
+    assert!(
+        steering
+            .pin
+            .as_ref()
+            .unwrap()
+            .as_str()
+            .starts_with("5b1f0c7e")
+    );
+    let edited = format!("\u{feff}{}", STEERING_1.replace('\n', "\r\n"));
+    assert_eq!(steering::decode(edited.as_bytes()).unwrap(), steering);
+}
+
+#[test]
+fn steering_that_is_cut_or_has_a_stray_line_is_refused() {
+    assert!(steering::decode(&STEERING_1.as_bytes()[..STEERING_1.len() - 3]).is_err());
+    assert!(steering::decode(b"nsswarm steering 2\nblock ana\n").is_err());
+    let error = steering::decode(b"nsswarm steering 1\nblock ana\nbob\n").unwrap_err();
+    assert!(error.to_string().contains("line 3"), "{error}");
+}
+
+#[test]
+fn a_history_of_format_1_is_read_up_to_what_a_crash_left() {
+    let file = include_bytes!("fixtures/history-1");
+    let entries = history::parse(file);
+    let lines = Vec::from_iter(
+        entries[1]
+            .changes()
+            .unwrap()
+            .iter()
+            .map(ToString::to_string),
+    );
+    let expected = [
+        "added user ana: uid 1003; gid 100; gecos ; home /; shell /bin/sh; groups +staff",
+        "removed user u0: uid was 1000; gid was 100; gecos was ; home was /; shell was /bin/sh",
+        "changed group staff: members +ana",
+    ];
+    assert_eq!(lines, expected);
+    assert_eq!(
+        history::parse(&file[..file.len() - 3]).len(),
+        entries.len() - 1
+    );
+}

@@ -1,0 +1,135 @@
+//! The undo in an entry of `history`, which turns an edition back into the one before it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::Context;
+use bincode::BorrowDecode;
+use nsswarm_core::edition::{Edition, Sidecar, public_payloads};
+use nsswarm_core::payload::Payload;
+use nsswarm_proto::Part;
+use nsswarm_proto::snapshot::Assembly;
+
+/// One payload of the earlier edition. An undo is a list of these, in bincode.
+#[derive(BorrowDecode)]
+struct Earlier<'a> {
+    name: &'a str,
+    folds_case: bool,
+    /// By `Part::place`. `None` is a section that it did not serve.
+    parts: Vec<Option<Vec<Edit<'a>>>>,
+}
+
+/// Puts `records` in the place of the `size` bytes that begin `at` this offset among the later records.
+#[derive(BorrowDecode)]
+struct Edit<'a> {
+    at: usize,
+    size: usize,
+    records: &'a [u8],
+}
+
+/// The records of one part, as runs of bytes that lie elsewhere.
+type Runs<'a> = VecDeque<&'a [u8]>;
+
+/// A payload that is not assembled.
+#[derive(Default)]
+struct Loose<'a> {
+    folds_case: bool,
+    parts: Vec<Option<Runs<'a>>>,
+}
+
+/// Applies `undos` in turn, the newest first. Records are copied only once, at the end.
+pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Edition> {
+    let name = |sidecar: Option<Sidecar>| sidecar.map_or("snapshot", Sidecar::name);
+    let mut payloads = BTreeMap::new();
+    for sidecar in public_payloads() {
+        if let Some(payload) = latest.payload(sidecar) {
+            payloads.insert(name(sidecar), Loose::of(payload));
+        }
+    }
+    for undo in undos {
+        let (undo, _): (Vec<Earlier>, _) =
+            bincode::borrow_decode_from_slice(undo, bincode::config::standard())?;
+        let mut later = std::mem::take(&mut payloads);
+        for earlier in undo {
+            let loose = later.remove(earlier.name).unwrap_or_default();
+            payloads.insert(earlier.name, loose.undone(&earlier));
+        }
+    }
+    let mut assembled = Vec::new();
+    for sidecar in public_payloads() {
+        if let Some(loose) = payloads.get(name(sidecar)) {
+            assembled.push((sidecar, loose.assemble()?));
+        }
+    }
+    Edition::of_payloads(assembled).context("it has no snapshot")
+}
+
+impl<'a> Loose<'a> {
+    fn of(payload: &'a Payload) -> Self {
+        let parts = Part::all().map(|part| Some(Runs::from([payload.part(part)?])));
+        Self {
+            folds_case: payload.snapshot().folds_case(),
+            parts: parts.collect(),
+        }
+    }
+
+    fn undone(self, earlier: &Earlier<'a>) -> Self {
+        let mut later_parts = self.parts.into_iter();
+        let mut parts = Vec::new();
+        for edits in &earlier.parts {
+            let later = later_parts.next().flatten().unwrap_or_default();
+            parts.push(edits.as_ref().map(|edits| edited(later, edits)));
+        }
+        Self {
+            folds_case: earlier.folds_case,
+            parts,
+        }
+    }
+
+    fn assemble(&self) -> anyhow::Result<Arc<Payload>> {
+        let mut assembly = Assembly::new(self.folds_case);
+        for (part, runs) in Part::all().zip(&self.parts) {
+            let Some(runs) = runs else { continue };
+            assembly.append(part, &[]);
+            for run in runs {
+                assembly.append(part, run);
+            }
+        }
+        let payload = Payload::assemble(&assembly, Vec::with_capacity).ok();
+        Ok(Arc::new(
+            payload.context("its records do not fit together")?,
+        ))
+    }
+}
+
+fn edited<'a>(mut later: Runs<'a>, edits: &[Edit<'a>]) -> Runs<'a> {
+    if edits.is_empty() {
+        return later;
+    }
+    let mut earlier = Runs::new();
+    let mut offset = 0;
+    for edit in edits {
+        earlier.extend(take(&mut later, edit.at.saturating_sub(offset)));
+        take(&mut later, edit.size);
+        earlier.push_back(edit.records);
+        offset = edit.at.saturating_add(edit.size);
+    }
+    earlier.extend(later);
+    earlier
+}
+
+/// Takes `size` bytes off the front.
+fn take<'a>(runs: &mut Runs<'a>, mut size: usize) -> Vec<&'a [u8]> {
+    let mut taken = Vec::new();
+    while size > 0
+        && let Some(run) = runs.pop_front()
+    {
+        let (front, rest) = run.split_at(size.min(run.len()));
+        taken.push(front);
+        size -= front.len();
+        if !rest.is_empty() {
+            runs.push_front(rest);
+        }
+    }
+    taken
+}

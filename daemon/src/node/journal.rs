@@ -1,0 +1,225 @@
+//! Turns each change of the contents into a commit, and keeps its rows until the store has them.
+
+use std::sync::Arc;
+
+use nsswarm_core::clock::Moment;
+use nsswarm_core::delta::{Delta, PayloadDelta, Trail};
+use nsswarm_core::edition::{Edition, EditionId};
+use nsswarm_core::history::{Heading, HistoryEntry};
+use nsswarm_core::replica::ReplicaDelta;
+use nsswarm_core::text::printable;
+
+use super::Machine;
+use crate::store::{Commit, Contents, LogEntry, State};
+use crate::{legacy, metrics};
+
+/// While commits fail, no more than this of their rows is kept. The history then gets a gap.
+const MOST_UNSAVED_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// The latest edition and the state, as they were last recorded.
+    previous: Option<Edition>,
+    previous_state: Option<State>,
+    /// Editions that need no new entry in the history, though they are not `previous`.
+    in_history: Vec<EditionId>,
+    unsaved: Option<Unsaved>,
+    /// Why the last commit failed.
+    failure: Option<String>,
+    is_checkpoint_due: bool,
+    trail: Trail,
+    /// The edition that was last made for a pin, with the pin and the latest edition then.
+    pinned: Option<(EditionId, Edition, Edition)>,
+}
+
+/// What the store has not confirmed yet.
+#[derive(Default)]
+struct Unsaved {
+    log: Vec<Arc<LogEntry>>,
+    needs_checkpoint: bool,
+}
+
+impl Journal {
+    /// `stored` is the latest edition in the store.
+    pub fn new(stored: Option<Edition>, in_history: Vec<EditionId>) -> Self {
+        Self {
+            previous: stored,
+            in_history,
+            ..Self::default()
+        }
+    }
+
+    /// Makes the next commit write the contents whole, after these entries of the history.
+    pub fn import(&mut self, history: &[HistoryEntry], contents: &mut Contents) {
+        let unsaved = self.unsaved.get_or_insert_default();
+        unsaved.needs_checkpoint = true;
+        for entry in history {
+            contents.sequence += 1;
+            unsaved.log.push(Arc::new(LogEntry {
+                sequence: contents.sequence,
+                history: Some(entry.to_stored()),
+                replicas: None,
+            }));
+        }
+    }
+
+    /// Numbers the contents as a new commit, if they have changed. `steps` led to the latest
+    /// edition, and `replicas` is `None` if those changed too much for a row. Gives the heading of
+    /// a new edition.
+    pub fn record(
+        &mut self,
+        contents: &mut Contents,
+        steps: &[PayloadDelta],
+        replicas: Option<Vec<ReplicaDelta>>,
+        now: Moment,
+    ) -> Option<Heading> {
+        let earlier = std::mem::replace(&mut self.previous, contents.latest.clone());
+        let mut needs_checkpoint = replicas.is_none();
+        let mut history = None;
+        if let Some(latest) = &contents.latest {
+            let id = latest.id();
+            let is_new = earlier.as_ref().map(Edition::id) != Some(id.clone());
+            let is_in_history = self.in_history.contains(&id);
+            needs_checkpoint |= is_new && (earlier.is_none() || is_in_history);
+            if !is_in_history {
+                history = Some(self.entry(earlier.as_ref().filter(|_| is_new), steps, latest, now));
+            }
+            self.in_history = vec![id];
+        }
+        let replicas = replicas.filter(|deltas| !deltas.iter().all(ReplicaDelta::is_empty));
+        let has_rows = history.is_some() || replicas.is_some();
+        let is_same_state = self.previous_state.as_ref() == Some(&contents.state);
+        if is_same_state && !has_rows && !needs_checkpoint {
+            return None;
+        }
+
+        self.previous_state = Some(contents.state.clone());
+        contents.sequence += 1;
+        contents.uptime = now.uptime;
+        let unsaved = self.unsaved.get_or_insert_default();
+        unsaved.needs_checkpoint |= needs_checkpoint;
+        if has_rows {
+            let encode = |deltas| bincode::encode_to_vec(deltas, bincode::config::standard());
+            unsaved.push(LogEntry {
+                sequence: contents.sequence,
+                history: history.as_ref().map(HistoryEntry::to_stored),
+                replicas: replicas
+                    .map(|deltas| encode(deltas).expect("writing to memory cannot fail")),
+            });
+        }
+        history.map(|entry| entry.heading)
+    }
+
+    fn entry(
+        &mut self,
+        earlier: Option<&Edition>,
+        steps: &[PayloadDelta],
+        latest: &Edition,
+        now: Moment,
+    ) -> HistoryEntry {
+        let delta = earlier.map(|earlier| Delta::joined(earlier, latest, steps));
+        let delta = delta.unwrap_or_default();
+        let entry = HistoryEntry::new(earlier, &delta, latest, now);
+        self.trail.push(Arc::new(delta));
+        entry
+    }
+
+    /// Commits what the store lacks, if anything. `failure` then tells how that went.
+    pub fn commit(&mut self, machine: &mut impl Machine, contents: &Contents) {
+        let Some(unsaved) = &self.unsaved else {
+            return;
+        };
+        let _span = tracing::debug_span!("commit", sequence = contents.sequence).entered();
+        let commit = Commit {
+            contents: contents.clone(),
+            log: unsaved.log.clone(),
+            needs_checkpoint: unsaved.needs_checkpoint,
+        };
+        let committed = machine.with_store(move |store| {
+            let is_checkpoint_due = store.commit(&commit)?;
+            store.remove_files(&legacy::FILES)?;
+            Ok(is_checkpoint_due)
+        });
+        match committed {
+            Ok(is_checkpoint_due) => {
+                self.is_checkpoint_due |= is_checkpoint_due;
+                self.unsaved = None;
+                self.failure = None;
+            }
+            Err(error) => {
+                metrics::storage_error();
+                let failure = printable(format!(
+                    "{error:#}; lookups go on, but a reboot would lose the latest changes; make \
+                     the folder writable, with room"
+                ));
+                if self.failure.as_ref() != Some(&failure) {
+                    tracing::warn!("{failure}");
+                }
+                self.failure = Some(failure);
+            }
+        }
+    }
+
+    pub fn checkpoint_if_due(&mut self, machine: &mut impl Machine, contents: &Contents) {
+        if self.unsaved.is_some() || !std::mem::take(&mut self.is_checkpoint_due) {
+            return;
+        }
+        let _span = tracing::debug_span!("commit", checkpoint = contents.sequence).entered();
+        let contents = contents.clone();
+        if let Err(error) = machine.with_store(move |store| store.checkpoint(contents)) {
+            metrics::storage_error();
+            tracing::warn!("{error:#}; nothing is lost, but the store grows until there is room");
+        }
+    }
+
+    pub fn failure(&self) -> Option<&String> {
+        self.failure.as_ref()
+    }
+
+    /// The whole history, with the entries that the store does not have yet.
+    pub fn history(&self, machine: &mut impl Machine) -> anyhow::Result<Vec<HistoryEntry>> {
+        let mut entries = machine.with_store(|store| store.history())?;
+        for entry in self.unsaved.iter().flat_map(|unsaved| &unsaved.log) {
+            if let Some(stored) = &entry.history {
+                entries.push(HistoryEntry::from_stored(stored)?);
+            }
+        }
+        Ok(entries)
+    }
+
+    pub fn trail(&self) -> Trail {
+        self.trail.clone()
+    }
+
+    /// The edition to serve. Most syncs change nothing, and then a pinned one is not made again.
+    pub fn served(&mut self, contents: &Contents) -> Option<Edition> {
+        let latest = contents.latest.as_ref()?;
+        let Some(id) = &contents.state.pin else {
+            self.pinned = None;
+            return Some(latest.clone());
+        };
+        if let Some((pin, earlier, served)) = &self.pinned
+            && pin == id
+            && earlier.serves_the_same(latest)
+        {
+            return Some(Edition {
+                skipped: Arc::clone(&latest.skipped),
+                ..served.clone()
+            });
+        }
+        let served = contents.served()?;
+        self.pinned = Some((id.clone(), latest.clone(), served.clone()));
+        Some(served)
+    }
+}
+
+impl Unsaved {
+    fn push(&mut self, entry: LogEntry) {
+        let size: usize = self.log.iter().map(|entry| entry.size()).sum();
+        if size > MOST_UNSAVED_BYTES {
+            self.log.clear();
+            self.needs_checkpoint = true;
+        }
+        self.log.push(Arc::new(entry));
+    }
+}

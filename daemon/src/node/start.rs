@@ -1,0 +1,178 @@
+//! What a daemon starts from: the store, or the live files where those are later.
+
+use nsswarm_core::clock::Uptime;
+use nsswarm_core::edition::{Edition, EditionId, Sidecar};
+use nsswarm_core::history::HistoryEntry;
+use nsswarm_core::revision::LineId;
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use super::journal::Journal;
+use crate::legacy::Converted;
+use crate::store::{Contents, Opened, State};
+
+/// The state that goes with the live files. It lies beside them, so that a daemon whose store fails
+/// can be restarted without going back.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LiveNote {
+    sequence: u64,
+    uptime: Uptime,
+    pub state: State,
+    latest: Option<EditionId>,
+}
+
+/// What an earlier daemon has left under /run since the boot.
+#[derive(Clone, Default)]
+pub(crate) struct Live {
+    pub edition: Option<Edition>,
+    pub note: Option<LiveNote>,
+}
+
+pub(crate) struct Start {
+    contents: Contents,
+    /// The latest edition as the store or an earlier release recorded it.
+    recorded: Option<Edition>,
+    /// The editions that need no new entry in the history.
+    in_history: Vec<EditionId>,
+    /// The history to bring into the store, if the contents are not the store's own.
+    imported: Option<Vec<HistoryEntry>>,
+    is_copy: bool,
+}
+
+impl LiveNote {
+    pub(super) fn of(contents: &Contents) -> Self {
+        Self {
+            sequence: contents.sequence,
+            uptime: contents.uptime,
+            state: contents.state.clone(),
+            latest: contents.latest.as_ref().map(Edition::id),
+        }
+    }
+}
+
+impl Start {
+    /// `converted` is what an earlier release has left in the durable folder.
+    pub fn new(opened: Opened, converted: Option<Converted>, live: Live) -> Self {
+        let mut start = Self {
+            recorded: opened.contents.latest.clone(),
+            contents: opened.contents,
+            in_history: Vec::from_iter(opened.latest_id),
+            imported: None,
+            is_copy: opened.is_copy,
+        };
+        let stored_sequence = start.contents.sequence;
+        if let Some(converted) = converted {
+            start.take_converted(converted);
+        }
+        match live.note {
+            Some(note) if note.sequence > stored_sequence => start.take_note(note, live.edition),
+            note => start.fill_gaps(note, live.edition),
+        }
+
+        let contents = &mut start.contents;
+        if let Some(id) = contents.state.pin.take_if(|_| contents.pinned.is_none()) {
+            contents.state.loss = Some(format!("the pin of edition {id:.12} is lost"));
+        }
+        if let Some(latest) = &mut contents.latest {
+            let mut sidecars = latest.sidecars.clone();
+            sidecars.extend(opened.hashes.map(|hashes| (Sidecar::Hashes, hashes)));
+            *latest = Edition::new(latest.snapshot.clone(), sidecars);
+        }
+        start
+    }
+
+    fn take_converted(&mut self, converted: Converted) {
+        let Converted {
+            mut contents,
+            history,
+        } = converted;
+        // The store has blocks only if this node was downgraded for a while.
+        contents.state.blocks = contents.state.blocks.union(&self.contents.state.blocks);
+        contents.sequence = self.contents.sequence;
+        // Under a pin, the stored edition is the pinned one, and the history goes on past it.
+        let ids = || history.iter().map(|entry| entry.heading.id.clone());
+        let stored = contents.latest.as_ref().map(Edition::id);
+        self.in_history = Vec::from_iter(ids().next_back());
+        self.in_history
+            .extend(ids().find(|id| Some(id) == stored.as_ref()));
+        self.recorded.clone_from(&contents.latest);
+        self.contents = contents;
+        self.imported = Some(history);
+    }
+
+    /// The last daemon served commits that the store does not have.
+    fn take_note(&mut self, note: LiveNote, live: Option<Edition>) {
+        let contents = &mut self.contents;
+        if note.state.pin != contents.state.pin || contents.pinned.is_none() {
+            contents.pinned = live.clone().filter(|_| note.state.pin.is_some());
+        }
+        let has_latest = contents.latest.as_ref().map(Edition::id) == note.latest;
+        if has_latest {
+            contents.state = note.state;
+        } else if live.is_some() && note.state.pin.is_none() {
+            contents.state = note.state;
+            contents.latest = live;
+        } else {
+            // The edition that goes with the rest of the note is gone.
+            contents.state.blocks = note.state.all_blocks();
+            contents.state.pin = note.state.pin;
+            contents.state.loss = note.state.loss;
+            contents.latest = contents.latest.take().or(live);
+        }
+        contents.state.outdate_replicas();
+        contents.sequence = note.sequence;
+        contents.uptime = note.uptime;
+        self.imported.get_or_insert_default();
+    }
+
+    /// The live files stand in for an edition that the store cannot give.
+    fn fill_gaps(&mut self, note: Option<LiveNote>, live: Option<Edition>) {
+        let contents = &mut self.contents;
+        let is_of_last_commit = note.is_some_and(|note| note.sequence == contents.sequence);
+        if contents.pinned.is_none() && contents.state.pin.is_some() && is_of_last_commit {
+            contents.pinned.clone_from(&live);
+        }
+        // Live files that lag behind the store would go back behind what a head has signed.
+        let is_usable = is_of_last_commit || contents.sequence == 0;
+        if contents.latest.is_none() && is_usable {
+            contents.latest = live;
+        }
+    }
+
+    /// The store's clock, from which this daemon's goes on.
+    pub fn uptime(&self) -> Uptime {
+        self.contents.uptime
+    }
+
+    pub fn served(&self) -> Option<Edition> {
+        self.contents.served()
+    }
+
+    pub(super) fn finish(self, machine: &mut impl Machine) -> (Contents, Journal) {
+        let now = machine.now();
+        let mut contents = self.contents;
+        for (progress, _) in &mut contents.state.sources {
+            // A last full sync in the future shows that the clock was set back.
+            progress
+                .fetched
+                .take_if(|fetched| now.is_far_before(fetched.wall));
+            progress.fetched = progress.fetched.map(|moment| moment.carried_over(now));
+            progress.checked = progress.checked.map(|moment| moment.carried_over(now));
+        }
+        if let Some(bundle) = &mut contents.state.bundle {
+            bundle.checked = bundle.checked.carried_over(now);
+        }
+        // The original of a copied store may go on signing, or may have signed further.
+        if let Some(signed) = &mut contents.state.signed
+            && self.is_copy
+            && signed.revision.line != LineId::NONE
+        {
+            signed.revision = signed.revision.continued_in(machine.new_line());
+        }
+        let mut journal = Journal::new(self.recorded, self.in_history);
+        if let Some(history) = &self.imported {
+            journal.import(history, &mut contents);
+        }
+        (contents, journal)
+    }
+}

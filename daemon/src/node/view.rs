@@ -1,0 +1,138 @@
+//! The immutable views of a node that the other threads get.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use nsswarm_core::config::Config;
+use nsswarm_core::delta::Trail;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::entries::Entries;
+use nsswarm_core::guard::Hold;
+use nsswarm_core::pipeline::{Pipeline, SourceStatus};
+use nsswarm_core::report::Role;
+use nsswarm_core::revision::Revision;
+
+use super::line::Inspection;
+use super::{LiveNote, Machine, Node, OwnLine};
+use crate::store::State;
+
+/// What is to be served. The outputs get one at the start, and after every sync, command and
+/// reload, whether or not anything has changed.
+#[derive(Clone)]
+pub(crate) struct Publication {
+    pub config: Arc<Config>,
+    /// With any pin applied. `None` until the node has data.
+    pub edition: Option<Edition>,
+    pub trail: Trail,
+    pub note: LiveNote,
+    /// The revision under which a head is to sign it. `None` if it must sign nothing.
+    pub revision: Option<Revision>,
+}
+
+impl Publication {
+    pub fn state(&self) -> &State {
+        &self.note.state
+    }
+}
+
+/// What lookups and logins see.
+#[derive(Clone, Default)]
+pub(crate) struct Served {
+    pub edition: Option<Edition>,
+    /// When that edition was last known to be current.
+    pub checked: Option<SystemTime>,
+    /// False while there is no room for the edition that was published last.
+    pub is_latest: bool,
+    /// Why the last publication is not wholly in force.
+    pub failure: Option<String>,
+    /// Trouble that does not touch the answers.
+    pub warning: Option<String>,
+    /// Why no user at all may log in, if none may.
+    pub lockout: Option<String>,
+}
+
+/// What the engine needs to send the next request, and to report.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub state: State,
+    pub latest: Option<Edition>,
+    /// The entries behind the latest edition, if this node has them.
+    pub entries: Option<Entries>,
+    /// On a bundle node, only `can_update` is set.
+    pub source: SourceStatus,
+    pub served: Served,
+    /// Why the node may have lost a block or a pin, or cannot sign.
+    pub problem: Option<String>,
+    pub store_failure: Option<String>,
+    pub warnings: Vec<String>,
+    /// On a head that has yet to find its folder in order, what to compare that with.
+    pub to_inspect: Option<OwnLine>,
+}
+
+impl View {
+    pub fn hold(&self) -> Option<&Hold> {
+        self.state.sources.first()?.1.hold.as_ref()
+    }
+}
+
+impl<M: Machine> Node<M> {
+    pub fn view(&self) -> View {
+        let state = &self.contents.state;
+        let source = match &self.pipeline {
+            Some(pipeline) => pipeline.statuses().remove(0),
+            None => SourceStatus {
+                can_update: self.contents.latest.is_some() && self.config.role() == Role::Node,
+                refusal: state
+                    .sources
+                    .iter()
+                    .find_map(|(_, guard)| Some(guard.hold.clone()?.cause)),
+                ..SourceStatus::default()
+            },
+        };
+        let is_in_order = matches!(self.inspection, Inspection::Passed(_)) && state.loss.is_none();
+        let must_inspect = self.config.role() == Role::Head && !is_in_order;
+        View {
+            state: state.clone(),
+            latest: self.contents.latest.clone(),
+            entries: self.pipeline.as_ref().and_then(Pipeline::entries),
+            served: self.served.clone(),
+            problem: self.withholding().or_else(|| self.loss()),
+            store_failure: self.journal.failure().cloned(),
+            warnings: self.warnings(&source),
+            to_inspect: must_inspect.then(|| self.own_line()),
+            source,
+        }
+    }
+
+    fn loss(&self) -> Option<String> {
+        let cause = self.contents.state.loss.as_ref()?;
+        let effect = match self.config.role() {
+            Role::Head => "this head may have lost a block or a pin, and signs nothing",
+            Role::Node | Role::Direct => "this node may have lost a block or a pin",
+        };
+        Some(format!(
+            "{effect}: {cause}. Give them again, if there were any, and then run \
+             `nsswarm refresh --force`"
+        ))
+    }
+
+    /// What an admin should know of the source, or of the bundle being served.
+    fn warnings(&self, source: &SourceStatus) -> Vec<String> {
+        let mut warnings = source.stored.progress.warnings.clone();
+        if let Some(bundle) = &self.contents.state.bundle
+            && let signed = bundle.info.revision.checked.wall
+            && self.machine.now().is_far_before(signed)
+        {
+            warnings.push(format!(
+                "the bundle is signed with a time in the future, {}, so the head's clock or this \
+                 node's is wrong; set it right",
+                humantime::format_rfc3339_seconds(signed)
+            ));
+        }
+        for sidecar in &self.following.lacking {
+            let name = sidecar.name();
+            warnings.push(format!("the head publishes no {name}; turn them on there"));
+        }
+        warnings
+    }
+}

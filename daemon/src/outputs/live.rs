@@ -1,0 +1,138 @@
+//! The files under /run that the modules and the commands read: the snapshot, and the sidecars that are not secret.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nsswarm_core::config::{Config, Refresh};
+use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
+use nsswarm_core::paths;
+use nsswarm_core::payload::Payload;
+use nsswarm_host::atomic::{self, TempFile};
+use nsswarm_host::files;
+use nsswarm_proto::snapshot::Settings;
+
+use super::retired;
+use crate::node::{Live, LiveNote};
+
+/// What the module needs of the configuration. `None` with `mapped = false`.
+pub fn settings(config: &Config) -> Option<Settings> {
+    config
+        .serve
+        .mapped
+        .then(|| module_settings(&config.refresh))
+}
+
+pub fn module_settings(refresh: &Refresh) -> Settings {
+    Settings {
+        on_miss: refresh.on_miss,
+        miss_timeout_ms: refresh.miss_timeout.as_millis() as u32,
+    }
+}
+
+fn note_path() -> PathBuf {
+    paths::live_folder().join("state")
+}
+
+/// What an earlier daemon has left since the boot.
+pub fn read() -> Live {
+    Live {
+        edition: read_edition(),
+        note: read_note(),
+    }
+}
+
+pub fn read_note() -> Option<LiveNote> {
+    let (file, _) = files::open_trusted(&note_path()).ok()??;
+    serde_json::from_reader(io::BufReader::new(file)).ok()
+}
+
+/// The edition in the live files, which outlast the daemon. A damaged snapshot is withdrawn.
+fn read_edition() -> Option<Edition> {
+    let snapshot = files::read(paths::live_snapshot()).unwrap_or_else(|error| {
+        tracing::warn!("{error:#}; it is withdrawn");
+        let _ = withdraw();
+        None
+    })?;
+    let mut found = Sidecars::new();
+    for sidecar in Sidecar::PUBLIC {
+        match files::read(&paths::live_sidecar(sidecar)) {
+            Ok(payload) => found.extend(payload.map(|payload| (sidecar, Arc::new(payload)))),
+            Err(error) => tracing::warn!("{error:#}; it will be fetched again"),
+        }
+    }
+    Some(Edition::new(Arc::new(snapshot), found))
+}
+
+/// The note matters only while the store fails, and that is reported already. So an error is not.
+pub(super) fn write_note(note: &LiveNote) {
+    let path = note_path();
+    let text = serde_json::to_vec(note).expect("the note is plain data");
+    if std::fs::read(&path).is_ok_and(|written| written == text) {
+        return;
+    }
+    let written = TempFile::write(&path, atomic::PRIVATE, &[&text]);
+    if let Err(error) = written.and_then(TempFile::owned).and_then(TempFile::commit) {
+        tracing::debug!("{}", blame(&path, &error));
+    }
+}
+
+pub(super) fn blame(path: &Path, error: &io::Error) -> String {
+    let path = path.display();
+    format!("cannot write {path}: {error}; make room there, or mend its permissions")
+}
+
+/// Makes the live files those of this edition, unless they already are. Readers move to them on their next call.
+/// With no `settings`, the snapshot is withdrawn, which sends readers to the socket.
+pub fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
+    // All are written before any is put in place, so that a full folder leaves the old edition whole.
+    let mut temp_files = Vec::new();
+    for sidecar in Sidecar::PUBLIC {
+        let path = paths::live_sidecar(sidecar);
+        let temp_file = match edition.sidecar(sidecar) {
+            Some(payload) => prepare(&path, payload, Settings::default()),
+            None => files::remove(&path).map(|_| None),
+        };
+        temp_files.extend(temp_file.map_err(|error| blame(&path, &error))?);
+    }
+    let written = match settings {
+        Some(settings) => replace_snapshot(&edition.snapshot, settings),
+        None => withdraw(),
+    };
+    written.map_err(|error| blame(paths::live_snapshot(), &error))?;
+    for temp_file in temp_files {
+        temp_file
+            .commit()
+            .map_err(|error| blame(paths::live_folder(), &error))?;
+    }
+    Ok(())
+}
+
+fn replace_snapshot(snapshot: &Payload, settings: Settings) -> io::Result<()> {
+    if let Some(temp_file) = prepare(paths::live_snapshot(), snapshot, settings)? {
+        retired::remember_live();
+        temp_file.commit()?;
+    }
+    retired::sweep(retired::KEEP_AT_MOST);
+    Ok(())
+}
+
+fn withdraw() -> io::Result<()> {
+    retired::remember_live();
+    files::remove(paths::live_snapshot())?;
+    retired::sweep(retired::KEEP_AT_MOST);
+    Ok(())
+}
+
+/// `None` if the file holds the payload already. Where there is no room, the retired snapshots make way.
+fn prepare(path: &Path, payload: &Payload, settings: Settings) -> io::Result<Option<TempFile>> {
+    if files::holds(path, payload, settings) {
+        return Ok(None);
+    }
+    atomic::make_folder(paths::live_folder())?;
+    if let Ok(temp_file) = files::temp_file(path, atomic::PUBLIC, payload, settings) {
+        return Ok(Some(temp_file));
+    }
+    retired::sweep(0);
+    files::temp_file(path, atomic::PUBLIC, payload, settings).map(Some)
+}

@@ -1,0 +1,76 @@
+//! Where an edition goes. The `Publisher` writes the live files and the cache, and then offers the
+//! publication to every `Output`. To add an output, implement that trait and list it in `daemon.rs`.
+
+mod access;
+pub(crate) mod automount;
+mod background;
+pub(crate) mod bundle;
+pub(crate) mod live;
+mod publisher;
+mod retired;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+pub(crate) use self::background::Background;
+pub(crate) use self::publisher::Publisher;
+use crate::node::Publication;
+
+/// Ends when an output has all that was offered so far, or with why it has not.
+pub(crate) type Acknowledgement = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
+
+pub(crate) trait Output: Send + Sync {
+    /// It is called often with nothing new, and must not wait for anything.
+    fn offer(&self, publication: &Publication);
+
+    /// What is wrong with the output, and the cure.
+    fn problem(&self) -> Option<String>;
+
+    /// Whether logins depend on it, as those of a head's nodes do on its bundle. A problem of such
+    /// an output makes the node degraded, and that of any other is a warning.
+    fn is_essential(&self) -> bool;
+
+    /// An output that is done when `offer` returns need not implement this.
+    fn acknowledged(&self) -> Acknowledgement {
+        let problem = self.problem().filter(|_| self.is_essential());
+        Box::pin(async { problem.map_or(Ok(()), Err) })
+    }
+}
+
+/// Which outputs a command must reach before it may report success.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// The essential ones.
+    Logins,
+    All,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outputs(pub Vec<Arc<dyn Output>>);
+
+impl Outputs {
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|output| output.problem())
+    }
+
+    pub fn essential_problem(&self) -> Option<String> {
+        let mut essential = self.0.iter().filter(|output| output.is_essential());
+        essential.find_map(|output| output.problem())
+    }
+
+    /// Waits for the outputs within `reach`, and gives the first error.
+    pub fn acknowledged(&self, reach: Reach) -> impl Future<Output = Result<(), String>> + use<> {
+        let outputs = self
+            .0
+            .iter()
+            .filter(|output| reach == Reach::All || output.is_essential());
+        let acknowledgements = Vec::from_iter(outputs.map(|output| output.acknowledged()));
+        async move {
+            let mut result = Ok(());
+            for acknowledgement in acknowledgements {
+                result = result.and(acknowledgement.await);
+            }
+            result
+        }
+    }
+}

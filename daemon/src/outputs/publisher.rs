@@ -1,0 +1,121 @@
+//! Puts a publication in force on this node.
+
+use std::sync::Arc;
+
+use nsswarm_core::blocks::Blocks;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::paths;
+use nsswarm_core::skipped::Skipped;
+
+use super::{Outputs, access, live};
+use crate::cache::Cache;
+use crate::node::{Publication, Served};
+
+const MOST_SKIPPED_LOGGED: usize = 50;
+
+pub(crate) struct Publisher {
+    cache: Arc<Cache>,
+    outputs: Outputs,
+    served: Served,
+    /// The blocks that go with the edition being served.
+    blocks: Blocks,
+}
+
+impl Publisher {
+    pub fn new(cache: Arc<Cache>, outputs: Outputs) -> Self {
+        Self {
+            cache,
+            outputs,
+            served: Served::default(),
+            blocks: Blocks::default(),
+        }
+    }
+
+    /// Call it after every sync, changed or not: it puts back what was removed, and reclaims
+    /// retired files. If there is no room for the edition, lookups keep the old one on every route.
+    pub fn publish(&mut self, publication: Publication) -> Served {
+        let rules = &publication.config.access;
+        let mut blocks = publication.state().all_blocks();
+        let checked = publication.state().checked().map(|moment| moment.wall);
+        if self.served.edition.is_none() {
+            self.served.checked = checked;
+        }
+        // A new block comes before its edition. A lifted one and a later deadline come after it.
+        let all_blocks = blocks.union(&self.blocks);
+        let _ = access::write(rules, &all_blocks, self.served.checked);
+
+        self.served.failure = None;
+        self.served.warning = None;
+        self.served.is_latest = true;
+        if let Some(edition) = &publication.edition {
+            self.replace_edition(edition, &publication);
+        }
+        if self.served.is_latest {
+            self.served.checked = checked;
+        } else {
+            blocks = all_blocks;
+        }
+        match (
+            access::write(rules, &blocks, self.served.checked),
+            &self.served.edition,
+        ) {
+            (Ok(own_rules), Some(edition)) => {
+                self.served.lockout = access::lockout(&edition.snapshot, &own_rules);
+            }
+            (Ok(_), None) => {}
+            (Err(cause), _) => drop(self.served.failure.get_or_insert(cause)),
+        }
+        self.blocks = blocks;
+        if self.served.is_latest {
+            live::write_note(&publication.note);
+        }
+        for output in &self.outputs.0 {
+            output.offer(&publication);
+        }
+        self.served.clone()
+    }
+
+    fn replace_edition(&mut self, edition: &Edition, publication: &Publication) {
+        let old = self.served.edition.as_ref();
+        let is_changed = old.is_some_and(|old| !old.serves_the_same(edition));
+        if let Err(cause) = live::publish(edition, live::settings(&publication.config)) {
+            // The routes would differ. With no live file at all, the socket serves alone.
+            if !paths::live_snapshot().is_file() {
+                self.served.warning = Some(cause);
+            } else if is_changed {
+                self.served.failure = Some(cause);
+                self.served.is_latest = false;
+                return;
+            } else {
+                self.served.failure = Some(cause);
+            }
+        }
+        log_skipped(old, edition);
+        if is_changed || old.is_none() {
+            let counts = &edition.counts;
+            tracing::debug!(
+                "serving {} users and {} groups",
+                counts.users(),
+                counts.groups()
+            );
+        }
+        self.cache
+            .replace(Arc::clone(&edition.snapshot), publication.trail.clone());
+        self.served.edition = Some(edition.clone());
+    }
+}
+
+fn log_skipped(old: Option<&Edition>, new: &Edition) {
+    if old.is_some_and(|old| Arc::ptr_eq(&old.skipped, &new.skipped)) {
+        return;
+    }
+    let known = old.map_or(&[][..], |old| &old.skipped);
+    let is_new = |skipped: &&Skipped| known.binary_search(skipped).is_err();
+    let mut news = new.skipped.iter().filter(is_new);
+    for Skipped { entry, reason } in news.by_ref().take(MOST_SKIPPED_LOGGED) {
+        tracing::warn!("skipped {entry}: {reason}");
+    }
+    if let more @ 1.. = news.count() {
+        tracing::warn!("skipped {more} more; `nsswarm status` lists them");
+    }
+}

@@ -1,0 +1,426 @@
+//! The site, and what each step does to it. It stands in for the engine and for the admin.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::failure::Failure;
+use nsswarm_core::history;
+use nsswarm_core::report::Role;
+use nsswarm_core::sync::SyncKind;
+use nsswarm_core::tables::{self, Rules};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+use super::Sabotage;
+use super::directory::{self, Directory, LONGEST_LAG};
+use super::disk::{Content, Disk, Room};
+use super::host::{self, Daemon, Host, Site};
+use super::oracle::{Oracle, Verdict};
+use super::step::{Event, Step, Stop, Wanted};
+use crate::bundle::Held;
+use crate::node::{AdminCommand, Live, News};
+
+/// The heads come first, then one node that asks the directory itself, and then the bundle nodes.
+pub(super) const HEADS: usize = 2;
+pub(super) const HOSTS: usize = 5;
+
+const DIRECT: &str = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n\
+                      [accounts]\nshadow = true\nssh_keys = true\n";
+const PUBLISH: &str = "[publish]\ndirectory = '/folder'\nsigning_key_file = '/key'\n";
+const FOLLOWER: &str = "[source]\nkind = 'bundle'\nurls = ['http://head/']\n\
+                        public_key_files = ['/key.pub']\n[accounts]\nssh_keys = true\n";
+
+struct Member {
+    host: Host,
+    daemon: Daemon,
+    oracle: Oracle,
+    /// How the daemon is to stop when its fuse blows.
+    stop: Stop,
+}
+
+pub(super) struct World {
+    site: Arc<Site>,
+    directory: Directory,
+    members: Vec<Member>,
+    /// A copy of each head's folder, from some time ago.
+    copies: [Disk; HEADS],
+    has_stepped_clock: bool,
+    runtime: Runtime,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Sabotage) -> Self {
+        let now = UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+        let site = Arc::new(Site {
+            now: Mutex::new(now),
+            has_positions: seed.is_multiple_of(2),
+            lines: Mutex::default(),
+        });
+        let head = format!("{DIRECT}{PUBLISH}");
+        let members = [&head, &head, DIRECT, FOLLOWER, FOLLOWER].map(|config| {
+            let host = Host::new(config);
+            if sabotage == Sabotage::UnsyncedCommits {
+                host.store.content.lock().synced_rows = Some(Default::default());
+            }
+            Member {
+                daemon: host.start(&site),
+                host,
+                oracle: Oracle::default(),
+                stop: Stop::Kill,
+            }
+        });
+        let mut world = Self {
+            directory: Directory::new(site.has_positions, now),
+            site,
+            members: members.into(),
+            copies: Default::default(),
+            has_stepped_clock: false,
+            runtime: Builder::new_current_thread().build().unwrap(),
+        };
+        (0..HEADS).for_each(|head| world.inspect(head));
+        world
+    }
+
+    pub fn take(&mut self, step: &Step) -> Verdict {
+        self.wait(Duration::from_millis(10));
+        let now = *self.site.now.lock();
+        match *step {
+            Step::Edit(edit) => self.directory.edit(edit, now),
+            Step::Replicate(edits) => self.directory.replicate(edits, now),
+            Step::CopyFolder { head } => self.copies[head] = self.members[head].host.folder.copy(),
+            Step::Wait { seconds } => self.wait(Duration::from_secs(seconds)),
+            Step::On(index, ref event) => {
+                let verdict = self.handle(index, event).and_then(|()| self.check(index));
+                return verdict.map_err(|broken| format!("on host {index}, {broken}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, time: Duration) {
+        *self.site.now.lock() += time;
+        self.directory.replicate(0, *self.site.now.lock());
+    }
+
+    fn handle(&mut self, index: usize, event: &Event) -> Verdict {
+        let member = &mut self.members[index];
+        let host = &mut member.host;
+        match *event {
+            Event::Send { wanted, server } => self.send(index, wanted, server),
+            Event::Deliver { which, is_lost } => self.deliver(index, which, is_lost),
+            Event::Sync { wanted, server } => self.sync(index, wanted, server),
+            Event::Block(user) => {
+                if member.obey(AdminCommand::Block(directory::name(user).into())) {
+                    member.oracle.blocks.insert(user);
+                }
+            }
+            Event::Unblock(user) => {
+                member.oracle.blocks.remove(&user);
+                member.obey(AdminCommand::Unblock(directory::name(user).into()));
+            }
+            Event::Pin(steps_back) => member.pin(steps_back),
+            Event::Unpin => {
+                member.oracle.pin = None;
+                member.obey(AdminCommand::Unpin);
+            }
+            Event::Reload => {
+                member.daemon.in_flight.clear();
+                member.daemon.requests.drop_pending();
+                member.daemon.node.reload(Arc::clone(&host.config));
+                self.inspect(index);
+            }
+            Event::Restart(stop) => return self.restart_unharmed(index, stop),
+            Event::RestartAfter { writes, stop } => {
+                host.fuse.set(Some(writes));
+                member.stop = stop;
+            }
+            Event::StepClock { seconds } => {
+                host.surroundings.lock().clock_error = seconds;
+                self.has_stepped_clock = true;
+            }
+            Event::StoreHas(room) => host.store.content.lock().room = room,
+            Event::RunIsFull(is_full) => host.surroundings.lock().is_run_full = is_full,
+            Event::PublishedFolderHas(room) => host.folder.content.lock().room = room,
+            Event::DamageStore(damage) => {
+                host.store.lose_power();
+                host.store.damage(damage);
+                self.excuse(index);
+                self.restart(index, Stop::PowerCut);
+            }
+            Event::DamagePublishedFolder(damage) => host.folder.damage(damage),
+            Event::BackUp => host.backup = Some(host.store.copy()),
+            Event::Rebuild { from_backup } => self.rebuild(index, from_backup),
+        }
+        self.members[index].daemon.node.tidy();
+        if self.members[index].host.fuse.has_blown() {
+            self.restart(index, self.members[index].stop);
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, index: usize, wanted: Wanted, server: usize) {
+        let daemon = &mut self.members[index].daemon;
+        let view = daemon.node.view();
+        let source = &view.source;
+        let kind = match wanted {
+            Wanted::Miss(user) => SyncKind::Lookup(AccountKey::User(directory::name(user).into())),
+            Wanted::Changes if source.can_update && !source.needs_full_sync => {
+                SyncKind::Incremental
+            }
+            Wanted::Changes | Wanted::All | Wanted::AllByForce => SyncKind::Full,
+        };
+        let is_allowed = match &kind {
+            SyncKind::Lookup(key) => {
+                source.can_update && !view.latest.as_ref().is_some_and(|it| it.snapshot.has(key))
+            }
+            SyncKind::Full | SyncKind::Incremental => !daemon.requests.is_syncing(),
+        };
+        if !is_allowed {
+            return;
+        }
+        let is_forced = matches!(wanted, Wanted::AllByForce);
+        let request = daemon
+            .requests
+            .open(kind, is_forced, Vec::new(), daemon.clock.now());
+        let config = &self.members[index].host.config;
+        let result = if config.role() == Role::Node {
+            let head = server % HEADS;
+            let folder = if server < HEADS {
+                &self.members[head].host.folder
+            } else {
+                &self.copies[head]
+            };
+            let (mirror, held) = (
+                host::mirror(folder, config),
+                Held::for_request(&request, &view),
+            );
+            let offer = self.runtime.block_on(mirror.sync(&request.kind, &held));
+            offer.map(|offer| News::Bundle(Box::new(offer)))
+        } else {
+            let cookie = &source.stored.progress.sync_cookie;
+            self.directory
+                .respond(server >= 2, &request, cookie)
+                .map(News::Entries)
+        };
+        self.members[index].daemon.in_flight.push((request, result));
+    }
+
+    fn deliver(&mut self, index: usize, which: usize, is_lost: bool) {
+        let daemon = &mut self.members[index].daemon;
+        if daemon.in_flight.is_empty() {
+            return;
+        }
+        let (request, mut result) = daemon.in_flight.remove(which % daemon.in_flight.len());
+        if is_lost {
+            result = Err(Failure::busy("the response is lost"));
+        }
+        let before = daemon.node.view();
+        let (id, is_forced) = (request.id, request.is_forced && result.is_ok());
+        let response = daemon.requests.respond(request, result);
+        daemon.node.take(vec![response]);
+        daemon.requests.close(id);
+        // An admin who forces takes what the server has, and has taken note of any loss.
+        if is_forced && before.problem.is_some() {
+            self.members[index].forget_commands();
+        }
+        // A first full sync has nothing to be ordered against.
+        let is_first = before.source.stored.replica.is_none() && index <= HEADS;
+        if is_forced || is_first {
+            self.excuse(index);
+        }
+        self.inspect(index);
+    }
+
+    fn sync(&mut self, index: usize, wanted: Wanted, server: usize) {
+        let before = self.members[index].daemon.in_flight.len();
+        self.send(index, wanted, server);
+        if self.members[index].daemon.in_flight.len() > before {
+            self.deliver(index, before, false);
+        }
+    }
+
+    /// Lets a head read its own folder, if it wants to.
+    fn inspect(&mut self, index: usize) {
+        let Member { host, daemon, .. } = &mut self.members[index];
+        if let Some(own) = daemon.node.view().to_inspect {
+            daemon
+                .node
+                .take_published(self.runtime.block_on(host.inspect_folder(&own)));
+        }
+    }
+
+    /// The edits so far may be undone on this host, and if it is a head, on its nodes.
+    fn excuse(&mut self, index: usize) {
+        for (other, member) in self.members.iter_mut().enumerate() {
+            if other == index || (index < HEADS && other > HEADS) {
+                member.oracle.excused = self.directory.latest();
+            }
+        }
+    }
+
+    /// A kill between two steps changes nothing that is served, even if the store has failed.
+    fn restart_unharmed(&mut self, index: usize, stop: Stop) -> Verdict {
+        let member = &self.members[index];
+        let before = member.daemon.node.view();
+        let is_run_full = member.host.surroundings.lock().is_run_full;
+        let is_kept = before.store_failure.is_none() || (stop == Stop::Kill && !is_run_full);
+        self.restart(index, stop);
+        let after = self.members[index].daemon.node.view();
+        let id = |edition: &Option<Edition>| edition.as_ref().map(Edition::id);
+        let is_same = id(&before.served.edition) == id(&after.served.edition)
+            && before.state.all_blocks() == after.state.all_blocks();
+        let is_settled =
+            before.served.is_latest && after.served.is_latest && before.to_inspect.is_none();
+        if is_kept && is_settled && !is_same {
+            return Err("a restart changes what is served".into());
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self, index: usize, stop: Stop) {
+        if std::mem::take(&mut self.members[index].oracle.has_unsaved_news) {
+            self.excuse(index);
+        }
+        let Member { host, daemon, .. } = &mut self.members[index];
+        host.fuse.set(None);
+        if stop == Stop::PowerCut {
+            host.store.lose_power();
+            host.folder.lose_power();
+            let mut surroundings = host.surroundings.lock();
+            surroundings.run = Live::default();
+            surroundings.is_run_full = false;
+        }
+        *daemon = host.start(&self.site);
+        self.inspect(index);
+    }
+
+    fn rebuild(&mut self, index: usize, from_backup: bool) {
+        let member = &mut self.members[index];
+        let mut content = match member.host.backup.as_ref().filter(|_| from_backup) {
+            Some(backup) => backup.content.lock().clone(),
+            None => Content::default(),
+        };
+        content.identity = member.host.store.content.lock().identity + 1;
+        *member.host.store.content.lock() = content;
+        // Only a head has a second copy of its blocks and its pin.
+        if index >= HEADS {
+            member.forget_commands();
+        }
+        self.excuse(index);
+        self.restart(index, Stop::PowerCut);
+    }
+
+    fn check(&mut self, index: usize) -> Verdict {
+        let Member {
+            host,
+            daemon,
+            oracle,
+            ..
+        } = &mut self.members[index];
+        let view = daemon.node.view();
+        let surroundings = host.surroundings.lock();
+        oracle.has_unsaved_news = view.store_failure.is_some();
+        oracle.check_accounts(&view, &self.directory)?;
+        oracle.check_pin(&view)?;
+        if view.problem.is_none() && view.served.failure.is_none() {
+            oracle.check_blocks(&surroundings.blocks, "on a node that does not say so")?;
+        }
+        if let Some(Ok(blocks)) = &surroundings.published {
+            oracle.check_blocks(blocks, "in the bundle")?;
+        }
+        // A server may lag, and only a full sync must see a deletion. But a head must have made
+        // one since its start. A pinned bundle's time is that of the head's latest edition.
+        let is_pinned = view
+            .state
+            .bundle
+            .as_ref()
+            .is_some_and(|it| it.info.pinned.is_some());
+        if let Some(checked) = view.state.checked()
+            && !self.has_stepped_clock
+            && !is_pinned
+            && (view.entries.is_some() || index > HEADS)
+        {
+            let mut listed = checked.wall - host.config.refresh.full_interval;
+            let (started, _) = daemon.clock.started;
+            if index < HEADS && checked.wall > started {
+                listed = listed.max(started);
+            }
+            Oracle::check_deletions(&view, &self.directory, listed - LONGEST_LAG)?;
+        }
+        Ok(())
+    }
+
+    /// Mends every disk and clock, lets the admin do what the nodes ask for, and checks that each
+    /// then serves a full build of the directory.
+    pub fn settle(&mut self) -> Verdict {
+        self.wait(Duration::from_hours(50));
+        let all = self.directory.read(self.directory.latest(), |_, _| true);
+        let entries = all.entries.completed(&all.hashes, None);
+        let rules = Rules::of(&self.members[0].host.config);
+        let full_build = tables::build(&entries, &rules, Vec::with_capacity)
+            .unwrap()
+            .edition;
+        for index in 0..HOSTS {
+            self.members[index].host.fuse.set(None);
+            let mending = [
+                Event::StoreHas(Room::Plenty),
+                Event::PublishedFolderHas(Room::Plenty),
+                Event::RunIsFull(false),
+                Event::StepClock { seconds: 0 },
+                Event::Reload,
+                Event::Sync {
+                    wanted: Wanted::All,
+                    server: 0,
+                },
+                Event::Unpin,
+            ];
+            for event in mending {
+                self.take(&Step::On(index, event))?;
+            }
+            let view = self.members[index].daemon.node.view();
+            if view.problem.is_some() || view.source.refusal.is_some() {
+                let wanted = Wanted::AllByForce;
+                self.take(&Step::On(index, Event::Sync { wanted, server: 0 }))?;
+            }
+            let view = self.members[index].daemon.node.view();
+            let is_equal = |served: &Edition| match index <= HEADS {
+                true => served.serves_the_same(&full_build),
+                false => served.id() == full_build.id(),
+            };
+            if !view.served.edition.as_ref().is_some_and(is_equal) || view.store_failure.is_some() {
+                return Err(format!(
+                    "host {index} does not serve and store a full build"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Member {
+    /// Whether the command would exit 0.
+    fn obey(&mut self, command: AdminCommand) -> bool {
+        let is_obeyed = self.daemon.node.obey(&command).is_ok();
+        let is_published = !matches!(self.host.surroundings.lock().published, Some(Err(_)));
+        is_obeyed && is_published && !self.host.fuse.has_blown()
+    }
+
+    fn pin(&mut self, steps_back: usize) {
+        let entries = self.host.store.store().history().unwrap();
+        let Some(newest) = entries.last() else {
+            return;
+        };
+        if let Some(entry) = history::lineage(&entries, &newest.heading.id).get(steps_back) {
+            let id = entry.heading.id.clone();
+            let is_confirmed = self.obey(AdminCommand::Pin(id.to_string()));
+            self.oracle.pin = Some(id).filter(|_| is_confirmed);
+        }
+    }
+
+    fn forget_commands(&mut self) {
+        self.oracle.blocks.clear();
+        self.oracle.pin = None;
+    }
+}

@@ -1,0 +1,194 @@
+//! The large files beside the database. Each is named `WHAT.HASH`, and never changes.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use nsswarm_core::edition::{Edition, Sidecar, public_payloads};
+use nsswarm_core::payload::Payload;
+use nsswarm_core::replica::Replica;
+use nsswarm_proto::Table;
+use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
+
+use super::root::{EditionFiles, Root};
+use crate::folder::{Durability, Folder, Pieces, one_piece};
+
+pub(super) struct Files(pub Box<dyn Folder>);
+
+fn label(sidecar: Option<Sidecar>) -> &'static str {
+    sidecar.map_or("snapshot", Sidecar::name)
+}
+
+/// What a file holds, and its hash, if it has a name of the store's.
+fn split_name(name: &str) -> Option<(&str, blake3::Hash)> {
+    let (label, hash) = name.split_once('.')?;
+    Some((label, blake3::Hash::from_hex(hash).ok()?))
+}
+
+/// The password hashes, if anybody has one.
+pub(super) fn hashes_of(edition: &Edition) -> Option<&Arc<Payload>> {
+    let hashes = edition.sidecar(Sidecar::Hashes);
+    hashes.filter(|hashes| hashes.snapshot().count(Table::Shadow) > 0)
+}
+
+impl Files {
+    /// The names of the store's files.
+    pub fn names(&self) -> BTreeSet<String> {
+        let names = self.0.list().into_iter().map(|file| file.name);
+        names.filter(|name| split_name(name).is_some()).collect()
+    }
+
+    /// Whether a store has been here, going by the files that it leaves.
+    pub fn show_earlier_life(&self) -> bool {
+        let mut names = self.0.list().into_iter().map(|file| file.name);
+        names.any(|name| split_name(&name).is_some() || name == "store.db.damaged")
+    }
+
+    /// Removes the files that `root` does not refer to.
+    pub fn remove_unused(&self, root: &Root) {
+        for name in self.names() {
+            if !root.files().any(|used| *used == name) {
+                let _ = self.0.remove(&name);
+            }
+        }
+    }
+
+    /// Writes a file unless it is there, and gives its name.
+    fn keep(&self, label: &str, hash: blake3::Hash, content: Pieces) -> anyhow::Result<String> {
+        let name = format!("{label}.{hash}");
+        if !self.names().contains(&name) {
+            let written = self.0.write(&name, content, Durability::Synced);
+            written.with_context(|| format!("cannot write to {}", self.0.path().display()))?;
+        }
+        Ok(name)
+    }
+
+    /// Reads a file, and checks it with `open`, which gives its value and its hash. A damaged file
+    /// is set aside, where an admin can still look at it.
+    fn read<T>(
+        &self,
+        name: &str,
+        open: impl FnOnce(Vec<u8>) -> Option<(T, blake3::Hash)>,
+    ) -> anyhow::Result<T> {
+        let (label, hash) = split_name(name).context("the store names an unknown file")?;
+        let cause = match self.0.read(name).map(|bytes| bytes.map(open)) {
+            Ok(Some(Some((value, found)))) if found == hash => return Ok(value),
+            Ok(Some(_)) => "it is damaged".to_owned(),
+            Ok(None) => "it is missing".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        let _ = self.0.rename(name, &format!("{label}.damaged"));
+        bail!("cannot use {}: {cause}", self.0.path().join(name).display())
+    }
+
+    pub fn read_bytes(&self, name: &str) -> anyhow::Result<Vec<u8>> {
+        self.read(name, |bytes| {
+            let hash = blake3::hash(&bytes);
+            Some((bytes, hash))
+        })
+    }
+
+    pub fn keep_edition(&self, edition: Option<&Edition>) -> anyhow::Result<EditionFiles> {
+        let mut files = EditionFiles::new();
+        for sidecar in public_payloads() {
+            if let Some(payload) = edition.and_then(|edition| edition.payload(sidecar)) {
+                let name = self.keep(label(sidecar), payload.id, one_piece(payload.bytes()))?;
+                files.insert(label(sidecar).into(), name);
+            }
+        }
+        Ok(files)
+    }
+
+    pub fn read_edition(&self, files: &EditionFiles) -> anyhow::Result<Option<Edition>> {
+        let mut payloads = Vec::new();
+        for sidecar in public_payloads() {
+            if let Some(name) = files.get(label(sidecar)) {
+                let payload = self.read(name, |bytes| {
+                    let payload = Payload::new(bytes).ok()?;
+                    let id = payload.id;
+                    Some((payload, id))
+                })?;
+                payloads.push((sidecar, Arc::new(payload)));
+            }
+        }
+        Ok(Edition::of_payloads(payloads))
+    }
+
+    pub fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {
+        let mut hasher = blake3::Hasher::new();
+        for piece in replica.to_stored() {
+            hasher.update(&piece);
+        }
+        let pieces = Box::new(replica.to_stored().map(Cow::Owned));
+        self.keep("replica", hasher.finalize(), pieces)
+    }
+
+    pub fn keep_digests(&self, digests: &[u64]) -> anyhow::Result<Option<String>> {
+        if digests.is_empty() {
+            return Ok(None);
+        }
+        let bytes = Vec::from_iter(digests.iter().flat_map(|digest| digest.to_le_bytes()));
+        let name = self.keep("refused", blake3::hash(&bytes), one_piece(&bytes))?;
+        Ok(Some(name))
+    }
+
+    pub fn read_digests(&self, name: &str) -> anyhow::Result<Vec<u64>> {
+        let bytes = self.read_bytes(name)?;
+        let digests = bytes.as_chunks().0.iter().copied();
+        Ok(digests.map(u64::from_le_bytes).collect())
+    }
+
+    /// Makes the file `hashes`, which root's lookups read, hold these password hashes. There is no
+    /// such file while nobody has one. Gives their id, if there are any.
+    ///
+    /// `stored` is the id of those that were written last.
+    pub fn keep_hashes(
+        &self,
+        edition: &Edition,
+        stored: Option<&str>,
+    ) -> anyhow::Result<Option<String>> {
+        let name = Sidecar::Hashes.name();
+        let failure = || format!("cannot write {}", self.0.path().join(name).display());
+        let exists = self.0.list().iter().any(|file| file.name == name);
+        let Some(hashes) = hashes_of(edition) else {
+            if exists {
+                self.0
+                    .remove(name)
+                    .and_then(|()| self.0.sync())
+                    .with_context(failure)?;
+            }
+            return Ok(None);
+        };
+        let id = hashes.id.to_string();
+        if !exists || stored != Some(&id) {
+            let header = Header::new(Settings::default(), hashes.bytes().len(), hashes.id.into());
+            let pieces = Box::new(
+                [header.bytes(), hashes.bytes()]
+                    .map(Cow::Borrowed)
+                    .into_iter(),
+            );
+            self.0
+                .write(name, pieces, Durability::Synced)
+                .with_context(failure)?;
+        }
+        Ok(Some(id))
+    }
+
+    /// A damaged file is set aside, since the hashes can be fetched again.
+    pub fn read_hashes(&self) -> Option<Payload> {
+        let name = Sidecar::Hashes.name();
+        let open = |mut bytes: Vec<u8>| {
+            let header = Header::read(&bytes, bytes.len()).ok()?;
+            let payload = Payload::new(bytes.split_off(HEADER_SIZE)).ok()?;
+            (payload.id == header.id()).then_some(payload)
+        };
+        let hashes = self.0.read(name).transpose()?.ok().and_then(open);
+        if hashes.is_none() {
+            let path = self.0.path().join(name);
+            tracing::warn!("{} is damaged, and will be fetched again", path.display());
+            let _ = self.0.rename(name, "hashes.damaged");
+        }
+        hashes
+    }
+}

@@ -1,0 +1,297 @@
+//! The store: all that a node keeps across a reboot, changed by one transaction at a time.
+//!
+//! A commit writes the `Root`, and adds the change as rows. Now and then a *checkpoint* writes the
+//! latest edition and the replicas whole, as files that are named by their hashes. A file is
+//! synced before the root that names it, and removed only after a root that does not.
+
+mod contents;
+pub(crate) mod database;
+mod files;
+mod open;
+mod root;
+mod sqlite;
+mod thread;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use nsswarm_core::edition::Edition;
+use nsswarm_core::history::HistoryEntry;
+use nsswarm_core::paths;
+
+pub(crate) use self::contents::{Contents, SignedState, State, StoredReplica};
+use self::database::{Database, DatabaseError, Row, Table, Write};
+use self::files::Files;
+pub(crate) use self::open::Opened;
+use self::root::{Checkpoint, Root};
+use self::sqlite::Sqlite;
+pub(crate) use self::thread::StoreThread;
+use crate::folder::{DiskFolder, Folder};
+
+/// A checkpoint is due after this many commits with rows, or this many bytes of rows. That bounds
+/// what a start must replay.
+const COMMITS_TO_A_CHECKPOINT: usize = if cfg!(test) { 8 } else { 256 };
+const BYTES_TO_A_CHECKPOINT: usize = 4 << 20;
+/// A checkpoint cuts the history down to this size.
+const HISTORY_SIZE: usize = 16 << 20;
+
+/// The rows that one commit adds.
+pub(crate) struct LogEntry {
+    pub sequence: u64,
+    /// `HistoryEntry::to_stored`, if the edition changed.
+    pub history: Option<Vec<u8>>,
+    /// A `ReplicaDelta` for each source in bincode, if an entry changed.
+    pub replicas: Option<Vec<u8>>,
+}
+
+pub(crate) struct Commit {
+    pub contents: Contents,
+    /// The rows of this commit, after those of earlier ones that failed.
+    pub log: Vec<Arc<LogEntry>>,
+    /// Whether the log does not lead to the contents, so that they must be written whole.
+    pub needs_checkpoint: bool,
+}
+
+pub(crate) struct Store {
+    database: Box<dyn Database>,
+    files: Files,
+    /// The last commit that is known to be stored whole. `None` if there is none to add to.
+    committed: Option<u64>,
+    /// The id of the password hashes in their file.
+    hashes: Option<String>,
+    /// The commits and bytes since the checkpoint, when the next one was last tried.
+    last_try: (usize, usize),
+}
+
+impl LogEntry {
+    pub fn size(&self) -> usize {
+        [&self.history, &self.replicas]
+            .into_iter()
+            .flatten()
+            .map(Vec::len)
+            .sum()
+    }
+}
+
+impl Store {
+    pub fn new(database: Box<dyn Database>, folder: Box<dyn Folder>) -> Self {
+        Self {
+            database,
+            files: Files(folder),
+            committed: None,
+            hashes: None,
+            last_try: (0, 0),
+        }
+    }
+
+    /// The store in this node's durable folder.
+    pub fn on_disk() -> Self {
+        let folder = DiskFolder::private(paths::durable_folder());
+        Self::new(Box::new(Sqlite::new(&paths::store())), Box::new(folder))
+    }
+
+    /// After `Ok`, the commit outlasts a power cut. After an error it may or may not, and it can be
+    /// tried again. True if it is time to call `checkpoint`.
+    pub fn commit(&mut self, commit: &Commit) -> anyhow::Result<bool> {
+        // Nothing else serves the hashes, so a failure below must not keep an old password alive.
+        let hashes = self.keep_hashes(commit.contents.latest.as_ref());
+        let mut written = self.write(commit);
+        if let Err(error) = &written
+            && let Some(DatabaseError::Damaged(_)) = error.downcast_ref()
+        {
+            tracing::warn!("{error:#}; it is set aside and written anew, without its history");
+            self.database
+                .set_aside()
+                .with_context(|| self.cannot("write"))?;
+            self.committed = None;
+            written = self.write(commit);
+        }
+        let checkpoint = written?;
+        hashes?;
+        let (commits, bytes) = self.last_try;
+        let is_due = checkpoint.commits >= commits + COMMITS_TO_A_CHECKPOINT
+            || checkpoint.bytes >= bytes + BYTES_TO_A_CHECKPOINT;
+        if is_due {
+            self.last_try = (checkpoint.commits, checkpoint.bytes);
+        }
+        Ok(is_due)
+    }
+
+    /// Writes the contents of the last commit whole. If that fails, nothing is lost.
+    pub fn checkpoint(&mut self, contents: Contents) -> anyhow::Result<()> {
+        let commit = Commit {
+            contents,
+            log: Vec::new(),
+            needs_checkpoint: true,
+        };
+        self.commit(&commit).map(drop)
+    }
+
+    /// Removes files that the store has taken the place of.
+    pub fn remove_files(&mut self, names: &[&str]) -> anyhow::Result<()> {
+        let folder = &self.files.0;
+        let present = folder.list();
+        for name in names {
+            if present.iter().any(|file| file.name == *name) {
+                folder
+                    .remove(name)
+                    .and_then(|()| folder.sync())
+                    .with_context(|| self.cannot("write"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The editions that are recorded, oldest first. One whose row is damaged is left out.
+    pub fn history(&mut self) -> anyhow::Result<Vec<HistoryEntry>> {
+        let rows = self.database.rows(Table::History, 0);
+        let mut entries = Vec::new();
+        for row in rows.with_context(|| self.cannot("read"))? {
+            match row.content() {
+                Ok(content) => entries.push(HistoryEntry::from_stored(content)?),
+                Err(error) => tracing::warn!("an edition of the history is left out: {error}"),
+            }
+        }
+        Ok(entries)
+    }
+
+    fn cannot(&self, verb: &str) -> String {
+        format!(
+            "cannot {verb} the store in {}",
+            self.files.0.path().display()
+        )
+    }
+
+    fn keep_hashes(&mut self, latest: Option<&Edition>) -> anyhow::Result<()> {
+        if let Some(latest) = latest {
+            // After a failure the file may have either content.
+            let stored = self.hashes.take();
+            self.hashes = self.files.keep_hashes(latest, stored.as_deref())?;
+        }
+        Ok(())
+    }
+
+    /// Writes the files that the commit needs, and then its rows. Gives the checkpoint in force.
+    fn write(&mut self, commit: &Commit) -> anyhow::Result<Checkpoint> {
+        let stored = self
+            .stored_root(commit)
+            .with_context(|| self.cannot("write"))?;
+        let (root, mut writes) = match self.prepare(commit, stored.as_ref()) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                // On a full disk, half a checkpoint must not take the room of later commits.
+                if let Some(stored) = &stored {
+                    self.files.remove_unused(stored);
+                }
+                return Err(error);
+            }
+        };
+        writes.push(Write::Put(Table::Root, root.clone().into_row()));
+        if let Err(error) = self.database.transact(writes) {
+            if let Ok(Some(stored)) = Root::read(&mut *self.database) {
+                self.files.remove_unused(&stored);
+            }
+            return Err(error).with_context(|| self.cannot("write"));
+        }
+        self.committed = Some(root.sequence);
+        if root.checkpoint.commits == 0 {
+            self.last_try = (0, 0);
+        }
+        self.files.remove_unused(&root);
+        Ok(root.checkpoint)
+    }
+
+    /// The root is read for each commit, since a failed one may have landed, and since an admin may
+    /// have removed or replaced the database.
+    fn stored_root(&mut self, commit: &Commit) -> Result<Option<Root>, DatabaseError> {
+        let root = Root::read(&mut *self.database)?;
+        if root
+            .as_ref()
+            .is_some_and(|root| root.sequence > commit.contents.sequence)
+        {
+            let cause = "it has commits that this daemon could not read at its start";
+            return Err(DatabaseError::Damaged(cause.into()));
+        }
+        Ok(root)
+    }
+
+    /// The next root and the other writes of its transaction, once its files are on the disk.
+    fn prepare(
+        &self,
+        commit: &Commit,
+        stored: Option<&Root>,
+    ) -> anyhow::Result<(Root, Vec<Write>)> {
+        let contents = &commit.contents;
+        let mut root = stored.cloned().unwrap_or_default();
+        let present = self.files.names();
+        let can_add = !commit.needs_checkpoint
+            && stored.is_some()
+            && self
+                .committed
+                .is_some_and(|committed| root.sequence >= committed)
+            && root.files().all(|name| present.contains(name));
+
+        let mut writes = Vec::new();
+        if stored.is_none() {
+            // Rows that have outlived their root would be taken for later commits.
+            writes.push(Write::Clear(Table::History));
+        }
+        for entry in commit
+            .log
+            .iter()
+            .filter(|entry| entry.sequence > root.sequence)
+        {
+            if let Some(history) = &entry.history {
+                writes.push(Write::Put(
+                    Table::History,
+                    Row::new(entry.sequence, history),
+                ));
+            }
+            if let Some(replicas) = entry.replicas.as_ref().filter(|_| can_add) {
+                writes.push(Write::Put(
+                    Table::Replicas,
+                    Row::new(entry.sequence, replicas),
+                ));
+                root.checkpoint.replica_rows += 1;
+            }
+            root.checkpoint.commits += 1;
+            root.checkpoint.bytes += entry.size();
+        }
+        if !can_add {
+            root.checkpoint = self.write_checkpoint(contents)?;
+            writes.push(Write::Clear(Table::Replicas));
+            writes.push(Write::Trim(Table::History, HISTORY_SIZE));
+        }
+        root.identity = self.database.identity();
+        root.sequence = contents.sequence;
+        root.uptime = contents.uptime;
+        root.state = contents.state.clone();
+        root.latest = contents.latest.as_ref().map(Edition::id);
+        root.pinned = self.files.keep_edition(contents.pinned.as_ref())?;
+        root.refused.clear();
+        for stored in &contents.replicas {
+            root.refused.push(self.files.keep_digests(&stored.refused)?);
+        }
+        let hashes = contents.latest.as_ref().and_then(files::hashes_of);
+        root.hashes = hashes.map(|hashes| hashes.id.to_string());
+        Ok((root, writes))
+    }
+
+    fn write_checkpoint(&self, contents: &Contents) -> anyhow::Result<Checkpoint> {
+        let mut checkpoint = Checkpoint {
+            sequence: contents.sequence,
+            edition: self.files.keep_edition(contents.latest.as_ref())?,
+            ..Checkpoint::default()
+        };
+        for stored in &contents.replicas {
+            checkpoint.replicas.push(match &stored.replica {
+                Some(replica) => Some(self.files.keep_replica(replica)?),
+                None => None,
+            });
+        }
+        Ok(checkpoint)
+    }
+}
+
+#[cfg(test)]
+mod tests;

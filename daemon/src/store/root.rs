@@ -1,0 +1,81 @@
+//! The one row from which all else in the store is found.
+
+use std::collections::BTreeMap;
+
+use nsswarm_core::clock::Uptime;
+use nsswarm_core::edition::EditionId;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use super::database::{Database, DatabaseError, Row, Table};
+
+const FORMAT: u32 = 1;
+
+/// The names of an edition's files, by what each holds.
+pub(super) type EditionFiles = BTreeMap<String, String>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Root {
+    format: u32,
+    /// `Database::identity`, as it was at the commit.
+    pub identity: String,
+    pub sequence: u64,
+    pub uptime: Uptime,
+    pub state: State,
+    pub checkpoint: Checkpoint,
+    /// The edition that the checkpoint and the history since then must give.
+    pub latest: Option<EditionId>,
+    pub pinned: EditionFiles,
+    /// By source, the file of the digests that its guard refused.
+    pub refused: Vec<Option<String>>,
+    /// The id of the password hashes that go with the replicas.
+    pub hashes: Option<String>,
+}
+
+/// The latest edition and the replicas as of one commit, in files. Later commits add rows.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Checkpoint {
+    pub sequence: u64,
+    pub edition: EditionFiles,
+    /// By source.
+    pub replicas: Vec<Option<String>>,
+    /// How many rows of `Table::Replicas` follow it. This shows if one is missing.
+    pub replica_rows: usize,
+    /// How many commits with rows follow it, and how large those are.
+    pub commits: usize,
+    pub bytes: usize,
+}
+
+impl Root {
+    /// `None` if the database is empty.
+    pub fn read(database: &mut dyn Database) -> Result<Option<Self>, DatabaseError> {
+        let Some(row) = database.rows(Table::Root, 0)?.pop() else {
+            return Ok(None);
+        };
+        let root: Self = serde_json::from_slice(row.content()?)
+            .map_err(|error| DatabaseError::Damaged(error.to_string()))?;
+        if root.format != FORMAT {
+            let cause = format!("it has format {}, of a later release", root.format);
+            return Err(DatabaseError::Damaged(cause));
+        }
+        Ok(Some(root))
+    }
+
+    pub fn into_row(mut self) -> Row {
+        self.format = FORMAT;
+        Row::new(
+            0,
+            &serde_json::to_vec(&self).expect("the root is plain data"),
+        )
+    }
+
+    /// The name of every file that it refers to.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        let lists = [&self.checkpoint.replicas, &self.refused];
+        let editions = [&self.checkpoint.edition, &self.pinned];
+        let payloads = editions.into_iter().flat_map(BTreeMap::values);
+        payloads.chain(lists.into_iter().flatten().flatten())
+    }
+}
