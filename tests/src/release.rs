@@ -19,6 +19,7 @@ pub struct Release(pub &'static str);
 
 pub const V0_1: Release = Release("0.1.0");
 pub const V0_2: Release = Release("0.2.0");
+pub const V0_3: Release = Release("0.3.0");
 
 impl Release {
     /// Whether it had verdicts at login, SSH keys, automount maps, blocks, pins and a history.

@@ -3,13 +3,30 @@
 //! `tests/fixtures` holds what the releases wrote and answered.
 
 use nsswarm_lab::release::replay::{self, assert_as_recorded, assert_none_lost};
-use nsswarm_lab::release::{Release, V0_1, V0_2};
+use nsswarm_lab::release::{Release, V0_1, V0_2, V0_3};
 use nsswarm_lab::rootless;
 
 #[track_caller]
 fn assert_opens_whole(release: Release, sample: &str) {
     let outputs = replay::stored(release, &rootless::host(), sample);
     assert_as_recorded(release, outputs);
+}
+
+#[test]
+fn each_store_of_0_3_opens_whole() {
+    for sample in ["direct", "head", "held", "node"] {
+        assert_opens_whole(V0_3, sample);
+    }
+}
+
+#[test]
+fn a_seed_of_0_3_answers_at_the_first_boot() {
+    assert_as_recorded(V0_3, replay::seed(V0_3, &rootless::host()));
+}
+
+#[test]
+fn a_node_follows_a_head_of_0_3_through_a_block_an_unblock_and_a_pin() {
+    assert_as_recorded(V0_3, replay::published(V0_3, &rootless::host()));
 }
 
 #[test]

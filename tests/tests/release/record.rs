@@ -6,7 +6,7 @@ mod interface;
 use std::env;
 
 use nsswarm_lab::daemon::DURABLE;
-use nsswarm_lab::release::{self, PUBLISHED, Release, V0_1, V0_2, replay};
+use nsswarm_lab::release::{self, PUBLISHED, Release, V0_1, V0_2, V0_3, replay};
 use nsswarm_lab::{CommandExt, Daemon, Host, command, sandbox, sh, slapd, write};
 
 const TRUST: &str = "public_key_files = [\"/srv/keys/fleet.key.pub\"]\n";
@@ -21,7 +21,7 @@ fn main() {
     let [version, part] = arguments.as_slice() else {
         panic!("usage: record-release VERSION samples|answers");
     };
-    let release = [V0_1, V0_2]
+    let release = [V0_1, V0_2, V0_3]
         .into_iter()
         .find(|release| release.0 == version)
         .expect("a version that tests/src/release.rs names");
