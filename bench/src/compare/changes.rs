@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use anyhow::{Context, Result, bail, ensure};
 use nsswarm_lab::daemon::SNAPSHOT;
 use nsswarm_lab::{Daemon, Site, Slapd, User, groups_of, ldif, nsswitch, sh};
 
@@ -13,7 +12,6 @@ use super::report::{Measure, Report};
 use super::stage::{self, config};
 use crate::output::Progress;
 
-const DURABLE: &str = "/var/lib/nsswarm";
 const GROUPS_OF_A_NEWCOMER: usize = 3;
 const ROUNDS: usize = 3;
 /// So many users are made in a round, one after another.
@@ -54,7 +52,6 @@ impl Changes<'_> {
                 failed += u32::from(!is_found);
                 last = Some(user);
             }
-            // A deletion is saved at once, so each round pays for one whole rewriting of the durable folder.
             let user = last.context("a round makes a user")?;
             self.slapd.delete([user.dn()]);
             daemon.nsswarm(&["refresh", "--user", &user.name]);
@@ -88,11 +85,7 @@ impl Changes<'_> {
         let count = (self.site.users.len() as u32 / 25).max(SCRIPTS);
         self.progress.stage("a burst of new users", count as usize);
         let mut daemon = self.start(Variant::Usual);
-        let watch = Inotify::init(InitFlags::IN_NONBLOCK)?;
-        watch.add_watch(
-            DURABLE,
-            AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_MOVED_FROM,
-        )?;
+        let stored_before = mib_stored(&daemon)?;
         let began = Instant::now();
         let script = |first: u32| -> Result<u32> {
             let mut failed = 0;
@@ -115,12 +108,9 @@ impl Changes<'_> {
         });
         report.record(Measure::BurstTime, began.elapsed().as_secs_f64() * 1e3);
         report.record(Measure::BurstFailures, failures?.iter().sum::<u32>().into());
-        // What was put off is written as the daemon stops, and counts too.
+        let stored = mib_stored(&daemon)? - stored_before;
+        report.record(Measure::BurstDurableBytes, stored / f64::from(count));
         daemon.terminate();
-        report.record(
-            Measure::BurstDurableBytes,
-            mib_renamed_into_place(&watch) / f64::from(count),
-        );
         Ok(())
     }
 
@@ -192,15 +182,16 @@ fn snapshot_write_ms() -> Result<f64> {
     Ok((began.elapsed() / TIMES).as_secs_f64() * 1e3)
 }
 
-/// The daemon writes each durable file whole and renames it. Each rename counts as the file's last size, which is its
-/// largest. The events for the drafts' names lie between those for the files, so that the kernel merges none.
-fn mib_renamed_into_place(watch: &Inotify) -> f64 {
-    let mut bytes = 0;
-    while let Ok(events) = watch.read_events() {
-        for name in events.into_iter().filter_map(|event| event.name) {
-            bytes +=
-                fs::metadata(std::path::Path::new(DURABLE).join(name)).map_or(0, |file| file.len());
+/// What the thread that owns the store has written so far, with SQLite's journal.
+fn mib_stored(daemon: &Daemon) -> Result<f64> {
+    for thread in fs::read_dir(format!("/proc/{}/task", daemon.pid()))? {
+        let thread = thread?.path();
+        if fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "store\n") {
+            let counts = fs::read_to_string(thread.join("io"))?;
+            let written = counts.lines().find_map(|line| line.strip_prefix("wchar: "));
+            let bytes: f64 = written.context("the kernel counts no writes")?.parse()?;
+            return Ok(bytes / f64::from(1 << 20));
         }
     }
-    bytes as f64 / f64::from(1 << 20)
+    bail!("the daemon has no thread named store")
 }
