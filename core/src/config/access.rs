@@ -86,10 +86,12 @@ impl Access {
     }
 
     /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age
-    /// is too old.
+    /// is too old. It is a whole second, as the PAM module reads it.
     pub fn logins_end(&self, checked: Option<SystemTime>) -> Option<SystemTime> {
         let max_age = self.max_age?;
-        Some(checked.map_or(UNIX_EPOCH, |checked| checked + max_age))
+        let end = checked.map_or(UNIX_EPOCH, |checked| checked + max_age);
+        let seconds = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        Some(UNIX_EPOCH + Duration::from_secs(seconds))
     }
 
     /// Writes the lists and the filter as the records of `Section::Access`. Their order here makes

@@ -44,7 +44,7 @@ impl Store {
                 opened.contents.latest = latest;
                 self.committed = Some(root.sequence);
             }
-            Err(error) => tracing::warn!("{error:#}; the accounts will be fetched again"),
+            Err(error) => tracing::warn!("{error:#}; the accounts will be built or fetched again"),
         }
         match self.files.read_edition(&root.pinned) {
             Ok(pinned) => opened.contents.pinned = pinned,

@@ -57,7 +57,7 @@ fn damaged_snapshot_is_never_served_but_set_aside_and_fetched_again() {
         let site = Site::generate(200);
         let mut slapd = Slapd::start(&site.ldif());
         let mut daemon = serve(&slapd.source());
-        let path = format!("{DURABLE}/snapshot");
+        let path = sh(&format!("ls {DURABLE}/snapshot.*"));
         let whole = fs::read(&path).unwrap();
         let mut flipped = whole.clone();
         flipped[whole
@@ -79,7 +79,7 @@ fn damaged_snapshot_is_never_served_but_set_aside_and_fetched_again() {
             let mut files = fs::read_dir(DURABLE)
                 .unwrap()
                 .flatten()
-                .filter(|file| file.file_name() != "snapshot");
+                .filter(|file| file.path() != *path);
             assert!(
                 files.any(|file| fs::read(file.path()).is_ok_and(|bytes| bytes == damaged)),
                 "it is kept"
@@ -93,27 +93,25 @@ fn damaged_snapshot_is_never_served_but_set_aside_and_fetched_again() {
 }
 
 #[test]
-fn damage_to_the_other_durable_files_costs_no_answer() {
+fn damage_to_the_stored_replica_costs_no_answer() {
     sandbox::test(|| {
         let mut site = Site::generate(200);
         let mut daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
-        for file in ["entries", "state.json"] {
-            daemon.power_off();
-            sh(&format!("rm -r {ACCOUNTS}"));
-            write(format!("{DURABLE}/{file}"), "garbage");
-            daemon.restart();
-            assert_serves(&site);
+        daemon.power_off();
+        sh(&format!("rm -r {ACCOUNTS}"));
+        write(sh(&format!("ls {DURABLE}/replica.*")), "garbage");
+        daemon.restart();
+        assert_serves(&site);
 
-            site.users[0].gecos = file.into();
-            site.write_files(ACCOUNTS);
-            daemon.refresh();
-            assert_serves(&site);
-        }
+        site.users[0].gecos = "changed".into();
+        site.write_files(ACCOUNTS);
+        daemon.refresh();
+        assert_serves(&site);
     });
 }
 
 #[test]
-fn read_only_or_full_state_folder_costs_a_warning_and_not_service() {
+fn read_only_or_full_durable_folder_costs_health_and_not_service() {
     sandbox::test(|| {
         own_file_system(DURABLE);
         let mut site = Site::generate(1000);
@@ -129,6 +127,7 @@ fn read_only_or_full_state_folder_costs_a_warning_and_not_service() {
             daemon.refresh();
             assert_serves(&site);
             until("the warning", || daemon.log().contains(warning));
+            assert_eq!(daemon.health(), 1);
         }
         daemon.power_off();
         sh(&format!("rm -r {ACCOUNTS}"));

@@ -146,7 +146,7 @@ fn the_age_grows_while_full_fetches_fail_and_checks_succeed() {
 }
 
 #[test]
-fn any_durable_file_that_is_lost_is_fetched_again_at_once() {
+fn what_only_a_lost_durable_file_held_is_fetched_again_at_once() {
     sandbox::test(|| {
         let site = Site::generate(20);
         let source = site.write_files(ACCOUNTS);
@@ -158,15 +158,15 @@ fn any_durable_file_that_is_lost_is_fetched_again_at_once() {
         let_pass(2.1);
         let mut daemon = Daemon::start(&(source + MANUAL + SHADOW));
         Host::local().nsswitch_lines(&[("shadow", "warm")]);
-        for name in ["hashes", "entries", "state.json", "snapshot"] {
+        for name in ["hashes", "replica.*", "store.db"] {
             for is_removed in [true, false] {
-                let path = format!("/var/lib/nsswarm/{name}");
+                let path = sh(&format!("ls /var/lib/nsswarm/{name} | grep -v damaged"));
                 daemon.terminate();
                 daemon.power_off();
                 let bytes = fs::read(&path).unwrap();
                 fs::remove_file(&path).unwrap();
                 if !is_removed {
-                    command::write_private(&path, &bytes[..bytes.len() - 40]);
+                    command::write_private(&path, &bytes[..bytes.len() / 2]);
                 }
                 daemon.restart();
                 until(&format!("a full fetch, after the loss of {name}"), || {
