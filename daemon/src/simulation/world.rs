@@ -225,8 +225,10 @@ impl World {
         if is_forced && before.problem.is_some() {
             self.members[index].forget_commands();
         }
-        // A first full sync has nothing to be ordered against.
-        let is_first = before.source.stored.replica.is_none() && index <= HEADS;
+        // A first full sync has nothing to be ordered against, and leaves no tombstones. The same
+        // holds in part after a restart, for what the store had failed to take.
+        let stored = &before.source.stored;
+        let is_first = (stored.replica.is_none() || stored.progress.is_outdated) && index <= HEADS;
         if is_forced || is_first {
             self.excuse(index);
         }
