@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
 
@@ -21,7 +21,7 @@ pub struct OldFiles {
 
 /// The file of the service that nsswitch.conf asks for users, or else of the only tool that is set
 /// up.
-pub fn in_use() -> anyhow::Result<PathBuf> {
+pub fn in_use() -> Result<PathBuf> {
     let nsswitch = Nsswitch::load()?;
     let services = nsswitch.services("passwd");
     let mut named = Vec::new();
@@ -41,9 +41,8 @@ pub fn in_use() -> anyhow::Result<PathBuf> {
             unused.push(file);
         }
     }
-    let likeliest = [named, behind_compat, unused]
-        .into_iter()
-        .find(|files| !files.is_empty());
+    let by_likelihood = [named, behind_compat, unused];
+    let likeliest = by_likelihood.into_iter().find(|files| !files.is_empty());
     match likeliest.as_deref() {
         None => bail!(
             "this host has settings in none of {}; name a file with --from, or write the configuration from nsswarm.toml(5)",
@@ -70,10 +69,9 @@ fn is_set_up(tool: Tool) -> bool {
 }
 
 /// Reads `path`, and all else that the tool whose file it is would read.
-pub fn read(path: &Path) -> anyhow::Result<OldFiles> {
-    let by_name = Tool::ALL
-        .into_iter()
-        .find(|tool| Path::new(tool.usual_file()).file_name() == path.file_name());
+pub fn read(path: &Path) -> Result<OldFiles> {
+    let has_name = |tool: &Tool| Path::new(tool.usual_file()).file_name() == path.file_name();
+    let by_name = Tool::ALL.into_iter().find(has_name);
     let has_only_snippets =
         by_name == Some(Tool::Sssd) && !path.exists() && !snippet_paths(path)?.is_empty();
     let bytes = if has_only_snippets {
@@ -100,14 +98,13 @@ pub fn read(path: &Path) -> anyhow::Result<OldFiles> {
     Ok(OldFiles { tool, bytes, host })
 }
 
-fn add_what_sssd_reads(main: &Path, host: &mut Host) -> anyhow::Result<()> {
+fn add_what_sssd_reads(main: &Path, host: &mut Host) -> Result<()> {
     host.sssd_version = sssd_version();
     host.sshd_asks_sssd = crate::sshd::asks_sssd();
     host.shells = fs::read("/etc/shells").unwrap_or_default();
-    host.ldap_conf = ["/etc/ldap/ldap.conf", "/etc/openldap/ldap.conf"]
-        .into_iter()
-        .find_map(|path| fs::read(path).ok())
-        .unwrap_or_default();
+    let ldap_conf = fs::read("/etc/ldap/ldap.conf");
+    let ldap_conf = ldap_conf.or_else(|_| fs::read("/etc/openldap/ldap.conf"));
+    host.ldap_conf = ldap_conf.unwrap_or_default();
     // The owner and mode of a copy say nothing about those of the original.
     let skips_open_snippets = main == Path::new(Tool::Sssd.usual_file())
         && host.sssd_version.is_some_and(|version| version < (2, 10));
@@ -131,10 +128,8 @@ fn sssd_version() -> Option<(u32, u32)> {
         .output()
         .ok()?;
     let text = String::from_utf8(output.stdout).ok()?;
-    let mut numbers = text.trim().split('.');
-    let major = numbers.next()?.parse().ok()?;
-    let minor = numbers.next()?.parse().ok()?;
-    Some((major, minor))
+    let mut numbers = text.trim().split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 fn is_for_root_alone(path: &Path) -> bool {
@@ -143,7 +138,7 @@ fn is_for_root_alone(path: &Path) -> bool {
 }
 
 /// The files in the conf.d beside `main`, in the order in which sssd reads them.
-fn snippet_paths(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
+fn snippet_paths(main: &Path) -> Result<Vec<PathBuf>> {
     let folder = main.with_file_name("conf.d");
     let entries = match fs::read_dir(&folder) {
         Ok(entries) => entries,
@@ -162,7 +157,7 @@ fn snippet_paths(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+fn read_file(path: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
     let shown = path.display();
     let text = text::decode_names(&bytes).map_err(|fault| anyhow!("{shown}: {fault}"))?;

@@ -1,6 +1,8 @@
 //! What sssd and nslcd have in common.
 
+use anyhow::Result;
 pub(crate) use nsswarm_core::config::ldap::DISCOVERED;
+use nsswarm_source::ldap::dn;
 
 use super::options::Options;
 use super::{NewConfig, Note};
@@ -10,18 +12,10 @@ pub(crate) const NO_ALIASES: &str = "nsswarm does not dereference aliases";
 pub(crate) const FOR_THIS_HOST: &str =
     "access.filter now names this host, so run `nsswarm init` on each node and copy it to none";
 
-const DEMANDS: &[&str] = &["never", "allow", "try", "demand", "hard"];
-
-/// Sets the servers from `addresses`, which `option` gave. `domain` is where DNS lists more of
-/// them.
-pub(crate) fn servers(
-    option: &str,
-    addresses: &[String],
-    domain: Option<&str>,
-    new: &mut NewConfig,
-) {
+/// Sets the servers from `urls`, which `option` gave. `domain` is where DNS lists more of them.
+pub(crate) fn servers(option: &str, urls: &[String], domain: Option<&str>, new: &mut NewConfig) {
     let mut servers = Vec::new();
-    for address in addresses {
+    for address in urls {
         let lower = address.to_ascii_lowercase();
         if lower == DISCOVERED && domain.is_none() {
             let why = "this host's name has no DNS domain in which to find servers";
@@ -64,12 +58,8 @@ pub(crate) fn uses_tls(new: &NewConfig) -> bool {
 }
 
 /// Sets the account to bind as, from the old tool's options for its DN and its password.
-pub(crate) fn simple_bind(
-    options: &mut Options,
-    dn_option: &str,
-    password_option: &str,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+pub(crate) fn bind_as(options: &mut Options, keys: [&str; 2], new: &mut NewConfig) -> Result<()> {
+    let [dn_option, password_option] = keys;
     let Some(dn) = options.text(dn_option)? else {
         options.last(password_option);
         return Ok(());
@@ -103,14 +93,10 @@ pub(crate) fn other_mechanism(option: &str, new: &mut NewConfig) {
 
 /// `keys` are the old tool's options for how much it demands of a server, and for its own
 /// certificate and key.
-pub(crate) fn tls(
-    options: &mut Options,
-    keys: [&str; 3],
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+pub(crate) fn tls(options: &mut Options, keys: [&str; 3], new: &mut NewConfig) -> Result<()> {
     let [demand_option, certificate_option, key_option] = keys;
     // With "try" a bad certificate ends the session too.
-    if let Some("never" | "allow") = options.choice(demand_option, DEMANDS)? {
+    if let Some("never" | "allow") = options.choice(demand_option, "never allow try demand hard")? {
         new.set("source.verify_certificate", false);
         let risk = "certificates go unchecked, so anyone on the network can pose as the directory; \
             set source.ca_file and remove verify_certificate";
@@ -162,6 +148,10 @@ pub(crate) fn dn_of_domain(domain: &str) -> String {
     let labels = domain.trim_end_matches('.').split('.');
     let parts: Vec<String> = labels.map(|label| format!("dc={label}")).collect();
     parts.join(",").to_lowercase()
+}
+
+pub(crate) fn is_within(dn: &str, ancestor: &str) -> bool {
+    dn::is_under(&dn::normal(dn.as_bytes()), &dn::normal(ancestor.as_bytes()))
 }
 
 /// The `dc=` parts at the end of a DN, which as a rule are the root of its tree. A DN with none is

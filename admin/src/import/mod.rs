@@ -7,10 +7,9 @@ mod new_config;
 mod nis;
 mod nslcd;
 mod options;
-mod search_scope;
 mod sssd;
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 
@@ -51,6 +50,10 @@ pub struct Host {
 impl Host {
     fn names(&self) -> Option<HostNames> {
         self.names?()
+    }
+
+    fn dns_domain(&self) -> Option<String> {
+        self.names()?.domain().map(String::from)
     }
 
     /// Whether nsswitch.conf has autofs ask the tool for its maps.
@@ -95,12 +98,7 @@ impl Tool {
     }
 
     /// `domain` chooses among the several that an sssd.conf or a yp.conf may have.
-    pub fn import(
-        self,
-        bytes: &[u8],
-        domain: Option<&str>,
-        host: &Host,
-    ) -> anyhow::Result<NewConfig> {
+    pub fn import(self, bytes: &[u8], domain: Option<&str>, host: &Host) -> Result<NewConfig> {
         let mut new = match self {
             Self::Sssd => sssd::import(bytes, domain, host)?,
             Self::Nslcd if domain.is_some() => {
@@ -109,6 +107,10 @@ impl Tool {
             Self::Nslcd => nslcd::import(bytes, host)?,
             Self::Ypbind => nis::import(bytes, domain, host)?,
         };
+        // Beside nslcd and ypbind, autofs reads its maps itself, with settings of its own.
+        if self != Self::Sssd && host.automounts_from(self) {
+            new.automount_bases = Some(Vec::new());
+        }
         let mut others = host.nsswitch.other_databases_of(self.service());
         others.retain(|database| database != "automount");
         if !others.is_empty() {

@@ -57,12 +57,14 @@ impl Note {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct NewConfig {
     document: DocumentMut,
-    /// The search bases of the old tool's automount maps, if it serves any.
-    automount_bases: Option<Vec<String>>,
-    notes: Vec<(Note, String)>,
+    /// The search bases of the old tool's automount maps, if it serves any. An empty list stands
+    /// for the general base.
+    pub(super) automount_bases: Option<Vec<String>>,
+    /// The notes of each kind.
+    notes: [Vec<String>; Note::ALL.len()],
     pub(super) access: Rules,
     /// It goes into a file of its own, and into no note.
     pub password: Option<Vec<u8>>,
@@ -70,20 +72,14 @@ pub struct NewConfig {
 
 impl NewConfig {
     pub(super) fn empty() -> Self {
-        let mut document = DocumentMut::new();
+        let mut new = Self::default();
         for path in TABLES {
             let mut table = Table::new();
             // An implicit table is written only once it has a key.
             table.set_implicit(true);
-            *item_at(&mut document, path) = Item::Table(table);
+            *item_at(&mut new.document, path) = Item::Table(table);
         }
-        Self {
-            document,
-            automount_bases: None,
-            notes: Vec::new(),
-            access: Rules::default(),
-            password: None,
-        }
+        new
     }
 
     /// `key` is dotted, as in `source.base`.
@@ -95,6 +91,11 @@ impl NewConfig {
         if let Some(value) = value {
             self.set(key, value);
         }
+    }
+
+    /// Sets a flag that is off by default, unless it is off.
+    pub(super) fn set_flag(&mut self, key: &str, is_on: bool) {
+        self.set_some(key, is_on.then_some(true));
     }
 
     /// Sets a list, unless it is empty.
@@ -134,11 +135,6 @@ impl NewConfig {
         bases
     }
 
-    /// Notes that the old tool serves automount maps from `bases`, or else from the general base.
-    pub(super) fn offer_automount(&mut self, bases: Vec<String>) {
-        self.automount_bases = Some(bases);
-    }
-
     /// Turns the automount maps on, or says how to if the old tool serves some.
     pub fn choose_automount(&mut self, is_wanted: bool) {
         let offered = self.automount_bases.take();
@@ -154,17 +150,15 @@ impl NewConfig {
 
     /// `option` is the old tool's name for what the note is about.
     pub(super) fn note(&mut self, kind: Note, option: impl Display, text: impl Display) {
-        let note = (kind, printable(format!("{option}: {text}")));
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
+        let note = printable(format!("{option}: {text}"));
+        let notes = &mut self.notes[kind as usize];
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
 
     pub fn notes(&self, kind: Note) -> impl Iterator<Item = &str> {
-        self.notes
-            .iter()
-            .filter(move |(each, _)| *each == kind)
-            .map(|(_, text)| text.as_str())
+        self.notes[kind as usize].iter().map(String::as_str)
     }
 
     pub fn has_notes(&self, kind: Note) -> bool {

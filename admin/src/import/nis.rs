@@ -4,7 +4,7 @@ use anyhow::bail;
 use nsswarm_core::text;
 use nsswarm_source::nis::yp_conf;
 
-use super::{Host, NewConfig, Note, Tool, options};
+use super::{Host, NewConfig, Note, options};
 
 pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
     let bytes = text::decode(bytes);
@@ -19,44 +19,32 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
         }
     }
     let conf = yp_conf::parse(&text);
-    let (named, own) = (conf.domains(), host.nis_domain.as_deref());
+    let named = conf.domains();
+    let known = named.join(", ");
     let names_all =
         conf.bindings.iter().all(|binding| binding.domain.is_some()) && !named.is_empty();
-    let domain = match (wanted, own, &named[..]) {
-        (Some(wanted), ..) if names_all && !named.contains(&wanted) => {
-            bail!(
-                "it has no domain {wanted}; give --domain one of {}",
-                named.join(", ")
-            )
-        }
-        (Some(wanted), ..) => Some(wanted),
+    let may_bind = |domain| !names_all || named.contains(&domain);
+    let domain = match (wanted, host.nis_domain.as_deref(), &named[..]) {
+        (Some(wanted), ..) if may_bind(wanted) => Some(wanted),
+        (Some(wanted), ..) => bail!("it has no domain {wanted}; give --domain one of {known}"),
         // libnss_nis asks the host's domain, whatever others ypbind binds.
-        (None, Some(own), _) if named.contains(&own) || !names_all => Some(own),
+        (None, Some(own), _) if may_bind(own) => Some(own),
         (None, _, []) => None,
         (None, _, [only]) => Some(*only),
-        (None, ..) => bail!(
-            "it has several domains ({}); choose one with --domain",
-            named.join(", ")
-        ),
+        (None, ..) => bail!("it has several domains ({known}); choose one with --domain"),
     };
 
     let mut new = NewConfig::empty();
     new.set("source.kind", "nis");
     new.set_some("source.domain", domain);
     if domain.is_none() {
-        new.note(
-            Note::Missing,
-            "domain",
-            "neither the file nor this host names one; set source.domain",
-        );
+        let cure = "neither the file nor this host names one; set source.domain";
+        new.note(Note::Missing, "domain", cure);
     }
     let servers = conf.servers(domain.unwrap_or_default());
     let broadcasts = |binding: &yp_conf::Binding| {
-        binding.server.is_none()
-            && binding
-                .domain
-                .as_deref()
-                .is_none_or(|named| Some(named) == domain)
+        let bound = binding.domain.as_deref();
+        binding.server.is_none() && (bound.is_none() || bound == domain)
     };
     if servers.is_empty() {
         let cure = "nsswarm cannot broadcast, and follows ypbind while that runs; \
@@ -64,33 +52,19 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
         new.note(Note::Lost, "broadcast", cure);
     } else {
         if conf.bindings.iter().any(broadcasts) {
-            new.note(
-                Note::Lost,
-                "broadcast",
-                "nsswarm asks only the servers that are named",
-            );
+            let limit = "nsswarm asks only the servers that are named";
+            new.note(Note::Lost, "broadcast", limit);
         }
         new.set("source.servers", toml_edit::Value::from_iter(servers));
     }
     for number in &conf.unknown_lines {
-        new.note(
-            Note::Lost,
-            format!("line {number}"),
-            "it is no `domain`, `ypserver` or `broadcast` line",
-        );
+        let why = "it is no `domain`, `ypserver` or `broadcast` line";
+        new.note(Note::Lost, format!("line {number}"), why);
     }
-    if is_netid_authoritative(&host.nss_defaults) {
-        new.set("source.netid", true);
-    }
-    if host.automounts_from(Tool::Ypbind) {
-        new.offer_automount(Vec::new());
-    }
+    new.set_flag("source.netid", is_netid_authoritative(&host.nss_defaults));
     new.set("accounts.shadow", true);
-    new.note(
-        Note::Remark,
-        "shadow",
-        "it is on, so that NIS passwords still work and accounts still expire",
-    );
+    let reason = "it is on, so that NIS passwords still work and accounts still expire";
+    new.note(Note::Remark, "shadow", reason);
     new.note(Note::Stays, "changing passwords", "yppasswd needs ypbind");
     Ok(new)
 }
@@ -99,11 +73,8 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
 pub(crate) fn is_netid_authoritative(defaults: &[u8]) -> bool {
     options::lines(defaults).iter().any(|(_, line)| {
         let line = String::from_utf8_lossy(line);
-        let (key, value) = line
-            .split('#')
-            .next()
-            .and_then(|line| line.split_once('='))
-            .unwrap_or_default();
+        let setting = line.split('#').next().unwrap_or_default();
+        let (key, value) = setting.split_once('=').unwrap_or_default();
         key.trim() == "NETID_AUTHORITATIVE" && value.trim() == "TRUE"
     })
 }

@@ -1,7 +1,7 @@
 //! The options of an old tool's file. Each is taken as it is understood, so that the rest can be
 //! named.
 
-use anyhow::{anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::{NewConfig, Note};
 
@@ -22,12 +22,11 @@ impl Setting {
 
     /// Whether the value is one of the words between spaces, in any letter case.
     fn is_one_of(&self, words: &str) -> bool {
-        words
-            .split(' ')
-            .any(|word| word.as_bytes().eq_ignore_ascii_case(&self.value))
+        let is_value = |word: &str| word.as_bytes().eq_ignore_ascii_case(&self.value);
+        words.split(' ').any(is_value)
     }
 
-    pub(crate) fn text(&self) -> anyhow::Result<String> {
+    pub(crate) fn text(&self) -> Result<String> {
         match String::from_utf8(self.value.clone()) {
             Ok(text) if text.contains(|letter: char| letter.is_control() && letter != '\t') => {
                 Err(self.fault("holds a control character; remove it"))
@@ -45,67 +44,70 @@ impl Setting {
 pub(crate) struct Options(pub Vec<Setting>);
 
 impl Options {
+    pub(crate) fn add(&mut self, location: String, key: String, value: &[u8]) {
+        self.0.push(Setting {
+            location,
+            key,
+            value: value.to_vec(),
+        });
+    }
+
     /// Every setting of an option that may be repeated, less the empty ones.
     pub(crate) fn all(&mut self, key: &str) -> Vec<Setting> {
-        self.0
-            .extract_if(.., |setting| setting.key == key)
-            .filter(|setting| !setting.value.is_empty())
-            .collect()
+        let settings = self.0.extract_if(.., |setting| setting.key == key);
+        settings.filter(|each| !each.value.is_empty()).collect()
+    }
+
+    /// The words, between spaces or commas, in all settings of an option.
+    pub(crate) fn words(&mut self, key: &str) -> Result<Vec<String>> {
+        let mut words = Vec::new();
+        for setting in self.all(key) {
+            words.extend(setting.text()?.split([' ', '\t', ',']).map(String::from));
+        }
+        words.retain(|word| !word.is_empty());
+        Ok(words)
     }
 
     /// The last setting of an option. An empty one unsets it.
     pub(crate) fn last(&mut self, key: &str) -> Option<Setting> {
-        self.0
-            .extract_if(.., |setting| setting.key == key)
-            .last()
-            .filter(|setting| !setting.value.is_empty())
+        let settings = self.0.extract_if(.., |setting| setting.key == key);
+        settings.last().filter(|setting| !setting.value.is_empty())
     }
 
-    pub(crate) fn text(&mut self, key: &str) -> anyhow::Result<Option<String>> {
+    pub(crate) fn text(&mut self, key: &str) -> Result<Option<String>> {
         self.last(key).map(|setting| setting.text()).transpose()
     }
 
     /// Items between commas.
-    pub(crate) fn list(&mut self, key: &str) -> anyhow::Result<Vec<String>> {
+    pub(crate) fn list(&mut self, key: &str) -> Result<Vec<String>> {
         let text = self.text(key)?.unwrap_or_default();
-        Ok(text
-            .split(',')
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .map(String::from)
-            .collect())
+        let items = text.split(',').map(|item| item.trim().to_owned());
+        Ok(items.filter(|item| !item.is_empty()).collect())
     }
 
-    /// One of `words`, in any letter case.
-    pub(crate) fn choice(
-        &mut self,
-        key: &str,
-        words: &[&'static str],
-    ) -> anyhow::Result<Option<&'static str>> {
+    /// One of the `words` between spaces, in any letter case.
+    pub(crate) fn choice<'a>(&mut self, key: &str, words: &'a str) -> Result<Option<&'a str>> {
         let Some(setting) = self.last(key) else {
             return Ok(None);
         };
         let text = setting.text()?;
-        match words.iter().find(|word| word.eq_ignore_ascii_case(&text)) {
+        match words.split(' ').find(|it| it.eq_ignore_ascii_case(&text)) {
             Some(word) => Ok(Some(word)),
-            None => Err(setting.fault(&format!("must be one of {}", words.join(", ")))),
+            None => Err(setting.fault(&format!("must be one of {}", words.replace(' ', ", ")))),
         }
     }
 
-    pub(crate) fn flag(&mut self, key: &str) -> anyhow::Result<Option<bool>> {
-        let word = self.choice(key, &["true", "false", "yes", "no", "on", "off", "1", "0"])?;
+    pub(crate) fn flag(&mut self, key: &str) -> Result<Option<bool>> {
+        let word = self.choice(key, "true false yes no on off 1 0")?;
         Ok(word.map(|word| matches!(word, "true" | "yes" | "on" | "1")))
     }
 
-    pub(crate) fn number(&mut self, key: &str) -> anyhow::Result<Option<u32>> {
+    pub(crate) fn number(&mut self, key: &str) -> Result<Option<u32>> {
         let Some(setting) = self.last(key) else {
             return Ok(None);
         };
-        setting
-            .text()?
-            .parse()
-            .map(Some)
-            .map_err(|_| setting.fault("must be a whole number from 0 to 4294967295"))
+        let fault = |_| setting.fault("must be a whole number from 0 to 4294967295");
+        setting.text()?.parse().map(Some).map_err(fault)
     }
 
     /// Whether the option is set to `word`. It is left for whoever takes it.
@@ -192,22 +194,16 @@ pub(crate) fn lines(bytes: &[u8]) -> Vec<(String, Vec<u8>)> {
 
 /// The first word, and the rest.
 pub(crate) fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
-    let (word, rest) = line.split_at(
-        line.iter()
-            .position(u8::is_ascii_whitespace)
-            .unwrap_or(line.len()),
-    );
+    let end = line.iter().position(u8::is_ascii_whitespace);
+    let (word, rest) = line.split_at(end.unwrap_or(line.len()));
     (word, rest.trim_ascii())
 }
 
 /// An option's name in lower case. Anything else is refused unquoted: it may be a password that
 /// lost its key.
-pub(crate) fn name(location: &str, word: &[u8]) -> anyhow::Result<String> {
-    if word.is_empty()
-        || !word
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
-    {
+pub(crate) fn name(location: &str, word: &[u8]) -> Result<String> {
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    if word.is_empty() || !word.iter().all(is_allowed) {
         bail!("{location} does not begin with the name of an option; mend it or make it a comment");
     }
     Ok(String::from_utf8_lossy(word).to_ascii_lowercase())

@@ -53,10 +53,10 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         None => files::in_use()?,
     };
     let old = files::read(&from)?;
-    let mut new = old
+    let imported = old
         .tool
-        .import(&old.bytes, args.domain.as_deref(), &old.host)
-        .with_context(|| from.display().to_string())?;
+        .import(&old.bytes, args.domain.as_deref(), &old.host);
+    let mut new = imported.with_context(|| from.display().to_string())?;
     new.choose_automount(args.automount);
 
     let config_path = path::absolute(config_path).context("cannot use the path in --config")?;
@@ -79,49 +79,35 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
             ownership: Ownership::PUBLIC,
         });
     }
-    let existing = new_files
-        .iter()
-        .rfind(|file| file.path.symlink_metadata().is_ok());
-    if let Some(file) = existing
-        && !args.force
+    let exists = |file: &&NewFile| file.path.symlink_metadata().is_ok();
+    if !args.force
+        && let Some(file) = new_files.iter().rfind(exists)
     {
-        bail!(
-            "{} exists; give --force to replace it, or --dry-run to compare",
-            file.path.display()
-        );
+        let path = file.path.display();
+        bail!("{path} exists; give --force to replace it, or --dry-run to compare");
     }
     for file in &new_files {
         write(file).with_context(|| format!("cannot write {}", file.path.display()))?;
     }
+    let (from, config_path) = (from.display(), config_path.display());
     for file in new_files.iter().rev() {
-        say!("Wrote {} from {}.", file.path.display(), from.display());
+        say!("Wrote {} from {from}.", file.path.display());
     }
     if new_files.is_empty() {
-        say!(
-            "{NOTHING_TO_CHANGE}: {} already matches {}.",
-            config_path.display(),
-            from.display()
-        );
+        say!("{NOTHING_TO_CHANGE}: {config_path} already matches {from}.");
     }
-    print_notes(&new)?;
-    check(&new, &config_path.display().to_string())?;
+    for kind in Note::ALL.into_iter().filter(|&kind| new.has_notes(kind)) {
+        say!("\n{}", kind.heading());
+        for note in new.notes(kind) {
+            say!("  {note}");
+        }
+    }
+    check(&new, &config_path.to_string())?;
     say!(
         "\nNext: `systemctl start nsswarm`, `nsswarm wait`, `nsswarm verify --against {}`, `nsswarm enable`.",
         old.tool.service()
     );
     Ok(ExitCode::SUCCESS)
-}
-
-fn print_notes(new: &NewConfig) -> anyhow::Result<()> {
-    for kind in Note::ALL {
-        if new.has_notes(kind) {
-            say!("\n{}", kind.heading());
-        }
-        for note in new.notes(kind) {
-            say!("  {note}");
-        }
-    }
-    Ok(())
 }
 
 /// Fails if the configuration, which `subject` names, must not be used as it is.
@@ -161,24 +147,15 @@ fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewF
     if !force && fs::read(&path).is_ok_and(|present| present == content) {
         return None;
     }
+    let (mode, owner) = match Group::from_name(account::NAME) {
+        Ok(Some(group)) if geteuid().is_root() => (0o640, Some((0, group.gid.as_raw()))),
+        _ => (0o600, None),
+    };
     Some(NewFile {
         path,
         content,
-        ownership: secret_ownership(),
+        ownership: Ownership { mode, owner },
     })
-}
-
-fn secret_ownership() -> Ownership {
-    match Group::from_name(account::NAME) {
-        Ok(Some(group)) if geteuid().is_root() => Ownership {
-            mode: 0o640,
-            owner: Some((0, group.gid.as_raw())),
-        },
-        _ => Ownership {
-            mode: 0o600,
-            owner: None,
-        },
-    }
 }
 
 fn write(file: &NewFile) -> std::io::Result<()> {
@@ -189,11 +166,8 @@ fn write(file: &NewFile) -> std::io::Result<()> {
     if let Ok(old) = fs::read(path)
         && old != file.content
     {
-        replace(
-            &path.with_added_extension("old"),
-            &old,
-            Ownership::of(path)?,
-        )?;
+        let backup = path.with_added_extension("old");
+        replace(&backup, &old, Ownership::of(path)?)?;
     }
     replace(path, &file.content, file.ownership)
 }

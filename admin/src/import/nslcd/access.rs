@@ -6,32 +6,23 @@ use nsswarm_core::ldap_filter::{self, escape};
 
 use super::attributes::name_attribute;
 use crate::import::access::AccountFlag;
+use crate::import::ldap::{self, is_within};
 use crate::import::options::{Options, Setting};
-use crate::import::search_scope::is_within;
-use crate::import::{Host, NewConfig, Note, ldap};
+use crate::import::{Host, NewConfig, Note};
 
 const SEARCH: &str = "pam_authz_search";
+const EXPIRY: &str = "map shadow shadowexpire";
 /// Stand for the user's name and DN in an expanded search. They are escaped control characters.
 const USER: &str = r"\01";
 const USER_DN: &str = r"\02";
 
-/// `general_bases` are those that nslcd searches for `pam_authz_search`. With none, it searches the
-/// whole directory.
-pub(crate) fn import(
-    options: &mut Options,
-    general_bases: &[String],
-    host: &Host,
-    new: &mut NewConfig,
-) {
-    new.access
-        .flags
-        .push(("shadowExpire", AccountFlag::ShadowExpiry));
-    if options.differs(
-        "map shadow shadowexpire",
-        "shadowExpire ${shadowExpire:--1}",
-    ) {
-        let limit = "nsswarm reads only shadowExpire";
-        new.note(Note::Access, "map shadow shadowexpire", limit);
+/// `bases` are the general ones, which nslcd searches for `pam_authz_search`. With none, it
+/// searches the whole directory.
+pub(crate) fn import(options: &mut Options, bases: &[String], host: &Host, new: &mut NewConfig) {
+    let flags = &mut new.access.flags;
+    flags.push(("shadowExpire", AccountFlag::ShadowExpiry));
+    if options.differs(EXPIRY, "shadowExpire ${shadowExpire:--1}") {
+        new.note(Note::Access, EXPIRY, "nsswarm reads only shadowExpire");
     }
     if options.differs("base shadow", "") && !shadow_is_with_users(options, new) {
         let limit = "nsswarm reads expiry only from each user's own entry";
@@ -41,15 +32,12 @@ pub(crate) fn import(
     let mut searches = options.all(SEARCH);
     searches.extend(options.all("pam_authzsearch"));
     for setting in searches {
-        match filter_on_user(&setting, host, new) {
-            Ok(Some(filter)) => new.require_filter(SEARCH, &filter),
-            Ok(None) => {}
-            Err(why) => new.note(Note::Access, SEARCH, why),
+        if let Err(why) = carry_search(&setting, host, new) {
+            new.note(Note::Access, SEARCH, why);
         }
         let user_bases = new.list("source.users.bases");
-        let is_searched =
-            |base: &&str| general_bases.iter().any(|general| is_within(base, general));
-        if !general_bases.is_empty() && !user_bases.iter().all(is_searched) {
+        let is_searched = |base: &&str| bases.iter().any(|general| is_within(base, general));
+        if !bases.is_empty() && !user_bases.iter().all(is_searched) {
             let why = "it finds no user outside the general base, and nsswarm serves some";
             new.note(Note::Access, SEARCH, why);
         }
@@ -65,20 +53,16 @@ fn shadow_is_with_users(options: &mut Options, new: &NewConfig) -> bool {
     })
 }
 
-/// What a search demands of the user's own entry, if anything. It is an error if the search may
-/// find another entry.
-fn filter_on_user(
-    setting: &Setting,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<Option<String>> {
-    let expanded = expand(&setting.text()?, host)?;
+/// Carries over what a search demands of the user's own entry, if anything. It is an error if the
+/// search may find another entry.
+fn carry_search(setting: &Setting, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+    let (filter, names_host) = expand(&setting.text()?, host)?;
     let is_user = [
         format!("({}={USER})", name_attribute(new)),
         format!("(entryDN={USER_DN})"),
         format!("(distinguishedName={USER_DN})"),
     ];
-    let mut terms = ldap_filter::demands(&expanded.filter);
+    let mut terms = ldap_filter::demands(&filter);
     let count = terms.len();
     terms.retain(|term| !is_user.iter().any(|each| each.eq_ignore_ascii_case(term)));
     let rest = terms.concat();
@@ -87,61 +71,50 @@ fn filter_on_user(
         "it looks at other entries than the user's own; if it asks for a group, \
          name that in access.allow_groups and remove the line"
     );
-    if expanded.names_host {
+    if names_host {
         new.note(Note::Remark, SEARCH, ldap::FOR_THIS_HOST);
     }
-    Ok(if rest.is_empty() { None } else { Some(rest) })
+    if !rest.is_empty() {
+        new.require_filter(SEARCH, &rest);
+    }
+    Ok(())
 }
 
-#[derive(Default)]
-struct Expanded {
-    filter: String,
-    names_host: bool,
-}
-
-/// Replaces `$variable` and `${variable}`, and takes the letter after a backslash as it is.
-fn expand(expression: &str, host: &Host) -> anyhow::Result<Expanded> {
-    let mut expanded = Expanded::default();
+/// Replaces `$variable` and `${variable}`, and takes the letter after a backslash as it is. Also
+/// returns whether the result names this host.
+fn expand(expression: &str, host: &Host) -> anyhow::Result<(String, bool)> {
+    let mut filter = String::new();
+    let mut names_host = false;
     let mut letters = expression.chars().peekable();
     while let Some(letter) = letters.next() {
         if letter == '\\' {
-            expanded.filter.extend(letters.next());
+            filter.extend(letters.next());
             continue;
         }
         if letter != '$' {
-            expanded.filter.push(letter);
+            filter.push(letter);
             continue;
         }
         let is_braced = letters.next_if_eq(&'{').is_some();
-        let mut variable = String::new();
-        while let Some(letter) =
-            letters.next_if(|next| next.is_ascii_alphanumeric() || *next == ';')
-        {
-            variable.push(letter);
-        }
+        let is_in_name = |next: &char| next.is_ascii_alphanumeric() || *next == ';';
+        let variable: String = std::iter::from_fn(|| letters.next_if(is_in_name)).collect();
         if is_braced && letters.next() != Some('}') {
             bail!("nsswarm has no equivalent of its expression on ${variable}");
         }
+        let mut names = || {
+            names_host = true;
+            host.names().context("this host's name is not known")
+        };
         match variable.as_str() {
-            "username" | "uid" => expanded.filter += USER,
-            "dn" => expanded.filter += USER_DN,
-            "hostname" | "fqdn" | "domain" => {
-                expanded.filter += &escape(host_variable(&variable, host)?);
-                expanded.names_host = true;
-            }
+            "username" | "uid" => filter += USER,
+            "dn" => filter += USER_DN,
+            "hostname" => filter += &escape(names()?.own),
+            "fqdn" => filter += &escape(names()?.full),
+            "domain" => filter += &escape(names()?.domain().unwrap_or_default()),
             _ => bail!(
                 "${variable} is known only at the login, and nsswarm asks the directory before it"
             ),
         }
     }
-    Ok(expanded)
-}
-
-fn host_variable(variable: &str, host: &Host) -> anyhow::Result<String> {
-    let names = host.names().context("this host's name is not known")?;
-    Ok(match variable {
-        "hostname" => names.own,
-        "fqdn" => names.full,
-        _ => names.domain().unwrap_or_default().to_owned(),
-    })
+    Ok((filter, names_host))
 }

@@ -3,27 +3,21 @@
 use crate::import::options::Options;
 use crate::import::{NewConfig, Note};
 
-const ATTRIBUTES: [(&str, &str); 11] = [
-    ("map passwd uid", "source.users.attributes.name"),
-    ("map passwd uidnumber", "source.users.attributes.uid"),
-    ("map passwd gidnumber", "source.users.attributes.gid"),
-    ("map passwd gecos", "source.users.attributes.gecos"),
-    ("map group cn", "source.groups.attributes.name"),
-    ("map group gidnumber", "source.groups.attributes.gid"),
-    (
-        "map group memberuid",
-        "source.groups.attributes.member_name",
-    ),
-    ("map group member", "source.groups.attributes.member_dn"),
-    ("map netgroup cn", "source.netgroups.attributes.name"),
-    (
-        "map netgroup nisnetgrouptriple",
-        "source.netgroups.attributes.triple",
-    ),
-    (
-        "map netgroup membernisnetgroup",
-        "source.netgroups.attributes.member",
-    ),
+const NO_EXPRESSION: &str = "nsswarm has no equivalent of this expression";
+
+/// Each option, with the table under `[source]` and the key among its attributes that it sets.
+const ATTRIBUTES: [(&str, &str, &str); 11] = [
+    ("map passwd uid", "users", "name"),
+    ("map passwd uidnumber", "users", "uid"),
+    ("map passwd gidnumber", "users", "gid"),
+    ("map passwd gecos", "users", "gecos"),
+    ("map group cn", "groups", "name"),
+    ("map group gidnumber", "groups", "gid"),
+    ("map group memberuid", "groups", "member_name"),
+    ("map group member", "groups", "member_dn"),
+    ("map netgroup cn", "netgroups", "name"),
+    ("map netgroup nisnetgrouptriple", "netgroups", "triple"),
+    ("map netgroup membernisnetgroup", "netgroups", "member"),
 ];
 
 /// The forms of nslcd's attribute expressions that we can follow.
@@ -36,19 +30,11 @@ enum Mapping<'a> {
 
 impl<'a> Mapping<'a> {
     fn parse(value: &'a str) -> Self {
-        let Some(text) = value
-            .strip_prefix('"')
-            .and_then(|text| text.strip_suffix('"'))
-        else {
+        let Some(text) = between("\"", value, '"') else {
             return Self::Attribute(value);
         };
-        let is_name = |word: &str| {
-            !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric())
-        };
-        let inner = text
-            .strip_prefix("${")
-            .and_then(|text| text.strip_suffix('}'))
-            .or(text.strip_prefix('$'));
+        let is_name = |word: &str| !word.is_empty() && !word.contains(ends_a_name);
+        let inner = between("${", text, '}').or(text.strip_prefix('$'));
         match inner.map(|inner| (inner, inner.split_once(":-"))) {
             Some((name, None)) if is_name(name) => Self::Attribute(name),
             Some((_, Some((name, otherwise)))) if is_name(name) => Self::Either(name, otherwise),
@@ -57,13 +43,21 @@ impl<'a> Mapping<'a> {
     }
 }
 
+fn between<'a>(opening: &str, text: &'a str, closing: char) -> Option<&'a str> {
+    text.strip_prefix(opening)?.strip_suffix(closing)
+}
+
+fn ends_a_name(letter: char) -> bool {
+    !letter.is_ascii_alphanumeric()
+}
+
 pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
-    const NO_EXPRESSION: &str = "nsswarm has no equivalent of this expression";
     new.set("source.groups.attributes.member_dn", "member");
-    for (option, key) in ATTRIBUTES {
+    for (option, table, field) in ATTRIBUTES {
         let Some(value) = options.text(option)? else {
             continue;
         };
+        let key = &format!("source.{table}.attributes.{field}");
         match Mapping::parse(&value) {
             Mapping::Attribute(name) if name.to_ascii_lowercase().starts_with("objectsid:") => {
                 let cure = "ids come from SIDs only with the schema ad and id_mapping; to get nslcd's, set \
@@ -94,24 +88,25 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
         let Some(value) = options.text(option)? else {
             continue;
         };
-        let (attribute, fixed) = match Mapping::parse(&value) {
-            Mapping::Attribute(attribute) => (Some(attribute), None),
+        let attribute_key = &format!("source.users.attributes.{field}");
+        let (kind, text) = match Mapping::parse(&value) {
+            Mapping::Attribute(attribute) => {
+                new.set(attribute_key, attribute);
+                continue;
+            }
             Mapping::Either(attribute, otherwise) => {
-                (Some(attribute), Some(("default", otherwise)))
+                new.set(attribute_key, attribute);
+                ("default", otherwise)
             }
-            Mapping::Text(text) => (None, Some(("override", text))),
+            Mapping::Text(text) => ("override", text),
         };
-        new.set_some(&format!("source.users.attributes.{field}"), attribute);
-        if let Some((kind, text)) = fixed {
-            let template = if field == "home" {
-                home_template(text, &name, &uid)
-            } else {
-                Some(text.to_owned())
-            };
-            match template.filter(|template| !template.contains(['$', '\\'])) {
-                Some(template) => new.set(&format!("accounts.{kind}_{field}"), template),
-                None => new.note(Note::Lost, option, NO_EXPRESSION),
-            }
+        let template = match field {
+            "home" => home_template(text, &name, &uid),
+            _ => Some(text.to_owned()),
+        };
+        match template.filter(|template| !template.contains(['$', '\\'])) {
+            Some(template) => new.set(&format!("accounts.{kind}_{field}"), template),
+            None => new.note(Note::Lost, option, NO_EXPRESSION),
         }
     }
 
@@ -125,15 +120,11 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
             _ => new.note(Note::Lost, option, NO_EXPRESSION),
         }
     }
-    if let Some(value) = options
-        .text("map shadow uid")?
-        .filter(|value| !value.eq_ignore_ascii_case(&name))
+    if let Some(value) = options.text("map shadow uid")?
+        && !value.eq_ignore_ascii_case(&name)
     {
-        new.note(
-            Note::Lost,
-            format!("map shadow uid {value}"),
-            "a shadow record has its user's name",
-        );
+        let limit = "a shadow record has its user's name";
+        new.note(Note::Lost, format!("map shadow uid {value}"), limit);
     }
     Ok(())
 }
@@ -153,24 +144,12 @@ fn home_template(text: &str, name: &str, uid: &str) -> Option<String> {
     for piece in pieces {
         let (attribute, rest) = match piece.strip_prefix('{') {
             Some(opened) => opened.split_once('}')?,
-            None => piece.split_at(
-                piece
-                    .find(|letter: char| !letter.is_ascii_alphanumeric())
-                    .unwrap_or(piece.len()),
-            ),
+            None => piece.split_at(piece.find(ends_a_name).unwrap_or(piece.len())),
         };
-        let codes = [
-            (name.to_owned(), "%u"),
-            (uid.to_owned(), "%U"),
-            (format!("{name}:0:1"), "%l"),
-        ];
-        template.extend([
-            codes
-                .iter()
-                .find(|(known, _)| known.eq_ignore_ascii_case(attribute))?
-                .1,
-            rest,
-        ]);
+        let codes = [(name, "%u"), (uid, "%U"), (&format!("{name}:0:1"), "%l")];
+        let is_attribute = |(known, _): &(&str, &str)| known.eq_ignore_ascii_case(attribute);
+        let (_, code) = codes.into_iter().find(is_attribute)?;
+        template.extend([code, rest]);
     }
     Some(template)
 }

@@ -2,12 +2,12 @@
 
 mod access;
 mod attributes;
-mod connection;
 
+use anyhow::Result;
 use nsswarm_core::ldap_filter;
 
-use super::options::{self, Options, Rest, Setting};
-use super::{Host, NewConfig, Note, Tool, ldap};
+use super::options::{self, Options, Rest};
+use super::{Host, NewConfig, Note, ldap};
 
 /// nslcd's maps, without the plural endings that it also takes.
 const MAPS: [&str; 11] = [
@@ -44,10 +44,10 @@ const REST: Rest = Rest {
         map group userpassword",
 };
 
-pub(crate) fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
+pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
     let mut options = parse(bytes)?;
     let mut new = NewConfig::empty();
-    connection::import(&mut options, host, &mut new)?;
+    connection(&mut options, host, &mut new)?;
     attributes::import(&mut options, &mut new)?;
     let general_bases = searches(&mut options, host, &mut new)?;
     accounts(&mut options, &mut new)?;
@@ -61,30 +61,24 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> anyhow::Result<NewConfig> {
         let reason = "it is on, so that accounts still expire";
         new.note(Note::Remark, "shadow", reason);
     }
-    // autofs reads the directory itself, with settings of its own.
-    if host.automounts_from(Tool::Nslcd) {
-        new.offer_automount(Vec::new());
-    }
     options.explain_rest(&REST, &mut new);
     Ok(new)
 }
 
 /// A map's name, and in `map` the attribute's, become part of the key, as in `base passwd` and
 /// `map group member`.
-fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
-    let mut settings = Vec::new();
+fn parse(bytes: &[u8]) -> Result<Options> {
+    let mut settings = Options::default();
     for (location, line) in options::lines(bytes) {
         let (word, mut value) = options::split_word(&line);
         let mut key = options::name(&location, word)?;
-        anyhow::ensure!(
-            !value.is_empty(),
-            "{location} has no value; mend it or make it a comment"
-        );
+        if value.is_empty() {
+            anyhow::bail!("{location} has no value; mend it or make it a comment");
+        }
         let (word, rest) = options::split_word(value);
         let word = String::from_utf8_lossy(word).to_ascii_lowercase();
-        let map = MAPS
-            .iter()
-            .find(|&&map| matches!(word.strip_prefix(map), Some("" | "s" | "es")));
+        let is_word = |map: &&str| matches!(word.strip_prefix(map), Some("" | "s" | "es"));
+        let map = MAPS.into_iter().find(is_word);
         if let ("base" | "scope" | "filter" | "map", Some(map)) = (key.as_str(), map) {
             (key, value) = (format!("{key} {map}"), rest);
             if key.starts_with("map") {
@@ -94,21 +88,68 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Options> {
                 (key, value) = (format!("{key} {attribute}"), rest);
             }
         }
-        settings.push(Setting {
-            location,
-            key,
-            value: value.to_vec(),
-        });
+        settings.add(location, key, value);
     }
-    Ok(Options(settings))
+    Ok(settings)
+}
+
+/// Carries over which servers to ask, as whom, and over what.
+fn connection(options: &mut Options, host: &Host, new: &mut NewConfig) -> Result<()> {
+    servers(options, host, new)?;
+    let mechanism = options.text("sasl_mech")?;
+    let uses_kerberos = mechanism.as_deref().is_some_and(ldap::is_kerberos);
+    if uses_kerberos {
+        new.set("source.keytab", ldap::HOST_KEYTAB);
+        let choice = "nslcd is handed a ticket, and nsswarm gets its own from the host's keytab; \
+            set source.keytab and source.principal for another";
+        new.note(Note::Remark, "sasl_mech", choice);
+    } else {
+        ldap::bind_as(options, ["binddn", "bindpw"], new)?;
+    }
+    let file = options.text("tls_cacertfile")?;
+    let older_spelling = options.text("tls_cacert")?;
+    let folder = options.text("tls_cacertdir")?;
+    new.set_some("source.ca_file", file.or(older_spelling).or(folder));
+    ldap::tls(options, ["tls_reqcert", "tls_cert", "tls_key"], new)?;
+    if mechanism.is_some() && !uses_kerberos {
+        ldap::other_mechanism("sasl_mech", new);
+    }
+    if options.flag("referrals")? != Some(false) {
+        ldap::note_referrals("referrals", new);
+    }
+    Ok(())
+}
+
+fn servers(options: &mut Options, host: &Host, new: &mut NewConfig) -> Result<()> {
+    let ssl = options.choice("ssl", "on off start_tls starttls yes no true false 1 0")?;
+    let wants_ldaps = matches!(ssl, Some("on" | "yes" | "true" | "1"));
+    let mut starts_tls = matches!(ssl, Some("start_tls" | "starttls"));
+    let mut addresses = Vec::new();
+    let mut domain = None;
+    for word in options.words("uri")? {
+        let word = word.to_ascii_lowercase();
+        let (scheme, rest) = word.split_once(':').unwrap_or((&word, ""));
+        match scheme {
+            "dns" | "dnsldaps" => {
+                addresses.push(ldap::DISCOVERED.to_owned());
+                domain = match rest {
+                    "" => host.dns_domain(),
+                    named => Some(named.to_owned()),
+                };
+                // nsswarm finds the plain port in DNS, so StartTLS takes the place of ldaps.
+                starts_tls |= wants_ldaps || scheme == "dnsldaps";
+            }
+            "ldap" if wants_ldaps => addresses.push(format!("ldaps:{rest}")),
+            _ => addresses.push(word),
+        }
+    }
+    ldap::servers("uri", &addresses, domain.as_deref(), new);
+    new.set_flag("source.start_tls", starts_tls);
+    Ok(())
 }
 
 /// Returns the bases that are given for all maps.
-fn searches(
-    options: &mut Options,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<Vec<String>> {
+fn searches(options: &mut Options, host: &Host, new: &mut NewConfig) -> Result<Vec<String>> {
     let general = bases_in(options, "base", host)?;
     let users = bases_in(options, "base passwd", host)?;
     let groups = bases_in(options, "base group", host)?;
@@ -121,13 +162,9 @@ fn searches(
         ("group", "source.groups"),
         ("netgroup", "source.netgroups"),
     ] {
-        let scope = options.text(&format!("scope {map}"))?;
-        ldap::scope(
-            table,
-            "scope",
-            scope.as_ref().unwrap_or(&general_scope),
-            new,
-        );
+        let own_scope = options.text(&format!("scope {map}"))?;
+        let scope = own_scope.as_ref().unwrap_or(&general_scope);
+        ldap::scope(table, "scope", scope, new);
         let key = format!("{table}.filter");
         match options.text(&format!("filter {map}"))? {
             Some(own) => new.set(&key, ldap_filter::all_of(&[own])),
@@ -147,26 +184,22 @@ fn searches(
 
 /// The word `DOMAIN` stands for the host's DNS domain. Anything else that is no DN has the server
 /// asked.
-fn bases_in(options: &mut Options, key: &str, host: &Host) -> anyhow::Result<Vec<String>> {
+fn bases_in(options: &mut Options, key: &str, host: &Host) -> Result<Vec<String>> {
     let mut bases = Vec::new();
     for setting in options.all(key) {
         let text = setting.text()?;
         if text.contains('=') {
             bases.push(text.trim_matches([',', ' ']).to_owned());
-        } else if text.eq_ignore_ascii_case("domain")
-            && let Some(names) = host.names()
-        {
-            bases.extend(names.domain().map(ldap::dn_of_domain));
+        } else if text.eq_ignore_ascii_case("domain") {
+            bases.extend(host.dns_domain().as_deref().map(ldap::dn_of_domain));
         }
     }
     Ok(bases)
 }
 
-fn accounts(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
+fn accounts(options: &mut Options, new: &mut NewConfig) -> Result<()> {
     // Not accounts.min_id, which would also hide groups, and users whose primary gid is low.
-    if let Some(least) = options.number("nss_min_uid")?
-        && least > 1
-    {
+    if let Some(least @ 2..) = options.number("nss_min_uid")? {
         new.set("accounts.min_uid", i64::from(least));
     }
     for option in ["nss_uid_offset", "nss_gid_offset"] {
@@ -175,10 +208,9 @@ fn accounts(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
             new.note(Note::Ids, option, effect);
         }
     }
-    if options.flag("ignorecase")? == Some(true) {
-        new.set("accounts.fold_case", true);
-        new.set("accounts.keep_case", true);
-    }
+    let ignores_case = options.flag("ignorecase")? == Some(true);
+    new.set_flag("accounts.fold_case", ignores_case);
+    new.set_flag("accounts.keep_case", ignores_case);
     if options.last("validnames").is_some() {
         let effect = "every name that fits a passwd line is served; see accounts.exclude_users";
         ldap::note_wider("validnames", effect, new);
@@ -191,21 +223,15 @@ fn accounts(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
 }
 
 /// Carries over the users for whom nslcd looks up no groups. They are local accounts as a rule.
-fn ignored_members(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
+fn ignored_members(options: &mut Options, new: &mut NewConfig) -> Result<()> {
     const OPTION: &str = "nss_initgroups_ignoreusers";
-    let mut names = Vec::new();
-    for setting in options.all(OPTION) {
-        let text = setting.text()?;
-        names.extend(text.split([' ', '\t', ',']).map(String::from));
-    }
-    names.retain(|name| !name.is_empty() && name != "root");
+    let mut names = options.words(OPTION)?;
+    names.retain(|name| name != "root");
     if !names.is_empty() {
         new.set("accounts.local_members", false);
     }
-    if !names
-        .iter()
-        .all(|name| name.eq_ignore_ascii_case("ALLLOCAL"))
-    {
+    names.retain(|name| !name.eq_ignore_ascii_case("ALLLOCAL"));
+    if !names.is_empty() {
         let effect = "no local account gets a directory group now, whether this names it or not, \
             and a directory user gets theirs even if it does";
         new.note(Note::Lost, OPTION, effect);

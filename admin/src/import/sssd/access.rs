@@ -1,28 +1,23 @@
 //! The options of sssd that decide who may log in.
 
+use anyhow::Result;
 use nsswarm_core::config::Accounts;
 use nsswarm_core::ldap_filter::escape;
 
-use super::searches::Schema;
-use super::{Domain, Provider, names};
+use super::{Domain, Provider, Schema, names};
 use crate::import::access::AccountFlag;
 use crate::import::options::Options;
-use crate::import::{Host, NewConfig, Note, ldap};
+use crate::import::{NewConfig, Note, ldap};
 
 const PROVIDER: &str = "access_provider";
 const ORDER: &str = "ldap_access_order";
 const EXPIRY: &str = "ldap_account_expire_policy";
+const REFUSES_ALL: &str = "it is not set, so sssd refuses everybody";
 
 /// `spelling` says how names are served. A rule that cannot be read does not stop the import: it
 /// stays with sssd.
-pub(crate) fn import(
-    domain: &mut Domain,
-    schema: Schema,
-    spelling: &Accounts,
-    host: &Host,
-    new: &mut NewConfig,
-) {
-    if let Err(fault) = carry(domain, schema, spelling, host, new) {
+pub(crate) fn import(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) {
+    if let Err(fault) = carry(domain, spelling, new) {
         new.note(Note::Access, PROVIDER, fault);
     }
     let change = "nsswarm refuses every account that the directory marks as disabled, locked or expired, \
@@ -30,19 +25,13 @@ pub(crate) fn import(
     new.note(Note::Remark, "logins", change);
 }
 
-fn carry(
-    domain: &mut Domain,
-    schema: Schema,
-    spelling: &Accounts,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+fn carry(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Result<()> {
     let provider = domain.options.text(PROVIDER)?.unwrap_or("permit".into());
     match provider.to_ascii_lowercase().as_str() {
         "permit" => note_idle_rules(&domain.options, new),
         "simple" => simple(domain, spelling, new)?,
-        "ldap" => ldap_rules(&mut domain.options, schema, host, new)?,
-        "ad" => active_directory(domain, schema, new)?,
+        "ldap" => ldap_rules(domain, new)?,
+        "ad" => active_directory(domain, new)?,
         "ipa" => {
             let limit = "nsswarm does not evaluate FreeIPA's HBAC rules; to log in without sssd, \
                 name the same people in [access] and set access_provider = permit";
@@ -66,26 +55,41 @@ fn note_idle_rules(options: &Options, new: &mut NewConfig) {
     }
 }
 
-/// One of the four lists of the provider `simple`.
-struct List {
-    /// The names that are in this domain, as they are served.
-    names: Vec<String>,
-    is_whole: bool,
-}
-
-fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> anyhow::Result<()> {
-    let deny_users = list("simple_deny_users", domain, spelling, new)?;
-    let deny_groups = list("simple_deny_groups", domain, spelling, new)?;
-    let allow_users = list("simple_allow_users", domain, spelling, new)?;
-    let allow_groups = list("simple_allow_groups", domain, spelling, new)?;
-    new.access.ignore_case = spelling.fold_case;
-    // A part of the allow lists would lock out those whom only the rest admits.
-    if allow_users.is_whole && allow_groups.is_whole {
-        new.set_list("access.allow_users", allow_users.names);
-        new.set_list("access.allow_groups", allow_groups.names);
+/// Carries over the four lists of the provider `simple`, with the names that are in this domain
+/// spelled as they are served.
+fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Result<()> {
+    const KEYS: [&str; 4] = ["deny_users", "deny_groups", "allow_users", "allow_groups"];
+    let mut lists = KEYS.map(|_| Vec::new());
+    let mut allow_lists_are_whole = true;
+    for (key, list) in KEYS.into_iter().zip(&mut lists) {
+        let option = &format!("simple_{key}");
+        let is_set = domain.options.differs(option, "");
+        let listed = domain.options.list(option)?;
+        if is_set && listed.is_empty() {
+            new.note(Note::Access, option, "it holds commas and no name; mend it");
+        }
+        for name in &listed {
+            if let Some(bare) = names::bare(name, domain) {
+                let served = spelling.served_name(bare.as_bytes());
+                list.push(String::from_utf8(served.into_owned())?);
+            } else {
+                let why = format!("{name} is not in the domain {}", domain.name);
+                new.note(Note::Access, option, why);
+            }
+        }
+        let is_partial = list.len() < listed.len() || (is_set && listed.is_empty());
+        if is_partial && key.starts_with("allow") {
+            allow_lists_are_whole = false;
+        }
     }
-    new.set_list("access.deny_users", deny_users.names);
-    new.set_list("access.deny_groups", deny_groups.names);
+    let [deny_users, deny_groups, allow_users, allow_groups] = lists;
+    // A part of the allow lists would lock out those whom only the rest admits.
+    if allow_lists_are_whole {
+        new.set_list("access.allow_users", allow_users);
+        new.set_list("access.allow_groups", allow_groups);
+    }
+    new.set_list("access.deny_users", deny_users);
+    new.set_list("access.deny_groups", deny_groups);
     if new.has("access.allow_groups") || new.has("access.deny_groups") {
         let limit = "[access] knows only groups that have a gid; check each with `getent -s warm group NAME`";
         new.note(Note::Remark, "access_provider simple", limit);
@@ -93,57 +97,20 @@ fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> anyh
     Ok(())
 }
 
-fn list(
-    option: &str,
-    domain: &mut Domain,
-    spelling: &Accounts,
-    new: &mut NewConfig,
-) -> anyhow::Result<List> {
-    let is_set = domain.options.differs(option, "");
-    let listed = domain.options.list(option)?;
-    let mut list = List {
-        names: Vec::new(),
-        is_whole: true,
-    };
-    if is_set && listed.is_empty() {
-        new.note(Note::Access, option, "it holds commas and no name; mend it");
-        list.is_whole = false;
-    }
-    for name in &listed {
-        if let Some(bare) = names::bare(name, domain) {
-            let served = spelling.served_name(bare.as_bytes());
-            list.names.push(String::from_utf8(served.into_owned())?);
-        } else {
-            let why = format!("{name} is not in the domain {}", domain.name);
-            new.note(Note::Access, option, why);
-            list.is_whole = false;
-        }
-    }
-    Ok(list)
-}
-
-fn ldap_rules(
-    options: &mut Options,
-    schema: Schema,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
-    let mut order = options.list(ORDER)?;
+fn ldap_rules(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    let mut order = domain.options.list(ORDER)?;
     if order.is_empty() {
         order.push("filter".into());
     }
     for rule in order {
         match rule.to_ascii_lowercase().as_str() {
-            "filter" => match options.text("ldap_access_filter")? {
+            "filter" => match domain.options.text("ldap_access_filter")? {
                 Some(filter) => new.require_filter("ldap_access_filter", &filter),
-                None => {
-                    let effect = "it is not set, so sssd refuses everybody";
-                    new.note(Note::Access, "ldap_access_filter", effect);
-                }
+                None => new.note(Note::Access, "ldap_access_filter", REFUSES_ALL),
             },
             "expire" => {
-                let policy = options.text(EXPIRY)?.unwrap_or_default();
-                expiry(&policy, options, schema, new);
+                let policy = domain.options.text(EXPIRY)?.unwrap_or_default();
+                expiry(&policy, domain, new);
             }
             "lockout" => new.access.flags.push((ORDER, AccountFlag::Lock)),
             "ppolicy" => {
@@ -152,7 +119,7 @@ fn ldap_rules(
                     sssd may refuse keys until the next login by password";
                 new.note(Note::Remark, "ldap_access_order ppolicy", change);
             }
-            "host" => authorized_host(options, host, new)?,
+            "host" => authorized_host(domain, new)?,
             // It only prints a warning.
             "pwd_expire_policy_warn" => {}
             other => {
@@ -164,16 +131,14 @@ fn ldap_rules(
     Ok(())
 }
 
-fn expiry(policy: &str, options: &Options, schema: Schema, new: &mut NewConfig) {
+fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
+    let is_ad = domain.schema == Schema::Ad;
     let flags: &[AccountFlag] = match policy.to_ascii_lowercase().as_str() {
         "shadow" => &[AccountFlag::ShadowExpiry],
-        "ad" if schema == Schema::Ad => &[AccountFlag::ActiveDirectory],
-        "ipa" if schema == Schema::Ad => &[AccountFlag::Lock, AccountFlag::ActiveDirectory],
+        "ad" if is_ad => &[AccountFlag::ActiveDirectory],
+        "ipa" if is_ad => &[AccountFlag::Lock, AccountFlag::ActiveDirectory],
         "rhds" | "389ds" | "ipa" => &[AccountFlag::Lock],
-        "" => {
-            let effect = "it is not set, so sssd refuses everybody";
-            return new.note(Note::Access, EXPIRY, effect);
-        }
+        "" => return new.note(Note::Access, EXPIRY, REFUSES_ALL),
         other => {
             let limit = format!("nsswarm has no equivalent of {other} with this schema");
             return new.note(Note::Access, EXPIRY, limit);
@@ -190,7 +155,7 @@ fn expiry(policy: &str, options: &Options, schema: Schema, new: &mut NewConfig) 
             ],
         };
         for (option, usual) in attributes {
-            if options.differs(option, usual) {
+            if domain.options.differs(option, usual) {
                 new.note(Note::Access, option, format!("nsswarm reads only {usual}"));
             }
         }
@@ -199,10 +164,10 @@ fn expiry(policy: &str, options: &Options, schema: Schema, new: &mut NewConfig) 
 
 /// sssd looks for the host's own name, `*` or `!name` among the values, and for its full name only
 /// if it finds none.
-fn authorized_host(options: &mut Options, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
-    let attribute = options.text("ldap_user_authorized_host")?;
+fn authorized_host(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    let attribute = domain.options.text("ldap_user_authorized_host")?;
     let attribute = attribute.as_deref().unwrap_or("host");
-    let Some(names) = host.names() else {
+    let Some(names) = domain.host.names() else {
         new.note(Note::Access, ORDER, "this host's name is not known");
         return Ok(());
     };
@@ -215,24 +180,18 @@ fn authorized_host(options: &mut Options, host: &Host, new: &mut NewConfig) -> a
     Ok(())
 }
 
-fn active_directory(
-    domain: &mut Domain,
-    schema: Schema,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+fn active_directory(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     const POLICY: &str = "ad_gpo_access_control";
     const FILTER: &str = "ad_access_filter";
     anyhow::ensure!(domain.provider == Provider::Ad, "ad needs id_provider = ad");
     let options = &mut domain.options;
-    let modes = ["enforcing", "permissive", "disabled"];
-    if let None | Some("enforcing") = options.choice(POLICY, &modes)? {
+    if let None | Some("enforcing") = options.choice(POLICY, "enforcing permissive disabled")? {
         let limit = "nsswarm does not evaluate group policy; if none limits logons to this host, \
             set it to disabled in sssd.conf, and logins need not wait for sssd";
         new.note(Note::Access, POLICY, limit);
     }
-    let policy = options.text(EXPIRY)?.unwrap_or("ad".into());
-    expiry(&policy, options, schema, new);
-    if let Some(filters) = options.text(FILTER)? {
+    expiry(&options.text(EXPIRY)?.unwrap_or("ad".into()), domain, new);
+    if let Some(filters) = domain.options.text(FILTER)? {
         match filter_for(&domain.name, &filters) {
             Ok(filter) => new.require_filter(FILTER, filter),
             Err(why) => new.note(Note::Access, FILTER, why),

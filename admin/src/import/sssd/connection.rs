@@ -1,5 +1,7 @@
 //! The options of an sssd domain that say which servers to ask, as whom, and over what.
 
+use anyhow::Result;
+
 use super::{Domain, Provider, obfuscated};
 use crate::import::options::{self, Options};
 use crate::import::{Host, NewConfig, Note, ldap};
@@ -7,20 +9,12 @@ use crate::import::{Host, NewConfig, Note, ldap};
 /// The first version of sssd in which `ldap_id_use_start_tls` is on by default.
 const STARTS_TLS_FROM: (u32, u32) = (2, 10);
 
-/// Returns the DN of the directory's root, where the domain's name gives it.
-pub(crate) fn import(
-    domain: &mut Domain,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<Option<String>> {
-    let root = match domain.provider {
-        Provider::Ldap => {
-            named_servers(domain, host, new)?;
-            None
-        }
-        Provider::Ad => Some(joined_servers("ad", domain, new)?),
-        Provider::Ipa => Some(joined_servers("ipa", domain, new)?),
-    };
+pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    match domain.provider {
+        Provider::Ldap => named_servers(domain, new)?,
+        Provider::Ad => domain.root = Some(joined_servers("ad", domain, new)?),
+        Provider::Ipa => domain.root = Some(joined_servers("ipa", domain, new)?),
+    }
     let mechanism = domain.options.text("ldap_sasl_mech")?;
     let uses_kerberos = match &mechanism {
         Some(mechanism) => ldap::is_kerberos(mechanism),
@@ -31,7 +25,7 @@ pub(crate) fn import(
     } else {
         simple_bind(&mut domain.options, new)?;
     }
-    tls(domain, host, new)?;
+    tls(domain, new)?;
     if mechanism.is_some() && !uses_kerberos {
         ldap::other_mechanism("ldap_sasl_mech", new);
     }
@@ -42,11 +36,11 @@ pub(crate) fn import(
     if follows_referrals.unwrap_or(domain.provider == Provider::Ldap) {
         ldap::note_referrals("ldap_referrals", new);
     }
-    Ok(root)
+    Ok(())
 }
 
 /// The addresses in an option and then in its backup. With none in the first, sssd asks DNS.
-fn addresses(options: &mut Options, option: &str, backup: &str) -> anyhow::Result<Vec<String>> {
+fn addresses(options: &mut Options, option: &str, backup: &str) -> Result<Vec<String>> {
     let mut items = options.list(option)?;
     items.extend(options.list(backup)?);
     if items.is_empty() {
@@ -60,40 +54,31 @@ fn is_discovered(address: &str) -> bool {
     address.eq_ignore_ascii_case(ldap::DISCOVERED)
 }
 
-fn named_servers(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+fn named_servers(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let addresses = addresses(&mut domain.options, "ldap_uri", "ldap_backup_uri")?;
     let mut dns_domain = domain.options.text("dns_discovery_domain")?;
     if dns_domain.is_none() && addresses.iter().any(|address| is_discovered(address)) {
         // sssd looks in the host's DNS domain, and then in the one that the section is named for.
-        let names = host.names();
-        let of_host = names.as_ref().and_then(|names| names.domain());
-        let chosen = match of_host {
+        let chosen = match domain.host.dns_domain() {
             Some(of_host) if !domain.name.contains('.') => of_host,
-            _ => &domain.name,
+            _ => domain.name.clone(),
         };
         let choice = format!("servers are looked for in the DNS domain {chosen}");
         new.note(Note::Remark, "ldap_uri", choice);
-        dns_domain = Some(chosen.to_owned());
+        dns_domain = Some(chosen);
     }
     ldap::servers("ldap_uri", &addresses, dns_domain.as_deref(), new);
     Ok(())
 }
 
 /// Sets the servers of an `ad` or `ipa` domain, and returns the DN of its root.
-fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<String> {
+fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> Result<String> {
     let options = &mut domain.options;
     let option = format!("{kind}_server");
-    let hosts = addresses(options, &option, &format!("{kind}_backup_server"))?;
+    let mut addresses = addresses(options, &option, &format!("{kind}_backup_server"))?;
     let wants_ldaps = options.flag("ad_use_ldaps")? == Some(true);
-    let mut addresses = Vec::new();
-    for host in hosts {
-        if is_discovered(&host) {
-            addresses.push(host);
-        } else if wants_ldaps {
-            addresses.push(format!("ldaps://{host}"));
-        } else {
-            addresses.push(format!("ldap://{host}"));
-        }
+    for host in addresses.iter_mut().filter(|host| !is_discovered(host)) {
+        host.insert_str(0, if wants_ldaps { "ldaps://" } else { "ldap://" });
     }
     let joined = options.text(&format!("{kind}_domain"))?;
     let joined = joined.unwrap_or(domain.name.clone());
@@ -102,9 +87,8 @@ fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> anyho
     ldap::servers(&option, &addresses, Some(&dns_domain), new);
     new.set("source.domain", dns_domain);
     // DNS lists only the plain port.
-    if wants_ldaps && ldap::has_plain_server(new) {
-        new.set("source.start_tls", true);
-    }
+    let starts_tls = wants_ldaps && ldap::has_plain_server(new);
+    new.set_flag("source.start_tls", starts_tls);
 
     if options.text("subdomains_provider")?.as_deref() != Some("none") {
         let limit = "the users of trusted domains are not served; \
@@ -125,7 +109,7 @@ fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> anyho
     Ok(ldap::dn_of_domain(&realm.unwrap_or(joined)))
 }
 
-fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<()> {
+fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let options = &mut domain.options;
     let mut keytab = options.text("ldap_krb5_keytab")?;
     if keytab.is_none() && domain.provider != Provider::Ldap {
@@ -147,11 +131,11 @@ fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<()>
     Ok(())
 }
 
-fn simple_bind(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()> {
+fn simple_bind(options: &mut Options, new: &mut NewConfig) -> Result<()> {
     const KIND: &str = "ldap_default_authtok_type";
-    ldap::simple_bind(options, "ldap_default_bind_dn", "ldap_default_authtok", new)?;
-    let kind = options.choice(KIND, &["password", "obfuscated_password"])?;
-    if kind == Some("obfuscated_password")
+    let keys = ["ldap_default_bind_dn", "ldap_default_authtok"];
+    ldap::bind_as(options, keys, new)?;
+    if options.choice(KIND, "password obfuscated_password")? == Some("obfuscated_password")
         && let Some(hidden) = new.password.take()
     {
         new.password = obfuscated::reveal(&hidden);
@@ -163,25 +147,22 @@ fn simple_bind(options: &mut Options, new: &mut NewConfig) -> anyhow::Result<()>
     Ok(())
 }
 
-fn tls(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+fn tls(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let options = &mut domain.options;
     let starts_tls = match options.flag("ldap_id_use_start_tls")? {
         Some(chosen) => chosen,
         None if domain.provider == Provider::Ldap && ldap::has_plain_server(new) => {
-            starts_tls_by_default(host, new)
+            starts_tls_by_default(domain.host, new)
         }
         None => false,
     };
-    if starts_tls {
-        new.set("source.start_tls", true);
-    }
+    new.set_flag("source.start_tls", starts_tls);
     let file = options.text("ldap_tls_cacert")?;
     let folder = options.text("ldap_tls_cacertdir")?;
     if ldap::uses_tls(new) {
-        let usual = if domain.provider == Provider::Ipa {
-            Some("/etc/ipa/ca.crt".to_owned())
-        } else {
-            libldap_authorities(&host.ldap_conf)
+        let usual = match domain.provider {
+            Provider::Ipa => Some("/etc/ipa/ca.crt".to_owned()),
+            _ => libldap_authorities(&domain.host.ldap_conf),
         };
         new.set_some("source.ca_file", file.or(folder).or(usual));
     }

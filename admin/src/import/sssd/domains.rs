@@ -6,23 +6,25 @@ use super::Provider;
 use super::ini::Ini;
 use crate::import::{NewConfig, Note};
 
-const PROVIDERS: &[&str] = &["ldap", "ad", "ipa", "files", "local", "proxy", "idp"];
+const PROVIDERS: &str = "ldap ad ipa files local proxy idp";
 const LEAVE_TO_SSSD: &str =
     "nsswarm serves one domain; `nsswarm enable --keep-fallback` leaves this one to sssd";
 
 /// A `[domain/NAME]` section that is more than a copy of the local accounts.
-struct Section {
-    name: String,
-    is_active: bool,
+pub(crate) struct Section {
+    pub(crate) name: String,
+    pub(crate) is_active: bool,
     /// `None` for a kind of domain that cannot be imported.
     provider: Option<Provider>,
 }
 
-fn sections(ini: &mut Ini, listed: &[String]) -> anyhow::Result<Vec<Section>> {
+/// The names in the option `domains`, and the sections.
+pub(crate) fn sections(ini: &mut Ini) -> anyhow::Result<(Vec<String>, Vec<Section>)> {
+    let listed = ini.section("sssd").list("domains")?;
     let mut sections = Vec::new();
-    for name in ini.domains() {
+    for name in ini.domains().0 {
         let options = ini.section(&format!("domain/{name}"));
-        let is_listed = listed.is_empty() || has(listed, &name);
+        let is_listed = listed.is_empty() || has(&listed, &name);
         let is_active = options.flag("enabled")?.unwrap_or(is_listed);
         let library = options.text("proxy_lib_name")?;
         let provider = match options.choice("id_provider", PROVIDERS)? {
@@ -40,19 +42,11 @@ fn sections(ini: &mut Ini, listed: &[String]) -> anyhow::Result<Vec<Section>> {
             provider,
         });
     }
-    Ok(sections)
+    Ok((listed, sections))
 }
 
 fn has(names: &[String], name: &str) -> bool {
     names.iter().any(|each| each.eq_ignore_ascii_case(name))
-}
-
-/// The names of the domains that sssd serves.
-pub(crate) fn active(ini: &mut Ini) -> anyhow::Result<Vec<String>> {
-    let listed = ini.section("sssd").list("domains")?;
-    let mut sections = sections(ini, &listed)?;
-    sections.retain(|section| section.is_active);
-    Ok(sections.into_iter().map(|section| section.name).collect())
 }
 
 /// The name and the provider of the domain that is `wanted`, or else of the only one that is
@@ -62,9 +56,10 @@ pub(crate) fn choose(
     wanted: Option<&str>,
     new: &mut NewConfig,
 ) -> anyhow::Result<(String, Provider)> {
-    let listed = ini.section("sssd").list("domains")?;
+    let (listed, sections) = sections(ini)?;
+    let (names, trusted) = ini.domains();
     let mut candidates = Vec::new();
-    for section in sections(ini, &listed)? {
+    for section in sections {
         let is_wanted = match wanted {
             Some(wanted) => wanted.eq_ignore_ascii_case(&section.name),
             None => section.is_active,
@@ -78,7 +73,7 @@ pub(crate) fn choose(
             _ => {}
         }
     }
-    for name in ini.trusted_domains() {
+    for name in trusted {
         new.note(Note::Lost, format!("[domain/{name}]"), LEAVE_TO_SSSD);
     }
     if candidates.len() > 1 {
@@ -89,16 +84,11 @@ pub(crate) fn choose(
             names.join(", ")
         );
     }
-    match candidates.pop() {
-        Some(chosen) => Ok(chosen),
-        None => bail!(why_none(&ini.domains(), &listed, wanted)),
+    if let Some(chosen) = candidates.pop() {
+        return Ok(chosen);
     }
-}
-
-fn why_none(names: &[String], listed: &[String], wanted: Option<&str>) -> String {
-    let absent = listed.iter().find(|listed| !has(names, listed));
-    if let (None, Some(name)) = (wanted, absent) {
-        return format!(
+    if let (None, Some(name)) = (wanted, listed.iter().find(|name| !has(&names, name))) {
+        bail!(
             "`domains` names {name:?}, which has no section; mend that, or choose another with --domain"
         );
     }
@@ -111,7 +101,7 @@ fn why_none(names: &[String], listed: &[String], wanted: Option<&str>) -> String
     } else {
         names.join(", ")
     };
-    format!(
+    bail!(
         "it has {which} whose id_provider is ldap, ad or ipa; choose one with --domain (its domains: {known})"
     )
 }

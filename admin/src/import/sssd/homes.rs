@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
+
 use super::{Domain, Provider};
-use crate::import::{Host, NewConfig, Note, options};
+use crate::import::{NewConfig, Note, options};
 
 /// What sssd serves for a shell that is neither installed nor allowed.
 const NO_LOGIN: &str = "/sbin/nologin";
 
-pub(crate) fn import(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let general_fallback = domain.nss.text("fallback_homedir")?;
     let fallback = match domain.options.text("fallback_homedir")? {
         Some(own) => Some(own),
@@ -38,11 +40,11 @@ pub(crate) fn import(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> a
     let shell = either(domain, "default_shell")?;
     new.set("accounts.default_shell", shell.unwrap_or_default());
     new.set_some("accounts.override_shell", either(domain, "override_shell")?);
-    shell_map(domain, host, new)
+    shell_map(domain, new)
 }
 
 /// The domain's own setting, or else that of `[nss]`.
-fn either(domain: &mut Domain, option: &str) -> anyhow::Result<Option<String>> {
+fn either(domain: &mut Domain, option: &str) -> Result<Option<String>> {
     let general = domain.nss.text(option)?;
     Ok(domain.options.text(option)?.or(general))
 }
@@ -69,7 +71,7 @@ fn home_template(template: &str, domain: &str, substring: &str) -> Option<String
 
 /// With either list sssd checks each shell against /etc/shells. Each step here overrides the one
 /// before it.
-fn shell_map(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::Result<()> {
+fn shell_map(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let allowed = domain.nss.list("allowed_shells")?;
     let vetoed = domain.nss.list("vetoed_shells")?;
     let fallback = domain.nss.text("shell_fallback")?;
@@ -77,19 +79,15 @@ fn shell_map(domain: &mut Domain, host: &Host, new: &mut NewConfig) -> anyhow::R
     if allowed.is_empty() && vetoed.is_empty() {
         return Ok(());
     }
-    let mut map = BTreeMap::<String, String>::new();
-    map.insert("*".into(), NO_LOGIN.into());
-    for shell in allowed {
-        map.insert(shell, fallback.into());
-    }
-    for (_, line) in options::lines(&host.shells) {
+    let to_fallback = |shell| (shell, fallback.to_owned());
+    let mut map = BTreeMap::from([("*".to_owned(), NO_LOGIN.to_owned())]);
+    map.extend(allowed.into_iter().map(to_fallback));
+    for (_, line) in options::lines(&domain.host.shells) {
         if let Ok(shell) = str::from_utf8(options::split_word(&line).0) {
             map.insert(shell.into(), shell.into());
         }
     }
-    for shell in vetoed {
-        map.insert(shell, fallback.into());
-    }
+    map.extend(vetoed.into_iter().map(to_fallback));
     new.set("accounts.shell_map", toml_edit::Value::from_iter(map));
     let upkeep =
         "accounts.shell_map holds today's /etc/shells; add to it any shell that you install later";

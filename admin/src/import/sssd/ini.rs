@@ -1,9 +1,9 @@
 //! The syntax of sssd.conf.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 
 use crate::import::Host;
-use crate::import::options::{self, Options, Setting};
+use crate::import::options::{self, Options};
 
 #[derive(Default)]
 pub(crate) struct Ini {
@@ -15,7 +15,7 @@ pub(crate) struct Ini {
 
 impl Ini {
     /// The main file, and then the snippets, whose settings override the earlier ones.
-    pub(crate) fn of(bytes: &[u8], host: &Host) -> anyhow::Result<Self> {
+    pub(crate) fn of(bytes: &[u8], host: &Host) -> Result<Self> {
         let mut ini = Self::default();
         ini.read("", bytes)?;
         for (name, snippet) in &host.snippets {
@@ -25,7 +25,7 @@ impl Ini {
     }
 
     /// `origin` goes before the line number in messages.
-    fn read(&mut self, origin: &str, bytes: &[u8]) -> anyhow::Result<()> {
+    fn read(&mut self, origin: &str, bytes: &[u8]) -> Result<()> {
         let mut current = None;
         for (location, line) in options::lines(bytes) {
             let location = format!("{origin}{location}");
@@ -50,13 +50,8 @@ impl Ini {
                 }
                 Err(error) => return Err(error),
             };
-            let value = line[equals + 1..].trim_ascii().to_vec();
             let (_, options) = &mut self.sections[section];
-            options.0.push(Setting {
-                location,
-                key,
-                value,
-            });
+            options.add(location, key, line[equals + 1..].trim_ascii());
         }
         Ok(())
     }
@@ -66,21 +61,9 @@ impl Ini {
         &mut self.sections[index].1
     }
 
-    /// The names of the `[domain/NAME]` sections.
-    pub(crate) fn domains(&self) -> Vec<String> {
-        let mut names = self.domain_sections();
-        names.retain(|name| !name.contains('/'));
-        names
-    }
-
-    /// The names of the `[domain/NAME/OTHER]` sections, as `NAME/OTHER`.
-    pub(crate) fn trusted_domains(&self) -> Vec<String> {
-        let mut names = self.domain_sections();
-        names.retain(|name| name.contains('/'));
-        names
-    }
-
-    fn domain_sections(&self) -> Vec<String> {
+    /// The names of the `[domain/NAME]` sections, and those of the `[domain/NAME/OTHER]` sections
+    /// for trusted domains, as `NAME/OTHER`.
+    pub(crate) fn domains(&self) -> (Vec<String>, Vec<String>) {
         let mut names = Vec::new();
         for (heading, _) in &self.sections {
             if let Some((kind, name)) = heading.split_once('/')
@@ -89,7 +72,7 @@ impl Ini {
                 names.push(name.to_owned());
             }
         }
-        names
+        names.into_iter().partition(|name| !name.contains('/'))
     }
 
     fn index_of(&mut self, name: &str) -> usize {
@@ -103,7 +86,7 @@ impl Ini {
 }
 
 /// `opened` is a line after its `[`.
-fn section_name<'a>(location: &str, opened: &'a [u8]) -> anyhow::Result<&'a str> {
+fn section_name<'a>(location: &str, opened: &'a [u8]) -> Result<&'a str> {
     let Some(end) = opened.iter().position(|&byte| byte == b']') else {
         bail!("{location} lacks its closing ]; add it");
     };

@@ -5,7 +5,6 @@ mod accounts;
 mod connection;
 mod domains;
 mod homes;
-mod ids;
 mod ini;
 mod names;
 mod obfuscated;
@@ -13,6 +12,8 @@ mod rest;
 mod searches;
 
 use std::mem::take;
+
+use anyhow::Result;
 
 use self::ini::Ini;
 use super::options::Options;
@@ -25,10 +26,23 @@ enum Provider {
     Ipa,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Schema {
+    Rfc2307,
+    /// FreeIPA's too.
+    Rfc2307bis,
+    Ad,
+}
+
 /// One domain, with the sections whose options bear on it.
-struct Domain {
+struct Domain<'a> {
+    host: &'a Host,
     name: String,
     provider: Provider,
+    /// The DN of the directory's root, where the domain's name gives it. [`connection`] sets it.
+    root: Option<String>,
+    /// [`searches`] sets it.
+    schema: Schema,
     /// Its own section.
     options: Options,
     /// The section `[sssd]`.
@@ -38,7 +52,7 @@ struct Domain {
 }
 
 /// Imports the domain that is `wanted`, or else the only one that is active.
-pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow::Result<NewConfig> {
+pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<NewConfig> {
     let mut ini = Ini::of(bytes, host)?;
     let mut new = NewConfig::empty();
     let (name, provider) = domains::choose(&mut ini, wanted, &mut new)?;
@@ -46,8 +60,11 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
         options: take(ini.section(&format!("domain/{name}"))),
         main: take(ini.section("sssd")),
         nss: take(ini.section("nss")),
+        host,
         name,
         provider,
+        root: None,
+        schema: Schema::Rfc2307,
     };
     for location in &ini.odd_lines {
         let effect = "sssd passes over it as an unknown option, and so does nsswarm; \
@@ -59,14 +76,14 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
         new.note(Note::Remark, format!("conf.d/{name}"), why);
     }
 
-    let root = connection::import(&mut domain, host, &mut new)?;
-    let schema = searches::import(&mut domain, root.as_deref(), &mut new)?;
-    ids::import(&mut domain, schema, &mut new)?;
-    homes::import(&mut domain, host, &mut new)?;
+    connection::import(&mut domain, &mut new)?;
+    searches::import(&mut domain, &mut new)?;
+    accounts::ids(&mut domain, &mut new)?;
+    homes::import(&mut domain, &mut new)?;
     let spelling = names::import(&mut domain, &mut new)?;
-    accounts::import(&mut domain, schema, &mut new)?;
-    access::import(&mut domain, schema, &spelling, host, &mut new);
-    services(&mut domain, root.as_deref(), host, &mut new)?;
+    accounts::import(&mut domain, &mut new)?;
+    access::import(&mut domain, &spelling, &mut new);
+    services(&mut domain, &mut new)?;
 
     let rest = [domain.main.0, domain.nss.0, domain.options.0].concat();
     Options(rest).explain_rest(&rest::RULES, &mut new);
@@ -75,10 +92,11 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> anyhow:
 
 /// Imports every active domain that has a directory behind it. One that cannot be imported is an
 /// error.
-pub(crate) fn import_each(bytes: &[u8], host: &Host) -> anyhow::Result<Vec<NewConfig>> {
+pub(crate) fn import_each(bytes: &[u8], host: &Host) -> Result<Vec<NewConfig>> {
     let mut imports = Vec::new();
-    for name in domains::active(&mut Ini::of(bytes, host)?)? {
-        imports.push(import(bytes, Some(&name), host)?);
+    let (_, sections) = domains::sections(&mut Ini::of(bytes, host)?)?;
+    for section in sections.iter().filter(|section| section.is_active) {
+        imports.push(import(bytes, Some(&section.name), host)?);
     }
     anyhow::ensure!(!imports.is_empty(), "it has no active domain");
     Ok(imports)
@@ -86,12 +104,7 @@ pub(crate) fn import_each(bytes: &[u8], host: &Host) -> anyhow::Result<Vec<NewCo
 
 /// Takes over SSH keys and offers automount maps where sssd serves them, and names its other
 /// services.
-fn services(
-    domain: &mut Domain,
-    root: Option<&str>,
-    host: &Host,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+fn services(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let mut services = domain.main.list("services")?;
     let mut take_over = |name: &str| {
         let count = services.len();
@@ -100,11 +113,11 @@ fn services(
     };
     take_over("nss");
     // Under systemd a service also starts when it is first asked, listed or not.
-    if take_over("ssh") || host.sshd_asks_sssd {
+    if take_over("ssh") || domain.host.sshd_asks_sssd {
         ssh_keys(domain, new)?;
     }
-    if take_over("autofs") || host.automounts_from(Tool::Sssd) {
-        searches::automount(domain, root, new)?;
+    if take_over("autofs") || domain.host.automounts_from(Tool::Sssd) {
+        searches::automount(domain, new)?;
     }
     if !services.is_empty() {
         new.note(Note::Stays, "services", services.join(", "));
@@ -112,13 +125,11 @@ fn services(
     Ok(())
 }
 
-fn ssh_keys(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<()> {
-    let usual = if domain.provider == Provider::Ipa {
-        Some("ipaSshPubKey")
-    } else if new.text("source.schema") == Some("ad") {
-        None
-    } else {
-        Some("sshPublicKey")
+fn ssh_keys(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    let usual = match (domain.provider, domain.schema) {
+        (Provider::Ipa, _) => Some("ipaSshPubKey"),
+        (_, Schema::Ad) => None,
+        _ => Some("sshPublicKey"),
     };
     let own = domain.options.text("ldap_user_ssh_public_key")?;
     if let Some(attribute) = own.as_deref().or(usual) {

@@ -1,5 +1,6 @@
 //! The options of sssd that decide how names are spelled, and which spellings find an account.
 
+use anyhow::Result;
 use nsswarm_core::config::Accounts;
 
 use super::{Domain, Provider};
@@ -9,10 +10,10 @@ const SHORT: &str = "%u";
 
 /// Returns the settings that it has made, with which other options' names can be spelled as they
 /// are served.
-pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result<Accounts> {
+pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<Accounts> {
     let mut accounts = Accounts::default();
-    let words = ["true", "false", "preserving"];
-    let case = domain.options.choice("case_sensitive", &words)?;
+    let words = "true false preserving";
+    let case = domain.options.choice("case_sensitive", words)?;
     accounts.keep_case = case == Some("preserving");
     accounts.fold_case =
         accounts.keep_case || case == Some("false") || domain.provider == Provider::Ad;
@@ -20,12 +21,8 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result
     accounts.replace_spaces = replacement.and_then(|text| text.chars().next());
     formats(domain, &mut accounts, new)?;
 
-    if accounts.fold_case {
-        new.set("accounts.fold_case", true);
-    }
-    if accounts.keep_case {
-        new.set("accounts.keep_case", true);
-    }
+    new.set_flag("accounts.fold_case", accounts.fold_case);
+    new.set_flag("accounts.keep_case", accounts.keep_case);
     let replacement = accounts.replace_spaces.map(String::from);
     new.set_some("accounts.replace_spaces", replacement);
     if accounts.name_format != SHORT {
@@ -36,11 +33,7 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> anyhow::Result
     Ok(accounts)
 }
 
-fn formats(
-    domain: &mut Domain,
-    accounts: &mut Accounts,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+fn formats(domain: &mut Domain, accounts: &mut Accounts, new: &mut NewConfig) -> Result<()> {
     let default_domain = domain.main.text("default_domain_suffix")?;
     let has_order = domain.main.text("domain_resolution_order")?.is_some();
     let must_qualify = domain.options.flag("use_fully_qualified_names")?;
@@ -85,7 +78,7 @@ fn our_format(format: &str, domain: &Domain, new: &mut NewConfig) -> String {
 
 /// The short name that a joined domain most likely has. sssd learns the real one from the
 /// directory.
-pub(crate) fn flat_name(domain: &Domain) -> String {
+fn flat_name(domain: &Domain) -> String {
     if domain.provider == Provider::Ldap {
         return domain.name.clone();
     }
@@ -100,9 +93,6 @@ pub(crate) fn bare<'a>(listed: &'a str, domain: &Domain) -> Option<&'a str> {
         (_, Some((name, owner))) => (name, owner),
         _ => return Some(listed),
     };
-    if owner.eq_ignore_ascii_case(&domain.name) || owner.eq_ignore_ascii_case(&flat_name(domain)) {
-        Some(name)
-    } else {
-        None
-    }
+    let is_owner = |candidate: &str| owner.eq_ignore_ascii_case(candidate);
+    (is_owner(&domain.name) || is_owner(&flat_name(domain))).then_some(name)
 }

@@ -1,8 +1,9 @@
 //! The options of an sssd domain that say where accounts are, and in which attributes.
 
+use anyhow::Result;
 use nsswarm_core::ldap_filter;
 
-use super::{Domain, Provider};
+use super::{Domain, Provider, Schema};
 use crate::import::options::Options;
 use crate::import::{NewConfig, Note, ldap};
 
@@ -23,16 +24,7 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 /// A private group is only a `posixGroup`, and a group with no gid is only an `ipaUserGroup`.
 const FREEIPA_GROUPS: &str = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Schema {
-    Rfc2307,
-    Rfc2307bis,
-    Ipa,
-    Ad,
-}
-
 /// One of the searches in sssd's `base?scope?filter?base?scope?filter`.
-#[derive(Clone)]
 struct Search {
     base: String,
     scope: String,
@@ -43,14 +35,15 @@ impl Search {
     fn is_subtree(&self) -> bool {
         self.scope.is_empty() || self.scope.to_lowercase().starts_with("sub")
     }
+
+    /// Whether the two differ only in their bases.
+    fn is_like(&self, other: &Self) -> bool {
+        self.filter == other.filter && self.is_subtree() == other.is_subtree()
+    }
 }
 
 /// The searches in `option`, or else in `usual`.
-fn searches_in(
-    options: &mut Options,
-    option: &str,
-    usual: Option<String>,
-) -> anyhow::Result<Vec<Search>> {
+fn searches_in(options: &mut Options, option: &str, usual: Option<String>) -> Result<Vec<Search>> {
     let text = options.text(option)?.or(usual).unwrap_or_default();
     let parts: Vec<&str> = text.split('?').map(str::trim).collect();
     let mut searches = Vec::new();
@@ -72,21 +65,23 @@ fn bases_of(searches: &[Search]) -> Vec<String> {
     searches.iter().map(|search| search.base.clone()).collect()
 }
 
-/// `root` is the DN of the directory's root, where the domain's name gives it.
-pub(crate) fn import(
-    domain: &mut Domain,
-    root: Option<&str>,
-    new: &mut NewConfig,
-) -> anyhow::Result<Schema> {
-    let schema = schema(domain)?;
+pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let provider = domain.provider;
     let options = &mut domain.options;
+    let word = options.choice("ldap_schema", "rfc2307 rfc2307bis ipa ipa_v1 ad")?;
+    let (schema, our_schema) = match (provider, word) {
+        // These two providers have schemas of their own, whatever the option says.
+        (Provider::Ad, _) | (Provider::Ldap, Some("ad")) => (Schema::Ad, "ad"),
+        (Provider::Ldap, None | Some("rfc2307")) => (Schema::Rfc2307, "rfc2307"),
+        (Provider::Ipa, _) | (Provider::Ldap, Some(_)) => (Schema::Rfc2307bis, "rfc2307bis"),
+    };
+    domain.schema = schema;
 
-    let mut usual_base = root.map(String::from);
+    let mut usual_base = domain.root.clone();
     let mut usual_netgroups = None;
     // From FreeIPA's root a search finds everyone twice, and only its compat tree has netgroups
     // with triples.
-    if let (Provider::Ipa, Some(root)) = (provider, root) {
+    if let (Provider::Ipa, Some(root)) = (provider, &domain.root) {
         usual_base = Some(format!("cn=accounts,{root}"));
         usual_netgroups = Some(format!("cn=ng,cn=compat,{root}"));
         let source =
@@ -98,55 +93,44 @@ pub(crate) fn import(
     let groups = searches_in(options, "ldap_group_search_base", None)?;
     let netgroups = searches_in(options, "ldap_netgroup_search_base", usual_netgroups)?;
     let own_bases = [&users, &groups, &netgroups].map(|searches| bases_of(searches));
-    ldap::bases(
-        &bases_of(&general),
-        own_bases.each_ref().map(Vec::as_slice),
-        new,
-    );
+    let own_bases = own_bases.each_ref().map(Vec::as_slice);
+    ldap::bases(&bases_of(&general), own_bases, new);
 
     for (kind, own) in [("user", users), ("group", groups), ("netgroup", netgroups)] {
-        let mut terms = if own.is_empty() {
-            scope_and_filter(kind, "ldap_search_base", &general, new)
+        let table = format!("source.{kind}s");
+        let (option, searches) = if own.is_empty() {
+            ("ldap_search_base".into(), &general)
         } else {
-            scope_and_filter(kind, &format!("ldap_{kind}_search_base"), &own, new)
+            (format!("ldap_{kind}_search_base"), &own)
         };
+        let mut terms = Vec::new();
+        if let Some(first) = searches.first() {
+            if !searches.iter().all(|search| search.is_like(first)) {
+                let effect =
+                    "nsswarm has one scope and filter for all bases, and takes those of the first";
+                ldap::note_wider(&option, effect, new);
+            }
+            ldap::scope(&table, &option, &first.scope, new);
+            if !first.filter.is_empty() {
+                terms.push(first.filter.clone());
+            }
+        }
         terms.extend(options.text(&format!("ldap_{kind}_search_filter"))?);
         let own_class = options.text(&format!("ldap_{kind}_object_class"))?;
         // sssd nests only through groups of its own classes, where our schema would take any group.
-        let is_narrower = kind == "group" && matches!(schema, Schema::Rfc2307bis | Schema::Ipa);
+        let is_narrower = kind == "group" && schema == Schema::Rfc2307bis;
         if own_class.is_some() || !terms.is_empty() || is_narrower {
             let class = match own_class {
                 Some(class) => format!("(objectClass={class})"),
                 None => usual_class(kind, schema, provider).into(),
             };
             terms.insert(0, class);
-            new.set(
-                &format!("source.{kind}s.filter"),
-                ldap_filter::all_of(&terms),
-            );
+            new.set(&format!("{table}.filter"), ldap_filter::all_of(&terms));
         }
     }
-    let our_schema = match schema {
-        Schema::Rfc2307 => "rfc2307",
-        Schema::Rfc2307bis | Schema::Ipa => "rfc2307bis",
-        Schema::Ad => "ad",
-    };
     new.set("source.schema", our_schema);
     attributes(options, schema, new)?;
-    nesting(domain, schema, new)?;
-    Ok(schema)
-}
-
-fn schema(domain: &mut Domain) -> anyhow::Result<Schema> {
-    let words = ["rfc2307", "rfc2307bis", "ipa", "ipa_v1", "ad"];
-    let word = domain.options.choice("ldap_schema", &words)?;
-    Ok(match (domain.provider, word) {
-        // These two providers have schemas of their own, whatever the option says.
-        (Provider::Ad, _) | (Provider::Ldap, Some("ad")) => Schema::Ad,
-        (Provider::Ipa, _) | (Provider::Ldap, Some("ipa" | "ipa_v1")) => Schema::Ipa,
-        (Provider::Ldap, Some("rfc2307bis")) => Schema::Rfc2307bis,
-        (Provider::Ldap, _) => Schema::Rfc2307,
-    })
+    nesting(domain, new)
 }
 
 fn usual_class(kind: &str, schema: Schema, provider: Provider) -> &'static str {
@@ -160,33 +144,7 @@ fn usual_class(kind: &str, schema: Schema, provider: Provider) -> &'static str {
     }
 }
 
-/// Sets the scope of one kind of entry from the searches that `option` gave, and returns their
-/// filter, if any.
-fn scope_and_filter(
-    kind: &str,
-    option: &str,
-    searches: &[Search],
-    new: &mut NewConfig,
-) -> Vec<String> {
-    let Some(first) = searches.first() else {
-        return Vec::new();
-    };
-    let is_like_first = |search: &Search| {
-        search.filter == first.filter && search.is_subtree() == first.is_subtree()
-    };
-    if !searches.iter().all(is_like_first) {
-        let effect = "nsswarm has one scope and filter for all bases, and takes those of the first";
-        ldap::note_wider(option, effect, new);
-    }
-    ldap::scope(&format!("source.{kind}s"), option, &first.scope, new);
-    if first.filter.is_empty() {
-        Vec::new()
-    } else {
-        vec![first.filter.clone()]
-    }
-}
-
-fn attributes(options: &mut Options, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
+fn attributes(options: &mut Options, schema: Schema, new: &mut NewConfig) -> Result<()> {
     for (option, key) in ATTRIBUTES {
         new.set_some(key, options.text(option)?);
     }
@@ -195,7 +153,7 @@ fn attributes(options: &mut Options, schema: Schema, new: &mut NewConfig) -> any
         Schema::Rfc2307 => new.set_some("source.groups.attributes.member_name", member),
         Schema::Ad => new.set_some("source.groups.attributes.member_dn", member),
         // sssd reads this one attribute, where our schema would add uniqueMember and memberUid.
-        Schema::Rfc2307bis | Schema::Ipa => {
+        Schema::Rfc2307bis => {
             let member = member.unwrap_or("member".into());
             new.set("source.groups.attributes.member_dn", member);
             new.set("source.groups.attributes.member_name", "");
@@ -204,7 +162,7 @@ fn attributes(options: &mut Options, schema: Schema, new: &mut NewConfig) -> any
     Ok(())
 }
 
-fn nesting(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::Result<()> {
+fn nesting(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let deepest = i64::from(u8::MAX);
     match domain.options.number("ldap_group_nesting_level")? {
         Some(depth) => new.set("source.nesting", deepest.min(depth.into())),
@@ -213,7 +171,7 @@ fn nesting(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::
         None => {}
     }
     let uses_tokens = domain.options.flag("ldap_use_tokengroups")?;
-    if schema != Schema::Ad || !uses_tokens.unwrap_or(domain.provider == Provider::Ad) {
+    if domain.schema != Schema::Ad || !uses_tokens.unwrap_or(domain.provider == Provider::Ad) {
         return Ok(());
     }
     new.set("source.token_groups", true);
@@ -228,34 +186,28 @@ fn nesting(domain: &mut Domain, schema: Schema, new: &mut NewConfig) -> anyhow::
 }
 
 /// Offers the automount maps that sssd serves.
-pub(crate) fn automount(
-    domain: &mut Domain,
-    root: Option<&str>,
-    new: &mut NewConfig,
-) -> anyhow::Result<()> {
+pub(crate) fn automount(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let options = &mut domain.options;
     if options.text("autofs_provider")?.as_deref() == Some("none") {
         return Ok(());
     }
     let mut usual = None;
-    if let (Provider::Ipa, Some(root)) = (domain.provider, root) {
+    if let (Provider::Ipa, Some(root)) = (domain.provider, &domain.root) {
         let location = options.text("ipa_automount_location")?;
         let location = location.as_deref().unwrap_or("default");
         usual = Some(format!("cn={location},cn=automount,{root}"));
     }
     let searches = searches_in(options, "ldap_autofs_search_base", usual)?;
-    new.offer_automount(bases_of(&searches));
+    new.automount_bases = Some(bases_of(&searches));
     for (option, usual) in [
-        ("ldap_autofs_map_master_name", "auto.master auto_master"),
-        ("ldap_autofs_map_object_class", "automountMap nisMap"),
-        ("ldap_autofs_map_name", "automountMapName nisMapName ou"),
-        ("ldap_autofs_entry_object_class", "automount nisObject"),
-        ("ldap_autofs_entry_key", "automountKey cn"),
-        (
-            "ldap_autofs_entry_value",
-            "automountInformation nisMapEntry",
-        ),
+        ("map_master_name", "auto.master auto_master"),
+        ("map_object_class", "automountMap nisMap"),
+        ("map_name", "automountMapName nisMapName ou"),
+        ("entry_object_class", "automount nisObject"),
+        ("entry_key", "automountKey cn"),
+        ("entry_value", "automountInformation nisMapEntry"),
     ] {
+        let option = &format!("ldap_autofs_{option}");
         if options.differs(option, usual) {
             let limit = format!("for automount maps nsswarm takes only one of: {usual}");
             new.note(Note::Stays, option, limit);

@@ -29,6 +29,12 @@ fn left_over(new: &NewConfig, config: &Config) -> Vec<String> {
     options.map(String::from).collect()
 }
 
+/// A configuration with one LDAP server, followed by `rest`.
+fn ldap_config(rest: &str) -> Config {
+    let source = "[source]\nkind = 'ldap'\nservers = ['ldap://a']";
+    Config::parse(&format!("{source}\n{rest}")).unwrap()
+}
+
 /// The `[access]` that is imported from `text`, which must cover all of its rules.
 #[track_caller]
 fn carried(text: String) -> nsswarm_core::config::Access {
@@ -57,267 +63,159 @@ fn the_simple_lists_are_carried_over_as_names_are_served() {
 
 #[test]
 fn filters_are_carried_over_in_each_tools_way_of_writing_them() {
-    let by_ldap = format!("{SSSD}access_provider = ldap\n");
-    let by_ad = format!("{AD}access_provider = ad\n");
-    for (base, lines, expected) in [
-        (
-            &*by_ldap,
-            "ldap_access_filter = memberOf=cn=hpc,o=x",
-            Some("(memberOf=cn=hpc,o=x)"),
-        ),
-        (
-            &by_ldap,
-            "ldap_access_filter = (a=b) (c=d)",
-            Some("(&(a=b)(c=d))"),
-        ),
-        (
-            &by_ldap,
-            "ldap_access_filter = (a=b)\nldap_access_order = expire, ppolicy\nldap_account_expire_policy = shadow",
-            None,
-        ),
-        (
-            &by_ldap,
-            "ldap_access_order = host",
-            Some(
-                r"(&(!(host=!node1))(|(host=node1)(host=\2a)(&(host=node1.example.org)(!(host=!node1.example.org)))))",
-            ),
-        ),
-        (SSSD, "ldap_access_filter = (a=b)", None),
-        (&by_ad, "", None),
-        (
-            &by_ad,
-            "ad_access_filter = (a=b)?other.org:(c=d)",
-            Some("(a=b)"),
-        ),
-        (
-            &by_ad,
-            "ad_access_filter = (a=b)?DOM:ad.example.org:(memberOf:1.2.840.113556.1.4.1941:=cn=hpc)",
-            Some("(memberOf:1.2.840.113556.1.4.1941:=cn=hpc)"),
-        ),
-        (
-            NSLCD,
-            r"pam_authz_search (&(objectClass=posixAccount)(uid=$username)(|(host=$hostname)(host=${fqdn})(host=\\*)))",
-            Some(r"(&(objectClass=posixAccount)(|(host=node1)(host=node1.example.org)(host=\2a)))"),
-        ),
-        (
-            NSLCD,
-            "pam_authz_search (&(uid=$uid)(a=b))\npam_authz_search (&(entryDN=$dn)(c=d))",
-            Some("(&(a=b)(c=d))"),
-        ),
-    ] {
-        let access = carried(format!("{base}{lines}\n"));
-        assert_eq!(access.filter.as_deref(), expected, "{lines}");
-    }
+    let check = |base: &str, table| {
+        for (lines, expected) in cases(table) {
+            let access = carried(format!("{base}{lines}"));
+            assert_eq!(access.filter.as_deref(), expected, "{lines}");
+        }
+    };
+    check(SSSD, "ldap_access_filter = (a=b) => nothing");
+
+    let by_ldap = r"
+        ldap_access_filter = memberOf=cn=hpc,o=x => (memberOf=cn=hpc,o=x)
+        ldap_access_filter = (a=b) (c=d)         => (&(a=b)(c=d))
+        ldap_access_filter = (a=b)
+        ldap_access_order = expire, ppolicy
+        ldap_account_expire_policy = shadow      => nothing
+        ldap_access_order = host
+            => (&(!(host=!node1))(|(host=node1)(host=\2a)(&(host=node1.example.org)(!(host=!node1.example.org)))))";
+    check(&format!("{SSSD}access_provider = ldap\n"), by_ldap);
+
+    let by_ad = "
+        # no filter                              => nothing
+        ad_access_filter = (a=b)?other.org:(c=d) => (a=b)
+        ad_access_filter = (a=b)?DOM:ad.example.org:(memberOf:1.2.840.113556.1.4.1941:=cn=hpc)
+            => (memberOf:1.2.840.113556.1.4.1941:=cn=hpc)";
+    check(&format!("{AD}access_provider = ad\n"), by_ad);
+
+    let by_nslcd = r"
+        pam_authz_search (&(objectClass=posixAccount)(uid=$username)(|(host=$hostname)(host=${fqdn})(host=\\*)))
+            => (&(objectClass=posixAccount)(|(host=node1)(host=node1.example.org)(host=\2a)))
+        pam_authz_search (&(uid=$uid)(a=b))
+        pam_authz_search (&(entryDN=$dn)(c=d)) => (&(a=b)(c=d))";
+    check(NSLCD, by_nslcd);
 }
 
 #[test]
 fn a_rule_that_cannot_be_carried_over_stays_with_the_old_module() {
-    let by_ldap = format!("{SSSD}access_provider = ldap\n");
-    let by_expiry = format!("{by_ldap}ldap_access_order = expire\n");
-    let by_lists = format!("{SSSD}access_provider = simple\n");
-    let by_ad = format!("{AD}access_provider = ad\n");
-    for (base, lines, option) in [
-        (SSSD, "access_provider = deny", "access_provider deny"),
-        (SSSD, "access_provider = krb5", "access_provider krb5"),
-        (SSSD, "access_provider = simple # soon", "access_provider"),
-        (SSSD, "ldap_from_the_future = 1", "ldap_from_the_future"),
-        (
-            SSSD,
-            "ldap_user_search_base = o=x???o=y??(host=hpc)",
-            "ldap_user_search_base",
-        ),
-        (&by_ldap, "", "ldap_access_filter"),
-        (
-            &by_ldap,
-            "ldap_access_filter = (memberOf=OU=Research\nUnits,DC=x)",
-            "ldap_access_filter",
-        ),
-        (
-            &by_ldap,
-            "ldap_access_order = authorized_service",
-            "ldap_access_order",
-        ),
-        (
-            &by_ldap,
-            "ldap_access_order = pwd_expire_policy_reject",
-            "ldap_access_order",
-        ),
-        (&by_expiry, "", "ldap_account_expire_policy"),
-        (
-            &by_expiry,
-            "ldap_account_expire_policy = nds",
-            "ldap_account_expire_policy",
-        ),
-        (
-            &by_expiry,
-            "ldap_account_expire_policy = ad",
-            "ldap_account_expire_policy",
-        ),
-        (
-            &by_expiry,
-            "ldap_account_expire_policy = 389ds\nldap_ns_account_lock = barred",
-            "ldap_ns_account_lock",
-        ),
-        (
-            &by_lists,
-            "simple_allow_groups = hpc, guests@other.org",
-            "simple_allow_groups",
-        ),
-        (&by_lists, "simple_allow_users = ,", "simple_allow_users"),
-        (
-            &by_lists,
-            "simple_deny_groups = without-gid",
-            "simple_deny_groups",
-        ),
-        (
-            &by_ad,
-            "ad_gpo_access_control = enforcing",
-            "ad_gpo_access_control",
-        ),
-        (
-            &by_ad,
-            "ad_access_filter = (a=b)?FOREST:example.org:(c=d)",
-            "ad_access_filter",
-        ),
-        (
-            &by_ad,
-            "ad_access_filter = (memberOf:1.2.840.113556.1.4.1941:=cn=hpc)",
-            "ad_access_filter",
-        ),
-        (
-            NSLCD,
-            "pam_authz_search (&(cn=hpc)(memberUid=$username))",
-            "pam_authz_search",
-        ),
-        (
-            NSLCD,
-            "pam_authz_search (|(uid=$username)(a=b))",
-            "pam_authz_search",
-        ),
-        (
-            NSLCD,
-            "pam_authz_search (&(uid=$username)(authorizedService=$service))",
-            "pam_authz_search",
-        ),
-        (
-            NSLCD,
-            "pam_authz_search (&(uid=$username)(a=b))\nbase passwd o=y",
-            "pam_authz_search",
-        ),
-        (
-            NSLCD,
-            "map shadow shadowExpire endOfContract",
-            "map shadow shadowexpire",
-        ),
-        (NSLCD, "validnames /^[a-z]+$/", "validnames"),
-    ] {
-        let new = import(format!("{base}{lines}\n"));
-        let config = config(&new);
-        assert_eq!(left_over(&new, &config), [option], "{lines}");
-        assert!(config.access.allow_groups.is_empty(), "{lines}");
-    }
+    let check = |base: &str, table| {
+        for (lines, option) in cases(table) {
+            let new = import(format!("{base}{lines}"));
+            let config = config(&new);
+            assert_eq!(left_over(&new, &config), option.as_slice(), "{lines}");
+            assert!(config.access.allow_groups.is_empty(), "{lines}");
+        }
+    };
+    let by_sssd = "
+        access_provider = deny                        => access_provider deny
+        access_provider = krb5                        => access_provider krb5
+        access_provider = simple # soon               => access_provider
+        ldap_from_the_future = 1                      => ldap_from_the_future
+        ldap_user_search_base = o=x???o=y??(host=hpc) => ldap_user_search_base";
+    check(SSSD, by_sssd);
+
+    let ldap = format!("{SSSD}access_provider = ldap\n");
+    let by_ldap = "
+        # no filter                                  => ldap_access_filter
+        ldap_access_filter = (memberOf=OU=Research
+        Units,DC=x)                                  => ldap_access_filter
+        ldap_access_order = authorized_service       => ldap_access_order
+        ldap_access_order = pwd_expire_policy_reject => ldap_access_order";
+    check(&ldap, by_ldap);
+
+    let by_expiry = "
+        # no policy                      => ldap_account_expire_policy
+        ldap_account_expire_policy = nds => ldap_account_expire_policy
+        ldap_account_expire_policy = ad  => ldap_account_expire_policy
+        ldap_account_expire_policy = 389ds
+        ldap_ns_account_lock = barred    => ldap_ns_account_lock";
+    check(&format!("{ldap}ldap_access_order = expire\n"), by_expiry);
+
+    let by_lists = "
+        simple_allow_groups = hpc, guests@other.org => simple_allow_groups
+        simple_allow_users = ,                      => simple_allow_users
+        simple_deny_groups = without-gid            => simple_deny_groups";
+    check(&format!("{SSSD}access_provider = simple\n"), by_lists);
+
+    let by_ad = "
+        ad_gpo_access_control = enforcing                             => ad_gpo_access_control
+        ad_access_filter = (a=b)?FOREST:example.org:(c=d)             => ad_access_filter
+        ad_access_filter = (memberOf:1.2.840.113556.1.4.1941:=cn=hpc) => ad_access_filter";
+    check(&format!("{AD}access_provider = ad\n"), by_ad);
+
+    let by_nslcd = "
+        pam_authz_search (&(cn=hpc)(memberUid=$username))               => pam_authz_search
+        pam_authz_search (|(uid=$username)(a=b))                        => pam_authz_search
+        pam_authz_search (&(uid=$username)(authorizedService=$service)) => pam_authz_search
+        pam_authz_search (&(uid=$username)(a=b))
+        base passwd o=y                                                 => pam_authz_search
+        map shadow shadowExpire endOfContract                           => map shadow shadowexpire
+        validnames /^[a-z]+$/                                           => validnames";
+    check(NSLCD, by_nslcd);
 }
 
 #[test]
 fn a_configuration_covers_a_rule_only_if_it_is_as_strict() {
-    let lists = import(format!(
-        "{SSSD}access_provider = simple\nsimple_allow_groups = hpc, staff\nsimple_deny_users = eve\n"
-    ));
-    let filter = import(format!(
-        "{SSSD}access_provider = ldap\nldap_access_filter = (a=b)\n"
-    ));
-    for (new, tables, expected) in [
-        (
-            &lists,
-            "[access]\nallow_groups = ['hpc']\ndeny_users = ['eve', 'bob']",
-            None,
-        ),
-        (
-            &lists,
-            "[access]\ndeny_users = ['eve']",
-            Some("simple_allow_users, simple_allow_groups"),
-        ),
-        (
-            &lists,
-            "[access]\nallow_groups = ['hpc']",
-            Some("simple_deny_users"),
-        ),
-        (
-            &lists,
-            "[access]\nallow_groups = ['hpc']\nallow_users = ['bob']\ndeny_users = ['eve']",
-            Some("simple_allow_users"),
-        ),
-        (
-            &lists,
-            "[accounts]\nfold_case = true\n[access]\nallow_groups = ['hpc']\ndeny_users = ['eve']",
-            Some("case_sensitive"),
-        ),
-        (&filter, "[access]\nfilter = '(&(c=d)(a=b))'", None),
-        (
-            &filter,
-            "[access]\nfilter = '(|(c=d)(a=b))'",
-            Some("ldap_access_filter"),
-        ),
-        (&filter, "", Some("ldap_access_filter")),
-    ] {
-        let text =
-            format!("[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n{tables}\n");
-        let config = Config::parse(&text).unwrap();
-        assert_eq!(
-            left_over(new, &config),
-            Vec::from_iter(expected),
-            "{tables}"
-        );
-    }
+    let check = |rules: &str, table| {
+        let new = import(format!("{SSSD}{rules}\n"));
+        for (lines, left) in cases(table) {
+            let config = ldap_config(&format!("base = 'o=x'\n[access]\n{lines}"));
+            assert_eq!(left_over(&new, &config), left.as_slice(), "{lines}");
+        }
+    };
+    let lists =
+        "access_provider = simple\nsimple_allow_groups = hpc, staff\nsimple_deny_users = eve";
+    let table = "
+        allow_groups = ['hpc']
+        deny_users = ['eve', 'bob'] => nothing
+        deny_users = ['eve']        => simple_allow_users, simple_allow_groups
+        allow_groups = ['hpc']      => simple_deny_users
+        allow_groups = ['hpc']
+        allow_users = ['bob']
+        deny_users = ['eve']        => simple_allow_users
+        allow_groups = ['hpc']
+        deny_users = ['eve']
+        [accounts]
+        fold_case = true            => case_sensitive";
+    check(lists, table);
+
+    let table = "
+        filter = '(&(c=d)(a=b))' => nothing
+        filter = '(|(c=d)(a=b))' => ldap_access_filter
+        # no filter              => ldap_access_filter";
+    check("access_provider = ldap\nldap_access_filter = (a=b)", table);
 }
 
 #[test]
 fn hiding_a_user_from_the_old_tool_counts_as_a_rule() {
-    let text = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'O=X'\n";
-    let config = Config::parse(text).unwrap();
-    for (line, expected) in [
-        ("ldap_user_object_class = posixAccount", None),
-        ("filter_users = munge", None),
-        ("filter_users = slurm", Some("filter_users")),
-        ("min_id = 1000", Some("the bounds on ids")),
-        (
-            "ldap_user_search_base = ou=hpc,o=x",
-            Some("the users' base"),
-        ),
-        (
-            "ldap_user_search_base = o=x??(host=hpc)",
-            Some("the users' filter"),
-        ),
-    ] {
-        let new = import(format!("{SSSD}{line}\n"));
-        assert_eq!(left_over(&new, &config), Vec::from_iter(expected), "{line}");
+    let config = ldap_config("base = 'O=X'");
+    let table = "
+        ldap_user_object_class = posixAccount   => nothing
+        filter_users = munge                    => nothing
+        filter_users = slurm                    => filter_users
+        min_id = 1000                           => the bounds on ids
+        ldap_user_search_base = ou=hpc,o=x      => the users' base
+        ldap_user_search_base = o=x??(host=hpc) => the users' filter";
+    for (line, left) in cases(table) {
+        let new = import(format!("{SSSD}{line}"));
+        assert_eq!(left_over(&new, &config), left.as_slice(), "{line}");
     }
 }
 
 #[test]
 fn a_search_that_is_wider_than_the_old_tools_or_not_known_covers_nothing() {
-    let new = import(format!(
-        "{SSSD}ldap_user_search_base = ou=a,o=x?onelevel?\n"
-    ));
-    let ldap = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\n";
-    let one_level = "[source.users]\nscope = 'onelevel'\n";
-    for (text, left) in [
-        (format!("{ldap}base = 'OU=a, o=x'\n{one_level}"), None),
-        (
-            format!("{ldap}base = 'ou=a,o=x'\n"),
-            Some("the users' scope"),
-        ),
-        (
-            format!("{ldap}base = 'ou=b,ou=a,o=x'\n{one_level}"),
-            Some("the users' base"),
-        ),
-        (format!("{ldap}{one_level}"), Some("the users' base")),
-        ("[source]\nkind = 'nis'\n".into(), Some("the users' base")),
-    ] {
-        let mut config = Config::parse(&text).unwrap();
-        config.accounts = super::config(&new).accounts;
-        assert_eq!(left_over(&new, &config), Vec::from_iter(left), "{text}");
-    }
+    let new = import(format!("{SSSD}ldap_user_search_base = ou=a,o=x?onelevel?"));
+    let check = |mut ours: Config, left: Option<&str>| {
+        ours.accounts = config(&new).accounts;
+        assert_eq!(left_over(&new, &ours), left.as_slice(), "{ours:?}");
+    };
+    let one_level = |base| ldap_config(&format!("{base}\n[source.users]\nscope = 'onelevel'"));
+    check(one_level("base = 'OU=a, o=x'"), None);
+    check(ldap_config("base = 'ou=a,o=x'"), Some("the users' scope"));
+    check(one_level("base = 'ou=b,ou=a,o=x'"), Some("the users' base"));
+    check(one_level(""), Some("the users' base"));
+    let nis = Config::parse("[source]\nkind = 'nis'\n").unwrap();
+    check(nis, Some("the users' base"));
 }
 
 #[test]
@@ -326,19 +224,13 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
     let node = "[source]\nkind = 'bundle'\nurls = ['http://head']\npublic_key_files = ['/key']\n";
     let node = Config::parse(node).unwrap();
     for (base, is_covered) in [("ou=a,o=x", true), ("o=x", false)] {
-        let head = format!("[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = '{base}'\n");
-        let head = Config::parse(&head).unwrap();
+        let head = ldap_config(&format!("base = '{base}'"));
         let mut writer = Writer::new(false);
         head.access.write(&mut writer);
-        nsswarm_core::config::SearchScope::of(&head.source)
-            .unwrap()
-            .write(&mut writer);
+        SearchScope::of(&head.source).unwrap().write(&mut writer);
         let data = Payload::new(writer.finish().unwrap()).unwrap();
-        assert_eq!(
-            uncovered(&new, &node, Some(&data)).is_empty(),
-            is_covered,
-            "{base}"
-        );
+        let left = uncovered(&new, &node, Some(&data));
+        assert_eq!(left.is_empty(), is_covered, "{base}");
     }
     assert!(!uncovered(&new, &node, None).is_empty());
 }

@@ -1,8 +1,9 @@
 mod access;
 mod sssd;
 
+use anyhow::Result;
 use nsswarm_core::config::ldap::{Schema, Scope};
-use nsswarm_core::config::{Accounts, Config, Ldap, Source};
+use nsswarm_core::config::{Accounts, Config, Ldap, SearchScope, Source};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -20,14 +21,27 @@ const SSSD: &str =
 const NSLCD: &str = "uri ldap://a\nbase o=x\n";
 const YP: &str = "domain hpc server a\ndomain hpc server b\n";
 
-fn try_import(
-    text: impl AsRef<[u8]>,
-    domain: Option<&str>,
-    host: &Host,
-) -> anyhow::Result<NewConfig> {
-    Tool::recognise(text.as_ref())
-        .expect("a known format")
-        .import(text.as_ref(), domain, host)
+/// The cases in a table. Each is one or more lines of input, then `=>` and what is expected, which
+/// may be `nothing`.
+fn cases(table: &'static str) -> Vec<(String, Option<&'static str>)> {
+    let mut cases = Vec::new();
+    let mut input = String::new();
+    for line in table.trim().lines() {
+        let (text, expected) = line.split_once("=>").unwrap_or((line, ""));
+        input.extend([text.trim(), "\n"]);
+        match expected.trim() {
+            "" => {}
+            "nothing" => cases.push((std::mem::take(&mut input), None)),
+            expected => cases.push((std::mem::take(&mut input), Some(expected))),
+        }
+    }
+    assert_eq!(input, "", "the last case expects no result");
+    cases
+}
+
+fn try_import(text: impl AsRef<[u8]>, domain: Option<&str>, host: &Host) -> Result<NewConfig> {
+    let tool = Tool::recognise(text.as_ref()).expect("a known format");
+    tool.import(text.as_ref(), domain, host)
 }
 
 /// node1.example.org, with an sssd that starts TLS only when told to.
@@ -49,29 +63,31 @@ fn import(text: impl AsRef<[u8]>) -> NewConfig {
     try_import(text, None, &host()).unwrap()
 }
 
-fn refusal(text: &str) -> String {
-    try_import(text, None, &Host::default())
-        .unwrap_err()
-        .to_string()
+fn refusal(text: &str, domain: Option<&str>) -> String {
+    let result = try_import(text, domain, &Host::default());
+    result.unwrap_err().to_string()
 }
 
 fn config(new: &NewConfig) -> Config {
     Config::parse(&new.render("/secret")).unwrap()
 }
 
+fn source(new: &NewConfig) -> Ldap {
+    match config(new).source {
+        Source::Ldap(ldap) => *ldap,
+        _ => panic!("not LDAP"),
+    }
+}
+
 fn ldap(text: &str) -> (Ldap, Accounts) {
-    let config = config(&import(text));
-    let Source::Ldap(ldap) = config.source else {
-        panic!("not LDAP")
-    };
-    (*ldap, config.accounts)
+    let new = import(text);
+    (source(&new), config(&new).accounts)
 }
 
 /// The options that the notes of one kind name.
 fn named(new: &NewConfig, kind: Note) -> Vec<&str> {
-    new.notes(kind)
-        .map(|note| note.split(": ").next().unwrap())
-        .collect()
+    let options = new.notes(kind).map(|note| note.split(": ").next().unwrap());
+    options.collect()
 }
 
 #[test]
@@ -127,129 +143,75 @@ fn spelling_and_line_ends_make_no_difference() {
         let plain = import(text);
         for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
             let new = import(&variant);
-            assert_eq!(
-                (config(&new), &new.password),
-                (config(&plain), &plain.password)
-            );
+            assert_eq!(config(&new), config(&plain));
+            assert_eq!(new.password, plain.password);
         }
     }
 }
 
 #[test]
 fn what_cannot_be_carried_over_is_named() {
-    let obfuscated = "ldap_default_bind_dn = cn=r\nldap_default_authtok = AAAQ\nldap_default_authtok_type = obfuscated_password";
-    for (base, lines, kind, option) in [
-        (SSSD, "ldap_uri = ldapi:///", Note::Missing, "ldap_uri"),
-        (SSSD, obfuscated, Note::Missing, "ldap_default_authtok_type"),
-        (
-            SSSD,
-            "ldap_sasl_mech = DIGEST-MD5",
-            Note::Missing,
-            "ldap_sasl_mech",
-        ),
-        (SSSD, "ldap_id_mapping = true", Note::Ids, "ldap_id_mapping"),
-        (
-            PARALLELCLUSTER,
-            "[domain/default]\nldap_idmap_autorid_compat = true",
-            Note::Ids,
-            "ldap_idmap_autorid_compat",
-        ),
-        (
-            PARALLELCLUSTER,
-            "[domain/default]\nldap_use_tokengroups = true\nldap_group_search_base = OU=hpc,DC=corp,DC=example",
-            Note::Lost,
-            "ldap_use_tokengroups",
-        ),
-        (
-            SSSD,
-            "ldap_search_base = o=x??(a=b",
-            Note::Missing,
-            "a value is unusable",
-        ),
-        (
-            SSSD,
-            "ldap_search_base = o=x??(a=b)?o=y??",
-            Note::Lost,
-            "ldap_search_base",
-        ),
-        (
-            SSSD,
-            "override_homedir = /x%P",
-            Note::Lost,
-            "override_homedir",
-        ),
-        (
-            SSSD,
-            "ldap_from_the_future = 1",
-            Note::Lost,
-            "ldap_from_the_future",
-        ),
-        (NSLCD, "uri ldapi:///", Note::Lost, "uri ldapi:///"),
-        (NSLCD, "nss_uid_offset 1000", Note::Ids, "nss_uid_offset"),
-        (
-            NSLCD,
-            "map passwd uidNumber objectSid:S-1-5-21-1-2-3",
-            Note::Ids,
-            "map passwd uidnumber",
-        ),
-        (
-            NSLCD,
-            "map passwd gidNumber \"${gidNumber:-100}\"",
-            Note::Ids,
-            "map passwd gidnumber",
-        ),
-        (
-            NSLCD,
-            "map passwd homeDirectory \"/home/$ou/$uid\"",
-            Note::Lost,
-            "map passwd homedirectory",
-        ),
-        (NSLCD, "base hosts ou=hosts,o=x", Note::Stays, "other maps"),
-        (YP, "domain hpc broadcast", Note::Lost, "broadcast"),
-        (YP, "server c", Note::Lost, "line 3"),
-    ] {
-        assert_eq!(
-            named(&import(format!("{base}{lines}\n")), kind),
-            [option],
-            "{lines}"
-        );
-    }
-    assert_eq!(import(format!("{SSSD}{obfuscated}")).password, None);
+    let check = |base: &str, kind, table| {
+        for (lines, option) in cases(table) {
+            let new = import(format!("{base}{lines}"));
+            assert_eq!(named(&new, kind), option.as_slice(), "{lines}");
+        }
+    };
+    let missing = "
+        ldap_uri = ldapi:///         => ldap_uri
+        ldap_sasl_mech = DIGEST-MD5  => ldap_sasl_mech
+        ldap_search_base = o=x??(a=b => a value is unusable";
+    check(SSSD, Note::Missing, missing);
+    check(SSSD, Note::Ids, "ldap_id_mapping = true => ldap_id_mapping");
+    let lost = "
+        ldap_search_base = o=x??(a=b)?o=y?? => ldap_search_base
+        override_homedir = /x%P             => override_homedir
+        ldap_from_the_future = 1            => ldap_from_the_future";
+    check(SSSD, Note::Lost, lost);
+
+    let cluster = format!("{PARALLELCLUSTER}[domain/default]\n");
+    let ids = "ldap_idmap_autorid_compat = true => ldap_idmap_autorid_compat";
+    check(&cluster, Note::Ids, ids);
+    let lost = "
+        ldap_use_tokengroups = true
+        ldap_group_search_base = OU=hpc,DC=corp,DC=example => ldap_use_tokengroups";
+    check(&cluster, Note::Lost, lost);
+
+    let ids = r#"
+        nss_uid_offset 1000                           => nss_uid_offset
+        map passwd uidNumber objectSid:S-1-5-21-1-2-3 => map passwd uidnumber
+        map passwd gidNumber "${gidNumber:-100}"      => map passwd gidnumber"#;
+    check(NSLCD, Note::Ids, ids);
+    let lost = r#"
+        uri ldapi:///                             => uri ldapi:///
+        map passwd homeDirectory "/home/$ou/$uid" => map passwd homedirectory"#;
+    check(NSLCD, Note::Lost, lost);
+    check(NSLCD, Note::Stays, "base hosts ou=hosts,o=x => other maps");
+
+    check(YP, Note::Lost, "domain hpc broadcast => broadcast");
+    check(YP, Note::Lost, "server c => line 3");
 }
 
 #[test]
 fn a_faulty_line_is_named_and_never_quoted() {
-    for (text, expected) in [
-        (format!("{SSSD}hunter2\n"), "line 5 is no `option = value`"),
-        (
-            format!("{SSSD}min_id = hunter2\n"),
-            "line 5: min_id must be a whole number",
-        ),
-        (
-            format!("{SSSD}ldap_schema = hunter2\n"),
-            "line 5: ldap_schema must be one of",
-        ),
-        (
-            format!("{SSSD}ldap_uri = ldap://b # hunter2\n"),
-            "line 5: ldap_uri ends in a comment",
-        ),
-        (format!("{NSLCD}hunter2\n"), "line 3 has no value"),
-        (
-            format!("{YP}ypserver c\0\n"),
-            "line 3 holds a control character",
-        ),
-        (
-            format!("[sssd]\ndomains = lab.\n{SSSD}"),
-            "`domains` names \"lab.\", which has no section",
-        ),
-        ("[sssd\n".to_owned(), "line 1 lacks its closing ]"),
-    ] {
-        let refusal = refusal(&text);
-        assert!(
-            refusal.starts_with(expected) && !refusal.contains("hunter2"),
-            "{refusal}"
-        );
-    }
+    let check = |base: &str, table| {
+        for (lines, expected) in cases(table) {
+            let refusal = refusal(&format!("{base}{lines}"), None);
+            assert!(refusal.starts_with(expected.unwrap()), "{refusal}");
+            assert!(!refusal.contains("hunter2"), "{refusal}");
+        }
+    };
+    let table = r#"
+        hunter2                       => line 5 is no `option = value`
+        min_id = hunter2              => line 5: min_id must be a whole number
+        ldap_schema = hunter2         => line 5: ldap_schema must be one of
+        ldap_uri = ldap://b # hunter2 => line 5: ldap_uri ends in a comment
+        [sssd]
+        domains = lab.                => `domains` names "lab.", which has no section"#;
+    check(SSSD, table);
+    check(NSLCD, "hunter2 => line 3 has no value");
+    check(YP, "ypserver c\0 => line 3 holds a control character");
+    check("", "[sssd => line 1 lacks its closing ]");
 }
 
 #[test]
@@ -263,34 +225,17 @@ fn nslcd_options_that_affect_answers_are_carried_over() {
     );
     assert_eq!(source.servers, ["ldaps://a/", "ldaps://b", "ldaps://c"]);
     assert_eq!(source.groups.bases, ["ou=g, o=x", "ou=lab #2,o=x"]);
-    assert_eq!(
-        (source.users.scope, source.groups.scope, source.nesting),
-        (Scope::OneLevel, Scope::Subtree, 255)
-    );
+    assert_eq!(source.users.scope, Scope::OneLevel);
+    assert_eq!((source.groups.scope, source.nesting), (Scope::Subtree, 255));
     assert_eq!(source.users.filter.unwrap(), "(objectClass=user)");
     let users = source.users.attributes;
-    let attributes = [
-        users.name,
-        users.gecos,
-        users.home,
-        users.password,
-        source.groups.attributes.member_dn,
-    ];
-    let expected = [
-        "sAMAccountName",
-        "displayName",
-        "unixHomeDirectory",
-        "userPassword",
-        "uniqueMember",
-    ];
-    assert_eq!(attributes.map(Option::unwrap), expected);
-    assert_eq!(
-        [
-            accounts.default_home.unwrap(),
-            accounts.override_shell.unwrap()
-        ],
-        ["/home/%l/%u", "/bin/zsh"]
-    );
+    assert_eq!(users.name.unwrap(), "sAMAccountName");
+    assert_eq!(users.gecos.unwrap(), "displayName");
+    assert_eq!(users.home.unwrap(), "unixHomeDirectory");
+    assert_eq!(users.password.unwrap(), "userPassword");
+    assert_eq!(source.groups.attributes.member_dn.unwrap(), "uniqueMember");
+    assert_eq!(accounts.default_home.unwrap(), "/home/%l/%u");
+    assert_eq!(accounts.override_shell.unwrap(), "/bin/zsh");
     assert_eq!((accounts.min_id, accounts.min_uid), (1, 1000));
 }
 
@@ -307,23 +252,16 @@ fn shadow_is_on_where_expiry_or_passwords_would_be_lost() {
             nsswitch: Nsswitch::parse(nsswitch.as_bytes()),
             ..Host::default()
         };
-        assert_eq!(
-            config(&try_import(text, None, &host).unwrap())
-                .accounts
-                .shadow,
-            expected,
-            "{nsswitch}"
-        );
+        let new = try_import(text, None, &host).unwrap();
+        assert_eq!(config(&new).accounts.shadow, expected, "{nsswitch}");
     }
 }
 
 #[test]
 fn the_hosts_domain_chooses_among_those_of_yp_conf() {
     let text = format!("{YP}domain old server c\n");
-    assert_eq!(
-        refusal(&text),
-        "it has several domains (hpc, old); choose one with --domain"
-    );
+    let expected = "it has several domains (hpc, old); choose one with --domain";
+    assert_eq!(refusal(&text, None), expected);
     let host = Host {
         nis_domain: Some("old".into()),
         nss_defaults: b"#NETID_AUTHORITATIVE=FALSE\nNETID_AUTHORITATIVE=TRUE\n".into(),
@@ -337,14 +275,11 @@ fn the_hosts_domain_chooses_among_those_of_yp_conf() {
     let Source::Nis(nis) = config(&new).source else {
         panic!("not NIS")
     };
-    assert_eq!(
-        (nis.domain.as_deref(), &*nis.servers, nis.netid),
-        (Some("old"), &["c".to_owned()][..], true)
-    );
-    assert!(
-        new.notes(Note::Stays)
-            .any(|note| note.ends_with("nsswitch.conf: hosts"))
-    );
+    assert_eq!(nis.domain.unwrap(), "old");
+    assert_eq!(nis.servers, ["c"]);
+    assert!(nis.netid);
+    let mut jobs = new.notes(Note::Stays);
+    assert!(jobs.any(|note| note.ends_with("nsswitch.conf: hosts")));
     assert_eq!(named(&import("ypserver a\n"), Note::Missing), ["domain"]);
 }
 

@@ -4,52 +4,35 @@ use super::*;
 
 #[test]
 fn one_of_several_domains_must_be_chosen() {
-    let text = format!(
-        "[sssd]\ndomains = lab, two\n{SSSD}{}[domain/idle]\n",
-        SSSD.replace("lab", "two").replace("//a", "//b")
-    );
+    let two = SSSD.replace("lab", "two").replace("//a", "//b");
+    let text = format!("[sssd]\ndomains = lab, two\n{SSSD}{two}[domain/idle]\n");
     assert_eq!(
-        refusal(&text),
+        refusal(&text, None),
         "it has several domains (lab, two), and nsswarm serves one; choose it with --domain, \
          and leave the others to sssd with `nsswarm enable --keep-fallback`"
     );
     let new = try_import(&text, Some("TWO"), &Host::default()).unwrap();
     assert!(new.render("").contains("ldap://b"));
     assert_eq!(named(&new, Note::Lost), ["[domain/lab]"]);
-    assert_eq!(
-        ldap(&text.replace("lab, two", "two")).0.servers,
-        ["ldap://b"]
-    );
-    assert_eq!(
-        ldap(&format!("{text}[domain/two]\nenabled = false\n"))
-            .0
-            .servers,
-        ["ldap://a"]
-    );
-    let unknown = try_import(&text, Some("three"), &Host::default())
-        .unwrap_err()
-        .to_string();
-    assert!(
-        unknown.ends_with("(its domains: lab, two, idle)"),
-        "{unknown}"
-    );
+    let servers = |text| source(&import(text)).servers;
+    assert_eq!(servers(text.replace("lab, two", "two")), ["ldap://b"]);
+    let without_two = format!("{text}[domain/two]\nenabled = false\n");
+    assert_eq!(servers(without_two), ["ldap://a"]);
+    let error = refusal(&text, Some("three"));
+    assert!(error.ends_with("(its domains: lab, two, idle)"), "{error}");
 }
 
 #[test]
 fn snippets_and_libldap_are_read_as_sssd_reads_them() {
+    let snippet = b"[domain/lab]\nldap_uri = ldaps://b\n";
     let host = Host {
-        snippets: vec![(
-            "tls.conf".into(),
-            b"[domain/lab]\nldap_uri = ldaps://b\n".into(),
-        )],
+        snippets: vec![("tls.conf".into(), snippet.into())],
         ldap_conf: b"# TLS_CACERT /no\nTLS_CACERTDIR /certs\ntls_cacert\t/site.pem\n".into(),
         ..Host::default()
     };
     let text = try_import(SSSD, None, &host).unwrap().render("");
-    assert!(
-        text.contains(r#"servers = ["ldaps://b"]"#) && text.contains(r#"ca_file = "/site.pem""#),
-        "{text}"
-    );
+    assert!(text.contains(r#"servers = ["ldaps://b"]"#), "{text}");
+    assert!(text.contains(r#"ca_file = "/site.pem""#), "{text}");
 }
 
 #[test]
@@ -63,16 +46,12 @@ fn sssd_options_that_affect_answers_are_carried_over() {
          override_homedir = %H/%d/%l/%f\nldap_account_expire_policy = shadow\n"
     ));
     assert_eq!(source.servers, ["ldap://a", "ldap://b"]);
-    assert_eq!(
-        (source.schema, source.nesting, source.users.scope),
-        (Schema::Rfc2307bis, 5, Scope::OneLevel)
-    );
+    assert_eq!((source.schema, source.nesting), (Schema::Rfc2307bis, 5));
+    assert_eq!(source.users.scope, Scope::OneLevel);
     assert!(source.start_tls && !source.verify_certificate);
     assert_eq!(source.users.bases, ["ou=a,o=x", "ou=b,o=x"]);
-    assert_eq!(
-        source.users.filter.unwrap(),
-        "(&(objectClass=posixAccount)(host=hpc))"
-    );
+    let filter = source.users.filter.unwrap();
+    assert_eq!(filter, "(&(objectClass=posixAccount)(host=hpc))");
     assert_eq!(source.users.attributes.name.unwrap(), "login");
     assert_eq!(source.groups.filter.unwrap(), "(objectClass=team)");
     assert_eq!(source.groups.attributes.member_dn.unwrap(), "uniqueMember");
@@ -144,28 +123,18 @@ fn a_node_as_ipa_client_install_leaves_it_needs_nothing_by_hand() {
     assert_eq!(source.servers, ["_srv_", "ldap://ipa1.example.org"]);
     assert_eq!(source.domain.unwrap(), "hpc.example.org");
     assert_eq!(source.base, "cn=accounts,dc=example,dc=org");
-    assert_eq!(
-        source.groups.filter.unwrap(),
-        "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))"
-    );
-    assert_eq!(
-        source.netgroups.bases,
-        ["cn=ng,cn=compat,dc=example,dc=org"]
-    );
+    let filter = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
+    assert_eq!(source.groups.filter.unwrap(), filter);
+    let netgroups = source.netgroups.bases;
+    assert_eq!(netgroups, ["cn=ng,cn=compat,dc=example,dc=org"]);
     assert!(accounts.ssh_keys && source.keytab.is_some());
     assert_eq!(source.users.attributes.ssh_key.unwrap(), "ipaSshPubKey");
 
     assert!(config(&new).automount.is_none());
     new.choose_automount(true);
-    let config = config(&new);
-    let Source::Ldap(source) = config.source else {
-        panic!("not LDAP")
-    };
-    assert!(config.automount.is_some());
-    assert_eq!(
-        source.automount.bases,
-        ["cn=default,cn=automount,dc=example,dc=org"]
-    );
+    assert!(config(&new).automount.is_some());
+    let maps = super::source(&new).automount.bases;
+    assert_eq!(maps, ["cn=default,cn=automount,dc=example,dc=org"]);
 }
 
 #[test]
@@ -182,9 +151,7 @@ fn tls_is_left_off_only_where_sssd_is_known_to_go_without() {
             ..Host::default()
         };
         let text = format!("{SSSD}ldap_tls_cacert = /ca.pem\n{line}\n");
-        let Source::Ldap(source) = config(&try_import(text, None, &host).unwrap()).source else {
-            panic!("not LDAP")
-        };
+        let source = source(&try_import(text, None, &host).unwrap());
         assert_eq!(source.start_tls, expected, "{version:?} {line}");
         assert_eq!(source.ca_file.is_some(), expected);
     }
@@ -198,22 +165,30 @@ fn what_the_old_tool_asks_dns_and_the_server_for_is_asked_too() {
         assert!(source.servers.is_empty() && source.base.is_empty());
         assert_eq!(source.domain.unwrap(), "example.org");
     }
-    assert_eq!(
-        ldap("uri ldap://a\nbase DOMAIN\n").0.base,
-        "dc=example,dc=org"
-    );
+    let (source, _) = ldap("uri ldap://a\nbase DOMAIN\n");
+    assert_eq!(source.base, "dc=example,dc=org");
     let (source, _) = ldap("uri ldap://a\nbase passwd ou=people,dc=x\n");
     assert!(source.base.is_empty() && source.groups.bases.is_empty());
     assert_eq!(source.users.bases, ["ou=people,dc=x"]);
 }
 
 #[test]
-fn an_obfuscated_password_is_revealed() {
+fn an_obfuscated_password_is_revealed_unless_it_is_damaged() {
+    let import_hidden = |hidden: &str| {
+        import(format!(
+            "{SSSD}ldap_default_bind_dn = cn=r\nldap_default_authtok = {hidden}\n\
+             ldap_default_authtok_type = obfuscated_password\n"
+        ))
+    };
     let hidden = "AAAQAAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4fEBESExQVFhcYGRobHB0eH98lUb6ssFtGtf1uegSQepYAAQID";
-    let new = import(format!(
-        "{SSSD}ldap_default_bind_dn = cn=r\nldap_default_authtok = {hidden}\n\
-         ldap_default_authtok_type = obfuscated_password\n"
-    ));
+    let new = import_hidden(hidden);
     assert_eq!(new.password.as_deref(), Some(&b"hunter 2"[..]));
     assert!(!new.has_notes(Note::Missing));
+
+    let damaged = import_hidden("AAAQ");
+    assert_eq!(damaged.password, None);
+    assert_eq!(
+        named(&damaged, Note::Missing),
+        ["ldap_default_authtok_type"]
+    );
 }
