@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
+use anyhow::Result;
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::Key;
 
-use super::Reason;
-use super::comparison::{Comparison, Lookup};
-use super::fields::{Account, mismatch};
+use super::fields::{Account, as_served_gecos, masked};
+use super::{Comparison, Lookup, Reason};
 
 impl Comparison {
     /// `is_shared` says that another of our users has the same uid.
-    pub(crate) fn user(&mut self, listed: &User, is_shared: bool) -> anyhow::Result<()> {
+    pub(crate) fn user(&mut self, listed: &User, is_shared: bool) -> Result<()> {
         let Some((ours, theirs)) = self.account(listed, is_shared)? else {
             return Ok(());
         };
@@ -24,7 +24,7 @@ impl Comparison {
     }
 
     /// `is_shared` says that another of our groups has the same gid.
-    pub(crate) fn group(&mut self, listed: &Group, is_shared: bool) -> anyhow::Result<()> {
+    pub(crate) fn group(&mut self, listed: &Group, is_shared: bool) -> Result<()> {
         if let Some((ours, theirs)) = self.account(listed, is_shared)?
             && !self.is_local_copy(&theirs)
         {
@@ -34,40 +34,27 @@ impl Comparison {
     }
 
     /// Asks the other side for a gid that is some user's primary one, and that we have no name for.
-    pub(crate) fn primary_group(&mut self, gid: u32) -> anyhow::Result<()> {
+    pub(crate) fn primary_group(&mut self, gid: u32) -> Result<()> {
         let Some(theirs) = self.other.get::<Group>(Key::Id(gid))? else {
             return Ok(());
         };
         let line = Some(theirs.line());
         let is_on_record = self.found.iter().any(|found| found.other == line);
         if !is_on_record && self.warm.get::<Group>(Key::Id(gid))?.is_none() {
-            let reason = self.why_left_out(&theirs);
+            let reason = if self.is_local_copy(&theirs) {
+                Some(Reason::LocalCopy)
+            } else {
+                theirs.refusal()
+            };
             let key = gid.to_string();
-            self.record(
-                Lookup("group", key.as_bytes()),
-                "entry",
-                [None, line],
-                reason,
-            );
+            let lookup = Lookup("group", key.as_bytes());
+            self.record(lookup, "entry", [None, line], reason);
         }
         Ok(())
     }
 
-    /// Why we do not serve the other side's account, if that is on purpose.
-    fn why_left_out<A: Account>(&mut self, theirs: &A) -> Option<Reason> {
-        if self.is_local_copy(theirs) {
-            Some(Reason::LocalCopy)
-        } else {
-            theirs.refusal()
-        }
-    }
-
     /// Compares the answers by name and by id, and returns the former if both sides have one.
-    fn account<A: Account>(
-        &mut self,
-        listed: &A,
-        is_shared: bool,
-    ) -> anyhow::Result<Option<(A, A)>> {
+    fn account<A: Account>(&mut self, listed: &A, is_shared: bool) -> Result<Option<(A, A)>> {
         let lookup = Lookup(A::DATABASE, listed.name());
         let key = Key::Name(listed.name());
         let (ours, theirs) = match (self.warm.get::<A>(key)?, self.other.get::<A>(key)?) {
@@ -85,12 +72,19 @@ impl Comparison {
             return Ok(Some((ours, theirs)));
         }
         if ours.name() != theirs.name() {
-            let reason = self.why_named_otherwise(&ours, &theirs, Reason::Alias)?;
+            let reason = self.why_renamed(&ours, &theirs)?;
             self.record(lookup, "name", names(&ours, &theirs), reason);
         }
+        let passwords = [&ours, &theirs].map(|side| masked(side.password()));
+        if passwords[0] != passwords[1] {
+            let reason = Some(Reason::PasswordField);
+            self.record(lookup, "password", passwords.map(Some), reason);
+        }
         for ((field, warm), (_, other)) in ours.fields().into_iter().zip(theirs.fields()) {
-            if let Some((shown, reason)) = mismatch(field, &warm, &other) {
-                self.record(lookup, field, shown.map(Some), reason);
+            if warm != other {
+                let is_mended = field == "gecos" && warm == as_served_gecos(&other);
+                let sides = [warm, other].map(|side| Some(printable(side)));
+                self.record(lookup, field, sides, is_mended.then_some(Reason::Gecos));
             }
         }
         // A shared id is compared once, with the account that it gives.
@@ -103,24 +97,17 @@ impl Comparison {
         Ok(Some((ours, theirs)))
     }
 
-    /// `their_name` is what the other side calls this account.
-    fn by_id<A: Account>(
-        &mut self,
-        ours: &A,
-        their_name: &[u8],
-        is_shared: bool,
-    ) -> anyhow::Result<()> {
+    /// `alias` is what the other side calls this account.
+    fn by_id<A: Account>(&mut self, ours: &A, alias: &[u8], is_shared: bool) -> Result<()> {
         let id = ours.id().to_string();
         let lookup = Lookup(A::DATABASE, id.as_bytes());
         match self.other.get::<A>(Key::Id(ours.id())) {
-            Ok(Some(holder)) if holder.name() == ours.name() || holder.name() == their_name => {}
+            Ok(Some(holder)) if holder.name() == ours.name() || holder.name() == alias => {}
             Ok(Some(holder)) => {
-                let likely = if is_shared {
-                    Reason::SharedId
-                } else {
-                    Reason::Alias
+                let reason = match self.why_renamed(ours, &holder)? {
+                    Some(Reason::Alias) if is_shared => Some(Reason::SharedId),
+                    reason => reason,
                 };
-                let reason = self.why_named_otherwise(ours, &holder, likely)?;
                 self.record(lookup, "name", names(ours, &holder), reason);
             }
             Err(error) if !is_shared => return Err(error),
@@ -133,13 +120,8 @@ impl Comparison {
         Ok(())
     }
 
-    /// `likely` is the reason if the other side's name is one of the directory's for our id.
-    fn why_named_otherwise<A: Account>(
-        &mut self,
-        ours: &A,
-        theirs: &A,
-        likely: Reason,
-    ) -> anyhow::Result<Option<Reason>> {
+    /// Why the other side has another name for our account, if that is on purpose.
+    fn why_renamed<A: Account>(&mut self, ours: &A, theirs: &A) -> Result<Option<Reason>> {
         if self.is_local_copy(theirs) {
             return Ok(Some(Reason::LocalCopy));
         }
@@ -152,15 +134,15 @@ impl Comparison {
             return Ok(None);
         }
         match self.warm.get::<A>(Key::Name(theirs.name()))? {
-            Some(found) if found.id() == ours.id() => Ok(Some(likely)),
+            Some(found) if found.id() == ours.id() => Ok(Some(Reason::Alias)),
             _ => Ok(None),
         }
     }
 
     /// Looks for accounts that only the other side lists. Returns whether it lists any of the
     /// directory's.
-    pub(crate) fn only_theirs<A: Account>(&mut self, ours: &[A]) -> anyhow::Result<bool> {
-        let Ok(mut theirs) = self.other.list::<A>() else {
+    pub(crate) fn only_theirs<A: Account>(&mut self, ours: &[A]) -> Result<bool> {
+        let Ok(mut theirs) = self.other.module.list::<A>(usize::MAX) else {
             return Ok(false);
         };
         theirs.retain(|account| !self.is_local_copy(account));
@@ -175,7 +157,7 @@ impl Comparison {
 
     /// Asks the other side for a name under which the directory may have an account that we have
     /// skipped.
-    pub(crate) fn skipped<A: Account>(&mut self, name: &[u8]) -> anyhow::Result<()> {
+    pub(crate) fn skipped<A: Account>(&mut self, name: &[u8]) -> Result<()> {
         // An entry that we cannot use may well make the other side fail.
         if let Ok(Some(theirs)) = self.other.get::<A>(Key::Name(name))
             && !self.is_local_copy(&theirs)
@@ -186,7 +168,7 @@ impl Comparison {
         Ok(())
     }
 
-    fn unserved<A: Account>(&mut self, account: &A) -> anyhow::Result<()> {
+    fn unserved<A: Account>(&mut self, account: &A) -> Result<()> {
         let lookup = Lookup(A::DATABASE, account.name());
         let ours = match account.refusal() {
             Some(_) => None,

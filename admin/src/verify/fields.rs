@@ -6,26 +6,23 @@ use nsswarm_proto::is_servable_id;
 
 use super::Reason;
 
-/// sssd gives its copies of local accounts this password field, and the directory's accounts `*`.
-const LOCAL_PASSWORD_FIELD: &[u8] = b"x";
-
-/// The name of a field, and its value.
-pub(crate) type Field = (&'static str, Vec<u8>);
-
 pub(crate) trait Account: Record {
     const DATABASE: &'static str;
 
     fn name(&self) -> &[u8];
+    fn password(&self) -> &[u8];
     fn id(&self) -> u32;
-    /// As getent prints it, but with no hash and no members.
-    fn line(&self) -> String;
+    /// The name and value of each field after the password, but not the members.
+    fn fields(&self) -> Vec<(&'static str, Vec<u8>)>;
     /// Why we would never serve this entry.
     fn refusal(&self) -> Option<Reason>;
-    /// All fields but the name and the members.
-    fn fields(&self) -> Vec<Field>;
-    /// Whether this answer of sssd's is its copy of `local`, and not the directory's account of
-    /// that name.
-    fn is_copy_of(&self, local: &Self) -> bool;
+
+    /// As getent prints it, but with no hash and no members.
+    fn line(&self) -> String {
+        let mut parts = vec![printable(self.name()), masked(self.password())];
+        parts.extend(self.fields().iter().map(|(_, value)| printable(value)));
+        parts.join(":")
+    }
 }
 
 impl Account for User {
@@ -35,41 +32,27 @@ impl Account for User {
         &self.name
     }
 
+    fn password(&self) -> &[u8] {
+        &self.password
+    }
+
     fn id(&self) -> u32 {
         self.uid
     }
 
-    fn line(&self) -> String {
-        let [name, gecos, home, shell] =
-            [&self.name, &self.gecos, &self.home, &self.shell].map(printable);
-        format!(
-            "{name}:{}:{}:{}:{gecos}:{home}:{shell}",
-            masked(&self.password),
-            self.uid,
-            self.gid
-        )
-    }
-
-    fn refusal(&self) -> Option<Reason> {
-        refusal(
-            &[self.uid, self.gid],
-            &[&self.name, &self.home, &self.shell],
-        )
-    }
-
-    fn is_copy_of(&self, local: &Self) -> bool {
-        self.uid == local.uid && self.password == LOCAL_PASSWORD_FIELD
-    }
-
-    fn fields(&self) -> Vec<Field> {
+    fn fields(&self) -> Vec<(&'static str, Vec<u8>)> {
         vec![
-            ("password", self.password.clone()),
             ("uid", self.uid.to_string().into()),
             ("gid", self.gid.to_string().into()),
             ("gecos", self.gecos.clone()),
             ("home", self.home.clone()),
             ("shell", self.shell.clone()),
         ]
+    }
+
+    fn refusal(&self) -> Option<Reason> {
+        let ids = [self.uid, self.gid];
+        refusal(&ids, &[&self.name, &self.home, &self.shell])
     }
 }
 
@@ -80,51 +63,26 @@ impl Account for Group {
         &self.name
     }
 
+    fn password(&self) -> &[u8] {
+        &self.password
+    }
+
     fn id(&self) -> u32 {
         self.gid
     }
 
-    fn line(&self) -> String {
-        format!(
-            "{}:{}:{}",
-            printable(&self.name),
-            masked(&self.password),
-            self.gid
-        )
+    fn fields(&self) -> Vec<(&'static str, Vec<u8>)> {
+        vec![("gid", self.gid.to_string().into())]
     }
 
     fn refusal(&self) -> Option<Reason> {
         refusal(&[self.gid], &[&self.name])
     }
-
-    fn is_copy_of(&self, local: &Self) -> bool {
-        self.gid == local.gid && self.password == LOCAL_PASSWORD_FIELD
-    }
-
-    fn fields(&self) -> Vec<Field> {
-        vec![
-            ("password", self.password.clone()),
-            ("gid", self.gid.to_string().into()),
-        ]
-    }
 }
 
-/// The two values of a field as they are shown, and the reason if they differ on purpose. `None` if
-/// they count as equal.
-pub(crate) fn mismatch(
-    field: &str,
-    ours: &[u8],
-    theirs: &[u8],
-) -> Option<([String; 2], Option<Reason>)> {
-    if field == "password" {
-        let shown = [ours, theirs].map(masked);
-        return (shown[0] != shown[1]).then_some((shown, Some(Reason::PasswordField)));
-    }
-    let spaced = theirs
-        .iter()
-        .map(|byte| if breaks_a_line(byte) { &b' ' } else { byte });
-    let reason = (field == "gecos" && spaced.eq(ours)).then_some(Reason::Gecos);
-    (ours != theirs).then(|| ([ours, theirs].map(printable), reason))
+pub(crate) fn as_served_gecos(gecos: &[u8]) -> Vec<u8> {
+    let mended = |byte: &u8| if breaks_a_line(byte) { b' ' } else { *byte };
+    gecos.iter().map(mended).collect()
 }
 
 fn breaks_a_line(byte: &u8) -> bool {
@@ -142,7 +100,7 @@ fn refusal(ids: &[u32], texts: &[&[u8]]) -> Option<Reason> {
 }
 
 /// NIS hands out hashes, and this output ends up in tickets.
-fn masked(password: &[u8]) -> String {
+pub(crate) fn masked(password: &[u8]) -> String {
     if password.len() <= 2 {
         printable(password)
     } else {

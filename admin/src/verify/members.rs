@@ -2,13 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use anyhow::Result;
 use nsswarm_core::text::printable;
 use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::Key;
 
-use super::Reason;
-use super::comparison::{Comparison, Extra, Lookup, Side};
 use super::fields::Account;
+use super::{Comparison, Extras, Lookup, Reason};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Side {
+    Warm,
+    Other,
+}
 
 /// What is in only one of the sets, with the side that has it.
 fn one_sided<'a, T: Ord>(ours: &'a BTreeSet<T>, theirs: &'a BTreeSet<T>) -> Vec<(Side, &'a T)> {
@@ -19,39 +25,31 @@ fn one_sided<'a, T: Ord>(ours: &'a BTreeSet<T>, theirs: &'a BTreeSet<T>) -> Vec<
 
 impl Comparison {
     /// Compares the gids that initgroups adds for one user, as each side has them.
-    pub(crate) fn group_list(&mut self, ours: &User, theirs: &User) -> anyhow::Result<()> {
+    pub(crate) fn group_list(&mut self, ours: &User, theirs: &User) -> Result<()> {
         let our_gids = self.warm.groups_of(&ours.name)?.unwrap_or_default();
         let their_gids = self.other.groups_of(&theirs.name)?;
         let mut differing = one_sided(&our_gids, &their_gids);
         // Every caller adds the primary gid, and a difference in that is already on record.
         differing.retain(|&(_, &gid)| gid != ours.gid && gid != theirs.gid);
-        if !differing.is_empty() && self.other.is_sssd {
-            let local_gids = self.local_groups_of(&ours.name)?;
+        if !differing.is_empty()
+            && self.other.is_sssd
+            && let Some(files) = &mut self.files
+            && let Some(local_gids) = files.groups_of(&ours.name)?
+        {
             differing.retain(|(_, gid)| !local_gids.contains(gid));
         }
-        let mut extras = Vec::new();
+        let mut extras = Extras::new();
         for (side, &gid) in differing {
-            let is_root = gid == 0 || ours.name == b"root";
-            extras.push(Extra {
-                side,
-                item: gid.to_string(),
-                reason: is_root.then_some(Reason::Root),
-            });
+            let reason = (gid == 0 || ours.name == b"root").then_some(Reason::Root);
+            extras.entry(reason).or_default()[side as usize].push(gid.to_string());
         }
         self.record_sets(Lookup("initgroups", &ours.name), "groups", extras);
         Ok(())
     }
 
-    fn local_groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
-        match &mut self.files {
-            Some(files) => Ok(files.groups_of(user)?.unwrap_or_default()),
-            None => Ok(BTreeSet::new()),
-        }
-    }
-
     /// Compares the directory groups of the local accounts that are not among `served`. Returns
     /// their number.
-    pub(crate) fn local_users(&mut self, served: &[User]) -> anyhow::Result<usize> {
+    pub(crate) fn local_users(&mut self, served: &[User]) -> Result<usize> {
         let Some(files) = &mut self.files else {
             return Ok(0);
         };
@@ -66,7 +64,7 @@ impl Comparison {
         Ok(locals.len())
     }
 
-    pub(crate) fn member_list(&mut self, ours: &Group, theirs: &Group) -> anyhow::Result<()> {
+    pub(crate) fn member_list(&mut self, ours: &Group, theirs: &Group) -> Result<()> {
         let mut differing = Vec::new();
         let mut users_behind = HashSet::new();
         for (side, name) in one_sided(&ours.members, &theirs.members) {
@@ -76,47 +74,46 @@ impl Comparison {
             }
             differing.push((side, name, user));
         }
-        let is_listed = |side: Side, user: &User| {
-            let group = if side == Side::Warm { ours } else { theirs };
+        // Whether the side opposite to this one lists the user, under any name.
+        let is_listed_opposite = |side: Side, user: &User| {
+            let (side, group) = match side {
+                Side::Warm => (Side::Other, theirs),
+                Side::Other => (Side::Warm, ours),
+            };
             group.members.contains(&user.name) || users_behind.contains(&(side, user.name.clone()))
         };
-        let mut extras = Vec::new();
+        let is_sssd = self.other.is_sssd;
+        let mut extras = Extras::new();
         for (side, name, user) in differing {
             let reason = match user {
                 None => Some(Reason::UnknownMember),
                 Some(user) if user.refusal().is_some() => user.refusal(),
-                Some(user) if is_listed(side.opposite(), &user) => Some(Reason::Alias),
+                Some(user) if is_listed_opposite(side, &user) => Some(Reason::Alias),
                 Some(user) if side == Side::Other && user.gid == ours.gid => {
                     Some(Reason::PrimaryMember)
                 }
-                Some(_)
-                    if self.other.is_sssd && side == Side::Warm && self.is_only_local(name)? =>
-                {
+                Some(_) if is_sssd && side == Side::Warm && self.is_only_local(name)? => {
                     Some(Reason::LocalMember)
                 }
                 Some(_) => None,
             };
-            let item = printable(name);
-            extras.push(Extra { side, item, reason });
+            extras.entry(reason).or_default()[side as usize].push(printable(name));
         }
         self.record_sets(Lookup("group", &ours.name), "members", extras);
         Ok(())
     }
 
-    fn is_only_local(&mut self, name: &[u8]) -> anyhow::Result<bool> {
+    fn is_only_local(&mut self, name: &[u8]) -> Result<bool> {
         let ours = self.warm.get::<User>(Key::Name(name))?;
         Ok(ours.is_none() && self.local::<User>(name).is_some())
     }
 
     /// The user with this name, be it a local one or one that only the other side has.
-    fn member(&mut self, name: &[u8]) -> anyhow::Result<Option<User>> {
+    fn member(&mut self, name: &[u8]) -> Result<Option<User>> {
         if let Some(known) = self.members.get(name) {
             return Ok(known.clone());
         }
-        let mut user = self.warm.get(Key::Name(name))?;
-        if user.is_none() {
-            user = self.local(name);
-        }
+        let mut user = self.warm.get(Key::Name(name))?.or_else(|| self.local(name));
         if user.is_none() {
             user = self.other.get(Key::Name(name))?;
         }
@@ -125,16 +122,13 @@ impl Comparison {
     }
 
     /// An empty netgroup and a missing one admit the same users.
-    pub(crate) fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<()> {
+    pub(crate) fn netgroup(&mut self, name: &[u8]) -> Result<()> {
         let ours = self.warm.netgroup(name)?.unwrap_or_default();
-        let theirs = self.other.netgroup(name)?.unwrap_or_default();
-        let mut extras = Vec::new();
+        let theirs = self.other.in_turn().netgroup(name)?.unwrap_or_default();
+        let mut extras = Extras::new();
         for (side, triple) in one_sided(&ours, &theirs) {
-            extras.push(Extra {
-                side,
-                item: format!("({})", printable(triple.join(&b','))),
-                reason: None,
-            });
+            let item = format!("({})", printable(triple.join(&b',')));
+            extras.entry(None).or_default()[side as usize].push(item);
         }
         self.record_sets(Lookup("netgroup", name), "members", extras);
         Ok(())

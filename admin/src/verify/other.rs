@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use nsswarm_host::nss::{Group, Module, Record, Triple};
+use anyhow::Result;
+use nsswarm_host::nss::{Group, Module, Record};
 use nsswarm_proto::Key;
 
 use crate::import::is_netid_authoritative;
@@ -11,7 +12,7 @@ use crate::import::is_netid_authoritative;
 type GroupLists = HashMap<Vec<u8>, BTreeSet<u32>>;
 
 pub(crate) struct Other {
-    module: Module,
+    pub(crate) module: Module,
     /// The least time between two lookups.
     gap: Duration,
     next_turn: Instant,
@@ -25,7 +26,7 @@ pub(crate) struct Other {
 
 impl Other {
     /// `rate` bounds the lookups a second, unless it is 0.
-    pub(crate) fn load(service: &str, rate: u32) -> anyhow::Result<Self> {
+    pub(crate) fn load(service: &str, rate: u32) -> Result<Self> {
         // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over
         // a new connection. Each of root's holds one of a few hundred reserved ports for a minute,
         // and NFS mounts need those too.
@@ -40,53 +41,37 @@ impl Other {
         })
     }
 
-    /// Keeps to the rate. Time lost to a slow answer is not made up, to spare a slow server.
-    fn wait_for_turn(&mut self) {
+    /// The module, once the rate allows another lookup. Time lost to a slow answer is not made up,
+    /// to spare a slow server.
+    pub(crate) fn in_turn(&mut self) -> &mut Module {
         let now = Instant::now();
         std::thread::sleep(self.next_turn.saturating_duration_since(now));
         self.next_turn = self.next_turn.max(now) + self.gap;
+        &mut self.module
     }
 
-    pub(crate) fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
-        self.wait_for_turn();
-        self.module.get(key)
-    }
-
-    pub(crate) fn list<R: Record>(&mut self) -> anyhow::Result<Vec<R>> {
-        self.module.list(usize::MAX)
-    }
-
-    pub(crate) fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
-        self.wait_for_turn();
-        self.module.netgroup(name)
+    pub(crate) fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
+        self.in_turn().get(key)
     }
 
     /// The gids that initgroups adds for this user.
-    pub(crate) fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<BTreeSet<u32>> {
+    pub(crate) fn groups_of(&mut self, user: &[u8]) -> Result<BTreeSet<u32>> {
         if !self.scans_groups {
-            self.wait_for_turn();
-            match self.module.groups_of(user)? {
+            match self.in_turn().groups_of(user)? {
                 Some(gids) => return Ok(gids),
                 None => self.scans_groups = true,
             }
         }
-        let lists = match &self.scanned {
-            Some(lists) => lists,
-            None => {
-                let groups = self.list()?;
-                self.scanned.insert(group_lists(groups))
+        if self.scanned.is_none() {
+            let groups = self.module.list::<Group>(usize::MAX)?;
+            let lists = self.scanned.insert(GroupLists::new());
+            for group in groups {
+                for member in group.members {
+                    lists.entry(member).or_default().insert(group.gid);
+                }
             }
-        };
-        Ok(lists.get(user).cloned().unwrap_or_default())
-    }
-}
-
-fn group_lists(groups: Vec<Group>) -> GroupLists {
-    let mut lists = GroupLists::new();
-    for group in groups {
-        for member in group.members {
-            lists.entry(member).or_default().insert(group.gid);
         }
+        let gids = self.scanned.as_ref().and_then(|lists| lists.get(user));
+        Ok(gids.cloned().unwrap_or_default())
     }
-    lists
 }

@@ -3,38 +3,25 @@
 use nsswarm_host::nss::{Shadow, User};
 use nsswarm_proto::Key;
 
-use super::comparison::{Comparison, Lookup};
+use super::{Comparison, Lookup};
 
 const AGEING: [&str; 6] = ["last_change", "min", "max", "warn", "inactive", "expire"];
 
-/// The password that pam_unix would check a user's against.
-#[derive(PartialEq)]
-enum Password<'a> {
-    /// Nothing matches, as with `*` or a locked hash.
-    Unusable,
-    Empty,
-    Hash(&'a [u8]),
+/// The password that pam_unix would check a user's against. It is `None` if nothing matches, as
+/// with `*` or a locked hash.
+fn password<'a>(user: &'a User, shadow: Option<&'a Shadow>) -> Option<&'a [u8]> {
+    let field = shadow.map_or(&user.password, |shadow| &shadow.password);
+    match &field[..] {
+        b"x" | [b'*' | b'!' | b'#', ..] => None,
+        hash => Some(hash),
+    }
 }
 
-impl<'a> Password<'a> {
-    fn of(user: &'a User, shadow: Option<&'a Shadow>) -> Self {
-        let field = match shadow {
-            Some(shadow) => &shadow.password[..],
-            None => &user.password[..],
-        };
-        match field {
-            [] => Self::Empty,
-            b"x" | [b'*' | b'!' | b'#', ..] => Self::Unusable,
-            hash => Self::Hash(hash),
-        }
-    }
-
-    fn describe(&self) -> &'static str {
-        match self {
-            Self::Unusable => "no usable password",
-            Self::Empty => "an empty password",
-            Self::Hash(_) => "a password",
-        }
+fn describe(password: Option<&[u8]>) -> &'static str {
+    match password {
+        None => "no usable password",
+        Some([]) => "an empty password",
+        Some(_) => "a password",
     }
 }
 
@@ -46,19 +33,13 @@ fn is_shadowed(user: &User) -> bool {
 impl Comparison {
     pub(crate) fn shadow(&mut self, ours: &User, theirs: &User) {
         // Only root may read shadow records from most services, and sssd has none.
-        let mut our_record = None;
+        let mut our_record: Option<Shadow> = None;
         if is_shadowed(ours) {
-            our_record = self
-                .warm
-                .get::<Shadow>(Key::Name(&ours.name))
-                .unwrap_or(None);
+            our_record = self.warm.get(Key::Name(&ours.name)).unwrap_or(None);
         }
-        let mut their_record = None;
+        let mut their_record: Option<Shadow> = None;
         if is_shadowed(theirs) || our_record.is_some() {
-            their_record = self
-                .other
-                .get::<Shadow>(Key::Name(&theirs.name))
-                .unwrap_or(None);
+            their_record = self.other.get(Key::Name(&theirs.name)).unwrap_or(None);
         }
         let lookup = Lookup("shadow", &ours.name);
         match (&our_record, &their_record) {
@@ -71,22 +52,16 @@ impl Comparison {
         if !self.is_root {
             return;
         }
-        if !is_shadowed(theirs) {
-            their_record = None;
-        }
-        let our_password = Password::of(ours, our_record.as_ref());
-        let their_password = Password::of(theirs, their_record.as_ref());
-        let sides = match (&our_password, &their_password) {
+        let their_record = their_record.filter(|_| is_shadowed(theirs));
+        let our_password = password(ours, our_record.as_ref());
+        let their_password = password(theirs, their_record.as_ref());
+        let sides = match (our_password, their_password) {
             _ if our_password == their_password => return,
-            (Password::Hash(_), Password::Hash(_)) => ["one password", "another"],
-            _ => [our_password.describe(), their_password.describe()],
+            (Some([_, ..]), Some([_, ..])) => ["one password", "another"],
+            _ => [describe(our_password), describe(their_password)],
         };
-        self.record(
-            lookup,
-            "login_password",
-            sides.map(|side| Some(side.into())),
-            None,
-        );
+        let sides = sides.map(|side| Some(side.into()));
+        self.record(lookup, "login_password", sides, None);
     }
 
     fn ageing(&mut self, lookup: Lookup, ours: [i64; 6], theirs: [i64; 6]) {

@@ -80,33 +80,20 @@ impl Reason {
 impl Difference {
     /// One line, with `against` as the other side's name.
     pub fn describe(&self, against: &str) -> String {
-        let Self {
-            database,
-            key,
-            field,
-            ..
-        } = self;
-        let sides = [("warm", &self.warm), (against, &self.other)];
-        let present = sides
-            .iter()
-            .filter_map(|(side, value)| Some((side, value.as_ref()?)));
-        let parts: Vec<_> = match *field {
-            "error" => present.map(|(_, cause)| cause.clone()).collect(),
-            "entry" | "members" | "groups" => present
-                .map(|(side, value)| format!("only {side} has {value}"))
-                .collect(),
-            "login_password" => present
-                .map(|(side, value)| format!("{side} has {value}"))
-                .collect(),
-            _ => present
-                .map(|(side, value)| format!("{side} has \"{value}\""))
-                .collect(),
-        };
-        let field = if matches!(*field, "entry" | "error") {
-            String::new()
-        } else {
-            format!("{field}: ")
-        };
-        format!("{database} {key}: {field}{}", parts.join("; "))
+        let mut parts = Vec::new();
+        for (side, value) in [("warm", &self.warm), (against, &self.other)] {
+            let Some(value) = value else { continue };
+            parts.push(match self.field {
+                "error" => value.clone(),
+                "entry" | "members" | "groups" => format!("only {side} has {value}"),
+                "login_password" => format!("{side} has {value}"),
+                _ => format!("{side} has \"{value}\""),
+            });
+        }
+        let parts = parts.join("; ");
+        match self.field {
+            "entry" | "error" => format!("{} {}: {parts}", self.database, self.key),
+            field => format!("{} {}: {field}: {parts}", self.database, self.key),
+        }
     }
 }

@@ -55,27 +55,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn print(summary: &Summary) -> anyhow::Result<()> {
     const EXAMPLES: usize = 3;
-    let Summary {
-        against,
-        users,
-        groups,
-        differences,
-        kept,
-        ..
-    } = summary;
+    let (against, differences) = (&summary.against, &summary.differences);
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for (reason, difference) in kept
-        .iter()
-        .filter_map(|difference| Some((difference.reason?, difference)))
-    {
-        by_reason.entry(reason).or_default().push(difference);
+    for difference in &summary.kept {
+        if let Some(reason) = difference.reason {
+            by_reason.entry(reason).or_default().push(difference);
+        }
     }
     for (reason, cases) in by_reason {
-        say!(
-            "Kept on purpose ({}): {}.",
-            cases.len(),
-            reason.explanation()
-        );
+        let explanation = reason.explanation();
+        say!("Kept on purpose ({}): {explanation}.", cases.len());
         for case in cases.iter().take(EXAMPLES) {
             say!("  {:.200}", case.describe(against));
         }
@@ -92,11 +81,11 @@ fn print(summary: &Summary) -> anyhow::Result<()> {
         1 => "1 difference".to_owned(),
         count => format!("{count} differences"),
     };
-    let besides = if kept.is_empty() {
-        String::new()
-    } else {
-        format!(", besides {} kept on purpose", kept.len())
+    let besides = match summary.kept.len() {
+        0 => String::new(),
+        kept => format!(", besides {kept} kept on purpose"),
     };
+    let Summary { users, groups, .. } = summary;
     let groups = match summary.netgroups {
         0 => format!(" and {groups} groups"),
         netgroups => format!(", {groups} groups and {netgroups} netgroups"),
