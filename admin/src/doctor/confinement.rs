@@ -35,10 +35,8 @@ pub fn selinux() -> Finding {
     if text_of("/sys/fs/selinux/enforce").trim() != "1" {
         return Finding::ok("SELinux is not enforcing");
     }
-    match selinux_type(RUNTIME_FOLDER) {
-        Some(found) if found == RUNTIME_TYPE => {
-            Finding::ok("SELinux is enforcing, with nsswarm's policy")
-        }
+    match selinux_type(RUNTIME_FOLDER).as_deref() {
+        Some(RUNTIME_TYPE) => Finding::ok("SELinux is enforcing, with nsswarm's policy"),
         Some(found) => Finding::failure(
             format!(
                 "SELinux is enforcing and {RUNTIME_FOLDER} has the type {found} in place of {RUNTIME_TYPE}, \
@@ -60,11 +58,8 @@ pub fn selinux() -> Finding {
 
 /// The third field of a file's label, which is `user:role:type:level`.
 fn selinux_type(path: &str) -> Option<String> {
-    let output = Command::new("stat")
-        .args(["--format=%C", path])
-        .output()
-        .ok()?;
-    let label = String::from_utf8_lossy(&output.stdout);
+    let output = Command::new("stat").args(["--format=%C", path]).output();
+    let label = String::from_utf8_lossy(&output.ok()?.stdout).into_owned();
     label.trim().split(':').nth(2).map(String::from)
 }
 
@@ -80,10 +75,8 @@ pub fn apparmor() -> Finding {
     let drop_in = format!("{ABSTRACTIONS}/nameservice.d/nsswarm");
     let effect = "so confined programs cannot see directory users";
     if !Path::new(&drop_in).exists() {
-        return Finding::warning(
-            format!("AppArmor is on and {drop_in} is missing, {effect}"),
-            "install the package again",
-        );
+        let fault = format!("AppArmor is on and {drop_in} is missing, {effect}");
+        return Finding::warning(fault, "install the package again");
     }
     if !nameservice.contains("<abstractions/nameservice.d") {
         return Finding::warning(
@@ -104,26 +97,20 @@ pub fn programs_of_32_bits(nsswitch: &Nsswitch) -> Finding {
         return Finding::ok("this host has no 32-bit glibc");
     }
     let mut cure =
-        "if such a program needs them, install the 32-bit module of sssd, nslcd or NIS, \
-                    and run `nsswarm enable --keep-fallback`"
+        "install the 32-bit module of sssd, nslcd or NIS, and run `nsswarm enable --keep-fallback`"
             .to_owned();
-    for service in NETWORK_SERVICES {
-        if !has_32_bit_module(service) {
-            continue;
-        }
+    for service in NETWORK_SERVICES
+        .into_iter()
+        .filter(|name| has_32_bit_module(name))
+    {
         if nsswitch.reaches("passwd", service) {
-            return Finding::ok(format!(
-                "32-bit programs get directory users from {service}"
-            ));
+            let source = format!("32-bit programs get directory users from {service}");
+            return Finding::ok(source);
         }
-        cure = format!(
-            "if such a program needs them, run `nsswarm enable --keep-fallback`, so that it goes on asking {service}"
-        );
+        cure = format!("run `nsswarm enable --keep-fallback`, so that it goes on asking {service}");
     }
-    Finding::warning(
-        "32-bit programs see no directory users, since nsswarm's module is for 64 bits",
-        cure,
-    )
+    let fault = "32-bit programs see no directory users, since nsswarm's module is for 64 bits";
+    Finding::warning(fault, format!("if such a program needs them, {cure}"))
 }
 
 fn has_32_bit_module(service: &str) -> bool {

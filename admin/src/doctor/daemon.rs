@@ -7,30 +7,21 @@ use nsswarm_core::config::Config;
 use nsswarm_core::report::Report;
 use nsswarm_host::nss::Module;
 
-use super::{Check, Level};
+use super::{Check, Level, REFRESH, RESTART};
 
-pub(crate) fn configuration(
-    check: &mut Check,
-    config: &Config,
-    path: &Path,
-    running: Option<&Report>,
-) {
+/// `daemon` is the report of the daemon, if one runs.
+pub(crate) fn settings(check: &mut Check, config: &Config, path: &Path, daemon: Option<&Report>) {
     let path = path.display();
     let installed = env!("CARGO_PKG_VERSION");
-    match running {
-        Some(Report { version, .. }) if version != installed => {
+    match daemon.map(|report| (&report.version, &report.config_id)) {
+        Some((version, _)) if version != installed => {
             let fault =
                 format!("version {installed} is installed, and the daemon is still {version}");
-            check.warn(fault, "run `systemctl restart nsswarm`");
+            check.warn(fault, RESTART);
         }
-        Some(Report {
-            config_id: Some(id),
-            ..
-        }) if *id != config.id() => {
-            check.warn(
-                format!("the daemon runs with other settings than {path} has"),
-                "run `systemctl reload nsswarm`",
-            );
+        Some((_, Some(id))) if *id != config.id() => {
+            let fault = format!("the daemon runs with other settings than {path} has");
+            check.warn(fault, "run `systemctl reload nsswarm`");
         }
         _ => check.ok(format!("{path} is valid")),
     }
@@ -54,41 +45,23 @@ pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
     let report = match report {
         Ok(report) => report,
         Err(error) => {
-            let fault = format!(
-                "no daemon answers ({}), so nothing is refreshed",
-                error.root_cause()
-            );
-            return check.fail(
-                fault,
-                "run `systemctl restart nsswarm`, and see `journalctl -u nsswarm`",
-            );
+            let cause = error.root_cause();
+            let fault = format!("no daemon answers ({cause}), so nothing is refreshed");
+            return check.fail(fault, format!("{RESTART}, and see `journalctl -u nsswarm`"));
         }
     };
-    let has_data = report.snapshot_id.is_some();
-    let age = report
-        .age_seconds
-        .map_or("of unknown age".to_owned(), |seconds| {
-            format!(
-                "{} old",
-                humantime::format_duration(Duration::from_secs(seconds))
-            )
-        });
-    if !has_data {
-        check.fail(
-            "the daemon has no data yet",
-            "run `nsswarm refresh`, which tells why",
-        );
+    let age = match report.age_seconds.map(Duration::from_secs) {
+        Some(age) => format!("{} old", humantime::format_duration(age)),
+        None => "of unknown age".to_owned(),
+    };
+    if report.snapshot_id.is_none() {
+        check.fail("the daemon has no data yet", REFRESH);
     } else if report.is_stale(std::time::SystemTime::now()) {
-        check.warn(
-            format!("the data is {age}, older than stale_after"),
-            "run `nsswarm refresh`, which tells why",
-        );
+        let fault = format!("the data is {age}, older than stale_after");
+        check.warn(fault, REFRESH);
     } else {
-        check.ok(format!(
-            "{} users and {} groups, {age}",
-            report.counts.users(),
-            report.counts.groups()
-        ));
+        let (users, groups) = (report.counts.users(), report.counts.groups());
+        check.ok(format!("{users} users and {groups} groups, {age}"));
     }
     if let Some(error) = &report.last_error {
         check.error(Level::Warning, format!("the last refresh failed: {error}"));
@@ -110,14 +83,9 @@ pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
             found_by.deletions
         ));
     }
-    if report.skipped_count > 0 {
-        let fault = format!(
-            "entries that are skipped or in conflict: {}",
-            report.skipped_count
-        );
-        check.warn(
-            fault,
-            "`nsswarm status` lists them with the reasons; mend them in the directory",
-        );
+    if let count @ 1.. = report.skipped_count {
+        let fault = format!("entries that are skipped or in conflict: {count}");
+        let cure = "`nsswarm status` lists them with the reasons; mend them in the directory";
+        check.warn(fault, cure);
     }
 }

@@ -16,6 +16,7 @@ use std::path::Path;
 use std::pin::Pin;
 use std::time::Duration;
 
+use anyhow::Result;
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use nsswarm_core::config::{Bundle, Config};
 use nsswarm_core::failure::Failure;
@@ -26,6 +27,11 @@ use serde::Serialize;
 
 use crate::marked::Problem;
 use crate::{autofs, client, sshd};
+
+/// Cures that several checks give.
+const REFRESH: &str = "run `nsswarm refresh`, which tells why";
+const RESTART: &str = "run `systemctl restart nsswarm`";
+const AS_ROOT: &str = "run this as root";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,7 +64,7 @@ pub struct MirrorProbe {
 
 /// Makes a probe for each URL of a bundle. The caller supplies it, since this crate cannot read
 /// bundles.
-pub(crate) type ProbeMirrors = fn(&Bundle, &Config) -> anyhow::Result<Vec<MirrorProbe>>;
+pub(crate) type ProbeMirrors = fn(&Bundle, &Config) -> Result<Vec<MirrorProbe>>;
 
 impl Finding {
     /// The name of the check is filled in when the finding is reported.
@@ -115,6 +121,13 @@ impl Check {
         self.add(Finding::failure(message, cure));
     }
 
+    /// Warns if there are any `items`, and names some of them after the message.
+    fn warn_of_any(&mut self, items: &[String], message: &str, cure: &str) {
+        if !items.is_empty() {
+            self.warn(format!("{message}: {}", some_of(items)), cure);
+        }
+    }
+
     fn problems(&mut self, problems: Vec<Problem>) {
         for Problem { message, cure } in problems {
             self.warn(message, cure);
@@ -137,8 +150,8 @@ pub fn examine(
     config_path: &Path,
     login: Option<(&str, Duration)>,
     mirrors: ProbeMirrors,
-    mut tell: impl FnMut(Finding) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+    mut tell: impl FnMut(Finding) -> Result<()>,
+) -> Result<()> {
     let mut run = |name, examine: &dyn Fn(&mut Check)| {
         let mut check = Check::default();
         examine(&mut check);
@@ -154,7 +167,7 @@ pub fn examine(
     let (snapshot, report) = (data.as_ref().map(|data| data.snapshot()), client::report());
 
     run("configuration", &|check| match &config {
-        Ok(config) => daemon::configuration(check, config, config_path, report.as_ref().ok()),
+        Ok(config) => daemon::settings(check, config, config_path, report.as_ref().ok()),
         Err(error) => check.error(Level::Failure, error),
     })?;
     run("module", &|check| daemon::module(check, data.is_some()))?;
@@ -208,11 +221,8 @@ fn listener(socket: impl AsRef<Path>) -> Option<UnixCredentials> {
     let (answer, answered) = std::sync::mpsc::channel();
     let socket = socket.as_ref().to_owned();
     std::thread::spawn(move || answer.send(UnixStream::connect(socket)));
-    getsockopt(
-        &answered.recv_timeout(Duration::from_secs(2)).ok()?.ok()?,
-        sockopt::PeerCredentials,
-    )
-    .ok()
+    let stream = answered.recv_timeout(Duration::from_secs(2)).ok()?.ok()?;
+    getsockopt(&stream, sockopt::PeerCredentials).ok()
 }
 
 /// The first few of `items`, and how many more there are.

@@ -19,15 +19,16 @@ pub fn is_in_front() -> bool {
 
 /// An nscd that is kept for host names alone sends libc on to the modules.
 fn caches_accounts(conf: &str) -> bool {
-    ["passwd", "group"].into_iter().any(|database| {
-        let lines = conf
-            .lines()
-            .map(|line| Vec::from_iter(line.split_whitespace().take(3)));
-        let mut settings = lines.filter(|words| words.starts_with(&["enable-cache", database]));
-        settings
-            .next_back()
-            .is_some_and(|words| words.get(2) == Some(&"yes"))
-    })
+    let (mut users, mut groups) = (false, false);
+    for line in conf.lines() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        match &words[..] {
+            ["enable-cache", "passwd", rest @ ..] => users = rest.first() == Some(&"yes"),
+            ["enable-cache", "group", rest @ ..] => groups = rest.first() == Some(&"yes"),
+            _ => {}
+        }
+    }
+    users || groups
 }
 
 pub(super) fn examine(check: &mut Check) {

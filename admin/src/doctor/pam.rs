@@ -6,7 +6,7 @@ use nsswarm_host::access;
 use nsswarm_host::nsswitch::{Nsswitch, WARM};
 use nsswarm_proto::snapshot::Snapshot;
 
-use super::{Check, some_of};
+use super::{AS_ROOT, Check, REFRESH, RESTART};
 use crate::authselect;
 use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
@@ -24,10 +24,8 @@ pub(crate) fn examine(
     let stacks = match Stacks::load() {
         Ok(stacks) => stacks,
         Err(error) => {
-            return check.fail(
-                format!("{error:#}"),
-                format!("mend that in {}", pam::FOLDER),
-            );
+            let cure = format!("mend that in {}", pam::FOLDER);
+            return check.fail(format!("{error:#}"), cure);
         }
     };
     let is_placed = stacks.name(MODULE);
@@ -37,24 +35,19 @@ pub(crate) fn examine(
     if is_placed {
         readiness(check, snapshot);
     }
-    if let Some(config) = config
-        && let Some(snapshot) = snapshot
-    {
+    if let (Some(config), Some(snapshot)) = (config, snapshot) {
         lists(check, &config.access, snapshot);
     }
     let has_old_module = OldModule::ALL.iter().any(|old| stacks.name(old.file()));
     if has_old_module && !geteuid().is_root() {
-        return check.warn(
-            "only root can read the rules of sssd and nslcd, so the stacks were not judged",
-            "run this as root",
-        );
+        let limit = "only root can read the rules of sssd and nslcd, so the stacks were not judged";
+        return check.warn(limit, AS_ROOT);
     }
 
     let config_or_doubt = config.ok_or("nsswarm has no valid configuration");
     let plan = Plan::new(config_or_doubt, snapshot, &before_enable(nsswitch));
-    let own_rules = config
-        .map(|config| config.access.clone())
-        .unwrap_or_default();
+    let own_rules = config.map(|config| config.access.clone());
+    let own_rules = own_rules.unwrap_or_default();
     for fault in audit(&stacks, &plan) {
         match fault.kind {
             Kind::Opens | Kind::LocksOut | Kind::WaitsNeedlessly => check.fail(fault, ENABLE),
@@ -85,19 +78,14 @@ fn readiness(check: &mut Check, snapshot: Option<Snapshot>) {
     let Some(snapshot) = snapshot else { return };
     if Access::of_snapshot(snapshot).is_none() {
         let fault = format!("the data comes from 0.1.0 and does not say who may log in, {REFUSED}");
-        check.fail(
-            fault,
-            "upgrade the head, restart the daemon and run `nsswarm refresh`",
-        );
+        let cure = "upgrade the head, restart the daemon and run `nsswarm refresh`";
+        check.fail(fault, cure);
     }
     match access::deadline() {
-        Err(error) => check.fail(
-            format!("{error:#}, {REFUSED}"),
-            "run `systemctl restart nsswarm`",
-        ),
+        Err(error) => check.fail(format!("{error:#}, {REFUSED}"), RESTART),
         Ok(Some(deadline)) if deadline <= access::now() => {
             let fault = format!("the data is older than max_age under [access], {REFUSED}");
-            check.fail(fault, "run `nsswarm refresh`, which tells why");
+            check.fail(fault, REFRESH);
         }
         Ok(_) => {}
     }
@@ -105,18 +93,11 @@ fn readiness(check: &mut Check, snapshot: Option<Snapshot>) {
 
 /// A name that matches nobody is most often mistyped.
 fn lists(check: &mut Check, access: &Access, snapshot: Snapshot) {
-    let unserved = access.unserved_names(snapshot);
-    let names: Vec<String> = unserved
-        .iter()
-        .map(|(list, name)| format!("{name} in {list}"))
-        .collect();
-    if !names.is_empty() {
-        check.warn(
-            format!(
-                "[access] has names that are not served, and so match nobody: {}",
-                some_of(&names)
-            ),
-            "spell each as `getent` prints it, give a group a gid, or take the name out",
-        );
+    let mut names = Vec::new();
+    for (list, name) in access.unserved_names(snapshot) {
+        names.push(format!("{name} in {list}"));
     }
+    let fault = "[access] has names that are not served, and so match nobody";
+    let cure = "spell each as `getent` prints it, give a group a gid, or take the name out";
+    check.warn_of_any(&names, fault, cure);
 }

@@ -8,7 +8,7 @@ use nix::unistd::{User, geteuid};
 use nsswarm_core::config::{Config, Source};
 use nsswarm_host::account;
 
-use super::{Check, listener};
+use super::{AS_ROOT, Check, listener};
 
 pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     // The daemon's own user if it runs, since it may have been started by hand.
@@ -27,10 +27,8 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
                 "create it, or run this as root",
             ),
             Ok(_) if user.as_ref().is_some_and(is_denied) => {
-                check.fail(
-                    format!("the user {name} cannot read {shown}"),
-                    cure + ", and check the folders above it",
-                );
+                let fault = format!("the user {name} cannot read {shown}");
+                check.fail(fault, cure + ", and check the folders above it");
             }
             Ok(file) if is_secret && file.mode() & 0o004 != 0 => {
                 check.warn(format!("anyone can read {shown}"), cure)
@@ -44,10 +42,8 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
         examine_keytab(check, keytab, user.as_ref());
     }
     if !geteuid().is_root() {
-        check.warn(
-            "only root can tell what the daemon's user may read",
-            "run this as root",
-        );
+        let limit = "only root can tell what the daemon's user may read";
+        check.warn(limit, AS_ROOT);
     }
     check.otherwise_ok("the daemon can read its files, and no secret is open to all");
 }
@@ -74,10 +70,9 @@ fn examine_keytab(check: &mut Check, keytab: &Path, user: Option<&User>) {
         && account::can_read(user, keytab).unwrap_or(false)
     {
         let name = &user.name;
-        check.warn(
-            format!("the user {name} can read the host's key in {shown}, and has no need to"),
-            cure,
-        );
+        let risk =
+            format!("the user {name} can read the host's key in {shown}, and has no need to");
+        check.warn(risk, cure);
     }
 }
 

@@ -9,6 +9,7 @@ use nsswarm_core::failure::Failure;
 use nsswarm_source::net::ldap::Endpoint;
 use nsswarm_source::net::tcp;
 use nsswarm_source::{self as source, Known};
+use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 
 use super::{Check, Level, ProbeMirrors};
@@ -18,20 +19,16 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const NOTICE_DAYS: u64 = 14;
 
 pub(crate) fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
-    match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-    {
-        Ok(runtime) => {
-            runtime.block_on(probe(check, config, mirrors));
-            // A name lookup may still be under way.
-            runtime.shutdown_background();
+    let runtime = match Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            let fault = format!("cannot start a runtime: {error}");
+            return check.fail(fault, "raise the limit on open files");
         }
-        Err(error) => check.fail(
-            format!("cannot start a runtime: {error}"),
-            "raise the limit on open files",
-        ),
-    }
+    };
+    runtime.block_on(probe(check, config, mirrors));
+    // A name lookup may still be under way.
+    runtime.shutdown_background();
 }
 
 /// The label of a server or URL, and whether it has answered.
@@ -87,10 +84,8 @@ async fn certificates(check: &mut Check, ldap: &Ldap) {
     };
     let (sealed, plain): (Vec<_>, Vec<_>) = endpoints.iter().partition(|each| each.uses_tls());
     if let (Some(endpoint), Some(_)) = (plain.first(), &ldap.bind_dn) {
-        check.warn(
-            format!("the bind password goes to {} in clear", endpoint.label()),
-            "use ldaps://, or set start_tls = true",
-        );
+        let risk = format!("the bind password goes to {} in clear", endpoint.label());
+        check.warn(risk, "use ldaps://, or set start_tls = true");
     }
     if !ldap.verify_certificate && !sealed.is_empty() {
         let risk = "certificates go unchecked, so anyone on the network can pose as the directory";
@@ -105,10 +100,8 @@ async fn certificates(check: &mut Check, ldap: &Ldap) {
             let fault = format!(
                 "the certificate of {server}, or one above it, expires within {NOTICE_DAYS} days"
             );
-            check.warn(
-                fault,
-                "renew it; once it has expired, the data stops being refreshed",
-            );
+            let cure = "renew it; once it has expired, the data stops being refreshed";
+            check.warn(fault, cure);
         }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) fn examine(
         check.warn(fault, format!("run `echo >> {PATH}`"));
     }
     let serves = |table| snapshot.is_some_and(|snapshot| snapshot.count(table) > 0);
+    let is_enabled = nsswitch.reaches_here("passwd", WARM);
     for database in ["passwd", "group"] {
         if !follow(check, nsswitch, database) {
             check.fail(format!("the {database} line does not reach {WARM}"), ENABLE);
@@ -36,21 +37,16 @@ pub(crate) fn examine(
     if nsswitch.reaches_here("group", WARM) {
         initgroups(check, nsswitch);
     }
-    if serves(Table::Shadow)
-        && nsswitch.reaches_here("passwd", WARM)
-        && !follow(check, nsswitch, "shadow")
-    {
+    if serves(Table::Shadow) && is_enabled && !follow(check, nsswitch, "shadow") {
         let fault = "users have x as their password and the shadow line does not reach warm, \
             so `su` fails or waits for the network, and Slurm holds their jobs";
         check.fail(fault, ENABLE);
     }
     if serves(Table::Netgroups) && !follow(check, nsswitch, "netgroup") {
-        check.warn(
-            format!("netgroups are served, and the netgroup line does not reach {WARM}"),
-            ENABLE,
-        );
+        let fault = format!("netgroups are served, and the netgroup line does not reach {WARM}");
+        check.warn(fault, ENABLE);
     }
-    if !serves(Table::Shadow) && nsswitch.reaches_here("passwd", WARM) {
+    if !serves(Table::Shadow) && is_enabled {
         if may_get_shadow && !nsswitch.reaches_here("shadow", WARM) {
             let trap = format!(
                 "the shadow line does not reach {WARM}, so the first user to get an expiry date is locked out"
@@ -58,17 +54,16 @@ pub(crate) fn examine(
             check.warn(trap, ENABLE);
         }
         // sssd has no shadow records, so its module is never asked for one.
-        for service in ["nis", "ldap"]
-            .into_iter()
-            .filter(|service| nsswitch.reaches_here("shadow", service))
-        {
-            check.warn(
-                format!("{service} is on the shadow line, so sshd waits for the network at each login"),
-                format!("set shadow = true under [accounts] and {ENABLE}, or take {service} off that line"),
-            );
+        for service in ["nis", "ldap"] {
+            if nsswitch.reaches_here("shadow", service) {
+                check.warn(
+                    format!("{service} is on the shadow line, so sshd waits for the network at each login"),
+                    format!("set shadow = true under [accounts] and {ENABLE}, or take {service} off that line"),
+                );
+            }
         }
     }
-    if nsswitch.reaches_here("passwd", WARM) {
+    if is_enabled {
         other_lines(check, nsswitch, serves(Table::Netgroups));
     }
     check.otherwise_ok(format!(
@@ -76,14 +71,15 @@ pub(crate) fn examine(
     ));
 }
 
-fn is_slow(service: &&Service) -> bool {
-    NETWORK_SERVICES.contains(&service.name.as_str())
-        || OTHER_SLOW_SERVICES.contains(&&*service.name)
+fn is_slow(service: &Service) -> bool {
+    let name = service.name.as_str();
+    NETWORK_SERVICES.contains(&name) || OTHER_SLOW_SERVICES.contains(&name)
 }
 
-/// The names of the services as a phrase, if there are any.
-fn names<'a>(services: impl Iterator<Item = &'a Service>) -> Option<String> {
-    let names: Vec<_> = services.map(|service| service.name.as_str()).collect();
+/// The names of those services that pass a test, as a phrase, if there are any.
+fn names(services: &[Service], test: impl Fn(&Service) -> bool) -> Option<String> {
+    let chosen = services.iter().filter(|service| test(service));
+    let names: Vec<_> = chosen.map(|service| service.name.as_str()).collect();
     (!names.is_empty()).then(|| names.join(" and "))
 }
 
@@ -92,13 +88,12 @@ fn split(path: &[Service]) -> Option<(&[Service], &Service, &[Service])> {
     let index = path.iter().position(|service| service.name == WARM)?;
     let (before, after) = (&path[..index], &path[index + 1..]);
     // What stands behind compat is asked from within it, whatever its actions.
-    let passed = before
-        .split_last()
-        .filter(|(last, _)| last.name == "compat")
-        .map_or(before, |(_, rest)| rest);
-    let is_reached = passed
-        .iter()
-        .all(|service| service.action(Status::NotFound) != Action::Return);
+    let passed = match before {
+        [rest @ .., last] if last.name == "compat" => rest,
+        _ => before,
+    };
+    let goes_on = |service: &Service| service.action(Status::NotFound) != Action::Return;
+    let is_reached = passed.iter().all(goes_on);
     is_reached.then_some((before, &path[index], after))
 }
 
@@ -109,22 +104,17 @@ fn follow(check: &mut Check, nsswitch: &Nsswitch, database: &str) -> bool {
         return false;
     };
     let goes_on = warm.action(Status::Success) != Action::Return;
-    let asked = before.iter().chain(after.iter().filter(|_| goes_on));
-    if let Some(slow) = names(asked.filter(is_slow)) {
-        check.fail(
-            format!(
-                "the {database} line asks {slow} about known accounts, which waits for the network"
-            ),
-            ENABLE,
+    if let Some(slow) = names(if goes_on { &path } else { before }, is_slow) {
+        let fault = format!(
+            "the {database} line asks {slow} about known accounts, which waits for the network"
         );
-    } else if let Some(slow) = names(after.iter().filter(is_slow)) {
+        check.fail(fault, ENABLE);
+    } else if let Some(slow) = names(after, is_slow) {
         let effect = format!(
             "{slow} follows {WARM} on the {database} line, so unknown names wait for the network"
         );
-        check.warn(
-            effect,
-            "once the fallback is not needed, run `nsswarm enable` without --keep-fallback",
-        );
+        let cure = "once the fallback is not needed, run `nsswarm enable` without --keep-fallback";
+        check.warn(effect, cure);
     }
     if path.iter().any(|service| service.name.contains('#')) {
         let fault =
@@ -165,30 +155,28 @@ fn initgroups(check: &mut Check, nsswitch: &Nsswitch) {
     let has_line = nsswitch.line("initgroups").is_some();
     let Some((before, warm, after)) = split(&path) else {
         if has_line {
-            check.fail(
-                format!("the initgroups line does not reach {WARM}, so users lose their groups"),
-                ENABLE,
-            );
+            let fault =
+                format!("the initgroups line does not reach {WARM}, so users lose their groups");
+            check.fail(fault, ENABLE);
         }
         return;
     };
     let stops = |service: &Service| has_line && service.action(Status::Success) == Action::Return;
-    if let Some(early) = names(
-        before
-            .iter()
-            .filter(|service| stops(service) && service.name != "compat"),
-    ) {
+    if let Some(early) = names(before, |service| stops(service) && service.name != "compat") {
         let fault = format!(
             "initgroups stops at {early}, so a member of a local group loses all directory groups"
         );
         check.fail(fault, ENABLE);
     }
-    // Whatever stands before ours on the group line has been reported with that.
-    let asked = before
-        .iter()
-        .filter(|_| has_line)
-        .chain(after.iter().filter(|_| !stops(warm)));
-    if let Some(slow) = names(asked.filter(is_slow)) {
+    let asked = if !has_line {
+        // Whatever stands before ours on the group line has been reported with that.
+        after
+    } else if stops(warm) {
+        before
+    } else {
+        &path
+    };
+    if let Some(slow) = names(asked, is_slow) {
         let fault = format!(
             "initgroups asks {slow} about every user, so logins and job starts wait for the network"
         );

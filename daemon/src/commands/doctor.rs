@@ -31,24 +31,18 @@ pub struct Args {
 
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let mut findings = Vec::new();
-    doctor::examine(
-        config_path,
-        args.user.as_deref().map(|user| (user, args.timeout)),
-        probe_mirrors,
-        |finding| {
-            if !args.json {
-                print(&finding)?;
-            }
-            findings.push(finding);
-            Ok(())
-        },
-    )?;
+    let login = args.user.as_deref().map(|user| (user, args.timeout));
+    doctor::examine(config_path, login, probe_mirrors, |finding| {
+        if !args.json {
+            print(&finding)?;
+        }
+        findings.push(finding);
+        Ok(())
+    })?;
     if args.json {
         say!("{:#}", serde_json::json!({ "findings": findings }));
     }
-    let has_failed = findings
-        .iter()
-        .any(|finding| finding.level == Level::Failure);
+    let has_failed = findings.iter().any(|each| each.level == Level::Failure);
     Ok(if has_failed {
         ExitCode::FAILURE
     } else {

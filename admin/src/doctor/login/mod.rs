@@ -14,7 +14,7 @@ use nsswarm_host::access;
 use nsswarm_proto::login::{Refusal, Verdict};
 
 use self::su::Attempt;
-use super::{Check, some_of};
+use super::{AS_ROOT, Check, some_of};
 use crate::{client, files, pam};
 
 const HELD: &str = "so Slurm holds each job with --export=NONE";
@@ -32,10 +32,7 @@ pub(crate) fn examine(check: &mut Check, name: &str, limit: Duration) {
         );
     };
     if !geteuid().is_root() {
-        return check.fail(
-            "only root can run `su -` as slurmd does",
-            "run this as root",
-        );
+        return check.fail("only root can run `su -` as slurmd does", AS_ROOT);
     }
     let attempt = match su::attempt(name, limit) {
         Ok(attempt) => attempt,
@@ -48,98 +45,65 @@ pub(crate) fn examine(check: &mut Check, name: &str, limit: Duration) {
         let (cause, cure) = diagnose(&user, &attempt, &took);
         check.fail(format!("{cause}, {HELD}"), cure);
     } else if attempt.took > SLOW {
+        let effect = "and so does the start of each job with --export=NONE";
         let cure = "shorten the profile, and see that the home folder mounts quickly";
-        check.warn(
-            format!(
-                "`su - {name}` takes {took}, and so does the start of each job with --export=NONE"
-            ),
-            cure,
-        );
+        check.warn(format!("`su - {name}` takes {took}, {effect}"), cure);
     } else {
-        check.ok(format!(
-            "`su - {name}` gives slurmd an environment in {took}"
-        ));
+        let result = format!("`su - {name}` gives slurmd an environment in {took}");
+        check.ok(result);
     }
     if let Some(finding) = check.findings.last_mut() {
         finding.output = attempt.output;
     }
 }
 
-fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
+/// The cause of a failed login, and its cure.
+fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, &'static str) {
     const INTERACTIVE: &str = "do that only in an interactive shell: case $- in *i*) ... ;; esac";
     let (name, shell) = (&user.name, user.shell.display());
     // Before anything that might hang as the login did.
     let Some(status) = attempt.status else {
-        let process = attempt.last_process.as_deref().unwrap_or_default().trim();
-        let (cause, cure) = if process.starts_with("/bin/su ") {
-            (
-                "in su itself",
-                "look for a network service in nsswitch.conf and /etc/pam.d/su, and for a dead home mount",
-            )
-        } else {
-            ("in the profile", INTERACTIVE)
-        };
-        return (
-            format!("`su - {name}` still hangs after {took} {cause}, at `{process:.100}`"),
-            cure.to_owned(),
-        );
+        let process = attempt.last_process.trim();
+        let hang =
+            |place| format!("`su - {name}` still hangs after {took} {place}, at `{process:.100}`");
+        if process.starts_with("/bin/su ") {
+            let cure = "look for a network service in nsswitch.conf and /etc/pam.d/su, and for a dead home mount";
+            return (hang("in su itself"), cure);
+        }
+        return (hang("in the profile"), INTERACTIVE);
     };
-    let shadow = Command::new("getent")
-        .args(["shadow", "--", name])
-        .output()
-        .map(|done| done.stdout);
-    let shadow = String::from_utf8_lossy(&shadow.unwrap_or_default()).into_owned();
-    let day = |field| {
-        shadow
-            .split(':')
-            .nth(field)
-            .and_then(|text| text.trim().parse::<u64>().ok())
-    };
+    let shadow = Command::new("getent").args(["shadow", "--", name]).output();
+    let shadow = shadow.map(|done| done.stdout).unwrap_or_default();
+    let shadow = String::from_utf8_lossy(&shadow);
+    let expiry = shadow.split(':').nth(7).unwrap_or_default();
+    let expiry = expiry.trim().parse::<u64>();
     let today = access::now() / 86_400;
     let output = attempt.output.iter();
-    let su_errors: Vec<&str> = output
-        .filter_map(|line| line.strip_prefix("stderr: su: "))
-        .collect();
+    let mut su_errors = output.filter_map(|line| line.strip_prefix("stderr: su: "));
+    let is_unknown_user = |line: &str| line.starts_with("user ") && line.contains("does not exist");
     let has_shadow = user.passwd.as_bytes() == b"x";
-    let (cause, cure) = if has_shadow && shadow.is_empty() {
+    if has_shadow && shadow.is_empty() {
+        let cause = "has x as the password and no shadow entry, which pam_unix refuses";
         let cure = "run `nsswarm enable`, which puts warm on the shadow line";
-        (
-            format!("{name} has x as the password and no shadow entry, which pam_unix refuses"),
-            cure,
-        )
-    } else if has_shadow && day(7).is_some_and(|expiry| expiry <= today) {
-        (
-            format!("the account {name} has expired"),
-            "move or remove its expiry date in the directory",
-        )
+        (format!("{name} {cause}"), cure)
+    } else if has_shadow && expiry.is_ok_and(|expiry| expiry <= today) {
+        let cure = "move or remove its expiry date in the directory";
+        (format!("the account {name} has expired"), cure)
     } else if let Some(refusal) = refusal(name) {
-        (
-            format!("{} refuses {name}: {}", pam::MODULE, refusal.reason()),
-            "change that if the user is to run jobs on this node",
-        )
+        let cause = format!("{} refuses {name}: {}", pam::MODULE, refusal.reason());
+        (cause, "change that if the user is to run jobs on this node")
     } else if user.shell.ends_with("nologin") || user.shell.ends_with("false") {
-        (
-            format!("the shell of {name} is {shell}"),
-            "give the user a real shell, or set override_shell on this node",
-        )
+        let cure = "give the user a real shell, or set override_shell on this node";
+        (format!("the shell of {name} is {shell}"), cure)
     } else if !user.shell.as_os_str().is_empty() && !user.shell.exists() {
-        (
-            format!("the shell of {name}, {shell}, is not on this node"),
-            "install it, or set override_shell",
-        )
-    } else if su_errors
-        .iter()
-        .any(|line| line.starts_with("user ") && line.contains("does not exist"))
-    {
-        (
-            format!("su cannot resolve {name}"),
-            "put the module where `ldconfig -p` lists it; su ignores LD_LIBRARY_PATH",
-        )
-    } else if su_errors.iter().any(|line| !line.contains("warning")) {
-        (
-            format!("su refuses {name}"),
-            "look at the account's expiry, and at the account lines of /etc/pam.d/su",
-        )
+        let cause = format!("the shell of {name}, {shell}, is not on this node");
+        (cause, "install it, or set override_shell")
+    } else if su_errors.clone().any(is_unknown_user) {
+        let cure = "put the module where `ldconfig -p` lists it; su ignores LD_LIBRARY_PATH";
+        (format!("su cannot resolve {name}"), cure)
+    } else if su_errors.any(|line| !line.contains("warning")) {
+        let cure = "look at the account's expiry, and at the account lines of /etc/pam.d/su";
+        (format!("su refuses {name}"), cure)
     } else {
         let lines = suspect_lines(&user.dir);
         let mut cause = format!(
@@ -149,8 +113,7 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, String) {
             cause += &format!(": see {}", some_of(&lines));
         }
         (cause, INTERACTIVE)
-    };
-    (cause, cure.to_owned())
+    }
 }
 
 /// Why our PAM module refuses the user, if it is in the stacks and does.
@@ -166,17 +129,8 @@ fn refusal(name: &str) -> Option<Refusal> {
 
 /// The locations in the usual profiles that say `exit`, `logout` or `exec`.
 fn suspect_lines(home: &Path) -> Vec<String> {
-    let own = [
-        ".bash_profile",
-        ".bash_login",
-        ".profile",
-        ".bashrc",
-        ".zshenv",
-        ".zprofile",
-        ".cshrc",
-        ".login",
-    ];
-    let mut paths = own.map(|name| home.join(name)).to_vec();
+    let own = ".bash_profile .bash_login .profile .bashrc .zshenv .zprofile .cshrc .login";
+    let mut paths: Vec<_> = own.split(' ').map(|name| home.join(name)).collect();
     paths.push("/etc/profile".into());
     paths.extend(files::list("/etc/profile.d", |_| true));
     let mut locations = Vec::new();
@@ -192,11 +146,8 @@ fn suspect_lines(home: &Path) -> Vec<String> {
             .open(&path);
         let _ = file.and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
         for (line, number) in String::from_utf8_lossy(&bytes).lines().zip(1..) {
-            let mut words = line
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .split([' ', '\t', ';', '&', '|']);
+            let code = line.split('#').next().unwrap_or_default();
+            let mut words = code.split([' ', '\t', ';', '&', '|']);
             if let Some(word) = words.find(|word| ["exit", "logout", "exec"].contains(word)) {
                 locations.push(format!("`{word}` at {}:{number}", path.display()));
             }

@@ -23,8 +23,8 @@ pub(crate) struct Attempt {
     pub(crate) has_environment: bool,
     /// The last lines of stdout before the environment, and of stderr.
     pub(crate) output: Vec<String>,
-    /// The command line of the newest process that was left at the end.
-    pub(crate) last_process: Option<String>,
+    /// The command line of the newest process that was left at the end, if any.
+    pub(crate) last_process: String,
 }
 
 pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
@@ -32,13 +32,11 @@ pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
     // our descendants.
     nix::sys::prctl::set_child_subreaper(true)?;
     let script = format!("/bin/echo; /bin/echo {BEGIN}; /usr/bin/env; /bin/echo {END}");
-    let mut command = Command::new("/bin/su");
-    command
+    let start = Instant::now();
+    let mut su = Command::new("/bin/su")
         .args(["-c", &script, "-", "--", user])
         .env_clear()
-        .current_dir("/");
-    let start = Instant::now();
-    let mut su = command
+        .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -50,9 +48,8 @@ pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
         status = su.try_wait()?;
     }
     let took = start.elapsed();
-    let last_process = descendants()
-        .last()
-        .map(|pid| text_of(format!("/proc/{pid}/cmdline")).replace('\0', " "));
+    let command_line = |pid| text_of(format!("/proc/{pid}/cmdline")).replace('\0', " ");
+    let last_process = descendants().pop().map(command_line).unwrap_or_default();
     // A process in uninterruptible sleep, as on a dead NFS mount, outlives SIGKILL and keeps the
     // pipes open.
     let deadline = Instant::now() + Duration::from_secs(2);
@@ -67,16 +64,12 @@ pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
         thread::sleep(Duration::from_millis(10));
     }
     let _ = su.try_wait();
-    let [stdout, stderr] = readers.map(|reader| {
-        let bytes = reader
-            .filter(JoinHandle::is_finished)
-            .and_then(|reader| reader.join().ok())
-            .unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+    let [stdout, stderr] = readers.map(|reader| match reader {
+        Some(reader) if reader.is_finished() => reader.join().unwrap_or_default(),
+        _ => String::new(),
     });
-    let (before, after) = stdout
-        .split_once(&format!("\n{BEGIN}\n"))
-        .unwrap_or((&stdout, ""));
+    let mark = format!("\n{BEGIN}\n");
+    let (before, after) = stdout.split_once(&mark).unwrap_or((&stdout, ""));
     Ok(Attempt {
         status,
         took,
@@ -86,25 +79,21 @@ pub(crate) fn attempt(user: &str, limit: Duration) -> io::Result<Attempt> {
     })
 }
 
-fn collect(mut pipe: impl Read + Send + 'static) -> JoinHandle<Vec<u8>> {
+fn collect(mut pipe: impl Read + Send + 'static) -> JoinHandle<String> {
     thread::spawn(move || {
         let mut bytes = Vec::new();
         let _ = pipe.by_ref().take(MOST_OUTPUT).read_to_end(&mut bytes);
         let _ = io::copy(&mut pipe, &mut io::sink());
-        bytes
+        String::from_utf8_lossy(&bytes).into_owned()
     })
 }
 
 fn last_lines(stream: &str, text: &str) -> Vec<String> {
-    let lines: Vec<_> = text
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .collect();
-    let shown = &lines[lines.len().saturating_sub(20)..];
-    shown
-        .iter()
-        .map(|line| nsswarm_core::text::printable(format!("{stream}: {line:.300}")))
-        .collect()
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.retain(|line| !line.trim().is_empty());
+    let last = &lines[lines.len().saturating_sub(20)..];
+    let shown = |line| nsswarm_core::text::printable(format!("{stream}: {line:.300}"));
+    last.iter().map(shown).collect()
 }
 
 /// Our living descendants, each after its parent.
@@ -121,11 +110,8 @@ fn descendants() -> Vec<Pid> {
         .collect();
     let (mut family, mut next) = (vec![Pid::this()], 0);
     while let Some(&parent) = family.get(next) {
-        family.extend(
-            all.iter()
-                .filter(|&&(_, of)| of == parent.as_raw())
-                .map(|&(pid, _)| Pid::from_raw(pid)),
-        );
+        let children = all.iter().filter(|&&(_, of)| of == parent.as_raw());
+        family.extend(children.map(|&(pid, _)| Pid::from_raw(pid)));
         next += 1;
     }
     family.split_off(1)
