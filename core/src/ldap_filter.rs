@@ -222,17 +222,13 @@ impl Parser<'_> {
         let Some((left, right)) = text.split_once('=') else {
             return Err(format!("{text:?} has no \"=\""));
         };
-        if let Some(left) = left.strip_suffix(':') {
-            return extensible(left, right);
-        }
-        let (attribute, comparison) = if let Some(attribute) = left.strip_suffix('>') {
-            (attribute, Comparison::AtLeast)
-        } else if let Some(attribute) = left.strip_suffix('<') {
-            (attribute, Comparison::AtMost)
-        } else if let Some(attribute) = left.strip_suffix('~') {
-            (attribute, Comparison::Approximate)
-        } else {
-            return equality(name(left)?, right);
+        // The operator is "=" and perhaps the sign before it.
+        let (attribute, comparison) = match left.split_at_checked(left.len().saturating_sub(1)) {
+            Some((left, ":")) => return extensible(left, right),
+            Some((attribute, ">")) => (attribute, Comparison::AtLeast),
+            Some((attribute, "<")) => (attribute, Comparison::AtMost),
+            Some((attribute, "~")) => (attribute, Comparison::Approximate),
+            _ => return equality(name(left)?, right),
         };
         Ok(Filter::Compare {
             attribute: name(attribute)?,
@@ -291,15 +287,10 @@ fn equality(attribute: String, pattern: &str) -> Result<Filter, String> {
 /// and the rule.
 fn extensible(left: &str, right: &str) -> Result<Filter, String> {
     let mut parts = left.split(':').peekable();
-    let attribute = match parts.next() {
-        None | Some("") => None,
-        Some(attribute) => Some(name(attribute)?),
-    };
+    let attribute = parts.next().filter(|part| !part.is_empty());
+    let attribute = attribute.map(name).transpose()?;
     let dn = parts.next_if(|part| part.eq_ignore_ascii_case("dn"));
-    let rule = match parts.next() {
-        None => None,
-        Some(rule) => Some(name(rule)?),
-    };
+    let rule = parts.next().map(name).transpose()?;
     if parts.next().is_some() || (attribute.is_none() && rule.is_none()) {
         return Err(format!("{left:?} is not of the form attribute:dn:rule"));
     }

@@ -20,17 +20,11 @@ impl FromStr for Domain {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let numbers = text
-            .strip_prefix("S-1-5-21-")
-            .ok_or(())?
-            .split('-')
-            .map(|number| number.parse().map_err(drop));
-        Ok(Self(
-            numbers
-                .collect::<Result<Vec<_>, _>>()?
-                .try_into()
-                .map_err(drop)?,
-        ))
+        let numbers = text.strip_prefix("S-1-5-21-").ok_or(())?.split('-');
+        match Vec::from_iter(numbers.map(str::parse))[..] {
+            [Ok(a), Ok(b), Ok(c)] => Ok(Self([a, b, c])),
+            _ => Err(()),
+        }
     }
 }
 
@@ -46,10 +40,8 @@ impl Sid {
     }
 
     pub fn to_bytes(self) -> Vec<u8> {
-        let numbers = self.domain.0.into_iter().chain([self.rid]);
-        PREFIX
-            .into_iter()
-            .chain(numbers.flat_map(u32::to_le_bytes))
-            .collect()
+        let Domain([a, b, c]) = self.domain;
+        let numbers = [a, b, c, self.rid].map(u32::to_le_bytes);
+        [&PREFIX, numbers.as_flattened()].concat()
     }
 }
