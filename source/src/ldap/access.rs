@@ -1,14 +1,13 @@
 //! Puts `[access] filter` to the directory. A user who is not shown to match it is filtered out.
 
 use foldhash::HashSet;
-use nsswarm_core::entries::{Body, Entries, EntryKind};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES};
+use nsswarm_core::entries::{Body, EntryKind};
+use nsswarm_core::fetched::Fetched;
 
-use super::bases::{Bases, Found};
-use super::mapping::{self, EntryKey};
+use super::Result;
+use super::mapping::EntryKey;
 use super::schema::{Class, Schema};
-use super::{errors, filter};
+use super::session::Session;
 
 /// Parts of the names of attributes that a server derives from other entries. They change with no
 /// new timestamp on the user.
@@ -24,60 +23,40 @@ pub(crate) struct Admitted {
 
 impl Admitted {
     /// Learns which of the users who meet `condition` match. An empty condition means all users.
-    pub(crate) async fn ask(
-        &mut self,
-        bases: &mut Bases<'_>,
-        condition: &str,
-    ) -> Result<(), Failure> {
-        let schema = &bases.session.directory.schema;
-        let Some(access_filter) = &schema.access_filter else {
-            return Ok(());
-        };
-        if self.is_complete {
-            return Ok(());
+    pub(crate) async fn ask(&mut self, session: &mut Session<'_>, condition: &str) -> Result<()> {
+        let schema = &session.directory.schema;
+        if let Some(access_filter) = &schema.access_filter
+            && !self.is_complete
+        {
+            let narrowed = format!("{access_filter}{condition}");
+            let attributes = schema.identifying_attributes(Class::User);
+            let keys = &mut self.keys;
+            session
+                .search_class(Class::User, &narrowed, &attributes, keys, |_, _| Ok(()))
+                .await?;
+            self.is_complete = condition.is_empty();
         }
-        let narrowing = format!("{access_filter}{condition}");
-        let filter = filter::and(&schema.search(Class::User).filter, &narrowing);
-        let attributes = schema.identifying_attributes(Class::User);
-        let mut admit = |found: Found| {
-            if !mapping::is_stray(schema, Class::User, found.base, &found.record) {
-                self.keys
-                    .insert(mapping::key(schema, Class::User, &found.record));
-            }
-            let size = self.keys.len() * size_of::<EntryKey>();
-            errors::within_limit(size, MAX_FETCH_BYTES, "the directory")
-        };
-        bases
-            .search(Class::User, &filter, &attributes, &mut admit)
-            .await?;
-        self.is_complete = condition.is_empty();
         Ok(())
     }
 
     pub(crate) fn has(&self, schema: &Schema, key: &[u8]) -> bool {
-        schema.access_filter.is_none()
-            || EntryKey::try_from(key).is_ok_and(|key| self.keys.contains(&key))
+        schema.access_filter.is_none() || self.keys.contains(key)
     }
 
     /// Adds to `fetched` each known user whose verdict has changed although their entry has not.
     /// The filter must have been put to all users.
-    pub(crate) fn revise(
-        &self,
-        schema: &Schema,
-        known: &Entries,
-        fetched: &mut Fetched,
-    ) -> Result<(), Failure> {
+    pub(crate) fn revise(&self, session: &Session, fetched: &mut Fetched) -> Result<()> {
         let read = fetched.entries.clone();
         let deleted = fetched.deleted.clone();
         let mut read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
         read_keys.extend(deleted.iter().map(Vec::as_slice));
         let read_places: HashSet<_> = read.packed().map(|entry| entry.place()).collect();
-        for packed in known.of_kind(EntryKind::User) {
+        for packed in session.known.of_kind(EntryKind::User) {
             let mut entry = packed.decode();
             let Body::User(user) = &mut entry.body else {
                 continue;
             };
-            let filtered_out = !self.has(schema, entry.key);
+            let filtered_out = !self.has(&session.directory.schema, entry.key);
             let is_replaced =
                 || read_keys.contains(packed.key()) || read_places.contains(&packed.place());
             if user.login.filtered_out == filtered_out || is_replaced() {
@@ -85,10 +64,9 @@ impl Admitted {
             }
             user.login.filtered_out = filtered_out;
             fetched.push(&entry)?;
-            if !packed.password().is_empty() {
-                fetched
-                    .hashes
-                    .insert(entry.key.to_vec(), packed.password().to_vec());
+            let hash = packed.password();
+            if !hash.is_empty() {
+                fetched.hashes.insert(entry.key.to_vec(), hash.to_vec());
             }
         }
         Ok(())
@@ -98,10 +76,7 @@ impl Admitted {
 /// Whether a user can begin or cease to match the filter with no new timestamp, so that an
 /// incremental sync must ask about everybody.
 pub(crate) fn changes_without_timestamp(schema: &Schema) -> bool {
-    let filter = schema
-        .access_filter
-        .as_deref()
-        .unwrap_or_default()
-        .to_ascii_lowercase();
+    let filter = schema.access_filter.as_deref().unwrap_or_default();
+    let filter = filter.to_ascii_lowercase();
     DERIVED.iter().any(|name| filter.contains(name))
 }

@@ -3,22 +3,30 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
 
-use nsswarm_core::entries::{Entries, EntryKind};
+use foldhash::HashSet;
+use nsswarm_core::entries::EntryKind;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
+use percent_encoding::percent_decode_str;
+use url::Url;
 
 use super::errors::{self, code};
-use super::referral::Referral;
-use super::remote::Remote;
+use super::mapping::{self, EntryKey};
 use super::schema::Class;
 use super::session::{Each, SearchResult, Session};
-use super::{dn, split};
-use crate::net::ldap::{LdapResult, Query, Record, Scope};
+use super::{Remote, Result, dn, filter, split};
+use crate::net::ldap::{Query, Record, Scope};
 
 /// The most places that one base may lead to.
 const MAX_PLACES: usize = 1000;
 /// Further referrals that are not followed are only counted.
 const MAX_WARNINGS: usize = 10;
+/// The parts of a forest that every Active Directory domain refers to, and that hold no accounts.
+const AD_PARTITIONS: [&[u8]; 3] = [
+    b"cn=configuration,",
+    b"dc=domaindnszones,",
+    b"dc=forestdnszones,",
+];
 
 /// An entry, and where it was found.
 pub(crate) struct Found<'a> {
@@ -31,7 +39,7 @@ pub(crate) struct Found<'a> {
     pub is_referred: bool,
 }
 
-pub(crate) type EachFound<'a> = &'a mut (dyn FnMut(Found) -> Result<(), Failure> + Send);
+type EachFound<'a> = &'a mut (dyn FnMut(Found) -> Result<()> + Send);
 
 /// One place to search.
 struct Target<'a> {
@@ -40,47 +48,47 @@ struct Target<'a> {
     scope: Scope,
 }
 
-pub(crate) struct Bases<'a> {
-    pub session: Session<'a>,
-    /// The source's base.
-    pub base: String,
-    known: &'a Entries,
-    /// The first URL of each referral that was not followed.
-    pub unfollowed: BTreeSet<String>,
-    /// The server's answer, once it has refused a search.
-    pub refusal: Option<LdapResult>,
-}
-
-impl<'a> Bases<'a> {
-    pub(crate) async fn new(mut session: Session<'a>, known: &'a Entries) -> Result<Self, Failure> {
-        Ok(Self {
-            base: session.base().await?,
-            session,
-            known,
-            unfollowed: BTreeSet::new(),
-            refusal: None,
-        })
-    }
-
-    pub(crate) fn of(&self, class: Class) -> Vec<String> {
-        let bases = &self.session.directory.schema.search(class).bases;
-        if bases.is_empty() {
-            vec![self.base.clone()]
-        } else {
-            bases.clone()
+impl<'a> Session<'a> {
+    pub(crate) fn bases(&self, class: Class) -> Vec<String> {
+        match &self.directory.schema.search(class).bases[..] {
+            [] => vec![self.base.clone()],
+            bases => bases.to_vec(),
         }
     }
 
-    /// Hands over all entries of `class` that meet `filter`, base after base, or fails.
-    pub(crate) async fn search(
+    /// Hands over the entries that meet the filter of `class` and `condition`, a filter or nothing.
+    /// It passes over strays and those that are in `seen`, and adds the others to that.
+    pub(crate) async fn search_class(
+        &mut self,
+        class: Class,
+        condition: &str,
+        attributes: &[&str],
+        seen: &mut HashSet<EntryKey>,
+        mut each: impl FnMut(EntryKey, Found) -> Result<()> + Send,
+    ) -> Result<()> {
+        let schema = &self.directory.schema;
+        let filter = filter::and(&schema.search(class).filter, condition);
+        let mut see = |found: Found| {
+            let key = mapping::key(schema, class, &found.record);
+            if !mapping::is_stray(schema, class, found.base, &found.record) && seen.insert(key) {
+                each(key, found)?;
+            }
+            errors::within_limit(seen.len() * size_of::<EntryKey>(), "the directory")
+        };
+        self.search_bases(class, &filter, attributes, &mut see)
+            .await
+    }
+
+    /// Hands over all that meets `filter` under the bases of `class`, base after base, or fails.
+    pub(crate) async fn search_bases(
         &mut self,
         class: Class,
         filter: &str,
         attributes: &[&str],
         each: EachFound<'_>,
-    ) -> Result<(), Failure> {
-        let scope = self.session.directory.schema.search(class).scope;
-        let bases = self.of(class);
+    ) -> Result<()> {
+        let scope = self.directory.schema.search(class).scope;
+        let bases = self.bases(class);
         let mut absences = Vec::new();
         for (rank, base) in (0..).zip(&bases) {
             let query = Query {
@@ -94,11 +102,9 @@ impl<'a> Bases<'a> {
         if absences.len() == bases.len() && self.needs_a_base(class) {
             return Err(absences.remove(0));
         }
+        let table = class.table();
         for absence in absences {
-            self.warn(format!(
-                "[source.{}] takes a base as empty: {absence}",
-                class.table()
-            ));
+            self.warn(format!("[source.{table}] takes a base as empty: {absence}"));
         }
         Ok(())
     }
@@ -120,11 +126,11 @@ impl<'a> Bases<'a> {
         query: Query<'_>,
         rank: u32,
         each: EachFound<'_>,
-    ) -> Result<Option<Failure>, Failure> {
-        self.session.restart_deadline();
+    ) -> Result<Option<Failure>> {
+        self.restart_deadline();
         let normal_base = dn::normal(query.base.as_bytes());
         let mut waiting = VecDeque::from([Target {
-            remote: self.session.remote,
+            remote: self.remote,
             base: query.base.to_owned(),
             scope: query.scope,
         }]);
@@ -142,7 +148,7 @@ impl<'a> Bases<'a> {
                     query.base
                 )));
             }
-            let is_referred = !ptr::eq(place.remote, self.session.remote);
+            let is_referred = !ptr::eq(place.remote, self.remote);
             let mut hand_over = |record| {
                 each(Found {
                     record,
@@ -154,20 +160,18 @@ impl<'a> Bases<'a> {
             let result = self
                 .search_place(class, &place, query, &mut hand_over)
                 .await?;
-            let failure =
-                || errors::search(&printable(&place.base), self.session.reader(), &result);
+            let failure = || errors::search(&printable(&place.base), self.reader(), &result);
             match result.outcome.code {
                 code::SUCCESS => {
                     has_answered = true;
-                    waiting.extend(self.follow_all(&place, &result));
-                }
-                code::REFERRAL => {
-                    let referred = self.resolve(&result.outcome.referrals, &place, place.scope);
-                    match referred {
-                        Some(referred) => waiting.push_back(referred),
-                        None => absences.push(failure()),
+                    for urls in &result.referrals {
+                        waiting.extend(self.follow(urls, &place));
                     }
                 }
+                code::REFERRAL => match self.resolve(&result.outcome.referrals, &place) {
+                    Some(referred) => waiting.push_back(referred),
+                    None => absences.push(failure()),
+                },
                 code::NO_SUCH_OBJECT => absences.push(failure()),
                 _ => {
                     let failure = failure();
@@ -195,75 +199,67 @@ impl<'a> Bases<'a> {
         place: &Target<'a>,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<SearchResult, Failure> {
+    ) -> Result<SearchResult> {
         let query = Query {
             base: &place.base,
             scope: place.scope,
             ..query
         };
-        if ptr::eq(place.remote, self.session.remote) {
-            return split::search(&mut self.session, class, query, each).await;
+        if ptr::eq(place.remote, self.remote) {
+            return split::search(self, class, query, each).await;
         }
         let blame = |mut failure: Failure| {
             failure.message = format!("it refers to {}: {failure}", place.remote.endpoint.label());
             failure
         };
-        let mut other = Session::open(self.session.directory, place.remote)
-            .await
-            .map_err(blame)?;
-        other.expects_few = self.session.expects_few;
-        mem::swap(&mut other.deadline, &mut self.session.deadline);
+        let other = Session::open(self.directory, place.remote, self.known).await;
+        let mut other = other.map_err(blame)?;
+        other.expects_few = self.expects_few;
+        mem::swap(&mut other.deadline, &mut self.deadline);
         let result = split::search(&mut other, class, query, each).await;
-        mem::swap(&mut other.deadline, &mut self.session.deadline);
+        mem::swap(&mut other.deadline, &mut self.deadline);
         let result = result.map_err(blame)?;
         other.connection.close().await;
         Ok(result)
     }
 
-    /// The places that the referrals among a search's entries lead to. Those that are not followed
-    /// are noted.
-    fn follow_all(&mut self, from: &Target<'a>, result: &SearchResult) -> Vec<Target<'a>> {
-        // One level below the base, a referral stands for a single entry.
-        let scope = if from.scope == Scope::Subtree {
-            Scope::Subtree
-        } else {
-            Scope::Base
-        };
-        let mut places = Vec::new();
-        for urls in &result.referrals {
-            let url = urls.first().map_or("", String::as_str);
-            if Referral::parse(url).is_some_and(|referral| referral.is_to_an_ad_partition()) {
-                self.unfollowed.insert(url.to_owned());
-            } else if let Some(place) = self.resolve(urls, from, scope) {
-                places.push(place);
-            } else {
-                self.unfollowed.insert(url.to_owned());
-                self.warn(format!(
-                    "the referral to {:.200} is not followed, so accounts behind it are missing; list that server in \
-                     servers, or search bases that do not hold the referral",
-                    printable(url)
-                ));
+    /// The place that a referral among a search's entries leads to. One that is not followed is
+    /// noted.
+    fn follow(&mut self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
+        let url = urls.first().map_or("", String::as_str);
+        if !Referral::parse(url).is_some_and(|referral| referral.is_to_an_ad_partition()) {
+            if let Some(mut place) = self.resolve(urls, from) {
+                // One level below the base, a referral stands for a single entry.
+                if place.scope == Scope::OneLevel {
+                    place.scope = Scope::Base;
+                }
+                return Some(place);
             }
+            self.warn(format!(
+                "the referral to {:.200} is not followed, so accounts behind it are missing; list that server in \
+                 servers, or search bases that do not hold the referral",
+                printable(url)
+            ));
         }
-        places
+        self.unfollowed.insert(url.to_owned());
+        None
     }
 
     /// Where a referral leads, if one of its URLs names a configured server. That server is then
     /// reached as it is configured, so a referral can neither drop TLS nor get the credentials sent
     /// elsewhere.
-    fn resolve(&self, urls: &[String], from: &Target<'a>, scope: Scope) -> Option<Target<'a>> {
-        let remotes = &self.session.directory.remotes;
+    fn resolve(&self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
+        let remotes = &self.directory.remotes;
         for referral in urls.iter().filter_map(|url| Referral::parse(url)) {
             let is_named = |remote: &&Remote| match &referral.host {
                 Some(host) => remote.endpoint.is_at(host, referral.port),
                 None => true,
             };
             if let Some(remote) = [from.remote].into_iter().chain(remotes).find(is_named) {
-                let base = referral.base.unwrap_or_else(|| from.base.clone());
                 return Some(Target {
                     remote,
-                    base,
-                    scope,
+                    base: referral.base.unwrap_or_else(|| from.base.clone()),
+                    scope: from.scope,
                 });
             }
         }
@@ -271,8 +267,57 @@ impl<'a> Bases<'a> {
     }
 
     fn warn(&mut self, warning: String) {
-        if self.session.warnings.len() < MAX_WARNINGS {
-            self.session.warnings.insert(warning);
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.insert(warning);
         }
+    }
+}
+
+/// Where one URL of a referral leads.
+#[derive(Debug, PartialEq)]
+struct Referral {
+    /// `None` for the server that sent it.
+    host: Option<String>,
+    port: Option<u16>,
+    /// `None` for the base that was searched.
+    base: Option<String>,
+}
+
+impl Referral {
+    fn parse(text: &str) -> Option<Self> {
+        let url = Url::parse(text).ok()?;
+        if !matches!(url.scheme(), "ldap" | "ldaps") {
+            return None;
+        }
+        let path = percent_decode_str(url.path().trim_start_matches('/'));
+        let base = path.decode_utf8().ok()?.into_owned();
+        let host = url.host_str().map(|host| host.trim_matches(['[', ']']));
+        Some(Self {
+            host: host.map(String::from),
+            port: url.port(),
+            base: (!base.is_empty()).then_some(base),
+        })
+    }
+
+    fn is_to_an_ad_partition(&self) -> bool {
+        let base = dn::normal(self.base.as_deref().unwrap_or_default().as_bytes());
+        AD_PARTITIONS.iter().any(|start| base.starts_with(start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_gives_a_host_a_port_and_a_base() {
+        let referral = Referral::parse("ldap://[::1]:390/ou=Our%20G%C3%A4ste,dc=org??sub").unwrap();
+        assert_eq!(referral.host.as_deref(), Some("::1"));
+        assert_eq!(referral.port, Some(390));
+        assert_eq!(referral.base.as_deref(), Some("ou=Our Gäste,dc=org"));
+        assert_eq!(Referral::parse("ldap:///dc=org").unwrap().host, None);
+        assert_eq!(Referral::parse("ldaps://other").unwrap().base, None);
+        assert_eq!(Referral::parse("http://other/dc=org"), None);
+        assert_eq!(Referral::parse("ldap://other/dc=%ff"), None);
     }
 }

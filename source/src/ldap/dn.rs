@@ -20,12 +20,12 @@ pub fn normal(dn: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(dn.len());
     for rdn in split(dn, b',') {
         if rdn.contains(&b'+') {
-            let spelled = |part| {
+            let mut parts = Vec::new();
+            for part in split(rdn, b'+') {
                 let mut text = Vec::new();
                 write_part(part, &mut text);
-                text
-            };
-            let mut parts: Vec<_> = split(rdn, b'+').map(spelled).collect();
+                parts.push(text);
+            }
             parts.sort_unstable();
             out.extend(parts.join(&b'+'));
         } else {
@@ -43,17 +43,15 @@ pub fn rdn(dn: &[u8]) -> impl Iterator<Item = (&[u8], Cow<'_, [u8]>)> {
 }
 
 /// The type and the value that name the parent of `dn`.
-pub fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
+pub(crate) fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
     rdn(split(dn, b',').nth(1)?).next()
 }
 
 /// The `dc=` parts that `dn` ends with, as a DN.
-pub fn domain(dn: &[u8]) -> Option<String> {
+pub(crate) fn domain(dn: &[u8]) -> Option<String> {
     let normal = String::from_utf8_lossy(&normal(dn)).into_owned();
-    let mut parts: Vec<_> = normal
-        .rsplit(',')
-        .take_while(|part| part.starts_with("dc="))
-        .collect();
+    let is_dc = |part: &&str| part.starts_with("dc=");
+    let mut parts = Vec::from_iter(normal.rsplit(',').take_while(is_dc));
     parts.reverse();
     (!parts.is_empty()).then(|| parts.join(","))
 }
@@ -99,17 +97,12 @@ fn type_and_value(part: &[u8]) -> (&[u8], Cow<'_, [u8]>) {
     let known = TYPES
         .iter()
         .find(|(_, long, oid)| is_kind(long) || is_kind(oid));
-    (
-        known.map_or(kind, |(short, ..)| short.as_bytes()),
-        unescape(value.trim_ascii_start()),
-    )
+    let kind = known.map_or(kind, |(short, ..)| short.as_bytes());
+    (kind, unescape(value.trim_ascii_start()))
 }
 
 fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
-    if let Some(string) = value
-        .strip_prefix(b"#")
-        .and_then(|hex| ber_string(hex.trim_ascii_end()))
-    {
+    if let Some(string) = ber_string(value) {
         return Cow::Owned(string);
     }
     if !value.iter().any(|byte| matches!(byte, b'\\' | b'"')) {
@@ -130,36 +123,29 @@ fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(out)
 }
 
-/// The content of a short string written as the hex of its BER encoding.
-fn ber_string(hex: &[u8]) -> Option<Vec<u8>> {
-    let bytes: Vec<u8> = hex
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(hex_pair)
-        .collect::<Option<_>>()?;
+/// The content of a short string written as `#` and the hex of its BER encoding.
+fn ber_string(value: &[u8]) -> Option<Vec<u8>> {
+    let (pairs, _) = value.strip_prefix(b"#")?.trim_ascii_end().as_chunks();
+    let bytes: Vec<u8> = pairs.iter().copied().map(hex_pair).collect::<Option<_>>()?;
     let ([_tag, length], content) = bytes.split_first_chunk()?;
     (usize::from(*length) == content.len()).then(|| content.to_vec())
 }
 
-pub fn hex_pair([high, low]: [u8; 2]) -> Option<u8> {
+pub(crate) fn hex_pair([high, low]: [u8; 2]) -> Option<u8> {
     u8::try_from(char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?).ok()
 }
 
 fn write_part(part: &[u8], out: &mut Vec<u8>) {
-    let (kind, value) = type_and_value(part);
+    let (kind, mut value) = type_and_value(part);
     out.extend(kind.iter().map(u8::to_ascii_lowercase));
     out.push(b'=');
-    let lowered = (!value.is_ascii())
-        .then(|| str::from_utf8(&value).ok().map(str::to_lowercase))
-        .flatten();
-    let mut after_space = false;
-    for &byte in lowered
-        .as_ref()
-        .map_or(&*value, |text| text.as_bytes())
-        .trim_ascii()
+    if !value.is_ascii()
+        && let Ok(text) = str::from_utf8(&value)
     {
+        value = text.to_lowercase().into_bytes().into();
+    }
+    let mut after_space = false;
+    for &byte in value.trim_ascii() {
         match byte {
             b' ' if after_space => {}
             b',' | b'+' | b'\\' | b'"' | b'#' => out.extend(format!("\\{byte:02x}").bytes()),
@@ -172,6 +158,10 @@ fn write_part(part: &[u8], out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn is_same(one: &str, other: &str) -> bool {
+        normal(one.as_bytes()) == normal(other.as_bytes())
+    }
 
     #[test]
     fn spellings_of_one_name_are_equal() {
@@ -186,11 +176,7 @@ mod tests {
             ),
             ("cn=hi,dc=org", "2.5.4.3=#0c024869,dc=org"),
         ] {
-            assert_eq!(
-                normal(one.as_bytes()),
-                normal(other.as_bytes()),
-                "{one} and {other}"
-            );
+            assert!(is_same(one, other), "{one} and {other}");
         }
     }
 
@@ -202,11 +188,7 @@ mod tests {
             (r"cn=a\\2c,dc=org", r"cn=a\2c,dc=org"),
             ("cn=a b,dc=org", "cn=ab,dc=org"),
         ] {
-            assert_ne!(
-                normal(one.as_bytes()),
-                normal(other.as_bytes()),
-                "{one} and {other}"
-            );
+            assert!(!is_same(one, other), "{one} and {other}");
         }
     }
 
@@ -214,23 +196,16 @@ mod tests {
     fn the_first_rdn_is_read_from_either_form() {
         let dn = br"cn=doe\, jane+uid=jd,dc=org";
         for dn in [&dn[..], &normal(dn)] {
-            let parts: Vec<_> = rdn(dn).collect();
-            assert_eq!(
-                parts,
-                [
-                    (&b"cn"[..], b"doe, jane"[..].into()),
-                    (b"uid", b"jd"[..].into())
-                ]
-            );
+            let (kinds, values): (Vec<_>, Vec<_>) = rdn(dn).unzip();
+            assert_eq!(kinds, [&b"cn"[..], b"uid"]);
+            assert_eq!(values, [&b"doe, jane"[..], b"jd"]);
         }
     }
 
     #[test]
     fn only_a_final_bit_string_is_stripped() {
-        assert_eq!(
-            without_unique_id(b"cn=a#1,dc=org#'0101'B"),
-            b"cn=a#1,dc=org"
-        );
+        let stripped = without_unique_id(b"cn=a#1,dc=org#'0101'B");
+        assert_eq!(stripped, b"cn=a#1,dc=org");
         assert_eq!(without_unique_id(b"cn=a,o=x'B"), b"cn=a,o=x'B");
     }
 
@@ -241,13 +216,8 @@ mod tests {
             let value: Vec<u8> = (0..random.usize(..12))
                 .filter_map(|_| random.choice(*b"aB2c=#+, \\\xd0\xb6"))
                 .collect();
-            assert!(
-                is_under(
-                    &normal(&[b"cn=", &value[..], b"x,DC=org"].concat()),
-                    b"dc=org"
-                ),
-                "{value:?}"
-            );
+            let dn = normal(&[b"cn=", &value[..], b"x,DC=org"].concat());
+            assert!(is_under(&dn, b"dc=org"), "{value:?}");
         }
     }
 }

@@ -1,8 +1,11 @@
 //! Why a server did not finish a search, as a cause and a cure.
 
 use nsswarm_core::failure::Failure;
+use nsswarm_core::fetched::MAX_FETCH_BYTES;
 use nsswarm_core::text::printable;
 
+use self::code::*;
+use super::Result;
 use super::session::SearchResult;
 use crate::net::ldap::LdapResult;
 
@@ -27,32 +30,25 @@ pub(crate) mod code {
     pub(crate) const OTHER: u32 = 80;
 }
 
-/// Whether this is one of the ways in which servers answer a cookie that they do not know.
-pub(crate) fn may_reject_a_cookie(outcome: &LdapResult) -> bool {
-    use code::*;
-    [
-        OPERATIONS_ERROR,
-        PROTOCOL_ERROR,
-        UNAVAILABLE_EXTENSION,
-        UNWILLING,
-        OTHER,
-    ]
-    .contains(&outcome.code)
-}
-
-/// Whether this is one of the ways in which servers answer a filter that they cannot evaluate.
-pub(crate) fn may_reject_a_filter(outcome: &LdapResult) -> bool {
-    use code::*;
-    [
-        OPERATIONS_ERROR,
-        PROTOCOL_ERROR,
-        UNDEFINED_ATTRIBUTE,
-        INAPPROPRIATE_MATCHING,
-        INVALID_SYNTAX,
-        UNWILLING,
-    ]
-    .contains(&outcome.code)
-}
+/// The ways in which servers refuse a page.
+pub(crate) const PAGE_REFUSALS: [u32; 3] = [ADMIN_LIMIT, UNAVAILABLE_EXTENSION, UNWILLING];
+/// The ways in which servers answer a cookie that they do not know.
+pub(crate) const COOKIE_REFUSALS: [u32; 5] = [
+    OPERATIONS_ERROR,
+    PROTOCOL_ERROR,
+    UNAVAILABLE_EXTENSION,
+    UNWILLING,
+    OTHER,
+];
+/// The ways in which servers answer a filter that they cannot evaluate.
+pub(crate) const FILTER_REFUSALS: [u32; 6] = [
+    OPERATIONS_ERROR,
+    PROTOCOL_ERROR,
+    UNDEFINED_ATTRIBUTE,
+    INAPPROPRIATE_MATCHING,
+    INVALID_SYNTAX,
+    UNWILLING,
+];
 
 /// A search that did not finish. `reader` names the client, and is `None` for an anonymous one.
 pub(crate) fn search(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
@@ -76,15 +72,15 @@ fn stopped(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
     let SearchResult { count, outcome, .. } = result;
     let stopped = format!("the server stopped at {count} entries under {base}");
     match outcome.code {
-        code::TIME_LIMIT => Failure::busy(format!(
+        TIME_LIMIT => Failure::busy(format!(
             "{stopped} (time limit); index the filter, or give {who} time=unlimited on OpenLDAP, or nsTimeLimit -1 on \
              389 Directory Server"
         )),
-        code::SIZE_LIMIT => Failure::rejected(format!(
+        SIZE_LIMIT => Failure::rejected(format!(
             "{stopped} (size limit); give {who} size.prtotal=unlimited on OpenLDAP, or nsPagedSizeLimit -1 on 389 \
              Directory Server"
         )),
-        code::ADMIN_LIMIT => Failure::rejected(format!(
+        ADMIN_LIMIT => Failure::rejected(format!(
             "{stopped} (administrative limit, {}); give {who} nsLookThroughLimit and nsPagedLookThroughLimit -1 on \
              389 Directory Server, size.unchecked=unlimited on OpenLDAP, or a larger quota on a hosted directory",
             outcome.said()
@@ -95,7 +91,6 @@ fn stopped(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
 
 /// A search that the server refused for a cause other than a limit.
 pub(crate) fn refusal(base: &str, reader: Option<&str>, outcome: &LdapResult) -> Failure {
-    use code::*;
     let who = reader.unwrap_or("anonymous clients");
     let said = outcome.said();
     Failure::rejected(match outcome.code {
@@ -121,14 +116,12 @@ pub(crate) fn refusal(base: &str, reader: Option<&str>, outcome: &LdapResult) ->
     })
 }
 
-/// Refuses what has grown beyond `limit` bytes under `dn`.
-pub(crate) fn within_limit(size: usize, limit: usize, dn: &str) -> Result<(), Failure> {
-    if size > limit {
-        let dn = printable(dn);
-        return Err(Failure::rejected(format!(
-            "{dn} is over the limit of {} MiB; split it",
-            limit >> 20
-        )));
+/// Refuses what has grown beyond [`MAX_FETCH_BYTES`] under `dn`.
+pub(crate) fn within_limit(size: usize, dn: &str) -> Result<()> {
+    if size > MAX_FETCH_BYTES {
+        let (dn, limit) = (printable(dn), MAX_FETCH_BYTES >> 20);
+        let message = format!("{dn} is over the limit of {limit} MiB; split it");
+        return Err(Failure::rejected(message));
     }
     Ok(())
 }

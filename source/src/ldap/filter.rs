@@ -4,6 +4,9 @@ use std::fmt::Write;
 
 use super::dn;
 
+/// Keeps a request far below the 256 KiB that OpenLDAP takes from an anonymous client.
+const FILTERS_AT_ONCE: usize = 100;
+
 pub(crate) fn equals(attribute: &str, value: &[u8]) -> String {
     format!("({attribute}={})", escaped(value))
 }
@@ -30,6 +33,11 @@ pub(crate) fn any_of(filters: &[String]) -> String {
         [only] => only.clone(),
         _ => format!("(|{})", filters.concat()),
     }
+}
+
+/// The filters for searches that between them find what meets any of `filters`.
+pub(crate) fn batches(filters: &[String]) -> Vec<String> {
+    filters.chunks(FILTERS_AT_ONCE).map(any_of).collect()
 }
 
 /// Matches the entry with this DN, and others with the same RDN. Any server can search for many of

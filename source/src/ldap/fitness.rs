@@ -6,49 +6,25 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use nsswarm_core::failure::Failure;
 
-use super::bases::Bases;
+use super::Result;
 use super::errors::code;
-use super::position::{self, Position};
-use super::providers::Providers;
-use super::remote::{Directory, Remote};
+use super::position::{Position, Providers};
 use super::session::Session;
 use super::sync_cookie::{Status, SyncCookie};
-use super::timestamp::TimestampKind;
 use crate::net::ldap::{Connection, Control, Query};
 
 const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
-
-/// As [`position::ask`], with fewer requests to a server that `sync_cookie` describes.
-pub(crate) async fn recall(
-    bases: &mut Bases<'_>,
-    sync_cookie: &SyncCookie,
-) -> Result<Position, Failure> {
-    let connection = &mut bases.session.connection;
-    let mut at = Position::plain(connection, sync_cookie.timestamp);
-    if sync_cookie.database != at.database || sync_cookie.counter.is_some() {
-        return position::ask(bases).await;
-    }
-    if let Some(providers) = &sync_cookie.providers
-        && at.timestamp == TimestampKind::EntryCsn
-    {
-        at.providers = Some(position::read_providers(connection, &providers.suffix).await?);
-    }
-    Ok(at)
-}
 
 /// Fails if the server must be passed over. Otherwise it says whether the server was restored from
 /// older data.
 pub(crate) async fn judge(
     session: &mut Session<'_>,
-    sync_cookie: Option<&SyncCookie>,
+    sync_cookie: &SyncCookie,
     at: &Position,
-) -> Result<Status, Failure> {
+) -> Result<Status> {
     if at.is_synchronizing {
         return Err(incomplete("isSynchronized is FALSE"));
     }
-    let Some(sync_cookie) = sync_cookie else {
-        return Ok(Status::Current);
-    };
     if let (Some(seen), Some(offered)) = (&sync_cookie.providers, &at.providers)
         && is_filled_copy(seen, offered)
         && lacks_context(&mut session.connection, offered).await?
@@ -73,19 +49,18 @@ pub(crate) async fn judge(
 /// Such a replica has no `contextCSN`, but neither has a server that takes no part in replication.
 /// It takes part if it runs syncprov, or if another configured server has the same tree with a
 /// `contextCSN`.
-pub(crate) async fn refuse_if_filling(
-    session: &mut Session<'_>,
-    at: &Position,
-) -> Result<(), Failure> {
+pub(crate) async fn refuse_if_filling(session: &mut Session<'_>, at: &Position) -> Result<()> {
     let Some(offered) = &at.providers else {
         return Ok(());
     };
     if !lacks_context(&mut session.connection, offered).await? {
         return Ok(());
     }
-    if runs_syncprov(&mut session.connection, &offered.suffix).await?
-        || is_filled_elsewhere(session.directory, session.remote, offered).await
-    {
+    // The root DSE lists the control even where the overlay is not in use, so only a request shows
+    // whether it is.
+    let (query, controls) = (without_context(offered), [Control::sync_once()]);
+    let (outcome, _) = session.connection.probe(query, &controls).await?;
+    if outcome.code == code::SUCCESS || is_filled_elsewhere(session, offered).await {
         return Err(incomplete("it has no contextCSN yet"));
     }
     Ok(())
@@ -104,39 +79,31 @@ fn is_filled_copy(one: &Providers, other: &Providers) -> bool {
 
 /// Whether `contextCSN` is absent, and not merely hidden. A test of a hidden attribute matches
 /// neither way round.
-async fn lacks_context(connection: &mut Connection, offered: &Providers) -> Result<bool, Failure> {
+async fn lacks_context(connection: &mut Connection, offered: &Providers) -> Result<bool> {
     if !offered.timestamps.is_empty() {
         return Ok(false);
     }
-    let query = without_context(&offered.suffix);
-    let (_, found) = connection.probe(query, &[]).await?;
+    let (_, found) = connection.probe(without_context(offered), &[]).await?;
     Ok(found.is_some())
 }
 
-/// The root DSE lists the control even where the overlay is not in use, so only a request shows it.
-async fn runs_syncprov(connection: &mut Connection, suffix: &str) -> Result<bool, Failure> {
-    let controls = [Control::sync_once()];
-    let (outcome, _) = connection.probe(without_context(suffix), &controls).await?;
-    Ok(outcome.code == code::SUCCESS)
-}
-
-fn without_context(suffix: &str) -> Query<'_> {
+fn without_context(offered: &Providers) -> Query<'_> {
     Query {
         filter: "(!(contextCSN=*))",
-        ..Query::entry(suffix, &["1.1"])
+        ..Query::entry(&offered.suffix, &["1.1"])
     }
 }
 
 /// A server that does not answer shows nothing either way.
-async fn is_filled_elsewhere(directory: &Directory, own: &Remote, offered: &Providers) -> bool {
-    for remote in &directory.remotes {
-        if ptr::eq(remote, own) {
+async fn is_filled_elsewhere(session: &mut Session<'_>, offered: &Providers) -> bool {
+    for remote in &session.directory.remotes {
+        if ptr::eq(remote, session.remote) {
             continue;
         }
         let Ok(mut connection) = remote.endpoint.open().await else {
             continue;
         };
-        let theirs = position::read_providers(&mut connection, &offered.suffix).await;
+        let theirs = Providers::read(&mut connection, &offered.suffix).await;
         connection.close().await;
         if theirs.is_ok_and(|theirs| is_filled_copy(&theirs, offered)) {
             return true;

@@ -20,15 +20,12 @@ pub(crate) struct IdMap {
 impl IdMap {
     /// `ranges` has been validated.
     pub(crate) fn new(ranges: &IdRanges) -> Self {
-        let default_domain = ranges
-            .default_domain_sid
-            .as_ref()
-            .and_then(|text| text.parse().ok());
+        let default_sid = ranges.default_domain_sid.as_ref();
         Self {
             min: ranges.min,
             size: ranges.size,
             slices: (ranges.max - ranges.min) / ranges.size,
-            default_domain,
+            default_domain: default_sid.and_then(|text| text.parse().ok()),
         }
     }
 
@@ -47,12 +44,9 @@ impl IdMap {
         let offset = id.checked_sub(self.min)?;
         let range = (0..RANGES_SEARCHED)
             .find(|&range| self.slice(domain, range) == Some(offset / self.size))?;
-        Some(Sid {
-            domain,
-            rid: range
-                .checked_mul(self.size)?
-                .checked_add(offset % self.size)?,
-        })
+        let first_rid = range.checked_mul(self.size)?;
+        let rid = first_rid.checked_add(offset % self.size)?;
+        Some(Sid { domain, rid })
     }
 
     fn slice(&self, domain: Domain, range: u32) -> Option<u32> {
@@ -60,13 +54,12 @@ impl IdMap {
             return Some(0);
         }
         let Domain([a, b, c]) = domain;
-        let (name, first) = match range.checked_mul(self.size)? {
-            0 => (format!("S-1-5-21-{a}-{b}-{c}"), None),
-            start => (
-                format!("S-1-5-21-{a}-{b}-{c}-{start}"),
-                self.slice(domain, 0),
-            ),
-        };
+        let mut name = format!("S-1-5-21-{a}-{b}-{c}");
+        let mut first = None;
+        if range > 0 {
+            name += &format!("-{}", range.checked_mul(self.size)?);
+            first = self.slice(domain, 0);
+        }
         let hashed = murmur3::murmur3_32(&mut name.as_bytes(), 0xdead_beef).ok()? % self.slices;
         let taken = |slice| Some(slice) == first || (slice == 0 && self.default_domain.is_some());
         (hashed..self.slices)
@@ -79,13 +72,9 @@ impl IdMap {
 mod tests {
     use super::*;
 
-    const DOMAIN: Domain = Domain([123, 456, 789]);
-
     fn sid(rid: u32) -> Sid {
-        Sid {
-            domain: DOMAIN,
-            rid,
-        }
+        let domain = Domain([123, 456, 789]);
+        Sid { domain, rid }
     }
 
     #[test]
@@ -98,22 +87,17 @@ mod tests {
             (4000000, 575600000),
         ] {
             assert_eq!(map.id(sid(rid)), Some(id));
-            assert_eq!(map.sid(DOMAIN, id), Some(sid(rid)));
+            assert_eq!(map.sid(sid(0).domain, id), Some(sid(rid)));
         }
-        assert_eq!(map.sid(DOMAIN, 1000), None);
+        assert_eq!(map.sid(sid(0).domain, 1000), None);
     }
 
     #[test]
     fn binary_sids_are_read_and_written() {
         let bytes = b"\x01\x05\0\0\0\0\0\x05\x15\0\0\0\xa0\x65\xcf\x7e\x78\x4b\x9b\x5f\xe7\x7c\x87\x70\x09\x1c\x01\0";
         let sid = Sid::from_bytes(bytes).unwrap();
-        assert_eq!(
-            sid,
-            Sid {
-                domain: "S-1-5-21-2127521184-1604012920-1887927527".parse().unwrap(),
-                rid: 72713
-            }
-        );
+        let domain = "S-1-5-21-2127521184-1604012920-1887927527".parse().unwrap();
+        assert_eq!(sid, Sid { domain, rid: 72713 });
         assert_eq!(IdMap::new(&IdRanges::default()).id(sid), Some(882672713));
         assert_eq!(sid.to_bytes(), bytes);
         let administrators = b"\x01\x02\0\0\0\0\0\x05\x20\0\0\0\x20\x02\0\0";
@@ -137,11 +121,8 @@ mod tests {
             size: 10,
             default_domain_sid: None,
         });
-        let ids: Vec<_> = (0..200).filter_map(|rid| map.id(sid(rid))).collect();
-        assert_eq!(ids.len(), 40);
-        assert_eq!(
-            std::collections::BTreeSet::from_iter(ids),
-            (1000..1040).collect()
-        );
+        let mut ids: Vec<_> = (0..200).filter_map(|rid| map.id(sid(rid))).collect();
+        ids.sort_unstable();
+        assert_eq!(ids, Vec::from_iter(1000..1040));
     }
 }

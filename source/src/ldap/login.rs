@@ -1,10 +1,13 @@
-//! What a user's entry says against logging in. The result holds times and no verdict, so it
-//! depends on no clock.
+//! What a user's entry and its password policy say against logging in. The result holds times and
+//! no verdict, so it depends on no clock.
 
+use foldhash::HashMap;
 use nsswarm_core::entries::Login;
 
-use super::time;
-use crate::net::ldap::Record;
+use super::session::Session;
+use super::timestamp::{DAY, TICKS_IN_A_SECOND, generalized, windows};
+use super::{Result, dn};
+use crate::net::ldap::{Query, Record, Scope};
 
 /// These are read under every schema.
 pub(crate) const ATTRIBUTES: [&str; 7] = [
@@ -18,7 +21,9 @@ pub(crate) const ATTRIBUTES: [&str; 7] = [
 ];
 pub(crate) const AD_ATTRIBUTES: [&str; 3] = ["userAccountControl", "lockoutTime", "accountExpires"];
 /// Names the password policy of an entry that does not have the default one.
-pub(crate) const POLICY: &str = "pwdPolicySubentry";
+const POLICY: &str = "pwdPolicySubentry";
+const AD_DURATION: &str = "lockoutDuration";
+const PWD_DURATION: &str = "pwdLockoutDuration";
 
 /// The bit of `userAccountControl` that a disabled account has.
 const ACCOUNT_DISABLED: i64 = 2;
@@ -35,9 +40,9 @@ pub(crate) enum Lockout {
 /// lockout is over.
 pub(crate) fn locked_at(record: &Record) -> Option<i64> {
     if let Some(ticks) = record.number("lockoutTime") {
-        return time::windows(ticks);
+        return windows(ticks);
     }
-    let locked = time::generalized(record.value("pwdAccountLockedTime")?)?;
+    let locked = generalized(record.value("pwdAccountLockedTime")?)?;
     // An admin locks an account for good by giving it a time in the year 0.
     (locked > 0).then_some(locked)
 }
@@ -52,12 +57,12 @@ pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
     let mut ends = Vec::new();
     // A negative day means never. Day 0 has passed, as pam_unix and nslcd read it.
     if let Some(day @ 0..) = record.number::<i64>("shadowExpire") {
-        ends.push(day.saturating_mul(time::DAY));
+        ends.push(day.saturating_mul(DAY));
     }
-    ends.extend(record.number("accountExpires").and_then(time::windows));
+    ends.extend(record.number("accountExpires").and_then(windows));
     for attribute in ["krbPrincipalExpiration", "pwdEndTime"] {
         if let Some(value) = record.value(attribute) {
-            ends.push(time::generalized(value).unwrap_or(0));
+            ends.push(generalized(value).unwrap_or(0));
         }
     }
     login.expires = ends.into_iter().min().map(|end| end.max(0));
@@ -69,7 +74,7 @@ pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
         });
     }
     if let Some(value) = record.value("pwdStartTime") {
-        let start = time::generalized(value).unwrap_or(i64::MAX);
+        let start = generalized(value).unwrap_or(i64::MAX);
         login.locked_until = login.locked_until.max(Some(start));
     }
     login
@@ -85,18 +90,95 @@ fn is_disabled(record: &Record) -> bool {
         || is_locked_for_good
 }
 
+/// Where the policy of a user is.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Policy {
+    /// Active Directory keeps it in the domain's own entry.
+    OfDomain(String),
+    /// OpenLDAP names it in the user's entry.
+    Named(String),
+    /// Only OpenLDAP's configuration names the default policy, and no client may read that. So the
+    /// longest lockout of any policy under this suffix is taken.
+    LongestUnder(String),
+}
+
+/// The policies read so far.
+#[derive(Default)]
+pub(crate) struct Policies(HashMap<Policy, Lockout>);
+
+impl Policies {
+    /// How long a lockout lasts for this user.
+    pub(crate) async fn lockout_of(
+        &mut self,
+        user: &Record,
+        session: &mut Session<'_>,
+    ) -> Result<Lockout> {
+        let suffix = dn::domain(&user.dn).unwrap_or_else(|| session.base.clone());
+        let policy = match user.value(POLICY) {
+            _ if user.value("lockoutTime").is_some() => Policy::OfDomain(suffix),
+            Some(named) => Policy::Named(String::from_utf8_lossy(named).into_owned()),
+            None => Policy::LongestUnder(suffix),
+        };
+        if let Some(&lockout) = self.0.get(&policy) {
+            return Ok(lockout);
+        }
+        let connection = &mut session.connection;
+        let shown = match &policy {
+            Policy::OfDomain(dn) => connection.read(dn, &[AD_DURATION]).await?.map(of_domain),
+            Policy::Named(dn) => connection.read(dn, &[PWD_DURATION]).await?.map(of_ppolicy),
+            Policy::LongestUnder(suffix) => longest_under(suffix, session).await?,
+        };
+        let lockout = shown.unwrap_or(Lockout::UntilCleared);
+        self.0.insert(policy, lockout);
+        Ok(lockout)
+    }
+}
+
+/// `None` if the server does not show all policies, or has none.
+async fn longest_under(suffix: &str, session: &mut Session<'_>) -> Result<Option<Lockout>> {
+    let query = Query {
+        base: suffix,
+        scope: Scope::Subtree,
+        filter: "(objectClass=pwdPolicy)",
+        attributes: &[PWD_DURATION],
+    };
+    let mut longest = None;
+    let mut compare = |policy: Record| {
+        longest = longest.max(Some(of_ppolicy(policy)));
+        Ok(())
+    };
+    session.restart_deadline();
+    let result = session.search(query, &mut compare).await?;
+    Ok(if result.is_complete() { longest } else { None })
+}
+
+/// The duration is a negative number of ticks. Both 0 and the least number mean that an admin must
+/// unlock the account.
+fn of_domain(domain: Record) -> Lockout {
+    match domain.number::<i64>(AD_DURATION) {
+        None | Some(0.. | i64::MIN) => Lockout::UntilCleared,
+        Some(ticks) => Lockout::Seconds(-ticks / TICKS_IN_A_SECOND),
+    }
+}
+
+fn of_ppolicy(policy: Record) -> Lockout {
+    match policy.number::<i64>(PWD_DURATION) {
+        Some(seconds @ 1..) => Lockout::Seconds(seconds),
+        _ => Lockout::UntilCleared,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// 2020-01-02 12:00:00 UTC.
+    /// 2020-01-02 12:00:00 UTC, in seconds and as servers write it.
     const NOON: i64 = 1_577_966_400;
+    const NOON_TEXT: &str = "20200102120000Z";
+    const NOON_TICKS: &str = "132224400000000000";
 
     fn login(values: &[(&str, &str)], lockout: Lockout) -> Login {
-        let values: Vec<_> = values
-            .iter()
-            .map(|(name, value)| (*name, value.as_bytes()))
-            .collect();
+        let values = Vec::from_iter(values.iter().map(|&(name, text)| (name, text.as_bytes())));
         read(&Record::sample("uid=ana", &values), lockout)
     }
 
@@ -127,38 +209,31 @@ mod tests {
 
     #[test]
     fn the_earliest_expiry_holds() {
-        let expires = |values| login(values, Lockout::UntilCleared).expires;
-        assert_eq!(
-            expires(&[("accountExpires", "132224400000000000")]),
-            Some(NOON)
-        );
-        assert_eq!(
-            expires(&[
-                ("krbPrincipalExpiration", "20200102120000Z"),
-                ("shadowExpire", "99999")
-            ]),
-            Some(NOON)
-        );
-        assert_eq!(
-            expires(&[("pwdEndTime", "20200102120000Z"), ("shadowExpire", "2")]),
-            Some(2 * time::DAY)
-        );
-        assert_eq!(expires(&[("krbPrincipalExpiration", "soon")]), Some(0));
+        let kerberos = |time| ("krbPrincipalExpiration", time);
+        for (values, end) in [
+            (vec![("accountExpires", NOON_TICKS)], NOON),
+            (vec![kerberos(NOON_TEXT), ("shadowExpire", "99999")], NOON),
+            (
+                vec![("pwdEndTime", NOON_TEXT), ("shadowExpire", "2")],
+                2 * DAY,
+            ),
+            (vec![kerberos("soon")], 0),
+        ] {
+            assert_eq!(login(&values, Lockout::UntilCleared).expires, Some(end));
+        }
     }
 
     #[test]
     fn a_lockout_ends_after_its_duration() {
         for value in [
-            ("lockoutTime", "132224400000000000"),
-            ("pwdAccountLockedTime", "20200102120000Z"),
+            ("lockoutTime", NOON_TICKS),
+            ("pwdAccountLockedTime", NOON_TEXT),
         ] {
             let locked = login(&[value], Lockout::Seconds(600));
             assert_eq!(locked.locked_until, Some(NOON + 600));
             assert!(!locked.disabled);
-            assert_eq!(
-                login(&[value], Lockout::UntilCleared).locked_until,
-                Some(i64::MAX)
-            );
+            let locked = login(&[value], Lockout::UntilCleared);
+            assert_eq!(locked.locked_until, Some(i64::MAX));
         }
     }
 }

@@ -5,13 +5,21 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::entries::{Body, Entries, Entry, Packed, Terms};
-use nsswarm_core::failure::Failure;
 use nsswarm_core::sid::{Domain, Sid};
 
 use super::filter::{by_rdn, equals};
 use super::reader::Reader;
-use super::remote::Directory;
 use super::schema::{Class, MEMBER_URL, Schema};
+use super::{Directory, Result};
+
+/// The Windows domains in which a lookup by id searches.
+#[derive(Default)]
+pub(crate) struct Domains {
+    pub seen: BTreeSet<Domain>,
+    /// Whether the domains of the entries that were stored before the daemon started are among
+    /// them.
+    is_complete: bool,
+}
 
 /// The filters that find `key`. There are none if no entry can have it.
 pub(crate) fn filters(
@@ -58,20 +66,16 @@ fn domains_of(directory: &Directory, known: &Entries) -> BTreeSet<Domain> {
 /// search for that name must have been made.
 pub(crate) async fn note_deletions(
     reader: &mut Reader<'_>,
+    class: Class,
     key: &AccountKey,
-    known: &Entries,
-) -> Result<(), Failure> {
-    let class = match key {
-        AccountKey::User(_) => Class::User,
-        AccountKey::Group(_) => Class::Group,
-        AccountKey::Uid(_) | AccountKey::Gid(_) => return Ok(()),
-    };
-    let is_missing = |entry: &Packed| key.names(*entry) && !reader.results.has(entry.key());
-    let missing = Vec::from_iter(known.packed().filter(is_missing));
+) -> Result<()> {
+    let keys = &reader.results.keys;
+    let is_missing = |entry: &Packed| key.names(*entry) && !keys.contains(entry.key());
+    let missing = Vec::from_iter(reader.session.known.packed().filter(is_missing));
     // An entry may only have lost that name.
     let filters = Vec::from_iter(missing.iter().filter_map(|entry| by_rdn(entry.origin())));
     reader.read_any(class, filters).await?;
-    reader.results.note_deleted(missing);
+    reader.note_deleted(missing);
     Ok(())
 }
 
@@ -89,40 +93,73 @@ pub(crate) enum Holders {
 /// are some.
 pub(crate) async fn follow(
     reader: &mut Reader<'_>,
-    known: &Entries,
     holders: Holders,
     has_dynamic_groups: bool,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let has_deletions = !reader.results.fetched.deleted.is_empty();
-    if has_dynamic_groups && (has_deletions || reader.results.has_any(Class::User)) {
-        reader
-            .read(Class::Group, &format!("({MEMBER_URL}=*)"))
-            .await?;
+    let has_users = reader.results.classes.contains_key(&Class::User);
+    if has_dynamic_groups && (has_deletions || has_users) {
+        let is_dynamic = format!("({MEMBER_URL}=*)");
+        reader.read(Class::Group, &is_dynamic).await?;
     }
-    let tracer = Tracer {
-        schema: reader.schema,
-        known,
-        holders,
-    };
+    if holders == Holders::Leave && !reader.schema.has_member_dns() {
+        return Ok(());
+    }
     if has_deletions && reader.schema.has_member_dns() {
-        let groups = tracer.holders_of_deleted(&reader.results.fetched.deleted);
-        reader.read_any(Class::Group, groups).await?;
+        let groups = holders_of_deleted(reader.session.known, &reader.results.fetched.deleted);
+        reader
+            .read_any(Class::Group, Vec::from_iter(groups))
+            .await?;
     }
     let mut followed = 0;
     while followed < reader.results.fetched.entries.len() {
-        let needs = tracer.needs(&reader.results.fetched.entries, followed);
+        let (users, groups) = needs(reader, followed, holders);
         followed = reader.results.fetched.entries.len();
-        reader.read_any(Class::User, needs.users).await?;
-        reader.read_any(Class::Group, needs.groups).await?;
+        reader.read_any(Class::User, users).await?;
+        reader.read_any(Class::Group, groups).await?;
     }
     Ok(())
 }
 
-/// Filters for the entries that must be read next.
-#[derive(Default)]
-struct Needs {
-    users: BTreeSet<String>,
-    groups: BTreeSet<String>,
+/// Filters for the users and for the groups that the entries read depend on, apart from the first
+/// `followed`.
+fn needs(reader: &Reader, followed: usize, holders: Holders) -> (Vec<String>, Vec<String>) {
+    let (known, read) = (reader.session.known, &reader.results.fetched.entries);
+    let new = Vec::from_iter(read.packed().skip(followed).map(|entry| entry.decode()));
+    let mut changed = Changed::default();
+    let mut users = BTreeSet::new();
+    if reader.schema.has_member_dns() {
+        let unknown = changed.compare_dns(known, read, &new);
+        users.extend(unknown.into_iter().filter_map(by_rdn));
+    }
+    // A member may be of either kind.
+    let mut groups = users.clone();
+    if holders == Holders::Read {
+        for entry in &new {
+            changed.ask_for_holders(reader.schema, entry, &mut groups);
+        }
+    }
+    let read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
+    for group in changed.holders(known) {
+        if !read_keys.contains(group.key()) {
+            groups.extend(by_rdn(group.origin()));
+        }
+    }
+    (Vec::from_iter(users), Vec::from_iter(groups))
+}
+
+/// Filters for the known groups that hold a deleted entry. A server takes it out of them with no
+/// new timestamp, and a later entry with the same DN must not inherit its place.
+fn holders_of_deleted(known: &Entries, deleted: &[Vec<u8>]) -> BTreeSet<String> {
+    let deleted: HashSet<_> = deleted.iter().map(Vec::as_slice).collect();
+    let mut changed = Changed::default();
+    for entry in known.matching(&Terms::of(deleted.iter().copied())) {
+        if deleted.contains(entry.key()) {
+            changed.dns.insert(entry.normalised_dn());
+        }
+    }
+    let groups = changed.holders(known);
+    BTreeSet::from_iter(groups.iter().filter_map(|group| by_rdn(group.origin())))
 }
 
 /// Members whose known groups must be read again: a group may have lost them, or list a new DN.
@@ -132,84 +169,23 @@ struct Changed<'a> {
     names: Vec<&'a [u8]>,
 }
 
-/// A group that holds a member: its key and its DN.
-type Holder<'a> = (&'a [u8], &'a [u8]);
-
-/// Works out what entries depend on, from the known ones. No I/O here.
-struct Tracer<'a> {
-    schema: &'a Schema,
-    known: &'a Entries,
-    holders: Holders,
-}
-
-impl<'a> Tracer<'a> {
-    /// What the entries of `read` depend on, apart from the first `followed`.
-    fn needs(&self, read: &Entries, followed: usize) -> Needs {
-        let mut needs = Needs::default();
-        let mut changed = Changed::default();
-        if self.holders == Holders::Leave && !self.schema.has_member_dns() {
-            return needs;
-        }
-        let new: Vec<_> = read
-            .packed()
-            .skip(followed)
-            .map(|entry| entry.decode())
-            .collect();
-        if self.schema.has_member_dns() {
-            let (unknown, former) = self.compare_dns(read, &new);
-            for filter in unknown.into_iter().filter_map(by_rdn) {
-                needs.users.insert(filter.clone());
-                needs.groups.insert(filter);
-            }
-            changed.dns.extend(former);
-        }
-        if self.holders == Holders::Read {
-            for entry in &new {
-                self.ask_for_holders(entry, &mut needs, &mut changed);
-            }
-        }
-        let read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
-        for (key, origin) in self.known_holders(&changed) {
-            if !read_keys.contains(key) {
-                needs.groups.extend(by_rdn(origin));
-            }
-        }
-        needs
-    }
-
-    /// Filters for the known groups that hold a deleted entry. A server takes it out of them with
-    /// no new timestamp, and a later entry with the same DN must not inherit its place.
-    fn holders_of_deleted(&self, deleted: &[Vec<u8>]) -> BTreeSet<String> {
-        let deleted: HashSet<_> = deleted.iter().map(Vec::as_slice).collect();
-        let mut changed = Changed::default();
-        for entry in self.known.matching(&Terms::of(deleted.iter().copied())) {
-            if deleted.contains(entry.key()) {
-                changed.dns.insert(entry.normalised_dn());
-            }
-        }
-        self.known_holders(&changed)
-            .into_iter()
-            .filter_map(|(_, origin)| by_rdn(origin))
-            .collect()
-    }
-
-    /// The members of the new groups that are not known, and the former DNs of the new entries that
-    /// were renamed.
+impl<'a> Changed<'a> {
+    /// Notes the former DNs of the new entries that were renamed, and returns the members of the
+    /// new groups that are not known.
     ///
     /// A member that is not known is new, or has moved with its container, which leaves no
     /// timestamp on it. And Active Directory does not timestamp a group when one of its members is
     /// renamed.
-    fn compare_dns<'b>(
-        &self,
+    fn compare_dns(
+        &mut self,
+        known: &'a Entries,
         read: &Entries,
-        new: &[Entry<'b>],
-    ) -> (HashSet<&'b [u8]>, Vec<&'a [u8]>) {
-        let new_dns: HashMap<_, _> = new
-            .iter()
-            .map(|entry| (entry.key, entry.normalised_dn))
-            .collect();
+        new: &[Entry<'a>],
+    ) -> HashSet<&'a [u8]> {
+        let mut new_dns = HashMap::default();
         let mut unknown = HashSet::default();
         for entry in new {
+            new_dns.insert(entry.key, entry.normalised_dn);
             if let Body::Group(group) = &entry.body {
                 unknown.extend(group.member_dns.iter().copied());
             }
@@ -217,63 +193,60 @@ impl<'a> Tracer<'a> {
         for entry in read.packed() {
             unknown.remove(entry.normalised_dn());
         }
-        let mut former = Vec::new();
         let terms = Terms::of(unknown.iter().copied()).and(new_dns.keys().copied());
-        for entry in self.known.matching(&terms) {
+        for entry in known.matching(&terms) {
             unknown.remove(entry.normalised_dn());
             let Some(&new_dn) = new_dns.get(entry.key()) else {
                 continue;
             };
             if new_dn != entry.normalised_dn() {
-                former.push(entry.normalised_dn());
+                self.dns.insert(entry.normalised_dn());
             }
             // A member that the group had before has been looked for already.
             for dn in entry.group().unwrap_or_default().member_dns {
                 unknown.remove(dn);
             }
         }
-        (unknown, former)
+        unknown
     }
 
-    fn ask_for_holders<'b>(&self, entry: &Entry<'b>, needs: &mut Needs, changed: &mut Changed<'b>) {
+    /// Notes `entry` as changed, and adds the filters for the groups that hold it now.
+    fn ask_for_holders(
+        &mut self,
+        schema: &Schema,
+        entry: &Entry<'a>,
+        groups: &mut BTreeSet<String>,
+    ) {
         if !entry.normalised_dn.is_empty() {
-            changed.dns.insert(entry.normalised_dn);
+            self.dns.insert(entry.normalised_dn);
         }
-        for attribute in &self.schema.member_dn {
-            needs.groups.insert(equals(attribute, entry.origin));
+        for attribute in &schema.member_dn {
+            groups.insert(equals(attribute, entry.origin));
         }
         let Body::User(user) = &entry.body else {
             return;
         };
         for &name in user.aliases.iter().chain([&user.name]) {
-            changed.names.push(name);
-            if let Some(attribute) = &self.schema.member_name {
-                needs.groups.insert(equals(attribute, name));
+            self.names.push(name);
+            if let Some(attribute) = &schema.member_name {
+                groups.insert(equals(attribute, name));
             }
         }
     }
 
     /// The known groups that hold a changed member.
-    fn known_holders(&self, changed: &Changed) -> Vec<Holder<'a>> {
-        if changed.dns.is_empty() && changed.names.is_empty() {
+    fn holders(&self, known: &'a Entries) -> Vec<Packed<'a>> {
+        let Self { dns, names } = self;
+        if dns.is_empty() && names.is_empty() {
             return Vec::new();
         }
-        let terms = Terms::of(changed.dns.iter().copied()).and_names(changed.names.iter().copied());
-        let is_changed = |member: &&[u8]| {
-            changed
-                .names
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(member))
-        };
-        let mut holders = Vec::new();
-        for entry in self.known.holding(&terms) {
+        let terms = Terms::of(dns.iter().copied()).and_names(names.iter().copied());
+        let is_named = |member: &&[u8]| names.iter().any(|name| name.eq_ignore_ascii_case(member));
+        let mut holders = known.holding(&terms);
+        holders.retain(|entry| {
             let group = entry.group().unwrap_or_default();
-            if group.members.iter().any(is_changed)
-                || group.member_dns.iter().any(|dn| changed.dns.contains(dn))
-            {
-                holders.push((entry.key(), entry.origin()));
-            }
-        }
+            group.members.iter().any(is_named) || group.member_dns.iter().any(|dn| dns.contains(dn))
+        });
         holders
     }
 }

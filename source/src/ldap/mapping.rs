@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use nsswarm_core::config::ldap::Schema as Dialect;
-use nsswarm_core::entries::{Body, Entry, Group, Netgroup, User};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::entries::{Automount, Body, Entry, Group, Netgroup, User};
 use nsswarm_core::fetched::Fetched;
 use nsswarm_core::sid::Sid;
 use nsswarm_core::text::is_same_name;
@@ -12,7 +11,7 @@ use nsswarm_core::text::is_same_name;
 use super::id_map::IdMap;
 use super::login::{self, Lockout};
 use super::schema::{Class, SHADOW, Schema};
-use super::{automount, dn, time};
+use super::{Result, dn, timestamp};
 use crate::net::ldap::Record;
 
 /// The bit of `groupType` that a mailing list lacks.
@@ -20,11 +19,15 @@ const SECURITY_ENABLED: i64 = 0x8000_0000;
 const NO_SID: &str = "it has no objectSid of a domain account; let bind_dn read that attribute";
 const NO_ID: &str =
     "its SID falls in an id range that another has taken; raise max or size in [source.id_ranges]";
+const INCOMPLETE: &str =
+    "it lacks the key or the value of an automount line; check [source.automount.attributes]";
 
 /// An entry's UUID, or else a hash of its DN.
 pub(crate) type Identity = [u8; 16];
 /// The class, since one entry may be both a user and a group, and then the [`Identity`].
 pub(crate) type EntryKey = [u8; 17];
+/// The error says why a record gives no entry that can be used.
+type Usable<T> = Result<T, &'static str>;
 
 /// What goes into an entry beside its record.
 pub(crate) struct Extras {
@@ -43,11 +46,8 @@ pub(crate) fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
 }
 
 pub(crate) fn shown_uuid(schema: &Schema, record: &Record) -> Option<Identity> {
-    let mut uuids = schema
-        .uuids()
-        .iter()
-        .filter_map(|attribute| record.value(attribute));
-    uuids.find_map(uuid)
+    let shown = |attribute: &&str| uuid(record.value(attribute)?);
+    schema.uuids().iter().find_map(shown)
 }
 
 pub(crate) fn identity_by_dn(dn: &[u8]) -> Identity {
@@ -83,9 +83,21 @@ pub(crate) fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Reco
             let below_base = dn.strip_suffix(base).unwrap_or_default();
             FOLDERS.iter().any(|folder| below_base.ends_with(folder))
         }
-        Class::Automount => automount::is_of_another_location(base, record),
+        Class::Automount => is_of_another_location(base, record),
         _ => false,
     }
+}
+
+/// Whether an automount line is in a FreeIPA location other than the default one, and `base` does
+/// not name that location.
+fn is_of_another_location(base: &[u8], record: &Record) -> bool {
+    let dn = dn::normal(&record.dn);
+    let parts: Vec<_> = dn.split(|&byte| byte == b',').collect();
+    let [_line, map, location, b"cn=automount", ..] = parts[..] else {
+        return false;
+    };
+    let is_named = dn::is_under(base, &parts[2..].join(&b','));
+    map.starts_with(b"automountmapname=") && location != b"cn=default" && !is_named
 }
 
 /// Adds the record's entry to `fetched`.
@@ -95,14 +107,14 @@ pub(crate) fn add(
     record: &Record,
     extras: &Extras,
     fetched: &mut Fetched,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let mut normalised_dn = Vec::new();
     if schema.has_member_dns() && matches!(class, Class::User | Class::Group) {
         normalised_dn = dn::normal(&record.dn);
     }
     // A body borrows from values that its maker computes, so the maker hands it on rather than
     // returning it.
-    let push = |body: Body<'_>| {
+    let mut push = |body: Body<'_>| {
         fetched.push(&Entry {
             key: &extras.key,
             origin: &record.dn,
@@ -112,12 +124,13 @@ pub(crate) fn add(
             body,
         })
     };
-    match class {
-        Class::User => user(schema, record, extras, push)?,
-        Class::Group => group(schema, record, push)?,
-        Class::Netgroup => netgroup(schema, record, push)?,
-        Class::Automount => automount::line(schema, record, push)?,
-    }
+    let made = match class {
+        Class::User => user(schema, record, extras, &mut push),
+        Class::Group => group(schema, record, &mut push),
+        Class::Netgroup => Ok(netgroup(schema, record, &mut push)),
+        Class::Automount => automount(schema, record, &mut push),
+    };
+    made.unwrap_or_else(|reason| push(Body::Unusable(reason)))?;
     if class == Class::User
         && let Some(hash) = password_hash(schema, record)
     {
@@ -126,61 +139,47 @@ pub(crate) fn add(
     Ok(())
 }
 
-fn user<T>(schema: &Schema, record: &Record, extras: &Extras, push: impl FnOnce(Body) -> T) -> T {
+fn user<T>(
+    schema: &Schema,
+    record: &Record,
+    extras: &Extras,
+    push: impl FnOnce(Body) -> T,
+) -> Usable<T> {
     let (name, aliases) = names(record, &schema.search(Class::User).name);
     let sid = record.value("objectSid").and_then(Sid::from_bytes);
     let primary_sid = match (sid, record.number("primaryGroupID")) {
         (Some(sid), Some(rid)) => Some(Sid { rid, ..sid }),
         _ => None,
     };
-    let mapped;
-    let (uid, gid) = match &schema.id_map {
-        Some(map) => {
-            mapped = match mapped_user_ids(map, sid, primary_sid) {
-                Ok(ids) => ids,
-                Err(reason) => return push(Body::Unusable(reason)),
-            };
-            (mapped.0.as_bytes(), mapped.1.as_bytes())
-        }
-        None => (
-            record.value(&schema.uid).unwrap_or_default(),
-            record.value(&schema.user_gid).unwrap_or_default(),
-        ),
+    let id = |sid, attribute: &str| match &schema.id_map {
+        Some(map) => mapped_id(map, sid).map(Cow::Owned),
+        None => Ok(Cow::Borrowed(record.value(attribute).unwrap_or_default())),
     };
+    let uid = id(sid, &schema.uid)?;
+    let gid = match primary_sid {
+        // A user with no primary group gets an empty gid, which the account rules report.
+        None if schema.id_map.is_some() => Cow::default(),
+        _ => id(primary_sid, &schema.user_gid)?,
+    };
+    let gecos = record.value(&schema.gecos);
     let mut login = login::read(record, extras.lockout);
     login.filtered_out = extras.filtered_out;
-    push(Body::User(User {
+    Ok(push(Body::User(User {
         name,
         aliases,
-        uid,
-        gid,
-        gecos: record
-            .value(&schema.gecos)
-            .unwrap_or_else(|| names(record, "cn").0),
+        uid: &uid,
+        gid: &gid,
+        gecos: gecos.unwrap_or_else(|| names(record, "cn").0),
         home: record.value(&schema.home),
         shell: record.value(&schema.shell),
         ageing: ageing(schema, record),
         primary_sid: &primary_sid.map(Sid::to_bytes).unwrap_or_default(),
         login,
         ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
-    }))
+    })))
 }
 
-/// The uid and the gid. A user with no primary group gets an empty gid, which the account rules
-/// report.
-fn mapped_user_ids(
-    map: &IdMap,
-    sid: Option<Sid>,
-    primary_sid: Option<Sid>,
-) -> Result<(String, String), &'static str> {
-    let uid = mapped_id(map, sid)?;
-    match primary_sid {
-        Some(_) => Ok((uid, mapped_id(map, primary_sid)?)),
-        None => Ok((uid, String::new())),
-    }
-}
-
-fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
+fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> Usable<T> {
     let (name, aliases) = names(record, &schema.search(Class::Group).name);
     let sid = record.value("objectSid");
     let group_type = record.number("groupType").unwrap_or(SECURITY_ENABLED);
@@ -190,11 +189,8 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
     let gid = match &schema.id_map {
         _ if distribution || built_in => None,
         Some(map) => {
-            mapped = match mapped_id(map, sid.and_then(Sid::from_bytes)) {
-                Ok(gid) => gid,
-                Err(reason) => return push(Body::Unusable(reason)),
-            };
-            Some(mapped.as_bytes())
+            mapped = mapped_id(map, sid.and_then(Sid::from_bytes))?;
+            Some(&mapped[..])
         }
         None if schema.has_member_dns() || schema.dialect != Dialect::Rfc2307 => {
             record.value(&schema.group_gid)
@@ -207,7 +203,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
             member_dns.push(dn::normal(dn::without_unique_id(member)));
         }
     }
-    push(Body::Group(Group {
+    Ok(push(Body::Group(Group {
         name,
         aliases,
         gid,
@@ -215,23 +211,15 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T
         member_dns: sorted(member_dns.iter().map(Vec::as_slice)),
         sid: sid.unwrap_or_default(),
         distribution,
-    }))
+    })))
 }
 
 fn netgroup<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
     let (name, _) = names(record, &schema.search(Class::Netgroup).name);
-    let nested: Vec<_> = record
-        .values(&schema.member_netgroup)
-        .map(netgroup_name)
-        .collect();
-    let members = record
-        .values(&schema.triple)
-        .chain(nested.iter().map(|name| &name[..]));
-    let members = sorted(members).join(&b' ');
-    push(Body::Netgroup(Netgroup {
-        name,
-        members: &members,
-    }))
+    let nested = Vec::from_iter(record.values(&schema.member_netgroup).map(netgroup_name));
+    let nested = nested.iter().map(|name| &name[..]);
+    let members = &sorted(record.values(&schema.triple).chain(nested)).join(&b' ');
+    push(Body::Netgroup(Netgroup { name, members }))
 }
 
 /// A nested netgroup is given by its name, or, as sssd allows, by its DN.
@@ -244,16 +232,33 @@ fn netgroup_name(value: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-fn mapped_id(map: &IdMap, sid: Option<Sid>) -> Result<String, &'static str> {
-    let sid = sid.ok_or(NO_SID)?;
-    let id = map.id(sid).ok_or(NO_ID)?;
-    Ok(id.to_string())
+/// A line of an automount map. In both schemas a map is an entry, and each of its lines is an entry
+/// right below it.
+fn automount<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> Usable<T> {
+    let first_of = |names: &[String]| names.iter().find_map(|name| record.value(name));
+    let value = first_of(&schema.mount_value).ok_or(INCOMPLETE)?;
+    let key: &[u8] = match first_of(&schema.mount_key).ok_or(INCOMPLETE)? {
+        b"/" => b"*",
+        // FreeIPA keeps its keys unique by adding the name of a direct map.
+        key if key.starts_with(b"/- ") => b"/-",
+        key => key,
+    };
+    let (parent_type, parent_name) = dn::parent(&record.dn).unwrap_or_default();
+    // A `nisObject` names its map itself, which counts where its parent is named in another way.
+    let map = match record.value("nisMapName") {
+        Some(name) if !parent_type.eq_ignore_ascii_case(b"nisMapName") => name,
+        _ => &parent_name,
+    };
+    Ok(push(Body::Automount(Automount { map, key, value })))
+}
+
+fn mapped_id(map: &IdMap, sid: Option<Sid>) -> Usable<Vec<u8>> {
+    let id = map.id(sid.ok_or(NO_SID)?).ok_or(NO_ID)?;
+    Ok(id.to_string().into_bytes())
 }
 
 fn values_of<'a>(record: &'a Record, attributes: &'a [String]) -> impl Iterator<Item = &'a [u8]> {
-    attributes
-        .iter()
-        .flat_map(|attribute| record.values(attribute))
+    attributes.iter().flat_map(|name| record.values(name))
 }
 
 fn sorted<'a>(values: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
@@ -283,10 +288,8 @@ fn password_hash<'a>(schema: &Schema, record: &'a Record) -> Option<&'a [u8]> {
         let (scheme, hash) = value.split_first_chunk::<7>()?;
         (scheme.eq_ignore_ascii_case(b"{crypt}") && !hash.is_empty()).then_some(hash)
     };
-    record
-        .values(schema.password.as_ref()?)
-        .filter_map(crypted)
-        .min()
+    let passwords = record.values(schema.password.as_ref()?);
+    passwords.filter_map(crypted).min()
 }
 
 /// `None` for a user with no need of a shadow record.
@@ -309,8 +312,8 @@ fn ageing(schema: &Schema, record: &Record) -> Option<[i64; 7]> {
 
 /// From `accountExpires` to days since 1970. It rounds down, so that no account outlasts its end.
 fn expiry_day(account_expires: i64) -> Option<i64> {
-    let seconds = time::windows(account_expires)?;
-    Some((seconds / time::DAY).max(1))
+    let seconds = timestamp::windows(account_expires)?;
+    Some((seconds / timestamp::DAY).max(1))
 }
 
 #[cfg(test)]
@@ -319,18 +322,11 @@ mod tests {
 
     #[test]
     fn the_name_is_the_one_in_the_rdn_in_any_order() {
-        for values in [
-            [("uid", &b"e77"[..]), ("UID", b"ana")],
-            [("uid", b"ana"), ("uid", b"e77")],
-        ] {
-            assert_eq!(
-                names(&Record::sample("uid=E77,dc=org", &values), "uid"),
-                (&b"e77"[..], vec![&b"ana"[..]])
-            );
-            assert_eq!(
-                names(&Record::sample("cn=e77,dc=org", &values), "uid"),
-                (&b"ana"[..], vec![&b"e77"[..]])
-            );
+        let (e77, ana) = (&b"e77"[..], &b"ana"[..]);
+        for values in [[("uid", e77), ("UID", ana)], [("uid", ana), ("uid", e77)]] {
+            let record = |dn| Record::sample(dn, &values);
+            assert_eq!(names(&record("uid=E77,dc=org"), "uid"), (e77, vec![ana]));
+            assert_eq!(names(&record("cn=e77,dc=org"), "uid"), (ana, vec![e77]));
         }
     }
 

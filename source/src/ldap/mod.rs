@@ -10,7 +10,6 @@
 
 mod absence;
 mod access;
-mod automount;
 mod bases;
 pub mod dn;
 mod errors;
@@ -21,35 +20,38 @@ mod login;
 mod lookup;
 mod mapping;
 mod notifications;
-mod policy;
 mod position;
-mod providers;
-mod ranges;
 mod reader;
 mod reconciliation;
-mod referral;
-mod remote;
 mod requests;
 mod schema;
 mod session;
 mod split;
 mod sync_cookie;
-mod time;
 mod timestamp;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config;
 use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::fetched::{SyncPosition, Update};
+use parking_lot::Mutex;
 
-use self::remote::{Directory, Paging, Remote};
+use self::lookup::Domains;
+use self::notifications::Notifications;
+use self::schema::{Class, Schema};
+use self::session::Paging;
 use self::sync_cookie::SyncCookie;
+use crate::net::ldap::{Connection, Endpoint};
 use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
+
+type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// One for each member of `servers`. It reads the password, certificate and key files, and connects
 /// to nothing.
@@ -58,7 +60,18 @@ pub fn servers(
     wanted: &Wanted,
     interval: Duration,
 ) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    let directory = Arc::new(Directory::new(config, wanted, interval)?);
+    let remote = |endpoint| Remote {
+        endpoint,
+        learnt: Mutex::default(),
+        notifications: Mutex::default(),
+    };
+    let directory = Arc::new(Directory {
+        remotes: Endpoint::all(config)?.into_iter().map(remote).collect(),
+        config: config.clone(),
+        schema: Schema::new(config, wanted),
+        interval,
+        domains: Mutex::default(),
+    });
     let mut servers: Vec<Arc<dyn Server>> = Vec::new();
     for place in 0..directory.remotes.len() {
         let directory = Arc::clone(&directory);
@@ -75,7 +88,36 @@ pub(crate) fn sync_position(sync_cookie: &str) -> SyncPosition {
     }
 }
 
-struct LdapServer {
+/// The directory as configured, which its servers share.
+pub(crate) struct Directory {
+    config: config::Ldap,
+    schema: Schema,
+    remotes: Vec<Remote>,
+    /// The time between incremental syncs.
+    interval: Duration,
+    domains: Mutex<Domains>,
+}
+
+/// One member of `servers`.
+pub(crate) struct Remote {
+    endpoint: Endpoint,
+    learnt: Mutex<Learnt>,
+    notifications: Mutex<Notifications>,
+}
+
+/// What earlier requests have shown about a server. Losing it costs only a few requests.
+#[derive(Default)]
+struct Learnt {
+    /// The base that the server named, once it has been asked.
+    base: Option<String>,
+    paging: Paging,
+    /// The ids at which the searches of a class were last split.
+    cuts: HashMap<Class, BTreeSet<u32>>,
+    /// How the server answered the last search for changes, if it refused that.
+    refusal_of_changes: Option<String>,
+}
+
+pub(crate) struct LdapServer {
     directory: Arc<Directory>,
     /// Which of the directory's remotes this is.
     place: usize,
@@ -84,6 +126,19 @@ struct LdapServer {
 impl LdapServer {
     fn remote(&self) -> &Remote {
         &self.directory.remotes[self.place]
+    }
+
+    /// The source's base. The server is asked for it once, if the configuration has none.
+    async fn base(&self, connection: &mut Connection) -> Result<String> {
+        if !self.directory.config.base.is_empty() {
+            return Ok(self.directory.config.base.clone());
+        }
+        if let Some(base) = &self.remote().learnt.lock().base {
+            return Ok(base.clone());
+        }
+        let base = connection.default_base().await?;
+        self.remote().learnt.lock().base = Some(base.clone());
+        Ok(base)
     }
 
     /// After a failure, the next request trusts neither the page size nor the choice among
@@ -100,34 +155,31 @@ impl Server for LdapServer {
         self.remote().endpoint.label()
     }
 
-    async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure> {
-        let answer = requests::full_sync(&self.directory, self.remote(), known, force).await;
+    async fn full_sync(&self, known: &Known, force: bool) -> Result<Update> {
+        let answer = requests::full_sync(self, known, force).await;
         answer.inspect_err(|_| self.forget_choices())
     }
 
-    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
-        let answer = requests::incremental_sync(&self.directory, self.remote(), known).await;
+    async fn incremental_sync(&self, known: &Known) -> Result<Update> {
+        let answer = requests::incremental_sync(self, known).await;
         answer.inspect_err(|_| self.forget_choices())
     }
 
-    async fn why_absent(&self, key: &AccountKey) -> Result<Option<String>, Failure> {
-        absence::why(&self.directory, self.remote(), key).await
+    async fn why_absent(&self, key: &AccountKey) -> Result<Option<String>> {
+        absence::why(self, key).await
     }
 
-    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
-        let answer = requests::lookup(&self.directory, self.remote(), key, known).await;
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update> {
+        let answer = requests::lookup(self, key, known).await;
         // Any user chooses the key, so a refusal of it says nothing about the server.
-        if answer
-            .as_ref()
-            .is_err_and(|failure| failure.fault == Fault::Busy)
-        {
+        if matches!(&answer, Err(failure) if failure.fault == Fault::Busy) {
             self.forget_choices();
         }
         answer
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {
-        let Err(failure) = watch::listen(&self.directory, self.remote(), notifier).await;
+        let Err(failure) = watch::listen(self, notifier).await;
         failure
     }
 }

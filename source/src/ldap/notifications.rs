@@ -32,10 +32,11 @@ pub(crate) enum Need {
 
 #[derive(Default)]
 pub(crate) struct Notifications {
-    /// `None` on a node that does not watch.
-    notifier: Option<Notifier>,
+    /// `None` on a node that does not watch. On one that does, each incremental sync lists all
+    /// entries, except while notifications are coming in.
+    pub notifier: Option<Notifier>,
     /// The server whose notifications are coming in.
-    subscribed_to: Option<String>,
+    pub subscribed_to: Option<String>,
     entries: HashMap<Identity, Notification>,
     need: Need,
     /// Notifications and needs are numbered, so that a sync settles only those that it has seen.
@@ -51,7 +52,6 @@ struct Notification {
 }
 
 /// What one request is to look into.
-#[derive(Default)]
 pub(crate) struct Backlog {
     /// Each entry, with the DN that its notification had.
     pub entries: HashMap<Identity, Vec<u8>>,
@@ -60,32 +60,6 @@ pub(crate) struct Backlog {
 }
 
 impl Notifications {
-    /// From now on each incremental sync lists all entries, except while notifications are coming
-    /// in.
-    pub(crate) fn begin_watching(&mut self, notifier: &Notifier) {
-        self.notifier = Some(notifier.clone());
-        self.unsubscribe();
-    }
-
-    pub(crate) fn subscribe(&mut self, server: &str) {
-        self.subscribed_to = Some(server.to_owned());
-        self.want(Need::CatchUp);
-    }
-
-    pub(crate) fn unsubscribe(&mut self) {
-        self.subscribed_to = None;
-    }
-
-    pub(crate) fn is_subscribed(&self) -> bool {
-        self.subscribed_to.is_some()
-    }
-
-    pub(crate) fn request_full_sync(&self) {
-        if let Some(notifier) = &self.notifier {
-            notifier.request_full_sync();
-        }
-    }
-
     pub(crate) fn want(&mut self, need: Need) {
         self.last_number += 1;
         self.number_of_need = self.last_number;
@@ -94,8 +68,7 @@ impl Notifications {
 
     pub(crate) fn note(&mut self, entry: Identity, dn: &[u8]) {
         if self.entries.len() >= MAX_NOTIFICATIONS {
-            self.entries
-                .retain(|_, notification| notification.second_look.is_none());
+            self.entries.retain(|_, old| old.second_look.is_none());
         }
         if self.entries.len() >= MAX_NOTIFICATIONS || dn.len() > MAX_DN_BYTES {
             self.entries.clear();
@@ -113,14 +86,13 @@ impl Notifications {
     /// The backlog for a request to `server`. A watcher that is subscribed to another server of the
     /// domain must move.
     pub(crate) fn backlog(&mut self, server: &str, now: Instant) -> Backlog {
-        self.subscribed_to
-            .take_if(|subscribed| subscribed != server);
+        self.subscribed_to.take_if(|other| other != server);
         let mut backlog = Backlog {
             entries: HashMap::default(),
             need: self.need,
             last_number: self.last_number,
         };
-        if self.notifier.is_some() && !self.is_subscribed() {
+        if self.notifier.is_some() && self.subscribed_to.is_none() {
             backlog.need = backlog.need.max(Need::Reconciliation);
         }
         for (&entry, notification) in &self.entries {
@@ -140,10 +112,9 @@ impl Notifications {
             if notification.number > backlog.last_number || !backlog.entries.contains_key(entry) {
                 return true;
             }
-            notification
-                .second_look
-                .replace(now + SECOND_LOOK)
-                .is_none()
+            let is_first_look = notification.second_look.is_none();
+            notification.second_look = Some(now + SECOND_LOOK);
+            is_first_look
         });
     }
 }
@@ -152,12 +123,16 @@ impl Notifications {
 mod tests {
     use super::*;
 
-    fn subscribed(now: Instant) -> Notifications {
-        let mut notifications = Notifications::default();
-        notifications.begin_watching(&Notifier::default());
-        notifications.subscribe("a");
+    fn subscribed() -> (Notifications, Instant) {
+        let now = Instant::now();
+        let mut notifications = Notifications {
+            notifier: Some(Notifier::default()),
+            subscribed_to: Some("a".into()),
+            ..Notifications::default()
+        };
+        notifications.want(Need::CatchUp);
         assert_eq!(sync(&mut notifications, now), (0, Need::CatchUp));
-        notifications
+        (notifications, now)
     }
 
     fn sync(notifications: &mut Notifications, now: Instant) -> (usize, Need) {
@@ -168,20 +143,16 @@ mod tests {
 
     #[test]
     fn an_entry_is_looked_at_twice() {
-        let now = Instant::now();
-        let mut notifications = subscribed(now);
+        let (mut notifications, now) = subscribed();
         notifications.note([1; 16], b"cn=a");
         let times = [now, now, now + SECOND_LOOK, now + 3 * SECOND_LOOK];
-        assert_eq!(
-            times.map(|now| sync(&mut notifications, now).0),
-            [1, 0, 1, 0]
-        );
+        let counts = times.map(|now| sync(&mut notifications, now).0);
+        assert_eq!(counts, [1, 0, 1, 0]);
     }
 
     #[test]
     fn what_arrives_during_a_sync_is_left_for_the_next() {
-        let now = Instant::now();
-        let mut notifications = subscribed(now);
+        let (mut notifications, now) = subscribed();
         notifications.note([1; 16], b"cn=a");
         notifications.want(Need::Reconciliation);
         let backlog = notifications.backlog("a", now);
@@ -194,8 +165,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_notifications_turns_into_one_reconciliation() {
-        let now = Instant::now();
-        let mut notifications = subscribed(now);
+        let (mut notifications, now) = subscribed();
         for number in 0..10 * MAX_NOTIFICATIONS as u128 {
             notifications.note(number.to_le_bytes(), b"cn=a");
         }
@@ -205,11 +175,10 @@ mod tests {
 
     #[test]
     fn only_a_watcher_with_no_subscription_to_the_server_reconciles_at_each_sync() {
-        let now = Instant::now();
+        let (mut notifications, now) = subscribed();
         assert_eq!(sync(&mut Notifications::default(), now).1, Need::Nothing);
-        let mut notifications = subscribed(now);
         assert_eq!(notifications.backlog("b", now).need, Need::Reconciliation);
-        assert!(!notifications.is_subscribed());
+        assert_eq!(notifications.subscribed_to, None);
         assert_eq!(sync(&mut notifications, now).1, Need::Reconciliation);
     }
 }

@@ -1,14 +1,16 @@
 //! Asks a server who it is, how it tracks edits, and how far it has come.
 
-use nsswarm_core::failure::Failure;
+use std::collections::BTreeMap;
+
+use nsswarm_core::fetched::SyncPosition;
 use nsswarm_core::text::printable;
 use serde::{Deserialize, Serialize};
 
-use super::bases::Bases;
-use super::dn;
-use super::providers::{self, Providers};
 use super::schema::Class;
-use super::timestamp::TimestampKind;
+use super::session::Session;
+use super::sync_cookie::SyncCookie;
+use super::timestamp::{SECOND, Time, TimestampKind};
+use super::{Result, dn};
 use crate::net::ldap::{Connection, Record};
 
 const ROOT: [&str; 7] = [
@@ -20,9 +22,12 @@ const ROOT: [&str; 7] = [
     "netscapemdsuffix",
     "dataversion",
 ];
+/// The timestamp of a provider that was retired lingers on some servers and not on others. So one
+/// that is this much older than a server's newest does not show that server to be behind.
+const RETIRED_AFTER: Time = 30 * 24 * 3600 * SECOND;
 
 /// What a server says of itself before a search.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Position {
     /// The server that the connection was made to.
     pub server: String,
@@ -48,22 +53,20 @@ pub(crate) struct Counter {
 
 impl Position {
     /// A server that has said nothing of itself.
-    pub(crate) fn plain(connection: &Connection, timestamp: TimestampKind) -> Self {
+    fn plain(connection: &Connection, timestamp: TimestampKind) -> Self {
         Self {
             server: connection.server().to_owned(),
             database: connection.server().to_owned(),
             timestamp,
-            counter: None,
-            providers: None,
-            is_synchronizing: false,
+            ..Self::default()
         }
     }
 }
 
-pub(crate) async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
-    let schema = &bases.session.directory.schema;
-    let user_bases = bases.of(Class::User);
-    let connection = &mut bases.session.connection;
+pub(crate) async fn ask(session: &mut Session<'_>) -> Result<Position> {
+    let schema = &session.directory.schema;
+    let user_bases = session.bases(Class::User);
+    let connection = &mut session.connection;
     let mut at = Position::plain(connection, TimestampKind::usual(schema));
     let root = connection.read("", &ROOT).await?;
     if schema.is_ad() {
@@ -73,44 +76,45 @@ pub(crate) async fn ask(bases: &mut Bases<'_>) -> Result<Position, Failure> {
         return Ok(at);
     }
 
-    let Some((base, top)) = first_visible(connection, &user_bases).await? else {
-        return Ok(at);
-    };
-    if let Some(root) = &root {
-        if let Some(host) = root.value("netscapemdsuffix") {
-            at.database = format!("{} {}", at.server, printable(host));
+    // The first base that the server shows has the attributes by which it tracks edits.
+    for base in &user_bases {
+        let Some(top) = connection.read(base, &["entryCSN", "entryUSN"]).await? else {
+            continue;
+        };
+        if let Some(root) = &root {
+            if let Some(host) = root.value("netscapemdsuffix") {
+                at.database = format!("{} {}", at.server, printable(host));
+            }
+            if top.value("entryUSN").is_some() {
+                at.counter = directory_server_counter(&at.server, root);
+            }
         }
-        if top.value("entryUSN").is_some() {
-            at.counter = directory_server_counter(&at.server, root);
+        if top.value("entryCSN").is_some() {
+            let suffix = root.as_ref().and_then(|root| suffix_of(base, root));
+            at.timestamp = TimestampKind::EntryCsn;
+            at.providers = Some(Providers::read(connection, suffix.unwrap_or(base)).await?);
         }
-    }
-    if top.value("entryCSN").is_some() {
-        let suffix = root.as_ref().and_then(|root| suffix_of(base, root));
-        at.timestamp = TimestampKind::EntryCsn;
-        at.providers = Some(read_providers(connection, suffix.unwrap_or(base)).await?);
+        break;
     }
     Ok(at)
 }
 
-pub(crate) async fn read_providers(
-    connection: &mut Connection,
-    suffix: &str,
-) -> Result<Providers, Failure> {
-    let record = connection.read(suffix, &providers::ATTRIBUTES).await?;
-    Ok(Providers::new(suffix, record.as_ref()))
-}
-
-/// The first of `bases` that the server shows, with the attributes by which it tracks edits.
-async fn first_visible<'a>(
-    connection: &mut Connection,
-    bases: &'a [String],
-) -> Result<Option<(&'a str, Record)>, Failure> {
-    for base in bases {
-        if let Some(top) = connection.read(base, &["entryCSN", "entryUSN"]).await? {
-            return Ok(Some((base, top)));
-        }
+/// As [`ask`], with fewer requests to a server that `sync_cookie` describes.
+pub(crate) async fn recall(
+    session: &mut Session<'_>,
+    sync_cookie: &SyncCookie,
+) -> Result<Position> {
+    let connection = &mut session.connection;
+    let mut at = Position::plain(connection, sync_cookie.timestamp);
+    if sync_cookie.database != at.database || sync_cookie.counter.is_some() {
+        return ask(session).await;
     }
-    Ok(None)
+    if let Some(providers) = &sync_cookie.providers
+        && at.timestamp == TimestampKind::EntryCsn
+    {
+        at.providers = Some(Providers::read(connection, &providers.suffix).await?);
+    }
+    Ok(at)
 }
 
 /// The naming context that holds `base`.
@@ -125,7 +129,7 @@ async fn describe_controller(
     connection: &mut Connection,
     root: &Record,
     at: &mut Position,
-) -> Result<(), Failure> {
+) -> Result<()> {
     at.is_synchronizing = root.value("isSynchronized") == Some(b"FALSE");
     let Some(name) = root.value("dsServiceName") else {
         return Ok(());
@@ -135,17 +139,10 @@ async fn describe_controller(
         return Ok(());
     };
     // A controller that is restored from a backup keeps its name and takes a new invocationId.
-    let settings = connection
-        .read(&String::from_utf8_lossy(name), &["invocationId"])
-        .await?;
-    let invocation = settings
-        .as_ref()
-        .and_then(|settings| settings.value("invocationId"));
-    let owner = format!(
-        "{} {}",
-        at.database,
-        invocation.unwrap_or_default().escape_ascii()
-    );
+    let dn = String::from_utf8_lossy(name);
+    let settings = connection.read(&dn, &["invocationId"]).await?;
+    let id = settings.as_ref().and_then(|own| own.value("invocationId"));
+    let owner = format!("{} {}", at.database, id.unwrap_or_default().escape_ascii());
     at.counter = Some(Counter { owner, value });
     Ok(())
 }
@@ -164,6 +161,85 @@ fn directory_server_counter(server: &str, root: &Record) -> Option<Counter> {
     })
 }
 
+/// OpenLDAP's `contextCSN`: for each server that takes writes, the last of its edits that a server
+/// has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Providers {
+    /// The entry that holds the timestamps.
+    pub suffix: String,
+    /// That entry's UUID. Servers that replicate each other share it, and only their timestamps can
+    /// be compared.
+    pub uuid: String,
+    /// By server id. Without syncprov they are stale or absent, so they never show that nothing has
+    /// changed.
+    #[serde(rename = "stamps")]
+    pub timestamps: BTreeMap<u16, Time>,
+}
+
+impl Providers {
+    pub(crate) async fn read(connection: &mut Connection, suffix: &str) -> Result<Self> {
+        let record = connection
+            .read(suffix, &["contextCSN", "entryUUID"])
+            .await?;
+        let uuid = record.as_ref().and_then(|record| record.value("entryUUID"));
+        let csns = record.iter().flat_map(|record| record.values("contextCSN"));
+        Ok(Self {
+            suffix: suffix.to_owned(),
+            uuid: printable(uuid.unwrap_or_default()),
+            timestamps: csns.filter_map(provider_and_time).collect(),
+        })
+    }
+
+    pub(crate) fn newest(&self) -> Option<Time> {
+        self.timestamps.values().copied().max()
+    }
+
+    /// The timestamps under keys that only servers which replicate each other share.
+    pub(crate) fn sync_position(&self) -> SyncPosition {
+        let suffix = blake3::hash(self.uuid.as_bytes()).to_hex();
+        let timestamps = self.timestamps.iter();
+        timestamps
+            .map(|(provider, &timestamp)| (format!("{suffix:.8}.{provider}"), timestamp))
+            .collect()
+    }
+
+    /// A provider whose last edit here is not in `other`, with the time of that edit.
+    pub(crate) fn missing_from(&self, other: &Self) -> Option<(u16, Time)> {
+        if self.uuid != other.uuid {
+            return None;
+        }
+        let retired_before = other.newest()?.saturating_sub(RETIRED_AFTER);
+        for (&provider, &timestamp) in &self.timestamps {
+            if timestamp >= retired_before && other.timestamps.get(&provider) < Some(&timestamp) {
+                return Some((provider, timestamp));
+            }
+        }
+        None
+    }
+
+    /// The earliest timestamp that an edit can have which has arrived since `then`. `None` if no
+    /// provider has moved.
+    pub(crate) fn earliest_edit_after(&self, then: Option<&Self>) -> Option<Time> {
+        let then = then.filter(|then| then.uuid == self.uuid);
+        let mut starts = Vec::new();
+        for (provider, timestamp) in &self.timestamps {
+            match then.and_then(|then| then.timestamps.get(provider)) {
+                Some(earlier) if earlier >= timestamp => {}
+                Some(earlier) => starts.push(earlier + 1),
+                None => starts.push(0),
+            }
+        }
+        starts.into_iter().min()
+    }
+}
+
+/// Reads a CSN, which is `TIME#COUNT#SERVER#STEP`.
+fn provider_and_time(csn: &[u8]) -> Option<(u16, Time)> {
+    let server_id = str::from_utf8(csn).ok()?.split('#').nth(2)?;
+    let provider = u16::from_str_radix(server_id, 16).ok()?;
+    Some((provider, TimestampKind::EntryCsn.read(csn)?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,10 +251,8 @@ mod tests {
         };
         assert_eq!(value(&[("lastusn", b"12")]), Some(12));
         assert_eq!(value(&[("lastusn;userroot", b"12")]), Some(12));
-        assert_eq!(
-            value(&[("lastusn;userroot", b"12"), ("lastusn;ipaca", b"90")]),
-            None
-        );
+        let several = value(&[("lastusn;userroot", b"12"), ("lastusn;ipaca", b"90")]);
+        assert_eq!(several, None);
         assert_eq!(value(&[("lastusn", b"-1")]), None);
     }
 }

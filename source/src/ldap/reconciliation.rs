@@ -9,16 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use nsswarm_core::entries::{Body, Entries, Packed, ServerId};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_FETCH_BYTES;
+use nsswarm_core::entries::{Body, Packed, ServerId};
 
-use super::bases::{Bases, Found};
-use super::mapping::{self, EntryKey};
+use super::bases::Found;
+use super::mapping::EntryKey;
 use super::notifications::{Backlog, Need};
-use super::reader::{FILTERS_AT_ONCE, Reader};
+use super::reader::Reader;
 use super::schema::{Class, Schema};
-use super::{errors, filter, timestamp};
+use super::session::Session;
+use super::{Result, filter, timestamp};
 
 /// With more entries than this to read one by one, a full sync is cheaper.
 const MAX_TO_READ: usize = 10_000;
@@ -29,37 +28,29 @@ const LONGEST_LAG: Duration = Duration::from_hours(1);
 pub(crate) struct Reconciliation<'a> {
     /// The known entries that were looked for and not found.
     missing: Vec<Packed<'a>>,
-    /// The entries that were found, and are new, in a new place, or named by a notification.
-    to_read: Vec<Listed>,
-}
-
-struct Listed {
-    class: Class,
-    key: EntryKey,
-    /// The filter that finds it, if one can be made.
-    filter: Option<String>,
+    /// The entries that were found, and are new, in a new place, or named by a notification. Each
+    /// has the filter that finds it, if one can be made.
+    to_read: Vec<(Class, EntryKey, Option<String>)>,
 }
 
 impl<'a> Reconciliation<'a> {
     /// Finds out which entries exist. With `is_blind`, no search for edits follows, so the
     /// notifications must bring the new entries too.
     pub(crate) async fn take(
-        bases: &mut Bases<'_>,
-        known: &'a Entries,
+        session: &mut Session<'a>,
         backlog: &Backlog,
         is_blind: bool,
-    ) -> Result<Self, Failure> {
-        let mut reconciliation = Self::default();
+    ) -> Result<Self> {
+        let (mut missing, mut to_read) = (Vec::new(), Vec::new());
         if backlog.need == Need::Nothing && backlog.entries.is_empty() {
-            return Ok(reconciliation);
+            return Ok(Self::default());
         }
-        let schema = &bases.session.directory.schema;
+        let schema = &session.directory.schema;
         for &class in &schema.classes {
-            let of_class = known
-                .packed()
-                .filter(|entry| entry.key().first() == Some(&(class as u8)));
-            let mut sought = Vec::from_iter(of_class);
-            // The empty condition lists every entry.
+            let is_of_class = |entry: &Packed| entry.key().first() == Some(&(class as u8));
+            let mut sought = Vec::from_iter(session.known.packed().filter(is_of_class));
+            // Between them, these match all of `sought` that is still there. The empty condition
+            // lists every entry.
             let mut conditions = vec![String::new()];
             if backlog.need == Need::Nothing {
                 let mut named = sought.clone();
@@ -69,56 +60,32 @@ impl<'a> Reconciliation<'a> {
                     conditions = narrow;
                 }
             }
-            reconciliation
-                .look(bases, class, &sought, &conditions, backlog)
-                .await?;
+
+            let attributes = schema.identifying_attributes(class);
+            let origin = |entry: &Packed<'a>| (entry.key(), entry.origin());
+            let origins = HashMap::from_iter(sought.iter().map(origin));
+            let mut see = |key: EntryKey, Found { record, .. }: Found| {
+                let is_as_known = origins.get(&key[..]) == Some(&&record.dn[..]);
+                let is_notified = notified_dn(backlog, &key).is_some();
+                if (is_notified || !is_as_known) && to_read.len() <= MAX_TO_READ {
+                    let filter = by_name(schema, class, record.value(&schema.search(class).name));
+                    to_read.push((class, key, filter.or_else(|| filter::by_rdn(&record.dn))));
+                }
+                Ok(())
+            };
+            let mut seen = HashSet::default();
+            for condition in conditions {
+                session
+                    .search_class(class, &condition, &attributes, &mut seen, &mut see)
+                    .await?;
+            }
+            missing.extend(sought.iter().filter(|entry| !seen.contains(entry.key())));
         }
-        Ok(reconciliation)
+        Ok(Self { missing, to_read })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.missing.is_empty() && self.to_read.is_empty()
-    }
-
-    /// Searches by each of `conditions`, which between them match every entry of `sought` that is
-    /// still there.
-    async fn look(
-        &mut self,
-        bases: &mut Bases<'_>,
-        class: Class,
-        sought: &[Packed<'a>],
-        conditions: &[String],
-        backlog: &Backlog,
-    ) -> Result<(), Failure> {
-        let schema = &bases.session.directory.schema;
-        let attributes = schema.identifying_attributes(class);
-        let origins: HashMap<_, _> = sought
-            .iter()
-            .map(|entry| (entry.key(), entry.origin()))
-            .collect();
-        let mut seen = HashSet::<EntryKey>::default();
-        let mut see = |Found { record, base, .. }: Found| {
-            let key = mapping::key(schema, class, &record);
-            if mapping::is_stray(schema, class, base, &record) || !seen.insert(key) {
-                return Ok(());
-            }
-            let is_as_known = origins.get(&key[..]) == Some(&&record.dn[..]);
-            let is_notified = notified_dn(backlog, &key).is_some();
-            if (is_notified || !is_as_known) && self.to_read.len() <= MAX_TO_READ {
-                let filter = by_name(schema, class, record.value(&schema.search(class).name))
-                    .or_else(|| filter::by_rdn(&record.dn));
-                self.to_read.push(Listed { class, key, filter });
-            }
-            let size = seen.len() * size_of::<EntryKey>();
-            errors::within_limit(size, MAX_FETCH_BYTES, "the directory")
-        };
-        for condition in conditions {
-            let filter = filter::and(&schema.search(class).filter, condition);
-            bases.search(class, &filter, &attributes, &mut see).await?;
-        }
-        let is_missing = |entry: &&Packed| !seen.contains(entry.key());
-        self.missing.extend(sought.iter().filter(is_missing));
-        Ok(())
     }
 
     /// Whether the result is better left to a full sync, which also weighs whether `database` lags.
@@ -134,17 +101,17 @@ impl<'a> Reconciliation<'a> {
 
     /// Reads the entries that the search for edits has not brought, and notes the missing ones as
     /// deleted.
-    pub(crate) async fn conclude(self, reader: &mut Reader<'_>) -> Result<(), Failure> {
+    pub(crate) async fn conclude(self, reader: &mut Reader<'_>) -> Result<()> {
         let mut filters: BTreeMap<Class, BTreeSet<String>> = BTreeMap::new();
-        for Listed { class, key, filter } in self.to_read {
-            if !reader.results.has(&key) {
+        for (class, key, filter) in self.to_read {
+            if !reader.results.keys.contains(&key) {
                 filters.entry(class).or_default().extend(filter);
             }
         }
         for (class, filters) in filters {
-            reader.read_any(class, filters).await?;
+            reader.read_any(class, Vec::from_iter(filters)).await?;
         }
-        reader.results.note_deleted(self.missing);
+        reader.note_deleted(self.missing);
         Ok(())
     }
 }
@@ -183,7 +150,5 @@ fn conditions_for(
     if is_blind {
         filters.extend(backlog.entries.values().filter_map(|dn| filter::by_rdn(dn)));
     }
-    let filters = Vec::from_iter(filters);
-    let batches = filters.chunks(FILTERS_AT_ONCE);
-    Some(batches.map(filter::any_of).collect())
+    Some(filter::batches(&Vec::from_iter(filters)))
 }

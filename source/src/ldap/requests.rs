@@ -3,46 +3,44 @@
 use std::time::Instant;
 
 use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::failure::Fault;
 use nsswarm_core::fetched::{Fetched, Update};
 
+use super::errors::FILTER_REFUSALS;
 use super::lookup::{self, Holders};
 use super::notifications::{Backlog, Need};
 use super::position::{self, Position};
 use super::reader::Reader;
 use super::reconciliation::Reconciliation;
-use super::remote::{Directory, Paging, Remote};
+use super::schema::Class;
+use super::session::{Paging, Session};
 use super::sync_cookie::{Condition, Pass, Status, SyncCookie};
 use super::timestamp::{self, Newest};
-use super::{access, errors, fitness};
+use super::{LdapServer, Result, access, fitness};
 use crate::Known;
 
-pub(crate) async fn full_sync(
-    directory: &Directory,
-    remote: &Remote,
-    known: &Known,
-    force: bool,
-) -> Result<Update, Failure> {
+pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -> Result<Update> {
+    let remote = server.remote();
     // A refusal that has passed, such as one for a quota, must not keep the pages small.
     remote.learnt.lock().paging = Paging::Untried;
-    let mut reader = Reader::open(directory, remote, &known.entries).await?;
-    let backlog = backlog(&reader);
-    let at = position::ask(&mut reader.bases).await?;
-    let mut previous = SyncCookie::parse(&known.sync_cookie);
+    let mut reader = Reader::open(server, &known.entries).await?;
+    let backlog = backlog(&reader.session);
+    let at = position::ask(&mut reader.session).await?;
+    let mut previous = SyncCookie::parse(&known.sync_cookie).unwrap_or_default();
     let mut restored = false;
     if !force {
-        let session = &mut reader.bases.session;
-        restored = fitness::judge(session, previous.as_ref(), &at).await? == Status::Restored;
-        fitness::refuse_if_filling(session, &at).await?;
+        restored = fitness::judge(&mut reader.session, &previous, &at).await? == Status::Restored;
+        fitness::refuse_if_filling(&mut reader.session, &at).await?;
     }
     if force || restored {
-        previous = None;
+        previous = SyncCookie::default();
     }
 
     let pass = read_all_classes(&mut reader, &at, "").await?;
     let blindness = why_edits_are_unseen(&reader, &at);
-    let has_timestamps = reader.results.may_have_timestamps();
-    let mut sync_cookie = SyncCookie::after_full_sync(previous.as_ref(), at, pass, has_timestamps);
+    let classes = &reader.results.classes;
+    let may_have_timestamps = classes.is_empty() || classes.values().any(|&is_shown| is_shown);
+    let mut sync_cookie = previous.after_full_sync(at, pass, may_have_timestamps);
     sync_cookie.has_dynamic_groups = reader.results.has_dynamic_groups;
 
     let mut fetched = reader.finish().await;
@@ -54,15 +52,12 @@ pub(crate) async fn full_sync(
     Ok(Update::All(fetched))
 }
 
-pub(crate) async fn incremental_sync(
-    directory: &Directory,
-    remote: &Remote,
-    known: &Known,
-) -> Result<Update, Failure> {
+pub(crate) async fn incremental_sync(server: &LdapServer, known: &Known) -> Result<Update> {
+    let remote = server.remote();
     if let Some(sync_cookie) = SyncCookie::parse(&known.sync_cookie) {
-        let mut reader = Reader::open(directory, remote, &known.entries).await?;
-        let backlog = backlog(&reader);
-        let next_cookie = read_changes(&mut reader, &sync_cookie, known, &backlog).await?;
+        let mut reader = Reader::open(server, &known.entries).await?;
+        let backlog = backlog(&reader.session);
+        let next_cookie = read_changes(&mut reader, &sync_cookie, &backlog).await?;
         let mut fetched = reader.finish().await;
         if let Some(next) = next_cookie {
             if next != sync_cookie {
@@ -72,41 +67,33 @@ pub(crate) async fn incremental_sync(
             return Ok(partial(fetched));
         }
     }
-    full_sync(directory, remote, known, false).await
+    full_sync(server, known, false).await
 }
 
-pub(crate) async fn lookup(
-    directory: &Directory,
-    remote: &Remote,
-    key: &AccountKey,
-    known: &Known,
-) -> Result<Update, Failure> {
-    let (class, filters) = lookup::filters(directory, key, &known.entries);
+pub(crate) async fn lookup(server: &LdapServer, key: &AccountKey, known: &Known) -> Result<Update> {
+    let (class, filters) = lookup::filters(&server.directory, key, &known.entries);
     if filters.is_empty() {
         return Ok(Update::None);
     }
     let sync_cookie = SyncCookie::parse(&known.sync_cookie);
-    let mut reader = Reader::open(directory, remote, &known.entries).await?;
-    reader.bases.session.expects_few = true;
+    let mut reader = Reader::open(server, &known.entries).await?;
+    reader.session.expects_few = true;
     if let Some(sync_cookie) = &sync_cookie {
-        reader.results.timestamp = sync_cookie.timestamp;
+        reader.timestamp = sync_cookie.timestamp;
     }
     reader.read_any(class, filters).await?;
-    if known.serves(key) {
-        lookup::note_deletions(&mut reader, key, &known.entries).await?;
+    if matches!(key, AccountKey::User(_) | AccountKey::Group(_)) && known.serves(key) {
+        lookup::note_deletions(&mut reader, class, key).await?;
     }
 
     // Most lookups find nothing, and then it does not matter who answered.
     let fetched = &reader.results.fetched;
     if !fetched.entries.is_empty() || !fetched.deleted.is_empty() {
-        let at = match &sync_cookie {
-            Some(sync_cookie) => fitness::recall(&mut reader.bases, sync_cookie).await?,
-            None => position::ask(&mut reader.bases).await?,
-        };
-        fitness::judge(&mut reader.bases.session, sync_cookie.as_ref(), &at).await?;
+        let sync_cookie = sync_cookie.unwrap_or_default();
+        let at = position::recall(&mut reader.session, &sync_cookie).await?;
+        fitness::judge(&mut reader.session, &sync_cookie, &at).await?;
         reader.results.fetched.server = at.database;
-        let has_dynamic = sync_cookie.is_some_and(|sync_cookie| sync_cookie.has_dynamic_groups);
-        lookup::follow(&mut reader, &known.entries, Holders::Read, has_dynamic).await?;
+        lookup::follow(&mut reader, Holders::Read, sync_cookie.has_dynamic_groups).await?;
     }
     Ok(partial(reader.finish().await))
 }
@@ -124,45 +111,51 @@ enum Edits {
 async fn read_changes(
     reader: &mut Reader<'_>,
     sync_cookie: &SyncCookie,
-    known: &Known,
     backlog: &Backlog,
-) -> Result<Option<SyncCookie>, Failure> {
-    let mut at = fitness::recall(&mut reader.bases, sync_cookie).await?;
-    let status = fitness::judge(&mut reader.bases.session, Some(sync_cookie), &at).await?;
-    if status == Status::Restored {
+) -> Result<Option<SyncCookie>> {
+    let remote = reader.session.remote;
+    let mut at = position::recall(&mut reader.session, sync_cookie).await?;
+    if fitness::judge(&mut reader.session, sync_cookie, &at).await? == Status::Restored {
         return Ok(None);
     }
-    let is_refused = reader.remote.learnt.lock().refusal_of_changes.is_some();
+    let is_refused = remote.learnt.lock().refusal_of_changes.is_some();
     let is_blind = is_refused || sync_cookie.condition(&at) == Condition::Unknown;
     if is_blind && backlog.need == Need::CatchUp {
         return Ok(None);
     }
-    let reconciliation = reconcile(reader, known, backlog, is_blind).await?;
+    let reconciliation = match Reconciliation::take(&mut reader.session, backlog, is_blind).await {
+        // A reconciliation that the server refuses must not keep the edits out. A full sync then
+        // does its work, or reports the cause.
+        Err(failure) if failure.fault == Fault::Rejected => {
+            reader.session.refusal = None;
+            if let Some(notifier) = &remote.notifications.lock().notifier {
+                notifier.request_full_sync();
+            }
+            Reconciliation::default()
+        }
+        reconciliation => reconciliation?,
+    };
     if reconciliation.needs_full_sync(&at.database) {
         return Ok(None);
     }
     // The reconciliation may have met a rename that the server has counted since.
     if !reconciliation.is_empty() && sync_cookie.condition(&at) == Condition::Unchanged {
-        at = fitness::recall(&mut reader.bases, sync_cookie).await?;
+        at = position::recall(&mut reader.session, sync_cookie).await?;
     }
 
-    reader.results.timestamp = at.timestamp;
+    reader.timestamp = at.timestamp;
     reader.results.fetched.server.clone_from(&at.database);
-    let pass = match read_edits(reader, sync_cookie, &at).await? {
-        Edits::Read(pass) => Some(pass),
-        Edits::None => None,
-        Edits::NeedFullSync => return Ok(None),
-    };
+    let edits = read_edits(reader, sync_cookie.condition(&at), &at).await?;
+    if let Edits::NeedFullSync = edits {
+        return Ok(None);
+    }
     reconciliation.conclude(reader).await?;
-    let has_dynamic = sync_cookie.has_dynamic_groups;
-    lookup::follow(reader, &known.entries, Holders::Leave, has_dynamic).await?;
+    lookup::follow(reader, Holders::Leave, sync_cookie.has_dynamic_groups).await?;
     let mut next = sync_cookie.clone();
-    if let Some(pass) = pass {
+    if let Edits::Read(pass) = edits {
         if access::changes_without_timestamp(reader.schema) {
             let fetched = &mut reader.results.fetched;
-            reader
-                .admitted
-                .revise(reader.schema, &known.entries, fetched)?;
+            reader.admitted.revise(&reader.session, fetched)?;
         }
         next = sync_cookie.after_incremental_sync(at, pass);
     }
@@ -170,46 +163,24 @@ async fn read_changes(
     Ok(Some(next))
 }
 
-/// A reconciliation that the server refuses must not keep the edits out. A full sync then does its
-/// work, or reports the cause.
-async fn reconcile<'a>(
-    reader: &mut Reader<'_>,
-    known: &'a Known,
-    backlog: &Backlog,
-    is_blind: bool,
-) -> Result<Reconciliation<'a>, Failure> {
-    match Reconciliation::take(&mut reader.bases, &known.entries, backlog, is_blind).await {
-        Err(failure) if failure.fault == Fault::Rejected => {
-            reader.bases.refusal = None;
-            reader.remote.notifications.lock().request_full_sync();
-            Ok(Reconciliation::default())
-        }
-        reconciliation => reconciliation,
-    }
-}
-
-/// Reads the entries that were added or edited since `sync_cookie`.
-async fn read_edits(
-    reader: &mut Reader<'_>,
-    sync_cookie: &SyncCookie,
-    at: &Position,
-) -> Result<Edits, Failure> {
-    let condition = match sync_cookie.condition(at) {
+/// Reads the entries that were added or edited, which are those that meet `condition`.
+async fn read_edits(reader: &mut Reader<'_>, condition: Condition, at: &Position) -> Result<Edits> {
+    let condition = match condition {
         Condition::Filter(condition) => condition,
         // After a full sync, this server's counter can be followed.
         Condition::Unknown if at.counter.is_some() => return Ok(Edits::NeedFullSync),
         Condition::Unknown | Condition::Unchanged => return Ok(Edits::None),
     };
     if access::changes_without_timestamp(reader.schema) {
-        reader.admitted.ask(&mut reader.bases, "").await?;
+        reader.admitted.ask(&mut reader.session, "").await?;
     }
 
     // Some servers show timestamps and refuse to compare them. The warning of that comes and goes
     // with a full sync.
     let pass = read_all_classes(reader, at, &condition).await;
-    let mut learnt = reader.remote.learnt.lock();
-    if let Some(refusal) = reader.bases.refusal.take()
-        && errors::may_reject_a_filter(&refusal)
+    let mut learnt = reader.session.remote.learnt.lock();
+    if let Some(refusal) = reader.session.refusal.take()
+        && FILTER_REFUSALS.contains(&refusal.code)
     {
         return match learnt.refusal_of_changes.replace(refusal.said()) {
             Some(_) => Ok(Edits::None),
@@ -223,42 +194,39 @@ async fn read_edits(
     Ok(Edits::Read(pass))
 }
 
-/// The change notifications that the request of `reader` is to look into.
-fn backlog(reader: &Reader) -> Backlog {
-    let server = reader.bases.session.connection.server();
-    let mut notifications = reader.remote.notifications.lock();
-    notifications.backlog(server, Instant::now())
+/// The change notifications that the request of `session` is to look into.
+fn backlog(session: &Session) -> Backlog {
+    let mut notifications = session.remote.notifications.lock();
+    notifications.backlog(session.connection.server(), Instant::now())
 }
 
 /// Reads the entries of every class that meet `condition`.
-async fn read_all_classes(
-    reader: &mut Reader<'_>,
-    at: &Position,
-    condition: &str,
-) -> Result<Pass, Failure> {
+async fn read_all_classes(reader: &mut Reader<'_>, at: &Position, condition: &str) -> Result<Pass> {
     let began = timestamp::now();
-    reader.results.timestamp = at.timestamp;
-    reader.results.newest = Newest::new(began);
+    reader.timestamp = at.timestamp;
+    reader.newest = Newest::new(began);
     for &class in &reader.schema.classes {
         reader.read(class, condition).await?;
     }
     Ok(Pass {
         began,
         ended: timestamp::now(),
-        newest: reader.results.newest.get(),
+        newest: reader.newest.get(),
     })
 }
 
 /// The warning for a server on which incremental syncs cannot find edits.
 fn why_edits_are_unseen(reader: &Reader, at: &Position) -> Option<String> {
     let attribute = at.timestamp.attribute();
-    if let Some(said) = &reader.remote.learnt.lock().refusal_of_changes {
+    if let Some(said) = &reader.session.remote.learnt.lock().refusal_of_changes {
         return Some(format!(
             "the server refuses to search for changes ({said}), so edits wait for a full fetch; shorten full_interval \
              in [refresh]"
         ));
     }
-    let classes = reader.results.tables_without_timestamps();
+    let mut classes = reader.results.classes.clone();
+    classes.retain(|_, has_timestamps| !*has_timestamps);
+    let classes = Vec::from_iter(classes.into_keys().map(Class::table));
     if classes.is_empty() || at.counter.is_some() {
         return None;
     }

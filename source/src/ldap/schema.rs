@@ -1,7 +1,6 @@
 //! What to search for, and in which attributes: the schema's choices, then the site's.
 
-use nsswarm_core::config::ldap::Schema as Dialect;
-use nsswarm_core::config::{self, ldap as settings};
+use nsswarm_core::config::ldap::{self as config, Schema as Dialect};
 use nsswarm_core::ldap_filter::enclosed;
 
 use super::id_map::IdMap;
@@ -23,6 +22,8 @@ pub(crate) const SHADOW: [&str; 7] = [
 /// A group that has this attribute is dynamic: the server finds its members by a search.
 pub(crate) const MEMBER_URL: &str = "memberURL";
 
+const NETGROUPS: &str = "(objectClass=nisNetgroup)";
+const MOUNTS: &str = "(|(objectClass=automount)(objectClass=nisObject))";
 const POSIX_GROUPS: &str = "(objectClass=posixGroup)";
 /// The classes of group that need no gid.
 const PLAIN_GROUPS: &str =
@@ -74,6 +75,7 @@ pub(crate) struct Schema {
     pub shadow: bool,
     /// The classes that a sync reads.
     pub classes: Vec<Class>,
+    /// In the order of [`Class`].
     searches: [Search; 4],
     pub access_filter: Option<String>,
     pub uid: String,
@@ -95,11 +97,28 @@ pub(crate) struct Schema {
 
 impl Schema {
     pub(crate) fn new(config: &config::Ldap, wanted: &Wanted) -> Self {
-        let is_ad = config.schema == Dialect::Ad;
         let users = &config.users.attributes;
         let groups = &config.groups.attributes;
         let netgroups = &config.netgroups.attributes;
         let mounts = &config.automount.attributes;
+
+        let uid = or(&users.uid, "uidNumber");
+        let (user_name, group_name, home, member_name): (_, _, _, &[&str]) = match config.schema {
+            Dialect::Ad => ("sAMAccountName", "sAMAccountName", "unixHomeDirectory", &[]),
+            _ => ("uid", "cn", "homeDirectory", &["memberUid"]),
+        };
+        let user_filter = match config.schema {
+            Dialect::Rfc2307 | Dialect::Rfc2307bis => "(objectClass=posixAccount)",
+            Dialect::Ad if config.id_mapping => "(objectClass=user)",
+            // Most of a domain's accounts are not meant for Unix, and each would be reported as
+            // lacking a uid.
+            Dialect::Ad => &format!("(&(objectClass=user)({uid}=*))"),
+        };
+        let (group_filter, member_dn): (&str, &[&str]) = match config.schema {
+            Dialect::Rfc2307 => (POSIX_GROUPS, &[]),
+            Dialect::Rfc2307bis => (&any_group(), &["member", "uniqueMember"]),
+            Dialect::Ad => ("(objectClass=group)", &["member"]),
+        };
 
         let mut classes = vec![Class::User, Class::Group, Class::Netgroup];
         if wanted.automount {
@@ -109,38 +128,28 @@ impl Schema {
         if wanted.ssh_keys {
             ssh_keys = one_or(&users.ssh_key, &["sshPublicKey", "ipaSshPubKey"]);
         }
-        let usual_home = if is_ad {
-            "unixHomeDirectory"
-        } else {
-            "homeDirectory"
-        };
-        let usual_member_name: &[&str] = if is_ad { &[] } else { &["memberUid"] };
-        let usual_member_dn: &[&str] = match config.schema {
-            Dialect::Rfc2307 => &[],
-            Dialect::Rfc2307bis => &["member", "uniqueMember"],
-            Dialect::Ad => &["member"],
-        };
         Self {
             dialect: config.schema,
             id_map: config.id_mapping.then(|| IdMap::new(&config.id_ranges)),
             shadow: wanted.shadow,
             classes,
-            searches: searches(config),
+            searches: [
+                Search::new(&config.users, user_filter, or(&users.name, user_name)),
+                Search::new(&config.groups, group_filter, or(&groups.name, group_name)),
+                Search::new(&config.netgroups, NETGROUPS, or(&netgroups.name, "cn")),
+                Search::new(&config.automount, MOUNTS, or(&mounts.key, "automountKey")),
+            ],
             access_filter: wanted.access_filter.as_deref().map(enclosed),
-            uid: or(&users.uid, "uidNumber"),
+            uid,
             user_gid: or(&users.gid, "gidNumber"),
             gecos: or(&users.gecos, "gecos"),
-            home: or(&users.home, usual_home),
+            home: or(&users.home, home),
             shell: or(&users.shell, "loginShell"),
-            password: if wanted.shadow {
-                users.password.clone()
-            } else {
-                None
-            },
+            password: users.password.clone().filter(|_| wanted.shadow),
             ssh_keys,
             group_gid: or(&groups.gid, "gidNumber"),
-            member_name: one_or(&groups.member_name, usual_member_name).pop(),
-            member_dn: one_or(&groups.member_dn, usual_member_dn),
+            member_name: one_or(&groups.member_name, member_name).pop(),
+            member_dn: one_or(&groups.member_dn, member_dn),
             triple: or(&netgroups.triple, "nisNetgroupTriple"),
             member_netgroup: or(&netgroups.member, "memberNisNetgroup"),
             mount_key: one_or(&mounts.key, &["automountKey", "cn"]),
@@ -266,54 +275,13 @@ fn any_group() -> String {
     format!("(|{PLAIN_GROUPS}{POSIX_GROUPS})")
 }
 
-/// The searches in the order of [`Class`].
-fn searches(config: &config::Ldap) -> [Search; 4] {
-    let user_filter = match config.schema {
-        Dialect::Rfc2307 | Dialect::Rfc2307bis => "(objectClass=posixAccount)".to_owned(),
-        Dialect::Ad if config.id_mapping => "(objectClass=user)".to_owned(),
-        // Most of a domain's accounts are not meant for Unix, and each would be reported as lacking
-        // a uid.
-        Dialect::Ad => {
-            let uid = or(&config.users.attributes.uid, "uidNumber");
-            format!("(&(objectClass=user)({uid}=*))")
-        }
-    };
-    let group_filter = match config.schema {
-        Dialect::Rfc2307 => POSIX_GROUPS.to_owned(),
-        Dialect::Rfc2307bis => any_group(),
-        Dialect::Ad => "(objectClass=group)".to_owned(),
-    };
-    let mount_filter = "(|(objectClass=automount)(objectClass=nisObject))";
-
-    let is_ad = config.schema == Dialect::Ad;
-    let account_name = |set, usual| or(set, if is_ad { "sAMAccountName" } else { usual });
-    let user_name = account_name(&config.users.attributes.name, "uid");
-    let group_name = account_name(&config.groups.attributes.name, "cn");
-    let netgroup_name = or(&config.netgroups.attributes.name, "cn");
-    let mount_name = or(&config.automount.attributes.key, "automountKey");
-    [
-        Search::new(&config.users, &user_filter, user_name),
-        Search::new(&config.groups, &group_filter, group_name),
-        Search::new(
-            &config.netgroups,
-            "(objectClass=nisNetgroup)",
-            netgroup_name,
-        ),
-        Search::new(&config.automount, mount_filter, mount_name),
-    ]
-}
-
 impl Search {
-    fn new<Attributes: Default>(
-        set: &settings::Search<Attributes>,
-        usual_filter: &str,
-        name: String,
-    ) -> Self {
+    fn new(set: &config::Search<impl Default>, usual_filter: &str, name: String) -> Self {
         Self {
             bases: set.bases.clone(),
             scope: match set.scope {
-                settings::Scope::Subtree => Scope::Subtree,
-                settings::Scope::OneLevel => Scope::OneLevel,
+                config::Scope::Subtree => Scope::Subtree,
+                config::Scope::OneLevel => Scope::OneLevel,
             },
             filter: enclosed(set.filter.as_deref().unwrap_or(usual_filter)),
             name,

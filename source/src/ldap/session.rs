@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use nsswarm_core::entries::Entries;
 use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_FETCH_BYTES;
+use nsswarm_core::text::printable;
 
-use super::errors::{self, code};
-use super::ranges;
-use super::remote::{Directory, Paging, Remote};
+use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS, code};
+use super::{Directory, Remote, Result};
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, LdapResult, Query, Record, Reply, page_cookie};
+use crate::net::ldap::{Connection, Control, LdapResult, Query, Range, Record, Reply, page_cookie};
 
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
@@ -17,7 +17,17 @@ const MAX_REFERRALS: usize = 10_000;
 
 /// Takes each entry of a search. It may get an entry twice, since a search that stops may be made
 /// again in another way.
-pub(crate) type Each<'a> = &'a mut (dyn FnMut(Record) -> Result<(), Failure> + Send);
+pub(crate) type Each<'a> = &'a mut (dyn FnMut(Record) -> Result<()> + Send);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Paging {
+    #[default]
+    Untried,
+    /// The server has accepted pages of this size.
+    Size(u32),
+    /// It refuses pages, or loses its place among them.
+    Off,
+}
 
 /// How a search ended.
 #[derive(Default)]
@@ -41,22 +51,16 @@ impl SearchResult {
     pub(crate) fn met_a_limit(&self) -> bool {
         matches!(self.outcome.code, code::SIZE_LIMIT | code::ADMIN_LIMIT)
     }
-
-    /// Whether the server refused outright, in one of the ways in which servers refuse a page.
-    fn may_dislike_the_page(&self) -> bool {
-        let codes = [
-            code::ADMIN_LIMIT,
-            code::UNAVAILABLE_EXTENSION,
-            code::UNWILLING,
-        ];
-        self.count == 0 && !self.lost_its_place && codes.contains(&self.outcome.code)
-    }
 }
 
 pub(crate) struct Session<'a> {
     pub directory: &'a Directory,
     pub remote: &'a Remote,
+    /// The entries that the node has so far.
+    pub known: &'a Entries,
     pub connection: Connection,
+    /// The source's base. A session that only follows a referral has none.
+    pub base: String,
     /// The deadline of the search under way. Its pages, ranges, retries and referrals all count
     /// against it, so whoever begins a new search calls [`Session::restart_deadline`].
     pub deadline: Deadline,
@@ -65,20 +69,29 @@ pub(crate) struct Session<'a> {
     pub expects_few: bool,
     /// What an admin should know of the searches so far.
     pub warnings: BTreeSet<String>,
+    /// The first URL of each referral that was not followed.
+    pub unfollowed: BTreeSet<String>,
+    /// The server's answer, once it has refused the search of a base.
+    pub refusal: Option<LdapResult>,
 }
 
 impl<'a> Session<'a> {
     pub(crate) async fn open(
         directory: &'a Directory,
         remote: &'a Remote,
-    ) -> Result<Self, Failure> {
+        known: &'a Entries,
+    ) -> Result<Self> {
         Ok(Self {
             directory,
             remote,
+            known,
             connection: remote.endpoint.open().await?,
+            base: String::new(),
             deadline: Deadline::start("a search", Limits::SEARCH),
             expects_few: false,
             warnings: BTreeSet::new(),
+            unfollowed: BTreeSet::new(),
+            refusal: None,
         })
     }
 
@@ -91,25 +104,15 @@ impl<'a> Session<'a> {
         self.remote.endpoint.reader()
     }
 
-    /// The source's base. The server is asked for it once, if the configuration has none.
-    pub(crate) async fn base(&mut self) -> Result<String, Failure> {
-        let mut base = self.remote.learnt.lock().base.clone();
-        if base.is_empty() {
-            base = self.connection.default_base().await?;
-            self.remote.learnt.lock().base.clone_from(&base);
-        }
-        Ok(base)
-    }
-
-    /// Makes one search, by pages if the server can do that. A refusal by the server is an
+    /// Makes one search, by pages if the server can do that. A refusal by the server is a
     /// [`SearchResult`] like any other.
     pub(crate) async fn search(
         &mut self,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<SearchResult, Failure> {
+    ) -> Result<SearchResult> {
         let paging = self.remote.learnt.lock().paging;
-        let is_off = paging == Paging::Off || !self.directory.paging;
+        let is_off = paging == Paging::Off || !self.directory.config.paging;
         if is_off || self.expects_few {
             let result = self.run(query, None, each).await?;
             if is_off || !result.met_a_limit() {
@@ -120,50 +123,16 @@ impl<'a> Session<'a> {
             Paging::Size(size) => self.run(query, Some(size), each).await?,
             _ => self.try_page_sizes(query, each).await?,
         };
-        if result.lost_its_place {
-            return self.give_up_paging(query, &result, each).await;
+        if !result.lost_its_place {
+            return Ok(result);
         }
-        Ok(result)
-    }
 
-    async fn try_page_sizes(
-        &mut self,
-        query: Query<'_>,
-        each: Each<'_>,
-    ) -> Result<SearchResult, Failure> {
-        for size in PAGE_SIZES {
-            let result = self.run(query, Some(size), each).await?;
-            if !result.may_dislike_the_page() {
-                self.remember(Paging::Size(size), &result);
-                return Ok(result);
-            }
-        }
-        let result = self.run(query, None, each).await?;
-        self.remember(Paging::Off, &result);
-        Ok(result)
-    }
-
-    /// Keeps a way of paging for later searches, if the server has gone along with it.
-    fn remember(&self, paging: Paging, result: &SearchResult) {
-        if result.is_complete() || result.count > 0 {
-            self.remote.learnt.lock().paging = paging;
-        }
-    }
-
-    /// A proxy that shares its connections among clients mixes up their pages. One search for
-    /// everything still works.
-    async fn give_up_paging(
-        &mut self,
-        query: Query<'_>,
-        paged: &SearchResult,
-        each: Each<'_>,
-    ) -> Result<SearchResult, Failure> {
+        // A proxy that shares its connections among clients mixes up their pages. One search for
+        // everything still works.
         let unpaged = self.run(query, None, each).await?;
-        let can_be_split = self.directory.split_searches && unpaged.met_a_limit();
-        let cause = format!(
-            "the server stopped paging halfway ({})",
-            paged.outcome.said()
-        );
+        let can_be_split = self.directory.config.split_searches && unpaged.met_a_limit();
+        let said = result.outcome.said();
+        let cause = format!("the server stopped paging halfway ({said})");
         if !unpaged.is_complete() && !can_be_split {
             let then = errors::search(query.base, self.reader(), &unpaged);
             return Err(Failure::busy(format!("{cause}, and without paging {then}")));
@@ -175,30 +144,73 @@ impl<'a> Session<'a> {
         Ok(unpaged)
     }
 
+    /// Searches with smaller and smaller pages. The way of paging that the server goes along with
+    /// is kept for later searches.
+    async fn try_page_sizes(&mut self, query: Query<'_>, each: Each<'_>) -> Result<SearchResult> {
+        let mut sizes = PAGE_SIZES.into_iter();
+        loop {
+            let size = sizes.next();
+            let result = self.run(query, size, each).await?;
+            let is_refused_outright = result.count == 0 && !result.lost_its_place;
+            if size.is_some() && is_refused_outright && PAGE_REFUSALS.contains(&result.outcome.code)
+            {
+                continue;
+            }
+            if result.is_complete() || result.count > 0 {
+                self.remote.learnt.lock().paging = size.map_or(Paging::Off, Paging::Size);
+            }
+            return Ok(result);
+        }
+    }
+
     async fn run(
         &mut self,
         query: Query<'_>,
         page_size: Option<u32>,
         each: Each<'_>,
-    ) -> Result<SearchResult, Failure> {
-        let mut arrivals = Arrivals::default();
+    ) -> Result<SearchResult> {
+        let mut result = SearchResult::default();
+        // Entries with an attribute that came in part. Some servers forget their place among the
+        // pages at any other search, so the rest of it waits for the end.
+        let mut ranged = Vec::new();
+        // The bytes kept in `ranged` and in the referrals.
+        let mut kept_size = 0;
         let mut cookie = Vec::new();
         self.deadline.forget_entries();
         loop {
-            let count_before = arrivals.result.count;
+            let count_before = result.count;
             let is_first_page = cookie.is_empty();
             let controls = Vec::from_iter(page_size.map(|size| Control::page(size, &cookie)));
-            let take = |reply| arrivals.take(reply, query.base, each);
-            let outcome = self
-                .connection
-                .search(query, &controls, &mut self.deadline, take)
-                .await?;
-            let result = &mut arrivals.result;
-            result.outcome = outcome;
+            let take = |reply| {
+                match reply {
+                    Reply::Entry(record) => {
+                        result.count += 1;
+                        if !record.has_range() {
+                            return each(record);
+                        }
+                        kept_size += record.size();
+                        ranged.push(record);
+                    }
+                    Reply::Referral(urls) => {
+                        kept_size += urls.iter().map(String::len).sum::<usize>();
+                        result.referrals.insert(urls);
+                    }
+                    _ => {}
+                }
+                if result.referrals.len() > MAX_REFERRALS {
+                    return Err(Failure::rejected(format!(
+                        "the server sends more than {MAX_REFERRALS} referrals under {}; search a narrower base",
+                        query.base
+                    )));
+                }
+                errors::within_limit(kept_size, query.base)
+            };
+            let (connection, deadline) = (&mut self.connection, &mut self.deadline);
+            result.outcome = connection.search(query, &controls, deadline, take).await?;
             if result.outcome.code != code::SUCCESS {
                 result.lost_its_place =
-                    !is_first_page && errors::may_reject_a_cookie(&result.outcome);
-                return Ok(arrivals.result);
+                    !is_first_page && COOKIE_REFUSALS.contains(&result.outcome.code);
+                return Ok(result);
             }
             match page_cookie(&result.outcome)? {
                 Some(next) if next.is_empty() => break,
@@ -206,53 +218,56 @@ impl<'a> Session<'a> {
                 None if is_first_page => break,
                 None => {
                     result.lost_its_place = true;
-                    return Ok(arrivals.result);
+                    return Ok(result);
                 }
             }
             if result.count == count_before {
                 self.deadline.add_useless("empty pages")?;
             }
         }
-        for record in arrivals.ranged {
-            each(ranges::complete(self, record).await?)?;
+        for mut record in ranged {
+            while let Some(range) = record.take_range() {
+                self.complete(&mut record, range).await?;
+            }
+            each(record)?;
         }
-        Ok(arrivals.result)
+        Ok(result)
     }
-}
 
-/// What one search has brought so far.
-#[derive(Default)]
-struct Arrivals {
-    result: SearchResult,
-    /// Entries with an attribute that came in part. Some servers forget their place among the pages
-    /// at any other search, so the rest of it waits for the end.
-    ranged: Vec<Record>,
-    /// The bytes kept in `ranged` and in the referrals.
-    kept_size: usize,
-}
-
-impl Arrivals {
-    fn take(&mut self, reply: Reply, base: &str, each: Each<'_>) -> Result<(), Failure> {
-        match reply {
-            Reply::Entry(record) => {
-                self.result.count += 1;
-                if !record.has_range() {
-                    return each(record);
-                }
-                self.kept_size += record.size();
-                self.ranged.push(record);
+    /// Asks for the rest of an attribute that came in part. Active Directory sends very many values
+    /// in that way.
+    async fn complete(&mut self, record: &mut Record, mut range: Range) -> Result<()> {
+        const CURE: &str = "if the entry was not being edited, see the server's log";
+        let dn = String::from_utf8_lossy(&record.dn).into_owned();
+        let attribute = range.attribute.clone();
+        let lost = |first| {
+            let (attribute, dn) = (printable(&attribute), printable(&dn));
+            format!("the range of {attribute} from value {first} on did not arrive for {dn}")
+        };
+        let mut first = 0;
+        while range.first == first && range.attribute == attribute {
+            match range.last {
+                None => return Ok(()),
+                Some(last) if (first..u64::MAX).contains(&last) => first = last + 1,
+                Some(_) => break,
             }
-            Reply::Referral(urls) => {
-                self.kept_size += urls.iter().map(String::len).sum::<usize>();
-                self.result.referrals.insert(urls);
-                if self.result.referrals.len() > MAX_REFERRALS {
-                    return Err(Failure::rejected(format!(
-                        "the server sends more than {MAX_REFERRALS} referrals under {base}; search a narrower base"
-                    )));
-                }
+            let rest = [&*format!("{attribute};range={first}-*")];
+            let query = Query::entry(&dn, &rest);
+            let deadline = &mut self.deadline;
+            deadline.forget_entries();
+            let (outcome, found) = self.connection.search_one(query, &[], deadline).await?;
+            if outcome.code != code::SUCCESS {
+                let mut failure = errors::refusal(&printable(&dn), self.reader(), &outcome);
+                failure.message = format!("{}: {failure}", lost(first));
+                return Err(failure);
             }
-            _ => {}
+            let Some(mut part) = found else { break };
+            match part.take_range() {
+                Some(next) if next.last.is_none() || part.size() > 0 => range = next,
+                _ => break,
+            }
+            record.append(part)?;
         }
-        errors::within_limit(self.kept_size, MAX_FETCH_BYTES, base)
+        Err(Failure::busy(format!("{}; {CURE}", lost(first))))
     }
 }

@@ -13,8 +13,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::position::{Counter, Position};
-use super::providers::Providers;
+use super::position::{Counter, Position, Providers};
 use super::timestamp::{FUTURE, SECOND, Time, TimestampKind};
 
 /// How far another server may lag or run ahead. It is the clock skew that Kerberos allows.
@@ -64,8 +63,15 @@ struct Pending {
     seen: Time,
 }
 
-/// How far this node has read. It is stored, so a new field needs a default.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Pending {
+    fn new(value: u64, seen: Time) -> Self {
+        Self { value, seen }
+    }
+}
+
+/// How far this node has read. It is stored, so a new field needs a default. The default
+/// sync cookie is that of a node which has read nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SyncCookie {
     version: u32,
     pub server: String,
@@ -103,13 +109,8 @@ impl SyncCookie {
         serde_json::to_string(self).expect("a sync cookie is plain data")
     }
 
-    /// After a full sync. `stamped` says whether the entries show timestamps at all.
-    pub(crate) fn after_full_sync(
-        previous: Option<&Self>,
-        at: Position,
-        pass: Pass,
-        has_timestamps: bool,
-    ) -> Self {
+    /// After a full sync. `has_timestamps` says whether the entries show timestamps at all.
+    pub(crate) fn after_full_sync(&self, at: Position, pass: Pass, has_timestamps: bool) -> Self {
         let newest = pass.newest.unwrap_or(0);
         // Each of the three lower bounds lies before any edit that was made during the sync.
         let duration = pass.ended.saturating_sub(pass.began);
@@ -119,20 +120,15 @@ impl SyncCookie {
         {
             since = since.max(reached + 1);
         }
-        if let Some(previous) = previous
-            && previous.server == at.server
-        {
-            since = since.max(previous.since.unwrap_or(0));
+        if self.server == at.server {
+            since = since.max(self.since.unwrap_or(0));
         }
         since = since.min(newest + at.timestamp.resolution());
 
-        let mut sync_cookie = Self::moved_to(previous, at, pass);
+        let mut sync_cookie = self.moved_to(at, pass);
         sync_cookie.since = has_timestamps.then_some(since);
         if pass.newest >= Some(since) {
-            sync_cookie.pending = Some(Pending {
-                value: newest,
-                seen: pass.ended,
-            });
+            sync_cookie.pending = Some(Pending::new(newest, pass.ended));
         }
         sync_cookie
     }
@@ -162,10 +158,9 @@ impl SyncCookie {
 
     pub(crate) fn condition(&self, at: &Position) -> Condition {
         if let Some((then, now)) = self.counted(at) {
-            let attribute = if at.timestamp == TimestampKind::WhenChanged {
-                "uSNChanged"
-            } else {
-                "entryUSN"
+            let attribute = match at.timestamp {
+                TimestampKind::WhenChanged => "uSNChanged",
+                _ => "entryUSN",
             };
             if then == now {
                 return Condition::Unchanged;
@@ -191,32 +186,24 @@ impl SyncCookie {
             .pending
             .filter(|pending| self.is_from(&at) && pending.seen <= pass.began);
         if let Some(newest) = pass.newest {
-            if let Some(ripe) = pending
-                && pass.began - ripe.seen >= resolution + resolution / 10
-            {
+            let wait = resolution + resolution / 10;
+            if let Some(ripe) = pending.take_if(|pending| pass.began - pending.seen >= wait) {
                 // A server that has not caught up with the pending timestamp vouches only for its
                 // own newest.
                 since = since.max(Some(ripe.value.min(newest) + resolution));
-                pending = None;
             }
             if pending.is_none() && since <= Some(newest) {
-                pending = Some(Pending {
-                    value: newest,
-                    seen: pass.ended,
-                });
+                pending = Some(Pending::new(newest, pass.ended));
             }
         }
 
-        let mut sync_cookie = Self::moved_to(Some(self), at, pass);
+        let mut sync_cookie = self.moved_to(at, pass);
         sync_cookie.since = since;
         sync_cookie.pending = pending;
         sync_cookie.has_dynamic_groups = self.has_dynamic_groups;
+        let own = sync_cookie.counter.as_ref().map(|own| &own.owner);
         for counter in self.counters().take(MAX_OTHER_COUNTERS) {
-            if sync_cookie
-                .counter
-                .as_ref()
-                .is_none_or(|own| own.owner != counter.owner)
-            {
+            if own != Some(&counter.owner) {
                 sync_cookie.other_counters.push(counter.clone());
             }
         }
@@ -225,22 +212,19 @@ impl SyncCookie {
 
     /// A sync cookie for the server `at` after `pass`, with nothing about the entries' timestamps
     /// yet.
-    fn moved_to(previous: Option<&Self>, at: Position, pass: Pass) -> Self {
+    fn moved_to(&self, at: Position, pass: Pass) -> Self {
         let mut counter = at.counter.clone();
         let mut pending_count = None;
         if let Some(counter) = &mut counter
             && at.timestamp != TimestampKind::WhenChanged
         {
-            let now = counter.value;
-            (counter.value, pending_count) = Self::committed(previous, &at, now, pass);
+            (counter.value, pending_count) = self.committed(&at, counter.value, pass);
         }
         // A server that shows no timestamps of providers leaves what this node knows of them as it
         // is.
         let mut providers = at.providers;
-        if providers.as_ref().and_then(Providers::newest).is_none()
-            && let Some(earlier) = previous.and_then(|previous| previous.providers.clone())
-        {
-            providers = Some(earlier);
+        if providers.as_ref().and_then(Providers::newest).is_none() {
+            providers = self.providers.clone().or(providers);
         }
         Self {
             version: VERSION,
@@ -249,46 +233,28 @@ impl SyncCookie {
             timestamp: at.timestamp,
             counter,
             pending_count,
-            other_counters: Vec::new(),
-            since: None,
-            pending: None,
             providers,
-            has_dynamic_groups: false,
+            ..Self::default()
         }
     }
 
     /// The count up to which `pass` has surely seen every write of 389 Directory Server, and the
     /// count that is pending.
-    fn committed(
-        previous: Option<&Self>,
-        at: &Position,
-        now: u64,
-        pass: Pass,
-    ) -> (u64, Option<Pending>) {
+    fn committed(&self, at: &Position, now: u64, pass: Pass) -> (u64, Option<Pending>) {
         let mut committed = now.saturating_sub(UNCOMMITTED_WRITES);
         let mut pending = None;
-        if let Some(previous) = previous
-            && let Some((then, _)) = previous.counted(at)
-        {
+        if let Some((then, _)) = self.counted(at) {
             committed = then;
-            if previous.database == at.database {
-                pending = previous
-                    .pending_count
-                    .filter(|pending| pending.seen <= pass.began);
+            if self.database == at.database {
+                pending = self.pending_count.filter(|count| count.seen <= pass.began);
             }
         }
-        if let Some(ripe) = pending
-            && pass.began - ripe.seen >= COMMIT_TIME
-        {
+        if let Some(ripe) = pending.take_if(|pending| pass.began - pending.seen >= COMMIT_TIME) {
             // A write that fails gives its number back.
             committed = committed.max(ripe.value.min(now));
-            pending = None;
         }
         if pending.is_none() && committed < now {
-            pending = Some(Pending {
-                value: now,
-                seen: pass.began,
-            });
+            pending = Some(Pending::new(now, pass.began));
         }
         (committed, pending)
     }
@@ -310,12 +276,10 @@ impl SyncCookie {
     }
 
     fn since_on(&self, at: &Position) -> Option<Time> {
-        let overlap = if self.is_from(at) {
-            0
-        } else {
-            FAILOVER_OVERLAP
-        };
-        Some(self.since?.saturating_sub(overlap))
+        if self.is_from(at) {
+            return self.since;
+        }
+        Some(self.since?.saturating_sub(FAILOVER_OVERLAP))
     }
 }
 

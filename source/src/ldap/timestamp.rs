@@ -1,11 +1,11 @@
-//! The timestamps by which entries say when they were last edited. No I/O here.
+//! The ways in which directories write a time, and the timestamps by which entries say when they
+//! were last edited. No I/O here.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::schema::Schema;
-use super::time;
 use crate::lines;
 
 /// Microseconds since 1970.
@@ -16,6 +16,13 @@ pub(crate) const SECOND: Time = 1_000_000;
 pub(crate) const FUTURE: Time = 3600 * SECOND;
 /// More suspect timestamps than this mean that the local clock is the wrong one.
 const MAX_OUTLIERS: usize = 100;
+/// In seconds.
+pub(crate) const DAY: i64 = 24 * 3600;
+/// Windows counts in tenths of a microsecond.
+pub(crate) const TICKS_IN_A_SECOND: i64 = 10_000_000;
+/// 2020-01-02 12:00:00 UTC.
+#[cfg(test)]
+pub(crate) const NOON: Time = 1_577_966_400 * SECOND;
 
 /// The local clock. It only measures how long ago something was, and tells a timestamp from the
 /// future.
@@ -24,11 +31,63 @@ pub(crate) fn now() -> Time {
     since_1970.unwrap_or_default().as_micros() as Time
 }
 
+/// Reads a generalized time as seconds since 1970: `YYYYmmddHH`, optional minutes, seconds and a
+/// fraction, which is dropped, and then `Z` or an offset such as `+0100`.
+pub(crate) fn generalized(value: &[u8]) -> Option<i64> {
+    let text = str::from_utf8(value).ok()?;
+    let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
+    let digits = local.split(['.', ',']).next()?;
+    if !matches!(digits.len(), 10 | 12 | 14) || !is_digits(digits) {
+        return None;
+    }
+    if digits < "1970" {
+        return Some(0);
+    }
+    // Each entry of a sync passes through here, so this allocates nothing.
+    let mut text = *b"0000-00-00T00:00:00Z";
+    let blanks = text.iter_mut().filter(|place| **place == b'0');
+    for (blank, digit) in blanks.zip(digits.bytes()) {
+        *blank = digit;
+    }
+    let time = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?;
+    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
+    Some(i64::try_from(seconds).ok()? - offset(zone)?)
+}
+
+/// How many seconds a time zone is ahead of UTC.
+fn offset(zone: &str) -> Option<i64> {
+    let (sign, digits) = zone.split_at(1);
+    if sign == "Z" {
+        return Some(0);
+    }
+    if !matches!(digits.len(), 2 | 4) || !is_digits(digits) {
+        return None;
+    }
+    let number: i64 = format!("{digits:0<4}").parse().ok()?;
+    let seconds = number / 100 * 3600 + number % 100 * 60;
+    Some(if sign == "-" { -seconds } else { seconds })
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Reads Windows' count of ticks since 1601 as seconds since 1970. Both 0 and the largest number
+/// mean that there is no such time.
+pub(crate) fn windows(ticks: i64) -> Option<i64> {
+    const DAYS_BEFORE_1970: i64 = 134_774;
+    if ticks <= 0 || ticks == i64::MAX {
+        return None;
+    }
+    Some(ticks / TICKS_IN_A_SECOND - DAYS_BEFORE_1970 * DAY)
+}
+
 /// The attribute that holds the timestamp.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TimestampKind {
     EntryCsn,
+    #[default]
     ModifyTimestamp,
     WhenChanged,
 }
@@ -57,7 +116,7 @@ impl TimestampKind {
 
     /// Reads a generalized time, which is also how a CSN begins. Only a CSN's fraction counts.
     pub(crate) fn read(self, value: &[u8]) -> Option<Time> {
-        let seconds = Time::try_from(time::generalized(value)?).ok()?;
+        let seconds = Time::try_from(generalized(value)?).ok()?;
         let micros = match value.get(14..22) {
             Some([b'.', micros @ .., b'Z']) if self == Self::EntryCsn => lines::number(micros)?,
             _ => 0,
@@ -119,10 +178,7 @@ impl Newest {
     /// The version of an entry with this timestamp. A suspect one counts as unknown, or no later
     /// edit could replace it.
     pub(crate) fn version(&self, timestamp: Option<Time>) -> u64 {
-        match timestamp {
-            Some(timestamp) if timestamp <= self.horizon => timestamp,
-            _ => 0,
-        }
+        timestamp.filter(|&time| time <= self.horizon).unwrap_or(0)
     }
 }
 
@@ -130,8 +186,38 @@ impl Newest {
 mod tests {
     use super::*;
 
-    /// 2020-01-02 12:00:00 UTC.
-    const NOON: Time = 1_577_966_400 * SECOND;
+    const NOON_IN_SECONDS: Option<i64> = Some((NOON / SECOND) as i64);
+
+    #[test]
+    fn a_generalized_time_is_read_in_each_form() {
+        for form in [
+            "20200102120000Z",
+            "202001021200Z",
+            "2020010212Z",
+            "20200102120000.5Z",
+            "20200102133000+0130",
+            "2020010207-05",
+        ] {
+            assert_eq!(generalized(form.as_bytes()), NOON_IN_SECONDS, "{form}");
+        }
+        assert_eq!(generalized(b"000001010000Z"), Some(0));
+        for bad in [
+            "",
+            "20200102120000",
+            "20201302120000Z",
+            "Z",
+            "2020010212+1",
+            "2020é10212Z",
+        ] {
+            assert_eq!(generalized(bad.as_bytes()), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_windows_time_is_read_unless_it_means_never() {
+        assert_eq!(windows(132_224_400_000_000_000), NOON_IN_SECONDS);
+        assert_eq!([0, i64::MAX].map(windows), [None, None]);
+    }
 
     #[test]
     fn a_few_timestamps_from_the_future_are_ignored_and_many_are_believed() {
@@ -148,25 +234,15 @@ mod tests {
 
     #[test]
     fn timestamps_are_read_in_each_form() {
-        assert_eq!(
-            TimestampKind::EntryCsn.read(b"20200102120000.000042Z#000000#001#000000"),
-            Some(NOON + 42)
-        );
-        assert_eq!(
-            TimestampKind::WhenChanged.read(b"20200102120000.0Z"),
-            Some(NOON)
-        );
-        assert_eq!(
-            TimestampKind::ModifyTimestamp.read(b"20200102120001Z"),
-            Some(NOON + SECOND)
-        );
-        for bad in [
-            &b"20200102120000"[..],
-            b"20201302120000Z",
-            b"2020",
-            b"\xff\xff\xff\xff0102120000Z",
-        ] {
-            assert_eq!(TimestampKind::ModifyTimestamp.read(bad), None);
-        }
+        use TimestampKind::*;
+        let csn = b"20200102120000.000042Z#000000#001#000000";
+        assert_eq!(EntryCsn.read(csn), Some(NOON + 42));
+        assert_eq!(WhenChanged.read(b"20200102120000.0Z"), Some(NOON));
+        let read = |value: &[u8]| ModifyTimestamp.read(value);
+        assert_eq!(read(b"20200102120001Z"), Some(NOON + SECOND));
+        assert_eq!(read(b"20200102120000"), None);
+        assert_eq!(read(b"20201302120000Z"), None);
+        assert_eq!(read(b"2020"), None);
+        assert_eq!(read(b"\xff\xff\xff\xff0102120000Z"), None);
     }
 }

@@ -13,12 +13,12 @@ use std::hash::BuildHasher;
 
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
-use nsswarm_core::failure::Failure;
 
 use self::parts::{Method, Part, Sample};
+use super::errors::{self, FILTER_REFUSALS};
 use super::schema::Class;
 use super::session::{Each, SearchResult, Session};
-use super::{errors, filter};
+use super::{Result, filter};
 use crate::net::ldap::{Query, Record};
 
 /// Bounds the load on a server that stops every search. At 500 entries for each, it is enough for a
@@ -31,14 +31,19 @@ pub(crate) async fn search(
     class: Class,
     query: Query<'_>,
     each: Each<'_>,
-) -> Result<SearchResult, Failure> {
+) -> Result<SearchResult> {
     let directory = session.directory;
-    if !directory.split_searches {
+    if !directory.config.split_searches {
         return session.search(query, each).await;
     }
     let mut whole = SearchResult::default();
     for method in Method::all(&directory.schema, class) {
-        let mut attempt = Attempt::new(method);
+        let mut attempt = Attempt {
+            method,
+            cuts: BTreeSet::new(),
+            witnesses: HashSet::default(),
+            covered: HashSet::default(),
+        };
         let sample;
         (whole, sample) = attempt.search(session, query, each).await?;
         if !whole.met_a_limit() {
@@ -66,16 +71,7 @@ struct Attempt<'a> {
     covered: HashSet<u64>,
 }
 
-impl<'a> Attempt<'a> {
-    fn new(method: Method<'a>) -> Self {
-        Self {
-            method,
-            cuts: BTreeSet::new(),
-            witnesses: HashSet::default(),
-            covered: HashSet::default(),
-        }
-    }
-
+impl Attempt<'_> {
     /// Searches part after part. `None` if this method cannot finish, or leaves an entry out.
     async fn search_parts(
         &mut self,
@@ -83,8 +79,8 @@ impl<'a> Attempt<'a> {
         whole: Query<'_>,
         sample: &Sample,
         each: Each<'_>,
-    ) -> Result<Option<SearchResult>, Failure> {
-        let Some(mut waiting) = self.method.divide(&Part::default(), sample, &mut self.cuts) else {
+    ) -> Result<Option<SearchResult>> {
+        let Some(mut waiting) = self.method.divide(&Part::Whole, sample, &mut self.cuts) else {
             return Ok(None);
         };
         let mut all = SearchResult::default();
@@ -92,11 +88,8 @@ impl<'a> Attempt<'a> {
             let Some(part) = waiting.pop() else {
                 return Ok(self.witnesses.is_subset(&self.covered).then_some(all));
             };
-            let filter = filter::and(whole.filter, &self.method.filter(&part));
-            let query = Query {
-                filter: &filter,
-                ..whole
-            };
+            let filter = &filter::and(whole.filter, &self.method.filter(&part));
+            let query = Query { filter, ..whole };
             session.restart_deadline();
             let (mut result, sample) = self.search(session, query, each).await?;
             if result.is_complete() {
@@ -107,7 +100,7 @@ impl<'a> Attempt<'a> {
                     Some(smaller) => waiting.extend(smaller),
                     None => return Ok(None),
                 }
-            } else if errors::may_reject_a_filter(&result.outcome) {
+            } else if FILTER_REFUSALS.contains(&result.outcome.code) {
                 return Ok(None);
             } else {
                 return Ok(Some(result));
@@ -122,7 +115,7 @@ impl<'a> Attempt<'a> {
         session: &mut Session<'_>,
         query: Query<'_>,
         each: Each<'_>,
-    ) -> Result<(SearchResult, Sample), Failure> {
+    ) -> Result<(SearchResult, Sample)> {
         let mut sample = Sample::default();
         let mut shown = Vec::new();
         let mut note = |record: Record| {

@@ -1,28 +1,25 @@
+use super::TimestampKind::{EntryCsn, ModifyTimestamp, WhenChanged};
 use super::*;
+use crate::ldap::timestamp::NOON;
 
-/// 2020-01-02 12:00:00 UTC.
-const NOON: Time = 1_577_966_400 * SECOND;
+/// The filter for the CSNs after [`NOON`].
+const AFTER_NOON: &str = "(entryCSN>=20200102120000.000001Z#000000#000#000000)";
 
 fn at(server: &str, timestamp: TimestampKind) -> Position {
     Position {
         server: server.into(),
         database: server.into(),
         timestamp,
-        counter: None,
-        providers: None,
-        is_synchronizing: false,
+        ..Position::default()
     }
 }
 
 fn controller(owner: &str, value: u64) -> Position {
-    Position {
-        counter: Some(Counter {
-            owner: owner.into(),
-            value,
-        }),
-        database: owner.split(' ').next().unwrap().into(),
-        ..at("ldap://ad", TimestampKind::WhenChanged)
-    }
+    let mut at = at("ldap://ad", WhenChanged);
+    let owner = owner.to_owned();
+    at.database = owner.split(' ').next().unwrap().into();
+    at.counter = Some(Counter { owner, value });
+    at
 }
 
 fn replica(server: &str, timestamps: &[(u16, Time)]) -> Position {
@@ -32,44 +29,45 @@ fn replica(server: &str, timestamps: &[(u16, Time)]) -> Position {
             uuid: "one tree".into(),
             timestamps: timestamps.iter().copied().collect(),
         }),
-        ..at(server, TimestampKind::EntryCsn)
+        ..at(server, EntryCsn)
     }
 }
 
 fn directory_server(value: u64) -> Position {
     Position {
-        timestamp: TimestampKind::ModifyTimestamp,
+        timestamp: ModifyTimestamp,
         ..controller("ipa1", value)
     }
 }
 
-fn filter(condition: Condition) -> String {
-    match condition {
-        Condition::Filter(filter) => filter,
-        other => panic!("no filter, but {other:?}"),
-    }
-}
-
-/// A pass that met no entry, some seconds after noon.
-fn empty_pass(seconds: u64) -> Pass {
+/// A pass that took no time, some seconds after noon.
+fn pass(seconds: u64, newest: Option<Time>) -> Pass {
     Pass {
         began: NOON + seconds * SECOND,
         ended: NOON + seconds * SECOND,
-        newest: None,
+        newest,
     }
 }
 
 fn fetched(at: Position) -> SyncCookie {
-    SyncCookie::after_full_sync(
-        None,
-        at,
-        Pass {
-            began: NOON,
-            ended: NOON,
-            newest: Some(NOON),
-        },
-        true,
-    )
+    SyncCookie::default().after_full_sync(at, pass(0, Some(NOON)), true)
+}
+
+impl SyncCookie {
+    /// Makes an incremental sync that meets no entry, some seconds after noon.
+    fn sync(&mut self, at: Position, seconds: u64) {
+        *self = self.after_incremental_sync(at, pass(seconds, None));
+    }
+
+    #[track_caller]
+    fn assert_asks(&self, at: Position, filter: &str) {
+        assert_eq!(self.condition(&at), Condition::Filter(filter.into()));
+    }
+
+    #[track_caller]
+    fn assert_unchanged(&self, at: Position) {
+        assert_eq!(self.condition(&at), Condition::Unchanged);
+    }
 }
 
 /// A server whose clock is a day behind ours, and a node that follows it.
@@ -79,7 +77,7 @@ struct World {
     /// The timestamp and the version of each entry.
     entries: Vec<(Time, u32)>,
     held: Vec<u32>,
-    sync_cookie: Option<SyncCookie>,
+    cookie: SyncCookie,
     random: fastrand::Rng,
 }
 
@@ -94,11 +92,7 @@ impl World {
     /// Reads entry after entry, with edits in between if `busy`, and returns how many were sent.
     fn pass(&mut self, full: bool, busy: bool) -> usize {
         let local = |clock| clock + 86_400 * SECOND;
-        let since = if full {
-            0
-        } else {
-            self.sync_cookie.as_ref().unwrap().since.unwrap()
-        };
+        let since = if full { 0 } else { self.cookie.since.unwrap() };
         let (began, mut newest, mut sent) = (local(self.clock), None, 0);
         for index in 0..self.entries.len() {
             let (timestamp, version) = self.entries[index];
@@ -115,30 +109,24 @@ impl World {
             ended: local(self.clock),
             newest,
         };
-        self.sync_cookie = Some(match &self.sync_cookie {
-            Some(sync_cookie) if !full => sync_cookie.after_incremental_sync(self.at.clone(), pass),
-            previous => SyncCookie::after_full_sync(previous.as_ref(), self.at.clone(), pass, true),
-        });
+        self.cookie = if full {
+            self.cookie.after_full_sync(self.at.clone(), pass, true)
+        } else {
+            self.cookie.after_incremental_sync(self.at.clone(), pass)
+        };
         sent
     }
 }
 
 #[test]
 fn no_edit_is_missed_and_a_quiet_directory_settles() {
-    for seed in 0..2000 {
+    for (seed, timestamp) in (0..2000).zip([EntryCsn, ModifyTimestamp].into_iter().cycle()) {
         let mut world = World {
-            at: at(
-                "ldap://a",
-                if seed % 2 == 0 {
-                    TimestampKind::EntryCsn
-                } else {
-                    TimestampKind::ModifyTimestamp
-                },
-            ),
+            at: at("ldap://a", timestamp),
             clock: NOON,
             entries: vec![(NOON, 0); 12],
             held: vec![0; 12],
-            sync_cookie: None,
+            cookie: SyncCookie::default(),
             random: fastrand::Rng::with_seed(seed),
         };
         world.pass(true, true);
@@ -148,70 +136,40 @@ fn no_edit_is_missed_and_a_quiet_directory_settles() {
             world.edit();
         }
         world.pass(false, false);
-        assert!(
-            world
-                .entries
-                .iter()
-                .map(|entry| entry.1)
-                .eq(world.held.iter().copied()),
-            "seed {seed}"
-        );
+        let versions = Vec::from_iter(world.entries.iter().map(|entry| entry.1));
+        assert_eq!(versions, world.held, "seed {seed}");
         for _ in 0..2 {
             world.clock += 2 * SECOND;
             world.pass(false, false);
         }
         assert_eq!(world.pass(false, false), 0, "seed {seed}");
         world.pass(true, false);
-        assert_eq!(
-            world.pass(false, false),
-            0,
-            "seed {seed}: after a full fetch"
-        );
+        assert_eq!(world.pass(false, false), 0, "seed {seed}, fetched again");
     }
 }
 
 #[test]
 fn a_context_csn_spares_reading_a_bulk_load_twice() {
     let at = replica("ldap://a", &[(0, NOON)]);
-    let condition = fetched(at.clone()).condition(&at);
-    assert_eq!(
-        filter(condition),
-        "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
-    );
+    fetched(at.clone()).assert_asks(at, AFTER_NOON);
 }
 
 #[test]
 fn another_server_is_asked_with_an_overlap_in_its_own_terms() {
-    let condition = fetched(at("ldap://a", TimestampKind::EntryCsn))
-        .condition(&at("ldap://b", TimestampKind::ModifyTimestamp));
-    assert_eq!(filter(condition), "(modifyTimestamp>=20200102115459Z)");
+    let other = at("ldap://b", ModifyTimestamp);
+    fetched(at("ldap://a", EntryCsn)).assert_asks(other, "(modifyTimestamp>=20200102115459Z)");
 }
 
 #[test]
 fn a_counter_holds_only_on_its_own_controller() {
-    let sync_cookie = fetched(controller("dc1", 70));
-    assert_eq!(
-        sync_cookie.condition(&controller("dc1", 70)),
-        Condition::Unchanged
-    );
-    assert_eq!(
-        filter(sync_cookie.condition(&controller("dc1", 75))),
-        "(uSNChanged>=71)"
-    );
+    let cookie = fetched(controller("dc1", 70));
+    cookie.assert_unchanged(controller("dc1", 70));
+    cookie.assert_asks(controller("dc1", 75), "(uSNChanged>=71)");
     for other in [controller("dc2", 75), controller("dc1", 60)] {
-        assert_eq!(
-            filter(sync_cookie.condition(&other)),
-            "(whenChanged>=20200102115459.0Z)"
-        );
-        let next = sync_cookie.after_incremental_sync(
-            other.clone(),
-            Pass {
-                began: NOON,
-                ended: NOON,
-                newest: None,
-            },
-        );
-        assert_eq!(next.condition(&other), Condition::Unchanged);
+        let mut cookie = cookie.clone();
+        cookie.assert_asks(other.clone(), "(whenChanged>=20200102115459.0Z)");
+        cookie.sync(other.clone(), 0);
+        cookie.assert_unchanged(other);
     }
 }
 
@@ -219,131 +177,83 @@ fn a_counter_holds_only_on_its_own_controller() {
 fn a_stored_sync_cookie_of_version_1_is_understood() {
     let stored = r#"{"version":1,"server":"ldap://ad","stamp":"when_changed","counter":{"owner":"dc1","value":70},
         "since":1577966399000000,"pending":{"stamp":1577966400000000,"seen":1577966400000000}}"#;
-    let expected = SyncCookie {
-        database: String::new(),
-        ..fetched(controller("dc1", 70))
-    };
+    let mut expected = fetched(controller("dc1", 70));
+    expected.database.clear();
     assert_eq!(SyncCookie::parse(stored), Some(expected));
-    assert_eq!(
-        SyncCookie::parse(&stored.replace(r#""version":1"#, r#""version":2"#)),
-        None
-    );
+    let newer = stored.replace(r#""version":1"#, r#""version":2"#);
+    assert_eq!(SyncCookie::parse(&newer), None);
 }
 
 #[test]
 fn each_controller_behind_one_name_keeps_its_counter() {
-    let sync_cookie = fetched(controller("dc1", 70))
-        .after_incremental_sync(controller("dc2", 900), empty_pass(1));
-    let since = sync_cookie.since;
-    assert_eq!(
-        filter(sync_cookie.condition(&controller("dc1", 75))),
-        "(uSNChanged>=71)"
-    );
-    let sync_cookie = sync_cookie.after_incremental_sync(controller("dc1", 75), empty_pass(2));
-    assert_eq!(
-        filter(sync_cookie.condition(&controller("dc2", 901))),
-        "(uSNChanged>=901)"
-    );
-    assert_eq!(sync_cookie.since, since);
+    let mut cookie = fetched(controller("dc1", 70));
+    cookie.sync(controller("dc2", 900), 1);
+    let since = cookie.since;
+    cookie.assert_asks(controller("dc1", 75), "(uSNChanged>=71)");
+    cookie.sync(controller("dc1", 75), 2);
+    cookie.assert_asks(controller("dc2", 901), "(uSNChanged>=901)");
+    assert_eq!(cookie.since, since);
 }
 
 #[test]
 fn a_write_that_389_has_counted_is_asked_for_until_it_must_be_committed() {
-    let sync_cookie = fetched(directory_server(5000))
-        .after_incremental_sync(directory_server(5000), empty_pass(60));
-    assert_eq!(
-        sync_cookie.condition(&directory_server(5000)),
-        Condition::Unchanged
-    );
-    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(120));
-    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(121));
-    assert_eq!(
-        filter(sync_cookie.condition(&directory_server(5001))),
-        "(entryUSN>=5001)"
-    );
-    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(180));
-    assert_eq!(
-        sync_cookie.condition(&directory_server(5001)),
-        Condition::Unchanged
-    );
+    let mut cookie = fetched(directory_server(5000));
+    cookie.sync(directory_server(5000), 60);
+    cookie.assert_unchanged(directory_server(5000));
+    cookie.sync(directory_server(5001), 120);
+    cookie.sync(directory_server(5001), 121);
+    cookie.assert_asks(directory_server(5001), "(entryUSN>=5001)");
+    cookie.sync(directory_server(5001), 180);
+    cookie.assert_unchanged(directory_server(5001));
 }
 
 #[test]
 fn a_number_that_389_takes_back_is_asked_for_when_it_is_used_again() {
-    let sync_cookie = fetched(directory_server(5000))
-        .after_incremental_sync(directory_server(5000), empty_pass(60));
-    let sync_cookie = sync_cookie.after_incremental_sync(directory_server(5001), empty_pass(120));
-    assert_eq!(
-        sync_cookie.condition(&directory_server(5000)),
-        Condition::Unchanged
-    );
-    assert_eq!(
-        filter(sync_cookie.condition(&directory_server(5001))),
-        "(entryUSN>=5001)"
-    );
+    let mut cookie = fetched(directory_server(5000));
+    cookie.sync(directory_server(5000), 60);
+    cookie.sync(directory_server(5001), 120);
+    cookie.assert_unchanged(directory_server(5000));
+    cookie.assert_asks(directory_server(5001), "(entryUSN>=5001)");
 }
 
 #[test]
 fn an_edit_that_replicates_late_is_asked_for_from_its_providers_last_timestamp() {
-    let sync_cookie = fetched(replica(
-        "ldap://west",
-        &[(1, NOON - 60 * SECOND), (2, NOON)],
-    ));
-    let later = replica("ldap://west", &[(1, NOON - 30 * SECOND), (2, NOON)]);
-    assert_eq!(
-        filter(sync_cookie.condition(&later)),
-        "(entryCSN>=20200102115900.000001Z#000000#000#000000)"
-    );
-    let sync_cookie = sync_cookie.after_incremental_sync(later.clone(), empty_pass(1));
-    assert_eq!(
-        filter(sync_cookie.condition(&later)),
-        "(entryCSN>=20200102120000.000001Z#000000#000#000000)"
-    );
+    let lagging_by = |lag| replica("ldap://west", &[(1, NOON - lag * SECOND), (2, NOON)]);
+    let mut cookie = fetched(lagging_by(60));
+    let after_the_last = "(entryCSN>=20200102115900.000001Z#000000#000#000000)";
+    cookie.assert_asks(lagging_by(30), after_the_last);
+    cookie.sync(lagging_by(30), 1);
+    cookie.assert_asks(lagging_by(30), AFTER_NOON);
 }
 
 #[test]
 fn another_server_that_lacks_an_edit_is_behind_and_the_same_one_was_restored() {
-    let sync_cookie = fetched(replica("ldap://a", &[(1, NOON), (2, NOON)]));
+    let current = [(1, NOON), (2, NOON)];
     let lagging = [(1, NOON + 5), (2, NOON - 1)];
+    let cookie = fetched(replica("ldap://a", &current));
+    let status = |server, timestamps| cookie.status(&replica(server, timestamps));
     let behind = Status::Behind {
         provider: 2,
         seen: NOON,
     };
-    assert_eq!(sync_cookie.status(&replica("ldap://b", &lagging)), behind);
-    assert_eq!(
-        sync_cookie.status(&replica("ldap://b", &lagging[..1])),
-        behind
-    );
-    assert_eq!(
-        sync_cookie.status(&replica("ldap://a", &lagging)),
-        Status::Restored
-    );
-    assert_eq!(
-        sync_cookie.status(&replica("ldap://b", &[(1, NOON), (2, NOON)])),
-        Status::Current
-    );
+    assert_eq!(status("ldap://b", &lagging), behind);
+    assert_eq!(status("ldap://b", &lagging[..1]), behind);
+    assert_eq!(status("ldap://a", &lagging), Status::Restored);
+    assert_eq!(status("ldap://b", &current), Status::Current);
 }
 
 #[test]
 fn a_provider_that_was_retired_long_ago_holds_no_server_back() {
-    let sync_cookie = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
-    assert_eq!(
-        sync_cookie.status(&replica("ldap://b", &[(1, NOON)])),
-        Status::Current
-    );
+    let cookie = fetched(replica("ldap://a", &[(0, NOON / 2), (1, NOON)]));
+    let other = replica("ldap://b", &[(1, NOON)]);
+    assert_eq!(cookie.status(&other), Status::Current);
 }
 
 #[test]
 fn a_controller_with_a_new_invocation_id_was_restored() {
-    let sync_cookie = fetched(controller("dc1 first", 70));
-    assert_eq!(
-        sync_cookie.status(&controller("dc1 second", 60)),
-        Status::Restored
-    );
-    assert_eq!(
-        sync_cookie.status(&controller("dc2 other", 60)),
-        Status::Current
-    );
+    let status = |owner| fetched(controller("dc1 first", 70)).status(&controller(owner, 60));
+    assert_eq!(status("dc1 second"), Status::Restored);
+    assert_eq!(status("dc2 other"), Status::Current);
 }
 
 #[test]
@@ -355,13 +265,9 @@ fn the_timestamps_of_providers_keep_their_stored_name() {
 #[test]
 fn replicas_of_one_tree_have_positions_that_compare() {
     let position_at = |server, timestamp| {
-        let pass = Pass {
-            began: NOON,
-            ended: NOON,
-            newest: None,
-        };
         let at = replica(server, &[(1, timestamp)]);
-        crate::ldap::sync_position(&SyncCookie::after_full_sync(None, at, pass, true).text())
+        let cookie = SyncCookie::default().after_full_sync(at, pass(0, None), true);
+        crate::ldap::sync_position(&cookie.text())
     };
     let ahead = position_at("ldap://a", NOON);
     let behind = position_at("ldap://b", NOON - SECOND);

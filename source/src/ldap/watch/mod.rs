@@ -5,7 +5,6 @@
 //! each incremental sync lists all entries.
 
 mod push;
-mod subscription;
 mod usn;
 
 use std::collections::BTreeSet;
@@ -13,41 +12,47 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use nsswarm_core::detection::Detection;
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::failure::Failure;
+use tokio::time::Instant;
 
 use self::push::Push;
-use self::subscription::Subscription;
-use super::remote::{Directory, Remote};
-use super::session::Session;
-use super::{dn, position};
-use crate::net::ldap::{LdapResult, PERSISTENT_SEARCH, Record};
+use super::notifications::Need;
+use super::{Directory, LdapServer, Remote, Result, dn, mapping, position};
+use crate::net::ldap::{Connection, PERSISTENT_SEARCH, Record, SyncState};
 use crate::notifier::Notifier;
 
 /// A server that has refused to be watched is asked again after this long, in case its settings
 /// have changed.
 const ASK_AGAIN: Duration = Duration::from_mins(10);
+/// The classes of entry that hold others, for servers that do not say `hasSubordinates`.
+const CONTAINERS: [&str; 8] = [
+    "organizationalUnit",
+    "organization",
+    "container",
+    "nsContainer",
+    "domain",
+    "locality",
+    "automountMap",
+    "nisMap",
+];
 
-/// Why a server does not tell of its changes, as the setting that would make it.
-struct Refusal {
-    advice: String,
-}
+/// The setting that would make a server tell of its changes.
+type Advice = String;
 
 /// Listens until the connection is lost.
-pub(crate) async fn listen(
-    directory: &Directory,
-    remote: &Remote,
-    notifier: &Notifier,
-) -> Result<Infallible, Failure> {
-    remote.notifications.lock().begin_watching(notifier);
+pub(crate) async fn listen(server: &LdapServer, notifier: &Notifier) -> Result<Infallible> {
+    let remote = server.remote();
+    remote.notifications.lock().notifier = Some(notifier.clone());
+    remote.notifications.lock().subscribed_to = None;
     let mut has_notified = false;
     loop {
-        let mut session = Session::open(directory, remote).await?;
-        let ended = listen_on(&mut session, notifier).await;
-        remote.notifications.lock().unsubscribe();
-        let Refusal { advice } = ended?;
-        session.connection.close().await;
+        let mut connection = remote.endpoint.open().await?;
+        let ended = listen_on(&mut connection, server, notifier).await;
+        remote.notifications.lock().subscribed_to = None;
+        let advice = ended?;
+        connection.close().await;
 
-        let interval = humantime::format_duration(directory.interval);
+        let interval = humantime::format_duration(server.directory.interval);
         notifier.describe(Detection {
             changes: format!("a check every {interval}"),
             deletions: format!("a listing every {interval}"),
@@ -61,38 +66,48 @@ pub(crate) async fn listen(
     }
 }
 
-async fn listen_on(session: &mut Session<'_>, notifier: &Notifier) -> Result<Refusal, Failure> {
+/// Listens for as long as the server tells of its changes.
+async fn listen_on(
+    connection: &mut Connection,
+    server: &LdapServer,
+    notifier: &Notifier,
+) -> Result<Advice> {
     let attributes = ["namingContexts", "supportedControl"];
-    let root = session.connection.read("", &attributes).await?;
-    let tops = tops(session, root.as_ref()).await?;
-    let subscription = Subscription::new(session, notifier, &tops);
-    if session.directory.schema.is_ad() {
-        return usn::listen(session, &tops, subscription).await;
+    let root = connection.read("", &attributes).await?;
+    let base = server.base(connection).await?;
+    let mut subscription = Subscription {
+        directory: &server.directory,
+        remote: server.remote(),
+        notifier,
+        tops: &tops(&server.directory, &base, root.as_ref()),
+        last_reconciliation: Instant::now(),
+        may_have_missed: false,
+    };
+    if server.directory.schema.is_ad() {
+        return usn::listen(connection, &mut subscription).await;
     }
     // 389 Directory Server may offer both, but has only ten places for sync searches, for all its
     // clients together.
-    let is_listed = |root: Record| {
-        root.values("supportedControl")
-            .any(|oid| oid == PERSISTENT_SEARCH.as_bytes())
+    let is_persistent_search = |oid: &[u8]| oid == PERSISTENT_SEARCH.as_bytes();
+    let push = match root {
+        Some(root) if root.values("supportedControl").any(is_persistent_search) => {
+            Push::PersistentSearch
+        }
+        _ => Push::Sync,
     };
-    let push = if root.is_some_and(is_listed) {
-        Push::PersistentSearch
-    } else {
-        Push::Sync
-    };
-    push.listen(session, &tops, subscription).await
+    push.listen(connection, &mut subscription).await
 }
 
 /// The entries below which to watch: for each base its naming context, or else the outermost base
 /// that holds it.
-async fn tops(session: &mut Session<'_>, root: Option<&Record>) -> Result<Vec<String>, Failure> {
-    let schema = &session.directory.schema;
-    let mut bases = vec![session.base().await?];
+fn tops(directory: &Directory, base: &str, root: Option<&Record>) -> Vec<String> {
+    let schema = &directory.schema;
+    let mut bases = vec![base];
     for &class in &schema.classes {
-        bases.extend(schema.search(class).bases.iter().cloned());
+        bases.extend(schema.search(class).bases.iter().map(String::as_str));
     }
     let mut candidates = BTreeSet::new();
-    for base in &bases {
+    for base in bases {
         let suffix = root.and_then(|root| position::suffix_of(base, root));
         let top = suffix.unwrap_or(base);
         let normal = dn::normal(top.as_bytes());
@@ -106,17 +121,95 @@ async fn tops(session: &mut Session<'_>, root: Option<&Record>) -> Result<Vec<St
             tops.push((normal, top.to_owned()));
         }
     }
-    Ok(tops.into_iter().map(|(_, top)| top).collect())
+    tops.into_iter().map(|(_, top)| top).collect()
 }
 
-impl Refusal {
-    /// `action` completes "the server refuses". A server that is only busy has not refused.
-    fn of(outcome: &LdapResult, action: &str, cure: &str) -> Result<Self, Failure> {
-        let failure = outcome.refusal(action);
-        if failure.fault != Fault::Rejected {
-            return Err(failure);
+/// Queues the change notifications that a server sends, and tells the engine of them.
+struct Subscription<'a> {
+    directory: &'a Directory,
+    remote: &'a Remote,
+    notifier: &'a Notifier,
+    /// The entries below which changes are watched.
+    tops: &'a [String],
+    last_reconciliation: Instant,
+    /// Whether a deletion may have been missed since the last reconciliation. The next then follows
+    /// within `interval`.
+    may_have_missed: bool,
+}
+
+impl Subscription<'_> {
+    /// The attributes that [`note`](Self::note) needs.
+    fn attributes(&self) -> Vec<&'static str> {
+        let uuids = self.directory.schema.uuids();
+        [uuids, &["objectClass", "hasSubordinates"]].concat()
+    }
+
+    /// The server tells of every change from now on. The next incremental sync catches up on those
+    /// before.
+    fn begin(&mut self, connection: &Connection) {
+        let mut notifications = self.remote.notifications.lock();
+        notifications.subscribed_to = Some(connection.server().to_owned());
+        notifications.want(Need::CatchUp);
+        self.last_reconciliation = Instant::now();
+        self.notifier.notify();
+    }
+
+    /// Notes that something has happened to this entry.
+    fn note(&mut self, record: &Record) -> Result<()> {
+        let state = SyncState::of(record)?;
+        let normal = dn::normal(&record.dn);
+        let is_this_entry = |dn: &str| dn::normal(dn.as_bytes()) == normal;
+        let mut notifications = self.remote.notifications.lock();
+        if let Some(uuid) = mapping::shown_uuid(&self.directory.schema, record) {
+            notifications.note(uuid, &record.dn);
+        } else {
+            notifications.note(mapping::identity_by_dn(&record.dn), &record.dn);
+            match state {
+                Some(state) if state.is_deleted => notifications.note(state.uuid, &record.dn),
+                // The entry may be known under an earlier DN.
+                _ => self.may_have_missed = true,
+            }
         }
-        let advice = format!("{cure}; the server refuses {action} ({})", outcome.said());
-        Ok(Self { advice })
+        // When a container moves, no server tells of the entries in it.
+        let is_container =
+            record.value("hasSubordinates") == Some(b"TRUE") || record.has_any_class(&CONTAINERS);
+        if is_container && !self.tops.iter().any(|top| is_this_entry(top)) {
+            notifications.want(Need::Reconciliation);
+        }
+        // A server that records each bind in the client's entry would have every incremental sync
+        // cause the next.
+        if !self.remote.endpoint.reader().is_some_and(is_this_entry) {
+            self.notifier.notify();
+        }
+        Ok(())
+    }
+
+    /// Notes that something has happened to entries that the server has not named.
+    fn note_unnamed(&mut self) {
+        self.may_have_missed = true;
+        self.notifier.notify();
+    }
+
+    /// When [`reconcile_if_due`](Self::reconcile_if_due) has a reconciliation to ask for. Those
+    /// that only guard against a missed deletion are spaced out.
+    fn reconciliation_due(&self) -> Option<Instant> {
+        let due = self.last_reconciliation + self.directory.interval.mul_f64(0.75);
+        self.may_have_missed.then_some(due)
+    }
+
+    /// Asks for a reconciliation if one is due. It fails if the watcher is on the wrong server.
+    fn reconcile_if_due(&mut self) -> Result<()> {
+        let mut notifications = self.remote.notifications.lock();
+        if notifications.subscribed_to.is_none() {
+            return Err(Failure::busy("another server of the domain is now in use"));
+        }
+        let now = Instant::now();
+        if self.reconciliation_due().is_some_and(|due| due <= now) {
+            notifications.want(Need::Reconciliation);
+            self.may_have_missed = false;
+            self.last_reconciliation = now;
+            self.notifier.notify();
+        }
+        Ok(())
     }
 }

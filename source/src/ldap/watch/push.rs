@@ -3,13 +3,12 @@
 
 use std::time::Duration;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::failure::{Failure, Fault};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Refusal;
-use super::subscription::Subscription;
+use super::{Advice, Subscription};
+use crate::ldap::Result;
 use crate::ldap::errors::code;
-use crate::ldap::session::Session;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{Connection, Control, LdapResult, Query, Reply, Scope, SearchId, SyncInfo};
 use crate::net::tcp::{QUICK_STEP, no_answer};
@@ -21,27 +20,25 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const TIME_TO_REFUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Push {
+pub(super) enum Push {
     Sync,
     PersistentSearch,
 }
 
 impl Push {
-    pub(crate) async fn listen(
+    pub(super) async fn listen(
         self,
-        session: &mut Session<'_>,
-        tops: &[String],
-        mut subscription: Subscription<'_>,
-    ) -> Result<Refusal, Failure> {
-        let connection = &mut session.connection;
+        connection: &mut Connection,
+        subscription: &mut Subscription<'_>,
+    ) -> Result<Advice> {
         // No other request can be run to its end once a search is under way.
         let mut controls = Vec::new();
-        for top in tops {
+        for top in subscription.tops {
             controls.push(self.control(connection, top).await?);
         }
         let attributes = subscription.attributes();
         let mut searches = Vec::new();
-        for (top, control) in tops.iter().zip(controls) {
+        for (top, control) in subscription.tops.iter().zip(controls) {
             let query = Query {
                 scope: Scope::Subtree,
                 ..Query::entry(top, &attributes)
@@ -56,17 +53,15 @@ impl Push {
             return self.refusal(&outcome);
         }
         subscription.notifier.describe_means(self.name());
-        subscription.begin();
-        let outcome = follow_until_end(self, connection, &searches, &mut subscription).await?;
+        subscription.begin(connection);
+        let outcome = follow_until_end(self, connection, &searches, subscription).await?;
         // A large server may take longer to refuse than it was given.
         if outcome.code == code::ADMIN_LIMIT {
             return self.refusal(&outcome);
         }
-        Err(Failure::busy(format!(
-            "the server has ended {} ({}); see its log",
-            self.name(),
-            outcome.said()
-        )))
+        let (name, said) = (self.name(), outcome.said());
+        let message = format!("the server has ended {name} ({said}); see its log");
+        Err(Failure::busy(message))
     }
 
     fn name(self) -> &'static str {
@@ -78,7 +73,7 @@ impl Push {
 
     /// A sync search begins at the server's present state. From the start, it would stop at the
     /// size limit.
-    async fn control(self, connection: &mut Connection, top: &str) -> Result<Control, Failure> {
+    async fn control(self, connection: &mut Connection, top: &str) -> Result<Control> {
         if self == Self::PersistentSearch {
             return Ok(Control::persistent_search());
         }
@@ -91,7 +86,13 @@ impl Push {
         Ok(Control::sync_from(Some(&cookie)))
     }
 
-    fn refusal(self, outcome: &LdapResult) -> Result<Refusal, Failure> {
+    /// A server that is only busy has not refused.
+    fn refusal(self, outcome: &LdapResult) -> Result<Advice> {
+        let (name, said) = (self.name(), outcome.said());
+        let failure = outcome.refusal(name);
+        if failure.fault != Fault::Rejected {
+            return Err(failure);
+        }
         let cure = match (self, outcome.code) {
             (Self::Sync, code::UNAVAILABLE_EXTENSION | code::SUCCESS) => {
                 "on OpenLDAP, add the syncprov overlay to the database"
@@ -100,7 +101,7 @@ impl Push {
             (Self::PersistentSearch, code::ADMIN_LIMIT) => "give the client nsLookThroughLimit -1",
             _ => "let the client search the whole suffix",
         };
-        Refusal::of(outcome, self.name(), cure)
+        Ok(format!("{cure}; the server refuses {name} ({said})"))
     }
 }
 
@@ -109,7 +110,7 @@ impl Push {
 async fn end_of_refresh(
     connection: &mut Connection,
     mut refreshing: Vec<SearchId>,
-) -> Result<Option<LdapResult>, Failure> {
+) -> Result<Option<LdapResult>> {
     let mut deadline = Deadline::start("a sync search", Limits::SEARCH);
     while !refreshing.is_empty() {
         match connection.next_within(&mut deadline).await? {
@@ -127,7 +128,7 @@ async fn end_of_refresh(
 
 /// The refusal of a persistent search, if one comes soon. The catch-up covers the changes that come
 /// meanwhile.
-async fn early_refusal(connection: &mut Connection) -> Result<Option<LdapResult>, Failure> {
+async fn early_refusal(connection: &mut Connection) -> Result<Option<LdapResult>> {
     let refusal = async {
         loop {
             if let (_, Reply::Done(outcome)) = connection.next().await? {
@@ -144,7 +145,7 @@ async fn follow_until_end(
     connection: &mut Connection,
     searches: &[SearchId],
     subscription: &mut Subscription<'_>,
-) -> Result<LdapResult, Failure> {
+) -> Result<LdapResult> {
     // When the next heartbeat is to be sent or, once it has been, to be answered.
     let mut heartbeat_due = Instant::now() + HEARTBEAT;
     let mut is_heartbeat_sent = false;
@@ -152,9 +153,7 @@ async fn follow_until_end(
         subscription.reconcile_if_due()?;
         // A persistent search does not tell of an entry that moves to where the client may not
         // read.
-        if push == Push::PersistentSearch {
-            subscription.suspect_deletion();
-        }
+        subscription.may_have_missed |= push == Push::PersistentSearch;
         if Instant::now() >= heartbeat_due {
             if is_heartbeat_sent {
                 return Err(no_answer("a heartbeat", QUICK_STEP));

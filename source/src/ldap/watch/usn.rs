@@ -6,13 +6,11 @@
 use std::time::Duration;
 
 use nsswarm_core::detection::Detection;
-use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
-use super::Refusal;
-use super::subscription::Subscription;
+use super::{Advice, Subscription};
+use crate::ldap::Result;
 use crate::ldap::errors::code;
-use crate::ldap::session::Session;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{Connection, Control, Query, Reply, Scope};
 
@@ -21,37 +19,27 @@ const COUNT: &str = "highestCommittedUSN";
 /// The most updates that a search names one by one.
 const MAX_NAMED_UPDATES: u64 = 100;
 
-pub(crate) async fn listen(
-    session: &mut Session<'_>,
-    tops: &[String],
-    mut subscription: Subscription<'_>,
-) -> Result<Refusal, Failure> {
+pub(super) async fn listen(
+    connection: &mut Connection,
+    subscription: &mut Subscription<'_>,
+) -> Result<Advice> {
     let mut seen_up_to = None;
     let mut hidden_before = None;
     loop {
-        let connection = &mut session.connection;
         let root = connection.read("", &[COUNT]).await?;
         let Some(count) = root.and_then(|root| root.number::<u64>(COUNT)) else {
-            let advice = format!("let the client read {COUNT} in the root DSE");
-            return Ok(Refusal { advice });
+            return Ok(format!("let the client read {COUNT} in the root DSE"));
         };
         if seen_up_to != Some(count) {
-            let hidden = hidden_deletions(connection, tops).await?;
+            let hidden = hidden_deletions(connection, subscription.tops).await?;
             if seen_up_to.is_none() || hidden != hidden_before {
-                subscription
-                    .notifier
-                    .describe(detection(session, hidden.as_deref()));
+                describe(subscription, hidden.as_deref());
             }
-            match seen_up_to {
-                None => subscription.begin(),
-                Some(earlier) => {
-                    let filter = updated_between(earlier, count);
-                    note_matching(&mut session.connection, tops, &filter, &mut subscription)
-                        .await?;
-                    if hidden.is_some() || hidden_before.is_some() {
-                        subscription.suspect_deletion();
-                    }
-                }
+            if let Some(earlier) = seen_up_to {
+                note_matching(connection, &updated_between(earlier, count), subscription).await?;
+                subscription.may_have_missed |= hidden.is_some() || hidden_before.is_some();
+            } else {
+                subscription.begin(connection);
             }
             seen_up_to = Some(count);
             hidden_before = hidden;
@@ -72,21 +60,19 @@ fn updated_between(earlier: u64, now: u64) -> String {
     if !(1..=MAX_NAMED_UPDATES).contains(&now.saturating_sub(earlier)) {
         return format!("(uSNChanged>={first})");
     }
-    let named: String = (first..=now)
-        .map(|number| format!("(uSNChanged={number})"))
-        .collect();
-    format!("(|{named})")
+    let named = (first..=now).map(|number| format!("(uSNChanged={number})"));
+    format!("(|{})", String::from_iter(named))
 }
 
 /// Notes each entry that matches `filter`, deleted ones too.
 async fn note_matching(
     connection: &mut Connection,
-    tops: &[String],
     filter: &str,
     subscription: &mut Subscription<'_>,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let attributes = subscription.attributes();
-    for top in tops {
+    let controls = [Control::show_deleted()];
+    for top in subscription.tops {
         let query = Query {
             base: top,
             scope: Scope::Subtree,
@@ -99,7 +85,7 @@ async fn note_matching(
         };
         let mut deadline = Deadline::start("a search", Limits::SEARCH);
         let outcome = connection
-            .search(query, &[Control::show_deleted()], &mut deadline, note)
+            .search(query, &controls, &mut deadline, note)
             .await?;
         // Windows stops at 1,000 entries.
         if outcome.code != code::SUCCESS {
@@ -111,10 +97,7 @@ async fn note_matching(
 
 /// The container of deleted entries, if the client may not read it. As installed, only
 /// administrators may.
-async fn hidden_deletions(
-    connection: &mut Connection,
-    tops: &[String],
-) -> Result<Option<String>, Failure> {
+async fn hidden_deletions(connection: &mut Connection, tops: &[String]) -> Result<Option<String>> {
     for top in tops {
         let container = format!("CN=Deleted Objects,{top}");
         let query = Query::entry(&container, &["objectGUID"]);
@@ -126,22 +109,21 @@ async fn hidden_deletions(
     Ok(None)
 }
 
-fn detection(session: &Session, hidden: Option<&str>) -> Detection {
+/// Tells the engine how changes are found. `hidden` comes from [`hidden_deletions`].
+fn describe(subscription: &Subscription, hidden: Option<&str>) {
     let means = "asking for the controller's USN each second";
-    let mut detection = Detection {
-        changes: means.into(),
-        deletions: means.into(),
-        advice: None,
+    let Some(container) = hidden else {
+        return subscription.notifier.describe_means(means);
     };
-    if let Some(container) = hidden {
-        let interval = humantime::format_duration(session.directory.interval);
-        let who = session.reader().unwrap_or("the client");
-        detection.deletions = format!("a listing every {interval}");
-        detection.advice = Some(printable(format!(
-            "let {who} list and read {container} (the rights LC and RP)"
-        )));
-    }
-    detection
+    let interval = humantime::format_duration(subscription.directory.interval);
+    let reader = subscription.remote.endpoint.reader();
+    let who = reader.unwrap_or("the client");
+    let advice = format!("let {who} list and read {container} (the rights LC and RP)");
+    subscription.notifier.describe(Detection {
+        changes: means.into(),
+        deletions: format!("a listing every {interval}"),
+        advice: Some(printable(advice)),
+    });
 }
 
 #[cfg(test)]
@@ -149,20 +131,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn few_updates_are_named_one_by_one() {
+    fn few_updates_are_named_one_by_one_and_others_are_a_range() {
         assert_eq!(updated_between(70, 71), "(|(uSNChanged=71))");
         assert_eq!(updated_between(70, 72), "(|(uSNChanged=71)(uSNChanged=72))");
         assert_eq!(updated_between(70, 170).matches("uSNChanged=").count(), 100);
-    }
-
-    #[test]
-    fn many_updates_are_asked_for_as_a_range() {
         assert_eq!(updated_between(70, 171), "(uSNChanged>=71)");
         assert_eq!(updated_between(0, u64::MAX), "(uSNChanged>=1)");
-    }
-
-    #[test]
-    fn count_that_went_back_gives_no_empty_filter() {
+        // A count that went back gives no empty filter.
         assert_eq!(updated_between(70, 60), "(uSNChanged>=71)");
     }
 }
