@@ -13,6 +13,7 @@ use hyper::body::Body;
 use hyper::header::{
     DATE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
+use hyper_util::client::proxy::matcher::Matcher;
 use nsswarm_core::failure::Failure;
 use nsswarm_source::net::deadline::{Deadline, Limits};
 use nsswarm_source::net::tcp::{SLOW_STEP, within};
@@ -20,7 +21,7 @@ use nsswarm_source::net::tls;
 use parking_lot::Mutex;
 use url::Url;
 
-use self::client::{Client, Response, Retry};
+use self::client::{Client, Response, Retry, header_text};
 use super::{long_poll, manifest};
 
 /// Longer than the limit on connecting, so that an absent server is told from a frozen one.
@@ -45,7 +46,7 @@ impl Site {
             tls = Some(tls::Client::trusting(ca_file)?);
         }
         Ok(Self {
-            client: Client::new(tls),
+            client: Client::new(tls, Matcher::from_env()),
             folder,
             last: Mutex::default(),
         })
@@ -54,8 +55,8 @@ impl Site {
     pub async fn manifest(&self, conditional: bool) -> Result<Vec<u8>, Failure> {
         let last = self.last.lock().clone().filter(|_| conditional);
         let read = async {
-            let condition_held = last.as_ref().map(|(condition, _)| condition);
-            let response = self.get(manifest::FILE_NAME, condition_held).await?;
+            let held = last.as_ref().map(|(condition, _)| condition.clone());
+            let response = self.get(manifest::FILE_NAME, held, Retry::Once).await?;
             if let (StatusCode::NOT_MODIFIED, Some((_, bytes))) = (response.status(), last) {
                 return Ok(bytes);
             }
@@ -69,7 +70,7 @@ impl Site {
 
     /// Stops soon after `limit` bytes.
     pub async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
-        let request = self.get(name, None);
+        let request = self.get(name, None, Retry::Once);
         let response = within(SLOW_STEP, "the request for the snapshot", request).await??;
         body(response, name, limit).await
     }
@@ -78,11 +79,10 @@ impl Site {
     pub async fn next(&self, cursor: u64) -> Result<(Vec<u8>, u64), Failure> {
         let name = format!("{}{cursor}", long_poll::PATH);
         // A failure is not tried again here: all nodes lose this request at the same moment.
-        let request = self
-            .client
-            .get(self.url(&name), HeaderMap::new(), Retry::Never);
+        let request = self.get(&name, None, Retry::Never);
         let response = within(HOLD_LIMIT, "the waiting request", request).await??;
-        let next_cursor = next_cursor(response.headers());
+        let next_cursor = header_text(response.headers(), long_poll::CURSOR_HEADER);
+        let next_cursor = next_cursor.and_then(|text| text.parse().ok());
         let text = body(response, long_poll::PATH, manifest::MAX_SIZE).await?;
         match next_cursor {
             Some(next_cursor) if next_cursor != cursor => Ok((text, next_cursor)),
@@ -92,47 +92,32 @@ impl Site {
         }
     }
 
-    fn url(&self, name: &str) -> Url {
+    async fn get(
+        &self,
+        name: &str,
+        condition: Option<Condition>,
+        retry: Retry,
+    ) -> Result<Response, Failure> {
         let mut url = self.folder.clone();
-        url.set_path(&format!(
-            "{}/{name}",
-            self.folder.path().trim_end_matches('/')
-        ));
-        url
+        let folder = self.folder.path().trim_end_matches('/');
+        url.set_path(&format!("{folder}/{name}"));
+        let headers = HeaderMap::from_iter(condition);
+        self.client.get(url, headers, retry).await
     }
-
-    async fn get(&self, name: &str, condition: Option<&Condition>) -> Result<Response, Failure> {
-        let headers = HeaderMap::from_iter(condition.cloned());
-        self.client.get(self.url(name), headers, Retry::Once).await
-    }
-}
-
-fn next_cursor(headers: &HeaderMap) -> Option<u64> {
-    headers
-        .get(long_poll::CURSOR_HEADER)?
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()
 }
 
 /// Reads the body of a successful response, and stops soon after `limit` bytes.
 async fn body(response: Response, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
     let status = response.status();
-    let refusal = |cure| format!("the server answers {status} for {name}; {cure}");
-    match status.as_u16() {
-        200 => {}
-        408 | 429 | 500.. => return Err(Failure::busy(refusal("see its log"))),
-        404 => {
-            return Err(Failure::rejected(refusal(
+    if status != StatusCode::OK {
+        let refusal = |cure| format!("the server answers {status} for {name}; {cure}");
+        return Err(match status.as_u16() {
+            408 | 429 | 500.. => Failure::busy(refusal("see its log")),
+            404 => Failure::rejected(refusal(
                 "check the URL, and that the head has published there",
-            )));
-        }
-        _ => {
-            return Err(Failure::rejected(refusal(
-                "check the URL, and that this node may read it",
-            )));
-        }
+            )),
+            _ => Failure::rejected(refusal("check the URL, and that this node may read it")),
+        });
     }
     let mut body = response.into_body();
     let announced = body.size_hint().lower().min(limit as u64);
@@ -158,11 +143,12 @@ async fn body(response: Response, name: &str, limit: usize) -> Result<Vec<u8>, F
 /// nginx and others make both validators from a file's size and its time in whole seconds, and all manifests are of
 /// one size. So a validator counts only if that second was over when the server answered.
 fn condition(headers: &HeaderMap) -> Option<Condition> {
-    let time = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
-    time(DATE)?
-        .duration_since(time(LAST_MODIFIED)?)
-        .ok()
-        .filter(|&age| age >= Duration::from_secs(2))?;
-    let by_tag = headers.get(ETAG).map(|tag| (IF_NONE_MATCH, tag.clone()));
-    by_tag.or_else(|| Some((IF_MODIFIED_SINCE, headers.get(LAST_MODIFIED)?.clone())))
+    let time = |name| httpdate::parse_http_date(header_text(headers, name)?).ok();
+    if time(DATE)? < time(LAST_MODIFIED)? + Duration::from_secs(2) {
+        return None;
+    }
+    match headers.get(ETAG) {
+        Some(tag) => Some((IF_NONE_MATCH, tag.clone())),
+        None => Some((IF_MODIFIED_SINCE, headers.get(LAST_MODIFIED)?.clone())),
+    }
 }

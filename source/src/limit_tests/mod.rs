@@ -7,6 +7,7 @@ mod ldap;
 mod nis;
 
 use std::io;
+use std::iter::{once, repeat};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +15,17 @@ use std::time::Duration;
 use nsswarm_core::config::Config;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Update;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};
 
 use crate::{Known, Server};
 
 const SECOND: Duration = Duration::from_secs(1);
+const AT_ONCE: Duration = Duration::ZERO;
+
+/// The parts of a reply, which may never end.
+type Parts = Box<dyn Iterator<Item = Vec<u8>> + Send>;
 
 /// Starts a server that hands each connection to `converse`.
 async fn listen<F>(converse: impl Fn(TcpStream) -> F + Send + 'static) -> SocketAddr
@@ -45,11 +50,7 @@ where
 }
 
 /// Sends each part, and pauses after it.
-async fn send(
-    socket: &mut TcpStream,
-    parts: impl Iterator<Item = Vec<u8>>,
-    pause: Duration,
-) -> io::Result<()> {
+async fn send(socket: &mut TcpStream, parts: Parts, pause: Duration) -> io::Result<()> {
     for part in parts {
         socket.write_all(&part).await?;
         if !pause.is_zero() {
@@ -60,8 +61,8 @@ async fn send(
 }
 
 /// The server that these keys of `[source]` name.
-fn open(keys: &str) -> Arc<dyn Server> {
-    let config = Config::parse(&format!("[source]\n{keys}\n")).unwrap();
+fn open(kind: &str, keys: &str) -> Arc<dyn Server> {
+    let config = Config::parse(&format!("[source]\nkind = '{kind}'\n{keys}\n")).unwrap();
     crate::open(&config).unwrap().remove(0)
 }
 
@@ -73,12 +74,8 @@ async fn count_entries(server: Arc<dyn Server>) -> Result<usize, Failure> {
 }
 
 async fn assert_refused(server: Arc<dyn Server>, seconds: u64, words: &str) {
-    assert_fails(
-        async { count_entries(server).await.unwrap_err() },
-        seconds,
-        words,
-    )
-    .await;
+    let sync = async { count_entries(server).await.unwrap_err() };
+    assert_fails(sync, seconds, words).await;
 }
 
 /// Demands a failure with these words, after at most so many whole seconds.

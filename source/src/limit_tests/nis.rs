@@ -1,7 +1,3 @@
-use std::iter::{once, repeat};
-
-use tokio::io::AsyncReadExt;
-
 use super::*;
 
 const ALL: u32 = 8;
@@ -9,10 +5,6 @@ const ORDER: u32 = 10;
 const FOUND: u32 = 1;
 const NO_MAP: u32 = -1_i32 as u32;
 const LAST_FRAGMENT: u32 = 1 << 31;
-const AT_ONCE: Duration = Duration::ZERO;
-
-/// The fragments that follow the header of a reply.
-type Fragments = Box<dyn Iterator<Item = Vec<u8>> + Send>;
 
 fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
@@ -35,8 +27,9 @@ fn user(number: u32) -> Vec<u8> {
     fragment(&record)
 }
 
-/// A server whose reply to `procedure` for passwd.byname is `script`. Its other maps are empty.
-async fn server(procedure: u32, script: fn() -> Fragments, pause: Duration) -> Arc<dyn Server> {
+/// A server whose reply to `procedure` for passwd.byname is a header and then the fragments from
+/// `script`. Its other maps are empty.
+async fn server(procedure: u32, script: fn() -> Parts, pause: Duration) -> Arc<dyn Server> {
     let converse = move |mut socket: TcpStream| async move {
         loop {
             let size = socket.read_u32().await? & !LAST_FRAGMENT;
@@ -54,20 +47,17 @@ async fn server(procedure: u32, script: fn() -> Fragments, pause: Duration) -> A
                 true => [FOUND, 1],
                 false => [0, 0],
             };
-            socket
-                .write_all(&words(&[LAST_FRAGMENT | 8, results[0], results[1]]))
-                .await?;
+            let last = words(&[LAST_FRAGMENT | 8, results[0], results[1]]);
+            socket.write_all(&last).await?;
         }
     };
     let address = listen(converse).await;
-    open(&format!(
-        "kind = 'nis'\ndomain = 'x'\nservers = ['{address}']"
-    ))
+    open("nis", &format!("domain = 'x'\nservers = ['{address}']"))
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_map_may_not_trickle_in_any_way() {
-    let scripts: [fn() -> Fragments; 4] = [
+    let scripts: [fn() -> Parts; 4] = [
         || Box::new((0..).map(user)),
         || Box::new((0..).flat_map(user).map(|byte| vec![byte])),
         || Box::new(repeat(fragment(&[]))),
@@ -75,51 +65,33 @@ async fn a_map_may_not_trickle_in_any_way() {
         || Box::new(repeat(user(0).repeat(40))),
     ];
     for script in scripts {
-        assert_refused(
-            server(ALL, script, SECOND).await,
-            11,
-            "10s behind the least rate",
-        )
-        .await;
+        let server = server(ALL, script, SECOND).await;
+        assert_refused(server, 11, "10s behind the least rate").await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_map_that_goes_in_circles_is_refused_without_waiting() {
-    let circle = || Box::new((0..500).cycle().map(user)) as Fragments;
-    assert_refused(
-        server(ALL, circle, AT_ONCE).await,
-        1,
-        "same entries without end",
-    )
-    .await;
-    let empty = || Box::new(repeat(fragment(&[]))) as Fragments;
-    assert_refused(
-        server(ALL, empty, AT_ONCE).await,
-        1,
-        "empty fragments without end",
-    )
-    .await;
+    let circle = server(ALL, || Box::new((0..500).cycle().map(user)), AT_ONCE).await;
+    assert_refused(circle, 1, "same entries without end").await;
+    let empty = server(ALL, || Box::new(repeat(fragment(&[]))), AT_ONCE).await;
+    assert_refused(empty, 1, "empty fragments without end").await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_short_reply_must_end() {
     let endless = || {
         let order = fragment(&words(&[FOUND, 1]));
-        Box::new(once(order).chain(repeat(fragment(&[0; 4])))) as Fragments
+        Box::new(once(order).chain(repeat(fragment(&[0; 4])))) as Parts
     };
-    assert_refused(
-        server(ORDER, endless, SECOND).await,
-        5,
-        "5s behind the least rate",
-    )
-    .await;
+    let slow = server(ORDER, endless, SECOND).await;
+    assert_refused(slow, 5, "5s behind the least rate").await;
     assert_refused(server(ORDER, endless, AT_ONCE).await, 1, "is not RPC").await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_map_that_takes_minutes_on_a_slow_link_loads() {
-    let users = || Box::new((0..4000).map(user)) as Fragments;
+    let users = || Box::new((0..4000).map(user)) as Parts;
     let server = server(ALL, users, Duration::from_millis(30)).await;
     let began = Instant::now();
     assert_eq!(count_entries(server).await.unwrap(), 4000);

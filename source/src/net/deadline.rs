@@ -164,34 +164,28 @@ impl Deadline {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use tokio::time::sleep;
 
-    /// Takes `bytes` each second until the download is refused. Gives the seconds and the cause.
-    async fn endless_download(bytes: usize) -> (u64, String) {
-        let mut deadline = Deadline::start("a download", Limits::DOWNLOAD);
-        loop {
-            let read = deadline
-                .wait(tokio::time::sleep(Duration::from_secs(1)))
-                .await;
-            if let Err(failure) = read.and_then(|()| deadline.add_bytes(bytes)) {
-                return (deadline.began.elapsed().as_secs(), failure.message);
-            }
-        }
-    }
+    use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn an_endless_reply_meets_a_limit_at_any_rate() {
+        // The server sends so many bytes each second.
         for (bytes, seconds, words) in [
             (0, 10, "no answer to a download within 10s"),
             (512, 19, "10s behind the least rate of 1 KiB/s"),
             (1024, 900, "has not ended within 15m"),
             (256 << 20, 5, "over the limit of 1024 MiB"),
         ] {
-            let (took, message) = endless_download(bytes).await;
-            assert!(
-                took == seconds && message.contains(words),
-                "{took} s: {message}"
-            );
+            let mut deadline = Deadline::start("a download", Limits::DOWNLOAD);
+            let failure = loop {
+                let read = deadline.wait(sleep(Duration::from_secs(1))).await;
+                if let Err(failure) = read.and_then(|()| deadline.add_bytes(bytes)) {
+                    break failure;
+                }
+            };
+            assert!(failure.message.contains(words), "{failure}");
+            assert_eq!(deadline.began.elapsed().as_secs(), seconds);
         }
     }
 
@@ -199,10 +193,7 @@ mod tests {
     async fn a_fast_start_saves_up_no_more_than_the_grace_period() {
         let mut deadline = Deadline::start("a download", Limits::DOWNLOAD);
         deadline.add_bytes(100 << 20).unwrap();
-        deadline
-            .wait(std::future::pending::<()>())
-            .await
-            .unwrap_err();
+        deadline.wait(sleep(Duration::MAX)).await.unwrap_err();
         assert_eq!(deadline.began.elapsed().as_secs(), 10);
     }
 }

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// A renewal that has not ended after this long no longer keeps the next from beginning.
 const LONGEST_RENEWAL: Duration = Duration::from_mins(3);
+/// The outcome of a renewal that is dropped before its end.
+const NOT_RUN: &str = "a background task could not run; raise the task limit";
 
 pub(crate) struct Renewed<T> {
     state: watch::Sender<State<T>>,
@@ -34,13 +36,11 @@ pub(crate) struct Renewal<T> {
 
 impl<T> Renewed<T> {
     pub(crate) fn new(value: Option<T>) -> Self {
-        let state = State {
+        let state = watch::Sender::new(State {
             value: value.map(Arc::new),
             progress: Progress::NeverTried,
-        };
-        Self {
-            state: watch::Sender::new(state),
-        }
+        });
+        Self { state }
     }
 
     pub(crate) fn get(&self) -> Option<Arc<T>> {
@@ -64,24 +64,17 @@ impl<T> Renewed<T> {
             }
             is_due
         });
-        if !has_begun {
-            return None;
-        }
-        Some(Renewal {
+        has_begun.then(|| Renewal {
             state: self.state.clone(),
-            outcome: Err(Failure::busy(
-                "a background task could not run; raise the task limit",
-            )),
+            outcome: Err(Failure::busy(NOT_RUN)),
         })
     }
 
     /// Waits for the renewal under way, if there is one, and gives the outcome of the last.
     pub(crate) async fn outcome(&self) -> Result<Arc<T>, Failure> {
         let mut news = self.state.subscribe();
-        let state = news
-            .wait_for(|state| !matches!(state.progress, Progress::UnderWay(_)))
-            .await;
-        let state = state.expect("this holds a sender");
+        let is_over = |state: &State<T>| !matches!(state.progress, Progress::UnderWay(_));
+        let state = news.wait_for(is_over).await.expect("this holds a sender");
         match (&state.progress, &state.value) {
             (Progress::Ended(_, Err(failure)), _) => Err(failure.clone()),
             (_, Some(value)) => Ok(value.clone()),

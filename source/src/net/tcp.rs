@@ -53,14 +53,13 @@ pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Failure> 
             }
         }
     };
-    timeout(RESOLVE, first_answer)
-        .await
-        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        .map_err(|error| {
-            Failure::unreachable(format!(
-                "cannot resolve {host}: {error}; check the name and DNS"
-            ))
-        })
+    let answer = timeout(RESOLVE, first_answer).await;
+    let answer = answer.unwrap_or_else(|late| Err(late.into()));
+    answer.map_err(|error| {
+        Failure::unreachable(format!(
+            "cannot resolve {host}: {error}; check the name and DNS"
+        ))
+    })
 }
 
 /// Tries each address in turn.
@@ -77,10 +76,8 @@ where
         if began.elapsed() >= ALL_ADDRESSES {
             break;
         }
-        match timeout(CONNECT, open(address))
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        {
+        let opened = timeout(CONNECT, open(address)).await;
+        match opened.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => {
                 let _ = stream.set_nodelay(true);
                 return Ok(stream);

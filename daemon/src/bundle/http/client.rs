@@ -14,9 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use dashmap::DashMap;
 use http_body_util::Empty;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{
-    ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, PROXY_AUTHORIZATION, USER_AGENT,
-};
+use hyper::header::{self, AsHeaderName, HeaderMap, HeaderValue};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::{Request, Uri};
 use hyper_util::client::legacy::connect::dns::Name;
@@ -59,16 +57,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// Takes its proxies from the environment. Without `tls`, it cannot reach an `https://` URL.
-    pub fn new(tls: Option<tls::Client>) -> Self {
-        Self::with_proxies(tls, Matcher::from_env())
-    }
-
-    pub fn with_proxies(tls: Option<tls::Client>, proxies: Matcher) -> Self {
+    /// Without `tls`, it cannot reach an `https://` URL.
+    pub fn new(tls: Option<tls::Client>, proxies: Matcher) -> Self {
         let connector = Arc::new(Connector {
             tls,
             proxies,
-            addresses: Arc::default(),
+            addresses: DashMap::new(),
         });
         let shared = Arc::clone(&connector);
         let connect = service_fn(move |uri| Arc::clone(&shared).connect(uri));
@@ -86,16 +80,16 @@ impl Client {
         mut headers: HeaderMap,
         retry: Retry,
     ) -> Result<Response, Failure> {
-        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
-        headers.extend(basic_auth(&url).map(|login| (AUTHORIZATION, login)));
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(AGENT));
+        headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        headers.extend(basic_auth(&url).map(|login| (header::AUTHORIZATION, login)));
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send(&url, &headers, retry).await?;
             let Some(next) = redirect(&url, &response) else {
                 return Ok(response);
             };
             if next.origin() != url.origin() {
-                headers.remove(AUTHORIZATION);
+                headers.remove(header::AUTHORIZATION);
             }
             url = next;
         }
@@ -111,19 +105,17 @@ impl Client {
         retry: Retry,
     ) -> Result<Response, Failure> {
         let without_login = &url[Position::BeforeHost..Position::AfterQuery];
-        let mut request = Request::get(format!("{}://{without_login}", url.scheme()))
-            .body(Empty::new())
-            .map_err(|error| {
-                Failure::rejected(format!("the URL is unusable: {error}; correct it"))
-            })?;
+        let request = Request::get(format!("{}://{without_login}", url.scheme()));
+        let mut request = request.body(Empty::new()).map_err(|error| {
+            Failure::rejected(format!("the URL is unusable: {error}; correct it"))
+        })?;
         request.headers_mut().clone_from(headers);
         if !is_https(request.uri())
             && let Some(proxy) = self.connector.proxies.intercept(request.uri())
             && let Some(login) = proxy.basic_auth()
         {
-            request
-                .headers_mut()
-                .insert(PROXY_AUTHORIZATION, login.clone());
+            let headers = request.headers_mut();
+            headers.insert(header::PROXY_AUTHORIZATION, login.clone());
         }
         let mut sent = self.pool.request(request.clone()).await;
         if retry == Retry::Once && sent.as_ref().is_err_and(|error| !error.is_connect()) {
@@ -154,9 +146,14 @@ fn redirect(url: &Url, response: &Response) -> Option<Url> {
     if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
         return None;
     }
-    let location = response.headers().get(LOCATION)?.to_str().ok()?;
+    let location = header_text(response.headers(), header::LOCATION)?;
     let next = url.join(location).ok()?;
     matches!(next.scheme(), "http" | "https").then_some(next)
+}
+
+/// A header's value, if it is text.
+pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
 }
 
 fn is_https(uri: &Uri) -> bool {
@@ -165,24 +162,20 @@ fn is_https(uri: &Uri) -> bool {
 
 pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     // An `io::Error` leaves the error that it wraps out of its sources.
-    let wrapped = error
-        .downcast_ref::<io::Error>()
-        .and_then(io::Error::get_ref);
-    wrapped
-        .map(|inner| inner as &dyn Error)
-        .or_else(|| error.source())
-        .map_or(error, root_cause)
+    let inner = match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped as &dyn Error),
+        None => error.source(),
+    };
+    inner.map_or(error, root_cause)
 }
 
 /// Opens connections.
 struct Connector {
     tls: Option<tls::Client>,
     proxies: Matcher,
-    addresses: Arc<LastAddresses>,
+    /// The last answer of DNS for each name.
+    addresses: DashMap<String, Vec<SocketAddr>>,
 }
-
-/// The last answer of DNS for each name.
-type LastAddresses = DashMap<String, Vec<SocketAddr>>;
 
 impl Connector {
     async fn connect(self: Arc<Self>, uri: Uri) -> Result<Socket, Failure> {
@@ -197,8 +190,8 @@ impl Connector {
             }
             proxy => (uri, proxy, false),
         };
-        let addresses = Arc::clone(&self.addresses);
-        let resolver = service_fn(move |name| Box::pin(resolve(name, Arc::clone(&addresses))));
+        let shared = Arc::clone(&self);
+        let resolver = service_fn(move |name| Box::pin(resolve(name, Arc::clone(&shared))));
         let mut dialler = HttpConnector::new_with_resolver(resolver);
         dialler.enforce_http(false);
         dialler.set_nodelay(true);
@@ -213,25 +206,18 @@ impl Connector {
                 dial(tunnel.oneshot(peer.clone())).await?
             }
         };
-        let stream = self.secure(&peer, socket).await?;
-        Ok(Socket {
-            stream: TokioIo::new(stream),
-            is_proxy,
-        })
-    }
-
-    /// Starts TLS if the scheme of `peer` asks for it.
-    async fn secure(&self, peer: &Uri, socket: TcpStream) -> Result<Stream, Failure> {
-        if !is_https(peer) {
-            return Ok(Box::new(socket));
-        }
-        let Some(tls) = &self.tls else {
-            return Err(Failure::rejected(
-                "the http:// URL leads to https://; name the final URL, or set ca_file",
-            ));
-        };
         let host = peer.host().unwrap_or_default().trim_matches(['[', ']']);
-        Ok(tls.connect(host, socket).await?.stream)
+        let stream: Stream = match &self.tls {
+            _ if !is_https(&peer) => Box::new(socket),
+            Some(tls) => tls.connect(host, socket).await?.stream,
+            None => {
+                return Err(Failure::rejected(
+                    "the http:// URL leads to https://; name the final URL, or set ca_file",
+                ));
+            }
+        };
+        let stream = TokioIo::new(stream);
+        Ok(Socket { stream, is_proxy })
     }
 }
 
@@ -259,12 +245,13 @@ async fn dial<E: Error + 'static>(
 /// which one dead name server would otherwise use up every time.
 async fn resolve(
     name: Name,
-    last: Arc<LastAddresses>,
+    connector: Arc<Connector>,
 ) -> Result<std::vec::IntoIter<SocketAddr>, Box<dyn Error + Send + Sync>> {
-    let earlier = last.get(name.as_str()).map(|addresses| addresses.clone());
+    let host = name.as_str().to_owned();
+    let earlier = connector.addresses.get(&host).map(|last| last.clone());
     let lookup = tokio::spawn(async move {
-        let addresses = tcp::resolve(name.as_str(), 0).await?;
-        last.insert(name.as_str().to_owned(), addresses.clone());
+        let addresses = tcp::resolve(&host, 0).await?;
+        connector.addresses.insert(host, addresses.clone());
         Ok::<_, Failure>(addresses)
     });
     let addresses = match earlier {

@@ -4,7 +4,6 @@
 use std::iter::{once, repeat};
 use std::sync::mpsc;
 
-use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};
@@ -14,6 +13,7 @@ use super::*;
 const SECOND: Duration = Duration::from_secs(1);
 const LIMIT: usize = 1 << 20;
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 9999\r\n\r\n";
 const EMPTY: &str = "HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
 
 /// Starts a server that answers each request with `parts`, and pauses after each part. It gives
@@ -64,7 +64,7 @@ async fn converse(
 fn site(folder: Url, proxy: Option<&Url>) -> Site {
     let proxy = proxy.map(Url::to_string).unwrap_or_default();
     Site {
-        client: Client::with_proxies(None, Matcher::builder().all(proxy).build()),
+        client: Client::new(None, Matcher::builder().all(proxy).build()),
         folder,
         last: Mutex::default(),
     }
@@ -98,12 +98,7 @@ async fn a_response_may_not_trickle() {
     for (start, part, seconds, words) in [
         ("HTTP/1.1 200 OK\r\nx: ", "a", 30, "no answer"),
         ("", "HTTP/1.1 100 Continue\r\n\r\n", 30, "no answer"),
-        (
-            "HTTP/1.1 200 OK\r\ncontent-length: 9999\r\n\r\n",
-            "a",
-            10,
-            "behind the least rate",
-        ),
+        (SIZED, "a", 10, "behind the least rate"),
         (CHUNKED, "1\r\na\r\n", 10, "behind the least rate"),
     ] {
         let (url, _) = server(endless(start, part.to_owned()), SECOND).await;
@@ -157,38 +152,28 @@ async fn a_proxy_gets_plain_requests_whole_and_encrypted_ones_as_a_tunnel() {
         ("http://head.test/a", "GET http://head.test/a/manifest "),
         ("https://head.test/a", "CONNECT head.test:443 "),
     ] {
-        let manifest = site(folder.parse().unwrap(), Some(&proxy))
-            .manifest(false)
-            .await;
+        let site = site(folder.parse().unwrap(), Some(&proxy));
+        let manifest = site.manifest(false).await;
         assert_eq!(manifest.is_ok(), start.starts_with("GET"));
         let request = requests.try_recv().unwrap();
-        assert!(
-            request.starts_with(start) && request.contains(LOGIN),
-            "{request}"
-        );
+        assert!(request.starts_with(start), "{request}");
+        assert!(request.contains(LOGIN), "{request}");
     }
 }
 
 #[test]
 fn a_validator_counts_only_once_its_second_is_over() {
-    let at = |date: &'static str| {
-        let headers = [
-            (DATE, date),
-            (LAST_MODIFIED, "Sat, 31 Jan 2026 23:59:59 GMT"),
-            (ETAG, "\"1\""),
-        ];
-        condition(
-            &headers
-                .into_iter()
-                .map(|(name, value)| (name, HeaderValue::from_static(value)))
-                .collect(),
-        )
+    let tag = HeaderValue::from_static("\"1\"");
+    let at = |date| {
+        let mut headers = HeaderMap::from_iter([(ETAG, tag.clone())]);
+        headers.insert(DATE, HeaderValue::from_static(date));
+        let modified = HeaderValue::from_static("Sat, 31 Jan 2026 23:59:59 GMT");
+        headers.insert(LAST_MODIFIED, modified);
+        condition(&headers)
     };
     assert_eq!(at("Sat, 31 Jan 2026 23:59:59 GMT"), None);
     assert_eq!(at("Sat, 31 Jan 2026 23:59:50 GMT"), None);
     assert_eq!(at("soon"), None);
-    assert_eq!(
-        at("Sun, 01 Feb 2026 00:00:01 GMT"),
-        Some((IF_NONE_MATCH, HeaderValue::from_static("\"1\"")))
-    );
+    let later = at("Sun, 01 Feb 2026 00:00:01 GMT");
+    assert_eq!(later, Some((IF_NONE_MATCH, tag)));
 }

@@ -8,7 +8,7 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
 use super::api::code;
-use super::krb5::{Context, Credentials, Error};
+use super::krb5::{Context, Error};
 use super::{Identity, Target, Ticket, principal};
 
 /// Reads the keytab afresh, so a key that has been changed is used at once.
@@ -23,20 +23,30 @@ pub(crate) fn ticket(identity: &Identity, target: &Target) -> Result<Ticket, Fai
     }
     let system = Context::new(None)?;
     let client = choose_principal(&system, identity)?;
-    let keytab = identity.keytab.display();
-    let explain = |error| explain(error, &client, &host, &keytab.to_string());
+    let (_, realm) = principal::split(&client);
+    let explain = |error| explain(error, &client, &host, &identity.keytab.to_string_lossy());
+    let request = |context: &Context| -> Result<Ticket, Error> {
+        let issued = SystemTime::now();
+        let granting = context.log_in(&identity.keytab, &client)?;
+        let ticket = granting.ticket_to_ldap(&host, realm)?;
+        Ok(Ticket {
+            client: client.clone(),
+            service: ticket.service()?,
+            credential: ticket.export()?,
+            issued,
+            lifetime: ticket.lifetime(),
+        })
+    };
 
     // In Active Directory and FreeIPA each server is a KDC. This one is near and alive, and is
     // reached with no DNS.
     if identity.domain.is_some() {
-        let (_, realm) = principal::split(&client);
-        let nearby = Context::new(Some((realm, target.address)))?;
-        match request(&nearby, identity, &client, &host) {
+        match request(&Context::new(Some((realm, target.address)))?) {
             Err(error) if error.code == code::KDC_UNREACHABLE => {}
             outcome => return outcome.map_err(explain),
         }
     }
-    request(&system, identity, &client, &host).map_err(explain)
+    request(&system).map_err(explain)
 }
 
 fn choose_principal(context: &Context, identity: &Identity) -> Result<String, Failure> {
@@ -47,10 +57,10 @@ fn choose_principal(context: &Context, identity: &Identity) -> Result<String, Fa
             "cannot read the keytab {keytab}: {error}; check its path, or join this node to the domain"
         ))
     })?;
-    let principals = context.principals_in(&identity.keytab).map_err(|error| {
+    let principals = context.principals_in(&identity.keytab);
+    let principals = principals.map_err(|Error { text, .. }| {
         Failure::rejected(format!(
-            "{keytab} is no keytab ({}); see `klist -k {keytab}`",
-            error.text
+            "{keytab} is no keytab ({text}); see `klist -k {keytab}`"
         ))
     })?;
     let realm = match &identity.domain {
@@ -74,49 +84,9 @@ fn choose_principal(context: &Context, identity: &Identity) -> Result<String, Fa
     }
 }
 
-fn request(
-    context: &Context,
-    identity: &Identity,
-    client: &str,
-    host: &str,
-) -> Result<Ticket, Error> {
-    let issued = SystemTime::now();
-    let granting = context.log_in(&identity.keytab, client)?;
-    let (_, realm) = principal::split(client);
-    let ticket = service_ticket(context, &granting, host, realm)?;
-    Ok(Ticket {
-        client: client.to_owned(),
-        service: ticket.service()?,
-        credential: ticket.export()?,
-        issued,
-        lifetime: ticket.lifetime(),
-    })
-}
-
-/// Asks for the server by its name as written, which needs no DNS. If the KDC does not know that,
-/// krb5.conf's rules for aliases and for the realms of domains apply.
-fn service_ticket<'a>(
-    context: &'a Context,
-    granting: &Credentials<'a>,
-    host: &str,
-    realm: &str,
-) -> Result<Credentials<'a>, Error> {
-    let as_written = context.principal(&format!("ldap/{host}@{realm}"))?;
-    match granting.ticket_to(&as_written) {
-        Err(error) if error.code == code::UNKNOWN_SERVICE => {
-            let canonical = context.service_on("ldap", host)?;
-            granting.ticket_to(&canonical).or(Err(error))
-        }
-        outcome => outcome,
-    }
-}
-
-fn explain(error: Error, client: &str, host: &str, keytab: &str) -> Failure {
-    let cause = format!(
-        "Kerberos gives {client} no ticket to {host}: {}",
-        error.text
-    );
-    let cure = match error.code {
+fn explain(Error { code, text }: Error, client: &str, host: &str, keytab: &str) -> Failure {
+    let cause = format!("Kerberos gives {client} no ticket to {host}: {text}");
+    let cure = match code {
         code::KDC_UNREACHABLE | code::UNKNOWN_REALM | code::KDC_UNRESOLVED => {
             return Failure::busy(format!(
                 "{cause}; see whether the KDC runs, and check DNS and /etc/krb5.conf"

@@ -3,8 +3,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char};
-use std::io::Write;
+use std::ffi::CString;
+use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -14,8 +14,8 @@ use std::{mem, ptr};
 use nsswarm_core::failure::Failure;
 use tempfile::NamedTempFile;
 
-use super::api::{Api, Buffer, Creds, KeytabEntry, Object, code};
-use crate::net::library;
+use super::api::*;
+use crate::net::library::{self, Object};
 
 const KDC_PORT: u16 = 88;
 
@@ -27,82 +27,70 @@ pub(crate) struct Error {
 
 /// The library with its settings.
 pub(crate) struct Context {
-    api: &'static Api,
     raw: Object,
     /// Settings that come before krb5.conf. The library looks at the file for as long as it runs.
-    _settings: Option<NamedTempFile>,
+    settings: Option<NamedTempFile>,
 }
 
-pub(crate) struct Principal<'a>(&'a Context, Object);
-struct Keytab<'a>(&'a Context, Object);
-/// A ticket cache in memory.
-struct Cache<'a>(&'a Context, Object);
+/// A function that frees an object of a context. Some give a status, which is of no use.
+type Free<Status> = unsafe extern "C" fn(Object, Object) -> Status;
+
+/// An object that a context has made.
+struct Owned<'a, Status = ()> {
+    context: &'a Context,
+    raw: Object,
+    free: Free<Status>,
+}
+
 /// A ticket with its session key.
-pub(crate) struct Credentials<'a>(&'a Context, *mut Creds);
+pub(crate) struct Credentials<'a>(Owned<'a>);
 
 impl Context {
     /// Reads krb5.conf. `kdc` is a realm and an address to try before that realm's other KDCs.
     pub(crate) fn new(kdc: Option<(&str, IpAddr)>) -> Result<Self, Failure> {
-        let api = Api::get()?;
-        let mut settings = None;
-        if let Some((realm, address)) = kdc {
-            let file = settings_naming(realm, address).map_err(|error| {
-                Failure::busy(format!(
-                    "cannot write a temporary file for Kerberos: {error}; check /tmp"
-                ))
-            })?;
-            settings = Some(file);
-        }
-        let first_file = settings
-            .as_ref()
-            .map(|file| c_string(file.path().as_os_str().as_bytes()));
-        let mut context = Self {
-            api,
-            raw: ptr::null_mut(),
-            _settings: settings,
-        };
-        context.initialise(first_file).map_err(|error| {
+        load()?;
+        let settings = kdc.map(settings_naming).transpose().map_err(|error| {
+            Failure::busy(format!(
+                "cannot write a temporary file for Kerberos: {error}; check /tmp"
+            ))
+        })?;
+        let raw = ptr::null_mut();
+        let mut context = Self { raw, settings };
+        context.initialise().map_err(|Error { text, .. }| {
             Failure::rejected(format!(
-                "Kerberos cannot read its settings: {}; check /etc/krb5.conf",
-                error.text
+                "Kerberos cannot read its settings: {text}; check /etc/krb5.conf"
             ))
         })?;
         Ok(context)
     }
 
-    fn initialise(&mut self, first_file: Option<CString>) -> Result<(), Error> {
-        let api = self.api;
+    fn initialise(&mut self) -> Result<(), Error> {
         let mut profile = ptr::null_mut();
-        if let Some(first_file) = first_file {
-            let mut usual: *mut *const c_char = ptr::null_mut();
-            // SAFETY: this is a place for the result.
-            self.check(unsafe { (api.krb5_get_default_config_files)(&mut usual) })?;
+        if let Some(settings) = &self.settings {
+            let first_file = c_string(settings.path().as_os_str().as_bytes());
+            let mut files = vec![first_file.as_ptr()];
+            let mut usual = ptr::null_mut();
             // SAFETY: both lists are of C strings and end with a null, and the usual files are
             // freed after their use.
-            let status = unsafe {
-                let mut files = vec![first_file.as_ptr()];
-                files.extend(
-                    (0..)
-                        .map(|index| *usual.add(index))
-                        .take_while(|file| !file.is_null()),
-                );
+            unsafe {
+                self.check(krb5_get_default_config_files(&mut usual))?;
+                let usual_files = (0..).map(|index| *usual.add(index));
+                files.extend(usual_files.take_while(|file| !file.is_null()));
                 files.push(ptr::null());
-                let status = (api.profile_init)(files.as_ptr(), &mut profile);
-                (api.krb5_free_config_files)(usual);
-                status
-            };
-            self.check(status as i32)?;
+                let status = profile_init(files.as_ptr(), &mut profile);
+                krb5_free_config_files(usual);
+                self.check(status as i32)?;
+            }
         }
         // SAFETY: a null profile stands for the usual files. Any other is copied, and then freed
         // without being written.
-        let status = unsafe {
-            let status = (api.krb5_init_context_profile)(profile, 0, &mut self.raw);
+        unsafe {
+            let status = krb5_init_context_profile(profile, 0, &mut self.raw);
             if !profile.is_null() {
-                (api.profile_abandon)(profile);
+                profile_abandon(profile);
             }
-            status
-        };
-        self.check(status)
+            self.check(status)
+        }
     }
 
     fn check(&self, code: i32) -> Result<(), Error> {
@@ -110,52 +98,53 @@ impl Context {
             return Ok(());
         }
         // SAFETY: the context may be null, and the message is a C string until it is freed.
-        let text = unsafe {
-            let message = (self.api.krb5_get_error_message)(self.raw, code);
+        unsafe {
+            let message = krb5_get_error_message(self.raw, code);
             let text = library::text(message);
-            (self.api.krb5_free_error_message)(self.raw, message);
-            text
-        };
-        Err(Error { code, text })
+            krb5_free_error_message(self.raw, message);
+            Err(Error { code, text })
+        }
+    }
+
+    /// Owns the object that `make` puts in the place that it is given. `free` must suit it.
+    fn make<Status>(
+        &self,
+        free: Free<Status>,
+        make: impl FnOnce(*mut Object) -> i32,
+    ) -> Result<Owned<'_, Status>, Error> {
+        let mut raw = ptr::null_mut();
+        self.check(make(&mut raw))?;
+        let context = self;
+        Ok(Owned { context, raw, free })
     }
 
     pub(crate) fn default_realm(&self) -> Option<String> {
         let mut realm = ptr::null();
         // SAFETY: the context is alive, and on success the realm is a C string until it is freed.
         unsafe {
-            self.check((self.api.krb5_get_default_realm)(self.raw, &mut realm))
-                .ok()?;
+            let status = krb5_get_default_realm(self.raw, &mut realm);
+            self.check(status).ok()?;
             let text = library::text(realm);
-            (self.api.krb5_free_default_realm)(self.raw, realm);
+            krb5_free_default_realm(self.raw, realm);
             Some(text)
         }
     }
 
-    pub(crate) fn principal(&self, name: &str) -> Result<Principal<'_>, Error> {
-        let name = c_string(name);
-        let mut raw = ptr::null_mut();
+    fn principal(&self, name: &str) -> Result<Owned<'_>, Error> {
         // SAFETY: the context is alive, and the name is a C string.
-        self.check(unsafe { (self.api.krb5_parse_name)(self.raw, name.as_ptr(), &mut raw) })?;
-        Ok(Principal(self, raw))
+        self.make(*krb5_free_principal, |place| unsafe {
+            krb5_parse_name(self.raw, c_string(name).as_ptr(), place)
+        })
     }
 
-    /// The principal of a service on a host, by krb5.conf's rules. This may ask DNS.
-    pub(crate) fn service_on(&self, service: &str, host: &str) -> Result<Principal<'_>, Error> {
-        const SERVICE_ON_HOST: i32 = 3;
-        let service = c_string(service);
+    /// The principal of LDAP on a host, by krb5.conf's rules. This may ask DNS.
+    fn ldap_on(&self, host: &str) -> Result<Owned<'_>, Error> {
+        const ON_HOST: i32 = 3;
         let host = c_string(host);
-        let mut raw = ptr::null_mut();
         // SAFETY: the context is alive, and the names are C strings.
-        self.check(unsafe {
-            (self.api.krb5_sname_to_principal)(
-                self.raw,
-                host.as_ptr(),
-                service.as_ptr(),
-                SERVICE_ON_HOST,
-                &mut raw,
-            )
-        })?;
-        Ok(Principal(self, raw))
+        self.make(*krb5_free_principal, |place| unsafe {
+            krb5_sname_to_principal(self.raw, host.as_ptr(), c"ldap".as_ptr(), ON_HOST, place)
+        })
     }
 
     /// # Safety
@@ -164,35 +153,34 @@ impl Context {
         let mut name = ptr::null();
         // SAFETY: both objects are alive, and on success the name is a C string until it is freed.
         unsafe {
-            self.check((self.api.krb5_unparse_name)(self.raw, principal, &mut name))?;
+            self.check(krb5_unparse_name(self.raw, principal, &mut name))?;
             let text = library::text(name);
-            (self.api.krb5_free_unparsed_name)(self.raw, name);
+            krb5_free_unparsed_name(self.raw, name);
             Ok(text)
         }
     }
 
-    fn keytab(&self, path: &Path) -> Result<Keytab<'_>, Error> {
+    fn keytab(&self, path: &Path) -> Result<Owned<'_, i32>, Error> {
         let name = c_string([b"FILE:", path.as_os_str().as_bytes()].concat());
-        let mut raw = ptr::null_mut();
         // SAFETY: the context is alive, and the name is a C string.
-        self.check(unsafe { (self.api.krb5_kt_resolve)(self.raw, name.as_ptr(), &mut raw) })?;
-        Ok(Keytab(self, raw))
+        self.make(*krb5_kt_close, |place| unsafe {
+            krb5_kt_resolve(self.raw, name.as_ptr(), place)
+        })
     }
 
     /// The principals that a keytab has keys for, each once.
     pub(crate) fn principals_in(&self, path: &Path) -> Result<Vec<String>, Error> {
-        let api = self.api;
         let keytab = self.keytab(path)?;
         let mut cursor = ptr::null_mut();
         let mut names = Vec::new();
         // SAFETY: the context and the keytab are alive. The cursor is used only between its start
         // and its end, and each entry, for which all zeroes are valid, only between being filled
         // and being freed.
-        let end = unsafe {
-            self.check((api.krb5_kt_start_seq_get)(self.raw, keytab.1, &mut cursor))?;
+        unsafe {
+            self.check(krb5_kt_start_seq_get(self.raw, keytab.raw, &mut cursor))?;
             let end = loop {
                 let mut entry: KeytabEntry = mem::zeroed();
-                let status = (api.krb5_kt_next_entry)(self.raw, keytab.1, &mut entry, &mut cursor);
+                let status = krb5_kt_next_entry(self.raw, keytab.raw, &mut entry, &mut cursor);
                 if status != 0 {
                     break status;
                 }
@@ -201,13 +189,12 @@ impl Context {
                 {
                     names.push(name);
                 }
-                (api.krb5_free_keytab_entry_contents)(self.raw, &mut entry);
+                krb5_free_keytab_entry_contents(self.raw, &mut entry);
             };
-            (api.krb5_kt_end_seq_get)(self.raw, keytab.1, &mut cursor);
-            end
-        };
-        if end != code::END_OF_KEYTAB {
-            self.check(end)?;
+            krb5_kt_end_seq_get(self.raw, keytab.raw, &mut cursor);
+            if end != code::END_OF_KEYTAB {
+                self.check(end)?;
+            }
         }
         Ok(names)
     }
@@ -218,20 +205,14 @@ impl Context {
         let client = self.principal(client)?;
         // SAFETY: any size may be asked for. The library frees a whole `Creds` with `free`, and all
         // zeroes are valid.
-        let raw = unsafe { libc::calloc(1, size_of::<Creds>()) }.cast::<Creds>();
+        let raw = unsafe { libc::calloc(1, size_of::<Creds>()) };
         assert!(!raw.is_null(), "out of memory");
-        let credentials = Credentials(self, raw);
+        let (context, free) = (self, *krb5_free_creds);
+        let credentials = Credentials(Owned { context, raw, free });
+        let none = ptr::null_mut();
         // SAFETY: the objects are alive, and the service and the options may be null.
         self.check(unsafe {
-            (self.api.krb5_get_init_creds_keytab)(
-                self.raw,
-                raw,
-                client.1,
-                keytab.1,
-                0,
-                ptr::null(),
-                ptr::null_mut(),
-            )
+            krb5_get_init_creds_keytab(self.raw, raw, client.raw, keytab.raw, 0, none, none)
         })?;
         Ok(credentials)
     }
@@ -239,13 +220,13 @@ impl Context {
 
 impl<'a> Credentials<'a> {
     fn fields(&self) -> &Creds {
-        // SAFETY: the object is ours, and nothing changes it once it is filled.
-        unsafe { &*self.1 }
+        // SAFETY: the object is a `Creds` of ours, and nothing changes it once it is filled.
+        unsafe { &*self.0.raw.cast() }
     }
 
     pub(crate) fn service(&self) -> Result<String, Error> {
         // SAFETY: the principal lives as long as the ticket.
-        unsafe { self.0.name_of(self.fields().server) }
+        unsafe { self.0.context.name_of(self.fields().server) }
     }
 
     /// How long the ticket lasts from the login that led to it.
@@ -254,117 +235,90 @@ impl<'a> Credentials<'a> {
         Duration::from_secs(fields.end_time.saturating_sub(fields.auth_time).into())
     }
 
-    /// A new cache that holds this ticket alone.
-    fn cache(&self) -> Result<Cache<'a>, Error> {
-        let context = self.0;
-        let api = context.api;
-        let mut raw = ptr::null_mut();
+    /// A new cache in memory that holds this ticket alone.
+    fn cache(&self) -> Result<Owned<'a, i32>, Error> {
+        let (context, ticket) = (self.0.context, self.fields());
         // SAFETY: the objects are alive, the type is a C string and the hint may be null. The cache
         // takes copies.
         unsafe {
-            context.check((api.krb5_cc_new_unique)(
-                context.raw,
-                c"MEMORY".as_ptr(),
-                ptr::null(),
-                &mut raw,
-            ))?;
-            let cache = Cache(context, raw);
-            context.check((api.krb5_cc_initialize)(
-                context.raw,
-                raw,
-                self.fields().client,
-            ))?;
-            context.check((api.krb5_cc_store_cred)(context.raw, raw, self.1))?;
+            let cache = context.make(*krb5_cc_destroy, |place| {
+                krb5_cc_new_unique(context.raw, c"MEMORY".as_ptr(), ptr::null(), place)
+            })?;
+            context.check(krb5_cc_initialize(context.raw, cache.raw, ticket.client))?;
+            context.check(krb5_cc_store_cred(context.raw, cache.raw, ticket))?;
             Ok(cache)
         }
     }
 
-    /// Asks the KDC for a ticket to `service`, with this as the ticket-granting ticket.
-    pub(crate) fn ticket_to(&self, service: &Principal) -> Result<Self, Error> {
-        let context = self.0;
+    /// Asks the KDC for a ticket to LDAP on `host`, with this as the ticket-granting ticket.
+    ///
+    /// The name is first tried as written, which needs no DNS. If the KDC does not know that,
+    /// krb5.conf's rules for aliases and for the realms of domains apply.
+    pub(crate) fn ticket_to_ldap(&self, host: &str, realm: &str) -> Result<Self, Error> {
+        let context = self.0.context;
+        match self.ticket_to(&context.principal(&format!("ldap/{host}@{realm}"))?) {
+            Err(error) if error.code == code::UNKNOWN_SERVICE => {
+                self.ticket_to(&context.ldap_on(host)?).or(Err(error))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn ticket_to(&self, service: &Owned) -> Result<Self, Error> {
+        let context = self.0.context;
         let cache = self.cache()?;
-        let mut raw = ptr::null_mut();
         // SAFETY: all zeroes are a valid request. It borrows two principals that are alive, and is
         // not freed.
-        context.check(unsafe {
+        let ticket = context.make(*krb5_free_creds, |place| unsafe {
             let mut request: Creds = mem::zeroed();
             request.client = self.fields().client;
-            request.server = service.1;
-            (context.api.krb5_get_credentials)(context.raw, 0, cache.1, &request, &mut raw)
+            request.server = service.raw;
+            krb5_get_credentials(context.raw, 0, cache.raw, &request, place)
         })?;
-        Ok(Self(context, raw))
+        Ok(Self(ticket))
     }
 
     /// This ticket alone, in the form that `gss_import_cred` reads.
     pub(crate) fn export(&self) -> Result<Vec<u8>, Error> {
-        let api = self.0.api;
         let cache = self.cache()?;
         let none = ptr::null_mut();
         let mut credential = ptr::null_mut();
-        let mut exported = Buffer::EMPTY;
-        let mut minor = 0;
-        // SAFETY: the cache outlives the credential, the keytab and its principal may be null, and
-        // the library fills the buffer.
-        unsafe {
-            let mut major =
-                (api.gss_krb5_import_cred)(&mut minor, cache.1, none, none, &mut credential);
+        let mut exported = Output::default();
+        // SAFETY: the cache outlives the credential, and the keytab and its principal may be null.
+        let outcome = gss_call(|minor| unsafe {
+            let mut major = gss_krb5_import_cred(minor, cache.raw, none, none, &mut credential);
             if major == 0 {
-                major = (api.gss_export_cred)(&mut minor, credential, &mut exported);
-                (api.gss_release_cred)(&mut 0, &mut credential);
+                major = gss_export_cred(minor, credential, &mut exported);
+                gss_release_cred(&mut 0, &mut credential);
             }
-            if major != 0 {
-                let text = api.describe(major, minor);
-                return Err(Error { code: 0, text });
-            }
-            Ok(api.take(exported))
-        }
+            major
+        });
+        outcome.map_err(|text| Error { code: 0, text })?;
+        Ok(exported.to_vec())
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: all that borrowed the context is gone, and a null pointer is allowed.
-        unsafe { (self.api.krb5_free_context)(self.raw) }
+        unsafe { krb5_free_context(self.raw) }
     }
 }
 
-impl Drop for Principal<'_> {
+impl<Status> Drop for Owned<'_, Status> {
     fn drop(&mut self) {
-        // SAFETY: the object is ours alone.
-        unsafe { (self.0.api.krb5_free_principal)(self.0.raw, self.1) }
-    }
-}
-
-impl Drop for Keytab<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the object is ours alone.
-        unsafe { (self.0.api.krb5_kt_close)(self.0.raw, self.1) };
-    }
-}
-
-impl Drop for Cache<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the object is ours alone.
-        unsafe { (self.0.api.krb5_cc_destroy)(self.0.raw, self.1) };
-    }
-}
-
-impl Drop for Credentials<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the object is ours alone, and came from `malloc`.
-        unsafe { (self.0.api.krb5_free_creds)(self.0.raw, self.1) }
+        // SAFETY: the object is ours alone, and this is the function for its kind.
+        unsafe { (self.free)(self.context.raw, self.raw) };
     }
 }
 
 /// A file in the form of krb5.conf. It names a master too, which the library would otherwise look
 /// for in DNS.
-fn settings_naming(realm: &str, address: IpAddr) -> std::io::Result<NamedTempFile> {
+fn settings_naming((realm, address): (&str, IpAddr)) -> io::Result<NamedTempFile> {
     let kdc = SocketAddr::new(address, KDC_PORT);
+    let text = format!("[realms]\n{realm} = {{\nkdc = {kdc}\nmaster_kdc = {kdc}\n}}\n");
     let mut file = NamedTempFile::new()?;
-    write!(
-        file,
-        "[realms]\n{realm} = {{\nkdc = {kdc}\nmaster_kdc = {kdc}\n}}\n"
-    )?;
+    file.write_all(text.as_bytes())?;
     Ok(file)
 }
 

@@ -20,14 +20,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use anyhow::anyhow;
 use nsswarm_core::config;
 use nsswarm_core::failure::Failure;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::session::Session;
-use super::renewed::{Renewal, Renewed};
+use super::renewed::Renewed;
 use super::tcp::QUICK_STEP;
 
 /// A ticket is not used in the last twentieth of its life, since the server's clock may be ahead.
@@ -94,24 +93,13 @@ impl Identity {
     }
 }
 
-impl Ticket {
-    /// A clock that was set back makes every ticket seem used up.
-    fn age(&self) -> Duration {
-        self.issued.elapsed().unwrap_or(self.lifetime)
-    }
-
-    fn is_usable(&self) -> bool {
-        self.age() < self.lifetime - self.lifetime / LAST_PART
-    }
-}
-
 impl Tickets {
     /// `None` if the configuration names no keytab. This loads the library, and contacts nobody.
     pub(crate) fn new(config: &config::Ldap) -> anyhow::Result<Option<Self>> {
         let Some(identity) = Identity::of(config) else {
             return Ok(None);
         };
-        api::Api::get().map_err(|failure| anyhow!(failure))?;
+        api::load()?;
         Ok(Some(Self {
             identity,
             client: OnceLock::new(),
@@ -130,19 +118,18 @@ impl Tickets {
     /// A ticket to `target`. This waits for the KDC only if none is held.
     pub(crate) async fn get(&self, target: Target) -> Result<Arc<Ticket>, Failure> {
         let slot = self.slot(&target.host);
-        if let Some(ticket) = slot.get()
-            && ticket.is_usable()
-        {
-            if ticket.age() > ticket.lifetime / 2
-                && let Some(renewal) = slot.begin(ticket.lifetime / RETRY_PART)
-            {
-                self.renew(renewal, target, true);
+        if let Some(ticket) = slot.get() {
+            let lifetime = ticket.lifetime;
+            // A clock that was set back makes every ticket seem used up.
+            let age = ticket.issued.elapsed().unwrap_or(lifetime);
+            if age < lifetime - lifetime / LAST_PART {
+                if age > lifetime / 2 {
+                    self.renew(target, Some(lifetime / RETRY_PART));
+                }
+                return Ok(ticket);
             }
-            return Ok(ticket);
         }
-        if let Some(renewal) = slot.begin(Duration::ZERO) {
-            self.renew(renewal, target, false);
-        }
+        self.renew(target, None);
         let Ok(outcome) = tokio::time::timeout(QUICK_STEP, slot.outcome()).await else {
             let limit = humantime::format_duration(QUICK_STEP);
             return Err(Failure::busy(format!(
@@ -165,9 +152,15 @@ impl Tickets {
         slot.or_insert_with(|| Arc::new(Renewed::new(None))).clone()
     }
 
-    /// The library cannot be interrupted, so it gets a thread that nobody waits for, not even at
-    /// exit. The failure of an early renewal is logged, since no request fails with it.
-    fn renew(&self, renewal: Renewal<Ticket>, target: Target, is_early: bool) {
+    /// Begins to get a new ticket. An early renewal has a `pause` between its attempts, and logs
+    /// its failure, since no request fails with it.
+    ///
+    /// The library cannot be interrupted, so it gets a thread that nobody waits for, even at exit.
+    fn renew(&self, target: Target, pause: Option<Duration>) {
+        let Some(renewal) = self.slot(&target.host).begin(pause.unwrap_or_default()) else {
+            return;
+        };
+        let is_early = pause.is_some();
         let identity = self.identity.clone();
         let fetch = move || {
             let outcome = identity.fetch(&target);
@@ -180,8 +173,6 @@ impl Tickets {
             renewal.end(outcome);
         };
         // If the thread cannot start, the renewal is dropped and reports that.
-        let _ = std::thread::Builder::new()
-            .name("kerberos".to_owned())
-            .spawn(fetch);
+        let _ = super::spawn("kerberos", fetch);
     }
 }

@@ -9,7 +9,8 @@ use std::ptr;
 use nsswarm_core::failure::Failure;
 
 use super::Ticket;
-use super::api::{Api, Buffer, ChannelBindings, Object, Oid};
+use super::api::*;
+use crate::net::library::Object;
 
 const KERBEROS: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 const PRINCIPAL_NAME: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02\x01";
@@ -19,14 +20,15 @@ const CONTINUE_NEEDED: u32 = 1;
 /// integrity.
 const FLAGS: u32 = 2 | 4 | 8 | 16 | 32;
 
+#[derive(Default)]
 pub(crate) struct Session {
-    api: &'static Api,
     credential: Object,
     service: Object,
     context: Object,
     /// What ties the session to the TLS connection beneath it.
     channel_binding: Option<Vec<u8>>,
-    is_established: bool,
+    /// Whether the server has proved that it holds the service's key.
+    pub is_established: bool,
 }
 
 // SAFETY: the library's objects may pass from thread to thread, and `Session` is not `Sync`.
@@ -34,51 +36,33 @@ unsafe impl Send for Session {}
 
 impl Session {
     pub(crate) fn new(ticket: &Ticket, channel_binding: Option<Vec<u8>>) -> Result<Self, Failure> {
-        let api = Api::get()?;
-        let mut session = Self {
-            api,
-            credential: ptr::null_mut(),
-            service: ptr::null_mut(),
-            context: ptr::null_mut(),
-            channel_binding,
-            is_established: false,
-        };
-        let mut minor = 0;
+        load()?;
+        let mut session = Self::default();
+        session.channel_binding = channel_binding;
         let credential = Buffer::of(&ticket.credential);
         // SAFETY: the buffer's bytes outlive the call, and the rest are places for results.
-        let major =
-            unsafe { (api.gss_import_cred)(&mut minor, &credential, &mut session.credential) };
-        session.check("reading the ticket", major, minor)?;
+        call("reading the ticket", |minor| unsafe {
+            gss_import_cred(minor, &credential, &mut session.credential)
+        })?;
         let name = Buffer::of(ticket.service.as_bytes());
         // SAFETY: as above.
-        let major = unsafe {
-            (api.gss_import_name)(
-                &mut minor,
-                &name,
-                &Oid::of(PRINCIPAL_NAME),
-                &mut session.service,
-            )
-        };
-        session.check("reading the server's name", major, minor)?;
+        call("reading the server's name", |minor| unsafe {
+            gss_import_name(minor, &name, &Oid::of(PRINCIPAL_NAME), &mut session.service)
+        })?;
         Ok(session)
-    }
-
-    /// Whether the server has proved that it holds the service's key.
-    pub(crate) fn is_established(&self) -> bool {
-        self.is_established
     }
 
     /// Takes the server's last token, which at first is empty, and gives ours.
     pub(crate) fn step(&mut self, token: &[u8]) -> Result<Vec<u8>, Failure> {
         let bindings = self.channel_binding.as_deref().map(ChannelBindings::of);
-        let mut ours = Buffer::EMPTY;
+        let mut ours = Output::default();
         let mut granted = 0;
-        let mut minor = 0;
-        // SAFETY: the objects are alive, the bytes outlive the call, the bindings and the results
-        // that we do not want may be null, and the library fills the buffer.
-        let (major, ours) = unsafe {
-            let major = (self.api.gss_init_sec_context)(
-                &mut minor,
+        let mut is_last = false;
+        // SAFETY: the objects are alive, the bytes outlive the call, and the bindings and the
+        // results that we do not want may be null.
+        call("authenticating", |minor| unsafe {
+            let major = gss_init_sec_context(
+                minor,
                 self.credential,
                 &mut self.context,
                 self.service,
@@ -92,88 +76,51 @@ impl Session {
                 &mut granted,
                 ptr::null_mut(),
             );
-            (major, self.api.take(ours))
-        };
-        if major != CONTINUE_NEEDED {
-            self.check("authenticating", major, minor)?;
-            if granted & FLAGS != FLAGS {
-                return Err(Failure::rejected(
-                    "Kerberos grants no mutual, sealed session; see the server's log",
-                ));
-            }
-            self.is_established = true;
+            is_last = major != CONTINUE_NEEDED;
+            if is_last { major } else { 0 }
+        })?;
+        if is_last && granted & FLAGS != FLAGS {
+            return Err(Failure::rejected(
+                "Kerberos grants no mutual, sealed session; see the server's log",
+            ));
         }
-        Ok(ours)
+        self.is_established = is_last;
+        Ok(ours.to_vec())
     }
 
     /// The most bytes that fit in a sealed token of `size`.
     pub(crate) fn capacity(&self, size: u32) -> Result<usize, Failure> {
         let mut capacity = 0;
-        let mut minor = 0;
         // SAFETY: the context is alive or null, and the rest are places for results.
-        let major = unsafe {
-            (self.api.gss_wrap_size_limit)(&mut minor, self.context, 1, 0, size, &mut capacity)
-        };
-        self.check("sizing packets", major, minor)?;
+        call("sizing packets", |minor| unsafe {
+            gss_wrap_size_limit(minor, self.context, 1, 0, size, &mut capacity)
+        })?;
         Ok(capacity as usize)
     }
 
     /// A token that holds `bytes`, signed and, if `encrypt` is set, encrypted.
     pub(crate) fn wrap(&mut self, bytes: &[u8], encrypt: bool) -> Result<Vec<u8>, Failure> {
         let bytes = Buffer::of(bytes);
-        let mut token = Buffer::EMPTY;
-        let mut minor = 0;
-        // SAFETY: the context is alive or null, the bytes outlive the call, and the library fills
-        // the buffer.
-        let (major, token) = unsafe {
-            let encrypt = c_int::from(encrypt);
-            let major = (self.api.gss_wrap)(
-                &mut minor,
-                self.context,
-                encrypt,
-                0,
-                &bytes,
-                &mut 0,
-                &mut token,
-            );
-            (major, self.api.take(token))
-        };
-        self.check("sealing a request", major, minor)?;
-        Ok(token)
+        let encrypt = c_int::from(encrypt);
+        let mut token = Output::default();
+        // SAFETY: the context is alive or null, and the bytes outlive the call.
+        call("sealing a request", |minor| unsafe {
+            gss_wrap(minor, self.context, encrypt, 0, &bytes, &mut 0, &mut token)
+        })?;
+        Ok(token.to_vec())
     }
 
     /// The bytes in the server's next token, and whether they were encrypted. A token out of its
     /// order is refused.
     pub(crate) fn unwrap(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool), Failure> {
         let token = Buffer::of(token);
-        let mut bytes = Buffer::EMPTY;
-        let mut encrypted = 0;
-        let mut minor = 0;
-        // SAFETY: the context is alive or null, the token outlives the call, and the library fills
-        // the buffer.
-        let (major, bytes) = unsafe {
-            let major = (self.api.gss_unwrap)(
-                &mut minor,
-                self.context,
-                &token,
-                &mut bytes,
-                &mut encrypted,
-                &mut 0,
-            );
-            (major, self.api.take(bytes))
-        };
-        self.check("unsealing an answer", major, minor)?;
-        Ok((bytes, encrypted != 0))
-    }
-
-    fn check(&self, step: &str, major: u32, minor: u32) -> Result<(), Failure> {
-        if major == 0 {
-            return Ok(());
-        }
-        let cause = self.api.describe(major, minor);
-        Err(Failure::rejected(format!(
-            "Kerberos failed at {step}: {cause}; check this node's clock, and what lies between it and the server"
-        )))
+        let mut bytes = Output::default();
+        let mut sealed = 0;
+        // SAFETY: the context is alive or null, and the token outlives the call.
+        call("unsealing an answer", |minor| unsafe {
+            gss_unwrap(minor, self.context, &token, &mut bytes, &mut sealed, &mut 0)
+        })?;
+        Ok((bytes.to_vec(), sealed != 0))
     }
 }
 
@@ -181,9 +128,18 @@ impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: each object is ours alone, or null, which these calls refuse without harm.
         unsafe {
-            (self.api.gss_delete_sec_context)(&mut 0, &mut self.context, ptr::null_mut());
-            (self.api.gss_release_name)(&mut 0, &mut self.service);
-            (self.api.gss_release_cred)(&mut 0, &mut self.credential);
+            gss_delete_sec_context(&mut 0, &mut self.context, ptr::null_mut());
+            gss_release_name(&mut 0, &mut self.service);
+            gss_release_cred(&mut 0, &mut self.credential);
         }
     }
+}
+
+/// Makes a GSSAPI call. `step` completes "Kerberos failed at".
+fn call(step: &str, function: impl FnOnce(*mut u32) -> u32) -> Result<(), Failure> {
+    gss_call(function).map_err(|cause| {
+        Failure::rejected(format!(
+            "Kerberos failed at {step}: {cause}; check this node's clock, and what lies between it and the server"
+        ))
+    })
 }

@@ -12,6 +12,10 @@ pub(crate) const ENUMERATED: u8 = 0x0a;
 pub(crate) const SEQUENCE: u8 = 0x30;
 pub(crate) const SET: u8 = 0x31;
 
+/// The contents of a boolean.
+pub(crate) const TRUE: [u8; 1] = [0xff];
+pub(crate) const FALSE: [u8; 1] = [0];
+
 /// The bytes are not what LDAP has in that place.
 #[derive(Debug)]
 pub struct Malformed;
@@ -47,25 +51,19 @@ pub(crate) fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
 
 /// Reads elements that follow one another. It copies nothing, and looks inside none.
 #[derive(Clone, Copy)]
-pub(crate) struct Reader<'a> {
-    pub rest: &'a [u8],
-}
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes }
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
-        self.rest.is_empty()
+        self.0.is_empty()
     }
 
     /// The next element's tag and content.
     #[inline]
     pub(crate) fn any(&mut self) -> Result<(u8, &'a [u8]), Malformed> {
-        let start = start(self.rest)?.ok_or(Malformed)?;
+        let start = start(self.0)?.ok_or(Malformed)?;
         let (content, rest) = start.rest.split_at_checked(start.size).ok_or(Malformed)?;
-        self.rest = rest;
+        self.0 = rest;
         Ok((start.tag, content))
     }
 
@@ -80,7 +78,7 @@ impl<'a> Reader<'a> {
 
     /// The content of the next element, if there is one and it has this tag.
     pub(crate) fn optional(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
-        if self.rest.first() != Some(&tag) {
+        if self.0.first() != Some(&tag) {
             return Ok(None);
         }
         Ok(Some(self.take(tag)?))
@@ -89,7 +87,7 @@ impl<'a> Reader<'a> {
     /// A reader of the elements inside the next one.
     #[inline]
     pub(crate) fn enter(&mut self, tag: u8) -> Result<Self, Malformed> {
-        Ok(Self::new(self.take(tag)?))
+        Ok(Self(self.take(tag)?))
     }
 
     pub(crate) fn number(&mut self, tag: u8) -> Result<u32, Malformed> {
@@ -99,9 +97,29 @@ impl<'a> Reader<'a> {
         }
         Integer::new(content).as_u32().map_err(|_| Malformed)
     }
+
+    /// Reads all that is left, one of `things` with each call of `read`, and at most `limit`.
+    pub(crate) fn list<T>(
+        mut self,
+        limit: usize,
+        things: &str,
+        read: impl Fn(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Failure> {
+        let mut list = Vec::new();
+        while !self.is_empty() {
+            if list.len() == limit {
+                return Err(Failure::rejected(format!(
+                    "an answer is over the limit of {limit} {things}; see the server's log"
+                )));
+            }
+            list.push(read(&mut self)?);
+        }
+        Ok(list)
+    }
 }
 
-pub(crate) fn element(tag: u8, content: &[u8]) -> Vec<u8> {
+pub(crate) fn element(tag: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
+    let content = content.as_ref();
     let mut bytes = vec![tag];
     Length::Definite(content.len())
         .write_der_header(&mut bytes)
@@ -110,17 +128,22 @@ pub(crate) fn element(tag: u8, content: &[u8]) -> Vec<u8> {
     bytes
 }
 
+pub(crate) fn string(content: impl AsRef<[u8]>) -> Vec<u8> {
+    element(STRING, content)
+}
+
+/// An element, or no bytes at all for a field that is left out.
+pub(crate) fn optional(tag: u8, content: Option<impl AsRef<[u8]>>) -> Vec<u8> {
+    content.map_or_else(Vec::new, |content| element(tag, content))
+}
+
 /// An element that holds others.
 pub(crate) fn nest(tag: u8, elements: &[Vec<u8>]) -> Vec<u8> {
-    element(tag, &elements.concat())
+    element(tag, elements.concat())
 }
 
 pub(crate) fn number(tag: u8, value: u32) -> Vec<u8> {
     let mut bytes = value.to_der_vec().expect("a vector takes any write");
     bytes[0] = tag;
     bytes
-}
-
-pub(crate) fn boolean(tag: u8, value: bool) -> Vec<u8> {
-    element(tag, if value { &[0xff] } else { &[0] })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use nsswarm_core::config;
 use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::text;
@@ -57,30 +57,23 @@ impl Bind {
                     return Err(refusal(dn, &outcome));
                 }
             }
-            Self::Kerberos(tickets) => kerberos(connection, host, tickets).await?,
+            Self::Kerberos(tickets) => {
+                let target = Target {
+                    host: host.to_owned(),
+                    address: connection.address,
+                };
+                let ticket = tickets.get(target).await?;
+                if let Err(failure) = sasl::bind(connection, &ticket).await {
+                    if failure.fault == Fault::Rejected {
+                        tickets.forget(host);
+                    }
+                    return Err(failure);
+                }
+            }
         }
-        connection.set_bound();
+        connection.inbox.expect_entries();
         Ok(())
     }
-}
-
-async fn kerberos(
-    connection: &mut Connection,
-    host: &str,
-    tickets: &Tickets,
-) -> Result<(), Failure> {
-    let target = Target {
-        host: host.to_owned(),
-        address: connection.address,
-    };
-    let ticket = tickets.get(target).await?;
-    let outcome = sasl::bind(connection, &ticket).await;
-    if let Err(failure) = &outcome
-        && failure.fault == Fault::Rejected
-    {
-        tickets.forget(host);
-    }
-    outcome
 }
 
 fn refusal(dn: &str, outcome: &LdapResult) -> Failure {
@@ -97,9 +90,7 @@ fn refusal(dn: &str, outcome: &LdapResult) -> Failure {
 
 fn password(path: &Path) -> anyhow::Result<String> {
     let shown = path.display();
-    let bytes = std::fs::read(path).map_err(|error| {
-        anyhow!("cannot read bind_password_file {shown}: {error}; check its path, owner and mode")
-    })?;
+    let bytes = crate::net::read_file("bind_password_file", path)?;
     let Ok(text) = String::from_utf8(text::without_bom(&bytes)) else {
         bail!("bind_password_file {shown} is not UTF-8; save it as that");
     };

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::text::printable;
 use tokio::io::AsyncWriteExt;
 
 use super::control::Control;
@@ -31,7 +32,7 @@ pub(crate) struct Connection {
     stream: Stream,
     /// The layer that a Kerberos bind puts on the stream.
     seal: Option<Seal>,
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
     last_id: u32,
     /// Whether a request was given up halfway, after which no other can be made.
     is_torn: bool,
@@ -121,6 +122,31 @@ impl Connection {
         Ok(if outcome.code == 0 { found } else { None })
     }
 
+    /// The base for a configuration that names none: the server's default naming context, or else
+    /// its only one.
+    pub(crate) async fn default_base(&mut self) -> Result<String, Failure> {
+        const DEFAULT_CONTEXT: &str = "defaultNamingContext";
+        const CONTEXTS: &str = "namingContexts";
+        let root = self.read("", &[DEFAULT_CONTEXT, CONTEXTS]).await?;
+        let listed = |name| root.iter().flat_map(move |root| root.values(name));
+        let mut bases = Vec::from_iter(listed(DEFAULT_CONTEXT).filter(|base| !base.is_empty()));
+        if bases.is_empty() {
+            bases.extend(listed(CONTEXTS).filter(|base| !base.is_empty()));
+        }
+        match bases[..] {
+            [base] => Ok(String::from_utf8_lossy(base).into_owned()),
+            [] => Err(Failure::rejected(
+                "the server does not say what its base is; set base in [source]",
+            )),
+            _ => {
+                let listed = printable(bases.join(&b" and "[..]));
+                Err(Failure::rejected(format!(
+                    "the server has several bases, {listed:.400}; set base in [source] to one of them"
+                )))
+            }
+        }
+    }
+
     /// Begins a search, whose replies come from [`next`](Self::next). Several may be under way.
     pub(crate) async fn start(
         &mut self,
@@ -133,12 +159,7 @@ impl Connection {
 
     /// The next reply to any search. It has no deadline, and dropping the future loses nothing.
     pub(crate) async fn next(&mut self) -> Result<(SearchId, Reply), Failure> {
-        loop {
-            if let Some(next) = self.take_reply()? {
-                return Ok(next);
-            }
-            self.receive().await?;
-        }
+        search_reply(self.receive(None).await?)
     }
 
     /// The next reply to any search, counted against `deadline`.
@@ -146,13 +167,7 @@ impl Connection {
         &mut self,
         deadline: &mut Deadline,
     ) -> Result<(SearchId, Reply), Failure> {
-        let (search, reply) = loop {
-            if let Some(next) = self.take_reply()? {
-                break next;
-            }
-            let count = deadline.wait(self.receive()).await??;
-            deadline.add_bytes(count)?;
-        };
+        let (search, reply) = search_reply(self.receive(Some(deadline)).await?)?;
         match &reply {
             Reply::Entry(record) => deadline.add_entry(&record.dn)?,
             Reply::Referral(urls) => deadline.add_entry(urls)?,
@@ -160,16 +175,6 @@ impl Connection {
             Reply::Done(_) => {}
         }
         Ok((search, reply))
-    }
-
-    fn take_reply(&mut self) -> Result<Option<(SearchId, Reply)>, Failure> {
-        let Some(Message { id, body }) = self.take_message()? else {
-            return Ok(None);
-        };
-        match body {
-            Body::Search(reply) => Ok(Some((SearchId(id), reply))),
-            _ => Err(malformed()),
-        }
     }
 
     /// Says goodbye, so that the server logs no lost connection.
@@ -185,15 +190,8 @@ impl Connection {
         operation: Vec<u8>,
     ) -> Result<(LdapResult, Vec<u8>), Failure> {
         let id = self.send(operation, &[]).await.map_err(with_hint)?;
-        let reply = async {
-            loop {
-                if let Some(message) = self.take_message()? {
-                    return Ok(message);
-                }
-                self.receive().await?;
-            }
-        };
-        let reply = within(QUICK_STEP, what, reply).await?.map_err(with_hint)?;
+        let reply = within(QUICK_STEP, what, self.receive(None)).await?;
+        let reply = reply.map_err(with_hint)?;
         match reply.body {
             Body::Bind(outcome, token) if reply.id == id => Ok((outcome, token)),
             _ => Err(malformed()),
@@ -208,11 +206,6 @@ impl Connection {
         }
         self.seal = Some(seal);
         Ok(())
-    }
-
-    /// Notes that the bind is done, so that entries may come.
-    pub(super) fn set_bound(&mut self) {
-        self.inbox.expect_entries();
     }
 
     /// Returns the id of the message.
@@ -236,8 +229,29 @@ impl Connection {
         Ok(self.last_id)
     }
 
+    /// The next message. The bytes that it waits for count against `deadline`, if there is one.
+    async fn receive(&mut self, mut deadline: Option<&mut Deadline>) -> Result<Message, Failure> {
+        let message = loop {
+            if let Some(message) = self.inbox.take()? {
+                break message;
+            }
+            if let Some(deadline) = &mut deadline {
+                let count = deadline.wait(self.read_more()).await??;
+                deadline.add_bytes(count)?;
+            } else {
+                self.read_more().await?;
+            }
+        };
+        match (message.id, &message.body) {
+            // The only notice that a server sends unasked says that it is about to hang up.
+            (0, Body::Extended(outcome)) => Err(stream::dropped(&outcome.said())),
+            (id, _) if id == 0 || id > self.last_id => Err(malformed()),
+            _ => Ok(message),
+        }
+    }
+
     /// Waits for more bytes, and says how many came.
-    async fn receive(&mut self) -> Result<usize, Failure> {
+    async fn read_more(&mut self) -> Result<usize, Failure> {
         // A server that never pauses must not keep the thread's other tasks, and our own deadline,
         // waiting.
         tokio::task::coop::consume_budget().await;
@@ -248,17 +262,12 @@ impl Connection {
         while seal.unpack(&mut self.inbox)? {}
         Ok(count)
     }
+}
 
-    fn take_message(&mut self) -> Result<Option<Message>, Failure> {
-        match self.inbox.take()? {
-            // The only notice that a server sends unasked says that it is about to hang up.
-            Some(Message {
-                id: 0,
-                body: Body::Extended(outcome),
-            }) => Err(stream::dropped(&outcome.said())),
-            Some(message) if message.id == 0 || message.id > self.last_id => Err(malformed()),
-            message => Ok(message),
-        }
+fn search_reply(message: Message) -> Result<(SearchId, Reply), Failure> {
+    match message.body {
+        Body::Search(reply) => Ok((SearchId(message.id), reply)),
+        _ => Err(malformed()),
     }
 }
 

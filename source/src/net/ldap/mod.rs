@@ -11,11 +11,9 @@ mod control;
 mod discovery;
 mod endpoint;
 mod inbox;
-mod push;
 mod record;
 mod reply;
 mod request;
-mod root;
 mod sasl;
 mod server;
 #[cfg(test)]
@@ -25,9 +23,9 @@ use nsswarm_core::failure::Failure;
 
 pub(crate) use self::connection::{Connection, SearchId};
 pub use self::control::{Control, page_cookie};
+pub(crate) use self::control::{PERSISTENT_SEARCH, SyncInfo, SyncState};
 pub use self::endpoint::Endpoint;
 pub use self::inbox::Inbox;
-pub(crate) use self::push::{PERSISTENT_SEARCH, SyncInfo, SyncState};
 pub(crate) use self::record::Range;
 pub use self::record::Record;
 pub use self::reply::{Body, LdapResult, Message, Reply};

@@ -56,7 +56,7 @@ impl Record {
         };
         let mut attributes = Vec::with_capacity(USUAL_ATTRIBUTES);
         let mut value_count = 0;
-        let mut list = Reader::new(bytes);
+        let mut list = Reader(bytes);
         while !list.is_empty() {
             within_limit(dn, attributes.len() + 1, MAX_ATTRIBUTES, "attributes")?;
             let mut attribute = list.enter(SEQUENCE)?;
@@ -64,7 +64,7 @@ impl Record {
             let mut values = attribute.enter(SET)?;
             attributes.push(Attribute {
                 name: place(name),
-                values: place(values.rest),
+                values: place(values.0),
             });
             while !values.is_empty() {
                 values.take(STRING)?;
@@ -81,31 +81,18 @@ impl Record {
         })
     }
 
-    fn name_of(&self, attribute: &Attribute) -> &[u8] {
-        &self.bytes[attribute.name.clone()]
-    }
-
-    fn values_of<'a>(&'a self, attribute: &Attribute) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let mut values = Reader::new(&self.bytes[attribute.values.clone()]);
-        std::iter::from_fn(move || {
-            if values.is_empty() {
-                return None;
-            }
-            values.take(STRING).ok()
-        })
-    }
-
     /// The names of the attributes, as the server spelled them.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.attributes.iter().map(|each| self.name_of(each))
+        let attributes = self.attributes.iter();
+        attributes.map(|each| &self.bytes[each.name.clone()])
     }
 
     /// The values of each attribute whose name is wanted.
     fn values_where(&self, is_wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
         let attributes = self.attributes.iter();
         attributes
-            .filter(move |each| is_wanted(self.name_of(each)))
-            .flat_map(|each| self.values_of(each))
+            .filter(move |each| is_wanted(&self.bytes[each.name.clone()]))
+            .flat_map(|each| strings(Reader(&self.bytes[each.values.clone()])))
     }
 
     /// The values of `attribute` in the server's order, which means nothing.
@@ -115,12 +102,9 @@ impl Record {
 
     /// Whether the entry has any of these object classes.
     pub(crate) fn has_any_class(&self, classes: &[&str]) -> bool {
-        let is_listed = |own: &[u8]| {
-            classes
-                .iter()
-                .any(|class| own.eq_ignore_ascii_case(class.as_bytes()))
-        };
-        self.values("objectClass").any(is_listed)
+        let is_named = |own: &[u8], class: &str| own.eq_ignore_ascii_case(class.as_bytes());
+        self.values("objectClass")
+            .any(|own| classes.iter().any(|class| is_named(own, class)))
     }
 
     /// The least value, so that every server gives the same one.
@@ -199,6 +183,11 @@ impl Range {
     }
 }
 
+/// The contents of a list of strings, which `decode` has checked.
+fn strings(mut list: Reader<'_>) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || list.optional(STRING).ok()?)
+}
+
 #[inline]
 fn within_limit(dn: &[u8], count: usize, limit: usize, unit: &str) -> Result<(), Failure> {
     if count <= limit {
@@ -213,16 +202,10 @@ fn within_limit(dn: &[u8], count: usize, limit: usize, unit: &str) -> Result<(),
 #[cfg(test)]
 impl Record {
     pub fn sample(dn: &str, values: &[(&str, &[u8])]) -> Self {
-        use super::ber::{element, nest};
-        let mut attributes = Vec::new();
-        for (name, value) in values {
-            let name = element(STRING, name.as_bytes());
-            attributes.push(nest(
-                SEQUENCE,
-                &[name, element(SET, &element(STRING, value))],
-            ));
-        }
-        let entry = [element(STRING, dn.as_bytes()), nest(SEQUENCE, &attributes)].concat();
-        Self::decode(Reader::new(&entry), Vec::new()).unwrap()
+        use super::ber::{element, nest, string};
+        let encode = |&(name, value)| nest(SEQUENCE, &[string(name), element(SET, string(value))]);
+        let attributes = Vec::from_iter(values.iter().map(encode));
+        let entry = [string(dn), nest(SEQUENCE, &attributes)].concat();
+        Self::decode(Reader(&entry), Vec::new()).unwrap()
     }
 }

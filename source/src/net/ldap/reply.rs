@@ -65,12 +65,12 @@ pub struct LdapResult {
 impl Message {
     /// Decodes the content of a message's outer sequence.
     pub(super) fn decode(content: &[u8]) -> Result<Self, Failure> {
-        let mut envelope = Reader::new(content);
+        let mut envelope = Reader(content);
         let id = envelope.number(INTEGER)?;
         let (tag, operation) = envelope.any()?;
         let controls = envelope.optional(CONTROLS)?.unwrap_or_default();
-        let controls = Control::decode_list(Reader::new(controls))?;
-        let mut fields = Reader::new(operation);
+        let controls = Control::decode_list(Reader(controls))?;
+        let mut fields = Reader(operation);
         let body = match tag {
             ENTRY => Body::Search(Reply::Entry(Record::decode(fields, controls)?)),
             REFERENCE => Body::Search(Reply::Referral(urls(fields)?)),
@@ -111,7 +111,7 @@ impl LdapResult {
             code,
             matched: text(matched),
             text: text(remark),
-            referrals: urls(Reader::new(referrals))?,
+            referrals: urls(Reader(referrals))?,
             controls,
         })
     }
@@ -146,24 +146,11 @@ impl LdapResult {
     }
 }
 
-fn urls(mut list: Reader) -> Result<Vec<String>, Failure> {
-    let mut urls = Vec::new();
-    while !list.is_empty() {
-        if urls.len() == MAX_REFERRALS {
-            return Err(too_many(MAX_REFERRALS, "referrals"));
-        }
-        urls.push(text(list.take(STRING)?));
-    }
-    Ok(urls)
+fn urls(list: Reader) -> Result<Vec<String>, Failure> {
+    list.list(MAX_REFERRALS, "referrals", |url| url.take(STRING).map(text))
 }
 
 pub(super) fn text(bytes: &[u8]) -> String {
     let kept = bytes.len().min(MAX_TEXT_BYTES);
     String::from_utf8_lossy(&bytes[..kept]).into_owned()
-}
-
-pub(super) fn too_many(limit: usize, things: &str) -> Failure {
-    Failure::rejected(format!(
-        "an answer is over the limit of {limit} {things}; see the server's log"
-    ))
 }

@@ -4,13 +4,16 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::ldap_filter::{Comparison, Filter};
 use nsswarm_core::text::printable;
 
-use super::ber::{self, BOOLEAN, ENUMERATED, INTEGER, SEQUENCE, STRING};
+use super::ber::*;
 use super::control::Control;
 
 const BIND: u8 = 0x60;
 const UNBIND: u8 = 0x42;
 const SEARCH: u8 = 0x63;
 const EXTENDED: u8 = 0x77;
+const PASSWORD: u8 = 0x80;
+const SASL: u8 = 0xa3;
+const EXTENDED_NAME: u8 = 0x80;
 pub(crate) const CONTROLS: u8 = 0xa0;
 
 const VERSION: u32 = 3;
@@ -45,35 +48,32 @@ pub(crate) enum Scope {
 
 /// A whole message, around one of the operations below.
 pub(crate) fn message(id: u32, operation: Vec<u8>, controls: &[Control]) -> Vec<u8> {
-    let mut fields = vec![ber::number(INTEGER, id), operation];
+    let mut fields = vec![number(INTEGER, id), operation];
     if !controls.is_empty() {
         let controls = Vec::from_iter(controls.iter().map(Control::encode));
-        fields.push(ber::nest(CONTROLS, &controls));
+        fields.push(nest(CONTROLS, &controls));
     }
-    ber::nest(SEQUENCE, &fields)
+    nest(SEQUENCE, &fields)
 }
 
 pub(crate) fn simple_bind(dn: &str, password: &str) -> Vec<u8> {
-    const PASSWORD: u8 = 0x80;
-    bind(dn, ber::element(PASSWORD, password.as_bytes()))
+    bind(dn, element(PASSWORD, password))
 }
 
-pub(crate) fn sasl_bind(mechanism: &str, token: &[u8]) -> Vec<u8> {
-    const SASL: u8 = 0xa3;
-    bind("", ber::nest(SASL, &[string(mechanism), string(token)]))
+pub(crate) fn kerberos_bind(token: &[u8]) -> Vec<u8> {
+    bind("", nest(SASL, &[string("GSSAPI"), string(token)]))
 }
 
 fn bind(dn: &str, proof: Vec<u8>) -> Vec<u8> {
-    ber::nest(BIND, &[ber::number(INTEGER, VERSION), string(dn), proof])
+    nest(BIND, &[number(INTEGER, VERSION), string(dn), proof])
 }
 
 pub(crate) fn unbind() -> Vec<u8> {
-    ber::element(UNBIND, &[])
+    element(UNBIND, [])
 }
 
 pub(crate) fn start_tls() -> Vec<u8> {
-    const NAME: u8 = 0x80;
-    ber::nest(EXTENDED, &[ber::element(NAME, START_TLS.as_bytes())])
+    element(EXTENDED, element(EXTENDED_NAME, START_TLS))
 }
 
 pub(crate) fn search(query: Query) -> Result<Vec<u8>, Failure> {
@@ -83,35 +83,27 @@ pub(crate) fn search(query: Query) -> Result<Vec<u8>, Failure> {
             "a filter is invalid, since {cause}; check the filters and attributes"
         ))
     })?;
-    let never_follow_aliases = ber::number(ENUMERATED, 0);
-    let no_size_limit = ber::number(INTEGER, 0);
-    let no_time_limit = ber::number(INTEGER, 0);
-    let names_only = ber::boolean(BOOLEAN, false);
     let attributes = Vec::from_iter(query.attributes.iter().map(string));
     let fields = [
         string(query.base),
-        ber::number(ENUMERATED, query.scope as u32),
-        never_follow_aliases,
-        no_size_limit,
-        no_time_limit,
-        names_only,
+        number(ENUMERATED, query.scope as u32),
+        number(ENUMERATED, 0),   // Aliases are never followed.
+        number(INTEGER, 0),      // No size limit.
+        number(INTEGER, 0),      // No time limit.
+        element(BOOLEAN, FALSE), // Values are wanted, and not only names.
         filter(&parsed),
-        ber::nest(SEQUENCE, &attributes),
+        nest(SEQUENCE, &attributes),
     ];
-    Ok(ber::nest(SEARCH, &fields))
-}
-
-fn string(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    ber::element(STRING, bytes.as_ref())
+    Ok(nest(SEARCH, &fields))
 }
 
 /// The tags are those of RFC 4511, section 4.5.1.
 fn filter(term: &Filter) -> Vec<u8> {
     match term {
-        Filter::And(terms) => ber::nest(0xa0, &Vec::from_iter(terms.iter().map(filter))),
-        Filter::Or(terms) => ber::nest(0xa1, &Vec::from_iter(terms.iter().map(filter))),
-        Filter::Not(term) => ber::element(0xa2, &filter(term)),
-        Filter::Present(attribute) => ber::element(0x87, attribute.as_bytes()),
+        Filter::And(terms) => nest(0xa0, &Vec::from_iter(terms.iter().map(filter))),
+        Filter::Or(terms) => nest(0xa1, &Vec::from_iter(terms.iter().map(filter))),
+        Filter::Not(term) => element(0xa2, filter(term)),
+        Filter::Present(attribute) => element(0x87, attribute),
         Filter::Compare {
             attribute,
             comparison,
@@ -123,7 +115,7 @@ fn filter(term: &Filter) -> Vec<u8> {
                 Comparison::AtMost => 0xa6,
                 Comparison::Approximate => 0xa8,
             };
-            ber::nest(tag, &[string(attribute), string(value)])
+            nest(tag, &[string(attribute), string(value)])
         }
         Filter::Substrings {
             attribute,
@@ -131,17 +123,10 @@ fn filter(term: &Filter) -> Vec<u8> {
             middle,
             last,
         } => {
-            let mut parts = Vec::new();
-            if !first.is_empty() {
-                parts.push(ber::element(0x80, first));
-            }
-            for part in middle {
-                parts.push(ber::element(0x81, part));
-            }
-            if !last.is_empty() {
-                parts.push(ber::element(0x82, last));
-            }
-            ber::nest(0xa4, &[string(attribute), ber::nest(SEQUENCE, &parts)])
+            let end = |tag, part: &[u8]| optional(tag, (!part.is_empty()).then_some(part));
+            let middle = middle.iter().flat_map(|part| element(0x81, part));
+            let parts = [end(0x80, first), middle.collect(), end(0x82, last)];
+            nest(0xa4, &[string(attribute), nest(SEQUENCE, &parts)])
         }
         Filter::Extensible {
             attribute,
@@ -149,18 +134,13 @@ fn filter(term: &Filter) -> Vec<u8> {
             in_dn,
             value,
         } => {
-            let mut fields = Vec::new();
-            if let Some(rule) = rule {
-                fields.push(ber::element(0x81, rule.as_bytes()));
-            }
-            if let Some(attribute) = attribute {
-                fields.push(ber::element(0x82, attribute.as_bytes()));
-            }
-            fields.push(ber::element(0x83, value));
-            if *in_dn {
-                fields.push(ber::boolean(0x84, true));
-            }
-            ber::nest(0xa9, &fields)
+            let fields = [
+                optional(0x81, rule.as_ref()),
+                optional(0x82, attribute.as_ref()),
+                element(0x83, value),
+                optional(0x84, in_dn.then_some(TRUE)),
+            ];
+            nest(0xa9, &fields)
         }
     }
 }

@@ -25,10 +25,18 @@ const MAX_PACKET_BYTES: usize = MAX_ENTRY_BYTES + (1 << 20);
 pub(crate) async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result<(), Failure> {
     let certificate = connection.certificate.clone();
     let mut session = Session::new(ticket, certificate.as_deref().map(channel_binding))?;
+    // Sends a token, and gives the server's if its result is the one expected.
+    let mut exchange = async |token: Vec<u8>, expected: u32| {
+        let request = request::kerberos_bind(&token);
+        let (outcome, token) = connection.bind("the Kerberos bind", request).await?;
+        if outcome.code != expected {
+            return Err(refusal(ticket, &outcome));
+        }
+        Ok(token)
+    };
     let mut token = Vec::new();
-    while !session.is_established() {
-        let ours = session.step(&token)?;
-        token = exchange(connection, ticket, &ours, IN_PROGRESS).await?;
+    while !session.is_established {
+        token = exchange(session.step(&token)?, IN_PROGRESS).await?;
     }
 
     let (offer, _) = session.unwrap(&token)?;
@@ -36,8 +44,7 @@ pub(crate) async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result
         return Err(malformed());
     };
     if certificate.is_some() && layers & NO_LAYER != 0 {
-        let choice = session.wrap(&[NO_LAYER, 0, 0, 0], false)?;
-        exchange(connection, ticket, &choice, 0).await?;
+        exchange(session.wrap(&[NO_LAYER, 0, 0, 0], false)?, 0).await?;
         return Ok(());
     }
     let capacity = session.capacity(u32::from_be_bytes([0, high, middle, low]))?;
@@ -48,8 +55,7 @@ pub(crate) async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result
     }
     let mut choice = STATED_PACKET_BYTES.to_be_bytes();
     choice[0] = SEALED;
-    let choice = session.wrap(&choice, false)?;
-    exchange(connection, ticket, &choice, 0).await?;
+    exchange(session.wrap(&choice, false)?, 0).await?;
     connection.seal(Seal {
         session,
         capacity,
@@ -57,25 +63,8 @@ pub(crate) async fn bind(connection: &mut Connection, ticket: &Ticket) -> Result
     })
 }
 
-/// Sends a token, and gives the server's if its result is the one expected.
-async fn exchange(
-    connection: &mut Connection,
-    ticket: &Ticket,
-    token: &[u8],
-    expected: u32,
-) -> Result<Vec<u8>, Failure> {
-    let request = request::sasl_bind("GSSAPI", token);
-    let (outcome, token) = connection.bind("the Kerberos bind", request).await?;
-    if outcome.code != expected {
-        return Err(refusal(ticket, &outcome));
-    }
-    Ok(token)
-}
-
 fn refusal(ticket: &Ticket, outcome: &LdapResult) -> Failure {
-    let Ticket {
-        client, service, ..
-    } = ticket;
+    let (client, service) = (&ticket.client, &ticket.service);
     let cure = match outcome.code {
         0 => "it ended the bind before it had proved who it is, so check the address".to_owned(),
         // The mechanism is not supported.
@@ -118,15 +107,12 @@ fn channel_binding(certificate: &[u8]) -> Vec<u8> {
     } else {
         &digest::SHA256
     };
-    [
-        b"tls-server-end-point:",
-        digest::digest(hash, certificate).as_ref(),
-    ]
-    .concat()
+    let hashed = digest::digest(hash, certificate);
+    [b"tls-server-end-point:", hashed.as_ref()].concat()
 }
 
 fn signature_algorithm(certificate: &[u8]) -> Option<&[u8]> {
-    let mut fields = Reader::new(certificate).enter(SEQUENCE).ok()?;
+    let mut fields = Reader(certificate).enter(SEQUENCE).ok()?;
     let _signed_part = fields.take(SEQUENCE).ok()?;
     fields.take(SEQUENCE).ok()
 }

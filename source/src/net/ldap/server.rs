@@ -1,6 +1,6 @@
 //! One server, and the way to a connection that is ready for the bind.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::Context;
 use nsswarm_core::failure::Failure;
@@ -12,7 +12,7 @@ use super::connection::{Connection, with_hint};
 use super::{Body, Inbox, Message, malformed, request};
 use crate::net::{stream, tcp, tls};
 
-const LDAP_PORT: u16 = 389;
+pub(crate) const LDAP_PORT: u16 = 389;
 const LDAPS_PORT: u16 = 636;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,11 +30,12 @@ pub(crate) struct Server {
     pub port: u16,
     pub encryption: Encryption,
     /// Where discovery found it. If this is empty, the name is resolved at each connection.
-    addresses: Vec<SocketAddr>,
+    pub addresses: Vec<SocketAddr>,
 }
 
 impl Server {
-    pub(crate) fn from_url(url: &str, start_tls: bool) -> anyhow::Result<Self> {
+    /// `encryption` is that of an `ldap://` URL.
+    pub(crate) fn from_url(url: &str, encryption: Encryption) -> anyhow::Result<Self> {
         let url = Url::parse(url).context("source.servers holds an invalid URL")?;
         let host = url
             .host()
@@ -49,8 +50,7 @@ impl Server {
         };
         let (encryption, usual_port) = match url.scheme() {
             "ldaps" => (Encryption::Ldaps, LDAPS_PORT),
-            _ if start_tls => (Encryption::StartTls, LDAP_PORT),
-            _ => (Encryption::None, LDAP_PORT),
+            _ => (encryption, LDAP_PORT),
         };
         Ok(Self {
             label,
@@ -59,28 +59,6 @@ impl Server {
             encryption,
             addresses: Vec::new(),
         })
-    }
-
-    pub(crate) fn discovered(
-        host: &str,
-        port: u16,
-        addresses: &[IpAddr],
-        encryption: Encryption,
-    ) -> Self {
-        let mut label = format!("ldap://{host}");
-        if port != LDAP_PORT {
-            label += &format!(":{port}");
-        }
-        Self {
-            label,
-            host: host.to_owned(),
-            port,
-            encryption,
-            addresses: addresses
-                .iter()
-                .map(|&ip| SocketAddr::new(ip, port))
-                .collect(),
-        }
     }
 
     /// Whether a referral to this host and port means this server. The two usual ports count as
@@ -100,13 +78,10 @@ impl Server {
         }
         let mut socket = tcp::connect_with(&addresses, TcpStream::connect).await?;
         let address = socket.peer_addr().map_err(stream::failure)?.ip();
-        let tls = match (self.encryption, tls) {
-            (Encryption::None, _) => {
-                return Ok(Connection::new(&self.label, address, Box::new(socket)));
-            }
-            (_, Some(tls)) => tls,
-            (_, None) => return Err(Failure::rejected("TLS is not set up; report this")),
-        };
+        if self.encryption == Encryption::None {
+            return Ok(Connection::new(&self.label, address, Box::new(socket)));
+        }
+        let tls = tls.ok_or_else(|| Failure::rejected("TLS is not set up; report this"))?;
         if self.encryption == Encryption::StartTls {
             start_tls(&mut socket).await?;
         }
@@ -132,19 +107,14 @@ async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
         }
     };
     let reply = tcp::within(tcp::QUICK_STEP, "StartTLS", exchange).await?;
-    match reply.map_err(with_hint)? {
-        Message {
-            body: Body::Extended(outcome),
-            ..
-        } if outcome.code != 0 => Err(Failure::rejected(format!(
+    let Message { id, body } = reply.map_err(with_hint)?;
+    match body {
+        Body::Extended(outcome) if outcome.code != 0 => Err(Failure::rejected(format!(
             "the server refuses StartTLS ({}); give it a certificate, or use ldaps://",
             outcome.said()
         ))),
         // Bytes behind the reply would later pass for encrypted ones.
-        Message {
-            id: ID,
-            body: Body::Extended(_),
-        } if inbox.is_empty() => Ok(()),
+        Body::Extended(_) if id == ID && inbox.is_empty() => Ok(()),
         _ => Err(malformed()),
     }
 }

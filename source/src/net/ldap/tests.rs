@@ -1,10 +1,11 @@
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
-use super::ber::{ENUMERATED, INTEGER, SEQUENCE, SET, STRING, element, nest, number};
+use super::ber::{ENUMERATED, INTEGER, SEQUENCE, number};
 use super::record::{MAX_ATTRIBUTES, MAX_VALUES};
 use super::*;
 use crate::net::deadline::{Deadline, Limits};
+use crate::net::mock::*;
 
 const QUERY: Query = Query {
     base: "o=x",
@@ -12,30 +13,6 @@ const QUERY: Query = Query {
     filter: "(a=b)",
     attributes: &[],
 };
-
-fn string(text: &str) -> Vec<u8> {
-    element(STRING, text.as_bytes())
-}
-
-fn message(id: u32, tag: u8, fields: &[Vec<u8>]) -> Vec<u8> {
-    nest(SEQUENCE, &[number(INTEGER, id), nest(tag, fields)])
-}
-
-fn attribute(name: &str, encoded_values: &[u8]) -> Vec<u8> {
-    nest(SEQUENCE, &[string(name), element(SET, encoded_values)])
-}
-
-fn entry(id: u32, dn: &str, encoded_attributes: &[u8]) -> Vec<u8> {
-    message(
-        id,
-        0x64,
-        &[string(dn), element(SEQUENCE, encoded_attributes)],
-    )
-}
-
-fn result(id: u32, tag: u8, code: u32) -> Vec<u8> {
-    message(id, tag, &[number(ENUMERATED, code), string(""), string("")])
-}
 
 /// The first message in `bytes`, and how many of them had arrived when it was taken or refused.
 fn first_message(mut inbox: Inbox, bytes: &[u8]) -> (Result<Message, Failure>, usize) {
@@ -58,11 +35,7 @@ fn refusal_after_bind(bytes: &[u8]) -> String {
 
 /// A connection whose server has already sent `replies`.
 async fn connection(replies: &[Vec<u8>]) -> (Connection, TcpStream) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = TcpStream::connect(listener.local_addr().unwrap())
-        .await
-        .unwrap();
-    let (mut server, _) = listener.accept().await.unwrap();
+    let (client, mut server) = socket_pair().await;
     server.write_all(&replies.concat()).await.unwrap();
     let address = client.peer_addr().unwrap().ip();
     let connection = Connection::new("ldap://test", address, Box::new(client));
@@ -78,26 +51,21 @@ fn numbers_are_written_in_their_shortest_form() {
 
 #[test]
 fn every_kind_of_filter_is_encoded_as_the_standard_says() {
-    for (filter, expected) in [
-        ("(&(a=*)(|))", &b"\xa0\x05\x87\x01a\xa1\x00"[..]),
-        ("(!(a=\\00))", b"\xa2\x08\xa3\x06\x04\x01a\x04\x01\x00"),
-        ("(a>=b)", b"\xa5\x06\x04\x01a\x04\x01b"),
-        ("(a<=b)", b"\xa6\x06\x04\x01a\x04\x01b"),
-        ("(a~=b)", b"\xa8\x06\x04\x01a\x04\x01b"),
-        (
-            "(a=b*c*d)",
-            b"\xa4\x0e\x04\x01a\x30\x09\x80\x01b\x81\x01c\x82\x01d",
-        ),
-        ("(a=*c*)", b"\xa4\x08\x04\x01a\x30\x03\x81\x01c"),
-        (
-            "(a:dn:1.2:=b)",
-            b"\xa9\x0e\x81\x031.2\x82\x01a\x83\x01b\x84\x01\xff",
-        ),
-    ] {
+    let check = |filter, expected: &[u8]| {
         let search = request::search(Query { filter, ..QUERY }).unwrap();
         let with_no_attributes = [expected, &[SEQUENCE, 0]].concat();
         assert!(search.ends_with(&with_no_attributes), "{filter}");
-    }
+    };
+    check("(&(a=*)(|))", b"\xa0\x05\x87\x01a\xa1\x00");
+    check("(!(a=\\00))", b"\xa2\x08\xa3\x06\x04\x01a\x04\x01\x00");
+    check("(a>=b)", b"\xa5\x06\x04\x01a\x04\x01b");
+    check("(a<=b)", b"\xa6\x06\x04\x01a\x04\x01b");
+    check("(a~=b)", b"\xa8\x06\x04\x01a\x04\x01b");
+    let substrings = b"\xa4\x0e\x04\x01a\x30\x09\x80\x01b\x81\x01c\x82\x01d";
+    check("(a=b*c*d)", substrings);
+    check("(a=*c*)", b"\xa4\x08\x04\x01a\x30\x03\x81\x01c");
+    let extensible = b"\xa9\x0e\x81\x031.2\x82\x01a\x83\x01b\x84\x01\xff";
+    check("(a:dn:1.2:=b)", extensible);
 }
 
 #[test]
@@ -127,28 +95,15 @@ fn a_long_message_is_refused_from_its_header() {
 #[test]
 fn long_lists_are_refused() {
     let values = attribute("member", &string("a").repeat(MAX_VALUES + 1));
-    let attributes = attribute("a", &[]).repeat(MAX_ATTRIBUTES + 1);
+    let many = attribute("a", &[]).repeat(MAX_ATTRIBUTES + 1);
+    let referrals = message(1, 0x73, &string("").repeat(1001), &[]);
     let controls = element(0xa0, &element(SEQUENCE, &string("1.2")).repeat(65));
+    let big = |attributes| entry(1, "cn=big", attributes);
     for (bytes, words) in [
-        (
-            entry(1, "cn=big", &values),
-            "cn=big is over the limit of 2000000 values",
-        ),
-        (
-            entry(1, "cn=big", &attributes),
-            "cn=big is over the limit of 10000 attributes",
-        ),
-        (
-            message(1, 0x73, &[string("").repeat(1001)]),
-            "limit of 1000 referrals",
-        ),
-        (
-            nest(
-                SEQUENCE,
-                &[number(INTEGER, 1), element(0x79, &[]), controls],
-            ),
-            "limit of 64 controls",
-        ),
+        (big(&values), "cn=big is over the limit of 2000000 values"),
+        (big(&many), "cn=big is over the limit of 10000 attributes"),
+        (referrals, "limit of 1000 referrals"),
+        (message(1, 0x79, &[], &controls), "limit of 64 controls"),
     ] {
         let refusal = refusal_after_bind(&bytes);
         assert!(refusal.contains(words), "{refusal}");
@@ -168,8 +123,8 @@ fn ranges_join_into_one_attribute() {
 
 #[tokio::test]
 async fn searches_share_a_connection() {
-    let news = [element(0x80, b"1.2"), element(0x81, b"news")];
-    let replies = [message(1, 0x79, &news), result(2, 0x65, 4)];
+    let news = [element(0x80, b"1.2"), element(0x81, b"news")].concat();
+    let replies = [message(1, 0x79, &news, &[]), result(2, 0x65, 4)];
     let (mut connection, _server) = connection(&replies).await;
     let watch = connection.start(QUERY, &[]).await.unwrap();
     let other = connection.start(QUERY, &[]).await.unwrap();
@@ -187,12 +142,8 @@ async fn searches_share_a_connection() {
 
 #[tokio::test]
 async fn a_search_that_was_given_up_does_not_spill_into_the_next() {
-    let replies = [
-        entry(1, "cn=first", &[]),
-        entry(1, "cn=late", &[]),
-        result(1, 0x65, 0),
-    ];
-    let (mut connection, _server) = connection(&replies).await;
+    let [first, late] = ["cn=first", "cn=late"].map(|dn| entry(1, dn, &[]));
+    let (mut connection, _server) = connection(&[first, late, done(1)]).await;
     let mut deadline = Deadline::start("a search", Limits::SEARCH);
     let refuse = |_| Err(Failure::rejected("enough"));
     let given_up = connection.search(QUERY, &[], &mut deadline, refuse).await;
@@ -204,31 +155,22 @@ async fn a_search_that_was_given_up_does_not_spill_into_the_next() {
 #[tokio::test]
 async fn a_notice_of_disconnection_gives_its_reason() {
     let (mut connection, _server) = connection(&[result(0, 0x78, 52)]).await;
-    let failure = connection.read("", &[]).await.unwrap_err();
-    assert!(
-        failure
-            .message
-            .contains("dropped the connection (result 52)")
-    );
+    let message = connection.read("", &[]).await.unwrap_err().message;
+    assert!(message.contains("dropped the connection (result 52)"));
 }
 
 #[tokio::test]
 async fn the_base_is_the_default_context_or_the_only_one() {
     let one = attribute("namingContexts", &string("o=a"));
     let two = attribute("namingContexts", &[string("o=a"), string("o=b")].concat());
-    let chosen = [
-        two.clone(),
-        attribute("defaultnamingcontext", &string("o=b")),
-    ]
-    .concat();
+    let default = attribute("defaultnamingcontext", &string("o=b"));
     for (attributes, expected) in [
         (one, "o=a"),
-        (chosen, "o=b"),
+        ([two.clone(), default].concat(), "o=b"),
         (two, "the server has several bases, o=a and o=b; set base"),
         (Vec::new(), "the server does not say what its base is"),
     ] {
-        let (mut connection, _server) =
-            connection(&[entry(1, "", &attributes), result(1, 0x65, 0)]).await;
+        let (mut connection, _server) = connection(&[entry(1, "", &attributes), done(1)]).await;
         let answer = connection.default_base().await;
         let answer = answer.unwrap_or_else(|failure| failure.message);
         assert!(answer.starts_with(expected), "{answer}");

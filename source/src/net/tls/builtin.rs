@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nsswarm_core::failure::Failure;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -12,10 +11,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio::net::TcpStream;
 
 use super::{Session, Settings};
-use crate::net::stream;
+use crate::net::{read_file, stream};
 
 #[allow(
     deprecated,
@@ -25,25 +25,23 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(crate) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>> {
+pub(super) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>> {
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_details(provider, Arc::new(Ahead(settings.ahead)))
+    let builder = ClientConfig::builder_with_details(provider, Arc::new(settings.clone()))
         .with_safe_default_protocol_versions()?;
     let builder = if settings.verify {
         builder.with_root_certificates(authorities(settings.ca_file.as_deref())?)
     } else {
-        let verifier = Arc::new(AnyCertificate(algorithms));
-        builder
-            .dangerous()
-            .with_custom_certificate_verifier(verifier)
+        let unchecked = builder.dangerous();
+        unchecked.with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
     };
     let Some(identity) = &settings.identity else {
         return Ok(Arc::new(builder.with_no_client_auth()));
     };
-    let chain = super::read("client_cert_file", &identity.cert_file)?;
+    let chain = read_file("client_cert_file", &identity.cert_file)?;
     let chain = Vec::from_iter(CertificateDer::pem_slice_iter(&chain).flatten());
-    let key = super::read("client_key_file", &identity.key_file)?;
+    let key = read_file("client_key_file", &identity.key_file)?;
     let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| identity.no_key())?;
     let config = builder.with_client_auth_cert(chain, key);
     Ok(Arc::new(config.map_err(|error| identity.mismatch(error))?))
@@ -52,11 +50,9 @@ pub(crate) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>
 /// The authorities in `ca_file`, a PEM file or a folder of them, or else the system's.
 fn authorities(ca_file: Option<&Path>) -> anyhow::Result<RootCertStore> {
     let found = match ca_file {
-        Some(folder) if folder.is_dir() => {
-            rustls_native_certs::load_certs_from_paths(None, Some(folder))
-        }
-        Some(file) => rustls_native_certs::load_certs_from_paths(Some(file), None),
-        None => rustls_native_certs::load_native_certs(),
+        Some(folder) if folder.is_dir() => load_certs_from_paths(None, Some(folder)),
+        Some(file) => load_certs_from_paths(Some(file), None),
+        None => load_native_certs(),
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
@@ -102,14 +98,9 @@ pub(crate) fn failure(error: &rustls::Error) -> Failure {
     super::refused(error, cure)
 }
 
-/// A clock that runs this much ahead.
-#[derive(Debug)]
-struct Ahead(Duration);
-
-impl rustls::time_provider::TimeProvider for Ahead {
+impl rustls::time_provider::TimeProvider for Settings {
     fn current_time(&self) -> Option<UnixTime> {
-        let now = Duration::from_secs(UnixTime::now().as_secs());
-        Some(UnixTime::since_unix_epoch(now + self.0))
+        Some(self.time())
     }
 }
 

@@ -14,7 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use nsswarm_core::config;
 use nsswarm_core::failure::Failure;
+use rustls::pki_types::UnixTime;
 use tokio::net::TcpStream;
 
 use super::stream::Stream;
@@ -30,22 +32,22 @@ const IDENTIFY: &str = "if the server demands a client certificate, check client
 const CHECK_THE_PORT: &str = "check that the port speaks TLS 1.2 or later, in a way that this \
     host's crypto policy allows; port 389 takes ldap:// and start_tls = true";
 
-#[derive(Clone)]
-pub(super) struct Settings {
+#[derive(Clone, Debug)]
+struct Settings {
     /// A PEM file, or a folder of them. `None` stands for the system's authorities.
-    pub ca_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
     /// If this is false any certificate is accepted, and `ca_file` is not read.
-    pub verify: bool,
-    pub identity: Option<Identity>,
+    verify: bool,
+    identity: Option<Identity>,
     /// Certificates are judged as if it were this much later.
-    pub ahead: Duration,
+    ahead: Duration,
 }
 
 /// The client's own certificate and key, in PEM.
-#[derive(Clone)]
-pub(super) struct Identity {
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
+#[derive(Clone, Debug)]
+struct Identity {
+    cert_file: PathBuf,
+    key_file: PathBuf,
 }
 
 /// A connection after its handshake.
@@ -76,11 +78,33 @@ impl Client {
         })
     }
 
+    /// The client for the LDAP servers of `config`.
+    pub(super) fn for_ldap(config: &config::Ldap) -> anyhow::Result<Self> {
+        if !config.verify_certificate {
+            tracing::warn!(
+                "verify_certificate = false: whoever can intercept the connection can read the bind password and invent \
+                 accounts; set ca_file instead"
+            );
+        }
+        let cert_file = config.client_cert_file.clone();
+        let files = cert_file.zip(config.client_key_file.clone());
+        Self::new(Settings {
+            ca_file: config.ca_file.clone(),
+            verify: config.verify_certificate,
+            identity: files.map(|(cert_file, key_file)| Identity {
+                cert_file,
+                key_file,
+            }),
+            ahead: Duration::ZERO,
+        })
+    }
+
     /// Reads the files that the settings name.
-    pub(super) fn new(settings: Settings) -> anyhow::Result<Self> {
-        let library = match openssl::Api::get() {
-            Some(api) => Library::OpenSsl(openssl::Context::new(api, &settings)?),
-            None => Library::Rustls(builtin::configure(&settings)?),
+    fn new(settings: Settings) -> anyhow::Result<Self> {
+        let library = if openssl::is_available() {
+            Library::OpenSsl(openssl::Context::new(&settings)?)
+        } else {
+            Library::Rustls(builtin::configure(&settings)?)
         };
         Ok(Self { settings, library })
     }
@@ -116,14 +140,6 @@ fn refused(fault: impl std::fmt::Display, cure: &str) -> Failure {
     Failure::rejected(format!("TLS failed: {fault}; {cure}"))
 }
 
-/// Reads the file that the configuration names under `key`.
-fn read(key: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
-    let shown = path.display();
-    std::fs::read(path).map_err(|error| {
-        anyhow!("cannot read {key} {shown}: {error}; check its path, owner and mode")
-    })
-}
-
 fn no_authorities(ca_file: &Path) -> anyhow::Error {
     let cause = match std::fs::File::open(ca_file) {
         Ok(_) => String::new(),
@@ -133,6 +149,13 @@ fn no_authorities(ca_file: &Path) -> anyhow::Error {
     anyhow!("ca_file {shown} yields no certificate{cause}; name a readable PEM file")
 }
 
+impl Settings {
+    /// The time at which certificates are judged.
+    fn time(&self) -> UnixTime {
+        UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + self.ahead)
+    }
+}
+
 impl Identity {
     fn no_key(&self) -> anyhow::Error {
         let shown = self.key_file.display();
@@ -140,10 +163,7 @@ impl Identity {
     }
 
     fn mismatch(&self, cause: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!(
-            "client_key_file {} cannot be used with {}: {cause}; name a matching pair",
-            self.key_file.display(),
-            self.cert_file.display()
-        )
+        let (key, cert) = (self.key_file.display(), self.cert_file.display());
+        anyhow!("client_key_file {key} cannot be used with {cert}: {cause}; name a matching pair")
     }
 }

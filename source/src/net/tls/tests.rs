@@ -7,16 +7,15 @@ use std::{env, fs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
 
 use super::*;
+use crate::net::mock::socket_pair;
 
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/net/tls/fixtures");
 const HOST: &str = "server.test";
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("src/net/tls/fixtures")
-        .join(name)
+    Path::new(FIXTURES).join(name)
 }
 
 /// The host's own client, and one with rustls, both trusting the fixture `ca_file`.
@@ -48,12 +47,6 @@ async fn echo_server() -> TcpStream {
     client
 }
 
-async fn socket_pair() -> (TcpStream, TcpStream) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = TcpStream::connect(listener.local_addr().unwrap()).await;
-    (client.unwrap(), listener.accept().await.unwrap().0)
-}
-
 async fn refusal(client: &Client, host: &str, socket: TcpStream) -> String {
     let session = client.connect(host, socket).await;
     session.err().expect("the server was accepted").message
@@ -77,13 +70,14 @@ async fn more_than_the_sockets_hold_passes_both_ways() {
 
 #[tokio::test]
 async fn another_authority_and_another_name_are_refused_with_their_cures() {
-    for client in clients("other.pem") {
-        let refusal = refusal(&client, HOST, echo_server().await).await;
-        assert!(refusal.ends_with(NAME_THE_AUTHORITY), "{refusal}");
-    }
-    for client in clients("server.pem") {
-        let refusal = refusal(&client, "elsewhere.test", echo_server().await).await;
-        assert!(refusal.ends_with(NAME_THE_SERVER), "{refusal}");
+    for (ca_file, host, cure) in [
+        ("other.pem", HOST, NAME_THE_AUTHORITY),
+        ("server.pem", "elsewhere.test", NAME_THE_SERVER),
+    ] {
+        for client in clients(ca_file) {
+            let refusal = refusal(&client, host, echo_server().await).await;
+            assert!(refusal.ends_with(cure), "{refusal}");
+        }
     }
 }
 
@@ -112,7 +106,7 @@ async fn the_hosts_crypto_policy_holds_wherever_openssl_loads() {
         let [own, builtin] = clients("server.pem");
         assert!(builtin.connect(HOST, echo_server().await).await.is_ok());
         let is_refused = own.connect(HOST, echo_server().await).await.is_err();
-        assert_eq!(is_refused, openssl::Api::get().is_some());
+        assert_eq!(is_refused, openssl::is_available());
         return;
     }
     let policy = tempfile::NamedTempFile::new().unwrap();

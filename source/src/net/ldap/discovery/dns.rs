@@ -27,11 +27,7 @@ const PING_STAGGER: Duration = Duration::from_millis(200);
 
 /// Asks the name servers of resolv.conf, which is read afresh since DHCP may have written it after
 /// the daemon started. `old` is the last list, and fills in what nobody says this time.
-pub(crate) async fn discover(
-    domain: &str,
-    has_sites: bool,
-    old: Option<&List>,
-) -> Result<List, Failure> {
+pub(crate) async fn discover(domain: &str, has_sites: bool, old: &List) -> Result<List, Failure> {
     let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
         builder.options_mut().timeout = DNS_PATIENCE;
         builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
@@ -42,52 +38,51 @@ pub(crate) async fn discover(
             "cannot ask DNS for the servers of {domain}: {error}; check /etc/resolv.conf"
         ))
     })?;
-    Finder {
+    let finder = Finder {
         resolver,
         domain,
         old,
-    }
-    .discover(has_sites)
-    .await
-}
-
-async fn list(finder: &Finder<'_>, has_sites: bool) -> Result<List, Failure> {
-    let domain = finder.domain;
-    let everywhere = finder.servers(&[]).await?;
-    if everywhere.is_empty() {
-        return Err(Failure::rejected(format!(
-            "DNS has no SRV record _ldap._tcp.{domain}; check domain and /etc/resolv.conf, or list the servers in servers"
-        )));
-    }
-    let mut list = List {
-        domain: domain.to_owned(),
-        site: String::new(),
-        servers: Vec::new(),
     };
-    if has_sites {
-        list.site = finder.site(&everywhere).await;
-    }
-    if !list.site.is_empty() {
-        list.servers = finder.servers(&[&list.site, "_sites"]).await?;
-    }
-    for found in everywhere {
-        if !list.servers.contains(&found) {
-            list.servers.push(found);
-        }
-    }
-    Ok(list)
+    finder.discover(has_sites).await
 }
 
 struct Finder<'a> {
     resolver: TokioResolver,
     domain: &'a str,
-    old: Option<&'a List>,
+    /// The last list, which is empty if there was none.
+    old: &'a List,
 }
 
-impl<'a> Finder<'a> {
+impl Finder<'_> {
     async fn discover(&self, has_sites: bool) -> Result<List, Failure> {
         let what = format!("the search for the servers of {} in DNS", self.domain);
-        within(SLOW_STEP, &what, list(self, has_sites)).await?
+        within(SLOW_STEP, &what, self.list(has_sites)).await?
+    }
+
+    async fn list(&self, has_sites: bool) -> Result<List, Failure> {
+        let domain = self.domain.to_owned();
+        let everywhere = self.servers(&[]).await?;
+        if everywhere.is_empty() {
+            return Err(Failure::rejected(format!(
+                "DNS has no SRV record _ldap._tcp.{domain}; check domain and /etc/resolv.conf, or list the servers in servers"
+            )));
+        }
+        let mut list = List {
+            domain,
+            ..List::default()
+        };
+        if has_sites {
+            list.site = self.site(&everywhere).await;
+        }
+        if !list.site.is_empty() {
+            list.servers = self.servers(&[&list.site, "_sites"]).await?;
+        }
+        for found in everywhere {
+            if !list.servers.contains(&found) {
+                list.servers.push(found);
+            }
+        }
+        Ok(list)
     }
 
     /// The best servers under `_ldap._tcp.PLACE.DOMAIN`, in order and with their addresses.
@@ -105,19 +100,14 @@ impl<'a> Finder<'a> {
         let node = nix::unistd::gethostname().unwrap_or_default();
         sort(&mut records, node.as_encoded_bytes());
         records.truncate(MAX_SERVERS);
-        let mut lookups = Vec::new();
-        for record in &records {
-            lookups.push(tokio::spawn(addresses(
-                self.resolver.clone(),
-                record.target.clone(),
-            )));
-        }
+        let look_up = |record: &SRV| addresses(self.resolver.clone(), record.target.clone());
+        let lookups = Vec::from_iter(records.iter().map(look_up).map(tokio::spawn));
         let mut servers = Vec::new();
         for (record, lookup) in records.iter().zip(lookups) {
             let host = host(record);
             let mut addresses = lookup.await.unwrap_or_default();
             if addresses.is_empty()
-                && let Some(old) = self.old_servers().iter().find(|old| old.host == host)
+                && let Some(old) = self.old.servers.iter().find(|old| old.host == host)
             {
                 addresses.clone_from(&old.addresses);
             }
@@ -146,16 +136,12 @@ impl<'a> Finder<'a> {
         Ok(records)
     }
 
-    fn old_servers(&self) -> &[Found] {
-        self.old.map_or(&[], |old| &old.servers)
-    }
-
     /// The node's site, by the first controller that answers. Those of other sites are often behind
     /// a firewall, so the one that was best last time is asked first.
     async fn site(&self, servers: &[Found]) -> String {
         let mut pings = JoinSet::new();
         let mut delay = Duration::ZERO;
-        for found in self.old_servers().iter().take(1).chain(servers) {
+        for found in self.old.servers.iter().take(1).chain(servers) {
             let ping = site::ask(found.server(Encryption::None), self.domain.to_owned());
             pings.spawn(async move {
                 sleep(delay).await;
@@ -168,7 +154,7 @@ impl<'a> Finder<'a> {
                 return site;
             }
         }
-        self.old.map(|old| old.site.clone()).unwrap_or_default()
+        self.old.site.clone()
     }
 }
 
@@ -201,9 +187,8 @@ fn sort(records: &mut [SRV], node: &[u8]) {
         -chance.ln() / f64::from(record.weight).max(LEAST_WEIGHT)
     };
     records.sort_by(|one, other| {
-        one.priority
-            .cmp(&other.priority)
-            .then(lot(one).total_cmp(&lot(other)))
+        let by_lot = lot(one).total_cmp(&lot(other));
+        one.priority.cmp(&other.priority).then(by_lot)
     });
 }
 
@@ -215,14 +200,9 @@ mod tests {
 
     #[test]
     fn a_fleet_spreads_by_weight_within_the_best_priority_and_each_node_keeps_its_order() {
-        let record = |priority, weight, host| {
-            SRV::new(priority, weight, 389, Name::from_ascii(host).unwrap())
-        };
-        let records = [
-            record(1, 900, "backup."),
-            record(0, 25, "small."),
-            record(0, 75, "large."),
-        ];
+        let records = [(1, 900, "backup."), (0, 25, "small."), (0, 75, "large.")];
+        let records = records
+            .map(|(priority, weight, host)| SRV::new(priority, weight, 389, host.parse().unwrap()));
         let mut on_large = 0;
         for node in 0..1000 {
             let node = format!("node{node}");
@@ -250,7 +230,7 @@ mod tests {
         let finder = Finder {
             resolver: builder.build().unwrap(),
             domain: "example.org",
-            old: None,
+            old: &List::default(),
         };
         let failure = finder.discover(false).await.unwrap_err();
         assert!(failure.message.contains("in DNS within 30s"), "{failure}");

@@ -9,11 +9,11 @@ use nsswarm_core::text::printable;
 use nsswarm_host::atomic::{self, TempFile};
 use serde::{Deserialize, Serialize};
 
-use crate::net::ldap::server::{Encryption, Server};
+use crate::net::ldap::server::{Encryption, LDAP_PORT, Server};
 
 const FILE_NAME: &str = "servers.json";
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) struct List {
     pub domain: String,
     /// The node's Active Directory site. It is empty if there is none.
@@ -32,7 +32,18 @@ pub(crate) struct Found {
 
 impl Found {
     pub(crate) fn server(&self, encryption: Encryption) -> Server {
-        Server::discovered(&self.host, self.port, &self.addresses, encryption)
+        let (host, port) = (self.host.clone(), self.port);
+        let label = match port {
+            LDAP_PORT => format!("ldap://{host}"),
+            _ => format!("ldap://{host}:{port}"),
+        };
+        Server {
+            label,
+            host,
+            port,
+            encryption,
+            addresses: Vec::from_iter(self.addresses.iter().map(|&ip| (ip, port).into())),
+        }
     }
 }
 
@@ -41,10 +52,7 @@ impl List {
     pub(crate) fn recall(domain: &str) -> Option<Self> {
         let bytes = fs::read(paths::durable_folder().join(FILE_NAME)).ok()?;
         let list: Self = serde_json::from_slice(&bytes).ok()?;
-        if list.domain != domain || list.servers.is_empty() {
-            return None;
-        }
-        Some(list)
+        (list.domain == domain && !list.servers.is_empty()).then_some(list)
     }
 
     /// Logs the list and stores it, on a thread of its own since the disk may be slow.
@@ -56,17 +64,14 @@ impl List {
         }
         tracing::info!("{}", printable(line));
         let list = self.clone();
-        let store = move || {
+        let _ = crate::net::spawn("servers", move || {
             if let Err(error) = list.store() {
                 let folder = paths::durable_folder().display();
                 tracing::warn!(
                     "cannot write {FILE_NAME}: {error}; the next boot will need DNS, so check {folder}"
                 );
             }
-        };
-        let _ = std::thread::Builder::new()
-            .name("servers".to_owned())
-            .spawn(store);
+        });
     }
 
     fn store(&self) -> io::Result<()> {

@@ -8,7 +8,6 @@ mod list;
 mod site;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nsswarm_core::failure::Failure;
@@ -28,6 +27,8 @@ pub(crate) struct Domain {
     /// How messages and metrics name it.
     pub label: String,
     pub encryption: Encryption,
+    /// The label of the last server that answered.
+    pub last_opened: Mutex<Option<String>>,
     name: String,
     has_sites: bool,
     list: Renewed<List>,
@@ -42,6 +43,7 @@ impl Domain {
         Self {
             label: format!("_ldap._tcp.{name}"),
             encryption,
+            last_opened: Mutex::default(),
             list: Renewed::new(List::recall(&name)),
             name,
             has_sites,
@@ -61,11 +63,7 @@ impl Domain {
                 self.list.outcome().await?
             }
         };
-        let mut servers = Vec::from_iter(
-            list.servers
-                .iter()
-                .map(|found| found.server(self.encryption)),
-        );
+        let mut servers = self.servers_in(&list);
         let mut failures = self.failures.lock();
         failures.retain(|_, time| time.elapsed() < PASS_OVER_FOR);
         servers.sort_by_key(|server| failures.get(&server.label).copied());
@@ -74,23 +72,21 @@ impl Domain {
 
     /// Puts a server last for a while. It may have been moved or retired, so DNS is asked again.
     pub(crate) fn pass_over(&self, server: &str) {
-        self.failures
-            .lock()
-            .insert(server.to_owned(), Instant::now());
+        let now = Instant::now();
+        self.failures.lock().insert(server.to_owned(), now);
         self.renew(URGENT_PAUSE);
     }
 
     /// Whether a referral to this host and port means the domain or one of its servers.
     pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
-        if same_host(host, &self.name) {
-            return true;
-        }
-        let Some(list) = self.list.get() else {
-            return false;
-        };
-        list.servers
-            .iter()
-            .any(|found| found.server(self.encryption).is_at(host, port))
+        let list = self.list.get().unwrap_or_default();
+        let is_at = |server: &Server| server.is_at(host, port);
+        same_host(host, &self.name) || self.servers_in(&list).iter().any(is_at)
+    }
+
+    fn servers_in(&self, list: &List) -> Vec<Server> {
+        let found = list.servers.iter();
+        found.map(|found| found.server(self.encryption)).collect()
     }
 
     fn renew(&self, pause: Duration) {
@@ -101,20 +97,16 @@ impl Domain {
         let has_sites = self.has_sites;
         let old = self.list.get();
         tokio::spawn(async move {
-            let outcome = dns::discover(&name, has_sites, old.as_deref()).await;
-            note(&outcome, old);
+            let outcome = dns::discover(&name, has_sites, &old.clone().unwrap_or_default()).await;
+            match &outcome {
+                Ok(list) if old.as_deref() != Some(list) => list.remember(),
+                // No request will report this failure.
+                Err(failure) if old.is_some() => {
+                    tracing::warn!("going on with the servers found earlier: {failure}")
+                }
+                _ => {}
+            }
             renewal.end(outcome);
         });
-    }
-}
-
-/// Stores a list that has changed, and logs a failure that no request will report.
-fn note(outcome: &Result<List, Failure>, old: Option<Arc<List>>) {
-    match outcome {
-        Ok(list) if old.as_deref() != Some(list) => list.remember(),
-        Err(failure) if old.is_some() => {
-            tracing::warn!("going on with the servers found earlier: {failure}")
-        }
-        _ => {}
     }
 }

@@ -9,21 +9,21 @@ mod stream;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, ptr};
 
 use anyhow::{bail, ensure};
 use nsswarm_core::failure::Failure;
 use tokio::net::TcpStream;
 
-pub(crate) use self::api::Api;
+pub(crate) use self::api::is_available;
 use self::api::*;
+use self::certificate::Certificate;
 use self::stream::SslStream;
 use super::{Identity, Session, Settings};
+use crate::net::{library::Object, read_file};
 
 /// The authorities, and the client's own certificate and key.
 pub(crate) struct Context {
-    api: &'static Api,
     raw: Object,
     verify: bool,
 }
@@ -34,20 +34,17 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub(crate) fn new(api: &'static Api, settings: &Settings) -> anyhow::Result<Self> {
+    pub(super) fn new(settings: &Settings) -> anyhow::Result<Self> {
         // SAFETY: the method is a static object of OpenSSL's.
-        let raw = unsafe { (api.SSL_CTX_new)((api.TLS_client_method)()) };
+        let raw = unsafe { SSL_CTX_new(TLS_client_method()) };
         if raw.is_null() {
-            let cause = api.take_error();
+            let cause = take_error();
             bail!("OpenSSL cannot be set up: {cause}; check the host's openssl.cnf");
         }
-        let mut context = Self {
-            api,
-            raw,
-            verify: settings.verify,
-        };
+        let verify = settings.verify;
+        let mut context = Self { raw, verify };
         context.set_rules(settings);
-        if settings.verify {
+        if verify {
             context.trust(settings.ca_file.as_deref())?;
         }
         if let Some(identity) = &settings.identity {
@@ -57,12 +54,11 @@ impl Context {
     }
 
     fn set_rules(&mut self, settings: &Settings) {
-        let api = self.api;
         let none = ptr::null_mut();
         // SAFETY: the context is alive and not yet shared, the parameters are its own, and no
         // control reads the pointer.
         unsafe {
-            let control = |command, value| (api.SSL_CTX_ctrl)(self.raw, command, value, none);
+            let control = |command, value| SSL_CTX_ctrl(self.raw, command, value, none);
             // The system's policy may ask for more than TLS 1.2, and is then left alone.
             if control(SSL_CTRL_GET_MIN_PROTO_VERSION, 0) < TLS1_2_VERSION {
                 control(SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_2_VERSION);
@@ -70,18 +66,14 @@ impl Context {
             // `poll_write` may write a part, and may be retried with the bytes in another place.
             let mode = SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER;
             control(SSL_CTRL_MODE, mode);
-            let rules = (api.SSL_CTX_get0_param)(self.raw);
+            let rules = SSL_CTX_get0_param(self.raw);
             // Whatever is in ca_file is trusted, even if it is not a root.
-            (api.X509_VERIFY_PARAM_set_flags)(rules, X509_V_FLAG_PARTIAL_CHAIN);
+            X509_VERIFY_PARAM_set_flags(rules, X509_V_FLAG_PARTIAL_CHAIN);
             // The CN counts as a name, so an authority's constraints on names must hold for it too.
-            (api.X509_VERIFY_PARAM_set_hostflags)(rules, X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT);
+            X509_VERIFY_PARAM_set_hostflags(rules, X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT);
             if !settings.ahead.is_zero() {
-                let time = SystemTime::now() + settings.ahead;
-                let seconds = time
-                    .duration_since(UNIX_EPOCH)
-                    .unwrap_or_default()
-                    .as_secs();
-                (api.X509_VERIFY_PARAM_set_time)(rules, seconds as libc::time_t);
+                let seconds = settings.time().as_secs();
+                X509_VERIFY_PARAM_set_time(rules, seconds as libc::time_t);
             }
         }
     }
@@ -89,7 +81,7 @@ impl Context {
     fn trust(&mut self, ca_file: Option<&Path>) -> anyhow::Result<()> {
         let Some(path) = ca_file else {
             // SAFETY: the context is alive and not yet shared.
-            unsafe { (self.api.SSL_CTX_set_default_verify_paths)(self.raw) };
+            unsafe { SSL_CTX_set_default_verify_paths(self.raw) };
             return Ok(());
         };
         // OpenSSL's own way to read a folder finds only files that are named for their hash.
@@ -102,38 +94,33 @@ impl Context {
             let file = c_path(&file)?;
             // SAFETY: the context is alive and not yet shared, the file is a C string, and the
             // folder may be null.
-            let status = unsafe {
-                (self.api.SSL_CTX_load_verify_locations)(self.raw, file.as_ptr(), ptr::null())
-            };
+            let status =
+                unsafe { SSL_CTX_load_verify_locations(self.raw, file.as_ptr(), ptr::null()) };
             trusts_any |= status == 1;
         }
-        self.api.take_error();
+        take_error();
         ensure!(trusts_any, super::no_authorities(path));
         Ok(())
     }
 
     fn identify(&mut self, identity: &Identity) -> anyhow::Result<()> {
-        let api = self.api;
         // OpenSSL's own words for a file that it cannot read name neither the file nor the cause.
-        super::read("client_cert_file", &identity.cert_file)?;
-        super::read("client_key_file", &identity.key_file)?;
+        read_file("client_cert_file", &identity.cert_file)?;
+        read_file("client_key_file", &identity.key_file)?;
         let cert_file = c_path(&identity.cert_file)?;
         let key_file = c_path(&identity.key_file)?;
         // SAFETY: the context is alive and not yet shared, and the rest are C strings. The one
         // that it keeps is static.
-        let (has_key, is_pair) = unsafe {
+        unsafe {
             // With no passphrase at all, OpenSSL would ask for one on the terminal.
-            (api.SSL_CTX_set_default_passwd_cb_userdata)(self.raw, c"".as_ptr());
-            let has_key =
-                (api.SSL_CTX_use_PrivateKey_file)(self.raw, key_file.as_ptr(), SSL_FILETYPE_PEM);
-            let is_pair = (api.SSL_CTX_use_certificate_chain_file)(self.raw, cert_file.as_ptr())
-                == 1
-                && (api.SSL_CTX_check_private_key)(self.raw) == 1;
-            (has_key == 1, is_pair)
-        };
-        let cause = api.take_error();
-        ensure!(has_key, identity.no_key());
-        ensure!(is_pair, identity.mismatch(cause));
+            SSL_CTX_set_default_passwd_cb_userdata(self.raw, c"".as_ptr());
+            let key = SSL_CTX_use_PrivateKey_file(self.raw, key_file.as_ptr(), SSL_FILETYPE_PEM);
+            let chain = SSL_CTX_use_certificate_chain_file(self.raw, cert_file.as_ptr());
+            let is_pair = chain == 1 && SSL_CTX_check_private_key(self.raw) == 1;
+            let cause = take_error();
+            ensure!(key == 1, identity.no_key());
+            ensure!(is_pair, identity.mismatch(cause));
+        }
         Ok(())
     }
 
@@ -141,11 +128,13 @@ impl Context {
     pub(crate) async fn connect(&self, host: &str, socket: TcpStream) -> Result<Session, Failure> {
         let mut stream = SslStream::new(self, host, socket)?;
         stream.shake_hands().await?;
+        let certificate = Certificate::of(&stream);
         if self.verify {
-            certificate::verify(&stream, host)?;
+            let missing = || super::refused("the server shows no certificate", super::REISSUE);
+            certificate.ok_or_else(missing)?.verify(host)?;
         }
         Ok(Session {
-            certificate: stream.certificate(),
+            certificate: certificate.and_then(Certificate::to_der),
             stream: Box::new(stream),
         })
     }
@@ -154,7 +143,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this gives up our own reference. Each session has another.
-        unsafe { (self.api.SSL_CTX_free)(self.raw) }
+        unsafe { SSL_CTX_free(self.raw) }
     }
 }
 

@@ -2,37 +2,31 @@
 
 use std::ffi::{CString, c_int};
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
-use std::task::{self, Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use nsswarm_core::failure::Failure;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::Context;
 use super::api::*;
+use crate::net::library::Object;
 use crate::net::{stream, tls};
 
 /// The most plain text in one TLS record, and so in one read or write.
 const RECORD_BYTES: usize = 16 << 10;
 
-pub(crate) struct SslStream {
-    pub(super) ssl: Ssl,
-    /// This is declared after `ssl`, which holds its descriptor, and so is closed after that is
-    /// freed.
+pub(super) struct SslStream {
+    pub ssl: Object,
+    /// `ssl` holds its descriptor, and is freed before it is closed.
     socket: TcpStream,
 }
 
-pub(super) struct Ssl {
-    pub api: &'static Api,
-    pub raw: Object,
-}
-
-// SAFETY: an SSL object may pass from thread to thread, and `Ssl` is not `Sync`.
-unsafe impl Send for Ssl {}
+// SAFETY: an SSL object may pass from thread to thread, and `SslStream` is not `Sync`.
+unsafe impl Send for SslStream {}
 
 /// What came of one call.
 enum Progress {
@@ -42,27 +36,30 @@ enum Progress {
 }
 
 impl SslStream {
-    pub(super) fn new(context: &Context, host: &str, socket: TcpStream) -> Result<Self, Failure> {
-        let api = context.api;
+    pub(super) fn new(
+        context: &super::Context,
+        host: &str,
+        socket: TcpStream,
+    ) -> Result<Self, Failure> {
         // SAFETY: the context is alive, and the new object takes a reference of its own to it.
-        let raw = unsafe { (api.SSL_new)(context.raw) };
-        let ssl = Ssl { api, raw };
+        let ssl = unsafe { SSL_new(context.raw) };
+        let stream = Self { ssl, socket };
         // SAFETY: the object is alive, and the socket outlives it.
-        if raw.is_null() || unsafe { (api.SSL_set_fd)(raw, socket.as_raw_fd()) } != 1 {
-            return Err(Failure::busy(format!("TLS failed: {}", api.take_error())));
+        if ssl.is_null() || unsafe { SSL_set_fd(ssl, stream.socket.as_raw_fd()) } != 1 {
+            return Err(Failure::busy(format!("TLS failed: {}", take_error())));
         }
         if host.parse::<IpAddr>().is_err()
             && let Ok(name) = CString::new(host.trim_end_matches('.'))
         {
             // SAFETY: the object is alive, and this control copies the C string.
-            unsafe { (api.SSL_ctrl)(raw, SSL_CTRL_SET_TLSEXT_HOSTNAME, 0, name.as_ptr()) };
+            unsafe { SSL_ctrl(ssl, SSL_CTRL_SET_TLSEXT_HOSTNAME, 0, name.as_ptr()) };
         }
-        Ok(Self { ssl, socket })
+        Ok(stream)
     }
 
     pub(super) async fn shake_hands(&mut self) -> Result<(), Failure> {
         // SAFETY: the object is alive.
-        let connect = |ssl: &Ssl| unsafe { (ssl.api.SSL_connect)(ssl.raw) };
+        let connect = |ssl| unsafe { SSL_connect(ssl) };
         match poll_fn(|context| self.poll_call(context, connect)).await {
             Ok(0) => Err(stream::dropped("closed")),
             Ok(_) => Ok(()),
@@ -74,11 +71,11 @@ impl SslStream {
     /// server has closed the session.
     fn poll_call(
         &mut self,
-        context: &mut task::Context,
-        mut call: impl FnMut(&Ssl) -> c_int,
+        context: &mut Context,
+        mut call: impl FnMut(Object) -> c_int,
     ) -> Poll<io::Result<usize>> {
-        let Self { ssl, socket } = self;
-        let mut progress = ssl.attempt(&mut call);
+        let socket = &self.socket;
+        let mut progress = self.attempt(&mut call);
         loop {
             let interest = match progress {
                 Progress::Done(result) => return Poll::Ready(result),
@@ -90,29 +87,44 @@ impl SslStream {
                 ready!(socket.poll_write_ready(context))?;
             }
             // `WouldBlock` tells the runtime that the socket's readiness is used up.
-            let retry = || match ssl.attempt(&mut call) {
-                Progress::Needs(again) if again == interest => {
-                    Err(io::ErrorKind::WouldBlock.into())
-                }
+            let retried = socket.try_io(interest, || match self.attempt(&mut call) {
+                Progress::Needs(again) if again == interest => Err(ErrorKind::WouldBlock.into()),
                 other => Ok(other),
-            };
-            progress = socket
-                .try_io(interest, retry)
-                .unwrap_or(Progress::Needs(interest));
+            });
+            progress = retried.unwrap_or(Progress::Needs(interest));
         }
+    }
+
+    fn attempt(&self, call: &mut impl FnMut(Object) -> c_int) -> Progress {
+        // SAFETY: this takes no arguments. SSL_get_error would take an older error of this thread
+        // for the call's.
+        unsafe { ERR_clear_error() };
+        let result = call(self.ssl);
+        if result > 0 {
+            return Progress::Done(Ok(result as usize));
+        }
+        // SAFETY: the object is alive.
+        let failure = match unsafe { SSL_get_error(self.ssl, result) } {
+            SSL_ERROR_WANT_READ => return Progress::Needs(Interest::READABLE),
+            SSL_ERROR_WANT_WRITE => return Progress::Needs(Interest::WRITABLE),
+            SSL_ERROR_ZERO_RETURN => return Progress::Done(Ok(0)),
+            SSL_ERROR_SYSCALL => stream::dropped("closed"),
+            _ => failure(&take_error()),
+        };
+        Progress::Done(Err(io::Error::other(failure)))
     }
 }
 
 impl AsyncRead for SslStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        context: &mut task::Context,
+        context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let room = buffer.initialize_unfilled_to(buffer.remaining().min(RECORD_BYTES));
         let size = room.len() as c_int;
         // SAFETY: the object is alive, and there is room for `size` bytes.
-        let read = |ssl: &Ssl| unsafe { (ssl.api.SSL_read)(ssl.raw, room.as_mut_ptr(), size) };
+        let read = |ssl| unsafe { SSL_read(ssl, room.as_mut_ptr(), size) };
         let count = ready!(self.poll_call(context, read))?;
         buffer.advance(count);
         Poll::Ready(Ok(()))
@@ -122,52 +134,28 @@ impl AsyncRead for SslStream {
 impl AsyncWrite for SslStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
-        context: &mut task::Context,
+        context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let size = bytes.len().min(RECORD_BYTES) as c_int;
         // SAFETY: the object is alive, and there are at least `size` bytes.
-        let write = |ssl: &Ssl| unsafe { (ssl.api.SSL_write)(ssl.raw, bytes.as_ptr(), size) };
+        let write = |ssl| unsafe { SSL_write(ssl, bytes.as_ptr(), size) };
         self.poll_call(context, write)
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut task::Context) -> Poll<io::Result<()>> {
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(
-        mut self: Pin<&mut Self>,
-        context: &mut task::Context,
-    ) -> Poll<io::Result<()>> {
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }
 
-impl Ssl {
-    fn attempt(&mut self, call: &mut impl FnMut(&Ssl) -> c_int) -> Progress {
-        // SAFETY: this takes no arguments. SSL_get_error would take an older error of this thread
-        // for the call's.
-        unsafe { (self.api.ERR_clear_error)() };
-        let result = call(self);
-        if result > 0 {
-            return Progress::Done(Ok(result as usize));
-        }
-        // SAFETY: the object is alive.
-        let failure = match unsafe { (self.api.SSL_get_error)(self.raw, result) } {
-            SSL_ERROR_WANT_READ => return Progress::Needs(Interest::READABLE),
-            SSL_ERROR_WANT_WRITE => return Progress::Needs(Interest::WRITABLE),
-            SSL_ERROR_ZERO_RETURN => return Progress::Done(Ok(0)),
-            SSL_ERROR_SYSCALL => stream::dropped("closed"),
-            _ => failure(&self.api.take_error()),
-        };
-        Progress::Done(Err(io::Error::other(failure)))
-    }
-}
-
-impl Drop for Ssl {
+impl Drop for SslStream {
     fn drop(&mut self) {
         // SAFETY: the object is ours alone, and a null pointer is allowed.
-        unsafe { (self.api.SSL_free)(self.raw) }
+        unsafe { SSL_free(self.ssl) }
     }
 }
 
