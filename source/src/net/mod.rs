@@ -8,7 +8,6 @@ mod library;
 pub(crate) mod mock;
 pub mod mount;
 mod renewed;
-pub mod stream;
 pub mod tcp;
 pub mod tls;
 

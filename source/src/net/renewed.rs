@@ -13,9 +13,7 @@ const LONGEST_RENEWAL: Duration = Duration::from_mins(3);
 /// The outcome of a renewal that is dropped before its end.
 const NOT_RUN: &str = "a background task could not run; raise the task limit";
 
-pub(crate) struct Renewed<T> {
-    state: watch::Sender<State<T>>,
-}
+pub(crate) struct Renewed<T>(watch::Sender<State<T>>);
 
 struct State<T> {
     value: Option<Arc<T>>,
@@ -36,24 +34,22 @@ pub(crate) struct Renewal<T> {
 
 impl<T> Renewed<T> {
     pub(crate) fn new(value: Option<T>) -> Self {
-        let state = watch::Sender::new(State {
-            value: value.map(Arc::new),
-            progress: Progress::NeverTried,
-        });
-        Self { state }
+        let value = value.map(Arc::new);
+        let progress = Progress::NeverTried;
+        Self(watch::Sender::new(State { value, progress }))
     }
 
     pub(crate) fn get(&self) -> Option<Arc<T>> {
-        self.state.borrow().value.clone()
+        self.0.borrow().value.clone()
     }
 
     pub(crate) fn forget(&self) {
-        self.state.send_modify(|state| state.value = None);
+        self.0.send_modify(|state| state.value = None);
     }
 
     /// Begins a renewal, unless one is under way or ended less than `pause` ago.
     pub(crate) fn begin(&self, pause: Duration) -> Option<Renewal<T>> {
-        let has_begun = self.state.send_if_modified(|state| {
+        let has_begun = self.0.send_if_modified(|state| {
             let is_due = match &state.progress {
                 Progress::NeverTried => true,
                 Progress::UnderWay(began) => began.elapsed() >= LONGEST_RENEWAL,
@@ -65,14 +61,14 @@ impl<T> Renewed<T> {
             is_due
         });
         has_begun.then(|| Renewal {
-            state: self.state.clone(),
+            state: self.0.clone(),
             outcome: Err(Failure::busy(NOT_RUN)),
         })
     }
 
     /// Waits for the renewal under way, if there is one, and gives the outcome of the last.
     pub(crate) async fn outcome(&self) -> Result<Arc<T>, Failure> {
-        let mut news = self.state.subscribe();
+        let mut news = self.0.subscribe();
         let is_over = |state: &State<T>| !matches!(state.progress, Progress::UnderWay(_));
         let state = news.wait_for(is_over).await.expect("this holds a sender");
         match (&state.progress, &state.value) {

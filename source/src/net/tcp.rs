@@ -1,10 +1,11 @@
-//! Name lookups and TCP connections, and the deadline of a single step.
+//! Name lookups, TCP connections and their errors, and the deadline of a single step.
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use nsswarm_core::failure::Failure;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -20,6 +21,13 @@ const RESOLVE: Duration = Duration::from_secs(12);
 pub const QUICK_STEP: Duration = Duration::from_secs(5);
 /// For a step that may take a server some work, such as a search.
 pub const SLOW_STEP: Duration = Duration::from_secs(30);
+
+/// A socket, or a TLS session on one.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+pub type Stream = Box<dyn Transport>;
 
 /// Runs one step of a conversation. `what` completes "no answer to".
 pub async fn within<T>(
@@ -88,4 +96,16 @@ where
     Err(Failure::unreachable(format!(
         "cannot connect to {cause}; check the network and that the server runs"
     )))
+}
+
+/// What an error of a socket, or of TLS above it, means.
+pub(super) fn failure(error: io::Error) -> Failure {
+    let cause = error.get_ref().and_then(|inner| super::tls::explain(inner));
+    cause.unwrap_or_else(|| dropped(&error.kind().to_string()))
+}
+
+pub(super) fn dropped(how: &str) -> Failure {
+    Failure::busy(format!(
+        "the server dropped the connection ({how}); see its log"
+    ))
 }

@@ -17,14 +17,14 @@ use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, AsHeaderName, HeaderMap, HeaderValue};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::{Request, Uri};
+use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use nsswarm_core::failure::Failure;
-use nsswarm_source::net::stream::Stream;
-use nsswarm_source::net::tcp::{self, QUICK_STEP};
+use nsswarm_source::net::tcp::{self, QUICK_STEP, Stream};
 use nsswarm_source::net::tls;
 use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
@@ -39,8 +39,7 @@ const MAX_REDIRECTS: usize = 10;
 const DNS_PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Response = hyper::Response<Incoming>;
-type Pool =
-    hyper_util::client::legacy::Client<BoxCloneSyncService<Uri, Socket, Failure>, Empty<Bytes>>;
+type Pool = legacy::Client<BoxCloneSyncService<Uri, Socket, Failure>, Empty<Bytes>>;
 
 /// Whether to send a request again if its connection fails. The server may have closed an idle
 /// connection just as it was used.
@@ -66,7 +65,7 @@ impl Client {
         });
         let shared = Arc::clone(&connector);
         let connect = service_fn(move |uri| Arc::clone(&shared).connect(uri));
-        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_max_idle_per_host(1)
             .build(BoxCloneSyncService::new(connect));
@@ -225,20 +224,17 @@ impl Connector {
 async fn dial<E: Error + 'static>(
     connecting: impl Future<Output = Result<TokioIo<TcpStream>, E>>,
 ) -> Result<TcpStream, Failure> {
-    let unreachable = |cause: &dyn Error| {
+    let error: Box<dyn Error> = match timeout(QUICK_STEP, connecting).await {
+        Ok(Ok(socket)) => return Ok(socket.into_inner()),
+        Ok(Err(error)) => error.into(),
+        Err(late) => io::Error::from(late).into(),
+    };
+    let cause = root_cause(&*error);
+    Err(cause.downcast_ref().cloned().unwrap_or_else(|| {
         Failure::unreachable(format!(
             "cannot connect: {cause}; check the network and that the server runs"
         ))
-    };
-    match timeout(QUICK_STEP, connecting).await {
-        Ok(Ok(socket)) => Ok(socket.into_inner()),
-        Ok(Err(error)) => {
-            let cause = root_cause(&error);
-            let failure = cause.downcast_ref().cloned();
-            Err(failure.unwrap_or_else(|| unreachable(cause)))
-        }
-        Err(_) => Err(unreachable(&io::Error::from(io::ErrorKind::TimedOut))),
-    }
+    }))
 }
 
 /// Falls back on the last answer for a name. Resolving counts against the limit on connecting,

@@ -8,12 +8,13 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{mem, ptr};
 
 use nsswarm_core::failure::Failure;
 use tempfile::NamedTempFile;
 
+use super::Ticket;
 use super::api::*;
 use crate::net::library::{self, Object};
 
@@ -224,17 +225,6 @@ impl<'a> Credentials<'a> {
         unsafe { &*self.0.raw.cast() }
     }
 
-    pub(crate) fn service(&self) -> Result<String, Error> {
-        // SAFETY: the principal lives as long as the ticket.
-        unsafe { self.0.context.name_of(self.fields().server) }
-    }
-
-    /// How long the ticket lasts from the login that led to it.
-    pub(crate) fn lifetime(&self) -> Duration {
-        let fields = self.fields();
-        Duration::from_secs(fields.end_time.saturating_sub(fields.auth_time).into())
-    }
-
     /// A new cache in memory that holds this ticket alone.
     fn cache(&self) -> Result<Owned<'a, i32>, Error> {
         let (context, ticket) = (self.0.context, self.fields());
@@ -278,8 +268,11 @@ impl<'a> Credentials<'a> {
         Ok(Self(ticket))
     }
 
-    /// This ticket alone, in the form that `gss_import_cred` reads.
-    pub(crate) fn export(&self) -> Result<Vec<u8>, Error> {
+    /// This ticket alone, which `client` asked for at `issued`, in a form that needs no context.
+    pub(super) fn export(&self, client: &str, issued: SystemTime) -> Result<Ticket, Error> {
+        let fields = self.fields();
+        // SAFETY: the principal lives as long as the ticket.
+        let service = unsafe { self.0.context.name_of(fields.server) }?;
         let cache = self.cache()?;
         let none = ptr::null_mut();
         let mut credential = ptr::null_mut();
@@ -294,7 +287,13 @@ impl<'a> Credentials<'a> {
             major
         });
         outcome.map_err(|text| Error { code: 0, text })?;
-        Ok(exported.to_vec())
+        Ok(Ticket {
+            client: client.to_owned(),
+            service,
+            credential: exported.to_vec(),
+            issued,
+            lifetime: Duration::from_secs(fields.end_time.saturating_sub(fields.auth_time).into()),
+        })
     }
 }
 

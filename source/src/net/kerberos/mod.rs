@@ -9,7 +9,6 @@ mod api;
 pub mod helper;
 mod keytab;
 mod krb5;
-mod principal;
 mod session;
 
 use std::collections::HashMap;
@@ -46,10 +45,10 @@ struct Identity {
 
 /// The LDAP server that a ticket is wanted for.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Target {
-    pub host: String,
+struct Target {
+    host: String,
     /// Where it has just been reached.
-    pub address: IpAddr,
+    address: IpAddr,
 }
 
 /// What one client needs to bind to one server.
@@ -61,6 +60,7 @@ pub(super) struct Ticket {
     credential: Vec<u8>,
     /// When it was asked for, by this node's clock.
     issued: SystemTime,
+    /// How long it lasts from the login that led to it.
     lifetime: Duration,
 }
 
@@ -109,15 +109,15 @@ impl Tickets {
 
     /// How messages name the client.
     pub(crate) fn client(&self) -> &str {
-        match self.client.get().or(self.identity.principal.as_ref()) {
-            Some(principal) => principal,
-            None => "the keytab's principal",
-        }
+        let principal = self.client.get().or(self.identity.principal.as_ref());
+        principal.map_or("the keytab's principal", String::as_str)
     }
 
-    /// A ticket to `target`. This waits for the KDC only if none is held.
-    pub(crate) async fn get(&self, target: Target) -> Result<Arc<Ticket>, Failure> {
-        let slot = self.slot(&target.host);
+    /// A ticket to `host`. This waits for the KDC only if none is held.
+    pub(crate) async fn get(&self, host: &str, address: IpAddr) -> Result<Arc<Ticket>, Failure> {
+        let slot = self.slot(host);
+        let host = host.to_owned();
+        let target = Target { host, address };
         if let Some(ticket) = slot.get() {
             let lifetime = ticket.lifetime;
             // A clock that was set back makes every ticket seem used up.

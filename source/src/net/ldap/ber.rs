@@ -26,22 +26,16 @@ impl From<Malformed> for Failure {
     }
 }
 
-/// The start of an element.
-pub(crate) struct Start<'a> {
-    pub tag: u8,
-    /// The size of the content, which need not have arrived.
-    pub size: usize,
-    /// Everything after the header.
-    pub rest: &'a [u8],
-}
+/// An element's tag, the size of its content, and everything after its header.
+type Start<'a> = (u8, usize, &'a [u8]);
 
-/// Reads a header, or gives `None` if `bytes` end within it. LDAP has only tags of one byte, and
-/// definite lengths.
+/// Reads a header, or gives `None` if `bytes` end within it. The content need not have arrived.
+/// LDAP has only tags of one byte, and definite lengths.
 #[inline]
 pub(crate) fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
     match Header::from_ber(bytes) {
         Ok((rest, header)) => match (header.raw_tag(), header.length()) {
-            (Some(&[tag]), Length::Definite(size)) => Ok(Some(Start { tag, size, rest })),
+            (Some(&[tag]), Length::Definite(size)) => Ok(Some((tag, size, rest))),
             _ => Err(Malformed),
         },
         Err(Incomplete(_)) => Ok(None),
@@ -61,10 +55,10 @@ impl<'a> Reader<'a> {
     /// The next element's tag and content.
     #[inline]
     pub(crate) fn any(&mut self) -> Result<(u8, &'a [u8]), Malformed> {
-        let start = start(self.0)?.ok_or(Malformed)?;
-        let (content, rest) = start.rest.split_at_checked(start.size).ok_or(Malformed)?;
+        let (tag, size, mut rest) = start(self.0)?.ok_or(Malformed)?;
+        let content = rest.split_off(..size).ok_or(Malformed)?;
         self.0 = rest;
-        Ok((start.tag, content))
+        Ok((tag, content))
     }
 
     /// The content of the next element, which must have this tag.
@@ -77,6 +71,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The content of the next element, if there is one and it has this tag.
+    #[inline]
     pub(crate) fn optional(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Malformed> {
         if self.0.first() != Some(&tag) {
             return Ok(None);
@@ -91,11 +86,10 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn number(&mut self, tag: u8) -> Result<u32, Malformed> {
-        let content = self.take(tag)?;
-        if content.is_empty() {
-            return Err(Malformed);
+        match self.take(tag)? {
+            [] => Err(Malformed),
+            content => Integer::new(content).as_u32().map_err(|_| Malformed),
         }
-        Integer::new(content).as_u32().map_err(|_| Malformed)
     }
 
     /// Reads all that is left, one of `things` with each call of `read`, and at most `limit`.

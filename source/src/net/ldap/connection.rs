@@ -8,16 +8,10 @@ use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::text::printable;
 use tokio::io::AsyncWriteExt;
 
-use super::control::Control;
-use super::inbox::Inbox;
-use super::malformed;
-use super::record::Record;
-use super::reply::{Body, LdapResult, Message, Reply};
-use super::request::{self, Query};
-use super::sasl::Seal;
+use super::bind::Seal;
+use super::{Body, Control, Inbox, LdapResult, Message, Query, Record, Reply, malformed, request};
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::stream::{self, Stream};
-use crate::net::tcp::{QUICK_STEP, within};
+use crate::net::tcp::{self, QUICK_STEP, Stream, within};
 
 /// Names a search among those under way on one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -211,7 +205,7 @@ impl Connection {
     /// Returns the id of the message.
     async fn send(&mut self, operation: Vec<u8>, controls: &[Control]) -> Result<u32, Failure> {
         if self.is_torn {
-            return Err(stream::dropped("a request was cut short"));
+            return Err(tcp::dropped("a request was cut short"));
         }
         self.last_id += 1;
         let mut bytes = request::message(self.last_id, operation, controls);
@@ -224,7 +218,7 @@ impl Connection {
             self.stream.flush().await
         };
         let written = within(QUICK_STEP, "a request", write).await?;
-        written.map_err(stream::failure)?;
+        written.map_err(tcp::failure)?;
         self.is_torn = false;
         Ok(self.last_id)
     }
@@ -244,7 +238,7 @@ impl Connection {
         };
         match (message.id, &message.body) {
             // The only notice that a server sends unasked says that it is about to hang up.
-            (0, Body::Extended(outcome)) => Err(stream::dropped(&outcome.said())),
+            (0, Body::Extended(outcome)) => Err(tcp::dropped(&outcome.said())),
             (id, _) if id == 0 || id > self.last_id => Err(malformed()),
             _ => Ok(message),
         }

@@ -8,8 +8,8 @@ use nsswarm_core::config;
 use nsswarm_core::config::ldap::{DISCOVERED, Schema};
 use nsswarm_core::failure::{Failure, Fault};
 
+use super::Connection;
 use super::bind::Bind;
-use super::connection::Connection;
 use super::discovery::Domain;
 use super::server::{Encryption, Server};
 use crate::net::tls;
@@ -175,10 +175,9 @@ impl Location {
     }
 
     fn uses_tls(&self) -> bool {
-        let encryption = match self {
-            Self::Listed(server) => server.encryption,
-            Self::Discovered(domain) => domain.encryption,
-        };
-        encryption != Encryption::None
+        match self {
+            Self::Listed(server) => server.encryption != Encryption::None,
+            Self::Discovered(domain) => domain.encryption != Encryption::None,
+        }
     }
 }

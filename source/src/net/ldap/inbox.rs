@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use super::ber::{self, SEQUENCE};
 use super::malformed;
 use super::reply::Message;
-use crate::net::stream::{self, Transport};
+use crate::net::tcp::{self, Transport};
 
 /// The most for one message until the bind is done. Until then the other end may be anybody.
 const MAX_EARLY_BYTES: usize = 128 << 10;
@@ -34,10 +34,7 @@ impl Inbox {
 
     /// Adds bytes that have arrived somewhere else.
     pub fn push(&mut self, bytes: &[u8]) {
-        for part in bytes.chunks(READ_BYTES) {
-            self.bytes.room()[..part.len()].copy_from_slice(part);
-            self.bytes.unread.end += part.len();
-        }
+        self.bytes.compacted().extend_from_slice(bytes);
     }
 
     /// The next message, or `None` until all of it is here.
@@ -46,19 +43,9 @@ impl Inbox {
         if unread.first().is_some_and(|&tag| tag != SEQUENCE) {
             return Err(malformed());
         }
-        let Some(start) = ber::start(unread)? else {
+        let Some((_, size, rest)) = ber::start(unread)? else {
             return Ok(None);
         };
-        self.admit(start.size)?;
-        let Some((content, rest)) = start.rest.split_at_checked(start.size) else {
-            return Ok(None);
-        };
-        let message = Message::decode(content)?;
-        self.bytes.consume(unread.len() - rest.len());
-        Ok(Some(message))
-    }
-
-    fn admit(&self, size: usize) -> Result<(), Failure> {
         if size > MAX_EARLY_BYTES && !self.takes_entries {
             let limit = MAX_EARLY_BYTES >> 10;
             return Err(Failure::rejected(format!(
@@ -71,7 +58,12 @@ impl Inbox {
                 "an entry is over the limit of {limit} MiB; split it"
             )));
         }
-        Ok(())
+        let Some((content, rest)) = rest.split_at_checked(size) else {
+            return Ok(None);
+        };
+        let message = Message::decode(content)?;
+        self.bytes.consume(unread.len() - rest.len());
+        Ok(Some(message))
     }
 }
 
@@ -79,43 +71,36 @@ impl Inbox {
 #[derive(Default)]
 pub(super) struct Buffer {
     bytes: Vec<u8>,
-    unread: std::ops::Range<usize>,
+    consumed: usize,
 }
 
 impl Buffer {
     pub(crate) fn unread(&self) -> &[u8] {
-        &self.bytes[self.unread.clone()]
+        &self.bytes[self.consumed..]
     }
 
     pub(crate) fn consume(&mut self, count: usize) {
-        self.unread.start += count;
+        self.consumed += count;
     }
 
     /// Reads at least one byte, and says how many. Dropping the future loses none.
-    pub(crate) async fn read_from(
-        &mut self,
-        stream: &mut impl Transport,
-    ) -> Result<usize, Failure> {
-        let count = stream.read(self.room()).await.map_err(stream::failure)?;
-        if count == 0 {
-            return Err(stream::dropped("closed"));
+    pub(crate) async fn read_from(&mut self, link: &mut impl Transport) -> Result<usize, Failure> {
+        let bytes = self.compacted();
+        bytes.reserve(READ_BYTES);
+        match link.read_buf(bytes).await.map_err(tcp::failure)? {
+            0 => Err(tcp::dropped("closed")),
+            count => Ok(count),
         }
-        self.unread.end += count;
-        Ok(count)
     }
 
-    /// The free space behind the unread bytes.
-    fn room(&mut self) -> &mut [u8] {
-        if self.unread.start > 0 {
-            self.bytes.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
+    /// The unread bytes alone, to be added to.
+    fn compacted(&mut self) -> &mut Vec<u8> {
+        if self.consumed > 0 {
+            self.bytes.drain(..self.consumed);
+            self.consumed = 0;
             // One large entry must not cost a long-lived connection its size for ever.
-            self.bytes.truncate(self.unread.end + 4 * READ_BYTES);
-            self.bytes.shrink_to(self.unread.end + 8 * READ_BYTES);
+            self.bytes.shrink_to(self.bytes.len() + 4 * READ_BYTES);
         }
-        if self.bytes.len() < self.unread.end + READ_BYTES {
-            self.bytes.resize(self.unread.end + READ_BYTES, 0);
-        }
-        &mut self.bytes[self.unread.end..]
+        &mut self.bytes
     }
 }

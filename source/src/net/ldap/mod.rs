@@ -14,7 +14,6 @@ mod inbox;
 mod record;
 mod reply;
 mod request;
-mod sasl;
 mod server;
 #[cfg(test)]
 mod tests;

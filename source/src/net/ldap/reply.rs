@@ -4,10 +4,8 @@ use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
 use super::ber::{ENUMERATED, INTEGER, Reader, STRING};
-use super::control::Control;
-use super::malformed;
-use super::record::Record;
 use super::request::CONTROLS;
+use super::{Control, Record, malformed};
 
 const BIND_DONE: u8 = 0x61;
 const ENTRY: u8 = 0x64;
@@ -17,7 +15,7 @@ const EXTENDED_DONE: u8 = 0x78;
 const INTERMEDIATE: u8 = 0x79;
 
 const MAX_REFERRALS: usize = 1000;
-/// The most that is kept of a server's remark, a DN in a result, a URL or an OID.
+/// The most that is kept of a server's remark, a DN in a message, a URL or an OID.
 const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(Debug, PartialEq)]
@@ -54,8 +52,6 @@ pub enum Reply {
 pub struct LdapResult {
     /// The result code, which is 0 for success.
     pub code: u32,
-    /// The part of the base that exists, where the whole does not.
-    pub matched: String,
     /// The server's own words.
     pub text: String,
     pub referrals: Vec<String>,
@@ -65,6 +61,9 @@ pub struct LdapResult {
 impl Message {
     /// Decodes the content of a message's outer sequence.
     pub(super) fn decode(content: &[u8]) -> Result<Self, Failure> {
+        const NAME: u8 = 0x80;
+        const VALUE: u8 = 0x81;
+        const SASL_TOKEN: u8 = 0x87;
         let mut envelope = Reader(content);
         let id = envelope.number(INTEGER)?;
         let (tag, operation) = envelope.any()?;
@@ -76,19 +75,14 @@ impl Message {
             REFERENCE => Body::Search(Reply::Referral(urls(fields)?)),
             SEARCH_DONE => Body::Search(Reply::Done(LdapResult::decode(&mut fields, controls)?)),
             EXTENDED_DONE => Body::Extended(LdapResult::decode(&mut fields, controls)?),
-            BIND_DONE => {
-                const TOKEN: u8 = 0x87;
-                let outcome = LdapResult::decode(&mut fields, controls)?;
-                let token = fields.optional(TOKEN)?.unwrap_or_default();
-                Body::Bind(outcome, token.to_vec())
-            }
-            INTERMEDIATE => {
-                const NAME: u8 = 0x80;
-                const VALUE: u8 = 0x81;
-                let name = text(fields.optional(NAME)?.unwrap_or_default());
-                let value = fields.optional(VALUE)?.unwrap_or_default().to_vec();
-                Body::Search(Reply::Intermediate { name, value })
-            }
+            BIND_DONE => Body::Bind(
+                LdapResult::decode(&mut fields, controls)?,
+                fields.optional(SASL_TOKEN)?.unwrap_or_default().to_vec(),
+            ),
+            INTERMEDIATE => Body::Search(Reply::Intermediate {
+                name: text(fields.optional(NAME)?.unwrap_or_default()),
+                value: fields.optional(VALUE)?.unwrap_or_default().to_vec(),
+            }),
             _ => return Err(malformed()),
         };
         Ok(Self { id, body })
@@ -99,7 +93,7 @@ impl LdapResult {
     fn decode(fields: &mut Reader, controls: Vec<Control>) -> Result<Self, Failure> {
         const REFERRALS: u8 = 0xa3;
         let code = fields.number(ENUMERATED)?;
-        let matched = fields.take(STRING)?;
+        let _matched_dn = fields.take(STRING)?;
         let remark = fields.take(STRING)?;
         let referrals = fields.optional(REFERRALS)?.unwrap_or_default();
         // A refusal is worth showing in any encoding, but a garbled claim of success is not
@@ -109,7 +103,6 @@ impl LdapResult {
         }
         Ok(Self {
             code,
-            matched: text(matched),
             text: text(remark),
             referrals: urls(Reader(referrals))?,
             controls,

@@ -10,7 +10,7 @@ use url::{Host, Url};
 
 use super::connection::{Connection, with_hint};
 use super::{Body, Inbox, Message, malformed, request};
-use crate::net::{stream, tcp, tls};
+use crate::net::{tcp, tls};
 
 pub(crate) const LDAP_PORT: u16 = 389;
 const LDAPS_PORT: u16 = 636;
@@ -77,7 +77,7 @@ impl Server {
             addresses = tcp::resolve(&self.host, self.port).await?;
         }
         let mut socket = tcp::connect_with(&addresses, TcpStream::connect).await?;
-        let address = socket.peer_addr().map_err(stream::failure)?.ip();
+        let address = socket.peer_addr().map_err(tcp::failure)?.ip();
         if self.encryption == Encryption::None {
             return Ok(Connection::new(&self.label, address, Box::new(socket)));
         }
@@ -98,7 +98,7 @@ async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
     let mut inbox = Inbox::default();
     let exchange = async {
         let request = request::message(ID, request::start_tls(), &[]);
-        socket.write_all(&request).await.map_err(stream::failure)?;
+        socket.write_all(&request).await.map_err(tcp::failure)?;
         loop {
             inbox.bytes.read_from(socket).await?;
             if let Some(message) = inbox.take()? {

@@ -15,7 +15,7 @@ use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio::net::TcpStream;
 
 use super::{Session, Settings};
-use crate::net::{read_file, stream};
+use crate::net::{read_file, tcp};
 
 #[allow(
     deprecated,
@@ -72,7 +72,7 @@ pub(crate) async fn connect(
         return Err(super::refused(fault, super::NAME_THE_SERVER));
     };
     let handshake = tokio_rustls::TlsConnector::from(config).connect(name, socket);
-    let stream = handshake.await.map_err(stream::failure)?;
+    let stream = handshake.await.map_err(tcp::failure)?;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
     Ok(Session {
         certificate: chain.first().map(|certificate| certificate.to_vec()),

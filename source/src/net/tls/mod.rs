@@ -19,8 +19,7 @@ use nsswarm_core::failure::Failure;
 use rustls::pki_types::UnixTime;
 use tokio::net::TcpStream;
 
-use super::stream::Stream;
-use super::tcp::{QUICK_STEP, within};
+use super::tcp::{QUICK_STEP, Stream, within};
 
 // The cures, which are the same whichever library found the fault.
 const NAME_THE_AUTHORITY: &str =
@@ -111,9 +110,8 @@ impl Client {
 
     /// The same client, but judging certificates as if it were later by `ahead`.
     pub(super) fn later_by(&self, ahead: Duration) -> anyhow::Result<Self> {
-        let mut settings = self.settings.clone();
-        settings.ahead = ahead;
-        Self::new(settings)
+        let settings = self.settings.clone();
+        Self::new(Settings { ahead, ..settings })
     }
 
     /// Shakes hands with `host`, and verifies its certificate.

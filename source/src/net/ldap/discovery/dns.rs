@@ -12,8 +12,7 @@ use nsswarm_core::failure::Failure;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::list::{Found, List};
-use super::site;
+use super::{Found, List, site};
 use crate::net::ldap::server::Encryption;
 use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
 
@@ -27,7 +26,7 @@ const PING_STAGGER: Duration = Duration::from_millis(200);
 
 /// Asks the name servers of resolv.conf, which is read afresh since DHCP may have written it after
 /// the daemon started. `old` is the last list, and fills in what nobody says this time.
-pub(crate) async fn discover(domain: &str, has_sites: bool, old: &List) -> Result<List, Failure> {
+pub(super) async fn discover(domain: &str, has_sites: bool, old: &List) -> Result<List, Failure> {
     let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
         builder.options_mut().timeout = DNS_PATIENCE;
         builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
@@ -87,16 +86,12 @@ impl Finder<'_> {
 
     /// The best servers under `_ldap._tcp.PLACE.DOMAIN`, in order and with their addresses.
     async fn servers(&self, place: &[&str]) -> Result<Vec<Found>, Failure> {
-        let mut records = match self.records(place).await {
-            Ok(records) => records,
-            Err(error) if error.is_no_records_found() => Vec::new(),
-            Err(error) => {
-                let domain = self.domain;
-                return Err(Failure::unreachable(format!(
-                    "DNS does not say where the servers of {domain} are: {error}; check the network and /etc/resolv.conf"
-                )));
-            }
-        };
+        let domain = self.domain;
+        let mut records = self.records(place).await.map_err(|error| {
+            Failure::unreachable(format!(
+                "DNS does not say where the servers of {domain} are: {error}; check the network and /etc/resolv.conf"
+            ))
+        })?;
         let node = nix::unistd::gethostname().unwrap_or_default();
         sort(&mut records, node.as_encoded_bytes());
         records.truncate(MAX_SERVERS);
@@ -124,8 +119,12 @@ impl Finder<'_> {
         let labels = ["_ldap", "_tcp"].into_iter().chain(place.iter().copied());
         let labels = labels.chain(self.domain.split('.'));
         let name = Name::from_labels(labels.map(str::as_bytes))?;
+        let lookup = match self.resolver.srv_lookup(name).await {
+            Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
+            lookup => lookup?,
+        };
         let mut records = Vec::new();
-        for answer in self.resolver.srv_lookup(name).await?.answers() {
+        for answer in lookup.answers() {
             // A target of "." says that there is no such service.
             if let RData::SRV(record) = &answer.data
                 && !record.target.is_root()
@@ -159,10 +158,8 @@ impl Finder<'_> {
 }
 
 async fn addresses(resolver: TokioResolver, host: Name) -> Vec<IpAddr> {
-    let Ok(lookup) = resolver.lookup_ip(host).await else {
-        return Vec::new();
-    };
-    let mut addresses = Vec::from_iter(lookup.iter());
+    let lookup = resolver.lookup_ip(host).await;
+    let mut addresses = Vec::from_iter(lookup.iter().flat_map(|lookup| lookup.iter()));
     addresses.sort();
     addresses
 }

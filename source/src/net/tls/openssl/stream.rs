@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 
 use super::api::*;
 use crate::net::library::Object;
-use crate::net::{stream, tls};
+use crate::net::{tcp, tls};
 
 /// The most plain text in one TLS record, and so in one read or write.
 const RECORD_BYTES: usize = 16 << 10;
@@ -27,13 +27,6 @@ pub(super) struct SslStream {
 
 // SAFETY: an SSL object may pass from thread to thread, and `SslStream` is not `Sync`.
 unsafe impl Send for SslStream {}
-
-/// What came of one call.
-enum Progress {
-    Done(io::Result<usize>),
-    /// The same call must be made again when the socket is ready for this.
-    Needs(Interest),
-}
 
 impl SslStream {
     pub(super) fn new(
@@ -61,9 +54,9 @@ impl SslStream {
         // SAFETY: the object is alive.
         let connect = |ssl| unsafe { SSL_connect(ssl) };
         match poll_fn(|context| self.poll_call(context, connect)).await {
-            Ok(0) => Err(stream::dropped("closed")),
+            Ok(0) => Err(tcp::dropped("closed")),
             Ok(_) => Ok(()),
-            Err(error) => Err(stream::failure(error)),
+            Err(error) => Err(tcp::failure(error)),
         }
     }
 
@@ -74,44 +67,29 @@ impl SslStream {
         context: &mut Context,
         mut call: impl FnMut(Object) -> c_int,
     ) -> Poll<io::Result<usize>> {
-        let socket = &self.socket;
-        let mut progress = self.attempt(&mut call);
-        loop {
-            let interest = match progress {
-                Progress::Done(result) => return Poll::Ready(result),
-                Progress::Needs(interest) => interest,
-            };
-            if interest.is_readable() {
-                ready!(socket.poll_read_ready(context))?;
-            } else {
-                ready!(socket.poll_write_ready(context))?;
+        let failure = loop {
+            // SAFETY: this takes no arguments. SSL_get_error would take an older error of this
+            // thread for the call's.
+            unsafe { ERR_clear_error() };
+            let result = call(self.ssl);
+            if result > 0 {
+                return Poll::Ready(Ok(result as usize));
             }
-            // `WouldBlock` tells the runtime that the socket's readiness is used up.
-            let retried = socket.try_io(interest, || match self.attempt(&mut call) {
-                Progress::Needs(again) if again == interest => Err(ErrorKind::WouldBlock.into()),
-                other => Ok(other),
-            });
-            progress = retried.unwrap_or(Progress::Needs(interest));
-        }
-    }
-
-    fn attempt(&self, call: &mut impl FnMut(Object) -> c_int) -> Progress {
-        // SAFETY: this takes no arguments. SSL_get_error would take an older error of this thread
-        // for the call's.
-        unsafe { ERR_clear_error() };
-        let result = call(self.ssl);
-        if result > 0 {
-            return Progress::Done(Ok(result as usize));
-        }
-        // SAFETY: the object is alive.
-        let failure = match unsafe { SSL_get_error(self.ssl, result) } {
-            SSL_ERROR_WANT_READ => return Progress::Needs(Interest::READABLE),
-            SSL_ERROR_WANT_WRITE => return Progress::Needs(Interest::WRITABLE),
-            SSL_ERROR_ZERO_RETURN => return Progress::Done(Ok(0)),
-            SSL_ERROR_SYSCALL => stream::dropped("closed"),
-            _ => failure(&take_error()),
+            // SAFETY: the object is alive.
+            let (interest, readiness) = match unsafe { SSL_get_error(self.ssl, result) } {
+                SSL_ERROR_WANT_READ => (Interest::READABLE, self.socket.poll_read_ready(context)),
+                SSL_ERROR_WANT_WRITE => (Interest::WRITABLE, self.socket.poll_write_ready(context)),
+                SSL_ERROR_ZERO_RETURN => return Poll::Ready(Ok(0)),
+                SSL_ERROR_SYSCALL => break tcp::dropped("closed"),
+                _ => break failure(&take_error()),
+            };
+            ready!(readiness)?;
+            // `WouldBlock` makes the runtime forget that the socket is ready. The call is then made
+            // again, so nothing that has come meanwhile is missed.
+            let forget = || io::Result::<()>::Err(ErrorKind::WouldBlock.into());
+            let _ = self.socket.try_io(interest, forget);
         };
-        Progress::Done(Err(io::Error::other(failure)))
+        Poll::Ready(Err(io::Error::other(failure)))
     }
 }
 
@@ -162,7 +140,7 @@ impl Drop for SslStream {
 /// One of OpenSSL's reasons, with its cure.
 fn failure(reason: &str) -> Failure {
     if reason.contains("unexpected eof") {
-        return stream::dropped("closed");
+        return tcp::dropped("closed");
     }
     let cure = if reason.contains("alert") && !reason.contains("protocol version") {
         tls::IDENTIFY
