@@ -17,10 +17,9 @@ pub fn split_address(text: &str) -> Result<(&str, Option<u16>), String> {
     };
     let host = host.trim_start_matches('[').trim_end_matches(']');
     if host.is_empty() || host.contains([' ', '/', ',']) {
-        Err(bad())
-    } else {
-        Ok((host, port))
+        return Err(bad());
     }
+    Ok((host, port))
 }
 
 #[cfg(test)]
@@ -33,10 +32,8 @@ mod tests {
         assert_eq!(split_address("nis1:834"), Ok(("nis1", Some(834))));
         assert_eq!(split_address("::1"), Ok(("::1", None)));
         assert_eq!(split_address("[::1]:834"), Ok(("::1", Some(834))));
-        assert!(
-            ["", "a b", "nis://a", "a:b"]
-                .iter()
-                .all(|text| split_address(text).is_err())
-        );
+        for text in ["", "a b", "nis://a", "a:b"] {
+            assert!(split_address(text).is_err(), "{text}");
+        }
     }
 }

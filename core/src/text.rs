@@ -52,10 +52,8 @@ pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
     if one.is_ascii() && other.is_ascii() {
         return one.eq_ignore_ascii_case(other);
     }
-    match (
-        fold(one, &mut [0; MAX_NAME]),
-        fold(other, &mut [0; MAX_NAME]),
-    ) {
+    let [buffer, other_buffer] = &mut [[0; MAX_NAME]; 2];
+    match (fold(one, buffer), fold(other, other_buffer)) {
         (Some(one), Some(other)) => one == other,
         _ => one == other,
     }
@@ -85,13 +83,14 @@ mod tests {
 
     #[test]
     fn byte_order_marks_are_understood() {
-        for bytes in [
-            &b"\xEF\xBB\xBFab"[..],
-            b"\xFF\xFEa\0b\0",
-            b"\xFE\xFF\0a\0b",
-            b"ab",
+        for (mark, text) in [
+            (&b"\xEF\xBB\xBF"[..], &b"ab"[..]),
+            (b"\xFF\xFE", b"a\0b\0"),
+            (b"\xFE\xFF", b"\0a\0b"),
+            (b"", b"ab"),
         ] {
-            assert_eq!(decode(bytes), b"ab");
+            assert_eq!(decode(&[mark, text].concat()), b"ab");
+            assert_eq!(decode(mark), b"");
         }
     }
 
@@ -99,13 +98,6 @@ mod tests {
     fn latin_1_bytes_stay_as_they_are() {
         assert_eq!(decode(b"jos\xE9\n"), b"jos\xE9\n");
         assert_eq!(decode(b"\xEF\xBB\xBFjos\xE9\n"), b"jos\xE9\n");
-    }
-
-    #[test]
-    fn a_file_of_only_a_mark_is_empty() {
-        for bytes in [&b"\xEF\xBB\xBF"[..], b"\xFF\xFE", b"\xFE\xFF"] {
-            assert_eq!(decode(bytes), b"");
-        }
     }
 
     #[test]
@@ -131,9 +123,7 @@ mod tests {
 
     #[test]
     fn control_characters_never_reach_a_terminal() {
-        assert_eq!(
-            printable(b"a\n\x1b[2J\xE9 \xD0\xB6"),
-            "a\\n\\u{1b}[2J\\xe9 ж"
-        );
+        let text = printable(b"a\n\x1b[2J\xE9 \xD0\xB6");
+        assert_eq!(text, "a\\n\\u{1b}[2J\\xe9 ж");
     }
 }

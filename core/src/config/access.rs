@@ -1,5 +1,6 @@
 //! `[access]`: who may log in.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nsswarm_proto::login::Rule;
@@ -9,8 +10,7 @@ use nsswarm_proto::{Key, Section, Table};
 use serde::{Deserialize, Serialize};
 
 use super::ldap::check_filter;
-use super::values;
-use super::values::{Invalid, require};
+use super::values::{self, Invalid, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
@@ -27,47 +27,24 @@ pub struct Access {
     pub max_age: Option<Duration>,
 }
 
-/// One of the four lists.
-struct List<'a> {
-    key: &'static str,
-    names: &'a [String],
-    table: Table,
-    rule: fn(&'a [u8]) -> Rule<'a>,
-}
+/// One of the four lists: its key, its names, the table that has them, and the rule for each.
+type List<'a> = (&'static str, &'a [String], Table, fn(&'a [u8]) -> Rule<'a>);
 
 impl Access {
     fn lists(&self) -> [List<'_>; 4] {
+        use Rule::{AllowGroup, AllowUser, DenyGroup, DenyUser};
+        use Table::{Groups, Users};
         [
-            List {
-                key: "access.allow_users",
-                names: &self.allow_users,
-                table: Table::Users,
-                rule: Rule::AllowUser,
-            },
-            List {
-                key: "access.allow_groups",
-                names: &self.allow_groups,
-                table: Table::Groups,
-                rule: Rule::AllowGroup,
-            },
-            List {
-                key: "access.deny_users",
-                names: &self.deny_users,
-                table: Table::Users,
-                rule: Rule::DenyUser,
-            },
-            List {
-                key: "access.deny_groups",
-                names: &self.deny_groups,
-                table: Table::Groups,
-                rule: Rule::DenyGroup,
-            },
+            ("allow_users", &self.allow_users, Users, AllowUser),
+            ("allow_groups", &self.allow_groups, Groups, AllowGroup),
+            ("deny_users", &self.deny_users, Users, DenyUser),
+            ("deny_groups", &self.deny_groups, Groups, DenyGroup),
         ]
     }
 
     pub(super) fn validate(&self) -> Result<(), Invalid> {
-        for list in self.lists() {
-            for name in list.names {
+        for (key, names, ..) in self.lists() {
+            for name in names {
                 // A name that can match nobody would deny nobody.
                 let is_name = (1..=MAX_NAME).contains(&name.len())
                     && name.trim() == name
@@ -75,12 +52,10 @@ impl Access {
                 let complaint = format!(
                     "holds {name:?}, which no account can be called; write each name as `getent` prints it"
                 );
-                require(is_name, list.key, &complaint)?;
+                require(is_name, &format!("access.{key}"), &complaint)?;
             }
         }
-        if let Some(filter) = &self.filter {
-            check_filter("access.filter", filter)?;
-        }
+        check_filter("access.filter", self.filter.as_deref())?;
         let cure = r#"would refuse everybody; write a longer time, or "never""#;
         require(self.max_age != Some(Duration::ZERO), "access.max_age", cure)
     }
@@ -98,12 +73,9 @@ impl Access {
     /// no difference.
     pub fn write(&self, writer: &mut Writer) {
         writer.declare(Section::Access);
-        for list in self.lists() {
-            let mut names: Vec<&String> = list.names.iter().collect();
-            names.sort_unstable();
-            names.dedup();
-            for name in names {
-                (list.rule)(name.as_bytes()).write(writer);
+        for (_, names, _, rule) in self.lists() {
+            for name in BTreeSet::from_iter(names) {
+                rule(name.as_bytes()).write(writer);
             }
         }
         if let Some(filter) = &self.filter {
@@ -134,12 +106,8 @@ impl Access {
     /// refuse any user.
     pub fn may_refuse_anybody(&self, snapshot: Option<Snapshot>) -> bool {
         let records = |section| {
-            let table = snapshot.and_then(|snapshot| snapshot.section(section).ok()?);
-            table
-                .and_then(|table| table.records().ok())
-                .into_iter()
-                .flatten()
-                .flatten()
+            let records = snapshot.and_then(|all| all.section(section).ok()??.records().ok());
+            records.into_iter().flatten().flatten()
         };
         let can_refuse = |record| !matches!(Rule::read(record), Ok(Rule::SearchScope(_)));
         *self != Self::default()
@@ -151,54 +119,14 @@ impl Access {
     /// `deny_groups`.
     pub fn unserved_names(&self, snapshot: Snapshot) -> Vec<(&'static str, &str)> {
         let mut unserved = Vec::new();
-        for list in self.lists() {
-            for name in list.names {
-                if !matches!(
-                    snapshot.find(list.table, Key::Name(name.as_bytes())),
-                    Ok(Some(_))
-                ) {
-                    unserved.push((list.key.trim_start_matches("access."), name.as_str()));
+        for (key, names, table, _) in self.lists() {
+            for name in names {
+                let found = snapshot.find(table, Key::Name(name.as_bytes()));
+                if !matches!(found, Ok(Some(_))) {
+                    unserved.push((key, name.as_str()));
                 }
             }
         }
         unserved
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::config::Config;
-
-    #[test]
-    fn a_rule_that_could_not_work_is_refused() {
-        let source = "[source]\nkind = \"ldap\"\nservers = [\"ldap://localhost\"]\nbase = \"dc=example\"\n[access]\n";
-        assert!(
-            Config::parse(&format!(
-                "{source}deny_groups = [\"domain guests\"]\nmax_age = \"never\"\n"
-            ))
-            .is_ok()
-        );
-        for (line, complaint) in [
-            (
-                "deny_users = [\"ana \"]".to_owned(),
-                "no account can be called",
-            ),
-            (
-                "allow_groups = [\"\"]".to_owned(),
-                "no account can be called",
-            ),
-            (
-                format!("deny_groups = [\"{}\"]", "x".repeat(256)),
-                "no account can be called",
-            ),
-            ("filter = \"(host=a\"".to_owned(), "is no LDAP filter"),
-            ("max_age = \"0s\"".to_owned(), "would refuse everybody"),
-        ] {
-            let error = format!(
-                "{:#}",
-                Config::parse(&format!("{source}{line}\n")).unwrap_err()
-            );
-            assert!(error.contains(complaint), "{line}: {error}");
-        }
     }
 }

@@ -99,68 +99,38 @@ impl Accounts {
         if self.shell_map.is_empty() || own.is_empty() {
             return own;
         }
-        let by_name = str::from_utf8(own)
-            .ok()
-            .and_then(|own| self.shell_map.get(own));
-        match by_name.or(self.shell_map.get(ANY_SHELL)) {
-            Some(shell) => shell.as_bytes(),
-            None => own,
-        }
+        let by_name = self.shell_map.get(str::from_utf8(own).unwrap_or(ANY_SHELL));
+        let shell = by_name.or(self.shell_map.get(ANY_SHELL));
+        shell.map_or(own, String::as_bytes)
     }
 
     pub(super) fn validate(&self) -> Result<(), Invalid> {
-        require(
-            self.min_id >= 1,
-            "accounts.min_id",
-            "must be at least 1, since id 0 is never served",
-        )?;
-        require(
-            self.max_id >= self.min_id,
-            "accounts.max_id",
-            "is below min_id; raise it or leave it out",
-        )?;
-        require(
-            self.override_gid.is_none_or(nsswarm_proto::is_servable_id),
-            "accounts.override_gid",
-            "must be from 1 to 4294967294, since no other id is ever served",
-        )?;
-        let mut paths = vec![
-            ("accounts.default_home", self.default_home.as_ref()),
-            ("accounts.default_shell", self.default_shell.as_ref()),
-            ("accounts.override_home", self.override_home.as_ref()),
-            ("accounts.override_shell", self.override_shell.as_ref()),
-        ];
-        for shell in self.shell_map.values() {
-            paths.push(("accounts.shell_map", Some(shell)));
-        }
-        for (key, path) in paths {
-            require(
-                path.is_none_or(|path| !path.contains([':', '\n', '\0'])),
-                key,
-                "cannot stand in a passwd line; remove the colon, newline or NUL",
-            )?;
-        }
-        self.validate_names()
-    }
+        let check = |holds, key: &str, cure| require(holds, &format!("accounts.{key}"), cure);
+        let cure = "must be at least 1, since id 0 is never served";
+        check(self.min_id >= 1, "min_id", cure)?;
+        let cure = "is below min_id; raise it or leave it out";
+        check(self.max_id >= self.min_id, "max_id", cure)?;
+        let is_servable = self.override_gid.is_none_or(nsswarm_proto::is_servable_id);
+        let cure = "must be from 1 to 4294967294, since no other id is ever served";
+        check(is_servable, "override_gid", cure)?;
 
-    fn validate_names(&self) -> Result<(), Invalid> {
-        require(
-            self.fold_case || !self.keep_case,
-            "accounts.keep_case",
-            "needs fold_case = true; add that, or remove this",
-        )?;
-        require(
-            self.replace_spaces.is_none_or(fits_a_name),
-            "accounts.replace_spaces",
-            r#"cannot stand in a name; choose a letter such as "_""#,
-        )?;
+        let fits = |path: &String| !path.contains([':', '\n', '\0']);
+        let cure = "cannot stand in a passwd line; remove the colon, newline or NUL";
+        check(self.default_home.iter().all(fits), "default_home", cure)?;
+        check(self.default_shell.iter().all(fits), "default_shell", cure)?;
+        check(self.override_home.iter().all(fits), "override_home", cure)?;
+        check(self.override_shell.iter().all(fits), "override_shell", cure)?;
+        check(self.shell_map.values().all(fits), "shell_map", cure)?;
+
+        let cure = "needs fold_case = true; add that, or remove this";
+        check(self.fold_case || !self.keep_case, "keep_case", cure)?;
+        let is_letter = self.replace_spaces.is_none_or(fits_a_name);
+        let cure = r#"cannot stand in a name; choose a letter such as "_""#;
+        check(is_letter, "replace_spaces", cure)?;
         let cure = r#"must hold %u once, and no other %, colon or comma; write a form such as "%u@example.org""#;
-        require(is_format(&self.name_format), "accounts.name_format", cure)?;
-        require(
-            self.other_name_formats.iter().all(|form| is_format(form)),
-            "accounts.other_name_formats",
-            cure,
-        )
+        check(is_format(&self.name_format), "name_format", cure)?;
+        let are_formats = self.other_name_formats.iter().all(|form| is_format(form));
+        check(are_formats, "other_name_formats", cure)
     }
 }
 

@@ -5,6 +5,7 @@
 use anyhow::anyhow;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_path_to_error::{Error as PathError, Segment};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Error};
 
@@ -38,25 +39,16 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub(super) fn string_at(&self, path: &[&str]) -> Option<&str> {
-        let (_, value) = self.find(path);
-        value?.as_str()
-    }
-
     /// Blames the key's line, or its table's if the key is absent.
     pub(super) fn locate(&self, invalid: Invalid) -> anyhow::Error {
         let (line, _) = self.find(&Vec::from_iter(invalid.key.split('.')));
         anyhow!("line {line}: {} {}", invalid.key, invalid.complaint)
     }
 
-    fn wrong_value(
-        &self,
-        error: &serde_path_to_error::Error<Error>,
-        example: &Value,
-    ) -> anyhow::Error {
+    fn wrong_value(&self, error: &PathError<Error>, example: &Value) -> anyhow::Error {
         let mut path = Vec::new();
         for segment in error.path() {
-            if let serde_path_to_error::Segment::Map { key } = segment {
+            if let Segment::Map { key } = segment {
                 path.push(key.as_str());
             }
         }
@@ -98,7 +90,7 @@ impl<'a> Document<'a> {
     }
 
     /// The line and the value of the key at `path`. An absent key has the line of its table.
-    fn find(&self, path: &[impl AsRef<str>]) -> (usize, Option<&DeValue<'a>>) {
+    pub(super) fn find(&self, path: &[impl AsRef<str>]) -> (usize, Option<&DeValue<'a>>) {
         let mut table = Some(self.root.get_ref());
         let mut found = (1, None);
         for name in path {
@@ -156,11 +148,7 @@ fn keys_of(path: &serde_ignored::Path) -> Vec<String> {
     use serde_ignored::Path;
     match path {
         Path::Root => Vec::new(),
-        Path::Map { parent, key } => {
-            let mut keys = keys_of(parent);
-            keys.push(key.clone());
-            keys
-        }
+        Path::Map { parent, key } => [keys_of(parent), vec![key.clone()]].concat(),
         Path::Seq { parent, .. }
         | Path::Some { parent }
         | Path::NewtypeStruct { parent }

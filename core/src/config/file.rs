@@ -1,11 +1,11 @@
 //! Parses the configuration file into a `Config`.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::document::Document;
-use super::{Config, Invalid, Source};
+use super::{Config, Source, invalid};
 
 /// Every optional table with its required keys, for any kind of source. The `Config` that this
 /// gives shows which keys exist, so that no list of them can fall behind the types.
@@ -18,7 +18,7 @@ const EVERY_TABLE: &str = r#"
 
 impl Config {
     /// As `parse`, for a file in UTF-8, or in UTF-16 with a byte-order mark.
-    pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
         let bytes = crate::text::decode(bytes);
         let text = String::from_utf8_lossy(&bytes);
         let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
@@ -30,11 +30,12 @@ impl Config {
     }
 
     /// An error begins with the number of the line at fault.
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let document = Document::parse(text)?;
         // The keys of [source] depend on its kind. A tagged enum would lose the line of an error.
-        let config = match document.string_at(&["source", "kind"]) {
-            Some("ldap") => read(&document, |ldap| Source::Ldap(Box::new(ldap)))?,
+        let (_, kind) = document.find(&["source", "kind"]);
+        let config = match kind.and_then(|kind| kind.as_str()) {
+            Some("ldap") => read(&document, Source::Ldap)?,
             Some("nis") => read(&document, Source::Nis)?,
             Some("files") => read(&document, Source::Files)?,
             Some("bundle") => read(&document, Source::Bundle)?,
@@ -43,28 +44,23 @@ impl Config {
                 read_with::<toml::Table>(&document)?;
                 let fault = other.map_or("missing".to_owned(), |kind| format!("{kind:?}"));
                 let cure = r#"under [source], set it to "ldap", "nis", "files" or "bundle""#;
-                let invalid = Invalid::new("source.kind", format!("is {fault}; {cure}"));
-                return Err(document.locate(invalid));
+                let fault = invalid("source.kind", &format!("is {fault}; {cure}"));
+                return Err(document.locate(fault));
             }
         };
-        config
-            .validate()
-            .map_err(|invalid| document.locate(invalid))?;
+        config.validate().map_err(|fault| document.locate(fault))?;
         Ok(config)
     }
 }
 
 /// Reads the document with `S` as the table `[source]`.
-fn read_with<S: DeserializeOwned + Serialize>(document: &Document) -> anyhow::Result<Config<S>> {
+fn read_with<S: DeserializeOwned + Serialize>(document: &Document) -> Result<Config<S>> {
     let example: Config<S> = toml::from_str(EVERY_TABLE)?;
     document.read(&serde_json::to_value(example)?)
 }
 
-fn read<S: DeserializeOwned + Serialize>(
-    document: &Document,
-    wrap: impl FnOnce(S) -> Source,
-) -> anyhow::Result<Config> {
-    let config = read_with(document)?;
+fn read<S: DeserializeOwned + Serialize>(from: &Document, wrap: fn(S) -> Source) -> Result<Config> {
+    let config = read_with(from)?;
     Ok(Config {
         source: wrap(config.source),
         accounts: config.accounts,

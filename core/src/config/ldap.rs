@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::values::{Invalid, require};
 use super::{Kind, values};
@@ -165,26 +166,21 @@ impl Ldap {
         self.validate_servers()?;
         self.validate_credentials()?;
         self.validate_active_directory()?;
-        self.validate_bases()?;
-        self.validate_filters()?;
-        self.validate_attributes()
+        self.validate_searches()
     }
 
     fn validate_servers(&self) -> Result<(), Invalid> {
+        let mut urls = self.servers.clone();
+        urls.retain(|server| server != DISCOVERED);
         if let Some(domain) = &self.domain {
             let cure = r#"is no DNS domain; write one such as "ad.example.org""#;
             require(is_dns_name(domain), "source.domain", cure)?;
-        }
-        if self.servers.is_empty() {
+        } else {
             let cure = "is empty or missing; list at least one ldaps:// or ldap:// URL, \
                         or set domain to find the servers in DNS";
-            return require(self.domain.is_some(), "source.servers", cure);
-        }
-        let mut urls = self.servers.clone();
-        urls.retain(|server| server != DISCOVERED);
-        if urls.len() < self.servers.len() {
+            require(!self.servers.is_empty(), "source.servers", cure)?;
             let cure = r#"holds "_srv_", which needs domain; add that, or list URLs only"#;
-            require(self.domain.is_some(), "source.servers", cure)?;
+            require(urls == self.servers, "source.servers", cure)?;
         }
         if urls.is_empty() {
             return Ok(());
@@ -193,45 +189,32 @@ impl Ldap {
     }
 
     fn validate_credentials(&self) -> Result<(), Invalid> {
-        let has_dn = self.bind_dn.is_some();
-        let has_password = self.bind_password_file.is_some();
-        if has_dn {
-            needs("source.bind_dn", has_password, "bind_password_file")?;
+        let dn = ("bind_dn", self.bind_dn.is_some());
+        let password = ("bind_password_file", self.bind_password_file.is_some());
+        let keytab = ("keytab", self.keytab.is_some());
+        let certificate = ("client_cert_file", self.client_cert_file.is_some());
+        let key = ("client_key_file", self.client_key_file.is_some());
+        needs(dn, password)?;
+        if self.bind_dn.is_some() {
             let cure = "and bind_dn are two ways to bind; remove one of them";
             require(self.keytab.is_none(), "source.keytab", cure)?;
         }
-        if has_password {
-            needs("source.bind_password_file", has_dn, "bind_dn")?;
-        }
+        needs(password, dn)?;
         if let Some(keytab) = &self.keytab {
             let cure = r#"is no absolute path; write one such as "/etc/krb5.keytab""#;
             require(keytab.is_absolute(), "source.keytab", cure)?;
         }
-        if self.principal.is_some() {
-            needs("source.principal", self.keytab.is_some(), "keytab")?;
-        }
-        if self.client_cert_file.is_some() {
-            let key = self.client_key_file.is_some();
-            needs("source.client_cert_file", key, "client_key_file")?;
-        }
-        if self.client_key_file.is_some() {
-            let certificate = self.client_cert_file.is_some();
-            needs("source.client_key_file", certificate, "client_cert_file")?;
-        }
-        Ok(())
+        needs(("principal", self.principal.is_some()), keytab)?;
+        needs(certificate, key)?;
+        needs(key, certificate)
     }
 
     fn validate_active_directory(&self) -> Result<(), Invalid> {
-        let is_ad = self.schema == Schema::Ad;
-        if self.id_mapping {
-            needs("source.id_mapping", is_ad, r#"schema = "ad""#)?;
-        }
-        if self.token_groups {
-            needs("source.token_groups", is_ad, r#"schema = "ad""#)?;
-        }
-        if self.id_ranges != IdRanges::default() {
-            needs("source.id_ranges", self.id_mapping, "id_mapping = true")?;
-        }
+        let schema = (r#"schema = "ad""#, self.schema == Schema::Ad);
+        let ranges = ("id_ranges", self.id_ranges != IdRanges::default());
+        needs(("id_mapping", self.id_mapping), schema)?;
+        needs(("token_groups", self.token_groups), schema)?;
+        needs(ranges, ("id_mapping = true", self.id_mapping))?;
         let IdRanges { min, max, size, .. } = self.id_ranges;
         let holds_a_slice = min > 0 && size > 0 && max.saturating_sub(min) >= size;
         let cure = "holds no slice; min and size must be above 0, and max at least min + size";
@@ -244,91 +227,63 @@ impl Ldap {
         Ok(())
     }
 
-    fn validate_bases(&self) -> Result<(), Invalid> {
+    fn validate_searches(&self) -> Result<(), Invalid> {
         let is_usable = self.base.is_empty() || self.base.contains('=');
         let cure = r#"is no DN; write one such as "dc=example,dc=org""#;
         require(is_usable, "source.base", cure)?;
-        for (key, bases) in [
-            ("source.users.bases", &self.users.bases),
-            ("source.groups.bases", &self.groups.bases),
-            ("source.netgroups.bases", &self.netgroups.bases),
-            ("source.automount.bases", &self.automount.bases),
-        ] {
+        let searches = [
+            ("source.users", self.users.parts()),
+            ("source.groups", self.groups.parts()),
+            ("source.netgroups", self.netgroups.parts()),
+            ("source.automount", self.automount.parts()),
+        ];
+        for (table, (bases, ..)) in &searches {
+            let are_usable = bases.iter().all(|base| base.contains('='));
             let cure =
                 r#"holds something that is no DN; write one such as "ou=people,dc=example,dc=org""#;
-            require(bases.iter().all(|base| base.contains('=')), key, cure)?;
+            require(are_usable, &format!("{table}.bases"), cure)?;
+        }
+        for (table, (_, filter, _)) in &searches {
+            check_filter(&format!("{table}.filter"), *filter)?;
+        }
+        for (table, (.., attributes)) in &searches {
+            check_attributes(&format!("{table}.attributes"), attributes)?;
         }
         Ok(())
-    }
-
-    fn validate_filters(&self) -> Result<(), Invalid> {
-        for (key, filter) in [
-            ("source.users.filter", &self.users.filter),
-            ("source.groups.filter", &self.groups.filter),
-            ("source.netgroups.filter", &self.netgroups.filter),
-            ("source.automount.filter", &self.automount.filter),
-        ] {
-            if let Some(filter) = filter {
-                check_filter(key, filter)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn validate_attributes(&self) -> Result<(), Invalid> {
-        let users = &self.users.attributes;
-        let names = [
-            &users.name,
-            &users.uid,
-            &users.gid,
-            &users.gecos,
-            &users.home,
-            &users.shell,
-            &users.password,
-            &users.ssh_key,
-        ];
-        attribute_names("source.users.attributes", &names)?;
-
-        let groups = &self.groups.attributes;
-        attribute_names("source.groups.attributes", &[&groups.name, &groups.gid])?;
-        for member in [&groups.member_name, &groups.member_dn] {
-            if member.as_deref() != Some("") {
-                attribute_names("source.groups.attributes", &[member])?;
-            }
-        }
-
-        let netgroups = &self.netgroups.attributes;
-        let names = [&netgroups.name, &netgroups.triple, &netgroups.member];
-        attribute_names("source.netgroups.attributes", &names)?;
-
-        let automount = &self.automount.attributes;
-        let names = [&automount.key, &automount.value];
-        attribute_names("source.automount.attributes", &names)
     }
 }
 
-pub(super) fn check_filter(key: &'static str, text: &str) -> Result<(), Invalid> {
+impl<Attributes: Default + Serialize> Search<Attributes> {
+    /// The bases, the filter and the attributes by field, in one type for every kind of entry.
+    fn parts(&self) -> (&[String], Option<&str>, Value) {
+        (&self.bases, self.filter.as_deref(), json!(self.attributes))
+    }
+}
+
+pub(super) fn check_filter(key: &str, filter: Option<&str>) -> Result<(), Invalid> {
+    let Some(Err(fault)) = filter.map(Filter::parse) else {
+        return Ok(());
+    };
     let cure = r#"write one such as "(objectClass=posixAccount)""#;
-    match Filter::parse(text) {
-        Ok(_) => Ok(()),
-        Err(fault) => Err(Invalid::new(
-            key,
-            format!("is no LDAP filter ({fault}); {cure}"),
-        )),
-    }
+    let complaint = format!("is no LDAP filter ({fault}); {cure}");
+    Err(values::invalid(key, &complaint))
 }
 
-/// Refuses `key`, which is set, unless the setting that it depends on is there too.
-fn needs(key: &'static str, is_there: bool, setting: &str) -> Result<(), Invalid> {
+/// Refuses a key of `[source]` that is set, unless the setting that it depends on is there too.
+fn needs((key, is_set): (&str, bool), (setting, is_there): (&str, bool)) -> Result<(), Invalid> {
     let cure = format!("needs {setting}; add that, or remove this");
-    require(is_there, key, &cure)
+    require(is_there || !is_set, &format!("source.{key}"), &cure)
 }
 
-fn attribute_names(key: &'static str, names: &[&Option<String>]) -> Result<(), Invalid> {
-    for name in names.iter().copied().flatten() {
-        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-;".contains(letter);
+fn check_attributes(key: &str, attributes: &Value) -> Result<(), Invalid> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-;".contains(letter);
+    let cure = r#"holds something that is no attribute name; write one such as "uidNumber""#;
+    for (field, name) in attributes.as_object().into_iter().flatten() {
+        let name = match (field.as_str(), name.as_str()) {
+            (_, None) | ("member_name" | "member_dn", Some("")) => continue,
+            (_, Some(name)) => name,
+        };
         let begins_well = name.starts_with(|first: char| first.is_ascii_alphabetic());
-        let cure = r#"holds something that is no attribute name; write one such as "uidNumber""#;
         require(begins_well && name.chars().all(is_allowed), key, cure)?;
     }
     Ok(())

@@ -2,7 +2,6 @@
 
 mod access;
 mod accounts;
-mod automount;
 mod document;
 mod file;
 pub mod ldap;
@@ -17,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::Access;
 pub use self::accounts::Accounts;
-pub use self::automount::Automount;
 pub use self::ldap::Ldap;
 pub use self::search_scope::SearchScope;
-use self::values::{Invalid, require};
+use self::values::{Invalid, invalid, require};
+use crate::address::split_address;
 use crate::fingerprint::Fingerprint;
 use crate::report::Role;
 
@@ -87,6 +86,21 @@ pub struct Bundle {
     pub urls: Vec<String>,
     pub public_key_files: Vec<PathBuf>,
     pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Automount {
+    /// Where the map files are written.
+    pub directory: PathBuf,
+}
+
+impl Default for Automount {
+    fn default() -> Self {
+        Self {
+            directory: "/var/lib/nsswarm/automount".into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -208,60 +222,44 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        const NO_KEY: &str =
-            "is empty; name the .pub file that `nsswarm keygen` wrote on the head node";
         match &self.source {
             Source::Ldap(ldap) => ldap.validate()?,
             Source::Nis(nis) => {
-                require(
-                    nis.domain.as_deref() != Some(""),
-                    "source.domain",
-                    "is empty; name it or leave the key out",
-                )?;
+                let cure = "is empty; name it or leave the key out";
+                require(nis.domain.as_deref() != Some(""), "source.domain", cure)?;
                 for server in &nis.servers {
-                    crate::address::split_address(server)
-                        .map_err(|why| Invalid::new("source.servers", why))?;
+                    split_address(server).map_err(|why| invalid("source.servers", &why))?;
                 }
             }
             Source::Files(_) => {}
             Source::Bundle(bundle) => {
                 values::urls("source.urls", &bundle.urls, &["https", "http", "file"])?;
-                require(
-                    !bundle.public_key_files.is_empty(),
-                    "source.public_key_files",
-                    NO_KEY,
-                )?;
+                require_keys("source.public_key_files", &bundle.public_key_files)?;
                 // `ssh_keys` says whether this node downloads the keys.
-                let rules = Accounts {
-                    ssh_keys: false,
-                    ..self.accounts.clone()
+                let untouched = Accounts {
+                    ssh_keys: self.accounts.ssh_keys,
+                    ..Accounts::default()
                 };
-                let untouched = rules == Accounts::default();
-                require(
-                    untouched,
-                    "accounts",
-                    "has no effect on a bundle node; move these keys to its head",
-                )?;
+                let cure = "has no effect on a bundle node; move these keys to its head";
+                require(self.accounts == untouched, "accounts", cure)?;
                 let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
                 require(self.publish.is_none(), "publish", cure)?;
             }
         }
         if let Some(seed) = &self.seed {
-            require(
-                !seed.public_key_files.is_empty(),
-                "seed.public_key_files",
-                NO_KEY,
-            )?;
+            require_keys("seed.public_key_files", &seed.public_key_files)?;
         }
-        let cure = "needs an LDAP source; on a bundle node, set it on the head";
-        let is_ldap = matches!(self.source, Source::Ldap(_));
-        require(
-            self.access.filter.is_none() || is_ldap,
-            "access.filter",
-            cure,
-        )?;
-        if let Some(automount) = &self.automount {
-            automount.validate()?;
+        if !matches!(self.source, Source::Ldap(_)) {
+            let cure = "needs an LDAP source; on a bundle node, set it on the head";
+            require(self.access.filter.is_none(), "access.filter", cure)?;
+        }
+        if let Some(Automount { directory }) = &self.automount {
+            // The path goes into lines of map files, where it must be one plain word.
+            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
+            let bytes = directory.as_os_str().as_encoded_bytes();
+            let is_usable = directory.is_absolute() && bytes.iter().all(is_plain);
+            let cure = "must be an absolute path of letters, digits, dots, hyphens and underscores; choose such a folder";
+            require(is_usable, "automount.directory", cure)?;
         }
         self.access.validate()?;
         self.accounts.validate()?;
@@ -269,41 +267,28 @@ impl Config {
     }
 }
 
+fn require_keys(key: &str, files: &[PathBuf]) -> Result<(), Invalid> {
+    let cure = "is empty; name the .pub file that `nsswarm keygen` wrote on the head node";
+    require(!files.is_empty(), key, cure)
+}
+
 impl Refresh {
     fn validate(&self) -> Result<(), Invalid> {
-        for (key, value) in [
-            ("refresh.interval", self.interval),
-            ("refresh.full_interval", self.full_interval),
-        ] {
-            require(
-                value >= Duration::from_millis(10),
-                key,
-                r#"is too short; try "60s""#,
-            )?;
-        }
-        require(
-            !self.stale_after.is_zero(),
-            "refresh.stale_after",
-            r#"is zero; try "2h""#,
-        )?;
-        for (key, percent) in [
-            ("refresh.max_shrink_percent", self.max_shrink_percent),
-            ("refresh.max_change_percent", self.max_change_percent),
-        ] {
-            require(percent <= 100, key, "must be from 0 to 100")?;
-        }
+        let check = |holds, key: &str, cure| require(holds, &format!("refresh.{key}"), cure);
+        let shortest = Duration::from_millis(10);
+        let cure = r#"is too short; try "60s""#;
+        check(self.interval >= shortest, "interval", cure)?;
+        check(self.full_interval >= shortest, "full_interval", cure)?;
+        let cure = r#"is zero; try "2h""#;
+        check(!self.stale_after.is_zero(), "stale_after", cure)?;
+        let cure = "must be from 0 to 100";
+        check(self.max_shrink_percent <= 100, "max_shrink_percent", cure)?;
+        check(self.max_change_percent <= 100, "max_change_percent", cure)?;
         let waits = Duration::from_millis(1)..=Duration::from_secs(30);
         let cure = "must be from 1ms to 30s; to never wait, set on_miss = false";
-        require(
-            waits.contains(&self.miss_timeout),
-            "refresh.miss_timeout",
-            cure,
-        )?;
-        require(
-            self.negative_ttl <= Duration::from_hours(24),
-            "refresh.negative_ttl",
-            "must be at most 24h",
-        )
+        check(waits.contains(&self.miss_timeout), "miss_timeout", cure)?;
+        let is_short = self.negative_ttl <= Duration::from_hours(24);
+        check(is_short, "negative_ttl", "must be at most 24h")
     }
 }
 

@@ -1,19 +1,20 @@
 use super::*;
 
 const FILES: &str = "[source]\nkind = \"files\"\ndirectory = \"/srv/accounts\"\n";
+const NIS: &str = "[source]\nkind = \"nis\"\n";
+const LDAP: &str = "[source]\nkind = \"ldap\"\nbase = \"o=x\"\nservers = [\"ldap://a\"]\n";
 
-fn complaint(text: &str) -> String {
-    Config::parse(text).unwrap_err().to_string()
+/// The error for a file that begins with `source` and goes on with `rest`.
+fn complaint(source: &str, rest: &str) -> String {
+    let parsed = Config::parse(&format!("{source}{rest}"));
+    parsed.unwrap_err().to_string()
 }
 
 #[test]
 fn only_the_source_is_required() {
     let config = Config::parse(FILES).unwrap();
     assert_eq!(config.refresh.miss_timeout, Duration::from_millis(500));
-    assert_eq!(
-        config.metrics.listen.unwrap().to_string(),
-        "127.0.0.1:19276"
-    );
+    assert_eq!(config.metrics.listen, "127.0.0.1:19276".parse().ok());
     assert!(config.serve.mapped && !config.serve.nscd && config.accounts.list_members);
 }
 
@@ -22,100 +23,90 @@ fn never_and_off_are_values() {
     let text =
         format!("{FILES}[refresh]\naccept_shrink_after = \"never\"\n[metrics]\nlisten = \"off\"\n");
     let config = Config::parse(&text).unwrap();
-    assert_eq!(
-        (config.refresh.accept_shrink_after, config.metrics.listen),
-        (None, None)
-    );
+    assert_eq!(config.refresh.accept_shrink_after, None);
+    assert_eq!(config.metrics.listen, None);
 }
 
 #[test]
 fn an_unknown_key_gets_its_line_and_the_nearest_known_one() {
-    assert_eq!(
-        complaint(&format!("{FILES}[refresh]\nintervall = \"5s\"\n")),
-        "line 5: unknown key `intervall`; the nearest known one is `interval`"
-    );
-    assert_eq!(
-        complaint("[source]\nkind = \"nis\"\nserver = [\"a\"]\n"),
-        "line 3: unknown key `server`; the nearest known one is `servers`"
-    );
-    assert_eq!(
-        complaint("[sorce]\nkind = \"nis\"\n"),
-        "line 1: unknown key `sorce`; the nearest known one is `source`"
-    );
-}
-
-#[test]
-fn a_bad_value_gets_its_line_and_a_cure() {
-    for (text, expected) in [
-        (
-            format!("{FILES}[refresh]\ninterval = 60\n"),
-            "line 5: interval: not a duration",
-        ),
-        (
-            format!("{FILES}[refresh]\nmiss_timeout = \"1h\"\n"),
-            "line 5: refresh.miss_timeout must be from",
-        ),
-        (
-            format!("{FILES}[accounts]\nmin_id = 0\n"),
-            "line 5: accounts.min_id must be at least 1",
-        ),
-        (
-            "[source]\nkind = \"LDAP\"\n".into(),
-            r#"line 2: source.kind is "LDAP"; under [source], set it to "ldap", "nis""#,
-        ),
-        (
-            format!("{FILES}shadow = true\n"),
-            "line 4: `shadow` belongs under [accounts]",
-        ),
-        (
-            format!("{FILES}[serve]\ninterval = \"5s\"\n"),
-            "line 5: `interval` belongs under [refresh]",
-        ),
-        (
-            "[source]\nkind = \"nis\"\nservers = \"a\"\n".into(),
-            "line 3: servers: is no list; write a list in brackets",
-        ),
-        (
-            "\n[source]\nkind = \"files\"\n".into(),
-            "line 2: missing field `directory`; add it",
-        ),
-        (
-            "[source]\nkind = \"ldap\"\nbase = \"o=x\"\nservers = [\"host\"]\n".into(),
-            "line 4: source.servers holds",
-        ),
-        (
-            "[source]\ndirectory = \"/x\"\n".into(),
-            "line 1: source.kind is missing",
-        ),
-        (String::new(), "line 1: missing field `source`; add it"),
+    let doubled = "[refresh]\nintervall = '5s'";
+    let nested = "[source.users.attributes]\nshel = 'x'";
+    for (source, rest, line, key, nearest) in [
+        (FILES, doubled, 5, "intervall", "interval"),
+        (NIS, "server = ['a']", 3, "server", "servers"),
+        ("", "[sorce]\nkind = 'nis'", 1, "sorce", "source"),
+        (LDAP, nested, 6, "shel", "shell"),
     ] {
-        let complaint = complaint(&text);
-        assert!(complaint.starts_with(expected), "{complaint}");
+        let expected =
+            format!("line {line}: unknown key `{key}`; the nearest known one is `{nearest}`");
+        assert_eq!(complaint(source, rest), expected);
     }
 }
 
 #[test]
-fn a_key_in_a_nested_table_is_checked_like_any_other() {
-    let ldap = "[source]\nkind = \"ldap\"\nbase = \"o=x\"\nservers = [\"ldap://a\"]\n";
-    for (rest, expected) in [
-        (
-            "[source.users.attributes]\nshel = \"x\"\n",
-            "line 6: unknown key `shel`; the nearest known one is `shell`",
-        ),
-        (
-            "users = { scope = \"deep\" }\n",
-            "line 5: scope: unknown variant `deep`, expected `subtree` or `onelevel`",
-        ),
-        (
-            "[source.users]\nhome = \"x\"\n",
-            "line 6: `home` belongs under [source.users.attributes]; move it there",
-        ),
-        (
-            "[seed]\ndirectory = \"/x\"\n",
-            "line 5: missing field `public_key_files`; add it",
-        ),
+fn a_misplaced_key_gets_its_line_and_its_table() {
+    let nested = "[source.users]\nhome = 'x'";
+    for (source, rest, line, key, table) in [
+        (FILES, "shadow = true", 4, "shadow", "accounts"),
+        (FILES, "[serve]\ninterval = '5s'", 5, "interval", "refresh"),
+        (LDAP, nested, 6, "home", "source.users.attributes"),
     ] {
-        assert_eq!(complaint(&format!("{ldap}{rest}")), expected);
+        let expected = format!("line {line}: `{key}` belongs under [{table}]; move it there");
+        assert_eq!(complaint(source, rest), expected);
+    }
+}
+
+#[test]
+fn a_missing_key_gets_the_line_of_its_table() {
+    for (source, rest, line, key) in [
+        ("", "", 1, "source"),
+        ("", "\n[source]\nkind = 'files'", 2, "directory"),
+        (LDAP, "[seed]\ndirectory = '/x'", 5, "public_key_files"),
+    ] {
+        let expected = format!("line {line}: missing field `{key}`; add it");
+        assert_eq!(complaint(source, rest), expected);
+    }
+}
+
+#[test]
+fn a_bad_value_gets_its_line_and_a_cure() {
+    let check = |source, rest, expected: &str| {
+        let complaint = complaint(source, rest);
+        assert!(complaint.starts_with(expected), "{complaint}");
+    };
+    let expected = "line 5: interval: not a duration";
+    check(FILES, "[refresh]\ninterval = 60", expected);
+    let expected = "line 5: refresh.miss_timeout must be from";
+    check(FILES, "[refresh]\nmiss_timeout = '1h'", expected);
+    let expected = "line 5: accounts.min_id must be at least 1";
+    check(FILES, "[accounts]\nmin_id = 0", expected);
+    let expected = r#"line 2: source.kind is "LDAP"; under [source], set it to "ldap", "nis""#;
+    check("[source]\n", "kind = 'LDAP'", expected);
+    let expected = "line 1: source.kind is missing";
+    check("[source]\n", "directory = '/x'", expected);
+    let expected = "line 3: servers: is no list; write a list in brackets";
+    check(NIS, "servers = 'a'", expected);
+    let rest = "kind = 'ldap'\nbase = 'o=x'\nservers = ['host']";
+    check("[source]\n", rest, "line 4: source.servers holds");
+    let expected = "line 5: scope: unknown variant `deep`, expected `subtree` or `onelevel`";
+    assert_eq!(complaint(LDAP, "users = { scope = 'deep' }"), expected);
+}
+
+#[test]
+fn an_access_rule_that_could_not_work_is_refused() {
+    let source = format!("{LDAP}[access]\n");
+    let sound = "deny_groups = ['domain guests']\nmax_age = 'never'";
+    assert!(Config::parse(&format!("{source}{sound}")).is_ok());
+    let too_long = format!("deny_groups = ['{}']", "x".repeat(256));
+    for (line, expected) in [
+        ("deny_users = ['ana ']", "no account can be called"),
+        ("allow_groups = ['']", "no account can be called"),
+        (&too_long, "no account can be called"),
+        ("filter = '(host=a'", "is no LDAP filter"),
+        ("max_age = '0s'", "would refuse everybody"),
+    ] {
+        let complaint = complaint(&source, line);
+        assert!(complaint.contains(expected), "{line}: {complaint}");
     }
 }
 

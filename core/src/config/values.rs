@@ -1,6 +1,5 @@
 //! Values with a syntax of their own, and the error for a value that cannot work.
 
-use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -11,38 +10,30 @@ use serde::{Deserialize, Deserializer, Serializer};
 const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
 
 /// A value that has the right type and still cannot work.
-#[derive(Debug)]
 pub(super) struct Invalid {
-    pub(super) key: &'static str,
+    /// Dotted, as in `source.base`.
+    pub(super) key: String,
+    /// Continues a sentence that begins with the key.
     pub(super) complaint: String,
 }
 
-impl Invalid {
-    /// `key` is dotted, as in `source.base`. The complaint continues a sentence that begins with
-    /// it.
-    pub(super) fn new(key: &'static str, complaint: impl Display) -> Self {
-        Self {
-            key,
-            complaint: complaint.to_string(),
-        }
-    }
+pub(super) fn invalid(key: &str, complaint: &str) -> Invalid {
+    let (key, complaint) = (key.to_owned(), complaint.to_owned());
+    Invalid { key, complaint }
 }
 
-pub(super) fn require(holds: bool, key: &'static str, complaint: &str) -> Result<(), Invalid> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Invalid::new(key, complaint))
+pub(super) fn require(holds: bool, key: &str, complaint: &str) -> Result<(), Invalid> {
+    if !holds {
+        return Err(invalid(key, complaint));
     }
+    Ok(())
 }
 
 fn parse_duration<E: Error>(value: toml::Value) -> Result<Duration, E> {
-    match value.as_str().map(humantime::parse_duration) {
-        Some(Ok(duration)) => Ok(duration.min(LONGEST)),
-        _ => Err(E::custom(
-            r#"not a duration; write a number and a unit in quotes, such as "500ms", "60s" or "2h""#,
-        )),
-    }
+    let complaint =
+        r#"not a duration; write a number and a unit in quotes, such as "500ms", "60s" or "2h""#;
+    let duration = humantime::parse_duration(value.as_str().unwrap_or_default());
+    Ok(duration.map_err(|_| E::custom(complaint))?.min(LONGEST))
 }
 
 /// A duration such as `"60s"`.
@@ -90,25 +81,16 @@ pub(super) fn address_or_off<'de, D: Deserializer<'de>>(
     }
 }
 
-pub(super) fn urls(key: &'static str, urls: &[String], schemes: &[&str]) -> Result<(), Invalid> {
+pub(super) fn urls(key: &str, urls: &[String], schemes: &[&str]) -> Result<(), Invalid> {
     let cure = format!("begin each with {}://", schemes.join(":// or "));
-    if urls.is_empty() {
-        return Err(Invalid::new(
-            key,
-            format!("is empty; list at least one, and {cure}"),
-        ));
-    }
+    let complaint = format!("is empty; list at least one, and {cure}");
+    require(!urls.is_empty(), key, &complaint)?;
     let usable = |url: url::Url| {
         schemes.contains(&url.scheme()) && (url.has_host() || url.scheme() == "file")
     };
-    match urls
-        .iter()
-        .find(|text| !url::Url::parse(text).is_ok_and(usable))
-    {
-        Some(text) => Err(Invalid::new(
-            key,
-            format!("holds {text:?}, which is no usable URL; {cure}"),
-        )),
-        None => Ok(()),
+    for text in urls {
+        let complaint = format!("holds {text:?}, which is no usable URL; {cure}");
+        require(url::Url::parse(text).is_ok_and(usable), key, &complaint)?;
     }
+    Ok(())
 }

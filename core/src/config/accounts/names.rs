@@ -116,11 +116,7 @@ fn bare<'n>(format: &str, asked: &'n [u8]) -> Option<&'n [u8]> {
     let (start, rest) = asked.split_at_checked(before.len())?;
     let (name, end) = rest.split_at(rest.len().checked_sub(after.len())?);
     let fits = is_same_name(start, before.as_bytes()) && is_same_name(end, after.as_bytes());
-    if fits && !name.is_empty() {
-        Some(name)
-    } else {
-        None
-    }
+    (fits && !name.is_empty()).then_some(name)
 }
 
 #[cfg(test)]
@@ -136,10 +132,8 @@ mod tests {
             ..Accounts::default()
         };
         assert_eq!(&*accounts.served_name(b"Field Team"), b"field_team@LAB");
-        assert_eq!(
-            accounts.lookup_names(b"Field Team"),
-            [b"field team@lab", b"field_team@lab"]
-        );
+        let names = accounts.lookup_names(b"Field Team");
+        assert_eq!(names, [b"field team@lab", b"field_team@lab"]);
     }
 
     #[test]
