@@ -84,10 +84,8 @@ pub fn now() -> u64 {
 fn read() -> anyhow::Result<Vec<u8>> {
     let about = fs::symlink_metadata(path())?;
     let owner = fs::metadata(paths::live_folder())?.uid();
-    ensure!(
-        about.is_file() && about.uid() == owner && about.mode() & 0o022 == 0,
-        "it is not the daemon's own"
-    );
+    let is_own = about.is_file() && about.uid() == owner && about.mode() & 0o022 == 0;
+    ensure!(is_own, "it is not the daemon's own");
     let mut bytes = fs::read(path())?;
     ensure!(Header::read(&bytes, bytes.len()).is_ok(), "it is damaged");
     Ok(bytes.split_off(HEADER_SIZE))

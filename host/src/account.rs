@@ -35,16 +35,12 @@ pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
     let (uid, gid) = (user.uid, user.gid);
     // Not getgrouplist, which would wait for any network service that is still in nsswitch.conf.
     let local = Module::load("files").and_then(|mut files| files.groups_of(user.name.as_bytes()));
-    let groups: Vec<_> = local
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(Gid::from_raw)
-        .collect();
+    let local = local.unwrap_or_default().unwrap_or_default();
+    let groups = Vec::from_iter(local.into_iter().map(Gid::from_raw));
     let become_user = move || {
-        Ok(unistd::setgroups(&groups)
-            .and(unistd::setgid(gid))
-            .and(unistd::setuid(uid))?)
+        unistd::setgroups(&groups)?;
+        unistd::setgid(gid)?;
+        Ok(unistd::setuid(uid)?)
     };
     let mut test = Command::new("/bin/sh");
     test.args(["-c", r#"test -r "$0""#]).arg(path);

@@ -23,28 +23,21 @@ pub struct TempFile {
 impl TempFile {
     /// The file gets `mode`, whatever the umask.
     pub fn write(destination: &Path, mode: u32, parts: &[&[u8]]) -> io::Result<Self> {
-        // tempfile's own errors hold its random name, which would make each repeat of a failure look new to the log.
-        let create = |path: &Path| {
-            File::options()
-                .read(true)
-                .write(true)
-                .create_new(true)
-                .mode(PRIVATE)
-                .open(path)
-        };
+        // tempfile's own errors hold its random name, which would make each repeat of a failure
+        // look new to the log.
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true);
         let file = tempfile::Builder::new()
             .prefix(TEMP_PREFIX)
-            .make_in(folder_of(destination), create)?;
-        huge_pages::prepare(file.as_file(), parts.iter().map(|part| part.len()).sum());
-        let temp = Self {
-            file,
-            destination: destination.into(),
-        };
+            .make_in(folder_of(destination), |at| options.mode(PRIVATE).open(at))?;
+        let mut content = file.as_file();
+        huge_pages::prepare(content, parts.iter().map(|part| part.len()).sum());
         for part in parts {
-            temp.file().write_all(part)?;
+            content.write_all(part)?;
         }
-        temp.file().set_permissions(Permissions::from_mode(mode))?;
-        Ok(temp)
+        content.set_permissions(Permissions::from_mode(mode))?;
+        let destination = destination.into();
+        Ok(Self { file, destination })
     }
 
     pub fn file(&self) -> &File {
@@ -105,11 +98,7 @@ pub fn give_to_folders_owner(file: &File, path: &Path) -> io::Result<()> {
 /// Removes the temporary files that a crash left in a folder in which nobody is writing.
 pub fn remove_temp_files(folder: &Path) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if file
-            .file_name()
-            .as_encoded_bytes()
-            .starts_with(TEMP_PREFIX.as_bytes())
-        {
+        if file.file_name().to_string_lossy().starts_with(TEMP_PREFIX) {
             let _ = fs::remove_file(file.path());
         }
     }

@@ -1,6 +1,7 @@
 //! Files that hold a header and a payload: the snapshot and the sidecars, in either folder.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -23,12 +24,8 @@ pub fn temp_file(
     payload: &Payload,
     settings: Settings,
 ) -> io::Result<TempFile> {
-    TempFile::write(
-        path,
-        mode,
-        &[header(payload, settings).bytes(), payload.bytes()],
-    )?
-    .owned()
+    let header = header(payload, settings);
+    TempFile::write(path, mode, &[header.bytes(), payload.bytes()])?.owned()
 }
 
 /// Whether a module would take the file, and find in it the header and the size that `temp_file` gives.
@@ -46,31 +43,17 @@ pub fn holds(path: &Path, payload: &Payload, settings: Settings) -> bool {
 
 /// Opens a file that only its folder's owner can have written, and gives its size. `None` if there is no such file.
 pub fn open_trusted(path: &Path) -> anyhow::Result<Option<(File, usize)>> {
-    let file = match OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)
-    {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
-            return Ok(None);
-        }
+    let mut options = File::options();
+    let file = match options.read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
         opened => opened?,
     };
     let about = file.metadata()?;
     let folder = fs::metadata(path.parent().unwrap_or(path))?;
-    ensure!(
-        about.is_file() && about.len() <= 2 * MAX_PAYLOAD as u64,
-        "it is no plain file of a possible size"
-    );
-    ensure!(
-        about.mode() & 0o022 == 0 && [0, folder.uid()].contains(&about.uid()),
-        "others can write to it"
-    );
+    let is_plain = about.is_file() && about.len() <= 2 * MAX_PAYLOAD as u64;
+    ensure!(is_plain, "it is no plain file of a possible size");
+    let is_protected = about.mode() & 0o022 == 0 && [0, folder.uid()].contains(&about.uid());
+    ensure!(is_protected, "others can write to it");
     Ok(Some((file, about.len() as usize)))
 }
 
@@ -89,10 +72,8 @@ pub fn read(path: &Path) -> anyhow::Result<Option<Payload>> {
         let mut bytes = huge_pages::large_buffer(size - HEADER_SIZE);
         file.read_to_end(&mut bytes)?;
         let payload = Payload::new(bytes)?;
-        ensure!(
-            payload.id == header.id(),
-            "it is damaged: its hash does not match"
-        );
+        let is_intact = payload.id == header.id();
+        ensure!(is_intact, "it is damaged: its hash does not match");
         Ok(Some(payload))
     };
     read().with_context(|| format!("cannot use {}", path.display()))

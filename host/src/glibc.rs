@@ -6,9 +6,8 @@ use std::ffi::CStr;
 
 pub fn version() -> String {
     // SAFETY: glibc returns a static C string.
-    unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }
-        .to_string_lossy()
-        .into_owned()
+    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    version.to_string_lossy().into_owned()
 }
 
 /// Whether running programs notice an edit of nsswitch.conf.

@@ -40,6 +40,14 @@ pub enum Change {
     Removed,
 }
 
+/// What the bits of an event mean. The first that fits counts, and any other event is a removal.
+const CHANGES: [(Mask, Change); 4] = [
+    (Mask::IN_MODIFY, Change::Written),
+    (Mask::IN_CLOSE_WRITE, Change::Closed),
+    (Mask::IN_ATTRIB, Change::Attributes),
+    (Mask::IN_CREATE.union(Mask::IN_MOVED_TO), Change::Appeared),
+];
+
 pub struct Watcher {
     inotify: Inotify,
     watches: Vec<(WatchDescriptor, Target)>,
@@ -101,7 +109,8 @@ impl Watcher {
         if raw.mask.contains(Mask::IN_Q_OVERFLOW) {
             return Some(Event::Lost);
         }
-        let change = Change::of(raw.mask);
+        let kind = CHANGES.iter().find(|(mask, _)| raw.mask.intersects(*mask));
+        let change = kind.map_or(Change::Removed, |&(_, change)| change);
         let mut watches = self.watches.iter().filter(|(watch, _)| *watch == raw.wd);
         watches.find_map(|(_, target)| match (target, &raw.name) {
             _ if raw.mask.contains(Mask::IN_IGNORED) => Some(Event::Lost),
@@ -129,39 +138,19 @@ impl Watcher {
                     ahead.extend(target.iter().rev().map(OsString::from));
                 }
                 _ if is_folder() => folder = path,
-                _ => return self.add_file(&path),
+                _ => match self.add(&path, Target::File, CONTENT) {
+                    // Its folder tells when it appears, and whoever reads it reports the rest.
+                    Ok(()) | Err(Errno::ENOENT | Errno::EACCES | Errno::ELOOP) => break,
+                    Err(error) => return Err(error.into()),
+                },
             }
         }
         Ok(())
-    }
-
-    fn add_file(&mut self, path: &Path) -> io::Result<()> {
-        match self.add(path, Target::File, CONTENT) {
-            // Its folder tells when it appears, and whoever reads it reports the rest.
-            Err(Errno::ENOENT | Errno::EACCES | Errno::ELOOP) => Ok(()),
-            added => Ok(added?),
-        }
     }
 
     fn add(&mut self, path: &Path, target: Target, mask: Mask) -> nix::Result<()> {
         let watch = self.inotify.add_watch(path, mask)?;
         self.watches.push((watch, target));
         Ok(())
-    }
-}
-
-impl Change {
-    fn of(mask: Mask) -> Self {
-        if mask.contains(Mask::IN_MODIFY) {
-            Self::Written
-        } else if mask.contains(Mask::IN_CLOSE_WRITE) {
-            Self::Closed
-        } else if mask.contains(Mask::IN_ATTRIB) {
-            Self::Attributes
-        } else if mask.intersects(Mask::IN_CREATE | Mask::IN_MOVED_TO) {
-            Self::Appeared
-        } else {
-            Self::Removed
-        }
     }
 }

@@ -12,24 +12,18 @@ use crate::atomic;
 
 /// Both folders are locked, since an admin may remove the live one under a running daemon.
 pub struct Lock {
-    _files: [Option<File>; 2],
+    _files: Vec<File>,
 }
 
 impl Lock {
     pub fn take() -> anyhow::Result<Self> {
         let folder = paths::live_folder();
-        let live = open(folder).with_context(|| {
-            format!(
-                "cannot write to {} (run as root, or as that folder's owner)",
-                folder.display()
-            )
-        })?;
-        let files = [Some(live), open(paths::durable_folder()).ok()];
-        if files
-            .iter()
-            .flatten()
-            .any(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
-        {
+        let cure = "run as root, or as that folder's owner";
+        let unwritable = || format!("cannot write to {} ({cure})", folder.display());
+        let mut files = vec![open(folder).with_context(unwritable)?];
+        files.extend(open(paths::durable_folder()));
+        let is_taken = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if files.iter().any(is_taken) {
             bail!(
                 "another nsswarm daemon is already running on this node; stop it first, or send it SIGHUP to reload"
             );

@@ -4,16 +4,13 @@
 
 use std::fs;
 
-use super::nsswitch::{Nsswitch, WARM};
+use super::nsswitch::{Nsswitch, WARM, before};
 
 const PAM_FOLDER: &str = "/etc/pam.d";
 
 /// Whether users or groups are looked up without nsswarm.
 pub fn nsswitch_is_wrong() -> bool {
-    let Ok(nsswitch) = Nsswitch::load() else {
-        return true;
-    };
-    !nsswitch.reaches("passwd", WARM) || !nsswitch.reaches("group", WARM)
+    !Nsswitch::load().is_ok_and(|file| file.reaches("passwd", WARM) && file.reaches("group", WARM))
 }
 
 pub fn has_pam_module() -> bool {
@@ -44,11 +41,7 @@ fn pam_files() -> String {
 /// Whether a line of the account phase calls this module.
 fn names(files: &str, module: &str) -> bool {
     files.lines().any(|line| {
-        let mut words = line
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace();
+        let mut words = before(line, '#').split_whitespace();
         let phase = words.next().unwrap_or_default().trim_start_matches('-');
         phase.eq_ignore_ascii_case("account")
             && words.any(|word| word.rsplit('/').next() == Some(module))

@@ -7,10 +7,11 @@ mod netgroup;
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
-use std::{io, mem};
+use std::{io, iter, mem};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use libloading::os::unix::{Library, RTLD_NOW};
+use nix::errno::Errno;
 use nsswarm_proto::Key;
 
 pub use self::host_name::{HostNames, host_names};
@@ -68,23 +69,16 @@ impl Record for User {
     const BY_ID: &str = "uid";
 
     unsafe fn copy(raw: &libc::passwd) -> Self {
-        let strings = [
-            raw.pw_name,
-            raw.pw_passwd,
-            raw.pw_gecos,
-            raw.pw_dir,
-            raw.pw_shell,
-        ];
         // SAFETY: each is null or a C string, by the caller's promise.
-        let [name, password, gecos, home, shell] = strings.map(|string| unsafe { bytes(string) });
+        let text = |string: *mut c_char| unsafe { bytes(string) };
         Self {
-            name,
-            password,
+            name: text(raw.pw_name),
+            password: text(raw.pw_passwd),
             uid: raw.pw_uid,
             gid: raw.pw_gid,
-            gecos,
-            home,
-            shell,
+            gecos: text(raw.pw_gecos),
+            home: text(raw.pw_dir),
+            shell: text(raw.pw_shell),
         }
     }
 }
@@ -98,13 +92,12 @@ impl Record for Group {
         // SAFETY: by the caller's promise these are C strings, and `gr_mem` is an array of them
         // that ends with a null.
         unsafe {
-            let slots = (0..)
-                .take_while(|_| !raw.gr_mem.is_null())
-                .map(|index| *raw.gr_mem.add(index));
-            let members = slots
-                .take_while(|member| !member.is_null())
-                .map(|member| bytes(member))
-                .collect();
+            let mut members = BTreeSet::new();
+            let mut slot = raw.gr_mem;
+            while !slot.is_null() && !(*slot).is_null() {
+                members.insert(bytes(*slot));
+                slot = slot.add(1);
+            }
             Self {
                 name: bytes(raw.gr_name),
                 password: bytes(raw.gr_passwd),
@@ -139,16 +132,17 @@ impl Record for Shadow {
 /// `string` is null or a C string.
 unsafe fn bytes(string: *const c_char) -> Vec<u8> {
     if string.is_null() {
-        Vec::new()
-    } else {
-        // SAFETY: by the caller's promise.
-        unsafe { CStr::from_ptr(string) }.to_bytes().to_vec()
+        return Vec::new();
     }
+    // SAFETY: by the caller's promise.
+    unsafe { CStr::from_ptr(string) }.to_bytes().to_vec()
 }
 
-type Lookup<Key, Raw> =
-    unsafe extern "C" fn(Key, *mut Raw, *mut c_char, usize, *mut c_int) -> c_int;
+// The types of the entry points.
+type Lookup<K, Raw> = unsafe extern "C" fn(K, *mut Raw, *mut c_char, usize, *mut c_int) -> c_int;
+type Start = unsafe extern "C" fn(c_int) -> c_int;
 type Next<Raw> = unsafe extern "C" fn(*mut Raw, *mut c_char, usize, *mut c_int) -> c_int;
+type End = unsafe extern "C" fn() -> c_int;
 type Initgroups = unsafe extern "C" fn(
     *const c_char,
     u32,
@@ -168,12 +162,10 @@ pub struct Module {
 
 impl Module {
     /// Loads the module as glibc would, and says why if that fails, which glibc does not.
-    pub fn load(service: &str) -> anyhow::Result<Self> {
-        let is_name = service
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    pub fn load(service: &str) -> Result<Self> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         ensure!(
-            is_name,
+            service.bytes().all(is_allowed),
             "{service:?} is no NSS service; name one as nsswitch.conf does, such as sss, ldap or nis"
         );
         let file = format!("libnss_{service}.so.2");
@@ -194,82 +186,67 @@ impl Module {
         })
     }
 
-    pub fn warm() -> anyhow::Result<Self> {
+    pub fn warm() -> Result<Self> {
         Self::load(WARM)
     }
 
-    pub fn get<R: Record>(&mut self, key: Key) -> anyhow::Result<Option<R>> {
-        let (family, by_id) = (R::FAMILY, R::BY_ID);
+    pub fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
         match key {
             Key::Name(name) => {
                 let name = CString::new(name)?;
-                // SAFETY: that is this entry point's type.
-                let lookup: Lookup<_, R::Raw> =
-                    unsafe { self.require(&format!("get{family}nam_r")) }?;
-                // SAFETY: the name outlasts the call, and `fill` passes valid pointers.
-                self.fill(|raw, buffer, size, errno| unsafe {
-                    lookup(name.as_ptr(), raw, buffer, size, errno)
-                })
+                // SAFETY: this entry point takes a C string, and the name outlasts the call.
+                unsafe { self.look_up("nam", name.as_ptr()) }
             }
-            Key::Id(id) => {
-                // SAFETY: that is this entry point's type.
-                let lookup: Lookup<u32, R::Raw> =
-                    unsafe { self.require(&format!("get{family}{by_id}_r")) }?;
-                // SAFETY: `fill` passes valid pointers.
-                self.fill(|raw, buffer, size, errno| unsafe {
-                    lookup(id, raw, buffer, size, errno)
-                })
-            }
+            // SAFETY: this entry point takes an id.
+            Key::Id(id) => unsafe { self.look_up(R::BY_ID, id) },
         }
     }
 
-    /// The first `limit` records of an enumeration. A module that does not enumerate has none.
-    pub fn list<R: Record>(&mut self, limit: usize) -> anyhow::Result<Vec<R>> {
-        // SAFETY: those are these entry points' types.
-        let (start, next, end) = unsafe {
-            (
-                self.function::<unsafe extern "C" fn(c_int) -> c_int>(&format!(
-                    "set{}ent",
-                    R::FAMILY
-                )),
-                self.function::<Next<R::Raw>>(&format!("get{}ent_r", R::FAMILY)),
-                self.function::<unsafe extern "C" fn() -> c_int>(&format!("end{}ent", R::FAMILY)),
-            )
+    /// # Safety
+    /// `key` is a valid first argument of the entry point whose name ends in `by`.
+    unsafe fn look_up<R: Record, K: Copy>(&mut self, by: &str, key: K) -> Result<Option<R>> {
+        let name = format!("get{}{by}_r", R::FAMILY);
+        // SAFETY: that is this entry point's type, by the caller's promise.
+        let Some(lookup) = (unsafe { self.function::<Lookup<K, R::Raw>>(&name) }) else {
+            let service = &self.service;
+            bail!("the NSS module {service} has no {name}; name a service for users and groups");
         };
-        let (Some(start), Some(next), Some(end)) = (start, next, end) else {
+        // SAFETY: `fill` passes valid pointers.
+        self.fill(|raw, buffer, size, errno| unsafe { lookup(key, raw, buffer, size, errno) })
+    }
+
+    /// The first `limit` records of an enumeration. A module that does not enumerate has none.
+    pub fn list<R: Record>(&mut self, limit: usize) -> Result<Vec<R>> {
+        // SAFETY: those are these entry points' types.
+        let functions = unsafe { self.enumeration::<Start, Next<R::Raw>, End>(R::FAMILY) };
+        let Some((start, next, end)) = functions else {
             return Ok(Vec::new());
         };
         // SAFETY: it takes no pointers. If it fails, so does `next`.
         unsafe { start(0) };
-        let one = || {
-            // SAFETY: `fill` passes valid pointers.
-            self.fill(|raw, buffer, size, errno| unsafe { next(raw, buffer, size, errno) })
-                .transpose()
-        };
-        let records = std::iter::from_fn(one).take(limit).collect();
+        // SAFETY: `fill` passes valid pointers.
+        let next = |raw, buffer, size, errno| unsafe { next(raw, buffer, size, errno) };
+        let records = iter::from_fn(|| self.fill(next).transpose());
+        let records = records.take(limit).collect();
         // SAFETY: it takes no arguments.
         unsafe { end() };
         records
     }
 
     /// Some user, found by enumeration and then by name.
-    pub fn any_user(&mut self) -> anyhow::Result<User> {
-        let first = self.list::<User>(1)?.pop();
-        let found = first
-            .map(|user| self.get(Key::Name(&user.name)))
-            .transpose()?
-            .flatten();
-        found.with_context(|| {
-            format!(
-                "the NSS module {} finds no user; see `nsswarm status`",
-                self.service
-            )
-        })
+    pub fn any_user(&mut self) -> Result<User> {
+        if let Some(listed) = self.list::<User>(1)?.pop()
+            && let Some(user) = self.get(Key::Name(&listed.name))?
+        {
+            return Ok(user);
+        }
+        let service = &self.service;
+        bail!("the NSS module {service} finds no user; see `nsswarm status`")
     }
 
     /// The gids that initgroups adds. `None` if the module leaves glibc to work them out from an
     /// enumeration.
-    pub fn groups_of(&mut self, user: &[u8]) -> anyhow::Result<Option<BTreeSet<u32>>> {
+    pub fn groups_of(&mut self, user: &[u8]) -> Result<Option<BTreeSet<u32>>> {
         // SAFETY: that is this entry point's type.
         let Some(initgroups) = (unsafe { self.function::<Initgroups>("initgroups_dyn") }) else {
             return Ok(None);
@@ -284,44 +261,33 @@ impl Module {
             // Slot 0 is the caller's own gid, which a module does not add again. No group has this
             // one.
             *gids = u32::MAX;
-            let status = initgroups(
-                user.as_ptr(),
-                u32::MAX,
-                &mut used,
-                &mut size,
-                &mut gids,
-                -1,
-                &mut errno,
-            );
+            let (user, own) = (user.as_ptr(), *gids);
+            let status = initgroups(user, own, &mut used, &mut size, &mut gids, -1, &mut errno);
             let found = (1..used as usize).map(|index| *gids.add(index)).collect();
             libc::free(gids.cast());
             (status, found)
         };
         if status < NOTFOUND {
-            Err(self.failure(errno))
-        } else {
-            Ok(Some(gids))
+            return Err(self.failure(errno));
         }
+        Ok(Some(gids))
     }
 
     /// Calls an entry point with ever larger buffers until the record fits.
     fn fill<R: Record>(
         &mut self,
         call: impl Fn(*mut R::Raw, *mut c_char, usize, *mut c_int) -> c_int,
-    ) -> anyhow::Result<Option<R>> {
+    ) -> Result<Option<R>> {
         loop {
             // SAFETY: all zeroes is a valid `Raw`.
             let mut raw = unsafe { mem::zeroed() };
             // glibc passes the real errno, and some modules set only that.
-            nix::errno::Errno::clear();
+            Errno::clear();
             // SAFETY: it only gives the address of this thread's errno.
-            let status = call(
-                &mut raw,
-                self.buffer.as_mut_ptr().cast(),
-                self.buffer.len(),
-                unsafe { libc::__errno_location() },
-            );
-            match (status, nix::errno::Errno::last_raw()) {
+            let errno = unsafe { libc::__errno_location() };
+            let buffer = self.buffer.as_mut_ptr().cast();
+            let status = call(&mut raw, buffer, self.buffer.len(), errno);
+            match (status, Errno::last_raw()) {
                 // SAFETY: the module has filled it, and the buffer is untouched since.
                 (SUCCESS, _) => return Ok(Some(unsafe { R::copy(&raw) })),
                 (TRYAGAIN, libc::ERANGE) if self.buffer.len() < LARGEST_BUFFER => {
@@ -334,40 +300,35 @@ impl Module {
     }
 
     fn failure(&self, errno: c_int) -> anyhow::Error {
-        // ENOENT is only how a module says "unavailable".
-        let cause = if errno == 0 || errno == libc::ENOENT {
-            String::new()
-        } else {
-            format!(" ({})", io::Error::from_raw_os_error(errno))
+        let cause = match errno {
+            // ENOENT is only how a module says "unavailable".
+            0 | libc::ENOENT => String::new(),
+            _ => format!(" ({})", io::Error::from_raw_os_error(errno)),
         };
-        anyhow!(
-            "the NSS service {} gives no answer{cause}; see that its daemon runs and has data",
-            self.service
-        )
+        let cure = "see that its daemon runs and has data";
+        let service = &self.service;
+        anyhow!("the NSS service {service} gives no answer{cause}; {cure}")
     }
 
     /// # Safety
     /// `F` is the type of the entry point.
     unsafe fn function<F: Copy>(&self, name: &str) -> Option<F> {
+        let name = format!("_nss_{}_{name}", self.service);
         // SAFETY: by the caller's promise. The pointer stays valid, since the library stays loaded.
-        unsafe {
-            self.library
-                .get::<F>(format!("_nss_{}_{name}", self.service).as_bytes())
-        }
-        .ok()
-        .map(|symbol| *symbol)
+        let symbol = unsafe { self.library.get::<F>(name.as_bytes()) }.ok()?;
+        Some(*symbol)
     }
 
+    /// The entry points that start, continue and end an enumeration, if the module has all three.
+    ///
     /// # Safety
-    /// As for `function`.
-    unsafe fn require<F: Copy>(&self, name: &str) -> anyhow::Result<F> {
+    /// `S`, `N` and `E` are their types.
+    unsafe fn enumeration<S: Copy, N: Copy, E: Copy>(&self, family: &str) -> Option<(S, N, E)> {
         // SAFETY: by the caller's promise.
-        match unsafe { self.function(name) } {
-            Some(function) => Ok(function),
-            None => bail!(
-                "the NSS module {} has no {name}; name a service for users and groups",
-                self.service
-            ),
+        unsafe {
+            let start = self.function(&format!("set{family}ent"))?;
+            let next = self.function(&format!("get{family}ent_r"))?;
+            Some((start, next, self.function(&format!("end{family}ent"))?))
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CString, c_char, c_int};
-use std::ptr;
 
-use super::{Module, NOTFOUND, SUCCESS, bytes};
+use super::{Module, NOTFOUND, Next, SUCCESS, bytes};
 
 /// Host, user and domain. An empty one is a wildcard.
 pub type Triple = [Vec<u8>; 3];
 
 /// glibc's `struct __netgrent`, which is in no installed header.
+#[derive(Default)]
 #[repr(C)]
 struct Walk {
     is_netgroup: c_int,
@@ -19,20 +19,16 @@ struct Walk {
     rest: [usize; 7],
 }
 
+type Start = unsafe extern "C" fn(*const c_char, *mut Walk) -> c_int;
+type End = unsafe extern "C" fn(*mut Walk) -> c_int;
+
 impl Module {
     /// Every triple of a netgroup and of those within it. `None` if the module has no such
     /// netgroup, or none at all.
     pub fn netgroup(&mut self, name: &[u8]) -> anyhow::Result<Option<BTreeSet<Triple>>> {
         // SAFETY: those are these entry points' types.
-        let (Some(start), Some(next), Some(end)) = (unsafe {
-            (
-                self.function::<unsafe extern "C" fn(*const c_char, *mut Walk) -> c_int>("setnetgrent"),
-                self.function::<unsafe extern "C" fn(*mut Walk, *mut c_char, usize, *mut c_int) -> c_int>(
-                    "getnetgrent_r",
-                ),
-                self.function::<unsafe extern "C" fn(*mut Walk) -> c_int>("endnetgrent"),
-            )
-        }) else {
+        let functions = unsafe { self.enumeration::<Start, Next<Walk>, End>("netgr") };
+        let Some((start, next, end)) = functions else {
             return Ok(None);
         };
         let mut triples = BTreeSet::new();
@@ -40,11 +36,7 @@ impl Module {
         let mut pending = vec![name.to_vec()];
         while let Some(current) = pending.pop() {
             let text = CString::new(current.clone())?;
-            let mut walk = Walk {
-                is_netgroup: 0,
-                strings: [ptr::null(); 3],
-                rest: [0; 7],
-            };
+            let mut walk = Walk::default();
             let mut errno = 0;
             // SAFETY: the calls come in glibc's order, on a struct that stays in place and a buffer
             // of the size given. After a success the strings in use are null or C strings, and they
@@ -55,11 +47,8 @@ impl Module {
                 while status == SUCCESS && next(&mut walk, buffer, size, &mut errno) == SUCCESS {
                     if walk.is_netgroup == 0 {
                         triples.insert(walk.strings.map(|string| bytes(string)));
-                    } else {
-                        pending.extend(
-                            Some(bytes(walk.strings[0]))
-                                .filter(|nested| seen.insert(nested.clone())),
-                        );
+                    } else if seen.insert(bytes(walk.strings[0])) {
+                        pending.push(bytes(walk.strings[0]));
                     }
                 }
                 end(&mut walk);

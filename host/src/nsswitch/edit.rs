@@ -1,9 +1,12 @@
 //! Puts `warm` into nsswitch.conf and takes it out again. Lines that need no change keep every
 //! byte.
 
-use super::services::{self, is_space};
-use super::{Action, Line, NETWORK_SERVICES, Nsswitch, Service, Status, WARM};
 use anyhow::bail;
+
+use super::services::{self, is_space};
+use super::{
+    Action, Line, NETWORK_SERVICES, Nsswitch, Service, Status, WARM, before, ends_name, has,
+};
 
 /// The databases that get `warm`, whatever is served today. A line without it would be a trap: the
 /// first user to get an expiry date has `x` as their password, and pam_unix refuses them if it
@@ -49,10 +52,6 @@ fn is_network(service: &Service) -> bool {
     NETWORK_SERVICES.contains(&service.name.as_str())
 }
 
-fn position(services: &[Service], name: &str) -> Option<usize> {
-    services.iter().position(|service| service.name == name)
-}
-
 impl Nsswitch {
     /// This file, which does not name `warm`, with it.
     pub fn enabled(&self, options: &EditOptions) -> anyhow::Result<Self> {
@@ -66,7 +65,7 @@ impl Nsswitch {
         for database in DATABASES {
             let (services, backend) = (old.intended(database), format!("{database}_compat"));
             // With neither of these, compat is only another name for files.
-            let is_restricted = position(&services, "compat").is_some()
+            let is_restricted = has(&services, "compat")
                 && (options.with_compat_lines.contains(&database) || old.line(&backend).is_some());
             if is_restricted {
                 new.set(&backend, &[Service::new(WARM)]);
@@ -79,26 +78,21 @@ impl Nsswitch {
         // Without a line of its own, initgroups asks every service on the group line, even after a
         // success.
         let group = new.intended("group");
-        let is_followed = position(&group, WARM).is_some_and(|index| index + 1 < group.len());
-        if is_followed || old.line("initgroups").is_some() {
-            let mut services = with_warm(old.intended("initgroups"), group_is_restricted, |_| {
-                options.keep_fallback
-            });
-            let warm = position(&services, WARM);
-            for (index, service) in services.iter_mut().enumerate() {
+        let is_followed = group.iter().rev().skip(1).any(|each| each.name == WARM);
+        let is_new = old.line("initgroups").is_none();
+        if is_followed || !is_new {
+            let keeps = |_: &Service| options.keep_fallback;
+            let mut services = with_warm(old.intended("initgroups"), group_is_restricted, keeps);
+            if let Some(warm) = services.iter().position(|each| each.name == WARM) {
                 // A success of files would otherwise cost a member of any local group all their
                 // directory groups.
-                if Some(index) == warm {
-                    *service = Service::new(WARM);
-                } else if warm.is_some_and(|warm| index < warm || old.line("initgroups").is_none())
-                {
+                let end = if is_new { services.len() } else { warm };
+                for service in &mut services[..end] {
                     service.set_action(Status::Success, Action::Continue);
                 }
+                services[warm] = Service::new(WARM);
             }
-            if let Some(last) = services
-                .last_mut()
-                .filter(|_| old.line("initgroups").is_none())
-            {
+            if is_new && let Some(last) = services.last_mut() {
                 *last = Service::new(&last.name);
             }
             new.set("initgroups", &services);
@@ -126,9 +120,8 @@ impl Nsswitch {
                 {
                     if let Some(old) = before.last_line(database) {
                         // Its comment was given a line of its own, and now comes back with it.
-                        if let Some(comment) =
-                            old.comment().filter(|comment| text.ends_with(comment))
-                        {
+                        let comment = old.comment();
+                        if text.ends_with(&comment) {
                             text.truncate(text.len() - comment.len());
                         }
                         text.extend(old.text.strip_suffix(b"\n").unwrap_or(&old.text));
@@ -146,11 +139,10 @@ impl Nsswitch {
 
     /// As [`disabled`](Self::disabled), but a file that does not name `warm` stays as it is.
     pub fn without_warm(&self, edit: Option<&LastEdit>) -> Self {
-        if self.names_warm() {
-            self.disabled(edit)
-        } else {
-            self.clone()
+        if !self.names_warm() {
+            return self.clone();
         }
+        self.disabled(edit)
     }
 
     pub fn names_warm(&self) -> bool {
@@ -159,31 +151,33 @@ impl Nsswitch {
 
     /// Whether the two differ only in layout and comments.
     pub fn asks_the_same(&self, other: &Self) -> bool {
-        super::DATABASES
-            .iter()
-            .all(|database| self.line(database) == other.line(database))
+        let is_same = |database: &&str| self.line(database) == other.line(database);
+        super::DATABASES.iter().all(is_same)
     }
 
     /// The lines that only `self` has, with `-`, then those that only `new` has, with `+`.
     pub fn changes_to(&self, new: &Self) -> Vec<String> {
-        let only = |sign, these: &Self, those: &Self| -> Vec<String> {
-            let trimmed =
-                |line: &Line| String::from_utf8_lossy(line.text.trim_ascii_end()).into_owned();
-            let those: Vec<_> = those.lines.iter().map(trimmed).collect();
-            let own = these
-                .lines
-                .iter()
-                .map(trimmed)
-                .filter(|line| !those.contains(line));
-            own.map(|line| format!("{sign} {line}")).collect()
-        };
-        [only('-', self, new), only('+', new, self)].concat()
+        let trimmed =
+            |line: &Line| String::from_utf8_lossy(line.text.trim_ascii_end()).into_owned();
+        let mut changes = Vec::new();
+        for (sign, these, those) in [('-', self, new), ('+', new, self)] {
+            for line in these.lines.iter().map(trimmed) {
+                if those.lines.iter().all(|other| trimmed(other) != line) {
+                    changes.push(format!("{sign} {line}"));
+                }
+            }
+        }
+        changes
+    }
+
+    /// The index of the last line that is for one of these databases.
+    fn last_index(&self, databases: &[&str]) -> Option<usize> {
+        let is_wanted = |line: &Line| line.database.is_some_and(|own| databases.contains(&own));
+        self.lines.iter().rposition(is_wanted)
     }
 
     fn last_line(&self, database: &str) -> Option<&Line> {
-        self.lines
-            .iter()
-            .rfind(|line| line.database == Some(database))
+        Some(&self.lines[self.last_index(&[database])?])
     }
 
     /// The services without what the admin took for a comment.
@@ -192,37 +186,21 @@ impl Nsswitch {
     }
 
     fn set(&mut self, database: &str, services: &[Service]) {
-        match self
-            .lines
-            .iter()
-            .rposition(|line| line.database == Some(database))
-        {
-            Some(index) if self.lines[index].services.as_deref() == Some(services) => {}
-            Some(index) => {
-                let old = &self.lines[index];
-                let new = [old.comment(), Some(old.with_services(services))];
-                self.lines.splice(
-                    index..=index,
-                    new.iter().flatten().map(|text| Line::parse(text)),
-                );
-            }
-            None => {
-                let is_account_line =
-                    |line: &Line| matches!(line.database, Some("passwd" | "group" | "shadow"));
-                let index = self.lines.iter().rposition(is_account_line);
-                // It is aligned as its neighbour is.
-                let column =
-                    index.map_or(0, |index| self.lines[index].label().len().saturating_sub(1));
-                let text = format!(
-                    "{:column$} {}\n",
-                    format!("{database}:"),
-                    services::join(services)
-                );
-                self.lines.insert(
-                    index.map_or(self.lines.len(), |index| index + 1),
-                    Line::parse(text.as_bytes()),
-                );
-            }
+        let Some(index) = self.last_index(&[database]) else {
+            // A new line follows the other account lines, and is aligned as its neighbour is.
+            let (index, column) = match self.last_index(&["passwd", "group", "shadow"]) {
+                Some(last) => (last + 1, self.lines[last].label().len().saturating_sub(1)),
+                None => (self.lines.len(), 0),
+            };
+            let label = format!("{database}:");
+            let text = format!("{label:column$} {}\n", services::join(services));
+            self.lines.insert(index, Line::parse(text.as_bytes()));
+            return;
+        };
+        let old = &self.lines[index];
+        if old.services.as_deref() != Some(services) {
+            let new = Self::parse(&[old.comment(), old.with_services(services)].concat());
+            self.lines.splice(index..=index, new.lines);
         }
     }
 }
@@ -231,11 +209,7 @@ impl Line {
     /// Also on a line that is malformed.
     fn names_warm(&self) -> bool {
         let text = String::from_utf8_lossy(&self.text);
-        let mut words = text
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split(|c| is_space(c) || ":[]".contains(c));
+        let mut words = before(&text, '#').split(|c| is_space(c) || ":[]".contains(c));
         self.database.is_some() && words.any(|word| word == WARM)
     }
 
@@ -245,46 +219,36 @@ impl Line {
         let text = text.trim_end_matches(['\r', '\n']);
         let services = text
             .trim_start_matches(is_space)
-            .trim_start_matches(self.database.unwrap_or_default());
-        text[..text.len()
-            - services
-                .trim_start_matches(|letter| is_space(letter) || letter == ':')
-                .len()]
-            .to_owned()
+            .trim_start_matches(self.database.unwrap_or_default())
+            .trim_start_matches(ends_name);
+        text[..text.len() - services.len()].to_owned()
     }
 
-    /// A comment in mid-line, as a line of its own. glibc takes its words for services where it is.
-    fn comment(&self) -> Option<Vec<u8>> {
-        let start = self.text.iter().position(|&byte| byte == b'#')?;
-        Some([self.text[start..].trim_ascii_end(), b"\n"].concat())
+    /// A comment in mid-line as a line of its own, or nothing. glibc takes its words for services
+    /// where it is.
+    fn comment(&self) -> Vec<u8> {
+        match memchr::memchr(b'#', &self.text) {
+            Some(start) => [self.text[start..].trim_ascii_end(), b"\n"].concat(),
+            None => Vec::new(),
+        }
     }
 
     fn with_services(&self, services: &[Service]) -> Vec<u8> {
-        let end = if self.text.ends_with(b"\r\n") {
-            "\r\n"
-        } else {
-            "\n"
-        };
+        let is_crlf = self.text.ends_with(b"\r\n");
+        let end = if is_crlf { "\r\n" } else { "\n" };
         let label = self.label();
-        let gap = if label.ends_with(|letter| is_space(letter) || letter == ':') {
-            ""
-        } else {
-            " "
-        };
+        let gap = if label.ends_with(ends_name) { "" } else { " " };
         format!("{label}{gap}{}{end}", services::join(services)).into_bytes()
     }
 }
 
 fn without_comment(mut services: Vec<Service>) -> Vec<Service> {
-    if let Some(index) = services
-        .iter()
-        .position(|service| service.name.contains('#'))
-    {
-        services.truncate(index + 1);
-        let last = services
-            .pop()
-            .and_then(|last| Some(Service::new(last.name.split_once('#')?.0)));
-        services.extend(last.filter(|last| !last.name.is_empty()));
+    if let Some(index) = services.iter().position(|each| each.name.contains('#')) {
+        let last = Service::new(before(&services[index].name, '#'));
+        services.truncate(index);
+        if !last.name.is_empty() {
+            services.push(last);
+        }
     }
     services
 }
@@ -301,28 +265,22 @@ fn with_warm(
     if is_restricted && network.is_empty() {
         return services;
     }
-    let files = services
-        .iter()
-        .rposition(|service| matches!(service.name.as_str(), "files" | "compat"));
-    let index = files
-        .map(|files| files + 1)
-        .or(first_network)
-        .unwrap_or(services.len());
+    let is_local = |service: &Service| matches!(service.name.as_str(), "files" | "compat");
+    let index = match services.iter().rposition(is_local) {
+        Some(files) => files + 1,
+        None => first_network.unwrap_or(services.len()),
+    };
     for earlier in &mut services[..index] {
         earlier.set_action(Status::NotFound, Action::Continue);
     }
     let mut warm = Service::new(WARM);
-    let kept: Vec<Service> = network
-        .iter()
-        .filter(|service| keeps(service))
-        .cloned()
-        .collect();
+    let mut kept = network.clone();
+    kept.retain(keeps);
     if !kept.is_empty() {
         services.splice(index..index, kept);
     } else if let Some(replaced) = network.last().filter(|_| first_network == Some(index)) {
         // What followed the old service is reached, or merged, as before.
-        warm = replaced.clone();
-        warm.name = WARM.to_owned();
+        warm.actions = replaced.actions;
     }
     services.insert(index, warm);
     services
@@ -340,15 +298,12 @@ fn line_without_warm(line: &Line, database: &str, edit: Option<&LastEdit>) -> Ve
         }
         return text;
     };
-    let mut removed = edit
-        .map(|edit| edit.before.intended(database))
-        .unwrap_or_default();
-    let kept = edit
-        .map(|edit| edit.after.intended(database))
-        .unwrap_or_default();
-    removed.retain(|old| {
-        position(&services, &old.name).is_none() && position(&kept, &old.name).is_none()
-    });
+    let mut removed = Vec::new();
+    if let Some(edit) = edit {
+        let kept = edit.after.intended(database);
+        removed = edit.before.intended(database);
+        removed.retain(|old| !has(&services, &old.name) && !has(&kept, &old.name));
+    }
     let mut restored = Vec::new();
     for service in services {
         if service.name == WARM {
@@ -358,10 +313,8 @@ fn line_without_warm(line: &Line, database: &str, edit: Option<&LastEdit>) -> Ve
         }
     }
     // With no line glibc has a default; with an empty one, nothing resolves.
-    let rest = if restored.is_empty() {
-        Vec::new()
-    } else {
-        line.with_services(&restored)
-    };
-    [line.comment().unwrap_or_default(), rest].concat()
+    if restored.is_empty() {
+        return line.comment();
+    }
+    [line.comment(), line.with_services(&restored)].concat()
 }

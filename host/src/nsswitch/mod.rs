@@ -20,7 +20,7 @@ pub const NETWORK_SERVICES: [&str; 3] = ["nis", "ldap", "sss"];
 
 /// Lines for any other database belong to other programs, such as sudo, and may have another
 /// syntax.
-pub(crate) const DATABASES: [&str; 17] = [
+const DATABASES: [&str; 17] = [
     "aliases",
     "ethers",
     "group",
@@ -57,12 +57,7 @@ pub struct Line {
 impl Line {
     pub fn parse(text: &[u8]) -> Self {
         let words = String::from_utf8_lossy(text);
-        let words = words
-            .split('\0')
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches(is_space);
-        let ends_name = |letter| is_space(letter) || letter == ':';
+        let words = before(&words, '\0').trim_start_matches(is_space);
         let (name, rest) = words.split_once(ends_name).unwrap_or_default();
         let database = DATABASES.into_iter().find(|database| *database == name);
         Self {
@@ -72,7 +67,7 @@ impl Line {
         }
     }
 
-    pub(crate) fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.text.ends_with(b"\n")
     }
 }
@@ -80,30 +75,24 @@ impl Line {
 impl Nsswitch {
     /// This host's file. With none, glibc uses its defaults, as it does with an empty one.
     pub fn load() -> anyhow::Result<Self> {
-        match fs::read(PATH) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            read => Ok(Self::parse(
-                &read.with_context(|| format!("cannot read {PATH}"))?,
-            )),
-        }
+        let text = match fs::read(PATH) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.with_context(|| format!("cannot read {PATH}"))?,
+        };
+        Ok(Self::parse(&text))
     }
 
     pub fn parse(text: &[u8]) -> Self {
-        Self {
-            lines: text
-                .split_inclusive(|&byte| byte == b'\n')
-                .map(Line::parse)
-                .collect(),
-        }
+        let texts = text.split_inclusive(|&byte| byte == b'\n');
+        let lines = texts.map(Line::parse).collect();
+        Self { lines }
     }
 
     /// The services on the database's own line, if it has one; of several lines, the last counts.
     /// Words after a `#` in mid-line are services too.
     pub fn line(&self, database: &str) -> Option<&[Service]> {
-        let line = self
-            .lines
-            .iter()
-            .rfind(|line| line.database == Some(database) && line.is_complete())?;
+        let counts = |line: &&Line| line.database == Some(database) && line.is_complete();
+        let line = self.lines.iter().rfind(counts)?;
         Some(line.services.as_deref().unwrap_or_default())
     }
 
@@ -124,43 +113,26 @@ impl Nsswitch {
     /// As [`services`](Self::services), with each `compat` followed by the service that its `+`
     /// lines ask.
     pub fn path(&self, database: &str) -> Vec<Service> {
-        let backend = format!(
-            "{}_compat",
-            if database == "initgroups" {
-                "group"
-            } else {
-                database
-            }
-        );
+        let backends = self.services(&format!("{}_compat", local_file(database)));
         let mut path = Vec::new();
-        for service in self.services(database) {
-            let behind = self
-                .services(&backend)
-                .into_iter()
-                .next()
-                .filter(|_| service.name == "compat");
-            let behind = behind.map(|behind| Service {
-                name: behind.name,
-                ..service.clone()
-            });
-            path.extend([service].into_iter().chain(behind));
+        for mut service in self.services(database) {
+            path.push(service.clone());
+            if let ("compat", Some(backend)) = (service.name.as_str(), backends.first()) {
+                service.name.clone_from(&backend.name);
+                path.push(service);
+            }
         }
         path
     }
 
     pub fn reaches(&self, database: &str, service: &str) -> bool {
-        self.path(database).iter().any(|each| each.name == service)
+        has(&self.path(database), service)
     }
 
     /// As [`path`](Self::path), on this host: without `+` lines in the local file, `compat` asks
     /// nobody.
     pub fn path_here(&self, database: &str) -> Vec<Service> {
-        let local = if database == "initgroups" {
-            "group"
-        } else {
-            database
-        };
-        if with_compat_lines().contains(&local) {
+        if with_compat_lines().contains(&local_file(database)) {
             self.path(database)
         } else {
             self.services(database)
@@ -168,50 +140,63 @@ impl Nsswitch {
     }
 
     pub fn reaches_here(&self, database: &str, service: &str) -> bool {
-        self.path_here(database)
-            .iter()
-            .any(|each| each.name == service)
+        has(&self.path_here(database), service)
     }
 
     /// The databases that ask `service` and that we never serve, those of other programs included.
     pub fn other_databases_of(&self, service: &str) -> Vec<String> {
         let ours = ["passwd", "group", "shadow", "initgroups", "netgroup"];
-        let asking = self.lines.iter().filter(|line| {
-            line.services
-                .iter()
-                .flatten()
-                .any(|each| each.name == service)
-        });
-        let texts = asking.map(|line| String::from_utf8_lossy(&line.text));
-        let names = texts.filter_map(|text| Some(text.split_once(':')?.0.trim().to_owned()));
-        names
-            .filter(|name| !name.contains('#') && !ours.contains(&name.trim_end_matches("_compat")))
-            .collect()
+        let mut databases = Vec::new();
+        for line in &self.lines {
+            let text = String::from_utf8_lossy(&line.text);
+            if has(line.services.as_deref().unwrap_or_default(), service)
+                && let Some((name, _)) = text.split_once(':')
+                && !name.contains('#')
+                && !ours.contains(&name.trim().trim_end_matches("_compat"))
+            {
+                databases.push(name.trim().to_owned());
+            }
+        }
+        databases
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.lines
-            .iter()
-            .flat_map(|line| &line.text)
-            .copied()
-            .collect()
+        Vec::from_iter(self.lines.iter().flat_map(|line| line.text.clone()))
     }
 
     /// The database of a last line that glibc ignores, since it has no newline.
     pub fn unfinished_line(&self) -> Option<&'static str> {
-        self.lines
-            .last()
-            .filter(|line| !line.is_complete())?
-            .database
+        let last = self.lines.last()?;
+        last.database.filter(|_| !last.is_complete())
     }
 
     /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in
     /// every database.
     pub fn malformed_line(&self) -> Option<usize> {
-        self.lines
-            .iter()
-            .position(|line| line.database.is_some() && line.services.is_none())
-            .map(|index| index + 1)
+        let is_malformed = |line: &Line| line.database.is_some() && line.services.is_none();
+        Some(self.lines.iter().position(is_malformed)? + 1)
+    }
+}
+
+fn has(services: &[Service], name: &str) -> bool {
+    services.iter().any(|service| service.name == name)
+}
+
+/// Whether this letter ends the name of a database.
+fn ends_name(letter: char) -> bool {
+    is_space(letter) || letter == ':'
+}
+
+/// The text up to the first `end`, or all of it.
+pub(crate) fn before(text: &str, end: char) -> &str {
+    text.split(end).next().unwrap_or_default()
+}
+
+/// The file in /etc that serves a database.
+fn local_file(database: &str) -> &str {
+    match database {
+        "initgroups" => "group",
+        _ => database,
     }
 }
 
@@ -222,10 +207,7 @@ pub fn with_compat_lines() -> Vec<&'static str> {
         text.split(|&byte| byte == b'\n')
             .any(|line| matches!(line.trim_ascii_start(), [b'+' | b'-', ..]))
     };
-    ["passwd", "group", "shadow"]
-        .into_iter()
-        .filter(has_some)
-        .collect()
+    Vec::from_iter(["passwd", "group", "shadow"].into_iter().filter(has_some))
 }
 
 #[cfg(test)]

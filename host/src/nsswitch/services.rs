@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use self::Action::{Continue, Merge, Return};
+
 /// What a service answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -18,23 +20,11 @@ pub enum Action {
     Merge,
 }
 
-const STATUSES: [(Status, &str); 4] = [
-    (Status::Success, "SUCCESS"),
-    (Status::NotFound, "NOTFOUND"),
-    (Status::Unavail, "UNAVAIL"),
-    (Status::TryAgain, "TRYAGAIN"),
-];
-const ACTIONS: [(Action, &str); 3] = [
-    (Action::Return, "return"),
-    (Action::Continue, "continue"),
-    (Action::Merge, "merge"),
-];
-const USUAL: [Action; 4] = [
-    Action::Return,
-    Action::Continue,
-    Action::Continue,
-    Action::Continue,
-];
+/// The name and the default action of each `Status`, in its order.
+const STATUSES: [&str; 4] = ["SUCCESS", "NOTFOUND", "UNAVAIL", "TRYAGAIN"];
+const USUAL: [Action; 4] = [Return, Continue, Continue, Continue];
+/// The name of each `Action`, in its order.
+const ACTIONS: [&str; 3] = ["return", "continue", "merge"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
@@ -63,17 +53,15 @@ impl Service {
         loop {
             let (status, after) = rest.split_once('=')?;
             let status = status.trim_matches(is_space);
-            let (negated, status) = status
-                .strip_prefix('!')
-                .map_or((false, status), |status| (true, status));
+            let is_negated = status.starts_with('!');
+            let status = index_of(&STATUSES, status.strip_prefix('!').unwrap_or(status))?;
             let after = after.trim_start_matches(is_space);
             let (action, after) = after.split_once(is_space).unwrap_or((after, ""));
-            let (status, action) = (named(&STATUSES, status)?, named(&ACTIONS, action)?);
-            for (each, _) in STATUSES
-                .into_iter()
-                .filter(|&(each, _)| (each == status) != negated)
-            {
-                self.set_action(each, action);
+            let action = [Return, Continue, Merge][index_of(&ACTIONS, action)?];
+            for (index, slot) in self.actions.iter_mut().enumerate() {
+                if (index == status) != is_negated {
+                    *slot = action;
+                }
             }
             rest = after.trim_start_matches(is_space);
             if rest.is_empty() {
@@ -85,12 +73,12 @@ impl Service {
 
 impl fmt::Display for Service {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let unusual = STATUSES
-            .into_iter()
-            .filter(|&(status, _)| self.action(status) != USUAL[status as usize]);
-        let actions: Vec<_> = unusual
-            .map(|(status, name)| format!("{name}={}", ACTIONS[self.action(status) as usize].1))
-            .collect();
+        let mut actions = Vec::new();
+        for (index, action) in self.actions.into_iter().enumerate() {
+            if action != USUAL[index] {
+                actions.push(format!("{}={}", STATUSES[index], ACTIONS[action as usize]));
+            }
+        }
         if actions.is_empty() {
             out.write_str(&self.name)
         } else {
@@ -99,20 +87,14 @@ impl fmt::Display for Service {
     }
 }
 
-fn named<T: Copy>(table: &[(T, &str)], word: &str) -> Option<T> {
-    table
-        .iter()
-        .find(|(_, name)| name.eq_ignore_ascii_case(word))
-        .map(|&(value, _)| value)
+fn index_of(names: &[&str], word: &str) -> Option<usize> {
+    let is_word = |name: &&str| name.eq_ignore_ascii_case(word);
+    names.iter().position(is_word)
 }
 
 /// The services as a line has them.
 pub fn join(services: &[Service]) -> String {
-    services
-        .iter()
-        .map(Service::to_string)
-        .collect::<Vec<_>>()
-        .join(" ")
+    Vec::from_iter(services.iter().map(Service::to_string)).join(" ")
 }
 
 /// C's `isspace`.
@@ -125,10 +107,8 @@ pub fn parse(mut rest: &str) -> Option<Vec<Service>> {
     let mut services = Vec::new();
     loop {
         rest = rest.trim_start_matches(is_space);
-        let (name, after) = rest.split_at(
-            rest.find(|letter| is_space(letter) || letter == '[')
-                .unwrap_or(rest.len()),
-        );
+        let end = rest.find(|letter| is_space(letter) || letter == '[');
+        let (name, after) = rest.split_at(end.unwrap_or(rest.len()));
         // glibc also stops, without complaint, at brackets that follow no service.
         if name.is_empty() {
             return Some(services);

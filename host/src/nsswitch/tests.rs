@@ -14,21 +14,23 @@ fn lines_are_read_as_glibc_reads_them() {
         ("#passwd: nis\nPASSWD: nis\n", "files"),
         ("passwd: nis", "files"),
         ("passwd: files # sss\n", "files # sss"),
-        (
-            "passwd: nis[ notfound = Return ]files\n",
-            "nis [NOTFOUND=return] files",
-        ),
-        (
-            "passwd: nis [!UNAVAIL=return SUCCESS=merge]\n",
-            "nis [SUCCESS=merge NOTFOUND=return TRYAGAIN=return]",
-        ),
-        (
-            "passwd: nis [NOTFOUND=return] [UNAVAIL=return] files\n",
-            "nis [NOTFOUND=return]",
-        ),
     ] {
         assert_eq!(services(text, "passwd"), expected, "{text:?}");
     }
+}
+
+#[test]
+fn actions_are_read_as_glibc_reads_them() {
+    let read = |line| services(&format!("passwd: {line}\n"), "passwd");
+    let spaced = read("nis[ notfound = Return ]files");
+    assert_eq!(spaced, "nis [NOTFOUND=return] files");
+    let negated = read("nis [!UNAVAIL=return SUCCESS=merge]");
+    assert_eq!(
+        negated,
+        "nis [SUCCESS=merge NOTFOUND=return TRYAGAIN=return]"
+    );
+    let doubled = read("nis [NOTFOUND=return] [UNAVAIL=return] files");
+    assert_eq!(doubled, "nis [NOTFOUND=return]");
 }
 
 #[test]
@@ -51,10 +53,7 @@ fn malformed_actions_are_found_on_glibcs_lines_only() {
         "[! SUCCESS=return]",
     ] {
         let text = format!("sudoers: files {actions}\nhosts: files {actions} dns\n");
-        assert_eq!(
-            Nsswitch::parse(text.as_bytes()).malformed_line(),
-            Some(2),
-            "{actions}"
-        );
+        let number = Nsswitch::parse(text.as_bytes()).malformed_line();
+        assert_eq!(number, Some(2), "{actions}");
     }
 }
