@@ -90,9 +90,7 @@ mod tests {
         failover.failed(0, now);
         failover.failed(2, now);
         failover.chose(1, now + 2 * REST);
-        assert_eq!(
-            [0, 1, 2].map(|place| failover.is_up(place)),
-            [false, true, true]
-        );
+        let are_up = [0, 1, 2].map(|place| failover.is_up(place));
+        assert_eq!(are_up, [false, true, true]);
     }
 }

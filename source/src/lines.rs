@@ -3,13 +3,12 @@
 //! A line may hold a hash anywhere if it is damaged, so no reason given here quotes it.
 
 mod collector;
-mod known;
 
-use nsswarm_core::entries::NO_AGEING;
-use nsswarm_core::entries::{Group, User};
+use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::entries::{Group, NO_AGEING, Packed, User};
 
 pub(crate) use self::collector::{Collector, Origin};
-pub(crate) use self::known::{known_as, with_deleted};
+use crate::Known;
 
 /// Why a line cannot be used.
 pub(crate) type Reason = &'static str;
@@ -27,7 +26,7 @@ pub(crate) struct Passwd<'a> {
 }
 
 /// What `shadow = true` adds to a user.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Secret<'a> {
     pub password: &'a [u8],
     pub ageing: Option<[i64; 7]>,
@@ -43,11 +42,12 @@ impl<'a> Secret<'a> {
         is_unreadable: true,
     };
 
-    /// The secret of a user who has only this password field.
-    pub(crate) fn of_field(password: &'a [u8]) -> Self {
+    /// `ageing` is `None` for a user who has only the password field of their passwd line.
+    pub(crate) fn new(password: &'a [u8], ageing: Option<[i64; 7]>) -> Self {
         Self {
             password,
-            ..Self::default()
+            ageing,
+            is_unreadable: false,
         }
     }
 
@@ -129,6 +129,11 @@ pub(crate) fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
     })
 }
 
+/// The gid of a group that was read from a line.
+pub(crate) fn gid<'a>(group: &Group<'a>) -> &'a [u8] {
+    group.gid.unwrap_or_default()
+}
+
 /// The items between commas.
 pub(crate) fn list(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b',')
@@ -149,10 +154,7 @@ pub(crate) fn shadow(line: &[u8]) -> Result<Secret<'_>, Reason> {
             *ageing.get_mut(index).ok_or(MALFORMED)? = number(text).ok_or(MALFORMED)?;
         }
     }
-    Ok(Secret {
-        ageing: Some(ageing),
-        ..Secret::of_field(password)
-    })
+    Ok(Secret::new(password, Some(ageing)))
 }
 
 /// A line of SunOS's passwd.adjunct, whose further fields are not about ageing.
@@ -160,10 +162,7 @@ pub(crate) fn adjunct(line: &[u8]) -> Result<Secret<'_>, Reason> {
     let ([_, password], 2..) = fields(line)? else {
         return Err("has no second field; write name:hash");
     };
-    Ok(Secret {
-        ageing: Some(NO_AGEING),
-        ..Secret::of_field(password)
-    })
+    Ok(Secret::new(password, Some(NO_AGEING)))
 }
 
 pub(crate) fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
@@ -174,6 +173,16 @@ fn is_id(text: &[u8]) -> bool {
     number::<u32>(text).is_some()
 }
 
+/// The entries that the node has and that may be what `key` asks for. Case is ignored, since the
+/// account rules may fold it.
+pub(crate) fn known_as<'a>(key: &AccountKey, known: &'a Known) -> Vec<Packed<'a>> {
+    // Most requests are about accounts that were just missed, and those need no search.
+    if known.snapshot.is_some() && !known.serves(key) {
+        return Vec::new();
+    }
+    Vec::from_iter(known.entries.packed().filter(|&entry| key.names(entry)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,7 +190,7 @@ mod tests {
     #[test]
     fn placeholders_are_no_hash() {
         for password in ["", "x", "*", "##ana"] {
-            assert_eq!(Secret::of_field(password.as_bytes()).hash(), None);
+            assert_eq!(Secret::new(password.as_bytes(), None).hash(), None);
         }
     }
 
@@ -194,15 +203,13 @@ mod tests {
 
     #[test]
     fn a_passwd_line_may_end_after_the_gid() {
+        let user = |line: &'static str| passwd(line.as_bytes()).unwrap().user;
         for (short, whole) in [
             ("ana:x:1:2", "ana:x:1:2:::"),
             ("ana:x:1:2:Ana", "ana:x:1:2:Ana::"),
             ("ana:x:1:2:Ana:/h", "ana:x:1:2:Ana:/h:"),
         ] {
-            assert_eq!(
-                passwd(short.as_bytes()).unwrap().user,
-                passwd(whole.as_bytes()).unwrap().user
-            );
+            assert_eq!(user(short), user(whole));
         }
     }
 

@@ -4,7 +4,7 @@
 //! they were read carry the time of that reading, and are trusted only after one more sync that
 //! began a whole tick later.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 /// The coarsest tick, of a map or a file system, in seconds.
 const TICK: u64 = 2;
@@ -28,9 +28,7 @@ impl PartialEq for Timestamps {
 impl Timestamps {
     /// Timestamps that were read just now.
     pub(crate) fn new(text: String, newest: u64) -> Self {
-        let read = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .map_or(0, |time| time.as_secs());
+        let read = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self { text, newest, read }
     }
 
@@ -44,15 +42,12 @@ impl Timestamps {
             .strip_prefix(&self.text)
             .and_then(|rest| rest.strip_prefix(FIRST_SEEN)?.parse().ok());
         let is_fresh = known != self.text && self.newest.saturating_add(TICK) > self.read;
-        let doubt = match first_seen {
-            Some(first_seen) if self.read.abs_diff(first_seen) < TICK => Some(first_seen),
-            None if is_fresh => Some(self.read),
-            _ => None,
+        let first_seen = match first_seen {
+            Some(first_seen) if self.read.abs_diff(first_seen) < TICK => first_seen,
+            None if is_fresh => self.read,
+            _ => return self.text.clone(),
         };
-        match doubt {
-            Some(first_seen) => format!("{}{FIRST_SEEN}{first_seen}", self.text),
-            None => self.text.clone(),
-        }
+        format!("{}{FIRST_SEEN}{first_seen}", self.text)
     }
 }
 
@@ -64,11 +59,8 @@ mod tests {
     fn fetches(newest: u64, checks: &[u64]) -> Vec<u64> {
         let (mut known, mut times) = (String::new(), Vec::new());
         for &read in checks {
-            let timestamps = Timestamps {
-                text: newest.to_string(),
-                newest,
-                read,
-            };
+            let text = newest.to_string();
+            let timestamps = Timestamps { text, newest, read };
             if timestamps.need_sync(&known) {
                 known = timestamps.sync_cookie(&known);
                 times.push(read);

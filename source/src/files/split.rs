@@ -21,15 +21,6 @@ pub(crate) fn numbered(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     (1..).zip(lines).filter(|(_, line)| says_something(line))
 }
 
-/// The number of the last line, if no line feed ends it.
-pub(crate) fn unfinished_line(text: &[u8]) -> Option<usize> {
-    if text.ends_with(b"\n") {
-        None
-    } else {
-        Some(raw_lines(text).count())
-    }
-}
-
 /// What stands between a line that ends in a backslash and the next one.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Glue {

@@ -1,10 +1,8 @@
 //! Makes entries of lines.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
-use nsswarm_core::entries::NO_AGEING;
-use nsswarm_core::entries::{Body, Entry, User};
+use nsswarm_core::entries::{Body, Entry, NO_AGEING, User};
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Fetched;
 
@@ -49,17 +47,17 @@ impl<'a> Origin<'a> {
             bytes.extend_from_slice(b": ");
             bytes.extend_from_slice(name);
         }
-        let written = match self {
-            Self::Line(_, number) => write!(bytes, " line {number}"),
-            Self::Repeat(_, _, rank) => write!(bytes, ": repeat {rank}"),
-            Self::File(_) | Self::Name(..) => Ok(()),
-        };
-        written.expect("writing to memory cannot fail");
+        match self {
+            Self::Line(_, number) => bytes.extend(format!(" line {number}").bytes()),
+            Self::Repeat(_, _, rank) => bytes.extend(format!(": repeat {rank}").bytes()),
+            Self::File(_) | Self::Name(..) => {}
+        }
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Collector {
-    fetched: Fetched,
+    pub fetched: Fetched,
     shadow: bool,
     /// How many faulty lines each file or map has had.
     faults: BTreeMap<String, usize>,
@@ -70,10 +68,8 @@ pub(crate) struct Collector {
 impl Collector {
     pub(crate) fn new(shadow: bool) -> Self {
         Self {
-            fetched: Fetched::default(),
             shadow,
-            faults: BTreeMap::new(),
-            origin: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -132,10 +128,6 @@ impl Collector {
         };
         *count += 1;
         *count <= MAX_FAULTS
-    }
-
-    pub(crate) fn warn(&mut self, warning: String) {
-        self.fetched.warnings.push(warning);
     }
 
     pub(crate) fn finish(mut self) -> Result<Fetched, Failure> {

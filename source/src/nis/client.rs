@@ -6,9 +6,9 @@ use nsswarm_core::address::split_address;
 use nsswarm_core::failure::Failure;
 use tokio::io::AsyncRead;
 
-use super::Options;
 use super::rpc::{self, Answer, Connection};
-use super::xdr::{Call, Error, Reader, Record};
+use super::xdr::{self, Error, Reader, Record};
+use super::{Options, Result};
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp;
 
@@ -34,16 +34,12 @@ const MAX_MAPS: usize = 10_000;
 pub(crate) struct Client {
     pub domain: String,
     pub options: Options,
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Client {
     /// `server` is `host` or `host:port`. For hashes, calls come from a port under 1024.
-    pub(crate) async fn connect(
-        server: &str,
-        domain: &str,
-        options: Options,
-    ) -> Result<Self, Failure> {
+    pub(crate) async fn connect(server: &str, domain: &str, options: Options) -> Result<Self> {
         let addresses = match split_address(server).map_err(Failure::rejected)? {
             (host, Some(port)) => tcp::resolve(host, port).await?,
             (host, None) => vec![rpc::locate(host, PROGRAM, VERSION).await?],
@@ -55,20 +51,15 @@ impl Client {
         })
     }
 
-    /// The server's address and port, by which it can be reached again without DNS or the
-    /// portmapper.
-    pub(crate) fn address(&self) -> String {
-        self.connection.peer.to_string()
-    }
-
-    fn call(&self, procedure: u32) -> Call {
-        Call::new(PROGRAM, VERSION, procedure).bytes(self.domain.as_bytes())
+    fn call(&self, procedure: u32, arguments: &[&[u8]]) -> Vec<u8> {
+        let strings = [&[self.domain.as_bytes()], arguments].concat();
+        xdr::call([PROGRAM, VERSION, procedure], &[], &strings)
     }
 
     /// When a map was built. `None` if it is absent or withheld, which look the same.
-    pub(crate) async fn order(&mut self, map: &str) -> Result<Option<u32>, Failure> {
+    pub(crate) async fn order(&mut self, map: &str) -> Result<Option<u32>> {
         let what = format!("ORDER of {map}");
-        let call = self.call(ORDER).bytes(map.as_bytes());
+        let call = self.call(ORDER, &[map.as_bytes()]);
         let results = |reader: &mut Reader| Ok((reader.word()?.cast_signed(), reader.word()?));
         match self.connection.call(&what, call, results).await? {
             (FOUND, order) => Ok(Some(order)),
@@ -78,7 +69,7 @@ impl Client {
     }
 
     /// The maps that the server has, be they served to us or not.
-    pub(crate) async fn maps(&mut self) -> Result<BTreeSet<String>, Failure> {
+    pub(crate) async fn maps(&mut self) -> Result<BTreeSet<String>> {
         let results = |reader: &mut Reader| {
             let _status = reader.word()?;
             let mut maps = BTreeSet::new();
@@ -92,16 +83,16 @@ impl Client {
             }
             Err(Error::Refused("it lists more maps than any site has"))
         };
-        let call = self.call(MAPLIST);
+        let call = self.call(MAPLIST, &[]);
         self.connection.call("MAPLIST", call, results).await
     }
 
-    pub(crate) async fn get(&mut self, map: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+    pub(crate) async fn get(&mut self, map: &str, key: &[u8]) -> Result<Option<Vec<u8>>> {
         if !is_record(key) {
             return Ok(None);
         }
         let what = format!("MATCH in {map}");
-        let call = self.call(MATCH).bytes(map.as_bytes()).bytes(key);
+        let call = self.call(MATCH, &[map.as_bytes(), key]);
         let results =
             |reader: &mut Reader| Ok((reader.word()?.cast_signed(), reader.bytes()?.to_vec()));
         match self.connection.call(&what, call, results).await? {
@@ -115,11 +106,11 @@ impl Client {
     pub(crate) async fn all(
         &self,
         map: &str,
-        each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
         // The server gives the connection to a child, which ends with the map.
         let mut connection = Connection::open(&[self.connection.peer], self.options.shadow).await?;
-        let call = self.call(ALL).bytes(map.as_bytes());
+        let call = self.call(ALL, &[map.as_bytes()]);
         let xid = connection.send(&format!("ALL of {map}"), call).await?;
         read_map(connection.stream, xid, &self.domain, map, each).await
     }
@@ -136,35 +127,27 @@ pub async fn read_map(
     xid: u32,
     domain: &str,
     map: &str,
-    mut each: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
-) -> Result<(), Failure> {
+    mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
     let what = format!("ALL of {map}");
     let mut answer = Answer::begin(stream, &what, xid, Limits::DOWNLOAD).await?;
     // This says whether more records follow.
-    let mut take = |record: Option<Record>, deadline: &mut Deadline| {
-        let Some(Record { status, key, value }) = record else {
-            return Ok(false);
-        };
-        match status {
-            FOUND => {
-                deadline.add_entry(key)?;
-                if is_record(key) {
-                    each(key, value)?;
-                }
-                Ok(true)
+    let mut take = |record: Option<Record>, deadline: &mut Deadline| match record {
+        Some(Record { status, key, value }) if status != NO_MORE => {
+            if status != FOUND {
+                return Err(refusal(domain, map, status));
             }
-            NO_MORE => Ok(false),
-            status => Err(refusal(domain, map, status)),
+            deadline.add_entry(key)?;
+            if is_record(key) {
+                each(key, value)?;
+            }
+            Ok(true)
         }
+        _ => Ok(false),
     };
-    loop {
-        let has_more = answer
-            .next(|reader, deadline| Ok(take(reader.record()?, deadline)))
-            .await??;
-        if !has_more {
-            return Ok(());
-        }
-    }
+    let mut step = |from: &mut Reader, deadline: &mut Deadline| Ok(take(from.record()?, deadline));
+    while answer.next(&mut step).await?? {}
+    Ok(())
 }
 
 fn refusal(domain: &str, map: &str, status: i32) -> Failure {

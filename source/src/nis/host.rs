@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use nsswarm_core::failure::Failure;
 
 use super::xdr::{Error, Reader};
-use super::yp_conf::{self, YpConf};
+use super::yp_conf::{self, PATH, YpConf};
 
 fn read_text(path: &str) -> String {
     let bytes = std::fs::read(path).unwrap_or_default();
@@ -14,17 +14,15 @@ fn read_text(path: &str) -> String {
 }
 
 fn conf() -> YpConf {
-    yp_conf::parse(&read_text(yp_conf::PATH))
+    yp_conf::parse(&read_text(PATH))
 }
 
 /// The kernel's NIS domain, else that of `/etc/defaultdomain`, else the only one in `/etc/yp.conf`.
 pub fn domain() -> Result<String, Failure> {
     let names = nix::sys::utsname::uname();
     let of_kernel = names.map(|names| names.domainname().to_string_lossy().into_owned());
-    for text in [
-        of_kernel.unwrap_or_default(),
-        read_text("/etc/defaultdomain"),
-    ] {
+    let of_file = read_text("/etc/defaultdomain");
+    for text in [of_kernel.unwrap_or_default(), of_file] {
         let mut lines = text.lines().filter(|line| !line.starts_with('#'));
         if let Some(word) = lines.find_map(|line| line.split_whitespace().next())
             && word != "(none)"
@@ -32,16 +30,15 @@ pub fn domain() -> Result<String, Failure> {
             return Ok(word.to_owned());
         }
     }
+    let no_domain = "this host has no NIS domain; set `domain` under [source]";
     match conf().domains()[..] {
         [only] => Ok(only.to_owned()),
-        _ => Err(Failure::unreachable(
-            "this host has no NIS domain; set `domain` under [source]",
-        )),
+        _ => Err(Failure::unreachable(no_domain)),
     }
 }
 
 /// Whether libnss_nis on this host takes the adjunct map for a shadow map that the server lacks.
-pub fn adjunct_as_shadow() -> bool {
+pub(super) fn adjunct_as_shadow() -> bool {
     read_text("/etc/default/nss").lines().any(|line| {
         let setting = line.split('#').next().unwrap_or_default();
         let (key, value) = setting.split_once('=').unwrap_or_default();
@@ -50,7 +47,7 @@ pub fn adjunct_as_shadow() -> bool {
 }
 
 /// The servers in `/etc/yp.conf`, else the one that ypbind is bound to. Never empty.
-pub fn servers(domain: &str) -> Result<Vec<String>, Failure> {
+pub(super) fn servers(domain: &str) -> Result<Vec<String>, Failure> {
     let listed = Vec::from_iter(conf().servers(domain).into_iter().map(String::from));
     if !listed.is_empty() {
         return Ok(listed);
@@ -59,13 +56,11 @@ pub fn servers(domain: &str) -> Result<Vec<String>, Failure> {
         std::fs::read(format!("/var/yp/binding/{domain}.{version}")).unwrap_or_default()
     };
     let bound = binding_2(&file(2)).or_else(|| binding_3(&file(3)).ok().flatten());
-    bound.map(|server| vec![server]).ok_or_else(|| {
-        Failure::unreachable(format!(
-            "{} names no server for the domain {domain}, ypbind is bound to none, and broadcast is not supported; set \
-             `servers` under [source]",
-            yp_conf::PATH
-        ))
-    })
+    let message = format!(
+        "{PATH} names no server for the domain {domain}, ypbind is bound to none, and broadcast is not supported; set \
+         `servers` under [source]"
+    );
+    Ok(vec![bound.ok_or(Failure::unreachable(message))?])
 }
 
 /// ypbind's port, a status in host order, and the server's address and port.
@@ -91,8 +86,6 @@ fn binding_3(file: &[u8]) -> Result<Option<String>, Error> {
         reader.skip_words(1)?;
         strings(&mut reader, 1)?;
     }
-    Ok(str::from_utf8(reader.bytes()?)
-        .ok()
-        .filter(|name| !name.is_empty())
-        .map(String::from))
+    let name = str::from_utf8(reader.bytes()?).unwrap_or_default();
+    Ok((!name.is_empty()).then(|| name.to_owned()))
 }

@@ -1,15 +1,15 @@
 //! The maps, and how their records become entries: alike for a full sync and for one key.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::entries::{Automount, Body, Netgroup};
-use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Fetched;
 
+use super::Result;
 use super::client::Client;
-use super::netid::Unlisted;
 use super::passwords::Passwords;
-use super::records::Records;
-use crate::lines::{self, Collector, Origin};
+use crate::lines::{self, Collector, Origin, gid};
 
 pub(crate) const PASSWD: &str = "passwd.byname";
 pub(crate) const PASSWD_BY_ID: &str = "passwd.byuid";
@@ -20,8 +20,53 @@ pub(crate) const NETID: &str = "netid.byname";
 pub(crate) const SHADOW: &str = "shadow.byname";
 pub(crate) const ADJUNCT: &str = "passwd.adjunct.byname";
 
-/// Which field of a passwd or group line holds its id.
-pub(crate) const ID_FIELD: usize = 2;
+/// Records packed end to end, in the server's order.
+#[derive(Default)]
+pub(crate) struct Records {
+    bytes: Vec<u8>,
+    /// The length of each key and of its value.
+    lengths: Vec<(usize, usize)>,
+}
+
+impl Records {
+    pub(crate) fn push(&mut self, key: &[u8], value: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value);
+        self.lengths.push((key.len(), value.len()));
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.lengths.len()
+    }
+
+    /// Each key with its value.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.bytes[..];
+        self.lengths.iter().map(move |&(key_length, value_length)| {
+            let (record, after) = rest.split_at(key_length + value_length);
+            rest = after;
+            record.split_at(key_length)
+        })
+    }
+
+    /// The id of each passwd or group line.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().map(|(_, line)| lines::field(line, 2))
+    }
+
+    /// The ids that several lines have. Most sites have none.
+    pub(crate) fn shared_ids(&self) -> HashSet<&[u8]> {
+        let mut numbers: Vec<u32> = self.ids().filter_map(lines::number).collect();
+        numbers.sort_unstable();
+        let pairs = numbers.windows(2).filter(|pair| pair[0] == pair[1]);
+        let shared: HashSet<u32> = pairs.map(|pair| pair[0]).collect();
+        if shared.is_empty() {
+            return HashSet::default();
+        }
+        let is_shared = |id: &&[u8]| lines::number(id).is_some_and(|id: u32| shared.contains(&id));
+        self.ids().filter(is_shared).collect()
+    }
+}
 
 /// The records that one request brought. A map that is `None` is not on the server, or was not
 /// wanted.
@@ -40,23 +85,33 @@ pub(crate) struct Maps {
 }
 
 impl Maps {
-    pub(crate) fn entries(&self, shadow: bool) -> Result<Fetched, Failure> {
+    pub(crate) fn entries(&self, shadow: bool) -> Result<Fetched> {
         let mut collector = Collector::new(shadow);
         self.add_users(&mut collector)?;
         self.add_groups(&mut collector)?;
         for (name, members) in self.netgroup.iter().flat_map(Records::iter) {
-            let netgroup = Netgroup {
-                name,
-                members: members.trim_ascii(),
-            };
-            collector.push(Origin::Name(NETGROUP, name), 0, Body::Netgroup(netgroup))?;
+            let members = members.trim_ascii();
+            let body = Body::Netgroup(Netgroup { name, members });
+            collector.push(Origin::Name(NETGROUP, name), 0, body)?;
         }
-        self.add_automount(&mut collector)?;
+        for (map, records) in &self.automount {
+            if records.is_none() {
+                let reason = "is withheld from this host; check ypserv.conf";
+                collector.unusable(Origin::File(map), reason)?;
+            }
+            for (key, value) in records.iter().flat_map(Records::iter) {
+                // Some tools store the NUL that ends a C string.
+                let value = value.strip_suffix(b"\0").unwrap_or(value);
+                let origin = Origin::Name(map, key);
+                let map = map.as_bytes();
+                collector.push(origin, 0, Body::Automount(Automount { map, key, value }))?;
+            }
+        }
         collector.finish()
     }
 
-    fn add_users(&self, collector: &mut Collector) -> Result<(), Failure> {
-        let mut passwords = Passwords::new(self.shadow.as_ref(), self.adjunct.as_ref(), collector)?;
+    fn add_users(&self, collector: &mut Collector) -> Result<()> {
+        let mut passwords = Passwords::new(self, collector)?;
         for (key, line) in self.passwd.iter() {
             let origin = Origin::Name(PASSWD, key);
             match lines::passwd(line) {
@@ -73,52 +128,61 @@ impl Maps {
         Ok(())
     }
 
-    fn add_groups(&self, collector: &mut Collector) -> Result<(), Failure> {
-        let unlisted = match &self.netid {
-            Some(netid) => Unlisted::new(netid, &self.domain, &self.passwd, &self.group),
-            None => Unlisted::default(),
-        };
+    fn add_groups(&self, collector: &mut Collector) -> Result<()> {
+        let unlisted = self.unlisted_members();
         for (key, line) in self.group.iter() {
             let origin = Origin::Name(GROUP, key);
-            let mut group = match lines::group(line) {
-                Ok(group) => group,
-                Err(reason) => {
-                    collector.unusable(origin, reason)?;
-                    continue;
+            match lines::group(line) {
+                Ok(mut group) if collector.admits_account(GROUP, group.name, gid(&group)) => {
+                    let rank = self.gid_owners.rank(gid(&group), group.name);
+                    if let (0, Some(names)) = (rank, unlisted.get(gid(&group))) {
+                        group.members.extend(names);
+                    }
+                    collector.push(origin, rank, Body::Group(group))?;
                 }
-            };
-            let gid = group.gid.unwrap_or_default();
-            if !collector.admits_account(GROUP, group.name, gid) {
-                continue;
+                Ok(_) => {}
+                Err(reason) => collector.unusable(origin, reason)?,
             }
-            let rank = self.gid_owners.rank(gid, group.name);
-            if rank == 0 {
-                group.members.extend(unlisted.members(gid));
-            }
-            collector.push(origin, rank, Body::Group(group))?;
         }
         Ok(())
     }
 
-    fn add_automount(&self, collector: &mut Collector) -> Result<(), Failure> {
-        for (map, records) in &self.automount {
-            let Some(records) = records else {
-                let reason = "is withheld from this host; check ypserv.conf";
-                collector.unusable(Origin::File(map), reason)?;
-                continue;
-            };
-            for (key, value) in records.iter() {
-                // Some tools store the NUL that ends a C string.
-                let value = value.strip_suffix(b"\0").unwrap_or(value);
-                let body = Body::Automount(Automount {
-                    map: map.as_bytes(),
-                    key,
-                    value,
-                });
-                collector.push(Origin::Name(map, key), 0, body)?;
+    /// For each gid, the users who hold it by `netid.byname`, and neither as their primary gid nor
+    /// by a group's line.
+    fn unlisted_members(&self) -> HashMap<&[u8], BTreeSet<&[u8]>> {
+        let Some(netid) = &self.netid else {
+            return HashMap::default();
+        };
+        let mut users_by_uid = HashMap::<_, Vec<_>>::default();
+        for (_, line) in self.passwd.iter() {
+            if let Ok(lines::Passwd { user, .. }) = lines::passwd(line) {
+                let users = users_by_uid.entry(user.uid).or_default();
+                users.push((user.name, user.gid));
             }
         }
-        Ok(())
+        let mut members = HashMap::<&[u8], BTreeSet<&[u8]>>::default();
+        for (key, value) in netid.iter() {
+            let uid = lines::field(value, 0);
+            // The map also holds hosts, and the users of other domains.
+            if key != [b"unix.", uid, b"@", self.domain.as_bytes()].concat() {
+                continue;
+            }
+            for &(name, primary) in users_by_uid.get(uid).into_iter().flatten() {
+                for gid in lines::list(lines::field(value, 1)).filter(|&gid| gid != primary) {
+                    members.entry(gid).or_default().insert(name);
+                }
+            }
+        }
+        for (_, line) in self.group.iter() {
+            if let Ok(group) = lines::group(line)
+                && let Some(names) = members.get_mut(gid(&group))
+            {
+                for member in group.members {
+                    names.remove(member);
+                }
+            }
+        }
+        members
     }
 }
 
@@ -127,34 +191,7 @@ impl Maps {
 pub(crate) struct Owners(HashMap<Vec<u8>, Vec<u8>>);
 
 impl Owners {
-    /// Asks only about the ids that several of `records` share. Most sites have none, and the map
-    /// is then not read.
-    pub(crate) async fn of_shared_ids(
-        client: &mut Client,
-        map: &str,
-        records: &Records,
-    ) -> Result<Self, Failure> {
-        let mut numbers: Vec<u32> = ids(records).filter_map(lines::number).collect();
-        numbers.sort_unstable();
-        let pairs = numbers.windows(2).filter(|pair| pair[0] == pair[1]);
-        let shared: HashSet<u32> = pairs.map(|pair| pair[0]).collect();
-        if shared.is_empty() {
-            return Ok(Self::default());
-        }
-        let is_shared = |id: &&[u8]| lines::number(id).is_some_and(|id: u32| shared.contains(&id));
-        let ids = ids(records).filter(is_shared).collect();
-        Self::of(client, map, ids).await
-    }
-
-    pub(crate) async fn of_all_ids(
-        client: &mut Client,
-        map: &str,
-        records: &Records,
-    ) -> Result<Self, Failure> {
-        Self::of(client, map, ids(records).collect()).await
-    }
-
-    async fn of(client: &mut Client, map: &str, ids: HashSet<&[u8]>) -> Result<Self, Failure> {
+    pub(crate) async fn of(client: &mut Client, map: &str, ids: HashSet<&[u8]>) -> Result<Self> {
         /// About where one stream beats as many round trips.
         const MAX_MATCHES: usize = 100;
         let mut owners = HashMap::default();
@@ -180,8 +217,4 @@ impl Owners {
     fn rank(&self, id: &[u8], name: &[u8]) -> u32 {
         u32::from(self.0.get(id).is_some_and(|owner| owner != name))
     }
-}
-
-fn ids(records: &Records) -> impl Iterator<Item = &[u8]> {
-    records.iter().map(|(_, line)| lines::field(line, ID_FIELD))
 }

@@ -1,22 +1,20 @@
 //! The `nis` source. It speaks the protocol itself, and needs neither ypbind nor libnsl.
 
-mod automount;
 mod client;
 pub mod host;
 mod lookup;
 mod maps;
-mod netid;
 mod orders;
 mod passwords;
-mod records;
 mod rpc;
 mod sync;
-mod watch;
 mod xdr;
 pub mod yp_conf;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config;
@@ -31,16 +29,19 @@ pub(crate) use self::orders::sync_position;
 use crate::notifier::Notifier;
 use crate::{Known, Server, Wanted};
 
+type Result<T, E = Failure> = std::result::Result<T, E>;
+
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
 pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<dyn Server>>> {
     let server = |address: Option<&String>| -> Arc<dyn Server> {
         Arc::new(Nis {
-            label: address.map_or_else(
-                || "the host's NIS servers".to_owned(),
-                |address| format!("nis://{address}"),
-            ),
+            label: match address {
+                Some(address) => format!("nis://{address}"),
+                None => "the host's NIS servers".to_owned(),
+            },
             address: address.cloned(),
-            has_peers: config.servers.len() > 1,
-            domain: config.domain.clone(),
+            config: config.clone(),
             options: Options {
                 shadow: wanted.shadow,
                 automount: wanted.automount,
@@ -50,11 +51,10 @@ pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<
             last_sync_cookie: Mutex::default(),
         })
     };
-    Ok(if config.servers.is_empty() {
-        vec![server(None)]
-    } else {
-        config.servers.iter().map(Some).map(server).collect()
-    })
+    if config.servers.is_empty() {
+        return Ok(vec![server(None)]);
+    }
+    Ok(config.servers.iter().map(Some).map(server).collect())
 }
 
 #[derive(Clone, Copy)]
@@ -68,9 +68,7 @@ struct Nis {
     label: String,
     /// `None` stands for all of the host's servers, whose number is not known in advance.
     address: Option<String>,
-    /// Whether other servers are configured beside this one.
-    has_peers: bool,
-    domain: Option<String>,
+    config: config::Nis,
     options: Options,
     /// Which of the host's servers to ask first.
     preferred: AtomicUsize,
@@ -87,23 +85,20 @@ enum Request<'a> {
 }
 
 impl Nis {
-    fn domain(&self) -> Result<String, Failure> {
-        self.domain.clone().map_or_else(host::domain, Ok)
-    }
-
-    /// The configured server, or else those of the host. There is at least one.
-    fn servers(&self, domain: &str) -> Result<Vec<String>, Failure> {
-        match &self.address {
-            Some(address) => Ok(vec![address.clone()]),
-            None => host::servers(domain),
-        }
+    /// The domain and its servers: as configured, or else the host's. There is at least one server.
+    fn domain_and_servers(&self) -> Result<(String, Vec<String>)> {
+        let domain = self.config.domain.clone().map_or_else(host::domain, Ok)?;
+        let servers = match &self.address {
+            Some(address) => vec![address.clone()],
+            None => host::servers(&domain)?,
+        };
+        Ok((domain, servers))
     }
 
     /// Tries each server in turn. If all fail, this reports the one that came furthest.
-    async fn ask(&self, request: Request<'_>, known: &Known) -> Result<Update, Failure> {
-        let domain = self.domain()?;
-        let servers = self.servers(&domain)?;
-        let may_lag = self.has_peers || servers.len() > 1;
+    async fn ask(&self, request: Request<'_>, known: &Known) -> Result<Update> {
+        let (domain, servers) = self.domain_and_servers()?;
+        let may_lag = self.config.servers.len() > 1 || servers.len() > 1;
         // Starting each full sync anywhere spreads the nodes again after an outage.
         let first = match request {
             Request::FullSync { .. } => fastrand::u16(..).into(),
@@ -137,29 +132,60 @@ impl Nis {
         domain: &str,
         request: Request<'_>,
         known: &Known,
-    ) -> Result<Update, Failure> {
+    ) -> Result<Update> {
         let mut client = Client::connect(server, domain, self.options).await?;
+        let cookie = &known.sync_cookie;
         if let Request::Lookup(key) = request {
             let update = lookup::one(&mut client, key, known).await?;
             if may_lag && !matches!(update, Update::None) {
-                let orders = Orders::read(&mut client, &known.sync_cookie).await?;
-                orders.check_not_behind(&known.sync_cookie)?;
+                let orders = Orders::read(&mut client, cookie).await?;
+                orders.check_not_behind(cookie)?;
             }
             return Ok(update);
         }
-        let orders = Orders::read(&mut client, &known.sync_cookie).await?;
+        let orders = Orders::read(&mut client, cookie).await?;
         if may_lag && !matches!(request, Request::FullSync { is_forced: true }) {
-            orders.check_not_behind(&known.sync_cookie)?;
+            orders.check_not_behind(cookie)?;
         }
-        let update = match request {
-            Request::IncrementalSync => sync::if_changed(&mut client, orders, known).await?,
-            _ => sync::all(&mut client, orders, known).await?,
-        };
-        *self.last_sync_cookie.lock() = match &update {
-            Update::All(fetched) => fetched.sync_cookie.clone().unwrap_or_default(),
-            _ => known.sync_cookie.clone(),
-        };
-        Ok(update)
+        if matches!(request, Request::IncrementalSync) && !orders.timestamps.need_sync(cookie) {
+            *self.last_sync_cookie.lock() = cookie.clone();
+            return Ok(Update::None);
+        }
+        let fetched = sync::all(&mut client, orders, cookie).await?;
+        *self.last_sync_cookie.lock() = fetched.sync_cookie.clone().unwrap_or_default();
+        Ok(Update::All(fetched))
+    }
+
+    /// Watches for rebuilt maps on the server that answers the incremental syncs, until that fails.
+    /// NIS has no change notifications, so this asks for the maps' ORDER each second. No connection
+    /// stays open between the rounds, since each idle one slows every answer of ypserv.
+    async fn listen(&self, notifier: &Notifier) -> Result<Infallible> {
+        loop {
+            let preferred = self.preferred.load(Relaxed);
+            let (domain, servers) = self.domain_and_servers()?;
+            let mut server = servers[preferred % servers.len()].clone();
+            let mut notified_of = None;
+            while self.preferred.load(Relaxed) == preferred {
+                let mut client = Client::connect(&server, &domain, self.options).await?;
+                // Later rounds need neither DNS nor the portmapper.
+                server = client.connection.peer.to_string();
+                let sync_cookie = self.last_sync_cookie.lock().clone();
+                let timestamps = Orders::read(&mut client, &sync_cookie).await?.timestamps;
+                drop(client);
+                if notified_of.is_none() {
+                    notifier.describe_means("asking for the maps' ORDER each second");
+                }
+                // One notification is enough for one state of the maps, however long its sync takes
+                // or however often it fails.
+                let is_due = notified_of.is_none() || timestamps.need_sync(&sync_cookie);
+                let state = Some((timestamps, sync_cookie));
+                if is_due && state != notified_of {
+                    notifier.notify();
+                    notified_of = state;
+                }
+                tokio::time::sleep(WATCH_PERIOD).await;
+            }
+        }
     }
 }
 
@@ -169,20 +195,20 @@ impl Server for Nis {
         &self.label
     }
 
-    async fn full_sync(&self, known: &Known, is_forced: bool) -> Result<Update, Failure> {
+    async fn full_sync(&self, known: &Known, is_forced: bool) -> Result<Update> {
         self.ask(Request::FullSync { is_forced }, known).await
     }
 
-    async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
+    async fn incremental_sync(&self, known: &Known) -> Result<Update> {
         self.ask(Request::IncrementalSync, known).await
     }
 
-    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
+    async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update> {
         self.ask(Request::Lookup(key), known).await
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {
-        let Err(failure) = watch::listen(self, notifier).await;
+        let Err(failure) = self.listen(notifier).await;
         failure
     }
 }

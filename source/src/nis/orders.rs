@@ -2,56 +2,65 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nsswarm_core::automount;
 use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::SyncPosition;
 
-use super::automount;
+use super::Result;
 use super::client::Client;
 use super::maps::{ADJUNCT, GROUP, GROUP_BY_ID, NETGROUP, NETID, PASSWD, PASSWD_BY_ID, SHADOW};
 use crate::timestamps::Timestamps;
 
+/// How the names of the maps of accounts and secrets begin. Automount maps are published to
+/// everyone.
+const NEVER_READ: [&str; 8] = [
+    "passwd",
+    "shadow",
+    "group",
+    "gshadow",
+    "master.passwd",
+    "netgroup",
+    "netid",
+    "publickey",
+];
+
+/// Whether a map may be an automount map. NIS does not say, so this goes by its name.
+fn may_be_read(map: &str) -> bool {
+    automount::is_map_name(map.as_bytes()) && !NEVER_READ.iter().any(|start| map.starts_with(start))
+}
+
 /// The maps that the server gives us, of those that we read.
 pub(crate) struct Orders {
     built: BTreeMap<String, u32>,
-    /// Every map that the server lists. It is asked only with `[automount]`.
-    pub listed: BTreeSet<String>,
+    /// The server's maps that may be automount maps. It is asked only with `[automount]`.
+    pub candidates: BTreeSet<String>,
     pub timestamps: Timestamps,
 }
 
 impl Orders {
     /// `sync_cookie` is that of an earlier sync. It names the automount maps that were found only
     /// by reading others.
-    pub(crate) async fn read(client: &mut Client, sync_cookie: &str) -> Result<Self, Failure> {
-        let options = client.options;
+    pub(crate) async fn read(client: &mut Client, sync_cookie: &str) -> Result<Self> {
         let mut built = BTreeMap::new();
-        let mut needed = vec![PASSWD, PASSWD_BY_ID, GROUP, GROUP_BY_ID];
-        if options.netid {
-            needed.push(NETID);
+        let netid = client.options.netid.then_some(NETID);
+        let needed = [PASSWD, PASSWD_BY_ID, GROUP, GROUP_BY_ID];
+        for map in needed.into_iter().chain(netid) {
+            let order = client.order(map).await?;
+            built.insert(map.to_owned(), order.ok_or_else(|| client.missing(map))?);
         }
-        for map in needed {
-            let Some(order) = client.order(map).await? else {
-                return Err(client.missing(map));
-            };
-            built.insert(map.to_owned(), order);
-        }
-        if options.shadow {
-            for (map, order) in secure_maps(client).await? {
-                built.insert(map.to_owned(), order);
-            }
+        if client.options.shadow {
+            built.extend(secure_maps(client).await?);
         }
 
-        let mut optional = vec![NETGROUP];
-        let mut listed = BTreeSet::new();
-        if options.automount {
-            listed = client.maps().await?;
-            let earlier: BTreeSet<&str> = orders_in(sync_cookie).map(|(map, _)| map).collect();
-            for map in listed.iter().filter(|map| automount::may_be_read(map)) {
-                if automount::is_always_read(map) || earlier.contains(map.as_str()) {
-                    optional.push(map);
-                }
-            }
+        let mut candidates = BTreeSet::new();
+        if client.options.automount {
+            candidates = client.maps().await?;
+            candidates.retain(|map| may_be_read(map));
         }
-        for map in optional {
+        let earlier: BTreeSet<&str> = orders_in(sync_cookie).map(|(map, _)| map).collect();
+        let mut optional = Vec::from_iter(candidates.iter().map(String::as_str));
+        optional.retain(|map| automount::has_usual_name(map.as_bytes()) || earlier.contains(map));
+        for map in [NETGROUP].into_iter().chain(optional) {
             if let Some(order) = client.order(map).await? {
                 built.insert(map.to_owned(), order);
             }
@@ -59,7 +68,7 @@ impl Orders {
         let timestamps = timestamps(&client.domain, &built);
         Ok(Self {
             built,
-            listed,
+            candidates,
             timestamps,
         })
     }
@@ -70,7 +79,7 @@ impl Orders {
 
     /// Fails if a map is older than the one that the sync with this sync cookie read, as on a slave
     /// that missed a push.
-    pub(crate) fn check_not_behind(&self, sync_cookie: &str) -> Result<(), Failure> {
+    pub(crate) fn check_not_behind(&self, sync_cookie: &str) -> Result<()> {
         for (map, known) in orders_in(sync_cookie) {
             if let Some(order) = self.of(map)
                 && order < known
@@ -88,7 +97,7 @@ impl Orders {
     /// Replaces the automount maps by those that a sync has really read.
     pub(crate) fn set_automount(&mut self, domain: &str, automount: BTreeMap<String, u32>) {
         let mut built = self.built.clone();
-        built.retain(|map, _| !automount::may_be_read(map));
+        built.retain(|map, _| !may_be_read(map));
         built.extend(automount);
         if built != self.built {
             self.timestamps = timestamps(domain, &built);
@@ -124,12 +133,12 @@ fn timestamps(domain: &str, built: &BTreeMap<String, u32>) -> Timestamps {
 
 /// The maps of hashes that the server has, and when each was built. One that it lists and withholds
 /// is a failure, since going on without it would let expired accounts in.
-pub(crate) async fn secure_maps(client: &mut Client) -> Result<Vec<(&'static str, u32)>, Failure> {
+pub(crate) async fn secure_maps(client: &mut Client) -> Result<Vec<(String, u32)>> {
     let mut present = Vec::new();
     let mut absent = Vec::new();
     for map in [SHADOW, ADJUNCT] {
         match client.order(map).await? {
-            Some(order) => present.push((map, order)),
+            Some(order) => present.push((map.to_owned(), order)),
             None => absent.push(map),
         }
     }

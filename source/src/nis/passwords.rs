@@ -5,11 +5,9 @@
 //! back old passwords or undo a lock.
 
 use foldhash::HashMap;
-use nsswarm_core::failure::Failure;
 
-use super::host;
-use super::maps::{ADJUNCT, PASSWD, SHADOW};
-use super::records::Records;
+use super::maps::{ADJUNCT, Maps, PASSWD, Records, SHADOW};
+use super::{Result, host};
 use crate::lines::{self, Collector, Origin, Reason, Secret};
 
 const IGNORED: Reason = "holds a password that is ignored, since the password field in passwd.byname does not point to it; \
@@ -25,11 +23,8 @@ pub(crate) struct Passwords<'a> {
 
 impl<'a> Passwords<'a> {
     /// Reports the lines of both maps that cannot be read.
-    pub(crate) fn new(
-        shadow: Option<&'a Records>,
-        adjunct: Option<&'a Records>,
-        collector: &mut Collector,
-    ) -> Result<Self, Failure> {
+    pub(crate) fn new(maps: &'a Maps, collector: &mut Collector) -> Result<Self> {
+        let (shadow, adjunct) = (maps.shadow.as_ref(), maps.adjunct.as_ref());
         Ok(Self {
             shadow: SecureMap::new(SHADOW, shadow, lines::shadow, collector)?,
             adjunct: SecureMap::new(ADJUNCT, adjunct, lines::adjunct, collector)?,
@@ -45,20 +40,18 @@ impl<'a> Passwords<'a> {
         name: &[u8],
         field: &'a [u8],
         collector: &mut Collector,
-    ) -> Result<Secret<'a>, Failure> {
+    ) -> Result<Secret<'a>> {
         let shadow = self.shadow.get(name);
         let adjunct = self.adjunct.get(name);
         let pointed_to = match field {
             b"x" if self.adjunct_as_shadow && !self.has_shadow_map => adjunct,
             b"x" => shadow,
-            [b'#', b'#', owner @ ..] if owner == name && self.adjunct_as_shadow => {
-                shadow.or(adjunct)
-            }
-            [b'#', b'#', owner @ ..] if owner == name => adjunct.or(shadow),
-            [b'#', b'#', ..] => adjunct,
+            [b'#', b'#', owner @ ..] if owner != name => adjunct,
+            [b'#', b'#', ..] if self.adjunct_as_shadow => shadow.or(adjunct),
+            [b'#', b'#', ..] => adjunct.or(shadow),
             _ => None,
         };
-        let mut chosen = pointed_to.unwrap_or(Secret::of_field(field));
+        let mut chosen = pointed_to.unwrap_or(Secret::new(field, None));
         // The dates of a shadow line can only keep a user out, so they apply wherever the password
         // came from.
         if let Some(shadow) = shadow {
@@ -77,7 +70,7 @@ impl<'a> Passwords<'a> {
     pub(crate) fn warn_of_disagreements(&self, collector: &mut Collector) {
         for map in [&self.shadow, &self.adjunct] {
             if map.ignored > 0 {
-                collector.warn(format!(
+                collector.fetched.warnings.push(format!(
                     "{} disagrees with {PASSWD} about the password of {} of the users, and is ignored there; \
                      remove the map if it is left over, or else build the maps again",
                     map.name, map.ignored
@@ -103,7 +96,7 @@ impl<'a> SecureMap<'a> {
         records: Option<&'a Records>,
         parse: Parser,
         collector: &mut Collector,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self> {
         let mut lines = HashMap::default();
         lines.reserve(records.map_or(0, Records::count));
         for (key, line) in records.into_iter().flat_map(Records::iter) {

@@ -9,7 +9,8 @@ use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::xdr::{Call, Error, Fragments, Reader};
+use super::Result;
+use super::xdr::{self, Error, Fragments, Reader};
 use crate::lines;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, within};
@@ -18,6 +19,8 @@ const PORTMAPPER: u32 = 100_000;
 const PORTMAPPER_PORT: u16 = 111;
 const GETPORT: u32 = 3;
 const TCP: u32 = 6;
+/// No server has this much to say after its results.
+const MAX_TRAILING_WORDS: usize = 1024;
 
 /// Below the ports that NFS mounts draw on, less those of well-known services.
 const RESERVED_PORTS: std::ops::Range<u16> = 600..664;
@@ -34,7 +37,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// With `reserved`, calls from a port under 1024 if this process may.
-    pub(crate) async fn open(addresses: &[SocketAddr], reserved: bool) -> Result<Self, Failure> {
+    pub(crate) async fn open(addresses: &[SocketAddr], reserved: bool) -> Result<Self> {
         let open = |address| async move {
             if reserved {
                 connect_from_reserved_port(address).await
@@ -43,9 +46,8 @@ impl Connection {
             }
         };
         let stream = tcp::connect_with(addresses, open).await?;
-        let peer = stream
-            .peer_addr()
-            .map_err(|error| dropped("connecting", &error))?;
+        let peer = stream.peer_addr();
+        let peer = peer.map_err(|error| dropped("connecting", &error))?;
         Ok(Self { stream, peer })
     }
 
@@ -53,20 +55,25 @@ impl Connection {
     pub(crate) async fn call<T>(
         &mut self,
         what: &str,
-        call: Call,
+        call: Vec<u8>,
         mut results: impl FnMut(&mut Reader) -> Result<T, Error>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T> {
         let xid = self.send(what, call).await?;
         let mut answer = Answer::begin(&mut self.stream, what, xid, Limits::QUICK).await?;
         let results = answer.next(|reader, _| results(reader)).await?;
-        answer.finish().await?;
+        // Read to the end of the answer, so that the stream can carry another.
+        let overrun = answer.try_next(|reader, _| reader.skip_words(MAX_TRAILING_WORDS));
+        if overrun.await?.is_some() {
+            return Err(answer.explain(Error::Malformed));
+        }
         Ok(results)
     }
 
     /// Sends a call, and returns the xid that its answer will carry.
-    pub(crate) async fn send(&mut self, what: &str, call: Call) -> Result<u32, Failure> {
+    pub(crate) async fn send(&mut self, what: &str, call: Vec<u8>) -> Result<u32> {
         let xid = fastrand::u32(..);
-        let sent = within(QUICK_STEP, what, self.stream.write_all(&call.finish(xid))).await?;
+        let framed = xdr::framed(xid, &call);
+        let sent = within(QUICK_STEP, what, self.stream.write_all(&framed)).await?;
         sent.map_err(|error| dropped(what, &error))?;
         Ok(xid)
     }
@@ -87,7 +94,7 @@ impl<Stream: AsyncRead + Unpin> Answer<Stream> {
         what: &str,
         xid: u32,
         limits: Limits,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self> {
         let mut answer = Self {
             stream,
             deadline: Deadline::start(what, limits),
@@ -102,69 +109,52 @@ impl<Stream: AsyncRead + Unpin> Answer<Stream> {
     /// come.
     pub(crate) async fn next<T>(
         &mut self,
+        item: impl FnMut(&mut Reader, &mut Deadline) -> Result<T, Error>,
+    ) -> Result<T> {
+        let item = self.try_next(item).await?;
+        item.ok_or_else(|| self.explain(Error::Short))
+    }
+
+    /// As `next`, but `None` if the answer ends before the item does.
+    async fn try_next<T>(
+        &mut self,
         mut item: impl FnMut(&mut Reader, &mut Deadline) -> Result<T, Error>,
-    ) -> Result<T, Failure> {
+    ) -> Result<Option<T>> {
         loop {
             match self.reply.take(|reader| item(reader, &mut self.deadline)) {
-                Ok(item) => return Ok(item),
-                Err(Error::Short) if !self.reply.is_complete() => self.receive().await?,
+                Ok(item) => return Ok(Some(item)),
+                Err(Error::Short) if self.reply.is_complete() => return Ok(None),
+                Err(Error::Short) => self.receive().await?,
                 Err(error) => return Err(self.explain(error)),
             }
         }
     }
 
-    /// Reads to the end of the answer, so that the stream can carry another.
-    async fn finish(mut self) -> Result<(), Failure> {
-        /// No server has this much to say after its results.
-        const MAX_TRAILING_WORDS: usize = 1024;
-        let overrun = |reader: &mut Reader| {
-            reader.skip_words(MAX_TRAILING_WORDS)?;
-            Err::<(), _>(Error::Malformed)
-        };
-        loop {
-            match self.reply.take(overrun) {
-                Err(Error::Short) if !self.reply.is_complete() => self.receive().await?,
-                Ok(()) | Err(Error::Short) => return Ok(()),
-                Err(error) => return Err(self.explain(error)),
-            }
-        }
-    }
-
-    async fn receive(&mut self) -> Result<(), Failure> {
+    async fn receive(&mut self) -> Result<()> {
         self.buffer.clear();
         let read = self.stream.read_buf(&mut self.buffer);
         let what = self.deadline.what();
         match self.deadline.wait(read).await? {
-            Ok(0) => return Err(dropped(what, &"closed before the end marker")),
-            Ok(_) => {}
-            Err(error) => return Err(dropped(what, &error)),
+            Ok(0) => Err(dropped(what, &"closed before the end marker")),
+            Ok(_) => self.deadline.add_bytes(self.reply.feed(&self.buffer)),
+            Err(error) => Err(dropped(what, &error)),
         }
-        let content = self.reply.feed(&self.buffer);
-        self.deadline.add_bytes(content)
     }
 
     fn explain(&self, error: Error) -> Failure {
         let what = self.deadline.what();
         let limit = MAX_ENTRY_BYTES >> 20;
-        Failure::rejected(match error {
-            Error::Short => {
-                format!("the answer to {what} stops before its end marker; see the server's log")
-            }
-            Error::TooLong => {
-                format!("the answer to {what} has a record over the limit of {limit} MiB; split it")
-            }
-            Error::EmptyFragments => {
-                format!(
-                    "the answer to {what} has empty fragments without end; see the server's log"
-                )
-            }
-            Error::Malformed => {
-                format!("the answer to {what} is not RPC; check the server's address and port")
-            }
+        let fault = match error {
+            Error::Short => "stops before its end marker; see the server's log",
+            Error::TooLong => &format!("has a record over the limit of {limit} MiB; split it"),
+            Error::EmptyFragments => "has empty fragments without end; see the server's log",
+            Error::Malformed => "is not RPC; check the server's address and port",
             Error::Refused(why) => {
-                format!("the server refused {what}: {why}; check its port and its access rules")
+                let cure = "check its port and its access rules";
+                return Failure::rejected(format!("the server refused {what}: {why}; {cure}"));
             }
-        })
+        };
+        Failure::rejected(format!("the answer to {what} {fault}"))
     }
 }
 
@@ -175,9 +165,7 @@ fn dropped(what: &str, cause: &dyn std::fmt::Display) -> Failure {
 }
 
 async fn connect_from_reserved_port(address: SocketAddr) -> io::Result<TcpStream> {
-    let mut ports: Vec<u16> = RESERVED_PORTS
-        .filter(|port| !WELL_KNOWN_PORTS.contains(port))
-        .collect();
+    let mut ports = Vec::from_iter(RESERVED_PORTS.filter(|port| !WELL_KNOWN_PORTS.contains(port)));
     fastrand::shuffle(&mut ports);
     for port in ports {
         let (socket, any) = match address {
@@ -200,27 +188,25 @@ async fn connect_from_reserved_port(address: SocketAddr) -> io::Result<TcpStream
 
 /// Asks the portmapper on `host` where a program listens. It is asked every time, since a restart
 /// moves the port.
-pub(crate) async fn locate(host: &str, program: u32, version: u32) -> Result<SocketAddr, Failure> {
+pub(crate) async fn locate(host: &str, program: u32, version: u32) -> Result<SocketAddr> {
     let mut addresses = tcp::resolve(host, PORTMAPPER_PORT).await?;
     // Many servers have an IPv6 address and speak NIS over IPv4 alone.
     addresses.sort_by_key(SocketAddr::is_ipv6);
     let mut portmapper = Connection::open(&addresses, false).await?;
     let what = "the request to the portmapper";
-    let is_ipv4 = portmapper.peer.is_ipv4();
-    let call = Call::new(PORTMAPPER, if is_ipv4 { 2 } else { 3 }, GETPORT);
-    let call = call.word(program).word(version);
-    let port = if is_ipv4 {
+    let port = if portmapper.peer.is_ipv4() {
+        let call = xdr::call([PORTMAPPER, 2, GETPORT], &[program, version, TCP, 0], &[]);
         let port = |reader: &mut Reader| Ok(u16::try_from(reader.word()?).ok());
-        portmapper.call(what, call.word(TCP).word(0), port).await?
+        portmapper.call(what, call, port).await?
     } else {
-        let call = call.bytes(b"tcp6").bytes(b"").bytes(b"");
+        let transport: [&[u8]; 3] = [b"tcp6", b"", b""];
+        let call = xdr::call([PORTMAPPER, 3, GETPORT], &[program, version], &transport);
         let port = |reader: &mut Reader| Ok(universal_port(reader.bytes()?));
         portmapper.call(what, call, port).await?
     };
     let Some(port @ 1..) = port else {
-        return Err(Failure::unreachable(
-            "the portmapper knows of no NIS server; start ypserv there",
-        ));
+        let message = "the portmapper knows of no NIS server; start ypserv there";
+        return Err(Failure::unreachable(message));
     };
     portmapper.peer.set_port(port);
     Ok(portmapper.peer)

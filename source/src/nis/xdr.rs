@@ -70,14 +70,14 @@ impl<'a> Reader<'a> {
             Err(Error::TooLong) => return Err(Error::Malformed),
             verifier => verifier?,
         };
-        match self.word()? {
-            0 => Ok(()),
-            1 => Err(Error::Refused("another program has this port")),
-            2 => Err(Error::Refused("it speaks another version")),
-            3 => Err(Error::Refused("no such procedure")),
-            4 => Err(Error::Refused("it cannot read the arguments")),
-            _ => Err(Error::Refused("an error of its own")),
-        }
+        Err(Error::Refused(match self.word()? {
+            0 => return Ok(()),
+            1 => "another program has this port",
+            2 => "it speaks another version",
+            3 => "no such procedure",
+            4 => "it cannot read the arguments",
+            _ => "an error of its own",
+        }))
     }
 
     /// The next element of the reply to YPPROC_ALL; `None` is the end marker.
@@ -100,35 +100,26 @@ pub(crate) struct Record<'a> {
     pub value: &'a [u8],
 }
 
-/// A call with no credentials.
-pub(crate) struct Call(Vec<u8>);
-
-impl Call {
-    pub(crate) fn new(program: u32, version: u32, procedure: u32) -> Self {
-        // The first two words are the record mark and the xid, which `finish` fills in.
-        [0, 0, 0, 2, program, version, procedure, 0, 0, 0, 0]
-            .into_iter()
-            .fold(Self(Vec::new()), Self::word)
+/// Words and then strings, which is the shape of every call that we make.
+fn encode(words: &[u32], strings: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));
+    for &string in strings {
+        bytes.extend((string.len() as u32).to_be_bytes());
+        bytes.extend(string);
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
     }
+    bytes
+}
 
-    pub(crate) fn word(mut self, word: u32) -> Self {
-        self.0.extend(word.to_be_bytes());
-        self
-    }
+/// A call with no credentials. `target` is the program, its version and the procedure.
+pub(crate) fn call(target: [u32; 3], words: &[u32], strings: &[&[u8]]) -> Vec<u8> {
+    encode(&[&[0, 2][..], &target, &[0; 4], words].concat(), strings)
+}
 
-    pub(crate) fn bytes(self, bytes: &[u8]) -> Self {
-        let mut call = self.word(bytes.len() as u32);
-        call.0.extend(bytes);
-        call.0.resize(call.0.len().next_multiple_of(4), 0);
-        call
-    }
-
-    pub(crate) fn finish(mut self, xid: u32) -> Vec<u8> {
-        let mark = LAST_FRAGMENT | (self.0.len() as u32 - 4);
-        self.0[..4].copy_from_slice(&mark.to_be_bytes());
-        self.0[4..8].copy_from_slice(&xid.to_be_bytes());
-        self.0
-    }
+/// A call as it is sent, after its record mark and its xid.
+pub(crate) fn framed(xid: u32, call: &[u8]) -> Vec<u8> {
+    let mark = LAST_FRAGMENT | (call.len() as u32 + 4);
+    [&encode(&[mark, xid], &[])[..], call].concat()
 }
 
 /// Joins the fragments of one reply, whose boundaries may fall anywhere.
@@ -203,21 +194,19 @@ mod tests {
 
     type Records = Vec<(Vec<u8>, Vec<u8>)>;
 
-    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time, and
-    /// hands on each record.
-    fn decode_map(wire: &[u8], chunk: usize, mut each: impl FnMut(Record)) -> Result<(), Error> {
-        let (mut reply, mut chunks, mut begun) =
-            (Fragments::default(), wire.chunks(chunk.max(1)), false);
+    /// Decodes `wire` as the reply to YPPROC_ALL with xid 0, arriving `chunk` bytes at a time.
+    fn decode_map(wire: &[u8], chunk: usize) -> Result<Records, Error> {
+        let mut reply = Fragments::default();
+        let mut chunks = wire.chunks(chunk);
+        let mut records = Vec::new();
+        while let Err(error) = reply.take(|reader| reader.reply_header(0)) {
+            let more = chunks.next().filter(|_| error == Error::Short);
+            reply.feed(more.ok_or(error)?);
+        }
         loop {
-            let step = match begun {
-                false => reply.take(|reader| reader.reply_header(0)).map(|()| true),
-                true => reply
-                    .take(Reader::record)
-                    .map(|record| record.map(&mut each).is_some()),
-            };
-            match step {
-                Ok(true) => begun = true,
-                Ok(false) => return Ok(()),
+            match reply.take(Reader::record) {
+                Ok(Some(record)) => records.push((record.key.to_vec(), record.value.to_vec())),
+                Ok(None) => return Ok(records),
                 Err(Error::Short) => _ = reply.feed(chunks.next().ok_or(Error::Short)?),
                 Err(error) => return Err(error),
             }
@@ -225,19 +214,15 @@ mod tests {
     }
 
     fn wire(records: &Records, fragment: usize) -> Vec<u8> {
-        let header = [0, 1, 0, 0, 0, 0]
-            .into_iter()
-            .fold(Call(Vec::new()), Call::word);
-        let body = records.iter().fold(header, |body, (key, value)| {
-            body.word(1).word(1).bytes(value).bytes(key)
-        });
-        let (body, mut wire) = (body.word(0).0, Vec::new());
+        let mut body = encode(&[0, 1, 0, 0, 0, 0], &[]);
+        for (key, value) in records {
+            body.extend(encode(&[1, 1], &[value, key]));
+        }
+        body.extend([0; 4]);
+        let mut wire = Vec::new();
         for (index, part) in body.chunks(fragment).enumerate() {
-            let last = if (index + 1) * fragment >= body.len() {
-                LAST_FRAGMENT
-            } else {
-                0
-            };
+            let is_last = (index + 1) * fragment >= body.len();
+            let last = if is_last { LAST_FRAGMENT } else { 0 };
             wire.extend((last | part.len() as u32).to_be_bytes().iter().chain(part));
         }
         wire
@@ -252,16 +237,13 @@ mod tests {
 
         #[test]
         fn a_map_survives_any_boundaries(records in records(), fragment in 1..70usize, chunk in 1..70usize) {
-            let mut decoded = Vec::new();
-            let push = |record: Record| decoded.push((record.key.to_vec(), record.value.to_vec()));
-            prop_assert_eq!(decode_map(&wire(&records, fragment), chunk, push), Ok(()));
-            prop_assert_eq!(decoded, records);
+            prop_assert_eq!(decode_map(&wire(&records, fragment), chunk), Ok(records));
         }
 
         #[test]
         fn a_map_cut_short_never_ends_well(records in records(), fragment in 1..70usize, cut: prop::sample::Index) {
             let wire = wire(&records, fragment);
-            prop_assert_eq!(decode_map(&wire[..cut.index(wire.len())], 16, |_| ()), Err(Error::Short));
+            prop_assert_eq!(decode_map(&wire[..cut.index(wire.len())], 16), Err(Error::Short));
         }
 
         #[test]
@@ -273,7 +255,7 @@ mod tests {
         ) {
             let mut wire = [wire(&records, 50), tail].concat();
             damage.iter().for_each(|(place, byte)| *place.get_mut(&mut wire) = *byte);
-            let _ = decode_map(&wire, chunk, |_| ());
+            let _ = decode_map(&wire, chunk);
             let mut reply = Fragments::default();
             for part in wire.chunks(chunk) {
                 reply.feed(part);
@@ -285,9 +267,7 @@ mod tests {
 
     #[test]
     fn an_oversized_record_is_refused_from_its_length_alone() {
-        let start = [1, 1, MAX_ENTRY_BYTES as u32 + 1]
-            .map(u32::to_be_bytes)
-            .concat();
+        let start = encode(&[1, 1, MAX_ENTRY_BYTES as u32 + 1], &[]);
         assert_eq!(Reader(&start).record(), Err(Error::TooLong));
     }
 }

@@ -21,12 +21,8 @@ pub struct Binding {
 pub fn parse(text: &str) -> YpConf {
     let mut conf = YpConf::default();
     for (number, line) in (1..).zip(text.lines()) {
-        let words: Vec<_> = line
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace()
-            .collect();
+        let line = line.split('#').next().unwrap_or_default();
+        let words = Vec::from_iter(line.split_whitespace());
         let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
         let (domain, server) = match words[..] {
             [] => continue,
@@ -54,19 +50,14 @@ pub fn parse(text: &str) -> YpConf {
 impl YpConf {
     /// The domains that lines name, each once.
     pub fn domains(&self) -> Vec<&str> {
-        unique(
-            self.bindings
-                .iter()
-                .filter_map(|binding| binding.domain.as_deref()),
-        )
+        let bindings = self.bindings.iter();
+        unique(bindings.filter_map(|binding| binding.domain.as_deref()))
     }
 
     /// The servers for `domain`, each once. Lines that name no domain count for any.
     pub fn servers(&self, domain: &str) -> Vec<&str> {
-        let bindings = self
-            .bindings
-            .iter()
-            .filter(|binding| binding.domain.as_deref().is_none_or(|own| own == domain));
+        let applies = |line: &&Binding| line.domain.as_deref().is_none_or(|own| own == domain);
+        let bindings = self.bindings.iter().filter(applies);
         unique(bindings.filter_map(|binding| binding.server.as_deref()))
     }
 }
@@ -88,12 +79,7 @@ mod tests {
         assert_eq!(conf.domains(), ["hpc", "old"]);
         assert_eq!(conf.servers("hpc"), ["a", "b"]);
         assert_eq!(conf.unknown_lines, [7]);
-        assert_eq!(
-            conf.bindings[3],
-            Binding {
-                domain: None,
-                server: None
-            }
-        );
+        assert_eq!(conf.bindings[3].domain, None);
+        assert_eq!(conf.bindings[3].server, None);
     }
 }
