@@ -19,6 +19,14 @@ const REFERRALS: &str = "nsswarm_referrals_total";
 const STORAGE_ERRORS: &str = "nsswarm_storage_errors_total";
 const EVICTIONS: &str = "nsswarm_socket_evictions_total";
 
+/// Describes and sets gauges. A row is `name = value, help;`.
+macro_rules! set_gauges {
+    ($($name:literal = $value:expr, $help:literal;)*) => {$(
+        describe_gauge!($name, $help);
+        gauge!($name).set(f64::from($value));
+    )*};
+}
+
 #[derive(Clone, Copy)]
 pub enum RequestKind {
     Lookup,
@@ -44,36 +52,28 @@ pub fn install() -> anyhow::Result<()> {
         .set_buckets_for_metric(Matcher::Full(REQUEST_DURATION.into()), &request_buckets)?
         .set_buckets_for_metric(Matcher::Full(REFRESH_DURATION.into()), &refresh_buckets)?
         .install_recorder()?;
+    let referrals = "LDAP referrals met in full fetches and not followed.";
+    let storage = "Failed writes of the durable state, a bundle or the metrics textfile.";
     for (name, help) in [
         (GUARD_TRIPS, "Times that the guard began to hold."),
-        (
-            REFERRALS,
-            "LDAP referrals met in full fetches and not followed.",
-        ),
-        (
-            STORAGE_ERRORS,
-            "Failed writes of the durable state, a bundle or the metrics textfile.",
-        ),
+        (REFERRALS, referrals),
+        (STORAGE_ERRORS, storage),
         (EVICTIONS, "Waiting socket connections closed to make room."),
     ] {
         describe_counter!(name, help);
         counter!(name).increment(0);
     }
     describe_counter!(REFRESHES, "Full fetches and checks for changes, by result.");
-    describe_histogram!(
-        REFRESH_DURATION,
-        "Time from asking the source to publishing its answer."
-    );
+    let help = "Time from asking the source to publishing its answer.";
+    describe_histogram!(REFRESH_DURATION, help);
     for kind in ["full", "check"] {
         let _ = histogram!(REFRESH_DURATION, "kind" => kind);
         for result in ["changed", "unchanged", "refused", "failed"] {
             counter!(REFRESHES, "kind" => kind, "result" => result).increment(0);
         }
     }
-    describe_counter!(
-        MISSES,
-        "Lookups of keys that the snapshot lacked, by outcome."
-    );
+    let help = "Lookups of keys that the snapshot lacked, by outcome.";
+    describe_counter!(MISSES, help);
     for outcome in [
         "found",
         "absent",
@@ -85,10 +85,8 @@ pub fn install() -> anyhow::Result<()> {
     ] {
         counter!(MISSES, "outcome" => outcome).increment(0);
     }
-    describe_histogram!(
-        REQUEST_DURATION,
-        "Time from accept to reply on the socket. Hits in the mapping are not seen."
-    );
+    let help = "Time from accept to reply on the socket. Hits in the mapping are not seen.";
+    describe_histogram!(REQUEST_DURATION, help);
     let requests = ["lookup", "enumerate", "miss", "control"]
         .map(|kind| histogram!(REQUEST_DURATION, "request" => kind));
     describe_gauge!("nsswarm_build_info", "Always 1.");
@@ -102,103 +100,51 @@ pub fn install() -> anyhow::Result<()> {
 }
 
 pub fn render() -> String {
-    RECORDER
-        .get()
-        .map(|recorder| recorder.handle.render())
-        .unwrap_or_default()
+    let page = RECORDER.get().map(|recorder| recorder.handle.render());
+    page.unwrap_or_default()
 }
 
 /// Sets every gauge.
 pub fn show(report: &Report) {
     // A label would make a new series for each snapshot. 48 bits fit a float exactly.
-    let id = report
-        .snapshot_id
-        .as_ref()
-        .and_then(|id| u64::from_str_radix(id.get(..12)?, 16).ok())
-        .unwrap_or(0);
-    for (name, value, help) in [
-        (
-            "nsswarm_snapshot_id",
-            id as f64,
-            "The first 48 bits of the snapshot's hash; equal on nodes with equal data.",
-        ),
-        (
-            "nsswarm_snapshot_bytes",
-            report.snapshot_bytes as f64,
-            "The snapshot's size.",
-        ),
-        (
-            "nsswarm_skipped_entries",
-            report.skipped_count as f64,
-            "Entries left out in whole or in part.",
-        ),
-        (
-            "nsswarm_last_success_timestamp_seconds",
-            report.last_success.unwrap_or(0.0),
-            "When the data was last known to be current.",
-        ),
-        (
-            "nsswarm_stale_after_seconds",
-            report.stale_after_seconds,
-            "The stale_after setting.",
-        ),
-        (
-            "nsswarm_degraded",
-            report.last_error.is_some().into(),
-            "1 if a refresh or a write failed, a block may be lost, or nobody may log in.",
-        ),
-        (
-            "nsswarm_guard_holding",
-            report.guard_holding.into(),
-            "1 while the guard holds.",
-        ),
-        (
-            "nsswarm_pinned",
-            report.pinned.is_some().into(),
-            "1 while `nsswarm pin` is in force on this node.",
-        ),
-        (
-            "nsswarm_pinned_by_head",
-            report.pinned_by_head.is_some().into(),
-            "1 on a bundle node while its head is pinned.",
-        ),
-        (
-            "nsswarm_blocked_users",
-            (report.blocked.len() + report.blocked_by_head.len()) as f64,
-            "Blocks in force, this node's and its head's.",
-        ),
-        (
-            "nsswarm_last_full_fetch_timestamp_seconds",
-            report.last_full_fetch.unwrap_or(0.0),
-            "When the last accepted full fetch began.",
-        ),
-        (
-            "nsswarm_reload_refused",
-            report.reload_refused.into(),
-            "1 if the last reload was refused.",
-        ),
-        (
-            "nsswarm_is_head",
-            (report.role == Role::Head).into(),
-            "1 on a node that publishes bundles.",
-        ),
-        (
-            "nsswarm_follows_head",
-            (report.role == Role::Node).into(),
-            "1 on a bundle node.",
-        ),
-    ] {
-        describe_gauge!(name, help);
-        gauge!(name).set(value);
+    let digits = report.snapshot_id.as_ref().and_then(|id| id.get(..12));
+    let id = u64::from_str_radix(digits.unwrap_or("0"), 16).unwrap_or(0);
+    set_gauges! {
+        "nsswarm_snapshot_id" = id as f64,
+            "The first 48 bits of the snapshot's hash; equal on nodes with equal data.";
+        "nsswarm_snapshot_bytes" = report.snapshot_bytes as f64,
+            "The snapshot's size.";
+        "nsswarm_skipped_entries" = report.skipped_count as f64,
+            "Entries left out in whole or in part.";
+        "nsswarm_last_success_timestamp_seconds" = report.last_success.unwrap_or(0.0),
+            "When the data was last known to be current.";
+        "nsswarm_stale_after_seconds" = report.stale_after_seconds,
+            "The stale_after setting.";
+        "nsswarm_degraded" = report.last_error.is_some(),
+            "1 if a refresh or a write failed, a block may be lost, or nobody may log in.";
+        "nsswarm_guard_holding" = report.guard_holding,
+            "1 while the guard holds.";
+        "nsswarm_pinned" = report.pinned.is_some(),
+            "1 while `nsswarm pin` is in force on this node.";
+        "nsswarm_pinned_by_head" = report.pinned_by_head.is_some(),
+            "1 on a bundle node while its head is pinned.";
+        "nsswarm_blocked_users" = (report.blocked.len() + report.blocked_by_head.len()) as f64,
+            "Blocks in force, this node's and its head's.";
+        "nsswarm_last_full_fetch_timestamp_seconds" = report.last_full_fetch.unwrap_or(0.0),
+            "When the last accepted full fetch began.";
+        "nsswarm_reload_refused" = report.reload_refused,
+            "1 if the last reload was refused.";
+        "nsswarm_is_head" = report.role == Role::Head,
+            "1 on a node that publishes bundles.";
+        "nsswarm_follows_head" = report.role == Role::Node,
+            "1 on a bundle node.";
     }
     describe_gauge!("nsswarm_entries", "Entries being served.");
     for (counter, count) in report.counts.iter() {
         gauge!("nsswarm_entries", "table" => counter.name).set(count as f64);
     }
-    describe_gauge!(
-        "nsswarm_server_up",
-        "0 if this server failed lately, and has not answered since."
-    );
+    let help = "0 if this server failed lately, and has not answered since.";
+    describe_gauge!("nsswarm_server_up", help);
     for server in &report.servers {
         gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::from(server.up));
     }
@@ -206,18 +152,15 @@ pub fn show(report: &Report) {
 
 /// How long after the time in its manifest a node took a bundle.
 pub fn bundle_lag(lag: Duration) {
-    describe_gauge!(
-        "nsswarm_bundle_lag_seconds",
-        "How old the latest bundle was when this node took it."
-    );
-    gauge!("nsswarm_bundle_lag_seconds").set(lag);
+    set_gauges! {
+        "nsswarm_bundle_lag_seconds" = lag.as_secs_f64(),
+            "How old the latest bundle was when this node took it.";
+    }
 }
 
 pub fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
-    describe_gauge!(
-        "nsswarm_wiring_wrong",
-        "1 if this file does not use nsswarm as `nsswarm enable` would have it."
-    );
+    let help = "1 if this file does not use nsswarm as `nsswarm enable` would have it.";
+    describe_gauge!("nsswarm_wiring_wrong", help);
     gauge!("nsswarm_wiring_wrong", "file" => "nsswitch").set(f64::from(nsswitch_is_wrong));
     gauge!("nsswarm_wiring_wrong", "file" => "pam").set(f64::from(pam_is_wrong));
 }
