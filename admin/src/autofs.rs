@@ -11,11 +11,10 @@ use std::path::Path;
 use nsswarm_core::config::Config;
 use nsswarm_host::nsswitch;
 
-use self::local_maps::Edits;
 use super::authselect;
-use super::marked::{self, EditReport, MarkedFile, Problem};
+use super::marked::{EditReport, MarkedFile, Problem};
 
-const UNITS: [&str; 1] = ["autofs.service"];
+const SERVICES: &[&str] = &["autofs"];
 const LABEL: &str = "automount:";
 const NETWORK_SERVICES: [&str; 4] = ["nis", "yp", "ldap", "sss"];
 
@@ -25,25 +24,27 @@ pub fn enable(config: &Config, keep_fallback: bool, dry_run: bool) -> anyhow::Re
     let Some(settings) = &config.automount else {
         return disable(dry_run);
     };
-    let Edits {
-        mut files,
-        problems,
-    } = local_maps::redirect(&settings.directory)?;
+    let mut edits = local_maps::redirect(&settings.directory)?;
     if let Some(mut file) = nsswitch_file()? {
-        if problems.is_empty() && !keep_fallback {
-            drop_network_services(&mut file);
+        if edits.problems.is_empty() && !keep_fallback {
+            for (index, line) in file.lines.iter().enumerate() {
+                if let Some(line) = without_network_services(&String::from_utf8_lossy(line)) {
+                    file.replacements.insert(index, line.into_bytes());
+                }
+            }
         }
-        files.push(file);
+        edits.files.push(file);
     }
-    marked::apply(&files, problems, "autofs", &UNITS, dry_run)
+    edits.apply(SERVICES, dry_run)
 }
 
 /// Undoes the edits of `enable`.
 pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
     // The line comes back first, so that a failure halfway leaves no map out of reach.
-    let mut files = Vec::from_iter(nsswitch_file()?);
-    files.extend(local_maps::restore()?.files);
-    marked::apply(&files, Vec::new(), "autofs", &UNITS, dry_run)
+    let nsswitch = nsswitch_file()?;
+    let mut edits = local_maps::restore()?;
+    edits.files.splice(..0, nsswitch);
+    edits.apply(SERVICES, dry_run)
 }
 
 /// What keeps a mount from being looked up in local data. The `automount` line is checked with the
@@ -54,21 +55,17 @@ pub(crate) fn examine(config: &Config) -> Vec<Problem> {
         None => local_maps::restore(),
     };
     // Only root may read all of these files.
-    let Edits {
-        files,
-        mut problems,
-    } = edits.unwrap_or_default();
-    for file in files.iter().filter(|file| file.is_changed()) {
+    let mut edits = edits.unwrap_or_default();
+    for file in edits.files.iter().filter(|file| file.is_changed()) {
         let path = file.path.display();
-        problems.push(Problem {
-            message: match config.automount {
-                Some(_) => format!("{path} does not lead autofs to the maps that nsswarm writes"),
-                None => format!("{path} leads autofs to maps that nsswarm no longer writes"),
-            },
-            cure: "run `nsswarm enable` again".into(),
-        });
+        let message = match config.automount {
+            Some(_) => format!("{path} does not lead autofs to the maps that nsswarm writes"),
+            None => format!("{path} leads autofs to maps that nsswarm no longer writes"),
+        };
+        let cure = "run `nsswarm enable` again";
+        edits.problems.push(Problem::new(message, cure));
     }
-    problems
+    edits.problems
 }
 
 /// `None` where authselect would undo an edit. The line then matters only for a key that a node's
@@ -78,14 +75,6 @@ fn nsswitch_file() -> anyhow::Result<Option<MarkedFile>> {
         return Ok(None);
     }
     MarkedFile::open(Path::new(nsswitch::PATH))
-}
-
-fn drop_network_services(file: &mut MarkedFile) {
-    for (index, line) in file.lines().to_vec().iter().enumerate() {
-        if let Some(line) = without_network_services(&String::from_utf8_lossy(line)) {
-            file.replace(index, line.as_bytes());
-        }
-    }
 }
 
 /// The `automount` line without its network services and their actions. `None` for another line, or
@@ -129,11 +118,8 @@ mod tests {
             ("# automount: nis\n", None),
             ("passwd: files nis\n", None),
         ] {
-            assert_eq!(
-                without_network_services(line).as_deref(),
-                expected,
-                "{line}"
-            );
+            let local = without_network_services(line);
+            assert_eq!(local.as_deref(), expected, "{line}");
         }
     }
 }

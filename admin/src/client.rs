@@ -1,9 +1,9 @@
 //! The commands' side of the socket.
 
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
@@ -20,36 +20,27 @@ pub fn ask(request: Request, patience: Duration) -> anyhow::Result<(Reply, Vec<u
     let mut buffer = [0; MAX_FRAME_START];
     let frame = message::encode(request, 0, &mut buffer)
         .context("the name is longer than any account's")?;
-    let path = paths::socket();
-    let open = || -> anyhow::Result<UnixStream> {
-        // The timeout must be set first, or a full listen queue would hold the connect for ever.
-        let stream = UnixStream::from(socket(
-            AddressFamily::Unix,
-            SockType::Stream,
-            SockFlag::SOCK_CLOEXEC,
-            None,
-        )?);
-        stream.set_write_timeout(Some(patience.min(PATIENCE)))?;
-        stream.set_read_timeout(Some(patience))?;
-        connect(stream.as_raw_fd(), &UnixAddr::new(path)?).map_err(io::Error::from)?;
-        Ok(stream)
-    };
-    let mut stream = open().with_context(|| {
-        format!(
-            "no daemon is running (start it with `systemctl start nsswarm`): cannot connect to {}",
-            path.display()
-        )
+    let path = paths::socket().display();
+    let mut stream = open(patience).with_context(|| {
+        format!("no daemon is running (start it with `systemctl start nsswarm`): cannot connect to {path}")
     })?;
     let (reply, data) = exchange(&mut stream, frame).with_context(|| {
-        format!(
-            "the daemon does not answer on {} (see whether it is frozen)",
-            path.display()
-        )
+        format!("the daemon does not answer on {path} (see whether it is frozen)")
     })?;
     if reply == Reply::Failed {
         bail!("{}", String::from_utf8_lossy(&data));
     }
     Ok((reply, data))
+}
+
+fn open(patience: Duration) -> anyhow::Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC;
+    let stream = UnixStream::from(socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
+    // The timeout must be set first, or a full listen queue would hold the connect for ever.
+    stream.set_write_timeout(Some(patience.min(PATIENCE)))?;
+    stream.set_read_timeout(Some(patience))?;
+    connect(stream.as_raw_fd(), &UnixAddr::new(paths::socket())?).map_err(io::Error::from)?;
+    Ok(stream)
 }
 
 fn exchange(stream: &mut UnixStream, frame: &[u8]) -> anyhow::Result<(Reply, Vec<u8>)> {
@@ -84,20 +75,12 @@ pub fn report_once_started() -> anyhow::Result<Report> {
     let began = Instant::now();
     loop {
         let result = report();
-        let cause = result
-            .as_ref()
-            .err()
-            .and_then(|error| error.root_cause().downcast_ref::<io::Error>());
-        let is_absent = cause.is_some_and(|cause| {
-            matches!(
-                cause.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-            )
-        });
-        if !is_absent
-            || began.elapsed() > TO_LISTEN
-            || (began.elapsed() > TO_LOCK && !lock::is_held())
-        {
+        let Err(error) = &result else { return result };
+        let kind = error.root_cause().downcast_ref().map(io::Error::kind);
+        let is_absent =
+            kind == Some(ErrorKind::NotFound) || kind == Some(ErrorKind::ConnectionRefused);
+        let waited = began.elapsed();
+        if !is_absent || waited > TO_LISTEN || (waited > TO_LOCK && !lock::is_held()) {
             return result;
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -106,9 +89,9 @@ pub fn report_once_started() -> anyhow::Result<Report> {
 
 pub fn report_within(patience: Duration) -> anyhow::Result<Report> {
     let (_, json) = ask(Request::Status, patience)?;
-    Ok(serde_json::from_slice::<Report>(&json)
-        .context("the daemon's report cannot be read")?
-        .as_of(std::time::SystemTime::now()))
+    let report: Report =
+        serde_json::from_slice(&json).context("the daemon's report cannot be read")?;
+    Ok(report.as_of(SystemTime::now()))
 }
 
 /// The data that lookups are answered from: the live file's, else the daemon's.

@@ -41,8 +41,13 @@ pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<
     temporary.commit_durably(true)
 }
 
+/// As [`replace`]. A file that exists keeps its mode and owner.
+pub(crate) fn write(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    write_like(path, content, path)
+}
+
 /// As [`replace`], with the mode and owner of the file `like`, if that exists.
-pub(crate) fn write(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
+pub(crate) fn write_like(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
     let ownership = Ownership::of(like).unwrap_or(Ownership::PUBLIC);
     replace(path, content, ownership).map_err(|error| cannot("write", path, &error))
 }

@@ -3,6 +3,7 @@
 //! A comment above each of our lines holds the line that it replaced. So `disable` needs no copy of
 //! the file, restores it byte for byte, and keeps whatever else was edited meanwhile.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -22,9 +23,11 @@ pub(crate) struct MarkedFile {
     pub(crate) path: PathBuf,
     current: Vec<u8>,
     /// The lines without our edits, each with its line feed if it has one.
-    original: Vec<Vec<u8>>,
-    replacements: Vec<Option<Vec<u8>>>,
-    added: Vec<String>,
+    pub(crate) lines: Vec<Vec<u8>>,
+    /// The new lines, by the index of the line that each replaces. They get that one's ending.
+    pub(crate) replacements: BTreeMap<usize, Vec<u8>>,
+    /// Lines for the end. Each must include a map by its path, by which it is recognised later.
+    pub(crate) added: Vec<String>,
 }
 
 impl MarkedFile {
@@ -39,31 +42,13 @@ impl MarkedFile {
     }
 
     fn new(path: &Path, current: Vec<u8>) -> Self {
-        let original = original_lines(&current);
-        let replacements = vec![None; original.len()];
         Self {
             path: path.to_owned(),
+            lines: original_lines(&current),
             current,
-            original,
-            replacements,
+            replacements: BTreeMap::new(),
             added: Vec::new(),
         }
-    }
-
-    /// The lines as they were before any `enable`.
-    pub(crate) fn lines(&self) -> &[Vec<u8>] {
-        &self.original
-    }
-
-    /// Replaces the line at `index`. `line` gets the ending of the old one.
-    pub(crate) fn replace(&mut self, index: usize, line: &[u8]) {
-        self.replacements[index] = Some(line.trim_ascii_end().to_vec());
-    }
-
-    /// Adds a line at the end. It must include a map by its path, since that is how it is
-    /// recognised later.
-    pub(crate) fn add(&mut self, line: String) {
-        self.added.push(line);
     }
 
     pub(crate) fn is_changed(&self) -> bool {
@@ -71,7 +56,7 @@ impl MarkedFile {
     }
 
     /// What saving would change, for the admin to read.
-    pub(crate) fn changes(&self) -> Vec<String> {
+    fn changes(&self) -> Vec<String> {
         let wanted = self.to_bytes();
         let mut changes = vec![format!("{}:", self.path.display())];
         for (sign, text, other) in [('-', &self.current, &wanted), ('+', &wanted, &self.current)] {
@@ -85,13 +70,12 @@ impl MarkedFile {
 
     fn to_bytes(&self) -> Vec<u8> {
         let mut text = Vec::new();
-        for (line, replacement) in self.original.iter().zip(&self.replacements) {
-            match replacement {
-                Some(replacement) => {
-                    let (old, ending) = split_ending(line);
-                    text.extend([REPLACED, old, b"\n", replacement, ending].concat());
-                }
-                None => text.extend_from_slice(line),
+        for (index, line) in self.lines.iter().enumerate() {
+            if let Some(new) = self.replacements.get(&index) {
+                let (old, ending) = split_ending(line);
+                text.extend([REPLACED, old, b"\n", new.trim_ascii_end(), ending].concat());
+            } else {
+                text.extend_from_slice(line);
             }
         }
         for line in &self.added {
@@ -138,10 +122,9 @@ fn is_ours(old: &[u8], line: &[u8]) -> bool {
         return line.trim_ascii_start().starts_with(b"+/");
     }
     let key = |line: &[u8]| {
-        let mut words = line
-            .trim_ascii_start()
-            .split(|byte| b" \t=:".contains(byte));
-        words.next().unwrap_or_default().to_ascii_lowercase()
+        let is_separator = |byte: &u8| b" \t=:".contains(byte);
+        let word = line.trim_ascii_start().split(is_separator).next();
+        word.unwrap_or_default().to_ascii_lowercase()
     };
     key(old) == key(line)
 }
@@ -175,50 +158,55 @@ impl EditReport {
     }
 }
 
-/// Saves the files that changed, and has `program` read them again. `units` are the names that
-/// distributions give the program's service.
-pub(crate) fn apply(
-    files: &[MarkedFile],
-    problems: Vec<Problem>,
-    program: &str,
-    units: &[&str],
-    dry_run: bool,
-) -> anyhow::Result<EditReport> {
-    let mut report = EditReport::default();
-    for file in files.iter().filter(|file| file.is_changed()) {
-        report.changes.extend(file.changes());
-        if !dry_run {
-            files::write(&file.path, &file.to_bytes(), &file.path)?;
-        }
-    }
-    if !report.changes.is_empty() && !dry_run && !reload(units) {
-        report
-            .notes
-            .push(format!("if {program} is running, reload it"));
-    }
-    for Problem { message, cure } in problems {
-        report.notes.push(format!("{message}; {cure}"));
-    }
-    Ok(report)
+/// The files of one program, be they changed or not, and what no edit can mend.
+#[derive(Default)]
+pub(crate) struct Edits {
+    pub(crate) files: Vec<MarkedFile>,
+    pub(crate) problems: Vec<Problem>,
 }
 
-/// Whether systemd reloaded a running service of one of these names.
-fn reload(units: &[&str]) -> bool {
-    units.iter().any(|unit| {
-        let mut systemctl = Command::new("systemctl");
-        systemctl
-            .args(["--no-ask-password", "reload", unit])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        systemctl.status().is_ok_and(|status| status.success())
-    })
+impl Edits {
+    /// Saves the files that changed, and has the program read them again. `names` are those that
+    /// distributions give its service, the program's own first.
+    pub(crate) fn apply(self, names: &[&str], dry_run: bool) -> anyhow::Result<EditReport> {
+        let (mut changes, mut notes) = (Vec::new(), Vec::new());
+        for file in self.files.iter().filter(|file| file.is_changed()) {
+            changes.extend(file.changes());
+            if !dry_run {
+                files::write(&file.path, &file.to_bytes())?;
+            }
+        }
+        if !changes.is_empty() && !dry_run && !names.iter().any(|name| reload(name)) {
+            notes.push(format!("if {} is running, reload it", names[0]));
+        }
+        for Problem { message, cure } in self.problems {
+            notes.push(format!("{message}; {cure}"));
+        }
+        Ok(EditReport { changes, notes })
+    }
+}
+
+/// Whether systemd reloaded a running service of this name.
+fn reload(service: &str) -> bool {
+    Command::new("systemctl")
+        .args(["--no-ask-password", "reload", &format!("{service}.service")])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
 }
 
 /// What `doctor` should say about a file of another program.
-#[derive(Debug)]
 pub(crate) struct Problem {
     pub(crate) message: String,
     pub(crate) cure: String,
+}
+
+impl Problem {
+    pub(crate) fn new(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        let (message, cure) = (message.into(), cure.into());
+        Self { message, cure }
+    }
 }
 
 #[cfg(test)]
@@ -231,8 +219,8 @@ mod tests {
 
     fn edited(text: &[u8]) -> Vec<u8> {
         let mut file = file(text);
-        file.replace(1, b"/home file:/x");
-        file.add("+/y".to_owned());
+        file.replacements.insert(1, b"/home file:/x".to_vec());
+        file.added.push("+/y".to_owned());
         file.to_bytes()
     }
 
@@ -254,9 +242,7 @@ mod tests {
     fn later_edits_stay() {
         let enabled = String::from_utf8(edited(b"\n/home auto.home\n/net -hosts\n")).unwrap();
         let later = enabled.replace("/home file:/x\n", "") + "/new auto.new\n";
-        assert_eq!(
-            file(later.as_bytes()).to_bytes(),
-            b"\n/home auto.home\n/net -hosts\n/new auto.new\n"
-        );
+        let restored = file(later.as_bytes()).to_bytes();
+        assert_eq!(restored, b"\n/home auto.home\n/net -hosts\n/new auto.new\n");
     }
 }

@@ -26,11 +26,9 @@ impl Editor {
         let lock = File::open("/etc").context("cannot open /etc")?;
         // A diskless node's /etc may be on a file system without locks.
         let _ = lock.lock();
-        let current = Nsswitch::load()?;
-        let last_edit = read_last_edit();
         Ok(Self {
-            current,
-            last_edit,
+            current: Nsswitch::load()?,
+            last_edit: read_last_edit(),
             _lock: lock,
         })
     }
@@ -56,7 +54,7 @@ impl Editor {
 }
 
 fn write(path: &str, content: &Nsswitch) -> anyhow::Result<()> {
-    files::write(path.as_ref(), &content.to_bytes(), PATH.as_ref())
+    files::write_like(path.as_ref(), &content.to_bytes(), PATH.as_ref())
 }
 
 /// Whether shadow records can arrive under this configuration. On a bundle node the head decides.

@@ -11,11 +11,12 @@ use nsswarm_core::config::{Config, Source};
 use nsswarm_core::edition::Sidecar;
 use nsswarm_core::paths;
 
-use super::marked::{self, EditReport, MarkedFile, Problem};
+use super::marked::{EditReport, Edits, MarkedFile, Problem};
 
 const FOLDER: &str = "/etc/ssh";
 const CONFIG: &str = "/etc/ssh/sshd_config";
-const UNITS: [&str; 2] = ["sshd.service", "ssh.service"];
+const SERVICES: &[&str] = &["sshd", "ssh"];
+const KEYWORD: &str = "AuthorizedKeysCommand";
 const SSSD_COMMAND: &str = "sss_ssh_authorizedkeys";
 /// Where the packages install this program. The path outlasts the copy that `enable` may have been
 /// run from.
@@ -28,23 +29,24 @@ pub fn enable(config: &Config, dry_run: bool) -> anyhow::Result<EditReport> {
     }
     let mut files = files()?;
     let program = program();
-    let mut problems = Vec::new();
+    let mut edits = Edits::default();
     if let Err(problem) = check_served(config).and_then(|()| check_ownership(&program)) {
         // The files stay as they are, since sssd may be gone by now.
-        files.clear();
-        problems.push(problem);
+        edits.problems.push(problem);
     } else {
         for file in &mut files {
             take_over(file, &program);
         }
-        problems.extend(check_asked(&files, &program));
+        edits.problems.extend(check_asked(&files, &program));
+        edits.files = files;
     }
-    marked::apply(&files, problems, "sshd", &UNITS, dry_run)
+    edits.apply(SERVICES, dry_run)
 }
 
 /// Undoes the edits of `enable`.
 pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
-    marked::apply(&files()?, Vec::new(), "sshd", &UNITS, dry_run)
+    let (files, problems) = (files()?, Vec::new());
+    Edits { files, problems }.apply(SERVICES, dry_run)
 }
 
 /// What keeps a login by key from being answered from local data.
@@ -72,10 +74,7 @@ pub(crate) fn examine(config: &Config) -> Vec<Problem> {
         ),
         false => return Vec::new(),
     };
-    vec![Problem {
-        message: message.into(),
-        cure: cure.into(),
-    }]
+    vec![Problem::new(message, cure)]
 }
 
 /// Whether sshd takes keys from sssd, or did before `enable`.
@@ -84,41 +83,41 @@ pub(crate) fn asks_sssd() -> bool {
 }
 
 fn names_sssd(files: &[MarkedFile]) -> bool {
-    commands(files).any(|command| is_sssd(&command))
+    let mut lines = files.iter().flat_map(|file| &file.lines);
+    lines.any(|line| runs_sssd(line))
+}
+
+fn runs_sssd(line: &[u8]) -> bool {
+    let is_sssd = |program: &String| Path::new(program).ends_with(SSSD_COMMAND);
+    arguments(line, KEYWORD).first().is_some_and(is_sssd)
 }
 
 fn take_over(file: &mut MarkedFile, program: &Path) {
-    for (index, line) in file.lines().to_vec().iter().enumerate() {
-        if arguments(line, "AuthorizedKeysCommand").is_some_and(|command| is_sssd(&command)) {
+    for (index, line) in file.lines.iter().enumerate() {
+        if runs_sssd(line) {
             let indent = &line[..line.len() - line.trim_ascii_start().len()];
-            file.replace(index, &[indent, command_line(program).as_bytes()].concat());
+            let new = [indent, command_line(program).as_bytes()].concat();
+            file.replacements.insert(index, new);
         }
     }
 }
 
 fn command_line(program: &Path) -> String {
-    format!("AuthorizedKeysCommand {} ssh-keys %u", program.display())
-}
-
-fn is_sssd(command: &[String]) -> bool {
-    command
-        .first()
-        .is_some_and(|program| Path::new(program).ends_with(SSSD_COMMAND))
+    format!("{KEYWORD} {} ssh-keys %u", program.display())
 }
 
 /// Says so if this host has an sshd, and no line of it names sssd or us.
 fn check_asked(files: &[MarkedFile], program: &Path) -> Option<Problem> {
-    let is_ours = |command: &[String]| command.get(1).is_some_and(|word| word == "ssh-keys");
-    if files.is_empty() || commands(files).any(|command| is_sssd(&command) || is_ours(&command)) {
+    let lines = files.iter().flat_map(|file| &file.lines);
+    let mut subcommands = lines.filter_map(|line| arguments(line, KEYWORD).into_iter().nth(1));
+    if files.is_empty() || names_sssd(files) || subcommands.any(|word| word == "ssh-keys") {
         return None;
     }
-    Some(Problem {
-        message: "SSH keys are served, and sshd asks neither sssd nor nsswarm for them".into(),
-        cure: format!(
-            "to let them in, put `{}` and `AuthorizedKeysCommandUser nobody` at the top of {CONFIG}",
-            command_line(program)
-        ),
-    })
+    let line = command_line(program);
+    Some(Problem::new(
+        "SSH keys are served, and sshd asks neither sssd nor nsswarm for them",
+        format!("to let them in, put `{line}` and `{KEYWORD}User nobody` at the top of {CONFIG}"),
+    ))
 }
 
 fn program() -> PathBuf {
@@ -141,56 +140,41 @@ fn check_served(config: &Config) -> Result<(), Problem> {
         }
         _ => return Ok(()),
     };
-    Err(Problem {
-        message: "ssh_keys is set, and no SSH keys are served".into(),
-        cure: cure.into(),
-    })
+    let message = "ssh_keys is set, and no SSH keys are served";
+    Err(Problem::new(message, cure))
 }
 
 /// sshd refuses a command that anybody but root could replace, and every key from the directory
 /// would then fail.
 fn check_ownership(program: &Path) -> Result<(), Problem> {
-    let real = program
-        .canonicalize()
-        .unwrap_or_else(|_| program.to_owned());
-    let is_safe = |path: &Path| {
-        fs::metadata(path).is_ok_and(|about| about.uid() == 0 && about.mode() & 0o022 == 0)
-    };
-    match real.ancestors().find(|path| !is_safe(path)) {
-        None => Ok(()),
-        Some(path) => Err(Problem {
-            message: format!(
-                "sshd does not ask nsswarm for keys, since others than root may write to {}",
-                path.display()
-            ),
-            cure: format!(
-                "install the program as {PROGRAM}, for root alone to change, and run this again"
-            ),
-        }),
+    let real = program.canonicalize().unwrap_or_else(|_| program.into());
+    for path in real.ancestors() {
+        if !fs::metadata(path).is_ok_and(|about| about.uid() == 0 && about.mode() & 0o022 == 0) {
+            let path = path.display();
+            return Err(Problem::new(
+                format!(
+                    "sshd does not ask nsswarm for keys, since others than root may write to {path}"
+                ),
+                format!(
+                    "install the program as {PROGRAM}, for root alone to change, and run this again"
+                ),
+            ));
+        }
     }
+    Ok(())
 }
 
-/// Each `AuthorizedKeysCommand` as it was before any `enable`.
-fn commands(files: &[MarkedFile]) -> impl Iterator<Item = Vec<String>> {
-    let lines = files.iter().flat_map(MarkedFile::lines);
-    lines.filter_map(|line| arguments(line, "AuthorizedKeysCommand"))
-}
-
-/// The words after `keyword`, if the line sets that.
-fn arguments(line: &[u8], keyword: &str) -> Option<Vec<String>> {
+/// The words after `keyword`. There are none unless the line sets that.
+fn arguments(line: &[u8], keyword: &str) -> Vec<String> {
+    const SEPARATORS: [char; 3] = [' ', '\t', '='];
     let line = String::from_utf8_lossy(line);
-    let (first, rest) = line.trim_ascii_start().split_once([' ', '\t', '='])?;
-    if !first.eq_ignore_ascii_case(keyword) {
-        return None;
-    }
-    let words = rest
-        .trim_start_matches([' ', '\t', '='])
-        .split_ascii_whitespace();
-    Some(
-        words
-            .map(|word| word.trim_matches(['"', '\'']).to_owned())
-            .collect(),
-    )
+    let rest = match line.trim_ascii_start().split_once(SEPARATORS) {
+        Some((first, rest)) if first.eq_ignore_ascii_case(keyword) => rest,
+        _ => "",
+    };
+    let words = rest.trim_start_matches(SEPARATORS).split_ascii_whitespace();
+    let unquoted = words.map(|word| word.trim_matches(['"', '\'']).to_owned());
+    unquoted.collect()
 }
 
 /// sshd's configuration file and all that it includes.
@@ -205,12 +189,8 @@ fn files() -> anyhow::Result<Vec<MarkedFile>> {
         let Some(file) = MarkedFile::open(&path)? else {
             continue;
         };
-        for patterns in file
-            .lines()
-            .iter()
-            .filter_map(|line| arguments(line, "Include"))
-        {
-            for pattern in patterns {
+        for line in &file.lines {
+            for pattern in arguments(line, "Include") {
                 waiting.extend(matching(&Path::new(FOLDER).join(pattern)));
             }
         }

@@ -30,13 +30,18 @@ pub struct Files {
 }
 
 impl Files {
-    /// The name and the text of each file.
+    /// The name and the text of each file, in the order of their names.
     fn texts(&self) -> BTreeMap<&str, &str> {
-        let mut texts = BTreeMap::from([(NSSWITCH, self.nsswitch.as_str())]);
-        for (name, text) in &self.stacks {
-            texts.insert(name, text);
+        let names = self.stacks.keys().map(String::as_str).chain([NSSWITCH]);
+        names.map(|name| (name, self.text(name))).collect()
+    }
+
+    /// The text of one file. It is empty if there is no such file.
+    fn text(&self, name: &str) -> &str {
+        match name {
+            NSSWITCH => &self.nsswitch,
+            _ => self.stacks.get(name).map_or("", String::as_str),
         }
-        texts
     }
 }
 
@@ -52,22 +57,25 @@ pub struct Selection {
     /// The admin's own profile, also while ours stands in for it.
     profile: String,
     features: Vec<String>,
-    is_ours_selected: bool,
+    /// The profile in force, be it the admin's or ours.
+    selected: String,
 }
 
 impl Selection {
     pub fn current() -> anyhow::Result<Self> {
-        let (selected, features) = program::current()?;
-        let is_ours_selected = selected == OURS;
-        let profile = if is_ours_selected {
-            profile::base_of_ours()?
-        } else {
-            selected
+        let output = program::run(&["current", "--raw"], &[])?;
+        let mut words = output.split_whitespace().map(String::from);
+        let selected = words
+            .next()
+            .context("authselect names no profile; select one with `authselect select`")?;
+        let profile = match selected.as_str() {
+            OURS => profile::base_of_ours()?,
+            _ => selected.clone(),
         };
         Ok(Self {
             profile,
-            features,
-            is_ours_selected,
+            features: words.collect(),
+            selected,
         })
     }
 
@@ -78,12 +86,7 @@ impl Selection {
 
     /// What the selected profile generates, be it the admin's or ours.
     pub fn selected_files(&self) -> anyhow::Result<Files> {
-        let selected = if self.is_ours_selected {
-            OURS
-        } else {
-            &self.profile
-        };
-        program::generate(selected, &self.features)
+        program::generate(&self.selected, &self.features)
     }
 
     /// Selects a profile that generates `after` where the admin's generates `before`. Returns false
@@ -93,13 +96,12 @@ impl Selection {
             return Ok(false);
         }
         self.require_no_edits()?;
-        let tried = self.try_out(before, after);
-        if tried.is_err() {
+        if let Err(error) = self.try_out(before, after) {
             profile::remove(TEMPORARY)?;
+            return Err(error);
         }
-        tried?;
         profile::adopt_temporary()?;
-        program::select(OURS, &self.features)?;
+        program::run(&["select", "--quiet", OURS], &self.features)?;
         Ok(true)
     }
 
@@ -107,11 +109,9 @@ impl Selection {
     fn try_out(&self, before: &Files, after: &Files) -> anyhow::Result<()> {
         profile::write_temporary(&self.profile, before, after)?;
         let generated = program::generate(TEMPORARY, &self.features)?;
-        let generated = generated.texts();
         for (name, wanted) in after.texts() {
-            let text = generated.get(name).copied().unwrap_or_default();
             ensure!(
-                template::means_the_same(name, text, wanted),
+                template::means_the_same(name, generated.text(name), wanted),
                 "the template {name} of the authselect profile {} is too unusual to edit, so nothing is changed; \
                  make the change that `nsswarm enable --dry-run` shows in a profile of your own",
                 self.profile
@@ -125,10 +125,10 @@ impl Selection {
         // `authselect check` sees that the links are in place. Its later versions do not look at
         // the content.
         let generated = self.selected_files()?;
-        let is_untouched = program::is_configuration_valid()? && is_installed(&generated);
+        let is_valid = program::attempt(&["check"], &[])?.status.success();
         let arguments = format!("{} {}", self.profile, self.features.join(" "));
         ensure!(
-            is_untouched,
+            is_valid && is_installed(&generated),
             "nsswitch.conf or a PAM stack is not what authselect generates, so nothing is changed; \
              run `authselect select {} --force`, which keeps a backup of the edits, and try again",
             arguments.trim_end()
@@ -153,10 +153,11 @@ pub fn disable(dry_run: bool) -> anyhow::Result<Option<String>> {
     // `authselect opt-out` removes this file, and leaves our profile behind.
     if fs::exists(format!("{FOLDER}/authselect.conf")).context(FOLDER)? {
         let selection = Selection::current()?;
-        if selection.is_ours_selected {
+        if selection.selected == OURS {
             selection.require_no_edits()?;
             if !dry_run {
-                program::select(&selection.profile, &selection.features)?;
+                let arguments = ["select", "--quiet", &selection.profile];
+                program::run(&arguments, &selection.features)?;
             }
             restored = Some(selection.profile);
         }

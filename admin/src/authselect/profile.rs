@@ -51,10 +51,14 @@ pub(crate) fn base_of_ours() -> anyhow::Result<String> {
 /// needs no edit is a link to the one in `base`, so that it follows the distribution's updates.
 pub(crate) fn write_temporary(base: &str, before: &Files, after: &Files) -> anyhow::Result<()> {
     let base_folder = folder(base);
-    let mut own_files = vec![("README", readme(base)), (BASE_FILE, format!("{base}\n"))];
-    let old_texts = before.texts();
+    let readme = format!(
+        "The profile {base}, with nsswarm\n\n\
+         `nsswarm enable` writes this profile anew each time, and `nsswarm disable` selects {base} again.\n\
+         `authselect show {base}` describes the features. After changing one, run `nsswarm enable` again.\n"
+    );
+    let mut own_files = vec![("README", readme), (BASE_FILE, format!("{base}\n"))];
     for (name, new) in after.texts() {
-        let old = old_texts.get(name).copied().unwrap_or_default();
+        let old = before.text(name);
         if old != new {
             let template = read_template(&base_folder.join(name))?;
             own_files.push((name, template::edited(name, &template, old, new)));
@@ -71,14 +75,6 @@ fn read_template(path: &Path) -> anyhow::Result<String> {
         return Ok(String::new());
     }
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn readme(base: &str) -> String {
-    format!(
-        "The profile {base}, with nsswarm\n\n\
-         `nsswarm enable` writes this profile anew each time, and `nsswarm disable` selects {base} again.\n\
-         `authselect show {base}` describes the features. After changing one, run `nsswarm enable` again.\n"
-    )
 }
 
 fn fill_temporary(base_folder: &Path, own_files: &[(&str, String)]) -> io::Result<()> {

@@ -2,29 +2,9 @@
 
 use std::process::{Command, Output};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 
 use super::{Files, NSSWITCH};
-
-/// The selected profile, and the features that are on.
-pub(crate) fn current() -> anyhow::Result<(String, Vec<String>)> {
-    let output = run(&["current", "--raw"], &[])?;
-    let mut words = output.split_whitespace().map(String::from);
-    let profile = words
-        .next()
-        .context("authselect names no profile; select one with `authselect select`")?;
-    Ok((profile, words.collect()))
-}
-
-/// Whether `authselect check` passes.
-pub(crate) fn is_configuration_valid() -> anyhow::Result<bool> {
-    Ok(attempt(&["check"], &[])?.status.success())
-}
-
-pub(crate) fn select(profile: &str, features: &[String]) -> anyhow::Result<()> {
-    run(&["select", "--quiet", profile], features)?;
-    Ok(())
-}
 
 /// What a profile would generate. Nothing is written.
 pub(crate) fn generate(profile: &str, features: &[String]) -> anyhow::Result<Files> {
@@ -39,7 +19,7 @@ pub(crate) fn generate(profile: &str, features: &[String]) -> anyhow::Result<Fil
         let name = path.rsplit('/').next().unwrap_or(path);
         if name == NSSWITCH {
             files.nsswitch = text;
-        } else if has_account_phase(&text) {
+        } else if text.lines().any(is_account_line) {
             files.stacks.insert(name.to_owned(), text);
         }
     }
@@ -50,15 +30,13 @@ pub(crate) fn generate(profile: &str, features: &[String]) -> anyhow::Result<Fil
     Ok(files)
 }
 
-fn has_account_phase(text: &str) -> bool {
-    text.lines().any(|line| {
-        line.trim_start_matches([' ', '\t', '-'])
-            .starts_with("account")
-    })
+fn is_account_line(line: &str) -> bool {
+    let line = line.trim_start_matches([' ', '\t', '-']);
+    line.starts_with("account")
 }
 
 /// Runs a command that must succeed, and returns its output.
-fn run(arguments: &[&str], features: &[String]) -> anyhow::Result<String> {
+pub(super) fn run(arguments: &[&str], features: &[String]) -> anyhow::Result<String> {
     let output = attempt(arguments, features)?;
     let command = arguments.join(" ");
     let stdout = String::from_utf8(output.stdout).map_err(|_| {
@@ -72,7 +50,8 @@ fn run(arguments: &[&str], features: &[String]) -> anyhow::Result<String> {
     Err(anyhow!("`authselect {command}` failed: {}", said.join(" ")))
 }
 
-fn attempt(arguments: &[&str], features: &[String]) -> anyhow::Result<Output> {
+/// Runs a command that may fail.
+pub(super) fn attempt(arguments: &[&str], features: &[String]) -> anyhow::Result<Output> {
     Command::new("authselect")
         .args(arguments)
         .args(features)

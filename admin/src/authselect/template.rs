@@ -6,39 +6,39 @@
 
 use super::NSSWITCH;
 
-/// Some lines of a generated file that give way to others.
-#[derive(Default)]
-struct Hunk<'a> {
-    removed: Vec<&'a str>,
-    added: Vec<&'a str>,
-    /// The unchanged line after them, unless the file ends there.
-    next: Option<&'a str>,
-}
-
 /// `template`, which generates `old`, edited to generate `new`. `name` is the file's.
 pub(crate) fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
     let mut lines: Vec<String> = template.lines().map(String::from).collect();
-    for hunk in hunks(old, new) {
-        let has_subject_of = |line: &str, other: &str| subject(name, line) == subject(name, other);
-        let mut position = None;
+    // Puts `added` in the place of the lines with the subjects `removed`. If there are none, they
+    // go above the line with the subject `next`, or at the end.
+    let mut replace = |removed: &[String], added: &[&str], next: Option<String>| {
+        let is_next = |line: &String| Some(subject(name, line)) == next;
+        let mut position = lines.iter().position(is_next).unwrap_or(lines.len());
         for (index, line) in lines.iter_mut().enumerate() {
-            if hunk
-                .removed
-                .iter()
-                .any(|removed| has_subject_of(line, removed))
-            {
+            if removed.contains(&subject(name, line)) {
                 // It stays as a comment, since authselect refuses a feature that no template
                 // mentions.
                 line.insert_str(0, "# ");
-                position = Some(index + 1);
+                position = index + 1;
             }
         }
-        if let (None, Some(next)) = (position, hunk.next) {
-            position = lines.iter().position(|line| has_subject_of(line, next));
+        let added = added.iter().copied().map(String::from);
+        lines.splice(position..position, added);
+    };
+
+    let new_lines: Vec<&str> = active_lines(new).collect();
+    let mut rest = new_lines.as_slice();
+    let mut removed = Vec::new();
+    for line in active_lines(old) {
+        if let Some(index) = rest.iter().position(|&new_line| new_line == line) {
+            replace(&removed, &rest[..index], Some(subject(name, line)));
+            removed.clear();
+            rest = &rest[index + 1..];
+        } else {
+            removed.push(subject(name, line));
         }
-        let position = position.unwrap_or(lines.len());
-        lines.splice(position..position, hunk.added.into_iter().map(String::from));
     }
+    replace(&removed, rest, None);
     lines.join("\n") + "\n"
 }
 
@@ -60,33 +60,9 @@ pub(crate) fn means_the_same(name: &str, one: &str, other: &str) -> bool {
 }
 
 /// The lines that are neither empty nor comments.
-fn active_lines(text: &str) -> Vec<&str> {
-    text.lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .collect()
-}
-
-/// The places where `new` differs from `old`, in order.
-fn hunks<'a>(old: &'a str, new: &'a str) -> Vec<Hunk<'a>> {
-    let new_lines = active_lines(new);
-    let mut rest = new_lines.as_slice();
-    let mut hunks = Vec::new();
-    let mut hunk = Hunk::default();
-    for line in active_lines(old) {
-        let Some(index) = rest.iter().position(|&new_line| new_line == line) else {
-            hunk.removed.push(line);
-            continue;
-        };
-        hunk.added.extend(&rest[..index]);
-        hunk.next = Some(line);
-        hunks.push(std::mem::take(&mut hunk));
-        rest = &rest[index + 1..];
-    }
-    hunk.added.extend(rest);
-    hunks.push(hunk);
-    hunks.retain(|hunk| !hunk.removed.is_empty() || !hunk.added.is_empty());
-    hunks
+fn active_lines(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().map(str::trim);
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 /// What a line of the file `name` is about, such as `passwd` or `account pam_sss.so`.
@@ -135,24 +111,16 @@ mod tests {
         let optional = "account required pam_access.so {include if \"access\"}\n";
         let ours = "account [success=1 default=ignore] pam_warm.so\n";
         let end = "account required pam_sss.so\n";
-        assert_eq!(
-            edited(
-                "system-auth",
-                &[start, optional, end].concat(),
-                &[start, end].concat(),
-                &[start, ours, end].concat()
-            ),
-            [start, optional, ours, end].concat()
-        );
+        let template = [start, optional, end].concat();
+        let (old, new) = ([start, end].concat(), [start, ours, end].concat());
+        let expected = [start, optional, ours, end].concat();
+        assert_eq!(edited("system-auth", &template, &old, &new), expected);
     }
 
     #[test]
     fn the_order_of_lines_counts_only_in_a_pam_stack() {
-        assert!(means_the_same(
-            NSSWITCH,
-            "a: x\n# note\nb:  y\n",
-            "b: y\na: x\n"
-        ));
+        let commented = "a: x\n# note\nb:  y\n";
+        assert!(means_the_same(NSSWITCH, commented, "b: y\na: x\n"));
         assert!(!means_the_same("system-auth", "a x\nb y\n", "b y\na x\n"));
     }
 }

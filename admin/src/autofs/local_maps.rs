@@ -2,6 +2,7 @@
 //! it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use nsswarm_core::automount::{self, MASTER, Reference};
 use nsswarm_core::text::printable;
 
 use crate::files;
-use crate::marked::{MarkedFile, Problem};
+use crate::marked::{Edits, MarkedFile, Problem};
 
 /// Where autofs looks for a map that has only a name.
 const ETC: &str = "/etc";
@@ -21,20 +22,12 @@ const SETTINGS: [&str; 3] = [
     "/etc/autofs.conf",
 ];
 
-#[derive(Default)]
-pub(crate) struct Edits {
-    /// Every map file of the node, be it changed or not.
-    pub(crate) files: Vec<MarkedFile>,
-    /// What cannot be led to our copy.
-    pub(crate) problems: Vec<Problem>,
-}
-
 /// The files without our edits.
 pub(crate) fn restore() -> anyhow::Result<Edits> {
-    let mut edits = Edits::default();
     let (maps, _) = open_all(&master_path())?;
-    edits.files.extend(maps.into_iter().map(|map| map.file));
-    Ok(edits)
+    let files = maps.into_iter().map(|map| map.file).collect();
+    let problems = Vec::new();
+    Ok(Edits { files, problems })
 }
 
 /// The files with each line that leads to the directory leading to `folder` instead.
@@ -52,10 +45,10 @@ pub(crate) fn redirect(folder: &Path) -> anyhow::Result<Edits> {
     let (mut maps, named) = open_all(&master)?;
     let mut edits = Edits::default();
     let mut leads_to_copy = false;
-    for map in maps
-        .iter_mut()
-        .filter(|map| map.is_reached || copy.leads_to(&map.file.path))
-    {
+    for map in &mut maps {
+        if !map.is_reached && !copy.leads_to(&map.file.path) {
+            continue;
+        }
         let redirected = map.redirect(&copy, &mut edits.problems);
         leads_to_copy |= !redirected.is_empty();
         // For a key that a map of the node lacks, autofs went on to the directory's map of that
@@ -65,12 +58,14 @@ pub(crate) fn redirect(folder: &Path) -> anyhow::Result<Edits> {
             && let Some(namesake) = copy.find(file_name(&map.file.path))
             && !redirected.contains(&namesake)
         {
-            map.file.add(format!("+{}", copy.included(&namesake)));
+            let line = format!("+{}", copy.included(&namesake));
+            map.file.added.push(line);
             leads_to_copy = true;
         }
     }
     if !leads_to_copy {
-        maps[0].file.add(format!("+{}", copy.included(MASTER)));
+        let line = format!("+{}", copy.included(MASTER));
+        maps[0].file.added.push(line);
     }
     edits.files.extend(maps.into_iter().map(|map| map.file));
     Ok(edits)
@@ -87,45 +82,41 @@ impl LocalMap {
     /// Edits the lines that lead to the directory, and returns the maps that they now lead to.
     fn redirect(&mut self, copy: &OurCopy, problems: &mut Vec<Problem>) -> Vec<String> {
         let mut redirected = Vec::new();
-        for (index, mut line) in self.file.lines().to_vec().into_iter().enumerate() {
-            let location = format!(
-                "`{}` in {}",
-                printable(line.trim_ascii()).replace("\\t", " "),
-                self.file.path.display()
-            );
-            let (reference, range) = match automount::reference_in_file(&line, self.is_master) {
+        for (index, line) in self.file.lines.iter().enumerate() {
+            let shown = printable(line.trim_ascii()).replace("\\t", " ");
+            let location = format!("`{shown}` in {}", self.file.path.display());
+            let (reference, range) = match automount::reference_in_file(line, self.is_master) {
                 Ok(Some(found)) => found,
-                Ok(None) => continue,
-                Err(_) if !may_name_directory(&line) => continue,
-                Err(_) => {
-                    problems.push(Problem {
-                        message: format!("{location} may lead autofs to the directory"),
-                        cure: format!("if it does, name the map as {}", copy.reference("MAP")),
-                    });
+                Err(_) if may_name_directory(line) => {
+                    let message = format!("{location} may lead autofs to the directory");
+                    let cure = format!("if it does, name the map as {}", copy.reference("MAP"));
+                    problems.push(Problem { message, cure });
                     continue;
                 }
+                Ok(None) | Err(_) => continue,
             };
-            let Some(name) = reference
-                .name()
-                .filter(|_| self.local_file(&reference).is_none())
-            else {
+            let (Some(name), None) = (reference.name(), self.local_file(&reference)) else {
                 continue;
             };
             // Only in a master map does the daemon check and rewrite the lines as those of a master
             // map.
-            let is_read_as_master = self.is_master && is_include(&line);
-            match copy.expect(name).filter(|map| automount::is_master(map.as_bytes()) == is_read_as_master) {
-                Some(map) => {
-                    let path = if is_include(&line) { copy.included(&map) } else { copy.reference(&map) };
-                    line.splice(range, path.into_bytes());
-                    self.file.replace(index, &line);
-                    redirected.push(map);
-                }
-                None => problems.push(Problem {
-                    message: format!("{location} leads autofs to the directory, since nsswarm serves no such map"),
-                    cure: "remove the line, or see what `nsswarm status` says of the map, and run `nsswarm enable` again".into(),
-                }),
-            }
+            let is_read_as_master = self.is_master && is_include(line);
+            let is_suited =
+                |map: &String| automount::is_master(map.as_bytes()) == is_read_as_master;
+            let Some(map) = copy.expect(name).filter(is_suited) else {
+                problems.push(Problem::new(
+                    format!("{location} leads autofs to the directory, since nsswarm serves no such map"),
+                    "remove the line, or see what `nsswarm status` says of the map, and run `nsswarm enable` again",
+                ));
+                continue;
+            };
+            let path = match is_include(line) {
+                true => copy.included(&map),
+                false => copy.reference(&map),
+            };
+            let new = [&line[..range.start], path.as_bytes(), &line[range.end..]].concat();
+            self.file.replacements.insert(index, new);
+            redirected.push(map);
         }
         redirected
     }
@@ -173,12 +164,11 @@ fn open_all(master: &Path) -> anyhow::Result<(Vec<LocalMap>, BTreeSet<PathBuf>)>
             is_master,
             is_reached,
         };
-        for line in map.file.lines() {
+        for line in &map.file.lines {
             if let Some(folder) = included_folder(line) {
-                let parts = files_in(&folder)
-                    .into_iter()
-                    .filter(|path| path.extension().is_some_and(|end| end == "autofs"));
-                waiting.extend(parts.map(|path| (path, true, is_reached)));
+                let mut parts = files_in(&folder);
+                parts.retain(|path| path.extension().is_some_and(|end| end == "autofs"));
+                waiting.extend(parts.into_iter().map(|path| (path, true, is_reached)));
             } else if let Ok(Some((reference, _))) = automount::reference_in_file(line, is_master)
                 && let Some(path) = map.local_file(&reference)
             {
@@ -217,13 +207,10 @@ impl<'a> OurCopy<'a> {
         for path in files_in(folder) {
             let name = file_name(&path);
             let is_master = automount::is_master(name.as_bytes());
-            for line in fs::read(&path)
-                .unwrap_or_default()
-                .split(|&byte| byte == b'\n')
-            {
-                if let Ok(Some((Reference::File(path), _))) =
-                    automount::reference_in_file(line, is_master)
-                {
+            let text = fs::read(&path).unwrap_or_default();
+            for line in text.split(|&byte| byte == b'\n') {
+                let found = automount::reference_in_file(line, is_master);
+                if let Ok(Some((Reference::File(path), _))) = found {
                     copy.local_files.insert(path.into());
                 }
             }
@@ -312,7 +299,5 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn file_name(path: &Path) -> &str {
-    path.file_name()
-        .and_then(|name| name.to_str())
-        .unwrap_or_default()
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use super::{AS_ROOT, Check, REFRESH, RESTART};
 use crate::authselect;
 use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
-use crate::pam::{self, MODULE, OldModule, Plan, Stacks, debian};
+use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian};
 
 const ENABLE: &str =
     "run `nsswarm enable` again, which mends the stacks or says which lines to add";
@@ -38,7 +38,7 @@ pub(crate) fn examine(
     if let (Some(config), Some(snapshot)) = (config, snapshot) {
         lists(check, &config.access, snapshot);
     }
-    let has_old_module = OldModule::ALL.iter().any(|old| stacks.name(old.file()));
+    let has_old_module = OLD_MODULES.iter().any(|old| stacks.name(old));
     if has_old_module && !geteuid().is_root() {
         let limit = "only root can read the rules of sssd and nslcd, so the stacks were not judged";
         return check.warn(limit, AS_ROOT);

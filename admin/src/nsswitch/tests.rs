@@ -16,60 +16,38 @@ fn options(keep_fallback: bool) -> EditOptions {
 
 fn enable(text: &str, options: &EditOptions) -> LastEdit {
     let before = Nsswitch::parse(text.as_bytes());
-    LastEdit {
-        after: before.enabled(options).unwrap(),
-        before,
-    }
+    let after = before.enabled(options).unwrap();
+    LastEdit { before, after }
 }
 
 fn text(nsswitch: &Nsswitch) -> String {
     String::from_utf8(nsswitch.to_bytes()).unwrap()
 }
 
-/// The text without the shadow and netgroup lines, which have tests of their own.
-fn account_lines(nsswitch: &Nsswitch) -> String {
-    let text = text(nsswitch);
-    let lines = text.split_inclusive('\n');
-    lines
-        .filter(|line| !line.starts_with("shadow") && !line.starts_with("netgroup"))
-        .collect()
+/// The enabled file without the shadow and netgroup lines, which have tests of their own.
+fn account_lines(old: &str, options: &EditOptions) -> String {
+    let text = text(&enable(old, options).after);
+    let is_wanted = |line: &&str| !line.starts_with("shadow") && !line.starts_with("netgroup");
+    text.split_inclusive('\n').filter(is_wanted).collect()
 }
 
 #[test]
 fn shadow_and_netgroup_get_warm_before_there_is_data_and_keep_what_only_another_service_has() {
-    let unserved = EditOptions {
-        serves_shadow: false,
-        has_netgroups: false,
-        ..options(false)
-    };
+    let (unserved, served) = (EditOptions::default(), options(false));
+    let bare = "passwd: files sss\n";
+    let mixed = "passwd: files sss\nshadow: files\nnetgroup: nis sss\n";
+    let nis = "passwd: files nis\nshadow: files nis\nnetgroup: nis\n";
+    let ldap = "passwd: files ldap\nshadow: files ldap\nnetgroup: nis\n";
     for (old, options, shadow, netgroup) in [
-        ("passwd: files sss\n", &unserved, "files warm", "files warm"),
-        (
-            "passwd: files sss\nshadow: files\nnetgroup: nis sss\n",
-            &unserved,
-            "files warm",
-            "warm nis",
-        ),
-        (
-            "passwd: files nis\nshadow: files nis\nnetgroup: nis\n",
-            &unserved,
-            "files warm nis",
-            "warm",
-        ),
-        (
-            "passwd: files ldap\nshadow: files ldap\nnetgroup: nis\n",
-            &options(false),
-            "files warm",
-            "warm",
-        ),
+        (bare, &unserved, "files warm", "files warm"),
+        (mixed, &unserved, "files warm", "warm nis"),
+        (nis, &unserved, "files warm nis", "warm"),
+        (ldap, &served, "files warm", "warm"),
     ] {
         let after = enable(old, options).after;
-        assert_eq!(services::join(&after.services("shadow")), shadow, "{old}");
-        assert_eq!(
-            services::join(&after.services("netgroup")),
-            netgroup,
-            "{old}"
-        );
+        let line = |database| services::join(&after.services(database));
+        assert_eq!(line("shadow"), shadow, "{old}");
+        assert_eq!(line("netgroup"), netgroup, "{old}");
     }
 }
 
@@ -106,20 +84,15 @@ fn warm_goes_straight_after_files_in_the_old_services_place() {
             "passwd: files warm\ngroup: files warm\ninitgroups: files [SUCCESS=continue] warm\n",
         ),
     ] {
-        assert_eq!(account_lines(&enable(old, &options(false)).after), new);
+        assert_eq!(account_lines(old, &options(false)), new);
     }
 }
 
 #[test]
 fn a_fallback_follows_warm_and_stays_out_of_a_known_users_initgroups() {
+    let old = "passwd: sss files\ngroup: files nis systemd\n";
     assert_eq!(
-        account_lines(
-            &enable(
-                "passwd: sss files\ngroup: files nis systemd\n",
-                &options(true)
-            )
-            .after
-        ),
+        account_lines(old, &options(true)),
         "passwd: files warm sss\ngroup: files warm nis systemd\n\
          initgroups: files [SUCCESS=continue] warm nis [SUCCESS=continue] systemd\n"
     );
@@ -131,24 +104,17 @@ fn compat_with_restrictions_gets_warm_behind_it() {
         with_compat_lines: vec!["passwd"],
         ..options(false)
     };
+    let old = "passwd: files compat\ngroup: compat\ngroup_compat: ldap\n";
     assert_eq!(
-        account_lines(
-            &enable(
-                "passwd: files compat\ngroup: compat\ngroup_compat: ldap\n",
-                &options
-            )
-            .after
-        ),
+        account_lines(old, &options),
         "passwd: files compat\ngroup: compat\npasswd_compat: warm\ngroup_compat: warm\n"
     );
 }
 
 #[test]
 fn disabling_keeps_later_edits_and_puts_the_old_services_back() {
-    let edit = enable(
-        "passwd:\tfiles  nis # site\ngroup: files nis systemd\nhosts: files\n",
-        &options(false),
-    );
+    let old = "passwd:\tfiles  nis # site\ngroup: files nis systemd\nhosts: files\n";
+    let edit = enable(old, &options(false));
     let edited = text(&edit.after)
         .replace("hosts: files", "hosts: dns")
         .replace("group: files warm systemd", "group: files warm db");
@@ -183,8 +149,7 @@ proptest! {
             ((files|nis|sss|compat|db|#|\\[NOTFOUND=return\\]|\\[!UNAVAIL=return\\]|\\[SUCCESS=merge\\]) ){0,4}\r?\n){0,6}",
         keep_fallback: bool,
     ) {
-        let before = Nsswitch::parse(old.as_bytes());
-        let edit = LastEdit { after: before.enabled(&options(keep_fallback)).unwrap(), before };
+        let edit = enable(&old, &options(keep_fallback));
         prop_assert_eq!(edit.after.malformed_line(), None);
         for database in ["passwd", "group", "netgroup"] {
             prop_assert!(edit.after.reaches(database, WARM));

@@ -15,9 +15,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
-use super::line::{self, Body, Phase};
+use super::line::{Line, Phase};
 use super::{FOLDER, MODULE, Plan, Treatment, edit};
 use crate::files::{self, text_of};
 
@@ -25,136 +25,95 @@ const PROGRAM: &str = "/usr/sbin/pam-auth-update";
 const PROFILES: &str = "/usr/share/pam-configs";
 /// Where pam-auth-update records what it last wrote.
 const RECORDS: &str = "/var/lib/pam";
+const ACCOUNT_RECORD: &str = "/var/lib/pam/account";
 const COMMON_ACCOUNT: &str = "/etc/pam.d/common-account";
 /// Above that of every profile that a distribution ships.
-const FIRST_PRIORITY: i64 = 4096;
+const FIRST_PRIORITY: &str = "Priority: 4096\n";
 
 /// Whether pam-auth-update has written this host's stacks.
 pub(crate) fn is_in_use() -> bool {
     let has_markers = text_of(COMMON_ACCOUNT).contains("# end of pam-auth-update config");
-    has_markers && Path::new(PROGRAM).exists() && Path::new(RECORDS).join("account").exists()
+    has_markers && Path::new(PROGRAM).exists() && Path::new(ACCOUNT_RECORD).exists()
 }
 
-/// The lines that a profile gives to one phase.
-struct Block {
-    phase: Phase,
-    is_primary: bool,
-    lines: Vec<String>,
-}
-
-/// A file of /usr/share/pam-configs.
-pub(crate) struct Profile {
+/// One of our files in /usr/share/pam-configs.
+pub(super) struct Profile {
     name: String,
-    title: String,
-    priority: i64,
-    is_interactive_only: bool,
-    blocks: Vec<Block>,
+    text: String,
+    /// The lines that it adds to the stacks, each with its phase.
+    pub(super) lines: Vec<String>,
 }
 
 impl Profile {
-    fn parse(name: &str, text: &str) -> Self {
-        let mut fields: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-        let mut field = "";
-        for line in text.lines() {
-            let mut value = line;
-            if let Some((key, rest)) = line.split_once(':')
-                && !key.contains(char::is_whitespace)
-            {
-                field = key.trim_end_matches("-Final");
-                value = rest;
-            }
-            if !value.trim().is_empty() {
-                fields
-                    .entry(field)
-                    .or_default()
-                    .push(value.trim().to_owned());
-            }
+    /// `position` holds the fields that say where in the stacks the lines go.
+    fn new(name: String, title: &str, position: &str) -> Self {
+        let text = format!("Name: nsswarm: {title}\nDefault: no\n{position}");
+        let lines = Vec::new();
+        Self { name, text, lines }
+    }
+
+    /// Gives lines to a phase. `kind` is Primary or Additional.
+    fn add(&mut self, phase: Phase, kind: &str, lines: &[String]) {
+        if !lines.is_empty() {
+            self.text += &format!("{0}-Type: {kind}\n{0}:\n", phase.title());
         }
-        let word = |key: &str| {
-            fields
-                .get(key)
-                .map(|lines| lines.concat())
-                .unwrap_or_default()
-        };
-        let blocks = Phase::ALL.map(|phase| Block {
-            phase,
-            is_primary: word(&format!("{}-Type", field_name(phase))) == "Primary",
-            lines: fields.get(field_name(phase)).cloned().unwrap_or_default(),
-        });
-        Self {
-            name: name.to_owned(),
-            title: word("Name"),
-            priority: word("Priority").parse().unwrap_or(0),
-            is_interactive_only: fields.contains_key("Session-Interactive-Only"),
-            blocks: blocks.into(),
+        for line in lines {
+            self.text += &format!("\t{line}\n");
+            self.lines
+                .extend(edit::own_lines(&format!("{phase} {line}")));
         }
     }
 
-    fn text(&self) -> String {
-        let mut text = format!(
-            "Name: {}\nDefault: no\nPriority: {}\n",
-            self.title, self.priority
-        );
-        if self.is_interactive_only {
-            text += "Session-Interactive-Only: yes\n";
+    fn path(&self) -> PathBuf {
+        Path::new(PROFILES).join(&self.name)
+    }
+}
+
+/// The lines of each field in a profile's text.
+fn parse_fields(text: &str) -> BTreeMap<&str, Vec<&str>> {
+    let mut fields: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut field = "";
+    for line in text.lines() {
+        let mut value = line.trim();
+        if let Some((key, rest)) = line.split_once(':')
+            && !key.contains(char::is_whitespace)
+        {
+            field = key.trim_end_matches("-Final");
+            value = rest.trim();
         }
-        for block in self.blocks.iter().filter(|block| !block.lines.is_empty()) {
-            let field = field_name(block.phase);
-            let kind = if block.is_primary {
-                "Primary"
-            } else {
-                "Additional"
-            };
-            text += &format!(
-                "{field}-Type: {kind}\n{field}:\n\t{}\n",
-                block.lines.join("\n\t")
-            );
+        if !value.is_empty() {
+            fields.entry(field).or_default().push(value);
         }
-        text
+    }
+    fields
+}
+
+/// The bypass and the padding for another package's profile, if it calls an old module that may be
+/// bypassed.
+fn profiles_around(old: &str, plan: &Plan) -> Option<[Profile; 2]> {
+    let text = text_of(Path::new(PROFILES).join(old));
+    let fields = parse_fields(&text);
+    let field = |key: &str| fields.get(key).cloned().unwrap_or_default();
+    let priority: i64 = field("Priority").concat().parse().unwrap_or(0);
+    let mut position = format!("Priority: {priority}\n");
+    if fields.contains_key("Session-Interactive-Only") {
+        position += "Session-Interactive-Only: yes\n";
     }
 
-    /// The profile that bypasses this one's lines, if they call an old module that may be bypassed.
-    fn bypass(&self, plan: &Plan) -> Option<Self> {
-        let mut blocks = Vec::new();
-        for block in &self.blocks {
-            if block.phase != Phase::Auth && block.may_be_bypassed(plan) {
-                blocks.push(Block {
-                    phase: block.phase,
-                    is_primary: false,
-                    lines: vec![edit::bypass(block.lines.len())],
-                });
-            }
+    let title = format!("logins without a password bypass {old}");
+    let mut bypass = Profile::new(format!("{old}-nsswarm"), &title, &position);
+    let title = format!("keeps the bypass harmless if {old} is removed");
+    let name = format!("{}-padding-nsswarm", just_below(old));
+    let mut padding = Profile::new(name, &title, &position);
+    for phase in [Phase::Account, Phase::Session] {
+        let lines = field(phase.title());
+        let is_primary = field(&format!("{}-Type", phase.title())).concat() == "Primary";
+        if !is_primary && may_be_bypassed(&lines, plan) {
+            bypass.add(phase, "Additional", &[edit::bypass(lines.len())]);
         }
-        if blocks.is_empty() {
-            return None;
-        }
-        Some(Self {
-            name: format!("{}-nsswarm", self.name),
-            title: format!("nsswarm: logins without a password bypass {}", self.name),
-            priority: self.priority,
-            is_interactive_only: self.is_interactive_only,
-            blocks,
-        })
+        padding.add(phase, "Additional", &vec![edit::padding(); lines.len()]);
     }
-
-    /// The profile with one line that does nothing for each line of this one that may be bypassed.
-    fn padding(&self) -> Self {
-        let blocks = [Phase::Account, Phase::Session].map(|phase| Block {
-            phase,
-            is_primary: false,
-            lines: vec![edit::padding(); self.blocks[phase as usize].lines.len()],
-        });
-        Self {
-            name: format!("{}-padding-nsswarm", just_below(&self.name)),
-            title: format!(
-                "nsswarm: keeps the bypass harmless if {} is removed",
-                self.name
-            ),
-            priority: self.priority,
-            is_interactive_only: self.is_interactive_only,
-            blocks: blocks.into(),
-        }
-    }
+    (!bypass.lines.is_empty()).then_some([bypass, padding])
 }
 
 /// A name that sorts below `name`, and above every other that a profile is likely to have: `ssrzz`
@@ -162,102 +121,57 @@ impl Profile {
 fn just_below(name: &str) -> String {
     let mut bytes = name.as_bytes().to_vec();
     if let Some(last) = bytes.last_mut() {
-        *last -= 1;
+        *last = last.saturating_sub(1);
     }
     format!("{}zz", String::from_utf8_lossy(&bytes))
 }
 
-impl Block {
-    fn may_be_bypassed(&self, plan: &Plan) -> bool {
-        let mut has_old_module = false;
-        for line in &self.lines {
-            match Body::parse(line) {
-                Body::Call(call) if *plan.treatment_of(call.module()) == Treatment::Bypassed => {
-                    has_old_module = true
-                }
-                Body::Call(call) if call.module() == "pam_localuser.so" => {}
-                _ => return false,
-            }
+/// Whether these lines call an old module that may be bypassed, and nothing else that matters.
+fn may_be_bypassed(lines: &[&str], plan: &Plan) -> bool {
+    let mut has_old_module = false;
+    for line in lines {
+        let Line::Call(call) = Line::parse(line) else {
+            return false;
+        };
+        if *plan.treatment(call.module()) == Treatment::Bypassed {
+            has_old_module = true;
+        } else if call.module() != "pam_localuser.so" {
+            return false;
         }
-        has_old_module && !self.is_primary
     }
-}
-
-fn field_name(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Auth => "Auth",
-        Phase::Account => "Account",
-        Phase::Session => "Session",
-    }
+    has_old_module
 }
 
 fn is_ours(profile: &str) -> bool {
     profile == "nsswarm" || profile.ends_with("-nsswarm")
 }
 
-/// The other packages' profiles that have lines in the account phase.
-fn enabled_profiles() -> Vec<Profile> {
-    let records = text_of(Path::new(RECORDS).join("account"));
-    let names = records
-        .lines()
-        .filter_map(|line| line.strip_prefix("Module: "));
-    let others = names.filter(|name| !is_ours(name));
-    others
-        .map(|name| Profile::parse(name, &text_of(Path::new(PROFILES).join(name))))
-        .collect()
-}
-
 /// Our profiles for this host.
-pub(crate) fn profiles(plan: &Plan) -> Vec<Profile> {
+pub(super) fn profiles(plan: &Plan) -> Vec<Profile> {
+    let account = edit::disabled(text_of(COMMON_ACCOUNT).as_bytes());
+    let lines = edit::decision(&String::from_utf8_lossy(&account), plan);
+    let mut decision = Profile::new("nsswarm".to_owned(), "who may log in", FIRST_PRIORITY);
+    decision.add(Phase::Account, "Primary", &lines);
+
     let mut profiles = Vec::new();
-    for old in enabled_profiles() {
-        if let Some(bypass) = old.bypass(plan) {
-            profiles.extend([bypass, old.padding()]);
+    for line in text_of(ACCOUNT_RECORD).lines() {
+        if let Some(name) = line.strip_prefix("Module: ").filter(|name| !is_ours(name)) {
+            profiles.extend(profiles_around(name, plan).into_iter().flatten());
         }
     }
-
-    let account = edit::disabled(text_of(COMMON_ACCOUNT).as_bytes());
-    let account_lines = line::parse(&String::from_utf8_lossy(&account), Phase::Account);
-    let mut blocks = vec![Block {
-        phase: Phase::Account,
-        is_primary: true,
-        lines: edit::decision(&account_lines, plan),
-    }];
     if !profiles.is_empty() {
-        blocks.push(Block {
-            phase: Phase::Auth,
-            is_primary: false,
-            lines: vec![edit::mark()],
-        });
+        decision.add(Phase::Auth, "Additional", &[edit::mark()]);
     }
-    let decision = Profile {
-        name: "nsswarm".to_owned(),
-        title: "nsswarm: who may log in".to_owned(),
-        priority: FIRST_PRIORITY,
-        is_interactive_only: false,
-        blocks,
-    };
     profiles.insert(0, decision);
     profiles
 }
 
-/// The lines that the profiles add to the stacks.
-pub(crate) fn lines(profiles: &[Profile]) -> Vec<String> {
-    let mut text = String::new();
-    for block in profiles.iter().flat_map(|profile| &profile.blocks) {
-        for line in &block.lines {
-            text += &format!("{} {line}\n", block.phase);
-        }
-    }
-    edit::own_lines(&text)
-}
-
 /// Whether just these profiles are written, and pam-auth-update has them turned on.
-pub(crate) fn are_in_force(profiles: &[Profile]) -> bool {
-    let records = text_of(Path::new(RECORDS).join("account"));
+pub(super) fn are_in_force(profiles: &[Profile]) -> bool {
+    let record = text_of(ACCOUNT_RECORD);
     let is_in_force = |profile: &Profile| {
-        let is_on = records.contains(&format!("Module: {}\n", profile.name));
-        is_on && text_of(Path::new(PROFILES).join(&profile.name)) == profile.text()
+        let is_on = record.contains(&format!("Module: {}\n", profile.name));
+        is_on && text_of(profile.path()) == profile.text
     };
     own_profile_files().len() == profiles.len()
         && profiles.iter().all(is_in_force)
@@ -276,8 +190,7 @@ impl Backup {
         let stacks = files::list(FOLDER, |name| name.starts_with("common-"));
         let mut files = Vec::new();
         for path in [stacks, files::list(RECORDS, |_| true), own_profile_files()].concat() {
-            let bytes =
-                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let bytes = fs::read(&path).context(format!("cannot read {}", path.display()))?;
             files.push((path, bytes));
         }
         Ok(Self(files))
@@ -291,7 +204,7 @@ impl Backup {
         }
         for (path, bytes) in &self.0 {
             if fs::read(path).ok().as_ref() != Some(bytes) {
-                files::write(path, bytes, path)?;
+                files::write(path, bytes)?;
             }
         }
         Ok(())
@@ -300,14 +213,13 @@ impl Backup {
 
 /// Writes the profiles and has pam-auth-update build the stacks. After an error, restore a
 /// `Backup`.
-pub(crate) fn place(profiles: &[Profile]) -> anyhow::Result<()> {
+pub(super) fn place(profiles: &[Profile]) -> anyhow::Result<()> {
     for path in own_profile_files() {
         files::remove(&path)?;
     }
     let mut arguments = vec!["--enable"];
     for profile in profiles {
-        let path = Path::new(PROFILES).join(&profile.name);
-        files::write(&path, profile.text().as_bytes(), &path)?;
+        files::write(&profile.path(), profile.text.as_bytes())?;
         arguments.push(&profile.name);
     }
     update(&arguments)?;
@@ -324,10 +236,8 @@ pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
     let mut files = files::list(FOLDER, |_| true);
     // A link leads to another of these files, or to one of authselect's.
     files.retain(|path| !path.is_symlink());
-    let lines = files
-        .iter()
-        .flat_map(|path| edit::own_lines(&text_of(path)))
-        .collect();
+    let own_lines = |path| edit::own_lines(&text_of(path));
+    let lines = files.iter().flat_map(own_lines).collect();
     if dry_run {
         return Ok(lines);
     }
@@ -344,29 +254,24 @@ pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
         let Ok(old) = fs::read(path) else { continue };
         let new = edit::disabled(&old);
         if new != old {
-            files::write(path, &new, path)?;
+            files::write(path, &new)?;
         }
     }
     Ok(lines)
 }
 
 fn update(arguments: &[&str]) -> anyhow::Result<()> {
-    let mut command = Command::new(PROGRAM);
-    command
+    let output = Command::new(PROGRAM)
         .arg("--package")
         .args(arguments)
-        .stdin(Stdio::null());
-    command
+        .stdin(Stdio::null())
         .env("DEBIAN_FRONTEND", "noninteractive")
-        .env_remove("DEBIAN_HAS_FRONTEND");
-    let output = command
+        .env_remove("DEBIAN_HAS_FRONTEND")
         .output()
         .with_context(|| format!("cannot run {PROGRAM}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "pam-auth-update failed: {}",
-        complaint.trim()
-    );
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        bail!("pam-auth-update failed: {}", complaint.trim());
+    }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Our lines, and how they go into the text of a PAM file and out again. Nothing here does I/O.
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 
 use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 use super::{MODULE, Plan, Treatment};
@@ -16,50 +16,40 @@ fn tagged(control: &str, module: &str) -> String {
 /// The account lines that decide. They come first, since pam_unix and others may end the stack with
 /// a success. They can only refuse: whom they admit, the rest of the stack judges as before.
 ///
-/// `account_lines` are those of the stack that they go into.
-pub(super) fn decision(account_lines: &[Line], plan: &Plan) -> Vec<String> {
+/// `stack` is the text of the file that they go into.
+pub(super) fn decision(stack: &str, plan: &Plan) -> Vec<String> {
     let mut second_opinions = Vec::new();
-    for call in account_lines.iter().filter_map(Line::call) {
-        if matches!(plan.treatment_of(call.module()), Treatment::Decides(_)) {
+    for (_, line) in line::parse(stack, Phase::Account) {
+        if let Line::Call(call) = line
+            && let Treatment::Decides(_) = plan.treatment(call.module())
+        {
             second_opinions.push(strict_copy(call));
         }
     }
     let count = second_opinions.len();
-    let for_others = if count == 0 {
-        "ignore".to_owned()
-    } else {
-        count.to_string()
+    let for_others = match count {
+        0 => "ignore".to_owned(),
+        _ => count.to_string(),
     };
     // Local accounts pass over our module, so that they get in even if it is missing.
-    let mut lines = vec![
-        tagged(
-            &format!("success={} default=ignore", count + 1),
-            "pam_localuser.so",
-        ),
-        tagged(
-            &format!("success=ignore ignore={for_others} default=die"),
-            MODULE,
-        ),
+    let for_local = format!("success={} default=ignore", count + 1);
+    let ours = format!("success=ignore ignore={for_others} default=die");
+    let lines = [
+        tagged(&for_local, "pam_localuser.so"),
+        tagged(&ours, MODULE),
     ];
-    lines.extend(second_opinions);
-    lines
+    lines.into_iter().chain(second_opinions).collect()
 }
 
 /// Calls an old module so that all but its consent refuses. Its own line, further down, forces a
 /// change of password.
-fn strict_copy(call: &Call) -> String {
-    let mut words = vec![call.path.as_str()];
+fn strict_copy(call: Call) -> String {
+    let mut words = call.arguments;
     // Below its minimum_uid, pam_ldap calls every user unknown.
-    words.extend(
-        call.arguments
-            .iter()
-            .map(String::as_str)
-            .filter(|word| !word.starts_with("minimum_uid=")),
-    );
-    tagged(
-        "success=ignore new_authtok_reqd=ignore default=die",
-        &words.join(" "),
-    )
+    words.retain(|word| !word.starts_with("minimum_uid="));
+    words.insert(0, call.path);
+    let control = "success=ignore new_authtok_reqd=ignore default=die";
+    tagged(control, &words.join(" "))
 }
 
 /// The auth line that marks a login, which then bypasses nothing.
@@ -69,10 +59,8 @@ pub(super) fn mark() -> String {
 
 /// The account or session line that passes over the next `count` lines, which are an old module's.
 pub(super) fn bypass(count: usize) -> String {
-    tagged(
-        &format!("success={count} default=ignore"),
-        &format!("{MODULE} bypass"),
-    )
+    let control = format!("success={count} default=ignore");
+    tagged(&control, &format!("{MODULE} bypass"))
 }
 
 /// A line that does nothing.
@@ -84,62 +72,44 @@ pub(super) fn padding() -> String {
 /// keep every byte.
 pub(crate) fn enabled(text: &str, plan: &Plan) -> anyhow::Result<String> {
     let text = String::from_utf8_lossy(&disabled(text.as_bytes())).into_owned();
-    // Each is the index of the line that it goes above, and its text.
-    let mut additions = Vec::new();
+    let lines: Vec<&str> = text.split_inclusive('\n').collect();
+    // What goes above each line.
+    let mut additions = vec![String::new(); lines.len()];
 
-    let account_lines = line::parse(&text, Phase::Account);
-    if let Some(first) = account_lines.first() {
-        for line in decision(&account_lines, plan) {
-            additions.push((first.index, format!("account\t{line}\n")));
+    if let Some(&(first, _)) = line::parse(&text, Phase::Account).first() {
+        for line in decision(&text, plan) {
+            additions[first] += &format!("account\t{line}\n");
         }
     }
     let mut has_bypass = false;
     for phase in [Phase::Account, Phase::Session] {
         let lines = line::parse(&text, phase);
-        for (position, line) in lines.iter().enumerate() {
-            let Some(call) = line.call() else { continue };
-            if *plan.treatment_of(call.module()) == Treatment::Bypassed {
-                check_bypass(line, call, &lines[..position])?;
-                additions.push((line.index, format!("{phase}\t{}\n", bypass(1))));
+        for (position, (index, line)) in lines.iter().enumerate() {
+            let Line::Call(call) = line else { continue };
+            if *plan.treatment(call.module()) == Treatment::Bypassed {
+                check_bypass(index + 1, call, &lines[..position])?;
+                additions[*index] += &format!("{phase}\t{}\n", bypass(1));
                 has_bypass = true;
             }
         }
     }
-    if has_bypass && let Some(first) = line::parse(&text, Phase::Auth).first() {
-        additions.push((first.index, format!("auth\t{}\n", mark())));
+    if has_bypass && let Some(&(first, _)) = line::parse(&text, Phase::Auth).first() {
+        additions[first] += &format!("auth\t{}\n", mark());
     }
-
-    let mut result = String::new();
-    for (index, line) in text.split_inclusive('\n').enumerate() {
-        for (_, addition) in additions.iter().filter(|(above, _)| *above == index) {
-            result += addition;
-        }
-        result += line;
-    }
-    Ok(result)
+    let pairs = additions.into_iter().zip(lines);
+    Ok(pairs.map(|(addition, line)| addition + line).collect())
 }
 
-/// Fails unless the stack means the same with a line above this one that may pass over it.
-fn check_bypass(line: &Line, call: &Call, earlier: &[Line]) -> anyhow::Result<()> {
-    let number = line.index + 1;
-    ensure!(
-        matches!(
-            call.control.action(ReturnCode::Success),
-            Action::Ok | Action::Ignore
-        ),
-        "line {number} lets {} end the stack or jump",
-        call.module()
-    );
-    for (between, other) in earlier.iter().rev().enumerate() {
-        if other
-            .call()
-            .is_some_and(|other| other.control.longest_jump() > between)
-        {
-            bail!(
-                "line {} jumps over line {number}, which calls {}",
-                other.index + 1,
-                call.module()
-            );
+/// Fails unless the stack means the same with a line that may pass over the line `number`.
+fn check_bypass(number: usize, call: &Call, earlier: &[(usize, Line)]) -> anyhow::Result<()> {
+    let module = call.module();
+    if ![Action::Ok, Action::Ignore].contains(&call.action(ReturnCode::Success)) {
+        bail!("line {number} lets {module} end the stack or jump");
+    }
+    for (between, (index, other)) in earlier.iter().rev().enumerate() {
+        if matches!(other, Line::Call(other) if other.jumps_beyond(between)) {
+            let other = index + 1;
+            bail!("line {other} jumps over line {number}, which calls {module}");
         }
     }
     Ok(())
@@ -148,11 +118,7 @@ fn check_bypass(line: &Line, call: &Call, earlier: &[Line]) -> anyhow::Result<()
 /// A PAM file without our lines.
 pub(crate) fn disabled(text: &[u8]) -> Vec<u8> {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
-    lines
-        .filter(|line| !is_ours(line))
-        .flatten()
-        .copied()
-        .collect()
+    Vec::from_iter(lines.filter(|line| !is_ours(line))).concat()
 }
 
 fn is_ours(line: &[u8]) -> bool {

@@ -14,18 +14,19 @@ pub(crate) enum Phase {
 impl Phase {
     pub(crate) const ALL: [Self; 3] = [Self::Auth, Self::Account, Self::Session];
 
-    pub(crate) fn word(self) -> &'static str {
+    /// The phase as a profile of pam-auth-update spells it. A stack has it in lower case.
+    pub(crate) fn title(self) -> &'static str {
         match self {
-            Self::Auth => "auth",
-            Self::Account => "account",
-            Self::Session => "session",
+            Self::Auth => "Auth",
+            Self::Account => "Account",
+            Self::Session => "Session",
         }
     }
 }
 
 impl fmt::Display for Phase {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.word())
+        out.write_str(&self.title().to_lowercase())
     }
 }
 
@@ -67,70 +68,37 @@ pub(crate) enum Action {
     Jump(usize),
 }
 
-impl Action {
-    fn parse(word: &str) -> Option<Self> {
-        match word {
-            "ignore" => Some(Self::Ignore),
-            "ok" => Some(Self::Ok),
-            "done" => Some(Self::Done),
-            "bad" => Some(Self::Bad),
-            "die" => Some(Self::Die),
-            "reset" => Some(Self::Reset),
-            number => number
-                .parse()
-                .ok()
-                .filter(|&count| count > 0)
-                .map(Self::Jump),
-        }
-    }
-}
-
-/// A line's second field: an action for each code.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Control(Vec<(String, Action)>);
-
-impl Control {
-    /// To libpam a malformed control means that every code is bad, and so it does here.
-    fn parse(text: &str) -> Self {
-        let pairs = match text.to_ascii_lowercase().as_str() {
-            "required" => "success=ok ignore=ignore default=bad",
-            "requisite" => "success=ok ignore=ignore default=die",
-            "sufficient" => "success=done default=ignore",
-            "optional" => "success=ok default=ignore",
-            _ => text,
+/// Reads a line's second field, which gives an action for each code. `None` if it is malformed.
+fn parse_control(text: &str) -> Option<Vec<(String, Action)>> {
+    let pairs = match text.to_ascii_lowercase().as_str() {
+        "required" => "success=ok ignore=ignore default=bad",
+        "requisite" => "success=ok ignore=ignore default=die",
+        "sufficient" => "success=done default=ignore",
+        "optional" => "success=ok default=ignore",
+        _ => text,
+    };
+    let pairs = pairs.replace('=', " ");
+    let mut words = pairs.split_whitespace();
+    let mut actions = Vec::new();
+    while let Some(code) = words.next() {
+        let action = match words.next()? {
+            "ignore" => Action::Ignore,
+            "ok" => Action::Ok,
+            "done" => Action::Done,
+            "bad" => Action::Bad,
+            "die" => Action::Die,
+            "reset" => Action::Reset,
+            number => Action::Jump(number.parse().ok().filter(|&count| count > 0)?),
         };
-        let pairs = pairs.replace('=', " ");
-        let words: Vec<&str> = pairs.split_whitespace().collect();
-        let mut actions = Vec::new();
-        for pair in words.chunks(2) {
-            let Some(action) = pair.get(1).and_then(|word| Action::parse(word)) else {
-                return Self::default();
-            };
-            actions.push((pair[0].to_owned(), action));
-        }
-        Self(actions)
+        actions.push((code.to_owned(), action));
     }
-
-    pub(crate) fn action(&self, code: ReturnCode) -> Action {
-        let named = self.0.iter().rfind(|(word, _)| word == code.word());
-        let default = self.0.iter().find(|(word, _)| word == "default");
-        named.or(default).map_or(Action::Bad, |&(_, action)| action)
-    }
-
-    /// The most lines that any code passes over.
-    pub(crate) fn longest_jump(&self) -> usize {
-        let jumps = self.0.iter().filter_map(|(_, action)| match action {
-            Action::Jump(count) => Some(*count),
-            _ => None,
-        });
-        jumps.max().unwrap_or(0)
-    }
+    Some(actions)
 }
 
 /// A line that calls a module.
-#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Call {
-    pub(crate) control: Control,
+    /// Empty if the control is malformed. To libpam every code is then bad, and so it is here.
+    actions: Vec<(String, Action)>,
     /// As written, which may be a whole path.
     pub(crate) path: String,
     pub(crate) arguments: Vec<String>,
@@ -145,10 +113,21 @@ impl Call {
     pub(crate) fn has_argument(&self, wanted: &str) -> bool {
         self.arguments.iter().any(|argument| argument == wanted)
     }
+
+    pub(crate) fn action(&self, code: ReturnCode) -> Action {
+        let named = self.actions.iter().rfind(|(word, _)| word == code.word());
+        let default = self.actions.iter().find(|(word, _)| word == "default");
+        named.or(default).map_or(Action::Bad, |&(_, action)| action)
+    }
+
+    /// Whether any code passes over more than this many lines.
+    pub(crate) fn jumps_beyond(&self, lines: usize) -> bool {
+        let mut actions = self.actions.iter();
+        actions.any(|&(_, action)| matches!(action, Action::Jump(count) if count > lines))
+    }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Body {
+pub(crate) enum Line {
     Call(Call),
     /// The named file's lines stand in this line's place.
     Include(String),
@@ -156,58 +135,35 @@ pub(crate) enum Body {
     Substack(String),
 }
 
-impl Body {
+impl Line {
     /// Reads what follows the phase.
     pub(crate) fn parse(text: &str) -> Self {
         let (control, rest) = split_field(text);
         let (path, rest) = split_field(rest);
-        if control.eq_ignore_ascii_case("include") {
-            return Self::Include(path.to_owned());
-        }
-        if control.eq_ignore_ascii_case("substack") {
-            return Self::Substack(path.to_owned());
-        }
-        Self::Call(Call {
-            control: Control::parse(control),
-            path: path.to_owned(),
-            arguments: rest.split_whitespace().map(String::from).collect(),
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Line {
-    /// The index of its first physical line in the file.
-    pub(crate) index: usize,
-    pub(crate) phase: Phase,
-    pub(crate) body: Body,
-}
-
-impl Line {
-    pub(crate) fn call(&self) -> Option<&Call> {
-        match &self.body {
-            Body::Call(call) => Some(call),
-            _ => None,
+        match control.to_ascii_lowercase().as_str() {
+            "include" => Self::Include(path.to_owned()),
+            "substack" => Self::Substack(path.to_owned()),
+            _ => Self::Call(Call {
+                actions: parse_control(control).unwrap_or_default(),
+                path: path.to_owned(),
+                arguments: rest.split_whitespace().map(String::from).collect(),
+            }),
         }
     }
 }
 
-/// The file's lines of one phase, in order. Debian's `@include` is a line of every phase.
-pub(crate) fn parse(text: &str, phase: Phase) -> Vec<Line> {
+/// The file's lines of one phase, in order, each with the index at which it begins. Debian's
+/// `@include` is a line of every phase.
+pub(crate) fn parse(text: &str, phase: Phase) -> Vec<(usize, Line)> {
     let mut lines = Vec::new();
     for (index, joined) in joined_lines(text) {
         let (first, rest) = split_field(&joined);
-        let body = if first == "@include" {
-            Body::Include(split_field(rest).0.to_owned())
-        } else if first
-            .trim_start_matches('-')
-            .eq_ignore_ascii_case(phase.word())
-        {
-            Body::parse(rest)
-        } else {
-            continue;
-        };
-        lines.push(Line { index, phase, body });
+        let named_phase = first.trim_start_matches('-');
+        if first == "@include" {
+            lines.push((index, Line::Include(split_field(rest).0.to_owned())));
+        } else if named_phase.eq_ignore_ascii_case(phase.title()) {
+            lines.push((index, Line::parse(rest)));
+        }
     }
     lines
 }

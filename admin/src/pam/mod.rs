@@ -11,10 +11,10 @@ pub mod placing;
 mod plan;
 mod stack;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use self::plan::Plan;
-pub(crate) use self::plan::{OldModule, Treatment};
+pub(crate) use self::plan::{OLD_MODULES, Treatment};
 pub use self::stack::Stacks;
 
 pub const FOLDER: &str = "/etc/pam.d";
@@ -22,11 +22,9 @@ pub const MODULE: &str = "pam_warm.so";
 
 /// Whether our module is in a folder where libpam looks.
 pub(crate) fn is_installed() -> bool {
-    let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH));
-    let folders = [&multiarch, Path::new("/usr/lib64"), Path::new("/usr/lib")];
-    folders
-        .iter()
-        .any(|folder| folder.join("security").join(MODULE).is_file())
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let has_module = |folder| Path::new(folder).join("security").join(MODULE).is_file();
+    has_module(multiarch.as_str()) || has_module("/usr/lib64") || has_module("/usr/lib")
 }
 
 #[cfg(test)]

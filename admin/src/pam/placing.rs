@@ -8,8 +8,7 @@ use nsswarm_proto::snapshot::Snapshot;
 
 use super::audit::{Fault, Kind, audit};
 use super::debian::{self, Backup};
-use super::line::{self, Phase};
-use super::{FOLDER, MODULE, OldModule, Plan, Stacks, Treatment, edit};
+use super::{FOLDER, MODULE, OLD_MODULES, Plan, Stacks, Treatment, edit};
 
 pub enum Placement {
     /// The stacks have the right lines already, be it by `enable` or by the admin's hand.
@@ -17,8 +16,8 @@ pub enum Placement {
     Done {
         /// Our lines in the stacks, as they now are.
         lines: Vec<String>,
-        /// Undoes the step. A dry run has none.
-        backup: Option<Backup>,
+        /// Undoes the step.
+        backup: Backup,
     },
     /// Nothing was changed.
     Impossible {
@@ -33,21 +32,14 @@ pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::
     let backup = Backup::take()?;
     let cause = match by_pam_auth_update(plan, snapshot, dry_run) {
         Ok(None) => return Ok(Placement::AlreadyDone),
-        Ok(Some(lines)) => {
-            return Ok(Placement::Done {
-                lines,
-                backup: (!dry_run).then_some(backup),
-            });
-        }
+        Ok(Some(lines)) => return Ok(Placement::Done { lines, backup }),
         Err(cause) => cause,
     };
     backup.restore()?;
     let stacks = Stacks::load()?;
     let faults = audit(&stacks, plan);
-    let is_sound = faults
-        .iter()
-        .all(|fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly));
-    if is_sound && stacks.name(MODULE) {
+    let only_waits = |fault: &Fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly);
+    if faults.iter().all(only_waits) && stacks.name(MODULE) {
         return Ok(Placement::AlreadyDone);
     }
     let can_fail_open = faults.iter().any(|fault| fault.kind == Kind::Opens);
@@ -76,7 +68,8 @@ fn by_pam_auth_update(
     if is_unchanged || !dry_run {
         check_stacks(&Stacks::load()?, plan)?;
     }
-    Ok((!is_unchanged).then(|| debian::lines(&profiles)))
+    let lines = profiles.into_iter().flat_map(|profile| profile.lines);
+    Ok((!is_unchanged).then(|| lines.collect()))
 }
 
 /// Puts our lines into the texts that these files of /etc/pam.d are to get, as from authselect.
@@ -89,19 +82,17 @@ pub fn place_in_texts(
     for (name, text) in files.iter_mut() {
         *text = edit::enabled(text, plan).with_context(|| format!("in {name}"))?;
     }
-    check_stacks(&Stacks::load_with(|name| files.get(name).cloned())?, plan)
+    check_stacks(&Stacks::load_with(files)?, plan)
 }
 
 /// Fails if our module, once placed, would refuse every directory user.
 pub fn check_ready(snapshot: Option<Snapshot>) -> anyhow::Result<()> {
     ensure!(super::is_installed(), "{MODULE} is not installed");
-    if let Some(snapshot) = snapshot {
-        ensure!(
-            Access::of_snapshot(snapshot).is_some(),
-            "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
-             run `nsswarm refresh`"
-        );
-    }
+    ensure!(
+        snapshot.is_none_or(|snapshot| Access::of_snapshot(snapshot).is_some()),
+        "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
+         run `nsswarm refresh`"
+    );
     Ok(())
 }
 
@@ -115,31 +106,24 @@ fn check_stacks(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
 }
 
 /// What an admin must add to stacks that `enable` cannot edit, as lines to print.
-pub fn instructions(plan: &Plan) -> anyhow::Result<Vec<String>> {
+pub fn instructions(plan: &Plan) -> anyhow::Result<String> {
     let stacks = Stacks::load()?;
-    let mut old_modules = OldModule::ALL.to_vec();
-    old_modules.retain(|old| stacks.name(old.file()));
-    let old_lines: String = old_modules
-        .iter()
-        .map(|old| format!("account required {}\n", old.file()))
-        .collect();
-
-    let mut text = vec!["Add these above the first account line of su, sshd and cron, or of the file that they include:".to_owned()];
-    for line in edit::decision(&line::parse(&old_lines, Phase::Account), plan) {
-        text.push(format!("  account\t{line}"));
-    }
-    for old in old_modules {
+    let (bypass, mark) = (edit::bypass(1), edit::mark());
+    let mut old_lines = String::new();
+    let mut bypasses = String::new();
+    for old in OLD_MODULES.into_iter().filter(|old| stacks.name(old)) {
+        old_lines += &format!("account required {old}\n");
         if *plan.treatment(old) == Treatment::Bypassed {
-            text.push(format!(
-                "Add these right above the account and the session line of {}:",
-                old.file()
-            ));
-            text.push(format!("  account\t{}", edit::bypass(1)));
-            text.push(format!("  session\t{}", edit::bypass(1)));
-            text.push("Add this above the first auth line of the same file:".to_owned());
-            text.push(format!("  auth\t{}", edit::mark()));
+            bypasses +=
+                &format!("Add these right above the account and the session line of {old}:\n");
+            bypasses += &format!("  account\t{bypass}\n  session\t{bypass}\n");
+            bypasses += "Add this above the first auth line of the same file:\n";
+            bypasses += &format!("  auth\t{mark}\n");
         }
     }
-    text.push("Then run `nsswarm enable` again, which checks the stacks.".to_owned());
-    Ok(text)
+    let mut text = "Add these above the first account line of su, sshd and cron, or of the file that they include:\n".to_owned();
+    for line in edit::decision(&old_lines, plan) {
+        text += &format!("  account\t{line}\n");
+    }
+    Ok(text + &bypasses + "Then run `nsswarm enable` again, which checks the stacks.")
 }

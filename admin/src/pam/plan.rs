@@ -1,7 +1,6 @@
 //! What becomes of each old module: whether logins may bypass it, or it must go on deciding.
 
 use std::fs;
-use std::path::Path;
 
 use nsswarm_core::config::{Access, Config, Source};
 use nsswarm_host::nsswitch::Nsswitch;
@@ -11,43 +10,9 @@ use nsswarm_proto::snapshot::Snapshot;
 use super::{Stacks, audit};
 use crate::import::{Tool, uncovered_access_rules};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OldModule {
-    Sss,
-    Ldap,
-}
-
-impl OldModule {
-    pub(crate) const ALL: [Self; 2] = [Self::Sss, Self::Ldap];
-
-    pub(crate) fn named(file: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|old| old.file() == file)
-    }
-
-    pub(crate) fn file(self) -> &'static str {
-        match self {
-            Self::Sss => "pam_sss.so",
-            Self::Ldap => "pam_ldap.so",
-        }
-    }
-
-    fn tool(self) -> Tool {
-        match self {
-            Self::Sss => Tool::Sssd,
-            Self::Ldap => Tool::Nslcd,
-        }
-    }
-
-    /// Whether its daemon has a configuration. One that cannot be looked for counts as there.
-    fn is_configured(self) -> bool {
-        let has_snippets =
-            fs::read_dir("/etc/sssd/conf.d").is_ok_and(|mut files| files.next().is_some());
-        let has_file = Path::new(self.tool().usual_file())
-            .try_exists()
-            .unwrap_or(true);
-        has_file || (self == Self::Sss && has_snippets)
-    }
-}
+const SSS: &str = "pam_sss.so";
+const LDAP: &str = "pam_ldap.so";
+pub(crate) const OLD_MODULES: [&str; 2] = [SSS, LDAP];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Treatment {
@@ -78,94 +43,76 @@ impl Plan {
         snapshot: Option<Snapshot>,
         before: &Nsswitch,
     ) -> Self {
-        let treat = |old: OldModule| {
-            if !old.is_configured() {
+        let treat = |module: &str, tool: Tool| {
+            if !is_configured(tool) {
                 // A module that has outlived its daemon refuses everybody who reaches it, so its
                 // bypass must stay.
-                let is_bypassed = Stacks::load().is_ok_and(|stacks| audit::bypasses(&stacks, old));
-                return if is_bypassed {
-                    Treatment::Bypassed
-                } else {
-                    Treatment::Unchanged
+                return match Stacks::load() {
+                    Ok(stacks) if audit::bypasses(&stacks, module) => Treatment::Bypassed,
+                    _ => Treatment::Unchanged,
                 };
             }
-            if accounts_came_from_nis(old, before) {
+            // Accounts that came by another LDAP client vanished with the directory, and that kept
+            // out whom the module could not judge. Those from NIS did not.
+            let asks = |service: &str| before.reaches_here("passwd", service);
+            if asks("nis") && !asks(tool.service()) {
                 return Treatment::Unchanged;
             }
-            let reasons = match config {
-                Ok(config) => uncovered_rules(old, config, snapshot),
-                Err(doubt) => vec![doubt.to_owned()],
-            };
-            if reasons.is_empty() {
-                Treatment::Bypassed
-            } else {
-                Treatment::Decides(reasons)
+            match config.map(|config| uncovered_rules(tool, config, snapshot)) {
+                Ok(reasons) if reasons.is_empty() => Treatment::Bypassed,
+                Ok(reasons) => Treatment::Decides(reasons),
+                Err(doubt) => Treatment::Decides(vec![doubt.to_owned()]),
             }
         };
         Self {
-            sss: treat(OldModule::Sss),
-            ldap: treat(OldModule::Ldap),
+            sss: treat(SSS, Tool::Sssd),
+            ldap: treat(LDAP, Tool::Nslcd),
         }
     }
 
-    pub(crate) fn treatment(&self, old: OldModule) -> &Treatment {
-        match old {
-            OldModule::Sss => &self.sss,
-            OldModule::Ldap => &self.ldap,
+    /// The treatment of the module with this file name.
+    pub(crate) fn treatment(&self, module: &str) -> &Treatment {
+        match module {
+            SSS => &self.sss,
+            LDAP => &self.ldap,
+            _ => &Treatment::Unchanged,
         }
-    }
-
-    /// The treatment of the module with this file name. That of any module but the old ones is
-    /// `Unchanged`.
-    pub(crate) fn treatment_of(&self, file: &str) -> &Treatment {
-        OldModule::named(file).map_or(&Treatment::Unchanged, |old| self.treatment(old))
     }
 }
 
-/// Accounts that came by another LDAP client vanished with the directory, and that kept out whom
-/// `old` could not judge. Those from NIS did not.
-fn accounts_came_from_nis(old: OldModule, before: &Nsswitch) -> bool {
-    let asks = |service: &str| before.reaches_here("passwd", service);
-    asks("nis") && !asks(old.tool().service())
+/// Whether an old module's daemon has a configuration. One that cannot be looked for counts.
+fn is_configured(tool: Tool) -> bool {
+    let has_snippets = fs::read_dir("/etc/sssd/conf.d").is_ok_and(|mut all| all.next().is_some());
+    fs::exists(tool.usual_file()).unwrap_or(true) || (matches!(tool, Tool::Sssd) && has_snippets)
 }
 
 /// The old module's rules that this node would not apply. A bundle node applies its head's rules
 /// and its own.
-fn uncovered_rules(old: OldModule, config: &Config, snapshot: Option<Snapshot>) -> Vec<String> {
-    let mut config = config.clone();
-    let is_bundle_node = matches!(config.source, Source::Bundle(_));
-    let heads = snapshot
-        .filter(|_| is_bundle_node)
-        .and_then(Access::of_snapshot);
-    if let Some(heads) = &heads {
-        config.access.filter = heads.filter.clone();
-        config.accounts.shadow |=
-            snapshot.is_some_and(|snapshot| snapshot.count(Table::Shadow) > 0);
-    }
-    let own = uncovered_by(old, &config, snapshot);
-    let Some(heads) = heads.filter(|_| !own.is_empty()) else {
-        return own;
+fn uncovered_rules(tool: Tool, config: &Config, snapshot: Option<Snapshot>) -> Vec<String> {
+    let Some(snapshot) = snapshot else {
+        return uncovered_access_rules(tool, config);
     };
-    config.access = heads;
-    let by_head = uncovered_by(old, &config, snapshot);
-    if by_head.len() < own.len() {
-        by_head
-    } else {
-        own
+    let (Source::Bundle(_), Some(heads)) = (&config.source, Access::of_snapshot(snapshot)) else {
+        return uncovered_by(tool, config, snapshot);
+    };
+    let mut config = config.clone();
+    config.access.filter = heads.filter.clone();
+    config.accounts.shadow |= snapshot.count(Table::Shadow) > 0;
+    let own = uncovered_by(tool, &config, snapshot);
+    if own.is_empty() {
+        return own;
     }
+    config.access = heads;
+    std::cmp::min_by_key(own, uncovered_by(tool, &config, snapshot), Vec::len)
 }
 
-fn uncovered_by(old: OldModule, config: &Config, snapshot: Option<Snapshot>) -> Vec<String> {
-    let mut reasons = uncovered_access_rules(old.tool(), config);
-    let Some(snapshot) = snapshot else {
-        return reasons;
-    };
+fn uncovered_by(tool: Tool, config: &Config, snapshot: Snapshot) -> Vec<String> {
+    let mut reasons = uncovered_access_rules(tool, config);
     // sssd also knows groups that have no gid, or one that is out of our bounds.
     for (list, group) in config.access.unserved_names(snapshot) {
         if list == "deny_groups" {
-            reasons.push(format!(
-                "deny_groups: {group} is not served, so its members are not known"
-            ));
+            let reason = format!("{list}: {group} is not served, so its members are not known");
+            reasons.push(reason);
         }
     }
     reasons

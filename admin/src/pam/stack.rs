@@ -1,12 +1,13 @@
 //! A service's stack with its includes read in, and what libpam would make of it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::line::{self, Action, Body, Call, Phase, ReturnCode};
+use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 
 /// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's
 /// cron is crond.
@@ -16,14 +17,12 @@ const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
 
-#[derive(Debug)]
 enum Step {
     Call(Call),
     Substack(Vec<Step>),
 }
 
 /// The stack of one service.
-#[derive(Debug)]
 pub(crate) struct Stack {
     pub(crate) service: &'static str,
     /// By `Phase`.
@@ -31,7 +30,6 @@ pub(crate) struct Stack {
 }
 
 /// The stacks of su, sshd and cron, as far as the host has those.
-#[derive(Debug)]
 pub struct Stacks(pub(super) Vec<Stack>);
 
 /// Gives the text of a file of /etc/pam.d by its name, or `None` if there is no such file.
@@ -42,10 +40,10 @@ impl Stacks {
         Self::read(&read_file)
     }
 
-    /// This host's stacks as they would be if the files for which `changed` gives a text held that.
-    pub(crate) fn load_with(changed: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
-        Self::read(&|name| match changed(name) {
-            Some(text) => Ok(Some(text)),
+    /// This host's stacks as they would be with these files, which are given by name.
+    pub(super) fn load_with(files: &BTreeMap<String, String>) -> anyhow::Result<Self> {
+        Self::read(&|name| match files.get(name) {
+            Some(text) => Ok(Some(text.clone())),
             None => read_file(name),
         })
     }
@@ -72,8 +70,16 @@ impl Stacks {
 
     /// Whether any of the stacks has a line for this module in its account phase.
     pub fn name(&self, module: &str) -> bool {
-        self.0.iter().any(|stack| stack.names(module))
+        let mut phases = self.0.iter().map(|stack| &stack.phases);
+        phases.any(|phases| has_module(&phases[Phase::Account as usize], module))
     }
+}
+
+fn has_module(steps: &[Step], module: &str) -> bool {
+    steps.iter().any(|step| match step {
+        Step::Call(call) => call.module() == module,
+        Step::Substack(steps) => has_module(steps, module),
+    })
 }
 
 fn read_file(name: &str) -> anyhow::Result<Option<String>> {
@@ -82,9 +88,7 @@ fn read_file(name: &str) -> anyhow::Result<Option<String>> {
         match fs::read(&path) {
             Ok(bytes) => return Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => {
-                return Err(error).with_context(|| format!("cannot read {}", path.display()));
-            }
+            Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
         }
     }
     Ok(None)
@@ -95,13 +99,12 @@ fn read_steps(reader: Reader, name: &str, phase: Phase, depth: usize) -> anyhow:
     let text = reader(name)?
         .with_context(|| format!("a PAM stack includes {name}, and there is no such file"))?;
     let mut steps = Vec::new();
-    for line in line::parse(&text, phase) {
-        match line.body {
-            Body::Call(call) => steps.push(Step::Call(call)),
-            Body::Include(name) => steps.extend(read_steps(reader, &name, phase, depth + 1)?),
-            Body::Substack(name) => {
-                steps.push(Step::Substack(read_steps(reader, &name, phase, depth + 1)?))
-            }
+    let read_nested = |name: &str| read_steps(reader, name, phase, depth + 1);
+    for (_, line) in line::parse(&text, phase) {
+        match line {
+            Line::Call(call) => steps.push(Step::Call(call)),
+            Line::Include(name) => steps.extend(read_nested(&name)?),
+            Line::Substack(name) => steps.push(Step::Substack(read_nested(&name)?)),
         }
     }
     Ok(steps)
@@ -131,16 +134,6 @@ impl Stack {
         run.follow(&self.phases[phase as usize], &code);
         run
     }
-
-    pub(crate) fn names(&self, module: &str) -> bool {
-        fn has(steps: &[Step], module: &str) -> bool {
-            steps.iter().any(|step| match step {
-                Step::Call(call) => call.module() == module,
-                Step::Substack(steps) => has(steps, module),
-            })
-        }
-        has(&self.phases[Phase::Account as usize], module)
-    }
 }
 
 impl<'a> Run<'a> {
@@ -166,15 +159,13 @@ impl<'a> Run<'a> {
             };
             self.calls.push(call);
             let code = code(call);
-            let action = call.control.action(code);
+            let action = call.action(code);
+            let is_good = code == ReturnCode::Success && self.impression != Impression::Negative;
             match action {
                 Action::Ignore => {}
                 // These two take the module's result as the stack's, be it a success or not.
-                Action::Ok | Action::Done if code != ReturnCode::Success => {
-                    self.impression = Impression::Negative
-                }
-                Action::Ok | Action::Done if self.impression == Impression::Negative => {}
-                Action::Ok | Action::Done => self.impression = Impression::Positive,
+                Action::Ok | Action::Done if is_good => self.impression = Impression::Positive,
+                Action::Ok | Action::Done => self.impression = Impression::Negative,
                 Action::Bad | Action::Die => self.impression = Impression::Negative,
                 Action::Reset => self.impression = at_start,
                 Action::Jump(count) if count > steps.len() - next => {

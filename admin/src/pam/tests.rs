@@ -1,4 +1,7 @@
-use super::audit::{Kind, audit};
+use std::collections::BTreeMap;
+
+use super::audit::Kind::{self, *};
+use super::audit::audit;
 use super::*;
 
 /// The shape of RHEL's system-auth and password-auth.
@@ -30,68 +33,43 @@ const SSHD: &str = "auth substack system-auth\naccount required pam_nologin.so\n
 const SU: &str = "auth sufficient pam_rootok.so\nauth substack system-auth\n\
     account sufficient pam_succeed_if.so uid = 0 use_uid quiet\naccount include system-auth\nsession include system-auth\n";
 
-fn bypassed() -> Plan {
-    Plan {
-        sss: Treatment::Bypassed,
-        ..Plan::default()
-    }
-}
+const UNCHANGED: &Plan = &plan(Treatment::Unchanged);
+const BYPASSED: &Plan = &plan(Treatment::Bypassed);
 
-fn deciding() -> Plan {
-    Plan {
-        sss: Treatment::Decides(vec!["HBAC".into()]),
-        ..Plan::default()
-    }
+const fn plan(sss: Treatment) -> Plan {
+    let ldap = Treatment::Unchanged;
+    Plan { sss, ldap }
 }
 
 fn stacks(system_auth: &str) -> anyhow::Result<Stacks> {
-    let files = [
-        ("sshd", SSHD),
-        ("su", SU),
-        ("su-l", "@include su\n"),
-        ("system-auth", system_auth),
-    ];
-    Stacks::read(&|name| {
-        Ok(files
-            .iter()
-            .find(|file| file.0 == name)
-            .map(|file| file.1.to_owned()))
-    })
+    let mut files = BTreeMap::from([("sshd", SSHD), ("su", SU), ("su-l", "@include su\n")]);
+    files.insert("system-auth", system_auth);
+    Stacks::read(&|name| Ok(files.get(name).copied().map(String::from)))
 }
 
-fn faults(system_auth: &str, plan: &Plan) -> Vec<(Kind, String)> {
+fn kinds(system_auth: &str, plan: &Plan) -> Vec<Kind> {
     let faults = audit(&stacks(system_auth).unwrap(), plan);
-    faults
-        .into_iter()
-        .map(|fault| (fault.kind, fault.to_string()))
-        .collect()
+    faults.iter().map(|fault| fault.kind).collect()
 }
 
 #[track_caller]
 fn assert_fault(system_auth: &str, plan: &Plan, kind: Kind, part: &str) {
-    let faults = faults(system_auth, plan);
-    assert!(
-        faults
-            .iter()
-            .any(|fault| fault.0 == kind && fault.1.contains(part)),
-        "{faults:#?}"
-    );
+    let faults = audit(&stacks(system_auth).unwrap(), plan);
+    let mut of_kind = faults.iter().filter(|fault| fault.kind == kind);
+    let is_found = of_kind.any(|fault| fault.to_string().contains(part));
+    assert!(is_found, "{faults:#?}");
 }
 
 #[test]
 fn a_stock_stack_without_our_module_can_fail_open() {
-    assert_fault(
-        RHEL,
-        &bypassed(),
-        Kind::Opens,
-        "su, su-l, sshd: pam_warm.so does not decide",
-    );
-    assert_fault(RHEL, &Plan::default(), Kind::Unenforced, "does not decide");
+    let part = "su, su-l, sshd: pam_warm.so does not decide";
+    assert_fault(RHEL, BYPASSED, Opens, part);
+    assert_fault(RHEL, UNCHANGED, Unenforced, "does not decide");
 }
 
 #[test]
 fn an_edited_stack_is_sound_and_is_restored_byte_for_byte() {
-    let edited = edit::enabled(RHEL, &bypassed()).unwrap();
+    let edited = edit::enabled(RHEL, BYPASSED).unwrap();
     assert_eq!(
         edit::own_lines(&edited),
         [
@@ -102,79 +80,44 @@ fn an_edited_stack_is_sound_and_is_restored_byte_for_byte() {
             "session [success=1 default=ignore] pam_warm.so bypass # nsswarm",
         ]
     );
-    assert_eq!(faults(&edited, &bypassed()), []);
-    assert_eq!(edit::enabled(&edited, &bypassed()).unwrap(), edited);
+    assert_eq!(kinds(&edited, BYPASSED), []);
+    assert_eq!(edit::enabled(&edited, BYPASSED).unwrap(), edited);
     assert_eq!(edit::disabled(edited.as_bytes()), RHEL.as_bytes());
 }
 
 #[test]
 fn an_old_module_that_keeps_deciding_must_consent() {
-    let edited = edit::enabled(RHEL, &deciding()).unwrap();
-    assert!(
-        edited.contains("default=die]\t/usr/lib64/security/pam_sss.so quiet # nsswarm\n"),
-        "{edited}"
-    );
-    let kinds: Vec<_> = faults(&edited, &deciding())
-        .into_iter()
-        .map(|fault| fault.0)
-        .collect();
-    assert_eq!(kinds, [Kind::Waits]);
-    for other in [bypassed(), Plan::default()] {
-        assert_fault(
-            &edit::enabled(RHEL, &other).unwrap(),
-            &deciding(),
-            Kind::Opens,
-            "without the consent",
-        );
+    let deciding = plan(Treatment::Decides(vec!["HBAC".into()]));
+    let edited = edit::enabled(RHEL, &deciding).unwrap();
+    let copy = "default=die]\t/usr/lib64/security/pam_sss.so quiet # nsswarm\n";
+    assert!(edited.contains(copy), "{edited}");
+    assert_eq!(kinds(&edited, &deciding), [Waits]);
+    for other in [BYPASSED, UNCHANGED] {
+        let edited = edit::enabled(RHEL, other).unwrap();
+        assert_fault(&edited, &deciding, Opens, "without the consent");
     }
-    assert_fault(
-        &edited,
-        &bypassed(),
-        Kind::WaitsNeedlessly,
-        "in the session phase",
-    );
+    assert_fault(&edited, BYPASSED, WaitsNeedlessly, "in the session phase");
 }
 
 #[test]
 fn each_mistake_in_lines_placed_by_hand_is_found() {
-    let edited = edit::enabled(RHEL, &bypassed()).unwrap();
+    let edited = edit::enabled(RHEL, BYPASSED).unwrap();
     let decision = "[success=ignore ignore=ignore default=die]";
+    let ending = "[success=done default=die]";
+    let mark = "auth\t[default=ignore]";
+    let local = "account\t[success=1 default=ignore]\tpam_localuser";
     let bypass = "account\t[success=1 default=ignore]\tpam_warm.so";
+    let jump = |count| format!("account [success={count} default=ignore] pam_warm.so");
     for (right, wrong, kind, part) in [
-        (decision, "optional", Kind::Opens, "does not decide"),
-        (
-            decision,
-            "[success=done default=die]",
-            Kind::Opens,
-            "ends the stack",
-        ),
-        (
-            "auth\t[default=ignore]",
-            "#",
-            Kind::Opens,
-            "expired password",
-        ),
-        (
-            bypass,
-            "account [success=3 default=ignore] pam_warm.so",
-            Kind::Opens,
-            "passes over pam_slurm_adopt.so",
-        ),
-        (
-            bypass,
-            "account [success=9 default=ignore] pam_warm.so",
-            Kind::LocksOut,
-            "is refused by the stack",
-        ),
-        (
-            "account\t[success=1 default=ignore]\tpam_localuser",
-            "#",
-            Kind::LocksOut,
-            "local accounts",
-        ),
+        (decision, "optional", Opens, "does not decide"),
+        (decision, ending, Opens, "ends the stack"),
+        (mark, "#", Opens, "expired password"),
+        (bypass, &jump(3), Opens, "passes over pam_slurm_adopt.so"),
+        (bypass, &jump(9), LocksOut, "is refused by the stack"),
+        (local, "#", LocksOut, "local accounts"),
     ] {
         assert!(edited.contains(right));
-        assert_fault(&edited.replace(right, wrong), &bypassed(), kind, part);
+        assert_fault(&edited.replace(right, wrong), BYPASSED, kind, part);
     }
 }
 
@@ -190,7 +133,7 @@ fn a_stack_whose_meaning_a_bypass_would_change_is_refused() {
             "line 1 jumps over line 3",
         ),
     ] {
-        let error = edit::enabled(text, &bypassed()).unwrap_err().to_string();
+        let error = edit::enabled(text, BYPASSED).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -201,7 +144,7 @@ fn a_missing_or_circular_include_is_an_error() {
         ("account include gone\n", "includes gone"),
         ("@include system-auth\n", "includes itself"),
     ] {
-        let error = stacks(text).unwrap_err().to_string();
+        let error = stacks(text).err().unwrap().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }

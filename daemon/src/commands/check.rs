@@ -1,12 +1,10 @@
 //! `nsswarm check`.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use clap::ValueHint;
 use nsswarm_core::config::{Config, Seed};
-use nsswarm_core::edition::Edition;
 use nsswarm_core::paths;
 use nsswarm_host::wiring;
 
@@ -25,34 +23,29 @@ pub struct Args {
     root: Option<PathBuf>,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let warnings = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
         .with_writer(std::io::stderr);
     warnings.without_time().with_target(false).init();
     if let Some(root) = &args.root {
+        let cure = "name the image's folder, and run as root";
         std::os::unix::fs::chroot(root)
             .and_then(|()| std::env::set_current_dir("/"))
-            .with_context(|| {
-                format!(
-                    "cannot enter {} (name the image's folder, and run as root)",
-                    root.display()
-                )
-            })?;
+            .with_context(|| format!("cannot enter {} ({cure})", root.display()))?;
     }
     let config = Setup::load(config_path)?.config;
-    let mut seed = None;
-    if let Some(settings) = &config.seed {
-        seed = Some(read_seed(settings, &config)?);
+    if let Some(seed) = &config.seed {
+        describe_seed(seed, &config)?;
     }
     say!("{} is valid", config_path.display());
     if args.root.is_some() {
-        describe_image(seed.as_ref())?;
+        describe_image(config.seed.is_some())?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-fn read_seed(seed: &Seed, config: &Config) -> anyhow::Result<Edition> {
+fn describe_seed(seed: &Seed, config: &Config) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -70,27 +63,26 @@ fn read_seed(seed: &Seed, config: &Config) -> anyhow::Result<Edition> {
         humantime::format_rfc3339_seconds(offer.info.revision.checked.wall),
         offer.edition.snapshot.id.to_hex()
     );
-    Ok(offer.edition)
+    Ok(())
 }
 
-fn describe_image(seed: Option<&Edition>) -> anyhow::Result<()> {
+fn describe_image(has_seed: bool) -> anyhow::Result<()> {
     let start = daemon::read_start(&mut Store::on_disk(), Live::default(), false);
-    match (start.served(), seed) {
-        (Some(saved), _) => say!(
+    match start.served() {
+        Some(saved) => say!(
             "At boot it serves the {} users that a daemon left in {}; empty that folder to start from a seed.",
             saved.counts.users(),
             paths::durable_folder().display()
         ),
-        (None, Some(_)) => say!("At boot it serves the seed."),
-        (None, None) => {
+        None if has_seed => say!("At boot it serves the seed."),
+        None => {
             say!("At boot it serves nobody until its source answers, since it has no [seed].")
         }
     }
-    if paths::hashes().exists() {
-        say!(
-            "It holds password hashes, in {}; remove that file.",
-            paths::hashes().display()
-        );
+    let hashes = paths::hashes();
+    if hashes.exists() {
+        let path = hashes.display();
+        say!("It holds password hashes, in {path}; remove that file.");
     }
     if wiring::nsswitch_is_wrong() {
         say!("Its nsswitch.conf does not use nsswarm; run `nsswarm enable --force` in the image.");

@@ -1,11 +1,12 @@
 //! `nsswarm export`.
 
 use std::io::{self, BufWriter, Write};
-use std::process::ExitCode;
 
 use nsswarm_core::text::printable;
+use nsswarm_proto::Table;
 use nsswarm_proto::record::Record;
-use nsswarm_proto::{Damaged, Table};
+
+use super::complain;
 
 /// Print the directory's accounts as a passwd or group file
 ///
@@ -26,7 +27,7 @@ enum Database {
 /// An `x` would promise a shadow entry that the reader of the file does not have.
 const NO_PASSWORD: &[u8] = b"*";
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let data = nsswarm_admin::client::snapshot()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let table = match args.database {
@@ -34,79 +35,54 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Database::Group => Table::Groups,
     };
     for record in data.snapshot().records(table)? {
-        let line = match args.database {
-            Database::Passwd => passwd_line(record?)?,
-            Database::Group => group_line(record?)?,
-        };
-        if let Some(line) = line {
-            out.write_all(&line)?;
-            out.write_all(b"\n")?;
+        match args.database {
+            Database::Passwd => write_user(&mut out, record?)?,
+            Database::Group => write_group(&mut out, record?)?,
         }
     }
-    out.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(out.flush()?)
 }
 
-/// The user's line, or `None` if they are left out.
-fn passwd_line(record: Record) -> Result<Option<Vec<u8>>, Damaged> {
+fn write_user(out: &mut impl Write, record: Record) -> anyhow::Result<()> {
     let user = record.user()?;
     let name = record.name();
-    let gecos = record.string(user.gecos);
-    let home = record.string(user.home);
-    let shell = record.string(user.shell);
+    let [gecos, home, shell] = [user.gecos, user.home, user.shell].map(|at| record.string(at));
     if let Err(reason) = check_name(name).and(check_fields(gecos, home, shell)) {
         report(&format!("the user \"{}\"", printable(name)), reason);
-        return Ok(None);
+        return Ok(());
     }
-    let uid = user.uid.to_string();
-    let gid = user.gid.to_string();
-    let fields = [
-        name,
-        NO_PASSWORD,
-        uid.as_bytes(),
-        gid.as_bytes(),
-        gecos,
-        home,
-        shell,
-    ];
-    Ok(Some(fields.join(&b':')))
+    let ids = format!("{}:{}", user.uid, user.gid);
+    let line = [name, NO_PASSWORD, ids.as_bytes(), gecos, home, shell].join(&b':');
+    out.write_all(&line)?;
+    Ok(out.write_all(b"\n")?)
 }
 
-/// The group's line, or `None` if it is left out.
-fn group_line(record: Record) -> Result<Option<Vec<u8>>, Damaged> {
+fn write_group(out: &mut impl Write, record: Record) -> anyhow::Result<()> {
     let group = record.group()?;
     let name = record.name();
     if let Err(reason) = check_name(name) {
         report(&format!("the group \"{}\"", printable(name)), reason);
-        return Ok(None);
+        return Ok(());
     }
     let mut members = Vec::new();
     for start in group.members() {
         let member = record.string(start?);
-        match check_member(member) {
-            Ok(()) => members.push(member),
-            Err(reason) => {
-                let what = format!(
-                    "the member \"{}\" of {}",
-                    printable(member),
-                    printable(name)
-                );
-                report(&what, reason);
-            }
+        if let Err(reason) = check_member(member) {
+            let (member, name) = (printable(member), printable(name));
+            report(&format!("the member \"{member}\" of {name}"), reason);
+        } else {
+            members.push(member);
         }
     }
     let gid = group.gid.to_string();
-    let members = members.join(&b',');
-    Ok(Some(
-        [name, NO_PASSWORD, gid.as_bytes(), &members].join(&b':'),
-    ))
+    let line = [name, NO_PASSWORD, gid.as_bytes(), &members.join(&b',')].join(&b':');
+    out.write_all(&line)?;
+    Ok(out.write_all(b"\n")?)
 }
 
 fn report(what: &str, reason: &str) {
-    let _ = writeln!(
-        io::stderr(),
-        "nsswarm: left out {what}: {reason}; correct it in the directory"
-    );
+    let cure = "correct it in the directory";
+    complain(&format!("left out {what}: {reason}; {cure}"));
 }
 
 /// Refuses a name that a reader would take for another one, or for no account. glibc drops the
@@ -134,10 +110,7 @@ fn check_member(name: &[u8]) -> Result<(), &'static str> {
 /// Refuses fields that some readers would cut short: they end a line at a carriage return, and trim
 /// it.
 fn check_fields(gecos: &[u8], home: &[u8], shell: &[u8]) -> Result<(), &'static str> {
-    if [gecos, home, shell]
-        .iter()
-        .any(|field| field.contains(&b'\r'))
-    {
+    if gecos.contains(&b'\r') || home.contains(&b'\r') || shell.contains(&b'\r') {
         Err("a field holds a carriage return")
     } else if String::from_utf8_lossy(shell).ends_with(char::is_whitespace) {
         Err("the shell ends with a space")

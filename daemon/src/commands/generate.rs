@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::CommandFactory;
@@ -17,14 +16,11 @@ pub struct Args {
     directory: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    write_all(&args.directory)
-        .with_context(|| format!("cannot write to {}", args.directory.display()))?;
-    say!(
-        "Wrote the manual pages and completions to {}.",
-        args.directory.display()
-    );
-    Ok(ExitCode::SUCCESS)
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let folder = args.directory.display();
+    write_all(&args.directory).with_context(|| format!("cannot write to {folder}"))?;
+    say!("Wrote the manual pages and completions to {folder}.");
+    Ok(())
 }
 
 fn write_all(directory: &Path) -> std::io::Result<()> {
@@ -34,15 +30,10 @@ fn write_all(directory: &Path) -> std::io::Result<()> {
     let mut program = Cli::command().disable_help_subcommand(true);
     program.build();
     let source = concat!("nsswarm ", env!("CARGO_PKG_VERSION"));
-    for command in program
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set())
-        .chain([&program])
-    {
-        clap_mangen::Man::new(command.clone())
-            .section("8")
-            .source(source)
-            .generate_to(&pages)?;
+    let shown = program.get_subcommands().filter(|one| !one.is_hide_set());
+    for command in shown.chain([&program]) {
+        let page = clap_mangen::Man::new(command.clone());
+        page.section("8").source(source).generate_to(&pages)?;
     }
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut Cli::command(), "nsswarm", &completions)?;

@@ -4,9 +4,8 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::ValueHint;
 use nix::unistd::Group;
 use nsswarm_host::account;
@@ -24,16 +23,13 @@ pub struct Args {
     out: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let private = std::path::absolute(&args.out).context("--out needs a file's name")?;
     let public = private.with_added_extension("pub");
+    let (secret, open) = (private.display(), public.display());
     if is_pair(&private, &public) {
-        say!(
-            "{NOTHING_TO_CHANGE}: {} and {} are a key pair already.",
-            private.display(),
-            public.display()
-        );
-        return Ok(ExitCode::SUCCESS);
+        say!("{NOTHING_TO_CHANGE}: {secret} and {open} are a key pair already.");
+        return Ok(());
     }
     for path in [&private, &public] {
         let name = path.display();
@@ -43,30 +39,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     write_pair(&NewKey::generate()?, &private, &public).map_err(|error| {
-        anyhow::anyhow!(
-            "cannot write {}: {error}; name a file in a folder that you may write to",
-            private.display()
-        )
+        anyhow!("cannot write {secret}: {error}; name a file in a folder that you may write to")
     })?;
-    say!(
-        "Wrote {}. It stays on the head node, as signing_key_file under [publish].",
-        private.display()
-    );
-    say!(
-        "Wrote {}. Copy it to each node, and list it in public_key_files.",
-        public.display()
-    );
-    Ok(ExitCode::SUCCESS)
+    say!("Wrote {secret}. It stays on the head node, as signing_key_file under [publish].");
+    say!("Wrote {open}. Copy it to each node, and list it in public_key_files.");
+    Ok(())
 }
 
 fn is_pair(private: &Path, public: &Path) -> bool {
-    match (
-        SigningKey::load(private),
-        TrustedKeys::load(&[public.into()]),
-    ) {
-        (Ok(private), Ok(public)) => public.verify(b"", &private.sign(b"")),
-        _ => false,
-    }
+    let Ok(private) = SigningKey::load(private) else {
+        return false;
+    };
+    TrustedKeys::load(&[public.into()]).is_ok_and(|public| public.verify(b"", &private.sign(b"")))
 }
 
 /// Writes both files or neither.
@@ -78,9 +62,8 @@ fn write_pair(key: &NewKey, private: &Path, public: &Path) -> io::Result<()> {
     if let Ok(Some(group)) = Group::from_name(account::NAME)
         && fchown(secret.file(), None, Some(group.gid.as_raw())).is_ok()
     {
-        secret
-            .file()
-            .set_permissions(Permissions::from_mode(0o640))?;
+        let for_group = Permissions::from_mode(0o640);
+        secret.file().set_permissions(for_group)?;
     }
     secret.commit_durably(false)?;
     if let Err(error) = open.commit_durably(false) {

@@ -1,4 +1,4 @@
-//! The command line. Each command is a module with `Args` and `run`.
+//! The command line. A module holds the arguments and the code of one command, or of a few akin.
 
 /// `println!` for commands: it ends the command quietly where that would panic on a closed pipe.
 macro_rules! say {
@@ -8,7 +8,6 @@ macro_rules! say {
     }};
 }
 
-mod changes;
 mod check;
 mod disable;
 mod doctor;
@@ -21,12 +20,10 @@ mod init;
 mod keygen;
 mod pin_and_block;
 mod refresh;
-mod reload;
 mod run;
 mod seed;
 mod ssh_keys;
 mod status;
-mod ticket;
 mod verify;
 mod wait;
 
@@ -54,14 +51,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    Run(run::Run),
     Wait(wait::Args),
-    Refresh(refresh::Args),
-    Reload(reload::Args),
+    Refresh(refresh::Refresh),
+    Reload(refresh::Reload),
     Status(status::Args),
     Explain(explain::Args),
-    Changes(changes::Args),
-    History(history::Args),
+    Changes(history::Changes),
+    History(history::History),
     Pin(pin_and_block::Pin),
     Unpin(pin_and_block::Unpin),
     Block(pin_and_block::Block),
@@ -79,52 +76,69 @@ enum Command {
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(hide = true)]
-    Ticket(ticket::Args),
+    Ticket(run::Ticket),
 }
 
 impl Cli {
     fn run(self) -> anyhow::Result<ExitCode> {
+        let config = &self.config;
         match self.command {
-            Command::Run(args) => run::run(args, &self.config),
-            Command::Wait(args) => wait::run(args),
-            Command::Refresh(args) => refresh::run(args),
-            Command::Reload(args) => reload::run(args),
-            Command::Status(args) => status::run(args),
-            Command::Explain(args) => explain::run(args),
-            Command::Changes(args) => changes::run(args),
-            Command::History(args) => history::run(args),
-            Command::Pin(args) => pin_and_block::pin(args),
-            Command::Unpin(args) => pin_and_block::unpin(args),
-            Command::Block(args) => pin_and_block::block(args),
-            Command::Unblock(args) => pin_and_block::unblock(args),
-            Command::Seed(args) => seed::run(args, &self.config),
-            Command::Init(args) => init::run(args, &self.config),
-            Command::Check(args) => check::run(args, &self.config),
-            Command::Verify(args) => verify::run(args),
-            Command::Enable(args) => enable::run(args, &self.config),
-            Command::Disable(args) => disable::run(args),
-            Command::Doctor(args) => doctor::run(args, &self.config),
-            Command::Export(args) => export::run(args),
-            Command::SshKeys(args) => ssh_keys::run(args),
-            Command::Keygen(args) => keygen::run(args),
-            Command::Generate(args) => generate::run(args),
-            Command::Ticket(args) => ticket::run(args, &self.config),
+            Command::Run(args) => run::run(args, config)?,
+            Command::Wait(args) => wait::run(args)?,
+            Command::Refresh(args) => refresh::refresh(args)?,
+            Command::Reload(_) => refresh::reload()?,
+            Command::Status(args) => return status::run(args),
+            Command::Explain(args) => return explain::run(args),
+            Command::Changes(args) => history::changes(args)?,
+            Command::History(args) => history::history(args)?,
+            Command::Pin(args) => return pin_and_block::pin(args),
+            Command::Unpin(args) => return pin_and_block::unpin(args),
+            Command::Block(args) => return pin_and_block::block(args),
+            Command::Unblock(args) => return pin_and_block::unblock(args),
+            Command::Seed(args) => seed::run(args, config)?,
+            Command::Init(args) => return init::run(args, config),
+            Command::Check(args) => check::run(args, config)?,
+            Command::Verify(args) => return verify::run(args),
+            Command::Enable(args) => enable::run(args, config)?,
+            Command::Disable(args) => disable::run(args)?,
+            Command::Doctor(args) => return doctor::run(args, config),
+            Command::Export(args) => export::run(args)?,
+            Command::SshKeys(args) => ssh_keys::run(args)?,
+            Command::Keygen(args) => keygen::run(args)?,
+            Command::Generate(args) => generate::run(args)?,
+            Command::Ticket(_) => run::ticket(config)?,
         }
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Prints each item on a line, after `prefix`.
+fn say_each(prefix: &str, lines: &[String]) -> io::Result<()> {
+    for line in lines {
+        say!("{prefix}{line}");
+    }
+    Ok(())
+}
+
+fn say_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    say!("{}", serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+/// Writes a line to standard error. A failure of that must not end the command.
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "nsswarm: {message}");
 }
 
 pub fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
         // The reader of our output has gone, as `head` does. A shell gives this status to a program that SIGPIPE ended.
         // An error with a context is about some other pipe or socket, and is told.
-        let outermost = error
-            .chain()
-            .next()
-            .and_then(|error| error.downcast_ref::<io::Error>());
-        if outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        let outermost = error.chain().next().and_then(|error| error.downcast_ref());
+        if outermost.map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::from(128 + libc::SIGPIPE as u8);
         }
-        let _ = writeln!(io::stderr(), "nsswarm: {}", printable(format!("{error:#}")));
+        complain(&printable(format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

@@ -1,22 +1,18 @@
-//! `nsswarm refresh`.
+//! `nsswarm refresh` and `nsswarm reload`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
 use nsswarm_proto::message::Request;
-
-/// The daemon's own deadlines end a fetch long before this.
-const PATIENCE: Duration = Duration::from_hours(1);
 
 /// Fetch the whole directory now, or one user
 ///
 /// Exits 0 once the result is published or found unchanged, else 1 with the cause. A user whom the source no longer has is
 /// removed, and that exits 1 too.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Refresh {
     /// Accept a directory that has shrunk or changed in bulk, or a bundle older than the one held; with --user, only for that user
     #[arg(long)]
     force: bool,
@@ -25,15 +21,27 @@ pub struct Args {
     user: Option<OsString>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+/// Have the daemon read its configuration again
+///
+/// Exits 0 once the new configuration is in force, or 1 with the cause if it was refused. The old
+/// one then stays.
+#[derive(clap::Args)]
+pub struct Reload {}
+
+pub fn refresh(Refresh { force, user }: Refresh) -> anyhow::Result<()> {
+    let user = user.as_deref().map(OsStrExt::as_bytes);
+    // The daemon's own deadlines end a fetch long before this.
+    send(Request::Refresh { force, user }, Duration::from_hours(1))
+}
+
+pub fn reload() -> anyhow::Result<()> {
+    // The daemon builds its tables anew, which takes seconds at the largest sites.
+    send(Request::Reload, Duration::from_mins(1))
+}
+
+fn send(request: Request, patience: Duration) -> anyhow::Result<()> {
     // A frozen daemon is noticed here, in seconds.
     client::report_once_started()?;
-    client::ask(
-        Request::Refresh {
-            force: args.force,
-            user: args.user.as_deref().map(OsStrExt::as_bytes),
-        },
-        PATIENCE,
-    )?;
-    Ok(ExitCode::SUCCESS)
+    client::ask(request, patience)?;
+    Ok(())
 }

@@ -1,31 +1,28 @@
-//! `nsswarm run`.
+//! `nsswarm run` and `nsswarm ticket`, which systemd starts.
 
 use std::io;
 use std::path::Path;
-use std::process::ExitCode;
+
+use nsswarm_source::net::kerberos::helper;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Run the daemon, in the foreground
 ///
 /// SIGHUP reloads the configuration, and keeps the old one if the new one is bad. Lookups go on after the daemon stops.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Run {
     /// Also log each new snapshot
     #[arg(long)]
     verbose: bool,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
-
-    let ours = Targets::new().with_target(
-        "nsswarm",
-        if args.verbose {
-            LevelFilter::DEBUG
-        } else {
-            LevelFilter::INFO
-        },
-    );
+pub fn run(args: Run, config_path: &Path) -> anyhow::Result<()> {
+    let level = match args.verbose {
+        true => LevelFilter::DEBUG,
+        false => LevelFilter::INFO,
+    };
+    let ours = Targets::new().with_target("nsswarm", level);
     // A log that cannot be written must not stop the daemon.
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
@@ -37,5 +34,16 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         lines.boxed()
     };
     tracing_subscriber::registry().with(lines).with(ours).init();
-    crate::daemon::run(config_path).map(|()| ExitCode::SUCCESS)
+    crate::daemon::run(config_path)
+}
+
+/// Hand the daemon a Kerberos ticket to one LDAP server
+///
+/// nsswarm-ticket.socket runs this as root, with the daemon's connection as its input and output.
+#[derive(clap::Args)]
+pub struct Ticket {}
+
+pub fn ticket(config_path: &Path) -> anyhow::Result<()> {
+    helper::answer(config_path, io::stdin().lock(), io::stdout().lock())?;
+    Ok(())
 }

@@ -1,11 +1,10 @@
 //! `nsswarm seed`.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::ValueHint;
 use nsswarm_admin::client;
 use nsswarm_core::config::Publish;
@@ -31,16 +30,14 @@ pub struct Args {
     key: Option<PathBuf>,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let publish = config_file::load(config_path)?.publish;
+    let folder = args.out.display();
     if let Some(publish) = &publish
         && let Ok(out) = args.out.canonicalize()
+        && publish.directory.canonicalize().ok() == Some(out)
     {
-        ensure!(
-            publish.directory.canonicalize().ok() != Some(out),
-            "{} is where this head publishes; name another folder",
-            args.out.display()
-        );
+        bail!("{folder} is where this head publishes; name another folder");
     }
     let signing_key_file = match (args.key, publish) {
         (Some(key), _) => key,
@@ -72,18 +69,14 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         pinned: None,
         trail: Trail::default(),
     };
-    let edition = &bundle.edition;
-    let folder = args.out.display();
     if head.write_seed(&bundle)? {
-        say!(
-            "Wrote a seed with {} users and {} groups to {folder}.",
-            edition.counts.users(),
-            edition.counts.groups()
-        );
+        let counts = &bundle.edition.counts;
+        let (users, groups) = (counts.users(), counts.groups());
+        say!("Wrote a seed with {users} users and {groups} groups to {folder}.");
     } else {
         say!(
             "{NOTHING_TO_CHANGE}: the seed in {folder} has these accounts already. Only its time was renewed."
         );
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -3,18 +3,20 @@
 use std::ffi::{CString, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use nsswarm_admin::client;
 use nsswarm_core::edition::Sidecar;
 use nsswarm_core::paths;
 use nsswarm_core::text::printable;
 use nsswarm_host::{access, account};
 use nsswarm_proto::login::Verdict;
+use nsswarm_proto::paths::{LIVE_FOLDER, SNAPSHOT};
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Key, Section, Table};
 use nsswarm_reader::Mapping;
+
+use super::complain;
 
 /// Print a user's SSH keys from the directory, as sshd's AuthorizedKeysCommand
 ///
@@ -31,38 +33,27 @@ struct Keys {
     lines: Vec<u8>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let name = args.user.as_bytes();
     let Some(keys) = keys_of(name)? else {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     };
     match refusal(name, keys.uid)? {
         None => io::stdout().write_all(&keys.lines)?,
-        Some(reason) => {
-            let _ = writeln!(
-                io::stderr(),
-                "nsswarm: no keys for {}: {reason}",
-                printable(name)
-            );
-        }
+        Some(reason) => complain(&format!("no keys for {}: {reason}", printable(name))),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file
 /// may be large.
 fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
     let path = paths::live_sidecar(Sidecar::SshKeys);
-    let Some(file) = Mapping::open(
-        &CString::new(path.as_os_str().as_bytes())?,
-        nsswarm_proto::paths::LIVE_FOLDER,
-    ) else {
+    let shown = path.display();
+    let Some(file) = Mapping::open(&CString::new(path.as_os_str().as_bytes())?, LIVE_FOLDER) else {
+        let fault = format!("no SSH keys are served, as {shown} is missing or unusable");
         let cure = "set ssh_keys = true under [accounts], on a bundle's head too, and see `nsswarm status`";
-        let _ = writeln!(
-            io::stderr(),
-            "nsswarm: no SSH keys are served, as {} is missing or unusable; {cure}",
-            path.display()
-        );
+        complain(&format!("{fault}; {cure}"));
         return Ok(None);
     };
     let found = file.read(|sidecar| {
@@ -75,34 +66,25 @@ fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
             lines: record.extra().to_vec(),
         }))
     });
-    found
-        .ok()
-        .with_context(|| format!("{} is damaged; restart nsswarm", path.display()))
+    found.map_err(|_| anyhow!("{shown} is damaged; restart nsswarm"))
 }
 
 /// Why the keys of the directory's user with this name and uid must not be given out, if they must
 /// not.
 fn refusal(name: &[u8], uid: u32) -> anyhow::Result<Option<&'static str>> {
-    let mapped = Mapping::open(
-        nsswarm_proto::paths::SNAPSHOT,
-        nsswarm_proto::paths::LIVE_FOLDER,
-    );
+    let mapped = Mapping::open(SNAPSHOT, LIVE_FOLDER);
     let judged = mapped.and_then(|file| file.read(|snapshot| Ok(judge(snapshot, name, uid)?)).ok());
     let reason = match judged {
         Some(reason) => reason,
         // With `mapped = false`, only the daemon has the snapshot.
         None => judge(client::snapshot()?.snapshot(), name, uid)?,
     };
-    if reason.is_some() {
-        return Ok(reason);
-    }
     // sshd logs in whoever the name resolves to, and local accounts come first.
-    if account::uid_of(name).is_some_and(|resolved| resolved != uid) {
-        return Ok(Some(
-            "on this node the name belongs to an account with another uid",
-        ));
+    if reason.is_none() && account::uid_of(name).is_some_and(|resolved| resolved != uid) {
+        let reason = "on this node the name belongs to an account with another uid";
+        return Ok(Some(reason));
     }
-    Ok(None)
+    Ok(reason)
 }
 
 fn judge(snapshot: Snapshot, name: &[u8], uid: u32) -> Result<Option<&'static str>, Damaged> {

@@ -24,7 +24,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = client::report().unwrap_or_else(|error| without_daemon(&error));
     if args.json {
-        say!("{}", serde_json::to_string_pretty(&report)?);
+        super::say_json(&report)?;
     } else {
         print(&report)?;
     }
@@ -74,30 +74,19 @@ fn print(report: &Report) -> anyhow::Result<()> {
                 say!("{:11} {count}", counter.name.replace('_', " "));
             }
         }
-        say!(
-            "snapshot    {id:.12}, {} KiB",
-            report.snapshot_bytes.div_ceil(1024)
-        );
+        let size = report.snapshot_bytes.div_ceil(1024);
+        say!("snapshot    {id:.12}, {size} KiB");
     }
-    if let Some(age) = report.age_seconds {
-        say!(
-            "age         {}",
-            humantime::format_duration(Duration::from_secs(age))
-        );
+    if let Some(age) = report.age_seconds.map(Duration::from_secs) {
+        say!("age         {}", humantime::format_duration(age));
     }
     for server in &report.servers {
-        let in_use = report.server.as_ref() == Some(&server.name);
-        say!(
-            "server      {}{}",
-            server.name,
-            if !server.up {
-                " (down)"
-            } else if in_use {
-                " (in use)"
-            } else {
-                ""
-            }
-        );
+        let mark = match server.up {
+            false => " (down)",
+            true if report.server.as_ref() == Some(&server.name) => " (in use)",
+            true => "",
+        };
+        say!("server      {}{mark}", server.name);
     }
     if let Some(found_by) = &report.found_by {
         say!("edits by    {}", found_by.changes);
@@ -125,10 +114,8 @@ fn print(report: &Report) -> anyhow::Result<()> {
         say!("blocked     {}", report.blocked.join(", "));
     }
     if !report.blocked_by_head.is_empty() {
-        say!(
-            "blocked     {} (on the head)",
-            report.blocked_by_head.join(", ")
-        );
+        let names = report.blocked_by_head.join(", ");
+        say!("blocked     {names} (on the head)");
     }
     for warning in &report.warnings {
         if report.last_error.as_ref() != Some(warning) {

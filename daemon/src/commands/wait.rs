@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail, ensure};
+use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nsswarm_admin::client;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::paths;
 use nsswarm_core::report::Health;
+use nsswarm_core::text::printable;
 use nsswarm_host::files;
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::{Key, Table};
@@ -24,7 +25,7 @@ use crate::outputs::live;
 pub struct Args {
     /// How long to wait, or "never" to wait without end
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = timeout)]
-    timeout: Timeout,
+    timeout: Duration,
     /// Also wait until this user resolves, from the directory or from /etc/passwd
     #[arg(long, value_name = "NAME")]
     user: Option<OsString>,
@@ -36,33 +37,24 @@ pub struct Args {
     interface: Option<String>,
 }
 
-#[derive(Clone, Copy)]
-struct Timeout(Option<Duration>);
-
-fn timeout(text: &str) -> Result<Timeout, humantime::DurationError> {
-    (text != "never")
-        .then(|| humantime::parse_duration(text))
-        .transpose()
-        .map(Timeout)
+fn timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+    match text {
+        "never" => Ok(Duration::MAX),
+        _ => humantime::parse_duration(text),
+    }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let began = Instant::now();
+    let left = || args.timeout.saturating_sub(began.elapsed());
     loop {
-        let left = || {
-            args.timeout
-                .0
-                .map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()))
-        };
         let patience = left().clamp(Duration::from_millis(200), Duration::from_secs(1));
         let Err(missing) = conditions(&args, patience) else {
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         };
         if left().is_zero() {
-            return Err(missing.context(format!(
-                "not ready after {}",
-                humantime::format_duration(args.timeout.0.unwrap_or_default())
-            )));
+            let timeout = humantime::format_duration(args.timeout);
+            return Err(missing.context(format!("not ready after {timeout}")));
         }
         // Asking for a user may reach the directory, so the pace slows with time.
         let pause = (began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_secs(1));
@@ -72,82 +64,62 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
     if let Some(name) = &args.interface {
-        let mut interfaces =
-            nix::ifaddrs::getifaddrs().context("cannot list the network interfaces")?;
-        let found = interfaces
+        let found = getifaddrs()
+            .context("cannot list the network interfaces")?
             .find(|found| found.interface_name == *name)
             .with_context(|| format!("there is no interface {name}"))?;
-        ensure!(
-            found
-                .flags
-                .contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING),
-            "interface {name} is not up"
-        );
+        let up = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
+        ensure!(found.flags.contains(up), "interface {name} is not up");
     }
-    let user = args
-        .user
-        .as_deref()
-        .map(OsStrExt::as_bytes)
-        .filter(|name| !is_local(name));
-    let (age, has_user) = match client::report_within(patience) {
+    let user = args.user.as_deref().map(OsStrExt::as_bytes);
+    let user = user.filter(|name| !is_local(name));
+    let (age, missing_user) = match client::report_within(patience) {
         Ok(report) if report.health == Health::NoData => {
-            bail!(
-                "the daemon has no data: {}",
-                report
-                    .last_error
-                    .as_deref()
-                    .unwrap_or("its first fetch is under way")
-            )
+            let cause = report.last_error.as_deref();
+            let cause = cause.unwrap_or("its first fetch is under way");
+            bail!("the daemon has no data: {cause}")
         }
         Ok(report) => {
-            let lookup = |name| Request::Lookup {
-                table: Table::Users,
-                key: Key::Name(name),
-                room: u32::MAX,
-            };
-            (
-                report.age(SystemTime::now()),
-                user.map(|name| {
-                    matches!(client::ask(lookup(name), patience), Ok((Reply::Done, _)))
-                }),
-            )
+            let age = report.age(SystemTime::now());
+            (age, user.filter(|name| !daemon_has(name, patience)))
         }
         // The live file answers without the daemon.
         Err(error) => {
-            let snapshot = files::read(paths::live_snapshot())
-                .ok()
-                .flatten()
-                .ok_or(error)?;
+            let Ok(Some(snapshot)) = files::read(paths::live_snapshot()) else {
+                return Err(error);
+            };
             let checked = live::read_note().and_then(|note| note.state.checked());
             let age = checked.and_then(|checked| checked.wall.elapsed().ok());
-            (
-                age,
-                user.map(|name| snapshot.has(&AccountKey::User(name.into()))),
-            )
+            let is_missing = |&name: &&[u8]| !snapshot.has(&AccountKey::User(name.into()));
+            (age, user.filter(is_missing))
         }
     };
     if let Some(limit) = args.max_age {
         let age = age.context("the data's age is unknown; `nsswarm status` says why")?;
-        ensure!(
-            age <= limit,
-            "the data is {} s old, past --max-age; `nsswarm status` says why",
-            age.as_secs()
-        );
+        if age > limit {
+            let seconds = age.as_secs();
+            bail!("the data is {seconds} s old, past --max-age; `nsswarm status` says why");
+        }
     }
-    if let (Some(name), Some(false)) = (user, has_user) {
-        bail!(
-            "user {} does not resolve; check the name, and `nsswarm status`",
-            nsswarm_core::text::printable(name)
-        );
+    if let Some(name) = missing_user.map(printable) {
+        bail!("user {name} does not resolve; check the name, and `nsswarm status`");
     }
     Ok(())
+}
+
+fn daemon_has(user: &[u8], patience: Duration) -> bool {
+    let lookup = Request::Lookup {
+        table: Table::Users,
+        key: Key::Name(user),
+        room: u32::MAX,
+    };
+    matches!(client::ask(lookup, patience), Ok((Reply::Done, _)))
 }
 
 /// A Prolog waits for every job's user, local ones too. NSS is not asked, since another service may hang.
 fn is_local(name: &[u8]) -> bool {
     let passwd = std::fs::read("/etc/passwd").unwrap_or_default();
-    passwd.split(|&byte| byte == b'\n').any(|line| {
-        line.strip_prefix(name)
-            .is_some_and(|rest| rest.starts_with(b":"))
-    })
+    let start = [name, b":"].concat();
+    let mut lines = passwd.split(|&byte| byte == b'\n');
+    lines.any(|line| line.starts_with(&start))
 }
