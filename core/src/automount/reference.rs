@@ -99,11 +99,8 @@ fn plain_name(name: &str) -> Result<String, Reason> {
 }
 
 fn plain_path(path: &str) -> Result<String, Reason> {
-    if path
-        .split('/')
-        .skip(1)
-        .all(|part| is_map_name(part.as_bytes()))
-    {
+    let mut parts = path.split('/').skip(1);
+    if parts.all(|part| is_map_name(part.as_bytes())) {
         Ok(path.to_owned())
     } else {
         Err("it names a map by a path with odd characters or with ..; write the plain path")

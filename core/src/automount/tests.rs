@@ -13,126 +13,73 @@ fn rendered(map: &str, key: &str, value: &str) -> Result<String, Reason> {
 
 #[test]
 fn every_way_to_name_a_map_is_understood() {
-    for (value, expected) in [
-        ("auto.home", "<name auto.home>"),
-        (
-            "auto_home\t-rw,intr --timeout 60",
-            "<name auto_home> -rw,intr --timeout 60",
-        ),
-        ("yp:auto.home nobrowse", "<directory auto.home> nobrowse"),
-        ("yp auto.home", "<directory auto.home>"),
-        ("sss,sun:auto.home", "<directory auto.home>"),
-        (
-            "ldap:ou=auto.home, dc=example -ro",
-            "<directory auto.home> -ro",
-        ),
-        (
-            "ldap ldap1:nisMapName=auto.home,dc=x",
-            "<directory auto.home>",
-        ),
+    // A reference, what it means, and the options that follow it.
+    let directory = "<directory auto.home>";
+    for (reference, meaning, options) in [
+        ("auto.home", "<name auto.home>", ""),
+        ("yp:auto.home", directory, " nobrowse"),
+        ("yp auto.home", directory, ""),
+        ("sss,sun:auto.home", directory, ""),
+        ("ldap:ou=auto.home, dc=example", directory, " -ro"),
+        ("ldap ldap1:nisMapName=auto.home,dc=x", directory, ""),
         (
             "ldaps://ldap1:636/automountMapName=auto.home,o=x",
-            "<directory auto.home>",
+            directory,
+            "",
         ),
-        ("ldap:ldap1:auto.home", "<directory auto.home>"),
-        ("ou=auto.home,dc=x", "<directory auto.home>"),
-        ("/etc/auto.misc", "<file /etc/auto.misc>"),
-        ("file:auto.misc", "<file /etc/auto.misc>"),
-        ("-hosts -nosuid", "<-hosts> -nosuid"),
+        ("ldap:ldap1:auto.home", directory, ""),
+        ("ou=auto.home,dc=x", directory, ""),
+        ("/etc/auto.misc", "<file /etc/auto.misc>", ""),
+        ("file:auto.misc", "<file /etc/auto.misc>", ""),
+        ("-hosts", "<-hosts>", " -nosuid"),
     ] {
-        assert_eq!(
-            rendered(MASTER, "/m", value),
-            Ok(format!("/m\t{expected}\n"))
-        );
+        let line = rendered(MASTER, "/m", &format!("{reference}{options}"));
+        assert_eq!(line, Ok(format!("/m\t{meaning}{options}\n")));
     }
+    let line = rendered(MASTER, "/m", "auto_home\t-rw,intr --timeout 60").unwrap();
+    assert_eq!(line, "/m\t<name auto_home> -rw,intr --timeout 60\n");
 }
 
 #[test]
 fn a_submount_names_its_map_and_other_values_stay_as_they_are() {
-    for (value, expected) in [
-        (
-            "-fstype=autofs,rw -Dx=& auto.sub",
-            "-fstype=autofs,rw -Dx=& <name auto.sub>",
-        ),
-        (
-            "-fstype=autofs :/etc/auto.sub",
-            "-fstype=autofs <file /etc/auto.sub>",
-        ),
-        (
-            "/ a:/x /sub -fstype=autofs yp:auto.sub",
-            "/ a:/x /sub -fstype=autofs <directory auto.sub>",
-        ),
-        (
-            "-$OPTIONS,uid=$UID $SERVER:/home/&",
-            "-$OPTIONS,uid=$UID $SERVER:/home/&",
-        ),
-        (
-            "-fstype=cifs \"://a/two  words\"",
-            "-fstype=cifs \"://a/two  words\"",
-        ),
+    // The text that stays, a reference after it, and what that means.
+    let subfolder = "/ a:/x /sub -fstype=autofs ";
+    for (kept, reference, meaning) in [
+        ("-fstype=autofs,rw -Dx=& ", "auto.sub", "<name auto.sub>"),
+        ("-fstype=autofs ", ":/etc/auto.sub", "<file /etc/auto.sub>"),
+        (subfolder, "yp:auto.sub", "<directory auto.sub>"),
+        ("-$OPTIONS,uid=$UID $SERVER:/home/&", "", ""),
+        ("-fstype=cifs \"://a/two  words\"", "", ""),
     ] {
-        assert_eq!(
-            rendered("auto.data", "k", value),
-            Ok(format!("k\t{expected}\n"))
-        );
+        let line = rendered("auto.data", "k", &format!("{kept}{reference}"));
+        assert_eq!(line, Ok(format!("k\t{kept}{meaning}\n")));
     }
 }
 
 #[test]
 fn a_line_stays_one_line_with_its_own_key() {
-    assert_eq!(
-        rendered("auto.x", "k", "/ a:/x \\\n/y a:/y\n").unwrap(),
-        "k\t/ a:/x  /y a:/y\n"
-    );
-    assert_eq!(
-        rendered("auto.x", "k", "a:/x\n+program:/bin/sh").unwrap(),
-        "k\ta:/x +program:/bin/sh\n"
-    );
-    assert_eq!(
-        rendered("auto.x", "two words", "a:/x").unwrap(),
-        "\"two words\"\ta:/x\n"
-    );
-    for key in [
-        "",
-        "a\nb",
-        "+auto.y",
-        "#a",
-        "*a",
-        "a\\",
-        "a\"",
-        "..",
-        "/a/../etc",
-        "/",
-        &"k".repeat(300),
+    for (key, value, line) in [
+        ("k", "/ a:/x \\\n/y a:/y\n", "k\t/ a:/x  /y a:/y\n"),
+        ("k", "a:/x\n+program:/bin/sh", "k\ta:/x +program:/bin/sh\n"),
+        ("two words", "a:/x", "\"two words\"\ta:/x\n"),
     ] {
+        assert_eq!(rendered("auto.x", key, value).unwrap(), line);
+    }
+    let odd_keys = ["", "a\nb", "+auto.y", "#a", "*a", "a\\", "a\""];
+    let long = "k".repeat(300);
+    for key in odd_keys.into_iter().chain(["..", "/a/../etc", "/", &long]) {
         assert!(rendered("auto.x", key, "a:/x").is_err(), "{key}");
     }
-    for value in [
-        "",
-        " ",
-        "a:/x\\",
-        "a:/x\\ ",
-        "a:/\"x",
-        "a:/x\0",
-        &"v".repeat(20_000),
-    ] {
+    let long = "v".repeat(20_000);
+    for value in ["", " ", "a:/x\\", "a:/x\\ ", "a:/\"x", "a:/x\0", &long] {
         assert!(rendered("auto.x", "k", value).is_err(), "{value}");
     }
 }
 
 #[test]
 fn a_map_name_is_never_a_path() {
-    for map in [
-        "",
-        ".",
-        "..",
-        "../auto.x",
-        "/etc/auto.x",
-        "auto.x/y",
-        "auto x",
-        ".auto",
-        "auto\n",
-    ] {
+    let paths = [".", "..", "../auto.x", "/etc/auto.x", "auto.x/y"];
+    for map in paths.into_iter().chain(["", "auto x", ".auto", "auto\n"]) {
         assert!(rendered(map, "k", "a:/x").is_err(), "{map}");
     }
     for value in [

@@ -22,10 +22,8 @@ pub struct Findings {
 impl Findings {
     /// Notes that an entry is left out, in whole or in part.
     pub fn report(&mut self, entry: Packed, reason: impl AsRef<[u8]>) {
-        let reports = self
-            .skipped
-            .entry(entry.key().into())
-            .or_insert_with(|| Vec::with_capacity(1));
+        let reports = self.skipped.entry(entry.key().into());
+        let reports = reports.or_insert_with(|| Vec::with_capacity(1));
         if reports.len() < MOST_FOR_AN_ENTRY {
             reports.push(Skipped {
                 entry: printable(entry.origin()),

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::findings::Findings;
 use super::judge::Judge;
-use super::settle::{Account, settle};
-use super::{naming, users};
+use super::settle::{Account, name_all, settle};
+use super::users;
 use crate::entries::{Body, Packed};
 
 /// The detail is the entry's place among the group entries. A private group has none.
@@ -31,7 +31,7 @@ pub fn admit<'a>(
         groups.extend(private(users, &groups, judge, findings));
         groups.sort_by_key(|group| group.id);
     }
-    naming::name_all(&mut groups, judge, findings);
+    name_all(&mut groups, judge, findings);
     groups
 }
 
@@ -54,17 +54,10 @@ fn admit_one<'a>(
     }
     let name = judge.name(raw.name)?;
     let id = judge.id("gid", gid)?;
-    let mut aliases = judge.aliases(&raw.aliases, entry, findings);
-    aliases.retain(|alias| !judge.excludes_group(alias));
-    Ok(Some(Account {
-        entry,
-        name,
-        aliases,
-        served: None,
-        id,
-        rank: decoded.rank,
-        detail: Some(place),
-    }))
+    let mut group = Account::new(entry, decoded.rank, name, id, Some(place));
+    group.aliases = judge.aliases(&raw.aliases, entry, findings);
+    group.aliases.retain(|alias| !judge.excludes_group(alias));
+    Ok(Some(group))
 }
 
 /// A group for each user who wants one, with their name and their uid as its gid, unless the directory has a group with either.
@@ -87,28 +80,19 @@ fn private<'a>(
         for &group in with_name.into_iter().chain(with_gid) {
             findings.contest(user.entry, group);
         }
-        match (with_name, with_gid) {
-            (None, None) => private.push(Account {
-                entry: user.entry,
-                name: user.name.clone(),
-                aliases: Vec::new(),
-                served: None,
-                id: user.id,
-                rank: user.rank,
-                detail: None,
-            }),
-            (Some(_), Some(_)) => {}
+        let obstacle = match (with_name, with_gid) {
+            (None, None) => {
+                let name = user.name.clone();
+                private.push(Account::new(user.entry, user.rank, name, user.id, None));
+                continue;
+            }
+            (Some(_), Some(_)) => continue,
             // A hybrid private group only stands in for one that the directory lacks.
-            (None, Some(_)) if !judge.rules.accounts.private_groups => {}
-            (Some(_), None) => findings.report(
-                user.entry,
-                "has no private group, since a group has its name; rename one",
-            ),
-            (None, Some(_)) => findings.report(
-                user.entry,
-                "has no private group, since a group has its uid as gid; change one",
-            ),
-        }
+            (None, Some(_)) if !judge.rules.accounts.private_groups => continue,
+            (Some(_), None) => "has no private group, since a group has its name; rename one",
+            (None, Some(_)) => "has no private group, since a group has its uid as gid; change one",
+        };
+        findings.report(user.entry, obstacle);
     }
     private
 }

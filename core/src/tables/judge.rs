@@ -20,17 +20,14 @@ pub fn is_clean(field: &[u8]) -> bool {
 }
 
 pub fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
-    if !is_clean(value.as_ref()) {
-        Err(format!(
-            "the {what} holds a colon, a newline or a NUL; remove it"
-        ))
+    let fault = if !is_clean(value.as_ref()) {
+        "holds a colon, a newline or a NUL; remove it".into()
     } else if value.as_ref().len() > MAX_FIELD {
-        Err(format!(
-            "the {what} is over the limit of {MAX_FIELD} bytes; shorten it"
-        ))
+        format!("is over the limit of {MAX_FIELD} bytes; shorten it")
     } else {
-        Ok(value)
-    }
+        return Ok(value);
+    };
+    Err(format!("the {what} {fault}"))
 }
 
 /// Applies the site's rules to single fields.
@@ -43,10 +40,8 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(rules: &'a Rules) -> Self {
         let spelled = |names: &'a [String]| {
-            names
-                .iter()
-                .map(|name| spelling(name.as_bytes(), rules))
-                .collect()
+            let names = names.iter().map(String::as_bytes);
+            names.map(|name| spelling(name, rules)).collect()
         };
         Self {
             rules,
@@ -71,19 +66,18 @@ impl<'a> Judge<'a> {
     /// The name as it is served.
     pub fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>, String> {
         let name = self.spelling(field("name", name)?);
-        match &*name {
-            [] => Err("it has no name; give it one".into()),
-            b"root" => {
-                Err("the name root is never served; keep that account in the local files".into())
-            }
+        let fault = match &*name {
+            [] => "it has no name; give it one",
+            b"root" => "the name root is never served; keep that account in the local files",
             [b'+' | b'-', ..] => {
-                Err("the name begins with + or -, which passwd files reserve; rename it".into())
+                "the name begins with + or -, which passwd files reserve; rename it"
             }
-            long if long.len() > MAX_NAME => Err(format!(
-                "the name is over the limit of {MAX_NAME} bytes; shorten it"
-            )),
-            _ => Ok(name),
-        }
+            long if long.len() > MAX_NAME => {
+                &format!("the name is over the limit of {MAX_NAME} bytes; shorten it")
+            }
+            _ => return Ok(name),
+        };
+        Err(fault.into())
     }
 
     pub fn id(&self, what: &str, text: &[u8]) -> Result<u32, String> {
@@ -103,17 +97,13 @@ impl<'a> Judge<'a> {
     }
 
     pub fn bounded(&self, what: &str, id: u32) -> Result<u32, String> {
-        let (min, max) = (self.rules.accounts.min_id, self.rules.accounts.max_id);
-        match id {
-            0 | u32::MAX => Err(format!("{what} {id} is never served; give it another")),
-            _ if id < min => Err(format!(
-                "{what} {id} is below min_id; lower that to serve it"
-            )),
-            _ if id > max => Err(format!(
-                "{what} {id} is above max_id; raise that to serve it"
-            )),
-            _ => Ok(id),
-        }
+        let fault = match id {
+            0 | u32::MAX => "is never served; give it another",
+            _ if id < self.rules.accounts.min_id => "is below min_id; lower that to serve it",
+            _ if id > self.rules.accounts.max_id => "is above max_id; raise that to serve it",
+            _ => return Ok(id),
+        };
+        Err(format!("{what} {id} {fault}"))
     }
 
     /// The usable ones among an entry's other names.

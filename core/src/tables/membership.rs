@@ -2,18 +2,27 @@
 
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, TooLarge, Writer};
 
+use super::findings::Findings;
 use super::groups;
 use super::judge::{Judge, Name};
 use super::nesting::{Nesting, Roll};
-use super::people::Names;
-use super::users;
+use super::people::{People, packed_names};
+use super::records::Accounts;
+use crate::entries::Packed;
 
 /// The first pass keeps this many members, so that it need not be repeated. Past that it only counts.
 const MOST_KEPT: usize = 8_000_000;
 
 /// Gives the gids that a member has from groups which this build does not look at.
 /// It takes the directory's name, and the one that the member's list is under.
-pub type OtherGids<'a> = &'a dyn Fn(&[u8], &[u8]) -> Vec<u32>;
+type OtherGids<'a> = &'a dyn Fn(&[u8], &[u8]) -> Vec<u32>;
+
+/// What an update knows of the members from outside its selection.
+pub struct Outside<'a> {
+    /// Names that a group of the selection may have held before the change.
+    pub former_members: &'a [&'a [u8]],
+    pub other_gids: OtherGids<'a>,
+}
 
 /// Each person's gids, end to end.
 struct Lists {
@@ -22,22 +31,30 @@ struct Lists {
     ends: Vec<usize>,
 }
 
-/// Writes the groups, and then each member's list of gids.
-pub fn write(
-    users: &[users::Admitted],
-    groups: &[groups::Admitted],
-    people: &Names,
-    nesting: &mut Nesting,
-    other_gids: OtherGids,
+/// Writes the groups, and then each member's list of gids. `entries` are the group entries.
+pub fn write<'a>(
+    entries: &[Packed<'a>],
+    Accounts { users, groups }: &Accounts<'a>,
+    outside: &Outside<'a>,
     judge: &Judge,
     writer: &mut Writer,
+    findings: &mut Findings,
 ) -> Result<(), TooLarge> {
+    let packed = packed_names(users);
+    let mut people = People::new(users, &packed, judge);
+    let mut nesting = Nesting::new(entries, &mut people, judge, findings);
+    for name in outside.former_members {
+        // A name that cannot be served had no list that would need writing again.
+        let _ = people.named(name, judge);
+    }
+    let people = people.into_names();
+
     let names = &people.listed;
     let list_members = judge.rules.accounts.list_members;
-    let (kept, mut lists) = measure(groups, names, nesting, list_members)?;
+    let (kept, mut lists) = measure(groups, names, &mut nesting, list_members)?;
     let mut kept = kept.into_iter();
     for group in groups {
-        let mut roll = kept.next().unwrap_or_else(|| roll_of(group, nesting));
+        let mut roll = kept.next().unwrap_or_else(|| nesting.roll(group.detail));
         for &person in roll.holders() {
             let end = &mut lists.ends[person as usize];
             lists.gids[*end] = group.id;
@@ -57,7 +74,7 @@ pub fn write(
     }
 
     for (person, user) in users.iter().enumerate() {
-        let mut gids = other_gids(&user.name, user.served_name());
+        let mut gids = (outside.other_gids)(&user.name, user.served_name());
         gids.extend(user.detail.displaced_gid);
         let part = writer.member(user.served_name(), &lists.joined(person, gids));
         for alias in user.served_aliases() {
@@ -66,7 +83,7 @@ pub fn write(
     }
     if judge.rules.accounts.local_members {
         for (name, person) in &people.non_directory {
-            let gids = lists.joined(*person as usize, other_gids(name, name));
+            let gids = lists.joined(*person as usize, (outside.other_gids)(name, name));
             if !gids.is_empty() {
                 writer.member(name, &gids);
             }
@@ -91,17 +108,15 @@ fn measure(
     let mut members = 0;
     let mut bytes = 0;
     for group in groups {
-        let roll = roll_of(group, nesting);
+        let roll = nesting.roll(group.detail);
         for &person in roll.holders() {
             ends[person as usize] += 1;
         }
         bytes += size_of_val(roll.holders());
         if list_members {
-            let sizes = roll
-                .listed
-                .iter()
-                .map(|&person| usize::from(name_sizes[person as usize]) + NAME_OVERHEAD);
-            bytes += sizes.sum::<usize>();
+            for &person in &roll.listed {
+                bytes += usize::from(name_sizes[person as usize]) + NAME_OVERHEAD;
+            }
         }
         if bytes > MAX_PAYLOAD {
             return Err(TooLarge);
@@ -117,30 +132,14 @@ fn measure(
         let count = std::mem::replace(end, total);
         total += count;
     }
-    Ok((
-        kept,
-        Lists {
-            gids: vec![0; total],
-            ends,
-        },
-    ))
-}
-
-fn roll_of(group: &groups::Admitted, nesting: &mut Nesting) -> Roll {
-    match group.detail {
-        Some(place) => nesting.roll(place),
-        None => Roll::default(),
-    }
+    let gids = vec![0; total];
+    Ok((kept, Lists { gids, ends }))
 }
 
 impl Lists {
     /// The person's gids together with `gids`, ascending and each once.
     fn joined(&self, person: usize, mut gids: Vec<u32>) -> Vec<u32> {
-        let start = if person == 0 {
-            0
-        } else {
-            self.ends[person - 1]
-        };
+        let start = self.ends[..person].last().copied().unwrap_or(0);
         gids.extend_from_slice(&self.gids[start..self.ends[person]]);
         gids.sort_unstable();
         gids.dedup();

@@ -3,12 +3,10 @@
 //! [`build`] is a plain function of its input, in any order. [`update`] gives the same bytes more
 //! cheaply after a small change, and the delta with them. `kinds` says which records are written.
 
-mod built;
 pub(crate) mod findings;
 mod groups;
 pub(crate) mod judge;
 mod membership;
-mod naming;
 mod nesting;
 mod people;
 mod reach;
@@ -23,18 +21,37 @@ use std::sync::Arc;
 
 use nsswarm_proto::snapshot::TooLarge;
 
-pub use self::built::Built;
 use self::findings::Findings;
 use self::judge::Judge;
-use self::records::{Accounts, Outside, Selection};
+use self::membership::Outside;
+use self::records::{Accounts, Selection};
 pub use self::rules::Rules;
 pub use self::trace::trace;
 use crate::account_key::AccountKey;
 use crate::delta::Delta;
+use crate::edition::{Edition, Sidecar};
 use crate::entries::{Entries, EntryKind};
 use crate::payload::{Allocate, Payload};
 use crate::skipped::Skipped;
 use crate::text::printable;
+
+/// An edition, with what the next update needs to know of how it came about.
+#[derive(Clone)]
+pub struct Built {
+    pub edition: Edition,
+    findings: Arc<Findings>,
+}
+
+/// Each payload of an edition. `None` is the snapshot.
+type Payloads = Vec<(Option<Sidecar>, Arc<Payload>)>;
+
+impl Built {
+    fn new(payloads: Payloads, skipped: Arc<Vec<Skipped>>, findings: Arc<Findings>) -> Self {
+        let mut edition = Edition::of_payloads(payloads).expect("every build writes a snapshot");
+        edition.skipped = skipped;
+        Self { edition, findings }
+    }
+}
 
 /// Makes an edition of all entries.
 pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Built, TooLarge> {
@@ -55,7 +72,8 @@ pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Bui
         let payload = Payload::assemble(&writer.assembly()?, allocate)?;
         payloads.push((sidecar, Arc::new(payload)));
     }
-    Ok(Built::new(payloads, findings))
+    let skipped = Arc::new(findings.skipped());
+    Ok(Built::new(payloads, skipped, Arc::new(findings)))
 }
 
 /// Makes the edition of `entries`, which differ from those of `earlier` in that `removed` went and `put` came. Both

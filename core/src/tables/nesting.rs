@@ -71,11 +71,8 @@ impl Nesting {
         judge: &Judge,
         findings: &mut Findings,
     ) -> Self {
-        let places: HashMap<&[u8], usize> = entries
-            .iter()
-            .map(|entry| entry.normalised_dn())
-            .zip(0..)
-            .collect();
+        let dns = entries.iter().map(|entry| entry.normalised_dn());
+        let places: HashMap<&[u8], usize> = dns.zip(0..).collect();
         let mut nodes = Vec::with_capacity(entries.len());
         let mut last_person = 0;
         for &entry in entries {
@@ -122,8 +119,11 @@ impl Nesting {
         }
     }
 
-    /// The members of the group entry at `place`.
-    pub fn roll(&mut self, place: usize) -> Roll {
+    /// The members of the group entry at `place`. A private group has no entry, and no members.
+    pub fn roll(&mut self, place: Option<usize>) -> Roll {
+        let Some(place) = place else {
+            return Roll::default();
+        };
         let mut roll = self.walk(place, false);
         if self.token_groups {
             roll.by_token = Some(self.walk(place, true).listed);

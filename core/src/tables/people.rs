@@ -3,10 +3,10 @@
 
 use std::borrow::Cow;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
 use super::judge::{Judge, Name};
-use super::naming;
+use super::settle::served_name;
 use super::users::Admitted;
 
 /// A place in `People`. The users come first, in their order.
@@ -21,11 +21,18 @@ pub enum Named {
     Excluded,
 }
 
-pub struct People<'a> {
+/// Everybody's names, which outlast the resolving of members.
+#[derive(Default)]
+pub struct Names<'a> {
     /// Everybody's name as member lists have it, by `Person`.
-    names: Vec<Name<'a>>,
+    pub listed: Vec<Name<'a>>,
     /// The non-directory members, each with the name that a local account would have.
-    non_directory: Vec<(Name<'a>, Person)>,
+    pub non_directory: Vec<(Name<'a>, Person)>,
+}
+
+#[derive(Default)]
+pub struct People<'a> {
+    names: Names<'a>,
     /// With `exact_members`, each user's name as the directory spells it.
     exact_names: Vec<&'a [u8]>,
     by_name: HashMap<Name<'a>, Person>,
@@ -35,38 +42,24 @@ pub struct People<'a> {
     by_primary_sid: HashMap<&'a [u8], Vec<Person>>,
 }
 
-/// The users' names, end to end. Each member of each group is compared with one of them, and among the entries they lie
-/// too far apart for the processor's caches.
-pub struct PackedNames(Vec<u8>);
-
-impl PackedNames {
-    pub fn of(users: &[Admitted]) -> Self {
-        Self(
-            users
-                .iter()
-                .flat_map(|user| user.name.iter().copied())
-                .collect(),
-        )
-    }
+/// The users' names, end to end. Each member of each group is compared with one of them, and among
+/// the entries they lie too far apart for the processor's caches.
+pub fn packed_names(users: &[Admitted]) -> Vec<u8> {
+    let names = users.iter().flat_map(|user| user.name.iter());
+    names.copied().collect()
 }
 
 impl<'a> People<'a> {
-    pub fn new(users: &[Admitted<'a>], packed: &'a PackedNames, judge: &Judge) -> Self {
-        let mut packed = packed.0.as_slice();
-        let mut people = Self {
-            names: Vec::with_capacity(users.len()),
-            non_directory: Vec::new(),
-            exact_names: Vec::new(),
-            by_name: HashMap::with_capacity(users.len()),
-            misspelled: HashMap::new(),
-            by_dn: HashMap::new(),
-            by_primary_sid: HashMap::new(),
-        };
+    /// `packed` is what `packed_names` gives for these users.
+    pub fn new(users: &[Admitted<'a>], mut packed: &'a [u8], judge: &Judge) -> Self {
+        let mut people = Self::default();
+        people.names.listed.reserve_exact(users.len());
+        people.by_name.reserve(users.len());
         for (user, person) in users.iter().zip(0..) {
             let name = packed
                 .split_off(..user.name.len())
                 .expect("the names are those of these users");
-            people.names.push(match &user.served {
+            people.names.listed.push(match &user.served {
                 Some(served) => served.name.clone(),
                 None => Cow::Borrowed(name),
             });
@@ -106,7 +99,7 @@ impl<'a> People<'a> {
         }
         let member = self.add(&name, judge)?;
         self.by_name.insert(name.clone(), member);
-        self.non_directory.push((name, member));
+        self.names.non_directory.push((name, member));
         Ok(Named::Person(member))
     }
 
@@ -121,12 +114,12 @@ impl<'a> People<'a> {
 
     /// Adds somebody who is no user.
     fn add(&mut self, name: &Name<'a>, judge: &Judge) -> Result<Person, String> {
-        let listed = match naming::served_name(name, judge)? {
+        let listed = match served_name(name, judge)? {
             Cow::Borrowed(_) => name.clone(),
             Cow::Owned(served) => Cow::Owned(served),
         };
-        self.names.push(listed);
-        Ok(self.names.len() as Person - 1)
+        self.names.listed.push(listed);
+        Ok(self.names.listed.len() as Person - 1)
     }
 
     pub fn with_dn(&self, dn: &[u8]) -> Option<Person> {
@@ -137,19 +130,9 @@ impl<'a> People<'a> {
         self.by_primary_sid.get(sid).map_or(&[], Vec::as_slice)
     }
 
-    /// Frees what only the resolving of members needed.
+    /// Frees what only the resolving of members needed, and sorts the non-directory members.
     pub fn into_names(mut self) -> Names<'a> {
-        self.non_directory.sort_unstable();
-        Names {
-            listed: self.names,
-            non_directory: self.non_directory,
-        }
+        self.names.non_directory.sort_unstable();
+        self.names
     }
-}
-
-pub struct Names<'a> {
-    /// Everybody's name as member lists have it, by `Person`.
-    pub listed: Vec<Name<'a>>,
-    /// The non-directory members in order, each with the name that a local account would have.
-    pub non_directory: Vec<(Name<'a>, Person)>,
 }

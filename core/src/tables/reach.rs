@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::findings::Findings;
 use super::judge::{Judge, Name};
 use super::records::Selection;
-use crate::entries::{Entries, EntryKind, Packed, Terms};
+use crate::entries::{Entries, EntryKind, Packed, Terms, User};
 
 /// The ways in which groups can refer to some users.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub struct Change<'a> {
     pub moved_users: References<'a>,
 }
 
+#[derive(Default)]
 pub struct Reach<'a> {
     pub users: Vec<Packed<'a>>,
     pub groups: Vec<Packed<'a>>,
@@ -40,6 +41,7 @@ struct Node<'a> {
     is_changed: bool,
     has_gid: bool,
     holds_moved_user: bool,
+    /// The places of the groups that it holds, and of those that hold it.
     children: Vec<usize>,
     parents: Vec<usize>,
 }
@@ -54,17 +56,13 @@ pub fn reach<'a>(
     let nodes = nodes(nearby_groups(entries, change, findings), change, judge);
     let up = |starts| closure(&nodes, starts, |node| &node.parents);
     let down = |starts| closure(&nodes, starts, |node| &node.children);
-    let places = |wanted: &dyn Fn(&Node) -> bool| {
-        (0..nodes.len())
-            .filter(|&place| wanted(&nodes[place]))
-            .collect::<Vec<_>>()
+    let places = |wanted: &dyn Fn(&Node) -> bool| -> Vec<usize> {
+        let all = 0..nodes.len();
+        all.filter(|&place| wanted(&nodes[place])).collect()
     };
-    let with_gid = |places: &HashSet<usize>| {
-        places
-            .iter()
-            .copied()
-            .filter(|&place| nodes[place].has_gid)
-            .collect::<Vec<_>>()
+    let with_gid = |places: &HashSet<usize>| -> Vec<usize> {
+        let places = places.iter().copied();
+        places.filter(|&place| nodes[place].has_gid).collect()
     };
 
     // A group is altered if it holds an altered one at any depth. To write it again takes all the groups below it.
@@ -80,11 +78,7 @@ pub fn reach<'a>(
     }
     let below_changed = down(places(&|node| node.is_changed));
 
-    let mut reach = Reach {
-        users: Vec::new(),
-        groups: Vec::new(),
-        members: Vec::new(),
-    };
+    let mut reach = Reach::default();
     let mut wanted = References::default();
     for &place in altered.union(&written) {
         let node = &nodes[place];
@@ -92,9 +86,8 @@ pub fn reach<'a>(
         if !node.is_former {
             reach.groups.push(node.entry);
         }
-        wanted
-            .names
-            .extend(group.members.iter().map(|name| judge.spelling(name)));
+        let names = group.members.iter().map(|name| judge.spelling(name));
+        wanted.names.extend(names);
         reach.members.extend(group.members);
         if written.contains(&place) {
             wanted.dns.extend(group.member_dns);
@@ -103,22 +96,15 @@ pub fn reach<'a>(
             }
         }
     }
-    let terms = wanted
-        .terms()
-        .and(change.put.iter().copied())
-        .and(findings.contested_keys());
-    for user in entries.matching(&terms) {
-        if user.kind() != EntryKind::User {
-            continue;
-        }
-        if change.put.contains(user.key())
-            || findings.is_contested(user)
-            || wanted.refer_to(user, judge)
-        {
-            reach.users.push(user);
-        }
-    }
-    reach
+    let terms = wanted.terms().and(change.put.iter().copied());
+    let mut users = entries.matching(&terms.and(findings.contested_keys()));
+    users.retain(|&user| {
+        user.kind() == EntryKind::User
+            && (change.put.contains(user.key())
+                || findings.is_contested(user)
+                || wanted.refer_to(user, judge))
+    });
+    Reach { users, ..reach }
 }
 
 impl References<'_> {
@@ -131,11 +117,8 @@ impl References<'_> {
         if !self.dns.is_empty() && self.dns.contains(user.normalised_dn()) {
             return true;
         }
-        if !self.sids.is_empty()
-            && user
-                .user()
-                .is_some_and(|user| self.sids.contains(user.primary_sid))
-        {
+        let has_sid = |user: User| self.sids.contains(user.primary_sid);
+        if !self.sids.is_empty() && user.user().is_some_and(has_sid) {
             return true;
         }
         if self.names.is_empty() {
@@ -167,9 +150,8 @@ fn nearby_groups<'a>(
 
     let moved = change.moved_users.terms();
     let mut groups = unmet(entries.holding(&moved));
-    let touched = moved
-        .and(change.put.iter().copied())
-        .and(findings.contested_keys());
+    let touched = moved.and(change.put.iter().copied());
+    let touched = touched.and(findings.contested_keys());
     groups.extend(unmet(entries.matching(&touched)));
 
     let mut level = [former, &groups].concat();
@@ -196,52 +178,42 @@ fn dns_among<'a>(dns: impl Iterator<Item = &'a [u8]>) -> Option<HashSet<&'a [u8]
     (!dns.is_empty()).then_some(dns)
 }
 
-fn nodes<'a>(groups: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec<Node<'a>> {
-    let present = groups.into_iter().map(|entry| (entry, false));
-    let former = change
-        .before
-        .of_kind(EntryKind::Group)
-        .iter()
-        .map(|&entry| (entry, true));
-    let mut nodes = Vec::new();
+/// The `present` groups, and then the copies of groups that the change removed or replaced.
+fn nodes<'a>(present: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec<Node<'a>> {
+    let former = change.before.of_kind(EntryKind::Group);
+    let all = || present.iter().chain(former).copied().enumerate();
     let mut by_dn: HashMap<&[u8], Vec<usize>> = HashMap::default();
-    for (entry, is_former) in present.chain(former) {
-        if !entry.normalised_dn().is_empty() {
-            by_dn
-                .entry(entry.normalised_dn())
-                .or_default()
-                .push(nodes.len());
-        }
-        // A DN that holds both a user and a group stands for the user, so a user who comes or goes there changes that.
-        let shares_moved_dn = change.moved_users.dns.contains(entry.normalised_dn());
-        let is_changed = is_former || shares_moved_dn || change.put.contains(entry.key());
-        nodes.push(Node {
-            entry,
-            is_former,
-            is_changed,
-            has_gid: false,
-            holds_moved_user: false,
-            children: Vec::new(),
-            parents: Vec::new(),
-        });
+    for (place, entry) in all().filter(|(_, entry)| !entry.normalised_dn().is_empty()) {
+        by_dn.entry(entry.normalised_dn()).or_default().push(place);
     }
 
     let moved = &change.moved_users;
+    let mut nodes = Vec::new();
+    for (place, entry) in all() {
+        let group = entry.group().expect("a node is a group");
+        let is_former = place >= present.len();
+        // A DN that holds both a user and a group stands for the user, so a user who comes or goes
+        // there changes that.
+        let shares_moved_dn = moved.dns.contains(entry.normalised_dn());
+        let is_moved = |name: &&[u8]| moved.has_name(name, judge);
+        let children = group.member_dns.iter().filter_map(|dn| by_dn.get(dn));
+        nodes.push(Node {
+            entry,
+            is_former,
+            is_changed: is_former || shares_moved_dn || change.put.contains(entry.key()),
+            has_gid: group.gid.is_some(),
+            holds_moved_user: moved.sids.contains(group.sid)
+                || (!moved.names.is_empty() && group.members.iter().any(is_moved))
+                || group.member_dns.iter().any(|dn| moved.dns.contains(dn)),
+            children: children.flatten().copied().collect(),
+            parents: Vec::new(),
+        });
+    }
     for place in 0..nodes.len() {
-        let group = nodes[place].entry.group().expect("a node is a group");
-        let mut holds_moved_user = moved.sids.contains(group.sid);
-        if !moved.names.is_empty() {
-            holds_moved_user |= group.members.iter().any(|name| moved.has_name(name, judge));
+        for index in 0..nodes[place].children.len() {
+            let child = nodes[place].children[index];
+            nodes[child].parents.push(place);
         }
-        for dn in group.member_dns {
-            holds_moved_user |= moved.dns.contains(dn);
-            for &child in by_dn.get(dn).into_iter().flatten() {
-                nodes[place].children.push(child);
-                nodes[child].parents.push(place);
-            }
-        }
-        nodes[place].has_gid = group.gid.is_some();
-        nodes[place].holds_moved_user = holds_moved_user;
     }
     nodes
 }

@@ -9,9 +9,7 @@ use nsswarm_proto::snapshot::{TooLarge, Writer};
 use super::findings::Findings;
 use super::groups;
 use super::judge::Judge;
-use super::membership::{self, OtherGids};
-use super::nesting::Nesting;
-use super::people::{PackedNames, People};
+use super::membership::{self, Outside};
 use super::users::{self, User};
 use crate::edition::Sidecar;
 use crate::entries::{Body, EntryKind, Packed};
@@ -57,13 +55,6 @@ impl<'a> Accounts<'a> {
     }
 }
 
-/// What an update knows of the members from outside its selection.
-pub struct Outside<'a> {
-    /// Names that a group of the selection may have held before the change.
-    pub former_members: &'a [&'a [u8]],
-    pub other_gids: OtherGids<'a>,
-}
-
 /// The records for each payload. `None` is the snapshot.
 pub type Writers = BTreeMap<Option<Sidecar>, Writer>;
 
@@ -80,14 +71,9 @@ pub fn write<'a>(
         }
     }
     let mut writers = Writers::new();
-    write_membership(
-        selection,
-        accounts,
-        outside,
-        judge,
-        writer(&mut writers, None, judge),
-        findings,
-    )?;
+    let snapshot = writer(&mut writers, None, judge);
+    let groups = selection.of_kind(EntryKind::Group);
+    membership::write(groups, accounts, outside, judge, snapshot, findings)?;
 
     let mut for_each_user = Vec::new();
     for kind in kinds::served(judge.rules) {
@@ -113,46 +99,9 @@ pub fn write<'a>(
     Ok(writers)
 }
 
-/// Whether the names in a payload are folded. Hashes are looked up by a name that the snapshot gave, and the names of
-/// automount maps are not those of accounts.
-fn folds_case(sidecar: Option<Sidecar>, judge: &Judge) -> bool {
-    judge.rules.accounts.fold_case && matches!(sidecar, None | Some(Sidecar::SshKeys))
-}
-
 fn writer<'d>(writers: &'d mut Writers, sidecar: Option<Sidecar>, judge: &Judge) -> &'d mut Writer {
-    writers
-        .entry(sidecar)
-        .or_insert_with(|| Writer::new(folds_case(sidecar, judge)))
-}
-
-fn write_membership<'a>(
-    selection: &Selection<'a>,
-    accounts: &Accounts<'a>,
-    outside: &Outside<'a>,
-    judge: &Judge<'a>,
-    writer: &mut Writer,
-    findings: &mut Findings,
-) -> Result<(), TooLarge> {
-    let packed = PackedNames::of(&accounts.users);
-    let mut people = People::new(&accounts.users, &packed, judge);
-    let mut nesting = Nesting::new(
-        selection.of_kind(EntryKind::Group),
-        &mut people,
-        judge,
-        findings,
-    );
-    for name in outside.former_members {
-        // A name that cannot be served had no list that would need writing again.
-        let _ = people.named(name, judge);
-    }
-    let names = people.into_names();
-    membership::write(
-        &accounts.users,
-        &accounts.groups,
-        &names,
-        &mut nesting,
-        outside.other_gids,
-        judge,
-        writer,
-    )
+    // Only these payloads fold names. Hashes are looked up by a name that the snapshot gave, and
+    // the names of automount maps are not those of accounts.
+    let fold = judge.rules.accounts.fold_case && matches!(sidecar, None | Some(Sidecar::SshKeys));
+    writers.entry(sidecar).or_insert_with(|| Writer::new(fold))
 }

@@ -1,10 +1,10 @@
-//! Who gets a name or an id that several entries claim.
+//! The names and ids that accounts are served under, and who gets one that several entries claim.
 
 use foldhash::{HashMap, HashMapExt, HashSet};
+use nsswarm_proto::name::MAX_NAME;
 
 use super::findings::Findings;
-use super::judge::Name;
-use super::naming::Served;
+use super::judge::{Judge, Name};
 use crate::entries::Packed;
 use crate::text::printable;
 
@@ -21,7 +21,27 @@ pub struct Account<'a, Detail> {
     pub detail: Detail,
 }
 
+/// An account's names, where the site's settings make them differ from the directory's.
+pub struct Served<'a> {
+    pub name: Name<'a>,
+    /// Every other name that finds the account, as the index spells it.
+    aliases: Vec<Name<'a>>,
+}
+
 impl<'a, Detail> Account<'a, Detail> {
+    /// An account with no alias yet.
+    pub fn new(entry: Packed<'a>, rank: u32, name: Name<'a>, id: u32, detail: Detail) -> Self {
+        Self {
+            entry,
+            name,
+            aliases: Vec::new(),
+            served: None,
+            id,
+            rank,
+            detail,
+        }
+    }
+
     /// The name and then the aliases.
     pub fn names(&self) -> impl Iterator<Item = &Name<'a>> {
         std::iter::once(&self.name).chain(&self.aliases)
@@ -45,9 +65,9 @@ impl<'a, Detail> Account<'a, Detail> {
 
 /// Settles every shared name and id, and puts the accounts in the order of enumeration.
 ///
-/// A name goes to the lowest rank and then the lowest id, and the others are left out; without `serve_clashes`, so is
-/// the first if another has its rank. An id goes to the lowest rank
-/// and then the first name; the others still resolve by name.
+/// A name goes to the lowest rank and then the lowest id, and the others are left out; without
+/// `serve_clashes`, so is the first if another has its rank. An id goes to the lowest rank and then
+/// the first name; the others still resolve by name.
 pub fn settle<D>(
     accounts: &mut Vec<Account<D>>,
     id_kind: &str,
@@ -63,23 +83,24 @@ pub fn settle<D>(
         accounts.sort_by_key(|account| account.id);
     }
     for sharers in accounts.chunk_by(|a, b| a.id == b.id) {
-        let first = &sharers[0];
+        let Account { id, entry, .. } = sharers[0];
         for later in &sharers[1..] {
-            let owner = printable(&first.name);
-            findings.contest(first.entry, later.entry);
-            findings.report(
-                later.entry,
-                format!(
-                    "shares {id_kind} {} with {owner}, who answers for it; it resolves by name",
-                    later.id
-                ),
+            let owner = printable(&sharers[0].name);
+            let reason = format!(
+                "shares {id_kind} {id} with {owner}, who answers for it; it resolves by name"
             );
+            findings.contest(entry, later.entry);
+            findings.report(later.entry, reason);
         }
     }
 }
 
 /// Drops each account whose name an earlier one has, and then each alias that is taken.
 fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings: &mut Findings) {
+    let same_name = |other: Packed| {
+        let other = printable(other.origin());
+        format!("{other} has the same name; rename one")
+    };
     let mut owners: HashMap<Name, Packed> = HashMap::with_capacity(accounts.len());
     let mut clashing = HashSet::default();
     accounts.retain(|account| {
@@ -92,16 +113,9 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
             findings.contest(owner, account.entry);
             if !serve_clashes && owner.decode().rank == account.rank {
                 clashing.insert(owner.key());
-                let other = printable(account.entry.origin());
-                findings.report(owner, format!("{other} has the same name; rename one"));
+                findings.report(owner, same_name(account.entry));
             }
-            findings.report(
-                account.entry,
-                format!(
-                    "{} has the same name; rename one",
-                    printable(owner.origin())
-                ),
-            );
+            findings.report(account.entry, same_name(owner));
         }
         false
     });
@@ -115,15 +129,81 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
                 return true;
             };
             if owner.key() != account.entry.key() {
-                let reason = format!(
-                    "alias {} is a name of {}; remove it",
-                    printable(alias),
-                    printable(owner.origin())
-                );
+                let (alias, origin) = (printable(alias), printable(owner.origin()));
+                let reason = format!("alias {alias} is a name of {origin}; remove it");
                 findings.contest(owner, account.entry);
                 findings.report(account.entry, reason);
             }
             false
         });
     }
+}
+
+/// The served form of a name, unless that is too long.
+pub fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>, String> {
+    let served = judge.rules.accounts.served_name(name);
+    if served.len() > MAX_NAME {
+        return Err(format!(
+            "the name as it is served is over the limit of {MAX_NAME} bytes; shorten it"
+        ));
+    }
+    Ok(served)
+}
+
+/// Gives each account its served names. An account's own name beats another's further form, and
+/// else the earlier wins.
+pub fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, findings: &mut Findings) {
+    if judge.rules.accounts.has_plain_names() {
+        return;
+    }
+    let mut owners = HashMap::with_capacity(2 * accounts.len());
+    accounts.retain_mut(|account| {
+        let (own, _) = account.entry.names();
+        let name = match served_name(own, judge) {
+            Ok(name) => name,
+            Err(why) => {
+                findings.report(account.entry, why);
+                return false;
+            }
+        };
+        let in_index = judge.spelling(&name).into_owned();
+        let aliases = Vec::new();
+        account.served = Some(Box::new(Served { name, aliases }));
+        claim(in_index, account.entry, &mut owners, findings)
+    });
+    for account in accounts {
+        let mut aliases = Vec::new();
+        for name in account.names() {
+            for form in judge.rules.accounts.lookup_names(name) {
+                let is_new = form != account.served_name() && !aliases.contains(&form);
+                if is_new && claim(form.clone(), account.entry, &mut owners, findings) {
+                    aliases.push(form);
+                }
+            }
+        }
+        if let Some(served) = &mut account.served {
+            served.aliases = aliases.into_iter().map(Name::Owned).collect();
+        }
+    }
+}
+
+/// Takes the name for the entry, and returns false if another has it.
+fn claim<'a>(
+    name: Vec<u8>,
+    entry: Packed<'a>,
+    owners: &mut HashMap<Vec<u8>, Packed<'a>>,
+    findings: &mut Findings,
+) -> bool {
+    let Some(&owner) = owners.get(&name) else {
+        owners.insert(name, entry);
+        return true;
+    };
+    if owner.key() == entry.key() {
+        return true;
+    }
+    let name = printable(name);
+    let origin = printable(owner.origin());
+    findings.contest(owner, entry);
+    findings.report(entry, format!("{name} is a name of {origin}; rename one"));
+    false
 }

@@ -3,9 +3,7 @@ mod updates;
 use nsswarm_proto::{Key, Table};
 
 use super::*;
-use crate::config;
-use crate::entries::{Body, Entry};
-use crate::entries::{Group, User};
+use crate::entries::{Body, Entry, Group, User};
 
 fn user<'a>(name: &'a str, uid: &'a str) -> Body<'a> {
     Body::User(User {
@@ -33,8 +31,8 @@ fn group<'a>(
     })
 }
 
-/// Each entry's key, origin and DN are its name.
-fn built(bodies: &[Body], rules: &Rules) -> Built {
+/// Each entry's key and DN are its name, and its origin is `uid=` and its name.
+fn entries(bodies: &[Body]) -> Entries {
     let mut entries = Entries::default();
     for body in bodies {
         let (Body::User(User { name, .. }) | Body::Group(Group { name, .. })) = body else {
@@ -42,37 +40,38 @@ fn built(bodies: &[Body], rules: &Rules) -> Built {
         };
         entries.push(&Entry {
             key: name,
-            origin: name,
+            origin: &[b"uid=", *name].concat(),
             normalised_dn: name,
             rank: 0,
             version: 0,
             body: body.clone(),
         });
     }
-    build(&entries, rules, Vec::with_capacity).unwrap()
+    entries
 }
 
-/// The record's strings, joined by colons.
-fn text(built: &Built, table: Table, key: Key) -> Option<String> {
-    let record = built
-        .edition
-        .snapshot
-        .snapshot()
-        .find(table, key)
-        .unwrap()?;
-    Some(
-        String::from_utf8_lossy(record.text())
-            .trim_end_matches('\0')
-            .replace('\0', ":"),
-    )
+/// The default rules, as `change` leaves them.
+fn rules(change: impl FnOnce(&mut Rules)) -> Rules {
+    let mut rules = Rules::default();
+    change(&mut rules);
+    rules
 }
 
-fn gids(built: &Built, name: &str) -> Option<Vec<u32>> {
-    let record = built
-        .edition
-        .snapshot
-        .snapshot()
-        .find(Table::Members, Key::Name(name.as_bytes()));
+fn built(bodies: &[Body], rules: &Rules) -> Edition {
+    let built = build(&entries(bodies), rules, Vec::with_capacity);
+    built.unwrap().edition
+}
+
+/// The record's strings, joined by colons. It is empty if there is no such record.
+fn text(edition: &Edition, table: Table, key: Key) -> String {
+    let record = edition.snapshot.snapshot().find(table, key).unwrap();
+    let text = String::from_utf8_lossy(record.map_or(&[], |record| record.text()));
+    text.trim_end_matches('\0').replace('\0', ":")
+}
+
+fn gids(edition: &Edition, name: &str) -> Option<Vec<u32>> {
+    let snapshot = edition.snapshot.snapshot();
+    let record = snapshot.find(Table::Members, Key::Name(name.as_bytes()));
     record.unwrap().map(|record| record.gids().collect())
 }
 
@@ -84,57 +83,28 @@ fn the_order_of_entries_changes_no_byte() {
         group("eng", Some("800"), &["slurm", "bob"], &["ops"]),
         group("ops", Some("800"), &["munge"], &["ana"]),
     ];
-    let rules = Rules {
-        nesting: 2,
-        ..Rules::default()
-    };
+    let rules = rules(|rules| rules.nesting = 2);
     let first = built(&bodies, &rules);
     bodies.reverse();
-    assert_eq!(
-        first.edition.snapshot.id,
-        built(&bodies, &rules).edition.snapshot.id
-    );
-    assert_eq!(
-        text(&first, Table::Users, Key::Id(5001)).unwrap(),
-        "ana:*::/home/ana:/bin/bash"
-    );
-    assert_eq!(
-        text(&first, Table::Groups, Key::Id(800)).unwrap(),
-        "eng:*:slurm:bob:ana:munge"
-    );
+    assert_eq!(first.snapshot.id, built(&bodies, &rules).snapshot.id);
+    let ana = text(&first, Table::Users, Key::Id(5001));
+    assert_eq!(ana, "ana:*::/home/ana:/bin/bash");
+    let eng = text(&first, Table::Groups, Key::Id(800));
+    assert_eq!(eng, "eng:*:slurm:bob:ana:munge");
     assert_eq!(gids(&first, "munge"), Some(vec![800]));
-    assert_eq!(
-        first
-            .edition
-            .skipped
-            .iter()
-            .map(|skipped| &skipped.entry)
-            .collect::<Vec<_>>(),
-        ["bob", "ops"]
-    );
+    let skipped: Vec<_> = first.skipped.iter().map(|each| &each.entry).collect();
+    assert_eq!(skipped, ["uid=bob", "uid=ops"]);
 }
 
 #[test]
 fn a_bad_id_is_reported_and_never_becomes_zero() {
     for uid in ["", "0", "-2", "+7", "4294967295", "4294967296", "1e3"] {
         let built = built(&[user("ana", uid)], &Rules::default());
-        assert_eq!(
-            (
-                text(&built, Table::Users, Key::Name(b"ana")),
-                built.edition.skipped.len()
-            ),
-            (None, 1),
-            "{uid}"
-        );
+        assert_eq!(text(&built, Table::Users, Key::Name(b"ana")), "", "{uid}");
+        assert_eq!(built.skipped.len(), 1, "{uid}");
     }
-    assert!(
-        text(
-            &built(&[user("ana", "4294967294")], &Rules::default()),
-            Table::Users,
-            Key::Id(u32::MAX - 1)
-        )
-        .is_some()
-    );
+    let built = built(&[user("ana", "4294967294")], &Rules::default());
+    assert_ne!(text(&built, Table::Users, Key::Id(u32::MAX - 1)), "");
 }
 
 #[test]
@@ -151,111 +121,53 @@ fn nesting_ends_at_its_depth_and_in_cycles() {
         (1, "g1:*:ana", &[20]),
         (2, "g1:*:ana:bob", &[10, 20]),
     ] {
-        let built = built(
-            &bodies,
-            &Rules {
-                nesting,
-                ..Rules::default()
-            },
-        );
-        assert_eq!(text(&built, Table::Groups, Key::Id(10)).unwrap(), members);
+        let built = built(&bodies, &rules(|rules| rules.nesting = nesting));
+        assert_eq!(text(&built, Table::Groups, Key::Id(10)), members);
         assert_eq!(gids(&built, "bob").unwrap(), of_bob);
-        assert_eq!(text(&built, Table::Groups, Key::Name(b"mid")), None);
+        assert_eq!(text(&built, Table::Groups, Key::Name(b"mid")), "");
     }
 }
 
 #[test]
 fn site_settings_shape_the_answers() {
-    let accounts = config::Accounts {
-        fold_case: true,
-        private_groups: true,
-        list_members: false,
-        override_home: Some("/h/%l/%u-%U%%".into()),
-        exclude_users: vec!["BOB".into()],
-        ..Default::default()
-    };
-    let bodies = [
-        user("AnaK", "5001"),
-        user("bob", "5002"),
-        group("Eng", Some("800"), &["ANAK", "bob", "Root"], &[]),
-    ];
-    let built = built(
-        &bodies,
-        &Rules {
-            accounts,
-            ..Rules::default()
-        },
-    );
-    assert_eq!(
-        text(&built, Table::Users, Key::Name(b"ANAk")).unwrap(),
-        "anak:*::/h/a/anak-5001%:/bin/bash"
-    );
-    assert_eq!(
-        text(&built, Table::Groups, Key::Id(5001)).unwrap(),
-        "anak:*"
-    );
-    assert_eq!(text(&built, Table::Groups, Key::Id(800)).unwrap(), "eng:*");
-    assert_eq!(
-        [
-            gids(&built, "anak"),
-            gids(&built, "bob"),
-            gids(&built, "root")
-        ],
-        [Some(vec![100, 800]), None, None]
-    );
+    let rules = rules(|Rules { accounts, .. }| {
+        accounts.fold_case = true;
+        accounts.private_groups = true;
+        accounts.list_members = false;
+        accounts.override_home = Some("/h/%l/%u-%U%%".into());
+        accounts.exclude_users = vec!["BOB".into()];
+    });
+    let eng = group("Eng", Some("800"), &["ANAK", "bob", "Root"], &[]);
+    let built = built(&[user("AnaK", "5001"), user("bob", "5002"), eng], &rules);
+    let anak = text(&built, Table::Users, Key::Name(b"ANAk"));
+    assert_eq!(anak, "anak:*::/h/a/anak-5001%:/bin/bash");
+    assert_eq!(text(&built, Table::Groups, Key::Id(5001)), "anak:*");
+    assert_eq!(text(&built, Table::Groups, Key::Id(800)), "eng:*");
+    assert_eq!(gids(&built, "anak"), Some(vec![100, 800]));
+    assert_eq!(gids(&built, "bob"), None);
+    assert_eq!(gids(&built, "root"), None);
 }
 
 #[test]
 fn a_name_that_is_no_user_gets_no_group_without_local_members() {
-    let bodies = [
-        user("ana", "5001"),
-        group("eng", Some("800"), &["ana", "postgres"], &[]),
-    ];
-    let accounts = config::Accounts {
-        local_members: false,
-        ..Default::default()
-    };
-    let built = built(
-        &bodies,
-        &Rules {
-            accounts,
-            ..Rules::default()
-        },
-    );
+    let eng = group("eng", Some("800"), &["ana", "postgres"], &[]);
+    let rules = rules(|rules| rules.accounts.local_members = false);
+    let built = built(&[user("ana", "5001"), eng], &rules);
     assert_eq!(gids(&built, "ana"), Some(vec![800]));
     assert_eq!(gids(&built, "postgres"), None);
 }
 
 #[test]
 fn the_rule_that_keeps_a_user_out_is_named() {
-    let accounts = config::Accounts {
-        max_id: 1003,
-        exclude_users: vec!["bob".into()],
-        ..Default::default()
-    };
-    let rules = Rules {
-        accounts,
-        ..Rules::default()
-    };
-    let mut entries = Entries::default();
-    entries.push(&Entry {
-        key: b"1",
-        origin: b"uid=ana",
-        normalised_dn: b"",
-        rank: 0,
-        version: 0,
-        body: user("ana", "1004"),
+    let rules = rules(|Rules { accounts, .. }| {
+        accounts.max_id = 1003;
+        accounts.exclude_users = vec!["bob".into()];
     });
-    let skipped = build(&entries, &rules, Vec::with_capacity)
-        .unwrap()
-        .edition
-        .skipped;
-    let why = |name: &str| why_not_served(name.as_bytes(), &entries, &skipped, &rules);
-    assert!(
-        why("ana")
-            .unwrap()
-            .starts_with("uid=ana: uid 1004 is above max_id")
-    );
+    let bodies = [user("ana", "1004")];
+    let skipped = built(&bodies, &rules).skipped;
+    let why = |name: &str| why_not_served(name.as_bytes(), &entries(&bodies), &skipped, &rules);
+    let too_high = "uid=ana: uid 1004 is above max_id";
+    assert!(why("ana").unwrap().starts_with(too_high));
     assert!(why("bob").unwrap().contains("exclude_users"));
     assert!(why("root").unwrap().contains("never served"));
     assert_eq!(why("cy"), None);
@@ -266,36 +178,10 @@ fn nesting_that_multiplies_past_the_limit_is_refused() {
     let long_names: Vec<String> = (0..2000).map(|number| format!("{number:0250}")).collect();
     let long_names: Vec<&str> = long_names.iter().map(String::as_str).collect();
     let gids: Vec<String> = (1..2200).map(|gid| gid.to_string()).collect();
-    let mut entries = Entries::default();
-    let everyone = group("everyone", None, &long_names, &[]);
-    entries.push(&Entry {
-        key: b"everyone",
-        origin: b"",
-        normalised_dn: b"everyone",
-        rank: 0,
-        version: 0,
-        body: everyone,
-    });
+    let mut bodies = vec![group("everyone", None, &long_names, &[])];
     for gid in &gids {
-        let body = group(gid, Some(gid), &[], &["everyone"]);
-        entries.push(&Entry {
-            key: gid.as_bytes(),
-            origin: b"",
-            normalised_dn: gid.as_bytes(),
-            rank: 0,
-            version: 0,
-            body,
-        });
+        bodies.push(group(gid, Some(gid), &[], &["everyone"]));
     }
-    assert!(
-        build(
-            &entries,
-            &Rules {
-                nesting: 1,
-                ..Rules::default()
-            },
-            Vec::with_capacity
-        )
-        .is_err()
-    );
+    let rules = rules(|rules| rules.nesting = 1);
+    assert!(build(&entries(&bodies), &rules, Vec::with_capacity).is_err());
 }

@@ -1,18 +1,16 @@
 //! Traces a name back to the source's entries, for `nsswarm explain`.
 
-use std::collections::BTreeMap;
-
 use nsswarm_proto::{Key, Table};
 
 use super::findings::Findings;
 use super::judge::Judge;
 use super::nesting::Nesting;
-use super::people::{PackedNames, People, Person};
+use super::people::{People, Person, packed_names};
 use super::records::{Accounts, Selection};
 use super::{Rules, could_serve};
 use crate::account_key::AccountKey;
 use crate::edition::Edition;
-use crate::entries::{Entries, EntryKind, Packed};
+use crate::entries::{Entries, EntryKind};
 use crate::provenance::Provenance;
 use crate::text::printable;
 
@@ -66,11 +64,10 @@ pub fn trace(key: &AccountKey, entries: &Entries, edition: &Edition, rules: &Rul
 
 /// An entry that the source could not read has no name but the one in its DN, or after its map.
 fn origin_names(origin: &[u8], name: &[u8]) -> bool {
-    let first = origin.split(|&byte| byte == b',').next();
-    let mut words = first
-        .unwrap_or_default()
-        .rsplit(|byte| b"= ".contains(byte));
-    words.next().unwrap_or_default().eq_ignore_ascii_case(name)
+    let mut parts = origin.split(|&byte| byte == b',');
+    let first = parts.next().unwrap_or_default();
+    let word = first.rsplit(|byte| b"= ".contains(byte)).next();
+    word.unwrap_or_default().eq_ignore_ascii_case(name)
 }
 
 /// Finds the entry that is served under `name`, by the same steps as a build.
@@ -91,35 +88,26 @@ fn trace_served(
         return;
     }
     let mut users = accounts.users.iter();
-    if let Some(place) = users.position(|user| user.served_name() == name) {
-        provenance.origin = Some(printable(accounts.users[place].entry.origin()));
-        let groups = selection.of_kind(EntryKind::Group);
-        provenance.paths = paths(place as Person, &accounts, groups, &judge);
-    }
-}
+    let Some(user) = users.position(|user| user.served_name() == name) else {
+        return;
+    };
+    provenance.origin = Some(printable(accounts.users[user].entry.origin()));
 
-/// For each gid that `user` holds, the groups from the one that lists them up to that gid's.
-fn paths<'a>(
-    user: Person,
-    accounts: &Accounts<'a>,
-    groups: &[Packed<'a>],
-    judge: &Judge,
-) -> BTreeMap<u32, Vec<String>> {
-    let names = PackedNames::of(&accounts.users);
-    let mut people = People::new(&accounts.users, &names, judge);
-    let nesting = Nesting::new(groups, &mut people, judge, &mut Findings::default());
+    // For each gid that the user holds, the groups from the one that lists them up to that gid's.
+    let groups = selection.of_kind(EntryKind::Group);
+    let names = packed_names(&accounts.users);
+    let mut people = People::new(&accounts.users, &names, &judge);
+    let nesting = Nesting::new(groups, &mut people, &judge, &mut Findings::default());
     let label = |place: usize| match groups[place].names() {
         ([], _) => printable(groups[place].origin()),
         (name, _) => printable(name),
     };
-    let mut paths = BTreeMap::new();
     for group in &accounts.groups {
         if let Some(place) = group.detail
-            && let Some(path) = nesting.path(user, place)
+            && let Some(path) = nesting.path(user as Person, place)
         {
             let path = path.into_iter().map(label).collect();
-            paths.entry(group.id).or_insert(path);
+            provenance.paths.entry(group.id).or_insert(path);
         }
     }
-    paths
 }

@@ -10,13 +10,13 @@ use foldhash::HashSet;
 use nsswarm_proto::snapshot::TooLarge;
 use nsswarm_proto::{Key, Table};
 
-use super::built::Built;
 use super::findings::Findings;
 use super::judge::{Judge, Name};
+use super::membership::Outside;
 use super::reach::{Change, References, reach};
-use super::records::{self, Accounts, Outside, Selection};
+use super::records::{self, Accounts, Selection};
 use super::settle::Account;
-use super::{Rules, users};
+use super::{Built, Rules, users};
 use crate::delta::{Delta, PayloadDelta, Position, Scope};
 use crate::entries::{Entries, EntryKind};
 use crate::kinds::{self, Kind, Made, Order};
@@ -42,9 +42,8 @@ pub fn update(
     let after = Selection::of(put.packed());
     let gone = Accounts::admit(&before, &judge, &mut Findings::default());
     let come = Accounts::admit(&after, &judge, &mut Findings::default());
-    if before
-        .iter()
-        .any(|entry| earlier.findings.is_contested(entry))
+    let was_contested = |entry| earlier.findings.is_contested(entry);
+    if before.iter().any(was_contested)
         || claims_anothers(&come.users, &gone.users, snapshot, Table::Users)
         || claims_anothers(&come.groups, &gone.groups, snapshot, Table::Groups)
     {
@@ -73,23 +72,21 @@ pub fn update(
         return Ok(None);
     }
 
-    let redone = Redone::new(
-        &accounts,
-        &gone,
-        &reach.members,
-        &change.moved_users,
-        &judge,
-    );
+    let members = reach.members.iter().map(|name| judge.spelling(name));
+    let moved_names = change.moved_users.names.iter().cloned();
+    let redone = Redone {
+        uids: ids(accounts.users.iter().chain(&gone.users)),
+        gids: ids(accounts.groups.iter().chain(&gone.groups)),
+        non_directory: members.chain(moved_names).collect(),
+    };
     let other_gids = |name: &[u8], served_name: &[u8]| {
         // Every group of a moved user is in the selection, and their name may have been another's.
         if change.moved_users.names.contains(name) {
             return Vec::new();
         }
         let list = snapshot.find(Table::Members, Key::Name(served_name));
-        list.iter()
-            .flat_map(|list| list.gids())
-            .filter(|gid| !redone.gids.contains(gid))
-            .collect()
+        let gids = list.iter().flat_map(|list| list.gids());
+        gids.filter(|gid| !redone.gids.contains(gid)).collect()
     };
     let outside = Outside {
         former_members: &reach.members,
@@ -112,15 +109,17 @@ pub fn update(
         }
     }
     let touched = || selection.iter().chain(before.iter());
-    let built = if earlier.findings.differs(touched(), &findings) {
-        let mut all_findings = Findings::clone(&earlier.findings);
-        all_findings.replace(touched(), findings);
-        Built::new(payloads, all_findings)
-    } else {
-        let skipped = Arc::clone(&earlier.edition.skipped);
-        Built::with_skipped(payloads, Arc::clone(&earlier.findings), skipped)
-    };
-    Ok(Some((built, delta)))
+    let mut skipped = Arc::clone(&earlier.edition.skipped);
+    let mut all_findings = Arc::clone(&earlier.findings);
+    if all_findings.differs(touched(), &findings) {
+        Arc::make_mut(&mut all_findings).replace(touched(), findings);
+        skipped = Arc::new(all_findings.skipped());
+    }
+    Ok(Some((Built::new(payloads, skipped, all_findings), delta)))
+}
+
+fn ids<'a, D: 'a>(accounts: impl Iterator<Item = &'a Account<'a, D>>) -> HashSet<u32> {
+    accounts.map(|account| account.id).collect()
 }
 
 /// Whether an account that comes has a name or an id which is served for one that stays.
@@ -130,31 +129,25 @@ fn claims_anothers<D>(
     snapshot: &Payload,
     table: Table,
 ) -> bool {
-    let freed: HashSet<u32> = gone.iter().map(|account| account.id).collect();
+    let freed = ids(gone.iter());
     let is_taken = |key| {
-        snapshot
-            .find(table, key)
-            .is_some_and(|owner| !freed.contains(&owner.id()))
+        let owner = snapshot.find(table, key);
+        owner.is_some_and(|owner| !freed.contains(&owner.id()))
     };
     come.iter().any(|account| {
+        let mut aliases = account.served_aliases().iter();
         is_taken(Key::Id(account.id))
             || is_taken(Key::Name(account.served_name()))
-            || account
-                .served_aliases()
-                .iter()
-                .any(|name| is_taken(Key::Name(name)))
+            || aliases.any(|name| is_taken(Key::Name(name)))
     })
 }
 
 /// The references to the users whose groups may differ. An edit of a shell or a home moves nobody.
 fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> References<'a> {
     let identity = |user: &users::Admitted<'a>| {
-        (
-            user.names().cloned().collect::<Vec<Name>>(),
-            user.entry.normalised_dn(),
-            user.detail,
-            user.entry.names().0,
-        )
+        let names: Vec<Name> = user.names().cloned().collect();
+        let (spelling, _) = user.entry.names();
+        (names, user.entry.normalised_dn(), user.detail, spelling)
     };
     let gone: HashSet<_> = gone.iter().map(identity).collect();
     let come: HashSet<_> = come.iter().map(identity).collect();
@@ -178,32 +171,7 @@ struct Redone<'a> {
     non_directory: HashSet<Name<'a>>,
 }
 
-impl<'a> Redone<'a> {
-    fn new(
-        accounts: &Accounts,
-        gone: &Accounts,
-        members: &[&'a [u8]],
-        moved: &References<'a>,
-        judge: &Judge,
-    ) -> Self {
-        let members = members.iter().map(|name| judge.spelling(name));
-        Self {
-            uids: accounts
-                .users
-                .iter()
-                .chain(&gone.users)
-                .map(|user| user.id)
-                .collect(),
-            gids: accounts
-                .groups
-                .iter()
-                .chain(&gone.groups)
-                .map(|group| group.id)
-                .collect(),
-            non_directory: members.chain(moved.names.iter().cloned()).collect(),
-        }
-    }
-
+impl Redone<'_> {
     /// The slots of a kind that the update writes again.
     fn scope(&self, kind: Option<&Kind>, is_changed: &dyn Fn(EntryKind) -> bool) -> Scope<'_> {
         let by_id = |ids: &HashSet<u32>| BTreeSet::from_iter(ids.iter().copied().map(Position::Id));
@@ -211,11 +179,8 @@ impl<'a> Redone<'a> {
             Some((Made::ForEachUser(_), _)) => Scope::Only(by_id(&self.uids)),
             Some((Made::WithMembership, Order::AsUsers)) => {
                 let mut positions = by_id(&self.uids);
-                positions.extend(
-                    self.non_directory
-                        .iter()
-                        .map(|name| Position::Name(&**name)),
-                );
+                let names = self.non_directory.iter();
+                positions.extend(names.map(|name| Position::Name(&**name)));
                 Scope::Only(positions)
             }
             Some((Made::WithMembership, _)) => Scope::Only(by_id(&self.gids)),

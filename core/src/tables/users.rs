@@ -7,10 +7,8 @@ use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::findings::Findings;
 use super::judge::{self, Judge, Name};
-use super::naming;
-use super::settle::{Account, settle};
-use crate::entries::NO_AGEING;
-use crate::entries::{self, Body, Packed};
+use super::settle::{Account, name_all, settle};
+use crate::entries::{self, Body, NO_AGEING, Packed};
 
 const DEFAULT_HOME: &str = "/home/%u";
 const DEFAULT_SHELL: &str = "/bin/bash";
@@ -66,7 +64,7 @@ pub fn admit<'a>(
     }
     let serve_clashes = judge.rules.accounts.serve_clashes;
     settle(&mut users, "uid", serve_clashes, findings);
-    naming::name_all(&mut users, judge, findings);
+    name_all(&mut users, judge, findings);
     users
 }
 
@@ -91,22 +89,15 @@ fn admit_one<'a>(
     }
     let fields = Fields::of(&raw, id, judge)?;
     let is_hybrid = settings.hybrid_private_groups && fields.gid == id;
-    let mut aliases = judge.aliases(&raw.aliases, entry, findings);
-    aliases.retain(|alias| !judge.excludes_user(alias));
     let detail = Ties {
         displaced_gid: fields.displaced_gid,
         wants_private_group: settings.private_groups || is_hybrid,
         primary_sid: raw.primary_sid,
     };
-    Ok(Some(Account {
-        entry,
-        name,
-        aliases,
-        served: None,
-        id,
-        rank: decoded.rank,
-        detail,
-    }))
+    let mut user = Account::new(entry, decoded.rank, name, id, detail);
+    user.aliases = judge.aliases(&raw.aliases, entry, findings);
+    user.aliases.retain(|alias| !judge.excludes_user(alias));
+    Ok(Some(user))
 }
 
 impl<'a> User<'a> {
@@ -168,37 +159,20 @@ impl<'a> Fields<'a> {
             },
         };
         let gid = settings.override_gid.unwrap_or(gid);
-        let gecos = if judge::is_clean(raw.gecos) {
-            Cow::Borrowed(raw.gecos)
-        } else {
-            raw.gecos
-                .iter()
-                .map(|&byte| if judge::is_clean(&[byte]) { byte } else { b' ' })
-                .collect()
+        let mut gecos = Cow::Borrowed(raw.gecos);
+        if !judge::is_clean(raw.gecos) {
+            let cleaned = |&byte: &u8| if judge::is_clean(&[byte]) { byte } else { b' ' };
+            gecos = raw.gecos.iter().map(cleaned).collect();
+        }
+        let own = raw.home.unwrap_or_default();
+        let (forced, default) = (&settings.override_home, &settings.default_home);
+        let home = match site_value(raw.home, forced, default, DEFAULT_HOME) {
+            None if !judge.rules.expand_homes => Cow::Borrowed(own),
+            pattern => expand(pattern.unwrap_or(own), &settings.cased(raw.name), uid, own),
         };
-        let home = match choose(
-            raw.home,
-            &settings.override_home,
-            &settings.default_home,
-            DEFAULT_HOME,
-        ) {
-            Choice::Own(home) if !judge.rules.expand_homes => Cow::Borrowed(home),
-            Choice::Own(pattern) | Choice::Setting(pattern) => expand(
-                pattern,
-                &settings.cased(raw.name),
-                uid,
-                raw.home.unwrap_or_default(),
-            ),
-        };
-        let shell = match choose(
-            raw.shell,
-            &settings.override_shell,
-            &settings.default_shell,
-            DEFAULT_SHELL,
-        ) {
-            Choice::Own(shell) => settings.mapped_shell(shell),
-            Choice::Setting(shell) => shell,
-        };
+        let (forced, default) = (&settings.override_shell, &settings.default_shell);
+        let shell = site_value(raw.shell, forced, default, DEFAULT_SHELL)
+            .unwrap_or_else(|| settings.mapped_shell(raw.shell.unwrap_or_default()));
         Ok(Self {
             gid,
             displaced_gid,
@@ -209,24 +183,18 @@ impl<'a> Fields<'a> {
     }
 }
 
-enum Choice<'a> {
-    Own(&'a [u8]),
-    Setting(&'a [u8]),
-}
-
-/// An empty field of a passwd line has a meaning of its own, so it is kept unless the site sets a default.
-fn choose<'a>(
-    own: Option<&'a [u8]>,
+/// The value that takes the place of an entry's `own`, if one does. An empty field of a passwd line
+/// has a meaning of its own, so it is kept unless the site sets a default.
+fn site_value<'a>(
+    own: Option<&[u8]>,
     forced: &'a Option<String>,
     default: &'a Option<String>,
     usual: &'a str,
-) -> Choice<'a> {
+) -> Option<&'a [u8]> {
     match (forced, own, default) {
-        (Some(setting), _, _) | (None, None | Some([]), Some(setting)) => {
-            Choice::Setting(setting.as_bytes())
-        }
-        (None, Some(own), _) => Choice::Own(own),
-        (None, None, None) => Choice::Setting(usual.as_bytes()),
+        (Some(value), _, _) | (None, None | Some([]), Some(value)) => Some(value.as_bytes()),
+        (None, Some(_), _) => None,
+        (None, None, None) => Some(usual.as_bytes()),
     }
 }
 
@@ -236,10 +204,8 @@ fn expand<'a>(pattern: &'a [u8], name: &[u8], uid: u32, own: &[u8]) -> Cow<'a, [
     if !pattern.contains(&b'%') {
         return Cow::Borrowed(pattern);
     }
-    let first_letter = name
-        .utf8_chunks()
-        .next()
-        .and_then(|chunk| chunk.valid().chars().next());
+    let first_chunk = name.utf8_chunks().next();
+    let first_letter = first_chunk.and_then(|chunk| chunk.valid().chars().next());
     let mut home = Vec::new();
     let mut rest = pattern;
     while let Some(&byte) = rest.first() {
