@@ -48,9 +48,7 @@ struct Bucket(Option<Instant>);
 impl Bucket {
     /// How far it is from full.
     fn used(self, now: Instant) -> Duration {
-        self.0.map_or(Duration::ZERO, |full_at| {
-            full_at.saturating_duration_since(now)
-        })
+        self.0.unwrap_or(now).saturating_duration_since(now)
     }
 
     /// The bucket after a request, or how long until it can pay for one.
@@ -134,10 +132,10 @@ mod tests {
         Caller { uid, by_name }
     }
 
+    /// How many of a burst of requests are granted.
     fn granted(budget: &Budget, uid: u32, by_name: bool, now: Instant) -> usize {
-        (0..1000)
-            .filter(|_| budget.spend(Caller { uid, by_name }, now).is_ok())
-            .count()
+        let burst = (0..1000).map(|_| budget.spend(caller(uid, by_name), now));
+        burst.flatten().count()
     }
 
     #[test]
@@ -145,30 +143,19 @@ mod tests {
         let budget = Budget::new();
         let now = Instant::now();
         assert_eq!(granted(&budget, 1000, false, now), 50);
-        assert_eq!(
-            budget.spend(caller(1000, false), now),
-            Err(Duration::from_millis(200))
-        );
-        assert_eq!(
-            granted(&budget, 1000, false, now + Duration::from_secs(1)),
-            5
-        );
-        assert_eq!(
-            granted(&budget, 1001, false, now + Duration::from_secs(1)),
-            50
-        );
+        let wait = Duration::from_millis(200);
+        assert_eq!(budget.spend(caller(1000, false), now), Err(wait));
+        let later = now + Duration::from_secs(1);
+        assert_eq!(granted(&budget, 1000, false, later), 5);
+        assert_eq!(granted(&budget, 1001, false, later), 50);
     }
 
     #[test]
     fn many_callers_meet_the_nodes_limit_and_leave_roots_shares() {
         let budget = Budget::new();
         let now = Instant::now();
-        assert_eq!(
-            (1..100)
-                .map(|uid| granted(&budget, uid, true, now))
-                .sum::<usize>(),
-            200
-        );
+        let shares = (1..100).map(|uid| granted(&budget, uid, true, now));
+        assert_eq!(shares.sum::<usize>(), 200);
         assert_eq!(granted(&budget, 0, true, now), 200);
         assert_eq!(granted(&budget, 0, false, now), 50);
     }
@@ -186,11 +173,8 @@ mod tests {
                     *share += usize::from(is_granted && tick >= 600);
                 }
                 if tick % 20 == 19 {
-                    assert_eq!(
-                        budget.spend(caller(99, true), now),
-                        Ok(()),
-                        "{noisy} noisy, tick {tick}"
-                    );
+                    let quiet = budget.spend(caller(99, true), now);
+                    assert_eq!(quiet, Ok(()), "{noisy} noisy, tick {tick}");
                 }
             }
             assert!(shares.iter().sum::<usize>() <= 30 * 20, "{shares:?}");

@@ -1,7 +1,7 @@
 //! One local caller's connection, with a deadline on reading and on writing.
 
 use std::io::{self, IoSlice, Read};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,57 +55,30 @@ impl Connection {
 
     /// Reads at least one byte; the end of the stream is an error.
     pub(crate) async fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self
-            .when_ready(
-                Interest::READABLE,
-                self.accepted + READ_LIMIT,
-                |mut stream| stream.read(buffer),
-            )
-            .await?;
-        if count == 0 {
-            Err(io::ErrorKind::UnexpectedEof.into())
-        } else {
-            Ok(count)
+        let deadline = self.accepted + READ_LIMIT;
+        let read = |mut stream: &UnixStream| stream.read(buffer);
+        match self.when_ready(Interest::READABLE, deadline, read).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => Ok(count),
         }
     }
 
-    /// Writes the parts in one call if they fit, and copies nothing while it waits.
-    pub(crate) async fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-        self.send(parts, &[]).await
-    }
-
-    pub(crate) async fn write_with_descriptor(
-        &mut self,
-        bytes: &[u8],
-        descriptor: BorrowedFd<'_>,
-    ) -> io::Result<()> {
-        self.send(&[bytes], &[descriptor.as_raw_fd()]).await
-    }
-
-    async fn send(&mut self, parts: &[&[u8]], mut descriptors: &[i32]) -> io::Result<()> {
+    /// Writes the parts in one call if they fit, and copies nothing while it waits. The descriptors
+    /// in `files` go with the first byte.
+    pub(crate) async fn write(&mut self, parts: &[&[u8]], mut files: &[RawFd]) -> io::Result<()> {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         let deadline = Instant::now() + WRITE_LIMIT + Duration::from_micros(size as u64);
         let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
             let send = |stream: &UnixStream| {
-                let rights = [ControlMessage::ScmRights(descriptors)];
-                let control = if descriptors.is_empty() {
-                    &[][..]
-                } else {
-                    &rights
-                };
-                Ok(sendmsg::<()>(
-                    stream.as_raw_fd(),
-                    rest,
-                    control,
-                    MsgFlags::MSG_NOSIGNAL,
-                    None,
-                )?)
+                let rights = (!files.is_empty()).then_some(ControlMessage::ScmRights(files));
+                let (socket, flags) = (stream.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
+                Ok(sendmsg::<()>(socket, rest, rights.as_slice(), flags, None)?)
             };
             let sent = self.when_ready(Interest::WRITABLE, deadline, send).await?;
             IoSlice::advance_slices(&mut rest, sent);
-            descriptors = &[];
+            files = &[];
         }
         Ok(())
     }
@@ -120,19 +93,12 @@ impl Connection {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             done => return done,
         }
-        let watched = match self.watched.take() {
+        let both = Interest::READABLE | Interest::WRITABLE;
+        let watched = match &mut self.watched {
             Some(watched) => watched,
-            None => watch(
-                Arc::clone(&self.stream),
-                Interest::READABLE | Interest::WRITABLE,
-            )?,
+            unwatched => unwatched.insert(watch(Arc::clone(&self.stream), both)?),
         };
-        timeout_at(
-            deadline,
-            self.watched
-                .insert(watched)
-                .async_io(interest, |stream| attempt(stream)),
-        )
-        .await?
+        let done = watched.async_io(interest, |stream| attempt(stream));
+        timeout_at(deadline, done).await?
     }
 }

@@ -13,8 +13,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Shared;
-use super::http::{self, Handler, Request, Response};
+use super::http::{self, Request, Response};
 use crate::{metrics, threads};
+
+// Any local user can connect, so connections are few and short.
+const MOST_OPEN: usize = 16;
+const LIFETIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Exporter {
     settings: Metrics,
@@ -25,10 +29,10 @@ impl Exporter {
     pub(crate) fn start(settings: Metrics, shared: &Shared) -> Self {
         let mut tasks = JoinSet::new();
         if let Some(address) = settings.listen {
-            tasks.spawn(Self::listen(address, shared.report.subscribe()));
+            tasks.spawn(listen(address, shared.report.subscribe()));
         }
         if let Some(path) = &settings.textfile {
-            tasks.spawn(Self::write(path.clone(), shared.report.subscribe()));
+            tasks.spawn(keep_textfile(path.clone(), shared.report.subscribe()));
         }
         Self { settings, tasks }
     }
@@ -39,34 +43,27 @@ impl Exporter {
             *self = Self::start(settings.clone(), shared);
         }
     }
+}
 
-    /// An address may come up after us, so a failure is tried again at each check.
-    async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
-        for attempt in 0_u64.. {
-            let Err(error) = async { http::serve(http::bind(address)?, MetricsPage).await }.await;
-            if attempt == 0 {
-                tracing::warn!(
-                    "cannot serve metrics on {address}: {error}; change [metrics] listen"
-                );
-            }
-            if reports.changed().await.is_err() {
-                return;
-            }
-        }
+/// An address may come up after us, so a failure is tried again at each check.
+async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
+    let serve = || async { http::serve(http::bind(address)?, MOST_OPEN, LIFETIME, respond).await };
+    let Err(error) = serve().await;
+    tracing::warn!("cannot serve metrics on {address}: {error}; change [metrics] listen");
+    while reports.changed().await.is_ok() {
+        let _ = serve().await;
     }
+}
 
-    /// The file may be on a mount that hangs, so it has a thread of its own.
-    async fn write(path: PathBuf, mut reports: watch::Receiver<Arc<[u8]>>) {
-        let (wake, woken) = mpsc::sync_channel(1);
-        if let Err(error) = threads::spawn("textfile", move || write_textfile(&path, woken)) {
-            tracing::warn!("cannot start the thread for the metrics textfile: {error}");
-        }
-        loop {
-            let _ = wake.try_send(());
-            if reports.changed().await.is_err() {
-                return;
-            }
-        }
+/// The file may be on a mount that hangs, so it has a thread of its own.
+async fn keep_textfile(path: PathBuf, mut reports: watch::Receiver<Arc<[u8]>>) {
+    let (wake, woken) = mpsc::sync_channel(1);
+    if let Err(error) = threads::spawn("textfile", move || write_textfile(&path, woken)) {
+        tracing::warn!("cannot start the thread for the metrics textfile: {error}");
+    }
+    reports.mark_changed();
+    while reports.changed().await.is_ok() {
+        let _ = wake.try_send(());
     }
 }
 
@@ -88,20 +85,12 @@ fn write_textfile(path: &Path, woken: mpsc::Receiver<()>) {
     }
 }
 
-struct MetricsPage;
-
-impl Handler for MetricsPage {
-    // Any local user can connect, so connections are few and short.
-    const MOST_OPEN: usize = 16;
-    const LIFETIME: Duration = Duration::from_secs(10);
-
-    async fn respond(&self, request: Request) -> Response {
-        if request.uri().path() != "/metrics" {
-            return http::error_response(StatusCode::NOT_FOUND, "nsswarm serves only /metrics");
-        }
-        let mut response = Response::new(metrics::render().into());
-        let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-        response.headers_mut().insert(CONTENT_TYPE, format);
-        response
+async fn respond(request: Request) -> Response {
+    if request.uri().path() != "/metrics" {
+        return http::error_response(StatusCode::NOT_FOUND, "nsswarm serves only /metrics");
     }
+    let mut response = Response::new(metrics::render().into());
+    let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, format);
+    response
 }

@@ -25,35 +25,30 @@ pub(super) type Response = hyper::Response<Full<Bytes>>;
 const LARGEST_REQUEST: usize = 16 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What one server serves, and within which limits.
-pub(super) trait Handler: Send + Sync + 'static {
-    /// How many connections may be open at once.
-    const MOST_OPEN: usize;
-    /// How long a connection may stay open.
-    const LIFETIME: Duration;
-
-    fn respond(&self, request: Request) -> impl Future<Output = Response> + Send;
-}
-
 pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = TcpListener::bind(address)?;
     listen(&socket, Backlog::MAXCONN)?;
     Ok(socket)
 }
 
-/// Serves until the future is dropped.
-pub(super) async fn serve<H: Handler>(socket: TcpListener, handler: H) -> io::Result<Infallible> {
-    let handler = Arc::new(handler);
+/// Serves until the future is dropped. At most `most_open` connections are open at once, and none
+/// for longer than `lifetime`.
+pub(super) async fn serve<F: Future<Output = Response> + Send + 'static>(
+    socket: TcpListener,
+    most_open: usize,
+    lifetime: Duration,
+    respond: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+) -> io::Result<Infallible> {
     let open = move |socket: OwnedFd| {
         let stream = TcpStream::from(socket);
         let client = Arc::new(HttpClient {
             address: stream.peer_addr().ok().map(|address| address.ip()),
             has_sent_request: AtomicBool::new(false),
         });
-        let work = answer(stream, Arc::clone(&client), Arc::clone(&handler));
+        let work = answer(stream, Arc::clone(&client), lifetime, respond.clone());
         (client, work)
     };
-    accept::serve(socket, H::MOST_OPEN, open).await
+    accept::serve(socket, most_open, open).await
 }
 
 /// A response whose body is one line that says what is wrong.
@@ -82,16 +77,17 @@ impl Client for Arc<HttpClient> {
     }
 }
 
-async fn answer<H: Handler>(
+async fn answer<F: Future<Output = Response>>(
     stream: TcpStream,
     client: Arc<HttpClient>,
-    handler: Arc<H>,
+    lifetime: Duration,
+    respond: impl Fn(Request) -> F,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let stream = tokio::net::TcpStream::from_std(stream)?;
     let service = service_fn(|request| async {
         client.has_sent_request.store(true, Ordering::Relaxed);
-        Ok::<_, Infallible>(handler.respond(request).await)
+        Ok::<_, Infallible>(respond(request).await)
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false);
@@ -99,7 +95,6 @@ async fn answer<H: Handler>(
     http.timer(TokioTimer::new());
     http.header_read_timeout(REQUEST_TIMEOUT);
     let connection = http.serve_connection(TokioIo::new(stream), service);
-    timeout(H::LIFETIME, connection)
-        .await?
-        .map_err(io::Error::other)
+    let served = timeout(lifetime, connection).await?;
+    served.map_err(io::Error::other)
 }

@@ -11,9 +11,9 @@ pub(crate) mod socket;
 
 use std::sync::Arc;
 
-use crate::cache::Cache;
 use tokio::sync::{mpsc, watch};
 
+use crate::cache::Cache;
 use crate::command::Command;
 use crate::miss::Misses;
 

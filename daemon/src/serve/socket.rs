@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::node::AdminCommand;
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::{Key, Table};
@@ -15,8 +14,11 @@ use super::connection::Connection;
 use crate::command::{Command, Done};
 use crate::metrics::{self, RequestKind};
 use crate::miss::Resolution;
+use crate::node::AdminCommand::{Block, Pin, Unblock, Unpin};
 
 const STOPPING: &str = "the daemon is stopping; try again once it runs";
+const NOT_ALLOWED: &str =
+    "only root and the daemon's own user may order a refresh, or anything else; use sudo";
 
 /// Takes orders to reload the configuration to the thread that reads it.
 pub type Reloads = mpsc::UnboundedSender<Done>;
@@ -33,11 +35,8 @@ pub async fn answer(
             Ok(None) => {}
             Ok(Some(frame)) if frame.data_size == 0 => break frame.message,
             _ => {
-                return fail(
-                    &mut connection,
-                    "this daemon does not know that request; restart it after an upgrade",
-                )
-                .await;
+                let cause = "this daemon does not know that request; restart it after an upgrade";
+                return send(&mut connection, Reply::Failed, cause.as_bytes()).await;
             }
         }
     };
@@ -51,12 +50,10 @@ pub async fn answer(
                 Request::Enumerate { table } => Some(payload.snapshot().records(table).ok()?.0),
                 _ => Some(payload.bytes()),
             });
-            send(
-                &mut connection,
-                data.map_or(Reply::NoData, |_| Reply::Done),
-                data.unwrap_or_default(),
-            )
-            .await?;
+            match data {
+                Some(data) => send(&mut connection, Reply::Done, data).await?,
+                None => send(&mut connection, Reply::NoData, &[]).await?,
+            }
             RequestKind::Enumerate
         }
         Request::Status => {
@@ -64,17 +61,11 @@ pub async fn answer(
             send(&mut connection, Reply::Done, &report).await?;
             RequestKind::Control
         }
-        _ if ![0, nix::unistd::geteuid().as_raw()].contains(&connection.uid()) => {
-            let cause = "only root and the daemon's own user may order a refresh, or anything else; use sudo";
-            fail(&mut connection, cause).await?;
-            RequestKind::Control
-        }
-        Request::Explain { name, group } => {
-            explain(&mut connection, &shared, name, group).await?;
-            RequestKind::Control
-        }
         _ => {
-            order(&mut connection, &shared, &reloads, request).await?;
+            match order(request, connection.uid(), &shared, &reloads).await {
+                Ok(data) => send(&mut connection, Reply::Done, &data).await?,
+                Err(cause) => send(&mut connection, Reply::Failed, cause.as_bytes()).await?,
+            }
             RequestKind::Control
         }
     };
@@ -98,9 +89,8 @@ async fn lookup(
         (Table::Groups, Key::Name(name)) => AccountKey::Group(name.into()),
         (Table::Groups, Key::Id(gid)) => AccountKey::Gid(gid),
         _ => {
-            return send(connection, Reply::Absent { ttl_ms: 0 }, &[])
-                .await
-                .map(|()| RequestKind::Lookup);
+            send(connection, Reply::Absent { ttl_ms: 0 }, &[]).await?;
+            return Ok(RequestKind::Lookup);
         }
     };
     // Boxed, so that a hit does not pay for its size.
@@ -125,9 +115,8 @@ async fn lookup(
             pause_ms: milliseconds(pause),
         },
     };
-    send(connection, reply, &[])
-        .await
-        .map(|()| RequestKind::Miss)
+    send(connection, reply, &[]).await?;
+    Ok(RequestKind::Miss)
 }
 
 /// Replies, unless the snapshot lacks the key.
@@ -139,87 +128,67 @@ async fn from_cache(
     room: u32,
 ) -> io::Result<bool> {
     let payload = shared.cache.current();
-    match payload
-        .as_ref()
-        .map(|payload| payload.snapshot().find(table, key))
-    {
+    let snapshot = payload.as_ref().map(|payload| payload.snapshot());
+    let (reply, data): (_, &[u8]) = match snapshot.map(|snapshot| snapshot.find(table, key)) {
         Some(Ok(None)) => return Ok(false),
-        Some(Ok(Some(record))) if record.text().len() > room as usize => {
-            send(connection, Reply::TooSmall, &[]).await?
-        }
-        Some(Ok(Some(record))) => send(connection, Reply::Done, record.bytes()).await?,
-        None | Some(Err(_)) => send(connection, Reply::NoData, &[]).await?,
-    }
+        Some(Ok(Some(record))) if record.text().len() > room as usize => (Reply::TooSmall, &[]),
+        Some(Ok(Some(record))) => (Reply::Done, record.bytes()),
+        None | Some(Err(_)) => (Reply::NoData, &[]),
+    };
+    send(connection, reply, data).await?;
     Ok(true)
 }
 
-async fn explain(
-    connection: &mut Connection,
-    shared: &Shared,
-    name: &[u8],
-    is_group: bool,
-) -> io::Result<()> {
-    let key = if is_group {
-        AccountKey::Group(name.into())
-    } else {
-        AccountKey::User(name.into())
-    };
-    let (done, provenance) = oneshot::channel();
-    let _ = shared.commands.send(Command::Explain(key, done));
-    match provenance.await {
-        Ok(provenance) => send(connection, Reply::Done, &serde_json::to_vec(&provenance)?).await,
-        Err(_) => fail(connection, STOPPING).await,
-    }
-}
-
-/// Passes an admin's order on, and replies once it is carried out.
+/// Passes an admin's order on, and gives the reply's data once it is carried out.
 async fn order(
-    connection: &mut Connection,
+    request: Request<'_>,
+    caller_uid: u32,
     shared: &Shared,
     reloads: &Reloads,
-    request: Request<'_>,
-) -> io::Result<()> {
+) -> Result<Vec<u8>, String> {
+    if ![0, nix::unistd::geteuid().as_raw()].contains(&caller_uid) {
+        return Err(NOT_ALLOWED.into());
+    }
+    let to_engine = |command| shared.commands.send(command).is_ok();
+    if let Request::Explain { name, group } = request {
+        let key = match group {
+            true => AccountKey::Group(name.into()),
+            false => AccountKey::User(name.into()),
+        };
+        let (done, provenance) = oneshot::channel();
+        to_engine(Command::Explain(key, done));
+        let provenance = provenance.await.map_err(|_| STOPPING)?;
+        return serde_json::to_vec(&provenance).map_err(|error| error.to_string());
+    }
     loop {
         let (done, result) = oneshot::channel();
-        let to_engine = |order| shared.commands.send(order).is_ok();
         let is_sent = match request {
-            Request::Refresh { force, user } => to_engine(Command::Refresh {
-                force,
-                user: user.map(Vec::from),
-                done,
-            }),
-            Request::Pin { id } => to_engine(Command::Admin(AdminCommand::Pin(id.into()), done)),
-            Request::Unpin => to_engine(Command::Admin(AdminCommand::Unpin, done)),
-            Request::Block { user } => {
-                to_engine(Command::Admin(AdminCommand::Block(user.into()), done))
+            Request::Refresh { force, user } => {
+                let user = user.map(Vec::from);
+                to_engine(Command::Refresh { force, user, done })
             }
-            Request::Unblock { user } => {
-                to_engine(Command::Admin(AdminCommand::Unblock(user.into()), done))
-            }
+            Request::Pin { id } => to_engine(Command::Admin(Pin(id.into()), done)),
+            Request::Unpin => to_engine(Command::Admin(Unpin, done)),
+            Request::Block { user } => to_engine(Command::Admin(Block(user.into()), done)),
+            Request::Unblock { user } => to_engine(Command::Admin(Unblock(user.into()), done)),
             Request::Reload => reloads.send(done).is_ok(),
-            _ => return fail(connection, "that request is no order").await,
+            _ => return Err("that request is no order".into()),
         };
         if !is_sent {
-            return fail(connection, STOPPING).await;
+            return Err(STOPPING.into());
         }
-        match result.await {
-            Ok(Ok(())) => return send(connection, Reply::Done, &[]).await,
-            Ok(Err(cause)) => return fail(connection, &cause).await,
-            // A reload drops the work under way, so it is ordered again.
-            Err(_) => {}
+        // A reload drops the work under way, so it is ordered again.
+        if let Ok(result) = result.await {
+            return result.map(|()| Vec::new());
         }
     }
-}
-
-async fn fail(connection: &mut Connection, cause: &str) -> io::Result<()> {
-    send(connection, Reply::Failed, cause.as_bytes()).await
 }
 
 async fn send(connection: &mut Connection, reply: Reply, data: &[u8]) -> io::Result<()> {
     let mut buffer = [0; MAX_FRAME_START];
     let start =
         message::encode(reply, data.len(), &mut buffer).ok_or(io::ErrorKind::InvalidInput)?;
-    connection.write(&[start, data]).await
+    connection.write(&[start, data], &[]).await
 }
 
 fn milliseconds(duration: Duration) -> u32 {

@@ -1,4 +1,4 @@
-//! Decides when the waiting requests are answered. Each answer wakes the whole fleet, so manifests are gathered.
+//! Decides when long polls are answered. Each answer wakes the fleet, so manifests are gathered.
 
 use std::time::Duration;
 
@@ -67,15 +67,13 @@ mod tests {
 
     fn signed(checked: u64, content: u64) -> Option<Signed> {
         let id = blake3::hash(&content.to_le_bytes());
+        let hash = id.into();
         let file = PayloadFile {
             sidecar: None,
             format: 1,
             id,
             size: 1,
-            whole: Link {
-                hash: id.into(),
-                size: 1,
-            },
+            whole: Link { hash, size: 1 },
             patch: None,
         };
         let manifest = Manifest {

@@ -1,25 +1,30 @@
 //! The head's listener: it serves the folder of bundles over HTTP, and long polls for its manifest.
 
 mod announcer;
-mod files;
 mod respond;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
+use nsswarm_source::net::mount::Folder;
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 
-use self::files::Files;
 use self::respond::Content;
 use super::http;
-use crate::bundle::Signed;
+use crate::bundle::{Signed, long_poll};
 use crate::node::Publication;
 use crate::outputs::Output;
 use crate::threads;
+
+const MOST_OPEN: usize = 1024;
+/// How long a connection may stay open. A request may be a long poll or a slow download.
+const LIFETIME: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
 
 /// Listens wherever the configuration of the latest publication says.
 pub struct HeadListener {
@@ -27,11 +32,8 @@ pub struct HeadListener {
     state: Mutex<State>,
 }
 
-#[derive(Clone, PartialEq)]
-struct Settings {
-    address: SocketAddr,
-    directory: PathBuf,
-}
+/// The address to listen on, and the folder to serve.
+type Settings = (SocketAddr, PathBuf);
 
 enum State {
     Off,
@@ -56,19 +58,21 @@ impl HeadListener {
         }
     }
 
-    fn start(&self, settings: &Settings) -> io::Result<Running> {
-        let socket = http::bind(settings.address)?;
+    fn start(&self, (address, directory): Settings) -> io::Result<Running> {
+        let socket = http::bind(address)?;
         let manifests = self.manifests.clone();
         let (sender, cursors) = watch::channel(None);
-        let content = Content {
-            files: Files::new(&settings.directory),
+        let content = Arc::new(Content {
+            folder: Folder::new(&directory),
+            being_sent: Default::default(),
             manifests: manifests.clone(),
             cursors,
-        };
+        });
+        let respond = move |request| Arc::clone(&content).respond(request);
         let (stop, stopped) = oneshot::channel();
         let serve = async move {
             tokio::select! {
-                Err(error) = http::serve(socket, content) => Err(error),
+                Err(error) = http::serve(socket, MOST_OPEN, LIFETIME, respond) => Err(error),
                 () = announcer::run(manifests, sender) => Ok(()),
                 _ = stopped => Ok(()),
             }
@@ -80,26 +84,17 @@ impl HeadListener {
             }
         };
         Ok(Running {
-            settings: settings.clone(),
+            settings: (address, directory),
             stop,
             thread: threads::spawn("listen", run)?,
         })
     }
 }
 
-impl Settings {
-    fn of(publication: &Publication) -> Option<Self> {
-        let publish = publication.config.publish.as_ref()?;
-        Some(Self {
-            address: publish.listen?,
-            directory: publish.directory.clone(),
-        })
-    }
-}
-
 impl Output for HeadListener {
     fn offer(&self, publication: &Publication) {
-        let wanted = Settings::of(publication);
+        let publish = publication.config.publish.as_ref();
+        let wanted = publish.and_then(|publish| Some((publish.listen?, publish.directory.clone())));
         let mut state = self.state.lock();
         if let State::Running(running) = &*state
             && Some(&running.settings) == wanted.as_ref()
@@ -117,13 +112,12 @@ impl Output for HeadListener {
             }
             State::Failed(problem) => logged = Some(problem),
         }
-        let Some(settings) = wanted else {
+        let Some((address, directory)) = wanted else {
             return;
         };
-        match self.start(&settings) {
+        match self.start((address, directory)) {
             Ok(running) => *state = State::Running(running),
             Err(error) => {
-                let address = settings.address;
                 let problem = format!(
                     "cannot serve bundles on {address}: {error}; free that address, or change [publish] listen"
                 );

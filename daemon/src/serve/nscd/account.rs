@@ -1,7 +1,7 @@
 //! What libc asks, and what it is told, whoever knows the answer.
 
-use nsswarm_proto::Damaged;
 use nsswarm_proto::record::Record;
+use nsswarm_proto::{Damaged, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Database {
@@ -17,6 +17,21 @@ impl Database {
         match self {
             Self::Passwd => "passwd",
             Self::Group => "group",
+        }
+    }
+
+    pub(super) fn table(self) -> Table {
+        match self {
+            Self::Passwd => Table::Users,
+            Self::Group => Table::Groups,
+        }
+    }
+
+    /// The keys of an account, by name and by id.
+    pub(super) fn keys(self, name: &[u8], id: u32) -> (Key<'_>, Key<'_>) {
+        match self {
+            Self::Passwd => (Key::User(name), Key::Uid(id)),
+            Self::Group => (Key::Group(name), Key::Gid(id)),
         }
     }
 }
@@ -82,15 +97,12 @@ impl<'a> Answer<'a> {
 
     pub(super) fn group(record: Record<'a>) -> Result<Self, Damaged> {
         let group = record.group()?;
-        let members = group
-            .members()
-            .map(|start| Ok(record.string(start?)))
-            .collect::<Result<_, _>>()?;
+        let members = group.members().map(|start| Ok(record.string(start?)));
         Ok(Self::Group(Group {
             name: record.name(),
             password: record.string(group.password),
             gid: group.gid,
-            members,
+            members: members.collect::<Result<_, _>>()?,
         }))
     }
 

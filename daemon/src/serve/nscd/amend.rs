@@ -1,9 +1,9 @@
-//! Brings a map up to date after a small change of the snapshot, by replacing only the answers that differ.
+//! Updates a map after a small change of the snapshot, by replacing only the answers that differ.
 
 use std::io;
+use std::sync::Arc;
 
 use nsswarm_core::delta::PayloadDelta;
-use nsswarm_core::payload::Payload;
 use nsswarm_proto::Table;
 
 use super::account::{Answer, Database, Key};
@@ -13,17 +13,20 @@ use super::map_file::OwnMap;
 /// With more keys than this to replace, a new map is cheaper.
 const MOST_KEYS: usize = 8192;
 
-/// Makes `map`, which answers for the snapshot `old` on the same host, answer for `sources`. False if that takes a new
-/// map. This one must then stay suspended, since it may be half amended.
+/// Makes `map`, which answers for `earlier`, answer for `sources`. False if that takes a new map.
+/// This one must then stay suspended, since it may be half amended.
 pub(super) fn amend(
     map: &mut OwnMap,
     database: Database,
-    old: &Payload,
+    earlier: &Sources,
     sources: &Sources,
 ) -> io::Result<bool> {
-    let Some(new) = &sources.snapshot else {
+    let (Some(old), Some(new)) = (&earlier.snapshot, &sources.snapshot) else {
         return Ok(false);
     };
+    if !Arc::ptr_eq(&earlier.host, &sources.host) {
+        return Ok(false);
+    }
     let delta = sources.trail.delta(None, old, new);
     let keys = changed_keys(database, &delta);
     if keys.len() > MOST_KEYS || old.snapshot().folds_case() != new.snapshot().folds_case() {
@@ -50,30 +53,19 @@ pub(super) fn amend(
 /// Every key of this database whose answer the delta may change. Each comes once.
 fn changed_keys(database: Database, delta: &PayloadDelta) -> Vec<Key<'_>> {
     let touched = |table: Table| {
-        delta
-            .edits(table.into())
-            .iter()
-            .flat_map(|edit| edit.touched())
+        let edits = delta.edits(table.into());
+        edits.iter().flat_map(|edit| edit.touched())
     };
     let mut keys = Vec::new();
-    match database {
-        Database::Passwd => {
-            for record in touched(Table::Users) {
-                keys.push(Key::User(record.name()));
-                if !record.is_alias() {
-                    keys.push(Key::Uid(record.id()));
-                }
-            }
+    for record in touched(database.table()) {
+        let (by_name, by_id) = database.keys(record.name(), record.id());
+        keys.push(by_name);
+        if !record.is_alias() {
+            keys.push(by_id);
         }
-        Database::Group => {
-            for record in touched(Table::Groups) {
-                keys.push(Key::Group(record.name()));
-                if !record.is_alias() {
-                    keys.push(Key::Gid(record.id()));
-                }
-            }
-            keys.extend(touched(Table::Members).map(|record| Key::GroupsOf(record.name())));
-        }
+    }
+    if database == Database::Group {
+        keys.extend(touched(Table::Members).map(|record| Key::GroupsOf(record.name())));
     }
     let mut seen = foldhash::HashSet::default();
     keys.retain(|key| seen.insert(*key));
@@ -82,6 +74,7 @@ fn changed_keys(database: Database, delta: &PayloadDelta) -> Vec<Key<'_>> {
 
 #[cfg(test)]
 mod tests {
+    use nsswarm_core::payload::Payload;
     use nsswarm_proto::snapshot::Writer;
 
     use super::*;
@@ -100,16 +93,10 @@ mod tests {
 
     #[test]
     fn only_the_names_and_ids_that_answer_otherwise_are_changed() {
-        let old = payload(&[
-            ("gone", 1, "a", None),
-            ("same", 2, "a", Some("same2")),
-            ("edited", 3, "a", Some("edited2")),
-        ]);
-        let new = payload(&[
-            ("same", 2, "a", Some("same2")),
-            ("edited", 3, "b", Some("edited2")),
-            ("new", 4, "a", None),
-        ]);
+        let same = ("same", 2, "a", Some("same2"));
+        let edited = |member| ("edited", 3, member, Some("edited2"));
+        let old = payload(&[("gone", 1, "a", None), same, edited("a")]);
+        let new = payload(&[same, edited("b"), ("new", 4, "a", None)]);
         let delta = PayloadDelta::between(None, Some(&old), Some(&new));
         let expected = [
             Key::Group(b"gone"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nsswarm_core::delta::Trail;
 use nsswarm_core::payload::Payload;
 use nsswarm_host::nsswitch::{Action, Status};
+use nsswarm_proto::Key::{Id, Name};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Table};
@@ -50,15 +51,6 @@ pub(super) struct Decision<'a> {
     pub(super) is_final: bool,
     /// Nothing was found, and the module would have asked the directory.
     pub(super) is_worth_fetching: bool,
-}
-
-/// `warm` would say UNAVAIL, which leaves an errno that no reply can carry.
-struct Unavailable;
-
-impl From<Damaged> for Unavailable {
-    fn from(_: Damaged) -> Self {
-        Self
-    }
 }
 
 impl<'a> View<'a> {
@@ -113,9 +105,8 @@ impl<'a> View<'a> {
         // The caller names a gid, which the request does not carry, and `files` leaves that one
         // out. If it is the user's only local group, `files` then says NOTFOUND, and libc may take
         // another path.
-        if let Some(only) = local
-            .first()
-            .filter(|first| local.iter().all(|gid| gid == *first))
+        if let Some(only) = local.first()
+            && local.iter().all(|gid| gid == only)
         {
             let (others, also_final) = self.unite(name, &[]);
             let covers =
@@ -131,10 +122,8 @@ impl<'a> View<'a> {
 
     /// The gids in libc's order, and whether they are all.
     fn unite(self, name: &[u8], local: &[u32]) -> (Vec<u32>, bool) {
-        let Services {
-            group, initgroups, ..
-        } = &self.host.services;
-        let line = initgroups.as_ref().unwrap_or(group);
+        let initgroups = self.host.services.initgroups.as_ref();
+        let line = initgroups.unwrap_or(&self.host.services.group);
         let mut gids = Vec::new();
         for (provider, service) in line {
             let earlier = gids.len();
@@ -143,12 +132,12 @@ impl<'a> View<'a> {
                     gids.extend(local);
                     !local.is_empty()
                 }
-                Provider::Warm => match self.warm(Table::Members, nsswarm_proto::Key::Name(name)) {
-                    Ok(record) => record
-                        .inspect(|record| gids.extend(record.gids()))
-                        .is_some(),
-                    Err(Unavailable) => return (gids, false),
-                },
+                Provider::Warm => {
+                    let Ok(list) = self.warm(Table::Members, Name(name)) else {
+                        return (gids, false);
+                    };
+                    list.inspect(|list| gids.extend(list.gids())).is_some()
+                }
                 Provider::Other => return (gids, false),
             };
             drop_repeats(&mut gids, earlier);
@@ -160,8 +149,7 @@ impl<'a> View<'a> {
         (gids, !line.is_empty())
     }
 
-    fn warm_account(self, key: Key) -> Result<Option<Answer<'a>>, Unavailable> {
-        use nsswarm_proto::Key::{Id, Name};
+    fn warm_account(self, key: Key) -> Result<Option<Answer<'a>>, Damaged> {
         let answer = match key {
             Key::User(name) => self.warm(Table::Users, Name(name))?.map(Answer::user),
             Key::Uid(uid) => self.warm(Table::Users, Id(uid))?.map(Answer::user),
@@ -169,15 +157,12 @@ impl<'a> View<'a> {
             Key::Gid(gid) => self.warm(Table::Groups, Id(gid))?.map(Answer::group),
             Key::GroupsOf(_) => None,
         };
-        Ok(answer.transpose()?)
+        answer.transpose()
     }
 
-    fn warm(
-        self,
-        table: Table,
-        key: nsswarm_proto::Key,
-    ) -> Result<Option<Record<'a>>, Unavailable> {
-        Ok(self.snapshot.ok_or(Unavailable)?.find(table, key)?)
+    /// Fails where `warm` would say UNAVAIL, which leaves an errno that no reply can carry.
+    fn warm(self, table: Table, key: nsswarm_proto::Key) -> Result<Option<Record<'a>>, Damaged> {
+        self.snapshot.ok_or(Damaged)?.find(table, key)
     }
 }
 

@@ -1,7 +1,6 @@
 //! /etc/passwd and /etc/group as glibc's `files` service reads them, oddities and all.
 
-use std::ops::Range;
-
+use anyhow::bail;
 use foldhash::HashMap;
 
 use super::account::{Answer, Database, Group, Key, User};
@@ -13,40 +12,24 @@ pub(super) struct Files {
     groups_of: HashMap<Vec<u8>, Vec<u32>>,
 }
 
-/// A line that glibc's versions read in different ways.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Ambiguous {
-    pub(super) database: Database,
-    pub(super) line: usize,
-    /// With the cure.
-    pub(super) fault: &'static str,
-}
-
 impl Files {
-    pub(super) fn parse(passwd: &[u8], group: &[u8]) -> Result<Self, Ambiguous> {
+    pub(super) fn parse(passwd: &[u8], group: &[u8]) -> anyhow::Result<Self> {
         check(Database::Passwd, passwd)?;
         check(Database::Group, group)?;
         Ok(Self {
-            users: Index::new(passwd, |line| {
-                parse_user(line).map(|user| (user.name, user.uid))
-            }),
-            groups: Index::new(group, |line| {
-                parse_group(line).map(|group| (group.name, group.gid))
-            }),
+            users: Index::new(passwd, |line| Some(parse_user(line)?.uid)),
+            groups: Index::new(group, |line| Some(parse_group(line)?.gid)),
             groups_of: memberships(group),
         })
     }
 
     pub(super) fn find(&self, key: Key) -> Option<Answer<'_>> {
-        let Self { users, groups, .. } = self;
         match key {
-            Key::User(name) => parse_user(users.line(users.by_name.get(name)?)).map(Answer::User),
-            Key::Uid(uid) => parse_user(users.line(users.by_id.get(&uid)?)).map(Answer::User),
-            Key::Group(name) => {
-                parse_group(groups.line(groups.by_name.get(name)?)).map(Answer::Group)
-            }
-            Key::Gid(gid) => parse_group(groups.line(groups.by_id.get(&gid)?)).map(Answer::Group),
-            Key::GroupsOf(name) => self.groups_of.get(name).cloned().map(Answer::Gids),
+            Key::User(name) => parse_user(self.users.with_name(name)?).map(Answer::User),
+            Key::Uid(uid) => parse_user(self.users.with_id(uid)?).map(Answer::User),
+            Key::Group(name) => parse_group(self.groups.with_name(name)?).map(Answer::Group),
+            Key::Gid(gid) => parse_group(self.groups.with_id(gid)?).map(Answer::Group),
+            Key::GroupsOf(_) => None,
         }
     }
 
@@ -56,15 +39,11 @@ impl Files {
 
     /// The name and id on each line, in the file's order.
     pub(super) fn accounts(&self, database: Database) -> impl Iterator<Item = (&[u8], u32)> {
-        let index = if database == Database::Passwd {
-            &self.users
-        } else {
-            &self.groups
+        let index = match database {
+            Database::Passwd => &self.users,
+            Database::Group => &self.groups,
         };
-        index
-            .accounts
-            .iter()
-            .map(|(name, id)| (name.as_slice(), *id))
+        index.lines.iter().map(|(line, id)| (name(line), *id))
     }
 
     /// Every name that some group lists, sorted.
@@ -75,71 +54,64 @@ impl Files {
     }
 }
 
-/// The first line for each name and for each id.
+/// The lines that hold an account.
 #[derive(Default)]
 struct Index {
-    text: Vec<u8>,
-    accounts: Vec<(Vec<u8>, u32)>,
-    by_name: HashMap<Vec<u8>, Range<usize>>,
-    by_id: HashMap<u32, Range<usize>>,
+    /// Each line with its id, in the file's order.
+    lines: Vec<(Vec<u8>, u32)>,
+    /// The place of the first line for each name, and for each id.
+    by_name: HashMap<Vec<u8>, usize>,
+    by_id: HashMap<u32, usize>,
 }
 
-type NameAndId = fn(&[u8]) -> Option<(&[u8], u32)>;
-
 impl Index {
-    fn new(file: &[u8], keys: NameAndId) -> Self {
+    fn new(file: &[u8], id_of: fn(&[u8]) -> Option<u32>) -> Self {
         let mut index = Self::default();
-        for line in lines(file)
-            .map(skip_spaces)
-            .filter(|line| !is_comment(line))
-        {
-            if let Some((name, id)) = keys(line).filter(|(name, _)| !is_for_compat(name)) {
-                let range = index.text.len()..index.text.len() + line.len();
-                index.text.extend_from_slice(line);
-                index.accounts.push((name.to_vec(), id));
-                index.by_name.entry(name.to_vec()).or_insert(range.clone());
-                index.by_id.entry(id).or_insert(range);
+        for line in lines(file).map(skip_spaces) {
+            let is_skipped = is_comment(line) || is_for_compat(line);
+            if !is_skipped && let Some(id) = id_of(line) {
+                let place = index.lines.len();
+                index.lines.push((line.to_vec(), id));
+                index.by_name.entry(name(line).to_vec()).or_insert(place);
+                index.by_id.entry(id).or_insert(place);
             }
         }
         index
     }
 
-    fn line(&self, range: &Range<usize>) -> &[u8] {
-        &self.text[range.clone()]
+    fn with_name(&self, name: &[u8]) -> Option<&[u8]> {
+        Some(&self.lines[*self.by_name.get(name)?].0)
+    }
+
+    fn with_id(&self, id: u32) -> Option<&[u8]> {
+        Some(&self.lines[*self.by_id.get(&id)?].0)
     }
 }
 
-fn check(database: Database, file: &[u8]) -> Result<(), Ambiguous> {
-    for (index, whole) in file.split_inclusive(|&byte| byte == b'\n').enumerate() {
-        let ambiguous = |fault| {
-            Err(Ambiguous {
-                database,
-                line: index + 1,
-                fault,
-            })
-        };
+/// Refuses a file with a line that glibc's versions read in different ways.
+fn check(database: Database, file: &[u8]) -> anyhow::Result<()> {
+    for (whole, number) in file.split_inclusive(|&byte| byte == b'\n').zip(1_usize..) {
         let line = content(whole);
         let is_skipped = is_comment(skip_spaces(line));
-        // Newer versions move an indented line to the left without its NUL, so that its last bytes
-        // appear twice unless a newline ends it first.
-        if !is_skipped && skip_spaces(line) != line && whole.get(line.len()) != Some(&b'\n') {
-            return ambiguous("is indented and does not end in a newline; remove the indentation");
-        }
-        let ids = match database {
+        let id_count = match database {
             Database::Passwd if is_skipped => 0,
             Database::Passwd => 2,
             Database::Group => 1,
         };
-        // Some builds cap such an id, and others skip the line.
-        if line
-            .split(|&byte| byte == b':')
-            .skip(2)
-            .take(ids)
-            .filter_map(strtoul)
-            .any(|id| id > u32::MAX.into())
-        {
-            return ambiguous("has an id that is negative or beyond 32 bits; correct it");
-        }
+        let ids = line.split(|&byte| byte == b':').skip(2).take(id_count);
+        let is_indented = !is_skipped && skip_spaces(line) != line;
+        let fault = if is_indented && whole.get(line.len()) != Some(&b'\n') {
+            // Newer versions move an indented line to the left without its NUL, so that its last
+            // bytes appear twice unless a newline ends it first.
+            "is indented and does not end in a newline; remove the indentation"
+        } else if ids.filter_map(strtoul).any(|id| id > u32::MAX.into()) {
+            // Some builds cap such an id, and others skip the line.
+            "has an id that is negative or beyond 32 bits; correct it"
+        } else {
+            continue;
+        };
+        let name = database.name();
+        bail!("builds of glibc disagree on line {number} of /etc/{name}, which {fault}");
     }
     Ok(())
 }
@@ -152,10 +124,8 @@ fn memberships(file: &[u8]) -> HashMap<Vec<u8>, Vec<u32>> {
         group.members.sort_unstable();
         group.members.dedup();
         for member in group.members {
-            groups_of
-                .entry(member.to_vec())
-                .or_default()
-                .push(group.gid);
+            let gids = groups_of.entry(member.to_vec()).or_default();
+            gids.push(group.gid);
         }
     }
     groups_of
@@ -164,10 +134,9 @@ fn memberships(file: &[u8]) -> HashMap<Vec<u8>, Vec<u32>> {
 fn parse_user(line: &[u8]) -> Option<User<'_>> {
     let mut fields = line.splitn(7, |&byte| byte == b':');
     let mut next = || fields.next().unwrap_or_default();
-    let (name, password) = (next(), next());
     Some(User {
-        name,
-        password,
+        name: next(),
+        password: next(),
         uid: number(next())?,
         gid: number(next())?,
         gecos: next(),
@@ -180,22 +149,21 @@ fn parse_group(line: &[u8]) -> Option<Group<'_>> {
     let mut fields = line.splitn(4, |&byte| byte == b':');
     let mut next = || fields.next().unwrap_or_default();
     let (name, password, gid) = (next(), next(), next());
-    let gid = if gid.is_empty() && is_for_compat(name) {
-        0
-    } else {
-        number(gid)?
+    let gid = match gid {
+        [] if is_for_compat(name) => 0,
+        _ => number(gid)?,
     };
-    let members = next()
-        .split(|&byte| byte == b',')
-        .map(skip_spaces)
-        .filter(|member| !member.is_empty())
-        .collect();
+    let members = next().split(|&byte| byte == b',').map(skip_spaces);
     Some(Group {
         name,
         password,
         gid,
-        members,
+        members: members.filter(|member| !member.is_empty()).collect(),
     })
+}
+
+fn name(line: &[u8]) -> &[u8] {
+    line.split(|&byte| byte == b':').next().unwrap_or_default()
 }
 
 fn number(field: &[u8]) -> Option<u32> {
@@ -211,16 +179,11 @@ fn strtoul(field: &[u8]) -> Option<u64> {
     if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
         return None;
     }
-    let value = digits.iter().try_fold(0_u64, |value, digit| {
-        value.checked_mul(10)?.checked_add((digit - b'0').into())
-    });
-    Some(value.map_or(u64::MAX, |value| {
-        if negative {
-            value.wrapping_neg()
-        } else {
-            value
-        }
-    }))
+    match str::from_utf8(digits).ok()?.parse::<u64>() {
+        Ok(value) if negative => Some(value.wrapping_neg()),
+        Ok(value) => Some(value),
+        Err(_overflow) => Some(u64::MAX),
+    }
 }
 
 fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -229,16 +192,15 @@ fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// What C sees of a line.
 fn content(line: &[u8]) -> &[u8] {
-    line.split(|&byte| byte == b'\n' || byte == 0)
-        .next()
-        .unwrap_or_default()
+    let end = line.iter().position(|byte| matches!(byte, b'\n' | 0));
+    &line[..end.unwrap_or(line.len())]
 }
 
-fn skip_spaces(text: &[u8]) -> &[u8] {
-    &text[text
-        .iter()
-        .take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r'))
-        .count()..]
+fn skip_spaces(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t'..=b'\r', rest @ ..] = text {
+        text = rest;
+    }
+    text
 }
 
 fn is_comment(line: &[u8]) -> bool {

@@ -27,63 +27,38 @@ fn add_group_lists(view: View, builder: &mut ImageBuilder) {
     let mut seen = HashSet::default();
     for key in names.filter(|&name| seen.insert(name)).map(Key::GroupsOf) {
         // Handing a list back costs the same from the map as over the socket, so those stay out.
-        if let Decision {
-            answer,
-            is_final: true,
-            ..
-        } = view.decide(key)
-        {
-            builder.add(&[key], &answer.unwrap_or(Answer::Gids(Vec::new())));
+        let decision = view.decide(key);
+        if decision.is_final {
+            builder.add(&[key], &decision.answer.unwrap_or(Answer::Gids(Vec::new())));
         }
     }
 }
 
 fn add_accounts<'a>(view: View<'a>, database: Database, builder: &mut ImageBuilder) {
-    let table = if database == Database::Passwd {
-        Table::Users
-    } else {
-        Table::Groups
-    };
-    let keys = |name, id| match database {
-        Database::Passwd => (Key::User(name), Key::Uid(id)),
-        Database::Group => (Key::Group(name), Key::Gid(id)),
-    };
     // These come last, since all that follows the first member list outlasts the rest of the map.
     let mut with_members = Vec::new();
-    let mut add = |keys: &[Key<'a>], decision: Decision<'a>| match decision {
-        Decision {
-            is_final: false, ..
-        } => keys.iter().for_each(|&key| builder.hand_back(key)),
-        Decision {
-            answer: Some(answer),
-            ..
-        } if answer.has_members() => with_members.push((keys.to_vec(), answer)),
-        Decision {
-            answer: Some(answer),
-            ..
-        } => builder.add(keys, &answer),
-        Decision { answer: None, .. } => {}
+    let mut add = |keys: &[Key<'a>], decision: Decision<'a>| match decision.answer {
+        _ if !decision.is_final => keys.iter().for_each(|&key| builder.hand_back(key)),
+        Some(answer) if answer.has_members() => with_members.push((keys.to_vec(), answer)),
+        Some(answer) => builder.add(keys, &answer),
+        None => {}
     };
     let (mut names, mut ids) = (HashSet::default(), HashSet::default());
-    for (name, id) in view
-        .host
-        .files
-        .accounts(database)
-        .chain(directory(view, table))
-    {
-        let (name_key, id_key) = keys(name, id);
-        let by_name = names
-            .insert(name)
-            .then(|| (name_key, view.decide(name_key)));
-        let by_id = ids.insert(id).then(|| (id_key, view.decide(id_key)));
+    let local = view.host.files.accounts(database);
+    for (name, id) in local.chain(directory(view, database.table())) {
+        let (name_key, id_key) = database.keys(name, id);
+        let by_name = names.insert(name).then(|| view.decide(name_key));
+        let by_id = ids.insert(id).then(|| view.decide(id_key));
         match (by_name, by_id) {
-            (Some((_, first)), Some((_, second))) if first == second => {
-                add(&[name_key, id_key], first)
+            (Some(first), Some(second)) if first == second => add(&[name_key, id_key], first),
+            (by_name, by_id) => {
+                if let Some(decision) = by_name {
+                    add(&[name_key], decision);
+                }
+                if let Some(decision) = by_id {
+                    add(&[id_key], decision);
+                }
             }
-            (by_name, by_id) => by_name
-                .into_iter()
-                .chain(by_id)
-                .for_each(|(key, decision)| add(&[key], decision)),
         }
     }
     for (keys, answer) in with_members {
@@ -94,14 +69,9 @@ fn add_accounts<'a>(view: View<'a>, database: Database, builder: &mut ImageBuild
 /// The name and id of each record and alias. What is left out is still answered, over the socket.
 fn directory(view: View<'_>, table: Table) -> impl Iterator<Item = (&[u8], u32)> {
     view.snapshot.into_iter().flat_map(move |snapshot| {
-        let records = snapshot
-            .records(table)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|record| (record.name(), record));
-        records
-            .chain(snapshot.aliases(table))
-            .map(|(name, record)| (name, record.id()))
+        let records = snapshot.records(table).into_iter().flatten().flatten();
+        let records = records.map(|record| (record.name(), record));
+        let all = records.chain(snapshot.aliases(table));
+        all.map(|(name, record)| (name, record.id()))
     })
 }

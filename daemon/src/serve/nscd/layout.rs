@@ -5,8 +5,8 @@
 //! by side, so that a lookup touches one bucket and one short run of memory.
 //!
 //! ```text
-//! header | buckets | hand-back record | spare entries | accounts | groups that have members |
-//! amendments ```
+//! header | buckets | hand-back record | spare entries | accounts | member lists | amendments
+//! ```
 
 use std::io;
 use std::ops::Range;
@@ -106,8 +106,8 @@ impl ImageBuilder {
 
     pub(super) fn hand_back(&mut self, key: Key) {
         let at = self.data.len();
-        self.entries
-            .push((write_hand_back(key, at as u32, &mut self.data), at));
+        let hash = write_hand_back(key, at as u32, &mut self.data);
+        self.entries.push((hash, at));
     }
 
     pub(super) fn finish(mut self) -> io::Result<Image> {
@@ -129,9 +129,7 @@ impl ImageBuilder {
             self.data[entry + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
             put(&mut table, bucket, entry as u32);
         }
-        let kept_from = self
-            .first_member_list
-            .map_or(used, |record| table.len() + record);
+        let kept_from = table.len() + self.first_member_list.unwrap_or(self.data.len());
         table[..HEADER_SIZE].fill(0);
         for (at, word) in [
             (0, VERSION),

@@ -15,39 +15,33 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nsswarm_host::huge_pages;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
-use super::account::{Answer, Key};
+use super::account::{Answer, Database, Key};
 use super::layout::{
     self, ALIVE_AT, CYCLE_AT, DATA_SIZE_AT, END_OF_CHAIN, ENTRY_SIZE, GROWTH, Image, KEPT_FROM_AT,
     KEPT_TO_AT, KEY_AT, NEXT_AT, SPARE,
 };
 
+pub(super) const FOLDER: &str = "/run/nscd/nsswarm";
 const UNFINISHED: &str = "new.";
 /// Callers choose which keys are added, and must not make each other's lookups slow.
 const LONGEST_CHAIN: usize = 8;
 
 /// Any map, even one that an earlier daemon left.
-pub(super) struct Map(File);
+pub(super) struct Map(pub(super) File);
 
 impl Map {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NOFOLLOW)
-            .open(path)
-            .map(Self)
-    }
-
-    pub(super) fn file(&self) -> &File {
-        &self.0
+    pub(super) fn open(database: Database) -> io::Result<Self> {
+        let mut access = File::options();
+        access.read(true).write(true).custom_flags(libc::O_NOFOLLOW);
+        access.open(path_of(database)).map(Self)
     }
 
     pub(super) fn suspend(&self) -> io::Result<()> {
@@ -75,8 +69,8 @@ impl Map {
     /// would crash it.
     pub(super) fn reclaim(&self) -> io::Result<()> {
         self.suspend()?;
-        let [from, to] =
-            [self.read(KEPT_FROM_AT)?, self.read(KEPT_TO_AT)?].map(|offset| offset as libc::off_t);
+        let from = self.read(KEPT_FROM_AT)? as libc::off_t;
+        let to = self.read(KEPT_TO_AT)? as libc::off_t;
         let header = layout::HEADER_SIZE as libc::off_t;
         let end = self.0.metadata()?.len() as libc::off_t;
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
@@ -95,13 +89,9 @@ impl Map {
     }
 }
 
-/// What a client is given.
-#[derive(Clone)]
-pub(super) struct Offer {
-    /// Open for reading only. The file's mode keeps others from opening it anew through /proc.
-    pub(super) file: Arc<File>,
-    pub(super) size: u64,
-}
+/// What a client is given: a map that is open for reading only, and its size. The file's mode
+/// keeps others from opening it anew through /proc.
+pub(super) type Offer = Arc<(File, u64)>;
 
 /// A map that this daemon wrote.
 pub(super) struct OwnMap {
@@ -113,50 +103,37 @@ pub(super) struct OwnMap {
     added: HashSet<u32>,
     /// What is left of the room for amendments.
     room: Range<u32>,
-    amendments: u64,
+    /// Of the image that the map was written from, unless it has been amended since.
+    pub(super) digest: Option<blake3::Hash>,
 }
 
 impl OwnMap {
     /// The file is suspended, and has a temporary name.
-    pub(super) fn write(folder: &Path, image: &Image) -> io::Result<(Self, TempPath)> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
-        let (mut file, path) = tempfile::Builder::new()
-            .prefix(UNFINISHED)
-            .tempfile_in(folder)?
-            .into_parts();
+    pub(super) fn write(image: &Image) -> io::Result<(Self, TempPath)> {
+        let mut private = DirBuilder::new();
+        private.recursive(true).mode(0o700).create(FOLDER)?;
+        let (mut file, path) = NamedTempFile::with_prefix_in(UNFINISHED, FOLDER)?.into_parts();
         huge_pages::prepare(&file, image.table.len() + image.data.len());
         file.write_all(&image.table)?;
         file.write_all(&image.data)?;
-        let size = image.file_size;
-        file.set_len(size as u64)?;
-        let offer = Offer {
-            file: File::open(&path)?.into(),
-            size: size as u64,
-        };
+        let size = image.file_size as u64;
+        file.set_len(size)?;
         let own = Self {
             map: Map(file),
-            offer,
+            offer: Arc::new((File::open(&path)?, size)),
             bucket_count: image.bucket_count,
             data_at: image.table.len(),
             next_spare: SPARE.start,
             added: HashSet::default(),
             room: image.room.clone(),
-            amendments: 0,
+            digest: None,
         };
         Ok((own, path))
     }
 
-    /// How many keys have been removed or replaced since the map was written.
-    pub(super) fn amendments(&self) -> u64 {
-        self.amendments
-    }
-
     /// Takes a key out of its chain. Its bytes stay, for a client that is reading them.
     pub(super) fn remove(&mut self, key: Key) -> io::Result<()> {
-        self.amendments += 1;
+        self.digest = None;
         let mut wanted = Vec::new();
         let hash = layout::write_hand_back(key, 0, &mut wanted);
         let mut found = vec![0; wanted.len()];
@@ -186,9 +163,7 @@ impl OwnMap {
         if bytes.len() > self.room.len() {
             return Ok(false);
         }
-        self.map
-            .0
-            .write_all_at(&bytes, self.data_at as u64 + u64::from(at))?;
+        self.write_data(at, &bytes)?;
         self.room.start += bytes.len() as u32;
         self.map.write(bucket, at)?;
         Ok(true)
@@ -203,9 +178,9 @@ impl OwnMap {
         let (Key::Uid(id) | Key::Gid(id)) = key else {
             return Ok(());
         };
-        let mut entry = Vec::new();
-        let hash = layout::write_hand_back(key, self.next_spare, &mut entry);
-        let end = self.next_spare + entry.len() as u32;
+        let (at, mut entry) = (self.next_spare, Vec::new());
+        let hash = layout::write_hand_back(key, at, &mut entry);
+        let end = at + entry.len() as u32;
         if end > SPARE.end || self.added.contains(&id) {
             return Ok(());
         }
@@ -214,28 +189,31 @@ impl OwnMap {
         for _ in 0..LONGEST_CHAIN {
             let next = self.map.read(link)?;
             if next == END_OF_CHAIN {
-                self.map
-                    .0
-                    .write_all_at(&entry, self.data_at as u64 + u64::from(self.next_spare))?;
+                self.write_data(at, &entry)?;
                 self.added.insert(id);
-                return self
-                    .map
-                    .write(link, std::mem::replace(&mut self.next_spare, end));
+                self.next_spare = end;
+                return self.map.write(link, at);
             }
             link = self.data_at + next as usize + NEXT_AT;
         }
         Ok(())
     }
+
+    fn write_data(&self, at: u32, bytes: &[u8]) -> io::Result<()> {
+        let offset = self.data_at as u64 + u64::from(at);
+        self.map.0.write_all_at(bytes, offset)
+    }
+}
+
+/// The name of the current map, which serves only the next daemon.
+pub(super) fn path_of(database: Database) -> PathBuf {
+    Path::new(FOLDER).join(database.name())
 }
 
 /// Removes what a daemon was writing when it died.
-pub(super) fn remove_unfinished(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry
-            .file_name()
-            .as_encoded_bytes()
-            .starts_with(UNFINISHED.as_bytes())
-        {
+pub(super) fn remove_unfinished() {
+    for entry in fs::read_dir(FOLDER).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
             let _ = fs::remove_file(entry.path());
         }
     }

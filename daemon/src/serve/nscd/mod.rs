@@ -12,10 +12,8 @@ mod fill;
 mod inputs;
 mod layout;
 mod lifeline;
-mod local;
 mod map_file;
 mod maps;
-mod output;
 mod respond;
 mod services;
 mod socket;
@@ -25,88 +23,99 @@ pub mod wire;
 use std::io;
 use std::sync::Arc;
 
-use crate::cache::Cache;
+use nsswarm_core::payload::PayloadId;
 use nsswarm_host::inotify::Watcher;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use self::inputs::Inputs;
-use self::local::Local;
-pub(crate) use self::output::NscdOutput;
+use self::inputs::{INOTIFY_CURE, Inputs};
 use self::switch::Switch;
-use crate::miss::Misses;
+use super::Shared;
+use crate::node::Publication;
+use crate::outputs::Output;
 
 const OFF: &str = "the nscd route is off";
 
-type Callback = Arc<dyn Fn() + Send + Sync>;
-
-/// Dropping it withdraws the maps and removes the socket.
-struct Route(Result<Running, String>);
-
-struct Running {
-    inputs: Arc<Inputs>,
-    switch: Arc<Mutex<Switch>>,
-    task: JoinHandle<()>,
+/// Turns the route on and off as the configuration says, and tells it of each new snapshot.
+pub(crate) struct NscdOutput {
+    shared: Arc<Shared>,
+    /// The runtime that serves the sockets.
+    serving: Handle,
+    /// The route if it is configured, or why it could not start.
+    route: Mutex<Option<Result<Route, String>>>,
 }
 
-impl Route {
-    /// Never fails: where the route cannot work, it stays off until it can, and
-    /// [`problem`](Self::problem) says why.
-    fn start(
-        cache: Arc<Cache>,
-        misses: Arc<Misses>,
-        runtime: &Handle,
-        problem_changed: impl Fn() + Send + Sync + 'static,
-    ) -> Self {
-        respond::describe_metrics();
-        let _context = runtime.enter();
-        let running = Running::start(cache, misses, Arc::new(problem_changed))
-            .map_err(|error| format!("{OFF}: {}: {error}", local::INOTIFY_CURE));
-        Self(running.inspect_err(|problem| tracing::warn!("{problem}")))
+impl NscdOutput {
+    pub(crate) fn new(shared: Arc<Shared>, serving: Handle) -> Self {
+        Self {
+            shared,
+            serving,
+            route: Mutex::default(),
+        }
     }
 
-    /// Call this once the cache has a new payload. When it returns, no client gets an answer from
-    /// the old one.
-    fn snapshot_changed(&self) {
-        if let Ok(running) = &self.0 {
-            running.inputs.outdate_maps();
+    fn start(&self, snapshot: Option<PayloadId>) -> io::Result<Route> {
+        respond::describe_metrics();
+        let _context = self.serving.enter();
+        let watcher = Watcher::new()?;
+        let edits = watcher.readiness()?;
+        let inputs = Arc::new(Inputs::new(Arc::clone(&self.shared), watcher));
+        let switch = Arc::new(Mutex::new(Switch::new(&inputs)));
+        let operate = switch::operate(Arc::clone(&switch), Arc::clone(&inputs), edits);
+        Ok(Route {
+            inputs,
+            switch,
+            task: tokio::spawn(operate),
+            snapshot,
+        })
+    }
+}
+
+impl Output for NscdOutput {
+    /// When this returns, no client gets an answer from an older snapshot.
+    fn offer(&self, publication: &Publication) {
+        let snapshot = self.shared.cache.current().map(|snapshot| snapshot.id);
+        let mut route = self.route.lock();
+        match &mut *route {
+            _ if !publication.config.serve.nscd => *route = None,
+            None => {
+                let started = self.start(snapshot);
+                let started = started.map_err(|error| format!("{OFF}: {INOTIFY_CURE}: {error}"));
+                *route = Some(started.inspect_err(|problem| tracing::warn!("{problem}")));
+            }
+            Some(Ok(route)) if route.snapshot != snapshot => {
+                route.snapshot = snapshot;
+                route.inputs.outdate_maps();
+            }
+            Some(_) => {}
         }
     }
 
     /// Why the route is off or slow, with the cure.
     fn problem(&self) -> Option<String> {
-        match &self.0 {
-            Ok(running) => running.switch.lock().problem(),
+        match self.route.lock().as_ref()? {
+            Ok(route) => route.switch.lock().problem(),
             Err(problem) => Some(problem.clone()),
         }
     }
-}
 
-impl Running {
-    fn start(
-        cache: Arc<Cache>,
-        misses: Arc<Misses>,
-        problem_changed: Callback,
-    ) -> io::Result<Self> {
-        let watcher = Watcher::new()?;
-        let edits = watcher.readiness()?;
-        let inputs = Arc::new(Inputs::new(cache, misses, Local::new(watcher)));
-        let switch = Arc::new(Mutex::new(Switch::new(&inputs, problem_changed)));
-        let task = tokio::spawn(switch::operate(
-            Arc::clone(&switch),
-            Arc::clone(&inputs),
-            edits,
-        ));
-        Ok(Self {
-            inputs,
-            switch,
-            task,
-        })
+    /// Without this route, libc goes on to the module.
+    fn is_essential(&self) -> bool {
+        false
     }
 }
 
-impl Drop for Running {
+/// A route that serves whenever it can. Dropping it withdraws the maps and removes the socket.
+struct Route {
+    inputs: Arc<Inputs>,
+    switch: Arc<Mutex<Switch>>,
+    task: JoinHandle<()>,
+    /// The snapshot that it last heard of.
+    snapshot: Option<PayloadId>,
+}
+
+impl Drop for Route {
     fn drop(&mut self) {
         self.switch.lock().close();
         self.task.abort();

@@ -2,12 +2,12 @@
 //! normal path.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use nsswarm_core::account_key::AccountKey;
 
 use super::account::Key;
-use super::decide::Decision;
 use super::inputs::Inputs;
 use super::maps::Maps;
 use super::wire::{self, ByteOrder, MAX_REQUEST, Request};
@@ -16,10 +16,11 @@ use crate::serve::connection::Connection;
 
 const REQUESTS: &str = "nsswarm_nscd_requests_total";
 
+/// A client whose buffer is too small hangs up in mid-reply, so errors here are normal.
 pub(super) async fn respond(
     mut connection: Connection,
-    inputs: &Inputs,
-    maps: &Maps,
+    inputs: Arc<Inputs>,
+    maps: Arc<Maps>,
 ) -> io::Result<()> {
     let (mut bytes, mut length) = ([0; MAX_REQUEST], 0);
     let request = loop {
@@ -34,30 +35,41 @@ pub(super) async fn respond(
     inputs.catch_up();
     match request {
         Request::Lookup(key, order) => {
-            let reply = look_up(key, order, &connection, inputs, maps).await;
-            if reply.is_empty() {
-                Ok(())
+            let mut response = judge(key, order, &inputs);
+            let mut is_confirmed = true;
+            if response.is_worth_fetching
+                && let Some(wanted) = directory_key(key)
+            {
+                let resolution = inputs.shared.misses.resolve(wanted, connection.uid()).await;
+                is_confirmed = !matches!(resolution, Resolution::Unconfirmed { .. });
+                response = judge(key, order, &inputs);
+            }
+            if response.is_final {
+                count("answered");
             } else {
-                connection.write(&[&reply]).await
+                count("handed_back");
+                if is_confirmed {
+                    maps.hand_back(key);
+                }
+            }
+            if !response.reply.is_empty() {
+                connection.write(&[&response.reply], &[]).await?;
             }
         }
         Request::Map(database) => {
-            let Some(offer) = maps.offer(database) else {
-                return Ok(());
-            };
-            count("map");
-            connection
-                .write_with_descriptor(&wire::map_reply(database, offer.size), offer.file.as_fd())
-                .await
+            if let Some((file, size)) = maps.offer(database).as_deref() {
+                count("map");
+                let reply = wire::map_reply(database, *size);
+                connection.write(&[&reply], &[file.as_raw_fd()]).await?;
+            }
         }
-        Request::Invalidate => connection.write(&[&wire::DONE]).await,
-        Request::Other => {
-            count("other");
-            Ok(())
-        }
+        Request::Invalidate => connection.write(&[&wire::DONE], &[]).await?,
+        Request::Other => count("other"),
     }
+    Ok(())
 }
 
+/// What can be said to a lookup without asking the directory.
 #[derive(Default)]
 struct Response {
     reply: Vec<u8>,
@@ -65,61 +77,27 @@ struct Response {
     is_worth_fetching: bool,
 }
 
-async fn look_up(
-    key: Key<'_>,
-    order: ByteOrder,
-    caller: &Connection,
-    inputs: &Inputs,
-    maps: &Maps,
-) -> Vec<u8> {
-    let mut response = judge(key, order, inputs);
-    let mut is_confirmed = true;
-    if let Some(wanted) = response
-        .is_worth_fetching
-        .then(|| directory_key(key))
-        .flatten()
-    {
-        is_confirmed = !matches!(
-            inputs.misses.resolve(wanted, caller.uid()).await,
-            Resolution::Unconfirmed { .. }
-        );
-        response = judge(key, order, inputs);
-    }
-    count(if response.is_final {
-        "answered"
-    } else {
-        "handed_back"
-    });
-    if !response.is_final && is_confirmed {
-        maps.hand_back(key);
-    }
-    response.reply
-}
-
 fn judge(key: Key, order: ByteOrder, inputs: &Inputs) -> Response {
-    let response = inputs.view(|view| {
-        let Decision {
-            answer,
-            is_final,
-            is_worth_fetching,
-        } = view.decide(key);
-        let mut reply = Vec::with_capacity(256);
-        match answer {
-            Some(answer) => wire::write_answer(&answer, is_final, order, &mut reply),
-            None if is_final || order == ByteOrder::Swapped => {
-                wire::write_absent(key, order, &mut reply)
-            }
-            // `found = -1` with no account would be an error to musl. After silence it finds
-            // nothing, or asks again.
-            None => {}
+    let Ok(sources) = inputs.present() else {
+        return Response::default();
+    };
+    let decision = sources.view().decide(key);
+    let is_final = decision.is_final;
+    let mut reply = Vec::with_capacity(256);
+    match decision.answer {
+        Some(answer) => wire::write_answer(&answer, is_final, order, &mut reply),
+        None if is_final || order == ByteOrder::Swapped => {
+            wire::write_absent(key, order, &mut reply)
         }
-        Response {
-            reply,
-            is_final,
-            is_worth_fetching,
-        }
-    });
-    response.unwrap_or_default()
+        // `found = -1` with no account would be an error to musl. After silence it finds nothing,
+        // or asks again.
+        None => {}
+    }
+    Response {
+        reply,
+        is_final,
+        is_worth_fetching: decision.is_worth_fetching,
+    }
 }
 
 fn directory_key(key: Key) -> Option<AccountKey> {

@@ -25,53 +25,47 @@ impl Services {
         if let Some(number) = nsswitch.malformed_line() {
             bail!("line {number} of {PATH} has a malformed [...]; correct it");
         }
-        let services = Self {
-            passwd: line("passwd", &nsswitch.services("passwd"))?,
-            group: line("group", &nsswitch.services("group"))?,
-            initgroups: nsswitch
-                .line("initgroups")
-                .map(|services| line("initgroups", services))
-                .transpose()?,
+        let passwd = line("passwd", &nsswitch.services("passwd"))?;
+        let group = line("group", &nsswitch.services("group"))?;
+        let initgroups = match nsswitch.line("initgroups") {
+            Some(services) => Some(line("initgroups", services)?),
+            None => None,
         };
-        let mut all = services
-            .passwd
-            .iter()
-            .chain(&services.group)
-            .chain(services.initgroups.iter().flatten());
+        let has_warm = |line: &Line| place_of(Provider::Warm, line).is_some();
         ensure!(
-            all.any(|(provider, _)| *provider == Provider::Warm),
+            has_warm(&passwd) || has_warm(&group) || initgroups.as_ref().is_some_and(has_warm),
             "{PATH} does not name {WARM} for passwd or group; run `nsswarm enable`"
         );
-        Ok(services)
+        Ok(Self {
+            passwd,
+            group,
+            initgroups,
+        })
     }
 }
 
 fn line(database: &str, services: &[Service]) -> anyhow::Result<Line> {
-    let provider = |service: &Service| match service.name.as_str() {
-        "files" => Provider::Files,
-        WARM => Provider::Warm,
-        _ => Provider::Other,
+    let with_provider = |service: &Service| match service.name.as_str() {
+        "files" => (Provider::Files, service.clone()),
+        WARM => (Provider::Warm, service.clone()),
+        _ => (Provider::Other, service.clone()),
     };
-    let ahead = &services[..services
-        .iter()
-        .position(|service| service.name == WARM)
-        .unwrap_or(0)];
-    if let Some(other) = ahead
-        .iter()
-        .find(|service| provider(service) == Provider::Other)
+    let line: Line = services.iter().map(with_provider).collect();
+    if let Some(other) = place_of(Provider::Other, &line)
+        && place_of(Provider::Warm, &line).is_some_and(|warm| other < warm)
     {
-        let name = nsswarm_core::text::printable(&other.name);
-        let cure = if name == "compat" {
-            "write files in its place"
-        } else {
-            "move it to the end, or remove it"
+        let name = nsswarm_core::text::printable(&services[other].name);
+        let cure = match name.as_str() {
+            "compat" => "write files in its place",
+            _ => "move it to the end, or remove it",
         };
         bail!(
             "the {database} line of {PATH} has {name} ahead of {WARM}, and only libc can ask {name}; {cure}"
         );
     }
-    Ok(services
-        .iter()
-        .map(|service| (provider(service), service.clone()))
-        .collect())
+    Ok(line)
+}
+
+fn place_of(wanted: Provider, line: &Line) -> Option<usize> {
+    line.iter().position(|(provider, _)| *provider == wanted)
 }

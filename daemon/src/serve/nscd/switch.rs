@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::task::JoinHandle;
 
+use super::OFF;
 use super::inputs::Inputs;
 use super::maps::Maps;
 use super::respond::respond;
-use super::socket::{self, Claim, Identity};
-use super::{Callback, OFF};
-use crate::serve::listener;
+use super::socket::{self, FOLDER_CURE, Identity, PATH, identity};
+use crate::serve::listener::{self, Listener};
 
 /// A starting nscd removes the path, binds it and only then listens. In between, it looks like a
 /// dead one.
@@ -33,19 +33,19 @@ enum State {
 pub(super) struct Switch {
     state: State,
     /// What was last seen at the socket's path, and when that may be replaced.
-    path: (Option<Identity>, Instant),
-    problem_changed: Callback,
+    path: (Identity, Instant),
+    inputs: Arc<Inputs>,
 }
 
 impl Switch {
     /// Needs the runtime's context.
-    pub(super) fn new(inputs: &Arc<Inputs>, problem_changed: Callback) -> Self {
+    pub(super) fn new(inputs: &Arc<Inputs>) -> Self {
         let mut switch = Self {
             state: State::Off(String::new()),
-            path: (Identity::now(), Instant::now()),
-            problem_changed,
+            path: (identity(), Instant::now()),
+            inputs: Arc::clone(inputs),
         };
-        switch.settle(inputs);
+        switch.settle();
         switch
     }
 
@@ -62,16 +62,14 @@ impl Switch {
     }
 
     /// Returns when to look again, should nothing happen before.
-    fn settle(&mut self, inputs: &Arc<Inputs>) -> Option<Instant> {
+    fn settle(&mut self) -> Option<Instant> {
         let now = Instant::now();
-        let problem = match (&self.state, inputs.problem()) {
+        let problem = match (&self.state, self.inputs.present().err()) {
             (State::Closed, _) => return None,
-            (State::On(serving), _) if !serving.claim.holds() => {
-                self.turn_off(format!(
-                    "another program removed {}; stop nscd",
-                    socket::PATH
-                ));
-                self.path = (Identity::now(), now + LET_SETTLE);
+            // A real nscd takes the path without looking.
+            (State::On(serving), _) if !serving.listener.is_in_place() => {
+                self.turn_off(format!("another program removed {PATH}; stop nscd"));
+                self.path = (identity(), now + LET_SETTLE);
                 return Some(self.path.1);
             }
             (State::On(_), None) => return None,
@@ -81,22 +79,22 @@ impl Switch {
             }
             (State::Off(_), Some(problem)) => problem,
             (State::Off(_), None) => {
-                if self.path.0 != Identity::now() {
-                    self.path = (Identity::now(), now + LET_SETTLE);
+                if self.path.0 != identity() {
+                    self.path = (identity(), now + LET_SETTLE);
                 }
                 if now < self.path.1 {
                     return Some(self.path.1);
                 }
-                match Serving::start(inputs, Arc::clone(&self.problem_changed)) {
+                match Serving::start(&self.inputs) {
                     Ok(serving) => {
                         tracing::info!("the nscd route is on");
                         self.state = State::On(serving);
-                        (self.problem_changed)();
+                        self.inputs.problem_changed();
                         return None;
                     }
                     Err(error) => {
                         // Our own attempt has touched the path, and must not set off the next.
-                        self.path = (Identity::now(), now + RETRY_AFTER);
+                        self.path = (identity(), now + RETRY_AFTER);
                         format!("{error:#}")
                     }
                 }
@@ -111,7 +109,7 @@ impl Switch {
         if !matches!(&self.state, State::Off(known) if *known == problem) {
             tracing::warn!("{problem}");
             self.state = State::Off(problem);
-            (self.problem_changed)();
+            self.inputs.problem_changed();
         }
     }
 }
@@ -126,7 +124,7 @@ pub(super) async fn operate(
     let mounts = File::open("/proc/self/mountinfo")
         .and_then(|file| readiness::watch(file, Interest::READABLE));
     loop {
-        let next = switch.lock().settle(&inputs);
+        let next = switch.lock().settle();
         tokio::select! {
             () = inputs.touched.notified() => {}
             Ok(mut ready) = edits.readable() => {
@@ -143,35 +141,27 @@ pub(super) async fn operate(
 }
 
 struct Serving {
-    claim: Claim,
+    listener: Arc<Listener>,
     maps: Arc<Maps>,
     task: JoinHandle<()>,
 }
 
 impl Serving {
-    fn start(inputs: &Arc<Inputs>, problem_changed: Callback) -> anyhow::Result<Self> {
+    fn start(inputs: &Arc<Inputs>) -> anyhow::Result<Self> {
         // The socket comes first, since the clients of an earlier daemon's maps will ask it for new
         // ones.
-        let claim = Claim::new()?;
-        let source = Arc::clone(inputs);
-        let maps = Maps::open(move || source.present(), problem_changed).map_err(|error| {
-            anyhow!(
-                "cannot write a map: {error}; /run must have room, and {}",
-                socket::FOLDER_CURE
-            )
+        let listener = Arc::new(socket::claim()?);
+        let maps = Maps::open(Arc::clone(inputs)).map_err(|error| {
+            anyhow!("cannot write a map: {error}; /run must have room, and {FOLDER_CURE}")
         })?;
         inputs.feed(&maps);
-        let shared = Arc::new((Arc::clone(inputs), Arc::clone(&maps)));
-        let task = tokio::spawn(listener::serve(Arc::clone(&claim.0), move |connection| {
-            let shared = Arc::clone(&shared);
-            // A client whose buffer is too small hangs up in mid-reply, so errors here are normal.
-            async move {
-                respond(connection, &shared.0, &shared.1)
-                    .await
-                    .unwrap_or(())
-            }
-        }));
-        Ok(Self { claim, maps, task })
+        let (inputs, offered) = (Arc::clone(inputs), Arc::clone(&maps));
+        let answer = move |caller| respond(caller, Arc::clone(&inputs), Arc::clone(&offered));
+        Ok(Self {
+            task: tokio::spawn(listener::serve(Arc::clone(&listener), answer)),
+            listener,
+            maps,
+        })
     }
 }
 
@@ -179,5 +169,7 @@ impl Drop for Serving {
     fn drop(&mut self) {
         self.maps.close();
         self.task.abort();
+        // The socket goes at once, though the task may still have the listener.
+        self.listener.unlink();
     }
 }

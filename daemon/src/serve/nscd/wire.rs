@@ -2,9 +2,8 @@
 
 use std::io::Write;
 
-pub use super::account::{Database, Key};
-
 use super::account::Answer;
+pub use super::account::{Database, Key};
 
 const VERSION: u32 = 2;
 const HEADER_SIZE: usize = 12;
@@ -33,10 +32,9 @@ pub enum ByteOrder {
 
 impl ByteOrder {
     fn convert(self, word: u32) -> u32 {
-        if self == Self::Native {
-            word
-        } else {
-            word.swap_bytes()
+        match self {
+            Self::Native => word,
+            Self::Swapped => word.swap_bytes(),
         }
     }
 }
@@ -61,10 +59,9 @@ pub fn parse(bytes: &[u8]) -> Result<Option<Request<'_>>, Malformed> {
         return Ok(None);
     };
     let header = header.map(u32::from_ne_bytes);
-    let order = if header[0] == VERSION {
-        ByteOrder::Native
-    } else {
-        ByteOrder::Swapped
+    let order = match header[0] {
+        VERSION => ByteOrder::Native,
+        _ => ByteOrder::Swapped,
     };
     let [version, code, length] = header.map(|word| order.convert(word));
     if version != VERSION || length as usize > MAX_KEY {
@@ -73,23 +70,20 @@ pub fn parse(bytes: &[u8]) -> Result<Option<Request<'_>>, Malformed> {
     let Some(key) = bytes[HEADER_SIZE..].get(..length as usize) else {
         return Ok(None);
     };
-    let text = || {
-        key.strip_suffix(b"\0")
-            .filter(|text| !text.contains(&0))
-            .ok_or(Malformed)
+    let text = match key.strip_suffix(b"\0") {
+        Some(text) if !text.contains(&0) => Ok(text),
+        _ => Err(Malformed),
     };
     let id = || {
-        str::from_utf8(text()?)
-            .ok()
-            .and_then(|digits| digits.parse().ok())
-            .ok_or(Malformed)
+        let digits = str::from_utf8(text?).map_err(|_| Malformed)?;
+        digits.parse().map_err(|_| Malformed)
     };
     Ok(Some(match (u8::try_from(code), order) {
-        (Ok(USER_BY_NAME), _) => Request::Lookup(Key::User(text()?), order),
+        (Ok(USER_BY_NAME), _) => Request::Lookup(Key::User(text?), order),
         (Ok(USER_BY_UID), _) => Request::Lookup(Key::Uid(id()?), order),
-        (Ok(GROUP_BY_NAME), _) => Request::Lookup(Key::Group(text()?), order),
+        (Ok(GROUP_BY_NAME), _) => Request::Lookup(Key::Group(text?), order),
         (Ok(GROUP_BY_GID), _) => Request::Lookup(Key::Gid(id()?), order),
-        (Ok(GROUPS_OF), _) => Request::Lookup(Key::GroupsOf(text()?), order),
+        (Ok(GROUPS_OF), _) => Request::Lookup(Key::GroupsOf(text?), order),
         (Ok(PASSWD_MAP), ByteOrder::Native) => Request::Map(Database::Passwd),
         (Ok(GROUP_MAP), ByteOrder::Native) => Request::Map(Database::Group),
         (Ok(INVALIDATE), ByteOrder::Native) => Request::Invalidate,
@@ -122,24 +116,14 @@ pub(super) fn write_answer(answer: &Answer, is_final: bool, order: ByteOrder, ou
         Answer::User(user) => {
             let strings = [user.name, user.password, user.gecos, user.home, user.shell];
             let [name, password, gecos, home, shell] = strings.map(size);
-            write_words(
-                [name, password, user.uid, user.gid, gecos, home, shell],
-                order,
-                out,
-            );
+            let words = [name, password, user.uid, user.gid, gecos, home, shell];
+            write_words(words, order, out);
             write_strings(&strings, out);
         }
         Answer::Group(group) => {
-            write_words(
-                [
-                    size(group.name),
-                    size(group.password),
-                    group.gid,
-                    group.members.len() as u32,
-                ],
-                order,
-                out,
-            );
+            let [name, password] = [group.name, group.password].map(size);
+            let count = group.members.len() as u32;
+            write_words([name, password, group.gid, count], order, out);
             write_words(group.members.iter().copied().map(size), order, out);
             write_strings(&[group.name, group.password], out);
             write_strings(&group.members, out);
@@ -158,11 +142,8 @@ pub(super) fn write_absent(key: Key, order: ByteOrder, out: &mut Vec<u8>) {
         Key::Group(_) | Key::Gid(_) => 5,
         Key::GroupsOf(_) => 2,
     };
-    write_words(
-        [VERSION].into_iter().chain(std::iter::repeat_n(0, zeros)),
-        order,
-        out,
-    );
+    write_words([VERSION], order, out);
+    write_words(std::iter::repeat_n(0, zeros), order, out);
 }
 
 /// What goes with a map's descriptor.
@@ -202,34 +183,21 @@ mod tests {
 
     #[test]
     fn keys_that_libc_never_sends_are_refused() {
-        let keys: [(u32, &[u8]); 7] = [
-            (0, b""),
-            (0, b"ana"),
-            (2, b"a\0b\0"),
-            (1, b"\0"),
-            (1, b"-1\0"),
-            (3, b"12x\0"),
-            (3, b"4294967296\0"),
+        let requests: [([u32; 3], &[u8]); 9] = [
+            ([2, 0, 0], b""),
+            ([2, 0, 3], b"ana"),
+            ([2, 2, 4], b"a\0b\0"),
+            ([2, 1, 1], b"\0"),
+            ([2, 1, 3], b"-1\0"),
+            ([2, 3, 4], b"12x\0"),
+            ([2, 3, 11], b"4294967296\0"),
+            ([3, 0, 1], b"\0"),
+            ([2, 0, 1025], b""),
         ];
-        for (code, key) in keys {
-            assert_eq!(
-                parse(&request(
-                    [2, code, key.len() as u32],
-                    ByteOrder::Native,
-                    key
-                )),
-                Err(Malformed),
-                "{key:?}"
-            );
+        for (header, key) in requests {
+            let bytes = request(header, ByteOrder::Native, key);
+            assert_eq!(parse(&bytes), Err(Malformed), "{header:?} {key:?}");
         }
-        assert_eq!(
-            parse(&request([3, 0, 1], ByteOrder::Native, b"\0")),
-            Err(Malformed)
-        );
-        assert_eq!(
-            parse(&request([2, 0, 1025], ByteOrder::Native, b"")),
-            Err(Malformed)
-        );
     }
 
     proptest! {
