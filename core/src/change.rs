@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::delta::{Delta, Pair};
 use crate::edition::Edition;
-use crate::kinds::fields::{self, Detail};
+use crate::kinds::fields::{self, Detail, FieldReader};
 use crate::kinds::{KINDS, Shown};
 use crate::text::printable;
 
@@ -59,35 +59,56 @@ struct Tally {
 impl Changes {
     /// Counts every change in the `delta` from `old` to `new`, and lists `most_listed` of them.
     pub(crate) fn of(delta: &Delta, old: &Edition, new: &Edition, most_listed: usize) -> Self {
-        let mut touched: BTreeMap<_, Vec<(&Shown, Pair)>> = BTreeMap::new();
+        let mut touched: BTreeMap<_, (Action, Vec<(FieldReader, Pair)>)> = BTreeMap::new();
         for kind in KINDS {
-            let Some(shown) = &kind.shown else { continue };
+            let (subject, read, is_main) = match kind.shown {
+                Shown::Never => continue,
+                Shown::Main(subject, read) => (subject, read, true),
+                Shown::OfUser(read) => (Subject::User, read, false),
+            };
             for (name, pair) in delta.pairs(kind.sidecar, kind.part) {
-                let pairs = touched.entry((shown.subject, name)).or_default();
-                pairs.push((shown, pair));
+                let untouched = (Action::Changed, Vec::new());
+                let (action, pairs) = touched.entry((subject, name)).or_insert(untouched);
+                match (pair.old, pair.new) {
+                    (None, _) if is_main => *action = Action::Added,
+                    (_, None) if is_main => *action = Action::Removed,
+                    _ => {}
+                }
+                pairs.push((read, pair));
             }
         }
 
         let mut changes = Self::default();
         let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
         let mut names = Vec::new();
-        for ((subject, name), pairs) in touched {
-            let change = Change::of(subject, name, &pairs, old, new);
-            if change.action == Action::Changed && change.details.is_empty() {
+        for ((kind, name), (action, pairs)) in touched {
+            let mut details = Vec::new();
+            for (read, pair) in pairs {
+                let before = pair.old.and_then(|record| read(record, &old.snapshot));
+                let after = pair.new.and_then(|record| read(record, &new.snapshot));
+                let before = before.unwrap_or_default();
+                details.extend(fields::compare(&before, &after.unwrap_or_default()));
+            }
+            if action == Action::Changed && details.is_empty() {
                 continue;
             }
-            let tally = tallies.entry((subject, change.action)).or_default();
+            let tally = tallies.entry((kind, action)).or_default();
             tally.count += 1;
-            if change.action == Action::Changed {
-                let fields = change.details.iter().map(|detail| detail.field().into());
+            if action == Action::Changed {
+                let fields = details.iter().map(|detail| detail.field().into());
                 tally.fields.extend(fields);
             }
             if names.len() < MOST_NAMED {
-                names.push(change.name.clone());
+                names.push(printable(name));
             }
             changes.count += 1;
             if changes.listed.len() < most_listed {
-                changes.listed.push(change);
+                changes.listed.push(Change {
+                    action,
+                    kind,
+                    name: printable(name),
+                    details,
+                });
             }
         }
         changes.summary = summary(&tallies, &names, changes.count);
@@ -117,42 +138,7 @@ fn summary(tallies: &BTreeMap<(Subject, Action), Tally>, names: &[String], count
 }
 
 impl Change {
-    fn of(
-        kind: Subject,
-        name: &[u8],
-        pairs: &[(&Shown, Pair)],
-        old: &Edition,
-        new: &Edition,
-    ) -> Self {
-        let mut action = Action::Changed;
-        let mut details = Vec::new();
-        for (shown, pair) in pairs {
-            if shown.is_main && pair.old.is_none() {
-                action = Action::Added;
-            }
-            if shown.is_main && pair.new.is_none() {
-                action = Action::Removed;
-            }
-            let before = pair
-                .old
-                .and_then(|record| (shown.fields)(record, &old.snapshot));
-            let after = pair
-                .new
-                .and_then(|record| (shown.fields)(record, &new.snapshot));
-            details.extend(fields::compare(
-                &before.unwrap_or_default(),
-                &after.unwrap_or_default(),
-            ));
-        }
-        Self {
-            action,
-            kind,
-            name: printable(name),
-            details,
-        }
-    }
-
-    /// Leaves out the lists, which may be long, and a password's ageing, which is not for every user to read.
+    /// Leaves out the lists, which may be long, and a password's ageing, which is private.
     pub(crate) fn keep_brief(&mut self) {
         self.details.retain(
             |detail| matches!(detail, Detail::Value { field, .. } if !field.starts_with("shadow")),
@@ -174,21 +160,12 @@ impl fmt::Display for Change {
 
 impl fmt::Display for Subject {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::User => "user",
-            Self::Group => "group",
-            Self::Netgroup => "netgroup",
-            Self::Map => "map",
-        })
+        self.serialize(out)
     }
 }
 
 impl fmt::Display for Action {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Added => "added",
-            Self::Removed => "removed",
-            Self::Changed => "changed",
-        })
+        self.serialize(out)
     }
 }

@@ -141,7 +141,7 @@ pub fn show(report: &Report) {
     }
     describe_gauge!("nsswarm_entries", "Entries being served.");
     for (counter, count) in report.counts.iter() {
-        gauge!("nsswarm_entries", "table" => counter.name).set(count as f64);
+        gauge!("nsswarm_entries", "table" => counter).set(count as f64);
     }
     let help = "0 if this server failed lately, and has not answered since.";
     describe_gauge!("nsswarm_server_up", help);

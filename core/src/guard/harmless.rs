@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::account_key::AccountKey;
-use crate::entries::{Body, Entries, EntryKind, Login, Packed, User};
+use crate::entries::{Body, Entries, EntryKind, Group, Login, Packed, User};
 use crate::replica::Changed;
 
 fn digest(entry: Packed) -> u64 {
@@ -27,39 +27,30 @@ pub fn news(
     asked_for: Option<&AccountKey>,
 ) -> Entries {
     let is_asked_for = |entry: Packed| asked_for.is_some_and(|key| key.names(entry));
-    let users = fetched
-        .of_kind(EntryKind::User)
-        .filter(|&user| is_asked_for(user));
+    let users = fetched.of_kind(EntryKind::User);
+    let users = users.filter(|&user| is_asked_for(user));
     let names: Vec<&[u8]> = users.map(|user| user.names().0).collect();
     let without_password: HashSet<&[u8]> = held
         .of_kind(EntryKind::User)
         .filter(|user| user.password().is_empty())
         .map(Packed::key)
         .collect();
-    let mut news = Entries::default();
-    for entry in fetched.packed() {
+    let is_news = |&entry: &Packed| {
         let is_new = !before.is_empty() && before.binary_search(&digest(entry)).is_err();
         let brings_password =
             !entry.password().is_empty() && without_password.contains(entry.key());
-        let names_user = !names.is_empty()
-            && entry
-                .group()
-                .is_some_and(|group| names.iter().any(|name| group.members.contains(name)));
-        if is_new || brings_password || names_user || is_asked_for(entry) {
-            news.push_packed(entry);
-        }
-    }
-    news
+        let lists_user = |group: Group| names.iter().any(|name| group.members.contains(name));
+        let names_user = !names.is_empty() && entry.group().is_some_and(lists_user);
+        is_new || brings_password || names_user || is_asked_for(entry)
+    };
+    fetched.packed().filter(is_news).collect()
 }
 
 /// The entries of `fetched`, each user keeping whatever limits their login in `held`.
 pub fn with_limits_kept(fetched: &Entries, held: &Entries) -> Entries {
     let keys: HashSet<&[u8]> = fetched.packed().map(Packed::key).collect();
-    let earlier: HashMap<&[u8], Packed> = held
-        .of_kind(EntryKind::User)
-        .filter(|user| keys.contains(user.key()))
-        .map(|user| (user.key(), user))
-        .collect();
+    let users = held.of_kind(EntryKind::User);
+    let earlier = by_key(users.filter(|user| keys.contains(user.key())));
     let mut entries = Entries::default();
     for new in fetched.packed() {
         let mut entry = new.decode();
@@ -72,27 +63,38 @@ pub fn with_limits_kept(fetched: &Entries, held: &Entries) -> Entries {
     entries
 }
 
+fn by_key<'a>(entries: impl Iterator<Item = Packed<'a>>) -> HashMap<&'a [u8], Packed<'a>> {
+    entries.map(|entry| (entry.key(), entry)).collect()
+}
+
+/// Gives `user` the old ageing numbers wherever the new are absent, and the stricter login flags.
 fn keep_limits(user: &mut User, old: &User) {
-    user.ageing = stricter_ageing(user.ageing, old.ageing);
-    user.login = stricter_login(user.login, old.login);
+    if let Some(old) = old.ageing {
+        for (number, old) in user.ageing.get_or_insert(old).iter_mut().zip(old) {
+            if *number < 0 {
+                *number = old;
+            }
+        }
+    }
+    user.login = Login {
+        disabled: user.login.disabled || old.login.disabled,
+        filtered_out: user.login.filtered_out || old.login.filtered_out,
+        locked_until: user.login.locked_until.max(old.login.locked_until),
+        expires: user.login.expires.or(old.login.expires),
+    };
 }
 
 /// The entries that `changed` put, each keeping what its earlier copy had: a group its members, and a user whatever
 /// limits their login. An entry that takes the place of a deleted one is left out, since that one stays.
 /// During a mass change, a user keeps their ids, home and shell too, and a group its gid.
 pub fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
-    let earlier: HashMap<&[u8], Packed> = changed
-        .removed
-        .packed()
-        .map(|entry| (entry.key(), entry))
-        .collect();
+    let earlier = by_key(changed.removed.packed());
     let taken: HashSet<_> = changed.deleted().map(Packed::place).collect();
     let mut entries = Entries::default();
-    for new in changed
-        .put
-        .packed()
-        .filter(|new| !taken.contains(&new.place()))
-    {
+    for new in changed.put.packed() {
+        if taken.contains(&new.place()) {
+            continue;
+        }
         let Some(&old) = earlier.get(new.key()) else {
             entries.push_packed(new);
             continue;
@@ -120,10 +122,9 @@ pub fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
             }
             _ => continue,
         }
-        let password = if new.password().is_empty() {
-            old.password()
-        } else {
-            new.password()
+        let password = match new.password() {
+            [] => old.password(),
+            password => password,
         };
         entries.push_copy(&entry, password, new.server());
     }
@@ -134,27 +135,4 @@ fn joined<'a>(mut old: Vec<&'a [u8]>, new: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let known: HashSet<&[u8]> = old.iter().copied().collect();
     old.extend(new.iter().filter(|member| !known.contains(**member)));
     old
-}
-
-/// The new numbers, with the old one wherever the new is absent.
-fn stricter_ageing(new: Option<[i64; 7]>, old: Option<[i64; 7]>) -> Option<[i64; 7]> {
-    match (new, old) {
-        (Some(new), Some(old)) => Some(std::array::from_fn(|place| {
-            if new[place] < 0 {
-                old[place]
-            } else {
-                new[place]
-            }
-        })),
-        _ => new.or(old),
-    }
-}
-
-fn stricter_login(new: Login, old: Login) -> Login {
-    Login {
-        disabled: new.disabled || old.disabled,
-        filtered_out: new.filtered_out || old.filtered_out,
-        locked_until: new.locked_until.max(old.locked_until),
-        expires: new.expires.or(old.expires),
-    }
 }

@@ -12,7 +12,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::alterations::Alterations;
-use self::limits::Shrinking;
 use crate::change::Changes;
 use crate::clock::Uptime;
 use crate::config::Refresh;
@@ -105,25 +104,20 @@ impl Guard {
 
     /// The hold that `step` would cause, if the guard objects to it.
     pub fn objection(&self, step: &Step) -> Option<Hold> {
-        let served_counts = step.served.map(|served| served.counts.clone());
-        let shrinking = Shrinking {
-            baseline: self.state.baseline.as_ref(),
-            served: &served_counts.unwrap_or_default(),
-            next: &step.next.counts,
-            looks_hidden: step.looks_hidden,
-        };
+        let baseline = self.state.baseline.as_ref();
+        let served = step.served.map(|served| &served.counts);
+        let next = &step.next.counts;
+        let limit = self.limits.max_shrink_percent;
+        let shrinking = limits::objection(baseline, served, next, step.looks_hidden, limit);
         let mass_change = self.mass_change(step);
         let is_mass_change = mass_change.is_some();
-        let cause = shrinking
-            .objection(self.limits.max_shrink_percent)
-            .or(mass_change)?;
         Some(Hold {
             held_for: Duration::ZERO,
-            cause: with_skipped(cause, step),
-            empty: step.next.counts.users() == 0,
+            cause: with_skipped(shrinking.or(mass_change)?, step),
+            empty: next.users() == 0,
             is_mass_change,
-            may_hide_details: shrinking.loses_details(),
-            refused: Some(step.next.counts.clone()),
+            may_hide_details: served.is_some_and(|served| limits::loses_details(served, next)),
+            refused: Some(next.clone()),
             waiting: waiting(step),
         })
     }
@@ -140,8 +134,7 @@ impl Guard {
             {
                 return Some(hold.cause.clone());
             }
-            let limit = self.limits.max_change_percent;
-            limits::objection_to_change(alterations.table, altered, baseline, limit)
+            alterations.objection(altered, baseline, self.limits.max_change_percent)
         })
     }
 
@@ -181,24 +174,16 @@ impl Guard {
 
     /// Whether the guard has held for so long that a sync with these counts is accepted.
     pub fn has_lapsed(&self, next: &Counts) -> bool {
-        match &self.state.hold {
-            Some(hold) => {
-                self.hold_ends_in() == Some(Duration::ZERO) && self.is_no_worse(next, hold)
-            }
-            None => false,
-        }
+        let is_no_worse = |hold| self.is_no_worse(next, hold);
+        self.hold_ends_in() == Some(Duration::ZERO)
+            && self.state.hold.as_ref().is_some_and(is_no_worse)
     }
 
     /// Whether the guard would allow the step from what it refused with `hold` to `next`.
     fn is_no_worse(&self, next: &Counts, hold: &Hold) -> bool {
-        let shrinking = Shrinking {
-            baseline: hold.refused.as_ref(),
-            served: &hold.refused.clone().unwrap_or_default(),
-            next,
-            looks_hidden: false,
-        };
-        let objection = shrinking.objection(self.limits.max_shrink_percent);
-        objection.is_none()
+        let refused = hold.refused.as_ref();
+        let limit = self.limits.max_shrink_percent;
+        limits::objection(refused, refused, next, false, limit).is_none()
     }
 
     /// Begins a hold, or goes on with the present one. Its time begins anew with a greater loss.

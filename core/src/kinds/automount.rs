@@ -9,7 +9,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{self, Fields, Value};
-use super::{Counter, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Order, Shown};
 use crate::automount::{self, DIRECT, Line};
 use crate::change::Subject;
 use crate::edition::Sidecar;
@@ -26,8 +26,9 @@ pub(super) const KIND: Kind = Kind {
     made: Made::Whole(Some(EntryKind::Automount), write),
     order: Order::ByName,
     list: Some(List::OF_LINES),
-    shown: Some(Shown::main(Subject::Map, fields)),
-    counters: &[Counter::of("automount_lines", count_lines)],
+    shown: Shown::Main(Subject::Map, fields),
+    is_detail: false,
+    counters: &[("automount_lines", Count::Sum(|map| map.id() as usize))],
 };
 
 /// A line that passed the checks on its own key and value.
@@ -53,10 +54,8 @@ fn write(entries: &[Packed], _judge: &Judge, writer: &mut Writer, findings: &mut
             Err(reason) => findings.report(entry, reason),
         }
     }
-    let names: Vec<&str> = maps
-        .keys()
-        .filter_map(|name| str::from_utf8(name).ok())
-        .collect();
+    let names = maps.keys().filter_map(|name| str::from_utf8(name).ok());
+    let names: Vec<&str> = names.collect();
     for (name, mut candidates) in maps {
         settle(&mut candidates, findings);
         let mut text = Vec::new();
@@ -96,28 +95,18 @@ fn settle(candidates: &mut Vec<Candidate>, findings: &mut Findings) {
         if later.line.key == DIRECT.as_bytes() {
             return false;
         }
-        let reason = format!(
-            "{} has the same key; remove one",
-            printable(first.entry.origin())
-        );
-        findings.report(later.entry, reason);
+        let owner = printable(first.entry.origin());
+        findings.report(later.entry, format!("{owner} has the same key; remove one"));
         true
     });
 }
 
 /// The lines in a map's record. They are checked again, since the record may have come from another node.
 pub fn lines(map: Record<'_>) -> impl Iterator<Item = Line> {
-    map.extra()
-        .split(|&byte| byte == b'\n')
-        .filter_map(move |line| {
-            let tab = line.iter().position(|&byte| byte == b'\t')?;
-            Line::parse(map.name(), &line[..tab], &line[tab + 1..]).ok()
-        })
-}
-
-fn count_lines(maps: &Payload) -> usize {
-    let maps = maps.records(Section::Automount);
-    maps.map(|map| map.id() as usize).sum()
+    fields::lines(map.extra()).filter_map(move |line| {
+        let tab = line.iter().position(|&byte| byte == b'\t')?;
+        Line::parse(map.name(), &line[..tab], &line[tab + 1..]).ok()
+    })
 }
 
 fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {

@@ -3,39 +3,38 @@
 
 use std::collections::BTreeMap;
 
+use nsswarm_proto::Part;
+use nsswarm_proto::record::Record;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::KINDS;
 use crate::edition::Edition;
 use crate::payload::Payload;
 
-pub struct Counter {
-    /// Its field in `status --json`, and its label in the metrics.
-    pub name: &'static str,
-    /// Whether only some users have one. Losing the last few of those is an everyday event.
-    pub(crate) is_detail: bool,
-    count: fn(&Payload) -> usize,
+/// What a counter counts among the records of its kind.
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    Records,
+    Matching(fn(Record) -> bool),
+    Sum(fn(Record) -> usize),
 }
 
-impl Counter {
-    pub(super) const fn of(name: &'static str, count: fn(&Payload) -> usize) -> Self {
-        Self {
-            name,
-            is_detail: false,
-            count,
+impl Count {
+    fn within(self, payload: &Payload, part: Part) -> usize {
+        let records = payload.records(part);
+        match (self, part) {
+            (Self::Records, Part::Table(table)) => payload.snapshot().count(table),
+            (Self::Records, _) => records.count(),
+            (Self::Matching(is_counted), _) => records.filter(|&it| is_counted(it)).count(),
+            (Self::Sum(items), _) => records.map(items).sum(),
         }
     }
+}
 
-    pub(super) const fn of_detail(name: &'static str, count: fn(&Payload) -> usize) -> Self {
-        Self {
-            is_detail: true,
-            ..Self::of(name, count)
-        }
-    }
-
-    fn all() -> impl Iterator<Item = &'static Self> {
-        KINDS.iter().flat_map(|kind| kind.counters)
-    }
+/// The name of every counter.
+fn names() -> impl Iterator<Item = &'static str> {
+    let counters = KINDS.iter().flat_map(|kind| kind.counters);
+    counters.map(|&(name, _)| name)
 }
 
 /// The counts by the counters' names. In JSON it is an object with a field for each counter.
@@ -47,21 +46,25 @@ impl Counts {
         let mut counts = BTreeMap::new();
         for kind in KINDS {
             let payload = edition.payload(kind.sidecar);
-            for counter in kind.counters {
-                let count = payload.map_or(0, |payload| (counter.count)(payload));
-                counts.insert(counter.name, count);
+            for &(name, count) in kind.counters {
+                counts.insert(name, payload.map_or(0, |it| count.within(it, kind.part)));
             }
         }
         Self(counts)
     }
 
     pub(crate) fn named(count_of: impl Fn(&str) -> usize) -> Self {
-        let counts = Counter::all().map(|counter| (counter.name, count_of(counter.name)));
-        Self(counts.collect())
+        Self(names().map(|name| (name, count_of(name))).collect())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&'static Counter, usize)> {
-        Counter::all().map(|counter| (counter, self.get(counter.name)))
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        names().map(|name| (name, self.get(name)))
+    }
+
+    /// Whether the counter with this name is of a kind that `Kind::is_detail`.
+    pub(crate) fn is_detail(name: &str) -> bool {
+        let mut details = KINDS.iter().filter(|kind| kind.is_detail);
+        details.any(|kind| kind.counters.iter().any(|&(own, _)| own == name))
     }
 
     pub(crate) fn get(&self, name: &str) -> usize {
@@ -79,7 +82,7 @@ impl Counts {
 
 impl Serialize for Counts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter().map(|(counter, count)| (counter.name, count)))
+        serializer.collect_map(self.iter())
     }
 }
 
@@ -87,8 +90,7 @@ impl<'de> Deserialize<'de> for Counts {
     /// Passes over other fields, since a report has the counts among its own.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let fields = serde_json::Value::deserialize(deserializer)?;
-        Ok(Self::named(|name| {
-            fields[name].as_u64().unwrap_or(0) as usize
-        }))
+        let count_of = |name: &str| fields[name].as_u64().unwrap_or(0) as usize;
+        Ok(Self::named(count_of))
     }
 }

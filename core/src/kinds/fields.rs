@@ -57,14 +57,10 @@ pub fn compare(old: &Fields, new: &Fields) -> Vec<Detail> {
     let mut details = Vec::new();
     for name in names {
         let field = name.to_owned();
-        let (old_text, old_items) = value_of(name, old);
-        let (new_text, new_items) = value_of(name, new);
-        if old_text != new_text {
-            details.push(Detail::Value {
-                field,
-                old: old_text.cloned(),
-                new: new_text.cloned(),
-            });
+        let (old, old_items) = value_of(name, old);
+        let (new, new_items) = value_of(name, new);
+        if old != new {
+            details.push(Detail::Value { field, old, new });
             continue;
         }
         let added = beyond(new_items, old_items);
@@ -81,9 +77,9 @@ pub fn compare(old: &Fields, new: &Fields) -> Vec<Detail> {
 }
 
 /// A field's text if it has one value, and its items if it has many.
-fn value_of<'a>(name: &str, fields: &'a Fields) -> (Option<&'a String>, &'a [Cow<'a, [u8]>]) {
+fn value_of<'a>(name: &str, fields: &'a Fields) -> (Option<String>, &'a [Cow<'a, [u8]>]) {
     match fields.iter().find(|(own, _)| *own == name) {
-        Some((_, Value::One(text))) => (Some(text), &[]),
+        Some((_, Value::One(text))) => (Some(text.clone()), &[]),
         Some((_, Value::Many(items))) => (None, items),
         None => (None, &[]),
     }
@@ -92,11 +88,8 @@ fn value_of<'a>(name: &str, fields: &'a Fields) -> (Option<&'a String>, &'a [Cow
 /// The items that `others` lacks.
 fn beyond(items: &[Cow<[u8]>], others: &[Cow<[u8]>]) -> Vec<String> {
     let others: HashSet<&Cow<[u8]>> = others.iter().collect();
-    items
-        .iter()
-        .filter(|item| !others.contains(item))
-        .map(printable)
-        .collect()
+    let beyond = items.iter().filter(|item| !others.contains(item));
+    beyond.map(printable).collect()
 }
 
 impl Detail {

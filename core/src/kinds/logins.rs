@@ -1,5 +1,5 @@
-//! The account flags: what the directory says against a user's logins. `nsswarm_proto::login`
-//! reads these records.
+//! What decides a login: the account flags, which are what the directory says against a user, and
+//! the access lists. `nsswarm_proto::login` reads these records.
 
 use nsswarm_proto::login::AccountFlags;
 use nsswarm_proto::record::Record;
@@ -7,33 +7,44 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value};
-use super::{Counter, Kind, Made, Order, Shown};
-use crate::change::Subject;
+use super::{Count, Kind, Made, Shown};
 use crate::clock::date;
+use crate::entries::Packed;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
+use crate::tables::judge::Judge;
 use crate::tables::users::User;
 
-pub(super) const KIND: Kind = Kind {
-    sidecar: None,
-    part: Part::Section(Section::Logins),
+pub(super) const FLAGS: Kind = Kind {
     is_served: |rules| rules.logins,
-    made: Made::ForEachUser(write),
-    order: Order::ById,
-    list: None,
-    shown: Some(Shown::detail(Subject::User, fields)),
+    shown: Shown::OfUser(fields),
+    is_detail: true,
     counters: &[
-        Counter::of_detail("disabled_users", |snapshot| count(snapshot, is_disabled)),
-        Counter::of_detail("expiring_users", |snapshot| {
-            count(snapshot, |flags| flags.expires.is_some())
-        }),
-        Counter::of_detail("filtered_out_users", |snapshot| {
-            count(snapshot, |flags| flags.filtered_out)
-        }),
+        ("disabled_users", Count::Matching(is_disabled)),
+        ("expiring_users", Count::Matching(expires)),
+        ("filtered_out_users", Count::Matching(is_filtered_out)),
     ],
+    ..Kind::plain(Part::Section(Section::Logins), Made::ForEachUser(write))
 };
 
-/// Writes a record for a user who has a flag, or a time at which a lock ends or the account expires.
+pub(super) const ACCESS: Kind = Kind {
+    is_served: |rules| rules.logins,
+    ..Kind::plain(
+        Part::Section(Section::Access),
+        Made::Whole(None, write_access),
+    )
+};
+
+/// Writes the lists of `[access]`, so that they bind the nodes of a head, and the search scope,
+/// which those nodes compare with their old tool's.
+fn write_access(_: &[Packed], judge: &Judge, writer: &mut Writer, _: &mut Findings) {
+    judge.rules.access.write(writer);
+    if let Some(scope) = &judge.rules.search_scope {
+        scope.write(writer);
+    }
+}
+
+/// Writes a record for a user who has a flag, a lock or an expiry date.
 fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     let login = user.raw.login;
     // A time before 1970 is as much in the past as 1970 is.
@@ -50,36 +61,29 @@ fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     }
 }
 
-fn count(snapshot: &Payload, is_counted: fn(&AccountFlags) -> bool) -> usize {
-    let records = snapshot.records(Section::Logins);
-    let flags = records.filter_map(|record| AccountFlags::read(record).ok());
-    flags.filter(is_counted).count()
+fn expires(record: Record) -> bool {
+    AccountFlags::read(record).is_ok_and(|flags| flags.expires.is_some())
+}
+
+fn is_filtered_out(record: Record) -> bool {
+    AccountFlags::read(record).is_ok_and(|flags| flags.filtered_out)
 }
 
 /// A lock counts if only an admin can lift it. One that ends by itself comes and goes too often
 /// for the guard.
-fn is_disabled(flags: &AccountFlags) -> bool {
-    flags.disabled || flags.locked_until == Some(i64::MAX as u64)
+fn is_disabled(record: Record) -> bool {
+    AccountFlags::read(record)
+        .is_ok_and(|flags| flags.disabled || flags.locked_until == Some(i64::MAX as u64))
 }
 
 fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
     let flags = AccountFlags::read(record).ok()?;
-    let mut fields = Fields::new();
-    for (name, is_set) in [
-        ("disabled", flags.disabled),
-        ("filtered_out", flags.filtered_out),
-    ] {
-        if is_set {
-            fields.push((name, Value::One("yes".into())));
-        }
-    }
-    for (name, time) in [
-        ("locked_until", flags.locked_until),
-        ("expires", flags.expires),
-    ] {
-        if let Some(seconds) = time {
-            fields.push((name, Value::One(date(seconds))));
-        }
-    }
-    Some(fields)
+    let texts = [
+        ("disabled", flags.disabled.then(|| "yes".into())),
+        ("filtered_out", flags.filtered_out.then(|| "yes".into())),
+        ("locked_until", flags.locked_until.map(date)),
+        ("expires", flags.expires.map(date)),
+    ];
+    let if_set = |(name, text): (_, Option<_>)| Some((name, Value::One(text?)));
+    Some(texts.into_iter().filter_map(if_set).collect())
 }

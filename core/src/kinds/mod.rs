@@ -1,24 +1,21 @@
-//! The kinds of record, one to a file. The builder, deltas, the guard, `changes`, `status` and the
-//! metrics know a kind only by its `Kind`.
+//! The kinds of record. The builder, deltas, the guard, `changes`, `status` and the metrics know a
+//! kind only by its `Kind`.
 
-mod access;
+mod accounts;
 pub mod automount;
 mod counts;
 pub(crate) mod fields;
-mod groups;
 mod logins;
-mod memberships;
 mod netgroups;
 pub mod passwords;
-mod shadow;
 mod ssh_keys;
-mod users;
 
 use nsswarm_proto::Part;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
 
-pub use self::counts::{Counter, Counts};
+use self::counts::Count;
+pub use self::counts::Counts;
 use self::fields::FieldReader;
 use crate::change::Subject;
 use crate::edition::Sidecar;
@@ -30,14 +27,14 @@ use crate::tables::users::User;
 
 /// Every kind, in the order in which `status` and `changes` show them.
 pub(crate) const KINDS: &[Kind] = &[
-    users::KIND,
-    groups::KIND,
-    memberships::KIND,
-    shadow::KIND,
+    accounts::USERS,
+    accounts::GROUPS,
+    accounts::MEMBERSHIPS,
+    passwords::AGEING,
     netgroups::KIND,
-    passwords::KIND,
-    logins::KIND,
-    access::KIND,
+    passwords::HASHES,
+    logins::FLAGS,
+    logins::ACCESS,
     ssh_keys::KIND,
     automount::KIND,
 ];
@@ -51,9 +48,28 @@ pub(crate) struct Kind {
     pub order: Order,
     /// A record's list, if it has one that can be long.
     pub list: Option<List>,
-    /// How `nsswarm changes` shows the records, if it does.
-    pub shown: Option<Shown>,
-    pub counters: &'static [Counter],
+    pub shown: Shown,
+    /// Whether only some users have a record. Losing the last few of those is an everyday event.
+    pub is_detail: bool,
+    /// Each count, under its field in `status --json` and its label in the metrics.
+    counters: &'static [(&'static str, Count)],
+}
+
+impl Kind {
+    /// A kind that is always served, by id in the snapshot, and is neither shown nor counted.
+    const fn plain(part: Part, made: Made) -> Self {
+        Self {
+            sidecar: None,
+            part,
+            is_served: |_| true,
+            made,
+            order: Order::ById,
+            list: None,
+            shown: Shown::Never,
+            is_detail: false,
+            counters: &[],
+        }
+    }
 }
 
 /// How the builder makes the records of a kind.
@@ -104,28 +120,14 @@ impl List {
     }
 }
 
-pub(crate) struct Shown {
-    pub subject: Subject,
-    /// Whether the subject exists exactly when it has a record of this kind.
-    pub is_main: bool,
-    pub fields: FieldReader,
-}
-
-impl Shown {
-    const fn main(subject: Subject, fields: FieldReader) -> Self {
-        Self {
-            subject,
-            is_main: true,
-            fields,
-        }
-    }
-
-    const fn detail(subject: Subject, fields: FieldReader) -> Self {
-        Self {
-            is_main: false,
-            ..Self::main(subject, fields)
-        }
-    }
+/// How `nsswarm changes` shows the records of a kind.
+#[derive(Clone, Copy)]
+pub(crate) enum Shown {
+    Never,
+    /// The subject exists exactly when it has such a record.
+    Main(Subject, FieldReader),
+    /// The record adds fields to a user.
+    OfUser(FieldReader),
 }
 
 /// The kinds that these rules serve.

@@ -8,7 +8,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Table};
 
 use super::fields::{Fields, Value};
-use super::{Counter, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Order, Shown};
 use crate::change::Subject;
 use crate::entries::{Body, EntryKind, Packed};
 use crate::payload::Payload;
@@ -23,12 +23,14 @@ pub(super) const KIND: Kind = Kind {
     made: Made::Whole(Some(EntryKind::Netgroup), write),
     order: Order::ByName,
     list: Some(List::in_extra(encoded_members)),
-    shown: Some(Shown::main(Subject::Netgroup, fields)),
+    shown: Shown::Main(Subject::Netgroup, fields),
+    is_detail: false,
     counters: &[
-        Counter::of("netgroups", |snapshot| {
-            snapshot.snapshot().count(Table::Netgroups)
-        }),
-        Counter::of("netgroup_members", count_members),
+        ("netgroups", Count::Records),
+        (
+            "netgroup_members",
+            Count::Sum(|it| encoded_members(it).len()),
+        ),
     ],
 };
 
@@ -58,18 +60,17 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
         };
         let name = judge.spelling(raw.name);
         if name.is_empty() || name.len() > MAX_NAME || name.contains(&0) {
-            findings.report(
-                entry,
-                format!("the name is empty, over {MAX_NAME} bytes or holds a NUL; rename it"),
-            );
-        } else {
-            netgroups.push(Netgroup {
-                entry,
-                name,
-                rank: decoded.rank,
-                members: raw.members,
-            });
+            let reason =
+                format!("the name is empty, over {MAX_NAME} bytes or holds a NUL; rename it");
+            findings.report(entry, reason);
+            continue;
         }
+        netgroups.push(Netgroup {
+            entry,
+            name,
+            rank: decoded.rank,
+            members: raw.members,
+        });
     }
     netgroups.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
     for namesakes in netgroups.chunk_by(|a, b| a.name == b.name) {
@@ -77,10 +78,8 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
         for other in namesakes {
             if other.entry.key() != first.entry.key() {
                 let owner = printable(first.entry.origin());
-                findings.report(
-                    other.entry,
-                    format!("{owner} has the same name; rename one"),
-                );
+                let reason = format!("{owner} has the same name; rename one");
+                findings.report(other.entry, reason);
             }
         }
         write_one(first, judge, writer, findings);
@@ -91,18 +90,15 @@ fn write_one(netgroup: &Netgroup, judge: &Judge, writer: &mut Writer, findings: 
     let mut parsed: Vec<Vec<Name>> = Vec::new();
     for word in words(netgroup.members) {
         match split_word(word).as_deref() {
-            Some(&[host, user, domain]) => parsed.push(vec![
-                host.into(),
-                judge.rules.accounts.cased(user),
-                domain.into(),
-            ]),
+            Some(&[host, user, domain]) => {
+                let user = judge.rules.accounts.cased(user);
+                parsed.push(vec![host.into(), user, domain.into()]);
+            }
             Some(_) => parsed.push(vec![judge.spelling(word)]),
             None => {
                 let word = printable(word);
-                findings.report(
-                    netgroup.entry,
-                    format!("member {word} is malformed; write (host,user,domain)"),
-                );
+                let reason = format!("member {word} is malformed; write (host,user,domain)");
+                findings.report(netgroup.entry, reason);
             }
         }
     }
@@ -133,11 +129,8 @@ fn split_word(word: &[u8]) -> Option<Vec<&[u8]>> {
     let Some(inside) = word.strip_prefix(b"(") else {
         return Some(vec![word]);
     };
-    let fields: Vec<_> = inside
-        .strip_suffix(b")")?
-        .split(|&byte| byte == b',')
-        .map(<[u8]>::trim_ascii)
-        .collect();
+    let fields = inside.strip_suffix(b")")?.split(|&byte| byte == b',');
+    let fields: Vec<_> = fields.map(<[u8]>::trim_ascii).collect();
     (fields.len() == 3).then_some(fields)
 }
 
@@ -150,11 +143,6 @@ fn encoded_members(record: Record<'_>) -> Vec<&[u8]> {
         rest = after;
     }
     members
-}
-
-fn count_members(snapshot: &Payload) -> usize {
-    let netgroups = snapshot.records(Table::Netgroups);
-    netgroups.map(|record| encoded_members(record).len()).sum()
 }
 
 fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {

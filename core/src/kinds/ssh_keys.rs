@@ -10,8 +10,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value, lines};
-use super::{Counter, Kind, List, Made, Order, Shown};
-use crate::change::Subject;
+use super::{Count, Kind, List, Made, Order, Shown};
 use crate::edition::Sidecar;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
@@ -24,10 +23,9 @@ pub(super) const KIND: Kind = Kind {
     made: Made::ForEachUser(write),
     order: Order::ById,
     list: Some(List::OF_LINES),
-    shown: Some(Shown::detail(Subject::User, fields)),
-    counters: &[Counter::of_detail("users_with_keys", |keys| {
-        keys.records(Section::SshKeys).count()
-    })],
+    shown: Shown::OfUser(fields),
+    is_detail: true,
+    counters: &[("users_with_keys", Count::Records)],
 };
 
 /// Several times the longest RSA key that OpenSSH takes.
@@ -90,12 +88,10 @@ fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
 fn check(value: &[u8]) -> Result<&[u8], &'static str> {
     // A key that was copied from its file ends in that file's line feed.
     let line = value.trim_ascii();
+    let is_control = |&byte: &u8| byte.is_ascii_control() && byte != b'\t';
     if line.len() > MAX_LINE {
         Err("an SSH key is over the limit of 16 KiB, and is skipped; shorten it")
-    } else if line
-        .iter()
-        .any(|&byte| byte.is_ascii_control() && byte != b'\t')
-    {
+    } else if line.iter().any(is_control) {
         Err(
             "an SSH key holds a line break or a control character, and is skipped; store each key as one line",
         )
@@ -183,11 +179,9 @@ mod tests {
             format!("restrict,no-PTY,from=\"10.*,a b\"\t{key}"),
             format!("command=\"echo \\\"a, b\\\"\" {key} x"),
         ] {
-            assert_eq!(check(line.as_bytes()), Ok(line.as_bytes()));
-            assert_eq!(
-                check(format!(" {line}\r\n").as_bytes()),
-                Ok(line.as_bytes())
-            );
+            for value in [line.clone(), format!(" {line}\r\n")] {
+                assert_eq!(check(value.as_bytes()), Ok(line.as_bytes()));
+            }
         }
     }
 

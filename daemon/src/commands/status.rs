@@ -71,7 +71,7 @@ fn print(report: &Report) -> anyhow::Result<()> {
     if let Some(id) = &report.snapshot_id {
         for (counter, count) in report.counts.iter() {
             if count > 0 {
-                say!("{:11} {count}", counter.name.replace('_', " "));
+                say!("{:11} {count}", counter.replace('_', " "));
             }
         }
         let size = report.snapshot_bytes.div_ceil(1024);

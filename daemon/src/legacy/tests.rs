@@ -67,7 +67,7 @@ fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
 fn entries_of_format_2_give_every_record_and_keep_the_guard() {
     let pipeline = resumed(ENTRIES_2, include_bytes!("fixtures/state-2.json"));
     let counts = pipeline.edition().unwrap().counts.iter();
-    let counts = Vec::from_iter(counts.map(|(counter, count)| (counter.name, count)));
+    let counts = Vec::from_iter(counts);
     let expected = [
         ("users", 1),
         ("groups", 1),
