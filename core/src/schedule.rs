@@ -20,22 +20,28 @@ pub enum Job {
     Full,
 }
 
+/// When one job is to run.
 #[derive(Clone, Copy)]
 struct Timer {
     due: Instant,
     /// Failures or refusals in a row.
     setbacks: u32,
-}
-
-/// What a watcher has asked of one job.
-#[derive(Clone, Copy, Default)]
-struct Notified {
     /// When the job last began.
     began: Option<Instant>,
-    /// When it is due because of a notification that came since then.
-    due: Option<Instant>,
+    /// When it is due because of a watcher's notification that came since then.
+    notified: Option<Instant>,
     /// Whether it last began after a notification.
     was_notified: bool,
+}
+
+impl Timer {
+    /// A notification never cuts a back-off short.
+    fn next(&self) -> Instant {
+        match self.notified {
+            Some(notified) if self.setbacks == 0 => notified.min(self.due),
+            _ => self.due,
+        }
+    }
 }
 
 pub struct Schedule {
@@ -44,8 +50,6 @@ pub struct Schedule {
     started: Instant,
     check: Timer,
     full: Timer,
-    /// By `Job`.
-    notified: [Notified; 2],
     last_failure: Option<(Instant, Fault)>,
     random: fastrand::Rng,
 }
@@ -61,27 +65,24 @@ impl Schedule {
         let timer = Timer {
             due: now,
             setbacks: 0,
+            began: None,
+            notified: None,
+            was_notified: false,
         };
-        let interval = settings.interval;
-        let full_interval = settings.full_interval;
         let mut schedule = Self {
-            interval,
-            full_interval,
+            interval: settings.interval,
+            full_interval: settings.full_interval,
             started: now,
             check: timer,
             full: timer,
-            notified: Default::default(),
             last_failure: None,
             random,
         };
         if let Some(age) = fetched_ago {
             // After a power cut every node is overdue at once.
-            let spread = schedule.between(0.0, interval.min(full_interval));
-            schedule.full.due = now
-                + schedule
-                    .between(0.75, full_interval)
-                    .saturating_sub(age)
-                    .max(spread);
+            let spread = schedule.between(0.0, settings.interval.min(settings.full_interval));
+            let period = schedule.between(0.75, settings.full_interval);
+            schedule.full.due = now + period.saturating_sub(age).max(spread);
         }
         schedule
     }
@@ -91,48 +92,42 @@ impl Schedule {
         longest.mul_f64(share + (1.0 - share) * self.random.f64())
     }
 
+    fn timer(&mut self, job: Job) -> &mut Timer {
+        match job {
+            Job::Incremental => &mut self.check,
+            Job::Full => &mut self.full,
+        }
+    }
+
     pub fn next(&self, can_check: bool) -> (Job, Instant) {
-        let check = self.due(Job::Incremental, self.check);
-        let full = self.due(Job::Full, self.full);
-        if can_check && check < full {
-            (Job::Incremental, check)
+        if can_check && self.check.next() < self.full.next() {
+            (Job::Incremental, self.check.next())
         } else {
-            (Job::Full, full)
+            (Job::Full, self.full.next())
         }
     }
 
-    /// A notification never cuts a back-off short.
-    fn due(&self, job: Job, timer: Timer) -> Instant {
-        match self.notified[job as usize].due {
-            Some(notified) if timer.setbacks == 0 => notified.min(timer.due),
-            _ => timer.due,
+    /// A watcher has told of a change. The job runs at once, unless it began within `spacing`.
+    pub fn notify(&mut self, job: Job, mut spacing: Duration) {
+        if job == Job::Full {
+            spacing = spacing.max(FULL_SYNC_SPACING);
         }
+        let earliest = self.timer(job).began.map(|began| began + spacing);
+        self.timer(job).notified = Some(earliest.unwrap_or(self.started));
     }
 
-    /// A watcher has told of a change. The job runs at once, unless it began within the last `spacing`.
-    pub fn notify(&mut self, job: Job, spacing: Duration) {
-        let spacing = if job == Job::Full {
-            spacing.max(FULL_SYNC_SPACING)
-        } else {
-            spacing
-        };
-        let notified = &mut self.notified[job as usize];
-        notified.due = Some(notified.began.map_or(self.started, |began| began + spacing));
-    }
-
-    /// A job that begins now finds all that was notified so far. A later notification calls for another.
+    /// A job that begins now finds all that was notified so far. A later one calls for another.
     pub fn began(&mut self, job: Job, now: Instant) {
-        self.notified[job as usize] = Notified {
-            began: Some(now),
-            due: None,
-            was_notified: self.notified[job as usize].due.is_some(),
-        };
+        let timer = self.timer(job);
+        timer.began = Some(now);
+        timer.was_notified = timer.notified.is_some();
+        timer.notified = None;
     }
 
-    /// A head notifies its nodes after each of its own checks. While it does, a node's timer waits longer, so that an idle node is
-    /// not woken by both.
+    /// A head notifies its nodes after each of its own checks. While it does, a node's timer waits
+    /// longer, so that an idle node is not woken by both.
     pub fn expect_notification(&mut self) {
-        if self.notified[Job::Incremental as usize].was_notified {
+        if self.check.was_notified {
             self.check.due += self.interval / 2;
         }
     }
@@ -140,70 +135,49 @@ impl Schedule {
     /// The source answered. A full sync counts as a check too.
     pub fn answered(&mut self, now: Instant) {
         self.last_failure = None;
-        self.check = Timer {
-            due: now + self.between(0.75, self.interval),
-            setbacks: 0,
-        };
+        self.check.due = now + self.between(0.75, self.interval);
+        self.check.setbacks = 0;
     }
 
     /// The whole directory arrived and was accepted.
     pub fn fetched(&mut self, now: Instant) {
-        self.full = Timer {
-            due: now + self.between(0.75, self.full_interval),
-            setbacks: 0,
-        };
+        self.full.due = now + self.between(0.75, self.full_interval);
+        self.full.setbacks = 0;
     }
 
-    /// The guard refused an answer, and only a full sync can lift its hold: soon in case the source is mended, then
-    /// ever more rarely, and once more when the hold lapses.
+    /// The guard refused an answer, and only a full sync can lift its hold: soon in case the source
+    /// is mended, then ever more rarely, and once more when the hold lapses.
     pub fn refused(&mut self, job: Job, lapses_in: Option<Duration>, has_data: bool, now: Instant) {
-        let (first, longest) = if has_data {
-            (self.interval, self.full_interval)
+        let delay = if has_data {
+            doubled(self.interval, self.full.setbacks)
         } else {
-            (FIRST_BACK_OFF, LONGEST_BACK_OFF)
+            doubled(FIRST_BACK_OFF, self.full.setbacks).min(LONGEST_BACK_OFF)
         };
-        let retry = self.between(
-            0.75,
-            doubled(first, self.full.setbacks)
-                .min(longest)
-                .min(self.full_interval),
-        );
+        let retry = self.between(0.75, delay.min(self.full_interval));
         let due = now + lapses_in.map_or(retry, |left| retry.min(left + Duration::from_millis(10)));
-        self.full = match job {
-            Job::Full => Timer {
-                due,
-                setbacks: self.full.setbacks + 1,
-            },
-            Job::Incremental => Timer {
-                due: due.min(self.full.due),
-                ..self.full
-            },
-        };
+        if job == Job::Full {
+            self.full.due = due;
+            self.full.setbacks += 1;
+        } else {
+            self.full.due = due.min(self.full.due);
+        }
     }
 
     pub fn failed(&mut self, job: Job, fault: Fault, has_data: bool, now: Instant) {
         self.last_failure = Some((now, fault));
-        let (timer, longest) = match job {
-            Job::Full if has_data && fault != Fault::Unreachable => (self.full, self.full_interval),
-            Job::Full => (self.full, LONGEST_BACK_OFF),
-            Job::Incremental => (self.check, self.interval),
-        };
-        let timer = if fault == Fault::Unreachable && now - self.started < EAGER_FOR {
-            Timer {
-                due: now + self.between(0.5, EAGER_RETRY),
-                ..timer
-            }
-        } else {
-            let delay = doubled(FIRST_BACK_OFF, timer.setbacks).min(longest.max(LONGEST_BACK_OFF));
-            Timer {
-                due: now + self.between(0.5, delay),
-                setbacks: timer.setbacks + 1,
-            }
-        };
-        match job {
-            Job::Full => self.full = timer,
-            Job::Incremental => self.check = timer,
+        if fault == Fault::Unreachable && now - self.started < EAGER_FOR {
+            self.timer(job).due = now + self.between(0.5, EAGER_RETRY);
+            return;
         }
+        let longest = match job {
+            Job::Full if has_data && fault != Fault::Unreachable => self.full_interval,
+            Job::Full => LONGEST_BACK_OFF,
+            Job::Incremental => self.interval,
+        };
+        let delay = doubled(FIRST_BACK_OFF, self.timer(job).setbacks);
+        let delay = delay.min(longest.max(LONGEST_BACK_OFF));
+        self.timer(job).due = now + self.between(0.5, delay);
+        self.timer(job).setbacks += 1;
     }
 
     /// Somebody wants an account that only the source can confirm, so find out early whether it is back.
@@ -226,12 +200,9 @@ mod tests {
     use super::*;
 
     fn schedule(fetched_ago: Option<u64>, now: Instant, seed: u64) -> Schedule {
-        Schedule::new(
-            &Refresh::default(),
-            fetched_ago.map(Duration::from_secs),
-            now,
-            fastrand::Rng::with_seed(seed),
-        )
+        let age = fetched_ago.map(Duration::from_secs);
+        let random = fastrand::Rng::with_seed(seed);
+        Schedule::new(&Refresh::default(), age, now, random)
     }
 
     /// The gaps between the attempts of a node with no data, while each fails like this.
@@ -256,11 +227,9 @@ mod tests {
     #[test]
     fn a_busy_server_gets_a_growing_back_off() {
         let gaps = gaps(Fault::Busy, 12);
-        assert!(
-            (1.0..=2.0).contains(&gaps[0])
-                && (8.0..=16.0).contains(&gaps[3])
-                && (30.0..=60.0).contains(&gaps[11])
-        );
+        assert!((1.0..=2.0).contains(&gaps[0]));
+        assert!((8.0..=16.0).contains(&gaps[3]));
+        assert!((30.0..=60.0).contains(&gaps[11]));
     }
 
     #[test]
