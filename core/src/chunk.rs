@@ -24,11 +24,8 @@ fn tag(term: &[u8]) -> u32 {
 
 /// The same for every spelling of a name.
 fn name_tag(name: &[u8]) -> u32 {
-    if name
-        .iter()
-        .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
-        && name.len() <= MAX_NAME
-    {
+    let is_folded = |byte: &u8| byte.is_ascii() && !byte.is_ascii_uppercase();
+    if name.iter().all(is_folded) && name.len() <= MAX_NAME {
         return tag(name);
     }
     tag(fold(name, &mut [0; MAX_NAME]).unwrap_or_default())
@@ -127,12 +124,8 @@ impl Chunk {
         offsets.into_iter().filter_map(entry_at).collect()
     }
 
-    /// Makes the index now, if there is none, so that the first search need not.
-    pub fn prepare(&self) {
-        self.index();
-    }
-
-    fn index(&self) -> &Index {
+    /// The index, which is made on first use.
+    pub fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
             let mut offset = 0;

@@ -65,28 +65,23 @@ impl Moment {
 
     /// The moment that lies `age` before this one.
     pub fn before(self, age: Duration) -> Self {
-        Self {
-            wall: self.wall.checked_sub(age).unwrap_or(UNIX_EPOCH),
-            uptime: self.uptime - age,
-        }
+        let wall = self.wall.checked_sub(age).unwrap_or(UNIX_EPOCH);
+        let uptime = self.uptime - age;
+        Self { wall, uptime }
     }
 
     /// The moment at which the wall clock showed `wall`, if it has not been stepped since.
     pub fn at_wall(self, wall: SystemTime) -> Self {
         let age = self.wall.duration_since(wall).unwrap_or_default();
-        Self {
-            wall,
-            uptime: self.uptime - age,
-        }
+        let uptime = self.uptime - age;
+        Self { wall, uptime }
     }
 
     /// A stored moment, as a daemon that starts at `start` must see it. The uptime stood still
     /// while no daemon ran, and only the wall clock can tell for how long.
     pub fn carried_over(self, start: Self) -> Self {
-        Self {
-            wall: self.wall,
-            uptime: self.uptime.min(start.at_wall(self.wall).uptime),
-        }
+        let uptime = self.uptime.min(start.at_wall(self.wall).uptime);
+        Self { uptime, ..self }
     }
 
     /// Whether `time` lies so far after this moment that a clock must be wrong.

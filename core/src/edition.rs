@@ -104,17 +104,10 @@ impl Edition {
     pub fn of_payloads(
         payloads: impl IntoIterator<Item = (Option<Sidecar>, Arc<Payload>)>,
     ) -> Option<Self> {
-        let mut snapshot = None;
-        let mut sidecars = Sidecars::new();
-        for (sidecar, payload) in payloads {
-            match sidecar {
-                None => snapshot = Some(payload),
-                Some(sidecar) => {
-                    sidecars.insert(sidecar, payload);
-                }
-            }
-        }
-        Some(Self::new(snapshot?, sidecars))
+        let mut payloads = BTreeMap::from_iter(payloads);
+        let snapshot = payloads.remove(&None)?;
+        let sidecars = payloads.into_iter().filter_map(|(id, it)| Some((id?, it)));
+        Some(Self::new(snapshot, sidecars.collect()))
     }
 
     pub fn sidecar(&self, sidecar: Sidecar) -> Option<&Arc<Payload>> {

@@ -97,7 +97,9 @@ impl Entries {
 
     /// Does the work that the first search would otherwise wait for.
     pub fn prepare_for_searches(&self) {
-        self.chunks.iter().for_each(|chunk| chunk.prepare());
+        for chunk in &self.chunks {
+            chunk.index();
+        }
     }
 
     /// Decodes every entry. `packed` is far cheaper where only some are wanted.
@@ -138,8 +140,8 @@ impl Entries {
         for chunk in self.chunks {
             for entry in chunk.entries() {
                 let password = hashes.get(entry.key()).map_or(&[][..], Vec::as_slice);
-                completed
-                    .append(|out| entry.rewrite(password, server.unwrap_or(entry.server()), out));
+                let server = server.unwrap_or(entry.server());
+                completed.append(|out| entry.rewrite(password, server, out));
             }
         }
         completed
@@ -160,10 +162,7 @@ impl Entries {
     pub fn from_stored(mut bytes: &[u8]) -> Option<Self> {
         let mut entries = Self::default();
         while !bytes.is_empty() {
-            let entry = Packed::split_off(&mut bytes)?;
-            if !entry.is_valid() {
-                return None;
-            }
+            let entry = Packed::split_off(&mut bytes).filter(|entry| entry.is_valid())?;
             entries.push_packed(entry);
         }
         Some(entries)
@@ -222,10 +221,8 @@ mod tests {
         let original = users(10_000);
         let mut copy = original.clone();
         let removed = copy.remove(&HashSet::from_iter([&b"u1"[..], b"nobody"]));
-        assert_eq!(
-            (original.len(), copy.len(), removed.len()),
-            (10_000, 9_999, 1)
-        );
+        let lengths = [&original, &copy, &removed].map(Entries::len);
+        assert_eq!(lengths, [10_000, 9_999, 1]);
         assert_eq!(copy.packed().count(), 9_999);
         assert!(Arc::ptr_eq(&original.chunks[1], &copy.chunks[1]));
     }
@@ -244,14 +241,7 @@ mod tests {
             members: vec!["Женя".as_bytes()],
             ..Group::default()
         });
-        entries.push(&Entry {
-            key: b"g",
-            origin: b"g",
-            normalised_dn: b"",
-            rank: 0,
-            version: 0,
-            body,
-        });
+        entries.push(&Entry::keyed(b"g", body));
         entries.remove(&HashSet::from_iter([&b"u9999"[..]]));
         assert_eq!(found(entries.holding(&terms), b"g"), 1);
         assert_eq!(found(entries.matching(&terms), b"u9999"), 0);

@@ -19,6 +19,21 @@ pub struct Entry<'a> {
     pub body: Body<'a>,
 }
 
+#[cfg(test)]
+impl<'a> Entry<'a> {
+    /// An entry whose key is also its origin, with no DN, rank or version.
+    pub(crate) fn keyed(key: &'a [u8], body: Body<'a>) -> Self {
+        Self {
+            key,
+            origin: key,
+            normalised_dn: b"",
+            rank: 0,
+            version: 0,
+            body,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
 pub enum Body<'a> {
     User(User<'a>),

@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// The message has the cause and the cure; the caller adds the server's label.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     pub fault: Fault,
     pub message: String,
@@ -20,32 +21,20 @@ pub enum Fault {
 }
 
 impl Failure {
+    fn new(fault: Fault, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self { fault, message }
+    }
+
     pub fn unreachable(message: impl fmt::Display) -> Self {
-        Self {
-            fault: Fault::Unreachable,
-            message: message.to_string(),
-        }
+        Self::new(Fault::Unreachable, message)
     }
 
     pub fn busy(message: impl fmt::Display) -> Self {
-        Self {
-            fault: Fault::Busy,
-            message: message.to_string(),
-        }
+        Self::new(Fault::Busy, message)
     }
 
     pub fn rejected(message: impl fmt::Display) -> Self {
-        Self {
-            fault: Fault::Rejected,
-            message: message.to_string(),
-        }
+        Self::new(Fault::Rejected, message)
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}

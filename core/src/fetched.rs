@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entries::{self, Entries, Hashes};
+use super::entries::{Entries, Entry, Hashes};
 use super::failure::Failure;
 
 /// The most that one fetch may hold, and the most for one entry. A million users take about a fifth of the first,
@@ -44,7 +44,7 @@ pub struct Fetched {
 
 impl Fetched {
     /// Adds an entry, within the limits on size.
-    pub fn push(&mut self, entry: &entries::Entry) -> Result<(), Failure> {
+    pub fn push(&mut self, entry: &Entry) -> Result<(), Failure> {
         let before = self.entries.size();
         self.entries.push(entry);
         if self.entries.size() - before > MAX_ENTRY_BYTES {

@@ -49,10 +49,8 @@ impl Fingerprint {
 }
 
 fn is_in_scope(key: &str) -> bool {
-    let rests = SCOPE.iter().filter_map(|table| key.strip_prefix(table));
-    rests
-        .into_iter()
-        .any(|rest| rest.is_empty() || rest.starts_with('.'))
+    let mut rests = SCOPE.iter().filter_map(|table| key.strip_prefix(table));
+    rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// Gathers each setting under its dotted key, leaving out those that are absent, false or empty.
@@ -60,11 +58,8 @@ fn flatten<'a>(key: &str, value: &'a Value, settings: &mut BTreeMap<String, &'a 
     match value {
         Value::Object(table) => {
             for (name, value) in table {
-                flatten(
-                    format!("{key}.{name}").trim_start_matches('.'),
-                    value,
-                    settings,
-                );
+                let key = format!("{key}.{name}");
+                flatten(key.trim_start_matches('.'), value, settings);
             }
         }
         Value::Null | Value::Bool(false) => {}

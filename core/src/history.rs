@@ -1,6 +1,7 @@
 //! The history: when each edition came, what it changed, and the delta that led to it.
 
 use anyhow::{Context, bail, ensure};
+use bincode::config::standard;
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Action, Change, Changes, Subject};
@@ -86,7 +87,7 @@ impl HistoryEntry {
 
     pub fn delta(&self) -> anyhow::Result<Delta> {
         let bytes = zstd::decode_all(self.delta.as_slice())?;
-        Ok(bincode::decode_from_slice(&bytes, bincode::config::standard())?.0)
+        Ok(bincode::decode_from_slice(&bytes, standard())?.0)
     }
 
     /// The entry as the store keeps it.
@@ -97,7 +98,7 @@ impl HistoryEntry {
 
     pub fn from_stored(bytes: &[u8]) -> anyhow::Result<Self> {
         let ((heading, changes, delta, is_imported), _): ((Vec<u8>, _, _, _), _) =
-            bincode::decode_from_slice(bytes, bincode::config::standard())?;
+            bincode::decode_from_slice(bytes, standard())?;
         Ok(Self {
             heading: serde_json::from_slice(&heading)?,
             changes,
@@ -108,8 +109,7 @@ impl HistoryEntry {
 }
 
 fn encode(value: impl bincode::Encode) -> Vec<u8> {
-    bincode::encode_to_vec(value, bincode::config::standard())
-        .expect("writing to memory cannot fail")
+    bincode::encode_to_vec(value, standard()).expect("writing to memory cannot fail")
 }
 
 /// At the fastest level, since a change waits for it.
@@ -151,10 +151,8 @@ pub fn recall(
 ) -> anyhow::Result<Edition> {
     let lineage = lineage(entries, &latest.id());
     let named_by = |id_of: fn(&Heading) -> &str| -> Vec<(usize, &str)> {
-        let ids = lineage
-            .iter()
-            .map(|entry| id_of(&entry.heading))
-            .enumerate();
+        let ids = lineage.iter().map(|entry| id_of(&entry.heading));
+        let ids = ids.enumerate();
         ids.filter(|(_, id)| id.starts_with(prefix)).collect()
     };
     let mut found = named_by(|heading| heading.id.as_str());
@@ -177,17 +175,12 @@ pub fn recall(
         let mut edition = Delta::apply(latest, &[], Vec::with_capacity)?;
         for run in lineage[..steps].chunk_by(|one, other| one.is_imported == other.is_imported) {
             edition = if run[0].is_imported {
-                let undos = run
-                    .iter()
-                    .map(|entry| zstd::decode_all(entry.delta.as_slice()));
+                let undos = run.iter().map(|entry| zstd::decode_all(&entry.delta[..]));
                 undo_imported(&edition, &undos.collect::<Result<Vec<_>, _>>()?)?
             } else {
                 let undos = run.iter().map(|entry| entry.delta().map(Delta::inverse));
-                Delta::apply(
-                    &edition,
-                    &undos.collect::<Result<Vec<_>, _>>()?,
-                    Vec::with_capacity,
-                )?
+                let undos = undos.collect::<Result<Vec<_>, _>>()?;
+                Delta::apply(&edition, &undos, Vec::with_capacity)?
             };
         }
         anyhow::Ok(edition)

@@ -74,14 +74,7 @@ mod tests {
                 gid: b"5000",
                 ..User::default()
             });
-            entries.push(&Entry {
-                key: name.as_bytes(),
-                origin: name.as_bytes(),
-                normalised_dn: b"",
-                rank: 0,
-                version: 0,
-                body,
-            });
+            entries.push(&Entry::keyed(name.as_bytes(), body));
         }
         entries
     }

@@ -16,18 +16,16 @@ const VERSION: usize = 9;
 const SERVER: usize = 17;
 const HEADER_SIZE: usize = 21;
 
+const CHECKED: &str = "an entry was checked when it was packed or read";
+
 /// Stands for the database that gave a copy of an entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct ServerId(u32);
 
 impl ServerId {
     pub fn of(name: &str) -> Self {
-        Self(u32::from_le_bytes(
-            *blake3::hash(name.as_bytes())
-                .as_bytes()
-                .first_chunk()
-                .expect("a hash has 32 bytes"),
-        ))
+        let [a, b, c, d, ..] = *blake3::hash(name.as_bytes()).as_bytes();
+        Self(u32::from_le_bytes([a, b, c, d]))
     }
 }
 
@@ -51,26 +49,18 @@ impl<'a> Packed<'a> {
         );
         let size = bincode::encode_into_std_write(content, out, standard())
             .expect("writing to memory cannot fail");
-        out.extend_from_slice(password);
         let header = &mut out[start..];
         set(header, CONTENT_SIZE, (size as u32).to_le_bytes());
-        set(header, PASSWORD_SIZE, (password.len() as u32).to_le_bytes());
         set(header, KIND, [entry.body.kind() as u8]);
         set(header, VERSION, entry.version.to_le_bytes());
-        set(header, SERVER, server.0.to_le_bytes());
+        finish(out, start, password, server);
     }
 
     /// Appends this entry to `out`, with another password hash and server.
     pub(super) fn rewrite(self, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&self.0[..HEADER_SIZE + self.size_at(CONTENT_SIZE)]);
-        out.extend_from_slice(password);
-        set(
-            &mut out[start..],
-            PASSWORD_SIZE,
-            (password.len() as u32).to_le_bytes(),
-        );
-        set(&mut out[start..], SERVER, server.0.to_le_bytes());
+        finish(out, start, password, server);
     }
 
     /// Takes the first entry off `bytes`. `None` if there is no whole one.
@@ -128,14 +118,10 @@ impl<'a> Packed<'a> {
 
     pub fn place(self) -> Place<'a> {
         let (_key, origin, normalised_dn): (&[u8], &[u8], &[u8]) = self.start();
-        (
-            self.kind(),
-            if normalised_dn.is_empty() {
-                origin
-            } else {
-                normalised_dn
-            },
-        )
+        match normalised_dn {
+            [] => (self.kind(), origin),
+            dn => (self.kind(), dn),
+        }
     }
 
     /// The name and the aliases of an entry that is a user or a group.
@@ -146,8 +132,7 @@ impl<'a> Packed<'a> {
     }
 
     pub fn decode(self) -> Entry<'a> {
-        self.try_decode()
-            .expect("an entry was checked when it was packed or read")
+        self.try_decode().expect(CHECKED)
     }
 
     pub fn user(self) -> Option<User<'a>> {
@@ -180,9 +165,7 @@ impl<'a> Packed<'a> {
     /// Decodes only the fields that the content begins with.
     fn start<T: BorrowDecode<'a, ()>>(self) -> T {
         let decoded = bincode::borrow_decode_from_slice(self.substance(), standard());
-        decoded
-            .expect("an entry was checked when it was packed or read")
-            .0
+        decoded.expect(CHECKED).0
     }
 
     fn size_at(self, at: usize) -> usize {
@@ -190,10 +173,16 @@ impl<'a> Packed<'a> {
     }
 
     fn field<const SIZE: usize>(self, at: usize) -> [u8; SIZE] {
-        *self.0[at..]
-            .first_chunk()
-            .expect("the field is within the header")
+        *self.0[at..].first_chunk().expect("within the header")
     }
+}
+
+/// Gives the entry that begins at `start`, and is the last in `out`, its password hash and server.
+fn finish(out: &mut Vec<u8>, start: usize, password: &[u8], server: ServerId) {
+    out.extend_from_slice(password);
+    let header = &mut out[start..];
+    set(header, PASSWORD_SIZE, (password.len() as u32).to_le_bytes());
+    set(header, SERVER, server.0.to_le_bytes());
 }
 
 fn set<const SIZE: usize>(header: &mut [u8], at: usize, value: [u8; SIZE]) {

@@ -48,15 +48,11 @@ impl Pin {
     pub fn earlier_names(&self, blocks: &Blocks, latest: &Edition) -> Blocks {
         let earlier_name = |name| {
             let uid = latest.snapshot.find(Table::Users, Key::Name(name))?.id();
-            let earlier = self
-                .edition
+            let earlier = self.edition.snapshot.find(Table::Users, Key::Id(uid))?;
+            let holder = latest
                 .snapshot
-                .find(Table::Users, Key::Id(uid))?
-                .name();
-            match latest.snapshot.find(Table::Users, Key::Name(earlier)) {
-                Some(_) => None,
-                None => Some(earlier),
-            }
+                .find(Table::Users, Key::Name(earlier.name()));
+            holder.is_none().then_some(earlier.name())
         };
         blocks.names().filter_map(earlier_name).collect()
     }

@@ -113,10 +113,8 @@ impl Report {
         self.age_seconds = self.age(now).map(|age| age.as_secs());
         let logins_have_ended = self.logins_end.is_some_and(|end| unix_seconds(now) >= end);
         if logins_have_ended && self.last_error.is_none() {
-            self.last_error = Some(format!(
-                "every login is refused: {}",
-                Refusal::TooOld.reason()
-            ));
+            let reason = Refusal::TooOld.reason();
+            self.last_error = Some(format!("every login is refused: {reason}"));
         }
         self.health = if self.snapshot_id.is_none() {
             Health::NoData

@@ -19,8 +19,8 @@ use crate::kinds::{Kind, List};
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Edit {
     pub(super) position: Position<Vec<u8>>,
-    old: Vec<u8>,
-    new: Vec<u8>,
+    pub(super) old: Vec<u8>,
+    pub(super) new: Vec<u8>,
     /// Where the removed and added items lie in the list. `None` if no item was left out.
     hunks: Option<Vec<Hunk>>,
 }
@@ -129,14 +129,6 @@ impl Edit {
         for hunk in self.hunks.iter_mut().flatten() {
             mem::swap(&mut hunk.removed, &mut hunk.added);
         }
-    }
-
-    pub(super) fn old_records(&self) -> impl Iterator<Item = Record<'_>> {
-        Records(&self.old).flatten()
-    }
-
-    pub(super) fn new_records(&self) -> impl Iterator<Item = Record<'_>> {
-        Records(&self.new).flatten()
     }
 
     /// Every record and alias of the slot, from before and after.

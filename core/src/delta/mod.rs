@@ -8,12 +8,11 @@ mod payload;
 mod slots;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use nsswarm_proto::Part;
-use nsswarm_proto::record::Record;
+use nsswarm_proto::record::{Record, Records};
 
 pub use self::edit::Edit;
 pub use self::payload::PayloadDelta;
@@ -27,7 +26,8 @@ use crate::payload::{Allocate, Payload};
 pub struct Delta(Vec<PayloadDelta>);
 
 /// A delta was applied to other records than it was made for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("a delta does not fit the records")]
 pub struct Mismatch;
 
 /// The record that one name had before a change, and has after it. A list in them may lack the
@@ -95,10 +95,10 @@ impl Delta {
     pub(crate) fn pairs(&self, sidecar: Option<Sidecar>, part: Part) -> BTreeMap<&[u8], Pair<'_>> {
         let mut pairs: BTreeMap<&[u8], Pair> = BTreeMap::new();
         for edit in self.of(sidecar).iter().flat_map(|delta| delta.edits(part)) {
-            for record in edit.old_records() {
+            for record in Records(&edit.old).flatten() {
                 pairs.entry(record.name()).or_default().old = Some(record);
             }
-            for record in edit.new_records() {
+            for record in Records(&edit.new).flatten() {
                 pairs.entry(record.name()).or_default().new = Some(record);
             }
         }
@@ -133,14 +133,6 @@ impl Trail {
         PayloadDelta::joined(sidecar, Some(old), Some(new), steps)
     }
 }
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a delta does not fit the records")
-    }
-}
-
-impl std::error::Error for Mismatch {}
 
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ use super::Mismatch;
 use super::edit::Edit;
 use super::slots::{Position, Slots};
 use crate::edition::Sidecar;
-use crate::kinds::{self, Order};
+use crate::kinds::{self, Kind, Order};
 use crate::payload::{Allocate, Payload, PayloadId};
 
 /// The edits of each part by `Part::place`, in ascending order of position.
@@ -73,7 +73,8 @@ impl PayloadDelta {
         let mut reached = new.map(|new| new.id);
         let mut chain = Vec::new();
         for step in steps.rev() {
-            if reached != start && step.sidecar == sidecar && step.to_id() == reached {
+            let end: Option<PayloadId> = step.to.map(|outline| outline.id.into());
+            if reached != start && step.sidecar == sidecar && end == reached {
                 reached = step.start_id();
                 chain.push(step);
             }
@@ -82,7 +83,8 @@ impl PayloadDelta {
             _ if reached != start => Self::between(sidecar, old, new),
             [only] => only.clone(),
             _ => Self::within(sidecar, old, new, |part| {
-                Scope::Only(positions(&chain, part))
+                let edits = chain.iter().flat_map(|step| step.edits(part));
+                Scope::Only(edits.map(|edit| edit.position.borrowed()).collect())
             }),
         }
     }
@@ -93,12 +95,11 @@ impl PayloadDelta {
         new: Option<&Payload>,
         scope: impl Fn(Part) -> Scope<'a>,
     ) -> Self {
-        let records = |part| records(new, part);
         Self {
             sidecar,
             from: old.map(Outline::of),
             to: new.map(Outline::of),
-            edits: edits(sidecar, old, records, scope),
+            edits: edits(sidecar, old, |part| records(new, part), scope),
         }
     }
 
@@ -153,10 +154,6 @@ impl PayloadDelta {
         self.from.map(|outline| outline.id.into())
     }
 
-    fn to_id(&self) -> Option<PayloadId> {
-        self.to.map(|outline| outline.id.into())
-    }
-
     pub fn edits(&self, part: Part) -> &[Edit] {
         self.edits.get(&part.place()).map_or(&[], Vec::as_slice)
     }
@@ -177,18 +174,9 @@ fn records(payload: Option<&Payload>, part: Part) -> &[u8] {
 }
 
 /// The slots of one part, where `records` gives the bytes of any part of its payload.
-fn slots<'a>(
-    sidecar: Option<Sidecar>,
-    part: Part,
-    records: impl Fn(Part) -> &'a [u8],
-) -> Slots<'a> {
-    let order = kinds::of_part(sidecar, part).map_or(Order::ById, |kind| kind.order);
+fn slots<'a>(kind: Option<&Kind>, part: Part, records: impl Fn(Part) -> &'a [u8]) -> Slots<'a> {
+    let order = kind.map_or(Order::ById, |kind| kind.order);
     Slots::new(records(part), order, records(Table::Users.into()))
-}
-
-fn positions<'a>(steps: &[&'a PayloadDelta], part: Part) -> BTreeSet<Position<&'a [u8]>> {
-    let edits = steps.iter().flat_map(|step| step.edits(part));
-    edits.map(|edit| edit.position.borrowed()).collect()
 }
 
 /// The one diff: the edits that give `old` the records of `new`, within the scope of each part.
@@ -201,36 +189,21 @@ fn edits<'a, 'b>(
     let mut all_edits = Edits::new();
     for part in Part::all() {
         let kind = kinds::of_part(sidecar, part);
-        let mut before = slots(sidecar, part, |part| records(old, part));
-        let mut after = slots(sidecar, part, &new);
-        let mut edits = Vec::new();
-        let mut compare = |position, before: &mut Slots, after: &mut Slots| {
+        let mut before = slots(kind, part, |part| records(old, part));
+        let mut after = slots(kind, part, &new);
+        let mut scope = scope(part);
+        while let Some(position) = match &mut scope {
+            Scope::Only(positions) => positions.pop_first(),
+            Scope::All => before.position.into_iter().chain(after.position).min(),
+        } {
             let (_, old_slot) = before.take_through(position);
             let (_, new_slot) = after.take_through(position);
-            edits.extend(Edit::between(position, old_slot, new_slot, kind));
-        };
-        match scope(part) {
-            Scope::Only(positions) => {
-                for position in positions {
-                    compare(position, &mut before, &mut after);
-                }
+            if let Some(edit) = Edit::between(position, old_slot, new_slot, kind) {
+                all_edits.entry(part.place()).or_default().push(edit);
             }
-            Scope::All => {
-                while let Some(position) = first_position(&before, &after) {
-                    compare(position, &mut before, &mut after);
-                }
-            }
-        }
-        if !edits.is_empty() {
-            all_edits.insert(part.place(), edits);
         }
     }
     all_edits
-}
-
-fn first_position<'a>(one: &Slots<'a>, other: &Slots<'a>) -> Option<Position<&'a [u8]>> {
-    let positions = [one.next_position(), other.next_position()];
-    positions.into_iter().flatten().min()
 }
 
 /// The payload with this outline that `steps` make of `old`.
@@ -261,14 +234,13 @@ fn edited_runs<'a>(
     steps: &[&'a PayloadDelta],
     part: Part,
 ) -> Result<Vec<Cow<'a, [u8]>>, Mismatch> {
-    let sidecar = steps[0].sidecar;
-    let kind = kinds::of_part(sidecar, part);
+    let kind = kinds::of_part(steps[0].sidecar, part);
     let mut by_position: BTreeMap<_, Vec<&Edit>> = BTreeMap::new();
     for edit in steps.iter().flat_map(|step| step.edits(part)) {
         let edits = by_position.entry(edit.position.borrowed()).or_default();
         edits.push(edit);
     }
-    let mut slots = slots(sidecar, part, |part| records(old, part));
+    let mut slots = slots(kind, part, |part| records(old, part));
     let mut runs = Vec::new();
     for (position, edits) in by_position {
         let (unchanged, slot) = slots.take_through(position);
@@ -276,8 +248,7 @@ fn edited_runs<'a>(
         for edit in edits {
             slot = edit.apply(&slot, kind)?;
         }
-        runs.push(Cow::Borrowed(unchanged));
-        runs.push(slot);
+        runs.extend([Cow::Borrowed(unchanged), slot]);
     }
     runs.push(Cow::Borrowed(slots.rest()));
     Ok(runs)

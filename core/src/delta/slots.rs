@@ -48,7 +48,7 @@ pub(crate) struct Slots<'a> {
     /// Where the next slot begins.
     offset: usize,
     /// The position of the next slot. `None` at the end.
-    position: Option<Position<&'a [u8]>>,
+    pub position: Option<Position<&'a [u8]>>,
 }
 
 impl<'a> Slots<'a> {
@@ -66,10 +66,6 @@ impl<'a> Slots<'a> {
         slots
     }
 
-    pub fn next_position(&self) -> Option<Position<&'a [u8]>> {
-        self.position
-    }
-
     /// Takes all slots before `wanted` as one run of bytes, and then the slot there, which is
     /// empty if no record has that position.
     pub fn take_through(&mut self, wanted: Position<&[u8]>) -> (&'a [u8], &'a [u8]) {
@@ -81,10 +77,7 @@ impl<'a> Slots<'a> {
         if self.position == Some(wanted) {
             self.advance();
         }
-        (
-            &self.records[start..middle],
-            &self.records[middle..self.offset],
-        )
+        self.records[start..self.offset].split_at(middle - start)
     }
 
     pub fn rest(&self) -> &'a [u8] {
