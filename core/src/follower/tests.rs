@@ -28,15 +28,10 @@ fn bundle(line: u64, number: u64, checked: Moment, content: &str) -> BundleInfo 
 }
 
 fn holding(info: BundleInfo) -> HeldBundle {
-    let now = at(
-        info.revision
-            .checked
-            .wall
-            .duration_since(UNIX_EPOCH)
-            .unwrap()
-            .as_secs(),
-        0,
-    );
+    let now = Moment {
+        uptime: Uptime(0),
+        ..info.revision.checked
+    };
     HeldBundle::first(info, Blocks::default(), now)
 }
 
@@ -76,11 +71,8 @@ fn a_rebuilt_head_goes_on_from_the_bundle_in_its_folder() {
 #[test]
 fn another_head_brings_no_edition_back_that_the_node_has_just_left() {
     let held = holding(bundle(1, 10, at(100, 0), "a"));
-    let held = held.then(
-        bundle(1, 11, at(110, 10), "b"),
-        Blocks::default(),
-        at(110, 10),
-    );
+    let now = at(110, 10);
+    let held = held.then(bundle(1, 11, now, "b"), Blocks::default(), now);
     let lagging = bundle(2, 1, at(120, 0), "a");
     assert!(held.admit(&lagging, at(120, 20).uptime).is_err());
     assert!(held.admit(&lagging, at(4000, 3900).uptime).is_ok());

@@ -12,9 +12,12 @@ use super::*;
 use crate::account_key::AccountKey;
 use crate::clock::Uptime;
 use crate::failure::Failure;
+use crate::sync::SyncKind::{Full, Incremental, Lookup};
+use crate::sync::SyncOutcome::{Refused, Updated, Whole};
 use crate::sync::{SyncKind, SyncOutcome, SyncRequest};
 use crate::tables;
 
+const MINUTE: Duration = Duration::from_mins(1);
 const SHADOW: &str = "[accounts]\nshadow = true\n";
 const HEAD: &str = "[publish]\ndirectory = '/srv'\nsigning_key_file = '/key'\n";
 
@@ -53,19 +56,14 @@ impl Node {
 
     fn loaded(directory: &Directory, extra: &str) -> Self {
         let mut node = Self::empty(extra);
-        assert_eq!(node.ask(directory, SyncKind::Full), SyncOutcome::Whole);
+        assert_eq!(node.ask(directory, Full), Whole);
         node
     }
 
     fn restart(&mut self, stored: StoredSource, extra: &str) {
         let latest = Some(self.edition().clone());
-        self.pipeline = Pipeline::new(
-            &config(extra),
-            vec![stored],
-            latest,
-            self.now,
-            Vec::with_capacity,
-        );
+        let config = config(extra);
+        self.pipeline = Pipeline::new(&config, vec![stored], latest, self.now, Vec::with_capacity);
     }
 
     fn let_pass(&mut self, time: Duration) {
@@ -125,6 +123,14 @@ impl Node {
         self.take(answer)
     }
 
+    /// Sends a request, and takes this in place of the directory's answer.
+    fn ask_and_get(&mut self, kind: SyncKind, result: Result<Update, Failure>) {
+        let Held(request, _) = self.put(&Directory::of(0), kind, false);
+        let is_ok = result.is_ok();
+        let outcomes = self.take_together(vec![Held(request, result)]);
+        assert_eq!(outcomes[0].is_ok(), is_ok);
+    }
+
     fn reconfigure(&mut self, extra: &str) {
         self.pipeline.reload(&config(extra), self.now);
     }
@@ -146,37 +152,38 @@ impl Node {
     }
 }
 
+/// A directory of so many users, and a node that has loaded it under these settings.
+fn site(users: u8, extra: &str) -> (Node, Directory) {
+    let directory = Directory::of(users);
+    (Node::loaded(&directory, extra), directory)
+}
+
 /// A node with 100 users, whose source has just shrunk to 40.
 fn holding() -> (Node, Directory) {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
-    for number in 40..100 {
-        directory.delete_user(number);
-    }
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    let (mut node, mut directory) = site(100, "");
+    directory.shrink_to(40);
+    assert_eq!(node.ask(&directory, Full), Refused);
     (node, directory)
 }
 
 #[test]
 fn a_fetch_begun_before_a_miss_keeps_what_the_miss_found() {
-    let mut directory = Directory::of(3);
-    let mut node = Node::loaded(&directory, "");
-    let slow_fetch = node.put(&directory, SyncKind::Full, false);
+    let (mut node, mut directory) = site(3, "");
+    let slow_fetch = node.put(&directory, Full, false);
     directory.add_user(9);
     directory.set_members(0, &[0, 1, 2, 9]);
-    node.ask(&directory, SyncKind::Lookup(user(9)));
-    assert_eq!(node.take(slow_fetch), SyncOutcome::Whole);
+    node.ask(&directory, Lookup(user(9)));
+    assert_eq!(node.take(slow_fetch), Whole);
     assert!(node.has(9));
     assert_eq!(node.count("memberships"), 4);
 }
 
 #[test]
 fn a_fetch_begun_before_a_deletion_does_not_bring_the_user_back() {
-    let mut directory = Directory::of(3);
-    let mut node = Node::loaded(&directory, "");
-    let slow_fetch = node.put(&directory, SyncKind::Full, false);
+    let (mut node, mut directory) = site(3, "");
+    let slow_fetch = node.put(&directory, Full, false);
     directory.delete_user(1);
-    node.ask(&directory, SyncKind::Lookup(user(1)));
+    node.ask(&directory, Lookup(user(1)));
     assert!(!node.has(1));
     node.take(slow_fetch);
     assert!(!node.has(1));
@@ -186,35 +193,26 @@ fn a_fetch_begun_before_a_deletion_does_not_bring_the_user_back() {
 fn a_refused_fetch_changes_nothing_and_later_changes_still_land() {
     let mut node = Node::loaded(&Directory::of(100), "");
     let before = node.edition().snapshot.id;
-    let mut directory = Directory::of(40).unstamped();
+    let mut directory = Directory::of(40);
+    directory.hides_versions = true;
     directory.add_user(200);
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&directory, Full), Refused);
     assert_eq!(node.edition().snapshot.id, before);
 
     directory.add_user(201);
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
-    assert_eq!(
-        [99, 200, 201].map(|number| node.has(number)),
-        [true, false, true]
-    );
+    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.has(99) && !node.has(200) && node.has(201));
 
-    let Held(miss, _) = node.put(&directory, SyncKind::Lookup(user(200)), false);
-    node.take(Held(
-        miss,
-        Ok(directory.answer(&SyncKind::Full, &StoredSource::default())),
-    ));
+    let everything = Update::All(directory.read(|_, _| true));
+    node.ask_and_get(Lookup(user(200)), Ok(everything));
     assert!(node.has(200) && node.has(99) && node.is_holding());
 }
 
 #[test]
 fn emptied_groups_in_an_update_keep_their_members_and_gain_new_ones() {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, mut directory) = site(100, "");
     directory.set_members(0, &[200]);
-    assert_eq!(
-        node.ask(&directory, SyncKind::Incremental),
-        SyncOutcome::Refused
-    );
+    assert_eq!(node.ask(&directory, Incremental), Refused);
     assert_eq!(node.count("memberships"), 101);
 }
 
@@ -235,19 +233,11 @@ fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
         };
         let mut hiding = directory.clone();
         lose(hiding.users.get_mut(&3).unwrap());
-        assert_eq!(
-            node.ask(&hiding, SyncKind::Full),
-            SyncOutcome::Refused,
-            "{kind}"
-        );
+        assert_eq!(node.ask(&hiding, Full), Refused, "{kind}");
         assert_eq!(node.count(kind), 1);
 
         directory.edit_user(3, lose);
-        assert_eq!(
-            node.ask(&directory, SyncKind::Full),
-            SyncOutcome::Whole,
-            "{kind}"
-        );
+        assert_eq!(node.ask(&directory, Full), Whole, "{kind}");
         assert_eq!(node.count(kind), 0);
     }
 }
@@ -255,24 +245,24 @@ fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
 #[test]
 fn the_guard_yields_to_force_and_to_settings_that_change_what_is_fetched() {
     let (mut node, directory) = holding();
-    assert_eq!(node.force(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.force(&directory, Full), Whole);
 
     let (mut node, directory) = holding();
     node.reconfigure("[source.users]\nfilter = '(host=cluster)'\n");
     assert!(!node.status().can_update);
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&directory, Full), Whole);
 }
 
 #[test]
 fn the_guard_yields_to_time_that_passes_and_not_to_a_step_of_the_clock() {
     let (mut node, directory) = holding();
     node.now.wall += Duration::from_hours(24);
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&directory, Full), Refused);
     node.let_pass(Duration::from_hours(3));
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&directory, Full), Refused);
     node.reconfigure("");
     node.let_pass(Duration::from_hours(3));
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&directory, Full), Whole);
     assert_eq!(node.count("users"), 40);
 }
 
@@ -282,38 +272,30 @@ fn other_settings_do_only_what_they_say() {
         ("[accounts]\nexclude_users = ['u7']\n", 99),
         ("[accounts]\nmax_id = 1079\n", 80),
         ("[refresh]\non_miss = false\n", 100),
-        (
-            "bind_dn = 'cn=other'\nbind_password_file = '/secret'\n",
-            100,
-        ),
+        ("bind_dn = 'cn=b'\nbind_password_file = '/secret'\n", 100),
     ] {
         let (mut node, directory) = holding();
         node.reconfigure(extra);
-        assert_eq!(
-            node.ask(&directory, SyncKind::Full),
-            SyncOutcome::Refused,
-            "{extra}"
-        );
+        assert_eq!(node.ask(&directory, Full), Refused, "{extra}");
         assert_eq!(node.count("users"), users, "{extra}");
     }
 }
 
 #[test]
 fn a_rule_that_leaves_most_users_out_is_no_shrinking() {
-    let directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, directory) = site(100, "");
     node.reconfigure("[accounts]\nmax_id = 1009\n");
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&directory, Full), Whole);
     assert_eq!(node.count("users"), 10);
 }
 
 #[test]
 fn one_user_is_removed_or_forced_while_the_guard_holds_for_the_rest() {
     let (mut node, directory) = holding();
-    node.force(&directory, SyncKind::Lookup(user(1)));
+    node.force(&directory, Lookup(user(1)));
     assert_eq!(node.count("users"), 100);
     for number in 40..80 {
-        node.ask(&directory, SyncKind::Lookup(user(number)));
+        node.ask(&directory, Lookup(user(number)));
         assert!(!node.has(number));
     }
     assert_eq!(node.count("users"), 60);
@@ -322,51 +304,39 @@ fn one_user_is_removed_or_forced_while_the_guard_holds_for_the_rest() {
 
 #[test]
 fn a_rule_that_skips_every_user_changes_nothing_and_is_named() {
-    let mut node = Node::loaded(&Directory::of(5), "");
+    let (mut node, directory) = site(5, "");
     node.reconfigure("[accounts]\nmin_id = 200\n");
-    assert_eq!(
-        node.ask(&Directory::of(5), SyncKind::Full),
-        SyncOutcome::Refused
-    );
+    assert_eq!(node.ask(&directory, Full), Refused);
     let cause = node.status().refusal.unwrap();
-    assert!(
-        cause.contains("u0 (gid 100 is below min_id") && cause.ends_with("and 4 more"),
-        "{cause}"
-    );
+    assert!(cause.contains("u0 (gid 100 is below min_id"), "{cause}");
+    assert!(cause.ends_with("and 4 more"), "{cause}");
     assert!(node.has(0));
 }
 
 #[test]
 fn an_empty_source_is_never_accepted_by_time() {
-    let mut node = Node::loaded(&Directory::of(5), "");
+    let (mut node, _) = site(5, "");
     for _ in 0..2 {
-        assert_eq!(
-            node.ask(&Directory::of(0), SyncKind::Full),
-            SyncOutcome::Refused
-        );
+        assert_eq!(node.ask(&Directory::of(0), Full), Refused);
         node.let_pass(Duration::from_hours(1000));
     }
 }
 
 #[test]
 fn a_server_that_lags_undoes_no_edit_addition_or_deletion() {
-    let mut provider = Directory::of(50);
+    let (mut node, mut provider) = site(50, "");
     let lagging = provider.clone().named("replica");
-    let mut node = Node::loaded(&provider, "");
     provider.set_members(0, &Vec::from_iter(2..50));
     provider.add_user(60);
     provider.delete_user(7);
-    assert_eq!(node.ask(&provider, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&provider, Full), Whole);
     let current = node.edition().snapshot.id;
 
-    assert_eq!(node.ask(&lagging, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&lagging, Full), Refused);
     assert_eq!(node.edition().snapshot.id, current);
     assert!(node.status().refusal.unwrap().contains("3 entries"));
 
-    assert_eq!(
-        node.ask(&provider.clone().named("replica"), SyncKind::Full),
-        SyncOutcome::Whole
-    );
+    assert_eq!(node.ask(&provider.named("replica"), Full), Whole);
     assert_eq!(node.status().refusal, None);
 }
 
@@ -377,74 +347,57 @@ fn older_copies_are_taken_by_force_and_from_a_restored_server() {
         let backup = provider.clone().named(server);
         provider.set_members(0, &Vec::from_iter(1..50));
         let mut node = Node::loaded(&provider, "");
-        let answer = node.put(&backup, SyncKind::Full, is_forced);
-        assert_eq!(node.take(answer), SyncOutcome::Whole);
+        let answer = node.put(&backup, Full, is_forced);
+        assert_eq!(node.take(answer), Whole);
         assert_eq!(node.count("memberships"), 50);
     }
 }
 
 #[test]
 fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
-    let minute = Duration::from_mins(1);
     let check_later = |node: &mut Node, directory: &Directory, later| {
         node.let_pass(later);
-        node.ask(directory, SyncKind::Incremental);
+        node.ask(directory, Incremental);
         node.age()
     };
-    let directory = Directory::of(5);
-    let mut node = Node::loaded(&directory, "");
-    assert_eq!(check_later(&mut node, &directory, minute), Duration::ZERO);
-    assert_eq!(
-        check_later(&mut node, &directory, 39 * minute),
-        10 * minute,
-        "the full fetch is overdue"
-    );
+    let (mut node, directory) = site(5, "");
+    assert_eq!(check_later(&mut node, &directory, MINUTE), Duration::ZERO);
+    let age = check_later(&mut node, &directory, 39 * MINUTE);
+    assert_eq!(age, 10 * MINUTE, "the full fetch is overdue");
 
     let mut node = Node::loaded(&directory, "");
-    let Held(fetch, _) = node.put(&directory, SyncKind::Full, false);
-    node.take_together(vec![Held(fetch, Err(Failure::rejected("size limit")))]);
-    assert_eq!(
-        check_later(&mut node, &directory, minute),
-        minute,
-        "the full fetch fails"
-    );
+    node.ask_and_get(Full, Err(Failure::rejected("size limit")));
+    let age = check_later(&mut node, &directory, MINUTE);
+    assert_eq!(age, MINUTE, "the full fetch fails");
 
     let (mut node, directory) = holding();
-    assert_eq!(
-        check_later(&mut node, &directory, minute),
-        minute,
-        "the guard holds"
-    );
+    let age = check_later(&mut node, &directory, MINUTE);
+    assert_eq!(age, MINUTE, "the guard holds");
 }
 
 #[test]
 fn a_step_of_the_clock_does_not_make_the_full_sync_overdue() {
-    let directory = Directory::of(5);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, directory) = site(5, "");
     node.now.wall += Duration::from_hours(24);
-    node.ask(&directory, SyncKind::Incremental);
+    node.ask(&directory, Incremental);
     assert_eq!(node.age(), Duration::ZERO);
 }
 
 #[test]
 fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
-    let minute = Duration::from_mins(1);
     let directory = Directory::of(5);
     let interruptions: [fn(&mut Node); 3] = [
         |node| node.restart(node.status().stored, HEAD),
         |node| node.let_pass(Duration::from_mins(10)),
-        |node| {
-            let Held(request, _) = node.put(&Directory::of(5), SyncKind::Incremental, false);
-            node.take_together(vec![Held(request, Err(Failure::unreachable("down")))]);
-        },
+        |node| node.ask_and_get(Incremental, Err(Failure::unreachable("down"))),
     ];
     for interrupt in interruptions {
         let mut node = Node::loaded(&directory, HEAD);
         interrupt(&mut node);
-        node.let_pass(minute);
-        node.ask(&directory, SyncKind::Incremental);
-        assert!(node.age() >= minute && node.status().needs_full_sync);
-        node.ask(&directory, SyncKind::Full);
+        node.let_pass(MINUTE);
+        node.ask(&directory, Incremental);
+        assert!(node.age() >= MINUTE && node.status().needs_full_sync);
+        node.ask(&directory, Full);
         assert_eq!(node.age(), Duration::ZERO);
     }
 }
@@ -452,20 +405,15 @@ fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
 #[test]
 fn no_login_is_served_from_entries_that_were_fetched_without_the_filter() {
     let serves_logins = |node: &Node| {
-        node.edition()
-            .snapshot
-            .snapshot()
-            .section(nsswarm_proto::Section::Logins)
-            .unwrap()
-            .is_some()
+        let logins = nsswarm_proto::Section::Logins.into();
+        node.edition().snapshot.part(logins).is_some()
     };
-    let directory = Directory::of(5);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, directory) = site(5, "");
     assert!(serves_logins(&node));
     for filter in ["(host=cluster)", "(host=another)"] {
         node.reconfigure(&format!("[access]\nfilter = '{filter}'\n"));
         assert!(!serves_logins(&node));
-        node.ask(&directory, SyncKind::Full);
+        node.ask(&directory, Full);
         assert!(serves_logins(&node));
     }
 }

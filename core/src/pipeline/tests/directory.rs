@@ -30,11 +30,11 @@ pub struct GroupRow {
     pub member_dns: Vec<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Directory {
     server: &'static str,
     clock: u64,
-    shows_versions: bool,
+    pub hides_versions: bool,
     pub users: BTreeMap<u8, UserRow>,
     pub groups: BTreeMap<u8, GroupRow>,
 }
@@ -46,13 +46,7 @@ pub fn user_dn(number: u8, unit: u8) -> String {
 impl Directory {
     /// So many users, and a group that holds them all.
     pub fn of(users: u8) -> Self {
-        let mut directory = Self {
-            server: "provider",
-            clock: 0,
-            shows_versions: true,
-            users: BTreeMap::new(),
-            groups: BTreeMap::new(),
-        };
+        let mut directory = Self::default().named("provider");
         for number in 0..users {
             directory.add_user(number);
         }
@@ -62,13 +56,6 @@ impl Directory {
 
     pub fn named(self, server: &'static str) -> Self {
         Self { server, ..self }
-    }
-
-    pub fn unstamped(self) -> Self {
-        Self {
-            shows_versions: false,
-            ..self
-        }
     }
 
     pub fn add_user(&mut self, number: u8) {
@@ -90,6 +77,11 @@ impl Directory {
         self.users.remove(&number);
     }
 
+    /// Deletes every user from this number on.
+    pub fn shrink_to(&mut self, users: u8) {
+        self.users.retain(|&number, _| number < users);
+    }
+
     pub fn edit_group(&mut self, number: u8, edit: impl FnOnce(&mut GroupRow)) {
         self.clock += 1;
         let row = self.groups.entry(number).or_default();
@@ -106,28 +98,20 @@ impl Directory {
     pub fn answer(&self, kind: &SyncKind, known: &StoredSource) -> Update {
         match kind {
             SyncKind::Full => Update::All(self.read(|_, _| true)),
-            SyncKind::Incremental => Update::Some(
-                self.read(|version, _| version > known.progress.sync_cookie.parse().unwrap()),
-            ),
+            SyncKind::Incremental => {
+                let seen: u64 = known.progress.sync_cookie.parse().unwrap();
+                Update::Some(self.read(|version, _| version > seen))
+            }
             SyncKind::Lookup(key) => {
                 let is_wanted = |name: &[u8]| *key == AccountKey::User(name.into());
                 let mut found =
-                    self.read(|_, names| names.iter().any(|name| is_wanted(name.as_bytes())));
+                    self.read(|_, names| names.iter().any(|it| is_wanted(it.as_bytes())));
                 found.sync_cookie = None;
-                for held in known
-                    .replica
-                    .as_ref()
-                    .unwrap()
-                    .entries
-                    .of_kind(EntryKind::User)
-                {
-                    if is_wanted(held.names().0)
-                        && !found
-                            .entries
-                            .packed()
-                            .any(|entry| entry.key() == held.key())
-                    {
-                        found.deleted.push(held.key().into());
+                let held = &known.replica.as_ref().unwrap().entries;
+                for user in held.of_kind(EntryKind::User) {
+                    let is_found = found.entries.packed().any(|it| it.key() == user.key());
+                    if is_wanted(user.names().0) && !is_found {
+                        found.deleted.push(user.key().into());
                     }
                 }
                 Update::Some(found)
@@ -142,7 +126,14 @@ impl Directory {
             server: self.server.into(),
             ..Fetched::default()
         };
-        let shown = |version| if self.shows_versions { version } else { 0 };
+        let mut push = |key: &str, origin: &str, dn: &str, version, body: Body| {
+            fetched.entries.push(&Entry {
+                origin: origin.as_bytes(),
+                normalised_dn: dn.as_bytes(),
+                version: if self.hides_versions { 0 } else { version },
+                ..Entry::keyed(key.as_bytes(), body)
+            });
+        };
         for (&number, row) in &self.users {
             let name = format!("u{number}");
             if !wanted(row.version, std::slice::from_ref(&name)) {
@@ -150,7 +141,6 @@ impl Directory {
             }
             let key = format!("user {}", row.born);
             let uid = (1000 + u32::from(row.uid)).to_string();
-            let normalised_dn = user_dn(number, row.unit);
             let body = Body::User(User {
                 name: name.as_bytes(),
                 uid: uid.as_bytes(),
@@ -162,42 +152,25 @@ impl Directory {
                 },
                 ..User::default()
             });
-            let entry = Entry {
-                key: key.as_bytes(),
-                origin: name.as_bytes(),
-                normalised_dn: normalised_dn.as_bytes(),
-                rank: 0,
-                version: shown(row.version),
-                body,
-            };
-            fetched.entries.push(&entry);
-            fetched
-                .hashes
-                .extend(row.password.clone().map(|hash| (key.into(), hash.into())));
+            push(&key, &name, &user_dn(number, row.unit), row.version, body);
+            if let Some(hash) = row.password.clone() {
+                fetched.hashes.insert(key.into(), hash.into());
+            }
         }
-        for (&number, row) in self
-            .groups
-            .iter()
-            .filter(|(_, row)| wanted(row.version, &row.names))
-        {
+        for (&number, row) in &self.groups {
+            if !wanted(row.version, &row.names) {
+                continue;
+            }
             let name = format!("g{number}");
             let gid = (500 + u32::from(number) + row.shift).to_string();
-            let key = name.as_bytes();
             let body = Body::Group(Group {
-                name: key,
+                name: name.as_bytes(),
                 gid: Some(gid.as_bytes()),
                 members: row.names.iter().map(String::as_bytes).collect(),
                 member_dns: row.member_dns.iter().map(String::as_bytes).collect(),
                 ..Group::default()
             });
-            fetched.entries.push(&Entry {
-                key,
-                origin: key,
-                normalised_dn: key,
-                rank: 0,
-                version: shown(row.version),
-                body,
-            });
+            push(&name, &name, &name, row.version, body);
         }
         fetched
     }

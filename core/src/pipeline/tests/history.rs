@@ -10,12 +10,8 @@ use crate::entries::{Entries, EntryKind};
 
 #[derive(Clone, Debug)]
 enum Step {
-    EditUser {
-        number: u8,
-        uid: u8,
-        unit: u8,
-        secret: Option<u8>,
-    },
+    /// A user, their uid, their container, and what their password and limits are made of.
+    EditUser(u8, u8, u8, Option<u8>),
     DeleteUser(u8),
     /// Members by name, users by DN, and groups by DN.
     EditGroup(u8, Vec<u8>, Vec<(u8, u8)>, Vec<u8>),
@@ -28,13 +24,13 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     use prop::collection::vec;
     prop_oneof![
-        4 => (0..12u8, 0..16u8, 0..2u8, prop::option::of(0..3u8)).prop_map(|(number, uid, unit, secret)| Step::EditUser { number, uid, unit, secret }),
+        4 => (0..12u8, 0..16u8, 0..2u8, prop::option::of(0..3u8)).prop_map(|(number, uid, unit, secret)| Step::EditUser(number, uid, unit, secret)),
         2 => (1..12u8).prop_map(Step::DeleteUser),
         3 => (0..5u8, vec(0..14u8, 0..4), vec((0..12u8, 0..2u8), 0..4), vec(0..5u8, 0..3))
             .prop_map(|(number, names, users, groups)| Step::EditGroup(number, names, users, groups)),
         1 => (0..5u8).prop_map(Step::DeleteGroup),
-        2 => prop_oneof![Just(Step::Put(SyncKind::Full)), Just(Step::Put(SyncKind::Incremental))],
-        4 => (0..14u8).prop_map(|number| Step::Put(SyncKind::Lookup(user(number)))),
+        2 => prop_oneof![Just(Step::Put(Full)), Just(Step::Put(Incremental))],
+        4 => (0..14u8).prop_map(|number| Step::Put(Lookup(user(number)))),
         4 => vec(any::<Index>(), 1..4).prop_map(Step::Land),
     ]
 }
@@ -42,12 +38,7 @@ fn step() -> impl Strategy<Value = Step> {
 /// Applies a step that is an edit. True if it deleted something, which no check sees.
 fn edit(directory: &mut Directory, step: Step) -> bool {
     match step {
-        Step::EditUser {
-            number,
-            uid,
-            unit,
-            secret,
-        } => directory.edit_user(number, |row| {
+        Step::EditUser(number, uid, unit, secret) => directory.edit_user(number, |row| {
             row.uid = uid;
             row.unit = unit;
             row.password = secret.map(|secret| format!("$6${secret}"));
@@ -56,12 +47,9 @@ fn edit(directory: &mut Directory, step: Step) -> bool {
         }),
         Step::EditGroup(number, names, users, groups) => directory.edit_group(number, |row| {
             row.names = names.iter().map(|number| format!("u{number}")).collect();
-            row.member_dns = users
-                .iter()
-                .map(|&(number, unit)| user_dn(number, unit))
-                .collect();
-            row.member_dns
-                .extend(groups.iter().map(|number| format!("g{number}")));
+            let users = users.iter().map(|&(number, unit)| user_dn(number, unit));
+            let groups = groups.iter().map(|number| format!("g{number}"));
+            row.member_dns = users.chain(groups).collect();
         }),
         Step::DeleteUser(number) => return directory.users.remove(&number).is_some(),
         Step::DeleteGroup(number) => return directory.groups.remove(&number).is_some(),
@@ -71,9 +59,8 @@ fn edit(directory: &mut Directory, step: Step) -> bool {
 }
 
 fn assert_is_built_from(node: &Node, entries: &Entries) {
-    let oracle = tables::build(entries, &node.pipeline.builder.rules, Vec::with_capacity)
-        .unwrap()
-        .edition;
+    let built = tables::build(entries, &node.pipeline.builder.rules, Vec::with_capacity);
+    let oracle = built.unwrap().edition;
     assert!(node.edition().serves_the_same(&oracle));
     assert_eq!(node.edition().skipped, oracle.skipped);
 }
@@ -91,20 +78,17 @@ fn passwords(entries: &Entries) -> usize {
 fn land(node: &mut Node, answers: Vec<Held>) {
     let before = entries(node);
     let was_holding = node.is_holding();
-    let is_one_fetch = matches!(&answers[..], [Held(request, _)] if request.kind == SyncKind::Full);
+    let is_one_fetch = matches!(&answers[..], [Held(request, _)] if request.kind == Full);
     let outcomes = node.take_together(answers);
     let after = entries(node);
     assert_is_built_from(node, &after);
     for old in before.packed() {
         if let Some(new) = after.packed().find(|new| new.key() == old.key()) {
-            assert!(
-                new.version() >= old.version(),
-                "an entry went back to an older copy"
-            );
+            assert!(new.version() >= old.version(), "an older copy came back");
         }
     }
     // A refused fetch gives a user a password if the node has none, and changes nothing else.
-    let is_refused = is_one_fetch && matches!(outcomes[0], Ok(SyncOutcome::Refused));
+    let is_refused = is_one_fetch && matches!(outcomes[0], Ok(Refused));
     if is_refused && !was_holding && passwords(&before) == passwords(&after) {
         assert_is_built_from(node, &before);
     }
@@ -116,7 +100,8 @@ proptest! {
 
     #[test]
     fn any_history_ends_where_a_fresh_load_does(steps in prop::collection::vec(step(), 0..50), has_versions: bool, has_guard: bool) {
-        let mut directory = if has_versions { Directory::of(3) } else { Directory::of(3).unstamped() };
+        let mut directory = Directory::of(3);
+        directory.hides_versions = !has_versions;
         let percent = if has_guard { 25 } else { 100 };
         let mut node = Node::loaded(&directory, &format!("{SHADOW}[refresh]\nmax_shrink_percent = {percent}\n"));
         let mut open: Vec<Held> = Vec::new();
@@ -124,7 +109,7 @@ proptest! {
         for step in steps {
             match step {
                 // The engine puts one check or full fetch at a time.
-                Step::Put(SyncKind::Full | SyncKind::Incremental) if open.iter().any(|Held(request, _)| !matches!(request.kind, SyncKind::Lookup(_))) => {}
+                Step::Put(Full | Incremental) if open.iter().any(|Held(request, _)| !matches!(request.kind, Lookup(_))) => {}
                 Step::Put(kind) => open.push(node.put(&directory, kind, false)),
                 Step::Land(picks) if !open.is_empty() => {
                     let count = picks.len().min(open.len());
@@ -138,9 +123,9 @@ proptest! {
         for answer in open {
             land(&mut node, vec![answer]);
         }
-        node.ask(&directory, SyncKind::Incremental);
+        node.ask(&directory, Incremental);
         if needs_fetch || node.is_holding() {
-            node.force(&directory, SyncKind::Full);
+            node.force(&directory, Full);
         }
         let fresh = directory.read(|_, _| true);
         assert_is_built_from(&node, &fresh.entries.completed(&fresh.hashes, None));

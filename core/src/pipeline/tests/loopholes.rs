@@ -10,7 +10,7 @@ fn with_hidden_dates() -> (Node, Directory) {
         row.expiry = Some(1);
     }
     let mut node = Node::loaded(&directory, SHADOW);
-    assert_eq!(node.ask(&hiding, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&hiding, Full), Refused);
     hiding.edit_user(3, |row| row.unit = 1);
     (node, hiding)
 }
@@ -18,11 +18,7 @@ fn with_hidden_dates() -> (Node, Directory) {
 #[test]
 fn an_edit_of_a_user_lifts_no_limit_that_the_source_is_hiding() {
     let (mut node, hiding) = with_hidden_dates();
-    for kind in [
-        SyncKind::Incremental,
-        SyncKind::Lookup(user(4)),
-        SyncKind::Full,
-    ] {
+    for kind in [Incremental, Lookup(user(4)), Full] {
         node.ask(&hiding, kind);
         assert_eq!(node.count("expiry_dates"), 50);
     }
@@ -31,7 +27,7 @@ fn an_edit_of_a_user_lifts_no_limit_that_the_source_is_hiding() {
 #[test]
 fn force_for_one_user_lifts_the_limits_of_that_user() {
     let (mut node, hiding) = with_hidden_dates();
-    node.force(&hiding, SyncKind::Lookup(user(4)));
+    node.force(&hiding, Lookup(user(4)));
     assert_eq!(node.count("expiry_dates"), 49);
 }
 
@@ -39,25 +35,22 @@ fn force_for_one_user_lifts_the_limits_of_that_user() {
 fn time_accepts_the_loss_that_was_held_and_no_greater_one() {
     let (mut node, mut directory) = holding();
     node.let_pass(Duration::from_hours(7));
-    for number in 2..40 {
-        directory.delete_user(number);
-    }
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    directory.shrink_to(2);
+    assert_eq!(node.ask(&directory, Full), Refused);
+    assert_eq!(node.ask(&directory, Full), Refused);
     node.let_pass(Duration::from_hours(7));
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&directory, Full), Whole);
 }
 
 #[test]
 fn a_deletion_is_not_undone_by_the_server_that_first_gave_the_entry_nor_after_a_reload() {
-    let first = Directory::of(50);
-    let mut node = Node::loaded(&first, "");
+    let (mut node, first) = site(50, "");
     let mut second = first.clone().named("replica");
     second.delete_user(7);
-    node.ask(&second, SyncKind::Lookup(user(7)));
+    node.ask(&second, Lookup(user(7)));
     assert!(!node.has(7));
     node.reconfigure("");
-    assert_eq!(node.ask(&first, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&first, Full), Refused);
     assert!(!node.has(7));
 }
 
@@ -69,23 +62,20 @@ fn outdated_entries_give_no_edition_and_still_order_the_next_fetch() {
     let mut node = Node::loaded(&provider, "");
     let mut stored = node.status().stored;
     provider.add_user(60);
-    node.ask(&provider, SyncKind::Incremental);
+    node.ask(&provider, Incremental);
 
     stored.progress.is_outdated = true;
     node.restart(stored, "");
     assert!(node.has(60) && !node.status().can_update);
-    assert_eq!(node.ask(&lagging, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&lagging, Full), Refused);
     assert_eq!(node.count("memberships"), 49);
 }
 
 #[test]
 fn lost_passwords_come_back_while_the_guard_holds() {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, SHADOW);
+    let (mut node, mut directory) = site(100, SHADOW);
     directory.users.get_mut(&3).unwrap().password = Some("$6$x".into());
-    for number in 40..100 {
-        directory.delete_user(number);
-    }
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    directory.shrink_to(40);
+    assert_eq!(node.ask(&directory, Full), Refused);
     assert_eq!(node.count("passwords"), 1);
 }

@@ -19,24 +19,19 @@ impl Node {
 
 #[test]
 fn a_mass_change_is_held_until_forced_and_shows_what_waits() {
-    for kind in [SyncKind::Incremental, SyncKind::Full] {
-        let mut directory = Directory::of(100);
-        let mut node = Node::loaded(&directory, "");
+    for kind in [Incremental, Full] {
+        let (mut node, mut directory) = site(100, "");
         renumber(&mut directory, 0..26);
-        assert_eq!(node.ask(&directory, kind), SyncOutcome::Refused);
-        assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+        assert_eq!(node.ask(&directory, kind), Refused);
+        assert_eq!(node.ask(&directory, Full), Refused);
         assert_eq!(node.renumbered(), 0);
         let waiting = node.status().stored.guard.hold.unwrap().waiting.unwrap();
-        assert_eq!(
-            waiting.summary,
-            "26 users changed (uid): u0, u1, u10 and 23 more"
-        );
-        assert_eq!(
-            waiting.listed[0].to_string(),
-            "changed user u0: uid 1000 -> 1150"
-        );
+        let summary = "26 users changed (uid): u0, u1, u10 and 23 more";
+        assert_eq!(waiting.summary, summary);
+        let first = waiting.listed[0].to_string();
+        assert_eq!(first, "changed user u0: uid 1000 -> 1150");
 
-        assert_eq!(node.force(&directory, SyncKind::Full), SyncOutcome::Whole);
+        assert_eq!(node.force(&directory, Full), Whole);
         assert_eq!(node.renumbered(), 26);
     }
 }
@@ -48,50 +43,44 @@ fn a_change_within_the_limit_lands() {
         (10, 10, ""),
         (100, 100, "[refresh]\nmax_change_percent = 100"),
     ] {
-        let mut directory = Directory::of(users);
-        let mut node = Node::loaded(&directory, extra);
+        let (mut node, mut directory) = site(users, extra);
         renumber(&mut directory, 0..changed);
-        assert_eq!(
-            node.ask(&directory, SyncKind::Incremental),
-            SyncOutcome::Updated
-        );
+        assert_eq!(node.ask(&directory, Incremental), Updated);
         assert_eq!(node.renumbered(), usize::from(changed));
     }
 }
 
 #[test]
 fn edits_that_come_one_at_a_time_add_up_and_undoing_them_ends_the_hold() {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, mut directory) = site(100, "");
     for number in 0..60 {
         renumber(&mut directory, number..number + 1);
-        node.ask(&directory, SyncKind::Incremental);
+        node.ask(&directory, Incremental);
     }
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Refused);
+    assert_eq!(node.ask(&directory, Full), Refused);
     assert_eq!(node.renumbered(), 25);
 
     for number in 0..60 {
         directory.edit_user(number, |row| row.uid = number);
     }
-    assert_eq!(node.ask(&directory, SyncKind::Full), SyncOutcome::Whole);
+    assert_eq!(node.ask(&directory, Full), Whole);
     assert_eq!(node.renumbered(), 0);
 }
 
 #[test]
 fn while_a_mass_change_is_held_none_of_it_trickles_in_and_other_edits_land() {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, mut directory) = site(100, "");
     renumber(&mut directory, 0..50);
-    node.ask(&directory, SyncKind::Incremental);
+    node.ask(&directory, Incremental);
     renumber(&mut directory, 50..52);
     directory.edit_user(3, |row| row.is_disabled = true);
     directory.add_user(120);
-    node.ask(&directory, SyncKind::Incremental);
+    node.ask(&directory, Incremental);
     assert_eq!(node.renumbered(), 0);
     assert_eq!(node.count("disabled_users"), 1);
     assert!(node.has(120));
 
-    node.force(&directory, SyncKind::Lookup(user(7)));
+    node.force(&directory, Lookup(user(7)));
     let forced = node.edition().snapshot.find(Table::Users, Key::Name(b"u7"));
     assert_eq!(forced.unwrap().id(), 1157);
     assert!(node.is_holding());
@@ -99,12 +88,10 @@ fn while_a_mass_change_is_held_none_of_it_trickles_in_and_other_edits_land() {
 
 #[test]
 fn edits_add_up_though_each_check_brings_the_whole_directory() {
-    let mut directory = Directory::of(100);
-    let mut node = Node::loaded(&directory, "");
+    let (mut node, mut directory) = site(100, "");
     for number in 0..40 {
         renumber(&mut directory, number..number + 1);
-        let Held(request, _) = node.put(&directory, SyncKind::Incremental, false);
-        node.take(Held(request, Ok(Update::All(directory.read(|_, _| true)))));
+        node.ask_and_get(Incremental, Ok(Update::All(directory.read(|_, _| true))));
     }
     assert_eq!(node.renumbered(), 25);
     assert!(node.is_holding());
@@ -120,22 +107,11 @@ fn a_mass_change_of_the_groups_gids_is_held() {
     for number in 0..40 {
         directory.edit_group(number, |row| row.shift = 5000);
     }
-    assert_eq!(
-        node.ask(&directory, SyncKind::Incremental),
-        SyncOutcome::Refused
-    );
-    assert!(
-        node.status()
-            .refusal
-            .unwrap()
-            .starts_with("40 of 40 groups")
-    );
-    assert!(
-        node.edition()
-            .snapshot
-            .records(Table::Groups)
-            .all(|group| group.id() < 5000)
-    );
+    assert_eq!(node.ask(&directory, Incremental), Refused);
+    let cause = node.status().refusal.unwrap();
+    assert!(cause.starts_with("40 of 40 groups"));
+    let mut groups = node.edition().snapshot.records(Table::Groups);
+    assert!(groups.all(|group| group.id() < 5000));
 }
 
 #[test]
@@ -144,14 +120,14 @@ fn a_head_measures_its_first_fetch_against_its_seed() {
     let mut renumbered = Directory::of(100);
     renumber(&mut renumbered, 0..90);
     for (extra, directory, outcome) in [
-        (HEAD, Directory::of(40), SyncOutcome::Refused),
-        (HEAD, renumbered, SyncOutcome::Refused),
-        (HEAD, Directory::of(95), SyncOutcome::Whole),
-        ("", Directory::of(40), SyncOutcome::Whole),
+        (HEAD, Directory::of(40), Refused),
+        (HEAD, renumbered, Refused),
+        (HEAD, Directory::of(95), Whole),
+        ("", Directory::of(40), Whole),
     ] {
         let mut node = Node::empty(extra);
         node.pipeline.adopt(seed.clone(), None, extra == HEAD);
         node.reconfigure(extra);
-        assert_eq!(node.ask(&directory, SyncKind::Full), outcome);
+        assert_eq!(node.ask(&directory, Full), outcome);
     }
 }
