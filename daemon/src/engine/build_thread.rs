@@ -9,7 +9,7 @@ use nsswarm_core::fetched::SyncPosition;
 use nsswarm_core::revision::LineId;
 use nsswarm_core::sync::{SyncOutcomes, SyncResponse};
 use nsswarm_host::memory;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::bundle::{Offer, Published};
 use crate::clock::Clock;
@@ -17,7 +17,6 @@ use crate::command::Done;
 use crate::node::{AdminCommand, Machine, News, Node, Publication, Served, View};
 use crate::outputs::Publisher;
 use crate::store::{Store, StoreThread};
-use crate::threads;
 
 /// The real machine, as the node sees it.
 pub(crate) struct ThisMachine {
@@ -64,10 +63,7 @@ pub(super) enum Task {
 }
 
 /// What the build thread tells the engine after each round.
-pub(super) struct Round {
-    pub view: View,
-    pub work: Work,
-}
+pub(super) type Round = (View, Work);
 
 /// What a round did.
 pub(super) enum Work {
@@ -79,72 +75,49 @@ pub(super) enum Work {
     Obeyed(AdminCommand, Done, Result<(), String>),
 }
 
-/// Starts the thread. It ends when the sender is dropped, once it has done what was sent.
-pub(super) fn spawn(
-    node: Node<ThisMachine>,
-) -> std::io::Result<(mpsc::Sender<Task>, UnboundedReceiver<Round>)> {
-    let (tasks, inbox) = mpsc::channel();
-    let (rounds, reports) = unbounded_channel();
-    threads::spawn("build", move || BuildThread { node, rounds }.run(&inbox))?;
-    Ok((tasks, reports))
-}
-
-struct BuildThread {
-    node: Node<ThisMachine>,
-    rounds: UnboundedSender<Round>,
-}
-
-impl BuildThread {
-    fn run(mut self, inbox: &mpsc::Receiver<Task>) {
-        self.node.resume();
-        self.report(Work::Configured);
-        loop {
-            self.node.tidy();
-            memory::give_back();
-            let Ok(first) = inbox.recv() else {
-                return;
+/// The thread. It ends when the sender of the tasks is dropped, once it has done what was sent.
+pub(super) fn run(
+    mut node: Node<ThisMachine>,
+    inbox: &mpsc::Receiver<Task>,
+    rounds: &UnboundedSender<Round>,
+) {
+    node.resume();
+    let _ = rounds.send((node.view(), Work::Configured));
+    loop {
+        node.tidy();
+        memory::give_back();
+        let Ok(first) = inbox.recv() else {
+            return;
+        };
+        let mut tasks = std::iter::once(first).chain(inbox.try_iter()).peekable();
+        while let Some(task) = tasks.next() {
+            let work = match task {
+                Task::Take(response) => {
+                    let mut responses = vec![*response];
+                    let is_response = |task: &Task| matches!(task, Task::Take(_));
+                    while let Some(Task::Take(response)) = tasks.next_if(is_response) {
+                        responses.push(*response);
+                    }
+                    Work::Synced(node.take(responses))
+                }
+                Task::Seed(seed) => {
+                    node.take_seed(*seed);
+                    Work::Restored
+                }
+                Task::Published(published) => {
+                    node.take_published(published);
+                    Work::Restored
+                }
+                Task::Reload(config) => {
+                    node.reload(config);
+                    Work::Configured
+                }
+                Task::Admin(command, done) => {
+                    let result = node.obey(&command).map_err(|error| format!("{error:#}"));
+                    Work::Obeyed(command, done, result)
+                }
             };
-            let mut responses = Vec::new();
-            for task in std::iter::once(first).chain(inbox.try_iter()) {
-                if !matches!(task, Task::Take(_)) {
-                    self.take(std::mem::take(&mut responses));
-                }
-                match task {
-                    Task::Take(response) => responses.push(*response),
-                    Task::Seed(seed) => {
-                        self.node.take_seed(*seed);
-                        self.report(Work::Restored);
-                    }
-                    Task::Published(published) => {
-                        self.node.take_published(published);
-                        self.report(Work::Restored);
-                    }
-                    Task::Reload(config) => {
-                        self.node.reload(config);
-                        self.report(Work::Configured);
-                    }
-                    Task::Admin(command, done) => {
-                        let result = self
-                            .node
-                            .obey(&command)
-                            .map_err(|error| format!("{error:#}"));
-                        self.report(Work::Obeyed(command, done, result));
-                    }
-                }
-            }
-            self.take(responses);
+            let _ = rounds.send((node.view(), work));
         }
-    }
-
-    fn take(&mut self, responses: Vec<SyncResponse<News>>) {
-        if !responses.is_empty() {
-            let outcomes = self.node.take(responses);
-            self.report(Work::Synced(outcomes));
-        }
-    }
-
-    fn report(&self, work: Work) {
-        let view = self.node.view();
-        let _ = self.rounds.send(Round { view, work });
     }
 }

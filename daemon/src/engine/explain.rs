@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::config::Config;
 use nsswarm_core::provenance::Provenance;
 use nsswarm_core::tables::{self, Rules};
 
@@ -17,7 +18,7 @@ pub(super) async fn explain(
     key: AccountKey,
     view: Arc<View>,
     rules: Rules,
-    feed: Arc<dyn Feed>,
+    feed: Arc<Feed>,
 ) -> Provenance {
     let (Some(entries), Some(edition)) = (view.entries.clone(), view.latest.clone()) else {
         return Provenance::default();
@@ -28,16 +29,16 @@ pub(super) async fn explain(
         tokio::task::spawn_blocking(move || tables::trace(&wanted, &entries, &edition, &rules));
     let mut provenance = traced.await.unwrap_or_default();
     if !is_served && provenance.absence.is_none() {
-        provenance.absence = Some(ask_source(feed.as_ref(), &key, view.hold().is_some()).await);
+        provenance.absence = Some(ask_source(&feed, &key, view.hold().is_some()).await);
     }
     provenance
 }
 
 /// An entry that the search's filter passes over never reaches the node, so only the source can
 /// tell of it.
-async fn ask_source(feed: &dyn Feed, key: &AccountKey, is_holding: bool) -> String {
+async fn ask_source(feed: &Feed, key: &AccountKey, is_holding: bool) -> String {
     const UNSEEN: &str = "the last fetch brought no such entry";
-    let Some(place) = feed.pool().in_use() else {
+    let Some(place) = feed.in_use() else {
         return format!("{UNSEEN}, and no server has answered since the start");
     };
     match tokio::time::timeout(PATIENCE, feed.why_absent(place, key)).await {
@@ -57,7 +58,7 @@ pub(super) fn why_not_refreshed(
     name: &[u8],
     was_served: bool,
     view: &View,
-    rules: &Rules,
+    config: &Config,
 ) -> String {
     let bundle = view.state.bundle.as_ref();
     if view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.info.pinned.is_some()) {
@@ -65,7 +66,7 @@ pub(super) fn why_not_refreshed(
     }
     let mut by_rule = None;
     if let (Some(entries), Some(edition)) = (&view.entries, &view.latest) {
-        by_rule = tables::why_not_served(name, entries, &edition.skipped, rules);
+        by_rule = tables::why_not_served(name, entries, &edition.skipped, &Rules::of(config));
     }
     match (by_rule, was_served) {
         (Some(cause), true) => format!("the user is removed: {cause}"),

@@ -7,21 +7,21 @@ mod explain;
 mod outcome;
 mod recovery;
 mod requests;
-mod setup;
 mod status;
 mod watcher;
 
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime};
 
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::Config;
-use nsswarm_core::failure::Failure;
 use nsswarm_core::fetched::Update;
 use nsswarm_core::schedule::{Job, Schedule};
 use nsswarm_core::sync::{SyncKind, SyncOutcome, SyncRequest};
 use nsswarm_core::tables::Rules;
-use tokio::sync::mpsc::UnboundedReceiver;
+use nsswarm_host::config_file;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
@@ -31,17 +31,35 @@ use self::build_thread::{Round, Task, Work};
 use self::recovery::{Found, Recovery};
 pub(crate) use self::requests::Requests;
 use self::requests::Waiter;
-pub(crate) use self::setup::Setup;
 use self::status::Reporter;
 use self::watcher::Watcher;
+use crate::bundle::Head;
 use crate::clock::Clock;
 use crate::command::{Command, Done};
-use crate::feeds::Feed;
-use crate::metrics;
+use crate::feeds::{Feed, Response};
 use crate::miss::LookupResult;
 use crate::node::{News, Node, View};
 use crate::outputs::{Outputs, Reach};
 use crate::serve::Shared;
+use crate::{metrics, threads};
+
+/// A configuration whose secrets and keys have been read.
+pub(crate) struct Setup {
+    pub config: Arc<Config>,
+    pub feed: Arc<Feed>,
+    pub head: Option<Head>,
+}
+
+impl Setup {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let config = Arc::new(config_file::load(path)?);
+        Ok(Self {
+            head: config.publish.as_ref().map(Head::open).transpose()?,
+            feed: Arc::new(Feed::open(&config)?),
+            config,
+        })
+    }
+}
 
 /// What the main thread tells the engine.
 pub(crate) enum Control {
@@ -53,7 +71,7 @@ pub(crate) enum Control {
 
 /// The end of something that ran beside the engine.
 enum Event {
-    Responded(SyncRequest, Result<News, Failure>),
+    Responded(SyncRequest, Response),
     Recovered(Box<Found>),
     /// The outputs have caught up or failed, so the command that waits can be told.
     Acknowledged(Option<Done>, Result<(), String>),
@@ -63,7 +81,7 @@ pub(crate) struct Engine {
     shared: Arc<Shared>,
     config: Arc<Config>,
     clock: Clock,
-    feed: Arc<dyn Feed>,
+    feed: Arc<Feed>,
     watcher: Option<Watcher>,
     schedule: Schedule,
     requests: Requests,
@@ -87,7 +105,9 @@ impl Engine {
         shared: Arc<Shared>,
     ) -> std::io::Result<Self> {
         let view = Arc::new(node.view());
-        let (tasks, rounds) = build_thread::spawn(node)?;
+        let (tasks, inbox) = mpsc::channel();
+        let (outbox, rounds) = unbounded_channel();
+        threads::spawn("build", move || build_thread::run(node, &inbox, &outbox))?;
         let refresh = &setup.config.refresh;
         let mut engine = Self {
             schedule: Schedule::new(refresh, None, Instant::now(), fastrand::Rng::new()),
@@ -126,27 +146,31 @@ impl Engine {
                     None => return,
                 },
                 Some(round) = self.rounds.recv() => self.take_round(round),
-                Some(Ok(event)) = self.events.join_next() => self.handle(event),
+                Some(Ok(event)) = self.events.join_next() => match event {
+                    Event::Responded(request, result) => self.pass_on(request, result),
+                    Event::Recovered(found) => self.after_recovery(*found),
+                    Event::Acknowledged(done, result) => self.report_and_tell(done, result),
+                },
                 () = Watcher::notified(&mut self.watcher) => self.take_notices(),
                 () = sleep_until(due.into()), if !self.is_busy() => self.start(job),
             }
-            if !self.is_busy()
-                && let Some((waiters, is_forced)) = self.requests.take_queued()
-            {
+            if !self.is_busy() && !self.requests.queued.is_empty() {
+                let waiters = std::mem::take(&mut self.requests.queued);
+                let is_forced = waiters.iter().any(|waiter| waiter.forces_all);
                 self.send(SyncKind::Full, is_forced, waiters);
             }
         }
     }
 
     fn is_busy(&self) -> bool {
-        self.recovery.holds_back() || self.requests.is_syncing()
+        self.recovery.deferred.is_some() || self.requests.is_syncing()
     }
 
     /// Waits until the build thread has taken the configuration in, at the start or after a reload.
     async fn begin(&mut self) {
-        while let Some(round) = self.rounds.recv().await {
-            if matches!(round.work, Work::Configured) {
-                self.view = Arc::new(round.view);
+        while let Some((view, work)) = self.rounds.recv().await {
+            if matches!(work, Work::Configured) {
+                self.view = Arc::new(view);
                 break;
             }
         }
@@ -154,25 +178,15 @@ impl Engine {
         let fetched = source.stored.progress.fetched.or(self.view.state.polled);
         let fetched = fetched.filter(|_| source.can_update);
         let age = fetched.map(|fetched| self.clock.now().since(fetched));
-        self.schedule = Schedule::new(
-            &self.config.refresh,
-            age,
-            Instant::now(),
-            fastrand::Rng::new(),
-        );
+        let refresh = &self.config.refresh;
+        self.schedule = Schedule::new(refresh, age, Instant::now(), fastrand::Rng::new());
         if source.refusal.is_some() && source.can_update {
             self.sync_in_full_soon(Job::Incremental);
         }
-        let reading = self.recovery.begin(&self.config, &self.view);
-        self.recover(reading);
+        self.recovery.is_reading = false;
+        self.recovery.deferred = self.view.to_inspect.is_some().then(Vec::new);
+        self.recover();
         self.report();
-    }
-
-    fn recover(&mut self, reading: Option<impl Future<Output = Found> + Send + 'static>) {
-        if let Some(reading) = reading {
-            self.events
-                .spawn(async { Event::Recovered(Box::new(reading.await)) });
-        }
     }
 
     /// The requests under way are dropped, and the commands that waited for them are sent again.
@@ -182,7 +196,7 @@ impl Engine {
             self.events = JoinSet::new();
             self.requests.drop_pending();
             self.watcher = None;
-            for server in self.feed.pool().states() {
+            for server in self.feed.states() {
                 metrics::forget_server(&server.name);
             }
             self.feed = setup.feed;
@@ -191,15 +205,9 @@ impl Engine {
             let _ = self.tasks.send(Task::Reload(Arc::clone(&self.config)));
             self.begin().await;
         }
-        self.report();
-        if let Some(done) = done {
-            let failure = self
-                .reporter
-                .reload
-                .clone()
-                .or(self.view.served.failure.clone());
-            let _ = done.send(failure.map_or(Ok(()), Err));
-        }
+        let refusal = self.reporter.reload.clone();
+        let failure = refusal.or(self.view.served.failure.clone());
+        self.report_and_tell(done, failure.map_or(Ok(()), Err));
     }
 
     /// The live files stay, so that lookups go on while the daemon is stopped or upgraded.
@@ -216,15 +224,13 @@ impl Engine {
             }
             Command::Lookup(key) => self.shared.misses.finish(&key, LookupResult::Failed),
             Command::Refresh { user, force, done } => self.refresh(user, force, done),
-            Command::Admin(command, done) => {
-                if let Some(task) = self.recovery.defer(Task::Admin(command, done)) {
-                    let _ = self.tasks.send(task);
-                }
-            }
+            Command::Admin(command, done) => match &mut self.recovery.deferred {
+                Some(deferred) => deferred.push(Task::Admin(command, done)),
+                None => drop(self.tasks.send(Task::Admin(command, done))),
+            },
             Command::Explain(key, done) => {
-                let rules = Rules::of(&self.config);
-                let explained =
-                    explain::explain(key, Arc::clone(&self.view), rules, Arc::clone(&self.feed));
+                let (view, feed) = (Arc::clone(&self.view), Arc::clone(&self.feed));
+                let explained = explain::explain(key, view, Rules::of(&self.config), feed);
                 tokio::spawn(async { done.send(explained.await) });
             }
             Command::Nudge => self.schedule.nudge(Instant::now()),
@@ -235,17 +241,17 @@ impl Engine {
     fn refresh(&mut self, user: Option<Vec<u8>>, force: bool, done: Done) {
         let key = user.clone().map(AccountKey::User);
         let waiter = Waiter {
+            forces_all: force && user.is_none(),
             user,
             was_served: key.as_ref().is_some_and(|key| self.serves(key)),
             done,
         };
         match key {
-            Some(key) if self.view.source.can_update && !self.recovery.holds_back() => {
+            Some(key) if self.view.source.can_update && self.recovery.deferred.is_none() => {
                 self.send(SyncKind::Lookup(key), force, vec![waiter]);
             }
             // With nothing to add one user to, all are fetched. But not all are forced.
-            Some(_) => self.requests.queue(waiter, false),
-            None => self.requests.queue(waiter, force),
+            _ => self.requests.queued.push(waiter),
         }
     }
 
@@ -259,13 +265,12 @@ impl Engine {
     }
 
     fn send(&mut self, kind: SyncKind, is_forced: bool, waiters: Vec<Waiter>) {
-        let request = self
-            .requests
-            .open(kind, is_forced, waiters, self.clock.now());
+        let now = self.clock.now();
+        let request = self.requests.open(kind, is_forced, waiters, now);
         let feed = Arc::clone(&self.feed);
         let view = Arc::clone(&self.view);
         self.events.spawn(async move {
-            let result = feed.sync(&request, &view).await;
+            let result = feed.sync(&request, view).await;
             Event::Responded(request, result)
         });
     }
@@ -275,29 +280,16 @@ impl Engine {
         snapshot.is_some_and(|snapshot| snapshot.has(key))
     }
 
-    fn handle(&mut self, event: Event) {
-        match event {
-            Event::Responded(request, result) => self.pass_on(request, result),
-            Event::Recovered(found) => {
-                if let Some(seed) = &found.seed {
-                    self.reporter.note_seed(seed.as_ref().err());
-                }
-                for task in self.recovery.finish(*found) {
-                    let _ = self.tasks.send(task);
-                }
-                self.report();
-            }
-            Event::Acknowledged(done, result) => {
-                self.report();
-                if let Some(done) = done {
-                    let _ = done.send(result);
-                }
-            }
+    /// The report comes first, since the command may read it as soon as it is told.
+    fn report_and_tell(&mut self, done: Option<Done>, result: Result<(), String>) {
+        self.report();
+        if let Some(done) = done {
+            let _ = done.send(result);
         }
     }
 
     /// Hands a response to the build thread.
-    fn pass_on(&mut self, request: SyncRequest, result: Result<News, Failure>) {
+    fn pass_on(&mut self, request: SyncRequest, result: Response) {
         if let SyncKind::Lookup(key) = &request.kind {
             // Most misses find nothing. They must cost next to nothing, and not wait for a build.
             match result {
@@ -313,24 +305,14 @@ impl Engine {
         let _ = self.tasks.send(Task::Take(Box::new(response)));
     }
 
-    fn take_notices(&mut self) {
-        if let Some(watcher) = &mut self.watcher
-            && watcher.pass_on(&mut self.schedule, &self.config)
-        {
-            self.report();
-        }
-    }
-
     fn report(&mut self) {
-        let pool = self.feed.pool();
-        let mut report = self
-            .reporter
-            .report(&self.config, &self.view, &self.outputs);
-        report.server = pool.in_use().map(|place| pool.label(place).into());
-        report.servers = pool.states();
-        report.found_by = Some(watcher::detection(self.watcher.as_ref(), &self.config));
-        self.reporter.log(&report, &self.view);
-        self.reporter.show_wiring(&self.config, &self.view);
+        let (config, view) = (&self.config, &self.view);
+        let mut report = self.reporter.report(config, view, &self.outputs);
+        report.server = self.feed.in_use().map(|at| self.feed.label(at).into());
+        report.servers = self.feed.states();
+        report.found_by = Some(watcher::detection(self.watcher.as_ref(), config));
+        self.reporter.log(&report, view);
+        self.reporter.show_wiring(config, view);
         let report = report.as_of(SystemTime::now());
         metrics::show(&report);
         // The report is encoded once here, since any user may ask for it at any rate.

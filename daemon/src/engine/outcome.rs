@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::clock::Moment;
 use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::report::Role;
 use nsswarm_core::schedule::Job;
-use nsswarm_core::sync::{RequestId, SyncKind, SyncOutcome, SyncRequest};
-use nsswarm_core::tables::Rules;
+use nsswarm_core::sync::{RequestId, SyncKind, SyncOutcome};
 
 use super::build_thread::{Round, Work};
 use super::requests::Waiter;
-use super::watcher::Watcher;
 use super::{Engine, Event, explain};
 use crate::command::Done;
 use crate::metrics;
@@ -24,13 +23,13 @@ use crate::outputs::Reach;
 type Outcome = Result<SyncOutcome, Failure>;
 
 impl Engine {
-    pub(super) fn take_round(&mut self, round: Round) {
-        let earlier = std::mem::replace(&mut self.view, Arc::new(round.view));
+    pub(super) fn take_round(&mut self, (view, work): Round) {
+        let earlier = std::mem::replace(&mut self.view, Arc::new(view));
         count_events(&earlier, &self.view);
         if earlier.source.can_update && !self.view.source.can_update {
             self.schedule.notify(Job::Full, Duration::ZERO);
         }
-        match round.work {
+        match work {
             Work::Configured | Work::Restored => {}
             Work::Synced(outcomes) => {
                 let is_changed = match (&earlier.served.edition, &self.view.served.edition) {
@@ -65,12 +64,11 @@ impl Engine {
         let Some(pending) = self.requests.close(id) else {
             return;
         };
+        let sent = pending.request.sent;
         match &pending.request.kind {
             SyncKind::Lookup(key) => self.after_lookup(key, &outcome),
-            SyncKind::Incremental => {
-                self.after_job(Job::Incremental, &pending.request, &outcome, is_changed)
-            }
-            SyncKind::Full => self.after_job(Job::Full, &pending.request, &outcome, is_changed),
+            SyncKind::Incremental => self.after_job(Job::Incremental, sent, &outcome, is_changed),
+            SyncKind::Full => self.after_job(Job::Full, sent, &outcome, is_changed),
         }
         for waiter in pending.waiters {
             let result = self.result_of_refresh(&waiter, outcome.clone());
@@ -80,32 +78,21 @@ impl Engine {
 
     fn result_of_refresh(&self, waiter: &Waiter, outcome: Outcome) -> Result<(), String> {
         let outcome = outcome.map_err(|failure| failure.message)?;
+        let view = &self.view;
         if let Some(name) = &waiter.user
             && !self.serves(&AccountKey::User(name.clone()))
         {
-            let rules = Rules::of(&self.config);
-            return Err(explain::why_not_refreshed(
-                name,
-                waiter.was_served,
-                &self.view,
-                &rules,
-            ));
+            let cause = explain::why_not_refreshed(name, waiter.was_served, view, &self.config);
+            return Err(cause);
         }
-        let refusal = self.view.source.refusal.as_ref();
-        let refusal = refusal.filter(|_| outcome == SyncOutcome::Refused);
-        // On a head, a refresh is for the nodes' sake.
-        let withholding = self
-            .view
-            .problem
-            .as_ref()
-            .filter(|_| self.config.role() == Role::Head);
-        match refusal
-            .or(self.view.served.failure.as_ref())
-            .or(withholding)
-        {
-            Some(cause) => Err(cause.clone()),
-            None => Ok(()),
-        }
+        let cause = match (&view.source.refusal, &view.served.failure, &view.problem) {
+            (Some(refusal), _, _) if outcome == SyncOutcome::Refused => refusal,
+            (_, Some(failure), _) => failure,
+            // On a head, a refresh is for the nodes' sake.
+            (_, _, Some(withholding)) if self.config.role() == Role::Head => withholding,
+            _ => return Ok(()),
+        };
+        Err(cause.clone())
     }
 
     fn after_lookup(&mut self, key: &AccountKey, outcome: &Outcome) {
@@ -125,13 +112,12 @@ impl Engine {
         self.shared.misses.finish(key, result);
     }
 
-    fn after_job(&mut self, job: Job, request: &SyncRequest, outcome: &Outcome, is_changed: bool) {
+    fn after_job(&mut self, job: Job, sent: Moment, outcome: &Outcome, is_changed: bool) {
         match outcome {
             Ok(outcome) => self.after_response(job, *outcome),
             Err(failure) => self.after_failure(job, failure),
         }
-        let reading = self.recovery.retry(&self.config, &self.view);
-        self.recover(reading);
+        self.recover();
         let kind = match job {
             Job::Full => "full",
             Job::Incremental => "check",
@@ -142,7 +128,7 @@ impl Engine {
             Ok(_) if is_changed => "changed",
             Ok(_) => "unchanged",
         };
-        metrics::refresh(kind, result, self.clock.now().since(request.sent));
+        metrics::refresh(kind, result, self.clock.now().since(sent));
     }
 
     fn after_failure(&mut self, job: Job, failure: &Failure) {
@@ -187,20 +173,6 @@ impl Engine {
         let has_data = self.view.served.edition.is_some();
         self.schedule
             .refused(job, self.view.source.hold_ends_in, has_data, Instant::now());
-    }
-
-    /// Moves the watcher to the server or mirror that answered last.
-    fn watch_server_in_use(&mut self) {
-        if let Some(place) = self.feed.pool().in_use()
-            && self.config.watches()
-            && self.view.source.can_update
-            && self
-                .watcher
-                .as_ref()
-                .is_none_or(|watcher| watcher.place != place)
-        {
-            self.watcher = Some(Watcher::start(Arc::clone(&self.feed), place));
-        }
     }
 }
 

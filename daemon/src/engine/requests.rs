@@ -14,6 +14,8 @@ pub(crate) struct Waiter {
     pub user: Option<Vec<u8>>,
     /// Whether lookups had that user when the command came.
     pub was_served: bool,
+    /// Whether it forces a full sync that it waits for.
+    pub forces_all: bool,
     pub done: Done,
 }
 
@@ -28,9 +30,8 @@ pub(crate) struct Pending {
 pub(crate) struct Requests {
     pending: BTreeMap<RequestId, Pending>,
     last: RequestId,
-    /// Those who wait for a full sync that has not begun, and whether one of them forces it.
-    queued: Vec<Waiter>,
-    is_force_queued: bool,
+    /// Those who wait for a full sync that has not begun.
+    pub queued: Vec<Waiter>,
 }
 
 impl Requests {
@@ -63,11 +64,8 @@ impl Requests {
         request: SyncRequest,
         result: Result<T, Failure>,
     ) -> SyncResponse<T> {
-        let mut open = self
-            .pending
-            .values()
-            .filter(|pending| !pending.has_response);
-        let oldest_open = open.next().map_or(request.id, |pending| pending.request.id);
+        let open = self.pending.values().find(|pending| !pending.has_response);
+        let oldest_open = open.map_or(request.id, |pending| pending.request.id);
         if let Some(pending) = self.pending.get_mut(&request.id) {
             pending.has_response = true;
         }
@@ -90,22 +88,6 @@ impl Requests {
 
     /// Whether a full or an incremental sync is under way. They run one at a time.
     pub fn is_syncing(&self) -> bool {
-        self.pending
-            .values()
-            .any(|pending| !pending.request.is_lookup())
-    }
-
-    pub fn queue(&mut self, waiter: Waiter, is_forced: bool) {
-        self.queued.push(waiter);
-        self.is_force_queued |= is_forced;
-    }
-
-    /// Those who wait for a full sync, if anybody does, and whether it is forced.
-    pub fn take_queued(&mut self) -> Option<(Vec<Waiter>, bool)> {
-        if self.queued.is_empty() {
-            return None;
-        }
-        let waiters = std::mem::take(&mut self.queued);
-        Some((waiters, std::mem::take(&mut self.is_force_queued)))
+        self.pending.values().any(|it| !it.request.is_lookup())
     }
 }

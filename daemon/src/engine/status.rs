@@ -4,7 +4,6 @@ use std::time::{Instant, SystemTime};
 
 use nsswarm_core::clock::{CLOCK_TOLERANCE, unix_seconds};
 use nsswarm_core::config::Config;
-use nsswarm_core::failure::Failure;
 use nsswarm_core::report::{MOST_SKIPPED_LISTED, Report, Role};
 use nsswarm_core::text::printable;
 use nsswarm_host::wiring;
@@ -20,7 +19,7 @@ pub(super) struct Reporter {
     pub incremental_sync: Option<String>,
     pub full_sync: Option<String>,
     pub reload: Option<String>,
-    seed: Option<String>,
+    pub seed: Option<String>,
     wiring_read: Option<Instant>,
     /// What the log was told last, so that an outage or a warning is told once.
     logged: Vec<String>,
@@ -28,10 +27,6 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub fn note_seed(&mut self, failure: Option<&Failure>) {
-        self.seed = failure.map(|failure| format!("the seed is not used: {failure}"));
-    }
-
     /// The report, but for what it says of the feed.
     pub fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
         let state = &view.state;
@@ -66,41 +61,22 @@ impl Reporter {
             report.snapshot_id = Some(edition.snapshot.id.to_string());
             report.snapshot_bytes = edition.snapshot.bytes().len();
             report.skipped_count = edition.skipped.len();
-            report.skipped = edition
-                .skipped
-                .iter()
-                .take(MOST_SKIPPED_LISTED)
-                .cloned()
-                .collect();
+            let listed = edition.skipped.iter().take(MOST_SKIPPED_LISTED);
+            report.skipped = listed.cloned().collect();
         }
 
         // The first of these is the error. The node's own are warnings too, so that none is hidden.
         let own = [&view.problem, &view.served.failure, &view.store_failure];
         let own = Vec::from_iter(own.into_iter().flatten().cloned());
-        let errors = self.source_error(view).into_iter().chain(own.clone());
-        let mut errors = errors
-            .chain(outputs.essential_problem())
-            .chain(view.served.lockout.clone());
-        report.last_error = errors.next().map(printable);
-        let warnings = own
-            .into_iter()
-            .chain(outputs.problems())
-            .chain(self.warnings(view));
-        report.warnings = warnings.map(printable).collect();
-        report
-    }
+        let mut errors = Vec::from_iter(self.source_error(view));
+        errors.extend(own.clone());
+        errors.extend(outputs.essential_problem());
+        errors.extend(view.served.lockout.clone());
+        report.last_error = errors.first().map(printable);
 
-    fn source_error(&self, view: &View) -> Option<String> {
-        let causes = [
-            &self.incremental_sync,
-            &self.full_sync,
-            &view.source.refusal,
-        ];
-        causes.into_iter().flatten().next().cloned()
-    }
-
-    fn warnings(&self, view: &View) -> Vec<String> {
-        let mut warnings = Vec::from_iter(view.served.warning.clone());
+        let mut warnings = own;
+        warnings.extend(outputs.problems());
+        warnings.extend(view.served.warning.clone());
         warnings.extend(self.reload.clone());
         if view.served.edition.is_none() {
             warnings.extend(self.seed.clone());
@@ -111,22 +87,21 @@ impl Reporter {
             warnings.push(warning.into());
         }
         warnings.extend(view.warnings.iter().cloned());
-        warnings
+        report.warnings = warnings.iter().map(printable).collect();
+        report
+    }
+
+    fn source_error(&self, view: &View) -> Option<String> {
+        let failure = self.incremental_sync.as_ref().or(self.full_sync.as_ref());
+        failure.or(view.source.refusal.as_ref()).cloned()
     }
 
     /// Logs what is new. The store, the outputs and a reload log their own failures.
     pub fn log(&mut self, report: &Report, view: &View) {
-        let source_error = self.source_error(view);
+        let mut troubles = Vec::from_iter(self.source_error(view));
         let served = &view.served;
-        let troubles = [
-            &source_error,
-            &view.problem,
-            &served.failure,
-            &served.lockout,
-            &self.seed,
-        ];
-        let troubles = troubles.into_iter().flatten().chain(&view.warnings);
-        let troubles = Vec::from_iter(troubles.cloned());
+        let others = [&view.problem, &served.failure, &served.lockout, &self.seed];
+        troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
         for trouble in troubles.iter().filter(|it| !self.logged.contains(it)) {
             tracing::warn!("{}", printable(trouble));
         }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::detection::Detection;
-use nsswarm_core::schedule::{Job, Schedule};
+use nsswarm_core::schedule::Job;
 use nsswarm_core::text::printable;
 use nsswarm_source::notifier::{Notices, Notifier};
 use tokio::sync::watch::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::Engine;
 use crate::feeds::Feed;
 
 /// A watcher that has lost its connection waits for up to this long, and for twice as long after
@@ -24,8 +25,8 @@ const HEAD_SPACING: Duration = Duration::from_millis(100);
 const NODE_SPACING: Duration = Duration::from_secs(1);
 
 pub(super) struct Watcher {
-    /// The place in the feed's pool that it listens to.
-    pub place: usize,
+    /// The place in the feed that it listens to.
+    place: usize,
     notices: Receiver<Notices>,
     /// What has been passed on so far.
     passed_on: Notices,
@@ -34,19 +35,6 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(feed: Arc<dyn Feed>, place: usize) -> Self {
-        let notifier = Notifier::default();
-        let notices = notifier.subscribe();
-        let mut task = JoinSet::new();
-        task.spawn(keep_listening(feed, place, notifier));
-        Self {
-            place,
-            notices,
-            passed_on: Notices::default(),
-            _task: task,
-        }
-    }
-
     /// Ends when the watcher, if there is one, has said something.
     pub async fn notified(watcher: &mut Option<Self>) {
         if let Some(watcher) = watcher
@@ -56,27 +44,54 @@ impl Watcher {
         }
         std::future::pending().await
     }
+}
 
-    /// Passes new notifications on to the schedule. True if its way of listening has changed.
-    pub fn pass_on(&mut self, schedule: &mut Schedule, config: &Config) -> bool {
-        let notices = self.notices.borrow_and_update().clone();
-        let earlier = std::mem::replace(&mut self.passed_on, notices.clone());
-        let spacing = match config.publish {
+impl Engine {
+    /// Moves the watcher to the server or mirror that answered last.
+    pub(super) fn watch_server_in_use(&mut self) {
+        if let Some(place) = self.feed.in_use()
+            && self.config.watches()
+            && self.view.source.can_update
+            && self.watcher.as_ref().is_none_or(|it| it.place != place)
+        {
+            let notifier = Notifier::default();
+            let notices = notifier.subscribe();
+            let mut task = JoinSet::new();
+            task.spawn(keep_listening(Arc::clone(&self.feed), place, notifier));
+            self.watcher = Some(Watcher {
+                place,
+                notices,
+                passed_on: Notices::default(),
+                _task: task,
+            });
+        }
+    }
+
+    /// Passes new notifications on to the schedule, and reports a new way of listening.
+    pub(super) fn take_notices(&mut self) {
+        let Some(watcher) = &mut self.watcher else {
+            return;
+        };
+        let notices = watcher.notices.borrow_and_update().clone();
+        let earlier = std::mem::replace(&mut watcher.passed_on, notices.clone());
+        let spacing = match self.config.publish {
             Some(_) => HEAD_SPACING,
             None => NODE_SPACING,
         };
         if notices.changes != earlier.changes {
-            schedule.notify(Job::Incremental, spacing);
+            self.schedule.notify(Job::Incremental, spacing);
         }
         if notices.full_syncs != earlier.full_syncs {
-            schedule.notify(Job::Full, spacing);
+            self.schedule.notify(Job::Full, spacing);
         }
-        notices.detection != earlier.detection
+        if notices.detection != earlier.detection {
+            self.report();
+        }
     }
 }
 
 /// The pauses are jittered, so that the restart of a server brings no herd.
-async fn keep_listening(feed: Arc<dyn Feed>, place: usize, notifier: Notifier) {
+async fn keep_listening(feed: Arc<Feed>, place: usize, notifier: Notifier) {
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();

@@ -1,46 +1,194 @@
-//! Where news comes from: the servers of a source, or the mirrors of a head.
+//! Where news comes from: the servers of a source, or the mirrors of a head. A request goes to one
+//! after another, in the order that `Failover` gives.
 
-mod mirrors;
-mod pool;
 mod servers;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::sync::SyncRequest;
+use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::report::ServerState;
+use nsswarm_core::sync::{SyncKind, SyncRequest};
+use nsswarm_source::Server;
+use nsswarm_source::failover::Failover;
+use nsswarm_source::net::tcp;
 use nsswarm_source::notifier::Notifier;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tracing::Instrument;
 
-pub(crate) use self::pool::Pool;
+use crate::bundle::{self, Held, Mirror};
 use crate::node::{News, View};
 
-#[async_trait::async_trait]
-pub(crate) trait Feed: Send + Sync {
-    /// The servers or mirrors, and how each has fared.
-    fn pool(&self) -> &Pool;
+/// One that failed is asked last for this many intervals.
+const INTERVALS_OF_REST: u32 = 5;
 
-    /// The first usable response, or the failure of each in the pool. A key in the request is as
-    /// the caller gave it.
-    async fn sync(&self, request: &SyncRequest, view: &View) -> Result<News, Failure>;
+/// The whole deadlines of a request to one server.
+const SYNC_LIMIT: Duration = Duration::from_mins(15);
+const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
 
-    /// Listens to the one at this place in the pool, until the connection is lost.
-    async fn watch(&self, place: usize, notifier: &Notifier) -> Failure;
+pub(crate) type Response = Result<News, Failure>;
 
-    /// Why the one at this place gives no entry for a key, if it has one that it passes over.
-    async fn why_absent(
+enum Peer {
+    Server(Arc<dyn Server>),
+    Mirror(Box<Mirror>),
+}
+
+pub(crate) struct Feed {
+    /// In this node's order of preference. A *place* is an index into it.
+    peers: Vec<Peer>,
+    config: Arc<Config>,
+    rest: Duration,
+    failover: Mutex<Failover>,
+}
+
+impl Feed {
+    /// The configured feed. This reads its secrets and keys, and contacts nobody.
+    pub fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
+        let peers = if let Source::Bundle(settings) = &config.source {
+            // The order of their URLs is a preference: the near cache first, say.
+            let mirrors = bundle::mirrors(settings, config)?;
+            Vec::from_iter(mirrors.into_iter().map(Box::new).map(Peer::Mirror))
+        } else {
+            // Nodes spread over a source's servers.
+            let mut servers = nsswarm_source::open(config)?;
+            fastrand::shuffle(&mut servers);
+            Vec::from_iter(servers.into_iter().map(Peer::Server))
+        };
+        let rest = config.refresh.interval * INTERVALS_OF_REST;
+        Ok(Self {
+            failover: Mutex::new(Failover::new(peers.len(), rest)),
+            peers,
+            config: Arc::clone(config),
+            rest,
+        })
+    }
+
+    /// The first usable response, or every failure. A key in the request is as the caller gave it.
+    ///
+    /// An old bundle counts only if nobody has a later one, since a mirror that has stopped syncing
+    /// still answers.
+    pub async fn sync(self: Arc<Self>, request: &SyncRequest, view: Arc<View>) -> Response {
+        let (limit, what) = match request.kind {
+            SyncKind::Full => (SYNC_LIMIT, "the full fetch"),
+            SyncKind::Incremental => (SYNC_LIMIT, "the check"),
+            SyncKind::Lookup(_) => (LOOKUP_LIMIT, "the lookup"),
+        };
+        let mut fault = Fault::Unreachable;
+        let mut causes = Vec::new();
+        let mut best: Option<(usize, News)> = None;
+        let is_lookup = request.is_lookup();
+        let order = self.failover.lock().order(is_lookup, Instant::now());
+        for place in order {
+            let label = self.label(place);
+            let span = tracing::debug_span!("sync", id = request.id.0, server = label);
+            let exchange = Arc::clone(&self).ask(place, request.clone(), Arc::clone(&view));
+            let exchange = tcp::within(limit, what, exchange.instrument(span));
+            let news = match catch_panic(async move { exchange.await? }).await {
+                Ok(news) => news,
+                Err(failure) => {
+                    // Any user chooses the key, so a refusal of it says nothing about the server.
+                    if !is_lookup || failure.fault != Fault::Rejected {
+                        self.failover.lock().failed(place, Instant::now());
+                    }
+                    fault = fault.max(failure.fault);
+                    causes.push(format!("{label}: {failure}"));
+                    continue;
+                }
+            };
+            self.failover.lock().answered(place);
+            let time = signed_at(&news);
+            let is_old = time.is_some_and(|time| time + self.rest < request.sent.wall);
+            if !is_old || best.as_ref().is_none_or(|(_, best)| time > signed_at(best)) {
+                best = Some((place, news));
+            }
+            if !is_old {
+                break;
+            }
+        }
+        let Some((place, news)) = best else {
+            causes.sort();
+            let message = causes.join(" | ");
+            return Err(Failure { fault, message });
+        };
+        self.failover.lock().chose(place, Instant::now());
+        Ok(news)
+    }
+
+    async fn ask(self: Arc<Self>, place: usize, request: SyncRequest, view: Arc<View>) -> Response {
+        match &self.peers[place] {
+            Peer::Server(server) => {
+                let known = servers::known(&request, &view);
+                let request = request.in_directorys_terms(&self.config.accounts);
+                let update = servers::send(server.as_ref(), &request, &known).await?;
+                Ok(News::Entries(update))
+            }
+            Peer::Mirror(mirror) => {
+                let held = Held::for_request(&request, &view);
+                let offer = mirror.sync(&request.kind, &held).await?;
+                Ok(News::Bundle(Box::new(offer)))
+            }
+        }
+    }
+
+    /// Listens to the one at this place, until the connection is lost.
+    pub async fn watch(&self, place: usize, notifier: &Notifier) -> Failure {
+        match &self.peers[place] {
+            Peer::Server(server) => server.watch(notifier).await,
+            Peer::Mirror(mirror) => mirror.watch(notifier).await,
+        }
+    }
+
+    /// Why the one at `place` gives no entry for a key, if it has one that it passes over.
+    pub async fn why_absent(
         &self,
-        _place: usize,
-        _key: &AccountKey,
+        place: usize,
+        key: &AccountKey,
     ) -> Result<Option<String>, Failure> {
-        Ok(None)
+        let key = self.config.accounts.directory_key(key);
+        match &self.peers[place] {
+            Peer::Server(server) => server.why_absent(&key).await,
+            Peer::Mirror(_) => Ok(None),
+        }
+    }
+
+    /// The place of the one that answered last.
+    pub fn in_use(&self) -> Option<usize> {
+        self.failover.lock().in_use()
+    }
+
+    pub fn label(&self, place: usize) -> &str {
+        match &self.peers[place] {
+            Peer::Server(server) => server.label(),
+            Peer::Mirror(mirror) => mirror.label(),
+        }
+    }
+
+    pub fn states(&self) -> Vec<ServerState> {
+        let failover = self.failover.lock();
+        let mut states = Vec::from_iter((0..self.peers.len()).map(|place| ServerState {
+            name: self.label(place).into(),
+            up: failover.is_up(place),
+        }));
+        states.sort_by(|a, b| a.name.cmp(&b.name));
+        states
     }
 }
 
-/// The configured feed. This reads its secrets and keys, and contacts nobody.
-pub(crate) fn open(config: &Arc<Config>) -> anyhow::Result<Arc<dyn Feed>> {
-    Ok(match &config.source {
-        Source::Bundle(settings) => Arc::new(mirrors::Mirrors::open(settings, config)?),
-        _ => Arc::new(servers::Servers::open(config)?),
-    })
+fn signed_at(news: &News) -> Option<SystemTime> {
+    match news {
+        News::Bundle(offer) => Some(offer.info.revision.checked.wall),
+        News::Entries(_) => None,
+    }
+}
+
+/// Runs the exchange in a task of its own, so that a panic in a protocol library is only a failure.
+async fn catch_panic(exchange: impl Future<Output = Response> + Send + 'static) -> Response {
+    let mut task = JoinSet::new();
+    task.spawn(exchange);
+    let response = task.join_next().await.and_then(Result::ok);
+    let cause = "its answer could not be read; see the daemon's log";
+    response.unwrap_or_else(|| Err(Failure::rejected(cause)))
 }
