@@ -25,14 +25,14 @@ use crate::clock::Clock;
 use crate::command::Done;
 use crate::engine::{Control, Engine, Setup, ThisMachine};
 use crate::miss::Misses;
-use crate::node::{Live, Node, Start};
-use crate::outputs::automount::{self, MapFiles};
+use crate::node::{Live, Node, Publication, Start};
 use crate::outputs::bundle::{self, BundleOutput};
-use crate::outputs::{Background, Outputs, Publisher, live};
+use crate::outputs::{Background, Outputs, Publisher, automount, live};
 use crate::serve::exporter::Exporter;
 use crate::serve::head::HeadListener;
+use crate::serve::listener::{self, Listener};
 use crate::serve::nscd::NscdOutput;
-use crate::serve::{Shared, listener, socket};
+use crate::serve::{Shared, socket};
 use crate::store::{Store, StoreThread};
 use crate::{legacy, metrics, threads};
 
@@ -54,10 +54,8 @@ pub fn run(config_path: &Path) -> anyhow::Result<()> {
 }
 
 fn runtime() -> anyhow::Result<Runtime> {
-    Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")
+    let runtime = Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the runtime")
 }
 
 async fn serve(config_path: &Path) -> anyhow::Result<()> {
@@ -99,11 +97,8 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
 
     let mut tasks = JoinSet::new();
     let (reload_orders, mut reload_inbox) = mpsc::unbounded_channel();
-    tasks.spawn(keep_socket(
-        bind_socket()?,
-        Arc::clone(&shared),
-        reload_orders,
-    ));
+    let listener = bind_socket()?;
+    tasks.spawn(keep_socket(listener, Arc::clone(&shared), reload_orders));
     tasks.spawn(tell_systemd(Arc::clone(&shared)));
     let mut exporter = Exporter::start(metrics_settings, &shared);
     let (controls, control_inbox) = mpsc::unbounded_channel();
@@ -159,41 +154,34 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
 /// What a daemon would start from, given the `live` files.
 pub(crate) fn read_start(store: &mut Store, live: Live, is_head: bool) -> Start {
     let opened = store.open();
-    let converted = legacy::convert(
-        paths::durable_folder(),
-        &opened,
-        live.edition.as_ref(),
-        is_head,
-    );
+    let edition = live.edition.as_ref();
+    let converted = legacy::convert(paths::durable_folder(), &opened, edition, is_head);
     Start::new(opened, converted, live)
 }
 
 /// Every output besides the live files.
 fn outputs(shared: &Arc<Shared>, head: &BundleOutput) -> std::io::Result<Outputs> {
-    let mut map_files = MapFiles::default();
-    let maps = Background::spawn("automount", automount::CURE, move |it| map_files.write(it))?;
+    let mut written = None;
+    let write_maps = move |it: &Publication| automount::write(&mut written, it);
+    let maps = Background::spawn("automount", automount::CURE, false, write_maps)?;
     let writer = head.clone();
-    let bundle = Background::spawn("bundle", bundle::CURE, move |it| writer.write(it))?;
+    let bundle = Background::spawn("bundle", bundle::CURE, true, move |it| writer.write(it))?;
     Ok(Outputs(vec![
         Arc::new(NscdOutput::new(Arc::clone(shared), Handle::current())),
         Arc::new(maps),
-        Arc::new(bundle.essential()),
+        Arc::new(bundle),
         Arc::new(HeadListener::new(head.manifests())),
     ]))
 }
 
-fn bind_socket() -> anyhow::Result<listener::Listener> {
+fn bind_socket() -> anyhow::Result<Listener> {
     let bound =
         atomic::make_folder(paths::live_folder()).and_then(|()| listener::bind(paths::socket()));
     bound.with_context(|| format!("cannot listen on {}", paths::socket().display()))
 }
 
 /// Serves the socket, and makes it anew at the next check if somebody has removed it.
-async fn keep_socket(
-    mut listener: listener::Listener,
-    shared: Arc<Shared>,
-    reloads: socket::Reloads,
-) {
+async fn keep_socket(mut listener: Listener, shared: Arc<Shared>, reloads: socket::Reloads) {
     let mut reports = shared.report.subscribe();
     loop {
         let replacement = async {
@@ -218,19 +206,14 @@ async fn keep_socket(
 
 async fn tell_systemd(shared: Arc<Shared>) {
     let mut reports = shared.report.subscribe();
-    let _ = timeout(
-        READY_WITHOUT_DATA_AFTER,
-        reports.wait_for(|report| has_data(report)),
-    )
-    .await;
+    let decode = |report: &[u8]| serde_json::from_slice::<Report>(report).unwrap_or_default();
+    let has_data = reports.wait_for(|report| decode(report).snapshot_id.is_some());
+    let _ = timeout(READY_WITHOUT_DATA_AFTER, has_data).await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let report: Report = serde_json::from_slice(&reports.borrow()).unwrap_or_default();
+    let report = decode(&reports.borrow());
     if report.snapshot_id.is_some() {
-        tracing::info!(
-            "ready, with {} users and {} groups",
-            report.counts.users(),
-            report.counts.groups()
-        );
+        let (users, groups) = (report.counts.users(), report.counts.groups());
+        tracing::info!("ready, with {users} users and {groups} groups");
     } else {
         tracing::warn!("there is no data yet; lookups pass us by until the source answers");
     }
@@ -240,8 +223,4 @@ async fn tell_systemd(shared: Arc<Shared>) {
             sleep(limit / 2).await;
         }
     }
-}
-
-fn has_data(report: &[u8]) -> bool {
-    serde_json::from_slice::<Report>(report).is_ok_and(|report| report.snapshot_id.is_some())
 }

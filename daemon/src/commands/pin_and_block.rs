@@ -89,13 +89,11 @@ pub fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
 pub fn block(args: Block) -> anyhow::Result<ExitCode> {
     let user = args.user.as_bytes();
     let (before, after) = order(Request::Block { user })?;
+    let user = printable(user);
     if before.blocked == after.blocked {
-        say!(
-            "{NOTHING_TO_CHANGE}: {} is blocked already.",
-            printable(user)
-        );
+        say!("{NOTHING_TO_CHANGE}: {user} is blocked already.");
     } else {
-        say!("Blocked {} {}.", printable(user), reach(&after));
+        say!("Blocked {user} {}.", reach(&after));
     }
     if !wiring::has_pam_module() {
         say!(

@@ -51,20 +51,13 @@ pub(super) fn write(
 /// Why no user of the snapshot may log in, if none may. `own_rules` is the access file's payload.
 pub(super) fn lockout(snapshot: &Payload, own_rules: &Payload) -> Option<String> {
     let now = access::now();
+    let own_rules = Some(own_rules.snapshot());
     let mut cause = None;
     for user in snapshot.records(Table::Users) {
-        match login::verdict(
-            snapshot.snapshot(),
-            Some(own_rules.snapshot()),
-            user.name(),
-            now,
-        ) {
+        match login::verdict(snapshot.snapshot(), own_rules, user.name(), now) {
             Verdict::Refused(refusal) => cause = cause.or(Some(refusal.reason())),
             Verdict::Admitted | Verdict::Unknown => return None,
         }
     }
-    Some(format!(
-        "every login is refused; for the first user, {}",
-        cause?
-    ))
+    cause.map(|cause| format!("every login is refused; for the first user, {cause}"))
 }

@@ -30,57 +30,46 @@ const HEADER: &[u8] = b"# Written by nsswarm from the directory. Edits here are 
 /// The file in the live folder that asks for a reload of autofs. `nsswarm-autofs.path` names it too.
 const RELOAD_REQUEST: &str = "reload-autofs";
 
-/// The output that keeps `[automount] directory` up to date. Without that table, or without maps in the edition, it
-/// leaves the files as they are, since autofs may still be reading them.
-#[derive(Default)]
-pub struct MapFiles {
-    last: Option<Written>,
-}
-
-struct Written {
+/// What was written last.
+pub struct Written {
     config: Arc<Config>,
     sidecar: PayloadId,
     paths: Vec<PathBuf>,
 }
 
-impl MapFiles {
-    pub fn write(&mut self, publication: &Publication) -> anyhow::Result<()> {
-        let sidecar = publication
-            .edition
-            .as_ref()
-            .and_then(|edition| edition.sidecar(Sidecar::Automount));
-        let (Some(settings), Some(sidecar)) = (&publication.config.automount, sidecar) else {
-            return Ok(());
-        };
-        // A reload writes the files again, since the node's own maps may have changed too.
-        if let Some(last) = &self.last
-            && last.sidecar == sidecar.id
-            && Arc::ptr_eq(&last.config, &publication.config)
-            && last.paths.iter().all(|path| path.exists())
-        {
-            return Ok(());
-        }
-        self.last = None;
-        let folder = &settings.directory;
-        let files = render(folder, sidecar);
-        let mut writer = FolderWriter {
-            folder,
-            needs_reload: false,
-        };
-        let outcome = writer.write_all(&files);
-        if writer.needs_reload {
-            let request = paths::live_folder().join(RELOAD_REQUEST);
-            let asked = TempFile::write(&request, atomic::PUBLIC, &[]).and_then(TempFile::commit);
-            asked.with_context(|| cannot_write(&request))?;
-        }
-        outcome?;
-        self.last = Some(Written {
-            config: Arc::clone(&publication.config),
-            sidecar: sidecar.id,
-            paths: files.keys().map(|name| folder.join(name)).collect(),
-        });
-        Ok(())
+/// The output that keeps `[automount] directory` up to date. Without that table, or without maps in
+/// the edition, it leaves the files as they are, since autofs may still be reading them.
+pub fn write(last: &mut Option<Written>, publication: &Publication) -> anyhow::Result<()> {
+    let edition = publication.edition.as_ref();
+    let sidecar = edition.and_then(|edition| edition.sidecar(Sidecar::Automount));
+    let (Some(settings), Some(sidecar)) = (&publication.config.automount, sidecar) else {
+        return Ok(());
+    };
+    // A reload writes the files again, since the node's own maps may have changed too.
+    if let Some(last) = last
+        && last.sidecar == sidecar.id
+        && Arc::ptr_eq(&last.config, &publication.config)
+        && last.paths.iter().all(|path| path.exists())
+    {
+        return Ok(());
     }
+    *last = None;
+    let folder = &settings.directory;
+    let files = render(folder, sidecar);
+    let mut needs_reload = false;
+    let outcome = write_folder(folder, &files, &mut needs_reload);
+    if needs_reload {
+        let request = paths::live_folder().join(RELOAD_REQUEST);
+        let asked = TempFile::write(&request, atomic::PUBLIC, &[]).and_then(TempFile::commit);
+        asked.with_context(|| cannot_write(&request))?;
+    }
+    outcome?;
+    *last = Some(Written {
+        config: Arc::clone(&publication.config),
+        sidecar: sidecar.id,
+        paths: files.keys().map(|name| folder.join(name)).collect(),
+    });
+    Ok(())
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -88,7 +77,9 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// The text of each file, by its name.
-fn render(folder: &Path, sidecar: &Payload) -> BTreeMap<String, Vec<u8>> {
+type Files = BTreeMap<String, Vec<u8>>;
+
+fn render(folder: &Path, sidecar: &Payload) -> Files {
     let mut maps = BTreeMap::new();
     for record in sidecar.records(Section::Automount) {
         if automount::is_map_name(record.name()) {
@@ -153,49 +144,38 @@ impl References<'_> {
     }
 }
 
-struct FolderWriter<'a> {
-    folder: &'a Path,
-    /// Whether anything has changed that autofs does not notice by itself.
-    needs_reload: bool,
-}
-
-impl FolderWriter<'_> {
-    fn write_all(&mut self, files: &BTreeMap<String, Vec<u8>>) -> anyhow::Result<()> {
-        make_folder(self.folder).with_context(|| cannot_write(self.folder))?;
-        // A master map comes after the maps that it leads to.
-        let mut names: Vec<&String> = files.keys().collect();
-        names.sort_by_key(|name| automount::is_master(name.as_bytes()));
-        for name in names {
-            let path = self.folder.join(name);
-            let old = fs::read(&path).ok();
-            ensure!(
-                old.as_ref()
-                    .is_none_or(|old| old.is_empty() || old.starts_with(HEADER)),
-                "{} was not written by nsswarm, and is not replaced",
-                path.display()
-            );
-            if old.as_ref() != Some(&files[name]) {
-                replace(&path, &files[name]).with_context(|| cannot_write(&path))?;
-                self.needs_reload |=
-                    old.is_none_or(|old| has_mount_points(&old)) || has_mount_points(&files[name]);
-            }
+/// Sets `needs_reload` once anything has changed that autofs does not notice by itself.
+fn write_folder(folder: &Path, files: &Files, needs_reload: &mut bool) -> anyhow::Result<()> {
+    make_folder(folder).with_context(|| cannot_write(folder))?;
+    // A master map comes after the maps that it leads to.
+    let mut in_order = Vec::from_iter(files);
+    in_order.sort_by_key(|(name, _)| automount::is_master(name.as_bytes()));
+    for (name, text) in in_order {
+        let path = folder.join(name);
+        let old = fs::read(&path).ok();
+        let is_ours = |old: &Vec<u8>| old.is_empty() || old.starts_with(HEADER);
+        ensure!(
+            old.as_ref().is_none_or(is_ours),
+            "{} was not written by nsswarm, and is not replaced",
+            path.display()
+        );
+        if old.as_ref() != Some(text) {
+            replace(&path, text).with_context(|| cannot_write(&path))?;
+            *needs_reload |= old.is_none_or(|old| has_mount_points(&old)) || has_mount_points(text);
         }
-        for entry in fs::read_dir(self.folder)? {
-            let path = entry?.path();
-            let is_wanted = path
-                .file_name()
-                .and_then(|name| name.to_str())
-                .is_some_and(|name| files.contains_key(name));
-            if !is_wanted
-                && path.is_file()
-                && fs::read(&path).is_ok_and(|text| text.starts_with(HEADER))
-            {
-                fs::remove_file(&path).with_context(|| cannot_write(&path))?;
-                self.needs_reload = true;
-            }
-        }
-        Ok(())
     }
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path.file_name().and_then(|name| name.to_str());
+        if name.is_none_or(|name| !files.contains_key(name))
+            && path.is_file()
+            && fs::read(&path).is_ok_and(|text| text.starts_with(HEADER))
+        {
+            fs::remove_file(&path).with_context(|| cannot_write(&path))?;
+            *needs_reload = true;
+        }
+    }
+    Ok(())
 }
 
 /// A folder that a daemon run by root makes must still suit the packaged one, so it goes to its parent's owner.
@@ -218,8 +198,7 @@ fn has_mount_points(text: &[u8]) -> bool {
 fn replace(path: &Path, text: &[u8]) -> io::Result<()> {
     let temp_file = TempFile::write(path, atomic::PUBLIC, &[text])?;
     // autofs reads a map again only if its time is in a later second than the last reading.
-    temp_file
-        .file()
-        .set_modified(SystemTime::now() + Duration::from_secs(1))?;
+    let next_second = SystemTime::now() + Duration::from_secs(1);
+    temp_file.file().set_modified(next_second)?;
     temp_file.commit_durably(true)
 }

@@ -2,11 +2,12 @@
 //! latest publication when it falls behind.
 
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nsswarm_core::text::printable;
 use nsswarm_host::memory;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Acknowledgement, Output};
@@ -19,16 +20,13 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) struct Background {
     name: &'static str,
     is_essential: bool,
-    inbox: Arc<Inbox>,
+    inbox: Arc<Mutex<Inbox>>,
+    thread: JoinHandle<()>,
     progress: watch::Receiver<Progress>,
 }
 
-#[derive(Default)]
-struct Inbox {
-    /// The publication that has not been begun, and how many have been offered in all.
-    latest: Mutex<(Option<Publication>, u64)>,
-    filled: Condvar,
-}
+/// The publication that has not been begun, and how many have been offered in all.
+type Inbox = (Option<Publication>, u64);
 
 #[derive(Default)]
 struct Progress {
@@ -44,18 +42,24 @@ impl Background {
     pub fn spawn(
         name: &'static str,
         cure: &'static str,
+        is_essential: bool,
         mut write: impl FnMut(&Publication) -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<Self> {
-        let inbox = Arc::new(Inbox::default());
+        let inbox = Arc::new(Mutex::new(Inbox::default()));
         let (report, progress) = watch::channel(Progress::default());
         let shared = Arc::clone(&inbox);
-        threads::spawn(name, move || {
+        let thread = threads::spawn(name, move || {
             loop {
-                let (publication, done) = shared.next();
+                let mut inbox = shared.lock();
+                let (publication, done) = (inbox.0.take(), inbox.1);
+                drop(inbox);
+                let Some(publication) = publication else {
+                    thread::park();
+                    continue;
+                };
                 report.send_modify(|progress| progress.writing_since = Some(Instant::now()));
-                let problem = write(&publication)
-                    .err()
-                    .map(|error| format!("{error:#}; {cure}"));
+                let problem = write(&publication).err();
+                let problem = problem.map(|error| format!("{error:#}; {cure}"));
                 drop(publication);
                 if let Some(problem) = &problem {
                     metrics::storage_error();
@@ -73,45 +77,24 @@ impl Background {
         })?;
         Ok(Self {
             name,
-            is_essential: false,
+            is_essential,
             inbox,
+            thread,
             progress,
         })
     }
 
-    pub fn essential(self) -> Self {
-        Self {
-            is_essential: true,
-            ..self
-        }
-    }
-
     fn too_slow(&self) -> String {
-        let seconds = PATIENCE.as_secs();
-        format!(
-            "the {} files are not written after {seconds} s; see whether their mount hangs",
-            self.name
-        )
-    }
-}
-
-impl Inbox {
-    fn next(&self) -> (Publication, u64) {
-        let mut latest = self.latest.lock();
-        loop {
-            if let Some(publication) = latest.0.take() {
-                return (publication, latest.1);
-            }
-            self.filled.wait(&mut latest);
-        }
+        let (name, seconds) = (self.name, PATIENCE.as_secs());
+        format!("the {name} files are not written after {seconds} s; see whether their mount hangs")
     }
 }
 
 impl Output for Background {
     fn offer(&self, publication: &Publication) {
-        let mut latest = self.inbox.latest.lock();
+        let mut latest = self.inbox.lock();
         *latest = (Some(publication.clone()), latest.1 + 1);
-        self.inbox.filled.notify_one();
+        self.thread.thread().unpark();
     }
 
     fn problem(&self) -> Option<String> {
@@ -127,7 +110,7 @@ impl Output for Background {
     }
 
     fn acknowledged(&self) -> Acknowledgement {
-        let offered = self.inbox.latest.lock().1;
+        let offered = self.inbox.lock().1;
         let mut progress = self.progress.clone();
         let too_slow = self.too_slow();
         Box::pin(async move {

@@ -17,10 +17,8 @@ use crate::node::{Live, LiveNote};
 
 /// What the module needs of the configuration. `None` with `mapped = false`.
 pub fn settings(config: &Config) -> Option<Settings> {
-    config
-        .serve
-        .mapped
-        .then(|| module_settings(&config.refresh))
+    let is_mapped = config.serve.mapped;
+    is_mapped.then(|| module_settings(&config.refresh))
 }
 
 pub fn module_settings(refresh: &Refresh) -> Settings {
@@ -95,20 +93,16 @@ pub fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), Stri
         };
         temp_files.extend(temp_file.map_err(|error| blame(&path, &error))?);
     }
-    let written = match settings {
-        Some(settings) => replace_snapshot(&edition.snapshot, settings),
-        None => withdraw(),
-    };
+    let written = replace_snapshot(&edition.snapshot, settings);
     written.map_err(|error| blame(paths::live_snapshot(), &error))?;
-    for temp_file in temp_files {
-        temp_file
-            .commit()
-            .map_err(|error| blame(paths::live_folder(), &error))?;
-    }
-    Ok(())
+    let committed = temp_files.into_iter().try_for_each(TempFile::commit);
+    committed.map_err(|error| blame(paths::live_folder(), &error))
 }
 
-fn replace_snapshot(snapshot: &Payload, settings: Settings) -> io::Result<()> {
+fn replace_snapshot(snapshot: &Payload, settings: Option<Settings>) -> io::Result<()> {
+    let Some(settings) = settings else {
+        return withdraw();
+    };
     if let Some(temp_file) = prepare(paths::live_snapshot(), snapshot, settings)? {
         retired::remember_live();
         temp_file.commit()?;

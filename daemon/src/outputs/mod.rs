@@ -60,10 +60,8 @@ impl Outputs {
 
     /// Waits for the outputs within `reach`, and gives the first error.
     pub fn acknowledged(&self, reach: Reach) -> impl Future<Output = Result<(), String>> + use<> {
-        let outputs = self
-            .0
-            .iter()
-            .filter(|output| reach == Reach::All || output.is_essential());
+        let is_within = |output: &&Arc<dyn Output>| reach == Reach::All || output.is_essential();
+        let outputs = self.0.iter().filter(is_within);
         let acknowledgements = Vec::from_iter(outputs.map(|output| output.acknowledged()));
         async move {
             let mut result = Ok(());

@@ -55,10 +55,8 @@ impl Publisher {
         } else {
             blocks = all_blocks;
         }
-        match (
-            access::write(rules, &blocks, self.served.checked),
-            &self.served.edition,
-        ) {
+        let written = access::write(rules, &blocks, self.served.checked);
+        match (written, &self.served.edition) {
             (Ok(own_rules), Some(edition)) => {
                 self.served.lockout = access::lockout(&edition.snapshot, &own_rules);
             }
@@ -92,12 +90,8 @@ impl Publisher {
         }
         log_skipped(old, edition);
         if is_changed || old.is_none() {
-            let counts = &edition.counts;
-            tracing::debug!(
-                "serving {} users and {} groups",
-                counts.users(),
-                counts.groups()
-            );
+            let (users, groups) = (edition.counts.users(), edition.counts.groups());
+            tracing::debug!("serving {users} users and {groups} groups");
         }
         self.cache
             .replace(Arc::clone(&edition.snapshot), publication.trail.clone());

@@ -23,20 +23,16 @@ fn folder() -> PathBuf {
 /// If that fails, readers still move on within a second.
 pub fn remember_live() {
     if let Err(error) = link_live() {
-        tracing::warn!(
-            "cannot retire the old snapshot into {}: {error}; mend its owner",
-            folder().display()
-        );
+        let folder = folder().display().to_string();
+        tracing::warn!("cannot retire the old snapshot into {folder}: {error}; mend its owner");
     }
 }
 
 fn link_live() -> io::Result<()> {
-    let Ok(live) = fs::symlink_metadata(paths::live_snapshot()) else {
-        return Ok(());
+    let live = match fs::symlink_metadata(paths::live_snapshot()) {
+        Ok(live) if live.is_file() => live,
+        _ => return Ok(()),
     };
-    if !live.is_file() {
-        return Ok(());
-    }
     atomic::make_folder(&folder())?;
     atomic::give_to_folders_owner(&File::open(folder())?, &folder())?;
     let link = folder().join(live.ino().to_string());
@@ -49,24 +45,15 @@ fn link_live() -> io::Result<()> {
 
 /// Retires every file here but the live one, and reclaims those that are old or beyond the newest `keep`.
 pub fn sweep(keep: usize) {
-    let live = fs::metadata(paths::live_snapshot())
-        .map(|live| live.ino())
-        .ok();
+    let live = fs::metadata(paths::live_snapshot()).map(|live| live.ino());
+    let live = live.ok();
     let mut retired = Vec::new();
-    for path in fs::read_dir(folder())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-    {
-        match retire(&path, live) {
+    for entry in fs::read_dir(folder()).into_iter().flatten().flatten() {
+        let path = entry.path();
+        match retire(&path, live).map_err(|error| error.raw_os_error()) {
             Ok(Some((file, when))) => retired.push((when, path, file)),
             // The next sweep tries again.
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)
-                ) => {}
+            Err(Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {}
             _ => drop(fs::remove_file(path)),
         }
     }
@@ -105,10 +92,6 @@ fn retire(path: &Path, live: Option<u64>) -> io::Result<Option<(File, SystemTime
 fn reclaim(file: &File) -> io::Result<()> {
     file.write_all_at(&[1], RECLAIMED_AT as u64)?;
     let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-    Ok(fallocate(
-        file,
-        punch,
-        HEADER_SIZE as i64,
-        file.metadata()?.len() as i64,
-    )?)
+    let size = file.metadata()?.len();
+    Ok(fallocate(file, punch, HEADER_SIZE as i64, size as i64)?)
 }
