@@ -12,12 +12,10 @@ const MAGIC: &[u8] = b"nsswarm history 1\n";
 const CHECKSUM_SIZE: usize = 8;
 
 pub(super) fn read(folder: &Path) -> Vec<HistoryEntry> {
-    let files = ["history.1", "history"].map(|name| std::fs::read(folder.join(name)));
-    files
-        .iter()
-        .flatten()
-        .flat_map(|file| parse(file))
-        .collect()
+    let read = |name| std::fs::read(folder.join(name)).unwrap_or_default();
+    let mut entries = parse(&read("history.1"));
+    entries.extend(parse(&read("history")));
+    entries
 }
 
 /// The whole entries of a file. What follows them, a crash has left.

@@ -4,14 +4,12 @@
 //! succeeds removes them. Their heads put blocks into the snapshot, and order bundles by time.
 
 mod entries;
-mod entries_v1;
 mod history;
 mod manifest;
 mod state;
 mod steering;
 mod undo;
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,6 +29,7 @@ use nsswarm_proto::login::Rule;
 
 pub(crate) use self::manifest::upgrade_manifest;
 pub(crate) use self::undo::undo;
+use crate::folder::{DiskFolder, Folder};
 use crate::store::{Contents, Opened, SignedState, StoredReplica};
 
 /// The files that the store takes the place of. The first shows that they are in force, so it is
@@ -66,7 +65,7 @@ pub(crate) fn convert(
         return None;
     }
     let served = live.cloned().or_else(|| read_edition(folder));
-    let old = or_warn(read_with(&folder.join("state.json"), state::decode)).unwrap_or_default();
+    let old = or_warn(read_with(folder, "state.json", state::decode)).unwrap_or_default();
     let moment = |wall| Moment {
         wall,
         uptime: Uptime::default(),
@@ -81,16 +80,16 @@ pub(crate) fn convert(
         ..Progress::default()
     };
     if let Some(served) = &served
-        && let Some(stored) = or_warn(read_with(&folder.join("entries"), entries::decode))
+        && let Some((stored, entries)) = or_warn(read_with(folder, "entries", entries::decode))
     {
-        if stored.hashes != opened.hashes.as_ref().map(|hashes| hashes.id) {
+        if stored.hashes != opened.hashes.as_ref().map(|hashes| hashes.id.into()) {
             progress.fetched = None;
         }
-        progress.is_outdated = stored.snapshot != served.snapshot.id;
+        progress.is_outdated = served.snapshot.id != stored.snapshot;
+        progress.logins = stored.logins();
         progress.sync_cookie = stored.sync_cookie;
-        progress.logins = stored.logins;
         contents.replicas.push(StoredReplica {
-            replica: Some(stored.entries.into()),
+            replica: Some(entries.into()),
             refused: stored.refused.into(),
         });
     }
@@ -98,7 +97,7 @@ pub(crate) fn convert(
     let state = &mut contents.state;
     let snapshot_blocks = served.as_ref().map(|served| blocks_in(&served.snapshot));
     let snapshot_blocks = snapshot_blocks.unwrap_or_default();
-    match read_with(&folder.join("steering"), steering::decode) {
+    match read_with(folder, "steering", steering::decode) {
         Ok(Some(steering)) => {
             state.blocks = steering.blocks;
             state.pin = steering.pin;
@@ -137,10 +136,9 @@ pub(crate) fn convert(
         served => served,
     };
     // Under a pin, the edition that they stored is the pinned one.
-    contents.pinned = contents
-        .latest
-        .clone()
-        .filter(|_| contents.state.pin.is_some());
+    if contents.state.pin.is_some() {
+        contents.pinned = contents.latest.clone();
+    }
     Some(Converted {
         contents,
         history: history::read(folder),
@@ -149,10 +147,8 @@ pub(crate) fn convert(
 
 /// The history of an earlier release, unless the store has taken its place.
 pub(crate) fn history_in(folder: &Path) -> Option<Vec<HistoryEntry>> {
-    folder
-        .join(FILES[0])
-        .exists()
-        .then(|| history::read(folder))
+    let is_in_force = folder.join(FILES[0]).exists();
+    is_in_force.then(|| history::read(folder))
 }
 
 fn read_edition(folder: &Path) -> Option<Edition> {
@@ -171,16 +167,13 @@ fn or_warn<T>(read: anyhow::Result<Option<T>>) -> Option<T> {
     })
 }
 
-fn read_with<T>(path: &Path, decode: fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<Option<T>> {
-    let read = || -> anyhow::Result<_> {
-        let Some((mut file, size)) = files::open_trusted(path)? else {
-            return Ok(None);
-        };
-        let mut bytes = Vec::with_capacity(size);
-        file.read_to_end(&mut bytes)?;
-        decode(&bytes).map(Some)
-    };
-    read().with_context(|| format!("cannot use {}", path.display()))
+type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
+
+fn read_with<T>(folder: &Path, name: &str, decode: Decoder<T>) -> anyhow::Result<Option<T>> {
+    let context = || format!("cannot use {}", folder.join(name).display());
+    let bytes = DiskFolder::private(folder).read(name);
+    let decoded = bytes.with_context(context)?.as_deref().map(decode);
+    decoded.transpose().with_context(context)
 }
 
 /// The users whom a head of 0.2.0 has blocked in its snapshot.

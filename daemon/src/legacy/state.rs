@@ -51,6 +51,6 @@ fn decode_v1(mut fields: Value) -> anyhow::Result<OldState> {
 
 /// The signed time that a bundle node noted beside its live files, ahead of `state.json`.
 pub(super) fn live_signed() -> Option<SystemTime> {
-    let path = paths::live_folder().join("signed");
-    super::read_with(&path, |bytes| Ok(serde_json::from_slice(bytes)?)).ok()?
+    let decode = |bytes: &[u8]| Ok(serde_json::from_slice(bytes)?);
+    super::read_with(paths::live_folder(), "signed", decode).ok()?
 }

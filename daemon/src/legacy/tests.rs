@@ -23,16 +23,16 @@ fn hashes() -> Hashes {
 
 /// The pipeline that goes on from these files.
 fn resumed(entries: &[u8], state: &[u8]) -> Pipeline {
-    let entries = entries::decode(entries).unwrap();
+    let (preamble, entries) = entries::decode(entries).unwrap();
     let state = state::decode(state).unwrap();
     let stored = StoredSource {
         progress: Progress {
             settings: state.settings,
-            logins: entries.logins,
+            logins: preamble.logins(),
             ..Progress::default()
         },
         guard: state.guard,
-        replica: Some(Replica::from(entries.entries).with_hashes(&hashes())),
+        replica: Some(Replica::from(entries).with_hashes(&hashes())),
         refused: Arc::default(),
     };
     let now = Moment {
@@ -55,10 +55,8 @@ fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
     assert_eq!(hashes(), expected);
     let pipeline = resumed(ENTRIES_1, include_bytes!("fixtures/state-1.json"));
     let edition = pipeline.edition().unwrap();
-    assert_eq!(
-        edition.snapshot.id,
-        entries::decode(ENTRIES_1).unwrap().snapshot
-    );
+    let (stored, _) = entries::decode(ENTRIES_1).unwrap();
+    assert_eq!(edition.snapshot.id, stored.snapshot);
     assert_eq!(edition.skipped.len(), 1);
     assert_holds(&pipeline);
 }
@@ -75,10 +73,9 @@ fn entries_of_format_2_give_every_record_and_keep_the_guard() {
         ("netgroups", 1),
         ("passwords", 1),
     ];
-    assert!(
-        expected.iter().all(|count| counts.contains(count)),
-        "{counts:?}"
-    );
+    for count in expected {
+        assert!(counts.contains(&count), "{counts:?}");
+    }
     assert_holds(&pipeline);
 }
 
@@ -98,14 +95,8 @@ fn damaged_entries_are_refused() {
 fn steering_is_read_as_written_and_as_an_editor_saves_it() {
     let steering = steering::decode(STEERING_1.as_bytes()).unwrap();
     assert_eq!(steering.blocks.printable(), ["ana", "bo b"]);
-    assert!(
-        steering
-            .pin
-            .as_ref()
-            .unwrap()
-            .as_str()
-            .starts_with("5b1f0c7e")
-    );
+    let pin = steering.pin.as_ref().unwrap();
+    assert!(pin.as_str().starts_with("5b1f0c7e"));
     let edited = format!("\u{feff}{}", STEERING_1.replace('\n', "\r\n"));
     assert_eq!(steering::decode(edited.as_bytes()).unwrap(), steering);
 }
@@ -122,21 +113,14 @@ fn steering_that_is_cut_or_has_a_stray_line_is_refused() {
 fn a_history_of_format_1_is_read_up_to_what_a_crash_left() {
     let file = include_bytes!("fixtures/history-1");
     let entries = history::parse(file);
-    let lines = Vec::from_iter(
-        entries[1]
-            .changes()
-            .unwrap()
-            .iter()
-            .map(ToString::to_string),
-    );
+    let changes = entries[1].changes().unwrap();
+    let lines = Vec::from_iter(changes.iter().map(ToString::to_string));
     let expected = [
         "added user ana: uid 1003; gid 100; gecos ; home /; shell /bin/sh; groups +staff",
         "removed user u0: uid was 1000; gid was 100; gecos was ; home was /; shell was /bin/sh",
         "changed group staff: members +ana",
     ];
     assert_eq!(lines, expected);
-    assert_eq!(
-        history::parse(&file[..file.len() - 3]).len(),
-        entries.len() - 1
-    );
+    let after_crash = history::parse(&file[..file.len() - 3]);
+    assert_eq!(after_crash.len(), entries.len() - 1);
 }

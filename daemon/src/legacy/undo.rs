@@ -95,10 +95,8 @@ impl<'a> Loose<'a> {
                 assembly.append(part, run);
             }
         }
-        let payload = Payload::assemble(&assembly, Vec::with_capacity).ok();
-        Ok(Arc::new(
-            payload.context("its records do not fit together")?,
-        ))
+        let payload = Payload::assemble(&assembly, Vec::with_capacity).map(Arc::new);
+        payload.ok().context("its records do not fit together")
     }
 }
 
