@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -20,7 +21,8 @@ use super::manifest::{self, BLOCKS_EXTENSION, Manifest};
 use super::patch::{self, Patch};
 use super::payload::{Link, Packing, PayloadFile};
 use super::prune;
-use crate::folder::{DiskFolder, Durability, Folder, one_piece};
+use crate::folder::Durability::{self, Synced, Unsynced};
+use crate::folder::{DiskFolder, Folder, one_piece};
 use crate::node::Publication;
 
 /// A change waits for its whole file, which few nodes read. So a payload of this size or more is
@@ -94,7 +96,7 @@ impl Head {
     /// After `Ok`, the folder has the bundle, even after a power cut.
     pub fn publish(&self, bundle: &Bundle, now: SystemTime) -> anyhow::Result<()> {
         let mut written = self.write_bundle(bundle, now);
-        if written.as_ref().is_err_and(is_out_of_room) {
+        if let Err(StorageFull | QuotaExceeded) = written.as_ref().map_err(io::Error::kind) {
             prune::unused_files(&*self.folder, self.manifest().as_ref());
             written = self.write_bundle(bundle, now);
         }
@@ -109,14 +111,14 @@ impl Head {
 
     /// Makes the folder a seed, with no file of an earlier one. False if only its time is new.
     pub fn write_seed(&self, bundle: &Bundle) -> anyhow::Result<bool> {
-        let content = |manifest: Option<Manifest>| {
-            let manifest = manifest?;
+        let content = || {
+            let manifest = self.manifest()?;
             Some((manifest.info().ok()?.edition, manifest.blocks))
         };
-        let before = content(self.manifest());
+        let before = content();
         self.publish(bundle, SystemTime::now())?;
         prune::unused_files(&*self.folder, self.manifest().as_ref());
-        Ok(before != content(self.manifest()))
+        Ok(before != content())
     }
 
     /// The manifest in the folder, if this head signed it.
@@ -136,9 +138,8 @@ impl Head {
         self.folder.read(name).ok().flatten().unwrap_or_default()
     }
 
-    fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        self.folder
-            .write(name, one_piece(content), Durability::Synced)
+    fn write(&self, name: &str, content: &[u8], durability: Durability) -> io::Result<()> {
+        self.folder.write(name, one_piece(content), durability)
     }
 
     fn write_bundle(&self, bundle: &Bundle, now: SystemTime) -> io::Result<()> {
@@ -152,15 +153,14 @@ impl Head {
         };
         for sidecar in public_payloads() {
             if let Some(payload) = bundle.edition.payload(sidecar) {
-                let before = previous
-                    .as_ref()
-                    .and_then(|manifest| manifest.file(sidecar));
+                let before = previous.as_ref().and_then(|it| it.file(sidecar));
                 let file = self.write_payload(sidecar, payload, before, &bundle.trail, now)?;
                 manifest.payloads.push(file);
             }
         }
         if previous.as_ref() != Some(&manifest) {
-            self.write(manifest::FILE_NAME, manifest.sign(&self.key).as_bytes())?;
+            let text = manifest.sign(&self.key);
+            self.write(manifest::FILE_NAME, text.as_bytes(), Synced)?;
         }
         *self.published.lock() = Some(bundle.edition.clone());
         prune::old_files(&*self.folder, &manifest, now);
@@ -175,7 +175,7 @@ impl Head {
         let link = Link::to(&content);
         let name = link.file_name(None, BLOCKS_EXTENSION);
         if self.read(&name) != content {
-            self.write(&name, &content)?;
+            self.write(&name, &content, Synced)?;
         }
         Ok(Some(link))
     }
@@ -205,44 +205,30 @@ impl Head {
             Packing::Tight
         };
         let (mut file, content) = PayloadFile::pack(sidecar, payload, packing)?;
-        self.write(&file.file_name(), &content)?;
+        self.write(&file.file_name(), &content, Synced)?;
         match packing {
             Packing::Quick => self.packed_quickly.lock().insert(sidecar, now),
             Packing::Tight => self.packed_quickly.lock().remove(&sidecar),
         };
         match before {
-            Some(before) if is_change => self.write_patch(before, payload, trail, &mut file)?,
+            Some(before) if is_change => match self.make_patch(before, payload, trail) {
+                Ok(patch) if patch.len() as u64 <= patch::budget(&file) => {
+                    let link = Link::to(&patch);
+                    let name = link.file_name(sidecar, patch::EXTENSION);
+                    // A patch that a power cut damages only makes nodes take the whole file.
+                    self.write(&name, &patch, Unsynced)?;
+                    file.patch = Some(link);
+                }
+                Ok(_not_worth_reading) => {}
+                Err(error) => tracing::info!("nodes will fetch this bundle whole: {error:#}"),
+            },
             Some(before) => file.patch = before.patch,
             None => {}
         }
         Ok(file)
     }
 
-    /// Gives `file` the patch that leads from `before` to `payload`, if one is worth reading.
-    fn write_patch(
-        &self,
-        before: &PayloadFile,
-        payload: &Payload,
-        trail: &Trail,
-        file: &mut PayloadFile,
-    ) -> io::Result<()> {
-        let content = match self.make_patch(before, payload, trail) {
-            Ok(content) if content.len() as u64 <= patch::budget(file) => content,
-            Ok(_) => return Ok(()),
-            Err(error) => {
-                tracing::info!("nodes will fetch this bundle whole: {error:#}");
-                return Ok(());
-            }
-        };
-        let link = Link::to(&content);
-        // A patch that a power cut damages only makes nodes take the whole file.
-        let name = link.file_name(file.sidecar, patch::EXTENSION);
-        self.folder
-            .write(&name, one_piece(&content), Durability::Unsynced)?;
-        file.patch = Some(link);
-        Ok(())
-    }
-
+    /// The content of the patch that leads from `before` to `payload`.
     fn make_patch(
         &self,
         before: &PayloadFile,
@@ -272,11 +258,4 @@ impl Head {
         file.whole.verify(&file.file_name(), &content)?;
         Ok(Arc::new(file.unpack(&content)?))
     }
-}
-
-fn is_out_of_room(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-    )
 }

@@ -94,11 +94,8 @@ impl TrustedKeys {
     }
 
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.0.iter().any(|key| {
-            UnparsedPublicKey::new(&ED25519, key)
-                .verify(message, signature)
-                .is_ok()
-        })
+        let mut keys = self.0.iter().map(|it| UnparsedPublicKey::new(&ED25519, it));
+        keys.any(|key| key.verify(message, signature).is_ok())
     }
 }
 

@@ -58,15 +58,11 @@ impl Manifest {
     fn lines(&self) -> Vec<String> {
         let link = |link: &Link| format!("{} {}", Hash::from(link.hash), link.size);
         let revision = &self.revision;
-        let checked = revision.checked;
+        let Moment { wall, uptime } = revision.checked;
         let mut lines = vec![
             format!("{MAGIC}{VERSION}"),
             format!("line {:x} {}", revision.line.0, revision.number),
-            format!(
-                "checked {} {}",
-                milliseconds(checked.wall),
-                checked.uptime.0
-            ),
+            format!("checked {} {}", milliseconds(wall), uptime.0),
         ];
         if let Some((line, number)) = revision.follows {
             lines.push(format!("follows {:x} {number}", line.0));
@@ -79,13 +75,8 @@ impl Manifest {
                 None => "payload".to_owned(),
                 Some(sidecar) => format!("sidecar {}", sidecar.name()),
             };
-            line += &format!(
-                " {} {} {} {}",
-                file.format,
-                file.id,
-                file.size,
-                link(&file.whole)
-            );
+            let whole = link(&file.whole);
+            line += &format!(" {} {} {} {whole}", file.format, file.id, file.size);
             if let Some(patch) = &file.patch {
                 line += &format!(" {}", link(patch));
             }
@@ -159,10 +150,8 @@ impl Manifest {
 
     /// The name of every file that it names.
     pub(super) fn file_names(&self) -> Vec<String> {
-        let mut names = Vec::from_iter(
-            self.blocks
-                .map(|link| link.file_name(None, BLOCKS_EXTENSION)),
-        );
+        let blocks = self.blocks.map(|it| it.file_name(None, BLOCKS_EXTENSION));
+        let mut names = Vec::from_iter(blocks);
         for file in &self.payloads {
             names.push(file.file_name());
             names.extend(file.patch_name());
@@ -191,7 +180,8 @@ fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), &'static str> {
 }
 
 fn parse(body: &str) -> Result<Manifest, Failure> {
-    let too_new = |what: String| {
+    let too_new = |what: &str, name: &str| {
+        let what = format!("{what} {}", printable(name));
         Failure::rejected(format!(
             "the manifest {what:.60}; upgrade nsswarm on this node"
         ))
@@ -200,22 +190,12 @@ fn parse(body: &str) -> Result<Manifest, Failure> {
     let lines = match version.parse() {
         Ok(VERSION) => lines.to_owned(),
         Ok(1) => legacy::upgrade_manifest(lines),
-        _ => {
-            return Err(too_new(format!(
-                "has the unknown version {}",
-                printable(version)
-            )));
-        }
+        _ => return Err(too_new("has the unknown version", version)),
     };
-    let lists = lines
-        .lines()
-        .filter_map(|line| line.strip_prefix("requires "));
+    let lists = lines.lines().filter_map(|it| it.strip_prefix("requires "));
     let mut required = lists.flat_map(|list| list.split(' '));
     if let Some(feature) = required.find(|feature| !FEATURES.contains(feature)) {
-        return Err(too_new(format!(
-            "requires the feature {}",
-            printable(feature)
-        )));
+        return Err(too_new("requires the feature", feature));
     }
     parse_lines(&lines).ok_or_else(|| {
         Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head")
@@ -269,13 +249,9 @@ fn parse_lines(lines: &str) -> Option<Manifest> {
 }
 
 fn parse_line_and_number(words: &[&str]) -> Option<(LineId, u64)> {
-    let [line, number, ..] = words else {
-        return None;
-    };
-    Some((
-        LineId(u64::from_str_radix(line, 16).ok()?),
-        number.parse().ok()?,
-    ))
+    let [line, number] = words.first_chunk()?;
+    let line = LineId(u64::from_str_radix(line, 16).ok()?);
+    Some((line, number.parse().ok()?))
 }
 
 fn parse_moment(wall: &str, uptime: &str) -> Option<Moment> {
@@ -289,9 +265,7 @@ fn parse_moment(wall: &str, uptime: &str) -> Option<Moment> {
 }
 
 fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
-    let [format, id, size, links @ ..] = words else {
-        return None;
-    };
+    let ([format, id, size], links) = words.split_first_chunk()?;
     Some(PayloadFile {
         sidecar,
         format: format.parse().ok()?,
@@ -304,9 +278,7 @@ fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
 }
 
 fn parse_link(words: &[&str]) -> Option<Link> {
-    let [hash, size, ..] = words else {
-        return None;
-    };
+    let [hash, size] = words.first_chunk()?;
     Some(Link {
         hash: Hash::from_hex(hash).ok()?.into(),
         size: size.parse().ok()?,

@@ -21,12 +21,15 @@ use tokio::sync::Mutex;
 
 use super::keys::TrustedKeys;
 use super::manifest::{BLOCKS_EXTENSION, Manifest};
-use super::patch;
-use super::payload::{Link, PayloadFile};
+use super::patch::{self, Patch};
+use super::payload::{Link, PayloadFile, within_limit};
 use super::place::Place;
 use super::watch::Watch;
 use crate::legacy;
 use crate::node::{OwnLine, View};
+
+/// The deltas of some patches, oldest first.
+type Steps = Vec<PayloadDelta>;
 
 /// A verified bundle.
 #[derive(Clone)]
@@ -36,7 +39,7 @@ pub struct Offer {
     pub edition: Edition,
     pub(crate) blocks: Blocks,
     /// The deltas of the patches by which the edition was made from the one held.
-    pub(crate) steps: Vec<PayloadDelta>,
+    pub(crate) steps: Steps,
     /// The sidecars that this node wants and the head does not publish.
     pub(crate) lacking: Vec<Sidecar>,
 }
@@ -183,28 +186,19 @@ impl Mirror {
     }
 
     async fn offer(&self, manifest: &Manifest, held: &Held) -> Result<Offer, Failure> {
-        let held_payload = |sidecar| held.edition.as_ref()?.payload(sidecar);
         let mut steps = Vec::new();
-        let snapshot = self
-            .payload(manifest.payload()?, held_payload(None), &mut steps)
-            .await?;
+        let snapshot = self.payload(manifest.payload()?, held, &mut steps).await?;
         let mut sidecars = Sidecars::new();
         let mut lacking = Vec::new();
         for &sidecar in &self.wanted {
-            match manifest.file(Some(sidecar)) {
-                Some(file) => {
-                    let payload = self
-                        .payload(file, held_payload(Some(sidecar)), &mut steps)
-                        .await?;
-                    sidecars.insert(sidecar, payload);
-                }
-                None => lacking.push(sidecar),
+            if let Some(file) = manifest.file(Some(sidecar)) {
+                sidecars.insert(sidecar, self.payload(file, held, &mut steps).await?);
+            } else {
+                lacking.push(sidecar);
             }
         }
-        let blocks = self
-            .blocks(manifest, held)
-            .await?
-            .union(&legacy::blocks_in(&snapshot));
+        let blocks = self.blocks(manifest, held).await?;
+        let blocks = blocks.union(&legacy::blocks_in(&snapshot));
         self.watch.note_poll(manifest);
         let edition = match &held.edition {
             Some(edition) if edition.has_payloads(&snapshot, &sidecars) => edition.clone(),
@@ -235,13 +229,13 @@ impl Mirror {
             return Ok(blocks.clone());
         }
         let name = link.file_name(None, BLOCKS_EXTENSION);
-        Ok(Blocks::from_lines(&self.file(link, name).await?))
+        Ok(Blocks::from_lines(&self.file(link, &name).await?))
     }
 
     /// Reads a file, and checks it against the signed link.
-    async fn file(&self, link: Link, name: String) -> Result<Vec<u8>, Failure> {
-        let content = self.place.file(&name, link.size_to_read()?).await?;
-        link.verify(&name, &content)?;
+    async fn file(&self, link: Link, name: &str) -> Result<Vec<u8>, Failure> {
+        let content = self.place.file(name, within_limit(link.size)?).await?;
+        link.verify(name, &content)?;
         Ok(content)
     }
 
@@ -250,13 +244,17 @@ impl Mirror {
     async fn payload(
         &self,
         file: &PayloadFile,
-        held: Option<&Arc<Payload>>,
-        steps: &mut Vec<PayloadDelta>,
+        held: &Held,
+        steps: &mut Steps,
     ) -> Result<Arc<Payload>, Failure> {
+        let held = held
+            .edition
+            .as_ref()
+            .and_then(|it| it.payload(file.sidecar));
         if let Some(held) = held.filter(|held| held.id == file.id) {
             return Ok(Arc::clone(held));
         }
-        file.check_size()?;
+        within_limit(file.size.max(file.whole.size))?;
         let mut recent = self.recent.lock().await;
         if let Some(payload) = recent.get(&file.sidecar).and_then(Weak::upgrade)
             && payload.id == file.id
@@ -271,7 +269,7 @@ impl Mirror {
             Err(error) => {
                 let cause = printable(format!("{error:#}"));
                 tracing::debug!("fetching {} whole: {cause}", file.file_name());
-                let content = self.file(file.whole, file.file_name()).await?;
+                let content = self.file(file.whole, &file.file_name()).await?;
                 let file = file.clone();
                 let unpacked = tokio::task::spawn_blocking(move || file.unpack(&content)).await;
                 Arc::new(unpacked.map_err(Failure::rejected)??)
@@ -285,7 +283,7 @@ impl Mirror {
         &self,
         held: Option<&Arc<Payload>>,
         file: &PayloadFile,
-    ) -> anyhow::Result<(Arc<Payload>, Vec<PayloadDelta>)> {
+    ) -> anyhow::Result<(Arc<Payload>, Steps)> {
         let held = Arc::clone(held.context("there is none to patch")?);
         let steps = self.steps_since(held.id, file).await?;
         let apply = move || {
@@ -294,19 +292,14 @@ impl Mirror {
             (applied, steps)
         };
         let (applied, steps) = tokio::task::spawn_blocking(apply).await?;
-        let payload = applied?.filter(|payload| payload.id == file.id);
-        Ok((
-            payload.context("the patches do not make the signed payload")?,
-            steps,
-        ))
+        match applied? {
+            Some(payload) if payload.id == file.id => Ok((payload, steps)),
+            _ => bail!("the patches do not make the signed payload"),
+        }
     }
 
     /// The deltas that lead from the payload `held` to that of `file`, oldest first.
-    async fn steps_since(
-        &self,
-        held: PayloadId,
-        file: &PayloadFile,
-    ) -> anyhow::Result<Vec<PayloadDelta>> {
+    async fn steps_since(&self, held: PayloadId, file: &PayloadFile) -> anyhow::Result<Steps> {
         let mut steps = Vec::new();
         let mut budget = patch::budget(file);
         let mut next = file.patch;
@@ -315,8 +308,7 @@ impl Mirror {
             ensure!(link.size <= budget, "the patches would save too little");
             budget -= link.size;
             let name = link.file_name(file.sidecar, patch::EXTENSION);
-            let patch =
-                patch::Patch::decode(&self.file(link, name.clone()).await?).context(name)?;
+            let patch = Patch::decode(&self.file(link, &name).await?).context(name)?;
             for step in patch.steps.into_iter().rev() {
                 let is_first = step.start_id() == Some(held);
                 steps.push(step);

@@ -10,19 +10,100 @@ pub mod keys;
 pub mod long_poll;
 pub mod manifest;
 mod mirror;
-mod open;
 mod patch;
 pub mod payload;
 pub(crate) mod place;
 mod prune;
 mod watch;
 
+use std::path::Path;
+
+use anyhow::anyhow;
+use nsswarm_core::config::{self, Config};
+use nsswarm_core::failure::Failure;
+use nsswarm_core::sync::SyncKind;
+use nsswarm_source::net::mount::Folder as Mount;
+use nsswarm_source::net::tcp::QUICK_STEP;
+use url::Url;
+
 pub(crate) use self::head::{Bundle, Head, Signed};
+use self::http::Site;
+use self::keys::{SigningKey, TrustedKeys};
 pub(crate) use self::mirror::Published;
 pub use self::mirror::{Held, Mirror, Offer};
-pub use self::open::mirrors;
-pub(crate) use self::open::{inspect_own_folder, seed};
+use self::place::Place;
 pub(crate) use self::prune::has_bundle;
+use crate::folder::DiskFolder;
+use crate::node::OwnLine;
+
+/// One for each URL. It reads the keys, and contacts nobody.
+pub fn mirrors(bundle: &config::Bundle, config: &Config) -> anyhow::Result<Vec<Mirror>> {
+    let keys = TrustedKeys::load(&bundle.public_key_files)?;
+    let mut mirrors = Vec::new();
+    for text in &bundle.urls {
+        let url = Url::parse(text)?;
+        let label = label(&url);
+        let place: Box<dyn Place> = if url.scheme() == "file" {
+            let path = url.to_file_path().map_err(|()| {
+                anyhow!(
+                    "source.urls: {label} names a host; write file:///folder, with three slashes"
+                )
+            })?;
+            Box::new(Mount::new(&path))
+        } else {
+            Box::new(Site::new(url, bundle.ca_file.as_deref())?)
+        };
+        mirrors.push(Mirror::new(label, place, keys.clone(), config));
+    }
+    Ok(mirrors)
+}
+
+/// A URL without the parts that may hold a secret.
+fn label(url: &Url) -> String {
+    let mut url = url.clone();
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
+    url.set_query(None);
+    url.into()
+}
+
+/// The bundle to start from when the disk is empty.
+pub(crate) async fn seed(seed: &config::Seed, config: &Config) -> Result<Offer, Failure> {
+    let mount = Mount::new(&seed.directory);
+    let key_files = seed.public_key_files.clone();
+    // The keys may be on the same mount as the bundle.
+    let load_keys = move |_: &Path| TrustedKeys::load(&key_files).map_err(Failure::rejected);
+    let keys = mount.run(QUICK_STEP, load_keys).await?;
+    let mirror = Mirror::new(String::new(), Box::new(mount), keys, config);
+    let mut offer = mirror.sync(&SyncKind::Full, &Held::default()).await?;
+    // A seed may be a copy of a head's folder, from a time when that head was pinned.
+    offer.info.pinned = None;
+    Ok(offer)
+}
+
+/// What a head's own folder holds that its store does not know.
+pub(crate) async fn inspect_own_folder(config: &Config, own: &OwnLine) -> Published {
+    let Some(publish) = &config.publish else {
+        return Published::NothingNew(None);
+    };
+    let mount = Mount::new(&publish.directory);
+    let key_file = publish.signing_key_file.clone();
+    let load_key = move |path: &Path| {
+        if !has_bundle(&DiskFolder::public(path)) {
+            return Ok(None);
+        }
+        let key = SigningKey::load(&key_file).map_err(Failure::rejected)?;
+        Ok(Some(key.public()))
+    };
+    match mount.run(QUICK_STEP, load_key).await {
+        Ok(Some(keys)) => {
+            let mirror = Mirror::new(String::new(), Box::new(mount), keys, config);
+            mirror.inspect(own).await
+        }
+        Ok(None) => Published::NothingNew(None),
+        Err(failure) => Published::Unusable(failure.message, None),
+    }
+}
 
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@
 //! signature covers the whole chain, and the manifest stays small however long that is. A node
 //! reads backwards until it finds the delta that starts from the payload which it has.
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use bincode::config::Config;
 use bincode::{Decode, Encode};
 use nsswarm_core::delta::PayloadDelta;
@@ -71,15 +71,13 @@ impl Patch {
 
     /// `content` has been checked against its signed link.
     pub fn decode(content: &[u8]) -> anyhow::Result<Self> {
-        let packed = content
-            .strip_prefix(MAGIC)
-            .context("it has an unknown version")?;
-        let size = zstd::zstd_safe::get_frame_content_size(packed)
-            .ok()
-            .flatten();
-        let size = size
-            .filter(|&size| size <= MAX_SIZE as u64)
-            .context("it is too large")?;
+        let Some(packed) = content.strip_prefix(MAGIC) else {
+            bail!("it has an unknown version");
+        };
+        let size = match zstd::zstd_safe::get_frame_content_size(packed) {
+            Ok(Some(size)) if size <= MAX_SIZE as u64 => size,
+            _ => bail!("it is too large"),
+        };
         let encoded = zstd::bulk::decompress(packed, size as usize)?;
         Ok(bincode::decode_from_slice(&encoded, encoding())?.0)
     }

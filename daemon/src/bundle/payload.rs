@@ -48,9 +48,7 @@ pub fn series(name: &str) -> Option<&str> {
     let (hash, series) = name.split_at_checked(2 * blake3::OUT_LEN)?;
     Hash::from_hex(hash).ok()?;
     let extensions = [EXTENSION, patch::EXTENSION, manifest::BLOCKS_EXTENSION];
-    let is_ours = extensions
-        .iter()
-        .any(|extension| series.ends_with(extension));
+    let is_ours = extensions.iter().any(|it| series.ends_with(it));
     (is_ours && series.starts_with('.')).then_some(series)
 }
 
@@ -70,11 +68,6 @@ impl Link {
         }
     }
 
-    /// The size of the file, if it is worth downloading.
-    pub(super) fn size_to_read(&self) -> Result<usize, Failure> {
-        within_limit(self.size)
-    }
-
     /// Checks that `content`, which was read from the file `name`, is what the link vouches for.
     pub(super) fn verify(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
         let fault = match content.len() as u64 {
@@ -88,7 +81,8 @@ impl Link {
     }
 }
 
-fn within_limit(size: u64) -> Result<usize, Failure> {
+/// The size of a file or a payload, if it is worth downloading.
+pub(super) fn within_limit(size: u64) -> Result<usize, Failure> {
     if size > MAX_PAYLOAD as u64 {
         let limit = MAX_PAYLOAD >> 20;
         return Err(Failure::rejected(format!(
@@ -123,10 +117,6 @@ impl PayloadFile {
 
     pub fn patch_name(&self) -> Option<String> {
         Some(self.patch?.file_name(self.sidecar, patch::EXTENSION))
-    }
-
-    pub(super) fn check_size(&self) -> Result<(), Failure> {
-        within_limit(self.size.max(self.whole.size)).map(drop)
     }
 
     /// `content` has been checked against `whole`.

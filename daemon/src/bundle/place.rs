@@ -57,32 +57,24 @@ impl Place for Mount {
 /// Reads one byte past `limit`, so that a longer file shows.
 fn read(folder: &Path, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
     let path = folder.join(name);
-    let attempt = || {
+    let attempt = || -> io::Result<_> {
         let mut bytes = Vec::with_capacity(limit);
-        File::open(&path)?
-            .take(limit as u64 + 1)
-            .read_to_end(&mut bytes)
-            .map(|_| bytes)
+        let file = File::open(&path)?;
+        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
     };
-    // On NFS, that is what a file says that was replaced while it was open.
-    let is_stale = |error: &io::Error| error.kind() == io::ErrorKind::StaleNetworkFileHandle;
-    attempt()
-        .or_else(|error| {
-            if is_stale(&error) {
-                attempt()
-            } else {
-                Err(error)
-            }
-        })
-        .map_err(|error| {
-            let path = path.display();
-            match error.kind() {
-                io::ErrorKind::NotFound => Failure::unreachable(format!(
-                    "{path} is missing; check its mount, and that the head publishes there"
-                )),
-                _ => Failure::rejected(format!(
-                    "cannot read {path}: {error}; let the daemon's user read it"
-                )),
-            }
-        })
+    let outcome = match attempt() {
+        // On NFS, that is what a file says that was replaced while it was open.
+        Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => attempt(),
+        outcome => outcome,
+    };
+    let path = path.display();
+    outcome.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Failure::unreachable(format!(
+            "{path} is missing; check its mount, and that the head publishes there"
+        )),
+        _ => Failure::rejected(format!(
+            "cannot read {path}: {error}; let the daemon's user read it"
+        )),
+    })
 }

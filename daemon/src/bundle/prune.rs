@@ -15,12 +15,6 @@ pub const GRACE: Duration = Duration::from_mins(30);
 /// A payload has no more whole files than this, even within their grace.
 pub const MOST_WHOLE_FILES: usize = 16;
 
-/// One of our files in the folder.
-struct Written {
-    file: FileInfo,
-    is_in_use: bool,
-}
-
 /// Whether the folder has a manifest, or any file of a bundle.
 pub fn has_bundle(folder: &dyn Folder) -> bool {
     let mut names = folder.list().into_iter().map(|file| file.name);
@@ -29,13 +23,14 @@ pub fn has_bundle(folder: &dyn Folder) -> bool {
 
 /// Removes what nodes are unlikely to ask for. Files that are not ours are left alone.
 pub fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
-    for (series, files) in list(folder, Some(current)) {
+    let in_use = current.file_names();
+    for (series, files) in list(folder, &in_use) {
         let kept = if series.ends_with(patch::EXTENSION) {
             patches_to_keep(&files, &series, current)
         } else {
-            whole_files_to_keep(&files, now)
+            whole_files_to_keep(&files, &in_use, now)
         };
-        remove(folder, &files[kept..]);
+        remove(folder, &files[kept..], &in_use);
     }
     for file in folder.list() {
         if file.name.starts_with(atomic::TEMP_PREFIX) && file.modified + GRACE < now {
@@ -46,35 +41,31 @@ pub fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
 
 /// Makes room on a full disk, by removing all of our files that the manifest does not name.
 pub fn unused_files(folder: &dyn Folder, current: Option<&Manifest>) {
-    for files in list(folder, current).values() {
-        remove(folder, files);
+    let in_use = current.map(Manifest::file_names).unwrap_or_default();
+    for files in list(folder, &in_use).values() {
+        remove(folder, files, &in_use);
     }
 }
 
 /// Our files by their series. The one in use comes first, and then the newest.
-fn list(folder: &dyn Folder, current: Option<&Manifest>) -> BTreeMap<String, Vec<Written>> {
-    let in_use = current.map(Manifest::file_names).unwrap_or_default();
-    let mut all_series: BTreeMap<String, Vec<Written>> = BTreeMap::new();
-    for file in folder.list() {
+fn list(folder: &dyn Folder, in_use: &[String]) -> BTreeMap<String, Vec<FileInfo>> {
+    let mut files = folder.list();
+    files.sort_by_cached_key(|file| Reverse((in_use.contains(&file.name), file.modified)));
+    let mut all_series: BTreeMap<String, Vec<FileInfo>> = BTreeMap::new();
+    for file in files {
         if let Some(series) = payload::series(&file.name) {
-            all_series.entry(series.into()).or_default().push(Written {
-                is_in_use: in_use.contains(&file.name),
-                file,
-            });
+            all_series.entry(series.into()).or_default().push(file);
         }
-    }
-    for files in all_series.values_mut() {
-        files.sort_by_key(|written| Reverse((written.is_in_use, written.file.modified)));
     }
     all_series
 }
 
 /// A whole file went out of use when the next one of its series was written.
-fn whole_files_to_keep(files: &[Written], now: SystemTime) -> usize {
+fn whole_files_to_keep(files: &[FileInfo], in_use: &[String], now: SystemTime) -> usize {
     let mut replaced = SystemTime::UNIX_EPOCH;
-    for (place, Written { file, is_in_use }) in files.iter().enumerate() {
+    for (place, file) in files.iter().enumerate() {
         let is_old = replaced.max(file.modified) + GRACE < now;
-        if place == MOST_WHOLE_FILES || (is_old && !is_in_use) {
+        if place == MOST_WHOLE_FILES || (is_old && !in_use.contains(&file.name)) {
             return place;
         }
         replaced = file.modified;
@@ -83,7 +74,7 @@ fn whole_files_to_keep(files: &[Written], now: SystemTime) -> usize {
 }
 
 /// Patches stay, at any age, for as far back as a node would read them.
-fn patches_to_keep(files: &[Written], series: &str, current: &Manifest) -> usize {
+fn patches_to_keep(files: &[FileInfo], series: &str, current: &Manifest) -> usize {
     let mut budget = 0;
     for whole in &current.payloads {
         if let Some(name) = whole.patch_name()
@@ -93,8 +84,8 @@ fn patches_to_keep(files: &[Written], series: &str, current: &Manifest) -> usize
         }
     }
     let mut size = 0;
-    for (place, written) in files.iter().enumerate() {
-        size += written.file.size;
+    for (place, file) in files.iter().enumerate() {
+        size += file.size;
         if place == patch::LONGEST_CHAIN || size > budget {
             return place;
         }
@@ -102,14 +93,11 @@ fn patches_to_keep(files: &[Written], series: &str, current: &Manifest) -> usize
     files.len()
 }
 
-fn remove(folder: &dyn Folder, files: &[Written]) {
-    for Written { file, .. } in files.iter().filter(|written| !written.is_in_use) {
+fn remove(folder: &dyn Folder, files: &[FileInfo], in_use: &[String]) {
+    for file in files.iter().filter(|file| !in_use.contains(&file.name)) {
         if let Err(error) = folder.remove(&file.name) {
-            let path = folder.path().join(&file.name);
-            tracing::warn!(
-                "cannot remove {}: {error}; remove it by hand",
-                path.display()
-            );
+            let path = folder.path().join(&file.name).display().to_string();
+            tracing::warn!("cannot remove {path}: {error}; remove it by hand");
         }
     }
 }

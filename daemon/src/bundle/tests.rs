@@ -1,23 +1,21 @@
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nsswarm_core::blocks::Blocks;
-use nsswarm_core::config::{self, Config, Source};
+use nsswarm_core::config::Source;
 use nsswarm_core::delta::Trail;
 use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
-use nsswarm_core::failure::Failure;
 use nsswarm_core::follower::{BundleInfo, HeldBundle};
 use nsswarm_core::payload::Payload;
-use nsswarm_core::revision::Revision;
-use nsswarm_core::sync::SyncKind;
+use nsswarm_core::revision::{LineId, Revision};
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::keys::{NewKey, SigningKey, TrustedKeys};
+use super::keys::NewKey;
 use super::manifest::Manifest;
 use super::payload::PayloadFile;
 use super::prune::GRACE;
@@ -28,9 +26,18 @@ mod patches;
 const SAMPLE_TIME: u64 = 1_790_000_000;
 
 fn sample(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/fixtures/bundle-1")
-        .join(name)
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bundle-1");
+    Path::new(folder).join(name)
+}
+
+fn sign(manifest: &Manifest) -> String {
+    manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap())
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T, impl ToString>, cause: &str) {
+    let message = result.err().expect("it succeeded").to_string();
+    assert!(message.contains(cause), "{message}");
 }
 
 fn sample_keys() -> TrustedKeys {
@@ -89,10 +96,8 @@ fn holding(edition: &Edition, seconds: u64) -> Held {
 fn config(folder: &Path, extra: &str) -> Config {
     let url = format!("file://{}", folder.display());
     let key = sample("sample.key.pub");
-    Config::parse(&format!(
-        "[source]\nkind = 'bundle'\nurls = [{url:?}]\npublic_key_files = [{key:?}]\n{extra}"
-    ))
-    .unwrap()
+    let source = format!("kind = 'bundle'\nurls = [{url:?}]\npublic_key_files = [{key:?}]");
+    Config::parse(&format!("[source]\n{source}\n{extra}")).unwrap()
 }
 
 /// A head's folder, signed with the sample key.
@@ -116,9 +121,8 @@ impl Folder {
     }
 
     fn publish_edition(&self, edition: &Edition, seconds: u64) {
-        self.head()
-            .publish(&bundle(edition, seconds), SystemTime::now())
-            .unwrap();
+        let bundle = bundle(edition, seconds);
+        self.head().publish(&bundle, SystemTime::now()).unwrap();
     }
 
     fn head(&self) -> Head {
@@ -133,9 +137,7 @@ impl Folder {
     fn files(&self, ending: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.path("")).unwrap();
         let paths = entries.map(|entry| entry.unwrap().path());
-        paths
-            .filter(|path| path.to_str().unwrap().ends_with(ending))
-            .collect()
+        Vec::from_iter(paths.filter(|path| path.to_str().unwrap().ends_with(ending)))
     }
 
     fn manifest(&self) -> Manifest {
@@ -149,11 +151,7 @@ impl Folder {
     fn sign_again(&self, edit: impl FnOnce(&mut Vec<PayloadFile>)) {
         let mut manifest = self.manifest();
         edit(&mut manifest.payloads);
-        fs::write(
-            self.path("manifest"),
-            manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap()),
-        )
-        .unwrap();
+        fs::write(self.path("manifest"), sign(&manifest)).unwrap();
     }
 
     /// What a node with these further settings is offered, if it holds `held`.
@@ -166,20 +164,14 @@ impl Folder {
         mirror.sync(&SyncKind::Full, &held).await
     }
 
-    /// The snapshot that a new node gets.
-    async fn fetch(&self) -> Vec<u8> {
-        self.offer("", Held::default())
-            .await
-            .unwrap()
-            .edition
-            .snapshot
-            .bytes()
-            .into()
+    /// What a new node with no further settings is offered.
+    async fn fetch(&self) -> Result<Offer, Failure> {
+        self.offer("", Held::default()).await
     }
 
-    async fn assert_refused(&self, cause: &str) {
-        let failure = self.offer("", Held::default()).await.err().unwrap();
-        assert!(failure.message.contains(cause), "{failure}");
+    async fn assert_gives(&self, name: &str) {
+        let offer = self.fetch().await.unwrap();
+        assert_eq!(offer.edition.snapshot.bytes(), snapshot(name));
     }
 }
 
@@ -190,15 +182,8 @@ async fn a_bundle_of_format_1_opens_whole() {
         public_key_files: vec![sample("sample.key.pub")],
     };
     let offer = seed(&settings, &config(&sample(""), "")).await.unwrap();
-    assert_eq!(
-        offer
-            .edition
-            .snapshot
-            .find(Table::Users, Key::Id(5001))
-            .unwrap()
-            .name(),
-        b"ana"
-    );
+    let user = offer.edition.snapshot.find(Table::Users, Key::Id(5001));
+    assert_eq!(user.unwrap().name(), b"ana");
     assert_eq!(offer.info.revision.checked.wall, at(SAMPLE_TIME));
 }
 
@@ -207,67 +192,31 @@ async fn the_snapshot_held_is_not_read_again() {
     let head = Folder::with("ana", 100);
     fs::remove_file(head.publish("ana", 200)).unwrap();
     for held_since in [100, 300] {
-        assert_eq!(
-            head.offer("", holding(&edition("ana"), held_since))
-                .await
-                .unwrap()
-                .info
-                .revision
-                .checked
-                .wall,
-            at(200)
-        );
+        let offer = head.offer("", holding(&edition("ana"), held_since)).await;
+        assert_eq!(offer.unwrap().info.revision.checked.wall, at(200));
     }
 }
 
 #[tokio::test]
 async fn a_mirror_with_an_older_bundle_is_passed_over() {
-    let failure = Folder::with("ana", 100)
-        .offer("", holding(&edition("bob"), 101))
-        .await
-        .err()
-        .unwrap();
-    assert!(failure.message.contains("older than the one held"));
+    let head = Folder::with("ana", 100);
+    let offer = head.offer("", holding(&edition("bob"), 101)).await;
+    assert_fails(offer, "older than the one held");
 }
 
 #[tokio::test]
 async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
     let head = Folder::with("ana", 100);
-    assert_eq!(
-        head.manifest()
-            .payloads
-            .iter()
-            .map(|file| file.sidecar)
-            .collect::<Vec<_>>(),
-        [None, Some(Sidecar::SshKeys)]
-    );
-    let wanting = head
-        .offer(
-            "[accounts]\nssh_keys = true\n[automount]\n",
-            Held::default(),
-        )
-        .await
-        .unwrap();
+    let manifest = head.manifest();
+    let published = Vec::from_iter(manifest.payloads.iter().map(|file| file.sidecar));
+    assert_eq!(published, [None, Some(Sidecar::SshKeys)]);
+    let settings = "[accounts]\nssh_keys = true\n[automount]\n";
+    let wanting = head.offer(settings, Held::default()).await.unwrap();
     assert!(wanting.edition.sidecar(Sidecar::SshKeys).is_some());
     assert_eq!(wanting.lacking, [Sidecar::Automount]);
-    fs::remove_file(
-        head.path(
-            &head
-                .manifest()
-                .file(Some(Sidecar::SshKeys))
-                .unwrap()
-                .file_name(),
-        ),
-    )
-    .unwrap();
-    assert!(
-        head.offer("", Held::default())
-            .await
-            .unwrap()
-            .edition
-            .sidecars
-            .is_empty()
-    );
+    let keys = manifest.file(Some(Sidecar::SshKeys)).unwrap();
+    fs::remove_file(head.path(&keys.file_name())).unwrap();
+    assert!(head.fetch().await.unwrap().edition.sidecars.is_empty());
 }
 
 #[tokio::test]
@@ -279,59 +228,45 @@ async fn blocks_reach_a_node_and_a_bundle_without_its_list_is_refused() {
     let offer = head.offer("", holding(&edition("ana"), 100)).await.unwrap();
     assert_eq!(offer.blocks, blocking.blocks);
     fs::remove_file(&head.files(".blocks")[0]).unwrap();
-    head.assert_refused(".blocks is missing").await;
+    assert_fails(head.fetch().await, ".blocks is missing");
 }
 
 #[test]
 fn a_manifest_reads_back_and_one_that_requires_an_unknown_feature_is_refused() {
     let mut manifest = Folder::with("ana", 100).manifest();
-    manifest.revision = manifest
-        .revision
-        .continued_in(nsswarm_core::revision::LineId(77));
+    manifest.revision = manifest.revision.continued_in(LineId(77));
     manifest.revision.position.insert("csn.1".into(), 5);
     manifest.pinned = Some(edition("bob").id());
-    let text = manifest.sign(&SigningKey::load(&sample("sample.key")).unwrap());
-    assert_eq!(
-        Manifest::verify(text.as_bytes(), &sample_keys()).unwrap(),
-        manifest
-    );
+    let text = sign(&manifest);
+    let read_back = Manifest::verify(text.as_bytes(), &sample_keys());
+    assert_eq!(read_back.unwrap(), manifest);
 
     let with_line = |line| Manifest::parse_unverified(text.replace("\npinned", line).as_bytes());
     assert_eq!(with_line("\nhint 1\npinned").unwrap(), manifest);
-    let failure = with_line("\nrequires blocks hbac\npinned").unwrap_err();
-    assert!(
-        failure
-            .message
-            .contains("requires the feature hbac; upgrade")
-    );
+    let requiring = with_line("\nrequires blocks hbac\npinned");
+    assert_fails(requiring, "requires the feature hbac; upgrade");
 }
 
 #[tokio::test]
 async fn a_node_picks_its_own_format_from_a_later_head() {
     let head = Folder::with("ana", 100);
     head.sign_again(|payloads| {
-        payloads.insert(
-            0,
-            PayloadFile {
-                format: 2,
-                whole: payload::Link::to(b"absent"),
-                ..payloads[0].clone()
-            },
-        );
+        payloads.insert(0, payloads[0].clone());
+        payloads[0].format = 2;
+        payloads[0].whole = payload::Link::to(b"absent");
     });
-    assert_eq!(head.fetch().await, snapshot("ana"));
+    head.assert_gives("ana").await;
     head.sign_again(|payloads| payloads.truncate(1));
-    head.assert_refused("format versions [2]").await;
+    assert_fails(head.fetch().await, "format versions [2]");
 }
 
 #[tokio::test]
 async fn a_payload_is_never_unpacked_beyond_its_signed_size() {
     let head = Folder::with("ana", 100);
     head.sign_again(|payloads| payloads[0].size = 10);
-    head.assert_refused("does not unpack within its signed size")
-        .await;
+    assert_fails(head.fetch().await, "does not unpack within its signed size");
     head.sign_again(|payloads| payloads[0].size = MAX_PAYLOAD as u64 + 1);
-    head.assert_refused("over the size limit").await;
+    assert_fails(head.fetch().await, "over the size limit");
 }
 
 #[tokio::test]
@@ -339,32 +274,28 @@ async fn the_head_mends_its_folder() {
     let head = Folder::with("ana", 100);
     let file = head.payload_file();
     fs::write(&file, [fs::read(&file).unwrap(), vec![0]].concat()).unwrap();
-    head.assert_refused("was altered").await;
+    assert_fails(head.fetch().await, "was altered");
     head.publish("ana", 100);
-    assert_eq!(head.fetch().await, snapshot("ana"));
+    head.assert_gives("ana").await;
     fs::remove_dir_all(head.path("")).unwrap();
     head.publish("ana", 100);
-    assert_eq!(head.fetch().await, snapshot("ana"));
+    head.assert_gives("ana").await;
 }
 
 #[test]
 fn a_payload_is_pruned_only_long_after_it_was_replaced() {
     let head = Folder::with("ana", 100);
     let age = |path: &Path, graces: u32| {
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(path)
-            .unwrap();
-        file.set_modified(SystemTime::now() - GRACE * graces)
-            .unwrap();
+        let file = File::options().create(true).append(true).open(path);
+        let modified = SystemTime::now() - GRACE * graces;
+        file.unwrap().set_modified(modified).unwrap();
     };
     let first = head.payload_file();
     let foreign = head.path("index.zst");
     let unfinished = head.path(".nsswarm-x");
-    [&first, &foreign, &unfinished]
-        .iter()
-        .for_each(|path| age(path, 100));
+    for path in [&first, &foreign, &unfinished] {
+        age(path, 100);
+    }
     let second = head.publish("bob", 200);
     assert!(first.exists() && !unfinished.exists());
     age(&second, 2);
@@ -379,44 +310,22 @@ fn a_key_of_the_wrong_kind_is_named() {
     let private = folder.path().join("k");
     let public = folder.path().join("k.pub");
     fs::write(&private, key.private).unwrap();
-    fs::write(
-        &public,
-        format!("\u{feff}{}", key.public.replace('\n', "\r\n")),
-    )
-    .unwrap();
+    let edited = format!("\u{feff}{}", key.public.replace('\n', "\r\n"));
+    fs::write(&public, edited).unwrap();
     let signature = SigningKey::load(&private).unwrap().sign(b"text");
-    assert!(
-        TrustedKeys::load(&[sample("sample.key.pub"), public.clone()])
-            .unwrap()
-            .verify(b"text", &signature)
-    );
+    let both = TrustedKeys::load(&[sample("sample.key.pub"), public.clone()]).unwrap();
+    assert!(both.verify(b"text", &signature));
     assert!(!sample_keys().verify(b"text", &signature));
-    assert!(
-        SigningKey::load(&public)
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("no Ed25519 private key")
-    );
-    assert!(
-        TrustedKeys::load(&[private])
-            .err()
-            .unwrap()
-            .to_string()
-            .contains("no Ed25519 public key")
-    );
+    assert_fails(SigningKey::load(&public), "no Ed25519 private key");
+    assert_fails(TrustedKeys::load(&[private]), "no Ed25519 public key");
 }
 
 #[test]
 fn a_manifest_cut_anywhere_is_refused_as_such() {
     let bytes = fs::read(sample("manifest")).unwrap();
     for length in 0..bytes.len() {
-        assert!(
-            Manifest::verify(&bytes[..length], &sample_keys())
-                .unwrap_err()
-                .message
-                .contains("cut short")
-        );
+        let verified = Manifest::verify(&bytes[..length], &sample_keys());
+        assert_fails(verified, "cut short");
     }
 }
 

@@ -28,15 +28,10 @@ pub struct Watch {
     interval: Duration,
     /// The manifest that a sync used last.
     checked: watch::Sender<Option<Manifest>>,
-    announced: Mutex<Announced>,
-}
-
-/// The manifest that the long poll brought last.
-#[derive(Default)]
-struct Announced {
-    manifest: Option<Manifest>,
-    /// Whether the engine was notified of it, and no sync has come since.
-    is_news: bool,
+    /// The manifest that the long poll brought last.
+    announced: Mutex<Option<Manifest>>,
+    /// The same, if the engine was notified of it and no sync has come since.
+    news: Mutex<Option<Manifest>>,
 }
 
 impl Watch {
@@ -45,25 +40,19 @@ impl Watch {
             interval,
             checked: watch::Sender::default(),
             announced: Mutex::default(),
+            news: Mutex::default(),
         }
     }
 
     /// The manifest of which the engine was notified, once.
     pub fn take_news(&self) -> Option<Manifest> {
-        let mut announced = self.announced.lock();
-        if std::mem::take(&mut announced.is_news) {
-            announced.manifest.clone()
-        } else {
-            None
-        }
+        self.news.lock().take()
     }
 
     /// The later of `polled` and the announced manifest. A cache may answer polls with an older one for a moment.
     pub fn later_of(&self, polled: Manifest) -> Manifest {
-        match &self.announced.lock().manifest {
-            Some(announced) if announced.revision.order(&polled.revision).is_gt() => {
-                announced.clone()
-            }
+        match &*self.announced.lock() {
+            Some(heard) if heard.revision.order(&polled.revision).is_gt() => heard.clone(),
             _ => polled,
         }
     }
@@ -76,26 +65,34 @@ impl Watch {
     pub async fn run(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Failure {
         let has_long_poll =
             |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_long_poll);
+        let interval = humantime::format_duration(self.interval);
+        let polls = format!("a check every {interval}");
         loop {
             if !has_long_poll(&self.checked.borrow()) {
-                notifier.describe(self.polling("set `listen` under [publish] on the head"));
+                let advice = "set `listen` under [publish] on the head";
+                describe(notifier, &polls, Some(advice));
                 let _ = self.checked.subscribe().wait_for(has_long_poll).await;
             }
             let ending = self.listen(site, keys, notifier).await;
-            *self.announced.lock() = Announced::default();
-            match ending {
-                Ending::Lost(failure) => return failure,
-                Ending::NotOffered => {
-                    notifier.describe(self.polling(
-                        "have the web server pass next/ on to the head's `listen` address, as docs/fleet.md shows",
-                    ));
-                    sleep(REST.mul_f64(1.0 + fastrand::f64())).await;
-                }
+            *self.announced.lock() = None;
+            *self.news.lock() = None;
+            if let Err(failure) = ending {
+                return failure;
             }
+            let advice = "have the web server pass next/ on to the head's `listen` address, as \
+                          docs/fleet.md shows";
+            describe(notifier, &polls, Some(advice));
+            sleep(REST.mul_f64(1.0 + fastrand::f64())).await;
         }
     }
 
-    async fn listen(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Ending {
+    /// Ends with `Ok` if the server does not pass the request on to the head.
+    async fn listen(
+        &self,
+        site: &Site,
+        keys: &TrustedKeys,
+        notifier: &Notifier,
+    ) -> Result<(), Failure> {
         let mut cursor = FIRST_CURSOR;
         loop {
             let asked = Instant::now();
@@ -105,20 +102,14 @@ impl Watch {
                     "a poll found a change that the waiting request did not bring; see the web server's log",
                 )),
             };
-            let (text, next_cursor) = match answer {
-                Ok(answer) => answer,
-                Err(failure) if failure.fault == Fault::Rejected && cursor == FIRST_CURSOR => {
-                    return Ending::NotOffered;
-                }
-                Err(failure) => return Ending::Lost(failure),
-            };
-            let manifest = match Manifest::verify(&text, keys) {
-                Ok(manifest) => manifest,
-                Err(failure) => return Ending::Lost(failure),
-            };
+            if cursor == FIRST_CURSOR && matches!(&answer, Err(it) if it.fault == Fault::Rejected) {
+                return Ok(());
+            }
+            let (text, next_cursor) = answer?;
+            let manifest = Manifest::verify(&text, keys)?;
             if cursor == FIRST_CURSOR {
                 let means = "a long poll, a request that waits for the head's next manifest";
-                notifier.describe(hearing(means.into(), None));
+                describe(notifier, means, None);
             }
             cursor = next_cursor;
             let is_change = self.announce(manifest, notifier);
@@ -133,10 +124,8 @@ impl Watch {
         let checked = self.checked.borrow().clone();
         let is_news = checked.as_ref() != Some(&manifest);
         let is_change = checked.is_none_or(|checked| manifest.has_changed_from(&checked));
-        *self.announced.lock() = Announced {
-            manifest: Some(manifest),
-            is_news,
-        };
+        *self.news.lock() = is_news.then(|| manifest.clone());
+        *self.announced.lock() = Some(manifest);
         if is_news {
             notifier.notify();
         }
@@ -146,7 +135,7 @@ impl Watch {
     /// Ends when a poll has found a change, and the long poll has had time to bring it. That shows a connection which died
     /// in silence.
     async fn until_left_behind(&self) {
-        let announced = self.announced.lock().manifest.clone();
+        let announced = self.announced.lock().clone();
         let known = announced.or_else(|| self.checked.borrow().clone());
         let is_ahead = |checked: &Option<Manifest>| match (checked, &known) {
             (Some(checked), Some(known)) => {
@@ -157,24 +146,13 @@ impl Watch {
         let _ = self.checked.subscribe().wait_for(is_ahead).await;
         sleep(LONGEST_LAG).await;
     }
-
-    fn polling(&self, advice: &str) -> Detection {
-        let interval = humantime::format_duration(self.interval);
-        hearing(format!("a check every {interval}"), Some(advice.into()))
-    }
 }
 
-enum Ending {
-    Lost(Failure),
-    /// The server does not pass the request on to the head.
-    NotOffered,
-}
-
-/// A bundle brings deletions as it brings edits.
-fn hearing(means: String, advice: Option<String>) -> Detection {
-    Detection {
-        changes: means.clone(),
-        deletions: means,
-        advice,
-    }
+/// Says by what means changes are found. A bundle brings deletions as it brings edits.
+fn describe(notifier: &Notifier, means: &str, advice: Option<&str>) {
+    notifier.describe(Detection {
+        changes: means.into(),
+        deletions: means.into(),
+        advice: advice.map(Into::into),
+    });
 }

@@ -121,11 +121,8 @@ async fn a_node_takes_the_whole_on_any_doubt() {
 
     let path = head.path(&head.manifest().payloads[0].patch_name().unwrap());
     let good = fs::read(&path).unwrap();
-    for bad in [
-        &good[..good.len() - 1],
-        &good.repeat(2),
-        &vec![0; good.len()],
-    ] {
+    let cut = good[..good.len() - 1].to_vec();
+    for bad in [cut, good.repeat(2), vec![0; good.len()]] {
         fs::write(&path, bad).unwrap();
         assert!(head.leads(&old, &new).await, "the patch is damaged");
     }
@@ -133,17 +130,12 @@ async fn a_node_takes_the_whole_on_any_doubt() {
     assert!(head.leads(&old, &new).await, "the patch is missing");
 
     let astray = PayloadDelta::between(None, Some(&old.snapshot), Some(&other.snapshot));
-    for content in [
-        Patch::after(None, astray).unwrap(),
-        b"nsswarm-patch 3\n".into(),
-    ] {
+    let astray = Patch::after(None, astray).unwrap();
+    for content in [astray, b"nsswarm-patch 3\n".into()] {
         let link = Link::to(&content);
         fs::write(head.path(&link.file_name(None, patch::EXTENSION)), content).unwrap();
         head.sign_again(|payloads| payloads[0].patch = Some(link));
-        assert!(
-            head.leads(&old, &new).await,
-            "the signed patch is of no use"
-        );
+        assert!(head.leads(&old, &new).await, "the signed patch is no use");
     }
 }
 
