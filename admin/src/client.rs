@@ -7,9 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use nsswarm_core::paths;
-use nsswarm_core::payload::Payload;
-use nsswarm_core::report::Report;
+use nsswarm_core::{Payload, Report, paths};
 use nsswarm_host::{files, lock};
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 

@@ -1,5 +1,7 @@
 //! The admin's tools. The daemon imports none of them.
 
+#![warn(unreachable_pub)]
+
 pub mod authselect;
 pub mod autofs;
 pub mod client;

@@ -8,8 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::edition::Sidecar;
-use nsswarm_core::paths;
+use nsswarm_core::{Sidecar, paths};
 
 use super::marked::{EditReport, Edits, MarkedFile, Problem};
 

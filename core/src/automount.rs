@@ -15,7 +15,8 @@ pub const MASTER: &str = "auto.master";
 /// The key under which a master map names a direct map. It is the one key that may repeat.
 pub const DIRECT: &str = "/-";
 
-/// autofs takes a key of 255 bytes and a value of 16 KiB. These leave room for quotes and for the path of a map.
+/// autofs takes a key of 255 bytes and a value of 16 KiB. These leave room for quotes and for the
+/// path of a map.
 const MAX_KEY: usize = 253;
 const MAX_VALUE: usize = 12 << 10;
 const MAX_MAP_NAME: usize = 200;
@@ -40,7 +41,8 @@ pub fn is_master(name: &[u8]) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
 }
 
-/// Whether two names may mean one map. autofs tries `auto.home` for `auto_home`, and LDAP ignores case.
+/// Whether two names may mean one map. autofs tries `auto.home` for `auto_home`, and LDAP ignores
+/// case.
 pub fn is_same_map(one: &str, other: &str) -> bool {
     spelling(one) == spelling(other)
 }
@@ -94,12 +96,14 @@ impl Line {
         })
     }
 
-    /// The name of the map that this line leads to, unless it is given by its path or built into autofs.
+    /// The name of the map that this line leads to, unless it is given by its path or built into
+    /// autofs.
     pub fn named_map(&self) -> Option<&str> {
         self.reference.as_ref()?.0.name()
     }
 
-    /// The line for a map file, with its line feed. `spell` says how to name the map that it leads to.
+    /// The line for a map file, with its line feed. `spell` says how to name the map that it leads
+    /// to.
     pub fn render(&self, mut spell: impl FnMut(&Reference) -> String) -> Vec<u8> {
         let quote: &[u8] = if self.key.contains(&b' ') { b"\"" } else { b"" };
         let mut value = self.value.clone();
@@ -135,7 +139,8 @@ fn check_key(key: &[u8], in_master: bool) -> Result<(), Reason> {
     }
 }
 
-/// A value that mounts several file systems is often wrapped, and autofs takes those line breaks as spaces.
+/// A value that mounts several file systems is often wrapped, and autofs takes those line breaks as
+/// spaces.
 fn as_one_line(value: &[u8]) -> Result<Vec<u8>, Reason> {
     if value.len() > MAX_VALUE {
         return Err("the value is over the limit of 12 KiB; split it");
@@ -179,7 +184,8 @@ fn map_of_mount_point(value: &[u8]) -> Result<(Reference, Range<usize>), Reason>
     Ok((reference, 0..end))
 }
 
-/// The map in a value such as `-fstype=autofs auto.projects`. `None` for a value that mounts a file system.
+/// The map in a value such as `-fstype=autofs auto.projects`. `None` for a value that mounts a file
+/// system.
 fn map_of_submount(value: &[u8]) -> Result<Option<(Reference, Range<usize>)>, Reason> {
     const UNCLEAR: Reason =
         "-fstype=autofs is not followed by just one map; write `-fstype=autofs MAP`";
@@ -225,7 +231,8 @@ fn words(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     pieces.filter(|(_, word)| !word.is_empty())
 }
 
-/// The map that a line of one of the node's own map files leads to or includes, and where the line names it.
+/// The map that a line of one of the node's own map files leads to or includes, and where the line
+/// names it.
 pub fn reference_in_file(
     line: &[u8],
     in_master: bool,

@@ -1,7 +1,7 @@
 //! A run of packed entries, with an index that finds the few which a change concerns.
 //!
-//! Stepping over every entry takes milliseconds in a large directory, and a change would do that several times. The
-//! index has four bytes for each term of an entry, and is read straight through.
+//! Stepping over every entry takes milliseconds in a large directory, and a change would do that
+//! several times. The index has four bytes for each term of an entry, and is read straight through.
 
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
@@ -14,7 +14,8 @@ use super::packed::Packed;
 
 const OFFSET_BITS: u32 = 17;
 const TAG_BITS: u32 = u32::BITS - OFFSET_BITS;
-/// A chunk takes no further entry once it has this many bytes, so every entry's offset fits in `OFFSET_BITS`.
+/// A chunk takes no further entry once it has this many bytes, so every entry's offset fits in
+/// `OFFSET_BITS`.
 const FULL: usize = 1 << OFFSET_BITS;
 
 /// A short hash of a term.
@@ -31,7 +32,8 @@ fn name_tag(name: &[u8]) -> u32 {
     tag(fold(name, &mut [0; MAX_NAME]).unwrap_or_default())
 }
 
-/// What a search looks for. Only tags are kept, so the search also finds a few entries that have none of the terms.
+/// What a search looks for. Only tags are kept, so the search also finds a few entries that have
+/// none of the terms.
 pub struct Terms(Vec<bool>);
 
 impl Terms {
@@ -58,7 +60,7 @@ impl Terms {
 
 /// Which of an entry's terms a search looks at.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub(crate) enum Role {
     /// Its key, its place, its names, and its SID or that of its primary group.
     Own,
     /// The names and DNs of a group's members.
@@ -69,7 +71,7 @@ pub enum Role {
 type Index = [Vec<u32>; 2];
 
 #[derive(Default)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     bytes: Vec<u8>,
     index: OnceLock<Index>,
 }
@@ -82,23 +84,23 @@ impl Clone for Chunk {
 }
 
 impl Chunk {
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+    pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
         Self {
             bytes,
             index: OnceLock::new(),
         }
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.bytes.len() >= FULL
     }
 
     /// Lets `write` append one entry.
-    pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         self.index.take();
         write(&mut self.bytes);
         if self.is_full() {
@@ -106,13 +108,13 @@ impl Chunk {
         }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Packed<'_>> + Clone {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Packed<'_>> + Clone {
         let mut rest = self.bytes.as_slice();
         std::iter::from_fn(move || Packed::split_off(&mut rest))
     }
 
     /// The entries that have one of the terms in this role, and a few others. Each comes once.
-    pub fn search(&self, role: Role, terms: &Terms) -> Vec<Packed<'_>> {
+    pub(crate) fn search(&self, role: Role, terms: &Terms) -> Vec<Packed<'_>> {
         let mut offsets = Vec::new();
         for &posting in &self.index()[role as usize] {
             if terms.0[(posting >> OFFSET_BITS) as usize] {
@@ -125,7 +127,7 @@ impl Chunk {
     }
 
     /// The index, which is made on first use.
-    pub fn index(&self) -> &Index {
+    pub(crate) fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
             let mut offset = 0;

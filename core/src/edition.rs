@@ -11,11 +11,12 @@ use super::kinds::Counts;
 use super::payload::{Payload, PayloadId};
 use super::skipped::Skipped;
 
-/// Data that is too large or too private for the snapshot that every process maps. It has a payload and a file of its
-/// own. Deltas store the variants by number, so new ones go at the end.
+/// Data that is too large or too private for the snapshot that every process maps. It has a payload
+/// and a file of its own. Deltas store the variants by number, so new ones go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub enum Sidecar {
-    /// A shadow table whose passwords are the hashes, and whose records are tagged with their entries' keys.
+    /// A shadow table whose passwords are the hashes, and whose records are tagged with their
+    /// entries' keys.
     Hashes,
     SshKeys,
     Automount,

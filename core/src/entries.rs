@@ -1,8 +1,9 @@
 //! A set of entries.
 //!
-//! The daemon keeps the whole directory in this form, so that a change can be applied to it. Entries are packed end to
-//! end, since a `Vec` for each field would take several times the snapshot's memory. They lie in shared chunks, so a
-//! copy of the set is cheap, and a change rewrites only the chunks that it touches.
+//! The daemon keeps the whole directory in this form, so that a change can be applied to it.
+//! Entries are packed end to end, since a `Vec` for each field would take several times the
+//! snapshot's memory. They lie in shared chunks, so a copy of the set is cheap, and a change
+//! rewrites only the chunks that it touches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -136,7 +137,8 @@ impl Entries {
     /// The same entries, each with its hash from `hashes`, and with `server` if that is given.
     pub fn completed(self, hashes: &Hashes, server: Option<ServerId>) -> Self {
         let mut completed = Self::default();
-        // Each chunk is freed once it is copied, so that a whole directory is never in memory twice.
+        // Each chunk is freed once it is copied, so that a whole directory is never in memory
+        // twice.
         for chunk in self.chunks {
             for entry in chunk.entries() {
                 let password = hashes.get(entry.key()).map_or(&[][..], Vec::as_slice);

@@ -1,12 +1,14 @@
 //! One entry as the directory has it, before any account rule.
 //!
-//! The store keeps these types in bincode, so a change to any field needs a new version of its format.
+//! The store keeps these types in bincode, so a change to any field needs a new version of its
+//! format.
 
 use bincode::{BorrowDecode, Encode};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry<'a> {
-    /// What identifies the entry to its source for life: a UUID, else a DN or a map and a name. Never empty.
+    /// What identifies the entry to its source for life: a UUID, else a DN or a map and a name.
+    /// Never empty.
     pub key: &'a [u8],
     /// Where an admin finds it: a DN, or a map and a name.
     pub origin: &'a [u8],
@@ -14,7 +16,8 @@ pub struct Entry<'a> {
     pub normalised_dn: &'a [u8],
     /// Where entries share a name or an id, the lowest rank wins.
     pub rank: u32,
-    /// When it was last edited, in microseconds since 1970 by the directory's own stamp. 0 if that is unknown.
+    /// When it was last edited, in microseconds since 1970 by the directory's own stamp. 0 if that
+    /// is unknown.
     pub version: u64,
     pub body: Body<'a>,
 }
@@ -99,7 +102,8 @@ pub struct User<'a> {
 /// The seven numbers of a shadow line that sets no limit.
 pub const NO_AGEING: [i64; 7] = [-1; 7];
 
-/// What the directory says against a user's logging in. The default says nothing. Times are in seconds since 1970.
+/// What the directory says against a user's logging in. The default says nothing. Times are in
+/// seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, BorrowDecode)]
 pub struct Login {
     /// An admin has disabled the account.
@@ -122,7 +126,8 @@ pub struct Group<'a> {
     pub members: Vec<&'a [u8]>,
     /// Members by `Entry::normalised_dn`: users or groups.
     pub member_dns: Vec<&'a [u8]>,
-    /// Active Directory: the group's SID, and whether it is a mailing list, which `token_groups` does not pass through.
+    /// Active Directory: the group's SID, and whether it is a mailing list, which `token_groups`
+    /// does not pass through.
     pub sid: &'a [u8],
     pub distribution: bool,
 }
@@ -130,7 +135,8 @@ pub struct Group<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
 pub struct Netgroup<'a> {
     pub name: &'a [u8],
-    /// As in a netgroup file: `(host,user,domain)` triples and the names of other netgroups, between spaces.
+    /// As in a netgroup file: `(host,user,domain)` triples and the names of other netgroups,
+    /// between spaces.
     pub members: &'a [u8],
 }
 

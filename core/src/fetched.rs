@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use super::entries::{Entries, Entry, Hashes};
 use super::failure::Failure;
 
-/// The most that one fetch may hold, and the most for one entry. A million users take about a fifth of the first,
-/// and a group of 200,000 DNs a third of the second.
+/// The most that one fetch may hold, and the most for one entry. A million users take about a fifth
+/// of the first, and a group of 200,000 DNs a third of the second.
 pub const MAX_FETCH_BYTES: usize = 1 << 30;
 pub const MAX_ENTRY_BYTES: usize = 64 << 20;
 
-/// How far a source's data has come, in terms that two heads can compare key by key even if they read different
-/// replicas of the directory. Larger is later. Keys are short and hold no whitespace.
+/// How far a source's data has come, in terms that two heads can compare key by key even if they
+/// read different replicas of the directory. Larger is later. Keys are short and hold no
+/// whitespace.
 pub type SyncPosition = BTreeMap<String, u64>;
 
 pub enum Update {
@@ -38,7 +39,8 @@ pub struct Fetched {
     pub warnings: Vec<String>,
     /// The database that answered, where that is not simply the one at the server's address.
     pub server: String,
-    /// The server is known to have been restored from a backup, so that its older copies are the right ones.
+    /// The server is known to have been restored from a backup, so that its older copies are the
+    /// right ones.
     pub restored: bool,
 }
 

@@ -1,14 +1,17 @@
-//! Tells whether the settings have changed since the stored data was fetched, and how much that matters.
+//! Tells whether the settings have changed since the stored data was fetched, and how much that
+//! matters.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The keys and tables of the configuration file that choose which entries and attributes are fetched. A key that a
-/// later release adds under one of them must default to absent, false or empty, or an upgrade would lift the guard.
+/// The keys and tables of the configuration file that choose which entries and attributes are
+/// fetched. A key that a later release adds under one of them must default to absent, false or
+/// empty, or an upgrade would lift the guard.
 ///
-/// The servers and the credentials are not among them: another of those should show the same directory.
+/// The servers and the credentials are not among them: another of those should show the same
+/// directory.
 const SCOPE: [&str; 14] = [
     "source.kind",
     "source.directory",
@@ -30,12 +33,14 @@ const SCOPE: [&str; 14] = [
 pub struct Fingerprint {
     /// A hash of the settings that choose what is fetched. The guard yields to a change of these.
     pub scope: String,
-    /// A hash of all settings that bear on the entries or on what is made of them. A change calls for a full fetch.
+    /// A hash of all settings that bear on the entries or on what is made of them. A change calls
+    /// for a full fetch.
     pub all: String,
 }
 
 impl Fingerprint {
-    /// `tables` has the tables of the configuration file that bear on the data, under the names that the file uses.
+    /// `tables` has the tables of the configuration file that bear on the data, under the names
+    /// that the file uses.
     pub fn of(tables: &Value) -> Self {
         let mut settings = BTreeMap::new();
         flatten("", tables, &mut settings);

@@ -12,15 +12,15 @@ const RANKS_OF_A_SOURCE: u32 = 1 << 26;
 
 /// Each source's entries, by `SourceId`, as they are in the merge.
 #[derive(Clone, Default)]
-pub struct Merge(Vec<Entries>);
+pub(crate) struct Merge(Vec<Entries>);
 
 impl Merge {
-    pub fn of<'a>(replicas: impl Iterator<Item = &'a Entries>) -> Self {
+    pub(crate) fn of<'a>(replicas: impl Iterator<Item = &'a Entries>) -> Self {
         let sources = (0..).map(SourceId).zip(replicas);
         Self(sources.map(|(id, entries)| ranked(id, entries)).collect())
     }
 
-    pub fn entries(&self) -> Entries {
+    pub(crate) fn entries(&self) -> Entries {
         let mut all = Entries::default();
         for entries in &self.0 {
             all.extend(entries);
@@ -29,7 +29,7 @@ impl Merge {
     }
 
     /// The merge after a change of one replica, and the merged entries that went and came.
-    pub fn after(&self, source: SourceId, changed: &Changed) -> (Self, Entries, Entries) {
+    pub(crate) fn after(&self, source: SourceId, changed: &Changed) -> (Self, Entries, Entries) {
         let mut next = self.clone();
         next.0[source.0] = ranked(source, &changed.entries);
         let removed = ranked(source, &changed.removed);

@@ -1,5 +1,5 @@
-//! An entry as bytes. Its kind, key and place can be read without decoding the rest, which makes a scan over all
-//! entries cheap.
+//! An entry as bytes. Its kind, key and place can be read without decoding the rest, which makes a
+//! scan over all entries cheap.
 //!
 //! The bytes are a header, the content in bincode, and the user's password hash if there is one.
 
@@ -8,7 +8,8 @@ use bincode::{BorrowDecode, Decode, Encode};
 
 use super::entry::{Body, Entry, EntryKind, Group, User};
 
-/// The header's fields begin at these offsets. The first two are the sizes of the content and of the password hash.
+/// The header's fields begin at these offsets. The first two are the sizes of the content and of
+/// the password hash.
 const CONTENT_SIZE: usize = 0;
 const PASSWORD_SIZE: usize = 4;
 const KIND: usize = 8;
@@ -30,7 +31,7 @@ impl ServerId {
 }
 
 /// An entry's kind and its DN, or else its origin. A directory has one entry in each place.
-pub type Place<'a> = (EntryKind, &'a [u8]);
+pub(crate) type Place<'a> = (EntryKind, &'a [u8]);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<'a>(&'a [u8]);
@@ -70,7 +71,8 @@ impl<'a> Packed<'a> {
         bytes.split_off(..size).map(Self)
     }
 
-    /// Whether bytes from a file are an entry that this release knows. The other methods rely on that.
+    /// Whether bytes from a file are an entry that this release knows. The other methods rely on
+    /// that.
     pub(super) fn is_valid(self) -> bool {
         self.try_decode()
             .is_some_and(|entry| entry.body.kind() as u8 == self.0[KIND])
@@ -92,7 +94,8 @@ impl<'a> Packed<'a> {
         ServerId(u32::from_le_bytes(self.field(SERVER)))
     }
 
-    /// The content and the password hash. They are equal exactly when two copies would be served alike.
+    /// The content and the password hash. They are equal exactly when two copies would be served
+    /// alike.
     pub fn substance(self) -> &'a [u8] {
         &self.0[HEADER_SIZE..]
     }

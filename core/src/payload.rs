@@ -12,7 +12,7 @@ use super::account_key::AccountKey;
 pub type PayloadId = blake3::Hash;
 
 /// Makes an empty buffer of at least this capacity, for a payload. The daemon gives it huge pages.
-pub type Allocate = fn(usize) -> Vec<u8>;
+pub(crate) type Allocate = fn(usize) -> Vec<u8>;
 
 /// A payload whose table of contents is known to be readable.
 pub struct Payload {
@@ -46,7 +46,8 @@ impl Payload {
         Snapshot::open(&self.bytes).expect("`new` opened it")
     }
 
-    /// The records of a table or section, without the aliases. There are none for a section that is not served.
+    /// The records of a table or section, without the aliases. There are none for a section that is
+    /// not served.
     pub fn records(&self, part: impl Into<Part>) -> impl Iterator<Item = Record<'_>> {
         let records = self.snapshot().part(part.into()).ok().flatten();
         records.into_iter().flatten().flatten()

@@ -1,4 +1,5 @@
-//! What only the daemon can tell `nsswarm explain`, since it alone has the entries behind the snapshot.
+//! What only the daemon can tell `nsswarm explain`, since it alone has the entries behind the
+//! snapshot.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Provenance {
     /// The entry that is served under the name: a DN, or a map and a name.
     pub origin: Option<String>,
-    /// For each gid of a user, the groups from the one that lists the user up to the one with that gid.
+    /// For each gid of a user, the groups from the one that lists the user up to the one with that
+    /// gid.
     pub paths: BTreeMap<u32, Vec<String>>,
     /// What was left out of the entries with this name, and why.
     pub skipped: Vec<String>,

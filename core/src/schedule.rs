@@ -1,11 +1,13 @@
-//! When to ask the source next. Every delay is jittered, so that nodes that booted together drift apart.
+//! When to ask the source next. Every delay is jittered, so that nodes that booted together drift
+//! apart.
 
 use std::time::{Duration, Instant};
 
 use crate::config::Refresh;
 use crate::failure::Fault;
 
-/// For so long after the start, a source that cannot be reached is tried about twice a second: the network may be late.
+/// For so long after the start, a source that cannot be reached is tried about twice a second: the
+/// network may be late.
 const EAGER_FOR: Duration = Duration::from_mins(10);
 const EAGER_RETRY: Duration = Duration::from_millis(750);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(2);
@@ -180,7 +182,8 @@ impl Schedule {
         self.timer(job).setbacks += 1;
     }
 
-    /// Somebody wants an account that only the source can confirm, so find out early whether it is back.
+    /// Somebody wants an account that only the source can confirm, so find out early whether it is
+    /// back.
     pub fn nudge(&mut self, now: Instant) {
         let earliest = match self.last_failure {
             None => now,

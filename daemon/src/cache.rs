@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nsswarm_core::delta::Trail;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Payload, Trail};
 
 #[derive(Default)]
 pub(crate) struct Cache {
@@ -13,16 +12,16 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn current(&self) -> Option<Arc<Payload>> {
+    pub(crate) fn current(&self) -> Option<Arc<Payload>> {
         self.snapshot.load_full()
     }
 
     /// The deltas that led to the current snapshot.
-    pub fn trail(&self) -> Arc<Trail> {
+    pub(crate) fn trail(&self) -> Arc<Trail> {
         self.trail.load_full()
     }
 
-    pub fn replace(&self, snapshot: Arc<Payload>, trail: Trail) {
+    pub(crate) fn replace(&self, snapshot: Arc<Payload>, trail: Trail) {
         self.trail.store(Arc::new(trail));
         self.snapshot.store(Some(snapshot));
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
-use nsswarm_core::clock::{Moment, Uptime};
+use nsswarm_core::{Moment, Uptime};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
@@ -13,13 +13,13 @@ pub(crate) struct Clock {
 
 impl Clock {
     /// A clock whose uptime goes on from the store's.
-    pub fn starting_at(uptime: Uptime) -> Self {
+    pub(crate) fn starting_at(uptime: Uptime) -> Self {
         Self {
             at_boot: uptime - since_boot(),
         }
     }
 
-    pub fn now(self) -> Moment {
+    pub(crate) fn now(self) -> Moment {
         Moment {
             wall: SystemTime::now(),
             uptime: self.at_boot + since_boot(),

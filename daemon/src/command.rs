@@ -1,7 +1,6 @@
 //! What other threads ask of the engine.
 
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::provenance::Provenance;
+use nsswarm_core::{AccountKey, Provenance};
 use tokio::sync::oneshot;
 
 use crate::node::AdminCommand;

@@ -9,9 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nsswarm_core::config::Refresh;
-use nsswarm_core::paths;
-use nsswarm_core::report::Report;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Report, paths};
 use nsswarm_host::lock::Lock;
 use nsswarm_host::{atomic, memory};
 use sd_notify::NotifyState;
@@ -40,7 +39,7 @@ use crate::{legacy, metrics, threads};
 const READY_WITHOUT_DATA_AFTER: Duration = Duration::from_secs(15);
 const STOP_WITHIN: Duration = Duration::from_secs(2);
 
-pub fn run(config_path: &Path) -> anyhow::Result<()> {
+pub(crate) fn run(config_path: &Path) -> anyhow::Result<()> {
     memory::tune();
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(8192), hard);
@@ -115,8 +114,8 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     };
     loop {
         tokio::select! {
-            // Reloads run one at a time, so that an older file cannot land last. They run off this thread, since keys
-            // may be on a slow mount.
+            // Reloads run one at a time, so that an older file cannot land last. They run off this
+            // thread, since keys may be on a slow mount.
             _ = hangup.recv(), if reloads.is_empty() => {
                 reloads.spawn_blocking(load(None));
             }

@@ -59,7 +59,7 @@ pub(crate) struct DiskFolder {
 
 impl DiskFolder {
     /// Only the folder's owner may read the files, and no file of anybody else is trusted.
-    pub fn private(path: &Path) -> Self {
+    pub(crate) fn private(path: &Path) -> Self {
         Self {
             path: path.into(),
             is_private: true,
@@ -67,7 +67,7 @@ impl DiskFolder {
     }
 
     /// Who may read the files is for the folder's mode to say.
-    pub fn public(path: &Path) -> Self {
+    pub(crate) fn public(path: &Path) -> Self {
         Self {
             path: path.into(),
             is_private: false,

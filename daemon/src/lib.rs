@@ -2,6 +2,8 @@
 //!
 //! Only what the benchmark, the fuzzer and the tests of the fleet use is public.
 
+#![warn(unreachable_pub)]
+
 pub mod bundle;
 mod cache;
 mod clock;

@@ -1,4 +1,5 @@
-//! Every metric, by name. Labels come from fixed lists or from the configuration, never from a directory or a caller.
+//! Every metric, by name. Labels come from fixed lists or from the configuration, never from a
+//! directory or a caller.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -8,7 +9,7 @@ use metrics::{
     Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
-use nsswarm_core::report::{Report, Role};
+use nsswarm_core::{Report, Role};
 
 const REFRESHES: &str = "nsswarm_refreshes_total";
 const REFRESH_DURATION: &str = "nsswarm_refresh_duration_seconds";
@@ -28,7 +29,7 @@ macro_rules! set_gauges {
 }
 
 #[derive(Clone, Copy)]
-pub enum RequestKind {
+pub(crate) enum RequestKind {
     Lookup,
     Enumerate,
     Miss,
@@ -45,7 +46,7 @@ struct Recorder {
 static RECORDER: OnceLock<Recorder> = OnceLock::new();
 
 /// Every counter exists from here on, so that `increase()` sees its first step.
-pub fn install() -> anyhow::Result<()> {
+pub(crate) fn install() -> anyhow::Result<()> {
     let request_buckets = [1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 0.01, 0.1, 0.25, 0.5, 1.0];
     let refresh_buckets = [0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
     let handle = PrometheusBuilder::new()
@@ -99,13 +100,13 @@ pub fn install() -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn render() -> String {
+pub(crate) fn render() -> String {
     let page = RECORDER.get().map(|recorder| recorder.handle.render());
     page.unwrap_or_default()
 }
 
 /// Sets every gauge.
-pub fn show(report: &Report) {
+pub(crate) fn show(report: &Report) {
     // A label would make a new series for each snapshot. 48 bits fit a float exactly.
     let digits = report.snapshot_id.as_ref().and_then(|id| id.get(..12));
     let id = u64::from_str_radix(digits.unwrap_or("0"), 16).unwrap_or(0);
@@ -151,14 +152,14 @@ pub fn show(report: &Report) {
 }
 
 /// How long after the time in its manifest a node took a bundle.
-pub fn bundle_lag(lag: Duration) {
+pub(crate) fn bundle_lag(lag: Duration) {
     set_gauges! {
         "nsswarm_bundle_lag_seconds" = lag.as_secs_f64(),
             "How old the latest bundle was when this node took it.";
     }
 }
 
-pub fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
+pub(crate) fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
     let help = "1 if this file does not use nsswarm as `nsswarm enable` would have it.";
     describe_gauge!("nsswarm_wiring_wrong", help);
     gauge!("nsswarm_wiring_wrong", "file" => "nsswitch").set(f64::from(nsswitch_is_wrong));
@@ -166,11 +167,11 @@ pub fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
 }
 
 /// A series cannot be removed, and NaN matches no alert.
-pub fn forget_server(name: &str) {
+pub(crate) fn forget_server(name: &str) {
     gauge!("nsswarm_server_up", "server" => name.to_owned()).set(f64::NAN);
 }
 
-pub fn request(kind: RequestKind, took: Duration) {
+pub(crate) fn request(kind: RequestKind, took: Duration) {
     let Some(recorder) = RECORDER.get() else {
         return;
     };
@@ -181,7 +182,7 @@ pub fn request(kind: RequestKind, took: Duration) {
     }
 }
 
-pub fn refresh(kind: &'static str, result: &'static str, took: Duration) {
+pub(crate) fn refresh(kind: &'static str, result: &'static str, took: Duration) {
     counter!(REFRESHES, "kind" => kind, "result" => result).increment(1);
     histogram!(REFRESH_DURATION, "kind" => kind).record(took);
     RECORDER
@@ -189,22 +190,22 @@ pub fn refresh(kind: &'static str, result: &'static str, took: Duration) {
         .inspect(|recorder| recorder.handle.run_upkeep());
 }
 
-pub fn miss(outcome: &'static str) {
+pub(crate) fn miss(outcome: &'static str) {
     counter!(MISSES, "outcome" => outcome).increment(1);
 }
 
-pub fn guard_trip() {
+pub(crate) fn guard_trip() {
     counter!(GUARD_TRIPS).increment(1);
 }
 
-pub fn referrals(count: u64) {
+pub(crate) fn referrals(count: u64) {
     counter!(REFERRALS).increment(count);
 }
 
-pub fn storage_error() {
+pub(crate) fn storage_error() {
     counter!(STORAGE_ERRORS).increment(1);
 }
 
-pub fn eviction() {
+pub(crate) fn eviction() {
     counter!(EVICTIONS).increment(1);
 }

@@ -232,10 +232,7 @@ pub fn manifest(bytes: &[u8]) -> bool {
         return false;
     };
     // A time is printed in messages, which must not fail.
-    assert!(
-        !nsswarm_core::clock::date(nsswarm_core::clock::unix_seconds(manifest.time()) as u64)
-            .is_empty()
-    );
+    assert!(!nsswarm_core::date(nsswarm_core::unix_seconds(manifest.time()) as u64).is_empty());
     for payload in &manifest.payloads {
         assert!(nsswarm::bundle::payload::series(&payload.file_name()).is_some());
     }

@@ -9,9 +9,7 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::paths;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Blocks, Payload, paths};
 use nsswarm_proto::login::{self, Rule, Verdict};
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Snapshot};
 use nsswarm_proto::{Section, Table};

@@ -1,4 +1,5 @@
-//! The one way in which nsswarm replaces a file: a reader, or a reboot, finds the old content or the new.
+//! The one way in which nsswarm replaces a file: a reader, or a reboot, finds the old content or
+//! the new.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -86,7 +87,8 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 
-/// The modules take only files of the folder's owner, and the packaged daemon must be able to follow one run by root.
+/// The modules take only files of the folder's owner, and the packaged daemon must be able to
+/// follow one run by root.
 pub fn give_to_folders_owner(file: &File, path: &Path) -> io::Result<()> {
     let folder = fs::metadata(folder_of(path))?;
     if folder.uid() == file.metadata()?.uid() {

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use nsswarm_core::payload::Payload;
+use nsswarm_core::Payload;
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, MAX_PAYLOAD, Settings, Unreadable};
 
 use crate::atomic::TempFile;
@@ -28,7 +28,8 @@ pub fn temp_file(
     TempFile::write(path, mode, &[header.bytes(), payload.bytes()])?.owned()
 }
 
-/// Whether a module would take the file, and find in it the header and the size that `temp_file` gives.
+/// Whether a module would take the file, and find in it the header and the size that `temp_file`
+/// gives.
 pub fn holds(path: &Path, payload: &Payload, settings: Settings) -> bool {
     let Ok(Some((mut file, size))) = open_trusted(path) else {
         return false;
@@ -41,7 +42,8 @@ pub fn holds(path: &Path, payload: &Payload, settings: Settings) -> bool {
         && start == header(payload, settings).bytes()
 }
 
-/// Opens a file that only its folder's owner can have written, and gives its size. `None` if there is no such file.
+/// Opens a file that only its folder's owner can have written, and gives its size. `None` if there
+/// is no such file.
 pub fn open_trusted(path: &Path) -> anyhow::Result<Option<(File, usize)>> {
     let mut options = File::options();
     let file = match options.read(true).custom_flags(libc::O_NONBLOCK).open(path) {

@@ -1,6 +1,8 @@
 //! This machine: its nsswitch.conf, its accounts, and small safe wrappers around the calls that
 //! need `unsafe`.
 
+#![warn(unreachable_pub)]
+
 pub mod access;
 pub mod account;
 pub mod atomic;

@@ -34,7 +34,8 @@ impl Lock {
     }
 }
 
-/// Whether a daemon has the lock. The kernel's list is read, since trying the lock could make a start fail.
+/// Whether a daemon has the lock. The kernel's list is read, since trying the lock could make a
+/// start fail.
 pub fn is_held() -> bool {
     let Ok(about) = paths::live_folder().join("lock").metadata() else {
         return false;

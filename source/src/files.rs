@@ -12,11 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::entries::Packed;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES, Update};
-use nsswarm_core::{automount, config};
+use nsswarm_core::{AccountKey, Failure, Fetched, MAX_FETCH_BYTES, Update, automount, config};
 
 use self::parse::Texts;
 use crate::net::mount::Folder;

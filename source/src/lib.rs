@@ -1,6 +1,8 @@
 //! Where accounts come from. A source knows its protocol, and nothing of NSS or of the account
 //! rules.
 
+#![warn(unreachable_pub)]
+
 pub mod failover;
 mod files;
 pub mod ldap;
@@ -15,12 +17,9 @@ mod timestamps;
 use std::sync::Arc;
 
 use anyhow::bail;
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::entries::Entries;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{SyncPosition, Update};
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{AccountKey, Failure, Payload, SyncPosition, Update};
 
 use crate::notifier::Notifier;
 

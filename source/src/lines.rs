@@ -4,7 +4,7 @@
 
 mod collector;
 
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use nsswarm_core::entries::{Group, NO_AGEING, Packed, User};
 
 pub(crate) use self::collector::{Collector, Origin};

@@ -1,6 +1,6 @@
 //! How a watcher tells the engine that its server has changed. The change itself comes by a sync.
 
-use nsswarm_core::detection::Detection;
+use nsswarm_core::Detection;
 use tokio::sync::watch;
 
 /// What a watcher has said so far. Notifications are only counted, so a storm of them takes no

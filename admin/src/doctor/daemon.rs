@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use nsswarm_core::Report;
 use nsswarm_core::config::Config;
-use nsswarm_core::report::Report;
 use nsswarm_host::nss::Module;
 
 use super::{Check, Level, REFRESH, RESTART};

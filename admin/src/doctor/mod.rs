@@ -18,8 +18,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
+use nsswarm_core::Failure;
 use nsswarm_core::config::{Bundle, Config};
-use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 use nsswarm_host::config_file;
 use nsswarm_host::nsswitch::Nsswitch;

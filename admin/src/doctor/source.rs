@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Ldap, Source};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::{AccountKey, Failure};
 use nsswarm_source::net::ldap::Endpoint;
 use nsswarm_source::net::tcp;
 use nsswarm_source::{self as source, Known};

@@ -1,11 +1,10 @@
 //! The old tool's rules about who may log in, and whether a configuration enforces all of them.
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::ldap::{Schema, Scope};
 use nsswarm_core::config::{Config, SearchScope, Source};
 use nsswarm_core::ldap_filter::{self, Filter};
-use nsswarm_core::payload::Payload;
 use nsswarm_core::text::{is_same_name, printable};
+use nsswarm_core::{AccountKey, Payload};
 use nsswarm_proto::Table;
 
 use super::ldap::is_within;

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use nsswarm::bundle::long_poll::{CURSOR_HEADER, FIRST_CURSOR, PATH};
 use nsswarm::bundle::manifest::Manifest;
-use nsswarm_core::payload::PayloadId;
+use nsswarm_core::PayloadId;
 use nsswarm_lab::nginx::{Nginx, PRINTED_FOLDER};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

@@ -11,7 +11,8 @@ const OTHER_TYPES: [&str; 7] = [
 pub enum Reference {
     /// `-hosts` or `-null`, which autofs makes up itself.
     BuiltIn(&'static str),
-    /// A bare name, which autofs looks for in each service on the `automount` line of nsswitch.conf.
+    /// A bare name, which autofs looks for in each service on the `automount` line of
+    /// nsswitch.conf.
     Name(String),
     /// A map of the directory, whichever protocol was named for it.
     Directory(String),

@@ -14,7 +14,7 @@ use bincode::{Decode, Encode};
 use nsswarm_proto::Part;
 use nsswarm_proto::record::{Record, Records};
 
-pub use self::edit::Edit;
+pub(crate) use self::edit::Edit;
 pub use self::payload::PayloadDelta;
 pub(crate) use self::payload::Scope;
 pub(crate) use self::slots::Position;

@@ -16,7 +16,7 @@ const ALIAS_TARGET: Range<usize> = 8..12;
 
 /// The slots of a part ascend by position. `N` holds a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub enum Position<N> {
+pub(crate) enum Position<N> {
     Id(u32),
     Name(N),
 }
@@ -52,7 +52,7 @@ pub(crate) struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    pub fn new(records: &'a [u8], order: Order, users: &'a [u8]) -> Self {
+    pub(super) fn new(records: &'a [u8], order: Order, users: &'a [u8]) -> Self {
         let mut slots = Self {
             records,
             order,
@@ -68,7 +68,7 @@ impl<'a> Slots<'a> {
 
     /// Takes all slots before `wanted` as one run of bytes, and then the slot there, which is
     /// empty if no record has that position.
-    pub fn take_through(&mut self, wanted: Position<&[u8]>) -> (&'a [u8], &'a [u8]) {
+    pub(super) fn take_through(&mut self, wanted: Position<&[u8]>) -> (&'a [u8], &'a [u8]) {
         let start = self.offset;
         while self.position.is_some_and(|position| position < wanted) {
             self.advance();
@@ -80,7 +80,7 @@ impl<'a> Slots<'a> {
         self.records[start..self.offset].split_at(middle - start)
     }
 
-    pub fn rest(&self) -> &'a [u8] {
+    pub(super) fn rest(&self) -> &'a [u8] {
         &self.records[self.offset..]
     }
 

@@ -20,14 +20,14 @@ enum Identity {
 }
 
 /// The altered accounts of one table, each with the identity that it had at first.
-pub struct Alterations {
+pub(super) struct Alterations {
     table: Table,
     first: HashMap<Vec<u8>, Identity>,
 }
 
 impl Alterations {
     /// An empty count for the users, and one for the groups.
-    pub fn none() -> [Self; 2] {
+    pub(super) fn none() -> [Self; 2] {
         [Table::Users, Table::Groups].map(|table| Self {
             table,
             first: HashMap::default(),
@@ -35,7 +35,7 @@ impl Alterations {
     }
 
     /// How many accounts would be altered after `delta`, or `None` if it alters no further one.
-    pub fn count_after(&self, delta: &Delta) -> Option<usize> {
+    pub(super) fn count_after(&self, delta: &Delta) -> Option<usize> {
         let mut further = 0;
         let mut restored = 0;
         for (name, _, new) in self.made_by(delta) {
@@ -49,7 +49,12 @@ impl Alterations {
     }
 
     /// Why so many of the accounts may not be altered.
-    pub fn objection(&self, altered: usize, baseline: &Counts, max_percent: u8) -> Option<String> {
+    pub(super) fn objection(
+        &self,
+        altered: usize,
+        baseline: &Counts,
+        max_percent: u8,
+    ) -> Option<String> {
         let (counter, what) = match self.table {
             Table::Groups => ("groups", "gid"),
             _ => ("users", "uid, gid, home or shell"),
@@ -66,7 +71,7 @@ impl Alterations {
     }
 
     /// Counts a step that was taken.
-    pub fn note(&mut self, delta: &Delta) {
+    pub(super) fn note(&mut self, delta: &Delta) {
         for (name, old, new) in self.made_by(delta) {
             let first = self.first.remove(name).unwrap_or(old);
             if first != new {

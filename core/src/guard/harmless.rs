@@ -12,15 +12,16 @@ fn digest(entry: Packed) -> u64 {
 }
 
 /// Sorted, and never empty, so that a refused sync of nothing differs from no refused sync.
-pub fn digests(entries: &Entries) -> Vec<u64> {
+pub(crate) fn digests(entries: &Entries) -> Vec<u64> {
     let mut digests: Vec<u64> = entries.packed().map(digest).chain([0]).collect();
     digests.sort_unstable();
     digests
 }
 
-/// What is taken from a refused sync: the entries that the refused sync with the digests `before` lacked, if there
-/// was one; those whose password the node has lost; and the account `asked_for`, a user with the groups that name them.
-pub fn news(
+/// What is taken from a refused sync: the entries that the refused sync with the digests `before`
+/// lacked, if there was one; those whose password the node has lost; and the account `asked_for`, a
+/// user with the groups that name them.
+pub(crate) fn news(
     fetched: &Entries,
     held: &Entries,
     before: &[u64],
@@ -47,7 +48,7 @@ pub fn news(
 }
 
 /// The entries of `fetched`, each user keeping whatever limits their login in `held`.
-pub fn with_limits_kept(fetched: &Entries, held: &Entries) -> Entries {
+pub(crate) fn with_limits_kept(fetched: &Entries, held: &Entries) -> Entries {
     let keys: HashSet<&[u8]> = fetched.packed().map(Packed::key).collect();
     let users = held.of_kind(EntryKind::User);
     let earlier = by_key(users.filter(|user| keys.contains(user.key())));
@@ -84,10 +85,11 @@ fn keep_limits(user: &mut User, old: &User) {
     };
 }
 
-/// The entries that `changed` put, each keeping what its earlier copy had: a group its members, and a user whatever
-/// limits their login. An entry that takes the place of a deleted one is left out, since that one stays.
-/// During a mass change, a user keeps their ids, home and shell too, and a group its gid.
-pub fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
+/// The entries that `changed` put, each keeping what its earlier copy had: a group its members, and
+/// a user whatever limits their login. An entry that takes the place of a deleted one is left out,
+/// since that one stays. During a mass change, a user keeps their ids, home and shell too, and a
+/// group its gid.
+pub(crate) fn without_losses(changed: &Changed, is_mass_change: bool) -> Entries {
     let earlier = by_key(changed.removed.packed());
     let taken: HashSet<_> = changed.deleted().map(Packed::place).collect();
     let mut entries = Entries::default();

@@ -3,13 +3,13 @@
 use crate::kinds::Counts;
 
 /// So many may always go, short of all, or a small site would trip the guard all the time.
-pub const ALWAYS_ALLOWED: usize = 10;
+pub(super) const ALWAYS_ALLOWED: usize = 10;
 const CURE: &str =
     "check the source and its access rules; if it is right, run `nsswarm refresh --force`";
 
 /// Why the counts may not go from `served` to `next`. The `baseline` has those of the last accepted
 /// full sync, so that small losses add up; `None` lifts the guard. See `Step::looks_hidden`.
-pub fn objection(
+pub(super) fn objection(
     baseline: Option<&Counts>,
     served: Option<&Counts>,
     next: &Counts,
@@ -42,7 +42,7 @@ pub fn objection(
 }
 
 /// Whether there would be fewer expiry dates, locks or the like.
-pub fn loses_details(served: &Counts, next: &Counts) -> bool {
+pub(super) fn loses_details(served: &Counts, next: &Counts) -> bool {
     let mut counts = next.iter();
     counts.any(|(name, next)| Counts::is_detail(name) && next < served.get(name))
 }

@@ -84,7 +84,7 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub fn new(state: GuardState, limits: &Refresh, now: Uptime) -> Self {
+    pub(crate) fn new(state: GuardState, limits: &Refresh, now: Uptime) -> Self {
         Self {
             state,
             limits: limits.clone(),
@@ -95,7 +95,7 @@ impl Guard {
     }
 
     /// Counts the time for which the guard has held.
-    pub fn tick(&mut self, now: Uptime) {
+    pub(crate) fn tick(&mut self, now: Uptime) {
         if let Some(hold) = &mut self.state.hold {
             hold.held_for += now.since(self.last_tick);
         }
@@ -103,7 +103,7 @@ impl Guard {
     }
 
     /// The hold that `step` would cause, if the guard objects to it.
-    pub fn objection(&self, step: &Step) -> Option<Hold> {
+    pub(crate) fn objection(&self, step: &Step) -> Option<Hold> {
         let baseline = self.state.baseline.as_ref();
         let served = step.served.map(|served| &served.counts);
         let next = &step.next.counts;
@@ -139,7 +139,7 @@ impl Guard {
     }
 
     /// Counts what a step that was taken has altered.
-    pub fn note_part(&mut self, delta: &Delta) {
+    pub(crate) fn note_part(&mut self, delta: &Delta) {
         for alterations in &mut self.alterations {
             alterations.note(delta);
         }
@@ -149,7 +149,7 @@ impl Guard {
     ///
     /// NIS and files give the whole for each edit, so that alone does not restart the count of
     /// alterations.
-    pub fn note_whole(&mut self, step: &Step, request: &SyncRequest) {
+    pub(crate) fn note_whole(&mut self, step: &Step, request: &SyncRequest) {
         let now = request.sent.uptime;
         let is_recent = |since| now.since(since) < self.limits.full_interval;
         if self.counted_since.is_some_and(is_recent)
@@ -166,14 +166,14 @@ impl Guard {
     }
 
     /// How long until a sync like the refused one is accepted by itself.
-    pub fn hold_ends_in(&self) -> Option<Duration> {
+    pub(crate) fn hold_ends_in(&self) -> Option<Duration> {
         let hold = self.state.hold.as_ref().filter(|hold| !hold.empty)?;
         let longest = self.limits.accept_shrink_after?;
         Some(longest.saturating_sub(hold.held_for))
     }
 
     /// Whether the guard has held for so long that a sync with these counts is accepted.
-    pub fn has_lapsed(&self, next: &Counts) -> bool {
+    pub(crate) fn has_lapsed(&self, next: &Counts) -> bool {
         let is_no_worse = |hold| self.is_no_worse(next, hold);
         self.hold_ends_in() == Some(Duration::ZERO)
             && self.state.hold.as_ref().is_some_and(is_no_worse)
@@ -187,7 +187,7 @@ impl Guard {
     }
 
     /// Begins a hold, or goes on with the present one. Its time begins anew with a greater loss.
-    pub fn hold(&mut self, mut hold: Hold, extent: Extent) {
+    pub(crate) fn hold(&mut self, mut hold: Hold, extent: Extent) {
         match (self.state.hold.take(), extent) {
             // A part of the directory tells less than what is known already.
             (Some(earlier), Extent::Part) => {

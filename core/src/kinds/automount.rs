@@ -1,5 +1,5 @@
-//! Automount maps. Each is one record, whose id is the number of its lines, and whose extra bytes are those lines: a
-//! key, a tab, a value and a line feed.
+//! Automount maps. Each is one record, whose id is the number of its lines, and whose extra bytes
+//! are those lines: a key, a tab, a value and a line feed.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -101,7 +101,8 @@ fn settle(candidates: &mut Vec<Candidate>, findings: &mut Findings) {
     });
 }
 
-/// The lines in a map's record. They are checked again, since the record may have come from another node.
+/// The lines in a map's record. They are checked again, since the record may have come from another
+/// node.
 pub fn lines(map: Record<'_>) -> impl Iterator<Item = Line> {
     fields::lines(map.extra()).filter_map(move |line| {
         let tab = line.iter().position(|&byte| byte == b'\t')?;

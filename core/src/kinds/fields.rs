@@ -13,16 +13,16 @@ use crate::text::printable;
 /// A line of text shows this many items of a list. JSON has them all.
 const MOST_SHOWN: usize = 8;
 
-pub enum Value<'a> {
+pub(crate) enum Value<'a> {
     One(String),
     /// The order means nothing.
     Many(Vec<Cow<'a, [u8]>>),
 }
 
-pub type Fields<'a> = Vec<(&'static str, Value<'a>)>;
+pub(crate) type Fields<'a> = Vec<(&'static str, Value<'a>)>;
 
 /// Reads a record, which belongs with the given snapshot. `None` if it is damaged.
-pub type FieldReader = for<'a> fn(Record<'a>, &'a Payload) -> Option<Fields<'a>>;
+pub(crate) type FieldReader = for<'a> fn(Record<'a>, &'a Payload) -> Option<Fields<'a>>;
 
 /// How one field changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,13 +41,13 @@ pub enum Detail {
 }
 
 /// The lines of a text, without their line feeds.
-pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b'\n')
         .filter(|line| !line.is_empty())
 }
 
 /// The fields that differ.
-pub fn compare(old: &Fields, new: &Fields) -> Vec<Detail> {
+pub(crate) fn compare(old: &Fields, new: &Fields) -> Vec<Detail> {
     let mut names = Vec::new();
     for (name, _) in old.iter().chain(new) {
         if !names.contains(name) {

@@ -1,4 +1,5 @@
-//! Each user's SSH keys. A record's id is the user's uid, and its extra bytes are lines of an authorized_keys file.
+//! Each user's SSH keys. A record's id is the user's uid, and its extra bytes are lines of an
+//! authorized_keys file.
 //!
 //! No reason given here quotes a value, since people paste private keys by mistake.
 
@@ -84,7 +85,8 @@ fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
     Some(vec![("ssh_keys", Value::Many(keys))])
 }
 
-/// The value as one line of an authorized_keys file. Options before the key stay, since they restrict it.
+/// The value as one line of an authorized_keys file. Options before the key stay, since they
+/// restrict it.
 fn check(value: &[u8]) -> Result<&[u8], &'static str> {
     // A key that was copied from its file ends in that file's line feed.
     let line = value.trim_ascii();
@@ -118,7 +120,8 @@ fn is_key(text: &[u8]) -> bool {
     matches!(key_fields(&key).as_deref(), Some([first, _, ..]) if *first == kind)
 }
 
-/// The fields of a key, each of which has its length before it (RFC 4253, section 6.6). `None` if one is cut short.
+/// The fields of a key, each of which has its length before it (RFC 4253, section 6.6). `None` if
+/// one is cut short.
 fn key_fields(mut key: &[u8]) -> Option<Vec<&[u8]>> {
     let mut fields = Vec::new();
     while !key.is_empty() {

@@ -38,20 +38,20 @@ pub(super) struct Proposal {
 }
 
 impl Builder {
-    pub fn edition(&self) -> Option<&Edition> {
+    pub(super) fn edition(&self) -> Option<&Edition> {
         match &self.latest {
             Latest::Waiting(edition) => edition.as_ref(),
             Latest::Built(built) => Some(&built.edition),
         }
     }
 
-    pub fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         matches!(self.latest, Latest::Waiting(_))
     }
 
     /// Builds the edition after `changed`. `logins` says whether the entries then tell who may
     /// log in.
-    pub fn propose(
+    pub(super) fn propose(
         &self,
         source: SourceId,
         changed: &Changed,
@@ -88,7 +88,12 @@ impl Builder {
     }
 
     /// The proposal as the guard sees it.
-    pub fn step<'a>(&'a self, next: &'a Proposal, looks_hidden: bool, extent: Extent) -> Step<'a> {
+    pub(super) fn step<'a>(
+        &'a self,
+        next: &'a Proposal,
+        looks_hidden: bool,
+        extent: Extent,
+    ) -> Step<'a> {
         Step {
             served: self.edition(),
             next: &next.built.edition,
@@ -98,7 +103,7 @@ impl Builder {
         }
     }
 
-    pub fn accept(&mut self, proposal: Proposal) {
+    pub(super) fn accept(&mut self, proposal: Proposal) {
         self.merge = proposal.merge;
         self.rules = proposal.rules;
         self.latest = Latest::Built(proposal.built);
@@ -107,11 +112,11 @@ impl Builder {
 }
 
 impl Proposal {
-    pub fn edition(&self) -> &Edition {
+    pub(super) fn edition(&self) -> &Edition {
         &self.built.edition
     }
 
-    pub fn delta(&self) -> &Delta {
+    pub(super) fn delta(&self) -> &Delta {
         &self.delta
     }
 }

@@ -30,7 +30,7 @@ struct Received {
 }
 
 impl Intake<'_> {
-    pub fn take(mut self, responses: Vec<SyncResponse<Update>>) -> SyncOutcomes {
+    pub(super) fn take(mut self, responses: Vec<SyncResponse<Update>>) -> SyncOutcomes {
         self.source.guard.tick(self.now);
         let oldest_open = responses.last().map(|response| response.oldest_open);
         let mut outcomes = SyncOutcomes::new();
@@ -131,7 +131,8 @@ impl Intake<'_> {
     fn take_changes(&mut self, partials: &[Received]) -> Result<SyncOutcome, Failure> {
         let replica = self.replica()?;
         let mut changed = Changed::from(&replica.entries);
-        // A lookup of one user needs no guard for the user's deletion, nor with --force for an edit.
+        // A lookup of one user needs no guard for the user's deletion, nor with --force for an
+        // edit.
         let mut exempt = Changed::from(&replica.entries);
         let mut behind = 0;
         for partial in partials {

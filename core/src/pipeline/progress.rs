@@ -89,7 +89,7 @@ impl Currency {
     /// A head that has not synced for this many intervals has been stopped or suspended.
     const INTERVALS_OUT_OF_TOUCH: u32 = 3;
 
-    pub fn new(config: &Config) -> Self {
+    pub(super) fn new(config: &Config) -> Self {
         let mut currency = Self {
             sees_deletions: !matches!(config.source, Source::Ldap(_)),
             is_head: config.publish.is_some(),
@@ -101,7 +101,7 @@ impl Currency {
         currency
     }
 
-    pub fn note_failure(&mut self, request: &SyncRequest) {
+    pub(super) fn note_failure(&mut self, request: &SyncRequest) {
         match request.kind {
             SyncKind::Full => self.doubt = Some(Doubt::FullSyncFailed),
             SyncKind::Incremental => self.lose_touch(),
@@ -117,7 +117,7 @@ impl Currency {
 
     /// Notes that the data was current when `request` was sent, unless it may hold an account that
     /// was deleted before then.
-    pub fn confirm(&mut self, request: &SyncRequest, progress: &mut Progress) {
+    pub(super) fn confirm(&mut self, request: &SyncRequest, progress: &mut Progress) {
         let now = request.sent;
         let Some(fetched) = progress.fetched else {
             return;

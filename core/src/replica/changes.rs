@@ -10,7 +10,7 @@ use crate::entries::{Entries, Packed};
 
 /// What one response changes. Each entry is in at most one of the lists.
 #[derive(Default)]
-pub struct EntryChanges<'a> {
+pub(crate) struct EntryChanges<'a> {
     /// Entries that are new, or that differ from the copy held.
     pub put: Vec<Packed<'a>>,
     /// The held copies of entries that are gone.
@@ -24,7 +24,7 @@ pub struct EntryChanges<'a> {
 }
 
 /// A set of entries after some changes, with what a builder needs to know of the difference.
-pub struct Changed {
+pub(crate) struct Changed {
     pub entries: Entries,
     /// The copies in the first set that were deleted or replaced.
     pub removed: Entries,
@@ -37,7 +37,7 @@ pub struct Changed {
 }
 
 impl Changed {
-    pub fn from(entries: &Entries) -> Self {
+    pub(crate) fn from(entries: &Entries) -> Self {
         Self {
             entries: entries.clone(),
             removed: Entries::default(),
@@ -49,11 +49,11 @@ impl Changed {
     }
 
     /// Whether anything is to be built.
-    pub fn has_substance(&self) -> bool {
+    pub(crate) fn has_substance(&self) -> bool {
         !self.removed.is_empty() || !self.put.is_empty()
     }
 
-    pub fn apply(&mut self, changes: &EntryChanges) {
+    pub(crate) fn apply(&mut self, changes: &EntryChanges) {
         let mut altered: HashSet<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
         for &(entry, tombstone) in &changes.deleted {
             altered.insert(entry.key());
@@ -83,7 +83,7 @@ impl Changed {
     }
 
     /// What `first`, which has the first set, would be after the changes so far.
-    pub fn replica(&self, first: &Replica) -> Replica {
+    pub(crate) fn replica(&self, first: &Replica) -> Replica {
         let mut tombstones = Arc::clone(&first.tombstones);
         if !self.tombstones.is_empty() {
             Arc::make_mut(&mut tombstones).extend(self.tombstones.iter().cloned());
@@ -95,7 +95,7 @@ impl Changed {
     }
 
     /// The copies in the first set that have no successor.
-    pub fn deleted(&self) -> impl Iterator<Item = Packed<'_>> {
+    pub(crate) fn deleted(&self) -> impl Iterator<Item = Packed<'_>> {
         let put: HashSet<&[u8]> = self.put.packed().map(Packed::key).collect();
         self.removed
             .packed()

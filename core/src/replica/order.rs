@@ -15,12 +15,12 @@ use crate::entries::{Entries, EntryKind, Packed, ServerId, Terms};
 use crate::packed::Place;
 use crate::sync::RequestId;
 
-/// A missing entry shows no version. So for this long after an entry was edited or deleted, another server that
-/// disagrees about its existence is taken to lag. After that, the server is believed.
+/// A missing entry shows no version. So for this long after an entry was edited or deleted, another
+/// server that disagrees about its existence is taken to lag. After that, the server is believed.
 const LONGEST_LAG: Duration = Duration::from_hours(1);
 
 /// What a server said in response to one request.
-pub struct Reading {
+pub(crate) struct Reading {
     pub entries: Entries,
     pub deleted: Vec<Vec<u8>>,
     /// Whether an entry that `entries` lacks is gone.
@@ -37,7 +37,7 @@ pub struct Reading {
 
 /// Which of a reading's entries are taken even if they are older than those held.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Trust {
+pub(crate) enum Trust {
     None,
     Users,
     All,
@@ -53,7 +53,7 @@ struct Mention {
 /// The note that an entry was deleted. It has no version, since the entry may have been edited
 /// unseen just before, and a server that lags may show that copy.
 #[derive(Clone, Copy, Debug, Encode, Decode)]
-pub struct Tombstone {
+pub(crate) struct Tombstone {
     /// The server that told of the deletion. Only that one can take it back at once.
     server: ServerId,
     buried: Uptime,
@@ -66,7 +66,7 @@ impl Tombstone {
 }
 
 #[derive(Default)]
-pub struct Order {
+pub(crate) struct Order {
     /// By `Entry::key`. A mention is kept while a request that overlapped it is open.
     mentions: HashMap<Box<[u8]>, Mention>,
 }
@@ -83,7 +83,11 @@ enum Ruling {
 
 impl Order {
     /// What `reading` changes in `held`.
-    pub fn changes<'a>(&mut self, held: &'a Replica, reading: &'a Reading) -> EntryChanges<'a> {
+    pub(crate) fn changes<'a>(
+        &mut self,
+        held: &'a Replica,
+        reading: &'a Reading,
+    ) -> EntryChanges<'a> {
         let mut unmatched: HashMap<&[u8], Packed> = reading
             .entries
             .packed()
@@ -114,7 +118,8 @@ impl Order {
                     changes.put.push(new);
                     if new.version() == old.version() {
                         unstamped_edits += 1;
-                        // A source with no versions cannot show an edit, so a single one is given the benefit of the doubt.
+                        // A source with no versions cannot show an edit, so a single one is given
+                        // the benefit of the doubt.
                         changes.looks_hidden |= old.version() != 0 || unstamped_edits > 1;
                     }
                 }
@@ -152,13 +157,14 @@ impl Order {
     }
 
     /// No request before this one is open any more.
-    pub fn forget_before(&mut self, oldest_open: RequestId) {
+    pub(crate) fn forget_before(&mut self, oldest_open: RequestId) {
         self.mentions
             .retain(|_, mention| mention.newest_sent >= oldest_open);
         self.mentions.shrink_to_fit();
     }
 
-    /// The places that a partial reading's entries are in. A held entry of another key that was there is gone.
+    /// The places that a partial reading's entries are in. A held entry of another key that was
+    /// there is gone.
     fn claimed_places<'a>(&self, reading: &'a Reading) -> HashMap<Place<'a>, Packed<'a>> {
         let mut claimed = HashMap::default();
         if !reading.is_whole {
@@ -224,7 +230,8 @@ impl Order {
         }
     }
 
-    /// A whole reading overtakes every earlier request anyway, so only what it changes needs a mention.
+    /// A whole reading overtakes every earlier request anyway, so only what it changes needs a
+    /// mention.
     fn note(&mut self, reading: &Reading, changes: &EntryChanges) {
         let mut keys: Vec<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
         keys.extend(changes.deleted.iter().map(|(entry, _)| entry.key()));

@@ -9,10 +9,10 @@ use super::users;
 use crate::entries::{Body, Packed};
 
 /// The detail is the entry's place among the group entries. A private group has none.
-pub type Admitted<'a> = Account<'a, Option<usize>>;
+pub(super) type Admitted<'a> = Account<'a, Option<usize>>;
 
 /// The groups among `entries` and the users' private groups, in ascending order of gid.
-pub fn admit<'a>(
+pub(super) fn admit<'a>(
     entries: &[Packed<'a>],
     users: &[users::Admitted<'a>],
     judge: &Judge,
@@ -60,7 +60,8 @@ fn admit_one<'a>(
     Ok(Some(group))
 }
 
-/// A group for each user who wants one, with their name and their uid as its gid, unless the directory has a group with either.
+/// A group for each user who wants one, with their name and their uid as its gid, unless the
+/// directory has a group with either.
 fn private<'a>(
     users: &[users::Admitted<'a>],
     groups: &[Admitted],

@@ -10,16 +10,16 @@ use super::findings::Findings;
 use crate::entries::Packed;
 use crate::text::printable;
 
-pub type Name<'a> = Cow<'a, [u8]>;
+pub(crate) type Name<'a> = Cow<'a, [u8]>;
 
 const MAX_FIELD: usize = u16::MAX as usize;
 
 /// Whether the bytes can stand as a field of a passwd line.
-pub fn is_clean(field: &[u8]) -> bool {
+pub(crate) fn is_clean(field: &[u8]) -> bool {
     !field.iter().any(|byte| matches!(byte, b':' | b'\n' | 0))
 }
 
-pub fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
+pub(crate) fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
     let fault = if !is_clean(value.as_ref()) {
         "holds a colon, a newline or a NUL; remove it".into()
     } else if value.as_ref().len() > MAX_FIELD {
@@ -31,14 +31,14 @@ pub fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
 }
 
 /// Applies the site's rules to single fields.
-pub struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub rules: &'a Rules,
     excluded_users: HashSet<Name<'a>>,
     excluded_groups: HashSet<Name<'a>>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
+    pub(crate) fn new(rules: &'a Rules) -> Self {
         let spelled = |names: &'a [String]| {
             let names = names.iter().map(String::as_bytes);
             names.map(|name| spelling(name, rules)).collect()
@@ -50,21 +50,21 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn excludes_user(&self, name: &[u8]) -> bool {
+    pub(crate) fn excludes_user(&self, name: &[u8]) -> bool {
         self.excluded_users.contains(name)
     }
 
-    pub fn excludes_group(&self, name: &[u8]) -> bool {
+    pub(crate) fn excludes_group(&self, name: &[u8]) -> bool {
         self.excluded_groups.contains(name)
     }
 
     /// The name in the case in which it is served.
-    pub fn spelling<'n>(&self, name: &'n [u8]) -> Name<'n> {
+    pub(crate) fn spelling<'n>(&self, name: &'n [u8]) -> Name<'n> {
         spelling(name, self.rules)
     }
 
     /// The name as it is served.
-    pub fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>, String> {
+    pub(crate) fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>, String> {
         let name = self.spelling(field("name", name)?);
         let fault = match &*name {
             [] => "it has no name; give it one",
@@ -80,7 +80,7 @@ impl<'a> Judge<'a> {
         Err(fault.into())
     }
 
-    pub fn id(&self, what: &str, text: &[u8]) -> Result<u32, String> {
+    pub(crate) fn id(&self, what: &str, text: &[u8]) -> Result<u32, String> {
         if text.is_empty() {
             return Err(format!("it has no {what}; give it one"));
         }
@@ -96,7 +96,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn bounded(&self, what: &str, id: u32) -> Result<u32, String> {
+    pub(crate) fn bounded(&self, what: &str, id: u32) -> Result<u32, String> {
         let fault = match id {
             0 | u32::MAX => "is never served; give it another",
             _ if id < self.rules.accounts.min_id => "is below min_id; lower that to serve it",
@@ -107,7 +107,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The usable ones among an entry's other names.
-    pub fn aliases<'n>(
+    pub(crate) fn aliases<'n>(
         &self,
         aliases: &[&'n [u8]],
         entry: Packed,

@@ -10,7 +10,8 @@ use super::people::{People, packed_names};
 use super::records::Accounts;
 use crate::entries::Packed;
 
-/// The first pass keeps this many members, so that it need not be repeated. Past that it only counts.
+/// The first pass keeps this many members, so that it need not be repeated. Past that it only
+/// counts.
 const MOST_KEPT: usize = 8_000_000;
 
 /// Gives the gids that a member has from groups which this build does not look at.
@@ -18,7 +19,7 @@ const MOST_KEPT: usize = 8_000_000;
 type OtherGids<'a> = &'a dyn Fn(&[u8], &[u8]) -> Vec<u32>;
 
 /// What an update knows of the members from outside its selection.
-pub struct Outside<'a> {
+pub(super) struct Outside<'a> {
     /// Names that a group of the selection may have held before the change.
     pub former_members: &'a [&'a [u8]],
     pub other_gids: OtherGids<'a>,
@@ -32,7 +33,7 @@ struct Lists {
 }
 
 /// Writes the groups, and then each member's list of gids. `entries` are the group entries.
-pub fn write<'a>(
+pub(super) fn write<'a>(
     entries: &[Packed<'a>],
     Accounts { users, groups }: &Accounts<'a>,
     outside: &Outside<'a>,
@@ -92,8 +93,9 @@ pub fn write<'a>(
     Ok(())
 }
 
-/// Nesting can multiply a small directory past any memory, so the tables are measured before a byte of them is written.
-/// Returns the rolls of the first groups, and empty lists with room for every gid.
+/// Nesting can multiply a small directory past any memory, so the tables are measured before a byte
+/// of them is written. Returns the rolls of the first groups, and empty lists with room for every
+/// gid.
 fn measure(
     groups: &[groups::Admitted],
     names: &[Name],

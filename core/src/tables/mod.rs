@@ -76,8 +76,8 @@ pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Bui
     Ok(Built::new(payloads, skipped, Arc::new(findings)))
 }
 
-/// Makes the edition of `entries`, which differ from those of `earlier` in that `removed` went and `put` came. Both
-/// have the same rules.
+/// Makes the edition of `entries`, which differ from those of `earlier` in that `removed` went and
+/// `put` came. Both have the same rules.
 pub(crate) fn update(
     earlier: &Built,
     entries: &Entries,
@@ -86,7 +86,8 @@ pub(crate) fn update(
     rules: &Rules,
     allocate: Allocate,
 ) -> Result<(Built, Delta), TooLarge> {
-    /// A change of more entries than this, and of more than an eighth of all, is cheaper to build in full.
+    /// A change of more entries than this, and of more than an eighth of all, is cheaper to build
+    /// in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
     if is_small
@@ -113,7 +114,8 @@ pub fn could_serve(key: &AccountKey, rules: &Rules) -> bool {
     }
 }
 
-/// Why the user with this name is not served, if the rules are the cause. `skipped` is what `build` gave for `entries`.
+/// Why the user with this name is not served, if the rules are the cause. `skipped` is what `build`
+/// gave for `entries`.
 pub fn why_not_served(
     name: &[u8],
     entries: &Entries,

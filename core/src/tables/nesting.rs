@@ -37,7 +37,7 @@ struct Visit {
 
 /// The members of one group, each once.
 #[derive(Default)]
-pub struct Roll {
+pub(super) struct Roll {
     /// The member list. It begins with those whom the group itself names, in its own order.
     pub listed: Vec<Person>,
     /// How many of `listed` the group itself names.
@@ -48,12 +48,12 @@ pub struct Roll {
 
 impl Roll {
     /// Those who get the group's gid.
-    pub fn holders(&self) -> &[Person] {
+    pub(super) fn holders(&self) -> &[Person] {
         self.by_token.as_ref().unwrap_or(&self.listed)
     }
 }
 
-pub struct Nesting {
+pub(super) struct Nesting {
     /// By the entry's place among the group entries.
     nodes: Vec<Node>,
     depth: usize,
@@ -65,7 +65,7 @@ pub struct Nesting {
 
 impl Nesting {
     /// Resolves the members of every group entry, which adds the non-directory members to `people`.
-    pub fn new<'a>(
+    pub(super) fn new<'a>(
         entries: &[Packed<'a>],
         people: &mut People<'a>,
         judge: &Judge,
@@ -98,7 +98,8 @@ impl Nesting {
                     }
                 }
             }
-            // A DN that names neither a user nor a group is a contact, a foreign principal or a deleted entry.
+            // A DN that names neither a user nor a group is a contact, a foreign principal or a
+            // deleted entry.
             for dn in group.member_dns.into_iter().filter(|dn| !dn.is_empty()) {
                 match people.with_dn(dn) {
                     Some(person) => node.by_dn.push(person),
@@ -120,7 +121,7 @@ impl Nesting {
     }
 
     /// The members of the group entry at `place`. A private group has no entry, and no members.
-    pub fn roll(&mut self, place: Option<usize>) -> Roll {
+    pub(super) fn roll(&mut self, place: Option<usize>) -> Roll {
         let Some(place) = place else {
             return Roll::default();
         };
@@ -133,7 +134,7 @@ impl Nesting {
 
     /// The shortest way by which `person` gets the gid of the group entry at `start`: the places of
     /// the groups from the one that lists them up to that one.
-    pub fn path(&self, person: Person, start: usize) -> Option<Vec<usize>> {
+    pub(super) fn path(&self, person: Person, start: usize) -> Option<Vec<usize>> {
         let below = self.groups_below(start, self.token_groups);
         let lists_person = |visit: &Visit| {
             let mut lists = self.nodes[visit.place].lists(self.token_groups);

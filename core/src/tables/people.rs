@@ -10,12 +10,13 @@ use super::settle::served_name;
 use super::users::Admitted;
 
 /// A place in `People`. The users come first, in their order.
-pub type Person = u32;
+pub(super) type Person = u32;
 
 /// Whom a group means by a name.
-pub enum Named {
+pub(super) enum Named {
     Person(Person),
-    /// With `exact_members`, a user's name in another spelling. It stands in member lists and gives nobody the group.
+    /// With `exact_members`, a user's name in another spelling. It stands in member lists and gives
+    /// nobody the group.
     Misspelled(Person),
     /// The site excludes the name.
     Excluded,
@@ -23,7 +24,7 @@ pub enum Named {
 
 /// Everybody's names, which outlast the resolving of members.
 #[derive(Default)]
-pub struct Names<'a> {
+pub(super) struct Names<'a> {
     /// Everybody's name as member lists have it, by `Person`.
     pub listed: Vec<Name<'a>>,
     /// The non-directory members, each with the name that a local account would have.
@@ -31,7 +32,7 @@ pub struct Names<'a> {
 }
 
 #[derive(Default)]
-pub struct People<'a> {
+pub(super) struct People<'a> {
     names: Names<'a>,
     /// With `exact_members`, each user's name as the directory spells it.
     exact_names: Vec<&'a [u8]>,
@@ -44,14 +45,14 @@ pub struct People<'a> {
 
 /// The users' names, end to end. Each member of each group is compared with one of them, and among
 /// the entries they lie too far apart for the processor's caches.
-pub fn packed_names(users: &[Admitted]) -> Vec<u8> {
+pub(super) fn packed_names(users: &[Admitted]) -> Vec<u8> {
     let names = users.iter().flat_map(|user| user.name.iter());
     names.copied().collect()
 }
 
 impl<'a> People<'a> {
     /// `packed` is what `packed_names` gives for these users.
-    pub fn new(users: &[Admitted<'a>], mut packed: &'a [u8], judge: &Judge) -> Self {
+    pub(super) fn new(users: &[Admitted<'a>], mut packed: &'a [u8], judge: &Judge) -> Self {
         let mut people = Self::default();
         people.names.listed.reserve_exact(users.len());
         people.by_name.reserve(users.len());
@@ -83,7 +84,7 @@ impl<'a> People<'a> {
     }
 
     /// The user or the non-directory member whom a group means by this name.
-    pub fn named(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
+    pub(super) fn named(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
         if let Some(&person) = self.by_name.get(&*judge.spelling(member)) {
             return match self.exact_names.get(person as usize) {
                 Some(&exact) if exact != member => self.misspelling(judge.spelling(member), judge),
@@ -122,16 +123,16 @@ impl<'a> People<'a> {
         Ok(self.names.listed.len() as Person - 1)
     }
 
-    pub fn with_dn(&self, dn: &[u8]) -> Option<Person> {
+    pub(super) fn with_dn(&self, dn: &[u8]) -> Option<Person> {
         self.by_dn.get(dn).copied()
     }
 
-    pub fn with_primary_group(&self, sid: &[u8]) -> &[Person] {
+    pub(super) fn with_primary_group(&self, sid: &[u8]) -> &[Person] {
         self.by_primary_sid.get(sid).map_or(&[], Vec::as_slice)
     }
 
     /// Frees what only the resolving of members needed, and sorts the non-directory members.
-    pub fn into_names(mut self) -> Names<'a> {
+    pub(super) fn into_names(mut self) -> Names<'a> {
         self.names.non_directory.sort_unstable();
         self.names
     }

@@ -1,4 +1,5 @@
-//! Which entries a change reaches: those whose records it may alter, and those needed to write these records again.
+//! Which entries a change reaches: those whose records it may alter, and those needed to write
+//! these records again.
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,7 +10,7 @@ use crate::entries::{Entries, EntryKind, Packed, Terms, User};
 
 /// The ways in which groups can refer to some users.
 #[derive(Default)]
-pub struct References<'a> {
+pub(super) struct References<'a> {
     pub names: HashSet<Name<'a>>,
     pub dns: HashSet<&'a [u8]>,
     /// The SIDs of primary groups.
@@ -17,7 +18,7 @@ pub struct References<'a> {
 }
 
 /// What a change did.
-pub struct Change<'a> {
+pub(super) struct Change<'a> {
     /// The copies that it removed or replaced.
     pub before: &'a Selection<'a>,
     /// The keys of the entries that it put.
@@ -27,7 +28,7 @@ pub struct Change<'a> {
 }
 
 #[derive(Default)]
-pub struct Reach<'a> {
+pub(super) struct Reach<'a> {
     pub users: Vec<Packed<'a>>,
     pub groups: Vec<Packed<'a>>,
     /// Every name that one of these groups lists, or listed before the change.
@@ -47,7 +48,7 @@ struct Node<'a> {
 }
 
 /// `entries` are those after the change, and `findings` those from before it.
-pub fn reach<'a>(
+pub(super) fn reach<'a>(
     entries: &'a Entries,
     change: &Change<'a>,
     findings: &Findings,
@@ -65,10 +66,12 @@ pub fn reach<'a>(
         places.filter(|&place| nodes[place].has_gid).collect()
     };
 
-    // A group is altered if it holds an altered one at any depth. To write it again takes all the groups below it.
+    // A group is altered if it holds an altered one at any depth. To write it again takes all the
+    // groups below it.
     let mut altered = up(places(&|node| node.is_changed || node.holds_moved_user));
     let mut written = down(with_gid(&altered));
-    // Groups that clash are settled together, and any user's private group may be among those that lost.
+    // Groups that clash are settled together, and any user's private group may be among those that
+    // lost.
     let contested = places(&|node| findings.is_contested(node.entry));
     if judge.rules.accounts.has_private_groups()
         || contested.iter().any(|place| written.contains(place))
@@ -133,8 +136,8 @@ impl References<'_> {
     }
 }
 
-/// The groups that a change touches or that clash, with all those above them, and all those below any of these.
-/// No other group can matter, and a few more do no harm.
+/// The groups that a change touches or that clash, with all those above them, and all those below
+/// any of these. No other group can matter, and a few more do no harm.
 fn nearby_groups<'a>(
     entries: &'a Entries,
     change: &Change<'a>,

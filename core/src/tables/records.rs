@@ -1,5 +1,5 @@
-//! Turns some entries into records. A full build gives it all entries, and an update those that a change touches, so
-//! each rule is written once.
+//! Turns some entries into records. A full build gives it all entries, and an update those that a
+//! change touches, so each rule is written once.
 
 use std::collections::BTreeMap;
 
@@ -17,38 +17,42 @@ use crate::kinds::{self, Made};
 
 /// Entries, sorted by kind.
 #[derive(Default)]
-pub struct Selection<'a>([Vec<Packed<'a>>; EntryKind::ALL.len()]);
+pub(super) struct Selection<'a>([Vec<Packed<'a>>; EntryKind::ALL.len()]);
 
 impl<'a> Selection<'a> {
-    pub fn add(&mut self, entries: impl Iterator<Item = Packed<'a>>) {
+    pub(super) fn add(&mut self, entries: impl Iterator<Item = Packed<'a>>) {
         for entry in entries {
             self.0[entry.kind() as usize].push(entry);
         }
     }
 
-    pub fn of(entries: impl Iterator<Item = Packed<'a>>) -> Self {
+    pub(super) fn of(entries: impl Iterator<Item = Packed<'a>>) -> Self {
         let mut selection = Self::default();
         selection.add(entries);
         selection
     }
 
-    pub fn of_kind(&self, kind: EntryKind) -> &[Packed<'a>] {
+    pub(super) fn of_kind(&self, kind: EntryKind) -> &[Packed<'a>] {
         &self.0[kind as usize]
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Packed<'a>> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = Packed<'a>> {
         self.0.iter().flatten().copied()
     }
 }
 
 /// The users and groups that are served of a selection.
-pub struct Accounts<'a> {
+pub(super) struct Accounts<'a> {
     pub users: Vec<users::Admitted<'a>>,
     pub groups: Vec<groups::Admitted<'a>>,
 }
 
 impl<'a> Accounts<'a> {
-    pub fn admit(selection: &Selection<'a>, judge: &Judge<'a>, findings: &mut Findings) -> Self {
+    pub(super) fn admit(
+        selection: &Selection<'a>,
+        judge: &Judge<'a>,
+        findings: &mut Findings,
+    ) -> Self {
         let users = users::admit(selection.of_kind(EntryKind::User), judge, findings);
         let groups = groups::admit(selection.of_kind(EntryKind::Group), &users, judge, findings);
         Self { users, groups }
@@ -56,9 +60,9 @@ impl<'a> Accounts<'a> {
 }
 
 /// The records for each payload. `None` is the snapshot.
-pub type Writers = BTreeMap<Option<Sidecar>, Writer>;
+pub(super) type Writers = BTreeMap<Option<Sidecar>, Writer>;
 
-pub fn write<'a>(
+pub(super) fn write<'a>(
     selection: &Selection<'a>,
     accounts: &Accounts<'a>,
     outside: &Outside<'a>,

@@ -13,7 +13,8 @@ pub struct Rules {
     /// Whether `%u` and its kin expand in an entry's own home, as sssd has it for LDAP.
     pub expand_homes: bool,
     pub automount: bool,
-    /// Whether the entries say who may not log in. Those that 0.1.0 stored do not, and must not read as barring nobody.
+    /// Whether the entries say who may not log in. Those that 0.1.0 stored do not, and must not
+    /// read as barring nobody.
     pub logins: bool,
 }
 

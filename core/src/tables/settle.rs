@@ -9,7 +9,7 @@ use crate::entries::Packed;
 use crate::text::printable;
 
 /// A user or group that passed the checks on its own fields.
-pub struct Account<'a, Detail> {
+pub(crate) struct Account<'a, Detail> {
     pub entry: Packed<'a>,
     /// The directory's names, folded where case is. Members, clashes and exclusions go by these.
     pub name: Name<'a>,
@@ -22,7 +22,7 @@ pub struct Account<'a, Detail> {
 }
 
 /// An account's names, where the site's settings make them differ from the directory's.
-pub struct Served<'a> {
+pub(crate) struct Served<'a> {
     pub name: Name<'a>,
     /// Every other name that finds the account, as the index spells it.
     aliases: Vec<Name<'a>>,
@@ -30,7 +30,13 @@ pub struct Served<'a> {
 
 impl<'a, Detail> Account<'a, Detail> {
     /// An account with no alias yet.
-    pub fn new(entry: Packed<'a>, rank: u32, name: Name<'a>, id: u32, detail: Detail) -> Self {
+    pub(crate) fn new(
+        entry: Packed<'a>,
+        rank: u32,
+        name: Name<'a>,
+        id: u32,
+        detail: Detail,
+    ) -> Self {
         Self {
             entry,
             name,
@@ -43,11 +49,11 @@ impl<'a, Detail> Account<'a, Detail> {
     }
 
     /// The name and then the aliases.
-    pub fn names(&self) -> impl Iterator<Item = &Name<'a>> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Name<'a>> {
         std::iter::once(&self.name).chain(&self.aliases)
     }
 
-    pub fn served_name(&self) -> &[u8] {
+    pub(crate) fn served_name(&self) -> &[u8] {
         match &self.served {
             Some(served) => &served.name,
             None => &self.name,
@@ -55,7 +61,7 @@ impl<'a, Detail> Account<'a, Detail> {
     }
 
     /// The other names that find the account's records.
-    pub fn served_aliases(&self) -> &[Name<'a>] {
+    pub(crate) fn served_aliases(&self) -> &[Name<'a>] {
         match &self.served {
             Some(served) => &served.aliases,
             None => &self.aliases,
@@ -68,7 +74,7 @@ impl<'a, Detail> Account<'a, Detail> {
 /// A name goes to the lowest rank and then the lowest id, and the others are left out; without
 /// `serve_clashes`, so is the first if another has its rank. An id goes to the lowest rank and then
 /// the first name; the others still resolve by name.
-pub fn settle<D>(
+pub(super) fn settle<D>(
     accounts: &mut Vec<Account<D>>,
     id_kind: &str,
     serve_clashes: bool,
@@ -140,7 +146,7 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
 }
 
 /// The served form of a name, unless that is too long.
-pub fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>, String> {
+pub(super) fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>, String> {
     let served = judge.rules.accounts.served_name(name);
     if served.len() > MAX_NAME {
         return Err(format!(
@@ -152,7 +158,7 @@ pub fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>, String
 
 /// Gives each account its served names. An account's own name beats another's further form, and
 /// else the earlier wins.
-pub fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, findings: &mut Findings) {
+pub(super) fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, findings: &mut Findings) {
     if judge.rules.accounts.has_plain_names() {
         return;
     }

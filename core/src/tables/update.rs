@@ -1,7 +1,7 @@
 //! Makes the next edition from the one before, redoing only what a change touches.
 //!
-//! The entries that the change reaches go through the same code as a full build, and their records replace the old
-//! ones. The result equals a full build byte for byte.
+//! The entries that the change reaches go through the same code as a full build, and their records
+//! replace the old ones. The result equals a full build byte for byte.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,9 +22,10 @@ use crate::entries::{Entries, EntryKind};
 use crate::kinds::{self, Kind, Made, Order};
 use crate::payload::{Allocate, Payload};
 
-/// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put` came, which gave
-/// `entries`. `None` if the change calls for a full build: it makes or ends a clash of names or ids.
-pub fn update(
+/// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put`
+/// came, which gave `entries`. `None` if the change calls for a full build: it makes or ends a
+/// clash of names or ids.
+pub(super) fn update(
     earlier: &Built,
     entries: &Entries,
     removed: &Entries,
@@ -32,7 +33,8 @@ pub fn update(
     rules: &Rules,
     allocate: Allocate,
 ) -> Result<Option<(Built, Delta)>, TooLarge> {
-    // A further form of a user's name may be a non-directory member's too, and the snapshot cannot tell their group lists apart.
+    // A further form of a user's name may be a non-directory member's too, and the snapshot cannot
+    // tell their group lists apart.
     if rules.accounts.local_members && rules.accounts.has_name_forms() {
         return Ok(None);
     }

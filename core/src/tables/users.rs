@@ -13,11 +13,11 @@ use crate::entries::{self, Body, NO_AGEING, Packed};
 const DEFAULT_HOME: &str = "/home/%u";
 const DEFAULT_SHELL: &str = "/bin/bash";
 
-pub type Admitted<'a> = Account<'a, Ties<'a>>;
+pub(crate) type Admitted<'a> = Account<'a, Ties<'a>>;
 
 /// What puts a user in groups, besides their names and their DN.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Ties<'a> {
+pub(crate) struct Ties<'a> {
     /// With `private_groups`, the directory's primary group, which becomes one of the others.
     pub displaced_gid: Option<u32>,
     /// Whether the user gets a private group, unless the directory has one in its way.
@@ -25,8 +25,9 @@ pub struct Ties<'a> {
     pub primary_sid: &'a [u8],
 }
 
-/// An admitted user with all their fields. One is made at a time, since all at once would take too much memory.
-pub struct User<'a> {
+/// An admitted user with all their fields. One is made at a time, since all at once would take too
+/// much memory.
+pub(crate) struct User<'a> {
     pub entry: Packed<'a>,
     pub name: &'a [u8],
     pub aliases: &'a [Name<'a>],
@@ -50,7 +51,7 @@ struct Fields<'a> {
 }
 
 /// The users among `entries`, in the order of enumeration.
-pub fn admit<'a>(
+pub(crate) fn admit<'a>(
     entries: &[Packed<'a>],
     judge: &Judge<'a>,
     findings: &mut Findings,
@@ -101,7 +102,7 @@ fn admit_one<'a>(
 }
 
 impl<'a> User<'a> {
-    pub fn new(admitted: &'a Admitted<'a>, judge: &Judge<'a>) -> Self {
+    pub(crate) fn new(admitted: &'a Admitted<'a>, judge: &Judge<'a>) -> Self {
         let raw = admitted.entry.user().expect("an admitted entry is a user");
         let fields = Fields::of(&raw, admitted.id, judge).expect("`admit` checked the fields");
         let mut password = None;
@@ -127,7 +128,7 @@ impl<'a> User<'a> {
     }
 
     /// Lets the user's aliases find the record that was last written into `part`.
-    pub fn write_aliases(&self, part: Part, writer: &mut Writer) {
+    pub(crate) fn write_aliases(&self, part: Part, writer: &mut Writer) {
         for alias in self.aliases {
             writer.alias(alias, part);
         }
@@ -135,7 +136,7 @@ impl<'a> User<'a> {
 }
 
 /// Writes the user's passwd record.
-pub fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+pub(crate) fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     let part = writer.user(&NewUser {
         name: user.name,
         shadowed: user.ageing.is_some(),
@@ -198,8 +199,8 @@ fn site_value<'a>(
     }
 }
 
-/// sssd's sequences: `%u` name, `%U` uid, `%l` the name's first letter, `%o` the directory's own value, `%h` that in
-/// lower case, and `%%`.
+/// sssd's sequences: `%u` name, `%U` uid, `%l` the name's first letter, `%o` the directory's own
+/// value, `%h` that in lower case, and `%%`.
 fn expand<'a>(pattern: &'a [u8], name: &[u8], uid: u32, own: &[u8]) -> Cow<'a, [u8]> {
     if !pattern.contains(&b'%') {
         return Cow::Borrowed(pattern);

@@ -8,12 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::config;
-use nsswarm_core::delta::Trail;
-use nsswarm_core::edition::{Edition, EditionId, Sidecar, public_payloads};
-use nsswarm_core::payload::Payload;
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{
+    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, public_payloads,
+};
 use parking_lot::Mutex;
 
 use super::keys::SigningKey;
@@ -42,7 +39,7 @@ pub(crate) struct Bundle {
 
 impl Bundle {
     /// `None` unless the node may sign the publication.
-    pub fn of(publication: &Publication) -> Option<Self> {
+    pub(crate) fn of(publication: &Publication) -> Option<Self> {
         Some(Self {
             revision: publication.revision.clone()?,
             edition: publication.edition.clone()?,
@@ -73,13 +70,13 @@ pub(crate) struct Signed {
 
 impl Head {
     /// Reads the key. It leaves the folder alone, since that may be on a hung mount.
-    pub fn open(config: &config::Publish) -> anyhow::Result<Self> {
+    pub(crate) fn open(config: &config::Publish) -> anyhow::Result<Self> {
         let folder = Box::new(DiskFolder::public(&config.directory));
         let key = SigningKey::load(&config.signing_key_file)?;
         Ok(Self::new(folder, key, config.listen.is_some()))
     }
 
-    pub fn new(folder: Box<dyn Folder>, key: SigningKey, has_long_poll: bool) -> Self {
+    pub(crate) fn new(folder: Box<dyn Folder>, key: SigningKey, has_long_poll: bool) -> Self {
         Self {
             folder,
             key,
@@ -89,12 +86,12 @@ impl Head {
         }
     }
 
-    pub fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         self.folder.path()
     }
 
     /// After `Ok`, the folder has the bundle, even after a power cut.
-    pub fn publish(&self, bundle: &Bundle, now: SystemTime) -> anyhow::Result<()> {
+    pub(crate) fn publish(&self, bundle: &Bundle, now: SystemTime) -> anyhow::Result<()> {
         let mut written = self.write_bundle(bundle, now);
         if let Err(StorageFull | QuotaExceeded) = written.as_ref().map_err(io::Error::kind) {
             prune::unused_files(&*self.folder, self.manifest().as_ref());
@@ -110,7 +107,7 @@ impl Head {
     }
 
     /// Makes the folder a seed, with no file of an earlier one. False if only its time is new.
-    pub fn write_seed(&self, bundle: &Bundle) -> anyhow::Result<bool> {
+    pub(crate) fn write_seed(&self, bundle: &Bundle) -> anyhow::Result<bool> {
         let content = || {
             let manifest = self.manifest()?;
             Some((manifest.info().ok()?.edition, manifest.blocks))
@@ -122,7 +119,7 @@ impl Head {
     }
 
     /// The manifest in the folder, if this head signed it.
-    pub fn signed(&self) -> Option<Signed> {
+    pub(crate) fn signed(&self) -> Option<Signed> {
         let text = self.read(manifest::FILE_NAME);
         Some(Signed {
             manifest: Manifest::verify(&text, &self.key.public()).ok()?,

@@ -14,7 +14,7 @@ use hyper::header::{
     DATE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use hyper_util::client::proxy::matcher::Matcher;
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_source::net::deadline::{Deadline, Limits};
 use nsswarm_source::net::tcp::{SLOW_STEP, within};
 use nsswarm_source::net::tls;
@@ -32,7 +32,7 @@ const HOLD_LIMIT: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::fr
 
 type Condition = (HeaderName, HeaderValue);
 
-pub struct Site {
+pub(crate) struct Site {
     client: Client,
     folder: Url,
     /// The last manifest, and the header that asks whether it has changed.
@@ -40,7 +40,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(folder: Url, ca_file: Option<&Path>) -> anyhow::Result<Self> {
+    pub(crate) fn new(folder: Url, ca_file: Option<&Path>) -> anyhow::Result<Self> {
         let mut tls = None;
         if folder.scheme() == "https" || ca_file.is_some() {
             tls = Some(tls::Client::trusting(ca_file)?);
@@ -52,7 +52,7 @@ impl Site {
         })
     }
 
-    pub async fn manifest(&self, conditional: bool) -> Result<Vec<u8>, Failure> {
+    pub(crate) async fn manifest(&self, conditional: bool) -> Result<Vec<u8>, Failure> {
         let last = self.last.lock().clone().filter(|_| conditional);
         let read = async {
             let held = last.as_ref().map(|(condition, _)| condition.clone());
@@ -69,14 +69,15 @@ impl Site {
     }
 
     /// Stops soon after `limit` bytes.
-    pub async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
+    pub(crate) async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
         let request = self.get(name, None, Retry::Once);
         let response = within(SLOW_STEP, "the request for the snapshot", request).await??;
         body(response, name, limit).await
     }
 
-    /// Waits until the head has a cursor other than this one, and returns its manifest and that cursor.
-    pub async fn next(&self, cursor: u64) -> Result<(Vec<u8>, u64), Failure> {
+    /// Waits until the head has a cursor other than this one, and returns its manifest and that
+    /// cursor.
+    pub(crate) async fn next(&self, cursor: u64) -> Result<(Vec<u8>, u64), Failure> {
         let name = format!("{}{cursor}", long_poll::PATH);
         // A failure is not tried again here: all nodes lose this request at the same moment.
         let request = self.get(&name, None, Retry::Never);
@@ -140,8 +141,9 @@ async fn body(response: Response, name: &str, limit: usize) -> Result<Vec<u8>, F
     Ok(bytes)
 }
 
-/// nginx and others make both validators from a file's size and its time in whole seconds, and all manifests are of
-/// one size. So a validator counts only if that second was over when the server answered.
+/// nginx and others make both validators from a file's size and its time in whole seconds, and all
+/// manifests are of one size. So a validator counts only if that second was over when the server
+/// answered.
 fn condition(headers: &HeaderMap) -> Option<Condition> {
     let time = |name| httpdate::parse_http_date(header_text(headers, name)?).ok();
     if time(DATE)? < time(LAST_MODIFIED)? + Duration::from_secs(2) {

@@ -7,13 +7,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use blake3::Hash;
-use nsswarm_core::clock::{Moment, Uptime};
-use nsswarm_core::edition::{EditionId, Sidecar};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::SyncPosition;
-use nsswarm_core::follower::BundleInfo;
-use nsswarm_core::revision::{LineId, Revision, milliseconds};
 use nsswarm_core::text::printable;
+use nsswarm_core::{
+    BundleInfo, EditionId, Failure, LineId, Moment, Revision, Sidecar, SyncPosition, Uptime,
+    milliseconds,
+};
 use nsswarm_proto::snapshot::FORMAT;
 
 use super::keys::{SigningKey, TrustedKeys};

@@ -4,17 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, bail, ensure};
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::clock::Uptime;
 use nsswarm_core::config::Config;
-use nsswarm_core::delta::PayloadDelta;
-use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::follower::{BundleInfo, HeldBundle};
-use nsswarm_core::payload::{Payload, PayloadId};
-use nsswarm_core::revision::Revision;
-use nsswarm_core::sync::{SyncKind, SyncRequest};
 use nsswarm_core::text::printable;
+use nsswarm_core::{
+    Blocks, BundleInfo, Edition, Failure, HeldBundle, Payload, PayloadDelta, PayloadId, Revision,
+    Sidecar, Sidecars, SyncKind, SyncRequest, Uptime,
+};
 use nsswarm_host::huge_pages;
 use nsswarm_source::notifier::Notifier;
 use tokio::sync::Mutex;

@@ -20,8 +20,7 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use nsswarm_core::config::{self, Config};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::sync::SyncKind;
+use nsswarm_core::{Failure, SyncKind};
 use nsswarm_source::net::mount::Folder as Mount;
 use nsswarm_source::net::tcp::QUICK_STEP;
 use url::Url;

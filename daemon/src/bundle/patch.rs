@@ -7,7 +7,7 @@
 use anyhow::{bail, ensure};
 use bincode::config::Config;
 use bincode::{Decode, Encode};
-use nsswarm_core::delta::PayloadDelta;
+use nsswarm_core::PayloadDelta;
 
 use super::payload::{Link, PayloadFile};
 
@@ -44,7 +44,10 @@ fn encoding() -> impl Config {
 
 impl Patch {
     /// The content of the patch that ends with `step`, and goes on from the `latest` one.
-    pub fn after(latest: Option<(Link, Self)>, step: PayloadDelta) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn after(
+        latest: Option<(Link, Self)>,
+        step: PayloadDelta,
+    ) -> anyhow::Result<Vec<u8>> {
         let mut earlier = None;
         if let Some((link, mut gathered)) = latest {
             if link.size < GATHERED_SIZE as u64 {
@@ -70,7 +73,7 @@ impl Patch {
     }
 
     /// `content` has been checked against its signed link.
-    pub fn decode(content: &[u8]) -> anyhow::Result<Self> {
+    pub(super) fn decode(content: &[u8]) -> anyhow::Result<Self> {
         let Some(packed) = content.strip_prefix(MAGIC) else {
             bail!("it has an unknown version");
         };

@@ -2,9 +2,7 @@
 
 use bincode::{Decode, Encode};
 use blake3::Hash;
-use nsswarm_core::edition::Sidecar;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Failure, Payload, Sidecar};
 use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD};
 
 use super::{manifest, patch};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_source::net::mount::Folder as Mount;
 use nsswarm_source::net::tcp::{QUICK_STEP, SLOW_STEP};
 

@@ -10,19 +10,20 @@ use super::manifest::{self, Manifest};
 use super::{patch, payload};
 use crate::folder::{FileInfo, Folder};
 
-/// How long a whole payload outlives the last manifest that named it: time for a slow reader, a cache and a mirror.
-pub const GRACE: Duration = Duration::from_mins(30);
+/// How long a whole payload outlives the last manifest that named it: time for a slow reader, a
+/// cache and a mirror.
+pub(super) const GRACE: Duration = Duration::from_mins(30);
 /// A payload has no more whole files than this, even within their grace.
-pub const MOST_WHOLE_FILES: usize = 16;
+pub(super) const MOST_WHOLE_FILES: usize = 16;
 
 /// Whether the folder has a manifest, or any file of a bundle.
-pub fn has_bundle(folder: &dyn Folder) -> bool {
+pub(crate) fn has_bundle(folder: &dyn Folder) -> bool {
     let mut names = folder.list().into_iter().map(|file| file.name);
     names.any(|name| name == manifest::FILE_NAME || payload::series(&name).is_some())
 }
 
 /// Removes what nodes are unlikely to ask for. Files that are not ours are left alone.
-pub fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
+pub(super) fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
     let in_use = current.file_names();
     for (series, files) in list(folder, &in_use) {
         let kept = if series.ends_with(patch::EXTENSION) {
@@ -40,7 +41,7 @@ pub fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
 }
 
 /// Makes room on a full disk, by removing all of our files that the manifest does not name.
-pub fn unused_files(folder: &dyn Folder, current: Option<&Manifest>) {
+pub(super) fn unused_files(folder: &dyn Folder, current: Option<&Manifest>) {
     let in_use = current.map(Manifest::file_names).unwrap_or_default();
     for files in list(folder, &in_use).values() {
         remove(folder, files, &in_use);

@@ -3,13 +3,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nsswarm_core::blocks::Blocks;
 use nsswarm_core::config::Source;
-use nsswarm_core::delta::Trail;
-use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
-use nsswarm_core::follower::{BundleInfo, HeldBundle};
-use nsswarm_core::payload::Payload;
-use nsswarm_core::revision::{LineId, Revision};
+use nsswarm_core::{
+    Blocks, BundleInfo, Edition, HeldBundle, LineId, Payload, Revision, Sidecar, Sidecars, Trail,
+};
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
 use proptest::prelude::*;

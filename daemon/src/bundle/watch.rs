@@ -1,9 +1,9 @@
-//! A node's side of the long poll: it keeps one request waiting, which the head answers when it has a newer manifest.
+//! A node's side of the long poll: it keeps one request waiting, which the head answers when it has
+//! a newer manifest.
 
 use std::time::{Duration, Instant};
 
-use nsswarm_core::detection::Detection;
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::{Detection, Failure, Fault};
 use nsswarm_source::notifier::Notifier;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -16,14 +16,15 @@ use super::manifest::Manifest;
 
 /// How long the long poll may lag behind a poll before its connection counts as dead.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
-/// The wait after a change, or after an answer that came at once. It leaves the connection free for the patch, and
-/// keeps a server that never holds a request from making the node spin.
+/// The wait after a change, or after an answer that came at once. It leaves the connection free for
+/// the patch, and keeps a server that never holds a request from making the node spin.
 const PAUSE: Duration = Duration::from_millis(200);
-/// A server that does not know the path, such as an object store, is asked again after one to two times this.
+/// A server that does not know the path, such as an object store, is asked again after one to two
+/// times this.
 const REST: Duration = Duration::from_hours(1);
 
 /// What a mirror's syncs and its watcher tell each other.
-pub struct Watch {
+pub(super) struct Watch {
     /// The node's time between polls.
     interval: Duration,
     /// The manifest that a sync used last.
@@ -35,7 +36,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(interval: Duration) -> Self {
+    pub(super) fn new(interval: Duration) -> Self {
         Self {
             interval,
             checked: watch::Sender::default(),
@@ -45,24 +46,31 @@ impl Watch {
     }
 
     /// The manifest of which the engine was notified, once.
-    pub fn take_news(&self) -> Option<Manifest> {
+    pub(super) fn take_news(&self) -> Option<Manifest> {
         self.news.lock().take()
     }
 
-    /// The later of `polled` and the announced manifest. A cache may answer polls with an older one for a moment.
-    pub fn later_of(&self, polled: Manifest) -> Manifest {
+    /// The later of `polled` and the announced manifest. A cache may answer polls with an older one
+    /// for a moment.
+    pub(super) fn later_of(&self, polled: Manifest) -> Manifest {
         match &*self.announced.lock() {
             Some(heard) if heard.revision.order(&polled.revision).is_gt() => heard.clone(),
             _ => polled,
         }
     }
 
-    pub fn note_poll(&self, manifest: &Manifest) {
+    pub(super) fn note_poll(&self, manifest: &Manifest) {
         self.checked.send_replace(Some(manifest.clone()));
     }
 
-    /// Notifies of each new manifest, until the connection is lost. It asks nothing of a head that does not listen.
-    pub async fn run(&self, site: &Site, keys: &TrustedKeys, notifier: &Notifier) -> Failure {
+    /// Notifies of each new manifest, until the connection is lost. It asks nothing of a head that
+    /// does not listen.
+    pub(super) async fn run(
+        &self,
+        site: &Site,
+        keys: &TrustedKeys,
+        notifier: &Notifier,
+    ) -> Failure {
         let has_long_poll =
             |checked: &Option<Manifest>| checked.as_ref().is_some_and(|it| it.has_long_poll);
         let interval = humantime::format_duration(self.interval);
@@ -119,7 +127,8 @@ impl Watch {
         }
     }
 
-    /// Keeps the manifest for the next sync, and notifies unless a sync has had it. True if it has other content.
+    /// Keeps the manifest for the next sync, and notifies unless a sync has had it. True if it has
+    /// other content.
     fn announce(&self, manifest: Manifest, notifier: &Notifier) -> bool {
         let checked = self.checked.borrow().clone();
         let is_news = checked.as_ref() != Some(&manifest);
@@ -132,8 +141,8 @@ impl Watch {
         is_change
     }
 
-    /// Ends when a poll has found a change, and the long poll has had time to bring it. That shows a connection which died
-    /// in silence.
+    /// Ends when a poll has found a change, and the long poll has had time to bring it. That shows
+    /// a connection which died in silence.
     async fn until_left_behind(&self) {
         let announced = self.announced.lock().clone();
         let known = announced.or_else(|| self.checked.borrow().clone());

@@ -17,13 +17,14 @@ use crate::{bundle, daemon};
 ///
 /// It contacts no server; `nsswarm doctor` does.
 #[derive(clap::Args)]
-pub struct Args {
-    /// Inspect the unbooted image in this folder: what it would serve at its first boot, and whether it is enabled
+pub(super) struct Args {
+    /// Inspect the unbooted image in this folder: what it would serve at its first boot, and
+    /// whether it is enabled
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     root: Option<PathBuf>,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let warnings = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
         .with_writer(std::io::stderr);

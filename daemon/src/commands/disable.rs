@@ -14,13 +14,13 @@ use super::{NOTHING_TO_CHANGE, say_each};
 /// If nobody has edited the files since `nsswarm enable`, they are restored byte for byte;
 /// otherwise their edits stay. This needs no daemon and no configuration.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Show the change and write nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-pub fn run(Args { dry_run }: Args) -> anyhow::Result<()> {
+pub(super) fn run(Args { dry_run }: Args) -> anyhow::Result<()> {
     // autofs has a line in nsswitch.conf, so it goes first. A failure here must not keep the node
     // on our modules.
     let keys = sshd::disable(dry_run);

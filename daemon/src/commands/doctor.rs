@@ -17,7 +17,7 @@ use crate::bundle;
 /// certificate, SELinux, AppArmor and 32-bit programs. Exits 1 if a check fails; a warning does not
 /// count.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Also run `su - NAME` as slurmd does, which runs that user's profile
     #[arg(long, value_name = "NAME", value_hint = ValueHint::Username)]
     user: Option<String>,
@@ -29,7 +29,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let mut findings = Vec::new();
     let login = args.user.as_deref().map(|user| (user, args.timeout));
     doctor::examine(config_path, login, probe_mirrors, |finding| {

@@ -11,8 +11,8 @@ use nsswarm_admin::pam::audit::{Kind, audit};
 use nsswarm_admin::pam::placing::{self, Placement};
 use nsswarm_admin::pam::{self, MODULE, Plan, Stacks};
 use nsswarm_admin::{autofs, client, doctor, sshd};
+use nsswarm_core::Payload;
 use nsswarm_core::config::Config;
-use nsswarm_core::payload::Payload;
 use nsswarm_core::text::printable;
 use nsswarm_host::nss::Module;
 use nsswarm_host::nsswitch::edit::{EditOptions, LastEdit};
@@ -30,7 +30,7 @@ use super::{NOTHING_TO_CHANGE, say_each};
 /// may log in, and pam_sss or pam_ldap goes on checking passwords. Where SSH keys or automount maps
 /// are served, sshd and autofs are pointed at them too. `nsswarm disable` undoes the edits.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Show the change and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -55,7 +55,7 @@ struct Switch<'a> {
     plan: Plan,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let data = match served() {
         Err(_) if args.force => None,
         data => Some(data.context(format!("nsswarm cannot answer, so {PATH} is unchanged"))?),

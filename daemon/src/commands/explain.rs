@@ -7,10 +7,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
-use nsswarm_core::payload::Payload;
-use nsswarm_core::provenance::Provenance;
-use nsswarm_core::report::{Report, Role};
 use nsswarm_core::text::printable;
+use nsswarm_core::{Payload, Provenance, Report, Role};
 use nsswarm_host::{access, files};
 use nsswarm_proto::login::{Refusal, Rule, Verdict};
 use nsswarm_proto::message::Request;
@@ -26,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 ///
 /// Exits 0 if the directory's entry is served under the name, else 1.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     name: OsString,
     /// The name is a group's
     #[arg(long)]
@@ -71,7 +69,7 @@ struct Login {
     reason: String,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let explanation = explain(args.name.as_bytes(), args.group)?;
     if args.json {
         super::say_json(&explanation)?;

@@ -14,7 +14,7 @@ use super::complain;
 /// included, and the password field is always `*`. An account or a member that such a file cannot
 /// hold as it is, such as a name that begins with a space, is left out and named on standard error.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     database: Database,
 }
 
@@ -27,7 +27,7 @@ enum Database {
 /// An `x` would promise a shadow entry that the reader of the file does not have.
 const NO_PASSWORD: &[u8] = b"*";
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let data = nsswarm_admin::client::snapshot()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let table = match args.database {

@@ -11,12 +11,12 @@ use super::Cli;
 
 /// Write the manual pages to DIR/man and the shell completions to DIR/completions
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[arg(value_name = "DIR")]
     directory: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let folder = args.directory.display();
     write_all(&args.directory).with_context(|| format!("cannot write to {folder}"))?;
     say!("Wrote the manual pages and completions to {folder}.");

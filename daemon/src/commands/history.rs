@@ -8,11 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::bail;
 use nsswarm_admin::client;
-use nsswarm_core::change::{Change, Subject};
-use nsswarm_core::clock::{date, unix_seconds};
 use nsswarm_core::history::{Heading, HistoryEntry, lineage};
-use nsswarm_core::paths;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Change, Subject, date, paths, unix_seconds};
 use nsswarm_proto::{Key, Table};
 use serde::Serialize;
 
@@ -22,7 +20,7 @@ use crate::store::Store;
 
 /// List the editions that `pin` can go back to, newest first
 #[derive(clap::Args)]
-pub struct History {
+pub(super) struct History {
     /// Print a JSON list
     #[arg(long)]
     json: bool,
@@ -49,7 +47,7 @@ fn read() -> anyhow::Result<Vec<HistoryEntry>> {
     }
 }
 
-pub fn history(args: History) -> anyhow::Result<()> {
+pub(super) fn history(args: History) -> anyhow::Result<()> {
     let entries = read()?;
     let pinned = client::report().ok().and_then(|report| report.pinned);
     let mut lines = Vec::new();
@@ -78,7 +76,7 @@ pub fn history(args: History) -> anyhow::Result<()> {
 
 /// Show who was added, removed or changed, and when this node learned of it, oldest first
 #[derive(clap::Args)]
-pub struct Changes {
+pub(super) struct Changes {
     /// How far to look back
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = humantime::parse_duration)]
     since: Duration,
@@ -100,7 +98,7 @@ struct ChangeLine<'a> {
     change: Change,
 }
 
-pub fn changes(args: Changes) -> anyhow::Result<()> {
+pub(super) fn changes(args: Changes) -> anyhow::Result<()> {
     let entries = read()?;
     let start = unix_seconds(SystemTime::now()) - args.since.as_secs_f64();
     let names = args.user.map(|user| spellings(user.as_bytes()));

@@ -22,7 +22,7 @@ const PASSWORD_FILE: &str = "bind-password";
 /// bind password goes into a private file beside the configuration. Exits 1 if the result needs
 /// something that only you can supply, or if it would change the ids of users or groups.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// An sssd.conf, nslcd.conf or yp.conf [default: the one that this host uses]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     from: Option<PathBuf>,
@@ -47,7 +47,7 @@ struct NewFile {
     ownership: Ownership,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let from = match args.from {
         Some(from) => from,
         None => files::in_use()?,

@@ -16,14 +16,14 @@ use crate::bundle::keys::{NewKey, SigningKey, TrustedKeys};
 
 /// Make a key pair that signs bundles: FILE for the head node, and FILE.pub for the others
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Where to write the private key; a pair that is there already is kept, and no file is ever
     /// replaced
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     out: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let private = std::path::absolute(&args.out).context("--out needs a file's name")?;
     let public = private.with_added_extension("pub");
     let (secret, open) = (private.display(), public.display());

@@ -35,10 +35,12 @@ use clap::{Parser, Subcommand, ValueHint};
 use nsswarm_core::config::DEFAULT_PATH;
 use nsswarm_core::text::printable;
 
-/// A command that finds nothing to do exits 0, and prints a line that begins with this, for scripts to read.
+/// A command that finds nothing to do exits 0, and prints a line that begins with this, for scripts
+/// to read.
 const NOTHING_TO_CHANGE: &str = "Nothing to change";
 
-/// Keeps a NIS or LDAP directory warm on this node, so that no lookup of a known user or group waits for the network.
+/// Keeps a NIS or LDAP directory warm on this node, so that no lookup of a known user or group
+/// waits for the network.
 #[derive(Parser)]
 #[command(name = "nsswarm", version)]
 pub struct Cli {
@@ -132,8 +134,9 @@ fn complain(message: &str) {
 
 pub fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
-        // The reader of our output has gone, as `head` does. A shell gives this status to a program that SIGPIPE ended.
-        // An error with a context is about some other pipe or socket, and is told.
+        // The reader of our output has gone, as `head` does. A shell gives this status to a program
+        // that SIGPIPE ended. An error with a context is about some other pipe or socket, and is
+        // told.
         let outermost = error.chain().next().and_then(|error| error.downcast_ref());
         if outermost.map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::from(128 + libc::SIGPIPE as u8);

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
-use nsswarm_core::report::{Report, Role};
 use nsswarm_core::text::printable;
+use nsswarm_core::{Report, Role};
 use nsswarm_host::{access, wiring};
 use nsswarm_proto::message::Request;
 
@@ -20,10 +20,10 @@ const MOST_NAMED: usize = 20;
 
 /// Serve an earlier edition until `unpin`; on a head, so does the fleet
 ///
-/// Accounts that were removed or barred since then come back, so `block` those first. Blocks, the lists of [access] and
-/// passwords stay as they are now.
+/// Accounts that were removed or barred since then come back, so `block` those first. Blocks, the
+/// lists of [access] and passwords stay as they are now.
 #[derive(clap::Args)]
-pub struct Pin {
+pub(super) struct Pin {
     /// An id from `nsswarm history`, or its beginning
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: String,
@@ -31,24 +31,24 @@ pub struct Pin {
 
 /// Serve the latest edition again
 #[derive(clap::Args)]
-pub struct Unpin {}
+pub(super) struct Unpin {}
 
 /// Refuse one user's logins and SSH keys now; on a head, on the whole fleet
 ///
-/// It needs no directory. The user still resolves, so their files keep their owner's name. Sessions and jobs that have
-/// begun go on.
+/// It needs no directory. The user still resolves, so their files keep their owner's name. Sessions
+/// and jobs that have begun go on.
 #[derive(clap::Args)]
-pub struct Block {
+pub(super) struct Block {
     user: OsString,
 }
 
 /// Lift a block that was set on this node
 #[derive(clap::Args)]
-pub struct Unblock {
+pub(super) struct Unblock {
     user: OsString,
 }
 
-pub fn pin(args: Pin) -> anyhow::Result<ExitCode> {
+pub(super) fn pin(args: Pin) -> anyhow::Result<ExitCode> {
     let id = args.id.trim().to_ascii_lowercase();
     client::report_once_started()?;
     let admitted_before = access::admitted(&client::snapshot()?);
@@ -76,7 +76,7 @@ pub fn pin(args: Pin) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
+pub(super) fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
     let (before, after) = order(Request::Unpin)?;
     if before.pinned.is_none() {
         say!("{NOTHING_TO_CHANGE}: no edition is pinned on this node.");
@@ -86,7 +86,7 @@ pub fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn block(args: Block) -> anyhow::Result<ExitCode> {
+pub(super) fn block(args: Block) -> anyhow::Result<ExitCode> {
     let user = args.user.as_bytes();
     let (before, after) = order(Request::Block { user })?;
     let user = printable(user);
@@ -103,7 +103,7 @@ pub fn block(args: Block) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
+pub(super) fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
     let user = args.user.as_bytes();
     let (before, after) = order(Request::Unblock { user })?;
     if before.blocked == after.blocked {

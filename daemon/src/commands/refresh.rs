@@ -9,11 +9,12 @@ use nsswarm_proto::message::Request;
 
 /// Fetch the whole directory now, or one user
 ///
-/// Exits 0 once the result is published or found unchanged, else 1 with the cause. A user whom the source no longer has is
-/// removed, and that exits 1 too.
+/// Exits 0 once the result is published or found unchanged, else 1 with the cause. A user whom the
+/// source no longer has is removed, and that exits 1 too.
 #[derive(clap::Args)]
-pub struct Refresh {
-    /// Accept a directory that has shrunk or changed in bulk, or a bundle older than the one held; with --user, only for that user
+pub(super) struct Refresh {
+    /// Accept a directory that has shrunk or changed in bulk, or a bundle older than the one held;
+    /// with --user, only for that user
     #[arg(long)]
     force: bool,
     /// Fetch only this user, with their groups
@@ -26,15 +27,15 @@ pub struct Refresh {
 /// Exits 0 once the new configuration is in force, or 1 with the cause if it was refused. The old
 /// one then stays.
 #[derive(clap::Args)]
-pub struct Reload {}
+pub(super) struct Reload {}
 
-pub fn refresh(Refresh { force, user }: Refresh) -> anyhow::Result<()> {
+pub(super) fn refresh(Refresh { force, user }: Refresh) -> anyhow::Result<()> {
     let user = user.as_deref().map(OsStrExt::as_bytes);
     // The daemon's own deadlines end a fetch long before this.
     send(Request::Refresh { force, user }, Duration::from_hours(1))
 }
 
-pub fn reload() -> anyhow::Result<()> {
+pub(super) fn reload() -> anyhow::Result<()> {
     // The daemon builds its tables anew, which takes seconds at the largest sites.
     send(Request::Reload, Duration::from_mins(1))
 }

@@ -9,15 +9,16 @@ use tracing_subscriber::prelude::*;
 
 /// Run the daemon, in the foreground
 ///
-/// SIGHUP reloads the configuration, and keeps the old one if the new one is bad. Lookups go on after the daemon stops.
+/// SIGHUP reloads the configuration, and keeps the old one if the new one is bad. Lookups go on
+/// after the daemon stops.
 #[derive(clap::Args)]
-pub struct Run {
+pub(super) struct Run {
     /// Also log each new snapshot
     #[arg(long)]
     verbose: bool,
 }
 
-pub fn run(args: Run, config_path: &Path) -> anyhow::Result<()> {
+pub(super) fn run(args: Run, config_path: &Path) -> anyhow::Result<()> {
     let level = match args.verbose {
         true => LevelFilter::DEBUG,
         false => LevelFilter::INFO,
@@ -41,9 +42,9 @@ pub fn run(args: Run, config_path: &Path) -> anyhow::Result<()> {
 ///
 /// nsswarm-ticket.socket runs this as root, with the daemon's connection as its input and output.
 #[derive(clap::Args)]
-pub struct Ticket {}
+pub(super) struct Ticket {}
 
-pub fn ticket(config_path: &Path) -> anyhow::Result<()> {
+pub(super) fn ticket(config_path: &Path) -> anyhow::Result<()> {
     helper::answer(config_path, io::stdin().lock(), io::stdout().lock())?;
     Ok(())
 }

@@ -8,10 +8,7 @@ use anyhow::{Context, bail};
 use clap::ValueHint;
 use nsswarm_admin::client;
 use nsswarm_core::config::Publish;
-use nsswarm_core::delta::Trail;
-use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
-use nsswarm_core::paths;
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{Edition, Revision, Sidecar, Sidecars, Trail, paths};
 use nsswarm_host::{access, config_file, files};
 
 use super::NOTHING_TO_CHANGE;
@@ -21,7 +18,7 @@ use crate::bundle::{Bundle, Head};
 ///
 /// It holds no password hash. Name the folder under [seed] in the image's configuration.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The folder to write; a seed that is there is brought up to date
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     out: PathBuf,
@@ -30,7 +27,7 @@ pub struct Args {
     key: Option<PathBuf>,
 }
 
-pub fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let publish = config_file::load(config_path)?.publish;
     let folder = args.out.display();
     if let Some(publish) = &publish

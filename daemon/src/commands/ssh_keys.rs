@@ -6,9 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::anyhow;
 use nsswarm_admin::client;
-use nsswarm_core::edition::Sidecar;
-use nsswarm_core::paths;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Sidecar, paths};
 use nsswarm_host::{access, account};
 use nsswarm_proto::login::Verdict;
 use nsswarm_proto::paths::{LIVE_FOLDER, SNAPSHOT};
@@ -23,7 +22,7 @@ use super::complain;
 /// It prints nothing for a user who is unknown or may not log in. It needs ssh_keys = true under
 /// [accounts], and works for any caller, with the directory down and with the daemon stopped.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     user: OsString,
 }
 
@@ -33,7 +32,7 @@ struct Keys {
     lines: Vec<u8>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let name = args.user.as_bytes();
     let Some(keys) = keys_of(name)? else {
         return Ok(());

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nsswarm_admin::client;
-use nsswarm_core::edition::{Edition, Sidecars};
-use nsswarm_core::paths;
-use nsswarm_core::report::{Health, Report, Role};
+use nsswarm_core::{Edition, Health, Report, Role, Sidecars, paths};
 use nsswarm_host::files;
 
 /// Show what is served, how old it is, and what went wrong
@@ -15,13 +13,13 @@ use nsswarm_host::files;
 /// Exits 0 if healthy; 1 if a refresh or a write failed, a block may be lost, nobody may log in, or
 /// the data is older than stale_after; 2 with no daemon or no data.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = client::report().unwrap_or_else(|error| without_daemon(&error));
     if args.json {
         super::say_json(&report)?;

@@ -16,7 +16,7 @@ use nsswarm_host::nsswitch::WARM;
 /// before `nsswarm enable` and past any nscd. Differences that nsswarm keeps on purpose are shown
 /// as such. Exits 1 if there is any other.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The service's name in nsswitch.conf, such as sss, ldap or nis
     #[arg(long, value_name = "SERVICE")]
     against: String,
@@ -31,7 +31,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(
         args.against != WARM,
         "{WARM} is nsswarm itself; name the service that it replaces: sss, ldap or nis"

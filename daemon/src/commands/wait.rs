@@ -8,10 +8,8 @@ use anyhow::{Context, bail, ensure};
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nsswarm_admin::client;
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::paths;
-use nsswarm_core::report::Health;
 use nsswarm_core::text::printable;
+use nsswarm_core::{AccountKey, Health, paths};
 use nsswarm_host::files;
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::{Key, Table};
@@ -22,7 +20,7 @@ use crate::outputs::live;
 ///
 /// Exits 0 then, or 1 with what was still missing at the timeout. It may start before the daemon.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// How long to wait, or "never" to wait without end
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = timeout)]
     timeout: Duration,
@@ -44,7 +42,7 @@ fn timeout(text: &str) -> Result<Duration, humantime::DurationError> {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let began = Instant::now();
     let left = || args.timeout.saturating_sub(began.elapsed());
     loop {
@@ -116,7 +114,8 @@ fn daemon_has(user: &[u8], patience: Duration) -> bool {
     matches!(client::ask(lookup, patience), Ok((Reply::Done, _)))
 }
 
-/// A Prolog waits for every job's user, local ones too. NSS is not asked, since another service may hang.
+/// A Prolog waits for every job's user, local ones too. NSS is not asked, since another service may
+/// hang.
 fn is_local(name: &[u8]) -> bool {
     let passwd = std::fs::read("/etc/passwd").unwrap_or_default();
     let start = [name, b":"].concat();

@@ -3,11 +3,8 @@
 
 use std::sync::{Arc, mpsc};
 
-use nsswarm_core::clock::Moment;
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::fetched::SyncPosition;
-use nsswarm_core::revision::LineId;
-use nsswarm_core::sync::{SyncOutcomes, SyncResponse};
+use nsswarm_core::{LineId, Moment, SyncOutcomes, SyncPosition, SyncResponse};
 use nsswarm_host::memory;
 use tokio::sync::mpsc::UnboundedSender;
 

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::Config;
-use nsswarm_core::provenance::Provenance;
 use nsswarm_core::tables::{self, Rules};
+use nsswarm_core::{AccountKey, Provenance};
 
 use crate::feeds::Feed;
 use crate::node::View;

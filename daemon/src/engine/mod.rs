@@ -14,12 +14,9 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime};
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::Config;
-use nsswarm_core::fetched::Update;
-use nsswarm_core::schedule::{Job, Schedule};
-use nsswarm_core::sync::{SyncKind, SyncOutcome, SyncRequest};
 use nsswarm_core::tables::Rules;
+use nsswarm_core::{AccountKey, Job, Schedule, SyncKind, SyncOutcome, SyncRequest, Update};
 use nsswarm_host::config_file;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
@@ -51,7 +48,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
         let config = Arc::new(config_file::load(path)?);
         Ok(Self {
             head: config.publish.as_ref().map(Head::open).transpose()?,
@@ -97,7 +94,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// Starts the build thread, and makes the first report.
-    pub fn new(
+    pub(crate) fn new(
         setup: Setup,
         node: Node<ThisMachine>,
         clock: Clock,
@@ -130,7 +127,7 @@ impl Engine {
     }
 
     /// Returns when told to stop.
-    pub async fn run(
+    pub(crate) async fn run(
         mut self,
         mut commands: UnboundedReceiver<Command>,
         mut controls: UnboundedReceiver<Control>,

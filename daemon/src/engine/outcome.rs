@@ -4,12 +4,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::clock::Moment;
-use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::report::Role;
-use nsswarm_core::schedule::Job;
-use nsswarm_core::sync::{RequestId, SyncKind, SyncOutcome};
+use nsswarm_core::{
+    AccountKey, Failure, Fault, Job, Moment, RequestId, Role, SyncKind, SyncOutcome,
+};
 
 use super::build_thread::{Round, Work};
 use super::requests::Waiter;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::build_thread::Task;
 use super::{Engine, Event};

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nsswarm_core::clock::Moment;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::sync::{RequestId, SyncKind, SyncRequest, SyncResponse};
+use nsswarm_core::{Failure, Moment, RequestId, SyncKind, SyncRequest, SyncResponse};
 
 use crate::command::Done;
 
@@ -35,7 +33,7 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
-    pub fn open(
+    pub(crate) fn open(
         &mut self,
         kind: SyncKind,
         is_forced: bool,
@@ -59,7 +57,7 @@ impl Requests {
     }
 
     /// Notes that the response to a request has come, and says which others are under way.
-    pub fn respond<T>(
+    pub(crate) fn respond<T>(
         &mut self,
         request: SyncRequest,
         result: Result<T, Failure>,
@@ -77,17 +75,17 @@ impl Requests {
         }
     }
 
-    pub fn close(&mut self, id: RequestId) -> Option<Pending> {
+    pub(crate) fn close(&mut self, id: RequestId) -> Option<Pending> {
         self.pending.remove(&id)
     }
 
     /// Drops the requests under way. Those who waited for them ask again.
-    pub fn drop_pending(&mut self) {
+    pub(crate) fn drop_pending(&mut self) {
         self.pending.clear();
     }
 
     /// Whether a full or an incremental sync is under way. They run one at a time.
-    pub fn is_syncing(&self) -> bool {
+    pub(crate) fn is_syncing(&self) -> bool {
         self.pending.values().any(|it| !it.request.is_lookup())
     }
 }

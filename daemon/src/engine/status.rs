@@ -2,10 +2,9 @@
 
 use std::time::{Instant, SystemTime};
 
-use nsswarm_core::clock::{CLOCK_TOLERANCE, unix_seconds};
 use nsswarm_core::config::Config;
-use nsswarm_core::report::{MOST_SKIPPED_LISTED, Report, Role};
 use nsswarm_core::text::printable;
+use nsswarm_core::{CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, unix_seconds};
 use nsswarm_host::wiring;
 
 use crate::metrics;
@@ -28,7 +27,7 @@ pub(super) struct Reporter {
 
 impl Reporter {
     /// The report, but for what it says of the feed.
-    pub fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
+    pub(super) fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
         let state = &view.state;
         let bundle = state.bundle.as_ref();
         let progress = state.sources.first().map(|(progress, _)| progress);
@@ -97,7 +96,7 @@ impl Reporter {
     }
 
     /// Logs what is new. The store, the outputs and a reload log their own failures.
-    pub fn log(&mut self, report: &Report, view: &View) {
+    pub(super) fn log(&mut self, report: &Report, view: &View) {
         let mut troubles = Vec::from_iter(self.source_error(view));
         let served = &view.served;
         let others = [&view.problem, &served.failure, &served.lockout, &self.seed];
@@ -113,7 +112,7 @@ impl Reporter {
     }
 
     /// Reads nsswitch.conf and the PAM stacks for the metrics, about once in each interval.
-    pub fn show_wiring(&mut self, config: &Config, view: &View) {
+    pub(super) fn show_wiring(&mut self, config: &Config, view: &View) {
         let is_fresh = |read: Instant| read.elapsed() < config.refresh.interval / 2;
         if self.wiring_read.is_some_and(is_fresh) {
             return;

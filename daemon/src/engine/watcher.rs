@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::detection::Detection;
-use nsswarm_core::schedule::Job;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Detection, Job};
 use nsswarm_source::notifier::{Notices, Notifier};
 use tokio::sync::watch::Receiver;
 use tokio::task::JoinSet;
@@ -36,7 +35,7 @@ pub(super) struct Watcher {
 
 impl Watcher {
     /// Ends when the watcher, if there is one, has said something.
-    pub async fn notified(watcher: &mut Option<Self>) {
+    pub(super) async fn notified(watcher: &mut Option<Self>) {
         if let Some(watcher) = watcher
             && watcher.notices.changed().await.is_ok()
         {

@@ -6,11 +6,8 @@ mod servers;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::report::ServerState;
-use nsswarm_core::sync::{SyncKind, SyncRequest};
+use nsswarm_core::{AccountKey, Failure, Fault, ServerState, SyncKind, SyncRequest};
 use nsswarm_source::Server;
 use nsswarm_source::failover::Failover;
 use nsswarm_source::net::tcp;
@@ -46,7 +43,7 @@ pub(crate) struct Feed {
 
 impl Feed {
     /// The configured feed. This reads its secrets and keys, and contacts nobody.
-    pub fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
+    pub(crate) fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
         let peers = if let Source::Bundle(settings) = &config.source {
             // The order of their URLs is a preference: the near cache first, say.
             let mirrors = bundle::mirrors(settings, config)?;
@@ -70,7 +67,7 @@ impl Feed {
     ///
     /// An old bundle counts only if nobody has a later one, since a mirror that has stopped syncing
     /// still answers.
-    pub async fn sync(self: Arc<Self>, request: &SyncRequest, view: Arc<View>) -> Response {
+    pub(crate) async fn sync(self: Arc<Self>, request: &SyncRequest, view: Arc<View>) -> Response {
         let (limit, what) = match request.kind {
             SyncKind::Full => (SYNC_LIMIT, "the full fetch"),
             SyncKind::Incremental => (SYNC_LIMIT, "the check"),
@@ -134,7 +131,7 @@ impl Feed {
     }
 
     /// Listens to the one at this place, until the connection is lost.
-    pub async fn watch(&self, place: usize, notifier: &Notifier) -> Failure {
+    pub(crate) async fn watch(&self, place: usize, notifier: &Notifier) -> Failure {
         match &self.peers[place] {
             Peer::Server(server) => server.watch(notifier).await,
             Peer::Mirror(mirror) => mirror.watch(notifier).await,
@@ -142,7 +139,7 @@ impl Feed {
     }
 
     /// Why the one at `place` gives no entry for a key, if it has one that it passes over.
-    pub async fn why_absent(
+    pub(crate) async fn why_absent(
         &self,
         place: usize,
         key: &AccountKey,
@@ -155,18 +152,18 @@ impl Feed {
     }
 
     /// The place of the one that answered last.
-    pub fn in_use(&self) -> Option<usize> {
+    pub(crate) fn in_use(&self) -> Option<usize> {
         self.failover.lock().in_use()
     }
 
-    pub fn label(&self, place: usize) -> &str {
+    pub(crate) fn label(&self, place: usize) -> &str {
         match &self.peers[place] {
             Peer::Server(server) => server.label(),
             Peer::Mirror(mirror) => mirror.label(),
         }
     }
 
-    pub fn states(&self) -> Vec<ServerState> {
+    pub(crate) fn states(&self) -> Vec<ServerState> {
         let failover = self.failover.lock();
         let mut states = Vec::from_iter((0..self.peers.len()).map(|place| ServerState {
             name: self.label(place).into(),

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Update;
-use nsswarm_core::sync::{SyncKind, SyncRequest};
+use nsswarm_core::{Failure, SyncKind, SyncRequest, Update};
 use nsswarm_source::{Known, Server};
 
 use crate::node::View;
@@ -21,7 +19,8 @@ pub(super) fn known(request: &SyncRequest, view: &View) -> Known {
         known.asked_as = Some(key.clone());
         let latest = view.latest.as_ref();
         known.snapshot = latest.map(|latest| Arc::clone(&latest.snapshot));
-        // What the source showed last was refused, so "nothing has changed" would not answer a miss.
+        // What the source showed last was refused, so "nothing has changed" would not answer a
+        // miss.
         if stored.guard.hold.is_some() && !stored.refused.is_empty() {
             known.sync_cookie.clear();
         }

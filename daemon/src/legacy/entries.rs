@@ -4,8 +4,8 @@
 use anyhow::{Context, bail, ensure};
 use bincode::BorrowDecode;
 use bincode::config::standard;
+use nsswarm_core::LoginFacts;
 use nsswarm_core::entries::{Body, Entries, Entry, Group, Netgroup, User};
-use nsswarm_core::pipeline::LoginFacts;
 
 /// The version follows it, as one byte.
 const MAGIC: &[u8; 15] = b"nsswarm entries";
@@ -22,7 +22,7 @@ pub(super) struct Preamble {
 }
 
 impl Preamble {
-    pub fn logins(&self) -> LoginFacts {
+    pub(super) fn logins(&self) -> LoginFacts {
         match self.logins {
             1 => LoginFacts::Flags,
             2 => LoginFacts::FlagsAndFilter,

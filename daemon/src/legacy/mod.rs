@@ -14,15 +14,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::clock::{Moment, Uptime};
-use nsswarm_core::edition::{Edition, Sidecar, public_payloads};
-use nsswarm_core::follower::{BundleInfo, HeldBundle};
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::payload::Payload;
-use nsswarm_core::pin;
-use nsswarm_core::pipeline::Progress;
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{
+    Blocks, BundleInfo, Edition, HeldBundle, Moment, Payload, Progress, Revision, Sidecar, Uptime,
+    pin, public_payloads,
+};
 use nsswarm_host::files;
 use nsswarm_proto::Section;
 use nsswarm_proto::login::Rule;

@@ -3,10 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
-use nsswarm_core::edition::EditionId;
-use nsswarm_core::fingerprint::Fingerprint;
-use nsswarm_core::guard::GuardState;
-use nsswarm_core::paths;
+use nsswarm_core::{EditionId, Fingerprint, GuardState, paths};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

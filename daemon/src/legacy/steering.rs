@@ -2,9 +2,7 @@
 //! for each blocked user. The pinned edition itself is the one in `snapshot`.
 
 use anyhow::{bail, ensure};
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::edition::EditionId;
-use nsswarm_core::text;
+use nsswarm_core::{Blocks, EditionId, text};
 use nsswarm_proto::name::MAX_NAME;
 
 #[derive(Debug, Default, PartialEq)]

@@ -5,8 +5,7 @@ use std::time::UNIX_EPOCH;
 use nsswarm_core::config::Config;
 use nsswarm_core::entries::Hashes;
 use nsswarm_core::kinds::passwords::hashes_in;
-use nsswarm_core::pipeline::{Pipeline, StoredSource};
-use nsswarm_core::replica::Replica;
+use nsswarm_core::{Pipeline, Replica, StoredSource};
 use nsswarm_proto::snapshot::HEADER_SIZE;
 
 use super::*;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bincode::BorrowDecode;
-use nsswarm_core::edition::{Edition, Sidecar, public_payloads};
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Edition, Payload, Sidecar, public_payloads};
 use nsswarm_proto::Part;
 use nsswarm_proto::snapshot::Assembly;
 
@@ -19,7 +18,8 @@ struct Earlier<'a> {
     parts: Vec<Option<Vec<Edit<'a>>>>,
 }
 
-/// Puts `records` in the place of the `size` bytes that begin `at` this offset among the later records.
+/// Puts `records` in the place of the `size` bytes that begin `at` this offset among the later
+/// records.
 #[derive(BorrowDecode)]
 struct Edit<'a> {
     at: usize,

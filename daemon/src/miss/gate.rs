@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use dashmap::{DashMap, Entry};
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

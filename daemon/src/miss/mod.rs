@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use nsswarm_core::config::{self, Config};
 use nsswarm_core::tables::{self, Rules};
 use tokio::sync::mpsc;

@@ -1,10 +1,8 @@
 //! `pin`, `unpin`, `block` and `unblock`. None of them needs the source.
 
 use anyhow::{Context, bail, ensure};
-use nsswarm_core::edition::Edition;
-use nsswarm_core::history;
-use nsswarm_core::report::Role;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Edition, Role, history};
 use nsswarm_proto::{Key, Table};
 
 use super::{Machine, Node};
@@ -24,7 +22,7 @@ impl<M: Machine> Node<M> {
     /// on a head that it has gone to the outputs under a revision.
     ///
     /// A command that changes nothing still tries again whatever failed before.
-    pub fn obey(&mut self, command: &AdminCommand) -> anyhow::Result<()> {
+    pub(crate) fn obey(&mut self, command: &AdminCommand) -> anyhow::Result<()> {
         let latest = self.contents.latest.clone();
         let latest = latest.context("the daemon has no data yet; `nsswarm status` says why")?;
         match command {

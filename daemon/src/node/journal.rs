@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::clock::Moment;
-use nsswarm_core::delta::{Delta, PayloadDelta, Trail};
-use nsswarm_core::edition::{Edition, EditionId};
 use nsswarm_core::history::{Heading, HistoryEntry};
-use nsswarm_core::replica::ReplicaDelta;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Delta, Edition, EditionId, Moment, PayloadDelta, ReplicaDelta, Trail};
 
 use super::Machine;
 use crate::store::{Commit, Contents, LogEntry, State};
@@ -41,7 +38,7 @@ struct Unsaved {
 
 impl Journal {
     /// `stored` is the latest edition in the store.
-    pub fn new(stored: Option<Edition>, in_history: Vec<EditionId>) -> Self {
+    pub(super) fn new(stored: Option<Edition>, in_history: Vec<EditionId>) -> Self {
         Self {
             previous: stored,
             in_history,
@@ -50,7 +47,7 @@ impl Journal {
     }
 
     /// Makes the next commit write the contents whole, after these entries of the history.
-    pub fn import(&mut self, history: &[HistoryEntry], contents: &mut Contents) {
+    pub(super) fn import(&mut self, history: &[HistoryEntry], contents: &mut Contents) {
         let unsaved = self.unsaved.get_or_insert_default();
         unsaved.needs_checkpoint = true;
         for entry in history {
@@ -66,7 +63,7 @@ impl Journal {
     /// Numbers the contents as a new commit, if they have changed. `steps` led to the latest
     /// edition, and `replicas` is `None` if those changed too much for a row. Gives the heading of
     /// a new edition.
-    pub fn record(
+    pub(super) fn record(
         &mut self,
         contents: &mut Contents,
         steps: &[PayloadDelta],
@@ -125,7 +122,7 @@ impl Journal {
     }
 
     /// Commits what the store lacks, if anything. `failure` then tells how that went.
-    pub fn commit(&mut self, machine: &mut impl Machine, contents: &Contents) {
+    pub(super) fn commit(&mut self, machine: &mut impl Machine, contents: &Contents) {
         let Some(unsaved) = &self.unsaved else {
             return;
         };
@@ -160,7 +157,7 @@ impl Journal {
         }
     }
 
-    pub fn checkpoint_if_due(&mut self, machine: &mut impl Machine, contents: &Contents) {
+    pub(super) fn checkpoint_if_due(&mut self, machine: &mut impl Machine, contents: &Contents) {
         if self.unsaved.is_some() || !std::mem::take(&mut self.is_checkpoint_due) {
             return;
         }
@@ -172,12 +169,12 @@ impl Journal {
         }
     }
 
-    pub fn failure(&self) -> Option<&String> {
+    pub(super) fn failure(&self) -> Option<&String> {
         self.failure.as_ref()
     }
 
     /// The whole history, with the entries that the store does not have yet.
-    pub fn history(&self, machine: &mut impl Machine) -> anyhow::Result<Vec<HistoryEntry>> {
+    pub(super) fn history(&self, machine: &mut impl Machine) -> anyhow::Result<Vec<HistoryEntry>> {
         let mut entries = machine.with_store(|store| store.history())?;
         for entry in self.unsaved.iter().flat_map(|unsaved| &unsaved.log) {
             if let Some(stored) = &entry.history {
@@ -187,12 +184,12 @@ impl Journal {
         Ok(entries)
     }
 
-    pub fn trail(&self) -> Trail {
+    pub(super) fn trail(&self) -> Trail {
         self.trail.clone()
     }
 
     /// The edition to serve. Most syncs change nothing, and then a pinned one is not made again.
-    pub fn served(&mut self, contents: &Contents) -> Option<Edition> {
+    pub(super) fn served(&mut self, contents: &Contents) -> Option<Edition> {
         let latest = contents.latest.as_ref()?;
         let Some(id) = &contents.state.pin else {
             self.pinned = None;

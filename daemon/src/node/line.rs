@@ -6,9 +6,7 @@
 
 use std::cmp::Ordering;
 
-use nsswarm_core::edition::Edition;
-use nsswarm_core::report::Role;
-use nsswarm_core::revision::{LineId, Revision};
+use nsswarm_core::{Edition, LineId, Revision, Role};
 
 use super::{Machine, Node};
 use crate::bundle::{Offer, Published};
@@ -32,7 +30,7 @@ pub(crate) struct OwnLine {
 
 impl OwnLine {
     /// Whether the bundle of this revision has anything that the store lacks.
-    pub fn lacks(&self, found: &Revision) -> bool {
+    pub(crate) fn lacks(&self, found: &Revision) -> bool {
         match self
             .signed
             .as_ref()
@@ -54,7 +52,7 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    pub fn take_published(&mut self, published: Published) {
+    pub(crate) fn take_published(&mut self, published: Published) {
         // A copied store has begun a line in which it has signed nothing yet.
         let signed = self.contents.state.signed.as_ref();
         let has_line = signed.is_some_and(|signed| !signed.revision.is_beginning());

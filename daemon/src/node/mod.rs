@@ -11,18 +11,13 @@ mod view;
 
 use std::sync::Arc;
 
-use nsswarm_core::clock::Moment;
 use nsswarm_core::config::Config;
-use nsswarm_core::delta::PayloadDelta;
-use nsswarm_core::edition::{Edition, Sidecar};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{SyncPosition, Update};
-use nsswarm_core::follower::HeldBundle;
 use nsswarm_core::kinds::passwords;
-use nsswarm_core::pipeline::{Pipeline, SourceId, StoredSource};
-use nsswarm_core::report::Role;
-use nsswarm_core::revision::{LineId, Revision};
-use nsswarm_core::sync::{RequestId, SyncOutcome, SyncOutcomes, SyncRequest, SyncResponse};
+use nsswarm_core::{
+    Edition, Failure, HeldBundle, LineId, Moment, PayloadDelta, Pipeline, RequestId, Revision,
+    Role, Sidecar, SourceId, StoredSource, SyncOutcome, SyncOutcomes, SyncPosition, SyncRequest,
+    SyncResponse, Update,
+};
 use nsswarm_host::huge_pages;
 
 pub(crate) use self::admin::AdminCommand;
@@ -85,7 +80,7 @@ struct Following {
 
 impl<M: Machine> Node<M> {
     /// Serves what the start has found. `resume` must follow, which takes longer.
-    pub fn new(mut machine: M, config: Arc<Config>, start: Start) -> Self {
+    pub(crate) fn new(mut machine: M, config: Arc<Config>, start: Start) -> Self {
         let (contents, journal) = start.finish(&mut machine);
         let mut node = Self {
             machine,
@@ -102,7 +97,7 @@ impl<M: Machine> Node<M> {
     }
 
     /// Reads the replicas, and goes on under the present configuration.
-    pub fn resume(&mut self) {
+    pub(crate) fn resume(&mut self) {
         if self.contents.replicas.is_empty() && self.config.role() != Role::Node {
             let read = self.machine.with_store(|store| Ok(store.read_replicas()));
             self.contents.replicas = read.unwrap_or_default();
@@ -117,7 +112,7 @@ impl<M: Machine> Node<M> {
         self.reload(Arc::clone(&self.config));
     }
 
-    pub fn reload(&mut self, config: Arc<Config>) {
+    pub(crate) fn reload(&mut self, config: Arc<Config>) {
         let _span = tracing::debug_span!("build", cause = "configuration").entered();
         let now = self.machine.now();
         match &mut self.pipeline {
@@ -141,7 +136,7 @@ impl<M: Machine> Node<M> {
     }
 
     /// Takes responses in the order in which they came, and publishes the result once.
-    pub fn take(&mut self, responses: Vec<SyncResponse<News>>) -> SyncOutcomes {
+    pub(crate) fn take(&mut self, responses: Vec<SyncResponse<News>>) -> SyncOutcomes {
         let span = tracing::debug_span!("build", responses = responses.len()).entered();
         let forced = responses
             .iter()
@@ -223,7 +218,7 @@ impl<M: Machine> Node<M> {
     }
 
     /// Serves a seed, unless there is data by now, or the node has served later data than that.
-    pub fn take_seed(&mut self, mut seed: Offer) {
+    pub(crate) fn take_seed(&mut self, mut seed: Offer) {
         let now = self.machine.now();
         let state = &mut self.contents.state;
         let is_older = match (&state.bundle, state.checked()) {
@@ -289,7 +284,7 @@ impl<M: Machine> Node<M> {
     }
 
     /// Does the work that no response and no command should wait for.
-    pub fn tidy(&mut self) {
+    pub(crate) fn tidy(&mut self) {
         self.journal
             .checkpoint_if_due(&mut self.machine, &self.contents);
         for stored in &self.contents.replicas {

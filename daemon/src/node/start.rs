@@ -1,9 +1,7 @@
 //! What a daemon starts from: the store, or the live files where those are later.
 
-use nsswarm_core::clock::Uptime;
-use nsswarm_core::edition::{Edition, EditionId, Sidecar};
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::revision::LineId;
+use nsswarm_core::{Edition, EditionId, LineId, Sidecar, Uptime};
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
@@ -52,7 +50,7 @@ impl LiveNote {
 
 impl Start {
     /// `converted` is what an earlier release has left in the durable folder.
-    pub fn new(opened: Opened, converted: Option<Converted>, live: Live) -> Self {
+    pub(crate) fn new(opened: Opened, converted: Option<Converted>, live: Live) -> Self {
         let mut start = Self {
             recorded: opened.contents.latest.clone(),
             contents: opened.contents,
@@ -140,11 +138,11 @@ impl Start {
     }
 
     /// The store's clock, from which this daemon's goes on.
-    pub fn uptime(&self) -> Uptime {
+    pub(crate) fn uptime(&self) -> Uptime {
         self.contents.uptime
     }
 
-    pub fn served(&self) -> Option<Edition> {
+    pub(crate) fn served(&self) -> Option<Edition> {
         self.contents.served()
     }
 

@@ -4,13 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use nsswarm_core::config::Config;
-use nsswarm_core::delta::Trail;
-use nsswarm_core::edition::Edition;
 use nsswarm_core::entries::Entries;
-use nsswarm_core::guard::Hold;
-use nsswarm_core::pipeline::{Pipeline, SourceStatus};
-use nsswarm_core::report::Role;
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{Edition, Hold, Pipeline, Revision, Role, SourceStatus, Trail};
 
 use super::line::Inspection;
 use super::{LiveNote, Machine, Node, OwnLine};
@@ -30,7 +25,7 @@ pub(crate) struct Publication {
 }
 
 impl Publication {
-    pub fn state(&self) -> &State {
+    pub(crate) fn state(&self) -> &State {
         &self.note.state
     }
 }
@@ -70,13 +65,13 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub fn hold(&self) -> Option<&Hold> {
+    pub(crate) fn hold(&self) -> Option<&Hold> {
         self.state.sources.first()?.1.hold.as_ref()
     }
 }
 
 impl<M: Machine> Node<M> {
-    pub fn view(&self) -> View {
+    pub(crate) fn view(&self) -> View {
         let state = &self.contents.state;
         let source = match &self.pipeline {
             Some(pipeline) => pipeline.statuses().remove(0),

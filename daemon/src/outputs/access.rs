@@ -5,10 +5,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use nsswarm_core::blocks::Blocks;
 use nsswarm_core::config::Access;
-use nsswarm_core::paths;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Blocks, Payload, paths};
 use nsswarm_host::{access, atomic, files};
 use nsswarm_proto::Table;
 use nsswarm_proto::login::{self, Rule, Verdict};

@@ -1,7 +1,8 @@
 //! Writes the automount maps of an edition as plain files for autofs.
 //!
-//! autofs notices a changed indirect map at its next use. For a master map or a direct map it needs SIGHUP, which the
-//! daemon may not send. So the daemon leaves a file in the live folder, and a systemd path unit does that.
+//! autofs notices a changed indirect map at its next use. For a master map or a direct map it needs
+//! SIGHUP, which the daemon may not send. So the daemon leaves a file in the live folder, and a
+//! systemd path unit does that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,26 +13,24 @@ use std::{fs, io};
 use anyhow::{Context, ensure};
 use nsswarm_core::automount::{self, MASTER, Reference};
 use nsswarm_core::config::Config;
-use nsswarm_core::edition::Sidecar;
-use nsswarm_core::kinds;
-use nsswarm_core::paths;
-use nsswarm_core::payload::{Payload, PayloadId};
+use nsswarm_core::{Payload, PayloadId, Sidecar, kinds, paths};
 use nsswarm_host::atomic::{self, TempFile};
 use nsswarm_proto::Section;
 
 use crate::node::Publication;
 
 /// What follows the cause when the maps cannot be written.
-pub const CURE: &str =
+pub(crate) const CURE: &str =
     "give the automount maps a folder of their own that the daemon's user can write to";
 
 /// Each of our files begins with this. A file that does not is never replaced or removed.
 const HEADER: &[u8] = b"# Written by nsswarm from the directory. Edits here are lost.\n";
-/// The file in the live folder that asks for a reload of autofs. `nsswarm-autofs.path` names it too.
+/// The file in the live folder that asks for a reload of autofs. `nsswarm-autofs.path` names it
+/// too.
 const RELOAD_REQUEST: &str = "reload-autofs";
 
 /// What was written last.
-pub struct Written {
+pub(crate) struct Written {
     config: Arc<Config>,
     sidecar: PayloadId,
     paths: Vec<PathBuf>,
@@ -39,7 +38,7 @@ pub struct Written {
 
 /// The output that keeps `[automount] directory` up to date. Without that table, or without maps in
 /// the edition, it leaves the files as they are, since autofs may still be reading them.
-pub fn write(last: &mut Option<Written>, publication: &Publication) -> anyhow::Result<()> {
+pub(crate) fn write(last: &mut Option<Written>, publication: &Publication) -> anyhow::Result<()> {
     let edition = publication.edition.as_ref();
     let sidecar = edition.and_then(|edition| edition.sidecar(Sidecar::Automount));
     let (Some(settings), Some(sidecar)) = (&publication.config.automount, sidecar) else {
@@ -103,7 +102,8 @@ fn render(folder: &Path, sidecar: &Payload) -> Files {
     // The node's own master map includes ours by this name, whatever the directory calls it.
     let master = automount::find_map(MASTER, &served).map_or(HEADER, |name| &files[name]);
     files.insert(MASTER.to_owned(), master.to_vec());
-    // A map that is named and has no lines is an empty file, so that autofs serves it once it has some.
+    // A map that is named and has no lines is an empty file, so that autofs serves it once it has
+    // some.
     for name in references.named {
         files.entry(name).or_insert_with(|| HEADER.to_vec());
     }
@@ -129,7 +129,8 @@ impl References<'_> {
         automount::file_reference(&path)
     }
 
-    /// The node's own map of this name, which autofs asks before the directory's. `enable` makes it include ours.
+    /// The node's own map of this name, which autofs asks before the directory's. `enable` makes it
+    /// include ours.
     fn of_the_node(&self, name: &str) -> Option<PathBuf> {
         let may_be_local = automount::has_usual_name(name.as_bytes())
             || automount::find_map(name, self.served).is_none();
@@ -178,7 +179,8 @@ fn write_folder(folder: &Path, files: &Files, needs_reload: &mut bool) -> anyhow
     Ok(())
 }
 
-/// A folder that a daemon run by root makes must still suit the packaged one, so it goes to its parent's owner.
+/// A folder that a daemon run by root makes must still suit the packaged one, so it goes to its
+/// parent's owner.
 fn make_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());

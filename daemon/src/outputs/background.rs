@@ -39,7 +39,7 @@ struct Progress {
 
 impl Background {
     /// `name` names the thread and the output, and `cure` follows the cause when a write fails.
-    pub fn spawn(
+    pub(crate) fn spawn(
         name: &'static str,
         cure: &'static str,
         is_essential: bool,

@@ -19,16 +19,16 @@ pub(crate) struct BundleOutput {
 }
 
 impl BundleOutput {
-    pub fn set(&self, head: Option<Head>) {
+    pub(crate) fn set(&self, head: Option<Head>) {
         self.head.store(head.map(Arc::new));
     }
 
     /// Tells of each new manifest.
-    pub fn manifests(&self) -> watch::Receiver<Option<Signed>> {
+    pub(crate) fn manifests(&self) -> watch::Receiver<Option<Signed>> {
         self.latest.subscribe()
     }
 
-    pub fn write(&self, publication: &Publication) -> anyhow::Result<()> {
+    pub(crate) fn write(&self, publication: &Publication) -> anyhow::Result<()> {
         let (Some(head), Some(settings)) = (self.head.load_full(), &publication.config.publish)
         else {
             return Ok(());

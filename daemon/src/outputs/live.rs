@@ -1,13 +1,12 @@
-//! The files under /run that the modules and the commands read: the snapshot, and the sidecars that are not secret.
+//! The files under /run that the modules and the commands read: the snapshot, and the sidecars that
+//! are not secret.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nsswarm_core::config::{Config, Refresh};
-use nsswarm_core::edition::{Edition, Sidecar, Sidecars};
-use nsswarm_core::paths;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Edition, Payload, Sidecar, Sidecars, paths};
 use nsswarm_host::atomic::{self, TempFile};
 use nsswarm_host::files;
 use nsswarm_proto::snapshot::Settings;
@@ -16,12 +15,12 @@ use super::retired;
 use crate::node::{Live, LiveNote};
 
 /// What the module needs of the configuration. `None` with `mapped = false`.
-pub fn settings(config: &Config) -> Option<Settings> {
+pub(crate) fn settings(config: &Config) -> Option<Settings> {
     let is_mapped = config.serve.mapped;
     is_mapped.then(|| module_settings(&config.refresh))
 }
 
-pub fn module_settings(refresh: &Refresh) -> Settings {
+pub(crate) fn module_settings(refresh: &Refresh) -> Settings {
     Settings {
         on_miss: refresh.on_miss,
         miss_timeout_ms: refresh.miss_timeout.as_millis() as u32,
@@ -33,14 +32,14 @@ fn note_path() -> PathBuf {
 }
 
 /// What an earlier daemon has left since the boot.
-pub fn read() -> Live {
+pub(crate) fn read() -> Live {
     Live {
         edition: read_edition(),
         note: read_note(),
     }
 }
 
-pub fn read_note() -> Option<LiveNote> {
+pub(crate) fn read_note() -> Option<LiveNote> {
     let (file, _) = files::open_trusted(&note_path()).ok()??;
     serde_json::from_reader(io::BufReader::new(file)).ok()
 }
@@ -80,10 +79,12 @@ pub(super) fn blame(path: &Path, error: &io::Error) -> String {
     format!("cannot write {path}: {error}; make room there, or mend its permissions")
 }
 
-/// Makes the live files those of this edition, unless they already are. Readers move to them on their next call.
-/// With no `settings`, the snapshot is withdrawn, which sends readers to the socket.
-pub fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
-    // All are written before any is put in place, so that a full folder leaves the old edition whole.
+/// Makes the live files those of this edition, unless they already are. Readers move to them on
+/// their next call. With no `settings`, the snapshot is withdrawn, which sends readers to the
+/// socket.
+pub(crate) fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
+    // All are written before any is put in place, so that a full folder leaves the old edition
+    // whole.
     let mut temp_files = Vec::new();
     for sidecar in Sidecar::PUBLIC {
         let path = paths::live_sidecar(sidecar);
@@ -118,7 +119,8 @@ fn withdraw() -> io::Result<()> {
     Ok(())
 }
 
-/// `None` if the file holds the payload already. Where there is no room, the retired snapshots make way.
+/// `None` if the file holds the payload already. Where there is no room, the retired snapshots make
+/// way.
 fn prepare(path: &Path, payload: &Payload, settings: Settings) -> io::Result<Option<TempFile>> {
     if files::holds(path, payload, settings) {
         return Ok(None);

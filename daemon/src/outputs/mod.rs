@@ -1,5 +1,6 @@
 //! Where an edition goes. The `Publisher` writes the live files and the cache, and then offers the
-//! publication to every `Output`. To add an output, implement that trait and list it in `daemon.rs`.
+//! publication to every `Output`. To add an output, implement that trait and list it in
+//! `daemon.rs`.
 
 mod access;
 pub(crate) mod automount;
@@ -49,17 +50,20 @@ pub(crate) enum Reach {
 pub(crate) struct Outputs(pub Vec<Arc<dyn Output>>);
 
 impl Outputs {
-    pub fn problems(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(|output| output.problem())
     }
 
-    pub fn essential_problem(&self) -> Option<String> {
+    pub(crate) fn essential_problem(&self) -> Option<String> {
         let mut essential = self.0.iter().filter(|output| output.is_essential());
         essential.find_map(|output| output.problem())
     }
 
     /// Waits for the outputs within `reach`, and gives the first error.
-    pub fn acknowledged(&self, reach: Reach) -> impl Future<Output = Result<(), String>> + use<> {
+    pub(crate) fn acknowledged(
+        &self,
+        reach: Reach,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
         let is_within = |output: &&Arc<dyn Output>| reach == Reach::All || output.is_essential();
         let outputs = self.0.iter().filter(is_within);
         let acknowledgements = Vec::from_iter(outputs.map(|output| output.acknowledged()));

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::edition::Edition;
-use nsswarm_core::paths;
-use nsswarm_core::skipped::Skipped;
+use nsswarm_core::{Blocks, Edition, Skipped, paths};
 
 use super::{Outputs, access, live};
 use crate::cache::Cache;
@@ -22,7 +19,7 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(cache: Arc<Cache>, outputs: Outputs) -> Self {
+    pub(crate) fn new(cache: Arc<Cache>, outputs: Outputs) -> Self {
         Self {
             cache,
             outputs,
@@ -33,7 +30,7 @@ impl Publisher {
 
     /// Call it after every sync, changed or not: it puts back what was removed, and reclaims
     /// retired files. If there is no room for the edition, lookups keep the old one on every route.
-    pub fn publish(&mut self, publication: Publication) -> Served {
+    pub(crate) fn publish(&mut self, publication: Publication) -> Served {
         let rules = &publication.config.access;
         let mut blocks = publication.state().all_blocks();
         let checked = publication.state().checked().map(|moment| moment.wall);

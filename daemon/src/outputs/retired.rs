@@ -1,5 +1,6 @@
-//! Snapshots that have been replaced. Every idle shell pins the one that it mapped, which would fill /run, so their
-//! payloads are punched out after a while. They wait as hard links, where a restarted daemon finds them too.
+//! Snapshots that have been replaced. Every idle shell pins the one that it mapped, which would
+//! fill /run, so their payloads are punched out after a while. They wait as hard links, where a
+//! restarted daemon finds them too.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -13,7 +14,7 @@ use nsswarm_host::atomic;
 use nsswarm_proto::snapshot::{HEADER_SIZE, RECLAIMED_AT, RETIRED_AT};
 
 const KEEP_FOR: Duration = Duration::from_mins(2);
-pub const KEEP_AT_MOST: usize = 2;
+pub(super) const KEEP_AT_MOST: usize = 2;
 
 fn folder() -> PathBuf {
     paths::live_folder().join("retired")
@@ -21,7 +22,7 @@ fn folder() -> PathBuf {
 
 /// Links the live file here. Call it before replacing or removing that file, and `sweep` after.
 /// If that fails, readers still move on within a second.
-pub fn remember_live() {
+pub(super) fn remember_live() {
     if let Err(error) = link_live() {
         let folder = folder().display().to_string();
         tracing::warn!("cannot retire the old snapshot into {folder}: {error}; mend its owner");
@@ -43,8 +44,9 @@ fn link_live() -> io::Result<()> {
     }
 }
 
-/// Retires every file here but the live one, and reclaims those that are old or beyond the newest `keep`.
-pub fn sweep(keep: usize) {
+/// Retires every file here but the live one, and reclaims those that are old or beyond the newest
+/// `keep`.
+pub(super) fn sweep(keep: usize) {
     let live = fs::metadata(paths::live_snapshot()).map(|live| live.ino());
     let live = live.ok();
     let mut retired = Vec::new();
@@ -68,7 +70,8 @@ pub fn sweep(keep: usize) {
     }
 }
 
-/// The file and when it was retired, unless it is the live one or too short for any module to have mapped.
+/// The file and when it was retired, unless it is the live one or too short for any module to have
+/// mapped.
 fn retire(path: &Path, live: Option<u64>) -> io::Result<Option<(File, SystemTime)>> {
     let file = OpenOptions::new()
         .read(true)

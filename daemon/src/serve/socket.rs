@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::{Key, Table};
 use tokio::sync::{mpsc, oneshot};
@@ -21,9 +21,9 @@ const NOT_ALLOWED: &str =
     "only root and the daemon's own user may order a refresh, or anything else; use sudo";
 
 /// Takes orders to reload the configuration to the thread that reads it.
-pub type Reloads = mpsc::UnboundedSender<Done>;
+pub(crate) type Reloads = mpsc::UnboundedSender<Done>;
 
-pub async fn answer(
+pub(crate) async fn answer(
     mut connection: Connection,
     shared: Arc<Shared>,
     reloads: Reloads,

@@ -8,11 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::entries::{Body, Entry, Group, User};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{Fetched, Update};
-use nsswarm_core::sync::{SyncKind, SyncRequest};
+use nsswarm_core::{AccountKey, Failure, Fetched, SyncKind, SyncRequest, Update};
 
 pub(super) const USERS: u8 = 24;
 /// The replica has every edit that is older than this.
@@ -61,7 +58,7 @@ pub(super) fn ssh_key(edited: EditNumber) -> String {
 }
 
 impl Directory {
-    pub fn new(has_positions: bool, now: SystemTime) -> Self {
+    pub(super) fn new(has_positions: bool, now: SystemTime) -> Self {
         let users = (0..USERS - 4).map(|user| (user, (0, 0))).collect();
         let groups = (0..3).map(|group| (group, (0, (0..8).collect()))).collect();
         Self {
@@ -71,11 +68,11 @@ impl Directory {
         }
     }
 
-    pub fn latest(&self) -> EditNumber {
+    pub(super) fn latest(&self) -> EditNumber {
         self.states.len() - 1
     }
 
-    pub fn edit(&mut self, edit: Edit, now: SystemTime) {
+    pub(super) fn edit(&mut self, edit: Edit, now: SystemTime) {
         let number = self.states.len();
         let mut state = State::clone(&self.states[number - 1].1);
         match edit {
@@ -95,21 +92,21 @@ impl Directory {
     }
 
     /// Lets the replica take `edits` more, and any that would otherwise lag too long.
-    pub fn replicate(&mut self, edits: usize, now: SystemTime) {
+    pub(super) fn replicate(&mut self, edits: usize, now: SystemTime) {
         let is_overdue = |(time, _): &(SystemTime, _)| *time + LONGEST_LAG <= now;
         let overdue = self.states.iter().rposition(is_overdue).unwrap_or(0);
         self.replicated = (self.replicated + edits).clamp(overdue, self.latest());
     }
 
     /// The first edit after `since` that deleted the user, and its time.
-    pub fn deletion(&self, user: u8, since: EditNumber) -> Option<(EditNumber, SystemTime)> {
+    pub(super) fn deletion(&self, user: u8, since: EditNumber) -> Option<(EditNumber, SystemTime)> {
         let mut later = self.states.iter().enumerate().skip(since);
         let (number, (time, _)) = later.find(|(_, (_, state))| !state.users.contains_key(&user))?;
         Some((number, *time))
     }
 
     /// What a server responds to a node with this sync cookie.
-    pub fn respond(
+    pub(super) fn respond(
         &self,
         is_replica: bool,
         request: &SyncRequest,
@@ -159,7 +156,7 @@ impl Directory {
     }
 
     /// The entries of one state. `is_wanted` is given an entry's last edit, and its user.
-    pub fn read(
+    pub(super) fn read(
         &self,
         position: EditNumber,
         is_wanted: impl Fn(EditNumber, Option<u8>) -> bool,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use parking_lot::Mutex;
 
 use crate::bundle::manifest;
@@ -37,16 +37,16 @@ pub(super) struct Damage {
 pub(super) struct Fuse(Arc<Mutex<Option<i64>>>);
 
 impl Fuse {
-    pub fn set(&self, writes: Option<u32>) {
+    pub(super) fn set(&self, writes: Option<u32>) {
         *self.0.lock() = writes.map(i64::from);
     }
 
-    pub fn has_blown(&self) -> bool {
+    pub(super) fn has_blown(&self) -> bool {
         self.0.lock().is_some_and(|left| left < 0)
     }
 
     /// Whether the daemon lives to make one more write.
-    pub fn allows_write(&self) -> bool {
+    pub(super) fn allows_write(&self) -> bool {
         if let Some(left) = &mut *self.0.lock() {
             *left -= 1;
         }
@@ -85,19 +85,19 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub fn store(&self) -> Store {
+    pub(super) fn store(&self) -> Store {
         Store::new(Box::new(self.clone()), Box::new(self.clone()))
     }
 
     /// Another disk with the same content.
-    pub fn copy(&self) -> Self {
+    pub(super) fn copy(&self) -> Self {
         Self {
             content: Arc::new(Mutex::new(self.content.lock().clone())),
             fuse: Fuse::default(),
         }
     }
 
-    pub fn lose_power(&self) {
+    pub(super) fn lose_power(&self) {
         let mut content = self.content.lock();
         for (name, file) in std::mem::take(&mut content.removed) {
             content.files.entry(name).or_insert(file);
@@ -116,7 +116,7 @@ impl Disk {
         content.files.len() + content.rows.len()
     }
 
-    pub fn damage(&self, damage: Damage) {
+    pub(super) fn damage(&self, damage: Damage) {
         let which = damage.which % self.pieces().max(1);
         let content = &mut *self.content.lock();
         // The names hold hashes, which differ from run to run. The order of writing does not.

@@ -3,14 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::clock::{Moment, Uptime};
 use nsswarm_core::config::Config;
-use nsswarm_core::edition::{Edition, Sidecar};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::SyncPosition;
-use nsswarm_core::revision::LineId;
-use nsswarm_core::sync::SyncRequest;
+use nsswarm_core::{
+    Blocks, Edition, Failure, LineId, Moment, Sidecar, SyncPosition, SyncRequest, Uptime,
+};
 use parking_lot::Mutex;
 
 use super::disk::{Disk, Fuse};
@@ -88,7 +84,7 @@ pub(super) fn mirror(folder: &Disk, config: &Config) -> Mirror {
 }
 
 impl Host {
-    pub fn new(config: &str) -> Self {
+    pub(super) fn new(config: &str) -> Self {
         let fuse = Fuse::default();
         let disk = || Disk {
             fuse: fuse.clone(),
@@ -105,7 +101,7 @@ impl Host {
     }
 
     /// Starts a daemon, as far as it gets before it reads its folder or its feed.
-    pub fn start(&self, site: &Arc<Site>) -> Daemon {
+    pub(super) fn start(&self, site: &Arc<Site>) -> Daemon {
         let mut store = self.store.store();
         let live = self.surroundings.lock().run.clone();
         let start = Start::new(store.open(), None, live);
@@ -132,7 +128,7 @@ impl Host {
         }
     }
 
-    pub async fn inspect_folder(&self, own: &OwnLine) -> Published {
+    pub(super) async fn inspect_folder(&self, own: &OwnLine) -> Published {
         if !crate::bundle::has_bundle(&self.folder) {
             return Published::NothingNew(None);
         }
@@ -141,7 +137,7 @@ impl Host {
 }
 
 impl SimulatedClock {
-    pub fn now(&self) -> Moment {
+    pub(super) fn now(&self) -> Moment {
         let now = *self.site.now.lock();
         let error = self.surroundings.lock().clock_error;
         let step = Duration::from_secs(error.unsigned_abs());

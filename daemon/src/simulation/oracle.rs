@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::edition::{Edition, EditionId, Sidecar};
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{Blocks, Edition, EditionId, Revision, Sidecar};
 use nsswarm_proto::{Key, Section, Table};
 
 use super::directory::{self, Directory, EditNumber, USERS};
@@ -49,7 +47,7 @@ fn edit_of(user: u8, edition: &Edition) -> Result<Option<EditNumber>, String> {
 
 impl Oracle {
     /// Promises 9 and 10: no user goes back to an older edit, and no deleted one comes back.
-    pub fn check_accounts(&mut self, view: &View, directory: &Directory) -> Verdict {
+    pub(super) fn check_accounts(&mut self, view: &View, directory: &Directory) -> Verdict {
         let Some(edition) = view
             .served
             .edition
@@ -100,7 +98,11 @@ impl Oracle {
     }
 
     /// Promise 9: data is not called current while it holds a user deleted before `deadline`.
-    pub fn check_deletions(view: &View, directory: &Directory, deadline: SystemTime) -> Verdict {
+    pub(super) fn check_deletions(
+        view: &View,
+        directory: &Directory,
+        deadline: SystemTime,
+    ) -> Verdict {
         let Some(latest) = &view.latest else {
             return Ok(());
         };
@@ -118,7 +120,7 @@ impl Oracle {
     }
 
     /// Promise 10: a confirmed block is in `blocks`.
-    pub fn check_blocks(&self, blocks: &Blocks, place: &str) -> Verdict {
+    pub(super) fn check_blocks(&self, blocks: &Blocks, place: &str) -> Verdict {
         let is_lifted = |user: &&u8| !blocks.contains(directory::name(**user).as_bytes());
         match self.blocks.iter().find(is_lifted) {
             Some(user) => Err(format!("the block of u{user} is lifted {place}")),
@@ -127,7 +129,7 @@ impl Oracle {
     }
 
     /// Promise 10: a confirmed pin stays, and whatever is pinned is what is served.
-    pub fn check_pin(&self, view: &View) -> Verdict {
+    pub(super) fn check_pin(&self, view: &View) -> Verdict {
         if self.pin.is_some() && view.state.pin != self.pin && view.problem.is_none() {
             return Err("the pin is lost, and the node does not say so".into());
         }

@@ -3,13 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::edition::Edition;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::history;
-use nsswarm_core::report::Role;
-use nsswarm_core::sync::SyncKind;
 use nsswarm_core::tables::{self, Rules};
+use nsswarm_core::{AccountKey, Edition, Failure, Role, SyncKind, history};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
@@ -51,7 +46,7 @@ pub(super) struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, sabotage: Sabotage) -> Self {
+    pub(super) fn new(seed: u64, sabotage: Sabotage) -> Self {
         let now = UNIX_EPOCH + Duration::from_secs(1_800_000_000);
         let site = Arc::new(Site {
             now: Mutex::new(now),
@@ -83,7 +78,7 @@ impl World {
         world
     }
 
-    pub fn take(&mut self, step: &Step) -> Verdict {
+    pub(super) fn take(&mut self, step: &Step) -> Verdict {
         self.wait(Duration::from_millis(10));
         let now = *self.site.now.lock();
         match *step {
@@ -356,7 +351,7 @@ impl World {
 
     /// Mends every disk and clock, lets the admin do what the nodes ask for, and checks that each
     /// then serves a full build of the directory.
-    pub fn settle(&mut self) -> Verdict {
+    pub(super) fn settle(&mut self) -> Verdict {
         self.wait(Duration::from_hours(50));
         let all = self.directory.read(self.directory.latest(), |_, _| true);
         let entries = all.entries.completed(&all.hashes, None);

@@ -2,15 +2,10 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::blocks::Blocks;
-use nsswarm_core::clock::{Moment, Uptime};
-use nsswarm_core::edition::{Edition, EditionId};
-use nsswarm_core::follower::HeldBundle;
-use nsswarm_core::guard::GuardState;
 use nsswarm_core::pin::Pin;
-use nsswarm_core::pipeline::Progress;
-use nsswarm_core::replica::Replica;
-use nsswarm_core::revision::Revision;
+use nsswarm_core::{
+    Blocks, Edition, EditionId, GuardState, HeldBundle, Moment, Progress, Replica, Revision, Uptime,
+};
 use serde::{Deserialize, Serialize};
 
 /// All that a node needs to go on after a restart. A copy is cheap.
@@ -62,7 +57,7 @@ pub(crate) struct StoredReplica {
 }
 
 impl Contents {
-    pub fn pin(&self) -> Option<Pin> {
+    pub(crate) fn pin(&self) -> Option<Pin> {
         Some(Pin {
             id: self.state.pin.clone()?,
             edition: self.pinned.clone()?,
@@ -70,7 +65,7 @@ impl Contents {
     }
 
     /// The edition to serve.
-    pub fn served(&self) -> Option<Edition> {
+    pub(crate) fn served(&self) -> Option<Edition> {
         let latest = self.latest.as_ref()?;
         match self.pin() {
             Some(pin) => Some(pin.applied_to(latest)),
@@ -81,7 +76,7 @@ impl Contents {
 
 impl State {
     /// When the latest edition was last known to be current.
-    pub fn checked(&self) -> Option<Moment> {
+    pub(crate) fn checked(&self) -> Option<Moment> {
         if let Some(bundle) = &self.bundle {
             return Some(bundle.checked);
         }
@@ -90,7 +85,7 @@ impl State {
     }
 
     /// The blocks in force: this node's, and those that came with its bundle.
-    pub fn all_blocks(&self) -> Blocks {
+    pub(crate) fn all_blocks(&self) -> Blocks {
         match &self.bundle {
             Some(bundle) => self.blocks.union(&bundle.blocks),
             None => self.blocks.clone(),
@@ -98,7 +93,7 @@ impl State {
     }
 
     /// Notes that the latest edition is not the one that the stored replicas give.
-    pub fn outdate_replicas(&mut self) {
+    pub(crate) fn outdate_replicas(&mut self) {
         for (progress, _) in &mut self.sources {
             progress.is_outdated = true;
         }

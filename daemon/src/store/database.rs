@@ -52,20 +52,20 @@ pub(crate) trait Database: Send {
 impl Row {
     const CHECKSUM_SIZE: usize = 16;
 
-    pub fn new(sequence: u64, content: &[u8]) -> Self {
+    pub(crate) fn new(sequence: u64, content: &[u8]) -> Self {
         let checksum = Self::checksum(sequence, content);
         Self::from_stored(sequence, [&checksum[..], content].concat())
     }
 
-    pub fn from_stored(sequence: u64, bytes: Vec<u8>) -> Self {
+    pub(crate) fn from_stored(sequence: u64, bytes: Vec<u8>) -> Self {
         Self { sequence, bytes }
     }
 
-    pub fn stored(&self) -> &[u8] {
+    pub(crate) fn stored(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub fn content(&self) -> Result<&[u8], DatabaseError> {
+    pub(crate) fn content(&self) -> Result<&[u8], DatabaseError> {
         match self.bytes.split_first_chunk() {
             Some((checksum, content)) if *checksum == Self::checksum(self.sequence, content) => {
                 Ok(content)

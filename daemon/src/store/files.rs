@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use nsswarm_core::edition::{Edition, Sidecar, public_payloads};
-use nsswarm_core::payload::Payload;
-use nsswarm_core::replica::Replica;
+use nsswarm_core::{Edition, Payload, Replica, Sidecar, public_payloads};
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
 
@@ -34,19 +32,19 @@ pub(super) fn hashes_of(edition: &Edition) -> Option<&Arc<Payload>> {
 
 impl Files {
     /// The names of the store's files.
-    pub fn names(&self) -> BTreeSet<String> {
+    pub(super) fn names(&self) -> BTreeSet<String> {
         let names = self.0.list().into_iter().map(|file| file.name);
         names.filter(|name| split_name(name).is_some()).collect()
     }
 
     /// Whether a store has been here, going by the files that it leaves.
-    pub fn show_earlier_life(&self) -> bool {
+    pub(super) fn show_earlier_life(&self) -> bool {
         let mut names = self.0.list().into_iter().map(|file| file.name);
         names.any(|name| split_name(&name).is_some() || name == "store.db.damaged")
     }
 
     /// Removes the files that `root` does not refer to.
-    pub fn remove_unused(&self, root: &Root) {
+    pub(super) fn remove_unused(&self, root: &Root) {
         for name in self.names() {
             if !root.files().any(|used| *used == name) {
                 let _ = self.0.remove(&name);
@@ -82,14 +80,14 @@ impl Files {
         bail!("cannot use {}: {cause}", self.0.path().join(name).display())
     }
 
-    pub fn read_bytes(&self, name: &str) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn read_bytes(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         self.read(name, |bytes| {
             let hash = blake3::hash(&bytes);
             Some((bytes, hash))
         })
     }
 
-    pub fn keep_edition(&self, edition: Option<&Edition>) -> anyhow::Result<EditionFiles> {
+    pub(super) fn keep_edition(&self, edition: Option<&Edition>) -> anyhow::Result<EditionFiles> {
         let mut files = EditionFiles::new();
         for sidecar in public_payloads() {
             if let Some(payload) = edition.and_then(|edition| edition.payload(sidecar)) {
@@ -100,7 +98,7 @@ impl Files {
         Ok(files)
     }
 
-    pub fn read_edition(&self, files: &EditionFiles) -> anyhow::Result<Option<Edition>> {
+    pub(super) fn read_edition(&self, files: &EditionFiles) -> anyhow::Result<Option<Edition>> {
         let mut payloads = Vec::new();
         for sidecar in public_payloads() {
             if let Some(name) = files.get(label(sidecar)) {
@@ -115,7 +113,7 @@ impl Files {
         Ok(Edition::of_payloads(payloads))
     }
 
-    pub fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {
+    pub(super) fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {
         let mut hasher = blake3::Hasher::new();
         for piece in replica.to_stored() {
             hasher.update(&piece);
@@ -124,7 +122,7 @@ impl Files {
         self.keep("replica", hasher.finalize(), pieces)
     }
 
-    pub fn keep_digests(&self, digests: &[u64]) -> anyhow::Result<Option<String>> {
+    pub(super) fn keep_digests(&self, digests: &[u64]) -> anyhow::Result<Option<String>> {
         if digests.is_empty() {
             return Ok(None);
         }
@@ -133,7 +131,7 @@ impl Files {
         Ok(Some(name))
     }
 
-    pub fn read_digests(&self, name: &str) -> anyhow::Result<Vec<u64>> {
+    pub(super) fn read_digests(&self, name: &str) -> anyhow::Result<Vec<u64>> {
         let bytes = self.read_bytes(name)?;
         let digests = bytes.as_chunks().0.iter().copied();
         Ok(digests.map(u64::from_le_bytes).collect())
@@ -143,7 +141,7 @@ impl Files {
     /// such file while nobody has one. Gives their id, if there are any.
     ///
     /// `stored` is the id of those that were written last.
-    pub fn keep_hashes(
+    pub(super) fn keep_hashes(
         &self,
         edition: &Edition,
         stored: Option<&str>,
@@ -176,7 +174,7 @@ impl Files {
     }
 
     /// A damaged file is set aside, since the hashes can be fetched again.
-    pub fn read_hashes(&self) -> Option<Payload> {
+    pub(super) fn read_hashes(&self) -> Option<Payload> {
         let name = Sidecar::Hashes.name();
         let open = |mut bytes: Vec<u8>| {
             let header = Header::read(&bytes, bytes.len()).ok()?;

@@ -15,9 +15,8 @@ mod thread;
 use std::sync::Arc;
 
 use anyhow::Context;
-use nsswarm_core::edition::Edition;
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::paths;
+use nsswarm_core::{Edition, paths};
 
 pub(crate) use self::contents::{Contents, SignedState, State, StoredReplica};
 use self::database::{Database, DatabaseError, Row, Table, Write};
@@ -64,7 +63,7 @@ pub(crate) struct Store {
 }
 
 impl LogEntry {
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         [&self.history, &self.replicas]
             .into_iter()
             .flatten()
@@ -74,7 +73,7 @@ impl LogEntry {
 }
 
 impl Store {
-    pub fn new(database: Box<dyn Database>, folder: Box<dyn Folder>) -> Self {
+    pub(crate) fn new(database: Box<dyn Database>, folder: Box<dyn Folder>) -> Self {
         Self {
             database,
             files: Files(folder),
@@ -85,14 +84,14 @@ impl Store {
     }
 
     /// The store in this node's durable folder.
-    pub fn on_disk() -> Self {
+    pub(crate) fn on_disk() -> Self {
         let folder = DiskFolder::private(paths::durable_folder());
         Self::new(Box::new(Sqlite::new(&paths::store())), Box::new(folder))
     }
 
     /// After `Ok`, the commit outlasts a power cut. After an error it may or may not, and it can be
     /// tried again. True if it is time to call `checkpoint`.
-    pub fn commit(&mut self, commit: &Commit) -> anyhow::Result<bool> {
+    pub(crate) fn commit(&mut self, commit: &Commit) -> anyhow::Result<bool> {
         // Nothing else serves the hashes, so a failure below must not keep an old password alive.
         let hashes = self.keep_hashes(commit.contents.latest.as_ref());
         let mut written = self.write(commit);
@@ -118,7 +117,7 @@ impl Store {
     }
 
     /// Writes the contents of the last commit whole. If that fails, nothing is lost.
-    pub fn checkpoint(&mut self, contents: Contents) -> anyhow::Result<()> {
+    pub(crate) fn checkpoint(&mut self, contents: Contents) -> anyhow::Result<()> {
         let commit = Commit {
             contents,
             log: Vec::new(),
@@ -128,7 +127,7 @@ impl Store {
     }
 
     /// Removes files that the store has taken the place of.
-    pub fn remove_files(&mut self, names: &[&str]) -> anyhow::Result<()> {
+    pub(crate) fn remove_files(&mut self, names: &[&str]) -> anyhow::Result<()> {
         let folder = &self.files.0;
         let present = folder.list();
         for name in names {
@@ -143,7 +142,7 @@ impl Store {
     }
 
     /// The editions that are recorded, oldest first. One whose row is damaged is left out.
-    pub fn history(&mut self) -> anyhow::Result<Vec<HistoryEntry>> {
+    pub(crate) fn history(&mut self) -> anyhow::Result<Vec<HistoryEntry>> {
         let rows = self.database.rows(Table::History, 0);
         let mut entries = Vec::new();
         for row in rows.with_context(|| self.cannot("read"))? {

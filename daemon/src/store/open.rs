@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use nsswarm_core::delta::Delta;
-use nsswarm_core::edition::{Edition, EditionId};
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::payload::Payload;
-use nsswarm_core::replica::{Replica, ReplicaDelta};
+use nsswarm_core::{Delta, Edition, EditionId, Payload, Replica, ReplicaDelta};
 use nsswarm_host::huge_pages;
 
 use super::database::Table;
@@ -27,7 +24,7 @@ pub(crate) struct Opened {
 }
 
 impl Store {
-    pub fn open(&mut self) -> Opened {
+    pub(crate) fn open(&mut self) -> Opened {
         let mut opened = Opened {
             hashes: self.files.read_hashes().map(Arc::new),
             ..Opened::default()
@@ -92,7 +89,7 @@ impl Store {
 
     /// The replicas, by source, without password hashes. None if any is damaged, since a full sync
     /// brings them back.
-    pub fn read_replicas(&mut self) -> Vec<StoredReplica> {
+    pub(crate) fn read_replicas(&mut self) -> Vec<StoredReplica> {
         self.try_read_replicas().unwrap_or_else(|error| {
             tracing::warn!("{error:#}; the entries will be fetched again");
             self.committed = None;

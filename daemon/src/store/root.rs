@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nsswarm_core::clock::Uptime;
-use nsswarm_core::edition::EditionId;
+use nsswarm_core::{EditionId, Uptime};
 use serde::{Deserialize, Serialize};
 
 use super::State;
@@ -50,7 +49,7 @@ pub(super) struct Checkpoint {
 
 impl Root {
     /// `None` if the database is empty.
-    pub fn read(database: &mut dyn Database) -> Result<Option<Self>, DatabaseError> {
+    pub(super) fn read(database: &mut dyn Database) -> Result<Option<Self>, DatabaseError> {
         let Some(row) = database.rows(Table::Root, 0)?.pop() else {
             return Ok(None);
         };
@@ -63,7 +62,7 @@ impl Root {
         Ok(Some(root))
     }
 
-    pub fn into_row(mut self) -> Row {
+    pub(super) fn into_row(mut self) -> Row {
         self.format = FORMAT;
         Row::new(
             0,
@@ -72,7 +71,7 @@ impl Root {
     }
 
     /// The name of every file that it refers to.
-    pub fn files(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &String> {
         let lists = [&self.checkpoint.replicas, &self.refused];
         let editions = [&self.checkpoint.edition, &self.pinned];
         let payloads = editions.into_iter().flat_map(BTreeMap::values);

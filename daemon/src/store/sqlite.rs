@@ -26,7 +26,7 @@ pub(crate) struct Sqlite {
 }
 
 impl Sqlite {
-    pub fn new(path: &Path) -> Self {
+    pub(super) fn new(path: &Path) -> Self {
         Self { path: path.into() }
     }
 

@@ -3,10 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use nsswarm_core::clock::{Moment, Uptime};
-use nsswarm_core::delta::Delta;
-use nsswarm_core::edition::Sidecars;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Delta, Moment, Payload, Sidecars, Uptime};
 use nsswarm_proto::snapshot::Writer;
 
 use super::*;

@@ -21,7 +21,7 @@ pub(crate) struct StoreThread {
 }
 
 impl StoreThread {
-    pub fn spawn(mut store: Store) -> std::io::Result<Self> {
+    pub(crate) fn spawn(mut store: Store) -> std::io::Result<Self> {
         let (jobs, inbox) = mpsc::channel::<Job>();
         threads::spawn("store", move || {
             for job in inbox {
@@ -35,7 +35,7 @@ impl StoreThread {
     }
 
     /// Runs a job and waits for it. While an earlier job is overdue, this fails at once.
-    pub fn run<T: Send + 'static>(
+    pub(crate) fn run<T: Send + 'static>(
         &mut self,
         job: impl FnOnce(&mut Store) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {

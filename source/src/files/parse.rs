@@ -5,9 +5,7 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashMapExt};
 use nsswarm_core::entries::{Automount, Body, Group, Netgroup};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Fetched;
-use nsswarm_core::{automount, text};
+use nsswarm_core::{Failure, Fetched, automount, text};
 
 use super::split::{self, Glue};
 use crate::lines::{self, Collector, Origin, Secret, gid};

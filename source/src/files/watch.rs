@@ -9,8 +9,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use nsswarm_core::automount;
-use nsswarm_core::failure::Failure;
+use nsswarm_core::{Failure, automount};
 use nsswarm_host::inotify::{Change, Event, Watcher};
 
 use crate::net::mount::Folder;
@@ -22,7 +21,7 @@ const SETTLING: Duration = Duration::from_millis(50);
 const MEANS: &str = "inotify, or by checks for what another host writes to a network mount";
 
 /// Listens until inotify fails or the folder is gone.
-pub async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infallible, Failure> {
+pub(super) async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infallible, Failure> {
     loop {
         let watcher = folder.run(QUICK_STEP, watch).await?;
         let descriptor = watcher.readiness().map_err(unwatchable)?;

@@ -1,6 +1,6 @@
 //! Asks why the configured search gives no entry for a name, for `nsswarm explain`.
 
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use nsswarm_core::entries::Entries;
 use nsswarm_core::text::printable;
 

@@ -1,8 +1,8 @@
 //! Puts `[access] filter` to the directory. A user who is not shown to match it is filtered out.
 
 use foldhash::HashSet;
+use nsswarm_core::Fetched;
 use nsswarm_core::entries::{Body, EntryKind};
-use nsswarm_core::fetched::Fetched;
 
 use super::Result;
 use super::mapping::EntryKey;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
 
 use foldhash::HashSet;
+use nsswarm_core::Failure;
 use nsswarm_core::entries::EntryKind;
-use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 use percent_encoding::percent_decode_str;
 use url::Url;

@@ -1,8 +1,7 @@
 //! Why a server did not finish a search, as a cause and a cure.
 
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_FETCH_BYTES;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Failure, MAX_FETCH_BYTES};
 
 use self::code::*;
 use super::Result;

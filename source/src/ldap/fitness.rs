@@ -4,7 +4,7 @@
 use std::ptr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::Result;
 use super::errors::code;

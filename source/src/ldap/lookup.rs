@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 use nsswarm_core::entries::{Body, Entries, Entry, Packed, Terms};
 use nsswarm_core::sid::{Domain, Sid};
 

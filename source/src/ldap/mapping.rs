@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use nsswarm_core::Fetched;
 use nsswarm_core::config::ldap::Schema as Dialect;
 use nsswarm_core::entries::{Automount, Body, Entry, Group, Netgroup, User};
-use nsswarm_core::fetched::Fetched;
 use nsswarm_core::sid::Sid;
 use nsswarm_core::text::is_same_name;
 

@@ -36,10 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::config;
-use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::fetched::{SyncPosition, Update};
+use nsswarm_core::{AccountKey, Failure, Fault, SyncPosition, Update, config};
 use parking_lot::Mutex;
 
 use self::lookup::Domains;

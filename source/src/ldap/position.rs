@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nsswarm_core::fetched::SyncPosition;
+use nsswarm_core::SyncPosition;
 use nsswarm_core::text::printable;
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
+use nsswarm_core::Fetched;
 use nsswarm_core::entries::{Entries, Packed};
-use nsswarm_core::fetched::Fetched;
 use nsswarm_core::sid::{Domain, Sid};
 
 use super::access::Admitted;

@@ -2,9 +2,7 @@
 
 use std::time::Instant;
 
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::failure::Fault;
-use nsswarm_core::fetched::{Fetched, Update};
+use nsswarm_core::{AccountKey, Fault, Fetched, Update};
 
 use super::errors::FILTER_REFUSALS;
 use super::lookup::{self, Holders};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use nsswarm_core::Failure;
 use nsswarm_core::entries::Entries;
-use nsswarm_core::failure::Failure;
 use nsswarm_core::text::printable;
 
 use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS, code};

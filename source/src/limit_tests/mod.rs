@@ -13,8 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nsswarm_core::config::Config;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Update;
+use nsswarm_core::{Failure, Update};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use nsswarm_core::entries::{Body, Entry, NO_AGEING, User};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Fetched;
+use nsswarm_core::{Failure, Fetched};
 
 use super::{Reason, Secret, is_id};
 

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use humantime::format_duration;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{MAX_ENTRY_BYTES, MAX_FETCH_BYTES};
+use nsswarm_core::{Failure, MAX_ENTRY_BYTES, MAX_FETCH_BYTES};
 use tokio::time::{Instant, timeout_at};
 
 use super::tcp::{QUICK_STEP, SLOW_STEP, no_answer};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 

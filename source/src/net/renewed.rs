@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use tokio::sync::watch;
 use tokio::time::Instant;
 

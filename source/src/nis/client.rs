@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use nsswarm_core::Failure;
 use nsswarm_core::address::split_address;
-use nsswarm_core::failure::Failure;
 use tokio::io::AsyncRead;
 
 use super::rpc::{self, Answer, Connection};

@@ -3,7 +3,7 @@
 
 use std::net::Ipv4Addr;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::xdr::{Error, Reader};
 use super::yp_conf::{self, PATH, YpConf};

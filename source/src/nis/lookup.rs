@@ -1,10 +1,9 @@
 //! Looks up one user or group.
 
 use foldhash::HashSet;
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::entries::EntryKind;
-use nsswarm_core::fetched::{Fetched, Update};
 use nsswarm_core::text::is_same_name;
+use nsswarm_core::{AccountKey, Fetched, Update};
 
 use super::client::Client;
 use super::maps::{GROUP, GROUP_BY_ID, Maps, Owners, PASSWD, PASSWD_BY_ID, Records, SHADOW};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
+use nsswarm_core::Fetched;
 use nsswarm_core::entries::{Automount, Body, Netgroup};
-use nsswarm_core::fetched::Fetched;
 
 use super::Result;
 use super::client::Client;

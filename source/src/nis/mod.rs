@@ -16,10 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use nsswarm_core::account_key::AccountKey;
-use nsswarm_core::config;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::Update;
+use nsswarm_core::{AccountKey, Failure, Update, config};
 use parking_lot::Mutex;
 
 use self::client::Client;

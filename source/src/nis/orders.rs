@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nsswarm_core::automount;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::SyncPosition;
+use nsswarm_core::{Failure, SyncPosition, automount};
 
 use super::Result;
 use super::client::Client;

@@ -4,8 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+use nsswarm_core::{Failure, MAX_ENTRY_BYTES};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 

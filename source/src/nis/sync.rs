@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use nsswarm_core::automount;
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{Fetched, MAX_FETCH_BYTES};
+use nsswarm_core::{Failure, Fetched, MAX_FETCH_BYTES, automount};
 
 use super::Result;
 use super::client::Client;

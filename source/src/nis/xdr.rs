@@ -3,7 +3,7 @@
 //! A reply is decoded while it arrives, since a whole map comes as one. Memory follows the bytes
 //! received, never a length that they claim.
 
-use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+use nsswarm_core::MAX_ENTRY_BYTES;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
 /// The most fragments of one reply that may hold nothing.

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::Config;
 use nsswarm_core::entries::{Body, EntryKind, Login, User};
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::{Fetched, Update};
+use nsswarm_core::{AccountKey, Failure, Fetched, Update};
 use nsswarm_source::{self as source, Known, Server};
 use tokio::runtime::{Builder, Runtime};
 

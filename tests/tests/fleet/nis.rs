@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::account_key::AccountKey;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::entries::{Body, Entries};
-use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::fetched::{Fetched, Update};
 use nsswarm_core::text::printable;
+use nsswarm_core::{AccountKey, Failure, Fault, Fetched, Update};
 use nsswarm_lab::ypserv::{DOMAIN, PORT};
 use nsswarm_lab::{Process, Site, Ypserv, command, sandbox, sh, until, write};
 use nsswarm_source::{Known, Server, Wanted, nis};

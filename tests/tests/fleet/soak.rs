@@ -6,7 +6,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 use std::{fs, panic};
 
-use nsswarm_core::payload::Payload;
+use nsswarm_core::Payload;
 use nsswarm_lab::daemon::SNAPSHOT;
 use nsswarm_lab::ldif::{self, BASE, Entry};
 use nsswarm_lab::nginx::{Nginx, Printed};

@@ -1,4 +1,4 @@
-use nsswarm_core::payload::Payload;
+use nsswarm_core::Payload;
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::*;

@@ -9,7 +9,7 @@ use crate::pipeline::StoredSource;
 use crate::sync::SyncKind;
 
 #[derive(Clone, Default)]
-pub struct UserRow {
+pub(super) struct UserRow {
     version: u64,
     /// Stands for the UUID, which a user who is made again does not get back.
     born: u64,
@@ -22,7 +22,7 @@ pub struct UserRow {
 }
 
 #[derive(Clone, Default)]
-pub struct GroupRow {
+pub(super) struct GroupRow {
     version: u64,
     /// What is added to the usual gid.
     pub shift: u32,
@@ -31,7 +31,7 @@ pub struct GroupRow {
 }
 
 #[derive(Clone, Default)]
-pub struct Directory {
+pub(super) struct Directory {
     server: &'static str,
     clock: u64,
     pub hides_versions: bool,
@@ -39,13 +39,13 @@ pub struct Directory {
     pub groups: BTreeMap<u8, GroupRow>,
 }
 
-pub fn user_dn(number: u8, unit: u8) -> String {
+pub(super) fn user_dn(number: u8, unit: u8) -> String {
     format!("uid=u{number},ou={unit}")
 }
 
 impl Directory {
     /// So many users, and a group that holds them all.
-    pub fn of(users: u8) -> Self {
+    pub(super) fn of(users: u8) -> Self {
         let mut directory = Self::default().named("provider");
         for number in 0..users {
             directory.add_user(number);
@@ -54,15 +54,15 @@ impl Directory {
         directory
     }
 
-    pub fn named(self, server: &'static str) -> Self {
+    pub(super) fn named(self, server: &'static str) -> Self {
         Self { server, ..self }
     }
 
-    pub fn add_user(&mut self, number: u8) {
+    pub(super) fn add_user(&mut self, number: u8) {
         self.edit_user(number, |_| {});
     }
 
-    pub fn edit_user(&mut self, number: u8, edit: impl FnOnce(&mut UserRow)) {
+    pub(super) fn edit_user(&mut self, number: u8, edit: impl FnOnce(&mut UserRow)) {
         self.clock += 1;
         let row = self.users.entry(number).or_insert(UserRow {
             born: self.clock,
@@ -73,29 +73,29 @@ impl Directory {
         edit(row);
     }
 
-    pub fn delete_user(&mut self, number: u8) {
+    pub(super) fn delete_user(&mut self, number: u8) {
         self.users.remove(&number);
     }
 
     /// Deletes every user from this number on.
-    pub fn shrink_to(&mut self, users: u8) {
+    pub(super) fn shrink_to(&mut self, users: u8) {
         self.users.retain(|&number, _| number < users);
     }
 
-    pub fn edit_group(&mut self, number: u8, edit: impl FnOnce(&mut GroupRow)) {
+    pub(super) fn edit_group(&mut self, number: u8, edit: impl FnOnce(&mut GroupRow)) {
         self.clock += 1;
         let row = self.groups.entry(number).or_default();
         row.version = self.clock;
         edit(row);
     }
 
-    pub fn set_members(&mut self, group: u8, members: &[u8]) {
+    pub(super) fn set_members(&mut self, group: u8, members: &[u8]) {
         self.edit_group(group, |row| {
             row.names = members.iter().map(|number| format!("u{number}")).collect()
         });
     }
 
-    pub fn answer(&self, kind: &SyncKind, known: &StoredSource) -> Update {
+    pub(super) fn answer(&self, kind: &SyncKind, known: &StoredSource) -> Update {
         match kind {
             SyncKind::Full => Update::All(self.read(|_, _| true)),
             SyncKind::Incremental => {
@@ -120,7 +120,7 @@ impl Directory {
     }
 
     /// `wanted` is given an entry's version, and the user's name or the group's members.
-    pub fn read(&self, wanted: impl Fn(u64, &[String]) -> bool) -> Fetched {
+    pub(super) fn read(&self, wanted: impl Fn(u64, &[String]) -> bool) -> Fetched {
         let mut fetched = Fetched {
             sync_cookie: Some(self.clock.to_string()),
             server: self.server.into(),

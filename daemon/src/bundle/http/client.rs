@@ -23,7 +23,7 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_source::net::tcp::{self, QUICK_STEP, Stream};
 use nsswarm_source::net::tls;
 use percent_encoding::percent_decode_str;
@@ -38,26 +38,26 @@ const MAX_REDIRECTS: usize = 10;
 /// How long DNS gets before the last addresses of a name are used again.
 const DNS_PATIENCE: Duration = Duration::from_secs(1);
 
-pub type Response = hyper::Response<Incoming>;
+pub(super) type Response = hyper::Response<Incoming>;
 type Pool = legacy::Client<BoxCloneSyncService<Uri, Socket, Failure>, Empty<Bytes>>;
 
 /// Whether to send a request again if its connection fails. The server may have closed an idle
 /// connection just as it was used.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Retry {
+pub(super) enum Retry {
     Once,
     Never,
 }
 
 /// Keeps one idle connection to each host. The deadline of a request is the caller's.
-pub struct Client {
+pub(super) struct Client {
     pool: Pool,
     connector: Arc<Connector>,
 }
 
 impl Client {
     /// Without `tls`, it cannot reach an `https://` URL.
-    pub fn new(tls: Option<tls::Client>, proxies: Matcher) -> Self {
+    pub(super) fn new(tls: Option<tls::Client>, proxies: Matcher) -> Self {
         let connector = Arc::new(Connector {
             tls,
             proxies,
@@ -73,7 +73,7 @@ impl Client {
     }
 
     /// Follows redirects. A password in `url` goes only to that URL's own scheme, host and port.
-    pub async fn get(
+    pub(super) async fn get(
         &self,
         mut url: Url,
         mut headers: HeaderMap,
@@ -151,7 +151,7 @@ fn redirect(url: &Url, response: &Response) -> Option<Url> {
 }
 
 /// A header's value, if it is text.
-pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+pub(super) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
@@ -159,7 +159,7 @@ fn is_https(uri: &Uri) -> bool {
     uri.scheme_str() == Some("https")
 }
 
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+pub(super) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     // An `io::Error` leaves the error that it wraps out of its sources.
     let inner = match error.downcast_ref().and_then(io::Error::get_ref) {
         Some(wrapped) => Some(wrapped as &dyn Error),

@@ -1,4 +1,4 @@
-use nsswarm_core::delta::PayloadDelta;
+use nsswarm_core::PayloadDelta;
 use nsswarm_proto::Section;
 
 use super::*;

@@ -8,16 +8,21 @@ use tokio::time::{Instant, sleep_until};
 use crate::bundle::Signed;
 use crate::bundle::long_poll::{FIRST_CURSOR, LONGEST_HOLD};
 
-/// A storm of edits is announced once in this time. An edit after a quiet spell is announced at once.
+/// A storm of edits is announced once in this time. An edit after a quiet spell is announced at
+/// once.
 const CHANGE_SPACING: Duration = Duration::from_secs(1);
-/// A manifest that only renews the last one stands in for a node's poll, so it comes no more often than those do.
+/// A manifest that only renews the last one stands in for a node's poll, so it comes no more often
+/// than those do.
 const RENEWAL_SPACING: Duration = Duration::from_secs(45);
 
 /// The current cursor. There is none until the head has a manifest.
-pub type Cursor = Option<u64>;
+pub(super) type Cursor = Option<u64>;
 
 /// Sends a new cursor whenever the fleet should have the latest manifest.
-pub async fn run(mut manifests: watch::Receiver<Option<Signed>>, cursors: watch::Sender<Cursor>) {
+pub(super) async fn run(
+    mut manifests: watch::Receiver<Option<Signed>>,
+    cursors: watch::Sender<Cursor>,
+) {
     let mut announced: Option<Signed> = None;
     let mut announced_at = Instant::now();
     let mut next_change_at = Instant::now();
@@ -59,7 +64,7 @@ mod tests {
     use std::sync::Arc;
     use std::time::UNIX_EPOCH;
 
-    use nsswarm_core::revision::Revision;
+    use nsswarm_core::Revision;
 
     use super::*;
     use crate::bundle::manifest::Manifest;

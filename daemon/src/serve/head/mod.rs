@@ -27,7 +27,7 @@ const MOST_OPEN: usize = 1024;
 const LIFETIME: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
 
 /// Listens wherever the configuration of the latest publication says.
-pub struct HeadListener {
+pub(crate) struct HeadListener {
     manifests: watch::Receiver<Option<Signed>>,
     state: Mutex<State>,
 }
@@ -51,7 +51,7 @@ struct Running {
 }
 
 impl HeadListener {
-    pub fn new(manifests: watch::Receiver<Option<Signed>>) -> Self {
+    pub(crate) fn new(manifests: watch::Receiver<Option<Signed>>) -> Self {
         Self {
             manifests,
             state: Mutex::new(State::Off),

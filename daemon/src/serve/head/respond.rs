@@ -10,7 +10,7 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, StatusCode};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_source::net::mount::Folder;
 use nsswarm_source::net::tcp::QUICK_STEP;
 use tokio::sync::{Mutex, watch};

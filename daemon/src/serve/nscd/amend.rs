@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use nsswarm_core::delta::PayloadDelta;
+use nsswarm_core::PayloadDelta;
 use nsswarm_proto::Table;
 
 use super::account::{Answer, Database, Key};
@@ -74,7 +74,7 @@ fn changed_keys(database: Database, delta: &PayloadDelta) -> Vec<Key<'_>> {
 
 #[cfg(test)]
 mod tests {
-    use nsswarm_core::payload::Payload;
+    use nsswarm_core::Payload;
     use nsswarm_proto::snapshot::Writer;
 
     use super::*;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::delta::Trail;
-use nsswarm_core::payload::Payload;
+use nsswarm_core::{Payload, Trail};
 use nsswarm_host::nsswitch::{Action, Status};
 use nsswarm_proto::Key::{Id, Name};
 use nsswarm_proto::record::Record;

@@ -23,7 +23,7 @@ pub mod wire;
 use std::io;
 use std::sync::Arc;
 
-use nsswarm_core::payload::PayloadId;
+use nsswarm_core::PayloadId;
 use nsswarm_host::inotify::Watcher;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;

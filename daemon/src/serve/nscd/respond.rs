@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use nsswarm_core::account_key::AccountKey;
+use nsswarm_core::AccountKey;
 
 use super::account::Key;
 use super::inputs::Inputs;

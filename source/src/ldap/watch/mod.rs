@@ -11,8 +11,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use nsswarm_core::detection::Detection;
-use nsswarm_core::failure::Failure;
+use nsswarm_core::{Detection, Failure};
 use tokio::time::Instant;
 
 use self::push::Push;

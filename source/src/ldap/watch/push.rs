@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::{Failure, Fault};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Advice, Subscription};

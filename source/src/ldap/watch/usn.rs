@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use nsswarm_core::detection::Detection;
+use nsswarm_core::Detection;
 use nsswarm_core::text::printable;
 
 use super::{Advice, Subscription};

@@ -5,7 +5,7 @@
 use std::ffi::{c_char, c_int, c_long};
 use std::{ptr, slice};
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_core::text::printable;
 
 use crate::net::library::{self, Object, c_functions};

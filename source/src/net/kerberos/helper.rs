@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nsswarm_core::config::Source;
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::{Failure, Fault};
 use nsswarm_host::config_file;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::time::SystemTime;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_core::text::printable;
 
 use super::api::code;

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{mem, ptr};
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use tempfile::NamedTempFile;
 
 use super::Ticket;

@@ -19,8 +19,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use nsswarm_core::config;
-use nsswarm_core::failure::Failure;
+use nsswarm_core::{Failure, config};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::Ticket;
 use super::api::*;

@@ -3,7 +3,7 @@
 
 use asn1_rs::nom::Err::Incomplete;
 use asn1_rs::{FromBer, Header, Integer, Length, ToDer};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 pub(crate) const BOOLEAN: u8 = 0x01;
 pub(crate) const INTEGER: u8 = 0x02;

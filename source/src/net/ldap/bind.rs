@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use anyhow::{bail, ensure};
-use nsswarm_core::failure::{Failure, Fault};
-use nsswarm_core::fetched::MAX_ENTRY_BYTES;
-use nsswarm_core::{config, text};
+use nsswarm_core::{Failure, Fault, MAX_ENTRY_BYTES, config, text};
 use ring::digest;
 
 use super::ber::{Reader, SEQUENCE};

@@ -4,8 +4,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use nsswarm_core::failure::{Failure, Fault};
 use nsswarm_core::text::printable;
+use nsswarm_core::{Failure, Fault};
 use tokio::io::AsyncWriteExt;
 
 use super::bind::Seal;

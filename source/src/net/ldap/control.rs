@@ -1,7 +1,7 @@
 //! Controls, which extend a request or a reply: paging, and those by which a search goes on after
 //! its last entry and tells of each change.
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::ber::*;
 use super::record::Record;

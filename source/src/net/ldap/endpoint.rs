@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use nsswarm_core::config;
 use nsswarm_core::config::ldap::{DISCOVERED, Schema};
-use nsswarm_core::failure::{Failure, Fault};
+use nsswarm_core::{Failure, Fault, config};
 
 use super::Connection;
 use super::bind::Bind;

@@ -1,7 +1,6 @@
 //! Cuts the bytes that arrive into messages.
 
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_ENTRY_BYTES;
+use nsswarm_core::{Failure, MAX_ENTRY_BYTES};
 use tokio::io::AsyncReadExt;
 
 use super::ber::{self, SEQUENCE};

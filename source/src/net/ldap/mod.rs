@@ -18,7 +18,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 pub(crate) use self::connection::{Connection, SearchId};
 pub use self::control::{Control, page_cookie};

@@ -3,9 +3,8 @@
 
 use std::ops;
 
-use nsswarm_core::failure::Failure;
-use nsswarm_core::fetched::MAX_ENTRY_BYTES;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Failure, MAX_ENTRY_BYTES};
 
 use super::ber::{Reader, SEQUENCE, SET, STRING};
 use super::control::Control;

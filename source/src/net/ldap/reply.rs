@@ -1,6 +1,6 @@
 //! What the server sends.
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_core::text::printable;
 
 use super::ber::{ENUMERATED, INTEGER, Reader, STRING};

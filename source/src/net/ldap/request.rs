@@ -1,6 +1,6 @@
 //! What the client sends.
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use nsswarm_core::ldap_filter::{Comparison, Filter};
 use nsswarm_core::text::printable;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;

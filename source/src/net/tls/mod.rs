@@ -14,8 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use nsswarm_core::config;
-use nsswarm_core::failure::Failure;
+use nsswarm_core::{Failure, config};
 use rustls::pki_types::UnixTime;
 use tokio::net::TcpStream;
 

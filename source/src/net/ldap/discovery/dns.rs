@@ -8,7 +8,7 @@ use hickory_resolver::config::LookupIpStrategy;
 use hickory_resolver::net::NetError;
 use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{Name, RData};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 

@@ -12,9 +12,8 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use nsswarm_core::failure::Failure;
-use nsswarm_core::paths;
 use nsswarm_core::text::printable;
+use nsswarm_core::{Failure, paths};
 use nsswarm_host::atomic::{self, TempFile};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

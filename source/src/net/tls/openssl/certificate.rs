@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 
 use super::SslStream;
 use super::api::*;

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::{fs, ptr};
 
 use anyhow::{bail, ensure};
-use nsswarm_core::failure::Failure;
+use nsswarm_core::Failure;
 use tokio::net::TcpStream;
 
 pub(crate) use self::api::is_available;
