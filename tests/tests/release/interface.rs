@@ -188,7 +188,10 @@ pub fn runs() -> Outputs {
     release::wipe(head);
 
     V0_2.publish(&host, "3-pin");
-    let node = release::start(&host, &V0_2.read("node/config.toml"));
+    // The sample was signed on the day that it was recorded.
+    let config = V0_2.read("node/config.toml");
+    let config = config.replace("[refresh]", "[refresh]\nstale_after = \"100y\"");
+    let node = release::start(&host, &config);
     runs.run("status --json");
     runs.run("explain bob --json");
     release::wipe(node);
