@@ -16,7 +16,7 @@ pub struct Entry<'a> {
     pub normalised_dn: &'a [u8],
     /// Where entries share a name or an id, the lowest rank wins.
     pub rank: u32,
-    /// When it was last edited, in microseconds since 1970 by the directory's own stamp. 0 if that
+    /// When it was last edited, in microseconds since 1970 by the directory's timestamp. 0 if that
     /// is unknown.
     pub version: u64,
     pub body: Body<'a>,

@@ -21,7 +21,7 @@ pub enum Update {
     /// Entries that are new or may have changed, and entries that are gone.
     Some(Fetched),
     /// The whole directory. An entry that it lacks is gone.
-    All(Fetched),
+    Full(Fetched),
 }
 
 #[derive(Clone, Default)]

@@ -45,3 +45,7 @@ pub fn live_sidecar(sidecar: Sidecar) -> PathBuf {
 pub fn hashes() -> &'static Path {
     path(paths::HASHES)
 }
+
+pub fn stale_hashes() -> &'static Path {
+    path(paths::STALE_HASHES)
+}

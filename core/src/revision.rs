@@ -50,7 +50,7 @@ impl Revision {
         }
     }
 
-    /// What the first revision of a line is the `next` of.
+    /// Revision 0 of a new line, which is never signed.
     pub fn first_of(line: LineId) -> Self {
         Self {
             line,

@@ -50,7 +50,7 @@ pub struct Schedule {
     interval: Duration,
     full_interval: Duration,
     started: Instant,
-    check: Timer,
+    incremental: Timer,
     full: Timer,
     last_failure: Option<(Instant, Fault)>,
     random: fastrand::Rng,
@@ -75,7 +75,7 @@ impl Schedule {
             interval: settings.interval,
             full_interval: settings.full_interval,
             started: now,
-            check: timer,
+            incremental: timer,
             full: timer,
             last_failure: None,
             random,
@@ -96,14 +96,14 @@ impl Schedule {
 
     fn timer(&mut self, job: Job) -> &mut Timer {
         match job {
-            Job::Incremental => &mut self.check,
+            Job::Incremental => &mut self.incremental,
             Job::Full => &mut self.full,
         }
     }
 
-    pub fn next(&self, can_check: bool) -> (Job, Instant) {
-        if can_check && self.check.next() < self.full.next() {
-            (Job::Incremental, self.check.next())
+    pub fn next(&self, can_update: bool) -> (Job, Instant) {
+        if can_update && self.incremental.next() < self.full.next() {
+            (Job::Incremental, self.incremental.next())
         } else {
             (Job::Full, self.full.next())
         }
@@ -126,19 +126,19 @@ impl Schedule {
         timer.notified = None;
     }
 
-    /// A head notifies its nodes after each of its own checks. While it does, a node's timer waits
+    /// A head notifies its nodes after each of its own syncs. While it does, a node's timer waits
     /// longer, so that an idle node is not woken by both.
     pub fn expect_notification(&mut self) {
-        if self.check.was_notified {
-            self.check.due += self.interval / 2;
+        if self.incremental.was_notified {
+            self.incremental.due += self.interval / 2;
         }
     }
 
-    /// The source answered. A full sync counts as a check too.
+    /// The source answered. A full sync counts as an incremental one too.
     pub fn answered(&mut self, now: Instant) {
         self.last_failure = None;
-        self.check.due = now + self.between(0.75, self.interval);
-        self.check.setbacks = 0;
+        self.incremental.due = now + self.between(0.75, self.interval);
+        self.incremental.setbacks = 0;
     }
 
     /// The whole directory arrived and was accepted.
@@ -190,7 +190,7 @@ impl Schedule {
             Some((when, Fault::Unreachable)) => when + Duration::from_secs(1),
             Some((when, _)) => when + Duration::from_secs(10),
         };
-        self.check.due = self.check.due.min(earliest);
+        self.incremental.due = self.incremental.due.min(earliest);
     }
 }
 

@@ -63,7 +63,7 @@ pub struct SyncResponse<T> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SyncOutcome {
     /// The whole directory arrived and was accepted.
-    Whole,
+    Replaced,
     /// The changes, if there were any, were accepted.
     Updated,
     /// The guard objected, or the server was behind. Changes that lose nothing may have landed.

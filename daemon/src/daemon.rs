@@ -70,7 +70,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let mut setup = setup.inspect_err(|_| {
         // A mistake in the configuration must not take a rebooted node's accounts with it.
         if let Some(edition) = start.served() {
-            let _ = live::publish(&edition, Some(live::module_settings(&Refresh::default())));
+            let _ = live::write(&edition, Some(live::module_settings(&Refresh::default())));
         }
     })?;
     metrics::install()?;
@@ -95,9 +95,9 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let engine = Engine::new(setup, node, clock, outputs, Arc::clone(&shared))?;
 
     let mut tasks = JoinSet::new();
-    let (reload_orders, mut reload_inbox) = mpsc::unbounded_channel();
+    let (reload_commands, mut reload_inbox) = mpsc::unbounded_channel();
     let listener = bind_socket()?;
-    tasks.spawn(keep_socket(listener, Arc::clone(&shared), reload_orders));
+    tasks.spawn(keep_socket(listener, Arc::clone(&shared), reload_commands));
     tasks.spawn(tell_systemd(Arc::clone(&shared)));
     let mut exporter = Exporter::start(metrics_settings, &shared);
     let (controls, control_inbox) = mpsc::unbounded_channel();
@@ -179,7 +179,7 @@ fn bind_socket() -> anyhow::Result<Listener> {
     bound.with_context(|| format!("cannot listen on {}", paths::socket().display()))
 }
 
-/// Serves the socket, and makes it anew at the next check if somebody has removed it.
+/// Serves the socket, and makes it anew at the next sync if somebody has removed it.
 async fn keep_socket(mut listener: Listener, shared: Arc<Shared>, reloads: socket::Reloads) {
     let mut reports = shared.report.subscribe();
     loop {

@@ -10,3 +10,5 @@ pub const SOCKET: &CStr = c"/run/nsswarm/socket";
 pub const DURABLE_FOLDER: &CStr = c"/var/lib/nsswarm";
 /// Password hashes, as a snapshot with only a shadow table.
 pub const HASHES: &CStr = c"/var/lib/nsswarm/hashes";
+/// An empty file, which exists while the daemon cannot bring the password hashes up to date.
+pub const STALE_HASHES: &CStr = c"/run/nsswarm/stale-hashes";

@@ -2,14 +2,14 @@
 
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::name::MAX_NAME;
-use nsswarm_proto::paths::{ACCESS, DURABLE_FOLDER, HASHES, LIVE_FOLDER, SNAPSHOT};
+use nsswarm_proto::paths::{ACCESS, DURABLE_FOLDER, HASHES, LIVE_FOLDER, SNAPSHOT, STALE_HASHES};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::{Settings, Snapshot};
 use nsswarm_proto::{Key, Table, is_servable_id};
 
 use crate::heap::Heap;
 use crate::mapping::Mapping;
-use crate::{Error, Result, client, current, recent};
+use crate::{Error, Result, client, current, recent, sys};
 
 /// For the daemon's first word, when no snapshot gives `miss_timeout`.
 const DAEMON_WAIT_MS: u32 = 1000;
@@ -83,6 +83,7 @@ pub fn table(table: Table) -> Result<Heap> {
 /// Hands `fill` the shadow record with the user's password hash, if there is one and this process may read it.
 pub fn password_hash<T>(user: Record, fill: impl FnOnce(Record) -> Result<T>) -> Result<T> {
     Mapping::open(HASHES, DURABLE_FOLDER)
+        .filter(|_| sys::stat(STALE_HASHES).is_none())
         .ok_or(Error::NotFound)?
         .read(|hashes| {
             let found = hashes.find(Table::Shadow, Key::Name(user.name()))?;

@@ -77,7 +77,7 @@ impl Server for Files {
 
     async fn full_sync(&self, known: &Known, _force: bool) -> Result<Update, Failure> {
         let timestamps = self.timestamps().await?;
-        self.read(timestamps, known).await.map(Update::All)
+        self.read(timestamps, known).await.map(Update::Full)
     }
 
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure> {
@@ -85,7 +85,7 @@ impl Server for Files {
         if !timestamps.need_sync(&known.sync_cookie) {
             return Ok(Update::None);
         }
-        self.read(timestamps, known).await.map(Update::All)
+        self.read(timestamps, known).await.map(Update::Full)
     }
 
     async fn lookup(&self, key: &AccountKey, known: &Known) -> Result<Update, Failure> {
@@ -102,7 +102,7 @@ impl Server for Files {
                 fetched.deleted.push(entry.key().to_vec());
             }
         }
-        Ok(Update::All(fetched))
+        Ok(Update::Full(fetched))
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {

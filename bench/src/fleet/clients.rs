@@ -149,7 +149,7 @@ async fn fetch(client: &Client, wanted: Wanted) -> Result<(bool, Option<Edition>
         (Client::Direct(server), Wanted::Entries(count)) => {
             let update = server.full_sync(&Known::default(), false).await?;
             Ok((
-                matches!(update, Update::All(fetched) if fetched.entries.len() == count),
+                matches!(update, Update::Full(fetched) if fetched.entries.len() == count),
                 None,
             ))
         }

@@ -14,7 +14,6 @@ use bincode::{Decode, Encode};
 use nsswarm_proto::Part;
 use nsswarm_proto::record::{Record, Records};
 
-pub(crate) use self::edit::Edit;
 pub use self::payload::PayloadDelta;
 pub(crate) use self::payload::Scope;
 pub(crate) use self::slots::Position;

@@ -69,7 +69,7 @@ pub(crate) struct Step<'a> {
 /// How much of the directory a response has.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
-    Whole,
+    Full,
     Part,
 }
 
@@ -199,14 +199,14 @@ impl Guard {
                 };
             }
             (None, Extent::Part) => hold.empty = false,
-            (Some(earlier), Extent::Whole) => {
+            (Some(earlier), Extent::Full) => {
                 let is_no_worse = |next| self.is_no_worse(next, &earlier);
                 if hold.refused.as_ref().is_some_and(is_no_worse) && !earlier.empty {
                     hold.held_for = earlier.held_for;
                     hold.refused = earlier.refused.or(hold.refused);
                 }
             }
-            (None, Extent::Whole) => {}
+            (None, Extent::Full) => {}
         }
         if let Some(waiting) = &mut hold.waiting
             && extent == Extent::Part

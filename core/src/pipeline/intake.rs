@@ -50,7 +50,7 @@ impl Intake<'_> {
                 Ok(Update::Some(fetched)) => {
                     partials.push(self.receive(request, newest_sent, fetched))
                 }
-                Ok(Update::All(mut fetched)) => {
+                Ok(Update::Full(mut fetched)) => {
                     self.take_partials(mem::take(&mut partials), &mut outcomes);
                     self.source.progress.warnings = mem::take(&mut fetched.warnings);
                     self.source.progress.referrals = fetched.referrals;
@@ -68,7 +68,7 @@ impl Intake<'_> {
         }
         self.take_partials(partials, &mut outcomes);
         if let Some(oldest_open) = oldest_open {
-            self.source.order.forget_before(oldest_open);
+            self.source.resolver.forget_before(oldest_open);
         }
         outcomes
     }
@@ -143,7 +143,7 @@ impl Intake<'_> {
             let held = changed.replica(&replica);
             let cautious = self.with_limits_kept(partial, &held.entries);
             let reading = cautious.as_ref().unwrap_or(reading);
-            let changes = self.source.order.changes(&held, reading);
+            let changes = self.source.resolver.changes(&held, reading);
             changed.apply(&changes);
             if let SyncKind::Lookup(key) = &partial.request.kind {
                 exempt.apply(&about_user(&changes, key, partial.request.is_forced));
@@ -216,7 +216,7 @@ impl Intake<'_> {
         let mut behind = 0;
         let mut changed = Changed::from(&whole.reading.entries);
         if let Some(replica) = &self.source.replica {
-            let changes = self.source.order.changes(replica, &whole.reading);
+            let changes = self.source.resolver.changes(replica, &whole.reading);
             behind = changes.behind;
             changed = Changed::from(&replica.entries);
             changed.apply(&changes);
@@ -224,7 +224,7 @@ impl Intake<'_> {
         // Without the entries behind the edition, nothing shows what was edited.
         let looks_hidden = changed.looks_hidden || self.builder.is_waiting();
         let next = self.builder.propose(self.id, &changed, true)?;
-        let step = self.builder.step(&next, looks_hidden, Extent::Whole);
+        let step = self.builder.step(&next, looks_hidden, Extent::Full);
 
         let request = &whole.request;
         if !request.forces_all()
@@ -232,7 +232,7 @@ impl Intake<'_> {
             && let Some(hold) = self.source.guard.objection(&step)
         {
             drop((changed, next));
-            self.source.guard.hold(hold, Extent::Whole);
+            self.source.guard.hold(hold, Extent::Full);
             self.take_news(whole)?;
             return Ok(SyncOutcome::Refused);
         }
@@ -250,7 +250,7 @@ impl Intake<'_> {
             source.unsaved = Unsaved::All;
         }
         self.accept(changed, next);
-        let outcome = self.outcome_of_lag(behind, SyncOutcome::Whole);
+        let outcome = self.outcome_of_lag(behind, SyncOutcome::Replaced);
         self.confirm(request);
         Ok(outcome)
     }

@@ -23,7 +23,7 @@ use crate::fetched::Update;
 use crate::guard::{Guard, GuardState};
 use crate::merge::Merge;
 use crate::payload::Allocate;
-use crate::replica::{Changed, Order, Replica, ReplicaDelta, Unsaved};
+use crate::replica::{Changed, Replica, ReplicaDelta, Resolver, Unsaved};
 use crate::sync::{RequestId, SyncOutcomes, SyncResponse};
 use crate::tables::Rules;
 
@@ -49,7 +49,7 @@ struct SourceState {
     unsaved: Unsaved,
     /// See `StoredSource::refused`.
     refused: Arc<Vec<u64>>,
-    order: Order,
+    resolver: Resolver,
     currency: Currency,
     /// What a full sync learns under the present settings.
     wanted_logins: LoginFacts,
@@ -246,7 +246,7 @@ impl SourceState {
             replica,
             unsaved: Unsaved::default(),
             refused,
-            order: Order::default(),
+            resolver: Resolver::default(),
             currency: Currency::new(config),
             wanted_logins: LoginFacts::wanted_by(config),
             last_whole: RequestId::default(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Uptime};
-use crate::config::{Config, Source};
+use crate::config::Config;
 use crate::fingerprint::Fingerprint;
 use crate::guard::GuardState;
 use crate::replica::Replica;
@@ -77,8 +77,7 @@ pub(super) enum Doubt {
 
 /// Decides up to which moment the data counts as current.
 pub(super) struct Currency {
-    /// Whether an incremental sync that finds no change also shows that nothing was deleted.
-    sees_deletions: bool,
+    syncs_deletions: bool,
     is_head: bool,
     interval: Duration,
     full_interval: Duration,
@@ -91,7 +90,7 @@ impl Currency {
 
     pub(super) fn new(config: &Config) -> Self {
         let mut currency = Self {
-            sees_deletions: !matches!(config.source, Source::Ldap(_)),
+            syncs_deletions: config.source.syncs_deletions(),
             is_head: config.publish.is_some(),
             interval: config.refresh.interval,
             full_interval: config.refresh.full_interval,
@@ -110,7 +109,7 @@ impl Currency {
     }
 
     fn lose_touch(&mut self) {
-        if self.is_head && !self.sees_deletions && self.doubt.is_none() {
+        if self.is_head && !self.syncs_deletions && self.doubt.is_none() {
             self.doubt = Some(Doubt::OutOfTouch);
         }
     }
@@ -130,7 +129,7 @@ impl Currency {
             return;
         }
         let mut overdue = Duration::ZERO;
-        if !self.sees_deletions {
+        if !self.syncs_deletions {
             overdue = now.since(fetched).saturating_sub(self.full_interval);
         }
         progress.checked = Some(now.before(overdue));

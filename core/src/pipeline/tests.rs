@@ -13,7 +13,7 @@ use crate::account_key::AccountKey;
 use crate::clock::Uptime;
 use crate::failure::Failure;
 use crate::sync::SyncKind::{Full, Incremental, Lookup};
-use crate::sync::SyncOutcome::{Refused, Updated, Whole};
+use crate::sync::SyncOutcome::{Refused, Replaced, Updated};
 use crate::sync::{SyncKind, SyncOutcome, SyncRequest};
 use crate::tables;
 
@@ -56,7 +56,7 @@ impl Node {
 
     fn loaded(directory: &Directory, extra: &str) -> Self {
         let mut node = Self::empty(extra);
-        assert_eq!(node.ask(directory, Full), Whole);
+        assert_eq!(node.ask(directory, Full), Replaced);
         node
     }
 
@@ -173,7 +173,7 @@ fn a_fetch_begun_before_a_miss_keeps_what_the_miss_found() {
     directory.add_user(9);
     directory.set_members(0, &[0, 1, 2, 9]);
     node.ask(&directory, Lookup(user(9)));
-    assert_eq!(node.take(slow_fetch), Whole);
+    assert_eq!(node.take(slow_fetch), Replaced);
     assert!(node.has(9));
     assert_eq!(node.count("memberships"), 4);
 }
@@ -203,7 +203,7 @@ fn a_refused_fetch_changes_nothing_and_later_changes_still_land() {
     assert_eq!(node.ask(&directory, Full), Refused);
     assert!(node.has(99) && !node.has(200) && node.has(201));
 
-    let everything = Update::All(directory.read(|_, _| true));
+    let everything = Update::Full(directory.read(|_, _| true));
     node.ask_and_get(Lookup(user(200)), Ok(everything));
     assert!(node.has(200) && node.has(99) && node.is_holding());
 }
@@ -237,7 +237,7 @@ fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
         assert_eq!(node.count(kind), 1);
 
         directory.edit_user(3, lose);
-        assert_eq!(node.ask(&directory, Full), Whole, "{kind}");
+        assert_eq!(node.ask(&directory, Full), Replaced, "{kind}");
         assert_eq!(node.count(kind), 0);
     }
 }
@@ -245,12 +245,12 @@ fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
 #[test]
 fn the_guard_yields_to_force_and_to_settings_that_change_what_is_fetched() {
     let (mut node, directory) = holding();
-    assert_eq!(node.force(&directory, Full), Whole);
+    assert_eq!(node.force(&directory, Full), Replaced);
 
     let (mut node, directory) = holding();
     node.reconfigure("[source.users]\nfilter = '(host=cluster)'\n");
     assert!(!node.status().can_update);
-    assert_eq!(node.ask(&directory, Full), Whole);
+    assert_eq!(node.ask(&directory, Full), Replaced);
 }
 
 #[test]
@@ -262,7 +262,7 @@ fn the_guard_yields_to_time_that_passes_and_not_to_a_step_of_the_clock() {
     assert_eq!(node.ask(&directory, Full), Refused);
     node.reconfigure("");
     node.let_pass(Duration::from_hours(3));
-    assert_eq!(node.ask(&directory, Full), Whole);
+    assert_eq!(node.ask(&directory, Full), Replaced);
     assert_eq!(node.count("users"), 40);
 }
 
@@ -285,7 +285,7 @@ fn other_settings_do_only_what_they_say() {
 fn a_rule_that_leaves_most_users_out_is_no_shrinking() {
     let (mut node, directory) = site(100, "");
     node.reconfigure("[accounts]\nmax_id = 1009\n");
-    assert_eq!(node.ask(&directory, Full), Whole);
+    assert_eq!(node.ask(&directory, Full), Replaced);
     assert_eq!(node.count("users"), 10);
 }
 
@@ -329,14 +329,14 @@ fn a_server_that_lags_undoes_no_edit_addition_or_deletion() {
     provider.set_members(0, &Vec::from_iter(2..50));
     provider.add_user(60);
     provider.delete_user(7);
-    assert_eq!(node.ask(&provider, Full), Whole);
+    assert_eq!(node.ask(&provider, Full), Replaced);
     let current = node.edition().snapshot.id;
 
     assert_eq!(node.ask(&lagging, Full), Refused);
     assert_eq!(node.edition().snapshot.id, current);
     assert!(node.status().refusal.unwrap().contains("3 entries"));
 
-    assert_eq!(node.ask(&provider.named("replica"), Full), Whole);
+    assert_eq!(node.ask(&provider.named("replica"), Full), Replaced);
     assert_eq!(node.status().refusal, None);
 }
 
@@ -348,7 +348,7 @@ fn older_copies_are_taken_by_force_and_from_a_restored_server() {
         provider.set_members(0, &Vec::from_iter(1..50));
         let mut node = Node::loaded(&provider, "");
         let answer = node.put(&backup, Full, is_forced);
-        assert_eq!(node.take(answer), Whole);
+        assert_eq!(node.take(answer), Replaced);
         assert_eq!(node.count("memberships"), 50);
     }
 }

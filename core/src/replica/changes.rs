@@ -16,7 +16,7 @@ pub(crate) struct EntryChanges<'a> {
     /// The held copies of entries that are gone.
     pub deleted: Vec<(Packed<'a>, Tombstone)>,
     /// Entries that differ from the copy held only in their version or their server.
-    pub restamped: Vec<Packed<'a>>,
+    pub rewritten: Vec<Packed<'a>>,
     /// See `guard::Step::looks_hidden`.
     pub looks_hidden: bool,
     /// How many changes were left out because the server is behind what this node has seen.
@@ -60,7 +60,7 @@ impl Changed {
             self.tombstones.push((entry.key().into(), tombstone));
         }
         let mut touched = altered.clone();
-        touched.extend(changes.restamped.iter().map(|entry| entry.key()));
+        touched.extend(changes.rewritten.iter().map(|entry| entry.key()));
         if touched.is_empty() {
             return;
         }
@@ -76,7 +76,7 @@ impl Changed {
             self.entries.push_packed(entry);
             self.put.push_packed(entry);
         }
-        for &entry in &changes.restamped {
+        for &entry in &changes.rewritten {
             self.entries.push_packed(entry);
         }
         self.looks_hidden |= changes.looks_hidden;

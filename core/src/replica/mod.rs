@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::changes::{Changed, EntryChanges};
 use self::order::Tombstone;
-pub(crate) use self::order::{Order, Reading, Trust};
+pub(crate) use self::order::{Reading, Resolver, Trust};
 use crate::clock::Uptime;
 use crate::entries::{Entries, Hashes, Terms};
 

@@ -66,7 +66,7 @@ impl Tombstone {
 }
 
 #[derive(Default)]
-pub(crate) struct Order {
+pub(crate) struct Resolver {
     /// By `Entry::key`. A mention is kept while a request that overlapped it is open.
     mentions: HashMap<Box<[u8]>, Mention>,
 }
@@ -81,7 +81,7 @@ enum Ruling {
     Behind,
 }
 
-impl Order {
+impl Resolver {
     /// What `reading` changes in `held`.
     pub(crate) fn changes<'a>(
         &mut self,
@@ -104,12 +104,12 @@ impl Order {
 
         let mut changes = EntryChanges::default();
         let mut kept_places = HashSet::default();
-        let mut unstamped_edits = 0;
+        let mut silent_edits = 0;
         for old in reading.concerns(&held.entries) {
             let ruling = if let Some(new) = unmatched.remove(old.key()) {
                 if new.substance() == old.substance() {
                     if new.version() >= old.version() && new.bytes() != old.bytes() {
-                        changes.restamped.push(new);
+                        changes.rewritten.push(new);
                     }
                     continue;
                 }
@@ -117,10 +117,10 @@ impl Order {
                 if ruling == Ruling::Take {
                     changes.put.push(new);
                     if new.version() == old.version() {
-                        unstamped_edits += 1;
+                        silent_edits += 1;
                         // A source with no versions cannot show an edit, so a single one is given
                         // the benefit of the doubt.
-                        changes.looks_hidden |= old.version() != 0 || unstamped_edits > 1;
+                        changes.looks_hidden |= old.version() != 0 || silent_edits > 1;
                     }
                 }
                 ruling

@@ -18,7 +18,7 @@ use super::keys::TrustedKeys;
 use super::manifest::{BLOCKS_EXTENSION, Manifest};
 use super::patch::{self, Patch};
 use super::payload::{Link, PayloadFile, within_limit};
-use super::place::Place;
+use super::transport::Transport;
 use super::watch::Watch;
 use crate::legacy;
 use crate::node::{OwnLine, View};
@@ -95,7 +95,7 @@ impl Held {
 
 pub struct Mirror {
     label: String,
-    place: Box<dyn Place>,
+    transport: Box<dyn Transport>,
     keys: TrustedKeys,
     /// The sidecars that this node uses. It downloads no others.
     wanted: Vec<Sidecar>,
@@ -108,7 +108,7 @@ pub struct Mirror {
 impl Mirror {
     pub(crate) fn new(
         label: String,
-        place: Box<dyn Place>,
+        transport: Box<dyn Transport>,
         keys: TrustedKeys,
         config: &Config,
     ) -> Self {
@@ -119,7 +119,7 @@ impl Mirror {
         };
         Self {
             label,
-            place,
+            transport,
             keys,
             wanted: Sidecar::ALL.into_iter().filter(is_wanted).collect(),
             recent: Mutex::default(),
@@ -139,7 +139,7 @@ impl Mirror {
 
     /// With `is_poll`, a web server may answer that the manifest has not changed.
     async fn manifest(&self, is_poll: bool) -> Result<Manifest, Failure> {
-        let manifest = Manifest::verify(&self.place.manifest(is_poll).await?, &self.keys)?;
+        let manifest = Manifest::verify(&self.transport.manifest(is_poll).await?, &self.keys)?;
         manifest.payload()?;
         Ok(manifest)
     }
@@ -210,7 +210,7 @@ impl Mirror {
 
     /// Notifies of each new manifest, until the connection is lost. A folder is only polled.
     pub(crate) async fn watch(&self, notifier: &Notifier) -> Failure {
-        match self.place.as_site() {
+        match self.transport.as_site() {
             Some(site) => self.watch.run(site, &self.keys, notifier).await,
             None => std::future::pending().await,
         }
@@ -229,7 +229,7 @@ impl Mirror {
 
     /// Reads a file, and checks it against the signed link.
     async fn file(&self, link: Link, name: &str) -> Result<Vec<u8>, Failure> {
-        let content = self.place.file(name, within_limit(link.size)?).await?;
+        let content = self.transport.file(name, within_limit(link.size)?).await?;
         link.verify(name, &content)?;
         Ok(content)
     }

@@ -12,8 +12,8 @@ pub mod manifest;
 mod mirror;
 mod patch;
 pub mod payload;
-pub(crate) mod place;
 mod prune;
+pub(crate) mod transport;
 mod watch;
 
 use std::path::Path;
@@ -30,8 +30,8 @@ use self::http::Site;
 use self::keys::{SigningKey, TrustedKeys};
 pub(crate) use self::mirror::Published;
 pub use self::mirror::{Held, Mirror, Offer};
-use self::place::Place;
 pub(crate) use self::prune::has_bundle;
+use self::transport::Transport;
 use crate::folder::DiskFolder;
 use crate::node::OwnLine;
 
@@ -42,7 +42,7 @@ pub fn mirrors(bundle: &config::Bundle, config: &Config) -> anyhow::Result<Vec<M
     for text in &bundle.urls {
         let url = Url::parse(text)?;
         let label = label(&url);
-        let place: Box<dyn Place> = if url.scheme() == "file" {
+        let transport: Box<dyn Transport> = if url.scheme() == "file" {
             let path = url.to_file_path().map_err(|()| {
                 anyhow!(
                     "source.urls: {label} names a host; write file:///folder, with three slashes"
@@ -52,7 +52,7 @@ pub fn mirrors(bundle: &config::Bundle, config: &Config) -> anyhow::Result<Vec<M
         } else {
             Box::new(Site::new(url, bundle.ca_file.as_deref())?)
         };
-        mirrors.push(Mirror::new(label, place, keys.clone(), config));
+        mirrors.push(Mirror::new(label, transport, keys.clone(), config));
     }
     Ok(mirrors)
 }

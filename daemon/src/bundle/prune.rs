@@ -64,10 +64,10 @@ fn list(folder: &dyn Folder, in_use: &[String]) -> BTreeMap<String, Vec<FileInfo
 /// A whole file went out of use when the next one of its series was written.
 fn whole_files_to_keep(files: &[FileInfo], in_use: &[String], now: SystemTime) -> usize {
     let mut replaced = SystemTime::UNIX_EPOCH;
-    for (place, file) in files.iter().enumerate() {
+    for (index, file) in files.iter().enumerate() {
         let is_old = replaced.max(file.modified) + GRACE < now;
-        if place == MOST_WHOLE_FILES || (is_old && !in_use.contains(&file.name)) {
-            return place;
+        if index == MOST_WHOLE_FILES || (is_old && !in_use.contains(&file.name)) {
+            return index;
         }
         replaced = file.modified;
     }
@@ -85,10 +85,10 @@ fn patches_to_keep(files: &[FileInfo], series: &str, current: &Manifest) -> usiz
         }
     }
     let mut size = 0;
-    for (place, file) in files.iter().enumerate() {
+    for (index, file) in files.iter().enumerate() {
         size += file.size;
-        if place == patch::LONGEST_CHAIN || size > budget {
-            return place;
+        if index == patch::LONGEST_CHAIN || size > budget {
+            return index;
         }
     }
     files.len()

@@ -13,7 +13,7 @@ use nsswarm_proto::message::Request;
 
 use super::NOTHING_TO_CHANGE;
 
-/// The order waits its turn behind a build.
+/// The command waits its turn behind a build.
 const PATIENCE: Duration = Duration::from_mins(5);
 /// `pin` names this many of the users whom it lets in again.
 const MOST_NAMED: usize = 20;
@@ -52,7 +52,7 @@ pub(super) fn pin(args: Pin) -> anyhow::Result<ExitCode> {
     let id = args.id.trim().to_ascii_lowercase();
     client::report_once_started()?;
     let admitted_before = access::admitted(&client::snapshot()?);
-    let (before, after) = order(Request::Pin { id: &id })?;
+    let (before, after) = carry_out(Request::Pin { id: &id })?;
     let id = after.pinned.as_deref().unwrap_or(&id);
     if before.pinned == after.pinned {
         say!("{NOTHING_TO_CHANGE}: edition {id:.12} is pinned already.");
@@ -77,7 +77,7 @@ pub(super) fn pin(args: Pin) -> anyhow::Result<ExitCode> {
 }
 
 pub(super) fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
-    let (before, after) = order(Request::Unpin)?;
+    let (before, after) = carry_out(Request::Unpin)?;
     if before.pinned.is_none() {
         say!("{NOTHING_TO_CHANGE}: no edition is pinned on this node.");
     } else {
@@ -88,7 +88,7 @@ pub(super) fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
 
 pub(super) fn block(args: Block) -> anyhow::Result<ExitCode> {
     let user = args.user.as_bytes();
-    let (before, after) = order(Request::Block { user })?;
+    let (before, after) = carry_out(Request::Block { user })?;
     let user = printable(user);
     if before.blocked == after.blocked {
         say!("{NOTHING_TO_CHANGE}: {user} is blocked already.");
@@ -105,7 +105,7 @@ pub(super) fn block(args: Block) -> anyhow::Result<ExitCode> {
 
 pub(super) fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
     let user = args.user.as_bytes();
-    let (before, after) = order(Request::Unblock { user })?;
+    let (before, after) = carry_out(Request::Unblock { user })?;
     if before.blocked == after.blocked {
         say!("{NOTHING_TO_CHANGE}: {} is not blocked.", printable(user));
     } else {
@@ -114,8 +114,8 @@ pub(super) fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The daemon's reports from before the order and after it.
-fn order(request: Request) -> anyhow::Result<(Report, Report)> {
+/// The daemon's reports from before the command and after it.
+fn carry_out(request: Request) -> anyhow::Result<(Report, Report)> {
     let before = client::report_once_started()?;
     client::ask(request, PATIENCE)?;
     Ok((before, client::report()?))

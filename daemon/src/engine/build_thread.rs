@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::config::Config;
 use nsswarm_core::{LineId, Moment, SyncOutcomes, SyncPosition, SyncResponse};
 use nsswarm_host::memory;
 use tokio::sync::mpsc::UnboundedSender;
@@ -12,7 +12,7 @@ use crate::bundle::{Offer, Published};
 use crate::clock::Clock;
 use crate::command::Done;
 use crate::node::{AdminCommand, Machine, News, Node, Publication, Served, View};
-use crate::outputs::Publisher;
+use crate::outputs::{Publisher, Reach};
 use crate::store::{Store, StoreThread};
 
 /// The real machine, as the node sees it.
@@ -35,12 +35,12 @@ impl Machine for ThisMachine {
     }
 
     fn serve(&mut self, publication: Publication) -> Served {
-        self.publisher.publish(publication)
+        self.publisher.serve(publication)
     }
 
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition {
         // Unless it is watched, an LDAP server's position runs ahead of the deletions seen.
-        if matches!(config.source, Source::Ldap(_)) && !config.watches() {
+        if !config.source.syncs_deletions() && !config.watches() {
             return SyncPosition::new();
         }
         nsswarm_source::sync_position(config, sync_cookie)
@@ -57,6 +57,8 @@ pub(super) enum Task {
     Published(Published),
     Reload(Arc<Config>),
     Admin(AdminCommand, Done),
+    /// Tell the command once the tasks before this one have reached the outputs.
+    Confirm(Done),
 }
 
 /// What the build thread tells the engine after each round.
@@ -69,7 +71,8 @@ pub(super) enum Work {
     /// It took a seed, or what a head found in its folder.
     Restored,
     Synced(SyncOutcomes),
-    Obeyed(AdminCommand, Done, Result<(), String>),
+    /// It carried a command out, which is told once these outputs have the result.
+    Obeyed(Done, Result<(), String>, Reach),
 }
 
 /// The thread. It ends when the sender of the tasks is dropped, once it has done what was sent.
@@ -111,8 +114,13 @@ pub(super) fn run(
                 }
                 Task::Admin(command, done) => {
                     let result = node.obey(&command).map_err(|error| format!("{error:#}"));
-                    Work::Obeyed(command, done, result)
+                    let reach = match command {
+                        AdminCommand::Block(_) | AdminCommand::Unblock(_) => Reach::Logins,
+                        AdminCommand::Pin(_) | AdminCommand::Unpin => Reach::All,
+                    };
+                    Work::Obeyed(done, result, reach)
                 }
+                Task::Confirm(done) => Work::Obeyed(done, Ok(()), Reach::Logins),
             };
             let _ = rounds.send((node.view(), work));
         }

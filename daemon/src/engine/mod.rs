@@ -1,4 +1,4 @@
-//! Keeps the edition current. The engine sends requests when they are due or ordered, hands the
+//! Keeps the edition current. The engine sends requests when they are due or asked for, hands the
 //! responses to the build thread, and tells those who wait what became of them. It does all the I/O
 //! with the feed, and nothing slow.
 
@@ -68,7 +68,7 @@ pub(crate) enum Control {
 
 /// The end of something that ran beside the engine.
 enum Event {
-    Responded(SyncRequest, Response),
+    Responded(SyncRequest, Box<Response>),
     Recovered(Box<Found>),
     /// The outputs have caught up or failed, so the command that waits can be told.
     Acknowledged(Option<Done>, Result<(), String>),
@@ -144,7 +144,7 @@ impl Engine {
                 },
                 Some(round) = self.rounds.recv() => self.take_round(round),
                 Some(Ok(event)) = self.events.join_next() => match event {
-                    Event::Responded(request, result) => self.pass_on(request, result),
+                    Event::Responded(request, result) => self.pass_on(request, *result),
                     Event::Recovered(found) => self.after_recovery(*found),
                     Event::Acknowledged(done, result) => self.report_and_tell(done, result),
                 },
@@ -203,8 +203,18 @@ impl Engine {
             self.begin().await;
         }
         let refusal = self.reporter.reload.clone();
-        let failure = refusal.or(self.view.served.failure.clone());
-        self.report_and_tell(done, failure.map_or(Ok(()), Err));
+        match (refusal.or(self.view.served.failure.clone()), done) {
+            (None, Some(done)) => self.hand_over(Task::Confirm(done)),
+            (failure, done) => self.report_and_tell(done, failure.map_or(Ok(()), Err)),
+        }
+    }
+
+    /// Gives the build thread a command's task, once a head has read its own folder.
+    fn hand_over(&mut self, task: Task) {
+        match &mut self.recovery.deferred {
+            Some(deferred) => deferred.push(task),
+            None => drop(self.tasks.send(task)),
+        }
     }
 
     /// The live files stay, so that lookups go on while the daemon is stopped or upgraded.
@@ -221,10 +231,7 @@ impl Engine {
             }
             Command::Lookup(key) => self.shared.misses.finish(&key, LookupResult::Failed),
             Command::Refresh { user, force, done } => self.refresh(user, force, done),
-            Command::Admin(command, done) => match &mut self.recovery.deferred {
-                Some(deferred) => deferred.push(Task::Admin(command, done)),
-                None => drop(self.tasks.send(Task::Admin(command, done))),
-            },
+            Command::Admin(command, done) => self.hand_over(Task::Admin(command, done)),
             Command::Explain(key, done) => {
                 let (view, feed) = (Arc::clone(&self.view), Arc::clone(&self.feed));
                 let explained = explain::explain(key, view, Rules::of(&self.config), feed);
@@ -247,7 +254,7 @@ impl Engine {
             Some(key) if self.view.source.can_update && self.recovery.deferred.is_none() => {
                 self.send(SyncKind::Lookup(key), force, vec![waiter]);
             }
-            // With nothing to add one user to, all are fetched. But not all are forced.
+            // Fall back to a full sync, which `--force --user` does not force.
             _ => self.requests.queued.push(waiter),
         }
     }
@@ -268,7 +275,7 @@ impl Engine {
         let view = Arc::clone(&self.view);
         self.events.spawn(async move {
             let result = feed.sync(&request, view).await;
-            Event::Responded(request, result)
+            Event::Responded(request, Box::new(result))
         });
     }
 

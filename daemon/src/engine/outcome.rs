@@ -14,7 +14,7 @@ use super::{Engine, Event, explain};
 use crate::command::Done;
 use crate::metrics;
 use crate::miss::LookupResult;
-use crate::node::{AdminCommand, View};
+use crate::node::View;
 use crate::outputs::Reach;
 
 type Outcome = Result<SyncOutcome, Failure>;
@@ -37,10 +37,7 @@ impl Engine {
                     self.conclude(id, outcome, is_changed);
                 }
             }
-            Work::Obeyed(AdminCommand::Block(_) | AdminCommand::Unblock(_), done, result) => {
-                self.tell(Some(done), result, Reach::Logins);
-            }
-            Work::Obeyed(_, done, result) => self.tell(Some(done), result, Reach::All),
+            Work::Obeyed(done, result, reach) => self.tell(Some(done), result, reach),
         }
         self.report();
         // An output may yet fail, which the report must show.
@@ -150,14 +147,14 @@ impl Engine {
         self.shared.misses.set_source_down(false);
         self.reporter.incremental_sync = None;
         self.watch_server_in_use();
-        let was_whole = job == Job::Full || outcome == SyncOutcome::Whole;
-        if was_whole {
+        let was_full = job == Job::Full || outcome == SyncOutcome::Replaced;
+        if was_full {
             self.reporter.full_sync = None;
             metrics::referrals(self.view.source.stored.progress.referrals);
         }
         if outcome == SyncOutcome::Refused {
             self.sync_in_full_soon(job);
-        } else if was_whole {
+        } else if was_full {
             self.schedule.fetched(now);
         }
         if self.view.source.needs_full_sync {

@@ -34,7 +34,7 @@ enum Peer {
 }
 
 pub(crate) struct Feed {
-    /// In this node's order of preference. A *place* is an index into it.
+    /// In this node's order of preference.
     peers: Vec<Peer>,
     config: Arc<Config>,
     rest: Duration,
@@ -70,7 +70,7 @@ impl Feed {
     pub(crate) async fn sync(self: Arc<Self>, request: &SyncRequest, view: Arc<View>) -> Response {
         let (limit, what) = match request.kind {
             SyncKind::Full => (SYNC_LIMIT, "the full fetch"),
-            SyncKind::Incremental => (SYNC_LIMIT, "the check"),
+            SyncKind::Incremental => (SYNC_LIMIT, "the incremental sync"),
             SyncKind::Lookup(_) => (LOOKUP_LIMIT, "the lookup"),
         };
         let mut fault = Fault::Unreachable;
@@ -78,44 +78,44 @@ impl Feed {
         let mut best: Option<(usize, News)> = None;
         let is_lookup = request.is_lookup();
         let order = self.failover.lock().order(is_lookup, Instant::now());
-        for place in order {
-            let label = self.label(place);
+        for index in order {
+            let label = self.label(index);
             let span = tracing::debug_span!("sync", id = request.id.0, server = label);
-            let exchange = Arc::clone(&self).ask(place, request.clone(), Arc::clone(&view));
+            let exchange = Arc::clone(&self).ask(index, request.clone(), Arc::clone(&view));
             let exchange = tcp::within(limit, what, exchange.instrument(span));
             let news = match catch_panic(async move { exchange.await? }).await {
                 Ok(news) => news,
                 Err(failure) => {
                     // Any user chooses the key, so a refusal of it says nothing about the server.
                     if !is_lookup || failure.fault != Fault::Rejected {
-                        self.failover.lock().failed(place, Instant::now());
+                        self.failover.lock().failed(index, Instant::now());
                     }
                     fault = fault.max(failure.fault);
                     causes.push(format!("{label}: {failure}"));
                     continue;
                 }
             };
-            self.failover.lock().answered(place);
+            self.failover.lock().answered(index);
             let time = signed_at(&news);
             let is_old = time.is_some_and(|time| time + self.rest < request.sent.wall);
             if !is_old || best.as_ref().is_none_or(|(_, best)| time > signed_at(best)) {
-                best = Some((place, news));
+                best = Some((index, news));
             }
             if !is_old {
                 break;
             }
         }
-        let Some((place, news)) = best else {
+        let Some((index, news)) = best else {
             causes.sort();
             let message = causes.join(" | ");
             return Err(Failure { fault, message });
         };
-        self.failover.lock().chose(place, Instant::now());
+        self.failover.lock().chose(index, Instant::now());
         Ok(news)
     }
 
-    async fn ask(self: Arc<Self>, place: usize, request: SyncRequest, view: Arc<View>) -> Response {
-        match &self.peers[place] {
+    async fn ask(self: Arc<Self>, index: usize, request: SyncRequest, view: Arc<View>) -> Response {
+        match &self.peers[index] {
             Peer::Server(server) => {
                 let known = servers::known(&request, &view);
                 let request = request.in_directorys_terms(&self.config.accounts);
@@ -130,34 +130,34 @@ impl Feed {
         }
     }
 
-    /// Listens to the one at this place, until the connection is lost.
-    pub(crate) async fn watch(&self, place: usize, notifier: &Notifier) -> Failure {
-        match &self.peers[place] {
+    /// Listens to the one at this index, until the connection is lost.
+    pub(crate) async fn watch(&self, index: usize, notifier: &Notifier) -> Failure {
+        match &self.peers[index] {
             Peer::Server(server) => server.watch(notifier).await,
             Peer::Mirror(mirror) => mirror.watch(notifier).await,
         }
     }
 
-    /// Why the one at `place` gives no entry for a key, if it has one that it passes over.
+    /// Why the one at `index` gives no entry for a key, if it has one that it passes over.
     pub(crate) async fn why_absent(
         &self,
-        place: usize,
+        index: usize,
         key: &AccountKey,
     ) -> Result<Option<String>, Failure> {
         let key = self.config.accounts.directory_key(key);
-        match &self.peers[place] {
+        match &self.peers[index] {
             Peer::Server(server) => server.why_absent(&key).await,
             Peer::Mirror(_) => Ok(None),
         }
     }
 
-    /// The place of the one that answered last.
+    /// The index of the one that answered last.
     pub(crate) fn in_use(&self) -> Option<usize> {
         self.failover.lock().in_use()
     }
 
-    pub(crate) fn label(&self, place: usize) -> &str {
-        match &self.peers[place] {
+    pub(crate) fn label(&self, index: usize) -> &str {
+        match &self.peers[index] {
             Peer::Server(server) => server.label(),
             Peer::Mirror(mirror) => mirror.label(),
         }
@@ -165,9 +165,9 @@ impl Feed {
 
     pub(crate) fn states(&self) -> Vec<ServerState> {
         let failover = self.failover.lock();
-        let mut states = Vec::from_iter((0..self.peers.len()).map(|place| ServerState {
-            name: self.label(place).into(),
-            up: failover.is_up(place),
+        let mut states = Vec::from_iter((0..self.peers.len()).map(|index| ServerState {
+            name: self.label(index).into(),
+            up: failover.is_up(index),
         }));
         states.sort_by(|a, b| a.name.cmp(&b.name));
         states

@@ -40,14 +40,14 @@ pub(super) async fn send(
     };
     // While the guard holds, a source that can only give everything does so for each miss. That is
     // worth a build only if it tells of the account.
-    if let (SyncKind::Lookup(key), Update::All(fetched)) = (&request.kind, &update)
+    if let (SyncKind::Lookup(key), Update::Full(fetched)) = (&request.kind, &update)
         && known.sync_cookie.is_empty()
         && fetched.deleted.is_empty()
         && !fetched.entries.packed().any(|entry| key.names(entry))
     {
         return Ok(Update::None);
     }
-    if let Update::Some(fetched) | Update::All(fetched) = &mut update
+    if let Update::Some(fetched) | Update::Full(fetched) = &mut update
         && fetched.server.is_empty()
     {
         fetched.server = server.label().into();

@@ -29,10 +29,18 @@ impl<M: Machine> Node<M> {
             AdminCommand::Pin(prefix) => self.pin(prefix, &latest)?,
             AdminCommand::Unpin => self.unpin(),
             AdminCommand::Block(name) => self.block(name, &latest)?,
-            AdminCommand::Unblock(name) => self.unblock(name, &latest)?,
+            AdminCommand::Unblock(name) => self.unblock(name, &latest),
         }
-        self.publish();
+        self.commit_and_serve();
 
+        if let AdminCommand::Unblock(name) = command {
+            let own_name = self.own_name(name, &latest).unwrap_or_else(|| name.clone());
+            ensure!(
+                !self.contents.state.all_blocks().contains(&own_name),
+                "the head has blocked {}; run `nsswarm unblock` there",
+                printable(name)
+            );
+        }
         if let Some(cause) = &self.served.failure {
             bail!("it is not in force on this node yet: {cause}");
         }
@@ -90,21 +98,14 @@ impl<M: Machine> Node<M> {
         Ok(())
     }
 
-    fn unblock(&mut self, name: &[u8], latest: &Edition) -> anyhow::Result<()> {
+    fn unblock(&mut self, name: &[u8], latest: &Edition) {
         let own_name = self.own_name(name, latest).unwrap_or_else(|| name.into());
         let state = &mut self.contents.state;
         let had_name = state.blocks.remove(name);
         let had_own_name = state.blocks.remove(&own_name);
         if had_name || had_own_name {
             tracing::info!("unblocked user {}", printable(name));
-            return Ok(());
         }
-        ensure!(
-            !state.all_blocks().contains(&own_name),
-            "the head has blocked {}; run `nsswarm unblock` there",
-            printable(name)
-        );
-        Ok(())
     }
 
     /// A blocked user who was renamed since the pinned edition must stay out under the old name.

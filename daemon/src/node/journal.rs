@@ -24,6 +24,8 @@ pub(super) struct Journal {
     /// Why the last commit failed.
     failure: Option<String>,
     is_checkpoint_due: bool,
+    /// The id of the password hashes that were last written to their file.
+    hashes: Option<blake3::Hash>,
     trail: Trail,
     /// The edition that was last made for a pin, with the pin and the latest edition then.
     pinned: Option<(EditionId, Edition, Edition)>,
@@ -37,11 +39,16 @@ struct Unsaved {
 }
 
 impl Journal {
-    /// `stored` is the latest edition in the store.
-    pub(super) fn new(stored: Option<Edition>, in_history: Vec<EditionId>) -> Self {
+    /// `stored` is the latest edition in the store, and `hashes` the id of its password hashes.
+    pub(super) fn new(
+        stored: Option<Edition>,
+        in_history: Vec<EditionId>,
+        hashes: Option<blake3::Hash>,
+    ) -> Self {
         Self {
             previous: stored,
             in_history,
+            hashes,
             ..Self::default()
         }
     }
@@ -86,7 +93,7 @@ impl Journal {
         let replicas = replicas.filter(|deltas| !deltas.iter().all(ReplicaDelta::is_empty));
         let has_rows = history.is_some() || replicas.is_some();
         let is_same_state = self.previous_state.as_ref() == Some(&contents.state);
-        if is_same_state && !has_rows && !needs_checkpoint {
+        if is_same_state && !has_rows && !needs_checkpoint && !self.has_stale_hashes(contents) {
             return None;
         }
 
@@ -127,6 +134,11 @@ impl Journal {
             return;
         };
         let _span = tracing::debug_span!("commit", sequence = contents.sequence).entered();
+        let latest = contents.latest.clone();
+        let hashes_kept = machine.with_store(move |store| store.keep_hashes(latest.as_ref()));
+        if hashes_kept.is_ok() {
+            self.hashes = contents.hashes();
+        }
         let commit = Commit {
             contents: contents.clone(),
             log: unsaved.log.clone(),
@@ -137,7 +149,7 @@ impl Journal {
             store.remove_files(&legacy::FILES)?;
             Ok(is_checkpoint_due)
         });
-        match committed {
+        match hashes_kept.and(committed) {
             Ok(is_checkpoint_due) => {
                 self.is_checkpoint_due |= is_checkpoint_due;
                 self.unsaved = None;
@@ -171,6 +183,11 @@ impl Journal {
 
     pub(super) fn failure(&self) -> Option<&String> {
         self.failure.as_ref()
+    }
+
+    /// Whether the file of password hashes lags behind, so that lookups must not read it.
+    pub(super) fn has_stale_hashes(&self, contents: &Contents) -> bool {
+        self.hashes != contents.hashes()
     }
 
     /// The whole history, with the entries that the store does not have yet.

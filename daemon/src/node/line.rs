@@ -69,7 +69,7 @@ impl<M: Machine> Node<M> {
                 Inspection::Passed(Some(found))
             }
         };
-        self.publish();
+        self.commit_and_serve();
     }
 
     /// Goes on from a bundle of an earlier life, in a new line.

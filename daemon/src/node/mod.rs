@@ -1,7 +1,7 @@
 //! The node: the one owner of what is served.
 //!
-//! Every change takes the same path, in `publish`: it is committed to the store, and only then
-//! served. All I/O goes through a `Machine`, so the simulation runs this very code.
+//! Every change takes the same path, in `commit_and_serve`. All I/O goes through a `Machine`, so
+//! the simulation runs this very code.
 
 mod admin;
 mod journal;
@@ -132,10 +132,10 @@ impl<M: Machine> Node<M> {
         self.config = config;
         self.inspection = Inspection::Pending;
         self.following = Following::default();
-        self.publish();
+        self.commit_and_serve();
     }
 
-    /// Takes responses in the order in which they came, and publishes the result once.
+    /// Takes responses in the order in which they came, and commits and serves the result once.
     pub(crate) fn take(&mut self, responses: Vec<SyncResponse<News>>) -> SyncOutcomes {
         let span = tracing::debug_span!("build", responses = responses.len()).entered();
         let forced = responses
@@ -154,7 +154,7 @@ impl<M: Machine> Node<M> {
             let result = match result {
                 Ok(News::Bundle(offer)) => {
                     self.take_bundle(&request, *offer);
-                    outcomes.push((request.id, Ok(SyncOutcome::Whole)));
+                    outcomes.push((request.id, Ok(SyncOutcome::Replaced)));
                     continue;
                 }
                 Err(failure) if self.pipeline.is_none() => {
@@ -182,7 +182,7 @@ impl<M: Machine> Node<M> {
         }
         drop(span);
 
-        self.publish();
+        self.commit_and_serve();
         if let Some(cause) = &self.served.failure
             && !self.served.is_latest
         {
@@ -236,7 +236,7 @@ impl<M: Machine> Node<M> {
         state.bundle = Some(HeldBundle::first(seed.info, seed.blocks, now));
         // A head's nodes may have that data already, so its guard measures against it.
         self.adopt(seed.edition, None, is_head);
-        self.publish();
+        self.commit_and_serve();
     }
 
     /// Makes an edition from elsewhere the latest, until a full sync is accepted.
@@ -249,7 +249,7 @@ impl<M: Machine> Node<M> {
 
     /// Commits what has changed, and then serves it. If the commit fails, the news is served all
     /// the same, and the node is degraded until a later one succeeds.
-    fn publish(&mut self) {
+    fn commit_and_serve(&mut self) {
         let mut steps = std::mem::take(&mut self.following.steps);
         let mut replica_deltas = Some(Vec::new());
         if let Some(pipeline) = &mut self.pipeline {
@@ -278,7 +278,7 @@ impl<M: Machine> Node<M> {
             config: Arc::clone(&self.config),
             edition: self.journal.served(&self.contents),
             trail: self.journal.trail(),
-            note: LiveNote::of(&self.contents),
+            note: LiveNote::of(&self.contents, &self.journal),
             revision,
         });
     }

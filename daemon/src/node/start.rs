@@ -17,6 +17,7 @@ pub(crate) struct LiveNote {
     uptime: Uptime,
     pub state: State,
     latest: Option<EditionId>,
+    pub has_stale_hashes: bool,
 }
 
 /// What an earlier daemon has left under /run since the boot.
@@ -35,15 +36,18 @@ pub(crate) struct Start {
     /// The history to bring into the store, if the contents are not the store's own.
     imported: Option<Vec<HistoryEntry>>,
     is_copy: bool,
+    /// The id of the password hashes in their file.
+    hashes: Option<blake3::Hash>,
 }
 
 impl LiveNote {
-    pub(super) fn of(contents: &Contents) -> Self {
+    pub(super) fn of(contents: &Contents, journal: &Journal) -> Self {
         Self {
             sequence: contents.sequence,
             uptime: contents.uptime,
             state: contents.state.clone(),
             latest: contents.latest.as_ref().map(Edition::id),
+            has_stale_hashes: journal.has_stale_hashes(contents),
         }
     }
 }
@@ -57,7 +61,9 @@ impl Start {
             in_history: Vec::from_iter(opened.latest_id),
             imported: None,
             is_copy: opened.is_copy,
+            hashes: opened.hashes.as_ref().map(|hashes| hashes.id),
         };
+        let has_stale_hashes = live.note.as_ref().is_some_and(|it| it.has_stale_hashes);
         let stored_sequence = start.contents.sequence;
         if let Some(converted) = converted {
             start.take_converted(converted);
@@ -73,7 +79,8 @@ impl Start {
         }
         if let Some(latest) = &mut contents.latest {
             let mut sidecars = latest.sidecars.clone();
-            sidecars.extend(opened.hashes.map(|hashes| (Sidecar::Hashes, hashes)));
+            let hashes = opened.hashes.filter(|_| !has_stale_hashes);
+            sidecars.extend(hashes.map(|hashes| (Sidecar::Hashes, hashes)));
             *latest = Edition::new(latest.snapshot.clone(), sidecars);
         }
         start
@@ -98,9 +105,15 @@ impl Start {
         self.imported = Some(history);
     }
 
-    /// The last daemon served commits that the store does not have.
-    fn take_note(&mut self, note: LiveNote, live: Option<Edition>) {
+    /// The last daemon served commits that the store does not have. Its state goes on with the
+    /// stored edition, if that is still the latest, and else with the live one. Under a pin, or
+    /// with `mapped = false`, the latest edition may be in neither place.
+    fn take_note(&mut self, mut note: LiveNote, live: Option<Edition>) {
         let contents = &mut self.contents;
+        if note.state.loss.is_some() {
+            // That daemon may not have been able to read the store.
+            note.state.blocks = note.state.blocks.union(&contents.state.blocks);
+        }
         if note.state.pin != contents.state.pin || contents.pinned.is_none() {
             contents.pinned = live.clone().filter(|_| note.state.pin.is_some());
         }
@@ -112,7 +125,11 @@ impl Start {
             contents.latest = live;
         } else {
             // The edition that goes with the rest of the note is gone.
-            contents.state.blocks = note.state.all_blocks();
+            if let Some(noted) = note.state.bundle {
+                let stored = contents.state.bundle.get_or_insert_with(|| noted.clone());
+                stored.blocks = noted.blocks;
+            }
+            contents.state.blocks = note.state.blocks;
             contents.state.pin = note.state.pin;
             contents.state.loss = note.state.loss;
             contents.latest = contents.latest.take().or(live);
@@ -167,7 +184,7 @@ impl Start {
         {
             signed.revision = signed.revision.continued_in(machine.new_line());
         }
-        let mut journal = Journal::new(self.recorded, self.in_history);
+        let mut journal = Journal::new(self.recorded, self.in_history, self.hashes);
         if let Some(history) = &self.imported {
             journal.import(history, &mut contents);
         }

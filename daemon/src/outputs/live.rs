@@ -74,6 +74,19 @@ pub(super) fn write_note(note: &LiveNote) {
     }
 }
 
+/// Tells the NSS module whether to pass over the file of password hashes. It takes no room.
+pub(super) fn mark_stale_hashes(is_stale: bool) -> Result<(), String> {
+    let path = paths::stale_hashes();
+    if !is_stale {
+        return files::remove(path).map(drop).map_err(|it| blame(path, &it));
+    }
+    std::fs::write(path, "").map_err(|error| blame(path, &error))?;
+    let hashes = paths::hashes().display();
+    Err(format!(
+        "no password is accepted until {hashes} can be replaced; make its folder writable, with room"
+    ))
+}
+
 pub(super) fn blame(path: &Path, error: &io::Error) -> String {
     let path = path.display();
     format!("cannot write {path}: {error}; make room there, or mend its permissions")
@@ -82,7 +95,7 @@ pub(super) fn blame(path: &Path, error: &io::Error) -> String {
 /// Makes the live files those of this edition, unless they already are. Readers move to them on
 /// their next call. With no `settings`, the snapshot is withdrawn, which sends readers to the
 /// socket.
-pub(crate) fn publish(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
+pub(crate) fn write(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
     // All are written before any is put in place, so that a full folder leaves the old edition
     // whole.
     let mut temp_files = Vec::new();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::{Blocks, Edition, Skipped, paths};
+use nsswarm_core::{Blocks, Edition, Skipped, Trail, paths};
 
 use super::{Outputs, access, live};
 use crate::cache::Cache;
-use crate::node::{Publication, Served};
+use crate::node::{Live, Publication, Served};
 
 const MOST_SKIPPED_LOGGED: usize = 50;
 
@@ -30,7 +30,7 @@ impl Publisher {
 
     /// Call it after every sync, changed or not: it puts back what was removed, and reclaims
     /// retired files. If there is no room for the edition, lookups keep the old one on every route.
-    pub(crate) fn publish(&mut self, publication: Publication) -> Served {
+    pub(crate) fn serve(&mut self, publication: Publication) -> Served {
         let rules = &publication.config.access;
         let mut blocks = publication.state().all_blocks();
         let checked = publication.state().checked().map(|moment| moment.wall);
@@ -41,7 +41,7 @@ impl Publisher {
         let all_blocks = blocks.union(&self.blocks);
         let _ = access::write(rules, &all_blocks, self.served.checked);
 
-        self.served.failure = None;
+        self.served.failure = live::mark_stale_hashes(publication.note.has_stale_hashes).err();
         self.served.warning = None;
         self.served.is_latest = true;
         if let Some(edition) = &publication.edition {
@@ -71,9 +71,13 @@ impl Publisher {
     }
 
     fn replace_edition(&mut self, edition: &Edition, publication: &Publication) {
+        let written = live::write(edition, live::settings(&publication.config));
+        if written.is_err() && self.served.edition.is_none() {
+            self.serve_live_files();
+        }
         let old = self.served.edition.as_ref();
         let is_changed = old.is_some_and(|old| !old.serves_the_same(edition));
-        if let Err(cause) = live::publish(edition, live::settings(&publication.config)) {
+        if let Err(cause) = written {
             // The routes would differ. With no live file at all, the socket serves alone.
             if !paths::live_snapshot().is_file() {
                 self.served.warning = Some(cause);
@@ -93,6 +97,17 @@ impl Publisher {
         self.cache
             .replace(Arc::clone(&edition.snapshot), publication.trail.clone());
         self.served.edition = Some(edition.clone());
+    }
+
+    /// Goes on with the edition that an earlier daemon has left, which readers still map.
+    fn serve_live_files(&mut self) {
+        let Live { edition, note } = live::read();
+        if let Some(edition) = &edition {
+            let snapshot = Arc::clone(&edition.snapshot);
+            self.cache.replace(snapshot, Trail::default());
+            self.served.checked = note.and_then(|note| Some(note.state.checked()?.wall));
+        }
+        self.served.edition = edition;
     }
 }
 

@@ -20,7 +20,7 @@ const STOPPING: &str = "the daemon is stopping; try again once it runs";
 const NOT_ALLOWED: &str =
     "only root and the daemon's own user may order a refresh, or anything else; use sudo";
 
-/// Takes orders to reload the configuration to the thread that reads it.
+/// Takes each `reload` command to the thread that reads it.
 pub(crate) type Reloads = mpsc::UnboundedSender<Done>;
 
 pub(crate) async fn answer(
@@ -62,7 +62,7 @@ pub(crate) async fn answer(
             RequestKind::Control
         }
         _ => {
-            match order(request, connection.uid(), &shared, &reloads).await {
+            match carry_out(request, connection.uid(), &shared, &reloads).await {
                 Ok(data) => send(&mut connection, Reply::Done, &data).await?,
                 Err(cause) => send(&mut connection, Reply::Failed, cause.as_bytes()).await?,
             }
@@ -139,8 +139,8 @@ async fn from_cache(
     Ok(true)
 }
 
-/// Passes an admin's order on, and gives the reply's data once it is carried out.
-async fn order(
+/// Passes an admin's command on, and gives the reply's data once it is carried out.
+async fn carry_out(
     request: Request<'_>,
     caller_uid: u32,
     shared: &Shared,
@@ -172,12 +172,12 @@ async fn order(
             Request::Block { user } => to_engine(Command::Admin(Block(user.into()), done)),
             Request::Unblock { user } => to_engine(Command::Admin(Unblock(user.into()), done)),
             Request::Reload => reloads.send(done).is_ok(),
-            _ => return Err("that request is no order".into()),
+            _ => return Err("that request is no command".into()),
         };
         if !is_sent {
             return Err(STOPPING.into());
         }
-        // A reload drops the work under way, so it is ordered again.
+        // A reload drops the work under way, so it is sent again.
         if let Ok(result) = result.await {
             return result.map(|()| Vec::new());
         }

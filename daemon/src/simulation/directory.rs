@@ -137,7 +137,7 @@ impl Directory {
             }
             (SyncKind::Full | SyncKind::Incremental, _) => {
                 fetched.sync_cookie = Some(position.to_string());
-                Update::All(fetched)
+                Update::Full(fetched)
             }
         })
     }

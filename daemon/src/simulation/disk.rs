@@ -10,7 +10,7 @@ use nsswarm_core::Failure;
 use parking_lot::Mutex;
 
 use crate::bundle::manifest;
-use crate::bundle::place::Place;
+use crate::bundle::transport::Transport;
 use crate::folder::{Durability, FileInfo, Folder, Pieces};
 use crate::store::Store;
 use crate::store::database::{Database, DatabaseError, Row, Table, Write};
@@ -259,7 +259,7 @@ impl Database for Disk {
 }
 
 #[async_trait::async_trait]
-impl Place for Disk {
+impl Transport for Disk {
     async fn manifest(&self, _is_poll: bool) -> Result<Vec<u8>, Failure> {
         self.file(manifest::FILE_NAME, manifest::MAX_SIZE).await
     }

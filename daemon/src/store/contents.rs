@@ -57,6 +57,11 @@ pub(crate) struct StoredReplica {
 }
 
 impl Contents {
+    /// The id of the latest password hashes, if anybody has one.
+    pub(crate) fn hashes(&self) -> Option<blake3::Hash> {
+        Some(super::files::hashes_of(self.latest.as_ref()?)?.id)
+    }
+
     pub(crate) fn pin(&self) -> Option<Pin> {
         Some(Pin {
             id: self.state.pin.clone()?,

@@ -161,14 +161,13 @@ impl Files {
         let id = hashes.id.to_string();
         if !exists || stored != Some(&id) {
             let header = Header::new(Settings::default(), hashes.bytes().len(), hashes.id.into());
-            let pieces = Box::new(
-                [header.bytes(), hashes.bytes()]
-                    .map(Cow::Borrowed)
-                    .into_iter(),
-            );
-            self.0
-                .write(name, pieces, Durability::Synced)
-                .with_context(failure)?;
+            let pieces = || Box::new([header.bytes(), hashes.bytes()].map(Cow::from).into_iter());
+            let write = || self.0.write(name, pieces(), Durability::Synced);
+            if write().is_err() {
+                // On a full disk the old passwords make way.
+                let _ = self.0.remove(name);
+                write().with_context(failure)?;
+            }
         }
         Ok(Some(id))
     }

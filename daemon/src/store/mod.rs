@@ -56,6 +56,8 @@ pub(crate) struct Store {
     files: Files,
     /// The last commit that is known to be stored whole. `None` if there is none to add to.
     committed: Option<u64>,
+    /// The database could not be reached at the start, so what it has must not be written over.
+    is_unread: bool,
     /// The id of the password hashes in their file.
     hashes: Option<String>,
     /// The commits and bytes since the checkpoint, when the next one was last tried.
@@ -78,6 +80,7 @@ impl Store {
             database,
             files: Files(folder),
             committed: None,
+            is_unread: false,
             hashes: None,
             last_try: (0, 0),
         }
@@ -92,8 +95,6 @@ impl Store {
     /// After `Ok`, the commit outlasts a power cut. After an error it may or may not, and it can be
     /// tried again. True if it is time to call `checkpoint`.
     pub(crate) fn commit(&mut self, commit: &Commit) -> anyhow::Result<bool> {
-        // Nothing else serves the hashes, so a failure below must not keep an old password alive.
-        let hashes = self.keep_hashes(commit.contents.latest.as_ref());
         let mut written = self.write(commit);
         if let Err(error) = &written
             && let Some(DatabaseError::Damaged(_)) = error.downcast_ref()
@@ -106,7 +107,6 @@ impl Store {
             written = self.write(commit);
         }
         let checkpoint = written?;
-        hashes?;
         let (commits, bytes) = self.last_try;
         let is_due = checkpoint.commits >= commits + COMMITS_TO_A_CHECKPOINT
             || checkpoint.bytes >= bytes + BYTES_TO_A_CHECKPOINT;
@@ -161,7 +161,8 @@ impl Store {
         )
     }
 
-    fn keep_hashes(&mut self, latest: Option<&Edition>) -> anyhow::Result<()> {
+    /// Writes the password hashes, which are no part of a commit: lookups read their file.
+    pub(crate) fn keep_hashes(&mut self, latest: Option<&Edition>) -> anyhow::Result<()> {
         if let Some(latest) = latest {
             // After a failure the file may have either content.
             let stored = self.hashes.take();
@@ -193,6 +194,7 @@ impl Store {
             return Err(error).with_context(|| self.cannot("write"));
         }
         self.committed = Some(root.sequence);
+        self.is_unread = false;
         if root.checkpoint.commits == 0 {
             self.last_try = (0, 0);
         }
@@ -204,14 +206,15 @@ impl Store {
     /// have removed or replaced the database.
     fn stored_root(&mut self, commit: &Commit) -> Result<Option<Root>, DatabaseError> {
         let root = Root::read(&mut *self.database)?;
-        if root
-            .as_ref()
-            .is_some_and(|root| root.sequence > commit.contents.sequence)
-        {
-            let cause = "it has commits that this daemon could not read at its start";
-            return Err(DatabaseError::Damaged(cause.into()));
+        match &root {
+            Some(_) if self.is_unread => Err(DatabaseError::Unavailable(
+                "it could not be read when the daemon started, so restart the daemon".into(),
+            )),
+            Some(root) if root.sequence > commit.contents.sequence => Err(DatabaseError::Damaged(
+                "it has commits that this daemon did not make".into(),
+            )),
+            _ => Ok(root),
         }
-        Ok(root)
     }
 
     /// The next root and the other writes of its transaction, once its files are on the disk.
@@ -271,8 +274,7 @@ impl Store {
         for stored in &contents.replicas {
             root.refused.push(self.files.keep_digests(&stored.refused)?);
         }
-        let hashes = contents.latest.as_ref().and_then(files::hashes_of);
-        root.hashes = hashes.map(|hashes| hashes.id.to_string());
+        root.hashes = contents.hashes().map(|id| id.to_string());
         Ok((root, writes))
     }
 

@@ -7,7 +7,7 @@ use nsswarm_core::history::HistoryEntry;
 use nsswarm_core::{Delta, Edition, EditionId, Payload, Replica, ReplicaDelta};
 use nsswarm_host::huge_pages;
 
-use super::database::Table;
+use super::database::{DatabaseError, Table};
 use super::root::Root;
 use super::{Contents, Store, StoredReplica};
 
@@ -34,7 +34,10 @@ impl Store {
             Ok(Some(root)) => root,
             Ok(None) if !self.files.show_earlier_life() => return opened,
             Ok(None) => return self.lost("its database is missing or empty", opened),
-            Err(error) => return self.lost(&error.to_string(), opened),
+            Err(error) => {
+                self.is_unread = matches!(error, DatabaseError::Unavailable(_));
+                return self.lost(&error.to_string(), opened);
+            }
         };
         match self.read_latest(&root) {
             Ok(latest) => {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use super::database::{Database, DatabaseError, Row, Table};
 
+/// A field with a default can be added to the root as it is. Any other change needs the next number,
+/// and a conversion in `legacy`.
 const FORMAT: u32 = 1;
 
 /// The names of an edition's files, by what each holds.
@@ -55,7 +57,7 @@ impl Root {
         };
         let root: Self = serde_json::from_slice(row.content()?)
             .map_err(|error| DatabaseError::Damaged(error.to_string()))?;
-        if root.format != FORMAT {
+        if root.format > FORMAT {
             let cause = format!("it has format {}, of a later release", root.format);
             return Err(DatabaseError::Damaged(cause));
         }

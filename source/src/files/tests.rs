@@ -103,14 +103,14 @@ fn the_shadow_line_holds_the_hash_unless_either_line_may_lock_the_account() {
 async fn an_incremental_sync_reads_the_files_only_after_a_change() {
     let (folder, files) = source();
     let mut known = Known::default();
-    let Update::All(fetched) = files.incremental_sync(&known).await.unwrap() else {
+    let Update::Full(fetched) = files.incremental_sync(&known).await.unwrap() else {
         panic!("no first fetch")
     };
     known.sync_cookie = settled(&fetched.sync_cookie.unwrap());
     let unchanged = files.incremental_sync(&known).await.unwrap();
     assert!(matches!(unchanged, Update::None));
     fs::write(folder.path().join("shadow"), "ana:$6$a:1::::::\n").unwrap();
-    let Update::All(fetched) = files.incremental_sync(&known).await.unwrap() else {
+    let Update::Full(fetched) = files.incremental_sync(&known).await.unwrap() else {
         panic!("the new file went unnoticed")
     };
     assert_eq!(fetched.hashes[&b"passwd: ana"[..]], b"$6$a");

@@ -47,7 +47,7 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     fetched.server = sync_cookie.database;
     fetched.restored = restored;
     remote.notifications.lock().settle(&backlog, Instant::now());
-    Ok(Update::All(fetched))
+    Ok(Update::Full(fetched))
 }
 
 pub(crate) async fn incremental_sync(server: &LdapServer, known: &Known) -> Result<Update> {

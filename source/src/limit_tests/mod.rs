@@ -67,7 +67,7 @@ fn open(kind: &str, keys: &str) -> Arc<dyn Server> {
 
 async fn count_entries(server: Arc<dyn Server>) -> Result<usize, Failure> {
     match server.full_sync(&Known::default(), false).await? {
-        Update::All(fetched) => Ok(fetched.entries.len()),
+        Update::Full(fetched) => Ok(fetched.entries.len()),
         _ => panic!("a full sync brought only a part"),
     }
 }

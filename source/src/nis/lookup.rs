@@ -43,7 +43,7 @@ pub(crate) async fn one(client: &mut Client, key: &AccountKey, known: &Known) ->
             let orders = Orders::read(client, &known.sync_cookie).await?;
             if orders.timestamps.need_sync(&known.sync_cookie) {
                 let fetched = sync::all(client, orders, &known.sync_cookie).await?;
-                return Ok(Update::All(Fetched { deleted, ..fetched }));
+                return Ok(Update::Full(Fetched { deleted, ..fetched }));
             }
         }
         Some((name, line)) => {

@@ -150,7 +150,7 @@ impl Nis {
         }
         let fetched = sync::all(&mut client, orders, cookie).await?;
         *self.last_sync_cookie.lock() = fetched.sync_cookie.clone().unwrap_or_default();
-        Ok(Update::All(fetched))
+        Ok(Update::Full(fetched))
     }
 
     /// Watches for rebuilt maps on the server that answers the incremental syncs, until that fails.

@@ -70,7 +70,7 @@ impl Node {
         let fetched = match update {
             Update::None => Fetched::default(),
             Update::Some(fetched) => fetched,
-            Update::All(fetched) => {
+            Update::Full(fetched) => {
                 self.known.entries = Default::default();
                 fetched
             }

@@ -1,10 +1,16 @@
 //! With a full or read-only disk, a command takes effect or says that it has not.
 
+use std::fs::{self, File};
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use nsswarm_lab::daemon::{DURABLE, LIVE};
-use nsswarm_lab::{Daemon, Site, getent, pam, sandbox, sh};
+use nsswarm_lab::{Daemon, Site, files_under, getent, pam, sandbox, sh};
 
 use crate::common::{
     ACCOUNTS, MANUAL, fill, latest_edition, make_room, own_file_system, serve, settings,
+    until_listening,
 };
 
 /// A daemon whose durable folder has its own file system, and which serves a bad edit.
@@ -136,5 +142,129 @@ fn a_block_with_run_full_takes_effect_or_fails() {
         make_room(LIVE);
         daemon.host.nsswarm_exits("block u000001", 0);
         assert!(!pam::admits(&daemon.host, "u000001"));
+    });
+}
+
+/// Gives `u000000` a password hash, in a site that is already written.
+fn set_password(hash: &str) {
+    let line = format!("u000000:{hash}:19000:0:99999:7:::\n");
+    fs::write(format!("{ACCOUNTS}/shadow"), line).unwrap();
+}
+
+fn served_password() -> String {
+    let line = getent("shadow", "u000000").unwrap();
+    line.split(':').nth(1).unwrap().to_owned()
+}
+
+fn serve_passwords() -> Daemon {
+    own_file_system(DURABLE);
+    let site = Site::generate(100);
+    let source = site.write_files(ACCOUNTS);
+    let passwd = site.passwd().replace(":*:", ":x:");
+    fs::write(format!("{ACCOUNTS}/passwd"), passwd).unwrap();
+    set_password("$6$old");
+    let daemon = serve(&(source + "[accounts]\nshadow = true\n" + &settings(MANUAL)));
+    daemon.host.nsswitch_lines(&[("shadow", "files warm")]);
+    assert_eq!(served_password(), "$6$old");
+    daemon
+}
+
+#[test]
+fn a_new_password_lands_on_a_full_durable_folder() {
+    sandbox::test(|| {
+        let daemon = serve_passwords();
+        make_full();
+        set_password("$6$new");
+        daemon.nsswarm(&["refresh"]);
+        assert_eq!(served_password(), "$6$new");
+    });
+}
+
+#[test]
+fn an_old_password_ends_on_a_read_only_durable_folder() {
+    sandbox::test(|| {
+        let mut daemon = serve_passwords();
+        sh(&format!("mount --bind -o ro {DURABLE} {DURABLE}"));
+        daemon.refresh();
+        assert_eq!(served_password(), "$6$old");
+
+        set_password("$6$new");
+        let said = daemon.host.nsswarm_exits("refresh", 1);
+        assert!(said.contains("no password is accepted"), "{said}");
+        assert_eq!(served_password(), "*");
+
+        // With no source, a restart has only the old file.
+        daemon.kill();
+        sh(&format!("mv {ACCOUNTS} {ACCOUNTS}.away"));
+        daemon.restart();
+        assert_eq!(served_password(), "*");
+
+        sh(&format!(
+            "mv {ACCOUNTS}.away {ACCOUNTS}; umount --lazy {DURABLE}"
+        ));
+        daemon.refresh();
+        assert_eq!(served_password(), "$6$new");
+        assert_eq!(daemon.health(), 0);
+    });
+}
+
+#[test]
+fn a_restart_with_run_full_reports_the_edition_that_lookups_see() {
+    sandbox::test(|| {
+        own_file_system(LIVE);
+        let mut daemon = serve(&(Site::generate(2000).write_files(ACCOUNTS) + &settings(MANUAL)));
+        fill(LIVE, 32 << 10);
+        Site::generate(2001).write_files(ACCOUNTS);
+        daemon.host.nsswarm_exits("refresh", 1);
+        daemon.restart();
+        assert_eq!(getent("passwd", "u002000"), None);
+        assert_eq!(daemon.status()["users"], 2000);
+        assert_eq!(daemon.status()["health"], "degraded");
+
+        make_room(LIVE);
+        daemon.refresh();
+        assert!(getent("passwd", "u002000").is_some());
+        assert_eq!(daemon.status()["users"], 2001);
+    });
+}
+
+/// Locks every durable file against all other processes, until the result is dropped.
+fn lock_durable_files() -> Vec<File> {
+    let whole_file = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    let mut locked = Vec::new();
+    for name in files_under(Path::new(DURABLE)) {
+        let path = Path::new(DURABLE).join(name);
+        let file = File::options().write(true).open(path).unwrap();
+        fcntl(&file, FcntlArg::F_SETLK(&whole_file)).unwrap();
+        locked.push(file);
+    }
+    locked
+}
+
+#[test]
+fn a_store_that_cannot_be_reached_at_the_boot_is_kept_for_the_next_start() {
+    sandbox::test(|| {
+        let mut daemon = serve(&(Site::generate(100).write_files(ACCOUNTS) + &settings(MANUAL)));
+        daemon.host.nsswarm_exits("block u000001", 0);
+        daemon.power_off();
+        let locks = lock_durable_files();
+        daemon.respawn();
+        until_listening(&mut daemon);
+        drop(locks);
+        for _ in 0..10 {
+            daemon.refresh();
+        }
+        assert_eq!(daemon.status()["health"], "degraded");
+
+        daemon.restart();
+        assert!(!pam::admits(&daemon.host, "u000001"));
+        daemon.host.nsswarm_exits("refresh --force", 0);
+        assert_eq!(daemon.health(), 0);
     });
 }

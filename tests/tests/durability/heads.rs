@@ -8,8 +8,8 @@ use nsswarm_lab::daemon::DURABLE;
 use nsswarm_lab::{Client, Daemon, Host, Site, files_under, getent, pam, sandbox, sh, until};
 
 use crate::common::{
-    ACCOUNTS, BRISK, PUBLISHED, WATCHING, let_pass, node_config, publish_to, serve, serve_on,
-    settings, start_head, start_node, start_slapd, until_listening,
+    ACCOUNTS, BRISK, MANUAL, PUBLISHED, PUBLISHED_URL, WATCHING, let_pass, node_config, publish_to,
+    serve, serve_on, settings, start_head, start_node, start_slapd, until_listening,
 };
 
 /// Makes the published folder read-only on the local host, until it is unmounted.
@@ -137,5 +137,63 @@ fn a_head_that_was_stopped_brings_back_no_user_who_was_deleted_meanwhile() {
             }
             first.refresh();
         }
+    });
+}
+
+#[test]
+fn a_head_that_cannot_publish_fails_the_reload_of_a_new_rule() {
+    sandbox::test(|| {
+        let source = Site::generate(100).write_files(ACCOUNTS);
+        let head = start_head(&source);
+        let node = start_node();
+        let config = source + &settings(MANUAL) + &publish_to(PUBLISHED);
+        head.write_config(&(config + "[access]\ndeny_users = [\"u000001\"]\n"));
+        protect_published_folder();
+        let said = head.host.nsswarm_exits("reload", 1);
+        assert!(said.contains(PUBLISHED), "{said}");
+
+        sh(&format!("umount {PUBLISHED}"));
+        head.host.nsswarm_exits("reload", 0);
+        node.refresh();
+        assert!(!pam::admits(&node.host, "u000001"));
+    });
+}
+
+#[test]
+fn unblock_on_a_node_fails_while_the_head_blocks_the_user_too() {
+    sandbox::test(|| {
+        let head = start_head(&Site::generate(100).write_files(ACCOUNTS));
+        let node = start_node();
+        node.host.nsswarm_exits("block u000001", 0);
+        head.host.nsswarm_exits("block u000001", 0);
+        node.refresh();
+        let said = node.host.nsswarm_exits("unblock u000001", 1);
+        assert!(said.contains("the head has blocked u000001"), "{said}");
+
+        head.host.nsswarm_exits("unblock u000001", 0);
+        node.refresh();
+        assert!(pam::admits(&node.host, "u000001"));
+    });
+}
+
+#[test]
+fn a_heads_block_stays_the_heads_on_a_node_that_restarts_with_a_failing_store() {
+    sandbox::test(|| {
+        let head = start_head(&Site::generate(100).write_files(ACCOUNTS));
+        let host = Host::node("node");
+        let config = node_config(&[PUBLISHED_URL], MANUAL) + "[serve]\nmapped = false\n";
+        let mut node = serve_on(&host, &config);
+        host.sh(&format!("mount --bind -o ro {DURABLE} {DURABLE}"));
+        Site::generate(101).write_files(ACCOUNTS);
+        head.refresh();
+        head.host.nsswarm_exits("block u000001", 0);
+        node.refresh();
+        node.restart();
+        assert!(!pam::admits(&host, "u000001"));
+
+        head.host.nsswarm_exits("unblock u000001", 0);
+        node.refresh();
+        assert!(pam::admits(&host, "u000001"));
+        assert!(pam::admits(&host, "u000100"));
     });
 }

@@ -37,7 +37,7 @@ fn ask(
             .unwrap()
             .block_on(question)?
         {
-            Update::Some(fetched) | Update::All(fetched) => Some(fetched),
+            Update::Some(fetched) | Update::Full(fetched) => Some(fetched),
             Update::None => None,
         },
     )

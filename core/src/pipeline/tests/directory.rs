@@ -97,7 +97,7 @@ impl Directory {
 
     pub(super) fn answer(&self, kind: &SyncKind, known: &StoredSource) -> Update {
         match kind {
-            SyncKind::Full => Update::All(self.read(|_, _| true)),
+            SyncKind::Full => Update::Full(self.read(|_, _| true)),
             SyncKind::Incremental => {
                 let seen: u64 = known.progress.sync_cookie.parse().unwrap();
                 Update::Some(self.read(|version, _| version > seen))

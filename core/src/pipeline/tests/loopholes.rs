@@ -39,7 +39,7 @@ fn time_accepts_the_loss_that_was_held_and_no_greater_one() {
     assert_eq!(node.ask(&directory, Full), Refused);
     assert_eq!(node.ask(&directory, Full), Refused);
     node.let_pass(Duration::from_hours(7));
-    assert_eq!(node.ask(&directory, Full), Whole);
+    assert_eq!(node.ask(&directory, Full), Replaced);
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_mass_change_is_held_until_forced_and_shows_what_waits() {
         let first = waiting.listed[0].to_string();
         assert_eq!(first, "changed user u0: uid 1000 -> 1150");
 
-        assert_eq!(node.force(&directory, Full), Whole);
+        assert_eq!(node.force(&directory, Full), Replaced);
         assert_eq!(node.renumbered(), 26);
     }
 }
@@ -63,7 +63,7 @@ fn edits_that_come_one_at_a_time_add_up_and_undoing_them_ends_the_hold() {
     for number in 0..60 {
         directory.edit_user(number, |row| row.uid = number);
     }
-    assert_eq!(node.ask(&directory, Full), Whole);
+    assert_eq!(node.ask(&directory, Full), Replaced);
     assert_eq!(node.renumbered(), 0);
 }
 
@@ -91,7 +91,7 @@ fn edits_add_up_though_each_check_brings_the_whole_directory() {
     let (mut node, mut directory) = site(100, "");
     for number in 0..40 {
         renumber(&mut directory, number..number + 1);
-        node.ask_and_get(Incremental, Ok(Update::All(directory.read(|_, _| true))));
+        node.ask_and_get(Incremental, Ok(Update::Full(directory.read(|_, _| true))));
     }
     assert_eq!(node.renumbered(), 25);
     assert!(node.is_holding());
@@ -122,8 +122,8 @@ fn a_head_measures_its_first_fetch_against_its_seed() {
     for (extra, directory, outcome) in [
         (HEAD, Directory::of(40), Refused),
         (HEAD, renumbered, Refused),
-        (HEAD, Directory::of(95), Whole),
-        ("", Directory::of(40), Whole),
+        (HEAD, Directory::of(95), Replaced),
+        ("", Directory::of(40), Replaced),
     ] {
         let mut node = Node::empty(extra);
         node.pipeline.adopt(seed.clone(), None, extra == HEAD);

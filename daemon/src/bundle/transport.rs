@@ -12,7 +12,7 @@ use super::http::Site;
 use super::manifest;
 
 #[async_trait::async_trait]
-pub(crate) trait Place: Send + Sync {
+pub(crate) trait Transport: Send + Sync {
     /// With `is_poll`, a web server may answer that the manifest has not changed.
     async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure>;
 
@@ -26,7 +26,7 @@ pub(crate) trait Place: Send + Sync {
 }
 
 #[async_trait::async_trait]
-impl Place for Site {
+impl Transport for Site {
     async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure> {
         Site::manifest(self, is_poll).await
     }
@@ -41,7 +41,7 @@ impl Place for Site {
 }
 
 #[async_trait::async_trait]
-impl Place for Mount {
+impl Transport for Mount {
     async fn manifest(&self, _is_poll: bool) -> Result<Vec<u8>, Failure> {
         let job = |folder: &Path| read(folder, manifest::FILE_NAME, manifest::MAX_SIZE);
         self.run(QUICK_STEP, job).await
