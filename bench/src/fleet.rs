@@ -145,7 +145,8 @@ fn manifest() -> Option<Manifest> {
     Manifest::parse_unverified(&fs::read(format!("{FOLDER}/manifest")).ok()?).ok()
 }
 
-/// Measures `action`, which boots `nodes` from `server` and returns how many of their attempts failed.
+/// Measures `action`, which boots `nodes` from `server` and returns how many of their attempts
+/// failed.
 fn boot(
     nodes: u32,
     slapd: &Slapd,
@@ -193,7 +194,8 @@ fn poll(nginx: &Nginx, nodes: &Clients, status: u16) -> Result<Poll> {
     })
 }
 
-/// All that has crossed the sandbox's loopback interface, in both directions and with TCP/IP headers.
+/// All that has crossed the sandbox's loopback interface, in both directions and with TCP/IP
+/// headers.
 fn network_bytes() -> Result<u64> {
     let table = fs::read_to_string("/proc/net/dev")?;
     let counters = table

@@ -1,6 +1,8 @@
-//! How soon a change arrives: from each kind of directory to the head, and from there through nginx to a fleet.
+//! How soon a change arrives: from each kind of directory to the head, and from there through nginx
+//! to a fleet.
 //!
-//! Every daemon has the default intervals. A time runs from the moment when the tool that made the change has ended.
+//! Every daemon has the default intervals. A time runs from the moment when the tool that made the
+//! change has ended.
 
 mod crowd;
 mod directories;

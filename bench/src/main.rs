@@ -21,12 +21,14 @@ const NAME: &str = "nsswarm-bench";
 
 /// Measure user and group lookups through glibc
 ///
-/// Without a command, this measures the host's own NSS as it is configured, whether or not that is nsswarm. It needs
-/// no root and changes nothing. Run it before and after a change to compare the two.
+/// Without a command, this measures the host's own NSS as it is configured, whether or not that is
+/// nsswarm. It needs no root and changes nothing. Run it before and after a change to compare the
+/// two.
 ///
-/// It finds accounts by enumeration, and also among the names in /home, the owners of processes and temporary files,
-/// and the members of your own groups. "First time" means the first in this run: a cache may know the key already.
-/// The first answer to a key must be about that key, and every later one must equal the first.
+/// It finds accounts by enumeration, and also among the names in /home, the owners of processes and
+/// temporary files, and the members of your own groups. "First time" means the first in this run: a
+/// cache may know the key already. The first answer to a key must be about that key, and every
+/// later one must equal the first.
 ///
 /// The exit status is 1 after a wrong answer or a lookup that hangs.
 #[derive(Parser)]
@@ -42,18 +44,20 @@ struct Arguments {
 enum Command {
     /// Compare nsswarm with sssd, nscd, nslcd, NIS and libnss-cache
     ///
-    /// Runs them all on real servers in private namespaces, and prints Markdown tables that end with nsswarm's
-    /// targets. It needs root, gcc, and what scripts/setup in the source tree fetches; `make bench` there does it all.
+    /// Runs them all on real servers in private namespaces, and prints Markdown tables that end
+    /// with nsswarm's targets. It needs root, gcc, and what scripts/setup in the source tree
+    /// fetches; `make bench` there does it all.
     Compare(compare::Options),
     /// Boot a fleet at once, from a bundle and straight from LDAP
     ///
-    /// Runs a real head, slapd and nginx in private namespaces, and reports time, bytes and the directory's load. It
-    /// needs root and what scripts/setup in the source tree fetches.
+    /// Runs a real head, slapd and nginx in private namespaces, and reports time, bytes and the
+    /// directory's load. It needs root and what scripts/setup in the source tree fetches.
     Fleet(fleet::Options),
     /// Time a change, from each kind of directory to a head and on to a fleet
     ///
-    /// Runs real directories, heads, nginx and nodes in private namespaces, and prints each figure beside its limit.
-    /// It needs root and what scripts/setup in the source tree fetches, and takes about three minutes.
+    /// Runs real directories, heads, nginx and nodes in private namespaces, and prints each figure
+    /// beside its limit. It needs root and what scripts/setup in the source tree fetches, and takes
+    /// about three minutes.
     Live(live::Options),
     /// Write the manual pages and shell completions into DIR
     #[command(hide = true)]

@@ -29,7 +29,8 @@ pub fn count(value: u64) -> String {
     indicatif::HumanCount(value).to_string()
 }
 
-/// A Markdown table that also reads well in a terminal. The first `labels` columns are text, and the rest figures.
+/// A Markdown table that also reads well in a terminal. The first `labels` columns are text, and
+/// the rest figures.
 pub fn table(
     header: &[&str],
     labels: usize,
@@ -47,7 +48,8 @@ pub fn table(
     table.to_string()
 }
 
-/// A bar on a terminal, and otherwise a line for each stage. It has no thread, which would disturb the timing.
+/// A bar on a terminal, and otherwise a line for each stage. It has no thread, which would disturb
+/// the timing.
 pub struct Progress(ProgressBar);
 
 impl Progress {

@@ -1,4 +1,5 @@
-//! What must hold for any input, one function for each parser. Each returns whether the parser took the input.
+//! What must hold for any input, one function for each parser. Each returns whether the parser took
+//! the input.
 //!
 //! tests/tests/quick/fuzz_seeds.rs includes this file, and replays `seeds/` without a fuzzer.
 
@@ -44,7 +45,8 @@ pub fn snapshot(file: &[u8]) -> bool {
     whole
 }
 
-/// The module copies the text and makes pointers from the offsets, so each must lead to a string that ends inside it.
+/// The module copies the text and makes pointers from the offsets, so each must lead to a string
+/// that ends inside it.
 fn check_record(record: Record) {
     let check = |start: usize| assert!(record.text()[start..].contains(&0));
     let is_root = record.id() == 0 || record.string(0) == b"root";

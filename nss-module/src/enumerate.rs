@@ -1,5 +1,5 @@
-//! `getpwent` and its kin. An enumeration reads from a private copy of its table, so it sees one whole generation
-//! however long it takes, and pins nothing in /run.
+//! `getpwent` and its kin. An enumeration reads from a private copy of its table, so it sees one
+//! whole generation however long it takes, and pins nothing in /run.
 
 use nsswarm_proto::Table;
 use nsswarm_proto::record::{Record, Records};

@@ -1,7 +1,7 @@
 //! glibc's entry points.
 //!
-//! Each relies on the contract of NSS: a name is a C string, `buffer` is writable for `size` bytes, and every other
-//! pointer is valid and used by nobody else during the call.
+//! Each relies on the contract of NSS: a name is a C string, `buffer` is writable for `size` bytes,
+//! and every other pointer is valid and used by nobody else during the call.
 
 #![allow(unsafe_code)]
 
@@ -118,9 +118,11 @@ unsafe fn get<T: Entry>(key: Option<Key>, (out, buffer, size, error): Place<T>) 
 #[inline(always)]
 unsafe fn get_by_name<T: Entry>(name: *const c_char, place: Place<T>) -> Status {
     let (_, buffer, size, _) = place;
-    // SAFETY: by this function's contract. The borrow ends before the buffer is written, if the two overlap.
+    // SAFETY: by this function's contract. The borrow ends before the buffer is written, if the two
+    // overlap.
     let mut name = unsafe { bytes_of(name) };
-    // As in `getpwnam(getpwnam(alias)->pw_name)`, where libc reuses one buffer. No account has a name that is cut here.
+    // As in `getpwnam(getpwnam(alias)->pw_name)`, where libc reuses one buffer. No account has a
+    // name that is cut here.
     let mut copy;
     if name.as_ptr().addr().wrapping_sub(buffer.addr()) < size {
         copy = [0; MAX_NAME + 1];
@@ -263,8 +265,8 @@ extern "C" fn _nss_warm_endspent() -> Status {
     reset(Table::Shadow)
 }
 
-/// Appends the user's groups but `skip` to a malloc'ed array, of which `used` of `capacity` places are taken. A `limit`
-/// above zero caps its length.
+/// Appends the user's groups but `skip` to a malloc'ed array, of which `used` of `capacity` places
+/// are taken. A `limit` above zero caps its length.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _nss_warm_initgroups_dyn(
     user: *const c_char,
@@ -288,7 +290,8 @@ unsafe extern "C" fn _nss_warm_initgroups_dyn(
             }
             if end >= *capacity {
                 let larger = (end + 1).saturating_mul(2).min(limit);
-                // SAFETY: the array came from malloc, and the caller frees whichever one we leave it.
+                // SAFETY: the array came from malloc, and the caller frees whichever one we leave
+                // it.
                 let moved = keeping_errno(|| unsafe {
                     libc::realloc(array.cast(), larger as usize * size_of::<gid_t>())
                 });

@@ -53,7 +53,8 @@ impl Entry for libc::passwd {
 impl Entry for libc::group {
     const TABLE: Table = Table::Groups;
 
-    /// The text comes first and the aligned member array after it, as glibc's `[SUCCESS=merge]` lays groups out too.
+    /// The text comes first and the aligned member array after it, as glibc's `[SUCCESS=merge]`
+    /// lays groups out too.
     #[inline(always)]
     fn fill(record: Record, buffer: &mut Buffer) -> Result<Self> {
         let group = record.group()?;
@@ -114,7 +115,8 @@ impl Entry for libc::spwd {
     }
 }
 
-/// Copies each string with a NUL after it. An empty one becomes a null pointer, which is glibc's wildcard.
+/// Copies each string with a NUL after it. An empty one becomes a null pointer, which is glibc's
+/// wildcard.
 pub fn strings(strings: [&[u8]; 3], mut buffer: &mut Buffer) -> Result<[*const c_char; 3]> {
     let mut starts = [core::ptr::null(); 3];
     for (start, string) in starts

@@ -9,8 +9,8 @@ use nsswarm_reader::{Error, Result, resolve};
 
 use crate::fill::{self, Buffer};
 
-/// The start of glibc's `struct __netgrent`, which no installed header declares. All state lives here, since
-/// `innetgr` takes no lock.
+/// The start of glibc's `struct __netgrent`, which no installed header declares. All state lives
+/// here, since `innetgr` takes no lock.
 #[repr(C)]
 pub struct Walk {
     /// 0 for a triple, 1 for the name of another netgroup.

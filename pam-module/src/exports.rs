@@ -15,7 +15,8 @@ unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
 }
 
-/// Runs one phase. syslog is a cancellation point, and a cancellation must not unwind through Rust frames.
+/// Runs one phase. syslog is a cancellation point, and a cancellation must not unwind through Rust
+/// frames.
 ///
 /// # Safety
 /// `raw` is the handle that libpam has passed to the running entry point.
@@ -96,8 +97,8 @@ unsafe extern "C" fn pam_sm_open_session(
     }
 }
 
-/// libpam jumps here as it did when the session was opened, whatever this returns. But a program may also close a
-/// session by a handle that did not open it.
+/// libpam jumps here as it did when the session was opened, whatever this returns. But a program
+/// may also close a session by a handle that did not open it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pam_sm_close_session(
     raw: *mut c_void,

@@ -1,7 +1,9 @@
-//! `pam_warm.so`: decides the account phase of a login from local data alone. It never authenticates.
+//! `pam_warm.so`: decides the account phase of a login from local data alone. It never
+//! authenticates.
 //!
-//! This code runs inside sshd, su and cron, under the rules that `nsswarm_reader` states. It keeps nothing between
-//! calls but one mark in the PAM handle. Build it with `--profile module`. `docs/login.md` shows its lines in a stack.
+//! This code runs inside sshd, su and cron, under the rules that `nsswarm_reader` states. It keeps
+//! nothing between calls but one mark in the PAM handle. Build it with `--profile module`.
+//! `docs/login.md` shows its lines in a stack.
 
 #![cfg_attr(panic = "abort", no_std)]
 
@@ -19,7 +21,8 @@ use crate::libpam::{Code, Handle};
 /// The name of the mark which says that this login went through the auth phase.
 const AUTHENTICATED: &CStr = c"pam_warm:authenticated";
 
-/// The account phase. A user who is local, or whom the snapshot does not have, is left to the other modules.
+/// The account phase. A user who is local, or whom the snapshot does not have, is left to the other
+/// modules.
 fn decide(handle: &Handle) -> Code {
     let Some(user) = handle.user() else {
         return Code::UserUnknown;
@@ -40,8 +43,9 @@ fn decide(handle: &Handle) -> Code {
     }
 }
 
-/// The auth phase. pam_sss and pam_ldap accept an expired password there, and force its change in the account phase.
-/// So a login that they may have authenticated is marked, and never bypasses them.
+/// The auth phase. pam_sss and pam_ldap accept an expired password there, and force its change in
+/// the account phase. So a login that they may have authenticated is marked, and never bypasses
+/// them.
 fn mark_authenticated(handle: &Handle) -> Code {
     if handle.set_mark(AUTHENTICATED) {
         Code::Ignore
@@ -58,7 +62,8 @@ enum Locals {
     BypassIt,
 }
 
-/// The option `bypass`: succeeds if this login has no need of the directory's own module, and is ignored otherwise.
+/// The option `bypass`: succeeds if this login has no need of the directory's own module, and is
+/// ignored otherwise.
 fn bypass(handle: &Handle, locals: Locals) -> Code {
     let Some(user) = handle.user() else {
         return Code::Ignore;

@@ -1,7 +1,8 @@
 //! The four functions of libpam that the module calls.
 //!
-//! They are looked up in the libpam that the process has loaded. So the module builds without libpam's headers, needs
-//! no library but glibc, and works where libpam's symbols are not global, as when a program has opened it by `dlopen`.
+//! They are looked up in the libpam that the process has loaded. So the module builds without
+//! libpam's headers, needs no library but glibc, and works where libpam's symbols are not global,
+//! as when a program has opened it by `dlopen`.
 
 #![allow(unsafe_code)]
 
@@ -47,7 +48,8 @@ pub struct Handle {
 
 impl Handle {
     /// # Safety
-    /// `raw` is the handle that libpam has passed to the running entry point, and the result does not outlive that call.
+    /// `raw` is the handle that libpam has passed to the running entry point, and the result does
+    /// not outlive that call.
     pub unsafe fn new(raw: *mut c_void) -> Option<Self> {
         // SAFETY: the name is a C string, and with RTLD_NOLOAD nothing is loaded or run.
         let library =
@@ -62,7 +64,8 @@ impl Handle {
             c"pam_syslog",
         ]
         .map(find);
-        // SAFETY: this drops only our own count on libpam, which stays loaded since it is our caller.
+        // SAFETY: this drops only our own count on libpam, which stays loaded since it is our
+        // caller.
         unsafe { libc::dlclose(library) };
         let [get_item, get_data, set_data, syslog] = found;
         // SAFETY: each function has the type that libpam's headers declare for it.
@@ -85,13 +88,15 @@ impl Handle {
         if status != Code::Success as c_int || user.is_null() {
             return None;
         }
-        // SAFETY: this item is a C string, which libpam keeps until it is set again; the module never sets it.
+        // SAFETY: this item is a C string, which libpam keeps until it is set again; the module
+        // never sets it.
         Some(unsafe { CStr::from_ptr(user.cast()) })
     }
 
     /// Leaves a mark for the later phases of this login. False if libpam has no memory for it.
     pub fn set_mark(&self, name: &CStr) -> bool {
-        // SAFETY: the handle is live, and libpam copies the name. There is no data, and so no function to free it.
+        // SAFETY: the handle is live, and libpam copies the name. There is no data, and so no
+        // function to free it.
         let status = unsafe { (self.set_data)(self.raw, name.as_ptr(), null_mut(), null()) };
         status == Code::Success as c_int
     }
@@ -103,14 +108,16 @@ impl Handle {
         status == Code::Success as c_int
     }
 
-    /// Logs the refusal to syslog. The name comes from whoever logs in, so its control characters are replaced.
+    /// Logs the refusal to syslog. The name comes from whoever logs in, so its control characters
+    /// are replaced.
     pub fn log_refusal(&self, user: &[u8], reason: &str) {
         let mut shown = [0_u8; MAX_NAME + 1];
         for (place, &byte) in shown.iter_mut().zip(user).take(MAX_NAME) {
             *place = if byte.is_ascii_control() { b'?' } else { byte };
         }
         let format = c"refused %s: %.*s".as_ptr();
-        // SAFETY: the handle is live, `shown` ends in a NUL, and the reason is read only up to its length.
+        // SAFETY: the handle is live, `shown` ends in a NUL, and the reason is read only up to its
+        // length.
         unsafe {
             (self.syslog)(
                 self.raw,

@@ -7,7 +7,8 @@ pub fn has_user(name: &[u8]) -> bool {
     if name == b"root" {
         return true;
     }
-    // The other lines that begin so are comments, or the `+` and `-` lines of compat, which stand for directory users.
+    // The other lines that begin so are comments, or the `+` and `-` lines of compat, which stand
+    // for directory users.
     if matches!(name, [] | [b'#' | b'+' | b'-', ..])
         || name.contains(&b':')
         || name.contains(&b'\n')

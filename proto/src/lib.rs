@@ -1,7 +1,8 @@
-//! What the daemon and the NSS module share: records, the snapshot's layout and the socket's messages.
+//! What the daemon and the NSS module share: records, the snapshot's layout and the socket's
+//! messages.
 //!
-//! The readers run inside other people's processes. They never allocate, and no input makes them panic.
-//! `docs/formats.md` describes the bytes.
+//! The readers run inside other people's processes. They never allocate, and no input makes them
+//! panic. `docs/formats.md` describes the bytes.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -23,7 +24,8 @@ use bincode::{BorrowDecode, Decode, Encode};
 pub enum Table {
     Users,
     Groups,
-    /// For each name that some group lists, the gids of those groups. The name need not be a directory user.
+    /// For each name that some group lists, the gids of those groups. The name need not be a
+    /// directory user.
     Members,
     Shadow,
     Netgroups,
@@ -39,8 +41,9 @@ impl Table {
     ];
 }
 
-/// A further table that a payload may have, with records found by name. A payload without a section does not serve
-/// that kind of record, which differs from having no such records. The numbers are part of the snapshot format.
+/// A further table that a payload may have, with records found by name. A payload without a section
+/// does not serve that kind of record, which differs from having no such records. The numbers are
+/// part of the snapshot format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Section {
     /// The users whom the directory bars from logging in, now or from some time on.

@@ -1,7 +1,9 @@
-//! Who may log in: the records of the `Logins` and `Access` sections, and the verdict that follows from them.
+//! Who may log in: the records of the `Logins` and `Access` sections, and the verdict that follows
+//! from them.
 //!
-//! Two payloads go into a verdict. The snapshot has the directory's flags, and the rules of the node that built it.
-//! The node's own access file has only an `Access` section, which can narrow those rules and never widen them.
+//! Two payloads go into a verdict. The snapshot has the directory's flags, and the rules of the
+//! node that built it. The node's own access file has only an `Access` section, which can narrow
+//! those rules and never widen them.
 
 use crate::record::Record;
 use crate::snapshot::{SectionTable, Snapshot};
@@ -60,10 +62,11 @@ impl From<Damaged> for Refusal {
     }
 }
 
-/// What the directory says against one user's logins. A user with nothing against them has no record.
+/// What the directory says against one user's logins. A user with nothing against them has no
+/// record.
 ///
-/// In a record of `Section::Logins` the id is the uid, and the extra bytes are three u64: the flags, and the two times
-/// in seconds since 1970.
+/// In a record of `Section::Logins` the id is the uid, and the extra bytes are three u64: the
+/// flags, and the two times in seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AccountFlags {
     pub disabled: bool,
@@ -136,7 +139,8 @@ impl AccountFlags {
     }
 }
 
-/// One record of `Section::Access`. The record's id tells the kind of rule, and its name is the user or group.
+/// One record of `Section::Access`. The record's id tells the kind of rule, and its name is the
+/// user or group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule<'a> {
     AllowUser(&'a [u8]),
@@ -145,11 +149,14 @@ pub enum Rule<'a> {
     DenyGroup(&'a [u8]),
     /// Refuses a user as `DenyUser` does, for a cause that is not in the configuration.
     BlockUser(&'a [u8]),
-    /// Refuses everybody from this time on, in seconds since 1970. The extra bytes hold it, as a u64.
+    /// Refuses everybody from this time on, in seconds since 1970. The extra bytes hold it, as a
+    /// u64.
     Deadline(u64),
-    /// The LDAP filter by which `AccountFlags::filtered_out` was set, in the extra bytes. It plays no part at login.
+    /// The LDAP filter by which `AccountFlags::filtered_out` was set, in the extra bytes. It plays
+    /// no part at login.
     Filter(&'a [u8]),
-    /// The LDAP search that found the users, as JSON in the extra bytes. It plays no part at login either.
+    /// The LDAP search that found the users, as JSON in the extra bytes. It plays no part at login
+    /// either.
     SearchScope(&'a [u8]),
 }
 
@@ -197,8 +204,8 @@ impl<'a> Rule<'a> {
     }
 }
 
-/// Whether the user with this name may log in at `now`, in seconds since 1970. `node` is the payload of the node's
-/// access file, if it has one.
+/// Whether the user with this name may log in at `now`, in seconds since 1970. `node` is the
+/// payload of the node's access file, if it has one.
 pub fn verdict(snapshot: Snapshot, node: Option<Snapshot>, name: &[u8], now: u64) -> Verdict {
     let user = match snapshot.find(Table::Users, Key::Name(name)) {
         Ok(Some(record)) => User { snapshot, record },

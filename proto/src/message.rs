@@ -1,7 +1,8 @@
 //! The Unix socket's protocol: one request for each connection, and one final reply.
 //!
-//! A frame is a [`Prefix`], a bincode message, and data that the message explains. A job keeps the module that it
-//! loaded for months, so variants are only ever appended, and records in version 1 keep their layout for good.
+//! A frame is a [`Prefix`], a bincode message, and data that the message explains. A job keeps the
+//! module that it loaded for months, so variants are only ever appended, and records in version 1
+//! keep their layout for good.
 
 use bincode::config::{Config, standard};
 use bincode::{BorrowDecode, Decode, Encode};
@@ -65,8 +66,8 @@ pub enum Reply {
     TooSmall,
     /// There is no such key, and asking again within `ttl_ms` is pointless.
     Absent { ttl_ms: u32 },
-    /// The key is not in the snapshot, and the source did not say that it is absent. The daemon will not ask the
-    /// source about an id for this caller within `pause_ms`.
+    /// The key is not in the snapshot, and the source did not say that it is absent. The daemon
+    /// will not ask the source about an id for this caller within `pause_ms`.
     Unconfirmed { pause_ms: u32 },
     /// Not final: the daemon is asking the source, and another reply follows within `wait_ms`.
     Fetching { wait_ms: u32 },
@@ -98,7 +99,8 @@ fn codec() -> impl Config {
     standard().with_limit::<{ 2 * MAX_FRAME_START }>()
 }
 
-/// Writes a frame up to its data, and returns that much of `buffer`. `None` if the message or the data is too long.
+/// Writes a frame up to its data, and returns that much of `buffer`. `None` if the message or the
+/// data is too long.
 pub fn encode<M: Encode>(
     message: M,
     data_size: usize,

@@ -2,8 +2,8 @@
 
 pub const MAX_NAME: usize = 255;
 
-/// The spelling that `fold_case` stores and looks up: lower case, with bytes that are not UTF-8 left alone.
-/// `None` if it is longer than any name.
+/// The spelling that `fold_case` stores and looks up: lower case, with bytes that are not UTF-8
+/// left alone. `None` if it is longer than any name.
 pub fn fold<'b>(name: &[u8], buffer: &'b mut [u8; MAX_NAME]) -> Option<&'b [u8]> {
     let mut length = 0;
     let mut push = |byte: &u8| {

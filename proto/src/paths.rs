@@ -1,4 +1,5 @@
-//! Where the modules find the daemon. Fixed, since they run in setuid programs and take no settings.
+//! Where the modules find the daemon. Fixed, since they run in setuid programs and take no
+//! settings.
 
 use core::ffi::CStr;
 

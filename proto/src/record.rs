@@ -1,7 +1,7 @@
 //! One account, laid out the same in a snapshot and on the socket.
 //!
-//! A record is a head, then its text, then extra bytes that depend on its table. The text is the record's C strings,
-//! name first, so that the module fills the caller's buffer with one copy.
+//! A record is a head, then its text, then extra bytes that depend on its table. The text is the
+//! record's C strings, name first, so that the module fills the caller's buffer with one copy.
 
 use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -97,7 +97,8 @@ impl<'a> Record<'a> {
         self.flags & u32::from(ALIAS) != 0
     }
 
-    /// Where the password field begins in the text of a user, group or shadow record, if it may be served at all.
+    /// Where the password field begins in the text of a user, group or shadow record, if it may be
+    /// served at all.
     #[inline(always)]
     fn password_start(&self) -> Result<usize, Damaged> {
         let start = self.name.len() + 1;

@@ -1,4 +1,5 @@
-//! The snapshot and the socket protocol: round trips, hostile bytes, and samples of each released version.
+//! The snapshot and the socket protocol: round trips, hostile bytes, and samples of each released
+//! version.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +44,8 @@ fn members(record: Record<'_>) -> Vec<&[u8]> {
         .collect()
 }
 
-/// Reads all that can be read, and checks that each offset handed out is inside the text that the module copies.
+/// Reads all that can be read, and checks that each offset handed out is inside the text that the
+/// module copies.
 fn read_everything(payload: &[u8]) {
     let Ok(snapshot) = Snapshot::open(payload) else {
         return;

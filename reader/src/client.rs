@@ -11,12 +11,14 @@ use crate::heap::Heap;
 use crate::sys::{self, Fd};
 use crate::{Result, trust};
 
-/// A daemon that let a deadline pass is frozen, and costs a process that wait once. After that it gets a short wait
-/// now and then, until it answers. The mark lapses in case a busy machine never manages the short wait.
+/// A daemon that let a deadline pass is frozen, and costs a process that wait once. After that it
+/// gets a short wait now and then, until it answers. The mark lapses in case a busy machine never
+/// manages the short wait.
 const PROBE_EVERY_MS: u64 = 200;
 const PROBE_WAIT_MS: u64 = 15;
 const SILENCE_LAPSES_MS: u64 = 60_000;
-/// A call that ends this long after its deadline was not running, as in a suspended job, and says nothing of the daemon.
+/// A call that ends this long after its deadline was not running, as in a suspended job, and says
+/// nothing of the daemon.
 const SUSPENDED_MS: u64 = 250;
 /// A large reply extends the deadline at this rate.
 const BYTES_PER_MS: usize = 2000;
@@ -25,8 +27,8 @@ const BYTES_PER_MS: usize = 2000;
 static SILENT_SINCE: AtomicU64 = AtomicU64::new(0);
 static PROBED_AT: AtomicU64 = AtomicU64::new(0);
 
-/// The final reply and its data. If the daemon says that it is fetching and then runs out of time, the last reply
-/// is `Fetching`.
+/// The final reply and its data. If the daemon says that it is fetching and then runs out of time,
+/// the last reply is `Fetching`.
 #[inline(never)]
 pub fn ask(request: Request, wait_ms: u32) -> Result<(Reply, Heap)> {
     let started = sys::now();
@@ -98,7 +100,8 @@ impl Call {
                 Err(_) => return Err(Unavailable),
             }
         }
-        // A fresh socket takes so short a frame whole. The peer is checked while it works on the answer.
+        // A fresh socket takes so short a frame whole. The peer is checked while it works on the
+        // answer.
         if self.socket.send(frame) == Ok(frame.len()) && self.peer_is_trusted() {
             Ok(())
         } else {
@@ -153,7 +156,8 @@ impl Call {
         }
     }
 
-    /// At least one byte. What has arrived is taken even after the deadline, which a suspended job may have slept through.
+    /// At least one byte. What has arrived is taken even after the deadline, which a suspended job
+    /// may have slept through.
     fn receive(&mut self, buffer: &mut [u8]) -> Result<usize> {
         loop {
             let left = self.time_left();

@@ -1,7 +1,8 @@
-//! The process's mapping of the live snapshot: shared by its threads, counted, and replaced without a lock.
+//! The process's mapping of the live snapshot: shared by its threads, counted, and replaced without
+//! a lock.
 //!
-//! A fork may copy counts that threads of the parent held. Those slots stay taken in the child; once all are, each
-//! call maps the file for itself.
+//! A fork may copy counts that threads of the parent held. Those slots stay taken in the child;
+//! once all are, each call maps the file for itself.
 
 #![allow(unsafe_code)]
 
@@ -23,15 +24,18 @@ const ONE_HOLDER: usize = 2;
 
 struct Slot {
     state: AtomicUsize,
-    /// The path no longer leads to this file, or the file is retired, and there is no usable one in its place.
+    /// The path no longer leads to this file, or the file is retired, and there is no usable one in
+    /// its place.
     orphaned: AtomicBool,
     mapping: UnsafeCell<MaybeUninit<Mapping>>,
 }
 
-// SAFETY: `mapping` is written and dropped only by the thread that made the state EXCLUSIVE, and read only by holders.
+// SAFETY: `mapping` is written and dropped only by the thread that made the state EXCLUSIVE, and
+// read only by holders.
 unsafe impl Sync for Slot {}
 
-// This and `CURRENT` go where the loader has written already, which spares a process's first lookup two page faults.
+// This and `CURRENT` go where the loader has written already, which spares a process's first lookup
+// two page faults.
 // SAFETY: .data is the usual section for writable statics.
 #[unsafe(link_section = ".data")]
 static SLOTS: [Slot; 16] = [const {
@@ -41,7 +45,8 @@ static SLOTS: [Slot; 16] = [const {
         mapping: UnsafeCell::new(MaybeUninit::zeroed()),
     }
 }; 16];
-/// One more than the index of the slot in use, of which it counts as a holder; 0 until there is one.
+/// One more than the index of the slot in use, of which it counts as a holder; 0 until there is
+/// one.
 #[unsafe(link_section = ".data")]
 static CURRENT: AtomicUsize = AtomicUsize::new(0);
 /// The second in which the path was last looked at.
@@ -68,7 +73,8 @@ impl Holder {
                     .is_ok()
             {
                 let holder = Self { slot, number };
-                // Between the two loads the slot may have been freed and filled by a thread that then lost the race.
+                // Between the two loads the slot may have been freed and filled by a thread that
+                // then lost the race.
                 if CURRENT.load(Acquire) == number {
                     return Some(holder);
                 }
@@ -122,7 +128,8 @@ impl Drop for Holder {
     #[inline(always)]
     fn drop(&mut self) {
         if self.slot.state.fetch_sub(1, AcqRel) == ONE_HOLDER {
-            // SAFETY: ours was the last count, so the state is now EXCLUSIVE, which nobody can join.
+            // SAFETY: ours was the last count, so the state is now EXCLUSIVE, which nobody can
+            // join.
             unsafe { (*self.slot.mapping.get()).assume_init_drop() };
             self.slot.state.store(FREE, Release);
         }
@@ -162,7 +169,8 @@ pub fn fresh() -> Option<Holder> {
     .then_some(holder)
 }
 
-/// The newest mapping. Looks at the path if the one held was just retired, once a second, and with `look_now`.
+/// The newest mapping. Looks at the path if the one held was just retired, once a second, and with
+/// `look_now`.
 pub fn get(look_now: bool) -> Option<Known> {
     // Read before CURRENT, so that a thread that sees another's look also sees what that found.
     let due = LOOKED_AT.load(Acquire) != sys::second();
@@ -207,7 +215,8 @@ fn look(old: Option<Holder>) -> Option<Known> {
     held
 }
 
-/// A file that is retired as it is opened has just been replaced. One that stays so is bind-mounted, and stale.
+/// A file that is retired as it is opened has just been replaced. One that stays so is
+/// bind-mounted, and stale.
 fn open() -> Option<Mapping> {
     (0..3)
         .map_while(|_| Mapping::open(SNAPSHOT, LIVE_FOLDER))

@@ -70,7 +70,8 @@ impl Drop for Heap {
     }
 }
 
-/// Holds a `Heap` between calls. A thread takes it out to use it, so no lock is needed, and a fork cannot leave one held.
+/// Holds a `Heap` between calls. A thread takes it out to use it, so no lock is needed, and a fork
+/// cannot leave one held.
 pub struct Shelf(AtomicPtr<Block>);
 
 impl Shelf {

@@ -1,8 +1,9 @@
-//! Finds a record in the mapped snapshot, or else asks the daemon's socket. The NSS and PAM modules share this crate.
+//! Finds a record in the mapped snapshot, or else asks the daemon's socket. The NSS and PAM modules
+//! share this crate.
 //!
-//! This code runs inside sshd, su and every job. It has no threads, locks or thread-locals, reads no environment,
-//! prints nothing and keeps no descriptor between calls. It goes without std, and a test checks that no path to a
-//! panic is left in a module that was built with `--profile module`.
+//! This code runs inside sshd, su and every job. It has no threads, locks or thread-locals, reads
+//! no environment, prints nothing and keeps no descriptor between calls. It goes without std, and a
+//! test checks that no path to a panic is left in a module that was built with `--profile module`.
 
 #![no_std]
 

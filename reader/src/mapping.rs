@@ -40,7 +40,8 @@ impl Mapping {
             file: (stat.st_dev, stat.st_ino),
             settings: Settings::default(),
         };
-        // SAFETY: the mapping is page-aligned and at least this long. Volatile, since the daemon may set two of the words.
+        // SAFETY: the mapping is page-aligned and at least this long. Volatile, since the daemon
+        // may set two of the words.
         let header = unsafe {
             mapping
                 .start
@@ -69,7 +70,8 @@ impl Mapping {
 
     #[inline(always)]
     fn is_set(&self, offset: usize) -> bool {
-        // SAFETY: the word is aligned and within the header, and a relaxed load is allowed on read-only memory.
+        // SAFETY: the word is aligned and within the header, and a relaxed load is allowed on
+        // read-only memory.
         unsafe { &*self.start.add(offset).cast::<AtomicU32>() }.load(Ordering::Relaxed) != 0
     }
 
@@ -80,9 +82,10 @@ impl Mapping {
         if self.is_reclaimed() {
             return Err(Error::Unavailable);
         }
-        // SAFETY: the range stays mapped while `self` lives. Its bytes change only by turning to zero, after the
-        // reclaimed word is set. The reader copies each size and offset before it checks and uses it, so it stays in
-        // bounds, and whatever it made of zeros is discarded below.
+        // SAFETY: the range stays mapped while `self` lives. Its bytes change only by turning to
+        // zero, after the reclaimed word is set. The reader copies each size and offset before it
+        // checks and uses it, so it stays in bounds, and whatever it made of zeros is discarded
+        // below.
         let payload =
             unsafe { slice::from_raw_parts(self.start.add(HEADER_SIZE), self.size - HEADER_SIZE) };
         let result = Snapshot::open(payload).map_err(Error::from).and_then(read);

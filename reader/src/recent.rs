@@ -1,4 +1,5 @@
-//! What the daemon said lately, so that `ls -l` over the files of deleted users asks it once for each.
+//! What the daemon said lately, so that `ls -l` over the files of deleted users asks it once for
+//! each.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;

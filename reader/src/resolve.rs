@@ -1,4 +1,5 @@
-//! Which route answers: the mapping, else the socket, else a mapping that the daemon has left behind.
+//! Which route answers: the mapping, else the socket, else a mapping that the daemon has left
+//! behind.
 
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::name::MAX_NAME;
@@ -16,7 +17,8 @@ const DAEMON_WAIT_MS: u32 = 1000;
 
 type Fill<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
-/// What `lookup` would give, if that takes no system call and so leaves errno alone. Nearly every call ends here.
+/// What `lookup` would give, if that takes no system call and so leaves errno alone. Nearly every
+/// call ends here.
 #[inline(always)]
 pub fn quickly<T>(
     table: Table,
@@ -46,7 +48,8 @@ pub fn lookup(table: Table, key: Key, room: usize, fill: Fill) -> Result<()> {
             match from_daemon(table, key, room, settings.miss_timeout_ms, fill) {
                 // With a snapshot, an absent key is absent, even in an outage.
                 Err(Error::Unavailable | Error::NotFound) => Err(Error::NotFound),
-                // The daemon has a newer snapshot, even if it could not retire ours. The group list must come from that.
+                // The daemon has a newer snapshot, even if it could not retire ours. The group list
+                // must come from that.
                 answer => {
                     current::doubt();
                     answer
@@ -80,7 +83,8 @@ pub fn table(table: Table) -> Result<Heap> {
     }
 }
 
-/// Hands `fill` the shadow record with the user's password hash, if there is one and this process may read it.
+/// Hands `fill` the shadow record with the user's password hash, if there is one and this process
+/// may read it.
 pub fn password_hash<T>(user: Record, fill: impl FnOnce(Record) -> Result<T>) -> Result<T> {
     Mapping::open(HASHES, DURABLE_FOLDER)
         .filter(|_| sys::stat(STALE_HASHES).is_none())
@@ -95,10 +99,11 @@ pub fn password_hash<T>(user: Record, fill: impl FnOnce(Record) -> Result<T>) ->
         })
 }
 
-/// Hands `judge` the newest snapshot, and the node's access file if there is one. `judge` may run more than once:
-/// only its last run counts.
+/// Hands `judge` the newest snapshot, and the node's access file if there is one. `judge` may run
+/// more than once: only its last run counts.
 ///
-/// A login must not be judged by old data, so the files are opened anew, and nothing stays mapped afterwards.
+/// A login must not be judged by old data, so the files are opened anew, and nothing stays mapped
+/// afterwards.
 pub fn login_data<T>(judge: impl Fn(Snapshot, Option<Snapshot>) -> T) -> Result<T> {
     let access = Mapping::open(ACCESS, LIVE_FOLDER);
     let with_access = |snapshot: Snapshot| match &access {

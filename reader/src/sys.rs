@@ -1,7 +1,7 @@
 //! System calls.
 //!
-//! Those that libc makes cancellation points go through `syscall`, since a cancellation must not unwind through Rust
-//! frames. It also keeps preloaded I/O tracers out of the path.
+//! Those that libc makes cancellation points go through `syscall`, since a cancellation must not
+//! unwind through Rust frames. It also keeps preloaded I/O tracers out of the path.
 
 #![allow(unsafe_code)]
 
@@ -51,14 +51,16 @@ pub fn now() -> u64 {
     milliseconds(libc::CLOCK_MONOTONIC)
 }
 
-/// The same, up to a tick behind. The vDSO gives this without a system call, whatever the clock source.
+/// The same, up to a tick behind. The vDSO gives this without a system call, whatever the clock
+/// source.
 pub fn coarse_now() -> u64 {
     milliseconds(libc::CLOCK_MONOTONIC_COARSE)
 }
 
 fn stat_at(folder: c_int, path: &CStr, flags: c_int) -> Option<libc::stat> {
     let mut stat = MaybeUninit::<libc::stat>::zeroed();
-    // SAFETY: `path` is a C string, and on 64-bit Linux the kernel's stat is libc's. All zeros is a valid stat.
+    // SAFETY: `path` is a C string, and on 64-bit Linux the kernel's stat is libc's. All zeros is a
+    // valid stat.
     unsafe {
         let result = libc::syscall(
             libc::SYS_newfstatat,
@@ -135,8 +137,8 @@ impl Fd {
         })
     }
 
-    /// Maps the first `size` bytes, read-only. A large file is mapped at a multiple of the huge page size, since only
-    /// then does one fault map a whole huge page.
+    /// Maps the first `size` bytes, read-only. A large file is mapped at a multiple of the huge
+    /// page size, since only then does one fault map a whole huge page.
     pub fn map(&self, size: usize) -> Option<*const u8> {
         if size < HUGE_PAGE {
             // SAFETY: the kernel picks the address, so no memory of the process is replaced.
@@ -168,8 +170,9 @@ impl Fd {
             return None;
         }
         let lead = room.addr().wrapping_neg() % HUGE_PAGE;
-        // SAFETY: the file replaces only the room that was just reserved, from `lead` to its end. The lead and the
-        // part beyond `size` are then unmapped, so that what is left is exactly what the caller will unmap.
+        // SAFETY: the file replaces only the room that was just reserved, from `lead` to its end.
+        // The lead and the part beyond `size` are then unmapped, so that what is left is exactly
+        // what the caller will unmap.
         unsafe {
             let start = room.byte_add(lead);
             let flags = libc::MAP_SHARED | libc::MAP_FIXED;
@@ -259,8 +262,9 @@ impl Fd {
         })
     }
 
-    /// Bounds the next connect (`SO_SNDTIMEO`) or receive (`SO_RCVTIMEO`) to about `ms`. These timers cost less than
-    /// poll's but may fire an eighth late, so the limit is set that much early. It is never zero, which means "for ever".
+    /// Bounds the next connect (`SO_SNDTIMEO`) or receive (`SO_RCVTIMEO`) to about `ms`. These
+    /// timers cost less than poll's but may fire an eighth late, so the limit is set that much
+    /// early. It is never zero, which means "for ever".
     pub fn limit(&self, option: c_int, ms: u64) -> Option<()> {
         let ms = (ms - ms / 8).max(1);
         let limit = libc::timeval {

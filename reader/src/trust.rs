@@ -14,8 +14,9 @@ const NONE: u32 = u32::MAX;
 /// The owner last accepted.
 static OWNER: AtomicU32 = AtomicU32::new(NONE);
 
-/// Whether `uid` owns the daemon's folder. A privileged process may later change its root to a tree that a user can
-/// write, as FTP servers do, so the owner may not change to an account that a person logs in to.
+/// Whether `uid` owns the daemon's folder. A privileged process may later change its root to a tree
+/// that a user can write, as FTP servers do, so the owner may not change to an account that a
+/// person logs in to.
 pub fn owns(uid: u32, folder: &CStr) -> bool {
     let known = OWNER.load(Relaxed);
     let plausible = known == NONE || uid == known || uid < FIRST_LOGIN_UID || uid == UNMAPPED;
@@ -27,7 +28,8 @@ pub fn owns(uid: u32, folder: &CStr) -> bool {
     owns
 }
 
-/// The same for the process behind the socket, which may also be root. Spares the `stat` where it can.
+/// The same for the process behind the socket, which may also be root. Spares the `stat` where it
+/// can.
 pub fn is_daemon(uid: u32, folder: &CStr) -> bool {
     if uid == 0 {
         let _ = OWNER.compare_exchange(NONE, 0, Relaxed, Relaxed);

@@ -29,7 +29,8 @@ pub fn sh(script: &str) -> String {
     Host::local().sh(script)
 }
 
-/// What a command did. Bytes that are not UTF-8 are replaced; use `Command::output` where they matter.
+/// What a command did. Bytes that are not UTF-8 are replaced; use `Command::output` where they
+/// matter.
 #[derive(Debug)]
 pub struct Finished {
     pub status: ExitStatus,
@@ -193,7 +194,8 @@ pub fn write_with_mode(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: 
     }
 }
 
-/// Compiles C source with gcc, once in each sandbox, and returns the result's path. `flags` follow `-O2 -pthread`.
+/// Compiles C source with gcc, once in each sandbox, and returns the result's path. `flags` follow
+/// `-O2 -pthread`.
 #[track_caller]
 pub fn compile_c(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let program = sandbox::folder("bin").join(name);

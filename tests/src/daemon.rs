@@ -18,7 +18,8 @@ pub const SNAPSHOT: &str = "/run/nsswarm/snapshot";
 pub const SOCKET: &str = "/run/nsswarm/socket";
 pub const METRICS_PORT: u16 = 19276;
 
-/// `nsswarm run` on one host. It is also a [`Process`], for `freeze`, `kill`, `log`, `rss_kib` and so on.
+/// `nsswarm run` on one host. It is also a [`Process`], for `freeze`, `kill`, `log`, `rss_kib` and
+/// so on.
 #[must_use = "the daemon is killed when this is dropped"]
 pub struct Daemon {
     /// Comes first, so that it is killed before its host's folder is removed.
@@ -27,7 +28,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Writes the configuration, starts the daemon on the local host, and waits until lookups can be answered.
+    /// Writes the configuration, starts the daemon on the local host, and waits until lookups can
+    /// be answered.
     #[track_caller]
     pub fn start(config: &str) -> Self {
         Self::start_on(&Host::local(), config)
@@ -131,7 +133,8 @@ impl Daemon {
         self.nsswarm(&["status"]).code()
     }
 
-    /// The page at the default metrics address. Nodes share the network: for theirs, see [`scrape`].
+    /// The page at the default metrics address. Nodes share the network: for theirs, see
+    /// [`scrape`].
     #[track_caller]
     pub fn metrics(&self) -> String {
         scrape(METRICS_PORT)
@@ -179,7 +182,8 @@ pub fn scrape(port: u16) -> String {
     body.to_owned()
 }
 
-/// The value of one series on a metrics page, such as `name{label="x"}`. A bare name gives the sum over its labels.
+/// The value of one series on a metrics page, such as `name{label="x"}`. A bare name gives the sum
+/// over its labels.
 pub fn sum_of(page: &str, series: &str) -> Option<f64> {
     let samples = page
         .lines()

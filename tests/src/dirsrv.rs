@@ -23,8 +23,9 @@ const LOG_FOLDER: &str = "/var/log/dirsrv/slapd-lab";
 /// The entries that a new instance has, in the data folder.
 const FIRST_ENTRIES: &str = "ldif/first.ldif";
 
-/// 389 on 127.0.0.1, with the limits, indexes and access rules that `dscreate` gives it. Those rules show a fixed list
-/// of attributes with no time stamps, and only the groups that are also a `groupOfNames`.
+/// 389 on 127.0.0.1, with the limits, indexes and access rules that `dscreate` gives it. Those
+/// rules show a fixed list of attributes with no time stamps, and only the groups that are also a
+/// `groupOfNames`.
 ///
 /// It is also a [`Process`], for `freeze`, `thaw` and `kill`.
 #[must_use = "the server is killed when this is dropped"]
@@ -35,8 +36,8 @@ pub struct Dirsrv {
 }
 
 impl Dirsrv {
-    /// Starts a server that holds `ldif` and [`READER_DN`]. The entries of [`ldif::skeleton`] are there already, and
-    /// `ldif` may repeat them.
+    /// Starts a server that holds `ldif` and [`READER_DN`]. The entries of [`ldif::skeleton`] are
+    /// there already, and `ldif` may repeat them.
     #[track_caller]
     pub fn start(ldif: &str) -> Self {
         unpack_instance();
@@ -157,7 +158,8 @@ fn offline(tool: &str) -> Command {
     server
 }
 
-/// `dscreate` takes many seconds, so the new instance is kept in the build folder for all later sandboxes.
+/// `dscreate` takes many seconds, so the new instance is kept in the build folder for all later
+/// sandboxes.
 #[track_caller]
 fn unpack_instance() {
     let version = sandbox::package_version("389-ds-base").unwrap_or_default();

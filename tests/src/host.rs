@@ -51,14 +51,16 @@ impl Host {
         }
     }
 
-    /// A further node, with its own copy of `/etc` (less `/etc/nsswarm`) and its own empty `/run/nsswarm`,
-    /// `/var/lib/nsswarm` and `/run/nscd`. It shares all else, the network included.
+    /// A further node, with its own copy of `/etc` (less `/etc/nsswarm`) and its own empty
+    /// `/run/nsswarm`, `/var/lib/nsswarm` and `/run/nscd`. It shares all else, the network
+    /// included.
     #[track_caller]
     pub fn node(name: &str) -> Self {
         let home = sandbox::folder(&format!("nodes/{name}"));
         let ready = home.join("ready");
         assert!(!ready.exists(), "there is already a node called {name}");
-        // The node has its own /run and /var/lib, so that it needs no mount points in the local host's.
+        // The node has its own /run and /var/lib, so that it needs no mount points in the local
+        // host's.
         let script = r#"
             cp -a /etc "$0/etc"; rm -rf "$0/etc/nsswarm"; mount --bind "$0/etc" /etc
             own() {
@@ -203,7 +205,8 @@ impl Host {
         }
     }
 
-    /// Runs `nsswarm` with the words of `arguments`. It must exit with `code`. Returns all that it printed.
+    /// Runs `nsswarm` with the words of `arguments`. It must exit with `code`. Returns all that it
+    /// printed.
     #[track_caller]
     pub fn nsswarm_exits(&self, arguments: &str, code: i32) -> String {
         let done = self.nsswarm(&arguments.split(' ').collect::<Vec<_>>());
@@ -211,7 +214,8 @@ impl Host {
         done.text()
     }
 
-    /// Writes an nsswitch.conf with `services`, such as `files warm`, for passwd and group, and `files` for the rest.
+    /// Writes an nsswitch.conf with `services`, such as `files warm`, for passwd and group, and
+    /// `files` for the rest.
     #[track_caller]
     pub fn nsswitch(&self, services: &str) {
         self.nsswitch_lines(&[("passwd", services), ("group", services)]);

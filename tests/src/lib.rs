@@ -15,8 +15,8 @@
 //!
 //! The sandbox needs root. The hosts of [`rootless`] do not, and have no servers.
 //!
-//! Everything here panics when it fails, with the cause in the message; the sandbox then prints the logs. A server or
-//! daemon is killed when its handle is dropped.
+//! Everything here panics when it fails, with the cause in the message; the sandbox then prints the
+//! logs. A server or daemon is killed when its handle is dropped.
 
 pub mod client;
 pub mod command;

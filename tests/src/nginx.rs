@@ -82,7 +82,8 @@ impl Nginx {
         Self::run(port, if tls.is_some() { "https" } else { "http" }, &server)
     }
 
-    /// Runs a configuration exactly as the manual prints it, which is on port 80. The name `head` is this host.
+    /// Runs a configuration exactly as the manual prints it, which is on port 80. The name `head`
+    /// is this host.
     #[track_caller]
     pub fn as_printed(which: Printed) -> Self {
         let from_block = MANUAL.split("```nginx\n").nth(1 + which as usize);

@@ -48,8 +48,8 @@ pub fn admits(host: &Host, user: &str) -> bool {
     host.getent("passwd", user).is_some() && verdict(host, user) == Verdict::Admitted
 }
 
-/// Has the real pam-auth-update write /etc/pam.d/common-*, as on a host that has the packages of `unix` and of these
-/// profiles, such as `sss` or `ldap`.
+/// Has the real pam-auth-update write /etc/pam.d/common-*, as on a host that has the packages of
+/// `unix` and of these profiles, such as `sss` or `ldap`.
 #[track_caller]
 pub fn stock_stacks(profiles: &[&str]) {
     product::require_pam_module();

@@ -1,6 +1,8 @@
-//! The resolvers that sites run today, on the sandbox's own host. The default configurations are tuned in their favour.
+//! The resolvers that sites run today, on the sandbox's own host. The default configurations are
+//! tuned in their favour.
 //!
-//! Each starter returns once its resolver takes questions. Put its service in nsswitch.conf to use it.
+//! Each starter returns once its resolver takes questions. Put its service in nsswitch.conf to use
+//! it.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -41,7 +43,8 @@ pub fn nslcd(config: &str) -> Process {
     serve("nslcd", "-n", "/run/nslcd", "socket")
 }
 
-/// A configuration for [`sssd`]. It ends in the domain's section, so that more of its keys may follow.
+/// A configuration for [`sssd`]. It ends in the domain's section, so that more of its keys may
+/// follow.
 pub fn sssd_config(uri: &str) -> String {
     format!(
         "[sssd]\nservices = nss\ndomains = lab\n\
@@ -51,8 +54,8 @@ pub fn sssd_config(uri: &str) -> String {
     )
 }
 
-/// sssd. The service is `sss`. End it with `terminate`, so that it ends its children too. Its cache outlasts it: see
-/// [`clear_sssd_cache`].
+/// sssd. The service is `sss`. End it with `terminate`, so that it ends its children too. Its cache
+/// outlasts it: see [`clear_sssd_cache`].
 #[track_caller]
 pub fn sssd(config: &str) -> Process {
     write_private("/etc/sssd/sssd.conf", config);
@@ -84,7 +87,8 @@ pub fn nscd_config() -> String {
     cache("passwd") + &cache("group")
 }
 
-/// nscd. It caches whatever nsswitch.conf names when it starts, and libc asks it first from then on.
+/// nscd. It caches whatever nsswitch.conf names when it starts, and libc asks it first from then
+/// on.
 #[track_caller]
 pub fn nscd(config: &str) -> Process {
     write("/etc/nscd.conf", config);

@@ -41,7 +41,8 @@ impl Pki {
         )
     }
 
-    /// A certificate with the subject `CN=name`, for a server or a client. `alternative_names` is like `DNS:a,IP:b`.
+    /// A certificate with the subject `CN=name`, for a server or a client. `alternative_names` is
+    /// like `DNS:a,IP:b`.
     #[track_caller]
     pub fn issue(&self, name: &str, alternative_names: &str) -> Identity {
         let mut openssl = self.new_certificate(name, name);
@@ -62,8 +63,8 @@ impl Pki {
 
     /// A certificate made in the way that many sites make theirs.
     ///
-    /// `key` follows `openssl req -newkey`. With no `extensions` the certificate is of X.509 version 1. A negative
-    /// number of `days` makes one that has expired.
+    /// `key` follows `openssl req -newkey`. With no `extensions` the certificate is of X.509
+    /// version 1. A negative number of `days` makes one that has expired.
     #[track_caller]
     pub fn sign(&self, name: &str, key: &str, extensions: &str, days: i32) -> Identity {
         let (identity, mut request) = self.request(name, key);
@@ -82,7 +83,8 @@ impl Pki {
         identity
     }
 
-    /// What `openssl req -x509` makes: a certificate that is its own authority, with its name only in the CN.
+    /// What `openssl req -x509` makes: a certificate that is its own authority, with its name only
+    /// in the CN.
     #[track_caller]
     pub fn self_signed(&self, name: &str, key: &str) -> Identity {
         let (identity, mut request) = self.request(name, key);
@@ -93,7 +95,8 @@ impl Pki {
         identity
     }
 
-    /// The files of a new identity, and the command that makes its key and asks for its certificate.
+    /// The files of a new identity, and the command that makes its key and asks for its
+    /// certificate.
     fn request(&self, name: &str, key: &str) -> (Identity, Command) {
         let file = self.folder.join(fastrand::u64(..).to_string());
         let identity = Identity {

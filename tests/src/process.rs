@@ -67,7 +67,8 @@ impl Process {
             .expect("the process exists");
     }
 
-    /// Stops the process where it is. Its sockets stay open, and the kernel still accepts connections to them.
+    /// Stops the process where it is. Its sockets stay open, and the kernel still accepts
+    /// connections to them.
     #[track_caller]
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
@@ -143,7 +144,8 @@ impl Drop for Process {
     }
 }
 
-/// The log called `name`. Its end is printed when a test fails, so point a server's own log file here.
+/// The log called `name`. Its end is printed when a test fails, so point a server's own log file
+/// here.
 pub fn log_path(name: &str) -> PathBuf {
     sandbox::folder("logs").join(format!("{name}.log"))
 }

@@ -40,7 +40,8 @@ pub fn pam_module_path() -> PathBuf {
     module_path("warm").with_file_name("security/pam_warm.so")
 }
 
-/// Where glibc looks for the module of an NSS service, even in a setuid program with no environment.
+/// Where glibc looks for the module of an NSS service, even in a setuid program with no
+/// environment.
 pub fn module_path(service: &str) -> PathBuf {
     let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH));
     let folder = if multiarch.is_dir() {
@@ -56,7 +57,8 @@ pub fn install_module(service: &str, library: &Path) {
     copy(library, &module_path(service));
 }
 
-/// Rebuilds the loader's cache. Modules load without it, but only after a search: call this before timing a first lookup.
+/// Rebuilds the loader's cache. Modules load without it, but only after a search: call this before
+/// timing a first lookup.
 pub fn index_libraries() {
     command("ldconfig").arg("-X").run();
 }
@@ -93,7 +95,8 @@ pub fn require_pam_module() {
     );
 }
 
-/// Installs what was built. What was not is reported when it is needed, since the peers run without it.
+/// Installs what was built. What was not is reported when it is needed, since the peers run without
+/// it.
 pub(crate) fn install() {
     // A copy that is installed on the real host must never be what is tested.
     for folder in ["/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"] {

@@ -13,8 +13,8 @@ pub enum Link {
     Healthy,
     /// The link is closed once the server has sent this many bytes on it.
     CutAfter(usize),
-    /// The link stays open and passes nothing more once the server has sent this many bytes on it. The rest follows
-    /// when the link is set to something else.
+    /// The link stays open and passes nothing more once the server has sent this many bytes on it.
+    /// The rest follows when the link is set to something else.
     StalledAfter(usize),
     /// Each piece is held back for this long.
     Delayed(Duration),

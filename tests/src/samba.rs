@@ -1,4 +1,5 @@
-//! A real Active Directory domain controller for LDAP and Kerberos. Its ports are fixed, so a sandbox has room for one.
+//! A real Active Directory domain controller for LDAP and Kerberos. Its ports are fixed, so a
+//! sandbox has room for one.
 
 mod dns;
 mod join;
@@ -90,7 +91,8 @@ impl Samba {
         let reader = user("reader", READER_RID)
             .with("userAccountControl", "66048")
             .with("unicodePwd", encode_password(PASSWORD));
-        // Outside batch mode, ldb copies its indexes for each new entry, which is too slow for a large domain.
+        // Outside batch mode, ldb copies its indexes for each new entry, which is too slow for a
+        // large domain.
         database("ldbadd")
             .args(["--relax", "-o", "batch_mode:1"])
             .args(["-o", "transaction_index_cache_size:200000"])
@@ -110,7 +112,8 @@ impl Samba {
         self.process = launch(&self.ca_file);
     }
 
-    /// The `[source]` table for this server, without `id_mapping`, left open so that more keys may follow.
+    /// The `[source]` table for this server, without `id_mapping`, left open so that more keys may
+    /// follow.
     pub fn source(&self) -> String {
         format!(
             "[source]\nkind = \"ldap\"\nschema = \"ad\"\nservers = [\"{URI}\"]\nbase = \"{BASE}\"\nca_file = {:?}\n\
@@ -161,7 +164,8 @@ impl Samba {
         database("ldbdel").args(dns).run();
     }
 
-    /// Lets [`READER_DN`] list and read deleted entries, which as installed only administrators may.
+    /// Lets [`READER_DN`] list and read deleted entries, which as installed only administrators
+    /// may.
     #[track_caller]
     pub fn let_reader_see_deletions(&self) {
         let usual = "O:SYG:SYD:PAI(A;;RPWPCCDCLCRCWOWDSDSW;;;SY)(A;;RPLC;;;BA)";
@@ -245,7 +249,8 @@ fn database(tool: &str) -> Command {
     tool
 }
 
-/// Provisioning takes many seconds, so the empty domain is kept in the build folder for all later sandboxes.
+/// Provisioning takes many seconds, so the empty domain is kept in the build folder for all later
+/// sandboxes.
 #[track_caller]
 fn unpack_domain() {
     let version = command("samba")

@@ -1,8 +1,10 @@
-//! A private host: its own mounts, process table, host name and loopback-only network. It needs root.
+//! A private host: its own mounts, process table, host name and loopback-only network. It needs
+//! root.
 //!
-//! Inside, `/etc` is a copy with only a few system accounts, `/usr` is writable and also holds the servers that
-//! `scripts/setup` unpacked, and `/run`, `/var`, `/tmp`, `/home` and `/srv` start empty. The source tree, the build
-//! folder and the working directory stay where they are. All else, processes included, ends with the sandbox.
+//! Inside, `/etc` is a copy with only a few system accounts, `/usr` is writable and also holds the
+//! servers that `scripts/setup` unpacked, and `/run`, `/var`, `/tmp`, `/home` and `/srv` start
+//! empty. The source tree, the build folder and the working directory stay where they are. All
+//! else, processes included, ends with the sandbox.
 //!
 //! The kernel is the real machine's; the module `kernel` keeps it out of reach.
 
@@ -59,7 +61,8 @@ const HOST_SETTINGS: [&str; 6] = [
 /// With one of these, `nsswarm doctor` warns of 32-bit programs.
 const LOADERS_32: [&str; 2] = ["/usr/lib/ld-linux.so.2", "/usr/lib/ld-linux-armhf.so.3"];
 
-/// Runs `body` in a sandbox of its own. Call it as the whole of a `#[test]` function, which is executed again there.
+/// Runs `body` in a sandbox of its own. Call it as the whole of a `#[test]` function, which is
+/// executed again there.
 pub fn test(body: impl FnOnce()) {
     test_within(TEST_LIMIT, body);
 }
@@ -104,8 +107,8 @@ pub fn test_within(limit: Duration, body: impl FnOnce()) {
     );
 }
 
-/// As [`test()`], for a test that holds the product to a deadline. Its processes go before those of other tests, where
-/// the system allows that.
+/// As [`test()`], for a test that holds the product to a deadline. Its processes go before those of
+/// other tests, where the system allows that.
 pub fn timed_test(body: impl FnOnce()) {
     test(|| {
         command("renice")
@@ -118,8 +121,8 @@ pub fn timed_test(body: impl FnOnce()) {
     });
 }
 
-/// Runs `body` in a sandbox, from `main`. The program is executed again with the same arguments, so whatever comes
-/// before this call happens twice, and whatever comes after it is inside too.
+/// Runs `body` in a sandbox, from `main`. The program is executed again with the same arguments, so
+/// whatever comes before this call happens twice, and whatever comes after it is inside too.
 ///
 /// `shared` names existing folders that must be the real ones inside, such as where results go.
 pub fn main<T>(shared: &[&Path], body: impl FnOnce() -> T) -> T {
@@ -197,14 +200,16 @@ fn this_program_in_new_namespaces() -> Command {
         // kill(0) would hit the caller.
         .arg("setsid")
         .args(["setpriv", "--bounding-set", DROPPED_CAPABILITIES])
-        // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all the others.
+        // The shell stays as process 1, to reap orphans. When it ends, the kernel ends all the
+        // others.
         .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
         .arg(env::current_exe().expect("this program's path"))
         .env(OUTSIDE, mount_namespace())
         .env("PATH", PATH)
         .env("LC_ALL", "C")
         .env("TMPDIR", "/tmp");
-    // Cargo's library path would slow each program's start, and a proxy cannot be reached from here.
+    // Cargo's library path would slow each program's start, and a proxy cannot be reached from
+    // here.
     for name in ["LD_LIBRARY_PATH", "NOTIFY_SOCKET", "RUST_LOG"] {
         command.env_remove(name);
     }
@@ -228,7 +233,8 @@ fn run_inside<T>(shared: &[&Path], folder_size: &str, body: impl FnOnce() -> T) 
     remove_32_bit_loaders();
     nix::unistd::sethostname(HOSTNAME).expect("setting the host name");
     command("ip").args(["link", "set", "lo", "up"]).run();
-    // With AI_ADDRCONFIG, which Slurm uses, no name resolves on a host whose only address is 127.0.0.1.
+    // With AI_ADDRCONFIG, which Slurm uses, no name resolves on a host whose only address is
+    // 127.0.0.1.
     command("ip")
         .args(["address", "add", "127.0.0.2/8", "dev", "lo"])
         .run();
@@ -288,7 +294,8 @@ fn mount_private_folders(shared: &[&Path], size: &str) {
         ),
     );
 
-    // A copy, because an overlay would double the cost of the stat of nsswitch.conf that glibc makes in each lookup.
+    // A copy, because an overlay would double the cost of the stat of nsswitch.conf that glibc
+    // makes in each lookup.
     let etc = folder("etc");
     command("cp").args(["-a", "/etc/."]).arg(&etc).run();
     bind(&etc, "/etc");

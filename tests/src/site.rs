@@ -126,8 +126,9 @@ pub struct Site {
 }
 
 impl Site {
-    /// `users` accounts (`u000000` on) and a tenth as many groups (`g000000` on, at least 8). Each user is listed in 3
-    /// to 8 groups, so a group has about 55 members, in order of name. The same size always gives the same site.
+    /// `users` accounts (`u000000` on) and a tenth as many groups (`g000000` on, at least 8). Each
+    /// user is listed in 3 to 8 groups, so a group has about 55 members, in order of name. The same
+    /// size always gives the same site.
     pub fn generate(users: u32) -> Self {
         let count = (users / 10).max(8);
         let groups = (0..count)
@@ -212,7 +213,8 @@ impl Site {
         format!("[source]\nkind = \"files\"\ndirectory = \"{folder}\"\n")
     }
 
-    /// Each user's gids, the primary one included, sorted: what [`groups_of`](crate::groups_of) should give.
+    /// Each user's gids, the primary one included, sorted: what [`groups_of`](crate::groups_of)
+    /// should give.
     pub fn memberships(&self) -> HashMap<&str, Vec<u32>> {
         let mut all: HashMap<_, _> = self
             .users

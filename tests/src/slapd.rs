@@ -22,7 +22,8 @@ pub struct SlapdOptions {
     pub port: u16,
     /// Lines of slapd.conf. The default allows 500 entries in one answer, and any number by paging.
     pub limits: String,
-    /// Lines of slapd.conf before the database, such as `require authc`, `security tls=1` or more schema.
+    /// Lines of slapd.conf before the database, such as `require authc`, `security tls=1` or more
+    /// schema.
     pub global: String,
     /// Lines of slapd.conf at the end of the database, such as `access` rules and overlays.
     pub database: String,
@@ -30,7 +31,8 @@ pub struct SlapdOptions {
     pub bis: bool,
     pub syncprov: bool,
     pub tls: Option<Tls>,
-    /// Logs each operation, which [`Slapd::searches`] and [`Slapd::connections`] need. Turn it off for timing.
+    /// Logs each operation, which [`Slapd::searches`] and [`Slapd::connections`] need. Turn it off
+    /// for timing.
     pub logged: bool,
 }
 
@@ -88,7 +90,8 @@ impl Slapd {
         Self::start_with(ldif, SlapdOptions::default())
     }
 
-    /// Starts a server that holds `ldif`. Entries may break the schema, but then none that was loaded can be modified.
+    /// Starts a server that holds `ldif`. Entries may break the schema, but then none that was
+    /// loaded can be modified.
     #[track_caller]
     pub fn start_with(ldif: &str, options: SlapdOptions) -> Self {
         let home = sandbox::folder(&format!("slapd-{}", options.port));
@@ -100,7 +103,8 @@ impl Slapd {
         }
     }
 
-    /// Kills the server if it still runs, and starts it again with the same data and the present `options`.
+    /// Kills the server if it still runs, and starts it again with the same data and the present
+    /// `options`.
     #[track_caller]
     pub fn restart(&mut self) {
         self.kill();
@@ -184,8 +188,8 @@ impl Slapd {
             .collect()
     }
 
-    /// How many entries all searches so far have returned. Reads of one entry by its DN do not count, since a client
-    /// learns by those how far the server has come.
+    /// How many entries all searches so far have returned. Reads of one entry by its DN do not
+    /// count, since a client learns by those how far the server has come.
     #[track_caller]
     pub fn entries_sent(&self) -> usize {
         let log = self.operations();
@@ -209,7 +213,8 @@ impl Slapd {
         count
     }
 
-    /// How many TCP connections it has accepted so far. Each start makes one; changes by the test make none.
+    /// How many TCP connections it has accepted so far. Each start makes one; changes by the test
+    /// make none.
     #[track_caller]
     pub fn connections(&self) -> usize {
         self.operations().matches(" ACCEPT from IP=").count()

@@ -29,7 +29,8 @@ impl Ypserv {
         Self::start_with_lines(&site.passwd_lines(), &site.group_lines())
     }
 
-    /// Starts a server with the four maps made from these lines. As in a real one, the last line with a key wins.
+    /// Starts a server with the four maps made from these lines. As in a real one, the last line
+    /// with a key wins.
     #[track_caller]
     pub fn start_with_lines(passwd: &[impl AsRef<[u8]>], group: &[impl AsRef<[u8]>]) -> Self {
         command("domainname").arg(DOMAIN).run();
@@ -84,7 +85,8 @@ impl Ypserv {
         });
     }
 
-    /// Builds a map that is served only to callers on a port under 1024, as `shadow.byname` usually is.
+    /// Builds a map that is served only to callers on a port under 1024, as `shadow.byname` usually
+    /// is.
     #[track_caller]
     pub fn write_secure_map(
         &mut self,
@@ -128,7 +130,8 @@ impl Ypserv {
 
     #[track_caller]
     fn rebuild(&mut self, change: impl FnOnce()) {
-        // A map's version is the second in which it was built, so two builds in one second look alike.
+        // A map's version is the second in which it was built, so two builds in one second look
+        // alike.
         until("the next second", || this_second() != self.built);
         change();
         self.built = this_second();

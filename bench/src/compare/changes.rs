@@ -80,7 +80,8 @@ impl Changes<'_> {
         Ok(())
     }
 
-    /// The start of a term: several scripts make accounts at once, a twenty-fifth as many as there are.
+    /// The start of a term: several scripts make accounts at once, a twenty-fifth as many as there
+    /// are.
     pub fn burst(&self, report: &mut Report) -> Result<()> {
         let count = (self.site.users.len() as u32 / 25).max(SCRIPTS);
         self.progress.stage("a burst of new users", count as usize);
@@ -169,7 +170,8 @@ fn cpu_ms(daemon: &Daemon) -> Result<f64> {
     Ok(ticks * TICK_MS)
 }
 
-/// The limit for a change: writing the snapshot's bytes to a new file in /run, and removing the one before.
+/// The limit for a change: writing the snapshot's bytes to a new file in /run, and removing the one
+/// before.
 fn snapshot_write_ms() -> Result<f64> {
     const COPY: &str = "/run/lab/copy";
     const TIMES: u32 = 5;

@@ -1,4 +1,5 @@
-//! What a program sees when the directory's server has stopped answering but still takes connections.
+//! What a program sees when the directory's server has stopped answering but still takes
+//! connections.
 
 use std::process::Command;
 use std::thread;

@@ -1,4 +1,5 @@
-//! How long the daemon takes from its start until lookups are answered, against the directory's own tools.
+//! How long the daemon takes from its start until lookups are answered, against the directory's own
+//! tools.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -81,7 +82,8 @@ impl Loads<'_> {
             "start to ready, ten times the users",
             MOST_SCALE_ROUNDS,
             || {
-                // The machine's speed drifts within one large load, so a small one stands on each side of it.
+                // The machine's speed drifts within one large load, so a small one stands on each
+                // side of it.
                 let small = || start_empty(&slapd.source(), self.site);
                 let before = small()?;
                 let large = start_empty(&large_slapd.source(), large)?;
@@ -171,7 +173,8 @@ fn start_empty(source: &str, site: &Site) -> Result<Start> {
     Ok(Start { ms, peak_mib })
 }
 
-/// Starts the daemon as after a reboot. It is ready when the snapshot appears, which the last user's lookup proves.
+/// Starts the daemon as after a reboot. It is ready when the snapshot appears, which the last
+/// user's lookup proves.
 fn start(site: &Site) -> Result<(f64, Daemon)> {
     sh("rm -rf /run/nsswarm");
     nsswitch("warm");

@@ -122,7 +122,8 @@ impl Lookups<'_> {
         Ok(self.stage.ask(contender, job)?.mean_ns)
     }
 
-    /// The mean, so that it includes the page faults of a process that touches a mapping for the first time.
+    /// The mean, so that it includes the page faults of a process that touches a mapping for the
+    /// first time.
     fn new_keys(&self, contender: Contender, round: usize) -> Result<f64> {
         // With and without `files`, sssd has one cache.
         let share = round * 2 + usize::from(contender != contender.base());
@@ -131,7 +132,8 @@ impl Lookups<'_> {
         self.once(contender, keys, 1)
     }
 
-    /// Before all the rounds. Just before a turn, it would warm the processor's caches for that contender alone.
+    /// Before all the rounds. Just before a turn, it would warm the processor's caches for that
+    /// contender alone.
     fn fill_cache(&self, contender: Contender, rounds: usize) -> Result<()> {
         if contender.fills_on_demand() {
             let keys = (0..rounds)

@@ -81,7 +81,8 @@ impl Contender {
         matches!(self.base(), Self::Sssd | Self::Nscd)
     }
 
-    /// Whether a key gets quicker by having been asked for, be it only that its page is then mapped.
+    /// Whether a key gets quicker by having been asked for, be it only that its page is then
+    /// mapped.
     pub fn warms_up(self) -> bool {
         self.fills_on_demand()
             || matches!(self.base(), Self::Mapped | Self::NscdRoute | Self::Floor)
@@ -93,7 +94,8 @@ impl Contender {
     }
 }
 
-/// They run in this order: `AllUsers` leaves nscd with no key that is new to it, but for the one that `Frozen` asks.
+/// They run in this order: `AllUsers` leaves nscd with no key that is new to it, but for the one
+/// that `Frozen` asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
@@ -191,7 +193,8 @@ impl Scenario {
         match self {
             Self::Getpwuid | Self::GetpwuidThreads => true,
             _ if contender == Echo => false,
-            // libnss-cache has no initgroups, so its threads share one enumeration and get short lists.
+            // libnss-cache has no initgroups, so its threads share one enumeration and get short
+            // lists.
             Self::GetgrouplistThreads => contender != Contender::Cache,
             // Filling sssd's cache with every user would take minutes.
             Self::AllUsers => contender.base() != Sssd,

@@ -80,7 +80,8 @@ impl<'a> Questions<'a> {
         )
     }
 
-    /// The users outside the working set are dealt into `shares`, each no larger than the working set.
+    /// The users outside the working set are dealt into `shares`, each no larger than the working
+    /// set.
     pub fn new_users(&self, contender: Contender, share: usize, shares: usize) -> Vec<Key> {
         let rest = self.users[self.working_set..self.users.len() - 1]
             .iter()

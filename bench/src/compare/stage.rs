@@ -1,5 +1,5 @@
-//! Starts the contenders side by side. Each has a node of the sandbox to itself, with its own nsswitch.conf and its own
-//! place for nscd's socket, so that their rounds can take turns.
+//! Starts the contenders side by side. Each has a node of the sandbox to itself, with its own
+//! nsswitch.conf and its own place for nscd's socket, so that their rounds can take turns.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -219,7 +219,8 @@ pub fn until_maps_are_live(host: &Host) {
     });
 }
 
-/// The defaults, but that no check for changes falls into a run, and that the nodes do not compete for one port.
+/// The defaults, but that no check for changes falls into a run, and that the nodes do not compete
+/// for one port.
 pub fn config(source: &str, serve: &str) -> String {
     let port = std::net::TcpListener::bind("127.0.0.1:0")
         .and_then(|free| free.local_addr())

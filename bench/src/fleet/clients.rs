@@ -1,4 +1,5 @@
-//! Many nodes in one process. Each has the daemon's own fetch code and its own connection, and stores nothing.
+//! Many nodes in one process. Each has the daemon's own fetch code and its own connection, and
+//! stores nothing.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Measures this host's own NSS, as it is configured.
 //!
-//! Nothing says what the right answers are here. So the first answer to a key must be about that key, and every later
-//! one must equal the first.
+//! Nothing says what the right answers are here. So the first answer to a key must be about that
+//! key, and every later one must equal the first.
 
 pub mod clues;
 mod report;
@@ -268,7 +268,8 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// Adds a row for the keys that exist, or for [`Case::FirstMiss`] those that do not, and returns them.
+    /// Adds a row for the keys that exist, or for [`Case::FirstMiss`] those that do not, and
+    /// returns them.
     fn first_time(&mut self, call: Call, case: Case, mut keys: Vec<Key>) -> Result<Vec<Learned>> {
         if keys.is_empty() {
             return Ok(Vec::new());

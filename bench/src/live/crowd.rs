@@ -1,4 +1,5 @@
-//! Thousands of clients wait behind nginx, each on its own connection. They ask as nodes do, and fetch no files.
+//! Thousands of clients wait behind nginx, each on its own connection. They ask as nodes do, and
+//! fetch no files.
 
 use std::fs;
 use std::sync::mpsc::{Receiver, Sender, channel};

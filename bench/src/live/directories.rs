@@ -121,7 +121,8 @@ impl Directory {
     }
 }
 
-/// Lifts the limits that would keep a head from reading a large directory, and gives its checks an index.
+/// Lifts the limits that would keep a head from reading a large directory, and gives its checks an
+/// index.
 fn start_dirsrv(site: &Site) -> Dirsrv {
     let mut dirsrv = Dirsrv::start(&site.ldif());
     dirsrv.enable_plugins(&["USN"]);
@@ -133,8 +134,8 @@ fn start_dirsrv(site: &Site) -> Dirsrv {
     dirsrv
 }
 
-/// The domain has the users alone, since Samba takes far longer still to load members. The reader may list deleted
-/// objects.
+/// The domain has the users alone, since Samba takes far longer still to load members. The reader
+/// may list deleted objects.
 fn start_samba(site: &Site) -> Samba {
     let mut entries = String::new();
     for (user, rid) in site.users.iter().zip(2000..) {

@@ -91,7 +91,8 @@ impl Head {
         self.change(|directory| (directory.delete(), None))
     }
 
-    /// The pause lets the last change settle, and makes this one fall anywhere between a watcher's polls.
+    /// The pause lets the last change settle, and makes this one fall anywhere between a watcher's
+    /// polls.
     fn change(&mut self, make: impl FnOnce(&mut Directory) -> (String, Option<String>)) -> Change {
         sleep(Duration::from_millis(fastrand::u64(500..1500)));
         let earlier = snapshot_id(&self.daemon.host);

@@ -1,4 +1,5 @@
-//! Real node daemons behind nginx: how soon the last one has a change, and how many bytes a new user costs each.
+//! Real node daemons behind nginx: how soon the last one has a change, and how many bytes a new
+//! user costs each.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};

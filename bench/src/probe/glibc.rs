@@ -21,8 +21,8 @@ pub enum Database {
     Group,
 }
 
-/// Room for one question and its answer. The question is loaded before the clock starts, and the answer is read after
-/// it stops.
+/// Room for one question and its answer. The question is loaded before the clock starts, and the
+/// answer is read after it stops.
 pub struct Slot {
     call: Call,
     /// Ends in a NUL.
@@ -48,7 +48,8 @@ enum Known {
 
 impl Slot {
     pub fn new(call: Call) -> Self {
-        // Not powers of two, or the slots of a batch would all fall into the same lines of the processor's cache.
+        // Not powers of two, or the slots of a batch would all fall into the same lines of the
+        // processor's cache.
         let bytes = if matches!(call, Call::GroupById | Call::GroupByName) {
             8256
         } else {
@@ -79,8 +80,8 @@ impl Slot {
     /// Asks as a program would: again with more room, for as long as glibc wants more.
     pub fn ask(&mut self) {
         let (name, id) = (self.name.as_ptr().cast(), self.id);
-        // SAFETY: `name` ends in a NUL, and `fill` passes a structure, a buffer with its length and a result pointer
-        // that are all writable for the whole call.
+        // SAFETY: `name` ends in a NUL, and `fill` passes a structure, a buffer with its length and
+        // a result pointer that are all writable for the whole call.
         unsafe {
             match self.call {
                 Call::UserById => self
@@ -122,7 +123,8 @@ impl Slot {
             Known::Nothing(0 | libc::ENOENT | libc::ESRCH) => Answer::Absent,
             Known::Nothing(errno) => Answer::Failed(errno),
             Known::Ids(count) => Answer::ids(self.gids[..count].iter().copied()),
-            // SAFETY: glibc filled `user` with strings in `buffer`, which nothing has touched since.
+            // SAFETY: glibc filled `user` with strings in `buffer`, which nothing has touched
+            // since.
             Known::User => unsafe {
                 let [name, gecos, home, shell] =
                     [user.pw_name, user.pw_gecos, user.pw_dir, user.pw_shell]

@@ -1,5 +1,6 @@
-//! Each measurement runs in a new process of this program, a probe. So it meets glibc as any program does, it can be
-//! put on another node of the sandbox, and it can be ended when a lookup hangs.
+//! Each measurement runs in a new process of this program, a probe. So it meets glibc as any
+//! program does, it can be put on another node of the sandbox, and it can be ended when a lookup
+//! hangs.
 
 pub mod glibc;
 pub mod program;

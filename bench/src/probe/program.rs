@@ -1,4 +1,5 @@
-//! Times a whole program from inside the probe, so that entering the contender's node is not counted.
+//! Times a whole program from inside the probe, so that entering the contender's node is not
+//! counted.
 
 use std::process::Command;
 use std::time::Instant;

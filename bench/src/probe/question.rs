@@ -35,7 +35,8 @@ impl Call {
 pub struct Key {
     pub name: String,
     pub id: u32,
-    /// The digest of the right answer. Without one, the answer need only be about this key, or absent.
+    /// The digest of the right answer. Without one, the answer need only be about this key, or
+    /// absent.
     pub expected: Option<u64>,
 }
 

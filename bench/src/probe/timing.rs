@@ -23,7 +23,8 @@ const LONG_BATCH_NS: f64 = 200_000.0;
 pub struct Once {
     pub call: Call,
     pub keys: Vec<Key>,
-    /// So many keys are asked before the timing begins. One takes the loading of modules out of the figures.
+    /// So many keys are asked before the timing begins. One takes the loading of modules out of the
+    /// figures.
     pub untimed: usize,
     pub limit: Duration,
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use super::database::{Database, DatabaseError, Row, Table};
 
-/// A field with a default can be added to the root as it is. Any other change needs the next number,
-/// and a conversion in `legacy`.
+/// A field with a default can be added to the root as it is. Any other change needs the next
+/// number, and a conversion in `legacy`.
 const FORMAT: u32 = 1;
 
 /// The names of an edition's files, by what each holds.

@@ -1,5 +1,5 @@
-//! Makes a payload out of records. The indexes follow from the records alone, so equal records give equal bytes,
-//! whether they were written anew or copied from an earlier payload.
+//! Makes a payload out of records. The indexes follow from the records alone, so equal records give
+//! equal bytes, whether they were written anew or copied from an earlier payload.
 
 use alloc::vec::Vec;
 use core::mem::offset_of;
@@ -40,8 +40,8 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// Appends whole records to a part. An alias must directly follow its record, or another alias of it. Even an
-    /// empty run makes a section served.
+    /// Appends whole records to a part. An alias must directly follow its record, or another alias
+    /// of it. Even an empty run makes a section served.
     pub fn append(&mut self, part: Part, records: &'a [u8]) {
         self.runs[part.place()]
             .get_or_insert_default()
@@ -177,8 +177,8 @@ fn span(start: usize, end: usize) -> Span {
     }
 }
 
-/// Says which records go into the index by id. Only the first of a run with one id does, since thousands of records
-/// under one id would make one long run of slots.
+/// Says which records go into the index by id. Only the first of a run with one id does, since
+/// thousands of records under one id would make one long run of slots.
 struct Ids {
     indexed: bool,
     last: Option<u32>,

@@ -1,7 +1,7 @@
 //! Hash tables with linear probing, half full.
 //!
-//! A slot is 32 bits: four of the key's hash, which spare most visits to a wrong record, above the record's offset
-//! in units of `ALIGN`, plus one. Zero is an empty slot.
+//! A slot is 32 bits: four of the key's hash, which spare most visits to a wrong record, above the
+//! record's offset in units of `ALIGN`, plus one. Zero is an empty slot.
 
 use crate::Damaged;
 use crate::record::{ALIGN, Record};
@@ -57,7 +57,8 @@ pub fn find<'a>(
         };
         if slot & !OFFSET_MASK == tag(hash) {
             let bytes = records.get(offset as usize * ALIGN..).ok_or(Damaged)?;
-            // Most records reach into the next cache line. This fetches it beside the first, and not after.
+            // Most records reach into the next cache line. This fetches it beside the first, and
+            // not after.
             core::hint::black_box(bytes.get(64).map_or(0, |&byte| byte));
             let record = Record::parse(bytes)?;
             if matches(&record) {
@@ -99,8 +100,8 @@ impl<'a> Filler<'a> {
 
     pub fn flush(&mut self) {
         let slots = &mut *self.slots;
-        // A large table does not fit the processor's caches. This loop fetches many slots at once, where the next one
-        // would wait for each in turn.
+        // A large table does not fit the processor's caches. This loop fetches many slots at once,
+        // where the next one would wait for each in turn.
         for &(hash, _) in &self.waiting {
             core::hint::black_box(slots[home(hash, slots.len())]);
         }

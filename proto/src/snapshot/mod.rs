@@ -1,4 +1,5 @@
-//! A whole directory as immutable bytes. A file is a node-local [`Header`] and then the payload that [`Snapshot`] reads.
+//! A whole directory as immutable bytes. A file is a node-local [`Header`] and then the payload
+//! that [`Snapshot`] reads.
 
 #[cfg(feature = "write")]
 mod assemble;
@@ -21,7 +22,8 @@ use crate::{Damaged, Key, Part, Section, Table};
 
 pub const FORMAT: u32 = 1;
 pub const MAX_PAYLOAD: usize = 1 << 30;
-/// The size of a huge page on x86-64, and on arm64 with 4 KiB pages. The daemon puts a large snapshot in such pages.
+/// The size of a huge page on x86-64, and on arm64 with 4 KiB pages. The daemon puts a large
+/// snapshot in such pages.
 pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Names are stored folded, and keys must be folded to match.
@@ -89,7 +91,8 @@ impl<'a> Snapshot<'a> {
         self.span(self.spans(table).records).map(Records)
     }
 
-    /// An alias, or a name in another case where case is folded, finds the record under its own name.
+    /// An alias, or a name in another case where case is folded, finds the record under its own
+    /// name.
     #[inline(always)]
     pub fn find(&self, table: Table, key: Key) -> Result<Option<Record<'a>>, Damaged> {
         let spans = self.spans(table);
@@ -125,7 +128,8 @@ impl<'a> Snapshot<'a> {
         Ok(None)
     }
 
-    /// Every record of a table or section, or `None` for a section that this payload does not serve.
+    /// Every record of a table or section, or `None` for a section that this payload does not
+    /// serve.
     pub fn part(&self, part: Part) -> Result<Option<Records<'a>>, Damaged> {
         match part {
             Part::Table(table) => self.records(table).map(Some),
@@ -176,7 +180,8 @@ impl<'a> Snapshot<'a> {
         &self.contents.tables[table as usize]
     }
 
-    /// No span lies in the table of contents, so zeroed bytes read as damage, never as an empty directory.
+    /// No span lies in the table of contents, so zeroed bytes read as damage, never as an empty
+    /// directory.
     #[inline(always)]
     fn span(&self, span: Span) -> Result<&'a [u8], Damaged> {
         let (start, size) = (span.start.get() as usize, span.size.get() as usize);

@@ -1,7 +1,8 @@
-//! Shows nsswarm answering for the sample directory in `demo/`, through real glibc, with and without its daemon.
+//! Shows nsswarm answering for the sample directory in `demo/`, through real glibc, with and
+//! without its daemon.
 //!
-//! It runs in private namespaces and changes nothing on the host. Unlike the tests' sandbox, it needs no servers and,
-//! where user namespaces are allowed, no root.
+//! It runs in private namespaces and changes nothing on the host. Unlike the tests' sandbox, it
+//! needs no servers and, where user namespaces are allowed, no root.
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -89,7 +89,8 @@ impl Zone {
         let named = Vec::from_iter(self.records.iter().filter(|record| record.0 == name));
         let found = Vec::from_iter(named.iter().filter(|record| record.1 == kind));
 
-        // The flags make it an authoritative answer, and the last of them say whether the name exists.
+        // The flags make it an authoritative answer, and the last of them say whether the name
+        // exists.
         let flags = if named.is_empty() { 0x8583 } else { 0x8580 };
         let mut answer = question[..2].to_vec();
         answer.extend(
@@ -99,7 +100,8 @@ impl Zone {
         );
         answer.extend(question.get(HEADER_BYTES..end + 5)?);
         for (_, _, data) in found {
-            // These are a pointer to the question's name, the type, the class, ten minutes to live, and the size.
+            // These are a pointer to the question's name, the type, the class, ten minutes to live,
+            // and the size.
             answer.extend(
                 [0xc00c, kind, 1, 0, 600, data.len() as u16]
                     .map(u16::to_be_bytes)

@@ -22,7 +22,8 @@ pub const SSSD_CONF: &str = "[sssd]\ndomains = ad.example.org\nconfig_file_versi
     use_fully_qualified_names = True\nldap_id_mapping = True\naccess_provider = ad\n";
 
 impl Samba {
-    /// Starts a new domain whose controller is a KDC too, and joins the sandbox to it. Only DNS knows the controller.
+    /// Starts a new domain whose controller is a KDC too, and joins the sandbox to it. Only DNS
+    /// knows the controller.
     #[track_caller]
     pub fn start_joined(ldif: &str) -> (Self, Dns) {
         let computer = Entry::new(computer_dn())
@@ -57,7 +58,8 @@ impl Samba {
         (samba, dns)
     }
 
-    /// Changes the computer's password and replaces its keytab, as happens on a joined node every 30 days.
+    /// Changes the computer's password and replaces its keytab, as happens on a joined node every
+    /// 30 days.
     #[track_caller]
     pub fn rotate_key(&self, password: &str) {
         let encoded =

@@ -41,7 +41,8 @@ pub fn small_site() -> Site {
     }
 }
 
-/// A daemon that serves `site` from files, with a shadow record for each user and the netgroup `admins`.
+/// A daemon that serves `site` from files, with a shadow record for each user and the netgroup
+/// `admins`.
 pub fn serve_everything(site: &Site) -> Daemon {
     let source = site.write_files(ACCOUNTS);
     let shadow: String = site

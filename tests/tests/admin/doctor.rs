@@ -30,7 +30,8 @@ fn faults() -> Vec<String> {
     faults
 }
 
-/// There must be one fault for each of `expected`, which begins with its first part and holds its second.
+/// There must be one fault for each of `expected`, which begins with its first part and holds its
+/// second.
 #[track_caller]
 fn assert_faults(expected: &[(&str, &str)]) {
     let faults = faults();

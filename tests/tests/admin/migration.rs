@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::common::*;
 
-/// Takes the settings of `service`, runs as the packaged user would, and returns the comparison, which must be clean.
+/// Takes the settings of `service`, runs as the packaged user would, and returns the comparison,
+/// which must be clean.
 #[track_caller]
 fn migrate(service: &str) -> (Daemon, Value) {
     let line = format!("files {service}");

@@ -1,4 +1,5 @@
-//! Options and odd entries on which the old tools' answers turn. After `init`, nsswarm must give the same.
+//! Options and odd entries on which the old tools' answers turn. After `init`, nsswarm must give
+//! the same.
 
 use nsswarm_lab::ldif::{self, BASE, Entry};
 use nsswarm_lab::*;
@@ -215,7 +216,8 @@ fn sssd_in_snippets_alone_with_a_wrapped_line_and_no_base_is_imported() {
     });
 }
 
-/// FreeIPA's tree, in which a private group is a posixGroup and no ipaUserGroup. It has no compat tree.
+/// FreeIPA's tree, in which a private group is a posixGroup and no ipaUserGroup. It has no compat
+/// tree.
 fn freeipa() -> Slapd {
     let global = "objectclass ( 2.16.840.1.113730.3.8.4.4 NAME 'ipaUserGroup' SUP top STRUCTURAL MUST cn MAY member )";
     let named = |name: &str, parent: &str, class: &str| {

@@ -103,7 +103,8 @@ fn the_rate_is_limited_and_a_service_that_does_not_enumerate_is_named() {
             peers::nslcd(&(peers::nslcd_config(&slapd.uri()) + "nss_disable_enumeration yes\n"));
         let (text, took) = timed(|| nsswarm("verify --against ldap --rate 10", 0));
         assert_has(&text, "ldap does not enumerate its users");
-        // Two lookups for each group and three for each user, with a pause before all but the first.
+        // Two lookups for each group and three for each user, with a pause before all but the
+        // first.
         assert!(took >= Duration::from_millis(900), "{took:?}");
     });
 }

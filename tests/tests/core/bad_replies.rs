@@ -15,7 +15,8 @@ fn element(tag: u8, content: &[u8]) -> Vec<u8> {
     [&[tag, 0x84], &size.to_be_bytes()[..], content].concat()
 }
 
-/// Starts a server that answers the requests of each connection with `replies`, in turn. Gives its `[source]` table.
+/// Starts a server that answers the requests of each connection with `replies`, in turn. Gives its
+/// `[source]` table.
 fn server(replies: Vec<Vec<u8>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("ldap://{}", listener.local_addr().unwrap());

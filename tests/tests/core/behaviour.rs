@@ -1,4 +1,5 @@
-//! One suite for glibc's own `files` and for `warm` by both routes, with the same data and the same expected results.
+//! One suite for glibc's own `files` and for `warm` by both routes, with the same data and the same
+//! expected results.
 
 use std::fs;
 

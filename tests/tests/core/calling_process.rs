@@ -19,7 +19,8 @@ fn survives(hazard: &str) {
         on_both_routes(|route| {
             let mut site = Site::generate(100);
             let daemon = Daemon::start(&(site.write_files(ACCOUNTS) + &route.config()));
-            // glibc's own `files` keeps a descriptor while enumerating, and leaks one when cancelled.
+            // glibc's own `files` keeps a descriptor while enumerating, and leaks one when
+            // cancelled.
             nsswitch("warm");
             let over = AtomicBool::new(false);
             let done = thread::scope(|scope| {

@@ -14,7 +14,8 @@ pub const MANUAL: &str = "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\n
 /// Data changes only by the periodic check. More keys of `[refresh]` may follow.
 pub const CHECKING: &str =
     "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\non_miss = false\n";
-/// Data changes only on a miss, which a loaded machine has time to answer. More keys of `[refresh]` may follow.
+/// Data changes only on a miss, which a loaded machine has time to answer. More keys of `[refresh]`
+/// may follow.
 pub const ON_MISS: &str =
     "[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
 
@@ -96,7 +97,8 @@ pub fn assert_serves(site: &Site) {
     }
 }
 
-/// Demands that a refresh fails, that the command and the status both hold all of `words`, and that `site` stays.
+/// Demands that a refresh fails, that the command and the status both hold all of `words`, and that
+/// `site` stays.
 #[track_caller]
 pub fn assert_refresh_refused(daemon: &Daemon, words: &[&str], site: &Site) {
     let refresh = daemon.nsswarm(&["refresh"]);

@@ -63,7 +63,8 @@ fn time_limit_after_valid_entries_keeps_the_old_data() {
         let proxy = Proxy::start(slapd.options.port);
         let daemon = serve(&(ldap_through(&proxy) + MANUAL));
         slapd.restart_with(&edited(&site).ldif());
-        // slapd's least time limit is a second, which no search here takes. So its result is changed on the way.
+        // slapd's least time limit is a second, which no search here takes. So its result is
+        // changed on the way.
         proxy.set(Link::Edited(|offset, bytes| {
             const SEARCH_SUCCEEDED: [u8; 5] = [0x65, 0x07, 0x0a, 0x01, 0x00];
             const TIME_LIMIT_EXCEEDED: u8 = 3;
@@ -140,7 +141,8 @@ fn nis_stream_with_no_end_marker_keeps_the_old_data() {
         ypserv.publish(&edited(&site));
         assert_cuts_change_nothing(&daemon, &proxy, site.passwd().len(), &site);
 
-        // The top bit of a fragment's length says that it is the last: the reply ends properly, and the map does not.
+        // The top bit of a fragment's length says that it is the last: the reply ends properly, and
+        // the map does not.
         proxy.set(Link::Edited(|offset, bytes| {
             if let (0, Some(first)) = (offset, bytes.first_mut()) {
                 *first |= 0x80;

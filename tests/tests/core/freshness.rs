@@ -99,7 +99,8 @@ fn changed_files_are_noticed() {
         site.write_files(ACCOUNTS);
         until_serves(&site);
 
-        // In place, at once and to the same size, which is the least that a file's metadata can show.
+        // In place, at once and to the same size, which is the least that a file's metadata can
+        // show.
         site.users[3].shell = "/bin/ksh".into();
         fs::write(format!("{ACCOUNTS}/passwd"), site.passwd()).unwrap();
         until_serves(&site);
@@ -178,7 +179,8 @@ fn sighup_keeps_the_old_configuration_when_the_new_one_is_bad() {
     });
 }
 
-/// Runs `action` on a directory that has just gained `ana`, and reloads the daemon while the source's reply is held back.
+/// Runs `action` on a directory that has just gained `ana`, and reloads the daemon while the
+/// source's reply is held back.
 fn across_a_reload(action: fn(&Daemon, &User)) {
     static HELD: Barrier = Barrier::new(2);
     static FIRST: AtomicBool = AtomicBool::new(true);

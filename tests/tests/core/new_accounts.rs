@@ -243,7 +243,8 @@ fn fetch_begun_before_a_miss_does_not_remove_what_the_miss_found() {
         let slapd = Slapd::start(&Site::generate(3000).ldif());
         let proxy = Proxy::start(slapd.options.port);
         let daemon = serve(&(ldap_through(&proxy) + ON_MISS));
-        // Stalls a link that has carried a whole fetch, just before its end. A miss's link never comes so far.
+        // Stalls a link that has carried a whole fetch, just before its end. A miss's link never
+        // comes so far.
         static FETCH_BYTES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
         static STALLED: std::sync::Barrier = std::sync::Barrier::new(2);
         static ONCE: std::sync::Once = std::sync::Once::new();

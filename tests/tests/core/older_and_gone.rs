@@ -1,4 +1,5 @@
-//! Deleted users, hidden details, lost files and wrong clocks: nothing makes an answer wrong, or calls old data current.
+//! Deleted users, hidden details, lost files and wrong clocks: nothing makes an answer wrong, or
+//! calls old data current.
 
 use std::fs;
 

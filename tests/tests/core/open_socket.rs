@@ -25,7 +25,8 @@ fn request_for(question: &str) -> Vec<u8> {
     request
 }
 
-/// Has one user hold `count` connections that each send `message` in the given `manner` (see `crowd.c`).
+/// Has one user hold `count` connections that each send `message` in the given `manner` (see
+/// `crowd.c`).
 fn assert_others_are_served_beside(count: u32, message: &[u8], manner: &str) {
     let mut site = Site::generate(100);
     let members = (0..50_000)

@@ -123,7 +123,8 @@ const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 const P521: &str = "ec -pkeyopt ec_paramgen_curve:P-521";
 const NAMED: &str = "subjectAltName=IP:127.0.0.1";
 
-/// A server that shows `identity`, and the settings that reach it by ldaps:// at 127.0.0.1 and trust `ca_file`.
+/// A server that shows `identity`, and the settings that reach it by ldaps:// at 127.0.0.1 and
+/// trust `ca_file`.
 fn showing(identity: &Identity, ca_file: &Path, global: &str) -> (Slapd, String) {
     let tls = Tls {
         port: 636,

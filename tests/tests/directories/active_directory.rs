@@ -55,7 +55,8 @@ fn domain() -> Samba {
     ]))
 }
 
-/// What `ask` gets from an sssd that has just started. As its cache fills, sssd finds deeper groups.
+/// What `ask` gets from an sssd that has just started. As its cache fills, sssd finds deeper
+/// groups.
 fn from_sssd<T>(samba: &Samba, settings: &str, ask: impl Fn() -> T) -> T {
     nsswitch("files sss");
     peers::clear_sssd_cache();
@@ -273,7 +274,8 @@ fn checks_follow_edits_renames_and_moved_containers() {
         samba.add(joined(&[unit, inside]) + &joined(&holders));
         let daemon = serve(&(samba.source() + MAPPED + CHECKING));
 
-        // The controller stamps neither the groups of a renamed user, nor the users in a renamed container.
+        // The controller stamps neither the groups of a renamed user, nor the users in a renamed
+        // container.
         samba.rename(&dn("ana"), &dn("Ana Alvarez"));
         samba.modify(&dn("Ana Alvarez"), "replace", "sAMAccountName", &["anna"]);
         until("the new name", || getent("passwd", "anna").is_some());

@@ -30,7 +30,8 @@ pub enum Source {
 }
 
 impl Source {
-    /// A source that holds these passwd and group lines. In LDAP, an empty field is a missing attribute.
+    /// A source that holds these passwd and group lines. In LDAP, an empty field is a missing
+    /// attribute.
     pub fn start(kind: Kind, passwd: &[impl AsRef<[u8]>], group: &[impl AsRef<[u8]>]) -> Self {
         println!("from the source {kind:?}");
         match kind {
@@ -182,7 +183,8 @@ pub fn members(group: &str) -> Vec<String> {
     members
 }
 
-/// Demands that each of `entries` is listed by the status, and that the daemon is healthy all the same.
+/// Demands that each of `entries` is listed by the status, and that the daemon is healthy all the
+/// same.
 #[track_caller]
 pub fn assert_reported(daemon: &Daemon, entries: &[&str]) {
     let skipped = daemon.status()["skipped"].to_string();

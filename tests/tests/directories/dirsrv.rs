@@ -32,7 +32,8 @@ fn stock_389_is_read_in_parts_and_the_error_names_both_cures() {
             "with the server's sample user"
         );
 
-        // No index covers the stamps, so a check looks through every user too. After a restart it knows no parts.
+        // No index covers the stamps, so a check looks through every user too. After a restart it
+        // knows no parts.
         server.modify(&users[5500].dn(), "replace", "loginShell", &["/bin/zsh"]);
         let mut restarted = Node::new(&config);
         restarted.known = node.known.clone();

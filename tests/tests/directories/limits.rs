@@ -91,7 +91,8 @@ fn parts_cover_shared_ids_groups_with_no_gid_netgroups_and_a_large_check() {
     });
 }
 
-/// The server matches nothing, and reports success, where an attribute has no rule for a comparison.
+/// The server matches nothing, and reports success, where an attribute has no rule for a
+/// comparison.
 #[test]
 fn parts_that_leave_an_entry_out_are_not_trusted() {
     sandbox::test(|| {

@@ -172,8 +172,8 @@ fn broken_answers_fail_the_fetch_and_not_the_daemon() {
     });
 }
 
-/// A server that counts its updates, and shows the count in `root`. `counter` is an entry's attribute for it.
-/// It sends the filter of each search for accounts to `filters`.
+/// A server that counts its updates, and shows the count in `root`. `counter` is an entry's
+/// attribute for it. It sends the filter of each search for accounts to `filters`.
 fn counting(
     root: &'static [(&'static str, &'static [&'static str])],
     counter: &'static str,
@@ -193,7 +193,8 @@ fn counting(
     }
 }
 
-/// Demands that a check searches each of the three classes from the count `first` on, or makes no search.
+/// Demands that a check searches each of the three classes from the count `first` on, or makes no
+/// search.
 #[track_caller]
 fn assert_check_asks(
     node: &mut Node,
@@ -319,7 +320,8 @@ fn server_that_refuses_ordering_costs_a_warning_and_new_users_still_resolve() {
     });
 }
 
-/// Google answers with result 11 when a quota is used up, as OpenLDAP does when a page is too large.
+/// Google answers with result 11 when a quota is used up, as OpenLDAP does when a page is too
+/// large.
 #[test]
 fn passing_refusal_leaves_pages_small_only_until_the_next_full_fetch() {
     sandbox::test(|| {
@@ -345,7 +347,8 @@ fn passing_refusal_leaves_pages_small_only_until_the_next_full_fetch() {
     });
 }
 
-/// glauth and authentik go by the last class in a filter, and FreeIPA shows no identifier but its own.
+/// glauth and authentik go by the last class in a filter, and FreeIPA shows no identifier but its
+/// own.
 #[test]
 fn last_class_for_groups_is_posix_group_and_ipa_unique_id_outlasts_a_rename() {
     sandbox::test(|| {

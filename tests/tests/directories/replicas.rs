@@ -160,7 +160,8 @@ fn edit_that_replicates_after_a_later_one_is_found_by_the_next_check() {
         east.restart();
         let _daemon = serve(&(west.source() + CHECKING));
 
-        // The first edit of a provider is new to the node, and the second follows one that it has seen.
+        // The first edit of a provider is new to the node, and the second follows one that it has
+        // seen.
         for (name, shell) in [("u000001", "/bin/sh"), ("u000002", "/bin/zsh")] {
             west_hears.set(Link::StalledAfter(0));
             east.modify(&admins.dn(), "delete", "memberUid", &[name]);

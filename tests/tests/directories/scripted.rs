@@ -30,7 +30,8 @@ pub enum Reply {
 
 type Script = Box<dyn Fn(&Request) -> Vec<Reply> + Send>;
 
-/// Accepts any bind on 127.0.0.1:389, and answers each search as its script says. It lasts as long as the sandbox.
+/// Accepts any bind on 127.0.0.1:389, and answers each search as its script says. It lasts as long
+/// as the sandbox.
 pub struct Scripted {
     script: Arc<Mutex<Script>>,
 }
@@ -133,7 +134,8 @@ fn converse(mut stream: TcpStream, script: &Mutex<Script>) -> io::Result<()> {
     }
 }
 
-/// The size that the first of a request's controls asks for, which is taken to be the one for paging.
+/// The size that the first of a request's controls asks for, which is taken to be the one for
+/// paging.
 fn page_size(controls: &[u8]) -> Option<u32> {
     let first = |bytes: &[u8]| Some(elements(bytes).into_iter().next()?.1);
     let (_, value) = elements(&first(controls)?).pop()?;

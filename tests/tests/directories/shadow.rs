@@ -20,7 +20,8 @@ fn passwd_line(name: &str, password: &str, uid: u32) -> String {
     format!("{name}:{password}:{uid}:800:{name}:/:/bin/sh")
 }
 
-/// A source in which `ana` has a password, `gone` has one too and has expired, and `bare` has no shadow entry.
+/// A source in which `ana` has a password, `gone` has one too and has expired, and `bare` has no
+/// shadow entry.
 fn source_with_shadow(kind: Kind, hash: &str) -> (Source, String) {
     let passwd = [
         passwd_line("ana", "x", 5001),
@@ -98,7 +99,8 @@ fn su(caller: u32, user: &str, password: &str) -> Finished {
         .finish_with(format!("{password}\n"))
 }
 
-/// The files of the daemon that hold `hash`, after demanding that nobody else can get it by any route.
+/// The files of the daemon that hold `hash`, after demanding that nobody else can get it by any
+/// route.
 #[track_caller]
 fn assert_secret(daemon: &Daemon, hash: &str) -> Vec<String> {
     let holders = |id| {

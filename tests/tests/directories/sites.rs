@@ -114,7 +114,8 @@ fn referrals_are_followed_to_configured_servers_and_others_are_a_warning() {
     });
 }
 
-/// OpenLDAP's proxy shares one connection among anonymous clients, and the server behind it has one place among pages.
+/// OpenLDAP's proxy shares one connection among anonymous clients, and the server behind it has one
+/// place among pages.
 #[test]
 fn proxy_that_breaks_paging_is_searched_without_it() {
     sandbox::test(|| {

@@ -1,4 +1,5 @@
-//! A node that watches its directory. Where `interval` is an hour, only the server's notice can bring a change in time.
+//! A node that watches its directory. Where `interval` is an hour, only the server's notice can
+//! bring a change in time.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,7 +15,8 @@ const LISTING: &str =
     "[refresh]\nwatch = true\ninterval = \"500ms\"\nfull_interval = \"2h\"\non_miss = false\n";
 const LOST: &str = "until the watch is back";
 
-/// A site's entries, with a unit outside the base of the users, and the user `lab` in a unit of their own inside it.
+/// A site's entries, with a unit outside the base of the users, and the user `lab` in a unit of
+/// their own inside it.
 fn entries(site: &Site) -> String {
     let unit = Entry::new(format!("ou=lab,ou=people,{BASE}"))
         .with("objectClass", "organizationalUnit")
@@ -144,7 +146,8 @@ fn container_moves_land(apply: impl Fn(String)) {
     until_shell("lab", "/bin/bash");
 }
 
-/// Deletes all but the first ten users. The daemon may take some of the deletions before the guard holds.
+/// Deletes all but the first ten users. The daemon may take some of the deletions before the guard
+/// holds.
 fn mass_deletion_is_held(daemon: &Daemon, site: &Site, apply: impl Fn(String)) {
     let doomed = &site.users[10..];
     apply(doomed.iter().map(|user| deletion(&user.dn())).collect());
@@ -340,7 +343,8 @@ fn persistent_search_brings_edits_from_a_stock_389_that_hides_its_stamps() {
     });
 }
 
-/// A domain with the users `u0` to `u39`, the group `team` of the first three, and `lab` in a unit of that name.
+/// A domain with the users `u0` to `u39`, the group `team` of the first three, and `lab` in a unit
+/// of that name.
 fn domain() -> Samba {
     let unit = |dn: String| Entry::new(dn).with("objectClass", "organizationalUnit");
     let mut entries = vec![

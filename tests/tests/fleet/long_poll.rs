@@ -171,7 +171,8 @@ fn nodes_poll_where_there_is_no_long_poll() {
         assert_eq!(long_polls(), 0);
         assert!(found_by(&nodes[0]).contains("set `listen`"));
 
-        // Now the head offers a long poll, and the web server knows nothing of it, as an object store would not.
+        // Now the head offers a long poll, and the web server knows nothing of it, as an object
+        // store would not.
         let source = head.site.write_files(ACCOUNTS);
         head.daemon
             .reload(&(head_config(&source, KEY, IDLE) + &listen()));

@@ -1,4 +1,5 @@
-//! Random changes flow from slapd through a head and nginx to the nodes, while each of the three is killed.
+//! Random changes flow from slapd through a head and nginx to the nodes, while each of the three is
+//! killed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};

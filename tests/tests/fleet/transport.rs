@@ -46,7 +46,8 @@ fn two_manifests_with_one_etag_are_told_apart() {
         let first = fs::read(MANIFEST).unwrap();
         let ana = head.add_user("ana");
         head.daemon.kill();
-        // Padding after the signature gives them one size, and their second is one that is not over yet.
+        // Padding after the signature gives them one size, and their second is one that is not over
+        // yet.
         let second = SystemTime::now() + Duration::from_secs(3600);
         let serve = |mut bytes: Vec<u8>| {
             bytes.resize(500, b'\n');

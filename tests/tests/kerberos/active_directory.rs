@@ -11,7 +11,8 @@ use crate::common::*;
 fn a_joined_node_reads_its_sites_controller_and_does_so_after_a_new_key_and_a_boot_with_no_dns() {
     sandbox::test(|| {
         let (samba, dns) = Samba::start_joined(&samba::user("ana", 2001).to_string());
-        // The domain prefers a server that only passes the question for the site on. The site has the real one.
+        // The domain prefers a server that only passes the question for the site on. The site has
+        // the real one.
         let far = Proxy::start(389);
         let far_port = far.address().rsplit(':').next().unwrap().parse().unwrap();
         dns.add_address("far.ad.example.org", "127.0.0.1");

@@ -3,8 +3,8 @@
 use crate::machine::{self, PACKAGE};
 use crate::node::{self, ANA, assert_logins};
 
-/// Debian confines no program that looks users up, so these profiles confine sshd and two copies of `id`. Only an
-/// abstraction can open /run/nsswarm to them.
+/// Debian confines no program that looks users up, so these profiles confine sshd and two copies of
+/// `id`. Only an abstraction can open /run/nsswarm to them.
 const PROFILES: &str = "include <tunables/global>
 profile id /usr/local/bin/id-confined {
   include <abstractions/base>
@@ -54,7 +54,8 @@ fn confined_programs_find_directory_users() {
             assert_logins(&machine);
         }
 
-        // This shows that it is our rules which open the snapshot. Debian's kernel does not confine the socket.
+        // This shows that it is our rules which open the snapshot. Debian's kernel does not confine
+        // the socket.
         machine.sh("sed -i '/^mapped/d' /etc/nsswarm/config.toml; systemctl restart nsswarm; nsswarm wait; systemctl stop nsswarm");
         assert_eq!(machine.sh("id-confined ana"), ANA);
         let control = machine.attempt("id-without-nameservice ana");

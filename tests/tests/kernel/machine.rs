@@ -16,7 +16,8 @@ pub const PACKAGE: &str = "/root/nsswarm.deb";
 
 const LIMIT: Duration = Duration::from_secs(3600);
 
-/// The agent has the SELinux context of an admin's shell. Without SELinux, systemd ignores that line.
+/// The agent has the SELinux context of an admin's shell. Without SELinux, systemd ignores that
+/// line.
 const AGENT_UNIT: &str = "[Unit]\nAfter=multi-user.target\n\
     [Service]\nExecStart=/bin/bash /root/agent\nEnvironment=HOME=/root\n\
     SELinuxContext=unconfined_u:unconfined_r:unconfined_t:s0-s0:c0.c1023\n\

@@ -1,7 +1,7 @@
 //! The .deb on a real kernel, which alone has SELinux, AppArmor and autofs.
 //!
-//! qemu emulates the machine in software, so a boot takes minutes and each test makes the most of one.
-//! `make test-package` runs this suite, and `make test-lab` does not. To run it alone, after
+//! qemu emulates the machine in software, so a boot takes minutes and each test makes the most of
+//! one. `make test-package` runs this suite, and `make test-lab` does not. To run it alone, after
 //! `make build`: `cargo test --workspace --test kernel`.
 
 mod apparmor;

@@ -1,4 +1,5 @@
-//! A compute node whose directory is away: it has only the copy that a daemon saved, and neither sssd nor ypbind.
+//! A compute node whose directory is away: it has only the copy that a daemon saved, and neither
+//! sssd nor ypbind.
 
 use nsswarm_lab::ldif::{BASE, Entry};
 use nsswarm_lab::{CommandExt, Daemon, Group, Site, Slapd, SlapdOptions, User, command};
@@ -16,8 +17,9 @@ pub const ANA: &str = "uid=5001(ana) gid=800(eng) groups=800(eng),801(hpc)";
 pub const SERVE_BY_SOCKET: &str = r"printf '[serve]\nmapped = false\n' >>/etc/nsswarm/config.toml
     systemctl restart nsswarm; nsswarm wait; test ! -e /run/nsswarm/snapshot";
 
-/// Gives the image a configuration and a saved copy, and what sssd left in the files of sshd and autofs. The directory
-/// has the key /root/key for `ana` and `bob`, bars `bob`, and mounts each home from /srv/homes.
+/// Gives the image a configuration and a saved copy, and what sssd left in the files of sshd and
+/// autofs. The directory has the key /root/key for `ana` and `bob`, bars `bob`, and mounts each
+/// home from /srv/homes.
 ///
 /// `more_settings` are further tables of the configuration.
 pub fn prepare(image: &Image, more_settings: &str) {
@@ -88,7 +90,8 @@ pub fn ssh(machine: &Machine, user: &str, script: &str) -> Reply {
     ))
 }
 
-/// Demands that `ana` logs in by the directory's key and that autofs mounts her home, and that `bob` stays out.
+/// Demands that `ana` logs in by the directory's key and that autofs mounts her home, and that
+/// `bob` stays out.
 #[track_caller]
 pub fn assert_logins(machine: &Machine) {
     machine.sh("! grep ' /home/ana ' /proc/mounts || umount /home/ana");

@@ -7,7 +7,8 @@ use crate::node::{self, assert_logins, ssh};
 const HEAD: &str = "[publish]\ndirectory = '/srv/bundle'\nsigning_key_file = '/etc/nsswarm/fleet.key'\n\
                     listen = '127.0.0.1:19277'\n";
 
-/// Installs the package and labels the files before the boot, as either takes many minutes under emulation.
+/// Installs the package and labels the files before the boot, as either takes many minutes under
+/// emulation.
 fn install(image: &Image) {
     image.sh(&format!("dpkg --install {PACKAGE}"));
     image.sh("nsswarm keygen --out /etc/nsswarm/fleet.key

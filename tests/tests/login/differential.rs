@@ -1,4 +1,5 @@
-//! The same users before and after `init` and `enable`, beside a real sssd or nslcd with its PAM module.
+//! The same users before and after `init` and `enable`, beside a real sssd or nslcd with its PAM
+//! module.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -135,7 +136,8 @@ impl Node {
                 sssd.until_ready(|| UnixStream::connect("/var/lib/sss/pipes/private/pam").is_ok());
                 sssd
             }
-            // A user who must change their password may not search, which nslcd does by default after their bind.
+            // A user who must change their password may not search, which nslcd does by default
+            // after their bind.
             Tool::Nslcd => peers::nslcd(
                 &(peers::nslcd_config(&slapd.uri()) + "pam_authc_search NONE\n" + rules),
             ),
@@ -182,7 +184,8 @@ impl Node {
         }
     }
 
-    /// Passwords are the old module's business, and so is the forced change of one that an admin has reset.
+    /// Passwords are the old module's business, and so is the forced change of one that an admin
+    /// has reset.
     #[track_caller]
     fn assert_passwords_work(&self, barred: &str) {
         assert!(self.sshd.by_password("allowed", PASSWORD, ""));
@@ -261,7 +264,8 @@ fn assert_cron_runs_only(allowed: &str, barred: &str) {
     assert!(!fs::exists(format!("/tmp/{barred}")).unwrap());
 }
 
-/// Where a rule cannot be carried over. The old module's "unknown user" and "unavailable" must refuse.
+/// Where a rule cannot be carried over. The old module's "unknown user" and "unavailable" must
+/// refuse.
 fn assert_old_module_keeps_deciding(tool: Tool, rules: &str) {
     let mut node = Node::start(tool, rules);
     node.assert_logins("before", &["allowed"], true);

@@ -1,4 +1,5 @@
-//! Who gets in, through real PAM stacks: `pam_warm.so`, and the PAM side of `enable`, `disable` and `doctor`.
+//! Who gets in, through real PAM stacks: `pam_warm.so`, and the PAM side of `enable`, `disable` and
+//! `doctor`.
 
 mod common;
 mod differential;

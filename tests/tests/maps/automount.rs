@@ -1,4 +1,5 @@
-//! Automount maps, as the real automounter reads them. Mounting takes a kernel with autofs, which the `kernel` suite has.
+//! Automount maps, as the real automounter reads them. Mounting takes a kernel with autofs, which
+//! the `kernel` suite has.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -118,7 +119,8 @@ fn autofs_has_the_same_mounts_from_our_files_as_from_nis() {
         assert_eq!(sh("grep ^automount /etc/nsswitch.conf"), "automount: files");
         assert!(!daemon.nsswarm(&["doctor"]).text().contains("autofs"));
 
-        // A check finds the edit by itself, even in a map that only the master map's line makes an automount map.
+        // A check finds the edit by itself, even in a map that only the master map's line makes an
+        // automount map.
         ypserv.write_map("data.map", &[("genomes", "nfs5:/genomes")]);
         daemon.reload(&(ypserv.source() + "[automount]\n" + &MANUAL.replacen("1h", "200ms", 1)));
         until_written(&host, "data.map", "nfs5");
@@ -299,7 +301,8 @@ fn an_unprivileged_daemon_asks_for_a_reload_only_when_autofs_needs_one() {
             sh(&format!("cd {ACCOUNTS}; {script}"));
             daemon.refresh();
         };
-        // The maps are written one edition at a time, so the first change is done once the second shows.
+        // The maps are written one edition at a time, so the first change is done once the second
+        // shows.
         for user in ["bob", "cy"] {
             change(&format!("echo '{user} nfs1:/{user}' >>auto.home"));
             until_written(&host, "auto.home", user);

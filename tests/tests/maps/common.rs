@@ -50,7 +50,8 @@ pub fn skipped(daemon: &Daemon) -> Vec<String> {
     entries.iter().map(describe).collect()
 }
 
-/// Demands that the daemon reports just so many entries, and that each report holds the text in its place.
+/// Demands that the daemon reports just so many entries, and that each report holds the text in its
+/// place.
 #[track_caller]
 pub fn assert_skipped(daemon: &Daemon, expected: &[&str]) {
     let skipped = skipped(daemon);

@@ -1,4 +1,5 @@
-//! `watch = true` on NIS and files. No periodic check comes within these tests, so only the watcher can find a change.
+//! `watch = true` on NIS and files. No periodic check comes within these tests, so only the watcher
+//! can find a change.
 
 use std::fs::File;
 use std::io::Write;
@@ -71,7 +72,8 @@ fn files_are_heard_of_however_they_are_replaced_and_not_while_half_written() {
         site.write_files("/srv/second");
         sh(&format!("ln -s second /srv/new; mv -T /srv/new {ACCOUNTS}"));
         until("another folder lands", has_landed);
-        // The syncs that notifications have caused so far are a second apart, and must be over before the next write.
+        // The syncs that notifications have caused so far are a second apart, and must be over
+        // before the next write.
         std::thread::sleep(Duration::from_secs(2));
 
         // So few lines are missing that the guard would let the file through.

@@ -10,7 +10,8 @@ use crate::common::*;
 
 const PROMISE: Duration = Duration::from_millis(100);
 
-/// Changes each of the three files several times with `put`, while only a client that reads its maps is looking.
+/// Changes each of the three files several times with `put`, while only a client that reads its
+/// maps is looking.
 fn assert_edits_are_seen(preparation: &str, put: impl Fn(&str, &str)) {
     let site = Site::generate(20);
     let _daemon = serve(&site);
@@ -81,7 +82,8 @@ fn edits_behind_a_symbolic_link_are_seen() {
     sandbox::test(|| {
         let link = "mkdir /srv/first; ln -s first /srv/current; cd /etc
             for file in passwd group nsswitch.conf; do cp $file /srv/first/; ln -sf ../srv/current/$file .; done";
-        // Each edit makes a new folder and moves a link to it, which touches neither the old file nor its folder.
+        // Each edit makes a new folder and moves a link to it, which touches neither the old file
+        // nor its folder.
         assert_edits_are_seen(link, |path, text| {
             let folder =
                 sh("folder=$(mktemp -d /srv/XXXXXX); cp -a /srv/current/. $folder; echo $folder");

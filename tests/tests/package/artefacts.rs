@@ -21,7 +21,8 @@ pub struct Packages {
 }
 
 impl Packages {
-    /// Those in `NSSWARM_PACKAGES`, for `NSSWARM_ARCH`. Otherwise the first call, outside the sandbox, makes them.
+    /// Those in `NSSWARM_PACKAGES`, for `NSSWARM_ARCH`. Otherwise the first call, outside the
+    /// sandbox, makes them.
     pub fn get() -> Self {
         let arch = env::var("NSSWARM_ARCH").unwrap_or(env::consts::ARCH.to_owned());
         if let Some(folder) = env::var_os("NSSWARM_PACKAGES") {

@@ -1,4 +1,5 @@
-//! A host whose nsswitch.conf and PAM stacks authselect generates. A script stands in for authselect.
+//! A host whose nsswitch.conf and PAM stacks authselect generates. A script stands in for
+//! authselect.
 
 use nsswarm_lab::{Site, Slapd};
 
@@ -98,7 +99,8 @@ fn an_edit_by_hand_is_never_overwritten(debian: &Debian) {
     debian.sh("cp /root/nsswitch.conf /etc; nsswarm disable");
 }
 
-/// nsswarm 0.1.0 told admins to make such a profile. It does not say which one was selected before it.
+/// nsswarm 0.1.0 told admins to make such a profile. It does not say which one was selected before
+/// it.
 fn removal_stops_at_a_profile_of_the_admins_that_names_warm(debian: &Debian) {
     debian.sh("cd /etc/authselect/custom; cp -r /usr/share/authselect/default/sssd nsswarm
         sed -i '/^passwd\\|^group/s/sss/warm/g' nsswarm/nsswitch.conf; authselect select custom/nsswarm");

@@ -1,5 +1,5 @@
-//! What `enable` and `doctor` say of programs that cannot reach nsswarm. Files stand in for the kernel's state here;
-//! the suite `kernel` has the real thing.
+//! What `enable` and `doctor` say of programs that cannot reach nsswarm. Files stand in for the
+//! kernel's state here; the suite `kernel` has the real thing.
 
 use std::fs;
 
@@ -13,7 +13,8 @@ fn serve() -> Daemon {
     Daemon::start(&Site::generate(5).write_files("/srv/accounts"))
 }
 
-/// Demands that one check of `nsswarm doctor` has this level, and this text in its message or its cure.
+/// Demands that one check of `nsswarm doctor` has this level, and this text in its message or its
+/// cure.
 #[track_caller]
 fn assert_finding(daemon: &Daemon, check: &str, level: &str, text: &str) {
     let report: Value =

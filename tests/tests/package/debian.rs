@@ -1,4 +1,5 @@
-//! A throwaway Debian with systemd as process 1. It shares the sandbox's network, and so reaches the lab's servers.
+//! A throwaway Debian with systemd as process 1. It shares the sandbox's network, and so reaches
+//! the lab's servers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +12,8 @@ use crate::artefacts::{Packages, source, tool};
 
 pub const NSSWITCH: &str = "/etc/nsswitch.conf";
 
-/// Runs `body` in a sandbox, on a booted Debian that has the packages in /root and not yet installed.
+/// Runs `body` in a sandbox, on a booted Debian that has the packages in /root and not yet
+/// installed.
 pub fn test(body: impl FnOnce(&mut Debian)) {
     let (base, packages) = (tool("debian").join("root"), Packages::get());
     sandbox::test(|| {
@@ -156,7 +158,8 @@ impl Debian {
         self.sh(&format!("systemctl show --value --property {name} {unit}"))
     }
 
-    /// Installs the .deb, starts the daemon with `config`, and switches lookups over from the local files alone.
+    /// Installs the .deb, starts the daemon with `config`, and switches lookups over from the local
+    /// files alone.
     #[track_caller]
     pub fn serve(&self, config: &str) {
         self.sh("dpkg --install /root/nsswarm.deb");

@@ -30,7 +30,8 @@ fn start_head(site: &Site) -> Daemon {
     ))
 }
 
-/// Gives Debian the role, the manual's playbook and a new key pair, and makes it the only host of `group`.
+/// Gives Debian the role, the manual's playbook and a new key pair, and makes it the only host of
+/// `group`.
 fn prepare_playbook(debian: &Debian, group: &str) {
     let role = source("packaging/ansible/roles/nsswarm");
     for file in sh(&format!("cd '{}'; find . -type f", role.display())).lines() {

@@ -25,7 +25,8 @@ fn from_a_keytab_alone_a_joined_node_gives_the_answers_of_sssds_ad_provider() {
         debian.write("/etc/krb5.conf", samba::KRB5_CONF);
         debian.write("/etc/sssd/sssd.conf", samba::SSSD_CONF);
 
-        // The throwaway Debian has no sssd. So that runs beside it, with the same files, and listens inside it.
+        // The throwaway Debian has no sssd. So that runs beside it, with the same files, and
+        // listens inside it.
         let module = product::module_path("sss");
         debian.write(module.to_str().unwrap(), fs::read(&module).unwrap());
         debian.sh(

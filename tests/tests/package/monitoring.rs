@@ -17,7 +17,8 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// It scrapes the default address. Each rule's `for` is cut to a second; `promtool` checks the real ones.
+    /// It scrapes the default address. Each rule's `for` is cut to a second; `promtool` checks the
+    /// real ones.
     pub fn start(rules: &str) -> Self {
         Self::start_for(rules, &["127.0.0.1:19276"])
     }
@@ -101,7 +102,8 @@ pub fn dashboard_queries(dashboard: &str) -> Vec<String> {
     panel_queries(dashboard, |title| title != TABLE && title != BUNDLE_LAG)
 }
 
-/// The queries of the panels whose title is wanted, with the variables as Grafana fills them in for "All".
+/// The queries of the panels whose title is wanted, with the variables as Grafana fills them in for
+/// "All".
 fn panel_queries(dashboard: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
     let dashboard: Value = serde_json::from_str(dashboard).unwrap();
     let mut queries = Vec::new();
@@ -204,7 +206,8 @@ fn the_dashboard_names_a_node_that_lags_and_a_dead_head_is_one_alert() {
     const GOOD: &str = "127.0.0.1:19301";
     const STUCK: &str = "127.0.0.1:19302";
     sandbox::test(|| {
-        // The limits on age are cut from minutes to seconds, and the sandbox's PAM stacks are not under test.
+        // The limits on age are cut from minutes to seconds, and the sandbox's PAM stacks are not
+        // under test.
         let read = |name: &str| {
             fs::read_to_string(source(&format!("packaging/monitoring/{name}"))).unwrap()
         };

@@ -38,7 +38,8 @@ fn admits(node: &Debian, user: &str) -> bool {
     node.attempt(&format!("su - {user} -c true")).succeeded()
 }
 
-/// The head has met a fetch that its guard refuses, and the nodes still have `users` when they have asked it again.
+/// The head has met a fetch that its guard refuses, and the nodes still have `users` when they have
+/// asked it again.
 #[track_caller]
 fn assert_held(head: &Debian, cause: &str, nodes: &[Debian], users: &[User]) {
     let refresh = head.attempt("nsswarm refresh");
@@ -72,7 +73,8 @@ fn a_fleet_gets_through_a_bad_edit_a_block_in_an_outage_and_a_rebuilt_head() {
         until_served(&nodes, &good.users);
         let good_id = json(head, "history")[0]["id"].as_str().unwrap().to_owned();
 
-        // A script gives 95 users another uid. The head is paused meanwhile, so that it meets the edit in one piece.
+        // A script gives 95 users another uid. The head is paused meanwhile, so that it meets the
+        // edit in one piece.
         let mut bad = good.users.clone();
         let mut edits = String::new();
         for user in &mut bad[5..] {
@@ -119,7 +121,8 @@ fn a_fleet_gets_through_a_bad_edit_a_block_in_an_outage_and_a_rebuilt_head() {
             assert_eq!(json(node, "status")["pinned_by_head"], good_id);
         }
 
-        // The head is installed anew, with its key and its published folder, and the directory shows it five users.
+        // The head is installed anew, with its key and its published folder, and the directory
+        // shows it five users.
         head.sh("systemctl stop nsswarm; find /var/lib/nsswarm -mindepth 1 -delete");
         head.power_off();
         let shrunken = Site {

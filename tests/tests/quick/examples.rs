@@ -19,8 +19,8 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// A whole .toml file; in any other, each block marked `toml` and each here-document with a `[source]`. The number is
-/// the line before the first.
+/// A whole .toml file; in any other, each block marked `toml` and each here-document with a
+/// `[source]`. The number is the line before the first.
 fn examples(path: &Path) -> Vec<(usize, String)> {
     let text =
         fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));

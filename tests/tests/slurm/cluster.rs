@@ -11,7 +11,8 @@ use nsswarm_lab::*;
 
 /// How long ypserv stays away from a node that waits for it.
 pub const OUTAGE: Duration = Duration::from_secs(8);
-/// What a job prints when it has its login environment and all its groups, which are more than Slurm's first guess.
+/// What a job prints when it has its login environment and all its groups, which are more than
+/// Slurm's first guess.
 pub const WHOLE_ENVIRONMENT: &str = "profile=yes groups=71";
 
 const UID: u32 = 20001;
@@ -147,7 +148,8 @@ impl Cluster {
         || write(Path::new(HOME).join("finish"), "")
     }
 
-    /// Submits a job with `--export=NONE`, which makes slurmd run `su -` for its environment, and waits for its fate.
+    /// Submits a job with `--export=NONE`, which makes slurmd run `su -` for its environment, and
+    /// waits for its fate.
     pub fn run_login_job(&self) -> Outcome {
         // It asks the kernel and not NSS, so that the job itself cannot be what stalls.
         let script = r#"echo profile=${FROM_PROFILE:-no} groups=$(awk '/^Groups/ { print NF - 1 }' /proc/self/status)"#;
@@ -171,7 +173,8 @@ impl Cluster {
         outcome.expect("the wait has ended")
     }
 
-    /// Freezes ypserv, runs `action`, and thaws it after [`OUTAGE`] or when `action` is over. Returns the time taken.
+    /// Freezes ypserv, runs `action`, and thaws it after [`OUTAGE`] or when `action` is over.
+    /// Returns the time taken.
     pub fn during_outage<T: Send>(
         &self,
         what: &str,
@@ -236,7 +239,8 @@ fn configure() {
             .take(128)
             .collect::<Vec<_>>(),
     );
-    // requeue_setup_env_fail holds a job whose environment cannot be read, as Slurm 25.05 and later always do.
+    // requeue_setup_env_fail holds a job whose environment cannot be read, as Slurm 25.05 and later
+    // always do.
     let config = format!(
         "ClusterName=lab\n\
          SlurmctldHost={HOSTNAME}(127.0.0.1)\n\

@@ -1,4 +1,5 @@
-//! A real Slurm whose directory goes away. Each scenario has a control without nsswarm's cure, which must show the symptom.
+//! A real Slurm whose directory goes away. Each scenario has a control without nsswarm's cure,
+//! which must show the symptom.
 //!
 //! `--show-output` prints the seconds measured.
 

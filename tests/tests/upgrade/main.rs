@@ -20,7 +20,8 @@ use nsswarm_proto::snapshot::{RECLAIMED_AT, RETIRED_AT};
 use crate::artefacts::tool;
 use crate::debian::{Debian, NSSWITCH};
 
-/// New processes, which load the module each time, and one that stays. Each side counts its lookups at the end.
+/// New processes, which load the module each time, and one that stays. Each side counts its lookups
+/// at the end.
 const LOOKUPS: &str = r#"
     perl -e 'for (; !-e "/run/stop"; $n++) { getpwuid(100000 + $n % 200) && getgrgid(700003) or die "lookup $n failed" }
              print "old: $n\n"' &
