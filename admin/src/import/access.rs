@@ -54,9 +54,6 @@ impl NewConfig {
 /// Only if there are none may a login go past the tool's PAM module. Whatever cannot be read or
 /// understood counts as one.
 pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String> {
-    if tool == Tool::Ypbind {
-        return Vec::new();
-    }
     let imports = match imports_in_use(tool) {
         Ok(imports) => imports,
         Err(error) => return vec![printable(format!("{}: {error:#}", tool.usual_file()))],
@@ -227,8 +224,8 @@ fn served_beyond_bounds(new: &NewConfig, config: &Config, data: &Payload) -> Vec
     let least = new.number("accounts.min_id");
     let least = least.or(new.number("accounts.min_uid"));
     let bounds = least.unwrap_or(0)..=new.number("accounts.max_id").unwrap_or(u32::MAX);
-    let users = data.snapshot().records(Table::Users).into_iter().flatten();
-    if let Some(user) = users.flatten().find(|user| !bounds.contains(&user.id())) {
+    let mut users = data.records(Table::Users);
+    if let Some(user) = users.find(|user| !bounds.contains(&user.id())) {
         lines.push(format!(
             "the bounds on ids: nsswarm serves uid {}; set the same bounds under [accounts]",
             user.id()

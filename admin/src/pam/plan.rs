@@ -4,7 +4,6 @@ use std::fs;
 
 use nsswarm_core::config::{Access, Config, Source};
 use nsswarm_host::nsswitch::Nsswitch;
-use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Snapshot;
 
 use super::{Stacks, audit};
@@ -14,7 +13,7 @@ const SSS: &str = "pam_sss.so";
 const LDAP: &str = "pam_ldap.so";
 pub(crate) const OLD_MODULES: [&str; 2] = [SSS, LDAP];
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Treatment {
     /// Our module applies all of its rules. Only a login that went through the auth phase still
     /// reaches it.
@@ -24,12 +23,11 @@ pub(crate) enum Treatment {
     Decides(Vec<String>),
     /// It has no configuration, or our accounts came from NIS, so serving them changes none of its
     /// answers.
-    #[default]
     Unchanged,
 }
 
 /// A treatment for each old module, whether or not a stack names it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) sss: Treatment,
     pub(crate) ldap: Treatment,
@@ -97,7 +95,6 @@ fn uncovered_rules(tool: Tool, config: &Config, snapshot: Option<Snapshot>) -> V
     };
     let mut config = config.clone();
     config.access.filter = heads.filter.clone();
-    config.accounts.shadow |= snapshot.count(Table::Shadow) > 0;
     let own = uncovered_by(tool, &config, snapshot);
     if own.is_empty() {
         return own;
