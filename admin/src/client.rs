@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
@@ -19,7 +20,7 @@ pub fn ask(request: Request, patience: Duration) -> anyhow::Result<(Reply, Vec<u
     let frame = message::encode(request, 0, &mut buffer)
         .context("the name is longer than any account's")?;
     let path = paths::socket().display();
-    let mut stream = open(patience).with_context(|| {
+    let mut stream = open(paths::socket(), patience).with_context(|| {
         format!("no daemon is running (start it with `systemctl start nsswarm`): cannot connect to {path}")
     })?;
     let (reply, data) = exchange(&mut stream, frame).with_context(|| {
@@ -31,13 +32,14 @@ pub fn ask(request: Request, patience: Duration) -> anyhow::Result<(Reply, Vec<u
     Ok((reply, data))
 }
 
-fn open(patience: Duration) -> anyhow::Result<UnixStream> {
+/// Connects to a Unix socket. `patience` bounds that, and each later read and write.
+pub(crate) fn open(path: &Path, patience: Duration) -> anyhow::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC;
     let stream = UnixStream::from(socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
     // The timeout must be set first, or a full listen queue would hold the connect for ever.
     stream.set_write_timeout(Some(patience.min(PATIENCE)))?;
     stream.set_read_timeout(Some(patience))?;
-    connect(stream.as_raw_fd(), &UnixAddr::new(paths::socket())?).map_err(io::Error::from)?;
+    connect(stream.as_raw_fd(), &UnixAddr::new(path)?).map_err(io::Error::from)?;
     Ok(stream)
 }
 

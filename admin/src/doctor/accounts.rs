@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use nsswarm_core::Payload;
 use nsswarm_core::text::printable;
-use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Key, Table};
 
 use super::Check;
@@ -11,7 +11,7 @@ use super::Check;
 /// Before 23.11, Slurm looks a group up with a buffer of this size and never a larger one.
 const SLURM_BUFFER: usize = 64 << 10;
 
-pub(crate) fn clashes(check: &mut Check, snapshot: &Snapshot) {
+pub(crate) fn clashes(check: &mut Check, data: &Payload) {
     for (file, table, kind) in [
         ("/etc/passwd", Table::Users, "users"),
         ("/etc/group", Table::Groups, "groups"),
@@ -19,16 +19,15 @@ pub(crate) fn clashes(check: &mut Check, snapshot: &Snapshot) {
         let (mut names, mut ids) = (Vec::new(), Vec::new());
         let text = fs::read(file).unwrap_or_default();
         for (name, id) in text.split(|&byte| byte == b'\n').filter_map(name_and_id) {
-            let find = |key| snapshot.find(table, key).ok().flatten();
             let shown = printable(name);
-            let by_name = find(Key::Name(name)).map(|ours| ours.id());
+            let by_name = data.find(table, Key::Name(name)).map(|ours| ours.id());
             if by_name == Some(id) {
                 continue;
             }
             if let Some(ours) = by_name {
                 names.push(format!("{shown} ({id} here, {ours} there)"));
             }
-            if let Some(ours) = find(Key::Id(id)) {
+            if let Some(ours) = data.find(table, Key::Id(id)) {
                 let ours = printable(ours.name());
                 ids.push(format!("{id} ({shown} here, {ours} there)"));
             }
@@ -51,10 +50,9 @@ fn name_and_id(line: &[u8]) -> Option<(&[u8], u32)> {
     Some((name, str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?))
 }
 
-pub(crate) fn large_groups(check: &mut Check, snapshot: &Snapshot) {
-    let groups = snapshot.records(Table::Groups).into_iter().flatten();
+pub(crate) fn large_groups(check: &mut Check, data: &Payload) {
     let mut names = Vec::new();
-    for record in groups.flatten() {
+    for record in data.records(Table::Groups) {
         let members = record.group().map_or(0, |group| group.members().len());
         if record.text().len() + (members + 1) * size_of::<usize>() > SLURM_BUFFER {
             names.push(printable(record.name()));

@@ -11,7 +11,6 @@ mod source;
 mod switch;
 
 use std::fmt::Display;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::pin::Pin;
 use std::time::Duration;
@@ -188,9 +187,9 @@ pub fn examine(
         })?;
     }
     run("nscd", &nscd::examine)?;
-    if let Some(snapshot) = &snapshot {
-        run("clashes", &|check| accounts::clashes(check, snapshot))?;
-        run("groups", &|check| accounts::large_groups(check, snapshot))?;
+    if let Some(data) = &data {
+        run("clashes", &|check| accounts::clashes(check, data))?;
+        run("groups", &|check| accounts::large_groups(check, data))?;
     }
     if let Ok(config) = &config {
         run("ssh-keys", &|check| check.problems(sshd::examine(config)))?;
@@ -217,11 +216,8 @@ pub fn examine(
 
 /// The process that listens on a Unix socket, if one does.
 fn listener(socket: impl AsRef<Path>) -> Option<UnixCredentials> {
-    // A frozen listener's queue fills up, and a connection would then wait for ever.
-    let (answer, answered) = std::sync::mpsc::channel();
-    let socket = socket.as_ref().to_owned();
-    std::thread::spawn(move || answer.send(UnixStream::connect(socket)));
-    let stream = answered.recv_timeout(Duration::from_secs(2)).ok()?.ok()?;
+    // A frozen listener's queue fills up, and a plain connection would then wait for ever.
+    let stream = client::open(socket.as_ref(), Duration::from_secs(2)).ok()?;
     getsockopt(&stream, sockopt::PeerCredentials).ok()
 }
 

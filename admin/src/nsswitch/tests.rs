@@ -119,7 +119,7 @@ fn disabling_keeps_later_edits_and_puts_the_old_services_back() {
         .replace("hosts: files", "hosts: dns")
         .replace("group: files warm systemd", "group: files warm db");
     assert_eq!(
-        text(&Nsswitch::parse(edited.as_bytes()).disabled(Some(&edit))),
+        text(&Nsswitch::parse(edited.as_bytes()).without_warm(Some(&edit))),
         "passwd:\tfiles  nis # site\ngroup: files nis db\nhosts: dns\n"
     );
 }
@@ -127,12 +127,12 @@ fn disabling_keeps_later_edits_and_puts_the_old_services_back() {
 #[test]
 fn disabling_needs_no_backup() {
     let by_hand = "passwd: files warm [NOTFOUND=return] nis\ngroup: files warm [oops]\npasswd_compat: warm\n# warm\n";
-    let restored = Nsswitch::parse(by_hand.as_bytes()).disabled(None);
+    let restored = Nsswitch::parse(by_hand.as_bytes()).without_warm(None);
     assert_eq!(
         text(&restored),
         "passwd: files nis\ngroup: files [oops]\n# warm\n"
     );
-    let latin1 = Nsswitch::parse(b"group: files warm [oops] # Andr\xe9\n").disabled(None);
+    let latin1 = Nsswitch::parse(b"group: files warm [oops] # Andr\xe9\n").without_warm(None);
     assert_eq!(latin1.to_bytes(), b"group: files [oops] # Andr\xe9\n");
 }
 
@@ -154,8 +154,8 @@ proptest! {
         for database in ["passwd", "group", "netgroup"] {
             prop_assert!(edit.after.reaches(database, WARM));
         }
-        prop_assert_eq!(text(&edit.after.disabled(Some(&edit))), old);
-        let edited = Nsswitch::parse(format!("rpc: db\n{}", text(&edit.after)).as_bytes()).disabled(Some(&edit));
+        prop_assert_eq!(text(&edit.after.without_warm(Some(&edit))), old);
+        let edited = Nsswitch::parse(format!("rpc: db\n{}", text(&edit.after)).as_bytes()).without_warm(Some(&edit));
         prop_assert!(!edited.names_warm());
         for database in ["passwd", "group", "initgroups", "passwd_compat"] {
             prop_assert_eq!(edited.services(database), edit.before.services(database));

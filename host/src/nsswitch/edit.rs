@@ -106,8 +106,11 @@ impl Nsswitch {
     }
 
     /// This file without `warm`. Whatever `enable` wrote and nobody has edited since gets its old
-    /// bytes back.
-    pub fn disabled(&self, edit: Option<&LastEdit>) -> Self {
+    /// bytes back. A file that does not name `warm` stays as it is.
+    pub fn without_warm(&self, edit: Option<&LastEdit>) -> Self {
+        if !self.names_warm() {
+            return self.clone();
+        }
         if let Some(edit) = edit.filter(|edit| edit.after == *self) {
             return edit.before.clone();
         }
@@ -135,14 +138,6 @@ impl Nsswitch {
             }
         }
         Self::parse(&text)
-    }
-
-    /// As [`disabled`](Self::disabled), but a file that does not name `warm` stays as it is.
-    pub fn without_warm(&self, edit: Option<&LastEdit>) -> Self {
-        if !self.names_warm() {
-            return self.clone();
-        }
-        self.disabled(edit)
     }
 
     pub fn names_warm(&self) -> bool {

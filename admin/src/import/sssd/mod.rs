@@ -14,6 +14,7 @@ mod searches;
 use std::mem::take;
 
 use anyhow::Result;
+use nsswarm_core::config::ldap::Schema;
 
 use self::ini::Ini;
 use super::options::Options;
@@ -26,14 +27,6 @@ enum Provider {
     Ipa,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Schema {
-    Rfc2307,
-    /// FreeIPA's too.
-    Rfc2307bis,
-    Ad,
-}
-
 /// One domain, with the sections whose options bear on it.
 struct Domain<'a> {
     host: &'a Host,
@@ -41,7 +34,7 @@ struct Domain<'a> {
     provider: Provider,
     /// The DN of the directory's root, where the domain's name gives it. [`connection`] sets it.
     root: Option<String>,
-    /// [`searches`] sets it.
+    /// [`searches`] sets it. FreeIPA's counts as `Rfc2307bis`.
     schema: Schema,
     /// Its own section.
     options: Options,
