@@ -10,12 +10,11 @@ use nsswarm_core::text::printable;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::errors::{self, code};
 use super::mapping::{self, EntryKey};
 use super::schema::Class;
 use super::session::{Each, SearchResult, Session};
-use super::{Remote, Result, dn, filter, split};
-use crate::net::ldap::{Query, Record, Scope};
+use super::{Remote, Result, dn, errors, filter, split};
+use crate::net::ldap::{Query, Record, Scope, code};
 
 /// The most places that one base may lead to.
 const MAX_PLACES: usize = 1000;
@@ -160,7 +159,7 @@ impl<'a> Session<'a> {
             let result = self
                 .search_place(class, &place, query, &mut hand_over)
                 .await?;
-            let failure = || errors::search(&printable(&place.base), self.reader(), &result);
+            let failure = || errors::search(&printable(&place.base), self.remote, &result);
             match result.outcome.code {
                 code::SUCCESS => {
                     has_answered = true;

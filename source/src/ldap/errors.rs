@@ -3,31 +3,10 @@
 use nsswarm_core::text::printable;
 use nsswarm_core::{Failure, MAX_FETCH_BYTES};
 
-use self::code::*;
-use super::Result;
 use super::session::SearchResult;
+use super::{Remote, Result};
 use crate::net::ldap::LdapResult;
-
-/// The result codes of RFC 4511.
-pub(crate) mod code {
-    pub(crate) const SUCCESS: u32 = 0;
-    pub(crate) const OPERATIONS_ERROR: u32 = 1;
-    pub(crate) const PROTOCOL_ERROR: u32 = 2;
-    pub(crate) const TIME_LIMIT: u32 = 3;
-    pub(crate) const SIZE_LIMIT: u32 = 4;
-    pub(crate) const REFERRAL: u32 = 10;
-    pub(crate) const ADMIN_LIMIT: u32 = 11;
-    pub(crate) const UNAVAILABLE_EXTENSION: u32 = 12;
-    pub(crate) const UNDEFINED_ATTRIBUTE: u32 = 17;
-    pub(crate) const INAPPROPRIATE_MATCHING: u32 = 18;
-    pub(crate) const INVALID_SYNTAX: u32 = 21;
-    pub(crate) const NO_SUCH_OBJECT: u32 = 32;
-    pub(crate) const INVALID_DN: u32 = 34;
-    pub(crate) const INAPPROPRIATE_AUTHENTICATION: u32 = 48;
-    pub(crate) const INSUFFICIENT_ACCESS: u32 = 50;
-    pub(crate) const UNWILLING: u32 = 53;
-    pub(crate) const OTHER: u32 = 80;
-}
+use crate::net::ldap::code::*;
 
 /// The ways in which servers refuse a page.
 pub(crate) const PAGE_REFUSALS: [u32; 3] = [ADMIN_LIMIT, UNAVAILABLE_EXTENSION, UNWILLING];
@@ -49,25 +28,18 @@ pub(crate) const FILTER_REFUSALS: [u32; 6] = [
     UNWILLING,
 ];
 
-/// A search that did not finish. `reader` names the client, and is `None` for an anonymous one.
-pub(crate) fn search(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
-    let mut failure = stopped(base, reader, result);
+/// A search that did not finish.
+pub(crate) fn search(base: &str, remote: &Remote, result: &SearchResult) -> Failure {
+    let mut failure = stopped(base, remote, result);
     if result.met_a_limit() {
         failure.message += "; or set split_searches = true in [source]";
     }
     failure
 }
 
-/// A search that met a limit, and that no division into parts could finish.
-pub(crate) fn unsplittable(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
-    let mut failure = stopped(base, reader, result);
-    failure.message +=
-        "; split_searches found no parts that fit the limit and are shown to cover everything";
-    failure
-}
-
-fn stopped(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
-    let who = reader.unwrap_or("anonymous clients");
+/// As [`search`], without the advice to split it.
+pub(crate) fn stopped(base: &str, remote: &Remote, result: &SearchResult) -> Failure {
+    let who = remote.endpoint.reader().unwrap_or("anonymous clients");
     let SearchResult { count, outcome, .. } = result;
     let stopped = format!("the server stopped at {count} entries under {base}");
     match outcome.code {
@@ -84,12 +56,13 @@ fn stopped(base: &str, reader: Option<&str>, result: &SearchResult) -> Failure {
              389 Directory Server, size.unchecked=unlimited on OpenLDAP, or a larger quota on a hosted directory",
             outcome.said()
         )),
-        _ => refusal(base, reader, outcome),
+        _ => refusal(base, remote, outcome),
     }
 }
 
 /// A search that the server refused for a cause other than a limit.
-pub(crate) fn refusal(base: &str, reader: Option<&str>, outcome: &LdapResult) -> Failure {
+pub(crate) fn refusal(base: &str, remote: &Remote, outcome: &LdapResult) -> Failure {
+    let reader = remote.endpoint.reader();
     let who = reader.unwrap_or("anonymous clients");
     let said = outcome.said();
     Failure::rejected(match outcome.code {

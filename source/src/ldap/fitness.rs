@@ -7,11 +7,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use nsswarm_core::Failure;
 
 use super::Result;
-use super::errors::code;
 use super::position::{Position, Providers};
 use super::session::Session;
 use super::sync_cookie::{Status, SyncCookie};
-use crate::net::ldap::{Connection, Control, Query};
+use crate::net::ldap::{Connection, Control, Query, code};
 
 const CURE: &str = "`nsswarm refresh --force` takes its data as it is";
 

@@ -6,10 +6,12 @@ use nsswarm_core::Failure;
 use nsswarm_core::entries::Entries;
 use nsswarm_core::text::printable;
 
-use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS, code};
+use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS};
 use super::{Directory, Remote, Result};
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, LdapResult, Query, Range, Record, Reply, page_cookie};
+use crate::net::ldap::{
+    Connection, Control, LdapResult, Query, Range, Record, Reply, code, page_cookie,
+};
 
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
@@ -99,11 +101,6 @@ impl<'a> Session<'a> {
         self.deadline = Deadline::start("a search", Limits::SEARCH);
     }
 
-    /// How messages name the client.
-    pub(crate) fn reader(&self) -> Option<&str> {
-        self.remote.endpoint.reader()
-    }
-
     /// Makes one search, by pages if the server can do that. A refusal by the server is a
     /// [`SearchResult`] like any other.
     pub(crate) async fn search(
@@ -134,7 +131,7 @@ impl<'a> Session<'a> {
         let said = result.outcome.said();
         let cause = format!("the server stopped paging halfway ({said})");
         if !unpaged.is_complete() && !can_be_split {
-            let then = errors::search(query.base, self.reader(), &unpaged);
+            let then = errors::search(query.base, self.remote, &unpaged);
             return Err(Failure::busy(format!("{cause}, and without paging {then}")));
         }
         self.remote.learnt.lock().paging = Paging::Off;
@@ -257,7 +254,7 @@ impl<'a> Session<'a> {
             deadline.forget_entries();
             let (outcome, found) = self.connection.search_one(query, &[], deadline).await?;
             if outcome.code != code::SUCCESS {
-                let mut failure = errors::refusal(&printable(&dn), self.reader(), &outcome);
+                let mut failure = errors::refusal(&printable(&dn), self.remote, &outcome);
                 failure.message = format!("{}: {failure}", lost(first));
                 return Err(failure);
             }

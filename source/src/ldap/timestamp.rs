@@ -1,7 +1,7 @@
 //! The ways in which directories write a time, and the timestamps by which entries say when they
 //! were last edited. No I/O here.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,7 @@ pub(crate) const NOON: Time = 1_577_966_400 * SECOND;
 /// The local clock. It only measures how long ago something was, and tells a timestamp from the
 /// future.
 pub(crate) fn now() -> Time {
-    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
-    since_1970.unwrap_or_default().as_micros() as Time
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as Time
 }
 
 /// Reads a generalized time as seconds since 1970: `YYYYmmddHH`, optional minutes, seconds and a

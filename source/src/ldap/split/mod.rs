@@ -57,7 +57,10 @@ pub(crate) async fn search(
             return Ok(result);
         }
     }
-    Err(errors::unsplittable(query.base, session.reader(), &whole))
+    let mut failure = errors::stopped(query.base, session.remote, &whole);
+    failure.message +=
+        "; split_searches found no parts that fit the limit and are shown to cover everything";
+    Err(failure)
 }
 
 /// One method's way through a search.

@@ -8,9 +8,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Advice, Subscription};
 use crate::ldap::Result;
-use crate::ldap::errors::code;
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, LdapResult, Query, Reply, Scope, SearchId, SyncInfo};
+use crate::net::ldap::{
+    Connection, Control, LdapResult, Query, Reply, Scope, SearchId, SyncInfo, code,
+};
 use crate::net::tcp::{QUICK_STEP, no_answer};
 
 /// After this long with no change notification, the server is asked for a sign of life.

@@ -10,9 +10,8 @@ use nsswarm_core::text::printable;
 
 use super::{Advice, Subscription};
 use crate::ldap::Result;
-use crate::ldap::errors::code;
 use crate::net::deadline::{Deadline, Limits};
-use crate::net::ldap::{Connection, Control, Query, Reply, Scope};
+use crate::net::ldap::{Connection, Control, Query, Reply, Scope, code};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const COUNT: &str = "highestCommittedUSN";

@@ -22,7 +22,9 @@ pub struct Malformed;
 
 impl From<Malformed> for Failure {
     fn from(_: Malformed) -> Self {
-        super::malformed()
+        Self::rejected(
+            "the answer is not valid LDAP; check the port, and whether it needs ldaps:// or ldap://",
+        )
     }
 }
 

@@ -6,12 +6,12 @@ use anyhow::{bail, ensure};
 use nsswarm_core::{Failure, Fault, MAX_ENTRY_BYTES, config, text};
 use ring::digest;
 
-use super::ber::{Reader, SEQUENCE};
+use super::ber::{Malformed, Reader, SEQUENCE};
+use super::code::*;
 use super::inbox::{Buffer, Inbox};
-use super::{Connection, LdapResult, malformed, request};
+use super::{Connection, LdapResult, request};
 use crate::net::kerberos::{Session, Ticket, Tickets};
 
-const IN_PROGRESS: u32 = 14;
 const NO_LAYER: u8 = 1;
 const SEALED: u8 = 4;
 /// The largest size of a packet that the bind can state. Active Directory sends larger ones all the
@@ -38,15 +38,6 @@ impl Bind {
         Ok(Self::Simple { dn, password })
     }
 
-    /// How messages name the client, or `None` if it is anonymous.
-    pub(crate) fn reader(&self) -> Option<&str> {
-        match self {
-            Self::Anonymous => None,
-            Self::Simple { dn, .. } => Some(dn),
-            Self::Kerberos(tickets) => Some(tickets.client()),
-        }
-    }
-
     /// Binds a new connection to `host`.
     pub(crate) async fn run(&self, connection: &mut Connection, host: &str) -> Result<(), Failure> {
         match self {
@@ -59,7 +50,7 @@ impl Bind {
             Self::Simple { dn, password } => {
                 let request = request::simple_bind(dn, password);
                 let (outcome, _) = connection.bind("the bind", request).await?;
-                if outcome.code != 0 {
+                if outcome.code != SUCCESS {
                     return Err(simple_refusal(dn, &outcome));
                 }
             }
@@ -81,11 +72,12 @@ impl Bind {
 fn simple_refusal(dn: &str, outcome: &LdapResult) -> Failure {
     let said = outcome.said();
     match outcome.code {
-        // The entry is missing, the DN is invalid, the entry has no password, or the password is
-        // wrong.
-        32 | 34 | 48 | 49 => Failure::rejected(format!(
-            "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file"
-        )),
+        // An entry that has no password gives `INAPPROPRIATE_AUTHENTICATION`.
+        NO_SUCH_OBJECT | INVALID_DN | INAPPROPRIATE_AUTHENTICATION | INVALID_CREDENTIALS => {
+            Failure::rejected(format!(
+                "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file"
+            ))
+        }
         _ => outcome.refusal(&format!("the bind as {dn}")),
     }
 }
@@ -121,15 +113,15 @@ async fn kerberos_bind(connection: &mut Connection, ticket: &Ticket) -> Result<(
     };
     let mut token = Vec::new();
     while !session.is_established {
-        token = exchange(session.step(&token)?, IN_PROGRESS).await?;
+        token = exchange(session.step(&token)?, BIND_IN_PROGRESS).await?;
     }
 
     let (offer, _) = session.unwrap(&token)?;
     let [layers, high, middle, low] = offer[..] else {
-        return Err(malformed());
+        return Err(Malformed.into());
     };
     if certificate.is_some() && layers & NO_LAYER != 0 {
-        exchange(session.wrap(&[NO_LAYER, 0, 0, 0], false)?, 0).await?;
+        exchange(session.wrap(&[NO_LAYER, 0, 0, 0], false)?, SUCCESS).await?;
         return Ok(());
     }
     let capacity = session.capacity(u32::from_be_bytes([0, high, middle, low]))?;
@@ -140,7 +132,7 @@ async fn kerberos_bind(connection: &mut Connection, ticket: &Ticket) -> Result<(
     }
     let mut choice = STATED_PACKET_BYTES.to_be_bytes();
     choice[0] = SEALED;
-    exchange(session.wrap(&choice, false)?, 0).await?;
+    exchange(session.wrap(&choice, false)?, SUCCESS).await?;
     connection.seal(Seal {
         session,
         capacity,
@@ -151,13 +143,16 @@ async fn kerberos_bind(connection: &mut Connection, ticket: &Ticket) -> Result<(
 fn kerberos_refusal(ticket: &Ticket, outcome: &LdapResult) -> Failure {
     let (client, service) = (&ticket.client, &ticket.service);
     let cure = match outcome.code {
-        0 => "it ended the bind before it had proved who it is, so check the address".to_owned(),
-        // The mechanism is not supported.
-        7 => "give it GSSAPI and a keytab, or use bind_dn".to_owned(),
+        SUCCESS => {
+            "it ended the bind before it had proved who it is, so check the address".to_owned()
+        }
+        UNSUPPORTED_MECHANISM => "give it GSSAPI and a keytab, or use bind_dn".to_owned(),
         // Samba asks for a layer, and yet refuses one inside TLS.
-        8 => "use ldap:// without start_tls, which Kerberos encrypts".to_owned(),
-        // The credentials are invalid, or the server's own library failed.
-        49 | 80 => format!(
+        NEEDS_STRONGER_AUTHENTICATION => {
+            "use ldap:// without start_tls, which Kerberos encrypts".to_owned()
+        }
+        // `OTHER` means that the server's own library failed.
+        INVALID_CREDENTIALS | OTHER => format!(
             "check the clocks, that it has the key of {service}, and that it maps the client to an entry"
         ),
         _ => return outcome.refusal(&format!("the Kerberos bind as {client}")),
@@ -240,7 +235,7 @@ impl Seal {
         };
         let (bytes, was_encrypted) = self.session.unwrap(token)?;
         if bytes.is_empty() {
-            return Err(malformed());
+            return Err(Malformed.into());
         }
         if !was_encrypted {
             return Err(Failure::rejected(

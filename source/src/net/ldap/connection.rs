@@ -8,8 +8,9 @@ use nsswarm_core::text::printable;
 use nsswarm_core::{Failure, Fault};
 use tokio::io::AsyncWriteExt;
 
+use super::ber::Malformed;
 use super::bind::Seal;
-use super::{Body, Control, Inbox, LdapResult, Message, Query, Record, Reply, malformed, request};
+use super::{Body, Control, Inbox, LdapResult, Message, Query, Record, Reply, code, request};
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, Stream, within};
 
@@ -88,7 +89,7 @@ impl Connection {
             if let Reply::Entry(record) = reply
                 && found.replace(record).is_some()
             {
-                return Err(malformed());
+                return Err(Malformed.into());
             }
             Ok(())
         };
@@ -113,7 +114,7 @@ impl Connection {
         attributes: &[&str],
     ) -> Result<Option<Record>, Failure> {
         let (outcome, found) = self.probe(Query::entry(dn, attributes), &[]).await?;
-        Ok(if outcome.code == 0 { found } else { None })
+        Ok(found.filter(|_| outcome.code == code::SUCCESS))
     }
 
     /// The base for a configuration that names none: the server's default naming context, or else
@@ -188,7 +189,7 @@ impl Connection {
         let reply = reply.map_err(with_hint)?;
         match reply.body {
             Body::Bind(outcome, token) if reply.id == id => Ok((outcome, token)),
-            _ => Err(malformed()),
+            _ => Err(Malformed.into()),
         }
     }
 
@@ -196,7 +197,7 @@ impl Connection {
     /// and are refused.
     pub(super) fn seal(&mut self, seal: Seal) -> Result<(), Failure> {
         if !self.inbox.is_empty() {
-            return Err(malformed());
+            return Err(Malformed.into());
         }
         self.seal = Some(seal);
         Ok(())
@@ -239,7 +240,7 @@ impl Connection {
         match (message.id, &message.body) {
             // The only notice that a server sends unasked says that it is about to hang up.
             (0, Body::Extended(outcome)) => Err(tcp::dropped(&outcome.said())),
-            (id, _) if id == 0 || id > self.last_id => Err(malformed()),
+            (id, _) if id == 0 || id > self.last_id => Err(Malformed.into()),
             _ => Ok(message),
         }
     }
@@ -261,7 +262,7 @@ impl Connection {
 fn search_reply(message: Message) -> Result<(SearchId, Reply), Failure> {
     match message.body {
         Body::Search(reply) => Ok((SearchId(message.id), reply)),
-        _ => Err(malformed()),
+        _ => Err(Malformed.into()),
     }
 }
 

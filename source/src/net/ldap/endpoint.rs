@@ -20,9 +20,8 @@ const DOMAIN_PATIENCE: Duration = Duration::from_secs(10);
 /// the account.
 const MAX_REFUSALS: usize = 2;
 
-#[derive(Clone)]
 pub struct Endpoint {
-    location: Arc<Location>,
+    location: Location,
     bind: Arc<Bind>,
     /// `None` if no server of the source is reached over TLS.
     tls: Option<Arc<tls::Client>>,
@@ -55,7 +54,7 @@ impl Endpoint {
             "client_cert_file has no effect without TLS; use ldaps:// or set start_tls = true"
         );
         let endpoint = |location| Self {
-            location: Arc::new(location),
+            location,
             bind: bind.clone(),
             tls: tls.clone(),
         };
@@ -64,7 +63,7 @@ impl Endpoint {
 
     /// How messages and metrics name it.
     pub fn label(&self) -> &str {
-        match &*self.location {
+        match &self.location {
             Location::Listed(server) => &server.label,
             Location::Discovered(domain) => &domain.label,
         }
@@ -72,12 +71,16 @@ impl Endpoint {
 
     /// How messages name the client, or `None` if it is anonymous.
     pub(crate) fn reader(&self) -> Option<&str> {
-        self.bind.reader()
+        match &*self.bind {
+            Bind::Anonymous => None,
+            Bind::Simple { dn, .. } => Some(dn),
+            Bind::Kerberos(tickets) => Some(tickets.client()),
+        }
     }
 
     /// Whether a referral to this host and port means this endpoint.
     pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
-        match &*self.location {
+        match &self.location {
             Location::Listed(server) => server.is_at(host, port),
             Location::Discovered(domain) => domain.is_at(host, port),
         }
@@ -86,7 +89,7 @@ impl Endpoint {
     /// Notes that the server last opened has failed a request. A domain then tries its others
     /// first.
     pub(crate) fn pass_over(&self) {
-        if let Location::Discovered(domain) = &*self.location
+        if let Location::Discovered(domain) = &self.location
             && let Some(server) = domain.last_opened.lock().take()
         {
             domain.pass_over(&server);
@@ -99,7 +102,7 @@ impl Endpoint {
 
     /// Connects and binds.
     pub(crate) async fn open(&self) -> Result<Connection, Failure> {
-        match &*self.location {
+        match &self.location {
             Location::Listed(server) => self.open_at(server).await,
             Location::Discovered(domain) => self.open_in(domain).await,
         }
@@ -144,7 +147,7 @@ impl Endpoint {
         let Some(tls) = &self.tls else {
             return false;
         };
-        let servers = match &*self.location {
+        let servers = match &self.location {
             Location::Listed(server) => vec![server.clone()],
             Location::Discovered(domain) => domain.servers().await.unwrap_or_default(),
         };

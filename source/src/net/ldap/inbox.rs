@@ -3,8 +3,7 @@
 use nsswarm_core::{Failure, MAX_ENTRY_BYTES};
 use tokio::io::AsyncReadExt;
 
-use super::ber::{self, SEQUENCE};
-use super::malformed;
+use super::ber::{self, Malformed, SEQUENCE};
 use super::reply::Message;
 use crate::net::tcp::{self, Transport};
 
@@ -40,7 +39,7 @@ impl Inbox {
     pub fn take(&mut self) -> Result<Option<Message>, Failure> {
         let unread = self.bytes.unread();
         if unread.first().is_some_and(|&tag| tag != SEQUENCE) {
-            return Err(malformed());
+            return Err(Malformed.into());
         }
         let Some((_, size, rest)) = ber::start(unread)? else {
             return Ok(None);

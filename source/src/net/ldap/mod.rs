@@ -6,6 +6,7 @@
 
 mod ber;
 mod bind;
+pub(crate) mod code;
 mod connection;
 mod control;
 mod discovery;
@@ -18,8 +19,6 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use nsswarm_core::Failure;
-
 pub(crate) use self::connection::{Connection, SearchId};
 pub use self::control::{Control, page_cookie};
 pub(crate) use self::control::{PERSISTENT_SEARCH, SyncInfo, SyncState};
@@ -29,9 +28,3 @@ pub(crate) use self::record::Range;
 pub use self::record::Record;
 pub use self::reply::{Body, LdapResult, Message, Reply};
 pub(crate) use self::request::{Query, Scope};
-
-fn malformed() -> Failure {
-    Failure::rejected(
-        "the answer is not valid LDAP; check the port, and whether it needs ldaps:// or ldap://",
-    )
-}

@@ -3,9 +3,9 @@
 use nsswarm_core::Failure;
 use nsswarm_core::text::printable;
 
-use super::ber::{ENUMERATED, INTEGER, Reader, STRING};
+use super::ber::{ENUMERATED, INTEGER, Malformed, Reader, STRING};
 use super::request::CONTROLS;
-use super::{Control, Record, malformed};
+use super::{Control, Record, code};
 
 const BIND_DONE: u8 = 0x61;
 const ENTRY: u8 = 0x64;
@@ -83,7 +83,7 @@ impl Message {
                 name: text(fields.optional(NAME)?.unwrap_or_default()),
                 value: fields.optional(VALUE)?.unwrap_or_default().to_vec(),
             }),
-            _ => return Err(malformed()),
+            _ => return Err(Malformed.into()),
         };
         Ok(Self { id, body })
     }
@@ -98,8 +98,8 @@ impl LdapResult {
         let referrals = fields.optional(REFERRALS)?.unwrap_or_default();
         // A refusal is worth showing in any encoding, but a garbled claim of success is not
         // believed.
-        if code == 0 && str::from_utf8(remark).is_err() {
-            return Err(malformed());
+        if code == code::SUCCESS && str::from_utf8(remark).is_err() {
+            return Err(Malformed.into());
         }
         Ok(Self {
             code,
@@ -122,18 +122,16 @@ impl LdapResult {
     /// The failure for a result that means the same whatever was asked. `action` completes "the
     /// server refuses".
     pub fn refusal(&self, action: &str) -> Failure {
-        const NEEDS_STRONGER_AUTHENTICATION: u32 = 8;
-        const NEEDS_CONFIDENTIALITY: u32 = 13;
-        const BUSY: u32 = 51;
-        const UNAVAILABLE: u32 = 52;
         let said = self.said();
         match self.code {
-            BUSY | UNAVAILABLE => Failure::busy(format!(
+            code::BUSY | code::UNAVAILABLE => Failure::busy(format!(
                 "the server is busy or unavailable ({said}); see its load and its log"
             )),
-            NEEDS_STRONGER_AUTHENTICATION | NEEDS_CONFIDENTIALITY => Failure::rejected(format!(
-                "the server refuses {action} without encryption ({said}); use ldaps:// or set start_tls = true"
-            )),
+            code::NEEDS_STRONGER_AUTHENTICATION | code::NEEDS_CONFIDENTIALITY => {
+                Failure::rejected(format!(
+                    "the server refuses {action} without encryption ({said}); use ldaps:// or set start_tls = true"
+                ))
+            }
             _ => Failure::rejected(format!("the server refuses {action} ({said}); see its log")),
         }
     }

@@ -8,8 +8,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use url::{Host, Url};
 
+use super::ber::Malformed;
 use super::connection::{Connection, with_hint};
-use super::{Body, Inbox, Message, malformed, request};
+use super::{Body, Inbox, Message, code, request};
 use crate::net::{tcp, tls};
 
 pub(crate) const LDAP_PORT: u16 = 389;
@@ -109,13 +110,15 @@ async fn start_tls(socket: &mut TcpStream) -> Result<(), Failure> {
     let reply = tcp::within(tcp::QUICK_STEP, "StartTLS", exchange).await?;
     let Message { id, body } = reply.map_err(with_hint)?;
     match body {
-        Body::Extended(outcome) if outcome.code != 0 => Err(Failure::rejected(format!(
-            "the server refuses StartTLS ({}); give it a certificate, or use ldaps://",
-            outcome.said()
-        ))),
+        Body::Extended(outcome) if outcome.code != code::SUCCESS => {
+            Err(Failure::rejected(format!(
+                "the server refuses StartTLS ({}); give it a certificate, or use ldaps://",
+                outcome.said()
+            )))
+        }
         // Bytes behind the reply would later pass for encrypted ones.
         Body::Extended(_) if id == ID && inbox.is_empty() => Ok(()),
-        _ => Err(malformed()),
+        _ => Err(Malformed.into()),
     }
 }
 

@@ -1,3 +1,4 @@
+use nsswarm_core::Failure;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
