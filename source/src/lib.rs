@@ -32,20 +32,14 @@ pub struct Wanted {
     pub access_filter: Option<String>,
 }
 
-impl Wanted {
-    pub fn of(config: &Config) -> Self {
-        Self {
-            shadow: config.accounts.shadow,
-            ssh_keys: config.accounts.ssh_keys,
-            automount: config.automount.is_some(),
-            access_filter: config.access.filter.clone(),
-        }
-    }
-}
-
 /// The configured servers. This reads their secrets and keys, and contacts none of them.
 pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    let wanted = Wanted::of(config);
+    let wanted = Wanted {
+        shadow: config.accounts.shadow,
+        ssh_keys: config.accounts.ssh_keys,
+        automount: config.automount.is_some(),
+        access_filter: config.access.filter.clone(),
+    };
     match &config.source {
         Source::Ldap(settings) => ldap::servers(settings, &wanted, config.refresh.interval),
         Source::Nis(settings) => nis::servers(settings, &wanted),

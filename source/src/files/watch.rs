@@ -1,6 +1,6 @@
 //! Hears through inotify that the files have changed.
 //!
-//! A network mount tells nothing of what another host writes. The periodic check still finds that.
+//! A network mount tells nothing of what another host writes. An incremental sync still finds that.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;

@@ -8,7 +8,8 @@ use tokio::io::AsyncRead;
 
 use super::rpc::{self, Answer, Connection};
 use super::xdr::{self, Error, Reader, Record};
-use super::{Options, Result};
+use super::{Nis, Result};
+use crate::Wanted;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp;
 
@@ -33,21 +34,23 @@ const MAX_MAPS: usize = 10_000;
 /// One conversation with one server.
 pub(crate) struct Client {
     pub domain: String,
-    pub options: Options,
+    pub wanted: Wanted,
+    pub netid: bool,
     pub connection: Connection,
 }
 
 impl Client {
     /// `server` is `host` or `host:port`. For hashes, calls come from a port under 1024.
-    pub(crate) async fn connect(server: &str, domain: &str, options: Options) -> Result<Self> {
+    pub(super) async fn connect(server: &str, domain: &str, source: &Nis) -> Result<Self> {
         let addresses = match split_address(server).map_err(Failure::rejected)? {
             (host, Some(port)) => tcp::resolve(host, port).await?,
             (host, None) => vec![rpc::locate(host, PROGRAM, VERSION).await?],
         };
         Ok(Self {
             domain: domain.to_owned(),
-            options,
-            connection: Connection::open(&addresses, options.shadow).await?,
+            wanted: source.wanted.clone(),
+            netid: source.config.netid,
+            connection: Connection::open(&addresses, source.wanted.shadow).await?,
         })
     }
 
@@ -109,7 +112,7 @@ impl Client {
         each: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         // The server gives the connection to a child, which ends with the map.
-        let mut connection = Connection::open(&[self.connection.peer], self.options.shadow).await?;
+        let mut connection = Connection::open(&[self.connection.peer], self.wanted.shadow).await?;
         let call = self.call(ALL, &[map.as_bytes()]);
         let xid = connection.send(&format!("ALL of {map}"), call).await?;
         read_map(connection.stream, xid, &self.domain, map, each).await

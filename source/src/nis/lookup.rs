@@ -39,7 +39,7 @@ pub(crate) async fn one(client: &mut Client, key: &AccountKey, known: &Known) ->
 
     match record {
         // A group's members then depend on every user's record.
-        Some(_) if client.options.netid => {
+        Some(_) if client.netid => {
             let orders = Orders::read(client, &known.sync_cookie).await?;
             if orders.timestamps.need_sync(&known.sync_cookie) {
                 let fetched = sync::all(client, orders, &known.sync_cookie).await?;
@@ -55,7 +55,7 @@ pub(crate) async fn one(client: &mut Client, key: &AccountKey, known: &Known) ->
                 maps.group.push(&name, &line);
             }
             maps.gid_owners = Owners::of(client, GROUP_BY_ID, maps.group.ids().collect()).await?;
-            let mut fetched = maps.entries(client.options.shadow)?;
+            let mut fetched = maps.entries(client.wanted.shadow)?;
             // A warning is about the whole directory, which one account cannot tell.
             fetched.warnings.clear();
             return Ok(Update::Some(Fetched { deleted, ..fetched }));
@@ -78,7 +78,7 @@ async fn name_of(client: &mut Client, map: &str, id: u32) -> Result<Option<Vec<u
 async fn add_user(client: &mut Client, key: &[u8], line: &[u8], to: &mut Maps) -> Result<()> {
     to.passwd.push(key, line);
     to.uid_owners = Owners::of(client, PASSWD_BY_ID, to.passwd.ids().collect()).await?;
-    if client.options.shadow {
+    if client.wanted.shadow {
         for (map, _) in orders::secure_maps(client).await? {
             let mut records = Records::default();
             if let Some(line) = client.get(&map, key).await? {

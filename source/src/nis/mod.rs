@@ -39,11 +39,7 @@ pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<
             },
             address: address.cloned(),
             config: config.clone(),
-            options: Options {
-                shadow: wanted.shadow,
-                automount: wanted.automount,
-                netid: config.netid,
-            },
+            wanted: wanted.clone(),
             preferred: AtomicUsize::new(fastrand::u16(..).into()),
             last_sync_cookie: Mutex::default(),
         })
@@ -54,19 +50,12 @@ pub fn servers(config: &config::Nis, wanted: &Wanted) -> anyhow::Result<Vec<Arc<
     Ok(config.servers.iter().map(Some).map(server).collect())
 }
 
-#[derive(Clone, Copy)]
-struct Options {
-    shadow: bool,
-    netid: bool,
-    automount: bool,
-}
-
 struct Nis {
     label: String,
     /// `None` stands for all of the host's servers, whose number is not known in advance.
     address: Option<String>,
     config: config::Nis,
-    options: Options,
+    wanted: Wanted,
     /// Which of the host's servers to ask first.
     preferred: AtomicUsize,
     /// The sync cookie of the maps as they were last read or found unchanged. The watcher compares
@@ -130,7 +119,7 @@ impl Nis {
         request: Request<'_>,
         known: &Known,
     ) -> Result<Update> {
-        let mut client = Client::connect(server, domain, self.options).await?;
+        let mut client = Client::connect(server, domain, self).await?;
         let cookie = &known.sync_cookie;
         if let Request::Lookup(key) = request {
             let update = lookup::one(&mut client, key, known).await?;
@@ -163,7 +152,7 @@ impl Nis {
             let mut server = servers[preferred % servers.len()].clone();
             let mut notified_of = None;
             while self.preferred.load(Relaxed) == preferred {
-                let mut client = Client::connect(&server, &domain, self.options).await?;
+                let mut client = Client::connect(&server, &domain, self).await?;
                 // Later rounds need neither DNS nor the portmapper.
                 server = client.connection.peer.to_string();
                 let sync_cookie = self.last_sync_cookie.lock().clone();

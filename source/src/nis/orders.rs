@@ -40,18 +40,18 @@ impl Orders {
     /// by reading others.
     pub(crate) async fn read(client: &mut Client, sync_cookie: &str) -> Result<Self> {
         let mut built = BTreeMap::new();
-        let netid = client.options.netid.then_some(NETID);
+        let netid = client.netid.then_some(NETID);
         let needed = [PASSWD, PASSWD_BY_ID, GROUP, GROUP_BY_ID];
         for map in needed.into_iter().chain(netid) {
             let order = client.order(map).await?;
             built.insert(map.to_owned(), order.ok_or_else(|| client.missing(map))?);
         }
-        if client.options.shadow {
+        if client.wanted.shadow {
             built.extend(secure_maps(client).await?);
         }
 
         let mut candidates = BTreeSet::new();
-        if client.options.automount {
+        if client.wanted.automount {
             candidates = client.maps().await?;
             candidates.retain(|map| may_be_read(map));
         }

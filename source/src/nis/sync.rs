@@ -22,7 +22,7 @@ pub(crate) async fn all(client: &mut Client, mut before: Orders, known: &str) ->
         let after = Orders::read(client, &sync_cookie).await?;
         if after.timestamps == before.timestamps {
             // Another thread makes the entries, so that other requests go on meanwhile.
-            let shadow = client.options.shadow;
+            let shadow = client.wanted.shadow;
             let converted = tokio::task::spawn_blocking(move || maps.entries(shadow)).await;
             let panicked = "the thread that read the maps panicked; report this";
             let mut fetched = converted.map_err(|_| Failure::rejected(panicked))??;
@@ -41,7 +41,7 @@ async fn download(client: &mut Client, orders: &mut Orders) -> Result<Maps> {
         domain: client.domain.clone(),
         ..Maps::default()
     };
-    if client.options.automount {
+    if client.wanted.automount {
         all.automount = download_automount(client, orders, &spent).await?;
     }
 
