@@ -212,7 +212,7 @@ impl Config {
 
     /// Whether the node asks for change notifications. Each node that does holds a connection.
     pub fn watches(&self) -> bool {
-        let is_in_fleet = self.publish.is_some() || matches!(self.source, Source::Bundle(_));
+        let is_in_fleet = self.role() != Role::Direct;
         self.refresh.watch.unwrap_or(is_in_fleet)
     }
 

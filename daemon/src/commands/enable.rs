@@ -186,9 +186,8 @@ impl Switch<'_> {
         }
         if let Some(Placement::Impossible {
             cause,
-            can_fail_open,
+            can_fail_open: true,
         }) = &placement
-            && *can_fail_open
         {
             self.explain_unplaced(cause)?;
             bail!(

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{self, Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
@@ -47,7 +46,7 @@ struct NewFile {
     ownership: Ownership,
 }
 
-pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let from = match args.from {
         Some(from) => from,
         None => files::in_use()?,
@@ -66,8 +65,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         new.render(password_file.context("the path in --config is not UTF-8; choose another")?);
     if args.dry_run {
         say!("{}", text.trim_end());
-        check(&new, "this configuration")?;
-        return Ok(ExitCode::SUCCESS);
+        return check(&new, "this configuration");
     }
 
     // The password comes first, so that no daemon finds a configuration without it.
@@ -107,7 +105,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
         "\nNext: `systemctl start nsswarm`, `nsswarm wait`, `nsswarm verify --against {}`, `nsswarm enable`.",
         old.tool.service()
     );
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Fails if the configuration, which `subject` names, must not be used as it is.

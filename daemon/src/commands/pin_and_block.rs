@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
@@ -48,7 +47,7 @@ pub(super) struct Unblock {
     user: OsString,
 }
 
-pub(super) fn pin(args: Pin) -> anyhow::Result<ExitCode> {
+pub(super) fn pin(args: Pin) -> anyhow::Result<()> {
     let id = args.id.trim().to_ascii_lowercase();
     client::report_once_started()?;
     let admitted_before = access::admitted(&client::snapshot()?);
@@ -73,20 +72,20 @@ pub(super) fn pin(args: Pin) -> anyhow::Result<ExitCode> {
             "These users may log in again: {names}. Run `nsswarm block` for any who must stay out."
         );
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub(super) fn unpin(_: Unpin) -> anyhow::Result<ExitCode> {
+pub(super) fn unpin() -> anyhow::Result<()> {
     let (before, after) = carry_out(Request::Unpin)?;
     if before.pinned.is_none() {
         say!("{NOTHING_TO_CHANGE}: no edition is pinned on this node.");
     } else {
         say!("The latest edition is served again {}.", reach(&after));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub(super) fn block(args: Block) -> anyhow::Result<ExitCode> {
+pub(super) fn block(args: Block) -> anyhow::Result<()> {
     let user = args.user.as_bytes();
     let (before, after) = carry_out(Request::Block { user })?;
     let user = printable(user);
@@ -100,10 +99,10 @@ pub(super) fn block(args: Block) -> anyhow::Result<ExitCode> {
             "This node's PAM stacks lack pam_warm.so, which enforces a block; `nsswarm enable` places it."
         );
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub(super) fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
+pub(super) fn unblock(args: Unblock) -> anyhow::Result<()> {
     let user = args.user.as_bytes();
     let (before, after) = carry_out(Request::Unblock { user })?;
     if before.blocked == after.blocked {
@@ -111,7 +110,7 @@ pub(super) fn unblock(args: Unblock) -> anyhow::Result<ExitCode> {
     } else {
         say!("Unblocked {} {}.", printable(user), reach(&after));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The daemon's reports from before the command and after it.

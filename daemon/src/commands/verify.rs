@@ -42,7 +42,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     progress.finish_and_clear();
     let summary = summary?;
     if args.json {
-        say!("{}", serde_json::to_string_pretty(&summary)?);
+        super::say_json(&summary)?;
     } else {
         print(&summary)?;
     }
