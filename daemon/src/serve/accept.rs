@@ -11,7 +11,6 @@ use std::hash::Hash;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -73,6 +72,7 @@ fn accept<C: Client, F: Future + Send + 'static>(
     answer: impl Fn(OwnedFd) -> (C, F),
 ) {
     let _timers_and_readiness = connections.runtime.enter();
+    let mut serial = 0;
     while !connections.descriptors.is_closed() {
         let Ok(stream) = accept4(socket, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC) else {
             thread::sleep(RETRY_AFTER);
@@ -82,7 +82,8 @@ fn accept<C: Client, F: Future + Send + 'static>(
         let mut work = Box::pin(work);
         let first_poll = work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         if first_poll.is_pending() {
-            connections.spawn(client, work);
+            connections.spawn(serial, client, work);
+            serial += 1;
         }
     }
     connections.by_peer.clear();
@@ -110,7 +111,6 @@ impl Drop for StopOnDrop<'_> {
 struct Connections<C: Client> {
     /// Each peer's connections, by serial number.
     by_peer: DashMap<C::Peer, BTreeMap<u64, Open<C>>>,
-    next_serial: AtomicU64,
     most_open: usize,
     /// One permit for each connection that is open or closing.
     descriptors: Arc<Semaphore>,
@@ -131,7 +131,6 @@ impl<C: Client> Connections<C> {
         }
         Self {
             by_peer: crate::small_dashmap(),
-            next_serial: AtomicU64::new(0),
             most_open,
             descriptors: Arc::new(Semaphore::new(most_open + MOST_CLOSING)),
             runtime: Handle::current(),
@@ -139,7 +138,7 @@ impl<C: Client> Connections<C> {
     }
 
     /// Finishes `work` on the runtime, unless the connection is evicted first.
-    fn spawn(self: &Arc<Self>, client: C, work: impl Future + Send + 'static) {
+    fn spawn(self: &Arc<Self>, serial: u64, client: C, work: impl Future + Send + 'static) {
         if self.by_peer.iter().map(|open| open.len()).sum::<usize>() >= self.most_open {
             self.evict();
         }
@@ -149,7 +148,6 @@ impl<C: Client> Connections<C> {
         };
         let peer = client.peer();
         let (_keep_open, evicted) = oneshot::channel();
-        let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
         let open = Open { client, _keep_open };
         self.by_peer.entry(peer).or_default().insert(serial, open);
         let connections = Arc::clone(self);

@@ -45,7 +45,7 @@ impl Exporter {
     }
 }
 
-/// An address may come up after us, so a failure is tried again at each check.
+/// An address may come up after us, so a failure is tried again at each sync.
 async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
     let serve = || async { http::serve(http::bind(address)?, MOST_OPEN, LIFETIME, respond).await };
     let Err(error) = serve().await;

@@ -1,6 +1,5 @@
 //! A Unix socket that is open to every local user.
 
-use std::borrow::Borrow;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -63,10 +62,9 @@ impl Drop for Listener {
 
 /// Runs `answer` for each connection. Dropping the future closes the open connections too.
 pub(crate) async fn serve<F: Future + Send + 'static>(
-    listener: impl Borrow<Listener>,
+    listener: &Listener,
     answer: impl Fn(Connection) -> F + Send + 'static,
 ) {
-    let listener = listener.borrow();
     let open = move |socket: OwnedFd| {
         let stream = Arc::new(UnixStream::from(socket));
         let connection = Connection::new(Arc::clone(&stream));

@@ -38,7 +38,7 @@ type Settings = (SocketAddr, PathBuf);
 enum State {
     Off,
     Running(Running),
-    /// An address may come up after us, so it is tried again at each check.
+    /// An address may come up after us, so it is tried again at each sync.
     Failed(String),
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nsswarm_core::{Payload, Trail};
-use nsswarm_host::nsswitch::{Action, Status};
+use nsswarm_host::nsswitch::{Action, Service, Status, WARM};
 use nsswarm_proto::Key::{Id, Name};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Snapshot;
@@ -11,7 +11,7 @@ use nsswarm_proto::{Damaged, Table};
 
 use super::account::{Answer, Key};
 use super::files::Files;
-use super::services::{Line, Provider, Services};
+use super::services::{FILES, Services};
 
 /// All that an answer depends on, besides the directory.
 pub(super) struct Host {
@@ -61,20 +61,21 @@ impl<'a> View<'a> {
         }
     }
 
-    fn account(self, line: &Line, key: Key) -> Decision<'a> {
+    fn account(self, line: &[Service], key: Key) -> Decision<'a> {
         let (mut answer, mut to_merge, mut warm_missed) = (None, None, false);
         let is_final = 'walk: {
-            for (provider, service) in line {
-                let found = match provider {
-                    Provider::Files => self.host.files.find(key),
-                    Provider::Warm => {
+            for service in line {
+                let found = match service.name.as_str() {
+                    FILES => self.host.files.find(key),
+                    WARM => {
                         let Ok(found) = self.warm_account(key) else {
                             break 'walk false;
                         };
                         warm_missed = found.is_none();
                         found
                     }
-                    Provider::Other => break 'walk false,
+                    // Only libc can ask any other service.
+                    _ => break 'walk false,
                 };
                 answer = match (to_merge.take(), found) {
                     (Some(earlier), Some(later)) => Some(merge(earlier, later)),
@@ -124,20 +125,20 @@ impl<'a> View<'a> {
         let initgroups = self.host.services.initgroups.as_ref();
         let line = initgroups.unwrap_or(&self.host.services.group);
         let mut gids = Vec::new();
-        for (provider, service) in line {
+        for service in line {
             let earlier = gids.len();
-            let found = match provider {
-                Provider::Files => {
+            let found = match service.name.as_str() {
+                FILES => {
                     gids.extend(local);
                     !local.is_empty()
                 }
-                Provider::Warm => {
+                WARM => {
                     let Ok(list) = self.warm(Table::Members, Name(name)) else {
                         return (gids, false);
                     };
                     list.inspect(|list| gids.extend(list.gids())).is_some()
                 }
-                Provider::Other => return (gids, false),
+                _ => return (gids, false),
             };
             drop_repeats(&mut gids, earlier);
             // On a `group` line, no success ends the walk.

@@ -32,22 +32,22 @@ pub(super) struct Lifeline {
 impl Lifeline {
     pub(super) fn new() -> io::Result<Self> {
         let start = |_| {
-            let ((order, orders), (confirm, confirmed)) =
-                (sync_channel::<usize>(1), sync_channel(1));
+            let (sender, addresses) = sync_channel::<usize>(1);
+            let (confirm, confirmed) = sync_channel(1);
             // The thread is never joined, since libc learns of a thread's end through the same
             // word.
             thread::Builder::new()
                 .name("nscd-lifeline".into())
                 .stack_size(STACK_SIZE)
                 .spawn(move || {
-                    for address in orders {
+                    for address in addresses {
                         // SAFETY: `point_at` is given null or a word of a mapping, which lasts
                         // until it is next called.
                         unsafe { libc::syscall(libc::SYS_set_tid_address, address) };
                         let _ = confirm.send(());
                     }
                 })?;
-            Ok((order, confirmed))
+            Ok((sender, confirmed))
         };
         Ok(Self {
             threads: (0..THREADS).map(start).collect::<io::Result<_>>()?,
@@ -66,8 +66,8 @@ impl Lifeline {
     }
 
     fn point_at(&self, address: usize) {
-        for (order, _) in &self.threads {
-            let _ = order.send(address);
+        for (sender, _) in &self.threads {
+            let _ = sender.send(address);
         }
         for (_, confirmed) in &self.threads {
             let _ = confirmed.recv();

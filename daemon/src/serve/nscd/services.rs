@@ -3,21 +3,13 @@
 use anyhow::{bail, ensure};
 use nsswarm_host::nsswitch::{Nsswitch, PATH, Service, WARM};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Provider {
-    Files,
-    Warm,
-    /// Only libc can ask it.
-    Other,
-}
-
-pub(super) type Line = Vec<(Provider, Service)>;
+pub(super) const FILES: &str = "files";
 
 pub(super) struct Services {
-    pub(super) passwd: Line,
-    pub(super) group: Line,
+    pub(super) passwd: Vec<Service>,
+    pub(super) group: Vec<Service>,
     /// `None` where the `group` line stands in for it.
-    pub(super) initgroups: Option<Line>,
+    pub(super) initgroups: Option<Vec<Service>>,
 }
 
 impl Services {
@@ -31,9 +23,9 @@ impl Services {
             Some(services) => Some(line("initgroups", services)?),
             None => None,
         };
-        let has_warm = |line: &Line| place_of(Provider::Warm, line).is_some();
+        let has_warm = |line: &[Service]| line.iter().any(|service| service.name == WARM);
         ensure!(
-            has_warm(&passwd) || has_warm(&group) || initgroups.as_ref().is_some_and(has_warm),
+            has_warm(&passwd) || has_warm(&group) || initgroups.as_deref().is_some_and(has_warm),
             "{PATH} does not name {WARM} for passwd or group; run `nsswarm enable`"
         );
         Ok(Self {
@@ -44,17 +36,12 @@ impl Services {
     }
 }
 
-fn line(database: &str, services: &[Service]) -> anyhow::Result<Line> {
-    let with_provider = |service: &Service| match service.name.as_str() {
-        "files" => (Provider::Files, service.clone()),
-        WARM => (Provider::Warm, service.clone()),
-        _ => (Provider::Other, service.clone()),
-    };
-    let line: Line = services.iter().map(with_provider).collect();
-    if let Some(other) = place_of(Provider::Other, &line)
-        && place_of(Provider::Warm, &line).is_some_and(|warm| other < warm)
+/// Refuses a line on which a service that only libc can ask comes before `warm`.
+fn line(database: &str, services: &[Service]) -> anyhow::Result<Vec<Service>> {
+    if let Some(warm) = services.iter().position(|service| service.name == WARM)
+        && let Some(other) = services[..warm].iter().find(|it| it.name != FILES)
     {
-        let name = nsswarm_core::text::printable(&services[other].name);
+        let name = nsswarm_core::text::printable(&other.name);
         let cure = match name.as_str() {
             "compat" => "write files in its place",
             _ => "move it to the end, or remove it",
@@ -63,9 +50,5 @@ fn line(database: &str, services: &[Service]) -> anyhow::Result<Line> {
             "the {database} line of {PATH} has {name} ahead of {WARM}, and only libc can ask {name}; {cure}"
         );
     }
-    Ok(line)
-}
-
-fn place_of(wanted: Provider, line: &Line) -> Option<usize> {
-    line.iter().position(|(provider, _)| *provider == wanted)
+    Ok(services.to_vec())
 }

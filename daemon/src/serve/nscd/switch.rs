@@ -157,8 +157,9 @@ impl Serving {
         inputs.feed(&maps);
         let (inputs, offered) = (Arc::clone(inputs), Arc::clone(&maps));
         let answer = move |caller| respond(caller, Arc::clone(&inputs), Arc::clone(&offered));
+        let served = Arc::clone(&listener);
         Ok(Self {
-            task: tokio::spawn(listener::serve(Arc::clone(&listener), answer)),
+            task: tokio::spawn(async move { listener::serve(&served, answer).await }),
             listener,
             maps,
         })
