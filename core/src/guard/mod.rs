@@ -149,7 +149,7 @@ impl Guard {
     ///
     /// NIS and files give the whole for each edit, so that alone does not restart the count of
     /// alterations.
-    pub(crate) fn note_whole(&mut self, step: &Step, request: &SyncRequest) {
+    pub(crate) fn note_full(&mut self, step: &Step, request: &SyncRequest) {
         let now = request.sent.uptime;
         let is_recent = |since| now.since(since) < self.limits.full_interval;
         if self.counted_since.is_some_and(is_recent)

@@ -41,7 +41,7 @@ impl Intake<'_> {
             let newest_sent = response.newest_sent;
             match response.result {
                 // A later response has replaced everything.
-                Ok(_) if id < self.source.last_whole => {
+                Ok(_) if id < self.source.last_full => {
                     outcomes.push((id, Ok(SyncOutcome::Updated)))
                 }
                 Ok(Update::None) => {
@@ -54,7 +54,7 @@ impl Intake<'_> {
                     self.take_partials(mem::take(&mut partials), &mut outcomes);
                     self.source.progress.warnings = mem::take(&mut fetched.warnings);
                     self.source.progress.referrals = fetched.referrals;
-                    let outcome = self.take_whole(self.receive(request, newest_sent, fetched));
+                    let outcome = self.take_full(self.receive(request, newest_sent, fetched));
                     if outcome.is_err() {
                         self.source.currency.doubt = Some(Doubt::FullSyncFailed);
                     }
@@ -86,7 +86,7 @@ impl Intake<'_> {
         let reading = Reading {
             entries: fetched.entries.completed(&fetched.hashes, Some(server)),
             deleted: fetched.deleted,
-            is_whole: false,
+            is_full: false,
             server,
             trust,
             id: request.id,
@@ -211,12 +211,12 @@ impl Intake<'_> {
         Ok(SyncOutcome::Refused)
     }
 
-    fn take_whole(&mut self, mut whole: Received) -> Result<SyncOutcome, Failure> {
-        whole.reading.is_whole = true;
+    fn take_full(&mut self, mut full: Received) -> Result<SyncOutcome, Failure> {
+        full.reading.is_full = true;
         let mut behind = 0;
-        let mut changed = Changed::from(&whole.reading.entries);
+        let mut changed = Changed::from(&full.reading.entries);
         if let Some(replica) = &self.source.replica {
-            let changes = self.source.resolver.changes(replica, &whole.reading);
+            let changes = self.source.resolver.changes(replica, &full.reading);
             behind = changes.behind;
             changed = Changed::from(&replica.entries);
             changed.apply(&changes);
@@ -226,25 +226,25 @@ impl Intake<'_> {
         let next = self.builder.propose(self.id, &changed, true)?;
         let step = self.builder.step(&next, looks_hidden, Extent::Full);
 
-        let request = &whole.request;
+        let request = &full.request;
         if !request.forces_all()
             && !self.source.guard.has_lapsed(&next.edition().counts)
             && let Some(hold) = self.source.guard.objection(&step)
         {
             drop((changed, next));
             self.source.guard.hold(hold, Extent::Full);
-            self.take_news(whole)?;
+            self.take_news(full)?;
             return Ok(SyncOutcome::Refused);
         }
 
         let source = &mut *self.source;
-        source.guard.note_whole(&step, request);
+        source.guard.note_full(&step, request);
         source.progress.fetched = Some(request.sent);
-        source.progress.sync_cookie = whole.sync_cookie.unwrap_or_default();
+        source.progress.sync_cookie = full.sync_cookie.unwrap_or_default();
         source.progress.logins = source.wanted_logins;
         source.progress.is_outdated = false;
         source.refused = Arc::default();
-        source.last_whole = request.id;
+        source.last_full = request.id;
         source.currency.doubt = None;
         if self.builder.is_waiting() {
             source.unsaved = Unsaved::All;
@@ -258,23 +258,23 @@ impl Intake<'_> {
     /// A refused full sync changes nothing. But NIS and files can only give everything, and the
     /// node must not be wedged. So what differs from the refused sync before it counts as an
     /// update, and a miss gets the account that it asked for.
-    fn take_news(&mut self, mut whole: Received) -> Result<(), Failure> {
+    fn take_news(&mut self, mut full: Received) -> Result<(), Failure> {
         let Ok(replica) = self.replica() else {
             return Ok(());
         };
-        let entries = &whole.reading.entries;
+        let entries = &full.reading.entries;
         let before = mem::replace(&mut self.source.refused, harmless::digests(entries).into());
-        let asked_for = match &whole.request.kind {
+        let asked_for = match &full.request.kind {
             SyncKind::Lookup(key) => Some(key),
             _ => None,
         };
-        whole.reading.entries = harmless::news(entries, &replica.entries, &before, asked_for);
-        whole.reading.is_whole = false;
+        full.reading.entries = harmless::news(entries, &replica.entries, &before, asked_for);
+        full.reading.is_full = false;
         // After a full sync the cookie stays, so that the next incremental one finds its edits.
-        if whole.request.kind == SyncKind::Incremental {
-            self.advance(whole.sync_cookie.take());
+        if full.request.kind == SyncKind::Incremental {
+            self.advance(full.sync_cookie.take());
         }
-        self.take_changes(&[whole])?;
+        self.take_changes(&[full])?;
         Ok(())
     }
 

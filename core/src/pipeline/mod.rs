@@ -54,7 +54,7 @@ struct SourceState {
     /// What a full sync learns under the present settings.
     wanted_logins: LoginFacts,
     /// The latest request whose response replaced everything.
-    last_whole: RequestId,
+    last_full: RequestId,
 }
 
 /// What the engine must know of a source to send the next request, and to report.
@@ -249,7 +249,7 @@ impl SourceState {
             resolver: Resolver::default(),
             currency: Currency::new(config),
             wanted_logins: LoginFacts::wanted_by(config),
-            last_whole: RequestId::default(),
+            last_full: RequestId::default(),
         }
     }
 

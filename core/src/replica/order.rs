@@ -24,7 +24,7 @@ pub(crate) struct Reading {
     pub entries: Entries,
     pub deleted: Vec<Vec<u8>>,
     /// Whether an entry that `entries` lacks is gone.
-    pub is_whole: bool,
+    pub is_full: bool,
     pub server: ServerId,
     pub trust: Trust,
     pub id: RequestId,
@@ -127,7 +127,7 @@ impl Resolver {
             } else {
                 let ruling = if deleted.contains(old.key()) {
                     self.by_request(old.key(), reading)
-                } else if reading.is_whole {
+                } else if reading.is_full {
                     self.on_absence(old, newest, reading)
                 } else if let Some(&successor) = claimed.get(&old.place()) {
                     self.on_edit(old, successor, reading)
@@ -167,7 +167,7 @@ impl Resolver {
     /// there is gone.
     fn claimed_places<'a>(&self, reading: &'a Reading) -> HashMap<Place<'a>, Packed<'a>> {
         let mut claimed = HashMap::default();
-        if !reading.is_whole {
+        if !reading.is_full {
             for entry in reading.entries.packed() {
                 if self.by_request(entry.key(), reading) == Ruling::Take {
                     claimed.insert(entry.place(), entry);
@@ -235,7 +235,7 @@ impl Resolver {
     fn note(&mut self, reading: &Reading, changes: &EntryChanges) {
         let mut keys: Vec<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
         keys.extend(changes.deleted.iter().map(|(entry, _)| entry.key()));
-        if !reading.is_whole {
+        if !reading.is_full {
             keys.extend(reading.entries.packed().map(Packed::key));
             keys.extend(reading.deleted.iter().map(Vec::as_slice));
         } else if reading.newest_sent == reading.id {
@@ -256,7 +256,7 @@ impl Resolver {
 impl Reading {
     /// The entries of `held` that this may say something about.
     fn concerns<'a>(&self, held: &'a Entries) -> Vec<Packed<'a>> {
-        if self.is_whole {
+        if self.is_full {
             return held.packed().collect();
         }
         let terms = Terms::of(self.deleted.iter().map(Vec::as_slice))

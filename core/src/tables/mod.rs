@@ -105,10 +105,10 @@ pub fn could_serve(key: &AccountKey, rules: &Rules) -> bool {
     let judge = Judge::new(rules);
     match key {
         AccountKey::User(name) => judge
-            .name(&rules.accounts.directory_name(name))
+            .name(rules.accounts.directory_name(name))
             .is_ok_and(|name| !judge.excludes_user(&name)),
         AccountKey::Group(name) => judge
-            .name(&rules.accounts.directory_name(name))
+            .name(rules.accounts.directory_name(name))
             .is_ok_and(|name| !judge.excludes_group(&name)),
         AccountKey::Uid(id) | AccountKey::Gid(id) => judge.bounded("id", *id).is_ok(),
     }
@@ -124,7 +124,7 @@ pub fn why_not_served(
 ) -> Option<String> {
     let judge = Judge::new(rules);
     let name = rules.accounts.directory_name(name);
-    let name = match judge.name(&name) {
+    let name = match judge.name(name) {
         Ok(name) if judge.excludes_user(&name) => {
             return Some("the name is in exclude_users; take it out".into());
         }

@@ -26,14 +26,14 @@ pub fn trace(key: &AccountKey, entries: &Entries, edition: &Edition, rules: &Rul
     let bare_name = rules.accounts.directory_name(asked);
     let name = match record {
         Some(record) => record.name().into(),
-        None => rules.accounts.served_name(&bare_name),
+        None => rules.accounts.served_name(bare_name),
     };
 
     let mut provenance = Provenance::default();
     for entry in entries.packed() {
         let is_named = match entry.kind() {
             own if own == kind => rules.accounts.served_name(entry.names().0) == name,
-            EntryKind::Unusable => origin_names(entry.origin(), &bare_name),
+            EntryKind::Unusable => origin_names(entry.origin(), bare_name),
             _ => false,
         };
         if !is_named {

@@ -23,8 +23,8 @@ mod patches;
 const SAMPLE_TIME: u64 = 1_790_000_000;
 
 fn sample(name: &str) -> PathBuf {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bundle-1");
-    Path::new(folder).join(name)
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/formats");
+    Path::new(folder).join("bundle-1").join(name)
 }
 
 fn sign(manifest: &Manifest) -> String {

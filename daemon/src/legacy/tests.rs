@@ -12,18 +12,20 @@ use super::*;
 
 const CONFIG: &str =
     "[source]\nkind = 'files'\ndirectory = '/srv/accounts'\n[accounts]\nshadow = true\n";
-const ENTRIES_1: &[u8] = include_bytes!("fixtures/entries-1");
-const ENTRIES_2: &[u8] = include_bytes!("fixtures/entries-2");
-const STEERING_1: &str = include_str!("fixtures/steering-1");
+
+fn sample(name: &str) -> Vec<u8> {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/formats");
+    std::fs::read(format!("{folder}/{name}")).unwrap()
+}
 
 fn hashes() -> Hashes {
-    hashes_in(&Payload::new(include_bytes!("fixtures/hashes-1")[HEADER_SIZE..].into()).unwrap())
+    hashes_in(&Payload::new(sample("hashes-1")[HEADER_SIZE..].into()).unwrap())
 }
 
 /// The pipeline that goes on from these files.
-fn resumed(entries: &[u8], state: &[u8]) -> Pipeline {
-    let (preamble, entries) = entries::decode(entries).unwrap();
-    let state = state::decode(state).unwrap();
+fn resumed(entries: &str, state: &str) -> Pipeline {
+    let (preamble, entries) = entries::decode(&sample(entries)).unwrap();
+    let state = state::decode(&sample(state)).unwrap();
     let stored = StoredSource {
         progress: Progress {
             settings: state.settings,
@@ -52,9 +54,9 @@ fn assert_holds(pipeline: &Pipeline) {
 fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
     let expected = Hashes::from([(b"passwd: ana".into(), b"$6$made$up".into())]);
     assert_eq!(hashes(), expected);
-    let pipeline = resumed(ENTRIES_1, include_bytes!("fixtures/state-1.json"));
+    let pipeline = resumed("entries-1", "state-1.json");
     let edition = pipeline.edition().unwrap();
-    let (stored, _) = entries::decode(ENTRIES_1).unwrap();
+    let (stored, _) = entries::decode(&sample("entries-1")).unwrap();
     assert_eq!(edition.snapshot.id, stored.snapshot);
     assert_eq!(edition.skipped.len(), 1);
     assert_holds(&pipeline);
@@ -62,7 +64,7 @@ fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
 
 #[test]
 fn entries_of_format_2_give_every_record_and_keep_the_guard() {
-    let pipeline = resumed(ENTRIES_2, include_bytes!("fixtures/state-2.json"));
+    let pipeline = resumed("entries-2", "state-2.json");
     let counts = pipeline.edition().unwrap().counts.iter();
     let counts = Vec::from_iter(counts);
     let expected = [
@@ -80,9 +82,9 @@ fn entries_of_format_2_give_every_record_and_keep_the_guard() {
 
 #[test]
 fn damaged_entries_are_refused() {
-    for sample in [ENTRIES_1, ENTRIES_2] {
+    for sample in ["entries-1", "entries-2"].map(sample) {
         for at in 0..sample.len() {
-            let mut bytes = sample.to_vec();
+            let mut bytes = sample.clone();
             bytes[at] ^= 1;
             assert!(entries::decode(&bytes).is_err());
             assert!(entries::decode(&sample[..at]).is_err());
@@ -92,17 +94,19 @@ fn damaged_entries_are_refused() {
 
 #[test]
 fn steering_is_read_as_written_and_as_an_editor_saves_it() {
-    let steering = steering::decode(STEERING_1.as_bytes()).unwrap();
+    let text = String::from_utf8(sample("steering-1")).unwrap();
+    let steering = steering::decode(text.as_bytes()).unwrap();
     assert_eq!(steering.blocks.printable(), ["ana", "bo b"]);
     let pin = steering.pin.as_ref().unwrap();
     assert!(pin.as_str().starts_with("5b1f0c7e"));
-    let edited = format!("\u{feff}{}", STEERING_1.replace('\n', "\r\n"));
+    let edited = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     assert_eq!(steering::decode(edited.as_bytes()).unwrap(), steering);
 }
 
 #[test]
 fn steering_that_is_cut_or_has_a_stray_line_is_refused() {
-    assert!(steering::decode(&STEERING_1.as_bytes()[..STEERING_1.len() - 3]).is_err());
+    let file = sample("steering-1");
+    assert!(steering::decode(&file[..file.len() - 3]).is_err());
     assert!(steering::decode(b"nsswarm steering 2\nblock ana\n").is_err());
     let error = steering::decode(b"nsswarm steering 1\nblock ana\nbob\n").unwrap_err();
     assert!(error.to_string().contains("line 3"), "{error}");
@@ -110,8 +114,8 @@ fn steering_that_is_cut_or_has_a_stray_line_is_refused() {
 
 #[test]
 fn a_history_of_format_1_is_read_up_to_what_a_crash_left() {
-    let file = include_bytes!("fixtures/history-1");
-    let entries = history::parse(file);
+    let file = sample("history-1");
+    let entries = history::parse(&file);
     let changes = entries[1].changes().unwrap();
     let lines = Vec::from_iter(changes.iter().map(ToString::to_string));
     let expected = [

@@ -47,7 +47,7 @@ pub(crate) fn locked_at(record: &Record) -> Option<i64> {
     (locked > 0).then_some(locked)
 }
 
-/// A value that cannot be read counts against the user.
+/// A date that cannot be read counts against the user. A number that cannot be read is absent.
 pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
     let mut login = Login {
         disabled: is_disabled(record),

@@ -63,17 +63,17 @@ impl Accounts {
     }
 
     /// The name to ask the directory for, when somebody has asked the node for `asked`.
-    pub fn directory_name<'n>(&self, asked: &'n [u8]) -> Cow<'n, [u8]> {
+    pub fn directory_name<'n>(&self, asked: &'n [u8]) -> &'n [u8] {
         let bare_names = self.formats().filter_map(|format| bare(format, asked));
         let shortest = bare_names.min_by_key(|name| name.len());
-        Cow::Borrowed(shortest.unwrap_or(asked))
+        shortest.unwrap_or(asked)
     }
 
     /// The key to ask the directory for, when somebody has asked the node for `asked`.
     pub fn directory_key(&self, asked: &AccountKey) -> AccountKey {
         match asked {
-            AccountKey::User(name) => AccountKey::User(self.directory_name(name).into_owned()),
-            AccountKey::Group(name) => AccountKey::Group(self.directory_name(name).into_owned()),
+            AccountKey::User(name) => AccountKey::User(self.directory_name(name).into()),
+            AccountKey::Group(name) => AccountKey::Group(self.directory_name(name).into()),
             by_id => by_id.clone(),
         }
     }
@@ -143,9 +143,9 @@ mod tests {
             ..Accounts::default()
         };
         for asked in ["ana", "ana@lab", "ana@LAB", r"lab\ana"] {
-            assert_eq!(&*accounts.directory_name(asked.as_bytes()), b"ana");
+            assert_eq!(accounts.directory_name(asked.as_bytes()), b"ana");
         }
-        assert_eq!(&*accounts.directory_name(b"ana@other"), b"ana@other");
-        assert_eq!(&*accounts.directory_name(b"@lab"), b"@lab");
+        assert_eq!(accounts.directory_name(b"ana@other"), b"ana@other");
+        assert_eq!(accounts.directory_name(b"@lab"), b"@lab");
     }
 }
