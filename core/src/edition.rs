@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kinds::Counts;
 use super::payload::{Payload, PayloadId};
-use super::skipped::Skipped;
+use super::report::Skipped;
 
 /// Data that is too large or too private for the snapshot that every process maps. It has a payload
 /// and a file of its own. Deltas store the variants by number, so new ones go at the end.
@@ -23,8 +23,6 @@ pub enum Sidecar {
 }
 
 impl Sidecar {
-    pub const ALL: [Self; 3] = [Self::Hashes, Self::SshKeys, Self::Automount];
-
     /// Those that are not secret.
     pub const PUBLIC: [Self; 2] = [Self::SshKeys, Self::Automount];
 
@@ -135,8 +133,7 @@ impl Edition {
     }
 
     pub fn has_payloads(&self, snapshot: &Payload, sidecars: &Sidecars) -> bool {
-        let id = |sidecars: &Sidecars, sidecar| sidecars.get(&sidecar).map(|payload| payload.id);
-        let is_same = |sidecar| id(&self.sidecars, sidecar) == id(sidecars, sidecar);
-        self.snapshot.id == snapshot.id && Sidecar::ALL.into_iter().all(is_same)
+        let ids = |all: &Sidecars| Vec::from_iter(all.iter().map(|(name, it)| (*name, it.id)));
+        self.snapshot.id == snapshot.id && ids(&self.sidecars) == ids(sidecars)
     }
 }

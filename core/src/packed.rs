@@ -33,6 +33,12 @@ impl ServerId {
 /// An entry's kind and its DN, or else its origin. A directory has one entry in each place.
 pub(crate) type Place<'a> = (EntryKind, &'a [u8]);
 
+/// A short hash that is the same in every release, so that it can be stored.
+pub(crate) fn digest(bytes: &[u8]) -> u64 {
+    let hash = blake3::hash(bytes);
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<'a>(&'a [u8]);
 

@@ -33,13 +33,9 @@ pub fn store() -> PathBuf {
     durable_folder().join("store.db")
 }
 
-/// Where a sidecar is read from while the node runs. A secret one is only in the durable folder.
+/// Where a public sidecar is read from while the node runs.
 pub fn live_sidecar(sidecar: Sidecar) -> PathBuf {
-    if sidecar.is_secret() {
-        durable_folder().join(sidecar.name())
-    } else {
-        live_folder().join(sidecar.name())
-    }
+    live_folder().join(sidecar.name())
 }
 
 pub fn hashes() -> &'static Path {

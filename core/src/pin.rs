@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use nsswarm_proto::snapshot::Assembly;
-use nsswarm_proto::{Key, Part, Section, Table};
+use nsswarm_proto::{Part, Section};
 
-use crate::blocks::Blocks;
 use crate::edition::{Edition, EditionId, Sidecar};
 use crate::payload::Payload;
 
@@ -42,19 +41,6 @@ impl Pin {
             skipped: Arc::clone(&latest.skipped),
             ..Edition::new(snapshot, sidecars)
         }
-    }
-
-    /// The names that blocked users have in the pinned edition, if they were renamed since.
-    pub fn earlier_names(&self, blocks: &Blocks, latest: &Edition) -> Blocks {
-        let earlier_name = |name| {
-            let uid = latest.snapshot.find(Table::Users, Key::Name(name))?.id();
-            let earlier = self.edition.snapshot.find(Table::Users, Key::Id(uid))?;
-            let holder = latest
-                .snapshot
-                .find(Table::Users, Key::Name(earlier.name()));
-            holder.is_none().then_some(earlier.name())
-        };
-        blocks.names().filter_map(earlier_name).collect()
     }
 }
 

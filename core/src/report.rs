@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::change::Changes;
 use crate::clock::{CLOCK_TOLERANCE, unix_seconds};
-use crate::detection::Detection;
 use crate::kinds::Counts;
-use crate::skipped::Skipped;
 
 /// A wrong `min_id` can skip a million entries.
 pub const MOST_SKIPPED_LISTED: usize = 10_000;
@@ -90,6 +88,24 @@ pub struct ServerState {
     pub name: String,
     /// False if it failed lately, and has not answered since.
     pub up: bool,
+}
+
+/// An entry that is left out, in whole or in part.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Skipped {
+    pub entry: String,
+    pub reason: String,
+}
+
+/// How changes are being found, in words for `status` and `doctor`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Detection {
+    /// Completes "edits are found by".
+    pub changes: String,
+    /// Completes "deletions are found by".
+    pub deletions: String,
+    /// The setting on the server that would make either faster.
+    pub advice: Option<String>,
 }
 
 impl Report {

@@ -63,8 +63,10 @@ pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
         let (users, groups) = (report.counts.users(), report.counts.groups());
         check.ok(format!("{users} users and {groups} groups, {age}"));
     }
-    if let Some(error) = &report.last_error {
-        check.error(Level::Warning, format!("the last refresh failed: {error}"));
+    if let Some(error) = &report.last_error
+        && !report.warnings.contains(error)
+    {
+        check.error(Level::Warning, format!("the daemon is degraded: {error}"));
     }
     for warning in &report.warnings {
         check.error(Level::Warning, warning);

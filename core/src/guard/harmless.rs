@@ -4,16 +4,13 @@ use foldhash::{HashMap, HashSet};
 
 use crate::account_key::AccountKey;
 use crate::entries::{Body, Entries, EntryKind, Group, Login, Packed, User};
+use crate::packed::digest;
 use crate::replica::Changed;
-
-fn digest(entry: Packed) -> u64 {
-    let hash = blake3::hash(entry.substance());
-    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
-}
 
 /// Sorted, and never empty, so that a refused sync of nothing differs from no refused sync.
 pub(crate) fn digests(entries: &Entries) -> Vec<u64> {
-    let mut digests: Vec<u64> = entries.packed().map(digest).chain([0]).collect();
+    let mut digests = Vec::from_iter(entries.packed().map(|it| digest(it.substance())));
+    digests.push(0);
     digests.sort_unstable();
     digests
 }
@@ -37,7 +34,8 @@ pub(crate) fn news(
         .map(Packed::key)
         .collect();
     let is_news = |&entry: &Packed| {
-        let is_new = !before.is_empty() && before.binary_search(&digest(entry)).is_err();
+        let is_new =
+            !before.is_empty() && before.binary_search(&digest(entry.substance())).is_err();
         let brings_password =
             !entry.password().is_empty() && without_password.contains(entry.key());
         let lists_user = |group: Group| names.iter().any(|name| group.members.contains(name));

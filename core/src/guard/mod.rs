@@ -18,7 +18,7 @@ use crate::config::Refresh;
 use crate::delta::Delta;
 use crate::edition::Edition;
 use crate::kinds::Counts;
-use crate::skipped::Skipped;
+use crate::report::Skipped;
 use crate::sync::{SyncKind, SyncRequest};
 
 /// `nsswarm status` lists this many of the changes that wait.

@@ -341,6 +341,23 @@ fn a_server_that_lags_undoes_no_edit_addition_or_deletion() {
 }
 
 #[test]
+fn a_server_that_lags_brings_back_no_earlier_user_of_a_deleted_name() {
+    let mut provider = Directory::of(50);
+    let lagging = provider.clone().named("replica");
+    provider.delete_user(7);
+    provider.add_user(7);
+    let mut node = Node::loaded(&provider, "");
+    provider.delete_user(7);
+    node.ask(&provider, Full);
+    assert_eq!(node.ask(&lagging, Full), Refused);
+    assert!(!node.has(7));
+
+    provider.add_user(7);
+    assert_eq!(node.ask(&provider.named("replica"), Full), Replaced);
+    assert!(node.has(7));
+}
+
+#[test]
 fn older_copies_are_taken_by_force_and_from_a_restored_server() {
     for (server, is_forced) in [("replica", true), ("provider", false)] {
         let mut provider = Directory::of(50);

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use super::{EntryChanges, Replica};
 use crate::clock::{Moment, Uptime};
 use crate::entries::{Entries, EntryKind, Packed, ServerId, Terms};
-use crate::packed::Place;
+use crate::packed::{Place, digest};
 use crate::sync::RequestId;
 
 /// A missing entry shows no version. So for this long after an entry was edited or deleted, another
@@ -50,13 +50,17 @@ struct Mention {
     newest_sent: RequestId,
 }
 
-/// The note that an entry was deleted. It has no version, since the entry may have been edited
-/// unseen just before, and a server that lags may show that copy.
+/// The note that an entry was deleted. It keeps out every copy of that entry, which may have been
+/// edited unseen just before. It also keeps out any older entry in the same place, such as a user
+/// of that name who was deleted earlier.
 #[derive(Clone, Copy, Debug, Encode, Decode)]
 pub(crate) struct Tombstone {
     /// The server that told of the deletion. Only that one can take it back at once.
     server: ServerId,
     buried: Uptime,
+    /// A digest of the entry's place, and its last version.
+    place: u64,
+    version: u64,
 }
 
 impl Tombstone {
@@ -135,7 +139,7 @@ impl Resolver {
                     continue;
                 };
                 if ruling == Ruling::Take {
-                    changes.deleted.push((old, reading.tombstone()));
+                    changes.deleted.push((old, reading.tombstone(old)));
                 }
                 ruling
             };
@@ -145,11 +149,24 @@ impl Resolver {
             }
         }
 
+        let mut buried_versions: HashMap<u64, u64> = HashMap::default();
+        for tombstone in held.tombstones.values() {
+            if reading.may_lag_behind(tombstone) {
+                let version = buried_versions.entry(tombstone.place).or_default();
+                *version = tombstone.version.max(*version);
+            }
+        }
         for new in unmatched.into_values() {
-            match self.on_arrival(new, held, reading) {
-                Ruling::Take if !kept_places.contains(&new.place()) => changes.put.push(new),
-                Ruling::Behind => changes.behind += 1,
-                _ => {}
+            let tombstone = held.tombstones.get(new.key());
+            let is_deleted = tombstone.is_some_and(|it| reading.may_lag_behind(it))
+                || (!buried_versions.is_empty()
+                    && buried_versions.get(&digest(new.place().1)) > Some(&new.version()));
+            if is_deleted && new.version() != 0 && !reading.trusts(new) {
+                changes.behind += 1;
+            } else if self.by_request(new.key(), reading) == Ruling::Take
+                && !kept_places.contains(&new.place())
+            {
+                changes.put.push(new);
             }
         }
         self.note(reading, &changes);
@@ -199,7 +216,7 @@ impl Resolver {
         }
     }
 
-    /// A whole reading, whose latest edit has the version `newest`, lacks `old`.
+    /// A full reading, whose latest edit has the version `newest`, lacks `old`.
     fn on_absence(&self, old: Packed, newest: u64, reading: &Reading) -> Ruling {
         let may_be_on_its_way =
             old.server() != reading.server && old.version() > newest && reading.is_soon_after(old);
@@ -210,19 +227,6 @@ impl Resolver {
         }
     }
 
-    /// The reading has `new`, which is not held.
-    fn on_arrival(&self, new: Packed, held: &Replica, reading: &Reading) -> Ruling {
-        if let Some(tombstone) = held.tombstones.get(new.key())
-            && new.version() != 0
-            && tombstone.server != reading.server
-            && tombstone.is_recent(reading.sent.uptime)
-            && !reading.trusts(new)
-        {
-            return Ruling::Behind;
-        }
-        self.by_request(new.key(), reading)
-    }
-
     fn by_request(&self, key: &[u8], reading: &Reading) -> Ruling {
         match self.mentions.get(key) {
             Some(mention) if mention.id > reading.id => Ruling::Overtaken,
@@ -230,7 +234,7 @@ impl Resolver {
         }
     }
 
-    /// A whole reading overtakes every earlier request anyway, so only what it changes needs a
+    /// A full reading overtakes every earlier request anyway, so only what it changes needs a
     /// mention.
     fn note(&mut self, reading: &Reading, changes: &EntryChanges) {
         let mut keys: Vec<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
@@ -270,11 +274,18 @@ impl Reading {
     }
 
     /// What keeps a server that lags from bringing back an entry which this reading deletes.
-    fn tombstone(&self) -> Tombstone {
+    fn tombstone(&self, entry: Packed) -> Tombstone {
         Tombstone {
             server: self.server,
             buried: self.sent.uptime,
+            place: digest(entry.place().1),
+            version: entry.version(),
         }
+    }
+
+    /// Whether this reading's server may not have heard of a deletion yet.
+    fn may_lag_behind(&self, tombstone: &Tombstone) -> bool {
+        tombstone.server != self.server && tombstone.is_recent(self.sent.uptime)
     }
 
     /// Whether the last edit of `entry` may be within `LONGEST_LAG`. Its version says so only if

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use crate::entries::Packed;
-use crate::skipped::Skipped;
+use crate::report::Skipped;
 use crate::text::printable;
 
 /// An entry can have a million bad members, and the first few say enough.

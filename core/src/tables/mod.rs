@@ -32,7 +32,7 @@ use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::entries::{Entries, EntryKind};
 use crate::payload::{Allocate, Payload};
-use crate::skipped::Skipped;
+use crate::report::Skipped;
 use crate::text::printable;
 
 /// An edition, with what the next update needs to know of how it came about.

@@ -43,7 +43,7 @@ impl Bundle {
         Some(Self {
             revision: publication.revision.clone()?,
             edition: publication.edition.clone()?,
-            blocks: publication.state().blocks.clone(),
+            blocks: publication.state().all_blocks(),
             pinned: publication.state().pin.clone(),
             trail: publication.trail.clone(),
         })

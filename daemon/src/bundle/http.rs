@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use self::client::{Client, Response, Retry, header_text};
+use super::transport::Transport;
 use super::{long_poll, manifest};
 
 /// Longer than the limit on connecting, so that an absent server is told from a frozen one.
@@ -50,29 +51,6 @@ impl Site {
             folder,
             last: Mutex::default(),
         })
-    }
-
-    pub(crate) async fn manifest(&self, conditional: bool) -> Result<Vec<u8>, Failure> {
-        let last = self.last.lock().clone().filter(|_| conditional);
-        let read = async {
-            let held = last.as_ref().map(|(condition, _)| condition.clone());
-            let response = self.get(manifest::FILE_NAME, held, Retry::Once).await?;
-            if let (StatusCode::NOT_MODIFIED, Some((_, bytes))) = (response.status(), last) {
-                return Ok(bytes);
-            }
-            let condition = condition(response.headers());
-            let bytes = body(response, manifest::FILE_NAME, manifest::MAX_SIZE).await?;
-            *self.last.lock() = condition.map(|it| (it, bytes.clone()));
-            Ok(bytes)
-        };
-        within(MANIFEST_LIMIT, "the request for the manifest", read).await?
-    }
-
-    /// Stops soon after `limit` bytes.
-    pub(crate) async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
-        let request = self.get(name, None, Retry::Once);
-        let response = within(SLOW_STEP, "the request for the snapshot", request).await??;
-        body(response, name, limit).await
     }
 
     /// Waits until the head has a cursor other than this one, and returns its manifest and that
@@ -104,6 +82,35 @@ impl Site {
         url.set_path(&format!("{folder}/{name}"));
         let headers = HeaderMap::from_iter(condition);
         self.client.get(url, headers, retry).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Transport for Site {
+    async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure> {
+        let last = self.last.lock().clone().filter(|_| is_poll);
+        let read = async {
+            let held = last.as_ref().map(|(condition, _)| condition.clone());
+            let response = self.get(manifest::FILE_NAME, held, Retry::Once).await?;
+            if let (StatusCode::NOT_MODIFIED, Some((_, bytes))) = (response.status(), last) {
+                return Ok(bytes);
+            }
+            let condition = condition(response.headers());
+            let bytes = body(response, manifest::FILE_NAME, manifest::MAX_SIZE).await?;
+            *self.last.lock() = condition.map(|it| (it, bytes.clone()));
+            Ok(bytes)
+        };
+        within(MANIFEST_LIMIT, "the request for the manifest", read).await?
+    }
+
+    async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
+        let request = self.get(name, None, Retry::Once);
+        let response = within(SLOW_STEP, "the request for the snapshot", request).await??;
+        body(response, name, limit).await
+    }
+
+    fn as_site(&self) -> Option<&Site> {
+        Some(self)
     }
 }
 

@@ -121,7 +121,7 @@ impl Mirror {
             label,
             transport,
             keys,
-            wanted: Sidecar::ALL.into_iter().filter(is_wanted).collect(),
+            wanted: Sidecar::PUBLIC.into_iter().filter(is_wanted).collect(),
             recent: Mutex::default(),
             watch: Watch::new(config.refresh.interval),
         }

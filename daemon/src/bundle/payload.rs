@@ -74,7 +74,7 @@ impl Link {
             _ => return Ok(()),
         };
         Err(Failure::rejected(format!(
-            "{name} {fault}; copy it from the head again, and purge it from any cache"
+            "{name} {fault}; restore it or copy it from the head, and purge it from any cache"
         )))
     }
 }

@@ -26,21 +26,6 @@ pub(crate) trait Transport: Send + Sync {
 }
 
 #[async_trait::async_trait]
-impl Transport for Site {
-    async fn manifest(&self, is_poll: bool) -> Result<Vec<u8>, Failure> {
-        Site::manifest(self, is_poll).await
-    }
-
-    async fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
-        Site::file(self, name, limit).await
-    }
-
-    fn as_site(&self) -> Option<&Site> {
-        Some(self)
-    }
-}
-
-#[async_trait::async_trait]
 impl Transport for Mount {
     async fn manifest(&self, _is_poll: bool) -> Result<Vec<u8>, Failure> {
         let job = |folder: &Path| read(folder, manifest::FILE_NAME, manifest::MAX_SIZE);

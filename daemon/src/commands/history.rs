@@ -41,6 +41,9 @@ fn read() -> anyhow::Result<Vec<HistoryEntry>> {
         let path = path.display();
         bail!("only root and the daemon's own user may read {path}; use sudo");
     }
+    for warning in client::report().map(|it| it.warnings).unwrap_or_default() {
+        eprintln!("Warning: {warning}");
+    }
     match legacy::history_in(paths::durable_folder()) {
         Some(entries) => Ok(entries),
         None => Store::on_disk().history(),

@@ -37,7 +37,11 @@ pub(super) fn refresh(Refresh { force, user }: Refresh) -> anyhow::Result<()> {
 
 pub(super) fn reload() -> anyhow::Result<()> {
     // The daemon builds its tables anew, which takes seconds at the largest sites.
-    send(Request::Reload, Duration::from_mins(1))
+    send(Request::Reload, Duration::from_mins(1))?;
+    if client::report()?.pinned.is_some() {
+        say!("An edition is pinned, so changes under [accounts] wait for `nsswarm unpin`.");
+    }
+    Ok(())
 }
 
 fn send(request: Request, patience: Duration) -> anyhow::Result<()> {

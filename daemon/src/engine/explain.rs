@@ -61,7 +61,10 @@ pub(super) fn why_not_refreshed(
 ) -> String {
     let bundle = view.state.bundle.as_ref();
     if view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.info.pinned.is_some()) {
-        return "the pinned edition has no such user; changes wait for `nsswarm unpin`".into();
+        return match was_served {
+            true => "the source has no such user, but the pinned edition does; block them".into(),
+            false => "the pinned edition has no such user; changes wait for `nsswarm unpin`".into(),
+        };
     }
     let mut by_rule = None;
     if let (Some(entries), Some(edition)) = (&view.entries, &view.latest) {

@@ -73,8 +73,10 @@ impl Engine {
     fn result_of_refresh(&self, waiter: &Waiter, outcome: Outcome) -> Result<(), String> {
         let outcome = outcome.map_err(|failure| failure.message)?;
         let view = &self.view;
+        let is_latest = |key| view.latest.as_ref().is_some_and(|it| it.snapshot.has(key));
         if let Some(name) = &waiter.user
-            && !self.serves(&AccountKey::User(name.clone()))
+            && let key = &AccountKey::User(name.clone())
+            && !(self.serves(key) && is_latest(key))
         {
             let cause = explain::why_not_refreshed(name, waiter.was_served, view, &self.config);
             return Err(cause);

@@ -1,6 +1,6 @@
 //! The undo in an entry of `history`, which turns an edition back into the one before it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -27,17 +27,15 @@ struct Edit<'a> {
     records: &'a [u8],
 }
 
-/// The records of one part, as runs of bytes that lie elsewhere.
-type Runs<'a> = VecDeque<&'a [u8]>;
-
 /// A payload that is not assembled.
 #[derive(Default)]
-struct Loose<'a> {
+struct Loose {
     folds_case: bool,
-    parts: Vec<Option<Runs<'a>>>,
+    /// The records of each part, as in `Earlier`.
+    parts: Vec<Option<Vec<u8>>>,
 }
 
-/// Applies `undos` in turn, the newest first. Records are copied only once, at the end.
+/// Applies `undos` in turn, the newest first. Indexes are made only once, at the end.
 pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Edition> {
     let name = |sidecar: Option<Sidecar>| sidecar.map_or("snapshot", Sidecar::name);
     let mut payloads = BTreeMap::new();
@@ -52,7 +50,7 @@ pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Editio
         let mut later = std::mem::take(&mut payloads);
         for earlier in undo {
             let loose = later.remove(earlier.name).unwrap_or_default();
-            payloads.insert(earlier.name, loose.undone(&earlier));
+            payloads.insert(earlier.name, loose.undone(&earlier)?);
         }
     }
     let mut assembled = Vec::new();
@@ -64,35 +62,34 @@ pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Editio
     Edition::of_payloads(assembled).context("it has no snapshot")
 }
 
-impl<'a> Loose<'a> {
-    fn of(payload: &'a Payload) -> Self {
-        let parts = Part::all().map(|part| Some(Runs::from([payload.part(part)?])));
+impl Loose {
+    fn of(payload: &Payload) -> Self {
+        let parts = Part::all().map(|part| payload.part(part).map(Vec::from));
         Self {
             folds_case: payload.snapshot().folds_case(),
             parts: parts.collect(),
         }
     }
 
-    fn undone(self, earlier: &Earlier<'a>) -> Self {
+    fn undone(self, earlier: &Earlier) -> anyhow::Result<Self> {
         let mut later_parts = self.parts.into_iter();
         let mut parts = Vec::new();
         for edits in &earlier.parts {
             let later = later_parts.next().flatten().unwrap_or_default();
-            parts.push(edits.as_ref().map(|edits| edited(later, edits)));
+            parts.push(match edits {
+                Some(edits) => Some(edited(later, edits).context("an edit is out of place")?),
+                None => None,
+            });
         }
-        Self {
-            folds_case: earlier.folds_case,
-            parts,
-        }
+        let folds_case = earlier.folds_case;
+        Ok(Self { folds_case, parts })
     }
 
     fn assemble(&self) -> anyhow::Result<Arc<Payload>> {
         let mut assembly = Assembly::new(self.folds_case);
-        for (part, runs) in Part::all().zip(&self.parts) {
-            let Some(runs) = runs else { continue };
-            assembly.append(part, &[]);
-            for run in runs {
-                assembly.append(part, run);
+        for (part, records) in Part::all().zip(&self.parts) {
+            if let Some(records) = records {
+                assembly.append(part, records);
             }
         }
         let payload = Payload::assemble(&assembly, Vec::with_capacity).map(Arc::new);
@@ -100,34 +97,17 @@ impl<'a> Loose<'a> {
     }
 }
 
-fn edited<'a>(mut later: Runs<'a>, edits: &[Edit<'a>]) -> Runs<'a> {
+fn edited(later: Vec<u8>, edits: &[Edit]) -> Option<Vec<u8>> {
     if edits.is_empty() {
-        return later;
+        return Some(later);
     }
-    let mut earlier = Runs::new();
+    let mut earlier = Vec::with_capacity(later.len());
     let mut offset = 0;
     for edit in edits {
-        earlier.extend(take(&mut later, edit.at.saturating_sub(offset)));
-        take(&mut later, edit.size);
-        earlier.push_back(edit.records);
+        earlier.extend(later.get(offset..edit.at)?);
+        earlier.extend(edit.records);
         offset = edit.at.saturating_add(edit.size);
     }
-    earlier.extend(later);
-    earlier
-}
-
-/// Takes `size` bytes off the front.
-fn take<'a>(runs: &mut Runs<'a>, mut size: usize) -> Vec<&'a [u8]> {
-    let mut taken = Vec::new();
-    while size > 0
-        && let Some(run) = runs.pop_front()
-    {
-        let (front, rest) = run.split_at(size.min(run.len()));
-        taken.push(front);
-        size -= front.len();
-        if !rest.is_empty() {
-            runs.push_front(rest);
-        }
-    }
-    taken
+    earlier.extend(later.get(offset..)?);
+    Some(earlier)
 }

@@ -37,7 +37,8 @@ impl<M: Machine> Node<M> {
             let own_name = self.own_name(name, &latest).unwrap_or_else(|| name.clone());
             ensure!(
                 !self.contents.state.all_blocks().contains(&own_name),
-                "the head has blocked {}; run `nsswarm unblock` there",
+                "{} is still blocked, by the head or under a later name; `nsswarm status` lists \
+                 the blocks",
                 printable(name)
             );
         }
@@ -65,7 +66,6 @@ impl<M: Machine> Node<M> {
         }
         self.contents.state.pin = Some(id);
         self.contents.pinned = Some(edition);
-        self.block_earlier_names(latest);
         Ok(())
     }
 
@@ -89,11 +89,13 @@ impl<M: Machine> Node<M> {
              `nsswarm explain`",
             printable(name)
         );
-        self.contents
-            .state
-            .blocks
-            .insert(own_name.as_deref().unwrap_or(name));
-        self.block_earlier_names(latest);
+        let blocks = &mut self.contents.state.blocks;
+        blocks.insert(own_name.as_deref().unwrap_or(name));
+        // The block must outlast the pin, if the user has been renamed since.
+        let pinned = self.contents.pinned.as_ref();
+        if let Some(later) = pinned.and_then(|pinned| other_name(name, pinned, latest)) {
+            blocks.insert(later);
+        }
         tracing::warn!("blocked user {}", printable(name));
         Ok(())
     }
@@ -108,13 +110,22 @@ impl<M: Machine> Node<M> {
         }
     }
 
-    /// A blocked user who was renamed since the pinned edition must stay out under the old name.
-    fn block_earlier_names(&mut self, latest: &Edition) {
-        if let Some(pin) = self.contents.pin() {
-            let state = &mut self.contents.state;
-            state.blocks = state
-                .blocks
-                .union(&pin.earlier_names(&state.all_blocks(), latest));
+    /// A blocked user who was renamed since the pinned edition must stay out under the old name,
+    /// for as long as the pin and the block last, even once the directory has deleted them.
+    pub(super) fn block_earlier_names(&mut self) {
+        let (Some(pin), Some(latest)) = (self.contents.pin(), &self.contents.latest) else {
+            self.contents.state.earlier_names.clear();
+            return;
+        };
+        let state = &mut self.contents.state;
+        let blocks = state.given_blocks();
+        state
+            .earlier_names
+            .retain(|(name, _)| blocks.contains(name));
+        for name in blocks.names() {
+            if let Some(earlier) = other_name(name, latest, &pin.edition) {
+                state.earlier_names.insert((name.into(), earlier.into()));
+            }
         }
     }
 
@@ -124,4 +135,19 @@ impl<M: Machine> Node<M> {
         let user = editions.find_map(|it| it.snapshot.find(Table::Users, Key::Name(name)))?;
         Some(user.name().into())
     }
+}
+
+/// The name that the user `name` of one edition has in another, going by the uid, if it differs.
+fn other_name<'e>(name: &[u8], one: &Edition, other: &'e Edition) -> Option<&'e [u8]> {
+    let user = one.snapshot.find(Table::Users, Key::Name(name))?;
+    let namesake = other.snapshot.find(Table::Users, Key::Name(name));
+    if namesake.is_some_and(|namesake| namesake.id() == user.id()) {
+        return None;
+    }
+    Some(
+        other
+            .snapshot
+            .find(Table::Users, Key::Id(user.id()))?
+            .name(),
+    )
 }

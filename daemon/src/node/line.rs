@@ -142,7 +142,7 @@ impl<M: Machine> Node<M> {
         let served = self.journal.served(&self.contents)?.id();
         let state = &mut self.contents.state;
         let checked = state.checked()?;
-        let content = (served, &state.blocks, &state.pin, checked.wall);
+        let content = (served, state.all_blocks(), &state.pin, checked.wall);
         let content = serde_json::to_vec(&content).expect("the state is plain data");
         let digest = format!("{:.32}", blake3::hash(&content).to_hex());
 

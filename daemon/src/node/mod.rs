@@ -123,6 +123,11 @@ impl<M: Machine> Node<M> {
             }
             Some(pipeline) => pipeline.reload(&config, now),
             None => {
+                // A bundle node that gets a source of its own keeps its head's blocks.
+                let state = &mut self.contents.state;
+                if state.polled.take().is_some() {
+                    state.blocks = state.given_blocks();
+                }
                 let stored = stored_sources(&self.contents);
                 let latest = self.contents.latest.clone();
                 let allocate = huge_pages::large_buffer;
@@ -257,6 +262,7 @@ impl<M: Machine> Node<M> {
             replica_deltas = pipeline.take_replica_deltas();
             copy_from(pipeline, &mut self.contents);
         }
+        self.block_earlier_names();
         let revision = self.revise();
         let now = self.machine.now();
         let heading = self
@@ -274,11 +280,12 @@ impl<M: Machine> Node<M> {
     }
 
     fn serve(&mut self, revision: Option<Revision>) {
+        let edition = self.journal.served(&self.contents);
         self.served = self.machine.serve(Publication {
             config: Arc::clone(&self.config),
-            edition: self.journal.served(&self.contents),
+            note: LiveNote::of(&self.contents, edition.as_ref(), &self.journal),
+            edition,
             trail: self.journal.trail(),
-            note: LiveNote::of(&self.contents, &self.journal),
             revision,
         });
     }

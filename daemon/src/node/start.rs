@@ -17,6 +17,7 @@ pub(crate) struct LiveNote {
     uptime: Uptime,
     pub state: State,
     latest: Option<EditionId>,
+    served: Option<EditionId>,
     pub has_stale_hashes: bool,
 }
 
@@ -41,12 +42,13 @@ pub(crate) struct Start {
 }
 
 impl LiveNote {
-    pub(super) fn of(contents: &Contents, journal: &Journal) -> Self {
+    pub(super) fn of(contents: &Contents, served: Option<&Edition>, journal: &Journal) -> Self {
         Self {
             sequence: contents.sequence,
             uptime: contents.uptime,
             state: contents.state.clone(),
             latest: contents.latest.as_ref().map(Edition::id),
+            served: served.map(Edition::id),
             has_stale_hashes: journal.has_stale_hashes(contents),
         }
     }
@@ -54,7 +56,7 @@ impl LiveNote {
 
 impl Start {
     /// `converted` is what an earlier release has left in the durable folder.
-    pub(crate) fn new(opened: Opened, converted: Option<Converted>, live: Live) -> Self {
+    pub(crate) fn new(opened: Opened, converted: Option<Converted>, mut live: Live) -> Self {
         let mut start = Self {
             recorded: opened.contents.latest.clone(),
             contents: opened.contents,
@@ -67,6 +69,15 @@ impl Start {
         let stored_sequence = start.contents.sequence;
         if let Some(converted) = converted {
             start.take_converted(converted);
+        }
+        if let Some(note) = &mut live.note {
+            // The last daemon may have died between the live files and their note.
+            live.edition.take_if(|it| Some(it.id()) != note.served);
+            // It may have been unable to read the store. Then each has blocks of its own.
+            if note.state.loss.is_some() {
+                note.state.blocks = note.state.blocks.union(&start.contents.state.blocks);
+                start.contents.state.blocks.clone_from(&note.state.blocks);
+            }
         }
         match live.note {
             Some(note) if note.sequence > stored_sequence => start.take_note(note, live.edition),
@@ -108,12 +119,8 @@ impl Start {
     /// The last daemon served commits that the store does not have. Its state goes on with the
     /// stored edition, if that is still the latest, and else with the live one. Under a pin, or
     /// with `mapped = false`, the latest edition may be in neither place.
-    fn take_note(&mut self, mut note: LiveNote, live: Option<Edition>) {
+    fn take_note(&mut self, note: LiveNote, live: Option<Edition>) {
         let contents = &mut self.contents;
-        if note.state.loss.is_some() {
-            // That daemon may not have been able to read the store.
-            note.state.blocks = note.state.blocks.union(&contents.state.blocks);
-        }
         if note.state.pin != contents.state.pin || contents.pinned.is_none() {
             contents.pinned = live.clone().filter(|_| note.state.pin.is_some());
         }
@@ -131,6 +138,7 @@ impl Start {
             }
             contents.state.blocks = note.state.blocks;
             contents.state.pin = note.state.pin;
+            contents.state.earlier_names = note.state.earlier_names;
             contents.state.loss = note.state.loss;
             contents.latest = contents.latest.take().or(live);
         }

@@ -1,5 +1,6 @@
 //! What a store holds.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nsswarm_core::pin::Pin;
@@ -36,6 +37,8 @@ pub(crate) struct State {
     /// The users who were blocked on this node.
     pub blocks: Blocks,
     pub pin: Option<EditionId>,
+    /// Blocked names, each with another name that its user has in the pinned edition.
+    pub earlier_names: BTreeSet<(Vec<u8>, Vec<u8>)>,
     /// On a head, the bundle that it signed last, or is about to.
     pub signed: Option<SignedState>,
     /// Why a block or a pin may have been lost. It stays until an admin has seen to it.
@@ -89,8 +92,14 @@ impl State {
         checks.min_by_key(|checked| checked.map(|moment| moment.uptime))?
     }
 
-    /// The blocks in force: this node's, and those that came with its bundle.
+    /// The blocks in force.
     pub(crate) fn all_blocks(&self) -> Blocks {
+        let earlier_names = self.earlier_names.iter().map(|(_, name)| &name[..]);
+        self.given_blocks().union(&earlier_names.collect())
+    }
+
+    /// The blocks that were given on this node, and those that came with its bundle.
+    pub(crate) fn given_blocks(&self) -> Blocks {
         match &self.bundle {
             Some(bundle) => self.blocks.union(&bundle.blocks),
             None => self.blocks.clone(),

@@ -63,7 +63,9 @@ impl Store {
     }
 
     fn lost(&self, cause: &str, mut opened: Opened) -> Opened {
-        opened.contents.state.loss = Some(format!("{}: {cause}", self.cannot("read")));
+        let loss = format!("{}: {cause}", self.cannot("read"));
+        tracing::warn!("{loss}");
+        opened.contents.state.loss = Some(loss);
         opened
     }
 

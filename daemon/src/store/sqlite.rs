@@ -35,10 +35,10 @@ impl Sqlite {
         match files::open_trusted(&self.path) {
             Ok(Some(_)) => {}
             Ok(None) => return Ok(None),
-            Err(error) if error.is::<io::Error>() => {
-                return Err(DatabaseError::Unavailable(error.to_string()));
-            }
-            Err(error) => return Err(DatabaseError::Damaged(error.to_string())),
+            Err(error) => match error.downcast::<io::Error>() {
+                Ok(error) => return Err(error.into()),
+                Err(error) => return Err(DatabaseError::Damaged(error.to_string())),
+            },
         }
         let connection =
             Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -167,6 +167,10 @@ impl From<rusqlite::Error> for DatabaseError {
 
 impl From<io::Error> for DatabaseError {
     fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::PermissionDenied {
+            let cure = "run `chown -R nsswarm:` on that folder, and restart the daemon";
+            return Self::Unavailable(format!("{error}; {cure}"));
+        }
         Self::Unavailable(error.to_string())
     }
 }

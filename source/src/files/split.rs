@@ -1,13 +1,14 @@
 //! Splits a file into lines, and a line into words. Blank lines and comments are passed over.
 
-/// The lines of a file, without their line feeds.
+/// The lines of a file, without their line feeds, or the byte-order marks that `cat` leaves where
+/// it has joined files.
 fn raw_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
     ends.map(move |end| {
         let line = &text[start..end];
         start = end + 1;
-        line
+        line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
     })
 }
 

@@ -46,7 +46,7 @@ fn untidy_files_give_the_entries_of_tidy_ones() {
         "all (a,,) (b,,) more\n",
     ]);
     let untidy = parse(&[
-        "\u{feff}# people\r\n\r\n  ana:x:1:1::/h:/s \r\nbob:x: 2:1:B::",
+        "\u{feff}# people\r\n\r\n  ana:x:1:1::/h:/s \r\n\u{feff}bob:x: 2:1:B::",
         "\u{feff}eng:x:8:bob, \r\n\n#\nops:x:9\r\neng:x:8: ,ana,",
         "# hosts\r\nall\t(a,,) \\\r\n  (b,,)\\\n more",
     ]);

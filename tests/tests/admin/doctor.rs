@@ -222,7 +222,7 @@ fn an_outage_old_data_and_a_dead_daemon_are_told_apart() {
         assert_faults(&[skipped]);
         slapd.kill();
         nsswarm("refresh", 1);
-        let failed = ("warning data", "last refresh failed");
+        let failed = ("warning data", "is degraded");
         let down = ("failure source", "cannot connect");
         assert_faults(&[failed, skipped, down]);
         daemon.write_config(&(slapd.source() + "[refresh]\nstale_after = \"1ms\"\n"));

@@ -247,24 +247,38 @@ fn lock_durable_files() -> Vec<File> {
     locked
 }
 
+/// Boots a node with blocks while its store is locked, blocks another user after `refreshes`, and
+/// restarts it as its status advises.
+fn assert_unreached_store_is_kept(refreshes: usize) {
+    let mut daemon = serve(&(Site::generate(100).write_files(ACCOUNTS) + &settings(MANUAL)));
+    for user in 1..=5 {
+        daemon.host.nsswarm_exits(&format!("block u{user:06}"), 0);
+    }
+    daemon.power_off();
+    let locks = lock_durable_files();
+    daemon.respawn();
+    until_listening(&mut daemon);
+    drop(locks);
+    for _ in 0..refreshes {
+        daemon.refresh();
+    }
+    let said = daemon.host.nsswarm_exits("block u000009", 1);
+    assert!(said.contains("restart the daemon"), "{said}");
+    assert_eq!(daemon.status()["health"], "degraded");
+
+    daemon.restart();
+    assert!(!pam::admits(&daemon.host, "u000001"));
+    assert!(!pam::admits(&daemon.host, "u000009"));
+    daemon.host.nsswarm_exits("refresh --force", 0);
+    assert_eq!(daemon.health(), 0);
+}
+
 #[test]
 fn a_store_that_cannot_be_reached_at_the_boot_is_kept_for_the_next_start() {
-    sandbox::test(|| {
-        let mut daemon = serve(&(Site::generate(100).write_files(ACCOUNTS) + &settings(MANUAL)));
-        daemon.host.nsswarm_exits("block u000001", 0);
-        daemon.power_off();
-        let locks = lock_durable_files();
-        daemon.respawn();
-        until_listening(&mut daemon);
-        drop(locks);
-        for _ in 0..10 {
-            daemon.refresh();
-        }
-        assert_eq!(daemon.status()["health"], "degraded");
+    sandbox::test(|| assert_unreached_store_is_kept(1));
+}
 
-        daemon.restart();
-        assert!(!pam::admits(&daemon.host, "u000001"));
-        daemon.host.nsswarm_exits("refresh --force", 0);
-        assert_eq!(daemon.health(), 0);
-    });
+#[test]
+fn a_store_that_cannot_be_reached_at_the_boot_outlasts_more_commits_than_it_has() {
+    sandbox::test(|| assert_unreached_store_is_kept(20));
 }

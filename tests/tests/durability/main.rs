@@ -11,3 +11,4 @@ mod heads;
 mod health;
 mod history;
 mod kills;
+mod pins;

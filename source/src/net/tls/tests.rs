@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::*;
 use crate::net::mock::socket_pair;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/net/tls/fixtures");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/tls");
 const HOST: &str = "server.test";
 
 fn fixture(name: &str) -> PathBuf {
