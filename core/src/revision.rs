@@ -94,19 +94,24 @@ impl Revision {
 
     /// The order of two bundles, if their lines give one.
     pub fn order_by_line(&self, other: &Self) -> Option<Ordering> {
-        if self.line == other.line {
+        // A line that has no bundle yet stands where the one that it follows did.
+        let line = match self.follows {
+            Some((followed, _)) if self.is_beginning() => followed,
+            _ => self.line,
+        };
+        if line == other.line {
             Some(self.number.cmp(&other.number))
-        } else if self.continues(other) {
+        } else if self.continues(other.line, other.number) {
             Some(Ordering::Greater)
-        } else if other.continues(self) {
+        } else if other.continues(line, self.number) {
             Some(Ordering::Less)
         } else {
             None
         }
     }
 
-    fn continues(&self, other: &Self) -> bool {
-        let is_past = |(line, number)| line == other.line && number >= other.number;
+    fn continues(&self, line: LineId, number: u64) -> bool {
+        let is_past = |(followed, last)| followed == line && last >= number;
         self.follows.is_some_and(is_past)
     }
 

@@ -185,9 +185,9 @@ pub(crate) fn request(kind: RequestKind, took: Duration) {
 pub(crate) fn refresh(kind: &'static str, result: &'static str, took: Duration) {
     counter!(REFRESHES, "kind" => kind, "result" => result).increment(1);
     histogram!(REFRESH_DURATION, "kind" => kind).record(took);
-    RECORDER
-        .get()
-        .inspect(|recorder| recorder.handle.run_upkeep());
+    if let Some(recorder) = RECORDER.get() {
+        recorder.handle.run_upkeep();
+    }
 }
 
 pub(crate) fn miss(outcome: &'static str) {

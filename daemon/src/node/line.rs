@@ -31,11 +31,8 @@ pub(crate) struct OwnLine {
 impl OwnLine {
     /// Whether the bundle of this revision has anything that the store lacks.
     pub(crate) fn lacks(&self, found: &Revision) -> bool {
-        match self
-            .signed
-            .as_ref()
-            .and_then(|own| own.order_by_line(found))
-        {
+        let signed = self.signed.as_ref();
+        match signed.and_then(|own| own.order_by_line(found)) {
             Some(Ordering::Greater) => false,
             Some(Ordering::Equal) => !self.is_whole,
             Some(Ordering::Less) | None => true,

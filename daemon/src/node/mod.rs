@@ -179,10 +179,8 @@ impl<M: Machine> Node<M> {
         if let Some(pipeline) = &mut self.pipeline {
             outcomes.extend(pipeline.take(SourceId::FIRST, updates, self.machine.now()));
         }
-        if outcomes
-            .iter()
-            .any(|(id, outcome)| Some(*id) == forced && outcome.is_ok())
-        {
+        let of_forced = outcomes.iter().find(|(id, _)| Some(*id) == forced);
+        if let Some((_, Ok(_))) = of_forced {
             self.forgive_loss();
         }
         drop(span);

@@ -74,7 +74,7 @@ impl Start {
             // The last daemon may have died between the live files and their note.
             live.edition.take_if(|it| Some(it.id()) != note.served);
             // It may have been unable to read the store. Then each has blocks of its own.
-            if note.state.loss.is_some() {
+            if note.state.loss.is_some() && start.contents.state.loss.is_none() {
                 note.state.blocks = note.state.blocks.union(&start.contents.state.blocks);
                 start.contents.state.blocks.clone_from(&note.state.blocks);
             }

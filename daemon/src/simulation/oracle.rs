@@ -63,10 +63,14 @@ impl Oracle {
         if view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.pinned.is_some()) {
             return Ok(());
         }
-        for user in 0..USERS {
+        let edits = (0..USERS).map(|user| edit_of(user, edition));
+        let edits: Vec<_> = edits.collect::<Result<_, _>>()?;
+        for (user, &edit) in (0..).zip(&edits) {
             let (seen, existed) = self.seen.get(&user).copied().unwrap_or((0, false));
-            let now = match edit_of(user, edition)? {
+            let now = match edit {
                 Some(edited) => Some((edited, true)),
+                // The edition may be from before the user was made.
+                None if seen <= self.excused && edits.iter().all(|&it| it < Some(seen)) => None,
                 None if existed => directory
                     .deletion(user, seen)
                     .map(|(number, _)| (number, false)),

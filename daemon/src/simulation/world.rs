@@ -257,12 +257,13 @@ impl World {
         }
     }
 
-    /// A kill between two steps changes nothing that is served, even if the store has failed.
+    /// A kill between two steps changes nothing that is served, even if only the store has failed.
     fn restart_unharmed(&mut self, index: usize, stop: Stop) -> Verdict {
         let member = &self.members[index];
         let before = member.daemon.node.view();
         let is_run_full = member.host.surroundings.lock().is_run_full;
-        let is_kept = before.store_failure.is_none() || (stop == Stop::Kill && !is_run_full);
+        let is_noted = stop == Stop::Kill && !is_run_full && member.is_published();
+        let is_kept = before.store_failure.is_none() || is_noted;
         self.restart(index, stop);
         let after = self.members[index].daemon.node.view();
         let id = |edition: &Option<Edition>| edition.as_ref().map(Edition::id);
@@ -400,8 +401,11 @@ impl Member {
     /// Whether the command would exit 0.
     fn obey(&mut self, command: AdminCommand) -> bool {
         let is_obeyed = self.daemon.node.obey(&command).is_ok();
-        let is_published = !matches!(self.host.surroundings.lock().published, Some(Err(_)));
-        is_obeyed && is_published && !self.host.fuse.has_blown()
+        is_obeyed && self.is_published() && !self.host.fuse.has_blown()
+    }
+
+    fn is_published(&self) -> bool {
+        !matches!(self.host.surroundings.lock().published, Some(Err(_)))
     }
 
     fn pin(&mut self, steps_back: usize) {

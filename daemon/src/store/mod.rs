@@ -155,10 +155,8 @@ impl Store {
     }
 
     fn cannot(&self, verb: &str) -> String {
-        format!(
-            "cannot {verb} the store in {}",
-            self.files.0.path().display()
-        )
+        let folder = self.files.0.path().display();
+        format!("cannot {verb} the store in {folder}")
     }
 
     /// Writes the password hashes, which are no part of a commit: lookups read their file.

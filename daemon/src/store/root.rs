@@ -66,10 +66,8 @@ impl Root {
 
     pub(super) fn into_row(mut self) -> Row {
         self.format = FORMAT;
-        Row::new(
-            0,
-            &serde_json::to_vec(&self).expect("the root is plain data"),
-        )
+        let json = serde_json::to_vec(&self).expect("the root is plain data");
+        Row::new(0, &json)
     }
 
     /// The name of every file that it refers to.

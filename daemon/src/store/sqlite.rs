@@ -128,10 +128,8 @@ impl Database for Sqlite {
         let _ = self.create();
         let host = nix::unistd::gethostname().unwrap_or_default();
         let file = fs::metadata(&self.path).map(|about| (about.ino(), about.created().ok()));
-        format!(
-            "{:.16}",
-            blake3::hash(format!("{host:?} {:?}", file.ok()).as_bytes()).to_hex()
-        )
+        let digest = blake3::hash(format!("{host:?} {:?}", file.ok()).as_bytes());
+        format!("{:.16}", digest.to_hex())
     }
 }
 
