@@ -127,11 +127,7 @@ impl Disk {
             let middle = bytes.len() / 2;
             match damage.kind {
                 0 => bytes.truncate(middle + 1),
-                1 => bytes
-                    .iter_mut()
-                    .skip(middle)
-                    .take(1)
-                    .for_each(|byte| *byte ^= 1),
+                1 if middle < bytes.len() => bytes[middle] ^= 1,
                 _ => bytes.clear(),
             }
         }
@@ -163,12 +159,8 @@ impl Folder for Disk {
     }
 
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self
-            .content
-            .lock()
-            .files
-            .get(name)
-            .map(|file| file.content.clone()))
+        let content = self.content.lock();
+        Ok(content.files.get(name).map(|file| file.content.clone()))
     }
 
     fn write(&self, name: &str, pieces: Pieces, durability: Durability) -> io::Result<()> {
@@ -228,11 +220,10 @@ impl Database for Disk {
         Ok(self.change(&[Room::ForRowsOnly], |content| {
             for write in writes {
                 match write {
-                    Write::Put(table, row) => drop(
-                        content
-                            .rows
-                            .insert((table, row.sequence), row.stored().into()),
-                    ),
+                    Write::Put(table, row) => {
+                        let key = (table, row.sequence);
+                        content.rows.insert(key, row.stored().into());
+                    }
                     Write::Clear(table) => content.rows.retain(|(own, _), _| *own != table),
                     Write::Trim(..) => {}
                 }

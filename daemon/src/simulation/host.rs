@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use nsswarm_core::config::Config;
 use nsswarm_core::{
-    Blocks, Edition, Failure, LineId, Moment, Sidecar, SyncPosition, SyncRequest, Uptime,
+    Blocks, Edition, EditionId, Failure, LineId, Moment, Sidecar, SyncPosition, SyncRequest, Uptime,
 };
 use parking_lot::Mutex;
 
@@ -70,17 +70,17 @@ pub(super) struct SimulatedMachine {
     served: Served,
 }
 
-pub(super) fn signing_key() -> SigningKey {
+pub(super) fn id(edition: &Option<Edition>) -> Option<EditionId> {
+    edition.as_ref().map(Edition::id)
+}
+
+fn signing_key() -> SigningKey {
     SigningKey::from_seed([1; 32])
 }
 
 pub(super) fn mirror(folder: &Disk, config: &Config) -> Mirror {
-    Mirror::new(
-        String::new(),
-        Box::new(folder.clone()),
-        signing_key().public(),
-        config,
-    )
+    let keys = signing_key().public();
+    Mirror::new(String::new(), Box::new(folder.clone()), keys, config)
 }
 
 impl Host {
@@ -168,7 +168,6 @@ impl Machine for SimulatedMachine {
             return self.served.clone();
         }
         let state = publication.state();
-        let id = |edition: &Option<Edition>| edition.as_ref().map(Edition::id);
         let is_changed = id(&publication.edition) != id(&surroundings.run.edition)
             || state.all_blocks() != surroundings.blocks;
         if surroundings.is_run_full && is_changed {
@@ -192,11 +191,8 @@ impl Machine for SimulatedMachine {
         }
         if let Some(bundle) = Bundle::of(&publication) {
             let published = self.head.publish(&bundle, now.wall);
-            surroundings.published = Some(
-                published
-                    .map(|()| bundle.blocks)
-                    .map_err(|error| error.to_string()),
-            );
+            let published = published.map_err(|error| error.to_string());
+            surroundings.published = Some(published.map(|()| bundle.blocks));
         }
         self.served.clone()
     }

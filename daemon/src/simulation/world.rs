@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::Sabotage;
 use super::directory::{self, Directory, LONGEST_LAG};
 use super::disk::{Content, Disk, Room};
-use super::host::{self, Daemon, Host, Site};
+use super::host::{self, Daemon, Host, Site, id};
 use super::oracle::{Oracle, Verdict};
 use super::step::{Event, Step, Stop, Wanted};
 use crate::bundle::Held;
@@ -148,8 +148,16 @@ impl World {
             Event::BackUp => host.backup = Some(host.store.copy()),
             Event::Rebuild { from_backup } => self.rebuild(index, from_backup),
         }
-        self.members[index].daemon.node.tidy();
-        if self.members[index].host.fuse.has_blown() {
+        let member = &mut self.members[index];
+        member.daemon.node.tidy();
+        if member.host.fuse.has_blown() {
+            // What the daemon served before it died must outlast it.
+            let view = member.daemon.node.view();
+            if id(&view.served.edition) == id(&view.latest) {
+                member.oracle.check_accounts(&view, &self.directory)?;
+                member.oracle.has_unsaved_news |=
+                    member.host.store.content.lock().room != Room::Plenty;
+            }
             self.restart(index, self.members[index].stop);
         }
         Ok(())
@@ -187,10 +195,8 @@ impl World {
             } else {
                 &self.copies[head]
             };
-            let (mirror, held) = (
-                host::mirror(folder, config),
-                Held::for_request(&request, &view),
-            );
+            let mirror = host::mirror(folder, config);
+            let held = Held::for_request(&request, &view);
             let offer = self.runtime.block_on(mirror.sync(&request.kind, &held));
             offer.map(|offer| News::Bundle(Box::new(offer)))
         } else {
@@ -266,7 +272,6 @@ impl World {
         let is_kept = before.store_failure.is_none() || is_noted;
         self.restart(index, stop);
         let after = self.members[index].daemon.node.view();
-        let id = |edition: &Option<Edition>| edition.as_ref().map(Edition::id);
         let is_same = id(&before.served.edition) == id(&after.served.edition)
             && before.state.all_blocks() == after.state.all_blocks();
         let is_settled =
@@ -322,7 +327,7 @@ impl World {
         oracle.has_unsaved_news = view.store_failure.is_some();
         oracle.check_accounts(&view, &self.directory)?;
         oracle.check_pin(&view)?;
-        if view.problem.is_none() && view.served.failure.is_none() {
+        if view.problem.is_none() {
             oracle.check_blocks(&surroundings.blocks, "on a node that does not say so")?;
         }
         if let Some(Ok(blocks)) = &surroundings.published {
