@@ -57,7 +57,7 @@ enum Command {
     ///
     /// Runs real directories, heads, nginx and nodes in private namespaces, and prints each figure
     /// beside its limit. It needs root and what scripts/setup in the source tree fetches, and takes
-    /// about three minutes.
+    /// about six minutes.
     Live(live::Options),
     /// Write the manual pages and shell completions into DIR
     #[command(hide = true)]
