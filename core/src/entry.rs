@@ -97,6 +97,9 @@ pub struct User<'a> {
     pub login: Login,
     /// The values as found, which need not be keys.
     pub ssh_keys: Vec<&'a [u8]>,
+    /// The values of `host` and of `authorizedService`, as found: names, `*`, and names after `!`.
+    pub hosts: Vec<&'a [u8]>,
+    pub services: Vec<&'a [u8]>,
 }
 
 /// The seven numbers of a shadow line that sets no limit.
@@ -110,7 +113,10 @@ pub struct Login {
     pub disabled: bool,
     /// The entry was not shown to match `[access] filter`.
     pub filtered_out: bool,
-    /// The account is locked until this time. `i64::MAX` means until somebody unlocks it.
+    /// The account may not be used before this time.
+    pub starts: Option<i64>,
+    /// Wrong passwords have locked the account until this time. `i64::MAX` means until somebody
+    /// unlocks it. It ends logins only with `lockout` under `[access]`.
     pub locked_until: Option<i64>,
     /// The account is refused from this time on.
     pub expires: Option<i64>,

@@ -31,6 +31,9 @@ pub struct Fetched {
     pub hashes: Hashes,
     /// The keys of entries that the server was seen not to have.
     pub deleted: Vec<Vec<u8>>,
+    /// Whether the server itself told of every entry that is gone, by a notice or a tombstone.
+    /// Entries that are only missing from a listing may be hidden instead.
+    pub tells_of_deletions: bool,
     /// The next `Known::sync_cookie`; `None` keeps the present one.
     pub sync_cookie: Option<String>,
     /// Referrals that were met and not followed.

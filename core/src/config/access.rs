@@ -15,6 +15,7 @@ use super::values::{self, Invalid, require};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Access {
+    pub scope: AccessScope,
     pub allow_users: Vec<String>,
     pub allow_groups: Vec<String>,
     pub deny_users: Vec<String>,
@@ -22,9 +23,40 @@ pub struct Access {
     /// An LDAP filter that a user's own entry must match. It is put to the directory when fetching,
     /// never at login.
     pub filter: Option<String>,
+    /// Whether a user's `host` values must admit this host, as with sssd's `host`.
+    pub by_host: bool,
+    /// Whether their `authorizedService` values must admit the PAM service.
+    pub by_service: bool,
+    /// Whether a lockout for wrong passwords ends every login, and not only those by password.
+    pub lockout: bool,
+    pub rules: Vec<AccessRule>,
     /// Directory users are refused once the data is older than this.
     #[serde(with = "values::duration_or_never")]
     pub max_age: Option<Duration>,
+}
+
+/// Whom a head's lists, filter and switches bind. Its `rules` always bind the hosts that they name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AccessScope {
+    /// The head and its nodes.
+    #[default]
+    Fleet,
+    /// The head alone.
+    Host,
+}
+
+/// One of `[[access.rules]]`: these people, on these hosts, through these services.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct AccessRule {
+    /// Slurm's host lists, with `*` and `?`.
+    pub hosts: Vec<String>,
+    #[serde(default)]
+    pub users: Vec<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// Absent: all.
+    pub services: Option<Vec<String>>,
 }
 
 /// One of the four lists: its key, its names, the table that has them, and the rule for each.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::access::Access;
+pub use self::access::{Access, AccessRule, AccessScope};
 pub use self::accounts::Accounts;
 pub use self::ldap::Ldap;
 pub use self::search_scope::SearchScope;

@@ -78,6 +78,7 @@ fn keep_limits(user: &mut User, old: &User) {
     user.login = Login {
         disabled: user.login.disabled || old.login.disabled,
         filtered_out: user.login.filtered_out || old.login.filtered_out,
+        starts: user.login.starts.max(old.login.starts),
         locked_until: user.login.locked_until.max(old.login.locked_until),
         expires: user.login.expires.or(old.login.expires),
     };

@@ -52,7 +52,7 @@ fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     let flags = AccountFlags {
         disabled: login.disabled,
         filtered_out: login.filtered_out,
-        locked_until: login.locked_until.map(seconds),
+        locked_until: login.locked_until.max(login.starts).map(seconds),
         expires: login.expires.map(seconds),
     };
     if flags != AccountFlags::default() {

@@ -1,11 +1,13 @@
 //! The file `entries`: the magic with the version, a BLAKE3 hash of the rest, and the body. In
-//! version 2 that is a preamble in bincode, and the entries as a replica still stores them.
+//! version 2 that is a preamble in bincode, and the entries, each with a header.
 
 use anyhow::{Context, bail, ensure};
 use bincode::BorrowDecode;
-use bincode::config::standard;
+use bincode::config::{legacy, standard};
 use nsswarm_core::LoginFacts;
-use nsswarm_core::entries::{Body, Entries, Entry, Group, Netgroup, User};
+use nsswarm_core::entries::{
+    Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User,
+};
 
 /// The version follows it, as one byte.
 const MAGIC: &[u8; 15] = b"nsswarm entries";
@@ -48,8 +50,16 @@ pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<(Preamble, Entries)> {
 
 fn decode_v2(body: &[u8]) -> anyhow::Result<(Preamble, Entries)> {
     let (preamble, size) = bincode::decode_from_slice(body, standard())?;
-    let entries = Entries::from_stored(&body[size..]);
-    let entries = entries.context("it has an entry that this release does not know")?;
+    let mut rest = &body[size..];
+    let mut entries = Entries::default();
+    while !rest.is_empty() {
+        let (header, size): (HeaderV2, _) = bincode::decode_from_slice(rest, legacy())?;
+        let (_content_size, _password_size, _kind, version, server) = header;
+        let (entry, content_size): (OldEntry<UserV2>, _) =
+            bincode::borrow_decode_from_slice(&rest[size..], standard())?;
+        entries.push_copy(&entry.upgraded(version), b"", server);
+        rest = &rest[size + content_size..];
+    }
     Ok((preamble, entries))
 }
 
@@ -57,23 +67,38 @@ type Bytes<'a> = &'a [u8];
 /// The snapshot's id, the entries, the sync cookie, and the digests of what was refused.
 type FileV1<'a> = ([u8; 32], Bytes<'a>, String, Vec<u64>);
 
-/// An entry of version 1. These types are that format, and must never change. Its groups and
-/// netgroups are encoded as a replica still stores them.
+/// Its numbers have fixed widths.
+type HeaderV2 = (u32, u32, u8, u64, ServerId);
+
+/// An entry of either version. These types are those formats, and must never change. All but users
+/// are encoded as a replica still stores them.
 #[derive(BorrowDecode)]
-struct EntryV1<'a> {
+struct OldEntry<'a, U> {
     key: Bytes<'a>,
     origin: Bytes<'a>,
     normalised_dn: Bytes<'a>,
     rank: u32,
-    body: BodyV1<'a>,
+    body: OldBody<'a, U>,
 }
 
 #[derive(BorrowDecode)]
-enum BodyV1<'a> {
-    User(UserV1<'a>),
+enum OldBody<'a, U> {
+    User(U),
     Group(Group<'a>),
     Netgroup(Netgroup<'a>),
     Unusable(&'a str),
+    Automount(Automount<'a>),
+}
+
+#[derive(BorrowDecode)]
+struct UserV2<'a> {
+    first_fields: UserV1<'a>,
+    disabled: bool,
+    filtered_out: bool,
+    /// A lockout, or the day on which the account begins.
+    locked_until: Option<i64>,
+    expires: Option<i64>,
+    ssh_keys: Vec<Bytes<'a>>,
 }
 
 #[derive(BorrowDecode)]
@@ -95,15 +120,9 @@ fn decode_v1(body: &[u8]) -> anyhow::Result<(Preamble, Entries)> {
     let (snapshot, mut rest, sync_cookie, _refused) = file;
     let mut entries = Entries::default();
     while !rest.is_empty() {
-        let (entry, size): (EntryV1, _) = bincode::borrow_decode_from_slice(rest, standard())?;
-        entries.push(&Entry {
-            key: entry.key,
-            origin: entry.origin,
-            normalised_dn: entry.normalised_dn,
-            rank: entry.rank,
-            version: 0,
-            body: upgrade(entry.body),
-        });
+        let (entry, size): (OldEntry<UserV1>, _) =
+            bincode::borrow_decode_from_slice(rest, standard())?;
+        entries.push(&entry.upgraded(0));
         rest = &rest[size..];
     }
     let preamble = Preamble {
@@ -114,9 +133,28 @@ fn decode_v1(body: &[u8]) -> anyhow::Result<(Preamble, Entries)> {
     Ok((preamble, entries))
 }
 
-fn upgrade(body: BodyV1<'_>) -> Body<'_> {
-    match body {
-        BodyV1::User(user) => Body::User(User {
+impl<'a, U: Into<User<'a>>> OldEntry<'a, U> {
+    fn upgraded(self, version: u64) -> Entry<'a> {
+        Entry {
+            key: self.key,
+            origin: self.origin,
+            normalised_dn: self.normalised_dn,
+            rank: self.rank,
+            version,
+            body: match self.body {
+                OldBody::User(user) => Body::User(user.into()),
+                OldBody::Group(group) => Body::Group(group),
+                OldBody::Netgroup(netgroup) => Body::Netgroup(netgroup),
+                OldBody::Unusable(reason) => Body::Unusable(reason),
+                OldBody::Automount(line) => Body::Automount(line),
+            },
+        }
+    }
+}
+
+impl<'a> From<UserV1<'a>> for User<'a> {
+    fn from(user: UserV1<'a>) -> Self {
+        Self {
             name: user.name,
             aliases: user.aliases,
             uid: user.uid,
@@ -126,10 +164,24 @@ fn upgrade(body: BodyV1<'_>) -> Body<'_> {
             shell: user.shell,
             ageing: user.ageing,
             primary_sid: user.primary_sid,
-            ..User::default()
-        }),
-        BodyV1::Group(group) => Body::Group(group),
-        BodyV1::Netgroup(netgroup) => Body::Netgroup(netgroup),
-        BodyV1::Unusable(reason) => Body::Unusable(reason),
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> From<UserV2<'a>> for User<'a> {
+    /// Whoever was locked stays so until the full sync that follows a conversion.
+    fn from(user: UserV2<'a>) -> Self {
+        Self {
+            login: Login {
+                disabled: user.disabled,
+                filtered_out: user.filtered_out,
+                starts: user.locked_until,
+                locked_until: None,
+                expires: user.expires,
+            },
+            ssh_keys: user.ssh_keys,
+            ..user.first_fields.into()
+        }
     }
 }

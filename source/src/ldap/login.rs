@@ -74,8 +74,7 @@ pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
         });
     }
     if let Some(value) = record.value("pwdStartTime") {
-        let start = generalized(value).unwrap_or(i64::MAX);
-        login.locked_until = login.locked_until.max(Some(start));
+        login.starts = Some(generalized(value).unwrap_or(i64::MAX));
     }
     login
 }

@@ -176,6 +176,7 @@ fn user<T>(
         primary_sid: &primary_sid.map(Sid::to_bytes).unwrap_or_default(),
         login,
         ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
+        ..User::default()
     })))
 }
 
