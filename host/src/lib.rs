@@ -16,4 +16,5 @@ pub mod memory;
 pub mod nss;
 pub mod nsswitch;
 pub mod readiness;
+pub mod secret_file;
 pub mod wiring;
