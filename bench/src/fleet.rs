@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nsswarm::bundle::keys::TrustedKeys;
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm_lab::nginx::Nginx;
 use nsswarm_lab::{Daemon, Host, Process, Site, Slapd, product, sandbox, until_within};
@@ -142,7 +143,9 @@ fn measure(options: &Options) -> Result<Report> {
 }
 
 fn manifest() -> Option<Manifest> {
-    Manifest::parse_unverified(&fs::read(format!("{FOLDER}/manifest")).ok()?).ok()
+    let text = fs::read(format!("{FOLDER}/manifest")).ok()?;
+    let keys = TrustedKeys::load(&[format!("{KEY}.pub").into()]).ok()?;
+    Manifest::verify(&text, &keys).ok()
 }
 
 /// Measures `action`, which boots `nodes` from `server` and returns how many of their attempts

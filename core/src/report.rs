@@ -44,6 +44,8 @@ pub struct Report {
     pub last_full_fetch: Option<f64>,
     /// Whether the last reload was refused, so that the file is not what is in force.
     pub reload_refused: bool,
+    /// Whether the bundle that this host publishes or follows is not encrypted.
+    pub bundle_readable: bool,
     /// The server that answered last.
     pub server: Option<String>,
     pub servers: Vec<ServerState>,

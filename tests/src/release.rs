@@ -58,10 +58,13 @@ impl Release {
         }
     }
 
+    /// Installs the key pair, and the secret of a release that encrypts.
     pub fn install_keys(self, host: &Host) {
-        let secret = self.read("keys/fleet.key");
-        host.write_with_mode("/srv/keys/fleet.key", secret, 0o600);
-        host.write("/srv/keys/fleet.key.pub", self.read("keys/fleet.key.pub"));
+        for file in files_under(&self.path("keys")) {
+            let name = format!("keys/{}", file.display());
+            let mode = if name.ends_with(".pub") { 0o644 } else { 0o600 };
+            host.write_with_mode(&format!("/srv/{name}"), self.read(&name), mode);
+        }
     }
 
     /// Puts one of the head's folders where the nodes read.

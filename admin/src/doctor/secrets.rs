@@ -1,14 +1,17 @@
 //! The daemon must be able to read its files, and nobody else its secrets.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, geteuid};
-use nsswarm_core::config::{Config, Source};
-use nsswarm_host::account;
+use nsswarm_core::config::{Config, Publish, Source};
+use nsswarm_host::{account, secret_file};
 
-use super::{AS_ROOT, Check, listener};
+use super::{AS_ROOT, Check, Level, listener};
+use crate::client;
 
 pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     // The daemon's own user if it runs, since it may have been started by hand.
@@ -36,6 +39,17 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
             Ok(_) => {}
         }
     }
+    for path in secret_files(config) {
+        // Whether it can be read at all was checked above.
+        if fs::File::open(&path).is_ok()
+            && let Err(error) = secret_file::read(&path)
+        {
+            check.error(Level::Failure, error);
+        }
+    }
+    if let Some(publish) = &config.publish {
+        examine_encryption(check, publish);
+    }
     if let Source::Ldap(ldap) = &config.source
         && let Some(keytab) = &ldap.keytab
     {
@@ -46,6 +60,57 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
         check.warn(limit, AS_ROOT);
     }
     check.otherwise_ok("the daemon can read its files, and no secret is open to all");
+}
+
+/// A head must encrypt its bundles.
+fn examine_encryption(check: &mut Check, publish: &Publish) {
+    let key = publish.signing_key_file.display();
+    let path = secret_file::beside_signing_key(&publish.signing_key_file);
+    let shown = path.display();
+    let last_steps = "beside the .pub file on every node, and then run `nsswarm reload` here";
+    let is_readable = client::report().map(|report| report.bundle_readable);
+    match (is_absent(&path), is_readable) {
+        (true, Ok(true)) => check.fail(
+            format!("the bundle is readable by whoever reaches it, since there is no {shown}"),
+            format!("run `nsswarm keygen --out {key} --secret add`, copy the file {last_steps}"),
+        ),
+        (true, _) => check.fail(
+            format!("{shown} is missing, which encrypts the bundle"),
+            format!(
+                "copy it from a node; if none has it, run `nsswarm keygen --out {key} --secret \
+                 add`, copy the file {last_steps}"
+            ),
+        ),
+        (false, Ok(true)) => check.fail(
+            format!("the bundle is readable, since the daemon has not read {shown} yet"),
+            format!("copy the file {last_steps}"),
+        ),
+        (false, _) => {}
+    }
+}
+
+fn is_absent(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+/// The files of bundle secrets beside the keys. The source's check finds a missing one on a node.
+fn secret_files(config: &Config) -> BTreeSet<PathBuf> {
+    let mut public_keys = Vec::new();
+    if let Source::Bundle(bundle) = &config.source {
+        public_keys.extend(&bundle.public_key_files);
+    }
+    if let Some(seed) = &config.seed {
+        public_keys.extend(&seed.public_key_files);
+    }
+    let mut paths = BTreeSet::new();
+    for key in public_keys {
+        paths.insert(secret_file::beside_public_key(key));
+    }
+    if let Some(publish) = &config.publish {
+        paths.insert(secret_file::beside_signing_key(&publish.signing_key_file));
+    }
+    paths.retain(|path| !is_absent(path));
+    paths
 }
 
 /// The daemon need not read a keytab, since root gets its tickets for it, and it should not read
@@ -78,7 +143,7 @@ fn examine_keytab(check: &mut Check, keytab: &Path, user: Option<&User>) {
 
 /// The files that the daemon reads, each with whether it is secret.
 fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
-    let mut secrets = Vec::new();
+    let mut secrets = Vec::from_iter(secret_files(config));
     let mut others = Vec::new();
     if let Some(publish) = &config.publish {
         secrets.push(publish.signing_key_file.clone());

@@ -1,12 +1,15 @@
 //! Thousands of clients wait behind nginx, each on its own connection. They ask as nodes do, and
 //! fetch no files.
 
+use std::collections::HashMap;
 use std::fs;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use nsswarm::bundle::keys::TrustedKeys;
 use nsswarm::bundle::long_poll::{CURSOR_HEADER, FIRST_CURSOR, PATH};
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm_core::PayloadId;
@@ -15,10 +18,30 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::Builder;
 
-use super::Options;
 use super::head::{Head, PATIENCE, snapshot_id};
 use super::report::ToTheCrowd;
+use super::{KEY, Options};
 use crate::output::Progress;
+
+/// Opens each manifest once for all clients, since real nodes do that side by side.
+struct Manifests {
+    keys: TrustedKeys,
+    opened: Mutex<HashMap<String, PayloadId>>,
+}
+
+impl Manifests {
+    /// The id of the snapshot that a manifest names. `None` if it has not arrived whole.
+    fn snapshot_of(&self, text: &str) -> Option<PayloadId> {
+        let mut opened = self.opened.lock().ok()?;
+        if let Some(id) = opened.get(text) {
+            return Some(*id);
+        }
+        let manifest = Manifest::verify(text.as_bytes(), &self.keys).ok()?;
+        let id = manifest.payload().ok()?.id;
+        opened.insert(text.to_owned(), id);
+        Some(id)
+    }
+}
 
 /// A client has heard of another snapshot.
 struct Told {
@@ -38,12 +61,16 @@ pub fn measure(
         .worker_threads(1)
         .enable_all()
         .build()?;
+    let manifests = Arc::new(Manifests {
+        keys: TrustedKeys::load(&[format!("{KEY}.pub").into()])?,
+        opened: Mutex::default(),
+    });
     let (sender, told) = channel();
     for _ in 0..options.clients {
         let stream = runtime.block_on(TcpStream::connect("127.0.0.1:80"))?;
-        let sender = sender.clone();
+        let (sender, manifests) = (sender.clone(), Arc::clone(&manifests));
         runtime.spawn(async move {
-            if let Err(error) = wait(stream, &sender).await {
+            if let Err(error) = wait(stream, &manifests, &sender).await {
                 let _ = sender.send(Err(error));
             }
         });
@@ -102,15 +129,18 @@ fn until_all_told(head: &Head, told: &Receiver<Result<Told>>, clients: u32) -> R
 }
 
 /// One client, which asks again after each answer.
-async fn wait(mut stream: TcpStream, told: &Sender<Result<Told>>) -> Result<()> {
+async fn wait(
+    mut stream: TcpStream,
+    manifests: &Manifests,
+    told: &Sender<Result<Told>>,
+) -> Result<()> {
     let mut cursor = FIRST_CURSOR.to_string();
     let mut known = None;
     loop {
         let request = format!("GET /accounts/{PATH}{cursor} HTTP/1.1\r\nHost: head\r\n\r\n");
         stream.write_all(request.as_bytes()).await?;
-        let (next_cursor, manifest) = read_answer(&mut stream).await?;
+        let (next_cursor, id) = read_answer(&mut stream, manifests).await?;
         cursor = next_cursor;
-        let id = manifest.payload()?.id;
         if known.replace(id) != Some(id) {
             let time = SystemTime::now();
             let _ = told.send(Ok(Told { id, time }));
@@ -120,7 +150,7 @@ async fn wait(mut stream: TcpStream, told: &Sender<Result<Told>>) -> Result<()> 
     }
 }
 
-async fn read_answer(stream: &mut TcpStream) -> Result<(String, Manifest)> {
+async fn read_answer(stream: &mut TcpStream, manifests: &Manifests) -> Result<(String, PayloadId)> {
     let mut bytes = Vec::with_capacity(1024);
     loop {
         ensure!(
@@ -133,9 +163,8 @@ async fn read_answer(stream: &mut TcpStream) -> Result<(String, Manifest)> {
         let mut fields = headers.lines().filter_map(|line| line.split_once(": "));
         let cursor = fields.find(|(name, _)| name.eq_ignore_ascii_case(CURSOR_HEADER));
         let (_, cursor) = cursor.with_context(|| format!("nginx answered {headers}"))?;
-        // A manifest that has not arrived whole does not parse.
-        if let Ok(manifest) = Manifest::parse_unverified(body.as_bytes()) {
-            return Ok((cursor.to_owned(), manifest));
+        if let Some(id) = manifests.snapshot_of(body) {
+            return Ok((cursor.to_owned(), id));
         }
     }
 }

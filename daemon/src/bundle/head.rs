@@ -5,14 +5,17 @@ use std::io;
 use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, public_payloads,
+    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, paths, public_payloads,
 };
 use parking_lot::Mutex;
 
+use super::cipher::Cipher;
 use super::keys::SigningKey;
 use super::manifest::{self, BLOCKS_EXTENSION, Manifest};
 use super::patch::{self, Patch};
@@ -26,6 +29,11 @@ use crate::node::Publication;
 /// packed quickly at first, and tightly once it has stood for `SETTLED`.
 const LARGE_PAYLOAD: usize = 1 << 20;
 const SETTLED: Duration = Duration::from_secs(30);
+
+/// A file in the durable folder of a head that has encrypted. With it, the head knows that its
+/// secret is lost even if the published folder is lost too.
+const MARKER: &str = "encrypts";
+const MARKER_TEXT: &[u8] = b"While this file exists, this head publishes no readable bundle.\n";
 
 /// What a head is to publish.
 pub(crate) struct Bundle {
@@ -55,6 +63,10 @@ pub(crate) struct Head {
     folder: Box<dyn Folder>,
     key: SigningKey,
     has_long_poll: bool,
+    /// Where `MARKER` is still to be written.
+    unmarked: Mutex<Option<DiskFolder>>,
+    /// Whether the folder is known to hold no file of another cipher.
+    is_swept: AtomicBool,
     /// The edition published last, which saves unpacking it to make the next patch.
     published: Mutex<Option<Edition>>,
     /// When each payload that is still packed quickly was written. `None` is the snapshot.
@@ -73,7 +85,12 @@ impl Head {
     pub(crate) fn open(config: &config::Publish) -> anyhow::Result<Self> {
         let folder = Box::new(DiskFolder::public(&config.directory));
         let key = SigningKey::load(&config.signing_key_file)?;
-        Ok(Self::new(folder, key, config.listen.is_some()))
+        ensure_secret_is_not_lost(&key)?;
+        let head = Self::new(folder, key, config.listen.is_some());
+        if !head.is_readable() {
+            *head.unmarked.lock() = Some(DiskFolder::private(paths::durable_folder()));
+        }
+        Ok(head)
     }
 
     pub(crate) fn new(folder: Box<dyn Folder>, key: SigningKey, has_long_poll: bool) -> Self {
@@ -81,6 +98,8 @@ impl Head {
             folder,
             key,
             has_long_poll,
+            unmarked: Mutex::default(),
+            is_swept: AtomicBool::new(false),
             published: Mutex::default(),
             packed_quickly: Mutex::default(),
         }
@@ -90,8 +109,17 @@ impl Head {
         self.folder.path()
     }
 
+    /// Whether its key has no secret.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.key.cipher() == Cipher::Readable
+    }
+
     /// After `Ok`, the folder has the bundle, even after a power cut.
     pub(crate) fn publish(&self, bundle: &Bundle, now: SystemTime) -> anyhow::Result<()> {
+        ensure!(
+            !self.is_readable() || !manifest::is_encrypted(&self.read(manifest::FILE_NAME)),
+            lost_secret(&self.key)
+        );
         let mut written = self.write_bundle(bundle, now);
         if let Err(StorageFull | QuotaExceeded) = written.as_ref().map_err(io::Error::kind) {
             prune::unused_files(&*self.folder, self.manifest().as_ref());
@@ -106,11 +134,23 @@ impl Head {
         })
     }
 
+    /// Writes `MARKER`, if that is still to do. A full disk must not keep a bundle from the nodes.
+    fn mark(&self) {
+        let mut unmarked = self.unmarked.lock();
+        if let Some(folder) = &*unmarked
+            && (folder.path().join(MARKER).exists()
+                || folder.write(MARKER, one_piece(MARKER_TEXT), Synced).is_ok())
+        {
+            *unmarked = None;
+        }
+    }
+
     /// Makes the folder a seed, with no file of an earlier one. False if only its time is new.
     pub(crate) fn write_seed(&self, bundle: &Bundle) -> anyhow::Result<bool> {
         let content = || {
             let manifest = self.manifest()?;
-            Some((manifest.info().ok()?.edition, manifest.blocks))
+            let edition = manifest.info().ok()?.edition;
+            Some((edition, manifest.blocks, manifest.cipher))
         };
         let before = content();
         self.publish(bundle, SystemTime::now())?;
@@ -135,13 +175,21 @@ impl Head {
         self.folder.read(name).ok().flatten().unwrap_or_default()
     }
 
+    /// The content of a file, if it is what the link vouches for.
+    fn content(&self, link: Link, name: &str) -> anyhow::Result<Vec<u8>> {
+        Ok(link.open(self.key.cipher(), name, self.read(name))?)
+    }
+
     fn write(&self, name: &str, content: &[u8], durability: Durability) -> io::Result<()> {
         self.folder.write(name, one_piece(content), durability)
     }
 
     fn write_bundle(&self, bundle: &Bundle, now: SystemTime) -> io::Result<()> {
-        let previous = self.manifest();
+        let cipher = self.key.cipher();
+        // No file of another cipher is used again, so a new secret begins a new chain of patches.
+        let previous = self.manifest().filter(|it| it.cipher == cipher);
         let mut manifest = Manifest {
+            cipher,
             revision: bundle.revision.clone(),
             payloads: Vec::new(),
             blocks: self.write_blocks(&bundle.blocks)?,
@@ -161,6 +209,12 @@ impl Head {
         }
         *self.published.lock() = Some(bundle.edition.clone());
         prune::old_files(&*self.folder, &manifest, now);
+        self.mark();
+        if !self.is_swept.load(Relaxed) || previous.is_none() {
+            self.is_swept.store(false, Relaxed);
+            prune::files_of_other_ciphers(&*self.folder, &manifest)?;
+            self.is_swept.store(true, Relaxed);
+        }
         Ok(())
     }
 
@@ -168,8 +222,7 @@ impl Head {
         if blocks.is_empty() {
             return Ok(None);
         }
-        let content = blocks.to_lines();
-        let link = Link::to(&content);
+        let (link, content) = Link::seal(self.key.cipher(), blocks.to_lines());
         let name = link.file_name(None, BLOCKS_EXTENSION);
         if self.read(&name) != content {
             self.write(&name, &content, Synced)?;
@@ -201,7 +254,7 @@ impl Head {
         } else {
             Packing::Tight
         };
-        let (mut file, content) = PayloadFile::pack(sidecar, payload, packing)?;
+        let (mut file, content) = PayloadFile::pack(sidecar, payload, packing, self.key.cipher())?;
         self.write(&file.file_name(), &content, Synced)?;
         match packing {
             Packing::Quick => self.packed_quickly.lock().insert(sidecar, now),
@@ -210,7 +263,7 @@ impl Head {
         match before {
             Some(before) if is_change => match self.make_patch(before, payload, trail) {
                 Ok(patch) if patch.len() as u64 <= patch::budget(&file) => {
-                    let link = Link::to(&patch);
+                    let (link, patch) = Link::seal(self.key.cipher(), patch);
                     let name = link.file_name(sidecar, patch::EXTENSION);
                     // A patch that a power cut damages only makes nodes take the whole file.
                     self.write(&name, &patch, Unsynced)?;
@@ -235,8 +288,7 @@ impl Head {
         let step = trail.delta(before.sidecar, &*self.payload_of(before)?, payload);
         let mut latest = None;
         if let (Some(link), Some(name)) = (before.patch, before.patch_name())
-            && let content = self.read(&name)
-            && Link::to(&content) == link
+            && let Ok(content) = self.content(link, &name)
         {
             latest = Patch::decode(&content).ok().map(|patch| (link, patch));
         }
@@ -251,8 +303,23 @@ impl Head {
         {
             return Ok(Arc::clone(payload));
         }
-        let content = self.read(&file.file_name());
-        file.whole.verify(&file.file_name(), &content)?;
+        let content = self.content(file.whole, &file.file_name())?;
         Ok(Arc::new(file.unpack(&content)?))
     }
+}
+
+/// Fails if this host has published encrypted bundles, and its key now has no secret.
+pub(crate) fn ensure_secret_is_not_lost(key: &SigningKey) -> anyhow::Result<()> {
+    let is_lost = key.cipher() == Cipher::Readable && paths::durable_folder().join(MARKER).exists();
+    ensure!(!is_lost, lost_secret(key));
+    Ok(())
+}
+
+fn lost_secret(key: &SigningKey) -> String {
+    format!(
+        "{} is missing, and earlier bundles were encrypted; copy it back from a node, or make a \
+         new one with `nsswarm keygen --out KEY --secret add` and give it to every node; then run \
+         `nsswarm reload`",
+        key.secret_file().display()
+    )
 }

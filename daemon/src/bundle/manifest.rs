@@ -2,6 +2,9 @@
 //!
 //! The signature covers all bytes before its line. A reader passes over lines and trailing words
 //! that it does not know, unless the line `requires` says that it must know them.
+//!
+//! An encrypted manifest has all its lines inside the one line `encrypted`, since their hashes
+//! would confirm a guess at the content.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,8 +17,10 @@ use nsswarm_core::{
 };
 use nsswarm_proto::snapshot::FORMAT;
 
+use super::cipher::Cipher;
 use super::keys::{SigningKey, TrustedKeys};
 use super::payload::{Link, PayloadFile};
+use super::secrets::Secrets;
 use crate::legacy;
 
 pub const FILE_NAME: &str = "manifest";
@@ -25,11 +30,14 @@ pub(super) const BLOCKS_EXTENSION: &str = ".blocks";
 const MAGIC: &str = "nsswarm-manifest ";
 const VERSION: u32 = 2;
 const SIGNATURE: &str = "signature ";
+const ENCRYPTED: &str = "encrypted ";
 /// The features that this release knows. A head requires those that bear on its bundle.
-const FEATURES: [&str; 1] = ["blocks"];
+const FEATURES: [&str; 2] = ["blocks", "encryption"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
+    /// How the manifest and every file that it leads to are stored.
+    pub cipher: Cipher,
     pub revision: Revision,
     /// The files of the snapshot and of the sidecars.
     pub payloads: Vec<PayloadFile>,
@@ -48,7 +56,12 @@ impl Manifest {
     }
 
     pub fn sign(&self, key: &SigningKey) -> String {
-        let body = self.lines().join("\n") + "\n";
+        let mut lines = self.lines().join("\n") + "\n";
+        if self.cipher != Cipher::Readable {
+            let stored = BASE64_STANDARD.encode(self.cipher.seal(lines.into_bytes()));
+            lines = format!("requires encryption\n{ENCRYPTED}{stored}\n");
+        }
+        let body = format!("{MAGIC}{VERSION}\n{lines}");
         let signature = BASE64_STANDARD.encode(key.sign(body.as_bytes()));
         format!("{body}{SIGNATURE}{signature}\n")
     }
@@ -58,7 +71,6 @@ impl Manifest {
         let revision = &self.revision;
         let Moment { wall, uptime } = revision.checked;
         let mut lines = vec![
-            format!("{MAGIC}{VERSION}"),
             format!("line {:x} {}", revision.line.0, revision.number),
             format!("checked {} {}", milliseconds(wall), uptime.0),
         ];
@@ -94,27 +106,34 @@ impl Manifest {
     }
 
     pub fn verify(bytes: &[u8], keys: &TrustedKeys) -> Result<Self, Failure> {
-        let (body, signature) = split(bytes).map_err(Failure::rejected)?;
-        if !keys.verify(body.as_bytes(), &signature) {
-            return Err(Failure::rejected(
-                "the manifest's signature matches no trusted key: it was altered, or the head has \
-                 another key; compare public_key_files with the head's .pub file",
-            ));
+        let (lines, secrets) = signed_lines(bytes, keys)?;
+        open(&lines, secrets)
+    }
+
+    /// As `verify`. If no known secret opens the manifest, their file is read again, so a node
+    /// takes up a new secret without a reload.
+    pub(super) async fn verify_on_node(bytes: &[u8], keys: &TrustedKeys) -> Result<Self, Failure> {
+        let (lines, secrets) = signed_lines(bytes, keys)?;
+        if ciphertext(&lines).is_some_and(|stored| secrets.open(&stored).is_err()) {
+            secrets.read_again().await?;
         }
-        parse(body)
+        open(&lines, secrets)
     }
 
-    /// Reads a manifest without checking its signature. The entry point for fuzzing.
+    /// Reads a readable manifest without checking its signature. The entry point for fuzzing.
     pub fn parse_unverified(bytes: &[u8]) -> Result<Self, Failure> {
-        parse(split(bytes).map_err(Failure::rejected)?.0)
+        let (body, _) = split(bytes).map_err(Failure::rejected)?;
+        parse(&current_lines(body)?, Cipher::Readable)
     }
 
-    /// Whether the accounts, the blocks or the pin differ between two manifests. A change that was
-    /// undone counts, since a node may have taken it. A new time or a new packing does not.
+    /// Whether the accounts, the blocks, the pin or the secret differ between two manifests. A
+    /// change that was undone counts, since a node may have taken it. A new time or a new packing
+    /// does not.
     pub fn has_changed_from(&self, other: &Self) -> bool {
         let content = |file: &PayloadFile| (file.sidecar, file.id, file.patch);
         let own = self.payloads.iter().map(content);
         (&self.pinned, self.blocks) != (&other.pinned, other.blocks)
+            || self.cipher != other.cipher
             || own.ne(other.payloads.iter().map(content))
     }
 
@@ -177,30 +196,74 @@ fn split(bytes: &[u8]) -> Result<(&str, Vec<u8>), &'static str> {
     Ok((body, BASE64_STANDARD.decode(signature).unwrap_or_default()))
 }
 
-fn parse(body: &str) -> Result<Manifest, Failure> {
-    let too_new = |what: &str, name: &str| {
-        let what = format!("{what} {}", printable(name));
-        Failure::rejected(format!(
-            "the manifest {what:.60}; upgrade nsswarm on this node"
-        ))
+/// The lines that a trusted key has signed, and the secrets that go with that key.
+fn signed_lines<'a>(bytes: &[u8], keys: &'a TrustedKeys) -> Result<(String, &'a Secrets), Failure> {
+    let (body, signature) = split(bytes).map_err(Failure::rejected)?;
+    let Some(secrets) = keys.secrets_of_signer(body.as_bytes(), &signature) else {
+        return Err(Failure::rejected(
+            "the manifest's signature matches no trusted key: it was altered, or the head has \
+             another key; compare public_key_files with the head's .pub file",
+        ));
     };
+    Ok((current_lines(body)?, secrets))
+}
+
+/// The lines after the first, in today's version.
+fn current_lines(body: &str) -> Result<String, Failure> {
     let (version, lines) = body[MAGIC.len()..].split_once('\n').unwrap_or_default();
-    let lines = match version.parse() {
-        Ok(VERSION) => lines.to_owned(),
-        Ok(1) => legacy::upgrade_manifest(lines),
-        _ => return Err(too_new("has the unknown version", version)),
-    };
-    let lists = lines.lines().filter_map(|it| it.strip_prefix("requires "));
-    let mut required = lists.flat_map(|list| list.split(' '));
-    if let Some(feature) = required.find(|feature| !FEATURES.contains(feature)) {
-        return Err(too_new("requires the feature", feature));
+    match version.parse() {
+        Ok(VERSION) => Ok(lines.to_owned()),
+        Ok(1) => Ok(legacy::upgrade_manifest(lines)),
+        _ => Err(too_new("has the unknown version", version)),
     }
-    parse_lines(&lines).ok_or_else(|| {
+}
+
+/// Whether a manifest says that it is encrypted, whoever signed it.
+pub(super) fn is_encrypted(bytes: &[u8]) -> bool {
+    ciphertext(&String::from_utf8_lossy(bytes)).is_some()
+}
+
+/// What the line `encrypted` holds, if there is one.
+fn ciphertext(lines: &str) -> Option<Vec<u8>> {
+    let text = lines.lines().find_map(|it| it.strip_prefix(ENCRYPTED))?;
+    let word = text.split(' ').next()?;
+    Some(BASE64_STANDARD.decode(word).unwrap_or_default())
+}
+
+/// Parses signed lines, or those that they hold encrypted.
+fn open(lines: &str, secrets: &Secrets) -> Result<Manifest, Failure> {
+    let Some(stored) = ciphertext(lines) else {
+        return parse(lines, Cipher::Readable);
+    };
+    check_features(lines)?;
+    let (cipher, lines) = secrets.open(&stored)?;
+    parse(&String::from_utf8_lossy(&lines), cipher)
+}
+
+fn parse(lines: &str, cipher: Cipher) -> Result<Manifest, Failure> {
+    check_features(lines)?;
+    parse_lines(lines, cipher).ok_or_else(|| {
         Failure::rejected("the manifest is malformed; run `nsswarm refresh` on the head")
     })
 }
 
-fn parse_lines(lines: &str) -> Option<Manifest> {
+fn check_features(lines: &str) -> Result<(), Failure> {
+    let lists = lines.lines().filter_map(|it| it.strip_prefix("requires "));
+    let mut required = lists.flat_map(|list| list.split(' '));
+    match required.find(|feature| !FEATURES.contains(feature)) {
+        Some(feature) => Err(too_new("requires the feature", feature)),
+        None => Ok(()),
+    }
+}
+
+fn too_new(what: &str, name: &str) -> Failure {
+    let what = format!("{what} {}", printable(name));
+    Failure::rejected(format!(
+        "the manifest {what:.60}; upgrade nsswarm on this node"
+    ))
+}
+
+fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
     let mut in_line = None;
     let mut checked = None;
     let mut follows = None;
@@ -238,6 +301,7 @@ fn parse_lines(lines: &str) -> Option<Manifest> {
         position,
     };
     Some(Manifest {
+        cipher,
         revision,
         payloads,
         blocks,

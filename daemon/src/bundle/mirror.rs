@@ -14,6 +14,7 @@ use nsswarm_host::huge_pages;
 use nsswarm_source::notifier::Notifier;
 use tokio::sync::Mutex;
 
+use super::cipher::Cipher;
 use super::keys::TrustedKeys;
 use super::manifest::{BLOCKS_EXTENSION, Manifest};
 use super::patch::{self, Patch};
@@ -80,16 +81,16 @@ impl Held {
             return false;
         };
         let has_blocks = match manifest.blocks {
-            Some(link) => self.blocks_at(link).is_some(),
+            Some(link) => self.blocks_at(manifest.cipher, link).is_some(),
             None => bundle.blocks == legacy::blocks_in(&edition.snapshot),
         };
         has_blocks && info.edition == bundle.info.edition && info.pinned == bundle.info.pinned
     }
 
     /// The blocks held, if they are what the link vouches for.
-    fn blocks_at(&self, link: Link) -> Option<&Blocks> {
+    fn blocks_at(&self, cipher: Cipher, link: Link) -> Option<&Blocks> {
         let blocks = &self.bundle.as_ref()?.blocks;
-        (Link::to(&blocks.to_lines()) == link).then_some(blocks)
+        (Link::seal(cipher, blocks.to_lines()).0 == link).then_some(blocks)
     }
 }
 
@@ -132,6 +133,11 @@ impl Mirror {
         &self.label
     }
 
+    /// Whether the bundle last read here was not encrypted.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.watch.was_readable()
+    }
+
     /// The manifest, if this node trusts it and can use it.
     pub(crate) async fn probe(&self) -> Result<Manifest, Failure> {
         self.manifest(false).await
@@ -139,7 +145,8 @@ impl Mirror {
 
     /// With `is_poll`, a web server may answer that the manifest has not changed.
     async fn manifest(&self, is_poll: bool) -> Result<Manifest, Failure> {
-        let manifest = Manifest::verify(&self.transport.manifest(is_poll).await?, &self.keys)?;
+        let text = self.transport.manifest(is_poll).await?;
+        let manifest = Manifest::verify_on_node(&text, &self.keys).await?;
         manifest.payload()?;
         Ok(manifest)
     }
@@ -182,12 +189,15 @@ impl Mirror {
 
     async fn offer(&self, manifest: &Manifest, held: &Held) -> Result<Offer, Failure> {
         let mut steps = Vec::new();
-        let snapshot = self.payload(manifest.payload()?, held, &mut steps).await?;
+        let cipher = manifest.cipher;
+        let snapshot = self
+            .payload(cipher, manifest.payload()?, held, &mut steps)
+            .await?;
         let mut sidecars = Sidecars::new();
         let mut lacking = Vec::new();
         for &sidecar in &self.wanted {
             if let Some(file) = manifest.file(Some(sidecar)) {
-                sidecars.insert(sidecar, self.payload(file, held, &mut steps).await?);
+                sidecars.insert(sidecar, self.payload(cipher, file, held, &mut steps).await?);
             } else {
                 lacking.push(sidecar);
             }
@@ -220,24 +230,25 @@ impl Mirror {
         let Some(link) = manifest.blocks else {
             return Ok(Blocks::default());
         };
-        if let Some(blocks) = held.blocks_at(link) {
+        if let Some(blocks) = held.blocks_at(manifest.cipher, link) {
             return Ok(blocks.clone());
         }
         let name = link.file_name(None, BLOCKS_EXTENSION);
-        Ok(Blocks::from_lines(&self.file(link, &name).await?))
+        let content = self.file(manifest.cipher, link, &name).await?;
+        Ok(Blocks::from_lines(&content))
     }
 
-    /// Reads a file, and checks it against the signed link.
-    async fn file(&self, link: Link, name: &str) -> Result<Vec<u8>, Failure> {
-        let content = self.transport.file(name, within_limit(link.size)?).await?;
-        link.verify(name, &content)?;
-        Ok(content)
+    /// Reads a file, checks it against the signed link, and decrypts it.
+    async fn file(&self, cipher: Cipher, link: Link, name: &str) -> Result<Vec<u8>, Failure> {
+        let stored = self.transport.file(name, within_limit(link.size)?).await?;
+        link.open(cipher, name, stored)
     }
 
     /// The payload that `file` describes: the one held, or that one patched, or on any doubt the
     /// whole file. The deltas of the patches are added to `steps`.
     async fn payload(
         &self,
+        cipher: Cipher,
         file: &PayloadFile,
         held: &Held,
         steps: &mut Steps,
@@ -256,7 +267,7 @@ impl Mirror {
         {
             return Ok(payload);
         }
-        let payload = match self.patched(held, file).await {
+        let payload = match self.patched(cipher, held, file).await {
             Ok((payload, deltas)) => {
                 steps.extend(deltas);
                 payload
@@ -264,7 +275,7 @@ impl Mirror {
             Err(error) => {
                 let cause = printable(format!("{error:#}"));
                 tracing::debug!("fetching {} whole: {cause}", file.file_name());
-                let content = self.file(file.whole, &file.file_name()).await?;
+                let content = self.file(cipher, file.whole, &file.file_name()).await?;
                 let file = file.clone();
                 let unpacked = tokio::task::spawn_blocking(move || file.unpack(&content)).await;
                 Arc::new(unpacked.map_err(Failure::rejected)??)
@@ -276,11 +287,12 @@ impl Mirror {
 
     async fn patched(
         &self,
+        cipher: Cipher,
         held: Option<&Arc<Payload>>,
         file: &PayloadFile,
     ) -> anyhow::Result<(Arc<Payload>, Steps)> {
         let held = Arc::clone(held.context("there is none to patch")?);
-        let steps = self.steps_since(held.id, file).await?;
+        let steps = self.steps_since(cipher, held.id, file).await?;
         let apply = move || {
             let in_turn = Vec::from_iter(&steps);
             let applied = PayloadDelta::apply(Some(&held), &in_turn, huge_pages::large_buffer);
@@ -294,7 +306,12 @@ impl Mirror {
     }
 
     /// The deltas that lead from the payload `held` to that of `file`, oldest first.
-    async fn steps_since(&self, held: PayloadId, file: &PayloadFile) -> anyhow::Result<Steps> {
+    async fn steps_since(
+        &self,
+        cipher: Cipher,
+        held: PayloadId,
+        file: &PayloadFile,
+    ) -> anyhow::Result<Steps> {
         let mut steps = Vec::new();
         let mut budget = patch::budget(file);
         let mut next = file.patch;
@@ -303,7 +320,7 @@ impl Mirror {
             ensure!(link.size <= budget, "the patches would save too little");
             budget -= link.size;
             let name = link.file_name(file.sidecar, patch::EXTENSION);
-            let patch = Patch::decode(&self.file(link, &name).await?).context(name)?;
+            let patch = Patch::decode(&self.file(cipher, link, &name).await?).context(name)?;
             for step in patch.steps.into_iter().rev() {
                 let is_first = step.start_id() == Some(held);
                 steps.push(step);

@@ -2,8 +2,10 @@
 //! any route.
 //!
 //! The folder holds a small signed manifest, and files that never change: compressed payloads,
-//! patches and the list of blocks. Nothing between the head and a node is trusted.
+//! patches and the list of blocks. Nothing between the head and a node is trusted, and nothing
+//! there can read them.
 
+pub mod cipher;
 mod head;
 mod http;
 pub mod keys;
@@ -13,6 +15,7 @@ mod mirror;
 mod patch;
 pub mod payload;
 mod prune;
+mod secrets;
 pub(crate) mod transport;
 mod watch;
 
@@ -25,7 +28,7 @@ use nsswarm_source::net::mount::Folder as Mount;
 use nsswarm_source::net::tcp::QUICK_STEP;
 use url::Url;
 
-pub(crate) use self::head::{Bundle, Head, Signed};
+pub(crate) use self::head::{Bundle, Head, Signed, ensure_secret_is_not_lost};
 use self::http::Site;
 use self::keys::{SigningKey, TrustedKeys};
 pub(crate) use self::mirror::Published;

@@ -1,10 +1,11 @@
-//! The files that a manifest names. Each is named for its own hash.
+//! The files that a manifest names. Each is named for the hash of its bytes as they are stored.
 
 use bincode::{Decode, Encode};
 use blake3::Hash;
 use nsswarm_core::{Failure, Payload, Sidecar};
 use nsswarm_proto::snapshot::{FORMAT, MAX_PAYLOAD};
 
+use super::cipher::Cipher;
 use super::{manifest, patch};
 
 const EXTENSION: &str = ".zst";
@@ -58,6 +59,12 @@ impl Link {
         }
     }
 
+    /// The link to the file for `content`, and the bytes to store. Every file is made by this.
+    pub(super) fn seal(cipher: Cipher, content: Vec<u8>) -> (Self, Vec<u8>) {
+        let stored = cipher.seal(content);
+        (Self::to(&stored), stored)
+    }
+
     pub(super) fn file_name(&self, sidecar: Option<Sidecar>, extension: &str) -> String {
         let hash = Hash::from(self.hash);
         match sidecar {
@@ -66,12 +73,18 @@ impl Link {
         }
     }
 
-    /// Checks that `content`, which was read from the file `name`, is what the link vouches for.
-    pub(super) fn verify(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
-        let fault = match content.len() as u64 {
+    /// The content of the file `name`, if `stored` is what the link vouches for. Every file is read
+    /// by this.
+    pub(super) fn open(
+        &self,
+        cipher: Cipher,
+        name: &str,
+        stored: Vec<u8>,
+    ) -> Result<Vec<u8>, Failure> {
+        let fault = match stored.len() as u64 {
             size if size < self.size => format!("is cut short, at {size} of {} bytes", self.size),
-            _ if Self::to(content) != *self => "was altered: its hash is not the signed one".into(),
-            _ => return Ok(()),
+            _ if Self::to(&stored) != *self => "was altered: its hash is not the signed one".into(),
+            _ => return cipher.open_file(name, stored),
         };
         Err(Failure::rejected(format!(
             "{name} {fault}; restore it or copy it from the head, and purge it from any cache"
@@ -91,22 +104,24 @@ pub(super) fn within_limit(size: u64) -> Result<usize, Failure> {
 }
 
 impl PayloadFile {
-    /// The description and the content of the file for `payload`.
+    /// The description and the stored bytes of the file for `payload`.
     pub(super) fn pack(
         sidecar: Option<Sidecar>,
         payload: &Payload,
         packing: Packing,
+        cipher: Cipher,
     ) -> std::io::Result<(Self, Vec<u8>)> {
         let content = zstd::bulk::compress(payload.bytes(), packing as i32)?;
+        let (whole, stored) = Link::seal(cipher, content);
         let file = Self {
             sidecar,
             format: FORMAT,
             id: payload.id,
             size: payload.bytes().len() as u64,
-            whole: Link::to(&content),
+            whole,
             patch: None,
         };
-        Ok((file, content))
+        Ok((file, stored))
     }
 
     pub fn file_name(&self) -> String {
@@ -117,7 +132,7 @@ impl PayloadFile {
         Some(self.patch?.file_name(self.sidecar, patch::EXTENSION))
     }
 
-    /// `content` has been checked against `whole`.
+    /// `content` is what `whole` has opened.
     pub fn unpack(&self, content: &[u8]) -> Result<Payload, Failure> {
         let size = within_limit(self.size)?;
         let fault = match zstd::bulk::decompress(content, size).map(Payload::new) {

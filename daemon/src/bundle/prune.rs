@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::io;
 use std::time::{Duration, SystemTime};
 
 use nsswarm_host::atomic;
 
+use super::cipher::Cipher;
 use super::manifest::{self, Manifest};
 use super::{patch, payload};
 use crate::folder::{FileInfo, Folder};
@@ -46,6 +48,25 @@ pub(super) fn unused_files(folder: &dyn Folder, current: Option<&Manifest>) {
     for files in list(folder, &in_use).values() {
         remove(folder, files, &in_use);
     }
+}
+
+/// Removes the files that an earlier secret encrypted, or none did. It reads them all.
+pub(super) fn files_of_other_ciphers(folder: &dyn Folder, current: &Manifest) -> io::Result<()> {
+    if current.cipher == Cipher::Readable {
+        return Ok(());
+    }
+    let in_use = current.file_names();
+    for FileInfo { name, .. } in folder.list() {
+        let is_ours = payload::series(&name).is_some() || name.starts_with(atomic::TEMP_PREFIX);
+        if !is_ours || in_use.contains(&name) {
+            continue;
+        }
+        let stored = folder.read(&name).ok().flatten().unwrap_or_default();
+        if current.cipher.open(stored).is_none() {
+            folder.remove(&name)?;
+        }
+    }
+    Ok(())
 }
 
 /// Our files by their series. The one in use comes first, and then the newest.

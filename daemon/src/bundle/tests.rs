@@ -18,6 +18,7 @@ use super::payload::PayloadFile;
 use super::prune::GRACE;
 use super::*;
 
+mod encryption;
 mod patches;
 
 const SAMPLE_TIME: u64 = 1_790_000_000;
@@ -97,12 +98,16 @@ fn config(folder: &Path, extra: &str) -> Config {
     Config::parse(&format!("[source]\n{source}\n{extra}")).unwrap()
 }
 
-/// A head's folder, signed with the sample key.
+/// A head's folder, signed and encrypted with the sample key.
 struct Folder(tempfile::TempDir);
 
 impl Folder {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
     fn with(name: &str, seconds: u64) -> Self {
-        let head = Self(tempfile::tempdir().unwrap());
+        let head = Self::empty();
         head.publish(name, seconds);
         head
     }
@@ -123,12 +128,8 @@ impl Folder {
     }
 
     fn head(&self) -> Head {
-        let config = config::Publish {
-            directory: self.path(""),
-            signing_key_file: sample("sample.key"),
-            listen: None,
-        };
-        Head::open(&config).unwrap()
+        let key = SigningKey::load(&sample("sample.key")).unwrap();
+        Head::new(Box::new(DiskFolder::public(self.0.path())), key, false)
     }
 
     fn files(&self, ending: &str) -> Vec<PathBuf> {
@@ -234,10 +235,11 @@ fn a_manifest_reads_back_and_one_that_requires_an_unknown_feature_is_refused() {
     manifest.revision = manifest.revision.continued_in(LineId(77));
     manifest.revision.position.insert("csn.1".into(), 5);
     manifest.pinned = Some(edition("bob").id());
-    let text = sign(&manifest);
-    let read_back = Manifest::verify(text.as_bytes(), &sample_keys());
+    let read_back = Manifest::verify(sign(&manifest).as_bytes(), &sample_keys());
     assert_eq!(read_back.unwrap(), manifest);
 
+    manifest.cipher = cipher::Cipher::Readable;
+    let text = sign(&manifest);
     let with_line = |line| Manifest::parse_unverified(text.replace("\npinned", line).as_bytes());
     assert_eq!(with_line("\nhint 1\npinned").unwrap(), manifest);
     let requiring = with_line("\nrequires blocks hbac\npinned");

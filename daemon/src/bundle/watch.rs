@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::cipher::Cipher;
 use super::http::Site;
 use super::keys::TrustedKeys;
 use super::long_poll::FIRST_CURSOR;
@@ -57,6 +58,12 @@ impl Watch {
             Some(heard) if heard.revision.order(&polled.revision).is_gt() => heard.clone(),
             _ => polled,
         }
+    }
+
+    /// Whether the manifest that a sync used last was readable.
+    pub(super) fn was_readable(&self) -> bool {
+        let checked = self.checked.borrow();
+        checked.as_ref().map(|it| it.cipher) == Some(Cipher::Readable)
     }
 
     pub(super) fn note_poll(&self, manifest: &Manifest) {
@@ -114,7 +121,7 @@ impl Watch {
                 return Ok(());
             }
             let (text, next_cursor) = answer?;
-            let manifest = Manifest::verify(&text, keys)?;
+            let manifest = Manifest::verify_on_node(&text, keys).await?;
             if cursor == FIRST_CURSOR {
                 let means = "a long poll, a request that waits for the head's next manifest";
                 describe(notifier, means, None);

@@ -7,16 +7,18 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, bail};
 use clap::ValueHint;
 use nsswarm_admin::client;
-use nsswarm_core::config::Publish;
 use nsswarm_core::{Edition, Revision, Sidecar, Sidecars, Trail, paths};
 use nsswarm_host::{access, config_file, files};
 
 use super::NOTHING_TO_CHANGE;
-use crate::bundle::{Bundle, Head};
+use crate::bundle::keys::SigningKey;
+use crate::bundle::{Bundle, Head, ensure_secret_is_not_lost};
+use crate::folder::DiskFolder;
 
 /// Write what is served as a signed seed, from which an image answers at its first boot
 ///
-/// It holds no password hash. Name the folder under [seed] in the image's configuration.
+/// It holds no password hash, and is encrypted with the key's secret. Name the folder under [seed]
+/// in the image's configuration.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The folder to write; a seed that is there is brought up to date
@@ -44,11 +46,10 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
              `nsswarm keygen`"
         ),
     };
-    let head = Head::open(&Publish {
-        directory: args.out.clone(),
-        signing_key_file,
-        listen: None,
-    })?;
+    let key = SigningKey::load(&signing_key_file)?;
+    ensure_secret_is_not_lost(&key)?;
+    let secret_file = key.secret_file().display().to_string();
+    let head = Head::new(Box::new(DiskFolder::public(&args.out)), key, false);
 
     // The time is read first, so that it cannot be that of later data.
     let checked = client::report_once_started()?.last_success;
@@ -73,6 +74,12 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     } else {
         say!(
             "{NOTHING_TO_CHANGE}: the seed in {folder} has these accounts already. Only its time was renewed."
+        );
+    }
+    if head.is_readable() {
+        say!(
+            "The seed is readable by whoever gets it, since there is no {secret_file}. `nsswarm \
+             keygen --out KEY --secret add` makes one."
         );
     }
     Ok(())

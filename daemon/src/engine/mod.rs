@@ -45,13 +45,17 @@ pub(crate) struct Setup {
     pub config: Arc<Config>,
     pub feed: Arc<Feed>,
     pub head: Option<Head>,
+    /// Whether this is a head whose key has no secret.
+    publishes_readable: bool,
 }
 
 impl Setup {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
         let config = Arc::new(config_file::load(path)?);
+        let head = config.publish.as_ref().map(Head::open).transpose()?;
         Ok(Self {
-            head: config.publish.as_ref().map(Head::open).transpose()?,
+            publishes_readable: head.as_ref().is_some_and(Head::is_readable),
+            head,
             feed: Arc::new(Feed::open(&config)?),
             config,
         })
@@ -122,6 +126,7 @@ impl Engine {
             outputs,
             reporter: Reporter::default(),
         };
+        engine.reporter.publishes_readable = setup.publishes_readable;
         engine.report();
         Ok(engine)
     }
@@ -196,6 +201,7 @@ impl Engine {
             for server in self.feed.states() {
                 metrics::forget_server(&server.name);
             }
+            self.reporter.publishes_readable = setup.publishes_readable;
             self.feed = setup.feed;
             self.config = setup.config;
             self.shared.misses.reconfigure(&self.config);
@@ -315,6 +321,8 @@ impl Engine {
         report.server = self.feed.in_use().map(|at| self.feed.label(at).into());
         report.servers = self.feed.states();
         report.found_by = Some(watcher::detection(self.watcher.as_ref(), config));
+        self.reporter
+            .note_readable(&mut report, self.feed.is_readable());
         self.reporter.log(&report, view);
         self.reporter.show_wiring(config, view);
         let report = report.as_of(SystemTime::now());

@@ -11,6 +11,9 @@ use crate::metrics;
 use crate::node::View;
 use crate::outputs::Outputs;
 
+const READABLE: &str = "the bundle is readable by whoever reaches it, since the head's key has no \
+                        secret; `nsswarm doctor` on the head gives the cure";
+
 /// Keeps the failures that only the engine sees, and makes the report.
 #[derive(Default)]
 pub(super) struct Reporter {
@@ -19,6 +22,8 @@ pub(super) struct Reporter {
     pub full_sync: Option<String>,
     pub reload: Option<String>,
     pub seed: Option<String>,
+    /// Whether this is a head whose key has no secret.
+    pub publishes_readable: bool,
     wiring_read: Option<Instant>,
     /// What the log was told last, so that an outage or a warning is told once.
     logged: Vec<String>,
@@ -90,6 +95,14 @@ impl Reporter {
         report
     }
 
+    /// Warns if the bundle that this host publishes or follows is not encrypted.
+    pub(super) fn note_readable(&self, report: &mut Report, follows_readable: bool) {
+        if self.publishes_readable || follows_readable {
+            report.bundle_readable = true;
+            report.warnings.push(READABLE.into());
+        }
+    }
+
     fn source_error(&self, view: &View) -> Option<String> {
         let failure = self.incremental_sync.as_ref().or(self.full_sync.as_ref());
         failure.or(view.source.refusal.as_ref()).cloned()
@@ -101,6 +114,9 @@ impl Reporter {
         let served = &view.served;
         let others = [&view.problem, &served.failure, &served.lockout, &self.seed];
         troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
+        if report.bundle_readable {
+            troubles.push(READABLE.into());
+        }
         for trouble in troubles.iter().filter(|it| !self.logged.contains(it)) {
             tracing::warn!("{}", printable(trouble));
         }

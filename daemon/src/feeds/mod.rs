@@ -156,6 +156,14 @@ impl Feed {
         self.failover.lock().in_use()
     }
 
+    /// Whether the one in use is a mirror whose bundle is not encrypted.
+    pub(crate) fn is_readable(&self) -> bool {
+        match self.in_use().map(|index| &self.peers[index]) {
+            Some(Peer::Mirror(mirror)) => mirror.is_readable(),
+            Some(Peer::Server(_)) | None => false,
+        }
+    }
+
     pub(crate) fn label(&self, index: usize) -> &str {
         match &self.peers[index] {
             Peer::Server(server) => server.label(),

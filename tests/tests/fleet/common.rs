@@ -123,8 +123,7 @@ pub fn until_equal(head: &Daemon, nodes: &[Daemon]) {
 #[track_caller]
 pub fn until_published(head: &Daemon) {
     nsswarm_lab::until("the head has published", || {
-        let Ok(manifest) = Manifest::parse_unverified(&fs::read(MANIFEST).unwrap_or_default())
-        else {
+        let Some(manifest) = published() else {
             return false;
         };
         snapshot(head)
@@ -134,10 +133,17 @@ pub fn until_published(head: &Daemon) {
     });
 }
 
+/// The manifest in the folder, whichever of the keys beside `KEY` signed it.
+fn published() -> Option<Manifest> {
+    let files = fs::read_dir(Path::new(KEY).parent()?).ok()?;
+    let mut files = Vec::from_iter(files.flatten().map(|file| file.path()));
+    files.retain(|file| file.extension().is_some_and(|it| it == "pub"));
+    Manifest::verify(&fs::read(MANIFEST).ok()?, &TrustedKeys::load(&files).ok()?).ok()
+}
+
 #[track_caller]
 pub fn manifest() -> Manifest {
-    let keys = TrustedKeys::load(&[format!("{KEY}.pub").into()]).unwrap();
-    Manifest::verify(&fs::read(MANIFEST).unwrap(), &keys).unwrap()
+    published().expect("a manifest")
 }
 
 #[track_caller]

@@ -11,8 +11,8 @@ fn keygen_writes_a_private_pair_that_openssl_reads_and_never_overwrites() {
     sandbox::test(|| {
         keygen(KEY);
         assert_eq!(
-            sh(&format!("stat -c '%a %G' {KEY} {KEY}.pub")),
-            "640 nsswarm\n644 root"
+            sh(&format!("stat -c '%a %G' {KEY} {KEY}.pub {KEY}.secret")),
+            "640 nsswarm\n644 root\n640 nsswarm"
         );
         assert_eq!(
             sh(&format!("openssl pkey -in {KEY} -pubout")),
@@ -33,7 +33,10 @@ fn keygen_writes_a_private_pair_that_openssl_reads_and_never_overwrites() {
             "{half:?}"
         );
         assert_eq!(fs::read(KEY).unwrap(), key);
-        assert_eq!(sh("ls -A /srv/keys"), "fleet.key\nfleet.key.pub\nhalf.pub");
+        assert_eq!(
+            sh("ls -A /srv/keys"),
+            "fleet.key\nfleet.key.pub\nfleet.key.secret\nhalf.pub"
+        );
     });
 }
 

@@ -266,7 +266,8 @@ fn a_head_that_cannot_listen_is_degraded_until_it_can() {
         assert!(status.text().contains("change [publish] listen"));
         drop(squatter);
         until("the head is healthy", || head.daemon.health() == 0);
-        assert!(answer(send(PRINTED_LISTEN, "GET /manifest")).contains("\nlong-poll\n"));
+        assert!(answer(send(PRINTED_LISTEN, "GET /manifest")).contains("nsswarm-manifest"));
+        assert!(manifest().has_long_poll);
 
         let source = head.site.write_files(ACCOUNTS);
         head.daemon.reload(&head_config(&source, KEY, BRISK));

@@ -2,6 +2,7 @@
 
 mod common;
 mod convergence;
+mod encryption;
 mod keys;
 mod long_poll;
 mod nis;

@@ -36,7 +36,7 @@ fn every_bad_bundle_is_refused(url: &str) {
             write_manifest(&good, OTHER_KEY)
         }),
         ("signature matches no trusted key", &|| {
-            write(MANIFEST, text.replace("checked 1", "checked 2"))
+            write(MANIFEST, text.replace("encrypted ", "encrypted A"))
         }),
         ("manifest is cut short", &|| {
             write(MANIFEST, &text[..text.len() - 20])

@@ -47,9 +47,9 @@ fn a_bundle_carries_expiry_and_netgroups_and_never_a_hash() {
         );
 
         let manifest = manifest();
-        let payload = manifest.payloads[0]
-            .unpack(&fs::read(payload_file(&manifest)).unwrap())
-            .unwrap();
+        let stored = fs::read(payload_file(&manifest)).unwrap();
+        let content = manifest.cipher.open(stored).unwrap();
+        let payload = manifest.payloads[0].unpack(&content).unwrap();
         let holds = |text: &str| {
             payload
                 .bytes()

@@ -40,6 +40,8 @@ fn an_image_with_a_seed_is_inspected_unbooted_and_answers_at_its_first_boot() {
             &["seed", "--out", "/srv/www/"],
             "another folder",
         );
+        assert_fails(&head.host, &inspect, "fleet.key.secret is missing");
+        sh(&format!("cp -p {KEY}.secret /srv/image/etc/nsswarm/"));
         let report = run(&head.host, &inspect);
         for words in ["40 users", "serves the seed", "does not use nsswarm"] {
             assert!(report.contains(words), "{report}");

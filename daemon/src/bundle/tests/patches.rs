@@ -47,10 +47,6 @@ fn payload(writer: Writer) -> Arc<Payload> {
 }
 
 impl Folder {
-    fn empty() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
     fn remove_whole_files(&self) {
         for path in self.files(".zst") {
             fs::remove_file(path).unwrap();
@@ -132,7 +128,7 @@ async fn a_node_takes_the_whole_on_any_doubt() {
     let astray = PayloadDelta::between(None, Some(&old.snapshot), Some(&other.snapshot));
     let astray = Patch::after(None, astray).unwrap();
     for content in [astray, b"nsswarm-patch 3\n".into()] {
-        let link = Link::to(&content);
+        let (link, content) = Link::seal(head.manifest().cipher, content);
         fs::write(head.path(&link.file_name(None, patch::EXTENSION)), content).unwrap();
         head.sign_again(|payloads| payloads[0].patch = Some(link));
         assert!(head.leads(&old, &new).await, "the signed patch is no use");

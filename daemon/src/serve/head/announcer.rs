@@ -67,6 +67,7 @@ mod tests {
     use nsswarm_core::Revision;
 
     use super::*;
+    use crate::bundle::cipher::Cipher;
     use crate::bundle::manifest::Manifest;
     use crate::bundle::payload::{Link, PayloadFile};
 
@@ -82,6 +83,7 @@ mod tests {
             patch: None,
         };
         let manifest = Manifest {
+            cipher: Cipher::Readable,
             revision: Revision::of_time(UNIX_EPOCH + Duration::from_secs(checked)),
             payloads: vec![file],
             blocks: None,
