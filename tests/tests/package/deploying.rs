@@ -30,7 +30,7 @@ fn start_head(site: &Site) -> Daemon {
     ))
 }
 
-/// Gives Debian the role, the manual's playbook and a new key pair, and makes it the only host of
+/// Gives Debian the role, the manual's playbook and new keys, and makes it the only host of
 /// `group`.
 fn prepare_playbook(debian: &Debian, group: &str) {
     let role = source("packaging/ansible/roles/nsswarm");
@@ -46,11 +46,10 @@ fn prepare_playbook(debian: &Debian, group: &str) {
         format!("[heads]\n[nodes]\n[{group}]\nlocalhost ansible_connection=local\n"),
     );
     sh(&format!("nsswarm keygen --out {KEY}"));
-    debian.write("/root/files/fleet.key", fs::read(KEY).unwrap());
-    debian.write(
-        "/root/files/fleet.key.pub",
-        fs::read(format!("{KEY}.pub")).unwrap(),
-    );
+    for ending in ["", ".pub", ".secret"] {
+        let content = fs::read(format!("{KEY}{ending}")).unwrap();
+        debian.write(&format!("/root/files/fleet.key{ending}"), content);
+    }
     debian.sh("mv /root/nsswarm.deb /root/files/; echo '127.0.0.1 head' >>/etc/hosts");
 }
 
@@ -80,16 +79,15 @@ fn the_role_sets_a_head_up_changes_nothing_the_second_time_and_refuses_a_bad_con
         assert!(play(debian));
         assert_eq!(debian.sh("su - u000007 -c 'id -un'"), "u000007");
         assert_eq!(
-            debian.sh("stat -c '%U:%G %a' /etc/nsswarm/{bind-password,fleet.key} | uniq"),
+            debian.sh(
+                "stat -c '%U:%G %a' /etc/nsswarm/{bind-password,fleet.key,fleet.key.secret} | uniq"
+            ),
             "root:nsswarm 640"
         );
         debian.sh("diff -r /root/roles /usr/share/nsswarm/ansible/roles");
         let host = Host::node("node");
         host.nsswitch("files warm");
-        write(
-            "/srv/fleet.key.pub",
-            fs::read(format!("{KEY}.pub")).unwrap(),
-        );
+        sh(&format!("cp -p {KEY}.pub {KEY}.secret /srv/"));
         let _node = Daemon::start_on(
             &host,
             "[source]\nkind = 'bundle'\nurls = ['http://127.0.0.1:19277/']\npublic_key_files = ['/srv/fleet.key.pub']\n\
@@ -120,6 +118,10 @@ fn the_role_sets_a_node_up_changes_nothing_the_second_time_and_reloads_after_an_
 
         assert!(play(debian));
         assert_eq!(debian.sh("su - u000007 -c 'id -un'"), "u000007");
+        assert_eq!(
+            debian.sh("stat -c '%U:%G %a' /etc/nsswarm/trusted-0.secret"),
+            "root:nsswarm 640"
+        );
         assert!(!play(debian));
 
         let daemon = debian.property("nsswarm", "MainPID");

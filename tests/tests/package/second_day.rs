@@ -64,10 +64,15 @@ fn a_fleet_gets_through_a_bad_edit_a_block_in_an_outage_and_a_rebuilt_head() {
         ));
         head.switch_over(&(slapd.source() + PUBLISH));
         let public_key = head.read(&format!("{KEY}.pub")).unwrap();
+        let secret = head.read(&format!("{KEY}.secret")).unwrap();
         let nodes = ["node1", "node2"].map(|name| {
             let node = head.another(name);
             node.write(&format!("{KEY}.pub"), &public_key);
-            node.serve(NODE);
+            node.write(&format!("{KEY}.secret"), &secret);
+            node.sh(&format!(
+                "dpkg --install /root/nsswarm.deb; chgrp nsswarm {KEY}.secret; chmod 640 {KEY}.secret"
+            ));
+            node.switch_over(NODE);
             node
         });
         until_served(&nodes, &good.users);

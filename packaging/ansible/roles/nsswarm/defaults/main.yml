@@ -21,6 +21,9 @@ nsswarm_listen: 127.0.0.1:19277
 nsswarm_public_keys: []
 nsswarm_urls: []
 
+# On a head and on a node: the content of the .secret file from `nsswarm keygen`, which encrypts the bundles.
+nsswarm_bundle_secret: ""
+
 # How long to wait for the first data.
 nsswarm_timeout: 5m
 

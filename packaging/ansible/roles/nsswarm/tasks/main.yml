@@ -25,6 +25,25 @@
   diff: false
   notify: Reload nsswarm
 
+# A key from before bundles were encrypted has no secret, and its fleet must go on getting changes.
+- name: Warn of readable bundles
+  ansible.builtin.debug:
+    msg: >-
+      nsswarm_bundle_secret is not set. Without the content of the key's .secret file, a head publishes bundles that
+      anybody can read, and a node cannot read encrypted ones.
+  when: nsswarm_role != "direct" and nsswarm_bundle_secret | length == 0
+
+- name: Write the secret beside the signing key
+  ansible.builtin.copy:
+    content: "{{ nsswarm_bundle_secret | trim }}\n"
+    dest: /etc/nsswarm/fleet.key.secret
+    owner: root
+    group: nsswarm
+    mode: "0640"
+  diff: false
+  when: nsswarm_role == "head" and nsswarm_bundle_secret | length > 0
+  notify: Reload nsswarm
+
 - name: Write the signing key
   ansible.builtin.copy:
     content: "{{ nsswarm_signing_key | trim }}\n"
@@ -36,7 +55,7 @@
   when: nsswarm_role == "head"
   notify: Reload nsswarm
 
-# Its group and mode say who may read the bundles, and are the site's to choose.
+# Its group and mode are the site's to choose.
 - name: Make the folder for bundles
   ansible.builtin.file:
     path: "{{ nsswarm_publish_directory }}"
@@ -56,6 +75,18 @@
     index_var: nsswarm_key_number
     label: "{{ nsswarm_key_number }}"
   when: nsswarm_role == "node"
+  notify: Reload nsswarm
+
+- name: Write the secret beside each public key
+  ansible.builtin.copy:
+    content: "{{ nsswarm_bundle_secret | trim }}\n"
+    dest: /etc/nsswarm/trusted-{{ item }}.secret
+    owner: root
+    group: nsswarm
+    mode: "0640"
+  loop: "{{ range(nsswarm_public_keys | length) | list }}"
+  diff: false
+  when: nsswarm_role == "node" and nsswarm_bundle_secret | length > 0
   notify: Reload nsswarm
 
 # A URL may hold a password, so the file is not for every user.
