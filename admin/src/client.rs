@@ -4,11 +4,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use nsswarm_core::{Payload, Report, paths};
+use nsswarm_core::{Edition, Payload, Report, Sidecar, Sidecars, paths};
 use nsswarm_host::{files, lock};
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 
@@ -103,4 +104,15 @@ pub fn snapshot() -> anyhow::Result<Payload> {
         (Reply::Done, payload) => Ok(Payload::new(payload)?),
         _ => bail!("the daemon has no data yet; `nsswarm status` says why"),
     }
+}
+
+/// That data with the sidecars that the caller may read. Only root can tell from it who may log in.
+pub fn edition() -> anyhow::Result<Edition> {
+    let mut sidecars = Sidecars::new();
+    for sidecar in Sidecar::SHARED {
+        if let Ok(Some(payload)) = files::read(&paths::live_sidecar(sidecar)) {
+            sidecars.insert(sidecar, Arc::new(payload));
+        }
+    }
+    Ok(Edition::new(Arc::new(snapshot()?), sidecars))
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::LoginChanges;
 use crate::delta::{Delta, Pair};
 use crate::edition::Edition;
 use crate::kinds::fields::{self, Detail, FieldReader};
@@ -57,8 +58,15 @@ struct Tally {
 }
 
 impl Changes {
-    /// Counts every change in the `delta` from `old` to `new`, and lists `most_listed` of them.
-    pub(crate) fn of(delta: &Delta, old: &Edition, new: &Edition, most_listed: usize) -> Self {
+    /// Counts every change in the `delta` from `old` to `new` and among `logins`, and lists
+    /// `most_listed` of them.
+    pub fn of(
+        delta: &Delta,
+        old: &Edition,
+        new: &Edition,
+        logins: &LoginChanges,
+        most_listed: usize,
+    ) -> Self {
         let mut touched: BTreeMap<_, (Action, Vec<(FieldReader, Pair)>)> = BTreeMap::new();
         for kind in KINDS {
             let (subject, read, is_main) = match kind.shown {
@@ -77,6 +85,11 @@ impl Changes {
                 pairs.push((read, pair));
             }
         }
+        for name in logins.details.keys() {
+            touched
+                .entry((Subject::User, name))
+                .or_insert((Action::Changed, Vec::new()));
+        }
 
         let mut changes = Self::default();
         let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
@@ -88,6 +101,9 @@ impl Changes {
                 let after = pair.new.and_then(|record| read(record, &new.snapshot));
                 let before = before.unwrap_or_default();
                 details.extend(fields::compare(&before, &after.unwrap_or_default()));
+            }
+            if kind == Subject::User {
+                details.extend(logins.details.get(name).into_iter().flatten().cloned());
             }
             if action == Action::Changed && details.is_empty() {
                 continue;
@@ -138,11 +154,10 @@ fn summary(tallies: &BTreeMap<(Subject, Action), Tally>, names: &[String], count
 }
 
 impl Change {
-    /// Leaves out the lists, which may be long, and a password's ageing, which is private.
+    /// Leaves out the lists, which may be long.
     pub(crate) fn keep_brief(&mut self) {
-        self.details.retain(
-            |detail| matches!(detail, Detail::Value { field, .. } if !field.starts_with("shadow")),
-        );
+        self.details
+            .retain(|detail| matches!(detail, Detail::Value { .. }));
     }
 }
 

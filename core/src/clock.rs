@@ -63,6 +63,11 @@ impl Moment {
         self.uptime.since(earlier.uptime)
     }
 
+    /// The wall clock, in whole seconds since 1970.
+    pub fn unix_seconds(self) -> u64 {
+        unix_seconds(self.wall) as u64
+    }
+
     /// The moment that lies `age` before this one.
     pub fn before(self, age: Duration) -> Self {
         let wall = self.wall.checked_sub(age).unwrap_or(UNIX_EPOCH);

@@ -20,11 +20,20 @@ pub enum Sidecar {
     Hashes,
     SshKeys,
     Automount,
+    /// What the directory says on logins, the access rules, and the numbers of the shadow lines.
+    Logins,
+    /// Under a pin, what the pinned edition says on the users who have gained a login since.
+    PinnedLogins,
 }
 
 impl Sidecar {
-    /// Those that are not secret.
-    pub const PUBLIC: [Self; 2] = [Self::SshKeys, Self::Automount];
+    /// Those that are not secret, and so are in the history and in bundles.
+    pub const SHARED: [Self; 4] = [
+        Self::SshKeys,
+        Self::Automount,
+        Self::Logins,
+        Self::PinnedLogins,
+    ];
 
     /// The name of its file, and its name in a bundle's manifest.
     pub fn name(self) -> &'static str {
@@ -32,12 +41,19 @@ impl Sidecar {
             Self::Hashes => "hashes",
             Self::SshKeys => "ssh-keys",
             Self::Automount => "automount-maps",
+            Self::Logins => "logins",
+            Self::PinnedLogins => "pinned-logins",
         }
     }
 
     /// A secret sidecar is readable only by root and the daemon, and never leaves the node.
     pub fn is_secret(self) -> bool {
         self == Self::Hashes
+    }
+
+    /// Whether every user of the node may read it.
+    pub fn is_public(self) -> bool {
+        matches!(self, Self::SshKeys | Self::Automount)
     }
 }
 
@@ -72,9 +88,9 @@ impl fmt::Display for EditionId {
     }
 }
 
-/// Each payload that may leave the node: `None` for the snapshot, and then the public sidecars.
-pub fn public_payloads() -> impl Iterator<Item = Option<Sidecar>> {
-    std::iter::once(None).chain(Sidecar::PUBLIC.map(Some))
+/// Each payload that may leave the node: `None` for the snapshot, and then the shared sidecars.
+pub fn shared_payloads() -> impl Iterator<Item = Option<Sidecar>> {
+    std::iter::once(None).chain(Sidecar::SHARED.map(Some))
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +125,17 @@ impl Edition {
         Some(Self::new(snapshot, sidecars.collect()))
     }
 
+    /// The edition with another payload in the place of a sidecar, or with none there.
+    pub fn with_sidecar(&self, sidecar: Sidecar, payload: Option<Arc<Payload>>) -> Self {
+        let mut sidecars = self.sidecars.clone();
+        sidecars.remove(&sidecar);
+        sidecars.extend(payload.map(|payload| (sidecar, payload)));
+        Self {
+            skipped: Arc::clone(&self.skipped),
+            ..Self::new(Arc::clone(&self.snapshot), sidecars)
+        }
+    }
+
     pub fn sidecar(&self, sidecar: Sidecar) -> Option<&Arc<Payload>> {
         self.sidecars.get(&sidecar)
     }
@@ -122,7 +149,7 @@ impl Edition {
     }
 
     pub fn id(&self) -> EditionId {
-        let sidecars = Sidecar::PUBLIC.map(|sidecar| self.sidecar(sidecar));
+        let sidecars = Sidecar::SHARED.map(|sidecar| self.sidecar(sidecar));
         let ids = sidecars.into_iter().flatten().map(|payload| payload.id);
         EditionId::of(self.snapshot.id, ids)
     }

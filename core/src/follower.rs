@@ -10,7 +10,7 @@ use crate::blocks::Blocks;
 use crate::clock::{CLOCK_TOLERANCE, Moment, Uptime};
 use crate::edition::EditionId;
 use crate::failure::Failure;
-use crate::revision::{LineId, Revision};
+use crate::revision::{LineId, Revision, milliseconds};
 
 /// For so long after a node has left an edition, another head that offers it is taken to lag.
 /// After that the directory may really have gone back to it.
@@ -25,12 +25,15 @@ pub struct BundleInfo {
     pub edition: EditionId,
     /// The id of the edition that is pinned on the head.
     pub pinned: Option<EditionId>,
+    /// When an admin last ran `nsswarm refresh --force` there, in milliseconds since 1970.
+    pub forced: Option<u64>,
 }
 
 /// The bundle that a node serves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldBundle {
     pub info: BundleInfo,
+    /// The blocks of this very bundle. The node keeps those of earlier ones too.
     pub blocks: Blocks,
     /// When its data was last known to be current, by this node's clocks.
     pub checked: Moment,
@@ -71,6 +74,15 @@ impl HeldBundle {
             "{why}; see whether this copy of the folder or its head lags, or if it is right, run \
              `nsswarm refresh --force`"
         )))
+    }
+
+    /// Whether an admin has forced a refresh on the offering head since this bundle was signed.
+    pub fn is_forced_by(&self, offered: &BundleInfo) -> bool {
+        let own = &self.info.revision;
+        match offered.revision.line == own.line {
+            true => offered.forced != self.info.forced,
+            false => offered.forced > Some(milliseconds(own.checked.wall)),
+        }
     }
 
     /// Whether only its signed time speaks for an edition that the node has left lately.

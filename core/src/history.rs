@@ -8,10 +8,11 @@ use crate::change::{Action, Change, Changes, Subject};
 use crate::clock::{Moment, unix_seconds};
 use crate::delta::Delta;
 use crate::edition::{Edition, EditionId};
+use crate::kinds::fields::Detail;
 use crate::text::printable;
 
 /// One entry lists this many changes, and counts the rest.
-const MOST_LISTED: usize = 100_000;
+pub const MOST_LISTED: usize = 100_000;
 
 /// What `nsswarm history` shows of an edition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,15 +43,17 @@ pub struct HistoryEntry {
 }
 
 impl HistoryEntry {
-    /// The entry of `edition`, which `delta` made of `earlier`.
-    pub fn new(earlier: Option<&Edition>, delta: &Delta, edition: &Edition, now: Moment) -> Self {
-        let changes = match earlier {
-            Some(earlier) => Changes::of(delta, earlier, edition, MOST_LISTED),
-            None => Changes {
-                summary: "the record begins here".into(),
-                ..Changes::default()
-            },
-        };
+    /// The entry of `edition`, which `delta` made of `earlier`. `changes` say the same in words.
+    pub fn new(
+        earlier: Option<&Edition>,
+        delta: &Delta,
+        mut changes: Changes,
+        edition: &Edition,
+        now: Moment,
+    ) -> Self {
+        if earlier.is_none() {
+            changes.summary = "the record begins here".into();
+        }
         let heading = Heading {
             id: edition.id(),
             snapshot_id: edition.snapshot.id.to_string(),
@@ -130,14 +133,30 @@ pub fn lineage<'a>(entries: &'a [HistoryEntry], id: &EditionId) -> Vec<&'a Histo
     lineage
 }
 
-/// Whether the history tells of the removal of a user with this name.
-pub fn has_removal_of(entries: &[HistoryEntry], name: &[u8]) -> bool {
+/// The uid of the last user with this name whose removal the history tells of.
+pub fn removed_uid(entries: &[HistoryEntry], name: &[u8]) -> Option<u32> {
     let name = printable(name);
     let is_removal = |change: &Change| {
         change.action == Action::Removed && change.kind == Subject::User && change.name == name
     };
-    let mut lists = entries.iter().filter_map(|entry| entry.changes().ok());
-    lists.any(|changes| changes.iter().any(is_removal))
+    let lists = entries
+        .iter()
+        .rev()
+        .filter_map(|entry| entry.changes().ok());
+    let removal = lists.flatten().find(is_removal)?;
+    removal.details.iter().find_map(|detail| match detail {
+        Detail::Value { field, old, .. } if field == "uid" => old.as_ref()?.parse().ok(),
+        _ => None,
+    })
+}
+
+/// The deltas that led from the edition `id` to `latest`, oldest first. Imported entries have none.
+pub fn deltas_since(entries: &[HistoryEntry], id: &EditionId, latest: &Edition) -> Vec<Delta> {
+    let mut lineage = lineage(entries, &latest.id());
+    let steps = lineage.iter().position(|entry| entry.heading.id == *id);
+    lineage.truncate(steps.unwrap_or(0));
+    let own = lineage.into_iter().rev().filter(|entry| !entry.is_imported);
+    own.filter_map(|entry| entry.delta().ok()).collect()
 }
 
 /// Makes again the edition whose id, or whose snapshot's id, begins with `prefix`, by inverting

@@ -341,6 +341,14 @@ fn escaped(bytes: &mut impl Iterator<Item = u8>) -> Option<u8> {
     u8::try_from(high * 16 + low).ok()
 }
 
+/// Whether the filter tests an attribute that a server derives from other entries. Such a one
+/// changes with no new timestamp on the user.
+pub fn has_derived_attribute(filter: &str) -> bool {
+    const PARTS_OF_NAMES: [&str; 3] = ["memberof", "groupmembership", "nsrole"];
+    let filter = filter.to_ascii_lowercase();
+    PARTS_OF_NAMES.iter().any(|part| filter.contains(part))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

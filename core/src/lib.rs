@@ -3,6 +3,7 @@
 
 #![warn(unreachable_pub)]
 
+pub mod access;
 mod account_key;
 pub mod address;
 pub mod automount;
@@ -19,7 +20,7 @@ mod failure;
 mod fetched;
 mod fingerprint;
 mod follower;
-mod guard;
+pub mod guard;
 pub mod history;
 pub mod kinds;
 pub mod ldap_filter;
@@ -40,22 +41,21 @@ pub mod tables;
 pub mod text;
 
 pub use self::account_key::AccountKey;
-pub use self::blocks::Blocks;
-pub use self::change::{Change, Subject};
+pub use self::blocks::{Block, Blocks};
+pub use self::change::{Change, Changes, Subject};
 pub use self::clock::{CLOCK_TOLERANCE, Moment, Uptime, date, unix_seconds};
 pub use self::delta::{Delta, PayloadDelta, Trail};
-pub use self::edition::{Edition, EditionId, Sidecar, Sidecars, public_payloads};
+pub use self::edition::{Edition, EditionId, Sidecar, Sidecars, shared_payloads};
 pub use self::failure::{Failure, Fault};
 pub use self::fetched::{Fetched, MAX_ENTRY_BYTES, MAX_FETCH_BYTES, SyncPosition, Update};
 pub use self::fingerprint::Fingerprint;
 pub use self::follower::{BundleInfo, HeldBundle};
-pub use self::guard::{GuardState, Hold};
 pub use self::payload::{Payload, PayloadId};
 pub use self::pipeline::{LoginFacts, Pipeline, Progress, SourceId, SourceStatus, StoredSource};
 pub use self::provenance::Provenance;
 pub use self::replica::{Replica, ReplicaDelta};
 pub use self::report::{
-    Detection, Health, MOST_SKIPPED_LISTED, Report, Role, ServerState, Skipped,
+    BlockReport, Detection, Health, MOST_SKIPPED_LISTED, Report, Role, ServerState, Skipped,
 };
 pub use self::revision::{LineId, Revision, milliseconds};
 pub use self::schedule::{Job, Schedule};

@@ -33,7 +33,7 @@ pub fn store() -> PathBuf {
     durable_folder().join("store.db")
 }
 
-/// Where a public sidecar is read from while the node runs.
+/// Where a shared sidecar is read from while the node runs.
 pub fn live_sidecar(sidecar: Sidecar) -> PathBuf {
     live_folder().join(sidecar.name())
 }
@@ -44,4 +44,9 @@ pub fn hashes() -> &'static Path {
 
 pub fn stale_hashes() -> &'static Path {
     path(paths::STALE_HASHES)
+}
+
+/// The public access file, and the private one.
+pub fn access_files() -> [&'static Path; 2] {
+    [path(paths::ACCESS), path(paths::PRIVATE_ACCESS)]
 }

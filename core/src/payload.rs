@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use nsswarm_proto::record::Record;
-use nsswarm_proto::snapshot::{Assembly, Snapshot, TooLarge};
+use nsswarm_proto::record::{Record, Records};
+use nsswarm_proto::snapshot::{Assembly, Snapshot, TooLarge, Writer};
 use nsswarm_proto::{Damaged, Key, Part, Section, Table};
 
 use super::account_key::AccountKey;
@@ -38,6 +38,11 @@ impl Payload {
         Ok(Self::new(bytes).expect("a payload that was just assembled can be read"))
     }
 
+    /// Makes a payload of all that was written.
+    pub fn of(writer: &Writer) -> Result<Self, TooLarge> {
+        Self::assemble(&writer.assembly()?, Vec::with_capacity)
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -53,7 +58,43 @@ impl Payload {
         records.into_iter().flatten().flatten()
     }
 
-    /// The bytes of those records, aliases included. `None` for a section that is not served.
+    /// The records of a table from `first` on, which must be one of them.
+    pub(crate) fn records_from<'a>(
+        &'a self,
+        table: Table,
+        first: Record<'a>,
+    ) -> impl Iterator<Item = Record<'a>> {
+        Records(self.bytes_from(table.into(), first)).flatten()
+    }
+
+    /// The aliases of a record, which must be one of this part.
+    pub(crate) fn aliases_of<'a>(&'a self, part: Part, record: Record<'a>) -> Vec<&'a [u8]> {
+        let first = with_aliases(self.bytes_from(part, record)).next();
+        first.map(|(_, aliases)| aliases).unwrap_or_default()
+    }
+
+    fn bytes_from(&self, part: Part, first: Record) -> &[u8] {
+        let all = self.part(part).unwrap_or_default();
+        &all[first.bytes().as_ptr().addr() - all.as_ptr().addr()..]
+    }
+
+    /// A part's records, each with its aliases.
+    pub fn records_with_aliases(
+        &self,
+        part: impl Into<Part>,
+    ) -> impl Iterator<Item = (Record<'_>, Vec<&[u8]>)> {
+        with_aliases(self.part(part.into()).unwrap_or_default())
+    }
+
+    /// The record with this name in a table or a section.
+    pub fn named(&self, part: impl Into<Part>, name: &[u8]) -> Option<Record<'_>> {
+        match part.into() {
+            Part::Table(table) => self.find(table, Key::Name(name)),
+            Part::Section(section) => self.find_in(section, name),
+        }
+    }
+
+    /// The bytes of a part's records, aliases included. `None` for a section that is not served.
     pub fn part(&self, part: Part) -> Option<&[u8]> {
         Some(self.snapshot().part(part).ok()??.0)
     }
@@ -75,6 +116,19 @@ impl Payload {
         };
         self.find(table, key).is_some()
     }
+}
+
+fn with_aliases(mut rest: &[u8]) -> impl Iterator<Item = (Record<'_>, Vec<&[u8]>)> {
+    std::iter::from_fn(move || {
+        let record = Record::parse(rest).ok()?;
+        rest = &rest[record.bytes().len()..];
+        let mut aliases = Vec::new();
+        while let Some(alias) = Record::parse(rest).ok().filter(Record::is_alias) {
+            aliases.push(alias.name());
+            rest = &rest[alias.bytes().len()..];
+        }
+        Some((record, aliases))
+    })
 }
 
 /// Shows the id alone, since the bytes may be secret.

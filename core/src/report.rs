@@ -5,9 +5,12 @@ use std::time::{Duration, SystemTime};
 use nsswarm_proto::login::Refusal;
 use serde::{Deserialize, Serialize};
 
+use crate::blocks::Block;
 use crate::change::Changes;
-use crate::clock::{CLOCK_TOLERANCE, unix_seconds};
+use crate::clock::{CLOCK_TOLERANCE, date, unix_seconds};
 use crate::kinds::Counts;
+use crate::payload::Payload;
+use crate::text::printable;
 
 /// A wrong `min_id` can skip a million entries.
 pub const MOST_SKIPPED_LISTED: usize = 10_000;
@@ -18,6 +21,8 @@ pub struct Report {
     pub health: Health,
     #[serde(flatten)]
     pub counts: Counts,
+    /// How many of the users may log in to this node by SSH.
+    pub admitted_users: usize,
     pub snapshot_id: Option<String>,
     pub snapshot_bytes: usize,
     /// When the data was last known to be current, in seconds since 1970.
@@ -36,10 +41,14 @@ pub struct Report {
     pub pinned: Option<String>,
     /// On a bundle node, the one that it keeps in force on the head.
     pub pinned_by_head: Option<String>,
+    /// Whether the pin takes back who may log in as well.
+    pub pinned_logins: bool,
     /// The users whom `nsswarm block` has blocked on this node.
     pub blocked: Vec<String>,
     /// On a bundle node, those whom it has blocked on the head.
     pub blocked_by_head: Vec<String>,
+    /// The same blocks, each with its time and reason.
+    pub blocks: Vec<BlockReport>,
     /// When the last accepted full fetch began, in seconds since 1970.
     pub last_full_fetch: Option<f64>,
     /// Whether the last reload was refused, so that the file is not what is in force.
@@ -92,6 +101,53 @@ pub struct ServerState {
     pub up: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockReport {
+    /// The name that the user has now.
+    pub user: String,
+    pub uid: Option<u32>,
+    /// When it was given, in seconds since 1970. 0.2.0 kept no time.
+    pub timestamp: Option<u64>,
+    pub reason: Option<String>,
+    pub by_head: bool,
+    /// Whether /etc/passwd has the user too, so that they can still log in to this node.
+    pub has_local_account: bool,
+}
+
+impl BlockReport {
+    /// Where, when and why it was given, as in `on the head since 2026-01-02 03:04:05: lost key`.
+    pub fn circumstances(&self) -> String {
+        let mut text = String::from(if self.by_head {
+            "on the head"
+        } else {
+            "on this node"
+        });
+        if let Some(time) = self.timestamp {
+            text += &format!(" since {}", date(time));
+        }
+        if let Some(reason) = &self.reason {
+            text += &format!(": {reason}");
+        }
+        text
+    }
+
+    pub fn new(
+        block: &Block,
+        by_head: bool,
+        snapshot: Option<&Payload>,
+        local_uids: &[u32],
+    ) -> Self {
+        Self {
+            user: printable(block.names(snapshot).first().unwrap_or(&block.name)),
+            uid: block.uid,
+            timestamp: block.timestamp(),
+            reason: Some(printable(&block.reason)).filter(|reason| !reason.is_empty()),
+            by_head,
+            has_local_account: block.uid.is_some_and(|uid| local_uids.contains(&uid)),
+        }
+    }
+}
+
 /// An entry that is left out, in whole or in part.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Skipped {
@@ -124,6 +180,17 @@ impl Report {
     pub fn is_stale(&self, now: SystemTime) -> bool {
         self.age(now)
             .is_none_or(|age| age.as_secs_f64() > self.stale_after_seconds)
+    }
+
+    /// The report for ordinary users, which names nobody as blocked, expired or the like.
+    pub fn public(self) -> Self {
+        Self {
+            waiting: None,
+            blocked: Vec::new(),
+            blocked_by_head: Vec::new(),
+            blocks: Vec::new(),
+            ..self
+        }
     }
 
     /// Fills in the fields that depend on the time.

@@ -147,16 +147,15 @@ impl Schedule {
         self.full.setbacks = 0;
     }
 
-    /// The guard refused an answer, and only a full sync can lift its hold: soon in case the source
-    /// is mended, then ever more rarely, and once more when the hold lapses.
-    pub fn refused(&mut self, job: Job, lapses_in: Option<Duration>, has_data: bool, now: Instant) {
+    /// An answer was refused, and only a full sync can end that: soon in case the source is mended,
+    /// and then ever more rarely.
+    pub fn refused(&mut self, job: Job, has_data: bool, now: Instant) {
         let delay = if has_data {
             doubled(self.interval, self.full.setbacks)
         } else {
             doubled(FIRST_BACK_OFF, self.full.setbacks).min(LONGEST_BACK_OFF)
         };
-        let retry = self.between(0.75, delay.min(self.full_interval));
-        let due = now + lapses_in.map_or(retry, |left| retry.min(left + Duration::from_millis(10)));
+        let due = now + self.between(0.75, delay.min(self.full_interval));
         if job == Job::Full {
             self.full.due = due;
             self.full.setbacks += 1;

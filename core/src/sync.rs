@@ -66,7 +66,7 @@ pub enum SyncOutcome {
     Replaced,
     /// The changes, if there were any, were accepted.
     Updated,
-    /// The guard objected, or the server was behind. Changes that lose nothing may have landed.
+    /// The listing was not believed, or the server was behind. In the second case the rest landed.
     Refused,
 }
 

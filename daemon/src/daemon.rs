@@ -33,7 +33,7 @@ use crate::serve::listener::{self, Listener};
 use crate::serve::nscd::NscdOutput;
 use crate::serve::{Shared, socket};
 use crate::store::{Store, StoreThread};
-use crate::{legacy, metrics, threads};
+use crate::{legacy, metrics, offline_blocks, threads};
 
 /// With no data by then, boot goes on without us.
 const READY_WITHOUT_DATA_AFTER: Duration = Duration::from_secs(15);
@@ -80,6 +80,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
         misses: Arc::new(Misses::new(&setup.config, commands.clone())),
         commands,
         report: watch::Sender::default(),
+        private_report: Default::default(),
     });
     let head = BundleOutput::default();
     head.set(setup.head.take());
@@ -87,6 +88,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let clock = Clock::starting_at(start.uptime());
     let machine = ThisMachine {
         clock,
+        host: None,
         store: StoreThread::spawn(store)?,
         publisher: Publisher::new(Arc::clone(&shared.cache), outputs.clone()),
     };
@@ -155,7 +157,9 @@ pub(crate) fn read_start(store: &mut Store, live: Live, is_head: bool) -> Start 
     let opened = store.open();
     let edition = live.edition.as_ref();
     let converted = legacy::convert(paths::durable_folder(), &opened, edition, is_head);
-    Start::new(opened, converted, live)
+    let mut start = Start::new(opened, converted, live);
+    start.add_blocks(&offline_blocks::read(paths::durable_folder()));
+    start
 }
 
 /// Every output besides the live files.

@@ -7,7 +7,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use nsswarm_core::paths;
 use nsswarm_host::atomic::{self, TempFile};
+use nsswarm_host::shadow_group;
 use nsswarm_host::{files, huge_pages};
 
 /// A file's content, piece by piece, so that a large one need not be in memory twice.
@@ -110,6 +112,10 @@ impl Folder for DiskFolder {
         };
         for piece in content {
             temp.file().write_all(&piece)?;
+        }
+        if path == paths::hashes() {
+            shadow_group::share(&File::open(&self.path)?);
+            shadow_group::share(temp.file());
         }
         if durability == Durability::Unsynced {
             return temp.commit();

@@ -17,6 +17,7 @@ mod legacy;
 mod metrics;
 mod miss;
 mod node;
+mod offline_blocks;
 mod outputs;
 pub mod serve;
 #[cfg(test)]

@@ -122,7 +122,9 @@ pub(crate) fn show(report: &Report) {
         "nsswarm_stale_after_seconds" = report.stale_after_seconds,
             "The stale_after setting.";
         "nsswarm_degraded" = report.last_error.is_some(),
-            "1 if a refresh or a write failed, a block may be lost, or nobody may log in.";
+            "1 if a refresh or a write failed, a block may be lost, or most logins have ended.";
+        "nsswarm_admitted_users" = report.admitted_users as f64,
+            "Users who may log in to this node by SSH.";
         "nsswarm_guard_holding" = report.guard_holding,
             "1 while the guard holds.";
         "nsswarm_pinned" = report.pinned.is_some(),

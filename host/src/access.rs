@@ -1,90 +1,69 @@
-//! Judges a login as `pam_warm.so` does on this node, for the commands.
+//! This node's two access files, and the verdict that `pam_warm.so` gives by them.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::io;
 use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, ensure};
-use nsswarm_core::{Blocks, Payload, paths};
-use nsswarm_proto::login::{self, Rule, Verdict};
-use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Snapshot};
-use nsswarm_proto::{Section, Table};
+use anyhow::Context;
+use nsswarm_core::access::AccessFile;
+use nsswarm_core::text::printable;
+use nsswarm_core::{Payload, paths};
+use nsswarm_proto::Key;
+use nsswarm_proto::login::{EVERYBODY, Refusal, Verdict};
+use nsswarm_proto::snapshot::Settings;
+use nsswarm_reader::login;
 
-/// The node's access file.
-pub fn path() -> &'static Path {
-    Path::new(OsStr::from_bytes(nsswarm_proto::paths::ACCESS.to_bytes()))
+use crate::{atomic, files, syslog};
+
+/// Whether the user may log in now through a PAM service.
+pub fn verdict(name: &[u8], service: &[u8]) -> Verdict {
+    login::verdict(Key::Name(name), service)
 }
 
-/// Whether the user may log in now.
-pub fn verdict(snapshot: Snapshot, name: &[u8]) -> Verdict {
-    let payload = read().unwrap_or_default();
-    login::verdict(snapshot, Snapshot::open(&payload).ok(), name, now())
+/// Tells syslog of a refusal, as in `refused bob through sshd: the account has expired`.
+pub fn log_refusal(name: &[u8], service: &[u8], refusal: Refusal) {
+    let (name, service) = (printable(name), printable(service));
+    syslog::authpriv(&format!(
+        "refused {name} through {service}: {}",
+        refusal.reason()
+    ));
 }
 
-/// The users of a snapshot who may log in now.
-pub fn admitted(snapshot: &Payload) -> BTreeSet<Vec<u8>> {
-    let own_rules = read().unwrap_or_default();
-    let own_rules = Snapshot::open(&own_rules).ok();
-    let now = now();
-    let mut names = BTreeSet::new();
-    for user in snapshot.records(Table::Users) {
-        if login::verdict(snapshot.snapshot(), own_rules, user.name(), now) == Verdict::Admitted {
-            names.insert(user.name().into());
+/// Why every directory user is refused now, if they are.
+pub fn refusal_of_all() -> anyhow::Result<Option<Refusal>> {
+    let [public, _] = paths::access_files();
+    let payload =
+        files::read(public)?.with_context(|| format!("{} is missing", public.display()))?;
+    Ok(AccessFile::read(&payload).and_then(|file| file.refusal(EVERYBODY, now())))
+}
+
+/// The private file, if there is one that can be used.
+pub fn read() -> Option<AccessFile> {
+    let [_, private] = paths::access_files();
+    AccessFile::read(&files::read(private).ok()??)
+}
+
+/// The payloads of the public file and of the private one.
+pub fn payloads(file: &AccessFile, now: u64) -> [Payload; 2] {
+    [file.public(now).to_payload(), file.to_payload()]
+}
+
+/// Makes both files hold these payloads, unless they do. If one fails, the other is still tried.
+pub fn write(payloads: &[Payload; 2]) -> io::Result<()> {
+    atomic::make_folder(paths::live_folder())?;
+    let mut result = Ok(());
+    let files = paths::access_files()
+        .into_iter()
+        .zip([atomic::PUBLIC, atomic::PRIVATE]);
+    for ((path, mode), payload) in files.zip(payloads).rev() {
+        if !files::holds(path, payload, Settings::default()) {
+            let temp_file = files::temp_file(path, mode, payload, Settings::default());
+            result = result.and(temp_file.and_then(atomic::TempFile::commit));
         }
     }
-    names
-}
-
-/// The time from which `max_age` refuses everybody, if it is set.
-pub fn deadline() -> anyhow::Result<Option<u64>> {
-    let mut deadline = None;
-    for_each_rule(|rule| {
-        if let Rule::Deadline(time) = rule {
-            deadline = Some(time);
-        }
-    })?;
-    Ok(deadline)
-}
-
-/// The blocks in force on this node.
-pub fn blocks() -> anyhow::Result<Blocks> {
-    let mut blocks = Blocks::default();
-    for_each_rule(|rule| {
-        if let Rule::BlockUser(name) = rule {
-            blocks.insert(name);
-        }
-    })?;
-    Ok(blocks)
-}
-
-fn for_each_rule(mut take: impl FnMut(Rule)) -> anyhow::Result<()> {
-    let mut read_all = || {
-        let payload = read()?;
-        let rules = Snapshot::open(&payload)?.section(Section::Access)?;
-        for record in rules.context("it has no rules")?.records()? {
-            take(Rule::read(record?)?);
-        }
-        anyhow::Ok(())
-    };
-    read_all().with_context(|| format!("cannot use {}", path().display()))
+    result
 }
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-/// The file's payload, if the module would take the file.
-fn read() -> anyhow::Result<Vec<u8>> {
-    let about = fs::symlink_metadata(path())?;
-    let owner = fs::metadata(paths::live_folder())?.uid();
-    let is_own = about.is_file() && about.uid() == owner && about.mode() & 0o022 == 0;
-    ensure!(is_own, "it is not the daemon's own");
-    let mut bytes = fs::read(path())?;
-    ensure!(Header::read(&bytes, bytes.len()).is_ok(), "it is damaged");
-    Ok(bytes.split_off(HEADER_SIZE))
 }

@@ -94,10 +94,12 @@ impl Entry for libc::spwd {
     const TABLE: Table = Table::Shadow;
 
     fn fill(record: Record, buffer: &mut Buffer) -> Result<Self> {
-        let [changed, min, max, warn, inactive, expires, flag] = record.shadow()?.ageing;
+        let public = (record.id(), record.shadow()?.ageing);
+        let (uid, ageing) = resolve::ageing(record).unwrap_or(public);
+        let [changed, min, max, warn, inactive, expires, flag] = ageing;
         let mut strings =
             |record: Record| Ok((record.shadow()?.password, copy(record.text(), buffer)?));
-        let (password, text) = match resolve::password_hash(record, &mut strings) {
+        let (password, text) = match resolve::password_hash(record.name(), uid, &mut strings) {
             Err(Error::NotFound | Error::Unavailable) => strings(record),
             with_hash => with_hash,
         }?;

@@ -10,18 +10,20 @@
 mod exports;
 mod libpam;
 mod local;
+mod passwd;
 
 use core::ffi::CStr;
 
-use nsswarm_proto::login::{self, Refusal, Verdict};
-use nsswarm_reader::{resolve, sys};
+use nsswarm_proto::Key;
+use nsswarm_proto::login::{Refusal, Verdict};
+use nsswarm_reader::login;
 
 use crate::libpam::{Code, Handle};
 
 /// The name of the mark which says that this login went through the auth phase.
 const AUTHENTICATED: &CStr = c"pam_warm:authenticated";
 
-/// The account phase. A user who is local, or whom the snapshot does not have, is left to the other
+/// The account phase. A user who is local, or neither served nor blocked, is left to the other
 /// modules.
 fn decide(handle: &Handle) -> Code {
     let Some(user) = handle.user() else {
@@ -30,11 +32,14 @@ fn decide(handle: &Handle) -> Code {
     if local::has_user(user.to_bytes()) {
         return Code::Ignore;
     }
-    match verdict(user.to_bytes()) {
+    match verdict(user, handle.service()) {
         Verdict::Admitted => Code::Success,
         Verdict::Unknown => Code::Ignore,
         Verdict::Refused(refusal) => {
             handle.log_refusal(user.to_bytes(), refusal.reason());
+            if refusal == Refusal::Withheld {
+                login::have_cause_logged(user.to_bytes(), handle.service());
+            }
             match refusal {
                 Refusal::Expired => Code::AccountExpired,
                 _ => Code::PermissionDenied,
@@ -74,7 +79,7 @@ fn bypass(handle: &Handle, locals: Locals) -> Code {
     let may_bypass = if local::has_user(user.to_bytes()) {
         locals == Locals::BypassIt
     } else {
-        verdict(user.to_bytes()) == Verdict::Admitted
+        login::verdict(Key::Name(user.to_bytes()), handle.service()) == Verdict::Admitted
     };
     if may_bypass {
         Code::Success
@@ -83,8 +88,15 @@ fn bypass(handle: &Handle, locals: Locals) -> Code {
     }
 }
 
-fn verdict(user: &[u8]) -> Verdict {
-    let now = sys::second();
-    let verdict = resolve::login_data(|snapshot, node| login::verdict(snapshot, node, user, now));
-    verdict.unwrap_or(Verdict::Refused(Refusal::NoData))
+/// sshd gives the name as it was typed, and a service after ours in nsswitch.conf may know a user
+/// by other spellings. So an unknown name is refused if the uid that it resolves to is.
+fn verdict(user: &CStr, service: &[u8]) -> Verdict {
+    let by_name = login::verdict(Key::Name(user.to_bytes()), service);
+    if by_name != Verdict::Unknown {
+        return by_name;
+    }
+    match passwd::uid_of(user).map(|uid| login::verdict(Key::Id(uid), service)) {
+        Some(Verdict::Refused(refusal)) => Verdict::Refused(refusal),
+        _ => Verdict::Unknown,
+    }
 }

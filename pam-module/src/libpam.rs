@@ -16,7 +16,8 @@ use nsswarm_proto::name::MAX_NAME;
 #[link(name = "dl")]
 unsafe extern "C" {}
 
-/// The item that holds the user's name.
+/// The items that hold the names of the service and of the user.
+const PAM_SERVICE: c_int = 1;
 const PAM_USER: c_int = 2;
 
 /// The results that the module gives, by their numbers in Linux-PAM.
@@ -82,15 +83,24 @@ impl Handle {
 
     /// The name of the user who logs in, if the program or an earlier module has set it.
     pub fn user(&self) -> Option<&CStr> {
-        let mut user = null();
-        // SAFETY: the handle is live, and `user` is valid for writing.
-        let status = unsafe { (self.get_item)(self.raw, PAM_USER, &mut user) };
-        if status != Code::Success as c_int || user.is_null() {
+        self.name(PAM_USER)
+    }
+
+    /// The name of the service, such as `sshd`.
+    pub fn service(&self) -> &[u8] {
+        self.name(PAM_SERVICE).map_or(b"", CStr::to_bytes)
+    }
+
+    fn name(&self, item: c_int) -> Option<&CStr> {
+        let mut name = null();
+        // SAFETY: the handle is live, and `name` is valid for writing.
+        let status = unsafe { (self.get_item)(self.raw, item, &mut name) };
+        if status != Code::Success as c_int || name.is_null() {
             return None;
         }
-        // SAFETY: this item is a C string, which libpam keeps until it is set again; the module
-        // never sets it.
-        Some(unsafe { CStr::from_ptr(user.cast()) })
+        // SAFETY: both items are C strings, which libpam keeps until they are set again; the module
+        // never sets them.
+        Some(unsafe { CStr::from_ptr(name.cast()) })
     }
 
     /// Leaves a mark for the later phases of this login. False if libpam has no memory for it.

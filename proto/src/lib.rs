@@ -46,16 +46,33 @@ impl Table {
 /// part of the snapshot format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Section {
-    /// The users whom the directory bars from logging in, now or from some time on.
-    Logins = 1,
-    /// The access lists of the node that built the snapshot.
-    Access = 2,
+    /// In a snapshot of 0.2.0, the users whom the directory bars; see `login::legacy`.
+    OldLogins = 1,
+    /// In a snapshot or an access file of 0.2.0, the access lists.
+    OldAccess = 2,
     SshKeys = 3,
     Automount = 4,
+    /// What the directory says on each user's logins.
+    Permits = 5,
+    /// The members of the groups that the served tables do not tell of.
+    Rosters = 6,
+    /// The access rules that bind a head's nodes.
+    Rules = 7,
+    /// In an access file, all that speaks against each user on this node.
+    Bars = 8,
 }
 
 impl Section {
-    pub const ALL: [Self; 4] = [Self::Logins, Self::Access, Self::SshKeys, Self::Automount];
+    pub const ALL: [Self; 8] = [
+        Self::OldLogins,
+        Self::OldAccess,
+        Self::SshKeys,
+        Self::Automount,
+        Self::Permits,
+        Self::Rosters,
+        Self::Rules,
+        Self::Bars,
+    ];
 }
 
 /// One of the five tables, or a section.

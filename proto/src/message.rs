@@ -15,7 +15,7 @@ use crate::{Damaged, Key, Table};
 pub const VERSION: u16 = 1;
 pub const PREFIX_SIZE: usize = size_of::<Prefix>();
 /// The most that a prefix and its message take together. A request has no data.
-pub const MAX_FRAME_START: usize = 320;
+pub const MAX_FRAME_START: usize = 512;
 const MAGIC: [u8; 4] = *b"warm";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, BorrowDecode)]
@@ -40,13 +40,16 @@ pub enum Request<'a> {
     },
     /// This and those below are also only for root and the daemon's own user.
     Reload,
-    /// `id` is the beginning of an edition's id.
+    /// `id` is the beginning of an edition's id. With `logins`, who may log in goes back too.
     Pin {
         id: &'a str,
+        logins: bool,
     },
     Unpin,
+    /// `reason` may be empty.
     Block {
         user: &'a [u8],
+        reason: &'a str,
     },
     Unblock {
         user: &'a [u8],
@@ -55,6 +58,11 @@ pub enum Request<'a> {
     Explain {
         name: &'a [u8],
         group: bool,
+    },
+    /// Has the daemon log why a user is refused. It is for any caller that may not see the cause.
+    LogRefusal {
+        user: &'a [u8],
+        service: &'a [u8],
     },
 }
 

@@ -5,8 +5,12 @@ use core::ffi::CStr;
 
 pub const LIVE_FOLDER: &CStr = c"/run/nsswarm";
 pub const SNAPSHOT: &CStr = c"/run/nsswarm/snapshot";
-/// This node's own rules for logins, as a snapshot with only an `Access` section.
+/// The public access file: who is refused now, with no cause and no date.
 pub const ACCESS: &CStr = c"/run/nsswarm/access";
+/// The private access file, with the causes and the dates.
+pub const PRIVATE_ACCESS: &CStr = c"/run/nsswarm/access-private";
+/// The private sidecar that has, among other things, the numbers of the shadow lines.
+pub const LOGINS: &CStr = c"/run/nsswarm/logins";
 pub const SOCKET: &CStr = c"/run/nsswarm/socket";
 pub const DURABLE_FOLDER: &CStr = c"/var/lib/nsswarm";
 /// Password hashes, as a snapshot with only a shadow table.

@@ -10,6 +10,7 @@
 mod client;
 mod current;
 pub mod heap;
+pub mod login;
 mod mapping;
 mod recent;
 pub mod resolve;

@@ -3,7 +3,7 @@
 
 use nsswarm_proto::message::{Reply, Request};
 use nsswarm_proto::name::MAX_NAME;
-use nsswarm_proto::paths::{ACCESS, DURABLE_FOLDER, HASHES, LIVE_FOLDER, SNAPSHOT, STALE_HASHES};
+use nsswarm_proto::paths::{DURABLE_FOLDER, HASHES, LIVE_FOLDER, LOGINS, STALE_HASHES};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::{Settings, Snapshot};
 use nsswarm_proto::{Key, Table, is_servable_id};
@@ -13,7 +13,7 @@ use crate::mapping::Mapping;
 use crate::{Error, Result, client, current, recent, sys};
 
 /// For the daemon's first word, when no snapshot gives `miss_timeout`.
-const DAEMON_WAIT_MS: u32 = 1000;
+pub(crate) const DAEMON_WAIT_MS: u32 = 1000;
 
 type Fill<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
@@ -83,48 +83,35 @@ pub fn table(table: Table) -> Result<Heap> {
     }
 }
 
+/// The uid and the numbers of a user's shadow line, if this process may read them. The snapshot's
+/// own line is blank.
+pub fn ageing(user: Record) -> Option<(u32, [i64; 7])> {
+    let read = |logins: Snapshot| {
+        let line = logins.find(Table::Shadow, Key::Name(user.name()))?;
+        let line = line.ok_or(Error::NotFound)?;
+        Ok((line.id(), line.shadow()?.ageing))
+    };
+    Mapping::open(LOGINS, LIVE_FOLDER)?.read(read).ok()
+}
+
 /// Hands `fill` the shadow record with the user's password hash, if there is one and this process
 /// may read it.
-pub fn password_hash<T>(user: Record, fill: impl FnOnce(Record) -> Result<T>) -> Result<T> {
+pub fn password_hash<T>(
+    name: &[u8],
+    uid: u32,
+    fill: impl FnOnce(Record) -> Result<T>,
+) -> Result<T> {
     Mapping::open(HASHES, DURABLE_FOLDER)
         .filter(|_| sys::stat(STALE_HASHES).is_none())
         .ok_or(Error::NotFound)?
         .read(|hashes| {
-            let found = hashes.find(Table::Shadow, Key::Name(user.name()))?;
+            let found = hashes.find(Table::Shadow, Key::Name(name))?;
             fill(
                 found
-                    .filter(|hash| hash.id() == user.id())
+                    .filter(|hash| hash.id() == uid)
                     .ok_or(Error::NotFound)?,
             )
         })
-}
-
-/// Hands `judge` the newest snapshot, and the node's access file if there is one. `judge` may run
-/// more than once: only its last run counts.
-///
-/// A login must not be judged by old data, so the files are opened anew, and nothing stays mapped
-/// afterwards.
-pub fn login_data<T>(judge: impl Fn(Snapshot, Option<Snapshot>) -> T) -> Result<T> {
-    let access = Mapping::open(ACCESS, LIVE_FOLDER);
-    let with_access = |snapshot: Snapshot| match &access {
-        Some(access) => access.read(|node| Ok(judge(snapshot, Some(node)))),
-        None => Ok(judge(snapshot, None)),
-    };
-    // A file that is retired or reclaimed while it is read has just been replaced.
-    for _ in 0..3 {
-        let Some(mapping) = Mapping::open(SNAPSHOT, LIVE_FOLDER) else {
-            break;
-        };
-        if !mapping.is_retired()
-            && let Ok(answer) = mapping.read(with_access)
-        {
-            return Ok(answer);
-        }
-    }
-    match client::ask(Request::Snapshot, DAEMON_WAIT_MS)? {
-        (Reply::Done, mut payload) => with_access(Snapshot::open(payload.rest())?),
-        _ => Err(Error::Unavailable),
-    }
 }
 
 /// `None` if no mapping gives an answer that can be trusted.

@@ -1,9 +1,8 @@
 //! Accounts that are served correctly and still cause trouble.
 
-use std::fs;
-
 use nsswarm_core::Payload;
 use nsswarm_core::text::printable;
+use nsswarm_host::local_accounts::{self, GROUP, PASSWD};
 use nsswarm_proto::{Key, Table};
 
 use super::Check;
@@ -13,15 +12,15 @@ const SLURM_BUFFER: usize = 64 << 10;
 
 pub(crate) fn clashes(check: &mut Check, data: &Payload) {
     for (file, table, kind) in [
-        ("/etc/passwd", Table::Users, "users"),
-        ("/etc/group", Table::Groups, "groups"),
+        (PASSWD, Table::Users, "users"),
+        (GROUP, Table::Groups, "groups"),
     ] {
-        let (mut names, mut ids) = (Vec::new(), Vec::new());
-        let text = fs::read(file).unwrap_or_default();
-        for (name, id) in text.split(|&byte| byte == b'\n').filter_map(name_and_id) {
-            let shown = printable(name);
-            let by_name = data.find(table, Key::Name(name)).map(|ours| ours.id());
+        let (mut names, mut ids, mut twins) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, id) in local_accounts::read(file) {
+            let shown = printable(&name);
+            let by_name = data.find(table, Key::Name(&name)).map(|ours| ours.id());
             if by_name == Some(id) {
+                twins.push(shown);
                 continue;
             }
             if let Some(ours) = by_name {
@@ -39,15 +38,18 @@ pub(crate) fn clashes(check: &mut Check, data: &Payload) {
         check.warn_of_any(&names, &fault, &cure);
         let fault = format!("{file} shares ids, and so files, with the directory");
         check.warn_of_any(&ids, &fault, &cure);
+        if table == Table::Users {
+            let fault = format!(
+                "{file} has users of the directory, whom no rule and no block can then refuse"
+            );
+            check.warn_of_any(
+                &twins,
+                &fault,
+                "remove the line of each who is not meant to be local",
+            );
+        }
     }
     check.otherwise_ok("no local account clashes with one in the directory");
-}
-
-fn name_and_id(line: &[u8]) -> Option<(&[u8], u32)> {
-    let mut fields = line.trim_ascii().split(|&byte| byte == b':');
-    let is_account = |name: &&[u8]| !matches!(name, [] | [b'#' | b'+' | b'-', ..]);
-    let name = fields.next().filter(is_account)?;
-    Some((name, str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?))
 }
 
 pub(crate) fn large_groups(check: &mut Check, data: &Payload) {

@@ -162,7 +162,8 @@ pub fn examine(
     };
     let config = config_file::load(config_path);
     let nsswitch = Nsswitch::load();
-    let data = client::snapshot().ok();
+    let edition = client::edition().ok();
+    let data = edition.as_ref().map(|edition| &*edition.snapshot);
     let (snapshot, report) = (data.as_ref().map(|data| data.snapshot()), client::report());
 
     run("configuration", &|check| match &config {
@@ -183,7 +184,7 @@ pub fn examine(
     })?;
     if let Ok(nsswitch) = &nsswitch {
         run("pam", &|check| {
-            pam::examine(check, config.as_ref().ok(), snapshot, nsswitch)
+            pam::examine(check, config.as_ref().ok(), edition.as_ref(), nsswitch)
         })?;
     }
     run("nscd", &nscd::examine)?;

@@ -1,10 +1,12 @@
 //! Follows logins through the PAM stacks of su, sshd and cron.
 
 use nix::unistd::geteuid;
+use nsswarm_core::Edition;
+use nsswarm_core::access::Facts;
 use nsswarm_core::config::{Access, Config};
 use nsswarm_host::access;
 use nsswarm_host::nsswitch::{Nsswitch, WARM};
-use nsswarm_proto::snapshot::Snapshot;
+use nsswarm_proto::login::Refusal;
 
 use super::{AS_ROOT, Check, REFRESH, RESTART};
 use crate::authselect;
@@ -18,7 +20,7 @@ const ENABLE: &str =
 pub(crate) fn examine(
     check: &mut Check,
     config: Option<&Config>,
-    snapshot: Option<Snapshot>,
+    edition: Option<&Edition>,
     nsswitch: &Nsswitch,
 ) {
     let stacks = match Stacks::load() {
@@ -33,10 +35,11 @@ pub(crate) fn examine(
         return check.ok("logins do not depend on nsswarm yet");
     }
     if is_placed {
-        readiness(check, snapshot);
+        readiness(check, edition.is_some());
     }
-    if let (Some(config), Some(snapshot)) = (config, snapshot) {
-        lists(check, &config.access, snapshot);
+    let facts = edition.and_then(Facts::of);
+    if let (Some(config), Some(facts)) = (config, &facts) {
+        lists(check, &config.access, facts);
     }
     let has_old_module = OLD_MODULES.iter().any(|old| stacks.name(old));
     if has_old_module && !geteuid().is_root() {
@@ -45,13 +48,13 @@ pub(crate) fn examine(
     }
 
     let config_or_doubt = config.ok_or("nsswarm has no valid configuration");
-    let plan = Plan::new(config_or_doubt, snapshot, &before_enable(nsswitch));
+    let plan = Plan::new(config_or_doubt, facts.as_ref(), &before_enable(nsswitch));
     let own_rules = config.map(|config| config.access.clone());
     let own_rules = own_rules.unwrap_or_default();
     for fault in audit(&stacks, &plan) {
         match fault.kind {
             Kind::Opens | Kind::LocksOut | Kind::WaitsNeedlessly => check.fail(fault, ENABLE),
-            Kind::Unenforced if own_rules.may_refuse_anybody(snapshot) => check.fail(fault, ENABLE),
+            Kind::Unenforced if Facts::may_refuse_anybody(facts.as_ref(), &own_rules) => check.fail(fault, ENABLE),
             Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => check.warn(fault, ENABLE),
             Kind::Unenforced => {}
             Kind::Waits => check.warn(
@@ -68,36 +71,40 @@ pub(crate) fn examine(
 }
 
 /// Finds what makes our module refuse every directory user.
-fn readiness(check: &mut Check, snapshot: Option<Snapshot>) {
+fn readiness(check: &mut Check, has_data: bool) {
     const REFUSED: &str = "so every directory user is refused";
     if !pam::is_installed() {
         let fault = format!("the stacks name {MODULE}, which is not installed, {REFUSED}");
         check.fail(fault, "install the package again, or run `nsswarm disable`");
     }
     // The check of the data reports a node that has none.
-    let Some(snapshot) = snapshot else { return };
-    if Access::of_snapshot(snapshot).is_none() {
-        let fault = format!("the data comes from 0.1.0 and does not say who may log in, {REFUSED}");
-        let cure = "upgrade the head, restart the daemon and run `nsswarm refresh`";
-        check.fail(fault, cure);
+    if !has_data {
+        return;
     }
-    match access::deadline() {
+    match access::refusal_of_all() {
         Err(error) => check.fail(format!("{error:#}, {REFUSED}"), RESTART),
-        Ok(Some(deadline)) if deadline <= access::now() => {
+        Ok(Some(Refusal::NoData)) => {
+            let fault = format!("the data does not say who may log in, {REFUSED}");
+            check.fail(
+                fault,
+                "run `nsswarm refresh`; if it comes from a head of 0.1.0, upgrade that first",
+            );
+        }
+        Ok(Some(_)) => {
             let fault = format!("the data is older than max_age under [access], {REFUSED}");
             check.fail(fault, REFRESH);
         }
-        Ok(_) => {}
+        Ok(None) => {}
     }
 }
 
 /// A name that matches nobody is most often mistyped.
-fn lists(check: &mut Check, access: &Access, snapshot: Snapshot) {
+fn lists(check: &mut Check, access: &Access, facts: &Facts) {
     let mut names = Vec::new();
-    for (list, name) in access.unserved_names(snapshot) {
+    for (list, name) in facts.unknown_names(access) {
         names.push(format!("{name} in {list}"));
     }
-    let fault = "[access] has names that are not served, and so match nobody";
-    let cure = "spell each as `getent` prints it, give a group a gid, or take the name out";
+    let fault = "[access] has names that the directory lacks, and so match nobody";
+    let cure = "spell each as `getent` prints it, or take the name out";
     check.warn_of_any(&names, fault, cure);
 }

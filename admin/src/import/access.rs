@@ -1,5 +1,7 @@
 //! The old tool's rules about who may log in, and whether a configuration enforces all of them.
 
+use nsswarm_core::Edition;
+use nsswarm_core::access::Facts;
 use nsswarm_core::config::ldap::{Schema, Scope};
 use nsswarm_core::config::{Config, SearchScope, Source};
 use nsswarm_core::ldap_filter::{self, Filter};
@@ -58,7 +60,7 @@ pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String>
         Ok(imports) => imports,
         Err(error) => return vec![printable(format!("{}: {error:#}", tool.usual_file()))],
     };
-    let data = crate::client::snapshot().ok();
+    let data = crate::client::edition().ok();
     let uncovered = |new| uncovered(new, config, data.as_ref());
     imports.iter().flat_map(uncovered).collect()
 }
@@ -74,10 +76,10 @@ fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
 }
 
 /// `data` is what the node serves now, if anything.
-pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Payload>) -> Vec<String> {
+pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>) -> Vec<String> {
     // A bundle node serves what its head has searched for.
     let scope = match config.source {
-        Source::Bundle(_) => data.and_then(|data| SearchScope::of_snapshot(data.snapshot())),
+        Source::Bundle(_) => data.and_then(|data| Facts::of(data)?.rules.search_scope),
         _ => SearchScope::of(&config.source),
     };
     let scope = scope.as_ref();
@@ -86,7 +88,11 @@ pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Payload>
     let searched = demands(scope.and_then(|scope| scope.filter.as_deref()));
 
     let mut lines: Vec<String> = new.notes(Note::Access).map(String::from).collect();
-    lines.extend(uncovered_lists(new, config, data));
+    lines.extend(uncovered_lists(
+        new,
+        config,
+        data.map(|data| &*data.snapshot),
+    ));
 
     // The old tool also keeps out the users whom its searches and bounds hide.
     lines.extend(searched_beyond(new, scope));
@@ -100,7 +106,7 @@ pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Payload>
         }
     }
     if let Some(data) = data {
-        lines.extend(served_beyond_bounds(new, config, data));
+        lines.extend(served_beyond_bounds(new, config, &data.snapshot));
     }
 
     for (option, filter) in &new.access.filters {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
-use nsswarm_core::config::Access;
-use nsswarm_proto::snapshot::Snapshot;
+use nsswarm_core::Edition;
+use nsswarm_core::access::Facts;
 
 use super::audit::{Fault, Kind, audit};
 use super::debian::{self, Backup};
@@ -27,10 +27,10 @@ pub enum Placement {
     },
 }
 
-/// Places our lines, unless it is a dry run. `snapshot` is `None` while an image is being built.
-pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::Result<Placement> {
+/// Places our lines, unless it is a dry run. `edition` is `None` while an image is being built.
+pub fn place(plan: &Plan, edition: Option<&Edition>, dry_run: bool) -> anyhow::Result<Placement> {
     let backup = Backup::take()?;
-    let cause = match by_pam_auth_update(plan, snapshot, dry_run) {
+    let cause = match by_pam_auth_update(plan, edition, dry_run) {
         Ok(None) => return Ok(Placement::AlreadyDone),
         Ok(Some(lines)) => return Ok(Placement::Done { lines, backup }),
         Err(cause) => cause,
@@ -52,10 +52,10 @@ pub fn place(plan: &Plan, snapshot: Option<Snapshot>, dry_run: bool) -> anyhow::
 /// The lines that were placed, or `None` if there was nothing to change.
 fn by_pam_auth_update(
     plan: &Plan,
-    snapshot: Option<Snapshot>,
+    edition: Option<&Edition>,
     dry_run: bool,
 ) -> anyhow::Result<Option<Vec<String>>> {
-    check_ready(snapshot)?;
+    check_ready(edition)?;
     ensure!(
         debian::is_in_use(),
         "neither pam-auth-update nor authselect writes the stacks in {FOLDER}"
@@ -76,9 +76,9 @@ fn by_pam_auth_update(
 pub fn place_in_texts(
     files: &mut BTreeMap<String, String>,
     plan: &Plan,
-    snapshot: Option<Snapshot>,
+    edition: Option<&Edition>,
 ) -> anyhow::Result<()> {
-    check_ready(snapshot)?;
+    check_ready(edition)?;
     for (name, text) in files.iter_mut() {
         *text = edit::enabled(text, plan).with_context(|| format!("in {name}"))?;
     }
@@ -86,10 +86,10 @@ pub fn place_in_texts(
 }
 
 /// Fails if our module, once placed, would refuse every directory user.
-pub fn check_ready(snapshot: Option<Snapshot>) -> anyhow::Result<()> {
+pub fn check_ready(edition: Option<&Edition>) -> anyhow::Result<()> {
     ensure!(super::is_installed(), "{MODULE} is not installed");
     ensure!(
-        snapshot.is_none_or(|snapshot| Access::of_snapshot(snapshot).is_some()),
+        edition.is_none_or(|edition| Facts::of(edition).is_some()),
         "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
          run `nsswarm refresh`"
     );

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use nsswarm_core::config::{Access, Config, Source};
+use nsswarm_core::access::Facts;
+use nsswarm_core::config::{Config, Source};
 use nsswarm_host::nsswitch::Nsswitch;
-use nsswarm_proto::snapshot::Snapshot;
 
 use super::{Stacks, audit};
 use crate::import::{Tool, uncovered_access_rules};
@@ -36,11 +36,7 @@ pub struct Plan {
 impl Plan {
     /// `config` is the configuration in force, or why that is not known. `before` is nsswitch.conf
     /// without `warm`.
-    pub fn new(
-        config: Result<&Config, &str>,
-        snapshot: Option<Snapshot>,
-        before: &Nsswitch,
-    ) -> Self {
+    pub fn new(config: Result<&Config, &str>, facts: Option<&Facts>, before: &Nsswitch) -> Self {
         let treat = |module: &str, tool: Tool| {
             if !is_configured(tool) {
                 // A module that has outlived its daemon refuses everybody who reaches it, so its
@@ -56,7 +52,7 @@ impl Plan {
             if asks("nis") && !asks(tool.service()) {
                 return Treatment::Unchanged;
             }
-            match config.map(|config| uncovered_rules(tool, config, snapshot)) {
+            match config.map(|config| uncovered_rules(tool, config, facts)) {
                 Ok(reasons) if reasons.is_empty() => Treatment::Bypassed,
                 Ok(reasons) => Treatment::Decides(reasons),
                 Err(doubt) => Treatment::Decides(vec![doubt.to_owned()]),
@@ -86,30 +82,35 @@ fn is_configured(tool: Tool) -> bool {
 
 /// The old module's rules that this node would not apply. A bundle node applies its head's rules
 /// and its own.
-fn uncovered_rules(tool: Tool, config: &Config, snapshot: Option<Snapshot>) -> Vec<String> {
-    let Some(snapshot) = snapshot else {
+fn uncovered_rules(tool: Tool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
+    let Some(facts) = facts else {
         return uncovered_access_rules(tool, config);
     };
-    let (Source::Bundle(_), Some(heads)) = (&config.source, Access::of_snapshot(snapshot)) else {
-        return uncovered_by(tool, config, snapshot);
-    };
+    if !matches!(config.source, Source::Bundle(_)) {
+        return uncovered_by(tool, config, facts);
+    }
+    let heads = &facts.rules.access;
     let mut config = config.clone();
-    config.access.filter = heads.filter.clone();
-    let own = uncovered_by(tool, &config, snapshot);
+    config.access.filter.clone_from(&heads.filter);
+    config.access.by_host |= heads.by_host;
+    config.access.by_service |= heads.by_service;
+    config.access.lockout |= heads.lockout;
+    let own = uncovered_by(tool, &config, facts);
     if own.is_empty() {
         return own;
     }
-    config.access = heads;
-    std::cmp::min_by_key(own, uncovered_by(tool, &config, snapshot), Vec::len)
+    config.access = heads.clone();
+    std::cmp::min_by_key(own, uncovered_by(tool, &config, facts), Vec::len)
 }
 
-fn uncovered_by(tool: Tool, config: &Config, snapshot: Snapshot) -> Vec<String> {
+fn uncovered_by(tool: Tool, config: &Config, facts: &Facts) -> Vec<String> {
     let mut reasons = uncovered_access_rules(tool, config);
-    // sssd also knows groups that have no gid, or one that is out of our bounds.
-    for (list, group) in config.access.unserved_names(snapshot) {
+    // sssd may know a group that our search does not find.
+    for (list, group) in facts.unknown_names(&config.access) {
         if list == "deny_groups" {
-            let reason = format!("{list}: {group} is not served, so its members are not known");
-            reasons.push(reason);
+            reasons.push(format!(
+                "{list}: {group} was not fetched, so its members are not known"
+            ));
         }
     }
     reasons

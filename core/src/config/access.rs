@@ -1,16 +1,13 @@
 //! `[access]`: who may log in.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nsswarm_proto::login::Rule;
 use nsswarm_proto::name::MAX_NAME;
-use nsswarm_proto::snapshot::{Snapshot, Writer};
-use nsswarm_proto::{Key, Section, Table};
 use serde::{Deserialize, Serialize};
 
 use super::ldap::check_filter;
-use super::values::{self, Invalid, require};
+use super::values::{self, Invalid, invalid, require};
+use crate::access::HostList;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
@@ -30,6 +27,8 @@ pub struct Access {
     /// Whether a lockout for wrong passwords ends every login, and not only those by password.
     pub lockout: bool,
     pub rules: Vec<AccessRule>,
+    /// The name that rules know this host by, besides its own. Slurm calls it the NodeName.
+    pub node_name: Option<String>,
     /// Directory users are refused once the data is older than this.
     #[serde(with = "values::duration_or_never")]
     pub max_age: Option<Duration>,
@@ -59,23 +58,24 @@ pub struct AccessRule {
     pub services: Option<Vec<String>>,
 }
 
-/// One of the four lists: its key, its names, the table that has them, and the rule for each.
-type List<'a> = (&'static str, &'a [String], Table, fn(&'a [u8]) -> Rule<'a>);
-
 impl Access {
-    fn lists(&self) -> [List<'_>; 4] {
-        use Rule::{AllowGroup, AllowUser, DenyGroup, DenyUser};
-        use Table::{Groups, Users};
-        [
-            ("allow_users", &self.allow_users, Users, AllowUser),
-            ("allow_groups", &self.allow_groups, Groups, AllowGroup),
-            ("deny_users", &self.deny_users, Users, DenyUser),
-            ("deny_groups", &self.deny_groups, Groups, DenyGroup),
-        ]
+    /// Each list of names, after its key. The keys of groups end in `groups`.
+    pub fn lists(&self) -> Vec<(&'static str, &[String])> {
+        let mut lists: Vec<(_, &[String])> = vec![
+            ("allow_users", &self.allow_users),
+            ("allow_groups", &self.allow_groups),
+            ("deny_users", &self.deny_users),
+            ("deny_groups", &self.deny_groups),
+        ];
+        for rule in &self.rules {
+            lists.push(("rules.users", &rule.users));
+            lists.push(("rules.groups", &rule.groups));
+        }
+        lists
     }
 
     pub(super) fn validate(&self) -> Result<(), Invalid> {
-        for (key, names, ..) in self.lists() {
+        for (key, names) in self.lists() {
             for name in names {
                 // A name that can match nobody would deny nobody.
                 let is_name = (1..=MAX_NAME).contains(&name.len())
@@ -87,9 +87,34 @@ impl Access {
                 require(is_name, &format!("access.{key}"), &complaint)?;
             }
         }
+        for rule in &self.rules {
+            rule.validate()?;
+        }
         check_filter("access.filter", self.filter.as_deref())?;
         let cure = r#"would refuse everybody; write a longer time, or "never""#;
         require(self.max_age != Some(Duration::ZERO), "access.max_age", cure)
+    }
+
+    /// The part that binds a head's nodes, with its names in order.
+    pub(crate) fn for_nodes(&self) -> Self {
+        let mut shared = match self.scope {
+            AccessScope::Fleet => self.clone(),
+            AccessScope::Host => Self::default(),
+        };
+        shared.rules.clone_from(&self.rules);
+        shared.max_age = None;
+        shared.node_name = None;
+        shared.allow_users.sort();
+        shared.allow_groups.sort();
+        shared.deny_users.sort();
+        shared.deny_groups.sort();
+        shared
+    }
+
+    /// Whether the rules can refuse a user against whom the directory says nothing.
+    pub fn has_rules(&self) -> bool {
+        let has_names = self.lists().iter().any(|(_, names)| !names.is_empty());
+        has_names || !self.rules.is_empty() || self.by_host || self.by_service
     }
 
     /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age
@@ -100,65 +125,28 @@ impl Access {
         let seconds = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         Some(UNIX_EPOCH + Duration::from_secs(seconds))
     }
+}
 
-    /// Writes the lists and the filter as the records of `Section::Access`. Their order here makes
-    /// no difference.
-    pub fn write(&self, writer: &mut Writer) {
-        writer.declare(Section::Access);
-        for (_, names, _, rule) in self.lists() {
-            for name in BTreeSet::from_iter(names) {
-                rule(name.as_bytes()).write(writer);
-            }
+impl AccessRule {
+    /// A rule that names no real host or service would restrict nothing, and nobody would notice.
+    fn validate(&self) -> Result<(), Invalid> {
+        const HOSTS: &str = "access.rules.hosts";
+        let cure = r#"is empty; name the hosts, or write ["*"] for all"#;
+        require(!self.hosts.is_empty(), HOSTS, cure)?;
+        for hosts in &self.hosts {
+            HostList::parse(hosts)
+                .map_err(|why| invalid(HOSTS, &format!("holds {hosts:?}, {why}")))?;
         }
-        if let Some(filter) = &self.filter {
-            Rule::Filter(filter.as_bytes()).write(writer);
-        }
-    }
-
-    /// The lists and the filter of the node that built a snapshot. `None` if it does not say who
-    /// may log in.
-    pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
-        snapshot.section(Section::Logins).ok()??;
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let mut access = Self::default();
-        for record in snapshot.section(Section::Access).ok()??.records().ok()? {
-            match Rule::read(record.ok()?).ok()? {
-                Rule::AllowUser(name) => access.allow_users.push(text(name)),
-                Rule::AllowGroup(name) => access.allow_groups.push(text(name)),
-                Rule::DenyUser(name) => access.deny_users.push(text(name)),
-                Rule::DenyGroup(name) => access.deny_groups.push(text(name)),
-                Rule::Filter(filter) => access.filter = Some(text(filter)),
-                Rule::BlockUser(_) | Rule::Deadline(_) | Rule::SearchScope(_) => {}
-            }
-        }
-        Some(access)
-    }
-
-    /// Whether these rules, or those in the snapshot, or the directory's own flags and dates, can
-    /// refuse any user.
-    pub fn may_refuse_anybody(&self, snapshot: Option<Snapshot>) -> bool {
-        let records = |section| {
-            let records = snapshot.and_then(|all| all.section(section).ok()??.records().ok());
-            records.into_iter().flatten().flatten()
+        let Some(services) = &self.services else {
+            return Ok(());
         };
-        let can_refuse = |record| !matches!(Rule::read(record), Ok(Rule::SearchScope(_)));
-        *self != Self::default()
-            || records(Section::Access).any(can_refuse)
-            || records(Section::Logins).next().is_some()
-    }
-
-    /// The listed names that the snapshot does not have, each after the key of its list, such as
-    /// `deny_groups`.
-    pub fn unserved_names(&self, snapshot: Snapshot) -> Vec<(&'static str, &str)> {
-        let mut unserved = Vec::new();
-        for (key, names, table, _) in self.lists() {
-            for name in names {
-                let found = snapshot.find(table, Key::Name(name.as_bytes()));
-                if !matches!(found, Ok(Some(_))) {
-                    unserved.push((key, name.as_str()));
-                }
-            }
-        }
-        unserved
+        let fits = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+        let is_name = |name: &String| !name.is_empty() && name.chars().all(fits);
+        let cure = r#"must list names of files in /etc/pam.d, such as ["sshd", "cron"]; leave the key out for all services"#;
+        require(
+            !services.is_empty() && services.iter().all(is_name),
+            "access.rules.services",
+            cure,
+        )
     }
 }

@@ -176,6 +176,9 @@ pub struct Publish {
     /// Where the head serves the folder, and answers long polls.
     #[serde(default, deserialize_with = "values::address_or_off")]
     pub listen: Option<SocketAddr>,
+    /// The URLs of the other heads' folders, whose blocks and unblocks this head takes.
+    #[serde(default)]
+    pub peers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -255,6 +258,9 @@ impl Config {
                 let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
                 require(self.publish.is_none(), "publish", cure)?;
             }
+        }
+        if let Some(publish) = self.publish.as_ref().filter(|it| !it.peers.is_empty()) {
+            values::urls("publish.peers", &publish.peers, &["https", "http", "file"])?;
         }
         if let Some(seed) = &self.seed {
             require_keys("seed.public_key_files", &seed.public_key_files)?;

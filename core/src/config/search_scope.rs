@@ -2,11 +2,8 @@
 //!
 //! A user whom sssd's search leaves out cannot log in. So before a login may bypass sssd, `enable`
 //! compares its search with ours. A bundle node has no search of its own, and reads its head's from
-//! the snapshot.
+//! the bundle.
 
-use nsswarm_proto::Section;
-use nsswarm_proto::login::Rule;
-use nsswarm_proto::snapshot::{Snapshot, Writer};
 use serde::{Deserialize, Serialize};
 
 use super::Source;
@@ -37,20 +34,5 @@ impl SearchScope {
             filter: ldap.users.filter.clone(),
             schema: ldap.schema,
         })
-    }
-
-    /// The search scope of the node that built a snapshot.
-    pub fn of_snapshot(snapshot: Snapshot) -> Option<Self> {
-        for record in snapshot.section(Section::Access).ok()??.records().ok()? {
-            if let Rule::SearchScope(json) = Rule::read(record.ok()?).ok()? {
-                return serde_json::from_slice(json).ok();
-            }
-        }
-        None
-    }
-
-    pub fn write(&self, writer: &mut Writer) {
-        let json = serde_json::to_vec(self).expect("settings are plain data");
-        Rule::SearchScope(&json).write(writer);
     }
 }

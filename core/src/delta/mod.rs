@@ -17,7 +17,7 @@ use nsswarm_proto::record::{Record, Records};
 pub use self::payload::PayloadDelta;
 pub(crate) use self::payload::Scope;
 pub(crate) use self::slots::Position;
-use crate::edition::{Edition, Sidecar, public_payloads};
+use crate::edition::{Edition, Sidecar, shared_payloads};
 use crate::payload::{Allocate, Payload};
 
 /// The step from one edition to the next. It has a `PayloadDelta` for each payload that differs.
@@ -47,7 +47,7 @@ impl Delta {
     /// not account for is compared.
     pub fn joined(old: &Edition, new: &Edition, steps: &[PayloadDelta]) -> Self {
         let mut delta = Self::default();
-        for sidecar in public_payloads() {
+        for sidecar in shared_payloads() {
             let before = old.payload(sidecar).map(Arc::as_ref);
             let after = new.payload(sidecar).map(Arc::as_ref);
             if before.map(|payload| payload.id) != after.map(|payload| payload.id) {
@@ -77,7 +77,7 @@ impl Delta {
     /// The edition that these deltas, in turn, make of `old`. It has no secret sidecar.
     pub fn apply(old: &Edition, deltas: &[Self], allocate: Allocate) -> Result<Edition, Mismatch> {
         let mut payloads = Vec::new();
-        for sidecar in public_payloads() {
+        for sidecar in shared_payloads() {
             let steps = Vec::from_iter(deltas.iter().filter_map(|delta| delta.of(sidecar)));
             if let Some(payload) = PayloadDelta::apply(old.payload(sidecar), &steps, allocate)? {
                 payloads.push((sidecar, payload));

@@ -37,9 +37,9 @@ fn any_edition() -> impl Strategy<Value = Edition> {
             writer.member(name.as_bytes(), &[gid, members.len() as u32]);
         }
         if let Some(logins) = logins {
-            writer.declare(Section::Logins);
+            writer.declare(Section::Permits);
             for (id, flags) in logins {
-                writer.record(Section::Logins, format!("u{id}").as_bytes(), id, &[flags]);
+                writer.record(Section::Permits, format!("u{id}").as_bytes(), id, &[flags]);
             }
         }
         edition(writer)

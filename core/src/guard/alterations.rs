@@ -1,105 +1,104 @@
-//! Counts the users whose uid, gid, home or shell has changed lately, and the groups whose gid has.
-//! A script edits one account after another, and a watcher brings each edit at once, so no single
-//! response looks large.
+//! Counts the users whose uid, gid, home or shell has changed, and the groups whose gid has. A
+//! script edits one account after another, and a watcher brings each edit at once, so no single
+//! step looks large.
 
 use foldhash::HashMap;
-use nsswarm_proto::Table;
 use nsswarm_proto::record::Record;
 
-use super::limits::ALWAYS_ALLOWED;
-use crate::delta::Delta;
+use super::held::{NameKind, Names};
+use super::shrinking::ALWAYS_ALLOWED;
+use crate::edition::Edition;
 use crate::kinds::Counts;
 
 /// The fields of an account that decide whose files it owns, and what runs at a login.
 #[derive(PartialEq)]
-enum Identity {
+pub(super) enum Identity {
     /// The uid and the gid, and the home and the shell.
     User([u32; 2], [Vec<u8>; 2]),
     /// The gid.
     Group(u32),
 }
 
-/// The altered accounts of one table, each with the identity that it had at first.
+impl Identity {
+    /// `None` for a record that is no account.
+    pub(super) fn of(kind: NameKind, record: Record) -> Option<Self> {
+        match kind {
+            NameKind::Groups => Some(Self::Group(record.id())),
+            NameKind::Users => {
+                let user = record.user().ok()?;
+                let paths = [user.home, user.shell].map(|start| record.string(start).to_vec());
+                Some(Self::User([user.uid, user.gid], paths))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The accounts of one kind whose alterations have been served.
 pub(super) struct Alterations {
-    table: Table,
+    kind: NameKind,
+    /// How many an earlier daemon has counted.
+    before_start: usize,
+    /// The others, each with the identity that it had at first.
     first: HashMap<Vec<u8>, Identity>,
 }
 
 impl Alterations {
-    /// An empty count for the users, and one for the groups.
-    pub(super) fn none() -> [Self; 2] {
-        [Table::Users, Table::Groups].map(|table| Self {
-            table,
+    /// A count for the users and one for the groups, which go on from these.
+    pub(super) fn from([users, groups]: [usize; 2]) -> [Self; 2] {
+        [(NameKind::Users, users), (NameKind::Groups, groups)].map(|(kind, before_start)| Self {
+            kind,
+            before_start,
             first: HashMap::default(),
         })
     }
 
-    /// How many accounts would be altered after `delta`, or `None` if it alters no further one.
-    pub(super) fn count_after(&self, delta: &Delta) -> Option<usize> {
-        let mut further = 0;
-        let mut restored = 0;
-        for (name, _, new) in self.made_by(delta) {
-            match self.first.get(name) {
-                None => further += 1,
-                Some(first) if *first == new => restored += 1,
-                Some(_) => {}
-            }
-        }
-        (further > 0).then(|| self.first.len() + further - restored)
+    pub(super) fn count(&self) -> usize {
+        self.before_start + self.first.len()
     }
 
-    /// Why so many of the accounts may not be altered.
+    /// Why the alterations among `waiting` may not be served as well.
     pub(super) fn objection(
         &self,
-        altered: usize,
-        baseline: &Counts,
+        waiting: &Names,
+        peak: &Counts,
         max_percent: u8,
     ) -> Option<String> {
-        let (counter, what) = match self.table {
-            Table::Groups => ("groups", "gid"),
+        let (counter, what) = match self.kind {
+            NameKind::Groups => ("groups", "gid"),
             _ => ("users", "uid, gid, home or shell"),
         };
-        let all = baseline.get(counter).max(altered);
-        if altered <= ALWAYS_ALLOWED || altered * 100 <= all * usize::from(max_percent) {
+        let further = waiting
+            .altered(self.kind)
+            .filter(|it| !self.first.contains_key(it.name()));
+        let further = further.count();
+        let altered = self.count() + further;
+        let all = peak.get(counter).max(altered);
+        if further == 0
+            || altered <= ALWAYS_ALLOWED
+            || altered * 100 <= all * usize::from(max_percent)
+        {
             return None;
         }
         Some(format!(
-            "{altered} of {all} {counter} would get another {what}, past max_change_percent, so \
-             the old data stays; `nsswarm status` shows what is waiting, and if it is right, run \
-             `nsswarm refresh --force`"
+            "{altered} of {all} {counter} would get another {what}, past max_change_percent"
         ))
     }
 
-    /// Counts a step that was taken.
-    pub(super) fn note(&mut self, delta: &Delta) {
-        for (name, old, new) in self.made_by(delta) {
-            let first = self.first.remove(name).unwrap_or(old);
-            if first != new {
-                self.first.insert(name.into(), first);
-            }
-        }
-    }
-
-    /// The name, the old identity and the new one of each account that `delta` alters.
-    fn made_by<'a>(&self, delta: &'a Delta) -> Vec<(&'a [u8], Identity, Identity)> {
-        let mut step = Vec::new();
-        for (name, pair) in delta.pairs(None, self.table.into()) {
-            if let (Some(old), Some(new)) = (self.identity(pair.old), self.identity(pair.new))
-                && old != new
+    /// Counts those alterations among `waited` which are not `held`, and so are now served.
+    pub(super) fn note(&mut self, waited: &Names, held: &Names, latest: &Edition) {
+        let is_held = |old: &Record| held.of(self.kind).records.contains_key(old.name());
+        for old in waited.altered(self.kind).filter(|old| !is_held(old)) {
+            let first = self
+                .first
+                .remove(old.name())
+                .or_else(|| Identity::of(self.kind, old));
+            let new = self.kind.find(latest, old.name());
+            if let Some((first, new)) = first.zip(new.and_then(|new| Identity::of(self.kind, new)))
+                && first != new
             {
-                step.push((name, old, new));
+                self.first.insert(old.name().into(), first);
             }
         }
-        step
-    }
-
-    fn identity(&self, record: Option<Record>) -> Option<Identity> {
-        let record = record?;
-        if self.table == Table::Groups {
-            return Some(Identity::Group(record.id()));
-        }
-        let user = record.user().ok()?;
-        let paths = [user.home, user.shell].map(|start| record.string(start).to_vec());
-        Some(Identity::User([user.uid, user.gid], paths))
     }
 }

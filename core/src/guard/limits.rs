@@ -1,89 +1,290 @@
-//! How much may be lost in one step.
+//! Limits on logins that a server has begun to hide, as after a new access rule. They stay in force
+//! until the server shows them again, or an admin forces a refresh.
 
-use crate::kinds::Counts;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// So many may always go, short of all, or a small site would trip the guard all the time.
-pub(super) const ALWAYS_ALLOWED: usize = 10;
-const CURE: &str =
-    "check the source and its access rules; if it is right, run `nsswarm refresh --force`";
+use bincode::{Decode, Encode};
+use nsswarm_proto::record::Record;
+use nsswarm_proto::{Section, Table};
 
-/// Why the counts may not go from `served` to `next`. The `baseline` has those of the last accepted
-/// full sync, so that small losses add up; `None` lifts the guard. See `Step::looks_hidden`.
-pub(super) fn objection(
-    baseline: Option<&Counts>,
-    served: Option<&Counts>,
-    next: &Counts,
-    looks_hidden: bool,
-    max_shrink_percent: u8,
-) -> Option<String> {
-    if next.users() == 0 {
-        return Some(format!("the source has no users to serve; {CURE}"));
-    }
-    let (baseline, served) = baseline.zip(served)?;
-    for (name, next) in next.iter() {
-        let served = served.get(name);
-        if next >= served {
-            continue;
-        }
-        let most = served.max(baseline.get(name));
-        let lost = most - next;
-        let is_large_share = lost * 100 > most * usize::from(max_shrink_percent);
-        // Renewing the one expired account of a site must not need --force.
-        let loses_all = next == 0 && (!Counts::is_detail(name) || looks_hidden);
-        if is_large_share && (lost > ALWAYS_ALLOWED || loses_all) {
-            let what = name.replace('_', " ");
-            return Some(format!(
-                "{what} would shrink from {most} to {next}, past max_shrink_percent, so the old \
-                 data stays; {CURE}"
-            ));
-        }
-    }
-    None
+use super::held::NameKind;
+use super::shrinking::ALWAYS_ALLOWED;
+use super::{Evidence, Step};
+use crate::access::transfer::Permission;
+use crate::access::{Facts, Judge, Policy};
+use crate::edition::{Edition, Sidecar};
+use crate::ldap_filter;
+
+/// The place of a password's greatest age among a shadow line's numbers.
+const MAX_AGE: usize = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+enum Limit {
+    Disabled,
+    Lock,
+    Expiry,
+    PasswordAge,
+    Filter,
+    DeniedGroup,
 }
 
-/// Whether there would be fewer expiry dates, locks or the like.
-pub(super) fn loses_details(served: &Counts, next: &Counts) -> bool {
-    let mut counts = next.iter();
-    counts.any(|(name, next)| Counts::is_detail(name) && next < served.get(name))
-}
+impl Limit {
+    const ALL: [Self; 6] = [
+        Self::Disabled,
+        Self::Lock,
+        Self::Expiry,
+        Self::PasswordAge,
+        Self::Filter,
+        Self::DeniedGroup,
+    ];
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Whether the guard objects to a kind going from `old` to `new`, beside 1000 of each other.
-    fn objects(kind: &str, old: usize, new: usize, looks_hidden: bool) -> bool {
-        let counts = |count| Counts::named(|name| if name == kind { count } else { 1000 });
-        let old = counts(old);
-        objection(Some(&old), Some(&old), &counts(new), looks_hidden, 25).is_some()
+    fn what(self) -> &'static str {
+        match self {
+            Self::Disabled => "disabled users",
+            Self::Lock => "locks",
+            Self::Expiry => "expiry dates",
+            Self::PasswordAge => "limits on a password's age",
+            Self::Filter => "filtered out users",
+            Self::DeniedGroup => "members of deny_groups",
+        }
     }
 
-    #[test]
-    fn a_large_or_total_loss_of_any_kind_is_refused() {
-        for (kind, _) in Counts::default().iter() {
-            for (old, new, refused) in [
-                (1000, 750, false),
-                (1000, 749, true),
-                (11, 1, false),
-                (12, 1, true),
-                (3, 0, true),
-                (3, 4, false),
-            ] {
-                let is_refused = objects(kind, old, new, true);
-                assert_eq!(is_refused, refused, "{kind}: {old} to {new}");
+    fn is_in(self, Permission { permit, ageing }: &Permission) -> bool {
+        match self {
+            Self::Disabled => permit.is_disabled,
+            Self::Lock => permit.starts.or(permit.locked_until).is_some(),
+            Self::Expiry => permit.expires.is_some(),
+            Self::PasswordAge => ageing.is_some_and(|numbers| numbers[MAX_AGE] >= 0),
+            Self::Filter => permit.is_filtered_out,
+            Self::DeniedGroup => permit.is_denied,
+        }
+    }
+
+    fn copy(self, from: &Permission, to: &mut Permission) {
+        match self {
+            Self::Disabled => to.permit.is_disabled = true,
+            Self::Lock => {
+                to.permit.starts = from.permit.starts;
+                to.permit.locked_until = from.permit.locked_until;
+            }
+            Self::Expiry => to.permit.expires = from.permit.expires,
+            Self::PasswordAge => to.ageing = from.ageing,
+            Self::Filter => to.permit.is_filtered_out = true,
+            Self::DeniedGroup => to.permit.is_denied = true,
+        }
+    }
+}
+
+/// One user's hidden limit.
+#[derive(Clone, PartialEq, Encode, Decode)]
+struct Hidden {
+    uid: u32,
+    /// All that was said of the user while the server still showed it.
+    earlier: Permission,
+    /// It is one of a few that went outside a full sync. The next full sync shows whether the
+    /// others went too.
+    is_in_doubt: bool,
+}
+
+/// By the user's name and the kind of limit.
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+pub(super) struct HiddenLimits(BTreeMap<(Vec<u8>, Limit), Hidden>);
+
+/// Reads users' limits from one edition.
+struct Reader<'a> {
+    facts: Facts<'a>,
+    judge: Judge<'a>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(edition: &'a Edition, policy: Policy<'a>) -> Option<Self> {
+        Some(Self {
+            facts: Facts::of(edition)?,
+            judge: Judge::new(edition, policy)?,
+        })
+    }
+
+    fn limits(&self, user: Record<'a>) -> Permission {
+        let mut permit = self.facts.permit(user.name());
+        permit.is_denied = self.judge.is_in_denied_group(user);
+        let ageing = self.facts.ageing(user.name());
+        Permission { permit, ageing }
+    }
+
+    fn has_none(&self, limit: Limit) -> bool {
+        let mut users = self.facts.snapshot.records(Table::Users);
+        !users.any(|user| limit.is_in(&self.limits(user)))
+    }
+}
+
+impl HiddenLimits {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.0.values().any(|hidden| hidden.is_in_doubt)
+    }
+
+    /// Adds the user's hidden limits to what the latest edition says.
+    pub(super) fn restore(&self, name: &[u8], permission: &mut Permission) {
+        let own = (name.to_vec(), Limit::Disabled)..=(name.to_vec(), Limit::DeniedGroup);
+        for ((_, limit), hidden) in self.0.range(own) {
+            limit.copy(&hidden.earlier, permission);
+            permission.permit.has_hidden_limits = true;
+        }
+    }
+
+    pub(super) fn has_user(&self, name: &[u8]) -> bool {
+        self.0.keys().any(|(own, _)| own == name)
+    }
+
+    pub(super) fn forget(&mut self, name: &[u8]) {
+        self.0.retain(|(own, _), _| own != name);
+    }
+
+    /// Lets go of the limits that `latest` shows again, and follows a user who is renamed.
+    ///
+    /// The limit of a user who is gone stays while `is_held`, in case they come back without it.
+    pub(super) fn release_shown(
+        &mut self,
+        latest: &Edition,
+        policy: Policy,
+        is_held: impl Fn(&[u8]) -> bool,
+    ) {
+        let Some(reader) = Reader::new(latest, policy) else {
+            return;
+        };
+        for ((name, limit), hidden) in std::mem::take(&mut self.0) {
+            let by_uid = || {
+                latest
+                    .snapshot
+                    .find(Table::Users, nsswarm_proto::Key::Id(hidden.uid))
+            };
+            match NameKind::Users.find(latest, &name).or_else(by_uid) {
+                Some(user) if limit.is_in(&reader.limits(user)) => {}
+                Some(user) => drop(self.0.insert((user.name().into(), limit), hidden)),
+                None if is_held(&name) => drop(self.0.insert((name, limit), hidden)),
+                None => {}
             }
         }
     }
 
-    #[test]
-    fn the_last_few_of_a_detail_may_go_by_an_edit() {
-        assert!(!objects("expiry_dates", 2, 0, false));
-        assert!(objects("expiry_dates", 200, 0, false));
-        assert!(objects("groups", 2, 0, false));
+    /// Notes the limits that vanish in a step with no sign of an edit: over ten of one kind, or all.
+    pub(super) fn note(&mut self, step: &Step, evidence: &Evidence, loses_groups: bool, now: u64) {
+        let (Some(before), Some(after)) = (
+            Reader::new(step.before, step.policy),
+            Reader::new(step.after, step.policy),
+        ) else {
+            return;
+        };
+        let hides_groups = evidence.is_blind || evidence.has_emptied_group || loses_groups;
+        let filter = after.facts.rules.filter.as_deref().unwrap_or_default();
+        let goes_by_groups = ldap_filter::has_derived_attribute(filter);
+        // Hiding a user's groups can only make them match a filter that negates.
+        let filter_follows_groups =
+            goes_by_groups && (evidence.has_group_edit || !filter.contains('!'));
+        let has_lockouts = after.judge.has_lockouts();
+
+        let mut vanished: BTreeMap<Limit, Vec<(&[u8], Hidden, bool)>> = BTreeMap::new();
+        for name in concerned(step, hides_groups) {
+            let users =
+                [step.before, step.after].map(|edition| NameKind::Users.find(edition, name));
+            let [Some(old), Some(new)] = users else {
+                continue;
+            };
+            let (earlier, later) = (before.limits(old), after.limits(new));
+            let is_unedited = evidence.is_blind || evidence.unedited.contains(name);
+            for limit in Limit::ALL
+                .into_iter()
+                .filter(|it| it.is_in(&earlier) && !it.is_in(&later))
+            {
+                let lock = earlier.permit.locked_until.filter(|_| has_lockouts);
+                let is_silent = match limit {
+                    // A server clears a lockout that is over without a new timestamp.
+                    Limit::Lock if lock.max(earlier.permit.starts) <= Some(now) => continue,
+                    Limit::Filter if filter_follows_groups => continue,
+                    Limit::DeniedGroup => hides_groups,
+                    _ => is_unedited,
+                };
+                let hidden = Hidden {
+                    uid: new.id(),
+                    earlier: earlier.clone(),
+                    is_in_doubt: false,
+                };
+                vanished
+                    .entry(limit)
+                    .or_default()
+                    .push((name, hidden, is_silent));
+            }
+        }
+        for limit in Limit::ALL {
+            self.settle(
+                limit,
+                vanished.remove(&limit).unwrap_or_default(),
+                evidence,
+                &after,
+            );
+        }
     }
 
-    #[test]
-    fn no_users_at_all_is_refused_even_with_no_baseline() {
-        assert!(objection(None, None, &Counts::default(), false, 100).is_some());
+    /// Each that has `vanished` comes with whether nothing shows an edit.
+    fn settle(
+        &mut self,
+        limit: Limit,
+        vanished: Vec<(&[u8], Hidden, bool)>,
+        evidence: &Evidence,
+        after: &Reader,
+    ) {
+        let in_doubt = self
+            .0
+            .iter()
+            .filter(|((_, own), it)| *own == limit && it.is_in_doubt);
+        let silent =
+            in_doubt.count() + vanished.iter().filter(|(.., is_silent)| *is_silent).count();
+        if silent == 0 {
+            return;
+        }
+        // Where the server shows none at all, an edited entry cannot show its own either.
+        let hides_all = after.has_none(limit);
+        let is_hidden = hides_all || silent > ALWAYS_ALLOWED;
+        for (name, mut hidden, is_silent) in vanished {
+            if is_silent || hides_all {
+                hidden.is_in_doubt = true;
+                self.0.insert((name.into(), limit), hidden);
+            }
+        }
+        self.0.retain(|(_, own), hidden| {
+            let is_settled = *own == limit && hidden.is_in_doubt && (is_hidden || evidence.is_full);
+            hidden.is_in_doubt &= !is_settled;
+            !is_settled || is_hidden
+        });
     }
+
+    /// What is hidden, as in `12 expiry dates`. Limits that are in doubt are left out.
+    pub(super) fn summary(&self) -> Option<String> {
+        let mut counts: BTreeMap<Limit, usize> = BTreeMap::new();
+        for ((_, limit), _) in self.0.iter().filter(|(_, hidden)| !hidden.is_in_doubt) {
+            *counts.entry(*limit).or_default() += 1;
+        }
+        let counts = counts
+            .iter()
+            .map(|(limit, count)| format!("{} ({count})", limit.what()));
+        Some(Vec::from_iter(counts).join(", ")).filter(|text| !text.is_empty())
+    }
+}
+
+/// The users who may have lost a limit.
+fn concerned<'a>(step: &Step<'a>, hides_groups: bool) -> BTreeSet<&'a [u8]> {
+    if hides_groups {
+        return step
+            .before
+            .snapshot
+            .records(Table::Users)
+            .map(|user| user.name())
+            .collect();
+    }
+    let parts = [Section::Permits.into(), Table::Shadow.into()];
+    let pairs = parts.map(|part| step.delta.pairs(Some(Sidecar::Logins), part));
+    pairs.into_iter().flat_map(BTreeMap::into_keys).collect()
 }

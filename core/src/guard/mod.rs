@@ -1,240 +1,416 @@
-//! The guard refuses a step that loses or alters too much. While it refuses, it *holds*.
+//! The guard keeps the names that the directory loses or alters in bulk, and the limits on logins
+//! that a server begins to hide. While it keeps any, it *holds*.
 //!
 //! Access rules and broken exports hide entries without any error, so a directory that shrinks
-//! suddenly is suspect. Each source has a guard of its own.
+//! suddenly is suspect. The latest edition is always the directory's word. The guard only adds a
+//! fixed set of earlier records to what is served, and none of them lets anybody log in.
 
 mod alterations;
-pub(crate) mod harmless;
+mod held;
 mod limits;
+mod lockout;
+mod losses;
+mod serving;
+mod shrinking;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use bincode::config::standard;
+use bincode::{Decode, Encode};
+use nsswarm_proto::{Section, Table};
 use serde::{Deserialize, Serialize};
 
 use self::alterations::Alterations;
+use self::held::{Fate, NameKind, Names};
+use self::limits::HiddenLimits;
+use self::lockout::Lockout;
+use self::losses::Losses;
+use self::shrinking::{ALWAYS_ALLOWED, Exceeded, Peak};
+use crate::access::{LoginChanges, Permit, Policy};
 use crate::change::Changes;
-use crate::clock::Uptime;
+use crate::clock::{Moment, Uptime};
 use crate::config::Refresh;
 use crate::delta::Delta;
-use crate::edition::Edition;
+use crate::edition::{Edition, Sidecar};
 use crate::kinds::Counts;
 use crate::report::Skipped;
-use crate::sync::{SyncKind, SyncRequest};
 
 /// `nsswarm status` lists this many of the changes that wait.
 const MOST_WAITING_LISTED: usize = 10;
+const CURE: &str =
+    "check the source and its access rules; if it is right, run `nsswarm refresh --force`";
 
-/// Only a full sync shows all that waits.
-const MAYBE_MORE: &str = "; there may be more, which `nsswarm refresh` shows";
-
-/// What the store keeps of a guard.
+/// The small part of a guard, which each commit writes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GuardState {
-    /// What it measures against: the counts of the last accepted full sync. `None` lifts it.
-    pub baseline: Option<Counts>,
+    peak: Peak,
+    /// How many users, and how many groups, have been served with alterations.
+    altered: [usize; 2],
+    lockout: Lockout,
     pub hold: Option<Hold>,
 }
 
-/// Why the guard is keeping the old data.
+/// What there is to say of a hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hold {
-    /// For how long a running daemon has seen it hold. A step of the clock adds nothing to that.
-    held_for: Duration,
-    pub cause: String,
-    /// The source had no users at all, which time never makes acceptable.
-    empty: bool,
-    /// Too many users would get another uid, gid, home or shell, or too many groups another gid.
-    pub(crate) is_mass_change: bool,
-    /// The source shows fewer expiry dates or locks than are served, so it may be hiding them.
-    pub(crate) may_hide_details: bool,
-    /// The counts that were refused when `held_for` began. Time accepts no greater loss.
-    refused: Option<Counts>,
+    /// The id of what is held.
+    pub id: String,
+    /// `None` while it has only a few limits, which the next full sync will settle.
+    pub cause: Option<String>,
     /// What `nsswarm refresh --force` would change.
     pub waiting: Option<Changes>,
+    /// For how long a running daemon has seen names held. A step of the clock adds nothing to that.
+    held_for: Duration,
+    /// How much was held when `held_for` began. Time accepts no much greater loss.
+    size: usize,
 }
 
-/// A step that the guard is to judge.
-pub(crate) struct Step<'a> {
-    pub served: Option<&'a Edition>,
-    pub next: &'a Edition,
-    /// From `served` to `next`. It is empty if nothing is served.
+/// All that the guard holds.
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+pub struct Held {
+    names: Names,
+    limits: HiddenLimits,
+}
+
+/// A step of the latest edition. Both may be the same.
+pub struct Step<'a> {
+    pub before: &'a Edition,
+    pub after: &'a Edition,
     pub delta: &'a Delta,
-    /// Whether entries differ that nobody seems to have edited, as after a new access rule.
-    pub looks_hidden: bool,
-    pub extent: Extent,
+    /// By which logins are counted.
+    pub policy: Policy<'a>,
 }
 
-/// How much of the directory a response has.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Extent {
-    Full,
-    Part,
+/// What is known of how a step came about. A step without any is trusted: it follows from the
+/// settings, or a head's guard has judged it.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// An admin has accepted the directory as it is, or there is nothing to measure it against.
+    pub is_forced: bool,
+    /// Whether the whole directory was read.
+    pub is_full: bool,
+    /// There are no earlier entries to compare with, so nothing shows an edit.
+    pub is_blind: bool,
+    /// The users whose entries differ, though nobody seems to have edited them.
+    pub unedited: BTreeSet<Vec<u8>>,
+    /// The users' names that now belong to another entry.
+    pub replaced: BTreeSet<Vec<u8>>,
+    /// Whether a group has lost all its members with no sign of an edit.
+    pub has_emptied_group: bool,
+    /// Whether any group was edited lately.
+    pub has_group_edit: bool,
+    /// The users of `nsswarm refresh --user`, each with whether it had `--force`.
+    pub refreshed: Vec<(Vec<u8>, bool)>,
 }
 
-pub(crate) struct Guard {
+pub struct Guard {
     pub state: GuardState,
-    limits: Refresh,
+    pub held: Arc<Held>,
     alterations: [Alterations; 2],
-    /// When `alterations` began to count.
-    counted_since: Option<Uptime>,
     /// When the time of the hold was last counted.
     last_tick: Uptime,
 }
 
+impl Held {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.limits.is_empty()
+    }
+
+    /// Whether the user with this name has a record or a limit here.
+    pub fn has_user(&self, name: &[u8]) -> bool {
+        self.names.of(NameKind::Users).records.contains_key(name) || self.limits.has_user(name)
+    }
+
+    pub fn id(&self) -> String {
+        blake3::hash(&self.to_stored()).to_string()
+    }
+
+    pub fn to_stored(&self) -> Vec<u8> {
+        bincode::encode_to_vec(self, standard()).expect("writing to memory cannot fail")
+    }
+
+    /// The bytes have been checked against their hash.
+    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
+        Some(bincode::decode_from_slice(bytes, standard()).ok()?.0)
+    }
+}
+
+impl GuardState {
+    /// Why the guard holds, if it does.
+    pub fn cause(&self) -> Option<&String> {
+        self.hold.as_ref()?.cause.as_ref()
+    }
+
+    /// That most users have lost their login, in a few words.
+    pub fn lockout(&self) -> Option<String> {
+        self.lockout.summary()
+    }
+}
+
 impl Guard {
-    pub(crate) fn new(state: GuardState, limits: &Refresh, now: Uptime) -> Self {
+    pub fn new(state: GuardState, held: Arc<Held>, now: Uptime) -> Self {
         Self {
+            alterations: Alterations::from(state.altered),
             state,
-            limits: limits.clone(),
-            alterations: Alterations::none(),
-            counted_since: None,
+            held,
             last_tick: now,
         }
     }
 
-    /// Counts the time for which the guard has held.
-    pub(crate) fn tick(&mut self, now: Uptime) {
-        if let Some(hold) = &mut self.state.hold {
-            hold.held_for += now.since(self.last_tick);
+    /// Whether only a full sync can tell if a server has begun to hide limits.
+    pub fn wants_full_sync(&self) -> bool {
+        self.held.limits.is_in_doubt()
+    }
+
+    /// Judges a step, counts the time of the hold, and gives who gains or loses a login.
+    pub fn take(
+        &mut self,
+        step: &Step,
+        evidence: Option<&Evidence>,
+        limits: &Refresh,
+        now: Moment,
+    ) -> LoginChanges {
+        let seconds = now.unix_seconds();
+        let is_change = !step.before.serves_the_same(step.after);
+        let mut logins = LoginChanges::default();
+        let mut held = Arc::clone(&self.held);
+        if is_change {
+            logins = LoginChanges::of(step.before, step.after, step.delta, step.policy, seconds);
+            self.state.lockout.note(step, &logins, seconds);
         }
-        self.last_tick = now;
-    }
-
-    /// The hold that `step` would cause, if the guard objects to it.
-    pub(crate) fn objection(&self, step: &Step) -> Option<Hold> {
-        let baseline = self.state.baseline.as_ref();
-        let served = step.served.map(|served| &served.counts);
-        let next = &step.next.counts;
-        let limit = self.limits.max_shrink_percent;
-        let shrinking = limits::objection(baseline, served, next, step.looks_hidden, limit);
-        let mass_change = self.mass_change(step);
-        let is_mass_change = mass_change.is_some();
-        Some(Hold {
-            held_for: Duration::ZERO,
-            cause: with_skipped(shrinking.or(mass_change)?, step),
-            empty: next.users() == 0,
-            is_mass_change,
-            may_hide_details: served.is_some_and(|served| limits::loses_details(served, next)),
-            refused: Some(next.clone()),
-            waiting: waiting(step),
-        })
-    }
-
-    /// Why `step` alters too many accounts.
-    fn mass_change(&self, step: &Step) -> Option<String> {
-        let baseline = self.state.baseline.as_ref()?;
-        self.alterations.iter().find_map(|alterations| {
-            let altered = alterations.count_after(step.delta)?;
-            // The rest of a mass change must not trickle in while its beginning is held.
-            if let Some(hold) = &self.state.hold
-                && hold.is_mass_change
-                && step.extent == Extent::Part
+        match evidence {
+            Some(evidence) if evidence.is_forced => {
+                held = Arc::default();
+                self.state.lockout = Lockout::default();
+                self.accept(step.after);
+            }
+            Some(evidence)
+                if is_change || self.wants_full_sync() || !evidence.refreshed.is_empty() =>
             {
-                return Some(hold.cause.clone());
+                self.judge(step, evidence, Arc::make_mut(&mut held), limits, seconds);
             }
-            alterations.objection(altered, baseline, self.limits.max_change_percent)
-        })
-    }
-
-    /// Counts what a step that was taken has altered.
-    pub(crate) fn note_part(&mut self, delta: &Delta) {
-        for alterations in &mut self.alterations {
-            alterations.note(delta);
+            None if is_change && held.is_empty() => self.state.peak = Peak::at(&step.after.counts),
+            None if is_change => self.release(step, Arc::make_mut(&mut held), limits),
+            _ => {}
         }
-    }
 
-    /// Takes an accepted copy of the whole directory as the baseline, and ends any hold.
-    ///
-    /// NIS and files give the whole for each edit, so that alone does not restart the count of
-    /// alterations.
-    pub(crate) fn note_full(&mut self, step: &Step, request: &SyncRequest) {
-        let now = request.sent.uptime;
-        let is_recent = |since| now.since(since) < self.limits.full_interval;
-        if self.counted_since.is_some_and(is_recent)
-            && request.kind != SyncKind::Full
-            && self.state.hold.is_none()
-        {
-            self.note_part(step.delta);
+        let elapsed = now
+            .uptime
+            .since(std::mem::replace(&mut self.last_tick, now.uptime));
+        let mut hold = self.state.hold.take().unwrap_or_default();
+        let size = held.names.len();
+        if size == 0 || size > hold.size + (hold.size / 4).max(ALWAYS_ALLOWED) || hold.size == 0 {
+            hold.size = size;
+            hold.held_for = Duration::ZERO;
         } else {
-            self.alterations = Alterations::none();
-            self.counted_since = Some(now);
+            hold.held_for += elapsed;
         }
-        self.state.baseline = Some(step.next.counts.clone());
-        self.state.hold = None;
-    }
-
-    /// How long until a sync like the refused one is accepted by itself.
-    pub(crate) fn hold_ends_in(&self) -> Option<Duration> {
-        let hold = self.state.hold.as_ref().filter(|hold| !hold.empty)?;
-        let longest = self.limits.accept_shrink_after?;
-        Some(longest.saturating_sub(hold.held_for))
-    }
-
-    /// Whether the guard has held for so long that a sync with these counts is accepted.
-    pub(crate) fn has_lapsed(&self, next: &Counts) -> bool {
-        let is_no_worse = |hold| self.is_no_worse(next, hold);
-        self.hold_ends_in() == Some(Duration::ZERO)
-            && self.state.hold.as_ref().is_some_and(is_no_worse)
-    }
-
-    /// Whether the guard would allow the step from what it refused with `hold` to `next`.
-    fn is_no_worse(&self, next: &Counts, hold: &Hold) -> bool {
-        let refused = hold.refused.as_ref();
-        let limit = self.limits.max_shrink_percent;
-        limits::objection(refused, refused, next, false, limit).is_none()
-    }
-
-    /// Begins a hold, or goes on with the present one. Its time begins anew with a greater loss.
-    pub(crate) fn hold(&mut self, mut hold: Hold, extent: Extent) {
-        match (self.state.hold.take(), extent) {
-            // A part of the directory tells less than what is known already.
-            (Some(earlier), Extent::Part) => {
-                hold = Hold {
-                    cause: hold.cause,
-                    is_mass_change: hold.is_mass_change || earlier.is_mass_change,
-                    may_hide_details: hold.may_hide_details || earlier.may_hide_details,
-                    ..earlier
-                };
-            }
-            (None, Extent::Part) => hold.empty = false,
-            (Some(earlier), Extent::Full) => {
-                let is_no_worse = |next| self.is_no_worse(next, &earlier);
-                if hold.refused.as_ref().is_some_and(is_no_worse) && !earlier.empty {
-                    hold.held_for = earlier.held_for;
-                    hold.refused = earlier.refused.or(hold.refused);
-                }
-            }
-            (None, Extent::Full) => {}
-        }
-        if let Some(waiting) = &mut hold.waiting
-            && extent == Extent::Part
-            && !waiting.summary.ends_with(MAYBE_MORE)
+        if size > 0
+            && limits
+                .accept_shrink_after
+                .is_some_and(|longest| hold.held_for >= longest)
         {
-            waiting.summary += MAYBE_MORE;
+            Arc::make_mut(&mut held).names = Names::default();
+            self.accept(step.after);
         }
-        self.state.hold = Some(hold);
+        if !held.is_empty() {
+            if is_change || held != self.held {
+                self.describe(&mut hold, &held, step, limits);
+            }
+            self.state.hold = Some(hold);
+        }
+        self.held = held;
+        self.state.altered = self.alterations.each_ref().map(Alterations::count);
+        logins
+    }
+
+    /// Begins to count anew from this edition.
+    fn accept(&mut self, edition: &Edition) {
+        self.state.peak = Peak::at(&edition.counts);
+        self.alterations = Alterations::from([0, 0]);
+    }
+
+    fn judge(
+        &mut self,
+        step: &Step,
+        evidence: &Evidence,
+        held: &mut Held,
+        limits: &Refresh,
+        now: u64,
+    ) {
+        self.state.peak.raise(&step.before.counts);
+        let losses = Losses::of(step, evidence, now);
+        self.state.peak.excuse(&losses);
+        // A held user who is now deleted or replaced must not pass their name on.
+        let users = &mut held.names.of_mut(NameKind::Users).records;
+        for name in losses.removed_users.iter().chain(&evidence.replaced) {
+            if let Some(user) = users
+                .get_mut(name)
+                .filter(|user| user.fate == Fate::Altered)
+            {
+                user.fate = Fate::Replaced;
+            }
+        }
+        let mut lost = losses.names;
+        for kind in [NameKind::Users, NameKind::Groups] {
+            let known = &held.names.of(kind).records;
+            lost.of_mut(kind)
+                .records
+                .retain(|name, _| !known.contains_key(name));
+        }
+        self.release(step, held, limits);
+
+        let served = |held: &Held| step.after.counts.plus(&held.names.counts());
+        let exceeded = self.exceeded(&served(held), &lost, limits);
+        let waited = lost.clone();
+        lost.retain(exceeded);
+        held.names.extend(lost);
+        let is_held = |name: &[u8]| held.names.of(NameKind::Users).records.contains_key(name);
+        let gone = Vec::from_iter(
+            losses
+                .removed_users
+                .into_iter()
+                .filter(|name| !is_held(name)),
+        );
+        held.names.forget_members(&gone);
+        held.limits.note(step, evidence, exceeded.groups, now);
+
+        for (name, is_forced) in &evidence.refreshed {
+            let users = &mut held.names.of_mut(NameKind::Users).records;
+            if users
+                .get(name)
+                .is_some_and(|user| *is_forced || user.fate == Fate::Deleted)
+            {
+                users.remove(name);
+                held.names.forget_members(std::slice::from_ref(name));
+            }
+            if *is_forced {
+                held.limits.forget(name);
+            }
+        }
+        held.names.release_restored(step.after);
+        for alterations in &mut self.alterations {
+            alterations.note(&waited, &held.names, step.after);
+        }
+        self.state.peak.raise(&served(held));
+    }
+
+    /// Lets go of what the directory has mended, and of the rest of a kind once that is small.
+    fn release(&mut self, step: &Step, held: &mut Held, limits: &Refresh) {
+        if held.is_empty() {
+            return;
+        }
+        let waited = held.names.clone();
+        held.names.release_restored(step.after);
+        let exceeded = self.exceeded(&step.after.counts, &held.names, limits);
+        held.names.retain(exceeded);
+        for alterations in &mut self.alterations {
+            alterations.note(&waited, &held.names, step.after);
+        }
+        let users = &held.names.of(NameKind::Users).records;
+        held.limits
+            .release_shown(step.after, step.policy, |name| users.contains_key(name));
+    }
+
+    /// The limits that would be passed by these counts, and by the alterations among `waiting`.
+    fn exceeded(&self, counts: &Counts, waiting: &Names, limits: &Refresh) -> Exceeded {
+        Exceeded {
+            alterations: self.mass_change(waiting, limits).is_some(),
+            ..self.state.peak.exceeded(counts, limits.max_shrink_percent)
+        }
+    }
+
+    fn mass_change(&self, waiting: &Names, limits: &Refresh) -> Option<String> {
+        let peak = &self.state.peak.counts;
+        let mut all = self.alterations.iter();
+        all.find_map(|it| it.objection(waiting, peak, limits.max_change_percent))
+    }
+
+    fn describe(&self, hold: &mut Hold, held: &Held, step: &Step, limits: &Refresh) {
+        let mut causes = Vec::new();
+        if !held.names.is_empty() {
+            let shrinking = self
+                .state
+                .peak
+                .objection(&step.after.counts, limits.max_shrink_percent);
+            let objection = shrinking.or_else(|| self.mass_change(&held.names, limits));
+            let objection = objection.unwrap_or("too much would be lost".into());
+            causes.push(format!(
+                "{objection}, so the old names stay, and logins follow the source"
+            ));
+        }
+        if let Some(limits) = held.limits.summary() {
+            causes.push(format!(
+                "limits on logins have vanished with no sign of an edit, and stay in force: {limits}"
+            ));
+        }
+        let earlier = hold.cause.take().unwrap_or_default();
+        if !causes.is_empty() {
+            // The entries that were skipped when the hold began may be its whole cause.
+            let skipped = earlier
+                .find(SKIPPED)
+                .map(|start| earlier[start..].to_owned());
+            let skipped =
+                skipped.unwrap_or_else(|| newly_skipped(&step.before.skipped, step.after));
+            hold.cause = Some(format!("{}; {CURE}{skipped}", causes.join("; ")));
+        }
+        hold.id = held.id();
+
+        let served = held.applied_to(step.after);
+        let delta = Delta::between(&served, step.after);
+        let no_logins = LoginChanges::default();
+        let mut waiting = Changes::of(&delta, &served, step.after, &no_logins, MOST_WAITING_LISTED);
+        for change in &mut waiting.listed {
+            change.keep_brief();
+        }
+        hold.waiting = Some(waiting);
     }
 }
 
-/// The first changes of a refused step, in brief, since every user may read the report.
-fn waiting(step: &Step) -> Option<Changes> {
-    let mut waiting = Changes::of(step.delta, step.served?, step.next, MOST_WAITING_LISTED);
-    for change in &mut waiting.listed {
-        change.keep_brief();
-    }
-    Some(waiting)
-}
-
-/// A refused edition's skipped entries are listed nowhere else, and may be the whole cause.
-fn with_skipped(cause: String, step: &Step) -> String {
-    let skipped_before = step.served.map_or(&[][..], |served| &served.skipped);
-    let is_new = |skipped: &&Skipped| skipped_before.binary_search(skipped).is_err();
-    let mut newly_skipped = step.next.skipped.iter().filter(is_new);
-    let Some(Skipped { entry, reason }) = newly_skipped.next() else {
-        return cause;
+/// Why `next` cannot be the directory, short of a notice of each deletion: it has no users, or
+/// under a tenth of those of `latest`, leavers aside. Then nothing at all is taken from it.
+pub fn implausible(latest: Option<&Edition>, next: &Edition, now: Moment) -> Option<String> {
+    let users = next.counts.users();
+    let fault = match latest {
+        _ if users == 0 => "the source has no users to serve".into(),
+        Some(latest)
+            if users * 10 < latest.counts.users() && users * 10 < active_users(latest, now) =>
+        {
+            let before = latest.counts.users();
+            format!(
+                "users would shrink from {before} to {users}, which is under a tenth, so the old data stays"
+            )
+        }
+        _ => return None,
     };
-    let more = newly_skipped.count();
-    format!("{cause}. Skipped in this fetch: {entry} ({reason}), and {more} more")
+    let skipped = newly_skipped(latest.map_or(&[], |latest| &latest.skipped), next);
+    Some(format!("{fault}; {CURE}{skipped}"))
+}
+
+fn active_users(edition: &Edition, now: Moment) -> usize {
+    let logins = edition.sidecar(Sidecar::Logins).into_iter();
+    let permits = logins.flat_map(|logins| logins.records(Section::Permits));
+    let leavers = permits.filter(|&it| Permit::read(it).has_ended(now.unix_seconds()));
+    edition
+        .snapshot
+        .snapshot()
+        .count(Table::Users)
+        .saturating_sub(leavers.count())
+}
+
+const SKIPPED: &str = ". Skipped in this fetch: ";
+
+fn newly_skipped(known: &[Skipped], edition: &Edition) -> String {
+    let is_new = |skipped: &&Skipped| known.binary_search(skipped).is_err();
+    let mut news = edition.skipped.iter().filter(is_new);
+    match news.next() {
+        Some(Skipped { entry, reason }) => {
+            format!("{SKIPPED}{entry} ({reason}), and {} more", news.count())
+        }
+        None => String::new(),
+    }
 }

@@ -27,7 +27,6 @@ pub(super) const KIND: Kind = Kind {
     order: Order::ByName,
     list: Some(List::OF_LINES),
     shown: Shown::Main(Subject::Map, fields),
-    is_detail: false,
     counters: &[("automount_lines", Count::Sum(|map| map.id() as usize))],
 };
 

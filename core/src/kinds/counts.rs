@@ -38,8 +38,14 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// The counts by the counters' names. In JSON it is an object with a field for each counter.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counts(BTreeMap<&'static str, usize>);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self::named(|_| 0)
+    }
+}
 
 impl Counts {
     pub(crate) fn of(edition: &Edition) -> Self {
@@ -57,14 +63,12 @@ impl Counts {
         Self(names().map(|name| (name, count_of(name))).collect())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        names().map(|name| (name, self.get(name)))
+    pub(crate) fn plus(&self, other: &Self) -> Self {
+        Self::named(|name| self.get(name) + other.get(name))
     }
 
-    /// Whether the counter with this name is of a kind that `Kind::is_detail`.
-    pub(crate) fn is_detail(name: &str) -> bool {
-        let mut details = KINDS.iter().filter(|kind| kind.is_detail);
-        details.any(|kind| kind.counters.iter().any(|&(own, _)| own == name))
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        names().map(|name| (name, self.get(name)))
     }
 
     pub(crate) fn get(&self, name: &str) -> usize {
@@ -73,6 +77,10 @@ impl Counts {
 
     pub fn users(&self) -> usize {
         self.get("users")
+    }
+
+    pub fn has_shadow(&self) -> bool {
+        self.get("shadow") > 0
     }
 
     pub fn groups(&self) -> usize {

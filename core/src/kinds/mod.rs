@@ -30,11 +30,13 @@ pub(crate) const KINDS: &[Kind] = &[
     accounts::USERS,
     accounts::GROUPS,
     accounts::MEMBERSHIPS,
+    passwords::BLANK_LINES,
     passwords::AGEING,
     netgroups::KIND,
     passwords::HASHES,
-    logins::FLAGS,
-    logins::ACCESS,
+    logins::PERMITS,
+    logins::ROSTERS,
+    logins::RULES,
     ssh_keys::KIND,
     automount::KIND,
 ];
@@ -49,8 +51,6 @@ pub(crate) struct Kind {
     /// A record's list, if it has one that can be long.
     pub list: Option<List>,
     pub shown: Shown,
-    /// Whether only some users have a record. Losing the last few of those is an everyday event.
-    pub is_detail: bool,
     /// Each count, under its field in `status --json` and its label in the metrics.
     counters: &'static [(&'static str, Count)],
 }
@@ -66,7 +66,6 @@ impl Kind {
             order: Order::ById,
             list: None,
             shown: Shown::Never,
-            is_detail: false,
             counters: &[],
         }
     }
@@ -76,7 +75,7 @@ impl Kind {
 pub(crate) enum Made {
     /// Each user has at most one record. A change redoes those of the users that it touches.
     ForEachUser(fn(&User, &mut Writer, &mut Findings)),
-    /// `tables::membership` makes the groups and the members' lists of gids together.
+    /// `tables::membership` makes the groups, the members' lists of gids and the rosters together.
     WithMembership,
     /// All are made at once from the entries of this kind, and again when one of those changes.
     /// With no kind of entry, they follow from the rules alone.

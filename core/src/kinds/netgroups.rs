@@ -24,7 +24,6 @@ pub(super) const KIND: Kind = Kind {
     order: Order::ByName,
     list: Some(List::in_extra(encoded_members)),
     shown: Shown::Main(Subject::Netgroup, fields),
-    is_detail: false,
     counters: &[
         ("netgroups", Count::Records),
         (

@@ -1,5 +1,5 @@
-//! Shadow lines. Every user may read their ageing fields. The password hashes are in a secret
-//! sidecar, and never in a delta, the history or a bundle.
+//! Shadow lines. Ordinary users see blank ones. The numbers are in the private sidecar. The password
+//! hashes are in a secret one, and never in a delta, the history or a bundle.
 
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
@@ -13,36 +13,48 @@ use crate::payload::Payload;
 use crate::tables::findings::Findings;
 use crate::tables::users::User;
 
+/// The place of the account's last day among a shadow line's numbers.
+pub(crate) const LAST_DAY: usize = 5;
+
+pub(super) const BLANK_LINES: Kind = Kind {
+    is_served: |rules| rules.accounts.shadow,
+    counters: &[("shadow", Count::Records)],
+    ..Kind::plain(
+        Part::Table(Table::Shadow),
+        Made::ForEachUser(write_blank_line),
+    )
+};
+
 pub(super) const AGEING: Kind = Kind {
+    sidecar: Some(Sidecar::Logins),
     is_served: |rules| rules.accounts.shadow,
     shown: Shown::OfUser(ageing_fields),
-    is_detail: true,
-    counters: &[
-        ("shadow", Count::Records),
-        ("expiry_dates", Count::Matching(has_expiry_date)),
-    ],
+    counters: &[("expiry_dates", Count::Matching(has_expiry_date))],
     ..Kind::plain(Part::Table(Table::Shadow), Made::ForEachUser(write_ageing))
 };
 
 pub(super) const HASHES: Kind = Kind {
     sidecar: Some(Sidecar::Hashes),
     is_served: |rules| rules.accounts.shadow,
-    is_detail: true,
     counters: &[("passwords", Count::Records)],
     ..Kind::plain(Part::Table(Table::Shadow), Made::ForEachUser(write_hash))
 };
 
-fn write_ageing(user: &User, writer: &mut Writer, _findings: &mut Findings) {
-    if let Some(ageing) = user.ageing {
-        let part = writer.shadow(user.name, user.uid, b"*", ageing, b"");
+fn write_blank_line(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+    if user.ageing.is_some() {
+        let part = writer.shadow(user.name, user.uid, b"*", NO_AGEING, b"");
         user.write_aliases(part, writer);
     }
 }
 
+fn write_ageing(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+    if let Some(ageing) = user.ageing {
+        writer.shadow(user.name, user.uid, b"*", ageing, b"");
+    }
+}
+
 fn has_expiry_date(record: Record) -> bool {
-    /// The place of the account's last day among a shadow line's numbers.
-    const EXPIRY: usize = 5;
-    record.shadow().is_ok_and(|line| line.ageing[EXPIRY] >= 0)
+    record.shadow().is_ok_and(|line| line.ageing[LAST_DAY] >= 0)
 }
 
 fn ageing_fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {

@@ -25,7 +25,6 @@ pub(super) const KIND: Kind = Kind {
     order: Order::ById,
     list: Some(List::OF_LINES),
     shown: Shown::OfUser(fields),
-    is_detail: true,
     counters: &[("users_with_keys", Count::Records)],
 };
 

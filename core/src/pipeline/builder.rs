@@ -6,7 +6,6 @@ use super::SourceId;
 use crate::delta::{Delta, PayloadDelta};
 use crate::edition::Edition;
 use crate::failure::Failure;
-use crate::guard::{Extent, Step};
 use crate::merge::Merge;
 use crate::payload::Allocate;
 use crate::replica::Changed;
@@ -29,7 +28,7 @@ pub(super) struct Builder {
     pub steps: Vec<PayloadDelta>,
 }
 
-/// An edition that has been built, and that the guard has yet to judge.
+/// An edition that has been built, and is not accepted yet.
 pub(super) struct Proposal {
     merge: Merge,
     rules: Rules,
@@ -87,22 +86,6 @@ impl Builder {
         })
     }
 
-    /// The proposal as the guard sees it.
-    pub(super) fn step<'a>(
-        &'a self,
-        next: &'a Proposal,
-        looks_hidden: bool,
-        extent: Extent,
-    ) -> Step<'a> {
-        Step {
-            served: self.edition(),
-            next: &next.built.edition,
-            delta: &next.delta,
-            looks_hidden,
-            extent,
-        }
-    }
-
     pub(super) fn accept(&mut self, proposal: Proposal) {
         self.merge = proposal.merge;
         self.rules = proposal.rules;
@@ -114,10 +97,6 @@ impl Builder {
 impl Proposal {
     pub(super) fn edition(&self) -> &Edition {
         &self.built.edition
-    }
-
-    pub(super) fn delta(&self) -> &Delta {
-        &self.delta
     }
 }
 

@@ -1,25 +1,29 @@
-//! Takes one source's responses in: orders them, builds what they would give, and asks the guard.
+//! Takes one source's responses in: orders them, and builds what they give.
 
 use std::mem;
-use std::sync::Arc;
+use std::time::Duration;
 
 use super::builder::{Builder, Proposal};
 use super::progress::Doubt;
-use super::{SourceId, SourceState};
+use super::{SourceId, SourceState, evidence};
 use crate::account_key::AccountKey;
-use crate::clock::Uptime;
-use crate::entries::{Entries, EntryKind, ServerId};
+use crate::clock::Moment;
+use crate::entries::ServerId;
 use crate::failure::Failure;
 use crate::fetched::{Fetched, Update};
-use crate::guard::{Extent, Hold, harmless};
-use crate::replica::{Changed, EntryChanges, Reading, Replica, Trust, Unsaved};
+use crate::guard::{self, Evidence};
+use crate::replica::{Changed, Reading, Replica, Trust, Unsaved};
 use crate::sync::{RequestId, SyncKind, SyncOutcome, SyncOutcomes, SyncRequest, SyncResponse};
+
+/// What a server derives from a group may arrive this long after the group's own edit.
+const LONGEST_DERIVING: Duration = Duration::from_mins(5);
 
 pub(super) struct Intake<'a> {
     pub id: SourceId,
     pub source: &'a mut SourceState,
     pub builder: &'a mut Builder,
-    pub now: Uptime,
+    pub evidence: &'a mut Evidence,
+    pub now: Moment,
 }
 
 /// A response, ready to be ordered against the replica.
@@ -27,11 +31,11 @@ struct Received {
     request: SyncRequest,
     reading: Reading,
     sync_cookie: Option<String>,
+    tells_of_deletions: bool,
 }
 
 impl Intake<'_> {
     pub(super) fn take(mut self, responses: Vec<SyncResponse<Update>>) -> SyncOutcomes {
-        self.source.guard.tick(self.now);
         let oldest_open = responses.last().map(|response| response.oldest_open);
         let mut outcomes = SyncOutcomes::new();
         let mut partials = Vec::new();
@@ -74,7 +78,7 @@ impl Intake<'_> {
     }
 
     fn receive(&self, request: SyncRequest, newest_sent: RequestId, fetched: Fetched) -> Received {
-        let has_baseline = self.source.guard.state.baseline.is_some();
+        let has_baseline = self.source.progress.has_baseline;
         let trust = if request.forces_all() || fetched.restored || !has_baseline {
             Trust::All
         } else if request.is_forced {
@@ -98,6 +102,7 @@ impl Intake<'_> {
             request,
             reading,
             sync_cookie: fetched.sync_cookie,
+            tells_of_deletions: fetched.tells_of_deletions,
         }
     }
 
@@ -105,9 +110,11 @@ impl Intake<'_> {
         if partials.is_empty() {
             return;
         }
-        let outcome = self.take_changes(&partials);
+        let taken = self.take_changes(&partials);
+        let is_taken = matches!(taken, Ok(Some(_)));
+        let outcome = taken.map(|outcome| outcome.unwrap_or(SyncOutcome::Refused));
         for partial in partials {
-            if outcome.is_ok() {
+            if is_taken {
                 self.advance(partial.sync_cookie);
                 if partial.request.kind == SyncKind::Incremental {
                     self.confirm(&partial.request);
@@ -127,88 +134,32 @@ impl Intake<'_> {
         }
     }
 
-    /// Applies all the changes of `partials`, or those that lose nothing if the guard objects.
-    fn take_changes(&mut self, partials: &[Received]) -> Result<SyncOutcome, Failure> {
+    /// Applies the changes of `partials`. `None` if they are not believed.
+    fn take_changes(&mut self, partials: &[Received]) -> Result<Option<SyncOutcome>, Failure> {
         let replica = self.replica()?;
         let mut changed = Changed::from(&replica.entries);
-        // A lookup of one user needs no guard for the user's deletion, nor with --force for an
-        // edit.
-        let mut exempt = Changed::from(&replica.entries);
         let mut behind = 0;
+        let mut is_vouched_for = true;
         for partial in partials {
+            self.note_lookup(&partial.request);
             let reading = &partial.reading;
             if reading.entries.is_empty() && reading.deleted.is_empty() {
                 continue;
             }
             let held = changed.replica(&replica);
-            let cautious = self.with_limits_kept(partial, &held.entries);
-            let reading = cautious.as_ref().unwrap_or(reading);
             let changes = self.source.resolver.changes(&held, reading);
             changed.apply(&changes);
-            if let SyncKind::Lookup(key) = &partial.request.kind {
-                exempt.apply(&about_user(&changes, key, partial.request.is_forced));
-            }
             behind += changes.behind;
+            is_vouched_for &= partial.tells_of_deletions || partial.request.is_lookup();
         }
-
-        let next = self.propose(&changed)?;
-        let step = self.builder.step(&next, changed.looks_hidden, Extent::Part);
-        if changed.has_substance()
-            && let Some(hold) = self.source.guard.objection(&step)
-        {
-            return self.take_despite(hold, &changed, exempt);
+        let next = self
+            .builder
+            .propose(self.id, &changed, self.source.knows_logins())?;
+        if !self.is_plausible(&next, is_vouched_for) {
+            return Ok(None);
         }
-        self.accept_part(changed, next);
-        Ok(self.outcome_of_lag(behind, SyncOutcome::Updated))
-    }
-
-    /// While the source may be hiding expiry dates or locks, an edit of a user shows none, and must
-    /// not lift them.
-    fn with_limits_kept(&self, partial: &Received, held: &Entries) -> Option<Reading> {
-        let hold = self.source.guard.state.hold.as_ref()?;
-        if !hold.may_hide_details || partial.request.is_forced {
-            return None;
-        }
-        Some(Reading {
-            entries: harmless::with_limits_kept(&partial.reading.entries, held),
-            deleted: partial.reading.deleted.clone(),
-            ..partial.reading
-        })
-    }
-
-    /// The guard objects to `changed`. This takes its `exempt` part, and then what loses nothing.
-    fn take_despite(
-        &mut self,
-        hold: Hold,
-        changed: &Changed,
-        exempt: Changed,
-    ) -> Result<SyncOutcome, Failure> {
-        let next = self.propose(&exempt)?;
-        let is_all =
-            exempt.removed.len() == changed.removed.len() && exempt.put.len() == changed.put.len();
-        let taken = exempt.put.clone();
-        self.accept_part(exempt, next);
-        if is_all {
-            return Ok(SyncOutcome::Updated);
-        }
-
-        let gains = harmless::without_losses(changed, hold.is_mass_change);
-        let is_taken = |key| taken.packed().any(|entry| entry.key() == key);
-        let mut gained = Changed::from(&self.replica()?.entries);
-        gained.apply(&EntryChanges {
-            put: gains
-                .packed()
-                .filter(|gain| !is_taken(gain.key()))
-                .collect(),
-            ..EntryChanges::default()
-        });
-        let next = self.propose(&gained)?;
-        let step = self.builder.step(&next, false, Extent::Part);
-        if self.source.guard.objection(&step).is_none() {
-            self.accept_part(gained, next);
-        }
-        self.source.guard.hold(hold, Extent::Part);
-        Ok(SyncOutcome::Refused)
+        self.accept(changed, next);
+        Ok(Some(self.outcome_of_lag(behind, SyncOutcome::Updated)))
     }
 
     fn take_full(&mut self, mut full: Received) -> Result<SyncOutcome, Failure> {
@@ -221,29 +172,24 @@ impl Intake<'_> {
             changed = Changed::from(&replica.entries);
             changed.apply(&changes);
         }
-        // Without the entries behind the edition, nothing shows what was edited.
-        let looks_hidden = changed.looks_hidden || self.builder.is_waiting();
         let next = self.builder.propose(self.id, &changed, true)?;
-        let step = self.builder.step(&next, looks_hidden, Extent::Full);
-
         let request = &full.request;
-        if !request.forces_all()
-            && !self.source.guard.has_lapsed(&next.edition().counts)
-            && let Some(hold) = self.source.guard.objection(&step)
-        {
-            drop((changed, next));
-            self.source.guard.hold(hold, Extent::Full);
-            self.take_news(full)?;
+        let is_forced = request.forces_all() || !self.source.progress.has_baseline;
+        if !self.is_plausible(&next, is_forced) {
             return Ok(SyncOutcome::Refused);
         }
+        self.note_lookup(request);
+        self.evidence.is_forced |= is_forced;
+        self.evidence.is_full = true;
+        self.evidence.is_blind |= self.builder.is_waiting();
 
         let source = &mut *self.source;
-        source.guard.note_full(&step, request);
         source.progress.fetched = Some(request.sent);
         source.progress.sync_cookie = full.sync_cookie.unwrap_or_default();
         source.progress.logins = source.wanted_logins;
         source.progress.is_outdated = false;
-        source.refused = Arc::default();
+        source.progress.has_baseline = true;
+        source.progress.implausible = None;
         source.last_full = request.id;
         source.currency.doubt = None;
         if self.builder.is_waiting() {
@@ -255,45 +201,44 @@ impl Intake<'_> {
         Ok(outcome)
     }
 
-    /// A refused full sync changes nothing. But NIS and files can only give everything, and the
-    /// node must not be wedged. So what differs from the refused sync before it counts as an
-    /// update, and a miss gets the account that it asked for.
-    fn take_news(&mut self, mut full: Received) -> Result<(), Failure> {
-        let Ok(replica) = self.replica() else {
-            return Ok(());
+    /// A server that hides nearly everybody has failed. `is_vouched_for` says that the server or an
+    /// admin has confirmed the deletions.
+    fn is_plausible(&mut self, next: &Proposal, is_vouched_for: bool) -> bool {
+        let latest = self.builder.edition().filter(|_| !is_vouched_for);
+        let Some(cause) = guard::implausible(latest, next.edition(), self.now) else {
+            return true;
         };
-        let entries = &full.reading.entries;
-        let before = mem::replace(&mut self.source.refused, harmless::digests(entries).into());
-        let asked_for = match &full.request.kind {
-            SyncKind::Lookup(key) => Some(key),
-            _ => None,
-        };
-        full.reading.entries = harmless::news(entries, &replica.entries, &before, asked_for);
-        full.reading.is_full = false;
-        // After a full sync the cookie stays, so that the next incremental one finds its edits.
-        if full.request.kind == SyncKind::Incremental {
-            self.advance(full.sync_cookie.take());
+        self.source.progress.implausible = Some(cause);
+        false
+    }
+
+    /// Only `nsswarm refresh --user` looks up a user who is served, as a held one is.
+    fn note_lookup(&mut self, request: &SyncRequest) {
+        if let SyncKind::Lookup(AccountKey::User(name)) = &request.kind {
+            let name = self.builder.rules.accounts.served_name(name).into_owned();
+            self.evidence.refreshed.push((name, request.is_forced));
         }
-        self.take_changes(&[full])?;
-        Ok(())
-    }
-
-    fn propose(&self, changed: &Changed) -> Result<Proposal, Failure> {
-        let logins = self.source.knows_logins();
-        self.builder.propose(self.id, changed, logins)
-    }
-
-    fn accept_part(&mut self, changed: Changed, next: Proposal) {
-        self.source.guard.note_part(next.delta());
-        self.accept(changed, next);
     }
 
     fn accept(&mut self, changed: Changed, next: Proposal) {
-        if !changed.put.is_empty() {
-            self.source.progress.last_edit = Some(self.now);
+        let (source, now) = (&mut *self.source, self.now.uptime);
+        evidence::gather(
+            &changed,
+            &self.builder.rules.accounts,
+            source.has_versions,
+            self.evidence,
+        );
+        if self.evidence.has_group_edit {
+            source.last_group_edit = Some(now);
         }
-        let replica = self.source.replica.get_or_insert_default();
-        replica.accept(changed, self.now, &mut self.source.unsaved);
+        let is_recent = |edited| now.since(edited) < LONGEST_DERIVING;
+        self.evidence.has_group_edit |=
+            source.last_group_edit.is_some_and(is_recent) && changed.has_substance();
+        if !changed.put.is_empty() {
+            source.progress.last_edit = Some(now);
+        }
+        let replica = source.replica.get_or_insert_default();
+        replica.accept(changed, now, &mut source.unsaved);
         self.builder.accept(next);
     }
 
@@ -305,7 +250,7 @@ impl Intake<'_> {
 
     fn confirm(&mut self, request: &SyncRequest) {
         let source = &mut *self.source;
-        if source.guard.state.hold.is_none() {
+        if source.progress.implausible.is_none() {
             source.currency.confirm(request, &mut source.progress);
         }
     }
@@ -320,23 +265,4 @@ impl Intake<'_> {
         )));
         SyncOutcome::Refused
     }
-}
-
-/// The deletions of users among `changes`, and with `is_forced` the put of the user `key` too.
-fn about_user<'a>(
-    changes: &EntryChanges<'a>,
-    key: &AccountKey,
-    is_forced: bool,
-) -> EntryChanges<'a> {
-    let mut about_user = EntryChanges::default();
-    for &(entry, tombstone) in &changes.deleted {
-        if entry.kind() == EntryKind::User {
-            about_user.deleted.push((entry, tombstone));
-        }
-    }
-    if is_forced {
-        let put = changes.put.iter().filter(|&&entry| key.names(entry));
-        about_user.put.extend(put);
-    }
-    about_user
 }

@@ -1,26 +1,27 @@
-//! From the sources' responses to the latest edition: replica, merge, build and guard.
+//! From the sources' responses to the latest edition: replica, merge and build.
 //!
-//! Responses and times come in. The edition, its delta and what the store must save go out.
+//! Responses and times come in. The edition, its delta, the evidence for the guard and what the
+//! store must save go out.
 
 mod builder;
+mod evidence;
 mod intake;
 mod progress;
 
 use std::mem;
-use std::sync::Arc;
-use std::time::Duration;
 
 use self::builder::{Builder, Latest};
 use self::intake::Intake;
 use self::progress::{Currency, Doubt};
 pub use self::progress::{LoginFacts, Progress, StoredSource};
-use crate::clock::Moment;
-use crate::config::{Access, Config};
+use crate::access::Facts;
+use crate::clock::{Moment, Uptime};
+use crate::config::{Config, Source};
 use crate::delta::PayloadDelta;
 use crate::edition::Edition;
 use crate::entries::Entries;
 use crate::fetched::Update;
-use crate::guard::{Guard, GuardState};
+use crate::guard::Evidence;
 use crate::merge::Merge;
 use crate::payload::Allocate;
 use crate::replica::{Changed, Replica, ReplicaDelta, Resolver, Unsaved};
@@ -44,11 +45,11 @@ pub struct Pipeline {
 /// What the pipeline knows of one source.
 struct SourceState {
     progress: Progress,
-    guard: Guard,
     replica: Option<Replica>,
     unsaved: Unsaved,
-    /// See `StoredSource::refused`.
-    refused: Arc<Vec<u64>>,
+    /// Whether its entries carry the time of their last edit, where the server shows that.
+    has_versions: bool,
+    last_group_edit: Option<Uptime>,
     resolver: Resolver,
     currency: Currency,
     /// What a full sync learns under the present settings.
@@ -67,7 +68,6 @@ pub struct SourceStatus {
     pub needs_full_sync: bool,
     /// Why the source's last word was not taken in whole.
     pub refusal: Option<String>,
-    pub hold_ends_in: Option<Duration>,
 }
 
 impl Pipeline {
@@ -77,12 +77,10 @@ impl Pipeline {
         config: &Config,
         stored: Vec<StoredSource>,
         latest: Option<Edition>,
-        now: Moment,
         allocate: Allocate,
     ) -> Self {
         let stored = stored.into_iter().next().unwrap_or_default();
-        let is_reconfigured = stored.progress.settings != Some(config.fingerprint());
-        let sources = vec![SourceState::new(config, stored, latest.as_ref(), now)];
+        let sources = vec![SourceState::new(config, stored, latest.as_ref())];
         let no_entries = Entries::default();
         let replicas = sources.iter().map(|source| match &source.replica {
             Some(replica) => &replica.entries,
@@ -96,15 +94,15 @@ impl Pipeline {
             steps: Vec::new(),
         };
         let mut pipeline = Self { sources, builder };
-        pipeline.rebuild(is_reconfigured);
+        pipeline.rebuild();
         pipeline
     }
 
     /// Goes on under another configuration. A doubt about a server stays.
-    pub fn reload(&mut self, config: &Config, now: Moment) {
+    pub fn reload(&mut self, config: &Config) {
         let stored = self.statuses().into_iter().map(|status| status.stored);
         let latest = self.edition().cloned();
-        let next = Self::new(config, stored.collect(), latest, now, self.builder.allocate);
+        let next = Self::new(config, stored.collect(), latest, self.builder.allocate);
         let earlier = mem::replace(self, next);
         for (source, earlier) in self.sources.iter_mut().zip(earlier.sources) {
             source.currency.doubt = earlier.currency.doubt.or(source.currency.doubt.take());
@@ -113,7 +111,7 @@ impl Pipeline {
 
     /// Applies the present rules to the entries held. Rules that leave no user change nothing; the
     /// next sync says why.
-    fn rebuild(&mut self, is_reconfigured: bool) {
+    fn rebuild(&mut self) {
         let first = &mut self.sources[0];
         let Some(replica) = &first.replica else {
             return;
@@ -126,15 +124,9 @@ impl Pipeline {
         let Ok(proposal) = self.builder.propose(SourceId::FIRST, &unchanged, logins) else {
             return;
         };
-        let counts = &proposal.edition().counts;
-        if counts.users() == 0 {
-            return;
+        if proposal.edition().counts.users() > 0 {
+            self.builder.accept(proposal);
         }
-        // The guard then judges the old entries and the new under the same rules.
-        if is_reconfigured && first.guard.state.baseline.is_some() {
-            first.guard.state.baseline = Some(counts.clone());
-        }
-        self.builder.accept(proposal);
     }
 
     /// Takes a source's responses in the order in which they came. Partial ones that follow each
@@ -144,14 +136,16 @@ impl Pipeline {
         id: SourceId,
         responses: Vec<SyncResponse<Update>>,
         now: Moment,
-    ) -> SyncOutcomes {
+    ) -> (SyncOutcomes, Evidence) {
+        let mut evidence = Evidence::default();
         let intake = Intake {
             id,
             source: &mut self.sources[id.0],
             builder: &mut self.builder,
-            now: now.uptime,
+            evidence: &mut evidence,
+            now,
         };
-        intake.take(responses)
+        (intake.take(responses), evidence)
     }
 
     /// Serves an edition from elsewhere until the next full sync is accepted. It was current at
@@ -162,9 +156,7 @@ impl Pipeline {
             source.progress.fetched = None;
             source.progress.checked = checked;
             source.progress.checked_cookie.clear();
-            if is_baseline {
-                source.guard.state.baseline = Some(edition.counts.clone());
-            }
+            source.progress.has_baseline |= is_baseline;
         }
         self.builder.latest = Latest::Waiting(Some(edition));
     }
@@ -211,12 +203,10 @@ impl Pipeline {
 
 impl SourceState {
     /// `latest` is the edition that was made under the stored settings.
-    fn new(config: &Config, stored: StoredSource, latest: Option<&Edition>, now: Moment) -> Self {
+    fn new(config: &Config, stored: StoredSource, latest: Option<&Edition>) -> Self {
         let StoredSource {
             mut progress,
-            mut guard,
             replica,
-            refused,
         } = stored;
         let settings = config.fingerprint();
         let earlier = progress.settings.replace(settings.clone());
@@ -225,27 +215,27 @@ impl SourceState {
         }
         match earlier {
             Some(earlier) if earlier.scope != settings.scope => {
-                guard = GuardState::default();
+                progress.has_baseline = false;
+                progress.implausible = None;
                 progress.sync_cookie.clear();
             }
             Some(_) => {}
-            None => guard.baseline = latest.map(|edition| edition.counts.clone()),
+            None => progress.has_baseline = latest.is_some(),
         }
         if replica.is_none() {
             progress.sync_cookie.clear();
         }
         // The entries say who matched the filter under which they were fetched, and no other.
-        let served_access =
-            latest.and_then(|edition| Access::of_snapshot(edition.snapshot.snapshot()));
-        if served_access.is_some_and(|access| access.filter != config.access.filter) {
+        let served = latest.and_then(Facts::of);
+        if served.is_some_and(|facts| facts.rules.filter != config.access.filter) {
             progress.logins = progress.logins.min(LoginFacts::Flags);
         }
         Self {
             progress,
-            guard: Guard::new(guard, &config.refresh, now.uptime),
             replica,
             unsaved: Unsaved::default(),
-            refused,
+            has_versions: matches!(config.source, Source::Ldap(_)),
+            last_group_edit: None,
             resolver: Resolver::default(),
             currency: Currency::new(config),
             wanted_logins: LoginFacts::wanted_by(config),
@@ -259,23 +249,19 @@ impl SourceState {
     }
 
     fn status(&self, is_built: bool) -> SourceStatus {
-        let refusal = match (&self.guard.state.hold, &self.currency.doubt) {
-            (Some(hold), _) => Some(hold.cause.clone()),
-            (None, Some(Doubt::ServerBehind(cause))) => Some(cause.clone()),
+        let refusal = match (&self.progress.implausible, &self.currency.doubt) {
+            (Some(cause), _) | (None, Some(Doubt::ServerBehind(cause))) => Some(cause.clone()),
             (None, _) => None,
         };
         SourceStatus {
             stored: StoredSource {
                 progress: self.progress.clone(),
-                guard: self.guard.state.clone(),
                 replica: self.replica.clone(),
-                refused: Arc::clone(&self.refused),
             },
-            can_update: is_built && self.guard.state.baseline.is_some(),
+            can_update: is_built && self.progress.has_baseline,
             needs_full_sync: refusal.is_none()
                 && matches!(self.currency.doubt, Some(Doubt::OutOfTouch)),
             refusal,
-            hold_ends_in: self.guard.hold_ends_in(),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! How far a source has been read, and whether that shows the data to be current.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{Moment, Uptime};
 use crate::config::Config;
 use crate::fingerprint::Fingerprint;
-use crate::guard::GuardState;
 use crate::replica::Replica;
 use crate::sync::{SyncKind, SyncRequest};
 
@@ -16,11 +14,8 @@ use crate::sync::{SyncKind, SyncRequest};
 #[derive(Clone, Default)]
 pub struct StoredSource {
     pub progress: Progress,
-    pub guard: GuardState,
     /// Absent until the first full sync.
     pub replica: Option<Replica>,
-    /// Digests of the entries in the last full sync, if the guard refused it.
-    pub refused: Arc<Vec<u64>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +37,11 @@ pub struct Progress {
     /// The edition being served is later than the replica, which therefore gives none. It only
     /// keeps the next full sync from going back behind it.
     pub is_outdated: bool,
+    /// Whether the edition being served is one that the next sync must be measured against. A seed
+    /// is not, nor is the result of other bases or filters.
+    pub has_baseline: bool,
+    /// Why the source's last listing was not believed, until a later one is.
+    pub implausible: Option<String>,
     /// What the source had to say about the last full sync.
     pub warnings: Vec<String>,
     /// Referrals that the last full sync met and did not follow.
@@ -67,7 +67,7 @@ impl LoginFacts {
     }
 }
 
-/// Why a sync that succeeds does not show the data to be current, though the guard agrees.
+/// Why a sync that succeeds does not show the data to be current.
 pub(super) enum Doubt {
     FullSyncFailed,
     /// A head has been out of touch, and may have missed a deletion that another head has signed.

@@ -4,18 +4,21 @@ mod directory;
 mod history;
 mod loopholes;
 mod mass_change;
+mod permission;
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use self::directory::Directory;
 use super::*;
+use crate::access::{AccessFile, Policy};
 use crate::account_key::AccountKey;
-use crate::clock::Uptime;
+use crate::delta::Delta;
 use crate::failure::Failure;
+use crate::guard::{Guard, GuardState, Step as GuardStep};
 use crate::sync::SyncKind::{Full, Incremental, Lookup};
 use crate::sync::SyncOutcome::{Refused, Replaced, Updated};
 use crate::sync::{SyncKind, SyncOutcome, SyncRequest};
-use crate::tables;
+use crate::{guard, tables};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const SHADOW: &str = "[accounts]\nshadow = true\n";
@@ -23,6 +26,10 @@ const HEAD: &str = "[publish]\ndirectory = '/srv'\nsigning_key_file = '/key'\n";
 
 struct Node {
     pipeline: Pipeline,
+    config: Config,
+    guard: Guard,
+    /// The latest edition as the guard last saw it, and the same with what it holds.
+    judged: Option<(Edition, Edition)>,
     last_request: RequestId,
     open: Vec<RequestId>,
     now: Moment,
@@ -43,11 +50,14 @@ fn user(number: u8) -> AccountKey {
 impl Node {
     fn empty(extra: &str) -> Self {
         let now = Moment {
-            wall: UNIX_EPOCH,
+            wall: UNIX_EPOCH + Duration::from_hours(240),
             uptime: Uptime(0),
         };
         Self {
-            pipeline: Pipeline::new(&config(extra), Vec::new(), None, now, Vec::with_capacity),
+            pipeline: Pipeline::new(&config(extra), Vec::new(), None, Vec::with_capacity),
+            config: config(extra),
+            guard: Guard::new(GuardState::default(), Default::default(), now.uptime),
+            judged: None,
             last_request: RequestId(0),
             open: Vec::new(),
             now,
@@ -61,9 +71,29 @@ impl Node {
     }
 
     fn restart(&mut self, stored: StoredSource, extra: &str) {
-        let latest = Some(self.edition().clone());
-        let config = config(extra);
-        self.pipeline = Pipeline::new(&config, vec![stored], latest, self.now, Vec::with_capacity);
+        let latest = self.pipeline.edition().cloned();
+        self.config = config(extra);
+        self.pipeline = Pipeline::new(&self.config, vec![stored], latest, Vec::with_capacity);
+        let held = guard::Held::from_stored(&self.guard.held.to_stored()).unwrap();
+        self.guard = Guard::new(self.guard.state.clone(), held.into(), self.now.uptime);
+        self.judge(None);
+    }
+
+    /// Has the guard judge the last step, as the daemon does.
+    fn judge(&mut self, evidence: Option<&Evidence>) {
+        let Some(after) = self.pipeline.edition() else {
+            return;
+        };
+        let before = self.judged.as_ref().map_or(after, |(latest, _)| latest);
+        let step = GuardStep {
+            before,
+            after,
+            delta: &Delta::between(before, after),
+            policy: Policy::default(),
+        };
+        self.guard
+            .take(&step, evidence, &self.config.refresh, self.now);
+        self.judged = Some((after.clone(), self.guard.held.applied_to(after)));
     }
 
     fn let_pass(&mut self, time: Duration) {
@@ -105,7 +135,8 @@ impl Node {
                 result,
             });
         }
-        let outcomes = self.pipeline.take(SourceId::FIRST, responses, self.now);
+        let (outcomes, evidence) = self.pipeline.take(SourceId::FIRST, responses, self.now);
+        self.judge(Some(&evidence));
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
@@ -116,6 +147,12 @@ impl Node {
     fn ask(&mut self, directory: &Directory, kind: SyncKind) -> SyncOutcome {
         let answer = self.put(directory, kind, false);
         self.take(answer)
+    }
+
+    /// Whether the guard holds after this request.
+    fn holds_after(&mut self, directory: &Directory, kind: SyncKind) -> bool {
+        assert_ne!(self.ask(directory, kind), Refused);
+        self.is_holding()
     }
 
     fn force(&mut self, directory: &Directory, kind: SyncKind) -> SyncOutcome {
@@ -132,11 +169,20 @@ impl Node {
     }
 
     fn reconfigure(&mut self, extra: &str) {
-        self.pipeline.reload(&config(extra), self.now);
+        self.config = config(extra);
+        self.pipeline.reload(&self.config);
+        self.judge(None);
     }
 
+    /// The edition that is served.
     fn edition(&self) -> &Edition {
-        self.pipeline.edition().unwrap()
+        &self.judged.as_ref().unwrap().1
+    }
+
+    fn admits(&self, number: u8) -> bool {
+        let file = AccessFile::compile(self.edition(), Policy::default());
+        let refusal = file.refusal(format!("u{number}").as_bytes(), self.now.unix_seconds());
+        self.has(number) && refusal.is_none()
     }
 
     fn count(&self, name: &str) -> usize {
@@ -148,7 +194,7 @@ impl Node {
     }
 
     fn is_holding(&self) -> bool {
-        self.status().stored.guard.hold.is_some()
+        self.guard.state.cause().is_some()
     }
 }
 
@@ -162,7 +208,7 @@ fn site(users: u8, extra: &str) -> (Node, Directory) {
 fn holding() -> (Node, Directory) {
     let (mut node, mut directory) = site(100, "");
     directory.shrink_to(40);
-    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.holds_after(&directory, Full));
     (node, directory)
 }
 
@@ -190,76 +236,87 @@ fn a_fetch_begun_before_a_deletion_does_not_bring_the_user_back() {
 }
 
 #[test]
-fn a_refused_fetch_changes_nothing_and_later_changes_still_land() {
-    let mut node = Node::loaded(&Directory::of(100), "");
+fn a_held_loss_changes_no_name_and_everything_else_flows_past_it() {
+    let (mut node, mut directory) = site(100, "");
     let before = node.edition().snapshot.id;
-    let mut directory = Directory::of(40);
-    directory.hides_versions = true;
-    directory.add_user(200);
-    assert_eq!(node.ask(&directory, Full), Refused);
+    directory.shrink_to(40);
+    directory.set_members(0, &Vec::from_iter(0..40));
+    assert!(node.holds_after(&directory, Full));
     assert_eq!(node.edition().snapshot.id, before);
 
-    directory.add_user(201);
-    assert_eq!(node.ask(&directory, Full), Refused);
-    assert!(node.has(99) && !node.has(200) && node.has(201));
+    directory.add_user(200);
+    directory.delete_user(7);
+    directory.set_members(0, &Vec::from_iter(1..40));
+    assert!(node.holds_after(&directory, Full));
+    assert!(node.has(99) && node.has(200) && !node.has(7));
+    assert_eq!(node.count("memberships"), 99);
+}
 
-    let everything = Update::Full(directory.read(|_, _| true));
-    node.ask_and_get(Lookup(user(200)), Ok(everything));
-    assert!(node.has(200) && node.has(99) && node.is_holding());
+#[test]
+fn a_hold_ends_when_the_directory_is_mended() {
+    let (mut node, directory) = site(100, "");
+    let mut hiding = directory.clone();
+    hiding.shrink_to(40);
+    hiding.groups.clear();
+    assert!(node.holds_after(&hiding, Full));
+    assert_eq!((node.count("users"), node.count("groups")), (100, 1));
+    assert!(!node.holds_after(&directory, Full));
+    assert!(node.admits(99) && node.guard.held.is_empty());
+}
+
+#[test]
+fn deletions_add_up_across_full_syncs_and_restarts() {
+    let (mut node, mut directory) = site(100, "");
+    for left in (50..100).rev() {
+        directory.shrink_to(left);
+        node.let_pass(MINUTE);
+        node.ask(&directory, Full);
+        node.restart(node.status().stored, "");
+    }
+    assert_eq!(node.count("users"), 75);
+    assert!(node.is_holding() && !node.admits(60));
 }
 
 #[test]
 fn emptied_groups_in_an_update_keep_their_members_and_gain_new_ones() {
     let (mut node, mut directory) = site(100, "");
     directory.set_members(0, &[200]);
-    assert_eq!(node.ask(&directory, Incremental), Refused);
+    assert!(node.holds_after(&directory, Incremental));
     assert_eq!(node.count("memberships"), 101);
 }
 
 #[test]
-fn hidden_expiry_dates_passwords_and_locks_are_refused_however_few() {
-    for kind in ["expiry_dates", "passwords", "disabled_users"] {
-        let mut directory = Directory::of(30);
-        directory.edit_user(3, |row| {
-            row.expiry = Some(1);
-            row.password = Some("$6$x".into());
-            row.is_disabled = true;
-        });
-        let mut node = Node::loaded(&directory, SHADOW);
-        let lose = |row: &mut directory::UserRow| match kind {
-            "expiry_dates" => row.expiry = None,
-            "passwords" => row.password = None,
-            _ => row.is_disabled = false,
-        };
-        let mut hiding = directory.clone();
-        lose(hiding.users.get_mut(&3).unwrap());
-        assert_eq!(node.ask(&hiding, Full), Refused, "{kind}");
-        assert_eq!(node.count(kind), 1);
-
-        directory.edit_user(3, lose);
-        assert_eq!(node.ask(&directory, Full), Replaced, "{kind}");
-        assert_eq!(node.count(kind), 0);
+fn a_listing_of_under_a_tenth_changes_nothing_until_it_is_forced() {
+    let (mut node, mut directory) = site(100, "");
+    directory.shrink_to(9);
+    for _ in 0..2 {
+        assert_eq!(node.ask(&directory, Full), Refused);
+        assert!(node.admits(99));
+        node.let_pass(Duration::from_hours(1000));
     }
+    assert_eq!(node.force(&directory, Full), Replaced);
+    assert_eq!(node.count("users"), 9);
 }
 
 #[test]
 fn the_guard_yields_to_force_and_to_settings_that_change_what_is_fetched() {
     let (mut node, directory) = holding();
-    assert_eq!(node.force(&directory, Full), Replaced);
+    node.force(&directory, Full);
+    assert_eq!(node.count("users"), 40);
 
     let (mut node, directory) = holding();
     node.reconfigure("[source.users]\nfilter = '(host=cluster)'\n");
     assert!(!node.status().can_update);
-    assert_eq!(node.ask(&directory, Full), Replaced);
+    assert!(!node.holds_after(&directory, Full));
 }
 
 #[test]
 fn the_guard_yields_to_time_that_passes_and_not_to_a_step_of_the_clock() {
     let (mut node, directory) = holding();
     node.now.wall += Duration::from_hours(24);
-    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.holds_after(&directory, Full));
     node.let_pass(Duration::from_hours(3));
-    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.holds_after(&directory, Full));
     node.reconfigure("");
     node.let_pass(Duration::from_hours(3));
     assert_eq!(node.ask(&directory, Full), Replaced);
@@ -270,13 +327,13 @@ fn the_guard_yields_to_time_that_passes_and_not_to_a_step_of_the_clock() {
 fn other_settings_do_only_what_they_say() {
     for (extra, users) in [
         ("[accounts]\nexclude_users = ['u7']\n", 99),
-        ("[accounts]\nmax_id = 1079\n", 80),
+        ("[accounts]\nmax_id = 1029\n", 90),
         ("[refresh]\non_miss = false\n", 100),
         ("bind_dn = 'cn=b'\nbind_password_file = '/secret'\n", 100),
     ] {
         let (mut node, directory) = holding();
         node.reconfigure(extra);
-        assert_eq!(node.ask(&directory, Full), Refused, "{extra}");
+        assert!(node.holds_after(&directory, Full), "{extra}");
         assert_eq!(node.count("users"), users, "{extra}");
     }
 }
@@ -294,11 +351,11 @@ fn one_user_is_removed_or_forced_while_the_guard_holds_for_the_rest() {
     let (mut node, directory) = holding();
     node.force(&directory, Lookup(user(1)));
     assert_eq!(node.count("users"), 100);
-    for number in 40..80 {
+    for number in 40..60 {
         node.ask(&directory, Lookup(user(number)));
         assert!(!node.has(number));
     }
-    assert_eq!(node.count("users"), 60);
+    assert_eq!(node.count("users"), 80);
     assert!(node.is_holding());
 }
 
@@ -386,10 +443,6 @@ fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
     node.ask_and_get(Full, Err(Failure::rejected("size limit")));
     let age = check_later(&mut node, &directory, MINUTE);
     assert_eq!(age, MINUTE, "the full fetch fails");
-
-    let (mut node, directory) = holding();
-    let age = check_later(&mut node, &directory, MINUTE);
-    assert_eq!(age, MINUTE, "the guard holds");
 }
 
 #[test]
@@ -421,10 +474,7 @@ fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
 
 #[test]
 fn no_login_is_served_from_entries_that_were_fetched_without_the_filter() {
-    let serves_logins = |node: &Node| {
-        let logins = nsswarm_proto::Section::Logins.into();
-        node.edition().snapshot.part(logins).is_some()
-    };
+    let serves_logins = |node: &Node| node.admits(0);
     let (mut node, directory) = site(5, "");
     assert!(serves_logins(&node));
     for filter in ["(host=cluster)", "(host=another)"] {

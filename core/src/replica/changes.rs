@@ -17,8 +17,6 @@ pub(crate) struct EntryChanges<'a> {
     pub deleted: Vec<(Packed<'a>, Tombstone)>,
     /// Entries that differ from the copy held only in their version or their server.
     pub rewritten: Vec<Packed<'a>>,
-    /// See `guard::Step::looks_hidden`.
-    pub looks_hidden: bool,
     /// How many changes were left out because the server is behind what this node has seen.
     pub behind: usize,
 }
@@ -33,7 +31,6 @@ pub(crate) struct Changed {
     /// The keys of all entries that differ from the first set, if only in their version.
     pub(super) touched: Vec<Vec<u8>>,
     pub(super) tombstones: Vec<(Vec<u8>, Tombstone)>,
-    pub looks_hidden: bool,
 }
 
 impl Changed {
@@ -44,7 +41,6 @@ impl Changed {
             put: Entries::default(),
             touched: Vec::new(),
             tombstones: Vec::new(),
-            looks_hidden: false,
         }
     }
 
@@ -79,7 +75,6 @@ impl Changed {
         for &entry in &changes.rewritten {
             self.entries.push_packed(entry);
         }
-        self.looks_hidden |= changes.looks_hidden;
     }
 
     /// What `first`, which has the first set, would be after the changes so far.
@@ -92,13 +87,5 @@ impl Changed {
             entries: self.entries.clone(),
             tombstones,
         }
-    }
-
-    /// The copies in the first set that have no successor.
-    pub(crate) fn deleted(&self) -> impl Iterator<Item = Packed<'_>> {
-        let put: HashSet<&[u8]> = self.put.packed().map(Packed::key).collect();
-        self.removed
-            .packed()
-            .filter(move |entry| !put.contains(entry.key()))
     }
 }

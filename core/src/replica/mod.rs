@@ -1,7 +1,7 @@
 //! A replica: the node's copy of one source's entries.
 //!
 //! `order` turns a response into changes, and a `Changed` is the entries as those would leave them.
-//! The replica takes it once the guard has agreed, and notes what the store has yet to save.
+//! The replica takes it once it is built, and notes what the store has yet to save.
 
 mod changes;
 mod order;

@@ -108,7 +108,6 @@ impl Resolver {
 
         let mut changes = EntryChanges::default();
         let mut kept_places = HashSet::default();
-        let mut silent_edits = 0;
         for old in reading.concerns(&held.entries) {
             let ruling = if let Some(new) = unmatched.remove(old.key()) {
                 if new.substance() == old.substance() {
@@ -120,12 +119,6 @@ impl Resolver {
                 let ruling = self.on_edit(old, new, reading);
                 if ruling == Ruling::Take {
                     changes.put.push(new);
-                    if new.version() == old.version() {
-                        silent_edits += 1;
-                        // A source with no versions cannot show an edit, so a single one is given
-                        // the benefit of the doubt.
-                        changes.looks_hidden |= old.version() != 0 || silent_edits > 1;
-                    }
                 }
                 ruling
             } else {

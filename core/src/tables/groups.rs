@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::findings::Findings;
 use super::judge::Judge;
-use super::settle::{Account, name_all, settle};
+use super::settle::{Account, name_all, served_name, settle};
 use super::users;
 use crate::entries::{Body, Packed};
 
@@ -33,6 +33,12 @@ pub(super) fn admit<'a>(
     }
     name_all(&mut groups, judge, findings);
     groups
+}
+
+/// Whether the group is served, unless another has its name.
+pub(super) fn is_servable(entry: Packed, judge: &Judge) -> bool {
+    let group = admit_one(entry, 0, judge, &mut Findings::default());
+    matches!(group, Ok(Some(group)) if served_name(&group.name, judge).is_ok())
 }
 
 /// `None` for a group that has no gid or that the site excludes, which needs no report.

@@ -32,7 +32,8 @@ struct Lists {
     ends: Vec<usize>,
 }
 
-/// Writes the groups, and then each member's list of gids. `entries` are the group entries.
+/// Writes the groups, and then each member's list of gids. `entries` are the group entries. Gives who
+/// is in which, for the rosters.
 pub(super) fn write<'a>(
     entries: &[Packed<'a>],
     Accounts { users, groups }: &Accounts<'a>,
@@ -40,7 +41,7 @@ pub(super) fn write<'a>(
     judge: &Judge,
     writer: &mut Writer,
     findings: &mut Findings,
-) -> Result<(), TooLarge> {
+) -> Result<Nesting, TooLarge> {
     let packed = packed_names(users);
     let mut people = People::new(users, &packed, judge);
     let mut nesting = Nesting::new(entries, &mut people, judge, findings);
@@ -90,7 +91,7 @@ pub(super) fn write<'a>(
             }
         }
     }
-    Ok(())
+    Ok(nesting)
 }
 
 /// Nesting can multiply a small directory past any memory, so the tables are measured before a byte

@@ -11,6 +11,7 @@ mod nesting;
 mod people;
 mod reach;
 mod records;
+mod rosters;
 mod rules;
 mod settle;
 mod trace;

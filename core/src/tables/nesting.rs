@@ -125,17 +125,28 @@ impl Nesting {
         let Some(place) = place else {
             return Roll::default();
         };
-        let mut roll = self.walk(place, false);
+        let mut roll = self.walk(place, false, self.depth);
         if self.token_groups {
-            roll.by_token = Some(self.walk(place, true).listed);
+            roll.by_token = Some(self.walk(place, true, self.depth).listed);
         }
         roll
+    }
+
+    /// Everybody whom the group entry at `place` holds, at any depth. Access rules go by that.
+    pub(super) fn at_any_depth(&mut self, place: usize) -> Vec<Person> {
+        self.walk(place, self.token_groups, usize::MAX).listed
+    }
+
+    /// Whether the group entry at `place` holds groups that lie too deep to be served as its own.
+    pub(super) fn is_cut_short(&self, place: usize) -> bool {
+        let count = |depth| self.groups_below(place, self.token_groups, depth).len();
+        !self.nodes[place].children.is_empty() && count(self.depth) != count(usize::MAX)
     }
 
     /// The shortest way by which `person` gets the gid of the group entry at `start`: the places of
     /// the groups from the one that lists them up to that one.
     pub(super) fn path(&self, person: Person, start: usize) -> Option<Vec<usize>> {
-        let below = self.groups_below(start, self.token_groups);
+        let below = self.groups_below(start, self.token_groups, self.depth);
         let lists_person = |visit: &Visit| {
             let mut lists = self.nodes[visit.place].lists(self.token_groups);
             lists.any(|list| list.contains(&person))
@@ -149,11 +160,11 @@ impl Nesting {
         Some(path)
     }
 
-    fn walk(&mut self, start: usize, by_token: bool) -> Roll {
+    fn walk(&mut self, start: usize, by_token: bool, deepest: usize) -> Roll {
         self.walks += 1;
         let mut roll = Roll::default();
         let mut is_first_list = true;
-        for visit in self.groups_below(start, by_token) {
+        for visit in self.groups_below(start, by_token, deepest) {
             for list in self.nodes[visit.place].lists(by_token) {
                 roll.listed.reserve(list.len());
                 for &person in list {
@@ -173,7 +184,7 @@ impl Nesting {
 
     /// The group entry at `start`, and those whose members count as its own. They come level by
     /// level, so that a group with several paths to it counts at its least depth, and a cycle ends.
-    fn groups_below(&self, start: usize, by_token: bool) -> Vec<Visit> {
+    fn groups_below(&self, start: usize, by_token: bool, deepest: usize) -> Vec<Visit> {
         let passes_on = |place: usize| !(by_token && self.nodes[place].distribution);
         let mut visits = Vec::new();
         if passes_on(start) {
@@ -186,7 +197,7 @@ impl Nesting {
         let mut seen = HashSet::from_iter([start]);
         let mut index = 0;
         while let Some(&Visit { place, depth, .. }) = visits.get(index)
-            && (by_token || depth < self.depth)
+            && (by_token || depth < deepest)
         {
             for &child in &self.nodes[place].children {
                 if seen.insert(child) && passes_on(child) {

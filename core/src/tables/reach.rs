@@ -4,6 +4,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::findings::Findings;
+use super::groups;
 use super::judge::{Judge, Name};
 use super::records::Selection;
 use crate::entries::{Entries, EntryKind, Packed, Terms, User};
@@ -40,7 +41,6 @@ struct Node<'a> {
     entry: Packed<'a>,
     is_former: bool,
     is_changed: bool,
-    has_gid: bool,
     holds_moved_user: bool,
     /// The places of the groups that it holds, and of those that hold it.
     children: Vec<usize>,
@@ -61,15 +61,11 @@ pub(super) fn reach<'a>(
         let all = 0..nodes.len();
         all.filter(|&place| wanted(&nodes[place])).collect()
     };
-    let with_gid = |places: &HashSet<usize>| -> Vec<usize> {
-        let places = places.iter().copied();
-        places.filter(|&place| nodes[place].has_gid).collect()
-    };
 
     // A group is altered if it holds an altered one at any depth. To write it again takes all the
     // groups below it.
     let mut altered = up(places(&|node| node.is_changed || node.holds_moved_user));
-    let mut written = down(with_gid(&altered));
+    let mut written = down(altered.iter().copied().collect());
     // Groups that clash are settled together, and any user's private group may be among those that
     // lost.
     let contested = places(&|node| findings.is_contested(node.entry));
@@ -77,13 +73,16 @@ pub(super) fn reach<'a>(
         || contested.iter().any(|place| written.contains(place))
     {
         altered.extend(contested);
-        written = down(with_gid(&altered));
+        written = down(altered.iter().copied().collect());
     }
-    let below_changed = down(places(&|node| node.is_changed));
+    // Those whose primary group it is matter if their gids may change, or a roster lists them.
+    let has_roster =
+        |node: &Node| findings.is_contested(node.entry) || !groups::is_servable(node.entry, judge);
+    let with_primary_members = down(places(&|node| node.is_changed || has_roster(node)));
 
     let mut reach = Reach::default();
     let mut wanted = References::default();
-    for &place in altered.union(&written) {
+    for &place in &written {
         let node = &nodes[place];
         let group = node.entry.group().expect("a node is a group");
         if !node.is_former {
@@ -92,11 +91,12 @@ pub(super) fn reach<'a>(
         let names = group.members.iter().map(|name| judge.spelling(name));
         wanted.names.extend(names);
         reach.members.extend(group.members);
-        if written.contains(&place) {
-            wanted.dns.extend(group.member_dns);
-            if judge.rules.token_groups && below_changed.contains(&place) && !group.sid.is_empty() {
-                wanted.sids.insert(group.sid);
-            }
+        wanted.dns.extend(group.member_dns);
+        if judge.rules.token_groups
+            && with_primary_members.contains(&place)
+            && !group.sid.is_empty()
+        {
+            wanted.sids.insert(group.sid);
         }
     }
     let terms = wanted.terms().and(change.put.iter().copied());
@@ -204,7 +204,6 @@ fn nodes<'a>(present: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Ve
             entry,
             is_former,
             is_changed: is_former || shares_moved_dn || change.put.contains(entry.key()),
-            has_gid: group.gid.is_some(),
             holds_moved_user: moved.sids.contains(group.sid)
                 || (!moved.names.is_empty() && group.members.iter().any(is_moved))
                 || group.member_dns.iter().any(|dn| moved.dns.contains(dn)),

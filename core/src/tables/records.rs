@@ -10,6 +10,7 @@ use super::findings::Findings;
 use super::groups;
 use super::judge::Judge;
 use super::membership::{self, Outside};
+use super::rosters;
 use super::users::{self, User};
 use crate::edition::Sidecar;
 use crate::entries::{Body, EntryKind, Packed};
@@ -77,7 +78,10 @@ pub(super) fn write<'a>(
     let mut writers = Writers::new();
     let snapshot = writer(&mut writers, None, judge);
     let groups = selection.of_kind(EntryKind::Group);
-    membership::write(groups, accounts, outside, judge, snapshot, findings)?;
+    let mut nesting = membership::write(groups, accounts, outside, judge, snapshot, findings)?;
+    let logins = writer(&mut writers, Some(Sidecar::Logins), judge);
+    rosters::write(groups, accounts, &mut nesting, judge, logins)?;
+    drop(nesting);
 
     let mut for_each_user = Vec::new();
     for kind in kinds::served(judge.rules) {
@@ -104,8 +108,8 @@ pub(super) fn write<'a>(
 }
 
 fn writer<'d>(writers: &'d mut Writers, sidecar: Option<Sidecar>, judge: &Judge) -> &'d mut Writer {
-    // Only these payloads fold names. Hashes are looked up by a name that the snapshot gave, and
-    // the names of automount maps are not those of accounts.
+    // Only these payloads fold names. The others are looked up by a name that the snapshot
+    // gave, or by one that is no account's.
     let fold = judge.rules.accounts.fold_case && matches!(sidecar, None | Some(Sidecar::SshKeys));
     writers.entry(sidecar).or_insert_with(|| Writer::new(fold))
 }

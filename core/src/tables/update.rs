@@ -16,7 +16,7 @@ use super::membership::Outside;
 use super::reach::{Change, References, reach};
 use super::records::{self, Accounts, Selection};
 use super::settle::Account;
-use super::{Built, Rules, users};
+use super::{Built, Rules, rosters, users};
 use crate::delta::{Delta, PayloadDelta, Position, Scope};
 use crate::entries::{Entries, EntryKind};
 use crate::kinds::{self, Kind, Made, Order};
@@ -76,10 +76,16 @@ pub(super) fn update(
 
     let members = reach.members.iter().map(|name| judge.spelling(name));
     let moved_names = change.moved_users.names.iter().cloned();
+    let groups = [&selection, &before].map(|entries| entries.of_kind(EntryKind::Group));
     let redone = Redone {
         uids: ids(accounts.users.iter().chain(&gone.users)),
         gids: ids(accounts.groups.iter().chain(&gone.groups)),
         non_directory: members.chain(moved_names).collect(),
+        rosters: groups
+            .concat()
+            .into_iter()
+            .map(rosters::record_name)
+            .collect(),
     };
     let other_gids = |name: &[u8], served_name: &[u8]| {
         // Every group of a moved user is in the selection, and their name may have been another's.
@@ -166,11 +172,12 @@ fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> Refe
     references
 }
 
-/// The users, groups and non-directory members whose records an update writes again, or removes.
+/// The accounts and rosters whose records an update writes again, or removes.
 struct Redone<'a> {
     uids: HashSet<u32>,
     gids: HashSet<u32>,
     non_directory: HashSet<Name<'a>>,
+    rosters: Vec<Vec<u8>>,
 }
 
 impl Redone<'_> {
@@ -185,6 +192,12 @@ impl Redone<'_> {
                 positions.extend(names.map(|name| Position::Name(&**name)));
                 Scope::Only(positions)
             }
+            Some((Made::WithMembership, Order::ByName)) => Scope::Only(
+                self.rosters
+                    .iter()
+                    .map(|name| Position::Name(&name[..]))
+                    .collect(),
+            ),
             Some((Made::WithMembership, _)) => Scope::Only(by_id(&self.gids)),
             Some((Made::Whole(Some(entry_kind), _), _)) if is_changed(*entry_kind) => Scope::All,
             Some((Made::Whole(..), _)) | None => Scope::Only(BTreeSet::new()),

@@ -45,6 +45,7 @@ pub(crate) struct User<'a> {
 struct Fields<'a> {
     gid: u32,
     displaced_gid: Option<u32>,
+    overridden_gid: Option<u32>,
     gecos: Cow<'a, [u8]>,
     home: Cow<'a, [u8]>,
     shell: &'a [u8],
@@ -127,6 +128,11 @@ impl<'a> User<'a> {
         }
     }
 
+    /// The primary gid that `override_gid` has taken the place of.
+    pub(crate) fn overridden_gid(&self) -> Option<u32> {
+        self.fields.overridden_gid
+    }
+
     /// Lets the user's aliases find the record that was last written into `part`.
     pub(crate) fn write_aliases(&self, part: Part, writer: &mut Writer) {
         for alias in self.aliases {
@@ -159,6 +165,7 @@ impl<'a> Fields<'a> {
                 _ => (own?, None),
             },
         };
+        let overridden_gid = settings.override_gid.and(Some(gid));
         let gid = settings.override_gid.unwrap_or(gid);
         let mut gecos = Cow::Borrowed(raw.gecos);
         if !judge::is_clean(raw.gecos) {
@@ -177,6 +184,7 @@ impl<'a> Fields<'a> {
         Ok(Self {
             gid,
             displaced_gid,
+            overridden_gid,
             gecos: judge::field("gecos", gecos)?,
             home: judge::field("home", home)?,
             shell: judge::field("shell", shell)?,

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, ensure};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, paths, public_payloads,
+    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, paths, shared_payloads,
 };
 use parking_lot::Mutex;
 
@@ -41,6 +41,7 @@ pub(crate) struct Bundle {
     pub edition: Edition,
     pub blocks: Blocks,
     pub pinned: Option<EditionId>,
+    pub forced: Option<u64>,
     /// The deltas that led to the edition.
     pub trail: Trail,
 }
@@ -51,7 +52,8 @@ impl Bundle {
         Some(Self {
             revision: publication.revision.clone()?,
             edition: publication.edition.clone()?,
-            blocks: publication.state().all_blocks(),
+            blocks: publication.state().blocks.clone(),
+            forced: publication.state().forced,
             pinned: publication.state().pin.clone(),
             trail: publication.trail.clone(),
         })
@@ -195,8 +197,9 @@ impl Head {
             blocks: self.write_blocks(&bundle.blocks)?,
             has_long_poll: self.has_long_poll,
             pinned: bundle.pinned.clone(),
+            forced: bundle.forced,
         };
-        for sidecar in public_payloads() {
+        for sidecar in shared_payloads() {
             if let Some(payload) = bundle.edition.payload(sidecar) {
                 let before = previous.as_ref().and_then(|it| it.file(sidecar));
                 let file = self.write_payload(sidecar, payload, before, &bundle.trail, now)?;
@@ -219,10 +222,10 @@ impl Head {
     }
 
     fn write_blocks(&self, blocks: &Blocks) -> io::Result<Option<Link>> {
-        if blocks.is_empty() {
+        if *blocks == Blocks::default() {
             return Ok(None);
         }
-        let (link, content) = Link::seal(self.key.cipher(), blocks.to_lines());
+        let (link, content) = Link::seal(self.key.cipher(), blocks.to_json());
         let name = link.file_name(None, BLOCKS_EXTENSION);
         if self.read(&name) != content {
             self.write(&name, &content, Synced)?;

@@ -41,12 +41,14 @@ pub struct Manifest {
     pub revision: Revision,
     /// The files of the snapshot and of the sidecars.
     pub payloads: Vec<PayloadFile>,
-    /// The file of the blocked users' names, if there are any.
+    /// The file of the blocks and unblocks, if there are any.
     pub blocks: Option<Link>,
     /// Whether the head holds a request until it has a newer manifest.
     pub has_long_poll: bool,
     /// The id of the edition that `nsswarm pin` keeps in force on the head.
     pub pinned: Option<EditionId>,
+    /// See `BundleInfo::forced`.
+    pub forced: Option<u64>,
 }
 
 impl Manifest {
@@ -102,6 +104,9 @@ impl Manifest {
         if let Some(id) = &self.pinned {
             lines.push(format!("pinned {id}"));
         }
+        if let Some(time) = self.forced {
+            lines.push(format!("forced {time}"));
+        }
         lines
     }
 
@@ -132,7 +137,7 @@ impl Manifest {
     pub fn has_changed_from(&self, other: &Self) -> bool {
         let content = |file: &PayloadFile| (file.sidecar, file.id, file.patch);
         let own = self.payloads.iter().map(content);
-        (&self.pinned, self.blocks) != (&other.pinned, other.blocks)
+        (&self.pinned, self.blocks, self.forced) != (&other.pinned, other.blocks, other.forced)
             || self.cipher != other.cipher
             || own.ne(other.payloads.iter().map(content))
     }
@@ -156,12 +161,13 @@ impl Manifest {
     }
 
     pub(super) fn info(&self) -> Result<BundleInfo, Failure> {
-        let sidecars = Sidecar::PUBLIC.map(|sidecar| self.file(Some(sidecar)));
+        let sidecars = Sidecar::SHARED.map(|sidecar| self.file(Some(sidecar)));
         let sidecars = sidecars.into_iter().flatten().map(|file| file.id);
         Ok(BundleInfo {
             revision: self.revision.clone(),
             edition: EditionId::of(self.payload()?.id, sidecars),
             pinned: self.pinned.clone(),
+            forced: self.forced,
         })
     }
 
@@ -272,6 +278,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
     let mut blocks = None;
     let mut has_long_poll = false;
     let mut pinned = None;
+    let mut forced = None;
     for line in lines.lines() {
         match &Vec::from_iter(line.split(' '))[..] {
             ["line", words @ ..] => in_line = Some(parse_line_and_number(words)?),
@@ -282,13 +289,14 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
             }
             ["payload", words @ ..] => payloads.push(parse_file(None, words)?),
             ["sidecar", name, words @ ..] => {
-                if let Some(sidecar) = Sidecar::PUBLIC.into_iter().find(|it| it.name() == *name) {
+                if let Some(sidecar) = Sidecar::SHARED.into_iter().find(|it| it.name() == *name) {
                     payloads.push(parse_file(Some(sidecar), words)?);
                 }
             }
             ["blocks", words @ ..] => blocks = Some(parse_link(words)?),
             ["long-poll", ..] => has_long_poll = true,
             ["pinned", id, ..] => pinned = Some(EditionId::parse(id)?),
+            ["forced", time, ..] => forced = Some(time.parse().ok()?),
             _ => {}
         }
     }
@@ -307,6 +315,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
         blocks,
         has_long_poll,
         pinned,
+        forced,
     })
 }
 

@@ -40,6 +40,15 @@ pub struct Offer {
     pub(crate) lacking: Vec<Sidecar>,
 }
 
+impl Offer {
+    /// With those that a head of 0.2.0 has put into its snapshot.
+    pub(crate) fn all_blocks(&self) -> Blocks {
+        let mut blocks = self.blocks.clone();
+        blocks.merge(&legacy::blocks_in(&self.edition.snapshot));
+        blocks
+    }
+}
+
 /// What a head has found in its folder.
 pub(crate) enum Published {
     /// No bundle, or one that the store knows.
@@ -75,14 +84,13 @@ impl Held {
     }
 
     fn has_content_of(&self, manifest: &Manifest) -> bool {
-        let (Some(edition), Some(bundle), Ok(info)) =
-            (&self.edition, &self.bundle, manifest.info())
+        let (Some(_), Some(bundle), Ok(info)) = (&self.edition, &self.bundle, manifest.info())
         else {
             return false;
         };
         let has_blocks = match manifest.blocks {
             Some(link) => self.blocks_at(manifest.cipher, link).is_some(),
-            None => bundle.blocks == legacy::blocks_in(&edition.snapshot),
+            None => bundle.blocks == Blocks::default(),
         };
         has_blocks && info.edition == bundle.info.edition && info.pinned == bundle.info.pinned
     }
@@ -90,7 +98,7 @@ impl Held {
     /// The blocks held, if they are what the link vouches for.
     fn blocks_at(&self, cipher: Cipher, link: Link) -> Option<&Blocks> {
         let blocks = &self.bundle.as_ref()?.blocks;
-        (Link::seal(cipher, blocks.to_lines()).0 == link).then_some(blocks)
+        (Link::seal(cipher, blocks.to_json()).0 == link).then_some(blocks)
     }
 }
 
@@ -115,6 +123,7 @@ impl Mirror {
     ) -> Self {
         let is_wanted = |sidecar: &Sidecar| match sidecar {
             Sidecar::Hashes => false,
+            Sidecar::Logins | Sidecar::PinnedLogins => true,
             Sidecar::SshKeys => config.accounts.ssh_keys,
             Sidecar::Automount => config.automount.is_some(),
         };
@@ -122,7 +131,7 @@ impl Mirror {
             label,
             transport,
             keys,
-            wanted: Sidecar::PUBLIC.into_iter().filter(is_wanted).collect(),
+            wanted: Sidecar::SHARED.into_iter().filter(is_wanted).collect(),
             recent: Mutex::default(),
             watch: Watch::new(config.refresh.interval),
         }
@@ -171,6 +180,16 @@ impl Mirror {
         self.offer(&manifest, held).await
     }
 
+    /// The blocks and the unblocks of the bundle, unless they are `known`.
+    pub(crate) async fn other_blocks(&self, known: &Blocks) -> Result<Option<Blocks>, Failure> {
+        let manifest = self.manifest(true).await?;
+        if manifest.blocks == Some(Link::seal(manifest.cipher, known.to_json()).0) {
+            return Ok(None);
+        }
+        let blocks = self.blocks(&manifest, &Held::default()).await?;
+        Ok(Some(blocks).filter(|blocks| blocks != known))
+    }
+
     /// What a head's own folder holds, compared with what its store knows.
     pub(crate) async fn inspect(&self, own: &OwnLine) -> Published {
         let manifest = match self.probe().await {
@@ -198,12 +217,11 @@ impl Mirror {
         for &sidecar in &self.wanted {
             if let Some(file) = manifest.file(Some(sidecar)) {
                 sidecars.insert(sidecar, self.payload(cipher, file, held, &mut steps).await?);
-            } else {
+            } else if sidecar.is_public() {
                 lacking.push(sidecar);
             }
         }
         let blocks = self.blocks(manifest, held).await?;
-        let blocks = blocks.union(&legacy::blocks_in(&snapshot));
         self.watch.note_poll(manifest);
         let edition = match &held.edition {
             Some(edition) if edition.has_payloads(&snapshot, &sidecars) => edition.clone(),
@@ -235,7 +253,7 @@ impl Mirror {
         }
         let name = link.file_name(None, BLOCKS_EXTENSION);
         let content = self.file(manifest.cipher, link, &name).await?;
-        Ok(Blocks::from_lines(&content))
+        Blocks::from_json(&content).map_err(Failure::rejected)
     }
 
     /// Reads a file, checks it against the signed link, and decrypts it.

@@ -41,19 +41,35 @@ use crate::node::OwnLine;
 /// One for each URL. It reads the keys, and contacts nobody.
 pub fn mirrors(bundle: &config::Bundle, config: &Config) -> anyhow::Result<Vec<Mirror>> {
     let keys = TrustedKeys::load(&bundle.public_key_files)?;
+    at_urls(&bundle.urls, bundle.ca_file.as_deref(), &keys, config)
+}
+
+/// The other heads of a head, which sign with its own key. It contacts nobody.
+pub(crate) fn peers(config: &Config) -> anyhow::Result<Vec<Mirror>> {
+    let Some(publish) = config.publish.as_ref().filter(|it| !it.peers.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let keys = SigningKey::load(&publish.signing_key_file)?.public();
+    at_urls(&publish.peers, None, &keys, config)
+}
+
+fn at_urls(
+    urls: &[String],
+    ca_file: Option<&Path>,
+    keys: &TrustedKeys,
+    config: &Config,
+) -> anyhow::Result<Vec<Mirror>> {
     let mut mirrors = Vec::new();
-    for text in &bundle.urls {
+    for text in urls {
         let url = Url::parse(text)?;
         let label = label(&url);
         let transport: Box<dyn Transport> = if url.scheme() == "file" {
             let path = url.to_file_path().map_err(|()| {
-                anyhow!(
-                    "source.urls: {label} names a host; write file:///folder, with three slashes"
-                )
+                anyhow!("{label} names a host; write file:///folder, with three slashes")
             })?;
             Box::new(Mount::new(&path))
         } else {
-            Box::new(Site::new(url, bundle.ca_file.as_deref())?)
+            Box::new(Site::new(url, ca_file)?)
         };
         mirrors.push(Mirror::new(label, transport, keys.clone(), config));
     }

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nsswarm_core::config::Source;
 use nsswarm_core::{
-    Blocks, BundleInfo, Edition, HeldBundle, LineId, Payload, Revision, Sidecar, Sidecars, Trail,
+    Block, Blocks, BundleInfo, Edition, HeldBundle, LineId, Payload, Revision, Sidecar, Sidecars,
+    Trail,
 };
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, NewUser, Writer};
 use nsswarm_proto::{Key, Table};
@@ -72,6 +73,7 @@ fn bundle(edition: &Edition, seconds: u64) -> Bundle {
         edition: edition.clone(),
         blocks: Blocks::default(),
         pinned: None,
+        forced: None,
         trail: Trail::default(),
     }
 }
@@ -82,6 +84,7 @@ fn holding(edition: &Edition, seconds: u64) -> Held {
         revision: Revision::of_time(at(seconds)),
         edition: edition.id(),
         pinned: None,
+        forced: None,
     };
     let now = info.revision.checked;
     Held {
@@ -221,7 +224,10 @@ async fn a_node_reads_only_the_sidecars_that_it_wants_and_none_is_secret() {
 async fn blocks_reach_a_node_and_a_bundle_without_its_list_is_refused() {
     let head = Folder::with("ana", 100);
     let mut blocking = bundle(&edition("ana"), 101);
-    blocking.blocks = Blocks::from_lines(b"ana\nbo b");
+    blocking.blocks = [&b"ana"[..], b"bo b"]
+        .map(|name| Block::undated(name, None))
+        .into_iter()
+        .collect();
     head.head().publish(&blocking, at(101)).unwrap();
     let offer = head.offer("", holding(&edition("ana"), 100)).await.unwrap();
     assert_eq!(offer.blocks, blocking.blocks);

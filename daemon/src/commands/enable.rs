@@ -11,7 +11,8 @@ use nsswarm_admin::pam::audit::{Kind, audit};
 use nsswarm_admin::pam::placing::{self, Placement};
 use nsswarm_admin::pam::{self, MODULE, Plan, Stacks};
 use nsswarm_admin::{autofs, client, doctor, sshd};
-use nsswarm_core::Payload;
+use nsswarm_core::Edition;
+use nsswarm_core::access::Facts;
 use nsswarm_core::config::Config;
 use nsswarm_core::text::printable;
 use nsswarm_host::nss::Module;
@@ -19,7 +20,6 @@ use nsswarm_host::nsswitch::edit::{EditOptions, LastEdit};
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH, with_compat_lines};
 use nsswarm_host::{config_file, glibc};
 use nsswarm_proto::Table;
-use nsswarm_proto::snapshot::Snapshot;
 
 use super::{NOTHING_TO_CHANGE, say_each};
 
@@ -50,7 +50,7 @@ pub(super) struct Args {
 struct Switch<'a> {
     args: &'a Args,
     /// `None` only with `--force`.
-    snapshot: Option<Snapshot<'a>>,
+    edition: Option<&'a Edition>,
     nsswitch: LastEdit,
     plan: Plan,
 }
@@ -60,7 +60,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         Err(_) if args.force => None,
         data => Some(data.context(format!("nsswarm cannot answer, so {PATH} is unchanged"))?),
     };
-    let snapshot = data.as_ref().map(Payload::snapshot);
+    let edition = data.as_ref();
     let running_id = client::report().ok().and_then(|report| report.config_id);
     let config = config_file::load(config_path).ok();
     // An old module is bypassed only on the strength of rules that are in force.
@@ -82,7 +82,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     }
 
     let editor = Editor::open()?;
-    let has = |table| snapshot.is_some_and(|snapshot| snapshot.count(table) > 0);
+    let has = |table| edition.is_some_and(|edition| edition.snapshot.snapshot().count(table) > 0);
     let may_serve_shadow = config.as_ref().is_some_and(nsswitch::may_serve_shadow);
     let options = EditOptions {
         serves_shadow: has(Table::Shadow) || may_serve_shadow,
@@ -96,8 +96,8 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         let after = before.enabled(&options).context(PATH)?;
         Ok(Switch {
             args: &args,
-            snapshot,
-            plan: Plan::new(in_force, snapshot, &before),
+            edition,
+            plan: Plan::new(in_force, edition.and_then(Facts::of).as_ref(), &before),
             nsswitch: LastEdit { before, after },
         })
     };
@@ -134,9 +134,9 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
 }
 
 /// The data, once the daemon and the module have shown that they answer from it.
-fn served() -> anyhow::Result<Payload> {
+fn served() -> anyhow::Result<Edition> {
     client::report()?;
-    let data = client::snapshot()?;
+    let data = client::edition()?;
     Module::warm()?.any_user()?;
     Ok(data)
 }
@@ -151,7 +151,7 @@ impl Switch<'_> {
         if self.args.no_pam {
             new.stacks = selection.selected_files()?.stacks;
         } else if let Err(cause) =
-            placing::place_in_texts(&mut new.stacks, &self.plan, self.snapshot)
+            placing::place_in_texts(&mut new.stacks, &self.plan, self.edition)
         {
             bail!(
                 "{MODULE} cannot be placed, so nothing is changed: {cause:#}; mend that, or pass --no-pam"
@@ -182,7 +182,7 @@ impl Switch<'_> {
         let dry_run = self.args.dry_run;
         let mut placement = None;
         if !self.args.no_pam {
-            placement = Some(placing::place(&self.plan, self.snapshot, dry_run)?);
+            placement = Some(placing::place(&self.plan, self.edition, dry_run)?);
         }
         if let Some(Placement::Impossible {
             cause,
@@ -232,7 +232,7 @@ impl Switch<'_> {
         let cause = printable(format!("{cause:#}"));
         say!("{MODULE} was not placed: {cause}.");
         // Lines for a module that cannot answer would lock every directory user out.
-        if placing::check_ready(self.snapshot).is_ok() {
+        if placing::check_ready(self.edition).is_ok() {
             say!("{}", placing::instructions(&self.plan)?);
         }
         Ok(())
@@ -241,9 +241,10 @@ impl Switch<'_> {
     /// What is left to say of logins once the stacks are as they will stay.
     fn login_remarks(&self, config: Option<&Config>) -> Vec<String> {
         let mut remarks = Vec::new();
-        if let (Some(config), Some(snapshot)) = (config, self.snapshot) {
-            for (list, name) in config.access.unserved_names(snapshot) {
-                let remark = format!("{name} in {list} is not served, and so matches nobody");
+        if let (Some(config), Some(facts)) = (config, self.edition.and_then(Facts::of)) {
+            for (list, name) in facts.unknown_names(&config.access) {
+                let remark =
+                    format!("{name} in {list} is not in the directory, and so matches nobody");
                 remarks.push(remark);
             }
         }

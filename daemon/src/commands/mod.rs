@@ -8,6 +8,7 @@ macro_rules! say {
     }};
 }
 
+mod block;
 mod check;
 mod disable;
 mod doctor;
@@ -18,7 +19,7 @@ mod generate;
 mod history;
 mod init;
 mod keygen;
-mod pin_and_block;
+mod pin;
 mod refresh;
 mod run;
 mod seed;
@@ -61,10 +62,11 @@ enum Command {
     Explain(explain::Args),
     Changes(history::Changes),
     History(history::History),
-    Pin(pin_and_block::Pin),
-    Unpin(pin_and_block::Unpin),
-    Block(pin_and_block::Block),
-    Unblock(pin_and_block::Unblock),
+    Pin(pin::Pin),
+    Unpin(pin::Unpin),
+    Block(block::Block),
+    Unblock(block::Unblock),
+    Blocked(block::Blocked),
     Init(init::Args),
     Check(check::Args),
     Verify(verify::Args),
@@ -93,10 +95,11 @@ impl Cli {
             Command::Explain(args) => return explain::run(args),
             Command::Changes(args) => history::changes(args)?,
             Command::History(args) => history::history(args)?,
-            Command::Pin(args) => pin_and_block::pin(args)?,
-            Command::Unpin(_) => pin_and_block::unpin()?,
-            Command::Block(args) => pin_and_block::block(args)?,
-            Command::Unblock(args) => pin_and_block::unblock(args)?,
+            Command::Pin(args) => pin::pin(args)?,
+            Command::Unpin(_) => pin::unpin()?,
+            Command::Block(args) => block::block(args)?,
+            Command::Unblock(args) => block::unblock(args)?,
+            Command::Blocked(args) => return Ok(block::blocked(args)),
             Command::Seed(args) => seed::run(args, config)?,
             Command::Init(args) => init::run(args, config)?,
             Command::Check(args) => check::run(args, config)?,

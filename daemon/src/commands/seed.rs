@@ -1,19 +1,19 @@
 //! `nsswarm seed`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, bail};
 use clap::ValueHint;
 use nsswarm_admin::client;
-use nsswarm_core::{Edition, Revision, Sidecar, Sidecars, Trail, paths};
-use nsswarm_host::{access, config_file, files};
+use nsswarm_core::{Revision, Trail};
+use nsswarm_host::config_file;
 
 use super::NOTHING_TO_CHANGE;
 use crate::bundle::keys::SigningKey;
 use crate::bundle::{Bundle, Head, ensure_secret_is_not_lost};
 use crate::folder::DiskFolder;
+use crate::outputs::live;
 
 /// Write what is served as a signed seed, from which an image answers at its first boot
 ///
@@ -54,16 +54,14 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     // The time is read first, so that it cannot be that of later data.
     let checked = client::report_once_started()?.last_success;
     let checked = checked.context("the daemon has no data yet; `nsswarm status` says why")?;
-    let mut sidecars = Sidecars::new();
-    for sidecar in Sidecar::PUBLIC {
-        if let Some(payload) = files::read(&paths::live_sidecar(sidecar))? {
-            sidecars.insert(sidecar, Arc::new(payload));
-        }
-    }
+    let (edition, note) = live::read_served()?;
+    let mut blocks = note.state.head_blocks;
+    blocks.merge(&note.state.blocks);
     let bundle = Bundle {
         revision: Revision::of_time(UNIX_EPOCH + Duration::from_secs_f64(checked)),
-        edition: Edition::new(Arc::new(client::snapshot()?), sidecars),
-        blocks: access::blocks()?,
+        edition,
+        blocks,
+        forced: None,
         pinned: None,
         trail: Trail::default(),
     };

@@ -5,15 +5,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::anyhow;
-use nsswarm_admin::client;
 use nsswarm_core::text::printable;
 use nsswarm_core::{Sidecar, paths};
-use nsswarm_host::{access, account};
-use nsswarm_proto::login::Verdict;
-use nsswarm_proto::paths::{LIVE_FOLDER, SNAPSHOT};
-use nsswarm_proto::snapshot::Snapshot;
-use nsswarm_proto::{Damaged, Key, Section, Table};
-use nsswarm_reader::Mapping;
+use nsswarm_host::{access, account, syslog};
+use nsswarm_proto::Section;
+use nsswarm_proto::login::{Refusal, SSHD, Verdict};
+use nsswarm_proto::paths::LIVE_FOLDER;
+use nsswarm_reader::{Mapping, login};
 
 use super::complain;
 
@@ -37,9 +35,14 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let Some(keys) = keys_of(name)? else {
         return Ok(());
     };
-    match refusal(name, keys.uid)? {
+    match refusal(name, keys.uid) {
         None => io::stdout().write_all(&keys.lines)?,
-        Some(reason) => complain(&format!("no keys for {}: {reason}", printable(name))),
+        // sshd never reaches PAM without a key, so nothing else would log the cause.
+        Some(reason) => {
+            let message = format!("no keys for {}: {reason}", printable(name));
+            syslog::authpriv(&message);
+            complain(&message);
+        }
     }
     Ok(())
 }
@@ -70,29 +73,20 @@ fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
 
 /// Why the keys of the directory's user with this name and uid must not be given out, if they must
 /// not.
-fn refusal(name: &[u8], uid: u32) -> anyhow::Result<Option<&'static str>> {
-    let mapped = Mapping::open(SNAPSHOT, LIVE_FOLDER);
-    let judged = mapped.and_then(|file| file.read(|snapshot| Ok(judge(snapshot, name, uid)?)).ok());
-    let reason = match judged {
-        Some(reason) => reason,
-        // With `mapped = false`, only the daemon has the snapshot.
-        None => judge(client::snapshot()?.snapshot(), name, uid)?,
-    };
-    // sshd logs in whoever the name resolves to, and local accounts come first.
-    if reason.is_none() && account::uid_of(name).is_some_and(|resolved| resolved != uid) {
-        let reason = "on this node the name belongs to an account with another uid";
-        return Ok(Some(reason));
+fn refusal(name: &[u8], uid: u32) -> Option<&'static str> {
+    let service = SSHD.as_bytes();
+    match access::verdict(name, service) {
+        Verdict::Admitted => {}
+        Verdict::Unknown => return Some(Refusal::Gone.reason()),
+        Verdict::Refused(refusal) => {
+            if refusal == Refusal::Withheld {
+                login::have_cause_logged(name, service);
+            }
+            return Some(refusal.reason());
+        }
     }
-    Ok(reason)
-}
-
-fn judge(snapshot: Snapshot, name: &[u8], uid: u32) -> Result<Option<&'static str>, Damaged> {
-    // The snapshot and the keys are two files, and one may be a moment newer.
-    let user = snapshot.find(Table::Users, Key::Name(name))?;
-    let is_same_user = user.is_some_and(|user| user.id() == uid);
-    Ok(match access::verdict(snapshot, name) {
-        Verdict::Admitted if is_same_user => None,
-        Verdict::Refused(refusal) => Some(refusal.reason()),
-        _ => Some("the directory no longer has this user"),
-    })
+    // sshd logs in whoever the name resolves to. Local accounts come first, and the snapshot may be
+    // a moment newer than the keys.
+    let is_another = account::uid_of(name).is_some_and(|resolved| resolved != uid);
+    is_another.then_some("on this node the name belongs to an account with another uid")
 }

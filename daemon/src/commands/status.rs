@@ -10,8 +10,8 @@ use nsswarm_host::files;
 
 /// Show what is served, how old it is, and what went wrong
 ///
-/// Exits 0 if healthy; 1 if a refresh or a write failed, a block may be lost, nobody may log in, or
-/// the data is older than stale_after; 2 with no daemon or no data.
+/// Exits 0 if healthy; 1 if a refresh or a write failed, a block may be lost, most logins have
+/// ended, or the data is older than stale_after; 2 with no daemon or no data.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Print one JSON object
@@ -72,6 +72,12 @@ fn print(report: &Report) -> anyhow::Result<()> {
                 say!("{:11} {count}", counter.replace('_', " "));
             }
         }
+        if report.health != Health::NoDaemon {
+            say!(
+                "admitted    {} users may log in here by SSH",
+                report.admitted_users
+            );
+        }
         let size = report.snapshot_bytes.div_ceil(1024);
         say!("snapshot    {id:.12}, {size} KiB");
     }
@@ -102,18 +108,21 @@ fn print(report: &Report) -> anyhow::Result<()> {
             say!("            {change}");
         }
     }
+    let waiting = if report.pinned_logins {
+        "all changes, of logins too,"
+    } else {
+        "changes of names"
+    };
     if let Some(id) = &report.pinned {
-        say!("pinned      edition {id:.12}; changes wait for `nsswarm unpin`");
+        say!("pinned      edition {id:.12}; {waiting} wait for `nsswarm unpin`");
     }
     if let Some(id) = &report.pinned_by_head {
-        say!("pinned      edition {id:.12} (on the head); changes wait for `nsswarm unpin` there");
+        say!(
+            "pinned      edition {id:.12} (on the head); {waiting} wait for `nsswarm unpin` there"
+        );
     }
-    if !report.blocked.is_empty() {
-        say!("blocked     {}", report.blocked.join(", "));
-    }
-    if !report.blocked_by_head.is_empty() {
-        let names = report.blocked_by_head.join(", ");
-        say!("blocked     {names} (on the head)");
+    for block in &report.blocks {
+        say!("blocked     {} ({})", block.user, block.circumstances());
     }
     for warning in &report.warnings {
         if report.last_error.as_ref() != Some(warning) {

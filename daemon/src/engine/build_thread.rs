@@ -2,22 +2,27 @@
 //! looked, and makes one edition of them. That can take seconds, which must not delay any request.
 
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
+use nsswarm_core::access::Host;
 use nsswarm_core::config::Config;
-use nsswarm_core::{LineId, Moment, SyncOutcomes, SyncPosition, SyncResponse};
-use nsswarm_host::memory;
+use nsswarm_core::{Blocks, LineId, Moment, SyncOutcomes, SyncPosition, SyncResponse, paths};
+use nsswarm_host::{memory, own_names};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::bundle::{Offer, Published};
 use crate::clock::Clock;
 use crate::command::Done;
 use crate::node::{AdminCommand, Machine, News, Node, Publication, Served, View};
+use crate::offline_blocks;
 use crate::outputs::{Publisher, Reach};
 use crate::store::{Store, StoreThread};
 
 /// The real machine, as the node sees it.
 pub(crate) struct ThisMachine {
     pub clock: Clock,
+    /// The host's names, and when they were found.
+    pub host: Option<(Host, Instant)>,
     pub store: StoreThread,
     pub publisher: Publisher,
 }
@@ -49,12 +54,29 @@ impl Machine for ThisMachine {
     fn new_line(&mut self) -> LineId {
         LineId(fastrand::u64(1..))
     }
+
+    /// A cluster's /etc/hosts is long, so it is not read for each change.
+    fn host(&mut self) -> Host {
+        let own = nix::unistd::gethostname().unwrap_or_default();
+        self.host
+            .take_if(|(host, found)| own != *host.names[0] || found.elapsed().as_secs() >= 5);
+        let find = || (own_names::find(), Instant::now());
+        self.host.get_or_insert_with(find).0.clone()
+    }
+
+    fn offline_blocks(&self) -> Blocks {
+        offline_blocks::read(paths::live_folder())
+    }
 }
 
 pub(super) enum Task {
     Take(Box<SyncResponse<News>>),
     Seed(Box<Offer>),
     Published(Published),
+    /// The blocks and the unblocks of another head.
+    Blocks(Blocks),
+    /// A date has passed, or the host has another name.
+    ServeAgain,
     Reload(Arc<Config>),
     Admin(AdminCommand, Done),
     /// Tell the command once the tasks before this one have reached the outputs.
@@ -68,8 +90,8 @@ pub(super) type Round = (View, Work);
 pub(super) enum Work {
     /// It took the configuration in, at the start or after a reload.
     Configured,
-    /// It took a seed, or what a head found in its folder.
-    Restored,
+    /// It did something that nobody waits for, such as taking a seed.
+    Other,
     Synced(SyncOutcomes),
     /// It carried a command out, which is told once these outputs have the result.
     Obeyed(Done, Result<(), String>, Reach),
@@ -102,11 +124,19 @@ pub(super) fn run(
                 }
                 Task::Seed(seed) => {
                     node.take_seed(*seed);
-                    Work::Restored
+                    Work::Other
                 }
                 Task::Published(published) => {
                     node.take_published(published);
-                    Work::Restored
+                    Work::Other
+                }
+                Task::Blocks(blocks) => {
+                    node.take_blocks(&blocks);
+                    Work::Other
+                }
+                Task::ServeAgain => {
+                    node.serve_again();
+                    Work::Other
                 }
                 Task::Reload(config) => {
                     node.reload(config);
@@ -115,8 +145,8 @@ pub(super) fn run(
                 Task::Admin(command, done) => {
                     let result = node.obey(&command).map_err(|error| format!("{error:#}"));
                     let reach = match command {
-                        AdminCommand::Block(_) | AdminCommand::Unblock(_) => Reach::Logins,
-                        AdminCommand::Pin(_) | AdminCommand::Unpin => Reach::All,
+                        AdminCommand::Block { .. } | AdminCommand::Unblock(_) => Reach::Logins,
+                        AdminCommand::Pin { .. } | AdminCommand::Unpin => Reach::All,
                     };
                     Work::Obeyed(done, result, reach)
                 }

@@ -28,7 +28,7 @@ pub(super) async fn explain(
         tokio::task::spawn_blocking(move || tables::trace(&wanted, &entries, &edition, &rules));
     let mut provenance = traced.await.unwrap_or_default();
     if !is_served && provenance.absence.is_none() {
-        provenance.absence = Some(ask_source(&feed, &key, view.hold().is_some()).await);
+        provenance.absence = Some(ask_source(&feed, &key, view.is_holding()).await);
     }
     provenance
 }
@@ -62,7 +62,10 @@ pub(super) fn why_not_refreshed(
     let bundle = view.state.bundle.as_ref();
     if view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.info.pinned.is_some()) {
         return match was_served {
-            true => "the source has no such user, but the pinned edition does; block them".into(),
+            true => {
+                "the source has no such user, who cannot log in; the pinned edition keeps the name"
+                    .into()
+            }
             false => "the pinned edition has no such user; changes wait for `nsswarm unpin`".into(),
         };
     }

@@ -5,6 +5,7 @@
 mod build_thread;
 mod explain;
 mod outcome;
+mod peers;
 mod recovery;
 mod requests;
 mod status;
@@ -12,16 +13,17 @@ mod watcher;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nsswarm_core::config::Config;
 use nsswarm_core::tables::Rules;
-use nsswarm_core::{AccountKey, Job, Schedule, SyncKind, SyncOutcome, SyncRequest, Update};
+use nsswarm_core::{AccountKey, Job, Report, Schedule, SyncKind, SyncOutcome, SyncRequest, Update};
 use nsswarm_host::config_file;
+use nsswarm_host::own_names::Renames;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 
 pub(crate) use self::build_thread::ThisMachine;
 use self::build_thread::{Round, Task, Work};
@@ -30,7 +32,7 @@ pub(crate) use self::requests::Requests;
 use self::requests::Waiter;
 use self::status::Reporter;
 use self::watcher::Watcher;
-use crate::bundle::Head;
+use crate::bundle::{self, Head, Mirror};
 use crate::clock::Clock;
 use crate::command::{Command, Done};
 use crate::feeds::{Feed, Response};
@@ -45,6 +47,7 @@ pub(crate) struct Setup {
     pub config: Arc<Config>,
     pub feed: Arc<Feed>,
     pub head: Option<Head>,
+    peers: Vec<Arc<Mirror>>,
     /// Whether this is a head whose key has no secret.
     publishes_readable: bool,
 }
@@ -56,6 +59,7 @@ impl Setup {
         Ok(Self {
             publishes_readable: head.as_ref().is_some_and(Head::is_readable),
             head,
+            peers: bundle::peers(&config)?.into_iter().map(Arc::new).collect(),
             feed: Arc::new(Feed::open(&config)?),
             config,
         })
@@ -74,6 +78,7 @@ pub(crate) enum Control {
 enum Event {
     Responded(SyncRequest, Box<Response>),
     Recovered(Box<Found>),
+    Peer(Box<peers::News>),
     /// The outputs have caught up or failed, so the command that waits can be told.
     Acknowledged(Option<Done>, Result<(), String>),
 }
@@ -83,6 +88,7 @@ pub(crate) struct Engine {
     config: Arc<Config>,
     clock: Clock,
     feed: Arc<Feed>,
+    peers: Vec<Arc<Mirror>>,
     watcher: Option<Watcher>,
     schedule: Schedule,
     requests: Requests,
@@ -116,6 +122,7 @@ impl Engine {
             config: setup.config,
             clock,
             feed: setup.feed,
+            peers: setup.peers,
             watcher: None,
             requests: Requests::default(),
             recovery: Recovery::default(),
@@ -138,7 +145,15 @@ impl Engine {
         mut controls: UnboundedReceiver<Control>,
     ) {
         self.begin().await;
+        let renames = Renames::watch();
+        // The change of the verdicts that the build thread was last told of.
+        let mut told = None;
         loop {
+            let change = self
+                .view
+                .served
+                .next_change
+                .filter(|&time| Some(time) != told);
             let (job, due) = self.schedule.next(self.view.source.can_update);
             tokio::select! {
                 Some(command) = commands.recv() => self.obey(command),
@@ -150,10 +165,16 @@ impl Engine {
                 Some(round) = self.rounds.recv() => self.take_round(round),
                 Some(Ok(event)) = self.events.join_next() => match event {
                     Event::Responded(request, result) => self.pass_on(request, *result),
+                    Event::Peer(news) => self.take_from_peer(*news),
                     Event::Recovered(found) => self.after_recovery(*found),
                     Event::Acknowledged(done, result) => self.report_and_tell(done, result),
                 },
                 () = Watcher::notified(&mut self.watcher) => self.take_notices(),
+                () = renames.next() => drop(self.tasks.send(Task::ServeAgain)),
+                () = wall_clock_reaches(change) => {
+                    told = change;
+                    let _ = self.tasks.send(Task::ServeAgain);
+                }
                 () = sleep_until(due.into()), if !self.is_busy() => self.start(job),
             }
             if !self.is_busy() && !self.requests.queued.is_empty() {
@@ -188,6 +209,7 @@ impl Engine {
         self.recovery.is_reading = false;
         self.recovery.deferred = self.view.to_inspect.is_some().then(Vec::new);
         self.recover();
+        self.follow_peers();
         self.report();
     }
 
@@ -203,6 +225,7 @@ impl Engine {
             }
             self.reporter.publishes_readable = setup.publishes_readable;
             self.feed = setup.feed;
+            self.peers = setup.peers;
             self.config = setup.config;
             self.shared.misses.reconfigure(&self.config);
             let _ = self.tasks.send(Task::Reload(Arc::clone(&self.config)));
@@ -303,7 +326,7 @@ impl Engine {
         if let SyncKind::Lookup(key) = &request.kind {
             // Most misses find nothing. They must cost next to nothing, and not wait for a build.
             match result {
-                Ok(News::Entries(Update::None)) => {
+                Ok(News::Entries(Update::None)) if !self.serves(key) => {
                     return self.conclude(request.id, Ok(SyncOutcome::Updated), false);
                 }
                 Err(failure) => return self.conclude(request.id, Err(failure), false),
@@ -328,7 +351,24 @@ impl Engine {
         let report = report.as_of(SystemTime::now());
         metrics::show(&report);
         // The report is encoded once here, since any user may ask for it at any rate.
-        let encoded = serde_json::to_vec(&report).unwrap_or_default();
-        self.shared.report.send_replace(encoded.into());
+        let encode = |report: &Report| serde_json::to_vec(report).unwrap_or_default().into();
+        self.shared.private_report.send_replace(encode(&report));
+        self.shared.report.send_replace(encode(&report.public()));
     }
+}
+
+/// Waits for a time in seconds since 1970, or with `None` for ever.
+async fn wall_clock_reaches(time: Option<u64>) {
+    /// A sleep may end a little early by the wall clock.
+    const MARGIN: Duration = Duration::from_millis(20);
+    let Some(time) = time else {
+        return std::future::pending().await;
+    };
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    sleep(
+        Duration::from_secs(time)
+            .saturating_sub(now)
+            .saturating_add(MARGIN),
+    )
+    .await;
 }

@@ -27,7 +27,7 @@ impl Engine {
             self.schedule.notify(Job::Full, Duration::ZERO);
         }
         match work {
-            Work::Configured | Work::Restored => {}
+            Work::Configured | Work::Other => {}
             Work::Synced(outcomes) => {
                 let is_changed = match (&earlier.served.edition, &self.view.served.edition) {
                     (Some(old), Some(new)) => !old.serves_the_same(new),
@@ -167,14 +167,13 @@ impl Engine {
     /// Only a full sync can end a refusal. `job` is the one that was refused.
     pub(super) fn sync_in_full_soon(&mut self, job: Job) {
         let has_data = self.view.served.edition.is_some();
-        self.schedule
-            .refused(job, self.view.source.hold_ends_in, has_data, Instant::now());
+        self.schedule.refused(job, has_data, Instant::now());
     }
 }
 
 /// Tells the metrics of a hold that has begun, and of a bundle that has come.
 fn count_events(earlier: &View, view: &View) {
-    if earlier.hold().is_none() && view.hold().is_some() {
+    if !earlier.is_holding() && view.is_holding() {
         metrics::guard_trip();
     }
     let signed = |view: &View| Some(view.state.bundle.as_ref()?.info.revision.checked.wall);

@@ -1,11 +1,16 @@
 //! What the engine tells `nsswarm status`, the metrics and the log.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
+use nsswarm_core::access::Facts;
 use nsswarm_core::config::Config;
 use nsswarm_core::text::printable;
-use nsswarm_core::{CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, unix_seconds};
-use nsswarm_host::wiring;
+use nsswarm_core::{
+    BlockReport, CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, pin, unix_seconds,
+};
+use nsswarm_host::{local_accounts, wiring};
 
 use crate::metrics;
 use crate::node::View;
@@ -22,6 +27,8 @@ pub(super) struct Reporter {
     pub full_sync: Option<String>,
     pub reload: Option<String>,
     pub seed: Option<String>,
+    /// By the peer's URL.
+    pub peers: BTreeMap<String, String>,
     /// Whether this is a head whose key has no secret.
     pub publishes_readable: bool,
     wiring_read: Option<Instant>,
@@ -35,18 +42,24 @@ impl Reporter {
     pub(super) fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
         let state = &view.state;
         let bundle = state.bundle.as_ref();
-        let progress = state.sources.first().map(|(progress, _)| progress);
+        let progress = state.sources.first();
         let fetched = progress.map_or(state.polled, |progress| progress.fetched);
         let checked = view.served.checked;
+        let hold = state
+            .guard
+            .hold
+            .as_ref()
+            .filter(|hold| hold.cause.is_some());
         let mut report = Report {
             last_success: checked.map(unix_seconds),
             stale_after_seconds: config.refresh.stale_after.as_secs_f64(),
             logins_end: config.access.logins_end(checked).map(unix_seconds),
-            guard_holding: view.hold().is_some(),
-            waiting: view.hold().and_then(|hold| hold.waiting.clone()),
+            guard_holding: view.is_holding(),
+            waiting: hold.and_then(|hold| hold.waiting.clone()),
+            admitted_users: view.served.admitted,
             role: config.role(),
             pinned: state.pin.as_ref().map(ToString::to_string),
-            blocked: state.blocks.printable(),
+            blocks: blocks(view),
             last_full_fetch: fetched.map(|moment| unix_seconds(moment.wall)),
             reload_refused: self.reload.is_some(),
             referrals: progress.map_or(0, |progress| progress.referrals),
@@ -54,13 +67,22 @@ impl Reporter {
             config_id: Some(config.id()),
             ..Report::default()
         };
-        if let Some(bundle) = bundle {
-            report.blocked_by_head = bundle.blocks.printable();
-            if config.role() == Role::Node {
-                report.pinned_by_head = bundle.info.pinned.as_ref().map(ToString::to_string);
+        for block in &report.blocks {
+            let names = if block.by_head {
+                &mut report.blocked_by_head
+            } else {
+                &mut report.blocked
+            };
+            if !names.contains(&block.user) {
+                names.push(block.user.clone());
             }
         }
+        if let Some(bundle) = bundle.filter(|_| config.role() == Role::Node) {
+            report.pinned_by_head = bundle.info.pinned.as_ref().map(ToString::to_string);
+        }
         if let Some(edition) = &view.served.edition {
+            let is_pinned = report.pinned.is_some() || report.pinned_by_head.is_some();
+            report.pinned_logins = is_pinned && pin::has_logins(edition);
             report.counts = edition.counts.clone();
             report.snapshot_id = Some(edition.snapshot.id.to_string());
             report.snapshot_bytes = edition.snapshot.bytes().len();
@@ -71,17 +93,26 @@ impl Reporter {
 
         // The first of these is the error. The node's own are warnings too, so that none is hidden.
         let own = [&view.problem, &view.served.failure, &view.store_failure];
-        let own = Vec::from_iter(own.into_iter().flatten().cloned());
+        let mut own = Vec::from_iter(own.into_iter().flatten().cloned());
+        own.extend(lockout(view));
         let mut errors = Vec::from_iter(self.source_error(view));
         errors.extend(own.clone());
         errors.extend(outputs.essential_problem());
-        errors.extend(view.served.lockout.clone());
+        if view.served.admitted == 0 && report.counts.users() > 0 {
+            errors.push("every login is refused; `nsswarm explain` of a user says why".into());
+        }
         report.last_error = errors.first().map(printable);
 
         let mut warnings = own;
         warnings.extend(outputs.problems());
         warnings.extend(view.served.warning.clone());
+        if report.blocks.iter().any(|block| block.has_local_account) {
+            let warning = "a blocked user has an account in /etc/passwd, which no block can refuse; \
+                           remove that account";
+            warnings.push(warning.into());
+        }
         warnings.extend(self.reload.clone());
+        warnings.extend(self.peers.values().cloned());
         if view.served.edition.is_none() {
             warnings.extend(self.seed.clone());
         }
@@ -112,7 +143,7 @@ impl Reporter {
     pub(super) fn log(&mut self, report: &Report, view: &View) {
         let mut troubles = Vec::from_iter(self.source_error(view));
         let served = &view.served;
-        let others = [&view.problem, &served.failure, &served.lockout, &self.seed];
+        let others = [&view.problem, &served.failure, &lockout(view), &self.seed];
         troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
         if report.bundle_readable {
             troubles.push(READABLE.into());
@@ -135,9 +166,31 @@ impl Reporter {
         }
         self.wiring_read = Some(Instant::now());
         let edition = view.served.edition.as_ref();
-        let snapshot = edition.map(|edition| edition.snapshot.snapshot());
-        let has_rules =
-            !view.state.all_blocks().is_empty() || config.access.may_refuse_anybody(snapshot);
+        let has_rules = view.state.all_blocks().iter().count() > 0
+            || Facts::may_refuse_anybody(edition.and_then(Facts::of).as_ref(), &config.access);
         metrics::wiring(wiring::nsswitch_is_wrong(), wiring::pam_is_wrong(has_rules));
     }
+}
+
+fn lockout(view: &View) -> Option<String> {
+    let summary = view.state.guard.lockout()?;
+    Some(format!(
+        "{summary}, by the directory's word; mend the directory, overrule it with `nsswarm pin ID \
+         --logins`, or if it is right, run `nsswarm refresh --force`"
+    ))
+}
+
+/// Each block in force, under the name that its user has now.
+fn blocks(view: &View) -> Vec<BlockReport> {
+    let snapshot = view
+        .served
+        .edition
+        .as_ref()
+        .map(|edition| &*edition.snapshot);
+    let own = view.state.blocks.iter().map(|block| (block, false));
+    let heads = view.state.head_blocks.iter().map(|block| (block, true));
+    let local_uids = LazyCell::new(local_accounts::uids);
+    own.chain(heads)
+        .map(|(block, by_head)| BlockReport::new(block, by_head, snapshot, &local_uids))
+        .collect()
 }

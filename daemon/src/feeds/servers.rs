@@ -19,11 +19,6 @@ pub(super) fn known(request: &SyncRequest, view: &View) -> Known {
         known.asked_as = Some(key.clone());
         let latest = view.latest.as_ref();
         known.snapshot = latest.map(|latest| Arc::clone(&latest.snapshot));
-        // What the source showed last was refused, so "nothing has changed" would not answer a
-        // miss.
-        if stored.guard.hold.is_some() && !stored.refused.is_empty() {
-            known.sync_cookie.clear();
-        }
     }
     known
 }

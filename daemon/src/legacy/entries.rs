@@ -17,9 +17,9 @@ pub(super) struct Preamble {
     /// The id of the snapshot that was served with the entries.
     pub snapshot: [u8; 32],
     /// That of the file of password hashes which goes with them, if there is one.
-    pub hashes: Option<[u8; 32]>,
+    _hashes: Option<[u8; 32]>,
     pub sync_cookie: String,
-    pub refused: Vec<u64>,
+    _refused: Vec<u64>,
     logins: u32,
 }
 

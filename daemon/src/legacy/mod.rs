@@ -3,6 +3,7 @@
 //! Their durable folder has a file for each thing. A start reads those, and the first commit that
 //! succeeds removes them. Their heads put blocks into the snapshot, and order bundles by time.
 
+mod edition;
 mod entries;
 mod history;
 mod manifest;
@@ -14,19 +15,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use nsswarm_core::config::Access;
 use nsswarm_core::history::HistoryEntry;
 use nsswarm_core::{
-    Blocks, BundleInfo, Edition, HeldBundle, Moment, Payload, Progress, Revision, Sidecar, Uptime,
-    pin, public_payloads,
+    Block, Blocks, BundleInfo, Edition, HeldBundle, Moment, Progress, Revision, Sidecar, Uptime,
+    pin, shared_payloads,
 };
 use nsswarm_host::files;
-use nsswarm_proto::Section;
-use nsswarm_proto::login::Rule;
 
+pub(crate) use self::edition::{blocks_in, in_old_layout, is_old, modernised};
 pub(crate) use self::manifest::upgrade_manifest;
 pub(crate) use self::undo::undo;
 use crate::folder::{DiskFolder, Folder};
-use crate::store::{Contents, Opened, SignedState, StoredReplica};
+use crate::store::{Contents, Opened, SignedState};
 
 /// The files that the store takes the place of. The first shows that they are in force, so it is
 /// the first to go.
@@ -67,10 +68,12 @@ pub(crate) fn convert(
         uptime: Uptime::default(),
     };
     let mut contents = Contents::default();
+    // With no time of a full sync one follows at once, which brings what the entries lack.
     let mut progress = Progress {
         settings: old.settings,
         checked: old.checked.map(moment),
-        fetched: old.fetched.map(moment),
+        has_baseline: old.baseline.is_some(),
+        implausible: old.hold.map(|hold| hold.cause),
         warnings: old.warnings,
         referrals: old.referrals,
         ..Progress::default()
@@ -78,16 +81,10 @@ pub(crate) fn convert(
     if let Some(served) = &served
         && let Some((stored, entries)) = or_warn(read_with(folder, "entries", entries::decode))
     {
-        if stored.hashes != opened.hashes.as_ref().map(|hashes| hashes.id.into()) {
-            progress.fetched = None;
-        }
         progress.is_outdated = served.snapshot.id != stored.snapshot;
         progress.logins = stored.logins();
         progress.sync_cookie = stored.sync_cookie;
-        contents.replicas.push(StoredReplica {
-            replica: Some(entries.into()),
-            refused: stored.refused.into(),
-        });
+        contents.replicas.push(Some(entries.into()));
     }
 
     let state = &mut contents.state;
@@ -95,7 +92,12 @@ pub(crate) fn convert(
     let snapshot_blocks = snapshot_blocks.unwrap_or_default();
     match read_with(folder, "steering", steering::decode) {
         Ok(Some(steering)) => {
-            state.blocks = steering.blocks;
+            let snapshot = served.as_ref().map(|served| &*served.snapshot);
+            state.blocks = steering
+                .blocks
+                .iter()
+                .map(|name| Block::undated(name, snapshot))
+                .collect();
             state.pin = steering.pin;
         }
         Ok(None) if is_head => state.blocks = snapshot_blocks.clone(),
@@ -110,13 +112,12 @@ pub(crate) fn convert(
             revision: Revision::of_time(signed),
             edition: served.id(),
             pinned: old.pinned_by_head,
+            forced: None,
         };
-        let blocks = if is_head {
-            Blocks::default()
-        } else {
-            snapshot_blocks
-        };
-        let mut bundle = HeldBundle::first(info, blocks, moment(signed));
+        if !is_head {
+            state.head_blocks = snapshot_blocks;
+        }
+        let mut bundle = HeldBundle::first(info, Blocks::default(), moment(signed));
         bundle.checked = progress.checked.unwrap_or(bundle.checked);
         state.bundle = Some(bundle);
     } else if let Some(checked) = old.checked.filter(|_| is_head) {
@@ -125,20 +126,22 @@ pub(crate) fn convert(
             digest: String::new(),
         });
     }
-    state.sources.push((progress, old.guard));
+    state.sources.push(progress);
 
-    contents.latest = match served {
-        Some(served) if is_head => Some(without_blocks(&served)),
-        served => served,
-    };
     // Under a pin, the edition that they stored is the pinned one.
     if contents.state.pin.is_some() {
-        contents.pinned = contents.latest.clone();
+        contents.pinned = served.as_ref().map(pinned);
     }
+    contents.latest = served;
     Some(Converted {
         contents,
         history: history::read(folder),
     })
+}
+
+/// What to keep of an edition that 0.2.0 has pinned. It goes on refusing whomever it refused.
+pub(crate) fn pinned(edition: &Edition) -> Edition {
+    pin::without_later_grants(&modernised(edition), None, &Access::default())
 }
 
 /// The history of an earlier release, unless the store has taken its place.
@@ -149,7 +152,7 @@ pub(crate) fn history_in(folder: &Path) -> Option<Vec<HistoryEntry>> {
 
 fn read_edition(folder: &Path) -> Option<Edition> {
     let mut payloads = Vec::new();
-    for sidecar in public_payloads() {
+    for sidecar in shared_payloads() {
         let path = folder.join(sidecar.map_or(FILES[0], Sidecar::name));
         payloads.extend(or_warn(files::read(&path)).map(|payload| (sidecar, Arc::new(payload))));
     }
@@ -170,33 +173,6 @@ fn read_with<T>(folder: &Path, name: &str, decode: Decoder<T>) -> anyhow::Result
     let bytes = DiskFolder::private(folder).read(name);
     let decoded = bytes.with_context(context)?.as_deref().map(decode);
     decoded.transpose().with_context(context)
-}
-
-/// The users whom a head of 0.2.0 has blocked in its snapshot.
-pub(crate) fn blocks_in(snapshot: &Payload) -> Blocks {
-    let mut blocks = Blocks::default();
-    for record in snapshot.records(Section::Access) {
-        if let Ok(Rule::BlockUser(name)) = Rule::read(record) {
-            blocks.insert(name);
-        }
-    }
-    blocks
-}
-
-/// The edition without such blocks, for a head that keeps them in its store from now on.
-pub(crate) fn without_blocks(edition: &Edition) -> Edition {
-    let snapshot = &edition.snapshot;
-    if blocks_in(snapshot).is_empty() {
-        return edition.clone();
-    }
-    let mut access = Vec::new();
-    for record in snapshot.records(Section::Access) {
-        if !matches!(Rule::read(record), Ok(Rule::BlockUser(_))) {
-            access.extend(record.bytes());
-        }
-    }
-    let snapshot = pin::with_access(snapshot, &access, snapshot);
-    Edition::new(Arc::new(snapshot), edition.sidecars.clone())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
-use nsswarm_core::{EditionId, Fingerprint, GuardState, paths};
+use nsswarm_core::{EditionId, Fingerprint, paths};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,14 +12,20 @@ use serde_json::{Value, json};
 pub(super) struct OldState {
     pub settings: Option<Fingerprint>,
     pub checked: Option<SystemTime>,
-    pub fetched: Option<SystemTime>,
     /// The signed time of the bundle or the seed being served.
     pub signed: Option<SystemTime>,
     pub pinned_by_head: Option<EditionId>,
-    #[serde(flatten)]
-    pub guard: GuardState,
+    /// The counts that the guard measured against.
+    pub baseline: Option<Value>,
+    /// What the guard refused is in no file, so the next full sync meets it anew.
+    pub hold: Option<OldHold>,
     pub warnings: Vec<String>,
     pub referrals: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct OldHold {
+    pub cause: String,
 }
 
 pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<OldState> {

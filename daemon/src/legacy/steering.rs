@@ -2,13 +2,13 @@
 //! for each blocked user. The pinned edition itself is the one in `snapshot`.
 
 use anyhow::{bail, ensure};
-use nsswarm_core::{Blocks, EditionId, text};
+use nsswarm_core::{EditionId, text};
 use nsswarm_proto::name::MAX_NAME;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Steering {
     pub pin: Option<EditionId>,
-    pub blocks: Blocks,
+    pub blocks: Vec<Vec<u8>>,
 }
 
 pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<Steering> {
@@ -24,7 +24,7 @@ pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<Steering> {
         if let Some(name) = line.strip_prefix(b"block ")
             && (1..=MAX_NAME).contains(&name.len())
         {
-            steering.blocks.insert(name);
+            steering.blocks.push(name.into());
         } else if let Some(id) = line.strip_prefix(b"pin ").and_then(EditionId::parse) {
             steering.pin = Some(id);
         } else if !line.is_empty() {

@@ -1,11 +1,9 @@
 //! Each old format by itself. `tests/tests/release` opens whole folders through the program.
 
-use std::time::UNIX_EPOCH;
-
 use nsswarm_core::config::Config;
 use nsswarm_core::entries::Hashes;
 use nsswarm_core::kinds::passwords::hashes_in;
-use nsswarm_core::{Pipeline, Replica, StoredSource};
+use nsswarm_core::{Payload, Pipeline, Replica, StoredSource};
 use nsswarm_proto::snapshot::HEADER_SIZE;
 
 use super::*;
@@ -30,18 +28,14 @@ fn resumed(entries: &str, state: &str) -> Pipeline {
         progress: Progress {
             settings: state.settings,
             logins: preamble.logins(),
+            has_baseline: state.baseline.is_some(),
+            implausible: state.hold.map(|hold| hold.cause),
             ..Progress::default()
         },
-        guard: state.guard,
         replica: Some(Replica::from(entries).with_hashes(&hashes())),
-        refused: Arc::default(),
-    };
-    let now = Moment {
-        wall: UNIX_EPOCH,
-        uptime: Uptime(0),
     };
     let config = Config::parse(CONFIG).unwrap();
-    Pipeline::new(&config, vec![stored], None, now, Vec::with_capacity)
+    Pipeline::new(&config, vec![stored], None, Vec::with_capacity)
 }
 
 fn assert_holds(pipeline: &Pipeline) {
@@ -57,7 +51,10 @@ fn entries_of_format_1_give_the_snapshot_that_was_stored_and_keep_the_guard() {
     let pipeline = resumed("entries-1", "state-1.json");
     let edition = pipeline.edition().unwrap();
     let (stored, _) = entries::decode(&sample("entries-1")).unwrap();
-    assert_eq!(edition.snapshot.id, stored.snapshot);
+    assert_eq!(
+        in_old_layout(edition, false).unwrap().snapshot.id,
+        stored.snapshot
+    );
     assert_eq!(edition.skipped.len(), 1);
     assert_holds(&pipeline);
 }
@@ -96,7 +93,7 @@ fn damaged_entries_are_refused() {
 fn steering_is_read_as_written_and_as_an_editor_saves_it() {
     let text = String::from_utf8(sample("steering-1")).unwrap();
     let steering = steering::decode(text.as_bytes()).unwrap();
-    assert_eq!(steering.blocks.printable(), ["ana", "bo b"]);
+    assert_eq!(steering.blocks, [&b"ana"[..], b"bo b"]);
     let pin = steering.pin.as_ref().unwrap();
     assert!(pin.as_str().starts_with("5b1f0c7e"));
     let edited = format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bincode::BorrowDecode;
-use nsswarm_core::{Edition, Payload, Sidecar, public_payloads};
+use nsswarm_core::{Edition, Payload, Sidecar, shared_payloads};
 use nsswarm_proto::Part;
 use nsswarm_proto::snapshot::Assembly;
 
@@ -39,7 +39,7 @@ struct Loose {
 pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Edition> {
     let name = |sidecar: Option<Sidecar>| sidecar.map_or("snapshot", Sidecar::name);
     let mut payloads = BTreeMap::new();
-    for sidecar in public_payloads() {
+    for sidecar in shared_payloads() {
         if let Some(payload) = latest.payload(sidecar) {
             payloads.insert(name(sidecar), Loose::of(payload));
         }
@@ -54,7 +54,7 @@ pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Editio
         }
     }
     let mut assembled = Vec::new();
-    for sidecar in public_payloads() {
+    for sidecar in shared_payloads() {
         if let Some(loose) = payloads.get(name(sidecar)) {
             assembled.push((sidecar, loose.assemble()?));
         }

@@ -1,19 +1,28 @@
 //! `pin`, `unpin`, `block` and `unblock`. None of them needs the source.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail, ensure};
+use nsswarm_core::pin::{self, Departed};
 use nsswarm_core::text::printable;
-use nsswarm_core::{Edition, Role, history};
-use nsswarm_proto::{Key, Table};
+use nsswarm_core::{Block, Blocks, Edition, Role, history, milliseconds};
+use nsswarm_proto::Table;
 
 use super::{Machine, Node};
 use crate::legacy;
 
 #[derive(Clone, Debug)]
 pub(crate) enum AdminCommand {
-    /// Serve the edition whose id begins with this.
-    Pin(String),
+    /// Serve the edition whose id begins with `prefix`. With `logins`, its permission too.
+    Pin {
+        prefix: String,
+        logins: bool,
+    },
     Unpin,
-    Block(Vec<u8>),
+    Block {
+        user: Vec<u8>,
+        reason: String,
+    },
     Unblock(Vec<u8>),
 }
 
@@ -23,23 +32,26 @@ impl<M: Machine> Node<M> {
     ///
     /// A command that changes nothing still tries again whatever failed before.
     pub(crate) fn obey(&mut self, command: &AdminCommand) -> anyhow::Result<()> {
-        let latest = self.contents.latest.clone();
-        let latest = latest.context("the daemon has no data yet; `nsswarm status` says why")?;
+        let editions = self.edition_to_serve().zip(self.latest());
+        let (served, latest) =
+            editions.context("the daemon has no data yet; `nsswarm status` says why")?;
         match command {
-            AdminCommand::Pin(prefix) => self.pin(prefix, &latest)?,
+            AdminCommand::Pin { prefix, logins } => self.pin(prefix, *logins, &latest)?,
             AdminCommand::Unpin => self.unpin(),
-            AdminCommand::Block(name) => self.block(name, &latest)?,
-            AdminCommand::Unblock(name) => self.unblock(name, &latest),
+            AdminCommand::Block { user, reason } => self.block(user, reason, [&served, &latest])?,
+            AdminCommand::Unblock(user) => self.unblock(user, [&served, &latest]),
         }
-        self.commit_and_serve();
+        self.commit_and_serve(None);
 
-        if let AdminCommand::Unblock(name) = command {
-            let own_name = self.own_name(name, &latest).unwrap_or_else(|| name.clone());
+        if let AdminCommand::Unblock(user) = command {
             ensure!(
-                !self.contents.state.all_blocks().contains(&own_name),
-                "{} is still blocked, by the head or under a later name; `nsswarm status` lists \
-                 the blocks",
-                printable(name)
+                self.contents
+                    .state
+                    .head_blocks
+                    .on(user, Some(&served.snapshot))
+                    .is_empty(),
+                "{} is still blocked by the head; run `nsswarm unblock` there",
+                printable(user)
             );
         }
         if let Some(cause) = &self.served.failure {
@@ -57,97 +69,113 @@ impl<M: Machine> Node<M> {
         Ok(())
     }
 
-    fn pin(&mut self, prefix: &str, latest: &Edition) -> anyhow::Result<()> {
+    /// Takes in the blocks and the unblocks of another head.
+    pub(crate) fn take_blocks(&mut self, blocks: &Blocks) {
+        self.contents.state.blocks.merge(blocks);
+        self.commit_and_serve(None);
+    }
+
+    fn pin(&mut self, prefix: &str, logins: bool, latest: &Edition) -> anyhow::Result<()> {
         let entries = self.journal.history(&mut self.machine)?;
-        let edition = history::recall(&entries, latest, prefix, legacy::undo)?;
+        let recorded = self.contents.latest.as_ref().unwrap_or(latest);
+        let edition = history::recall(&entries, recorded, prefix, legacy::undo)?;
         let id = edition.id();
-        if self.contents.state.pin.as_ref() != Some(&id) {
-            tracing::warn!("pinned to edition {id:.12}; changes wait for `nsswarm unpin`");
+        let state = &mut self.contents.state;
+        let has_logins = self.contents.pinned.as_ref().map(pin::has_logins);
+        if state.pin.as_ref() == Some(&id) && has_logins == Some(logins) {
+            return Ok(());
         }
-        self.contents.state.pin = Some(id);
-        self.contents.pinned = Some(edition);
+        tracing::warn!("pinned to edition {id:.12}; changes wait for `nsswarm unpin`");
+        let edition = legacy::modernised(&edition);
+        state.departed = Departed::default();
+        for delta in history::deltas_since(&entries, &id, recorded) {
+            state.departed.note(&edition, &delta, &BTreeSet::new());
+        }
+        state.pin = Some(id);
+        self.contents.pinned = Some(match logins {
+            true => edition,
+            false => pin::without_later_grants(&edition, Some(latest), &self.config.access),
+        });
         Ok(())
     }
 
     fn unpin(&mut self) {
         self.contents.pinned = None;
+        self.contents.state.departed = Departed::default();
         if self.contents.state.pin.take().is_some() {
             tracing::info!("no edition is pinned any more");
         }
     }
 
-    fn block(&mut self, name: &[u8], latest: &Edition) -> anyhow::Result<()> {
-        if self.contents.state.blocks.contains(name) {
-            return Ok(());
+    fn block(&mut self, name: &[u8], reason: &str, editions: [&Edition; 2]) -> anyhow::Result<()> {
+        let mut people = people(name, editions);
+        let own = &self.contents.state.blocks;
+        if people.is_empty() {
+            let known = own.on(name, Some(&editions[0].snapshot));
+            people.extend(known.iter().map(|block| (block.name.clone(), block.uid)));
         }
-        let own_name = self.own_name(name, latest);
-        // A pin may bring back a user who was removed.
-        ensure!(
-            own_name.is_some()
-                || history::has_removal_of(&self.journal.history(&mut self.machine)?, name),
-            "no user {} is served, and a local account cannot be blocked; check the name with \
-             `nsswarm explain`",
-            printable(name)
-        );
+        // A pin, a cache or the old tool may still resolve a user who was removed.
+        if people.is_empty() {
+            let uid = history::removed_uid(&self.journal.history(&mut self.machine)?, name);
+            ensure!(
+                uid.is_some(),
+                "no user {} is served, and a local account cannot be blocked; check the name with \
+                 `nsswarm explain`",
+                printable(name)
+            );
+            people.insert((name.into(), uid));
+        }
+        let time = milliseconds(self.machine.now().wall);
         let blocks = &mut self.contents.state.blocks;
-        blocks.insert(own_name.as_deref().unwrap_or(name));
-        // The block must outlast the pin, if the user has been renamed since.
-        let pinned = self.contents.pinned.as_ref();
-        if let Some(later) = pinned.and_then(|pinned| other_name(name, pinned, latest)) {
-            blocks.insert(later);
+        for (name, uid) in people {
+            let is_same =
+                |block: &Block| block.uid == uid && (reason.is_empty() || block.reason == reason);
+            if !blocks
+                .on(&name, Some(&editions[0].snapshot))
+                .into_iter()
+                .any(is_same)
+            {
+                tracing::warn!("blocked user {}", printable(&name));
+                let reason = reason.into();
+                blocks.block(Block {
+                    name,
+                    uid,
+                    time,
+                    reason,
+                });
+            }
         }
-        tracing::warn!("blocked user {}", printable(name));
         Ok(())
     }
 
-    fn unblock(&mut self, name: &[u8], latest: &Edition) {
-        let own_name = self.own_name(name, latest).unwrap_or_else(|| name.into());
-        let state = &mut self.contents.state;
-        let had_name = state.blocks.remove(name);
-        let had_own_name = state.blocks.remove(&own_name);
-        if had_name || had_own_name {
+    fn unblock(&mut self, name: &[u8], editions: [&Edition; 2]) {
+        let blocks = &mut self.contents.state.blocks;
+        let known = editions
+            .into_iter()
+            .flat_map(|it| blocks.on(name, Some(&it.snapshot)));
+        let mut blocked = BTreeSet::from_iter(known.map(|block| (block.name.clone(), block.uid)));
+        if !blocked.is_empty() {
             tracing::info!("unblocked user {}", printable(name));
-        }
-    }
-
-    /// A blocked user who was renamed since the pinned edition must stay out under the old name,
-    /// for as long as the pin and the block last, even once the directory has deleted them.
-    pub(super) fn block_earlier_names(&mut self) {
-        let (Some(pin), Some(latest)) = (self.contents.pin(), &self.contents.latest) else {
-            self.contents.state.earlier_names.clear();
-            return;
-        };
-        let state = &mut self.contents.state;
-        let blocks = state.given_blocks();
-        state
-            .earlier_names
-            .retain(|(name, _)| blocks.contains(name));
-        for name in blocks.names() {
-            if let Some(earlier) = other_name(name, latest, &pin.edition) {
-                state.earlier_names.insert((name.into(), earlier.into()));
+        } else if self.config.role() == Role::Head {
+            // Its nodes may have a block from another head, or from its own earlier life.
+            blocked = people(name, editions);
+            if blocked.is_empty() {
+                blocked.insert((name.into(), None));
             }
         }
-    }
-
-    /// The name under which a user is served, who may be called by an alias or in another case.
-    fn own_name(&self, name: &[u8], latest: &Edition) -> Option<Vec<u8>> {
-        let mut editions = self.contents.pinned.iter().chain([latest]);
-        let user = editions.find_map(|it| it.snapshot.find(Table::Users, Key::Name(name)))?;
-        Some(user.name().into())
+        let now = milliseconds(self.machine.now().wall);
+        for (name, uid) in blocked {
+            blocks.unblock(&name, uid, now);
+        }
     }
 }
 
-/// The name that the user `name` of one edition has in another, going by the uid, if it differs.
-fn other_name<'e>(name: &[u8], one: &Edition, other: &'e Edition) -> Option<&'e [u8]> {
-    let user = one.snapshot.find(Table::Users, Key::Name(name))?;
-    let namesake = other.snapshot.find(Table::Users, Key::Name(name));
-    if namesake.is_some_and(|namesake| namesake.id() == user.id()) {
-        return None;
-    }
-    Some(
-        other
-            .snapshot
-            .find(Table::Users, Key::Id(user.id()))?
-            .name(),
-    )
+/// The own name and the uid of the user whom `name` finds in each edition.
+fn people(name: &[u8], editions: [&Edition; 2]) -> BTreeSet<(Vec<u8>, Option<u32>)> {
+    let users = editions
+        .into_iter()
+        .filter_map(|it| it.snapshot.named(Table::Users, name));
+    users
+        .map(|user| (user.name().into(), Some(user.id())))
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nsswarm_core::history::{Heading, HistoryEntry};
 use nsswarm_core::text::printable;
-use nsswarm_core::{Delta, Edition, EditionId, Moment, PayloadDelta, ReplicaDelta, Trail};
+use nsswarm_core::{Changes, Delta, Edition, EditionId, Moment, ReplicaDelta, Trail};
 
 use super::Machine;
 use crate::store::{Commit, Contents, LogEntry, State};
@@ -27,8 +27,6 @@ pub(super) struct Journal {
     /// The id of the password hashes that were last written to their file.
     hashes: Option<blake3::Hash>,
     trail: Trail,
-    /// The edition that was last made for a pin, with the pin and the latest edition then.
-    pinned: Option<(EditionId, Edition, Edition)>,
 }
 
 /// What the store has not confirmed yet.
@@ -67,13 +65,27 @@ impl Journal {
         }
     }
 
-    /// Numbers the contents as a new commit, if they have changed. `steps` led to the latest
+    /// The latest edition, as it was last recorded.
+    pub(super) fn previous(&self) -> Option<&Edition> {
+        self.previous.as_ref()
+    }
+
+    /// Has the next entry follow this edition, if the imported history ends in it.
+    pub(super) fn go_on_from(&mut self, edition: &Edition) -> bool {
+        let is_last = self.unsaved.is_some() && self.in_history.first() == Some(&edition.id());
+        if is_last {
+            self.previous = Some(edition.clone());
+        }
+        is_last
+    }
+
+    /// Numbers the contents as a new commit, if they have changed. `step` led to the latest
     /// edition, and `replicas` is `None` if those changed too much for a row. Gives the heading of
     /// a new edition.
     pub(super) fn record(
         &mut self,
         contents: &mut Contents,
-        steps: &[PayloadDelta],
+        step: (Delta, Changes),
         replicas: Option<Vec<ReplicaDelta>>,
         now: Moment,
     ) -> Option<Heading> {
@@ -86,7 +98,10 @@ impl Journal {
             let is_in_history = self.in_history.contains(&id);
             needs_checkpoint |= is_new && (earlier.is_none() || is_in_history);
             if !is_in_history {
-                history = Some(self.entry(earlier.as_ref().filter(|_| is_new), steps, latest, now));
+                let (delta, changes) = step;
+                let earlier = earlier.as_ref().filter(|_| is_new);
+                history = Some(HistoryEntry::new(earlier, &delta, changes, latest, now));
+                self.trail.push(Arc::new(delta));
             }
             self.in_history = vec![id];
         }
@@ -112,20 +127,6 @@ impl Journal {
             });
         }
         history.map(|entry| entry.heading)
-    }
-
-    fn entry(
-        &mut self,
-        earlier: Option<&Edition>,
-        steps: &[PayloadDelta],
-        latest: &Edition,
-        now: Moment,
-    ) -> HistoryEntry {
-        let delta = earlier.map(|earlier| Delta::joined(earlier, latest, steps));
-        let delta = delta.unwrap_or_default();
-        let entry = HistoryEntry::new(earlier, &delta, latest, now);
-        self.trail.push(Arc::new(delta));
-        entry
     }
 
     /// Commits what the store lacks, if anything. `failure` then tells how that went.
@@ -203,27 +204,6 @@ impl Journal {
 
     pub(super) fn trail(&self) -> Trail {
         self.trail.clone()
-    }
-
-    /// The edition to serve. Most syncs change nothing, and then a pinned one is not made again.
-    pub(super) fn served(&mut self, contents: &Contents) -> Option<Edition> {
-        let latest = contents.latest.as_ref()?;
-        let Some(id) = &contents.state.pin else {
-            self.pinned = None;
-            return Some(latest.clone());
-        };
-        if let Some((pin, earlier, served)) = &self.pinned
-            && pin == id
-            && earlier.serves_the_same(latest)
-        {
-            return Some(Edition {
-                skipped: Arc::clone(&latest.skipped),
-                ..served.clone()
-            });
-        }
-        let served = contents.served()?;
-        self.pinned = Some((id.clone(), latest.clone(), served.clone()));
-        Some(served)
     }
 }
 

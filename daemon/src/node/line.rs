@@ -6,7 +6,8 @@
 
 use std::cmp::Ordering;
 
-use nsswarm_core::{Edition, LineId, Revision, Role};
+use nsswarm_core::pin::Departed;
+use nsswarm_core::{Edition, LineId, Revision, Role, Sidecar};
 
 use super::{Machine, Node};
 use crate::bundle::{Offer, Published};
@@ -66,7 +67,7 @@ impl<M: Machine> Node<M> {
                 Inspection::Passed(Some(found))
             }
         };
-        self.commit_and_serve();
+        self.commit_and_serve(None);
     }
 
     /// Goes on from a bundle of an earlier life, in a new line.
@@ -74,24 +75,37 @@ impl<M: Machine> Node<M> {
         let found = &offer.info.revision;
         tracing::info!("going on from the bundle in the folder, with its blocks and its pin");
         let state = &mut self.contents.state;
-        state.blocks = state.blocks.union(&offer.blocks);
+        state.blocks.merge(&offer.all_blocks());
         let own = state.signed.take();
         let is_own_later = own.is_some_and(|own| own.revision.order(found) == Ordering::Greater);
         if is_own_later && self.contents.latest.is_some() {
             return;
         }
-        let edition = legacy::without_blocks(&offer.edition);
-        let served = self.contents.served().as_ref().map(Edition::id);
+        let served = self.edition_to_serve().as_ref().map(Edition::id);
         let state = &mut self.contents.state;
         if offer.info.pinned != state.pin {
             state.pin = offer.info.pinned;
-            self.contents.pinned = state.pin.as_ref().map(|_| edition.clone());
+            state.departed = Departed::default();
+            self.contents.pinned =
+                state
+                    .pin
+                    .as_ref()
+                    .map(|_| match legacy::is_old(&offer.edition) {
+                        true => legacy::pinned(&offer.edition),
+                        false => offer.edition.clone(),
+                    });
         }
+        let edition = legacy::modernised(&offer.edition);
+        state.forced = offer.info.forced;
         state.loss = None;
         state.bundle = None;
         if served != Some(edition.id()) || state.checked().is_none() {
             let checked = self.machine.now().at_wall(found.checked.wall);
-            self.adopt(edition, Some(checked), true);
+            self.adopt(
+                edition.with_sidecar(Sidecar::PinnedLogins, None),
+                Some(checked),
+                true,
+            );
         }
     }
 
@@ -136,10 +150,17 @@ impl<M: Machine> Node<M> {
         if !self.may_sign() {
             return None;
         }
-        let served = self.journal.served(&self.contents)?.id();
+        let found = found.clone();
+        let served = self.edition_to_serve()?.id();
         let state = &mut self.contents.state;
         let checked = state.checked()?;
-        let content = (served, state.all_blocks(), &state.pin, checked.wall);
+        let content = (
+            served,
+            &state.blocks,
+            &state.pin,
+            state.forced,
+            checked.wall,
+        );
         let content = serde_json::to_vec(&content).expect("the state is plain data");
         let digest = format!("{:.32}", blake3::hash(&content).to_hex());
 
@@ -156,7 +177,7 @@ impl<M: Machine> Node<M> {
         };
         // An edition that was taken back from the folder has no sync cookie, and keeps its place.
         let position = match state.sources.first() {
-            Some((progress, _)) if !progress.checked_cookie.is_empty() => self
+            Some(progress) if !progress.checked_cookie.is_empty() => self
                 .machine
                 .sync_position(&self.config, &progress.checked_cookie),
             _ => last.position.clone(),

@@ -4,31 +4,36 @@
 //! the simulation runs this very code.
 
 mod admin;
+mod following;
 mod journal;
 mod line;
+mod serving;
 mod start;
 mod view;
 
 use std::sync::Arc;
 
+use nsswarm_core::access::Host;
 use nsswarm_core::config::Config;
+use nsswarm_core::guard::{Evidence, Guard};
 use nsswarm_core::kinds::passwords;
 use nsswarm_core::{
-    Edition, Failure, HeldBundle, LineId, Moment, PayloadDelta, Pipeline, RequestId, Revision,
-    Role, Sidecar, SourceId, StoredSource, SyncOutcome, SyncOutcomes, SyncPosition, SyncRequest,
-    SyncResponse, Update,
+    AccountKey, Blocks, Edition, Failure, LineId, Moment, Pipeline, Revision, Role, Sidecar,
+    SourceId, StoredSource, SyncKind, SyncOutcome, SyncOutcomes, SyncPosition, SyncRequest,
+    SyncResponse, Update, milliseconds,
 };
 use nsswarm_host::huge_pages;
 
 pub(crate) use self::admin::AdminCommand;
+use self::following::Following;
 use self::journal::Journal;
 use self::line::Inspection;
 pub(crate) use self::line::OwnLine;
+use self::serving::Derived;
 pub(crate) use self::start::{Live, LiveNote, Start};
 pub(crate) use self::view::{Publication, Served, View};
 use crate::bundle::Offer;
-use crate::legacy;
-use crate::store::{Contents, Store, StoredReplica};
+use crate::store::{Contents, Store};
 
 /// What a node needs of the machine that it runs on.
 pub(crate) trait Machine {
@@ -47,6 +52,12 @@ pub(crate) trait Machine {
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition;
 
     fn new_line(&mut self) -> LineId;
+
+    /// The names that the machine goes by now.
+    fn host(&mut self) -> Host;
+
+    /// The blocks that were given since the boot while no daemon answered.
+    fn offline_blocks(&self) -> Blocks;
 }
 
 /// What a feed has brought.
@@ -61,28 +72,22 @@ pub(crate) struct Node<M> {
     contents: Contents,
     /// A bundle node has none, and no node has until `resume`.
     pipeline: Option<Pipeline>,
+    guard: Guard,
+    derived: Derived,
     journal: Journal,
     inspection: Inspection,
     served: Served,
-    /// What a bundle node knows of its last bundle beyond what is stored.
     following: Following,
-}
-
-#[derive(Default)]
-struct Following {
-    /// The deltas that came with bundles since the last commit.
-    steps: Vec<PayloadDelta>,
-    /// The sidecars that this node wants and the head does not publish.
-    lacking: Vec<Sidecar>,
-    /// The last forced request. Earlier ones may bring what the admin wanted to be rid of.
-    last_forced: RequestId,
 }
 
 impl<M: Machine> Node<M> {
     /// Serves what the start has found. `resume` must follow, which takes longer.
     pub(crate) fn new(mut machine: M, config: Arc<Config>, start: Start) -> Self {
         let (contents, journal) = start.finish(&mut machine);
+        let held = Arc::clone(&contents.held);
         let mut node = Self {
+            guard: Guard::new(contents.state.guard.clone(), held, machine.now().uptime),
+            derived: Derived::default(),
             machine,
             config,
             contents,
@@ -106,7 +111,7 @@ impl<M: Machine> Node<M> {
         if let Some(hashes) = latest.and_then(|latest| latest.sidecar(Sidecar::Hashes)) {
             let hashes = passwords::hashes_in(hashes);
             for stored in &mut self.contents.replicas {
-                stored.replica = stored.replica.take().map(|it| it.with_hashes(&hashes));
+                *stored = stored.take().map(|it| it.with_hashes(&hashes));
             }
         }
         self.reload(Arc::clone(&self.config));
@@ -114,39 +119,36 @@ impl<M: Machine> Node<M> {
 
     pub(crate) fn reload(&mut self, config: Arc<Config>) {
         let _span = tracing::debug_span!("build", cause = "configuration").entered();
-        let now = self.machine.now();
         match &mut self.pipeline {
             _ if config.role() == Role::Node => {
                 self.pipeline = None;
                 self.contents.state.sources.clear();
                 self.contents.replicas.clear();
             }
-            Some(pipeline) => pipeline.reload(&config, now),
+            Some(pipeline) => pipeline.reload(&config),
             None => {
                 // A bundle node that gets a source of its own keeps its head's blocks.
                 let state = &mut self.contents.state;
-                if state.polled.take().is_some() {
-                    state.blocks = state.given_blocks();
-                }
+                state.polled = None;
+                state.implausible_bundle = None;
+                state.blocks.merge(&std::mem::take(&mut state.head_blocks));
                 let stored = stored_sources(&self.contents);
                 let latest = self.contents.latest.clone();
                 let allocate = huge_pages::large_buffer;
-                self.pipeline = Some(Pipeline::new(&config, stored, latest, now, allocate));
+                self.pipeline = Some(Pipeline::new(&config, stored, latest, allocate));
             }
         }
         self.config = config;
         self.inspection = Inspection::Pending;
         self.following = Following::default();
-        self.commit_and_serve();
+        self.commit_and_serve(None);
     }
 
     /// Takes responses in the order in which they came, and commits and serves the result once.
     pub(crate) fn take(&mut self, responses: Vec<SyncResponse<News>>) -> SyncOutcomes {
         let span = tracing::debug_span!("build", responses = responses.len()).entered();
-        let forced = responses
-            .iter()
-            .find(|response| response.request.forces_all());
-        let forced = forced.map(|response| response.request.id);
+        let requests = Vec::from_iter(responses.iter().map(|response| response.request.clone()));
+        let mut evidence = None;
         let mut outcomes = SyncOutcomes::new();
         let mut updates = Vec::new();
         for SyncResponse {
@@ -158,8 +160,8 @@ impl<M: Machine> Node<M> {
         {
             let result = match result {
                 Ok(News::Bundle(offer)) => {
-                    self.take_bundle(&request, *offer);
-                    outcomes.push((request.id, Ok(SyncOutcome::Replaced)));
+                    let outcome = self.take_bundle(&request, *offer, &mut evidence);
+                    outcomes.push((request.id, Ok(outcome)));
                     continue;
                 }
                 Err(failure) if self.pipeline.is_none() => {
@@ -177,69 +179,64 @@ impl<M: Machine> Node<M> {
             });
         }
         if let Some(pipeline) = &mut self.pipeline {
-            outcomes.extend(pipeline.take(SourceId::FIRST, updates, self.machine.now()));
+            let (taken, gathered) = pipeline.take(SourceId::FIRST, updates, self.machine.now());
+            outcomes.extend(taken);
+            evidence = Some(gathered);
         }
-        let of_forced = outcomes.iter().find(|(id, _)| Some(*id) == forced);
-        if let Some((_, Ok(_))) = of_forced {
-            self.forgive_loss();
+        let request_of = |id| requests.iter().find(|request| request.id == id);
+        for (id, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
+            if let Some(request) = request_of(*id).filter(|request| request.forces_all()) {
+                self.forgive_loss();
+                self.contents.state.forced = Some(milliseconds(request.sent.wall));
+            }
         }
         drop(span);
 
-        self.commit_and_serve();
-        if let Some(cause) = &self.served.failure
-            && !self.served.is_latest
-        {
-            for (_, outcome) in outcomes.iter_mut().filter(|(_, outcome)| outcome.is_ok()) {
+        let was_holding = self.guard.state.cause().is_some();
+        self.commit_and_serve(evidence.as_ref());
+        for (id, outcome) in outcomes.iter_mut().filter(|(_, outcome)| outcome.is_ok()) {
+            if let Some(cause) = self
+                .served
+                .failure
+                .as_ref()
+                .filter(|_| !self.served.is_latest)
+            {
                 *outcome = Err(Failure::rejected(cause));
+            } else if request_of(*id).is_some_and(|request| self.is_held_back(request, was_holding))
+            {
+                *outcome = Ok(SyncOutcome::Refused);
             }
         }
         outcomes
     }
 
-    /// The offer was checked against what the node held when it asked. Requests overlap, so it is
-    /// checked again.
-    fn take_bundle(&mut self, request: &SyncRequest, offer: Offer) {
-        let state = &mut self.contents.state;
-        if request.forces_all() {
-            self.following.last_forced = request.id;
-            state.bundle = None;
+    /// Whether the guard holds some of what a request was for.
+    fn is_held_back(&self, request: &SyncRequest, was_holding: bool) -> bool {
+        let is_holding = self.guard.state.cause().is_some();
+        match &request.kind {
+            SyncKind::Full => is_holding,
+            SyncKind::Incremental => is_holding && !was_holding,
+            SyncKind::Lookup(AccountKey::User(name)) => {
+                is_holding
+                    && self
+                        .guard
+                        .held
+                        .has_user(&self.config.accounts.served_name(name))
+            }
+            SyncKind::Lookup(_) => false,
         }
-        if !request.is_lookup() {
-            state.polled = Some(request.sent);
-        }
-        if request.id < self.following.last_forced {
-            return;
-        }
-        state.bundle = Some(match &state.bundle {
-            None => HeldBundle::first(offer.info, offer.blocks, request.sent),
-            Some(held) if held.admit(&offer.info, request.sent.uptime).is_err() => return,
-            Some(held) => held.then(offer.info, offer.blocks, request.sent),
-        });
-        self.contents.latest = Some(offer.edition);
-        self.following.steps.extend(offer.steps);
-        self.following.lacking = offer.lacking;
     }
 
-    /// Serves a seed, unless there is data by now, or the node has served later data than that.
-    pub(crate) fn take_seed(&mut self, mut seed: Offer) {
-        let now = self.machine.now();
-        let state = &mut self.contents.state;
-        let is_older = match (&state.bundle, state.checked()) {
-            (Some(held), _) => held.admit(&seed.info, now.uptime).is_err(),
-            (None, checked) => checked.is_some_and(|it| it.wall > seed.info.revision.checked.wall),
-        };
-        if self.contents.latest.is_some() || is_older {
-            return;
-        }
-        let is_head = self.config.role() == Role::Head;
-        if is_head {
-            seed.edition = legacy::without_blocks(&seed.edition);
-            state.blocks = state.blocks.union(&std::mem::take(&mut seed.blocks));
-        }
-        state.bundle = Some(HeldBundle::first(seed.info, seed.blocks, now));
-        // A head's nodes may have that data already, so its guard measures against it.
-        self.adopt(seed.edition, None, is_head);
-        self.commit_and_serve();
+    /// Puts the publication in force anew, since a date has passed or the host has another name.
+    pub(crate) fn serve_again(&mut self) {
+        self.commit_and_serve(None);
+    }
+
+    /// The names by which rules know this host.
+    fn host(&mut self) -> Host {
+        let mut host = self.machine.host();
+        host.names.extend(self.config.access.node_name.clone());
+        host
     }
 
     /// Makes an edition from elsewhere the latest, until a full sync is accepted.
@@ -250,9 +247,10 @@ impl<M: Machine> Node<M> {
         self.contents.latest = Some(edition);
     }
 
-    /// Commits what has changed, and then serves it. If the commit fails, the news is served all
-    /// the same, and the node is degraded until a later one succeeds.
-    fn commit_and_serve(&mut self) {
+    /// Has the guard judge what has changed, by the `evidence` if there is any. Then commits it,
+    /// and then serves it. If the commit fails, the news is served all the same, and the node is
+    /// degraded until a later one succeeds.
+    fn commit_and_serve(&mut self, evidence: Option<&Evidence>) {
         let mut steps = std::mem::take(&mut self.following.steps);
         let mut replica_deltas = Some(Vec::new());
         if let Some(pipeline) = &mut self.pipeline {
@@ -260,12 +258,16 @@ impl<M: Machine> Node<M> {
             replica_deltas = pipeline.take_replica_deltas();
             copy_from(pipeline, &mut self.contents);
         }
-        self.block_earlier_names();
+        let step = self.judge_step(&steps, evidence);
+        self.contents
+            .state
+            .blocks
+            .merge(&self.machine.offline_blocks());
         let revision = self.revise();
         let now = self.machine.now();
         let heading = self
             .journal
-            .record(&mut self.contents, &steps, replica_deltas, now);
+            .record(&mut self.contents, step, replica_deltas, now);
         self.journal.commit(&mut self.machine, &self.contents);
         if let Some(heading) = heading {
             let (id, summary) = (heading.id, heading.summary);
@@ -278,10 +280,17 @@ impl<M: Machine> Node<M> {
     }
 
     fn serve(&mut self, revision: Option<Revision>) {
-        let edition = self.journal.served(&self.contents);
+        let edition = self.edition_to_serve();
+        let host = self.host();
         self.served = self.machine.serve(Publication {
             config: Arc::clone(&self.config),
-            note: LiveNote::of(&self.contents, edition.as_ref(), &self.journal),
+            note: LiveNote::of(
+                &self.contents,
+                edition.as_ref(),
+                &self.journal,
+                &self.config.access,
+                host,
+            ),
             edition,
             trail: self.journal.trail(),
             revision,
@@ -292,27 +301,19 @@ impl<M: Machine> Node<M> {
     pub(crate) fn tidy(&mut self) {
         self.journal
             .checkpoint_if_due(&mut self.machine, &self.contents);
-        for stored in &self.contents.replicas {
-            if let Some(replica) = &stored.replica {
-                replica.entries.prepare_for_searches();
-            }
+        for replica in self.contents.replicas.iter().flatten() {
+            replica.entries.prepare_for_searches();
         }
     }
 }
 
 fn stored_sources(contents: &Contents) -> Vec<StoredSource> {
     let mut replicas = contents.replicas.iter().cloned();
-    let mut sources = Vec::new();
-    for (progress, guard) in contents.state.sources.iter().cloned() {
-        let StoredReplica { replica, refused } = replicas.next().unwrap_or_default();
-        sources.push(StoredSource {
-            progress,
-            guard,
-            replica,
-            refused,
-        });
-    }
-    sources
+    let stored = |progress| StoredSource {
+        progress,
+        replica: replicas.next().flatten(),
+    };
+    contents.state.sources.iter().cloned().map(stored).collect()
 }
 
 /// Brings the contents up to date with the pipeline.
@@ -321,16 +322,7 @@ fn copy_from(pipeline: &Pipeline, contents: &mut Contents) {
     if pipeline.is_built() {
         contents.state.bundle = None;
     }
-    contents.state.sources.clear();
-    contents.replicas.clear();
-    for status in pipeline.statuses() {
-        let StoredSource {
-            progress,
-            guard,
-            replica,
-            refused,
-        } = status.stored;
-        contents.state.sources.push((progress, guard));
-        contents.replicas.push(StoredReplica { replica, refused });
-    }
+    let stored = pipeline.statuses().into_iter().map(|status| status.stored);
+    (contents.state.sources, contents.replicas) =
+        stored.map(|it| (it.progress, it.replica)).unzip();
 }

@@ -1,12 +1,14 @@
 //! What a daemon starts from: the store, or the live files where those are later.
 
+use nsswarm_core::access::Host;
+use nsswarm_core::config::Access;
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::{Edition, EditionId, LineId, Sidecar, Uptime};
+use nsswarm_core::{Blocks, Edition, EditionId, LineId, Sidecar, Uptime};
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
 use super::journal::Journal;
-use crate::legacy::Converted;
+use crate::legacy::{self, Converted};
 use crate::store::{Contents, Opened, State};
 
 /// The state that goes with the live files. It lies beside them, so that a daemon whose store fails
@@ -17,7 +19,10 @@ pub(crate) struct LiveNote {
     uptime: Uptime,
     pub state: State,
     latest: Option<EditionId>,
-    served: Option<EditionId>,
+    pub served: Option<EditionId>,
+    /// The node's own rules and names, by which the access files were compiled.
+    pub access: Access,
+    pub host: Host,
     pub has_stale_hashes: bool,
 }
 
@@ -42,13 +47,21 @@ pub(crate) struct Start {
 }
 
 impl LiveNote {
-    pub(super) fn of(contents: &Contents, served: Option<&Edition>, journal: &Journal) -> Self {
+    pub(super) fn of(
+        contents: &Contents,
+        served: Option<&Edition>,
+        journal: &Journal,
+        access: &Access,
+        host: Host,
+    ) -> Self {
         Self {
             sequence: contents.sequence,
             uptime: contents.uptime,
             state: contents.state.clone(),
             latest: contents.latest.as_ref().map(Edition::id),
             served: served.map(Edition::id),
+            access: access.clone(),
+            host,
             has_stale_hashes: journal.has_stale_hashes(contents),
         }
     }
@@ -73,17 +86,22 @@ impl Start {
         if let Some(note) = &mut live.note {
             // The last daemon may have died between the live files and their note.
             live.edition.take_if(|it| Some(it.id()) != note.served);
-            // It may have been unable to read the store. Then each has blocks of its own.
-            if note.state.loss.is_some() && start.contents.state.loss.is_none() {
-                note.state.blocks = note.state.blocks.union(&start.contents.state.blocks);
-                start.contents.state.blocks.clone_from(&note.state.blocks);
-            }
+            // It may have been unable to read or write the store. Then each has blocks of its own.
+            let stored = &mut start.contents.state;
+            note.state.blocks.merge(&stored.blocks);
+            stored.blocks.clone_from(&note.state.blocks);
         }
+        let is_current = |note: &LiveNote| note.sequence >= stored_sequence;
+        let served = live
+            .edition
+            .clone()
+            .filter(|_| live.note.as_ref().is_some_and(is_current));
         match live.note {
             Some(note) if note.sequence > stored_sequence => start.take_note(note, live.edition),
             note => start.fill_gaps(note, live.edition),
         }
 
+        start.match_hold(served);
         let contents = &mut start.contents;
         if let Some(id) = contents.state.pin.take_if(|_| contents.pinned.is_none()) {
             contents.state.loss = Some(format!("the pin of edition {id:.12} is lost"));
@@ -103,7 +121,7 @@ impl Start {
             history,
         } = converted;
         // The store has blocks only if this node was downgraded for a while.
-        contents.state.blocks = contents.state.blocks.union(&self.contents.state.blocks);
+        contents.state.blocks.merge(&self.contents.state.blocks);
         contents.sequence = self.contents.sequence;
         // Under a pin, the stored edition is the pinned one, and the history goes on past it.
         let ids = || history.iter().map(|entry| entry.heading.id.clone());
@@ -132,13 +150,10 @@ impl Start {
             contents.latest = live;
         } else {
             // The edition that goes with the rest of the note is gone.
-            if let Some(noted) = note.state.bundle {
-                let stored = contents.state.bundle.get_or_insert_with(|| noted.clone());
-                stored.blocks = noted.blocks;
-            }
             contents.state.blocks = note.state.blocks;
+            contents.state.head_blocks = note.state.head_blocks;
             contents.state.pin = note.state.pin;
-            contents.state.earlier_names = note.state.earlier_names;
+            contents.state.departed = note.state.departed;
             contents.state.loss = note.state.loss;
             contents.latest = contents.latest.take().or(live);
         }
@@ -162,19 +177,47 @@ impl Start {
         }
     }
 
+    /// Makes what the guard holds agree with its state. If that is lost, the edition that was
+    /// `served` with it stands in, and the next full sync is measured against that.
+    fn match_hold(&mut self, served: Option<Edition>) {
+        let Contents {
+            state,
+            held,
+            latest,
+            ..
+        } = &mut self.contents;
+        match &state.guard.hold {
+            Some(hold) if hold.id == held.id() => return,
+            Some(_) if served.is_some() && state.pin.is_none() => {
+                *latest = served;
+                state.outdate_replicas();
+            }
+            Some(_) => state.loss = Some("what the guard held is lost".into()),
+            None => {}
+        }
+        state.guard.hold = None;
+        *held = Default::default();
+    }
+
+    /// Adds the blocks that were given while no daemon answered.
+    pub(crate) fn add_blocks(&mut self, blocks: &Blocks) {
+        self.contents.state.blocks.merge(blocks);
+    }
+
     /// The store's clock, from which this daemon's goes on.
     pub(crate) fn uptime(&self) -> Uptime {
         self.contents.uptime
     }
 
     pub(crate) fn served(&self) -> Option<Edition> {
-        self.contents.served()
+        let latest = legacy::modernised(self.contents.latest.as_ref()?);
+        Some(self.contents.served(&latest))
     }
 
     pub(super) fn finish(self, machine: &mut impl Machine) -> (Contents, Journal) {
         let now = machine.now();
         let mut contents = self.contents;
-        for (progress, _) in &mut contents.state.sources {
+        for progress in &mut contents.state.sources {
             // A last full sync in the future shows that the clock was set back.
             progress
                 .fetched

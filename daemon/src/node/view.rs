@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use nsswarm_core::config::Config;
 use nsswarm_core::entries::Entries;
-use nsswarm_core::{Edition, Hold, Pipeline, Revision, Role, SourceStatus, Trail};
+use nsswarm_core::{Edition, Pipeline, Revision, Role, SourceStatus, Trail};
 
 use super::line::Inspection;
 use super::{LiveNote, Machine, Node, OwnLine};
@@ -16,7 +16,7 @@ use crate::store::State;
 #[derive(Clone)]
 pub(crate) struct Publication {
     pub config: Arc<Config>,
-    /// With any pin applied. `None` until the node has data.
+    /// With what the guard holds, and any pin. `None` until the node has data.
     pub edition: Option<Edition>,
     pub trail: Trail,
     pub note: LiveNote,
@@ -42,8 +42,10 @@ pub(crate) struct Served {
     pub failure: Option<String>,
     /// Trouble that does not touch the answers.
     pub warning: Option<String>,
-    /// Why no user at all may log in, if none may.
-    pub lockout: Option<String>,
+    /// How many users may log in by SSH.
+    pub admitted: usize,
+    /// When that next changes by itself, as by an expiry date. In seconds since 1970.
+    pub next_change: Option<u64>,
 }
 
 /// What the engine needs to send the next request, and to report.
@@ -65,25 +67,33 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(crate) fn hold(&self) -> Option<&Hold> {
-        self.state.sources.first()?.1.hold.as_ref()
+    /// Whether the guard holds some records, or a whole listing or bundle was not believed.
+    pub(crate) fn is_holding(&self) -> bool {
+        let state = &self.state;
+        state.guard.cause().is_some()
+            || state.implausible_bundle.is_some()
+            || state
+                .sources
+                .iter()
+                .any(|progress| progress.implausible.is_some())
     }
 }
 
 impl<M: Machine> Node<M> {
     pub(crate) fn view(&self) -> View {
         let state = &self.contents.state;
-        let source = match &self.pipeline {
+        let mut source = match &self.pipeline {
             Some(pipeline) => pipeline.statuses().remove(0),
             None => SourceStatus {
                 can_update: self.contents.latest.is_some() && self.config.role() == Role::Node,
-                refusal: state
-                    .sources
-                    .iter()
-                    .find_map(|(_, guard)| Some(guard.hold.clone()?.cause)),
+                refusal: state.sources.iter().find_map(|it| it.implausible.clone()),
                 ..SourceStatus::default()
             },
         };
+        let of_guard = state.implausible_bundle.as_ref().or(state.guard.cause());
+        source.refusal = source.refusal.or(of_guard.cloned());
+        source.needs_full_sync |=
+            self.guard.wants_full_sync() && source.stored.progress.implausible.is_none();
         let is_in_order = matches!(self.inspection, Inspection::Passed(_)) && state.loss.is_none();
         let must_inspect = self.config.role() == Role::Head && !is_in_order;
         View {

@@ -4,11 +4,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Context, bail};
+use nsswarm_admin::client;
 use nsswarm_core::config::{Config, Refresh};
 use nsswarm_core::{Edition, Payload, Sidecar, Sidecars, paths};
 use nsswarm_host::atomic::{self, TempFile};
-use nsswarm_host::files;
+use nsswarm_host::{files, shadow_group};
 use nsswarm_proto::snapshot::Settings;
 
 use super::retired;
@@ -44,6 +47,21 @@ pub(crate) fn read_note() -> Option<LiveNote> {
     serde_json::from_reader(io::BufReader::new(file)).ok()
 }
 
+/// For a command, the edition being served and its note. They are several files, so they are read
+/// again if a change comes in between.
+pub(crate) fn read_served() -> anyhow::Result<(Edition, LiveNote)> {
+    for _ in 0..20 {
+        let edition = client::edition()?;
+        let note = read_note()
+            .context("only root and the daemon's own user may read its state; use sudo")?;
+        if note.served == Some(edition.id()) {
+            return Ok((edition, note));
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    bail!("the live files do not fit together; `nsswarm status` says why")
+}
+
 /// The edition in the live files, which outlast the daemon. A damaged snapshot is withdrawn.
 fn read_edition() -> Option<Edition> {
     let snapshot = files::read(paths::live_snapshot()).unwrap_or_else(|error| {
@@ -52,7 +70,7 @@ fn read_edition() -> Option<Edition> {
         None
     })?;
     let mut found = Sidecars::new();
-    for sidecar in Sidecar::PUBLIC {
+    for sidecar in Sidecar::SHARED {
         match files::read(&paths::live_sidecar(sidecar)) {
             Ok(payload) => found.extend(payload.map(|payload| (sidecar, Arc::new(payload)))),
             Err(error) => tracing::warn!("{error:#}; it will be fetched again"),
@@ -99,13 +117,21 @@ pub(crate) fn write(edition: &Edition, settings: Option<Settings>) -> Result<(),
     // All are written before any is put in place, so that a full folder leaves the old edition
     // whole.
     let mut temp_files = Vec::new();
-    for sidecar in Sidecar::PUBLIC {
+    for sidecar in Sidecar::SHARED {
         let path = paths::live_sidecar(sidecar);
         let temp_file = match edition.sidecar(sidecar) {
-            Some(payload) => prepare(&path, payload, Settings::default()),
+            Some(payload) if sidecar.is_public() => {
+                prepare(&path, atomic::PUBLIC, payload, Settings::default())
+            }
+            Some(payload) => prepare(&path, atomic::PRIVATE, payload, Settings::default()),
             None => files::remove(&path).map(|_| None),
         };
-        temp_files.extend(temp_file.map_err(|error| blame(&path, &error))?);
+        if let Some(temp_file) = temp_file.map_err(|error| blame(&path, &error))? {
+            if sidecar == Sidecar::Logins && edition.counts.has_shadow() {
+                shadow_group::share(temp_file.file());
+            }
+            temp_files.push(temp_file);
+        }
     }
     let written = replace_snapshot(&edition.snapshot, settings);
     written.map_err(|error| blame(paths::live_snapshot(), &error))?;
@@ -117,7 +143,7 @@ fn replace_snapshot(snapshot: &Payload, settings: Option<Settings>) -> io::Resul
     let Some(settings) = settings else {
         return withdraw();
     };
-    if let Some(temp_file) = prepare(paths::live_snapshot(), snapshot, settings)? {
+    if let Some(temp_file) = prepare(paths::live_snapshot(), atomic::PUBLIC, snapshot, settings)? {
         retired::remember_live();
         temp_file.commit()?;
     }
@@ -134,14 +160,19 @@ fn withdraw() -> io::Result<()> {
 
 /// `None` if the file holds the payload already. Where there is no room, the retired snapshots make
 /// way.
-fn prepare(path: &Path, payload: &Payload, settings: Settings) -> io::Result<Option<TempFile>> {
+fn prepare(
+    path: &Path,
+    mode: u32,
+    payload: &Payload,
+    settings: Settings,
+) -> io::Result<Option<TempFile>> {
     if files::holds(path, payload, settings) {
         return Ok(None);
     }
     atomic::make_folder(paths::live_folder())?;
-    if let Ok(temp_file) = files::temp_file(path, atomic::PUBLIC, payload, settings) {
+    if let Ok(temp_file) = files::temp_file(path, mode, payload, settings) {
         return Ok(Some(temp_file));
     }
     retired::sweep(0);
-    files::temp_file(path, atomic::PUBLIC, payload, settings).map(Some)
+    files::temp_file(path, mode, payload, settings).map(Some)
 }

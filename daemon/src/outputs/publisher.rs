@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::{Blocks, Edition, Skipped, Trail, paths};
+use nsswarm_core::{Edition, Skipped, Trail, paths, pin};
 
-use super::{Outputs, access, live};
+use super::access::{self, AccessFiles};
+use super::{Outputs, live};
 use crate::cache::Cache;
 use crate::node::{Live, Publication, Served};
 
@@ -14,8 +15,7 @@ pub(crate) struct Publisher {
     cache: Arc<Cache>,
     outputs: Outputs,
     served: Served,
-    /// The blocks that go with the edition being served.
-    blocks: Blocks,
+    access: AccessFiles,
 }
 
 impl Publisher {
@@ -24,43 +24,36 @@ impl Publisher {
             cache,
             outputs,
             served: Served::default(),
-            blocks: Blocks::default(),
+            access: AccessFiles::new(),
         }
     }
 
     /// Call it after every sync, changed or not: it puts back what was removed, and reclaims
-    /// retired files. If there is no room for the edition, lookups keep the old one on every route.
+    /// retired files. If there is no room for the edition, lookups keep the old one on every route,
+    /// and logins still follow the new one.
     pub(crate) fn serve(&mut self, publication: Publication) -> Served {
-        let rules = &publication.config.access;
-        let mut blocks = publication.state().all_blocks();
-        let checked = publication.state().checked().map(|moment| moment.wall);
-        if self.served.edition.is_none() {
-            self.served.checked = checked;
-        }
-        // A new block comes before its edition. A lifted one and a later deadline come after it.
-        let all_blocks = blocks.union(&self.blocks);
-        let _ = access::write(rules, &all_blocks, self.served.checked);
-
         self.served.failure = live::mark_stale_hashes(publication.note.has_stale_hashes).err();
         self.served.warning = None;
         self.served.is_latest = true;
         if let Some(edition) = &publication.edition {
             self.replace_edition(edition, &publication);
         }
+        let mut in_place = publication.edition.clone();
         if self.served.is_latest {
-            self.served.checked = checked;
-        } else {
-            blocks = all_blocks;
+            self.served.checked = access::checked(&publication);
+        } else if let Some((old, latest)) = self.served.edition.as_ref().zip(in_place.as_ref()) {
+            in_place = Some(pin::with_earlier_names(old, latest));
         }
-        let written = access::write(rules, &blocks, self.served.checked);
-        match (written, &self.served.edition) {
-            (Ok(own_rules), Some(edition)) => {
-                self.served.lockout = access::lockout(&edition.snapshot, &own_rules);
+        match self
+            .access
+            .write(in_place.as_ref(), &publication, self.served.checked)
+        {
+            Ok(compiled) => {
+                self.served.admitted = compiled.admitted;
+                self.served.next_change = Some(compiled.valid.end).filter(|&end| end != u64::MAX);
             }
-            (Ok(_), None) => {}
-            (Err(cause), _) => drop(self.served.failure.get_or_insert(cause)),
+            Err(cause) => drop(self.served.failure.get_or_insert(cause)),
         }
-        self.blocks = blocks;
         if self.served.is_latest {
             live::write_note(&publication.note);
         }
@@ -71,7 +64,11 @@ impl Publisher {
     }
 
     fn replace_edition(&mut self, edition: &Edition, publication: &Publication) {
-        let written = live::write(edition, live::settings(&publication.config));
+        // Old access files would admit a new user whom they should bar. With none, nobody gets in.
+        let mut written = self.access.prepare_for(edition, publication);
+        if written.is_ok() || !paths::access_files().iter().any(|path| path.is_file()) {
+            written = live::write(edition, live::settings(&publication.config));
+        }
         if written.is_err() && self.served.edition.is_none() {
             self.serve_live_files();
         }

@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub cache: Arc<Cache>,
     pub misses: Arc<Misses>,
     pub commands: mpsc::UnboundedSender<Command>,
-    /// The latest `Report`, in JSON.
+    /// The latest `Report` in JSON, as any user may see it, and whole.
     pub report: watch::Sender<Arc<[u8]>>,
+    pub private_report: watch::Sender<Arc<[u8]>>,
 }

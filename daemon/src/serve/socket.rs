@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nsswarm_core::AccountKey;
+use nsswarm_host::access;
+use nsswarm_proto::login::{Login, Verdict};
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
 use nsswarm_proto::{Key, Table};
+use nsswarm_reader::login;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Shared;
@@ -57,8 +60,16 @@ pub(crate) async fn answer(
             RequestKind::Enumerate
         }
         Request::Status => {
-            let report = Arc::clone(&shared.report.borrow());
+            let report = match is_admin(connection.uid()) {
+                true => Arc::clone(&shared.private_report.borrow()),
+                false => Arc::clone(&shared.report.borrow()),
+            };
             send(&mut connection, Reply::Done, &report).await?;
+            RequestKind::Control
+        }
+        Request::LogRefusal { user, service } => {
+            log_refusal(user, service, &shared);
+            send(&mut connection, Reply::Done, &[]).await?;
             RequestKind::Control
         }
         _ => {
@@ -139,6 +150,22 @@ async fn from_cache(
     Ok(true)
 }
 
+fn is_admin(uid: u32) -> bool {
+    uid == 0 || uid == nix::unistd::geteuid().as_raw()
+}
+
+/// Logs why a user is refused, if they are, for a caller that may not see the cause.
+fn log_refusal(name: &[u8], service: &[u8], shared: &Shared) {
+    let Some(payload) = shared.cache.current() else {
+        return;
+    };
+    let now = access::now();
+    let verdict = login::verdict_by(payload.snapshot(), Key::Name(name), Login { service, now });
+    if let Ok(Verdict::Refused(refusal)) = verdict {
+        access::log_refusal(name, service, refusal);
+    }
+}
+
 /// Passes an admin's command on, and gives the reply's data once it is carried out.
 async fn carry_out(
     request: Request<'_>,
@@ -146,7 +173,7 @@ async fn carry_out(
     shared: &Shared,
     reloads: &Reloads,
 ) -> Result<Vec<u8>, String> {
-    if ![0, nix::unistd::geteuid().as_raw()].contains(&caller_uid) {
+    if !is_admin(caller_uid) {
         return Err(NOT_ALLOWED.into());
     }
     let to_engine = |command| shared.commands.send(command).is_ok();
@@ -167,9 +194,15 @@ async fn carry_out(
                 let user = user.map(Vec::from);
                 to_engine(Command::Refresh { force, user, done })
             }
-            Request::Pin { id } => to_engine(Command::Admin(Pin(id.into()), done)),
+            Request::Pin { id, logins } => {
+                let prefix = id.into();
+                to_engine(Command::Admin(Pin { prefix, logins }, done))
+            }
             Request::Unpin => to_engine(Command::Admin(Unpin, done)),
-            Request::Block { user } => to_engine(Command::Admin(Block(user.into()), done)),
+            Request::Block { user, reason } => {
+                let (user, reason) = (user.into(), reason.into());
+                to_engine(Command::Admin(Block { user, reason }, done))
+            }
             Request::Unblock { user } => to_engine(Command::Admin(Unblock(user.into()), done)),
             Request::Reload => reloads.send(done).is_ok(),
             _ => return Err("that request is no command".into()),

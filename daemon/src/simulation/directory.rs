@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nsswarm_core::entries::{Body, Entry, Group, User};
+use nsswarm_core::entries::{Body, Entry, Group, Login, User};
 use nsswarm_core::{AccountKey, Failure, Fetched, SyncKind, SyncRequest, Update};
 
 pub(super) const USERS: u8 = 24;
@@ -22,6 +22,8 @@ pub(super) type EditNumber = usize;
 pub(super) enum Edit {
     /// Makes the user, or replaces their key and password.
     PutUser(u8),
+    /// As `PutUser`, and disables or enables the account.
+    ToggleDisabled(u8),
     DeleteUser(u8),
     ToggleMember {
         group: u8,
@@ -35,6 +37,7 @@ pub(super) enum Edit {
 struct State {
     /// When each user was made, which stands for their UUID, and when they were last edited.
     users: BTreeMap<u8, (EditNumber, EditNumber)>,
+    disabled: BTreeSet<u8>,
     groups: BTreeMap<u8, (EditNumber, BTreeSet<u8>)>,
 }
 
@@ -62,7 +65,14 @@ impl Directory {
         let users = (0..USERS - 4).map(|user| (user, (0, 0))).collect();
         let groups = (0..3).map(|group| (group, (0, (0..8).collect()))).collect();
         Self {
-            states: vec![(now, Arc::new(State { users, groups }))],
+            states: vec![(
+                now,
+                Arc::new(State {
+                    users,
+                    groups,
+                    ..State::default()
+                }),
+            )],
             replicated: 0,
             has_positions,
         }
@@ -77,6 +87,12 @@ impl Directory {
         let mut state = State::clone(&self.states[number - 1].1);
         match edit {
             Edit::PutUser(user) => state.users.entry(user).or_insert((number, 0)).1 = number,
+            Edit::ToggleDisabled(user) => {
+                state.users.entry(user).or_insert((number, 0)).1 = number;
+                if !state.disabled.remove(&user) {
+                    state.disabled.insert(user);
+                }
+            }
             // Somebody always stays, since a directory with no users is never accepted.
             Edit::DeleteUser(user) => state.users.retain(|&other, _| other != user || user == 0),
             Edit::DeleteMostUsers => state.users.retain(|&user, _| user < 4),
@@ -103,6 +119,13 @@ impl Directory {
         let mut later = self.states.iter().enumerate().skip(since);
         let (number, (time, _)) = later.find(|(_, (_, state))| !state.users.contains_key(&user))?;
         Some((number, *time))
+    }
+
+    /// The last edit of a user as of a state, if they exist and may log in then.
+    pub(super) fn login(&self, user: u8, position: EditNumber) -> Option<EditNumber> {
+        let state = &self.states[position].1;
+        let (_, edited) = state.users.get(&user)?;
+        (!state.disabled.contains(&user)).then_some(*edited)
     }
 
     /// What a server responds to a node with this sync cookie.
@@ -150,6 +173,7 @@ impl Directory {
                 BTreeSet::from_iter(users.map(|(&user, &(born, _))| user_key(user, born)))
             };
             let since = BTreeSet::from_iter((known..position).flat_map(keys));
+            fetched.tells_of_deletions = true;
             fetched.deleted = since.difference(&keys(position)).cloned().collect();
         }
         fetched
@@ -186,6 +210,10 @@ impl Directory {
                 gid: b"4000",
                 gecos: gecos.as_bytes(),
                 ssh_keys: vec![ssh_key.as_bytes()],
+                login: Login {
+                    disabled: state.disabled.contains(&user),
+                    ..Login::default()
+                },
                 ..User::default()
             });
             push(&user_key(user, born), &name, edited, body);

@@ -205,6 +205,14 @@ impl Machine for SimulatedMachine {
         SyncPosition::from_iter(position.map(|position| ("edits".into(), position)))
     }
 
+    fn host(&mut self) -> nsswarm_core::access::Host {
+        nsswarm_core::access::Host::named("node")
+    }
+
+    fn offline_blocks(&self) -> Blocks {
+        Blocks::default()
+    }
+
     fn new_line(&mut self) -> LineId {
         let mut lines = self.clock.site.lines.lock();
         *lines += 1;

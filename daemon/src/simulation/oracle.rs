@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use nsswarm_core::{Blocks, Edition, EditionId, Revision, Sidecar};
-use nsswarm_proto::{Key, Section, Table};
+use nsswarm_core::access::{AccessFile, Policy};
+use nsswarm_core::{Blocks, Edition, EditionId, Revision, Sidecar, pin};
+use nsswarm_proto::{Section, Table};
 
 use super::directory::{self, Directory, EditNumber, USERS};
 use crate::node::View;
@@ -20,29 +21,45 @@ pub(super) struct Oracle {
     /// The blocks and the pin that commands have confirmed.
     pub blocks: BTreeSet<u8>,
     pub pin: Option<EditionId>,
+    /// The blocks that have come from a head.
+    pub head_blocks: BTreeSet<u8>,
+    /// The state of the directory that the host has last read whole.
+    pub heard: EditNumber,
     /// The revision of the bundle that was served last.
     revision: Option<Revision>,
     /// Whether anything was served that the store has not confirmed.
     pub has_unsaved_news: bool,
 }
 
-/// The last edit of a user that an edition shows, if it has the user.
+/// The edit whose SSH key a user has in an edition, if they have one. A user whom the guard holds,
+/// or who is only in a pinned edition, has none.
 fn edit_of(user: u8, edition: &Edition) -> Result<Option<EditNumber>, String> {
     let name = directory::name(user);
-    let Some(record) = edition
-        .snapshot
-        .find(Table::Users, Key::Name(name.as_bytes()))
-    else {
+    let keys = edition.sidecar(Sidecar::SshKeys).unwrap();
+    let Some(key) = keys.find_in(Section::SshKeys, name.as_bytes()) else {
         return Ok(None);
     };
-    let gecos = record.string(record.user().unwrap().gecos);
-    let edited = str::from_utf8(gecos).unwrap().parse().unwrap();
-    let keys = edition.sidecar(Sidecar::SshKeys).unwrap();
-    let key = keys.find_in(Section::SshKeys, name.as_bytes());
-    if key.map(|key| key.extra().trim_ascii()) != Some(directory::ssh_key(edited).as_bytes()) {
-        return Err(format!("{name} has the key of another edition"));
+    if edition
+        .snapshot
+        .named(Table::Users, name.as_bytes())
+        .is_none()
+    {
+        return Err(format!("{name} has a key and no account"));
     }
-    Ok(Some(edited))
+    let comment = str::from_utf8(key.extra())
+        .unwrap()
+        .split_whitespace()
+        .last();
+    Ok(Some(comment.unwrap().parse().unwrap()))
+}
+
+fn is_blocked(user: u8, blocks: &Blocks) -> bool {
+    !blocks.on(directory::name(user).as_bytes(), None).is_empty()
+}
+
+fn is_pinned(view: &View) -> bool {
+    let bundle = view.state.bundle.as_ref();
+    view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.info.pinned.is_some())
 }
 
 impl Oracle {
@@ -60,7 +77,7 @@ impl Oracle {
         if let Some(bundle) = bundle {
             self.note_revision(&bundle.revision);
         }
-        if view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.pinned.is_some()) {
+        if is_pinned(view) {
             return Ok(());
         }
         let edits = (0..USERS).map(|user| edit_of(user, edition));
@@ -86,6 +103,70 @@ impl Oracle {
                 _ => return Err(format!("u{user} went back from edit {seen} to {now:?}")),
             }
         }
+        Ok(())
+    }
+
+    /// Promise 11: whoever may log in has the key of an edit that let them, and this host has
+    /// neither served nor heard of a later one. That holds under a hold and a pin too.
+    pub(super) fn check_logins(&self, view: &View, directory: &Directory) -> Verdict {
+        let Some(edition) = view
+            .served
+            .edition
+            .as_ref()
+            .filter(|_| view.served.is_latest)
+        else {
+            return Ok(());
+        };
+        let follows_pinned_logins = view
+            .state
+            .bundle
+            .as_ref()
+            .is_some_and(|it| it.info.pinned.is_some())
+            && view.latest.as_ref().is_some_and(pin::has_logins);
+        if (is_pinned(view) && pin::has_logins(edition)) || follows_pinned_logins {
+            return Ok(());
+        }
+        let bars = AccessFile::compile(edition, Policy::default());
+        for user in 0..USERS {
+            let name = directory::name(user);
+            let is_served = edition
+                .snapshot
+                .named(Table::Users, name.as_bytes())
+                .is_some();
+            if !is_served || bars.refusal(name.as_bytes(), 0).is_some() {
+                continue;
+            }
+            let edit = edit_of(user, edition)?;
+            let Some(edit) = edit.filter(|&edit| directory.login(user, edit) == Some(edit)) else {
+                return Err(format!(
+                    "{name} gets in, though deleted or disabled by edit {edit:?}"
+                ));
+            };
+            let seen = self.seen.get(&user).map_or(0, |&(seen, _)| seen);
+            for known in [seen, self.heard] {
+                if known > edit.max(self.excused) && directory.login(user, known) != Some(edit) {
+                    return Err(format!(
+                        "{name} gets in by edit {edit}, which {known} has withdrawn"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A node keeps a block from any head, unless some head has `unblocked` the user.
+    pub(super) fn check_head_blocks(&mut self, view: &View, unblocked: &BTreeSet<u8>) -> Verdict {
+        let has = |user: &u8| is_blocked(*user, &view.state.head_blocks);
+        if let Some(user) = self
+            .head_blocks
+            .difference(unblocked)
+            .find(|user| !has(user))
+        {
+            return Err(format!(
+                "a head's block of u{user} is lifted, though no head has unblocked"
+            ));
+        }
+        self.head_blocks = (0..USERS).filter(has).collect();
         Ok(())
     }
 
@@ -125,21 +206,22 @@ impl Oracle {
 
     /// Promise 10: a confirmed block is in `blocks`.
     pub(super) fn check_blocks(&self, blocks: &Blocks, place: &str) -> Verdict {
-        let is_lifted = |user: &&u8| !blocks.contains(directory::name(**user).as_bytes());
+        let is_lifted = |user: &&u8| !is_blocked(**user, blocks);
         match self.blocks.iter().find(is_lifted) {
             Some(user) => Err(format!("the block of u{user} is lifted {place}")),
             None => Ok(()),
         }
     }
 
-    /// Promise 10: a confirmed pin stays, and whatever is pinned is what is served.
-    pub(super) fn check_pin(&self, view: &View) -> Verdict {
+    /// Promise 10: a confirmed pin stays, and whatever is pinned is what is served. `snapshots` has
+    /// the id of the snapshot of each edition that was ever pinned.
+    pub(super) fn check_pin(&self, view: &View, snapshots: &BTreeMap<String, String>) -> Verdict {
         if self.pin.is_some() && view.state.pin != self.pin && view.problem.is_none() {
             return Err("the pin is lost, and the node does not say so".into());
         }
         if let (Some(pin), Some(edition)) = (&view.state.pin, &view.served.edition)
             && view.served.is_latest
-            && edition.id() != *pin
+            && snapshots.get(pin.as_str()) != Some(&edition.snapshot.id.to_string())
         {
             return Err("another edition is served under the pinned one's id".into());
         }

@@ -41,8 +41,13 @@ pub(super) enum Event {
     },
     Block(u8),
     Unblock(u8),
+    /// A head takes the blocks of the other.
+    ReadPeer,
     /// Pins the edition so many before the latest.
-    Pin(usize),
+    Pin {
+        steps_back: usize,
+        logins: bool,
+    },
     Unpin,
     Reload,
     /// The daemon is stopped at once, and started again.
@@ -95,13 +100,14 @@ pub(super) fn generate(seed: u64, count: usize) -> Vec<Step> {
 fn step(random: &mut Rng, has_disasters: bool) -> Step {
     let user = random.u8(..USERS);
     match random.u8(..100) {
-        0..8 => Step::Edit(Edit::PutUser(user)),
+        0..6 => Step::Edit(Edit::PutUser(user)),
+        6..8 => Step::Edit(Edit::ToggleDisabled(user)),
         8..13 => Step::Edit(Edit::DeleteUser(user)),
         13..16 => Step::Edit(Edit::ToggleMember {
             group: random.u8(..3),
             user,
         }),
-        16 if random.u8(..8) == 0 => Step::Edit(Edit::DeleteMostUsers),
+        16 if random.u8(..4) == 0 => Step::Edit(Edit::DeleteMostUsers),
         16..19 => Step::Replicate(random.usize(1..6)),
         19..21 => Step::CopyFolder {
             head: random.usize(..HEADS),
@@ -133,7 +139,8 @@ fn event(random: &mut Rng, has_disasters: bool) -> Event {
         kind: random.u8(..3),
     };
     match random.u8(..if has_disasters { 100 } else { 95 }) {
-        0..42 => Event::Sync { wanted, server },
+        0..40 => Event::Sync { wanted, server },
+        40..42 => Event::ReadPeer,
         42..50 => Event::Send { wanted, server },
         50..60 => Event::Deliver {
             which: random.usize(..4),
@@ -141,8 +148,11 @@ fn event(random: &mut Rng, has_disasters: bool) -> Event {
         },
         60..65 => Event::Block(user),
         65..68 => Event::Unblock(user),
-        68 => Event::Pin(random.usize(..4)),
-        69..73 => Event::Unpin,
+        68..70 => Event::Pin {
+            steps_back: random.usize(..4),
+            logins: random.u8(..4) == 0,
+        },
+        70..73 => Event::Unpin,
         73 => Event::Reload,
         74..80 => Event::Restart(stop),
         80..85 => Event::RestartAfter {

@@ -1,10 +1,11 @@
 //! The site, and what each step does to it. It stands in for the engine and for the admin.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nsswarm_core::tables::{self, Rules};
-use nsswarm_core::{AccountKey, Edition, Failure, Role, SyncKind, history};
+use nsswarm_core::{AccountKey, Edition, Failure, Role, SyncKind, Update, history};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
@@ -42,6 +43,10 @@ pub(super) struct World {
     /// A copy of each head's folder, from some time ago.
     copies: [Disk; HEADS],
     has_stepped_clock: bool,
+    /// The users whom a head has ever unblocked.
+    unblocked: BTreeSet<u8>,
+    /// See `Oracle::check_pin`.
+    snapshots: BTreeMap<String, String>,
     runtime: Runtime,
 }
 
@@ -72,6 +77,8 @@ impl World {
             members: members.into(),
             copies: Default::default(),
             has_stepped_clock: false,
+            unblocked: BTreeSet::new(),
+            snapshots: BTreeMap::new(),
             runtime: Builder::new_current_thread().build().unwrap(),
         };
         (0..HEADS).for_each(|head| world.inspect(head));
@@ -107,15 +114,28 @@ impl World {
             Event::Deliver { which, is_lost } => self.deliver(index, which, is_lost),
             Event::Sync { wanted, server } => self.sync(index, wanted, server),
             Event::Block(user) => {
-                if member.obey(AdminCommand::Block(directory::name(user).into())) {
+                let is_obeyed = member.obey(AdminCommand::Block {
+                    user: directory::name(user).into(),
+                    reason: String::new(),
+                });
+                // The other head's unblock may be on its way, and be meant for this block too.
+                if is_obeyed && !(index < HEADS && self.unblocked.contains(&user)) {
                     member.oracle.blocks.insert(user);
                 }
             }
             Event::Unblock(user) => {
                 member.oracle.blocks.remove(&user);
                 member.obey(AdminCommand::Unblock(directory::name(user).into()));
+                if index < HEADS {
+                    self.unblocked.insert(user);
+                    self.members[HEADS - 1 - index].oracle.blocks.remove(&user);
+                }
             }
-            Event::Pin(steps_back) => member.pin(steps_back),
+            Event::ReadPeer if index < HEADS => self.read_peer(index),
+            Event::ReadPeer => {}
+            Event::Pin { steps_back, logins } => {
+                member.pin(steps_back, logins, &mut self.snapshots)
+            }
             Event::Unpin => {
                 member.oracle.pin = None;
                 member.obey(AdminCommand::Unpin);
@@ -219,9 +239,23 @@ impl World {
         }
         let before = daemon.node.view();
         let (id, is_forced) = (request.id, request.is_forced && result.is_ok());
+        let listed = match &result {
+            Ok(News::Entries(Update::Full(fetched))) => fetched.sync_cookie.clone(),
+            _ => None,
+        };
         let response = daemon.requests.respond(request, result);
         daemon.node.take(vec![response]);
         daemon.requests.close(id);
+        // Unless the server was behind or not believed, its listing is the directory's word.
+        let after = daemon.node.view();
+        if let Some(position) =
+            listed.filter(|_| after.source.refusal.as_ref() == after.state.guard.cause())
+        {
+            let Member { host, oracle, .. } = &mut self.members[index];
+            if !host.fuse.has_blown() {
+                oracle.heard = position.parse().unwrap();
+            }
+        }
         // An admin who forces takes what the server has, and has taken note of any loss.
         if is_forced && before.problem.is_some() {
             self.members[index].forget_commands();
@@ -244,6 +278,17 @@ impl World {
         }
     }
 
+    fn read_peer(&mut self, head: usize) {
+        let peer = &self.members[HEADS - 1 - head].host;
+        let mirror = host::mirror(&peer.folder, &peer.config);
+        if let Ok(Some(blocks)) = self
+            .runtime
+            .block_on(mirror.other_blocks(&Default::default()))
+        {
+            self.members[head].daemon.node.take_blocks(&blocks);
+        }
+    }
+
     /// Lets a head read its own folder, if it wants to.
     fn inspect(&mut self, index: usize) {
         let Member { host, daemon, .. } = &mut self.members[index];
@@ -256,6 +301,7 @@ impl World {
 
     /// The edits so far may be undone on this host, and if it is a head, on its nodes.
     fn excuse(&mut self, index: usize) {
+        self.members[index].oracle.head_blocks.clear();
         for (other, member) in self.members.iter_mut().enumerate() {
             if other == index || (index < HEADS && other > HEADS) {
                 member.oracle.excused = self.directory.latest();
@@ -326,7 +372,9 @@ impl World {
         let surroundings = host.surroundings.lock();
         oracle.has_unsaved_news = view.store_failure.is_some();
         oracle.check_accounts(&view, &self.directory)?;
-        oracle.check_pin(&view)?;
+        oracle.check_logins(&view, &self.directory)?;
+        oracle.check_head_blocks(&view, &self.unblocked)?;
+        oracle.check_pin(&view, &self.snapshots)?;
         if view.problem.is_none() {
             oracle.check_blocks(&surroundings.blocks, "on a node that does not say so")?;
         }
@@ -413,14 +461,16 @@ impl Member {
         !matches!(self.host.surroundings.lock().published, Some(Err(_)))
     }
 
-    fn pin(&mut self, steps_back: usize) {
+    fn pin(&mut self, steps_back: usize, logins: bool, snapshots: &mut BTreeMap<String, String>) {
         let entries = self.host.store.store().history().unwrap();
         let Some(newest) = entries.last() else {
             return;
         };
         if let Some(entry) = history::lineage(&entries, &newest.heading.id).get(steps_back) {
             let id = entry.heading.id.clone();
-            let is_confirmed = self.obey(AdminCommand::Pin(id.to_string()));
+            let prefix = id.to_string();
+            snapshots.insert(prefix.clone(), entry.heading.snapshot_id.clone());
+            let is_confirmed = self.obey(AdminCommand::Pin { prefix, logins });
             self.oracle.pin = Some(id).filter(|_| is_confirmed);
         }
     }

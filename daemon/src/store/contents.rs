@@ -1,11 +1,11 @@
 //! What a store holds.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nsswarm_core::pin::Pin;
+use nsswarm_core::guard::{GuardState, Held};
+use nsswarm_core::pin::{self, Departed};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, GuardState, HeldBundle, Moment, Progress, Replica, Revision, Uptime,
+    Blocks, Edition, EditionId, HeldBundle, Moment, Progress, Replica, Revision, Uptime,
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,12 +16,14 @@ pub(crate) struct Contents {
     pub sequence: u64,
     pub uptime: Uptime,
     pub state: State,
-    /// The edition that the source or the head gives, whatever is pinned.
+    /// The edition that the source or the head gives, whatever is held or pinned.
     pub latest: Option<Edition>,
+    /// What the guard holds.
+    pub held: Arc<Held>,
     /// The edition that `state.pin` names.
     pub pinned: Option<Edition>,
     /// By source.
-    pub replicas: Vec<StoredReplica>,
+    pub replicas: Vec<Option<Replica>>,
 }
 
 /// The small part of the contents, which each commit writes whole.
@@ -29,16 +31,22 @@ pub(crate) struct Contents {
 #[serde(default)]
 pub(crate) struct State {
     /// By source. A bundle node has none.
-    pub sources: Vec<(Progress, GuardState)>,
+    pub sources: Vec<Progress>,
+    pub guard: GuardState,
     /// The bundle or the seed that the latest edition is from, if it is from one.
     pub bundle: Option<HeldBundle>,
     /// When a bundle node last asked a mirror with success.
     pub polled: Option<Moment>,
-    /// The users who were blocked on this node.
+    /// Why a bundle node takes nothing from another head's edition.
+    pub implausible_bundle: Option<String>,
+    /// The blocks that were given on this node, and on a head those of its peers too.
     pub blocks: Blocks,
+    /// On a bundle node, the blocks of all its heads.
+    pub head_blocks: Blocks,
     pub pin: Option<EditionId>,
-    /// Blocked names, each with another name that its user has in the pinned edition.
-    pub earlier_names: BTreeSet<(Vec<u8>, Vec<u8>)>,
+    pub departed: Departed,
+    /// See `BundleInfo::forced`.
+    pub forced: Option<u64>,
     /// On a head, the bundle that it signed last, or is about to.
     pub signed: Option<SignedState>,
     /// Why a block or a pin may have been lost. It stays until an admin has seen to it.
@@ -52,32 +60,18 @@ pub(crate) struct SignedState {
     pub digest: String,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct StoredReplica {
-    pub replica: Option<Replica>,
-    /// See `StoredSource::refused`.
-    pub refused: Arc<Vec<u64>>,
-}
-
 impl Contents {
     /// The id of the latest password hashes, if anybody has one.
     pub(crate) fn hashes(&self) -> Option<blake3::Hash> {
         Some(super::files::hashes_of(self.latest.as_ref()?)?.id)
     }
 
-    pub(crate) fn pin(&self) -> Option<Pin> {
-        Some(Pin {
-            id: self.state.pin.clone()?,
-            edition: self.pinned.clone()?,
-        })
-    }
-
-    /// The edition to serve.
-    pub(crate) fn served(&self) -> Option<Edition> {
-        let latest = self.latest.as_ref()?;
-        match self.pin() {
-            Some(pin) => Some(pin.applied_to(latest)),
-            None => Some(latest.clone()),
+    /// The edition to serve, where `latest` is in today's format.
+    pub(crate) fn served(&self, latest: &Edition) -> Edition {
+        let guarded = self.held.applied_to(latest);
+        match self.pinned.as_ref().filter(|_| self.state.pin.is_some()) {
+            Some(pinned) => pin::applied(pinned, &self.state.departed, &guarded),
+            None => guarded,
         }
     }
 }
@@ -88,27 +82,18 @@ impl State {
         if let Some(bundle) = &self.bundle {
             return Some(bundle.checked);
         }
-        let checks = self.sources.iter().map(|(progress, _)| progress.checked);
+        let checks = self.sources.iter().map(|progress| progress.checked);
         checks.min_by_key(|checked| checked.map(|moment| moment.uptime))?
     }
 
     /// The blocks in force.
     pub(crate) fn all_blocks(&self) -> Blocks {
-        let earlier_names = self.earlier_names.iter().map(|(_, name)| &name[..]);
-        self.given_blocks().union(&earlier_names.collect())
-    }
-
-    /// The blocks that were given on this node, and those that came with its bundle.
-    pub(crate) fn given_blocks(&self) -> Blocks {
-        match &self.bundle {
-            Some(bundle) => self.blocks.union(&bundle.blocks),
-            None => self.blocks.clone(),
-        }
+        self.blocks.together_with(&self.head_blocks)
     }
 
     /// Notes that the latest edition is not the one that the stored replicas give.
     pub(crate) fn outdate_replicas(&mut self) {
-        for (progress, _) in &mut self.sources {
+        for progress in &mut self.sources {
             progress.is_outdated = true;
         }
     }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use nsswarm_core::{Edition, Payload, Replica, Sidecar, public_payloads};
+use nsswarm_core::guard::Held;
+use nsswarm_core::{Edition, Payload, Replica, Sidecar, shared_payloads};
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
 
@@ -89,7 +90,7 @@ impl Files {
 
     pub(super) fn keep_edition(&self, edition: Option<&Edition>) -> anyhow::Result<EditionFiles> {
         let mut files = EditionFiles::new();
-        for sidecar in public_payloads() {
+        for sidecar in shared_payloads() {
             if let Some(payload) = edition.and_then(|edition| edition.payload(sidecar)) {
                 let name = self.keep(label(sidecar), payload.id, one_piece(payload.bytes()))?;
                 files.insert(label(sidecar).into(), name);
@@ -100,7 +101,7 @@ impl Files {
 
     pub(super) fn read_edition(&self, files: &EditionFiles) -> anyhow::Result<Option<Edition>> {
         let mut payloads = Vec::new();
-        for sidecar in public_payloads() {
+        for sidecar in shared_payloads() {
             if let Some(name) = files.get(label(sidecar)) {
                 let payload = self.read(name, |bytes| {
                     let payload = Payload::new(bytes).ok()?;
@@ -122,19 +123,17 @@ impl Files {
         self.keep("replica", hasher.finalize(), pieces)
     }
 
-    pub(super) fn keep_digests(&self, digests: &[u64]) -> anyhow::Result<Option<String>> {
-        if digests.is_empty() {
+    pub(super) fn keep_held(&self, held: &Held) -> anyhow::Result<Option<String>> {
+        if held.is_empty() {
             return Ok(None);
         }
-        let bytes = Vec::from_iter(digests.iter().flat_map(|digest| digest.to_le_bytes()));
-        let name = self.keep("refused", blake3::hash(&bytes), one_piece(&bytes))?;
-        Ok(Some(name))
+        let bytes = held.to_stored();
+        self.keep("held", blake3::hash(&bytes), one_piece(&bytes))
+            .map(Some)
     }
 
-    pub(super) fn read_digests(&self, name: &str) -> anyhow::Result<Vec<u64>> {
-        let bytes = self.read_bytes(name)?;
-        let digests = bytes.as_chunks().0.iter().copied();
-        Ok(digests.map(u64::from_le_bytes).collect())
+    pub(super) fn read_held(&self, name: &str) -> anyhow::Result<Held> {
+        Held::from_stored(&self.read_bytes(name)?).context("the guard's hold is of a later release")
     }
 
     /// Makes the file `hashes`, which root's lookups read, hold these password hashes. There is no

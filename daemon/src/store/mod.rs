@@ -18,7 +18,7 @@ use anyhow::Context;
 use nsswarm_core::history::HistoryEntry;
 use nsswarm_core::{Edition, paths};
 
-pub(crate) use self::contents::{Contents, SignedState, State, StoredReplica};
+pub(crate) use self::contents::{Contents, SignedState, State};
 use self::database::{Database, DatabaseError, Row, Table, Write};
 use self::files::Files;
 pub(crate) use self::open::Opened;
@@ -268,10 +268,7 @@ impl Store {
         root.state = contents.state.clone();
         root.latest = contents.latest.as_ref().map(Edition::id);
         root.pinned = self.files.keep_edition(contents.pinned.as_ref())?;
-        root.refused.clear();
-        for stored in &contents.replicas {
-            root.refused.push(self.files.keep_digests(&stored.refused)?);
-        }
+        root.held = self.files.keep_held(&contents.held)?;
         root.hashes = contents.hashes().map(|id| id.to_string());
         Ok((root, writes))
     }
@@ -283,7 +280,7 @@ impl Store {
             ..Checkpoint::default()
         };
         for stored in &contents.replicas {
-            checkpoint.replicas.push(match &stored.replica {
+            checkpoint.replicas.push(match stored {
                 Some(replica) => Some(self.files.keep_replica(replica)?),
                 None => None,
             });

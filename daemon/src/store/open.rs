@@ -9,7 +9,7 @@ use nsswarm_host::huge_pages;
 
 use super::database::{DatabaseError, Table};
 use super::root::Root;
-use super::{Contents, Store, StoredReplica};
+use super::{Contents, Store};
 
 /// What a start finds in the store.
 #[derive(Default)]
@@ -49,6 +49,11 @@ impl Store {
         match self.files.read_edition(&root.pinned) {
             Ok(pinned) => opened.contents.pinned = pinned,
             Err(error) => tracing::warn!("{error:#}"),
+        }
+        match root.held.as_deref().map(|name| self.files.read_held(name)) {
+            Some(Ok(held)) => opened.contents.held = Arc::new(held),
+            Some(Err(error)) => tracing::warn!("{error:#}"),
+            None => {}
         }
         opened.is_copy = root.identity != self.database.identity();
         opened.latest_id = root.latest;
@@ -94,7 +99,7 @@ impl Store {
 
     /// The replicas, by source, without password hashes. None if any is damaged, since a full sync
     /// brings them back.
-    pub(crate) fn read_replicas(&mut self) -> Vec<StoredReplica> {
+    pub(crate) fn read_replicas(&mut self) -> Vec<Option<Replica>> {
         self.try_read_replicas().unwrap_or_else(|error| {
             tracing::warn!("{error:#}; the entries will be fetched again");
             self.committed = None;
@@ -102,7 +107,7 @@ impl Store {
         })
     }
 
-    fn try_read_replicas(&mut self) -> anyhow::Result<Vec<StoredReplica>> {
+    fn try_read_replicas(&mut self) -> anyhow::Result<Vec<Option<Replica>>> {
         let Ok(Some(root)) = Root::read(&mut *self.database) else {
             return Ok(Vec::new());
         };
@@ -111,14 +116,11 @@ impl Store {
             .with_context(|| self.cannot("read"))?;
         let mut replicas = Vec::new();
         for (source, name) in root.checkpoint.replicas.iter().enumerate() {
-            let mut stored = StoredReplica::default();
+            let mut stored = None;
             if let Some(name) = name {
                 let own = deltas.iter().filter_map(|deltas| deltas.get(source));
                 let replica = Replica::from_stored(&self.files.read_bytes(name)?, own);
-                stored.replica = Some(replica.context("a stored entry is of a later release")?);
-            }
-            if let Some(Some(name)) = root.refused.get(source) {
-                stored.refused = self.files.read_digests(name)?.into();
+                stored = Some(replica.context("a stored entry is of a later release")?);
             }
             replicas.push(stored);
         }

@@ -28,8 +28,8 @@ pub(super) struct Root {
     /// The edition that the checkpoint and the history since then must give.
     pub latest: Option<EditionId>,
     pub pinned: EditionFiles,
-    /// By source, the file of the digests that its guard refused.
-    pub refused: Vec<Option<String>>,
+    /// The file of what the guard holds.
+    pub held: Option<String>,
     /// The id of the password hashes that go with the replicas.
     pub hashes: Option<String>,
 }
@@ -72,9 +72,10 @@ impl Root {
 
     /// The name of every file that it refers to.
     pub(super) fn files(&self) -> impl Iterator<Item = &String> {
-        let lists = [&self.checkpoint.replicas, &self.refused];
         let editions = [&self.checkpoint.edition, &self.pinned];
         let payloads = editions.into_iter().flat_map(BTreeMap::values);
-        payloads.chain(lists.into_iter().flatten().flatten())
+        payloads
+            .chain(self.checkpoint.replicas.iter().flatten())
+            .chain(&self.held)
     }
 }

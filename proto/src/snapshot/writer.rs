@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use zerocopy::IntoBytes;
 
 use super::{Assembly, MAX_PAYLOAD, TooLarge};
-use crate::record::{ALIAS, ALIGN, Head, NetgroupMember, UserExtra};
+use crate::record::{ALIAS, ALIGN, Head, NetgroupMember, Record, UserExtra};
 use crate::{Part, Section, Table};
 
 /// No string holds a NUL. Names are at most `MAX_NAME` bytes, and other fields under 64 KiB.
@@ -106,6 +106,22 @@ impl Writer {
     /// Writes a record whose only text is its name. The part gives `id` and `extra` their meaning.
     pub fn record(&mut self, part: impl Into<Part>, name: &[u8], id: u32, extra: &[u8]) -> Part {
         self.write(part.into(), 0, name, id, &[], extra)
+    }
+
+    /// Writes a record of another payload as it is, with its aliases.
+    pub fn copy(&mut self, part: impl Into<Part>, record: Record, aliases: &[&[u8]]) {
+        let part = part.into();
+        self.written += record.bytes().len();
+        self.overflowed |= self.written > MAX_PAYLOAD;
+        let records = self.records[part.place()].get_or_insert_default();
+        records.extend_from_slice(record.bytes());
+        self.aliases(aliases, part);
+    }
+
+    pub fn aliases(&mut self, names: &[&[u8]], part: Part) {
+        for name in names {
+            self.alias(name, part);
+        }
     }
 
     /// Gives another name to the record that was last written into `part`.

@@ -106,7 +106,16 @@ fn remembered(release: Release, sample: &str, daemon: &Daemon) -> Outputs {
     let mut outputs = vec![(format!("{sample}/last-success"), seconds)];
     if release.has_logins() {
         let explained = daemon.host.nsswarm_json("explain dora --json");
-        let history = daemon.host.nsswarm_json("history --json");
+        let mut history = daemon.host.nsswarm_json("history --json");
+        let is_conversion = |line: &Value| {
+            line["summary"]
+                .to_string()
+                .contains("another release's format")
+        };
+        history
+            .as_array_mut()
+            .expect("a list")
+            .retain(|line| !is_conversion(line));
         let changes = daemon.host.nsswarm_json("changes --since 50y --json");
         let origin = line_of(&explained, &["entry", "origin"]);
         outputs.push((format!("{sample}/origin"), origin));
@@ -121,8 +130,11 @@ fn editions(release: Release, sample: &str, host: &Host) -> Outputs {
     let answers = || lookups(host) + &logins(host) + &maps(host);
     host.nsswarm_exits("unpin", 0);
     let mut outputs = vec![(format!("{sample}/editions/unpinned"), answers())];
+    // A pin of 0.2.0 always took the logins back too.
+    let has_flag = host.sh("nsswarm help pin").contains("--logins");
+    let flag = if has_flag { " --logins" } else { "" };
     for id in release.read(&format!("{sample}/edition-ids")).lines() {
-        host.nsswarm_exits(&format!("pin {id}"), 0);
+        host.nsswarm_exits(&format!("pin {id}{flag}"), 0);
         outputs.push((format!("{sample}/editions/{id}"), answers()));
     }
     outputs

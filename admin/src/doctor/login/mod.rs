@@ -15,7 +15,7 @@ use nsswarm_proto::login::{Refusal, Verdict};
 
 use self::su::Attempt;
 use super::{AS_ROOT, Check, some_of};
-use crate::{client, files, pam};
+use crate::{files, pam};
 
 const HELD: &str = "so Slurm holds each job with --export=NONE";
 /// What a login may take before it is worth a remark.
@@ -121,7 +121,7 @@ fn refusal(name: &str) -> Option<Refusal> {
     if !pam::Stacks::load().ok()?.name(pam::MODULE) {
         return None;
     }
-    match access::verdict(client::snapshot().ok()?.snapshot(), name.as_bytes()) {
+    match access::verdict(name.as_bytes(), b"su-l") {
         Verdict::Refused(refusal) => Some(refusal),
         Verdict::Admitted | Verdict::Unknown => None,
     }

@@ -1,4 +1,5 @@
-use nsswarm_core::Payload;
+use nsswarm_core::access::SharedRules;
+use nsswarm_core::{Edition, Payload, Sidecar};
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::*;
@@ -7,7 +8,7 @@ use crate::import::access::uncovered;
 const AD: &str = "[domain/ad.example.org]\nid_provider = ad\nad_gpo_access_control = disabled\n";
 
 /// What a node serves that has the user `slurm` and the group `gone`.
-fn data(fold_case: bool) -> Payload {
+fn data(fold_case: bool) -> Edition {
     let mut writer = Writer::new(fold_case);
     writer.user(&NewUser {
         name: b"slurm",
@@ -19,7 +20,7 @@ fn data(fold_case: bool) -> Payload {
         shell: b"",
     });
     writer.group(b"gone", 7000, &[]);
-    Payload::new(writer.finish().unwrap()).unwrap()
+    Edition::new(Payload::of(&writer).unwrap().into(), Default::default())
 }
 
 /// The options whose rules `config` does not enforce.
@@ -226,9 +227,9 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
     for (base, is_covered) in [("ou=a,o=x", true), ("o=x", false)] {
         let head = ldap_config(&format!("base = '{base}'"));
         let mut writer = Writer::new(false);
-        head.access.write(&mut writer);
-        SearchScope::of(&head.source).unwrap().write(&mut writer);
-        let data = Payload::new(writer.finish().unwrap()).unwrap();
+        SharedRules::new(&head.access, SearchScope::of(&head.source)).write(&mut writer);
+        let logins = Payload::of(&writer).unwrap().into();
+        let data = data(false).with_sidecar(Sidecar::Logins, Some(logins));
         let left = uncovered(&new, &node, Some(&data));
         assert_eq!(left.is_empty(), is_covered, "{base}");
     }

@@ -10,7 +10,7 @@ fn with_hidden_dates() -> (Node, Directory) {
         row.expiry = Some(1);
     }
     let mut node = Node::loaded(&directory, SHADOW);
-    assert_eq!(node.ask(&hiding, Full), Refused);
+    assert!(node.holds_after(&hiding, Full));
     hiding.edit_user(3, |row| row.unit = 1);
     (node, hiding)
 }
@@ -20,7 +20,7 @@ fn an_edit_of_a_user_lifts_no_limit_that_the_source_is_hiding() {
     let (mut node, hiding) = with_hidden_dates();
     for kind in [Incremental, Lookup(user(4)), Full] {
         node.ask(&hiding, kind);
-        assert_eq!(node.count("expiry_dates"), 50);
+        assert_eq!(node.count("expiring_users"), 50);
     }
 }
 
@@ -28,18 +28,19 @@ fn an_edit_of_a_user_lifts_no_limit_that_the_source_is_hiding() {
 fn force_for_one_user_lifts_the_limits_of_that_user() {
     let (mut node, hiding) = with_hidden_dates();
     node.force(&hiding, Lookup(user(4)));
-    assert_eq!(node.count("expiry_dates"), 49);
+    assert_eq!(node.count("expiring_users"), 49);
 }
 
 #[test]
 fn time_accepts_the_loss_that_was_held_and_no_greater_one() {
     let (mut node, mut directory) = holding();
-    node.let_pass(Duration::from_hours(7));
-    directory.shrink_to(2);
-    assert_eq!(node.ask(&directory, Full), Refused);
-    assert_eq!(node.ask(&directory, Full), Refused);
-    node.let_pass(Duration::from_hours(7));
-    assert_eq!(node.ask(&directory, Full), Replaced);
+    node.let_pass(Duration::from_hours(5));
+    directory.shrink_to(5);
+    assert!(node.holds_after(&directory, Full));
+    node.let_pass(Duration::from_hours(5));
+    assert!(node.holds_after(&directory, Full));
+    node.let_pass(Duration::from_hours(1));
+    assert!(!node.holds_after(&directory, Full));
 }
 
 #[test]
@@ -76,6 +77,6 @@ fn lost_passwords_come_back_while_the_guard_holds() {
     let (mut node, mut directory) = site(100, SHADOW);
     directory.users.get_mut(&3).unwrap().password = Some("$6$x".into());
     directory.shrink_to(40);
-    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.holds_after(&directory, Full));
     assert_eq!(node.count("passwords"), 1);
 }

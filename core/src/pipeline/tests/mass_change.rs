@@ -22,10 +22,10 @@ fn a_mass_change_is_held_until_forced_and_shows_what_waits() {
     for kind in [Incremental, Full] {
         let (mut node, mut directory) = site(100, "");
         renumber(&mut directory, 0..26);
-        assert_eq!(node.ask(&directory, kind), Refused);
-        assert_eq!(node.ask(&directory, Full), Refused);
+        assert!(node.holds_after(&directory, kind));
+        assert!(node.holds_after(&directory, Full));
         assert_eq!(node.renumbered(), 0);
-        let waiting = node.status().stored.guard.hold.unwrap().waiting.unwrap();
+        let waiting = node.guard.state.hold.clone().unwrap().waiting.unwrap();
         let summary = "26 users changed (uid): u0, u1, u10 and 23 more";
         assert_eq!(waiting.summary, summary);
         let first = waiting.listed[0].to_string();
@@ -55,20 +55,21 @@ fn edits_that_come_one_at_a_time_add_up_and_undoing_them_ends_the_hold() {
     let (mut node, mut directory) = site(100, "");
     for number in 0..60 {
         renumber(&mut directory, number..number + 1);
-        node.ask(&directory, Incremental);
+        node.ask(&directory, Full);
+        node.let_pass(MINUTE);
     }
-    assert_eq!(node.ask(&directory, Full), Refused);
+    assert!(node.holds_after(&directory, Full));
     assert_eq!(node.renumbered(), 25);
 
     for number in 0..60 {
         directory.edit_user(number, |row| row.uid = number);
     }
-    assert_eq!(node.ask(&directory, Full), Replaced);
+    assert!(!node.holds_after(&directory, Full));
     assert_eq!(node.renumbered(), 0);
 }
 
 #[test]
-fn while_a_mass_change_is_held_none_of_it_trickles_in_and_other_edits_land() {
+fn while_a_mass_change_is_held_other_edits_land() {
     let (mut node, mut directory) = site(100, "");
     renumber(&mut directory, 0..50);
     node.ask(&directory, Incremental);
@@ -76,8 +77,8 @@ fn while_a_mass_change_is_held_none_of_it_trickles_in_and_other_edits_land() {
     directory.edit_user(3, |row| row.is_disabled = true);
     directory.add_user(120);
     node.ask(&directory, Incremental);
-    assert_eq!(node.renumbered(), 0);
-    assert_eq!(node.count("disabled_users"), 1);
+    assert_eq!(node.renumbered(), 2);
+    assert!(!node.admits(3) && node.admits(4));
     assert!(node.has(120));
 
     node.force(&directory, Lookup(user(7)));
@@ -107,8 +108,8 @@ fn a_mass_change_of_the_groups_gids_is_held() {
     for number in 0..40 {
         directory.edit_group(number, |row| row.shift = 5000);
     }
-    assert_eq!(node.ask(&directory, Incremental), Refused);
-    let cause = node.status().refusal.unwrap();
+    assert!(node.holds_after(&directory, Incremental));
+    let cause = node.guard.state.cause().unwrap();
     assert!(cause.starts_with("40 of 40 groups"));
     let mut groups = node.edition().snapshot.records(Table::Groups);
     assert!(groups.all(|group| group.id() < 5000));
@@ -119,15 +120,26 @@ fn a_head_measures_its_first_fetch_against_its_seed() {
     let seed = Node::loaded(&Directory::of(100), "").edition().clone();
     let mut renumbered = Directory::of(100);
     renumber(&mut renumbered, 0..90);
-    for (extra, directory, outcome) in [
-        (HEAD, Directory::of(40), Refused),
-        (HEAD, renumbered, Refused),
-        (HEAD, Directory::of(95), Replaced),
-        ("", Directory::of(40), Replaced),
+    for (extra, directory, holds) in [
+        (HEAD, Directory::of(40), true),
+        (HEAD, renumbered, true),
+        (HEAD, Directory::of(95), false),
+        ("", Directory::of(40), false),
     ] {
         let mut node = Node::empty(extra);
         node.pipeline.adopt(seed.clone(), None, extra == HEAD);
         node.reconfigure(extra);
-        assert_eq!(node.ask(&directory, Full), outcome);
+        assert_eq!(node.holds_after(&directory, Full), holds);
     }
+}
+
+#[test]
+fn alterations_add_up_across_restarts() {
+    let (mut node, mut directory) = site(100, "");
+    for number in 0..40 {
+        renumber(&mut directory, number..number + 1);
+        node.ask(&directory, Incremental);
+        node.restart(node.status().stored, "");
+    }
+    assert_eq!(node.renumbered(), 25);
 }

@@ -40,7 +40,7 @@ fn publish(folder: &Folder, secrets: &[Secret], name: &str) -> anyhow::Result<()
     let key = SigningKey::load(&Keys::with(secrets).0.path().join("sample.key"))?;
     let head = Head::new(Box::new(DiskFolder::public(folder.0.path())), key, false);
     let mut bundle = bundle(&edition(name), 100);
-    bundle.blocks.insert(name.as_bytes());
+    bundle.blocks.block(Block::undated(name.as_bytes(), None));
     head.publish(&bundle, SystemTime::now())
 }
 
@@ -155,7 +155,7 @@ async fn a_node_names_the_file_that_lacks_the_secret_and_reads_it_again() {
     assert_fails(mirror.probe().await, "sample.key.secret lacks its secret");
     keys.set(&secret_file::text(&[OLD, NEW]));
     let offer = mirror.sync(&SyncKind::Full, &Held::default()).await;
-    assert!(offer.unwrap().blocks.contains(b"ana"));
+    assert_eq!(offer.unwrap().blocks.on(b"ana", None).len(), 1);
 }
 
 #[tokio::test]

@@ -89,6 +89,7 @@ mod tests {
             blocks: None,
             has_long_poll: true,
             pinned: None,
+            forced: None,
         };
         let text = Arc::default();
         Some(Signed { manifest, text })

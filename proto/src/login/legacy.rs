@@ -1,10 +1,7 @@
-//! Who may log in: the records of the `Logins` and `Access` sections, and the verdict that follows
-//! from them.
-//!
-//! Two payloads go into a verdict. The snapshot has the directory's flags, and the rules of the
-//! node that built it. The node's own access file has only an `Access` section, which can narrow
-//! those rules and never widen them.
+//! The sections in which 0.2.0 said who may log in. A package's module is in place before its
+//! daemon is restarted, and must go on judging by the live files of the old one.
 
+use super::{Refusal, Verdict};
 use crate::record::Record;
 use crate::snapshot::{SectionTable, Snapshot};
 use crate::{Damaged, Key, Section, Table};
@@ -13,59 +10,10 @@ const SECONDS_IN_A_DAY: u64 = 86_400;
 /// The place of the account's expiry date among a shadow record's numbers.
 const SHADOW_EXPIRE: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Admitted,
-    /// The snapshot has no such user, so the decision is not ours.
-    Unknown,
-    Refused(Refusal),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// A payload or a section is missing, damaged, or holds a rule of a later release.
-    NoData,
-    TooOld,
-    Blocked,
-    Disabled,
-    Locked,
-    Expired,
-    FilteredOut,
-    DeniedUser,
-    DeniedGroup,
-    NotAllowed,
-}
-
-impl Refusal {
-    /// The cause, for a log or an admin.
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::NoData => "nsswarm has no data on who may log in; see `nsswarm doctor`",
-            Self::TooOld => "the data is older than max_age under [access]",
-            Self::Blocked => "the user is blocked",
-            Self::Disabled => "the account is disabled in the directory",
-            Self::Locked => "the account is locked in the directory",
-            Self::Expired => "the account has expired",
-            Self::FilteredOut => "the user does not match filter under [access]",
-            Self::DeniedUser => "the user is in deny_users under [access]",
-            Self::DeniedGroup => "the user is in a group of deny_groups under [access]",
-            Self::NotAllowed => {
-                "the user is in neither allow_users nor allow_groups under [access]"
-            }
-        }
-    }
-}
-
-impl From<Damaged> for Refusal {
-    fn from(_: Damaged) -> Self {
-        Self::NoData
-    }
-}
-
 /// What the directory says against one user's logins. A user with nothing against them has no
 /// record.
 ///
-/// In a record of `Section::Logins` the id is the uid, and the extra bytes are three u64: the
+/// In a record of `Section::OldLogins` the id is the uid, and the extra bytes are three u64: the
 /// flags, and the two times in seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AccountFlags {
@@ -100,30 +48,6 @@ impl AccountFlags {
         })
     }
 
-    /// Writes the record of the user with this name and uid.
-    #[cfg(feature = "write")]
-    pub fn write(
-        &self,
-        name: &[u8],
-        uid: u32,
-        writer: &mut crate::snapshot::Writer,
-    ) -> crate::Part {
-        let mut flags = 0;
-        if self.disabled {
-            flags |= Self::DISABLED;
-        }
-        if self.filtered_out {
-            flags |= Self::FILTERED_OUT;
-        }
-        let words = [
-            flags,
-            self.locked_until.unwrap_or(0),
-            self.expires.unwrap_or(u64::MAX),
-        ];
-        let extra = words.map(u64::to_le_bytes);
-        writer.record(Section::Logins, name, uid, extra.as_flattened())
-    }
-
     fn check(&self, now: u64) -> Result<(), Refusal> {
         if self.disabled {
             Err(Refusal::Disabled)
@@ -139,7 +63,7 @@ impl AccountFlags {
     }
 }
 
-/// One record of `Section::Access`. The record's id tells the kind of rule, and its name is the
+/// One record of `Section::OldAccess`. The record's id tells the kind of rule, and its name is the
 /// user or group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule<'a> {
@@ -187,26 +111,16 @@ impl<'a> Rule<'a> {
             _ => Err(Damaged),
         }
     }
-
-    #[cfg(feature = "write")]
-    pub fn write(self, writer: &mut crate::snapshot::Writer) {
-        let (kind, name, extra): (u32, &[u8], &[u8]) = match self {
-            Self::AllowUser(name) => (Self::ALLOW_USER, name, &[]),
-            Self::AllowGroup(name) => (Self::ALLOW_GROUP, name, &[]),
-            Self::DenyUser(name) => (Self::DENY_USER, name, &[]),
-            Self::DenyGroup(name) => (Self::DENY_GROUP, name, &[]),
-            Self::BlockUser(name) => (Self::BLOCK_USER, name, &[]),
-            Self::Deadline(time) => (Self::DEADLINE, b"deadline", &time.to_le_bytes()),
-            Self::Filter(text) => (Self::FILTER, b"filter", text),
-            Self::SearchScope(json) => (Self::AUDIENCE, b"audience", json),
-        };
-        writer.record(Section::Access, name, kind, extra);
-    }
 }
 
 /// Whether the user with this name may log in at `now`, in seconds since 1970. `node` is the
 /// payload of the node's access file, if it has one.
-pub fn verdict(snapshot: Snapshot, node: Option<Snapshot>, name: &[u8], now: u64) -> Verdict {
+pub(super) fn verdict(
+    snapshot: Snapshot,
+    node: Option<Snapshot>,
+    name: &[u8],
+    now: u64,
+) -> Verdict {
     let user = match snapshot.find(Table::Users, Key::Name(name)) {
         Ok(Some(record)) => User { snapshot, record },
         Ok(None) => return Verdict::Unknown,
@@ -230,14 +144,14 @@ struct User<'a> {
 
 impl User<'_> {
     fn check(&self, node: Option<Snapshot>, now: u64) -> Result<(), Refusal> {
-        let logins = required(self.snapshot, Section::Logins)?;
+        let logins = required(self.snapshot, Section::OldLogins)?;
         if let Some(record) = logins.find(self.record.name())? {
             AccountFlags::read(record)?.check(now)?;
         }
         self.check_shadow(now)?;
-        self.check_rules(required(self.snapshot, Section::Access)?, now)?;
+        self.check_rules(required(self.snapshot, Section::OldAccess)?, now)?;
         let node = node.ok_or(Refusal::NoData)?;
-        self.check_rules(required(node, Section::Access)?, now)
+        self.check_rules(required(node, Section::OldAccess)?, now)
     }
 
     /// Checks the account's expiry date. The ageing of its password is left to pam_unix.
@@ -307,6 +221,3 @@ impl User<'_> {
         self.snapshot.find(table, Key::Name(self.record.name()))
     }
 }
-
-#[cfg(all(test, feature = "write"))]
-mod tests;

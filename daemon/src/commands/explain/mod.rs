@@ -1,20 +1,26 @@
 //! `nsswarm explain`: what this node knows of one user or group.
 
+mod login;
+
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
-use nsswarm_core::text::printable;
-use nsswarm_core::{Payload, Provenance, Report, Role};
-use nsswarm_host::{access, files};
-use nsswarm_proto::login::{Refusal, Rule, Verdict};
+use nsswarm_core::access::allows_no_login;
+use nsswarm_core::text::{is_same_name, printable};
+use nsswarm_core::{Edition, Payload, Provenance, Report, Role, Sidecar};
+use nsswarm_host::local_accounts::{self, GROUP, PASSWD};
+use nsswarm_host::wiring;
+use nsswarm_proto::login::SSHD;
 use nsswarm_proto::message::Request;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Section, Table};
 use serde::Serialize;
+
+use self::login::{Login, Question};
+use crate::outputs::live;
 
 /// The daemon reads all of its entries, and may ask the source.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,10 +28,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Show where a user's entry came from, the path to each group and the verdict at login, or why the
 /// name is not served
 ///
-/// Exits 0 if the directory's entry is served under the name, else 1.
+/// Exits 0 if the directory's entry is served under the name, else 1. Only root sees why a login is
+/// refused.
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// A name, or a uid or gid
     name: OsString,
+    /// Give the verdict for this host, by the rules of the head
+    #[arg(long, conflicts_with = "group")]
+    host: Option<String>,
+    /// Give the verdict for this PAM service
+    #[arg(long, default_value = SSHD, conflicts_with = "group")]
+    service: String,
     /// The name is a group's
     #[arg(long)]
     group: bool,
@@ -48,6 +62,10 @@ struct Explanation {
     origin: Option<String>,
     groups: Vec<Membership>,
     members: Vec<String>,
+    /// The users whose primary group it is.
+    primary_members: Vec<String>,
+    /// How many SSH keys the user has, where those are served.
+    ssh_keys: Option<usize>,
     login: Option<Login>,
     notes: Vec<String>,
 }
@@ -62,15 +80,8 @@ struct Membership {
     path: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Login {
-    admitted: bool,
-    /// The rule behind the verdict.
-    reason: String,
-}
-
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let explanation = explain(args.name.as_bytes(), args.group)?;
+    let explanation = explain(&args)?;
     if args.json {
         super::say_json(&explanation)?;
     } else {
@@ -102,22 +113,51 @@ fn print(explanation: &Explanation) -> anyhow::Result<()> {
     if !explanation.members.is_empty() {
         say!("members     {}", explanation.members.join(", "));
     }
-    match &explanation.login {
-        Some(login) if login.admitted => say!("login       admitted: {}", login.reason),
-        Some(login) => say!("login       refused: {}", login.reason),
+    if !explanation.primary_members.is_empty() {
+        say!("primary for {}", explanation.primary_members.join(", "));
+    }
+    match explanation.ssh_keys {
+        Some(0) => say!("ssh keys    none, so no key from the directory lets the user in"),
+        Some(count) => say!("ssh keys    {count}"),
         None => {}
+    }
+    if let Some(login) = &explanation.login {
+        let verdict = if login.admitted {
+            "admitted"
+        } else {
+            "refused"
+        };
+        for reason in &login.reasons {
+            say!("login       {verdict}: {reason}");
+        }
+        say!(
+            "judged for  {} on {}",
+            printable(&login.service),
+            printable(&login.host)
+        );
     }
     Ok(super::say_each("note        ", &explanation.notes)?)
 }
 
-fn explain(name: &[u8], is_group: bool) -> anyhow::Result<Explanation> {
-    let snapshot = client::snapshot()?;
-    let report = client::report().unwrap_or_default();
-    let (kind, table, local_file) = if is_group {
-        ("group", Table::Groups, "/etc/group")
-    } else {
-        ("user", Table::Users, "/etc/passwd")
+fn explain(args: &Args) -> anyhow::Result<Explanation> {
+    let (edition, note) = match live::read_served() {
+        Ok((edition, note)) => (edition, Some(note)),
+        Err(_) => (client::edition()?, None),
     };
+    let snapshot = &*edition.snapshot;
+    let report = client::report().unwrap_or_default();
+    let is_group = args.group;
+    let (kind, table, local_file) = match is_group {
+        true => ("group", Table::Groups, GROUP),
+        false => ("user", Table::Users, PASSWD),
+    };
+    let mut name = args.name.as_bytes();
+    if snapshot.named(table, name).is_none()
+        && let Some(id) = args.name.to_str().and_then(|text| text.parse().ok())
+        && let Some(owner) = snapshot.find(table, Key::Id(id))
+    {
+        name = owner.name();
+    }
     let mut notes = Vec::new();
     let provenance = provenance(name, is_group, &report).unwrap_or_else(|note| {
         notes.push(note);
@@ -139,24 +179,43 @@ fn explain(name: &[u8], is_group: bool) -> anyhow::Result<Explanation> {
     };
 
     let record = snapshot.find(table, Key::Name(name));
-    let absence = provenance.absence.as_deref();
-    let absence = absence.unwrap_or("the edition being served has no such name");
+    let absence = near_miss(name, table, snapshot).or(provenance.absence.clone());
+    let absence = absence.unwrap_or("the edition being served has no such name".into());
     match record {
-        Some(group) if is_group => explanation.describe_group(group)?,
-        Some(user) => explanation.describe_user(user, &snapshot, &provenance, &report)?,
-        None => explanation.why_not = Some(absence.into()),
+        Some(group) if is_group => explanation.describe_group(group, snapshot)?,
+        Some(user) => explanation.describe_user(user, &edition, &provenance)?,
+        None => explanation.why_not = Some(absence.clone()),
     }
-    let local_lines = fs::read(local_file).unwrap_or_default();
-    if local_field(&local_lines, 0, name).is_some() {
+    if !is_group {
+        let question = Question {
+            user: name,
+            host: args.host.as_deref(),
+            service: &args.service,
+        };
+        explanation.login = login::explain(&question, &edition, note.as_ref())?;
+        if args.host.is_some() {
+            let note = "another host may also have rules, blocks and local accounts of its own";
+            explanation.notes.push(note.into());
+        } else if !wiring::has_pam_module()
+            && explanation.login.as_ref().is_some_and(|it| !it.admitted)
+        {
+            let note = "this node's PAM stacks lack pam_warm.so, so nothing enforces the refusal";
+            explanation.notes.push(note.into());
+        }
+    }
+    let locals = local_accounts::read(local_file);
+    if locals.iter().any(|(own, _)| own == name) {
         let account = format!("a local account in {local_file}");
         explanation.why_not = Some(match record {
             Some(_) => format!("it is shadowed by {account}, which answers first"),
             None => format!("{account} answers; as for the directory, {absence}"),
         });
-        explanation.login = None;
-    } else if let Some(id) = record.map(|record| record.id().to_string())
-        && let Some(owner) = local_field(&local_lines, 2, id.as_bytes())
+        explanation.login.take_if(|_| args.host.is_none());
+    } else if let Some((owner, id)) = locals
+        .iter()
+        .find(|(_, id)| record.is_some_and(|it| it.id() == *id))
     {
+        let owner = printable(owner);
         let note =
             format!("{local_file} gives the id {id} to {owner}, whom a lookup by number finds");
         explanation.notes.push(note);
@@ -178,23 +237,38 @@ fn provenance(name: &[u8], group: bool, report: &Report) -> Result<Provenance, S
     answer.map_err(|error| format!("only the daemon knows {WHAT}, and {error:#}"))
 }
 
-/// The name on the first line of a passwd or group file that has `value` in the field at `place`.
-fn local_field(lines: &[u8], place: usize, value: &[u8]) -> Option<String> {
-    for line in lines.split(|&byte| byte == b'\n') {
-        let fields = Vec::from_iter(line.split(|&byte| byte == b':'));
-        if fields.len() > 2 && fields[place] == value {
-            return Some(printable(fields[0]));
-        }
+/// What was likely meant by a name that is not served.
+fn near_miss(name: &[u8], table: Table, snapshot: &Payload) -> Option<String> {
+    if snapshot.named(table, name).is_some() {
+        return None;
     }
-    None
+    if let Some(other) = snapshot
+        .records(table)
+        .find(|it| is_same_name(it.name(), name))
+    {
+        let other = printable(other.name());
+        return Some(format!(
+            "the name is served as {other}, and letter case counts"
+        ));
+    }
+    let (other_table, cause) = match table {
+        Table::Groups => (Table::Users, "it is a user's name; leave out --group"),
+        _ => (Table::Groups, "it is a group's name; add --group"),
+    };
+    snapshot.named(other_table, name).map(|_| cause.into())
 }
 
 impl Explanation {
-    fn describe_group(&mut self, record: Record) -> anyhow::Result<()> {
+    fn describe_group(&mut self, record: Record, snapshot: &Payload) -> anyhow::Result<()> {
         let group = record.group()?;
         self.entry = Some(format!("{}:*:{}", printable(record.name()), group.gid));
         for member in group.members() {
             self.members.push(printable(record.string(member?)));
+        }
+        for user in snapshot.records(Table::Users) {
+            if user.user()?.gid == group.gid {
+                self.primary_members.push(printable(user.name()));
+            }
         }
         Ok(())
     }
@@ -202,10 +276,10 @@ impl Explanation {
     fn describe_user(
         &mut self,
         record: Record,
-        snapshot: &Payload,
+        edition: &Edition,
         provenance: &Provenance,
-        report: &Report,
     ) -> anyhow::Result<()> {
+        let snapshot = &edition.snapshot;
         let user = record.user()?;
         let [name, password, gecos, home, shell] =
             [0, user.password, user.gecos, user.home, user.shell]
@@ -227,52 +301,16 @@ impl Explanation {
             });
         }
 
-        let refusal = match access::verdict(snapshot.snapshot(), record.name()) {
-            Verdict::Refused(refusal) => Some(refusal),
-            Verdict::Admitted | Verdict::Unknown => None,
-        };
-        let reason = match refusal {
-            Some(Refusal::Blocked) if !report.blocked.contains(&name) => {
-                "the user is blocked on the head; `nsswarm unblock` there lifts that".into()
-            }
-            _ => login_reason(refusal, record, &gids, snapshot),
-        };
-        let admitted = refusal.is_none();
-        self.login = Some(Login { admitted, reason });
+        self.ssh_keys = edition.sidecar(Sidecar::SshKeys).map(|keys| {
+            let lines = keys.find_in(Section::SshKeys, record.name());
+            lines.map_or(0, |it| {
+                it.extra().iter().filter(|&&byte| byte == b'\n').count()
+            })
+        });
+        if allows_no_login(record.string(user.shell)) {
+            self.notes
+                .push(format!("the shell {shell} ends any session at once"));
+        }
         Ok(())
     }
-}
-
-/// The rule, the snapshot's or this node's own, by which a user is refused or admitted.
-fn login_reason(refusal: Option<Refusal>, user: Record, gids: &[u32], data: &Payload) -> String {
-    let find = |table, name: &[u8]| data.find(table, Key::Name(name));
-    let is_called = |name| find(Table::Users, name).is_some_and(|one| one.name() == user.name());
-    let is_in = |name| find(Table::Groups, name).is_some_and(|group| gids.contains(&group.id()));
-    let reason = refusal.map_or("no rule or flag bars the user", |refusal| refusal.reason());
-
-    let own_rules = files::read(access::path()).ok().flatten();
-    let payloads = [data].into_iter().chain(&own_rules);
-    for record in payloads.flat_map(|payload| payload.records(Section::Access)) {
-        let Ok(rule) = Rule::read(record) else {
-            continue;
-        };
-        return match (refusal, rule) {
-            (None, Rule::AllowUser(name)) if is_called(name) => {
-                "the user is in allow_users under [access]".into()
-            }
-            (None, Rule::AllowGroup(name)) if is_in(name) => {
-                let name = printable(name);
-                format!("the user is in {name}, a group of allow_groups under [access]")
-            }
-            (Some(Refusal::DeniedGroup), Rule::DenyGroup(name)) if is_in(name) => {
-                format!("{reason}: {}", printable(name))
-            }
-            (Some(Refusal::FilteredOut), Rule::Filter(filter)) => {
-                format!("{reason}: {}", printable(filter))
-            }
-            (Some(Refusal::Blocked), _) => format!("{reason}; `nsswarm unblock` lifts that"),
-            _ => continue,
-        };
-    }
-    reason.into()
 }

@@ -1,0 +1,110 @@
+//! Who gains or loses a login from one edition to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nsswarm_proto::login::{Login, SSHD};
+use nsswarm_proto::{Part, Section, Table};
+
+use super::{Judge, Policy};
+use crate::delta::Delta;
+use crate::edition::{Edition, Sidecar};
+use crate::kinds::fields::Detail;
+
+const ADMITTED: &str = "admitted";
+
+#[derive(Default)]
+pub struct LoginChanges {
+    /// What `nsswarm changes` shows of each user.
+    pub(crate) details: BTreeMap<Vec<u8>, Vec<Detail>>,
+    /// How many may log in by SSH who could not, and the reverse.
+    pub gained: usize,
+    pub lost: usize,
+}
+
+/// A user's verdict in words, and the rules that name them while they are admitted.
+type Standing = (Option<String>, Vec<String>);
+
+impl LoginChanges {
+    /// Both editions are judged at `now`, so a date that passes is no change.
+    pub fn of(old: &Edition, new: &Edition, delta: &Delta, policy: Policy, now: u64) -> Self {
+        let mut changes = Self::default();
+        let (Some(before), Some(after)) = (Judge::new(old, policy), Judge::new(new, policy)) else {
+            return changes;
+        };
+        let goes_by_permits = before.goes_by_permits() && after.goes_by_permits();
+        for name in concerned(old, new, delta, goes_by_permits) {
+            let (old_verdict, old_places) = standing(&before, old, name, now);
+            let (new_verdict, new_places) = standing(&after, new, name, now);
+            let mut details = Vec::new();
+            let is_admitted = new_verdict.as_deref() == Some(ADMITTED);
+            if is_admitted != (old_verdict.as_deref() == Some(ADMITTED)) {
+                changes.gained += usize::from(is_admitted);
+                changes.lost += usize::from(!is_admitted);
+                details.push(Detail::Value {
+                    field: "login".into(),
+                    old: old_verdict,
+                    new: new_verdict,
+                });
+            }
+            let beyond = |all: &[String], others: &[String]| {
+                Vec::from_iter(all.iter().filter(|it| !others.contains(it)).cloned())
+            };
+            let added = beyond(&new_places, &old_places);
+            let removed = beyond(&old_places, &new_places);
+            if !added.is_empty() || !removed.is_empty() {
+                let field = "login_on".into();
+                details.push(Detail::List {
+                    field,
+                    added,
+                    removed,
+                });
+            }
+            if !details.is_empty() {
+                changes.details.insert(name.into(), details);
+            }
+        }
+        changes
+    }
+
+    /// How many users of the edition may log in by SSH at `now`.
+    pub fn admitted(edition: &Edition, policy: Policy, now: u64) -> usize {
+        super::AccessFile::compile(edition, policy).admitted(&edition.snapshot, now)
+    }
+}
+
+/// The users whose verdict may differ.
+fn concerned<'a>(
+    old: &'a Edition,
+    new: &'a Edition,
+    delta: &'a Delta,
+    goes_by_permits: bool,
+) -> BTreeSet<&'a [u8]> {
+    let of_logins = |section: Section| delta.pairs(Some(Sidecar::Logins), section.into());
+    let of_snapshot = |table| delta.pairs(None, Part::Table(table));
+    let mut names = BTreeSet::from_iter(of_snapshot(Table::Users).into_keys());
+    names.extend(of_logins(Section::Permits).into_keys());
+    let mut concerns_all = !of_logins(Section::Rules).is_empty();
+    if !goes_by_permits {
+        names.extend(of_snapshot(Table::Members).into_keys());
+        let mut groups = of_snapshot(Table::Groups).into_values();
+        concerns_all |= groups.any(|it| it.old.map(|old| old.id()) != it.new.map(|new| new.id()))
+            || !of_logins(Section::Rosters).is_empty();
+    }
+    if concerns_all {
+        let users = [old, new].map(|edition| edition.snapshot.records(Table::Users));
+        names.extend(users.into_iter().flatten().map(|user| user.name()));
+    }
+    names
+}
+
+fn standing<'a>(judge: &Judge<'a>, edition: &'a Edition, name: &[u8], now: u64) -> Standing {
+    let user = edition.snapshot.named(Table::Users, name);
+    let Some(user) = user.filter(|user| user.name() == name) else {
+        return Standing::default();
+    };
+    let service = SSHD.as_bytes();
+    match judge.refusals(user, Login { service, now }).first() {
+        Some(cause) => (Some(format!("refused ({cause})")), Vec::new()),
+        None => (Some(ADMITTED.into()), judge.places(user)),
+    }
+}

@@ -1,0 +1,239 @@
+//! Reads what an edition says on logins.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+use nsswarm_proto::name::{MAX_NAME, fold};
+use nsswarm_proto::record::Record;
+use nsswarm_proto::snapshot::Writer;
+use nsswarm_proto::{Key, Section, Table};
+use serde::{Deserialize, Serialize};
+
+use super::{Permit, Roster};
+use crate::config::{Access, SearchScope};
+use crate::edition::{Edition, Sidecar};
+use crate::payload::Payload;
+
+/// The one record of `Section::Rules`, in JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SharedRules {
+    /// The rules that bind every node which serves the edition.
+    pub access: Access,
+    /// The filter behind `Permit::is_filtered_out`, even if it binds only the head.
+    pub filter: Option<String>,
+    /// A bundle node compares this with its old tool's.
+    pub search_scope: Option<SearchScope>,
+    /// Whether every group has a roster, since a hold or a pin has made the served tables differ
+    /// from the directory.
+    pub has_all_rosters: bool,
+}
+
+impl SharedRules {
+    pub fn new(access: &Access, search_scope: Option<SearchScope>) -> Self {
+        Self {
+            access: access.for_nodes(),
+            filter: access.filter.clone(),
+            search_scope,
+            has_all_rosters: false,
+        }
+    }
+
+    /// The rules in a sidecar of logins. `None` if it has none, or some that this release does not
+    /// know.
+    pub fn read(logins: &Payload) -> Option<Self> {
+        let json = logins.records(Section::Rules).next()?.extra();
+        let mut is_known = true;
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let rules = serde_ignored::deserialize(&mut reader, |_| is_known = false).ok();
+        rules.filter(|_| is_known)
+    }
+
+    pub fn write(&self, writer: &mut Writer) {
+        let json = serde_json::to_vec(self).expect("settings are plain data");
+        writer.record(Section::Rules, b"rules", 0, &json);
+    }
+}
+
+/// A sidecar of logins, with the snapshot whose users it speaks of.
+#[derive(Clone)]
+pub struct Facts<'a> {
+    pub snapshot: &'a Payload,
+    pub logins: &'a Payload,
+    pub rules: SharedRules,
+}
+
+/// Who is in the group that a rule names.
+#[derive(Default)]
+pub(super) struct Members<'a> {
+    /// Everybody whose list of gids has this one.
+    holders_of: Option<u32>,
+    /// Everybody whose primary gid is among these.
+    primary_gids: Vec<u32>,
+    names: HashSet<&'a [u8]>,
+}
+
+/// Whether a name is in a list that admits, or in one that refuses.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Allow,
+    Deny,
+}
+
+/// A served user, with what the rules need to know of them.
+pub(super) struct Person<'a> {
+    pub record: Record<'a>,
+    pub permit: Permit,
+    primary_gid: Option<u32>,
+}
+
+impl<'a> Facts<'a> {
+    /// `None` if the edition does not say who may log in.
+    pub fn of(edition: &'a Edition) -> Option<Self> {
+        Self::new(&edition.snapshot, edition.sidecar(Sidecar::Logins)?)
+    }
+
+    pub fn new(snapshot: &'a Payload, logins: &'a Payload) -> Option<Self> {
+        Some(Self {
+            snapshot,
+            logins,
+            rules: SharedRules::read(logins)?,
+        })
+    }
+
+    pub fn permit(&self, name: &[u8]) -> Permit {
+        let record = self.logins.find_in(Section::Permits, name);
+        record.map(Permit::read).unwrap_or_default()
+    }
+
+    /// The numbers of a user's shadow line.
+    pub(crate) fn ageing(&self, name: &[u8]) -> Option<[i64; 7]> {
+        Some(
+            self.logins
+                .named(Table::Shadow, name)?
+                .shadow()
+                .ok()?
+                .ageing,
+        )
+    }
+
+    pub(super) fn person(&self, record: Record<'a>) -> Person<'a> {
+        let permit = self.permit(record.name());
+        let served_gid = record.user().ok().map(|user| user.gid);
+        Person {
+            record,
+            primary_gid: permit.primary_gid.or(served_gid),
+            permit,
+        }
+    }
+
+    /// The name as the snapshot's index spells it.
+    pub(super) fn spelling<'n>(&self, name: &'n [u8]) -> Cow<'n, [u8]> {
+        match fold(name, &mut [0; MAX_NAME]) {
+            Some(folded) if self.snapshot.snapshot().folds_case() => Cow::Owned(folded.to_vec()),
+            _ => Cow::Borrowed(name),
+        }
+    }
+
+    /// The members of the group with this name. `None` if there is no such group.
+    ///
+    /// Where several groups share the name, only the one that is served admits, and all refuse.
+    pub(super) fn members(&self, name: &str, effect: Effect) -> Option<Members<'a>> {
+        let name = self.spelling(name.as_bytes());
+        let mut rosters = Vec::new();
+        for record in self.logins.records(Section::Rosters) {
+            if Roster::names_in(record).any(|own| *own == *name) {
+                rosters.push(Roster::read(record));
+            }
+        }
+        let has_served_roster = rosters.iter().any(|roster| roster.is_served);
+        let mut members = Members::default();
+        if !has_served_roster && !self.rules.has_all_rosters {
+            let group = self.snapshot.find(Table::Groups, Key::Name(&name));
+            members.holders_of = group.map(|group| group.id());
+            members.primary_gids.extend(members.holders_of);
+        }
+        let is_served = has_served_roster || members.holders_of.is_some();
+        if !is_served && rosters.is_empty() {
+            return None;
+        }
+        for roster in rosters {
+            if roster.is_served || !is_served || effect == Effect::Deny {
+                members.primary_gids.extend(roster.gid);
+                members.names.extend(roster.members);
+            }
+        }
+        Some(members)
+    }
+
+    pub(super) fn is_among(&self, person: &Person, members: &Members) -> bool {
+        let name = person.record.name();
+        let holds = |gid| {
+            let list = self.snapshot.named(Table::Members, name);
+            list.is_some_and(|list| list.gids().any(|own| own == gid))
+        };
+        person
+            .primary_gid
+            .is_some_and(|gid| members.primary_gids.contains(&gid))
+            || members.names.contains(name)
+            || members.holders_of.is_some_and(holds)
+    }
+
+    /// A roster for every group, served or not, after the name of its record.
+    pub(super) fn all_rosters(&self) -> Vec<(Vec<u8>, Roster<'a>)> {
+        let records = self.logins.records(Section::Rosters);
+        let mut all = Vec::from_iter(records.map(|it| (it.name().to_vec(), Roster::read(it))));
+        if self.rules.has_all_rosters {
+            return all;
+        }
+        let served = all.iter().filter(|(_, roster)| roster.is_served);
+        let has_roster: HashSet<&[u8]> = served.flat_map(|(_, it)| &it.names).copied().collect();
+        let mut holders: HashMap<u32, Vec<&[u8]>> = HashMap::default();
+        for list in self.snapshot.records(Table::Members) {
+            for gid in list.gids() {
+                holders.entry(gid).or_default().push(list.name());
+            }
+        }
+        for (group, mut names) in self.snapshot.records_with_aliases(Table::Groups) {
+            if !has_roster.contains(&*self.spelling(group.name())) {
+                names.push(group.name());
+                let roster = Roster {
+                    names,
+                    gid: Some(group.id()),
+                    is_served: true,
+                    members: holders.remove(&group.id()).unwrap_or_default(),
+                };
+                all.push((group.name().to_vec(), roster));
+            }
+        }
+        all.sort_by(|(one, _), (other, _)| one.cmp(other));
+        all
+    }
+
+    /// Whether these rules, or the edition's own, or a permit, can refuse any user.
+    pub fn may_refuse_anybody(facts: Option<&Self>, own: &Access) -> bool {
+        let may_refuse = |rules: &Access| rules.has_rules() || rules.max_age.is_some();
+        may_refuse(own)
+            || facts.is_some_and(|facts| {
+                may_refuse(&facts.rules.access)
+                    || facts.logins.records(Section::Permits).next().is_some()
+            })
+    }
+
+    /// The names in these rules that mean nobody, each after the key of its list.
+    pub fn unknown_names<'r>(&self, rules: &'r Access) -> Vec<(&'static str, &'r str)> {
+        let mut unknown = Vec::new();
+        for (key, names) in rules.lists() {
+            for name in names {
+                let is_known = match key.ends_with("groups") {
+                    true => self.members(name, Effect::Deny).is_some(),
+                    false => self.snapshot.named(Table::Users, name.as_bytes()).is_some(),
+                };
+                if !is_known {
+                    unknown.push((key, name.as_str()));
+                }
+            }
+        }
+        unknown
+    }
+}

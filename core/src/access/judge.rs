@@ -1,0 +1,476 @@
+//! Puts the facts to the rules: finds all that speaks against a user's logging in.
+
+use std::fmt;
+
+use foldhash::HashSet;
+use nsswarm_proto::login::{Bar, Login, Refusal, Services};
+use nsswarm_proto::record::Record;
+use nsswarm_proto::{Section, Table};
+
+use super::facts::{Effect, Members, Person};
+use super::{Facts, Host, HostList, Permit};
+use crate::clock::date;
+use crate::config::{Access, AccessRule};
+use crate::edition::{Edition, Sidecar};
+use crate::text::printable;
+
+/// What a node judges by, besides the edition.
+#[derive(Clone, Copy, Default)]
+pub struct Policy<'a> {
+    /// The node's own rules.
+    pub own: Option<&'a Access>,
+    /// With `None`, whatever depends on the host refuses nobody.
+    pub host: Option<&'a Host>,
+}
+
+/// One cause for refusing a user.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    refusal: Refusal,
+    from: u64,
+    until: Option<u64>,
+    /// The names in `Services`, and whether they are the only ones that are refused.
+    services: (Vec<u8>, bool),
+    /// The group, the date or the rule behind it.
+    detail: String,
+}
+
+impl Cause {
+    pub(super) fn new(refusal: Refusal) -> Self {
+        Self::with(refusal, String::new())
+    }
+
+    pub(super) fn with(refusal: Refusal, detail: impl Into<String>) -> Self {
+        Self {
+            refusal,
+            from: 0,
+            until: None,
+            services: (Vec::new(), false),
+            detail: detail.into(),
+        }
+    }
+
+    fn until(refusal: Refusal, time: u64) -> Self {
+        Self {
+            until: Some(time),
+            ..Self::with(refusal, format!("until {}", date(time)))
+        }
+    }
+
+    fn on(self, services: &[&[u8]], are_the_only_ones: bool) -> Self {
+        let services = (services.join(&b'\n'), are_the_only_ones);
+        Self { services, ..self }
+    }
+
+    pub fn bar(&self) -> Bar<'_> {
+        Bar {
+            refusal: self.refusal,
+            from: self.from,
+            until: self.until,
+            services: match &self.services {
+                (names, true) => Services::Only(names),
+                (names, false) => Services::AllBut(names),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.refusal.reason())?;
+        if !self.detail.is_empty() {
+            write!(out, ": {}", self.detail)?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Judge<'a> {
+    latest: Bench<'a>,
+    /// Under a pin, the pinned facts. They judge the users who have a permit there.
+    pinned: Option<Bench<'a>>,
+}
+
+/// One set of facts, with the rules resolved against it.
+struct Bench<'a> {
+    facts: Facts<'a>,
+    host: Option<&'a Host>,
+    /// The edition's rules, and the node's own.
+    sets: Vec<RuleSet<'a>>,
+}
+
+struct RuleSet<'a> {
+    access: Access,
+    allowed: People<'a>,
+    denied: People<'a>,
+    /// The rules that name the host.
+    rules: Vec<(AccessRule, People<'a>)>,
+}
+
+/// The users and the groups that a list or a rule names.
+struct People<'a> {
+    effect: Effect,
+    /// Each user's name as it is served, and as the rule spells it.
+    users: HashSet<Vec<u8>>,
+    groups: Vec<(String, Members<'a>)>,
+}
+
+/// How a user is among some people.
+enum Match<'p> {
+    ByName,
+    InGroup(&'p str),
+}
+
+impl<'a> Judge<'a> {
+    /// `None` if the edition does not say who may log in.
+    pub fn new(edition: &'a Edition, policy: Policy<'a>) -> Option<Self> {
+        let latest = Facts::of(edition)?;
+        let rules = latest.rules.access.clone();
+        let pinned = match edition.sidecar(Sidecar::PinnedLogins) {
+            Some(pinned) => Some(Facts::new(&edition.snapshot, pinned)?),
+            None => None,
+        };
+        Some(Self {
+            pinned: pinned.map(|facts| Bench::new(facts, &rules, policy)),
+            latest: Bench::new(latest, &rules, policy),
+        })
+    }
+
+    /// Whether only a user who has a permit can be refused.
+    pub(super) fn goes_by_permits(&self) -> bool {
+        self.pinned.is_none() && !self.latest.sets.iter().any(|set| set.access.has_rules())
+    }
+
+    /// Each user against whom anything may speak.
+    pub(super) fn suspects(&self) -> Vec<Record<'a>> {
+        let Facts {
+            snapshot, logins, ..
+        } = self.latest.facts;
+        if !self.goes_by_permits() {
+            return snapshot.records(Table::Users).collect();
+        }
+        let permits = logins.records(Section::Permits);
+        permits
+            .filter_map(|permit| snapshot.named(Table::Users, permit.name()))
+            .collect()
+    }
+
+    /// All that speaks against a user of the snapshot, at any time and through any service.
+    pub fn causes(&self, user: Record<'a>) -> Vec<Cause> {
+        let mut causes = self.latest.causes(user);
+        if let Some(pinned) = &self.pinned
+            && pinned
+                .facts
+                .logins
+                .find_in(Section::Permits, user.name())
+                .is_some()
+        {
+            for cause in pinned.causes(user) {
+                if !causes.contains(&cause) {
+                    causes.push(Cause {
+                        refusal: Refusal::Pinned,
+                        detail: cause.to_string(),
+                        ..cause
+                    });
+                }
+            }
+        }
+        causes
+    }
+
+    /// Those of the causes that refuse this login.
+    pub fn refusals(&self, user: Record<'a>, login: Login) -> Vec<Cause> {
+        let mut causes = self.causes(user);
+        causes.retain(|cause| cause.bar().applies(login));
+        causes
+    }
+
+    /// The lists and rules that admit the user, in words.
+    pub fn grounds(&self, user: Record<'a>, service: &[u8]) -> Vec<String> {
+        let facts = &self.latest.facts;
+        let person = facts.person(user);
+        let mut grounds = Vec::new();
+        for set in &self.latest.sets {
+            grounds.extend(set.allowed.find(&person, facts).map(|found| match found {
+                Match::ByName => "the user is in allow_users under [access]".into(),
+                Match::InGroup(group) => {
+                    format!("the user is in {group}, a group of allow_groups under [access]")
+                }
+            }));
+            for (rule, people) in set.rules.iter().filter(|(rule, _)| covers(rule, service)) {
+                let rule = label(rule);
+                grounds.extend(people.find(&person, facts).map(|found| match found {
+                    Match::ByName => format!("the rule for {rule} names the user"),
+                    Match::InGroup(group) => format!("the rule for {rule} names {group}"),
+                }));
+            }
+        }
+        grounds
+    }
+
+    /// The hosts and services of each rule that names the user.
+    pub fn places(&self, user: Record<'a>) -> Vec<String> {
+        let facts = &self.latest.facts;
+        let person = facts.person(user);
+        let rules = self.latest.sets.iter().flat_map(|set| &set.rules);
+        let named = rules.filter(|(_, people)| people.find(&person, facts).is_some());
+        named.map(|(rule, _)| label(rule)).collect()
+    }
+
+    /// Whether a lockout for wrong passwords refuses a user.
+    pub(crate) fn has_lockouts(&self) -> bool {
+        self.latest.sets.iter().any(|set| set.access.lockout)
+    }
+
+    /// Whether the user is in a group of `deny_groups`.
+    pub(crate) fn is_in_denied_group(&self, user: Record<'a>) -> bool {
+        let facts = &self.latest.facts;
+        let person = facts.person(user);
+        let mut groups = self.latest.sets.iter().flat_map(|set| &set.denied.groups);
+        person.permit.is_denied || groups.any(|(_, members)| facts.is_among(&person, members))
+    }
+}
+
+impl<'a> Bench<'a> {
+    fn new(facts: Facts<'a>, shared: &Access, policy: Policy<'a>) -> Self {
+        let mut sets = Vec::from_iter(policy.own);
+        if policy.own.is_none_or(|own| own.for_nodes() != *shared) {
+            sets.insert(0, shared);
+        }
+        let resolved = |access| RuleSet::new(access, &facts, policy.host);
+        Self {
+            sets: sets.into_iter().map(resolved).collect(),
+            host: policy.host,
+            facts,
+        }
+    }
+
+    fn causes(&self, user: Record<'a>) -> Vec<Cause> {
+        let person = self.facts.person(user);
+        let mut causes = own_causes(&person.permit);
+        for set in &self.sets {
+            for cause in set.causes(&person, &self.facts, self.host) {
+                if !causes.contains(&cause) {
+                    causes.push(cause);
+                }
+            }
+        }
+        if person.permit.has_hidden_limits {
+            for cause in &mut causes {
+                let note = "the server has stopped showing a limit of this user";
+                cause.detail = format!("{} ({note})", cause.detail).trim_start().into();
+            }
+        }
+        causes
+    }
+}
+
+/// What refuses a user on every host, whatever the rules.
+fn own_causes(permit: &Permit) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    for (holds, refusal) in [
+        (permit.is_gone, Refusal::Gone),
+        (permit.has_no_shell, Refusal::NoShell),
+        (permit.is_disabled, Refusal::Disabled),
+        (permit.is_denied, Refusal::DeniedGroup),
+    ] {
+        if holds {
+            causes.push(Cause::new(refusal));
+        }
+    }
+    if let Some(time) = permit.starts {
+        causes.push(Cause::until(Refusal::NotYetValid, time));
+    }
+    if let Some(from) = permit.expires {
+        let expired = Cause::with(Refusal::Expired, date(from));
+        causes.push(Cause { from, ..expired });
+    }
+    causes
+}
+
+impl<'a> RuleSet<'a> {
+    fn new(access: &Access, facts: &Facts<'a>, host: Option<&Host>) -> Self {
+        // A list that this release cannot read is taken to name the host.
+        let names_host = |list: &String| match (host, HostList::parse(list)) {
+            (Some(host), Ok(list)) => host.is_in(&list),
+            _ => true,
+        };
+        let mut rules = Vec::new();
+        for rule in access
+            .rules
+            .iter()
+            .filter(|rule| rule.hosts.iter().any(names_host))
+        {
+            let people = People::new(&rule.users, &rule.groups, Effect::Allow, facts);
+            rules.push((rule.clone(), people));
+        }
+        Self {
+            allowed: People::new(
+                &access.allow_users,
+                &access.allow_groups,
+                Effect::Allow,
+                facts,
+            ),
+            denied: People::new(&access.deny_users, &access.deny_groups, Effect::Deny, facts),
+            access: access.clone(),
+            rules,
+        }
+    }
+
+    fn causes(&self, person: &Person, facts: &Facts, host: Option<&Host>) -> Vec<Cause> {
+        let (access, permit) = (&self.access, &person.permit);
+        let mut causes = Vec::new();
+        if let Some(time) = permit.locked_until.filter(|_| access.lockout) {
+            causes.push(Cause::until(Refusal::Locked, time));
+        }
+        if let Some(filter) = access.filter.as_ref().filter(|_| permit.is_filtered_out) {
+            causes.push(Cause::with(Refusal::FilteredOut, printable(filter)));
+        }
+        match self.denied.find(person, facts) {
+            Some(Match::ByName) => causes.push(Cause::new(Refusal::DeniedUser)),
+            Some(Match::InGroup(group)) => causes.push(Cause::with(Refusal::DeniedGroup, group)),
+            None => {}
+        }
+        let needs_allowing = !access.allow_users.is_empty() || !access.allow_groups.is_empty();
+        if needs_allowing && self.allowed.find(person, facts).is_none() {
+            causes.push(Cause::new(Refusal::NotAllowed));
+        }
+        if access.by_service {
+            let values = Values::of(&permit.services);
+            let cause = Cause::with(Refusal::WrongService, values.to_string());
+            if !values.refused.is_empty() {
+                causes.push(cause.clone().on(&values.refused, true));
+            }
+            if !values.admits_all {
+                causes.push(cause.on(&values.admitted, false));
+            }
+        }
+        let Some(host) = host else {
+            return causes;
+        };
+        if access.by_host {
+            let values = Values::of(&permit.hosts);
+            let has_host = |names: &[&[u8]]| names.iter().any(|name| host.is_called(name));
+            if has_host(&values.refused) || !(values.admits_all || has_host(&values.admitted)) {
+                causes.push(Cause::with(Refusal::WrongHost, values.to_string()));
+            }
+        }
+        causes.extend(self.cause_by_rules(person, facts));
+        causes
+    }
+
+    /// The services that some rule covers, less those of the rules that name the user.
+    fn cause_by_rules(&self, person: &Person, facts: &Facts) -> Option<Cause> {
+        let mut admitted = Vec::new();
+        let mut refused = Vec::new();
+        let mut covers_all = false;
+        for (rule, people) in &self.rules {
+            let services = rule
+                .services
+                .as_ref()
+                .map(|all| all.iter().map(String::as_bytes));
+            match (people.find(person, facts), services) {
+                (Some(_), None) => return None,
+                (Some(_), Some(services)) => admitted.extend(services),
+                (None, None) => covers_all = true,
+                (None, Some(services)) => refused.extend(services),
+            }
+        }
+        if covers_all {
+            return Some(Cause::new(Refusal::NoRule).on(&admitted, false));
+        }
+        refused.retain(|name| !admitted.iter().any(|own| own.eq_ignore_ascii_case(name)));
+        (!refused.is_empty()).then(|| Cause::new(Refusal::NoRule).on(&refused, true))
+    }
+}
+
+fn covers(rule: &AccessRule, service: &[u8]) -> bool {
+    let is_service = |name: &String| name.as_bytes().eq_ignore_ascii_case(service);
+    rule.services
+        .as_ref()
+        .is_none_or(|all| all.iter().any(is_service))
+}
+
+/// A rule's hosts and services, as in `gpu[01-16] (sshd)`.
+fn label(rule: &AccessRule) -> String {
+    let hosts = rule.hosts.join(",");
+    match &rule.services {
+        Some(services) => format!("{hosts} ({})", services.join(",")),
+        None => hosts,
+    }
+}
+
+impl<'a> People<'a> {
+    fn new(users: &[String], groups: &[String], effect: Effect, facts: &Facts<'a>) -> Self {
+        let mut names = HashSet::default();
+        for name in users.iter().map(String::as_bytes) {
+            let served = facts.snapshot.named(Table::Users, name);
+            names.insert(
+                facts
+                    .spelling(served.map_or(name, |user| user.name()))
+                    .into_owned(),
+            );
+        }
+        let resolved = |name: &String| Some((name.clone(), facts.members(name, effect)?));
+        Self {
+            effect,
+            users: names,
+            groups: groups.iter().filter_map(resolved).collect(),
+        }
+    }
+
+    fn find(&self, person: &Person, facts: &Facts) -> Option<Match<'_>> {
+        let has =
+            |name: &[u8]| !self.users.is_empty() && self.users.contains(&*facts.spelling(name));
+        let served_name = person.record.name();
+        // A name that only a pin keeps admits nobody, and still refuses.
+        let is_named = match &person.permit.new_name {
+            Some(new_name) => has(new_name) || (self.effect == Effect::Deny && has(served_name)),
+            None => has(served_name),
+        };
+        if is_named {
+            return Some(Match::ByName);
+        }
+        let mut groups = self.groups.iter();
+        let (name, _) = groups.find(|(_, members)| facts.is_among(person, members))?;
+        Some(Match::InGroup(name))
+    }
+}
+
+/// The values of `host` or `authorizedService`. As in sssd, a name after `!` wins, and a user with
+/// no value is refused.
+struct Values<'v> {
+    all: &'v [Vec<u8>],
+    admitted: Vec<&'v [u8]>,
+    refused: Vec<&'v [u8]>,
+    admits_all: bool,
+}
+
+impl<'v> Values<'v> {
+    fn of(all: &'v [Vec<u8>]) -> Self {
+        let mut values = Self {
+            all,
+            admitted: Vec::new(),
+            refused: Vec::new(),
+            admits_all: false,
+        };
+        // A value with a line feed is no name, and must not read as two.
+        for value in all.iter().filter(|value| !value.contains(&b'\n')) {
+            match value.as_slice() {
+                b"*" => values.admits_all = true,
+                [b'!', name @ ..] => values.refused.push(name),
+                name => values.admitted.push(name),
+            }
+        }
+        values
+    }
+}
+
+impl fmt::Display for Values<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.all {
+            [] => out.write_str("there are none"),
+            all => out.write_str(&printable(all.join(&b", "[..]))),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Who may log in where.
+//!
+//! An edition carries *facts*: each user's permit, the members of each group, and a head's rules.
+//! Each node puts them to those rules and to its own with a `Judge`, and writes the result into its
+//! access files. There is one model: a rule admits these people, on these hosts, through these
+//! services, and every set of rules must consent.
+
+mod changes;
+mod facts;
+mod files;
+mod hosts;
+mod judge;
+mod permit;
+mod roster;
+pub(crate) mod transfer;
+
+pub use self::changes::LoginChanges;
+pub use self::facts::{Facts, SharedRules};
+pub use self::files::AccessFile;
+pub use self::hosts::Host;
+pub(crate) use self::hosts::HostList;
+pub use self::judge::{Cause, Judge, Policy};
+pub use self::permit::Permit;
+pub(crate) use self::roster::Roster;
+pub use self::transfer::allows_no_login;
+
+#[cfg(test)]
+mod tests;

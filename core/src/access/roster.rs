@@ -1,0 +1,68 @@
+//! A group's members as access rules count them.
+
+use nsswarm_proto::Section;
+use nsswarm_proto::record::Record;
+use nsswarm_proto::snapshot::Writer;
+
+use crate::kinds::fields::lines;
+
+/// The first byte of each line of a record says what the line holds.
+const SERVED: u8 = b's';
+const NAME: u8 = b'n';
+const MEMBER: u8 = b'm';
+
+/// In a record the id is the gid or 0, and the extra bytes are lines, so that a delta can hold
+/// single members.
+#[derive(Default)]
+pub(crate) struct Roster<'a> {
+    /// Every name that means the group, as the snapshot's index would spell it.
+    pub names: Vec<&'a [u8]>,
+    pub gid: Option<u32>,
+    /// Whether the group is the one that is served under its name.
+    pub is_served: bool,
+    /// The users whom it holds at any depth, by their served names.
+    pub members: Vec<&'a [u8]>,
+}
+
+impl<'a> Roster<'a> {
+    /// The names come first, so that they can be read without the members.
+    pub(crate) fn names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
+        lines(record.extra()).map_while(|line| line.strip_prefix(&[NAME]))
+    }
+
+    pub(crate) fn read(record: Record<'a>) -> Self {
+        let mut roster = Self {
+            gid: Some(record.id()).filter(|&gid| gid != 0),
+            ..Self::default()
+        };
+        for line in lines(record.extra()) {
+            match line {
+                [NAME, name @ ..] => roster.names.push(name),
+                [MEMBER, name @ ..] => roster.members.push(name),
+                _ => roster.is_served |= line == [SERVED],
+            }
+        }
+        roster
+    }
+
+    pub(crate) fn write(mut self, record_name: &[u8], writer: &mut Writer) {
+        let mut text = Vec::new();
+        let mut add = |kind: u8, name: &[u8]| {
+            text.push(kind);
+            text.extend_from_slice(name);
+            text.push(b'\n');
+        };
+        // The name of a group that is not served has passed no check.
+        for name in self.names.iter().filter(|name| !name.contains(&b'\n')) {
+            add(NAME, name);
+        }
+        if self.is_served {
+            add(SERVED, b"");
+        }
+        self.members.sort_unstable();
+        for member in self.members {
+            add(MEMBER, member);
+        }
+        writer.record(Section::Rosters, record_name, self.gid.unwrap_or(0), &text);
+    }
+}

@@ -1,0 +1,64 @@
+//! Which groups get a roster: those whose members, as access rules count them, cannot be read from
+//! the served tables.
+
+use std::collections::BTreeMap;
+
+use nsswarm_proto::snapshot::{TooLarge, Writer};
+use nsswarm_proto::{Part, Section};
+
+use super::judge::Judge;
+use super::nesting::Nesting;
+use super::records::Accounts;
+use crate::access::Roster;
+use crate::entries::Packed;
+
+/// The name of the record for a group entry. The groups' own names need not be unique.
+pub(super) fn record_name(entry: Packed) -> Vec<u8> {
+    blake3::hash(entry.key()).to_hex().as_bytes()[..24].into()
+}
+
+/// Writes a roster for each group entry that is not served, shares its gid, or holds groups below
+/// the depth that is served.
+pub(super) fn write(
+    entries: &[Packed],
+    Accounts { users, groups }: &Accounts,
+    nesting: &mut Nesting,
+    judge: &Judge,
+    writer: &mut Writer,
+) -> Result<(), TooLarge> {
+    let mut served = vec![None; entries.len()];
+    for sharers in groups.chunk_by(|one, other| one.id == other.id) {
+        for place in sharers.iter().filter_map(|group| group.detail) {
+            served[place] = Some(sharers.len());
+        }
+    }
+    let mut wanted = BTreeMap::new();
+    for (place, &entry) in entries.iter().enumerate() {
+        if served[place] != Some(1) || nesting.is_cut_short(place) {
+            wanted.entry(record_name(entry)).or_insert(place);
+        }
+    }
+    for (record_name, place) in wanted {
+        let group = entries[place]
+            .group()
+            .expect("only group entries are given");
+        let own_names = std::iter::once(&group.name).chain(&group.aliases);
+        let names = own_names.flat_map(|name| judge.rules.accounts.lookup_names(name));
+        let names = Vec::from_iter(names);
+        let people = nesting.at_any_depth(place);
+        let members = people
+            .iter()
+            .filter_map(|&person| users.get(person as usize));
+        let roster = Roster {
+            names: names.iter().map(Vec::as_slice).collect(),
+            gid: group
+                .gid
+                .and_then(|gid| str::from_utf8(gid).ok()?.parse().ok()),
+            is_served: served[place].is_some(),
+            members: members.map(|user| user.served_name()).collect(),
+        };
+        roster.write(&record_name, writer);
+        writer.records(Part::Section(Section::Rosters))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! From the latest edition to the one that is served: the guard judges each step, and then what it
+//! holds and any pin are applied.
+
+use std::sync::Arc;
+
+use nsswarm_core::access::Policy;
+use nsswarm_core::config::Source;
+use nsswarm_core::guard::{Evidence, Step};
+use nsswarm_core::history::MOST_LISTED;
+use nsswarm_core::pin::Departed;
+use nsswarm_core::{Changes, Delta, Edition, EditionId, PayloadDelta, Role};
+
+use super::{Machine, Node};
+use crate::legacy;
+
+/// Editions that take a pass over all accounts to make, and seldom change.
+#[derive(Default)]
+pub(super) struct Derived {
+    /// An edition of an earlier release, and the same in today's format.
+    modernised: Option<(Edition, Edition)>,
+    /// The edition to serve, after all that it was made of.
+    served: Option<(Edition, Ingredients, Edition)>,
+}
+
+/// The ids of what the guard holds and of the pinned edition, and who has left since that.
+type Ingredients = (Option<String>, Option<EditionId>, Departed);
+
+impl Derived {
+    fn modernised(&mut self, edition: &Edition) -> Edition {
+        if !legacy::is_old(edition) {
+            return edition.clone();
+        }
+        self.modernised
+            .take_if(|(old, _)| !old.serves_the_same(edition));
+        let convert = || (edition.clone(), legacy::modernised(edition));
+        self.modernised.get_or_insert_with(convert).1.clone()
+    }
+}
+
+impl<M: Machine> Node<M> {
+    /// The latest edition, in today's format.
+    pub(super) fn latest(&mut self) -> Option<Edition> {
+        Some(self.derived.modernised(self.contents.latest.as_ref()?))
+    }
+
+    pub(super) fn edition_to_serve(&mut self) -> Option<Edition> {
+        let latest = self.latest()?;
+        let contents = &self.contents;
+        let hold = contents
+            .state
+            .guard
+            .hold
+            .as_ref()
+            .map(|hold| hold.id.clone());
+        let pinned = contents.pinned.as_ref().map(Edition::id);
+        let ingredients = (hold, pinned, contents.state.departed.clone());
+        let cached = &mut self.derived.served;
+        cached.take_if(|(earlier, of, _)| !earlier.serves_the_same(&latest) || *of != ingredients);
+        let make = || (latest.clone(), ingredients, contents.served(&latest));
+        Some(Edition {
+            skipped: Arc::clone(&latest.skipped),
+            ..cached.get_or_insert_with(make).2.clone()
+        })
+    }
+
+    /// Has the guard judge the step from the edition that was recorded last to the latest, which
+    /// `steps` make up. Gives that step as the history keeps it.
+    pub(super) fn judge_step(
+        &mut self,
+        steps: &[PayloadDelta],
+        evidence: Option<&Evidence>,
+    ) -> (Delta, Changes) {
+        let Some(latest) = self.contents.latest.clone() else {
+            return Default::default();
+        };
+        let earlier = self.journal.previous().unwrap_or(&latest).clone();
+        let delta = Delta::joined(&earlier, &latest, steps);
+        let (before, after) = (
+            self.derived.modernised(&earlier),
+            self.derived.modernised(&latest),
+        );
+        let is_converted = legacy::is_old(&earlier) || legacy::is_old(&latest);
+        let converted = is_converted.then(|| Delta::between(&before, &after));
+
+        // A head counts the logins of its fleet, and any other node its own.
+        let host = self.host();
+        let policy = match self.config.role() {
+            Role::Head => Policy::default(),
+            Role::Node | Role::Direct => Policy {
+                own: Some(&self.config.access),
+                host: Some(&host),
+            },
+        };
+        let step = Step {
+            before: &before,
+            after: &after,
+            delta: converted.as_ref().unwrap_or(&delta),
+            policy,
+        };
+        let logins = self
+            .guard
+            .take(&step, evidence, &self.config.refresh, self.machine.now());
+        let state = &mut self.contents.state;
+        state.guard = self.guard.state.clone();
+        self.contents.held = Arc::clone(&self.guard.held);
+        if let Some(pinned) = &self.contents.pinned {
+            let replaced = evidence.map(|it| it.replaced.clone()).unwrap_or_default();
+            state.departed.note(pinned, step.delta, &replaced);
+        }
+
+        let mut changes = Changes::of(step.delta, &before, &after, &logins, MOST_LISTED);
+        if let Some(lockout) = state.guard.lockout().filter(|_| logins.gained == 0) {
+            changes.summary += &format!("; {lockout}");
+        }
+        if legacy::is_old(&earlier) && !legacy::is_old(&latest) {
+            return self.conversion(&latest, (delta, changes));
+        }
+        (delta, changes)
+    }
+
+    /// The `step` to the first edition in today's format. If the history ends in the same accounts
+    /// in the old one, it goes on from there, though a pinned edition was served last.
+    fn conversion(&mut self, latest: &Edition, mut step: (Delta, Changes)) -> (Delta, Changes) {
+        let is_ldap = matches!(self.config.source, Source::Ldap(_));
+        if let Some(old) = legacy::in_old_layout(latest, is_ldap)
+            && self.journal.go_on_from(&old)
+        {
+            step = (Delta::between(&old, latest), Changes::default());
+        }
+        if step.1.count == 0 {
+            step.1.summary = "the same accounts, in another release's format".into();
+        }
+        step
+    }
+}
