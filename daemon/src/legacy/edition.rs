@@ -115,8 +115,14 @@ pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition>
         }
     }
     let mut sidecars = edition.sidecars.clone();
-    sidecars.remove(&Sidecar::Logins);
+    sidecars.retain(|sidecar, _| sidecar.is_public());
     Some(Edition::new(Arc::new(Payload::of(&writer).ok()?), sidecars))
+}
+
+/// Whether `old` is of an earlier release, and has all that such a release would keep of `own`.
+pub(crate) fn is_old_form_of(old: &Edition, own: &Edition) -> bool {
+    let is_same = |own: Edition| modernised(&own).id() == modernised(old).id();
+    is_old(old) && in_old_layout(&modernised(own), true).is_some_and(is_same)
 }
 
 fn permit(snapshot: &Payload, name: &[u8]) -> Permit {

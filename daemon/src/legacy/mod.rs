@@ -23,7 +23,7 @@ use nsswarm_core::{
 };
 use nsswarm_host::files;
 
-pub(crate) use self::edition::{blocks_in, in_old_layout, is_old, modernised};
+pub(crate) use self::edition::{blocks_in, in_old_layout, is_old, is_old_form_of, modernised};
 pub(crate) use self::manifest::upgrade_manifest;
 pub(crate) use self::undo::undo;
 use crate::folder::{DiskFolder, Folder};

@@ -149,6 +149,10 @@ impl<M: Machine> Node<M> {
     }
 
     fn unblock(&mut self, name: &[u8], editions: [&Edition; 2]) {
+        // The blocks of a seed have no head to end them.
+        if self.config.role() != Role::Node {
+            self.contents.state.take_over_blocks();
+        }
         let blocks = &mut self.contents.state.blocks;
         let known = editions
             .into_iter()

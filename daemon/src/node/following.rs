@@ -92,8 +92,8 @@ impl<M: Machine> Node<M> {
         }
         let role = self.config.role();
         let blocks = match role {
-            Role::Node => &mut state.head_blocks,
-            Role::Head | Role::Direct => &mut state.blocks,
+            Role::Head => &mut state.blocks,
+            Role::Node | Role::Direct => &mut state.head_blocks,
         };
         blocks.merge(&seed.all_blocks());
         state.bundle = Some(HeldBundle::first(seed.info, seed.blocks, now));

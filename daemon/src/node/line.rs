@@ -81,7 +81,13 @@ impl<M: Machine> Node<M> {
         if is_own_later && self.contents.latest.is_some() {
             return;
         }
-        let served = self.edition_to_serve().as_ref().map(Edition::id);
+        let own = self
+            .contents
+            .pinned
+            .as_ref()
+            .or(self.contents.latest.as_ref());
+        let is_served = own.is_some_and(|own| legacy::is_old_form_of(&offer.edition, own))
+            || self.edition_to_serve().as_ref().map(Edition::id) == Some(offer.edition.id());
         let state = &mut self.contents.state;
         if offer.info.pinned != state.pin {
             state.pin = offer.info.pinned;
@@ -99,7 +105,7 @@ impl<M: Machine> Node<M> {
         state.forced = offer.info.forced;
         state.loss = None;
         state.bundle = None;
-        if served != Some(edition.id()) || state.checked().is_none() {
+        if !is_served || state.checked().is_none() {
             let checked = self.machine.now().at_wall(found.checked.wall);
             self.adopt(
                 edition.with_sidecar(Sidecar::PinnedLogins, None),

@@ -131,7 +131,7 @@ impl<M: Machine> Node<M> {
                 let state = &mut self.contents.state;
                 state.polled = None;
                 state.implausible_bundle = None;
-                state.blocks.merge(&std::mem::take(&mut state.head_blocks));
+                state.take_over_blocks();
                 let stored = stored_sources(&self.contents);
                 let latest = self.contents.latest.clone();
                 let allocate = huge_pages::large_buffer;

@@ -41,7 +41,7 @@ pub(crate) struct State {
     pub implausible_bundle: Option<String>,
     /// The blocks that were given on this node, and on a head those of its peers too.
     pub blocks: Blocks,
-    /// On a bundle node, the blocks of all its heads.
+    /// The blocks that came with bundles, from any head, or with a seed.
     pub head_blocks: Blocks,
     pub pin: Option<EditionId>,
     pub departed: Departed,
@@ -89,6 +89,11 @@ impl State {
     /// The blocks in force.
     pub(crate) fn all_blocks(&self) -> Blocks {
         self.blocks.together_with(&self.head_blocks)
+    }
+
+    /// Makes the blocks of heads this node's own.
+    pub(crate) fn take_over_blocks(&mut self) {
+        self.blocks.merge(&std::mem::take(&mut self.head_blocks));
     }
 
     /// Notes that the latest edition is not the one that the stored replicas give.
