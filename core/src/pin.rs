@@ -143,8 +143,8 @@ fn counterpart<'a>(
     }
     // The history shows a deletion and a new namesake as one edit, if they came together.
     let gecos = |user: Record| Some(user.string(user.user().ok()?.gecos).to_vec());
-    if let Some(namesake) = namesake {
-        return (gecos(namesake) == gecos(user)).then_some(namesake);
+    if namesake.is_some_and(|namesake| gecos(namesake) == gecos(user)) {
+        return namesake;
     }
     let renamed = latest.snapshot.find(Table::Users, Key::Id(user.id()))?;
     let is_another = pinned.snapshot.named(Table::Users, renamed.name());

@@ -15,6 +15,22 @@ tests:
         eval_time: 11m
         exp_samples: [{ labels: '{alertname="NsswarmDown",instance="bad"}', value: 1 }]
 
+  - name: the end of most logins is reported until an admin confirms it, and a small loss is not
+    interval: 1m
+    input_series:
+      - { series: 'nsswarm_admitted_users{instance="bad"}', values: 200x5 20x20 }
+      - { series: 'nsswarm_degraded{instance="bad"}', values: 0x5 1x9 0x10 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="bad"}', values: 60+60x25 }
+      - { series: 'nsswarm_admitted_users{instance="good"}', values: 200x5 150x20 }
+      - { series: 'nsswarm_degraded{instance="good"}', values: 1x25 }
+      - { series: 'nsswarm_last_success_timestamp_seconds{instance="good"}', values: 60+60x25 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m }
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{ labels: '{alertname="NsswarmLoginsEnded",instance="bad"}', value: 1 }]
+      - { expr: *firing, eval_time: 20m }
+
   - name: a node with no data raises that one alert, unless it has only just booted
     interval: 1m
     input_series:

@@ -88,13 +88,25 @@ groups:
           summary: "{{ $labels.instance }}: the last full fetch was {{ $value | humanizeDuration }} ago"
           description: Deleted accounts may still resolve. Run `nsswarm refresh` there, and look at full_interval.
 
+      - alert: NsswarmLoginsEnded
+        expr: >-
+          2 * nsswarm_admitted_users < max_over_time(nsswarm_admitted_users[1d])
+          and nsswarm_admitted_users + 10 < max_over_time(nsswarm_admitted_users[1d])
+          and nsswarm_degraded == 1 and nsswarm_last_success_timestamp_seconds > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }}: most users can no longer log in"
+          description: Run `nsswarm changes` to see why. `nsswarm pin ID --logins` overrules the directory, and `nsswarm refresh --force` confirms it.
+
       - alert: NsswarmGuardHolding
         expr: nsswarm_guard_holding == 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }}: a large loss or a mass edit of accounts was refused"
+          summary: "{{ $labels.instance }}: the guard keeps accounts or limits that the directory no longer shows"
           description: Run `nsswarm status` there to see what is waiting, and `nsswarm refresh --force` if it is intended.
 
       - alert: NsswarmPinned
@@ -104,7 +116,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: an earlier edition has been pinned for an hour"
-          description: No change in the directory is served. Once it is mended, run `nsswarm unpin` there.
+          description: No change of names in the directory is served. Once it is mended, run `nsswarm unpin` there.
 
       - alert: NsswarmReloadRefused
         expr: nsswarm_reload_refused == 1

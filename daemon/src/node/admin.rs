@@ -80,6 +80,11 @@ impl<M: Machine> Node<M> {
         let recorded = self.contents.latest.as_ref().unwrap_or(latest);
         let edition = history::recall(&entries, recorded, prefix, legacy::undo)?;
         let id = edition.id();
+        // Editions that differ only in their logins share a snapshot.
+        ensure!(
+            !logins || id.as_str().starts_with(prefix),
+            "{prefix} is the id of a snapshot, which does not say who may log in; take an id from `nsswarm history`"
+        );
         let state = &mut self.contents.state;
         let has_logins = self.contents.pinned.as_ref().map(pin::has_logins);
         if state.pin.as_ref() == Some(&id) && has_logins == Some(logins) {

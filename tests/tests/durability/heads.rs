@@ -168,7 +168,7 @@ fn unblock_on_a_node_fails_while_the_head_blocks_the_user_too() {
         head.host.nsswarm_exits("block u000001", 0);
         node.refresh();
         let said = node.host.nsswarm_exits("unblock u000001", 1);
-        assert!(said.contains("still blocked, by the head"), "{said}");
+        assert!(said.contains("still blocked by the head"), "{said}");
 
         head.host.nsswarm_exits("unblock u000001", 0);
         node.refresh();

@@ -95,7 +95,7 @@ fn refreshing_a_deleted_user_whom_a_pin_keeps_fails() {
         fleet.on_head(&format!("pin {}", fleet.earlier));
         Site::generate(99).write_files(ACCOUNTS);
         let said = fleet.head.host.nsswarm_exits("refresh --user u000099", 1);
-        assert!(said.contains("the pinned edition does"), "{said}");
+        assert!(said.contains("the pinned edition keeps"), "{said}");
     });
 }
 

@@ -7,7 +7,8 @@ use nsswarm_lab::*;
 
 use crate::common::*;
 
-const ACCESS: &str = "/run/nsswarm/access";
+/// Both access files.
+const ACCESS: &str = "/run/nsswarm/access*";
 
 /// The account phase of a stack that has only our module: its result, and what it logged.
 fn account(user: &str) -> (&'static str, String) {

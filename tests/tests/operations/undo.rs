@@ -37,7 +37,7 @@ fn changes_are_recorded_for_root_and_outlast_a_reboot() {
 
         let history = json(host, &["history"]);
         assert_eq!(history.as_array().unwrap().len(), 2);
-        assert_eq!(history[0]["id"], head.status()["snapshot_id"]);
+        assert_eq!(history[0]["snapshot_id"], head.status()["snapshot_id"]);
         for arguments in [&["changes"][..], &["block", "ana"], &["unpin"], &["reload"]] {
             let done = command_as(4242, product::PROGRAM).args(arguments).finish();
             assert!(done.code() == 1 && done.stderr.contains("sudo"), "{done:?}");
@@ -51,7 +51,10 @@ fn a_forced_mass_edit_is_pinned_back_across_the_fleet_until_unpinned() {
         let good = Site::generate(40);
         let mut head = start_head(&good);
         let node = start_node("node");
-        let good_id = head.status()["snapshot_id"].as_str().unwrap().to_owned();
+        let good_id = json(&head.host, &["history"])[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         let mut bad = renumbered(&good);
         bad.write_files(ACCOUNTS);
         assert_fails(&head.host, &["refresh"], "max_change_percent");
@@ -130,13 +133,22 @@ fn a_pin_names_whom_it_lets_in_again_and_a_removed_user_can_be_blocked_before_it
     sandbox::test(|| {
         let mut site = Site::generate(40);
         let head = start_head(&site);
-        let first = head.status()["snapshot_id"].as_str().unwrap().to_owned();
+        let first = json(&head.host, &["history"])[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         site.users.drain(..2);
         site.write_files(ACCOUNTS);
         head.refresh();
 
         run(&head.host, &["block", "u000000"]);
-        let told = run(&head.host, &["pin", &first]);
+        let snapshot = json(&head.host, &["history"])[1]["snapshot_id"].clone();
+        assert_fails(
+            &head.host,
+            &["pin", snapshot.as_str().unwrap(), "--logins"],
+            "nsswarm history",
+        );
+        let told = run(&head.host, &["pin", &first, "--logins"]);
         assert!(told.contains("may log in again: u000001."), "{told}");
         assert!(getent("passwd", "u000000").is_some() && !is_admitted(&head, "u000000"));
     });

@@ -15,8 +15,11 @@ pub const OUTAGE: Duration = Duration::from_secs(8);
 /// Slurm's first guess.
 pub const WHOLE_ENVIRONMENT: &str = "profile=yes groups=71";
 
+/// The node's prolog, which does nothing unless a test replaces it.
+pub const PROLOG: &str = "/etc/slurm/prolog";
+
 const UID: u32 = 20001;
-const HOME: &str = "/home/ana";
+pub const HOME: &str = "/home/ana";
 
 /// Where the compute node's accounts come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -197,6 +200,28 @@ impl Cluster {
         (result, took)
     }
 
+    /// Submits a job, and gives the state in which it ends.
+    pub fn run_to_end(&self, script: &str) -> String {
+        let job = self.submit(script, &[]);
+        let mut state = String::new();
+        until("the job ends", || {
+            let mut squeue = self.head.command("squeue");
+            squeue.args(["--noheader", "--states=all", "--format=%T", "--jobs", &job]);
+            state = squeue.run();
+            !["PENDING", "RUNNING", "COMPLETING"].contains(&state.as_str())
+        });
+        state
+    }
+
+    /// Whether `srun` of this command succeeds.
+    pub fn srun(&self, command: &[&str]) -> bool {
+        let mut srun = self.head.command_as(UID, "srun");
+        srun.args(["--chdir", HOME])
+            .args(command)
+            .finish()
+            .succeeded()
+    }
+
     fn submit(&self, script: &str, options: &[&str]) -> String {
         let mut sbatch = self.head.command_as(UID, "sbatch");
         sbatch
@@ -232,6 +257,7 @@ fn configure() {
     ));
     // slurmd takes a tmpfs there for version 1 of cgroups. It uses none here.
     sh("[ ! -d /sys/fs/cgroup ] || mount -t tmpfs -o size=1m tmpfs /sys/fs/cgroup");
+    nsswarm_lab::command::write_with_mode(PROLOG, "#!/bin/sh\n", 0o755);
     write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
     write_private(
         "/etc/munge/munge.key",
@@ -255,7 +281,7 @@ fn configure() {
          MailProg=/bin/true\n\
          ReturnToService=2\n\
          SlurmdParameters=config_overrides\n\
-         Prolog=/bin/true\n\
+         Prolog={PROLOG}\n\
          Epilog=/bin/true\n\
          SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_setup_env_fail\n\
          NodeName={HOSTNAME} NodeAddr=127.0.0.1 CPUs=1\n\

@@ -3,6 +3,7 @@
 //!
 //! `--show-output` prints the seconds measured.
 
+mod blocks;
 mod cluster;
 mod job_end;
 mod login_environment;
