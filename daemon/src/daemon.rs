@@ -81,6 +81,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
         commands,
         report: watch::Sender::default(),
         private_report: Default::default(),
+        recent_users: Default::default(),
     });
     let head = BundleOutput::default();
     head.set(setup.head.take());

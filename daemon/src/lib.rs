@@ -19,6 +19,7 @@ mod miss;
 mod node;
 mod offline_blocks;
 mod outputs;
+mod recent_users;
 pub mod serve;
 #[cfg(test)]
 mod simulation;

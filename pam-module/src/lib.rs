@@ -32,6 +32,7 @@ fn decide(handle: &Handle) -> Code {
     if local::has_user(user.to_bytes()) {
         return Code::Ignore;
     }
+    nsswarm_reader::usage::report(user.to_bytes());
     match verdict(user, handle.service()) {
         Verdict::Admitted => Code::Success,
         Verdict::Unknown => Code::Ignore,

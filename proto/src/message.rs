@@ -64,6 +64,10 @@ pub enum Request<'a> {
         user: &'a [u8],
         service: &'a [u8],
     },
+    /// Somebody is logging in as this user. Anybody may say so, and gets no reply.
+    Used {
+        user: &'a [u8],
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

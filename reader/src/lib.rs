@@ -16,6 +16,7 @@ mod recent;
 pub mod resolve;
 pub mod sys;
 mod trust;
+pub mod usage;
 
 pub use self::mapping::Mapping;
 

@@ -112,8 +112,17 @@ impl Fd {
     }
 
     pub fn socket() -> Option<Self> {
+        Self::socket_with(0)
+    }
+
+    pub fn nonblocking_socket() -> Option<Self> {
+        Self::socket_with(libc::SOCK_NONBLOCK)
+    }
+
+    fn socket_with(flags: c_int) -> Option<Self> {
+        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | flags;
         // SAFETY: no pointers are involved.
-        let fd = unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0) };
+        let fd = unsafe { libc::socket(libc::AF_UNIX, kind, 0) };
         (fd >= 0).then(|| Self(fd))
     }
 

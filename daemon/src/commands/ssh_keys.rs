@@ -35,6 +35,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let Some(keys) = keys_of(name)? else {
         return Ok(());
     };
+    nsswarm_reader::usage::report(name);
     match refusal(name, keys.uid) {
         None => io::stdout().write_all(&keys.lines)?,
         // sshd never reaches PAM without a key, so nothing else would log the cause.

@@ -11,11 +11,13 @@ pub(crate) mod socket;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use crate::cache::Cache;
 use crate::command::Command;
 use crate::miss::Misses;
+use crate::recent_users::RecentUsers;
 
 /// What the listeners have in common with the engine.
 pub(crate) struct Shared {
@@ -25,4 +27,5 @@ pub(crate) struct Shared {
     /// The latest `Report` in JSON, as any user may see it, and whole.
     pub report: watch::Sender<Arc<[u8]>>,
     pub private_report: watch::Sender<Arc<[u8]>>,
+    pub recent_users: Mutex<RecentUsers>,
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nsswarm_core::AccountKey;
 use nsswarm_host::access;
@@ -58,6 +58,14 @@ pub(crate) async fn answer(
                 None => send(&mut connection, Reply::NoData, &[]).await?,
             }
             RequestKind::Enumerate
+        }
+        Request::Used { user } => {
+            let key = AccountKey::User(user.into());
+            if shared.cache.current().is_some_and(|it| it.has(&key)) {
+                let mut recent_users = shared.recent_users.lock();
+                recent_users.note(user, connection.uid(), Instant::now());
+            }
+            RequestKind::Control
         }
         Request::Status => {
             let report = match is_admin(connection.uid()) {
