@@ -24,6 +24,17 @@ pub enum Update {
     Full(Fetched),
 }
 
+/// Which of the deletions before an incremental sync it has found.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Coverage {
+    #[default]
+    Complete,
+    /// Those that change notifications have named, which is all while the node stays in touch.
+    Notified,
+    /// Others may have been missed.
+    Partial,
+}
+
 #[derive(Clone, Default)]
 pub struct Fetched {
     pub entries: Entries,
@@ -34,6 +45,7 @@ pub struct Fetched {
     /// Whether the server itself told of every entry that is gone, by a notice or a tombstone.
     /// Entries that are only missing from a listing may be hidden instead.
     pub tells_of_deletions: bool,
+    pub coverage: Coverage,
     /// The next `Known::sync_cookie`; `None` keeps the present one.
     pub sync_cookie: Option<String>,
     /// Referrals that were met and not followed.

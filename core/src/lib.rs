@@ -47,7 +47,9 @@ pub use self::clock::{CLOCK_TOLERANCE, Moment, Uptime, date, unix_seconds};
 pub use self::delta::{Delta, PayloadDelta, Trail};
 pub use self::edition::{Edition, EditionId, Sidecar, Sidecars, shared_payloads};
 pub use self::failure::{Failure, Fault};
-pub use self::fetched::{Fetched, MAX_ENTRY_BYTES, MAX_FETCH_BYTES, SyncPosition, Update};
+pub use self::fetched::{
+    Coverage, Fetched, MAX_ENTRY_BYTES, MAX_FETCH_BYTES, SyncPosition, Update,
+};
 pub use self::fingerprint::Fingerprint;
 pub use self::follower::{BundleInfo, HeldBundle};
 pub use self::payload::{Payload, PayloadId};

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_core::entries::Entries;
-use nsswarm_core::{AccountKey, Failure, Payload, SyncPosition, Update};
+use nsswarm_core::{AccountKey, Detection, Failure, Payload, SyncPosition, Update};
 
 use crate::notifier::Notifier;
 
@@ -41,7 +41,7 @@ pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
         access_filter: config.access.filter.clone(),
     };
     match &config.source {
-        Source::Ldap(settings) => ldap::servers(settings, &wanted, config.refresh.interval),
+        Source::Ldap(settings) => ldap::servers(settings, &wanted, config),
         Source::Nis(settings) => nis::servers(settings, &wanted),
         Source::Files(settings) => Ok(files::servers(settings, &wanted)),
         Source::Bundle(_) => bail!("a bundle node has mirrors, and no source"),
@@ -69,8 +69,9 @@ pub trait Server: Send + Sync {
     /// All of the directory, complete or not at all. `force` is `nsswarm refresh --force`.
     async fn full_sync(&self, known: &Known, force: bool) -> Result<Update, Failure>;
 
-    /// What was added or edited since `known.sync_cookie`, as cheaply as the protocol allows. The
-    /// sync cookie may stem from another server of the same source.
+    /// What was added, edited or deleted since `known.sync_cookie`, as cheaply as the protocol
+    /// allows. The sync cookie may stem from another server of the same source. A response that may
+    /// lack a deletion says so in `Fetched::coverage`.
     async fn incremental_sync(&self, known: &Known) -> Result<Update, Failure>;
 
     /// One account, as `Update::Some` with no sync cookie or `Update::None`, unless the source can
@@ -83,6 +84,11 @@ pub trait Server: Send + Sync {
     /// over.
     async fn why_absent(&self, _key: &AccountKey) -> Result<Option<String>, Failure> {
         Ok(None)
+    }
+
+    /// How it finds changes while nobody watches it. `None` if each incremental sync finds all.
+    fn detection(&self) -> Option<Detection> {
+        None
     }
 
     /// Listens for changes until the connection is lost, and notifies when a sync would find one. A
@@ -104,6 +110,8 @@ pub struct Known {
     /// For a lookup, the key as the caller gave it, which may spell the name otherwise than the
     /// directory does.
     pub asked_as: Option<AccountKey>,
+    /// For an incremental sync, the names of the users who have lately logged in on this node.
+    pub recent_users: Vec<Vec<u8>>,
 }
 
 impl Known {

@@ -192,8 +192,23 @@ impl Slapd {
     /// count, since a client learns by those how far the server has come.
     #[track_caller]
     pub fn entries_sent(&self) -> usize {
+        self.entries_sent_to(|_| true)
+    }
+
+    /// As [`entries_sent`](Self::entries_sent), without the listings, which ask for no timestamp.
+    #[track_caller]
+    pub fn whole_entries_sent(&self) -> usize {
+        self.entries_sent_to(|asked| {
+            asked.contains("entryCSN") || asked.contains("modifyTimestamp")
+        })
+    }
+
+    /// `counts` is given the attributes that a search has asked for.
+    #[track_caller]
+    fn entries_sent_to(&self, counts: impl Fn(&str) -> bool) -> usize {
         let log = self.operations();
         let mut is_read = HashMap::new();
+        let mut asked: HashMap<&str, String> = HashMap::new();
         let mut count = 0;
         for line in log.lines() {
             let Some((_, line)) = line.split_once(" conn=") else {
@@ -201,8 +216,11 @@ impl Slapd {
             };
             if let Some((operation, search)) = line.split_once(" SRCH base=") {
                 is_read.insert(operation, search.contains("\" scope=0 "));
+            } else if let Some((operation, attributes)) = line.split_once(" SRCH attr=") {
+                *asked.entry(operation).or_default() += attributes;
             } else if let Some((operation, result)) = line.split_once(" SEARCH RESULT ")
                 && is_read.get(operation) != Some(&true)
+                && counts(&asked.remove(operation).unwrap_or_default())
             {
                 let field = result
                     .split(' ')

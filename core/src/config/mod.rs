@@ -52,16 +52,6 @@ pub enum Source {
     Bundle(Bundle),
 }
 
-impl Source {
-    /// Whether an incremental sync that finds no change also shows that nothing was deleted.
-    pub fn syncs_deletions(&self) -> bool {
-        match self {
-            Self::Ldap(_) => false,
-            Self::Nis(_) | Self::Files(_) | Self::Bundle(_) => true,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {

@@ -10,7 +10,7 @@ use crate::account_key::AccountKey;
 use crate::clock::Moment;
 use crate::entries::ServerId;
 use crate::failure::Failure;
-use crate::fetched::{Fetched, Update};
+use crate::fetched::{Coverage, Fetched, Update};
 use crate::guard::{self, Evidence};
 use crate::replica::{Changed, Reading, Replica, Trust, Unsaved};
 use crate::sync::{RequestId, SyncKind, SyncOutcome, SyncOutcomes, SyncRequest, SyncResponse};
@@ -32,6 +32,7 @@ struct Received {
     reading: Reading,
     sync_cookie: Option<String>,
     tells_of_deletions: bool,
+    coverage: Coverage,
 }
 
 impl Intake<'_> {
@@ -103,6 +104,7 @@ impl Intake<'_> {
             reading,
             sync_cookie: fetched.sync_cookie,
             tells_of_deletions: fetched.tells_of_deletions,
+            coverage: fetched.coverage,
         }
     }
 
@@ -117,8 +119,10 @@ impl Intake<'_> {
             if is_taken {
                 self.advance(partial.sync_cookie);
                 if partial.request.kind == SyncKind::Incremental {
-                    self.confirm(&partial.request);
+                    self.confirm(&partial.request, partial.coverage);
                 }
+            } else {
+                self.source.currency.note_failure(&partial.request);
             }
             outcomes.push((partial.request.id, outcome.clone()));
         }
@@ -197,7 +201,7 @@ impl Intake<'_> {
         }
         self.accept(changed, next);
         let outcome = self.outcome_of_lag(behind, SyncOutcome::Replaced);
-        self.confirm(request);
+        self.confirm(request, Coverage::Complete);
         Ok(outcome)
     }
 
@@ -248,10 +252,12 @@ impl Intake<'_> {
         }
     }
 
-    fn confirm(&mut self, request: &SyncRequest) {
+    fn confirm(&mut self, request: &SyncRequest, coverage: Coverage) {
         let source = &mut *self.source;
         if source.progress.implausible.is_none() {
-            source.currency.confirm(request, &mut source.progress);
+            source
+                .currency
+                .confirm(request, coverage, &mut source.progress);
         }
     }
 

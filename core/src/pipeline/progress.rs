@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Uptime};
 use crate::config::Config;
+use crate::fetched::Coverage;
 use crate::fingerprint::Fingerprint;
 use crate::replica::Replica;
 use crate::sync::{SyncKind, SyncRequest};
@@ -70,69 +71,70 @@ impl LoginFacts {
 /// Why a sync that succeeds does not show the data to be current.
 pub(super) enum Doubt {
     FullSyncFailed,
-    /// A head has been out of touch, and may have missed a deletion that another head has signed.
+    /// The node has been out of touch, and still goes by notifications, which may have been lost.
     OutOfTouch,
     ServerBehind(String),
 }
 
 /// Decides up to which moment the data counts as current.
 pub(super) struct Currency {
-    syncs_deletions: bool,
-    is_head: bool,
     interval: Duration,
-    full_interval: Duration,
+    /// Whether a sync has found every deletion since the last start, failure or long silence.
+    is_in_touch: bool,
     pub doubt: Option<Doubt>,
 }
 
 impl Currency {
-    /// A head that has not synced for this many intervals has been stopped or suspended.
+    /// A node that has not synced for this many intervals has been stopped or suspended.
     const INTERVALS_OUT_OF_TOUCH: u32 = 3;
 
     pub(super) fn new(config: &Config) -> Self {
-        let mut currency = Self {
-            syncs_deletions: config.source.syncs_deletions(),
-            is_head: config.publish.is_some(),
+        Self {
             interval: config.refresh.interval,
-            full_interval: config.refresh.full_interval,
+            is_in_touch: false,
             doubt: None,
-        };
-        currency.lose_touch();
-        currency
+        }
     }
 
     pub(super) fn note_failure(&mut self, request: &SyncRequest) {
         match request.kind {
             SyncKind::Full => self.doubt = Some(Doubt::FullSyncFailed),
-            SyncKind::Incremental => self.lose_touch(),
+            SyncKind::Incremental => self.is_in_touch = false,
             SyncKind::Lookup(_) => {}
-        }
-    }
-
-    fn lose_touch(&mut self) {
-        if self.is_head && !self.syncs_deletions && self.doubt.is_none() {
-            self.doubt = Some(Doubt::OutOfTouch);
         }
     }
 
     /// Notes that the data was current when `request` was sent, unless it may hold an account that
     /// was deleted before then.
-    pub(super) fn confirm(&mut self, request: &SyncRequest, progress: &mut Progress) {
+    pub(super) fn confirm(
+        &mut self,
+        request: &SyncRequest,
+        coverage: Coverage,
+        progress: &mut Progress,
+    ) {
         let now = request.sent;
         let Some(fetched) = progress.fetched else {
             return;
         };
         let silence = now.since(progress.checked.unwrap_or(fetched));
-        if fetched != now && silence > self.interval * Self::INTERVALS_OUT_OF_TOUCH {
-            self.lose_touch();
+        if silence > self.interval * Self::INTERVALS_OUT_OF_TOUCH {
+            self.is_in_touch = false;
         }
-        if self.doubt.is_some() {
-            return;
+        match coverage {
+            Coverage::Complete => {
+                self.is_in_touch = true;
+                self.doubt
+                    .take_if(|doubt| matches!(doubt, Doubt::OutOfTouch));
+            }
+            Coverage::Notified if self.is_in_touch => {}
+            Coverage::Notified => {
+                self.doubt.get_or_insert(Doubt::OutOfTouch);
+            }
+            Coverage::Partial => return,
         }
-        let mut overdue = Duration::ZERO;
-        if !self.syncs_deletions {
-            overdue = now.since(fetched).saturating_sub(self.full_interval);
+        if self.doubt.is_none() {
+            progress.checked = Some(now);
+            progress.checked_cookie.clone_from(&progress.sync_cookie);
         }
-        progress.checked = Some(now.before(overdue));
-        progress.checked_cookie.clone_from(&progress.sync_cookie);
     }
 }

@@ -14,6 +14,7 @@ use crate::access::{AccessFile, Policy};
 use crate::account_key::AccountKey;
 use crate::delta::Delta;
 use crate::failure::Failure;
+use crate::fetched::{Coverage, Fetched};
 use crate::guard::{Guard, GuardState, Step as GuardStep};
 use crate::sync::SyncKind::{Full, Incremental, Lookup};
 use crate::sync::SyncOutcome::{Refused, Replaced, Updated};
@@ -427,6 +428,13 @@ fn older_copies_are_taken_by_force_and_from_a_restored_server() {
     }
 }
 
+fn nothing_new(coverage: Coverage) -> Result<Update, Failure> {
+    Ok(Update::Some(Fetched {
+        coverage,
+        ..Fetched::default()
+    }))
+}
+
 #[test]
 fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
     let check_later = |node: &mut Node, directory: &Directory, later| {
@@ -436,8 +444,10 @@ fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
     };
     let (mut node, directory) = site(5, "");
     assert_eq!(check_later(&mut node, &directory, MINUTE), Duration::ZERO);
-    let age = check_later(&mut node, &directory, 39 * MINUTE);
-    assert_eq!(age, 10 * MINUTE, "the full fetch is overdue");
+    node.let_pass(MINUTE);
+    node.ask_and_get(Incremental, nothing_new(Coverage::Partial));
+    assert_eq!(node.age(), MINUTE, "the listing waits for its turn");
+    assert_eq!(check_later(&mut node, &directory, MINUTE), Duration::ZERO);
 
     let mut node = Node::loaded(&directory, "");
     node.ask_and_get(Full, Err(Failure::rejected("size limit")));
@@ -446,15 +456,15 @@ fn the_age_grows_while_the_data_may_hold_a_deleted_account() {
 }
 
 #[test]
-fn a_step_of_the_clock_does_not_make_the_full_sync_overdue() {
-    let (mut node, directory) = site(5, "");
+fn a_step_of_the_clock_does_not_put_a_node_out_of_touch() {
+    let (mut node, _) = site(5, "");
     node.now.wall += Duration::from_hours(24);
-    node.ask(&directory, Incremental);
+    node.ask_and_get(Incremental, nothing_new(Coverage::Notified));
     assert_eq!(node.age(), Duration::ZERO);
 }
 
 #[test]
-fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
+fn a_head_that_was_out_of_touch_calls_nothing_current_by_notifications_alone() {
     let directory = Directory::of(5);
     let interruptions: [fn(&mut Node); 3] = [
         |node| node.restart(node.status().stored, HEAD),
@@ -462,13 +472,17 @@ fn a_head_that_was_out_of_touch_calls_nothing_current_until_a_full_sync() {
         |node| node.ask_and_get(Incremental, Err(Failure::unreachable("down"))),
     ];
     for interrupt in interruptions {
-        let mut node = Node::loaded(&directory, HEAD);
-        interrupt(&mut node);
-        node.let_pass(MINUTE);
-        node.ask(&directory, Incremental);
-        assert!(node.age() >= MINUTE && node.status().needs_full_sync);
-        node.ask(&directory, Full);
-        assert_eq!(node.age(), Duration::ZERO);
+        for complete_sync in [Incremental, Full] {
+            let mut node = Node::loaded(&directory, HEAD);
+            interrupt(&mut node);
+            node.let_pass(MINUTE);
+            node.ask_and_get(Incremental, nothing_new(Coverage::Notified));
+            assert!(node.age() >= MINUTE && node.status().needs_full_sync);
+            node.ask(&directory, complete_sync);
+            node.let_pass(MINUTE);
+            node.ask_and_get(Incremental, nothing_new(Coverage::Notified));
+            assert!(node.age().is_zero() && !node.status().needs_full_sync);
+        }
     }
 }
 

@@ -44,10 +44,6 @@ impl Machine for ThisMachine {
     }
 
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition {
-        // Unless it is watched, an LDAP server's position runs ahead of the deletions seen.
-        if !config.source.syncs_deletions() && !config.watches() {
-            return SyncPosition::new();
-        }
         nsswarm_source::sync_position(config, sync_cookie)
     }
 

@@ -302,8 +302,12 @@ impl Engine {
         let request = self.requests.open(kind, is_forced, waiters, now);
         let feed = Arc::clone(&self.feed);
         let view = Arc::clone(&self.view);
+        let mut recent_users = Vec::new();
+        if request.kind == SyncKind::Incremental {
+            recent_users = self.shared.recent_users.lock().names(Instant::now());
+        }
         self.events.spawn(async move {
-            let result = feed.sync(&request, view).await;
+            let result = feed.sync(&request, view, &recent_users).await;
             Event::Responded(request, Box::new(result))
         });
     }
@@ -343,7 +347,7 @@ impl Engine {
         let mut report = self.reporter.report(config, view, &self.outputs);
         report.server = self.feed.in_use().map(|at| self.feed.label(at).into());
         report.servers = self.feed.states();
-        report.found_by = Some(watcher::detection(self.watcher.as_ref(), config));
+        report.found_by = Some(self.detection());
         self.reporter
             .note_readable(&mut report, self.feed.is_readable());
         self.reporter.log(&report, view);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nsswarm_core::config::{Config, Source};
 use nsswarm_core::text::printable;
 use nsswarm_core::{Detection, Job};
 use nsswarm_source::notifier::{Notices, Notifier};
@@ -87,6 +86,22 @@ impl Engine {
             self.report();
         }
     }
+
+    /// How changes and deletions are being found.
+    pub(super) fn detection(&self) -> Detection {
+        let watcher = self.watcher.as_ref();
+        let watched = watcher.and_then(|watcher| watcher.passed_on.detection.clone());
+        if let Some(detection) = watched.or_else(|| self.feed.detection()) {
+            return detection;
+        }
+        let interval = humantime::format_duration(self.config.refresh.interval);
+        let means = format!("a check every {interval}");
+        Detection {
+            changes: means.clone(),
+            deletions: means,
+            advice: None,
+        }
+    }
 }
 
 /// The pauses are jittered, so that the restart of a server brings no herd.
@@ -105,24 +120,5 @@ async fn keep_listening(feed: Arc<Feed>, place: usize, notifier: Notifier) {
         }
         sleep(pause.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
         pause = LONGEST_PAUSE.min(2 * pause);
-    }
-}
-
-/// How changes and deletions are being found.
-pub(super) fn detection(watcher: Option<&Watcher>, config: &Config) -> Detection {
-    if let Some(detection) = watcher.and_then(|watcher| watcher.passed_on.detection.clone()) {
-        return detection;
-    }
-    let interval = humantime::format_duration(config.refresh.interval);
-    let full_interval = humantime::format_duration(config.refresh.full_interval);
-    let changes = format!("a check every {interval}");
-    let deletions = match config.source {
-        Source::Ldap(_) => format!("a full fetch every {full_interval}"),
-        _ => changes.clone(),
-    };
-    Detection {
-        changes,
-        deletions,
-        advice: None,
     }
 }

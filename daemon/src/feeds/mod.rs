@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::{AccountKey, Failure, Fault, ServerState, SyncKind, SyncRequest};
+use nsswarm_core::{AccountKey, Detection, Failure, Fault, ServerState, SyncKind, SyncRequest};
 use nsswarm_source::Server;
 use nsswarm_source::failover::Failover;
 use nsswarm_source::net::tcp;
@@ -67,7 +67,12 @@ impl Feed {
     ///
     /// An old bundle counts only if nobody has a later one, since a mirror that has stopped syncing
     /// still answers.
-    pub(crate) async fn sync(self: Arc<Self>, request: &SyncRequest, view: Arc<View>) -> Response {
+    pub(crate) async fn sync(
+        self: Arc<Self>,
+        request: &SyncRequest,
+        view: Arc<View>,
+        recent_users: &[Vec<u8>],
+    ) -> Response {
         let (limit, what) = match request.kind {
             SyncKind::Full => (SYNC_LIMIT, "the full fetch"),
             SyncKind::Incremental => (SYNC_LIMIT, "the incremental sync"),
@@ -81,7 +86,8 @@ impl Feed {
         for index in order {
             let label = self.label(index);
             let span = tracing::debug_span!("sync", id = request.id.0, server = label);
-            let exchange = Arc::clone(&self).ask(index, request.clone(), Arc::clone(&view));
+            let (view, recent_users) = (Arc::clone(&view), recent_users.to_vec());
+            let exchange = Arc::clone(&self).ask(index, request.clone(), view, recent_users);
             let exchange = tcp::within(limit, what, exchange.instrument(span));
             let news = match catch_panic(async move { exchange.await? }).await {
                 Ok(news) => news,
@@ -114,11 +120,22 @@ impl Feed {
         Ok(news)
     }
 
-    async fn ask(self: Arc<Self>, index: usize, request: SyncRequest, view: Arc<View>) -> Response {
+    async fn ask(
+        self: Arc<Self>,
+        index: usize,
+        request: SyncRequest,
+        view: Arc<View>,
+        recent_users: Vec<Vec<u8>>,
+    ) -> Response {
         match &self.peers[index] {
             Peer::Server(server) => {
-                let known = servers::known(&request, &view);
-                let request = request.in_directorys_terms(&self.config.accounts);
+                let accounts = &self.config.accounts;
+                let mut known = servers::known(&request, &view);
+                for name in &recent_users {
+                    let name = accounts.directory_name(name);
+                    known.recent_users.push(name.into());
+                }
+                let request = request.in_directorys_terms(accounts);
                 let update = servers::send(server.as_ref(), &request, &known).await?;
                 Ok(News::Entries(update))
             }
@@ -148,6 +165,14 @@ impl Feed {
         match &self.peers[index] {
             Peer::Server(server) => server.why_absent(&key).await,
             Peer::Mirror(_) => Ok(None),
+        }
+    }
+
+    /// How the server in use finds changes without a watcher, if it has anything to say of that.
+    pub(crate) fn detection(&self) -> Option<Detection> {
+        match self.peers.get(self.in_use().unwrap_or(0))? {
+            Peer::Server(server) => server.detection(),
+            Peer::Mirror(_) => None,
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nsswarm_core::entries::{Body, Entry, Group, Login, User};
-use nsswarm_core::{AccountKey, Failure, Fetched, SyncKind, SyncRequest, Update};
+use nsswarm_core::{AccountKey, Coverage, Failure, Fetched, SyncKind, SyncRequest, Update};
 
 pub(super) const USERS: u8 = 24;
 /// The replica has every edit that is older than this.
@@ -167,7 +167,9 @@ impl Directory {
 
     fn changes(&self, known: EditNumber, position: EditNumber) -> Fetched {
         let mut fetched = self.read(position, |edited, _| edited > known);
+        fetched.coverage = Coverage::Partial;
         if self.has_positions {
+            fetched.coverage = Coverage::Notified;
             let keys = |number: EditNumber| {
                 let users = self.states[number].1.users.iter();
                 BTreeSet::from_iter(users.map(|(&user, &(born, _))| user_key(user, born)))

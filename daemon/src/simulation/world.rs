@@ -381,8 +381,7 @@ impl World {
         if let Some(Ok(blocks)) = &surroundings.published {
             oracle.check_blocks(blocks, "in the bundle")?;
         }
-        // A server may lag, and only a full sync must see a deletion. But a head must have made
-        // one since its start. A pinned bundle's time is that of the head's latest edition.
+        // A server may lag. A pinned bundle's time is that of the head's latest edition.
         let is_pinned = view
             .state
             .bundle
@@ -393,12 +392,7 @@ impl World {
             && !is_pinned
             && (view.entries.is_some() || index > HEADS)
         {
-            let mut listed = checked.wall - host.config.refresh.full_interval;
-            let (started, _) = daemon.clock.started;
-            if index < HEADS && checked.wall > started {
-                listed = listed.max(started);
-            }
-            Oracle::check_deletions(&view, &self.directory, listed - LONGEST_LAG)?;
+            Oracle::check_deletions(&view, &self.directory, checked.wall - LONGEST_LAG)?;
         }
         Ok(())
     }

@@ -147,6 +147,7 @@ impl<'a> Session<'a> {
                     query.base
                 )));
             }
+            self.was_referred |= visited.len() > 1;
             let is_referred = !ptr::eq(place.remote, self.remote);
             let mut hand_over = |record| {
                 each(Found {

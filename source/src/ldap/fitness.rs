@@ -55,14 +55,23 @@ pub(crate) async fn refuse_if_filling(session: &mut Session<'_>, at: &Position) 
     if !lacks_context(&mut session.connection, offered).await? {
         return Ok(());
     }
-    // The root DSE lists the control even where the overlay is not in use, so only a request shows
-    // whether it is.
-    let (query, controls) = (without_context(offered), [Control::sync_once()]);
-    let (outcome, _) = session.connection.probe(query, &controls).await?;
-    if outcome.code == code::SUCCESS || is_filled_elsewhere(session, offered).await {
+    if runs_syncprov(&mut session.connection, offered).await?
+        || is_filled_elsewhere(session, offered).await
+    {
         return Err(incomplete("it has no contextCSN yet"));
     }
     Ok(())
+}
+
+/// The root DSE lists the control even where the overlay is not in use, so only a request shows
+/// whether it is.
+pub(crate) async fn runs_syncprov(
+    connection: &mut Connection,
+    offered: &Providers,
+) -> Result<bool> {
+    let (query, controls) = (without_context(offered), [Control::sync_once(None)]);
+    let (outcome, _) = connection.probe(query, &controls).await?;
+    Ok(outcome.code == code::SUCCESS)
 }
 
 fn incomplete(sign: &str) -> Failure {

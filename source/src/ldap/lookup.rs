@@ -162,6 +162,19 @@ fn holders_of_deleted(known: &Entries, deleted: &[Vec<u8>]) -> BTreeSet<String> 
     BTreeSet::from_iter(groups.iter().filter_map(|group| by_rdn(group.origin())))
 }
 
+/// The known groups that hold one of these users or groups directly.
+pub(crate) fn known_holders<'a>(known: &'a Entries, members: &[Packed<'a>]) -> Vec<Packed<'a>> {
+    let mut changed = Changed::default();
+    for member in members {
+        changed.dns.insert(member.normalised_dn());
+        if let Some(user) = member.user() {
+            changed.names.push(user.name);
+            changed.names.extend(user.aliases);
+        }
+    }
+    changed.holders(known)
+}
+
 /// Members whose known groups must be read again: a group may have lost them, or list a new DN.
 #[derive(Default)]
 struct Changed<'a> {
@@ -241,7 +254,8 @@ impl<'a> Changed<'a> {
             return Vec::new();
         }
         let terms = Terms::of(dns.iter().copied()).and_names(names.iter().copied());
-        let is_named = |member: &&[u8]| names.iter().any(|name| name.eq_ignore_ascii_case(member));
+        let names = HashSet::from_iter(names.iter().map(|name| name.to_ascii_lowercase()));
+        let is_named = |member: &&[u8]| names.contains(&member.to_ascii_lowercase());
         let mut holders = known.holding(&terms);
         holders.retain(|entry| {
             let group = entry.group().unwrap_or_default();

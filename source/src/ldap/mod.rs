@@ -6,11 +6,12 @@
 //! search, page by page.
 //!
 //! Only `watch` keeps a connection. It queues `notifications`, which the next incremental sync
-//! looks into by `reconciliation`.
+//! looks into by `reconciliation`. `deletions` decides what else that sync must look for.
 
 mod absence;
 mod access;
 mod bases;
+mod deletions;
 pub mod dn;
 mod errors;
 mod filter;
@@ -20,8 +21,10 @@ mod login;
 mod lookup;
 mod mapping;
 mod notifications;
+mod pace;
 mod position;
 mod reader;
+mod recent;
 mod reconciliation;
 mod requests;
 mod schema;
@@ -36,11 +39,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use nsswarm_core::{AccountKey, Failure, Fault, SyncPosition, Update, config};
+use nsswarm_core::config::Config;
+use nsswarm_core::{AccountKey, Detection, Failure, Fault, SyncPosition, Update, config};
 use parking_lot::Mutex;
 
 use self::lookup::Domains;
 use self::notifications::Notifications;
+use self::pace::Pace;
 use self::schema::{Class, Schema};
 use self::session::Paging;
 use self::sync_cookie::SyncCookie;
@@ -55,7 +60,7 @@ type Result<T, E = Failure> = std::result::Result<T, E>;
 pub fn servers(
     config: &config::Ldap,
     wanted: &Wanted,
-    interval: Duration,
+    node: &Config,
 ) -> anyhow::Result<Vec<Arc<dyn Server>>> {
     let remote = |endpoint| Remote {
         endpoint,
@@ -66,7 +71,9 @@ pub fn servers(
         remotes: Endpoint::all(config)?.into_iter().map(remote).collect(),
         config: config.clone(),
         schema: Schema::new(config, wanted),
-        interval,
+        interval: node.refresh.interval,
+        full_interval: node.refresh.full_interval,
+        pace: Mutex::new(Pace::new(node)),
         domains: Mutex::default(),
     });
     let mut servers: Vec<Arc<dyn Server>> = Vec::new();
@@ -92,6 +99,8 @@ pub(crate) struct Directory {
     remotes: Vec<Remote>,
     /// The time between incremental syncs.
     interval: Duration,
+    full_interval: Duration,
+    pace: Mutex<Pace>,
     domains: Mutex<Domains>,
 }
 
@@ -112,6 +121,10 @@ struct Learnt {
     cuts: HashMap<Class, BTreeSet<u32>>,
     /// How the server answered the last search for changes, if it refused that.
     refusal_of_changes: Option<String>,
+    /// Whether it refused the last listing.
+    refuses_listings: bool,
+    /// Whether OpenLDAP has been asked for its session log in vain since the last full sync.
+    lacks_session_log: bool,
 }
 
 pub(crate) struct LdapServer {
@@ -173,6 +186,11 @@ impl Server for LdapServer {
             self.forget_choices();
         }
         answer
+    }
+
+    fn detection(&self) -> Option<Detection> {
+        let refuses_listings = self.remote().learnt.lock().refuses_listings;
+        Some(deletions::describe(&self.directory, refuses_listings))
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {

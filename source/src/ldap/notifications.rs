@@ -32,10 +32,10 @@ pub(crate) enum Need {
 
 #[derive(Default)]
 pub(crate) struct Notifications {
-    /// `None` on a node that does not watch. On one that does, each incremental sync lists all
-    /// entries, except while notifications are coming in.
+    /// `None` on a node that does not watch.
     pub notifier: Option<Notifier>,
-    /// The server whose notifications are coming in.
+    /// The server whose notifications are coming in. With none, each incremental sync needs a
+    /// reconciliation.
     pub subscribed_to: Option<String>,
     entries: HashMap<Identity, Notification>,
     need: Need,
@@ -45,6 +45,7 @@ pub(crate) struct Notifications {
 }
 
 struct Notification {
+    /// Empty if the server gave only the UUID.
     dn: Vec<u8>,
     number: u64,
     /// `None` until an incremental sync has looked at the entry.
@@ -83,6 +84,12 @@ impl Notifications {
         self.entries.insert(entry, notification);
     }
 
+    /// Whether a notification has lately named the entry with this key.
+    pub(crate) fn names(&self, key: &[u8]) -> bool {
+        key.get(1..)
+            .is_some_and(|entry| self.entries.contains_key(entry))
+    }
+
     /// The backlog for a request to `server`. A watcher that is subscribed to another server of the
     /// domain must move.
     pub(crate) fn backlog(&mut self, server: &str, now: Instant) -> Backlog {
@@ -92,7 +99,7 @@ impl Notifications {
             need: self.need,
             last_number: self.last_number,
         };
-        if self.notifier.is_some() && self.subscribed_to.is_none() {
+        if self.subscribed_to.is_none() {
             backlog.need = backlog.need.max(Need::Reconciliation);
         }
         for (&entry, notification) in &self.entries {
@@ -174,9 +181,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_watcher_with_no_subscription_to_the_server_reconciles_at_each_sync() {
+    fn a_node_with_no_subscription_to_the_server_reconciles_at_each_sync() {
         let (mut notifications, now) = subscribed();
-        assert_eq!(sync(&mut Notifications::default(), now).1, Need::Nothing);
+        let mut unwatched = Notifications::default();
+        assert_eq!(sync(&mut unwatched, now).1, Need::Reconciliation);
         assert_eq!(notifications.backlog("b", now).need, Need::Reconciliation);
         assert_eq!(notifications.subscribed_to, None);
         assert_eq!(sync(&mut notifications, now).1, Need::Reconciliation);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::schema::Class;
 use super::session::Session;
 use super::sync_cookie::SyncCookie;
-use super::timestamp::{SECOND, Time, TimestampKind};
+use super::timestamp::{self, SECOND, Time, TimestampKind};
 use super::{Result, dn};
 use crate::net::ldap::{Connection, Record};
 
@@ -192,6 +192,16 @@ impl Providers {
 
     pub(crate) fn newest(&self) -> Option<Time> {
         self.timestamps.values().copied().max()
+    }
+
+    /// The timestamps as the cookie of a sync search lists them.
+    pub(crate) fn csns(&self) -> String {
+        let mut csns = Vec::new();
+        for (provider, &time) in &self.timestamps {
+            let time = timestamp::written(time);
+            csns.push(format!("{time}#000000#{provider:03x}#000000"));
+        }
+        csns.join(";")
     }
 
     /// The timestamps under keys that only servers which replicate each other share.

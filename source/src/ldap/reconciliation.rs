@@ -1,9 +1,9 @@
 //! Reconciliation: finds what a search by timestamps cannot, namely entries that are gone and
 //! entries that have moved with their container.
 //!
-//! It asks only which entries exist: those that change notifications have named, or all of them,
-//! which `status` calls a listing. It comes before the search for edits, so an entry that it misses
-//! through a rename under way turns up in that search.
+//! It asks only which entries exist: a few that are named, or all of them, which `status` calls a
+//! listing. It comes before the search for edits, so an entry that it misses through a rename under
+//! way turns up in that search.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use nsswarm_core::entries::{Body, Packed, ServerId};
 
 use super::bases::Found;
 use super::mapping::EntryKey;
-use super::notifications::{Backlog, Need};
+use super::notifications::Backlog;
 use super::reader::Reader;
 use super::schema::{Class, Schema};
 use super::session::Session;
@@ -23,6 +23,17 @@ use super::{Result, filter, timestamp};
 const MAX_TO_READ: usize = 10_000;
 /// For this long after an edit on one server, another that lacks the entry may only be lagging.
 const LONGEST_LAG: Duration = Duration::from_hours(1);
+
+/// The entries that a reconciliation looks for.
+pub(crate) enum Sought<'a> {
+    All,
+    /// Those in the backlog, and those whose keys are in `used`. With `is_blind`, no search for
+    /// edits follows, so the notifications must bring the new entries too.
+    Named {
+        used: HashSet<&'a [u8]>,
+        is_blind: bool,
+    },
+}
 
 #[derive(Default)]
 pub(crate) struct Reconciliation<'a> {
@@ -34,15 +45,16 @@ pub(crate) struct Reconciliation<'a> {
 }
 
 impl<'a> Reconciliation<'a> {
-    /// Finds out which entries exist. With `is_blind`, no search for edits follows, so the
-    /// notifications must bring the new entries too.
+    /// Finds out which entries exist. Unless every search is complete, it fails.
     pub(crate) async fn take(
         session: &mut Session<'a>,
         backlog: &Backlog,
-        is_blind: bool,
+        which: &Sought<'_>,
     ) -> Result<Self> {
         let (mut missing, mut to_read) = (Vec::new(), Vec::new());
-        if backlog.need == Need::Nothing && backlog.entries.is_empty() {
+        if matches!(which, Sought::Named { used, .. } if used.is_empty())
+            && backlog.entries.is_empty()
+        {
             return Ok(Self::default());
         }
         let schema = &session.directory.schema;
@@ -52,10 +64,11 @@ impl<'a> Reconciliation<'a> {
             // Between them, these match all of `sought` that is still there. The empty condition
             // lists every entry.
             let mut conditions = vec![String::new()];
-            if backlog.need == Need::Nothing {
+            if let Sought::Named { used, is_blind } = which {
                 let mut named = sought.clone();
-                named.retain(|entry| notified_dn(backlog, entry.key()).is_some());
-                if let Some(narrow) = conditions_for(schema, class, &named, backlog, is_blind) {
+                let is_named = |key| used.contains(key) || notified_dn(backlog, key).is_some();
+                named.retain(|entry| is_named(entry.key()));
+                if let Some(narrow) = conditions_for(schema, class, &named, backlog, *is_blind) {
                     sought = named;
                     conditions = narrow;
                 }
@@ -112,6 +125,10 @@ impl<'a> Reconciliation<'a> {
             reader.read_any(class, Vec::from_iter(filters)).await?;
         }
         reader.note_deleted(self.missing);
+        let notifications = reader.session.remote.notifications.lock();
+        let fetched = &mut reader.results.fetched;
+        let are_all_named = fetched.deleted.iter().all(|key| notifications.names(key));
+        fetched.tells_of_deletions = are_all_named && !fetched.deleted.is_empty();
         Ok(())
     }
 }
@@ -145,7 +162,9 @@ fn conditions_for(
         };
         filters.extend(by_name(schema, class, name));
         filters.insert(filter::by_rdn(entry.origin())?);
-        filters.insert(filter::by_rdn(notified_dn(backlog, entry.key())?)?);
+        if let Some(dn @ [_, ..]) = notified_dn(backlog, entry.key()) {
+            filters.insert(filter::by_rdn(dn)?);
+        }
     }
     if is_blind {
         filters.extend(backlog.entries.values().filter_map(|dn| filter::by_rdn(dn)));

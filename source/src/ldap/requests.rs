@@ -2,27 +2,27 @@
 
 use std::time::Instant;
 
-use nsswarm_core::{AccountKey, Fault, Fetched, Update};
+use nsswarm_core::{AccountKey, Coverage, Fetched, Update};
 
 use super::errors::FILTER_REFUSALS;
 use super::lookup::{self, Holders};
 use super::notifications::{Backlog, Need};
 use super::position::{self, Position};
 use super::reader::Reader;
-use super::reconciliation::Reconciliation;
 use super::schema::Class;
-use super::session::{Paging, Session};
+use super::session::Paging;
 use super::sync_cookie::{Condition, Pass, Status, SyncCookie};
 use super::timestamp::{self, Newest};
-use super::{LdapServer, Result, access, fitness};
+use super::{LdapServer, Result, access, deletions, fitness};
 use crate::Known;
 
 pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -> Result<Update> {
     let remote = server.remote();
     // A refusal that has passed, such as one for a quota, must not keep the pages small.
     remote.learnt.lock().paging = Paging::Untried;
+    remote.learnt.lock().lacks_session_log = false;
     let mut reader = Reader::open(server, &known.entries).await?;
-    let backlog = backlog(&reader.session);
+    let backlog = reader.session.backlog();
     let at = position::ask(&mut reader.session).await?;
     let mut previous = SyncCookie::parse(&known.sync_cookie).unwrap_or_default();
     let mut restored = false;
@@ -34,12 +34,17 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
         previous = SyncCookie::default();
     }
 
+    let count = deletions::write_count(&mut reader.session, &previous, &at).await?;
+    let began = Instant::now();
     let pass = read_all_classes(&mut reader, &at, "").await?;
+    let (pace, entries) = (&server.directory.pace, reader.results.keys.len());
+    pace.lock().note_full_sync(entries, began, began.elapsed());
     let blindness = why_edits_are_unseen(&reader, &at);
     let classes = &reader.results.classes;
     let may_have_timestamps = classes.is_empty() || classes.values().any(|&is_shown| is_shown);
     let mut sync_cookie = previous.after_full_sync(at, pass, may_have_timestamps);
     sync_cookie.has_dynamic_groups = reader.results.has_dynamic_groups;
+    sync_cookie.listed_at = count.filter(|_| !reader.session.was_referred);
 
     let mut fetched = reader.finish().await;
     fetched.warnings.extend(blindness);
@@ -54,8 +59,8 @@ pub(crate) async fn incremental_sync(server: &LdapServer, known: &Known) -> Resu
     let remote = server.remote();
     if let Some(sync_cookie) = SyncCookie::parse(&known.sync_cookie) {
         let mut reader = Reader::open(server, &known.entries).await?;
-        let backlog = backlog(&reader.session);
-        let next_cookie = read_changes(&mut reader, &sync_cookie, &backlog).await?;
+        let mut backlog = reader.session.backlog();
+        let next_cookie = read_changes(&mut reader, known, &sync_cookie, &mut backlog).await?;
         let mut fetched = reader.finish().await;
         if let Some(next) = next_cookie {
             if next != sync_cookie {
@@ -106,10 +111,11 @@ enum Edits {
 
 /// Reads what has changed since `sync_cookie`, and gives the next one. `None` means that only a
 /// full sync can bring the node up to date.
-async fn read_changes(
-    reader: &mut Reader<'_>,
+async fn read_changes<'a>(
+    reader: &mut Reader<'a>,
+    known: &'a Known,
     sync_cookie: &SyncCookie,
-    backlog: &Backlog,
+    backlog: &mut Backlog,
 ) -> Result<Option<SyncCookie>> {
     let remote = reader.session.remote;
     let mut at = position::recall(&mut reader.session, sync_cookie).await?;
@@ -121,18 +127,10 @@ async fn read_changes(
     if is_blind && backlog.need == Need::CatchUp {
         return Ok(None);
     }
-    let reconciliation = match Reconciliation::take(&mut reader.session, backlog, is_blind).await {
-        // A reconciliation that the server refuses must not keep the edits out. A full sync then
-        // does its work, or reports the cause.
-        Err(failure) if failure.fault == Fault::Rejected => {
-            reader.session.refusal = None;
-            if let Some(notifier) = &remote.notifications.lock().notifier {
-                notifier.request_full_sync();
-            }
-            Reconciliation::default()
-        }
-        reconciliation => reconciliation?,
-    };
+    let session = &mut reader.session;
+    let findings = deletions::find(session, known, sync_cookie, &at, backlog, is_blind).await?;
+    reader.results.fetched.coverage = findings.coverage;
+    let reconciliation = findings.reconciliation;
     if reconciliation.needs_full_sync(&at.database) {
         return Ok(None);
     }
@@ -158,6 +156,7 @@ async fn read_changes(
         next = sync_cookie.after_incremental_sync(at, pass);
     }
     next.has_dynamic_groups |= reader.results.has_dynamic_groups;
+    next.listed_at = findings.listed_at;
     Ok(Some(next))
 }
 
@@ -190,12 +189,6 @@ async fn read_edits(reader: &mut Reader<'_>, condition: Condition, at: &Position
         return Ok(Edits::NeedFullSync);
     }
     Ok(Edits::Read(pass))
-}
-
-/// The change notifications that the request of `session` is to look into.
-fn backlog(session: &Session) -> Backlog {
-    let mut notifications = session.remote.notifications.lock();
-    notifications.backlog(session.connection.server(), Instant::now())
 }
 
 /// Reads the entries of every class that meet `condition`.
@@ -238,7 +231,8 @@ fn why_edits_are_unseen(reader: &Reader, at: &Position) -> Option<String> {
 /// The answer to an incremental sync or a lookup. Only a full sync meets all that there is to warn
 /// of, so this has no warnings.
 fn partial(mut fetched: Fetched) -> Update {
-    if fetched.entries.is_empty() && fetched.deleted.is_empty() && fetched.sync_cookie.is_none() {
+    let has_news = !fetched.entries.is_empty() || !fetched.deleted.is_empty();
+    if !has_news && fetched.sync_cookie.is_none() && fetched.coverage == Coverage::Complete {
         return Update::None;
     }
     fetched.warnings.clear();

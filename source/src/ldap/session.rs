@@ -1,12 +1,14 @@
 //! A connection to one server, and a search on it: page after page, and range after range.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use nsswarm_core::Failure;
 use nsswarm_core::entries::Entries;
 use nsswarm_core::text::printable;
 
 use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS};
+use super::notifications::Backlog;
 use super::{Directory, Remote, Result};
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::ldap::{
@@ -73,6 +75,8 @@ pub(crate) struct Session<'a> {
     pub warnings: BTreeSet<String>,
     /// The first URL of each referral that was not followed.
     pub unfollowed: BTreeSet<String>,
+    /// Whether a search has gone on through a referral.
+    pub was_referred: bool,
     /// The server's answer, once it has refused the search of a base.
     pub refusal: Option<LdapResult>,
 }
@@ -93,8 +97,15 @@ impl<'a> Session<'a> {
             expects_few: false,
             warnings: BTreeSet::new(),
             unfollowed: BTreeSet::new(),
+            was_referred: false,
             refusal: None,
         })
+    }
+
+    /// The change notifications that this session's request is to look into.
+    pub(crate) fn backlog(&self) -> Backlog {
+        let mut notifications = self.remote.notifications.lock();
+        notifications.backlog(self.connection.server(), Instant::now())
     }
 
     pub(crate) fn restart_deadline(&mut self) {

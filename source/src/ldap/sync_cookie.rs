@@ -97,6 +97,9 @@ pub(crate) struct SyncCookie {
     /// Whether some group's members change with no new timestamp on the group.
     #[serde(default)]
     pub has_dynamic_groups: bool,
+    /// The server's `write_count` before the last listing or full sync.
+    #[serde(default)]
+    pub listed_at: Option<String>,
 }
 
 impl SyncCookie {
@@ -259,12 +262,22 @@ impl SyncCookie {
         (committed, pending)
     }
 
+    /// Whether a search that begins at `now` sees every write that `at` has counted.
+    pub(crate) fn is_committed(&self, at: &Position, now: Time) -> bool {
+        let pass = Pass {
+            began: now,
+            ended: now,
+            newest: None,
+        };
+        self.moved_to(at.clone(), pass).counter == at.counter
+    }
+
     fn counters(&self) -> impl Iterator<Item = &Counter> {
         self.counter.iter().chain(&self.other_counters)
     }
 
     /// The server's count then and now, if they can be compared.
-    fn counted(&self, at: &Position) -> Option<(u64, u64)> {
+    pub(crate) fn counted(&self, at: &Position) -> Option<(u64, u64)> {
         let now = at.counter.as_ref()?;
         let then = self.counters().find(|then| then.owner == now.owner)?;
         (then.value <= now.value).then_some((then.value, now.value))

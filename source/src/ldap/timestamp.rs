@@ -53,6 +53,14 @@ pub(crate) fn generalized(value: &[u8]) -> Option<i64> {
     Some(i64::try_from(seconds).ok()? - offset(zone)?)
 }
 
+/// Writes a generalized time with microseconds.
+pub(crate) fn written(time: Time) -> String {
+    const END_OF_9999: Time = 253_402_300_799 * SECOND;
+    let time = UNIX_EPOCH + Duration::from_micros(time.min(END_OF_9999));
+    let text = humantime::format_rfc3339_micros(time).to_string();
+    text.replace(['-', ':', 'T'], "")
+}
+
 /// How many seconds a time zone is ahead of UTC.
 fn offset(zone: &str) -> Option<i64> {
     let (sign, digits) = zone.split_at(1);
@@ -125,10 +133,7 @@ impl TimestampKind {
 
     /// Matches the entries that were edited at `since` or later.
     pub(crate) fn filter(self, since: Time) -> String {
-        const END_OF_9999: Time = 253_402_300_799 * SECOND;
-        let time = UNIX_EPOCH + Duration::from_micros(since.min(END_OF_9999));
-        let text = humantime::format_rfc3339_micros(time).to_string();
-        let text = text.replace(['-', ':', 'T'], "");
+        let text = written(since);
         match self {
             Self::EntryCsn => format!("(entryCSN>={text}#000000#000#000000)"),
             Self::ModifyTimestamp => format!("(modifyTimestamp>={text:.14}Z)"),

@@ -45,7 +45,7 @@ fn ldap_check_fetches_only_the_changed_entries() {
         });
         let slapd = Slapd::start(&(ldif::skeleton() + &aged.collect::<String>()));
         let _daemon = serve(&(slapd.source() + CHECKING));
-        let (entries, searches) = (slapd.entries_sent(), slapd.searches().len());
+        let (entries, searches) = (slapd.whole_entries_sent(), slapd.searches().len());
 
         change(&mut site);
         slapd.modify(&site.users[3].dn(), "replace", "loginShell", &["/bin/zsh"]);
@@ -53,7 +53,7 @@ fn ldap_check_fetches_only_the_changed_entries() {
         slapd.modify(&site.groups[0].dn(), "add", "memberUid", &["ana"]);
         until_serves(&site);
         until("more checks", || slapd.searches().len() > searches + 12);
-        let entries = slapd.entries_sent() - entries;
+        let entries = slapd.whole_entries_sent() - entries;
         let searches = slapd.searches().len() - searches;
         assert!(
             entries <= 3 * searches,

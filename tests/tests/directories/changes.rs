@@ -12,14 +12,14 @@ fn hiding(attributes: &str) -> SlapdOptions {
     }
 }
 
-/// Waits until three checks in a row have brought no entry.
+/// Waits until three checks in a row have read no entry whole.
 fn settle(slapd: &Slapd) {
     until("the checks come back empty", || {
-        let (sent, connections) = (slapd.entries_sent(), slapd.connections());
+        let (sent, connections) = (slapd.whole_entries_sent(), slapd.connections());
         until("three more checks", || {
             slapd.connections() > connections + 3
         });
-        slapd.entries_sent() == sent
+        slapd.whole_entries_sent() == sent
     });
 }
 
@@ -38,7 +38,7 @@ fn edits_land_and_checks_settle(options: SlapdOptions, filter: &str) {
     let slapd = Slapd::start_with(&site.ldif(), options);
     let daemon = serve(&(slapd.source() + CHECKING));
     settle(&slapd);
-    let before = slapd.entries_sent();
+    let before = slapd.whole_entries_sent();
     // Several of these fall in the second of a check that has already seen another.
     for (round, user) in site.users.iter().take(3).cycle().take(8).enumerate() {
         set_shell(&slapd, user, &format!("/bin/sh{round}"));
@@ -46,11 +46,12 @@ fn edits_land_and_checks_settle(options: SlapdOptions, filter: &str) {
     }
     settle(&slapd);
     assert!(
-        slapd.entries_sent() - before < 600,
+        slapd.whole_entries_sent() - before < 600,
         "{} entries for 8 edits",
-        slapd.entries_sent() - before
+        slapd.whole_entries_sent() - before
     );
-    assert!(slapd.searches().last().unwrap().contains(filter));
+    let searches = slapd.searches();
+    assert!(searches.iter().rev().take(10).any(|it| it.contains(filter)));
     assert_equals_a_full_fetch(&daemon);
 }
 

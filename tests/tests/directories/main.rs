@@ -4,6 +4,7 @@ mod active_directory;
 mod changes;
 mod common;
 mod data;
+mod deletions;
 mod dirsrv;
 mod limits;
 mod logins;

@@ -51,6 +51,19 @@ fn lines(node: &Node) -> Vec<String> {
 }
 
 #[test]
+fn a_check_finds_a_deleted_automount_line() {
+    sandbox::test(|| {
+        let home = map(BASE, "auto.home");
+        let [ana, bob] = ["ana", "bob"].map(|key| line(&home, key, "nfs:/home"));
+        let slapd = start(&[home, ana, bob.clone()], "");
+        let mut node = Node::fetched(&(slapd.source() + "[automount]\n"));
+        slapd.delete([bob.dn]);
+        node.check().unwrap();
+        assert_eq!(lines(&node), ["auto.home ana nfs:/home"]);
+    });
+}
+
+#[test]
 fn ssh_keys_are_read_only_when_wanted_and_in_a_fixed_order() {
     sandbox::test(|| {
         let ana = User::new("ana", 5001, 800)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nsswarm_core::config::Config;
-use nsswarm_core::entries::{Body, EntryKind, Login, User};
+use nsswarm_core::entries::{Body, EntryKind, Login, ServerId, User};
 use nsswarm_core::{AccountKey, Failure, Fetched, Update};
 use nsswarm_source::{self as source, Known, Server};
 use tokio::runtime::{Builder, Runtime};
@@ -76,11 +76,10 @@ impl Node {
             }
         };
         let entries = &mut self.known.entries;
+        entries.remove(&fetched.deleted.iter().map(Vec::as_slice).collect());
         entries.remove(&fetched.entries.packed().map(|entry| entry.key()).collect());
-        fetched
-            .entries
-            .packed()
-            .for_each(|entry| entries.push_packed(entry));
+        let server = Some(ServerId::of(&fetched.server));
+        entries.extend(&fetched.entries.clone().completed(&fetched.hashes, server));
         if let Some(sync_cookie) = &fetched.sync_cookie {
             self.known.sync_cookie.clone_from(sync_cookie);
         }

@@ -204,11 +204,13 @@ fn assert_check_asks(
 ) {
     filters.try_iter().for_each(drop);
     node.check().unwrap();
-    let filters: Vec<_> = filters.try_iter().collect();
+    let mut filters: Vec<_> = filters.try_iter().collect();
     let Some(first) = first else {
         return assert_eq!(filters, [""; 0]);
     };
     let condition = format!("{counter}\x04{}{first}", char::from(first.len() as u8));
+    // The others are the listing.
+    filters.retain(|filter| filter.contains(counter));
     assert_eq!(filters.len(), 3);
     assert!(
         filters.iter().all(|filter| filter.ends_with(&condition)),

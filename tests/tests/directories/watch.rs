@@ -17,7 +17,7 @@ const LOST: &str = "until the watch is back";
 
 /// A site's entries, with a unit outside the base of the users, and the user `lab` in a unit of
 /// their own inside it.
-fn entries(site: &Site) -> String {
+pub fn entries(site: &Site) -> String {
     let unit = Entry::new(format!("ou=lab,ou=people,{BASE}"))
         .with("objectClass", "organizationalUnit")
         .with("ou", "lab");
@@ -27,14 +27,14 @@ fn entries(site: &Site) -> String {
 }
 
 /// Leaves out the users who cannot log in, and those outside `ou=people`.
-fn narrowed() -> String {
+pub fn narrowed() -> String {
     format!(
         "[source.users]\nbases = [\"ou=people,{BASE}\"]\n\
          filter = \"(&(objectClass=posixAccount)(!(loginShell=/bin/false)))\"\n"
     )
 }
 
-fn syncprov(database: &str) -> SlapdOptions {
+pub fn syncprov(database: &str) -> SlapdOptions {
     SlapdOptions {
         syncprov: true,
         database: database.to_owned(),
@@ -48,17 +48,17 @@ fn hiding(attributes: &str) -> SlapdOptions {
     ))
 }
 
-fn deletion(dn: &str) -> String {
+pub fn deletion(dn: &str) -> String {
     format!("dn: {dn}\nchangetype: delete\n\n")
 }
 
-fn moving(dn: &str, rdn: &str, unit: &str) -> String {
+pub fn moving(dn: &str, rdn: &str, unit: &str) -> String {
     format!(
         "dn: {dn}\nchangetype: modrdn\nnewrdn: {rdn}\ndeleteoldrdn: 1\nnewsuperior: ou={unit},{BASE}\n\n"
     )
 }
 
-fn new_shell(user: &User, shell: &str) -> String {
+pub fn new_shell(user: &User, shell: &str) -> String {
     ldif::change(&user.dn(), "replace", "loginShell", &[shell])
 }
 
@@ -72,7 +72,7 @@ fn until_deletions_by(daemon: &Daemon, means: &str) {
 
 /// Starts a daemon, and waits until it watches and has caught up.
 #[track_caller]
-fn watching(config: &str, means: &str) -> Daemon {
+pub fn watching(config: &str, means: &str) -> Daemon {
     let daemon = Daemon::start(config);
     nsswitch("files warm");
     until_deletions_by(&daemon, means);
@@ -80,7 +80,7 @@ fn watching(config: &str, means: &str) -> Daemon {
     daemon
 }
 
-fn refreshes(daemon: &Daemon, kind: &str) -> f64 {
+pub fn refreshes(daemon: &Daemon, kind: &str) -> f64 {
     let page = daemon.metrics();
     let counts = page
         .lines()
@@ -92,7 +92,7 @@ fn refreshes(daemon: &Daemon, kind: &str) -> f64 {
 }
 
 #[track_caller]
-fn until_gone(name: &str) {
+pub fn until_gone(name: &str) {
     until(&format!("{name} is gone"), || {
         getent("passwd", name).is_none()
     });
@@ -112,7 +112,7 @@ fn assert_doctor_says(daemon: &Daemon, words: &str) {
 }
 
 /// Makes each kind of change to the first six users of `site`, and waits for it.
-fn each_change_lands(site: &Site, apply: impl Fn(String)) {
+pub fn each_change_lands(site: &Site, apply: impl Fn(String)) {
     let users = &site.users;
     apply(new_shell(&users[0], "/bin/edited"));
     until_shell(&users[0].name, "/bin/edited");
@@ -138,7 +138,7 @@ fn each_change_lands(site: &Site, apply: impl Fn(String)) {
 }
 
 /// No server tells of the entries in a container that moves.
-fn container_moves_land(apply: impl Fn(String)) {
+pub fn container_moves_land(apply: impl Fn(String)) {
     let unit_under = |parent| format!("ou=lab,ou={parent},{BASE}");
     apply(moving(&unit_under("people"), "ou=lab", "former"));
     until_gone("lab");
@@ -233,17 +233,6 @@ fn without_syncprov_each_check_lists_the_entries_and_doctor_names_the_overlay() 
         assert_eq!(refreshes(&daemon, "full"), 1.0);
         assert_equals_a_full_fetch(&daemon);
         mass_deletion_is_held(&daemon, &site, |ldif| slapd.apply(ldif));
-    });
-}
-
-#[test]
-fn node_that_does_not_watch_lists_nothing() {
-    sandbox::test(|| {
-        let slapd = Slapd::start_with(&Site::generate(60).ldif(), syncprov(""));
-        let daemon = watching(&(slapd.source() + CHECKING), "a full fetch every 2h");
-        let (sent, checks) = (slapd.entries_sent(), refreshes(&daemon, "check"));
-        until("more checks", || refreshes(&daemon, "check") > checks + 3.0);
-        assert!(slapd.entries_sent() - sent < 10);
     });
 }
 
@@ -345,7 +334,7 @@ fn persistent_search_brings_edits_from_a_stock_389_that_hides_its_stamps() {
 
 /// A domain with the users `u0` to `u39`, the group `team` of the first three, and `lab` in a unit
 /// of that name.
-fn domain() -> Samba {
+pub fn domain() -> Samba {
     let unit = |dn: String| Entry::new(dn).with("objectClass", "organizationalUnit");
     let mut entries = vec![
         unit(format!("OU=Former,{}", samba::BASE)),
@@ -360,7 +349,7 @@ fn domain() -> Samba {
     Samba::start(&joined(&entries))
 }
 
-fn domain_config(samba: &Samba, refresh: &str) -> String {
+pub fn domain_config(samba: &Samba, refresh: &str) -> String {
     let base = samba::BASE;
     let bases = format!("bases = [\"CN=Users,{base}\", \"OU=Cluster,{base}\"]\n");
     samba.source() + "id_mapping = true\n[source.users]\n" + &bases + refresh

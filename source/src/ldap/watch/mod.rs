@@ -2,8 +2,9 @@
 //!
 //! The whole naming context is watched, with no filter, since a server says nothing of an entry
 //! that leaves what is watched. Where the server cannot tell of changes, no connection is kept, and
-//! each incremental sync lists all entries.
+//! each incremental sync looks for deletions as on a node that does not watch.
 
+mod log;
 mod push;
 mod usn;
 
@@ -14,8 +15,11 @@ use std::time::Duration;
 use nsswarm_core::{Detection, Failure};
 use tokio::time::Instant;
 
+pub(crate) use self::log::read_log;
 use self::push::Push;
+use super::mapping::Identity;
 use super::notifications::Need;
+use super::session::Session;
 use super::{Directory, LdapServer, Remote, Result, dn, mapping, position};
 use crate::net::ldap::{Connection, PERSISTENT_SEARCH, Record, SyncState};
 use crate::notifier::Notifier;
@@ -95,6 +99,12 @@ async fn listen_on(
         _ => Push::Sync,
     };
     push.listen(connection, &mut subscription).await
+}
+
+/// The [`tops`] on the server of `session`.
+pub(crate) async fn tops_of(session: &mut Session<'_>) -> Result<Vec<String>> {
+    let root = session.connection.read("", &["namingContexts"]).await?;
+    Ok(tops(session.directory, &session.base, root.as_ref()))
 }
 
 /// The entries below which to watch: for each base its naming context, or else the outermost base
@@ -181,6 +191,15 @@ impl Subscription<'_> {
             self.notifier.notify();
         }
         Ok(())
+    }
+
+    /// Notes that these entries are gone.
+    fn note_deleted(&mut self, uuids: &[Identity]) {
+        for &uuid in uuids {
+            self.remote.notifications.lock().note(uuid, b"");
+        }
+        // A server that hides its UUIDs has named nothing that this node knows.
+        self.note_unnamed();
     }
 
     /// Notes that something has happened to entries that the server has not named.

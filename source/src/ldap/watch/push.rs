@@ -178,11 +178,11 @@ async fn follow_until_end(
         }
         match reply {
             Reply::Entry(record) => subscription.note(&record)?,
-            Reply::Intermediate { name, value } => {
-                if SyncInfo::read(&name, &value)? == SyncInfo::ManyEntries {
-                    subscription.note_unnamed();
-                }
-            }
+            Reply::Intermediate { name, value } => match SyncInfo::read(&name, &value)? {
+                SyncInfo::Deleted(uuids) => subscription.note_deleted(&uuids),
+                SyncInfo::Present => subscription.note_unnamed(),
+                SyncInfo::RefreshDone | SyncInfo::Other => {}
+            },
             Reply::Referral(_) => {}
             Reply::Done(outcome) => return Ok(outcome),
         }

@@ -54,7 +54,7 @@ pub(super) async fn listen(
 /// Samba's default store has an index for single numbers, but reads the whole domain for a range.
 /// So a few updates are named one by one. An entry that has changed again since then has a later
 /// number, which the next round asks for.
-fn updated_between(earlier: u64, now: u64) -> String {
+pub(super) fn updated_between(earlier: u64, now: u64) -> String {
     let first = earlier.saturating_add(1);
     if !(1..=MAX_NAMED_UPDATES).contains(&now.saturating_sub(earlier)) {
         return format!("(uSNChanged>={first})");
@@ -64,7 +64,7 @@ fn updated_between(earlier: u64, now: u64) -> String {
 }
 
 /// Notes each entry that matches `filter`, deleted ones too.
-async fn note_matching(
+pub(super) async fn note_matching(
     connection: &mut Connection,
     filter: &str,
     subscription: &mut Subscription<'_>,

@@ -17,6 +17,7 @@ pub(crate) const PERSISTENT_SEARCH: &str = "2.16.840.1.113730.3.4.3";
 const SHOW_DELETED: &str = "1.2.840.113556.1.4.417";
 
 const MAX_CONTROLS: usize = 64;
+const MAX_UUIDS: usize = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Control {
@@ -33,10 +34,12 @@ impl Control {
         Self::new(PAGING, false, &[number(INTEGER, size), string(cookie)])
     }
 
-    /// Asks a server that runs content synchronization for the entries as they are, and no more.
-    pub fn sync_once() -> Self {
+    /// Asks a server that runs content synchronization for what has changed since `cookie`, or for
+    /// the entries as they are if there is none, and no more.
+    pub fn sync_once(cookie: Option<&[u8]>) -> Self {
         const REFRESH_ONLY: u32 = 1;
-        Self::new(SYNC_REQUEST, true, &[number(ENUMERATED, REFRESH_ONLY)])
+        let mode = number(ENUMERATED, REFRESH_ONLY);
+        Self::new(SYNC_REQUEST, true, &[mode, optional(STRING, cookie)])
     }
 
     /// Asks for what has changed since `cookie`, or for everything if there is none, and then for
@@ -134,8 +137,10 @@ impl SyncState {
 pub(crate) enum SyncInfo {
     /// The server has sent all that is old, and will now tell of each change.
     RefreshDone,
-    /// Several entries are named at once, by their UUIDs alone.
-    ManyEntries,
+    /// The entries with these UUIDs are gone.
+    Deleted(Vec<[u8; 16]>),
+    /// Some of the entries that are still there are named, since the server cannot name the others.
+    Present,
     Other,
 }
 
@@ -156,7 +161,17 @@ impl SyncInfo {
                     _ => Ok(Self::RefreshDone),
                 }
             }
-            (UUID_SET, _) => Ok(Self::ManyEntries),
+            (UUID_SET, content) => {
+                let mut fields = Reader(content);
+                let _cookie = fields.optional(STRING)?;
+                if fields.optional(BOOLEAN)?.is_none_or(|flag| flag == FALSE) {
+                    return Ok(Self::Present);
+                }
+                let uuids = fields.enter(SET)?.list(MAX_UUIDS, "UUIDs", |set| {
+                    set.take(STRING)?.try_into().map_err(|_| Malformed)
+                })?;
+                Ok(Self::Deleted(uuids))
+            }
             _ => Ok(Self::Other),
         }
     }
@@ -173,7 +188,9 @@ mod tests {
         assert_eq!(read(b"\xa2\x03\x04\x01c"), Some(SyncInfo::RefreshDone));
         let not_done = b"\xa2\x06\x04\x01c\x01\x01\x00";
         assert_eq!(read(not_done), Some(SyncInfo::Other));
-        assert_eq!(read(b"\xa3\x02\x31\x00"), Some(SyncInfo::ManyEntries));
+        assert_eq!(read(b"\xa3\x02\x31\x00"), Some(SyncInfo::Present));
+        let gone = [&b"\xa3\x17\x01\x01\xff\x31\x12\x04\x10"[..], &[7; 16]].concat();
+        assert_eq!(read(&gone), Some(SyncInfo::Deleted(vec![[7; 16]])));
         assert_eq!(read(b"\xa2\x09\x04"), None);
         assert_eq!(read(b""), None);
     }

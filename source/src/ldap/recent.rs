@@ -1,0 +1,43 @@
+//! Finds the known entries behind the accounts that were recently used on this node. No I/O here.
+
+use foldhash::HashSet;
+use nsswarm_core::entries::{Entries, EntryKind, Packed, Terms};
+use nsswarm_core::text::is_same_name;
+
+use super::lookup;
+
+/// The keys of the users with these names, and of the groups that hold them at any depth.
+pub(crate) fn keys<'a>(known: &'a Entries, names: &[Vec<u8>]) -> HashSet<&'a [u8]> {
+    if names.is_empty() {
+        return HashSet::default();
+    }
+    let is_used = |name: &[u8]| names.iter().any(|used| is_same_name(used, name));
+    let terms = Terms::of([]).and_names(names.iter().map(Vec::as_slice));
+    let mut level = known.matching(&terms);
+    level.retain(|entry| {
+        let (name, aliases) = entry.names();
+        entry.kind() == EntryKind::User && (is_used(name) || aliases.into_iter().any(is_used))
+    });
+    level.extend(primary_groups(known, &level));
+
+    let mut keys = HashSet::default();
+    while !level.is_empty() {
+        keys.extend(level.iter().map(|entry| entry.key()));
+        level = lookup::known_holders(known, &level);
+        level.retain(|group| !keys.contains(group.key()));
+    }
+    keys
+}
+
+fn primary_groups<'a>(known: &'a Entries, users: &[Packed]) -> Vec<Packed<'a>> {
+    let mut ids = HashSet::default();
+    for user in users.iter().filter_map(|entry| entry.user()) {
+        ids.extend([user.gid, user.primary_sid]);
+    }
+    ids.remove(&b""[..]);
+    let is_primary = |entry: &Packed| {
+        let group = entry.group().unwrap_or_default();
+        ids.contains(group.sid) || ids.contains(group.gid.unwrap_or_default())
+    };
+    known.of_kind(EntryKind::Group).filter(is_primary).collect()
+}
