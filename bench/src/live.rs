@@ -5,7 +5,7 @@
 //! change has ended.
 
 mod crowd;
-mod directories;
+pub mod directories;
 mod head;
 mod nodes;
 mod report;

@@ -6,6 +6,7 @@ mod host;
 mod live;
 mod machine;
 mod output;
+mod polling;
 mod probe;
 mod stats;
 
@@ -59,6 +60,12 @@ enum Command {
     /// beside its limit. It needs root and what scripts/setup in the source tree fetches, and takes
     /// about six minutes.
     Live(live::Options),
+    /// Measure what a node that polls LDAP costs the server
+    ///
+    /// Runs slapd, 389 Directory Server and Samba in private namespaces, and prints the server's CPU
+    /// time for each kind of request. It needs root and what scripts/setup in the source tree
+    /// fetches.
+    Polling(polling::Options),
     /// Write the manual pages and shell completions into DIR
     #[command(hide = true)]
     Generate { dir: PathBuf },
@@ -78,6 +85,7 @@ fn main() -> ExitCode {
         }
         Some(Command::Fleet(options)) => fleet::run(&options),
         Some(Command::Live(options)) => live::run(&options),
+        Some(Command::Polling(options)) => polling::run(&options),
         Some(Command::Probe) => probe::serve(),
         Some(Command::Echo { socket }) => probe::serve_echo(&socket),
     };

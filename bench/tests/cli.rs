@@ -210,6 +210,21 @@ fn comparison_checks_the_answers_of_every_contender() {
 }
 
 #[test]
+fn polling_gives_the_servers_cost_of_each_request() {
+    let arguments = "polling --only slapd --users 2000 --rounds 1 --json";
+    let printed = Command::new(BENCH).args(arguments.split(' ')).run();
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    for request in [
+        "quiet_check",
+        "check_with_listing",
+        "check_between_listings",
+        "full_fetch",
+    ] {
+        assert!(report["servers"][0][request][0].is_f64(), "{printed}");
+    }
+}
+
+#[test]
 fn manual_page_and_completions_are_generated() {
     let out = env::temp_dir().join(format!("nsswarm-bench-generate-{}", std::process::id()));
     Command::new(BENCH).arg("generate").arg(&out).run();

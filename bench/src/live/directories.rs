@@ -43,14 +43,7 @@ impl Directory {
     pub fn start(kind: Kind, size: u32) -> Self {
         let site = Site::generate(size);
         let server = match kind {
-            Kind::Slapd => {
-                let options = SlapdOptions {
-                    syncprov: true,
-                    logged: false,
-                    ..SlapdOptions::default()
-                };
-                Server::Slapd(Slapd::start_with(&site.ldif(), options))
-            }
+            Kind::Slapd => Server::Slapd(start_slapd(&site, true)),
             Kind::Dirsrv => Server::Dirsrv(start_dirsrv(&site)),
             Kind::Samba => Server::Samba(start_samba(&site)),
             Kind::Nis => Server::Nis(Ypserv::start(&site)),
@@ -60,6 +53,27 @@ impl Directory {
             size,
             site,
             server,
+        }
+    }
+
+    /// slapd with no syncprov, which neither counts its deletions nor tells of them.
+    pub fn start_plain_slapd(size: u32) -> Self {
+        let site = Site::generate(size);
+        Self {
+            kind: Kind::Slapd,
+            size,
+            server: Server::Slapd(start_slapd(&site, false)),
+            site,
+        }
+    }
+
+    /// The process of an LDAP server.
+    pub fn pid(&self) -> u32 {
+        match &self.server {
+            Server::Slapd(slapd) => slapd.pid(),
+            Server::Dirsrv(dirsrv) => dirsrv.pid(),
+            Server::Samba(samba) => samba.pid(),
+            Server::Nis(_) => panic!("ypserv is no LDAP server"),
         }
     }
 
@@ -119,6 +133,15 @@ impl Directory {
         }
         slapd.apply(changes);
     }
+}
+
+fn start_slapd(site: &Site, syncprov: bool) -> Slapd {
+    let options = SlapdOptions {
+        syncprov,
+        logged: false,
+        ..SlapdOptions::default()
+    };
+    Slapd::start_with(&site.ldif(), options)
 }
 
 /// Lifts the limits that would keep a head from reading a large directory, and gives its checks an
