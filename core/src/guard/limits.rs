@@ -13,6 +13,7 @@ use super::{Evidence, Step};
 use crate::access::transfer::Permission;
 use crate::access::{Facts, Judge, Policy};
 use crate::edition::{Edition, Sidecar};
+use crate::kinds::passwords::LAST_DAY;
 use crate::ldap_filter;
 
 /// The place of a password's greatest age among a shadow line's numbers.
@@ -67,7 +68,12 @@ impl Limit {
                 to.permit.starts = from.permit.starts;
                 to.permit.locked_until = from.permit.locked_until;
             }
-            Self::Expiry => to.permit.expires = from.permit.expires,
+            Self::Expiry => {
+                to.permit.expires = from.permit.expires;
+                if let Some(earlier) = from.ageing {
+                    to.ageing.get_or_insert(earlier)[LAST_DAY] = earlier[LAST_DAY];
+                }
+            }
             Self::PasswordAge => to.ageing = from.ageing,
             Self::Filter => to.permit.is_filtered_out = true,
             Self::DeniedGroup => to.permit.is_denied = true,

@@ -159,7 +159,7 @@ impl Intake<'_> {
         let next = self
             .builder
             .propose(self.id, &changed, self.source.knows_logins())?;
-        if !self.is_plausible(&next, is_vouched_for) {
+        if changed.has_substance() && !self.is_plausible(&next, is_vouched_for) {
             return Ok(None);
         }
         self.accept(changed, next);
@@ -179,7 +179,7 @@ impl Intake<'_> {
         let next = self.builder.propose(self.id, &changed, true)?;
         let request = &full.request;
         let is_forced = request.forces_all() || !self.source.progress.has_baseline;
-        if !self.is_plausible(&next, is_forced) {
+        if !request.forces_all() && !self.is_plausible(&next, is_forced) {
             return Ok(SyncOutcome::Refused);
         }
         self.note_lookup(request);

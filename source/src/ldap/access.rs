@@ -1,17 +1,13 @@
 //! Puts `[access] filter` to the directory. A user who is not shown to match it is filtered out.
 
 use foldhash::HashSet;
-use nsswarm_core::Fetched;
 use nsswarm_core::entries::{Body, EntryKind};
+use nsswarm_core::{Fetched, ldap_filter};
 
 use super::Result;
 use super::mapping::EntryKey;
 use super::schema::{Class, Schema};
 use super::session::Session;
-
-/// Parts of the names of attributes that a server derives from other entries. They change with no
-/// new timestamp on the user.
-const DERIVED: [&str; 3] = ["memberof", "groupmembership", "nsrole"];
 
 /// The users who were shown to match the filter.
 #[derive(Default)]
@@ -76,7 +72,5 @@ impl Admitted {
 /// Whether a user can begin or cease to match the filter with no new timestamp, so that an
 /// incremental sync must ask about everybody.
 pub(crate) fn changes_without_timestamp(schema: &Schema) -> bool {
-    let filter = schema.access_filter.as_deref().unwrap_or_default();
-    let filter = filter.to_ascii_lowercase();
-    DERIVED.iter().any(|name| filter.contains(name))
+    ldap_filter::has_derived_attribute(schema.access_filter.as_deref().unwrap_or_default())
 }

@@ -62,21 +62,16 @@ fn losses_up_to_the_percentage_or_of_ten_are_accepted() {
     sandbox::test(|| {
         let site = Site::generate(100);
         let daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
-        let steps = [
-            (74, 1),
-            (75, 0),
-            (57, 0),
-            (43, 0),
-            (33, 0),
-            (23, 0),
-            (12, 1),
-            (13, 0),
-            (3, 0),
-            (0, 1),
-        ];
-        for (users, code) in steps {
+        let refresh = |users, arguments: &[&str]| {
             keeping_users(&site, users).write_files(ACCOUNTS);
-            assert_eq!(daemon.nsswarm(&["refresh"]).code(), code, "down to {users}");
+            daemon.nsswarm(arguments).code()
+        };
+        for (users, code) in [(74, 1), (75, 0), (74, 1), (80, 0)] {
+            assert_eq!(refresh(users, &["refresh"]), code, "down to {users}");
+        }
+        assert_eq!(refresh(13, &["refresh", "--force"]), 0);
+        for (users, code) in [(2, 1), (3, 0), (0, 1)] {
+            assert_eq!(refresh(users, &["refresh"]), code, "down to {users}");
         }
     });
 }

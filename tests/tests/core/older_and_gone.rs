@@ -99,17 +99,20 @@ fn an_access_rule_that_hides_netgroups_or_expiry_dates_is_refused() {
             getent("netgroup", "staff").unwrap(),
         );
         for (hidden, kind) in [
-            ("attrs=shadowExpire".to_owned(), "expiry dates"),
-            (format!("dn.exact={netgroup}"), "netgroups"),
-            ("attrs=nisNetgroupTriple".to_owned(), "netgroup members"),
+            (
+                "attrs=shadowExpire".to_owned(),
+                "stay in force: expiry dates",
+            ),
+            (format!("dn.exact={netgroup}"), "netgroups would shrink"),
+            (
+                "attrs=nisNetgroupTriple".to_owned(),
+                "netgroup members would shrink",
+            ),
         ] {
             slapd.options.database = format!("access to {hidden} by * none\naccess to * by * read");
             slapd.restart();
             let refresh = daemon.nsswarm(&["refresh"]);
-            assert!(
-                refresh.stderr.contains(&format!("{kind} would shrink")),
-                "{refresh:?}"
-            );
+            assert!(refresh.stderr.contains(kind), "{refresh:?}");
             assert_eq!(daemon.health(), 1);
             assert_eq!(
                 (
