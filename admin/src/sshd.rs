@@ -115,7 +115,7 @@ fn check_asked(files: &[MarkedFile], program: &Path) -> Option<Problem> {
     let line = command_line(program);
     Some(Problem::new(
         "SSH keys are served, and sshd asks neither sssd nor nsswarm for them",
-        format!("to let them in, put `{line}` and `{KEYWORD}User nobody` at the top of {CONFIG}"),
+        format!("to let them in, put `{line}` and `{KEYWORD}User nsswarm` at the top of {CONFIG}"),
     ))
 }
 

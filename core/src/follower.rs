@@ -64,7 +64,11 @@ impl HeldBundle {
         let why = if theirs.order(own) == Ordering::Less {
             let signed = humantime::format_rfc3339_millis(theirs.checked.wall);
             let held = humantime::format_rfc3339_millis(own.checked.wall);
-            format!("the bundle, signed at {signed}, is older than the one held, of {held}")
+            let by = match theirs.checked.wall > own.checked.wall {
+                true => " by its number or by its server's sync position",
+                false => "",
+            };
+            format!("the bundle, signed at {signed}, is older{by} than the one held, of {held}")
         } else if self.has_left(offered, now) {
             "another head offers an edition that is older than the one held".to_owned()
         } else {

@@ -93,8 +93,8 @@ impl Server for Files {
         if entries.is_empty() {
             return self.incremental_sync(known).await;
         }
-        // Files that have not changed may still lack this account, if the guard refused their last
-        // reading.
+        // Files that have not changed may still lack this account, if their last reading was not
+        // believed.
         let mut fetched = self.read(self.timestamps().await?, known).await?;
         for entry in entries {
             let has_its_key = |other: Packed| other.key() == entry.key();

@@ -60,7 +60,10 @@ impl Manifest {
     pub fn sign(&self, key: &SigningKey) -> String {
         let mut lines = self.lines().join("\n") + "\n";
         if self.cipher != Cipher::Readable {
-            let stored = BASE64_STANDARD.encode(self.cipher.seal(lines.into_bytes()));
+            // Packing more than makes up for base64, and a poll should fit one packet.
+            let packed =
+                zstd::bulk::compress(lines.as_bytes(), 0).expect("writing to memory cannot fail");
+            let stored = BASE64_STANDARD.encode(self.cipher.seal(packed));
             lines = format!("requires encryption\n{ENCRYPTED}{stored}\n");
         }
         let body = format!("{MAGIC}{VERSION}\n{lines}");
@@ -242,7 +245,8 @@ fn open(lines: &str, secrets: &Secrets) -> Result<Manifest, Failure> {
         return parse(lines, Cipher::Readable);
     };
     check_features(lines)?;
-    let (cipher, lines) = secrets.open(&stored)?;
+    let (cipher, packed) = secrets.open(&stored)?;
+    let lines = zstd::bulk::decompress(&packed, MAX_SIZE).unwrap_or_default();
     parse(&String::from_utf8_lossy(&lines), cipher)
 }
 

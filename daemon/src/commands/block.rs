@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
+use nix::errno::Errno;
+use nix::unistd::AccessFlags;
 use nsswarm_admin::client;
 use nsswarm_core::text::printable;
-use nsswarm_core::{Block as OneBlock, Report, Role, milliseconds};
+use nsswarm_core::{Block as OneBlock, Payload, Report, Role, milliseconds, paths};
 use nsswarm_host::{local_accounts, wiring};
 use nsswarm_proto::login::{Refusal, Verdict};
 use nsswarm_proto::message::Request;
@@ -17,8 +20,11 @@ use nsswarm_reader::login;
 
 use super::pin::{carry_out, reach};
 use super::{NOTHING_TO_CHANGE, complain};
+use crate::daemon::read_start;
+use crate::node::Live;
 use crate::offline_blocks;
 use crate::outputs::live;
+use crate::store::{State, Store};
 
 const LONGEST_REASON: usize = 200;
 
@@ -56,6 +62,10 @@ pub(super) fn block(args: Block) -> anyhow::Result<()> {
     ensure!(
         reason.len() <= LONGEST_REASON,
         "the reason is over the limit of {LONGEST_REASON} bytes; shorten it"
+    );
+    ensure!(
+        nix::unistd::access(paths::live_folder(), AccessFlags::W_OK) != Err(Errno::EACCES),
+        "only root and the daemon's own user may block; use sudo"
     );
     let has_daemon = client::report_once_started().is_ok();
     let result = for_each(&args.users, |user| {
@@ -96,22 +106,20 @@ fn block_by_daemon(user: &[u8], reason: &str) -> anyhow::Result<()> {
 
 fn block_offline(name: &[u8], reason: &str) -> anyhow::Result<()> {
     let shown = printable(name);
-    let snapshot = client::snapshot().ok();
+    let (snapshot, state) = last_served();
     let user = snapshot
         .as_ref()
         .and_then(|data| data.named(Table::Users, name));
-    ensure!(
-        user.is_some() || snapshot.is_none(),
-        "no user {shown} is served, and a local account cannot be blocked; check the name with `nsswarm explain`"
-    );
+    let user = user.with_context(|| {
+        format!("no user {shown} is served, and a local account cannot be blocked; check the name, or start the daemon")
+    })?;
     let block = OneBlock {
-        name: user.map_or(name, |user| user.name()).into(),
-        uid: user.map(|user| user.id()),
+        name: user.name().into(),
+        uid: Some(user.id()),
         time: milliseconds(SystemTime::now()),
         reason: reason.into(),
     };
-    let state = live::read_note().map(|note| note.state).unwrap_or_default();
-    offline_blocks::add(block, state.blocks, snapshot.as_ref())
+    offline_blocks::add(block, state.blocks, snapshot.as_deref())
         .context("no daemon answers, and")?;
     // A daemon that has started meanwhile may have written the access files without it.
     if client::report().is_ok() {
@@ -123,6 +131,19 @@ fn block_offline(name: &[u8], reason: &str) -> anyhow::Result<()> {
         "the block reaches this head's nodes only once its daemon runs; start it, or run this on the nodes too"
     );
     Ok(())
+}
+
+/// The snapshot and the state that the last daemon has left: under /run, or after a reboot in the
+/// store.
+fn last_served() -> (Option<Arc<Payload>>, State) {
+    if let (Ok(snapshot), Some(note)) = (client::snapshot(), live::read_note()) {
+        return (Some(Arc::new(snapshot)), note.state);
+    }
+    let start = read_start(&mut Store::on_disk(), Live::default(), false);
+    (
+        start.served().map(|edition| edition.snapshot),
+        start.state().clone(),
+    )
 }
 
 pub(super) fn unblock(args: Unblock) -> anyhow::Result<()> {

@@ -204,6 +204,10 @@ impl Start {
         self.contents.state.blocks.merge(blocks);
     }
 
+    pub(crate) fn state(&self) -> &State {
+        &self.contents.state
+    }
+
     /// The store's clock, from which this daemon's goes on.
     pub(crate) fn uptime(&self) -> Uptime {
         self.contents.uptime

@@ -73,7 +73,7 @@ fn fifty_nodes_converge_through_a_head_restart_and_an_nginx_outage() {
         until("nginx has logged every download", || {
             downloads(".patch") >= 2 * nodes.len()
         });
-        assert_eq!(downloads(".zst"), nodes.len());
+        assert_eq!(downloads(".zst"), 2 * nodes.len());
         assert_eq!(downloads(".patch"), 2 * nodes.len());
     });
 }

@@ -80,7 +80,7 @@ fn assert_changes_ring_through(printed: Printed) {
 
     let requests = nginx.requests();
     let wholes = requests.iter().filter(|it| it.path.ends_with(".zst"));
-    assert_eq!(wholes.count(), nodes.len(), "{requests:#?}");
+    assert_eq!(wholes.count(), 2 * nodes.len(), "{requests:#?}");
     assert!(nodes.iter().all(|node| node.health() == 0));
 }
 

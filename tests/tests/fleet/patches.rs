@@ -31,7 +31,7 @@ fn a_node_catches_up_by_patches_across_restarts_of_the_head_and_itself() {
             requests.filter(|it| it.path.ends_with(ending)).count()
         };
         until("nginx has logged a patch", || count(".patch") > 0);
-        assert_eq!(count(".zst"), 1);
+        assert_eq!(count(".zst"), 2, "the first snapshot and its logins");
         assert!(count(".patch") < 11, "small steps share a file");
     });
 }

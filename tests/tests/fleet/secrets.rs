@@ -47,16 +47,18 @@ fn a_bundle_carries_expiry_and_netgroups_and_never_a_hash() {
         );
 
         let manifest = manifest();
-        let stored = fs::read(payload_file(&manifest)).unwrap();
-        let content = manifest.cipher.open(stored).unwrap();
-        let payload = manifest.payloads[0].unpack(&content).unwrap();
+        let mut unpacked = Vec::new();
+        for file in &manifest.payloads {
+            let stored = fs::read(format!("{FOLDER}/{}", file.file_name())).unwrap();
+            let content = manifest.cipher.open(stored).unwrap();
+            unpacked.extend_from_slice(file.unpack(&content).unwrap().bytes());
+        }
         let holds = |text: &str| {
-            payload
-                .bytes()
+            unpacked
                 .windows(text.len())
                 .any(|bytes| bytes == text.as_bytes())
         };
         assert!(holds("bob") && !holds("SECRET"));
-        assert_eq!(fs::read_dir(FOLDER).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(FOLDER).unwrap().count(), 3);
     });
 }

@@ -50,7 +50,7 @@ fn two_manifests_with_one_etag_are_told_apart() {
         // yet.
         let second = SystemTime::now() + Duration::from_secs(3600);
         let serve = |mut bytes: Vec<u8>| {
-            bytes.resize(700, b'\n');
+            bytes.resize(1000, b'\n');
             write("/srv/next", bytes);
             File::open("/srv/next")
                 .unwrap()

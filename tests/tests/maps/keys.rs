@@ -170,7 +170,7 @@ fn a_bundle_node_gets_the_keys_only_if_it_uses_them() {
                 .count()
         };
         until("both downloads are logged", || {
-            payloads(&for_user) == 2 && payloads(&for_other) > 0
+            payloads(&for_user) == 3 && payloads(&for_other) > 1
         });
         assert_eq!(keys_of(&node.host, "ana"), old);
 
