@@ -344,7 +344,7 @@ pub fn domain() -> Samba {
     let mut inside = samba::user("lab", 2100);
     inside.dn = format!("CN=lab,{}", entries[2].dn);
     entries.push(inside);
-    let user = |number| samba::user(&format!("u{number}"), 2000 + number);
+    let user = |number: u32| samba::user(&format!("u{number}"), 2000 + number);
     entries.extend((0..40).map(|number| user(number).with("userAccountControl", "544")));
     entries.push(samba::group("team", 3000, &["u0", "u1", "u2"]));
     Samba::start(&joined(&entries))

@@ -24,7 +24,11 @@ fn the_prolog_stops_a_blocked_users_jobs_and_drains_no_node() {
         );
         assert_eq!(cluster.run_to_end("touch batch"), "CANCELLED");
         until("the node is idle", || cluster.node_is_idle());
-        assert!(!cluster.srun(&["touch", "step"]));
+        let _srun = cluster.srun(&["touch", "step"]);
+        until("slurmd refuses the step", || {
+            let log = std::fs::read_to_string(process::log_path("slurmd")).unwrap();
+            log.contains("do not launch StepId")
+        });
         until("the node is idle", || cluster.node_is_idle());
         assert!(!has_run("batch") && !has_run("step"));
 

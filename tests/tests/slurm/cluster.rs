@@ -213,13 +213,10 @@ impl Cluster {
         state
     }
 
-    /// Whether `srun` of this command succeeds.
-    pub fn srun(&self, command: &[&str]) -> bool {
+    /// Starts `srun` of this command.
+    pub fn srun(&self, command: &[&str]) -> Process {
         let mut srun = self.head.command_as(UID, "srun");
-        srun.args(["--chdir", HOME])
-            .args(command)
-            .finish()
-            .succeeded()
+        Process::spawn("srun", srun.args(["--chdir", HOME]).args(command))
     }
 
     fn submit(&self, script: &str, options: &[&str]) -> String {
