@@ -12,7 +12,7 @@ use serde_json::Value;
 ///
 /// The servers and the credentials are not among them: another of those should show the same
 /// directory.
-const SCOPE: [&str; 14] = [
+const SCOPE: [&str; 15] = [
     "source.kind",
     "source.directory",
     "source.domain",
@@ -21,6 +21,7 @@ const SCOPE: [&str; 14] = [
     "source.schema",
     "source.id_mapping",
     "source.id_ranges",
+    "source.zero_never_expires",
     "source.users",
     "source.groups",
     "source.netgroups",

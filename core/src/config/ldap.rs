@@ -12,6 +12,9 @@ use crate::sid::Domain;
 
 /// Stands in `servers` for those that the SRV records of `domain` name.
 pub const DISCOVERED: &str = "_srv_";
+/// The attributes that list the hosts and the services which admit a user, under every schema.
+pub const USUAL_HOST: &str = "host";
+pub const USUAL_SERVICE: &str = "authorizedService";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Ldap {
@@ -55,6 +58,9 @@ pub struct Ldap {
     /// Group lists as Active Directory's `tokenGroups` gives them.
     #[serde(default)]
     pub token_groups: bool,
+    /// Whether a `shadowExpire` of 0 means never, as for sssd, and not the first day of 1970.
+    #[serde(default)]
+    pub zero_never_expires: bool,
     #[serde(default)]
     pub users: Search<UserAttributes>,
     #[serde(default)]
@@ -136,6 +142,10 @@ pub struct UserAttributes {
     pub password: Option<String>,
     /// Public keys for SSH. They are read only with `ssh_keys = true` under `[accounts]`.
     pub ssh_key: Option<String>,
+    /// The hosts and the PAM services that admit the user, for `by_host` and `by_service` under
+    /// `[access]`.
+    pub host: Option<String>,
+    pub service: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -27,6 +27,8 @@ const PWD_DURATION: &str = "pwdLockoutDuration";
 
 /// The bit of `userAccountControl` that a disabled account has.
 const ACCOUNT_DISABLED: i64 = 2;
+/// What MIT's KDC stores for `kadmin modprinc -expire never`.
+const KERBEROS_NEVER: &[u8] = b"19700101000000Z";
 
 /// How long a lockout after wrong passwords lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,23 +49,36 @@ pub(crate) fn locked_at(record: &Record) -> Option<i64> {
     (locked > 0).then_some(locked)
 }
 
-/// A date that cannot be read counts against the user. A number that cannot be read is absent.
-pub(crate) fn read(record: &Record, lockout: Lockout) -> Login {
+/// The day from which `shadowExpire` ends the account. As for sssd, a value that is no number, or
+/// is below -1, has ended it.
+pub(crate) fn shadow_expiry(record: &Record, zero_never_expires: bool) -> Option<i64> {
+    let text = String::from_utf8_lossy(record.value("shadowExpire")?.trim_ascii());
+    match text.parse::<i64>() {
+        Ok(-1) => None,
+        Ok(0) if zero_never_expires => None,
+        Ok(day) => Some(day.max(0)),
+        Err(_) if text.is_empty() => None,
+        Err(_) => Some(0),
+    }
+}
+
+/// A date that cannot be read counts against the user. Active Directory's numbers are absent if
+/// they cannot be read.
+pub(crate) fn read(record: &Record, lockout: Lockout, zero_never_expires: bool) -> Login {
     let mut login = Login {
         disabled: is_disabled(record),
         ..Login::default()
     };
 
     let mut ends = Vec::new();
-    // A negative day means never. Day 0 has passed, as pam_unix and nslcd read it.
-    if let Some(day @ 0..) = record.number::<i64>("shadowExpire") {
+    if let Some(day) = shadow_expiry(record, zero_never_expires) {
         ends.push(day.saturating_mul(DAY));
     }
     ends.extend(record.number("accountExpires").and_then(windows));
-    for attribute in ["krbPrincipalExpiration", "pwdEndTime"] {
-        if let Some(value) = record.value(attribute) {
-            ends.push(generalized(value).unwrap_or(0));
-        }
+    let kerberos_end = record.value("krbPrincipalExpiration");
+    let kerberos_end = kerberos_end.filter(|&time| time != KERBEROS_NEVER);
+    for time in kerberos_end.into_iter().chain(record.value("pwdEndTime")) {
+        ends.push(generalized(time).unwrap_or(0));
     }
     login.expires = ends.into_iter().min().map(|end| end.max(0));
 
@@ -178,7 +193,7 @@ mod tests {
 
     fn login(values: &[(&str, &str)], lockout: Lockout) -> Login {
         let values = Vec::from_iter(values.iter().map(|&(name, text)| (name, text.as_bytes())));
-        read(&Record::sample("uid=ana", &values), lockout)
+        read(&Record::sample("uid=ana", &values), lockout, false)
     }
 
     #[test]
@@ -202,8 +217,24 @@ mod tests {
             ("accountExpires", "9223372036854775807"),
             ("nsAccountLock", "FALSE"),
             ("shadowExpire", "-1"),
+            ("krbPrincipalExpiration", "19700101000000Z"),
         ];
         assert_eq!(login(&values, Lockout::UntilCleared), Login::default());
+    }
+
+    #[test]
+    fn only_day_0_depends_on_the_sites_reading() {
+        for (text, usual, as_sssd) in [
+            ("0", Some(0), None),
+            ("1", Some(1), Some(1)),
+            ("", None, None),
+            ("-2", Some(0), Some(0)),
+            ("2030-01-01", Some(0), Some(0)),
+        ] {
+            let record = Record::sample("uid=ana", &[("shadowExpire", text.as_bytes())]);
+            let days = [false, true].map(|is_never| shadow_expiry(&record, is_never));
+            assert_eq!(days, [usual, as_sssd], "{text}");
+        }
     }
 
     #[test]

@@ -162,7 +162,7 @@ fn user<T>(
         _ => id(primary_sid, &schema.user_gid)?,
     };
     let gecos = record.value(&schema.gecos);
-    let mut login = login::read(record, extras.lockout);
+    let mut login = login::read(record, extras.lockout, schema.zero_never_expires);
     login.filtered_out = extras.filtered_out;
     Ok(push(Body::User(User {
         name,
@@ -176,7 +176,8 @@ fn user<T>(
         primary_sid: &primary_sid.map(Sid::to_bytes).unwrap_or_default(),
         login,
         ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
-        ..User::default()
+        hosts: sorted(record.values(&schema.host)),
+        services: sorted(record.values(&schema.service)),
     })))
 }
 
@@ -300,11 +301,11 @@ fn ageing(schema: &Schema, record: &Record) -> Option<[i64; 7]> {
         return None;
     }
     let mut fields = SHADOW.map(|attribute| record.number(attribute).unwrap_or(-1).max(-1));
-    if let Some(day) = record.number("accountExpires").and_then(expiry_day)
-        && (fields[EXPIRY] <= 0 || day < fields[EXPIRY])
-    {
-        fields[EXPIRY] = day;
-    }
+    let ends = [
+        login::shadow_expiry(record, schema.zero_never_expires),
+        record.number("accountExpires").and_then(expiry_day),
+    ];
+    fields[EXPIRY] = ends.into_iter().flatten().min().unwrap_or(-1);
     if fields == [-1; 7] && password_hash(schema, record).is_none() {
         return None;
     }

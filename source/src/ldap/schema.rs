@@ -73,6 +73,7 @@ pub(crate) struct Schema {
     pub dialect: Dialect,
     pub id_map: Option<IdMap>,
     pub shadow: bool,
+    pub zero_never_expires: bool,
     /// The classes that a sync reads.
     pub classes: Vec<Class>,
     /// In the order of [`Class`].
@@ -85,6 +86,8 @@ pub(crate) struct Schema {
     pub shell: String,
     pub password: Option<String>,
     pub ssh_keys: Vec<String>,
+    pub host: String,
+    pub service: String,
     pub group_gid: String,
     pub member_name: Option<String>,
     pub member_dn: Vec<String>,
@@ -132,6 +135,7 @@ impl Schema {
             dialect: config.schema,
             id_map: config.id_mapping.then(|| IdMap::new(&config.id_ranges)),
             shadow: wanted.shadow,
+            zero_never_expires: config.zero_never_expires,
             classes,
             searches: [
                 Search::new(&config.users, user_filter, or(&users.name, user_name)),
@@ -147,6 +151,8 @@ impl Schema {
             shell: or(&users.shell, "loginShell"),
             password: users.password.clone().filter(|_| wanted.shadow),
             ssh_keys,
+            host: or(&users.host, config::USUAL_HOST),
+            service: or(&users.service, config::USUAL_SERVICE),
             group_gid: or(&groups.gid, "gidNumber"),
             member_name: one_or(&groups.member_name, member_name).pop(),
             member_dn: one_or(&groups.member_dn, member_dn),
@@ -253,6 +259,7 @@ impl Schema {
     fn user_attributes(&self) -> Vec<&str> {
         let mut attributes = vec!["cn", &self.gecos, &self.home, &self.shell];
         attributes.extend(login::ATTRIBUTES);
+        attributes.extend([self.host.as_str(), &self.service]);
         attributes.extend(self.password.as_deref());
         attributes.extend(self.ssh_keys.iter().map(String::as_str));
         if self.id_map.is_none() {
