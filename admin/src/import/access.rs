@@ -2,8 +2,8 @@
 
 use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
-use nsswarm_core::config::ldap::{Schema, Scope};
-use nsswarm_core::config::{Config, SearchScope, Source};
+use nsswarm_core::config::ldap::{Schema, Scope, USUAL_HOST, USUAL_SERVICE};
+use nsswarm_core::config::{Access, Config, SearchScope, Source};
 use nsswarm_core::ldap_filter::{self, Filter};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{AccountKey, Payload};
@@ -15,25 +15,107 @@ use super::{NewConfig, Note, Tool, files};
 /// Terms of a filter that every user passes.
 const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
 
+/// The attributes by which nsswarm always refuses, each with the flag that stands for an old tool's
+/// check of it.
+const ALWAYS_CHECKED: [(&str, Option<AccountFlag>); 6] = [
+    ("shadowExpire", Some(AccountFlag::ShadowExpiry)),
+    ("nsAccountLock", Some(AccountFlag::NsLock)),
+    ("pwdAccountLockedTime", Some(AccountFlag::AdminLock)),
+    ("pwdStartTime", None),
+    ("pwdEndTime", None),
+    ("krbPrincipalExpiration", None),
+];
+
 /// What the `[access]` table does not show of the rules that were carried over. A rule that cannot
 /// be carried over is a note of [`Note::Access`] instead.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rules {
-    /// Filters that a user's own entry must pass, each with the option that it comes from.
-    pub(crate) filters: Vec<(&'static str, String)>,
+    pub(crate) demands: Vec<Demand>,
     /// Account flags on a user's entry that refuse a login, each with the option that turns the
     /// check on.
     pub(crate) flags: Vec<(&'static str, AccountFlag)>,
+    /// Whether the old tool counts groups that its search for groups does not find.
+    pub(crate) has_groups_beyond_search: bool,
+}
+
+/// A test that a user's own entry must pass. Either of the two ways enforces it.
+#[derive(Clone, Debug)]
+pub(crate) struct Demand {
+    /// The option that it comes from.
+    pub(crate) option: &'static str,
+    pub(crate) filter: Option<String>,
+    /// A switch, and the attribute that it must read.
+    pub(crate) switch: Option<(Switch, String)>,
+}
+
+/// A key of `[access]` that looks for the host or the service among the values of an attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Switch {
+    Host,
+    Service,
+}
+
+impl Switch {
+    /// Its key under `[source.users.attributes]`, and after `by_` its key under `[access]`.
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Service => "service",
+        }
+    }
+
+    pub(crate) fn usual_attribute(self) -> &'static str {
+        match self {
+            Self::Host => USUAL_HOST,
+            Self::Service => USUAL_SERVICE,
+        }
+    }
+
+    /// Whether it is on, and reads this attribute.
+    fn reads(self, attribute: &str, config: &Config, scope: &SearchScope) -> bool {
+        let (is_on, read) = match self {
+            Self::Host => (config.access.by_host, &scope.host_attribute),
+            Self::Service => (config.access.by_service, &scope.service_attribute),
+        };
+        let read = read.as_deref().unwrap_or(self.usual_attribute());
+        is_on && read.eq_ignore_ascii_case(attribute)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AccountFlag {
-    /// `shadowExpire`.
+    /// `shadowExpire`, from day 1 on.
     ShadowExpiry,
+    /// A `shadowExpire` of 0.
+    DayZero,
     /// `userAccountControl` and `accountExpires`.
     ActiveDirectory,
-    /// `nsAccountLock` or `pwdAccountLockedTime`.
-    Lock,
+    /// `nsAccountLock`.
+    NsLock,
+    /// The `pwdAccountLockedTime` by which an admin locks an account for good.
+    AdminLock,
+    /// Any other `pwdAccountLockedTime`, which wrong passwords cause.
+    Lockout,
+}
+
+impl AccountFlag {
+    /// Why a configuration does not refuse by this flag, if it does not.
+    fn gap(self, config: &Config, scope: Option<&SearchScope>) -> Option<&'static str> {
+        const UNREAD: &str = "nsswarm's source does not read the attributes that it checks";
+        let Some(scope) = scope else {
+            return Some(UNREAD);
+        };
+        match self {
+            Self::ActiveDirectory if scope.schema != Schema::Ad => Some(UNREAD),
+            Self::DayZero if scope.zero_never_expires => {
+                Some("nsswarm reads day 0 as never; remove source.zero_never_expires")
+            }
+            Self::Lockout if !config.access.lockout => {
+                Some("a lockout for wrong passwords ends no login; set access.lockout = true")
+            }
+            _ => None,
+        }
+    }
 }
 
 impl NewConfig {
@@ -41,12 +123,52 @@ impl NewConfig {
     pub(super) fn require_filter(&mut self, option: &'static str, text: &str) {
         let filter = ldap_filter::all_of(&[text]);
         if Filter::parse(&filter).is_ok() {
-            self.access.filters.push((option, filter));
-            let all: Vec<_> = self.access.filters.iter().map(|(_, text)| text).collect();
-            self.set("access.filter", ldap_filter::all_of(&all));
+            self.narrow_filter(&filter);
+            self.access.demands.push(Demand {
+                option,
+                filter: Some(filter),
+                switch: None,
+            });
         } else {
             let why = "it is no LDAP filter; mend it, and keep it on one line";
             self.note(Note::Access, option, why);
+        }
+    }
+
+    /// Has `access.filter` demand this too.
+    pub(super) fn narrow_filter(&mut self, filter: &str) {
+        let mut all = Vec::from_iter(self.text("access.filter"));
+        all.push(filter);
+        self.set("access.filter", ldap_filter::all_of(&all));
+    }
+
+    pub(super) fn turn_on(&mut self, switch: Switch, attribute: &str) {
+        let word = switch.word();
+        self.set(&format!("access.by_{word}"), true);
+        if !attribute.eq_ignore_ascii_case(switch.usual_attribute()) {
+            self.set(&format!("source.users.attributes.{word}"), attribute);
+        }
+    }
+
+    /// Names the flags and dates that end a login with nsswarm, and did not with the old tool.
+    pub(super) fn note_stricter_flags(&mut self) {
+        let mut checks = ALWAYS_CHECKED.to_vec();
+        if self.text("source.schema") == Some("ad") {
+            let flag = Some(AccountFlag::ActiveDirectory);
+            checks.extend([("userAccountControl", flag), ("accountExpires", flag)]);
+        }
+        let flags = &self.access.flags;
+        checks.retain(|(_, check)| flags.iter().all(|(_, flag)| Some(*flag) != *check));
+        let attributes = Vec::from_iter(checks.iter().map(|(attribute, _)| *attribute));
+        let change = "nsswarm refuses an account that these disable or expire, \
+            where the old tool may have let it in by key";
+        self.note(Note::Remark, attributes.join(", "), change);
+    }
+
+    /// Keeps the rules to this host, since the old tool's bound no other.
+    pub(super) fn keep_rules_to_host(&mut self) {
+        if self.has_keys("access") {
+            self.set("access.scope", "host");
         }
     }
 }
@@ -88,11 +210,9 @@ pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>
     let searched = demands(scope.and_then(|scope| scope.filter.as_deref()));
 
     let mut lines: Vec<String> = new.notes(Note::Access).map(String::from).collect();
-    lines.extend(uncovered_lists(
-        new,
-        config,
-        data.map(|data| &*data.snapshot),
-    ));
+    let snapshot = data.map(|data| &*data.snapshot);
+    lines.extend(uncovered_lists(new, config, snapshot));
+    lines.extend(unknown_groups(new, scope, data));
 
     // The old tool also keeps out the users whom its searches and bounds hide.
     lines.extend(searched_beyond(new, scope));
@@ -109,26 +229,35 @@ pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>
         lines.extend(served_beyond_bounds(new, config, &data.snapshot));
     }
 
-    for (option, filter) in &new.access.filters {
-        let demanded = ldap_filter::demands(filter);
-        if !demanded.iter().all(|term| enforced.contains(term)) {
-            let gap = format!("{option}: access.filter does not demand {filter}; add that to it");
-            lines.push(gap);
-        }
-    }
-    let has_group_list = new.has("access.allow_groups") || new.has("access.deny_groups");
-    let replaces_gid = new.has("accounts.override_gid") || config.accounts.override_gid.is_some();
-    if has_group_list && replaces_gid {
-        let gap = "override_gid: the lists of groups also count the primary group that it replaces";
-        lines.push(gap.into());
+    for demand in &new.access.demands {
+        let is_demanded = |filter: &String| {
+            let terms = ldap_filter::demands(filter);
+            terms.iter().all(|term| enforced.contains(term))
+        };
+        let gap = match (&demand.filter, &demand.switch) {
+            (Some(filter), _) if is_demanded(filter) => continue,
+            (_, Some((switch, attribute))) => {
+                if scope.is_some_and(|scope| switch.reads(attribute, config, scope)) {
+                    continue;
+                }
+                let word = switch.word();
+                format!(
+                    "nsswarm does not check {attribute}; set access.by_{word} = true, \
+                     with that attribute as source.users.attributes.{word}"
+                )
+            }
+            (Some(filter), None) => {
+                format!("access.filter does not demand {filter}; add that to it")
+            }
+            (None, None) => continue,
+        };
+        lines.push(format!("{}: {gap}", demand.option));
     }
     for &(option, flag) in &new.access.flags {
-        let needs_ad = flag == AccountFlag::ActiveDirectory;
-        if scope.is_none_or(|scope| needs_ad && scope.schema != Schema::Ad) {
-            let gap = "nsswarm's source does not read the attributes that it checks";
-            lines.push(format!("{option}: {gap}"));
-        }
+        let gap = flag.gap(config, scope);
+        lines.extend(gap.map(|gap| format!("{option}: {gap}")));
     }
+    lines.dedup();
     lines.into_iter().map(printable).collect()
 }
 
@@ -176,14 +305,40 @@ fn uncovered_lists(new: &NewConfig, config: &Config, data: Option<&Payload>) -> 
             "case_sensitive: the lists would match other names; set accounts.fold_case = {ignores_case}"
         ));
     }
-    // sssd also knows the members of a group that has no gid, or that is hidden from lookups.
-    for group in new.list("access.deny_groups") {
-        if !data.is_some_and(|data| data.has(&AccountKey::Group(group.into()))) {
-            let gap = format!("nsswarm serves no group {group}, so cannot tell who is in it");
-            lines.push(format!("simple_deny_groups: {gap}"));
-        }
-    }
     lines
+}
+
+/// The denied groups whose members sssd may know, and nsswarm not. There are none if both search
+/// alike.
+fn unknown_groups(
+    new: &NewConfig,
+    scope: Option<&SearchScope>,
+    data: Option<&Edition>,
+) -> Vec<String> {
+    let theirs = Config::parse(&new.render("/password")).ok();
+    let theirs = theirs.and_then(|config| SearchScope::of(&config.source));
+    if let (Some(ours), Some(theirs)) = (scope, theirs)
+        && (ours.schema, &ours.groups) == (theirs.schema, &theirs.groups)
+        && !new.access.has_groups_beyond_search
+    {
+        return Vec::new();
+    }
+    let denied = new.list("access.deny_groups");
+    let lists = Access {
+        deny_groups: denied.iter().map(|&group| group.into()).collect(),
+        ..Access::default()
+    };
+    let unknown = match data.and_then(Facts::of) {
+        Some(facts) => Vec::from_iter(facts.unknown_names(&lists).into_iter().map(|it| it.1)),
+        None => denied,
+    };
+    let gap = |group| {
+        format!(
+            "simple_deny_groups: {group} was not fetched, so its members are not known; \
+             have [source.groups] search as sssd does"
+        )
+    };
+    unknown.into_iter().map(gap).collect()
 }
 
 /// The places in the directory where `scope` looks for users, and the old tool does not.

@@ -9,8 +9,6 @@ use super::{NewConfig, Note};
 
 pub(crate) const HOST_KEYTAB: &str = "/etc/krb5.keytab";
 pub(crate) const NO_ALIASES: &str = "nsswarm does not dereference aliases";
-pub(crate) const FOR_THIS_HOST: &str =
-    "access.filter now names this host, so run `nsswarm init` on each node and copy it to none";
 
 /// Sets the servers from `urls`, which `option` gave. `domain` is where DNS lists more of them.
 pub(crate) fn servers(option: &str, urls: &[String], domain: Option<&str>, new: &mut NewConfig) {

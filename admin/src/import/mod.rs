@@ -107,6 +107,7 @@ impl Tool {
             Self::Nslcd => nslcd::import(bytes, host)?,
             Self::Ypbind => nis::import(bytes, domain, host)?,
         };
+        new.keep_rules_to_host();
         // Beside nslcd and ypbind, autofs reads its maps itself, with settings of its own.
         if self != Self::Sssd && host.automounts_from(self) {
             new.automount_bases = Some(Vec::new());

@@ -109,6 +109,11 @@ impl NewConfig {
         self.get(key).is_some()
     }
 
+    pub(super) fn has_keys(&self, table: &str) -> bool {
+        let table = self.get(table).and_then(Item::as_table);
+        table.is_some_and(|table| !table.is_empty())
+    }
+
     pub(super) fn text(&self, key: &str) -> Option<&str> {
         self.get(key)?.as_str()
     }

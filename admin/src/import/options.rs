@@ -110,12 +110,6 @@ impl Options {
         setting.text()?.parse().map(Some).map_err(fault)
     }
 
-    /// Whether the option is set to `word`. It is left for whoever takes it.
-    pub(crate) fn is(&self, key: &str, word: &str) -> bool {
-        let last = self.0.iter().rfind(|setting| setting.key == key);
-        last.is_some_and(|setting| setting.is_one_of(word))
-    }
-
     /// Whether the option is set to something other than one of the words in `usual`. It is left
     /// for whoever takes it.
     pub(crate) fn differs(&self, key: &str, usual: &str) -> bool {

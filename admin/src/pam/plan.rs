@@ -83,35 +83,19 @@ fn is_configured(tool: Tool) -> bool {
 /// The old module's rules that this node would not apply. A bundle node applies its head's rules
 /// and its own.
 fn uncovered_rules(tool: Tool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
-    let Some(facts) = facts else {
+    let (Source::Bundle(_), Some(facts)) = (&config.source, facts) else {
         return uncovered_access_rules(tool, config);
     };
-    if !matches!(config.source, Source::Bundle(_)) {
-        return uncovered_by(tool, config, facts);
-    }
     let heads = &facts.rules.access;
     let mut config = config.clone();
     config.access.filter.clone_from(&heads.filter);
     config.access.by_host |= heads.by_host;
     config.access.by_service |= heads.by_service;
     config.access.lockout |= heads.lockout;
-    let own = uncovered_by(tool, &config, facts);
+    let own = uncovered_access_rules(tool, &config);
     if own.is_empty() {
         return own;
     }
     config.access = heads.clone();
-    std::cmp::min_by_key(own, uncovered_by(tool, &config, facts), Vec::len)
-}
-
-fn uncovered_by(tool: Tool, config: &Config, facts: &Facts) -> Vec<String> {
-    let mut reasons = uncovered_access_rules(tool, config);
-    // sssd may know a group that our search does not find.
-    for (list, group) in facts.unknown_names(&config.access) {
-        if list == "deny_groups" {
-            reasons.push(format!(
-                "{list}: {group} was not fetched, so its members are not known"
-            ));
-        }
-    }
-    reasons
+    std::cmp::min_by_key(own, uncovered_access_rules(tool, &config), Vec::len)
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Source;
-use super::ldap::{Schema, Scope};
+use super::ldap::{GroupAttributes, Schema, Scope, Search};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct SearchScope {
@@ -16,6 +16,13 @@ pub struct SearchScope {
     pub scope: Scope,
     pub filter: Option<String>,
     pub schema: Schema,
+    /// The settings that say how a user's entry is read for a login.
+    #[serde(default)]
+    pub zero_never_expires: bool,
+    pub host_attribute: Option<String>,
+    pub service_attribute: Option<String>,
+    /// The search for groups, which decides which of them the lists can count.
+    pub groups: Option<Search<GroupAttributes>>,
 }
 
 impl SearchScope {
@@ -24,15 +31,22 @@ impl SearchScope {
         let Source::Ldap(ldap) = source else {
             return None;
         };
-        let mut bases = ldap.users.bases.clone();
-        if bases.is_empty() && !ldap.base.is_empty() {
-            bases.push(ldap.base.clone());
-        }
+        let bases = |own: &[String]| match own {
+            [] if !ldap.base.is_empty() => vec![ldap.base.clone()],
+            _ => own.to_vec(),
+        };
         Some(Self {
-            bases,
+            bases: bases(&ldap.users.bases),
             scope: ldap.users.scope,
             filter: ldap.users.filter.clone(),
             schema: ldap.schema,
+            zero_never_expires: ldap.zero_never_expires,
+            host_attribute: ldap.users.attributes.host.clone(),
+            service_attribute: ldap.users.attributes.service.clone(),
+            groups: Some(Search {
+                bases: bases(&ldap.groups.bases),
+                ..ldap.groups.clone()
+            }),
         })
     }
 }

@@ -48,18 +48,23 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
     let mut options = parse(bytes)?;
     let mut new = NewConfig::empty();
     connection(&mut options, host, &mut new)?;
+    let has_hash_in_passwd = options.differs("map passwd userpassword", r#""*" "x""#);
     attributes::import(&mut options, &mut new)?;
     let general_bases = searches(&mut options, host, &mut new)?;
     accounts(&mut options, &mut new)?;
     access::import(&mut options, &general_bases, host, &mut new);
 
-    // A file from another host says nothing of that host's nsswitch.conf, so expiry is kept unless
+    // A file from another host says nothing of that host's nsswitch.conf, so ageing is kept unless
     // it is plainly unused.
     let asks = |database| host.nsswitch.reaches(database, "ldap");
-    if asks("shadow") || !asks("passwd") || new.has("source.users.attributes.password") {
+    if asks("shadow") || !asks("passwd") {
         new.set("accounts.shadow", true);
-        let reason = "it is on, so that accounts still expire";
+        let reason = "it is on, so that pam_unix still checks a password's age";
         new.note(Note::Remark, "shadow", reason);
+    } else if has_hash_in_passwd && new.has("source.users.attributes.password") {
+        new.set("accounts.shadow", true);
+        let change = "it is on to serve the hashes, so pam_unix begins to check a password's age";
+        new.note(Note::Remark, "shadow", change);
     }
     options.explain_rest(&REST, &mut new);
     Ok(new)

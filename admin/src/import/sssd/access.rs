@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use nsswarm_core::config::Accounts;
-use nsswarm_core::ldap_filter::escape;
+use nsswarm_core::ldap_filter::{all_of, escape};
 
 use super::{Domain, Provider, Schema, names};
-use crate::import::access::AccountFlag;
+use crate::import::access::{AccountFlag, Demand, Switch};
 use crate::import::options::Options;
-use crate::import::{NewConfig, Note, ldap};
+use crate::import::{NewConfig, Note};
 
 const PROVIDER: &str = "access_provider";
 const ORDER: &str = "ldap_access_order";
@@ -20,9 +20,8 @@ pub(crate) fn import(domain: &mut Domain, spelling: &Accounts, new: &mut NewConf
     if let Err(fault) = carry(domain, spelling, new) {
         new.note(Note::Access, PROVIDER, fault);
     }
-    let change = "nsswarm refuses every account that the directory marks as disabled, locked or expired, \
-        a shadowExpire of 0 included; sssd may have let such an account in by key";
-    new.note(Note::Remark, "logins", change);
+    new.set("source.zero_never_expires", true);
+    new.note_stricter_flags();
 }
 
 fn carry(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Result<()> {
@@ -36,6 +35,7 @@ fn carry(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Resul
             let limit = "nsswarm does not evaluate FreeIPA's HBAC rules; to log in without sssd, \
                 name the same people in [access] and set access_provider = permit";
             new.note(Note::Access, "access_provider ipa", limit);
+            new.access.flags.push((PROVIDER, AccountFlag::NsLock));
         }
         other => {
             let option = format!("{PROVIDER} {other}");
@@ -90,11 +90,37 @@ fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Resu
     }
     new.set_list("access.deny_users", deny_users);
     new.set_list("access.deny_groups", deny_groups);
+    if new.has_keys("access") {
+        let change = "a second name of a user or a group counts in the lists, \
+            where sssd knew only the one that `getent` prints";
+        new.note(Note::Remark, "access_provider simple", change);
+    }
     if new.has("access.allow_groups") || new.has("access.deny_groups") {
-        let limit = "[access] knows only groups that have a gid; check each with `getent -s warm group NAME`";
-        new.note(Note::Remark, "access_provider simple", limit);
+        listed_groups(domain, new);
     }
     Ok(())
+}
+
+/// Has the lists count the groups that sssd did, and names where they count other members.
+fn listed_groups(domain: &Domain, new: &mut NewConfig) {
+    let is_limited = new.number("source.nesting") != Some(u8::MAX.into());
+    if domain.schema == Schema::Rfc2307 {
+        // In this schema alone, sssd passes over a group with no gid.
+        let class = new.text("source.groups.filter");
+        let class = class.unwrap_or("(objectClass=posixGroup)");
+        let gid = new.text("source.groups.attributes.gid");
+        let gid = gid.unwrap_or("gidNumber");
+        let filter = all_of(&[class, &format!("({gid}=*)(!({gid}=0))")]);
+        new.set("source.groups.filter", filter);
+    } else if is_limited && !new.has("source.token_groups") {
+        let change = "the lists count nested groups at any depth, where sssd stopped at this level";
+        new.note(Note::Remark, "ldap_group_nesting_level", change);
+    }
+    if new.has("accounts.private_groups") {
+        let change = "the lists count a user's primary group in the directory, \
+            where sssd counted their private group";
+        new.note(Note::Remark, "auto_private_groups", change);
+    }
 }
 
 fn ldap_rules(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
@@ -112,16 +138,22 @@ fn ldap_rules(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
                 let policy = domain.options.text(EXPIRY)?.unwrap_or_default();
                 expiry(&policy, domain, new);
             }
-            "lockout" => new.access.flags.push((ORDER, AccountFlag::Lock)),
+            // Despite its name, it heeds no lockout for wrong passwords.
+            "lockout" => new.access.flags.push((ORDER, AccountFlag::AdminLock)),
             "ppolicy" => {
-                new.access.flags.push((ORDER, AccountFlag::Lock));
+                new.access.flags.push((ORDER, AccountFlag::AdminLock));
+                new.access.flags.push((ORDER, AccountFlag::Lockout));
+                new.set("access.lockout", true);
                 let change = "nsswarm ends a lockout when the password policy does; \
                     sssd may refuse keys until the next login by password";
                 new.note(Note::Remark, "ldap_access_order ppolicy", change);
             }
-            "host" => authorized_host(domain, new)?,
-            // It only prints a warning.
-            "pwd_expire_policy_warn" => {}
+            "host" => authorized(Switch::Host, domain, new)?,
+            "authorized_service" => authorized(Switch::Service, domain, new)?,
+            // With no policy these do nothing. With one, even the first refuses a user whose entry
+            // has no password date, or whose password is inactive.
+            "pwd_expire_policy_warn" | "pwd_expire_policy_reject" | "pwd_expire_policy_renew"
+                if !domain.options.differs("ldap_pwd_policy", "none") => {}
             other => {
                 let limit = format!("nsswarm has no equivalent of {other}");
                 new.note(Note::Access, ORDER, limit);
@@ -136,8 +168,8 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
     let flags: &[AccountFlag] = match policy.to_ascii_lowercase().as_str() {
         "shadow" => &[AccountFlag::ShadowExpiry],
         "ad" if is_ad => &[AccountFlag::ActiveDirectory],
-        "ipa" if is_ad => &[AccountFlag::Lock, AccountFlag::ActiveDirectory],
-        "rhds" | "389ds" | "ipa" => &[AccountFlag::Lock],
+        "ipa" if is_ad => &[AccountFlag::NsLock, AccountFlag::ActiveDirectory],
+        "rhds" | "389ds" | "ipa" => &[AccountFlag::NsLock],
         "" => return new.note(Note::Access, EXPIRY, REFUSES_ALL),
         other => {
             let limit = format!("nsswarm has no equivalent of {other} with this schema");
@@ -148,11 +180,12 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
         new.access.flags.push((EXPIRY, flag));
         let attributes: &[(&str, &str)] = match flag {
             AccountFlag::ShadowExpiry => &[("ldap_user_shadow_expire", "shadowExpire")],
-            AccountFlag::Lock => &[("ldap_ns_account_lock", "nsAccountLock")],
+            AccountFlag::NsLock => &[("ldap_ns_account_lock", "nsAccountLock")],
             AccountFlag::ActiveDirectory => &[
                 ("ldap_user_ad_account_expires", "accountExpires"),
                 ("ldap_user_ad_user_account_control", "userAccountControl"),
             ],
+            _ => &[],
         };
         for (option, usual) in attributes {
             if domain.options.differs(option, usual) {
@@ -162,22 +195,44 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
     }
 }
 
-/// sssd looks for the host's own name, `*` or `!name` among the values, and for its full name only
-/// if it finds none.
-fn authorized_host(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
-    let attribute = domain.options.text("ldap_user_authorized_host")?;
-    let attribute = attribute.as_deref().unwrap_or("host");
-    let Some(names) = domain.host.names() else {
-        new.note(Note::Access, ORDER, "this host's name is not known");
-        return Ok(());
+/// Carries over the rule `host` or `authorized_service`.
+fn authorized(switch: Switch, domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    let option = format!("ldap_user_authorized_{}", switch.word());
+    let attribute = match domain.options.text(&option)? {
+        Some(attribute) => attribute,
+        None if domain.schema == Schema::Ad => {
+            new.note(Note::Access, option, REFUSES_ALL);
+            return Ok(());
+        }
+        None => switch.usual_attribute().to_owned(),
     };
+    new.turn_on(switch, &attribute);
+    let filter = match switch {
+        Switch::Host => {
+            let change = "`!` before this host's full name always refuses, \
+                where sssd let `*` or the short name win";
+            new.note(Note::Remark, "ldap_access_order host", change);
+            host_filter(&attribute, domain)
+        }
+        Switch::Service => None,
+    };
+    new.access.demands.push(Demand {
+        option: ORDER,
+        filter,
+        switch: Some((switch, attribute)),
+    });
+    Ok(())
+}
+
+/// The filter that means the same as the rule `host` on this host. sssd looks for the host's own
+/// name, `*` or `!name` among the values, and for its full name only if it finds none.
+fn host_filter(attribute: &str, domain: &Domain) -> Option<String> {
+    let names = domain.host.names()?;
     let own = escape(&names.own);
     let full = escape(&names.full);
     let by_full_name = format!("(&({attribute}={full})(!({attribute}=!{full})))");
     let admitted = format!(r"(|({attribute}={own})({attribute}=\2a){by_full_name})");
-    new.require_filter(ORDER, &format!("(&(!({attribute}=!{own})){admitted})"));
-    new.note(Note::Remark, ORDER, ldap::FOR_THIS_HOST);
-    Ok(())
+    Some(format!("(&(!({attribute}=!{own})){admitted})"))
 }
 
 fn active_directory(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {

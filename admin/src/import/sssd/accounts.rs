@@ -33,15 +33,6 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     }
     // Only in this schema does a group give its members by name.
     new.set_flag("accounts.exact_members", domain.schema == Schema::Rfc2307);
-
-    // pam_sss enforces these, but only as long as sssd runs.
-    for option in ["ldap_account_expire_policy", "ldap_pwd_policy"] {
-        if options.is(option, "shadow") {
-            new.set("accounts.shadow", true);
-            let reason = "shadow is on, so that accounts still expire without sssd";
-            new.note(Note::Remark, option, reason);
-        }
-    }
     Ok(())
 }
 

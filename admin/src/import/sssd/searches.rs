@@ -181,6 +181,7 @@ fn nesting(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
         let effect = "sssd also gives users their groups outside the groups' base and filter; \
             widen those under [source.groups] to keep them";
         new.note(Note::Lost, "ldap_use_tokengroups", effect);
+        new.access.has_groups_beyond_search = true;
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
 use nsswarm_core::access::SharedRules;
+use nsswarm_core::config::AccessScope;
 use nsswarm_core::{Edition, Payload, Sidecar};
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
@@ -6,6 +7,7 @@ use super::*;
 use crate::import::access::uncovered;
 
 const AD: &str = "[domain/ad.example.org]\nid_provider = ad\nad_gpo_access_control = disabled\n";
+const SERVICES: &str = r"(|(authorizedService=$service)(authorizedService=\\*))";
 
 /// What a node serves that has the user `slurm` and the group `gone`.
 fn data(fold_case: bool) -> Edition {
@@ -72,14 +74,12 @@ fn filters_are_carried_over_in_each_tools_way_of_writing_them() {
     };
     check(SSSD, "ldap_access_filter = (a=b) => nothing");
 
-    let by_ldap = r"
+    let by_ldap = "
         ldap_access_filter = memberOf=cn=hpc,o=x => (memberOf=cn=hpc,o=x)
         ldap_access_filter = (a=b) (c=d)         => (&(a=b)(c=d))
         ldap_access_filter = (a=b)
         ldap_access_order = expire, ppolicy
-        ldap_account_expire_policy = shadow      => nothing
-        ldap_access_order = host
-            => (&(!(host=!node1))(|(host=node1)(host=\2a)(&(host=node1.example.org)(!(host=!node1.example.org)))))";
+        ldap_account_expire_policy = shadow      => nothing";
     check(&format!("{SSSD}access_provider = ldap\n"), by_ldap);
 
     let by_ad = "
@@ -91,7 +91,7 @@ fn filters_are_carried_over_in_each_tools_way_of_writing_them() {
 
     let by_nslcd = r"
         pam_authz_search (&(objectClass=posixAccount)(uid=$username)(|(host=$hostname)(host=${fqdn})(host=\\*)))
-            => (&(objectClass=posixAccount)(|(host=node1)(host=node1.example.org)(host=\2a)))
+            => (|(host=node1)(host=node1.example.org)(host=\2a))
         pam_authz_search (&(uid=$uid)(a=b))
         pam_authz_search (&(entryDN=$dn)(c=d)) => (&(a=b)(c=d))";
     check(NSLCD, by_nslcd);
@@ -120,8 +120,12 @@ fn a_rule_that_cannot_be_carried_over_stays_with_the_old_module() {
         # no filter                                  => ldap_access_filter
         ldap_access_filter = (memberOf=OU=Research
         Units,DC=x)                                  => ldap_access_filter
-        ldap_access_order = authorized_service       => ldap_access_order
-        ldap_access_order = pwd_expire_policy_reject => ldap_access_order";
+        ldap_access_order = rhost                    => ldap_access_order
+        ldap_access_order = pwd_expire_policy_reject => nothing
+        ldap_pwd_policy = shadow
+        ldap_access_order = pwd_expire_policy_warn   => ldap_access_order
+        ldap_schema = ad
+        ldap_access_order = host                     => ldap_user_authorized_host";
     check(&ldap, by_ldap);
 
     let by_expiry = "
@@ -134,8 +138,7 @@ fn a_rule_that_cannot_be_carried_over_stays_with_the_old_module() {
 
     let by_lists = "
         simple_allow_groups = hpc, guests@other.org => simple_allow_groups
-        simple_allow_users = ,                      => simple_allow_users
-        simple_deny_groups = without-gid            => simple_deny_groups";
+        simple_allow_users = ,                      => simple_allow_users";
     check(&format!("{SSSD}access_provider = simple\n"), by_lists);
 
     let by_ad = "
@@ -237,9 +240,94 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
 }
 
 #[test]
-fn a_list_of_groups_stays_with_sssd_where_the_primary_group_is_replaced() {
-    let new = import(format!(
-        "{SSSD}access_provider = simple\nsimple_deny_groups = gone\noverride_gid = 100\n"
-    ));
-    assert_eq!(left_over(&new, &config(&new)), ["override_gid"]);
+fn hosts_services_and_lockouts_become_switches_that_bind_this_host_alone() {
+    let switches = |text: String| {
+        let access = carried(text);
+        assert_eq!((access.scope, access.filter), (AccessScope::Host, None));
+        [access.by_host, access.by_service, access.lockout]
+    };
+    let order = |rules| format!("{SSSD}access_provider = ldap\nldap_access_order = {rules}\n");
+    assert_eq!(switches(order("host, lockout")), [true, false, false]);
+    assert_eq!(switches(order("authorized_service")), [false, true, false]);
+    assert_eq!(switches(order("ppolicy")), [false, false, true]);
+    assert_eq!(carried(order("lockout")), Default::default());
+    let new = import(order("host") + "ldap_user_authorized_host = l");
+    assert_eq!(source(&new).users.attributes.host.unwrap(), "l");
+
+    let search = |tests| {
+        format!("{NSLCD}pam_authz_search (&(objectClass=posixAccount)(uid=$username){tests})")
+    };
+    let hosts = r"(!(host=!$fqdn))(|(host=\\*)(HOST=$hostname)(host=$fqdn))(!(host=!$hostname))";
+    assert_eq!(switches(search(hosts)), [true, false, false]);
+    let services = format!("{SERVICES}(!(authorizedService=!$service))");
+    assert_eq!(switches(search(&services)), [false, true, false]);
+}
+
+#[test]
+fn a_switch_covers_a_rule_only_if_it_reads_the_same_values() {
+    let check = |rules: String, table| {
+        let new = import(&rules);
+        for (lines, left) in cases(table) {
+            let config = ldap_config(&format!("base = 'o=x'\n{lines}"));
+            assert_eq!(left_over(&new, &config), left.as_slice(), "{rules} {lines}");
+        }
+    };
+    let order = |rules| format!("{SSSD}access_provider = ldap\nldap_access_order = {rules}\n");
+    let table = r"
+        [access]
+        by_host = true    => nothing
+        [access]
+        by_service = true => ldap_access_order
+        users.attributes.host = 'l'
+        [access]
+        by_host = true    => ldap_access_order
+        [access]
+        filter = '(&(!(host=!node1))(|(host=node1)(host=\2a)(&(host=node1.example.org)(!(host=!node1.example.org)))))'
+            => nothing";
+    check(order("host"), table);
+
+    let table = "
+        # no lockout   => ldap_access_order
+        [access]
+        lockout = true => nothing";
+    check(order("ppolicy"), table);
+
+    let table = "
+        # no switch       => pam_authz_search
+        [access]
+        by_service = true => nothing
+        zero_never_expires = true
+        [access]
+        by_service = true => shadowExpire";
+    let search = format!("{NSLCD}pam_authz_search (&(uid=$username){SERVICES})");
+    assert!(!config(&import(&search)).access.by_service);
+    check(search, table);
+}
+
+#[test]
+fn the_flags_that_the_old_tool_did_not_check_are_named() {
+    let unchecked = |text: String| {
+        let new = import(text);
+        let mut remarks = named(&new, Note::Remark).into_iter();
+        let about = remarks.find(|about| about.contains("pwdEndTime")).unwrap();
+        ["shadowExpire", "nsAccountLock"].map(|attribute| about.contains(attribute))
+    };
+    let expiry = "access_provider = ldap\nldap_access_order = expire\nldap_account_expire_policy";
+    assert_eq!(unchecked(SSSD.into()), [true, true]);
+    assert_eq!(unchecked(format!("{SSSD}{expiry} = 389ds")), [true, false]);
+    assert_eq!(unchecked(NSLCD.into()), [false, true]);
+}
+
+#[test]
+fn a_denied_group_that_is_not_served_is_covered_only_by_sssds_own_search() {
+    let lists = "access_provider = simple\nsimple_deny_groups = without-gid\n";
+    carried(format!("{AD}{lists}"));
+    let new = import(format!("{AD}{lists}ldap_group_search_base = ou=a,dc=x\n"));
+    assert_eq!(left_over(&new, &config(&new)), ["simple_deny_groups"]);
+
+    let text = format!("{SSSD}{lists}ldap_schema = rfc2307bis\n");
+    carried(text.clone());
+    let wider = import(format!("{text}ldap_group_object_class = groupOfNames\n"));
+    let left = left_over(&wider, &config(&import(text)));
+    assert_eq!(left, ["simple_deny_groups"]);
 }

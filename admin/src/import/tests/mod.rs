@@ -102,6 +102,7 @@ ca_file = "/etc/ca.pem"
 base = "DC=corp,DC=example"
 schema = "ad"
 id_mapping = true
+zero_never_expires = true
 
 [accounts]
 default_home = "/home/%u"
@@ -240,11 +241,14 @@ fn nslcd_options_that_affect_answers_are_carried_over() {
 }
 
 #[test]
-fn shadow_is_on_where_expiry_or_passwords_would_be_lost() {
+fn shadow_is_on_where_ageing_or_passwords_would_be_lost() {
+    let hashes = |map| format!("{NSLCD}map {map} userPassword userPassword\n");
     for (text, nsswitch, expected) in [
         (NSLCD, "passwd: files ldap\nshadow: files ldap\n", true),
         (NSLCD, "passwd: compat\npasswd_compat: ldap\n", true),
         (NSLCD, "passwd: files ldap\nshadow: files\n", false),
+        (&hashes("shadow"), "passwd: ldap\nshadow: files\n", false),
+        (&hashes("passwd"), "passwd: ldap\nshadow: files\n", true),
         (YP, "passwd: files nis\nshadow: files\n", true),
         (SSSD, "passwd: files sss\nshadow: files sss\n", false),
     ] {

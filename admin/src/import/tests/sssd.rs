@@ -46,6 +46,7 @@ fn sssd_options_that_affect_answers_are_carried_over() {
          override_homedir = %H/%d/%l/%f\nldap_account_expire_policy = shadow\n"
     ));
     assert_eq!(source.servers, ["ldap://a", "ldap://b"]);
+    assert!(source.zero_never_expires);
     assert_eq!((source.schema, source.nesting), (Schema::Rfc2307bis, 5));
     assert_eq!(source.users.scope, Scope::OneLevel);
     assert!(source.start_tls && !source.verify_certificate);
@@ -57,7 +58,6 @@ fn sssd_options_that_affect_answers_are_carried_over() {
     assert_eq!(source.groups.attributes.member_dn.unwrap(), "uniqueMember");
     let expected = Accounts {
         min_id: 1000,
-        shadow: true,
         default_home: Some(String::new()),
         default_shell: Some(String::new()),
         override_home: Some("/h/lab/%l/%u@lab".into()),
