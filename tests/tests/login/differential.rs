@@ -2,15 +2,15 @@
 //! module.
 
 use std::fs;
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nsswarm_lab::ldif::{BASE, Entry};
-use nsswarm_lab::pam::{self, Sshd, su};
+use nsswarm_lab::pam::{Sshd, su};
 use nsswarm_lab::slapd::Tls;
 use nsswarm_lab::*;
 
 use crate::common::*;
+use crate::old_tool::{Switched, Tool};
 
 const USERS: [&str; 12] = [
     "allowed",
@@ -37,9 +37,11 @@ const SSSD_SIMPLE_RULES: &str = "access_provider = simple\nsimple_allow_groups =
     simple_deny_users = denied\nsimple_deny_groups = suspended\n";
 const NSLCD_RULES: &str =
     "pam_authz_search (&(objectClass=posixAccount)(uid=$username)(employeeType=cluster))\n";
-/// These two depend on the PAM service, which nsswarm cannot know when it fetches.
 const SSSD_RULES_BY_SERVICE: &str = "access_provider = ldap\nldap_access_order = authorized_service\nldap_user_authorized_service = description\n";
-const NSLCD_RULES_BY_SERVICE: &str =
+/// nsswarm has no equivalent of these two.
+const SSSD_OTHER_RULES: &str = "access_provider = ldap\nldap_access_order = expire\n\
+    ldap_account_expire_policy = 389ds\nldap_ns_account_lock = businessCategory\n";
+const NSLCD_OTHER_RULES: &str =
     "pam_authz_search (&(uid=$username)(description=$service))\nreconnect_retrytime 1\n";
 
 fn user(name: &str) -> User {
@@ -70,10 +72,11 @@ fn directory() -> String {
             .with("userPassword", PASSWORD);
         let entry = entry
             .with("employeeType", "cluster")
-            .with_all("description", ["su-l", "sshd"]);
+            .with_all("description", ["su-l", "sshd", "cron"]);
         let entry = match name {
             "filtered" => entry
                 .without("employeeType")
+                .with("businessCategory", "TRUE")
                 .replacing("description", "ftp"),
             "locked" => entry.with("pwdAccountLockedTime", "000001010000Z"),
             "expired" => entry.with("shadowExpire", "100"),
@@ -94,12 +97,6 @@ fn directory() -> String {
         text += &group.entry().to_string();
     }
     text
-}
-
-#[derive(Clone, Copy)]
-enum Tool {
-    Sssd,
-    Nslcd,
 }
 
 /// A node as a distribution sets it up for the old tool.
@@ -124,40 +121,14 @@ impl Node {
         let slapd = Slapd::start_with(&directory(), options);
         add_local_account();
         let sshd = Sshd::start();
-        let old_daemon = match tool {
-            Tool::Sssd => {
-                let config = format!(
-                    "[sssd]\nservices = nss, pam\ndomains = lab\n[domain/lab]\nid_provider = ldap\nldap_uri = {}\n\
-                     ldap_search_base = {BASE}\nldap_id_use_start_tls = false\nldap_tls_cacert = {}\n{rules}",
-                    slapd.uri(),
-                    pki.ca_file.display()
-                );
-                let mut sssd = peers::sssd(&config);
-                sssd.until_ready(|| UnixStream::connect("/var/lib/sss/pipes/private/pam").is_ok());
-                sssd
-            }
+        let more = match tool {
+            Tool::Sssd => format!("ldap_tls_cacert = {}\n", pki.ca_file.display()),
             // A user who must change their password may not search, which nslcd does by default
             // after their bind.
-            Tool::Nslcd => peers::nslcd(
-                &(peers::nslcd_config(&slapd.uri()) + "pam_authc_search NONE\n" + rules),
-            ),
+            Tool::Nslcd => "pam_authc_search NONE\n".into(),
         };
-        let service = match tool {
-            Tool::Sssd => "sss",
-            Tool::Nslcd => "ldap",
-        };
-        let services = format!("files {service}");
-        Host::local().nsswitch_lines(&[
-            ("passwd", &services),
-            ("group", &services),
-            ("shadow", &services),
-        ]);
-        // Debian's libpam-sss depends on pam_pwquality, which is what asks for a new password.
-        write("/etc/security/pwquality.conf", "dictcheck = 0\n");
-        match tool {
-            Tool::Sssd => pam::stock_stacks(&["sss", "pwquality"]),
-            Tool::Nslcd => pam::stock_stacks(&["ldap"]),
-        }
+        let old_daemon = tool.start(&slapd, &(more + rules));
+        tool.install();
         until("the old tool answers", || {
             getent("passwd", "allowed").is_some()
         });
@@ -171,9 +142,8 @@ impl Node {
     /// Follows the README, and returns the daemon and what `enable` said.
     fn switch(&self) -> (Daemon, String) {
         self.assert_password_must_change("reset-early");
-        nsswarm("init", 0);
-        let daemon = Daemon::start(&read(daemon::CONFIG));
-        (daemon, nsswarm("enable", 0))
+        let switched = Switched::new();
+        (switched.daemon, switched.enable)
     }
 
     #[track_caller]
@@ -314,6 +284,13 @@ fn sssds_simple_lists_hold_in_every_state() {
 }
 
 #[test]
+fn sssds_authorized_service_holds_in_every_state() {
+    sandbox::timed_test(|| {
+        assert_same_logins_in_every_state(Tool::Sssd, SSSD_RULES_BY_SERVICE, &["filtered"])
+    });
+}
+
+#[test]
 fn nslcds_search_and_expiry_hold_in_every_state() {
     sandbox::timed_test(|| {
         assert_same_logins_in_every_state(Tool::Nslcd, NSLCD_RULES, &["filtered", "expired"])
@@ -322,12 +299,12 @@ fn nslcds_search_and_expiry_hold_in_every_state() {
 
 #[test]
 fn sssd_keeps_deciding_by_a_rule_that_cannot_be_carried() {
-    sandbox::test(|| assert_old_module_keeps_deciding(Tool::Sssd, SSSD_RULES_BY_SERVICE));
+    sandbox::test(|| assert_old_module_keeps_deciding(Tool::Sssd, SSSD_OTHER_RULES));
 }
 
 #[test]
 fn nslcd_keeps_deciding_by_a_rule_that_cannot_be_carried() {
-    sandbox::test(|| assert_old_module_keeps_deciding(Tool::Nslcd, NSLCD_RULES_BY_SERVICE));
+    sandbox::test(|| assert_old_module_keeps_deciding(Tool::Nslcd, NSLCD_OTHER_RULES));
 }
 
 #[test]

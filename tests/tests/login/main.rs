@@ -3,5 +3,8 @@
 
 mod common;
 mod differential;
+mod imported;
 mod module;
+mod old_tool;
 mod placing;
+mod random;
