@@ -41,9 +41,14 @@ pub(crate) enum Lockout {
 /// When the account was locked for wrong passwords. The server leaves this in the entry after the
 /// lockout is over.
 pub(crate) fn locked_at(record: &Record) -> Option<i64> {
-    if let Some(ticks) = record.number("lockoutTime") {
-        return windows(ticks);
-    }
+    locked_by_domain(record).or_else(|| locked_by_ppolicy(record))
+}
+
+fn locked_by_domain(record: &Record) -> Option<i64> {
+    windows(record.number("lockoutTime")?)
+}
+
+fn locked_by_ppolicy(record: &Record) -> Option<i64> {
     let locked = generalized(record.value("pwdAccountLockedTime")?)?;
     // An admin locks an account for good by giving it a time in the year 0.
     (locked > 0).then_some(locked)
@@ -98,7 +103,7 @@ fn is_disabled(record: &Record) -> bool {
     let control: i64 = record.number("userAccountControl").unwrap_or(0);
     let is_true = |value: &[u8]| value.trim_ascii().eq_ignore_ascii_case(b"true");
     let is_locked_for_good =
-        record.value("pwdAccountLockedTime").is_some() && locked_at(record).is_none();
+        record.value("pwdAccountLockedTime").is_some() && locked_by_ppolicy(record).is_none();
     control & ACCOUNT_DISABLED != 0
         || record.values("nsAccountLock").any(is_true)
         || is_locked_for_good
@@ -129,7 +134,7 @@ impl Policies {
     ) -> Result<Lockout> {
         let suffix = dn::domain(&user.dn).unwrap_or_else(|| session.base.clone());
         let policy = match user.value(POLICY) {
-            _ if user.value("lockoutTime").is_some() => Policy::OfDomain(suffix),
+            _ if locked_by_domain(user).is_some() => Policy::OfDomain(suffix),
             Some(named) => Policy::Named(String::from_utf8_lossy(named).into_owned()),
             None => Policy::LongestUnder(suffix),
         };
@@ -251,6 +256,20 @@ mod tests {
         ] {
             assert_eq!(login(&values, Lockout::UntilCleared).expires, Some(end));
         }
+    }
+
+    #[test]
+    fn one_servers_lock_is_read_apart_from_anothers() {
+        let values = [("lockoutTime", "0"), ("pwdAccountLockedTime", NOON_TEXT)];
+        assert!(!login(&values, Lockout::Seconds(1)).disabled);
+        let for_good = ("pwdAccountLockedTime", "000001010000Z");
+        assert!(
+            login(
+                &[("lockoutTime", NOON_TICKS), for_good],
+                Lockout::Seconds(1)
+            )
+            .disabled
+        );
     }
 
     #[test]
