@@ -116,10 +116,20 @@ fn listed_groups(domain: &Domain, new: &mut NewConfig) {
         let change = "the lists count nested groups at any depth, where sssd stopped at this level";
         new.note(Note::Remark, "ldap_group_nesting_level", change);
     }
-    if new.has("accounts.private_groups") {
-        let change = "the lists count a user's primary group in the directory, \
-            where sssd counted their private group";
-        new.note(Note::Remark, "auto_private_groups", change);
+    for (key, change) in [
+        (
+            "accounts.private_groups",
+            "the lists count a user's private group and their primary group in the directory, \
+             where sssd counted neither",
+        ),
+        (
+            "accounts.hybrid_private_groups",
+            "the lists count a user's private group, where sssd did not",
+        ),
+    ] {
+        if new.has(key) {
+            new.note(Note::Remark, "auto_private_groups", change);
+        }
     }
 }
 
@@ -147,6 +157,10 @@ fn ldap_rules(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
                 let change = "nsswarm ends a lockout when the password policy does; \
                     sssd may refuse keys until the next login by password";
                 new.note(Note::Remark, "ldap_access_order ppolicy", change);
+                if domain.schema == Schema::Ad {
+                    let change = "nsswarm also refuses for lockoutTime, where sssd did not";
+                    new.note(Note::Remark, "ldap_access_order ppolicy", change);
+                }
             }
             "host" => authorized(Switch::Host, domain, new)?,
             "authorized_service" => authorized(Switch::Service, domain, new)?,

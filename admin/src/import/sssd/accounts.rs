@@ -22,6 +22,10 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
         }
         new.set_list(key, excluded);
     }
+    if new.has("accounts.exclude_users") {
+        let change = "such a user is hidden under a second name too, where sssd answered to that";
+        new.note(Note::Remark, "filter_users", change);
+    }
 
     let options = &mut domain.options;
     if options.flag("ignore_group_members")? == Some(true) {

@@ -41,33 +41,41 @@ pub fn of(person: &Person, is_admitted: bool, directory: &Directory, rules: &Rul
             .host_attribute
             .is_some_and(|it| person.has(it, &full_name));
         add(is_negated, "ldap_access_order host", "full name");
+        let is_locked_out = rules.ppolicy && person.has("lockoutTime", PAST_TICKS);
+        add(is_locked_out, "ppolicy", "lockoutTime");
+        let is_hidden = rules.hidden_user == person.names.own && person.names.second.is_some();
+        add(is_hidden, "filter_users", "second name");
     }
 
-    // The first list would give the verdict by counting the person, and the second by not doing so.
-    let (gained, lost) = match is_admitted {
-        true => (&rules.allow, &rules.deny),
-        false => (&rules.deny, &rules.allow),
+    // The lists that would give this verdict by counting the person.
+    let lists = if is_admitted {
+        &rules.allow
+    } else {
+        &rules.deny
     };
     let holds = |list: &[String], name: &str| list.iter().any(|it| it.eq_ignore_ascii_case(name));
     let holds_second = |list, names: &Names| names.second.iter().any(|name| holds(list, name));
     let second_name = ("access_provider simple", "second name");
-    let is_listed = holds_second(&gained.users, &person.names);
+    let is_listed = holds_second(&lists.users, &person.names);
     add(is_listed, second_name.0, second_name.1);
     for team in &directory.teams {
         let depth = directory.depth(person, team);
         let is_primary = team.gid == Some(person.gid);
-        if holds_second(&gained.groups, &team.names) {
+        if holds_second(&lists.groups, &team.names) {
             add(is_primary || depth.is_some(), second_name.0, second_name.1);
         }
-        if holds(&gained.groups, &team.names.own) {
+        if holds(&lists.groups, &team.names.own) {
             let is_deeper = depth > Some(rules.nesting);
             add(is_deeper, "ldap_group_nesting_level", "any depth");
-            let is_displaced = is_primary && rules.private_groups;
+            let is_displaced = is_primary && rules.private_groups == "true";
             add(is_displaced, "auto_private_groups", "primary group");
         }
     }
-    let is_private = rules.private_groups && holds(&lost.groups, &person.names.own);
-    add(is_private, "auto_private_groups", "private group");
+    let is_hybrid = rules.private_groups == "hybrid" && person.gid == person.uid;
+    if rules.private_groups == "true" || is_hybrid {
+        let is_listed = holds(&lists.groups, &person.names.own);
+        add(is_listed, "auto_private_groups", "private group");
+    }
     causes
 }
 

@@ -69,7 +69,7 @@ impl Names {
 #[derive(Debug)]
 pub struct Person {
     pub names: Names,
-    uid: u32,
+    pub uid: u32,
     pub gid: u32,
     /// The attributes that bear on a login.
     values: Vec<(&'static str, String)>,

@@ -50,7 +50,9 @@ pub struct Rules {
     pub allow: List,
     pub deny: List,
     pub nesting: usize,
-    pub private_groups: bool,
+    /// The values of `auto_private_groups` and `filter_users`.
+    pub private_groups: &'static str,
+    pub hidden_user: String,
     pub ppolicy: bool,
     /// The attribute that sssd looks for this host in, if it does.
     pub host_attribute: Option<&'static str>,
@@ -117,14 +119,15 @@ impl Rules {
         let level = self.choose("ldap_group_nesting_level", &["", "0", "1", "10"], random);
         self.nesting = level.parse().unwrap_or(2);
         self.choose("case_sensitive", &["", "", "false", "preserving"], random);
-        let private = self.choose("auto_private_groups", &["", "", "true", "hybrid"], random);
-        self.private_groups = private == "true";
+        let private = ["", "", "true", "hybrid"];
+        self.private_groups = self.choose("auto_private_groups", &private, random);
         self.choose("override_gid", &["", "", "7001"], random);
         self.choose("ignore_group_members", &["", "", "true"], random);
         self.choose("min_id", &["", "", "", "5003"], random);
         self.choose("max_id", &["", "", "", "7008"], random);
         let [user, group] = [&directory.people[9].names, &directory.teams[2].names];
-        self.choose("filter_users", &["", "", &user.own], random);
+        let hidden = self.choose("filter_users", &["", "", &user.own], random);
+        self.hidden_user = hidden.into();
         self.choose("filter_groups", &["", "", &group.own], random);
     }
 
