@@ -183,7 +183,13 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
         "shadow" => &[AccountFlag::ShadowExpiry],
         "ad" if is_ad => &[AccountFlag::ActiveDirectory],
         "ipa" if is_ad => &[AccountFlag::NsLock, AccountFlag::ActiveDirectory],
-        "rhds" | "389ds" | "ipa" => &[AccountFlag::NsLock],
+        "ipa" => {
+            let change = "sssd also heeds userAccountControl and accountExpires, \
+                which nsswarm reads only with the schema ad";
+            new.note(Note::Remark, EXPIRY, change);
+            &[AccountFlag::NsLock]
+        }
+        "rhds" | "389ds" => &[AccountFlag::NsLock],
         "" => return new.note(Note::Access, EXPIRY, REFUSES_ALL),
         other => {
             let limit = format!("nsswarm has no equivalent of {other} with this schema");
@@ -191,7 +197,6 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
         }
     };
     for &flag in flags {
-        new.access.flags.push((EXPIRY, flag));
         let attributes: &[(&str, &str)] = match flag {
             AccountFlag::ShadowExpiry => &[("ldap_user_shadow_expire", "shadowExpire")],
             AccountFlag::NsLock => &[("ldap_ns_account_lock", "nsAccountLock")],
@@ -201,6 +206,11 @@ fn expiry(policy: &str, domain: &Domain, new: &mut NewConfig) {
             ],
             _ => &[],
         };
+        // With the schema ad, sssd reads another server's attribute only if an option names it.
+        let is_named = |(option, _): &(&str, &str)| domain.options.differs(option, "");
+        if !is_ad || flag == AccountFlag::ActiveDirectory || attributes.iter().all(is_named) {
+            new.access.flags.push((EXPIRY, flag));
+        }
         for (option, usual) in attributes {
             if domain.options.differs(option, usual) {
                 new.note(Note::Access, option, format!("nsswarm reads only {usual}"));

@@ -315,6 +315,8 @@ fn the_flags_that_the_old_tool_did_not_check_are_named() {
     let expiry = "access_provider = ldap\nldap_access_order = expire\nldap_account_expire_policy";
     assert_eq!(unchecked(SSSD.into()), [true, true]);
     assert_eq!(unchecked(format!("{SSSD}{expiry} = 389ds")), [true, false]);
+    let ad = format!("{SSSD}ldap_schema = ad\n{expiry} = ipa");
+    assert_eq!(unchecked(ad), [true, true]);
     assert_eq!(unchecked(NSLCD.into()), [false, true]);
 }
 

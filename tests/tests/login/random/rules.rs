@@ -172,7 +172,7 @@ impl Rules {
         self.choose("ldap_access_filter", &FILTERS, random);
         // Active Directory's schema has no usual attributes for the host and the service.
         let (policies, [host, service]) = match schema {
-            Schema::Ad => (["ad", "ad", "ipa"], ["host", "authorizedService"]),
+            Schema::Ad => (["ad", "shadow", "ipa"], ["host", "authorizedService"]),
             _ => (["shadow", "shadow", "389ds"], ["", ""]),
         };
         self.choose("ldap_account_expire_policy", &policies, random);
