@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nsswarm_core::access::{Facts, Permit, SharedRules};
-use nsswarm_core::config::Access;
+use nsswarm_core::config::ldap::{Schema, Scope};
+use nsswarm_core::config::{Access, SearchScope};
 use nsswarm_core::entries::NO_AGEING;
 use nsswarm_core::{Block, Blocks, Edition, Payload, Sidecar};
 use nsswarm_proto::login::legacy::{AccountFlags, Rule};
@@ -106,17 +107,30 @@ pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition>
             writer.record(Section::OldAccess, b"filter", 7, filter.as_bytes());
         }
         if let Some(scope) = &facts.rules.search_scope {
-            writer.record(
-                Section::OldAccess,
-                b"audience",
-                8,
-                &serde_json::to_vec(scope).ok()?,
-            );
+            writer.record(Section::OldAccess, b"audience", 8, &old_scope(scope)?);
         }
     }
     let mut sidecars = edition.sidecars.clone();
     sidecars.retain(|sidecar, _| sidecar.is_public());
     Some(Edition::new(Arc::new(Payload::of(&writer).ok()?), sidecars))
+}
+
+/// The fields of a search scope that 0.2.0 had, in its JSON.
+fn old_scope(scope: &SearchScope) -> Option<Vec<u8>> {
+    #[derive(serde::Serialize)]
+    struct Fields<'a> {
+        bases: &'a [String],
+        scope: Scope,
+        filter: Option<&'a str>,
+        schema: Schema,
+    }
+    let fields = Fields {
+        bases: &scope.bases,
+        scope: scope.scope,
+        filter: scope.filter.as_deref(),
+        schema: scope.schema,
+    };
+    serde_json::to_vec(&fields).ok()
 }
 
 /// Whether `old` is of an earlier release, and has all that such a release would keep of `own`.
