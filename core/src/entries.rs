@@ -13,7 +13,7 @@ use foldhash::HashSet;
 pub use super::chunk::Terms;
 use super::chunk::{Chunk, Role};
 pub use super::entry::{
-    Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, User,
+    Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, User, expiry,
 };
 pub use super::packed::{Packed, ServerId};
 

@@ -105,6 +105,13 @@ pub struct User<'a> {
 /// The seven numbers of a shadow line that sets no limit.
 pub const NO_AGEING: [i64; 7] = [-1; 7];
 
+/// When a shadow line with these numbers ends the account, in seconds since 1970.
+pub fn expiry(ageing: [i64; 7]) -> Option<i64> {
+    const SECONDS_IN_A_DAY: i64 = 86_400;
+    let day = ageing[crate::kinds::passwords::LAST_DAY];
+    (day >= 0).then(|| day.saturating_mul(SECONDS_IN_A_DAY))
+}
+
 /// What the directory says against a user's logging in. The default says nothing. Times are in
 /// seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, BorrowDecode)]

@@ -22,6 +22,7 @@ use crate::notifier::Notifier;
 use crate::timestamps::Timestamps;
 use crate::{Known, Server, Wanted, lines};
 
+const CLOSED_SHADOW: &str = "the file shadow cannot be read, so its expiry dates refuse nobody; let the daemon's user read it";
 const ATTEMPTS: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -54,7 +55,10 @@ impl Files {
             for _ in 0..ATTEMPTS {
                 let texts = read_all(folder, &wanted)?;
                 if timestamps(folder, &wanted)? == before {
-                    let mut fetched = parse::entries(&texts)?;
+                    let mut fetched = parse::entries(&texts, wanted.shadow)?;
+                    if !texts.contains_key("shadow") {
+                        fetched.warnings.push(CLOSED_SHADOW.into());
+                    }
                     fetched.sync_cookie = Some(before.sync_cookie(&sync_cookie));
                     return Ok(fetched);
                 }
@@ -114,7 +118,9 @@ impl Server for Files {
 /// The names of the files to read, of which some may be absent.
 fn names(folder: &Path, wanted: &Wanted) -> Result<Vec<String>, Failure> {
     let mut names = ["passwd", "group", "netgroup"].map(String::from).to_vec();
-    if wanted.shadow {
+    // Where the hashes are not wanted, the file may be kept from the daemon on purpose.
+    let is_closed = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    if wanted.shadow || !File::open(folder.join("shadow")).is_err_and(is_closed) {
         names.push("shadow".to_owned());
     }
     let first_map = names.len();

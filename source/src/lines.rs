@@ -25,7 +25,7 @@ pub(crate) struct Passwd<'a> {
     pub is_short: bool,
 }
 
-/// What `shadow = true` adds to a user.
+/// A user's password, and the numbers of their shadow line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Secret<'a> {
     pub password: &'a [u8],

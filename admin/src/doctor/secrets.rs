@@ -167,13 +167,15 @@ fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
             let existing = |name| Some(files.directory.join(name)).filter(|path| path.exists());
             others.extend(existing("passwd"));
             others.extend(existing("group"));
-            if config.accounts.shadow {
-                secrets.extend(existing("shadow"));
-            }
+            secrets.extend(existing("shadow"));
         }
         Source::Nis(_) => {}
     }
-    others.push(config_path.to_owned());
+    if config.access.is_private() {
+        secrets.push(config_path.to_owned());
+    } else {
+        others.push(config_path.to_owned());
+    }
     let secrets = secrets.into_iter().map(|path| (path, true));
     let others = others.into_iter().map(|path| (path, false));
     secrets.chain(others).collect()

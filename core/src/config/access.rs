@@ -117,6 +117,11 @@ impl Access {
         has_names || !self.rules.is_empty() || self.by_host || self.by_service
     }
 
+    /// Whether a reader of these settings could tell why somebody is refused.
+    pub fn is_private(&self) -> bool {
+        self.has_rules() || self.filter.is_some()
+    }
+
     /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age
     /// is too old. It is a whole second, as the PAM module reads it.
     pub fn logins_end(&self, checked: Option<SystemTime>) -> Option<SystemTime> {

@@ -92,6 +92,14 @@ struct Hidden {
     is_in_doubt: bool,
 }
 
+/// A limit that the latest edition no longer shows.
+struct Vanished<'a> {
+    user: &'a [u8],
+    hidden: Hidden,
+    /// Nothing shows that an edit removed it.
+    is_silent: bool,
+}
+
 /// By the user's name and the kind of limit.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(super) struct HiddenLimits(BTreeMap<(Vec<u8>, Limit), Hidden>);
@@ -192,7 +200,7 @@ impl HiddenLimits {
             goes_by_groups && (evidence.has_group_edit || !filter.contains('!'));
         let has_lockouts = after.judge.has_lockouts();
 
-        let mut vanished: BTreeMap<Limit, Vec<(&[u8], Hidden, bool)>> = BTreeMap::new();
+        let mut vanished: BTreeMap<Limit, Vec<Vanished>> = BTreeMap::new();
         for name in concerned(step, hides_groups) {
             let users =
                 [step.before, step.after].map(|edition| NameKind::Users.find(edition, name));
@@ -218,10 +226,11 @@ impl HiddenLimits {
                     earlier: earlier.clone(),
                     is_in_doubt: false,
                 };
-                vanished
-                    .entry(limit)
-                    .or_default()
-                    .push((name, hidden, is_silent));
+                vanished.entry(limit).or_default().push(Vanished {
+                    user: name,
+                    hidden,
+                    is_silent,
+                });
             }
         }
         for limit in Limit::ALL {
@@ -234,11 +243,11 @@ impl HiddenLimits {
         }
     }
 
-    /// Each that has `vanished` comes with whether nothing shows an edit.
+    /// Decides which of the limits of one kind that have vanished are hidden, and so stay.
     fn settle(
         &mut self,
         limit: Limit,
-        vanished: Vec<(&[u8], Hidden, bool)>,
+        vanished: Vec<Vanished>,
         evidence: &Evidence,
         after: &Reader,
     ) {
@@ -246,18 +255,22 @@ impl HiddenLimits {
             .0
             .iter()
             .filter(|((_, own), it)| *own == limit && it.is_in_doubt);
-        let silent =
-            in_doubt.count() + vanished.iter().filter(|(.., is_silent)| *is_silent).count();
+        let silent = in_doubt.count() + vanished.iter().filter(|it| it.is_silent).count();
         if silent == 0 {
             return;
         }
         // Where the server shows none at all, an edited entry cannot show its own either.
         let hides_all = after.has_none(limit);
         let is_hidden = hides_all || silent > ALWAYS_ALLOWED;
-        for (name, mut hidden, is_silent) in vanished {
+        for Vanished {
+            user,
+            mut hidden,
+            is_silent,
+        } in vanished
+        {
             if is_silent || hides_all {
                 hidden.is_in_doubt = true;
-                self.0.insert((name.into(), limit), hidden);
+                self.0.insert((user.into(), limit), hidden);
             }
         }
         self.0.retain(|(_, own), hidden| {

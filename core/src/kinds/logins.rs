@@ -8,7 +8,6 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value};
-use super::passwords::LAST_DAY;
 use super::{Count, Kind, List, Made, Order, Shown};
 use crate::access::{Permit, SharedRules};
 use crate::clock::date;
@@ -18,8 +17,6 @@ use crate::payload::Payload;
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
 use crate::tables::users::User;
-
-const SECONDS_IN_A_DAY: i64 = 86_400;
 
 pub(super) const PERMITS: Kind = Kind {
     sidecar: Some(Sidecar::Logins),
@@ -69,11 +66,7 @@ fn write_permit(user: &User, writer: &mut Writer, _findings: &mut Findings) {
     let login = user.raw.login;
     // A time before 1970 is as much in the past as 1970 is.
     let seconds = |time: i64| u64::try_from(time).unwrap_or(0);
-    let last_day = user
-        .ageing
-        .map(|ageing| ageing[LAST_DAY])
-        .filter(|&day| day >= 0);
-    let last_day = last_day.map(|day| day.saturating_mul(SECONDS_IN_A_DAY));
+    let last_day = user.ageing.and_then(crate::entry::expiry);
     let owned = |values: &[&[u8]]| values.iter().map(|value| value.to_vec()).collect();
     let permit = Permit {
         is_disabled: login.disabled,

@@ -71,10 +71,15 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     // The password comes first, so that no daemon finds a configuration without it.
     let mut new_files = Vec::from_iter(new_password_file(&new, password_path, args.force));
     if args.force || !says_the_same(&config_path, &text) {
+        let is_public = Config::parse(&text).is_ok_and(|config| !config.access.is_private());
         new_files.push(NewFile {
             path: config_path.clone(),
             content: text.into_bytes(),
-            ownership: Ownership::PUBLIC,
+            ownership: if is_public {
+                Ownership::PUBLIC
+            } else {
+                private()
+            },
         });
     }
     let exists = |file: &&NewFile| file.path.symlink_metadata().is_ok();
@@ -145,15 +150,20 @@ fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewF
     if !force && fs::read(&path).is_ok_and(|present| present == content) {
         return None;
     }
+    Some(NewFile {
+        path,
+        content,
+        ownership: private(),
+    })
+}
+
+/// For a file that only root and the daemon may read.
+fn private() -> Ownership {
     let (mode, owner) = match Group::from_name(account::NAME) {
         Ok(Some(group)) if geteuid().is_root() => (0o640, Some((0, group.gid.as_raw()))),
         _ => (0o600, None),
     };
-    Some(NewFile {
-        path,
-        content,
-        ownership: Ownership { mode, owner },
-    })
+    Ownership { mode, owner }
 }
 
 fn write(file: &NewFile) -> std::io::Result<()> {

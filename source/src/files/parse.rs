@@ -13,11 +13,11 @@ use crate::lines::{self, Collector, Origin, Secret, gid};
 /// A guess at the bytes in a passwd or shadow line, by which their hash tables start large enough.
 const USUAL_LINE: usize = 64;
 
-/// The content of each file, by its name. It has `shadow` only with `shadow = true`.
+/// The content of each file, by its name.
 pub(crate) type Texts = BTreeMap<String, Vec<u8>>;
 
-pub(crate) fn entries(texts: &Texts) -> Result<Fetched, Failure> {
-    let mut collector = Collector::new(texts.contains_key("shadow"));
+pub(crate) fn entries(texts: &Texts, keeps_hashes: bool) -> Result<Fetched, Failure> {
+    let mut collector = Collector::new(keeps_hashes);
     let decode = |file: &str| {
         let bytes = texts.get(file).map(Vec::as_slice).unwrap_or_default();
         text::decode_names(bytes).map_err(|fault| Failure::rejected(format!("{file} {fault}")))

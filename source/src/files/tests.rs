@@ -7,8 +7,9 @@ use super::*;
 /// The entries of passwd, group, netgroup and shadow, as far as their texts are given.
 fn parse(texts: &[&str]) -> Fetched {
     let names = ["passwd", "group", "netgroup", "shadow"].map(String::from);
+    let keeps_hashes = texts.len() == names.len();
     let texts = texts.iter().map(|&text| text.into());
-    parse::entries(&names.into_iter().zip(texts).collect()).unwrap()
+    parse::entries(&names.into_iter().zip(texts).collect(), keeps_hashes).unwrap()
 }
 
 fn keys(fetched: &Fetched) -> Vec<String> {

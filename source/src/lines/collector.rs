@@ -57,7 +57,8 @@ impl<'a> Origin<'a> {
 #[derive(Default)]
 pub(crate) struct Collector {
     pub fetched: Fetched,
-    shadow: bool,
+    /// Whether `shadow = true`. Expiry dates are kept either way.
+    pub keeps_hashes: bool,
     /// How many faulty lines each file or map has had.
     faults: BTreeMap<String, usize>,
     /// The text of the latest origin. The buffer is kept, to save an allocation for each line.
@@ -65,9 +66,9 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub(crate) fn new(shadow: bool) -> Self {
+    pub(crate) fn new(keeps_hashes: bool) -> Self {
         Self {
-            shadow,
+            keeps_hashes,
             ..Self::default()
         }
     }
@@ -92,13 +93,12 @@ impl Collector {
         mut user: User,
         secret: Secret,
     ) -> Result<(), Failure> {
-        if self.shadow {
-            user.ageing = secret.ageing;
-            user.login.disabled = secret.is_unreadable;
-            if let Some(hash) = secret.hash() {
-                user.ageing.get_or_insert(NO_AGEING);
-                self.fetched.hashes.insert(origin.to_bytes(), hash.to_vec());
-            }
+        user.ageing = secret.ageing;
+        user.login.expires = secret.ageing.and_then(nsswarm_core::entries::expiry);
+        user.login.disabled = secret.is_unreadable;
+        if let Some(hash) = secret.hash().filter(|_| self.keeps_hashes) {
+            user.ageing.get_or_insert(NO_AGEING);
+            self.fetched.hashes.insert(origin.to_bytes(), hash.to_vec());
         }
         self.push(origin, rank, Body::User(user))
     }

@@ -40,7 +40,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// `server` is `host` or `host:port`. For hashes, calls come from a port under 1024.
+    /// `server` is `host` or `host:port`. For the shadow map, calls come from a port under 1024.
     pub(super) async fn connect(server: &str, domain: &str, source: &Nis) -> Result<Self> {
         let addresses = match split_address(server).map_err(Failure::rejected)? {
             (host, Some(port)) => tcp::resolve(host, port).await?,
@@ -50,7 +50,7 @@ impl Client {
             domain: domain.to_owned(),
             wanted: source.wanted.clone(),
             netid: source.config.netid,
-            connection: Connection::open(&addresses, source.wanted.shadow).await?,
+            connection: Connection::open(&addresses, true).await?,
         })
     }
 
@@ -112,7 +112,7 @@ impl Client {
         each: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         // The server gives the connection to a child, which ends with the map.
-        let mut connection = Connection::open(&[self.connection.peer], self.wanted.shadow).await?;
+        let mut connection = Connection::open(&[self.connection.peer], true).await?;
         let call = self.call(ALL, &[map.as_bytes()]);
         let xid = connection.send(&format!("ALL of {map}"), call).await?;
         read_map(connection.stream, xid, &self.domain, map, each).await
@@ -160,7 +160,7 @@ fn refusal(domain: &str, map: &str, status: i32) -> Failure {
         ),
         NO_MAP => format!(
             "{map} in the domain {domain} is absent or withheld; check securenets and ypserv.conf (a map that is \
-                 kept for ports under 1024 needs shadow = true and CAP_NET_BIND_SERVICE)"
+                 kept for ports under 1024 needs CAP_NET_BIND_SERVICE)"
         ),
         _ => format!(
             "the server cannot read {map} (NIS status {status}); see its log, and build the map again"

@@ -74,20 +74,18 @@ async fn name_of(client: &mut Client, map: &str, id: u32) -> Result<Option<Vec<u
     Ok(line.map(|line| lines::name(&line).to_vec()))
 }
 
-/// Adds a user's passwd line, the owner of their uid and their lines in the maps of hashes.
+/// Adds a user's passwd line, the owner of their uid and their lines in the maps of hashes and dates.
 async fn add_user(client: &mut Client, key: &[u8], line: &[u8], to: &mut Maps) -> Result<()> {
     to.passwd.push(key, line);
     to.uid_owners = Owners::of(client, PASSWD_BY_ID, to.passwd.ids().collect()).await?;
-    if client.wanted.shadow {
-        for (map, _) in orders::secure_maps(client).await? {
-            let mut records = Records::default();
-            if let Some(line) = client.get(&map, key).await? {
-                records.push(key, &line);
-            }
-            match map.as_str() {
-                SHADOW => to.shadow = Some(records),
-                _ => to.adjunct = Some(records),
-            }
+    for (map, _) in orders::secure_maps(client).await? {
+        let mut records = Records::default();
+        if let Some(line) = client.get(&map, key).await? {
+            records.push(key, &line);
+        }
+        match map.as_str() {
+            SHADOW => to.shadow = Some(records),
+            _ => to.adjunct = Some(records),
         }
     }
     Ok(())

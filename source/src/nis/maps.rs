@@ -85,8 +85,8 @@ pub(crate) struct Maps {
 }
 
 impl Maps {
-    pub(crate) fn entries(&self, shadow: bool) -> Result<Fetched> {
-        let mut collector = Collector::new(shadow);
+    pub(crate) fn entries(&self, keeps_hashes: bool) -> Result<Fetched> {
+        let mut collector = Collector::new(keeps_hashes);
         self.add_users(&mut collector)?;
         self.add_groups(&mut collector)?;
         for (name, members) in self.netgroup.iter().flat_map(Records::iter) {

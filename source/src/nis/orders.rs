@@ -46,9 +46,7 @@ impl Orders {
             let order = client.order(map).await?;
             built.insert(map.to_owned(), order.ok_or_else(|| client.missing(map))?);
         }
-        if client.wanted.shadow {
-            built.extend(secure_maps(client).await?);
-        }
+        built.extend(secure_maps(client).await?);
 
         let mut candidates = BTreeSet::new();
         if client.wanted.automount {
@@ -129,9 +127,16 @@ fn timestamps(domain: &str, built: &BTreeMap<String, u32>) -> Timestamps {
     Timestamps::new(text, newest.into())
 }
 
-/// The maps of hashes that the server has, and when each was built. One that it lists and withholds
-/// is a failure, since going on without it would let expired accounts in.
+/// The maps of hashes and dates that the server has, and when each was built. With `shadow = true`,
+/// one that it lists and withholds is a failure. Without, only the shadow map is read, for its
+/// dates, and a site may keep it from this host on purpose.
 pub(crate) async fn secure_maps(client: &mut Client) -> Result<Vec<(String, u32)>> {
+    if !client.wanted.shadow {
+        let order = client.order(SHADOW).await?;
+        return Ok(Vec::from_iter(
+            order.map(|order| (SHADOW.to_owned(), order)),
+        ));
+    }
     let mut present = Vec::new();
     let mut absent = Vec::new();
     for map in [SHADOW, ADJUNCT] {

@@ -59,7 +59,7 @@ impl<'a> Passwords<'a> {
         }
         for (map, secret) in [(&mut self.shadow, shadow), (&mut self.adjunct, adjunct)] {
             let hash = secret.and_then(|secret| secret.hash());
-            if hash.is_some() && hash != chosen.hash() {
+            if collector.keeps_hashes && hash.is_some() && hash != chosen.hash() {
                 map.ignored += 1;
                 collector.unusable(Origin::Name(map.name, name), IGNORED)?;
             }

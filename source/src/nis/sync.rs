@@ -27,6 +27,12 @@ pub(crate) async fn all(client: &mut Client, mut before: Orders, known: &str) ->
             let panicked = "the thread that read the maps panicked; report this";
             let mut fetched = converted.map_err(|_| Failure::rejected(panicked))??;
             fetched.sync_cookie = Some(sync_cookie);
+            if after.of(maps::SHADOW).is_none() && client.maps().await?.contains(maps::SHADOW) {
+                let cause = client.missing(maps::SHADOW).message;
+                fetched
+                    .warnings
+                    .push(format!("expiry dates refuse nobody, since {cause}"));
+            }
             return Ok(fetched);
         }
         before = after;

@@ -197,6 +197,29 @@ fn password_in_the_nis_passwd_map_works_and_stays_secret() {
     });
 }
 
+fn an_expired_account_is_refused_by_default(kind: Kind) {
+    let hash = hash();
+    let (_source, config) = source_with_shadow(kind, &hash);
+    let daemon = serve_logins(&(config + MANUAL));
+    write(
+        "/etc/pam.d/su",
+        "auth sufficient pam_rootok.so\naccount required pam_warm.so\nsession required pam_permit.so\n",
+    );
+    let logins = ["ana", "gone", "bare"].map(|name| su(0, name, "").succeeded());
+    assert_eq!(logins, [true, false, true]);
+    assert_eq!(assert_secret(&daemon, &hash), [""; 0]);
+}
+
+#[test]
+fn an_account_that_a_secure_nis_map_ends_is_refused_by_default() {
+    sandbox::test(|| an_expired_account_is_refused_by_default(Kind::Nis));
+}
+
+#[test]
+fn an_account_that_a_shadow_file_ends_is_refused_by_default() {
+    sandbox::test(|| an_expired_account_is_refused_by_default(Kind::Files));
+}
+
 #[test]
 fn without_shadow_a_hash_is_stored_nowhere() {
     sandbox::test(|| {

@@ -256,7 +256,7 @@ fn hashes_come_from_the_secure_maps_or_else_from_passwd() {
 }
 
 #[test]
-fn a_withheld_shadow_map_fails_the_fetch_with_the_cure() {
+fn a_withheld_shadow_map_is_named_with_the_cure_and_fails_a_fetch_of_hashes() {
     sandbox::test(|| {
         let mut ypserv = Ypserv::start_with_lines(&["ana:x:1:8:::"], &["eng:*:8:"]);
         ypserv.write_map("shadow.byname", &[("ana", "ana:$6$a:1:::::2:")]);
@@ -267,6 +267,8 @@ fn a_withheld_shadow_map_fails_the_fetch_with_the_cure() {
             failure.message.contains("shadow.byname")
                 && failure.message.contains("CAP_NET_BIND_SERVICE")
         );
+        let warnings = fetch(&server(&ypserv.source(), false)).unwrap().warnings;
+        assert!(warnings.concat().contains(&failure.message), "{warnings:?}");
     });
 }
 
