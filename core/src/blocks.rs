@@ -3,6 +3,8 @@
 //! Blocks from several heads, backups and seeds are merged. One that another set merely lacks
 //! stays. Only an unblock ends it, so unblocks are kept too.
 
+use std::collections::BTreeSet;
+
 use nsswarm_proto::{Key, Table};
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +115,39 @@ impl Blocks {
         }
         self.blocks.push(block);
         self.tidy();
+    }
+
+    /// Follows the people who lose their uid between two snapshots, since it may go to somebody
+    /// else. Each gets the same block again: on their name alone, and on any new uid. `renamed`
+    /// has the names that are known to have been given up.
+    pub fn follow(&mut self, before: &Payload, after: &Payload, renamed: &BTreeSet<Vec<u8>>) {
+        let mut copies = Vec::new();
+        for block in &self.blocks {
+            let [earlier_uid, uid] =
+                [before, after].map(|it| Some(it.named(Table::Users, &block.name)?.id()));
+            let is_renumbered =
+                uid.is_some() && uid != earlier_uid && !renamed.contains(&block.name);
+            let has_lost_uid = block.uid.is_none_or(|own| {
+                after.find(Table::Users, Key::Id(own)).is_none()
+                    || (earlier_uid == Some(own) && is_renumbered)
+            });
+            if has_lost_uid {
+                copies.extend([None, uid].map(|uid| Block {
+                    uid,
+                    ..block.clone()
+                }));
+            }
+        }
+        self.blocks.extend(copies);
+        self.tidy();
+    }
+
+    /// One of each block and the copies that `follow` has made of it.
+    pub fn distinct(&self) -> impl Iterator<Item = &Block> {
+        let same = self
+            .blocks
+            .chunk_by(|one, other| (&one.name, one.time) == (&other.name, other.time));
+        same.filter_map(<[Block]>::last)
     }
 
     /// Ends the blocks on a person. `now` is in milliseconds since 1970.

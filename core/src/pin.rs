@@ -42,7 +42,7 @@ impl Departed {
 }
 
 /// The edition to keep for a plain pin. It notes what `pinned` says on each user who has gained
-/// anything by `latest`, or with `None` on all. Later grants are edits, and land.
+/// anything by `latest`. Without `latest`, it notes every user. Later grants are edits, and land.
 pub fn without_later_grants(pinned: &Edition, latest: Option<&Edition>, own: &Access) -> Edition {
     let policy = Policy {
         own: Some(own),
@@ -59,10 +59,10 @@ pub fn without_later_grants(pinned: &Edition, latest: Option<&Edition>, own: &Ac
             let Some(later) = counterpart(user, pinned, latest, &Departed::default()) else {
                 return false;
             };
-            let (causes, places) = (new.causes(later), old.places(user));
+            let (causes, places) = (new.causes(later), old.rules_naming(user));
             old.causes(user).iter().any(|cause| !causes.contains(cause))
                 || new
-                    .places(later)
+                    .rules_naming(later)
                     .iter()
                     .any(|place| !places.contains(place))
                 || before.permit(user.name()).hosts != after.permit(later.name()).hosts
@@ -141,14 +141,23 @@ fn counterpart<'a>(
     if departed.0.contains(user.name()) {
         return None;
     }
-    // The history shows a deletion and a new namesake as one edit, if they came together.
-    let gecos = |user: Record| Some(user.string(user.user().ok()?.gecos).to_vec());
-    if namesake.is_some_and(|namesake| gecos(namesake) == gecos(user)) {
+    // A deletion and a newcomer with that name or that uid look like one edit, if they came
+    // together. So the two must be alike in more. A namesake often gets the same home.
+    let texts = |user: Record| {
+        let fields = user.user().ok()?;
+        Some([fields.gecos, fields.home].map(|it| user.string(it).to_vec()))
+    };
+    let [gecos, home] = texts(user)?;
+    if namesake
+        .and_then(texts)
+        .is_some_and(|[theirs, _]| theirs == gecos)
+    {
         return namesake;
     }
     let renamed = latest.snapshot.find(Table::Users, Key::Id(user.id()))?;
-    let is_another = pinned.snapshot.named(Table::Users, renamed.name());
-    is_another
-        .is_none_or(|other| other.name() == user.name())
-        .then_some(renamed)
+    let [new_gecos, new_home] = texts(renamed)?;
+    let is_alike = new_home == home || (new_gecos == gecos && !gecos.is_empty());
+    let earlier_owner = pinned.snapshot.named(Table::Users, renamed.name());
+    let is_another = earlier_owner.is_some_and(|other| other.name() != user.name());
+    (is_alike && !is_another).then_some(renamed)
 }

@@ -22,7 +22,7 @@ pub struct LoginChanges {
 }
 
 /// A user's verdict in words, and the rules that name them while they are admitted.
-type Standing = (Option<String>, Vec<String>);
+type LoginStatus = (Option<String>, Vec<String>);
 
 impl LoginChanges {
     /// Both editions are judged at `now`, so a date that passes is no change.
@@ -33,8 +33,8 @@ impl LoginChanges {
         };
         let goes_by_permits = before.goes_by_permits() && after.goes_by_permits();
         for name in concerned(old, new, delta, goes_by_permits) {
-            let (old_verdict, old_places) = standing(&before, old, name, now);
-            let (new_verdict, new_places) = standing(&after, new, name, now);
+            let (old_verdict, old_places) = login_status(&before, old, name, now);
+            let (new_verdict, new_places) = login_status(&after, new, name, now);
             let mut details = Vec::new();
             let is_admitted = new_verdict.as_deref() == Some(ADMITTED);
             if is_admitted != (old_verdict.as_deref() == Some(ADMITTED)) {
@@ -97,14 +97,14 @@ fn concerned<'a>(
     names
 }
 
-fn standing<'a>(judge: &Judge<'a>, edition: &'a Edition, name: &[u8], now: u64) -> Standing {
+fn login_status<'a>(judge: &Judge<'a>, edition: &'a Edition, name: &[u8], now: u64) -> LoginStatus {
     let user = edition.snapshot.named(Table::Users, name);
     let Some(user) = user.filter(|user| user.name() == name) else {
-        return Standing::default();
+        return LoginStatus::default();
     };
     let service = SSHD.as_bytes();
     match judge.refusals(user, Login { service, now }).first() {
         Some(cause) => (Some(format!("refused ({cause})")), Vec::new()),
-        None => (Some(ADMITTED.into()), judge.places(user)),
+        None => (Some(ADMITTED.into()), judge.rules_naming(user)),
     }
 }

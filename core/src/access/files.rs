@@ -24,7 +24,7 @@ impl AccessFile {
             return Self::without_data();
         };
         let mut file = Self::default();
-        for user in judge.suspects() {
+        for user in judge.users_to_check() {
             for cause in judge.causes(user) {
                 file.add(user.name(), cause.bar());
             }

@@ -86,13 +86,13 @@ impl fmt::Display for Cause {
 }
 
 pub struct Judge<'a> {
-    latest: Bench<'a>,
+    latest: ResolvedRules<'a>,
     /// Under a pin, the pinned facts. They judge the users who have a permit there.
-    pinned: Option<Bench<'a>>,
+    pinned: Option<ResolvedRules<'a>>,
 }
 
 /// One set of facts, with the rules resolved against it.
-struct Bench<'a> {
+struct ResolvedRules<'a> {
     facts: Facts<'a>,
     host: Option<&'a Host>,
     /// The edition's rules, and the node's own.
@@ -131,8 +131,8 @@ impl<'a> Judge<'a> {
             None => None,
         };
         Some(Self {
-            pinned: pinned.map(|facts| Bench::new(facts, &rules, policy)),
-            latest: Bench::new(latest, &rules, policy),
+            pinned: pinned.map(|facts| ResolvedRules::new(facts, &rules, policy)),
+            latest: ResolvedRules::new(latest, &rules, policy),
         })
     }
 
@@ -142,7 +142,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Each user against whom anything may speak.
-    pub(super) fn suspects(&self) -> Vec<Record<'a>> {
+    pub(super) fn users_to_check(&self) -> Vec<Record<'a>> {
         let Facts {
             snapshot, logins, ..
         } = self.latest.facts;
@@ -209,7 +209,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The hosts and services of each rule that names the user.
-    pub fn places(&self, user: Record<'a>) -> Vec<String> {
+    pub fn rules_naming(&self, user: Record<'a>) -> Vec<String> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
         let rules = self.latest.sets.iter().flat_map(|set| &set.rules);
@@ -222,16 +222,19 @@ impl<'a> Judge<'a> {
         self.latest.sets.iter().any(|set| set.access.lockout)
     }
 
-    /// Whether the user is in a group of `deny_groups`.
-    pub(crate) fn is_in_denied_group(&self, user: Record<'a>) -> bool {
+    /// A group of `deny_groups` that the user is in.
+    pub(crate) fn denied_group(&self, user: Record<'a>) -> Option<String> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
         let mut groups = self.latest.sets.iter().flat_map(|set| &set.denied.groups);
-        person.permit.is_denied || groups.any(|(_, members)| facts.is_among(&person, members))
+        let shown = groups.find(|(_, members)| facts.is_among(&person, members));
+        shown
+            .map(|(name, _)| name.clone())
+            .or(person.permit.hidden_group)
     }
 }
 
-impl<'a> Bench<'a> {
+impl<'a> ResolvedRules<'a> {
     fn new(facts: Facts<'a>, shared: &Access, policy: Policy<'a>) -> Self {
         let mut sets = Vec::from_iter(policy.own);
         if policy.own.is_none_or(|own| own.for_nodes() != *shared) {
@@ -272,7 +275,6 @@ fn own_causes(permit: &Permit) -> Vec<Cause> {
         (permit.is_gone, Refusal::Gone),
         (permit.has_no_shell, Refusal::NoShell),
         (permit.is_disabled, Refusal::Disabled),
-        (permit.is_denied, Refusal::DeniedGroup),
     ] {
         if holds {
             causes.push(Cause::new(refusal));
@@ -326,7 +328,12 @@ impl<'a> RuleSet<'a> {
         if let Some(filter) = access.filter.as_ref().filter(|_| permit.is_filtered_out) {
             causes.push(Cause::with(Refusal::FilteredOut, printable(filter)));
         }
-        match self.denied.find(person, facts) {
+        let hidden_group = permit
+            .hidden_group
+            .as_ref()
+            .filter(|&group| access.deny_groups.contains(group));
+        let in_hidden_group = hidden_group.map(|group| Match::InGroup(group));
+        match self.denied.find(person, facts).or(in_hidden_group) {
             Some(Match::ByName) => causes.push(Cause::new(Refusal::DeniedUser)),
             Some(Match::InGroup(group)) => causes.push(Cause::with(Refusal::DeniedGroup, group)),
             None => {}

@@ -25,8 +25,8 @@ pub struct Permit {
     pub is_gone: bool,
     pub has_no_shell: bool,
     pub new_name: Option<Vec<u8>>,
-    /// The user was in a group of `deny_groups`, which the server no longer shows.
-    pub is_denied: bool,
+    /// A group of `deny_groups` that the user was in, and whose members the server no longer shows.
+    pub hidden_group: Option<String>,
     /// Some of these limits are ones that the server no longer shows.
     pub has_hidden_limits: bool,
 }

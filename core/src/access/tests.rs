@@ -50,7 +50,7 @@ fn entries() -> Entries {
         ("outer", "outer", Some("7000"), "middle"),
         ("middle", "middle second", None, "inner outer"),
         ("inner", "inner", None, "ana"),
-        ("twin1", "twin1", Some("7001"), "ana"),
+        ("twin1", "twin1 gpu", Some("7001"), "ana"),
         ("twin2", "twin2", Some("7001"), "bob"),
         ("gpu", "gpu", Some("7002"), "bob"),
         ("gpu elsewhere", "gpu", None, "di"),

@@ -2,6 +2,7 @@
 //! until the server shows them again, or an admin forces a refresh.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bincode::{Decode, Encode};
 use nsswarm_proto::record::Record;
@@ -12,12 +13,15 @@ use super::shrinking::ALWAYS_ALLOWED;
 use super::{Evidence, Step};
 use crate::access::transfer::Permission;
 use crate::access::{Facts, Judge, Policy};
+use crate::config::Access;
 use crate::edition::{Edition, Sidecar};
 use crate::kinds::passwords::LAST_DAY;
 use crate::ldap_filter;
 
-/// The place of a password's greatest age among a shadow line's numbers.
+/// Places among a shadow line's numbers.
+const LAST_CHANGE: usize = 0;
 const MAX_AGE: usize = 2;
+const AGE_LIMITS: Range<usize> = 1..LAST_DAY;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 enum Limit {
@@ -57,7 +61,7 @@ impl Limit {
             Self::Expiry => permit.expires.is_some(),
             Self::PasswordAge => ageing.is_some_and(|numbers| numbers[MAX_AGE] >= 0),
             Self::Filter => permit.is_filtered_out,
-            Self::DeniedGroup => permit.is_denied,
+            Self::DeniedGroup => permit.hidden_group.is_some(),
         }
     }
 
@@ -74,9 +78,18 @@ impl Limit {
                     to.ageing.get_or_insert(earlier)[LAST_DAY] = earlier[LAST_DAY];
                 }
             }
-            Self::PasswordAge => to.ageing = from.ageing,
+            Self::PasswordAge => {
+                // A password that is changed meanwhile is new, if the server still shows its date.
+                if let Some(earlier) = from.ageing {
+                    let numbers = to.ageing.get_or_insert(earlier);
+                    numbers[AGE_LIMITS].copy_from_slice(&earlier[AGE_LIMITS]);
+                    if numbers[LAST_CHANGE] < 0 {
+                        numbers[LAST_CHANGE] = earlier[LAST_CHANGE];
+                    }
+                }
+            }
             Self::Filter => to.permit.is_filtered_out = true,
-            Self::DeniedGroup => to.permit.is_denied = true,
+            Self::DeniedGroup => to.permit.hidden_group = from.permit.hidden_group.clone(),
         }
     }
 }
@@ -111,7 +124,11 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(edition: &'a Edition, policy: Policy<'a>) -> Option<Self> {
+    fn new(edition: &'a Edition, own_rules: &'a Access) -> Option<Self> {
+        let policy = Policy {
+            own: Some(own_rules),
+            host: None,
+        };
         Some(Self {
             facts: Facts::of(edition)?,
             judge: Judge::new(edition, policy)?,
@@ -120,7 +137,7 @@ impl<'a> Reader<'a> {
 
     fn limits(&self, user: Record<'a>) -> Permission {
         let mut permit = self.facts.permit(user.name());
-        permit.is_denied = self.judge.is_in_denied_group(user);
+        permit.hidden_group = self.judge.denied_group(user);
         let ageing = self.facts.ageing(user.name());
         Permission { permit, ageing }
     }
@@ -163,10 +180,10 @@ impl HiddenLimits {
     pub(super) fn release_shown(
         &mut self,
         latest: &Edition,
-        policy: Policy,
+        own_rules: &Access,
         is_held: impl Fn(&[u8]) -> bool,
     ) {
-        let Some(reader) = Reader::new(latest, policy) else {
+        let Some(reader) = Reader::new(latest, own_rules) else {
             return;
         };
         for ((name, limit), hidden) in std::mem::take(&mut self.0) {
@@ -187,8 +204,8 @@ impl HiddenLimits {
     /// Notes the limits that vanish in a step with no sign of an edit: over ten of one kind, or all.
     pub(super) fn note(&mut self, step: &Step, evidence: &Evidence, loses_groups: bool, now: u64) {
         let (Some(before), Some(after)) = (
-            Reader::new(step.before, step.policy),
-            Reader::new(step.after, step.policy),
+            Reader::new(step.before, step.own_rules),
+            Reader::new(step.after, step.own_rules),
         ) else {
             return;
         };

@@ -6,9 +6,9 @@
 //! fixed set of earlier records to what is served, and none of them lets anybody log in.
 
 mod alterations;
+mod ended_logins;
 mod held;
 mod limits;
-mod lockout;
 mod losses;
 mod serving;
 mod shrinking;
@@ -23,15 +23,15 @@ use nsswarm_proto::{Section, Table};
 use serde::{Deserialize, Serialize};
 
 use self::alterations::Alterations;
+use self::ended_logins::EndedLogins;
 use self::held::{Fate, NameKind, Names};
 use self::limits::HiddenLimits;
-use self::lockout::Lockout;
 use self::losses::Losses;
 use self::shrinking::{ALWAYS_ALLOWED, Exceeded, Peak};
 use crate::access::{LoginChanges, Permit, Policy};
 use crate::change::Changes;
 use crate::clock::{Moment, Uptime};
-use crate::config::Refresh;
+use crate::config::{Access, Refresh};
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::kinds::Counts;
@@ -49,7 +49,7 @@ pub struct GuardState {
     peak: Peak,
     /// How many users, and how many groups, have been served with alterations.
     altered: [usize; 2],
-    lockout: Lockout,
+    ended_logins: EndedLogins,
     pub hold: Option<Hold>,
 }
 
@@ -65,7 +65,7 @@ pub struct Hold {
     pub waiting: Option<Changes>,
     /// For how long a running daemon has seen names held. A step of the clock adds nothing to that.
     held_for: Duration,
-    /// How much was held when `held_for` began. Time accepts no much greater loss.
+    /// How much was held when `held_for` began. That begins anew if the hold grows by over a quarter.
     size: usize,
 }
 
@@ -76,13 +76,15 @@ pub struct Held {
     limits: HiddenLimits,
 }
 
-/// A step of the latest edition. Both may be the same.
+/// A step of the latest edition. `before` and `after` may be equal.
 pub struct Step<'a> {
     pub before: &'a Edition,
     pub after: &'a Edition,
     pub delta: &'a Delta,
     /// By which logins are counted.
     pub policy: Policy<'a>,
+    /// The node's `[access]`, which on a head may bind that host alone.
+    pub own_rules: &'a Access,
 }
 
 /// What is known of how a step came about. A step without any is trusted: it follows from the
@@ -99,6 +101,8 @@ pub struct Evidence {
     pub unedited: BTreeSet<Vec<u8>>,
     /// The users' names that now belong to another entry.
     pub replaced: BTreeSet<Vec<u8>>,
+    /// The earlier names of the users who were renamed.
+    pub renamed: BTreeSet<Vec<u8>>,
     /// Whether a group has lost all its members with no sign of an edit.
     pub has_emptied_group: bool,
     /// Whether any group was edited lately.
@@ -146,8 +150,8 @@ impl GuardState {
     }
 
     /// That most users have lost their login, in a few words.
-    pub fn lockout(&self) -> Option<String> {
-        self.lockout.summary()
+    pub fn ended_logins(&self) -> Option<String> {
+        self.ended_logins.summary()
     }
 }
 
@@ -171,7 +175,7 @@ impl Guard {
         &mut self,
         step: &Step,
         evidence: Option<&Evidence>,
-        limits: &Refresh,
+        settings: &Refresh,
         now: Moment,
     ) -> LoginChanges {
         let seconds = now.unix_seconds();
@@ -180,21 +184,21 @@ impl Guard {
         let mut held = Arc::clone(&self.held);
         if is_change {
             logins = LoginChanges::of(step.before, step.after, step.delta, step.policy, seconds);
-            self.state.lockout.note(step, &logins, seconds);
+            self.state.ended_logins.note(step, &logins, seconds);
         }
         match evidence {
             Some(evidence) if evidence.is_forced => {
                 held = Arc::default();
-                self.state.lockout = Lockout::default();
+                self.state.ended_logins = EndedLogins::default();
                 self.accept(step.after);
             }
             Some(evidence)
                 if is_change || self.wants_full_sync() || !evidence.refreshed.is_empty() =>
             {
-                self.judge(step, evidence, Arc::make_mut(&mut held), limits, seconds);
+                self.judge(step, evidence, Arc::make_mut(&mut held), settings, seconds);
             }
             None if is_change && held.is_empty() => self.state.peak = Peak::at(&step.after.counts),
-            None if is_change => self.release(step, Arc::make_mut(&mut held), limits),
+            None if is_change => self.release(step, Arc::make_mut(&mut held), settings),
             _ => {}
         }
 
@@ -210,7 +214,7 @@ impl Guard {
             hold.held_for += elapsed;
         }
         if size > 0
-            && limits
+            && settings
                 .accept_shrink_after
                 .is_some_and(|longest| hold.held_for >= longest)
         {
@@ -219,7 +223,7 @@ impl Guard {
         }
         if !held.is_empty() {
             if is_change || held != self.held {
-                self.describe(&mut hold, &held, step, limits);
+                self.describe(&mut hold, &held, step, settings);
             }
             self.state.hold = Some(hold);
         }
@@ -239,7 +243,7 @@ impl Guard {
         step: &Step,
         evidence: &Evidence,
         held: &mut Held,
-        limits: &Refresh,
+        settings: &Refresh,
         now: u64,
     ) {
         self.state.peak.raise(&step.before.counts);
@@ -262,11 +266,11 @@ impl Guard {
                 .records
                 .retain(|name, _| !known.contains_key(name));
         }
-        self.release(step, held, limits);
+        self.release(step, held, settings);
 
         let served = |held: &Held| step.after.counts.plus(&held.names.counts());
-        let exceeded = self.exceeded(&served(held), &lost, limits);
-        let waited = lost.clone();
+        let exceeded = self.exceeded(&served(held), &lost, settings);
+        let candidates = lost.clone();
         lost.retain(exceeded);
         held.names.extend(lost);
         let is_held = |name: &[u8]| held.names.of(NameKind::Users).records.contains_key(name);
@@ -294,50 +298,53 @@ impl Guard {
         }
         held.names.release_restored(step.after);
         for alterations in &mut self.alterations {
-            alterations.note(&waited, &held.names, step.after);
+            alterations.note(&candidates, &held.names, step.after);
         }
         self.state.peak.raise(&served(held));
     }
 
     /// Lets go of what the directory has mended, and of the rest of a kind once that is small.
-    fn release(&mut self, step: &Step, held: &mut Held, limits: &Refresh) {
+    fn release(&mut self, step: &Step, held: &mut Held, settings: &Refresh) {
         if held.is_empty() {
             return;
         }
-        let waited = held.names.clone();
+        let candidates = held.names.clone();
         held.names.release_restored(step.after);
-        let exceeded = self.exceeded(&step.after.counts, &held.names, limits);
+        let exceeded = self.exceeded(&step.after.counts, &held.names, settings);
         held.names.retain(exceeded);
         for alterations in &mut self.alterations {
-            alterations.note(&waited, &held.names, step.after);
+            alterations.note(&candidates, &held.names, step.after);
         }
         let users = &held.names.of(NameKind::Users).records;
         held.limits
-            .release_shown(step.after, step.policy, |name| users.contains_key(name));
+            .release_shown(step.after, step.own_rules, |name| users.contains_key(name));
     }
 
     /// The limits that would be passed by these counts, and by the alterations among `waiting`.
-    fn exceeded(&self, counts: &Counts, waiting: &Names, limits: &Refresh) -> Exceeded {
+    fn exceeded(&self, counts: &Counts, waiting: &Names, settings: &Refresh) -> Exceeded {
         Exceeded {
-            alterations: self.mass_change(waiting, limits).is_some(),
-            ..self.state.peak.exceeded(counts, limits.max_shrink_percent)
+            alterations: self.mass_change(waiting, settings).is_some(),
+            ..self
+                .state
+                .peak
+                .exceeded(counts, settings.max_shrink_percent)
         }
     }
 
-    fn mass_change(&self, waiting: &Names, limits: &Refresh) -> Option<String> {
+    fn mass_change(&self, waiting: &Names, settings: &Refresh) -> Option<String> {
         let peak = &self.state.peak.counts;
         let mut all = self.alterations.iter();
-        all.find_map(|it| it.objection(waiting, peak, limits.max_change_percent))
+        all.find_map(|it| it.objection(waiting, peak, settings.max_change_percent))
     }
 
-    fn describe(&self, hold: &mut Hold, held: &Held, step: &Step, limits: &Refresh) {
+    fn describe(&self, hold: &mut Hold, held: &Held, step: &Step, settings: &Refresh) {
         let mut causes = Vec::new();
         if !held.names.is_empty() {
             let shrinking = self
                 .state
                 .peak
-                .objection(&step.after.counts, limits.max_shrink_percent);
-            let objection = shrinking.or_else(|| self.mass_change(&held.names, limits));
+                .objection(&step.after.counts, settings.max_shrink_percent);
+            let objection = shrinking.or_else(|| self.mass_change(&held.names, settings));
             let objection = objection.unwrap_or("too much would be lost".into());
             causes.push(format!(
                 "{objection}, so the old names stay, and logins follow the source"

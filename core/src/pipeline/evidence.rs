@@ -27,6 +27,11 @@ pub(super) fn gather(
             (0, 0) if !has_versions => new.user().is_some_and(|user| user.ageing.is_none()),
             (old, new) => old == new,
         });
+        if new.kind() == EntryKind::User {
+            evidence
+                .renamed
+                .extend(old.map(name).filter(|old| *old != name(new)));
+        }
         match new.kind() {
             EntryKind::User if is_unedited => drop(evidence.unedited.insert(name(new))),
             EntryKind::User if old.is_none() => newcomers.push(new),

@@ -91,6 +91,7 @@ impl Node {
             after,
             delta: &Delta::between(before, after),
             policy: Policy::default(),
+            own_rules: &self.config.access,
         };
         self.guard
             .take(&step, evidence, &self.config.refresh, self.now);

@@ -28,13 +28,15 @@ pub(super) fn write(
 ) -> Result<(), TooLarge> {
     let mut served = vec![None; entries.len()];
     for sharers in groups.chunk_by(|one, other| one.id == other.id) {
-        for place in sharers.iter().filter_map(|group| group.detail) {
-            served[place] = Some(sharers.len());
+        for group in sharers {
+            if let Some(place) = group.detail {
+                served[place] = Some((group, sharers.len() > 1));
+            }
         }
     }
     let mut wanted = BTreeMap::new();
     for (place, &entry) in entries.iter().enumerate() {
-        if served[place] != Some(1) || nesting.is_cut_short(place) {
+        if served[place].is_none_or(|(_, shares_gid)| shares_gid) || nesting.is_cut_short(place) {
             wanted.entry(record_name(entry)).or_insert(place);
         }
     }
@@ -42,8 +44,14 @@ pub(super) fn write(
         let group = entries[place]
             .group()
             .expect("only group entries are given");
-        let own_names = std::iter::once(&group.name).chain(&group.aliases);
-        let names = own_names.flat_map(|name| judge.rules.accounts.lookup_names(name));
+        // A second name that another group has won must not make a rule mean this one.
+        let own_names = match served[place] {
+            Some((group, _)) => Vec::from_iter(group.names().map(|name| &**name)),
+            None => [&[group.name], &group.aliases[..]].concat(),
+        };
+        let names = own_names
+            .into_iter()
+            .flat_map(|name| judge.rules.accounts.lookup_names(name));
         let names = Vec::from_iter(names);
         let people = nesting.at_any_depth(place);
         let members = people

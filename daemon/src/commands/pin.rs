@@ -112,7 +112,7 @@ fn admitted(role: Role) -> BTreeSet<(Vec<u8>, String)> {
         };
         for user in edition.snapshot.records(Table::Users) {
             if !blocked.contains(user.name()) && judge.refusals(user, login).is_empty() {
-                let places = judge.places(user).into_iter().chain([place.into()]);
+                let places = judge.rules_naming(user).into_iter().chain([place.into()]);
                 admitted.extend(places.map(|place| (user.name().to_vec(), place)));
             }
         }

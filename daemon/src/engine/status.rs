@@ -94,7 +94,7 @@ impl Reporter {
         // The first of these is the error. The node's own are warnings too, so that none is hidden.
         let own = [&view.problem, &view.served.failure, &view.store_failure];
         let mut own = Vec::from_iter(own.into_iter().flatten().cloned());
-        own.extend(lockout(view));
+        own.extend(ended_logins(view));
         let mut errors = Vec::from_iter(self.source_error(view));
         errors.extend(own.clone());
         errors.extend(outputs.essential_problem());
@@ -143,7 +143,12 @@ impl Reporter {
     pub(super) fn log(&mut self, report: &Report, view: &View) {
         let mut troubles = Vec::from_iter(self.source_error(view));
         let served = &view.served;
-        let others = [&view.problem, &served.failure, &lockout(view), &self.seed];
+        let others = [
+            &view.problem,
+            &served.failure,
+            &ended_logins(view),
+            &self.seed,
+        ];
         troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
         if report.bundle_readable {
             troubles.push(READABLE.into());
@@ -172,8 +177,8 @@ impl Reporter {
     }
 }
 
-fn lockout(view: &View) -> Option<String> {
-    let summary = view.state.guard.lockout()?;
+fn ended_logins(view: &View) -> Option<String> {
+    let summary = view.state.guard.ended_logins()?;
     Some(format!(
         "{summary}, by the directory's word; mend the directory, overrule it with `nsswarm pin ID \
          --logins`, or if it is right, run `nsswarm refresh --force`"
@@ -187,8 +192,8 @@ fn blocks(view: &View) -> Vec<BlockReport> {
         .edition
         .as_ref()
         .map(|edition| &*edition.snapshot);
-    let own = view.state.blocks.iter().map(|block| (block, false));
-    let heads = view.state.head_blocks.iter().map(|block| (block, true));
+    let own = view.state.blocks.distinct().map(|block| (block, false));
+    let heads = view.state.head_blocks.distinct().map(|block| (block, true));
     let local_uids = LazyCell::new(local_accounts::uids);
     own.chain(heads)
         .map(|(block, by_head)| BlockReport::new(block, by_head, snapshot, &local_uids))

@@ -96,6 +96,7 @@ impl<M: Machine> Node<M> {
             after: &after,
             delta: converted.as_ref().unwrap_or(&delta),
             policy,
+            own_rules: &self.config.access,
         };
         let logins = self
             .guard
@@ -103,14 +104,17 @@ impl<M: Machine> Node<M> {
         let state = &mut self.contents.state;
         state.guard = self.guard.state.clone();
         self.contents.held = Arc::clone(&self.guard.held);
+        let evidence = evidence.cloned().unwrap_or_default();
+        state
+            .blocks
+            .follow(&before.snapshot, &after.snapshot, &evidence.renamed);
         if let Some(pinned) = &self.contents.pinned {
-            let replaced = evidence.map(|it| it.replaced.clone()).unwrap_or_default();
-            state.departed.note(pinned, step.delta, &replaced);
+            state.departed.note(pinned, step.delta, &evidence.replaced);
         }
 
         let mut changes = Changes::of(step.delta, &before, &after, &logins, MOST_LISTED);
-        if let Some(lockout) = state.guard.lockout().filter(|_| logins.gained == 0) {
-            changes.summary += &format!("; {lockout}");
+        if let Some(ended_logins) = state.guard.ended_logins().filter(|_| logins.gained == 0) {
+            changes.summary += &format!("; {ended_logins}");
         }
         if legacy::is_old(&earlier) && !legacy::is_old(&latest) {
             return self.conversion(&latest, (delta, changes));

@@ -25,16 +25,60 @@ fn a_block_follows_a_user_through_a_rename() {
         nsswarm("block u000002", 0);
         assert_eq!([su("u000002"), su("u000003")], [false, true]);
 
-        slapd.apply(format!(
-            "dn: {}\nchangetype: modrdn\nnewrdn: uid=renamed\ndeleteoldrdn: 1\n",
-            dn("u000002")
-        ));
+        rename(&slapd, "u000002", "renamed");
         daemon.refresh();
         assert!(refuses("renamed") && !su("renamed"));
         assert_eq!(blocks_of(&daemon)[0]["user"], "renamed");
 
         nsswarm("unblock renamed", 0);
         assert!(su("renamed"));
+    });
+}
+
+fn rename(slapd: &Slapd, user: &str, new_name: &str) {
+    let dn = dn(user);
+    slapd.apply(format!(
+        "dn: {dn}\nchangetype: modrdn\nnewrdn: uid={new_name}\ndeleteoldrdn: 1\n"
+    ));
+}
+
+#[test]
+fn a_block_stays_on_a_user_whose_uid_goes_to_another() {
+    sandbox::test(|| {
+        let slapd = start_slapd(200);
+        let daemon = serve(&slapd.source(), "");
+        nsswarm("block u000002 u000003", 0);
+        let uid = |index: u32| (FIRST_UID + index).to_string();
+
+        // One is renumbered and loses the uid in one step.
+        set(&slapd, 2..3, "uidNumber", &["60002"]);
+        set(&slapd, 12..13, "uidNumber", &[&uid(2)]);
+        // The other is deleted, and comes back once the uid is taken.
+        slapd.delete(dns(3..4));
+        daemon.refresh();
+        set(&slapd, 13..14, "uidNumber", &[&uid(3)]);
+        daemon.refresh();
+        slapd.apply(User::new("u000003", 60003, 100).entry());
+        rename(&slapd, "u000002", "renamed");
+        daemon.refresh();
+        assert!(refuses("renamed") && refuses("u000003"));
+        assert_eq!(blocks_of(&daemon).len(), 2);
+
+        nsswarm("unblock u000003", 0);
+        assert!(admits("u000003") && admits("u000013") && refuses("renamed"));
+    });
+}
+
+#[test]
+fn a_newcomer_who_gets_the_old_name_of_a_renamed_user_is_not_blocked() {
+    sandbox::test(|| {
+        let slapd = start_slapd(20);
+        let daemon = serve(&slapd.source(), "");
+        nsswarm("block u000002", 0);
+        rename(&slapd, "u000002", "renamed");
+        slapd.apply(User::new("u000002", 60002, 100).entry());
+        daemon.refresh();
+        assert!(refuses("renamed") && admits("u000002"));
     });
 }
 

@@ -198,3 +198,25 @@ fn a_node_keeps_the_expiry_dates_that_a_rebuilt_head_cannot_see_until_that_head_
         assert_eq!(node.health(), 0);
     });
 }
+
+#[test]
+fn hidden_members_of_a_heads_own_deny_group_stay_out_of_that_host_alone() {
+    sandbox::test(|| {
+        let mut slapd = start_slapd(20);
+        slapd.apply(format!(
+            "dn: cn=banned,ou=groups,{BASE}\nobjectClass: posixGroup\ncn: banned\ngidNumber: 900\nmemberUid: u000001\n"
+        ));
+        let rules = "[access]\nscope = 'host'\ndeny_groups = ['banned']\n";
+        let head = start_head("head", &slapd.source(), rules);
+        let node = serve(&bundle(&["head"]), "");
+        slapd.options.database = format!(
+            "access to dn=cn=banned,ou=groups,{BASE} attrs=memberUid by * none\naccess to * by * read"
+        );
+        slapd.terminate();
+        slapd.restart();
+        try_refresh(&head);
+        try_refresh(&node);
+        assert!(is_holding(&head) && !pam::admits(&head.host, "u000001"));
+        assert!(admits("u000001"));
+    });
+}

@@ -74,6 +74,20 @@ fn a_pin_gives_back_no_login_and_no_key_that_the_directory_has_withdrawn() {
 }
 
 #[test]
+fn a_pinned_user_gets_no_login_from_a_newcomer_who_has_their_uid() {
+    sandbox::test(|| {
+        let fleet = Fleet::start();
+        fleet.on_head(&format!("pin {}", fleet.earlier));
+        fleet.slapd.delete(dns(7..8));
+        fleet
+            .slapd
+            .apply(User::new("newcomer", site::FIRST_UID + 7, 100).entry());
+        fleet.on_head("refresh");
+        assert_eq!(fleet.admits("u000007"), [false; 2]);
+    });
+}
+
+#[test]
 fn a_grant_that_is_made_after_a_pin_lands() {
     sandbox::test(|| {
         let fleet = Fleet::start();

@@ -122,18 +122,18 @@ fn a_deny_group_whose_members_are_hidden_still_denies_and_an_edit_of_it_lands() 
 fn an_edit_that_ends_most_logins_lands_and_is_loud_until_it_is_mended() {
     let (mut node, mut directory) = site(100, "");
     for number in 0..60 {
-        assert_eq!(node.guard.state.lockout().is_some(), number > 50);
+        assert_eq!(node.guard.state.ended_logins().is_some(), number > 50);
         directory.edit_user(number, |row| row.is_disabled = true);
         node.ask(&directory, Incremental);
     }
     assert!(!node.admits(59) && !node.is_holding());
     assert_eq!(
-        node.guard.state.lockout().unwrap(),
+        node.guard.state.ended_logins().unwrap(),
         "60 of 100 users have lost their login"
     );
     edit(&mut directory, 0..60, |row| row.is_disabled = false);
     node.ask(&directory, Incremental);
-    assert_eq!(node.guard.state.lockout(), None);
+    assert_eq!(node.guard.state.ended_logins(), None);
 }
 
 #[test]
