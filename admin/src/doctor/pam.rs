@@ -1,11 +1,14 @@
 //! Follows logins through the PAM stacks of su, sshd and cron.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use nix::unistd::geteuid;
 use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::{Access, Config};
-use nsswarm_host::access;
 use nsswarm_host::nsswitch::{Nsswitch, WARM};
+use nsswarm_host::{access, own_names};
 use nsswarm_proto::login::Refusal;
 
 use super::{AS_ROOT, Check, REFRESH, RESTART};
@@ -40,6 +43,7 @@ pub(crate) fn examine(
     let facts = edition.and_then(Facts::of);
     if let (Some(config), Some(facts)) = (config, &facts) {
         lists(check, &config.access, facts);
+        services(check, &config.access, facts);
     }
     let has_old_module = OLD_MODULES.iter().any(|old| stacks.name(old));
     if has_old_module && !geteuid().is_root() {
@@ -107,4 +111,23 @@ fn lists(check: &mut Check, access: &Access, facts: &Facts) {
     let fault = "[access] has names that the directory lacks, and so match nobody";
     let cure = "spell each as `getent` prints it, or take the name out";
     check.warn_of_any(&names, fault, cure);
+}
+
+/// A rule for a mistyped service, such as `ssh`, restricts nothing.
+fn services(check: &mut Check, access: &Access, facts: &Facts) {
+    let mut host = own_names::find();
+    host.names.extend(access.node_name.clone());
+    let rules = access.rules.iter().chain(&facts.rules.access.rules);
+    let rules = rules.filter(|rule| host.is_among(&rule.hosts));
+    let mut names =
+        BTreeSet::from_iter(rules.flat_map(|rule| rule.services.iter().flatten().cloned()));
+    let has_file = |name: &str| {
+        pam::FOLDERS
+            .iter()
+            .any(|folder| Path::new(folder).join(name).exists())
+    };
+    names.retain(|name| !has_file(&name.to_ascii_lowercase()));
+    let fault = "[[access.rules]] names services that this host lacks, and so may restrict nothing";
+    let cure = "spell each as its file in /etc/pam.d, such as sshd";
+    check.warn_of_any(&Vec::from_iter(names), fault, cure);
 }

@@ -17,6 +17,8 @@ pub use self::plan::Plan;
 pub(crate) use self::plan::{OLD_MODULES, Treatment};
 pub use self::stack::Stacks;
 
+pub(crate) use self::stack::FOLDERS;
+
 pub const FOLDER: &str = "/etc/pam.d";
 pub const MODULE: &str = "pam_warm.so";
 

@@ -13,7 +13,7 @@ use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 /// cron is crond.
 const SERVICES: [&str; 5] = ["su", "su-l", "sshd", "cron", "crond"];
 /// Where libpam looks for a file, in order.
-const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
+pub(crate) const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
 

@@ -26,12 +26,26 @@ impl Host {
 
     /// Whether an admin who types this name means the host.
     pub fn is_also(&self, name: &str) -> bool {
-        let is_plain = !name.contains(['*', '?', '[', ',']);
-        is_plain && HostList::parse(name).is_ok_and(|list| self.is_in(&list))
+        Self::is_name(name) && self.is_among(&[name.into()])
     }
 
-    /// Whether a list has the host, with or without its domain.
-    pub(super) fn is_in(&self, list: &HostList) -> bool {
+    /// Whether the text is one host's name, and no list or pattern.
+    pub fn is_name(text: &str) -> bool {
+        !text.contains(['*', '?', '[', ',']) && HostList::parse(text).is_ok()
+    }
+
+    /// Whether any of a rule's `hosts` has the host. One that this release cannot read is taken to.
+    pub fn is_among(&self, lists: &[String]) -> bool {
+        let has_host = |list: &String| HostList::parse(list).map_or(true, |list| self.is_in(list));
+        lists.iter().any(has_host)
+    }
+
+    /// Whether a list has the host, with or without its domain. A host that knows no domain of its
+    /// own must not escape a rule that gives one.
+    fn is_in(&self, mut list: HostList) -> bool {
+        if !self.names.iter().any(|name| name.contains('.')) {
+            list.drop_domains();
+        }
         self.names.iter().any(|name| {
             let name = name.to_ascii_lowercase();
             let short = name.split('.').next().unwrap_or_default();
@@ -87,6 +101,18 @@ impl HostList {
             return Err("which has an empty name; remove it");
         }
         Ok(Self(patterns))
+    }
+
+    /// Cuts each pattern at its first dot, unless all that names the host is a `*`.
+    fn drop_domains(&mut self) {
+        for pattern in &mut self.0 {
+            let dot = pattern
+                .iter()
+                .position(|piece| matches!(piece, Piece::Letter(b'.')));
+            if let Some(dot) = dot.filter(|&dot| !matches!(pattern[..dot], [Piece::AnyText])) {
+                pattern.truncate(dot);
+            }
+        }
     }
 
     /// `name` is in lower case.
@@ -156,9 +182,14 @@ mod tests {
                 "a.gpu.example.org",
                 "a a.cpu.example.org",
             ),
+            (
+                "n[1-2].example.org",
+                "n1 n2.example.org",
+                "n3 n1.example.com",
+            ),
             ("n?", "n1", "n n12"),
         ] {
-            let has = |name| Host::named(name).is_in(&HostList::parse(list).unwrap());
+            let has = |name| Host::named(name).is_in(HostList::parse(list).unwrap());
             assert!(inside.split(' ').all(has), "{list} lacks one of {inside}");
             assert!(!outside.split(' ').any(has), "{list} has one of {outside}");
         }

@@ -8,7 +8,7 @@ use nsswarm_proto::record::Record;
 use nsswarm_proto::{Section, Table};
 
 use super::facts::{Effect, Members, Person};
-use super::{Facts, Host, HostList, Permit};
+use super::{Facts, Host, Permit};
 use crate::clock::date;
 use crate::config::{Access, AccessRule};
 use crate::edition::{Edition, Sidecar};
@@ -292,17 +292,9 @@ fn own_causes(permit: &Permit) -> Vec<Cause> {
 
 impl<'a> RuleSet<'a> {
     fn new(access: &Access, facts: &Facts<'a>, host: Option<&Host>) -> Self {
-        // A list that this release cannot read is taken to name the host.
-        let names_host = |list: &String| match (host, HostList::parse(list)) {
-            (Some(host), Ok(list)) => host.is_in(&list),
-            _ => true,
-        };
+        let names_host = |rule: &&AccessRule| host.is_none_or(|host| host.is_among(&rule.hosts));
         let mut rules = Vec::new();
-        for rule in access
-            .rules
-            .iter()
-            .filter(|rule| rule.hosts.iter().any(names_host))
-        {
+        for rule in access.rules.iter().filter(names_host) {
             let people = People::new(&rule.users, &rule.groups, Effect::Allow, facts);
             rules.push((rule.clone(), people));
         }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::access::Policy;
+use nsswarm_core::access::{Facts, Policy};
 use nsswarm_core::config::Source;
 use nsswarm_core::guard::{Evidence, Step};
 use nsswarm_core::history::MOST_LISTED;
@@ -84,8 +84,14 @@ impl<M: Machine> Node<M> {
 
         // A head counts the logins of its fleet, and any other node its own.
         let host = self.host();
+        let rules = |edition| Facts::of(edition).map(|facts| facts.rules.access);
         let policy = match self.config.role() {
             Role::Head => Policy::default(),
+            // The earlier edition must not be judged by the new rules.
+            Role::Direct if rules(&before) != rules(&after) => Policy {
+                own: None,
+                host: Some(&host),
+            },
             Role::Node | Role::Direct => Policy {
                 own: Some(&self.config.access),
                 host: Some(&host),

@@ -1,42 +1,82 @@
 //! Puts `[access] filter` to the directory. A user who is not shown to match it is filtered out.
+//!
+//! The filter and the entries are two searches, and an edit may come between them. So each verdict
+//! is matched with its entry by the timestamp.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use nsswarm_core::entries::{Body, EntryKind};
 use nsswarm_core::{Fetched, ldap_filter};
 
 use super::Result;
+use super::bases::Found;
 use super::mapping::EntryKey;
 use super::schema::{Class, Schema};
 use super::session::Session;
+use super::timestamp::{Time, TimestampKind};
+
+/// Users, each with the timestamp that a search showed.
+pub(crate) type Versions = HashMap<EntryKey, Option<Time>>;
 
 /// The users who were shown to match the filter.
 #[derive(Default)]
 pub(crate) struct Admitted {
-    keys: HashSet<EntryKey>,
+    users: Versions,
     /// Whether the filter was put to all users.
     is_complete: bool,
 }
 
 impl Admitted {
     /// Learns which of the users who meet `condition` match. An empty condition means all users.
-    pub(crate) async fn ask(&mut self, session: &mut Session<'_>, condition: &str) -> Result<()> {
-        let schema = &session.directory.schema;
-        if let Some(access_filter) = &schema.access_filter
-            && !self.is_complete
-        {
-            let narrowed = format!("{access_filter}{condition}");
-            let attributes = schema.identifying_attributes(Class::User);
-            let keys = &mut self.keys;
-            session
-                .search_class(Class::User, &narrowed, &attributes, keys, |_, _| Ok(()))
-                .await?;
+    pub(crate) async fn ask(
+        &mut self,
+        session: &mut Session<'_>,
+        timestamp: TimestampKind,
+        condition: &str,
+    ) -> Result<()> {
+        if !self.is_complete {
+            self.users
+                .extend(matching(session, timestamp, condition).await?);
             self.is_complete = condition.is_empty();
         }
         Ok(())
     }
 
-    pub(crate) fn has(&self, schema: &Schema, key: &[u8]) -> bool {
-        schema.access_filter.is_none() || self.keys.contains(key)
+    /// Whether the user's entry with this timestamp was shown to match.
+    pub(crate) fn has(&self, schema: &Schema, key: &EntryKey, edited: Option<Time>) -> bool {
+        schema.access_filter.is_none() || self.users.get(key) == Some(&edited)
+    }
+
+    /// Asks again about the `refused` among the users who meet `condition`, now that their entries
+    /// are in `fetched`, and mends the entries of those who match.
+    pub(crate) async fn ask_again(
+        &self,
+        session: &mut Session<'_>,
+        timestamp: TimestampKind,
+        condition: &str,
+        refused: &Versions,
+        fetched: &mut Fetched,
+    ) -> Result<()> {
+        if refused.is_empty() {
+            return Ok(());
+        }
+        let now = matching(session, timestamp, condition).await?;
+        let mut admitted = HashSet::default();
+        for (key, edited) in refused {
+            // An entry that is edited again counts if it matched both before and after.
+            if now
+                .get(key)
+                .is_some_and(|latest| latest == edited || self.users.contains_key(key))
+            {
+                admitted.insert(&key[..]);
+            }
+        }
+        for mut entry in fetched.entries.remove(&admitted).iter() {
+            if let Body::User(user) = &mut entry.body {
+                user.login.filtered_out = false;
+            }
+            fetched.push(&entry)?;
+        }
+        Ok(())
     }
 
     /// Adds to `fetched` each known user whose verdict has changed although their entry has not.
@@ -52,7 +92,7 @@ impl Admitted {
             let Body::User(user) = &mut entry.body else {
                 continue;
             };
-            let filtered_out = !self.has(&session.directory.schema, entry.key);
+            let filtered_out = !self.users.contains_key(entry.key);
             let is_replaced =
                 || read_keys.contains(packed.key()) || read_places.contains(&packed.place());
             if user.login.filtered_out == filtered_out || is_replaced() {
@@ -67,6 +107,35 @@ impl Admitted {
         }
         Ok(())
     }
+}
+
+/// The users who meet `condition` and match the filter. Without a filter it asks nothing.
+async fn matching(
+    session: &mut Session<'_>,
+    timestamp: TimestampKind,
+    condition: &str,
+) -> Result<Versions> {
+    let schema = &session.directory.schema;
+    let mut users = Versions::default();
+    if let Some(access_filter) = &schema.access_filter {
+        let narrowed = format!("{access_filter}{condition}");
+        let mut attributes = schema.identifying_attributes(Class::User);
+        attributes.push(timestamp.attribute());
+        let note = |key, found: Found| {
+            users.insert(key, timestamp.of(&found.record));
+            Ok(())
+        };
+        session
+            .search_class(
+                Class::User,
+                &narrowed,
+                &attributes,
+                &mut HashSet::default(),
+                note,
+            )
+            .await?;
+    }
+    Ok(users)
 }
 
 /// Whether a user can begin or cease to match the filter with no new timestamp, so that an

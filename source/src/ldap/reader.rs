@@ -7,7 +7,7 @@ use nsswarm_core::Fetched;
 use nsswarm_core::entries::{Entries, Packed};
 use nsswarm_core::sid::{Domain, Sid};
 
-use super::access::Admitted;
+use super::access::{Admitted, Versions};
 use super::bases::Found;
 use super::login::{self, Lockout, Policies};
 use super::mapping::{self, EntryKey, Extras};
@@ -61,16 +61,18 @@ impl<'a> Reader<'a> {
     pub(crate) async fn read(&mut self, class: Class, condition: &str) -> Result<()> {
         let (session, results) = (&mut self.session, &mut self.results);
         if class == Class::User {
-            self.admitted.ask(session, condition).await?;
+            self.admitted
+                .ask(session, self.timestamp, condition)
+                .await?;
         }
         let mut attributes = self.schema.attributes(class);
         attributes.push(self.timestamp.attribute());
         // Users who were locked out, and wait until their policy is read.
         let mut locked = Vec::new();
-        let take = |key, found: Found| {
+        let mut refused = Versions::default();
+        let take = |key: EntryKey, found: Found| {
             let record = found.record;
-            let value = record.value(self.timestamp.attribute());
-            let edited = value.and_then(|value| self.timestamp.read(value));
+            let edited = self.timestamp.of(&record);
             *results.classes.entry(class).or_default() |= edited.is_some();
             // Another server's timestamps say nothing of how far this one has come.
             if let Some(edited) = edited
@@ -83,11 +85,16 @@ impl<'a> Reader<'a> {
                 results.domains.insert(sid.domain);
             }
 
+            let filtered_out =
+                class == Class::User && !self.admitted.has(self.schema, &key, edited);
+            if filtered_out {
+                refused.insert(key, edited);
+            }
             let extras = Extras {
                 key,
                 rank: found.rank,
                 version: self.newest.version(edited),
-                filtered_out: !self.admitted.has(self.schema, &key),
+                filtered_out,
                 lockout: Lockout::UntilCleared,
             };
             if class == Class::User && login::locked_at(&record).is_some() {
@@ -105,7 +112,15 @@ impl<'a> Reader<'a> {
             extras.lockout = self.policies.lockout_of(&record, session).await?;
             mapping::add(self.schema, class, &record, &extras, &mut results.fetched)?;
         }
-        Ok(())
+        self.admitted
+            .ask_again(
+                session,
+                self.timestamp,
+                condition,
+                &refused,
+                &mut results.fetched,
+            )
+            .await
     }
 
     /// Reads the entries of one class that meet any of these filters.

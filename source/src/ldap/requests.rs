@@ -169,7 +169,10 @@ async fn read_edits(reader: &mut Reader<'_>, condition: Condition, at: &Position
         Condition::Unknown | Condition::Unchanged => return Ok(Edits::None),
     };
     if access::changes_without_timestamp(reader.schema) {
-        reader.admitted.ask(&mut reader.session, "").await?;
+        reader
+            .admitted
+            .ask(&mut reader.session, reader.timestamp, "")
+            .await?;
     }
 
     // Some servers show timestamps and refuse to compare them. The warning of that comes and goes

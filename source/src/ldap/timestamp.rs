@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::Schema;
 use crate::lines;
+use crate::net::ldap::Record;
 
 /// Microseconds since 1970.
 pub(crate) type Time = u64;
@@ -119,6 +120,11 @@ impl TimestampKind {
 
     pub(crate) fn resolution(self) -> Time {
         if self == Self::EntryCsn { 1 } else { SECOND }
+    }
+
+    /// When the entry was last edited, if it says so.
+    pub(crate) fn of(self, record: &Record) -> Option<Time> {
+        self.read(record.value(self.attribute())?)
     }
 
     /// Reads a generalized time, which is also how a CSN begins. Only a CSN's fraction counts.

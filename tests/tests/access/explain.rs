@@ -92,3 +92,15 @@ fn changes_shows_who_gained_or_lost_a_login_and_on_which_hosts() {
         assert_eq!(gained["new"], "admitted");
     });
 }
+
+#[test]
+fn changes_shows_who_lost_a_login_by_an_edit_of_the_rules() {
+    sandbox::test(|| {
+        let source = Site::generate(20).write_files(ACCOUNTS);
+        let daemon = serve(&source, "");
+        daemon.write_config(&manual(&source, "[access]\ndeny_users = ['u000001']"));
+        nsswarm("reload", 0);
+        let detail = last_detail(&daemon, "u000001", "login").unwrap();
+        assert_has(detail["new"].as_str().unwrap(), "deny_users");
+    });
+}

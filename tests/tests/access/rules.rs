@@ -218,3 +218,16 @@ fn check_refuses_a_bad_host_list_and_quotes_it() {
         assert_has(&check(&[], 1), "hosts");
     });
 }
+
+#[test]
+fn doctor_names_a_mistyped_service_and_explain_takes_no_host_list() {
+    sandbox::test(|| {
+        let rules = "[[access.rules]]\nhosts = ['*']\nusers = ['ana']\nservices = ['ssh', 'su']";
+        let _daemon = serve(&site().write_files(ACCOUNTS), rules);
+        pam::stock_stacks(&[]);
+        nsswarm("enable", 0);
+        let said = Host::local().nsswarm(&["doctor"]).text();
+        assert_has(&said, "may restrict nothing: ssh\n");
+        assert_has(&nsswarm("explain ana --host gpu[01-02]", 2), "one host");
+    });
+}

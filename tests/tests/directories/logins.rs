@@ -105,6 +105,36 @@ fn access_filter_is_put_to_the_directory_in_fetches_checks_and_lookups() {
 }
 
 #[test]
+fn an_edit_between_the_filters_search_and_the_entries_changes_no_verdict() {
+    sandbox::test(|| {
+        let names = Vec::from_iter((0..300).map(|number| format!("u{number}")));
+        let member =
+            |(name, uid): (&String, u32)| User::new(name, uid, 100).entry().with("ou", "hpc");
+        let slapd = Slapd::start(&directory(&Vec::from_iter(
+            names.iter().zip(5000..).map(member),
+        )));
+        let mut node = Node::fetched(&(slapd.source() + "[access]\nfilter = \"ou=hpc\"\n"));
+        let edit = |name| {
+            ldif::change(
+                &User::new(name, 0, 0).dn(),
+                "replace",
+                "description",
+                &["new"],
+            )
+        };
+        let edits: String = names.iter().map(String::as_str).map(edit).collect();
+        std::thread::scope(|scope| {
+            let editing = scope.spawn(|| slapd.apply(&edits));
+            while !editing.is_finished() {
+                node.check().unwrap();
+                let refused = names.iter().find(|name| node.login(name).filtered_out);
+                assert_eq!(refused, None);
+            }
+        });
+    });
+}
+
+#[test]
 fn filter_on_member_of_follows_a_group_that_is_not_fetched() {
     sandbox::test(|| {
         let options = SlapdOptions {

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
-use nsswarm_core::access::allows_no_login;
+use nsswarm_core::access::{Host, allows_no_login};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{Edition, Payload, Provenance, Report, Role, Sidecar};
 use nsswarm_host::local_accounts::{self, GROUP, PASSWD};
@@ -35,7 +35,7 @@ pub(super) struct Args {
     /// A name, or a uid or gid
     name: OsString,
     /// Give the verdict for this host, by the rules of the head
-    #[arg(long, conflicts_with = "group")]
+    #[arg(long, conflicts_with = "group", value_parser = one_host)]
     host: Option<String>,
     /// Give the verdict for this PAM service
     #[arg(long, default_value = SSHD, conflicts_with = "group")]
@@ -46,6 +46,11 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+}
+
+fn one_host(text: &str) -> Result<String, &'static str> {
+    let fault = "give the name of one host, and no list or pattern";
+    Host::is_name(text).then(|| text.into()).ok_or(fault)
 }
 
 #[derive(Default, Serialize)]
