@@ -3,12 +3,13 @@
 //! Blocks from several heads, backups and seeds are merged. One that another set merely lacks
 //! stays. Only an unblock ends it, so unblocks are kept too.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use nsswarm_proto::{Key, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::payload::Payload;
+use crate::person;
 
 /// The time of a block from 0.2.0, which kept none.
 const UNKNOWN_TIME: u64 = 1;
@@ -28,6 +29,9 @@ pub struct Block {
     /// In milliseconds since 1970. It is later than any unblock of the person that its node knew.
     pub time: u64,
     pub reason: String,
+    /// Each name and uid that the person has had since, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    moves: Vec<(Vec<u8>, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,38 +46,82 @@ struct Unblock {
 }
 
 impl Block {
-    /// A block of 0.2.0, on a name of this snapshot.
-    pub fn undated(name: &[u8], snapshot: Option<&Payload>) -> Self {
-        let user = snapshot.and_then(|snapshot| snapshot.named(Table::Users, name));
+    pub fn new(name: &[u8], uid: Option<u32>, time: u64, reason: &str) -> Self {
         Self {
             name: name.into(),
-            uid: user.map(|user| user.id()),
-            time: UNKNOWN_TIME,
-            reason: String::new(),
+            uid,
+            time,
+            reason: reason.into(),
+            moves: Vec::new(),
         }
     }
 
-    /// The names that the block refuses: those of its uid, and its own. But once the person has
-    /// been renamed, the next user who gets the old name is somebody else.
+    /// A block of 0.2.0, on a name of this snapshot.
+    pub fn undated(name: &[u8], snapshot: Option<&Payload>) -> Self {
+        let user = snapshot.and_then(|snapshot| snapshot.named(Table::Users, name));
+        Self::new(name, user.map(|user| user.id()), UNKNOWN_TIME, "")
+    }
+
+    /// Each name and uid that the person has had, the latest first.
+    pub fn identities(&self) -> impl Iterator<Item = (&[u8], Option<u32>)> {
+        let moves = self
+            .moves
+            .iter()
+            .rev()
+            .map(|(name, uid)| (&name[..], Some(*uid)));
+        moves.chain([(&self.name[..], self.uid)])
+    }
+
+    /// The person's latest name and uid.
+    pub fn person(&self) -> (&[u8], Option<u32>) {
+        self.identities().next().unwrap_or((&self.name, self.uid))
+    }
+
+    /// The names that the block refuses: whoever has the person's latest uid or name. An earlier
+    /// name counts too, unless it now has another uid, since a pin or a cache may still serve it.
     pub fn names(&self, snapshot: Option<&Payload>) -> Vec<Vec<u8>> {
-        let Some(snapshot) = snapshot else {
-            return vec![self.name.clone()];
-        };
+        let named = |name| snapshot?.named(Table::Users, name);
+        let (latest_name, latest_uid) = self.person();
         let mut names = Vec::new();
-        if let Some(first) = self
-            .uid
-            .and_then(|uid| snapshot.find(Table::Users, Key::Id(uid)))
+        if let Some((snapshot, uid)) = snapshot.zip(latest_uid)
+            && let Some(first) = snapshot.find(Table::Users, Key::Id(uid))
         {
             let sharers = snapshot.records_from(Table::Users, first);
-            let sharers = sharers.take_while(|user| user.id() == first.id());
+            let sharers = sharers.take_while(|user| user.id() == uid);
             names.extend(sharers.map(|user| user.name().to_vec()));
         }
-        match snapshot.named(Table::Users, &self.name) {
-            Some(namesake) if names.is_empty() => names.push(namesake.name().into()),
-            Some(_) => {}
-            None => names.push(self.name.clone()),
+        for (name, uid) in self.identities() {
+            let name = match named(name) {
+                Some(user) if name == latest_name || Some(user.id()) == uid => user.name(),
+                Some(_) => continue,
+                None => name,
+            };
+            if !names.iter().any(|known| known == name) {
+                names.push(name.into());
+            }
         }
         names
+    }
+
+    /// The person's new name and uid in `after`, if they have any.
+    fn next_move(
+        &self,
+        [before, after]: [&Payload; 2],
+        renamed: &Renamed,
+    ) -> Option<(Vec<u8>, u32)> {
+        let (name, uid) = self.person();
+        let earlier = before
+            .named(Table::Users, name)
+            .filter(|user| Some(user.id()) == uid);
+        let later = match (earlier, renamed.get(name)) {
+            (Some(_), Some(new_name)) => after.named(Table::Users, new_name),
+            (Some(user), None) => person::find_again(user, before, after),
+            (None, _) => None,
+        };
+        // Somebody who is deleted may come back under a new uid.
+        let is_vacant = uid.is_none_or(|uid| after.find(Table::Users, Key::Id(uid)).is_none());
+        let later = later.or_else(|| after.named(Table::Users, name).filter(|_| is_vacant))?;
+        ((later.name(), Some(later.id())) != (name, uid)).then(|| (later.name().into(), later.id()))
     }
 
     /// When it was given, in seconds since 1970.
@@ -83,13 +131,16 @@ impl Block {
 }
 
 impl Unblock {
-    fn is_of(&self, name: &[u8], uid: Option<u32>) -> bool {
-        match (self.uid, uid) {
-            (Some(own), Some(other)) => own == other,
-            _ => self.name == name,
-        }
+    fn is_of(&self, block: &Block) -> bool {
+        let mut identities = [(&block.name[..], block.uid), block.person()].into_iter();
+        identities.any(|(name, uid)| {
+            self.name == name && (self.uid == uid || self.uid.is_none() || uid.is_none())
+        })
     }
 }
+
+/// The new name of each user who is known to have been renamed, by their earlier one.
+pub type Renamed = BTreeMap<Vec<u8>, Vec<u8>>;
 
 impl Blocks {
     pub fn iter(&self) -> impl Iterator<Item = &Block> {
@@ -106,48 +157,21 @@ impl Blocks {
 
     /// Adds a block, in the place of any earlier one with the same name and uid.
     pub fn block(&mut self, mut block: Block) {
-        for unblock in self
-            .unblocks
-            .iter()
-            .filter(|it| it.is_of(&block.name, block.uid))
-        {
-            block.time = block.time.max(unblock.time.saturating_add(1));
+        for unblock in &self.unblocks {
+            if unblock.is_of(&block) {
+                block.time = block.time.max(unblock.time.saturating_add(1));
+            }
         }
         self.blocks.push(block);
         self.tidy();
     }
 
-    /// Follows the people who lose their uid between two snapshots, since it may go to somebody
-    /// else. Each gets the same block again: on their name alone, and on any new uid. `renamed`
-    /// has the names that are known to have been given up.
-    pub fn follow(&mut self, before: &Payload, after: &Payload, renamed: &BTreeSet<Vec<u8>>) {
-        let mut copies = Vec::new();
-        for block in &self.blocks {
-            let [earlier_uid, uid] =
-                [before, after].map(|it| Some(it.named(Table::Users, &block.name)?.id()));
-            let is_renumbered =
-                uid.is_some() && uid != earlier_uid && !renamed.contains(&block.name);
-            let has_lost_uid = block.uid.is_none_or(|own| {
-                after.find(Table::Users, Key::Id(own)).is_none()
-                    || (earlier_uid == Some(own) && is_renumbered)
-            });
-            if has_lost_uid {
-                copies.extend([None, uid].map(|uid| Block {
-                    uid,
-                    ..block.clone()
-                }));
-            }
+    /// Follows each person who gets another name or uid between two snapshots.
+    pub fn follow(&mut self, snapshots: [&Payload; 2], renamed: &Renamed) {
+        for block in &mut self.blocks {
+            let next = block.next_move(snapshots, renamed);
+            block.moves.extend(next);
         }
-        self.blocks.extend(copies);
-        self.tidy();
-    }
-
-    /// One of each block and the copies that `follow` has made of it.
-    pub fn distinct(&self) -> impl Iterator<Item = &Block> {
-        let same = self
-            .blocks
-            .chunk_by(|one, other| (&one.name, one.time) == (&other.name, other.time));
-        same.filter_map(<[Block]>::last)
     }
 
     /// Ends the blocks on a person. `now` is in milliseconds since 1970.
@@ -159,7 +183,7 @@ impl Blocks {
             through: 0,
         };
         for block in &self.blocks {
-            if unblock.is_of(&block.name, block.uid) {
+            if unblock.is_of(block) {
                 unblock.through = unblock.through.max(block.time);
             }
         }
@@ -176,13 +200,10 @@ impl Blocks {
             };
             let mut unblock = theirs.clone();
             if !self.unblocks.iter().any(is_known) {
-                for block in self
-                    .blocks
-                    .iter()
-                    .filter(|it| theirs.is_of(&it.name, it.uid))
-                {
+                for block in self.blocks.iter().filter(|it| theirs.is_of(it)) {
                     // A block that the other set still has was not meant.
-                    if block.time <= theirs.time && !other.blocks.contains(block) {
+                    let is_same = |it: &Block| (&it.name, it.time) == (&block.name, block.time);
+                    if block.time <= theirs.time && !other.iter().any(is_same) {
                         unblock.through = unblock.through.max(block.time);
                     }
                 }
@@ -203,7 +224,8 @@ impl Blocks {
         self.blocks.retain(|block| block.time != UNKNOWN_TIME);
     }
 
-    /// Keeps one unblock for each name and uid, and the latest block unless that is ended.
+    /// Keeps one unblock for each name and uid, and the latest block unless that is ended. Of two
+    /// copies of a block, it keeps the one that has followed the person further.
     fn tidy(&mut self) {
         self.unblocks.sort();
         self.unblocks.dedup_by(|later, kept| {
@@ -221,7 +243,7 @@ impl Blocks {
         self.blocks.reverse();
         let unblocks = &self.unblocks;
         self.blocks.retain(|block| {
-            let ends = |it: &Unblock| it.is_of(&block.name, block.uid) && block.time <= it.through;
+            let ends = |it: &Unblock| it.is_of(block) && block.time <= it.through;
             !unblocks.iter().any(ends)
         });
     }
@@ -252,12 +274,7 @@ mod tests {
     use super::*;
 
     fn block(time: u64) -> Block {
-        Block {
-            name: b"ana".to_vec(),
-            uid: Some(5001),
-            time,
-            reason: String::new(),
-        }
+        Block::new(b"ana", Some(5001), time, "")
     }
 
     fn is_blocked_after(sets: &[&Blocks]) -> bool {
@@ -271,7 +288,7 @@ mod tests {
         let backup = Blocks::from_iter([block(10)]);
         assert!(is_blocked_after(&[&backup, &Blocks::default()]));
         let mut head = backup.clone();
-        head.unblock(b"renamed", Some(5001), 5);
+        head.unblock(b"ana", Some(5001), 5);
         assert!(!is_blocked_after(&[&backup, &head, &backup]));
         assert!(!is_blocked_after(&[&head, &backup]));
     }

@@ -65,10 +65,10 @@ impl HeldBundle {
             let signed = humantime::format_rfc3339_millis(theirs.checked.wall);
             let held = humantime::format_rfc3339_millis(own.checked.wall);
             let by = match theirs.checked.wall > own.checked.wall {
-                true => " by its number or by its server's sync position",
+                true => ", by its number or by its server's sync position",
                 false => "",
             };
-            format!("the bundle, signed at {signed}, is older{by} than the one held, of {held}")
+            format!("the bundle, signed at {signed}, is older than the one held, of {held}{by}")
         } else if self.has_left(offered, now) {
             "another head offers an edition that is older than the one held".to_owned()
         } else {

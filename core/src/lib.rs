@@ -28,6 +28,7 @@ mod merge;
 mod packed;
 pub mod paths;
 mod payload;
+mod person;
 pub mod pin;
 mod pipeline;
 mod provenance;
@@ -41,7 +42,7 @@ pub mod tables;
 pub mod text;
 
 pub use self::account_key::AccountKey;
-pub use self::blocks::{Block, Blocks};
+pub use self::blocks::{Block, Blocks, Renamed};
 pub use self::change::{Change, Changes, Subject};
 pub use self::clock::{CLOCK_TOLERANCE, Moment, Uptime, date, unix_seconds};
 pub use self::delta::{Delta, PayloadDelta, Trail};

@@ -15,6 +15,7 @@ use crate::config::Access;
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::payload::Payload;
+use crate::person;
 
 /// The users of the pinned edition whom the directory has deleted since. Whoever gets the name or
 /// the uid of one of them is another person.
@@ -134,30 +135,7 @@ fn counterpart<'a>(
     latest: &'a Edition,
     departed: &Departed,
 ) -> Option<Record<'a>> {
-    let namesake = latest.snapshot.named(Table::Users, user.name());
-    if namesake.is_some_and(|namesake| namesake.id() == user.id()) {
-        return namesake;
-    }
-    if departed.0.contains(user.name()) {
-        return None;
-    }
-    // A deletion and a newcomer with that name or that uid look like one edit, if they came
-    // together. So the two must be alike in more. A namesake often gets the same home.
-    let texts = |user: Record| {
-        let fields = user.user().ok()?;
-        Some([fields.gecos, fields.home].map(|it| user.string(it).to_vec()))
-    };
-    let [gecos, home] = texts(user)?;
-    if namesake
-        .and_then(texts)
-        .is_some_and(|[theirs, _]| theirs == gecos)
-    {
-        return namesake;
-    }
-    let renamed = latest.snapshot.find(Table::Users, Key::Id(user.id()))?;
-    let [new_gecos, new_home] = texts(renamed)?;
-    let is_alike = new_home == home || (new_gecos == gecos && !gecos.is_empty());
-    let earlier_owner = pinned.snapshot.named(Table::Users, renamed.name());
-    let is_another = earlier_owner.is_some_and(|other| other.name() != user.name());
-    (is_alike && !is_another).then_some(renamed)
+    let found = person::find_again(user, &pinned.snapshot, &latest.snapshot)?;
+    let is_unchanged = (found.name(), found.id()) == (user.name(), user.id());
+    (is_unchanged || !departed.0.contains(user.name())).then_some(found)
 }

@@ -137,13 +137,14 @@ impl BlockReport {
         snapshot: Option<&Payload>,
         local_uids: &[u32],
     ) -> Self {
+        let (_, uid) = block.person();
         Self {
             user: printable(block.names(snapshot).first().unwrap_or(&block.name)),
-            uid: block.uid,
+            uid,
             timestamp: block.timestamp(),
             reason: Some(printable(&block.reason)).filter(|reason| !reason.is_empty()),
             by_head,
-            has_local_account: block.uid.is_some_and(|uid| local_uids.contains(&uid)),
+            has_local_account: uid.is_some_and(|uid| local_uids.contains(&uid)),
         }
     }
 }

@@ -16,9 +16,10 @@ const ADMITTED: &str = "admitted";
 pub struct LoginChanges {
     /// What `nsswarm changes` shows of each user.
     pub(crate) details: BTreeMap<Vec<u8>, Vec<Detail>>,
-    /// How many may log in by SSH who could not, and the reverse.
+    /// How many may log in by SSH who could not.
     pub gained: usize,
-    pub lost: usize,
+    /// Who could, and no longer may.
+    pub(crate) lost: Vec<Vec<u8>>,
 }
 
 /// A user's verdict in words, and the rules that name them while they are admitted.
@@ -39,7 +40,7 @@ impl LoginChanges {
             let is_admitted = new_verdict.as_deref() == Some(ADMITTED);
             if is_admitted != (old_verdict.as_deref() == Some(ADMITTED)) {
                 changes.gained += usize::from(is_admitted);
-                changes.lost += usize::from(!is_admitted);
+                changes.lost.extend((!is_admitted).then(|| name.into()));
                 details.push(Detail::Value {
                     field: "login".into(),
                     old: old_verdict,

@@ -1,6 +1,6 @@
 //! Compiles a node's two access files, which `nsswarm_proto::login` reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bincode::config::standard;
 use nsswarm_proto::login::{self, Bar, EVERYBODY, Login, Refusal, SSHD, Services};
@@ -61,8 +61,13 @@ impl AccessFile {
         for block in blocks.iter() {
             let mut names = block.names(snapshot);
             let is_served = |uid| snapshot.is_some_and(|it| it.has(&AccountKey::Uid(uid)));
-            let unserved_uid = block.uid.filter(|&uid| !is_served(uid));
-            names.extend(unserved_uid.map(|uid| login::record_of_uid(uid).to_vec()));
+            let uids = block.identities().filter_map(|(_, uid)| uid);
+            let unserved = BTreeSet::from_iter(uids.filter(|&uid| !is_served(uid)));
+            names.extend(
+                unserved
+                    .into_iter()
+                    .map(|uid| login::record_of_uid(uid).to_vec()),
+            );
             for name in names {
                 let others = self.0.remove(&name).unwrap_or_default();
                 self.add(&name, Bar::always(Refusal::Blocked));

@@ -214,12 +214,9 @@ fn the_public_file_tells_no_cause_and_no_date() {
 #[test]
 fn a_block_is_on_the_person() {
     let edition = edition("");
-    let block = |name: &str, uid| Block {
-        uid: Some(uid),
-        ..Block::undated(name.as_bytes(), None)
-    };
-    // The person who was ana is now cy, eve is deleted, and di has a new uid.
-    let blocks = Blocks::from_iter([block("ana", 5003), block("eve", 6000), block("di", 6001)]);
+    let block = |name: &str, uid| Block::new(name.as_bytes(), Some(uid), 10, "");
+    // The person who was al is now cy, eve is deleted, and di has a new uid.
+    let blocks = Blocks::from_iter([block("al", 5003), block("eve", 6000), block("di", 6001)]);
     let mut file = AccessFile::compile(&edition, Policy::default());
     file.add_blocks(&blocks, Some(&edition.snapshot));
     let is_blocked =

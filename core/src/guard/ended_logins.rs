@@ -29,7 +29,7 @@ impl Loss {
 }
 
 impl EndedLogins {
-    pub(super) fn note(&mut self, step: &Step, logins: &LoginChanges, now: u64) {
+    pub(super) fn note(&mut self, step: &Step, gained: usize, lost: usize, now: u64) {
         let rules =
             |edition| Facts::of(edition).map(|facts| (facts.rules.access, facts.rules.filter));
         // An admin who changes the rules means to change who may log in.
@@ -37,9 +37,9 @@ impl EndedLogins {
             *self = Self::default();
             return;
         }
-        self.logins.lost = (self.logins.lost + logins.lost).saturating_sub(logins.gained);
-        self.logins.left += logins.gained;
-        if logins.lost > 0 && self.logins.lost > ALWAYS_ALLOWED {
+        self.logins.lost = (self.logins.lost + lost).saturating_sub(gained);
+        self.logins.left += gained;
+        if lost > 0 && self.logins.lost > ALWAYS_ALLOWED {
             self.logins.left = LoginChanges::admitted(step.after, step.policy, now);
         }
 

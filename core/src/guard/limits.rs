@@ -157,17 +157,23 @@ impl HiddenLimits {
         self.0.values().any(|hidden| hidden.is_in_doubt)
     }
 
+    fn of_user(&self, name: &[u8]) -> impl Iterator<Item = (Limit, &Hidden)> {
+        let own = (name.to_vec(), Limit::Disabled)..=(name.to_vec(), Limit::DeniedGroup);
+        self.0
+            .range(own)
+            .map(|((_, limit), hidden)| (*limit, hidden))
+    }
+
     /// Adds the user's hidden limits to what the latest edition says.
     pub(super) fn restore(&self, name: &[u8], permission: &mut Permission) {
-        let own = (name.to_vec(), Limit::Disabled)..=(name.to_vec(), Limit::DeniedGroup);
-        for ((_, limit), hidden) in self.0.range(own) {
+        for (limit, hidden) in self.of_user(name) {
             limit.copy(&hidden.earlier, permission);
             permission.permit.has_hidden_limits = true;
         }
     }
 
     pub(super) fn has_user(&self, name: &[u8]) -> bool {
-        self.0.keys().any(|(own, _)| own == name)
+        self.of_user(name).next().is_some()
     }
 
     pub(super) fn forget(&mut self, name: &[u8]) {

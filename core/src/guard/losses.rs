@@ -6,7 +6,7 @@ use nsswarm_proto::record::Record;
 use super::alterations::Identity;
 use super::held::{Fate, HeldRecord, NameKind, Names};
 use super::{Evidence, Step};
-use crate::access::Facts;
+use crate::access::{Facts, allows_no_login};
 
 #[derive(Default)]
 pub(super) struct Losses {
@@ -23,7 +23,7 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub(super) fn of(step: &Step, evidence: &Evidence, now: u64) -> Self {
+    pub(super) fn of(step: &Step, evidence: &Evidence, held: &Names, now: u64) -> Self {
         let facts = Facts::of(step.before);
         let is_leaver = |name: &[u8]| {
             facts
@@ -38,6 +38,14 @@ impl Losses {
             let arrivals = pairs.values().filter(|pair| pair.old.is_none());
             let new_ids: HashSet<u32> = arrivals.filter_map(|pair| Some(pair.new?.id())).collect();
             for (name, pair) in pairs {
+                // A held list that comes back may lack what was in it.
+                if let (None, Some(new)) = (pair.old, pair.new)
+                    && let Some(earlier) = held.of(kind).records.get(name)
+                    && earlier.record().id() == new.id()
+                {
+                    let new = kind.find(step.after, name);
+                    losses.note_items(kind, earlier.record(), new, &is_leaver, step);
+                }
                 let (Some(changed), Some(old)) = (pair.old, kind.find(step.before, name)) else {
                     continue;
                 };
@@ -62,6 +70,7 @@ impl Losses {
                     None => Some(Fate::Deleted),
                     Some(new) if Identity::of(kind, new) == Identity::of(kind, old) => None,
                     Some(_) if kind == NameKind::Users && is_leaver(name) => None,
+                    Some(new) if kind == NameKind::Users && gains_a_shell(old, new) => None,
                     Some(new) if new.id() != old.id() && evidence.replaced.contains(name) => {
                         Some(Fate::Replaced)
                     }
@@ -129,4 +138,14 @@ impl Losses {
             self.names.of_mut(kind).items.insert(name.into(), lost);
         }
     }
+}
+
+/// Whether the user keeps their uid and gets a real shell in the place of nologin. That is a grant,
+/// and often comes with a first home.
+fn gains_a_shell(old: Record, new: Record) -> bool {
+    let has_none = |user: Record| {
+        user.user()
+            .is_ok_and(|fields| allows_no_login(user.string(fields.shell)))
+    };
+    old.id() == new.id() && has_none(old) && !has_none(new)
 }

@@ -29,6 +29,7 @@ use self::limits::HiddenLimits;
 use self::losses::Losses;
 use self::shrinking::{ALWAYS_ALLOWED, Exceeded, Peak};
 use crate::access::{LoginChanges, Permit, Policy};
+use crate::blocks::Renamed;
 use crate::change::Changes;
 use crate::clock::{Moment, Uptime};
 use crate::config::{Access, Refresh};
@@ -101,8 +102,7 @@ pub struct Evidence {
     pub unedited: BTreeSet<Vec<u8>>,
     /// The users' names that now belong to another entry.
     pub replaced: BTreeSet<Vec<u8>>,
-    /// The earlier names of the users who were renamed.
-    pub renamed: BTreeSet<Vec<u8>>,
+    pub renamed: Renamed,
     /// Whether a group has lost all its members with no sign of an edit.
     pub has_emptied_group: bool,
     /// Whether any group was edited lately.
@@ -184,7 +184,14 @@ impl Guard {
         let mut held = Arc::clone(&self.held);
         if is_change {
             logins = LoginChanges::of(step.before, step.after, step.delta, step.policy, seconds);
-            self.state.ended_logins.note(step, &logins, seconds);
+            // A user whose hidden limit is shown again had no login to lose.
+            let lost = logins
+                .lost
+                .iter()
+                .filter(|name| !held.limits.has_user(name));
+            self.state
+                .ended_logins
+                .note(step, logins.gained, lost.count(), seconds);
         }
         match evidence {
             Some(evidence) if evidence.is_forced => {
@@ -247,7 +254,7 @@ impl Guard {
         now: u64,
     ) {
         self.state.peak.raise(&step.before.counts);
-        let losses = Losses::of(step, evidence, now);
+        let losses = Losses::of(step, evidence, &held.names, now);
         self.state.peak.excuse(&losses);
         // A held user who is now deleted or replaced must not pass their name on.
         let users = &mut held.names.of_mut(NameKind::Users).records;

@@ -27,10 +27,11 @@ pub(super) fn gather(
             (0, 0) if !has_versions => new.user().is_some_and(|user| user.ageing.is_none()),
             (old, new) => old == new,
         });
-        if new.kind() == EntryKind::User {
-            evidence
-                .renamed
-                .extend(old.map(name).filter(|old| *old != name(new)));
+        if let Some(old) = old
+            && new.kind() == EntryKind::User
+            && old.names().0 != new.names().0
+        {
+            evidence.renamed.insert(name(old), name(new));
         }
         match new.kind() {
             EntryKind::User if is_unedited => drop(evidence.unedited.insert(name(new))),

@@ -113,12 +113,12 @@ fn block_offline(name: &[u8], reason: &str) -> anyhow::Result<()> {
     let user = user.with_context(|| {
         format!("no user {shown} is served, and a local account cannot be blocked; check the name, or start the daemon")
     })?;
-    let block = OneBlock {
-        name: user.name().into(),
-        uid: Some(user.id()),
-        time: milliseconds(SystemTime::now()),
-        reason: reason.into(),
-    };
+    let block = OneBlock::new(
+        user.name(),
+        Some(user.id()),
+        milliseconds(SystemTime::now()),
+        reason,
+    );
     offline_blocks::add(block, state.blocks, snapshot.as_deref())
         .context("no daemon answers, and")?;
     // A daemon that has started meanwhile may have written the access files without it.

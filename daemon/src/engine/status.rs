@@ -192,8 +192,8 @@ fn blocks(view: &View) -> Vec<BlockReport> {
         .edition
         .as_ref()
         .map(|edition| &*edition.snapshot);
-    let own = view.state.blocks.distinct().map(|block| (block, false));
-    let heads = view.state.head_blocks.distinct().map(|block| (block, true));
+    let own = view.state.blocks.iter().map(|block| (block, false));
+    let heads = view.state.head_blocks.iter().map(|block| (block, true));
     let local_uids = LazyCell::new(local_accounts::uids);
     own.chain(heads)
         .map(|(block, by_head)| BlockReport::new(block, by_head, snapshot, &local_uids))

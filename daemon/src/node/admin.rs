@@ -117,7 +117,12 @@ impl<M: Machine> Node<M> {
         let own = &self.contents.state.blocks;
         if people.is_empty() {
             let known = own.on(name, Some(&editions[0].snapshot));
-            people.extend(known.iter().map(|block| (block.name.clone(), block.uid)));
+            people.extend(
+                known
+                    .iter()
+                    .map(|block| block.person())
+                    .map(|(name, uid)| (name.into(), uid)),
+            );
         }
         // A pin, a cache or the old tool may still resolve a user who was removed.
         if people.is_empty() {
@@ -133,21 +138,16 @@ impl<M: Machine> Node<M> {
         let time = milliseconds(self.machine.now().wall);
         let blocks = &mut self.contents.state.blocks;
         for (name, uid) in people {
-            let is_same =
-                |block: &Block| block.uid == uid && (reason.is_empty() || block.reason == reason);
+            let is_same = |block: &Block| {
+                block.person().1 == uid && (reason.is_empty() || block.reason == reason)
+            };
             if !blocks
                 .on(&name, Some(&editions[0].snapshot))
                 .into_iter()
                 .any(is_same)
             {
                 tracing::warn!("blocked user {}", printable(&name));
-                let reason = reason.into();
-                blocks.block(Block {
-                    name,
-                    uid,
-                    time,
-                    reason,
-                });
+                blocks.block(Block::new(&name, uid, time, reason));
             }
         }
         Ok(())

@@ -111,9 +111,9 @@ impl<M: Machine> Node<M> {
         state.guard = self.guard.state.clone();
         self.contents.held = Arc::clone(&self.guard.held);
         let evidence = evidence.cloned().unwrap_or_default();
-        state
-            .blocks
-            .follow(&before.snapshot, &after.snapshot, &evidence.renamed);
+        for blocks in [&mut state.blocks, &mut state.head_blocks] {
+            blocks.follow([&before.snapshot, &after.snapshot], &evidence.renamed);
+        }
         if let Some(pinned) = &self.contents.pinned {
             state.departed.note(pinned, step.delta, &evidence.replaced);
         }

@@ -35,13 +35,6 @@ fn a_block_follows_a_user_through_a_rename() {
     });
 }
 
-fn rename(slapd: &Slapd, user: &str, new_name: &str) {
-    let dn = dn(user);
-    slapd.apply(format!(
-        "dn: {dn}\nchangetype: modrdn\nnewrdn: uid={new_name}\ndeleteoldrdn: 1\n"
-    ));
-}
-
 #[test]
 fn a_block_stays_on_a_user_whose_uid_goes_to_another() {
     sandbox::test(|| {
@@ -65,12 +58,12 @@ fn a_block_stays_on_a_user_whose_uid_goes_to_another() {
         assert_eq!(blocks_of(&daemon).len(), 2);
 
         nsswarm("unblock u000003", 0);
-        assert!(admits("u000003") && admits("u000013") && refuses("renamed"));
+        assert!(admits("u000003") && admits("u000012") && admits("u000013") && refuses("renamed"));
     });
 }
 
 #[test]
-fn a_newcomer_who_gets_the_old_name_of_a_renamed_user_is_not_blocked() {
+fn a_block_follows_each_change_and_spares_a_newcomer_with_an_earlier_name() {
     sandbox::test(|| {
         let slapd = start_slapd(20);
         let daemon = serve(&slapd.source(), "");
@@ -79,6 +72,16 @@ fn a_newcomer_who_gets_the_old_name_of_a_renamed_user_is_not_blocked() {
         slapd.apply(User::new("u000002", 60002, 100).entry());
         daemon.refresh();
         assert!(refuses("renamed") && admits("u000002"));
+
+        slapd.modify(&dn("renamed"), "replace", "uidNumber", &["60003"]);
+        daemon.refresh();
+        assert!(refuses("renamed"), "with another name and another uid");
+        slapd.delete([dn("renamed")]);
+        daemon.refresh();
+        assert!(admits("u000002"));
+        slapd.apply(User::new("renamed", 60004, 100).entry());
+        daemon.refresh();
+        assert!(refuses("renamed"), "made anew");
     });
 }
 

@@ -274,3 +274,11 @@ impl Syslog {
         });
     }
 }
+
+#[track_caller]
+pub fn rename(slapd: &Slapd, user: &str, new_name: &str) {
+    let dn = dn(user);
+    slapd.apply(format!(
+        "dn: {dn}\nchangetype: modrdn\nnewrdn: uid={new_name}\ndeleteoldrdn: 1\n"
+    ));
+}

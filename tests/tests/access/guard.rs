@@ -65,6 +65,19 @@ fn grants_and_renewals_in_bulk_land_and_trip_no_guard() {
 }
 
 #[test]
+fn real_shells_in_the_place_of_nologin_land_and_trip_no_guard() {
+    sandbox::test(|| {
+        let slapd = start_slapd(70);
+        set(&slapd, 0..40, "loginShell", &["/usr/sbin/nologin"]);
+        let daemon = serve(&slapd.source(), "");
+        set(&slapd, 0..40, "loginShell", &["/bin/sh"]);
+        daemon.refresh();
+        assert!(!is_holding(&daemon));
+        assert_has(&getent("passwd", "u000039").unwrap(), ":/bin/sh");
+    });
+}
+
+#[test]
 fn a_purge_of_expired_leavers_trips_no_guard_and_a_renewal_lands_after_it() {
     sandbox::test(|| {
         let slapd = start_slapd(200);

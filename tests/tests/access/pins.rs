@@ -74,7 +74,7 @@ fn a_pin_gives_back_no_login_and_no_key_that_the_directory_has_withdrawn() {
 }
 
 #[test]
-fn a_pinned_user_gets_no_login_from_a_newcomer_who_has_their_uid() {
+fn a_pinned_user_gets_no_login_from_a_newcomer_who_has_their_uid_or_name() {
     sandbox::test(|| {
         let fleet = Fleet::start();
         fleet.on_head(&format!("pin {}", fleet.earlier));
@@ -84,6 +84,22 @@ fn a_pinned_user_gets_no_login_from_a_newcomer_who_has_their_uid() {
             .apply(User::new("newcomer", site::FIRST_UID + 7, 100).entry());
         fleet.on_head("refresh");
         assert_eq!(fleet.admits("u000007"), [false; 2]);
+
+        expire(&fleet.slapd, 8..9);
+        let gecos = getent("passwd", "u000008")
+            .unwrap()
+            .split(':')
+            .nth(4)
+            .unwrap()
+            .into();
+        rename(&fleet.slapd, "u000008", "leaver");
+        let namesake = User {
+            gecos,
+            ..User::new("u000008", 60008, 100)
+        };
+        fleet.slapd.apply(namesake.entry());
+        fleet.on_head("refresh");
+        assert_eq!(fleet.admits("u000008"), [false; 2]);
     });
 }
 

@@ -112,8 +112,14 @@ fn an_access_rule_that_hides_netgroups_or_expiry_dates_is_refused() {
             slapd.options.database = format!("access to {hidden} by * none\naccess to * by * read");
             slapd.restart();
             let refresh = daemon.nsswarm(&["refresh"]);
-            assert!(refresh.stderr.contains(kind), "{refresh:?}");
+            assert!(refresh.stderr.contains(kind), "{kind}: {refresh:?}");
             assert_eq!(daemon.health(), 1);
+            assert!(
+                !daemon
+                    .nsswarm(&["status"])
+                    .text()
+                    .contains("lost their login")
+            );
             assert_eq!(
                 (
                     getent("shadow", "u000001").unwrap(),

@@ -35,7 +35,8 @@ fn an_idle_poll_is_conditional_small_and_downloads_nothing() {
                 .all(|poll| poll.bytes_in + poll.bytes_out < 1024),
             "{polls:?}"
         );
-        assert_eq!((downloads.len(), node.health()), (1, 0));
+        // The snapshot and the sidecar of logins.
+        assert_eq!((downloads.len(), node.health()), (2, 0));
     });
 }
 

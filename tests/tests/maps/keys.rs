@@ -184,7 +184,7 @@ fn a_bundle_node_gets_the_keys_only_if_it_uses_them() {
             keys_of(&node.host, "ana") == new
         });
         other.refresh();
-        assert_eq!(payloads(&for_other), 1);
+        assert_eq!(payloads(&for_other), 2, "the snapshot and the logins");
         assert_eq!(keys_of(&other.host, "ana"), "");
         assert_eq!(
             other
