@@ -105,13 +105,19 @@ fn simple(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Resu
 fn listed_groups(domain: &Domain, new: &mut NewConfig) {
     let is_limited = new.number("source.nesting") != Some(u8::MAX.into());
     if domain.schema == Schema::Rfc2307 {
-        // In this schema alone, sssd passes over a group with no gid.
+        // In this schema alone, sssd passes over a group with no gid, or with gid 0.
         let class = new.text("source.groups.filter");
-        let class = class.unwrap_or("(objectClass=posixGroup)");
         let gid = new.text("source.groups.attributes.gid");
-        let gid = gid.unwrap_or("gidNumber");
-        let filter = all_of(&[class, &format!("({gid}=*)(!({gid}=0))")]);
-        new.set("source.groups.filter", filter);
+        if class.is_some() || gid.is_some() {
+            let class = class.unwrap_or("(objectClass=posixGroup)");
+            let gid = gid.unwrap_or("gidNumber");
+            let filter = all_of(&[class, &format!("({gid}=*)(!({gid}=0))")]);
+            new.set("source.groups.filter", filter);
+        } else {
+            // Every posixGroup has a gid.
+            let change = "the lists count a group with gid 0, where sssd did not";
+            new.note(Note::Remark, "access_provider simple", change);
+        }
     } else if is_limited && !new.has("source.token_groups") {
         let change = "the lists count nested groups at any depth, where sssd stopped at this level";
         new.note(Note::Remark, "ldap_group_nesting_level", change);
