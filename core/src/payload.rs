@@ -86,6 +86,12 @@ impl Payload {
         with_aliases(self.part(part.into()).unwrap_or_default())
     }
 
+    /// The record whose own name this is, and not an alias or another spelling.
+    pub(crate) fn exactly_named(&self, part: impl Into<Part>, name: &[u8]) -> Option<Record<'_>> {
+        self.named(part, name)
+            .filter(|record| record.name() == name)
+    }
+
     /// The record with this name in a table or a section.
     pub fn named(&self, part: impl Into<Part>, name: &[u8]) -> Option<Record<'_>> {
         match part.into() {

@@ -99,8 +99,7 @@ fn concerned<'a>(
 }
 
 fn login_status<'a>(judge: &Judge<'a>, edition: &'a Edition, name: &[u8], now: u64) -> LoginStatus {
-    let user = edition.snapshot.named(Table::Users, name);
-    let Some(user) = user.filter(|user| user.name() == name) else {
+    let Some(user) = edition.snapshot.exactly_named(Table::Users, name) else {
         return LoginStatus::default();
     };
     let service = SSHD.as_bytes();

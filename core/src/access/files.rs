@@ -87,10 +87,7 @@ impl AccessFile {
     pub fn with_departing(&self, earlier: &Self, next: &Payload) -> Option<Self> {
         let mut both = None;
         for (name, bars) in &earlier.0 {
-            let stays = || {
-                next.named(Table::Users, name)
-                    .is_some_and(|user| user.name() == name)
-            };
+            let stays = || next.exactly_named(Table::Users, name).is_some();
             if !self.0.contains_key(name) && !name.starts_with(EVERYBODY) && !stays() {
                 let both: &mut Self = both.get_or_insert_with(|| self.clone());
                 both.0.insert(name.clone(), bars.clone());
@@ -155,21 +152,12 @@ impl AccessFile {
         if self.refusal(EVERYBODY, now).is_some() {
             return 0;
         }
-        let service = SSHD.as_bytes();
-        let mut admitted = snapshot.snapshot().count(Table::Users);
-        for (name, bars) in &self.0 {
-            let is_refused = Bar::read_all(bars)
-                .flatten()
-                .any(|it| it.applies(Login { service, now }));
-            if is_refused
-                && snapshot
-                    .named(Table::Users, name)
-                    .is_some_and(|it| it.name() == name)
-            {
-                admitted -= 1;
-            }
-        }
-        admitted
+        let is_served = |name: &&Vec<u8>| snapshot.exactly_named(Table::Users, name).is_some();
+        let refused = self
+            .0
+            .keys()
+            .filter(|name| self.refusal(name, now).is_some());
+        snapshot.snapshot().count(Table::Users) - refused.filter(is_served).count()
     }
 
     pub fn to_payload(&self) -> Payload {

@@ -45,8 +45,7 @@ impl NameKind {
     /// The record whose own name this is.
     pub(super) fn find<'a>(self, edition: &'a Edition, name: &[u8]) -> Option<Record<'a>> {
         let (sidecar, part) = self.place();
-        let record = edition.payload(sidecar)?.named(part, name)?;
-        (record.name() == name).then_some(record)
+        edition.payload(sidecar)?.exactly_named(part, name)
     }
 
     pub(super) fn list(self) -> Option<&'static List> {
