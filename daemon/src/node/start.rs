@@ -3,7 +3,7 @@
 use nsswarm_core::access::Host;
 use nsswarm_core::config::Access;
 use nsswarm_core::history::HistoryEntry;
-use nsswarm_core::{Blocks, Edition, EditionId, LineId, Sidecar, Uptime};
+use nsswarm_core::{Blocks, Edition, EditionId, LineId, Sidecar, Uptime, pin};
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
@@ -155,7 +155,13 @@ impl Start {
             contents.state.pin = note.state.pin;
             contents.state.departed = note.state.departed;
             contents.state.loss = note.state.loss;
-            contents.latest = contents.latest.take().or(live);
+            contents.latest = match (contents.latest.take(), live) {
+                // A plain pin has served the latest permission, which the stored edition lacks.
+                (Some(stored), Some(live)) if !pin::has_logins(&live) => {
+                    Some(pin::with_earlier_names(&stored, &live))
+                }
+                (stored, live) => stored.or(live),
+            };
         }
         contents.state.outdate_replicas();
         contents.sequence = note.sequence;

@@ -16,6 +16,7 @@ use super::host::{self, Daemon, Host, Site, id};
 use super::oracle::{Oracle, Verdict};
 use super::step::{Event, Step, Stop, Wanted};
 use crate::bundle::Held;
+use crate::node::View;
 use crate::node::{AdminCommand, Live, News};
 
 /// The heads come first, then one node that asks the directory itself, and then the bundle nodes.
@@ -318,7 +319,13 @@ impl World {
         let is_kept = before.store_failure.is_none() || is_noted;
         self.restart(index, stop);
         let after = self.members[index].daemon.node.view();
-        let is_same = id(&before.served.edition) == id(&after.served.edition)
+        // Under a pin, an edition that could not be stored is nowhere whole. Its grants may be lost.
+        let snapshot = |view: &View| view.served.edition.as_ref().map(|it| it.snapshot.id);
+        let is_only_stricter = before.store_failure.is_some()
+            && before.state.pin.is_some()
+            && snapshot(&before) == snapshot(&after)
+            && after.served.admitted <= before.served.admitted;
+        let is_same = (id(&before.served.edition) == id(&after.served.edition) || is_only_stricter)
             && before.state.all_blocks() == after.state.all_blocks();
         let is_settled =
             before.served.is_latest && after.served.is_latest && before.to_inspect.is_none();
