@@ -263,6 +263,11 @@ impl<M: Machine> Node<M> {
             .state
             .blocks
             .merge(&self.machine.offline_blocks());
+        self.contents.state.pins_logins = self
+            .contents
+            .pinned
+            .as_ref()
+            .is_some_and(nsswarm_core::pin::has_logins);
         let revision = self.revise();
         let now = self.machine.now();
         let heading = self

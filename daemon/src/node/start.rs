@@ -139,7 +139,9 @@ impl Start {
     /// with `mapped = false`, the latest edition may be in neither place.
     fn take_note(&mut self, note: LiveNote, live: Option<Edition>) {
         let contents = &mut self.contents;
-        if note.state.pin != contents.state.pin || contents.pinned.is_none() {
+        let is_same_pin = note.state.pin == contents.state.pin
+            && note.state.pins_logins == contents.state.pins_logins;
+        if !is_same_pin || contents.pinned.is_none() {
             contents.pinned = live.clone().filter(|_| note.state.pin.is_some());
         }
         let has_latest = contents.latest.as_ref().map(Edition::id) == note.latest;

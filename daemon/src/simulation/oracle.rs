@@ -143,8 +143,10 @@ impl Oracle {
                 ));
             };
             let seen = self.seen.get(&user).map_or(0, |&(seen, _)| seen);
+            let since = edit.max(self.excused);
+            let is_excused = directory.login(user, since) != Some(edit);
             for known in [seen, self.heard] {
-                if known > edit.max(self.excused) && directory.login(user, known) != Some(edit) {
+                if known > since && !is_excused && directory.login(user, known) != Some(edit) {
                     return Err(format!(
                         "{name} gets in by edit {edit}, which {known} has withdrawn"
                     ));

@@ -247,14 +247,14 @@ impl World {
         let response = daemon.requests.respond(request, result);
         daemon.node.take(vec![response]);
         daemon.requests.close(id);
-        // Unless the server was behind or not believed, its listing is the directory's word.
+        // Unless the server was behind or not believed, its listing is the directory's word. One
+        // that is behind can still bring a user who came and went unseen, and so has no tombstone.
         let after = daemon.node.view();
-        if let Some(position) =
-            listed.filter(|_| after.source.refusal.as_ref() == after.state.guard.cause())
-        {
+        if let Some(position) = listed.map(|cookie| cookie.parse().unwrap()) {
             let Member { host, oracle, .. } = &mut self.members[index];
-            if !host.fuse.has_blown() {
-                oracle.heard = position.parse().unwrap();
+            let is_believed = after.source.refusal.as_ref() == after.state.guard.cause();
+            if position < oracle.heard || (is_believed && !host.fuse.has_blown()) {
+                oracle.heard = position;
             }
         }
         // An admin who forces takes what the server has, and has taken note of any loss.

@@ -44,6 +44,8 @@ pub(crate) struct State {
     /// The blocks that came with bundles, from any head, or with a seed.
     pub head_blocks: Blocks,
     pub pin: Option<EditionId>,
+    /// Whether it is a `pin --logins`. A change of that alone must cause a commit.
+    pub pins_logins: bool,
     pub departed: Departed,
     /// See `BundleInfo::forced`.
     pub forced: Option<u64>,
