@@ -90,6 +90,8 @@ pub fn has_logins(pinned: &Edition) -> bool {
 pub fn applied(pinned: &Edition, departed: &Departed, latest: &Edition) -> Edition {
     let mut sidecars = latest.sidecars.clone();
     if has_logins(pinned) {
+        // On a bundle node, this overrules the head's pin too.
+        sidecars.remove(&Sidecar::PinnedLogins);
         let rules = Facts::of(latest).map(|facts| facts.rules.access);
         if let Some((mut facts, access)) = Facts::of(pinned).zip(rules) {
             facts.rules.access = access;
