@@ -171,3 +171,16 @@ fn a_pin_keeps_no_withdrawn_login_and_takes_back_only_the_grants_before_it() {
     assert_eq!(admitted_under(&pinned), [0, 2, 6]);
     assert_eq!(admitted_under(&good), [0, 3, 4, 5, 6], "with --logins");
 }
+
+#[test]
+fn no_login_is_served_from_entries_that_were_fetched_without_the_filter() {
+    let serves_logins = |node: &Node| node.admits(0);
+    let (mut node, directory) = site(5, "");
+    assert!(serves_logins(&node));
+    for filter in ["(host=cluster)", "(host=another)"] {
+        node.reconfigure(&format!("[access]\nfilter = '{filter}'\n"));
+        assert!(!serves_logins(&node));
+        node.ask(&directory, Full);
+        assert!(serves_logins(&node));
+    }
+}
