@@ -209,13 +209,17 @@ impl HiddenLimits {
 
     /// Notes the limits that vanish in a step with no sign of an edit: over ten of one kind, or all.
     pub(super) fn note(&mut self, step: &Step, evidence: &Evidence, loses_groups: bool, now: u64) {
+        let hides_groups = evidence.is_blind || evidence.has_emptied_group || loses_groups;
+        let concerned = concerned(step, hides_groups);
+        if concerned.is_empty() && !self.is_in_doubt() {
+            return;
+        }
         let (Some(before), Some(after)) = (
             Reader::new(step.before, step.own_rules),
             Reader::new(step.after, step.own_rules),
         ) else {
             return;
         };
-        let hides_groups = evidence.is_blind || evidence.has_emptied_group || loses_groups;
         let filter = after.facts.rules.filter.as_deref().unwrap_or_default();
         let goes_by_groups = ldap_filter::has_derived_attribute(filter);
         // Hiding a user's groups can only make them match a filter that negates.
@@ -224,7 +228,7 @@ impl HiddenLimits {
         let has_lockouts = after.judge.has_lockouts();
 
         let mut vanished: BTreeMap<Limit, Vec<Vanished>> = BTreeMap::new();
-        for name in concerned(step, hides_groups) {
+        for name in concerned {
             let users =
                 [step.before, step.after].map(|edition| NameKind::Users.find(edition, name));
             let [Some(old), Some(new)] = users else {

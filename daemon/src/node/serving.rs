@@ -110,7 +110,8 @@ impl<M: Machine> Node<M> {
         let state = &mut self.contents.state;
         state.guard = self.guard.state.clone();
         self.contents.held = Arc::clone(&self.guard.held);
-        let evidence = evidence.cloned().unwrap_or_default();
+        let none = Evidence::default();
+        let evidence = evidence.unwrap_or(&none);
         for blocks in [&mut state.blocks, &mut state.head_blocks] {
             blocks.follow([&before.snapshot, &after.snapshot], &evidence.renamed);
         }

@@ -70,6 +70,9 @@ impl Admitted {
                 admitted.insert(&key[..]);
             }
         }
+        if admitted.is_empty() {
+            return Ok(());
+        }
         for mut entry in fetched.entries.remove(&admitted).iter() {
             if let Body::User(user) = &mut entry.body {
                 user.login.filtered_out = false;
