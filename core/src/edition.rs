@@ -130,9 +130,14 @@ impl Edition {
         let mut sidecars = self.sidecars.clone();
         sidecars.remove(&sidecar);
         sidecars.extend(payload.map(|payload| (sidecar, payload)));
+        self.with_payloads(&self.snapshot, sidecars)
+    }
+
+    /// An edition of other payloads, which reports the same skipped entries.
+    pub(crate) fn with_payloads(&self, snapshot: &Arc<Payload>, sidecars: Sidecars) -> Self {
         Self {
             skipped: Arc::clone(&self.skipped),
-            ..Self::new(Arc::clone(&self.snapshot), sidecars)
+            ..Self::new(Arc::clone(snapshot), sidecars)
         }
     }
 

@@ -115,10 +115,7 @@ pub fn applied(pinned: &Edition, departed: &Departed, latest: &Edition) -> Editi
             sidecars.insert(sidecar, Arc::clone(payload));
         }
     }
-    Edition {
-        skipped: Arc::clone(&latest.skipped),
-        ..Edition::new(Arc::clone(&pinned.snapshot), sidecars)
-    }
+    latest.with_payloads(&pinned.snapshot, sidecars)
 }
 
 /// The snapshot of `earlier`, with the permission of `latest`.

@@ -43,6 +43,15 @@ impl Daemon {
         daemon
     }
 
+    /// Starts a daemon that lookups on `host` ask, and waits for its first refresh.
+    #[track_caller]
+    pub fn serve_on(host: &Host, config: &str) -> Self {
+        host.nsswitch("files warm");
+        let daemon = Self::start_on(host, config);
+        daemon.refresh();
+        daemon
+    }
+
     /// Writes the configuration and starts the daemon on the local host, without waiting.
     #[track_caller]
     pub fn spawn(config: &str) -> Self {

@@ -115,8 +115,7 @@ fn lists(check: &mut Check, access: &Access, facts: &Facts) {
 
 /// A rule for a mistyped service, such as `ssh`, restricts nothing.
 fn services(check: &mut Check, access: &Access, facts: &Facts) {
-    let mut host = own_names::find();
-    host.names.extend(access.node_name.clone());
+    let host = own_names::find().with_node_name(access);
     let rules = access.rules.iter().chain(&facts.rules.access.rules);
     let rules = rules.filter(|rule| host.is_among(&rule.hosts));
     let mut names =

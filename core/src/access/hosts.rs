@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Access;
+
 /// The names that one host goes by.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
@@ -16,6 +18,12 @@ impl Host {
         Self {
             names: vec![name.into()],
         }
+    }
+
+    /// The host, known by the `node_name` of these rules too.
+    pub fn with_node_name(mut self, access: &Access) -> Self {
+        self.names.extend(access.node_name.clone());
+        self
     }
 
     /// Whether a value of a user's `host` attribute is one of the names.

@@ -45,10 +45,7 @@ impl Held {
                 *maps = Arc::new(with_held);
             }
         }
-        Edition {
-            skipped: Arc::clone(&latest.skipped),
-            ..Edition::new(Arc::clone(&snapshot), sidecars)
-        }
+        latest.with_payloads(&snapshot, sidecars)
     }
 
     fn snapshot(&self, latest: &Edition) -> Result<Payload, TooLarge> {

@@ -7,15 +7,11 @@ use std::sync::Arc;
 use nsswarm_core::access::{Facts, Permit, SharedRules};
 use nsswarm_core::config::ldap::{Schema, Scope};
 use nsswarm_core::config::{Access, SearchScope};
-use nsswarm_core::entries::NO_AGEING;
+use nsswarm_core::entries::{self, NO_AGEING};
 use nsswarm_core::{Block, Blocks, Edition, Payload, Sidecar};
 use nsswarm_proto::login::legacy::{AccountFlags, Rule};
 use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Section, Table};
-
-const SECONDS_IN_A_DAY: u64 = 86_400;
-/// The place of the account's last day among a shadow line's numbers.
-const LAST_DAY: usize = 5;
 
 pub(crate) fn is_old(edition: &Edition) -> bool {
     edition.sidecar(Sidecar::Logins).is_none()
@@ -148,8 +144,9 @@ fn permit(snapshot: &Payload, name: &[u8]) -> Permit {
     let line = snapshot
         .named(Table::Shadow, name)
         .and_then(|line| line.shadow().ok());
-    let last_day = line.and_then(|line| u64::try_from(line.ageing[LAST_DAY]).ok());
-    let last_day = last_day.map(|day| day.saturating_mul(SECONDS_IN_A_DAY));
+    let last_day = line
+        .and_then(|line| entries::expiry(line.ageing))
+        .map(i64::cast_unsigned);
     Permit {
         is_disabled: flags.disabled || is_damaged,
         is_filtered_out: flags.filtered_out,

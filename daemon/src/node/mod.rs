@@ -234,9 +234,7 @@ impl<M: Machine> Node<M> {
 
     /// The names by which rules know this host.
     fn host(&mut self) -> Host {
-        let mut host = self.machine.host();
-        host.names.extend(self.config.access.node_name.clone());
-        host
+        self.machine.host().with_node_name(&self.config.access)
     }
 
     /// Makes an edition from elsewhere the latest, until a full sync is accepted.

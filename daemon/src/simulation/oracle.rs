@@ -57,6 +57,12 @@ fn is_blocked(user: u8, blocks: &Blocks) -> bool {
     !blocks.on(directory::name(user).as_bytes(), None).is_empty()
 }
 
+/// The edition that lookups see, unless it lags behind the one that the node means to serve.
+fn served_if_latest(view: &View) -> Option<&Edition> {
+    let served = &view.served;
+    served.edition.as_ref().filter(|_| served.is_latest)
+}
+
 fn is_pinned(view: &View) -> bool {
     let bundle = view.state.bundle.as_ref();
     view.state.pin.is_some() || bundle.is_some_and(|bundle| bundle.info.pinned.is_some())
@@ -65,12 +71,7 @@ fn is_pinned(view: &View) -> bool {
 impl Oracle {
     /// Promises 9 and 10: no user goes back to an older edit, and no deleted one comes back.
     pub(super) fn check_accounts(&mut self, view: &View, directory: &Directory) -> Verdict {
-        let Some(edition) = view
-            .served
-            .edition
-            .as_ref()
-            .filter(|_| view.served.is_latest)
-        else {
+        let Some(edition) = served_if_latest(view) else {
             return Ok(());
         };
         let bundle = view.state.bundle.as_ref().map(|bundle| &bundle.info);
@@ -109,12 +110,7 @@ impl Oracle {
     /// Promise 11: whoever may log in has the key of an edit that let them, and this host has
     /// neither served nor heard of a later one. That holds under a hold and a pin too.
     pub(super) fn check_logins(&self, view: &View, directory: &Directory) -> Verdict {
-        let Some(edition) = view
-            .served
-            .edition
-            .as_ref()
-            .filter(|_| view.served.is_latest)
-        else {
+        let Some(edition) = served_if_latest(view) else {
             return Ok(());
         };
         let follows_pinned_logins = view

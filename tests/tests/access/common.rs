@@ -90,19 +90,10 @@ pub fn manual(source: &str, more: &str) -> String {
     )
 }
 
-/// Starts a daemon that lookups on `host` ask, and waits for its first refresh.
-#[track_caller]
-pub fn serve_on(host: &Host, config: &str) -> Daemon {
-    host.nsswitch("files warm");
-    let daemon = Daemon::start_on(host, config);
-    daemon.refresh();
-    daemon
-}
-
-/// [`serve_on`] the local host, with the [`manual`] configuration.
+/// [`Daemon::serve_on`] the local host, with the [`manual`] configuration.
 #[track_caller]
 pub fn serve(source: &str, more: &str) -> Daemon {
-    serve_on(&Host::local(), &manual(source, more))
+    Daemon::serve_on(&Host::local(), &manual(source, more))
 }
 
 /// Makes the fleet's key, and returns the `[publish]` table of a head, left open for more keys.
@@ -116,7 +107,7 @@ pub fn publish(head: &str) -> String {
 #[track_caller]
 pub fn start_head(name: &str, source: &str, more: &str) -> Daemon {
     let config = manual(source, &(publish(name) + more));
-    serve_on(&Host::node(name), &config)
+    Daemon::serve_on(&Host::node(name), &config)
 }
 
 /// Starts the head again, with neither its store nor its published folder.

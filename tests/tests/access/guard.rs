@@ -8,7 +8,7 @@ use crate::common::*;
 /// Starts a daemon that acts when the server tells of a change.
 fn serve_watching(slapd: &Slapd) -> Daemon {
     let config = manual(&slapd.source(), "").replace("watch = false", "watch = true");
-    serve_on(&Host::local(), &config)
+    Daemon::serve_on(&Host::local(), &config)
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn an_edit_that_ends_most_logins_lands_loudly_and_so_does_its_repair() {
     sandbox::test(|| {
         let slapd = start_slapd(200);
         let config = manual(&slapd.source(), "").replace("[metrics]\nlisten = \"off\"\n", "");
-        let daemon = serve_on(&Host::local(), &config);
+        let daemon = Daemon::serve_on(&Host::local(), &config);
         let assert_admitted = |count: u32| {
             assert_eq!(daemon.status()["admitted_users"], count);
             assert_eq!(daemon.metric("nsswarm_admitted_users"), Some(count.into()));

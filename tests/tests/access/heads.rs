@@ -40,7 +40,7 @@ fn peers_share_blocks_and_unblocks_both_ways() {
             let keys =
                 format!("listen = \"127.0.0.1:{own}\"\npeers = [\"http://127.0.0.1:{other}/\"]\n");
             let config = files(20) + "[metrics]\nlisten = \"off\"\n" + &publish(name) + &keys;
-            serve_on(&Host::node(name), &config)
+            Daemon::serve_on(&Host::node(name), &config)
         };
         let first = start("first", 19277, 19278);
         let second = start("second", 19278, 19277);

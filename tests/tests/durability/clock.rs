@@ -7,7 +7,7 @@ use nsswarm_lab::daemon::CONFIG;
 use nsswarm_lab::{Daemon, Host, Site, command, compile_c, pam, sandbox, until_within, write};
 
 use crate::common::{
-    ACCOUNTS, BRISK, MANUAL, PUBLISHED, PUBLISHED_URL, node_config, publish_to, serve_on, settings,
+    ACCOUNTS, BRISK, MANUAL, PUBLISHED, PUBLISHED_URL, node_config, publish_to, settings,
     start_node, start_slapd,
 };
 
@@ -74,7 +74,7 @@ fn max_age_locks_nobody_out_once_a_slow_head_is_set_right() {
         fs::remove_file(LAG).unwrap();
 
         let config = node_config(&[PUBLISHED_URL], BRISK) + "[access]\nmax_age = \"12h\"\n";
-        let node = serve_on(&Host::node("node"), &config);
+        let node = Daemon::serve_on(&Host::node("node"), &config);
         // The next full fetch is two hours away, so only the head's checks can do this.
         until_within(Duration::from_secs(10), "the node admits a user", || {
             pam::admits(&node.host, "u000001")

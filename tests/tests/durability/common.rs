@@ -37,19 +37,10 @@ pub fn node_config(urls: &[&str], refresh: &str) -> String {
     source + &settings(refresh)
 }
 
-/// Starts a daemon that lookups on `host` ask, and waits for its first refresh.
-#[track_caller]
-pub fn serve_on(host: &Host, config: &str) -> Daemon {
-    host.nsswitch("files warm");
-    let daemon = Daemon::start_on(host, config);
-    daemon.refresh();
-    daemon
-}
-
-/// [`serve_on`] the local host.
+/// [`Daemon::serve_on`] the local host.
 #[track_caller]
 pub fn serve(config: &str) -> Daemon {
-    serve_on(&Host::local(), config)
+    Daemon::serve_on(&Host::local(), config)
 }
 
 /// Starts a head on the local host that acts only when it is told to.
@@ -65,7 +56,7 @@ pub fn start_head(source: &str) -> Daemon {
 /// Starts a node that reads [`PUBLISHED`] only when it is told to.
 #[track_caller]
 pub fn start_node() -> Daemon {
-    serve_on(&Host::node("node"), &node_config(&[PUBLISHED_URL], MANUAL))
+    Daemon::serve_on(&Host::node("node"), &node_config(&[PUBLISHED_URL], MANUAL))
 }
 
 /// Starts a slapd that tells of changes.

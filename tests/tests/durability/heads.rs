@@ -9,7 +9,7 @@ use nsswarm_lab::{Client, Daemon, Host, Site, files_under, getent, pam, sandbox,
 
 use crate::common::{
     ACCOUNTS, BRISK, MANUAL, PUBLISHED, PUBLISHED_URL, WATCHING, let_pass, node_config, publish_to,
-    serve, serve_on, settings, start_head, start_node, start_slapd, until_listening,
+    serve, settings, start_head, start_node, start_slapd, until_listening,
 };
 
 /// Makes the published folder read-only on the local host, until it is unmounted.
@@ -111,7 +111,7 @@ fn a_head_that_was_stopped_brings_back_no_user_who_was_deleted_meanwhile() {
             let publish = publish_to(&format!("/srv/{name}"));
             let listen = format!("listen = \"127.0.0.1:{port}\"\n");
             let config = slapd.source() + &settings(WATCHING) + &publish + &listen;
-            serve_on(&Host::node(name), &config)
+            Daemon::serve_on(&Host::node(name), &config)
         };
         let mut first = start_head("first", 19277);
         let _second = start_head("second", 19278);
@@ -182,7 +182,7 @@ fn a_heads_block_stays_the_heads_on_a_node_that_restarts_with_a_failing_store() 
         let head = start_head(&Site::generate(100).write_files(ACCOUNTS));
         let host = Host::node("node");
         let config = node_config(&[PUBLISHED_URL], MANUAL) + "[serve]\nmapped = false\n";
-        let mut node = serve_on(&host, &config);
+        let mut node = Daemon::serve_on(&host, &config);
         host.sh(&format!("mount --bind -o ro {DURABLE} {DURABLE}"));
         Site::generate(101).write_files(ACCOUNTS);
         head.refresh();

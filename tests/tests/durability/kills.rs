@@ -1,10 +1,8 @@
 //! A kill or a power cut takes back nothing that was served.
 
-use nsswarm_lab::{Host, Site, getent, pam, sandbox, sh, until};
+use nsswarm_lab::{Daemon, Host, Site, getent, pam, sandbox, sh, until};
 
-use crate::common::{
-    PUBLISHED, WATCHING, node_config, publish_to, serve, serve_on, settings, start_slapd,
-};
+use crate::common::{PUBLISHED, WATCHING, node_config, publish_to, serve, settings, start_slapd};
 
 /// So many that a store might be tempted to put off writing them.
 const USERS: u32 = 10_000;
@@ -52,7 +50,7 @@ fn a_power_cut_on_a_node_undoes_no_deletion_and_no_block() {
         let slapd = start_slapd(&site);
         let publish = publish_to(PUBLISHED) + "listen = \"127.0.0.1:19277\"\n";
         let head_config = slapd.source() + &settings(WATCHING) + &publish;
-        let mut head = serve_on(&Host::node("head"), &head_config);
+        let mut head = Daemon::serve_on(&Host::node("head"), &head_config);
         let mut node = serve(&node_config(&["http://127.0.0.1:19277/"], WATCHING));
         let host = Host::local();
         assert!(pam::admits(&host, "u000003"));
