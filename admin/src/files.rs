@@ -7,8 +7,10 @@ use std::{fs, io};
 use anyhow::anyhow;
 use nsswarm_host::atomic::TempFile;
 
+use crate::undo;
+
 /// The mode and owner of a file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Ownership {
     pub mode: u32,
     /// The uid and gid. `None` is the caller's.
@@ -34,6 +36,7 @@ impl Ownership {
 /// new.
 pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    undo::save(&path)?;
     let temporary = TempFile::write(&path, ownership.mode, &[content])?;
     if let Some((uid, gid)) = ownership.owner {
         fchown(temporary.file(), Some(uid), Some(gid))?;
@@ -53,7 +56,8 @@ pub(crate) fn write_like(path: &Path, content: &[u8], like: &Path) -> anyhow::Re
 }
 
 pub(crate) fn remove(path: &Path) -> anyhow::Result<()> {
-    fs::remove_file(path).map_err(|error| cannot("remove", path, &error))
+    let removed = undo::save(path).and_then(|()| fs::remove_file(path));
+    removed.map_err(|error| cannot("remove", path, &error))
 }
 
 /// The error of a failed change to a file, with its cure.

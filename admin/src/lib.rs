@@ -12,4 +12,5 @@ pub mod marked;
 pub mod nsswitch;
 pub mod pam;
 pub mod sshd;
+pub mod undo;
 pub mod verify;

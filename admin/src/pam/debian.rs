@@ -24,7 +24,6 @@ use crate::files::{self, text_of};
 const PROGRAM: &str = "/usr/sbin/pam-auth-update";
 const PROFILES: &str = "/usr/share/pam-configs";
 /// Where pam-auth-update records what it last wrote.
-const RECORDS: &str = "/var/lib/pam";
 const ACCOUNT_RECORD: &str = "/var/lib/pam/account";
 const COMMON_ACCOUNT: &str = "/etc/pam.d/common-account";
 /// Above that of every profile that a distribution ships.
@@ -182,37 +181,8 @@ fn own_profile_files() -> Vec<PathBuf> {
     files::list(PROFILES, is_ours)
 }
 
-/// All the files that `place` may change, as they were.
-pub struct Backup(Vec<(PathBuf, Vec<u8>)>);
-
-impl Backup {
-    pub(crate) fn take() -> anyhow::Result<Self> {
-        let stacks = files::list(FOLDER, |name| name.starts_with("common-"));
-        let mut files = Vec::new();
-        for path in [stacks, files::list(RECORDS, |_| true), own_profile_files()].concat() {
-            let bytes = fs::read(&path).context(format!("cannot read {}", path.display()))?;
-            files.push((path, bytes));
-        }
-        Ok(Self(files))
-    }
-
-    pub fn restore(&self) -> anyhow::Result<()> {
-        for path in own_profile_files() {
-            if self.0.iter().all(|(saved, _)| *saved != path) {
-                files::remove(&path)?;
-            }
-        }
-        for (path, bytes) in &self.0 {
-            if fs::read(path).ok().as_ref() != Some(bytes) {
-                files::write(path, bytes)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Writes the profiles and has pam-auth-update build the stacks. After an error, restore a
-/// `Backup`.
+/// Writes the profiles and has pam-auth-update build the stacks. An error may leave them half
+/// built.
 pub(super) fn place(profiles: &[Profile]) -> anyhow::Result<()> {
     for path in own_profile_files() {
         files::remove(&path)?;

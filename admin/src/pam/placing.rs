@@ -7,8 +7,9 @@ use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 
 use super::audit::{Fault, Kind, audit};
-use super::debian::{self, Backup};
+use super::debian;
 use super::{FOLDER, MODULE, OLD_MODULES, Plan, Stacks, Treatment, edit};
+use crate::undo::Undo;
 
 pub enum Placement {
     /// The stacks have the right lines already, be it by `enable` or by the admin's hand.
@@ -16,8 +17,6 @@ pub enum Placement {
     Done {
         /// Our lines in the stacks, as they now are.
         lines: Vec<String>,
-        /// Undoes the step.
-        backup: Backup,
     },
     /// Nothing was changed.
     Impossible {
@@ -28,14 +27,19 @@ pub enum Placement {
 }
 
 /// Places our lines, unless it is a dry run. `edition` is `None` while an image is being built.
-pub fn place(plan: &Plan, edition: Option<&Edition>, dry_run: bool) -> anyhow::Result<Placement> {
-    let backup = Backup::take()?;
+/// It must be the first edit that `undo` covers.
+pub fn place(
+    plan: &Plan,
+    edition: Option<&Edition>,
+    dry_run: bool,
+    undo: &Undo,
+) -> anyhow::Result<Placement> {
     let cause = match by_pam_auth_update(plan, edition, dry_run) {
         Ok(None) => return Ok(Placement::AlreadyDone),
-        Ok(Some(lines)) => return Ok(Placement::Done { lines, backup }),
+        Ok(Some(lines)) => return Ok(Placement::Done { lines }),
         Err(cause) => cause,
     };
-    backup.restore()?;
+    undo.restore()?;
     let stacks = Stacks::load()?;
     let faults = audit(&stacks, plan);
     let only_waits = |fault: &Fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly);

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use nsswarm_admin::authselect::{self, Files, Selection};
 use nsswarm_admin::doctor::{Level, confinement};
-use nsswarm_admin::marked::EditReport;
 use nsswarm_admin::nsswitch::{self, BEFORE, Editor};
 use nsswarm_admin::pam::audit::{Kind, audit};
 use nsswarm_admin::pam::placing::{self, Placement};
 use nsswarm_admin::pam::{self, MODULE, Plan, Stacks};
+use nsswarm_admin::undo::Undo;
 use nsswarm_admin::{autofs, client, doctor, sshd};
 use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
@@ -44,6 +44,9 @@ pub(super) struct Args {
     /// directory is down
     #[arg(long)]
     no_pam: bool,
+    /// Go on although some users would gain or lose a login, an id, a group, a home or a key
+    #[arg(long)]
+    accept_differences: bool,
 }
 
 /// The change that is to be made to this node, and what it rests on.
@@ -51,8 +54,33 @@ struct Switch<'a> {
     args: &'a Args,
     /// `None` only with `--force`.
     edition: Option<&'a Edition>,
+    /// `None` only if there is no valid configuration.
+    config: Option<&'a Config>,
+    editor: Editor,
+    /// The selection and what the admin's profile generates, where authselect writes the files.
+    authselect: Option<(Selection, Files)>,
     nsswitch: LastEdit,
     plan: Plan,
+}
+
+/// What the edits came to, for the admin to read once they are known to stay.
+#[derive(Default)]
+struct Summary {
+    /// Whether any file was changed, or would be but for a dry run.
+    is_changed: bool,
+    lines: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl Summary {
+    fn say(&mut self, line: impl Into<String>) {
+        self.lines.push(line.into());
+    }
+
+    fn say_each(&mut self, prefix: &str, lines: &[String]) {
+        let lines = lines.iter().map(|line| format!("{prefix}{line}"));
+        self.lines.extend(lines);
+    }
 }
 
 pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
@@ -92,41 +120,39 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     };
     // Starting from the file without us makes the result the same, however often and with whatever
     // flags this ran.
-    let switch_from = |before: Nsswitch| -> anyhow::Result<Switch> {
-        let after = before.enabled(&options).context(PATH)?;
-        Ok(Switch {
-            args: &args,
-            edition,
-            plan: Plan::new(in_force, edition.and_then(Facts::of).as_ref(), &before),
-            nsswitch: LastEdit { before, after },
-        })
-    };
-    let switch;
-    let is_changed = if authselect::writes_nsswitch() {
+    let mut authselect = None;
+    let mut before = editor.current.without_warm(editor.last_edit.as_ref());
+    if authselect::writes_nsswitch() {
         let selection = Selection::current()?;
         let old = selection.files()?;
         // The admin's own profile names warm if they added it by hand.
-        switch = switch_from(Nsswitch::parse(old.nsswitch.as_bytes()).without_warm(None))?;
-        switch.by_authselect(&selection, &old)?
-    } else {
-        switch = switch_from(editor.current.without_warm(editor.last_edit.as_ref()))?;
-        switch.by_editing(&editor)?
+        before = Nsswitch::parse(old.nsswitch.as_bytes()).without_warm(None);
+        authselect = Some((selection, old));
+    }
+    let after = before.enabled(&options).context(PATH)?;
+    let switch = Switch {
+        args: &args,
+        edition,
+        config: config.as_ref(),
+        editor,
+        authselect,
+        plan: Plan::new(in_force, edition.and_then(Facts::of).as_ref(), &before),
+        nsswitch: LastEdit { before, after },
     };
 
-    // Without a configuration nobody knows what the files of sshd and autofs should be.
-    let mut others = EditReport::default();
-    if let Some(config) = &config {
-        let keys = sshd::enable(config, args.dry_run)?;
-        others = keys.and(autofs::enable(config, args.keep_fallback, args.dry_run)?);
-    }
-    say_each("", &others.changes)?;
-    if !is_changed && others.changes.is_empty() {
+    // Nothing has been written up to here.
+
+    let undo = Undo::begin()?;
+    let edited = switch.edit(&undo);
+    let summary = edited.map_err(|error| undo.because_of(error))?;
+
+    say_each("", &summary.lines)?;
+    if !summary.is_changed {
         say!("{NOTHING_TO_CHANGE}.");
     }
-
     let mut remarks = remarks(&switch.nsswitch, &options);
-    remarks.extend(others.notes);
-    remarks.extend(switch.login_remarks(config.as_ref()));
+    remarks.extend(summary.notes);
+    remarks.extend(switch.login_remarks());
     for remark in remarks {
         say!("Note: {}.", printable(remark));
     }
@@ -142,9 +168,27 @@ fn served() -> anyhow::Result<Edition> {
 }
 
 impl Switch<'_> {
-    /// Has authselect generate nsswitch.conf and the PAM stacks with our edits to `old`. Returns
-    /// whether any file was changed, or would be but for a dry run.
-    fn by_authselect(&self, selection: &Selection, old: &Files) -> anyhow::Result<bool> {
+    /// Makes all edits, unless it is a dry run. After an error, `undo` must restore the files.
+    fn edit(&self, undo: &Undo) -> anyhow::Result<Summary> {
+        let mut summary = match &self.authselect {
+            Some((selection, old)) => self.by_authselect(selection, old)?,
+            None => self.by_editing(undo)?,
+        };
+        // Without a configuration nobody knows what the files of sshd and autofs should be.
+        if let Some(config) = self.config {
+            let keys = sshd::enable(config, self.args.dry_run)?;
+            let homes = autofs::enable(config, self.args.keep_fallback, self.args.dry_run)?;
+            let others = keys.and(homes);
+            summary.is_changed |= !others.changes.is_empty();
+            summary.lines.extend(others.changes);
+            summary.notes.extend(others.notes);
+        }
+        Ok(summary)
+    }
+
+    /// Has authselect generate nsswitch.conf and the PAM stacks with our edits to `old`.
+    fn by_authselect(&self, selection: &Selection, old: &Files) -> anyhow::Result<Summary> {
+        let mut summary = Summary::default();
         let after = &self.nsswitch.after;
         let mut new = old.clone();
         new.nsswitch = String::from_utf8_lossy(&after.to_bytes()).into_owned();
@@ -158,38 +202,38 @@ impl Switch<'_> {
             );
         }
         if !self.args.dry_run && !selection.enable(old, &new)? {
-            say!("authselect's files already use nsswarm; there is nothing to do.");
-            return Ok(false);
+            summary.say("authselect's files already use nsswarm; there is nothing to do.");
+            return Ok(summary);
         }
         let selected = Nsswitch::parse(old.nsswitch.as_bytes());
-        say_each("", &selected.changes_to(after))?;
+        summary.say_each("", &selected.changes_to(after));
         for (name, text) in &new.stacks {
-            say_each(&format!("+ {name}: "), &pam::edit::own_lines(text))?;
+            summary.say_each(&format!("+ {name}: "), &pam::edit::own_lines(text));
         }
         if self.args.dry_run {
-            say!("This was a dry run; authselect's files are unchanged.");
+            summary.say("This was a dry run; authselect's files are unchanged.");
         } else {
-            say!(
-                "authselect now uses a profile with nsswarm; `nsswarm disable` selects the old one again."
-            );
+            summary.say("authselect now uses a profile with nsswarm; `nsswarm disable` selects the old one again.");
         }
-        Ok(true)
+        summary.is_changed = true;
+        Ok(summary)
     }
 
     /// Edits the PAM stacks and then nsswitch.conf, so that the node never serves a user whom
-    /// nothing judges. Returns as `by_authselect` does.
-    fn by_editing(&self, editor: &Editor) -> anyhow::Result<bool> {
-        let dry_run = self.args.dry_run;
+    /// nothing judges.
+    fn by_editing(&self, undo: &Undo) -> anyhow::Result<Summary> {
+        let mut summary = Summary::default();
+        let (editor, dry_run) = (&self.editor, self.args.dry_run);
         let mut placement = None;
         if !self.args.no_pam {
-            placement = Some(placing::place(&self.plan, self.edition, dry_run)?);
+            placement = Some(placing::place(&self.plan, self.edition, dry_run, undo)?);
         }
         if let Some(Placement::Impossible {
             cause,
             can_fail_open: true,
         }) = &placement
         {
-            self.explain_unplaced(cause)?;
+            say_each("", &self.explain_unplaced(cause)?)?;
             bail!(
                 "without {MODULE} a barred user could get in, so nothing is changed; mend the cause above, or pass --no-pam"
             );
@@ -197,51 +241,55 @@ impl Switch<'_> {
 
         let is_new = !self.nsswitch.after.asks_the_same(&editor.current);
         if is_new {
-            if !dry_run && let Err(error) = editor.enable(&self.nsswitch) {
-                if let Some(Placement::Done { backup, .. }) = &placement {
-                    backup.restore()?;
-                }
-                return Err(error);
+            if !dry_run {
+                editor.enable(&self.nsswitch)?;
             }
-            say_each("", &editor.current.changes_to(&self.nsswitch.after))?;
+            summary.say_each("", &editor.current.changes_to(&self.nsswitch.after));
         }
         match (is_new, dry_run) {
-            (false, _) => say!("{PATH} already uses nsswarm; there is nothing to do there."),
-            (true, true) => say!("This was a dry run; {PATH} is unchanged."),
-            (true, false) => say!(
+            (false, _) => summary.say(format!(
+                "{PATH} already uses nsswarm; there is nothing to do there."
+            )),
+            (true, true) => summary.say(format!("This was a dry run; {PATH} is unchanged.")),
+            (true, false) => summary.say(format!(
                 "{PATH} now uses nsswarm. The old file is {BEFORE}; `nsswarm disable` restores it."
-            ),
+            )),
         }
         match &placement {
             None => {}
-            Some(Placement::AlreadyDone) => say!("The PAM stacks already use {MODULE}."),
-            Some(Placement::Impossible { cause, .. }) => self.explain_unplaced(cause)?,
-            Some(Placement::Done { lines, .. }) => {
-                say_each("+ ", lines)?;
+            Some(Placement::AlreadyDone) => {
+                summary.say(format!("The PAM stacks already use {MODULE}."))
+            }
+            Some(Placement::Impossible { cause, .. }) => {
+                summary.lines.extend(self.explain_unplaced(cause)?)
+            }
+            Some(Placement::Done { lines }) => {
+                summary.say_each("+ ", lines);
                 if dry_run {
-                    say!("This was a dry run; the PAM stacks are unchanged.");
+                    summary.say("This was a dry run; the PAM stacks are unchanged.");
                 } else {
-                    say!("The PAM stacks now use {MODULE}.");
+                    summary.say(format!("The PAM stacks now use {MODULE}."));
                 }
             }
         }
-        Ok(is_new || matches!(placement, Some(Placement::Done { .. })))
+        summary.is_changed = is_new || matches!(placement, Some(Placement::Done { .. }));
+        Ok(summary)
     }
 
-    fn explain_unplaced(&self, cause: &anyhow::Error) -> anyhow::Result<()> {
+    fn explain_unplaced(&self, cause: &anyhow::Error) -> anyhow::Result<Vec<String>> {
         let cause = printable(format!("{cause:#}"));
-        say!("{MODULE} was not placed: {cause}.");
+        let mut lines = vec![format!("{MODULE} was not placed: {cause}.")];
         // Lines for a module that cannot answer would lock every directory user out.
         if placing::check_ready(self.edition).is_ok() {
-            say!("{}", placing::instructions(&self.plan)?);
+            lines.extend(placing::instructions(&self.plan)?.lines().map(String::from));
         }
-        Ok(())
+        Ok(lines)
     }
 
     /// What is left to say of logins once the stacks are as they will stay.
-    fn login_remarks(&self, config: Option<&Config>) -> Vec<String> {
+    fn login_remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
-        if let (Some(config), Some(facts)) = (config, self.edition.and_then(Facts::of)) {
+        if let (Some(config), Some(facts)) = (self.config, self.edition.and_then(Facts::of)) {
             for (list, name) in facts.unknown_names(&config.access) {
                 let remark =
                     format!("{name} in {list} is not in the directory, and so matches nobody");

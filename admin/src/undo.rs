@@ -1,0 +1,167 @@
+//! Puts back every file that one run of `enable` has changed.
+//!
+//! Our own edits all go through [`crate::files`], which saves each file here first. pam-auth-update
+//! and authselect write by themselves, so their folders are saved whole beforehand.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use nsswarm_host::atomic::make_folder;
+
+use crate::files::{self, Ownership};
+
+/// The folders in which the programs that `enable` runs may change anything.
+const FOLDERS: [&str; 4] = [
+    "/etc/pam.d",
+    "/var/lib/pam",
+    "/etc/authselect",
+    "/var/lib/authselect",
+];
+
+thread_local! {
+    /// What has been saved, while an [`Undo`] exists.
+    static JOURNAL: RefCell<Option<Journal>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+struct Journal {
+    saved: BTreeMap<PathBuf, Entry>,
+    /// The services that have read an edited file, and must read the restored one.
+    reloaded: Vec<String>,
+}
+
+/// What is at a path.
+#[derive(PartialEq)]
+enum Entry {
+    Nothing,
+    Folder,
+    Link(PathBuf),
+    File(Vec<u8>, Ownership),
+}
+
+impl Entry {
+    fn read(path: &Path) -> io::Result<Self> {
+        match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::Nothing),
+            Err(error) => Err(error),
+            Ok(about) if about.is_dir() => Ok(Self::Folder),
+            Ok(about) if about.is_symlink() => Ok(Self::Link(fs::read_link(path)?)),
+            Ok(_) => Ok(Self::File(fs::read(path)?, Ownership::of(path)?)),
+        }
+    }
+
+    fn restore(&self, path: &Path) -> io::Result<()> {
+        match (Self::read(path)?, self) {
+            (now, saved) if now == *saved => return Ok(()),
+            // A file is replaced in one step, so that no login finds it missing.
+            (Self::Nothing, _) | (Self::File(..), Self::File(..)) => {}
+            (Self::Folder, _) => fs::remove_dir_all(path)?,
+            _ => fs::remove_file(path)?,
+        }
+        match self {
+            Self::Nothing => Ok(()),
+            Self::Folder => make_folder(path),
+            Self::Link(target) => symlink(target, path),
+            Self::File(content, ownership) => files::replace(path, content, *ownership),
+        }
+    }
+}
+
+/// The way back from all edits that this thread makes while the value exists. Dropping it keeps the
+/// edits.
+pub struct Undo(());
+
+impl Undo {
+    pub fn begin() -> anyhow::Result<Self> {
+        JOURNAL.set(Some(Journal::default()));
+        let undo = Self(());
+        for path in FOLDERS.iter().flat_map(|folder| tree(folder.as_ref())) {
+            save(&path).map_err(|error| files::unreadable(&path, &error))?;
+        }
+        Ok(undo)
+    }
+
+    /// Puts every file back as it was at `begin`. A file that cannot be written does not keep the
+    /// others from it.
+    pub fn restore(&self) -> anyhow::Result<()> {
+        let Some(mut journal) = JOURNAL.take() else {
+            return Ok(());
+        };
+        for path in FOLDERS.iter().flat_map(|folder| tree(folder.as_ref())) {
+            journal.saved.entry(path).or_insert(Entry::Nothing);
+        }
+        // nsswitch.conf sorts before the stacks, so no user is served whom nothing judges. New
+        // files go last, when no old one leads to them.
+        let (new, old): (Vec<_>, Vec<_>) = journal
+            .saved
+            .iter()
+            .partition(|(_, entry)| **entry == Entry::Nothing);
+        let mut result = Ok(());
+        for (path, entry) in old.into_iter().chain(new) {
+            let restored = entry.restore(path);
+            result = result.and(restored.map_err(|error| files::cannot("restore", path, &error)));
+        }
+        for service in journal.reloaded.drain(..) {
+            reload(&service);
+        }
+        JOURNAL.set(Some(journal));
+        result
+    }
+
+    /// Restores the files because of `error`, and returns what to tell the admin.
+    pub fn because_of(self, error: anyhow::Error) -> anyhow::Error {
+        match self.restore() {
+            Ok(()) => anyhow::anyhow!("{error:#}. Every file is as it was before"),
+            Err(second) => anyhow::anyhow!("{error:#}. Then {second:#}"),
+        }
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        JOURNAL.set(None);
+    }
+}
+
+/// Saves what is at a path that is about to change, unless an earlier state of it is saved.
+pub(crate) fn save(path: &Path) -> io::Result<()> {
+    JOURNAL.with_borrow_mut(|journal| {
+        if let Some(journal) = journal
+            && !journal.saved.contains_key(path)
+        {
+            journal.saved.insert(path.to_owned(), Entry::read(path)?);
+        }
+        Ok(())
+    })
+}
+
+/// Has systemd reload a service, now and after a restore. False if none of this name is running.
+pub(crate) fn reload(service: &str) -> bool {
+    JOURNAL.with_borrow_mut(|journal| {
+        if let Some(journal) = journal {
+            journal.reloaded.push(service.to_owned());
+        }
+    });
+    Command::new("systemctl")
+        .args(["--no-ask-password", "reload", &format!("{service}.service")])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
+}
+
+/// All that a folder holds, at any depth. Links are not followed.
+fn tree(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        paths.push(entry.path());
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            paths.extend(tree(&entry.path()));
+        }
+    }
+    paths
+}
