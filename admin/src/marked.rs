@@ -6,11 +6,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use nsswarm_core::text::printable;
 
-use crate::files;
+use crate::{files, undo};
 
 const REPLACED: &[u8] = b"# nsswarm enable replaced this by the next line: ";
 const ADDED: &[u8] = b"# nsswarm enable added the next line.\n";
@@ -49,6 +48,11 @@ impl MarkedFile {
             replacements: BTreeMap::new(),
             added: Vec::new(),
         }
+    }
+
+    /// The lines as they are now, with our edits.
+    pub(crate) fn present_lines(&self) -> Vec<Vec<u8>> {
+        settings(&self.current).map(Vec::from).collect()
     }
 
     pub(crate) fn is_changed(&self) -> bool {
@@ -176,7 +180,7 @@ impl Edits {
                 files::write(&file.path, &file.to_bytes())?;
             }
         }
-        if !changes.is_empty() && !dry_run && !names.iter().any(|name| reload(name)) {
+        if !changes.is_empty() && !dry_run && !names.iter().any(|name| undo::reload(name)) {
             notes.push(format!("if {} is running, reload it", names[0]));
         }
         for Problem { message, cure } in self.problems {
@@ -184,16 +188,6 @@ impl Edits {
         }
         Ok(EditReport { changes, notes })
     }
-}
-
-/// Whether systemd reloaded a running service of this name.
-fn reload(service: &str) -> bool {
-    Command::new("systemctl")
-        .args(["--no-ask-password", "reload", &format!("{service}.service")])
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .is_ok_and(|status| status.success())
 }
 
 /// What `doctor` should say about a file of another program.

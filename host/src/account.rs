@@ -32,6 +32,16 @@ pub fn uid_of(name: &[u8]) -> Option<u32> {
 /// Whether `user`, with their local groups, may read `path`. The kernel decides, so that ACLs
 /// count. Only root can ask.
 pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
+    passes_test(user, "-r", path)
+}
+
+/// As [`can_read`], for running a program.
+pub fn can_run(user: &User, path: &Path) -> io::Result<bool> {
+    passes_test(user, "-x", path)
+}
+
+/// Whether the shell's `test` with this flag succeeds for `user`.
+fn passes_test(user: &User, flag: &str, path: &Path) -> io::Result<bool> {
     let (uid, gid) = (user.uid, user.gid);
     // Not getgrouplist, which would wait for any network service that is still in nsswitch.conf.
     let local = Module::load("files").and_then(|mut files| files.groups_of(user.name.as_bytes()));
@@ -43,7 +53,7 @@ pub fn can_read(user: &User, path: &Path) -> io::Result<bool> {
         Ok(unistd::setuid(uid)?)
     };
     let mut test = Command::new("/bin/sh");
-    test.args(["-c", r#"test -r "$0""#]).arg(path);
+    test.args(["-c", r#"test "$0" "$1""#, flag]).arg(path);
     // SAFETY: between fork and exec this makes three system calls, and neither allocates nor takes
     // a lock.
     unsafe { test.pre_exec(become_user) };

@@ -192,8 +192,8 @@ pub fn examine(
         run("clashes", &|check| accounts::clashes(check, data))?;
         run("groups", &|check| accounts::large_groups(check, data))?;
     }
+    run("ssh-keys", &|check| ssh_keys(check, config.as_ref().ok()))?;
     if let Ok(config) = &config {
-        run("ssh-keys", &|check| check.problems(sshd::examine(config)))?;
         run("automount", &|check| {
             check.problems(autofs::examine(config))
         })?;
@@ -212,6 +212,15 @@ pub fn examine(
     match login {
         Some((user, limit)) => run("login", &|check| login::examine(check, user, limit)),
         None => Ok(()),
+    }
+}
+
+fn ssh_keys(check: &mut Check, config: Option<&Config>) {
+    for Problem { message, cure } in sshd::dead_commands() {
+        check.fail(message, cure);
+    }
+    if check.findings.is_empty() {
+        check.problems(Vec::from_iter(config.and_then(sshd::examine)));
     }
 }
 

@@ -3,14 +3,18 @@
 use std::ffi::{CString, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use nix::unistd::User;
+use nsswarm_admin::sshd;
 use nsswarm_core::text::printable;
 use nsswarm_core::{Sidecar, paths};
 use nsswarm_host::{access, account, syslog};
-use nsswarm_proto::Section;
 use nsswarm_proto::login::{Refusal, SSHD, Verdict};
 use nsswarm_proto::paths::LIVE_FOLDER;
+use nsswarm_proto::{Key, Section};
 use nsswarm_reader::{Mapping, login};
 
 use super::complain;
@@ -22,6 +26,9 @@ use super::complain;
 #[derive(clap::Args)]
 pub(super) struct Args {
     user: OsString,
+    /// The key command to run for a user whom nsswarm neither serves nor bars
+    #[arg(last = true, value_name = "FALLBACK")]
+    fallback: Vec<OsString>,
 }
 
 /// The keys of one user, as lines of an authorized_keys file.
@@ -32,6 +39,15 @@ struct Keys {
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let name = args.user.as_bytes();
+    if let [program, arguments @ ..] = &args.fallback[..]
+        && is_left_to_fallback(name)
+    {
+        let context = || format!("cannot run {}", program.display());
+        // sshd has checked only this program.
+        sshd::check_program(program.as_ref()).with_context(context)?;
+        let error = Command::new(program).args(arguments).exec();
+        return Err(error).with_context(context);
+    }
     let Some(keys) = keys_of(name)? else {
         return Ok(());
     };
@@ -46,6 +62,21 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether nsswarm neither serves nor bars the account that this name leads to.
+///
+/// The old tool knows a user by spellings that we do not, so the name and the uid that it gives
+/// must be unknown too. A name that we know is never resolved, and so never waits for that tool.
+fn is_left_to_fallback(name: &[u8]) -> bool {
+    let is_unknown = |key: Key| login::verdict(key, SSHD.as_bytes()) == Verdict::Unknown;
+    if !is_unknown(Key::Name(name)) {
+        return false;
+    }
+    let Ok(Ok(Some(user))) = str::from_utf8(name).map(User::from_name) else {
+        return false;
+    };
+    is_unknown(Key::Name(user.name.as_bytes())) && is_unknown(Key::Id(user.uid.as_raw()))
 }
 
 /// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file

@@ -7,7 +7,7 @@ use nsswarm_lab::ldif::Entry;
 use nsswarm_lab::nginx::Nginx;
 use nsswarm_lab::sandbox::NOBODY;
 use nsswarm_lab::{CommandExt, Daemon, Group, Host, Process, Site, Slapd, SlapdOptions, User};
-use nsswarm_lab::{command, product, sandbox, sh, until};
+use nsswarm_lab::{command, peers, product, sandbox, sh, until};
 
 use crate::common::{BUNDLE, MANUAL, assert_has, assert_skipped, nsswarm, publish, start_node};
 
@@ -241,5 +241,156 @@ fn enable_replaces_only_sssds_command_and_only_while_keys_are_served() {
         );
         enable();
         assert_eq!(lines(), spelt);
+    });
+}
+
+/// What `doctor` finds about sshd's key commands, as `level: message`.
+fn diagnosis(host: &Host) -> Vec<String> {
+    let output = host.nsswarm(&["doctor", "--json"]).stdout;
+    let report: serde_json::Value = serde_json::from_str(&output).expect(&output);
+    let mut lines = Vec::new();
+    for finding in report["findings"].as_array().expect(&output) {
+        let [check, level, message] =
+            ["check", "level", "message"].map(|field| finding[field].as_str().unwrap());
+        if check == "ssh-keys" {
+            lines.push(format!("{level}: {message}"));
+        }
+    }
+    lines
+}
+
+#[test]
+fn sshds_configuration_is_found_under_usr_unless_etc_has_one() {
+    sandbox::test(|| {
+        let host = Host::local();
+        let slapd = start_slapd(&[user("ana", 5001, &[])]);
+        install_sshd(&host);
+        sh("mkdir -p /usr/etc/ssh; mv /etc/ssh/sshd_config /usr/etc/ssh/");
+        let _daemon = Daemon::start(&(slapd.source() + KEYS + MANUAL));
+        let lines = || fs::read_to_string(SSSD_FILE).unwrap();
+        nsswarm(&host, &["enable", "--no-pam"]);
+        assert_has(&lines(), "nsswarm ssh-keys %u");
+        nsswarm(&host, &["disable"]);
+        assert_eq!(lines(), SSSD_LINES);
+
+        host.write(SSSD_FILE, "");
+        assert_has(
+            &nsswarm(&host, &["enable", "--no-pam"]),
+            "into a new file /etc/ssh/sshd_config.d/",
+        );
+        host.write(SSSD_FILE, SSSD_LINES);
+        host.write("/etc/ssh/sshd_config", "UsePAM yes\n");
+        nsswarm(&host, &["enable", "--no-pam"]);
+        assert_eq!(lines(), SSSD_LINES);
+    });
+}
+
+#[test]
+fn doctor_fails_any_key_command_that_cannot_run_although_no_keys_are_served() {
+    sandbox::test(|| {
+        let host = Host::local();
+        let slapd = start_slapd(&[user("ana", 5001, &[])]);
+        install_sshd(&host);
+        let _daemon = Daemon::start(&(slapd.source() + MANUAL));
+        for (name, text, mode) in [
+            ("good", "#!/bin/sh\n", 0o755),
+            ("plain", "#!/bin/sh\n", 0o644),
+            ("open", "#!/bin/sh\n", 0o775),
+            ("private", "#!/bin/sh\n", 0o700),
+            ("orphan", "#!/usr/bin/python1\n", 0o755),
+        ] {
+            host.write_with_mode(&format!("/usr/libexec/{name}"), text, mode);
+        }
+        let asks = |program: &str, user: &str| {
+            format!("AuthorizedKeysCommand {program}\nAuthorizedKeysCommandUser {user}\n")
+        };
+        let good = asks("/usr/libexec/good %u", "nobody");
+        let gone = asks("/usr/libexec/gone", "nobody");
+        for (lines, cause) in [
+            (SSSD_LINES.to_owned(), "sssd's service ssh is not running"),
+            (gone.clone(), "it is gone"),
+            (format!("{good}Match User ana\n{gone}"), "it is gone"),
+            (asks("good", "nobody"), "not absolute"),
+            (asks("/usr/libexec/plain", "nobody"), "no executable file"),
+            (asks("/usr/libexec/open", "nobody"), "others than root"),
+            (asks("/usr/libexec/private", "nobody"), "may not run it"),
+            (asks("/usr/libexec/orphan", "nobody"), "python1 is gone"),
+            (asks("/usr/libexec/good", "left"), "left does not exist"),
+            (asks("/usr/libexec/good", "none"), "User is set"),
+        ] {
+            host.write(SSSD_FILE, &lines);
+            let found = diagnosis(&host);
+            let is_failed = |line: &String| line.starts_with("failure") && line.contains(cause);
+            assert!(found.len() == 1 && is_failed(&found[0]), "{lines}{found:?}");
+        }
+        // Of several lines sshd takes the first.
+        for lines in [good.clone() + &gone, asks("none", "none") + &gone] {
+            host.write(SSSD_FILE, &lines);
+            assert_eq!(diagnosis(&host), [""; 0], "{lines}");
+        }
+        host.write(SSSD_FILE, SSSD_LINES);
+        sh("rm /usr/bin/sss_ssh_authorizedkeys");
+        assert_has(&diagnosis(&host)[0], "failure: sshd asks sssd for keys");
+    });
+}
+
+#[test]
+fn only_users_whom_nsswarm_neither_serves_nor_bars_get_keys_from_the_fallback() {
+    sandbox::test(|| {
+        let host = Host::local();
+        let own = new_key("own");
+        let person =
+            |name: &str, uid| user(name, uid, &[&own]).with("mail", format!("{name}@x.org"));
+        let slapd = start_slapd(&[
+            person("ana", 5001),
+            person("barred", 5002),
+            person("blocked", 5003),
+            person("pia", 9001),
+            person("pat", 8001),
+        ]);
+        install_sshd(&host);
+        host.nsswitch("files sss");
+        let settings = peers::sssd_config(&slapd.uri()).replace("= nss", "= nss, ssh");
+        let mut sssd = peers::sssd(&settings);
+        let old_keys = |name: &str| sh(&format!("sss_ssh_authorizedkeys {name} || true"));
+        until("sssd gives keys", || old_keys("pia") == own);
+        let tables = "max_id = 9000\n[access]\ndeny_users = [\"barred\"]\n";
+        let config = slapd.source() + KEYS + tables + MANUAL;
+        let daemon = Daemon::start(&config);
+        assert_has(&diagnosis(&host)[0], "warning: sshd asks sssd for keys");
+        nsswarm(&host, &["block", "blocked"]);
+        // A block outlasts the account's place in our data.
+        nsswarm(&host, &["block", "pat"]);
+        daemon.reload(&config.replace("9000", "8000"));
+        until("pat is left to sssd", || {
+            sh("getent -s warm passwd pat || true").is_empty()
+        });
+        nsswarm(&host, &["enable", "--no-pam", "--keep-fallback"]);
+        assert_eq!(diagnosis(&host), [""; 0]);
+
+        let _sshd = start_sshd(&host);
+        assert!(gets_in("pia", "own") && gets_in("ana", "own"));
+        let keys_by = |fallback: &str, name: &str| {
+            let mut command = host.command_as(NOBODY, product::PROGRAM);
+            command.args(["ssh-keys", name, "--", fallback, name]).run()
+        };
+        let through_sssd = |name: &str| keys_by("/usr/bin/sss_ssh_authorizedkeys", name);
+        assert_eq!(through_sssd("pia@LAB"), own);
+        for name in ["barred", "blocked", "pat"] {
+            for spelling in [name.into(), format!("{name}@LAB"), format!("{name}@x.org")] {
+                assert_eq!(old_keys(&spelling), own, "{spelling}");
+                assert_eq!(through_sssd(&spelling), "", "{spelling}");
+            }
+        }
+        host.write_with_mode("/usr/libexec/old", "#!/bin/sh\necho asked\n", 0o755);
+        for (name, expected) in [("ana", &*own), ("ana@LAB", ""), ("pia", "asked")] {
+            assert_eq!(keys_by("/usr/libexec/old", name), expected, "{name}");
+        }
+
+        sssd.terminate();
+        assert!(gets_in("ana", "own"));
+        assert_has(&diagnosis(&host)[0], "failure: the users whom nsswarm");
+        nsswarm(&host, &["disable"]);
+        assert_eq!(fs::read_to_string(SSSD_FILE).unwrap(), SSSD_LINES);
     });
 }

@@ -176,7 +176,7 @@ impl Switch<'_> {
         };
         // Without a configuration nobody knows what the files of sshd and autofs should be.
         if let Some(config) = self.config {
-            let keys = sshd::enable(config, self.args.dry_run)?;
+            let keys = sshd::enable(config, self.args.keep_fallback, self.args.dry_run)?;
             let homes = autofs::enable(config, self.args.keep_fallback, self.args.dry_run)?;
             let others = keys.and(homes);
             summary.is_changed |= !others.changes.is_empty();
