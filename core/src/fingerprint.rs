@@ -12,7 +12,7 @@ use serde_json::Value;
 ///
 /// The servers and the credentials are not among them: another of those should show the same
 /// directory.
-const SCOPE: [&str; 15] = [
+const SCOPE: [&str; 17] = [
     "source.kind",
     "source.directory",
     "source.domain",
@@ -21,6 +21,8 @@ const SCOPE: [&str; 15] = [
     "source.schema",
     "source.id_mapping",
     "source.id_ranges",
+    "source.uid_offset",
+    "source.gid_offset",
     "source.zero_never_expires",
     "source.users",
     "source.groups",

@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 /// `S-1-5-21` and four more numbers.
 const PREFIX: [u8; 12] = [1, 5, 0, 0, 0, 0, 0, 5, 21, 0, 0, 0];
+/// `S-1-5-32` and one more number.
+const BUILT_IN_PREFIX: [u8; 12] = [1, 2, 0, 0, 0, 0, 0, 5, 32, 0, 0, 0];
 
 /// The three numbers after `S-1-5-21`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,4 +46,15 @@ impl Sid {
         let numbers = [a, b, c, self.rid].map(u32::to_le_bytes);
         [&PREFIX, numbers.as_flattened()].concat()
     }
+}
+
+/// The SID of the built-in group with this RID.
+pub fn built_in(rid: u32) -> Vec<u8> {
+    [&BUILT_IN_PREFIX[..], &rid.to_le_bytes()].concat()
+}
+
+/// The RID, if this is the SID of a built-in group.
+pub fn built_in_rid(sid: &[u8]) -> Option<u32> {
+    let rid = sid.strip_prefix(&BUILT_IN_PREFIX)?;
+    Some(u32::from_le_bytes(rid.try_into().ok()?))
 }

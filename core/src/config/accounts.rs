@@ -4,10 +4,11 @@ mod names;
 
 use std::collections::BTreeMap;
 
+use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use self::names::NAME;
-use super::values::{Invalid, require};
+use super::values::{Invalid, invalid, require};
 
 /// The key of `shell_map` that stands for every shell which has no key of its own.
 const ANY_SHELL: &str = "*";
@@ -35,6 +36,8 @@ pub struct Accounts {
     pub shell_map: BTreeMap<String, String>,
     pub exclude_users: Vec<String>,
     pub exclude_groups: Vec<String>,
+    /// A regular expression. Only users and groups whose names match it are served.
+    pub name_pattern: Option<String>,
     pub fold_case: bool,
     /// With `fold_case`, names match in any case but are served as the directory spells them.
     pub keep_case: bool,
@@ -74,6 +77,7 @@ impl Default for Accounts {
             shell_map: BTreeMap::new(),
             exclude_users: Vec::new(),
             exclude_groups: Vec::new(),
+            name_pattern: None,
             fold_case: false,
             keep_case: false,
             name_format: NAME.into(),
@@ -92,6 +96,16 @@ impl Default for Accounts {
 impl Accounts {
     pub fn has_private_groups(&self) -> bool {
         self.private_groups || self.hybrid_private_groups
+    }
+
+    /// Compiles `name_pattern` into a test of a name as the directory spells it.
+    pub fn name_matcher(&self) -> impl Fn(&[u8]) -> bool + Send + Sync + use<> {
+        let pattern = self.name_pattern.as_deref().map(Regex::new);
+        move |name| match &pattern {
+            None => true,
+            Some(Ok(pattern)) => str::from_utf8(name).is_ok_and(|name| pattern.is_match(name)),
+            Some(Err(_)) => false,
+        }
     }
 
     /// The shell that is served for one that the directory gives.
@@ -122,6 +136,11 @@ impl Accounts {
         check(self.override_shell.iter().all(fits), "override_shell", cure)?;
         check(self.shell_map.values().all(fits), "shell_map", cure)?;
 
+        if let Some(Err(fault)) = self.name_pattern.as_deref().map(Regex::new) {
+            let cure =
+                format!("is no regular expression ({fault}); write one such as '^[a-z0-9]+$'");
+            return Err(invalid("accounts.name_pattern", &cure));
+        }
         let cure = "needs fold_case = true; add that, or remove this";
         check(self.fold_case || !self.keep_case, "keep_case", cure)?;
         let is_letter = self.replace_spaces.is_none_or(fits_a_name);

@@ -24,6 +24,8 @@ pub struct Ldap {
     pub servers: Vec<String>,
     /// The DNS domain of the directory.
     pub domain: Option<String>,
+    /// The Active Directory site whose servers come first. Absent: a controller is asked for it.
+    pub site: Option<String>,
     /// Empty: the server is asked for it.
     #[serde(default)]
     pub base: String,
@@ -35,8 +37,9 @@ pub struct Ldap {
     pub keytab: Option<PathBuf>,
     /// Which of the keytab's principals binds. Absent: the host's own.
     pub principal: Option<String>,
-    /// A PEM file, or a folder of them. Absent: the system's authorities.
-    pub ca_file: Option<PathBuf>,
+    /// PEM files and folders of them, trusted together. Empty: the system's authorities.
+    #[serde(default, with = "values::paths")]
+    pub ca_file: Vec<PathBuf>,
     #[serde(default)]
     pub start_tls: bool,
     #[serde(default = "yes")]
@@ -53,6 +56,10 @@ pub struct Ldap {
     pub id_mapping: bool,
     #[serde(default)]
     pub id_ranges: IdRanges,
+    /// Added to each uid that the directory gives.
+    pub uid_offset: Option<u32>,
+    /// Added to each gid that the directory gives, for users and for groups.
+    pub gid_offset: Option<u32>,
     #[serde(default = "default_nesting")]
     pub nesting: u8,
     /// Group lists as Active Directory's `tokenGroups` gives them.
@@ -192,6 +199,12 @@ impl Ldap {
             let cure = r#"holds "_srv_", which needs domain; add that, or list URLs only"#;
             require(urls == self.servers, "source.servers", cure)?;
         }
+        if let Some(site) = &self.site {
+            needs(("site", true), ("domain", self.domain.is_some()))?;
+            let is_label = (1..=63).contains(&site.len()) && !site.contains('.');
+            let cure = r#"is no site's name; write one such as "Default-First-Site-Name""#;
+            require(is_label, "source.site", cure)?;
+        }
         if urls.is_empty() {
             return Ok(());
         }
@@ -225,6 +238,13 @@ impl Ldap {
         needs(("id_mapping", self.id_mapping), schema)?;
         needs(("token_groups", self.token_groups), schema)?;
         needs(ranges, ("id_mapping = true", self.id_mapping))?;
+        let (users, groups) = (&self.users.attributes, &self.groups.attributes);
+        let mut ids = [&users.uid, &users.gid, &groups.gid].into_iter().flatten();
+        let has_own_ids = ids.any(|attribute| rid_domain(attribute).is_some())
+            || self.uid_offset.or(self.gid_offset).is_some();
+        let cure = "computes the ids itself; remove it, or else uid_offset, gid_offset and each \
+                    attribute that begins with objectSid:";
+        require(!(self.id_mapping && has_own_ids), "source.id_mapping", cure)?;
         let IdRanges { min, max, size, .. } = self.id_ranges;
         let holds_a_slice = min > 0 && size > 0 && max.saturating_sub(min) >= size;
         let cure = "holds no slice; min and size must be above 0, and max at least min + size";
@@ -285,12 +305,26 @@ fn needs((key, is_set): (&str, bool), (setting, is_there): (&str, bool)) -> Resu
     require(is_there || !is_set, &format!("source.{key}"), &cure)
 }
 
+/// The domain in an id attribute of the form `objectSid:S-1-5-21-…`, which makes the RID the id.
+pub fn rid_domain(attribute: &str) -> Option<Domain> {
+    let (name, domain) = attribute.split_once(':')?;
+    if !name.eq_ignore_ascii_case("objectSid") {
+        return None;
+    }
+    domain.parse().ok()
+}
+
 fn check_attributes(key: &str, attributes: &Value) -> Result<(), Invalid> {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-;".contains(letter);
     let cure = r#"holds something that is no attribute name; write one such as "uidNumber""#;
     for (field, name) in attributes.as_object().into_iter().flatten() {
         let name = match (field.as_str(), name.as_str()) {
             (_, None) | ("member_name" | "member_dn", Some("")) => continue,
+            ("uid" | "gid", Some(name)) if name.contains(':') => {
+                let cure = r#"holds an id that is neither an attribute nor of the form "objectSid:S-1-5-21-123-456-789"; correct it"#;
+                require(rid_domain(name).is_some(), key, cure)?;
+                continue;
+            }
             (_, Some(name)) => name,
         };
         let begins_well = name.starts_with(|first: char| first.is_ascii_alphabetic());

@@ -70,6 +70,33 @@ pub(super) mod duration_or_never {
     }
 }
 
+/// A path, or a list of them.
+pub(super) mod paths {
+    use std::path::PathBuf;
+
+    use serde::Serialize;
+
+    use super::*;
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<Vec<PathBuf>, D::Error> {
+        let complaint = r#"not a path; write one in quotes, or a list such as ["/a", "/b"]"#;
+        match toml::Value::deserialize(input)? {
+            toml::Value::String(path) => Ok(vec![path.into()]),
+            list => list.try_into().map_err(|_| D::Error::custom(complaint)),
+        }
+    }
+
+    pub(crate) fn serialize<S: Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+        match paths {
+            [] => out.serialize_none(),
+            [path] => path.serialize(out),
+            _ => paths.serialize(out),
+        }
+    }
+}
+
 pub(super) fn address_or_off<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Option<SocketAddr>, D::Error> {

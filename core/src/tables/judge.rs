@@ -12,6 +12,8 @@ use crate::text::printable;
 
 pub(crate) type Name<'a> = Cow<'a, [u8]>;
 
+type NameTest = dyn Fn(&[u8]) -> bool + Send + Sync;
+
 const MAX_FIELD: usize = u16::MAX as usize;
 
 /// Whether the bytes can stand as a field of a passwd line.
@@ -35,6 +37,7 @@ pub(crate) struct Judge<'a> {
     pub rules: &'a Rules,
     excluded_users: HashSet<Name<'a>>,
     excluded_groups: HashSet<Name<'a>>,
+    fits_pattern: Box<NameTest>,
 }
 
 impl<'a> Judge<'a> {
@@ -47,6 +50,7 @@ impl<'a> Judge<'a> {
             rules,
             excluded_users: spelled(&rules.accounts.exclude_users),
             excluded_groups: spelled(&rules.accounts.exclude_groups),
+            fits_pattern: Box::new(rules.accounts.name_matcher()),
         }
     }
 
@@ -64,8 +68,8 @@ impl<'a> Judge<'a> {
     }
 
     /// The name as it is served.
-    pub(crate) fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>, String> {
-        let name = self.spelling(field("name", name)?);
+    pub(crate) fn name<'n>(&self, own: &'n [u8]) -> Result<Name<'n>, String> {
+        let name = self.spelling(field("name", own)?);
         let fault = match &*name {
             [] => "it has no name; give it one",
             b"root" => "the name root is never served; keep that account in the local files",
@@ -74,6 +78,9 @@ impl<'a> Judge<'a> {
             }
             long if long.len() > MAX_NAME => {
                 &format!("the name is over the limit of {MAX_NAME} bytes; shorten it")
+            }
+            _ if !(self.fits_pattern)(own) => {
+                "the name does not match name_pattern; rename it, or widen that"
             }
             _ => return Ok(name),
         };

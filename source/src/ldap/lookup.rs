@@ -29,14 +29,14 @@ pub(crate) fn filters(
 ) -> (Class, Vec<String>) {
     let schema = &directory.schema;
     let by_name = |class, name: &[u8]| (class, vec![equals(&schema.search(class).name, name)]);
-    let (class, attribute, id) = match key {
+    let (class, field, id) = match key {
         AccountKey::User(name) => return by_name(Class::User, name),
         AccountKey::Group(name) => return by_name(Class::Group, name),
         AccountKey::Uid(uid) => (Class::User, &schema.uid, *uid),
         AccountKey::Gid(gid) => (Class::Group, &schema.group_gid, *gid),
     };
     let Some(map) = &schema.id_map else {
-        return (class, vec![format!("({attribute}={id})")]);
+        return (class, field.filters(id));
     };
     let mut domains = BTreeSet::from_iter(map.default_domain);
     domains.extend(domains_of(directory, known));

@@ -9,6 +9,7 @@ use nsswarm_core::sid::Sid;
 use nsswarm_core::text::is_same_name;
 
 use super::id_map::IdMap;
+use super::ids::IdField;
 use super::login::{self, Lockout};
 use super::schema::{Class, SHADOW, Schema};
 use super::{Result, dn, timestamp};
@@ -27,7 +28,7 @@ pub(crate) type Identity = [u8; 16];
 /// The class, since one entry may be both a user and a group, and then the [`Identity`].
 pub(crate) type EntryKey = [u8; 17];
 /// The error says why a record gives no entry that can be used.
-type Usable<T> = Result<T, &'static str>;
+pub(crate) type Usable<T> = Result<T, &'static str>;
 
 /// What goes into an entry beside its record.
 pub(crate) struct Extras {
@@ -148,12 +149,12 @@ fn user<T>(
     let (name, aliases) = names(record, &schema.search(Class::User).name);
     let sid = record.value("objectSid").and_then(Sid::from_bytes);
     let primary_sid = match (sid, record.number("primaryGroupID")) {
-        (Some(sid), Some(rid)) => Some(Sid { rid, ..sid }),
+        (Some(sid), Some(rid)) if schema.is_ad() => Some(Sid { rid, ..sid }),
         _ => None,
     };
-    let id = |sid, attribute: &str| match &schema.id_map {
+    let id = |sid, field: &IdField| match &schema.id_map {
         Some(map) => mapped_id(map, sid).map(Cow::Owned),
-        None => Ok(Cow::Borrowed(record.value(attribute).unwrap_or_default())),
+        None => Ok(field.read(record)?.unwrap_or_default()),
     };
     let uid = id(sid, &schema.uid)?;
     let gid = match primary_sid {
@@ -183,21 +184,18 @@ fn user<T>(
 
 fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> Usable<T> {
     let (name, aliases) = names(record, &schema.search(Class::Group).name);
-    let sid = record.value("objectSid");
+    let sid = record.value("objectSid").filter(|_| schema.is_ad());
     let group_type = record.number("groupType").unwrap_or(SECURITY_ENABLED);
     let distribution = group_type & SECURITY_ENABLED == 0;
-    let built_in = sid.is_some_and(|sid| Sid::from_bytes(sid).is_none());
-    let mapped;
+    let is_built_in = sid.is_some_and(|sid| Sid::from_bytes(sid).is_none());
+    let is_hidden = distribution || (is_built_in && schema.group_gid.domain.is_none());
     let gid = match &schema.id_map {
-        _ if distribution || built_in => None,
-        Some(map) => {
-            mapped = mapped_id(map, sid.and_then(Sid::from_bytes))?;
-            Some(&mapped[..])
-        }
+        _ if is_hidden => None,
+        Some(map) => Some(mapped_id(map, sid.and_then(Sid::from_bytes))?.into()),
         None if schema.has_member_dns() || schema.dialect != Dialect::Rfc2307 => {
-            record.value(&schema.group_gid)
+            schema.group_gid.read(record)?
         }
-        None => Some(record.value(&schema.group_gid).unwrap_or_default()),
+        None => Some(schema.group_gid.read(record)?.unwrap_or_default()),
     };
     let mut member_dns = Vec::new();
     for member in values_of(record, &schema.member_dn) {
@@ -208,7 +206,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
     Ok(push(Body::Group(Group {
         name,
         aliases,
-        gid,
+        gid: gid.as_deref(),
         members: sorted(values_of(record, schema.member_name.as_slice())),
         member_dns: sorted(member_dns.iter().map(Vec::as_slice)),
         sid: sid.unwrap_or_default(),

@@ -17,6 +17,7 @@ mod errors;
 mod filter;
 mod fitness;
 mod id_map;
+mod ids;
 mod login;
 mod lookup;
 mod mapping;

@@ -4,6 +4,7 @@ use nsswarm_core::config::ldap::{self as config, Schema as Dialect};
 use nsswarm_core::ldap_filter::enclosed;
 
 use super::id_map::IdMap;
+use super::ids::IdField;
 use super::login;
 use crate::Wanted;
 use crate::net::ldap::Scope;
@@ -79,8 +80,8 @@ pub(crate) struct Schema {
     /// In the order of [`Class`].
     searches: [Search; 4],
     pub access_filter: Option<String>,
-    pub uid: String,
-    pub user_gid: String,
+    pub uid: IdField,
+    pub user_gid: IdField,
     pub gecos: String,
     pub home: String,
     pub shell: String,
@@ -88,7 +89,7 @@ pub(crate) struct Schema {
     pub ssh_keys: Vec<String>,
     pub host: String,
     pub service: String,
-    pub group_gid: String,
+    pub group_gid: IdField,
     pub member_name: Option<String>,
     pub member_dn: Vec<String>,
     pub triple: String,
@@ -105,7 +106,7 @@ impl Schema {
         let netgroups = &config.netgroups.attributes;
         let mounts = &config.automount.attributes;
 
-        let uid = or(&users.uid, "uidNumber");
+        let uid = IdField::new(or(&users.uid, "uidNumber"), config.uid_offset);
         let (user_name, group_name, home, member_name): (_, _, _, &[&str]) = match config.schema {
             Dialect::Ad => ("sAMAccountName", "sAMAccountName", "unixHomeDirectory", &[]),
             _ => ("uid", "cn", "homeDirectory", &["memberUid"]),
@@ -115,7 +116,7 @@ impl Schema {
             Dialect::Ad if config.id_mapping => "(objectClass=user)",
             // Most of a domain's accounts are not meant for Unix, and each would be reported as
             // lacking a uid.
-            Dialect::Ad => &format!("(&(objectClass=user)({uid}=*))"),
+            Dialect::Ad => &format!("(&(objectClass=user)({}=*))", uid.attribute),
         };
         let (group_filter, member_dn): (&str, &[&str]) = match config.schema {
             Dialect::Rfc2307 => (POSIX_GROUPS, &[]),
@@ -145,7 +146,7 @@ impl Schema {
             ],
             access_filter: wanted.access_filter.as_deref().map(enclosed),
             uid,
-            user_gid: or(&users.gid, "gidNumber"),
+            user_gid: IdField::new(or(&users.gid, "gidNumber"), config.gid_offset),
             gecos: or(&users.gecos, "gecos"),
             home: or(&users.home, home),
             shell: or(&users.shell, "loginShell"),
@@ -153,7 +154,7 @@ impl Schema {
             ssh_keys,
             host: or(&users.host, config::USUAL_HOST),
             service: or(&users.service, config::USUAL_SERVICE),
-            group_gid: or(&groups.gid, "gidNumber"),
+            group_gid: IdField::new(or(&groups.gid, "gidNumber"), config.gid_offset),
             member_name: one_or(&groups.member_name, member_name).pop(),
             member_dn: one_or(&groups.member_dn, member_dn),
             triple: or(&netgroups.triple, "nisNetgroupTriple"),
@@ -186,8 +187,16 @@ impl Schema {
         }
     }
 
-    /// The attribute with an entry's uid or gid, where the directory holds one.
+    /// The attribute that holds an entry's uid or gid as a number, if there is one.
     pub(crate) fn id_attribute(&self, class: Class) -> Option<&str> {
+        let field = self
+            .id_field(class)
+            .filter(|field| field.domain.is_none())?;
+        Some(&field.attribute)
+    }
+
+    /// Where an entry's uid or gid comes from, unless ids are mapped.
+    pub(crate) fn id_field(&self, class: Class) -> Option<&IdField> {
         match class {
             Class::User if self.id_map.is_none() => Some(&self.uid),
             Class::Group if self.id_map.is_none() => Some(&self.group_gid),
@@ -209,7 +218,7 @@ impl Schema {
         if class == Class::User || !self.has_member_dns() {
             return WithoutId::None;
         }
-        if !self.group_gid.eq_ignore_ascii_case("gidNumber") {
+        if !self.group_gid.attribute.eq_ignore_ascii_case("gidNumber") {
             return WithoutId::Any;
         }
         // Each posixGroup has a gidNumber.
@@ -227,7 +236,7 @@ impl Schema {
     pub(crate) fn identifying_attributes(&self, class: Class) -> Vec<&str> {
         let mut attributes = self.uuids().to_vec();
         attributes.extend(self.name_attributes(class).iter().map(String::as_str));
-        attributes.extend(self.id_attribute(class));
+        attributes.extend(self.id_field(class).map(|field| field.attribute.as_str()));
         attributes
     }
 
@@ -263,7 +272,7 @@ impl Schema {
         attributes.extend(self.password.as_deref());
         attributes.extend(self.ssh_keys.iter().map(String::as_str));
         if self.id_map.is_none() {
-            attributes.push(&self.user_gid);
+            attributes.push(&self.user_gid.attribute);
         }
         if self.is_ad() {
             attributes.extend(["objectSid", "primaryGroupID"]);

@@ -1,14 +1,17 @@
 //! A name server with the records that the test gives it. The sandbox's resolv.conf names it.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 const A: u16 = 1;
 const SRV: u16 = 33;
 const HEADER_BYTES: usize = 12;
+const MAX_UDP_BYTES: usize = 512;
 
-/// Answers on 127.0.0.1:53 for as long as the sandbox lasts.
+/// Answers on port 53 for as long as the sandbox lasts.
 pub struct Dns {
     zone: Arc<Mutex<Zone>>,
 }
@@ -18,19 +21,34 @@ struct Zone {
     /// Each has a name in lower case, a type and its data.
     records: Vec<(String, u16, Vec<u8>)>,
     is_silent: bool,
+    delay: Duration,
 }
 
 impl Dns {
     pub fn start() -> Self {
-        let socket = UdpSocket::bind("127.0.0.1:53").expect("the port of DNS");
+        Self::start_at("127.0.0.1")
+    }
+
+    pub fn start_at(address: &str) -> Self {
+        let socket = UdpSocket::bind((address, 53)).expect("the port of DNS");
+        let listener = TcpListener::bind((address, 53)).expect("the port of DNS");
         let zone = Arc::new(Mutex::new(Zone::default()));
         let shared = zone.clone();
         thread::spawn(move || {
             let mut question = [0; 1500];
             while let Ok((size, client)) = socket.recv_from(&mut question) {
-                if let Some(answer) = shared.lock().unwrap().answer(&question[..size]) {
+                let zone = shared.lock().unwrap();
+                if let Some(answer) = zone.answer(&question[..size], MAX_UDP_BYTES) {
+                    thread::sleep(zone.delay);
                     let _ = socket.send_to(&answer, client);
                 }
+            }
+        });
+        let shared = zone.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let zone = shared.clone();
+                thread::spawn(move || converse(stream, &zone));
             }
         });
         Self { zone }
@@ -67,14 +85,30 @@ impl Dns {
             .retain(|(other, ..)| !other.eq_ignore_ascii_case(name));
     }
 
+    pub fn set_delay(&self, delay: Duration) {
+        self.zone.lock().unwrap().delay = delay;
+    }
+
     /// A silent server takes questions and answers none.
     pub fn set_silent(&self, is_silent: bool) {
         self.zone.lock().unwrap().is_silent = is_silent;
     }
 }
 
+fn converse(mut stream: TcpStream, zone: &Mutex<Zone>) -> io::Result<()> {
+    loop {
+        let mut size = [0; 2];
+        stream.read_exact(&mut size)?;
+        let mut question = vec![0; u16::from_be_bytes(size).into()];
+        stream.read_exact(&mut question)?;
+        if let Some(answer) = zone.lock().unwrap().answer(&question, u16::MAX.into()) {
+            stream.write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat())?;
+        }
+    }
+}
+
 impl Zone {
-    fn answer(&self, question: &[u8]) -> Option<Vec<u8>> {
+    fn answer(&self, question: &[u8], room: usize) -> Option<Vec<u8>> {
         if self.is_silent {
             return None;
         }
@@ -108,6 +142,12 @@ impl Zone {
                     .concat(),
             );
             answer.extend(data);
+        }
+        if answer.len() > room {
+            // It is marked as truncated, and counts no records.
+            answer.truncate(end + 5);
+            answer[2] |= 2;
+            answer[6..8].fill(0);
         }
         Some(answer)
     }

@@ -78,6 +78,28 @@ fn server_from_another_authority_is_refused_unless_verification_is_off() {
 }
 
 #[test]
+fn files_and_folders_of_authorities_are_trusted_together() {
+    sandbox::test(|| {
+        let (site, pki, other) = (Site::generate(20), Pki::new("site"), Pki::new("other"));
+        let (_slapd, [source, _]) = secure_server(&site, Tls::new(&pki));
+        let (ours, theirs) = (pki.ca_file.display(), other.ca_file.display());
+        sh(&format!(
+            "mkdir -p /srv/ours /srv/empty && cp {ours} /srv/ours/"
+        ));
+        for paths in [
+            format!("'{theirs}', '/srv/ours'"),
+            format!("'/srv/empty', '{theirs}', '{ours}'"),
+        ] {
+            assert_fetches(&format!("{source}ca_file = [{paths}]\n"), &site);
+        }
+        let with_a_typo = format!("{source}ca_file = ['{ours}', '/srv/none']\n");
+        write(daemon::CONFIG, with_a_typo);
+        let said = Host::local().nsswarm_exits("run", 1);
+        assert!(said.contains("/srv/none yields no certificate"), "{said}");
+    });
+}
+
+#[test]
 fn certificate_for_another_name_is_refused() {
     sandbox::test(|| {
         let pki = Pki::new("site");

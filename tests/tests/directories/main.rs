@@ -6,6 +6,7 @@ mod common;
 mod data;
 mod deletions;
 mod dirsrv;
+mod ids;
 mod limits;
 mod logins;
 mod maps;

@@ -1,6 +1,8 @@
 //! Finding servers by their SRV records.
 
+use std::net::TcpListener;
 use std::path::Path;
+use std::time::Duration;
 
 use nsswarm_lab::samba::Dns;
 use nsswarm_lab::*;
@@ -85,5 +87,63 @@ fn a_listed_server_stands_in_where_dns_names_none() {
         let slapd = slapd_on(1389);
         let source = format!("{SOURCE}servers = [\"_srv_\", {:?}]\n", slapd.uri());
         assert_learns_of("listed", &slapd, &serve_unprivileged(&source));
+    });
+}
+
+#[test]
+fn name_servers_are_asked_in_order_and_past_one_that_is_silent_or_absent() {
+    sandbox::test(|| {
+        let (controller, ignorant) = (Dns::start(), Dns::start_at("127.0.0.2"));
+        controller.set_delay(Duration::from_millis(20));
+        announce(&controller, 0, 1389);
+        let slapd = slapd_on(1389);
+        let finds_with = |first: &str, second: &str, user| {
+            sh(&format!("rm -f /etc/resolv.conf {REMEMBERED}"));
+            let servers = format!("nameserver {first}\nnameserver {second}\n");
+            write("/etc/resolv.conf", servers);
+            let mut daemon = serve_unprivileged(SOURCE);
+            assert_learns_of(user, &slapd, &daemon);
+            daemon.power_off();
+        };
+        finds_with("127.0.0.1", "127.0.0.2", "first");
+        ignorant.set_silent(true);
+        finds_with("127.0.0.2", "127.0.0.1", "second");
+        finds_with("127.0.0.3", "127.0.0.1", "third");
+    });
+}
+
+#[test]
+fn the_one_server_that_answers_is_found_behind_many_that_refuse_or_are_silent() {
+    sandbox::test(|| {
+        let dns = Dns::start();
+        let mut silent = Vec::new();
+        for port in 2000..2060 {
+            announce(&dns, 0, port);
+            if port % 2 == 0 {
+                silent.push(TcpListener::bind(("127.0.0.1", port)).unwrap());
+            }
+        }
+        announce(&dns, 10, 1389);
+        let slapd = slapd_on(1389);
+        let daemon = serve_unprivileged(SOURCE);
+        assert_learns_of("found", &slapd, &daemon);
+        let log = daemon.log();
+        assert!(log.contains("are ldap1389.example.org, "), "{log}");
+    });
+}
+
+#[test]
+fn the_servers_of_a_named_site_come_first_unless_none_answers() {
+    sandbox::test(|| {
+        let dns = Dns::start();
+        announce(&dns, 0, 1389);
+        announce(&dns, 10, 2389);
+        let site = "_ldap._tcp.Hall-2._sites.example.org";
+        dns.add_service(site, 0, "ldap2389.example.org", 2389);
+        let (far, mut near) = (slapd_on(1389), slapd_on(2389));
+        let daemon = serve_unprivileged(&format!("{SOURCE}site = \"Hall-2\"\n"));
+        assert_learns_of("near", &near, &daemon);
+        near.kill();
+        assert_learns_of("far", &far, &daemon);
     });
 }

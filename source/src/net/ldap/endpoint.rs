@@ -9,7 +9,7 @@ use nsswarm_core::{Failure, Fault, config};
 
 use super::Connection;
 use super::bind::Bind;
-use super::discovery::Domain;
+use super::discovery::{Domain, Site};
 use super::server::{Encryption, Server};
 use crate::net::tls;
 
@@ -172,8 +172,12 @@ impl Location {
         }
         let name = config.domain.as_deref();
         let name = name.context("[source] needs servers or domain")?;
-        let has_sites = config.schema == Schema::Ad;
-        Ok(Self::Discovered(Domain::new(name, has_sites, encryption)))
+        let site = match &config.site {
+            Some(site) => Site::Named(site.clone()),
+            None if config.schema == Schema::Ad => Site::Asked,
+            None => Site::None,
+        };
+        Ok(Self::Discovered(Domain::new(name, site, encryption)))
     }
 
     fn uses_tls(&self) -> bool {

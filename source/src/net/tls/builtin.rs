@@ -1,6 +1,6 @@
 //! TLS through rustls, for a host that has no OpenSSL.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use nsswarm_core::Failure;
@@ -31,7 +31,7 @@ pub(super) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>
     let builder = ClientConfig::builder_with_details(provider, Arc::new(settings.clone()))
         .with_safe_default_protocol_versions()?;
     let builder = if settings.verify {
-        builder.with_root_certificates(authorities(settings.ca_file.as_deref())?)
+        builder.with_root_certificates(authorities(&settings.ca_file)?)
     } else {
         let unchecked = builder.dangerous();
         unchecked.with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
@@ -47,19 +47,22 @@ pub(super) fn configure(settings: &Settings) -> anyhow::Result<Arc<ClientConfig>
     Ok(Arc::new(config.map_err(|error| identity.mismatch(error))?))
 }
 
-/// The authorities in `ca_file`, a PEM file or a folder of them, or else the system's.
-fn authorities(ca_file: Option<&Path>) -> anyhow::Result<RootCertStore> {
-    let found = match ca_file {
-        Some(folder) if folder.is_dir() => load_certs_from_paths(None, Some(folder)),
-        Some(file) => load_certs_from_paths(Some(file), None),
-        None => load_native_certs(),
-    };
+/// The authorities in these PEM files and folders, or else the system's.
+fn authorities(paths: &[PathBuf]) -> anyhow::Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
-    match ca_file {
-        Some(path) if roots.is_empty() => Err(super::no_authorities(path)),
-        _ => Ok(roots),
+    if paths.is_empty() {
+        roots.add_parsable_certificates(load_native_certs().certs);
     }
+    super::trust_each(paths, |path| {
+        let found = if path.is_dir() {
+            load_certs_from_paths(None, Some(path))
+        } else {
+            load_certs_from_paths(Some(path), None)
+        };
+        let (added, _) = roots.add_parsable_certificates(found.certs);
+        Ok(added > 0)
+    })?;
+    Ok(roots)
 }
 
 pub(crate) async fn connect(

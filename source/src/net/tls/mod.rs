@@ -32,8 +32,8 @@ const CHECK_THE_PORT: &str = "check that the port speaks TLS 1.2 or later, in a 
 
 #[derive(Clone, Debug)]
 struct Settings {
-    /// A PEM file, or a folder of them. `None` stands for the system's authorities.
-    ca_file: Option<PathBuf>,
+    /// PEM files and folders of them. None stands for the system's authorities.
+    ca_file: Vec<PathBuf>,
     /// If this is false any certificate is accepted, and `ca_file` is not read.
     verify: bool,
     identity: Option<Identity>,
@@ -69,7 +69,7 @@ impl Client {
     /// A client that trusts the authorities in `ca_file`, or else the system's.
     pub fn trusting(ca_file: Option<&Path>) -> anyhow::Result<Self> {
         Self::new(Settings {
-            ca_file: ca_file.map(Path::to_owned),
+            ca_file: Vec::from_iter(ca_file.map(Path::to_owned)),
             verify: true,
             identity: None,
             ahead: Duration::ZERO,
@@ -135,6 +135,26 @@ pub fn explain(error: &(dyn Error + 'static)) -> Option<Failure> {
 
 fn refused(fault: impl std::fmt::Display, cure: &str) -> Failure {
     Failure::rejected(format!("TLS failed: {fault}; {cure}"))
+}
+
+/// Calls `trust` for each of `paths`. It says whether the path gave a certificate. Only a folder
+/// may give none, and only if another path gives one.
+fn trust_each(
+    paths: &[PathBuf],
+    mut trust: impl FnMut(&Path) -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    let mut trusts_any = false;
+    for path in paths {
+        if trust(path)? {
+            trusts_any = true;
+        } else if path.read_dir().is_err() {
+            return Err(no_authorities(path));
+        }
+    }
+    match paths.first() {
+        Some(path) if !trusts_any => Err(no_authorities(path)),
+        _ => Ok(()),
+    }
 }
 
 fn no_authorities(ca_file: &Path) -> anyhow::Error {

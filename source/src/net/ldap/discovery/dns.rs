@@ -1,91 +1,108 @@
 //! Finds a domain's servers by their SRV records (RFC 2782), those of the node's site first.
 
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::LookupIpStrategy;
 use hickory_resolver::net::NetError;
+use hickory_resolver::proto::rr::Name;
 use hickory_resolver::proto::rr::rdata::SRV;
-use hickory_resolver::proto::rr::{Name, RData};
 use nsswarm_core::Failure;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::{Found, List, site};
+use super::resolver::Resolver;
+use super::scan::scan;
+use super::{Found, List, Site, site};
 use crate::net::ldap::server::Encryption;
-use crate::net::tcp::{QUICK_STEP, SLOW_STEP, within};
+use crate::net::tcp::{SLOW_STEP, within};
 
 /// The most servers that are kept of the site, and of the rest. A large domain has hundreds.
 const MAX_SERVERS: usize = 16;
-/// How long one name server gets before the request is asked again. The network may only just have
-/// come up.
-const DNS_PATIENCE: Duration = Duration::from_secs(2);
-/// How long one controller gets to name the site before the next is asked too.
-const PING_STAGGER: Duration = Duration::from_millis(200);
+/// How long one server gets to show that this node can reach it.
+const PING_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Asks the name servers of resolv.conf, which is read afresh since DHCP may have written it after
 /// the daemon started. `old` is the last list, and fills in what nobody says this time.
-pub(super) async fn discover(domain: &str, has_sites: bool, old: &List) -> Result<List, Failure> {
-    let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
-        builder.options_mut().timeout = DNS_PATIENCE;
-        builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
-        builder.build()
-    });
-    let resolver = resolver.map_err(|error| {
+pub(super) async fn discover(domain: &str, site: &Site, old: &List) -> Result<List, Failure> {
+    let resolver = Resolver::of_system().map_err(|error| {
         Failure::unreachable(format!(
             "cannot ask DNS for the servers of {domain}: {error}; check /etc/resolv.conf"
         ))
     })?;
     let finder = Finder {
-        resolver,
+        resolver: Arc::new(resolver),
         domain,
         old,
     };
-    finder.discover(has_sites).await
+    finder.discover(site).await
 }
 
 struct Finder<'a> {
-    resolver: TokioResolver,
+    resolver: Arc<Resolver>,
     domain: &'a str,
     /// The last list, which is empty if there was none.
     old: &'a List,
 }
 
+/// The servers of a site, or of the whole domain.
+#[derive(Default)]
+struct Servers {
+    /// Those that answered come first.
+    best: Vec<Found>,
+    has_answered: bool,
+    /// The node's site, if a server has named it.
+    site: Option<String>,
+}
+
 impl Finder<'_> {
-    async fn discover(&self, has_sites: bool) -> Result<List, Failure> {
+    async fn discover(&self, site: &Site) -> Result<List, Failure> {
         let what = format!("the search for the servers of {} in DNS", self.domain);
-        within(SLOW_STEP, &what, self.list(has_sites)).await?
+        within(SLOW_STEP, &what, self.list(site)).await?
     }
 
-    async fn list(&self, has_sites: bool) -> Result<List, Failure> {
+    async fn list(&self, site: &Site) -> Result<List, Failure> {
         let domain = self.domain.to_owned();
-        let everywhere = self.servers(&[]).await?;
-        if everywhere.is_empty() {
+        let mut near = Servers::default();
+        if let Site::Named(name) = site {
+            near = self.servers(&[name, "_sites"], None).await?;
+            if near.best.is_empty() {
+                tracing::warn!("DNS names no server of {domain} in the site {name}; check site");
+            }
+        }
+        let everywhere = self.servers(&[], near.best.first()).await?;
+        let name = match site {
+            Site::None => String::new(),
+            Site::Named(name) => name.clone(),
+            Site::Asked => everywhere.site.unwrap_or_else(|| self.old.site.clone()),
+        };
+        if *site == Site::Asked && !name.is_empty() {
+            near = self.servers(&[&name, "_sites"], None).await?;
+        }
+
+        let mut order = [near.best, everywhere.best];
+        if everywhere.has_answered && !near.has_answered {
+            order.reverse();
+        }
+        let mut servers = Vec::new();
+        for found in order.into_iter().flatten() {
+            if !servers.contains(&found) {
+                servers.push(found);
+            }
+        }
+        if servers.is_empty() {
             return Err(Failure::rejected(format!(
                 "DNS has no SRV record _ldap._tcp.{domain}; check domain and /etc/resolv.conf, or list the servers in servers"
             )));
         }
-        let mut list = List {
+        Ok(List {
             domain,
-            ..List::default()
-        };
-        if has_sites {
-            list.site = self.site(&everywhere).await;
-        }
-        if !list.site.is_empty() {
-            list.servers = self.servers(&[&list.site, "_sites"]).await?;
-        }
-        for found in everywhere {
-            if !list.servers.contains(&found) {
-                list.servers.push(found);
-            }
-        }
-        Ok(list)
+            site: name,
+            servers,
+        })
     }
 
     /// The best servers under `_ldap._tcp.PLACE.DOMAIN`, in order and with their addresses.
-    async fn servers(&self, place: &[&str]) -> Result<Vec<Found>, Failure> {
+    /// `favourite`, or else the best of the last list, is likely to answer.
+    async fn servers(&self, place: &[&str], favourite: Option<&Found>) -> Result<Servers, Failure> {
         let domain = self.domain;
         let mut records = self.records(place).await.map_err(|error| {
             Failure::unreachable(format!(
@@ -94,74 +111,67 @@ impl Finder<'_> {
         })?;
         let node = nix::unistd::gethostname().unwrap_or_default();
         sort(&mut records, node.as_encoded_bytes());
-        records.truncate(MAX_SERVERS);
-        let look_up = |record: &SRV| addresses(self.resolver.clone(), record.target.clone());
-        let lookups = Vec::from_iter(records.iter().map(look_up).map(tokio::spawn));
-        let mut servers = Vec::new();
-        for (record, lookup) in records.iter().zip(lookups) {
-            let host = host(record);
-            let mut addresses = lookup.await.unwrap_or_default();
-            if addresses.is_empty()
-                && let Some(old) = self.old.servers.iter().find(|old| old.host == host)
-            {
-                addresses.clone_from(&old.addresses);
-            }
-            servers.push(Found {
-                host,
-                port: record.port,
-                addresses,
-            });
+
+        let favourite = favourite.or(self.old.servers.first());
+        let is_favourite = |record| favourite.is_some_and(|found| found.host == host(record));
+        let pings = Vec::from_iter(records.iter().map(|record| self.ping(record)));
+        let answers = scan(pings, records.iter().position(is_favourite)).await;
+
+        let mut ranked = Vec::from_iter(records.iter().enumerate());
+        ranked.sort_by_key(|(place, _)| !answers.contains_key(place));
+        let mut lookups = Vec::new();
+        for (_, record) in ranked.into_iter().take(MAX_SERVERS) {
+            lookups.push(tokio::spawn(self.locate(record)));
         }
-        Ok(servers)
+        let mut best = Vec::new();
+        for lookup in lookups {
+            best.extend(lookup.await);
+        }
+        Ok(Servers {
+            best,
+            has_answered: !answers.is_empty(),
+            site: answers.into_values().find_map(|answer| answer.site),
+        })
     }
 
     async fn records(&self, place: &[&str]) -> Result<Vec<SRV>, NetError> {
         let labels = ["_ldap", "_tcp"].into_iter().chain(place.iter().copied());
         let labels = labels.chain(self.domain.split('.'));
         let name = Name::from_labels(labels.map(str::as_bytes))?;
-        let lookup = match self.resolver.srv_lookup(name).await {
-            Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
-            lookup => lookup?,
-        };
-        let mut records = Vec::new();
-        for answer in lookup.answers() {
-            // A target of "." says that there is no such service.
-            if let RData::SRV(record) = &answer.data
-                && !record.target.is_root()
-            {
-                records.push(record.clone());
-            }
-        }
-        Ok(records)
+        self.resolver.services(name).await
     }
 
-    /// The node's site, by the first controller that answers. Those of other sites are often behind
-    /// a firewall, so the one that was best last time is asked first.
-    async fn site(&self, servers: &[Found]) -> String {
-        let mut pings = JoinSet::new();
-        let mut delay = Duration::ZERO;
-        for found in self.old.servers.iter().take(1).chain(servers) {
-            let ping = site::ask(found.server(Encryption::None), self.domain.to_owned());
-            pings.spawn(async move {
-                sleep(delay).await;
-                timeout(QUICK_STEP, ping).await
-            });
-            delay += PING_STAGGER;
-        }
-        while let Some(answer) = pings.join_next().await {
-            if let Ok(Ok(Some(site))) = answer {
-                return site;
+    /// The server that `record` names, with its addresses.
+    fn locate(&self, record: &SRV) -> impl Future<Output = Found> + use<> {
+        let (host, port, target) = (host(record), record.port, record.target.clone());
+        let old = self.old.servers.iter().find(|old| old.host == host);
+        let old_addresses = old.map(|old| old.addresses.clone()).unwrap_or_default();
+        let resolver = self.resolver.clone();
+        async move {
+            let mut addresses = resolver.addresses(target).await;
+            if addresses.is_empty() {
+                addresses = old_addresses;
+            }
+            Found {
+                host,
+                port,
+                addresses,
             }
         }
-        self.old.site.clone()
     }
-}
 
-async fn addresses(resolver: TokioResolver, host: Name) -> Vec<IpAddr> {
-    let lookup = resolver.lookup_ip(host).await;
-    let mut addresses = Vec::from_iter(lookup.iter().flat_map(|lookup| lookup.iter()));
-    addresses.sort();
-    addresses
+    /// The answer of the server that `record` names, if this node can reach it.
+    fn ping(&self, record: &SRV) -> impl Future<Output = Option<site::Answer>> + use<> {
+        let (found, domain) = (self.locate(record), self.domain.to_owned());
+        async move {
+            let found = found.await;
+            if found.addresses.is_empty() {
+                return None;
+            }
+            let ping = site::ask(found.server(Encryption::None), domain);
+            timeout(PING_PATIENCE, ping).await.ok()?
+        }
+    }
 }
 
 fn host(record: &SRV) -> String {
@@ -191,7 +201,7 @@ fn sort(records: &mut [SRV], node: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use hickory_resolver::config::{NameServerConfig, ResolverConfig};
+    use hickory_resolver::config::{NameServerConfig, ResolverConfig, ResolverOpts};
 
     use super::*;
 
@@ -222,14 +232,14 @@ mod tests {
         let mut name_server = NameServerConfig::udp(address.ip());
         name_server.connections[0].port = address.port();
         let config = ResolverConfig::from_parts(None, Vec::new(), vec![name_server]);
-        let mut builder = TokioResolver::builder_with_config(config, Default::default());
-        builder.options_mut().timeout = Duration::from_hours(1);
+        let mut options = ResolverOpts::default();
+        options.timeout = Duration::from_hours(1);
         let finder = Finder {
-            resolver: builder.build().unwrap(),
+            resolver: Arc::new(Resolver::new(&config, options).unwrap()),
             domain: "example.org",
             old: &List::default(),
         };
-        let failure = finder.discover(false).await.unwrap_err();
+        let failure = finder.discover(&Site::None).await.unwrap_err();
         assert!(failure.message.contains("in DNS within 30s"), "{failure}");
     }
 }

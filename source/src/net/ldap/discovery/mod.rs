@@ -4,6 +4,8 @@
 //! all, while a new one is looked up in the background.
 
 mod dns;
+mod resolver;
+mod scan;
 mod site;
 
 use std::collections::HashMap;
@@ -28,6 +30,16 @@ const URGENT_PAUSE: Duration = Duration::from_secs(5);
 /// How long a server that has failed goes to the end of the list.
 const PASS_OVER_FOR: Duration = Duration::from_secs(10 * 60);
 
+/// The Active Directory site whose servers come first.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Site {
+    /// The directory has no sites.
+    None,
+    /// The one that a controller names for this node's address.
+    Asked,
+    Named(String),
+}
+
 pub(crate) struct Domain {
     /// How messages and metrics name it.
     pub label: String,
@@ -35,15 +47,15 @@ pub(crate) struct Domain {
     /// The label of the last server that answered.
     pub last_opened: Mutex<Option<String>>,
     name: String,
-    has_sites: bool,
+    site: Site,
     list: Renewed<List>,
     /// When each server, by its label, last failed.
     failures: Mutex<HashMap<String, Instant>>,
 }
 
 impl Domain {
-    /// Reads what is remembered of the domain, and asks nobody. Active Directory has sites.
-    pub(crate) fn new(name: &str, has_sites: bool, encryption: Encryption) -> Self {
+    /// Reads what is remembered of the domain, and asks nobody.
+    pub(crate) fn new(name: &str, site: Site, encryption: Encryption) -> Self {
         let name = name.trim_end_matches('.').to_ascii_lowercase();
         Self {
             label: format!("_ldap._tcp.{name}"),
@@ -51,7 +63,7 @@ impl Domain {
             last_opened: Mutex::default(),
             list: Renewed::new(List::recall(&name)),
             name,
-            has_sites,
+            site,
             failures: Mutex::default(),
         }
     }
@@ -99,10 +111,10 @@ impl Domain {
             return;
         };
         let name = self.name.clone();
-        let has_sites = self.has_sites;
+        let site = self.site.clone();
         let old = self.list.get();
         tokio::spawn(async move {
-            let outcome = dns::discover(&name, has_sites, &old.clone().unwrap_or_default()).await;
+            let outcome = dns::discover(&name, &site, &old.clone().unwrap_or_default()).await;
             match &outcome {
                 Ok(list) if old.as_deref() != Some(list) => list.remember(),
                 // No request will report this failure.

@@ -1,4 +1,5 @@
-//! Asks an Active Directory controller which site this node is in (MS-ADTS 6.3.3, "LDAP Ping").
+//! Asks a server which Active Directory site this node is in (MS-ADTS 6.3.3, "LDAP Ping"). Any
+//! other server shows by its answer that it can be reached.
 
 use hickory_resolver::proto::rr::Name;
 use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
@@ -6,12 +7,16 @@ use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
 use crate::net::ldap::request::Query;
 use crate::net::ldap::server::Server;
 
-/// The site's name, which is empty if no site has this node's subnet. `None` if the server does not
-/// say.
+pub(super) struct Answer {
+    /// Empty if no site has this node's subnet, and `None` if the server does not say.
+    pub site: Option<String>,
+}
+
+/// `None` if the server does not answer.
 ///
 /// The request is anonymous and in the clear, as Windows asks it. A false answer can only change
 /// the order in which the domain's servers are tried.
-pub(crate) async fn ask(server: Server, domain: String) -> Option<String> {
+pub(super) async fn ask(server: Server, domain: String) -> Option<Answer> {
     let mut connection = server.connect(None).await.ok()?;
     // The version asks for the extended form of the answer.
     let filter = format!(r"(&(DnsDomain={domain})(NtVer=\06\00\00\00))");
@@ -21,7 +26,8 @@ pub(crate) async fn ask(server: Server, domain: String) -> Option<String> {
     };
     let (_, root) = connection.probe(query, &[]).await.ok()?;
     connection.close().await;
-    client_site(root?.value("netlogon")?)
+    let site = root.and_then(|root| client_site(root.value("netlogon")?));
+    Some(Answer { site })
 }
 
 /// After a header come eight names, compressed as in DNS. The last is the client's site.

@@ -8,7 +8,7 @@ mod stream;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, ptr};
 
 use anyhow::{bail, ensure};
@@ -45,7 +45,7 @@ impl Context {
         let mut context = Self { raw, verify };
         context.set_rules(settings);
         if verify {
-            context.trust(settings.ca_file.as_deref())?;
+            context.trust(&settings.ca_file)?;
         }
         if let Some(identity) = &settings.identity {
             context.identify(identity)?;
@@ -78,12 +78,16 @@ impl Context {
         }
     }
 
-    fn trust(&mut self, ca_file: Option<&Path>) -> anyhow::Result<()> {
-        let Some(path) = ca_file else {
+    fn trust(&mut self, paths: &[PathBuf]) -> anyhow::Result<()> {
+        if paths.is_empty() {
             // SAFETY: the context is alive and not yet shared.
             unsafe { SSL_CTX_set_default_verify_paths(self.raw) };
-            return Ok(());
-        };
+        }
+        super::trust_each(paths, |path| self.load_authorities(path))
+    }
+
+    /// Says whether the file or folder held any.
+    fn load_authorities(&mut self, path: &Path) -> anyhow::Result<bool> {
         // OpenSSL's own way to read a folder finds only files that are named for their hash.
         let files = match fs::read_dir(path) {
             Ok(folder) => folder.flatten().map(|entry| entry.path()).collect(),
@@ -99,8 +103,7 @@ impl Context {
             trusts_any |= status == 1;
         }
         take_error();
-        ensure!(trusts_any, super::no_authorities(path));
-        Ok(())
+        Ok(trusts_any)
     }
 
     fn identify(&mut self, identity: &Identity) -> anyhow::Result<()> {
