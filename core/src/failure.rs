@@ -8,6 +8,8 @@ use std::fmt;
 pub struct Failure {
     pub fault: Fault,
     pub message: String,
+    /// Whether a server answered and refused to let us bind, as after a change of our password.
+    pub is_bind_refusal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +25,11 @@ pub enum Fault {
 impl Failure {
     fn new(fault: Fault, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self { fault, message }
+        Self {
+            fault,
+            message,
+            is_bind_refusal: false,
+        }
     }
 
     pub fn unreachable(message: impl fmt::Display) -> Self {
@@ -36,5 +42,11 @@ impl Failure {
 
     pub fn rejected(message: impl fmt::Display) -> Self {
         Self::new(Fault::Rejected, message)
+    }
+
+    /// Marks this as a server's answer to our bind. That of a busy server is no refusal.
+    pub fn of_bind(mut self) -> Self {
+        self.is_bind_refusal = self.fault == Fault::Rejected;
+        self
     }
 }

@@ -27,6 +27,9 @@ pub struct BundleInfo {
     pub pinned: Option<EditionId>,
     /// When an admin last ran `nsswarm refresh --force` there, in milliseconds since 1970.
     pub forced: Option<u64>,
+    /// Whether the directory refuses the head's bind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_bind_refused: bool,
 }
 
 /// The bundle that a node serves.

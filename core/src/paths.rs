@@ -50,3 +50,11 @@ pub fn stale_hashes() -> &'static Path {
 pub fn access_files() -> [&'static Path; 2] {
     [path(paths::ACCESS), path(paths::PRIVATE_ACCESS)]
 }
+
+pub fn bind_refused() -> &'static Path {
+    path(paths::BIND_REFUSED)
+}
+
+pub fn pam_record() -> &'static Path {
+    path(paths::PAM_RECORD)
+}

@@ -33,6 +33,9 @@ pub struct Report {
     pub logins_end: Option<f64>,
     /// Why the node is degraded: a failed or refused refresh, a failed write, or a lost block.
     pub last_error: Option<String>,
+    /// Why the store cannot be written. It is among the warnings too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_error: Option<String>,
     pub guard_holding: bool,
     /// What the guard holds back.
     pub waiting: Option<Changes>,

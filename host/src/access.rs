@@ -10,6 +10,7 @@ use nsswarm_core::{Payload, paths};
 use nsswarm_proto::Key;
 use nsswarm_proto::login::{EVERYBODY, Refusal, Verdict};
 use nsswarm_proto::snapshot::Settings;
+pub use nsswarm_reader::bypass;
 use nsswarm_reader::login;
 
 use crate::{atomic, files, syslog};

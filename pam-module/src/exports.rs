@@ -7,7 +7,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::libpam::{Code, Handle};
-use crate::{Locals, bypass, decide, mark_authenticated};
+use crate::{Locals, Task, bypass, cover, decide, mark_authenticated};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -34,12 +34,15 @@ unsafe fn run(raw: *mut c_void, phase: impl FnOnce(&Handle) -> Code) -> Code {
     code
 }
 
+/// What a line's arguments ask for.
+///
 /// # Safety
 /// `argv` points to `argc` C strings.
-unsafe fn has_bypass_option(argc: c_int, argv: *const *const c_char) -> bool {
+unsafe fn task(argc: c_int, argv: *const *const c_char) -> Task {
     let count = usize::try_from(argc).unwrap_or(0);
     // SAFETY: by this function's contract.
-    (0..count).any(|index| unsafe { CStr::from_ptr(*argv.add(index)) } == c"bypass")
+    let mut arguments = (0..count).map(|index| unsafe { CStr::from_ptr(*argv.add(index)) });
+    arguments.find_map(Task::named).unwrap_or(Task::Decide)
 }
 
 #[unsafe(no_mangle)]
@@ -51,10 +54,10 @@ unsafe extern "C" fn pam_sm_acct_mgmt(
 ) -> Code {
     // SAFETY: the contract of PAM.
     unsafe {
-        if has_bypass_option(argc, argv) {
-            run(raw, |handle| bypass(handle, Locals::ReachIt))
-        } else {
-            run(raw, decide)
+        match task(argc, argv) {
+            Task::Decide => run(raw, decide),
+            Task::Bypass => run(raw, |handle| bypass(handle, Locals::ReachIt)),
+            Task::Cover(tool) => run(raw, |handle| cover(handle, tool)),
         }
     }
 }
@@ -89,7 +92,7 @@ unsafe extern "C" fn pam_sm_open_session(
 ) -> Code {
     // SAFETY: the contract of PAM.
     unsafe {
-        if has_bypass_option(argc, argv) {
+        if task(argc, argv) == Task::Bypass {
             run(raw, |handle| bypass(handle, Locals::BypassIt))
         } else {
             Code::Ignore

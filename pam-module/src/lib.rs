@@ -16,12 +16,30 @@ use core::ffi::CStr;
 
 use nsswarm_proto::Key;
 use nsswarm_proto::login::{Refusal, Verdict};
+use nsswarm_proto::old_tool::OldTool;
 use nsswarm_reader::login;
 
 use crate::libpam::{Code, Handle};
 
-/// The name of the mark which says that this login went through the auth phase.
-const AUTHENTICATED: &CStr = c"pam_warm:authenticated";
+/// The name of the mark which says that this login must not bypass the old module.
+const NO_BYPASS: &CStr = c"pam_warm:no-bypass";
+
+/// What a line of the stack asks of the module.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Task {
+    Decide,
+    Bypass,
+    Cover(OldTool),
+}
+
+impl Task {
+    fn named(argument: &CStr) -> Option<Self> {
+        match argument.to_bytes() {
+            b"bypass" => Some(Self::Bypass),
+            other => OldTool::named(other.strip_prefix(b"covers=")?).map(Self::Cover),
+        }
+    }
+}
 
 /// The account phase. A user who is local, or neither served nor blocked, is left to the other
 /// modules.
@@ -53,11 +71,21 @@ fn decide(handle: &Handle) -> Code {
 /// the account phase. So a login that they may have authenticated is marked, and never bypasses
 /// them.
 fn mark_authenticated(handle: &Handle) -> Code {
-    if handle.set_mark(AUTHENTICATED) {
+    if handle.set_mark(NO_BYPASS) {
         Code::Ignore
     } else {
         Code::SystemError
     }
+}
+
+/// The option `covers=TOOL`: succeeds while our verdict stands for that tool's. Otherwise it is
+/// ignored, and so is each later `bypass` of this login.
+fn cover(handle: &Handle, tool: OldTool) -> Code {
+    if nsswarm_reader::bypass::end(tool).is_none() {
+        return Code::Success;
+    }
+    handle.set_mark(NO_BYPASS);
+    Code::Ignore
 }
 
 /// Whether the directory's own module has a part to play in a local account's login.
@@ -74,7 +102,7 @@ fn bypass(handle: &Handle, locals: Locals) -> Code {
     let Some(user) = handle.user() else {
         return Code::Ignore;
     };
-    if handle.has_mark(AUTHENTICATED) {
+    if handle.has_mark(NO_BYPASS) {
         return Code::Ignore;
     }
     let may_bypass = if local::has_user(user.to_bytes()) {

@@ -13,6 +13,7 @@ extern crate alloc;
 pub mod login;
 pub mod message;
 pub mod name;
+pub mod old_tool;
 pub mod paths;
 pub mod record;
 pub mod snapshot;

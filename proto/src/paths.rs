@@ -17,3 +17,8 @@ pub const DURABLE_FOLDER: &CStr = c"/var/lib/nsswarm";
 pub const HASHES: &CStr = c"/var/lib/nsswarm/hashes";
 /// An empty file, which exists while the daemon cannot bring the password hashes up to date.
 pub const STALE_HASHES: &CStr = c"/run/nsswarm/stale-hashes";
+/// An empty file, which exists while the directory refuses the bind of this node or of its head.
+pub const BIND_REFUSED: &CStr = c"/run/nsswarm/bind-refused";
+/// What `nsswarm enable` knows of the old tools' access rules. It is not under /etc/nsswarm, which a
+/// container may have mounted from elsewhere.
+pub const PAM_RECORD: &CStr = c"/etc/security/nsswarm-old-rules";

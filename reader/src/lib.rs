@@ -7,8 +7,10 @@
 
 #![no_std]
 
+pub mod bypass;
 mod client;
 mod current;
+mod files;
 pub mod heap;
 pub mod login;
 mod mapping;

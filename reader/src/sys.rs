@@ -146,6 +146,19 @@ impl Fd {
         })
     }
 
+    /// Reads the next entries of a folder, as `getdents64` gives them.
+    pub fn read_entries(&self, buffer: &mut [u8]) -> Result<usize, c_int> {
+        // SAFETY: `buffer` is valid for writing its length.
+        checked(unsafe {
+            libc::syscall(
+                libc::SYS_getdents64,
+                self.word(),
+                buffer.as_mut_ptr(),
+                buffer.len(),
+            )
+        })
+    }
+
     /// Maps the first `size` bytes, read-only. A large file is mapped at a multiple of the huge
     /// page size, since only then does one fault map a whole huge page.
     pub fn map(&self, size: usize) -> Option<*const u8> {

@@ -69,7 +69,12 @@ pub(crate) fn data(check: &mut Check, report: &anyhow::Result<Report>) {
         check.error(Level::Warning, format!("the daemon is degraded: {error}"));
     }
     for warning in &report.warnings {
-        check.error(Level::Warning, warning);
+        // What is not saved, such as a deletion, is lost at the next boot.
+        if report.store_error.as_ref() == Some(warning) {
+            check.error(Level::Failure, warning);
+        } else {
+            check.error(Level::Warning, warning);
+        }
     }
     if let Some(id) = report.pinned.as_ref().or(report.pinned_by_head.as_ref()) {
         check.warn(

@@ -3,7 +3,7 @@
 use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::ldap::{Schema, Scope, USUAL_HOST, USUAL_SERVICE};
-use nsswarm_core::config::{Access, Config, SearchScope, Source};
+use nsswarm_core::config::{Access, Accounts, Config, SearchScope, Source};
 use nsswarm_core::ldap_filter::{self, Filter};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{AccountKey, Payload};
@@ -188,7 +188,7 @@ pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String>
 }
 
 /// One configuration for each domain that the tool serves.
-fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
+pub(super) fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
     let old = files::read(tool.usual_file().as_ref())?;
     if tool == Tool::Sssd {
         super::sssd::import_each(&old.bytes, &old.host)
@@ -381,6 +381,18 @@ fn served_beyond_bounds(new: &NewConfig, config: &Config, data: &Payload) -> Vec
             let gap = format!("nsswarm serves {name}; add the name to access.deny_users");
             lines.push(format!("filter_users: {gap}"));
         }
+    }
+    let pattern = Accounts {
+        name_pattern: new.text("accounts.name_pattern").map(String::from),
+        ..Accounts::default()
+    };
+    let is_valid = pattern.name_matcher();
+    let mut names = data.records(Table::Users).map(|user| user.name());
+    if let Some(name) = names.find(|name| !is_valid(&config.accounts.directory_name(name))) {
+        lines.push(format!(
+            "validnames: nsswarm serves {}; set accounts.name_pattern as `nsswarm init --dry-run` shows",
+            printable(name)
+        ));
     }
     let least = new.number("accounts.min_id");
     let least = least.or(new.number("accounts.min_uid"));

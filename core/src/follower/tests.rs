@@ -25,6 +25,7 @@ fn bundle(line: u64, number: u64, checked: Moment, content: &str) -> BundleInfo 
         edition: EditionId::of(blake3::hash(content.as_bytes()), []),
         pinned: None,
         forced: None,
+        is_bind_refused: false,
     }
 }
 

@@ -42,6 +42,7 @@ pub(crate) struct Bundle {
     pub blocks: Blocks,
     pub pinned: Option<EditionId>,
     pub forced: Option<u64>,
+    pub is_bind_refused: bool,
     /// The deltas that led to the edition.
     pub trail: Trail,
 }
@@ -54,6 +55,7 @@ impl Bundle {
             edition: publication.edition.clone()?,
             blocks: publication.state().blocks.clone(),
             forced: publication.state().forced,
+            is_bind_refused: publication.state().is_bind_refused,
             pinned: publication.state().pin.clone(),
             trail: publication.trail.clone(),
         })
@@ -198,6 +200,7 @@ impl Head {
             has_long_poll: self.has_long_poll,
             pinned: bundle.pinned.clone(),
             forced: bundle.forced,
+            is_bind_refused: bundle.is_bind_refused,
         };
         for sidecar in shared_payloads() {
             if let Some(payload) = bundle.edition.payload(sidecar) {

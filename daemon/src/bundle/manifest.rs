@@ -49,6 +49,8 @@ pub struct Manifest {
     pub pinned: Option<EditionId>,
     /// See `BundleInfo::forced`.
     pub forced: Option<u64>,
+    /// See `BundleInfo::is_bind_refused`.
+    pub is_bind_refused: bool,
 }
 
 impl Manifest {
@@ -110,6 +112,9 @@ impl Manifest {
         if let Some(time) = self.forced {
             lines.push(format!("forced {time}"));
         }
+        if self.is_bind_refused {
+            lines.push("bind-refused".into());
+        }
         lines
     }
 
@@ -141,6 +146,7 @@ impl Manifest {
         let content = |file: &PayloadFile| (file.sidecar, file.id, file.patch);
         let own = self.payloads.iter().map(content);
         (&self.pinned, self.blocks, self.forced) != (&other.pinned, other.blocks, other.forced)
+            || self.is_bind_refused != other.is_bind_refused
             || self.cipher != other.cipher
             || own.ne(other.payloads.iter().map(content))
     }
@@ -171,6 +177,7 @@ impl Manifest {
             edition: EditionId::of(self.payload()?.id, sidecars),
             pinned: self.pinned.clone(),
             forced: self.forced,
+            is_bind_refused: self.is_bind_refused,
         })
     }
 
@@ -283,6 +290,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
     let mut has_long_poll = false;
     let mut pinned = None;
     let mut forced = None;
+    let mut is_bind_refused = false;
     for line in lines.lines() {
         match &Vec::from_iter(line.split(' '))[..] {
             ["line", words @ ..] => in_line = Some(parse_line_and_number(words)?),
@@ -301,6 +309,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
             ["long-poll", ..] => has_long_poll = true,
             ["pinned", id, ..] => pinned = Some(EditionId::parse(id)?),
             ["forced", time, ..] => forced = Some(time.parse().ok()?),
+            ["bind-refused", ..] => is_bind_refused = true,
             _ => {}
         }
     }
@@ -320,6 +329,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
         has_long_poll,
         pinned,
         forced,
+        is_bind_refused,
     })
 }
 

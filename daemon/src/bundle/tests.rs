@@ -74,6 +74,7 @@ fn bundle(edition: &Edition, seconds: u64) -> Bundle {
         blocks: Blocks::default(),
         pinned: None,
         forced: None,
+        is_bind_refused: false,
         trail: Trail::default(),
     }
 }
@@ -85,6 +86,7 @@ fn holding(edition: &Edition, seconds: u64) -> Held {
         edition: edition.id(),
         pinned: None,
         forced: None,
+        is_bind_refused: false,
     };
     let now = info.revision.checked;
     Held {

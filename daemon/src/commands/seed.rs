@@ -62,6 +62,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         edition,
         blocks,
         forced: None,
+        is_bind_refused: false,
         pinned: None,
         trail: Trail::default(),
     };

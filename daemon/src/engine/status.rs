@@ -54,6 +54,7 @@ impl Reporter {
             last_success: checked.map(unix_seconds),
             stale_after_seconds: config.refresh.stale_after.as_secs_f64(),
             logins_end: config.access.logins_end(checked).map(unix_seconds),
+            store_error: view.store_failure.as_ref().map(printable),
             guard_holding: view.is_holding(),
             waiting: hold.and_then(|hold| hold.waiting.clone()),
             admitted_users: view.served.admitted,
@@ -109,6 +110,11 @@ impl Reporter {
         if report.blocks.iter().any(|block| block.has_local_account) {
             let warning = "a blocked user has an account in /etc/passwd, which no block can refuse; \
                            remove that account";
+            warnings.push(warning.into());
+        }
+        if state.is_bind_refused && config.role() == Role::Node {
+            let warning = "the directory refuses the head's bind, so no change arrives; \
+                           `nsswarm status` on the head gives the cure";
             warnings.push(warning.into());
         }
         warnings.extend(self.reload.clone());

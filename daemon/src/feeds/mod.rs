@@ -80,6 +80,7 @@ impl Feed {
         };
         let mut fault = Fault::Unreachable;
         let mut causes = Vec::new();
+        let mut is_bind_refusal = false;
         let mut best: Option<(usize, News)> = None;
         let is_lookup = request.is_lookup();
         let order = self.failover.lock().order(is_lookup, Instant::now());
@@ -97,6 +98,7 @@ impl Feed {
                         self.failover.lock().failed(index, Instant::now());
                     }
                     fault = fault.max(failure.fault);
+                    is_bind_refusal |= failure.is_bind_refusal;
                     causes.push(format!("{label}: {failure}"));
                     continue;
                 }
@@ -114,7 +116,11 @@ impl Feed {
         let Some((index, news)) = best else {
             causes.sort();
             let message = causes.join(" | ");
-            return Err(Failure { fault, message });
+            return Err(Failure {
+                fault,
+                message,
+                is_bind_refusal,
+            });
         };
         self.failover.lock().chose(index, Instant::now());
         Ok(news)

@@ -113,6 +113,7 @@ pub(crate) fn convert(
             edition: served.id(),
             pinned: old.pinned_by_head,
             forced: None,
+            is_bind_refused: false,
         };
         if !is_head {
             state.head_blocks = snapshot_blocks;

@@ -68,6 +68,7 @@ impl<M: Machine> Node<M> {
             evidence.is_full = true;
             evidence.is_blind = true;
         }
+        state.is_bind_refused = offer.info.is_bind_refused;
         state.bundle = Some(match held {
             Some(held) => held.then(offer.info, offer.blocks, request.sent),
             None => HeldBundle::first(offer.info, offer.blocks, request.sent),

@@ -165,6 +165,7 @@ impl<M: Machine> Node<M> {
             &state.blocks,
             &state.pin,
             state.forced,
+            state.is_bind_refused,
             checked.wall,
         );
         let content = serde_json::to_vec(&content).expect("the state is plain data");

@@ -171,6 +171,13 @@ impl<M: Machine> Node<M> {
                 Ok(News::Entries(update)) => Ok(update),
                 Err(failure) => Err(failure),
             };
+            if !request.is_lookup() {
+                let is_refused = &mut self.contents.state.is_bind_refused;
+                match &result {
+                    Ok(_) => *is_refused = false,
+                    Err(failure) => *is_refused |= failure.is_bind_refusal,
+                }
+            }
             updates.push(SyncResponse {
                 request,
                 oldest_open,

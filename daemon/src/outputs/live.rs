@@ -105,6 +105,16 @@ pub(super) fn mark_stale_hashes(is_stale: bool) -> Result<(), String> {
     ))
 }
 
+/// Tells the PAM module whether the directory refuses our bind. It takes no room.
+pub(super) fn mark_refused_bind(is_refused: bool) -> Result<(), String> {
+    let path = paths::bind_refused();
+    let marked = match is_refused {
+        true => std::fs::write(path, ""),
+        false => files::remove(path).map(drop),
+    };
+    marked.map_err(|error| blame(path, &error))
+}
+
 pub(super) fn blame(path: &Path, error: &io::Error) -> String {
     let path = path.display();
     format!("cannot write {path}: {error}; make room there, or mend its permissions")

@@ -32,7 +32,9 @@ impl Publisher {
     /// retired files. If there is no room for the edition, lookups keep the old one on every route,
     /// and logins still follow the new one.
     pub(crate) fn serve(&mut self, publication: Publication) -> Served {
-        self.served.failure = live::mark_stale_hashes(publication.note.has_stale_hashes).err();
+        let hashes = live::mark_stale_hashes(publication.note.has_stale_hashes);
+        let bind = live::mark_refused_bind(publication.state().is_bind_refused);
+        self.served.failure = hashes.and(bind).err();
         self.served.warning = None;
         self.served.is_latest = true;
         if let Some(edition) = &publication.edition {

@@ -49,6 +49,10 @@ pub(crate) struct State {
     pub departed: Departed,
     /// See `BundleInfo::forced`.
     pub forced: Option<u64>,
+    /// Whether the directory has refused the bind of this node, or of its head, and has not been
+    /// read since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_bind_refused: bool,
     /// On a head, the bundle that it signed last, or is about to.
     pub signed: Option<SignedState>,
     /// Why a block or a pin may have been lost. It stays until an admin has seen to it.

@@ -90,6 +90,7 @@ mod tests {
             has_long_poll: true,
             pinned: None,
             forced: None,
+            is_bind_refused: false,
         };
         let text = Arc::default();
         Some(Signed { manifest, text })

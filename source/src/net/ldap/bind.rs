@@ -51,7 +51,7 @@ impl Bind {
                 let request = request::simple_bind(dn, password);
                 let (outcome, _) = connection.bind("the bind", request).await?;
                 if outcome.code != SUCCESS {
-                    return Err(simple_refusal(dn, &outcome));
+                    return Err(simple_refusal(dn, &outcome).of_bind());
                 }
             }
             Self::Kerberos(tickets) => {
@@ -107,7 +107,7 @@ async fn kerberos_bind(connection: &mut Connection, ticket: &Ticket) -> Result<(
         let request = request::kerberos_bind(&token);
         let (outcome, token) = connection.bind("the Kerberos bind", request).await?;
         if outcome.code != expected {
-            return Err(kerberos_refusal(ticket, &outcome));
+            return Err(kerberos_refusal(ticket, &outcome).of_bind());
         }
         Ok(token)
     };
