@@ -5,14 +5,17 @@
 //! the path of our copy. The `automount` line then loses its network services.
 
 mod local_maps;
+mod settings;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nsswarm_core::config::Config;
 use nsswarm_host::nsswitch;
 
+pub(crate) use self::local_maps::maps_named_by_dn;
+pub(crate) use self::settings::Settings;
 use super::authselect;
-use super::marked::{EditReport, MarkedFile, Problem};
+use super::marked::{EditReport, Edits, MarkedFile, Problem};
 
 const SERVICES: &[&str] = &["autofs"];
 const LABEL: &str = "automount:";
@@ -21,8 +24,27 @@ const NETWORK_SERVICES: [&str; 4] = ["nis", "yp", "ldap", "sss"];
 /// Points autofs at our maps if they are served, and back if they no longer are.
 /// `keep_fallback` leaves the `automount` line as it was.
 pub fn enable(config: &Config, keep_fallback: bool, dry_run: bool) -> anyhow::Result<EditReport> {
+    edits_of_enable(config, keep_fallback)?.apply(SERVICES, dry_run)
+}
+
+/// Undoes the edits of `enable`.
+pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
+    edits_of_disable()?.apply(SERVICES, dry_run)
+}
+
+/// Each file that [`enable`] would change, with its new content.
+pub fn planned(config: &Config, keep_fallback: bool) -> anyhow::Result<Vec<(PathBuf, Vec<u8>)>> {
+    Ok(edits_of_enable(config, keep_fallback)?.contents())
+}
+
+/// Each file that [`disable`] would change, with its new content.
+pub fn original() -> anyhow::Result<Vec<(PathBuf, Vec<u8>)>> {
+    Ok(edits_of_disable()?.contents())
+}
+
+fn edits_of_enable(config: &Config, keep_fallback: bool) -> anyhow::Result<Edits> {
     let Some(settings) = &config.automount else {
-        return disable(dry_run);
+        return edits_of_disable();
     };
     let mut edits = local_maps::redirect(&settings.directory)?;
     if let Some(mut file) = nsswitch_file()? {
@@ -35,16 +57,15 @@ pub fn enable(config: &Config, keep_fallback: bool, dry_run: bool) -> anyhow::Re
         }
         edits.files.push(file);
     }
-    edits.apply(SERVICES, dry_run)
+    Ok(edits)
 }
 
-/// Undoes the edits of `enable`.
-pub fn disable(dry_run: bool) -> anyhow::Result<EditReport> {
+fn edits_of_disable() -> anyhow::Result<Edits> {
     // The line comes back first, so that a failure halfway leaves no map out of reach.
     let nsswitch = nsswitch_file()?;
     let mut edits = local_maps::restore()?;
     edits.files.splice(..0, nsswitch);
-    edits.apply(SERVICES, dry_run)
+    Ok(edits)
 }
 
 /// What keeps a mount from being looked up in local data. The `automount` line is checked with the

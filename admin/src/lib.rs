@@ -5,6 +5,7 @@
 pub mod authselect;
 pub mod autofs;
 pub mod client;
+mod daemon_files;
 pub mod doctor;
 pub mod files;
 pub mod import;

@@ -72,7 +72,7 @@ impl MarkedFile {
         changes
     }
 
-    fn to_bytes(&self) -> Vec<u8> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut text = Vec::new();
         for (index, line) in self.lines.iter().enumerate() {
             if let Some(new) = self.replacements.get(&index) {
@@ -167,9 +167,19 @@ impl EditReport {
 pub(crate) struct Edits {
     pub(crate) files: Vec<MarkedFile>,
     pub(crate) problems: Vec<Problem>,
+    /// Whether the program reads one of the changes only when it starts.
+    pub(crate) needs_restart: bool,
 }
 
 impl Edits {
+    /// Each file that would change, with its new content.
+    pub(crate) fn contents(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let changed = self.files.iter().filter(|file| file.is_changed());
+        changed
+            .map(|file| (file.path.clone(), file.to_bytes()))
+            .collect()
+    }
+
     /// Saves the files that changed, and has the program read them again. `names` are those that
     /// distributions give its service, the program's own first.
     pub(crate) fn apply(self, names: &[&str], dry_run: bool) -> anyhow::Result<EditReport> {
@@ -180,14 +190,32 @@ impl Edits {
                 files::write(&file.path, &file.to_bytes())?;
             }
         }
-        if !changes.is_empty() && !dry_run && !names.iter().any(|name| undo::reload(name)) {
-            notes.push(format!("if {} is running, reload it", names[0]));
+        let (verb, tell): (_, fn(&str) -> bool) = if self.needs_restart {
+            ("restart", restart)
+        } else {
+            ("reload", undo::reload)
+        };
+        if !changes.is_empty() && !dry_run && !names.iter().any(|name| tell(name)) {
+            notes.push(format!("if {} is running, {verb} it", names[0]));
         }
         for Problem { message, cure } in self.problems {
             notes.push(format!("{message}; {cure}"));
         }
         Ok(EditReport { changes, notes })
     }
+}
+
+/// Whether systemd restarted the service of this name, or knows that it is not running.
+fn restart(service: &str) -> bool {
+    let mut systemctl = std::process::Command::new("systemctl");
+    systemctl.args([
+        "--no-ask-password",
+        "try-restart",
+        &format!("{service}.service"),
+    ]);
+    systemctl
+        .output()
+        .is_ok_and(|output| output.status.success())
 }
 
 /// What `doctor` should say about a file of another program.

@@ -10,47 +10,40 @@ use std::path::{Path, PathBuf};
 use nsswarm_core::automount::{self, MASTER, Reference};
 use nsswarm_core::text::printable;
 
+use super::Settings;
 use crate::files;
 use crate::marked::{Edits, MarkedFile, Problem};
 
 /// Where autofs looks for a map that has only a name.
 const ETC: &str = "/etc";
-/// The files in which distributions set the master map's name. The first that does so counts.
-const SETTINGS: [&str; 3] = [
-    "/etc/default/autofs",
-    "/etc/sysconfig/autofs",
-    "/etc/autofs.conf",
-];
 
 /// The files without our edits.
 pub(crate) fn restore() -> anyhow::Result<Edits> {
-    let (maps, _) = open_all(&master_path())?;
-    let files = maps.into_iter().map(|map| map.file).collect();
-    let problems = Vec::new();
-    Ok(Edits { files, problems })
+    let settings = Settings::read()?;
+    let (maps, _) = open_all(&master_path(&settings))?;
+    Ok(edits_of(maps, settings))
 }
 
 /// The files with each line that leads to the directory leading to `folder` instead.
 pub(crate) fn redirect(folder: &Path) -> anyhow::Result<Edits> {
-    let master = master_path();
-    if !master.is_file() {
-        let mut edits = restore()?;
-        edits.problems.push(Problem {
-            message: format!("automount maps are served, and this host has no master map {}", master.display()),
-            cure: "install autofs, with /etc/auto.master as its master map, and run `nsswarm enable` again".into(),
-        });
-        return Ok(edits);
-    }
+    let mut settings = Settings::read()?;
+    let master = master_path(&settings);
     let copy = OurCopy::read(folder)?;
     let (mut maps, named) = open_all(&master)?;
-    let mut edits = Edits::default();
-    let mut leads_to_copy = false;
+    let mut problems = Vec::new();
+    // The served maps that autofs will be led to.
+    let mut reached = Vec::new();
+    if !master.is_file() {
+        match redirect_master(&mut settings, &copy) {
+            Ok(map) => reached.push(map),
+            Err(problem) => return left_alone(problem),
+        }
+    }
     for map in &mut maps {
         if !map.is_reached && !copy.leads_to(&map.file.path) {
             continue;
         }
-        let redirected = map.redirect(&copy, &mut edits.problems);
-        leads_to_copy |= !redirected.is_empty();
+        let mut redirected = map.redirect(&copy, &mut problems);
         // For a key that a map of the node lacks, autofs went on to the directory's map of that
         // name.
         let is_asked_by_name = named.contains(&map.file.path) || !map.is_reached;
@@ -60,15 +53,80 @@ pub(crate) fn redirect(folder: &Path) -> anyhow::Result<Edits> {
         {
             let line = format!("+{}", copy.included(&namesake));
             map.file.added.push(line);
-            leads_to_copy = true;
+            redirected.push(namesake);
         }
+        reached.extend(redirected);
     }
-    if !leads_to_copy {
+    if reached.is_empty() {
         let line = format!("+{}", copy.included(MASTER));
         maps[0].file.added.push(line);
+        reached.push(MASTER.to_owned());
     }
-    edits.files.extend(maps.into_iter().map(|map| map.file));
+    if !copy.names.is_empty() && !reached.iter().any(|map| copy.filled.contains(map)) {
+        return left_alone(Problem::new(
+            "nsswarm has fetched no line of the maps that autofs reads, so autofs still asks the directory",
+            "set bases under [source.automount] to where the maps are, reload, and run `nsswarm enable` again",
+        ));
+    }
+    Ok(Edits {
+        problems,
+        ..edits_of(maps, settings)
+    })
+}
+
+/// Has autofs start from our copy of the master map that it now reads from the directory. Returns
+/// that map's name.
+fn redirect_master(settings: &mut Settings, copy: &OurCopy) -> Result<String, Problem> {
+    let master = settings.master();
+    let found = automount::reference_in_file(format!("+{master}").as_bytes(), true);
+    if let Ok(Some((reference, _))) = found
+        && let Some(map) = reference.name().and_then(|name| copy.expect(name))
+        && automount::is_master(map.as_bytes())
+        && settings.set_master(&copy.included(&map))
+    {
+        return Ok(map);
+    }
+    Err(Problem::new(
+        format!(
+            "automount maps are served, and this host has no master map {}",
+            printable(master)
+        ),
+        "install autofs, with /etc/auto.master as its master map, and run `nsswarm enable` again",
+    ))
+}
+
+/// The files without our edits, and why they get none.
+fn left_alone(problem: Problem) -> anyhow::Result<Edits> {
+    let mut edits = restore()?;
+    edits.problems.push(problem);
     Ok(edits)
+}
+
+fn edits_of(maps: Vec<LocalMap>, settings: Settings) -> Edits {
+    let needs_restart = settings.files.iter().any(MarkedFile::is_changed);
+    let maps = maps.into_iter().map(|map| map.file);
+    Edits {
+        files: maps.chain(settings.files).collect(),
+        problems: Vec::new(),
+        needs_restart,
+    }
+}
+
+/// The maps that the settings, or the files that they lead to, name by a DN. Each is given as it is
+/// written.
+pub(crate) fn maps_named_by_dn(settings: &Settings) -> anyhow::Result<Vec<String>> {
+    let mut addresses = vec![settings.master()];
+    let (maps, _) = open_all(&master_path(settings))?;
+    for map in maps.iter().filter(|map| map.is_reached) {
+        for line in &map.file.lines {
+            let found = automount::reference_in_file(line, map.is_master);
+            if let Ok(Some((Reference::Directory(_), range))) = found {
+                addresses.push(String::from_utf8_lossy(&line[range]).into_owned());
+            }
+        }
+    }
+    addresses.retain(|address| address.contains('='));
+    Ok(addresses)
 }
 
 struct LocalMap {
@@ -188,6 +246,8 @@ struct OurCopy<'a> {
     folder: &'a Path,
     /// Empty before the daemon's first data, as in an image.
     names: Vec<String>,
+    /// The maps that have a line.
+    filled: BTreeSet<String>,
     /// The files of the node that these maps lead to.
     local_files: BTreeSet<PathBuf>,
 }
@@ -202,6 +262,7 @@ impl<'a> OurCopy<'a> {
         let mut copy = Self {
             folder,
             names: Vec::new(),
+            filled: BTreeSet::new(),
             local_files: BTreeSet::new(),
         };
         for path in files_in(folder) {
@@ -209,6 +270,9 @@ impl<'a> OurCopy<'a> {
             let is_master = automount::is_master(name.as_bytes());
             let text = fs::read(&path).unwrap_or_default();
             for line in text.split(|&byte| byte == b'\n') {
+                if !matches!(line, [] | [b'#', ..]) {
+                    copy.filled.insert(name.to_owned());
+                }
                 let found = automount::reference_in_file(line, is_master);
                 if let Ok(Some((Reference::File(path), _))) = found {
                     copy.local_files.insert(path.into());
@@ -252,19 +316,9 @@ impl<'a> OurCopy<'a> {
 }
 
 /// The master map that autofs starts from. One that is no file gives a path that does not exist.
-fn master_path() -> PathBuf {
-    let mut name = MASTER.to_owned();
-    for settings in SETTINGS.into_iter().rev() {
-        for line in files::text_of(settings).lines() {
-            if let Some((key, value)) = line.split_once('=')
-                && key.trim().eq_ignore_ascii_case("master_map_name")
-            {
-                let value = value.trim().trim_matches(['"', '\'']);
-                name = value.strip_prefix("file:").unwrap_or(value).to_owned();
-            }
-        }
-    }
-    Path::new(ETC).join(name)
+fn master_path(settings: &Settings) -> PathBuf {
+    let name = settings.master();
+    Path::new(ETC).join(name.strip_prefix("file:").unwrap_or(&name))
 }
 
 fn is_include(line: &[u8]) -> bool {

@@ -11,13 +11,14 @@ use nsswarm_core::config::{Config, Publish, Source};
 use nsswarm_host::{account, secret_file};
 
 use super::{AS_ROOT, Check, Level, listener};
-use crate::client;
+use crate::{client, daemon_files};
 
 pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     // The daemon's own user if it runs, since it may have been started by hand.
     let running = listener(nsswarm_core::paths::socket())
         .and_then(|daemon| User::from_uid(daemon.uid().into()).ok()?);
     let user = running.or_else(|| User::from_name(account::NAME).ok()?);
+    let has_systemd = Path::new("/run/systemd/system").exists();
     for (path, is_secret) in files(config, config_path) {
         let shown = path.display();
         let name = user.as_ref().map_or(account::NAME, |user| &user.name);
@@ -28,6 +29,10 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
             Err(error) => check.fail(
                 format!("cannot find {shown}: {error}"),
                 "create it, or run this as root",
+            ),
+            Ok(_) if has_systemd && daemon_files::is_hidden(&path) => check.fail(
+                format!("the daemon's systemd unit hides {shown}"),
+                "move it to /etc/nsswarm, and name it there",
             ),
             Ok(_) if user.as_ref().is_some_and(is_denied) => {
                 let fault = format!("the user {name} cannot read {shown}");

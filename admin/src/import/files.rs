@@ -9,8 +9,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
 
-use super::{Host, Tool, options};
-use crate::files::unreadable;
+use super::{Autofs, Host, Tool, options};
+use crate::autofs;
+use crate::files::{text_of, unreadable};
 
 pub struct OldFiles {
     pub tool: Tool,
@@ -85,7 +86,12 @@ pub fn read(path: &Path) -> Result<OldFiles> {
             path.display()
         );
     };
+    let ldap_conf = fs::read("/etc/ldap/ldap.conf");
+    let ldap_conf = ldap_conf.or_else(|_| fs::read("/etc/openldap/ldap.conf"));
     let mut host = Host {
+        ldap_conf: ldap_conf.unwrap_or_default(),
+        // Only root may read autofs's files on some hosts.
+        autofs: what_autofs_reads().unwrap_or_default(),
         nsswitch: Nsswitch::load()?,
         nss_defaults: fs::read("/etc/default/nss").unwrap_or_default(),
         nis_domain: nsswarm_source::nis::host::domain().ok(),
@@ -102,9 +108,8 @@ fn add_what_sssd_reads(main: &Path, host: &mut Host) -> Result<()> {
     host.sssd_version = sssd_version();
     host.sshd_asks_sssd = crate::sshd::asks_sssd();
     host.shells = fs::read("/etc/shells").unwrap_or_default();
-    let ldap_conf = fs::read("/etc/ldap/ldap.conf");
-    let ldap_conf = ldap_conf.or_else(|_| fs::read("/etc/openldap/ldap.conf"));
-    host.ldap_conf = ldap_conf.unwrap_or_default();
+    host.has_sssd_ca_db = Path::new("/etc/sssd/pki/sssd_auth_ca_db.pem").exists();
+    host.has_selinux = has_selinux();
     // The owner and mode of a copy say nothing about those of the original.
     let skips_open_snippets = main == Path::new(Tool::Sssd.usual_file())
         && host.sssd_version.is_some_and(|version| version < (2, 10));
@@ -117,6 +122,25 @@ fn add_what_sssd_reads(main: &Path, host: &mut Host) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn what_autofs_reads() -> Result<Autofs> {
+    let settings = autofs::Settings::read()?;
+    let servers = settings.all("ldap_uri").join(" ");
+    Ok(Autofs {
+        servers: servers.split_whitespace().map(String::from).collect(),
+        bases: settings.all("search_base"),
+        class: settings.last("entry_object_class"),
+        key: settings.last("entry_attribute"),
+        value: settings.last("value_attribute"),
+        addresses: autofs::maps_named_by_dn(&settings)?,
+    })
+}
+
+fn has_selinux() -> bool {
+    let is_on = |line: &str| matches!(line.trim(), "SELINUX=enforcing" | "SELINUX=permissive");
+    Path::new("/sys/fs/selinux/enforce").exists()
+        || text_of("/etc/selinux/config").lines().any(is_on)
 }
 
 /// The first two numbers of the installed sssd's version.

@@ -104,8 +104,6 @@ pub(crate) fn tls(options: &mut Options, keys: [&str; 3], new: &mut NewConfig) -
     if let Some(certificate) = options.text(certificate_option)? {
         new.set("source.client_cert_file", certificate.as_str());
         new.set("source.client_key_file", key.unwrap_or(certificate));
-        let need = "the user nsswarm must be able to read it; `nsswarm doctor` checks that";
-        new.note(Note::Remark, key_option, need);
     }
     if has_plain_server(new) && new.binds() && !new.has("source.start_tls") {
         let risk = "the password crosses the network in clear; set source.start_tls = true";
@@ -139,6 +137,11 @@ pub(crate) fn scope(table: &str, option: &str, word: &str, new: &mut NewConfig) 
             note_wider(option, effect, new);
         }
     }
+}
+
+/// The filter for the entries of one class.
+pub(crate) fn of_class(class: &str) -> String {
+    format!("(objectClass={class})")
 }
 
 /// The DN that a DNS domain or a Kerberos realm stands for.

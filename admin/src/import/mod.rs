@@ -1,6 +1,8 @@
-//! Turns the configuration of sssd, nslcd or ypbind into ours. Only [`files`] reads the host.
+//! Turns the configuration of sssd, nslcd or ypbind into ours. Only [`files`] and
+//! [`tls_files`] read the host.
 
 mod access;
+mod automount;
 pub mod files;
 mod ldap;
 mod new_config;
@@ -8,14 +10,18 @@ mod nis;
 mod nslcd;
 mod options;
 mod sssd;
+mod tls_files;
 
 use anyhow::{Result, bail};
 use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 
 pub(crate) use self::access::uncovered_access_rules;
+pub use self::automount::Autofs;
+use self::automount::Maps;
 pub use self::new_config::{NewConfig, Note};
 pub(crate) use self::nis::is_netid_authoritative;
+pub use self::tls_files::TlsFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -40,8 +46,13 @@ pub struct Host {
     pub sshd_asks_sssd: bool,
     /// Finds the host's names. That may wait for DNS, so it is left until an option needs them.
     pub names: Option<fn() -> Option<HostNames>>,
-    /// libldap's ldap.conf, where sssd finds its authorities if it names none.
+    /// libldap's ldap.conf, which has defaults for sssd and autofs. nslcd does not read it.
     pub ldap_conf: Vec<u8>,
+    pub autofs: Autofs,
+    /// Whether sssd has authorities for users' certificates in the usual file.
+    pub has_sssd_ca_db: bool,
+    /// Whether SELinux is on, or will be once this image boots.
+    pub has_selinux: bool,
     /// /etc/default/nss, which libnss_nis reads.
     pub nss_defaults: Vec<u8>,
     pub nis_domain: Option<String>,
@@ -56,9 +67,18 @@ impl Host {
         self.names()?.domain().map(String::from)
     }
 
-    /// Whether nsswitch.conf has autofs ask the tool for its maps.
-    fn automounts_from(&self, tool: Tool) -> bool {
-        let databases = self.nsswitch.other_databases_of(tool.service());
+    /// The last value of a key in libldap's ldap.conf.
+    fn libldap(&self, key: &str) -> Option<String> {
+        let lines = options::lines(&self.ldap_conf);
+        let mut settings = lines.iter().map(|(_, line)| options::split_word(line));
+        let (_, value) = settings.rfind(|(word, _)| word.eq_ignore_ascii_case(key.as_bytes()))?;
+        let value = String::from_utf8(value.to_vec()).ok();
+        value.filter(|value| !value.is_empty())
+    }
+
+    /// Whether nsswitch.conf has autofs ask this service for its maps.
+    fn automounts_from(&self, service: &str) -> bool {
+        let databases = self.nsswitch.other_databases_of(service);
         databases.iter().any(|database| database == "automount")
     }
 }
@@ -108,9 +128,14 @@ impl Tool {
             Self::Ypbind => nis::import(bytes, domain, host)?,
         };
         new.keep_rules_to_host();
-        // Beside nslcd and ypbind, autofs reads its maps itself, with settings of its own.
-        if self != Self::Sssd && host.automounts_from(self) {
-            new.automount_bases = Some(Vec::new());
+        // autofs reads LDAP and NIS itself, with settings of its own.
+        if self == Self::Ypbind {
+            new.maps.are_in_use = host.automounts_from("nis");
+        } else if self == Self::Nslcd || !host.automounts_from("sss") {
+            let own = Maps::of_autofs(host, &new);
+            if self == Self::Nslcd || own.are_in_use {
+                new.maps = own;
+            }
         }
         let mut others = host.nsswitch.other_databases_of(self.service());
         others.retain(|database| database != "automount");
@@ -118,17 +143,33 @@ impl Tool {
             let job = "other databases in nsswitch.conf";
             new.note(Note::Stays, job, others.join(", "));
         }
-        // One check for all that an old tool lets pass and we do not, such as a filter with a
-        // bracket missing.
-        if !new.has_notes(Note::Missing)
-            && let Err(fault) = nsswarm_core::config::Config::parse(&new.render("/password"))
-        {
-            let fault = fault.to_string();
-            let (_line, why) = fault.split_once(": ").unwrap_or(("", &fault));
-            new.note(Note::Missing, "a value is unusable", why);
-        }
+        new.note_unusable_value();
         Ok(new)
     }
+}
+
+/// The safeguards of the old tool that a switch would end, and that no PAM module keeps, as one
+/// line each. It reads only files, so the tool need not run. `before` is nsswitch.conf without
+/// `warm`.
+pub fn safeguards_that_end(before: &Nsswitch) -> Vec<String> {
+    let mut lines = Vec::new();
+    for tool in [Tool::Sssd, Tool::Nslcd] {
+        if !before.reaches_here("passwd", tool.service()) {
+            continue;
+        }
+        // A file that cannot be read counts as an access rule instead.
+        let Ok(old) = files::read(tool.usual_file().as_ref()) else {
+            continue;
+        };
+        let imported = match tool {
+            Tool::Sssd => sssd::safeguards(&old.bytes, &old.host),
+            _ => tool.import(&old.bytes, None, &old.host),
+        };
+        if let Ok(new) = imported {
+            lines.extend(new.notes(Note::Safeguard).map(String::from));
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
+use nsswarm_core::config::Config;
 use nsswarm_core::text::printable;
 use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::access::Rules;
+use super::automount::Maps;
 
 /// The tables of a configuration, in the order of writing.
 const TABLES: [&str; 9] = [
@@ -26,6 +28,8 @@ pub enum Note {
     Missing,
     /// Users or groups would get other numbers than they have now.
     Ids,
+    /// A bar on logins, or a record of them, that neither nsswarm nor the old PAM module keeps.
+    Safeguard,
     /// An option that affects answers and has no equivalent.
     Lost,
     /// A rule about who may log in that only the old tool can enforce.
@@ -36,9 +40,10 @@ pub enum Note {
 }
 
 impl Note {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Missing,
         Self::Ids,
+        Self::Safeguard,
         Self::Lost,
         Self::Access,
         Self::Stays,
@@ -49,6 +54,7 @@ impl Note {
         match self {
             Self::Missing => "To do before nsswarm can start:",
             Self::Ids => "Ids would change, so files would belong to the wrong owners:",
+            Self::Safeguard => "Safeguards that would end, so `nsswarm enable` refuses to switch:",
             Self::Lost => "Not carried over, so answers may differ:",
             Self::Access => "Access rules that the old tool's PAM module keeps deciding:",
             Self::Stays => "Still the old tool's job, so keep it running for these:",
@@ -60,9 +66,10 @@ impl Note {
 #[derive(Debug, Default)]
 pub struct NewConfig {
     document: DocumentMut,
-    /// The search bases of the old tool's automount maps, if it serves any. An empty list stands
-    /// for the general base.
-    pub(super) automount_bases: Option<Vec<String>>,
+    /// What [`Self::choose_automount`] writes.
+    pub(super) maps: Maps,
+    /// Whether one of the safeguards that would end keeps users out.
+    pub lets_more_in: bool,
     /// The notes of each kind.
     notes: [Vec<String>; Note::ALL.len()],
     pub(super) access: Rules,
@@ -122,7 +129,11 @@ impl NewConfig {
         self.get(key)?.as_integer()?.try_into().ok()
     }
 
+    /// The texts in a list. A single text counts as a list of one.
     pub(super) fn list(&self, key: &str) -> Vec<&str> {
+        if let Some(only) = self.text(key) {
+            return vec![only];
+        }
         let items = self.get(key).and_then(Item::as_array).into_iter().flatten();
         items.filter_map(Value::as_str).collect()
     }
@@ -140,17 +151,23 @@ impl NewConfig {
         bases
     }
 
-    /// Turns the automount maps on, or says how to if the old tool serves some.
-    pub fn choose_automount(&mut self, is_wanted: bool) {
-        let offered = self.automount_bases.take();
-        if is_wanted {
-            self.set_list("source.automount.bases", offered.unwrap_or_default());
-            self.set("automount.directory", "/var/lib/nsswarm/automount");
-        } else if offered.is_some() {
-            let choice = "`nsswarm init --automount` takes them over, \
-                and trusts the directory with what root mounts";
-            self.note(Note::Stays, "automount maps", choice);
+    /// One check for all that an old tool lets pass and we do not, such as a filter with a bracket
+    /// missing.
+    pub(super) fn note_unusable_value(&mut self) {
+        if !self.has_notes(Note::Missing)
+            && let Err(fault) = Config::parse(&self.render("/password"))
+        {
+            let fault = fault.to_string();
+            let (_line, why) = fault.split_once(": ").unwrap_or(("", &fault));
+            self.note(Note::Missing, "a value is unusable", why);
         }
+    }
+
+    /// Notes an option that keeps users out through the answers to lookups, so that the old PAM
+    /// module cannot stand in for it.
+    pub(super) fn note_lost_bar(&mut self, option: &str, text: &str) {
+        self.note(Note::Safeguard, option, text);
+        self.lets_more_in = true;
     }
 
     /// `option` is the old tool's name for what the note is about.

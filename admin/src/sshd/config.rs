@@ -138,20 +138,15 @@ pub(super) fn value(line: &[u8], keyword: &str) -> Option<String> {
 
 /// The words of a value, without their quotes.
 pub(super) fn words(value: &str) -> Vec<String> {
-    let words = value.split_ascii_whitespace();
-    let unquoted = words.map(|word| word.trim_matches(['"', '\'']).to_owned());
-    unquoted.collect()
+    shlex::split(value).unwrap_or_default()
 }
 
 /// The paths that the pattern of an `Include` stands for, in order.
 fn matching(pattern: &str) -> Vec<PathBuf> {
-    let pattern = Path::new(FOLDER).join(pattern);
-    let name = pattern.file_name().unwrap_or_default().to_string_lossy();
-    let (Some((start, end)), Some(folder)) = (name.split_once('*'), pattern.parent()) else {
-        return vec![pattern];
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
     };
-    crate::files::list(folder, |name| {
-        let rest = name.strip_prefix(start);
-        !name.starts_with('.') && rest.is_some_and(|rest| rest.ends_with(end))
-    })
+    let paths = glob::glob_with(&Path::new(FOLDER).join(pattern).to_string_lossy(), options);
+    paths.into_iter().flatten().flatten().collect()
 }

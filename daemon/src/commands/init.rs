@@ -18,8 +18,9 @@ const PASSWORD_FILE: &str = "bind-password";
 /// Write a configuration from that of sssd, nslcd or NIS
 ///
 /// Each option that affects answers or logins is carried over, or named as one that is not. The
-/// bind password goes into a private file beside the configuration. Exits 1 if the result needs
-/// something that only you can supply, or if it would change the ids of users or groups.
+/// bind password goes into a private file beside the configuration, and a certificate or key that
+/// the daemon could not read is copied there. Exits 1 if the result needs something that only you
+/// can supply, would change the ids of users or groups, or would let in users who are kept out.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// An sssd.conf, nslcd.conf or yp.conf [default: the one that this host uses]
@@ -61,6 +62,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let config_path = path::absolute(config_path).context("cannot use the path in --config")?;
     let password_path = config_path.with_file_name(PASSWORD_FILE);
     let password_file = password_path.to_str();
+    let tls_files = new.copy_tls_files(config_path.parent().unwrap_or(&config_path));
     let text =
         new.render(password_file.context("the path in --config is not UTF-8; choose another")?);
     if args.dry_run {
@@ -68,18 +70,23 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         return check(&new, "this configuration");
     }
 
-    // The password comes first, so that no daemon finds a configuration without it.
+    // The configuration comes last, so that no daemon finds it without the files that it names.
     let mut new_files = Vec::from_iter(new_password_file(&new, password_path, args.force));
+    for copy in tls_files {
+        if args.force || !fs::read(&copy.path).is_ok_and(|present| present == copy.content) {
+            new_files.push(NewFile {
+                path: copy.path,
+                content: copy.content,
+                ownership: ownership(copy.is_secret),
+            });
+        }
+    }
     if args.force || !says_the_same(&config_path, &text) {
         let is_public = Config::parse(&text).is_ok_and(|config| !config.access.is_private());
         new_files.push(NewFile {
             path: config_path.clone(),
             content: text.into_bytes(),
-            ownership: if is_public {
-                Ownership::PUBLIC
-            } else {
-                private()
-            },
+            ownership: ownership(!is_public),
         });
     }
     let exists = |file: &&NewFile| file.path.symlink_metadata().is_ok();
@@ -123,6 +130,10 @@ fn check(new: &NewConfig, subject: &str) -> anyhow::Result<()> {
         !new.has_notes(Note::Ids),
         "{subject} would change ids, as its first lines say; do not enable it until `nsswarm verify` finds no difference"
     );
+    ensure!(
+        !new.lets_more_in,
+        "{subject} would let in users whom the old tool keeps out; do what its first lines say before you enable it"
+    );
     Ok(())
 }
 
@@ -153,12 +164,15 @@ fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewF
     Some(NewFile {
         path,
         content,
-        ownership: private(),
+        ownership: ownership(true),
     })
 }
 
-/// For a file that only root and the daemon may read.
-fn private() -> Ownership {
+/// Only root and the daemon may read a file that is private.
+fn ownership(is_private: bool) -> Ownership {
+    if !is_private {
+        return Ownership::PUBLIC;
+    }
     let (mode, owner) = match Group::from_name(account::NAME) {
         Ok(Some(group)) if geteuid().is_root() => (0o640, Some((0, group.gid.as_raw()))),
         _ => (0o600, None),

@@ -133,10 +133,11 @@ fn a_second_run_with_nothing_to_change_succeeds_and_writes_nothing() {
 #[test]
 fn ids_that_would_change_fail_the_command() {
     sandbox::test(|| {
-        write("/srv/old", format!("{NSLCD}nss_uid_offset 1000\n"));
+        let line = r#"map passwd gidNumber "${gidNumber:-100}""#;
+        write("/srv/old", format!("{NSLCD}{line}\n"));
         for arguments in ["init --dry-run --from /srv/old", "init --from /srv/old"] {
             let output = nsswarm(arguments, 1);
-            assert_has(&output, "nss_uid_offset");
+            assert_has(&output, "map passwd gidnumber");
             assert_has(&output, "would change ids");
         }
     });

@@ -1,5 +1,6 @@
 //! The commands with which an admin switches a node over, checks it and rolls it back.
 
+mod certificates;
 mod command_line;
 mod common;
 mod doctor;
@@ -7,5 +8,6 @@ mod held_jobs;
 mod init;
 mod migration;
 mod old_answers;
+mod safeguards;
 mod switching;
 mod verify;

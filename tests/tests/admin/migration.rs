@@ -98,6 +98,42 @@ fn sssd_with_its_own_ranges_case_folding_and_token_groups_keeps_every_answer() {
     });
 }
 
+#[test]
+fn nslcd_with_ids_from_sids_and_offsets_keeps_every_answer() {
+    sandbox::test(|| {
+        let samba = active_directory();
+        let sid = samba::DOMAIN_SID;
+        let _nslcd = peers::nslcd(&format!(
+            "uri {}\nbase {}\nbinddn {}\nbindpw {}\ntls_cacertfile {}\nreferrals off\n\
+             nss_uid_offset 100000\nnss_gid_offset 200000\n\
+             filter passwd (&(objectClass=user)(!(objectClass=computer)))\nfilter group (objectClass=group)\n\
+             map passwd uid sAMAccountName\nmap passwd homeDirectory \"/home/$sAMAccountName\"\n\
+             map passwd uidNumber objectSid:{sid}\nmap passwd gidNumber primaryGroupID\n\
+             map group gidNumber objectSid:{sid}\n",
+            samba::URI,
+            samba::BASE,
+            samba::READER_DN,
+            samba::PASSWORD,
+            samba.ca_file.display(),
+        ));
+        let answers = || {
+            (
+                getent("passwd", 102001),
+                getent("group", 202101),
+                groups_of("BobK"),
+            )
+        };
+        nsswitch("ldap");
+        let before = answers();
+        assert_has(before.0.as_ref().unwrap(), "ana:*:102001:200513:");
+        assert_has(before.1.as_ref().unwrap(), "inner:*:202101:ana");
+        assert!(!nsswarm("init", 0).contains("Not carried over"));
+        let _daemon = Daemon::start(&read(daemon::CONFIG));
+        nsswitch("warm");
+        assert_eq!(answers(), before);
+    });
+}
+
 /// A directory with the entries on which tools disagree.
 fn untidy_directory(bis: bool) -> Slapd {
     let site = Site::generate(30);

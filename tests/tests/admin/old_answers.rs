@@ -311,3 +311,74 @@ fn a_user_behind_a_referral_whom_nslcd_finds_is_served() {
         );
     });
 }
+
+#[test]
+fn each_spelling_that_sssd_knows_is_served_or_named() {
+    sandbox::test(|| {
+        let slapd = directory();
+        slapd.apply(
+            User::new("tove", 6004, 7002)
+                .entry()
+                .with("mail", "t.berg@example.org"),
+        );
+        let netgroup = Entry::new(format!("cn=nodes,{BASE}")).with("objectClass", "nisNetgroup");
+        slapd.apply(
+            netgroup
+                .with_all("cn", ["nodes", "racks"])
+                .with("nisNetgroupTriple", "(n1,-,)"),
+        );
+        let _sssd = peers::sssd(&(peers::sssd_config(&slapd.uri()) + "krb5_realm = LAB\n"));
+        let said = nsswarm("init --from /etc/sssd/sssd.conf", 0);
+        let _daemon = start_as_configured();
+        for name in ["tove@lab", "tove@LAB"] {
+            assert_eq!(answer("sss", "passwd", name)[2], "6004");
+            assert_eq!(
+                answer("warm", "passwd", name),
+                answer("sss", "passwd", name)
+            );
+        }
+        for (database, key, words) in [
+            ("passwd", "tove@Lab", "the domain in another letter case"),
+            ("passwd", "t.berg@example.org", "by mail address"),
+            ("netgroup", "racks", "netgroup by a second cn"),
+            ("netgroup", "nodes@lab", "as name@lab"),
+        ] {
+            assert!(!answer("sss", database, key).is_empty(), "{key}");
+            assert_has(&said, words);
+        }
+    });
+}
+
+#[test]
+fn keys_that_sssd_makes_of_certificates_are_named_as_lost() {
+    sandbox::test(|| {
+        let slapd = directory();
+        let pki = Pki::new("cards");
+        let uses = "keyUsage=digitalSignature\nextendedKeyUsage=clientAuth";
+        let card = pki.sign("tove", "rsa:2048", uses, 1).cert_file;
+        sh(&format!(
+            "openssl x509 -in {card:?} -outform der -out /srv/card.der"
+        ));
+        let certificate = std::fs::read("/srv/card.der").unwrap();
+        slapd.apply(
+            User::new("tove", 6004, 7002)
+                .entry()
+                .with("userCertificate;binary", certificate),
+        );
+        let config = peers::sssd_config(&slapd.uri()).replace("= nss", "= nss, ssh");
+        let init = || nsswarm("init --dry-run --from /etc/sssd/sssd.conf", 0);
+        let keys = || sh("sss_ssh_authorizedkeys tove || true");
+        let _sssd = peers::sssd(&config);
+        until("sssd answers", || {
+            !answer("sss", "passwd", "tove").is_empty()
+        });
+        assert_eq!(keys(), "");
+        assert!(!init().contains("certificates"));
+
+        // sssd verifies a certificate by the authorities in this file.
+        let authorities = std::fs::read(&pki.ca_file).unwrap();
+        write("/etc/sssd/pki/sssd_auth_ca_db.pem", authorities);
+        until("sssd gives the key", || keys().starts_with("ssh-rsa "));
+        assert_has(&init(), "sssd also makes SSH keys of users' certificates");
+    });
+}

@@ -24,7 +24,7 @@ const ANA: &str = "ana:*:5001:800::/home/ana:/bin/sh";
 const ENG: &str = "eng:*:800:";
 
 /// Gives the host Debian's own autofs settings, and this `automount` line.
-fn install_autofs(host: &Host, services: &str) {
+pub fn install_autofs(host: &Host, services: &str) {
     host.sh(
         "cp /usr/share/autofs/conffiles/auto.master /usr/share/autofs/conffiles/autofs.conf /etc/",
     );
@@ -32,8 +32,10 @@ fn install_autofs(host: &Host, services: &str) {
 }
 
 /// Each line that autofs has for a mount point, as `mount point: key | value`, sorted.
-fn mounts(host: &Host) -> Vec<String> {
-    let dump = host.command("automount").arg("--dumpmaps").run();
+pub fn mounts(host: &Host) -> Vec<String> {
+    // With sssd as a source it may leave a core file in its folder.
+    let mut automount = host.command("automount");
+    let dump = automount.current_dir("/run").arg("--dumpmaps").run();
     let mut mount_point = "";
     let mut mounts = Vec::new();
     for line in dump.lines() {
@@ -50,15 +52,15 @@ fn mounts(host: &Host) -> Vec<String> {
 }
 
 /// The configuration files that `enable` may edit, with their content.
-fn etc_files() -> BTreeMap<String, Vec<u8>> {
-    let paths = sh("find /etc/auto* /etc/nsswitch.conf* -type f");
+pub fn etc_files() -> BTreeMap<String, Vec<u8>> {
+    let paths = sh("find /etc/auto* /etc/default /etc/nsswitch.conf* -type f");
     paths
         .lines()
         .map(|path| (path.to_owned(), fs::read(path).unwrap()))
         .collect()
 }
 
-fn until_written(host: &Host, map: &str, part: &str) {
+pub fn until_written(host: &Host, map: &str, part: &str) {
     until(&format!("{map} has {part:?}"), || {
         fs::read_to_string(host.path(&format!("{FOLDER}/{map}")))
             .is_ok_and(|text| text.contains(part))

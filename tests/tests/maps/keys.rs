@@ -273,6 +273,11 @@ fn sshds_configuration_is_found_under_usr_unless_etc_has_one() {
         nsswarm(&host, &["disable"]);
         assert_eq!(lines(), SSSD_LINES);
 
+        sh(
+            r#"sed -i 's|^Include .*|Include "ssh[d]_config.*/0?-*.conf"|' /usr/etc/ssh/sshd_config"#,
+        );
+        assert_has(&diagnosis(&host)[0], "sshd asks sssd");
+
         host.write(SSSD_FILE, "");
         assert_has(
             &nsswarm(&host, &["enable", "--no-pam"]),

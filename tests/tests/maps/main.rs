@@ -2,6 +2,7 @@
 
 mod automount;
 mod common;
+mod imported;
 mod keys;
 mod lines;
 mod watch;

@@ -25,6 +25,8 @@ enum Mapping<'a> {
     Attribute(&'a str),
     /// `"${attribute:-otherwise}"`
     Either(&'a str, &'a str),
+    /// `"${attribute:+text}"`, which is empty for an entry without the attribute.
+    IfSet(&'a str, &'a str),
     Text(&'a str),
 }
 
@@ -33,11 +35,17 @@ impl<'a> Mapping<'a> {
         let Some(text) = between("\"", value, '"') else {
             return Self::Attribute(value);
         };
-        let is_name = |word: &str| !word.is_empty() && !word.contains(ends_a_name);
         let inner = between("${", text, '}').or(text.strip_prefix('$'));
-        match inner.map(|inner| (inner, inner.split_once(":-"))) {
-            Some((name, None)) if is_name(name) => Self::Attribute(name),
-            Some((_, Some((name, otherwise)))) if is_name(name) => Self::Either(name, otherwise),
+        let Some(inner) = inner else {
+            return Self::Text(text);
+        };
+        let (name, rest) = inner.split_at(inner.find(ends_a_name).unwrap_or(inner.len()));
+        match rest.split_at_checked(2) {
+            _ if name.is_empty() => Self::Text(text),
+            _ if rest.is_empty() => Self::Attribute(name),
+            _ if !text.starts_with("${") => Self::Text(text),
+            Some((":-", otherwise)) => Self::Either(name, otherwise),
+            Some((":+", instead)) => Self::IfSet(name, instead),
             _ => Self::Text(text),
         }
     }
@@ -59,17 +67,16 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
         };
         let key = &format!("source.{table}.attributes.{field}");
         match Mapping::parse(&value) {
-            Mapping::Attribute(name) if name.to_ascii_lowercase().starts_with("objectsid:") => {
-                let cure = "ids come from SIDs only with the schema ad and id_mapping; to get nslcd's, set \
-                    default_domain_sid under [source.id_ranges], and min to the offset";
-                new.note(Note::Ids, option, cure);
-            }
             Mapping::Attribute(name) | Mapping::Either(name, "$cn" | "${cn}") => new.set(key, name),
             Mapping::Text("") if option.starts_with("map group member") => new.set(key, ""),
             Mapping::Text(gid)
                 if option == "map passwd gidnumber" && gid.parse::<u32>().is_ok() =>
             {
-                new.set("accounts.override_gid", gid.parse::<i64>()?);
+                let offset = new.number("source.gid_offset").unwrap_or(0);
+                new.set(
+                    "accounts.override_gid",
+                    gid.parse::<i64>()? + i64::from(offset),
+                );
             }
             _ if option.ends_with("idnumber") => new.note(Note::Ids, option, NO_EXPRESSION),
             _ => new.note(Note::Lost, option, NO_EXPRESSION),
@@ -78,7 +85,8 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
 
     let name = name_attribute(new);
     let uid = new.text("source.users.attributes.uid");
-    let uid = uid.unwrap_or("uidNumber").to_owned();
+    // `%U` is the uid that is served, which an offset makes differ from the attribute's value.
+    let uid = Some(uid.unwrap_or("uidNumber").to_owned()).filter(|_| !new.has("source.uid_offset"));
     for (option, field) in [
         ("map passwd homedirectory", "home"),
         ("map passwd loginshell", "shell"),
@@ -98,14 +106,26 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
                 new.set(attribute_key, attribute);
                 ("default", otherwise)
             }
+            Mapping::IfSet(attribute, shell) if field == "shell" && is_plain(shell) => {
+                new.set(attribute_key, attribute);
+                let map = toml_edit::Value::from_iter([("*", shell)]);
+                new.set("accounts.shell_map", map);
+                continue;
+            }
+            Mapping::IfSet(..) => ("override", value.as_str()),
             Mapping::Text(text) => ("override", text),
         };
         let template = match field {
-            "home" => home_template(text, &name, &uid),
+            "home" => home_template(text, &name, uid.as_deref()),
             _ => Some(text.to_owned()),
         };
-        match template.filter(|template| !template.contains(['$', '\\'])) {
+        match template.filter(|template| is_plain(template)) {
             Some(template) => new.set(&format!("accounts.{kind}_{field}"), template),
+            None if field == "shell" => {
+                let risk = "nsswarm has no equivalent of this expression, which may give a user a shell that allows no login; \
+                    bar such users with access.filter, and choose the shell under [accounts]";
+                new.note_lost_bar(option, risk);
+            }
             None => new.note(Note::Lost, option, NO_EXPRESSION),
         }
     }
@@ -129,6 +149,33 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
     Ok(())
 }
 
+/// Whether a part of an expression stands for itself.
+fn is_plain(text: &str) -> bool {
+    !text.contains(['$', '\\', '}'])
+}
+
+/// Notes the maps by which pam_unix refuses a user for a password's age. pam_ldap does not check
+/// that at a login by key.
+pub(crate) fn note_mapped_ageing(options: &mut Options, new: &mut NewConfig) {
+    for attribute in ["shadowLastChange", "shadowMax", "shadowInactive"] {
+        let option = format!("map shadow {}", attribute.to_ascii_lowercase());
+        let usual =
+            format!(r#"{attribute} "${attribute}" "${{{attribute}}}" "${{{attribute}:--1}}""#);
+        // With these a password never gets too old, unless another map gives it a limit.
+        let harmless = r#"pwdLastSet "" "-1""#;
+        if !options.differs(&option, &usual) {
+            options.last(&option);
+        } else if options.differs(&option, harmless) {
+            options.last(&option);
+            let risk = format!(
+                "nsswarm reads only {attribute}, so a user whose password is too old by this map would get in; \
+                 store the value in each entry, and remove the line"
+            );
+            new.note_lost_bar(&option, &risk);
+        }
+    }
+}
+
 /// The attribute that holds a user's name.
 pub(crate) fn name_attribute(new: &NewConfig) -> String {
     let attribute = new.text("source.users.attributes.name");
@@ -137,7 +184,7 @@ pub(crate) fn name_attribute(new: &NewConfig) -> String {
 
 /// Turns `$attribute` and `${attribute}` into `%u` and `%U`, where they are the user's name and
 /// uid.
-fn home_template(text: &str, name: &str, uid: &str) -> Option<String> {
+fn home_template(text: &str, name: &str, uid: Option<&str>) -> Option<String> {
     let text = text.replace('%', "%%");
     let mut pieces = text.split('$');
     let mut template = pieces.next()?.to_owned();
@@ -146,9 +193,16 @@ fn home_template(text: &str, name: &str, uid: &str) -> Option<String> {
             Some(opened) => opened.split_once('}')?,
             None => piece.split_at(piece.find(ends_a_name).unwrap_or(piece.len())),
         };
-        let codes = [(name, "%u"), (uid, "%U"), (&format!("{name}:0:1"), "%l")];
-        let is_attribute = |(known, _): &(&str, &str)| known.eq_ignore_ascii_case(attribute);
-        let (_, code) = codes.into_iter().find(is_attribute)?;
+        let is = |known: &str| known.eq_ignore_ascii_case(attribute);
+        let code = if is(name) {
+            "%u"
+        } else if uid.is_some_and(is) {
+            "%U"
+        } else if is(&format!("{name}:0:1")) {
+            "%l"
+        } else {
+            return None;
+        };
         template.extend([code, rest]);
     }
     Some(template)

@@ -2,6 +2,7 @@
 
 mod access;
 mod attributes;
+mod valid_names;
 
 use anyhow::Result;
 use nsswarm_core::ldap_filter;
@@ -49,6 +50,7 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
     let mut new = NewConfig::empty();
     connection(&mut options, host, &mut new)?;
     let has_hash_in_passwd = options.differs("map passwd userpassword", r#""*" "x""#);
+    id_offsets(&mut options, &mut new)?;
     attributes::import(&mut options, &mut new)?;
     let general_bases = searches(&mut options, host, &mut new)?;
     accounts(&mut options, &mut new)?;
@@ -65,6 +67,9 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
         new.set("accounts.shadow", true);
         let change = "it is on to serve the hashes, so pam_unix begins to check a password's age";
         new.note(Note::Remark, "shadow", change);
+    }
+    if new.has("accounts.shadow") {
+        attributes::note_mapped_ageing(&mut options, &mut new);
     }
     options.explain_rest(&REST, &mut new);
     Ok(new)
@@ -114,7 +119,7 @@ fn connection(options: &mut Options, host: &Host, new: &mut NewConfig) -> Result
     let file = options.text("tls_cacertfile")?;
     let older_spelling = options.text("tls_cacert")?;
     let folder = options.text("tls_cacertdir")?;
-    new.set_some("source.ca_file", file.or(older_spelling).or(folder));
+    new.set_authorities(file.or(older_spelling).into_iter().chain(folder).collect());
     ldap::tls(options, ["tls_reqcert", "tls_cert", "tls_key"], new)?;
     if mechanism.is_some() && !uses_kerberos {
         ldap::other_mechanism("sasl_mech", new);
@@ -202,24 +207,27 @@ fn bases_in(options: &mut Options, key: &str, host: &Host) -> Result<Vec<String>
     Ok(bases)
 }
 
+fn id_offsets(options: &mut Options, new: &mut NewConfig) -> Result<()> {
+    for key in ["uid_offset", "gid_offset"] {
+        if let Some(offset @ 1..) = options.number(&format!("nss_{key}"))? {
+            new.set(&format!("source.{key}"), i64::from(offset));
+        }
+    }
+    Ok(())
+}
+
 fn accounts(options: &mut Options, new: &mut NewConfig) -> Result<()> {
     // Not accounts.min_id, which would also hide groups, and users whose primary gid is low.
     if let Some(least @ 2..) = options.number("nss_min_uid")? {
         new.set("accounts.min_uid", i64::from(least));
     }
-    for option in ["nss_uid_offset", "nss_gid_offset"] {
-        if options.number(option)?.is_some_and(|offset| offset > 0) {
-            let effect = "ids are served as the directory has them, so every one would differ";
-            new.note(Note::Ids, option, effect);
-        }
-    }
     let ignores_case = options.flag("ignorecase")? == Some(true);
     new.set_flag("accounts.fold_case", ignores_case);
     new.set_flag("accounts.keep_case", ignores_case);
-    if options.last("validnames").is_some() {
-        let effect = "every name that fits a passwd line is served; see accounts.exclude_users";
-        ldap::note_wider("validnames", effect, new);
-    }
+    valid_names::import(options, new)?;
+    let change = "nslcd also finds a netgroup by a second cn, and nsswarm does not; \
+        check the names in exports and access.conf";
+    new.note(Note::Remark, "other names of netgroups", change);
     if options.flag("nss_getgrent_skipmembers")? == Some(true) {
         new.set("accounts.list_members", false);
     }

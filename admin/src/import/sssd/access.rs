@@ -20,8 +20,24 @@ pub(crate) fn import(domain: &mut Domain, spelling: &Accounts, new: &mut NewConf
     if let Err(fault) = carry(domain, spelling, new) {
         new.note(Note::Access, PROVIDER, fault);
     }
+    note_selinux_maps(domain, new);
     new.set("source.zero_never_expires", true);
     new.note_stricter_flags();
+}
+
+/// sssd gives a user FreeIPA's SELinux context in the account phase, whatever `access_provider` is.
+fn note_selinux_maps(domain: &Domain, new: &mut NewConfig) {
+    const OPTION: &str = "selinux_provider";
+    let has_maps = if domain.options.differs(OPTION, "") {
+        domain.options.differs(OPTION, "none")
+    } else {
+        domain.provider == Provider::Ipa
+    };
+    if has_maps && domain.host.has_selinux {
+        let limit = "sssd applies FreeIPA's SELinux user maps at each login; \
+            if none confines a user of this host, set selinux_provider = none";
+        new.note(Note::Access, OPTION, limit);
+    }
 }
 
 fn carry(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Result<()> {

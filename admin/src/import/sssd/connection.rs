@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Domain, Provider, obfuscated};
-use crate::import::options::{self, Options};
+use crate::import::options::Options;
 use crate::import::{Host, NewConfig, Note, ldap};
 
 /// The first version of sssd in which `ldap_id_use_start_tls` is on by default.
@@ -42,10 +42,10 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
 /// The addresses in an option and then in its backup. With none in the first, sssd asks DNS.
 fn addresses(options: &mut Options, option: &str, backup: &str) -> Result<Vec<String>> {
     let mut items = options.list(option)?;
-    items.extend(options.list(backup)?);
     if items.is_empty() {
         items.push(ldap::DISCOVERED.into());
     }
+    items.extend(options.list(backup)?);
     let words = items.iter().flat_map(|item| item.split_whitespace());
     Ok(words.map(String::from).collect())
 }
@@ -95,11 +95,8 @@ fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> Resul
             if any log in here, `nsswarm enable --keep-fallback` leaves them to sssd";
         new.note(Note::Remark, "trusts", limit);
     }
-    if options.text("ad_site")?.is_some() {
-        let choice = "nsswarm asks a controller for this host's site; to choose the servers, list them in source.servers";
-        new.note(Note::Remark, "ad_site", choice);
-    }
     if domain.provider == Provider::Ad {
+        new.set_some("source.site", options.text("ad_site")?);
         return Ok(ldap::dn_of_domain(&joined));
     }
     let limit = "their overrides are not applied; if `ipa host-show --all` names a view for this host, \
@@ -118,17 +115,35 @@ fn kerberos_bind(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let keytab = keytab.as_deref().unwrap_or(ldap::HOST_KEYTAB);
     new.set("source.keytab", keytab.trim_start_matches("FILE:"));
 
-    // `ad_hostname` and `ipa_hostname` are left out, so that one configuration suits every joined
-    // node.
-    if let Some(mut principal) = options.text("ldap_sasl_authid")? {
-        if let Some(realm) = options.text("ldap_sasl_realm")?
-            && !principal.contains('@')
-        {
-            principal = format!("{principal}@{realm}");
-        }
-        new.set("source.principal", principal);
+    // The host's own names are left out, so that one configuration suits every joined node.
+    let Some(mut principal) = options.text("ldap_sasl_authid")? else {
+        return Ok(());
+    };
+    if keytab.ends_with(ldap::HOST_KEYTAB) && is_a_hosts(&principal, domain.host) {
+        let choice = "it names this host, so it is left out, and each node binds as itself";
+        new.note(Note::Remark, "ldap_sasl_authid", choice);
+        return Ok(());
     }
+    if let Some(realm) = options.text("ldap_sasl_realm")?
+        && !principal.contains('@')
+    {
+        principal = format!("{principal}@{realm}");
+    }
+    new.set("source.principal", principal);
     Ok(())
+}
+
+/// Whether a principal is a computer's account, a host's, or the bare name of this host. A computer
+/// may have been joined under any name.
+fn is_a_hosts(principal: &str, host: &Host) -> bool {
+    let name = principal.split('@').next().unwrap_or_default();
+    let name = name.to_ascii_lowercase();
+    let is_name = |own: &String| own.eq_ignore_ascii_case(&name);
+    name.ends_with('$')
+        || name.starts_with("host/")
+        || host
+            .names()
+            .is_some_and(|names| is_name(&names.own) || is_name(&names.full))
 }
 
 fn simple_bind(options: &mut Options, new: &mut NewConfig) -> Result<()> {
@@ -160,11 +175,13 @@ fn tls(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let file = options.text("ldap_tls_cacert")?;
     let folder = options.text("ldap_tls_cacertdir")?;
     if ldap::uses_tls(new) {
-        let usual = match domain.provider {
+        // libldap trusts a file and a folder together, and has a default for each.
+        let usual_file = match domain.provider {
             Provider::Ipa => Some("/etc/ipa/ca.crt".to_owned()),
-            _ => libldap_authorities(&domain.host.ldap_conf),
+            _ => domain.host.libldap("TLS_CACERT"),
         };
-        new.set_some("source.ca_file", file.or(folder).or(usual));
+        let folder = folder.or_else(|| domain.host.libldap("TLS_CACERTDIR"));
+        new.set_authorities(file.or(usual_file).into_iter().chain(folder).collect());
     }
     let keys = ["ldap_tls_reqcert", "ldap_tls_cert", "ldap_tls_key"];
     ldap::tls(options, keys, new)
@@ -191,15 +208,4 @@ fn starts_tls_by_default(host: &Host, new: &mut NewConfig) -> bool {
             true
         }
     }
-}
-
-fn libldap_authorities(ldap_conf: &[u8]) -> Option<String> {
-    let lines = options::lines(ldap_conf);
-    for key in [&b"TLS_CACERT"[..], b"TLS_CACERTDIR"] {
-        let mut settings = lines.iter().map(|(_, line)| options::split_word(line));
-        if let Some((_, path)) = settings.rfind(|(word, _)| word.eq_ignore_ascii_case(key)) {
-            return String::from_utf8(path.to_vec()).ok();
-        }
-    }
-    None
 }

@@ -61,6 +61,10 @@ impl Ini {
         &mut self.sections[index].1
     }
 
+    pub(crate) fn into_sections(self) -> Vec<(String, Options)> {
+        self.sections
+    }
+
     /// The names of the `[domain/NAME]` sections, and those of the `[domain/NAME/OTHER]` sections
     /// for trusted domains, as `NAME/OTHER`.
     pub(crate) fn domains(&self) -> (Vec<String>, Vec<String>) {

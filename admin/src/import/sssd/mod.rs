@@ -10,6 +10,7 @@ mod names;
 mod obfuscated;
 mod rest;
 mod searches;
+mod sections;
 
 use std::mem::take;
 
@@ -18,7 +19,7 @@ use nsswarm_core::config::ldap::Schema;
 
 use self::ini::Ini;
 use super::options::Options;
-use super::{Host, NewConfig, Note, Tool};
+use super::{Host, NewConfig, Note};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Provider {
@@ -36,6 +37,8 @@ struct Domain<'a> {
     root: Option<String>,
     /// [`searches`] sets it. FreeIPA's counts as `Rfc2307bis`.
     schema: Schema,
+    /// `ldap_search_base`, for whatever has no base of its own. [`searches`] sets it.
+    general_searches: Vec<searches::Search>,
     /// Its own section.
     options: Options,
     /// The section `[sssd]`.
@@ -58,6 +61,7 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<
         provider,
         root: None,
         schema: Schema::Rfc2307,
+        general_searches: Vec::new(),
     };
     for location in &ini.odd_lines {
         let effect = "sssd passes over it as an unknown option, and so does nsswarm; \
@@ -77,6 +81,7 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<
     accounts::import(&mut domain, &mut new)?;
     access::import(&mut domain, &spelling, &mut new);
     services(&mut domain, &mut new)?;
+    sections::import(ini, &domain, &mut new)?;
 
     let rest = [domain.main.0, domain.nss.0, domain.options.0].concat();
     Options(rest).explain_rest(&rest::RULES, &mut new);
@@ -95,6 +100,13 @@ pub(crate) fn import_each(bytes: &[u8], host: &Host) -> Result<Vec<NewConfig>> {
     Ok(imports)
 }
 
+/// Only the notes on safeguards. They belong to no domain, so no odd domain hides them.
+pub(crate) fn safeguards(bytes: &[u8], host: &Host) -> Result<NewConfig> {
+    let mut new = NewConfig::empty();
+    sections::session_recording(Ini::of(bytes, host)?.section("session_recording"), &mut new)?;
+    Ok(new)
+}
+
 /// Takes over SSH keys and offers automount maps where sssd serves them, and names its other
 /// services.
 fn services(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
@@ -109,7 +121,7 @@ fn services(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     if take_over("ssh") || domain.host.sshd_asks_sssd {
         ssh_keys(domain, new)?;
     }
-    if take_over("autofs") || domain.host.automounts_from(Tool::Sssd) {
+    if take_over("autofs") || domain.host.automounts_from("sss") {
         searches::automount(domain, new)?;
     }
     if !services.is_empty() {

@@ -20,6 +20,7 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<Account
     let replacement = domain.main.text("override_space")?;
     accounts.replace_spaces = replacement.and_then(|text| text.chars().next());
     formats(domain, &mut accounts, new)?;
+    note_other_spellings(domain, &accounts, new);
 
     new.set_flag("accounts.fold_case", accounts.fold_case);
     new.set_flag("accounts.keep_case", accounts.keep_case);
@@ -56,9 +57,45 @@ fn formats(domain: &mut Domain, accounts: &mut Accounts, new: &mut NewConfig) ->
     if takes_short_names {
         others.push(SHORT.into());
     }
+    // A Kerberos principal is the name with the domain in capitals, where that is the realm.
+    let realm = domain.name.to_uppercase();
+    let is_realm = match domain.options.clone().text("krb5_realm")? {
+        Some(named) => named == realm,
+        None => domain.provider == Provider::Ipa,
+    };
     others.push(qualified);
+    if is_realm && !accounts.fold_case && realm != domain.name {
+        others.push(format!("{SHORT}@{realm}"));
+    }
     others.retain(|format| *format != accounts.name_format);
     Ok(())
+}
+
+/// Names the spellings that find an entry through sssd, and not through us.
+fn note_other_spellings(domain: &Domain, accounts: &Accounts, new: &mut NewConfig) {
+    let mut forms = Vec::new();
+    if !accounts.fold_case {
+        forms.push("the domain in another letter case".to_owned());
+    }
+    if domain.provider != Provider::Ldap {
+        forms.push(format!(r"{}\{SHORT}", flat_name(domain)));
+    }
+    if !forms.is_empty() {
+        let change = format!(
+            "sssd also takes {}; add any form that people use to accounts.other_name_formats",
+            forms.join(", and ")
+        );
+        new.note(Note::Remark, "qualified names", change);
+    }
+    let change =
+        "sssd also finds a user by mail address or by Kerberos principal, and nsswarm does not";
+    new.note(Note::Remark, "other names of users", change);
+    let change = format!(
+        "sssd also finds a netgroup by a second cn or as name@{}, and nsswarm does not; \
+         check the names in exports and access.conf",
+        domain.name
+    );
+    new.note(Note::Remark, "other names of netgroups", change);
 }
 
 /// Turns sssd's `full_name_format`, which is one for printf, into a `name_format`.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use nsswarm_core::ldap_filter;
 
 use super::{Domain, Provider, Schema};
+use crate::import::automount::Maps;
 use crate::import::options::Options;
 use crate::import::{NewConfig, Note, ldap};
 
@@ -24,8 +25,12 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 /// A private group is only a `posixGroup`, and a group with no gid is only an `ipaUserGroup`.
 const FREEIPA_GROUPS: &str = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
 
+const ONE_SEARCH: &str =
+    "nsswarm has one scope and filter for all bases, and takes those of the first";
+
 /// One of the searches in sssd's `base?scope?filter?base?scope?filter`.
-struct Search {
+#[derive(Clone)]
+pub(super) struct Search {
     base: String,
     scope: String,
     filter: String,
@@ -106,9 +111,7 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
         let mut terms = Vec::new();
         if let Some(first) = searches.first() {
             if !searches.iter().all(|search| search.is_like(first)) {
-                let effect =
-                    "nsswarm has one scope and filter for all bases, and takes those of the first";
-                ldap::note_wider(&option, effect, new);
+                ldap::note_wider(&option, ONE_SEARCH, new);
             }
             ldap::scope(&table, &option, &first.scope, new);
             if !first.filter.is_empty() {
@@ -121,7 +124,7 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
         let is_narrower = kind == "group" && schema == Schema::Rfc2307bis;
         if own_class.is_some() || !terms.is_empty() || is_narrower {
             let class = match own_class {
-                Some(class) => format!("(objectClass={class})"),
+                Some(class) => ldap::of_class(&class),
                 None => usual_class(kind, schema, provider).into(),
             };
             terms.insert(0, class);
@@ -130,6 +133,7 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     }
     new.set("source.schema", our_schema);
     attributes(options, schema, new)?;
+    domain.general_searches = general;
     nesting(domain, new)
 }
 
@@ -188,6 +192,7 @@ fn nesting(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
 
 /// Offers the automount maps that sssd serves.
 pub(crate) fn automount(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
+    const BASE: &str = "ldap_autofs_search_base";
     let options = &mut domain.options;
     if options.text("autofs_provider")?.as_deref() == Some("none") {
         return Ok(());
@@ -198,21 +203,47 @@ pub(crate) fn automount(domain: &mut Domain, new: &mut NewConfig) -> Result<()> 
         let location = location.as_deref().unwrap_or("default");
         usual = Some(format!("cn={location},cn=automount,{root}"));
     }
-    let searches = searches_in(options, "ldap_autofs_search_base", usual)?;
-    new.automount_bases = Some(bases_of(&searches));
-    for (option, usual) in [
-        ("map_master_name", "auto.master auto_master"),
-        ("map_object_class", "automountMap nisMap"),
-        ("map_name", "automountMapName nisMapName ou"),
-        ("entry_object_class", "automount nisObject"),
-        ("entry_key", "automountKey cn"),
-        ("entry_value", "automountInformation nisMapEntry"),
-    ] {
-        let option = &format!("ldap_autofs_{option}");
-        if options.differs(option, usual) {
-            let limit = format!("for automount maps nsswarm takes only one of: {usual}");
-            new.note(Note::Stays, option, limit);
+    let mut searches = searches_in(options, BASE, usual)?;
+    if searches.is_empty() {
+        searches.clone_from(&domain.general_searches);
+    }
+
+    // sssd reads one schema, where we would take the lines of both.
+    let [class, key, value] = match (domain.provider, domain.schema) {
+        (Provider::Ad, _) | (_, Schema::Rfc2307) => ["nisObject", "cn", "nisMapEntry"],
+        _ => ["automount", "automountKey", "automountInformation"],
+    };
+    let mut setting = |name: &str, usual: &str| -> Result<String> {
+        let own = options.text(&format!("ldap_autofs_entry_{name}"))?;
+        Ok(own.unwrap_or(usual.into()))
+    };
+    let mut terms = vec![ldap::of_class(&setting("object_class", class)?)];
+    let mut maps = Maps {
+        are_in_use: true,
+        bases: bases_of(&searches),
+        key: Some(setting("key", key)?),
+        value: Some(setting("value", value)?),
+        ..Maps::default()
+    };
+    if let Some(first) = searches.first() {
+        maps.is_one_level = first.scope.to_lowercase().starts_with("one");
+        if !first.filter.is_empty() {
+            terms.push(first.filter.clone());
+        }
+        if !searches.iter().all(|search| search.is_like(first)) {
+            maps.losses.push((BASE.into(), ONE_SEARCH.into()));
         }
     }
+    maps.filter = Some(ldap_filter::all_of(&terms));
+    for (option, usual) in [
+        ("ldap_autofs_map_master_name", "auto.master auto_master"),
+        ("ldap_autofs_map_name", "automountMapName nisMapName ou"),
+    ] {
+        if options.differs(option, usual) {
+            let limit = format!("for automount maps nsswarm takes only one of: {usual}");
+            maps.losses.push((option.into(), limit));
+        }
+    }
+    new.maps = maps;
     Ok(())
 }

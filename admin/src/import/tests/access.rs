@@ -154,7 +154,7 @@ fn a_rule_that_cannot_be_carried_over_stays_with_the_old_module() {
         pam_authz_search (&(uid=$username)(a=b))
         base passwd o=y                                                 => pam_authz_search
         map shadow shadowExpire endOfContract                           => map shadow shadowexpire
-        validnames /^[a-z]+$/                                           => validnames";
+        validnames /^[[=a=]]/                                           => validnames";
     check(NSLCD, by_nslcd);
 }
 

@@ -179,14 +179,26 @@ fn what_cannot_be_carried_over_is_named() {
     check(&cluster, Note::Lost, lost);
 
     let ids = r#"
-        nss_uid_offset 1000                           => nss_uid_offset
-        map passwd uidNumber objectSid:S-1-5-21-1-2-3 => map passwd uidnumber
+        nss_uid_offset 1000                           => nothing
+        map passwd uidNumber objectSid:S-1-5-21-1-2-3 => nothing
         map passwd gidNumber "${gidNumber:-100}"      => map passwd gidnumber"#;
     check(NSLCD, Note::Ids, ids);
     let lost = r#"
         uri ldapi:///                             => uri ldapi:///
-        map passwd homeDirectory "/home/$ou/$uid" => map passwd homedirectory"#;
+        map passwd homeDirectory "/home/$ou/$uid" => map passwd homedirectory
+        map shadow shadowLastChange pwdLastSet    => map shadow shadowlastchange
+        nss_uid_offset 1000
+        map passwd homeDirectory "/h/$uidNumber"  => map passwd homedirectory"#;
     check(NSLCD, Note::Lost, lost);
+    let safeguards = r#"
+        map shadow shadowMax "${shadowMax:--1}"        => nothing
+        map shadow shadowLastChange pwdLastSet         => nothing
+        map shadow shadowLastChange "0"                => map shadow shadowlastchange
+        map shadow shadowInactive graceDays            => map shadow shadowinactive
+        map passwd loginShell "${left:+/bin/false}"    => nothing
+        map passwd loginShell "${forced:-$loginShell}" => map passwd loginshell
+        map passwd loginShell "/bin/$shellName"        => map passwd loginshell"#;
+    check(NSLCD, Note::Safeguard, safeguards);
     check(NSLCD, Note::Stays, "base hosts ou=hosts,o=x => other maps");
 
     check(YP, Note::Lost, "domain hpc broadcast => broadcast");

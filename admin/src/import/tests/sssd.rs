@@ -32,7 +32,10 @@ fn snippets_and_libldap_are_read_as_sssd_reads_them() {
     };
     let text = try_import(SSSD, None, &host).unwrap().render("");
     assert!(text.contains(r#"servers = ["ldaps://b"]"#), "{text}");
-    assert!(text.contains(r#"ca_file = "/site.pem""#), "{text}");
+    assert!(
+        text.contains(r#"ca_file = ["/site.pem", "/certs"]"#),
+        "{text}"
+    );
 }
 
 #[test]
@@ -99,10 +102,11 @@ fn a_node_as_realm_join_leaves_it_needs_nothing_by_hand() {
     assert_eq!(accounts.default_home.unwrap(), "/home/ad.example.org/%u");
 
     let (source, _) = ldap(&format!(
-        "{text}ad_server = dc1\nad_use_ldaps = true\nldap_sasl_authid = NODE1$\nkrb5_keytab = FILE:/k\n"
+        "{text}ad_server = dc1\nad_use_ldaps = true\nldap_sasl_authid = NODE1$\nkrb5_keytab = FILE:/k\nad_site = Hall2\n"
     ));
     assert_eq!(source.servers, ["ldaps://dc1"]);
     assert_eq!(source.principal.unwrap(), "NODE1$");
+    assert_eq!(source.site.unwrap(), "Hall2");
     assert_eq!(source.keytab.unwrap().to_str(), Some("/k"));
 }
 
@@ -153,7 +157,7 @@ fn tls_is_left_off_only_where_sssd_is_known_to_go_without() {
         let text = format!("{SSSD}ldap_tls_cacert = /ca.pem\n{line}\n");
         let source = source(&try_import(text, None, &host).unwrap());
         assert_eq!(source.start_tls, expected, "{version:?} {line}");
-        assert_eq!(source.ca_file.is_some(), expected);
+        assert_eq!(!source.ca_file.is_empty(), expected);
     }
     assert!(ldap("uri DNSLDAPS\n").0.start_tls);
 }
@@ -191,4 +195,84 @@ fn an_obfuscated_password_is_revealed_unless_it_is_damaged() {
         named(&damaged, Note::Missing),
         ["ldap_default_authtok_type"]
     );
+}
+
+#[test]
+fn backup_servers_alone_come_after_those_in_dns() {
+    let (source, _) = ldap("[domain/lab]\nid_provider = ldap\nldap_backup_uri = ldap://b\n");
+    assert_eq!(source.servers, ["_srv_", "ldap://b"]);
+    let (source, _) = ldap("[domain/x.org]\nid_provider = ad\nad_backup_server = b\n");
+    assert_eq!(source.servers, ["_srv_", "ldap://b"]);
+}
+
+#[test]
+fn a_principal_that_names_this_host_is_left_to_each_node() {
+    let table = "
+        ldap_sasl_authid = NODE1$                   => nothing
+        ldap_sasl_authid = JOINED-AS$@X.ORG         => nothing
+        ldap_sasl_authid = host/node1.example.org   => nothing
+        ldap_sasl_authid = node1.example.org        => nothing
+        ldap_sasl_authid = reader                   => reader";
+    for (line, expected) in cases(table) {
+        let (source, _) = ldap(&format!("[domain/x.org]\nid_provider = ad\n{line}"));
+        assert_eq!(source.principal.as_deref(), expected, "{line}");
+    }
+}
+
+#[test]
+fn selinux_user_maps_keep_sssd_in_the_login_where_selinux_is_on() {
+    let ipa = "[domain/x.org]\nid_provider = ipa\naccess_provider = permit\n";
+    for (has_selinux, line, expected) in [
+        (true, "", &["selinux_provider"][..]),
+        (true, "selinux_provider = none", &[]),
+        (false, "", &[]),
+    ] {
+        let host = Host {
+            has_selinux,
+            ..host()
+        };
+        let new = try_import(format!("{ipa}{line}"), None, &host).unwrap();
+        assert_eq!(named(&new, Note::Access), expected, "{line}");
+    }
+}
+
+#[test]
+fn each_other_section_that_has_an_effect_is_named() {
+    let check = |kind, table| {
+        for (lines, expected) in cases(table) {
+            let new = import(format!("[sssd]\nservices = nss, ssh\n{SSSD}{lines}"));
+            assert_eq!(named(&new, kind), expected.as_slice(), "{lines}");
+        }
+    };
+    let recording = "
+        [Session_Recording]
+        scope = All           => [session_recording]
+        [session_recording]
+        scope = some
+        groups = contractors  => [session_recording]
+        [session_recording]
+        scope = some          => nothing
+        [session_recording]
+        users = ana           => nothing";
+    check(Note::Safeguard, recording);
+    let lost = "
+        [ssh]
+        ca_db = /cards.pem                          => ssh_use_certificate_keys
+        [sssd]
+        certificate_verification = no_verification  => ssh_use_certificate_keys
+        [ssh]
+        ca_db = /cards.pem
+        ssh_use_certificate_keys = false            => nothing
+        [from_the_future]
+        mode = 1                                    => [from_the_future]";
+    check(Note::Lost, lost);
+    check(
+        Note::Access,
+        "[pam]\npam_app_services = crond => pam_app_services",
+    );
+    let stays = "
+        [pam]                      => nothing
+        [certmap/lab/cards]
+        matchrule = <ISSUER>CN=lab => [certmap/lab/cards]";
+    check(Note::Stays, stays);
 }
