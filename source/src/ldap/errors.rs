@@ -79,9 +79,10 @@ pub(crate) fn refusal(base: &str, remote: &Remote, outcome: &LdapResult) -> Fail
         OPERATIONS_ERROR | INAPPROPRIATE_AUTHENTICATION | INSUFFICIENT_ACCESS | UNWILLING
             if reader.is_none() =>
         {
-            format!(
+            let message = format!(
                 "the server refuses an anonymous search of {base} ({said}); set bind_dn and bind_password_file"
-            )
+            );
+            return Failure::rejected(message).of_bind();
         }
         INSUFFICIENT_ACCESS => format!("{who} may not search {base} ({said}); grant read access"),
         _ => return outcome.refusal(&format!("a search of {base}")),

@@ -32,6 +32,8 @@ enum Answer {
     Ticket(Ticket),
     /// The KDC did not answer.
     Unavailable(String),
+    /// The KDC refused the client or its key.
+    BindRefused(String),
     Refused(String),
 }
 
@@ -40,6 +42,7 @@ pub(super) fn ask(keytab: &Path, target: &Target) -> Result<Ticket, Failure> {
     match converse(target) {
         Ok(Answer::Ticket(ticket)) => Ok(ticket),
         Ok(Answer::Unavailable(message)) => Err(Failure::busy(message)),
+        Ok(Answer::BindRefused(message)) => Err(Failure::rejected(message).of_bind()),
         Ok(Answer::Refused(message)) => Err(Failure::rejected(message)),
         Err(error) => Err(Failure::rejected(format!(
             "this user may not read the keytab {}, and {SOCKET} gives no ticket ({error}); run `systemctl start \
@@ -63,6 +66,7 @@ fn converse(target: &Target) -> io::Result<Answer> {
 pub fn answer(config_path: &Path, input: impl Read, mut output: impl Write) -> io::Result<()> {
     let answer = match serve(config_path, input) {
         Ok(ticket) => Answer::Ticket(ticket),
+        Err(failure) if failure.is_bind_refusal => Answer::BindRefused(failure.message),
         Err(failure) if failure.fault == Fault::Rejected => Answer::Refused(failure.message),
         Err(failure) => Answer::Unavailable(failure.message),
     };

@@ -98,7 +98,14 @@ fn explain(Error { code, text }: Error, client: &str, host: &str, keytab: &str) 
         code::CLOCK_SKEW => "set this node's clock".to_owned(),
         _ => format!("try `kinit -kt {keytab} '{client}'`"),
     };
-    Failure::rejected(format!("{cause}; {cure}"))
+    let failure = Failure::rejected(format!("{cause}; {cure}"));
+    match code {
+        code::WRONG_KEY
+        | code::WRONG_KEY_IN_REPLY
+        | code::UNKNOWN_CLIENT
+        | code::REVOKED_CLIENT => failure.of_bind(),
+        _ => failure,
+    }
 }
 
 /// The principal that the configuration names. Its realm may be left out, and its case need not be
