@@ -59,6 +59,17 @@ pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
     }
 }
 
+/// A value without the spaces that LDAP's matching rules ignore (RFC 4518, section 2.6.1): those at
+/// its ends, and all but one of each run. `None` if it has no such space, or nothing else.
+pub fn squeezed(value: &[u8]) -> Option<Vec<u8>> {
+    let words = || value.split(|&byte| byte == b' ');
+    if !words().any(<[u8]>::is_empty) {
+        return None;
+    }
+    let words = Vec::from_iter(words().filter(|word| !word.is_empty()));
+    (!words.is_empty()).then(|| words.join(&b' '))
+}
+
 /// Bytes from a directory or a caller, with control characters and invalid UTF-8 escaped.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();

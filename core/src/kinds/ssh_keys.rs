@@ -86,7 +86,10 @@ fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
 
 /// The value as one line of an authorized_keys file. Options before the key stay, since they
 /// restrict it.
-fn check(value: &[u8]) -> Result<&[u8], &'static str> {
+fn check(value: &[u8]) -> Result<Cow<'_, [u8]>, &'static str> {
+    if let Some(line) = line_of_bare_key(value).filter(|line| line.len() <= MAX_LINE) {
+        return Ok(Cow::Owned(line));
+    }
     // A key that was copied from its file ends in that file's line feed.
     let line = value.trim_ascii();
     let is_control = |&byte: &u8| byte.is_ascii_control() && byte != b'\t';
@@ -97,12 +100,24 @@ fn check(value: &[u8]) -> Result<&[u8], &'static str> {
             "an SSH key holds a line break or a control character, and is skipped; store each key as one line",
         )
     } else if is_key(line) || after_options(line).is_some_and(is_key) {
-        Ok(line)
+        Ok(Cow::Borrowed(line))
     } else {
         Err(
             "a value of its SSH keys is no key, and is skipped; store the whole line of a .pub file",
         )
     }
+}
+
+/// The line for a key that is stored as its bytes alone.
+fn line_of_bare_key(key: &[u8]) -> Option<Vec<u8>> {
+    let [kind @ [_, ..], _, ..] = key_fields(key)?[..] else {
+        return None;
+    };
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"-@.".contains(byte);
+    if !kind.iter().all(is_allowed) {
+        return None;
+    }
+    Some([kind, b" ", BASE64_STANDARD.encode(key).as_bytes()].concat())
 }
 
 /// Whether the text begins with a key's type and then a whole key of that type.
@@ -182,9 +197,18 @@ mod tests {
             format!("command=\"echo \\\"a, b\\\"\" {key} x"),
         ] {
             for value in [line.clone(), format!(" {line}\r\n")] {
-                assert_eq!(check(value.as_bytes()), Ok(line.as_bytes()));
+                assert_eq!(check(value.as_bytes()), Ok(line.as_bytes().into()));
             }
         }
+    }
+
+    #[test]
+    fn a_bare_key_becomes_a_line_only_if_it_is_whole_and_its_type_is_a_word() {
+        let bare = |kind: &[u8]| [&[0, 0, 0, kind.len() as u8], kind, b"\0\0\0\x02a\n"].concat();
+        let line = b"ssh-rsa AAAAB3NzaC1yc2EAAAACYQo=";
+        assert_eq!(check(&bare(b"ssh-rsa")), Ok(line[..].into()));
+        assert!(check(&bare(b"ssh-rsa")[..16]).is_err());
+        assert!(check(&bare(format!("{}\nx", key()).as_bytes())).is_err());
     }
 
     #[test]

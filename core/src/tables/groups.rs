@@ -1,6 +1,6 @@
 //! Which entries become groups.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::findings::Findings;
 use super::judge::Judge;
@@ -28,6 +28,9 @@ pub(super) fn admit<'a>(
     // Serving one of two namesakes gives its members nothing that their own group lists would not.
     settle(&mut groups, "gid", true, findings);
     if judge.rules.accounts.has_private_groups() {
+        if judge.rules.accounts.private_groups {
+            make_way(users, &mut groups, judge, findings);
+        }
         groups.extend(private(users, &groups, judge, findings));
         groups.sort_by_key(|group| group.id);
     }
@@ -64,6 +67,39 @@ fn admit_one<'a>(
     group.aliases = judge.aliases(&raw.aliases, entry, findings);
     group.aliases.retain(|alias| !judge.excludes_group(alias));
     Ok(Some(group))
+}
+
+/// Leaves out each group that keeps a user's private group from having their name, if that costs
+/// nobody a gid: it lists no member, or only that user, whose primary group it was.
+fn make_way(
+    users: &[users::Admitted],
+    groups: &mut Vec<Admitted>,
+    judge: &Judge,
+    findings: &mut Findings,
+) {
+    let by_name: HashMap<&[u8], _> = users.iter().map(|user| (&*user.name, user)).collect();
+    let gids: HashSet<u32> = groups.iter().map(|group| group.id).collect();
+    groups.retain(|group| {
+        let Some(user) = by_name
+            .get(&*group.name)
+            .filter(|user| !gids.contains(&user.id))
+        else {
+            return true;
+        };
+        let raw = group.entry.group().expect("an admitted entry is a group");
+        let keeps_gid = user.detail.displaced_gid == Some(group.id);
+        let is_own_name = |name: &&[u8]| keeps_gid && judge.spelling(name) == user.name;
+        let is_own_dn = |dn: &&[u8]| keeps_gid && *dn == user.entry.normalised_dn();
+        if !raw.members.iter().all(is_own_name) || !raw.member_dns.iter().all(is_own_dn) {
+            return true;
+        }
+        findings.contest(user.entry, group.entry);
+        findings.report(
+            group.entry,
+            "a user's private group has its name; rename one",
+        );
+        false
+    });
 }
 
 /// A group for each user who wants one, with their name and their uid as its gid, unless the

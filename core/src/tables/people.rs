@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::judge::{Judge, Name};
 use super::settle::served_name;
 use super::users::Admitted;
+use crate::text::squeezed;
 
 /// A place in `People`. The users come first, in their order.
 pub(super) type Person = u32;
@@ -18,7 +19,7 @@ pub(super) enum Named {
     /// With `exact_members`, a user's name in another spelling. It stands in member lists and gives
     /// nobody the group.
     Misspelled(Person),
-    /// The site excludes the name.
+    /// The site excludes the name, or the group has it in a better spelling too.
     Excluded,
 }
 
@@ -92,7 +93,8 @@ impl<'a> People<'a> {
             };
         }
         let name = judge.name(member)?;
-        if judge.excludes_user(&name) {
+        let is_padded = judge.rules.squeezes_members && squeezed(member).is_some();
+        if is_padded || judge.excludes_user(&name) {
             return Ok(Named::Excluded);
         }
         if name.contains(&b',') {

@@ -12,6 +12,8 @@ pub struct Rules {
     pub token_groups: bool,
     /// Whether `%u` and its kin expand in an entry's own home, as sssd has it for LDAP.
     pub expand_homes: bool,
+    /// Whether the source lists a member whose name has stray spaces also without them.
+    pub squeezes_members: bool,
     pub automount: bool,
     /// Whether the entries say who may not log in. Those that 0.1.0 stored do not, and must not
     /// read as barring nobody.
@@ -32,6 +34,7 @@ impl Rules {
             rules.nesting = ldap.nesting;
             rules.token_groups = ldap.token_groups;
             rules.expand_homes = true;
+            rules.squeezes_members = true;
         }
         rules
     }

@@ -13,6 +13,7 @@ use super::mapping::EntryKey;
 use super::schema::{Class, Schema};
 use super::session::Session;
 use super::timestamp::{Time, TimestampKind};
+use crate::net::deadline::Limits;
 
 /// Users, each with the timestamp that a search showed.
 pub(crate) type Versions = HashMap<EntryKey, Option<Time>>;
@@ -128,7 +129,10 @@ async fn matching(
             users.insert(key, timestamp.of(&found.record));
             Ok(())
         };
-        session
+        if !session.expects_few {
+            session.limits = Limits::COSTLY_SEARCH;
+        }
+        let searched = session
             .search_class(
                 Class::User,
                 &narrowed,
@@ -136,7 +140,9 @@ async fn matching(
                 &mut HashSet::default(),
                 note,
             )
-            .await?;
+            .await;
+        session.limits = Limits::SEARCH;
+        searched?;
     }
     Ok(users)
 }

@@ -7,10 +7,9 @@ use foldhash::HashSet;
 use nsswarm_core::Failure;
 use nsswarm_core::entries::EntryKind;
 use nsswarm_core::text::printable;
-use percent_encoding::percent_decode_str;
-use url::Url;
 
 use super::mapping::{self, EntryKey};
+use super::referrals::Referral;
 use super::schema::Class;
 use super::session::{Each, SearchResult, Session};
 use super::{Remote, Result, dn, errors, filter, split};
@@ -20,12 +19,6 @@ use crate::net::ldap::{Query, Record, Scope, code};
 const MAX_PLACES: usize = 1000;
 /// Further referrals that are not followed are only counted.
 const MAX_WARNINGS: usize = 10;
-/// The parts of a forest that every Active Directory domain refers to, and that hold no accounts.
-const AD_PARTITIONS: [&[u8]; 3] = [
-    b"cn=configuration,",
-    b"dc=domaindnszones,",
-    b"dc=forestdnszones,",
-];
 
 /// An entry, and where it was found.
 pub(crate) struct Found<'a> {
@@ -165,10 +158,10 @@ impl<'a> Session<'a> {
                 code::SUCCESS => {
                     has_answered = true;
                     for urls in &result.referrals {
-                        waiting.extend(self.follow(urls, &place));
+                        waiting.extend(self.follow(urls, &place).await);
                     }
                 }
-                code::REFERRAL => match self.resolve(&result.outcome.referrals, &place) {
+                code::REFERRAL => match self.resolve(&result.outcome.referrals, &place).await {
                     Some(referred) => waiting.push_back(referred),
                     None => absences.push(failure()),
                 },
@@ -225,10 +218,10 @@ impl<'a> Session<'a> {
 
     /// The place that a referral among a search's entries leads to. One that is not followed is
     /// noted.
-    fn follow(&mut self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
+    async fn follow(&mut self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
         let url = urls.first().map_or("", String::as_str);
         if !Referral::parse(url).is_some_and(|referral| referral.is_to_an_ad_partition()) {
-            if let Some(mut place) = self.resolve(urls, from) {
+            if let Some(mut place) = self.resolve(urls, from).await {
                 // One level below the base, a referral stands for a single entry.
                 if place.scope == Scope::OneLevel {
                     place.scope = Scope::Base;
@@ -248,14 +241,9 @@ impl<'a> Session<'a> {
     /// Where a referral leads, if one of its URLs names a configured server. That server is then
     /// reached as it is configured, so a referral can neither drop TLS nor get the credentials sent
     /// elsewhere.
-    fn resolve(&self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
-        let remotes = &self.directory.remotes;
+    async fn resolve(&mut self, urls: &[String], from: &Target<'a>) -> Option<Target<'a>> {
         for referral in urls.iter().filter_map(|url| Referral::parse(url)) {
-            let is_named = |remote: &&Remote| match &referral.host {
-                Some(host) => remote.endpoint.is_at(host, referral.port),
-                None => true,
-            };
-            if let Some(remote) = [from.remote].into_iter().chain(remotes).find(is_named) {
+            if let Some(remote) = referral.remote(self.directory, from.remote).await {
                 return Some(Target {
                     remote,
                     base: referral.base.unwrap_or_else(|| from.base.clone()),
@@ -270,54 +258,5 @@ impl<'a> Session<'a> {
         if self.warnings.len() < MAX_WARNINGS {
             self.warnings.insert(warning);
         }
-    }
-}
-
-/// Where one URL of a referral leads.
-#[derive(Debug, PartialEq)]
-struct Referral {
-    /// `None` for the server that sent it.
-    host: Option<String>,
-    port: Option<u16>,
-    /// `None` for the base that was searched.
-    base: Option<String>,
-}
-
-impl Referral {
-    fn parse(text: &str) -> Option<Self> {
-        let url = Url::parse(text).ok()?;
-        if !matches!(url.scheme(), "ldap" | "ldaps") {
-            return None;
-        }
-        let path = percent_decode_str(url.path().trim_start_matches('/'));
-        let base = path.decode_utf8().ok()?.into_owned();
-        let host = url.host_str().map(|host| host.trim_matches(['[', ']']));
-        Some(Self {
-            host: host.map(String::from),
-            port: url.port(),
-            base: (!base.is_empty()).then_some(base),
-        })
-    }
-
-    fn is_to_an_ad_partition(&self) -> bool {
-        let base = dn::normal(self.base.as_deref().unwrap_or_default().as_bytes());
-        AD_PARTITIONS.iter().any(|start| base.starts_with(start))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_gives_a_host_a_port_and_a_base() {
-        let referral = Referral::parse("ldap://[::1]:390/ou=Our%20G%C3%A4ste,dc=org??sub").unwrap();
-        assert_eq!(referral.host.as_deref(), Some("::1"));
-        assert_eq!(referral.port, Some(390));
-        assert_eq!(referral.base.as_deref(), Some("ou=Our Gäste,dc=org"));
-        assert_eq!(Referral::parse("ldap:///dc=org").unwrap().host, None);
-        assert_eq!(Referral::parse("ldaps://other").unwrap().base, None);
-        assert_eq!(Referral::parse("http://other/dc=org"), None);
-        assert_eq!(Referral::parse("ldap://other/dc=%ff"), None);
     }
 }

@@ -22,6 +22,7 @@ use crate::Known;
 pub(crate) struct Findings<'a> {
     pub reconciliation: Reconciliation<'a>,
     pub coverage: Coverage,
+    pub has_listed: bool,
     /// For the next sync cookie.
     pub listed_at: Option<String>,
 }
@@ -47,6 +48,7 @@ pub(crate) async fn find<'a>(
             return Ok(Findings {
                 reconciliation,
                 coverage: Coverage::Complete,
+                has_listed: true,
                 listed_at: count.filter(|_| !session.was_referred),
             });
         } else {
@@ -68,6 +70,7 @@ pub(crate) async fn find<'a>(
     Ok(Findings {
         reconciliation: reconciliation.unwrap_or_default(),
         coverage,
+        has_listed: false,
         listed_at,
     })
 }

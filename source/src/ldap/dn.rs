@@ -47,6 +47,12 @@ pub(crate) fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
     rdn(split(dn, b',').nth(1)?).next()
 }
 
+/// The DN of the parent of `dn`.
+pub(crate) fn without_rdn(dn: &[u8]) -> &[u8] {
+    let rdn = split(dn, b',').next().unwrap_or_default();
+    dn.get(rdn.len() + 1..).unwrap_or_default()
+}
+
 /// The `dc=` parts that `dn` ends with, as a DN.
 pub(crate) fn domain(dn: &[u8]) -> Option<String> {
     let normal = String::from_utf8_lossy(&normal(dn)).into_owned();

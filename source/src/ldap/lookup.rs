@@ -74,7 +74,7 @@ pub(crate) async fn note_deletions(
     let missing = Vec::from_iter(reader.session.known.packed().filter(is_missing));
     // An entry may only have lost that name.
     let filters = Vec::from_iter(missing.iter().filter_map(|entry| by_rdn(entry.origin())));
-    reader.read_any(class, filters).await?;
+    reader.read_at_least(class, filters).await?;
     reader.note_deleted(missing);
     Ok(())
 }
@@ -108,15 +108,15 @@ pub(crate) async fn follow(
     if has_deletions && reader.schema.has_member_dns() {
         let groups = holders_of_deleted(reader.session.known, &reader.results.fetched.deleted);
         reader
-            .read_any(Class::Group, Vec::from_iter(groups))
+            .read_at_least(Class::Group, Vec::from_iter(groups))
             .await?;
     }
     let mut followed = 0;
     while followed < reader.results.fetched.entries.len() {
         let (users, groups) = needs(reader, followed, holders);
         followed = reader.results.fetched.entries.len();
-        reader.read_any(Class::User, users).await?;
-        reader.read_any(Class::Group, groups).await?;
+        reader.read_at_least(Class::User, users).await?;
+        reader.read_at_least(Class::Group, groups).await?;
     }
     Ok(())
 }

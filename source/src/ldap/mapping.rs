@@ -1,4 +1,4 @@
-//! From a server's record to an entry. The result depends on no order that the server chose.
+//! From a server's record to an entry.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use nsswarm_core::Fetched;
 use nsswarm_core::config::ldap::Schema as Dialect;
 use nsswarm_core::entries::{Automount, Body, Entry, Group, Netgroup, User};
 use nsswarm_core::sid::Sid;
-use nsswarm_core::text::is_same_name;
+use nsswarm_core::text::{is_same_name, squeezed};
 
 use super::id_map::IdMap;
 use super::ids::IdField;
@@ -37,6 +37,8 @@ pub(crate) struct Extras {
     pub version: u64,
     pub filtered_out: bool,
     pub lockout: Lockout,
+    /// For an automount line, the name in its map's entry, if that was read.
+    pub map_name: Option<Vec<u8>>,
 }
 
 pub(crate) fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
@@ -129,7 +131,7 @@ pub(crate) fn add(
         Class::User => user(schema, record, extras, &mut push),
         Class::Group => group(schema, record, &mut push),
         Class::Netgroup => Ok(netgroup(schema, record, &mut push)),
-        Class::Automount => automount(schema, record, &mut push),
+        Class::Automount => automount(schema, record, extras, &mut push),
     };
     made.unwrap_or_else(|reason| push(Body::Unusable(reason)))?;
     if class == Class::User
@@ -162,7 +164,7 @@ fn user<T>(
         None if schema.id_map.is_some() => Cow::default(),
         _ => id(primary_sid, &schema.user_gid)?,
     };
-    let gecos = record.value(&schema.gecos);
+    let gecos = record.first(&schema.gecos);
     let mut login = login::read(record, extras.lockout, schema.zero_never_expires);
     login.filtered_out = extras.filtered_out;
     Ok(push(Body::User(User {
@@ -171,8 +173,8 @@ fn user<T>(
         uid: &uid,
         gid: &gid,
         gecos: gecos.unwrap_or_else(|| names(record, "cn").0),
-        home: record.value(&schema.home),
-        shell: record.value(&schema.shell),
+        home: record.first(&schema.home),
+        shell: record.first(&schema.shell),
         ageing: ageing(schema, record),
         primary_sid: &primary_sid.map(Sid::to_bytes).unwrap_or_default(),
         login,
@@ -197,9 +199,19 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
         }
         None => Some(schema.group_gid.read(record)?.unwrap_or_default()),
     };
+    // Where one attribute holds both kinds of member, the form of each value tells them apart.
+    let is_mixed = schema.has_mixed_members();
+    let mut members = Vec::new();
+    for member in values_of(record, schema.member_name.as_slice()) {
+        if !(is_mixed && member.contains(&b'=')) {
+            members.push(Cow::Borrowed(member));
+            // The server's matching ignores stray spaces, and so gives that user the group.
+            members.extend(squeezed(member).map(Cow::Owned));
+        }
+    }
     let mut member_dns = Vec::new();
     for member in values_of(record, &schema.member_dn) {
-        if !member.is_empty() {
+        if member.contains(&b'=') {
             member_dns.push(dn::normal(dn::without_unique_id(member)));
         }
     }
@@ -207,7 +219,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
         name,
         aliases,
         gid: gid.as_deref(),
-        members: sorted(values_of(record, schema.member_name.as_slice())),
+        members: sorted(members.iter().map(|name| &**name)),
         member_dns: sorted(member_dns.iter().map(Vec::as_slice)),
         sid: sid.unwrap_or_default(),
         distribution,
@@ -234,7 +246,12 @@ fn netgroup_name(value: &[u8]) -> Cow<'_, [u8]> {
 
 /// A line of an automount map. In both schemas a map is an entry, and each of its lines is an entry
 /// right below it.
-fn automount<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> Usable<T> {
+fn automount<T>(
+    schema: &Schema,
+    record: &Record,
+    extras: &Extras,
+    push: impl FnOnce(Body) -> T,
+) -> Usable<T> {
     let first_of = |names: &[String]| names.iter().find_map(|name| record.value(name));
     let value = first_of(&schema.mount_value).ok_or(INCOMPLETE)?;
     let key: &[u8] = match first_of(&schema.mount_key).ok_or(INCOMPLETE)? {
@@ -247,7 +264,7 @@ fn automount<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) 
     // A `nisObject` names its map itself, which counts where its parent is named in another way.
     let map = match record.value("nisMapName") {
         Some(name) if !parent_type.eq_ignore_ascii_case(b"nisMapName") => name,
-        _ => &parent_name,
+        _ => extras.map_name.as_deref().unwrap_or(&parent_name),
     };
     Ok(push(Body::Automount(Automount { map, key, value })))
 }
@@ -268,19 +285,21 @@ fn sorted<'a>(values: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
     values
 }
 
-/// The value that is in the RDN, or else the least, and then the others.
+/// The value that is in the RDN, or else the first, and then the others.
 fn names<'a>(record: &'a Record, attribute: &str) -> (&'a [u8], Vec<&'a [u8]>) {
     if record.values(attribute).count() < 2 {
         return (record.value(attribute).unwrap_or_default(), Vec::new());
     }
-    let mut values = sorted(record.values(attribute));
+    let mut values = Vec::from_iter(record.values(attribute));
     let mut chosen = None;
     for (its_type, named) in dn::rdn(&record.dn) {
         if chosen.is_none() && its_type.eq_ignore_ascii_case(attribute.as_bytes()) {
             chosen = values.iter().position(|value| is_same_name(value, &named));
         }
     }
-    (values.remove(chosen.unwrap_or(0)), values)
+    let name = values[chosen.unwrap_or(0)];
+    values.retain(|value| *value != name);
+    (name, sorted(values.into_iter()))
 }
 
 fn password_hash<'a>(schema: &Schema, record: &'a Record) -> Option<&'a [u8]> {
@@ -321,12 +340,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_name_is_the_one_in_the_rdn_in_any_order() {
+    fn the_name_is_the_one_in_the_rdn_or_else_the_first() {
         let (e77, ana) = (&b"e77"[..], &b"ana"[..]);
         for values in [[("uid", e77), ("UID", ana)], [("uid", ana), ("uid", e77)]] {
             let record = |dn| Record::sample(dn, &values);
             assert_eq!(names(&record("uid=E77,dc=org"), "uid"), (e77, vec![ana]));
-            assert_eq!(names(&record("cn=e77,dc=org"), "uid"), (ana, vec![e77]));
+            assert_eq!(names(&record("cn=e77,dc=org"), "uid").0, values[0].1);
         }
     }
 

@@ -16,10 +16,12 @@ pub mod dn;
 mod errors;
 mod filter;
 mod fitness;
+mod hidden;
 mod id_map;
 mod ids;
 mod login;
 mod lookup;
+mod map_names;
 mod mapping;
 mod notifications;
 mod pace;
@@ -27,6 +29,7 @@ mod position;
 mod reader;
 mod recent;
 mod reconciliation;
+mod referrals;
 mod requests;
 mod schema;
 mod session;
@@ -47,6 +50,7 @@ use parking_lot::Mutex;
 use self::lookup::Domains;
 use self::notifications::Notifications;
 use self::pace::Pace;
+use self::referrals::OtherNames;
 use self::schema::{Class, Schema};
 use self::session::Paging;
 use self::sync_cookie::SyncCookie;
@@ -76,6 +80,7 @@ pub fn servers(
         full_interval: node.refresh.full_interval,
         pace: Mutex::new(Pace::new(node)),
         domains: Mutex::default(),
+        other_names: Mutex::default(),
     });
     let mut servers: Vec<Arc<dyn Server>> = Vec::new();
     for place in 0..directory.remotes.len() {
@@ -103,6 +108,7 @@ pub(crate) struct Directory {
     full_interval: Duration,
     pace: Mutex<Pace>,
     domains: Mutex<Domains>,
+    other_names: Mutex<OtherNames>,
 }
 
 /// One member of `servers`.
@@ -118,6 +124,8 @@ struct Learnt {
     /// The base that the server named, once it has been asked.
     base: Option<String>,
     paging: Paging,
+    /// Whether it has refused a long list of attributes since the last full sync began.
+    limits_attributes: bool,
     /// The ids at which the searches of a class were last split.
     cuts: HashMap<Class, BTreeSet<u32>>,
     /// How the server answered the last search for changes, if it refused that.

@@ -22,6 +22,7 @@ pub(crate) struct Pace {
     timings: VecDeque<Duration>,
     /// When the last listing began. The first waits for nothing, and gives the true cost.
     last_listing: Option<Instant>,
+    last_full_sync: Option<Instant>,
 }
 
 impl Pace {
@@ -37,6 +38,7 @@ impl Pace {
             longest_period,
             timings: VecDeque::new(),
             last_listing: None,
+            last_full_sync: None,
         }
     }
 
@@ -58,6 +60,13 @@ impl Pace {
         true
     }
 
+    /// As [`take_turn`](Self::take_turn), for a full sync in a listing's place. Even a head makes
+    /// only one in each interval, whose shortest wait is three quarters of it.
+    pub(crate) fn take_turn_for_full_sync(&mut self, now: Instant) -> bool {
+        let pause = self.interval.mul_f64(0.75);
+        self.last_full_sync.is_none_or(|last| now >= last + pause) && self.take_turn(now)
+    }
+
     /// Notes how long the listing of a directory with so many entries took.
     pub(crate) fn note_listing(&mut self, entries: usize, took: Duration) {
         if entries <= SMALL_DIRECTORY {
@@ -71,6 +80,7 @@ impl Pace {
     /// A full sync does the work of a listing, and costs at least as much.
     pub(crate) fn note_full_sync(&mut self, entries: usize, began: Instant, took: Duration) {
         self.note_listing(entries, took);
+        self.last_full_sync = Some(began);
         if let Some(last) = &mut self.last_listing {
             *last = began;
         }

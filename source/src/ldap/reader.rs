@@ -9,12 +9,16 @@ use nsswarm_core::sid::{Domain, Sid};
 
 use super::access::{Admitted, Versions};
 use super::bases::Found;
+use super::errors::FILTER_REFUSALS;
+use super::hidden::{self, Hidden};
 use super::login::{self, Lockout, Policies};
+use super::map_names::{self, MapNames};
 use super::mapping::{self, EntryKey, Extras};
 use super::schema::{Class, MEMBER_URL, Schema};
 use super::session::Session;
 use super::timestamp::{self, Newest, TimestampKind};
 use super::{LdapServer, Result, errors, filter};
+use crate::net::ldap::{LdapResult, code};
 
 pub(crate) struct Reader<'a> {
     pub session: Session<'a>,
@@ -25,6 +29,9 @@ pub(crate) struct Reader<'a> {
     pub results: Results,
     pub admitted: Admitted,
     policies: Policies,
+    map_names: MapNames,
+    /// The classes that `read_at_least` has had to read whole.
+    read_whole: BTreeSet<Class>,
 }
 
 /// What the searches have brought so far.
@@ -35,9 +42,11 @@ pub(crate) struct Results {
     pub has_dynamic_groups: bool,
     /// The classes of which an entry came, each with whether one showed its timestamp.
     pub classes: BTreeMap<Class, bool>,
+    /// It has a meaning only on Active Directory.
+    pub hidden: Hidden,
     domains: BTreeSet<Domain>,
-    /// The bytes in the records of users who were locked out.
-    locked_size: usize,
+    /// The bytes in the records that have waited for another entry to be read.
+    waiting_size: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -53,6 +62,8 @@ impl<'a> Reader<'a> {
             results: Results::default(),
             admitted: Admitted::default(),
             policies: Policies::default(),
+            map_names: MapNames::default(),
+            read_whole: BTreeSet::new(),
         })
     }
 
@@ -67,8 +78,11 @@ impl<'a> Reader<'a> {
         }
         let mut attributes = self.schema.attributes(class);
         attributes.push(self.timestamp.attribute());
-        // Users who were locked out, and wait until their policy is read.
-        let mut locked = Vec::new();
+        if self.schema.is_ad() {
+            attributes.push(hidden::USN);
+        }
+        // Users who were locked out wait for their policy, and automount lines for their map's name.
+        let mut waiting = Vec::new();
         let mut refused = Versions::default();
         let take = |key: EntryKey, found: Found| {
             let record = found.record;
@@ -80,6 +94,7 @@ impl<'a> Reader<'a> {
             {
                 self.newest.note(edited);
             }
+            results.hidden.note(class, &record);
             results.has_dynamic_groups |= record.value(MEMBER_URL).is_some();
             if let Some(sid) = record.value("objectSid").and_then(Sid::from_bytes) {
                 results.domains.insert(sid.domain);
@@ -96,20 +111,37 @@ impl<'a> Reader<'a> {
                 version: self.newest.version(edited),
                 filtered_out,
                 lockout: Lockout::UntilCleared,
+                map_name: None,
             };
-            if class == Class::User && login::locked_at(&record).is_some() {
-                results.locked_size += record.size();
-                locked.push((record, extras));
-                return errors::within_limit(results.locked_size, "the directory");
+            let must_wait = match class {
+                Class::User => login::locked_at(&record).is_some(),
+                Class::Automount => map_names::needs_parent(&record),
+                _ => false,
+            };
+            if must_wait {
+                results.waiting_size += record.size();
+                waiting.push((record, extras));
+                return errors::within_limit(results.waiting_size, "the directory");
             }
             mapping::add(self.schema, class, &record, &extras, &mut results.fetched)
         };
-        session
+        let searched = session
             .search_class(class, condition, &attributes, &mut results.keys, take)
-            .await?;
+            .await;
+        if searched.is_err() {
+            // The caller may search again in another way, and must then get these anew.
+            for (_, extras) in &waiting {
+                results.keys.remove(&extras.key);
+            }
+            return searched;
+        }
 
-        for (record, mut extras) in locked {
-            extras.lockout = self.policies.lockout_of(&record, session).await?;
+        for (record, mut extras) in waiting {
+            if class == Class::User {
+                extras.lockout = self.policies.lockout_of(&record, session).await?;
+            } else {
+                extras.map_name = self.map_names.of(&record, &mut session.connection).await?;
+            }
             mapping::add(self.schema, class, &record, &extras, &mut results.fetched)?;
         }
         self.admitted
@@ -129,6 +161,23 @@ impl<'a> Reader<'a> {
             self.read(class, &condition).await?;
         }
         Ok(())
+    }
+
+    /// As [`read_any`](Self::read_any), but reads the whole class if the server refuses the
+    /// filters. Kanidm refuses a long one, and one on an attribute that its schema lacks.
+    pub(crate) async fn read_at_least(&mut self, class: Class, filters: Vec<String>) -> Result<()> {
+        if self.read_whole.contains(&class) {
+            return Ok(());
+        }
+        let narrow = self.read_any(class, filters).await;
+        let is_of_filter = |refusal: &mut LdapResult| {
+            refusal.code == code::OTHER || FILTER_REFUSALS.contains(&refusal.code)
+        };
+        if narrow.is_ok() || self.session.refusal.take_if(is_of_filter).is_none() {
+            return narrow;
+        }
+        self.read_whole.insert(class);
+        self.read(class, "").await
     }
 
     /// Notes as deleted each of these known entries that no search has brought.

@@ -122,7 +122,7 @@ impl<'a> Reconciliation<'a> {
             }
         }
         for (class, filters) in filters {
-            reader.read_any(class, Vec::from_iter(filters)).await?;
+            reader.read_at_least(class, Vec::from_iter(filters)).await?;
         }
         reader.note_deleted(self.missing);
         let notifications = reader.session.remote.notifications.lock();

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use nsswarm_core::entries::EntryKind;
 use nsswarm_core::{AccountKey, Coverage, Fetched, Update};
 
 use super::errors::FILTER_REFUSALS;
@@ -13,7 +14,7 @@ use super::schema::Class;
 use super::session::Paging;
 use super::sync_cookie::{Condition, Pass, Status, SyncCookie};
 use super::timestamp::{self, Newest};
-use super::{LdapServer, Result, access, deletions, fitness};
+use super::{LdapServer, Result, access, deletions, dn, fitness};
 use crate::Known;
 
 pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -> Result<Update> {
@@ -21,6 +22,8 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     // A refusal that has passed, such as one for a quota, must not keep the pages small.
     remote.learnt.lock().paging = Paging::Untried;
     remote.learnt.lock().lacks_session_log = false;
+    remote.learnt.lock().limits_attributes = false;
+    server.directory.other_names.lock().forget_strangers();
     let mut reader = Reader::open(server, &known.entries).await?;
     let backlog = reader.session.backlog();
     let at = position::ask(&mut reader.session).await?;
@@ -39,15 +42,25 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     let pass = read_all_classes(&mut reader, &at, "").await?;
     let (pace, entries) = (&server.directory.pace, reader.results.keys.len());
     pace.lock().note_full_sync(entries, began, began.elapsed());
-    let blindness = why_edits_are_unseen(&reader, &at);
+    let mut warnings = Vec::from_iter(why_edits_are_unseen(&reader, &at));
+    let is_controller = reader.schema.is_ad() && at.counter.is_some();
+    if is_controller {
+        let who = remote.endpoint.reader().unwrap_or("anonymous clients");
+        warnings.extend(reader.results.hidden.warnings(who));
+    }
     let classes = &reader.results.classes;
     let may_have_timestamps = classes.is_empty() || classes.values().any(|&is_shown| is_shown);
     let mut sync_cookie = previous.after_full_sync(at, pass, may_have_timestamps);
     sync_cookie.has_dynamic_groups = reader.results.has_dynamic_groups;
+    if is_controller && reader.results.hidden.hides_edits() {
+        sync_cookie
+            .hidden_edits_from
+            .clone_from(&sync_cookie.counter);
+    }
     sync_cookie.listed_at = count.filter(|_| !reader.session.was_referred);
 
     let mut fetched = reader.finish().await;
-    fetched.warnings.extend(blindness);
+    fetched.warnings.extend(warnings);
     fetched.sync_cookie = Some(sync_cookie.text());
     fetched.server = sync_cookie.database;
     fetched.restored = restored;
@@ -128,6 +141,12 @@ async fn read_changes<'a>(
         return Ok(None);
     }
     let session = &mut reader.session;
+    if sync_cookie.may_lack_hidden_edits(&at) {
+        let pace = &session.directory.pace;
+        if pace.lock().take_turn_for_full_sync(Instant::now()) {
+            return Ok(None);
+        }
+    }
     let findings = deletions::find(session, known, sync_cookie, &at, backlog, is_blind).await?;
     reader.results.fetched.coverage = findings.coverage;
     let reconciliation = findings.reconciliation;
@@ -145,6 +164,10 @@ async fn read_changes<'a>(
     if let Edits::NeedFullSync = edits {
         return Ok(None);
     }
+    let is_notified = findings.coverage == Coverage::Notified && matches!(edits, Edits::Read(_));
+    if (is_notified || findings.has_listed) && has_computed_netgroups(known) {
+        reader.read(Class::Netgroup, "").await?;
+    }
     reconciliation.conclude(reader).await?;
     lookup::follow(reader, Holders::Leave, sync_cookie.has_dynamic_groups).await?;
     let mut next = sync_cookie.clone();
@@ -158,6 +181,14 @@ async fn read_changes<'a>(
     next.has_dynamic_groups |= reader.results.has_dynamic_groups;
     next.listed_at = findings.listed_at;
     Ok(Some(next))
+}
+
+/// Whether netgroups come from FreeIPA's compat tree. It computes their triples from other entries,
+/// whose edits leave no timestamp on the netgroup.
+fn has_computed_netgroups(known: &Known) -> bool {
+    let mut netgroups = known.entries.of_kind(EntryKind::Netgroup);
+    netgroups
+        .any(|entry| dn::normal(dn::without_rdn(entry.origin())).starts_with(b"cn=ng,cn=compat,"))
 }
 
 /// Reads the entries that were added or edited, which are those that meet `condition`.

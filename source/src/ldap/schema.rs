@@ -23,6 +23,9 @@ pub(crate) const SHADOW: [&str; 7] = [
 /// A group that has this attribute is dynamic: the server finds its members by a search.
 pub(crate) const MEMBER_URL: &str = "memberURL";
 
+/// The standard attributes whose values are the DNs of members.
+const DN_MEMBERS: [&str; 2] = ["member", "uniqueMember"];
+
 const NETGROUPS: &str = "(objectClass=nisNetgroup)";
 const MOUNTS: &str = "(|(objectClass=automount)(objectClass=nisObject))";
 const POSIX_GROUPS: &str = "(objectClass=posixGroup)";
@@ -120,9 +123,17 @@ impl Schema {
         };
         let (group_filter, member_dn): (&str, &[&str]) = match config.schema {
             Dialect::Rfc2307 => (POSIX_GROUPS, &[]),
-            Dialect::Rfc2307bis => (&any_group(), &["member", "uniqueMember"]),
+            Dialect::Rfc2307bis => (&any_group(), &DN_MEMBERS),
             Dialect::Ad => ("(objectClass=group)", &["member"]),
         };
+
+        let member_name = one_or(&groups.member_name, member_name).pop();
+        let mut member_dn = one_or(&groups.member_dn, member_dn);
+        // sssd takes these for names under rfc2307, and lldap's own example has it do so.
+        let is_of_dns = |name: &&String| DN_MEMBERS.iter().any(|it| it.eq_ignore_ascii_case(name));
+        if member_dn.is_empty() && groups.member_dn.is_none() {
+            member_dn.extend(member_name.iter().find(is_of_dns).cloned());
+        }
 
         let mut classes = vec![Class::User, Class::Group, Class::Netgroup];
         if wanted.automount {
@@ -155,8 +166,8 @@ impl Schema {
             host: or(&users.host, config::USUAL_HOST),
             service: or(&users.service, config::USUAL_SERVICE),
             group_gid: IdField::new(or(&groups.gid, "gidNumber"), config.gid_offset),
-            member_name: one_or(&groups.member_name, member_name).pop(),
-            member_dn: one_or(&groups.member_dn, member_dn),
+            member_name,
+            member_dn,
             triple: or(&netgroups.triple, "nisNetgroupTriple"),
             member_netgroup: or(&netgroups.member, "memberNisNetgroup"),
             mount_key: one_or(&mounts.key, &["automountKey", "cn"]),
@@ -175,6 +186,16 @@ impl Schema {
     /// Whether groups hold members by DN.
     pub(crate) fn has_member_dns(&self) -> bool {
         !self.member_dn.is_empty()
+    }
+
+    /// Whether the attribute for members by name is also one for members by DN.
+    pub(crate) fn has_mixed_members(&self) -> bool {
+        let is_for_dns = |name: &String| {
+            self.member_dn
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
+        };
+        self.member_name.as_ref().is_some_and(is_for_dns)
     }
 
     /// Where an entry may keep an identifier that outlasts a rename. FreeIPA shows ordinary

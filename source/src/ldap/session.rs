@@ -18,6 +18,10 @@ use crate::net::ldap::{
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
 const MAX_REFERRALS: usize = 10_000;
+/// Kanidm refuses a longer list of attributes than this with the result "other". It is then asked
+/// for all attributes, the operational ones included (RFC 3673).
+const SHORT_LIST: usize = 15;
+const ALL_ATTRIBUTES: [&str; 2] = ["*", "+"];
 
 /// Takes each entry of a search. It may get an entry twice, since a search that stops may be made
 /// again in another way.
@@ -68,6 +72,8 @@ pub(crate) struct Session<'a> {
     /// The deadline of the search under way. Its pages, ranges, retries and referrals all count
     /// against it, so whoever begins a new search calls [`Session::restart_deadline`].
     pub deadline: Deadline,
+    /// The limits of the next deadline.
+    pub limits: Limits,
     /// Set where few entries are expected. A search is then first made without paging, because
     /// OpenLDAP finds the dynamic groups of a member only in that way.
     pub expects_few: bool,
@@ -94,6 +100,7 @@ impl<'a> Session<'a> {
             connection: remote.endpoint.open().await?,
             base: String::new(),
             deadline: Deadline::start("a search", Limits::SEARCH),
+            limits: Limits::SEARCH,
             expects_few: false,
             warnings: BTreeSet::new(),
             unfollowed: BTreeSet::new(),
@@ -109,16 +116,42 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn restart_deadline(&mut self) {
-        self.deadline = Deadline::start("a search", Limits::SEARCH);
+        self.deadline = Deadline::start("a search", self.limits);
     }
 
-    /// Makes one search, by pages if the server can do that. A refusal by the server is a
-    /// [`SearchResult`] like any other.
+    /// Makes one search. A refusal by the server is a [`SearchResult`] like any other.
     pub(crate) async fn search(
         &mut self,
         query: Query<'_>,
         each: Each<'_>,
     ) -> Result<SearchResult> {
+        if query.attributes.len() <= SHORT_LIST {
+            return self.search_by_pages(query, each).await;
+        }
+        if !self.remote.learnt.lock().limits_attributes {
+            let result = self.search_by_pages(query, each).await?;
+            if result.outcome.code != code::OTHER || result.count > 0 {
+                return Ok(result);
+            }
+        }
+        let attributes = &ALL_ATTRIBUTES;
+        let result = self
+            .search_by_pages(
+                Query {
+                    attributes,
+                    ..query
+                },
+                each,
+            )
+            .await?;
+        if result.is_complete() {
+            self.remote.learnt.lock().limits_attributes = true;
+        }
+        Ok(result)
+    }
+
+    /// Uses pages only if the server can do that.
+    async fn search_by_pages(&mut self, query: Query<'_>, each: Each<'_>) -> Result<SearchResult> {
         let paging = self.remote.learnt.lock().paging;
         let is_off = paging == Paging::Off || !self.directory.config.paging;
         if is_off || self.expects_few {

@@ -97,6 +97,10 @@ pub(crate) struct SyncCookie {
     /// Whether some group's members change with no new timestamp on the group.
     #[serde(default)]
     pub has_dynamic_groups: bool,
+    /// The controller's counter at the last full sync, if it hid `uSNChanged` of some entries. No
+    /// search finds their later edits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden_edits_from: Option<Counter>,
     /// The server's `write_count` before the last listing or full sync.
     #[serde(default)]
     pub listed_at: Option<String>,
@@ -159,6 +163,11 @@ impl SyncCookie {
         Status::Current
     }
 
+    /// Whether there may be edits that only a full sync can find.
+    pub(crate) fn may_lack_hidden_edits(&self, at: &Position) -> bool {
+        self.hidden_edits_from.is_some() && self.hidden_edits_from != at.counter
+    }
+
     pub(crate) fn condition(&self, at: &Position) -> Condition {
         if let Some((then, now)) = self.counted(at) {
             let attribute = match at.timestamp {
@@ -204,6 +213,9 @@ impl SyncCookie {
         sync_cookie.since = since;
         sync_cookie.pending = pending;
         sync_cookie.has_dynamic_groups = self.has_dynamic_groups;
+        sync_cookie
+            .hidden_edits_from
+            .clone_from(&self.hidden_edits_from);
         let own = sync_cookie.counter.as_ref().map(|own| &own.owner);
         for counter in self.counters().take(MAX_OTHER_COUNTERS) {
             if own != Some(&counter.owner) {

@@ -174,6 +174,18 @@ async fn a_directory_that_takes_minutes_on_a_slow_link_loads() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_the_access_filter_may_keep_a_server_silent_for_minutes() {
+    let keys = "[access]\nfilter = '(costly=1)'";
+    // The pauses of 20 s after five empty parts make 100 s of silence.
+    let late = |id| -> Parts { Box::new(std::iter::repeat_n(Vec::new(), 5).chain([done(id)])) };
+    let costly = move |request: &Request| request.has("costly").then(|| late(request.id));
+    let slow = server(keys, 20 * SECOND, costly).await;
+    assert_eq!(count_entries(slow).await.unwrap(), 0);
+    let silent = move |request: &Request| request.has("posixGroup").then(|| late(request.id));
+    assert_refused(server(keys, 20 * SECOND, silent).await, 35, "within 30s").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sync_search_must_end_its_refresh_and_then_answer_heartbeats() {
     for (ends_refresh, seconds, words) in [(false, 30, TRICKLES), (true, 16, "a heartbeat")] {
         let script = move |request: &Request| {

@@ -45,6 +45,13 @@ impl Limits {
         bytes: 4 * MAX_FETCH_BYTES as u64,
     };
 
+    /// For a search with a filter that may be costly, such as Active Directory's in-chain rule. A
+    /// controller may work on one page for its `MaxQueryDuration`, which is 120 s by default.
+    pub(crate) const COSTLY_SEARCH: Self = Self {
+        grace: Duration::from_secs(130),
+        ..Self::SEARCH
+    };
+
     /// For data that the server only has to copy: a NIS map, or a file of a bundle.
     pub const DOWNLOAD: Self = Self {
         grace: Duration::from_secs(10),

@@ -294,3 +294,23 @@ fn checks_follow_edits_renames_and_moved_containers() {
         assert_equals_a_full_fetch(&daemon);
     });
 }
+
+#[test]
+fn a_hardened_domain_is_named_in_the_status_and_its_edits_still_arrive() {
+    sandbox::test(|| {
+        let samba = Samba::start(&user("ana", 2001).to_string());
+        let config = samba.source() + MAPPED + CHECKING;
+        assert!(!warnings(&serve(&config)).contains("hides"));
+
+        let compatible = format!("CN=Pre-Windows 2000 Compatible Access,CN=Builtin,{BASE}");
+        samba.modify(&compatible, "delete", "member", &[]);
+        let daemon = serve(&config);
+        let doctor = daemon.nsswarm(&["doctor"]).text();
+        for words in ["hides the userAccountControl", "hides the uSNChanged"] {
+            assert!(warnings(&daemon).contains(words), "{}", warnings(&daemon));
+            assert!(doctor.contains(words), "{doctor}");
+        }
+        samba.modify(&dn("ana"), "replace", "sAMAccountName", &["anna"]);
+        until("the edit arrives", || getent("passwd", "anna").is_some());
+    });
+}

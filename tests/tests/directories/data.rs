@@ -43,13 +43,13 @@ fn further_names_of_an_entry_are_aliases() {
         let _daemon = serve(&(slapd.source() + MANUAL));
         assert_eq!(
             [names("passwd"), names("group")],
-            [["bob", "e77"], ["eng", "ops"]]
+            [["e77", "zed"], ["eng", "ops"]]
         );
         assert_eq!(found("passwd", 5001), e77.line());
         assert_eq!(
             [
                 field(&found("passwd", "ana"), 2),
-                field(&found("passwd", "zed"), 2)
+                field(&found("passwd", "bob"), 2)
             ],
             ["5001", "5002"]
         );
@@ -64,6 +64,95 @@ fn further_names_of_an_entry_are_aliases() {
                 ["801", "802"]
             );
         }
+    });
+}
+
+#[test]
+fn of_several_values_the_first_is_served_as_by_sssd_and_nslcd() {
+    sandbox::test(|| {
+        let tove = User::new("tberg", 6001, 800).entry().with("uid", "berg");
+        let mut tove = tove
+            .without("gecos")
+            .replacing("cn", "Tove")
+            .with("cn", "Berg");
+        tove.dn = format!("sn=x,ou=people,{BASE}");
+        let mut team = Group::new("team", 801, &["tberg"])
+            .entry()
+            .with("cn", "crew");
+        team.dn = format!("gidNumber=801,ou=groups,{BASE}");
+        let slapd = Slapd::start(&directory(&[tove.replacing("sn", "x"), team]));
+        let _sssd = peers::sssd(&peers::sssd_config(&slapd.uri()));
+        let _nslcd = peers::nslcd(&peers::nslcd_config(&slapd.uri()));
+        let _daemon = serve(&(slapd.source() + MANUAL + "[accounts]\nexact_members = true\n"));
+        for service in ["sss", "ldap", "warm"] {
+            nsswitch(service);
+            let line = found("passwd", 6001);
+            assert_eq!(
+                [0, 4].map(|at| field(&line, at)),
+                ["tberg", "Tove"],
+                "{service}"
+            );
+            assert_eq!(field(&found("group", 801), 0), "team", "{service}");
+            assert!(groups_of("tberg").unwrap().contains(&801), "{service}");
+        }
+    });
+}
+
+#[test]
+fn stray_spaces_in_a_member_are_ignored_as_the_server_ignores_them() {
+    sandbox::test(|| {
+        let users = [
+            ("ana", 5001),
+            ("bob", 5002),
+            ("mary ann", 5003),
+            ("pad ", 5004),
+        ];
+        let mut entries = Vec::from_iter(users.map(|(name, uid)| {
+            let mut entry = User::new(name, uid, 800).entry();
+            entry.dn = format!("uidNumber={uid},ou=people,{BASE}");
+            entry
+        }));
+        let padded = ["ana ", " bob", "mary  ann", "pad ", "neo "];
+        entries.push(Group::new("lab", 801, &padded).entry());
+        let slapd = Slapd::start(&directory(&entries));
+        let daemon = serve(&(slapd.source() + ON_MISS + "[accounts]\nexact_members = true\n"));
+        slapd.apply(User::new("neo", 5005, 800).entry());
+        for name in ["ana", "bob", "mary ann", "pad ", "neo"] {
+            assert_eq!(groups_of(name), Some(vec![800, 801]), "{name}");
+        }
+        assert_eq!(
+            members("lab"),
+            ["ana", "bob", "mary ann", "neo", "pad", "pad "]
+        );
+        assert_equals_a_full_fetch(&daemon);
+    });
+}
+
+#[test]
+fn a_namesake_gives_way_to_a_private_group_unless_a_member_would_lose_it() {
+    sandbox::test(|| {
+        let passwd = [
+            "omar:*:6002:7002:x:/h:/s",
+            "uma:*:6003:7003:x:/h:/s",
+            "hpc:*:6004:800:x:/h:/s",
+        ];
+        let group = ["omar:*:7002:", "uma:*:7003:uma", "hpc:*:7004:omar"];
+        let settings = "[accounts]\nprivate_groups = true\n";
+        on_each_source(&passwd, &group, settings, |_, daemon| {
+            for key in ["omar", "6002"] {
+                assert_eq!(found("group", key), "omar:*:6002:");
+            }
+            assert_eq!(found("group", 6003), "uma:*:6003:");
+            assert_eq!(found("group", "hpc"), "hpc:*:7004:omar");
+            assert_eq!(groups_of("omar"), Some(vec![6002, 7002, 7004]));
+            assert_reported(
+                daemon,
+                &[
+                    "a user's private group has its name",
+                    "has no private group",
+                ],
+            );
+        });
     });
 }
 

@@ -8,6 +8,7 @@ mod deletions;
 mod dirsrv;
 mod ids;
 mod limits;
+mod lldap_and_kanidm;
 mod logins;
 mod maps;
 mod nesting;

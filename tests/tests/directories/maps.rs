@@ -137,6 +137,57 @@ fn automount_maps_are_read_in_both_schemas_and_from_one_location() {
 }
 
 #[test]
+fn a_map_is_named_by_its_attribute_whatever_its_rdn() {
+    sandbox::test(|| {
+        let holder = |attribute, value| {
+            let class = if attribute == "cn" {
+                "organizationalRole"
+            } else {
+                "organizationalUnit"
+            };
+            below(BASE, class, attribute, value).with("objectClass", "extensibleObject")
+        };
+        let maps = [
+            holder("cn", "1").with("automountMapName", "auto.one"),
+            holder("ou", "2").with("automountMapName", "auto.two"),
+            holder("cn", "3").with("ou", "auto.three"),
+            holder("cn", "auto.four"),
+        ];
+        let mounts = maps.each_ref().map(|map| line(map, "k", "v"));
+        let slapd = start(&[maps.clone(), mounts].concat(), "");
+        let mut node = Node::fetched(&(slapd.source() + "[automount]\n"));
+        slapd.apply(line(&maps[0], "new", "v"));
+        node.check().unwrap();
+        let expected = [
+            "auto.four k v",
+            "auto.one k v",
+            "auto.one new v",
+            "auto.three k v",
+            "auto.two k v",
+        ];
+        assert_eq!(lines(&node), expected);
+    });
+}
+
+#[test]
+fn a_key_stored_as_its_bytes_is_the_line_of_its_pub_file() {
+    sandbox::test(|| {
+        sh("ssh-keygen -q -N '' -C '' -t ed25519 -f /run/key");
+        sh("cut -d' ' -f2 /run/key.pub | base64 -d >/run/key.bin");
+        let ana = User::new("ana", 5001, 800)
+            .entry()
+            .with("objectClass", "extensibleObject");
+        let slapd = start(
+            &[ana.with("sshPublicKey", std::fs::read("/run/key.bin").unwrap())],
+            "",
+        );
+        let _daemon = serve(&(slapd.source() + "[accounts]\nssh_keys = true\n"));
+        let printed = Host::local().nsswarm_exits("ssh-keys ana", 0);
+        assert_eq!(printed.trim(), sh("cat /run/key.pub").trim());
+    });
+}
+
+#[test]
 fn map_over_the_size_limit_is_split_although_its_keys_match_only_whole() {
     sandbox::test(|| {
         let homes = map(BASE, "auto.home");

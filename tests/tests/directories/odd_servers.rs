@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
+use nsswarm_core::entries::Body;
 use nsswarm_lab::ldif::BASE;
 use nsswarm_lab::*;
 
@@ -187,7 +188,10 @@ fn counting(
             entry(&request.base, &[(counter, &["1"])])
         } else {
             filters.send(request.filter.clone()).unwrap();
-            entry(GROUP, &[("whenChanged", &["20200102120000.0Z"])])
+            entry(
+                GROUP,
+                &[("whenChanged", &["20200102120000.0Z"]), (counter, &["1"])],
+            )
         };
         vec![found, Reply::Done(0)]
     }
@@ -383,5 +387,35 @@ fn last_class_for_groups_is_posix_group_and_ipa_unique_id_outlasts_a_rename() {
         let before = key();
         server.follow(named("new"));
         assert_eq!(key(), before);
+    });
+}
+
+/// In FreeIPA, a host that joins a host group changes the netgroup's triples and not its timestamp.
+#[test]
+fn netgroups_of_the_compat_tree_are_read_again_with_each_listing() {
+    sandbox::test(|| {
+        let with_triple = |triple: &'static str| {
+            move |request: &Request| {
+                let filter = &request.filter;
+                if !filter.contains("nisNetgroup") || filter.contains("modifyTimestamp") {
+                    return vec![Reply::Done(0)];
+                }
+                let values: [(&str, &[&str]); 3] = [
+                    ("cn", &["gpu"]),
+                    ("nisNetgroupTriple", &[triple]),
+                    ("modifyTimestamp", &["20200101000000Z"]),
+                ];
+                vec![
+                    entry(format!("cn=gpu,cn=ng,cn=compat,{BASE}"), &values),
+                    Reply::Done(0),
+                ]
+            }
+        };
+        let server = Scripted::start(with_triple("(gpu1,-,)"));
+        let mut node = Node::fetched(&slapd::source(&["ldap://127.0.0.1"]));
+        server.follow(with_triple("(gpu2,-,)"));
+        let changed = node.check().unwrap().entries;
+        let bodies = Vec::from_iter(changed.iter().map(|entry| entry.body));
+        assert!(matches!(&bodies[..], [Body::Netgroup(gpu)] if gpu.members == b"(gpu2,-,)"));
     });
 }

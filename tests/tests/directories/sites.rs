@@ -114,6 +114,47 @@ fn referrals_are_followed_to_configured_servers_and_others_are_a_warning() {
     });
 }
 
+#[test]
+fn a_referral_is_followed_by_another_name_only_for_the_same_address_and_port() {
+    sandbox::test(|| {
+        let hosts = "127.0.0.1 localhost alias.example.org\n127.0.0.2 stranger.example.org\n";
+        sh("rm -f /etc/hosts");
+        write("/etc/hosts", hosts);
+        let strangers =
+            ["127.0.0.2:3890", "127.0.0.1:3899"].map(|at| TcpListener::bind(at).unwrap());
+        let mut entries = vec![User::new("ana", 5001, 800).entry()];
+        for (uid, unit, host) in [
+            (5002, "alias", "alias.example.org:3890"),
+            (5003, "host", "stranger.example.org:3890"),
+            (5004, "port", "alias.example.org:3899"),
+        ] {
+            let mut guest = User::new(unit, uid, 800).entry();
+            guest.dn = format!("uid={unit},ou={unit},{BASE}");
+            let referral = Entry::new(format!("ou={unit},ou=people,{BASE}"))
+                .with("ou", unit)
+                .with_all("objectClass", ["referral", "extensibleObject"])
+                .with("ref", format!("ldap://{host}/ou={unit},{BASE}"));
+            entries.extend([ldif::unit(unit), guest, referral]);
+        }
+        let options = SlapdOptions {
+            port: 3890,
+            ..Default::default()
+        };
+        let slapd = Slapd::start_with(&directory(&entries), options);
+        let daemon = serve(&(slapd.source() + &bases("users", &["people"]) + MANUAL));
+        assert_eq!(names("passwd"), ["alias", "ana"]);
+        assert_eq!(daemon.status()["referrals"], 2);
+
+        // The name is remembered when it no longer resolves.
+        write("/etc/hosts", "127.0.0.1 localhost\n");
+        assert_equals_a_full_fetch(&daemon);
+        for stranger in strangers {
+            stranger.set_nonblocking(true).unwrap();
+            assert!(stranger.accept().is_err());
+        }
+    });
+}
+
 /// OpenLDAP's proxy shares one connection among anonymous clients, and the server behind it has one
 /// place among pages.
 #[test]

@@ -11,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 use super::ber::Malformed;
 use super::bind::Seal;
 use super::{Body, Control, Inbox, LdapResult, Message, Query, Record, Reply, code, request};
+use crate::ldap::dn;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, Stream, within};
 
@@ -77,24 +78,32 @@ impl Connection {
         }
     }
 
-    /// Runs a search that can match one entry at most. A second entry is a malformed reply.
+    /// Runs a search for the entry that is its base.
+    ///
+    /// lldap ignores the scope at its suffix and sends every account, so entries with other DNs are
+    /// passed over. One that comes alone counts, since a server may spell the DN in its own way.
     pub(crate) async fn search_one(
         &mut self,
         query: Query<'_>,
         controls: &[Control],
         deadline: &mut Deadline,
     ) -> Result<(LdapResult, Option<Record>), Failure> {
-        let mut found = None;
+        let base = dn::normal(query.base.as_bytes());
+        let (mut asked, mut other) = (None, None);
+        let mut count = 0_u64;
         let keep = |reply| {
-            if let Reply::Entry(record) = reply
-                && found.replace(record).is_some()
-            {
-                return Err(Malformed.into());
+            if let Reply::Entry(record) = reply {
+                count += 1;
+                if dn::normal(&record.dn) != base {
+                    other = Some(record);
+                } else if asked.replace(record).is_some() {
+                    return Err(Malformed.into());
+                }
             }
             Ok(())
         };
         let outcome = self.search(query, controls, deadline, keep).await?;
-        Ok((outcome, found))
+        Ok((outcome, asked.or(other.filter(|_| count == 1))))
     }
 
     /// As [`search_one`](Self::search_one), for a search that costs the server no work.

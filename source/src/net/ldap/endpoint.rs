@@ -86,6 +86,14 @@ impl Endpoint {
         }
     }
 
+    /// The servers that this stands for, as far as they have been found.
+    pub(crate) fn known_servers(&self) -> Vec<Server> {
+        match &self.location {
+            Location::Listed(server) => vec![server.clone()],
+            Location::Discovered(domain) => domain.known_servers(),
+        }
+    }
+
     /// Notes that the server last opened has failed a request. A domain then tries its others
     /// first.
     pub(crate) fn pass_over(&self) {
@@ -133,6 +141,7 @@ impl Endpoint {
                 furthest.fault = failure.fault;
                 furthest.message = format!("{}: {failure}", server.label);
             }
+            furthest.is_bind_refusal |= failure.is_bind_refusal;
             refusals += usize::from(failure.fault == Fault::Rejected);
             if refusals == MAX_REFUSALS || start.elapsed() > DOMAIN_PATIENCE {
                 break;

@@ -94,7 +94,7 @@ impl Record {
             .flat_map(|each| strings(Reader(&self.bytes[each.values.clone()])))
     }
 
-    /// The values of `attribute` in the server's order, which means nothing.
+    /// The values of `attribute` in the server's order, which is as a rule that of their adding.
     pub fn values<'a>(&'a self, attribute: &str) -> impl Iterator<Item = &'a [u8]> {
         self.values_where(|name| name.eq_ignore_ascii_case(attribute.as_bytes()))
     }
@@ -109,6 +109,11 @@ impl Record {
     /// The least value, so that every server gives the same one.
     pub fn value(&self, attribute: &str) -> Option<&[u8]> {
         self.values(attribute).min()
+    }
+
+    /// The first value, which is the one that sssd and nslcd serve.
+    pub fn first(&self, attribute: &str) -> Option<&[u8]> {
+        self.values(attribute).next()
     }
 
     pub fn number<T: std::str::FromStr>(&self, attribute: &str) -> Option<T> {

@@ -62,21 +62,28 @@ impl Server {
         })
     }
 
-    /// Whether a referral to this host and port means this server. The two usual ports count as
-    /// one.
+    /// Whether a referral to this host and port means this server.
     pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
+        self.has_port(port) && same_host(host, &self.host)
+    }
+
+    /// Whether a referral's port is this server's. The two usual ports count as one.
+    pub(crate) fn has_port(&self, port: Option<u16>) -> bool {
         let is_usual = |port| port == LDAP_PORT || port == LDAPS_PORT;
         let port = port.unwrap_or(LDAP_PORT);
-        let same_port = port == self.port || (is_usual(port) && is_usual(self.port));
-        same_port && same_host(host, &self.host)
+        port == self.port || (is_usual(port) && is_usual(self.port))
+    }
+
+    pub(crate) async fn addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
+        if self.addresses.is_empty() {
+            return tcp::resolve(&self.host, self.port).await;
+        }
+        Ok(self.addresses.clone())
     }
 
     /// `tls` is there whenever the server needs it.
     pub(crate) async fn connect(&self, tls: Option<&tls::Client>) -> Result<Connection, Failure> {
-        let mut addresses = self.addresses.clone();
-        if addresses.is_empty() {
-            addresses = tcp::resolve(&self.host, self.port).await?;
-        }
+        let addresses = self.addresses().await?;
         let mut socket = tcp::connect_with(&addresses, TcpStream::connect).await?;
         let address = socket.peer_addr().map_err(tcp::failure)?.ip();
         if self.encryption == Encryption::None {

@@ -96,9 +96,12 @@ impl Domain {
 
     /// Whether a referral to this host and port means the domain or one of its servers.
     pub(crate) fn is_at(&self, host: &str, port: Option<u16>) -> bool {
-        let list = self.list.get().unwrap_or_default();
         let is_at = |server: &Server| server.is_at(host, port);
-        same_host(host, &self.name) || self.servers_in(&list).iter().any(is_at)
+        same_host(host, &self.name) || self.known_servers().iter().any(is_at)
+    }
+
+    pub(crate) fn known_servers(&self) -> Vec<Server> {
+        self.servers_in(&self.list.get().unwrap_or_default())
     }
 
     fn servers_in(&self, list: &List) -> Vec<Server> {
