@@ -146,3 +146,26 @@ fn a_file_as_an_editor_saves_it_means_the_same() {
         assert_eq!(load(&bytes), Ok(Config::parse(&text).unwrap()));
     }
 }
+
+#[test]
+fn a_site_an_id_attribute_a_list_of_authorities_and_a_pattern_are_checked() {
+    let mapped = "schema = 'ad'\nid_mapping = true\nuid_offset = 1";
+    for (rest, words) in [
+        ("site = 'Hall'", "source.site needs domain"),
+        ("domain = 'a.org'\nsite = 'a.b'", "is no site's name"),
+        ("ca_file = ['/a', 1]", "ca_file: not a path"),
+        (
+            "users.attributes.uid = 'objectSid:S-1'",
+            "neither an attribute nor",
+        ),
+        (
+            "users.attributes.home = 'objectSid:S-1-5-21-1-2-3'",
+            "no attribute name",
+        ),
+        (mapped, "computes the ids itself"),
+        ("[accounts]\nname_pattern = '('", "is no regular expression"),
+    ] {
+        let complaint = complaint(LDAP, rest);
+        assert!(complaint.contains(words), "{complaint}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use nsswarm_core::config::Config;
 use nsswarm_lab::ldif::Entry;
 use nsswarm_lab::slapd::Tls;
 use nsswarm_lab::*;
@@ -213,5 +214,32 @@ fn each_mistake_in_the_setup_is_named() {
             &spawn_unprivileged(&unknown),
             "systemctl start nsswarm-ticket.socket",
         );
+    });
+}
+
+#[test]
+fn a_stale_key_and_a_refused_anonymous_search_count_as_refused_binds() {
+    sandbox::test(|| {
+        let (realm, _slapd) = start();
+        let old_keytab = fs::read(KEYTAB).unwrap();
+        realm.rotate_key();
+        command::write_private(KEYTAB, old_keytab);
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let is_refused = |config: String| {
+            let servers = nsswarm_source::open(&Config::parse(&config).unwrap()).unwrap();
+            let fetch = runtime.block_on(servers[0].full_sync(&Default::default(), false));
+            let failure = fetch.err().expect("a failure");
+            println!("{failure}");
+            failure.is_bind_refusal
+        };
+        assert!(is_refused(source()));
+        let options = SlapdOptions {
+            port: 1389,
+            database: "require authc".into(),
+            ..SlapdOptions::default()
+        };
+        let closed = Slapd::start_with(&ldif::skeleton(), options);
+        assert!(is_refused(closed.source()));
+        assert!(!is_refused(source() + "principal = 'nobody'\n"));
     });
 }
