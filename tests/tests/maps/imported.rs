@@ -173,34 +173,52 @@ fn autofs_keeps_the_directory_while_no_line_of_its_maps_is_fetched() {
     });
 }
 
+/// autofs must keep the homes that it has from an sssd with this schema and this base for maps.
+#[track_caller]
+fn assert_kept_from_sssd(schema: &str, base: &str, expected: &[&str]) {
+    let slapd = start_slapd(&[
+        unit_with_homes("moved"),
+        nis_map("moved", "auto.master", "/home", "auto.home"),
+        nis_map("moved", "auto.home", "ana", "attic:/&"),
+        ldif::unit("numbered").to_string(),
+        map("numbered", "cn=1", "auto.master", &[("/home", "auto.home")]),
+        map("numbered", "cn=2", "auto.home", &[("ana", "numbered:/&")]),
+    ]);
+    install_autofs(&Host::local(), "files sss");
+    let config = peers::sssd_config(&slapd.uri()).replace("= nss", "= nss, autofs");
+    let options = format!("ldap_schema = {schema}\nldap_autofs_search_base = {base}\n");
+    let _sssd = peers::sssd(&(config + &options));
+    assert_kept("/etc/sssd/sssd.conf", &slapd, expected);
+}
+
 #[test]
-fn only_the_lines_that_sssd_reads_are_served() {
+fn a_copy_in_the_older_schema_is_not_served_if_sssd_reads_the_newer() {
     sandbox::test(|| {
-        let host = Host::local();
-        let homes = [("ana", "numbered:/&")];
-        let slapd = start_slapd(&[
-            unit_with_homes("moved"),
-            nis_map("moved", "auto.master", "/home", "auto.home"),
-            nis_map("moved", "auto.home", "ana", "attic:/&"),
-            ldif::unit("numbered").to_string(),
-            map("numbered", "cn=1", "auto.master", &[("/home", "auto.home")]),
-            map("numbered", "cn=2", "auto.home", &homes),
-        ]);
-        install_autofs(&host, "files sss");
-        let [ana, retired] = ["/home: ana | moved:/&", "/home: retired | moved:/&"];
-        let moved = format!("ou=moved,{BASE}");
-        let filtered = format!("{moved}?subtree?(!(description=retired))");
-        for (schema, base, expected) in [
-            ("rfc2307bis", &moved, &[ana, retired][..]),
-            ("rfc2307", &moved, &["/home: ana | attic:/&"]),
-            ("rfc2307bis", &filtered, &[ana]),
-        ] {
-            peers::clear_sssd_cache();
-            let config = peers::sssd_config(&slapd.uri()).replace("= nss", "= nss, autofs");
-            let options = format!("ldap_schema = {schema}\nldap_autofs_search_base = {base}\n");
-            let mut sssd = peers::sssd(&(config + &options));
-            assert_kept("/etc/sssd/sssd.conf", &slapd, expected);
-            sssd.terminate();
-        }
+        let expected = ["/home: ana | moved:/&", "/home: retired | moved:/&"];
+        assert_kept_from_sssd("rfc2307bis", &format!("ou=moved,{BASE}"), &expected);
+    });
+}
+
+#[test]
+fn a_copy_in_the_newer_schema_is_not_served_if_sssd_reads_the_older() {
+    sandbox::test(|| {
+        let expected = ["/home: ana | attic:/&"];
+        assert_kept_from_sssd("rfc2307", &format!("ou=moved,{BASE}"), &expected);
+    });
+}
+
+#[test]
+fn a_line_that_sssds_filter_hides_is_not_served() {
+    sandbox::test(|| {
+        let base = format!("ou=moved,{BASE}?subtree?(!(description=retired))");
+        assert_kept_from_sssd("rfc2307bis", &base, &["/home: ana | moved:/&"]);
+    });
+}
+
+#[test]
+fn a_map_whose_rdn_is_not_its_name_is_served_as_sssd_names_it() {
+    sandbox::test(|| {
+        let expected = ["/home: ana | numbered:/&"];
+        assert_kept_from_sssd("rfc2307bis", &format!("ou=numbered,{BASE}"), &expected);
     });
 }

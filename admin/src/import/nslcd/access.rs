@@ -37,6 +37,11 @@ pub(crate) fn import(options: &mut Options, bases: &[String], host: &Host, new: 
     if options.differs("base shadow", "") && !shadow_is_with_users(options, new) {
         let limit = "nsswarm reads expiry only from each user's own entry";
         new.note(Note::Access, "base shadow", limit);
+        if new.has("accounts.shadow") {
+            let risk = "a user whose password is too old by an entry there would get in; \
+                move the ageing attributes into each user's own entry, and remove the line";
+            new.note_lost_bar("base shadow", risk);
+        }
     }
 
     let mut searches = options.all(SEARCH);

@@ -78,6 +78,13 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
                     gid.parse::<i64>()? + i64::from(offset),
                 );
             }
+            Mapping::IfSet(attribute, _) if option == "map passwd gidnumber" => {
+                new.note(Note::Ids, option, NO_EXPRESSION);
+                let risk = format!(
+                    "nslcd knows no user without {attribute}; demand that in `filter passwd`, and map to a plain number"
+                );
+                new.note_lost_bar(option, &risk);
+            }
             _ if option.ends_with("idnumber") => new.note(Note::Ids, option, NO_EXPRESSION),
             _ => new.note(Note::Lost, option, NO_EXPRESSION),
         }
@@ -123,7 +130,7 @@ pub(crate) fn import(options: &mut Options, new: &mut NewConfig) -> anyhow::Resu
             Some(template) => new.set(&format!("accounts.{kind}_{field}"), template),
             None if field == "shell" => {
                 let risk = "nsswarm has no equivalent of this expression, which may give a user a shell that allows no login; \
-                    bar such users with access.filter, and choose the shell under [accounts]";
+                    bar such users with access.filter, choose the shell under [accounts], and remove the line";
                 new.note_lost_bar(option, risk);
             }
             None => new.note(Note::Lost, option, NO_EXPRESSION),

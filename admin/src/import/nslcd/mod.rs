@@ -54,7 +54,6 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
     attributes::import(&mut options, &mut new)?;
     let general_bases = searches(&mut options, host, &mut new)?;
     accounts(&mut options, &mut new)?;
-    access::import(&mut options, &general_bases, host, &mut new);
 
     // A file from another host says nothing of that host's nsswitch.conf, so ageing is kept unless
     // it is plainly unused.
@@ -68,6 +67,7 @@ pub(crate) fn import(bytes: &[u8], host: &Host) -> Result<NewConfig> {
         let change = "it is on to serve the hashes, so pam_unix begins to check a password's age";
         new.note(Note::Remark, "shadow", change);
     }
+    access::import(&mut options, &general_bases, host, &mut new);
     if new.has("accounts.shadow") {
         attributes::note_mapped_ageing(&mut options, &mut new);
     }

@@ -195,6 +195,9 @@ fn what_cannot_be_carried_over_is_named() {
         map shadow shadowLastChange pwdLastSet         => nothing
         map shadow shadowLastChange "0"                => map shadow shadowlastchange
         map shadow shadowInactive graceDays            => map shadow shadowinactive
+        base shadow ou=people,o=x                      => nothing
+        base shadow o=y                                => base shadow
+        map passwd gidNumber "${paid:+100}"            => map passwd gidnumber
         map passwd loginShell "${left:+/bin/false}"    => nothing
         map passwd loginShell "${forced:-$loginShell}" => map passwd loginshell
         map passwd loginShell "/bin/$shellName"        => map passwd loginshell"#;
