@@ -12,6 +12,7 @@ mod debian;
 mod deploying;
 mod first_day;
 mod kerberos;
+mod manual;
 mod monitoring;
 mod old_glibc;
 mod second_day;

@@ -1,8 +1,12 @@
 //! The service under real systemd.
 
-use nsswarm_lab::{Site, Slapd, until};
+use std::thread;
+use std::time::Duration;
+
+use nsswarm_lab::{Site, Slapd, sh, until};
 
 use crate::debian::{self, Debian};
+use crate::manual::SLURM;
 
 /// Stands in for slurmd, which the drop-in knows only by name.
 const SLURMD: &str = "[Service]\nExecStart=/bin/sh -c 'id u000007 >/run/job 2>&1; exec sleep infinity'\n\
@@ -138,6 +142,56 @@ fn with_no_data_the_boot_goes_on_and_slurmd_waits() {
                 .unwrap()
                 .starts_with("uid=100007(u000007)")
         );
+    });
+}
+
+#[test]
+fn the_manuals_drop_in_holds_slurmd_until_the_link_is_up_and_the_data_is_recent() {
+    debian::test(|debian| {
+        let mut slapd = Slapd::start(&Site::generate(20).ldif());
+        debian.write("/etc/systemd/system/slurmd.service", SLURMD);
+        debian.serve(&slapd.source());
+        let start_with = |drop_in: &str| {
+            debian.write(
+                "/etc/systemd/system/slurmd.service.d/override.conf",
+                drop_in,
+            );
+            debian.sh("systemctl daemon-reload; systemctl restart --no-block slurmd");
+        };
+        let assert_held = || {
+            let waits = || debian.attempt("pgrep --full 'nsswar[m] wait.*ib0'").stdout;
+            until("slurmd is at the second gate", || !waits().is_empty());
+            let gate = waits();
+            thread::sleep(Duration::from_secs(1));
+            assert_eq!(waits(), gate);
+            assert_eq!(debian.property("slurmd", "SubState"), "start-pre");
+        };
+        let until_started = || {
+            until("slurmd starts", || {
+                debian.property("slurmd", "SubState") == "running"
+            })
+        };
+
+        let drop_in = SLURM.block("ini", "ExecStartPre");
+        sh("ip link add ib0 type veth peer name switch; ip link set ib0 up");
+        start_with(&drop_in);
+        assert_held();
+        assert_eq!(debian.property("slurmd", "TimeoutStartUSec"), "infinity");
+        sh("ip link set switch up");
+        until_started();
+
+        // The test cannot wait an hour for the data to age.
+        slapd.kill();
+        until("the data is old", || {
+            !debian
+                .attempt("nsswarm wait --timeout 0s --max-age 3s")
+                .succeeded()
+        });
+        start_with(&drop_in.replace("--max-age 1h", "--max-age 3s"));
+        assert_held();
+        slapd.restart();
+        debian.sh("nsswarm refresh");
+        until_started();
     });
 }
 

@@ -18,6 +18,7 @@ pub const WHOLE_ENVIRONMENT: &str = "profile=yes groups=71";
 /// The node's prolog, which does nothing unless a test replaces it.
 pub const PROLOG: &str = "/etc/slurm/prolog";
 
+const CONFIG: &str = "/etc/slurm/slurm.conf";
 const UID: u32 = 20001;
 pub const HOME: &str = "/home/ana";
 
@@ -123,6 +124,14 @@ impl Cluster {
         self.slurmd = Some(slurmd);
     }
 
+    /// Replaces the `Prolog` line of slurm.conf with these lines, and restarts slurmd.
+    pub fn set_prolog(&mut self, lines: &str) {
+        sh(&format!("sed -i '/^Prolog=/d' {CONFIG}"));
+        write(CONFIG, fs::read_to_string(CONFIG).unwrap() + lines);
+        self.slurmd = None;
+        self.start_slurmd();
+    }
+
     /// Ends the node's services and empties its /run.
     pub fn power_off_node(&mut self) {
         self.slurmd = None;
@@ -131,11 +140,18 @@ impl Cluster {
     }
 
     pub fn node_is_idle(&self) -> bool {
+        self.node_state() == "idle"
+    }
+
+    pub fn node_is_drained(&self) -> bool {
+        self.node_state() == "drain"
+    }
+
+    fn node_state(&self) -> String {
         self.head
             .command("sinfo")
             .args(["--noheader", "--format", "%t"])
             .run()
-            == "idle"
     }
 
     /// Starts a job, and returns the means to end it.
@@ -219,7 +235,8 @@ impl Cluster {
         Process::spawn("srun", srun.args(["--chdir", HOME]).args(command))
     }
 
-    fn submit(&self, script: &str, options: &[&str]) -> String {
+    /// Submits a job, and gives its id.
+    pub fn submit(&self, script: &str, options: &[&str]) -> String {
         let mut sbatch = self.head.command_as(UID, "sbatch");
         sbatch
             .args(["--parsable", "--chdir", HOME, "--output", "%j.out"])
@@ -286,5 +303,5 @@ fn configure() {
         log_path("slurmctld").display(),
         log_path("slurmd").display(),
     );
-    write("/etc/slurm/slurm.conf", config);
+    write(CONFIG, config);
 }

@@ -7,5 +7,9 @@ mod blocks;
 mod cluster;
 mod job_end;
 mod login_environment;
+#[path = "../package/manual.rs"]
+#[expect(dead_code, reason = "the suite `package` uses the rest")]
+mod manual;
+mod new_user;
 mod pam_stack;
 mod reboot;
