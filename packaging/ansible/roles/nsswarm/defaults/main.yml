@@ -12,7 +12,8 @@ nsswarm_config: ""
 # Files for /etc/nsswarm that only root and the daemon may read, as a name and the content for each.
 nsswarm_secrets: {}
 
-# On a head: the content of the private key from `nsswarm keygen`, the folder to publish to, and where to listen.
+# On a head: the content of the private key from `nsswarm keygen`, the folder to publish to, and where to listen,
+# or off.
 nsswarm_signing_key: ""
 nsswarm_publish_directory: /srv/www/accounts
 nsswarm_listen: 127.0.0.1:19277

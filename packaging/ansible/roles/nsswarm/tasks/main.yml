@@ -23,7 +23,6 @@
     mode: "0640"
   loop: "{{ nsswarm_secrets | list }}"
   diff: false
-  notify: Reload nsswarm
 
 # A key from before bundles were encrypted has no secret, and its fleet must go on getting changes.
 - name: Warn of readable bundles
@@ -42,7 +41,6 @@
     mode: "0640"
   diff: false
   when: nsswarm_role == "head" and nsswarm_bundle_secret | length > 0
-  notify: Reload nsswarm
 
 - name: Write the signing key
   ansible.builtin.copy:
@@ -53,7 +51,6 @@
     mode: "0640"
   diff: false
   when: nsswarm_role == "head"
-  notify: Reload nsswarm
 
 # Its group and mode are the site's to choose.
 - name: Make the folder for bundles
@@ -75,7 +72,6 @@
     index_var: nsswarm_key_number
     label: "{{ nsswarm_key_number }}"
   when: nsswarm_role == "node"
-  notify: Reload nsswarm
 
 - name: Write the secret beside each public key
   ansible.builtin.copy:
@@ -87,7 +83,6 @@
   loop: "{{ range(nsswarm_public_keys | length) | list }}"
   diff: false
   when: nsswarm_role == "node" and nsswarm_bundle_secret | length > 0
-  notify: Reload nsswarm
 
 # A URL may hold a password, so the file is not for every user.
 - name: Write the configuration
@@ -98,23 +93,35 @@
     group: nsswarm
     mode: "0640"
     validate: /usr/sbin/nsswarm --config %s check
-  notify: Reload nsswarm
+
+# `enable` goes by the configuration that the daemon has loaded. A handler would be forgotten if the run failed in
+# between, so a file keeps the time of the last reload.
+- name: Reload the daemon if a file has changed
+  ansible.builtin.shell: |
+    set -e
+    loaded=/var/cache/nsswarm.loaded
+    if [ -e $loaded ] && [ -z "$(find /etc/nsswarm -type f -newer $loaded)" ]; then exit; fi
+    if systemctl --quiet is-active nsswarm; then systemctl reload nsswarm; echo reloaded; fi
+    touch $loaded
+  register: nsswarm_reloaded
+  changed_when: nsswarm_reloaded.stdout == "reloaded"
 
 - name: Start the daemon
   ansible.builtin.systemd:
     name: nsswarm
     state: started
     enabled: true
-  register: nsswarm_service
-
-# `enable` goes by the configuration that the daemon has loaded.
-- name: Reload before going on
-  ansible.builtin.meta: flush_handlers
 
 - name: Wait for data
   ansible.builtin.command:
     argv: [/usr/sbin/nsswarm, wait, --timeout, "{{ nsswarm_timeout }}"]
   changed_when: false
+
+# This shows a wrong password at once. And a changed access filter admits nobody until the next full fetch.
+- name: Fetch with the new configuration
+  ansible.builtin.command:
+    argv: [/usr/sbin/nsswarm, refresh]
+  when: nsswarm_reloaded is changed
 
 - name: Switch lookups and logins over
   ansible.builtin.command:
