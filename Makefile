@@ -49,7 +49,7 @@ test: build
 # A tool that cannot be fetched is reported by the tests that need it.
 fetch-lab:
 	scripts/setup
-	for tool in zig glibc-$(ARCH) debian; do scripts/tool $$tool >/dev/null || :; done
+	for tool in zig glibc-$(ARCH) debian debian-sssd; do scripts/tool $$tool >/dev/null || :; done
 
 # The downloads run beside the build.
 test-lab:

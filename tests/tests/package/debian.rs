@@ -15,7 +15,17 @@ pub const NSSWITCH: &str = "/etc/nsswitch.conf";
 /// Runs `body` in a sandbox, on a booted Debian that has the packages in /root and not yet
 /// installed.
 pub fn test(body: impl FnOnce(&mut Debian)) {
-    let (base, packages) = (tool("debian").join("root"), Packages::get());
+    test_on("debian", body);
+}
+
+/// As [`test`], on a Debian whose lookups and PAM stacks use sssd. It also has sshd. Neither is
+/// configured or running.
+pub fn test_with_sssd(body: impl FnOnce(&mut Debian)) {
+    test_on("debian-sssd", body);
+}
+
+fn test_on(system: &str, body: impl FnOnce(&mut Debian)) {
+    let (base, packages) = (tool(system).join("root"), Packages::get());
     sandbox::test(|| {
         body(&mut Debian::new("debian", base, &packages));
     });
@@ -31,7 +41,7 @@ pub struct Debian {
 }
 
 impl Debian {
-    /// Boots a further machine, with a disk of its own.
+    /// Boots a further machine, with a disk of its own. All machines have the same /shared.
     pub fn another(&self, name: &str) -> Self {
         Self::new(name, self.base.clone(), &Packages::get())
     }
@@ -67,7 +77,8 @@ impl Debian {
         fs::create_dir(&self.cgroup)
             .expect("systemd needs a cgroup2 hierarchy that root may write to");
         let mut boot = command(source("tests/tests/package/boot"));
-        let mut holder = Process::spawn("boot", boot.args([&self.base, &self.disk, &self.cgroup]));
+        boot.args([&self.base, &self.disk, &self.cgroup]);
+        let mut holder = Process::spawn("boot", boot.arg(sandbox::folder("shared")));
         let (parent, mut pid) = (holder.pid().to_string(), String::new());
         holder.until_ready(|| {
             pid = command("pgrep")
@@ -103,6 +114,35 @@ impl Debian {
             thread::sleep(Duration::from_millis(50));
         }
         eprintln!("cannot remove {}", self.cgroup.display());
+    }
+
+    /// Powers off, and gives `body` the folder of the root file system, as a tool that builds
+    /// images has it.
+    pub fn as_image(&mut self, body: impl FnOnce(&Path)) {
+        self.power_off();
+        let (base, disk) = (self.base.display(), self.disk.display());
+        let layers = format!("lowerdir={base},upperdir={disk}/upper,workdir={disk}/work");
+        let root = self.disk.join("root");
+        command("mount")
+            .args(["-t", "overlay", "-o", &layers, "overlay"])
+            .arg(&root)
+            .run();
+        body(&root);
+        command("umount").arg(&root).run();
+    }
+
+    /// Restarts sssd with this configuration, and waits until `user` resolves through it.
+    #[track_caller]
+    pub fn start_sssd(&self, config: &str, user: &str) {
+        self.write("/etc/sssd/sssd.conf", config);
+        self.sh("chmod 600 /etc/sssd/sssd.conf; systemctl restart sssd");
+        let lookup = format!("getent -s sss passwd {user}");
+        until("sssd is online", || self.attempt(&lookup).succeeded());
+    }
+
+    /// Whether root's `su -` lets the user in, as when slurmd retrieves their environment.
+    pub fn admits(&self, user: &str) -> bool {
+        self.attempt(&format!("su - {user} -c true")).succeeded()
     }
 
     fn pid(&self) -> &str {
