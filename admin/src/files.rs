@@ -1,11 +1,11 @@
 //! Reads, lists and replaces the files of other programs.
 
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::anyhow;
-use nsswarm_host::atomic::TempFile;
+use nsswarm_host::atomic::{TEMP_PREFIX, TempFile};
 
 use crate::undo;
 
@@ -36,8 +36,13 @@ impl Ownership {
 /// new.
 pub fn replace(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    undo::save(&path)?;
-    let temporary = TempFile::write(&path, ownership.mode, &[content])?;
+    replace_entry(&path, content, ownership)
+}
+
+/// Replaces whatever is at the path itself, be it a link.
+pub(crate) fn replace_entry(path: &Path, content: &[u8], ownership: Ownership) -> io::Result<()> {
+    undo::save(path)?;
+    let temporary = TempFile::write(path, ownership.mode, &[content])?;
     if let Some((uid, gid)) = ownership.owner {
         fchown(temporary.file(), Some(uid), Some(gid))?;
     }
@@ -53,6 +58,25 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> anyhow::Result<()> {
 pub(crate) fn write_like(path: &Path, content: &[u8], like: &Path) -> anyhow::Result<()> {
     let ownership = Ownership::of(like).unwrap_or(Ownership::PUBLIC);
     replace(path, content, ownership).map_err(|error| cannot("write", path, &error))
+}
+
+/// As [`write`], but a link gives way to the file, and its target stays as it is.
+pub(crate) fn write_in_place_of_link(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let ownership = Ownership::of(path).unwrap_or(Ownership::PUBLIC);
+    replace_entry(path, content, ownership).map_err(|error| cannot("write", path, &error))
+}
+
+/// Puts a link in the place of a file, in one step.
+pub(crate) fn link(path: &Path, target: &Path) -> anyhow::Result<()> {
+    put_link(path, target).map_err(|error| cannot("write", path, &error))
+}
+
+pub(crate) fn put_link(path: &Path, target: &Path) -> io::Result<()> {
+    undo::save(path)?;
+    let temporary = path.with_file_name(format!("{TEMP_PREFIX}link"));
+    let _ = fs::remove_file(&temporary);
+    symlink(target, &temporary)?;
+    fs::rename(temporary, path)
 }
 
 pub(crate) fn remove(path: &Path) -> anyhow::Result<()> {

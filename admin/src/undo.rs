@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
@@ -30,8 +29,9 @@ thread_local! {
 #[derive(Default)]
 struct Journal {
     saved: BTreeMap<PathBuf, Entry>,
-    /// The services that have read an edited file, and must read the restored one.
-    reloaded: Vec<String>,
+    /// The services that have read an edited file, and must read the restored one, each after the
+    /// verb of systemctl that makes it.
+    reloaded: Vec<(&'static str, String)>,
 }
 
 /// What is at a path.
@@ -57,16 +57,16 @@ impl Entry {
     fn restore(&self, path: &Path) -> io::Result<()> {
         match (Self::read(path)?, self) {
             (now, saved) if now == *saved => return Ok(()),
-            // A file is replaced in one step, so that no login finds it missing.
-            (Self::Nothing, _) | (Self::File(..), Self::File(..)) => {}
             (Self::Folder, _) => fs::remove_dir_all(path)?,
+            // A file or a link is replaced in one step, so that no login finds it missing.
+            (Self::Nothing, _) | (_, Self::File(..) | Self::Link(_)) => {}
             _ => fs::remove_file(path)?,
         }
         match self {
             Self::Nothing => Ok(()),
             Self::Folder => make_folder(path),
-            Self::Link(target) => symlink(target, path),
-            Self::File(content, ownership) => files::replace(path, content, *ownership),
+            Self::Link(target) => files::put_link(path, target),
+            Self::File(content, ownership) => files::replace_entry(path, content, *ownership),
         }
     }
 }
@@ -105,8 +105,8 @@ impl Undo {
             let restored = entry.restore(path);
             result = result.and(restored.map_err(|error| files::cannot("restore", path, &error)));
         }
-        for service in journal.reloaded.drain(..) {
-            reload(&service);
+        for (verb, service) in journal.reloaded.drain(..) {
+            systemctl(verb, &service);
         }
         JOURNAL.set(Some(journal));
         result
@@ -141,13 +141,22 @@ pub(crate) fn save(path: &Path) -> io::Result<()> {
 
 /// Has systemd reload a service, now and after a restore. False if none of this name is running.
 pub(crate) fn reload(service: &str) -> bool {
+    systemctl("reload", service)
+}
+
+/// Has systemd restart a service if it runs, now and after a restore. False if that fails.
+pub fn restart(service: &str) -> bool {
+    systemctl("try-restart", service)
+}
+
+fn systemctl(verb: &'static str, service: &str) -> bool {
     JOURNAL.with_borrow_mut(|journal| {
         if let Some(journal) = journal {
-            journal.reloaded.push(service.to_owned());
+            journal.reloaded.push((verb, service.to_owned()));
         }
     });
     Command::new("systemctl")
-        .args(["--no-ask-password", "reload", &format!("{service}.service")])
+        .args(["--no-ask-password", verb, &format!("{service}.service")])
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .status()

@@ -21,9 +21,19 @@ local memory, so that none waits for the network.
 %install
 cp -a %{tree}/. %{buildroot}
 
+%pre
+# rpm tells no script which version is being replaced.
+if [ "$1" != 1 ]; then /usr/sbin/nsswarm --version >/var/lib/nsswarm.replaced || :; fi
+
 %post
 if [ "$1" = 1 ]; then step=install; else step=upgrade; fi
-/usr/lib/nsswarm/lifecycle "$step"
+old=$(cut -d ' ' -f 2 /var/lib/nsswarm.replaced 2>/dev/null) || :
+rm -f /var/lib/nsswarm.replaced
+/usr/lib/nsswarm/lifecycle "$step" "$old"
+
+%triggerprein -- nsswarm < 0.2.0
+# This also runs before an upgrade from such a version, when the program is still the old one.
+if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then /usr/lib/nsswarm/lifecycle downgrade; fi
 
 %preun
 if [ "$1" = 0 ]; then /usr/lib/nsswarm/lifecycle remove; fi

@@ -14,10 +14,11 @@ use std::fs;
 use anyhow::{Context, ensure};
 use nsswarm_host::nsswitch;
 
+pub(crate) use self::profile::base_file;
 use self::profile::{OURS, TEMPORARY};
 
 /// Where authselect keeps its settings and the files that it generates.
-const FOLDER: &str = "/etc/authselect";
+pub(crate) const FOLDER: &str = "/etc/authselect";
 /// The name of nsswitch.conf, among the generated files and among a profile's templates.
 const NSSWITCH: &str = "nsswitch.conf";
 
@@ -89,12 +90,8 @@ impl Selection {
         program::generate(&self.selected, &self.features)
     }
 
-    /// Selects a profile that generates `after` where the admin's generates `before`. Returns false
-    /// if the host already has those files.
-    pub fn enable(&self, before: &Files, after: &Files) -> anyhow::Result<bool> {
-        if is_installed(after) {
-            return Ok(false);
-        }
+    /// Selects a profile that generates `after` where the admin's generates `before`.
+    pub fn enable(&self, before: &Files, after: &Files) -> anyhow::Result<()> {
         self.require_no_edits()?;
         if let Err(error) = self.try_out(before, after) {
             profile::remove(TEMPORARY)?;
@@ -102,7 +99,7 @@ impl Selection {
         }
         profile::adopt_temporary()?;
         program::run(&["select", "--quiet", OURS], &self.features)?;
-        Ok(true)
+        Ok(())
     }
 
     /// Writes the temporary profile, and has authselect show that it generates `after`.
@@ -137,7 +134,8 @@ impl Selection {
     }
 }
 
-fn is_installed(files: &Files) -> bool {
+/// Whether the host has these files now.
+pub fn is_installed(files: &Files) -> bool {
     files.texts().into_iter().all(|(name, wanted)| {
         let installed = fs::read_to_string(format!("{FOLDER}/{name}"));
         installed.is_ok_and(|text| template::means_the_same(name, &text, wanted))
@@ -166,4 +164,22 @@ pub fn disable(dry_run: bool) -> anyhow::Result<Option<String>> {
         profile::remove(OURS)?;
     }
     Ok(restored)
+}
+
+/// If our profile is selected, gives it the admin's PAM stacks again. Returns whether they differed.
+pub fn restore_stacks() -> anyhow::Result<bool> {
+    if !writes_nsswitch() || !profile::exists(OURS) {
+        return Ok(false);
+    }
+    let selection = Selection::current()?;
+    let before = selection.files()?;
+    let after = Files {
+        nsswitch: selection.selected_files()?.nsswitch,
+        stacks: before.stacks.clone(),
+    };
+    if is_installed(&after) {
+        return Ok(false);
+    }
+    selection.enable(&before, &after)?;
+    Ok(true)
 }

@@ -35,9 +35,13 @@ pub(crate) fn exists(profile: &str) -> bool {
     folder(profile).is_dir()
 }
 
+pub(crate) fn base_file() -> PathBuf {
+    folder(OURS).join(BASE_FILE)
+}
+
 /// The profile that was selected before ours.
 pub(crate) fn base_of_ours() -> anyhow::Result<String> {
-    let path = folder(OURS).join(BASE_FILE);
+    let path = base_file();
     let text = fs::read_to_string(&path).map_err(|error| {
         anyhow!(
             "cannot read {}: {error}; run `authselect select` with the profile that this host had before",

@@ -5,6 +5,7 @@
 //! database, or a PAM phase and module.
 
 use super::NSSWITCH;
+use crate::pam::edit::is_ours;
 
 /// `template`, which generates `old`, edited to generate `new`. `name` is the file's.
 pub(crate) fn edited(name: &str, template: &str, old: &str, new: &str) -> String {
@@ -12,7 +13,8 @@ pub(crate) fn edited(name: &str, template: &str, old: &str, new: &str) -> String
     // Puts `added` in the place of the lines with the subjects `removed`. If there are none, they
     // go above the line with the subject `next`, or at the end.
     let mut replace = |removed: &[String], added: &[&str], next: Option<String>| {
-        let is_next = |line: &String| Some(subject(name, line)) == next;
+        let is_next =
+            |line: &String| !is_ours(line.as_bytes()) && Some(subject(name, line)) == next;
         let mut position = lines.iter().position(is_next).unwrap_or(lines.len());
         for (index, line) in lines.iter_mut().enumerate() {
             if removed.contains(&subject(name, line)) {

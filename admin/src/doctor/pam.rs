@@ -1,4 +1,4 @@
-//! Follows logins through the PAM stacks of su, sshd and cron.
+//! Follows logins through the PAM stacks of all services.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,7 +11,7 @@ use nsswarm_host::nsswitch::{Nsswitch, WARM};
 use nsswarm_host::{access, own_names};
 use nsswarm_proto::login::Refusal;
 
-use super::{AS_ROOT, Check, REFRESH, RESTART};
+use super::{AS_ROOT, Check, Level, REFRESH, RESTART};
 use crate::authselect;
 use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
@@ -19,6 +19,8 @@ use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian};
 
 const ENABLE: &str =
     "run `nsswarm enable` again, which mends the stacks or says which lines to add";
+const BYPASS: &str =
+    "run `nsswarm enable` again; it adds no bypass for a line that another jumps over";
 
 pub(crate) fn examine(
     check: &mut Check,
@@ -38,13 +40,20 @@ pub(crate) fn examine(
         return check.ok("logins do not depend on nsswarm yet");
     }
     if is_placed {
-        readiness(check, edition.is_some());
+        readiness(check, &stacks, edition.is_some());
     }
     let facts = edition.and_then(Facts::of);
     if let (Some(config), Some(facts)) = (config, &facts) {
         lists(check, &config.access, facts);
         services(check, &config.access, facts);
     }
+    let ended = pam::ended_bypasses(&stacks);
+    for message in &ended {
+        check.error(Level::Failure, message);
+    }
+    let stale =
+        "these PAM files are copies, and libpam does not see what has changed in their originals";
+    check.warn_of_any(&pam::outdated_copies(), stale, "run `nsswarm enable` again");
     let has_old_module = OLD_MODULES.iter().any(|old| stacks.name(old));
     if has_old_module && !geteuid().is_root() {
         let limit = "only root can read the rules of sssd and nslcd, so the stacks were not judged";
@@ -53,11 +62,19 @@ pub(crate) fn examine(
 
     let config_or_doubt = config.ok_or("nsswarm has no valid configuration");
     let plan = Plan::new(config_or_doubt, facts.as_ref(), &before_enable(nsswitch));
+    if let Err(error) = plan.check_no_rule_is_dropped() {
+        check.error(Level::Failure, error);
+    }
     let own_rules = config.map(|config| config.access.clone());
     let own_rules = own_rules.unwrap_or_default();
     for fault in audit(&stacks, &plan) {
         match fault.kind {
-            Kind::Opens | Kind::LocksOut | Kind::WaitsNeedlessly => check.fail(fault, ENABLE),
+            // Our module has seen the new rules, and no longer bypasses them.
+            Kind::Overrules if !ended.is_empty() => {}
+            Kind::Opens | Kind::Overrules | Kind::LocksOut => check.fail(fault, ENABLE),
+            Kind::WaitsNeedlessly => check.fail(fault, BYPASS),
+            Kind::Broken => check.warn(fault, "mend or remove the service's file"),
+            Kind::Unenforced if stacks.name_in_own_lines(MODULE) => check.fail(fault, ENABLE),
             Kind::Unenforced if Facts::may_refuse_anybody(facts.as_ref(), &own_rules) => check.fail(fault, ENABLE),
             Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => check.warn(fault, ENABLE),
             Kind::Unenforced => {}
@@ -75,11 +92,20 @@ pub(crate) fn examine(
 }
 
 /// Finds what makes our module refuse every directory user.
-fn readiness(check: &mut Check, has_data: bool) {
+fn readiness(check: &mut Check, stacks: &Stacks, has_data: bool) {
     const REFUSED: &str = "so every directory user is refused";
-    if !pam::is_installed() {
+    if pam::module_word().is_none() {
         let fault = format!("the stacks name {MODULE}, which is not installed, {REFUSED}");
         check.fail(fault, "install the package again, or run `nsswarm disable`");
+    } else if let Some(word) = stacks
+        .module_words()
+        .into_iter()
+        .find(|word| !pam::is_found_as(word))
+    {
+        check.fail(
+            format!("the stacks name {word}, which libpam does not find, {REFUSED}"),
+            ENABLE,
+        );
     }
     // The check of the data reports a node that has none.
     if !has_data {

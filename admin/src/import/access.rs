@@ -388,7 +388,7 @@ fn served_beyond_bounds(new: &NewConfig, config: &Config, data: &Payload) -> Vec
     };
     let is_valid = pattern.name_matcher();
     let mut names = data.records(Table::Users).map(|user| user.name());
-    if let Some(name) = names.find(|name| !is_valid(&config.accounts.directory_name(name))) {
+    if let Some(name) = names.find(|name| !is_valid(config.accounts.directory_name(name))) {
         lines.push(format!(
             "validnames: nsswarm serves {}; set accounts.name_pattern as `nsswarm init --dry-run` shows",
             printable(name)

@@ -11,14 +11,13 @@
 //!   over the padding in their place, and never over a line that matters.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::line::{Line, Phase};
-use super::{FOLDER, MODULE, Plan, Treatment, edit};
+use super::{MODULE, Plan, Treatment, edit};
 use crate::files::{self, text_of};
 
 const PROGRAM: &str = "/usr/sbin/pam-auth-update";
@@ -26,13 +25,22 @@ const PROFILES: &str = "/usr/share/pam-configs";
 /// Where pam-auth-update records what it last wrote.
 const ACCOUNT_RECORD: &str = "/var/lib/pam/account";
 const COMMON_ACCOUNT: &str = "/etc/pam.d/common-account";
+/// The profiles that pam-auth-update has been offered. It turns on any other that is a default.
+const SEEN: &str = "/var/lib/pam/seen";
+/// How the part of a file begins that pam-auth-update writes. An admin's lines may stand above it.
+pub(super) const BLOCK_START: &str = "# here are the per-package modules";
 /// Above that of every profile that a distribution ships.
 const FIRST_PRIORITY: &str = "Priority: 4096\n";
 
-/// Whether pam-auth-update has written this host's stacks.
+/// Whether pam-auth-update has written this host's stacks, and our lines if they have any.
 pub(crate) fn is_in_use() -> bool {
-    let has_markers = text_of(COMMON_ACCOUNT).contains("# end of pam-auth-update config");
-    has_markers && Path::new(PROGRAM).exists() && Path::new(ACCOUNT_RECORD).exists()
+    let account = text_of(COMMON_ACCOUNT);
+    let has_markers = account.contains("# end of pam-auth-update config");
+    let has_plain_edits = own_profile_files().is_empty() && !edit::own_lines(&account).is_empty();
+    has_markers
+        && !has_plain_edits
+        && Path::new(PROGRAM).exists()
+        && Path::new(ACCOUNT_RECORD).exists()
 }
 
 /// One of our files in /usr/share/pam-configs.
@@ -108,7 +116,7 @@ fn profiles_around(old: &str, plan: &Plan) -> Option<[Profile; 2]> {
         let lines = field(phase.title());
         let is_primary = field(&format!("{}-Type", phase.title())).concat() == "Primary";
         if !is_primary && may_be_bypassed(&lines, plan) {
-            bypass.add(phase, "Additional", &[edit::bypass(lines.len())]);
+            bypass.add(phase, "Additional", &[edit::bypass(lines.len(), plan)]);
         }
         padding.add(phase, "Additional", &vec![edit::padding(); lines.len()]);
     }
@@ -147,8 +155,7 @@ fn is_ours(profile: &str) -> bool {
 
 /// Our profiles for this host.
 pub(super) fn profiles(plan: &Plan) -> Vec<Profile> {
-    let account = edit::disabled(text_of(COMMON_ACCOUNT).as_bytes());
-    let lines = edit::decision(&String::from_utf8_lossy(&account), plan);
+    let lines = edit::decision_for(&text_of(COMMON_ACCOUNT), plan);
     let mut decision = Profile::new("nsswarm".to_owned(), "who may log in", FIRST_PRIORITY);
     decision.add(Phase::Account, "Primary", &lines);
 
@@ -159,7 +166,7 @@ pub(super) fn profiles(plan: &Plan) -> Vec<Profile> {
         }
     }
     if !profiles.is_empty() {
-        decision.add(Phase::Auth, "Additional", &[edit::mark()]);
+        decision.add(Phase::Auth, "Additional", &[edit::mark(plan)]);
     }
     profiles.insert(0, decision);
     profiles
@@ -177,60 +184,63 @@ pub(super) fn are_in_force(profiles: &[Profile]) -> bool {
         && text_of(COMMON_ACCOUNT).contains(MODULE)
 }
 
-fn own_profile_files() -> Vec<PathBuf> {
+pub(super) fn own_profile_files() -> Vec<PathBuf> {
     files::list(PROFILES, is_ours)
 }
 
-/// Writes the profiles and has pam-auth-update build the stacks. An error may leave them half
-/// built.
-pub(super) fn place(profiles: &[Profile]) -> anyhow::Result<()> {
-    for path in own_profile_files() {
-        files::remove(&path)?;
-    }
+fn remove_profiles() -> anyhow::Result<()> {
+    own_profile_files()
+        .iter()
+        .try_for_each(|path| files::remove(path))
+}
+
+/// Writes the profiles and has pam-auth-update build the stacks. False if it leaves them alone, as
+/// it does once somebody has edited them; there is then no profile of ours.
+pub(super) fn place(profiles: &[Profile]) -> anyhow::Result<bool> {
+    remove_profiles()?;
     let mut arguments = vec!["--enable"];
     for profile in profiles {
         files::write(&profile.path(), profile.text.as_bytes())?;
         arguments.push(&profile.name);
     }
-    update(&arguments)?;
-    // It also exits with 0 when it has done nothing.
-    ensure!(
-        are_in_force(profiles),
-        "pam-auth-update leaves {FOLDER}/common-* alone, since they were edited by hand"
-    );
+    let is_placed = update(&arguments)? && are_in_force(profiles);
+    if !is_placed {
+        remove_profiles()?;
+    }
+    Ok(is_placed)
+}
+
+/// Removes our profiles. Their lines stay if pam-auth-update fails, or leaves edited files alone.
+pub(super) fn take_out() -> anyhow::Result<()> {
+    if !own_profile_files().is_empty() {
+        remove_profiles()?;
+        let _ = update(&[]);
+    }
     Ok(())
 }
 
-/// Takes our lines out of every file in /etc/pam.d, and returns them. A dry run only returns them.
-pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
-    let mut files = files::list(FOLDER, |_| true);
-    // A link leads to another of these files, or to one of authselect's.
-    files.retain(|path| !path.is_symlink());
-    let own_lines = |path| edit::own_lines(&text_of(path));
-    let lines = files.iter().flat_map(own_lines).collect();
-    if dry_run {
-        return Ok(lines);
+/// Runs pam-auth-update, with the profiles hidden that other packages have yet to apply. False if it
+/// found the stacks edited.
+fn update(arguments: &[&str]) -> anyhow::Result<bool> {
+    let seen = text_of(SEEN);
+    let is_unseen = |name: &str| !is_ours(name) && seen.lines().all(|line| line != name);
+    let mut hidden = String::new();
+    for path in files::list(PROFILES, is_unseen) {
+        hidden += &format!("{}\n", path.file_name().unwrap_or_default().display());
     }
-    let profiles = own_profile_files();
-    for path in &profiles {
-        files::remove(path)?;
+    if hidden.is_empty() {
+        return run(arguments);
     }
-    if !profiles.is_empty() {
-        // The module is about to be deleted. So if this fails, or leaves edited files alone, the
-        // lines go below.
-        let _ = update(&[]);
-    }
-    for path in &files {
-        let Ok(old) = fs::read(path) else { continue };
-        let new = edit::disabled(&old);
-        if new != old {
-            files::write(path, &new)?;
-        }
-    }
-    Ok(lines)
+    files::write(SEEN.as_ref(), (seen + &hidden).as_bytes())?;
+    let result = run(arguments);
+    let seen = text_of(SEEN);
+    let is_kept = |line: &&str| hidden.split_inclusive('\n').all(|name| name != *line);
+    let kept = String::from_iter(seen.split_inclusive('\n').filter(is_kept));
+    files::write(SEEN.as_ref(), kept.as_bytes())?;
+    result
 }
 
-fn update(arguments: &[&str]) -> anyhow::Result<()> {
+fn run(arguments: &[&str]) -> anyhow::Result<bool> {
     let output = Command::new(PROGRAM)
         .arg("--package")
         .args(arguments)
@@ -239,9 +249,12 @@ fn update(arguments: &[&str]) -> anyhow::Result<()> {
         .env_remove("DEBIAN_HAS_FRONTEND")
         .output()
         .with_context(|| format!("cannot run {PROGRAM}"))?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        bail!("pam-auth-update failed: {}", complaint.trim());
-    }
-    Ok(())
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "pam-auth-update failed: {}",
+        complaint.trim()
+    );
+    // It exits with 0 then too.
+    Ok(!complaint.contains("Local modifications"))
 }

@@ -1,6 +1,6 @@
 //! Our lines, and how they go into the text of a PAM file and out again. Nothing here does I/O.
 
-use anyhow::bail;
+use nsswarm_proto::old_tool::OldTool;
 
 use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 use super::{MODULE, Plan, Treatment};
@@ -16,14 +16,22 @@ fn tagged(control: &str, module: &str) -> String {
 /// The account lines that decide. They come first, since pam_unix and others may end the stack with
 /// a success. They can only refuse: whom they admit, the rest of the stack judges as before.
 ///
-/// `stack` is the text of the file that they go into.
-pub(super) fn decision(stack: &str, plan: &Plan) -> Vec<String> {
+/// Each of the `old` lines gets a strict copy. That of a bypassed module counts only once the bypass
+/// has ended.
+fn decision(old: &[&Call], plan: &Plan) -> Vec<String> {
     let mut second_opinions = Vec::new();
-    for (_, line) in line::parse(stack, Phase::Account) {
-        if let Line::Call(call) = line
-            && let Treatment::Decides(_) = plan.treatment(call.module())
-        {
-            second_opinions.push(strict_copy(call));
+    for call in old {
+        match (
+            plan.treatment(call.module()),
+            OldTool::of_module(call.module()),
+        ) {
+            (Treatment::Bypassed, Some(tool)) => {
+                let ours = format!("{} covers={}", plan.module(), tool.name());
+                second_opinions
+                    .extend([tagged("success=1 default=ignore", &ours), strict_copy(call)]);
+            }
+            (Treatment::Decides(_), _) => second_opinions.push(strict_copy(call)),
+            _ => {}
         }
     }
     let count = second_opinions.len();
@@ -36,31 +44,52 @@ pub(super) fn decision(stack: &str, plan: &Plan) -> Vec<String> {
     let ours = format!("success=ignore ignore={for_others} default=die");
     let lines = [
         tagged(&for_local, "pam_localuser.so"),
-        tagged(&ours, MODULE),
+        tagged(&ours, plan.module()),
     ];
     lines.into_iter().chain(second_opinions).collect()
 }
 
+/// The lines that decide in a file with this text, which holds a whole account phase.
+pub(super) fn decision_for(text: &str, plan: &Plan) -> Vec<String> {
+    let mut calls = calls(text, Phase::Account);
+    calls.retain(|call| !call.is_ours);
+    decision(&Vec::from_iter(&calls), plan)
+}
+
+fn calls(text: &str, phase: Phase) -> Vec<Call> {
+    let mut calls = Vec::new();
+    for (_, line) in line::parse(text, phase) {
+        if let Line::Call(call) = line {
+            calls.push(call);
+        }
+    }
+    calls
+}
+
 /// Calls an old module so that all but its consent refuses. Its own line, further down, forces a
 /// change of password.
-fn strict_copy(call: Call) -> String {
-    let mut words = call.arguments;
+fn strict_copy(call: &Call) -> String {
+    let mut words = call.arguments.clone();
     // Below its minimum_uid, pam_ldap calls every user unknown.
     words.retain(|word| !word.starts_with("minimum_uid="));
-    words.insert(0, call.path);
+    words.insert(0, call.path.clone());
     let control = "success=ignore new_authtok_reqd=ignore default=die";
     tagged(control, &words.join(" "))
 }
 
 /// The auth line that marks a login, which then bypasses nothing.
-pub(super) fn mark() -> String {
-    tagged("default=ignore", MODULE)
+pub(super) fn mark(plan: &Plan) -> String {
+    tagged("default=ignore", plan.module())
 }
 
 /// The account or session line that passes over the next `count` lines, which are an old module's.
-pub(super) fn bypass(count: usize) -> String {
-    let control = format!("success={count} default=ignore");
-    tagged(&control, &format!("{MODULE} bypass"))
+pub(super) fn bypass(count: usize, plan: &Plan) -> String {
+    bypass_by(&count.to_string(), plan)
+}
+
+fn bypass_by(action: &str, plan: &Plan) -> String {
+    let control = format!("success={action} default=ignore");
+    tagged(&control, &format!("{} bypass", plan.module()))
 }
 
 /// A line that does nothing.
@@ -70,49 +99,79 @@ pub(super) fn padding() -> String {
 
 /// A PAM file that holds whole stacks, such as RHEL's system-auth, with our lines. Its other lines
 /// keep every byte.
-pub(crate) fn enabled(text: &str, plan: &Plan) -> anyhow::Result<String> {
-    let text = String::from_utf8_lossy(&disabled(text.as_bytes())).into_owned();
-    let lines: Vec<&str> = text.split_inclusive('\n').collect();
-    // What goes above each line.
-    let mut additions = vec![String::new(); lines.len()];
-
-    if let Some(&(first, _)) = line::parse(&text, Phase::Account).first() {
-        for line in decision(&text, plan) {
-            additions[first] += &format!("account\t{line}\n");
-        }
-    }
-    let mut has_bypass = false;
-    for phase in [Phase::Account, Phase::Session] {
-        let lines = line::parse(&text, phase);
-        for (position, (index, line)) in lines.iter().enumerate() {
-            let Line::Call(call) = line else { continue };
-            if *plan.treatment(call.module()) == Treatment::Bypassed {
-                check_bypass(index + 1, call, &lines[..position])?;
-                additions[*index] += &format!("{phase}\t{}\n", bypass(1));
-                has_bypass = true;
-            }
-        }
-    }
-    if has_bypass && let Some(&(first, _)) = line::parse(&text, Phase::Auth).first() {
-        additions[first] += &format!("auth\t{}\n", mark());
-    }
-    let pairs = additions.into_iter().zip(lines);
-    Ok(pairs.map(|(addition, line)| addition + line).collect())
+pub fn enabled(text: &str, plan: &Plan) -> String {
+    let text = with_bypasses(&without_own_lines(text), plan);
+    at_top(&text, Phase::Account, &decision_for(&text, plan))
 }
 
-/// Fails unless the stack means the same with a line that may pass over the line `number`.
-fn check_bypass(number: usize, call: &Call, earlier: &[(usize, Line)]) -> anyhow::Result<()> {
-    let module = call.module();
-    if ![Action::Ok, Action::Ignore].contains(&call.action(ReturnCode::Success)) {
-        bail!("line {number} lets {module} end the stack or jump");
+/// A file with the lines that decide. See `decision` for `old`.
+pub(super) fn with_decision(text: &str, old: &[&Call], plan: &Plan) -> String {
+    at_top(text, Phase::Account, &decision(old, plan))
+}
+
+/// A file with lines above its first of a phase. One that has none stays as it is.
+fn at_top(text: &str, phase: Phase, added: &[String]) -> String {
+    let mut lines = Vec::from_iter(text.split_inclusive('\n').map(String::from));
+    if let Some(&(first, _)) = line::parse(text, phase).first() {
+        lines.splice(
+            first..first,
+            added.iter().map(|line| format!("{phase}\t{line}\n")),
+        );
     }
-    for (between, (index, other)) in earlier.iter().rev().enumerate() {
-        if matches!(other, Line::Call(other) if other.jumps_beyond(between)) {
-            let other = index + 1;
-            bail!("line {other} jumps over line {number}, which calls {module}");
+    lines.concat()
+}
+
+/// A file in which logins pass over each old module that they may, and a login by password is
+/// marked. A line that another jumps over gets no bypass, since the jump would land elsewhere.
+pub(super) fn with_bypasses(text: &str, plan: &Plan) -> String {
+    let is_bypassed = |call: &Call| *plan.treatment(call.module()) == Treatment::Bypassed;
+    let mut lines = Vec::from_iter(text.split_inclusive('\n').map(String::from));
+    let mut needs_mark = calls(text, Phase::Auth).iter().any(is_bypassed);
+    for phase in [Phase::Account, Phase::Session] {
+        let calls = calls(text, phase);
+        // The admin has placed a bypass by hand.
+        if calls
+            .iter()
+            .any(|call| call.module() == MODULE && call.is_bypass())
+        {
+            continue;
+        }
+        let has_other_success = calls.iter().any(|call| {
+            let is_usual = ["pam_unix.so", "pam_permit.so"].contains(&call.module());
+            is_usual && call.action(ReturnCode::Success) == Action::Ok
+        });
+        let parsed = line::parse(text, phase);
+        for (position, (index, line)) in parsed.iter().enumerate() {
+            let Line::Call(call) = line else { continue };
+            if !is_bypassed(call) || is_jumped_over(&parsed[..position]) {
+                continue;
+            }
+            // The bypass does what the old module's success would. A jump is no success to libpam.
+            let added = match call.action(ReturnCode::Success) {
+                Action::Ok if !has_other_success => vec![bypass_by("ok", plan), bypass(1, plan)],
+                Action::Ok | Action::Ignore => vec![bypass(1, plan)],
+                Action::Jump(count) => vec![bypass(count + 1, plan)],
+                Action::Done => vec![bypass_by("done", plan)],
+                Action::Bad | Action::Die | Action::Reset => continue,
+            };
+            let added = added.iter().map(|line| format!("{phase}\t{line}\n"));
+            lines[*index].insert_str(0, &String::from_iter(added));
+            needs_mark = true;
         }
     }
-    Ok(())
+    let marks = Vec::from_iter(needs_mark.then(|| mark(plan)));
+    at_top(&lines.concat(), Phase::Auth, &marks)
+}
+
+/// Whether one of the `earlier` lines may pass over the line that follows them.
+fn is_jumped_over(earlier: &[(usize, Line)]) -> bool {
+    let mut nearest_first = earlier.iter().rev().enumerate();
+    nearest_first
+        .any(|(between, (_, line))| matches!(line, Line::Call(call) if call.jumps_beyond(between)))
+}
+
+pub(super) fn without_own_lines(text: &str) -> String {
+    String::from_utf8_lossy(&disabled(text.as_bytes())).into_owned()
 }
 
 /// A PAM file without our lines.
@@ -121,7 +180,7 @@ pub(crate) fn disabled(text: &[u8]) -> Vec<u8> {
     Vec::from_iter(lines.filter(|line| !is_ours(line))).concat()
 }
 
-fn is_ours(line: &[u8]) -> bool {
+pub(crate) fn is_ours(line: &[u8]) -> bool {
     let line = line.trim_ascii();
     !line.starts_with(b"#") && line.ends_with(TAG.as_bytes())
 }

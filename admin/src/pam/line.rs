@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use nsswarm_proto::old_tool::OldTool;
+
+use super::stack::Effect;
+use super::{MODULE, edit};
+
 /// The phases that bear on who gets in and on what they wait for. The password phase is never
 /// touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,12 +101,15 @@ fn parse_control(text: &str) -> Option<Vec<(String, Action)>> {
 }
 
 /// A line that calls a module.
+#[derive(Default)]
 pub(crate) struct Call {
     /// Empty if the control is malformed. To libpam every code is then bad, and so it is here.
     actions: Vec<(String, Action)>,
     /// As written, which may be a whole path.
     pub(crate) path: String,
     pub(crate) arguments: Vec<String>,
+    /// Whether it ends in our tag.
+    pub(crate) is_ours: bool,
 }
 
 impl Call {
@@ -118,6 +126,56 @@ impl Call {
         let named = self.actions.iter().rfind(|(word, _)| word == code.word());
         let default = self.actions.iter().find(|(word, _)| word == "default");
         named.or(default).map_or(Action::Bad, |&(_, action)| action)
+    }
+
+    pub(super) fn effect(&self, code: ReturnCode) -> Effect {
+        (code == ReturnCode::Success, self.action(code))
+    }
+
+    /// The effect of each code that a module may return. A user who must change their password gets
+    /// in by doing so.
+    pub(super) fn all_effects(&self) -> Vec<Effect> {
+        let mut effects = vec![
+            self.effect(ReturnCode::Success),
+            self.effect(ReturnCode::Denied),
+        ];
+        for (word, action) in &self.actions {
+            effects.push((
+                ["success", "new_authtok_reqd"].contains(&word.as_str()),
+                *action,
+            ));
+        }
+        effects
+    }
+
+    pub(super) fn is_bypass(&self) -> bool {
+        self.module() == MODULE && self.has_argument("bypass")
+    }
+
+    /// The tool in our module's argument `covers=TOOL`.
+    pub(super) fn covered(&self) -> Option<OldTool> {
+        let mut arguments = self.arguments.iter();
+        let name = arguments.find_map(|word| word.strip_prefix("covers="))?;
+        OldTool::named(name.as_bytes()).filter(|_| self.module() == MODULE)
+    }
+
+    /// Whether the module succeeds only if the caller is root, as in the stock stacks of su.
+    pub(super) fn tests_for_root(&self) -> bool {
+        let is_test = |words: &[String]| words == ["uid", "=", "0"] || words == ["uid", "eq", "0"];
+        match self.module() {
+            "pam_rootok.so" => true,
+            "pam_succeed_if.so" => self.arguments.windows(3).any(is_test),
+            _ => false,
+        }
+    }
+
+    /// Whether any code jumps, or ends the stack without a refusal.
+    pub(super) fn can_skip_lines(&self) -> bool {
+        self.jumps_beyond(0)
+            || self
+                .actions
+                .iter()
+                .any(|&(_, action)| action == Action::Done)
     }
 
     /// Whether any code passes over more than this many lines.
@@ -147,6 +205,7 @@ impl Line {
                 actions: parse_control(control).unwrap_or_default(),
                 path: path.to_owned(),
                 arguments: rest.split_whitespace().map(String::from).collect(),
+                is_ours: false,
             }),
         }
     }
@@ -155,6 +214,7 @@ impl Line {
 /// The file's lines of one phase, in order, each with the index at which it begins. Debian's
 /// `@include` is a line of every phase.
 pub(crate) fn parse(text: &str, phase: Phase) -> Vec<(usize, Line)> {
+    let written = Vec::from_iter(text.lines());
     let mut lines = Vec::new();
     for (index, joined) in joined_lines(text) {
         let (first, rest) = split_field(&joined);
@@ -162,7 +222,11 @@ pub(crate) fn parse(text: &str, phase: Phase) -> Vec<(usize, Line)> {
         if first == "@include" {
             lines.push((index, Line::Include(split_field(rest).0.to_owned())));
         } else if named_phase.eq_ignore_ascii_case(phase.title()) {
-            lines.push((index, Line::parse(rest)));
+            let mut line = Line::parse(rest);
+            if let Line::Call(call) = &mut line {
+                call.is_ours = edit::is_ours(written[index].as_bytes());
+            }
+            lines.push((index, line));
         }
     }
     lines

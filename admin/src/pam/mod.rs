@@ -6,27 +6,78 @@
 pub mod audit;
 pub mod debian;
 pub mod edit;
+mod folder;
 mod line;
 pub mod placing;
 mod plan;
+mod record;
 mod stack;
 
 use std::path::Path;
 
+use nsswarm_host::access::bypass::{self, End, MODULE_FOLDERS};
+use nsswarm_proto::old_tool::OldTool;
+
+pub(crate) use self::folder::outdated_copies;
 pub use self::plan::Plan;
 pub(crate) use self::plan::{OLD_MODULES, Treatment};
 pub use self::stack::Stacks;
 
-pub(crate) use self::stack::FOLDERS;
-
 pub const FOLDER: &str = "/etc/pam.d";
+/// Where libpam looks for a file, in order.
+pub(crate) const FOLDERS: [&str; 3] = [FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 pub const MODULE: &str = "pam_warm.so";
 
-/// Whether our module is in a folder where libpam looks.
-pub(crate) fn is_installed() -> bool {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let has_module = |folder| Path::new(folder).join("security").join(MODULE).is_file();
-    has_module(multiarch.as_str()) || has_module("/usr/lib64") || has_module("/usr/lib")
+/// What a line must say for libpam to load our module: its name, or else its whole path. `None` if
+/// it is not installed.
+pub(crate) fn module_word() -> Option<String> {
+    let has = |folder: &str, module| Path::new(folder).join(module).is_file();
+    let installed = MODULE_FOLDERS
+        .into_iter()
+        .find(|folder| has(folder, MODULE))?;
+    // libpam searches the folder of its own modules. Beside another, `lib` is for 32-bit programs.
+    let mut searched = MODULE_FOLDERS.to_vec();
+    searched.retain(|folder| has(folder, "pam_unix.so"));
+    if searched
+        .iter()
+        .any(|folder| !folder.ends_with("/lib/security"))
+    {
+        searched.retain(|folder| !folder.ends_with("/lib/security"));
+    }
+    if searched.iter().all(|folder| has(folder, MODULE)) {
+        return Some(MODULE.to_owned());
+    }
+    Some(format!("{installed}/{MODULE}"))
+}
+
+/// Whether libpam finds our module by this word of a line.
+pub(crate) fn is_found_as(word: &str) -> bool {
+    match word {
+        MODULE => module_word().is_some_and(|found| found == MODULE),
+        path => Path::new(path).is_file(),
+    }
+}
+
+/// For each bypass in the stacks that has ended, why, and after a semicolon the cure.
+pub fn ended_bypasses(stacks: &Stacks) -> Vec<String> {
+    let mut ended = Vec::new();
+    for tool in OldTool::ALL.into_iter().filter(|&tool| stacks.cover(tool)) {
+        let (name, module) = (tool.name(), tool.module());
+        let cause = match bypass::end(tool) {
+            None => continue,
+            Some(End::SettingsChanged) => format!(
+                "the access settings of {name} are not those that `enable` compared; \
+                 put any new rule under [access] too, and run `nsswarm enable` again"
+            ),
+            Some(End::BindRefused) => "the directory refuses nsswarm's bind; \
+                 mend the credentials where the directory is read, and run `nsswarm refresh` there"
+                .to_owned(),
+        };
+        ended.push(format!(
+            "the bypass of {module} has ended, so each login needs {name} and waits for the network: {cause}"
+        ));
+    }
+    ended
 }
 
 #[cfg(test)]

@@ -1,133 +1,221 @@
-//! The PAM step of `enable`: it leaves the stacks sound, or as they were.
+//! The PAM step of `enable`, which leaves every stack sound or fails, and that of `disable`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
+use nix::unistd::geteuid;
 use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
+use nsswarm_core::paths::pam_record;
 
-use super::audit::{Fault, Kind, audit};
-use super::debian;
-use super::{FOLDER, MODULE, OLD_MODULES, Plan, Stacks, Treatment, edit};
+use super::audit::{self, Fault, audit};
+use super::folder::{self, Folder};
+use super::record::Record;
+use super::stack::Stack;
+use super::{MODULE, OLD_MODULES, Plan, Stacks, Treatment, debian, edit};
 use crate::undo::Undo;
 
-pub enum Placement {
-    /// The stacks have the right lines already, be it by `enable` or by the admin's hand.
-    AlreadyDone,
-    Done {
-        /// Our lines in the stacks, as they now are.
-        lines: Vec<String>,
-    },
-    /// Nothing was changed.
-    Impossible {
-        cause: anyhow::Error,
-        /// Whether serving the accounts would let in somebody whom these stacks refuse today.
-        can_fail_open: bool,
-    },
+/// One run of the step.
+pub struct Placing<'a> {
+    pub plan: &'a Plan,
+    /// The texts that authselect is about to give its stacks, by name.
+    pub from_authselect: &'a BTreeMap<String, String>,
+    pub dry_run: bool,
+    /// The step must be the first edit that this covers.
+    pub undo: &'a Undo,
 }
 
-/// Places our lines, unless it is a dry run. `edition` is `None` while an image is being built.
-/// It must be the first edit that `undo` covers.
-pub fn place(
-    plan: &Plan,
-    edition: Option<&Edition>,
-    dry_run: bool,
-    undo: &Undo,
-) -> anyhow::Result<Placement> {
-    let cause = match by_pam_auth_update(plan, edition, dry_run) {
-        Ok(None) => return Ok(Placement::AlreadyDone),
-        Ok(Some(lines)) => return Ok(Placement::Done { lines }),
-        Err(cause) => cause,
-    };
-    undo.restore()?;
-    let stacks = Stacks::load()?;
-    let faults = audit(&stacks, plan);
-    let only_waits = |fault: &Fault| matches!(fault.kind, Kind::Waits | Kind::WaitsNeedlessly);
-    if faults.iter().all(only_waits) && stacks.name(MODULE) {
-        return Ok(Placement::AlreadyDone);
+impl Placing<'_> {
+    /// Places our lines in all stacks but authselect's, and returns what has changed, for the admin
+    /// to read. After an error no file has.
+    pub fn run(&self) -> anyhow::Result<Vec<String>> {
+        let is_new_record = Record::load() != self.plan.record();
+        let mut changes = match self.edit_stacks() {
+            Ok(changes) => changes,
+            Err(cause) => {
+                self.undo.restore()?;
+                // The admin may have placed lines that suit their stacks better.
+                let stacks = self.folder()?.stacks();
+                if !stacks.name(MODULE) || check(&stacks, self.plan).is_err() {
+                    return Err(cause);
+                }
+                self.save_record()?;
+                Vec::new()
+            }
+        };
+        if is_new_record && changes.is_empty() {
+            let path = pam_record().display();
+            changes.push(format!(
+                "{path}: the old tool's access settings, as they are now"
+            ));
+        }
+        Ok(changes)
     }
-    let can_fail_open = faults.iter().any(|fault| fault.kind == Kind::Opens);
-    Ok(Placement::Impossible {
-        cause,
-        can_fail_open,
-    })
+
+    fn save_record(&self) -> anyhow::Result<()> {
+        if self.dry_run {
+            return Ok(());
+        }
+        self.plan.record().save()
+    }
+
+    fn folder(&self) -> anyhow::Result<Folder> {
+        let mut folder = Folder::load()?;
+        for (name, text) in self.from_authselect {
+            folder.expect_from_authselect(name, text);
+        }
+        Ok(folder)
+    }
+
+    fn edit_stacks(&self) -> anyhow::Result<Vec<String>> {
+        // The record comes first, since the new lines end the bypass without it.
+        self.save_record()?;
+        let mut changes = Vec::new();
+        let mut has_profiles = debian::is_in_use();
+        let profiles = debian::profiles(self.plan);
+        let needs_update = has_profiles && !debian::are_in_force(&profiles);
+        if needs_update && (self.dry_run || debian::place(&profiles)?) {
+            let lines = profiles.iter().flat_map(|profile| &profile.lines);
+            changes.extend(lines.map(|line| format!("+ {line}")));
+        } else if needs_update {
+            has_profiles = false;
+        }
+
+        // In a dry run, plain edits stand in for what pam-auth-update would write.
+        let is_imagined = needs_update && self.dry_run;
+        let mut folder = self.folder()?;
+        add_lines(&mut folder, self.plan, has_profiles && !is_imagined);
+        let stacks = folder.stacks();
+        for stack in &stacks.0 {
+            if let Some(call) = stack.displaced_jump() {
+                let (service, module) = (&stack.service, call.module());
+                bail!(
+                    "in {service}, the line of {module} jumps over the place where one of ours must go"
+                );
+            }
+        }
+        check(&stacks, self.plan)?;
+        if is_imagined {
+            folder.forget_edits(|name| name.starts_with("common-"));
+        }
+        changes.extend(folder.changes());
+        if !self.dry_run {
+            folder.save()?;
+        }
+        Ok(changes)
+    }
 }
 
-/// The lines that were placed, or `None` if there was nothing to change.
-fn by_pam_auth_update(
-    plan: &Plan,
-    edition: Option<&Edition>,
-    dry_run: bool,
-) -> anyhow::Result<Option<Vec<String>>> {
-    check_ready(edition)?;
-    ensure!(
-        debian::is_in_use(),
-        "neither pam-auth-update nor authselect writes the stacks in {FOLDER}"
-    );
-    let profiles = debian::profiles(plan);
-    let is_unchanged = debian::are_in_force(&profiles);
-    if !is_unchanged && !dry_run {
-        debian::place(&profiles)?;
+/// Adds lines to the files that need them. With `has_profiles`, pam-auth-update has seen to its own.
+fn add_lines(folder: &mut Folder, plan: &Plan, has_profiles: bool) {
+    folder.strip(folder::is_service, has_profiles);
+    for (name, text) in folder.editable() {
+        let is_generated = has_profiles && text.contains(debian::BLOCK_START);
+        if !is_generated && !audit::is_inner(name) {
+            *text = edit::with_bypasses(text, plan);
+        }
     }
-    if is_unchanged || !dry_run {
-        check_stacks(&Stacks::load()?, plan)?;
+    // A decision in an included file serves all that include it, so the innermost files come first.
+    let mut tried = BTreeSet::new();
+    loop {
+        let stacks = folder.stacks();
+        let lacks_lines = |stack: &&Stack| {
+            !tried.contains(&stack.service)
+                && audit::needs_decision(stack)
+                && (audit::admits_barred(stack) || !audit::overruled(stack, plan).is_empty())
+        };
+        let lacking = stacks.0.iter().filter(lacks_lines);
+        let Some(stack) = lacking.min_by_key(|stack| stack.depth) else {
+            return;
+        };
+        if let Some((_, text)) = folder.editable().find(|(name, _)| *name == stack.service) {
+            *text = edit::with_decision(text, &audit::overruled(stack, plan), plan);
+        }
+        tried.insert(stack.service.clone());
     }
-    let lines = profiles.into_iter().flat_map(|profile| profile.lines);
-    Ok((!is_unchanged).then(|| lines.collect()))
 }
 
-/// Puts our lines into the texts that these files of /etc/pam.d are to get, as from authselect.
-pub fn place_in_texts(
-    files: &mut BTreeMap<String, String>,
-    plan: &Plan,
+/// Fails if the stacks let the wrong people in, or keep the right ones out.
+fn check(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
+    if let Some(fault) = audit(stacks, plan).into_iter().find(Fault::is_grave) {
+        bail!("the usual lines do not suit the stack of {fault}");
+    }
+    for word in stacks.module_words() {
+        ensure!(super::is_found_as(word), "libpam does not find {word}");
+    }
+    Ok(())
+}
+
+/// Fails if no line can be placed, or our module would then refuse every directory user. `edition`
+/// is `None` while an image is being built. See `Placing` for `from_authselect`.
+pub fn check_ready(
     edition: Option<&Edition>,
+    from_authselect: &BTreeMap<String, String>,
 ) -> anyhow::Result<()> {
-    check_ready(edition)?;
-    for (name, text) in files.iter_mut() {
-        *text = edit::enabled(text, plan).with_context(|| format!("in {name}"))?;
+    let folder = Folder::load()?;
+    if folder.stacks().services().is_empty() {
+        return Ok(());
     }
-    check_stacks(&Stacks::load_with(files)?, plan)
-}
-
-/// Fails if our module, once placed, would refuse every directory user.
-pub fn check_ready(edition: Option<&Edition>) -> anyhow::Result<()> {
-    ensure!(super::is_installed(), "{MODULE} is not installed");
     ensure!(
-        edition.is_none_or(|edition| Facts::of(edition).is_some()),
+        !from_authselect.is_empty() || !folder.lacks_lines_from_authselect(),
+        "authselect writes the PAM stacks, and something has replaced its nsswitch.conf; \
+         run `authselect select` with this host's profile, its features and --force"
+    );
+    ensure!(super::module_word().is_some(), "{MODULE} is not installed");
+    let has_facts = edition.is_none_or(|edition| Facts::of(edition).is_some());
+    ensure!(
+        has_facts || geteuid().is_root(),
+        "only root can read who may log in, so run as root"
+    );
+    ensure!(
+        has_facts,
         "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
          run `nsswarm refresh`"
     );
     Ok(())
 }
 
-/// Fails if stacks that have our lines let the wrong people in, or keep the right ones out.
-fn check_stacks(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
-    let is_grave = |fault: &Fault| matches!(fault.kind, Kind::Opens | Kind::LocksOut);
-    if let Some(fault) = audit(stacks, plan).into_iter().find(is_grave) {
-        bail!("the usual lines do not suit the stack of {fault}");
-    }
-    Ok(())
-}
-
 /// What an admin must add to stacks that `enable` cannot edit, as lines to print.
-pub fn instructions(plan: &Plan) -> anyhow::Result<String> {
+pub fn instructions(plan: &Plan) -> anyhow::Result<Vec<String>> {
     let stacks = Stacks::load()?;
-    let (bypass, mark) = (edit::bypass(1), edit::mark());
     let mut old_lines = String::new();
-    let mut bypasses = String::new();
+    let mut bypasses = Vec::new();
     for old in OLD_MODULES.into_iter().filter(|old| stacks.name(old)) {
         old_lines += &format!("account required {old}\n");
         if *plan.treatment(old) == Treatment::Bypassed {
-            bypasses +=
-                &format!("Add these right above the account and the session line of {old}:\n");
-            bypasses += &format!("  account\t{bypass}\n  session\t{bypass}\n");
-            bypasses += "Add this above the first auth line of the same file:\n";
-            bypasses += &format!("  auth\t{mark}\n");
+            bypasses.extend([
+                format!("Add these right above the account and the session line of {old}:"),
+                format!("  account\t{}", edit::bypass(1, plan)),
+                format!("  session\t{}", edit::bypass(1, plan)),
+                "Add this above the first auth line:".to_owned(),
+                format!("  auth\t{}", edit::mark(plan)),
+            ]);
         }
     }
-    let mut text = "Add these above the first account line of su, sshd and cron, or of the file that they include:\n".to_owned();
-    for line in edit::decision(&old_lines, plan) {
-        text += &format!("  account\t{line}\n");
+    let mut lines = vec![
+        "Add these above the first account line of each service, or of the file that it includes:"
+            .to_owned(),
+    ];
+    let decision = edit::decision_for(&old_lines, plan);
+    lines.extend(decision.iter().map(|line| format!("  account\t{line}")));
+    lines.extend(bypasses);
+    lines.push("Count the new lines in each jump over them. Then run `nsswarm enable` again, which checks the stacks.".to_owned());
+    Ok(lines)
+}
+
+/// Takes our lines out of every file in /etc/pam.d, and returns what has changed, or would but for a
+/// dry run.
+pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
+    let stripped = || -> anyhow::Result<Folder> {
+        let mut folder = Folder::load()?;
+        folder.strip(|_| true, false);
+        Ok(folder)
+    };
+    let changes = stripped()?.changes();
+    if !dry_run {
+        debian::take_out()?;
+        stripped()?.save()?;
+        Record::default().save()?;
     }
-    Ok(text + &bypasses + "Then run `nsswarm enable` again, which checks the stacks.")
+    Ok(changes)
 }

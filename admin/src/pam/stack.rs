@@ -1,19 +1,12 @@
 //! A service's stack with its includes read in, and what libpam would make of it.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::collections::BTreeSet;
 
-use anyhow::{Context, ensure};
+use nsswarm_proto::old_tool::OldTool;
 
+use super::folder::Folder;
 use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 
-/// The services behind a job's start, a login by key and a cron job. `su -` uses su-l, and RHEL's
-/// cron is crond.
-const SERVICES: [&str; 5] = ["su", "su-l", "sshd", "cron", "crond"];
-/// Where libpam looks for a file, in order.
-pub(crate) const FOLDERS: [&str; 3] = [super::FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
 
@@ -23,101 +16,95 @@ enum Step {
 }
 
 /// The stack of one service.
+#[derive(Default)]
 pub(crate) struct Stack {
-    pub(crate) service: &'static str,
+    pub(crate) service: String,
     /// By `Phase`.
     phases: Vec<Vec<Step>>,
+    /// How deep the files of its account phase nest.
+    pub(super) depth: usize,
+    /// Whether another service includes this one's file.
+    pub(super) is_included: bool,
+    includes: BTreeSet<String>,
+    /// What is wrong with an include. libpam takes such a line as a module that fails.
+    pub(super) flaw: Option<String>,
 }
 
-/// The stacks of su, sshd and cron, as far as the host has those.
+/// The stacks of all services of the host.
+#[derive(Default)]
 pub struct Stacks(pub(super) Vec<Stack>);
 
-/// Gives the text of a file of /etc/pam.d by its name, or `None` if there is no such file.
-type Reader<'a> = &'a dyn Fn(&str) -> anyhow::Result<Option<String>>;
+/// Gives the text of a PAM file by its name, or `None` if there is no such file.
+type Reader<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Stacks {
     pub fn load() -> anyhow::Result<Self> {
-        Self::read(&read_file)
+        Ok(Folder::load()?.stacks())
     }
 
-    /// This host's stacks as they would be with these files, which are given by name.
-    pub(super) fn load_with(files: &BTreeMap<String, String>) -> anyhow::Result<Self> {
-        Self::read(&|name| match files.get(name) {
-            Some(text) => Ok(Some(text.clone())),
-            None => read_file(name),
-        })
-    }
-
-    pub(super) fn read(reader: Reader) -> anyhow::Result<Self> {
-        let mut stacks = Vec::new();
-        for service in SERVICES {
-            if reader(service)?.is_none() {
-                continue;
-            }
-            let mut phases = Vec::new();
-            for phase in Phase::ALL {
-                let mut steps = read_steps(reader, service, phase, 0)?;
-                // libpam takes a phase that has no line from the service `other`.
-                if steps.is_empty() && reader("other")?.is_some() {
-                    steps = read_steps(reader, "other", phase, 0)?;
-                }
-                phases.push(steps);
-            }
-            stacks.push(Stack { service, phases });
+    pub(super) fn read(services: impl Iterator<Item = impl AsRef<str>>, reader: Reader) -> Self {
+        let mut stacks = Vec::from_iter(services.map(|name| Stack::read(name.as_ref(), reader)));
+        let included = BTreeSet::from_iter(stacks.iter().flat_map(|stack| stack.includes.clone()));
+        for stack in &mut stacks {
+            stack.is_included = included.contains(&stack.service);
         }
-        Ok(Self(stacks))
+        Self(stacks)
+    }
+
+    fn account_calls(&self) -> impl Iterator<Item = &Call> {
+        self.0.iter().flat_map(|stack| stack.calls(Phase::Account))
     }
 
     /// Whether any of the stacks has a line for this module in its account phase.
     pub fn name(&self, module: &str) -> bool {
-        let mut phases = self.0.iter().map(|stack| &stack.phases);
-        phases.any(|phases| has_module(&phases[Phase::Account as usize], module))
+        self.account_calls().any(|call| call.module() == module)
     }
-}
 
-fn has_module(steps: &[Step], module: &str) -> bool {
-    steps.iter().any(|step| match step {
-        Step::Call(call) => call.module() == module,
-        Step::Substack(steps) => has_module(steps, module),
-    })
-}
-
-fn read_file(name: &str) -> anyhow::Result<Option<String>> {
-    for folder in FOLDERS {
-        let path = Path::new(folder).join(name);
-        match fs::read(&path) {
-            Ok(bytes) => return Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
-        }
+    pub(crate) fn name_in_own_lines(&self, module: &str) -> bool {
+        let mut calls = self.account_calls();
+        calls.any(|call| call.is_ours && call.module() == module)
     }
-    Ok(None)
-}
 
-fn read_steps(reader: Reader, name: &str, phase: Phase, depth: usize) -> anyhow::Result<Vec<Step>> {
-    ensure!(depth < DEEPEST, "the PAM file {name} includes itself");
-    let text = reader(name)?
-        .with_context(|| format!("a PAM stack includes {name}, and there is no such file"))?;
-    let mut steps = Vec::new();
-    let read_nested = |name: &str| read_steps(reader, name, phase, depth + 1);
-    for (_, line) in line::parse(&text, phase) {
-        match line {
-            Line::Call(call) => steps.push(Step::Call(call)),
-            Line::Include(name) => steps.extend(read_nested(&name)?),
-            Line::Substack(name) => steps.push(Step::Substack(read_nested(&name)?)),
-        }
+    pub(crate) fn name_in_other_lines(&self, module: &str) -> bool {
+        let mut calls = self.account_calls();
+        calls.any(|call| !call.is_ours && call.module() == module)
     }
-    Ok(steps)
+
+    /// Whether a line asks our module if it still stands in for this tool.
+    pub(crate) fn cover(&self, tool: OldTool) -> bool {
+        self.account_calls()
+            .any(|call| call.covered() == Some(tool))
+    }
+
+    /// Each way in which the lines spell our module.
+    pub(crate) fn module_words(&self) -> BTreeSet<&str> {
+        let ours = self
+            .account_calls()
+            .filter(|call| call.module() == super::MODULE);
+        ours.map(|call| call.path.as_str()).collect()
+    }
+
+    /// The services in which our module decides, or must.
+    pub fn services(&self) -> Vec<String> {
+        let stacks = self
+            .0
+            .iter()
+            .filter(|stack| super::audit::needs_decision(stack));
+        stacks.map(|stack| stack.service.clone()).collect()
+    }
 }
 
 /// What the modules that have run so far add up to.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Impression {
     #[default]
     Undecided,
     Positive,
     Negative,
 }
+
+/// What a module's result does: whether it is a success, and the line's action for it.
+pub(super) type Effect = (bool, Action);
 
 /// One pass through a phase.
 #[derive(Default)]
@@ -128,11 +115,153 @@ pub(crate) struct Run<'a> {
 }
 
 impl Stack {
+    fn read(service: &str, reader: Reader) -> Self {
+        let mut stack = Self::default();
+        for phase in Phase::ALL {
+            let mut steps = stack.read_steps(reader, &mut vec![service.to_owned()], phase);
+            // libpam takes a phase that has no line from the service `other`.
+            if steps.is_empty() && reader("other").is_some() {
+                let mut chain = vec![String::new(); stack.depth + 1];
+                chain.push("other".to_owned());
+                steps = stack.read_steps(reader, &mut chain, phase);
+            }
+            stack.phases.push(steps);
+        }
+        service.clone_into(&mut stack.service);
+        stack
+    }
+
+    /// Reads the last file of `chain`, in which each file includes the next.
+    fn read_steps(&mut self, reader: Reader, chain: &mut Vec<String>, phase: Phase) -> Vec<Step> {
+        let Some((name, earlier)) = chain.split_last() else {
+            return Vec::new();
+        };
+        if phase == Phase::Account {
+            self.depth = self.depth.max(earlier.len());
+        }
+        let text = match reader(name) {
+            _ if earlier.contains(name) || earlier.len() > DEEPEST => {
+                Err(format!("the PAM file {name} includes itself"))
+            }
+            text => text.ok_or(format!(
+                "the stack includes {name}, and there is no such file"
+            )),
+        };
+        let text = match text {
+            Ok(text) => text,
+            Err(flaw) => {
+                self.flaw = Some(flaw);
+                return vec![Step::Call(Call::default())];
+            }
+        };
+        let mut steps = Vec::new();
+        for (_, line) in line::parse(&text, phase) {
+            let mut read_nested = |name: String| {
+                self.includes.insert(name.clone());
+                chain.push(name);
+                let nested = self.read_steps(reader, chain, phase);
+                chain.pop();
+                nested
+            };
+            match line {
+                Line::Call(call) => steps.push(Step::Call(call)),
+                Line::Include(name) => steps.extend(read_nested(name)),
+                Line::Substack(name) => steps.push(Step::Substack(read_nested(name))),
+            }
+        }
+        steps
+    }
+
+    /// Every line of a phase, whether or not a login reaches it.
+    pub(super) fn calls(&self, phase: Phase) -> Vec<&Call> {
+        fn calls_in(steps: &[Step]) -> Vec<&Call> {
+            let calls = steps.iter().flat_map(|step| match step {
+                Step::Call(call) => vec![call],
+                Step::Substack(steps) => calls_in(steps),
+            });
+            calls.collect()
+        }
+        calls_in(&self.phases[phase as usize])
+    }
+
+    /// A line, not ours, that jumps over one of ours, and so lands elsewhere than without it.
+    pub(super) fn displaced_jump(&self) -> Option<&Call> {
+        fn find_in(steps: &[Step]) -> Option<&Call> {
+            let is_ours = |step: &Step| matches!(step, Step::Call(call) if call.is_ours);
+            steps
+                .iter()
+                .enumerate()
+                .find_map(|(index, step)| match step {
+                    Step::Substack(steps) => find_in(steps),
+                    Step::Call(call) => {
+                        let between = steps[index + 1..].iter().position(is_ours)?;
+                        (!call.is_ours && call.jumps_beyond(between)).then_some(call)
+                    }
+                })
+        }
+        self.phases.iter().find_map(|steps| find_in(steps))
+    }
+
     /// Follows a phase as libpam does. `code` says what the module of each line returns.
     pub(crate) fn run(&self, phase: Phase, code: impl Fn(&Call) -> ReturnCode) -> Run<'_> {
         let mut run = Run::default();
         run.follow(&self.phases[phase as usize], &code);
         run
+    }
+
+    /// Whether the account phase admits a login for any choice among the `effects` of each line.
+    pub(super) fn can_admit(&self, effects: impl Fn(&Call) -> Vec<Effect>) -> bool {
+        let steps = &self.phases[Phase::Account as usize];
+        explore(steps, Impression::Undecided, &effects).contains(&Impression::Positive)
+    }
+}
+
+/// Every impression with which these steps can end.
+fn explore(
+    steps: &[Step],
+    at_start: Impression,
+    effects: &dyn Fn(&Call) -> Vec<Effect>,
+) -> BTreeSet<Impression> {
+    let mut ends = BTreeSet::new();
+    let mut pending = BTreeSet::from([(0, at_start)]);
+    while let Some((index, impression)) = pending.pop_first() {
+        match steps.get(index) {
+            None => drop(ends.insert(impression)),
+            Some(Step::Substack(nested)) => {
+                let results = explore(nested, impression, effects);
+                pending.extend(results.into_iter().map(|result| (index + 1, result)));
+            }
+            Some(Step::Call(call)) => {
+                for effect in effects(call) {
+                    match apply(effect, impression, at_start, steps.len() - index - 1) {
+                        (result, Some(skipped)) => pending.insert((index + 1 + skipped, result)),
+                        (result, None) => ends.insert(result),
+                    };
+                }
+            }
+        }
+    }
+    ends
+}
+
+/// The impression after a line that has `following` lines after it, and how many of those are passed
+/// over. `None` ends the stack.
+fn apply(
+    (is_success, action): Effect,
+    impression: Impression,
+    at_start: Impression,
+    following: usize,
+) -> (Impression, Option<usize>) {
+    let is_good = is_success && impression != Impression::Negative;
+    match action {
+        Action::Ignore => (impression, Some(0)),
+        Action::Ok if is_good => (Impression::Positive, Some(0)),
+        Action::Done if is_good => (Impression::Positive, None),
+        // `ok` and `done` take the module's result as the stack's, be it a success or not.
+        Action::Ok | Action::Done | Action::Bad => (Impression::Negative, Some(0)),
+        Action::Reset => (at_start, Some(0)),
+        Action::Jump(count) if count <= following => (impression, Some(count)),
+        Action::Die | Action::Jump(_) => (Impression::Negative, None),
     }
 }
 
@@ -158,24 +287,13 @@ impl<'a> Run<'a> {
                 }
             };
             self.calls.push(call);
-            let code = code(call);
-            let action = call.action(code);
-            let is_good = code == ReturnCode::Success && self.impression != Impression::Negative;
-            match action {
-                Action::Ignore => {}
-                // These two take the module's result as the stack's, be it a success or not.
-                Action::Ok | Action::Done if is_good => self.impression = Impression::Positive,
-                Action::Ok | Action::Done => self.impression = Impression::Negative,
-                Action::Bad | Action::Die => self.impression = Impression::Negative,
-                Action::Reset => self.impression = at_start,
-                Action::Jump(count) if count > steps.len() - next => {
-                    self.impression = Impression::Negative;
-                    return;
-                }
-                Action::Jump(count) => next += count,
-            }
-            if action == Action::Die || (action == Action::Done && self.admits()) {
-                return;
+            let effect = call.effect(code(call));
+            let (impression, skipped) =
+                apply(effect, self.impression, at_start, steps.len() - next);
+            self.impression = impression;
+            match skipped {
+                Some(count) => next += count,
+                None => return,
             }
         }
     }

@@ -33,28 +33,31 @@ const SSHD: &str = "auth substack system-auth\naccount required pam_nologin.so\n
 const SU: &str = "auth sufficient pam_rootok.so\nauth substack system-auth\n\
     account sufficient pam_succeed_if.so uid = 0 use_uid quiet\naccount include system-auth\nsession include system-auth\n";
 
-const UNCHANGED: &Plan = &plan(Treatment::Unchanged);
-const BYPASSED: &Plan = &plan(Treatment::Bypassed);
-
-const fn plan(sss: Treatment) -> Plan {
-    let ldap = Treatment::Unchanged;
-    Plan { sss, ldap }
+fn plan(sss: Treatment) -> Plan {
+    Plan::for_sssd(sss)
 }
 
-fn stacks(system_auth: &str) -> anyhow::Result<Stacks> {
+fn stacks_with(system_auth: &str, more: &[(&str, &str)]) -> Stacks {
     let mut files = BTreeMap::from([("sshd", SSHD), ("su", SU), ("su-l", "@include su\n")]);
     files.insert("system-auth", system_auth);
-    Stacks::read(&|name| Ok(files.get(name).copied().map(String::from)))
+    files.extend(more.iter().copied());
+    Stacks::read(files.keys(), &|name| {
+        files.get(name).copied().map(String::from)
+    })
+}
+
+fn stacks(system_auth: &str) -> Stacks {
+    stacks_with(system_auth, &[])
 }
 
 fn kinds(system_auth: &str, plan: &Plan) -> Vec<Kind> {
-    let faults = audit(&stacks(system_auth).unwrap(), plan);
+    let faults = audit(&stacks(system_auth), plan);
     faults.iter().map(|fault| fault.kind).collect()
 }
 
 #[track_caller]
 fn assert_fault(system_auth: &str, plan: &Plan, kind: Kind, part: &str) {
-    let faults = audit(&stacks(system_auth).unwrap(), plan);
+    let faults = audit(&stacks(system_auth), plan);
     let mut of_kind = faults.iter().filter(|fault| fault.kind == kind);
     let is_found = of_kind.any(|fault| fault.to_string().contains(part));
     assert!(is_found, "{faults:#?}");
@@ -63,88 +66,139 @@ fn assert_fault(system_auth: &str, plan: &Plan, kind: Kind, part: &str) {
 #[test]
 fn a_stock_stack_without_our_module_can_fail_open() {
     let part = "su, su-l, sshd: pam_warm.so does not decide";
-    assert_fault(RHEL, BYPASSED, Opens, part);
-    assert_fault(RHEL, UNCHANGED, Unenforced, "does not decide");
+    assert_fault(RHEL, &plan(Treatment::Bypassed), Opens, part);
+    assert_fault(
+        RHEL,
+        &plan(Treatment::Unchanged),
+        Unenforced,
+        "does not decide",
+    );
 }
 
 #[test]
 fn an_edited_stack_is_sound_and_is_restored_byte_for_byte() {
-    let edited = edit::enabled(RHEL, BYPASSED).unwrap();
+    let edited = edit::enabled(RHEL, &plan(Treatment::Bypassed));
     assert_eq!(
         edit::own_lines(&edited),
         [
             "auth [default=ignore] pam_warm.so # nsswarm",
-            "account [success=1 default=ignore] pam_localuser.so # nsswarm",
-            "account [success=ignore ignore=ignore default=die] pam_warm.so # nsswarm",
+            "account [success=3 default=ignore] pam_localuser.so # nsswarm",
+            "account [success=ignore ignore=2 default=die] pam_warm.so # nsswarm",
+            "account [success=1 default=ignore] pam_warm.so covers=sssd # nsswarm",
+            "account [success=ignore new_authtok_reqd=ignore default=die] /usr/lib64/security/pam_sss.so quiet # nsswarm",
             "account [success=1 default=ignore] pam_warm.so bypass # nsswarm",
             "session [success=1 default=ignore] pam_warm.so bypass # nsswarm",
         ]
     );
-    assert_eq!(kinds(&edited, BYPASSED), []);
-    assert_eq!(edit::enabled(&edited, BYPASSED).unwrap(), edited);
+    assert_eq!(kinds(&edited, &plan(Treatment::Bypassed)), []);
+    assert_eq!(edit::enabled(&edited, &plan(Treatment::Bypassed)), edited);
     assert_eq!(edit::disabled(edited.as_bytes()), RHEL.as_bytes());
 }
 
 #[test]
 fn an_old_module_that_keeps_deciding_must_consent() {
     let deciding = plan(Treatment::Decides(vec!["HBAC".into()]));
-    let edited = edit::enabled(RHEL, &deciding).unwrap();
+    let edited = edit::enabled(RHEL, &deciding);
     let copy = "default=die]\t/usr/lib64/security/pam_sss.so quiet # nsswarm\n";
     assert!(edited.contains(copy), "{edited}");
     assert_eq!(kinds(&edited, &deciding), [Waits]);
-    for other in [BYPASSED, UNCHANGED] {
-        let edited = edit::enabled(RHEL, other).unwrap();
-        assert_fault(&edited, &deciding, Opens, "without the consent");
+    for other in [&plan(Treatment::Bypassed), &plan(Treatment::Unchanged)] {
+        let edited = edit::enabled(RHEL, other);
+        assert_fault(&edited, &deciding, Overrules, "without the consent");
     }
-    assert_fault(&edited, BYPASSED, WaitsNeedlessly, "in the session phase");
+    assert_fault(
+        &edited,
+        &plan(Treatment::Bypassed),
+        WaitsNeedlessly,
+        "in the session phase",
+    );
 }
 
 #[test]
 fn each_mistake_in_lines_placed_by_hand_is_found() {
-    let edited = edit::enabled(RHEL, BYPASSED).unwrap();
-    let decision = "[success=ignore ignore=ignore default=die]";
+    let edited = edit::enabled(RHEL, &plan(Treatment::Bypassed));
+    let decision = "[success=ignore ignore=2 default=die]";
     let ending = "[success=done default=die]";
     let mark = "auth\t[default=ignore]";
-    let local = "account\t[success=1 default=ignore]\tpam_localuser";
-    let bypass = "account\t[success=1 default=ignore]\tpam_warm.so";
-    let jump = |count| format!("account [success={count} default=ignore] pam_warm.so");
+    let local = "account\t[success=3 default=ignore]\tpam_localuser";
+    let bypass = "account\t[success=1 default=ignore]\tpam_warm.so bypass";
+    let jump = |count| format!("account [success={count} default=ignore] pam_warm.so bypass");
     for (right, wrong, kind, part) in [
         (decision, "optional", Opens, "does not decide"),
         (decision, ending, Opens, "ends the stack"),
         (mark, "#", Opens, "expired password"),
         (bypass, &jump(3), Opens, "passes over pam_slurm_adopt.so"),
         (bypass, &jump(9), LocksOut, "is refused by the stack"),
+        (
+            "covers=sssd",
+            "covers=nslcd",
+            Opens,
+            "after a rule is added",
+        ),
         (local, "#", LocksOut, "local accounts"),
     ] {
         assert!(edited.contains(right));
-        assert_fault(&edited.replace(right, wrong), BYPASSED, kind, part);
+        assert_fault(
+            &edited.replace(right, wrong),
+            &plan(Treatment::Bypassed),
+            kind,
+            part,
+        );
     }
 }
 
+/// The faults of a service `portal` with this text, beside sound shared stacks.
+fn faults_of_portal(text: &str) -> Vec<String> {
+    let plan = plan(Treatment::Bypassed);
+    let stacks = stacks_with(&edit::enabled(RHEL, &plan), &[("portal", text)]);
+    audit(&stacks, &plan)
+        .iter()
+        .map(ToString::to_string)
+        .collect()
+}
+
 #[test]
-fn a_stack_whose_meaning_a_bypass_would_change_is_refused() {
-    for (text, cause) in [
-        (
-            "account sufficient pam_sss.so\naccount required pam_deny.so\n",
-            "line 1 lets pam_sss.so end the stack",
-        ),
-        (
-            "account [success=1 default=ignore] pam_unix.so\n#\naccount required pam_sss.so\n",
-            "line 1 jumps over line 3",
-        ),
+fn every_way_past_our_line_is_found() {
+    for line in [
+        "sufficient pam_succeed_if.so user ingroup admins",
+        "sufficient pam_localuser.so file=/etc/friends",
+        "[success=done default=bad] pam_listfile.so",
+        "[new_authtok_reqd=done default=ignore] pam_unix.so",
+        "[success=ignore default=4] pam_access.so",
+        "[auth_err=2 default=ignore] pam_exec.so",
     ] {
-        let error = edit::enabled(text, BYPASSED).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
+        let faults = faults_of_portal(&format!("account {line}\naccount include system-auth\n"));
+        let is_found = faults
+            .iter()
+            .any(|fault| fault.starts_with("portal: pam_warm.so does not decide"));
+        assert!(is_found, "{line}: {faults:?}");
     }
 }
 
 #[test]
-fn a_missing_or_circular_include_is_an_error() {
+fn a_service_that_lets_no_barred_user_onto_the_node_is_no_fault() {
+    for text in [
+        "account sufficient pam_rootok.so\naccount sufficient pam_localuser.so\naccount include system-auth\n",
+        "account include system-auth\naccount sufficient pam_listfile.so\n",
+        "auth sufficient pam_rootok.so\naccount required pam_permit.so\n",
+        "account required pam_warn.so\naccount required pam_deny.so\n",
+        "password include system-auth\n",
+    ] {
+        assert_eq!(faults_of_portal(text), [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn a_missing_or_circular_include_is_grave_only_where_jobs_start() {
     for (text, cause) in [
         ("account include gone\n", "includes gone"),
         ("@include system-auth\n", "includes itself"),
     ] {
-        let error = stacks(text).err().unwrap().to_string();
-        assert!(error.contains(cause), "{error}");
+        assert_fault(text, &plan(Treatment::Unchanged), LocksOut, cause);
     }
+    let faults = faults_of_portal("account include gone\n");
+    assert_eq!(
+        faults,
+        ["portal: the stack includes gone, and there is no such file"]
+    );
 }

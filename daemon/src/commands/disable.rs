@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use nsswarm_admin::nsswitch::Editor;
-use nsswarm_admin::pam::{FOLDER, MODULE, Stacks, debian};
+use nsswarm_admin::pam::{FOLDER, MODULE, Stacks, placing};
 use nsswarm_admin::{authselect, autofs, sshd};
 use nsswarm_host::nss::Module;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH};
@@ -18,14 +18,26 @@ pub(super) struct Args {
     /// Show the change and write nothing
     #[arg(long)]
     dry_run: bool,
+    /// Leave nsswarm in nsswitch.conf. The package passes this before a downgrade to 0.1.0, which has
+    /// only lookups
+    #[arg(long, hide = true, conflicts_with = "dry_run")]
+    keep_lookups: bool,
 }
 
-pub(super) fn run(Args { dry_run }: Args) -> anyhow::Result<()> {
+pub(super) fn run(
+    Args {
+        dry_run,
+        keep_lookups,
+    }: Args,
+) -> anyhow::Result<()> {
     // autofs has a line in nsswitch.conf, so it goes first. A failure here must not keep the node
     // on our modules.
     let keys = sshd::disable(dry_run);
     let homes = autofs::disable(dry_run);
-    let is_changed = restore_lookups_and_logins(dry_run)?;
+    let is_changed = match keep_lookups {
+        true => restore_logins()?,
+        false => restore_lookups_and_logins(dry_run)?,
+    };
     let others = keys?.and(homes?);
     say_each("", &others.changes)?;
     if !is_changed && others.changes.is_empty() {
@@ -33,6 +45,26 @@ pub(super) fn run(Args { dry_run }: Args) -> anyhow::Result<()> {
     }
     for note in others.notes {
         say!("Note: {note}.");
+    }
+    Ok(())
+}
+
+/// Restores the PAM stacks alone. Returns whether any file was changed.
+fn restore_logins() -> anyhow::Result<bool> {
+    let _editor = Editor::open()?;
+    let changes = placing::take_out(false)?;
+    let is_profile_changed = authselect::restore_stacks()?;
+    say_each("", &changes)?;
+    check_no_line_is_left()?;
+    Ok(is_profile_changed || !changes.is_empty())
+}
+
+fn check_no_line_is_left() -> anyhow::Result<()> {
+    if Stacks::load().is_ok_and(|stacks| stacks.name(MODULE)) {
+        bail!(
+            "{FOLDER} still has lines for {MODULE} that `enable` did not write; take them out, or directory users are refused \
+             once nsswarm is gone"
+        );
     }
     Ok(())
 }
@@ -58,7 +90,7 @@ fn restore_lookups_and_logins(dry_run: bool) -> anyhow::Result<bool> {
     if !dry_run {
         editor.disable(&restored)?;
     }
-    let pam_lines = debian::take_out(dry_run)?;
+    let pam_lines = placing::take_out(dry_run)?;
 
     say_each("", &editor.current.changes_to(&restored))?;
     match (is_enabled, &old_profile) {
@@ -67,7 +99,7 @@ fn restore_lookups_and_logins(dry_run: bool) -> anyhow::Result<bool> {
         (false, Some(profile)) => say!("authselect uses its profile {profile} again."),
         (false, None) => say!("{PATH} does not use nsswarm; there is nothing to do."),
     }
-    say_each("- ", &pam_lines)?;
+    say_each("", &pam_lines)?;
     if is_enabled || old_profile.is_some() {
         warn_of_missing_modules(&restored)?;
     }
@@ -75,12 +107,7 @@ fn restore_lookups_and_logins(dry_run: bool) -> anyhow::Result<bool> {
     if dry_run {
         return Ok(is_changed);
     }
-    if Stacks::load().is_ok_and(|stacks| stacks.name(MODULE)) {
-        bail!(
-            "{FOLDER} still has lines for {MODULE} that `enable` did not write; take them out, or directory users are refused \
-             once nsswarm is gone"
-        );
-    }
+    check_no_line_is_left()?;
     if !pam_lines.is_empty() {
         say!("The PAM stacks no longer use {MODULE}.");
     }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nsswarm_admin::client;
+use nsswarm_admin::{client, pam};
 use nsswarm_core::{Edition, Health, Report, Role, Sidecars, paths};
 use nsswarm_host::files;
 
@@ -20,7 +20,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = client::report().unwrap_or_else(|error| without_daemon(&error));
+    let mut report = client::report().unwrap_or_else(|error| without_daemon(&error));
+    // The daemon may not read the old tool's settings.
+    let stacks = pam::Stacks::load().unwrap_or_default();
+    report.warnings.extend(pam::ended_bypasses(&stacks));
     if args.json {
         super::say_json(&report)?;
     } else {

@@ -1,6 +1,7 @@
 //! Who gets in, through real PAM stacks: `pam_warm.so`, and the PAM side of `enable`, `disable` and
 //! `doctor`.
 
+mod bypass;
 mod common;
 mod differential;
 mod imported;
@@ -8,3 +9,4 @@ mod module;
 mod old_tool;
 mod placing;
 mod random;
+mod services;

@@ -12,7 +12,7 @@ const SSSD_CONF: &str = "/etc/sssd/sssd.conf";
 const COMMON_ACCOUNT: &str = "/etc/pam.d/common-account";
 
 /// A node that was set up for sssd, with a rule that admits only ana. sssd itself does not run.
-fn node() -> (Slapd, Daemon) {
+pub fn node() -> (Slapd, Daemon) {
     let slapd = Slapd::start(&small_site().ldif());
     let rule = "access_provider = simple\nsimple_allow_groups = hpc\n";
     write_private(SSSD_CONF, peers::sssd_config(&slapd.uri()) + rule);
@@ -98,26 +98,27 @@ fn later_account_lines_still_count_also_once_the_old_module_is_removed() {
         assert_line_counts();
         pam_auth_update(&["--remove", "sss"]);
         sh("rm /usr/share/pam-configs/sss");
-        assert!(!read(COMMON_ACCOUNT).contains("pam_sss"));
+        assert!(!read(COMMON_ACCOUNT).contains("user_unknown"));
         assert_line_counts();
         assert_eq!(faults("pam"), "");
         nsswarm("enable", 0);
         assert!(!read(COMMON_ACCOUNT).contains("bypass"));
+        assert!(!read(COMMON_ACCOUNT).contains("pam_sss"));
     });
 }
 
 #[test]
-fn a_rule_that_is_added_to_sssd_later_fails_doctor_until_enable_runs_again() {
+fn a_rule_that_only_sssd_has_fails_doctor_until_enable_runs_again() {
     sandbox::test(|| {
-        let (_slapd, _daemon) = node();
+        let (slapd, daemon) = node();
         nsswarm("enable", 0);
-        write_private(SSSD_CONF, read(SSSD_CONF) + "simple_deny_users = ana\n");
+        daemon.reload(&slapd.source());
         let fault = faults("pam");
         assert_has(
             &fault,
             "failure: su, su-l, sshd, cron: a user can get in without the consent of pam_sss.so",
         );
-        assert_has(&fault, "simple_deny_users");
+        assert_has(&fault, "simple_allow_groups");
         assert_has(&nsswarm("enable", 0), "pam_sss.so, which keeps deciding");
         assert_eq!(logins(), [false, false, true]);
         assert!(
@@ -130,54 +131,106 @@ fn a_rule_that_is_added_to_sssd_later_fails_doctor_until_enable_runs_again() {
 }
 
 #[test]
-fn stacks_edited_by_hand_are_left_alone_and_the_printed_lines_work() {
+fn stacks_edited_by_hand_get_plain_edits() {
     sandbox::test(|| {
         let (_slapd, _daemon) = node();
         let stock = read(COMMON_ACCOUNT);
         let end = "# end of pam-auth-update config";
-        let by_hand = "account required pam_unix.so\naccount sufficient pam_localuser.so\n\
-            account [default=bad success=ok user_unknown=ignore] pam_sss.so\n";
-        let mut said = String::new();
+        let start = "# here are the per-package modules";
         for text in [
             stock.replace(end, &format!("account required pam_time.so\n{end}")),
-            by_hand.to_owned(),
+            stock.replace(start, &format!("account sufficient pam_succeed_if.so user = bob\n{start}")),
+            "account required pam_unix.so\naccount sufficient pam_localuser.so\naccount required pam_sss.so\n".to_owned(),
         ] {
-            write(COMMON_ACCOUNT, text);
-            let before = (pam_files(), read("/etc/nsswitch.conf"));
-            said = nsswarm("enable", 1);
-            assert_has(&said, "nothing is changed");
-            assert_eq!((pam_files(), read("/etc/nsswitch.conf")), before);
+            write(COMMON_ACCOUNT, &text);
+            let before = pam_files();
+            nsswarm("enable", 0);
+            assert_eq!(logins(), [true, false, true], "{text}");
+            assert_eq!(faults("pam"), "");
+            for again in ["enable --dry-run", "enable"] {
+                assert_has(&nsswarm(again, 0), "The PAM stacks already use pam_warm.so");
+            }
+            nsswarm("disable", 0);
+            assert_eq!(pam_files(), before);
         }
+    });
+}
 
-        let printed: Vec<_> = said
-            .lines()
-            .filter_map(|line| line.strip_prefix("  "))
-            .collect();
-        let [local, decision, account_bypass, session_bypass, mark] = printed[..] else {
+#[test]
+fn a_jump_over_the_shared_lines_changes_nothing_until_it_counts_ours() {
+    sandbox::test(|| {
+        let (_slapd, _daemon) = node();
+        write(
+            COMMON_ACCOUNT,
+            "account required pam_unix.so\naccount required pam_sss.so\n",
+        );
+        let portal = |count| {
+            format!(
+                "account [success={count} default=ignore] pam_localuser.so\n@include common-account\naccount required pam_permit.so\n"
+            )
+        };
+        write("/etc/pam.d/portal", portal(2));
+        let before = (pam_files(), read("/etc/nsswitch.conf"));
+        let said = nsswarm("enable", 1);
+        assert_has(&said, "in portal, the line of pam_localuser.so jumps over");
+        assert_eq!((pam_files(), read("/etc/nsswitch.conf")), before);
+
+        let printed = Vec::from_iter(said.lines().filter_map(|line| line.strip_prefix("  ")));
+        let [decision @ .., account_bypass, session_bypass, mark] = &printed[..] else {
             panic!("{said}")
         };
-        let old_line = "account [default=bad";
-        let account = by_hand.replace(old_line, &format!("{account_bypass}\n{old_line}"));
-        write(COMMON_ACCOUNT, format!("{local}\n{decision}\n{account}"));
+        let decision = decision.join("\n");
+        write(
+            COMMON_ACCOUNT,
+            format!(
+                "{decision}\naccount required pam_unix.so\n{account_bypass}\naccount required pam_sss.so\n"
+            ),
+        );
         write(
             "/etc/pam.d/common-session",
             format!(
                 "session required pam_unix.so\n{session_bypass}\nsession optional pam_sss.so\n"
             ),
         );
+        write("/etc/pam.d/portal", portal(7));
         assert_has(&nsswarm("enable", 1), "nothing is changed");
         write(
             "/etc/pam.d/common-auth",
             format!("{mark}\n{}", read("/etc/pam.d/common-auth")),
         );
-        assert_has(
-            &nsswarm("enable", 0),
-            "The PAM stacks already use pam_warm.so",
-        );
-        assert_eq!(logins(), [true, false, true]);
+        nsswarm("enable", 0);
+        assert_eq!(["ana", "bob"].map(su), [true, false]);
         assert_eq!(faults("pam"), "");
-        nsswarm("disable", 0);
-        assert_eq!(read(COMMON_ACCOUNT), by_hand);
+    });
+}
+
+#[test]
+fn a_profile_that_its_package_has_not_applied_stays_off_until_it_does() {
+    sandbox::test(|| {
+        let (_slapd, _daemon) = node();
+        write(
+            "/usr/share/pam-configs/late",
+            "Name: Late\nDefault: yes\nPriority: 1\nAccount-Type: Additional\nAccount:\n\trequired pam_time.so\n",
+        );
+        for command in ["enable", "disable"] {
+            nsswarm(command, 0);
+            assert!(!read(COMMON_ACCOUNT).contains("pam_time"), "{command}");
+        }
+        pam_auth_update(&[]);
+        assert_has(&read(COMMON_ACCOUNT), "pam_time");
+    });
+}
+
+#[test]
+fn an_error_in_a_later_edit_puts_the_stacks_back() {
+    sandbox::test(|| {
+        let (_slapd, _daemon) = node();
+        write("/etc/pam.d/portal", "account required pam_unix.so\n");
+        sh("mount --bind -o ro /etc/nsswitch.conf /etc/nsswitch.conf");
+        let files = || pam_files() + &sh("ls /etc/nsswitch.conf* /etc/security");
+        let before = files();
+        assert_has(&nsswarm("enable", 1), "Every file is as it was before");
+        assert_eq!(files(), before);
     });
 }
 
@@ -241,6 +294,8 @@ fn doctor_names_the_other_lines_that_wait_and_no_service_that_compat_never_asks(
         let fault = faults("nsswitch");
         assert_has(&fault, "warning: sss is still asked for services, sudoers,");
         assert_eq!(fault.lines().count(), 1, "{fault}");
+        nsswarm("disable", 0);
+        nsswarm("enable --no-pam", 0);
         let fault = faults("pam");
         assert_has(&fault, "match nobody: ana, bob in deny_users");
         assert_has(

@@ -45,7 +45,7 @@ const DPKG: Manager = Manager {
 /// rpm's database knows nothing of what Debian installed.
 const RPM: Manager = Manager {
     extension: "rpm",
-    install: "rpm --upgrade --replacepkgs --nodeps",
+    install: "rpm --upgrade --replacepkgs --oldpackage --nodeps",
     remove: "rpm --erase --nodeps nsswarm",
 };
 
@@ -115,6 +115,71 @@ fn upgrade_under_lookups(debian: &Debian, release: Release, manager: &Manager) {
     assert!(!debian.attempt("pgrep --exact nsswarm").succeeded());
 }
 
+/// Goes from an earlier release to today's and back, with the directory up.
+fn upgrade_and_downgrade(debian: &Debian, release: Release, manager: &Manager) {
+    let (extension, install) = (manager.extension, manager.install);
+    let slapd = Slapd::start(&Site::generate(20).ldif());
+    let old_package = packages_of(release).join(format!("nsswarm.{extension}"));
+    debian.write(
+        &format!("/root/old.{extension}"),
+        fs::read(old_package).unwrap(),
+    );
+    debian.sh(&format!("{install} /root/old.{extension}"));
+    debian.switch_over(&slapd.source());
+    let portal = "/etc/pam.d/portal";
+    debian.write(portal, "account required pam_unix.so\n");
+    let has_lines = |path| debian.read(path).unwrap().contains("pam_warm.so");
+
+    let output = debian.sh(&format!("{install} /root/nsswarm.{extension} 2>&1"));
+    assert!(
+        has_lines(portal) && has_lines("/etc/pam.d/common-account"),
+        "{output}"
+    );
+    debian.sh("su - u000007 -c true");
+
+    let output = debian.sh(&format!("{install} /root/old.{extension} 2>&1"));
+    for path in [portal, "/etc/pam.d/common-account"] {
+        assert_eq!(has_lines(path), release.has_logins(), "{output}");
+    }
+    until("a directory user logs in", || {
+        debian.attempt("su - u000007 -c true").succeeded()
+    });
+}
+
+#[test]
+fn a_deb_places_the_pam_lines_over_0_1_and_takes_them_out_for_it() {
+    packages_of(V0_1);
+    debian::test(|debian| upgrade_and_downgrade(debian, V0_1, &DPKG));
+}
+
+#[test]
+fn an_rpm_places_the_pam_lines_over_0_1_and_takes_them_out_for_it() {
+    packages_of(V0_1);
+    debian::test(|debian| {
+        use_rpm_folders(debian);
+        upgrade_and_downgrade(debian, V0_1, &RPM);
+    });
+}
+
+/// The module of 0.2.0 takes `covers=sssd` for a second decision, and so bypasses as it always did.
+#[test]
+fn the_pam_lines_are_renewed_over_0_2_and_still_work_with_it() {
+    packages_of(V0_2);
+    debian::test(|debian| {
+        upgrade_and_downgrade(debian, V0_2, &DPKG);
+        let lines = "account [success=1 default=ignore] pam_warm.so covers=sssd\naccount requisite pam_deny.so\n";
+        let su = debian.read("/etc/pam.d/su").unwrap();
+        debian.write("/etc/pam.d/su", format!("{lines}{su}"));
+        debian.sh("su - u000007 -c true; nsswarm block u000007");
+        assert!(!debian.attempt("su - u000007 -c true").succeeded());
+    });
+}
+
+fn use_rpm_folders(debian: &Debian) {
+    debian.write("/etc/ld.so.conf.d/as-on-rpm-systems.conf", "/usr/lib64\n");
+    debian.sh("ln -s /usr/lib64/security/pam_warm.so /usr/lib/*-linux-gnu/security/");
+}
+
 fn upgrade_deb(release: Release) {
     packages_of(release);
     debian::test(|debian| upgrade_under_lookups(debian, release, &DPKG));
@@ -123,8 +188,7 @@ fn upgrade_deb(release: Release) {
 fn upgrade_rpm(release: Release) {
     packages_of(release);
     debian::test(|debian| {
-        debian.write("/etc/ld.so.conf.d/as-on-rpm-systems.conf", "/usr/lib64\n");
-        debian.sh("ln -s /usr/lib64/security/pam_warm.so /usr/lib/*-linux-gnu/security/");
+        use_rpm_folders(debian);
         upgrade_under_lookups(debian, release, &RPM);
     });
 }

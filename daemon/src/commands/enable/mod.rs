@@ -1,13 +1,15 @@
 //! `nsswarm enable`
 
+mod upgrade;
+
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use nsswarm_admin::authselect::{self, Files, Selection};
 use nsswarm_admin::doctor::{Level, confinement};
 use nsswarm_admin::nsswitch::{self, BEFORE, Editor};
-use nsswarm_admin::pam::audit::{Kind, audit};
-use nsswarm_admin::pam::placing::{self, Placement};
+use nsswarm_admin::pam::audit::audit;
+use nsswarm_admin::pam::placing::{self, Placing};
 use nsswarm_admin::pam::{self, MODULE, Plan, Stacks};
 use nsswarm_admin::undo::Undo;
 use nsswarm_admin::{autofs, client, doctor, sshd};
@@ -47,6 +49,9 @@ pub(super) struct Args {
     /// Go on although some users would gain or lose a login, an id, a group, a home or a key
     #[arg(long)]
     accept_differences: bool,
+    /// Only bring the PAM lines up to date. The package passes this after an upgrade
+    #[arg(long, hide = true, value_name = "VERSION", conflicts_with_all = ["dry_run", "no_pam"])]
+    upgraded_from: Option<String>,
 }
 
 /// The change that is to be made to this node, and what it rests on.
@@ -140,10 +145,17 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         nsswitch: LastEdit { before, after },
     };
 
+    if let Some(old_version) = &args.upgraded_from {
+        return upgrade::run(switch, old_version);
+    }
+    if !args.no_pam && !args.accept_differences {
+        switch.plan.check_no_rule_is_dropped()?;
+    }
+
     // Nothing has been written up to here.
 
     let undo = Undo::begin()?;
-    let edited = switch.edit(&undo);
+    let edited = switch.edit(&undo, args.dry_run);
     let summary = edited.map_err(|error| undo.because_of(error))?;
 
     say_each("", &summary.lines)?;
@@ -169,15 +181,23 @@ fn served() -> anyhow::Result<Edition> {
 
 impl Switch<'_> {
     /// Makes all edits, unless it is a dry run. After an error, `undo` must restore the files.
-    fn edit(&self, undo: &Undo) -> anyhow::Result<Summary> {
-        let mut summary = match &self.authselect {
-            Some((selection, old)) => self.by_authselect(selection, old)?,
-            None => self.by_editing(undo)?,
-        };
+    fn edit(&self, undo: &Undo, dry_run: bool) -> anyhow::Result<Summary> {
+        let mut summary = Summary::default();
+        let generated = self.generated()?;
+        // The stacks come first, so that the node never serves a user whom nothing judges.
+        if !self.args.no_pam {
+            self.edit_stacks(&generated, undo, dry_run, &mut summary)?;
+        }
+        match &self.authselect {
+            Some((selection, old)) => {
+                select_profile(selection, old, &generated, dry_run, &mut summary)?
+            }
+            None => self.edit_nsswitch(dry_run, &mut summary)?,
+        }
         // Without a configuration nobody knows what the files of sshd and autofs should be.
         if let Some(config) = self.config {
-            let keys = sshd::enable(config, self.args.keep_fallback, self.args.dry_run)?;
-            let homes = autofs::enable(config, self.args.keep_fallback, self.args.dry_run)?;
+            let keys = sshd::enable(config, self.args.keep_fallback, dry_run)?;
+            let homes = autofs::enable(config, self.args.keep_fallback, dry_run)?;
             let others = keys.and(homes);
             summary.is_changed |= !others.changes.is_empty();
             summary.lines.extend(others.changes);
@@ -186,104 +206,87 @@ impl Switch<'_> {
         Ok(summary)
     }
 
-    /// Has authselect generate nsswitch.conf and the PAM stacks with our edits to `old`.
-    fn by_authselect(&self, selection: &Selection, old: &Files) -> anyhow::Result<Summary> {
-        let mut summary = Summary::default();
-        let after = &self.nsswitch.after;
+    /// The files that authselect is to generate. There are none on a host without it.
+    fn generated(&self) -> anyhow::Result<Files> {
+        let Some((selection, old)) = &self.authselect else {
+            return Ok(Files::default());
+        };
         let mut new = old.clone();
-        new.nsswitch = String::from_utf8_lossy(&after.to_bytes()).into_owned();
+        new.nsswitch = String::from_utf8_lossy(&self.nsswitch.after.to_bytes()).into_owned();
         if self.args.no_pam {
             new.stacks = selection.selected_files()?.stacks;
-        } else if let Err(cause) =
-            placing::place_in_texts(&mut new.stacks, &self.plan, self.edition)
-        {
+        } else {
+            for text in new.stacks.values_mut() {
+                *text = pam::edit::enabled(text, &self.plan);
+            }
+        }
+        Ok(new)
+    }
+
+    /// Edits the stacks that authselect does not generate, and checks them all.
+    fn edit_stacks(
+        &self,
+        generated: &Files,
+        undo: &Undo,
+        dry_run: bool,
+        summary: &mut Summary,
+    ) -> anyhow::Result<()> {
+        if let Err(cause) = placing::check_ready(self.edition, &generated.stacks) {
             bail!(
                 "{MODULE} cannot be placed, so nothing is changed: {cause:#}; mend that, or pass --no-pam"
             );
         }
-        if !self.args.dry_run && !selection.enable(old, &new)? {
-            summary.say("authselect's files already use nsswarm; there is nothing to do.");
-            return Ok(summary);
+        let placing = Placing {
+            plan: &self.plan,
+            from_authselect: &generated.stacks,
+            dry_run,
+            undo,
+        };
+        let changes = match placing.run() {
+            Ok(changes) => changes,
+            Err(cause) => {
+                say!(
+                    "{MODULE} was not placed: {}.",
+                    printable(format!("{cause:#}"))
+                );
+                say_each("", &placing::instructions(&self.plan)?)?;
+                bail!(
+                    "without {MODULE} a barred user could get in, so nothing is changed; mend the cause above, or pass --no-pam"
+                );
+            }
+        };
+        summary
+            .lines
+            .extend(changes.iter().map(|line| printable(line.as_str())));
+        summary.is_changed |= !changes.is_empty();
+        match (changes.is_empty(), dry_run) {
+            (true, _) if self.authselect.is_some() => {}
+            (true, _) => summary.say(format!("The PAM stacks already use {MODULE}.")),
+            (false, true) => summary.say("This was a dry run; the PAM stacks are unchanged."),
+            (false, false) => summary.say(format!("The PAM stacks now use {MODULE}.")),
         }
-        let selected = Nsswitch::parse(old.nsswitch.as_bytes());
-        summary.say_each("", &selected.changes_to(after));
-        for (name, text) in &new.stacks {
-            summary.say_each(&format!("+ {name}: "), &pam::edit::own_lines(text));
-        }
-        if self.args.dry_run {
-            summary.say("This was a dry run; authselect's files are unchanged.");
-        } else {
-            summary.say("authselect now uses a profile with nsswarm; `nsswarm disable` selects the old one again.");
+        Ok(())
+    }
+
+    fn edit_nsswitch(&self, dry_run: bool, summary: &mut Summary) -> anyhow::Result<()> {
+        let (current, after) = (&self.editor.current, &self.nsswitch.after);
+        if after.asks_the_same(current) {
+            summary.say(format!(
+                "{PATH} already uses nsswarm; there is nothing to do there."
+            ));
+            return Ok(());
         }
         summary.is_changed = true;
-        Ok(summary)
-    }
-
-    /// Edits the PAM stacks and then nsswitch.conf, so that the node never serves a user whom
-    /// nothing judges.
-    fn by_editing(&self, undo: &Undo) -> anyhow::Result<Summary> {
-        let mut summary = Summary::default();
-        let (editor, dry_run) = (&self.editor, self.args.dry_run);
-        let mut placement = None;
-        if !self.args.no_pam {
-            placement = Some(placing::place(&self.plan, self.edition, dry_run, undo)?);
-        }
-        if let Some(Placement::Impossible {
-            cause,
-            can_fail_open: true,
-        }) = &placement
-        {
-            say_each("", &self.explain_unplaced(cause)?)?;
-            bail!(
-                "without {MODULE} a barred user could get in, so nothing is changed; mend the cause above, or pass --no-pam"
-            );
-        }
-
-        let is_new = !self.nsswitch.after.asks_the_same(&editor.current);
-        if is_new {
-            if !dry_run {
-                editor.enable(&self.nsswitch)?;
-            }
-            summary.say_each("", &editor.current.changes_to(&self.nsswitch.after));
-        }
-        match (is_new, dry_run) {
-            (false, _) => summary.say(format!(
-                "{PATH} already uses nsswarm; there is nothing to do there."
-            )),
-            (true, true) => summary.say(format!("This was a dry run; {PATH} is unchanged.")),
-            (true, false) => summary.say(format!(
+        summary.say_each("", &current.changes_to(after));
+        if dry_run {
+            summary.say(format!("This was a dry run; {PATH} is unchanged."));
+        } else {
+            self.editor.enable(&self.nsswitch)?;
+            summary.say(format!(
                 "{PATH} now uses nsswarm. The old file is {BEFORE}; `nsswarm disable` restores it."
-            )),
+            ));
         }
-        match &placement {
-            None => {}
-            Some(Placement::AlreadyDone) => {
-                summary.say(format!("The PAM stacks already use {MODULE}."))
-            }
-            Some(Placement::Impossible { cause, .. }) => {
-                summary.lines.extend(self.explain_unplaced(cause)?)
-            }
-            Some(Placement::Done { lines }) => {
-                summary.say_each("+ ", lines);
-                if dry_run {
-                    summary.say("This was a dry run; the PAM stacks are unchanged.");
-                } else {
-                    summary.say(format!("The PAM stacks now use {MODULE}."));
-                }
-            }
-        }
-        summary.is_changed = is_new || matches!(placement, Some(Placement::Done { .. }));
-        Ok(summary)
-    }
-
-    fn explain_unplaced(&self, cause: &anyhow::Error) -> anyhow::Result<Vec<String>> {
-        let cause = printable(format!("{cause:#}"));
-        let mut lines = vec![format!("{MODULE} was not placed: {cause}.")];
-        // Lines for a module that cannot answer would lock every directory user out.
-        if placing::check_ready(self.edition).is_ok() {
-            lines.extend(placing::instructions(&self.plan)?.lines().map(String::from));
-        }
-        Ok(lines)
+        Ok(())
     }
 
     /// What is left to say of logins once the stacks are as they will stay.
@@ -302,14 +305,39 @@ impl Switch<'_> {
         }
         match Stacks::load() {
             Ok(stacks) => {
-                let mut faults = audit(&stacks, &self.plan);
-                faults.retain(|fault| fault.kind != Kind::Unenforced || stacks.name(MODULE));
-                remarks.extend(faults.iter().map(ToString::to_string));
+                remarks.extend(audit(&stacks, &self.plan).iter().map(ToString::to_string))
             }
             Err(error) => remarks.push(format!("{error:#}")),
         }
         remarks
     }
+}
+
+/// Has authselect generate `new` where the admin's profile generates `old`.
+fn select_profile(
+    selection: &Selection,
+    old: &Files,
+    new: &Files,
+    dry_run: bool,
+    summary: &mut Summary,
+) -> anyhow::Result<()> {
+    if authselect::is_installed(new) {
+        summary.say("authselect's files already use nsswarm; there is nothing to do.");
+        return Ok(());
+    }
+    summary.is_changed = true;
+    let [before, after] = [old, new].map(|files| Nsswitch::parse(files.nsswitch.as_bytes()));
+    summary.say_each("", &before.changes_to(&after));
+    for (name, text) in &new.stacks {
+        summary.say_each(&format!("+ {name}: "), &pam::edit::own_lines(text));
+    }
+    if dry_run {
+        summary.say("This was a dry run; authselect's files are unchanged.");
+    } else {
+        selection.enable(old, new)?;
+        summary.say("authselect now uses a profile with nsswarm; `nsswarm disable` selects the old one again.");
+    }
+    Ok(())
 }
 
 fn remarks(LastEdit { before, after }: &LastEdit, options: &EditOptions) -> Vec<String> {

@@ -1,0 +1,288 @@
+//! The host's PAM files, as they are and as they are to become.
+//!
+//! A file under /usr belongs to a package, and SUSE's pam-config and RHEL 7's authconfig write anew
+//! the files that their links in /etc/pam.d lead to. Such a file is never edited. An edited copy in
+//! /etc/pam.d takes its place, and its first line says how to undo that.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use nsswarm_proto::old_tool::hash;
+
+use super::line::{self, Phase};
+use super::{FOLDER, FOLDERS, MODULE, Stacks, debian, edit};
+use crate::files;
+
+const COPY_OF_FILE: &str = "# nsswarm enable made this copy of ";
+const COPY_OF_LINK: &str = "# nsswarm enable made this copy, in place of a link to ";
+
+/// How the names end of the copies that tools leave behind, and of what pam-config and authconfig
+/// write.
+const OTHER_ENDINGS: [&str; 16] = [
+    "~", ".bak", ".old", ".orig", ".save", "backup", "-old", "-new", "-dist", "-bak", ".rpmnew",
+    ".rpmsave", ".rpmorig", ".swp", "-pc", "-ac",
+];
+
+/// Whether a program may ask libpam for a service of this name. libpam puts it in lower case.
+pub(super) fn is_service(name: &str) -> bool {
+    let is_other = OTHER_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    !is_other && !name.starts_with(['.', '#']) && !name.contains(char::is_uppercase)
+}
+
+/// Where the text of a file comes from.
+#[derive(PartialEq)]
+enum Origin {
+    /// A plain file in /etc/pam.d.
+    Own,
+    /// This file under /usr.
+    Vendor(PathBuf),
+    /// A link with this target.
+    Link(PathBuf),
+    /// A link to the service of this name, which is edited in its place.
+    Alias(String),
+    Authselect,
+}
+
+/// A text has one character for each byte, so that a file in any encoding keeps its bytes.
+struct File {
+    origin: Origin,
+    /// What libpam reads now.
+    current: String,
+    /// Whether that is our copy of the origin, and nobody else has edited it.
+    is_copy: bool,
+    /// What the origin has now, without our lines.
+    original: String,
+    wanted: String,
+}
+
+impl File {
+    fn open(path: &Path) -> anyhow::Result<Option<Self>> {
+        let Some(current) = read(path)? else {
+            return Ok(None);
+        };
+        let mut file = Self {
+            origin: origin_of(path),
+            is_copy: false,
+            original: edit::without_own_lines(&current),
+            wanted: current.clone(),
+            current,
+        };
+        if file.origin == Origin::Own {
+            file.recognise_copy()?;
+        }
+        Ok(Some(file))
+    }
+
+    /// A copy that somebody has edited, or whose origin is gone, becomes a plain file.
+    fn recognise_copy(&mut self) -> anyhow::Result<()> {
+        let text = self.original.clone();
+        let (first, rest) = text.split_once('\n').unwrap_or_default();
+        let (heading, sum) = first.rsplit_once("; ").unwrap_or_default();
+        let (origin, path) = if let Some(path) = heading.strip_prefix(COPY_OF_FILE) {
+            (Origin::Vendor(path.into()), path)
+        } else if let Some(target) = heading.strip_prefix(COPY_OF_LINK) {
+            (Origin::Link(target.into()), target)
+        } else {
+            return Ok(());
+        };
+        self.original = rest.to_owned();
+        if sum == checksum(rest)
+            && let Some(text) = read(&Path::new(FOLDER).join(path))?
+        {
+            self.original = edit::without_own_lines(&text);
+            self.origin = origin;
+            self.is_copy = true;
+        }
+        Ok(())
+    }
+
+    /// What /etc/pam.d is to hold under this name. `None` where the origin itself serves.
+    fn content(&self) -> Option<String> {
+        let (heading, path) = match &self.origin {
+            Origin::Own => return Some(self.wanted.clone()),
+            _ if self.wanted == self.original => return None,
+            Origin::Vendor(path) => (COPY_OF_FILE, path),
+            Origin::Link(target) => (COPY_OF_LINK, target),
+            Origin::Alias(_) | Origin::Authselect => return None,
+        };
+        let (path, sum) = (path.display(), checksum(&self.original));
+        Some(format!("{heading}{path}; {sum}\n{}", self.wanted))
+    }
+
+    fn is_changed(&self) -> bool {
+        match self.content() {
+            Some(content) => content != self.current,
+            None => self.is_copy,
+        }
+    }
+
+    fn save(&self, path: &Path) -> anyhow::Result<()> {
+        match (self.content(), &self.origin) {
+            (Some(content), _) => {
+                let bytes = Vec::from_iter(content.chars().map(|letter| letter as u8));
+                files::write_in_place_of_link(path, &bytes)
+            }
+            (None, Origin::Link(target)) => files::link(path, target),
+            (None, _) => files::remove(path),
+        }
+    }
+}
+
+fn checksum(text: &str) -> String {
+    format!("checksum {:016x}", hash(0, text.as_bytes()))
+}
+
+fn origin_of(path: &Path) -> Origin {
+    if !path.starts_with(FOLDER) {
+        return Origin::Vendor(path.to_owned());
+    }
+    let (Ok(target), Ok(real)) = (fs::read_link(path), path.canonicalize()) else {
+        return Origin::Own;
+    };
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    if real.starts_with(crate::authselect::FOLDER) {
+        Origin::Authselect
+    } else if is_service(&name) && real.parent() == fs::canonicalize(FOLDER).ok().as_deref() {
+        Origin::Alias(name.into_owned())
+    } else {
+        Origin::Link(target)
+    }
+}
+
+/// `None` if there is no such file, or only root may read it.
+fn read(path: &Path) -> anyhow::Result<Option<String>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes.into_iter().map(char::from).collect())),
+        Err(error)
+            if [ErrorKind::NotFound, ErrorKind::PermissionDenied].contains(&error.kind()) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(files::unreadable(path, &error)),
+    }
+}
+
+/// Each file that libpam would find, by name.
+pub(super) struct Folder(BTreeMap<String, File>);
+
+impl Folder {
+    pub(super) fn load() -> anyhow::Result<Self> {
+        let mut found = BTreeMap::new();
+        for path in FOLDERS
+            .iter()
+            .flat_map(|folder| files::list(folder, |_| true))
+        {
+            if let Some(name) = path.file_name().and_then(|name| name.to_str())
+                && !found.contains_key(name)
+                && let Some(file) = File::open(&path)?
+            {
+                found.insert(name.to_owned(), file);
+            }
+        }
+        Ok(Self(found))
+    }
+
+    /// The stacks as they are to become.
+    pub(super) fn stacks(&self) -> Stacks {
+        let services = self.0.keys().filter(|name| is_service(name));
+        Stacks::read(services, &|name| {
+            let name = name.strip_prefix("/etc/pam.d/").unwrap_or(name);
+            if name.contains('/') {
+                return read(&Path::new(FOLDER).join(name)).ok()?;
+            }
+            let mut file = self.0.get(name)?;
+            if let Origin::Alias(target) = &file.origin {
+                file = self.0.get(target)?;
+            }
+            Some(file.wanted.clone())
+        })
+    }
+
+    /// Takes note of the text that authselect is about to give one of its files.
+    pub(super) fn expect_from_authselect(&mut self, name: &str, text: &str) {
+        if let Some(file) = self.0.get_mut(name)
+            && file.origin == Origin::Authselect
+        {
+            text.clone_into(&mut file.wanted);
+        }
+    }
+
+    /// Whether authselect generates account lines, and none of them names our module.
+    pub(super) fn lacks_lines_from_authselect(&self) -> bool {
+        let generated = self
+            .0
+            .values()
+            .filter(|file| file.origin == Origin::Authselect);
+        let text = String::from_iter(generated.map(|file| file.current.as_str()));
+        !line::parse(&text, Phase::Account).is_empty() && !text.contains(MODULE)
+    }
+
+    /// The text of each service that we may edit.
+    pub(super) fn editable(&mut self) -> impl Iterator<Item = (&str, &mut String)> {
+        let files = self.0.iter_mut().filter(|(name, file)| {
+            is_service(name) && !matches!(file.origin, Origin::Alias(_) | Origin::Authselect)
+        });
+        files.map(|(name, file)| (name.as_str(), &mut file.wanted))
+    }
+
+    /// Takes our lines out of the files whose names pass a test. With `keeps_profiles`, those that
+    /// pam-auth-update has written stay.
+    pub(super) fn strip(&mut self, is_wanted: impl Fn(&str) -> bool, keeps_profiles: bool) {
+        for (name, file) in &mut self.0 {
+            if !is_wanted(name) || file.origin == Origin::Authselect {
+                continue;
+            }
+            file.wanted = match file.current.find(debian::BLOCK_START) {
+                Some(start) if keeps_profiles => {
+                    let (head, rest) = file.current.split_at(start);
+                    edit::without_own_lines(head) + rest
+                }
+                _ => file.original.clone(),
+            };
+        }
+    }
+
+    /// Drops the edits of the files whose names pass a test.
+    pub(super) fn forget_edits(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| !is_wanted(name));
+    }
+
+    /// What saving would change, for the admin to read.
+    pub(super) fn changes(&self) -> Vec<String> {
+        let mut changes = Vec::new();
+        for (name, file) in self.0.iter().filter(|(_, file)| file.is_changed()) {
+            changes.push(match (&file.origin, file.content()) {
+                (Origin::Vendor(path) | Origin::Link(path), Some(_)) => {
+                    format!("{FOLDER}/{name}, as a copy of {}:", path.display())
+                }
+                _ => format!("{FOLDER}/{name}:"),
+            });
+            let [old, new] = [&file.current, &file.wanted].map(|text| edit::own_lines(text));
+            for (sign, lines, others) in [('-', &old, &new), ('+', &new, &old)] {
+                let differing = lines.iter().filter(|line| !others.contains(line));
+                changes.extend(differing.map(|line| format!("{sign} {line}")));
+            }
+        }
+        changes
+    }
+
+    pub(super) fn save(&self) -> anyhow::Result<()> {
+        for (name, file) in self.0.iter().filter(|(_, file)| file.is_changed()) {
+            file.save(&Path::new(FOLDER).join(name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Our copies whose origin has changed since, as by pam-config or an update of a package.
+pub(crate) fn outdated_copies() -> Vec<String> {
+    let mut names = Vec::new();
+    for (name, file) in Folder::load().map(|folder| folder.0).unwrap_or_default() {
+        if file.is_copy && !file.current.contains(&checksum(&file.original)) {
+            names.push(name);
+        }
+    }
+    names
+}
