@@ -18,17 +18,25 @@ use crate::files;
 const COPY_OF_FILE: &str = "# nsswarm enable made this copy of ";
 const COPY_OF_LINK: &str = "# nsswarm enable made this copy, in place of a link to ";
 
-/// How the names end of the copies that tools leave behind, and of what pam-config and authconfig
-/// write.
-const OTHER_ENDINGS: [&str; 16] = [
-    "~", ".bak", ".old", ".orig", ".save", "backup", "-old", "-new", "-dist", "-bak", ".rpmnew",
-    ".rpmsave", ".rpmorig", ".swp", "-pc", "-ac",
+/// How the extensions begin of the copies that editors and package managers leave behind.
+const BACKUP_EXTENSIONS: [&str; 10] = [
+    "bak", "backup", "old", "orig", "save", "swp", "rpm", "dpkg-", "ucf-", "pam-",
 ];
 
 /// Whether a program may ask libpam for a service of this name. libpam puts it in lower case.
 pub(super) fn is_service(name: &str) -> bool {
-    let is_other = OTHER_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    !is_other && !name.starts_with(['.', '#']) && !name.contains(char::is_uppercase)
+    let (_, extension) = name.rsplit_once('.').unwrap_or_default();
+    let is_backup = name.starts_with(['.', '#'])
+        || name.ends_with('~')
+        || BACKUP_EXTENSIONS
+            .iter()
+            .any(|start| extension.starts_with(start));
+    // What pam-config and authconfig write, as in common-account-pc and system-auth-ac.
+    let stem = name.strip_suffix("-pc").or(name.strip_suffix("-ac"));
+    let is_generated = stem.is_some_and(|stem| {
+        stem.starts_with("common-") || stem.starts_with("postlogin") || stem.ends_with("-auth")
+    });
+    !is_backup && !is_generated && !name.contains(char::is_uppercase)
 }
 
 /// Where the text of a file comes from.

@@ -64,6 +64,9 @@ fn assert_block_fails(spoil: fn()) {
     assert!(said.contains(DURABLE), "{said}");
     assert_eq!(node.daemon.status()["health"], "degraded");
     assert!(pam::admits(&node.daemon.host, "u000002"));
+    let findings = node.daemon.host.nsswarm_exits("doctor", 1);
+    let is_failure = |line: &str| line.starts_with("FAIL") && line.contains(DURABLE);
+    assert!(findings.lines().any(is_failure), "{findings}");
 }
 
 fn assert_pin_fails(spoil: fn()) {

@@ -38,9 +38,9 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
         let (_slapd, _daemon) = node();
         let own = [
             ("portal", format!("{AUTH}account required pam_unix.so\n{SSS}")),
-            ("alone", "account required pam_sss.so".to_owned()),
+            ("portal-old", "account required pam_sss.so".to_owned()),
             ("ending", "account sufficient pam_sss.so\naccount required pam_deny.so\n".to_owned()),
-            ("mail", "account required pam_unix.so\n".to_owned()),
+            ("lab-pc", "account required pam_unix.so\n".to_owned()),
             ("shortcut", "account sufficient pam_succeed_if.so user ingroup staff\n@include common-account\n".to_owned()),
         ];
         for (name, text) in &own {
