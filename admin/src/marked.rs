@@ -191,7 +191,7 @@ impl Edits {
             }
         }
         let (verb, tell): (_, fn(&str) -> bool) = if self.needs_restart {
-            ("restart", restart)
+            ("restart", undo::restart)
         } else {
             ("reload", undo::reload)
         };
@@ -203,19 +203,6 @@ impl Edits {
         }
         Ok(EditReport { changes, notes })
     }
-}
-
-/// Whether systemd restarted the service of this name, or knows that it is not running.
-fn restart(service: &str) -> bool {
-    let mut systemctl = std::process::Command::new("systemctl");
-    systemctl.args([
-        "--no-ask-password",
-        "try-restart",
-        &format!("{service}.service"),
-    ]);
-    systemctl
-        .output()
-        .is_ok_and(|output| output.status.success())
 }
 
 /// What `doctor` should say about a file of another program.
