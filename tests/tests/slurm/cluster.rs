@@ -48,6 +48,19 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(accounts: Accounts) -> Self {
+        Self::start_with_head(accounts, || {
+            let head = Host::node("head");
+            add_local_accounts(&head, &site());
+            head
+        })
+    }
+
+    /// slurmctld runs on the compute node, and so has the same source of accounts.
+    pub fn start_on_one_host(accounts: Accounts) -> Self {
+        Self::start_with_head(accounts, Host::local)
+    }
+
+    fn start_with_head(accounts: Accounts, make_head: impl FnOnce() -> Host) -> Self {
         let site = site();
         let ypserv = Ypserv::start(&site);
         configure();
@@ -62,8 +75,7 @@ impl Cluster {
         let mut munged = Process::spawn("munged", &mut munged);
         munged.until_ready(|| command("munge").arg("-n").finish().succeeded());
 
-        let head = Host::node("head");
-        add_local_accounts(&head, &site);
+        let head = make_head();
         let mut slurmctld = Process::spawn("slurmctld-output", head.command("slurmctld").arg("-D"));
         slurmctld.until_ready(|| {
             fs::read_to_string(log_path("slurmctld")).is_ok_and(|log| log.contains("primary"))
