@@ -2,6 +2,7 @@
 
 mod ansible;
 mod images;
+mod kubernetes;
 mod parallelcluster;
 
 use std::path::Path;
@@ -33,6 +34,9 @@ session  optional   pam_sss.so
 /// The stand-in for authselect replaces any file, and so has no `--force`.
 const WITHOUT_FORCE: &str = "#!/bin/bash\n[ \"${!#}\" != --force ] || set -- \"${@:1:$#-1}\"\nexec /opt/authselect \"$@\"\n";
 
+/// On Debian, rpm's database knows none of the packages that ours needs.
+const RPM: &str = "#!/bin/sh\nexec /usr/bin/rpm --nodeps \"$@\"\n";
+
 /// What Slinky's images and ParallelCluster's cookbook both run.
 const SELECT_SSSD: &str = "authselect select sssd with-mkhomedir";
 
@@ -46,6 +50,18 @@ fn install_authselect(debian: &Debian) {
     debian.write(&format!("{profile}/system-auth"), AUTHSELECT_STACK);
     debian.write(&format!("{profile}/password-auth"), AUTHSELECT_STACK);
     debian.sh("chmod +x /{opt,usr/bin}/authselect; mkdir -p /etc/authselect/custom");
+}
+
+/// Has Debian take an .rpm, and every PAM service include authselect's stack. No profile is
+/// selected yet.
+fn make_like_rhel(debian: &Debian) {
+    install_authselect(debian);
+    debian.write("/usr/sbin/rpm", RPM);
+    debian.sh(r"chmod +x /usr/sbin/rpm
+        rm /etc/debian_version /usr/sbin/pam-auth-update /etc/pam.d/common-*
+        sed -Ei 's/^@include common-([a-z]+).*/\1 include system-auth/' /etc/pam.d/*
+        echo /usr/lib64 >/etc/ld.so.conf.d/lib64.conf
+        ln -s /usr/lib64/security/pam_warm.so /usr/lib/*-linux-gnu/security/");
 }
 
 /// A shell script in the image at `root`. `mounts` are each `SOURCE:TARGET` or `SOURCE:TARGET:ro`.

@@ -6,7 +6,7 @@ use std::fs;
 use nsswarm_lab::samba::{self, PASSWORD};
 use nsswarm_lab::{Pki, Samba, sandbox, sh};
 
-use super::{SELECT_SSSD, install_authselect};
+use super::{SELECT_SSSD, make_like_rhel};
 use crate::debian::{self, Debian};
 use crate::manual::{DEPLOYING, value_of};
 
@@ -15,9 +15,6 @@ const CERTIFICATE_FOLDER: &str = "/opt/parallelcluster/shared/directory_service"
 /// Stands in for the AWS CLI. The bucket is /root, which has the packages.
 const AWS: &str =
     "#!/bin/sh\n[ \"$1 $2\" = 's3 cp' ] && exec cp \"/root/${3#s3://BUCKET/}\" \"$4\"\n";
-
-/// On Debian, rpm's database knows none of the packages that ours needs.
-const RPM: &str = "#!/bin/sh\nexec /usr/bin/rpm --nodeps \"$@\"\n";
 
 /// The sections that the cookbook writes besides the directory's domain.
 const OTHER_SECTIONS: &str = "[domain/local]\nid_provider = files\nenumerate = True\n\
@@ -39,15 +36,7 @@ impl System {
         machine.sh("chmod +x /usr/bin/aws /root/nsswarm.sh");
         machine.sh("mkdir /opt/parallelcluster; ln -s ../../shared /opt/parallelcluster/shared");
         if let Self::RedHat = self {
-            install_authselect(machine);
-            machine.write("/usr/sbin/rpm", RPM);
-            machine.sh("chmod +x /usr/sbin/rpm");
-            machine.sh(
-                r"rm /etc/debian_version /usr/sbin/pam-auth-update /etc/pam.d/common-*
-                sed -Ei 's/^@include common-([a-z]+).*/\1 include system-auth/' /etc/pam.d/*
-                echo /usr/lib64 >/etc/ld.so.conf.d/lib64.conf
-                ln -s /usr/lib64/security/pam_warm.so /usr/lib/*-linux-gnu/security/",
-            );
+            make_like_rhel(machine);
         }
     }
 
