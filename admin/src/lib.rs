@@ -12,6 +12,7 @@ pub mod import;
 pub mod marked;
 pub mod nsswitch;
 pub mod pam;
+pub mod probe;
 pub mod sshd;
 pub mod undo;
 pub mod verify;

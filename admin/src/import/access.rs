@@ -188,7 +188,7 @@ pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String>
 }
 
 /// One configuration for each domain that the tool serves.
-pub(super) fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
+pub(crate) fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
     let old = files::read(tool.usual_file().as_ref())?;
     if tool == Tool::Sssd {
         super::sssd::import_each(&old.bytes, &old.host)

@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 
-pub(crate) use self::access::uncovered_access_rules;
+pub(crate) use self::access::{imports_in_use, uncovered_access_rules};
 pub use self::automount::Autofs;
 use self::automount::Maps;
 pub use self::new_config::{NewConfig, Note};

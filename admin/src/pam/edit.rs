@@ -68,7 +68,7 @@ fn calls(text: &str, phase: Phase) -> Vec<Call> {
 
 /// Calls an old module so that all but its consent refuses. Its own line, further down, forces a
 /// change of password.
-fn strict_copy(call: &Call) -> String {
+pub(super) fn strict_copy(call: &Call) -> String {
     let mut words = call.arguments.clone();
     // Below its minimum_uid, pam_ldap calls every user unknown.
     words.retain(|word| !word.starts_with("minimum_uid="));

@@ -128,14 +128,16 @@ impl File {
 
     fn save(&self, path: &Path) -> anyhow::Result<()> {
         match (self.content(), &self.origin) {
-            (Some(content), _) => {
-                let bytes = Vec::from_iter(content.chars().map(|letter| letter as u8));
-                files::write_in_place_of_link(path, &bytes)
-            }
+            (Some(content), _) => files::write_in_place_of_link(path, &to_bytes(&content)),
             (None, Origin::Link(target)) => files::link(path, target),
             (None, _) => files::remove(path),
         }
     }
+}
+
+/// The bytes of a text that `read` has given.
+pub(super) fn to_bytes(text: &str) -> Vec<u8> {
+    text.chars().map(|letter| letter as u8).collect()
 }
 
 fn checksum(text: &str) -> String {

@@ -73,6 +73,15 @@ pub(crate) enum Action {
     Jump(usize),
 }
 
+impl fmt::Display for Action {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Jump(count) => write!(out, "{count}"),
+            word => out.write_str(&format!("{word:?}").to_lowercase()),
+        }
+    }
+}
+
 /// Reads a line's second field, which gives an action for each code. `None` if it is malformed.
 fn parse_control(text: &str) -> Option<Vec<(String, Action)>> {
     let pairs = match text.to_ascii_lowercase().as_str() {
@@ -116,6 +125,15 @@ impl Call {
     /// The module's file name, such as `pam_unix.so`.
     pub(crate) fn module(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The second field of the line, without its brackets.
+    pub(super) fn control(&self) -> String {
+        let pairs = self
+            .actions
+            .iter()
+            .map(|(code, action)| format!("{code}={action}"));
+        Vec::from_iter(pairs).join(" ")
     }
 
     pub(crate) fn has_argument(&self, wanted: &str) -> bool {

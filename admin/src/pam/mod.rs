@@ -11,7 +11,9 @@ mod line;
 pub mod placing;
 mod plan;
 mod record;
+pub mod self_test;
 mod stack;
+pub(crate) mod test_stacks;
 
 use std::path::Path;
 

@@ -10,7 +10,7 @@ use super::line::{self, Action, Call, Line, Phase, ReturnCode};
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
 
-enum Step {
+pub(super) enum Step {
     Call(Call),
     Substack(Vec<Step>),
 }
@@ -82,6 +82,16 @@ impl Stacks {
             .account_calls()
             .filter(|call| call.module() == super::MODULE);
         ours.map(|call| call.path.as_str()).collect()
+    }
+
+    /// The services whose account phase calls neither pam_sss nor pam_ldap.
+    pub(crate) fn services_without_old_module(&self) -> Vec<String> {
+        let is_old = |call: &&Call| OldTool::of_module(call.module()).is_some();
+        let stacks = self
+            .0
+            .iter()
+            .filter(|stack| !stack.calls(Phase::Account).iter().any(is_old));
+        stacks.map(|stack| stack.service.clone()).collect()
     }
 
     /// The services in which our module decides, or must.
@@ -170,6 +180,10 @@ impl Stack {
             }
         }
         steps
+    }
+
+    pub(super) fn account_steps(&self) -> &[Step] {
+        &self.phases[Phase::Account as usize]
     }
 
     /// Every line of a phase, whether or not a login reaches it.

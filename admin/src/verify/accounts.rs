@@ -3,29 +3,31 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use nsswarm_core::AccountKey;
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_host::nss::{Group, User};
-use nsswarm_proto::Key;
+use nsswarm_proto::{Key, Table};
 
 use super::fields::{Account, as_served_gecos, masked};
 use super::{Comparison, Lookup, Reason};
+use crate::probe::OutOfTime;
 
 impl Comparison {
     /// `is_shared` says that another of our users has the same uid.
-    pub(crate) fn user(&mut self, listed: &User, is_shared: bool) -> Result<()> {
-        let Some((ours, theirs)) = self.account(listed, is_shared)? else {
+    pub(crate) fn user(&mut self, name: &[u8], is_shared: bool) -> Result<()> {
+        let Some((ours, theirs)) = self.account::<User>(name, is_shared)? else {
             return Ok(());
         };
         self.group_list(&ours, &theirs)?;
         if !self.is_local_copy(&theirs) {
             self.shadow(&ours, &theirs);
         }
-        Ok(())
+        self.main_login(&ours)
     }
 
     /// `is_shared` says that another of our groups has the same gid.
     pub(crate) fn group(&mut self, listed: &Group, is_shared: bool) -> Result<()> {
-        if let Some((ours, theirs)) = self.account(listed, is_shared)?
+        if let Some((ours, theirs)) = self.account::<Group>(&listed.name, is_shared)?
             && !self.is_local_copy(&theirs)
         {
             self.member_list(&ours, &theirs)?;
@@ -39,7 +41,11 @@ impl Comparison {
             return Ok(());
         };
         let line = Some(theirs.line());
-        let is_on_record = self.found.iter().any(|found| found.other == line);
+        let is_on_record = self
+            .summary
+            .differences
+            .iter()
+            .any(|found| found.other == line);
         if !is_on_record && self.warm.get::<Group>(Key::Id(gid))?.is_none() {
             let reason = if self.is_local_copy(&theirs) {
                 Some(Reason::LocalCopy)
@@ -53,10 +59,18 @@ impl Comparison {
         Ok(())
     }
 
+    /// Compares the name that each side gives to one of our groups' gid.
+    pub(crate) fn group_name(&mut self, gid: u32, is_shared: bool) -> Result<()> {
+        match self.warm.get::<Group>(Key::Id(gid))? {
+            Some(ours) => self.by_id(&ours, &ours.name, is_shared),
+            None => self.primary_group(gid),
+        }
+    }
+
     /// Compares the answers by name and by id, and returns the former if both sides have one.
-    fn account<A: Account>(&mut self, listed: &A, is_shared: bool) -> Result<Option<(A, A)>> {
-        let lookup = Lookup(A::DATABASE, listed.name());
-        let key = Key::Name(listed.name());
+    fn account<A: Account>(&mut self, name: &[u8], is_shared: bool) -> Result<Option<(A, A)>> {
+        let lookup = Lookup(A::DATABASE, name);
+        let key = Key::Name(name);
         let (ours, theirs) = match (self.warm.get::<A>(key)?, self.other.get::<A>(key)?) {
             (Some(ours), Some(theirs)) => (ours, theirs),
             (None, None) => return Ok(None),
@@ -139,10 +153,32 @@ impl Comparison {
         }
     }
 
+    /// The name that we serve this user under, or else the other side. `None` if neither has them.
+    pub(crate) fn name_of(&mut self, user: &AccountKey) -> Result<Option<Vec<u8>>> {
+        let key = match user {
+            AccountKey::User(name) | AccountKey::Group(name) => Key::Name(name),
+            AccountKey::Uid(id) | AccountKey::Gid(id) => Key::Id(*id),
+        };
+        if let Some(ours) = self.served.find(Table::Users, key) {
+            return Ok(Some(ours.name().to_vec()));
+        }
+        match self.other.get::<User>(key) {
+            Err(error) if error.is::<OutOfTime>() => Err(error),
+            // An entry that we cannot use may well make the other side fail.
+            theirs => Ok(theirs.unwrap_or_default().map(|theirs| theirs.name)),
+        }
+    }
+
+    pub(crate) fn is_known_to_both(&mut self, name: &[u8]) -> Result<bool> {
+        let key = Key::Name(name);
+        Ok(self.warm.get::<User>(key)?.is_some()
+            && matches!(self.other.get::<User>(key), Ok(Some(_))))
+    }
+
     /// Looks for accounts that only the other side lists. Returns whether it lists any of the
     /// directory's.
     pub(crate) fn only_theirs<A: Account>(&mut self, ours: &[A]) -> Result<bool> {
-        let Ok(mut theirs) = self.other.module.list::<A>(usize::MAX) else {
+        let Ok(mut theirs) = self.other.probe.list::<A>() else {
             return Ok(false);
         };
         theirs.retain(|account| !self.is_local_copy(account));
@@ -155,13 +191,11 @@ impl Comparison {
         Ok(!theirs.is_empty())
     }
 
-    /// Asks the other side for a name under which the directory may have an account that we have
-    /// skipped.
+    /// Asks the other side for a name under which the directory may have an account that we lack.
     pub(crate) fn skipped<A: Account>(&mut self, name: &[u8]) -> Result<()> {
-        // An entry that we cannot use may well make the other side fail.
-        if let Ok(Some(theirs)) = self.other.get::<A>(Key::Name(name))
+        if self.warm.get::<A>(Key::Name(name))?.is_none()
+            && let Ok(Some(theirs)) = self.other.get::<A>(Key::Name(name))
             && !self.is_local_copy(&theirs)
-            && self.warm.get::<A>(Key::Name(name))?.is_none()
         {
             self.unserved(&theirs)?;
         }

@@ -1,8 +1,11 @@
 //! Users and groups, as far as they are compared alike.
 
+use std::collections::HashSet;
+
+use nsswarm_core::Payload;
 use nsswarm_core::text::printable;
 use nsswarm_host::nss::{Group, Record, User};
-use nsswarm_proto::is_servable_id;
+use nsswarm_proto::{Table, is_servable_id};
 
 use super::Reason;
 
@@ -106,4 +109,11 @@ pub(crate) fn masked(password: &[u8]) -> String {
     } else {
         "(hidden)".to_owned()
     }
+}
+
+/// The ids that several accounts of a table have.
+pub(crate) fn shared_ids(snapshot: &Payload, table: Table) -> HashSet<u32> {
+    let mut seen = HashSet::new();
+    let ids = snapshot.records(table).map(|account| account.id());
+    ids.filter(|&id| !seen.insert(id)).collect()
 }

@@ -5,19 +5,22 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use nsswarm_core::text::printable;
 use nsswarm_host::nss::{Group, User};
-use nsswarm_proto::Key;
+use nsswarm_proto::{Key, Table};
 
 use super::fields::Account;
 use super::{Comparison, Extras, Lookup, Reason};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Side {
+pub(super) enum Side {
     Warm,
     Other,
 }
 
 /// What is in only one of the sets, with the side that has it.
-fn one_sided<'a, T: Ord>(ours: &'a BTreeSet<T>, theirs: &'a BTreeSet<T>) -> Vec<(Side, &'a T)> {
+pub(super) fn one_sided<'a, T: Ord>(
+    ours: &'a BTreeSet<T>,
+    theirs: &'a BTreeSet<T>,
+) -> Vec<(Side, &'a T)> {
     let only_ours = ours.difference(theirs).map(|item| (Side::Warm, item));
     let only_theirs = theirs.difference(ours).map(|item| (Side::Other, item));
     only_ours.chain(only_theirs).collect()
@@ -47,21 +50,21 @@ impl Comparison {
         Ok(())
     }
 
-    /// Compares the directory groups of the local accounts that are not among `served`. Returns
-    /// their number.
-    pub(crate) fn local_users(&mut self, served: &[User]) -> Result<usize> {
+    /// Compares the directory groups of the local accounts that nsswarm does not serve too.
+    pub(crate) fn local_users(&mut self) -> Result<()> {
         let Some(files) = &mut self.files else {
-            return Ok(0);
+            return Ok(());
         };
-        let served: HashSet<&[u8]> = served.iter().map(User::name).collect();
         let mut locals = files.list::<User>(usize::MAX)?;
         // A name with a sign is a line for the service compat.
         locals.retain(|user| !matches!(user.name.first(), Some(b'+' | b'-')));
-        locals.retain(|user| !served.contains(user.name()));
+        locals.retain(|user| self.served.named(Table::Users, &user.name).is_none());
         for user in &locals {
-            self.settle("initgroups", &user.name, |this| this.group_list(user, user))?;
+            let lookup = Lookup("initgroups", &user.name);
+            self.settle(lookup, |this| this.group_list(user, user))?;
         }
-        Ok(locals.len())
+        self.summary.local_users = locals.len();
+        Ok(())
     }
 
     pub(crate) fn member_list(&mut self, ours: &Group, theirs: &Group) -> Result<()> {

@@ -4,19 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nsswarm_host::nss::{Group, Module, Record};
+use nsswarm_host::nss::{Group, Record};
 use nsswarm_proto::Key;
 
 use crate::import::is_netid_authoritative;
+use crate::probe::Probe;
 
 type GroupLists = HashMap<Vec<u8>, BTreeSet<u32>>;
 
 pub(crate) struct Other {
-    pub(crate) module: Module,
+    pub(crate) probe: Probe,
     /// The least time between two lookups.
     gap: Duration,
     next_turn: Instant,
-    /// sssd has ways of its own with the accounts in the local files.
+    /// Whether the probe asks sssd's module alone, which has ways of its own with local accounts.
     pub(crate) is_sssd: bool,
     /// Whether to leave the module's initgroups alone, and work all group lists out from one
     /// enumeration.
@@ -25,29 +26,30 @@ pub(crate) struct Other {
 }
 
 impl Other {
-    /// `rate` bounds the lookups a second, unless it is 0.
-    pub(crate) fn load(service: &str, rate: u32) -> Result<Self> {
+    /// `services` are those that the probe asks, besides `files`. `rate` bounds the lookups a
+    /// second, unless it is 0.
+    pub(crate) fn new(probe: Probe, services: &[&str], rate: u32) -> Self {
         // Unless it may use netid.byname, libnss_nis downloads all groups for each group list, over
         // a new connection. Each of root's holds one of a few hundred reserved ports for a minute,
         // and NFS mounts need those too.
         let defaults = std::fs::read("/etc/default/nss").unwrap_or_default();
-        Ok(Self {
-            module: Module::load(service)?,
+        Self {
             gap: Duration::from_secs(1).checked_div(rate).unwrap_or_default(),
             next_turn: Instant::now(),
-            is_sssd: service == "sss",
-            scans_groups: service == "nis" && !is_netid_authoritative(&defaults),
+            is_sssd: services == ["sss"] && !probe.is_of_node(),
+            scans_groups: services == ["nis"] && !is_netid_authoritative(&defaults),
             scanned: None,
-        })
+            probe,
+        }
     }
 
-    /// The module, once the rate allows another lookup. Time lost to a slow answer is not made up,
+    /// The probe, once the rate allows another lookup. Time lost to a slow answer is not made up,
     /// to spare a slow server.
-    pub(crate) fn in_turn(&mut self) -> &mut Module {
+    pub(crate) fn in_turn(&mut self) -> &mut Probe {
         let now = Instant::now();
         std::thread::sleep(self.next_turn.saturating_duration_since(now));
         self.next_turn = self.next_turn.max(now) + self.gap;
-        &mut self.module
+        &mut self.probe
     }
 
     pub(crate) fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
@@ -63,7 +65,7 @@ impl Other {
             }
         }
         if self.scanned.is_none() {
-            let groups = self.module.list::<Group>(usize::MAX)?;
+            let groups = self.probe.list::<Group>()?;
             let lists = self.scanned.insert(GroupLists::new());
             for group in groups {
                 for member in group.members {

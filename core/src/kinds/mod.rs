@@ -8,7 +8,7 @@ pub(crate) mod fields;
 mod logins;
 mod netgroups;
 pub mod passwords;
-mod ssh_keys;
+pub mod ssh_keys;
 
 use nsswarm_proto::Part;
 use nsswarm_proto::record::Record;

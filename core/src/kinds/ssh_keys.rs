@@ -99,7 +99,7 @@ fn check(value: &[u8]) -> Result<Cow<'_, [u8]>, &'static str> {
         Err(
             "an SSH key holds a line break or a control character, and is skipped; store each key as one line",
         )
-    } else if is_key(line) || after_options(line).is_some_and(is_key) {
+    } else if is_line(line) {
         Ok(Cow::Borrowed(line))
     } else {
         Err(
@@ -118,6 +118,11 @@ fn line_of_bare_key(key: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     Some([kind, b" ", BASE64_STANDARD.encode(key).as_bytes()].concat())
+}
+
+/// Whether sshd can use this line of an authorized_keys file.
+pub fn is_line(line: &[u8]) -> bool {
+    is_key(line) || after_options(line).is_some_and(is_key)
 }
 
 /// Whether the text begins with a key's type and then a whole key of that type.

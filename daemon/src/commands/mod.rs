@@ -10,6 +10,7 @@ macro_rules! say {
 
 mod block;
 mod check;
+mod differences;
 mod disable;
 mod doctor;
 mod enable;
@@ -81,6 +82,9 @@ enum Command {
     Generate(generate::Args),
     #[command(hide = true)]
     Ticket(run::Ticket),
+    /// Make lookups and try logins for `verify` and `enable`
+    #[command(hide = true)]
+    Probe,
 }
 
 impl Cli {
@@ -103,7 +107,7 @@ impl Cli {
             Command::Seed(args) => seed::run(args, config)?,
             Command::Init(args) => init::run(args, config)?,
             Command::Check(args) => check::run(args, config)?,
-            Command::Verify(args) => return verify::run(args),
+            Command::Verify(args) => return verify::run(args, config),
             Command::Enable(args) => enable::run(args, config)?,
             Command::Disable(args) => disable::run(args)?,
             Command::Doctor(args) => return doctor::run(args, config),
@@ -111,6 +115,7 @@ impl Cli {
             Command::SshKeys(args) => ssh_keys::run(args)?,
             Command::Keygen(args) => keygen::run(args)?,
             Command::Generate(args) => generate::run(args)?,
+            Command::Probe => nsswarm_admin::probe::child::serve()?,
             Command::Ticket(_) => run::ticket(config)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,21 +1,21 @@
 //! `nsswarm ssh-keys`.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use nix::unistd::User;
 use nsswarm_admin::sshd;
 use nsswarm_core::text::printable;
 use nsswarm_core::{Sidecar, paths};
+use nsswarm_host::ssh_keys::KeyFile;
 use nsswarm_host::{access, account, syslog};
+use nsswarm_proto::Key;
 use nsswarm_proto::login::{Refusal, SSHD, Verdict};
-use nsswarm_proto::paths::LIVE_FOLDER;
-use nsswarm_proto::{Key, Section};
-use nsswarm_reader::{Mapping, login};
+use nsswarm_reader::login;
 
 use super::complain;
 
@@ -31,12 +31,6 @@ pub(super) struct Args {
     fallback: Vec<OsString>,
 }
 
-/// The keys of one user, as lines of an authorized_keys file.
-struct Keys {
-    uid: u32,
-    lines: Vec<u8>,
-}
-
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let name = args.user.as_bytes();
     if let [program, arguments @ ..] = &args.fallback[..]
@@ -48,7 +42,17 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
         let error = Command::new(program).args(arguments).exec();
         return Err(error).with_context(context);
     }
-    let Some(keys) = keys_of(name)? else {
+    let Some(file) = KeyFile::open() else {
+        let path = paths::live_sidecar(Sidecar::SshKeys);
+        let fault = format!(
+            "no SSH keys are served, as {} is missing or unusable",
+            path.display()
+        );
+        let cure = "set ssh_keys = true under [accounts], on a bundle's head too, and see `nsswarm status`";
+        complain(&format!("{fault}; {cure}"));
+        return Ok(());
+    };
+    let Some(keys) = file.keys_of(name)? else {
         return Ok(());
     };
     nsswarm_reader::usage::report(name);
@@ -77,30 +81,6 @@ fn is_left_to_fallback(name: &[u8]) -> bool {
         return false;
     };
     is_unknown(Key::Name(user.name.as_bytes())) && is_unknown(Key::Id(user.uid.as_raw()))
-}
-
-/// The file is mapped rather than read, since anybody who reaches sshd can cause this, and the file
-/// may be large.
-fn keys_of(name: &[u8]) -> anyhow::Result<Option<Keys>> {
-    let path = paths::live_sidecar(Sidecar::SshKeys);
-    let shown = path.display();
-    let Some(file) = Mapping::open(&CString::new(path.as_os_str().as_bytes())?, LIVE_FOLDER) else {
-        let fault = format!("no SSH keys are served, as {shown} is missing or unusable");
-        let cure = "set ssh_keys = true under [accounts], on a bundle's head too, and see `nsswarm status`";
-        complain(&format!("{fault}; {cure}"));
-        return Ok(None);
-    };
-    let found = file.read(|sidecar| {
-        let Some(section) = sidecar.section(Section::SshKeys)? else {
-            return Ok(None);
-        };
-        let record = section.find(name)?;
-        Ok(record.map(|record| Keys {
-            uid: record.id(),
-            lines: record.extra().to_vec(),
-        }))
-    });
-    found.map_err(|_| anyhow!("{shown} is damaged; restart nsswarm"))
 }
 
 /// Why the keys of the directory's user with this name and uid must not be given out, if they must

@@ -1,20 +1,22 @@
 //! `nsswarm verify`
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use indicatif::{ProgressBar, ProgressStyle};
-use nsswarm_admin::verify::{self, Summary};
+use nsswarm_admin::verify::{self, Options, Summary};
+use nsswarm_host::config_file;
 use nsswarm_host::nsswitch::WARM;
 
-/// Compare every user, group, group list and netgroup with another NSS service
+use super::differences;
+
+/// Compare all that a user would notice with the old tool
 ///
-/// It also asks for every primary gid and for the groups of local accounts, and as root compares
-/// which password applies, without printing any. Both modules are asked directly, so this works
-/// before `nsswarm enable` and past any nscd. Differences that nsswarm keeps on purpose are shown
-/// as such. Exits 1 if there is any other.
+/// It compares every user, group, group list and netgroup, and other spellings of names. As root it
+/// also compares logins through PAM, SSH keys, automount lines and which password applies, without
+/// printing any. It works before and after `nsswarm enable`. Each difference comes with its likely
+/// cause and the keys that would mend it. Exits 1 if there is any that is not kept on purpose.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The service's name in nsswitch.conf, such as sss, ldap or nis
@@ -31,16 +33,17 @@ pub(super) struct Args {
     json: bool,
 }
 
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     ensure!(
         args.against != WARM,
         "{WARM} is nsswarm itself; name the service that it replaces: sss, ldap or nis"
     );
-    let style = ProgressStyle::with_template("{pos} of {len} accounts {wide_bar} {eta} left")?;
-    let progress = ProgressBar::no_length().with_style(style);
-    let summary = verify::compare(&args.against, args.rate, args.sample, &progress);
-    progress.finish_and_clear();
-    let summary = summary?;
+    let summary = verify::compare(&Options {
+        service: &args.against,
+        rate: args.rate,
+        sample: args.sample,
+        config: config_file::load(config_path).ok().as_ref(),
+    })?;
     if args.json {
         super::say_json(&summary)?;
     } else {
@@ -54,43 +57,20 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print(summary: &Summary) -> anyhow::Result<()> {
-    const EXAMPLES: usize = 3;
-    let (against, differences) = (&summary.against, &summary.differences);
-    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for difference in &summary.kept {
-        if let Some(reason) = difference.reason {
-            by_reason.entry(reason).or_default().push(difference);
-        }
-    }
-    for (reason, cases) in by_reason {
-        let explanation = reason.explanation();
-        say!("Kept on purpose ({}): {explanation}.", cases.len());
-        for case in cases.iter().take(EXAMPLES) {
-            say!("  {:.200}", case.describe(against));
-        }
-    }
-    if !differences.is_empty() {
-        say!("Different:");
-    }
-    for difference in differences {
-        say!("  {}", difference.describe(against));
-    }
+    differences::print(summary, usize::MAX)?;
     print_limits(summary)?;
-    let result = match differences.len() {
+    let result = match summary.differences.len() {
         0 => "no difference".to_owned(),
-        1 => "1 difference".to_owned(),
-        count => format!("{count} differences"),
+        count => differences::counted(count, "difference"),
     };
     let besides = match summary.kept.len() {
         0 => String::new(),
         kept => format!(", besides {kept} kept on purpose"),
     };
-    let Summary { users, groups, .. } = summary;
-    let groups = match summary.netgroups {
-        0 => format!(" and {groups} groups"),
-        netgroups => format!(", {groups} groups and {netgroups} netgroups"),
-    };
-    say!("Compared {users} users, their group lists{groups} with {against}: {result}{besides}.");
+    say!(
+        "Compared {}: {result}{besides}.",
+        differences::compared(summary)
+    );
     Ok(())
 }
 
@@ -110,7 +90,7 @@ fn print_limits(summary: &Summary) -> anyhow::Result<()> {
     ] {
         if !is_enumerated {
             say!(
-                "{against} does not enumerate its {kind}, so any that only it has were not looked for."
+                "{against} does not enumerate its {kind}, so some that only it has may have been missed."
             );
         }
     }

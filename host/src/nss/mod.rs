@@ -1,7 +1,9 @@
-//! Asks one NSS module directly, whatever nsswitch.conf says and past any nscd.
+//! Asks one NSS module directly, whatever nsswitch.conf says and past any nscd. `Glibc` asks as
+//! any program does.
 
 #![allow(unsafe_code)]
 
+mod glibc;
 mod host_name;
 mod netgroup;
 
@@ -10,10 +12,12 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::{io, iter, mem};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use bincode::{Decode, Encode};
 use libloading::os::unix::{Library, RTLD_NOW};
 use nix::errno::Errno;
 use nsswarm_proto::Key;
 
+pub use self::glibc::Glibc;
 pub use self::host_name::{HostNames, host_names};
 pub use self::netgroup::Triple;
 use crate::nsswitch::WARM;
@@ -23,7 +27,7 @@ const NOTFOUND: c_int = 0;
 const SUCCESS: c_int = 1;
 const LARGEST_BUFFER: usize = 1 << 30;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct User {
     pub name: Vec<u8>,
     pub password: Vec<u8>,
@@ -34,7 +38,7 @@ pub struct User {
     pub shell: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct Group {
     pub name: Vec<u8>,
     pub password: Vec<u8>,
@@ -43,6 +47,7 @@ pub struct Group {
 }
 
 /// It has no `Debug`, so that its hash cannot be printed by accident.
+#[derive(Encode, Decode)]
 pub struct Shadow {
     pub password: Vec<u8>,
     /// The day of the last change, and the min, max, warn, inactive and expire fields; -1 where
@@ -51,7 +56,10 @@ pub struct Shadow {
 }
 
 /// What one family of entry points returns.
-pub trait Record: Sized {
+///
+/// # Safety
+/// `Raw` is the struct that the functions of `FAMILY` fill, and `BY_ID` names one that takes an id.
+pub unsafe trait Record: Encode + Decode<()> {
     /// The C struct, for which all zeroes is a valid value.
     type Raw;
     /// As in `getpwnam_r`, and the end of the entry point that takes an id.
@@ -63,7 +71,8 @@ pub trait Record: Sized {
     unsafe fn copy(raw: &Self::Raw) -> Self;
 }
 
-impl Record for User {
+// SAFETY: these are the struct and the names of glibc's pwd.h.
+unsafe impl Record for User {
     type Raw = libc::passwd;
     const FAMILY: &str = "pw";
     const BY_ID: &str = "uid";
@@ -83,7 +92,8 @@ impl Record for User {
     }
 }
 
-impl Record for Group {
+// SAFETY: these are the struct and the names of glibc's grp.h.
+unsafe impl Record for Group {
     type Raw = libc::group;
     const FAMILY: &str = "gr";
     const BY_ID: &str = "gid";
@@ -108,7 +118,8 @@ impl Record for Group {
     }
 }
 
-impl Record for Shadow {
+// SAFETY: these are the struct and the names of glibc's shadow.h, which has no lookup by id.
+unsafe impl Record for Shadow {
     type Raw = libc::spwd;
     const FAMILY: &str = "sp";
     const BY_ID: &str = "id";
@@ -179,11 +190,15 @@ impl Module {
             };
             anyhow!("cannot load the NSS module {service}: {error}; {cure}")
         })?;
-        Ok(Self {
+        Ok(Self::of(service, library))
+    }
+
+    fn of(service: &str, library: Library) -> Self {
+        Self {
             service: service.to_owned(),
             library: mem::ManuallyDrop::new(library),
             buffer: vec![0; 1 << 16],
-        })
+        }
     }
 
     pub fn warm() -> Result<Self> {

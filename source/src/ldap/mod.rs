@@ -34,6 +34,7 @@ mod requests;
 mod schema;
 mod session;
 mod split;
+pub mod survey;
 mod sync_cookie;
 mod timestamp;
 mod watch;
@@ -67,21 +68,7 @@ pub fn servers(
     wanted: &Wanted,
     node: &Config,
 ) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    let remote = |endpoint| Remote {
-        endpoint,
-        learnt: Mutex::default(),
-        notifications: Mutex::default(),
-    };
-    let directory = Arc::new(Directory {
-        remotes: Endpoint::all(config)?.into_iter().map(remote).collect(),
-        config: config.clone(),
-        schema: Schema::new(config, wanted),
-        interval: node.refresh.interval,
-        full_interval: node.refresh.full_interval,
-        pace: Mutex::new(Pace::new(node)),
-        domains: Mutex::default(),
-        other_names: Mutex::default(),
-    });
+    let directory = Arc::new(Directory::new(config, wanted, node)?);
     let mut servers: Vec<Arc<dyn Server>> = Vec::new();
     for place in 0..directory.remotes.len() {
         let directory = Arc::clone(&directory);
@@ -109,6 +96,26 @@ pub(crate) struct Directory {
     pace: Mutex<Pace>,
     domains: Mutex<Domains>,
     other_names: Mutex<OtherNames>,
+}
+
+impl Directory {
+    fn new(config: &config::Ldap, wanted: &Wanted, node: &Config) -> anyhow::Result<Self> {
+        let remote = |endpoint| Remote {
+            endpoint,
+            learnt: Mutex::default(),
+            notifications: Mutex::default(),
+        };
+        Ok(Self {
+            remotes: Endpoint::all(config)?.into_iter().map(remote).collect(),
+            config: config.clone(),
+            schema: Schema::new(config, wanted),
+            interval: node.refresh.interval,
+            full_interval: node.refresh.full_interval,
+            pace: Mutex::new(Pace::new(node)),
+            domains: Mutex::default(),
+            other_names: Mutex::default(),
+        })
+    }
 }
 
 /// One member of `servers`.

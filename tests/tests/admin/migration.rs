@@ -66,7 +66,10 @@ fn parallelcluster_on_active_directory_keeps_every_answer() {
             "{outcome}"
         );
         assert_eq!(outcome["enumerated_users"], false);
-        assert_eq!(reasons(&outcome), ["primary_member"]);
+        assert_eq!(
+            reasons(&outcome),
+            ["disabled", "primary_member", "spelling"]
+        );
 
         let before = (getent("passwd", "BobK"), groups_of("ana"));
         nsswarm("enable", 0);
@@ -226,7 +229,7 @@ fn sssd_on_rfc2307_keeps_every_answer() {
         let (_daemon, outcome) = migrate("sss");
         assert_eq!(
             (outcome["users"].as_u64(), reasons(&outcome)),
-            (Some(36), vec!["gecos"])
+            (Some(36), vec!["gecos", "spelling"])
         );
     });
 }
@@ -262,7 +265,8 @@ fn nslcd_keeps_every_answer() {
         );
         assert_eq!(outcome["netgroups"], 2);
         assert_eq!(reasons(&outcome), ["alias", "gecos", "root"]);
-        nsswarm("enable", 0);
+        assert_has(&nsswarm("enable", 1), "passwd toor: only ldap has");
+        nsswarm("enable --accept-differences", 0);
         assert_has(&getent("shadow", "ageing").unwrap(), ":30000:");
     });
 }
@@ -328,7 +332,7 @@ fn nis_keeps_every_answer_and_no_hash_is_printed() {
         );
         assert!(!(text + &outcome.to_string()).contains("secret"));
 
-        nsswarm("enable", 0);
+        nsswarm("enable --accept-differences", 0);
         ypserv.stop();
         assert_eq!(
             getent("passwd", "hashed").unwrap(),

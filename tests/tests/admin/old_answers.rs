@@ -181,12 +181,11 @@ fn verify_shows_a_lost_primary_group_and_a_local_account_that_gains_one() {
         // This makes sssd list and answer for the local accounts as well.
         let _sssd = peers::sssd(&text.replace("[nss]", "enable_files_domain = true\n[nss]"));
         let _daemon = Daemon::start(&(slapd.source() + "[accounts]\nlist_members = false\n"));
-        let expected = "Different:
-  group 6002: only sss has Ida:*:6002
-  initgroups websvc: groups: only warm has 7001
-sss does not enumerate its users";
         assert!(!answer("sss", "passwd", "websvc").is_empty());
-        assert_has(&nsswarm("verify --against sss", 1), expected);
+        let text = nsswarm("verify --against sss", 1);
+        assert_has(&text, "\n  group 6002: only sss has Ida:*:6002\n");
+        assert_has(&text, "\n  initgroups websvc: groups: only warm has 7001\n");
+        assert_has(&text, "sss does not enumerate its users");
     });
 }
 

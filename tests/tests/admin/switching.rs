@@ -97,7 +97,11 @@ fn a_frozen_fallback_delays_no_known_user_and_a_live_one_serves_the_others_whole
         let _ypbind = peers::ypbind();
         sh("echo video:x:44:ana >>/etc/group");
         nsswitch("files nis");
-        nsswarm("enable --keep-fallback", 0);
+        assert_has(
+            &nsswarm("enable --keep-fallback", 1),
+            "initgroups ana: groups: only nis has 7000",
+        );
+        nsswarm("enable --keep-fallback --accept-differences", 0);
         assert_eq!(groups_of("cy").unwrap(), [5000, 7000]);
         // Had NIS been asked, 7000 would be among them.
         assert_eq!(groups_of("ana").unwrap(), [44, 5000, 6000]);

@@ -17,20 +17,53 @@ fn each_kind_of_difference_is_shown() {
         theirs.groups.push(Group::new("extra", 6001, &[]));
         let _daemon = Daemon::start(&ours.write_files(ACCOUNTS));
         peers::nsscache(&theirs);
-        let expected = r#"Different:
-  passwd ana: shell: warm has "/bin/bash"; cache has "/bin/\u{1b}[2Jsh"
-  initgroups ana: groups: only warm has 6000
-  passwd bob: uid: warm has "5002"; cache has "5009"
-  initgroups bob: groups: only cache has 6000
-  passwd new: only warm has new:*:5003:5000:User new:/home/new:/bin/bash
-  group hpc: members: only warm has ana; only cache has bob
-  passwd old: only cache has old:*:5004:5000:User old:/home/old:/bin/bash
-  group extra: only cache has extra:*:6001
-Compared 3 users, their group lists and 2 groups with cache: 8 differences."#;
-        assert_eq!(nsswarm("verify --against cache", 1), expected);
+        let text = nsswarm("verify --against cache", 1);
+        // Each difference, after a key that its heading must name.
+        for (key, line) in [
+            (
+                "attributes.shell",
+                r#"passwd ana: shell: warm has "/bin/bash"; cache has "/bin/\u{1b}[2Jsh""#,
+            ),
+            (
+                "source.groups.filter",
+                "initgroups ana: groups: only warm has 6000",
+            ),
+            (
+                "attributes.uid",
+                r#"passwd bob: uid: warm has "5002"; cache has "5009""#,
+            ),
+            (
+                "source.nesting",
+                "initgroups bob: groups: only cache has 6000",
+            ),
+            (
+                "source.users.filter",
+                "passwd new: only warm has new:*:5003:5000:User new:/home/new:/bin/bash",
+            ),
+            (
+                "source.nesting",
+                "group hpc: members: only warm has ana; only cache has bob",
+            ),
+            (
+                "source.users.bases",
+                "passwd old: only cache has old:*:5004:5000:User old:/home/old:/bin/bash",
+            ),
+            (
+                "source.groups.bases",
+                "group extra: only cache has extra:*:6001",
+            ),
+        ] {
+            let (above, _) = text.split_once(&format!("\n  {line}\n")).expect(&text);
+            assert_has(above.rsplit("Different (").next().unwrap(), key);
+        }
+        assert_has(&text, "and 2 groups with cache: 8 differences.");
+        let mut second = json("verify --against cache", 1)["differences"][1].take();
+        let cure = second.as_object_mut().unwrap().remove("cure").unwrap();
+        assert_has(cure.as_str().unwrap(), "source.groups.filter");
         assert_eq!(
-            json("verify --against cache", 1)["differences"][1],
-            json!({"database": "initgroups", "key": "ana", "field": "groups", "warm": "6000", "other": null})
+            second,
+            json!({"database": "initgroups", "key": "ana", "field": "groups", "warm": "6000", "other": null,
+                   "cause": "nsswarm gives groups that the old tool does not"})
         );
     });
 }
@@ -69,9 +102,8 @@ fn member_order_and_groups_beyond_any_first_buffer_make_no_difference() {
         let _daemon = Daemon::start(&site.write_files(ACCOUNTS));
         site.groups[1].members.reverse();
         peers::nsscache(&site);
-        let expected =
-            "Compared 2 users, their group lists and 202 groups with cache: no difference.";
-        assert_eq!(nsswarm("verify --against cache --rate 0", 0), expected);
+        let text = nsswarm("verify --against cache --rate 0", 0);
+        assert_has(&text, "and 202 groups with cache: no difference.");
     });
 }
 
@@ -86,11 +118,14 @@ fn a_changed_expiry_date_or_netgroup_is_a_difference() {
             "/etc/netgroup",
             "admins (,ana,) more\nmore (node1,bob,) admins\n",
         );
-        let expected = json!([
-            {"database": "shadow", "key": "ana", "field": "expire", "warm": "-1", "other": "9"},
-            {"database": "netgroup", "key": "admins", "field": "members", "warm": null, "other": "(node1,bob,)"},
-        ]);
-        assert_eq!(json("verify --against files", 1)["differences"], expected);
+        let expected = "shadow ana: expire: warm has \"-1\"; files has \"9\"";
+        let text = nsswarm("verify --against files", 1);
+        assert_has(&text, expected);
+        assert_has(
+            &text,
+            "netgroup admins: members: only files has (node1,bob,)",
+        );
+        assert_has(&text, ": 2 differences,");
     });
 }
 
@@ -176,7 +211,7 @@ fn another_password_is_a_difference_and_is_not_printed() {
         write("/etc/group", site.group());
         write("/etc/shadow", ours.replace("secret1", "secret4"));
         let text = nsswarm("verify --against files", 1);
-        let expected = "Different:
+        let expected = "attributes.password.
   shadow ana: login_password: warm has one password; files has another
   shadow bob: login_password: warm has a password; files has no usable password
 Compared";

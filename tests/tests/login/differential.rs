@@ -142,7 +142,7 @@ impl Node {
     /// Follows the README, and returns the daemon and what `enable` said.
     fn switch(&self) -> (Daemon, String) {
         self.assert_password_must_change("reset-early");
-        let switched = Switched::new();
+        let switched = Switched::without_trial();
         (switched.daemon, switched.enable)
     }
 
@@ -318,7 +318,7 @@ fn a_user_of_the_fallback_is_left_to_the_old_module() {
         );
         assert_has(&config, "exclude_users");
         let _daemon = Daemon::start(&config);
-        nsswarm("enable --keep-fallback", 0);
+        nsswarm("enable --keep-fallback --no-trial", 0);
         assert_has(&read("/etc/pam.d/common-account"), "bypass");
         node.assert_logins("with a fallback", &["allowed", "fresh"], true);
         node.assert_logins("with a fallback", &["filtered"], false);

@@ -183,8 +183,12 @@ fn kerberos_1970_means_never() {
             user("ana", &[("krbPrincipalExpiration", "19700101000000Z")]),
             user("bob", &[("krbPrincipalExpiration", "19700101000001Z")]),
         ]);
-        let switched = assert_same_logins(Tool::Sssd, &slapd, "", [&["ana"], &[]]);
-        assert_logins("after", [&[], &["bob"]]);
+        Tool::Sssd.install();
+        let _sssd = Tool::Sssd.start(&slapd, "");
+        assert_logins("before", [&["ana", "bob"], &[]]);
+        let switched = Switched::despite_differences();
+        assert_logins("after", [&["ana"], &["bob"]]);
+        assert_has(&switched.enable, "login bob through sshd");
         assert_has(&switched.init, "krbPrincipalExpiration");
     });
 }
@@ -215,7 +219,7 @@ fn the_lists_count_the_directorys_primary_group_and_init_names_what_differs() {
             let rules = format!("access_provider = simple\nsimple_allow_users = ulf\n{rules}\n");
             let mut sssd = Tool::Sssd.start(&slapd, &rules);
             assert_logins(remark, [&["ulf"], &["tove"]]);
-            let switched = Switched::new();
+            let switched = Switched::despite_differences();
             if verdicts([("sshd", "tove")]) == [true] {
                 assert_has(&switched.init, remark);
             }

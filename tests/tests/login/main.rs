@@ -10,3 +10,4 @@ mod old_tool;
 mod placing;
 mod random;
 mod services;
+mod trial;

@@ -66,11 +66,25 @@ pub struct Switched {
 
 impl Switched {
     pub fn new() -> Self {
+        Self::with("enable")
+    }
+
+    /// For a directory in which nsswarm refuses somebody whom the old tool admits, or the reverse.
+    pub fn despite_differences() -> Self {
+        Self::with("enable --accept-differences")
+    }
+
+    /// The old tool is then asked for no user, and so has none in its cache.
+    pub fn without_trial() -> Self {
+        Self::with("enable --no-trial")
+    }
+
+    fn with(enable: &str) -> Self {
         let init = nsswarm("init", 0);
         Self {
             daemon: Daemon::start(&read(daemon::CONFIG)),
             init,
-            enable: nsswarm("enable", 0),
+            enable: nsswarm(enable, 0),
         }
     }
 

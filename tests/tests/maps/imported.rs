@@ -222,3 +222,38 @@ fn a_map_whose_rdn_is_not_its_name_is_served_as_sssd_names_it() {
         assert_kept_from_sssd("rfc2307bis", &format!("ou=numbered,{BASE}"), &expected);
     });
 }
+
+#[test]
+fn verify_and_the_trial_find_a_line_that_autofs_would_lose() {
+    sandbox::test(|| {
+        let host = Host::local();
+        let slapd = start_slapd(&[unit_with_homes("west")]);
+        install_autofs(&host, "files sss");
+        host.nsswitch_lines(
+            &["passwd", "group", "automount"].map(|database| (database, "files sss")),
+        );
+        let config = peers::sssd_config(&slapd.uri()).replace("= nss", "= nss, autofs");
+        let _sssd = peers::sssd(&(config + "ldap_schema = rfc2307bis\n"));
+        until("autofs has the homes", || mounts(&host).len() == 2);
+        let imported = import(&host, "/etc/sssd/sssd.conf");
+        let narrowed = imported.replace(
+            "(objectClass=automount)",
+            "(&(objectClass=automount)(!(description=retired)))",
+        );
+        assert_ne!(narrowed, imported);
+        let mut daemon = start(&narrowed);
+        let before = etc_files();
+        for command in ["verify --against sss", "enable --no-pam"] {
+            let text = host.nsswarm_exits(command, 1);
+            assert_has(&text, "automount /home/retired: only sss has west:/&");
+            assert_has(&text, "source.automount.filter");
+        }
+        assert_eq!(etc_files(), before);
+        daemon.power_off();
+        sh("rm -r /var/lib/nsswarm");
+        let _daemon = start(&imported);
+        for command in ["enable --no-pam", "verify --against sss"] {
+            assert_has(&host.nsswarm_exits(command, 0), "2 automount lines");
+        }
+    });
+}

@@ -225,7 +225,8 @@ fn what_export_prints_reads_back_as_the_same_accounts() {
             reports += &done.stderr;
         }
         assert_eq!(groups_of("root"), Some(vec![0]));
-        assert_eq!(groups_of("daemon"), Some(vec![1]));
+        // To the server, a stray space is no part of a member's name.
+        assert_eq!(groups_of("daemon"), Some(vec![1, 801]));
         assert_eq!(groups_of("ana"), Some(vec![800, 801]));
         assert_eq!(getent("group", 802), None);
         for user in &site.users {

@@ -1,5 +1,6 @@
 //! `nsswarm enable`
 
+mod trial;
 mod upgrade;
 
 use std::path::Path;
@@ -27,7 +28,8 @@ use super::{NOTHING_TO_CHANGE, say_each};
 
 /// Put nsswarm into nsswitch.conf and the PAM stacks
 ///
-/// The service `warm` goes straight after `files` for passwd, group, shadow and netgroup, in place
+/// It first compares a sample of users with the old tool, and changes nothing if any would gain or
+/// lose by the switch. The service `warm` then goes straight after `files` for passwd, group, shadow and netgroup, in place
 /// of nis, ldap or sss. The restrictions of `compat` stay in force. pam_warm.so then decides who
 /// may log in, and pam_sss or pam_ldap goes on checking passwords. Where SSH keys or automount maps
 /// are served, sshd and autofs are pointed at them too. `nsswarm disable` undoes the edits.
@@ -49,6 +51,9 @@ pub(super) struct Args {
     /// Go on although some users would gain or lose a login, an id, a group, a home or a key
     #[arg(long)]
     accept_differences: bool,
+    /// Do not compare with the old tool first, as on many nodes of which one has passed
+    #[arg(long)]
+    no_trial: bool,
     /// Only bring the PAM lines up to date. The package passes this after an upgrade
     #[arg(long, hide = true, value_name = "VERSION", conflicts_with_all = ["dry_run", "no_pam"])]
     upgraded_from: Option<String>,
@@ -89,6 +94,9 @@ impl Summary {
 }
 
 pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
+    if args.upgraded_from.is_none() && !args.force {
+        trial::await_settings(config_path)?;
+    }
     let data = match served() {
         Err(_) if args.force => None,
         data => Some(data.context(format!("nsswarm cannot answer, so {PATH} is unchanged"))?),
@@ -152,11 +160,16 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         switch.plan.check_no_rule_is_dropped()?;
     }
 
-    // Nothing has been written up to here.
-
-    let undo = Undo::begin()?;
-    let edited = switch.edit(&undo, args.dry_run);
-    let summary = edited.map_err(|error| undo.because_of(error))?;
+    let mut summary = switch.edit(&Undo::begin()?, true)?;
+    if summary.is_changed {
+        switch.try_first()?;
+    }
+    if !args.dry_run {
+        let undo = Undo::begin()?;
+        summary = switch
+            .edit_and_test(&undo)
+            .map_err(|error| undo.because_of(error))?;
+    }
 
     say_each("", &summary.lines)?;
     if !summary.is_changed {
@@ -180,6 +193,17 @@ fn served() -> anyhow::Result<Edition> {
 }
 
 impl Switch<'_> {
+    /// After an error, `undo` must restore the files.
+    fn edit_and_test(&self, undo: &Undo) -> anyhow::Result<Summary> {
+        let mut summary = self.edit(undo, false)?;
+        if !self.args.no_pam {
+            let untested =
+                pam::self_test::run(self.edition).context("the new PAM stacks fail their test")?;
+            summary.notes.extend(untested);
+        }
+        Ok(summary)
+    }
+
     /// Makes all edits, unless it is a dry run. After an error, `undo` must restore the files.
     fn edit(&self, undo: &Undo, dry_run: bool) -> anyhow::Result<Summary> {
         let mut summary = Summary::default();

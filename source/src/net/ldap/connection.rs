@@ -29,6 +29,8 @@ pub(crate) struct Connection {
     /// The layer that a Kerberos bind puts on the stream.
     seal: Option<Seal>,
     pub(super) inbox: Inbox,
+    /// Whether searches ask only which attributes an entry has, and not for their values.
+    pub(crate) types_only: bool,
     last_id: u32,
     /// Whether a request was given up halfway, after which no other can be made.
     is_torn: bool,
@@ -43,6 +45,7 @@ impl Connection {
             stream,
             seal: None,
             inbox: Inbox::default(),
+            types_only: false,
             last_id: 0,
             is_torn: false,
         }
@@ -157,7 +160,9 @@ impl Connection {
         query: Query<'_>,
         controls: &[Control],
     ) -> Result<SearchId, Failure> {
-        let id = self.send(request::search(query)?, controls).await?;
+        let id = self
+            .send(request::search(query, self.types_only)?, controls)
+            .await?;
         Ok(SearchId(id))
     }
 

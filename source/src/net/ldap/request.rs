@@ -76,7 +76,8 @@ pub(crate) fn start_tls() -> Vec<u8> {
     element(EXTENDED, element(EXTENDED_NAME, START_TLS))
 }
 
-pub(crate) fn search(query: Query) -> Result<Vec<u8>, Failure> {
+/// With `types_only`, the entries come with the names of their attributes, and no values.
+pub(crate) fn search(query: Query, types_only: bool) -> Result<Vec<u8>, Failure> {
     let parsed = Filter::parse(query.filter).map_err(|cause| {
         let cause = printable(cause);
         Failure::rejected(format!(
@@ -87,10 +88,10 @@ pub(crate) fn search(query: Query) -> Result<Vec<u8>, Failure> {
     let fields = [
         string(query.base),
         number(ENUMERATED, query.scope as u32),
-        number(ENUMERATED, 0),   // Aliases are never followed.
-        number(INTEGER, 0),      // No size limit.
-        number(INTEGER, 0),      // No time limit.
-        element(BOOLEAN, FALSE), // Values are wanted, and not only names.
+        number(ENUMERATED, 0), // Aliases are never followed.
+        number(INTEGER, 0),    // No size limit.
+        number(INTEGER, 0),    // No time limit.
+        element(BOOLEAN, if types_only { TRUE } else { FALSE }),
         filter(&parsed),
         nest(SEQUENCE, &attributes),
     ];

@@ -53,7 +53,7 @@ fn numbers_are_written_in_their_shortest_form() {
 #[test]
 fn every_kind_of_filter_is_encoded_as_the_standard_says() {
     let check = |filter, expected: &[u8]| {
-        let search = request::search(Query { filter, ..QUERY }).unwrap();
+        let search = request::search(Query { filter, ..QUERY }, false).unwrap();
         let with_no_attributes = [expected, &[SEQUENCE, 0]].concat();
         assert!(search.ends_with(&with_no_attributes), "{filter}");
     };

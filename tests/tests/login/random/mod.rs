@@ -54,7 +54,7 @@ fn compare(tool: Tool, seed: u64, tally: &mut Tally) {
     let slapd = Slapd::start_with(&directory.ldif(), options);
     let mut old = tool.start(&slapd, &rules.text);
     let before = ask();
-    let switched = Switched::new();
+    let switched = Switched::despite_differences();
     if switched.keeps_old_module() {
         if !rules.stays {
             let fault = format!("seed {seed}: a rule stays\n{}", switched.enable);
@@ -72,6 +72,15 @@ fn compare(tool: Tool, seed: u64, tally: &mut Tally) {
             tally.admitted += usize::from(is_in);
             tally.refused += usize::from(!is_in);
             continue;
+        }
+        let is_foreseen = ["Different (", "Active Directory has disabled"]
+            .iter()
+            .any(|part| switched.enable.contains(part));
+        if *service == "sshd" && !is_foreseen {
+            tally.unnamed.push(format!(
+                "seed {seed}: the trial has missed {name}\n{}",
+                switched.enable
+            ));
         }
         let causes = causes::of(person, is_in, &directory, &rules);
         match causes.iter().find(|cause| cause.is_in(&switched.init)) {

@@ -1,0 +1,112 @@
+//! Tests the stacks through the real libpam, once `enable` has edited them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use nsswarm_core::text::printable;
+use nsswarm_core::{Edition, paths};
+use nsswarm_host::libpam::{self, AccountResult, Transaction};
+use nsswarm_host::nss::User;
+use nsswarm_host::{access, local_accounts};
+use nsswarm_proto::login::Verdict;
+use nsswarm_proto::{Key, Table};
+
+use super::test_stacks::{Variant, test_stacks};
+use super::{MODULE, Stacks};
+use crate::probe::Probe;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How many users are looked through for one who is admitted, and one who is refused.
+const CANDIDATES: usize = 200;
+
+/// Fails unless libpam loads our module, an admitted user passes each stack, and a refused one does
+/// not. `edition` is `None` in an image. Returns what could not be tested, if anything.
+pub fn run(edition: Option<&Edition>) -> Result<Option<String>> {
+    let stacks = Stacks::load()?;
+    if !stacks.name(MODULE) {
+        return Ok(None);
+    }
+    let services = stacks.services();
+    check_loaded(&services)?;
+    let Some(edition) = edition else {
+        return Ok(None);
+    };
+
+    let deadline = Some(Instant::now() + PATIENCE);
+    let mut files = test_stacks(&stacks, Variant::OnlyOurModule);
+    let mut with_ours = match Probe::of_node(files.clone(), deadline) {
+        Ok(probe) => probe,
+        Err(error) => {
+            return Ok(Some(format!(
+                "no login was tried through the new stacks: {error:#}"
+            )));
+        }
+    };
+    let mut without_ours =
+        Probe::of_node(test_stacks(&stacks, Variant::NoDirectoryModule), deadline)?;
+    // Without its access files, the module refuses everybody.
+    for path in paths::access_files() {
+        files.files.insert(path.into(), Vec::new());
+    }
+    let mut refusing_all = Probe::of_node(files, deadline)?;
+
+    let users = candidates(edition, &mut with_ours)?;
+    for service in &services {
+        // The other modules must let these two in, or the result would say nothing of ours.
+        let (mut admitted, mut refused) = (None, None);
+        for &user in &users {
+            let found = match access::verdict(user, service.as_bytes()) {
+                Verdict::Admitted => &mut admitted,
+                _ => &mut refused,
+            };
+            if found.is_none() && without_ours.account(service, user)? == AccountResult::Admitted {
+                *found = Some(user);
+            }
+        }
+        if let Some(user) = admitted {
+            ensure!(
+                with_ours.account(service, user)? == AccountResult::Admitted,
+                "{service} refuses {}, whom nsswarm admits; install the package again, and see syslog's authpriv",
+                printable(user)
+            );
+        }
+        let (probe, user) = match (refused, admitted) {
+            (Some(user), _) => (&mut with_ours, user),
+            (None, Some(user)) => (&mut refusing_all, user),
+            (None, None) => continue,
+        };
+        ensure!(
+            probe.account(service, user)? == AccountResult::Refused,
+            "{service} lets in a user whom nsswarm refuses; install the package again, and see what `nsswarm doctor` says of that stack"
+        );
+    }
+    Ok(None)
+}
+
+fn check_loaded(services: &[String]) -> Result<()> {
+    for service in services {
+        let _transaction = Transaction::start(service, b"root")?;
+        if libpam::is_loaded(MODULE) {
+            return Ok(());
+        }
+    }
+    bail!(
+        "libpam does not load {MODULE}; install the package again, and see syslog's authpriv for the cause"
+    )
+}
+
+/// Some of the served users who resolve, and are no local accounts.
+fn candidates<'a>(edition: &'a Edition, probe: &mut Probe) -> Result<Vec<&'a [u8]>> {
+    let locals = local_accounts::read(local_accounts::PASSWD);
+    let count = edition.snapshot.snapshot().count(Table::Users) as usize;
+    let records = edition.snapshot.records(Table::Users);
+    let mut names = Vec::new();
+    for record in records.step_by(count / CANDIDATES + 1) {
+        let name = record.name();
+        let is_local = locals.iter().any(|(local, _)| local == name);
+        if !is_local && probe.get::<User>(Key::Name(name))?.is_some() {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}

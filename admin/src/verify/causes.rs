@@ -1,0 +1,249 @@
+//! Gives each difference its likely cause, and the keys of the configuration that would mend it.
+
+use nsswarm_core::Payload;
+use nsswarm_core::config::{Accounts, Config, SearchScope, Source};
+use nsswarm_host::access;
+use nsswarm_proto::login::{Refusal, Verdict};
+use nsswarm_proto::{Key, Table};
+use nsswarm_source::ldap::dn;
+
+use super::sample::Sample;
+use super::{Cause, Difference, Reason, Summary};
+
+/// A cause, and its cure.
+type Words = (&'static str, &'static str);
+
+struct Evidence<'a> {
+    config: Option<&'a Config>,
+    accounts: Accounts,
+    sample: &'a Sample,
+    snapshot: Option<Payload>,
+}
+
+pub(super) fn assign(summary: &mut Summary, config: Option<&Config>, sample: &Sample) {
+    let evidence = Evidence {
+        config,
+        accounts: config
+            .map(|config| config.accounts.clone())
+            .unwrap_or_default(),
+        sample,
+        snapshot: crate::client::snapshot().ok(),
+    };
+    let unintended = summary
+        .kept
+        .iter_mut()
+        .filter(|found| found.reason.is_none());
+    for found in summary.differences.iter_mut().chain(unintended) {
+        let (cause, cure) = evidence.explain(found);
+        found.cause = Some(Cause { cause, cure });
+    }
+}
+
+impl Evidence<'_> {
+    fn explain(&self, found: &Difference) -> Words {
+        if let Some(reason @ (Reason::Root | Reason::Unservable)) = found.reason {
+            return (reason.explanation(), "change the entry in the directory");
+        }
+        match (found.database, found.field) {
+            (_, "error") => ("the old tool fails", "see its log"),
+            ("passwd", "entry") if found.warm.is_none() => self.missing_user(found),
+            ("passwd", "entry") => (
+                "nsswarm finds users whom the old tool does not",
+                "narrow source.users.bases or source.users.filter, or see min_id, max_id and exclude_users under [accounts]",
+            ),
+            ("passwd", "spelling") if found.is_of_letter_case() => (
+                "the old tool ignores the letter case of names",
+                "set accounts.fold_case = true",
+            ),
+            ("passwd", "spelling") => (
+                "the old tool knows another form of the name",
+                "add that form to accounts.other_name_formats",
+            ),
+            ("passwd", field) => self.user_field(field),
+            ("shadow", _) => (
+                "the shadow records differ",
+                "see accounts.shadow and source.users.attributes.password",
+            ),
+            ("group", "entry") if found.warm.is_none() => MISSING_GROUP,
+            ("group", "entry") => EXTRA_GROUP,
+            ("group", "name") => (
+                "groups are named in another way",
+                "see source.groups.attributes.name, and name_format, fold_case and replace_spaces under [accounts]",
+            ),
+            ("group", "gid") => (
+                "gids come from another place",
+                "see source.groups.attributes.gid, source.id_mapping and source.id_ranges",
+            ),
+            ("initgroups", _) => self.group_list(found),
+            ("group", _) => MEMBERS,
+            ("netgroup", _) => (
+                "the netgroups differ",
+                "see source.netgroups.bases, source.netgroups.filter and source.netgroups.attributes",
+            ),
+            ("login", _) => login(found),
+            ("ssh_keys", _) => (
+                "the SSH keys differ",
+                "see source.users.attributes.ssh_key, and what `nsswarm status` lists as skipped; nsswarm takes no key from a certificate, and gives none to a local account with another uid",
+            ),
+            _ => (
+                "the automount maps differ",
+                "see source.automount.bases and source.automount.filter, and what `nsswarm status` lists as skipped",
+            ),
+        }
+    }
+
+    fn missing_user(&self, found: &Difference) -> Words {
+        let accounts = &self.accounts;
+        let line = found.other.as_deref().unwrap_or_default();
+        let mut ids = line
+            .split(':')
+            .skip(2)
+            .take(2)
+            .filter_map(|id| id.parse::<u32>().ok());
+        let (uid, gid) = (
+            ids.next().unwrap_or_default(),
+            ids.next().unwrap_or_default(),
+        );
+        let bounds = accounts.min_id..=accounts.max_id;
+        if uid == 0 || gid == 0 {
+            return (
+                Reason::Root.explanation(),
+                "change the entry in the directory",
+            );
+        }
+        if uid < accounts.min_uid || !bounds.contains(&uid) || !bounds.contains(&gid) {
+            return (
+                "the bounds on ids leave users out",
+                "widen accounts.min_id, accounts.min_uid or accounts.max_id",
+            );
+        }
+        if accounts.exclude_users.contains(&found.key) {
+            return (
+                "users are excluded by name",
+                "take them out of accounts.exclude_users",
+            );
+        }
+        if self.has(Table::Users, uid) {
+            return self.user_field("name");
+        }
+        let entry = self.sample.entries.get(&found.raw_key);
+        let scope = self
+            .config
+            .and_then(|config| SearchScope::of(&config.source));
+        let bases = scope.map(|scope| scope.bases).unwrap_or_default();
+        let is_outside = entry.is_some_and(|entry| {
+            let holds_it = |base: &String| dn::is_under(&entry.dn, &dn::normal(base.as_bytes()));
+            !bases.is_empty() && !bases.iter().any(holds_it)
+        });
+        if is_outside {
+            return (
+                "users lie outside the bases that nsswarm searches",
+                "add their container to source.users.bases; for another domain, pass --keep-fallback to `enable`",
+            );
+        }
+        (
+            "nsswarm does not find or does not take these users, and `nsswarm explain NAME` says why",
+            "see source.users.filter and source.users.bases; for another domain or a trust, pass --keep-fallback to `enable`",
+        )
+    }
+
+    fn user_field(&self, field: &str) -> Words {
+        let maps_ids = matches!(self.config.map(|config| &config.source), Some(Source::Ldap(ldap)) if ldap.id_mapping);
+        match field {
+            "name" => (
+                "users are named in another way",
+                "see source.users.attributes.name, and name_format and fold_case under [accounts]",
+            ),
+            "uid" if maps_ids => (
+                "SIDs are mapped to other ids",
+                "see source.id_ranges and source.id_mapping",
+            ),
+            "uid" => (
+                "uids come from another place, or sssd has an override",
+                "see source.users.attributes.uid and source.id_mapping",
+            ),
+            "gid" => (
+                "primary gids come from another place",
+                "see source.users.attributes.gid, accounts.override_gid and accounts.private_groups",
+            ),
+            "home" => (
+                "homes come from another place",
+                "see source.users.attributes.home, accounts.default_home and accounts.override_home",
+            ),
+            "shell" => (
+                "shells come from another place",
+                "see source.users.attributes.shell, accounts.default_shell, accounts.override_shell and accounts.shell_map",
+            ),
+            _ => (
+                "the gecos field comes from another attribute",
+                "set source.users.attributes.gecos",
+            ),
+        }
+    }
+
+    fn group_list(&self, found: &Difference) -> Words {
+        let only_theirs = found.other.iter().flat_map(|gids| gids.split(','));
+        let mut only_theirs = only_theirs.filter_map(|gid| gid.parse().ok());
+        if only_theirs.any(|gid| !self.has(Table::Groups, gid)) {
+            MISSING_GROUP
+        } else if found.other.is_some() {
+            MEMBERS
+        } else {
+            EXTRA_GROUP
+        }
+    }
+
+    fn has(&self, table: Table, id: u32) -> bool {
+        let snapshot = self.snapshot.as_ref();
+        snapshot.is_some_and(|snapshot| snapshot.find(table, Key::Id(id)).is_some())
+    }
+}
+
+const MISSING_GROUP: Words = (
+    "nsswarm lacks groups",
+    "widen source.groups.bases or source.groups.filter, or see min_id, max_id, exclude_groups and private_groups under [accounts]",
+);
+const EXTRA_GROUP: Words = (
+    "nsswarm gives groups that the old tool does not",
+    "narrow source.groups.bases or source.groups.filter, or see source.nesting, accounts.exclude_groups and accounts.local_members",
+);
+const MEMBERS: Words = (
+    "groups have other members",
+    "see source.nesting, source.schema and source.groups.attributes, and local_members and exact_members under [accounts]",
+);
+
+fn login(found: &Difference) -> Words {
+    let service = found.services.first().map_or("", String::as_str);
+    let Verdict::Refused(refusal) = access::verdict(&found.raw_key, service.as_bytes()) else {
+        return match found.other.as_deref() {
+            Some("admits") => (
+                "pam_unix or the old module would keep users out",
+                "see accounts.shadow, and what `nsswarm doctor` says of the stacks",
+            ),
+            _ => (
+                "the old tool has a rule that nsswarm lacks",
+                "put it under [access], as access.filter, access.deny_users or access.deny_groups; for a password's age, set accounts.shadow = true",
+            ),
+        };
+    };
+    const STRICTER: &str = "a rule of nsswarm refuses users whom the old tool admits";
+    match refusal {
+        Refusal::FilteredOut => (STRICTER, "see access.filter"),
+        Refusal::DeniedUser => (STRICTER, "see access.deny_users"),
+        Refusal::DeniedGroup => (STRICTER, "see access.deny_groups"),
+        Refusal::NotAllowed => (STRICTER, "see access.allow_users and access.allow_groups"),
+        Refusal::NoRule => (STRICTER, "see [[access.rules]]"),
+        Refusal::WrongHost => (STRICTER, "see access.by_host"),
+        Refusal::WrongService => (STRICTER, "see access.by_service"),
+        Refusal::Locked => (STRICTER, "see access.lockout"),
+        Refusal::TooOld => (STRICTER, "see access.max_age"),
+        Refusal::Disabled | Refusal::Expired | Refusal::NotYetValid => (
+            "nsswarm heeds flags and dates that the old tool passes over",
+            "if these users are to log in, change their entries; for a shadowExpire of 0, set source.zero_never_expires = true",
+        ),
+        _ => (
+            "nsswarm's data is not the directory's latest",
+            "see `nsswarm status`",
+        ),
+    }
+}

@@ -1,0 +1,91 @@
+//! What the old tool's files suggest for the sample. Nothing here needs to be read rightly: a wrong
+//! hint only costs a lookup.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nsswarm_core::config::{Config, Source};
+
+use crate::import::{self, NewConfig, Tool, files};
+
+#[derive(Default)]
+pub(super) struct OldSettings {
+    /// The words of those files and of our `[access]`, in lower case and between spaces.
+    words: Vec<u8>,
+    /// The names of sssd's domains.
+    pub domains: Vec<String>,
+    /// The configuration that `init` would write for each directory.
+    pub directories: Vec<Config>,
+    /// The files in memory that those name as their `bind_password_file`.
+    passwords: Vec<File>,
+}
+
+impl OldSettings {
+    pub(super) fn read(services: &[&str], config: Option<&Config>) -> Self {
+        let mut settings = Self::default();
+        let mut text = config
+            .map(|config| format!("{:?}\n", config.access))
+            .unwrap_or_default()
+            .into_bytes();
+        for tool in Tool::ALL
+            .into_iter()
+            .filter(|tool| services.contains(&tool.service()))
+        {
+            let Ok(old) = files::read(tool.usual_file().as_ref()) else {
+                continue;
+            };
+            for bytes in old
+                .host
+                .snippets
+                .iter()
+                .map(|(_, bytes)| bytes)
+                .chain([&old.bytes])
+            {
+                text.extend([bytes, &b"\n"[..]].concat());
+            }
+            for new in import::imports_in_use(tool).unwrap_or_default() {
+                let config = settings.config_of(&new);
+                settings.directories.extend(config);
+            }
+        }
+        for line in String::from_utf8_lossy(&text).lines() {
+            let domain = line
+                .trim()
+                .strip_prefix("[domain/")
+                .and_then(|rest| rest.split([']', '/']).next());
+            settings.domains.extend(domain.map(String::from));
+        }
+        settings.words = words(&text);
+        settings
+    }
+
+    fn config_of(&mut self, new: &NewConfig) -> Option<Config> {
+        let mut file = File::from(memfd_create("password", MFdFlags::MFD_CLOEXEC).ok()?);
+        file.write_all(new.password.as_deref().unwrap_or_default())
+            .ok()?;
+        let text = new.render(&format!("/proc/self/fd/{}", file.as_raw_fd()));
+        self.passwords.push(file);
+        Config::parse(&text)
+            .ok()
+            .filter(|config| matches!(config.source, Source::Ldap(_)))
+    }
+
+    /// Whether any setting has this name of an account or an attribute in it.
+    pub(super) fn mentions(&self, name: &[u8]) -> bool {
+        let bare = name.split(|&byte| byte == b'@').next().unwrap_or_default();
+        memchr::memmem::find(&self.words, &words(bare)).is_some()
+    }
+}
+
+fn words(text: &[u8]) -> Vec<u8> {
+    let mut words = vec![b' '];
+    for word in text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()) {
+        if !word.is_empty() {
+            words.extend(word.to_ascii_lowercase());
+            words.push(b' ');
+        }
+    }
+    words
+}

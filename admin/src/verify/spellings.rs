@@ -1,0 +1,115 @@
+//! Asks both sides for the other spellings by which the old tool may know an account.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use nsswarm_core::text::printable;
+use nsswarm_host::nss::User;
+use nsswarm_proto::Key;
+
+use super::sample::Sample;
+use super::{Comparison, Lookup, Reason};
+
+/// A kind of spelling works for everybody or for nobody, so each is tried for this many users.
+const USERS: usize = 4;
+
+impl Comparison {
+    pub(super) fn spellings(&mut self, sample: &Sample) -> Result<()> {
+        // For how many users each of the three kinds below has been tried.
+        let mut counts = [0; 3];
+        for name in sample.served_users(&self.served) {
+            let entry = sample.entries.get(&name);
+            let second_names = entry.iter().flat_map(|entry| &entry.second_names);
+            let addresses = entry.iter().flat_map(|entry| &entry.addresses);
+            let kinds = [
+                forms(&name, &sample.domains),
+                second_names.map(|second| (second.clone(), None)).collect(),
+                addresses
+                    .map(|address| (address.clone(), Some(Reason::Spelling)))
+                    .collect(),
+            ];
+            let mut spellings = BTreeMap::new();
+            for (kind, count) in kinds.into_iter().zip(&mut counts) {
+                if !kind.is_empty() && *count < USERS {
+                    *count += 1;
+                    for (spelling, reason) in kind {
+                        spellings.entry(spelling).or_insert(reason);
+                    }
+                }
+            }
+            spellings.remove(&name);
+            for (spelling, reason) in spellings {
+                self.settle(Lookup("passwd", &name), |this| {
+                    this.spelling(&spelling, reason)
+                })?;
+            }
+        }
+        for name in &sample.netgroup_spellings {
+            let theirs = self.other.in_turn().netgroup(name)?;
+            if theirs.is_some() && self.warm.netgroup(name)?.is_none() {
+                let sides = [None, Some("a netgroup".into())];
+                self.record(
+                    Lookup("netgroup", name),
+                    "spelling",
+                    sides,
+                    Some(Reason::Spelling),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `reason` is why we do not know the spelling, if that is on purpose.
+    fn spelling(&mut self, spelling: &[u8], reason: Option<Reason>) -> Result<()> {
+        let Some(theirs) = self.other.get::<User>(Key::Name(spelling))? else {
+            return Ok(());
+        };
+        // An account that we lack altogether is on record already.
+        if self.warm.get::<User>(Key::Name(&theirs.name))?.is_none() {
+            return Ok(());
+        }
+        let lookup = Lookup("passwd", spelling);
+        match self.warm.get::<User>(Key::Name(spelling))? {
+            None => self.record(
+                lookup,
+                "spelling",
+                [None, Some(printable(&theirs.name))],
+                reason,
+            ),
+            // A wrong uid of the user's own is on record already, too.
+            Some(ours) if ours.uid != theirs.uid && ours.name != theirs.name => {
+                let names = [ours.name, theirs.name].map(|name| Some(printable(name)));
+                self.record(lookup, "name", names, None);
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+}
+
+/// A name in upper case and with each of sssd's domains, with the reason for those forms that
+/// nsswarm is known to lack.
+fn forms(name: &[u8], domains: &[String]) -> Vec<(Vec<u8>, Option<Reason>)> {
+    let end = memchr::memchr(b'@', name).unwrap_or(name.len());
+    let (bare, suffix) = name.split_at(end);
+    let mut forms = vec![
+        (bare.to_vec(), None),
+        ([&bare.to_ascii_uppercase(), suffix].concat(), None),
+    ];
+    for domain in domains {
+        let upper = domain.to_ascii_uppercase();
+        let short = upper.split('.').next().unwrap_or_default();
+        forms.extend([
+            ([bare, b"@", domain.as_bytes()].concat(), None),
+            (
+                [bare, b"@", upper.as_bytes()].concat(),
+                Some(Reason::Spelling),
+            ),
+            (
+                [short.as_bytes(), b"\\", bare].concat(),
+                Some(Reason::Spelling),
+            ),
+        ]);
+    }
+    forms
+}
