@@ -53,11 +53,12 @@ fn users_whom_nslcd_bars_by_name_or_by_shell_stay_out() {
 }
 
 #[test]
-fn a_bar_that_cannot_be_carried_over_stops_init() {
+fn a_bar_that_cannot_be_carried_over_stops_init_and_enable_with_nslcd_stopped() {
     sandbox::test(|| {
         let slapd = Slapd::start(&small_site().ldif());
         let idle = person("idle", 5003).with("objectClass", "shadowAccount");
         slapd.apply(idle.with("shadowLastChange", "15000"));
+        let _daemon = Daemon::start(&slapd.source());
         for (lines, option) in [
             (
                 "map shadow shadowMax \"90\"\nmap shadow shadowInactive \"7\"\n",
@@ -74,12 +75,14 @@ fn a_bar_that_cannot_be_carried_over_stops_init() {
             let said = nsswarm("init --config /srv/new.toml --force", 1);
             assert_has(&said, option);
             assert_has(&said, "would let in users whom the old tool keeps out");
+            assert_has(&nsswarm("enable", 1), option);
+            assert!(!read(NSSWITCH).contains("warm"));
         }
     });
 }
 
 #[test]
-fn session_recording_is_named() {
+fn session_recording_is_named_and_stops_enable() {
     sandbox::test(|| {
         let slapd = Slapd::start(&small_site().ldif());
         sh("cp /bin/true /usr/bin/tlog-rec-session");
@@ -89,5 +92,9 @@ fn session_recording_is_named() {
         assert_has(&getent("passwd", "ana").unwrap(), "tlog-rec-session");
         sssd.terminate();
         assert_has(&nsswarm("init", 0), "no session would be recorded");
+        let _daemon = Daemon::start(&read(CONFIG));
+        assert_has(&nsswarm("enable", 1), "[session_recording]");
+        assert!(!read(NSSWITCH).contains("warm"));
+        nsswarm("enable --accept-differences", 0);
     });
 }
