@@ -130,7 +130,7 @@ fn the_playbook_sets_a_fleet_up_changes_nothing_the_second_time_and_changes_its_
 }
 
 #[test]
-fn a_direct_host_is_left_as_it_was_by_a_bad_configuration() {
+fn a_direct_host_is_left_as_it_was_by_a_bad_configuration_and_by_a_failed_trial() {
     debian::test_with_sssd(|host| {
         let slapd = Slapd::start(&Site::generate(20).ldif());
         let sssd_conf = peers::sssd_config(&slapd.uri()).replace("services = nss\n", "");
@@ -154,7 +154,12 @@ fn a_direct_host_is_left_as_it_was_by_a_bad_configuration() {
 
         // The run that failed wrote a secret, so the next one must reload.
         host.write("/root/files/direct.toml", slapd.source());
-        play(host, &format!("{new_secret} -e nsswarm_enable=false"));
+        assert_play_fails(host, new_secret, "--accept-differences");
+        assert_eq!(host.read(NSSWITCH), before);
         host.sh("journalctl --unit nsswarm --grep Reloaded");
+
+        play(host, "-e '{nsswarm_enable_flags: [--accept-differences]}'");
+        assert!(!host.sh("getent passwd u000007").contains("/old/"));
+        assert!(host.admits("u000007"));
     });
 }
