@@ -13,7 +13,7 @@ use nsswarm_core::config::Config;
 use nsswarm_host::nsswitch;
 
 pub(crate) use self::local_maps::maps_named_by_dn;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{SETTINGS_FILES, Settings};
 use super::authselect;
 use super::marked::{EditReport, Edits, MarkedFile, Problem};
 

@@ -1,10 +1,13 @@
 //! Reads, lists and replaces the files of other programs.
 
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::anyhow;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsswarm_host::atomic::{TEMP_PREFIX, TempFile};
 
 use crate::undo;
@@ -99,6 +102,16 @@ pub(crate) fn cannot(verb: &str, path: &Path, error: &io::Error) -> anyhow::Erro
 pub(crate) fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     let path = path.display();
     anyhow!("cannot read {path}: {error}; check the path, and run as root")
+}
+
+/// A file that exists only in memory, and a path that leads to it while it is open.
+pub(crate) fn in_memory(content: &[u8]) -> io::Result<(fs::File, String)> {
+    let mut file = fs::File::from(memfd_create("nsswarm", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content)?;
+    // With `self`, the path would mean another file in a child process.
+    let process = fs::read_link("/proc/self")?;
+    let path = format!("/proc/{}/fd/{}", process.display(), file.as_raw_fd());
+    Ok((file, path))
 }
 
 /// The text of a file, to be searched and never written back. It is empty if it cannot be read.

@@ -7,7 +7,7 @@ use nsswarm_core::automount::MASTER;
 use crate::marked::MarkedFile;
 
 /// The files in which distributions keep them. A later one overrides an earlier one.
-const FILES: [&str; 3] = [
+pub(crate) const SETTINGS_FILES: [&str; 3] = [
     "/etc/autofs.conf",
     "/etc/sysconfig/autofs",
     "/etc/default/autofs",
@@ -22,7 +22,7 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn read() -> anyhow::Result<Self> {
         let mut files = Vec::new();
-        for path in FILES {
+        for path in SETTINGS_FILES {
             files.extend(MarkedFile::open(Path::new(path))?);
         }
         Ok(Self { files })

@@ -98,7 +98,7 @@ fn check_loaded(services: &[String]) -> Result<()> {
 /// Some of the served users who resolve, and are no local accounts.
 fn candidates<'a>(edition: &'a Edition, probe: &mut Probe) -> Result<Vec<&'a [u8]>> {
     let locals = local_accounts::read(local_accounts::PASSWD);
-    let count = edition.snapshot.snapshot().count(Table::Users) as usize;
+    let count = edition.snapshot.snapshot().count(Table::Users);
     let records = edition.snapshot.records(Table::Users);
     let mut names = Vec::new();
     for record in records.step_by(count / CANDIDATES + 1) {

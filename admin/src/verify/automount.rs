@@ -2,6 +2,7 @@
 //! them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -9,9 +10,13 @@ use anyhow::{Context, Result};
 use nsswarm_host::mount_namespace::Replacements;
 
 use super::{Comparison, Lookup};
+use crate::autofs::SETTINGS_FILES;
+use crate::files;
 use crate::probe::Probe;
 
 const PROGRAM: &str = "/usr/sbin/automount";
+/// Deeper submounts are not compared.
+const DEEPEST: usize = 8;
 
 /// The files that differ from the host's, each with its content.
 pub(super) type Files = Vec<(PathBuf, Vec<u8>)>;
@@ -50,19 +55,39 @@ impl Comparison {
     }
 }
 
+/// What autofs has with these files. Its dump leaves out the maps of submounts, so each level of
+/// those is dumped through a master map of its own.
 fn dump(files: &Files, deadline: Option<Instant>) -> Result<Mounts> {
-    let replacements = Replacements {
+    let mut replacements = Replacements {
         files: files.iter().cloned().collect(),
         ..Replacements::default()
     };
-    let words = vec![PROGRAM.into(), "--dumpmaps".into()];
-    let output = Probe::of_node(replacements, deadline)?.run(words, None)?;
-    let output = output.context("`automount --dumpmaps` fails; run it to see why")?;
-    Ok(parse(&String::from_utf8_lossy(&output)))
+    let mut mounts = Mounts::new();
+    // It must stay open while autofs reads it.
+    let mut _master = None;
+    for _ in 0..DEEPEST {
+        let words = vec![PROGRAM.into(), "--dumpmaps".into()];
+        let output = Probe::of_node(replacements.clone(), deadline)?.run(words, None)?;
+        let output = output.context("`automount --dumpmaps` fails; run it to see why")?;
+        let submounts = parse(&String::from_utf8_lossy(&output), &mut mounts);
+        if submounts.is_empty() {
+            break;
+        }
+        let (file, path) = files::in_memory(submounts.as_bytes())?;
+        _master = Some(file);
+        for settings in SETTINGS_FILES {
+            if let Ok(present) = fs::read(settings) {
+                let text = replacements.files.entry(settings.into()).or_insert(present);
+                text.extend(format!("\n[ autofs ]\nmaster_map_name = {path}\n").bytes());
+            }
+        }
+    }
+    Ok(mounts)
 }
 
-fn parse(dump: &str) -> Mounts {
-    let mut mounts = Mounts::new();
+/// Adds the lines of a dump to `mounts`. Returns a master map of the new submounts among them.
+fn parse(dump: &str, mounts: &mut Mounts) -> String {
+    let mut submounts = String::new();
     let (mut mount_point, mut map_options) = ("", "");
     for line in dump.lines().map(str::trim) {
         if let Some(path) = line.strip_prefix("Mount point: ") {
@@ -76,20 +101,26 @@ fn parse(dump: &str) -> Mounts {
                 true => key.to_owned(),
                 false => format!("{mount_point}/{key}"),
             };
-            let mut words = Vec::from_iter(
-                map_options
-                    .split_whitespace()
-                    .chain(value.split_whitespace()),
-            );
-            // The location of a submount is a map, which is now named by its path.
-            if value.contains("fstype=autofs") {
-                words.retain(|word| word.starts_with('-'));
-            }
             // The first map that has a key wins.
-            mounts.entry(path).or_insert(words.join(" "));
+            if mounts.contains_key(&path) {
+                continue;
+            }
+            let mut words = Vec::from_iter(map_options.split_whitespace());
+            words.extend(value.split_whitespace());
+            // The location of a submount is a map, which `enable` names by its path.
+            if value.contains("fstype=autofs") {
+                let map: Vec<&str>;
+                (words, map) = value
+                    .split_whitespace()
+                    .partition(|word| word.starts_with('-'));
+                if !path.contains('*') {
+                    submounts += &format!("{path} {}\n", map.join(" "));
+                }
+            }
+            mounts.insert(path, words.join(" "));
         }
     }
-    mounts
+    submounts
 }
 
 #[cfg(test)]
@@ -106,8 +137,10 @@ mod tests {
             ("/home/*", "b:/home/&"),
             ("/home/sub", "-fstype=autofs"),
         ];
+        let mut mounts = Mounts::new();
+        assert_eq!(parse(dump, &mut mounts), "/home/sub ldap:auto.sub\n");
         assert_eq!(
-            parse(dump),
+            mounts,
             expected
                 .map(|(path, value)| (path.into(), value.into()))
                 .into()

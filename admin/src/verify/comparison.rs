@@ -161,6 +161,9 @@ impl Comparison {
             let Lookup(database, name) = lookup;
             let is_served = self.served.named(Table::Users, name).is_some();
             self.caches.refresh(database, name, is_served);
+            for found in result.iter().flatten() {
+                self.refresh_renumbered_groups(found);
+            }
             // What cannot be checked again stands.
             result = self.findings(&check).or(result);
         }
@@ -182,6 +185,20 @@ impl Comparison {
             }
         }
         Ok(())
+    }
+
+    /// Where each side gives a user a gid that the other does not, a group may have a new gid. sssd
+    /// does not see that when it fetches the user.
+    fn refresh_renumbered_groups(&mut self, found: &Difference) {
+        let (Some(gids), Some(_), "initgroups") = (&found.warm, &found.other, found.database)
+        else {
+            return;
+        };
+        for gid in gids.split(',').filter_map(|gid| gid.parse().ok()).take(3) {
+            if let Some(group) = self.served.find(Table::Groups, Key::Id(gid)) {
+                self.caches.refresh("group", group.name(), false);
+            }
+        }
     }
 
     /// The summary, in which the differences that do not matter are set apart.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use anyhow::Result;
 use nsswarm_core::access::Facts;
@@ -200,7 +201,9 @@ impl Comparison {
                 self.settle(Lookup("group", name), |this| this.skipped::<Group>(name))?;
             }
         }
-        for name in &sample.unserved_netgroups {
+        let served = Arc::clone(&self.served);
+        let is_unserved = |name: &&Vec<u8>| served.named(Table::Netgroups, name).is_none();
+        for name in sample.doubtful_netgroups.iter().filter(is_unserved) {
             self.settle(Lookup("netgroup", name), |this| this.netgroup(name))?;
         }
         Ok(())

@@ -270,7 +270,7 @@ impl Comparison {
     fn sampled_netgroups(&mut self, sample: &Sample) -> Result<()> {
         let served = self.served.records(Table::Netgroups);
         let served = Vec::from_iter(served.map(|netgroup| netgroup.name().to_vec()));
-        for names in [&served, &sample.unserved_netgroups] {
+        for names in [&served, &sample.doubtful_netgroups] {
             for name in spread(names, MOST_NETGROUPS) {
                 self.settle(Lookup("netgroup", name), |this| this.netgroup(name))?;
                 self.summary.netgroups += 1;

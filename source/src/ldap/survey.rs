@@ -85,13 +85,12 @@ impl Survey {
         })
     }
 
-    /// Hands over at most `most` entries of one kind. It takes what the server is willing to give,
+    /// Hands over the entries of one kind. It takes what the server is willing to give,
     /// so the list may be incomplete.
     pub async fn list(
         &self,
         kind: EntryKind,
         listing: Listing<'_>,
-        most: usize,
         mut each: impl FnMut(Surveyed) + Send,
     ) -> Result<()> {
         let schema = &self.directory.schema;
@@ -107,7 +106,6 @@ impl Survey {
 
         let search = schema.search(class);
         let (items, fields) = attributes(schema, class);
-        let mut count = 0;
         let mut take = |record: Record| {
             each(Surveyed {
                 record: &record,
@@ -119,11 +117,7 @@ impl Survey {
                     .map(|name| record.values(name).next())
                     .collect(),
             });
-            count += 1;
-            match count < most {
-                true => Ok(()),
-                false => Err(Failure::rejected("enough entries have come")),
-            }
+            Ok(())
         };
         let result = match listing {
             Listing::Types => {
@@ -142,6 +136,7 @@ impl Survey {
         session.connection.close().await;
         match result {
             Err(failure) if failure.fault < Fault::Rejected => Err(failure),
+            // A base for netgroups may well be absent.
             _ => Ok(()),
         }
     }

@@ -227,7 +227,16 @@ fn a_map_whose_rdn_is_not_its_name_is_served_as_sssd_names_it() {
 fn verify_and_the_trial_find_a_line_that_autofs_would_lose() {
     sandbox::test(|| {
         let host = Host::local();
-        let slapd = start_slapd(&[unit_with_homes("west")]);
+        let map = |name: &str, lines| map("west", &format!("automountMapName={name}"), name, lines);
+        let slapd = start_slapd(&[
+            ldif::unit("west").to_string(),
+            map("auto.master", &[("/home", "auto.home")]),
+            map(
+                "auto.home",
+                &[("retired", "west:/&"), ("lab", "-fstype=autofs auto.lab")],
+            ),
+            map("auto.lab", &[("retired", "east:/&"), ("ana", "east:/&")]),
+        ]);
         install_autofs(&host, "files sss");
         host.nsswitch_lines(
             &["passwd", "group", "automount"].map(|database| (database, "files sss")),
@@ -246,6 +255,7 @@ fn verify_and_the_trial_find_a_line_that_autofs_would_lose() {
         for command in ["verify --against sss", "enable --no-pam"] {
             let text = host.nsswarm_exits(command, 1);
             assert_has(&text, "automount /home/retired: only sss has west:/&");
+            assert_has(&text, "automount /home/lab/retired: only sss has east:/&");
             assert_has(&text, "source.automount.filter");
         }
         assert_eq!(etc_files(), before);
@@ -253,7 +263,7 @@ fn verify_and_the_trial_find_a_line_that_autofs_would_lose() {
         sh("rm -r /var/lib/nsswarm");
         let _daemon = start(&imported);
         for command in ["enable --no-pam", "verify --against sss"] {
-            assert_has(&host.nsswarm_exits(command, 0), "2 automount lines");
+            assert_has(&host.nsswarm_exits(command, 0), "4 automount lines");
         }
     });
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use foldhash::HashMap;
 use nsswarm_core::config::{Accounts, Config, Ldap, Source};
 use nsswarm_core::entries::EntryKind;
-use nsswarm_core::{Failure, Fault};
+use nsswarm_core::{Failure, Fault, Payload};
 use nsswarm_proto::Table;
 use nsswarm_source::ldap::survey::{Listing, Survey, Surveyed};
 use tokio::runtime::{Builder, Runtime};
@@ -21,9 +21,6 @@ use super::{Sample, groups, users};
 const TIME_TO_CONNECT: Duration = Duration::from_secs(8);
 /// The time for all searches. The entries that have come by then are used.
 const TIME_LIMIT: Duration = Duration::from_secs(25);
-/// A node that follows a head is one of many, and so reads only this many entries in each search.
-const MOST_ON_A_BUNDLE_NODE: usize = 500;
-const MOST_ENTRIES: usize = 1_000_000;
 /// The values of these sort entries into kinds, whether or not a setting names them.
 const TELLING: [&str; 4] = [
     "objectClass",
@@ -40,10 +37,6 @@ pub(super) fn survey(
     sample: &mut Sample,
 ) -> Result<()> {
     let deadline = Instant::now() + TIME_LIMIT;
-    let most = match config.map(|config| &config.source) {
-        Some(Source::Bundle(_)) => MOST_ON_A_BUNDLE_NODE,
-        _ => MOST_ENTRIES,
-    };
     let mut directories = Vec::from_iter(&old.directories);
     if directories.is_empty() {
         directories.extend(config);
@@ -62,7 +55,6 @@ pub(super) fn survey(
                 let mut surveyor = Surveyor {
                     survey,
                     runtime: &runtime,
-                    most,
                     deadline,
                     is_complete: true,
                     accounts: &directory.accounts,
@@ -103,7 +95,6 @@ fn with_our_credentials(theirs: &Ldap, config: Option<&Config>) -> Ldap {
 pub(super) struct Surveyor<'a> {
     survey: Survey,
     runtime: &'a Runtime,
-    most: usize,
     deadline: Instant,
     is_complete: bool,
     /// How the old tool spells the names.
@@ -142,23 +133,28 @@ impl Surveyor<'_> {
     fn run(&mut self, traits: &mut Traits, sample: &mut Sample) -> Result<()> {
         let users = users::survey(self, traits, sample);
         groups::survey(self, &users, traits, sample);
-        self.list(EntryKind::Netgroup, Listing::Values(&[]), |entry| {
-            let is_served = |name: &&[u8]| traits.snapshot.named(Table::Netgroups, name).is_some();
-            let mut unknown = entry
-                .names
-                .iter()
-                .filter(|name| !is_served(name))
-                .map(|name| name.to_vec());
-            match entry.names.iter().any(is_served) {
-                true => sample.netgroup_spellings.extend(unknown),
-                false => sample.unserved_netgroups.extend(unknown.next()),
-            }
-        });
+        self.netgroups(traits.snapshot, sample);
         ensure!(
             self.is_complete,
             "the directory did not list them all in time"
         );
         Ok(())
+    }
+
+    fn netgroups(&mut self, snapshot: &Payload, sample: &mut Sample) {
+        let types = self.types(EntryKind::Netgroup);
+        self.list(EntryKind::Netgroup, Listing::Values(&[]), |entry| {
+            let names = entry.names.iter().map(|name| name.to_vec());
+            let (served, unserved): (Vec<_>, Vec<_>) =
+                names.partition(|name| snapshot.named(Table::Netgroups, name).is_some());
+            match (served.first(), types.by_dn.contains_key(&entry.dn)) {
+                (Some(_), true) => sample.netgroup_spellings.extend(unserved),
+                (Some(name), false) => sample.doubtful_netgroups.push(name.clone()),
+                (None, _) => sample
+                    .doubtful_netgroups
+                    .extend(unserved.into_iter().next()),
+            }
+        });
     }
 
     /// Each search leaves most of the time to those after it.
@@ -172,7 +168,7 @@ impl Surveyor<'_> {
             .deadline
             .saturating_duration_since(Instant::now())
             .mul_f64(0.4);
-        let list = self.survey.list(kind, listing, self.most, each);
+        let list = self.survey.list(kind, listing, each);
         let result = self
             .runtime
             .block_on(async { timeout(patience, list).await });

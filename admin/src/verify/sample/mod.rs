@@ -40,7 +40,8 @@ pub(super) struct Sample {
     /// Further accounts that the directory has, and nsswarm does not serve.
     pub unserved_users: Vec<AccountKey>,
     pub unserved_groups: Vec<Vec<u8>>,
-    pub unserved_netgroups: Vec<Vec<u8>>,
+    /// Those that we lack, and those that the old tool's search seems to pass over.
+    pub doubtful_netgroups: Vec<Vec<u8>>,
     /// The gids of the groups that the old tool seems to know by another name.
     pub renamed_gids: Vec<u32>,
     pub netgroup_spellings: Vec<Vec<u8>>,
@@ -126,7 +127,7 @@ impl Sample {
             .collect();
         for names in [
             &mut sample.unserved_groups,
-            &mut sample.unserved_netgroups,
+            &mut sample.doubtful_netgroups,
             &mut sample.netgroup_spellings,
         ] {
             names.sort();

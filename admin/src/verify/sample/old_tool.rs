@@ -2,10 +2,7 @@
 //! hint only costs a lookup.
 
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsswarm_core::config::{Config, Source};
 
 use crate::import::{self, NewConfig, Tool, files};
@@ -62,10 +59,9 @@ impl OldSettings {
     }
 
     fn config_of(&mut self, new: &NewConfig) -> Option<Config> {
-        let mut file = File::from(memfd_create("password", MFdFlags::MFD_CLOEXEC).ok()?);
-        file.write_all(new.password.as_deref().unwrap_or_default())
-            .ok()?;
-        let text = new.render(&format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let (file, path) =
+            crate::files::in_memory(new.password.as_deref().unwrap_or_default()).ok()?;
+        let text = new.render(&path);
         self.passwords.push(file);
         Config::parse(&text)
             .ok()

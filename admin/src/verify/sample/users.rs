@@ -2,6 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::entries::EntryKind;
+use nsswarm_host::access;
 use nsswarm_host::ssh_keys::KeyFile;
 use nsswarm_proto::Table;
 use nsswarm_source::ldap::survey::{Listing, Surveyed};
@@ -12,6 +13,12 @@ use super::{Sample, SurveyedUser};
 
 /// By these sssd also finds a user.
 const ADDRESSES: [&str; 3] = ["mail", "userPrincipalName", "krbPrincipalName"];
+const AGEING: [&str; 4] = [
+    "shadowLastChange",
+    "shadowMax",
+    "shadowInactive",
+    "shadowExpire",
+];
 
 /// Returns the user behind each DN.
 pub(super) fn survey(
@@ -21,10 +28,11 @@ pub(super) fn survey(
 ) -> HashMap<Vec<u8>, UserId> {
     let accounts = surveyor.accounts;
     let types = surveyor.types(EntryKind::User);
-    let telling = types.telling(&ADDRESSES, surveyor.old);
+    let telling = types.telling(&[&ADDRESSES[..], &AGEING].concat(), surveyor.old);
     let mut users = HashMap::default();
     let mut seen_sets = HashSet::default();
     let mut keys = Vec::new();
+    let today = (access::now() / 86_400) as i64;
     surveyor.list(EntryKind::User, Listing::Values(&telling), |entry| {
         let names = entry
             .names
@@ -47,6 +55,7 @@ pub(super) fn survey(
             (naming_attribute, names.len().min(2), has_first_name),
         );
         note_agreement(&entry, user, traits);
+        traits.note(user, "ageing", ageing(&entry, today));
         for attribute in &telling {
             for value in entry.record.values(attribute) {
                 traits.note(user, ("value of", attribute), value);
@@ -106,4 +115,25 @@ fn note_agreement(entry: &Surveyed, user: UserId, traits: &mut Traits) {
         .zip(&entry.fields)
         .map(|(ours, theirs)| theirs.map(|theirs| theirs == *ours));
     traits.note(user, "agrees with the entry", Vec::from_iter(agreement));
+}
+
+/// Whether the password must be changed, has expired and is inactive, and the account has expired.
+fn ageing(entry: &Surveyed, today: i64) -> [Option<bool>; 4] {
+    let days = |name| {
+        entry
+            .record
+            .number::<i32>(name)
+            .filter(|days| *days >= 0)
+            .map(i64::from)
+    };
+    let [changed, max, inactive, expire] = AGEING.map(days);
+    let password_ends = changed.zip(max).map(|(changed, max)| changed + max);
+    let grace_ends = password_ends.zip(inactive).map(|(end, grace)| end + grace);
+    let is_past = |day: Option<i64>| day.map(|day| day < today);
+    [
+        changed.map(|day| day == 0),
+        is_past(password_ends),
+        is_past(grace_ends),
+        is_past(expire),
+    ]
 }

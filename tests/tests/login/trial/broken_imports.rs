@@ -108,7 +108,7 @@ fn site(size: u32) -> String {
     let mut site = Site::generate(size);
     let key = sh("ssh-keygen -q -t ed25519 -N '' -f /srv/key; cat /srv/key.pub");
     for user in &mut site.users {
-        user.uid = 2 * user.uid;
+        user.uid *= 2;
     }
     let mut text =
         ldif::skeleton() + &ldif::unit("guests").to_string() + &ldif::unit("projects").to_string();
@@ -266,6 +266,51 @@ fn a_user_whom_nis_serves_otherwise_is_found_among_thousands() {
         assert_has(
             &nsswarm("enable", 0),
             "with nis: no user would gain or lose anything",
+        );
+    });
+}
+
+#[test]
+fn a_bundle_node_finds_what_its_heads_search_has_wrong() {
+    sandbox::test(|| {
+        let netgroup = |name: &str, unit: &str| {
+            let entry = Entry::new(format!("cn={name},ou={unit},{BASE}"))
+                .with("objectClass", "nisNetgroup");
+            entry
+                .with("cn", name)
+                .with("nisNetgroupTriple", "(n1,-,)")
+                .to_string()
+        };
+        let mut guest = User::new("guest", 5001, 5000).entry();
+        guest.dn = format!("uid=guest,ou=guests,{BASE}");
+        let mut text =
+            Site::generate(1000).ldif() + &ldif::unit("guests").to_string() + &guest.to_string();
+        text.extend((0..200).map(|number| netgroup(&format!("rack{number}"), "groups")));
+        let slapd = Slapd::start(&(text + &netgroup("rack101b", "guests")));
+        Tool::Sssd.install();
+        Host::local().nsswitch_lines(
+            &["passwd", "group", "netgroup"].map(|database| (database, "files sss")),
+        );
+        let _sssd = Tool::Sssd.start(
+            &slapd,
+            &format!("ldap_netgroup_search_base = ou=groups,{BASE}\n"),
+        );
+        nsswarm("keygen --out /srv/fleet.key", 0);
+        let head = format!(
+            "{}[source.users]\nbases = ['ou=people,{BASE}']\n[metrics]\nlisten = 'off'\n\
+             [publish]\ndirectory = '/srv/bundle'\nsigning_key_file = '/srv/fleet.key'\n",
+            slapd.source()
+        );
+        let _head = Daemon::start_on(&Host::node("head"), &head);
+        let _node = Daemon::start(
+            "[source]\nkind = 'bundle'\nurls = ['file:///srv/bundle/']\npublic_key_files = ['/srv/fleet.key.pub']\n",
+        );
+        assert_refused(
+            "",
+            &[
+                "passwd guest: only sss has",
+                "netgroup rack101b: members: only warm has",
+            ],
         );
     });
 }

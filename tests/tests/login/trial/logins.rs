@@ -69,12 +69,19 @@ fn after_nslcd_a_lost_login_is_refused_until_it_is_accepted() {
 #[test]
 fn a_login_that_would_be_gained_is_refused() {
     sandbox::test(|| {
-        let aged = user("aged", 5003).with("objectClass", "shadowAccount");
-        let aged = aged
-            .with("shadowLastChange", "15000")
-            .with("shadowMax", "90")
-            .with("shadowInactive", "1");
-        let slapd = small_directory(&[aged]);
+        // Each password has a day of its own, and only one is too old.
+        let today = (nsswarm_host::access::now() / 86_400) as u32;
+        let ageing = |number: u32| {
+            let (name, age) = if number == 333 {
+                ("aged".into(), 2000)
+            } else {
+                (format!("u{number}"), number)
+            };
+            let entry = user(&name, 6000 + number).with("objectClass", "shadowAccount");
+            let entry = entry.with("shadowLastChange", (today - age).to_string());
+            entry.with("shadowMax", "900").with("shadowInactive", "1")
+        };
+        let slapd = small_directory(&Vec::from_iter((0..600).map(ageing)));
         Tool::Nslcd.install();
         let _nslcd = Tool::Nslcd.start(&slapd, "");
         let mut import = Import::new("");
@@ -160,6 +167,7 @@ fn neither_sides_old_copy_is_a_difference() {
             &["/new/ana"],
         );
         slapd.modify(&site.groups[1].dn(), "add", "memberUid", &["bob"]);
+        slapd.modify(&site.groups[1].dn(), "replace", "gidNumber", &["6001"]);
         slapd.delete([user("gone", 5003).dn]);
         slapd.apply(user("new", 5004));
         import.daemon.refresh();
