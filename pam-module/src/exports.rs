@@ -7,7 +7,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::libpam::{Code, Handle};
-use crate::{Locals, Task, bypass, cover, decide, mark_authenticated};
+use crate::{Locals, Task, Unresolved, bypass, cover, decide, mark_authenticated};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -42,7 +42,9 @@ unsafe fn task(argc: c_int, argv: *const *const c_char) -> Task {
     let count = usize::try_from(argc).unwrap_or(0);
     // SAFETY: by this function's contract.
     let mut arguments = (0..count).map(|index| unsafe { CStr::from_ptr(*argv.add(index)) });
-    arguments.find_map(Task::named).unwrap_or(Task::Decide)
+    arguments
+        .find_map(Task::named)
+        .unwrap_or(Task::Decide(Unresolved::Ignore))
 }
 
 #[unsafe(no_mangle)]
@@ -55,7 +57,7 @@ unsafe extern "C" fn pam_sm_acct_mgmt(
     // SAFETY: the contract of PAM.
     unsafe {
         match task(argc, argv) {
-            Task::Decide => run(raw, decide),
+            Task::Decide(unresolved) => run(raw, |handle| decide(handle, unresolved)),
             Task::Bypass => run(raw, |handle| bypass(handle, Locals::ReachIt)),
             Task::Cover(tool) => run(raw, |handle| cover(handle, tool)),
         }

@@ -27,15 +27,25 @@ const NO_BYPASS: &CStr = c"pam_warm:no-bypass";
 /// What a line of the stack asks of the module.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Task {
-    Decide,
+    Decide(Unresolved),
     Bypass,
     Cover(OldTool),
+}
+
+/// What becomes of a name that is not ours, and that no service of nsswitch.conf knows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unresolved {
+    /// It may be that of a mail server's own user.
+    Ignore,
+    /// The stack's old module may know it as another spelling of a barred user's.
+    Refuse,
 }
 
 impl Task {
     fn named(argument: &CStr) -> Option<Self> {
         match argument.to_bytes() {
             b"bypass" => Some(Self::Bypass),
+            b"must_resolve" => Some(Self::Decide(Unresolved::Refuse)),
             other => OldTool::named(other.strip_prefix(b"covers=")?).map(Self::Cover),
         }
     }
@@ -43,7 +53,7 @@ impl Task {
 
 /// The account phase. A user who is local, or neither served nor blocked, is left to the other
 /// modules.
-fn decide(handle: &Handle) -> Code {
+fn decide(handle: &Handle, unresolved: Unresolved) -> Code {
     let Some(user) = handle.user() else {
         return Code::UserUnknown;
     };
@@ -51,7 +61,14 @@ fn decide(handle: &Handle) -> Code {
         return Code::Ignore;
     }
     nsswarm_reader::usage::report(user.to_bytes());
-    match verdict(user, handle.service()) {
+    let Some(verdict) = verdict(user, handle.service()) else {
+        if unresolved == Unresolved::Ignore {
+            return Code::Ignore;
+        }
+        handle.log_refusal(user.to_bytes(), "the name does not resolve");
+        return Code::UserUnknown;
+    };
+    match verdict {
         Verdict::Admitted => Code::Success,
         Verdict::Unknown => Code::Ignore,
         Verdict::Refused(refusal) => {
@@ -119,13 +136,14 @@ fn bypass(handle: &Handle, locals: Locals) -> Code {
 
 /// sshd gives the name as it was typed, and a service after ours in nsswitch.conf may know a user
 /// by other spellings. So an unknown name is refused if the uid that it resolves to is.
-fn verdict(user: &CStr, service: &[u8]) -> Verdict {
+/// `None` if the name resolves nowhere.
+fn verdict(user: &CStr, service: &[u8]) -> Option<Verdict> {
     let by_name = login::verdict(Key::Name(user.to_bytes()), service);
     if by_name != Verdict::Unknown {
-        return by_name;
+        return Some(by_name);
     }
-    match passwd::uid_of(user).map(|uid| login::verdict(Key::Id(uid), service)) {
-        Some(Verdict::Refused(refusal)) => Verdict::Refused(refusal),
-        _ => Verdict::Unknown,
+    match login::verdict(Key::Id(passwd::uid_of(user)?), service) {
+        Verdict::Refused(refusal) => Some(Verdict::Refused(refusal)),
+        _ => Some(Verdict::Unknown),
     }
 }

@@ -2,7 +2,9 @@
 
 use core::ffi::{CStr, c_int};
 
-use nsswarm_proto::old_tool::{Digest, OldTool};
+use nsswarm_proto::old_tool::digest::{self, Digests};
+use nsswarm_proto::old_tool::record::{self, Line};
+use nsswarm_proto::old_tool::{OldTool, is_for_root_alone, is_snippet};
 use nsswarm_proto::paths::{BIND_REFUSED, PAM_RECORD};
 
 use crate::files::{self, Path};
@@ -42,52 +44,47 @@ pub fn end(tool: OldTool) -> Option<End> {
 /// A process that may not read the files, such as a screen locker, sees no change. It has asked for
 /// a password, and so meets the old module anyway.
 pub fn have_settings_changed(tool: OldTool) -> bool {
-    let (recorded, present) = match (recorded_digest(tool), digest(tool)) {
+    let (recorded, present) = match (recorded_digest(tool), digests(tool)) {
         (Ok(recorded), Ok(present)) => (recorded, present),
         (Err(libc::EACCES), _) | (_, Err(libc::EACCES)) => return false,
         _ => return true,
     };
-    if present == Digest::EMPTY || Some(present) == recorded {
+    if present.contains(digest::EMPTY) || recorded.is_some_and(|digest| present.contains(digest)) {
         return false;
     }
     // Removing the tool's package takes the main file away, and may leave snippets behind.
     sys::stat(tool.main_file()).is_some() || is_running(tool)
 }
 
-/// The digest in the line `compared TOOL DIGEST` of the record.
+/// The digest of the settings that `enable` compared.
 fn recorded_digest(tool: OldTool) -> Result<Option<u64>, c_int> {
     let Some((mut text, _)) = files::read(PAM_RECORD)? else {
         return Ok(None);
     };
-    for line in text.rest().split(|&byte| byte == b'\n') {
-        let mut words = line.split(|&byte| byte == b' ');
-        if words.next() == Some(b"compared") && words.next().and_then(OldTool::named) == Some(tool)
-        {
-            let digits = str::from_utf8(words.next().unwrap_or_default());
-            return Ok(digits.ok().and_then(|digits| digits.parse().ok()));
-        }
-    }
-    Ok(None)
+    Ok(record::lines(text.rest()).find_map(|line| match line {
+        Line::Compared(compared, digest) if compared == tool => Some(digest),
+        _ => None,
+    }))
 }
 
-/// The digest of the tool's present files, or the error number of a failed read.
-pub fn digest(tool: OldTool) -> Result<u64, c_int> {
-    let mut digest = Digest::new(tool);
-    if let Some((mut text, _)) = files::read(tool.main_file())? {
-        digest.add_file(text.rest(), false);
-    }
+/// The digests of the tool's present files, or the error number of a failed read.
+pub fn digests(tool: OldTool) -> Result<Digests, c_int> {
+    let mut digests = match files::read(tool.main_file())? {
+        Some((mut text, _)) => Digests::new(tool, text.rest()),
+        None => Digests::new(tool, b""),
+    };
     if let Some(folder) = tool.snippet_folder() {
-        add_snippets(folder, &mut digest)?;
+        add_snippets(folder, &mut digests)?;
     }
-    Ok(digest.finish())
+    Ok(digests)
 }
 
-fn add_snippets(folder: &CStr, digest: &mut Digest) -> Result<(), c_int> {
-    let is_snippet = |name: &[u8]| name.ends_with(b".conf") && !name.starts_with(b".");
+fn add_snippets(folder: &CStr, digests: &mut Digests) -> Result<(), c_int> {
     let mut last = None;
     while let Some(path) = files::next_in(folder, last.as_ref(), is_snippet)? {
-        if let Some((mut text, mode)) = files::read(path.as_c_str())? {
-            digest.add_file(text.rest(), mode & libc::S_IROTH != 0);
+        if let Some((mut text, about)) = files::read(path.as_c_str())? {
+            let is_private = is_for_root_alone(about.st_uid, about.st_gid, about.st_mode);
+            digests.add_snippet(path.as_c_str().to_bytes(), text.rest(), is_private);
         }
         last = Some(path);
     }

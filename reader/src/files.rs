@@ -38,8 +38,8 @@ fn open(path: &CStr) -> Result<Option<Fd>, c_int> {
     }
 }
 
-/// The content and the mode of a file. `None` if there is no plain file at the path.
-pub(crate) fn read(path: &CStr) -> Result<Option<(Heap, u32)>, c_int> {
+/// The content and the status of a file. `None` if there is no plain file at the path.
+pub(crate) fn read(path: &CStr) -> Result<Option<(Heap, libc::stat)>, c_int> {
     let Some(file) = open(path)? else {
         return Ok(None);
     };
@@ -57,7 +57,7 @@ pub(crate) fn read(path: &CStr) -> Result<Option<(Heap, u32)>, c_int> {
             Err(error) => return Err(error),
         }
     }
-    Ok(Some((content, about.st_mode)))
+    Ok(Some((content, about)))
 }
 
 /// The path of the wanted file in a folder whose name comes next after that of `last`.

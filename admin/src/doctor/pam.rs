@@ -12,10 +12,10 @@ use nsswarm_host::{access, own_names};
 use nsswarm_proto::login::Refusal;
 
 use super::{AS_ROOT, Check, Level, REFRESH, RESTART};
-use crate::authselect;
 use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
 use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian};
+use crate::{authselect, client};
 
 const ENABLE: &str =
     "run `nsswarm enable` again, which mends the stacks or says which lines to add";
@@ -66,7 +66,8 @@ pub(crate) fn examine(
         check.error(Level::Failure, error);
     }
     let own_rules = config.map(|config| config.access.clone());
-    let own_rules = own_rules.unwrap_or_default();
+    let may_refuse = Facts::may_refuse_anybody(facts.as_ref(), &own_rules.unwrap_or_default())
+        || client::report().is_ok_and(|report| !report.blocks.is_empty());
     for fault in audit(&stacks, &plan) {
         match fault.kind {
             // Our module has seen the new rules, and no longer bypasses them.
@@ -75,7 +76,7 @@ pub(crate) fn examine(
             Kind::WaitsNeedlessly => check.fail(fault, BYPASS),
             Kind::Broken => check.warn(fault, "mend or remove the service's file"),
             Kind::Unenforced if stacks.name_in_own_lines(MODULE) => check.fail(fault, ENABLE),
-            Kind::Unenforced if Facts::may_refuse_anybody(facts.as_ref(), &own_rules) => check.fail(fault, ENABLE),
+            Kind::Unenforced if may_refuse => check.fail(fault, ENABLE),
             Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => check.warn(fault, ENABLE),
             Kind::Unenforced => {}
             Kind::Waits => check.warn(

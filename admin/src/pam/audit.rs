@@ -6,7 +6,7 @@ use nsswarm_proto::old_tool::OldTool;
 
 use super::line::{Action, Call, Phase, ReturnCode};
 use super::stack::{Run, Stack};
-use super::{MODULE, OLD_MODULES, Plan, Stacks, Treatment};
+use super::{MODULE, MUST_RESOLVE, OLD_MODULES, Plan, Stacks, Treatment};
 
 /// Other modules that ask a server about every user in the account or session phase.
 const NETWORK_MODULES: [&str; 3] = ["pam_winbind.so", "pam_lsass.so", "pam_tacplus.so"];
@@ -128,7 +128,7 @@ pub(super) fn needs_decision(stack: &Stack) -> bool {
         return true;
     }
     let mut modules = account.iter().map(|call| call.module());
-    match stack.is_included {
+    match stack.is_fragment {
         true => modules.any(|module| module == "pam_unix.so"),
         false => modules.any(|module| module != "pam_permit.so"),
     }
@@ -137,6 +137,19 @@ pub(super) fn needs_decision(stack: &Stack) -> bool {
 /// Whether a user whom our module refuses can get in, for any results of the other modules.
 pub(super) fn admits_barred(stack: &Stack) -> bool {
     can_admit(stack, ReturnCode::Denied)
+}
+
+/// Whether a name that resolves nowhere gets in on an old module's word. It may be another spelling
+/// of a barred user's, such as `name@DOMAIN`.
+pub(super) fn admits_unresolved(stack: &Stack, plan: &Plan) -> bool {
+    let is_old = |call: &Call| *plan.treatment(call.module()) != Treatment::Unchanged;
+    let login = Login {
+        ours: ReturnCode::Ignore,
+        ..Login::admitted(Way::Unresolved)
+    };
+    let mut phases = [Phase::Auth, Phase::Account].into_iter();
+    phases.any(|phase| stack.calls(phase).into_iter().any(is_old))
+        && login.follow(stack, Phase::Account).admits()
 }
 
 fn can_admit(stack: &Stack, ours: ReturnCode) -> bool {
@@ -203,6 +216,8 @@ enum Way {
     Password,
     /// A local account that does not.
     Local,
+    /// A name that only the old module knows.
+    Unresolved,
 }
 
 /// An imagined login, by what the modules that matter make of it.
@@ -251,7 +266,11 @@ impl Login {
             MODULE if call.covered().is_some() => ReturnCode::Success,
             MODULE if call.is_bypass() && self.ours != ReturnCode::Success => ReturnCode::Ignore,
             MODULE if phase == Phase::Session && !call.is_bypass() => ReturnCode::Ignore,
+            MODULE if self.way == Way::Unresolved && call.has_argument(MUST_RESOLVE) => {
+                ReturnCode::UserUnknown
+            }
             MODULE => self.ours,
+            "pam_unix.so" if self.way == Way::Unresolved => ReturnCode::UserUnknown,
             "pam_localuser.so" if self.way == Way::Local => ReturnCode::Success,
             // With `file=` it looks at a list that may name anybody.
             "pam_localuser.so" if call.arguments.iter().any(|word| word.starts_with("file=")) => {
@@ -382,6 +401,13 @@ impl<'a> Audit<'a> {
         if decisions.any(|call| call.action(ReturnCode::Success) == Action::Done) {
             let what =
                 format!("{MODULE} ends the stack, so the account lines after it do not count");
+            self.report(Kind::Opens, what);
+        }
+        if admits_unresolved(self.stack, self.plan) {
+            let what = format!(
+                "a barred user can get in by a name that only the old module knows, such as \
+                 name@DOMAIN, since {MODULE} lacks the argument {MUST_RESOLVE}"
+            );
             self.report(Kind::Opens, what);
         }
         let should_admit =

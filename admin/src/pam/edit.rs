@@ -3,7 +3,7 @@
 use nsswarm_proto::old_tool::OldTool;
 
 use super::line::{self, Action, Call, Line, Phase, ReturnCode};
-use super::{MODULE, Plan, Treatment};
+use super::{MODULE, MUST_RESOLVE, Plan, Treatment};
 
 /// The comment that ends each of our lines, by which they are found again.
 const TAG: &str = "# nsswarm";
@@ -17,8 +17,8 @@ fn tagged(control: &str, module: &str) -> String {
 /// a success. They can only refuse: whom they admit, the rest of the stack judges as before.
 ///
 /// Each of the `old` lines gets a strict copy. That of a bypassed module counts only once the bypass
-/// has ended.
-fn decision(old: &[&Call], plan: &Plan) -> Vec<String> {
+/// has ended. With `must_resolve`, a name that resolves nowhere is refused.
+fn decision(old: &[&Call], must_resolve: bool, plan: &Plan) -> Vec<String> {
     let mut second_opinions = Vec::new();
     for call in old {
         match (
@@ -42,9 +42,13 @@ fn decision(old: &[&Call], plan: &Plan) -> Vec<String> {
     // Local accounts pass over our module, so that they get in even if it is missing.
     let for_local = format!("success={} default=ignore", count + 1);
     let ours = format!("success=ignore ignore={for_others} default=die");
+    let mut module = plan.module().to_owned();
+    if must_resolve {
+        module += &format!(" {MUST_RESOLVE}");
+    }
     let lines = [
         tagged(&for_local, "pam_localuser.so"),
-        tagged(&ours, plan.module()),
+        tagged(&ours, &module),
     ];
     lines.into_iter().chain(second_opinions).collect()
 }
@@ -53,7 +57,11 @@ fn decision(old: &[&Call], plan: &Plan) -> Vec<String> {
 pub(super) fn decision_for(text: &str, plan: &Plan) -> Vec<String> {
     let mut calls = calls(text, Phase::Account);
     calls.retain(|call| !call.is_ours);
-    decision(&Vec::from_iter(&calls), plan)
+    let has_unix = calls.iter().any(|call| call.module() == "pam_unix.so");
+    let is_old = |call: &Call| *plan.treatment(call.module()) != Treatment::Unchanged;
+    // pam_unix refuses such a name by itself.
+    let must_resolve = !has_unix && calls.iter().any(is_old);
+    decision(&Vec::from_iter(&calls), must_resolve, plan)
 }
 
 fn calls(text: &str, phase: Phase) -> Vec<Call> {
@@ -104,9 +112,9 @@ pub fn enabled(text: &str, plan: &Plan) -> String {
     at_top(&text, Phase::Account, &decision_for(&text, plan))
 }
 
-/// A file with the lines that decide. See `decision` for `old`.
-pub(super) fn with_decision(text: &str, old: &[&Call], plan: &Plan) -> String {
-    at_top(text, Phase::Account, &decision(old, plan))
+/// A file with the lines that decide. See `decision` for the arguments.
+pub(super) fn with_decision(text: &str, old: &[&Call], must_resolve: bool, plan: &Plan) -> String {
+    at_top(text, Phase::Account, &decision(old, must_resolve, plan))
 }
 
 /// A file with lines above its first of a phase. One that has none stays as it is.

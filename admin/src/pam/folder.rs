@@ -9,7 +9,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use nsswarm_proto::old_tool::hash;
+use nsswarm_proto::old_tool::digest::hash;
 
 use super::line::{self, Phase};
 use super::{FOLDER, FOLDERS, MODULE, Stacks, debian, edit};

@@ -29,6 +29,8 @@ pub const FOLDER: &str = "/etc/pam.d";
 /// Where libpam looks for a file, in order.
 pub(crate) const FOLDERS: [&str; 3] = [FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 pub const MODULE: &str = "pam_warm.so";
+/// The argument by which our module refuses a name that resolves nowhere.
+const MUST_RESOLVE: &str = "must_resolve";
 
 /// What a line must say for libpam to load our module: its name, or else its whole path. `None` if
 /// it is not installed.

@@ -122,14 +122,17 @@ fn add_lines(folder: &mut Folder, plan: &Plan, has_profiles: bool) {
         let lacks_lines = |stack: &&Stack| {
             !tried.contains(&stack.service)
                 && audit::needs_decision(stack)
-                && (audit::admits_barred(stack) || !audit::overruled(stack, plan).is_empty())
+                && (audit::admits_barred(stack)
+                    || audit::admits_unresolved(stack, plan)
+                    || !audit::overruled(stack, plan).is_empty())
         };
         let lacking = stacks.0.iter().filter(lacks_lines);
         let Some(stack) = lacking.min_by_key(|stack| stack.depth) else {
             return;
         };
         if let Some((_, text)) = folder.editable().find(|(name, _)| *name == stack.service) {
-            *text = edit::with_decision(text, &audit::overruled(stack, plan), plan);
+            let must_resolve = audit::admits_unresolved(stack, plan);
+            *text = edit::with_decision(text, &audit::overruled(stack, plan), must_resolve, plan);
         }
         tried.insert(stack.service.clone());
     }

@@ -10,12 +10,12 @@ use nsswarm_core::access::Facts;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_host::access::bypass;
 use nsswarm_host::nsswitch::Nsswitch;
-use nsswarm_proto::old_tool::{Digest, OldTool};
+use nsswarm_proto::old_tool::{OldTool, digest, is_snippet};
 
 use super::record::{Entry, Record};
 use super::{MODULE, Stacks, audit, debian};
 use crate::files;
-use crate::import::{Tool, uncovered_access_rules};
+use crate::import::{self, Tool, uncovered_access_rules};
 
 pub(crate) const OLD_MODULES: [&str; 2] = [OldTool::Sssd.module(), OldTool::Nslcd.module()];
 
@@ -59,8 +59,7 @@ impl Plan {
             let is_named = stacks.name_in_other_lines(tool.module());
             if is_named {
                 // This comes before the comparison, so that an edit in between ends the bypass.
-                let digest = bypass::digest(tool).unwrap_or(Digest::EMPTY);
-                plan.digests.insert(tool, digest);
+                plan.digests.insert(tool, present_digest(tool));
             }
             let mut treatment = compare(importer(tool), config, facts, before);
             let is_gone =
@@ -167,6 +166,17 @@ impl Plan {
     }
 }
 
+/// The digest of the tool's files that suits the installed sssd.
+fn present_digest(tool: OldTool) -> u64 {
+    let old = import::files::read(importer(tool).usual_file().as_ref());
+    let sssd_version = old.ok().and_then(|old| old.host.sssd_version);
+    match bypass::digests(tool) {
+        Ok(digests) if sssd_version >= Some((2, 10)) => digests.ignoring_modes,
+        Ok(digests) => digests.heeding_modes,
+        Err(_) => digest::EMPTY,
+    }
+}
+
 fn importer(tool: OldTool) -> Tool {
     match tool {
         OldTool::Sssd => Tool::Sssd,
@@ -200,7 +210,7 @@ fn earlier_entry(tool: OldTool, record: &Record, stacks: &Stacks) -> Option<Entr
         return Some(entry.clone());
     }
     if stacks.cover(tool) || audit::bypasses(stacks, tool.module()) {
-        return Some(Entry::Compared(Digest::EMPTY));
+        return Some(Entry::Compared(digest::EMPTY));
     }
     let unknown = || Entry::Rules(vec!["those that an earlier `enable` left to it".to_owned()]);
     stacks.name_in_own_lines(tool.module()).then(unknown)
@@ -208,7 +218,7 @@ fn earlier_entry(tool: OldTool, record: &Record, stacks: &Stacks) -> Option<Entr
 
 fn snippets(tool: Tool) -> Vec<PathBuf> {
     match tool {
-        Tool::Sssd => files::list("/etc/sssd/conf.d", |name| name.ends_with(".conf")),
+        Tool::Sssd => files::list("/etc/sssd/conf.d", |name| is_snippet(name.as_bytes())),
         Tool::Nslcd | Tool::Ypbind => Vec::new(),
     }
 }

@@ -1,13 +1,11 @@
 //! What `enable` remembers of each old tool, in a file that only root may read.
-//!
-//! The line `compared TOOL DIGEST` is for our module, which ends the bypass when the tool's settings
-//! have another digest. Each line `rule TOOL TEXT` names a rule that only the tool applies.
 
 use std::collections::BTreeMap;
 
 use nsswarm_core::paths::pam_record;
 use nsswarm_host::atomic::{PRIVATE, make_folder};
 use nsswarm_proto::old_tool::OldTool;
+use nsswarm_proto::old_tool::record::{self, Line};
 
 use crate::files::{self, Ownership};
 
@@ -27,19 +25,17 @@ pub(super) struct Record(pub(super) BTreeMap<OldTool, Entry>);
 impl Record {
     pub(super) fn load() -> Self {
         let mut entries = BTreeMap::new();
-        for line in files::text_of(pam_record()).lines() {
-            let [kind, tool, rest] = Vec::from_iter(line.splitn(3, ' '))[..] else {
-                continue;
-            };
-            let Some(tool) = OldTool::named(tool.as_bytes()) else {
-                continue;
-            };
-            if let ("compared", Ok(digest)) = (kind, rest.parse()) {
-                entries.insert(tool, Entry::Compared(digest));
-            } else if let Entry::Rules(rules) =
-                entries.entry(tool).or_insert(Entry::Rules(Vec::new()))
-            {
-                rules.push(rest.to_owned());
+        for line in record::lines(files::text_of(pam_record()).as_bytes()) {
+            match line {
+                Line::Compared(tool, digest) => {
+                    entries.insert(tool, Entry::Compared(digest));
+                }
+                Line::Rule(tool, rule) => {
+                    let entry = entries.entry(tool).or_insert(Entry::Rules(Vec::new()));
+                    if let Entry::Rules(rules) = entry {
+                        rules.push(rule.to_owned());
+                    }
+                }
             }
         }
         Self(entries)
@@ -56,14 +52,12 @@ impl Record {
             };
         }
         let mut text = HEADING.to_owned();
-        for (tool, entry) in &self.0 {
-            let tool = tool.name();
-            match entry {
-                Entry::Compared(digest) => text += &format!("compared {tool} {digest}\n"),
-                Entry::Rules(rules) => {
-                    text.extend(rules.iter().map(|rule| format!("rule {tool} {rule}\n")))
-                }
-            }
+        for (&tool, entry) in &self.0 {
+            let lines = match entry {
+                Entry::Compared(digest) => vec![Line::Compared(tool, *digest)],
+                Entry::Rules(rules) => rules.iter().map(|rule| Line::Rule(tool, rule)).collect(),
+            };
+            text.extend(lines.iter().map(|line| format!("{line}\n")));
         }
         if files::text_of(path) == text {
             return Ok(());

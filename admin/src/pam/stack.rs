@@ -23,8 +23,9 @@ pub(crate) struct Stack {
     phases: Vec<Vec<Step>>,
     /// How deep the files of its account phase nest.
     pub(super) depth: usize,
-    /// Whether another service includes this one's file.
-    pub(super) is_included: bool,
+    /// Whether its file is a mere part of other stacks: one includes it, and it has no auth line.
+    pub(super) is_fragment: bool,
+    has_auth_lines: bool,
     includes: BTreeSet<String>,
     /// What is wrong with an include. libpam takes such a line as a module that fails.
     pub(super) flaw: Option<String>,
@@ -46,7 +47,7 @@ impl Stacks {
         let mut stacks = Vec::from_iter(services.map(|name| Stack::read(name.as_ref(), reader)));
         let included = BTreeSet::from_iter(stacks.iter().flat_map(|stack| stack.includes.clone()));
         for stack in &mut stacks {
-            stack.is_included = included.contains(&stack.service);
+            stack.is_fragment = included.contains(&stack.service) && !stack.has_auth_lines;
         }
         Self(stacks)
     }
@@ -129,6 +130,7 @@ impl Stack {
         let mut stack = Self::default();
         for phase in Phase::ALL {
             let mut steps = stack.read_steps(reader, &mut vec![service.to_owned()], phase);
+            stack.has_auth_lines |= phase == Phase::Auth && !steps.is_empty();
             // libpam takes a phase that has no line from the service `other`.
             if steps.is_empty() && reader("other").is_some() {
                 let mut chain = vec![String::new(); stack.depth + 1];

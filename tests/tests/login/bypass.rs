@@ -92,6 +92,39 @@ fn only_an_access_setting_ends_the_bypass() {
     });
 }
 
+/// sssd does not run here either.
+#[test]
+fn a_snippet_that_sssd_passes_over_hides_no_rule() {
+    sandbox::test(|| {
+        let (_slapd, _daemon) = node();
+        let settings = read(SSSD_CONF);
+        let section = settings
+            .lines()
+            .find(|it| it.starts_with("[domain/"))
+            .unwrap();
+        let snippet = "/etc/sssd/conf.d/access.conf";
+        let rule = "simple_deny_users = ana\n";
+        for (hide, change) in [
+            (
+                format!("chmod 640 {snippet}"),
+                format!("chmod 600 {snippet}"),
+            ),
+            (format!("chown 900 {snippet}"), format!("chown 0 {snippet}")),
+            (
+                format!("chmod 640 {snippet}"),
+                format!("printf '{rule}' >>{SSSD_CONF}"),
+            ),
+        ] {
+            write_private(snippet, format!("{section}\n{rule}"));
+            sh(&hide);
+            nsswarm("enable", 0);
+            assert!(su("ana"), "{hide}");
+            sh(&change);
+            assert!(!su("ana"), "{change}");
+        }
+    });
+}
+
 #[test]
 fn a_refused_bind_ends_the_bypass_while_the_old_tool_runs_and_until_a_bind_succeeds() {
     sandbox::test(|| {

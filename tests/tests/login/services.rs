@@ -7,7 +7,7 @@ use nsswarm_lab::pam::su;
 use nsswarm_lab::*;
 
 use crate::common::*;
-use crate::old_tool::verdicts;
+use crate::old_tool::{Switched, Tool, verdicts};
 use crate::placing::node;
 
 const SSS: &str = "account [default=bad success=ok user_unknown=ignore] pam_sss.so\n";
@@ -40,6 +40,8 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
             ("portal", format!("{AUTH}account required pam_unix.so\n{SSS}")),
             ("portal-old", "account required pam_sss.so".to_owned()),
             ("ending", "account sufficient pam_sss.so\naccount required pam_deny.so\n".to_owned()),
+            ("included", "auth required pam_unix.so\naccount required pam_nologin.so\naccount required pam_shells.so\n".to_owned()),
+            ("including", "@include included\n".to_owned()),
             ("lab-pc", "account required pam_unix.so\n".to_owned()),
             ("shortcut", "account sufficient pam_succeed_if.so user ingroup staff\n@include common-account\n".to_owned()),
         ];
@@ -68,6 +70,57 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
         assert_has(&nsswarm("enable", 0), "The PAM stacks already use");
         nsswarm("disable", 0);
         assert_eq!(folders(), before);
+    });
+}
+
+/// Whether the account phase of a program that never resolves the name admits it.
+fn admits_by_pam_alone(name: &str) -> bool {
+    let program = compile_c("account", pam::ACCOUNT_CLIENT, &["-ldl"]);
+    command(program).arg(name).finish().stdout == "0"
+}
+
+#[test]
+fn a_name_that_resolves_nowhere_does_not_get_in_by_the_old_module() {
+    sandbox::test(|| {
+        let slapd = Slapd::start(&small_site().ldif());
+        Tool::Sssd.install();
+        let _sssd = Tool::Sssd.start(&slapd, "");
+        let _switched = Switched::new();
+        nsswarm("block bob", 0);
+        for text in [
+            "account required pam_sss.so\n",
+            "account sufficient pam_sss.so\naccount required pam_deny.so\n",
+            "@include common-auth\naccount required pam_permit.so\n",
+        ] {
+            write("/etc/pam.d/lab", text);
+            assert!(admits_by_pam_alone("bob@LAB"), "{text}");
+            nsswarm("enable --no-trial", 0);
+            let names = ["ana", "bob", "bob@LAB"];
+            assert_eq!(
+                names.map(admits_by_pam_alone),
+                [true, false, false],
+                "{text}"
+            );
+        }
+        sh("sed -i 's/ must_resolve//' /etc/pam.d/lab");
+        assert_has(
+            &faults("pam"),
+            "failure: lab: a barred user can get in by a name",
+        );
+
+        nsswarm("enable --no-trial --keep-fallback", 0);
+        assert_eq!(
+            ["ana@LAB", "bob@LAB"].map(admits_by_pam_alone),
+            [true, false]
+        );
+
+        // A mail server's own users.
+        write(
+            "/etc/pam.d/lab",
+            "auth required pam_debug.so\naccount required pam_debug.so\n",
+        );
+        nsswarm("enable --no-trial", 0);
+        assert_eq!(["postbox", "bob"].map(admits_by_pam_alone), [true, false]);
     });
 }
 
