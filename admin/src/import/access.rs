@@ -212,7 +212,12 @@ pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>
     let mut lines: Vec<String> = new.notes(Note::Access).map(String::from).collect();
     let snapshot = data.map(|data| &*data.snapshot);
     lines.extend(uncovered_lists(new, config, snapshot));
-    lines.extend(unknown_groups(new, scope, data));
+    let theirs = Config::parse(&new.render("/password")).ok();
+    lines.extend(unknown_groups(new, theirs.as_ref(), scope, data));
+    if let (Some(theirs), Some(facts)) = (&theirs, data.and_then(Facts::of)) {
+        lines.extend(allowed_by_second_name(theirs, config, &facts));
+        lines.extend(allowed_by_primary_group(theirs, config, &facts));
+    }
 
     // The old tool also keeps out the users whom its searches and bounds hide.
     lines.extend(searched_beyond(new, scope));
@@ -308,14 +313,75 @@ fn uncovered_lists(new: &NewConfig, config: &Config, data: Option<&Payload>) -> 
     lines
 }
 
+/// The names in both allow lists that admit nobody with sssd, which knows no second names.
+fn allowed_by_second_name(theirs: &Config, ours: &Config, facts: &Facts) -> Vec<String> {
+    let spelling = &theirs.accounts;
+    let has = |list: &[String], name: &[u8]| {
+        let mut listed = list.iter().map(|it| spelling.folded(it.as_bytes()));
+        listed.any(|it| it == spelling.folded(name))
+    };
+    let (old, new) = (&theirs.access, &ours.access);
+    let mut lines = Vec::new();
+    for (key, table, old_list, new_list) in [
+        (
+            "allow_users",
+            Table::Users,
+            &old.allow_users,
+            &new.allow_users,
+        ),
+        (
+            "allow_groups",
+            Table::Groups,
+            &old.allow_groups,
+            &new.allow_groups,
+        ),
+    ] {
+        for name in new_list.iter().filter(|it| has(old_list, it.as_bytes())) {
+            for first in facts.first_names(table, name) {
+                let bare = spelling.directory_name(ours.accounts.directory_name(first));
+                let first = spelling.served_name(bare);
+                if !has(old_list, &first) {
+                    lines.push(format!(
+                        "simple_{key}: {name} is a second name of {}, which only nsswarm would admit; \
+                         put the first name in both lists, or take {name} out of access.{key}",
+                        printable(&*first)
+                    ));
+                }
+            }
+        }
+    }
+    lines
+}
+
+/// With `auto_private_groups`, sssd's lists count only the members that a group lists, except under
+/// Active Directory's schema.
+fn allowed_by_primary_group(theirs: &Config, ours: &Config, facts: &Facts) -> Option<String> {
+    let schema = SearchScope::of(&theirs.source)?.schema;
+    // A head is taken to serve member lists if this node's sssd does.
+    let serves_members = match ours.source {
+        Source::Bundle(_) => theirs.accounts.list_members,
+        _ => ours.accounts.list_members,
+    };
+    let has_list = !theirs.access.allow_groups.is_empty();
+    if !theirs.accounts.private_groups || schema == Schema::Ad || !has_list || !serves_members {
+        return None;
+    }
+    let (user, group) = facts.admitted_unlisted(&ours.access)?;
+    Some(format!(
+        "auto_private_groups: only nsswarm would admit {}, whose primary group {group} does not list them; \
+         list each such user in that group, or allow another group in both lists",
+        printable(user)
+    ))
+}
+
 /// The denied groups whose members sssd may know, and nsswarm not. There are none if both search
 /// alike.
 fn unknown_groups(
     new: &NewConfig,
+    theirs: Option<&Config>,
     scope: Option<&SearchScope>,
     data: Option<&Edition>,
 ) -> Vec<String> {
-    let theirs = Config::parse(&new.render("/password")).ok();
     let theirs = theirs.and_then(|config| SearchScope::of(&config.source));
     if let (Some(ours), Some(theirs)) = (scope, theirs)
         && (ours.schema, &ours.groups) == (theirs.schema, &theirs.groups)

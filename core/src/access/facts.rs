@@ -220,6 +220,52 @@ impl<'a> Facts<'a> {
             })
     }
 
+    /// The first name of each account that this name admits in an allow list. `table` is that of
+    /// the users or of the groups.
+    pub fn first_names(&self, table: Table, name: &str) -> Vec<&'a [u8]> {
+        if let Some(record) = self.snapshot.named(table, name.as_bytes()) {
+            return vec![record.name()];
+        }
+        let name = self.spelling(name.as_bytes());
+        let mut first_names = Vec::new();
+        for roster in self.logins.records(Section::Rosters) {
+            if table == Table::Groups && Roster::names_in(roster).any(|own| *own == *name) {
+                first_names.extend(Roster::names_in(roster).next());
+            }
+        }
+        first_names
+    }
+
+    /// A user whom the allow lists admit though no group there lists them, with the group that
+    /// admits them. It is their primary group, or was before they got a private one.
+    pub fn admitted_unlisted<'r>(&self, rules: &'r Access) -> Option<(&'a [u8], &'r str)> {
+        let mut listed = HashSet::default();
+        for name in &rules.allow_users {
+            let user = self.snapshot.named(Table::Users, name.as_bytes());
+            listed.extend(user.map(|user| user.name()));
+        }
+        let mut groups = Vec::new();
+        for name in &rules.allow_groups {
+            let Some(members) = self.members(name, Effect::Allow) else {
+                continue;
+            };
+            listed.extend(&members.names);
+            if let Some(record) = self.snapshot.named(Table::Groups, name.as_bytes())
+                && let Ok(group) = record.group()
+            {
+                listed.extend(group.members().flatten().map(|at| record.string(at)));
+            }
+            groups.push((name.as_str(), members));
+        }
+        let users = self.snapshot.records(Table::Users);
+        let mut unlisted = users.filter(|user| !listed.contains(user.name()));
+        unlisted.find_map(|user| {
+            let person = self.person(user);
+            let (group, _) = groups.iter().find(|it| self.is_among(&person, &it.1))?;
+            Some((user.name(), *group))
+        })
+    }
+
     /// The names in these rules that mean nobody, each after the key of its list.
     pub fn unknown_names<'r>(&self, rules: &'r Access) -> Vec<(&'static str, &'r str)> {
         let mut unknown = Vec::new();

@@ -194,14 +194,15 @@ fn kerberos_1970_means_never() {
 }
 
 #[test]
-fn the_lists_count_the_directorys_primary_group_and_init_names_what_differs() {
+fn sssd_keeps_deciding_where_only_our_lists_would_count_a_second_name_or_a_primary_group() {
     sandbox::test(|| {
         let optics = Group::new("optics", 7001, &[]).bis_entry();
         let slapd = directory(&[
-            user("tove", &[("gidNumber", "7001")]),
+            user("tove", &[("gidNumber", "7001")]).with("uid", "tj"),
             user("ulf", &[]),
             optics.with("cn", "lenses"),
             Group::new("everyone", 7002, &[]).bis_entry(),
+            Group::new("course", 7003, &["tove"]).bis_entry(),
         ]);
         let lists = "access_provider = simple\noverride_gid = 7002\nsimple_allow_groups = optics\n";
         assert_same_logins(Tool::Sssd, &slapd, lists, [&["tove"], &["ulf"]]).undo();
@@ -209,22 +210,36 @@ fn the_lists_count_the_directorys_primary_group_and_init_names_what_differs() {
             "access_provider = simple\noverride_gid = 7002\nsimple_deny_groups = everyone\n";
         assert_same_logins(Tool::Sssd, &slapd, lists, [&["tove", "ulf"], &[]]).undo();
 
-        for (remark, rules) in [
-            ("second name", "simple_allow_groups = lenses"),
+        let simple = "ldap_schema = rfc2307bis\naccess_provider = simple\n";
+        let private = "auto_private_groups = true\nsimple_allow_groups = optics";
+        for (reason, rules) in [
             (
-                "auto_private_groups",
-                "simple_allow_groups = optics\nauto_private_groups = true",
+                "lenses is a second name of optics",
+                "simple_allow_groups = lenses",
             ),
+            (
+                "tj is a second name of tove",
+                "simple_allow_users = ulf, tj",
+            ),
+            ("tove, whose primary group optics", private),
         ] {
-            let rules = format!("access_provider = simple\nsimple_allow_users = ulf\n{rules}\n");
+            let rules = format!("{simple}simple_allow_users = ulf\n{rules}\n");
             let mut sssd = Tool::Sssd.start(&slapd, &rules);
-            assert_logins(remark, [&["ulf"], &["tove"]]);
-            let switched = Switched::despite_differences();
-            if verdicts([("sshd", "tove")]) == [true] {
-                assert_has(&switched.init, remark);
-            }
+            assert_logins(reason, [&["ulf"], &["tove"]]);
+            let switched = Switched::without_trial();
+            assert_has(&switched.enable, reason);
+            assert_logins(reason, [&["ulf"], &["tove"]]);
             switched.undo();
             sssd.terminate();
+        }
+
+        // Here nobody gains by it.
+        for rules in [
+            "simple_allow_groups = lenses, optics",
+            &format!("{private}, course"),
+        ] {
+            let rules = format!("{simple}{rules}\n");
+            assert_same_logins(Tool::Sssd, &slapd, &rules, [&["tove"], &["ulf"]]).undo();
         }
     });
 }

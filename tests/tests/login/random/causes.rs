@@ -54,7 +54,9 @@ pub fn of(person: &Person, is_admitted: bool, directory: &Directory, rules: &Rul
         &rules.deny
     };
     let holds = |list: &[String], name: &str| list.iter().any(|it| it.eq_ignore_ascii_case(name));
-    let holds_second = |list, names: &Names| names.second.iter().any(|name| holds(list, name));
+    // Where a second name would admit somebody, sssd keeps deciding.
+    let holds_second =
+        |list, names: &Names| !is_admitted && names.second.iter().any(|name| holds(list, name));
     let second_name = ("access_provider simple", "second name");
     let is_listed = holds_second(&lists.users, &person.names);
     add(is_listed, second_name.0, second_name.1);
@@ -67,7 +69,8 @@ pub fn of(person: &Person, is_admitted: bool, directory: &Directory, rules: &Rul
         if holds(&lists.groups, &team.names.own) {
             let is_deeper = depth > Some(rules.nesting);
             add(is_deeper, "ldap_group_nesting_level", "any depth");
-            let is_displaced = is_primary && rules.private_groups == "true";
+            let is_unseen = !is_admitted || rules.text.contains("ignore_group_members");
+            let is_displaced = is_primary && rules.private_groups == "true" && is_unseen;
             add(is_displaced, "auto_private_groups", "primary group");
         }
     }

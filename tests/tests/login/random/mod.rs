@@ -56,7 +56,9 @@ fn compare(tool: Tool, seed: u64, tally: &mut Tally) {
     let before = ask();
     let switched = Switched::despite_differences();
     if switched.keeps_old_module() {
-        if !rules.stays {
+        // These depend on the entries too.
+        let reasons = ["is a second name of", "does not list them"];
+        if !rules.stays && !reasons.iter().any(|it| switched.enable.contains(it)) {
             let fault = format!("seed {seed}: a rule stays\n{}", switched.enable);
             tally.unnamed.push(fault);
         }
