@@ -8,6 +8,7 @@ use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::{Key, Table};
 
+use super::difference::{Database, Field};
 use super::fields::{Account, as_served_gecos, masked};
 use super::{Comparison, Lookup, Reason};
 use crate::probe::OutOfTime;
@@ -53,8 +54,8 @@ impl Comparison {
                 theirs.refusal()
             };
             let key = gid.to_string();
-            let lookup = Lookup("group", key.as_bytes());
-            self.record(lookup, "entry", [None, line], reason);
+            let lookup = Lookup(Database::Group, key.as_bytes());
+            self.record(lookup, Field::Entry, [None, line], reason);
         }
         Ok(())
     }
@@ -76,27 +77,27 @@ impl Comparison {
             (None, None) => return Ok(None),
             (ours, theirs) => {
                 let lines = [ours, theirs].map(|side| side.as_ref().map(A::line));
-                self.record(lookup, "entry", lines, None);
+                self.record(lookup, Field::Entry, lines, None);
                 return Ok(None);
             }
         };
         if self.is_local_copy(&theirs) {
             let lines = [Some(ours.line()), Some(theirs.line())];
-            self.record(lookup, "entry", lines, Some(Reason::LocalCopy));
+            self.record(lookup, Field::Entry, lines, Some(Reason::LocalCopy));
             return Ok(Some((ours, theirs)));
         }
         if ours.name() != theirs.name() {
             let reason = self.why_renamed(&ours, &theirs)?;
-            self.record(lookup, "name", names(&ours, &theirs), reason);
+            self.record(lookup, Field::Name, names(&ours, &theirs), reason);
         }
         let passwords = [&ours, &theirs].map(|side| masked(side.password()));
         if passwords[0] != passwords[1] {
             let reason = Some(Reason::PasswordField);
-            self.record(lookup, "password", passwords.map(Some), reason);
+            self.record(lookup, Field::Password, passwords.map(Some), reason);
         }
         for ((field, warm), (_, other)) in ours.fields().into_iter().zip(theirs.fields()) {
             if warm != other {
-                let is_mended = field == "gecos" && warm == as_served_gecos(&other);
+                let is_mended = field == Field::Gecos && warm == as_served_gecos(&other);
                 let sides = [warm, other].map(|side| Some(printable(side)));
                 self.record(lookup, field, sides, is_mended.then_some(Reason::Gecos));
             }
@@ -122,13 +123,13 @@ impl Comparison {
                     Some(Reason::Alias) if is_shared => Some(Reason::SharedId),
                     reason => reason,
                 };
-                self.record(lookup, "name", names(ours, &holder), reason);
+                self.record(lookup, Field::Name, names(ours, &holder), reason);
             }
             Err(error) if !is_shared => return Err(error),
             // sssd refuses an id that is not unique.
             _ => {
                 let reason = is_shared.then_some(Reason::SharedId);
-                self.record(lookup, "entry", [Some(ours.line()), None], reason);
+                self.record(lookup, Field::Entry, [Some(ours.line()), None], reason);
             }
         }
         Ok(())
@@ -212,11 +213,16 @@ impl Comparison {
             // It was added during the comparison.
             Some(ours) if ours.name() == account.name() => {}
             Some(ours) if ours.id() == account.id() => {
-                self.record(lookup, "name", names(&ours, account), Some(Reason::Alias));
+                self.record(
+                    lookup,
+                    Field::Name,
+                    names(&ours, account),
+                    Some(Reason::Alias),
+                );
             }
             _ => {
                 let lines = [None, Some(account.line())];
-                self.record(lookup, "entry", lines, account.refusal());
+                self.record(lookup, Field::Entry, lines, account.refusal());
             }
         }
         Ok(())

@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use nsswarm_host::mount_namespace::Replacements;
 
+use super::difference::{Database, Field};
 use super::{Comparison, Lookup};
 use crate::autofs::SETTINGS_FILES;
 use crate::files;
@@ -34,7 +35,7 @@ impl Comparison {
         if old == new || !Path::new(PROGRAM).exists() {
             return Ok(());
         }
-        self.settle(Lookup("automount", b"maps"), |this| {
+        self.settle(Lookup(Database::Automount, b"maps"), |this| {
             let (ours, theirs) = (dump(new, deadline)?, dump(old, deadline)?);
             let paths = BTreeSet::from_iter(ours.keys().chain(theirs.keys()));
             this.summary.automount_lines = paths.len();
@@ -43,11 +44,16 @@ impl Comparison {
                     [&ours, &theirs].map(|side| side.get(path).map(nsswarm_core::text::printable));
                 if sides[0] != sides[1] {
                     let field = if sides.contains(&None) {
-                        "entry"
+                        Field::Entry
                     } else {
-                        "value"
+                        Field::Value
                     };
-                    this.record(Lookup("automount", path.as_bytes()), field, sides, None);
+                    this.record(
+                        Lookup(Database::Automount, path.as_bytes()),
+                        field,
+                        sides,
+                        None,
+                    );
                 }
             }
             Ok(())

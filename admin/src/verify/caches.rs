@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nsswarm_host::sssd_cache::SssdCache;
 use nsswarm_proto::message::Request;
 
+use super::difference::Database;
 use crate::client;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,17 +35,17 @@ impl Caches {
     }
 
     /// A refresh that fails leaves the answers as they were, so errors are passed over.
-    pub(super) fn refresh(&mut self, database: &str, name: &[u8], is_served: bool) {
+    pub(super) fn refresh(&mut self, database: Database, name: &[u8], is_served: bool) {
         if self.futile_refreshes >= MOST_FUTILE_REFRESHES {
             return;
         }
         match (database, &self.sssd) {
-            ("group", Some(sssd)) => sssd.refresh_group(name),
-            ("group" | "netgroup" | "automount", _) | (_, None) => {}
+            (Database::Group, Some(sssd)) => sssd.refresh_group(name),
+            (Database::Group | Database::Netgroup | Database::Automount, _) | (_, None) => {}
             (_, Some(sssd)) => refresh_user(sssd, name, is_served, self.start + NEGATIVE_TIMEOUT),
         }
         match database {
-            "group" | "netgroup" | "automount" => self.refresh_all(),
+            Database::Group | Database::Netgroup | Database::Automount => self.refresh_all(),
             _ => _ = refresh_ours(Some(name)),
         }
     }

@@ -7,6 +7,7 @@ use nsswarm_proto::login::{Refusal, Verdict};
 use nsswarm_proto::{Key, Table};
 use nsswarm_source::ldap::dn;
 
+use super::difference::{Database, Field};
 use super::sample::Sample;
 use super::{Cause, Difference, Reason, Summary};
 
@@ -45,47 +46,47 @@ impl Evidence<'_> {
             return (reason.explanation(), "change the entry in the directory");
         }
         match (found.database, found.field) {
-            (_, "error") => ("the old tool fails", "see its log"),
-            ("passwd", "entry") if found.warm.is_none() => self.missing_user(found),
-            ("passwd", "entry") => (
+            (_, Field::Error) => ("the old tool fails", "see its log"),
+            (Database::Passwd, Field::Entry) if found.warm.is_none() => self.missing_user(found),
+            (Database::Passwd, Field::Entry) => (
                 "nsswarm finds users whom the old tool does not",
                 "narrow source.users.bases or source.users.filter, or see min_id, max_id and exclude_users under [accounts]",
             ),
-            ("passwd", "spelling") if found.is_of_letter_case() => (
+            (Database::Passwd, Field::Spelling) if found.is_of_letter_case() => (
                 "the old tool ignores the letter case of names",
                 "set accounts.fold_case = true",
             ),
-            ("passwd", "spelling") => (
+            (Database::Passwd, Field::Spelling) => (
                 "the old tool knows another form of the name",
                 "add that form to accounts.other_name_formats",
             ),
-            ("passwd", field) => self.user_field(field),
-            ("shadow", _) => (
+            (Database::Passwd, field) => self.user_field(field),
+            (Database::Shadow, _) => (
                 "the shadow records differ",
                 "see accounts.shadow and source.users.attributes.password",
             ),
-            ("group", "entry") if found.warm.is_none() => MISSING_GROUP,
-            ("group", "entry") => EXTRA_GROUP,
-            ("group", "name") => (
+            (Database::Group, Field::Entry) if found.warm.is_none() => MISSING_GROUP,
+            (Database::Group, Field::Entry) => EXTRA_GROUP,
+            (Database::Group, Field::Name) => (
                 "groups are named in another way",
                 "see source.groups.attributes.name, and name_format, fold_case and replace_spaces under [accounts]",
             ),
-            ("group", "gid") => (
+            (Database::Group, Field::Gid) => (
                 "gids come from another place",
                 "see source.groups.attributes.gid, source.id_mapping and source.id_ranges",
             ),
-            ("initgroups", _) => self.group_list(found),
-            ("group", _) => MEMBERS,
-            ("netgroup", _) => (
+            (Database::Initgroups, _) => self.group_list(found),
+            (Database::Group, _) => MEMBERS,
+            (Database::Netgroup, _) => (
                 "the netgroups differ",
                 "see source.netgroups.bases, source.netgroups.filter and source.netgroups.attributes",
             ),
-            ("login", _) => login(found),
-            ("ssh_keys", _) => (
+            (Database::Login, _) => login(found),
+            (Database::SshKeys, _) => (
                 "the SSH keys differ",
                 "see source.users.attributes.ssh_key, and what `nsswarm status` lists as skipped; nsswarm takes no key from a certificate, and gives none to a local account with another uid",
             ),
-            _ => (
+            (Database::Automount, _) => (
                 "the automount maps differ",
                 "see source.automount.bases and source.automount.filter, and what `nsswarm status` lists as skipped",
             ),
@@ -124,7 +125,7 @@ impl Evidence<'_> {
             );
         }
         if self.has(Table::Users, uid) {
-            return self.user_field("name");
+            return self.user_field(Field::Name);
         }
         let entry = self.sample.entries.get(&found.raw_key);
         let scope = self
@@ -147,30 +148,30 @@ impl Evidence<'_> {
         )
     }
 
-    fn user_field(&self, field: &str) -> Words {
+    fn user_field(&self, field: Field) -> Words {
         let maps_ids = matches!(self.config.map(|config| &config.source), Some(Source::Ldap(ldap)) if ldap.id_mapping);
         match field {
-            "name" => (
+            Field::Name => (
                 "users are named in another way",
                 "see source.users.attributes.name, and name_format and fold_case under [accounts]",
             ),
-            "uid" if maps_ids => (
+            Field::Uid if maps_ids => (
                 "SIDs are mapped to other ids",
                 "see source.id_ranges and source.id_mapping",
             ),
-            "uid" => (
+            Field::Uid => (
                 "uids come from another place, or sssd has an override",
                 "see source.users.attributes.uid and source.id_mapping",
             ),
-            "gid" => (
+            Field::Gid => (
                 "primary gids come from another place",
                 "see source.users.attributes.gid, accounts.override_gid and accounts.private_groups",
             ),
-            "home" => (
+            Field::Home => (
                 "homes come from another place",
                 "see source.users.attributes.home, accounts.default_home and accounts.override_home",
             ),
-            "shell" => (
+            Field::Shell => (
                 "shells come from another place",
                 "see source.users.attributes.shell, accounts.default_shell, accounts.override_shell and accounts.shell_map",
             ),

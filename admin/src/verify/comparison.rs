@@ -13,6 +13,7 @@ use nsswarm_host::nss::{Module, User};
 use nsswarm_proto::{Key, Table};
 
 use super::caches::Caches;
+use super::difference::{Database, Field};
 use super::fields::Account;
 use super::logins::Logins;
 use super::other::Other;
@@ -45,7 +46,7 @@ pub(super) struct Comparison {
 
 /// One lookup, under which differences are filed: a database, and a name or an id.
 #[derive(Clone, Copy)]
-pub(super) struct Lookup<'a>(pub &'static str, pub &'a [u8]);
+pub(super) struct Lookup<'a>(pub Database, pub &'a [u8]);
 
 /// The items of two sets that only one side has, ours and then theirs, under each reason.
 pub(super) type Extras = BTreeMap<Option<Reason>, [Vec<String>; 2]>;
@@ -95,7 +96,7 @@ impl Comparison {
     pub(super) fn record(
         &mut self,
         lookup: Lookup,
-        field: &'static str,
+        field: Field,
         sides: [Option<String>; 2],
         reason: Option<Reason>,
     ) {
@@ -107,7 +108,7 @@ impl Comparison {
 
     pub(super) fn difference(
         lookup: Lookup,
-        field: &'static str,
+        field: Field,
         sides: [Option<String>; 2],
     ) -> Difference {
         let Lookup(database, key) = lookup;
@@ -124,7 +125,7 @@ impl Comparison {
     }
 
     /// Files what only one side has, as one difference for each reason.
-    pub(super) fn record_sets(&mut self, lookup: Lookup, field: &'static str, extras: Extras) {
+    pub(super) fn record_sets(&mut self, lookup: Lookup, field: Field, extras: Extras) {
         for (reason, sides) in extras {
             let sides = sides.map(|items| (!items.is_empty()).then(|| items.join(",")));
             self.record(lookup, field, sides, reason);
@@ -181,7 +182,7 @@ impl Comparison {
                 if self.failures >= MOST_FAILURES_IN_A_ROW {
                     return Err(error);
                 }
-                self.record(lookup, "error", [None, Some(error.to_string())], None);
+                self.record(lookup, Field::Error, [None, Some(error.to_string())], None);
             }
         }
         Ok(())
@@ -190,13 +191,14 @@ impl Comparison {
     /// Where each side gives a user a gid that the other does not, a group may have a new gid. sssd
     /// does not see that when it fetches the user.
     fn refresh_renumbered_groups(&mut self, found: &Difference) {
-        let (Some(gids), Some(_), "initgroups") = (&found.warm, &found.other, found.database)
+        let (Some(gids), Some(_), Database::Initgroups) =
+            (&found.warm, &found.other, found.database)
         else {
             return;
         };
         for gid in gids.split(',').filter_map(|gid| gid.parse().ok()).take(3) {
             if let Some(group) = self.served.find(Table::Groups, Key::Id(gid)) {
-                self.caches.refresh("group", group.name(), false);
+                self.caches.refresh(Database::Group, group.name(), false);
             }
         }
     }

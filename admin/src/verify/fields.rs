@@ -8,15 +8,16 @@ use nsswarm_host::nss::{Group, Record, User};
 use nsswarm_proto::{Table, is_servable_id};
 
 use super::Reason;
+use super::difference::{Database, Field};
 
 pub(crate) trait Account: Record {
-    const DATABASE: &'static str;
+    const DATABASE: Database;
 
     fn name(&self) -> &[u8];
     fn password(&self) -> &[u8];
     fn id(&self) -> u32;
     /// The name and value of each field after the password, but not the members.
-    fn fields(&self) -> Vec<(&'static str, Vec<u8>)>;
+    fn fields(&self) -> Vec<(Field, Vec<u8>)>;
     /// Why we would never serve this entry.
     fn refusal(&self) -> Option<Reason>;
 
@@ -29,7 +30,7 @@ pub(crate) trait Account: Record {
 }
 
 impl Account for User {
-    const DATABASE: &'static str = "passwd";
+    const DATABASE: Database = Database::Passwd;
 
     fn name(&self) -> &[u8] {
         &self.name
@@ -43,13 +44,13 @@ impl Account for User {
         self.uid
     }
 
-    fn fields(&self) -> Vec<(&'static str, Vec<u8>)> {
+    fn fields(&self) -> Vec<(Field, Vec<u8>)> {
         vec![
-            ("uid", self.uid.to_string().into()),
-            ("gid", self.gid.to_string().into()),
-            ("gecos", self.gecos.clone()),
-            ("home", self.home.clone()),
-            ("shell", self.shell.clone()),
+            (Field::Uid, self.uid.to_string().into()),
+            (Field::Gid, self.gid.to_string().into()),
+            (Field::Gecos, self.gecos.clone()),
+            (Field::Home, self.home.clone()),
+            (Field::Shell, self.shell.clone()),
         ]
     }
 
@@ -60,7 +61,7 @@ impl Account for User {
 }
 
 impl Account for Group {
-    const DATABASE: &'static str = "group";
+    const DATABASE: Database = Database::Group;
 
     fn name(&self) -> &[u8] {
         &self.name
@@ -74,8 +75,8 @@ impl Account for Group {
         self.gid
     }
 
-    fn fields(&self) -> Vec<(&'static str, Vec<u8>)> {
-        vec![("gid", self.gid.to_string().into())]
+    fn fields(&self) -> Vec<(Field, Vec<u8>)> {
+        vec![(Field::Gid, self.gid.to_string().into())]
     }
 
     fn refusal(&self) -> Option<Reason> {

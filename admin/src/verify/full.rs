@@ -12,6 +12,7 @@ use nsswarm_host::nss::{Group, Module, User};
 use nsswarm_host::nsswitch::{Nsswitch, WARM};
 use nsswarm_proto::{Key, Table};
 
+use super::difference::Database;
 use super::fields::shared_ids;
 use super::keys::Keys;
 use super::logins::{Logins, Node};
@@ -153,19 +154,19 @@ impl Comparison {
         let shared_uids = shared_ids(&edition.snapshot, Table::Users);
         for user in &users {
             let is_shared = shared_uids.contains(&user.uid);
-            self.settle(Lookup("passwd", &user.name), |this| {
+            self.settle(Lookup(Database::Passwd, &user.name), |this| {
                 this.user(&user.name, is_shared)
             })?;
             progress.advance();
         }
         for (group, is_shared) in doubtful {
-            self.settle(Lookup("group", &group.name), |this| {
+            self.settle(Lookup(Database::Group, &group.name), |this| {
                 this.group(group, is_shared)
             })?;
             progress.advance();
         }
         for name in netgroups {
-            self.settle(Lookup("netgroup", name), |this| this.netgroup(name))?;
+            self.settle(Lookup(Database::Netgroup, name), |this| this.netgroup(name))?;
             progress.advance();
         }
 
@@ -177,9 +178,10 @@ impl Comparison {
         let named_gids = HashSet::<u32>::from_iter(all_groups.iter().map(|group| group.gid));
         for gid in BTreeSet::from_iter(users.iter().map(|user| user.gid)) {
             if !named_gids.contains(&gid) {
-                self.settle(Lookup("group", gid.to_string().as_bytes()), |this| {
-                    this.primary_group(gid)
-                })?;
+                self.settle(
+                    Lookup(Database::Group, gid.to_string().as_bytes()),
+                    |this| this.primary_group(gid),
+                )?;
             }
         }
         self.local_users()
@@ -193,18 +195,22 @@ impl Comparison {
                 names.extend(self.name_of(key)?);
             }
             for name in &names {
-                self.settle(Lookup("passwd", name), |this| this.skipped::<User>(name))?;
+                self.settle(Lookup(Database::Passwd, name), |this| {
+                    this.skipped::<User>(name)
+                })?;
             }
         }
         if !self.summary.enumerated_groups {
             for name in &sample.unserved_groups {
-                self.settle(Lookup("group", name), |this| this.skipped::<Group>(name))?;
+                self.settle(Lookup(Database::Group, name), |this| {
+                    this.skipped::<Group>(name)
+                })?;
             }
         }
         let served = Arc::clone(&self.served);
         let is_unserved = |name: &&Vec<u8>| served.named(Table::Netgroups, name).is_none();
         for name in sample.doubtful_netgroups.iter().filter(is_unserved) {
-            self.settle(Lookup("netgroup", name), |this| this.netgroup(name))?;
+            self.settle(Lookup(Database::Netgroup, name), |this| this.netgroup(name))?;
         }
         Ok(())
     }

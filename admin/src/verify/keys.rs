@@ -11,6 +11,7 @@ use nsswarm_host::nss::User;
 use nsswarm_host::ssh_keys::KeyFile;
 use nsswarm_proto::login::{SSHD, Verdict};
 
+use super::difference::{Database, Field};
 use super::members::one_sided;
 use super::{Comparison, Extras, Lookup};
 use crate::sshd::{self, KeyCommand};
@@ -107,7 +108,7 @@ impl Comparison {
         for (side, key) in one_sided(&ours, &theirs) {
             extras.entry(None).or_default()[side as usize].push(abridged(key));
         }
-        self.record_sets(Lookup("ssh_keys", &user.name), "keys", extras);
+        self.record_sets(Lookup(Database::SshKeys, &user.name), Field::Keys, extras);
         Ok(())
     }
 }

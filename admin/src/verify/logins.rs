@@ -10,6 +10,7 @@ use nsswarm_host::nss::User;
 use nsswarm_host::nsswitch::{self, Nsswitch};
 use nsswarm_proto::login::{Refusal, SSHD, Verdict};
 
+use super::difference::{Database, Field};
 use super::keys::Keys;
 use super::sample::Sample;
 use super::{Comparison, Difference, Lookup, Reason};
@@ -98,7 +99,7 @@ impl Comparison {
             let own_services = sample.services.get(&name);
             let is_new = ways.insert((Vec::from_iter(services.iter().map(admits)), own_services));
             if (is_new || index < least) && self.is_known_to_both(&name)? {
-                self.settle(Lookup("login", &name), |this| {
+                self.settle(Lookup(Database::Login, &name), |this| {
                     this.logins_through(&name, services.clone())
                 })?;
             }
@@ -152,7 +153,11 @@ impl Comparison {
             self.summary.differences.push(Difference {
                 services: vec![service],
                 reason,
-                ..Self::difference(Lookup("login", name), "verdict", sides.map(Some))
+                ..Self::difference(
+                    Lookup(Database::Login, name),
+                    Field::Verdict,
+                    sides.map(Some),
+                )
             });
         }
         Ok(())

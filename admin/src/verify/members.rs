@@ -7,6 +7,7 @@ use nsswarm_core::text::printable;
 use nsswarm_host::nss::{Group, User};
 use nsswarm_proto::{Key, Table};
 
+use super::difference::{Database, Field};
 use super::fields::Account;
 use super::{Comparison, Extras, Lookup, Reason};
 
@@ -46,7 +47,11 @@ impl Comparison {
             let reason = (gid == 0 || ours.name == b"root").then_some(Reason::Root);
             extras.entry(reason).or_default()[side as usize].push(gid.to_string());
         }
-        self.record_sets(Lookup("initgroups", &ours.name), "groups", extras);
+        self.record_sets(
+            Lookup(Database::Initgroups, &ours.name),
+            Field::Groups,
+            extras,
+        );
         Ok(())
     }
 
@@ -60,7 +65,7 @@ impl Comparison {
         locals.retain(|user| !matches!(user.name.first(), Some(b'+' | b'-')));
         locals.retain(|user| self.served.named(Table::Users, &user.name).is_none());
         for user in &locals {
-            let lookup = Lookup("initgroups", &user.name);
+            let lookup = Lookup(Database::Initgroups, &user.name);
             self.settle(lookup, |this| this.group_list(user, user))?;
         }
         self.summary.local_users = locals.len();
@@ -102,7 +107,7 @@ impl Comparison {
             };
             extras.entry(reason).or_default()[side as usize].push(printable(name));
         }
-        self.record_sets(Lookup("group", &ours.name), "members", extras);
+        self.record_sets(Lookup(Database::Group, &ours.name), Field::Members, extras);
         Ok(())
     }
 
@@ -133,7 +138,7 @@ impl Comparison {
             let item = format!("({})", printable(triple.join(&b',')));
             extras.entry(None).or_default()[side as usize].push(item);
         }
-        self.record_sets(Lookup("netgroup", name), "members", extras);
+        self.record_sets(Lookup(Database::Netgroup, name), Field::Members, extras);
         Ok(())
     }
 }

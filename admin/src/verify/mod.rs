@@ -6,6 +6,7 @@ mod automount;
 mod caches;
 mod causes;
 mod comparison;
+mod difference;
 mod fields;
 mod full;
 mod keys;
@@ -20,8 +21,9 @@ mod summary;
 pub mod trial;
 
 use self::comparison::{Comparison, Extras, Lookup};
+pub use self::difference::{Cause, Difference, Reason};
 pub use self::full::{Options, compare};
-pub use self::summary::{Cause, Difference, Reason, Summary};
+pub use self::summary::Summary;
 
 /// Asked for to see whether a service answers at all. No cache has it.
 const NO_SUCH_NAME: &[u8] = b"nsswarm-no-such-account";

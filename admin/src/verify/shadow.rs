@@ -3,9 +3,17 @@
 use nsswarm_host::nss::{Shadow, User};
 use nsswarm_proto::Key;
 
+use super::difference::{Database, Field};
 use super::{Comparison, Lookup};
 
-const AGEING: [&str; 6] = ["last_change", "min", "max", "warn", "inactive", "expire"];
+const AGEING: [Field; 6] = [
+    Field::LastChange,
+    Field::Min,
+    Field::Max,
+    Field::Warn,
+    Field::Inactive,
+    Field::Expire,
+];
 
 /// The password that pam_unix would check a user's against. It is `None` if nothing matches, as
 /// with `*` or a locked hash.
@@ -41,7 +49,7 @@ impl Comparison {
         if is_shadowed(theirs) || our_record.is_some() {
             their_record = self.other.get(Key::Name(&theirs.name)).unwrap_or(None);
         }
-        let lookup = Lookup("shadow", &ours.name);
+        let lookup = Lookup(Database::Shadow, &ours.name);
         match (&our_record, &their_record) {
             (Some(ours), Some(theirs)) => self.ageing(lookup, ours.ageing, theirs.ageing),
             (None, Some(theirs)) if !is_shadowed(ours) => {
@@ -61,7 +69,7 @@ impl Comparison {
             _ => [describe(our_password), describe(their_password)],
         };
         let sides = sides.map(|side| Some(side.into()));
-        self.record(lookup, "login_password", sides, None);
+        self.record(lookup, Field::LoginPassword, sides, None);
     }
 
     fn ageing(&mut self, lookup: Lookup, ours: [i64; 6], theirs: [i64; 6]) {

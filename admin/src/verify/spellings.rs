@@ -7,6 +7,7 @@ use nsswarm_core::text::printable;
 use nsswarm_host::nss::User;
 use nsswarm_proto::Key;
 
+use super::difference::{Database, Field};
 use super::sample::Sample;
 use super::{Comparison, Lookup, Reason};
 
@@ -39,7 +40,7 @@ impl Comparison {
             }
             spellings.remove(&name);
             for (spelling, reason) in spellings {
-                self.settle(Lookup("passwd", &name), |this| {
+                self.settle(Lookup(Database::Passwd, &name), |this| {
                     this.spelling(&spelling, reason)
                 })?;
             }
@@ -49,8 +50,8 @@ impl Comparison {
             if theirs.is_some() && self.warm.netgroup(name)?.is_none() {
                 let sides = [None, Some("a netgroup".into())];
                 self.record(
-                    Lookup("netgroup", name),
-                    "spelling",
+                    Lookup(Database::Netgroup, name),
+                    Field::Spelling,
                     sides,
                     Some(Reason::Spelling),
                 );
@@ -68,18 +69,18 @@ impl Comparison {
         if self.warm.get::<User>(Key::Name(&theirs.name))?.is_none() {
             return Ok(());
         }
-        let lookup = Lookup("passwd", spelling);
+        let lookup = Lookup(Database::Passwd, spelling);
         match self.warm.get::<User>(Key::Name(spelling))? {
             None => self.record(
                 lookup,
-                "spelling",
+                Field::Spelling,
                 [None, Some(printable(&theirs.name))],
                 reason,
             ),
             // A wrong uid of the user's own is on record already, too.
             Some(ours) if ours.uid != theirs.uid && ours.name != theirs.name => {
                 let names = [ours.name, theirs.name].map(|name| Some(printable(name)));
-                self.record(lookup, "name", names, None);
+                self.record(lookup, Field::Name, names, None);
             }
             Some(_) => {}
         }

@@ -14,6 +14,7 @@ use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, WARM};
 use nsswarm_proto::{Key, Table};
 
+use super::difference::{Database, Field};
 use super::fields::shared_ids;
 use super::keys::Keys;
 use super::logins::{Logins, Node};
@@ -106,7 +107,7 @@ pub fn run(proposal: &Proposal) -> Result<Trial> {
 
     // An old tool that is offline, or has no directory, lacks every user who is not in its cache.
     let is_ours_alone = |found: &Difference| {
-        (found.database, found.field, &found.other) == ("passwd", "entry", &None)
+        (found.database, found.field, &found.other) == (Database::Passwd, Field::Entry, &None)
     };
     let differences = &mut comparison.summary.differences;
     let lacking = differences
@@ -229,7 +230,9 @@ impl Comparison {
             if is_local && uid.is_none() {
                 continue;
             }
-            self.settle(Lookup("passwd", &name), |this| this.user(&name, is_shared))?;
+            self.settle(Lookup(Database::Passwd, &name), |this| {
+                this.user(&name, is_shared)
+            })?;
             self.summary.users += 1;
             if !is_local {
                 users.extend(self.other.get(Key::Name(&name))?);
@@ -272,7 +275,7 @@ impl Comparison {
         let served = Vec::from_iter(served.map(|netgroup| netgroup.name().to_vec()));
         for names in [&served, &sample.doubtful_netgroups] {
             for name in spread(names, MOST_NETGROUPS) {
-                self.settle(Lookup("netgroup", name), |this| this.netgroup(name))?;
+                self.settle(Lookup(Database::Netgroup, name), |this| this.netgroup(name))?;
                 self.summary.netgroups += 1;
             }
         }
@@ -307,7 +310,7 @@ impl Comparison {
         let shared_gids = shared_ids(&served, Table::Groups);
         for gid in gids {
             let name = group_of(gid).map_or(gid.to_string().into_bytes(), |it| it.name().to_vec());
-            self.settle(Lookup("group", &name), |this| {
+            self.settle(Lookup(Database::Group, &name), |this| {
                 this.group_name(gid, shared_gids.contains(&gid))
             })?;
             self.summary.groups += 1;
@@ -322,19 +325,19 @@ fn would_be_noticed(found: &Difference) -> bool {
     match (found.database, found.field, found.reason) {
         (_, _, Some(Reason::Blocked | Reason::Disabled | Reason::Barred)) => false,
         // root needs no group.
-        ("initgroups", _, _) => found.key != "root",
+        (Database::Initgroups, _, _) => found.key != "root",
         (_, _, Some(Reason::Spelling | Reason::SharedId | Reason::LocalCopy)) => false,
-        (_, "password" | "gecos", _) => false,
+        (_, Field::Password | Field::Gecos, _) => false,
         // An empty field means /bin/sh.
-        (_, "shell", _) => ![ours, theirs]
+        (_, Field::Shell, _) => ![ours, theirs]
             .iter()
             .all(|shell| matches!(shell, Some("" | "/bin/sh"))),
         // Few type a name with its domain, or a second name. Some type theirs in another letter case.
-        (_, "spelling", _) => found.is_of_letter_case(),
+        (_, Field::Spelling, _) => found.is_of_letter_case(),
         // A gid that gains a name gives nobody a group.
-        ("group", "entry", _) => theirs.is_some(),
+        (Database::Group, Field::Entry, _) => theirs.is_some(),
         // What the dates come to today shows in the logins.
-        ("shadow", field, _) => field == "login_password",
+        (Database::Shadow, field, _) => field == Field::LoginPassword,
         _ => true,
     }
 }
