@@ -173,6 +173,12 @@ pub(crate) fn examine(config: &Config) -> Option<Problem> {
     Some(Problem::new(message, cure))
 }
 
+/// Whether this host has an sshd that consults no PAM stack, as is sshd's default.
+pub(crate) fn skips_pam() -> bool {
+    let sshd = SshdConfig::read(Version::Present);
+    sshd.is_ok_and(|sshd| !sshd.files.is_empty() && sshd.uses_pam != Some(true))
+}
+
 /// Whether sshd takes keys from sssd, or did before `enable`.
 pub(crate) fn asks_sssd() -> bool {
     let commands = key_commands(Version::BeforeEnable);
@@ -223,7 +229,9 @@ fn check_asked(sshd: &SshdConfig, program: &Path) -> Option<Problem> {
     let place = config::place_for_settings();
     Some(Problem::new(
         "SSH keys are served, and sshd asks neither sssd nor nsswarm for them",
-        format!("to let them in, put `{line}` and `{COMMAND_USER} nsswarm` {place}"),
+        format!(
+            "to use these keys, put `{line}` and `{COMMAND_USER} nsswarm` {place}, and reload sshd"
+        ),
     ))
 }
 

@@ -71,6 +71,19 @@ impl Entry {
     }
 }
 
+/// Whether a step writes its edits, or only says what they would be.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    DryRun,
+    Write(&'a Undo),
+}
+
+impl Mode<'_> {
+    pub fn is_dry_run(self) -> bool {
+        matches!(self, Self::DryRun)
+    }
+}
+
 /// The way back from all edits that this thread makes while the value exists. Dropping it keeps the
 /// edits.
 pub struct Undo(());

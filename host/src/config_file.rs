@@ -12,6 +12,9 @@ pub fn load(path: &Path) -> anyhow::Result<Config> {
                 io::ErrorKind::NotFound => {
                     "write one with `nsswarm init` or from nsswarm.toml(5), or name another with --config"
                 }
+                io::ErrorKind::PermissionDenied => {
+                    "run this as root, or for the daemon make the file root:nsswarm with mode 0640"
+                }
                 _ => "make it a file that this user can read",
             };
             anyhow!("cannot read {}: {error}; {cure}", path.display())

@@ -14,13 +14,13 @@ use nsswarm_proto::login::Refusal;
 use super::{AS_ROOT, Check, Level, REFRESH, RESTART};
 use crate::nsswitch::before_enable;
 use crate::pam::audit::{Kind, audit};
-use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian};
+use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian, old_modules};
 use crate::{authselect, client};
 
 const ENABLE: &str =
     "run `nsswarm enable` again, which mends the stacks or says which lines to add";
-const BYPASS: &str =
-    "run `nsswarm enable` again; it adds no bypass for a line that another jumps over";
+const OLD_RULES: &str = "write its rules under [access] as \"Access rules\" in migration.md says, and run \
+    `nsswarm reload` and `nsswarm enable`, or remove the module where nobody logs in by password";
 
 pub(crate) fn examine(
     check: &mut Check,
@@ -47,8 +47,8 @@ pub(crate) fn examine(
         lists(check, &config.access, facts);
         services(check, &config.access, facts);
     }
-    let ended = pam::ended_bypasses(&stacks);
-    for message in &ended {
+    let ended = old_modules::ended_bypasses(&stacks);
+    for message in ended.iter().chain(&old_modules::lock_outs(&stacks)) {
         check.error(Level::Failure, message);
     }
     let stale =
@@ -68,21 +68,35 @@ pub(crate) fn examine(
     let own_rules = config.map(|config| config.access.clone());
     let may_refuse = Facts::may_refuse_anybody(facts.as_ref(), &own_rules.unwrap_or_default())
         || client::report().is_ok_and(|report| !report.blocks.is_empty());
+    if is_placed && let Some(warning) = pam::sshd_warning() {
+        let level = if may_refuse {
+            Level::Failure
+        } else {
+            Level::Warning
+        };
+        check.error(level, warning);
+    }
     for fault in audit(&stacks, &plan) {
-        match fault.kind {
+        let is_failure = match fault.kind {
             // Our module has seen the new rules, and no longer bypasses them.
-            Kind::Overrules if !ended.is_empty() => {}
-            Kind::Opens | Kind::Overrules | Kind::LocksOut => check.fail(fault, ENABLE),
-            Kind::WaitsNeedlessly => check.fail(fault, BYPASS),
-            Kind::Broken => check.warn(fault, "mend or remove the service's file"),
-            Kind::Unenforced if stacks.name_in_own_lines(MODULE) => check.fail(fault, ENABLE),
-            Kind::Unenforced if may_refuse => check.fail(fault, ENABLE),
-            Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => check.warn(fault, ENABLE),
-            Kind::Unenforced => {}
-            Kind::Waits => check.warn(
-                fault,
-                "put its rules under [access] and run `nsswarm enable`, or remove the module where nobody logs in by password",
-            ),
+            Kind::Overrules if !ended.is_empty() => continue,
+            Kind::Opens | Kind::Overrules | Kind::LocksOut | Kind::DeadLine => true,
+            Kind::WaitsNeedlessly | Kind::Broken => fault.touches_jobs(),
+            Kind::Unenforced if may_refuse || stacks.name_in_own_lines(MODULE) => true,
+            Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => false,
+            Kind::Unenforced => continue,
+            Kind::Waits => false,
+        };
+        let usual_cure = if fault.kind == Kind::Waits {
+            OLD_RULES
+        } else {
+            ENABLE
+        };
+        let cure = fault.cure.as_deref().unwrap_or(usual_cure);
+        if is_failure {
+            check.fail(&fault, cure);
+        } else {
+            check.warn(&fault, cure);
         }
     }
     check.otherwise_ok(if is_placed {

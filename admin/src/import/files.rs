@@ -8,10 +8,14 @@ use std::process::Command;
 use anyhow::{Result, anyhow, bail, ensure};
 use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
+use nsswarm_proto::old_tool;
 
 use super::{Autofs, Host, Tool, options};
 use crate::autofs;
 use crate::files::{text_of, unreadable};
+
+/// The first version of sssd that reads a snippet whatever its owner and mode.
+const READS_EVERY_SNIPPET: (u32, u32) = (2, 10);
 
 pub struct OldFiles {
     pub tool: Tool,
@@ -112,7 +116,9 @@ fn add_what_sssd_reads(main: &Path, host: &mut Host) -> Result<()> {
     host.has_selinux = has_selinux();
     // The owner and mode of a copy say nothing about those of the original.
     let skips_open_snippets = main == Path::new(Tool::Sssd.usual_file())
-        && host.sssd_version.is_some_and(|version| version < (2, 10));
+        && host
+            .sssd_version
+            .is_some_and(|version| version < READS_EVERY_SNIPPET);
     for path in snippet_paths(main)? {
         let name = path.file_name().unwrap_or_default().display().to_string();
         if skips_open_snippets && !is_for_root_alone(&path) {
@@ -143,6 +149,11 @@ fn has_selinux() -> bool {
         || text_of("/etc/selinux/config").lines().any(is_on)
 }
 
+/// False too if sssd is not installed.
+pub(crate) fn sssd_reads_every_snippet() -> bool {
+    sssd_version() >= Some(READS_EVERY_SNIPPET)
+}
+
 /// The first two numbers of the installed sssd's version.
 fn sssd_version() -> Option<(u32, u32)> {
     let path = std::env::var("PATH").unwrap_or("/usr/bin".into());
@@ -158,7 +169,7 @@ fn sssd_version() -> Option<(u32, u32)> {
 
 fn is_for_root_alone(path: &Path) -> bool {
     fs::metadata(path)
-        .is_ok_and(|file| file.uid() == 0 && file.gid() == 0 && file.mode() & 0o7477 == 0o400)
+        .is_ok_and(|file| old_tool::is_for_root_alone(file.uid(), file.gid(), file.mode()))
 }
 
 /// The files in the conf.d beside `main`, in the order in which sssd reads them.
@@ -172,8 +183,7 @@ fn snippet_paths(main: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in entries {
         let entry = entry.map_err(|error| unreadable(&folder, &error))?;
-        let name = entry.file_name().into_encoded_bytes();
-        if name.ends_with(b".conf") && !name.starts_with(b".") {
+        if old_tool::is_snippet(entry.file_name().as_encoded_bytes()) {
             paths.push(entry.path());
         }
     }

@@ -6,7 +6,7 @@ use nsswarm_proto::old_tool::OldTool;
 
 use super::line::{Action, Call, Phase, ReturnCode};
 use super::stack::{Run, Stack};
-use super::{MODULE, MUST_RESOLVE, OLD_MODULES, Plan, Stacks, Treatment};
+use super::{MODULE, MUST_RESOLVE, OLD_MODULES, Plan, Stacks, Treatment, edit};
 
 /// Other modules that ask a server about every user in the account or session phase.
 const NETWORK_MODULES: [&str; 3] = ["pam_winbind.so", "pam_lsass.so", "pam_tacplus.so"];
@@ -38,24 +38,42 @@ pub enum Kind {
     WaitsNeedlessly,
     /// A login waits for a module that nsswarm cannot stand in for.
     Waits,
-    /// libpam cannot read the stack of a service that no job needs.
+    /// A file of the stack has a mistake, which libpam takes as a module that fails.
     Broken,
+    /// The line of an old module that is no longer installed refuses local accounts.
+    DeadLine,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Fault {
     pub kind: Kind,
     pub(crate) services: Vec<String>,
-    pub what: String,
+    what: String,
+    /// What the admin must do, where `enable` cannot mend it.
+    pub cure: Option<String>,
 }
 
 impl Fault {
-    /// Whether the wrong people get in, or the right ones stay out.
+    /// Whether by our lines, or for want of them, the wrong people get in or the right ones stay out.
     pub(crate) fn is_grave(&self) -> bool {
-        !matches!(
+        matches!(
             self.kind,
-            Kind::Waits | Kind::WaitsNeedlessly | Kind::Broken
+            Kind::Opens | Kind::Overrules | Kind::LocksOut | Kind::Unenforced
         )
+    }
+
+    /// Whether it touches a job's start, a login by key or a cron job.
+    pub(crate) fn touches_jobs(&self) -> bool {
+        let mut services = self.services.iter();
+        services.any(|service| JOB_SERVICES.contains(&service.as_str()))
+    }
+
+    /// Its text, and after a semicolon the cure if it has one.
+    pub fn with_cure(&self) -> String {
+        match &self.cure {
+            Some(cure) => format!("{self}; {cure}"),
+            None => self.to_string(),
+        }
     }
 }
 
@@ -278,6 +296,7 @@ impl Login {
             }
             "pam_localuser.so" | "pam_deny.so" => ReturnCode::Denied,
             "pam_permit.so" => ReturnCode::Success,
+            module if module.ends_with('\r') => ReturnCode::ModuleMissing,
             // root may become anybody, as it can without PAM.
             _ if call.tests_for_root() => ReturnCode::Denied,
             _ => return None,
@@ -324,8 +343,13 @@ impl<'a> Audit<'a> {
     }
 
     fn report(&mut self, kind: Kind, what: String) {
+        self.report_with_cure(kind, what, None);
+    }
+
+    fn report_with_cure(&mut self, kind: Kind, what: String, cure: Option<String>) {
         let service = self.stack.service.clone();
-        let is_same = |fault: &&mut Fault| fault.kind == kind && fault.what == what;
+        let is_same =
+            |fault: &&mut Fault| (fault.kind, &fault.what, &fault.cure) == (kind, &what, &cure);
         match self.faults.iter_mut().find(is_same) {
             Some(fault) if fault.services.contains(&service) => {}
             Some(fault) => fault.services.push(service),
@@ -333,16 +357,19 @@ impl<'a> Audit<'a> {
                 kind,
                 services: vec![service],
                 what,
+                cure,
             }),
         }
     }
 
     fn examine(&mut self) {
-        match self.stack.flaw.clone() {
-            Some(flaw) if is_for_jobs(self.stack) => return self.report(Kind::LocksOut, flaw),
-            Some(flaw) => self.report(Kind::Broken, flaw),
-            None => {}
+        if let Some(flaw) = &self.stack.flaw {
+            self.report_with_cure(Kind::Broken, flaw.what.clone(), Some(flaw.cure.clone()));
+            if is_for_jobs(self.stack) {
+                return;
+            }
         }
+        self.check_dead_lines();
         if !needs_decision(self.stack) {
             return;
         }
@@ -356,8 +383,30 @@ impl<'a> Audit<'a> {
             self.check_skipped_lines();
             self.check_old_modules(&by_key);
         }
-        if is_for_jobs(self.stack) {
-            self.check_waits();
+        self.check_waits();
+    }
+
+    fn check_dead_lines(&mut self) {
+        let local = Login {
+            ours: ReturnCode::Ignore,
+            ..Login::admitted(Way::Local)
+        };
+        let as_installed = local.follow(self.stack, Phase::Account);
+        for call in as_installed.calls.iter().filter(|_| as_installed.admits()) {
+            let Some(tool) = self.plan.missing_tool(call.module()) else {
+                continue;
+            };
+            let as_it_is = Login {
+                dissent: Some((tool, ReturnCode::ModuleMissing)),
+                ..local
+            };
+            if !as_it_is.follow(self.stack, Phase::Account).admits() {
+                let module = call.module();
+                let what =
+                    format!("{module} is not installed, so local accounts, root too, are refused");
+                let cure = format!("delete {}, and run `nsswarm enable` again", call.place);
+                self.report_with_cure(Kind::DeadLine, what, Some(cure));
+            }
         }
     }
 
@@ -396,8 +445,7 @@ impl<'a> Audit<'a> {
     }
 
     fn check_own_lines(&mut self, by_key: &Run) {
-        let is_decision = |call: &&&Call| call.module() == MODULE && !call.is_bypass();
-        let mut decisions = by_key.calls.iter().filter(is_decision);
+        let mut decisions = by_key.calls.iter().filter(|call| call.is_decision());
         if decisions.any(|call| call.action(ReturnCode::Success) == Action::Done) {
             let what =
                 format!("{MODULE} ends the stack, so the account lines after it do not count");
@@ -477,24 +525,54 @@ impl<'a> Audit<'a> {
         }
     }
 
+    /// Outside the services of jobs, only a lacking bypass in the account phase is worth a word.
     fn check_waits(&mut self) {
-        const WAITS: &str = "a job's start, a login by key and a cron job wait for the network in";
+        let is_for_jobs = is_for_jobs(self.stack);
         for phase in [Phase::Account, Phase::Session] {
-            for call in self.follow(phase, Way::Key).calls {
+            let by_key = self.follow(phase, Way::Key);
+            for &call in &by_key.calls {
                 let module = call.module();
-                if !OLD_MODULES.contains(&module) && !NETWORK_MODULES.contains(&module) {
+                let asks_server =
+                    OLD_MODULES.contains(&module) || NETWORK_MODULES.contains(&module);
+                if !asks_server || self.plan.missing_tool(module).is_some() {
                     continue;
                 }
-                let (kind, detail) = match self.plan.treatment(module) {
-                    Treatment::Bypassed => (Kind::WaitsNeedlessly, format!("in the {phase} phase")),
-                    Treatment::Unchanged => (Kind::Waits, "if its daemon runs".to_owned()),
-                    Treatment::Decides(reasons) => {
-                        let reasons = reasons.join(" / ");
-                        (Kind::Waits, format!("which keeps deciding ({reasons})"))
+                let waits = format!("logins without a password wait for the network in {module}");
+                match self.plan.treatment(module) {
+                    Treatment::Bypassed
+                        if is_for_jobs || (phase == Phase::Account && by_key.reaches(MODULE)) =>
+                    {
+                        let cure = self.bypass_by_hand(phase, call);
+                        let what = format!("{waits}, in the {phase} phase");
+                        self.report_with_cure(Kind::WaitsNeedlessly, what, cure);
                     }
-                };
-                self.report(kind, format!("{WAITS} {module}, {detail}"));
+                    Treatment::Unchanged if is_for_jobs => {
+                        self.report(Kind::Waits, format!("{waits}, if its daemon runs"));
+                    }
+                    Treatment::Decides(reasons) if is_for_jobs => {
+                        let reasons = reasons.join(" / ");
+                        self.report(
+                            Kind::Waits,
+                            format!("{waits}, which keeps deciding ({reasons})"),
+                        );
+                    }
+                    _ => {}
+                }
             }
         }
+    }
+
+    /// How to bypass an old module's line that another jumps over, which `enable` leaves alone.
+    fn bypass_by_hand(&self, phase: Phase, call: &Call) -> Option<String> {
+        let jump = self
+            .stack
+            .jump_over(phase, call)
+            .filter(|_| !call.is_ours)?;
+        Some(format!(
+            "{} jumps over it, so add 1 to that jump, put `{phase} {}` above {}, and run `nsswarm enable` again",
+            jump.place,
+            edit::bypass_by_hand(call, self.plan)?,
+            call.place
+        ))
     }
 }

@@ -17,7 +17,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, ensure};
 
 use super::line::{Line, Phase};
-use super::{MODULE, Plan, Treatment, edit};
+use super::{FOLDER, MODULE, Plan, Treatment, edit};
 use crate::files::{self, text_of};
 
 const PROGRAM: &str = "/usr/sbin/pam-auth-update";
@@ -48,7 +48,7 @@ pub(super) struct Profile {
     name: String,
     text: String,
     /// The lines that it adds to the stacks, each with its phase.
-    pub(super) lines: Vec<String>,
+    lines: Vec<String>,
 }
 
 impl Profile {
@@ -182,6 +182,27 @@ pub(super) fn are_in_force(profiles: &[Profile]) -> bool {
     own_profile_files().len() == profiles.len()
         && profiles.iter().all(is_in_force)
         && text_of(COMMON_ACCOUNT).contains(MODULE)
+}
+
+/// What placing these profiles changes in the shared files, for the admin to read.
+pub(super) fn changes(profiles: &[Profile]) -> Vec<String> {
+    let mut changes = Vec::new();
+    for phase in Phase::ALL {
+        let path = format!("{FOLDER}/common-{phase}");
+        let text = text_of(&path);
+        let (_, block) = text.split_once(BLOCK_START).unwrap_or_default();
+        let mut new = Vec::from_iter(profiles.iter().flat_map(|profile| profile.lines.clone()));
+        new.retain(|line| line.starts_with(&phase.to_string()));
+        let differences = edit::differences(&edit::own_lines(block), &new);
+        if !differences.is_empty() {
+            changes.push(format!("{path}, by pam-auth-update:"));
+            changes.extend(differences);
+        }
+    }
+    if changes.is_empty() {
+        changes.push(format!("{PROFILES}: nsswarm's profiles, written anew"));
+    }
+    changes
 }
 
 pub(super) fn own_profile_files() -> Vec<PathBuf> {

@@ -95,6 +95,21 @@ pub(super) fn bypass(count: usize, plan: &Plan) -> String {
     bypass_by(&count.to_string(), plan)
 }
 
+/// The bypass for one line, for the admin to place. It has no tag, since `enable` would take it out
+/// from under the jump that counts it.
+pub(super) fn bypass_by_hand(call: &Call, plan: &Plan) -> Option<String> {
+    let action = match call.action(ReturnCode::Success) {
+        Action::Ok | Action::Ignore => Action::Jump(1),
+        Action::Jump(count) => Action::Jump(count + 1),
+        Action::Done => Action::Done,
+        Action::Bad | Action::Die | Action::Reset => return None,
+    };
+    Some(format!(
+        "[success={action} default=ignore] {} bypass",
+        plan.module()
+    ))
+}
+
 fn bypass_by(action: &str, plan: &Plan) -> String {
     let control = format!("success={action} default=ignore");
     tagged(&control, &format!("{} bypass", plan.module()))
@@ -198,4 +213,14 @@ pub fn own_lines(text: &str) -> Vec<String> {
     let own = text.lines().filter(|line| is_ours(line.as_bytes()));
     own.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect()
+}
+
+/// The lines that go, each after `-`, and those that come, each after `+`.
+pub(super) fn differences(old: &[String], new: &[String]) -> Vec<String> {
+    let mut changes = Vec::new();
+    for (sign, lines, others) in [('-', old, new), ('+', new, old)] {
+        let differing = lines.iter().filter(|line| !others.contains(line));
+        changes.extend(differing.map(|line| format!("{sign} {line}")));
+    }
+    changes
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nsswarm_proto::old_tool::digest::hash;
 
-use super::line::{self, Phase};
+use super::line::{self, Line, Phase};
 use super::{FOLDER, FOLDERS, MODULE, Stacks, debian, edit};
 use crate::files;
 
@@ -36,13 +36,42 @@ pub(super) fn is_service(name: &str) -> bool {
     let is_generated = stem.is_some_and(|stem| {
         stem.starts_with("common-") || stem.starts_with("postlogin") || stem.ends_with("-auth")
     });
-    !is_backup && !is_generated && !name.contains(char::is_uppercase)
+    !is_backup && !is_generated && !name.contains(char::is_uppercase) && !is_elsewhere(name)
+}
+
+/// Whether this key of a [`Folder`] is the whole path of a file that a service includes.
+fn is_elsewhere(key: &str) -> bool {
+    key.contains('/')
+}
+
+/// Whether libpam reads the file with this key of a [`Folder`].
+pub(super) fn is_in_use(key: &str) -> bool {
+    is_service(key) || is_elsewhere(key)
+}
+
+/// The key in a [`Folder`] of the file that an include names.
+fn key_of(included: &str) -> String {
+    let name = included.strip_prefix("/etc/pam.d/").unwrap_or(included);
+    if !is_elsewhere(name) {
+        return name.to_owned();
+    }
+    let path = Path::new(FOLDER).join(name);
+    let real = path.canonicalize().unwrap_or(path);
+    real.strip_prefix(FOLDER)
+        .unwrap_or(&real)
+        .display()
+        .to_string()
+}
+
+/// The path of the file with this name in an include, or with this key.
+pub(super) fn shown_path(name: &str) -> String {
+    Path::new(FOLDER).join(name).display().to_string()
 }
 
 /// Where the text of a file comes from.
 #[derive(PartialEq)]
 enum Origin {
-    /// A plain file in /etc/pam.d.
+    /// A plain file of the admin's.
     Own,
     /// This file under /usr.
     Vendor(PathBuf),
@@ -51,6 +80,8 @@ enum Origin {
     /// A link to the service of this name, which is edited in its place.
     Alias(String),
     Authselect,
+    /// A file under /usr that is included by its whole path, so that no copy can take its place.
+    Packaged,
 }
 
 /// A text has one character for each byte, so that a file in any encoding keeps its bytes.
@@ -66,12 +97,12 @@ struct File {
 }
 
 impl File {
-    fn open(path: &Path) -> anyhow::Result<Option<Self>> {
+    fn open(path: &Path, origin: Origin) -> anyhow::Result<Option<Self>> {
         let Some(current) = read(path)? else {
             return Ok(None);
         };
         let mut file = Self {
-            origin: origin_of(path),
+            origin,
             is_copy: false,
             original: edit::without_own_lines(&current),
             wanted: current.clone(),
@@ -106,6 +137,18 @@ impl File {
         Ok(())
     }
 
+    fn included_keys(&self) -> Vec<String> {
+        let mut keys = Vec::new();
+        for phase in Phase::ALL {
+            for (_, line) in line::parse(&self.current, phase) {
+                if let Line::Include(name) | Line::Substack(name) = line {
+                    keys.push(key_of(&name));
+                }
+            }
+        }
+        keys
+    }
+
     /// What /etc/pam.d is to hold under this name. `None` where the origin itself serves.
     fn content(&self) -> Option<String> {
         let (heading, path) = match &self.origin {
@@ -113,7 +156,7 @@ impl File {
             _ if self.wanted == self.original => return None,
             Origin::Vendor(path) => (COPY_OF_FILE, path),
             Origin::Link(target) => (COPY_OF_LINK, target),
-            Origin::Alias(_) | Origin::Authselect => return None,
+            Origin::Alias(_) | Origin::Authselect | Origin::Packaged => return None,
         };
         let (path, sum) = (path.display(), checksum(&self.original));
         Some(format!("{heading}{path}; {sum}\n{}", self.wanted))
@@ -174,7 +217,7 @@ fn read(path: &Path) -> anyhow::Result<Option<String>> {
     }
 }
 
-/// Each file that libpam would find, by name.
+/// Each file that libpam would find by its name, and each that one of them includes by a path.
 pub(super) struct Folder(BTreeMap<String, File>);
 
 impl Folder {
@@ -186,23 +229,43 @@ impl Folder {
         {
             if let Some(name) = path.file_name().and_then(|name| name.to_str())
                 && !found.contains_key(name)
-                && let Some(file) = File::open(&path)?
+                && let Some(file) = File::open(&path, origin_of(&path))?
             {
                 found.insert(name.to_owned(), file);
             }
         }
-        Ok(Self(found))
+        let mut folder = Self(found);
+        folder.add_files_from_elsewhere()?;
+        Ok(folder)
+    }
+
+    fn add_files_from_elsewhere(&mut self) -> anyhow::Result<()> {
+        let mut pending = Vec::from_iter(self.0.values().flat_map(File::included_keys));
+        while let Some(key) = pending.pop() {
+            let path = Path::new(FOLDER).join(&key);
+            if !is_elsewhere(&key) || self.0.contains_key(&key) || !path.is_file() {
+                continue;
+            }
+            let origin = if path.starts_with(crate::authselect::FOLDER) {
+                Origin::Authselect
+            } else if path.starts_with("/usr") && !path.starts_with("/usr/local") {
+                Origin::Packaged
+            } else {
+                Origin::Own
+            };
+            if let Some(file) = File::open(&path, origin)? {
+                pending.extend(file.included_keys());
+                self.0.insert(key, file);
+            }
+        }
+        Ok(())
     }
 
     /// The stacks as they are to become.
     pub(super) fn stacks(&self) -> Stacks {
         let services = self.0.keys().filter(|name| is_service(name));
         Stacks::read(services, &|name| {
-            let name = name.strip_prefix("/etc/pam.d/").unwrap_or(name);
-            if name.contains('/') {
-                return read(&Path::new(FOLDER).join(name)).ok()?;
-            }
-            let mut file = self.0.get(name)?;
+            let mut file = self.0.get(&key_of(name))?;
             if let Origin::Alias(target) = &file.origin {
                 file = self.0.get(target)?;
             }
@@ -229,10 +292,14 @@ impl Folder {
         !line::parse(&text, Phase::Account).is_empty() && !text.contains(MODULE)
     }
 
-    /// The text of each service that we may edit.
+    /// The text of each file in use that we may edit.
     pub(super) fn editable(&mut self) -> impl Iterator<Item = (&str, &mut String)> {
         let files = self.0.iter_mut().filter(|(name, file)| {
-            is_service(name) && !matches!(file.origin, Origin::Alias(_) | Origin::Authselect)
+            is_in_use(name)
+                && matches!(
+                    file.origin,
+                    Origin::Own | Origin::Vendor(_) | Origin::Link(_)
+                )
         });
         files.map(|(name, file)| (name.as_str(), &mut file.wanted))
     }
@@ -267,13 +334,10 @@ impl Folder {
                 (Origin::Vendor(path) | Origin::Link(path), Some(_)) => {
                     format!("{FOLDER}/{name}, as a copy of {}:", path.display())
                 }
-                _ => format!("{FOLDER}/{name}:"),
+                _ => format!("{}:", shown_path(name)),
             });
             let [old, new] = [&file.current, &file.wanted].map(|text| edit::own_lines(text));
-            for (sign, lines, others) in [('-', &old, &new), ('+', &new, &old)] {
-                let differing = lines.iter().filter(|line| !others.contains(line));
-                changes.extend(differing.map(|line| format!("{sign} {line}")));
-            }
+            changes.extend(edit::differences(&old, &new));
         }
         changes
     }

@@ -7,6 +7,11 @@ use nsswarm_proto::old_tool::OldTool;
 use super::stack::Effect;
 use super::{MODULE, edit};
 
+/// What parts the fields of a line. A carriage return does not.
+const BLANKS: [char; 2] = [' ', '\t'];
+/// UTF-8's byte-order mark, with one character for each byte.
+const BYTE_ORDER_MARK: &str = "\u{ef}\u{bb}\u{bf}";
+
 /// The phases that bear on who gets in and on what they wait for. The password phase is never
 /// touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +124,8 @@ pub(crate) struct Call {
     pub(crate) arguments: Vec<String>,
     /// Whether it ends in our tag.
     pub(crate) is_ours: bool,
+    /// Where it stands, as in `line 3 of /etc/pam.d/su`.
+    pub(super) place: String,
 }
 
 impl Call {
@@ -166,6 +173,11 @@ impl Call {
         effects
     }
 
+    /// Whether it is our module's line that decides.
+    pub(super) fn is_decision(&self) -> bool {
+        self.module() == MODULE && !self.is_bypass() && self.covered().is_none()
+    }
+
     pub(super) fn is_bypass(&self) -> bool {
         self.module() == MODULE && self.has_argument("bypass")
     }
@@ -203,6 +215,12 @@ impl Call {
     }
 }
 
+/// A mistake in a PAM file.
+pub(super) struct Flaw {
+    pub(super) what: String,
+    pub(super) cure: String,
+}
+
 pub(crate) enum Line {
     Call(Call),
     /// The named file's lines stand in this line's place.
@@ -222,8 +240,8 @@ impl Line {
             _ => Self::Call(Call {
                 actions: parse_control(control).unwrap_or_default(),
                 path: path.to_owned(),
-                arguments: rest.split_whitespace().map(String::from).collect(),
-                is_ours: false,
+                arguments: words(rest).map(String::from).collect(),
+                ..Call::default()
             }),
         }
     }
@@ -232,7 +250,7 @@ impl Line {
 /// The file's lines of one phase, in order, each with the index at which it begins. Debian's
 /// `@include` is a line of every phase.
 pub(crate) fn parse(text: &str, phase: Phase) -> Vec<(usize, Line)> {
-    let written = Vec::from_iter(text.lines());
+    let written = Vec::from_iter(text.split('\n'));
     let mut lines = Vec::new();
     for (index, joined) in joined_lines(text) {
         let (first, rest) = split_field(&joined);
@@ -250,12 +268,63 @@ pub(crate) fn parse(text: &str, phase: Phase) -> Vec<(usize, Line)> {
     lines
 }
 
+/// The first thing in a file that libpam takes as a module that fails. `path` is for the message.
+pub(super) fn flaw(text: &str, path: &str) -> Option<Flaw> {
+    if text.starts_with(BYTE_ORDER_MARK) {
+        return Some(Flaw {
+            what: format!(
+                "{path} begins with a byte-order mark, which libpam takes as a line that fails"
+            ),
+            cure: format!(r"run `sed -i '1s/^\xef\xbb\xbf//' {path}`"),
+        });
+    }
+    joined_lines(text).into_iter().find_map(|(index, joined)| {
+        let (first, rest) = split_field(&joined);
+        let (control, rest) = split_field(rest);
+        let (name, _) = split_field(rest);
+        let is_include = first == "@include";
+        let needed = [first, control, if is_include { "" } else { name }];
+        if needed.iter().any(|field| field.ends_with('\r')) {
+            return Some(Flaw {
+                what: format!("{path} has DOS line ends, which libpam takes as part of a name"),
+                cure: format!(r"run `sed -i 's/\r$//' {path}`"),
+            });
+        }
+        let is_among = |word: &str, known| words(known).any(|it| it.eq_ignore_ascii_case(word));
+        let unknown = if is_include {
+            return None;
+        } else if !is_among(
+            first.trim_start_matches('-'),
+            "auth account session password",
+        ) {
+            first
+        } else if !is_among(control, "include substack") && parse_control(control).is_none() {
+            control
+        } else {
+            return None;
+        };
+        let line = index + 1;
+        Some(Flaw {
+            what: format!("libpam does not know `{unknown}` in line {line} of {path}"),
+            cure: "mend that line".into(),
+        })
+    })
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(BLANKS).filter(|word| !word.is_empty())
+}
+
 /// Drops the comments, and joins each line that ends in a backslash to the next.
 fn joined_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut is_continued = false;
-    for (index, line) in text.lines().enumerate() {
-        let words = line.split('#').next().unwrap_or_default().trim();
+    for (index, line) in text.split('\n').enumerate() {
+        let words = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .trim_matches(BLANKS);
         if words.is_empty() {
             continue;
         }
@@ -272,9 +341,9 @@ fn joined_lines(text: &str) -> Vec<(usize, String)> {
 
 /// The first field, without its brackets if it has any, and what follows it.
 fn split_field(text: &str) -> (&str, &str) {
-    let text = text.trim_start();
+    let text = text.trim_start_matches(BLANKS);
     match text.strip_prefix('[') {
         Some(opened) => opened.split_once(']').unwrap_or((opened, "")),
-        None => text.split_once(char::is_whitespace).unwrap_or((text, "")),
+        None => text.split_once(BLANKS).unwrap_or((text, "")),
     }
 }

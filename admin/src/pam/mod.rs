@@ -8,6 +8,7 @@ pub mod debian;
 pub mod edit;
 mod folder;
 mod line;
+pub mod old_modules;
 pub mod placing;
 mod plan;
 mod record;
@@ -17,8 +18,7 @@ pub(crate) mod test_stacks;
 
 use std::path::Path;
 
-use nsswarm_host::access::bypass::{self, End, MODULE_FOLDERS};
-use nsswarm_proto::old_tool::OldTool;
+use nsswarm_host::access::bypass::MODULE_FOLDERS;
 
 pub(crate) use self::folder::outdated_copies;
 pub use self::plan::Plan;
@@ -62,26 +62,12 @@ pub(crate) fn is_found_as(word: &str) -> bool {
     }
 }
 
-/// For each bypass in the stacks that has ended, why, and after a semicolon the cure.
-pub fn ended_bypasses(stacks: &Stacks) -> Vec<String> {
-    let mut ended = Vec::new();
-    for tool in OldTool::ALL.into_iter().filter(|&tool| stacks.cover(tool)) {
-        let (name, module) = (tool.name(), tool.module());
-        let cause = match bypass::end(tool) {
-            None => continue,
-            Some(End::SettingsChanged) => format!(
-                "the access settings of {name} are not those that `enable` compared; \
-                 put any new rule under [access] too, and run `nsswarm enable` again"
-            ),
-            Some(End::BindRefused) => "the directory refuses nsswarm's bind; \
-                 mend the credentials where the directory is read, and run `nsswarm refresh` there"
-                .to_owned(),
-        };
-        ended.push(format!(
-            "the bypass of {module} has ended, so each login needs {name} and waits for the network: {cause}"
-        ));
-    }
-    ended
+/// Says so if no stack judges a login by SSH, with the cure after a semicolon.
+pub fn sshd_warning() -> Option<&'static str> {
+    crate::sshd::skips_pam().then_some(
+        "sshd does not use PAM, so neither [access] nor a block stops a key in ~/.ssh/authorized_keys; \
+         set `UsePAM yes` in its configuration, and reload sshd",
+    )
 }
 
 #[cfg(test)]

@@ -8,52 +8,61 @@ use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 use nsswarm_core::paths::pam_record;
 
-use super::audit::{self, Fault, audit};
+use super::audit::{self, Fault, Kind, audit};
 use super::folder::{self, Folder};
 use super::record::Record;
 use super::stack::Stack;
 use super::{MODULE, OLD_MODULES, Plan, Stacks, Treatment, debian, edit};
-use crate::undo::Undo;
+use crate::undo::Mode;
 
 /// One run of the step.
 pub struct Placing<'a> {
     pub plan: &'a Plan,
     /// The texts that authselect is about to give its stacks, by name.
     pub from_authselect: &'a BTreeMap<String, String>,
-    pub dry_run: bool,
-    /// The step must be the first edit that this covers.
-    pub undo: &'a Undo,
+    /// On a failure `run` restores all that the `Undo` holds, so no edit may come before it.
+    pub mode: Mode<'a>,
+}
+
+/// The result of the step.
+pub struct Placed {
+    /// What has changed, or would but for a dry run, for the admin to read.
+    pub changes: Vec<String>,
+    /// The stacks as they then are.
+    pub stacks: Stacks,
 }
 
 impl Placing<'_> {
-    /// Places our lines in all stacks but authselect's, and returns what has changed, for the admin
-    /// to read. After an error no file has.
-    pub fn run(&self) -> anyhow::Result<Vec<String>> {
+    /// Places our lines in all stacks but authselect's. After an error no file has changed.
+    pub fn run(&self) -> anyhow::Result<Placed> {
         let is_new_record = Record::load() != self.plan.record();
-        let mut changes = match self.edit_stacks() {
-            Ok(changes) => changes,
+        let mut placed = match self.edit_stacks() {
+            Ok(placed) => placed,
             Err(cause) => {
-                self.undo.restore()?;
+                if let Mode::Write(undo) = self.mode {
+                    undo.restore()?;
+                }
                 // The admin may have placed lines that suit their stacks better.
                 let stacks = self.folder()?.stacks();
                 if !stacks.name(MODULE) || check(&stacks, self.plan).is_err() {
                     return Err(cause);
                 }
                 self.save_record()?;
-                Vec::new()
+                let changes = Vec::new();
+                Placed { changes, stacks }
             }
         };
-        if is_new_record && changes.is_empty() {
+        if is_new_record && placed.changes.is_empty() {
             let path = pam_record().display();
-            changes.push(format!(
+            placed.changes.push(format!(
                 "{path}: the old tool's access settings, as they are now"
             ));
         }
-        Ok(changes)
+        Ok(placed)
     }
 
     fn save_record(&self) -> anyhow::Result<()> {
-        if self.dry_run {
+        if self.mode.is_dry_run() {
             return Ok(());
         }
         self.plan.record().save()
@@ -67,22 +76,24 @@ impl Placing<'_> {
         Ok(folder)
     }
 
-    fn edit_stacks(&self) -> anyhow::Result<Vec<String>> {
+    fn edit_stacks(&self) -> anyhow::Result<Placed> {
+        let dry_run = self.mode.is_dry_run();
         // The record comes first, since the new lines end the bypass without it.
         self.save_record()?;
         let mut changes = Vec::new();
         let mut has_profiles = debian::is_in_use();
         let profiles = debian::profiles(self.plan);
         let needs_update = has_profiles && !debian::are_in_force(&profiles);
-        if needs_update && (self.dry_run || debian::place(&profiles)?) {
-            let lines = profiles.iter().flat_map(|profile| &profile.lines);
-            changes.extend(lines.map(|line| format!("+ {line}")));
-        } else if needs_update {
-            has_profiles = false;
+        if needs_update {
+            changes = debian::changes(&profiles);
+            if !dry_run && !debian::place(&profiles)? {
+                changes.clear();
+                has_profiles = false;
+            }
         }
 
         // In a dry run, plain edits stand in for what pam-auth-update would write.
-        let is_imagined = needs_update && self.dry_run;
+        let is_imagined = needs_update && dry_run;
         let mut folder = self.folder()?;
         add_lines(&mut folder, self.plan, has_profiles && !is_imagined);
         let stacks = folder.stacks();
@@ -99,16 +110,16 @@ impl Placing<'_> {
             folder.forget_edits(|name| name.starts_with("common-"));
         }
         changes.extend(folder.changes());
-        if !self.dry_run {
+        if !dry_run {
             folder.save()?;
         }
-        Ok(changes)
+        Ok(Placed { changes, stacks })
     }
 }
 
 /// Adds lines to the files that need them. With `has_profiles`, pam-auth-update has seen to its own.
 fn add_lines(folder: &mut Folder, plan: &Plan, has_profiles: bool) {
-    folder.strip(folder::is_service, has_profiles);
+    folder.strip(folder::is_in_use, has_profiles);
     for (name, text) in folder.editable() {
         let is_generated = has_profiles && text.contains(debian::BLOCK_START);
         if !is_generated && !audit::is_inner(name) {
@@ -152,19 +163,29 @@ fn check(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
 /// Fails if no line can be placed, or our module would then refuse every directory user. `edition`
 /// is `None` while an image is being built. See `Placing` for `from_authselect`.
 pub fn check_ready(
+    plan: &Plan,
     edition: Option<&Edition>,
     from_authselect: &BTreeMap<String, String>,
 ) -> anyhow::Result<()> {
     let folder = Folder::load()?;
-    if folder.stacks().services().is_empty() {
+    let stacks = folder.stacks();
+    if stacks.services().is_empty() {
         return Ok(());
+    }
+    for fault in audit(&stacks, plan) {
+        if fault.kind == Kind::Broken && fault.touches_jobs() {
+            bail!("{}", fault.with_cure());
+        }
     }
     ensure!(
         !from_authselect.is_empty() || !folder.lacks_lines_from_authselect(),
         "authselect writes the PAM stacks, and something has replaced its nsswitch.conf; \
          run `authselect select` with this host's profile, its features and --force"
     );
-    ensure!(super::module_word().is_some(), "{MODULE} is not installed");
+    ensure!(
+        super::module_word().is_some(),
+        "{MODULE} is not installed; install the package again, or pass --no-pam"
+    );
     let has_facts = edition.is_none_or(|edition| Facts::of(edition).is_some());
     ensure!(
         has_facts || geteuid().is_root(),
@@ -173,7 +194,7 @@ pub fn check_ready(
     ensure!(
         has_facts,
         "the data does not say who may log in, as it comes from 0.1.0; upgrade the head, restart the daemon and \
-         run `nsswarm refresh`"
+         run `nsswarm refresh`, or pass --no-pam"
     );
     Ok(())
 }

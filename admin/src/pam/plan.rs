@@ -1,6 +1,6 @@
 //! What becomes of each old module: whether logins may bypass it, or it must go on deciding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -40,6 +40,8 @@ pub struct Plan {
     digests: BTreeMap<OldTool, u64>,
     /// The rules that only an old module applied, which is gone or has lost its configuration.
     dropped_rules: Vec<String>,
+    /// The tools whose module is not installed.
+    missing: BTreeSet<OldTool>,
     module: String,
 }
 
@@ -53,6 +55,7 @@ impl Plan {
             treatments: BTreeMap::new(),
             digests: BTreeMap::new(),
             dropped_rules: Vec::new(),
+            missing: BTreeSet::new(),
             module: super::module_word().unwrap_or(MODULE.to_owned()),
         };
         for tool in OldTool::ALL {
@@ -61,9 +64,12 @@ impl Plan {
                 // This comes before the comparison, so that an edit in between ends the bypass.
                 plan.digests.insert(tool, present_digest(tool));
             }
+            if !bypass::is_installed(tool) {
+                plan.missing.insert(tool);
+            }
             let mut treatment = compare(importer(tool), config, facts, before);
             let is_gone =
-                !is_named || !bypass::is_installed(tool) || !is_configured(importer(tool));
+                !is_named || plan.missing.contains(&tool) || !is_configured(importer(tool));
             if is_gone && let Some(earlier) = earlier_entry(tool, &record, &stacks) {
                 let is_recorded = record.0.contains_key(&tool);
                 let rules = match (earlier, treatment) {
@@ -125,6 +131,11 @@ impl Plan {
         treatment.unwrap_or(&Treatment::Unchanged)
     }
 
+    /// The tool whose module has this file name, if that is not installed.
+    pub(super) fn missing_tool(&self, module: &str) -> Option<OldTool> {
+        OldTool::of_module(module).filter(|tool| self.missing.contains(tool))
+    }
+
     /// The word for our module in a line.
     pub fn module(&self) -> &str {
         &self.module
@@ -135,7 +146,7 @@ impl Plan {
         ensure!(
             self.dropped_rules.is_empty(),
             "the old PAM module or its configuration is gone, and only it applied these rules ({}); \
-             install it again, or put them under [access] and run `nsswarm enable --accept-differences`",
+             install it again, or put them under [access], and run `nsswarm reload` and `nsswarm enable --accept-differences`",
             self.dropped_rules.join(" / ").replace("; ", ", so ")
         );
         Ok(())
@@ -161,6 +172,7 @@ impl Plan {
             treatments: BTreeMap::from([(OldTool::Sssd, treatment)]),
             digests: BTreeMap::new(),
             dropped_rules: Vec::new(),
+            missing: BTreeSet::new(),
             module: MODULE.to_owned(),
         }
     }
@@ -168,10 +180,8 @@ impl Plan {
 
 /// The digest of the tool's files that suits the installed sssd.
 fn present_digest(tool: OldTool) -> u64 {
-    let old = import::files::read(importer(tool).usual_file().as_ref());
-    let sssd_version = old.ok().and_then(|old| old.host.sssd_version);
     match bypass::digests(tool) {
-        Ok(digests) if sssd_version >= Some((2, 10)) => digests.ignoring_modes,
+        Ok(digests) if import::files::sssd_reads_every_snippet() => digests.ignoring_modes,
         Ok(digests) => digests.heeding_modes,
         Err(_) => digest::EMPTY,
     }

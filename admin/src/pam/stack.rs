@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use nsswarm_proto::old_tool::OldTool;
 
-use super::folder::Folder;
-use super::line::{self, Action, Call, Line, Phase, ReturnCode};
+use super::folder::{Folder, shown_path};
+use super::line::{self, Action, Call, Flaw, Line, Phase, ReturnCode};
 
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
@@ -27,8 +27,8 @@ pub(crate) struct Stack {
     pub(super) is_fragment: bool,
     has_auth_lines: bool,
     includes: BTreeSet<String>,
-    /// What is wrong with an include. libpam takes such a line as a module that fails.
-    pub(super) flaw: Option<String>,
+    /// A mistake in one of its files. libpam takes such a line as a module that fails.
+    pub(super) flaw: Option<Flaw>,
 }
 
 /// The stacks of all services of the host.
@@ -75,6 +75,17 @@ impl Stacks {
     pub(crate) fn cover(&self, tool: OldTool) -> bool {
         self.account_calls()
             .any(|call| call.covered() == Some(tool))
+    }
+
+    /// The old modules that these stacks still call, and that logins bypassed only `before`.
+    pub fn lost_bypasses(&self, before: &Self) -> Vec<&'static str> {
+        let is_lost =
+            |&tool: &OldTool| before.cover(tool) && !self.cover(tool) && self.name(tool.module());
+        OldTool::ALL
+            .into_iter()
+            .filter(is_lost)
+            .map(OldTool::module)
+            .collect()
     }
 
     /// Each way in which the lines spell our module.
@@ -151,23 +162,29 @@ impl Stack {
         if phase == Phase::Account {
             self.depth = self.depth.max(earlier.len());
         }
+        let path = shown_path(name);
         let text = match reader(name) {
             _ if earlier.contains(name) || earlier.len() > DEEPEST => {
-                Err(format!("the PAM file {name} includes itself"))
+                Err(format!("{path} includes itself"))
             }
-            text => text.ok_or(format!(
-                "the stack includes {name}, and there is no such file"
-            )),
+            text => text.ok_or_else(|| {
+                let outer = shown_path(earlier.last().unwrap_or(name));
+                format!("{outer} includes {name}, and there is no such file")
+            }),
         };
         let text = match text {
             Ok(text) => text,
-            Err(flaw) => {
-                self.flaw = Some(flaw);
+            Err(what) => {
+                let cure = "mend or remove that include".into();
+                self.flaw.get_or_insert(Flaw { what, cure });
                 return vec![Step::Call(Call::default())];
             }
         };
+        if self.flaw.is_none() {
+            self.flaw = line::flaw(&text, &path);
+        }
         let mut steps = Vec::new();
-        for (_, line) in line::parse(&text, phase) {
+        for (index, line) in line::parse(&text, phase) {
             let mut read_nested = |name: String| {
                 self.includes.insert(name.clone());
                 chain.push(name);
@@ -176,7 +193,10 @@ impl Stack {
                 nested
             };
             match line {
-                Line::Call(call) => steps.push(Step::Call(call)),
+                Line::Call(mut call) => {
+                    call.place = format!("line {} of {path}", index + 1);
+                    steps.push(Step::Call(call));
+                }
                 Line::Include(name) => steps.extend(read_nested(name)),
                 Line::Substack(name) => steps.push(Step::Substack(read_nested(name))),
             }
@@ -198,6 +218,16 @@ impl Stack {
             calls.collect()
         }
         calls_in(&self.phases[phase as usize])
+    }
+
+    /// A line, not ours, that may jump over this one.
+    pub(super) fn jump_over(&self, phase: Phase, call: &Call) -> Option<&Call> {
+        let mut earlier = self.calls(phase);
+        earlier.truncate(earlier.iter().position(|it| std::ptr::eq(*it, call))?);
+        let mut nearest_first = earlier.into_iter().rev().enumerate();
+        let (_, jump) =
+            nearest_first.find(|(between, it)| !it.is_ours && it.jumps_beyond(*between))?;
+        Some(jump)
     }
 
     /// A line, not ours, that jumps over one of ours, and so lands elsewhere than without it.

@@ -189,16 +189,27 @@ fn a_service_that_lets_no_barred_user_onto_the_node_is_no_fault() {
 }
 
 #[test]
-fn a_missing_or_circular_include_is_grave_only_where_jobs_start() {
+fn a_file_that_libpam_cannot_read_is_named() {
     for (text, cause) in [
         ("account include gone\n", "includes gone"),
         ("@include system-auth\n", "includes itself"),
+        ("account required pam_unix.so\r\n", "DOS line ends"),
+        (
+            "account required pam_unix.so quiet\r\n\r\n",
+            "DOS line ends",
+        ),
+        ("\u{ef}\u{bb}\u{bf}# note\n", "byte-order mark"),
+        (
+            "\naccount requierd pam_unix.so\n",
+            "`requierd` in line 2 of",
+        ),
+        ("acount required pam_unix.so\n", "`acount` in line 1 of"),
     ] {
-        assert_fault(text, &plan(Treatment::Unchanged), LocksOut, cause);
+        assert_fault(text, &plan(Treatment::Unchanged), Broken, cause);
     }
     let faults = faults_of_portal("account include gone\n");
     assert_eq!(
         faults,
-        ["portal: the stack includes gone, and there is no such file"]
+        ["portal: /etc/pam.d/portal includes gone, and there is no such file"]
     );
 }

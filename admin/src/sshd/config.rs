@@ -40,6 +40,8 @@ pub(super) struct SshdConfig {
     pub(super) files: Vec<MarkedFile>,
     /// The global block is the first.
     blocks: Vec<Block>,
+    /// By the first `UsePAM`, if there is one.
+    pub(super) uses_pam: Option<bool>,
 }
 
 impl SshdConfig {
@@ -47,6 +49,7 @@ impl SshdConfig {
         let mut config = Self {
             files: Vec::new(),
             blocks: vec![Block::default()],
+            uses_pam: None,
         };
         let main = if is_vendors() { VENDOR_FILE } else { MAIN_FILE };
         config.include(Path::new(main), 0, version)?;
@@ -76,6 +79,12 @@ impl SshdConfig {
             } else if let Some(user) = value(line, COMMAND_USER) {
                 let user = words(&user).into_iter().next().unwrap_or_default();
                 self.blocks[block].user.get_or_insert(user);
+            } else if let Some(flag) = value(line, "UsePAM") {
+                let flag = words(&flag).into_iter().next().unwrap_or_default();
+                let is_on = ["yes", "true"]
+                    .iter()
+                    .any(|on| flag.eq_ignore_ascii_case(on));
+                self.uses_pam.get_or_insert(is_on);
             } else if let Some(patterns) = value(line, "Include") {
                 for path in words(&patterns).iter().flat_map(|it| matching(it)) {
                     self.include(&path, block, version)?;

@@ -7,6 +7,7 @@ use nsswarm_admin::{authselect, autofs, sshd};
 use nsswarm_host::nss::Module;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH};
 
+use super::interrupts::HeldInterrupts;
 use super::{NOTHING_TO_CHANGE, say_each};
 
 /// Take nsswarm out of nsswitch.conf, PAM, sshd and autofs, and put back what it replaced
@@ -30,6 +31,7 @@ pub(super) fn run(
         keep_lookups,
     }: Args,
 ) -> anyhow::Result<()> {
+    let _interrupts = HeldInterrupts::begin()?;
     // autofs has a line in nsswitch.conf, so it goes first. A failure here must not keep the node
     // on our modules.
     let keys = sshd::disable(dry_run);

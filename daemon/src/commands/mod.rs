@@ -19,6 +19,7 @@ mod export;
 mod generate;
 mod history;
 mod init;
+mod interrupts;
 mod keygen;
 mod pin;
 mod refresh;

@@ -23,7 +23,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut report = client::report().unwrap_or_else(|error| without_daemon(&error));
     // The daemon may not read the old tool's settings.
     let stacks = pam::Stacks::load().unwrap_or_default();
-    report.warnings.extend(pam::ended_bypasses(&stacks));
+    report
+        .warnings
+        .extend(pam::old_modules::ended_bypasses(&stacks));
+    report.warnings.extend(pam::old_modules::lock_outs(&stacks));
     if args.json {
         super::say_json(&report)?;
     } else {

@@ -144,6 +144,7 @@ fn enable_refuses_while_nsswarm_cannot_answer() {
             );
         };
         refused("daemon");
+        refused("run `nsswarm init` first");
         let mut daemon = Daemon::spawn(&slapd::source(&["ldap://127.0.0.1"]));
         daemon.until_ready(|| fs::exists(daemon::SOCKET).unwrap());
         refused("data");

@@ -21,7 +21,7 @@ fn status() -> String {
     Host::local().nsswarm(&["status"]).stdout
 }
 
-fn remove_pam_sss() {
+pub fn remove_pam_sss() {
     pam_auth_update(&["--remove", "sss"]);
     let module = product::pam_module_path().with_file_name("pam_sss.so");
     sh(&format!(
@@ -232,6 +232,7 @@ fn assert_rule_is_not_dropped_in_silence(removal: impl FnOnce()) {
         assert_has(&nsswarm("enable", 1), "simple_deny_users");
         nsswarm("enable --force --upgraded-from 0.3.0", 1);
         assert_has(&faults("pam"), "only it applied these rules");
+        assert_has(&faults("pam"), "so every directory user is refused");
         assert!(!su("ana"));
         nsswarm("enable --accept-differences", 0);
         nsswarm("enable", 0);

@@ -5,6 +5,7 @@ mod bypass;
 mod common;
 mod differential;
 mod imported;
+mod lock_outs;
 mod module;
 mod old_tool;
 mod placing;

@@ -119,13 +119,30 @@ fn a_rule_that_only_sssd_has_fails_doctor_until_enable_runs_again() {
             "failure: su, su-l, sshd, cron: a user can get in without the consent of pam_sss.so",
         );
         assert_has(&fault, "simple_allow_groups");
-        assert_has(&nsswarm("enable", 0), "pam_sss.so, which keeps deciding");
+        for command in ["enable --dry-run", "enable"] {
+            let said = nsswarm(command, 0);
+            assert_has(&said, "pam_sss.so, which keeps deciding");
+            assert_has(
+                &said,
+                "/etc/pam.d/common-session, by pam-auth-update:\n- session [success=1",
+            );
+            assert_eq!(
+                said.contains("Logins no longer bypass pam_sss.so"),
+                command == "enable"
+            );
+        }
+
         assert_eq!(logins(), [false, false, true]);
-        assert!(
-            faults("pam")
-                .lines()
-                .all(|fault| fault.starts_with("warning: ")
-                    && fault.contains("wait for the network"))
+        let refused =
+            "pam_sss.so decides and sssd is not running, so every directory user is refused";
+        let fault = faults("pam");
+        assert_has(&fault, &format!("failure: {refused}; start sssd"));
+        assert_eq!(fault.matches("failure").count(), 1, "{fault}");
+        assert_has(&fault, "`nsswarm reload`");
+        assert_has(&Host::local().nsswarm(&["status"]).stdout, refused);
+        assert_has(
+            &nsswarm("explain ana", 0),
+            "pam_sss.so also decides on this node",
         );
     });
 }

@@ -42,6 +42,7 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
             ("ending", "account sufficient pam_sss.so\naccount required pam_deny.so\n".to_owned()),
             ("included", "auth required pam_unix.so\naccount required pam_nologin.so\naccount required pam_shells.so\n".to_owned()),
             ("including", "@include included\n".to_owned()),
+            ("whole-path", "account include /etc/site-pam/account\n".to_owned()),
             ("lab-pc", "account required pam_unix.so\n".to_owned()),
             ("shortcut", "account sufficient pam_succeed_if.so user ingroup staff\n@include common-account\n".to_owned()),
         ];
@@ -51,6 +52,7 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
                 [b"# caf\xE9\n", text.as_bytes()].concat(),
             );
         }
+        write("/etc/site-pam/account", &own[2].1);
         write("/usr/lib/pam.d/vendor", &own[0].1);
         sh("cd /etc/pam.d; ln -s portal alias; cp portal portal.rpmnew; echo @include gone >stale");
         let before = folders();
@@ -63,13 +65,17 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
         assert_has(&nsswarm("enable --dry-run", 0), "/etc/pam.d/portal:");
         assert_eq!(folders(), before);
 
-        assert_has(&nsswarm("enable", 0), "stale: the stack includes gone");
+        assert_has(
+            &nsswarm("enable", 0),
+            "stale: /etc/pam.d/stale includes gone",
+        );
         assert_decides(&own.each_ref().map(|(name, _)| *name));
         assert_decides(&["vendor", "alias", "unlisted"]);
         assert_eq!(untouched(), stock);
         assert_has(&nsswarm("enable", 0), "The PAM stacks already use");
         nsswarm("disable", 0);
         assert_eq!(folders(), before);
+        assert_eq!(read("/etc/site-pam/account"), own[2].1);
     });
 }
 
@@ -121,6 +127,25 @@ fn a_name_that_resolves_nowhere_does_not_get_in_by_the_old_module() {
         );
         nsswarm("enable --no-trial", 0);
         assert_eq!(["postbox", "bob"].map(admits_by_pam_alone), [true, false]);
+    });
+}
+
+#[test]
+fn an_sshd_that_skips_pam_is_named_and_fails_doctor_once_somebody_is_barred() {
+    sandbox::test(|| {
+        let _daemon = Daemon::start(&small_site().write_files(ACCOUNTS));
+        pam::stock_stacks(&[]);
+        write(
+            "/etc/ssh/sshd_config",
+            "Include /etc/ssh/site\nUsePAM yes\n",
+        );
+        write("/etc/ssh/site", "usepam no\n");
+        assert_has(&nsswarm("enable", 0), "Note: sshd does not use PAM");
+        assert_has(&faults("pam"), "warning: sshd does not use PAM");
+        nsswarm("block bob", 0);
+        assert_has(&faults("pam"), "failure: sshd does not use PAM");
+        write("/etc/ssh/site", "");
+        assert_eq!(faults("pam"), "");
     });
 }
 

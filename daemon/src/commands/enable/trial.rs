@@ -13,7 +13,7 @@ use nsswarm_core::unix_seconds;
 use nsswarm_host::config_file;
 use nsswarm_proto::message::Request;
 
-use super::Switch;
+use super::Enablement;
 use crate::commands::differences;
 
 /// How many cases are shown under each cause.
@@ -53,7 +53,7 @@ pub(super) fn await_settings(config_path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Switch<'_> {
+impl Enablement<'_> {
     /// Fails if some user would gain or lose by the switch, unless the admin accepts that.
     pub(super) fn try_first(&self) -> anyhow::Result<()> {
         let mut would_differ = false;

@@ -3,14 +3,15 @@
 use anyhow::ensure;
 use nsswarm_admin::client;
 use nsswarm_admin::pam::{MODULE, Stacks, placing};
-use nsswarm_admin::undo::Undo;
+use nsswarm_admin::undo::{Mode, Undo};
 use nsswarm_core::config::Source;
 
-use super::{Summary, Switch, say_each};
+use super::edits::{EditLog, select_profile};
+use super::{Enablement, HeldInterrupts, say_each};
 
 /// `old_version` is that of the package that was replaced.
-pub(super) fn run(mut switch: Switch, old_version: &str) -> anyhow::Result<()> {
-    if !switch.editor.current.names_warm() {
+pub(super) fn run(mut enablement: Enablement, old_version: &str) -> anyhow::Result<()> {
+    if !enablement.editor.current.names_warm() {
         return Ok(());
     }
     if !Stacks::load()?.name(MODULE) {
@@ -20,8 +21,12 @@ pub(super) fn run(mut switch: Switch, old_version: &str) -> anyhow::Result<()> {
         }
         // The data that a stopped daemon has left is what the module would judge by.
         let data = client::edition().ok();
-        placing::check_ready(data.as_ref(), &switch.generated()?.stacks)?;
-        let reads_directory = switch
+        placing::check_ready(
+            &enablement.plan,
+            data.as_ref(),
+            &enablement.generated()?.stacks,
+        )?;
+        let reads_directory = enablement
             .config
             .is_some_and(|config| !matches!(config.source, Source::Bundle(_)));
         ensure!(
@@ -29,25 +34,29 @@ pub(super) fn run(mut switch: Switch, old_version: &str) -> anyhow::Result<()> {
             "it is not known whether this node's data will say who may log in"
         );
     }
-    switch.plan.check_no_rule_is_dropped()?;
-    switch.plan = switch.plan.for_upgrade()?;
+    enablement.plan.check_no_rule_is_dropped()?;
+    enablement.plan = enablement.plan.for_upgrade()?;
 
+    let _interrupts = HeldInterrupts::begin()?;
     let undo = Undo::begin()?;
-    let edited = edit(&switch, &undo);
-    let summary = edited.map_err(|error| undo.because_of(error))?;
-    if summary.is_changed {
-        say_each("", &summary.lines)?;
+    let edited = edit(&enablement, &undo);
+    let log = edited.map_err(|error| undo.because_of(error))?;
+    if log.is_changed {
+        say_each("", &log.lines)?;
     }
     Ok(())
 }
 
-fn edit(switch: &Switch, undo: &Undo) -> anyhow::Result<Summary> {
-    let mut summary = Summary::default();
-    let mut generated = switch.generated()?;
-    switch.edit_stacks(&generated, undo, false, &mut summary)?;
-    if let Some((selection, old)) = &switch.authselect {
+fn edit(enablement: &Enablement, undo: &Undo) -> anyhow::Result<EditLog> {
+    let mut log = EditLog::default();
+    let mut generated = enablement.generated()?;
+    enablement.edit_stacks(&generated, Mode::Write(undo), &mut log)?;
+    if let Some((selection, old)) = &enablement.authselect {
         generated.nsswitch = selection.selected_files()?.nsswitch;
-        super::select_profile(selection, old, &generated, false, &mut summary)?;
+        select_profile(selection, old, &generated, Mode::Write(undo), &mut log)?;
     }
-    Ok(summary)
+    if log.is_changed {
+        enablement.test_stacks(&mut log)?;
+    }
+    Ok(log)
 }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nsswarm_admin::client;
+use nsswarm_admin::pam::{Stacks, old_modules};
 use nsswarm_core::access::{Host, allows_no_login};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{Edition, Payload, Provenance, Report, Role, Sidecar};
@@ -206,6 +207,8 @@ fn explain(args: &Args) -> anyhow::Result<Explanation> {
         {
             let note = "this node's PAM stacks lack pam_warm.so, so nothing enforces the refusal";
             explanation.notes.push(note.into());
+        } else if explanation.login.as_ref().is_some_and(|it| it.admitted) {
+            explanation.notes.extend(old_module_notes());
         }
     }
     let locals = local_accounts::read(local_file);
@@ -227,6 +230,20 @@ fn explain(args: &Args) -> anyhow::Result<Explanation> {
     }
     explanation.served = explanation.why_not.is_none();
     Ok(explanation)
+}
+
+/// What may still refuse a user whom our module admits.
+fn old_module_notes() -> Vec<String> {
+    let stacks = Stacks::load().unwrap_or_default();
+    let mut notes = Vec::new();
+    for tool in old_modules::deciding(&stacks) {
+        notes.push(format!(
+            "{} also decides on this node, and may refuse",
+            tool.module()
+        ));
+    }
+    notes.extend(old_modules::lock_outs(&stacks));
+    notes
 }
 
 /// The error is a note on what is missing, and where to get it.

@@ -75,7 +75,7 @@ fn simple_refusal(dn: &str, outcome: &LdapResult) -> Failure {
         // An entry that has no password gives `INAPPROPRIATE_AUTHENTICATION`.
         NO_SUCH_OBJECT | INVALID_DN | INAPPROPRIATE_AUTHENTICATION | INVALID_CREDENTIALS => {
             Failure::rejected(format!(
-                "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file"
+                "the server refuses the credentials of {dn} ({said}); check bind_dn and the password in bind_password_file, and run `nsswarm reload`"
             ))
         }
         _ => outcome.refusal(&format!("the bind as {dn}")),
