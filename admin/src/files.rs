@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::anyhow;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsswarm_host::atomic::{TEMP_PREFIX, TempFile};
 
 use crate::undo;
@@ -104,9 +103,9 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot read {path}: {error}; check the path, and run as root")
 }
 
-/// A file that exists only in memory, and a path that leads to it while it is open.
+/// A file with no name on the tmpfs of /run, and a path that leads to it while it is open.
 pub(crate) fn in_memory(content: &[u8]) -> io::Result<(fs::File, String)> {
-    let mut file = fs::File::from(memfd_create("nsswarm", MFdFlags::MFD_CLOEXEC)?);
+    let mut file = tempfile::tempfile_in("/run")?;
     file.write_all(content)?;
     // With `self`, the path would mean another file in a child process.
     let process = fs::read_link("/proc/self")?;

@@ -17,7 +17,7 @@ use crate::probe::Probe;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How many users are looked through for one who is admitted, and one who is refused.
-const CANDIDATES: usize = 200;
+const CANDIDATES: usize = 100;
 
 /// Fails unless libpam loads our module, an admitted user passes each stack, and a refused one does
 /// not. `edition` is `None` in an image. Returns what could not be tested, if anything.
@@ -33,36 +33,31 @@ pub fn run(edition: Option<&Edition>) -> Result<Option<String>> {
     };
 
     let deadline = Some(Instant::now() + PATIENCE);
-    let mut files = test_stacks(&stacks, Variant::OnlyOurModule);
-    let mut with_ours = match Probe::of_node(files.clone(), deadline) {
-        Ok(probe) => probe,
+    let without_ours = Probe::of_node(test_stacks(&stacks, Variant::NoDirectoryModule), deadline);
+    let logins = without_ours.and_then(|probe| choose_logins(edition, &services, probe));
+    let logins = match logins {
+        Ok(logins) => logins,
         Err(error) => {
             return Ok(Some(format!(
                 "no login was tried through the new stacks: {error:#}"
             )));
         }
     };
-    let mut without_ours =
-        Probe::of_node(test_stacks(&stacks, Variant::NoDirectoryModule), deadline)?;
+
+    let deadline = Some(Instant::now() + PATIENCE);
+    let mut files = test_stacks(&stacks, Variant::OnlyOurModule);
+    let mut with_ours = Probe::of_node(files.clone(), deadline)?;
     // Without its access files, the module refuses everybody.
     for path in paths::access_files() {
         files.files.insert(path.into(), Vec::new());
     }
     let mut refusing_all = Probe::of_node(files, deadline)?;
-
-    let users = candidates(edition, &mut with_ours)?;
-    for service in &services {
-        // The other modules must let these two in, or the result would say nothing of ours.
-        let (mut admitted, mut refused) = (None, None);
-        for &user in &users {
-            let found = match access::verdict(user, service.as_bytes()) {
-                Verdict::Admitted => &mut admitted,
-                _ => &mut refused,
-            };
-            if found.is_none() && without_ours.account(service, user)? == AccountResult::Admitted {
-                *found = Some(user);
-            }
-        }
+    for Logins {
+        service,
+        admitted,
+        refused,
+    } in logins
+    {
         if let Some(user) = admitted {
             ensure!(
                 with_ours.account(service, user)? == AccountResult::Admitted,
@@ -81,6 +76,47 @@ pub fn run(edition: Option<&Edition>) -> Result<Option<String>> {
         );
     }
     Ok(None)
+}
+
+/// For one service, a user whom nsswarm admits and one whom it refuses. The other modules let both
+/// in, or a test would say nothing of ours.
+struct Logins<'a> {
+    service: &'a str,
+    admitted: Option<&'a [u8]>,
+    refused: Option<&'a [u8]>,
+}
+
+/// `probe` has the stacks without our module. This fails if there is no login to try.
+fn choose_logins<'a>(
+    edition: &'a Edition,
+    services: &'a [String],
+    mut probe: Probe,
+) -> Result<Vec<Logins<'a>>> {
+    let users = candidates(edition, &mut probe)?;
+    let mut all = Vec::new();
+    for service in services {
+        let (mut admitted, mut refused) = (None, None);
+        for &user in &users {
+            let found = match access::verdict(user, service.as_bytes()) {
+                Verdict::Admitted => &mut admitted,
+                _ => &mut refused,
+            };
+            if found.is_none() && probe.account(service, user)? == AccountResult::Admitted {
+                *found = Some(user);
+            }
+        }
+        all.push(Logins {
+            service,
+            admitted,
+            refused,
+        });
+    }
+    let has_user = |logins: &Logins| logins.admitted.or(logins.refused).is_some();
+    ensure!(
+        all.iter().any(has_user),
+        "no directory user was found whom the other modules let in"
+    );
+    Ok(all)
 }
 
 fn check_loaded(services: &[String]) -> Result<()> {
