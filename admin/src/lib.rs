@@ -14,5 +14,6 @@ pub mod nsswitch;
 pub mod pam;
 pub mod probe;
 pub mod sshd;
+mod systemctl;
 pub mod undo;
 pub mod verify;

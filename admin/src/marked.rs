@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nsswarm_core::text::printable;
 
-use crate::{files, undo};
+use crate::{files, systemctl};
 
 const REPLACED: &[u8] = b"# nsswarm enable replaced this by the next line: ";
 const ADDED: &[u8] = b"# nsswarm enable added the next line.\n";
@@ -191,9 +191,9 @@ impl Edits {
             }
         }
         let (verb, tell): (_, fn(&str) -> bool) = if self.needs_restart {
-            ("restart", undo::restart)
+            ("restart", systemctl::restart)
         } else {
-            ("reload", undo::reload)
+            ("reload", systemctl::reload)
         };
         if !changes.is_empty() && !dry_run && !names.iter().any(|name| tell(name)) {
             notes.push(format!("if {} is running, {verb} it", names[0]));

@@ -6,15 +6,15 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use nsswarm_host::atomic::make_folder;
 
 use crate::files::{self, Ownership};
+use crate::systemctl;
 
 /// The folders in which the programs that `enable` runs may change anything.
-const FOLDERS: [&str; 4] = [
+const SAVED_FOLDERS: [&str; 4] = [
     "/etc/pam.d",
     "/var/lib/pam",
     "/etc/authselect",
@@ -28,7 +28,7 @@ thread_local! {
 
 #[derive(Default)]
 struct Journal {
-    saved: BTreeMap<PathBuf, Entry>,
+    saved: BTreeMap<PathBuf, SavedPath>,
     /// The services that have read an edited file, and must read the restored one, each after the
     /// verb of systemctl that makes it.
     reloaded: Vec<(&'static str, String)>,
@@ -36,14 +36,14 @@ struct Journal {
 
 /// What is at a path.
 #[derive(PartialEq)]
-enum Entry {
+enum SavedPath {
     Nothing,
     Folder,
     Link(PathBuf),
     File(Vec<u8>, Ownership),
 }
 
-impl Entry {
+impl SavedPath {
     fn read(path: &Path) -> io::Result<Self> {
         match fs::symlink_metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::Nothing),
@@ -84,15 +84,18 @@ impl Mode<'_> {
     }
 }
 
-/// The way back from all edits that this thread makes while the value exists. Dropping it keeps the
-/// edits.
+/// The way back from all edits that this thread makes while the value exists, whether or not the
+/// writer is given it: the journal is the thread's. Dropping it keeps the edits.
 pub struct Undo(());
 
 impl Undo {
     pub fn begin() -> anyhow::Result<Self> {
         JOURNAL.set(Some(Journal::default()));
         let undo = Self(());
-        for path in FOLDERS.iter().flat_map(|folder| tree(folder.as_ref())) {
+        for path in SAVED_FOLDERS
+            .iter()
+            .flat_map(|folder| tree(folder.as_ref()))
+        {
             save(&path).map_err(|error| files::unreadable(&path, &error))?;
         }
         Ok(undo)
@@ -104,22 +107,25 @@ impl Undo {
         let Some(mut journal) = JOURNAL.take() else {
             return Ok(());
         };
-        for path in FOLDERS.iter().flat_map(|folder| tree(folder.as_ref())) {
-            journal.saved.entry(path).or_insert(Entry::Nothing);
+        for path in SAVED_FOLDERS
+            .iter()
+            .flat_map(|folder| tree(folder.as_ref()))
+        {
+            journal.saved.entry(path).or_insert(SavedPath::Nothing);
         }
         // nsswitch.conf sorts before the stacks, so no user is served whom nothing judges. New
         // files go last, when no old one leads to them.
         let (new, old): (Vec<_>, Vec<_>) = journal
             .saved
             .iter()
-            .partition(|(_, entry)| **entry == Entry::Nothing);
+            .partition(|(_, entry)| **entry == SavedPath::Nothing);
         let mut result = Ok(());
         for (path, entry) in old.into_iter().chain(new) {
             let restored = entry.restore(path);
             result = result.and(restored.map_err(|error| files::cannot("restore", path, &error)));
         }
         for (verb, service) in journal.reloaded.drain(..) {
-            systemctl(verb, &service);
+            systemctl::run(verb, &service);
         }
         JOURNAL.set(Some(journal));
         result
@@ -146,34 +152,21 @@ pub(crate) fn save(path: &Path) -> io::Result<()> {
         if let Some(journal) = journal
             && !journal.saved.contains_key(path)
         {
-            journal.saved.insert(path.to_owned(), Entry::read(path)?);
+            journal
+                .saved
+                .insert(path.to_owned(), SavedPath::read(path)?);
         }
         Ok(())
     })
 }
 
-/// Has systemd reload a service, now and after a restore. False if none of this name is running.
-pub(crate) fn reload(service: &str) -> bool {
-    systemctl("reload", service)
-}
-
-/// Has systemd restart a service if it runs, now and after a restore. False if that fails.
-pub fn restart(service: &str) -> bool {
-    systemctl("try-restart", service)
-}
-
-fn systemctl(verb: &'static str, service: &str) -> bool {
+/// Has a restore give this verb of systemctl to a service that has read an edited file.
+pub(crate) fn repeat_on_restore(verb: &'static str, service: &str) {
     JOURNAL.with_borrow_mut(|journal| {
         if let Some(journal) = journal {
             journal.reloaded.push((verb, service.to_owned()));
         }
     });
-    Command::new("systemctl")
-        .args(["--no-ask-password", verb, &format!("{service}.service")])
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .is_ok_and(|status| status.success())
 }
 
 /// All that a folder holds, at any depth. Links are not followed.

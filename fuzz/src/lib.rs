@@ -9,9 +9,10 @@ use std::task::{Context, Poll};
 
 use nsswarm::bundle::manifest::Manifest;
 use nsswarm::serve::nscd::wire;
-use nsswarm_admin::import::{Host, Note, Tool};
+use nsswarm_admin::import::{self, Host, Note};
 use nsswarm_core::config::Config;
 use nsswarm_proto::message::{self, MAX_FRAME_START, Reply, Request};
+use nsswarm_proto::old_tool::OldTool;
 use nsswarm_proto::record::{NetgroupMember, Record};
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, MAX_PAYLOAD, Snapshot};
 use nsswarm_proto::{Key, Table};
@@ -249,14 +250,14 @@ pub fn import(bytes: &[u8]) -> bool {
         ..Host::default()
     };
     let mut taken = false;
-    for tool in Tool::ALL {
-        let Ok(draft) = tool.import(bytes, None, &host) else {
+    for tool in OldTool::ALL {
+        let Ok(draft) = import::import(tool, bytes, None, &host) else {
             continue;
         };
         let text = draft.render("/etc/nsswarm/bind-password".as_ref());
         if draft.notes(Note::Missing).next().is_none() {
             Config::parse(&text).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
-            taken |= Tool::recognise(bytes) == Some(tool);
+            taken |= import::recognise(bytes) == Some(tool);
         }
     }
     taken

@@ -98,7 +98,7 @@ fn mark_authenticated(handle: &Handle) -> Code {
 /// The option `covers=TOOL`: succeeds while our verdict stands for that tool's. Otherwise it is
 /// ignored, and so is each later `bypass` of this login.
 fn cover(handle: &Handle, tool: OldTool) -> Code {
-    if nsswarm_reader::bypass::end(tool).is_none() {
+    if nsswarm_reader::bypass::why_ended(tool).is_none() {
         return Code::Success;
     }
     handle.set_mark(NO_BYPASS);

@@ -5,59 +5,83 @@ pub mod record;
 
 use core::ffi::CStr;
 
+/// The tools that have a PAM module, each with that module's file name.
+pub const PAM_MODULES: [(OldTool, &str); 2] = [
+    (OldTool::Sssd, "pam_sss.so"),
+    (OldTool::Nslcd, "pam_ldap.so"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OldTool {
     Sssd,
     Nslcd,
+    Ypbind,
 }
 
 impl OldTool {
-    pub const ALL: [Self; 2] = [Self::Sssd, Self::Nslcd];
+    pub const ALL: [Self; 3] = [Self::Sssd, Self::Nslcd, Self::Ypbind];
 
     pub const fn name(self) -> &'static str {
         match self {
             Self::Sssd => "sssd",
             Self::Nslcd => "nslcd",
+            Self::Ypbind => "ypbind",
         }
     }
 
+    /// The tool of this name, if it has a PAM module.
     pub fn named(name: &[u8]) -> Option<Self> {
-        let mut tools = Self::ALL.into_iter();
+        let mut tools = PAM_MODULES.into_iter().map(|(tool, _)| tool);
         tools.find(|tool| tool.name().as_bytes() == name)
     }
 
-    /// The file name of its PAM module.
-    pub const fn module(self) -> &'static str {
+    /// Its name in nsswitch.conf.
+    pub const fn service(self) -> &'static str {
         match self {
-            Self::Sssd => "pam_sss.so",
-            Self::Nslcd => "pam_ldap.so",
+            Self::Sssd => "sss",
+            Self::Nslcd => "ldap",
+            Self::Ypbind => "nis",
         }
     }
 
-    pub fn of_module(module: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|tool| tool.module() == module)
+    /// The file name of its PAM module.
+    pub fn pam_module(self) -> Option<&'static str> {
+        let (_, module) = PAM_MODULES.into_iter().find(|&(tool, _)| tool == self)?;
+        Some(module)
+    }
+
+    pub fn of_pam_module(module: &str) -> Option<Self> {
+        let (tool, _) = PAM_MODULES.into_iter().find(|&(_, name)| name == module)?;
+        Some(tool)
+    }
+
+    /// Where its daemon listens for the PAM module.
+    pub const fn pam_socket(self) -> Option<&'static CStr> {
+        match self {
+            Self::Sssd => Some(c"/var/lib/sss/pipes/pam"),
+            Self::Nslcd => Some(c"/run/nslcd/socket"),
+            Self::Ypbind => None,
+        }
     }
 
     pub const fn main_file(self) -> &'static CStr {
         match self {
             Self::Sssd => c"/etc/sssd/sssd.conf",
             Self::Nslcd => c"/etc/nslcd.conf",
+            Self::Ypbind => c"/etc/yp.conf",
         }
     }
 
-    /// The folder whose files `*.conf` it reads after the main file.
+    /// `main_file` as text.
+    pub fn main_path(self) -> &'static str {
+        self.main_file().to_str().unwrap_or_default()
+    }
+
+    /// The folder whose [snippets](is_snippet) it reads after the main file.
     pub const fn snippet_folder(self) -> Option<&'static CStr> {
         match self {
             Self::Sssd => Some(c"/etc/sssd/conf.d"),
-            Self::Nslcd => None,
-        }
-    }
-
-    /// Where its daemon listens for the PAM module.
-    pub const fn socket(self) -> &'static CStr {
-        match self {
-            Self::Sssd => c"/var/lib/sss/pipes/pam",
-            Self::Nslcd => c"/run/nslcd/socket",
+            Self::Nslcd | Self::Ypbind => None,
         }
     }
 }

@@ -32,7 +32,7 @@ pub enum End {
 }
 
 /// `None` while the bypass holds.
-pub fn end(tool: OldTool) -> Option<End> {
+pub fn why_ended(tool: OldTool) -> Option<End> {
     if have_settings_changed(tool) {
         return Some(End::SettingsChanged);
     }
@@ -93,13 +93,19 @@ fn add_snippets(folder: &CStr, digests: &mut Digests) -> Result<(), c_int> {
 
 /// Whether the tool's PAM module is installed.
 pub fn is_installed(tool: OldTool) -> bool {
-    let path = |folder: &str| Path::join(folder.as_bytes(), tool.module().as_bytes());
+    let Some(module) = tool.pam_module() else {
+        return false;
+    };
+    let path = |folder: &str| Path::join(folder.as_bytes(), module.as_bytes());
     let mut paths = MODULE_FOLDERS.into_iter().map(path);
     paths.any(|path| sys::stat(path.as_c_str()).is_some())
 }
 
-/// Whether the tool's daemon listens, however busy it is. This does not wait.
+/// Whether the tool's daemon listens for its PAM module, however busy it is. This does not wait.
 pub fn is_running(tool: OldTool) -> bool {
-    let connected = Fd::nonblocking_socket().map(|socket| socket.connect(tool.socket()));
+    let Some(path) = tool.pam_socket() else {
+        return false;
+    };
+    let connected = Fd::nonblocking_socket().map(|socket| socket.connect(path));
     !matches!(connected, Some(Err(libc::ENOENT | libc::ECONNREFUSED)))
 }

@@ -13,7 +13,8 @@ use nsswarm_proto::login::Refusal;
 
 use super::{AS_ROOT, Check, Level, REFRESH, RESTART};
 use crate::nsswitch::before_enable;
-use crate::pam::audit::{Kind, audit};
+use crate::pam::audit::audit;
+use crate::pam::fault::Harm;
 use crate::pam::{self, MODULE, OLD_MODULES, Plan, Stacks, debian, old_modules};
 use crate::{authselect, client};
 
@@ -35,7 +36,7 @@ pub(crate) fn examine(
             return check.fail(format!("{error:#}"), cure);
         }
     };
-    let is_placed = stacks.name(MODULE);
+    let is_placed = stacks.has_module(MODULE);
     if !is_placed && !nsswitch.reaches_here("passwd", WARM) {
         return check.ok("logins do not depend on nsswarm yet");
     }
@@ -54,7 +55,7 @@ pub(crate) fn examine(
     let stale =
         "these PAM files are copies, and libpam does not see what has changed in their originals";
     check.warn_of_any(&pam::outdated_copies(), stale, "run `nsswarm enable` again");
-    let has_old_module = OLD_MODULES.iter().any(|old| stacks.name(old));
+    let has_old_module = OLD_MODULES.iter().any(|old| stacks.has_module(old));
     if has_old_module && !geteuid().is_root() {
         let limit = "only root can read the rules of sssd and nslcd, so the stacks were not judged";
         return check.warn(limit, AS_ROOT);
@@ -77,17 +78,19 @@ pub(crate) fn examine(
         check.error(level, warning);
     }
     for fault in audit(&stacks, &plan) {
-        let is_failure = match fault.kind {
+        let is_failure = match fault.harm {
             // Our module has seen the new rules, and no longer bypasses them.
-            Kind::Overrules if !ended.is_empty() => continue,
-            Kind::Opens | Kind::Overrules | Kind::LocksOut | Kind::DeadLine => true,
-            Kind::WaitsNeedlessly | Kind::Broken => fault.touches_jobs(),
-            Kind::Unenforced if may_refuse || stacks.name_in_own_lines(MODULE) => true,
-            Kind::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => false,
-            Kind::Unenforced => continue,
-            Kind::Waits => false,
+            Harm::OverrulesOldModule if !ended.is_empty() => continue,
+            Harm::AdmitsBarredUser | Harm::OverrulesOldModule | Harm::LocksOut | Harm::DeadLine => {
+                true
+            }
+            Harm::WaitsNeedlessly | Harm::BrokenFile => fault.touches_jobs(),
+            Harm::Unenforced if may_refuse || stacks.has_module_in_our_lines(MODULE) => true,
+            Harm::Unenforced if debian::is_in_use() || authselect::writes_nsswitch() => false,
+            Harm::Unenforced => continue,
+            Harm::Waits => false,
         };
-        let usual_cure = if fault.kind == Kind::Waits {
+        let usual_cure = if fault.harm == Harm::Waits {
             OLD_RULES
         } else {
             ENABLE
@@ -109,13 +112,13 @@ pub(crate) fn examine(
 /// Finds what makes our module refuse every directory user.
 fn readiness(check: &mut Check, stacks: &Stacks, has_data: bool) {
     const REFUSED: &str = "so every directory user is refused";
-    if pam::module_word().is_none() {
+    if pam::module_path().is_none() {
         let fault = format!("the stacks name {MODULE}, which is not installed, {REFUSED}");
         check.fail(fault, "install the package again, or run `nsswarm disable`");
     } else if let Some(word) = stacks
-        .module_words()
+        .module_paths()
         .into_iter()
-        .find(|word| !pam::is_found_as(word))
+        .find(|word| !pam::libpam_can_load(word))
     {
         check.fail(
             format!("the stacks name {word}, which libpam does not find, {REFUSED}"),
@@ -162,7 +165,7 @@ fn services(check: &mut Check, access: &Access, facts: &Facts) {
     let mut names =
         BTreeSet::from_iter(rules.flat_map(|rule| rule.services.iter().flatten().cloned()));
     let has_file = |name: &str| {
-        pam::FOLDERS
+        pam::SEARCH_PATH
             .iter()
             .any(|folder| Path::new(folder).join(name).exists())
     };

@@ -8,9 +8,10 @@ use nsswarm_core::ldap_filter::{self, Filter};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{AccountKey, Payload};
 use nsswarm_proto::Table;
+use nsswarm_proto::old_tool::OldTool;
 
 use super::ldap::is_within;
-use super::{NewConfig, Note, Tool, files};
+use super::{NewConfig, Note, files, import};
 
 /// Terms of a filter that every user passes.
 const USUAL_TERMS: [&str; 2] = ["(objectClass=posixAccount)", "(objectClass=user)"];
@@ -177,10 +178,10 @@ impl NewConfig {
 ///
 /// Only if there are none may a login go past the tool's PAM module. Whatever cannot be read or
 /// understood counts as one.
-pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String> {
+pub(crate) fn uncovered_access_rules(tool: OldTool, config: &Config) -> Vec<String> {
     let imports = match imports_in_use(tool) {
         Ok(imports) => imports,
-        Err(error) => return vec![printable(format!("{}: {error:#}", tool.usual_file()))],
+        Err(error) => return vec![printable(format!("{}: {error:#}", tool.main_path()))],
     };
     let data = crate::client::edition().ok();
     let uncovered = |new| uncovered(new, config, data.as_ref());
@@ -188,12 +189,12 @@ pub(crate) fn uncovered_access_rules(tool: Tool, config: &Config) -> Vec<String>
 }
 
 /// One configuration for each domain that the tool serves.
-pub(crate) fn imports_in_use(tool: Tool) -> anyhow::Result<Vec<NewConfig>> {
-    let old = files::read(tool.usual_file().as_ref())?;
-    if tool == Tool::Sssd {
+pub(crate) fn imports_in_use(tool: OldTool) -> anyhow::Result<Vec<NewConfig>> {
+    let old = files::read(tool.main_path().as_ref())?;
+    if tool == OldTool::Sssd {
         super::sssd::import_each(&old.bytes, &old.host)
     } else {
-        Ok(vec![tool.import(&old.bytes, None, &old.host)?])
+        Ok(vec![import(tool, &old.bytes, None, &old.host)?])
     }
 }
 

@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Result, anyhow, bail, ensure};
 use nsswarm_core::text;
 use nsswarm_host::nsswitch::Nsswitch;
-use nsswarm_proto::old_tool;
+use nsswarm_proto::old_tool::{self, OldTool};
 
-use super::{Autofs, Host, Tool, options};
+use super::{Autofs, Host, options, recognise};
 use crate::autofs;
 use crate::files::{text_of, unreadable};
 
@@ -18,7 +18,7 @@ use crate::files::{text_of, unreadable};
 const READS_EVERY_SNIPPET: (u32, u32) = (2, 10);
 
 pub struct OldFiles {
-    pub tool: Tool,
+    pub tool: OldTool,
     /// The main file. It is empty where sssd is set up in conf.d alone.
     pub bytes: Vec<u8>,
     pub host: Host,
@@ -32,8 +32,8 @@ pub fn in_use() -> Result<PathBuf> {
     let mut named = Vec::new();
     let mut behind_compat = Vec::new();
     let mut unused = Vec::new();
-    for tool in Tool::ALL {
-        let file = tool.usual_file();
+    for tool in OldTool::ALL {
+        let file = tool.main_path();
         let is_set_up = is_set_up(tool);
         if services.iter().any(|each| each.name == tool.service()) {
             // A yp.conf of comments alone is valid, and makes ypbind broadcast.
@@ -51,7 +51,7 @@ pub fn in_use() -> Result<PathBuf> {
     match likeliest.as_deref() {
         None => bail!(
             "this host has settings in none of {}; name a file with --from, or write the configuration from nsswarm.toml(5)",
-            Tool::ALL.map(Tool::usual_file).join(", ")
+            OldTool::ALL.map(OldTool::main_path).join(", ")
         ),
         Some([only]) => Ok(only.into()),
         Some(several) => bail!(
@@ -62,9 +62,9 @@ pub fn in_use() -> Result<PathBuf> {
 }
 
 /// Whether the tool's files hold a setting. One that this user may not read is taken to.
-fn is_set_up(tool: Tool) -> bool {
-    let file = Path::new(tool.usual_file());
-    if tool == Tool::Sssd && !snippet_paths(file).is_ok_and(|paths| paths.is_empty()) {
+fn is_set_up(tool: OldTool) -> bool {
+    let file = Path::new(tool.main_path());
+    if tool == OldTool::Sssd && !snippet_paths(file).is_ok_and(|paths| paths.is_empty()) {
         return true;
     }
     match fs::read(file) {
@@ -75,16 +75,16 @@ fn is_set_up(tool: Tool) -> bool {
 
 /// Reads `path`, and all else that the tool whose file it is would read.
 pub fn read(path: &Path) -> Result<OldFiles> {
-    let has_name = |tool: &Tool| Path::new(tool.usual_file()).file_name() == path.file_name();
-    let by_name = Tool::ALL.into_iter().find(has_name);
+    let has_name = |tool: &OldTool| Path::new(tool.main_path()).file_name() == path.file_name();
+    let by_name = OldTool::ALL.into_iter().find(has_name);
     let has_only_snippets =
-        by_name == Some(Tool::Sssd) && !path.exists() && !snippet_paths(path)?.is_empty();
+        by_name == Some(OldTool::Sssd) && !path.exists() && !snippet_paths(path)?.is_empty();
     let bytes = if has_only_snippets {
         Vec::new()
     } else {
         read_file(path)?
     };
-    let Some(tool) = Tool::recognise(&bytes).or(by_name) else {
+    let Some(tool) = recognise(&bytes).or(by_name) else {
         bail!(
             "{} is no sssd.conf, nslcd.conf or yp.conf; name one of those with --from",
             path.display()
@@ -102,7 +102,7 @@ pub fn read(path: &Path) -> Result<OldFiles> {
         names: Some(nsswarm_host::nss::host_names),
         ..Host::default()
     };
-    if tool == Tool::Sssd {
+    if tool == OldTool::Sssd {
         add_what_sssd_reads(path, &mut host)?;
     }
     Ok(OldFiles { tool, bytes, host })
@@ -115,7 +115,7 @@ fn add_what_sssd_reads(main: &Path, host: &mut Host) -> Result<()> {
     host.has_sssd_ca_db = Path::new("/etc/sssd/pki/sssd_auth_ca_db.pem").exists();
     host.has_selinux = has_selinux();
     // The owner and mode of a copy say nothing about those of the original.
-    let skips_open_snippets = main == Path::new(Tool::Sssd.usual_file())
+    let skips_open_snippets = main == Path::new(OldTool::Sssd.main_path())
         && host
             .sssd_version
             .is_some_and(|version| version < READS_EVERY_SNIPPET);

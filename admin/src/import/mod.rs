@@ -15,6 +15,7 @@ mod tls_files;
 use anyhow::{Result, bail};
 use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
+use nsswarm_proto::old_tool::OldTool;
 
 pub(crate) use self::access::{imports_in_use, uncovered_access_rules};
 pub use self::automount::Autofs;
@@ -22,13 +23,6 @@ use self::automount::Maps;
 pub use self::new_config::{NewConfig, Note};
 pub(crate) use self::nis::is_netid_authoritative;
 pub use self::tls_files::TlsFile;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
-    Sssd,
-    Nslcd,
-    Ypbind,
-}
 
 /// What the old tools read besides their own file.
 #[derive(Debug, Default)]
@@ -83,69 +77,48 @@ impl Host {
     }
 }
 
-impl Tool {
-    pub const ALL: [Self; 3] = [Self::Sssd, Self::Nslcd, Self::Ypbind];
+/// Whose file this is, by the first line that only one of them would have.
+pub fn recognise(bytes: &[u8]) -> Option<OldTool> {
+    options::lines(bytes).iter().find_map(|(_, line)| {
+        let (word, rest) = options::split_word(line);
+        match word.to_ascii_lowercase().as_slice() {
+            [b'[', ..] => Some(OldTool::Sssd),
+            _ if rest.starts_with(b"=") => None,
+            b"uri" | b"base" | b"binddn" => Some(OldTool::Nslcd),
+            b"domain" | b"ypserver" | b"broadcast" => Some(OldTool::Ypbind),
+            _ => None,
+        }
+    })
+}
 
-    pub(crate) fn usual_file(self) -> &'static str {
-        match self {
-            Self::Sssd => "/etc/sssd/sssd.conf",
-            Self::Nslcd => "/etc/nslcd.conf",
-            Self::Ypbind => "/etc/yp.conf",
+/// `domain` chooses among the several that an sssd.conf or a yp.conf may have.
+pub fn import(tool: OldTool, bytes: &[u8], domain: Option<&str>, host: &Host) -> Result<NewConfig> {
+    let mut new = match tool {
+        OldTool::Sssd => sssd::import(bytes, domain, host)?,
+        OldTool::Nslcd if domain.is_some() => {
+            bail!("an nslcd.conf has no domains; leave --domain out")
+        }
+        OldTool::Nslcd => nslcd::import(bytes, host)?,
+        OldTool::Ypbind => nis::import(bytes, domain, host)?,
+    };
+    new.keep_rules_to_host();
+    // autofs reads LDAP and NIS itself, with settings of its own.
+    if tool == OldTool::Ypbind {
+        new.maps.are_in_use = host.automounts_from("nis");
+    } else if tool == OldTool::Nslcd || !host.automounts_from("sss") {
+        let own = Maps::of_autofs(host, &new);
+        if tool == OldTool::Nslcd || own.are_in_use {
+            new.maps = own;
         }
     }
-
-    /// Its name in nsswitch.conf.
-    pub fn service(self) -> &'static str {
-        match self {
-            Self::Sssd => "sss",
-            Self::Nslcd => "ldap",
-            Self::Ypbind => "nis",
-        }
+    let mut others = host.nsswitch.other_databases_of(tool.service());
+    others.retain(|database| database != "automount");
+    if !others.is_empty() {
+        let job = "other databases in nsswitch.conf";
+        new.note(Note::Stays, job, others.join(", "));
     }
-
-    /// Whose file this is, by the first line that only one of them would have.
-    pub fn recognise(bytes: &[u8]) -> Option<Self> {
-        options::lines(bytes).iter().find_map(|(_, line)| {
-            let (word, rest) = options::split_word(line);
-            match word.to_ascii_lowercase().as_slice() {
-                [b'[', ..] => Some(Self::Sssd),
-                _ if rest.starts_with(b"=") => None,
-                b"uri" | b"base" | b"binddn" => Some(Self::Nslcd),
-                b"domain" | b"ypserver" | b"broadcast" => Some(Self::Ypbind),
-                _ => None,
-            }
-        })
-    }
-
-    /// `domain` chooses among the several that an sssd.conf or a yp.conf may have.
-    pub fn import(self, bytes: &[u8], domain: Option<&str>, host: &Host) -> Result<NewConfig> {
-        let mut new = match self {
-            Self::Sssd => sssd::import(bytes, domain, host)?,
-            Self::Nslcd if domain.is_some() => {
-                bail!("an nslcd.conf has no domains; leave --domain out")
-            }
-            Self::Nslcd => nslcd::import(bytes, host)?,
-            Self::Ypbind => nis::import(bytes, domain, host)?,
-        };
-        new.keep_rules_to_host();
-        // autofs reads LDAP and NIS itself, with settings of its own.
-        if self == Self::Ypbind {
-            new.maps.are_in_use = host.automounts_from("nis");
-        } else if self == Self::Nslcd || !host.automounts_from("sss") {
-            let own = Maps::of_autofs(host, &new);
-            if self == Self::Nslcd || own.are_in_use {
-                new.maps = own;
-            }
-        }
-        let mut others = host.nsswitch.other_databases_of(self.service());
-        others.retain(|database| database != "automount");
-        if !others.is_empty() {
-            let job = "other databases in nsswitch.conf";
-            new.note(Note::Stays, job, others.join(", "));
-        }
-        new.note_unusable_value();
-        Ok(new)
-    }
+    new.note_unusable_value();
+    Ok(new)
 }
 
 /// The safeguards of the old tool that a switch would end, and that no PAM module keeps, as one
@@ -153,17 +126,17 @@ impl Tool {
 /// `warm`.
 pub fn safeguards_that_end(before: &Nsswitch) -> Vec<String> {
     let mut lines = Vec::new();
-    for tool in [Tool::Sssd, Tool::Nslcd] {
+    for tool in [OldTool::Sssd, OldTool::Nslcd] {
         if !before.reaches_here("passwd", tool.service()) {
             continue;
         }
         // A file that cannot be read counts as an access rule instead.
-        let Ok(old) = files::read(tool.usual_file().as_ref()) else {
+        let Ok(old) = files::read(tool.main_path().as_ref()) else {
             continue;
         };
         let imported = match tool {
-            Tool::Sssd => sssd::safeguards(&old.bytes, &old.host),
-            _ => tool.import(&old.bytes, None, &old.host),
+            OldTool::Sssd => sssd::safeguards(&old.bytes, &old.host),
+            _ => import(tool, &old.bytes, None, &old.host),
         };
         if let Ok(new) = imported {
             lines.extend(new.notes(Note::Safeguard).map(String::from));

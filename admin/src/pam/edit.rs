@@ -23,7 +23,7 @@ fn decision(old: &[&Call], must_resolve: bool, plan: &Plan) -> Vec<String> {
     for call in old {
         match (
             plan.treatment(call.module()),
-            OldTool::of_module(call.module()),
+            OldTool::of_pam_module(call.module()),
         ) {
             (Treatment::Bypassed, Some(tool)) => {
                 let ours = format!("{} covers={}", plan.module(), tool.name());

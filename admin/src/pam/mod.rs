@@ -6,13 +6,16 @@
 pub mod audit;
 pub mod debian;
 pub mod edit;
-mod folder;
+pub mod fault;
 mod line;
 pub mod old_modules;
+mod pam_files;
 pub mod placing;
 mod plan;
 mod record;
+mod scope;
 pub mod self_test;
+mod simulate;
 mod stack;
 pub(crate) mod test_stacks;
 
@@ -20,21 +23,21 @@ use std::path::Path;
 
 use nsswarm_host::access::bypass::MODULE_FOLDERS;
 
-pub(crate) use self::folder::outdated_copies;
+pub(crate) use self::pam_files::outdated_copies;
 pub use self::plan::Plan;
 pub(crate) use self::plan::{OLD_MODULES, Treatment};
 pub use self::stack::Stacks;
 
 pub const FOLDER: &str = "/etc/pam.d";
 /// Where libpam looks for a file, in order.
-pub(crate) const FOLDERS: [&str; 3] = [FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
+pub(crate) const SEARCH_PATH: [&str; 3] = [FOLDER, "/usr/lib/pam.d", "/usr/etc/pam.d"];
 pub const MODULE: &str = "pam_warm.so";
 /// The argument by which our module refuses a name that resolves nowhere.
 const MUST_RESOLVE: &str = "must_resolve";
 
 /// What a line must say for libpam to load our module: its name, or else its whole path. `None` if
 /// it is not installed.
-pub(crate) fn module_word() -> Option<String> {
+pub(crate) fn module_path() -> Option<String> {
     let has = |folder: &str, module| Path::new(folder).join(module).is_file();
     let installed = MODULE_FOLDERS
         .into_iter()
@@ -55,9 +58,9 @@ pub(crate) fn module_word() -> Option<String> {
 }
 
 /// Whether libpam finds our module by this word of a line.
-pub(crate) fn is_found_as(word: &str) -> bool {
+pub(crate) fn libpam_can_load(word: &str) -> bool {
     match word {
-        MODULE => module_word().is_some_and(|found| found == MODULE),
+        MODULE => module_path().is_some_and(|found| found == MODULE),
         path => Path::new(path).is_file(),
     }
 }

@@ -1,17 +1,20 @@
 //! What the old modules do to logins on this node now. Each message has its cure after a semicolon.
 
 use nsswarm_host::access::bypass::{self, End};
-use nsswarm_proto::old_tool::OldTool;
+use nsswarm_proto::old_tool::{OldTool, PAM_MODULES};
 
 use super::Stacks;
-use super::record::{Entry, Record};
+use super::record::{OldToolStates, ToolState};
 
 /// Says why, for each bypass in the stacks that has ended.
 pub fn ended_bypasses(stacks: &Stacks) -> Vec<String> {
     let mut ended = Vec::new();
-    for tool in OldTool::ALL.into_iter().filter(|&tool| stacks.cover(tool)) {
-        let (name, module) = (tool.name(), tool.module());
-        let cause = match bypass::end(tool) {
+    for (tool, module) in PAM_MODULES {
+        if !stacks.has_covers_line(tool) {
+            continue;
+        }
+        let name = tool.name();
+        let cause = match bypass::why_ended(tool) {
             None => continue,
             Some(End::SettingsChanged) => format!(
                 "the access settings of {name} are not those that `enable` compared; \
@@ -30,25 +33,25 @@ pub fn ended_bypasses(stacks: &Stacks) -> Vec<String> {
     ended
 }
 
-/// The tools whose consent a directory user needs besides ours.
-pub fn deciding(stacks: &Stacks) -> Vec<OldTool> {
-    let record = Record::load();
-    let decides = |&tool: &OldTool| {
-        if stacks.cover(tool) {
-            return bypass::end(tool).is_some();
+/// The tools whose consent a directory user needs besides ours, each with its module.
+pub fn deciding(stacks: &Stacks) -> Vec<(OldTool, &'static str)> {
+    let record = OldToolStates::load();
+    let decides = |&(tool, module): &(OldTool, &str)| {
+        if stacks.has_covers_line(tool) {
+            return bypass::why_ended(tool).is_some();
         }
-        let has_rules = matches!(record.0.get(&tool), Some(Entry::Rules(_)));
-        stacks.name_in_own_lines(tool.module()) || (has_rules && stacks.name(tool.module()))
+        let has_rules = matches!(record.0.get(&tool), Some(ToolState::Rules(_)));
+        stacks.has_module_in_our_lines(module) || (has_rules && stacks.has_module(module))
     };
-    OldTool::ALL.into_iter().filter(decides).collect()
+    PAM_MODULES.into_iter().filter(decides).collect()
 }
 
 /// Names each old module that decides, and cannot admit anybody.
 pub fn lock_outs(stacks: &Stacks) -> Vec<String> {
     const REFUSED: &str = "so every directory user is refused";
     let mut messages = Vec::new();
-    for tool in deciding(stacks) {
-        let (name, module) = (tool.name(), tool.module());
+    for (tool, module) in deciding(stacks) {
+        let name = tool.name();
         if !bypass::is_installed(tool) {
             messages.push(format!(
                 "{module} decides and is not installed, {REFUSED}; install it again, or run `nsswarm enable`"

@@ -8,11 +8,12 @@ use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 use nsswarm_core::paths::pam_record;
 
-use super::audit::{self, Fault, Kind, audit};
-use super::folder::{self, Folder};
-use super::record::Record;
+use super::audit::audit;
+use super::fault::{Harm, StackFault};
+use super::pam_files::{self, PamFiles};
+use super::record::OldToolStates;
 use super::stack::Stack;
-use super::{MODULE, OLD_MODULES, Plan, Stacks, Treatment, debian, edit};
+use super::{MODULE, OLD_MODULES, Plan, Stacks, Treatment, debian, edit, scope, simulate};
 use crate::undo::Mode;
 
 /// One run of the step.
@@ -35,7 +36,7 @@ pub struct Placed {
 impl Placing<'_> {
     /// Places our lines in all stacks but authselect's. After an error no file has changed.
     pub fn run(&self) -> anyhow::Result<Placed> {
-        let is_new_record = Record::load() != self.plan.record();
+        let is_new_record = OldToolStates::load() != self.plan.record();
         let mut placed = match self.edit_stacks() {
             Ok(placed) => placed,
             Err(cause) => {
@@ -43,8 +44,8 @@ impl Placing<'_> {
                     undo.restore()?;
                 }
                 // The admin may have placed lines that suit their stacks better.
-                let stacks = self.folder()?.stacks();
-                if !stacks.name(MODULE) || check(&stacks, self.plan).is_err() {
+                let stacks = self.files()?.stacks();
+                if !stacks.has_module(MODULE) || check(&stacks, self.plan).is_err() {
                     return Err(cause);
                 }
                 self.save_record()?;
@@ -68,12 +69,12 @@ impl Placing<'_> {
         self.plan.record().save()
     }
 
-    fn folder(&self) -> anyhow::Result<Folder> {
-        let mut folder = Folder::load()?;
+    fn files(&self) -> anyhow::Result<PamFiles> {
+        let mut files = PamFiles::load()?;
         for (name, text) in self.from_authselect {
-            folder.expect_from_authselect(name, text);
+            files.expect_from_authselect(name, text);
         }
-        Ok(folder)
+        Ok(files)
     }
 
     fn edit_stacks(&self) -> anyhow::Result<Placed> {
@@ -94,9 +95,9 @@ impl Placing<'_> {
 
         // In a dry run, plain edits stand in for what pam-auth-update would write.
         let is_imagined = needs_update && dry_run;
-        let mut folder = self.folder()?;
-        add_lines(&mut folder, self.plan, has_profiles && !is_imagined);
-        let stacks = folder.stacks();
+        let mut files = self.files()?;
+        add_lines(&mut files, self.plan, has_profiles && !is_imagined);
+        let stacks = files.stacks();
         for stack in &stacks.0 {
             if let Some(call) = stack.displaced_jump() {
                 let (service, module) = (&stack.service, call.module());
@@ -107,43 +108,44 @@ impl Placing<'_> {
         }
         check(&stacks, self.plan)?;
         if is_imagined {
-            folder.forget_edits(|name| name.starts_with("common-"));
+            files.exclude(|name| name.starts_with("common-"));
         }
-        changes.extend(folder.changes());
+        changes.extend(files.changes());
         if !dry_run {
-            folder.save()?;
+            files.save()?;
         }
         Ok(Placed { changes, stacks })
     }
 }
 
 /// Adds lines to the files that need them. With `has_profiles`, pam-auth-update has seen to its own.
-fn add_lines(folder: &mut Folder, plan: &Plan, has_profiles: bool) {
-    folder.strip(folder::is_in_use, has_profiles);
-    for (name, text) in folder.editable() {
+fn add_lines(files: &mut PamFiles, plan: &Plan, has_profiles: bool) {
+    files.strip(pam_files::is_in_use, has_profiles);
+    for (name, text) in files.editable() {
         let is_generated = has_profiles && text.contains(debian::BLOCK_START);
-        if !is_generated && !audit::is_inner(name) {
+        if !is_generated && !scope::is_exempt(name) {
             *text = edit::with_bypasses(text, plan);
         }
     }
     // A decision in an included file serves all that include it, so the innermost files come first.
     let mut tried = BTreeSet::new();
     loop {
-        let stacks = folder.stacks();
+        let stacks = files.stacks();
         let lacks_lines = |stack: &&Stack| {
             !tried.contains(&stack.service)
-                && audit::needs_decision(stack)
-                && (audit::admits_barred(stack)
-                    || audit::admits_unresolved(stack, plan)
-                    || !audit::overruled(stack, plan).is_empty())
+                && scope::needs_pam_warm(stack)
+                && (simulate::admits_barred(stack)
+                    || simulate::admits_unresolved(stack, plan)
+                    || !simulate::overruled(stack, plan).is_empty())
         };
         let lacking = stacks.0.iter().filter(lacks_lines);
         let Some(stack) = lacking.min_by_key(|stack| stack.depth) else {
             return;
         };
-        if let Some((_, text)) = folder.editable().find(|(name, _)| *name == stack.service) {
-            let must_resolve = audit::admits_unresolved(stack, plan);
-            *text = edit::with_decision(text, &audit::overruled(stack, plan), must_resolve, plan);
+        if let Some((_, text)) = files.editable().find(|(name, _)| *name == stack.service) {
+            let must_resolve = simulate::admits_unresolved(stack, plan);
+            *text =
+                edit::with_decision(text, &simulate::overruled(stack, plan), must_resolve, plan);
         }
         tried.insert(stack.service.clone());
     }
@@ -151,11 +153,11 @@ fn add_lines(folder: &mut Folder, plan: &Plan, has_profiles: bool) {
 
 /// Fails if the stacks let the wrong people in, or keep the right ones out.
 fn check(stacks: &Stacks, plan: &Plan) -> anyhow::Result<()> {
-    if let Some(fault) = audit(stacks, plan).into_iter().find(Fault::is_grave) {
+    if let Some(fault) = audit(stacks, plan).into_iter().find(StackFault::is_grave) {
         bail!("the usual lines do not suit the stack of {fault}");
     }
-    for word in stacks.module_words() {
-        ensure!(super::is_found_as(word), "libpam does not find {word}");
+    for word in stacks.module_paths() {
+        ensure!(super::libpam_can_load(word), "libpam does not find {word}");
     }
     Ok(())
 }
@@ -167,23 +169,23 @@ pub fn check_ready(
     edition: Option<&Edition>,
     from_authselect: &BTreeMap<String, String>,
 ) -> anyhow::Result<()> {
-    let folder = Folder::load()?;
-    let stacks = folder.stacks();
+    let files = PamFiles::load()?;
+    let stacks = files.stacks();
     if stacks.services().is_empty() {
         return Ok(());
     }
     for fault in audit(&stacks, plan) {
-        if fault.kind == Kind::Broken && fault.touches_jobs() {
+        if fault.harm == Harm::BrokenFile && fault.touches_jobs() {
             bail!("{}", fault.with_cure());
         }
     }
     ensure!(
-        !from_authselect.is_empty() || !folder.lacks_lines_from_authselect(),
+        !from_authselect.is_empty() || !files.lacks_lines_from_authselect(),
         "authselect writes the PAM stacks, and something has replaced its nsswitch.conf; \
          run `authselect select` with this host's profile, its features and --force"
     );
     ensure!(
-        super::module_word().is_some(),
+        super::module_path().is_some(),
         "{MODULE} is not installed; install the package again, or pass --no-pam"
     );
     let has_facts = edition.is_none_or(|edition| Facts::of(edition).is_some());
@@ -204,7 +206,7 @@ pub fn instructions(plan: &Plan) -> anyhow::Result<Vec<String>> {
     let stacks = Stacks::load()?;
     let mut old_lines = String::new();
     let mut bypasses = Vec::new();
-    for old in OLD_MODULES.into_iter().filter(|old| stacks.name(old)) {
+    for old in OLD_MODULES.into_iter().filter(|old| stacks.has_module(old)) {
         old_lines += &format!("account required {old}\n");
         if *plan.treatment(old) == Treatment::Bypassed {
             bypasses.extend([
@@ -230,16 +232,16 @@ pub fn instructions(plan: &Plan) -> anyhow::Result<Vec<String>> {
 /// Takes our lines out of every file in /etc/pam.d, and returns what has changed, or would but for a
 /// dry run.
 pub fn take_out(dry_run: bool) -> anyhow::Result<Vec<String>> {
-    let stripped = || -> anyhow::Result<Folder> {
-        let mut folder = Folder::load()?;
-        folder.strip(|_| true, false);
-        Ok(folder)
+    let stripped = || -> anyhow::Result<PamFiles> {
+        let mut files = PamFiles::load()?;
+        files.strip(|_| true, false);
+        Ok(files)
     };
     let changes = stripped()?.changes();
     if !dry_run {
         debian::take_out()?;
         stripped()?.save()?;
-        Record::default().save()?;
+        OldToolStates::default().save()?;
     }
     Ok(changes)
 }

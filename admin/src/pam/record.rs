@@ -12,7 +12,7 @@ use crate::files::{self, Ownership};
 const HEADING: &str = "# Written by `nsswarm enable`, and read by pam_warm.so. Do not edit.\n";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Entry {
+pub(super) enum ToolState {
     /// Our module applies all of the settings that have this digest.
     Compared(u64),
     /// Only the old module applies these rules.
@@ -20,19 +20,19 @@ pub(super) enum Entry {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Record(pub(super) BTreeMap<OldTool, Entry>);
+pub(super) struct OldToolStates(pub(super) BTreeMap<OldTool, ToolState>);
 
-impl Record {
+impl OldToolStates {
     pub(super) fn load() -> Self {
         let mut entries = BTreeMap::new();
         for line in record::lines(files::text_of(pam_record()).as_bytes()) {
             match line {
                 Line::Compared(tool, digest) => {
-                    entries.insert(tool, Entry::Compared(digest));
+                    entries.insert(tool, ToolState::Compared(digest));
                 }
                 Line::Rule(tool, rule) => {
-                    let entry = entries.entry(tool).or_insert(Entry::Rules(Vec::new()));
-                    if let Entry::Rules(rules) = entry {
+                    let entry = entries.entry(tool).or_insert(ToolState::Rules(Vec::new()));
+                    if let ToolState::Rules(rules) = entry {
                         rules.push(rule.to_owned());
                     }
                 }
@@ -54,8 +54,10 @@ impl Record {
         let mut text = HEADING.to_owned();
         for (&tool, entry) in &self.0 {
             let lines = match entry {
-                Entry::Compared(digest) => vec![Line::Compared(tool, *digest)],
-                Entry::Rules(rules) => rules.iter().map(|rule| Line::Rule(tool, rule)).collect(),
+                ToolState::Compared(digest) => vec![Line::Compared(tool, *digest)],
+                ToolState::Rules(rules) => {
+                    rules.iter().map(|rule| Line::Rule(tool, rule)).collect()
+                }
             };
             text.extend(lines.iter().map(|line| format!("{line}\n")));
         }

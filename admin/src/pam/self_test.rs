@@ -23,7 +23,7 @@ const CANDIDATES: usize = 100;
 /// not. `edition` is `None` in an image. Returns what could not be tested, if anything.
 pub fn run(edition: Option<&Edition>) -> Result<Option<String>> {
     let stacks = Stacks::load()?;
-    if !stacks.name(MODULE) {
+    if !stacks.has_module(MODULE) {
         return Ok(None);
     }
     let services = stacks.services();

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use nsswarm_proto::old_tool::OldTool;
+use nsswarm_proto::old_tool::{OldTool, PAM_MODULES};
 
-use super::folder::{Folder, shown_path};
 use super::line::{self, Action, Call, Flaw, Line, Phase, ReturnCode};
+use super::pam_files::{PamFiles, shown_path};
 
 /// libpam's own limit for substacks. It also ends a cycle of includes.
 const DEEPEST: usize = 16;
@@ -40,7 +40,7 @@ type Reader<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Stacks {
     pub fn load() -> anyhow::Result<Self> {
-        Ok(Folder::load()?.stacks())
+        Ok(PamFiles::load()?.stacks())
     }
 
     pub(super) fn read(services: impl Iterator<Item = impl AsRef<str>>, reader: Reader) -> Self {
@@ -57,39 +57,42 @@ impl Stacks {
     }
 
     /// Whether any of the stacks has a line for this module in its account phase.
-    pub fn name(&self, module: &str) -> bool {
+    pub fn has_module(&self, module: &str) -> bool {
         self.account_calls().any(|call| call.module() == module)
     }
 
-    pub(crate) fn name_in_own_lines(&self, module: &str) -> bool {
+    pub(crate) fn has_module_in_our_lines(&self, module: &str) -> bool {
         let mut calls = self.account_calls();
         calls.any(|call| call.is_ours && call.module() == module)
     }
 
-    pub(crate) fn name_in_other_lines(&self, module: &str) -> bool {
+    pub(crate) fn has_module_in_other_lines(&self, module: &str) -> bool {
         let mut calls = self.account_calls();
         calls.any(|call| !call.is_ours && call.module() == module)
     }
 
     /// Whether a line asks our module if it still stands in for this tool.
-    pub(crate) fn cover(&self, tool: OldTool) -> bool {
+    pub(crate) fn has_covers_line(&self, tool: OldTool) -> bool {
         self.account_calls()
             .any(|call| call.covered() == Some(tool))
     }
 
     /// The old modules that these stacks still call, and that logins bypassed only `before`.
     pub fn lost_bypasses(&self, before: &Self) -> Vec<&'static str> {
-        let is_lost =
-            |&tool: &OldTool| before.cover(tool) && !self.cover(tool) && self.name(tool.module());
-        OldTool::ALL
-            .into_iter()
-            .filter(is_lost)
-            .map(OldTool::module)
-            .collect()
+        let mut lost = Vec::new();
+        for (tool, module) in PAM_MODULES {
+            if before.has_covers_line(tool)
+                && !self.has_covers_line(tool)
+                && self.has_module(module)
+            {
+                lost.push(module);
+            }
+        }
+        lost
     }
 
     /// Each way in which the lines spell our module.
-    pub(crate) fn module_words(&self) -> BTreeSet<&str> {
+    pub(crate) fn module_paths(&self) -> BTreeSet<&str> {
         let ours = self
             .account_calls()
             .filter(|call| call.module() == super::MODULE);
@@ -98,7 +101,7 @@ impl Stacks {
 
     /// The services whose account phase calls neither pam_sss nor pam_ldap.
     pub(crate) fn services_without_old_module(&self) -> Vec<String> {
-        let is_old = |call: &&Call| OldTool::of_module(call.module()).is_some();
+        let is_old = |call: &&Call| OldTool::of_pam_module(call.module()).is_some();
         let stacks = self
             .0
             .iter()
@@ -111,7 +114,7 @@ impl Stacks {
         let stacks = self
             .0
             .iter()
-            .filter(|stack| super::audit::needs_decision(stack));
+            .filter(|stack| super::scope::needs_pam_warm(stack));
         stacks.map(|stack| stack.service.clone()).collect()
     }
 }

@@ -11,7 +11,7 @@ use nsswarm_host::mount_namespace::Replacements;
 
 use super::line::{Action, Call, Phase, ReturnCode};
 use super::stack::Step;
-use super::{FOLDER, MODULE, OLD_MODULES, Plan, Stacks, Treatment, edit, folder};
+use super::{FOLDER, MODULE, OLD_MODULES, Plan, Stacks, Treatment, edit, pam_files};
 
 /// These only read, and go by the user alone.
 const PURE_MODULES: [&str; 6] = [
@@ -95,7 +95,7 @@ pub(crate) fn test_stacks(stacks: &Stacks, variant: Variant) -> Replacements {
     if Path::new(FOLDER).exists() {
         let files = files
             .into_iter()
-            .map(|(name, text)| (name, folder::to_bytes(&text)));
+            .map(|(name, text)| (name, pam_files::to_bytes(&text)));
         replacements.folders.insert(FOLDER.into(), files.collect());
     }
     replacements

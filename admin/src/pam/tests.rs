@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use super::audit::Kind::{self, *};
 use super::audit::audit;
+use super::fault::Harm::{self, *};
 use super::*;
 
 /// The shape of RHEL's system-auth and password-auth.
@@ -50,23 +50,23 @@ fn stacks(system_auth: &str) -> Stacks {
     stacks_with(system_auth, &[])
 }
 
-fn kinds(system_auth: &str, plan: &Plan) -> Vec<Kind> {
+fn harms(system_auth: &str, plan: &Plan) -> Vec<Harm> {
     let faults = audit(&stacks(system_auth), plan);
-    faults.iter().map(|fault| fault.kind).collect()
+    faults.iter().map(|fault| fault.harm).collect()
 }
 
 #[track_caller]
-fn assert_fault(system_auth: &str, plan: &Plan, kind: Kind, part: &str) {
+fn assert_fault(system_auth: &str, plan: &Plan, harm: Harm, part: &str) {
     let faults = audit(&stacks(system_auth), plan);
-    let mut of_kind = faults.iter().filter(|fault| fault.kind == kind);
-    let is_found = of_kind.any(|fault| fault.to_string().contains(part));
+    let mut of_harm = faults.iter().filter(|fault| fault.harm == harm);
+    let is_found = of_harm.any(|fault| fault.to_string().contains(part));
     assert!(is_found, "{faults:#?}");
 }
 
 #[test]
 fn a_stock_stack_without_our_module_can_fail_open() {
     let part = "su, su-l, sshd: pam_warm.so does not decide";
-    assert_fault(RHEL, &plan(Treatment::Bypassed), Opens, part);
+    assert_fault(RHEL, &plan(Treatment::Bypassed), AdmitsBarredUser, part);
     assert_fault(
         RHEL,
         &plan(Treatment::Unchanged),
@@ -90,7 +90,7 @@ fn an_edited_stack_is_sound_and_is_restored_byte_for_byte() {
             "session [success=1 default=ignore] pam_warm.so bypass # nsswarm",
         ]
     );
-    assert_eq!(kinds(&edited, &plan(Treatment::Bypassed)), []);
+    assert_eq!(harms(&edited, &plan(Treatment::Bypassed)), []);
     assert_eq!(edit::enabled(&edited, &plan(Treatment::Bypassed)), edited);
     assert_eq!(edit::disabled(edited.as_bytes()), RHEL.as_bytes());
 }
@@ -101,10 +101,15 @@ fn an_old_module_that_keeps_deciding_must_consent() {
     let edited = edit::enabled(RHEL, &deciding);
     let copy = "default=die]\t/usr/lib64/security/pam_sss.so quiet # nsswarm\n";
     assert!(edited.contains(copy), "{edited}");
-    assert_eq!(kinds(&edited, &deciding), [Waits]);
+    assert_eq!(harms(&edited, &deciding), [Waits]);
     for other in [&plan(Treatment::Bypassed), &plan(Treatment::Unchanged)] {
         let edited = edit::enabled(RHEL, other);
-        assert_fault(&edited, &deciding, Overrules, "without the consent");
+        assert_fault(
+            &edited,
+            &deciding,
+            OverrulesOldModule,
+            "without the consent",
+        );
     }
     assert_fault(
         &edited,
@@ -123,16 +128,21 @@ fn each_mistake_in_lines_placed_by_hand_is_found() {
     let local = "account\t[success=3 default=ignore]\tpam_localuser";
     let bypass = "account\t[success=1 default=ignore]\tpam_warm.so bypass";
     let jump = |count| format!("account [success={count} default=ignore] pam_warm.so bypass");
-    for (right, wrong, kind, part) in [
-        (decision, "optional", Opens, "does not decide"),
-        (decision, ending, Opens, "ends the stack"),
-        (mark, "#", Opens, "expired password"),
-        (bypass, &jump(3), Opens, "passes over pam_slurm_adopt.so"),
+    for (right, wrong, harm, part) in [
+        (decision, "optional", AdmitsBarredUser, "does not decide"),
+        (decision, ending, AdmitsBarredUser, "ends the stack"),
+        (mark, "#", AdmitsBarredUser, "expired password"),
+        (
+            bypass,
+            &jump(3),
+            AdmitsBarredUser,
+            "passes over pam_slurm_adopt.so",
+        ),
         (bypass, &jump(9), LocksOut, "is refused by the stack"),
         (
             "covers=sssd",
             "covers=nslcd",
-            Opens,
+            AdmitsBarredUser,
             "after a rule is added",
         ),
         (local, "#", LocksOut, "local accounts"),
@@ -141,7 +151,7 @@ fn each_mistake_in_lines_placed_by_hand_is_found() {
         assert_fault(
             &edited.replace(right, wrong),
             &plan(Treatment::Bypassed),
-            kind,
+            harm,
             part,
         );
     }
@@ -205,7 +215,7 @@ fn a_file_that_libpam_cannot_read_is_named() {
         ),
         ("acount required pam_unix.so\n", "`acount` in line 1 of"),
     ] {
-        assert_fault(text, &plan(Treatment::Unchanged), Broken, cause);
+        assert_fault(text, &plan(Treatment::Unchanged), BrokenFile, cause);
     }
     let faults = faults_of_portal("account include gone\n");
     assert_eq!(

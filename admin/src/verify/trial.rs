@@ -12,6 +12,7 @@ use nsswarm_core::config::{Config, Source};
 use nsswarm_host::nss::{Module, User};
 use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, WARM};
+use nsswarm_proto::old_tool::OldTool;
 use nsswarm_proto::{Key, Table};
 
 use super::difference::{Database, Field};
@@ -24,7 +25,6 @@ use super::sample::Sample;
 use super::{
     Comparison, Difference, Lookup, NO_SUCH_NAME, Reason, Summary, caches, causes, spread,
 };
-use crate::import::Tool;
 use crate::pam::test_stacks::Variant;
 use crate::pam::{Plan, Stacks};
 use crate::probe::{OutOfTime, Probe};
@@ -148,20 +148,22 @@ fn is_up_for_us(proposal: &Proposal) -> bool {
 
 /// The tools that gave this node its users. On a node that is switched already, one may still have
 /// a say through PAM.
-fn old_tools(before: &Nsswitch, present: &Nsswitch) -> Vec<Tool> {
+fn old_tools(before: &Nsswitch, present: &Nsswitch) -> Vec<OldTool> {
     let stacks = Stacks::load().ok().filter(|_| present.names_warm());
-    let is_in_use = |tool: &Tool| {
-        let module = format!("pam_{}.so", tool.service());
+    let is_in_use = |tool: &OldTool| {
         before.reaches_here("passwd", tool.service())
-            || stacks.as_ref().is_some_and(|stacks| stacks.name(&module))
+            || stacks
+                .as_ref()
+                .zip(tool.pam_module())
+                .is_some_and(|(stacks, module)| stacks.has_module(module))
     };
-    Tool::ALL.into_iter().filter(is_in_use).collect()
+    OldTool::ALL.into_iter().filter(is_in_use).collect()
 }
 
 /// False if the tool is stopped, or says that it is unavailable. It fails if the tool is silent.
-fn answers(tool: Tool) -> Result<bool> {
+fn answers(tool: OldTool) -> Result<bool> {
     // On RHEL and its kin, the module of an sssd that is stopped says "not found".
-    if tool == Tool::Sssd && UnixStream::connect("/var/lib/sss/pipes/nss").is_err() {
+    if tool == OldTool::Sssd && UnixStream::connect("/var/lib/sss/pipes/nss").is_err() {
         return Ok(false);
     }
     if Module::load(tool.service()).is_err() {

@@ -62,7 +62,7 @@ fn restore_logins() -> anyhow::Result<bool> {
 }
 
 fn check_no_line_is_left() -> anyhow::Result<()> {
-    if Stacks::load().is_ok_and(|stacks| stacks.name(MODULE)) {
+    if Stacks::load().is_ok_and(|stacks| stacks.has_module(MODULE)) {
         bail!(
             "{FOLDER} still has lines for {MODULE} that `enable` did not write; take them out, or directory users are refused \
              once nsswarm is gone"

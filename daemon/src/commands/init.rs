@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
 use nsswarm_admin::files::{Ownership, replace};
-use nsswarm_admin::import::{NewConfig, Note, files};
+use nsswarm_admin::import::{self, NewConfig, Note, files};
 use nsswarm_core::config::Config;
 use nsswarm_host::{account, atomic, config_file};
 
@@ -53,9 +53,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         None => files::in_use()?,
     };
     let old = files::read(&from)?;
-    let imported = old
-        .tool
-        .import(&old.bytes, args.domain.as_deref(), &old.host);
+    let imported = import::import(old.tool, &old.bytes, args.domain.as_deref(), &old.host);
     let mut new = imported.with_context(|| from.display().to_string())?;
     new.choose_automount(args.automount);
 

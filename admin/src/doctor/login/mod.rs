@@ -118,7 +118,7 @@ fn diagnose(user: &User, attempt: &Attempt, took: &str) -> (String, &'static str
 
 /// Why our PAM module refuses the user, if it is in the stacks and does.
 fn refusal(name: &str) -> Option<Refusal> {
-    if !pam::Stacks::load().ok()?.name(pam::MODULE) {
+    if !pam::Stacks::load().ok()?.has_module(pam::MODULE) {
         return None;
     }
     match access::verdict(name.as_bytes(), b"su-l") {

@@ -40,8 +40,8 @@ fn cases(table: &'static str) -> Vec<(String, Option<&'static str>)> {
 }
 
 fn try_import(text: impl AsRef<[u8]>, domain: Option<&str>, host: &Host) -> Result<NewConfig> {
-    let tool = Tool::recognise(text.as_ref()).expect("a known format");
-    tool.import(text.as_ref(), domain, host)
+    let tool = recognise(text.as_ref()).expect("a known format");
+    super::import(tool, text.as_ref(), domain, host)
 }
 
 /// node1.example.org, with an sssd that starts TLS only when told to.
@@ -326,7 +326,7 @@ proptest! {
         for (location, byte) in damage {
             bytes.insert(location.index(bytes.len()), byte);
         }
-        for new in Tool::ALL.iter().filter_map(|tool| tool.import(&bytes, None, &Host::default()).ok()) {
+        for new in OldTool::ALL.iter().filter_map(|&tool| super::import(tool, &bytes, None, &Host::default()).ok()) {
             let text = new.render("/secret");
             prop_assert!(text.parse::<toml_edit::DocumentMut>().is_ok(), "{text}");
             prop_assert!(Config::parse(&text).is_ok() || new.notes(Note::Missing).count() > 0, "{text}");

@@ -4,8 +4,9 @@
 use std::fs::File;
 
 use nsswarm_core::config::{Config, Source};
+use nsswarm_proto::old_tool::OldTool;
 
-use crate::import::{self, NewConfig, Tool, files};
+use crate::import::{self, NewConfig, files};
 
 #[derive(Default)]
 pub(super) struct OldSettings {
@@ -26,11 +27,11 @@ impl OldSettings {
             .map(|config| format!("{:?}\n", config.access))
             .unwrap_or_default()
             .into_bytes();
-        for tool in Tool::ALL
+        for tool in OldTool::ALL
             .into_iter()
             .filter(|tool| services.contains(&tool.service()))
         {
-            let Ok(old) = files::read(tool.usual_file().as_ref()) else {
+            let Ok(old) = files::read(tool.main_path().as_ref()) else {
                 continue;
             };
             for bytes in old

@@ -32,7 +32,7 @@ impl Enablement<'_> {
     fn login_remarks(&self, stacks: &Stacks) -> Vec<String> {
         let faults = audit(stacks, &self.plan);
         let mut remarks = Vec::from_iter(faults.iter().map(|fault| fault.with_cure()));
-        if stacks.name(MODULE) {
+        if stacks.has_module(MODULE) {
             remarks.extend(pam::sshd_warning().map(String::from));
         }
         // In an image no daemon runs, and after a dry run the record is not yet that of these stacks.

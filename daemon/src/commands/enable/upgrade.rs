@@ -14,7 +14,7 @@ pub(super) fn run(mut enablement: Enablement, old_version: &str) -> anyhow::Resu
     if !enablement.editor.current.names_warm() {
         return Ok(());
     }
-    if !Stacks::load()?.name(MODULE) {
+    if !Stacks::load()?.has_module(MODULE) {
         // Since 0.2.0, stacks without the module are the admin's choice.
         if !old_version.starts_with("0.1.") {
             return Ok(());

@@ -236,10 +236,9 @@ fn explain(args: &Args) -> anyhow::Result<Explanation> {
 fn old_module_notes() -> Vec<String> {
     let stacks = Stacks::load().unwrap_or_default();
     let mut notes = Vec::new();
-    for tool in old_modules::deciding(&stacks) {
+    for (_, module) in old_modules::deciding(&stacks) {
         notes.push(format!(
-            "{} also decides on this node, and may refuse",
-            tool.module()
+            "{module} also decides on this node, and may refuse"
         ));
     }
     notes.extend(old_modules::lock_outs(&stacks));

@@ -1,23 +1,26 @@
 //! What becomes of each old module: whether logins may bypass it, or it must go on deciding.
 
+mod earlier;
+mod upgrade;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::ensure;
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_host::access::bypass;
 use nsswarm_host::nsswitch::Nsswitch;
-use nsswarm_proto::old_tool::{OldTool, digest, is_snippet};
+use nsswarm_proto::old_tool::{OldTool, PAM_MODULES, digest, is_snippet};
 
-use super::record::{Entry, Record};
-use super::{MODULE, Stacks, audit, debian};
+use self::earlier::Earlier;
+use super::record::{OldToolStates, ToolState};
+use super::{MODULE, Stacks};
 use crate::files;
-use crate::import::{self, Tool, uncovered_access_rules};
+use crate::import::{self, uncovered_access_rules};
 
-pub(crate) const OLD_MODULES: [&str; 2] = [OldTool::Sssd.module(), OldTool::Nslcd.module()];
+pub(crate) const OLD_MODULES: [&str; 2] = [PAM_MODULES[0].1, PAM_MODULES[1].1];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Treatment {
@@ -50,16 +53,16 @@ impl Plan {
     /// without `warm`.
     pub fn new(config: Result<&Config, &str>, facts: Option<&Facts>, before: &Nsswitch) -> Self {
         let stacks = Stacks::load().unwrap_or_default();
-        let record = Record::load();
+        let record = OldToolStates::load();
         let mut plan = Self {
             treatments: BTreeMap::new(),
             digests: BTreeMap::new(),
             dropped_rules: Vec::new(),
             missing: BTreeSet::new(),
-            module: super::module_word().unwrap_or(MODULE.to_owned()),
+            module: super::module_path().unwrap_or(MODULE.to_owned()),
         };
-        for tool in OldTool::ALL {
-            let is_named = stacks.name_in_other_lines(tool.module());
+        for (tool, module) in PAM_MODULES {
+            let is_named = stacks.has_module_in_other_lines(module);
             if is_named {
                 // This comes before the comparison, so that an edit in between ends the bypass.
                 plan.digests.insert(tool, present_digest(tool));
@@ -67,24 +70,13 @@ impl Plan {
             if !bypass::is_installed(tool) {
                 plan.missing.insert(tool);
             }
-            let mut treatment = compare(importer(tool), config, facts, before);
-            let is_gone =
-                !is_named || plan.missing.contains(&tool) || !is_configured(importer(tool));
-            if is_gone && let Some(earlier) = earlier_entry(tool, &record, &stacks) {
-                let is_recorded = record.0.contains_key(&tool);
-                let rules = match (earlier, treatment) {
-                    (Entry::Compared(_), _)
-                        if !is_recorded || !bypass::have_settings_changed(tool) =>
-                    {
-                        Vec::new()
-                    }
-                    (_, Treatment::Decides(rules))
-                    | (Entry::Rules(rules), Treatment::Unchanged) => rules,
-                    _ => Vec::new(),
-                };
+            let mut treatment = compare(tool, config, facts, before);
+            let is_gone = !is_named || plan.missing.contains(&tool) || !is_configured(tool);
+            if is_gone && let Some(earlier) = Earlier::of(tool, &record, &stacks) {
+                let rules = earlier.rules_of_the_tool_alone(tool, treatment);
                 let of_tool = |rule| format!("{}: {rule}", tool.name());
                 plan.dropped_rules.extend(rules.into_iter().map(of_tool));
-                // A module that has outlived its daemon refuses everybody who reaches it.
+                // A module whose daemon is gone refuses everybody who reaches it.
                 treatment = Treatment::Bypassed;
             }
             plan.treatments.insert(tool, treatment);
@@ -92,48 +84,16 @@ impl Plan {
         plan
     }
 
-    /// Keeps to what the last `enable` chose, since nobody watches an upgrade. A rule that was added
-    /// to the old tool since then is still not bypassed.
-    pub fn for_upgrade(mut self) -> anyhow::Result<Self> {
-        let stacks = Stacks::load()?;
-        let record = Record::load();
-        for (&tool, digest) in &mut self.digests {
-            let treatment = self.treatments.entry(tool).or_insert(Treatment::Unchanged);
-            let would_decide = matches!(treatment, Treatment::Decides(_));
-            // Such a module would refuse everybody.
-            let is_idle = would_decide && !bypass::is_running(tool);
-            match earlier_entry(tool, &record, &stacks) {
-                Some(Entry::Compared(compared)) if record.0.contains_key(&tool) => {
-                    *treatment = Treatment::Bypassed;
-                    *digest = compared;
-                }
-                Some(Entry::Compared(_)) if is_idle && !is_edited_since_enable(importer(tool)) => {
-                    *treatment = Treatment::Bypassed;
-                }
-                Some(Entry::Rules(rules)) if !would_decide => {
-                    *treatment = Treatment::Decides(rules)
-                }
-                Some(_) => {}
-                None => ensure!(
-                    !is_idle,
-                    "{} has rules that nsswarm does not apply, and does not run",
-                    tool.name()
-                ),
-            }
-        }
-        Ok(self)
-    }
-
     /// The treatment of the module with this file name.
     pub(crate) fn treatment(&self, module: &str) -> &Treatment {
-        let tool = OldTool::of_module(module);
+        let tool = OldTool::of_pam_module(module);
         let treatment = tool.and_then(|tool| self.treatments.get(&tool));
         treatment.unwrap_or(&Treatment::Unchanged)
     }
 
     /// The tool whose module has this file name, if that is not installed.
     pub(super) fn missing_tool(&self, module: &str) -> Option<OldTool> {
-        OldTool::of_module(module).filter(|tool| self.missing.contains(tool))
+        OldTool::of_pam_module(module).filter(|tool| self.missing.contains(tool))
     }
 
     /// The word for our module in a line.
@@ -153,17 +113,17 @@ impl Plan {
     }
 
     /// What is to be remembered once the plan is carried out.
-    pub(super) fn record(&self) -> Record {
+    pub(super) fn record(&self) -> OldToolStates {
         let mut entries = BTreeMap::new();
         for (&tool, &digest) in &self.digests {
-            let entry = match self.treatment(tool.module()) {
-                Treatment::Bypassed => Entry::Compared(digest),
-                Treatment::Decides(rules) => Entry::Rules(rules.clone()),
+            let entry = match &self.treatments[&tool] {
+                Treatment::Bypassed => ToolState::Compared(digest),
+                Treatment::Decides(rules) => ToolState::Rules(rules.clone()),
                 Treatment::Unchanged => continue,
             };
             entries.insert(tool, entry);
         }
-        Record(entries)
+        OldToolStates(entries)
     }
 
     #[cfg(test)]
@@ -187,22 +147,15 @@ fn present_digest(tool: OldTool) -> u64 {
     }
 }
 
-fn importer(tool: OldTool) -> Tool {
-    match tool {
-        OldTool::Sssd => Tool::Sssd,
-        OldTool::Nslcd => Tool::Nslcd,
-    }
-}
-
 /// The treatment that the tool's present files call for.
 fn compare(
-    tool: Tool,
+    tool: OldTool,
     config: Result<&Config, &str>,
     facts: Option<&Facts>,
     before: &Nsswitch,
 ) -> Treatment {
-    // Accounts that came by another LDAP client vanished with the directory, and that kept out whom
-    // the module could not judge. Those from NIS did not.
+    // With sssd or nslcd, an outage also hid the accounts, so nobody got in unchecked. NIS accounts
+    // stayed visible, so serving them changes nothing.
     let asks = |service: &str| before.reaches_here("passwd", service);
     if !is_configured(tool) || (asks("nis") && !asks(tool.service())) {
         return Treatment::Unchanged;
@@ -214,48 +167,23 @@ fn compare(
     }
 }
 
-/// What the last `enable` made of the tool. 0.2.0 kept no record, so there our lines tell.
-fn earlier_entry(tool: OldTool, record: &Record, stacks: &Stacks) -> Option<Entry> {
-    if let Some(entry) = record.0.get(&tool) {
-        return Some(entry.clone());
-    }
-    if stacks.cover(tool) || audit::bypasses(stacks, tool.module()) {
-        return Some(Entry::Compared(digest::EMPTY));
-    }
-    let unknown = || Entry::Rules(vec!["those that an earlier `enable` left to it".to_owned()]);
-    stacks.name_in_own_lines(tool.module()).then(unknown)
-}
-
-fn snippets(tool: Tool) -> Vec<PathBuf> {
-    match tool {
-        Tool::Sssd => files::list("/etc/sssd/conf.d", |name| is_snippet(name.as_bytes())),
-        Tool::Nslcd | Tool::Ypbind => Vec::new(),
-    }
+fn snippets(tool: OldTool) -> Vec<PathBuf> {
+    let Some(folder) = tool.snippet_folder() else {
+        return Vec::new();
+    };
+    files::list(&*folder.to_string_lossy(), |name| {
+        is_snippet(name.as_bytes())
+    })
 }
 
 /// Whether an old module's daemon has a configuration. One that cannot be looked for counts.
-fn is_configured(tool: Tool) -> bool {
-    fs::exists(tool.usual_file()).unwrap_or(true) || !snippets(tool).is_empty()
-}
-
-/// Whether one of the tool's files is newer than all that the last `enable` wrote.
-fn is_edited_since_enable(tool: Tool) -> bool {
-    fn newest(paths: impl IntoIterator<Item = PathBuf>) -> Option<SystemTime> {
-        let time = |path| fs::metadata(path).ok()?.modified().ok();
-        paths.into_iter().filter_map(time).max()
-    }
-    let theirs = snippets(tool).into_iter().chain([tool.usual_file().into()]);
-    let mut ours = debian::own_profile_files();
-    ours.extend([
-        crate::authselect::base_file(),
-        crate::nsswitch::BEFORE.into(),
-    ]);
-    newest(theirs) > newest(ours)
+fn is_configured(tool: OldTool) -> bool {
+    fs::exists(tool.main_path()).unwrap_or(true) || !snippets(tool).is_empty()
 }
 
 /// The old module's rules that this node would not apply. A bundle node applies its head's rules
 /// and its own.
-fn uncovered_rules(tool: Tool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
+fn uncovered_rules(tool: OldTool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
     let (Source::Bundle(_), Some(facts)) = (&config.source, facts) else {
         return uncovered_access_rules(tool, config);
     };

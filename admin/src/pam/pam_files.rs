@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use nsswarm_proto::old_tool::digest::hash;
 
 use super::line::{self, Line, Phase};
-use super::{FOLDER, FOLDERS, MODULE, Stacks, debian, edit};
+use super::{FOLDER, MODULE, SEARCH_PATH, Stacks, debian, edit};
 use crate::files;
 
 const COPY_OF_FILE: &str = "# nsswarm enable made this copy of ";
@@ -39,17 +39,17 @@ pub(super) fn is_service(name: &str) -> bool {
     !is_backup && !is_generated && !name.contains(char::is_uppercase) && !is_elsewhere(name)
 }
 
-/// Whether this key of a [`Folder`] is the whole path of a file that a service includes.
+/// Whether this key of a [`PamFiles`] is the whole path of a file that a service includes.
 fn is_elsewhere(key: &str) -> bool {
     key.contains('/')
 }
 
-/// Whether libpam reads the file with this key of a [`Folder`].
+/// Whether libpam reads the file with this key of a [`PamFiles`].
 pub(super) fn is_in_use(key: &str) -> bool {
     is_service(key) || is_elsewhere(key)
 }
 
-/// The key in a [`Folder`] of the file that an include names.
+/// The key in a [`PamFiles`] of the file that an include names.
 fn key_of(included: &str) -> String {
     let name = included.strip_prefix("/etc/pam.d/").unwrap_or(included);
     if !is_elsewhere(name) {
@@ -218,12 +218,12 @@ fn read(path: &Path) -> anyhow::Result<Option<String>> {
 }
 
 /// Each file that libpam would find by its name, and each that one of them includes by a path.
-pub(super) struct Folder(BTreeMap<String, File>);
+pub(super) struct PamFiles(BTreeMap<String, File>);
 
-impl Folder {
+impl PamFiles {
     pub(super) fn load() -> anyhow::Result<Self> {
         let mut found = BTreeMap::new();
-        for path in FOLDERS
+        for path in SEARCH_PATH
             .iter()
             .flat_map(|folder| files::list(folder, |_| true))
         {
@@ -306,9 +306,9 @@ impl Folder {
 
     /// Takes our lines out of the files whose names pass a test. With `keeps_profiles`, those that
     /// pam-auth-update has written stay.
-    pub(super) fn strip(&mut self, is_wanted: impl Fn(&str) -> bool, keeps_profiles: bool) {
+    pub(super) fn strip(&mut self, applies_to: impl Fn(&str) -> bool, keeps_profiles: bool) {
         for (name, file) in &mut self.0 {
-            if !is_wanted(name) || file.origin == Origin::Authselect {
+            if !applies_to(name) || file.origin == Origin::Authselect {
                 continue;
             }
             file.wanted = match file.current.find(debian::BLOCK_START) {
@@ -321,9 +321,9 @@ impl Folder {
         }
     }
 
-    /// Drops the edits of the files whose names pass a test.
-    pub(super) fn forget_edits(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        self.0.retain(|name, _| !is_wanted(name));
+    /// Leaves out the files whose names pass a test, with their edits.
+    pub(super) fn exclude(&mut self, applies_to: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| !applies_to(name));
     }
 
     /// What saving would change, for the admin to read.
@@ -353,7 +353,7 @@ impl Folder {
 /// Our copies whose origin has changed since, as by pam-config or an update of a package.
 pub(crate) fn outdated_copies() -> Vec<String> {
     let mut names = Vec::new();
-    for (name, file) in Folder::load().map(|folder| folder.0).unwrap_or_default() {
+    for (name, file) in PamFiles::load().map(|folder| folder.0).unwrap_or_default() {
         if file.is_copy && !file.current.contains(&checksum(&file.original)) {
             names.push(name);
         }
