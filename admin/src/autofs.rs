@@ -83,7 +83,7 @@ pub(crate) fn examine(config: &Config) -> Vec<Problem> {
             Some(_) => format!("{path} does not lead autofs to the maps that nsswarm writes"),
             None => format!("{path} leads autofs to maps that nsswarm no longer writes"),
         };
-        let cure = "run `nsswarm enable` again";
+        let cure = "run `nsswarm enable`";
         edits.problems.push(Problem::new(message, cure));
     }
     edits.problems

@@ -105,13 +105,15 @@ pub(crate) fn dead_commands() -> Vec<Problem> {
             let shown = program.display();
             problems.push(if command.fallback() == Some(program) {
                 Problem::new(
-                    format!("the users whom nsswarm does not serve get no keys from {shown}: {cause}"),
+                    format!(
+                        "the users whom nsswarm does not serve get no keys from {shown}: {cause}"
+                    ),
                     "mend that, or run `nsswarm enable` again without --keep-fallback",
                 )
             } else if command.is_sssds() {
                 Problem::new(
                     format!("sshd asks sssd for keys, and gets none from {shown}: {cause}"),
-                    "mend that, or run `nsswarm enable` again with ssh_keys = true under [accounts]",
+                    "mend that, or run `nsswarm enable` with ssh_keys = true under [accounts]",
                 )
             } else {
                 Problem::new(
@@ -149,9 +151,9 @@ pub(crate) fn examine(config: &Config) -> Option<Problem> {
 
     let (message, cure) = if commands.iter().any(KeyCommand::is_sssds) {
         let cure = if serves_keys {
-            "run `nsswarm enable` again"
+            "run `nsswarm enable`"
         } else {
-            "set ssh_keys = true under [accounts], and run `nsswarm enable` again"
+            "set ssh_keys = true under [accounts], and run `nsswarm reload` and `nsswarm enable`"
         };
         let waits = "sshd asks sssd for keys, so a login by key waits for the directory";
         (waits, cure)

@@ -80,7 +80,7 @@ pub(crate) fn refusal(base: &str, remote: &Remote, outcome: &LdapResult) -> Fail
             if reader.is_none() =>
         {
             let message = format!(
-                "the server refuses an anonymous search of {base} ({said}); set bind_dn and bind_password_file"
+                "the server refuses an anonymous search of {base} ({said}); set bind_dn and bind_password_file, and run `nsswarm reload`"
             );
             return Failure::rejected(message).of_bind();
         }
