@@ -13,6 +13,8 @@ use crate::old_tool::Tool;
 /// and the key that must be named as the cure.
 type Break = [&'static str; 4];
 
+const SOCKETS: [&str; 2] = ["/var/lib/sss/pipes/private/pam", "/var/lib/sss/pipes/ssh"];
+
 const FIVE: [Break; 5] = [
     [
         "source.users",
@@ -190,6 +192,21 @@ fn site(size: u32) -> String {
     text
 }
 
+/// sssd's cache would lead a trial to the users whom the one before has found.
+fn restart_cold(sssd: &mut Process) {
+    sssd.terminate();
+    peers::clear_sssd_cache();
+    for socket in SOCKETS {
+        let _ = std::fs::remove_file(socket);
+    }
+    *sssd = peers::sssd_as_configured();
+    sssd.until_ready(|| {
+        SOCKETS
+            .iter()
+            .all(|socket| UnixStream::connect(socket).is_ok())
+    });
+}
+
 fn assert_only_broken_imports_are_refused(size: u32, breaks: &[Break]) {
     let slapd = directory(&site(size), true);
     Tool::Sssd.install();
@@ -204,29 +221,22 @@ fn assert_only_broken_imports_are_refused(size: u32, breaks: &[Break]) {
          ldap_id_use_start_tls = false\nfallback_homedir = /scratch/%u\naccess_provider = simple\nsimple_deny_groups = leavers\n",
         slapd.uri()
     ));
-    sssd.until_ready(|| {
-        ["private/pam", "ssh"]
-            .iter()
-            .all(|socket| UnixStream::connect(format!("/var/lib/sss/pipes/{socket}")).is_ok())
-    });
     let mut import = Import::new("");
     for [table, setting, named, cure] in breaks {
         import.change(table, setting);
-        // sssd's cache would lead the trial to the users whom the one before has found.
-        sssd.terminate();
-        peers::clear_sssd_cache();
-        sssd = peers::sssd_as_configured();
+        restart_cold(&mut sssd);
         let (_, took) =
             timed(|| assert_refused("", &[&format!("\n  {named}"), cure, "--accept-differences"]));
         println!("{setting}: refused in {took:.1?}");
     }
     import.restore();
+    restart_cold(&mut sssd);
     let before = slapd.searches().len();
     let (text, took) = timed(|| nsswarm("enable", 0));
     let searches = slapd.searches().len() - before;
     println!("passed in {took:.1?}, with {searches} searches:\n{text}");
     assert_has(&text, "no user would gain or lose anything");
-    assert!(searches < 6000, "{searches} searches");
+    assert!(searches < 10_000, "{searches} searches");
 }
 
 #[test]

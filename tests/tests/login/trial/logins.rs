@@ -159,6 +159,8 @@ fn neither_sides_old_copy_is_a_difference() {
         let mut import = Import::new("");
         import.change("refresh", "interval = '1h'");
         sh("id ana; id bob; id gone; ! id new");
+        // sssd takes a group whose timestamp shows the same second for unchanged.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         let site = small_site();
         slapd.modify(
             &site.users[0].dn(),
