@@ -30,10 +30,12 @@ use super::{NOTHING_TO_CHANGE, say_each};
 /// Put nsswarm into nsswitch.conf and the PAM stacks
 ///
 /// It first compares a sample of users with the old tool, and changes nothing if any would gain or
-/// lose by the switch. The service `warm` then goes straight after `files` for passwd, group, shadow and netgroup, in place
-/// of nis, ldap or sss. The restrictions of `compat` stay in force. pam_warm.so then decides who
-/// may log in, and pam_sss or pam_ldap goes on checking passwords. Where SSH keys or automount maps
-/// are served, sshd and autofs are pointed at them too. `nsswarm disable` undoes the edits.
+/// lose by the switch.
+///
+/// The service `warm` then goes straight after `files` for passwd, group, shadow and netgroup, in
+/// place of nis, ldap or sss. The restrictions of `compat` stay in force. pam_warm.so then decides
+/// who may log in, and pam_sss or pam_ldap goes on checking passwords. Where SSH keys or automount
+/// maps are served, sshd and autofs are pointed at them too. `nsswarm disable` undoes the edits.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Show the change and write nothing
