@@ -42,7 +42,7 @@ pub(crate) struct Results {
     pub has_dynamic_groups: bool,
     /// The classes of which an entry came, each with whether one showed its timestamp.
     pub classes: BTreeMap<Class, bool>,
-    /// It has a meaning only on Active Directory.
+    /// It is counted only on Active Directory.
     pub hidden: Hidden,
     domains: BTreeSet<Domain>,
     /// The bytes in the records that have waited for another entry to be read.
@@ -94,7 +94,9 @@ impl<'a> Reader<'a> {
             {
                 self.newest.note(edited);
             }
-            results.hidden.note(class, &record);
+            if self.schema.is_ad() {
+                results.hidden.note(class, &record);
+            }
             results.has_dynamic_groups |= record.value(MEMBER_URL).is_some();
             if let Some(sid) = record.value("objectSid").and_then(Sid::from_bytes) {
                 results.domains.insert(sid.domain);
