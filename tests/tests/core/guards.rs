@@ -99,7 +99,10 @@ fn edits_and_new_accounts_land_while_the_guard_holds() {
         let timers =
             "[refresh]\ninterval = \"200ms\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";
         let daemon = serve(&(slapd.source() + timers));
+        // A poll after the first few deletions would rightly take those.
+        daemon.freeze();
         slapd.delete(site.users[40..].iter().map(User::dn));
+        daemon.thaw();
         assert_refresh_refused(&daemon, &["users"], &site);
 
         site.users.push(newcomer("ana", 5001));

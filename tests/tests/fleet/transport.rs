@@ -192,8 +192,9 @@ fn a_hung_mount_delays_neither_lookups_nor_the_exit_of_head_or_node() {
             &(node_config(&[FOLDER_URL], BRISK) + "[serve]\nmapped = false\n"),
         );
         // Opening a pipe that has no writer blocks, as opening any file on a hung mount does.
+        // The mount is read-only, so that a write which is under way cannot replace the pipe.
         sh(&format!(
-            "mkdir /srv/hung; mkfifo /srv/hung/manifest; mount --bind /srv/hung {FOLDER}"
+            "mkdir /srv/hung; mkfifo /srv/hung/manifest; mount --bind -o ro /srv/hung {FOLDER}"
         ));
         node.host.sh(&format!("mount --bind /srv/hung {FOLDER}"));
         until("the node gives up on a poll", || {
