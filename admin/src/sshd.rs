@@ -21,8 +21,8 @@ use crate::marked::{EditReport, Edits, MarkedFile, Problem};
 
 const SERVICES: &[&str] = &["sshd", "ssh"];
 const SSSD_COMMAND: &str = "sss_ssh_authorizedkeys";
-/// Where that command asks sssd.
-const SSSD_SOCKET: &str = "/var/lib/sss/pipes/ssh";
+/// Where that command asks sssd. It exists where sssd serves keys.
+pub(crate) const SSSD_SOCKET: &str = "/var/lib/sss/pipes/ssh";
 /// Where the packages install this program. The path outlasts the copy that `enable` may have been
 /// run from.
 const PROGRAM: &str = "/usr/sbin/nsswarm";

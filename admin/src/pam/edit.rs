@@ -58,7 +58,7 @@ pub(super) fn decision_for(text: &str, plan: &Plan) -> Vec<String> {
     let mut calls = calls(text, Phase::Account);
     calls.retain(|call| !call.is_ours);
     let has_unix = calls.iter().any(|call| call.module() == "pam_unix.so");
-    let is_old = |call: &Call| *plan.treatment(call.module()) != Treatment::Unchanged;
+    let is_old = |call: &Call| plan.touches(call.module());
     // pam_unix refuses such a name by itself.
     let must_resolve = !has_unix && calls.iter().any(is_old);
     decision(&Vec::from_iter(&calls), must_resolve, plan)

@@ -28,7 +28,7 @@ pub(super) fn admits_barred(stack: &Stack) -> bool {
 /// Whether a name that resolves nowhere gets in on an old module's word. It may be another spelling
 /// of a barred user's, such as `name@DOMAIN`.
 pub(super) fn admits_unresolved(stack: &Stack, plan: &Plan) -> bool {
-    let is_old = |call: &Call| *plan.treatment(call.module()) != Treatment::Unchanged;
+    let is_old = |call: &Call| plan.touches(call.module());
     let login = Login {
         ours: ReturnCode::Ignore,
         ..Login::admitted(Way::Unresolved)
@@ -57,7 +57,7 @@ pub(super) fn old_calls<'a>(stack: &'a Stack, plan: &Plan) -> Vec<(OldTool, &'a 
     let mut found = Vec::new();
     for (tool, module) in PAM_MODULES {
         let is_its_line = |call: &&&Call| !call.is_ours && call.module() == module;
-        if *plan.treatment(module) != Treatment::Unchanged
+        if plan.touches(module)
             && let Some(&call) = calls.iter().find(is_its_line)
         {
             found.push((tool, call));

@@ -136,8 +136,7 @@ impl Comparison {
             sample.users =
                 Vec::from_iter(users.iter().map(|user| AccountKey::User(user.name.clone())));
         }
-        let mut progress = Progress::start();
-        progress.set_total(count);
+        let mut progress = Progress::start(count);
 
         // Groups come first, since looking users up changes sssd's member lists. But it finds a group
         // that holds anything other than accounts only through its members' group lists, so a group

@@ -14,11 +14,9 @@ use nsswarm_proto::login::{SSHD, Verdict};
 use super::difference::{Database, Field};
 use super::members::one_sided;
 use super::{Comparison, Extras, Lookup};
-use crate::sshd::{self, KeyCommand};
+use crate::sshd::{self, KeyCommand, SSSD_SOCKET};
 
 const SSSD_COMMAND: &str = "/usr/bin/sss_ssh_authorizedkeys";
-/// It exists where sssd serves keys.
-const SSSD_SOCKET: &str = "/var/lib/sss/pipes/ssh";
 
 /// The command that gives the old keys.
 pub(super) struct Keys(KeyCommand);

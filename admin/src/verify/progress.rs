@@ -14,17 +14,14 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn start() -> Self {
+    pub(super) fn start(accounts: usize) -> Self {
         let style = ProgressStyle::with_template("{pos} of {len} accounts {wide_bar} {eta} left");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+        let bar =
+            ProgressBar::new(accounts as u64).with_style(style.expect("the template is valid"));
         Self {
             bar: bar.with_finish(ProgressFinish::AndClear),
             last_line: Instant::now(),
         }
-    }
-
-    pub(super) fn set_total(&self, accounts: usize) {
-        self.bar.set_length(accounts as u64);
     }
 
     pub(super) fn advance(&mut self) {

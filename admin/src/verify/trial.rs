@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use nsswarm_core::Edition;
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::config::Config;
+use nsswarm_core::{Edition, Role};
 use nsswarm_host::nss::{Module, User};
 use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, WARM};
@@ -141,7 +141,7 @@ pub fn run(proposal: &Proposal) -> Result<Trial> {
 fn is_up_for_us(proposal: &Proposal) -> bool {
     let reads_directory = proposal
         .config
-        .is_some_and(|config| !matches!(config.source, Source::Bundle(_)));
+        .is_some_and(|config| config.role() != Role::Node);
     let user = proposal.edition.snapshot.records(Table::Users).next();
     reads_directory && caches::refresh_ours(user.map(|user| user.name()))
 }
@@ -217,8 +217,7 @@ impl Comparison {
     /// Compares the users of the sample, and adds those whom the old node has to `users`.
     fn sampled_users(&mut self, sample: &Sample, users: &mut Vec<User>) -> Result<()> {
         let shared_uids = shared_ids(&self.served, Table::Users);
-        let mut progress = Progress::start();
-        progress.set_total(sample.users.len());
+        let mut progress = Progress::start(sample.users.len());
         let mut done = HashSet::new();
         for key in &sample.users {
             progress.advance();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use libloading::os::unix::Library;
 use nsswarm_proto::Key;
 
-use super::{Module, NOTFOUND, Record, SUCCESS, TRYAGAIN, Triple, bytes};
+use super::{Lookups, Module, NOTFOUND, Record, SUCCESS, TRYAGAIN, Triple, bytes};
 
 // The types of functions such as `getpwnam_r` and `getpwent_r`.
 type Lookup<K, Raw> = unsafe extern "C" fn(K, *mut Raw, *mut c_char, usize, *mut *mut Raw) -> c_int;
@@ -33,27 +33,19 @@ impl Default for Glibc {
     }
 }
 
-impl Glibc {
-    pub fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
-        match key {
-            Key::Name(name) => {
-                let name = CString::new(name)?;
-                // SAFETY: this function takes a C string, and the name outlasts the call.
-                unsafe { self.look_up("nam", name.as_ptr()) }
-            }
-            // SAFETY: this function takes an id.
-            Key::Id(id) => unsafe { self.look_up(R::BY_ID, id) },
-        }
-    }
-
-    /// # Safety
-    /// `key` is a valid first argument of the function whose name ends in `by`.
+impl Lookups for Glibc {
     unsafe fn look_up<R: Record, K: Copy>(&mut self, by: &str, key: K) -> Result<Option<R>> {
         // SAFETY: that is this function's type, by the caller's promise.
         let lookup: Lookup<K, R::Raw> =
             unsafe { self.function(&format!("get{}{by}_r", R::FAMILY)) }?;
         // SAFETY: `fill` passes valid pointers.
         self.fill(|raw, buffer, size, found| unsafe { lookup(key, raw, buffer, size, found) })
+    }
+}
+
+impl Glibc {
+    pub fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
+        self.by_key(key)
     }
 
     pub fn list<R: Record>(&mut self) -> Result<Vec<R>> {

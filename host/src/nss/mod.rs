@@ -164,11 +164,43 @@ type Initgroups = unsafe extern "C" fn(
     *mut c_int,
 ) -> c_int;
 
+/// A library that has functions such as `getpwnam_r` and `getpwuid_r`.
+trait Lookups {
+    /// # Safety
+    /// `key` is a valid first argument of the function whose name ends in `by`.
+    unsafe fn look_up<R: Record, K: Copy>(&mut self, by: &str, key: K) -> Result<Option<R>>;
+
+    fn by_key<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
+        match key {
+            Key::Name(name) => {
+                let name = CString::new(name)?;
+                // SAFETY: this function takes a C string, and the name outlasts the call.
+                unsafe { self.look_up("nam", name.as_ptr()) }
+            }
+            // SAFETY: this function takes an id.
+            Key::Id(id) => unsafe { self.look_up(R::BY_ID, id) },
+        }
+    }
+}
+
 pub struct Module {
     service: String,
     /// Never unloaded, as in glibc: a module may leave threads and exit handlers behind.
     library: mem::ManuallyDrop<Library>,
     buffer: Vec<u8>,
+}
+
+impl Lookups for Module {
+    unsafe fn look_up<R: Record, K: Copy>(&mut self, by: &str, key: K) -> Result<Option<R>> {
+        let name = format!("get{}{by}_r", R::FAMILY);
+        // SAFETY: that is this entry point's type, by the caller's promise.
+        let Some(lookup) = (unsafe { self.function::<Lookup<K, R::Raw>>(&name) }) else {
+            let service = &self.service;
+            bail!("the NSS module {service} has no {name}; name a service for users and groups");
+        };
+        // SAFETY: `fill` passes valid pointers.
+        self.fill(|raw, buffer, size, errno| unsafe { lookup(key, raw, buffer, size, errno) })
+    }
 }
 
 impl Module {
@@ -206,28 +238,7 @@ impl Module {
     }
 
     pub fn get<R: Record>(&mut self, key: Key) -> Result<Option<R>> {
-        match key {
-            Key::Name(name) => {
-                let name = CString::new(name)?;
-                // SAFETY: this entry point takes a C string, and the name outlasts the call.
-                unsafe { self.look_up("nam", name.as_ptr()) }
-            }
-            // SAFETY: this entry point takes an id.
-            Key::Id(id) => unsafe { self.look_up(R::BY_ID, id) },
-        }
-    }
-
-    /// # Safety
-    /// `key` is a valid first argument of the entry point whose name ends in `by`.
-    unsafe fn look_up<R: Record, K: Copy>(&mut self, by: &str, key: K) -> Result<Option<R>> {
-        let name = format!("get{}{by}_r", R::FAMILY);
-        // SAFETY: that is this entry point's type, by the caller's promise.
-        let Some(lookup) = (unsafe { self.function::<Lookup<K, R::Raw>>(&name) }) else {
-            let service = &self.service;
-            bail!("the NSS module {service} has no {name}; name a service for users and groups");
-        };
-        // SAFETY: `fill` passes valid pointers.
-        self.fill(|raw, buffer, size, errno| unsafe { lookup(key, raw, buffer, size, errno) })
+        self.by_key(key)
     }
 
     /// The first `limit` records of an enumeration. A module that does not enumerate has none.

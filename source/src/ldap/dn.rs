@@ -48,7 +48,7 @@ pub(crate) fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
 }
 
 /// The DN of the parent of `dn`.
-pub(crate) fn without_rdn(dn: &[u8]) -> &[u8] {
+pub fn without_rdn(dn: &[u8]) -> &[u8] {
     let rdn = split(dn, b',').next().unwrap_or_default();
     dn.get(rdn.len() + 1..).unwrap_or_default()
 }

@@ -125,15 +125,21 @@ fn a_snippet_that_sssd_passes_over_hides_no_rule() {
     });
 }
 
+/// The small site, and the DN of an account to bind as, whose password is `first`.
+fn slapd_with_reader() -> (Slapd, String) {
+    let reader = format!("cn=reader,{BASE}");
+    let entry = Entry::new(&reader)
+        .with("objectClass", "person")
+        .with("cn", "reader");
+    let entry = entry.with("sn", "x").with("userPassword", "first");
+    let slapd = Slapd::start(&format!("{}{entry}", small_site().ldif()));
+    (slapd, reader)
+}
+
 #[test]
 fn a_refused_bind_ends_the_bypass_while_the_old_tool_runs_and_until_a_bind_succeeds() {
     sandbox::test(|| {
-        let reader = format!("cn=reader,{BASE}");
-        let entry = Entry::new(&reader)
-            .with("objectClass", "person")
-            .with("cn", "reader");
-        let entry = entry.with("sn", "x").with("userPassword", "first");
-        let mut slapd = Slapd::start(&format!("{}{entry}", small_site().ldif()));
+        let (mut slapd, reader) = slapd_with_reader();
         let rules = |password| {
             format!(
                 "access_provider = ldap\nldap_access_filter = (!(description=left))\n\
@@ -169,12 +175,7 @@ fn a_refused_bind_ends_the_bypass_while_the_old_tool_runs_and_until_a_bind_succe
 #[test]
 fn a_head_tells_its_nodes_of_a_refused_bind() {
     sandbox::test(|| {
-        let reader = format!("cn=reader,{BASE}");
-        let entry = Entry::new(&reader)
-            .with("objectClass", "person")
-            .with("cn", "reader");
-        let entry = entry.with("sn", "x").with("userPassword", "first");
-        let mut slapd = Slapd::start(&format!("{}{entry}", small_site().ldif()));
+        let (mut slapd, reader) = slapd_with_reader();
         sh("mkdir /srv/bundles; nsswarm keygen --out /srv/key");
         write_private("/srv/password", "first");
         let head = Host::node("head");

@@ -91,6 +91,11 @@ impl Plan {
         treatment.unwrap_or(&Treatment::Unchanged)
     }
 
+    /// Whether this is an old module that is bypassed or keeps deciding.
+    pub(super) fn touches(&self, module: &str) -> bool {
+        *self.treatment(module) != Treatment::Unchanged
+    }
+
     /// The tool whose module has this file name, if that is not installed.
     pub(super) fn missing_tool(&self, module: &str) -> Option<OldTool> {
         OldTool::of_pam_module(module).filter(|tool| self.missing.contains(tool))

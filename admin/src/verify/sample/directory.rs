@@ -195,8 +195,3 @@ impl Surveyor<'_> {
         types
     }
 }
-
-/// The parent of a DN in normal form.
-pub(super) fn container(dn: &[u8]) -> &[u8] {
-    memchr::memchr(b',', dn).map_or(b"", |comma| &dn[comma + 1..])
-}

@@ -10,7 +10,7 @@ use nsswarm_source::ldap::dn;
 use nsswarm_source::ldap::survey::{Listing, Surveyed};
 
 use super::Sample;
-use super::directory::{Surveyor, Types, container};
+use super::directory::{Surveyor, Types};
 use super::traits::{Status, Traits, UserId, hash};
 
 /// Deeper nesting is not told apart.
@@ -144,7 +144,7 @@ impl Group {
         let status = (self.gid.is_some(), set.is_some());
         let mut add =
             |aspect: [&str; 2], value: u64| self.traits.push((hash((status, aspect)), value));
-        add(["container", ""], hash(container(&entry.dn)));
+        add(["container", ""], hash(dn::without_rdn(&entry.dn)));
         add(["number of names", ""], hash(entry.names.len().min(2)));
         if is_singled_out {
             add(["name", ""], hash(entry.names[0]));

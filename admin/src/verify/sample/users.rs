@@ -5,9 +5,10 @@ use nsswarm_core::entries::EntryKind;
 use nsswarm_host::access;
 use nsswarm_host::ssh_keys::KeyFile;
 use nsswarm_proto::Table;
+use nsswarm_source::ldap::dn;
 use nsswarm_source::ldap::survey::{Listing, Surveyed};
 
-use super::directory::{Surveyor, container};
+use super::directory::Surveyor;
 use super::traits::{Status, Traits, UserId};
 use super::{Sample, SurveyedUser};
 
@@ -46,7 +47,7 @@ pub(super) fn survey(
         let set = types.by_dn.get(&entry.dn).copied();
         let user = traits.user(name, set.map_or(Status::Elsewhere, |_| Status::Unserved));
         traits.note(user, "the old tool's search finds it", set.is_some());
-        traits.note(user, "container", container(&entry.dn));
+        traits.note(user, "container", dn::without_rdn(&entry.dn));
         let naming_attribute = entry.dn.split(|&byte| byte == b'=').next();
         let has_first_name = traits.name(user) == names[0];
         traits.note(

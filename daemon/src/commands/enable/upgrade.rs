@@ -4,7 +4,7 @@ use anyhow::ensure;
 use nsswarm_admin::client;
 use nsswarm_admin::pam::{MODULE, Stacks, placing};
 use nsswarm_admin::undo::{Mode, Undo};
-use nsswarm_core::config::Source;
+use nsswarm_core::Role;
 
 use super::edits::{EditLog, select_profile};
 use super::{Enablement, HeldInterrupts, say_each};
@@ -28,7 +28,7 @@ pub(super) fn run(mut enablement: Enablement, old_version: &str) -> anyhow::Resu
         )?;
         let reads_directory = enablement
             .config
-            .is_some_and(|config| !matches!(config.source, Source::Bundle(_)));
+            .is_some_and(|config| config.role() != Role::Node);
         ensure!(
             data.is_some() || reads_directory,
             "it is not known whether this node's data will say who may log in"
