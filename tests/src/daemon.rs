@@ -110,9 +110,16 @@ impl Daemon {
         self.host.write(CONFIG, config);
     }
 
-    /// Replaces the configuration file and sends SIGHUP.
+    /// Replaces the configuration file, and returns once the daemon runs with it.
     #[track_caller]
     pub fn reload(&self, config: &str) {
+        self.write_config(config);
+        self.host.nsswarm_exits("reload", 0);
+    }
+
+    /// Replaces the configuration file and sends SIGHUP. The daemon loads it some time later.
+    #[track_caller]
+    pub fn send_sighup_for(&self, config: &str) {
         self.write_config(config);
         self.signal(Signal::SIGHUP);
     }

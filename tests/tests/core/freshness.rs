@@ -146,18 +146,18 @@ fn sighup_applies_a_new_configuration() {
         let mut client = Client::start();
         assert_eq!(client.ask("pwnam u000007"), site.users[7].line());
 
-        daemon.reload(&(source.clone() + "[accounts]\noverride_shell = \"/bin/zsh\"\n"));
+        daemon.send_sighup_for(&(source.clone() + "[accounts]\noverride_shell = \"/bin/zsh\"\n"));
         until("the new rule applies", || {
             client.ask("pwnam u000007").ends_with(":/bin/zsh")
         });
 
-        daemon.reload(&(source.clone() + &Route::Socket.config()));
+        daemon.send_sighup_for(&(source.clone() + &Route::Socket.config()));
         until("the live snapshot goes", || !fs::exists(SNAPSHOT).unwrap());
         until("the old mapping is let go", || {
             client.ask("pwnam u000007") == site.users[7].line()
         });
 
-        daemon.reload(&source);
+        daemon.send_sighup_for(&source);
         until("the live snapshot is back", || {
             fs::exists(SNAPSHOT).unwrap()
         });
@@ -171,7 +171,7 @@ fn sighup_keeps_the_old_configuration_when_the_new_one_is_bad() {
         let mut site = Site::generate(100);
         let source = site.write_files(ACCOUNTS);
         let daemon = serve(&(source.clone() + CHECKING));
-        daemon.reload(&(source + "[refresh]\nintervall = \"1s\"\n"));
+        daemon.send_sighup_for(&(source + "[refresh]\nintervall = \"1s\"\n"));
         until("the complaint", || daemon.log().contains("intervall"));
         change(&mut site);
         site.write_files(ACCOUNTS);
