@@ -287,7 +287,7 @@ fn full_listen_queue_costs_a_miss_no_more_than_its_timeout() {
 fn unreadable_snapshot_falls_back_to_the_socket() {
     sandbox::test(|| {
         let site = Site::generate(100);
-        let _daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
+        let daemon = serve(&(site.write_files(ACCOUNTS) + MANUAL));
         let whole = fs::read(SNAPSHOT).unwrap();
         let check = |what: &str| {
             println!("{what}");
@@ -309,7 +309,10 @@ fn unreadable_snapshot_falls_back_to_the_socket() {
         );
         check("garbage");
         for maker in ["mkfifo", "mkdir", "ln -s /dev/zero"] {
+            // A running daemon may put the snapshot back between the two commands.
+            daemon.freeze();
             sh(&format!("rm -r {SNAPSHOT}; {maker} {SNAPSHOT}"));
+            daemon.thaw();
             check(maker);
         }
     });
