@@ -236,7 +236,7 @@ fn assert_only_broken_imports_are_refused(size: u32, breaks: &[Break]) {
     let searches = slapd.searches().len() - before;
     println!("passed in {took:.1?}, with {searches} searches:\n{text}");
     assert_has(&text, "no user would gain or lose anything");
-    assert!(searches < 10_000, "{searches} searches");
+    assert!(searches < 6000, "{searches} searches");
 }
 
 #[test]
