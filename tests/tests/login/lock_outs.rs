@@ -17,6 +17,14 @@ fn before_pam_auth_update(script: &str) {
     write_with_mode("/usr/sbin/pam-auth-update", text, 0o755);
 }
 
+#[track_caller]
+fn assert_enable_leaves_cron_sound() {
+    nsswarm("enable", 0);
+    let logins = ["root", "ana", "bob"].map(|name| ("cron", name));
+    assert_eq!(verdicts(logins), [true, true, false]);
+    assert_eq!(faults("pam"), "");
+}
+
 #[test]
 fn a_line_for_a_removed_module_that_refuses_root_is_named() {
     sandbox::test(|| {
@@ -35,10 +43,7 @@ fn a_line_for_a_removed_module_that_refuses_root_is_named() {
         let (number, _) = rest.split_once(" of /etc/pam.d/cron").expect(&fault);
 
         sh(&format!("sed -i {number}d {CRON}"));
-        nsswarm("enable", 0);
-        let logins = ["root", "ana", "bob"].map(|name| ("cron", name));
-        assert_eq!(verdicts(logins), [true, true, false]);
-        assert_eq!(faults("pam"), "");
+        assert_enable_leaves_cron_sound();
     });
 }
 
@@ -93,10 +98,7 @@ fn the_cure_for_a_jump_over_the_old_module_gives_the_bypass() {
             CRON,
             text.replace("account [success=2", "account [success=3"),
         );
-        nsswarm("enable", 0);
-        let logins = ["root", "ana", "bob"].map(|name| ("cron", name));
-        assert_eq!(verdicts(logins), [true, true, false]);
-        assert_eq!(faults("pam"), "");
+        assert_enable_leaves_cron_sound();
     });
 }
 
