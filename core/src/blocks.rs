@@ -83,11 +83,8 @@ impl Block {
         let named = |name| snapshot?.named(Table::Users, name);
         let (latest_name, latest_uid) = self.person();
         let mut names = Vec::new();
-        if let Some((snapshot, uid)) = snapshot.zip(latest_uid)
-            && let Some(first) = snapshot.find(Table::Users, Key::Id(uid))
-        {
-            let sharers = snapshot.records_from(Table::Users, first);
-            let sharers = sharers.take_while(|user| user.id() == uid);
+        if let Some((snapshot, uid)) = snapshot.zip(latest_uid) {
+            let sharers = snapshot.sharers(Table::Users, uid);
             names.extend(sharers.map(|user| user.name().to_vec()));
         }
         for (name, uid) in self.identities() {

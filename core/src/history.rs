@@ -191,7 +191,7 @@ pub fn recall(
         format!("the history is damaged, so edition {id:.12} cannot be made again; try a later one")
     };
     let undo_all = || {
-        let mut edition = Delta::apply(latest, &[], Vec::with_capacity)?;
+        let mut edition = Delta::apply(latest, &[])?;
         for run in lineage[..steps].chunk_by(|one, other| one.is_imported == other.is_imported) {
             edition = if run[0].is_imported {
                 let undos = run.iter().map(|entry| zstd::decode_all(&entry.delta[..]));
@@ -199,7 +199,7 @@ pub fn recall(
             } else {
                 let undos = run.iter().map(|entry| entry.delta().map(Delta::inverse));
                 let undos = undos.collect::<Result<Vec<_>, _>>()?;
-                Delta::apply(&edition, &undos, Vec::with_capacity)?
+                Delta::apply(&edition, &undos)?
             };
         }
         anyhow::Ok(edition)

@@ -84,7 +84,7 @@ mod tests {
         let first = users(&[("ana", "7000")]);
         let second = users(&[("ana", "6000"), ("bob", "6001")]);
         let uid_of = |merge: &Merge, name: &[u8]| {
-            let built = tables::build(&merge.entries(), &Rules::default(), Vec::with_capacity);
+            let built = tables::build(&merge.entries(), &Rules::default());
             let snapshot = built.unwrap().edition.snapshot;
             snapshot.find(Table::Users, Key::Name(name)).unwrap().id()
         };

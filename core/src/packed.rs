@@ -44,7 +44,7 @@ pub struct Packed<'a>(&'a [u8]);
 
 impl<'a> Packed<'a> {
     /// Appends an entry to `out`.
-    pub(super) fn write(entry: &Entry, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
+    pub(crate) fn write(entry: &Entry, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
         let start = out.len();
         out.resize(start + HEADER_SIZE, 0);
         let content = (
@@ -64,14 +64,14 @@ impl<'a> Packed<'a> {
     }
 
     /// Appends this entry to `out`, with another password hash and server.
-    pub(super) fn rewrite(self, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
+    pub(crate) fn rewrite(self, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&self.0[..HEADER_SIZE + self.size_at(CONTENT_SIZE)]);
         finish(out, start, password, server);
     }
 
     /// Takes the first entry off `bytes`. `None` if there is no whole one.
-    pub(super) fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
+    pub(crate) fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
         let header = Self(bytes.get(..HEADER_SIZE)?);
         let size = HEADER_SIZE + header.size_at(CONTENT_SIZE) + header.size_at(PASSWORD_SIZE);
         bytes.split_off(..size).map(Self)
@@ -79,7 +79,7 @@ impl<'a> Packed<'a> {
 
     /// Whether bytes from a file are an entry that this release knows. The other methods rely on
     /// that.
-    pub(super) fn is_valid(self) -> bool {
+    pub(crate) fn is_valid(self) -> bool {
         self.try_decode()
             .is_some_and(|entry| entry.body.kind() as u8 == self.0[KIND])
     }

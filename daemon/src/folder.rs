@@ -9,22 +9,13 @@ use std::time::SystemTime;
 
 use nsswarm_core::paths;
 use nsswarm_host::atomic::{self, TempFile};
-use nsswarm_host::shadow_group;
-use nsswarm_host::{files, huge_pages};
+use nsswarm_host::{files, shadow_group};
 
 /// A file's content, piece by piece, so that a large one need not be in memory twice.
 pub(crate) type Pieces<'a> = Box<dyn Iterator<Item = Cow<'a, [u8]>> + 'a>;
 
 pub(crate) fn one_piece(content: &[u8]) -> Pieces<'_> {
     Box::new(std::iter::once(content.into()))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Durability {
-    /// The file outlasts a power cut.
-    Synced,
-    /// A power cut may lose or damage it.
-    Unsynced,
 }
 
 pub(crate) struct FileInfo {
@@ -39,8 +30,8 @@ pub(crate) trait Folder: Send + Sync {
     /// `None` if there is no such file.
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>>;
 
-    /// Replaces a file, so that a reader finds the old content or the new.
-    fn write(&self, name: &str, content: Pieces, durability: Durability) -> io::Result<()>;
+    /// Replaces a file, so that a reader finds the old content or the new. It outlasts a power cut.
+    fn write(&self, name: &str, content: Pieces) -> io::Result<()>;
 
     fn rename(&self, name: &str, new_name: &str) -> io::Result<()>;
 
@@ -50,8 +41,18 @@ pub(crate) trait Folder: Send + Sync {
     /// Makes the removals so far outlast a power cut.
     fn sync(&self) -> io::Result<()>;
 
-    /// It is empty if the folder cannot be read.
-    fn list(&self) -> Vec<FileInfo>;
+    /// The names of the files. There are none if the folder cannot be read.
+    fn names(&self) -> Vec<String>;
+
+    /// `None` if there is no such file.
+    fn about(&self, name: &str) -> Option<FileInfo>;
+
+    fn list(&self) -> Vec<FileInfo> {
+        self.names()
+            .iter()
+            .filter_map(|name| self.about(name))
+            .collect()
+    }
 }
 
 pub(crate) struct DiskFolder {
@@ -97,12 +98,12 @@ impl Folder for DiskFolder {
         let Some(mut file) = self.open(&self.path.join(name))? else {
             return Ok(None);
         };
-        let mut bytes = huge_pages::large_buffer(file.metadata()?.len() as usize);
+        let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         Ok(Some(bytes))
     }
 
-    fn write(&self, name: &str, content: Pieces, durability: Durability) -> io::Result<()> {
+    fn write(&self, name: &str, content: Pieces) -> io::Result<()> {
         atomic::make_folder(&self.path)?;
         let path = self.path.join(name);
         let temp = if self.is_private {
@@ -116,9 +117,6 @@ impl Folder for DiskFolder {
         if path == paths::hashes() {
             shadow_group::share(&File::open(&self.path)?);
             shadow_group::share(temp.file());
-        }
-        if durability == Durability::Unsynced {
-            return temp.commit();
         }
         if !self.is_private {
             // Web servers make the ETag from this time, so a slow sync must not come after it.
@@ -140,20 +138,19 @@ impl Folder for DiskFolder {
         atomic::sync_folder_of(&self.path.join("any"))
     }
 
-    fn list(&self) -> Vec<FileInfo> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            if let Ok(name) = entry.file_name().into_string()
-                && let Ok(about) = entry.metadata()
-                && let Ok(modified) = about.modified()
-            {
-                files.push(FileInfo {
-                    name,
-                    size: about.len(),
-                    modified,
-                });
-            }
-        }
-        files
+    fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
+    }
+
+    fn about(&self, name: &str) -> Option<FileInfo> {
+        let about = fs::symlink_metadata(self.path.join(name)).ok()?;
+        Some(FileInfo {
+            name: name.into(),
+            size: about.len(),
+            modified: about.modified().ok()?,
+        })
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod bundle;
 mod cache;
+mod chore;
 mod clock;
 mod command;
 pub mod commands;

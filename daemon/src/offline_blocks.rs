@@ -8,10 +8,11 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
+use nsswarm_core::access::{CompiledAccess, Stops};
 use nsswarm_core::{Block, Blocks, Payload, paths};
 use nsswarm_host::access;
 
-use crate::folder::{DiskFolder, Durability, Folder, one_piece};
+use crate::folder::{DiskFolder, Folder, one_piece};
 
 const FILE: &str = "blocks.json";
 
@@ -48,9 +49,13 @@ pub(crate) fn add(
     known.block(block);
 
     let mut result = Ok(());
-    if let Some(mut file) = access::read() {
-        file.add_blocks(&known, snapshot);
-        let written = access::write(&access::payloads(&file, access::now()));
+    if let Some(file) = access::read() {
+        let stops = Stops {
+            blocks: known.clone(),
+            deadline: None,
+        };
+        let written =
+            access::write(&CompiledAccess::of(file, snapshot, &stops, access::now()).payloads);
         result = written.context("it is not in force: cannot write the access files");
     } else if paths::access_files().iter().any(|path| path.exists()) {
         result = Err(anyhow::anyhow!(
@@ -58,11 +63,7 @@ pub(crate) fn add(
         ));
     }
     for folder in folders {
-        let written = DiskFolder::private(folder).write(
-            FILE,
-            one_piece(&known.to_json()),
-            Durability::Synced,
-        );
+        let written = DiskFolder::private(folder).write(FILE, one_piece(&known.to_json()));
         let failure = || format!("it is not stored: cannot write to {}", folder.display());
         result = result.and(written.with_context(failure));
     }

@@ -20,21 +20,17 @@ use nsswarm_source::net::ldap::{Body, Inbox, Message, Reply as SearchReply, page
 use nsswarm_source::{ldap, nis};
 use tokio::io::{AsyncRead, ReadBuf};
 
+/// The header is followed by a whole payload, or by an overlay and its base.
 pub fn snapshot(file: &[u8]) -> bool {
     let whole = Header::read(file, file.len()).is_ok();
     let Ok(snapshot) = Snapshot::open(file.get(HEADER_SIZE..).unwrap_or_default()) else {
         return false;
     };
     for table in Table::ALL {
-        let listed = snapshot
-            .records(table)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|record| (record.name(), record));
-        for (name, record) in listed.chain(snapshot.aliases(table)) {
+        let runs = snapshot.runs(table).into_iter().flatten().flatten();
+        for record in runs.flat_map(with_aliases) {
             check_record(record);
-            if let Ok(Some(found)) = snapshot.find(table, Key::Name(name)) {
+            if let Ok(Some(found)) = snapshot.find(table, Key::Name(record.name())) {
                 check_record(found);
             }
             if let Ok(Some(found)) = snapshot.find(table, Key::Id(record.id())) {
@@ -44,6 +40,14 @@ pub fn snapshot(file: &[u8]) -> bool {
         }
     }
     whole
+}
+
+fn with_aliases(mut run: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let record = Record::parse(run).ok()?;
+        run = &run[record.bytes().len()..];
+        Some(record)
+    })
 }
 
 /// The module copies the text and makes pointers from the offsets, so each must lead to a string

@@ -1,6 +1,7 @@
 //! This node's two access files, and the verdict that `pam_warm.so` gives by them.
 
 use std::io;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
@@ -13,6 +14,7 @@ use nsswarm_proto::snapshot::Settings;
 pub use nsswarm_reader::bypass;
 use nsswarm_reader::login;
 
+use crate::layers::LiveFile;
 use crate::{atomic, files, syslog};
 
 /// Whether the user may log in now through a PAM service.
@@ -34,31 +36,36 @@ pub fn refusal_of_all() -> anyhow::Result<Option<Refusal>> {
     let [public, _] = paths::access_files();
     let payload =
         files::read(public)?.with_context(|| format!("{} is missing", public.display()))?;
-    Ok(AccessFile::read(&payload).and_then(|file| file.refusal(EVERYBODY, now())))
+    Ok(AccessFile::excerpt(&payload, [EVERYBODY]).refusal(EVERYBODY, now()))
 }
 
 /// The private file, if there is one that can be used.
 pub fn read() -> Option<AccessFile> {
-    let [_, private] = paths::access_files();
-    AccessFile::read(&files::read(private).ok()??)
+    AccessFile::read(&read_payload()?)
 }
 
-/// The payloads of the public file and of the private one.
-pub fn payloads(file: &AccessFile, now: u64) -> [Payload; 2] {
-    [file.public(now).to_payload(), file.to_payload()]
+pub fn read_payload() -> Option<Payload> {
+    let [_, private] = paths::access_files();
+    files::read(private).ok()?
+}
+
+/// The public file, and the private one.
+pub fn live_files() -> [LiveFile; 2] {
+    let [public, private] = paths::access_files();
+    [(public, atomic::PUBLIC), (private, atomic::PRIVATE)].map(|(path, mode)| LiveFile {
+        path: path.into(),
+        mode,
+        settings: Settings::default(),
+    })
 }
 
 /// Makes both files hold these payloads, unless they do. If one fails, the other is still tried.
-pub fn write(payloads: &[Payload; 2]) -> io::Result<()> {
+pub fn write(payloads: &[Arc<Payload>; 2]) -> io::Result<()> {
     atomic::make_folder(paths::live_folder())?;
     let mut result = Ok(());
-    let files = paths::access_files()
-        .into_iter()
-        .zip([atomic::PUBLIC, atomic::PRIVATE]);
-    for ((path, mode), payload) in files.zip(payloads).rev() {
-        if !files::holds(path, payload, Settings::default()) {
-            let temp_file = files::temp_file(path, mode, payload, Settings::default());
-            result = result.and(temp_file.and_then(atomic::TempFile::commit));
+    for (file, payload) in live_files().iter().zip(payloads).rev() {
+        if let Some(prepared) = file.prepare(payload).transpose() {
+            result = result.and(prepared.and_then(|it| it.top.commit()));
         }
     }
     result

@@ -41,6 +41,18 @@ impl TempFile {
         Ok(Self { file, destination })
     }
 
+    /// A further name for the file at `original`.
+    pub fn link(destination: &Path, original: &Path) -> io::Result<Self> {
+        let link = |at: &Path| {
+            File::open(original).and_then(|file| fs::hard_link(original, at).map(|()| file))
+        };
+        let file = tempfile::Builder::new()
+            .prefix(TEMP_PREFIX)
+            .make_in(folder_of(destination), link)?;
+        let destination = destination.into();
+        Ok(Self { file, destination })
+    }
+
     pub fn file(&self) -> &File {
         self.file.as_file()
     }
@@ -54,6 +66,12 @@ impl TempFile {
     /// Puts the file in place. A power cut may undo that, so it suits files under /run.
     pub fn commit(self) -> io::Result<()> {
         self.file.persist(self.destination)?;
+        Ok(())
+    }
+
+    /// As `commit`, under another name in the same folder.
+    pub fn commit_as(self, destination: &Path) -> io::Result<()> {
+        self.file.persist(destination)?;
         Ok(())
     }
 

@@ -1,45 +1,31 @@
 //! Files that hold a header and a payload: the snapshot and the sidecars, in either folder.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use nsswarm_core::Payload;
-use nsswarm_proto::snapshot::{HEADER_SIZE, Header, MAX_PAYLOAD, Settings, Unreadable};
+use nsswarm_core::{Base, Payload, checksum};
+use nsswarm_proto::snapshot::{
+    Checksum, HEADER_SIZE, Header, MAX_PAYLOAD, Settings, Unreadable, base_suffix,
+};
 
-use crate::atomic::TempFile;
-use crate::huge_pages;
-
-fn header(payload: &Payload, settings: Settings) -> Header {
-    Header::new(settings, payload.bytes().len(), payload.id.into())
+/// The header of a file that holds this base.
+pub fn header_of_whole(base: &Arc<Base>, settings: Settings) -> Header {
+    let id = Payload::whole(Arc::clone(base)).id;
+    Header::new(settings, base.bytes().len(), id.into(), checksum(base.hash))
 }
 
-/// The file for a payload, owned by its folder's owner and ready to be committed.
-pub fn temp_file(
-    path: &Path,
-    mode: u32,
-    payload: &Payload,
-    settings: Settings,
-) -> io::Result<TempFile> {
-    let header = header(payload, settings);
-    TempFile::write(path, mode, &[header.bytes(), payload.bytes()])?.owned()
-}
-
-/// Whether a module would take the file, and find in it the header and the size that `temp_file`
-/// gives.
-pub fn holds(path: &Path, payload: &Payload, settings: Settings) -> bool {
-    let Ok(Some((mut file, size))) = open_trusted(path) else {
-        return false;
-    };
-    let owner = |about: io::Result<fs::Metadata>| about.map(|about| about.uid()).ok();
-    let mut start = [0; HEADER_SIZE];
-    size == HEADER_SIZE + payload.bytes().len()
-        && owner(file.metadata()) == owner(fs::metadata(path.parent().unwrap_or(path)))
-        && file.read_exact(&mut start).is_ok()
-        && start == header(payload, settings).bytes()
+/// Where the base with this checksum lies, for an overlay at `path`.
+pub fn base_path(path: &Path, base: Checksum) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(OsStr::from_bytes(&base_suffix(base)));
+    path.into()
 }
 
 /// Opens a file that only its folder's owner can have written, and gives its size. `None` if there
@@ -59,26 +45,54 @@ pub fn open_trusted(path: &Path) -> anyhow::Result<Option<(File, usize)>> {
     Ok(Some((file, about.len() as usize)))
 }
 
-/// Reads a file and verifies its hash. `None` if there is no such file.
-pub fn read(path: &Path) -> anyhow::Result<Option<Payload>> {
-    let read = || {
-        let Some((mut file, size)) = open_trusted(path)? else {
-            return Ok(None);
-        };
-        let mut start = [0; HEADER_SIZE];
-        file.read_exact(&mut start).context("it is cut short")?;
-        let header = Header::read(&start, size).map_err(|why| match why {
-            Unreadable::Damaged => anyhow!("it is damaged or cut short"),
-            Unreadable::Format(format) => anyhow!("it has format {format}, of a later release"),
-        })?;
-        let mut bytes = huge_pages::large_buffer(size - HEADER_SIZE);
-        file.read_to_end(&mut bytes)?;
-        let payload = Payload::new(bytes)?;
-        let is_intact = payload.id == header.id();
-        ensure!(is_intact, "it is damaged: its hash does not match");
-        Ok(Some(payload))
+/// As `open_trusted`, and reads the header.
+pub(crate) fn open_with_header(path: &Path) -> anyhow::Result<Option<(File, Header)>> {
+    let Some((mut file, size)) = open_trusted(path)? else {
+        return Ok(None);
     };
-    read().with_context(|| format!("cannot use {}", path.display()))
+    let mut start = [0; HEADER_SIZE];
+    ensure!(size >= HEADER_SIZE, "it is cut short");
+    file.read_exact(&mut start)?;
+    let header = Header::read(&start, size).map_err(|why| match why {
+        Unreadable::Damaged => anyhow!("it is damaged or cut short"),
+        Unreadable::Format(format) => anyhow!("it has format {format}, of a later release"),
+    })?;
+    Ok(Some((file, header)))
+}
+
+/// Reads a file, with its base if it has one, and verifies their hashes. `None` if there is no such
+/// file.
+pub fn read(path: &Path) -> anyhow::Result<Option<Payload>> {
+    // The daemon may have replaced the files just now, and removed or reclaimed the old ones.
+    let read = read_once(path)
+        .or_else(|_| read_once(path))
+        .or_else(|_| read_once(path));
+    read.with_context(|| format!("cannot use {}", path.display()))
+}
+
+fn read_once(path: &Path) -> anyhow::Result<Option<Payload>> {
+    const DAMAGED: &str = "it is damaged: its hash does not match";
+    let content = |mut file: File| {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let Some((mut file, header)) = open_with_header(path)? else {
+        return Ok(None);
+    };
+    let mut overlay = None;
+    if let Some(base) = header.base() {
+        let bytes = overlay.insert(content(file)?);
+        ensure!(checksum(blake3::hash(bytes)) == header.checksum(), DAMAGED);
+        (file, _) = open_with_header(&base_path(path, base))?.context("its base is missing")?;
+    }
+    let base = Base::owned(content(file)?)?;
+    ensure!(
+        checksum(base.hash) == header.base().unwrap_or(header.checksum()),
+        DAMAGED
+    );
+    let payload = Payload::layered(Arc::new(base), overlay)?;
+    ensure!(payload.id == header.id(), DAMAGED);
+    Ok(Some(payload))
 }
 
 /// Removes a file, if there is one. True if there was.

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::anyhow;
 use nsswarm_core::{Sidecar, paths};
-use nsswarm_proto::Section;
 use nsswarm_proto::paths::LIVE_FOLDER;
+use nsswarm_proto::{Key, Section};
 use nsswarm_reader::Mapping;
 
 /// The keys of one user, as lines of an authorized_keys file.
@@ -28,10 +28,8 @@ impl KeyFile {
 
     pub fn keys_of(&self, name: &[u8]) -> anyhow::Result<Option<UserKeys>> {
         let found = self.0.read(|sidecar| {
-            let Some(section) = sidecar.section(Section::SshKeys)? else {
-                return Ok(None);
-            };
-            Ok(section.find(name)?.map(|record| UserKeys {
+            let found = sidecar.find_in(Section::SshKeys.into(), Key::Name(name))?;
+            Ok(found.map(|record| UserKeys {
                 uid: record.id(),
                 lines: record.extra().to_vec(),
             }))

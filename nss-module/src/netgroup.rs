@@ -23,8 +23,10 @@ pub struct Walk {
 impl Walk {
     pub fn begin(&mut self, name: &[u8]) -> Result<()> {
         let mut copy = None;
-        let mut keep =
-            |found: Record| Heap::copy_of(found.netgroup()).map(|members| copy = Some(members));
+        let mut keep = |found: Record| {
+            Heap::copy_of(core::iter::once(Ok(found.netgroup())))
+                .map(|members| copy = Some(members))
+        };
         resolve::lookup(Table::Netgroups, Key::Name(name), usize::MAX, &mut keep)?;
         self.members = copy;
         Ok(())

@@ -93,6 +93,7 @@ impl Part {
     }
 
     /// The part's place in `all`.
+    #[inline(always)]
     pub fn place(self) -> usize {
         match self {
             Self::Table(table) => table as usize,

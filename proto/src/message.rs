@@ -31,7 +31,7 @@ pub enum Request<'a> {
     },
     /// The data is the daemon's report, in JSON.
     Status,
-    /// The data is the snapshot's payload.
+    /// The data is the snapshot's overlay, if it has one, and then its base.
     Snapshot,
     /// Only for root and the daemon's own user.
     Refresh {

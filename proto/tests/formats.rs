@@ -62,10 +62,7 @@ fn read_everything(payload: &[u8]) {
             .into_iter()
             .filter_map(|key| snapshot.find(table, key).ok().flatten());
         let listed = snapshot.records(table).into_iter().flatten().flatten();
-        for record in found
-            .chain(listed)
-            .chain(snapshot.aliases(table).map(|(_, record)| record))
-        {
+        for record in found.chain(listed) {
             let mut starts = Vec::new();
             starts.extend(
                 record
@@ -112,7 +109,7 @@ proptest! {
             writer.group(name, *gid, &members.iter().map(Vec::as_slice).collect::<Vec<_>>());
         }
         for (name, gids) in &lists {
-            writer.member(name, &gids.iter().copied().collect::<Vec<_>>());
+            writer.member(name, 0, &gids.iter().copied().collect::<Vec<_>>());
         }
         let payload = writer.finish().unwrap();
         let snapshot = Snapshot::open(&payload).unwrap();
@@ -283,10 +280,10 @@ fn a_file_of_another_size_or_format_is_refused() {
         Some(Unreadable::Damaged)
     );
     let mut later = FORMAT_1.to_vec();
-    later[8] = 2;
+    later[8] = 3;
     assert_eq!(
         Header::read(&later, later.len()).err(),
-        Some(Unreadable::Format(2))
+        Some(Unreadable::Format(3))
     );
 }
 

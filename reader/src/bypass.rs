@@ -96,7 +96,7 @@ pub fn is_installed(tool: OldTool) -> bool {
     let Some(module) = tool.pam_module() else {
         return false;
     };
-    let path = |folder: &str| Path::join(folder.as_bytes(), module.as_bytes());
+    let path = |folder: &str| Path::of(&[folder.as_bytes(), b"/", module.as_bytes()]);
     let mut paths = MODULE_FOLDERS.into_iter().map(path);
     paths.any(|path| sys::stat(path.as_c_str()).is_some())
 }

@@ -16,9 +16,10 @@ const NAME_AT: usize = 19;
 pub(crate) struct Path([u8; PATH_SIZE]);
 
 impl Path {
-    pub(crate) fn join(folder: &[u8], name: &[u8]) -> Self {
+    /// The pieces, end to end.
+    pub(crate) fn of(pieces: &[&[u8]]) -> Self {
         let mut path = [0; PATH_SIZE];
-        let bytes = folder.iter().chain(b"/").chain(name);
+        let bytes = pieces.iter().copied().flatten();
         for (place, &byte) in path.iter_mut().zip(bytes).take(PATH_SIZE - 1) {
             *place = byte;
         }
@@ -81,7 +82,7 @@ pub(crate) fn next_in(
             let length = usize::from(u16::from_ne_bytes([low, high]));
             let name = entries.get(NAME_AT..length).ok_or(libc::EIO)?;
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            let path = Path::join(folder.to_bytes(), name);
+            let path = Path::of(&[folder.to_bytes(), b"/", name]);
             let is_nearer = next.as_ref().is_none_or(|next| path < *next);
             if is_wanted(name) && Some(&path) > last && is_nearer {
                 next = Some(path);

@@ -34,12 +34,19 @@ impl Heap {
         Ok(Self(block))
     }
 
-    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
-        let mut heap = Self::zeroed(bytes.len())?;
-        heap.rest()
-            .get_mut(..bytes.len())
-            .ok_or(Error::NoMemory)?
-            .copy_from_slice(bytes);
+    /// A copy of the runs, end to end.
+    pub fn copy_of<'a>(runs: impl Iterator<Item = Result<&'a [u8]>> + Clone) -> Result<Self> {
+        let size = runs.clone().flatten().map(<[u8]>::len).sum();
+        let mut heap = Self::zeroed(size)?;
+        let mut room = heap.rest();
+        for run in runs {
+            let run = run?;
+            let (place, rest) = room
+                .split_at_mut_checked(run.len())
+                .ok_or(Error::Unavailable)?;
+            place.copy_from_slice(run);
+            room = rest;
+        }
         Ok(heap)
     }
 

@@ -72,7 +72,7 @@ fn without_mapping(table: Table, key: Key, room: usize, fill: Fill) -> Result<()
 
 /// A private copy of all of a table's records, from one generation.
 pub fn table(table: Table) -> Result<Heap> {
-    let copy = |snapshot: Snapshot| Heap::copy_of(snapshot.records(table)?.0);
+    let copy = |snapshot: Snapshot| Heap::copy_of(snapshot.runs(table)?.map(|run| Ok(run?)));
     if let Some((records, _)) = from_mapping(false, copy) {
         return records;
     }

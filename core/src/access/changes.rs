@@ -32,8 +32,15 @@ impl LoginChanges {
         let (Some(before), Some(after)) = (Judge::new(old, policy), Judge::new(new, policy)) else {
             return changes;
         };
-        let goes_by_permits = before.goes_by_permits() && after.goes_by_permits();
-        for name in concerned(old, new, delta, goes_by_permits) {
+        let everybody = || {
+            let users = [old, new].map(|edition| edition.snapshot.records(Table::Users));
+            users
+                .into_iter()
+                .flatten()
+                .map(|user| user.name())
+                .collect()
+        };
+        for name in concerned(&before, &after, delta).unwrap_or_else(everybody) {
             let (old_verdict, old_places) = login_status(&before, old, name, now);
             let (new_verdict, new_places) = login_status(&after, new, name, now);
             let mut details = Vec::new();
@@ -73,29 +80,24 @@ impl LoginChanges {
     }
 }
 
-/// The users whose verdict may differ.
-fn concerned<'a>(
-    old: &'a Edition,
-    new: &'a Edition,
+/// The users whose verdict may differ between the two editions of a delta. `None` stands for all.
+pub(super) fn concerned<'a>(
+    before: &Judge<'a>,
+    after: &Judge<'a>,
     delta: &'a Delta,
-    goes_by_permits: bool,
-) -> BTreeSet<&'a [u8]> {
+) -> Option<BTreeSet<&'a [u8]>> {
     let of_logins = |section: Section| delta.pairs(Some(Sidecar::Logins), section.into());
     let of_snapshot = |table| delta.pairs(None, Part::Table(table));
-    let mut names = BTreeSet::from_iter(of_snapshot(Table::Users).into_keys());
+    if !of_logins(Section::Rules).is_empty() {
+        return None;
+    }
+    let mut names = before.named_otherwise(after)?;
+    names.extend(of_snapshot(Table::Users).into_keys());
     names.extend(of_logins(Section::Permits).into_keys());
-    let mut concerns_all = !of_logins(Section::Rules).is_empty();
-    if !goes_by_permits {
+    if !before.goes_by_permits() || !after.goes_by_permits() {
         names.extend(of_snapshot(Table::Members).into_keys());
-        let mut groups = of_snapshot(Table::Groups).into_values();
-        concerns_all |= groups.any(|it| it.old.map(|old| old.id()) != it.new.map(|new| new.id()))
-            || !of_logins(Section::Rosters).is_empty();
     }
-    if concerns_all {
-        let users = [old, new].map(|edition| edition.snapshot.records(Table::Users));
-        names.extend(users.into_iter().flatten().map(|user| user.name()));
-    }
-    names
+    Some(names)
 }
 
 fn login_status<'a>(judge: &Judge<'a>, edition: &'a Edition, name: &[u8], now: u64) -> LoginStatus {

@@ -73,6 +73,20 @@ pub(super) struct Members<'a> {
     names: HashSet<&'a [u8]>,
 }
 
+impl<'a> Members<'a> {
+    /// The names that only one of the two has. `None` if they go by other gids.
+    pub(super) fn differences(&self, other: &Self) -> Option<Vec<&'a [u8]>> {
+        let has_same_gids =
+            self.holders_of == other.holders_of && self.primary_gids == other.primary_gids;
+        has_same_gids.then(|| {
+            self.names
+                .symmetric_difference(&other.names)
+                .copied()
+                .collect()
+        })
+    }
+}
+
 /// Whether a name is in a list that admits, or in one that refuses.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {

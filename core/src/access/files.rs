@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bincode::config::standard;
 use nsswarm_proto::login::{self, Bar, EVERYBODY, Login, Refusal, SSHD, Services};
+use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Section, Table};
 
@@ -23,8 +24,15 @@ impl AccessFile {
         let Some(judge) = Judge::new(edition, policy) else {
             return Self::without_data();
         };
+        Self::of_users(&judge, judge.users_to_check())
+    }
+
+    pub(super) fn of_users<'a>(
+        judge: &Judge<'a>,
+        users: impl IntoIterator<Item = Record<'a>>,
+    ) -> Self {
         let mut file = Self::default();
-        for user in judge.users_to_check() {
+        for user in users {
             for cause in judge.causes(user) {
                 file.add(user.name(), cause.bar());
             }
@@ -41,13 +49,26 @@ impl AccessFile {
 
     /// `None` unless the payload is that of an access file of this release.
     pub fn read(payload: &Payload) -> Option<Self> {
-        payload.part(Section::Bars.into())?;
-        let records = payload.records(Section::Bars);
-        Some(Self(
+        let is_ours = payload.serves(Section::Bars);
+        is_ours.then(|| Self::of_records(payload.records(Section::Bars)))
+    }
+
+    /// The records with these names in the payload of an access file.
+    pub fn excerpt<'n>(payload: &Payload, names: impl IntoIterator<Item = &'n [u8]>) -> Self {
+        let find = |name| payload.find_in(Section::Bars, name);
+        Self::of_records(names.into_iter().filter_map(find))
+    }
+
+    fn of_records<'a>(records: impl Iterator<Item = Record<'a>>) -> Self {
+        Self(
             records
                 .map(|it| (it.name().into(), it.extra().into()))
                 .collect(),
-        ))
+        )
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.keys().map(Vec::as_slice)
     }
 
     fn add(&mut self, name: &[u8], bar: Bar) {
@@ -80,20 +101,6 @@ impl AccessFile {
     pub fn add_deadline(&mut self, from: u64) {
         let too_old = Bar::always(Refusal::TooOld);
         self.add(EVERYBODY, Bar { from, ..too_old });
-    }
-
-    /// These bars, and those of `earlier` on the users whom `next` drops. Until that snapshot is in
-    /// place, the one before it still resolves them. `None` if there are no such users.
-    pub fn with_departing(&self, earlier: &Self, next: &Payload) -> Option<Self> {
-        let mut both = None;
-        for (name, bars) in &earlier.0 {
-            let stays = || next.exactly_named(Table::Users, name).is_some();
-            if !self.0.contains_key(name) && !name.starts_with(EVERYBODY) && !stays() {
-                let both: &mut Self = both.get_or_insert_with(|| self.clone());
-                both.0.insert(name.clone(), bars.clone());
-            }
-        }
-        both
     }
 
     fn bars(&self, name: &[u8]) -> impl Iterator<Item = Bar<'_>> {
@@ -152,20 +159,30 @@ impl AccessFile {
         if self.refusal(EVERYBODY, now).is_some() {
             return 0;
         }
-        let is_served = |name: &&Vec<u8>| snapshot.exactly_named(Table::Users, name).is_some();
-        let refused = self
-            .0
-            .keys()
-            .filter(|name| self.refusal(name, now).is_some());
-        snapshot.snapshot().count(Table::Users) - refused.filter(is_served).count()
+        snapshot.snapshot().count(Table::Users) - self.refused(snapshot, now)
     }
 
-    pub fn to_payload(&self) -> Payload {
+    /// How many users of the snapshot have a bar of their own against SSH at `now`.
+    pub(super) fn refused(&self, snapshot: &Payload, now: u64) -> usize {
+        let service = SSHD.as_bytes();
+        let is_refused = |name: &&[u8]| {
+            self.bars(name)
+                .any(|bar| bar.applies(Login { service, now }))
+        };
+        let is_served = |name: &&[u8]| snapshot.exactly_named(Table::Users, name).is_some();
+        self.names().filter(is_refused).filter(is_served).count()
+    }
+
+    pub(super) fn to_writer(&self) -> Writer {
         let mut writer = Writer::default();
         writer.declare(Section::Bars);
         for (name, bars) in &self.0 {
             writer.record(Section::Bars, name, 0, bars);
         }
-        Payload::of(&writer).expect("the bars are smaller than the facts behind them")
+        writer
+    }
+
+    pub fn to_payload(&self) -> Payload {
+        Payload::of(&self.to_writer()).expect("the bars are smaller than the facts behind them")
     }
 }

@@ -1,5 +1,6 @@
 //! Puts the facts to the rules: finds all that speaks against a user's logging in.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use foldhash::HashSet;
@@ -139,6 +140,48 @@ impl<'a> Judge<'a> {
     /// Whether only a user who has a permit can be refused.
     pub(super) fn goes_by_permits(&self) -> bool {
         self.pinned.is_none() && !self.latest.sets.iter().any(|set| set.access.has_rules())
+    }
+
+    /// The users whom a roster has brought into a group that the rules name, or out of one. `later`
+    /// has the same rules. `None` if the rules mean other groups there, or if a pin has changed.
+    pub(super) fn named_otherwise(&self, later: &Self) -> Option<BTreeSet<&'a [u8]>> {
+        let pin = |judge: &Self| judge.pinned.as_ref().map(|it| it.facts.logins.id);
+        let folds_case = |judge: &Self| judge.latest.facts.snapshot.snapshot().folds_case();
+        let (before, after) = (self.people(), later.people());
+        if (pin(self), folds_case(self), before.len())
+            != (pin(later), folds_case(later), after.len())
+        {
+            return None;
+        }
+        let mut names = BTreeSet::new();
+        for (before, after) in before.into_iter().zip(after) {
+            if before.groups.len() != after.groups.len() {
+                return None;
+            }
+            for ((name, old), (same_name, new)) in before.groups.iter().zip(&after.groups) {
+                names.extend(old.differences(new).filter(|_| name == same_name)?);
+            }
+            // A name in a rule may have passed to another user, or under a pin be a user's new one.
+            if before.users != after.users {
+                return None;
+            }
+        }
+        Some(names)
+    }
+
+    /// Those whom each list and each rule names.
+    fn people(&self) -> Vec<&People<'a>> {
+        let mut all = Vec::new();
+        for set in self
+            .pinned
+            .iter()
+            .chain([&self.latest])
+            .flat_map(|it| &it.sets)
+        {
+            all.extend([&set.allowed, &set.denied]);
+            all.extend(set.rules.iter().map(|(_, people)| people));
+        }
+        all
     }
 
     /// Each user against whom anything may speak.

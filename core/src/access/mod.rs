@@ -6,6 +6,7 @@
 //! services, and every set of rules must consent.
 
 mod changes;
+mod compiled;
 mod facts;
 mod files;
 mod hosts;
@@ -15,6 +16,7 @@ mod roster;
 pub(crate) mod transfer;
 
 pub use self::changes::LoginChanges;
+pub use self::compiled::{CompiledAccess, Stops};
 pub use self::facts::{Facts, SharedRules};
 pub use self::files::AccessFile;
 pub use self::hosts::Host;

@@ -70,7 +70,7 @@ fn entries() -> Entries {
 }
 
 fn edition(head: &str) -> Edition {
-    let built = tables::build(&entries(), &Rules::of(&config(head)), Vec::with_capacity);
+    let built = tables::build(&entries(), &Rules::of(&config(head)));
     built.unwrap().edition
 }
 

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::mem;
 
 use bincode::{Decode, Encode};
-use imara_diff::{Algorithm, Diff, InternedInput};
 use nsswarm_proto::record::{Record, Records};
 use nsswarm_proto::snapshot::Writer;
 
 use super::Mismatch;
-use super::slots::{self, Position};
 use crate::kinds::{Kind, List};
+use crate::list_edit::{Hunks, ListEdit};
+use crate::payload::slots::{self, Position};
 
 /// What one slot held before a change, and what it holds after it. Either may be empty.
 ///
@@ -21,16 +21,8 @@ pub struct Edit {
     pub(super) position: Position<Vec<u8>>,
     pub(super) old: Vec<u8>,
     pub(super) new: Vec<u8>,
-    /// Where the removed and added items lie in the list. `None` if no item was left out.
-    hunks: Option<Vec<Hunk>>,
-}
-
-/// So many items stay, then so many go, and so many come in their place.
-#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-struct Hunk {
-    kept: usize,
-    removed: usize,
-    added: usize,
+    /// `None` if no item was left out.
+    hunks: Option<Hunks>,
 }
 
 impl Edit {
@@ -64,71 +56,39 @@ impl Edit {
     }
 
     fn of_lists(position: Position<&[u8]>, old: &ListSlot, new: &ListSlot) -> Self {
-        // Most edits are in one place, so only the middle is worth hashing.
-        let pairs = old.items.iter().zip(&new.items);
-        let start = pairs.take_while(|(old, new)| old == new).count();
-        let pairs = old.items[start..].iter().rev();
-        let pairs = pairs.zip(new.items[start..].iter().rev());
-        let end = pairs.take_while(|(old, new)| old == new).count();
-        let before = &old.items[start..old.items.len() - end];
-        let after = &new.items[start..new.items.len() - end];
-
-        let mut input = InternedInput::default();
-        input.update_before(before.iter().copied());
-        input.update_after(after.iter().copied());
-        let mut hunks = Vec::new();
-        let mut removed = Vec::new();
-        let mut added = Vec::new();
-        let mut done = 0;
-        for hunk in Diff::compute(Algorithm::Myers, &input).hunks() {
-            let gone = hunk.before.start as usize..hunk.before.end as usize;
-            let come = hunk.after.start as usize..hunk.after.end as usize;
-            hunks.push(Hunk {
-                kept: start + gone.start - done,
-                removed: gone.len(),
-                added: come.len(),
-            });
-            done = start + gone.end;
-            removed.extend(&before[gone]);
-            added.extend(&after[come]);
-        }
+        let edit = ListEdit::between(&old.items, &new.items);
         Self {
             position: position.owned(),
-            old: old.with_items(&removed),
-            new: new.with_items(&added),
-            hunks: Some(hunks),
+            old: old.with_items(&edit.removed),
+            new: new.with_items(&edit.added),
+            hunks: Some(edit.hunks),
         }
     }
 
-    /// What the edit makes of the slot that it was made for. Only the id of the whole payload
-    /// shows that it was that slot.
-    pub(super) fn apply(
-        &self,
-        slot: &[u8],
-        kind: Option<&Kind>,
-    ) -> Result<Cow<'_, [u8]>, Mismatch> {
-        let Some(hunks) = &self.hunks else {
-            return Ok(Cow::Borrowed(&self.new));
-        };
-        let before = ListSlot::of(slot, kind).ok_or(Mismatch)?;
-        let after = ListSlot::of(&self.new, kind).ok_or(Mismatch)?;
-        let mut old_items = before.items.as_slice();
-        let mut added = after.items.as_slice();
-        let mut items = Vec::with_capacity(old_items.len() + added.len());
-        for hunk in hunks {
-            items.extend(old_items.split_off(..hunk.kept).ok_or(Mismatch)?);
-            old_items.split_off(..hunk.removed).ok_or(Mismatch)?;
-            items.extend(added.split_off(..hunk.added).ok_or(Mismatch)?);
+    /// What the edits, in turn, make of the slot that they were made for. Only the id of the whole
+    /// payload shows that it was that slot. A list is taken apart and put together once.
+    pub(super) fn apply_all<'a>(
+        edits: &[&'a Self],
+        mut slot: &'a [u8],
+        kind: Option<&'a Kind>,
+    ) -> Result<Cow<'a, [u8]>, Mismatch> {
+        let mut list: Option<ListSlot> = None;
+        for edit in edits {
+            let Some(hunks) = &edit.hunks else {
+                (slot, list) = (&edit.new, None);
+                continue;
+            };
+            let before = list.or_else(|| ListSlot::of(slot, kind)).ok_or(Mismatch)?;
+            let mut after = ListSlot::of(&edit.new, kind).ok_or(Mismatch)?;
+            after.items = hunks.apply(&before.items, &after.items).ok_or(Mismatch)?;
+            list = Some(after);
         }
-        items.extend(old_items);
-        Ok(Cow::Owned(after.with_items(&items)))
+        Ok(list.map_or(slot.into(), |list| list.with_items(&list.items).into()))
     }
 
     pub(super) fn invert(&mut self) {
         mem::swap(&mut self.old, &mut self.new);
-        for hunk in self.hunks.iter_mut().flatten() {
-            mem::swap(&mut hunk.removed, &mut hunk.added);
-        }
+        self.hunks.iter_mut().for_each(Hunks::invert);
     }
 
     /// Every record and alias of the slot, from before and after.
@@ -138,8 +98,8 @@ impl Edit {
 
     /// About how many bytes the edit takes.
     pub(super) fn size(&self) -> usize {
-        let hunks = self.hunks.as_deref().unwrap_or_default();
-        size_of::<Self>() + self.old.len() + self.new.len() + size_of_val(hunks)
+        let hunks = self.hunks.as_ref().map_or(0, Hunks::size);
+        size_of::<Self>() + self.old.len() + self.new.len() + hunks
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod edit;
 mod payload;
-mod slots;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,9 +15,8 @@ use nsswarm_proto::record::{Record, Records};
 
 pub use self::payload::PayloadDelta;
 pub(crate) use self::payload::Scope;
-pub(crate) use self::slots::Position;
 use crate::edition::{Edition, Sidecar, shared_payloads};
-use crate::payload::{Allocate, Payload};
+use crate::payload::Payload;
 
 /// The step from one edition to the next. It has a `PayloadDelta` for each payload that differs.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
@@ -45,13 +43,18 @@ impl Delta {
 
     /// One delta from `old` to `new`, made of the `steps` that lead there. A payload that they do
     /// not account for is compared.
-    pub fn joined(old: &Edition, new: &Edition, steps: &[PayloadDelta]) -> Self {
+    pub fn joined<'a>(
+        old: &Edition,
+        new: &Edition,
+        steps: impl IntoIterator<Item = &'a PayloadDelta, IntoIter: DoubleEndedIterator + Clone>,
+    ) -> Self {
+        let steps = steps.into_iter();
         let mut delta = Self::default();
         for sidecar in shared_payloads() {
             let before = old.payload(sidecar).map(Arc::as_ref);
             let after = new.payload(sidecar).map(Arc::as_ref);
             if before.map(|payload| payload.id) != after.map(|payload| payload.id) {
-                delta.push(PayloadDelta::joined(sidecar, before, after, steps.iter()));
+                delta.push(PayloadDelta::joined(sidecar, before, after, steps.clone()));
             }
         }
         delta
@@ -75,11 +78,11 @@ impl Delta {
     }
 
     /// The edition that these deltas, in turn, make of `old`. It has no secret sidecar.
-    pub fn apply(old: &Edition, deltas: &[Self], allocate: Allocate) -> Result<Edition, Mismatch> {
+    pub fn apply(old: &Edition, deltas: &[Self]) -> Result<Edition, Mismatch> {
         let mut payloads = Vec::new();
         for sidecar in shared_payloads() {
             let steps = Vec::from_iter(deltas.iter().filter_map(|delta| delta.of(sidecar)));
-            if let Some(payload) = PayloadDelta::apply(old.payload(sidecar), &steps, allocate)? {
+            if let Some(payload) = PayloadDelta::apply(old.payload(sidecar), &steps)? {
                 payloads.push((sidecar, payload));
             }
         }
@@ -130,6 +133,11 @@ impl Trail {
     pub fn delta(&self, sidecar: Option<Sidecar>, old: &Payload, new: &Payload) -> PayloadDelta {
         let steps = self.0.iter().flat_map(|delta| &delta.0);
         PayloadDelta::joined(sidecar, Some(old), Some(new), steps)
+    }
+
+    /// As `delta`, for all the payloads of an edition.
+    pub fn of_editions(&self, old: &Edition, new: &Edition) -> Delta {
+        Delta::joined(old, new, self.0.iter().flat_map(|delta| &delta.0))
     }
 }
 

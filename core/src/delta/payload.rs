@@ -6,15 +6,15 @@ use std::mem;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use nsswarm_proto::snapshot::{Assembly, TooLarge, Writer};
-use nsswarm_proto::{Part, Table};
+use nsswarm_proto::Part;
+use nsswarm_proto::snapshot::{TooLarge, Writer};
 
 use super::Mismatch;
 use super::edit::Edit;
-use super::slots::{Position, Slots};
 use crate::edition::Sidecar;
-use crate::kinds::{self, Kind, Order};
-use crate::payload::{Allocate, Payload, PayloadId};
+use crate::kinds::{self, Counts};
+use crate::payload::slots::{Position, Slot, slots};
+use crate::payload::{NewSlots, Payload, PayloadId, Shape};
 
 /// The edits of each part by `Part::place`, in ascending order of position.
 type Edits = BTreeMap<usize, Vec<Edit>>;
@@ -29,22 +29,17 @@ pub struct PayloadDelta {
     edits: Edits,
 }
 
-/// What there is to know of a payload besides its records.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 struct Outline {
     id: [u8; blake3::OUT_LEN],
-    folds_case: bool,
-    /// A bit for each part that it serves, by `Part::place`.
-    parts: u32,
+    shape: Shape,
 }
 
 impl Outline {
     fn of(payload: &Payload) -> Self {
-        let served = Part::all().filter(|&part| payload.part(part).is_some());
         Self {
             id: payload.id.into(),
-            folds_case: payload.snapshot().folds_case(),
-            parts: served.map(|part| 1 << part.place()).sum(),
+            shape: payload.shape(),
         }
     }
 }
@@ -58,7 +53,14 @@ pub(crate) enum Scope<'a> {
 impl PayloadDelta {
     /// Compares two payloads, slot by slot.
     pub fn between(sidecar: Option<Sidecar>, old: Option<&Payload>, new: Option<&Payload>) -> Self {
-        Self::within(sidecar, old, new, |_| Scope::All)
+        let mut delta = Self::without_edits(sidecar, old, new);
+        for part in Part::all() {
+            let [old, new] = [old, new].map(|it| it.into_iter().flat_map(|it| it.slots(part)));
+            for (position, old, new) in side_by_side(old, new) {
+                delta.note(part, position, old, new);
+            }
+        }
+        delta
     }
 
     /// One delta from `old` to `new`, made of the `steps` that lead there. If they do not, the
@@ -79,62 +81,97 @@ impl PayloadDelta {
                 chain.push(step);
             }
         }
-        match chain[..] {
-            _ if reached != start => Self::between(sidecar, old, new),
-            [only] => only.clone(),
-            _ => Self::within(sidecar, old, new, |part| {
-                let edits = chain.iter().flat_map(|step| step.edits(part));
-                Scope::Only(edits.map(|edit| edit.position.borrowed()).collect())
-            }),
+        let (before, after) = match (&chain[..], old.zip(new)) {
+            (&[only], _) if reached == start => return only.clone(),
+            (_, Some(both)) if reached == start => both,
+            _ => return Self::between(sidecar, old, new),
+        };
+        let mut delta = Self::without_edits(sidecar, old, new);
+        for part in Part::all() {
+            let edits = chain.iter().flat_map(|step| step.edits(part));
+            let positions = BTreeSet::from_iter(edits.map(|edit| edit.position.borrowed()));
+            for position in positions {
+                delta.note(
+                    part,
+                    position,
+                    before.slot(part, position),
+                    after.slot(part, position),
+                );
+            }
         }
+        delta
     }
 
-    fn within<'a>(
+    fn without_edits(
         sidecar: Option<Sidecar>,
         old: Option<&Payload>,
         new: Option<&Payload>,
-        scope: impl Fn(Part) -> Scope<'a>,
     ) -> Self {
         Self {
             sidecar,
             from: old.map(Outline::of),
             to: new.map(Outline::of),
-            edits: edits(sidecar, old, |part| records(new, part), scope),
+            edits: Edits::new(),
         }
+    }
+
+    /// Adds the edit of a slot, after those so far. False if the slot stays as it is.
+    fn note(&mut self, part: Part, position: Position<&[u8]>, old: &[u8], new: &[u8]) -> bool {
+        let kind = || kinds::of_part(self.sidecar, part);
+        let edit = (old != new).then(|| Edit::between(position, old, new, kind()));
+        let Some(edit) = edit.flatten() else {
+            return false;
+        };
+        self.edits.entry(part.place()).or_default().push(edit);
+        true
     }
 
     /// The builder's step. Within the scope of each part, the records of `writer` replace those of
     /// `old`. Gives the new payload and the delta, unless nothing changes.
     pub(crate) fn replace<'a>(
         sidecar: Option<Sidecar>,
-        old: &Payload,
-        writer: &Writer,
+        old: &'a Payload,
+        writer: &'a Writer,
         scope: impl Fn(Part) -> Scope<'a>,
-        allocate: Allocate,
     ) -> Result<Option<(Payload, Self)>, TooLarge> {
-        writer.assembly()?;
-        let written = |part| writer.records(part).ok().flatten().unwrap_or_default();
-        let outline = Outline::of(old);
-        let mut delta = Self {
-            sidecar,
-            from: Some(outline),
-            to: None,
-            edits: edits(sidecar, Some(old), written, scope),
-        };
-        if delta.edits.is_empty() {
+        let mut delta = Self::without_edits(sidecar, Some(old), None);
+        let mut new_slots = NewSlots::new();
+        for part in Part::all() {
+            let written = slots(part, writer.records(part)?.unwrap_or_default());
+            let compared = match scope(part) {
+                Scope::All => Vec::from_iter(side_by_side(old.slots(part), written)),
+                Scope::Only(positions) => {
+                    let new = BTreeMap::from_iter(written);
+                    let both = |at| {
+                        (
+                            at,
+                            old.slot(part, at),
+                            new.get(&at).copied().unwrap_or_default(),
+                        )
+                    };
+                    positions.into_iter().map(both).collect()
+                }
+            };
+            for (position, old, new) in compared {
+                if delta.note(part, position, old, new) {
+                    let own = new_slots.entry(part.place()).or_default();
+                    own.insert(position, Cow::Borrowed(new));
+                }
+            }
+        }
+        if new_slots.is_empty() {
             return Ok(None);
         }
-        let new = assemble(Some(old), &[&delta], outline, allocate).map_err(|_| TooLarge)?;
+        let new = edited(sidecar, old, old.shape(), &new_slots)?;
         delta.to = Some(Outline::of(&new));
         Ok(Some((new, delta)))
     }
 
-    /// What these steps, in turn, make of `old`. The records are copied once, and the result is
-    /// checked against the id that the last step names.
+    /// What these steps, in turn, make of `old`. The result is checked against the id that the last
+    /// step names.
     pub fn apply(
         old: Option<&Arc<Payload>>,
         steps: &[&Self],
-        allocate: Allocate,
     ) -> Result<Option<Arc<Payload>>, Mismatch> {
         let Some(last) = steps.last() else {
             return Ok(old.cloned());
@@ -142,11 +179,26 @@ impl PayloadDelta {
         let Some(outline) = last.to else {
             return Ok(None);
         };
-        let new = assemble(old.map(Arc::as_ref), steps, outline, allocate)?;
-        if new.id != outline.id {
-            return Err(Mismatch);
+        let nothing = || Arc::new(Payload::of(&Writer::default()).expect("it is empty"));
+        let old = old.map_or_else(nothing, Arc::clone);
+        let mut new_slots = NewSlots::new();
+        for part in Part::all() {
+            let mut by_position: BTreeMap<_, Vec<&Edit>> = BTreeMap::new();
+            for edit in steps.iter().flat_map(|step| step.edits(part)) {
+                let edits = by_position.entry(edit.position.borrowed()).or_default();
+                edits.push(edit);
+            }
+            let kind = kinds::of_part(last.sidecar, part);
+            for (position, edits) in by_position {
+                let new = Edit::apply_all(&edits, old.slot(part, position), kind)?;
+                let own = new_slots.entry(part.place()).or_default();
+                own.insert(position, new);
+            }
         }
-        Ok(Some(Arc::new(new)))
+        match edited(last.sidecar, &old, outline.shape, &new_slots) {
+            Ok(new) if new.id == outline.id => Ok(Some(Arc::new(new))),
+            _ => Err(Mismatch),
+        }
     }
 
     /// The id of the payload that the delta starts from.
@@ -168,88 +220,44 @@ impl PayloadDelta {
     }
 }
 
-fn records(payload: Option<&Payload>, part: Part) -> &[u8] {
-    let records = payload.and_then(|payload| payload.part(part));
-    records.unwrap_or_default()
-}
-
-/// The slots of one part, where `records` gives the bytes of any part of its payload.
-fn slots<'a>(kind: Option<&Kind>, part: Part, records: impl Fn(Part) -> &'a [u8]) -> Slots<'a> {
-    let order = kind.map_or(Order::ById, |kind| kind.order);
-    Slots::new(records(part), order, records(Table::Users.into()))
-}
-
-/// The one diff: the edits that give `old` the records of `new`, within the scope of each part.
-fn edits<'a, 'b>(
+/// `old` with these slots. Its counts follow from those of `old`, if they are known.
+fn edited(
     sidecar: Option<Sidecar>,
-    old: Option<&Payload>,
-    new: impl Fn(Part) -> &'a [u8],
-    scope: impl Fn(Part) -> Scope<'b>,
-) -> Edits {
-    let mut all_edits = Edits::new();
-    for part in Part::all() {
-        let kind = kinds::of_part(sidecar, part);
-        let mut before = slots(kind, part, |part| records(old, part));
-        let mut after = slots(kind, part, &new);
-        let mut scope = scope(part);
-        while let Some(position) = match &mut scope {
-            Scope::Only(positions) => positions.pop_first(),
-            Scope::All => before.position.into_iter().chain(after.position).min(),
-        } {
-            let (_, old_slot) = before.take_through(position);
-            let (_, new_slot) = after.take_through(position);
-            if let Some(edit) = Edit::between(position, old_slot, new_slot, kind) {
-                all_edits.entry(part.place()).or_default().push(edit);
-            }
+    old: &Payload,
+    shape: Shape,
+    new_slots: &NewSlots,
+) -> Result<Payload, TooLarge> {
+    let mut new = old.edited(shape, new_slots)?;
+    if let Some(mut counts) = old.counts.get().cloned() {
+        for part in Part::all() {
+            let Some(own) = new_slots.get(&part.place()) else {
+                continue;
+            };
+            let gone = own.keys().map(|&position| old.slot(part, position));
+            let come = own.values().map(|slot| &**slot);
+            counts = counts.plus(&Counts::of_runs(sidecar, part, come));
+            counts = counts.minus(&Counts::of_runs(sidecar, part, gone));
         }
+        new.counts = counts.into();
     }
-    all_edits
+    Ok(new)
 }
 
-/// The payload with this outline that `steps` make of `old`.
-fn assemble(
-    old: Option<&Payload>,
-    steps: &[&PayloadDelta],
-    outline: Outline,
-    allocate: Allocate,
-) -> Result<Payload, Mismatch> {
-    let mut runs = Vec::new();
-    for part in Part::all() {
-        if outline.parts & (1 << part.place()) != 0 {
-            runs.push((part, edited_runs(old, steps, part)?));
-        }
-    }
-    let mut assembly = Assembly::new(outline.folds_case);
-    for (part, runs) in &runs {
-        for run in runs {
-            assembly.append(*part, run);
-        }
-    }
-    Payload::assemble(&assembly, allocate).map_err(|_| Mismatch)
-}
-
-/// The records of one part after `steps`, as runs of unchanged records between the edited slots.
-fn edited_runs<'a>(
-    old: Option<&'a Payload>,
-    steps: &[&'a PayloadDelta],
-    part: Part,
-) -> Result<Vec<Cow<'a, [u8]>>, Mismatch> {
-    let kind = kinds::of_part(steps[0].sidecar, part);
-    let mut by_position: BTreeMap<_, Vec<&Edit>> = BTreeMap::new();
-    for edit in steps.iter().flat_map(|step| step.edits(part)) {
-        let edits = by_position.entry(edit.position.borrowed()).or_default();
-        edits.push(edit);
-    }
-    let mut slots = slots(kind, part, |part| records(old, part));
-    let mut runs = Vec::new();
-    for (position, edits) in by_position {
-        let (unchanged, slot) = slots.take_through(position);
-        let mut slot = Cow::Borrowed(slot);
-        for edit in edits {
-            slot = edit.apply(&slot, kind)?;
-        }
-        runs.extend([Cow::Borrowed(unchanged), slot]);
-    }
-    runs.push(Cow::Borrowed(slots.rest()));
-    Ok(runs)
+/// Each position that either side has, with the old slot there and the new one.
+fn side_by_side<'a>(
+    old: impl Iterator<Item = Slot<'a>>,
+    new: impl Iterator<Item = Slot<'a>>,
+) -> impl Iterator<Item = (Position<&'a [u8]>, &'a [u8], &'a [u8])> {
+    let (mut old, mut new) = (old.peekable(), new.peekable());
+    std::iter::from_fn(move || {
+        let next = old.peek().into_iter().chain(new.peek());
+        let position = next.map(|slot| slot.0).min()?;
+        let is_there = |slot: &Slot| slot.0 == position;
+        let bytes = |slot: Option<Slot<'a>>| slot.map_or(&[][..], |slot| slot.1);
+        Some((
+            position,
+            bytes(old.next_if(is_there)),
+            bytes(new.next_if(is_there)),
+        ))
+    })
 }

@@ -8,7 +8,7 @@ use super::*;
 use crate::edition::Sidecars;
 
 fn edition(writer: Writer) -> Edition {
-    let snapshot = Payload::new(writer.finish().unwrap()).unwrap();
+    let snapshot = Payload::of(&writer).unwrap();
     Edition::new(Arc::new(snapshot), Sidecars::new())
 }
 
@@ -34,7 +34,7 @@ fn any_edition() -> impl Strategy<Value = Edition> {
             if has_alias {
                 writer.alias(format!("alias-{name}").as_bytes(), part);
             }
-            writer.member(name.as_bytes(), &[gid, members.len() as u32]);
+            writer.member(name.as_bytes(), gid % 3, &[gid, members.len() as u32]);
         }
         if let Some(logins) = logins {
             writer.declare(Section::Permits);
@@ -47,7 +47,7 @@ fn any_edition() -> impl Strategy<Value = Edition> {
 }
 
 fn applied(old: &Edition, deltas: &[Delta]) -> Result<String, Mismatch> {
-    Delta::apply(old, deltas, Vec::with_capacity).map(|edition| edition.id().to_string())
+    Delta::apply(old, deltas).map(|edition| edition.id().to_string())
 }
 
 proptest! {

@@ -158,7 +158,7 @@ fn write_gids(users: &[WithAliases], names: &Names, latest: &Edition, writer: &m
         Vec::from_iter(gids)
     };
     for (user, aliases) in users {
-        let part = writer.member(user.name(), &gids_of(user.name()));
+        let part = writer.member(user.name(), user.id(), &gids_of(user.name()));
         writer.aliases(aliases, part);
     }
     let users: HashSet<&[u8]> = users.iter().map(|(user, _)| user.name()).collect();
@@ -168,6 +168,6 @@ fn write_gids(users: &[WithAliases], names: &Names, latest: &Edition, writer: &m
         .map(|list| list.name());
     let members = listed.chain(held.keys().map(Vec::as_slice));
     for name in BTreeSet::from_iter(members.filter(|name| !users.contains(name))) {
-        writer.member(name, &gids_of(name));
+        writer.member(name, 0, &gids_of(name));
     }
 }

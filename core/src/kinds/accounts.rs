@@ -7,7 +7,7 @@ use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Part, Table};
 
 use super::fields::{Fields, Value};
-use super::{Count, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Shown};
 use crate::change::Subject;
 use crate::payload::Payload;
 use crate::tables::users;
@@ -32,7 +32,6 @@ pub(super) const GROUPS: Kind = Kind {
 };
 
 pub(super) const MEMBERSHIPS: Kind = Kind {
-    order: Order::AsUsers,
     list: Some(List::in_extra(|list| list.extra().chunks(GID).collect())),
     shown: Shown::OfUser(membership_fields),
     counters: &[("memberships", Count::Sum(count_gids))],
@@ -50,8 +49,10 @@ fn members(record: Record<'_>) -> Vec<&[u8]> {
     let Ok(group) = record.group() else {
         return Vec::new();
     };
-    let starts = group.members().flatten();
-    starts.map(|start| record.string(start)).collect()
+    let starts = group.members().map_while(Result::ok);
+    let with_lengths = starts.zip(record.extra());
+    let names = with_lengths.map(|(start, &length)| &record.text()[start..][..length.into()]);
+    names.collect()
 }
 
 fn user_fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {

@@ -9,7 +9,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{self, Fields, Value};
-use super::{Count, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Shown};
 use crate::automount::{self, DIRECT, Line};
 use crate::change::Subject;
 use crate::edition::Sidecar;
@@ -24,7 +24,6 @@ pub(super) const KIND: Kind = Kind {
     part: Part::Section(Section::Automount),
     is_served: |rules| rules.automount,
     made: Made::Whole(Some(EntryKind::Automount), write),
-    order: Order::ByName,
     list: Some(List::OF_LINES),
     shown: Shown::Main(Subject::Map, fields),
     counters: &[("automount_lines", Count::Sum(|map| map.id() as usize))],

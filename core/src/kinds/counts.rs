@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 
 use nsswarm_proto::Part;
-use nsswarm_proto::record::Record;
+use nsswarm_proto::record::{Record, Records};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::KINDS;
-use crate::edition::Edition;
+use super::{KINDS, of_part};
+use crate::edition::{Edition, Sidecar};
 use crate::payload::Payload;
 
 /// What a counter counts among the records of its kind.
@@ -20,13 +20,11 @@ pub(super) enum Count {
 }
 
 impl Count {
-    fn within(self, payload: &Payload, part: Part) -> usize {
-        let records = payload.records(part);
-        match (self, part) {
-            (Self::Records, Part::Table(table)) => payload.snapshot().count(table),
-            (Self::Records, _) => records.count(),
-            (Self::Matching(is_counted), _) => records.filter(|&it| is_counted(it)).count(),
-            (Self::Sum(items), _) => records.map(items).sum(),
+    fn of(self, record: Record) -> usize {
+        match self {
+            Self::Records => 1,
+            Self::Matching(is_counted) => is_counted(record).into(),
+            Self::Sum(items) => items(record),
         }
     }
 }
@@ -49,14 +47,41 @@ impl Default for Counts {
 
 impl Counts {
     pub(crate) fn of(edition: &Edition) -> Self {
-        let mut counts = BTreeMap::new();
-        for kind in KINDS {
-            let payload = edition.payload(kind.sidecar);
-            for &(name, count) in kind.counters {
-                counts.insert(name, payload.map_or(0, |it| count.within(it, kind.part)));
+        let mut counts = Self::of_payload(None, &edition.snapshot).clone();
+        for (&sidecar, payload) in &edition.sidecars {
+            counts = counts.plus(Self::of_payload(Some(sidecar), payload));
+        }
+        counts
+    }
+
+    fn of_payload(sidecar: Option<Sidecar>, payload: &Payload) -> &Self {
+        payload.counts.get_or_init(|| {
+            let parts = Part::all().map(|part| Self::of_runs(sidecar, part, payload.runs(part)));
+            parts.fold(Self::default(), |sum, counts| sum.plus(&counts))
+        })
+    }
+
+    /// The counts of some records in one part of a payload.
+    pub(crate) fn of_runs<'a>(
+        sidecar: Option<Sidecar>,
+        part: Part,
+        runs: impl Iterator<Item = &'a [u8]>,
+    ) -> Self {
+        let counters = of_part(sidecar, part).map_or(&[][..], |kind| kind.counters);
+        if counters.is_empty() {
+            return Self(BTreeMap::new());
+        }
+        let mut totals = Vec::from_iter(counters.iter().map(|&(name, _)| (name, 0)));
+        for record in runs.flat_map(Records).flatten() {
+            for ((_, total), (_, count)) in totals.iter_mut().zip(counters) {
+                *total += count.of(record);
             }
         }
-        Self(counts)
+        Self(totals.into_iter().collect())
+    }
+
+    pub(crate) fn minus(&self, other: &Self) -> Self {
+        Self::named(|name| self.get(name) - other.get(name))
     }
 
     pub(crate) fn named(count_of: impl Fn(&str) -> usize) -> Self {

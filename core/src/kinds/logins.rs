@@ -8,7 +8,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value};
-use super::{Count, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Shown};
 use crate::access::{Permit, SharedRules};
 use crate::clock::date;
 use crate::edition::Sidecar;
@@ -43,7 +43,6 @@ pub(super) const PERMITS: Kind = Kind {
 
 pub(super) const ROSTERS: Kind = Kind {
     sidecar: Some(Sidecar::Logins),
-    order: Order::ByName,
     list: Some(List::OF_LINES),
     ..Kind::plain(Part::Section(Section::Rosters), Made::WithMembership)
 };

@@ -47,7 +47,6 @@ pub(crate) struct Kind {
     pub part: Part,
     pub is_served: fn(&Rules) -> bool,
     pub made: Made,
-    pub order: Order,
     /// A record's list, if it has one that can be long.
     pub list: Option<List>,
     pub shown: Shown,
@@ -56,14 +55,13 @@ pub(crate) struct Kind {
 }
 
 impl Kind {
-    /// A kind that is always served, by id in the snapshot, and is neither shown nor counted.
+    /// A kind that is always served, in the snapshot, and is neither shown nor counted.
     const fn plain(part: Part, made: Made) -> Self {
         Self {
             sidecar: None,
             part,
             is_served: |_| true,
             made,
-            order: Order::ById,
             list: None,
             shown: Shown::Never,
             counters: &[],
@@ -83,15 +81,6 @@ pub(crate) enum Made {
         Option<EntryKind>,
         fn(&[Packed], &Judge, &mut Writer, &mut Findings),
     ),
-}
-
-/// The order in which the records of a kind are written.
-#[derive(Clone, Copy)]
-pub(crate) enum Order {
-    ById,
-    ByName,
-    /// One for each user, in the users' order, and then the non-directory members by name.
-    AsUsers,
 }
 
 /// Takes a record's list apart and puts it together, so that a delta can hold single items.

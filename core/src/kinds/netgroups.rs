@@ -8,7 +8,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Table};
 
 use super::fields::{Fields, Value};
-use super::{Count, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Shown};
 use crate::change::Subject;
 use crate::entries::{Body, EntryKind, Packed};
 use crate::payload::Payload;
@@ -21,7 +21,6 @@ pub(super) const KIND: Kind = Kind {
     part: Part::Table(Table::Netgroups),
     is_served: |_| true,
     made: Made::Whole(Some(EntryKind::Netgroup), write),
-    order: Order::ByName,
     list: Some(List::in_extra(encoded_members)),
     shown: Shown::Main(Subject::Netgroup, fields),
     counters: &[

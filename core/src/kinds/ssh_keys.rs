@@ -11,7 +11,7 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value, lines};
-use super::{Count, Kind, List, Made, Order, Shown};
+use super::{Count, Kind, List, Made, Shown};
 use crate::edition::Sidecar;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
@@ -22,7 +22,6 @@ pub(super) const KIND: Kind = Kind {
     part: Part::Section(Section::SshKeys),
     is_served: |rules| rules.accounts.ssh_keys,
     made: Made::ForEachUser(write),
-    order: Order::ById,
     list: Some(List::OF_LINES),
     shown: Shown::OfUser(fields),
     counters: &[("users_with_keys", Count::Records)],

@@ -7,7 +7,6 @@ use crate::delta::{Delta, PayloadDelta};
 use crate::edition::Edition;
 use crate::failure::Failure;
 use crate::merge::Merge;
-use crate::payload::Allocate;
 use crate::replica::Changed;
 use crate::tables::{self, Built, Rules};
 
@@ -21,7 +20,6 @@ pub(super) enum Latest {
 
 pub(super) struct Builder {
     pub rules: Rules,
-    pub allocate: Allocate,
     pub merge: Merge,
     pub latest: Latest,
     /// The deltas of the steps that were accepted since they were last taken.
@@ -67,11 +65,10 @@ impl Builder {
                 (built.clone(), Delta::default())
             }
             Latest::Built(built) if rules == self.rules => {
-                tables::update(built, &entries, &removed, &put, &rules, self.allocate)
-                    .map_err(too_large)?
+                tables::update(built, &entries, &removed, &put, &rules).map_err(too_large)?
             }
             _ => {
-                let built = tables::build(&entries, &rules, self.allocate).map_err(too_large)?;
+                let built = tables::build(&entries, &rules).map_err(too_large)?;
                 let delta = self
                     .edition()
                     .map(|old| Delta::between(old, &built.edition));

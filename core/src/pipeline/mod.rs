@@ -23,10 +23,9 @@ use crate::entries::Entries;
 use crate::fetched::Update;
 use crate::guard::Evidence;
 use crate::merge::Merge;
-use crate::payload::Allocate;
 use crate::replica::{Changed, Replica, ReplicaDelta, Resolver, Unsaved};
 use crate::sync::{RequestId, SyncOutcomes, SyncResponse};
-use crate::tables::Rules;
+use crate::tables::{Built, Rules};
 
 /// A source's place in the order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,12 +72,7 @@ pub struct SourceStatus {
 impl Pipeline {
     /// Goes on from what an earlier run, or an earlier configuration, left. This builds the edition
     /// anew. `latest` is served until that works.
-    pub fn new(
-        config: &Config,
-        stored: Vec<StoredSource>,
-        latest: Option<Edition>,
-        allocate: Allocate,
-    ) -> Self {
+    pub fn new(config: &Config, stored: Vec<StoredSource>, latest: Option<Edition>) -> Self {
         let stored = stored.into_iter().next().unwrap_or_default();
         let sources = vec![SourceState::new(config, stored, latest.as_ref())];
         let no_entries = Entries::default();
@@ -88,7 +82,6 @@ impl Pipeline {
         });
         let builder = Builder {
             rules: Rules::of(config),
-            allocate,
             merge: Merge::of(replicas),
             latest: Latest::Waiting(latest),
             steps: Vec::new(),
@@ -102,7 +95,7 @@ impl Pipeline {
     pub fn reload(&mut self, config: &Config) {
         let stored = self.statuses().into_iter().map(|status| status.stored);
         let latest = self.edition().cloned();
-        let next = Self::new(config, stored.collect(), latest, self.builder.allocate);
+        let next = Self::new(config, stored.collect(), latest);
         let earlier = mem::replace(self, next);
         for (source, earlier) in self.sources.iter_mut().zip(earlier.sources) {
             source.currency.doubt = earlier.currency.doubt.or(source.currency.doubt.take());
@@ -163,6 +156,31 @@ impl Pipeline {
 
     pub fn edition(&self) -> Option<&Edition> {
         self.builder.edition()
+    }
+
+    /// Goes on with the same edition in other memory, as after a fold.
+    pub fn relocate(&mut self, same: &Edition) {
+        if let Latest::Waiting(Some(edition)) | Latest::Built(Built { edition, .. }) =
+            &mut self.builder.latest
+            && edition.serves_the_same(same)
+        {
+            *edition = edition.with_payloads(&same.snapshot, same.sidecars.clone());
+        }
+    }
+
+    /// Does the work that the next change would otherwise wait for. False if there was none.
+    pub fn tidy(&mut self) -> bool {
+        let mut has_worked = false;
+        for (id, source) in (0..).map(SourceId).zip(&mut self.sources) {
+            if let Some(replica) = &mut source.replica
+                && replica.entries.tidy()
+            {
+                let same = Changed::from(&replica.entries);
+                self.builder.merge = self.builder.merge.after(id, &same).0;
+                has_worked = true;
+            }
+        }
+        has_worked
     }
 
     /// Whether the edition was built from the replicas.

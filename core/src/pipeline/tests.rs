@@ -59,7 +59,7 @@ impl Node {
             uptime: Uptime(0),
         };
         Self {
-            pipeline: Pipeline::new(&config(extra), Vec::new(), None, Vec::with_capacity),
+            pipeline: Pipeline::new(&config(extra), Vec::new(), None),
             config: config(extra),
             guard: Guard::new(GuardState::default(), Default::default(), now.uptime),
             judged: None,
@@ -78,7 +78,7 @@ impl Node {
     fn restart(&mut self, stored: StoredSource, extra: &str) {
         let latest = self.pipeline.edition().cloned();
         self.config = config(extra);
-        self.pipeline = Pipeline::new(&self.config, vec![stored], latest, Vec::with_capacity);
+        self.pipeline = Pipeline::new(&self.config, vec![stored], latest);
         let held = guard::Held::from_stored(&self.guard.held.to_stored()).unwrap();
         self.guard = Guard::new(self.guard.state.clone(), held.into(), self.now.uptime);
         self.judge(None);

@@ -75,6 +75,7 @@ impl Changed {
         for &entry in &changes.rewritten {
             self.entries.push_packed(entry);
         }
+        self.entries.update_index();
     }
 
     /// What `first`, which has the first set, would be after the changes so far.

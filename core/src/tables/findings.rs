@@ -1,8 +1,6 @@
-//! What a build notices about entries: those that it leaves out, and those that clash.
+//! What a build notices about entries: those that it leaves out, in whole or in part.
 
 use std::collections::BTreeMap;
-
-use foldhash::HashSet;
 
 use crate::entries::Packed;
 use crate::report::Skipped;
@@ -16,8 +14,8 @@ const MOST_FOR_AN_ENTRY: usize = 100;
 #[derive(Clone, Default)]
 pub(crate) struct Findings {
     skipped: BTreeMap<Box<[u8]>, Vec<Skipped>>,
-    /// The entries that claim a name or an id which another claims too, winners and losers alike.
-    contested: HashSet<Box<[u8]>>,
+    /// The forms of its names that an entry has lost to another account.
+    lost_forms: BTreeMap<Box<[u8]>, Vec<Vec<u8>>>,
 }
 
 impl Findings {
@@ -33,18 +31,23 @@ impl Findings {
         }
     }
 
-    /// Notes that what is served of each of these two entries depends on the other.
-    pub(crate) fn contest(&mut self, one: Packed, other: Packed) {
-        self.contested.insert(one.key().into());
-        self.contested.insert(other.key().into());
+    pub(crate) fn note_lost_form(&mut self, entry: Packed, form: Vec<u8>) {
+        self.lost_forms
+            .entry(entry.key().into())
+            .or_default()
+            .push(form);
     }
 
-    pub(crate) fn is_contested(&self, entry: Packed) -> bool {
-        !self.contested.is_empty() && self.contested.contains(entry.key())
+    /// The keys of the entries that have lost this form of a name.
+    pub(crate) fn losers_of<'a>(&'a self, form: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+        let all = self.lost_forms.iter();
+        all.filter(move |(_, lost)| lost.iter().any(|it| it == form))
+            .map(|(key, _)| &**key)
     }
 
-    pub(crate) fn contested_keys(&self) -> impl Iterator<Item = &[u8]> {
-        self.contested.iter().map(|key| &**key)
+    /// Whether there is any report about the entry.
+    pub(crate) fn has(&self, entry: Packed) -> bool {
+        !self.skipped.is_empty() && self.skipped.contains_key(entry.key())
     }
 
     /// Whether `replace` with the same arguments would change anything.
@@ -53,16 +56,21 @@ impl Findings {
         mut about: impl Iterator<Item = Packed<'a>>,
         newer: &Self,
     ) -> bool {
-        about.any(|entry| self.skipped.get(entry.key()) != newer.skipped.get(entry.key()))
+        about.any(|entry| {
+            let key = entry.key();
+            self.skipped.get(key) != newer.skipped.get(key)
+                || self.lost_forms.get(key) != newer.lost_forms.get(key)
+        })
     }
 
-    /// Takes the reports about these entries from `newer`. The same entries must be contested in
-    /// both.
+    /// Takes the reports about these entries from `newer`.
     pub(crate) fn replace<'a>(&mut self, about: impl Iterator<Item = Packed<'a>>, newer: Self) {
         for entry in about {
             self.skipped.remove(entry.key());
+            self.lost_forms.remove(entry.key());
         }
         self.skipped.extend(newer.skipped);
+        self.lost_forms.extend(newer.lost_forms);
     }
 
     /// Every report once, sorted.

@@ -93,7 +93,6 @@ fn make_way(
         if !raw.members.iter().all(is_own_name) || !raw.member_dns.iter().all(is_own_dn) {
             return true;
         }
-        findings.contest(user.entry, group.entry);
         findings.report(
             group.entry,
             "a user's private group has its name; rename one",
@@ -110,19 +109,13 @@ fn private<'a>(
     judge: &Judge,
     findings: &mut Findings,
 ) -> Vec<Admitted<'a>> {
-    let mut by_name: HashMap<&[u8], Packed> = HashMap::default();
-    let mut by_gid: HashMap<u32, Packed> = HashMap::default();
-    for group in groups {
-        by_name.extend(group.names().map(|name| (&**name, group.entry)));
-        by_gid.insert(group.id, group.entry);
-    }
+    let names = groups.iter().flat_map(|group| group.names());
+    let names: HashSet<&[u8]> = names.map(|name| &**name).collect();
+    let gids: HashSet<u32> = groups.iter().map(|group| group.id).collect();
     let mut private = Vec::new();
     for user in users.iter().filter(|user| user.detail.wants_private_group) {
-        let with_name = by_name.get(&*user.name);
-        let with_gid = by_gid.get(&user.id);
-        for &group in with_name.into_iter().chain(with_gid) {
-            findings.contest(user.entry, group);
-        }
+        let with_name = names.get(&*user.name);
+        let with_gid = gids.get(&user.id);
         let obstacle = match (with_name, with_gid) {
             (None, None) => {
                 let name = user.name.clone();

@@ -3,27 +3,39 @@
 use nsswarm_proto::snapshot::{MAX_PAYLOAD, TooLarge, Writer};
 
 use super::findings::Findings;
-use super::groups;
 use super::judge::{Judge, Name};
 use super::nesting::{Nesting, Roll};
 use super::people::{People, packed_names};
 use super::records::Accounts;
+use super::{groups, users};
 use crate::entries::Packed;
 
 /// The first pass keeps this many members, so that it need not be repeated. Past that it only
 /// counts.
 const MOST_KEPT: usize = 8_000_000;
 
-/// Gives the gids that a member has from groups which this build does not look at.
-/// It takes the directory's name, and the one that the member's list is under.
-type OtherGids<'a> = &'a dyn Fn(&[u8], &[u8]) -> Vec<u32>;
-
 /// What an update knows of the members from outside its selection.
-pub(super) struct Outside<'a> {
+pub(super) trait Outside {
     /// Names that a group of the selection may have held before the change.
-    pub former_members: &'a [&'a [u8]],
-    pub other_gids: OtherGids<'a>,
+    fn former_members(&self) -> &[&[u8]] {
+        &[]
+    }
+
+    /// The gids that a user has from groups which this build does not look at.
+    fn gids_of_user(&self, _user: &users::Admitted) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// The same for a non-directory member. `None` if their list is not to be written.
+    fn gids_of_name(&self, _name: &[u8]) -> Option<Vec<u32>> {
+        Some(Vec::new())
+    }
 }
+
+/// A full build has nothing outside it.
+pub(super) struct Nothing;
+
+impl Outside for Nothing {}
 
 /// Each person's gids, end to end.
 struct Lists {
@@ -36,16 +48,17 @@ struct Lists {
 /// is in which, for the rosters.
 pub(super) fn write<'a>(
     entries: &[Packed<'a>],
-    Accounts { users, groups }: &Accounts<'a>,
-    outside: &Outside<'a>,
+    accounts: &Accounts<'a>,
+    outside: &dyn Outside,
     judge: &Judge,
     writer: &mut Writer,
     findings: &mut Findings,
 ) -> Result<Nesting, TooLarge> {
+    let Accounts { users, groups, .. } = accounts;
     let packed = packed_names(users);
     let mut people = People::new(users, &packed, judge);
     let mut nesting = Nesting::new(entries, &mut people, judge, findings);
-    for name in outside.former_members {
+    for name in outside.former_members() {
         // A name that cannot be served had no list that would need writing again.
         let _ = people.named(name, judge);
     }
@@ -75,19 +88,20 @@ pub(super) fn write<'a>(
         }
     }
 
-    for (person, user) in users.iter().enumerate() {
-        let mut gids = (outside.other_gids)(&user.name, user.served_name());
+    for (person, user) in accounts.written_users().iter().enumerate() {
+        let mut gids = outside.gids_of_user(user);
         gids.extend(user.detail.displaced_gid);
-        let part = writer.member(user.served_name(), &lists.joined(person, gids));
+        let part = writer.member(user.served_name(), user.id, &lists.joined(person, gids));
         for alias in user.served_aliases() {
             writer.alias(alias, part);
         }
     }
     if judge.rules.accounts.local_members {
         for (name, person) in &people.non_directory {
-            let gids = lists.joined(*person as usize, (outside.other_gids)(name, name));
-            if !gids.is_empty() {
-                writer.member(name, &gids);
+            let gids = outside.gids_of_name(name);
+            let gids = gids.map(|others| lists.joined(*person as usize, others));
+            if let Some(gids) = gids.filter(|gids| !gids.is_empty()) {
+                writer.member(name, 0, &gids);
             }
         }
     }

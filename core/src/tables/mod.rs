@@ -1,9 +1,10 @@
 //! The account rules: from a source's entries to the tables of an edition.
 //!
-//! [`build`] is a plain function of its input, in any order. [`update`] gives the same bytes more
+//! [`build`] is a plain function of its input, in any order. [`update`] gives the same records more
 //! cheaply after a small change, and the delta with them. `kinds` says which records are written.
 
 pub(crate) mod findings;
+mod graph;
 mod groups;
 pub(crate) mod judge;
 mod membership;
@@ -11,6 +12,7 @@ mod nesting;
 mod people;
 mod reach;
 mod records;
+mod rivals;
 mod rosters;
 mod rules;
 mod settle;
@@ -24,7 +26,7 @@ use nsswarm_proto::snapshot::TooLarge;
 
 use self::findings::Findings;
 use self::judge::Judge;
-use self::membership::Outside;
+use self::membership::Nothing;
 use self::records::{Accounts, Selection};
 pub use self::rules::Rules;
 pub use self::trace::trace;
@@ -32,7 +34,7 @@ use crate::account_key::AccountKey;
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::entries::{Entries, EntryKind};
-use crate::payload::{Allocate, Payload};
+use crate::payload::Payload;
 use crate::report::Skipped;
 use crate::text::printable;
 
@@ -55,22 +57,18 @@ impl Built {
 }
 
 /// Makes an edition of all entries.
-pub fn build(entries: &Entries, rules: &Rules, allocate: Allocate) -> Result<Built, TooLarge> {
+pub fn build(entries: &Entries, rules: &Rules) -> Result<Built, TooLarge> {
     let judge = Judge::new(rules);
     let mut findings = Findings::default();
     // The block frees what only the writing needs, before the payloads take their memory.
     let writers = {
         let selection = Selection::of(entries.packed());
         let accounts = Accounts::admit(&selection, &judge, &mut findings);
-        let outside = Outside {
-            former_members: &[],
-            other_gids: &|_, _| Vec::new(),
-        };
-        records::write(&selection, &accounts, &outside, &judge, &mut findings)?
+        records::write(&selection, &accounts, &Nothing, &judge, &mut findings)?
     };
     let mut payloads = Vec::new();
     for (sidecar, writer) in writers {
-        let payload = Payload::assemble(&writer.assembly()?, allocate)?;
+        let payload = Payload::of(&writer)?;
         payloads.push((sidecar, Arc::new(payload)));
     }
     let skipped = Arc::new(findings.skipped());
@@ -85,18 +83,15 @@ pub(crate) fn update(
     removed: &Entries,
     put: &Entries,
     rules: &Rules,
-    allocate: Allocate,
 ) -> Result<(Built, Delta), TooLarge> {
     /// A change of more entries than this, and of more than an eighth of all, is cheaper to build
     /// in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
-    if is_small
-        && let Some(updated) = update::update(earlier, entries, removed, put, rules, allocate)?
-    {
-        return Ok(updated);
+    if is_small {
+        return update::update(earlier, entries, removed, put, rules);
     }
-    let built = build(entries, rules, allocate)?;
+    let built = build(entries, rules)?;
     let delta = Delta::between(&earlier.edition, &built.edition);
     Ok((built, delta))
 }

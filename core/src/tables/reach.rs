@@ -1,13 +1,15 @@
 //! Which entries a change reaches: those whose records it may alter, and those needed to write
 //! these records again.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::findings::Findings;
+use super::graph::{Graph, Node, nearby_groups};
 use super::groups;
 use super::judge::{Judge, Name};
-use super::records::Selection;
-use crate::entries::{Entries, EntryKind, Packed, Terms, User};
+use super::rivals::Rivals;
+use crate::entries::{Entries, EntryKind, Group, Packed, Terms};
+use crate::list_edit::ListEdit;
 
 /// The ways in which groups can refer to some users.
 #[derive(Default)]
@@ -20,217 +22,177 @@ pub(super) struct References<'a> {
 
 /// What a change did.
 pub(super) struct Change<'a> {
-    /// The copies that it removed or replaced.
-    pub before: &'a Selection<'a>,
+    /// The copies of groups that it removed or replaced.
+    pub former_groups: &'a [Packed<'a>],
+    /// The keys of the groups that have got a gid to serve, have lost it, or have another.
+    pub renumbered: HashSet<&'a [u8]>,
     /// The keys of the entries that it put.
     pub put: HashSet<&'a [u8]>,
     /// The users who came, went, or are now referred to in another way.
     pub moved_users: References<'a>,
 }
 
-#[derive(Default)]
 pub(super) struct Reach<'a> {
-    pub users: Vec<Packed<'a>>,
-    pub groups: Vec<Packed<'a>>,
-    /// Every name that one of these groups lists, or listed before the change.
+    /// The users and groups whose records are written again.
+    pub accounts: Vec<Packed<'a>>,
+    /// The other users whom those groups list. Only their names are needed.
+    pub bystanders: Vec<Packed<'a>>,
+    /// The names that have joined or left a group, as the group spells them.
     pub members: Vec<&'a [u8]>,
 }
 
-/// A group entry as it is now, or as it was before the change.
-struct Node<'a> {
-    entry: Packed<'a>,
-    is_former: bool,
-    is_changed: bool,
-    holds_moved_user: bool,
-    /// The places of the groups that it holds, and of those that hold it.
-    children: Vec<usize>,
-    parents: Vec<usize>,
-}
-
-/// `entries` are those after the change, and `findings` those from before it.
+/// `rivals` has the entries that the change put or may have unsettled. `entries` are those after
+/// the change, and `findings` those from before it.
 pub(super) fn reach<'a>(
     entries: &'a Entries,
     change: &Change<'a>,
+    mut rivals: Rivals<'a>,
     findings: &Findings,
     judge: &Judge,
 ) -> Reach<'a> {
-    let nodes = nodes(nearby_groups(entries, change, findings), change, judge);
-    let up = |starts| closure(&nodes, starts, |node| &node.parents);
-    let down = |starts| closure(&nodes, starts, |node| &node.children);
-    let places = |wanted: &dyn Fn(&Node) -> bool| -> Vec<usize> {
-        let all = 0..nodes.len();
-        all.filter(|&place| wanted(&nodes[place])).collect()
-    };
+    // Each group that is written again has members, and each of those accounts may have rivals that
+    // are groups. That seldom takes a second round.
+    loop {
+        let is_group = |entry: &Packed| entry.kind() == EntryKind::Group;
+        let settled = Vec::from_iter(rivals.found.iter().copied().filter(is_group));
+        let nearby = nearby_groups(entries, settled, change);
+        let graph = Graph::new(nearby, change.former_groups);
 
-    // A group is altered if it holds an altered one at any depth. To write it again takes all the
-    // groups below it.
-    let mut altered = up(places(&|node| node.is_changed || node.holds_moved_user));
-    let mut written = down(altered.iter().copied().collect());
-    // Groups that clash are settled together, and any user's private group may be among those that
-    // lost.
-    let contested = places(&|node| findings.is_contested(node.entry));
-    if judge.rules.accounts.has_private_groups()
-        || contested.iter().any(|place| written.contains(place))
-    {
-        altered.extend(contested);
-        written = down(altered.iter().copied().collect());
-    }
-    // Those whose primary group it is matter if their gids may change, or a roster lists them.
-    let has_roster =
-        |node: &Node| findings.is_contested(node.entry) || !groups::is_servable(node.entry, judge);
-    let with_primary_members = down(places(&|node| node.is_changed || has_roster(node)));
+        let moved = &change.moved_users;
+        let is_altered = |node: &Node| {
+            node.is_former
+                || change.put.contains(node.entry.key())
+                || change.renumbered.contains(node.entry.key())
+                || moved.are_in(node, judge)
+        };
+        // A group is altered if it holds an altered one at any depth. To write it again takes all
+        // the groups below it.
+        let mut altered = graph.above(graph.places(is_altered));
+        altered.extend(graph.places(|node| rivals.has(node.entry)));
+        let written = graph.below(altered);
+        let written = Vec::from_iter(graph.nodes(&written).filter(|node| !node.is_former));
 
-    let mut reach = Reach::default();
-    let mut wanted = References::default();
-    for &place in &written {
-        let node = &nodes[place];
-        let group = node.entry.group().expect("a node is a group");
-        if !node.is_former {
-            reach.groups.push(node.entry);
+        let joiners = joiners_and_leavers(&graph, change, judge);
+        let mut accounts = joiners.users(entries, judge);
+        accounts.extend(written.iter().map(|node| node.entry));
+        rivals.add(accounts);
+
+        let mut listed = Listed::default();
+        for node in &written {
+            listed.add_members(&node.group);
         }
-        let names = group.members.iter().map(|name| judge.spelling(name));
-        wanted.names.extend(names);
-        reach.members.extend(group.members);
-        wanted.dns.extend(group.member_dns);
-        if judge.rules.token_groups
-            && with_primary_members.contains(&place)
-            && !group.sid.is_empty()
-        {
-            wanted.sids.insert(group.sid);
+        // A roster lists those whose primary group it is, too.
+        let has_roster = |node: &Node| {
+            let is_rival = |other: &Packed| other.key() != node.entry.key();
+            !groups::is_servable(node.entry, judge) || rivals.of(&[node.entry]).iter().any(is_rival)
+        };
+        if judge.rules.token_groups {
+            let with_rosters = graph.places(|node| rivals.has(node.entry) && has_roster(node));
+            let below = graph.below(with_rosters);
+            listed
+                .sids
+                .extend(graph.nodes(&below).map(|it| it.group.sid));
+        }
+        // A user who was left out in whole or in part must be judged again.
+        let listed = listed.users(entries, judge).into_iter();
+        let (doubtful, mut bystanders): (Vec<_>, _) = listed.partition(|&it| findings.has(it));
+        rivals.add(doubtful);
+
+        if rivals.found.iter().copied().filter(is_group).count() == written.len() {
+            bystanders.retain(|&user| !rivals.has(user));
+            return Reach {
+                accounts: rivals.found,
+                bystanders,
+                members: joiners.names,
+            };
         }
     }
-    let terms = wanted.terms().and(change.put.iter().copied());
-    let mut users = entries.matching(&terms.and(findings.contested_keys()));
-    users.retain(|&user| {
-        user.kind() == EntryKind::User
-            && (change.put.contains(user.key())
-                || findings.is_contested(user)
-                || wanted.refer_to(user, judge))
+}
+
+/// Some members, as groups list them.
+#[derive(Default)]
+struct Listed<'a> {
+    names: Vec<&'a [u8]>,
+    dns: Vec<&'a [u8]>,
+    /// The SIDs of groups, which stand for the users whose primary groups they are.
+    sids: Vec<&'a [u8]>,
+}
+
+impl<'a> Listed<'a> {
+    fn add_members(&mut self, group: &Group<'a>) {
+        self.names.extend(&group.members);
+        self.dns.extend(&group.member_dns);
+    }
+
+    /// The users among them, and a few others. Each comes once.
+    fn users(&self, entries: &'a Entries, judge: &Judge) -> Vec<Packed<'a>> {
+        let terms = Terms::of(self.dns.iter().copied()).and_names(self.names.iter().copied());
+        let mut users = entries.matching(&terms);
+        if judge.rules.token_groups && !self.sids.is_empty() {
+            users.extend(entries.with_primary_group(&Terms::of(self.sids.iter().copied())));
+            users.sort_unstable_by_key(|user| user.bytes().as_ptr());
+            users.dedup_by_key(|user| user.bytes().as_ptr());
+        }
+        users.retain(|entry| entry.kind() == EntryKind::User);
+        users
+    }
+}
+
+/// The members whose lists of gids the change of a group may alter.
+///
+/// Where only a group's member lists differ, those are the members that differ. Otherwise they are
+/// all that the group holds or held, at any depth.
+fn joiners_and_leavers<'a>(graph: &Graph<'a>, change: &Change<'a>, judge: &Judge) -> Listed<'a> {
+    let mut listed = Listed::default();
+    let mut whole = graph.places(|node| {
+        // A DN that holds both a user and a group stands for the user, so a user who comes or goes
+        // there changes that.
+        change.moved_users.dns.contains(node.entry.normalised_dn())
+            || change.renumbered.contains(node.entry.key())
     });
-    Reach { users, ..reach }
+    for versions in graph.changed(&change.put) {
+        let identity = |node: &Node<'a>| {
+            let Group {
+                sid, distribution, ..
+            } = node.group;
+            (node.entry.normalised_dn(), sid, distribution)
+        };
+        match Vec::from_iter(graph.nodes(&versions))[..] {
+            [one, other] if identity(one) == identity(other) => {
+                let names = ListEdit::between(&one.group.members, &other.group.members);
+                let dns = ListEdit::between(&one.group.member_dns, &other.group.member_dns);
+                listed
+                    .names
+                    .extend(names.removed.into_iter().chain(names.added));
+                for dn in dns.removed.into_iter().chain(dns.added) {
+                    listed.dns.push(dn);
+                    whole.extend(graph.with_dn(dn));
+                }
+            }
+            _ => whole.extend(versions),
+        }
+    }
+    for node in graph.nodes(&graph.below(whole)) {
+        listed.add_members(&node.group);
+        if judge.rules.token_groups {
+            listed.sids.push(node.group.sid);
+        }
+    }
+    listed
 }
 
 impl References<'_> {
-    fn terms(&self) -> Terms {
+    pub(super) fn terms(&self) -> Terms {
         Terms::of(self.dns.union(&self.sids).copied())
             .and_names(self.names.iter().map(|name| &**name))
     }
 
-    fn refer_to(&self, user: Packed, judge: &Judge) -> bool {
-        if !self.dns.is_empty() && self.dns.contains(user.normalised_dn()) {
-            return true;
-        }
-        let has_sid = |user: User| self.sids.contains(user.primary_sid);
-        if !self.sids.is_empty() && user.user().is_some_and(has_sid) {
-            return true;
-        }
-        if self.names.is_empty() {
-            return false;
-        }
-        let (name, aliases) = user.names();
-        self.has_name(name, judge) || aliases.into_iter().any(|alias| self.has_name(alias, judge))
+    /// Whether the group holds any of these users, or shares a DN with one.
+    fn are_in(&self, Node { entry, group, .. }: &Node, judge: &Judge) -> bool {
+        let is_named = |name: &&[u8]| self.names.contains(&*judge.spelling(name));
+        self.sids.contains(group.sid)
+            || self.dns.contains(entry.normalised_dn())
+            || (!self.names.is_empty() && group.members.iter().any(is_named))
+            || (!self.dns.is_empty() && group.member_dns.iter().any(|dn| self.dns.contains(dn)))
     }
-
-    fn has_name(&self, name: &[u8], judge: &Judge) -> bool {
-        self.names.contains(&*judge.spelling(name))
-    }
-}
-
-/// The groups that a change touches or that clash, with all those above them, and all those below
-/// any of these. No other group can matter, and a few more do no harm.
-fn nearby_groups<'a>(
-    entries: &'a Entries,
-    change: &Change<'a>,
-    findings: &Findings,
-) -> Vec<Packed<'a>> {
-    let members = |entry: &Packed<'a>| entry.group().unwrap_or_default().member_dns;
-    let former = change.before.of_kind(EntryKind::Group);
-    let mut keys = HashSet::default();
-    let mut unmet = |mut found: Vec<Packed<'a>>| {
-        found.retain(|entry| entry.kind() == EntryKind::Group && keys.insert(entry.key()));
-        found
-    };
-
-    let moved = change.moved_users.terms();
-    let mut groups = unmet(entries.holding(&moved));
-    let touched = moved.and(change.put.iter().copied());
-    let touched = touched.and(findings.contested_keys());
-    groups.extend(unmet(entries.matching(&touched)));
-
-    let mut level = [former, &groups].concat();
-    while let Some(dns) = dns_among(level.iter().map(|entry| entry.normalised_dn())) {
-        let mut above = entries.holding(&Terms::of(dns.iter().copied()));
-        above.retain(|entry| members(entry).iter().any(|dn| dns.contains(dn)));
-        level = unmet(above);
-        groups.extend(&level);
-    }
-
-    let mut level = [former, &groups].concat();
-    while let Some(dns) = dns_among(level.iter().flat_map(members)) {
-        let mut below = entries.matching(&Terms::of(dns.iter().copied()));
-        below.retain(|entry| dns.contains(entry.normalised_dn()));
-        level = unmet(below);
-        groups.extend(&level);
-    }
-    groups
-}
-
-/// The DNs that are not empty, or `None` if there is none.
-fn dns_among<'a>(dns: impl Iterator<Item = &'a [u8]>) -> Option<HashSet<&'a [u8]>> {
-    let dns: HashSet<_> = dns.filter(|dn| !dn.is_empty()).collect();
-    (!dns.is_empty()).then_some(dns)
-}
-
-/// The `present` groups, and then the copies of groups that the change removed or replaced.
-fn nodes<'a>(present: Vec<Packed<'a>>, change: &Change<'a>, judge: &Judge) -> Vec<Node<'a>> {
-    let former = change.before.of_kind(EntryKind::Group);
-    let all = || present.iter().chain(former).copied().enumerate();
-    let mut by_dn: HashMap<&[u8], Vec<usize>> = HashMap::default();
-    for (place, entry) in all().filter(|(_, entry)| !entry.normalised_dn().is_empty()) {
-        by_dn.entry(entry.normalised_dn()).or_default().push(place);
-    }
-
-    let moved = &change.moved_users;
-    let mut nodes = Vec::new();
-    for (place, entry) in all() {
-        let group = entry.group().expect("a node is a group");
-        let is_former = place >= present.len();
-        // A DN that holds both a user and a group stands for the user, so a user who comes or goes
-        // there changes that.
-        let shares_moved_dn = moved.dns.contains(entry.normalised_dn());
-        let is_moved = |name: &&[u8]| moved.has_name(name, judge);
-        let children = group.member_dns.iter().filter_map(|dn| by_dn.get(dn));
-        nodes.push(Node {
-            entry,
-            is_former,
-            is_changed: is_former || shares_moved_dn || change.put.contains(entry.key()),
-            holds_moved_user: moved.sids.contains(group.sid)
-                || (!moved.names.is_empty() && group.members.iter().any(is_moved))
-                || group.member_dns.iter().any(|dn| moved.dns.contains(dn)),
-            children: children.flatten().copied().collect(),
-            parents: Vec::new(),
-        });
-    }
-    for place in 0..nodes.len() {
-        for index in 0..nodes[place].children.len() {
-            let child = nodes[place].children[index];
-            nodes[child].parents.push(place);
-        }
-    }
-    nodes
-}
-
-/// The nodes at `starts`, and all that `next` leads to from them.
-fn closure(
-    nodes: &[Node],
-    mut starts: Vec<usize>,
-    next: impl for<'n> Fn(&'n Node) -> &'n [usize],
-) -> HashSet<usize> {
-    let mut met = HashSet::default();
-    while let Some(place) = starts.pop() {
-        if met.insert(place) {
-            starts.extend(next(&nodes[place]));
-        }
-    }
-    met
 }

@@ -37,6 +37,13 @@ impl<'a> Selection<'a> {
         &self.0[kind as usize]
     }
 
+    /// The users and the groups.
+    pub(super) fn accounts(&self) -> Vec<Packed<'a>> {
+        [EntryKind::User, EntryKind::Group]
+            .map(|kind| self.of_kind(kind))
+            .concat()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = Packed<'a>> {
         self.0.iter().flatten().copied()
     }
@@ -44,7 +51,9 @@ impl<'a> Selection<'a> {
 
 /// The users and groups that are served of a selection.
 pub(super) struct Accounts<'a> {
+    /// In an update, the bystanders come last. Groups list them, and they get no records.
     pub users: Vec<users::Admitted<'a>>,
+    bystanders: usize,
     pub groups: Vec<groups::Admitted<'a>>,
 }
 
@@ -56,7 +65,27 @@ impl<'a> Accounts<'a> {
     ) -> Self {
         let users = users::admit(selection.of_kind(EntryKind::User), judge, findings);
         let groups = groups::admit(selection.of_kind(EntryKind::Group), &users, judge, findings);
-        Self { users, groups }
+        Self {
+            users,
+            bystanders: 0,
+            groups,
+        }
+    }
+
+    pub(super) fn add_bystanders(&mut self, entries: &[Packed<'a>], judge: &Judge) {
+        let count = self.users.len();
+        self.users.reserve_exact(entries.len());
+        self.users.extend(
+            entries
+                .iter()
+                .filter_map(|&entry| users::bystander(entry, judge)),
+        );
+        self.bystanders += self.users.len() - count;
+    }
+
+    /// The users who get records.
+    pub(super) fn written_users(&self) -> &[users::Admitted<'a>] {
+        &self.users[..self.users.len() - self.bystanders]
     }
 }
 
@@ -66,7 +95,7 @@ pub(super) type Writers = BTreeMap<Option<Sidecar>, Writer>;
 pub(super) fn write<'a>(
     selection: &Selection<'a>,
     accounts: &Accounts<'a>,
-    outside: &Outside<'a>,
+    outside: &dyn Outside,
     judge: &Judge<'a>,
     findings: &mut Findings,
 ) -> Result<Writers, TooLarge> {
@@ -98,7 +127,7 @@ pub(super) fn write<'a>(
             Made::Whole(None, write) => write(&[], judge, writer, findings),
         }
     }
-    for admitted in &accounts.users {
+    for admitted in accounts.written_users() {
         let user = User::new(admitted, judge);
         for (sidecar, write) in &for_each_user {
             write(&user, writer(&mut writers, *sidecar, judge), findings);

@@ -21,7 +21,7 @@ pub(super) fn record_name(entry: Packed) -> Vec<u8> {
 /// the depth that is served.
 pub(super) fn write(
     entries: &[Packed],
-    Accounts { users, groups }: &Accounts,
+    Accounts { users, groups, .. }: &Accounts,
     nesting: &mut Nesting,
     judge: &Judge,
     writer: &mut Writer,

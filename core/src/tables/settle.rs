@@ -89,13 +89,12 @@ pub(super) fn settle<D>(
         accounts.sort_by_key(|account| account.id);
     }
     for sharers in accounts.chunk_by(|a, b| a.id == b.id) {
-        let Account { id, entry, .. } = sharers[0];
+        let id = sharers[0].id;
         for later in &sharers[1..] {
             let owner = printable(&sharers[0].name);
             let reason = format!(
                 "shares {id_kind} {id} with {owner}, who answers for it; it resolves by name"
             );
-            findings.contest(entry, later.entry);
             findings.report(later.entry, reason);
         }
     }
@@ -116,7 +115,6 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
         };
         // Paging, or bases that overlap, can bring one entry twice.
         if owner.key() != account.entry.key() {
-            findings.contest(owner, account.entry);
             if !serve_clashes && owner.decode().rank == account.rank {
                 clashing.insert(owner.key());
                 findings.report(owner, same_name(account.entry));
@@ -137,7 +135,6 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
             if owner.key() != account.entry.key() {
                 let (alias, origin) = (printable(alias), printable(owner.origin()));
                 let reason = format!("alias {alias} is a name of {origin}; remove it");
-                findings.contest(owner, account.entry);
                 findings.report(account.entry, reason);
             }
             false
@@ -156,6 +153,16 @@ pub(super) fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>,
     Ok(served)
 }
 
+/// Gives the account the name that member lists have for it, unless that is too long.
+pub(super) fn name_one<D>(account: &mut Account<D>, judge: &Judge) -> Result<(), String> {
+    if !judge.rules.accounts.has_plain_names() {
+        let name = served_name(account.entry.names().0, judge)?;
+        let aliases = Vec::new();
+        account.served = Some(Box::new(Served { name, aliases }));
+    }
+    Ok(())
+}
+
 /// Gives each account its served names. An account's own name beats another's further form, and
 /// else the earlier wins.
 pub(super) fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, findings: &mut Findings) {
@@ -164,17 +171,11 @@ pub(super) fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, finding
     }
     let mut owners = HashMap::with_capacity(2 * accounts.len());
     accounts.retain_mut(|account| {
-        let (own, _) = account.entry.names();
-        let name = match served_name(own, judge) {
-            Ok(name) => name,
-            Err(why) => {
-                findings.report(account.entry, why);
-                return false;
-            }
-        };
-        let in_index = judge.spelling(&name).into_owned();
-        let aliases = Vec::new();
-        account.served = Some(Box::new(Served { name, aliases }));
+        if let Err(why) = name_one(account, judge) {
+            findings.report(account.entry, why);
+            return false;
+        }
+        let in_index = judge.spelling(account.served_name()).into_owned();
         claim(in_index, account.entry, &mut owners, findings)
     });
     for account in accounts {
@@ -207,9 +208,8 @@ fn claim<'a>(
     if owner.key() == entry.key() {
         return true;
     }
-    let name = printable(name);
-    let origin = printable(owner.origin());
-    findings.contest(owner, entry);
-    findings.report(entry, format!("{name} is a name of {origin}; rename one"));
+    let (shown, origin) = (printable(&name), printable(owner.origin()));
+    findings.report(entry, format!("{shown} is a name of {origin}; rename one"));
+    findings.note_lost_form(entry, name);
     false
 }

@@ -58,7 +58,7 @@ fn rules(change: impl FnOnce(&mut Rules)) -> Rules {
 }
 
 fn built(bodies: &[Body], rules: &Rules) -> Edition {
-    let built = build(&entries(bodies), rules, Vec::with_capacity);
+    let built = build(&entries(bodies), rules);
     built.unwrap().edition
 }
 
@@ -183,5 +183,5 @@ fn nesting_that_multiplies_past_the_limit_is_refused() {
         bodies.push(group(gid, Some(gid), &[], &["everyone"]));
     }
     let rules = rules(|rules| rules.nesting = 1);
-    assert!(build(&entries(&bodies), &rules, Vec::with_capacity).is_err());
+    assert!(build(&entries(&bodies), &rules).is_err());
 }

@@ -1,65 +1,66 @@
 //! Makes the next edition from the one before, redoing only what a change touches.
 //!
 //! The entries that the change reaches go through the same code as a full build, and their records
-//! replace the old ones. The result equals a full build byte for byte.
+//! replace the old ones. The result has the records of a full build, byte for byte.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::TooLarge;
-use nsswarm_proto::{Key, Table};
+use nsswarm_proto::{Part, Table};
 
 use super::findings::Findings;
 use super::judge::{Judge, Name};
 use super::membership::Outside;
 use super::reach::{Change, References, reach};
 use super::records::{self, Accounts, Selection};
+use super::rivals::Rivals;
 use super::settle::Account;
-use super::{Built, Rules, rosters, users};
-use crate::delta::{Delta, PayloadDelta, Position, Scope};
-use crate::entries::{Entries, EntryKind};
-use crate::kinds::{self, Kind, Made, Order};
-use crate::payload::{Allocate, Payload};
+use super::{Built, Rules, groups, rosters, users};
+use crate::delta::{Delta, PayloadDelta, Scope};
+use crate::entries::{Entries, EntryKind, Packed};
+use crate::kinds::{self, Kind, Made};
+use crate::payload::Payload;
+use crate::payload::slots::Position;
 
 /// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put`
-/// came, which gave `entries`. `None` if the change calls for a full build: it makes or ends a
-/// clash of names or ids.
+/// came, which gave `entries`.
 pub(super) fn update(
     earlier: &Built,
     entries: &Entries,
     removed: &Entries,
     put: &Entries,
     rules: &Rules,
-    allocate: Allocate,
-) -> Result<Option<(Built, Delta)>, TooLarge> {
-    // A further form of a user's name may be a non-directory member's too, and the snapshot cannot
-    // tell their group lists apart.
-    if rules.accounts.local_members && rules.accounts.has_name_forms() {
-        return Ok(None);
-    }
+) -> Result<(Built, Delta), TooLarge> {
     let judge = Judge::new(rules);
     let snapshot = &*earlier.edition.snapshot;
     let before = Selection::of(removed.packed());
     let after = Selection::of(put.packed());
-    let gone = Accounts::admit(&before, &judge, &mut Findings::default());
-    let come = Accounts::admit(&after, &judge, &mut Findings::default());
-    let was_contested = |entry| earlier.findings.is_contested(entry);
-    if before.iter().any(was_contested)
-        || claims_anothers(&come.users, &gone.users, snapshot, Table::Users)
-        || claims_anothers(&come.groups, &gone.groups, snapshot, Table::Groups)
-    {
-        return Ok(None);
-    }
+    let put_keys = HashSet::from_iter(after.iter().map(Packed::key));
+
+    // The accounts that the change may have unsettled, as they were served before it and after.
+    let mut rivals = Rivals::new(entries, snapshot, &earlier.findings, &judge);
+    rivals.add(after.accounts());
+    rivals.add(rivals.of(&before.accounts()));
+    let unchanged = rivals
+        .found
+        .iter()
+        .filter(|it| !put_keys.contains(it.key()));
+    let admitted = |entries| Accounts::admit(&entries, &judge, &mut Findings::default());
+    let gone = admitted(Selection::of(before.iter().chain(unchanged.copied())));
+    let come = admitted(Selection::of(rivals.found.iter().copied()));
 
     let change = Change {
-        before: &before,
-        put: after.iter().map(|entry| entry.key()).collect(),
+        former_groups: before.of_kind(EntryKind::Group),
+        renumbered: renumbered(&gone.groups, &come.groups),
+        put: put_keys,
         moved_users: moved(&gone.users, &come.users),
     };
-    let reach = reach(entries, &change, &earlier.findings, &judge);
-    let mut selection = Selection::of(reach.users.into_iter().chain(reach.groups));
-    selection.add(put.of_kind(EntryKind::Unusable));
+    let reach = reach(entries, &change, rivals, &earlier.findings, &judge);
+    let mut selection = Selection::of(reach.accounts.into_iter());
+    selection.add(after.of_kind(EntryKind::Unusable).iter().copied());
     let is_changed = |kind| !before.of_kind(kind).is_empty() || !after.of_kind(kind).is_empty();
     for kind in kinds::served(rules) {
         if let Made::Whole(Some(entry_kind), _) = kind.made
@@ -69,38 +70,26 @@ pub(super) fn update(
         }
     }
     let mut findings = Findings::default();
-    let accounts = Accounts::admit(&selection, &judge, &mut findings);
-    if after.iter().any(|entry| findings.is_contested(entry)) {
-        return Ok(None);
-    }
+    let mut accounts = Accounts::admit(&selection, &judge, &mut findings);
 
     let members = reach.members.iter().map(|name| judge.spelling(name));
-    let moved_names = change.moved_users.names.iter().cloned();
+    let moved_names = &change.moved_users.names;
     let groups = [&selection, &before].map(|entries| entries.of_kind(EntryKind::Group));
     let redone = Redone {
+        snapshot,
         uids: ids(accounts.users.iter().chain(&gone.users)),
         gids: ids(accounts.groups.iter().chain(&gone.groups)),
-        non_directory: members.chain(moved_names).collect(),
+        non_directory: members.chain(moved_names.iter().cloned()).collect(),
         rosters: groups
             .concat()
             .into_iter()
             .map(rosters::record_name)
             .collect(),
-    };
-    let other_gids = |name: &[u8], served_name: &[u8]| {
-        // Every group of a moved user is in the selection, and their name may have been another's.
-        if change.moved_users.names.contains(name) {
-            return Vec::new();
-        }
-        let list = snapshot.find(Table::Members, Key::Name(served_name));
-        let gids = list.iter().flat_map(|list| list.gids());
-        gids.filter(|gid| !redone.gids.contains(gid)).collect()
-    };
-    let outside = Outside {
         former_members: &reach.members,
-        other_gids: &other_gids,
+        moved_names,
     };
-    let writers = records::write(&selection, &accounts, &outside, &judge, &mut findings)?;
+    accounts.add_bystanders(&reach.bystanders, &judge);
+    let writers = records::write(&selection, &accounts, &redone, &judge, &mut findings)?;
 
     let mut payloads = Vec::new();
     let mut delta = Delta::default();
@@ -108,7 +97,7 @@ pub(super) fn update(
         let old = earlier.edition.payload(sidecar);
         let old = old.expect("the same rules serve the same sidecars");
         let scope = |part| redone.scope(kinds::of_part(sidecar, part), &is_changed);
-        match PayloadDelta::replace(sidecar, old, writer, scope, allocate)? {
+        match PayloadDelta::replace(sidecar, old, writer, scope)? {
             Some((new, step)) => {
                 payloads.push((sidecar, Arc::new(new)));
                 delta.push(step);
@@ -123,31 +112,25 @@ pub(super) fn update(
         Arc::make_mut(&mut all_findings).replace(touched(), findings);
         skipped = Arc::new(all_findings.skipped());
     }
-    Ok(Some((Built::new(payloads, skipped, all_findings), delta)))
+    Ok((Built::new(payloads, skipped, all_findings), delta))
 }
 
 fn ids<'a, D: 'a>(accounts: impl Iterator<Item = &'a Account<'a, D>>) -> HashSet<u32> {
     accounts.map(|account| account.id).collect()
 }
 
-/// Whether an account that comes has a name or an id which is served for one that stays.
-fn claims_anothers<D>(
-    come: &[Account<D>],
-    gone: &[Account<D>],
-    snapshot: &Payload,
-    table: Table,
-) -> bool {
-    let freed = ids(gone.iter());
-    let is_taken = |key| {
-        let owner = snapshot.find(table, key);
-        owner.is_some_and(|owner| !freed.contains(&owner.id()))
-    };
-    come.iter().any(|account| {
-        let mut aliases = account.served_aliases().iter();
-        is_taken(Key::Id(account.id))
-            || is_taken(Key::Name(account.served_name()))
-            || aliases.any(|name| is_taken(Key::Name(name)))
-    })
+/// The keys of the group entries that are not served under the same gid on both sides.
+fn renumbered<'a>(
+    gone: &[groups::Admitted<'a>],
+    come: &[groups::Admitted<'a>],
+) -> HashSet<&'a [u8]> {
+    let [gone, come] = [gone, come].map(|groups| {
+        let with_entries = groups.iter().filter(|group| group.detail.is_some());
+        HashSet::from_iter(with_entries.map(|group| (group.entry.key(), group.id)))
+    });
+    gone.symmetric_difference(&come)
+        .map(|&(key, _)| key)
+        .collect()
 }
 
 /// The references to the users whose groups may differ. An edit of a shell or a home moves nobody.
@@ -174,33 +157,66 @@ fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> Refe
 
 /// The accounts and rosters whose records an update writes again, or removes.
 struct Redone<'a> {
+    /// The snapshot from before the change.
+    snapshot: &'a Payload,
     uids: HashSet<u32>,
     gids: HashSet<u32>,
     non_directory: HashSet<Name<'a>>,
     rosters: Vec<Vec<u8>>,
+    former_members: &'a [&'a [u8]],
+    moved_names: &'a HashSet<Name<'a>>,
 }
 
 impl Redone<'_> {
     /// The slots of a kind that the update writes again.
     fn scope(&self, kind: Option<&Kind>, is_changed: &dyn Fn(EntryKind) -> bool) -> Scope<'_> {
         let by_id = |ids: &HashSet<u32>| BTreeSet::from_iter(ids.iter().copied().map(Position::Id));
-        match kind.map(|kind| (&kind.made, kind.order)) {
+        match kind.map(|kind| (&kind.made, kind.part)) {
             Some((Made::ForEachUser(_), _)) => Scope::Only(by_id(&self.uids)),
-            Some((Made::WithMembership, Order::AsUsers)) => {
+            Some((Made::WithMembership, Part::Table(Table::Members))) => {
                 let mut positions = by_id(&self.uids);
                 let names = self.non_directory.iter();
                 positions.extend(names.map(|name| Position::Name(&**name)));
                 Scope::Only(positions)
             }
-            Some((Made::WithMembership, Order::ByName)) => Scope::Only(
+            Some((Made::WithMembership, Part::Table(_))) => Scope::Only(by_id(&self.gids)),
+            Some((Made::WithMembership, Part::Section(_))) => Scope::Only(
                 self.rosters
                     .iter()
                     .map(|name| Position::Name(&name[..]))
                     .collect(),
             ),
-            Some((Made::WithMembership, _)) => Scope::Only(by_id(&self.gids)),
             Some((Made::Whole(Some(entry_kind), _), _)) if is_changed(*entry_kind) => Scope::All,
             Some((Made::Whole(..), _)) | None => Scope::Only(BTreeSet::new()),
         }
+    }
+
+    /// The gids in a member's earlier list that the update does not decide anew.
+    fn other_gids(&self, name: &[u8], list: Option<Record>) -> Vec<u32> {
+        // Every group of a moved user is in the selection, and their name may have been another's.
+        let list = list.filter(|_| !self.moved_names.contains(name));
+        let gids = list.iter().flat_map(Record::gids);
+        gids.filter(|gid| !self.gids.contains(gid)).collect()
+    }
+}
+
+impl Outside for Redone<'_> {
+    fn former_members(&self) -> &[&[u8]] {
+        self.former_members
+    }
+
+    fn gids_of_user(&self, user: &users::Admitted) -> Vec<u32> {
+        let list = self.snapshot.named(Table::Members, user.served_name());
+        self.other_gids(&user.name, list)
+    }
+
+    fn gids_of_name(&self, name: &[u8]) -> Option<Vec<u32>> {
+        // A lookup of the name may find a user, if it is a form of theirs too.
+        let list = || {
+            self.snapshot
+                .slot(Table::Members.into(), Position::Name(name))
+        };
+        let gids = || self.other_gids(name, Record::parse(list()).ok());
+        self.non_directory.contains(name).then(gids)
     }
 }

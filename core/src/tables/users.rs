@@ -7,7 +7,7 @@ use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::findings::Findings;
 use super::judge::{self, Judge, Name};
-use super::settle::{Account, name_all, settle};
+use super::settle::{Account, name_all, name_one, settle};
 use crate::entries::{self, Body, NO_AGEING, Packed};
 
 const DEFAULT_HOME: &str = "/home/%u";
@@ -16,7 +16,7 @@ const DEFAULT_SHELL: &str = "/bin/bash";
 pub(crate) type Admitted<'a> = Account<'a, Ties<'a>>;
 
 /// What puts a user in groups, besides their names and their DN.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Ties<'a> {
     /// With `private_groups`, the directory's primary group, which becomes one of the others.
     pub displaced_gid: Option<u32>,
@@ -68,6 +68,21 @@ pub(crate) fn admit<'a>(
     settle(&mut users, "uid", serve_clashes, findings);
     name_all(&mut users, judge, findings);
     users
+}
+
+/// A user whom an earlier build had nothing to report of, with only what a member list needs.
+/// `None` if the site excludes them.
+pub(super) fn bystander<'a>(entry: Packed<'a>, judge: &Judge) -> Option<Admitted<'a>> {
+    let spelled = |name| Some(judge.spelling(name)).filter(|name| !judge.excludes_user(name));
+    let (name, aliases) = entry.names();
+    let mut ties = Ties::default();
+    if judge.rules.token_groups {
+        ties.primary_sid = entry.user()?.primary_sid;
+    }
+    let mut user = Account::new(entry, 0, spelled(name)?, 0, ties);
+    user.aliases.extend(aliases.into_iter().filter_map(spelled));
+    name_one(&mut user, judge).ok()?;
+    Some(user)
 }
 
 /// `None` for a user whom the site excludes, which needs no report.

@@ -11,24 +11,22 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, ensure};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, Payload, Revision, Sidecar, Trail, config, paths, shared_payloads,
+    Blocks, Edition, EditionId, Revision, Sidecar, Trail, config, paths, shared_payloads,
 };
 use parking_lot::Mutex;
 
+use super::chain::{Checker, Verified};
 use super::cipher::Cipher;
 use super::keys::SigningKey;
 use super::manifest::{self, BLOCKS_EXTENSION, Manifest};
-use super::patch::{self, Patch};
-use super::payload::{Link, Packing, PayloadFile};
+use super::payload::Link;
 use super::prune;
-use crate::folder::Durability::{self, Synced, Unsynced};
+use super::series::{Series, Step};
 use crate::folder::{DiskFolder, Folder, one_piece};
 use crate::node::Publication;
 
-/// A change waits for its whole file, which few nodes read. So a payload of this size or more is
-/// packed quickly at first, and tightly once it has stood for `SETTLED`.
-const LARGE_PAYLOAD: usize = 1 << 20;
-const SETTLED: Duration = Duration::from_secs(30);
+/// Old files are removed at the first bundle after so long, or after so many bundles.
+const PRUNE_EVERY: (Duration, usize) = (Duration::from_secs(30), 16);
 
 /// A file in the durable folder of a head that has encrypted. With it, the head knows that its
 /// secret is lost even if the published folder is lost too.
@@ -71,10 +69,16 @@ pub(crate) struct Head {
     unmarked: Mutex<Option<DiskFolder>>,
     /// Whether the folder is known to hold no file of another cipher.
     is_swept: AtomicBool,
-    /// The edition published last, which saves unpacking it to make the next patch.
-    published: Mutex<Option<Edition>>,
-    /// When each payload that is still packed quickly was written. `None` is the snapshot.
-    packed_quickly: Mutex<BTreeMap<Option<Sidecar>, SystemTime>>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// `None` is the snapshot.
+    series: BTreeMap<Option<Sidecar>, Series>,
+    verified: Verified,
+    /// When old files were last removed, and how many bundles have been written since.
+    pruned: Option<(SystemTime, usize)>,
 }
 
 /// A manifest that is in the head's folder, with all the files that it names.
@@ -104,8 +108,7 @@ impl Head {
             has_long_poll,
             unmarked: Mutex::default(),
             is_swept: AtomicBool::new(false),
-            published: Mutex::default(),
-            packed_quickly: Mutex::default(),
+            memory: Mutex::default(),
         }
     }
 
@@ -120,14 +123,24 @@ impl Head {
 
     /// After `Ok`, the folder has the bundle, even after a power cut.
     pub(crate) fn publish(&self, bundle: &Bundle, now: SystemTime) -> anyhow::Result<()> {
+        self.publish_after(self.manifest(), bundle, now)
+    }
+
+    /// `previous` is the manifest that patches are to lead on from.
+    fn publish_after(
+        &self,
+        previous: Option<Manifest>,
+        bundle: &Bundle,
+        now: SystemTime,
+    ) -> anyhow::Result<()> {
         ensure!(
             !self.is_readable() || !manifest::is_encrypted(&self.read(manifest::FILE_NAME)),
             lost_secret(&self.key)
         );
-        let mut written = self.write_bundle(bundle, now);
+        let mut written = self.write_bundle(previous.as_ref(), bundle, now);
         if let Err(StorageFull | QuotaExceeded) = written.as_ref().map_err(io::Error::kind) {
-            prune::unused_files(&*self.folder, self.manifest().as_ref());
-            written = self.write_bundle(bundle, now);
+            self.remove_unused_files();
+            written = self.write_bundle(previous.as_ref(), bundle, now);
         }
         written.map_err(|error| {
             anyhow!(
@@ -143,7 +156,7 @@ impl Head {
         let mut unmarked = self.unmarked.lock();
         if let Some(folder) = &*unmarked
             && (folder.path().join(MARKER).exists()
-                || folder.write(MARKER, one_piece(MARKER_TEXT), Synced).is_ok())
+                || folder.write(MARKER, one_piece(MARKER_TEXT)).is_ok())
         {
             *unmarked = None;
         }
@@ -157,8 +170,8 @@ impl Head {
             Some((edition, manifest.blocks, manifest.cipher))
         };
         let before = content();
-        self.publish(bundle, SystemTime::now())?;
-        prune::unused_files(&*self.folder, self.manifest().as_ref());
+        self.publish_after(None, bundle, SystemTime::now())?;
+        self.remove_unused_files();
         Ok(before != content())
     }
 
@@ -179,19 +192,42 @@ impl Head {
         self.folder.read(name).ok().flatten().unwrap_or_default()
     }
 
-    /// The content of a file, if it is what the link vouches for.
-    fn content(&self, link: Link, name: &str) -> anyhow::Result<Vec<u8>> {
-        Ok(link.open(self.key.cipher(), name, self.read(name))?)
+    fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        self.folder.write(name, one_piece(content))
     }
 
-    fn write(&self, name: &str, content: &[u8], durability: Durability) -> io::Result<()> {
-        self.folder.write(name, one_piece(content), durability)
+    fn checker<'a>(&'a self, cipher: Cipher, verified: &'a mut Verified) -> Checker<'a> {
+        Checker {
+            folder: &*self.folder,
+            cipher,
+            verified,
+        }
     }
 
-    fn write_bundle(&self, bundle: &Bundle, now: SystemTime) -> io::Result<()> {
+    /// Removes all of our files that the bundle in the folder does not need.
+    fn remove_unused_files(&self) {
+        let verified = &mut self.memory.lock().verified;
+        let in_use = |manifest: Manifest| {
+            self.checker(manifest.cipher, verified)
+                .files_in_use(&manifest)
+        };
+        prune::unused_files(
+            &*self.folder,
+            &self.manifest().map(in_use).unwrap_or_default(),
+        );
+    }
+
+    fn write_bundle(
+        &self,
+        previous: Option<&Manifest>,
+        bundle: &Bundle,
+        now: SystemTime,
+    ) -> io::Result<()> {
         let cipher = self.key.cipher();
         // No file of another cipher is used again, so a new secret begins a new chain of patches.
-        let previous = self.manifest().filter(|it| it.cipher == cipher);
+        let previous = previous.filter(|it| it.cipher == cipher);
+        let memory = &mut *self.memory.lock();
+        let mut files = self.checker(cipher, &mut memory.verified);
         let mut manifest = Manifest {
             cipher,
             revision: bundle.revision.clone(),
@@ -203,18 +239,37 @@ impl Head {
             is_bind_refused: bundle.is_bind_refused,
         };
         for sidecar in shared_payloads() {
-            if let Some(payload) = bundle.edition.payload(sidecar) {
-                let before = previous.as_ref().and_then(|it| it.file(sidecar));
-                let file = self.write_payload(sidecar, payload, before, &bundle.trail, now)?;
-                manifest.payloads.push(file);
+            let Some(payload) = bundle.edition.payload(sidecar) else {
+                memory.series.remove(&sidecar);
+                continue;
+            };
+            let step = Step {
+                sidecar,
+                payload,
+                before: previous.and_then(|it| it.file(sidecar)),
+                trail: &bundle.trail,
+            };
+            let series = memory.series.entry(sidecar).or_default();
+            manifest.payloads.push(series.write(&step, &mut files)?);
+        }
+        if previous != Some(&manifest) {
+            self.write(manifest::FILE_NAME, manifest.sign(&self.key).as_bytes())?;
+        }
+        let (interval, most_bundles) = PRUNE_EVERY;
+        let is_recent = |time: SystemTime| now.duration_since(time).is_ok_and(|age| age < interval);
+        let wholes = |it: &Manifest| Vec::from_iter(it.payloads.iter().map(|file| file.whole));
+        let has_new_base = previous.map(wholes) != Some(wholes(&manifest));
+        match &mut memory.pruned {
+            Some((time, count)) if is_recent(*time) && *count < most_bundles && !has_new_base => {
+                *count += 1
+            }
+            pruned => {
+                let in_use = files.files_in_use(&manifest);
+                prune::old_files(&*self.folder, &manifest, &in_use, now);
+                memory.verified.keep_only(&in_use);
+                *pruned = Some((now, 0));
             }
         }
-        if previous.as_ref() != Some(&manifest) {
-            let text = manifest.sign(&self.key);
-            self.write(manifest::FILE_NAME, text.as_bytes(), Synced)?;
-        }
-        *self.published.lock() = Some(bundle.edition.clone());
-        prune::old_files(&*self.folder, &manifest, now);
         self.mark();
         if !self.is_swept.load(Relaxed) || previous.is_none() {
             self.is_swept.store(false, Relaxed);
@@ -231,86 +286,9 @@ impl Head {
         let (link, content) = Link::seal(self.key.cipher(), blocks.to_json());
         let name = link.file_name(None, BLOCKS_EXTENSION);
         if self.read(&name) != content {
-            self.write(&name, &content, Synced)?;
+            self.write(&name, &content)?;
         }
         Ok(Some(link))
-    }
-
-    /// Writes a payload's whole file and its patch, unless `before` is an intact file of it.
-    fn write_payload(
-        &self,
-        sidecar: Option<Sidecar>,
-        payload: &Payload,
-        before: Option<&PayloadFile>,
-        trail: &Trail,
-        now: SystemTime,
-    ) -> io::Result<PayloadFile> {
-        let packed_quickly = self.packed_quickly.lock().get(&sidecar).copied();
-        let is_due_for_packing = packed_quickly.is_some_and(|since| since + SETTLED <= now);
-        if let Some(before) = before
-            && before.id == payload.id
-            && !is_due_for_packing
-            && Link::to(&self.read(&before.file_name())) == before.whole
-        {
-            return Ok(before.clone());
-        }
-        let is_change = before.is_some_and(|before| before.id != payload.id);
-        let packing = if is_change && payload.bytes().len() >= LARGE_PAYLOAD {
-            Packing::Quick
-        } else {
-            Packing::Tight
-        };
-        let (mut file, content) = PayloadFile::pack(sidecar, payload, packing, self.key.cipher())?;
-        self.write(&file.file_name(), &content, Synced)?;
-        match packing {
-            Packing::Quick => self.packed_quickly.lock().insert(sidecar, now),
-            Packing::Tight => self.packed_quickly.lock().remove(&sidecar),
-        };
-        match before {
-            Some(before) if is_change => match self.make_patch(before, payload, trail) {
-                Ok(patch) if patch.len() as u64 <= patch::budget(&file) => {
-                    let (link, patch) = Link::seal(self.key.cipher(), patch);
-                    let name = link.file_name(sidecar, patch::EXTENSION);
-                    // A patch that a power cut damages only makes nodes take the whole file.
-                    self.write(&name, &patch, Unsynced)?;
-                    file.patch = Some(link);
-                }
-                Ok(_not_worth_reading) => {}
-                Err(error) => tracing::info!("nodes will fetch this bundle whole: {error:#}"),
-            },
-            Some(before) => file.patch = before.patch,
-            None => {}
-        }
-        Ok(file)
-    }
-
-    /// The content of the patch that leads from `before` to `payload`.
-    fn make_patch(
-        &self,
-        before: &PayloadFile,
-        payload: &Payload,
-        trail: &Trail,
-    ) -> anyhow::Result<Vec<u8>> {
-        let step = trail.delta(before.sidecar, &*self.payload_of(before)?, payload);
-        let mut latest = None;
-        if let (Some(link), Some(name)) = (before.patch, before.patch_name())
-            && let Ok(content) = self.content(link, &name)
-        {
-            latest = Patch::decode(&content).ok().map(|patch| (link, patch));
-        }
-        Patch::after(latest, step)
-    }
-
-    /// The payload that a file of the folder holds.
-    fn payload_of(&self, file: &PayloadFile) -> anyhow::Result<Arc<Payload>> {
-        if let Some(edition) = &*self.published.lock()
-            && let Some(payload) = edition.payload(file.sidecar)
-            && payload.id == file.id
-        {
-            return Ok(Arc::clone(payload));
-        }
-        let content = self.content(file.whole, &file.file_name())?;
-        Ok(Arc::new(file.unpack(&content)?))
     }
 }
 

@@ -97,6 +97,9 @@ impl Manifest {
             if let Some(patch) = &file.patch {
                 line += &format!(" {}", link(patch));
             }
+            if file.base_id != file.id {
+                line += &format!(" {}", file.base_id);
+            }
             lines.push(line);
         }
         if let Some(blocks) = &self.blocks {
@@ -351,13 +354,16 @@ fn parse_moment(wall: &str, uptime: &str) -> Option<Moment> {
 
 fn parse_file(sidecar: Option<Sidecar>, words: &[&str]) -> Option<PayloadFile> {
     let ([format, id, size], links) = words.split_first_chunk()?;
+    let (id, whole) = (Hash::from_hex(id).ok()?, parse_link(links)?);
+    // Words that make no link or no id are passed over. The base must then be the payload itself.
+    let base_id = links.get(4).and_then(|word| Hash::from_hex(word).ok());
     Some(PayloadFile {
         sidecar,
         format: format.parse().ok()?,
-        id: Hash::from_hex(id).ok()?,
+        id,
+        base_id: base_id.unwrap_or(id),
         size: size.parse().ok()?,
-        whole: parse_link(links)?,
-        // Words that make no link are passed over, since a node can do without a patch.
+        whole,
         patch: parse_link(&links[2..]),
     })
 }

@@ -10,9 +10,9 @@ use nsswarm_core::{
     Blocks, BundleInfo, Edition, Failure, HeldBundle, Payload, PayloadDelta, PayloadId, Revision,
     Sidecar, Sidecars, SyncKind, SyncRequest, Uptime,
 };
-use nsswarm_host::huge_pages;
 use nsswarm_source::notifier::Notifier;
 use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::cipher::Cipher;
 use super::keys::TrustedKeys;
@@ -263,7 +263,7 @@ impl Mirror {
     }
 
     /// The payload that `file` describes: the one held, or that one patched, or on any doubt the
-    /// whole file. The deltas of the patches are added to `steps`.
+    /// bundle's base with its patches. The deltas of the patches are added to `steps`.
     async fn payload(
         &self,
         cipher: Cipher,
@@ -293,10 +293,7 @@ impl Mirror {
             Err(error) => {
                 let cause = printable(format!("{error:#}"));
                 tracing::debug!("fetching {} whole: {cause}", file.file_name());
-                let content = self.file(cipher, file.whole, &file.file_name()).await?;
-                let file = file.clone();
-                let unpacked = tokio::task::spawn_blocking(move || file.unpack(&content)).await;
-                Arc::new(unpacked.map_err(Failure::rejected)??)
+                self.anew(cipher, file).await?
             }
         };
         recent.insert(file.sidecar, Arc::downgrade(&payload));
@@ -311,16 +308,33 @@ impl Mirror {
     ) -> anyhow::Result<(Arc<Payload>, Steps)> {
         let held = Arc::clone(held.context("there is none to patch")?);
         let steps = self.steps_since(cipher, held.id, file).await?;
-        let apply = move || {
-            let in_turn = Vec::from_iter(&steps);
-            let applied = PayloadDelta::apply(Some(&held), &in_turn, huge_pages::large_buffer);
-            (applied, steps)
+        let id = file.id;
+        spawn_blocking(move || Ok((apply(&held, &steps, id)?, steps))).await?
+    }
+
+    /// The payload, made of the bundle's files alone.
+    async fn anew(&self, cipher: Cipher, file: &PayloadFile) -> Result<Arc<Payload>, Failure> {
+        let failure = |error: anyhow::Error| match error.downcast() {
+            Ok(failure) => failure,
+            Err(error) => {
+                Failure::rejected(format!("{error:#}; run `nsswarm refresh` on the head"))
+            }
         };
-        let (applied, steps) = tokio::task::spawn_blocking(apply).await?;
-        match applied? {
-            Some(payload) if payload.id == file.id => Ok((payload, steps)),
-            _ => bail!("the patches do not make the signed payload"),
+        // The patches come first, so that a mirror which lacks one costs no large download.
+        let mut steps = Steps::new();
+        if file.base_id != file.id {
+            steps = self
+                .steps_since(cipher, file.base_id, file)
+                .await
+                .map_err(failure)?;
         }
+        let content = self.file(cipher, file.whole, &file.file_name()).await?;
+        let file = file.clone();
+        let make = move || apply(&Arc::new(file.unpack(&content)?), &steps, file.id);
+        spawn_blocking(make)
+            .await
+            .map_err(Failure::rejected)?
+            .map_err(failure)
     }
 
     /// The deltas that lead from the payload `held` to that of `file`, oldest first.
@@ -337,7 +351,7 @@ impl Mirror {
             let link = next.context("the patches do not reach back to the payload held")?;
             ensure!(link.size <= budget, "the patches would save too little");
             budget -= link.size;
-            let name = link.file_name(file.sidecar, patch::EXTENSION);
+            let name = file.name_of_patch(link);
             let patch = Patch::decode(&self.file(cipher, link, &name).await?).context(name)?;
             for step in patch.steps.into_iter().rev() {
                 let is_first = step.start_id() == Some(held);
@@ -351,4 +365,11 @@ impl Mirror {
         }
         bail!("the payload held is too many patches behind")
     }
+}
+
+/// What the steps make of `start`, if that is the payload with the signed id.
+fn apply(start: &Arc<Payload>, steps: &Steps, id: PayloadId) -> anyhow::Result<Arc<Payload>> {
+    let payload = PayloadDelta::apply(Some(start), &Vec::from_iter(steps))?;
+    let signed = payload.filter(|payload| payload.id == id);
+    signed.context("the patches do not make the signed payload")
 }

@@ -5,6 +5,7 @@
 //! patches and the list of blocks. Nothing between the head and a node is trusted, and nothing
 //! there can read them.
 
+mod chain;
 pub mod cipher;
 mod head;
 mod http;
@@ -16,6 +17,7 @@ mod patch;
 pub mod payload;
 mod prune;
 mod secrets;
+mod series;
 pub(crate) mod transport;
 mod watch;
 

@@ -63,6 +63,13 @@ impl Patch {
         Self { earlier, steps }.encode()
     }
 
+    /// The content of one patch in the place of these, which follow each other.
+    pub(super) fn gathered(patches: Vec<Self>) -> anyhow::Result<Vec<u8>> {
+        let earlier = patches.first().and_then(|oldest| oldest.earlier);
+        let steps = patches.into_iter().flat_map(|patch| patch.steps).collect();
+        Self { earlier, steps }.encode()
+    }
+
     fn encode(&self) -> anyhow::Result<Vec<u8>> {
         let encoded = bincode::encode_to_vec(self, encoding())?;
         ensure!(

@@ -32,10 +32,12 @@ pub struct PayloadFile {
     /// `None` for the snapshot.
     pub sidecar: Option<Sidecar>,
     pub format: u32,
-    /// The payload's id: the hash of the unpacked bytes.
     pub id: Hash,
+    /// The id of the base, which is the payload itself or an earlier one that the patches lead from.
+    pub base_id: Hash,
+    /// The size of the base, unpacked.
     pub size: u64,
-    /// The compressed file. A node refuses a forged one before the decompressor sees it.
+    /// The base, compressed. A node refuses a forged one before the decompressor sees it.
     pub whole: Link,
     /// The patch whose last delta leads to this payload.
     pub patch: Option<Link>,
@@ -111,13 +113,15 @@ impl PayloadFile {
         packing: Packing,
         cipher: Cipher,
     ) -> std::io::Result<(Self, Vec<u8>)> {
-        let content = zstd::bulk::compress(payload.bytes(), packing as i32)?;
+        let base = payload.folded();
+        let content = zstd::bulk::compress(base.bytes(), packing as i32)?;
         let (whole, stored) = Link::seal(cipher, content);
         let file = Self {
             sidecar,
             format: FORMAT,
             id: payload.id,
-            size: payload.bytes().len() as u64,
+            base_id: payload.id,
+            size: base.bytes().len() as u64,
             whole,
             patch: None,
         };
@@ -129,10 +133,14 @@ impl PayloadFile {
     }
 
     pub fn patch_name(&self) -> Option<String> {
-        Some(self.patch?.file_name(self.sidecar, patch::EXTENSION))
+        Some(self.name_of_patch(self.patch?))
     }
 
-    /// `content` is what `whole` has opened.
+    pub(super) fn name_of_patch(&self, link: Link) -> String {
+        link.file_name(self.sidecar, patch::EXTENSION)
+    }
+
+    /// The base. `content` is what `whole` has opened.
     pub fn unpack(&self, content: &[u8]) -> Result<Payload, Failure> {
         let size = within_limit(self.size)?;
         let fault = match zstd::bulk::decompress(content, size).map(Payload::new) {
@@ -140,7 +148,7 @@ impl PayloadFile {
                 format!("does not unpack within its signed size of {size} bytes ({error})")
             }
             Ok(Err(_)) => "holds no snapshot".to_owned(),
-            Ok(Ok(payload)) if payload.id != self.id => {
+            Ok(Ok(payload)) if payload.id != self.base_id => {
                 "does not unpack to the signed snapshot".to_owned()
             }
             Ok(Ok(payload)) => return Ok(payload),

@@ -25,28 +25,36 @@ pub(crate) fn has_bundle(folder: &dyn Folder) -> bool {
 }
 
 /// Removes what nodes are unlikely to ask for. Files that are not ours are left alone.
-pub(super) fn old_files(folder: &dyn Folder, current: &Manifest, now: SystemTime) {
-    let in_use = current.file_names();
-    for (series, files) in list(folder, &in_use) {
+pub(super) fn old_files(
+    folder: &dyn Folder,
+    current: &Manifest,
+    in_use: &[String],
+    now: SystemTime,
+) {
+    for (series, files) in list(folder, in_use) {
         let kept = if series.ends_with(patch::EXTENSION) {
             patches_to_keep(&files, &series, current)
         } else {
-            whole_files_to_keep(&files, &in_use, now)
+            whole_files_to_keep(&files, in_use, now)
         };
-        remove(folder, &files[kept..], &in_use);
+        remove(folder, &files[kept..], in_use);
     }
-    for file in folder.list() {
-        if file.name.starts_with(atomic::TEMP_PREFIX) && file.modified + GRACE < now {
-            let _ = folder.remove(&file.name);
+    for name in folder.names() {
+        let is_old = || {
+            folder
+                .about(&name)
+                .is_some_and(|it| it.modified + GRACE < now)
+        };
+        if name.starts_with(atomic::TEMP_PREFIX) && is_old() {
+            let _ = folder.remove(&name);
         }
     }
 }
 
-/// Makes room on a full disk, by removing all of our files that the manifest does not name.
-pub(super) fn unused_files(folder: &dyn Folder, current: Option<&Manifest>) {
-    let in_use = current.map(Manifest::file_names).unwrap_or_default();
-    for files in list(folder, &in_use).values() {
-        remove(folder, files, &in_use);
+/// Makes room on a full disk, by removing all of our files that the bundle does not need.
+pub(super) fn unused_files(folder: &dyn Folder, in_use: &[String]) {
+    for files in list(folder, in_use).values() {
+        remove(folder, files, in_use);
     }
 }
 

@@ -174,7 +174,7 @@ impl Folder {
 
     async fn assert_gives(&self, name: &str) {
         let offer = self.fetch().await.unwrap();
-        assert_eq!(offer.edition.snapshot.bytes(), snapshot(name));
+        assert_eq!(offer.edition.snapshot.base().bytes(), snapshot(name));
     }
 }
 

@@ -47,7 +47,7 @@ fn without_daemon(error: &anyhow::Error) -> Report {
     };
     if let Ok(Some(live)) = files::read(paths::live_snapshot()) {
         report.snapshot_id = Some(live.id.to_string());
-        report.snapshot_bytes = live.bytes().len();
+        report.snapshot_bytes = live.size();
         report.counts = Edition::new(Arc::new(live), Sidecars::new()).counts;
     }
     report

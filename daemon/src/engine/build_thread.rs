@@ -1,22 +1,29 @@
 //! The build thread, which owns the node. It takes every response that has come since it last
 //! looked, and makes one edition of them. That can take seconds, which must not delay any request.
 
-use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use nsswarm_core::access::Host;
 use nsswarm_core::config::Config;
-use nsswarm_core::{Blocks, LineId, Moment, SyncOutcomes, SyncPosition, SyncResponse, paths};
+use nsswarm_core::{
+    Base, Blocks, LineId, Moment, Payload, Sidecar, SyncOutcomes, SyncPosition, SyncResponse, paths,
+};
 use nsswarm_host::{memory, own_names};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::bundle::{Offer, Published};
+use crate::chore::Chore;
 use crate::clock::Clock;
 use crate::command::Done;
 use crate::node::{AdminCommand, Machine, News, Node, Publication, Served, View};
 use crate::offline_blocks;
-use crate::outputs::{Publisher, Reach};
+use crate::outputs::{Publisher, Reach, live};
 use crate::store::{Store, StoreThread};
+
+/// While a fold is under way, the thread looks this often whether it is done.
+const FOLD_CHECK: Duration = Duration::from_millis(100);
 
 /// The real machine, as the node sees it.
 pub(crate) struct ThisMachine {
@@ -41,6 +48,16 @@ impl Machine for ThisMachine {
 
     fn serve(&mut self, publication: Publication) -> Served {
         self.publisher.serve(publication)
+    }
+
+    fn make_base(
+        &mut self,
+        sidecar: Option<Sidecar>,
+        payload: Arc<Payload>,
+        config: Option<&Config>,
+    ) -> Option<Chore<Arc<Base>>> {
+        let file = config.and_then(|config| live::file_of(sidecar, live::settings(config)));
+        Chore::start("fold", move || live::make_base(&payload, file))
     }
 
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition {
@@ -102,10 +119,18 @@ pub(super) fn run(
     node.resume();
     let _ = rounds.send((node.view(), Work::Configured));
     loop {
-        node.tidy();
+        if node.tidy() {
+            let _ = rounds.send((node.view(), Work::Other));
+        }
         memory::give_back();
-        let Ok(first) = inbox.recv() else {
-            return;
+        let next = match node.is_folding() {
+            true => inbox.recv_timeout(FOLD_CHECK),
+            false => inbox.recv().map_err(RecvTimeoutError::from),
+        };
+        let first = match next {
+            Ok(task) => task,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
         };
         let mut tasks = std::iter::once(first).chain(inbox.try_iter()).peekable();
         while let Some(task) = tasks.next() {

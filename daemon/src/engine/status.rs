@@ -86,7 +86,7 @@ impl Reporter {
             report.pinned_logins = is_pinned && pin::has_logins(edition);
             report.counts = edition.counts.clone();
             report.snapshot_id = Some(edition.snapshot.id.to_string());
-            report.snapshot_bytes = edition.snapshot.bytes().len();
+            report.snapshot_bytes = edition.snapshot.size();
             report.skipped_count = edition.skipped.len();
             let listed = edition.skipped.iter().take(MOST_SKIPPED_LISTED);
             report.skipped = listed.cloned().collect();

@@ -10,7 +10,8 @@ use nsswarm_core::config::{Access, SearchScope};
 use nsswarm_core::entries::{self, NO_AGEING};
 use nsswarm_core::{Block, Blocks, Edition, Payload, Sidecar};
 use nsswarm_proto::login::legacy::{AccountFlags, Rule};
-use nsswarm_proto::snapshot::Writer;
+use nsswarm_proto::record::Record;
+use nsswarm_proto::snapshot::{Assembly, Writer};
 use nsswarm_proto::{Section, Table};
 
 pub(crate) fn is_old(edition: &Edition) -> bool {
@@ -25,6 +26,7 @@ pub(crate) fn modernised(edition: &Edition) -> Edition {
     let old = &edition.snapshot;
     let mut snapshot = Writer::new(old.snapshot().folds_case());
     let mut logins = Writer::default();
+    let mut users = old.records(Table::Users);
     for table in Table::ALL {
         for (record, aliases) in old.records_with_aliases(table) {
             match record.shadow() {
@@ -33,6 +35,11 @@ pub(crate) fn modernised(edition: &Edition) -> Edition {
                     logins.shadow(name, uid, b"*", line.ageing, b"");
                     let part = snapshot.shadow(name, uid, b"*", NO_AGEING, b"");
                     snapshot.aliases(&aliases, part);
+                }
+                _ if table == Table::Members => {
+                    // The users' lists come first, in the users' order.
+                    let uid = users.next().map_or(0, |user| user.id());
+                    copy_gids(record, uid, &aliases, &mut snapshot);
                 }
                 _ => snapshot.copy(table, record, &aliases),
             }
@@ -55,6 +62,16 @@ pub(crate) fn modernised(edition: &Edition) -> Edition {
     Edition::new(payload(&snapshot), sidecars)
 }
 
+fn copy_gids(list: Record, uid: u32, aliases: &[&[u8]], writer: &mut Writer) {
+    let part = writer.record(Table::Members, list.name(), uid, list.extra());
+    writer.aliases(aliases, part);
+}
+
+/// A payload as the earlier releases made it, whose id is the hash of its bytes.
+pub(super) fn old_payload(assembly: &Assembly) -> Option<Arc<Payload>> {
+    Payload::new(assembly.finish().ok()?).ok().map(Arc::new)
+}
+
 /// The reverse of `modernised`, for an edition that was built from converted entries. Under a pin
 /// 0.2.0 stored no other form of its latest edition, to which the undos of its history apply.
 pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition> {
@@ -63,7 +80,10 @@ pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition>
     for table in Table::ALL {
         for (record, aliases) in edition.snapshot.records_with_aliases(table) {
             let line = logins.named(table, record.name());
-            writer.copy(table, line.unwrap_or(record), &aliases);
+            match table {
+                Table::Members => copy_gids(record, 0, &aliases, &mut writer),
+                _ => writer.copy(table, line.unwrap_or(record), &aliases),
+            }
         }
     }
     if let Some(facts) = Facts::of(edition) {
@@ -108,7 +128,15 @@ pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition>
     }
     let mut sidecars = edition.sidecars.clone();
     sidecars.retain(|sidecar, _| sidecar.is_public());
-    Some(Edition::new(Arc::new(Payload::of(&writer).ok()?), sidecars))
+    for payload in sidecars.values_mut() {
+        let mut assembly = payload.folding();
+        assembly.sum = None;
+        *payload = old_payload(&assembly)?;
+    }
+    Some(Edition::new(
+        old_payload(&writer.assembly().ok()?)?,
+        sidecars,
+    ))
 }
 
 /// The fields of a search scope that 0.2.0 had, in its JSON.
@@ -159,8 +187,9 @@ fn permit(snapshot: &Payload, name: &[u8]) -> Permit {
 
 /// `None` if the snapshot does not say who may log in.
 fn rules(snapshot: &Payload) -> Option<SharedRules> {
-    snapshot.part(Section::OldLogins.into())?;
-    snapshot.part(Section::OldAccess.into())?;
+    if !snapshot.serves(Section::OldLogins) || !snapshot.serves(Section::OldAccess) {
+        return None;
+    }
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let mut access = Access::default();
     let mut search_scope = None;

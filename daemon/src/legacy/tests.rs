@@ -35,7 +35,7 @@ fn resumed(entries: &str, state: &str) -> Pipeline {
         replica: Some(Replica::from(entries).with_hashes(&hashes())),
     };
     let config = Config::parse(CONFIG).unwrap();
-    Pipeline::new(&config, vec![stored], None, Vec::with_capacity)
+    Pipeline::new(&config, vec![stored], None)
 }
 
 fn assert_holds(pipeline: &Pipeline) {

@@ -64,7 +64,8 @@ pub(crate) fn undo(latest: &Edition, undos: &[Vec<u8>]) -> anyhow::Result<Editio
 
 impl Loose {
     fn of(payload: &Payload) -> Self {
-        let parts = Part::all().map(|part| payload.part(part).map(Vec::from));
+        let records = |part| Vec::from_iter(payload.runs(part)).concat();
+        let parts = Part::all().map(|part| payload.serves(part).then(|| records(part)));
         Self {
             folds_case: payload.snapshot().folds_case(),
             parts: parts.collect(),
@@ -92,8 +93,7 @@ impl Loose {
                 assembly.append(part, records);
             }
         }
-        let payload = Payload::assemble(&assembly, Vec::with_capacity).map(Arc::new);
-        payload.ok().context("its records do not fit together")
+        super::edition::old_payload(&assembly).context("its records do not fit together")
     }
 }
 

@@ -74,7 +74,7 @@ impl<M: Machine> Node<M> {
             None => HeldBundle::first(offer.info, offer.blocks, request.sent),
         });
         state.implausible_bundle = None;
-        self.contents.latest = Some(offer.edition);
+        self.contents.latest = self.folds.rebased(&offer.edition).or(Some(offer.edition));
         self.following.steps.extend(offer.steps);
         self.following.lacking = offer.lacking;
         SyncOutcome::Replaced

@@ -177,8 +177,7 @@ impl Journal {
         let _span = tracing::debug_span!("commit", checkpoint = contents.sequence).entered();
         let contents = contents.clone();
         if let Err(error) = machine.with_store(move |store| store.checkpoint(contents)) {
-            metrics::storage_error();
-            tracing::warn!("{error:#}; nothing is lost, but the store grows until there is room");
+            tracing::debug!("no checkpoint is begun: {error:#}");
         }
     }
 

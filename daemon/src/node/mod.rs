@@ -4,6 +4,7 @@
 //! the simulation runs this very code.
 
 mod admin;
+mod folding;
 mod following;
 mod journal;
 mod line;
@@ -18,13 +19,13 @@ use nsswarm_core::config::Config;
 use nsswarm_core::guard::{Evidence, Guard};
 use nsswarm_core::kinds::passwords;
 use nsswarm_core::{
-    AccountKey, Blocks, Edition, Failure, LineId, Moment, Pipeline, Revision, Role, Sidecar,
-    SourceId, StoredSource, SyncKind, SyncOutcome, SyncOutcomes, SyncPosition, SyncRequest,
-    SyncResponse, Update, milliseconds,
+    AccountKey, Base, Blocks, Edition, Failure, LineId, Moment, Payload, Pipeline, Revision, Role,
+    Sidecar, SourceId, StoredSource, SyncKind, SyncOutcome, SyncOutcomes, SyncPosition,
+    SyncRequest, SyncResponse, Update, milliseconds,
 };
-use nsswarm_host::huge_pages;
 
 pub(crate) use self::admin::AdminCommand;
+use self::folding::Folds;
 use self::following::Following;
 use self::journal::Journal;
 use self::line::Inspection;
@@ -33,6 +34,7 @@ use self::serving::Derived;
 pub(crate) use self::start::{Live, LiveNote, Start};
 pub(crate) use self::view::{Publication, Served, View};
 use crate::bundle::Offer;
+use crate::chore::Chore;
 use crate::store::{Contents, Store};
 
 /// What a node needs of the machine that it runs on.
@@ -47,6 +49,15 @@ pub(crate) trait Machine {
 
     /// Puts a publication in force, and hands it to the outputs.
     fn serve(&mut self, publication: Publication) -> Served;
+
+    /// Begins to make a base of all the payload's records. With a `config`, the base may be mapped
+    /// from its live file.
+    fn make_base(
+        &mut self,
+        sidecar: Option<Sidecar>,
+        payload: Arc<Payload>,
+        config: Option<&Config>,
+    ) -> Option<Chore<Arc<Base>>>;
 
     /// How far the data behind a sync cookie has come, in terms that two heads can compare.
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition;
@@ -78,6 +89,7 @@ pub(crate) struct Node<M> {
     inspection: Inspection,
     served: Served,
     following: Following,
+    folds: Folds,
 }
 
 impl<M: Machine> Node<M> {
@@ -96,6 +108,7 @@ impl<M: Machine> Node<M> {
             inspection: Inspection::Pending,
             served: Served::default(),
             following: Following::default(),
+            folds: Folds::default(),
         };
         node.serve(None);
         node
@@ -134,8 +147,7 @@ impl<M: Machine> Node<M> {
                 state.take_over_blocks();
                 let stored = stored_sources(&self.contents);
                 let latest = self.contents.latest.clone();
-                let allocate = huge_pages::large_buffer;
-                self.pipeline = Some(Pipeline::new(&config, stored, latest, allocate));
+                self.pipeline = Some(Pipeline::new(&config, stored, latest));
             }
         }
         self.config = config;
@@ -307,13 +319,21 @@ impl<M: Machine> Node<M> {
         });
     }
 
-    /// Does the work that no response and no command should wait for.
-    pub(crate) fn tidy(&mut self) {
+    /// Does or begins the work that no response and no command should wait for. True if the `view`
+    /// should be taken anew.
+    pub(crate) fn tidy(&mut self) -> bool {
+        let has_tidied = self.pipeline.as_mut().is_some_and(Pipeline::tidy);
+        if let Some(pipeline) = self.pipeline.as_ref().filter(|_| has_tidied) {
+            copy_from(pipeline, &mut self.contents);
+        }
         self.journal
             .checkpoint_if_due(&mut self.machine, &self.contents);
-        for replica in self.contents.replicas.iter().flatten() {
-            replica.entries.prepare_for_searches();
-        }
+        self.tend_folds() || has_tidied
+    }
+
+    /// Whether `tidy` should be called again soon, even if nothing happens.
+    pub(crate) fn is_folding(&self) -> bool {
+        self.folds.is_busy()
     }
 }
 

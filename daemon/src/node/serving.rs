@@ -26,6 +26,10 @@ pub(super) struct Derived {
 type Ingredients = (Option<String>, Option<EditionId>, Departed);
 
 impl Derived {
+    pub(super) fn forget_served(&mut self) {
+        self.served = None;
+    }
+
     fn modernised(&mut self, edition: &Edition) -> Edition {
         if !legacy::is_old(edition) {
             return edition.clone();

@@ -1,47 +1,36 @@
 //! Keeps the node's two access files: all that the edition, the node's own rules, the blocks and
 //! `max_age` say against each user on this host.
 
-use std::ops::Range;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use nsswarm_core::access::{AccessFile, Host, Policy};
+use nsswarm_core::access::{AccessFile, CompiledAccess, Host, Policy, Stops};
 use nsswarm_core::config::Access;
-use nsswarm_core::{Blocks, Edition, EditionId, Payload, paths};
-use nsswarm_host::access;
+use nsswarm_core::{Edition, Payload, paths};
+use nsswarm_host::{access, layers};
 
 use super::{live, retired};
 use crate::node::Publication;
 
-/// All that the files follow from, besides the time.
-#[derive(PartialEq)]
-struct Inputs {
-    edition: Option<EditionId>,
+/// The payloads, and all that they follow from besides the time.
+struct Compiled {
+    edition: Option<Edition>,
     rules: Access,
     host: Host,
-    blocks: Blocks,
-    deadline: Option<SystemTime>,
-}
-
-pub(super) struct Compiled {
-    inputs: Inputs,
-    file: AccessFile,
-    payloads: [Payload; 2],
-    /// In these seconds no bar begins or ends.
-    pub valid: Range<u64>,
-    /// How many users may log in by SSH.
-    pub admitted: usize,
+    stops: Stops,
+    access: CompiledAccess,
 }
 
 pub(super) struct AccessFiles {
-    /// What an earlier daemon has left, until this one has compiled anything.
-    inherited: Option<AccessFile>,
+    /// The private file that an earlier daemon has left, until this one has an edition.
+    inherited: Option<Arc<Payload>>,
     compiled: Option<Compiled>,
 }
 
 impl AccessFiles {
     pub(super) fn new() -> Self {
         Self {
-            inherited: access::read(),
+            inherited: access::read_payload().map(Arc::new),
             compiled: None,
         }
     }
@@ -52,17 +41,13 @@ impl AccessFiles {
         next: &Edition,
         publication: &Publication,
     ) -> Result<(), String> {
-        let earlier = self
-            .compiled
-            .take_if(|it| it.inputs.edition != Some(next.id()));
-        let Some(earlier) = earlier.map(|it| it.file).or(self.inherited.take()) else {
-            return self
-                .write(Some(next), publication, checked(publication))
-                .map(drop);
-        };
+        let is_other = |it: &&Compiled| it.edition.as_ref().map(Edition::id) != Some(next.id());
+        let earlier = self.compiled.as_ref().filter(is_other);
+        let earlier = earlier.map(|it| Arc::clone(&it.access.payloads[1]));
+        let earlier = earlier.or(self.inherited.take());
         let compiled = self.compile(Some(next), publication, checked(publication));
-        match compiled.file.with_departing(&earlier, &next.snapshot) {
-            Some(both) => write(&access::payloads(&both, compiled.valid.start)),
+        match earlier {
+            Some(earlier) => write(&compiled.with_departing(&earlier, &next.snapshot)),
             None => write(&compiled.payloads),
         }
     }
@@ -73,9 +58,18 @@ impl AccessFiles {
         edition: Option<&Edition>,
         publication: &Publication,
         checked: Option<SystemTime>,
-    ) -> Result<&Compiled, String> {
+    ) -> Result<&CompiledAccess, String> {
         let compiled = self.compile(edition, publication, checked);
-        write(&compiled.payloads).map(|()| compiled)
+        write(&compiled.payloads)?;
+        for (file, payload) in access::live_files().iter().zip(&mut compiled.payloads) {
+            if layers::is_worth_mapping(payload.base())
+                && let Ok(base) = file.map_base(payload.base())
+                && let Ok(mapped) = Payload::layered(base, payload.overlay().map(Vec::from))
+            {
+                *payload = Arc::new(mapped);
+            }
+        }
+        Ok(compiled)
     }
 
     fn compile(
@@ -83,43 +77,49 @@ impl AccessFiles {
         edition: Option<&Edition>,
         publication: &Publication,
         checked: Option<SystemTime>,
-    ) -> &Compiled {
+    ) -> &mut CompiledAccess {
         let now = access::now();
-        let inputs = Inputs {
-            edition: edition.map(Edition::id),
-            rules: publication.config.access.clone(),
-            host: publication.note.host.clone(),
-            blocks: publication.state().all_blocks(),
-            deadline: publication.config.access.logins_end(checked),
+        let (rules, host) = (&publication.config.access, &publication.note.host);
+        let policy = Policy {
+            own: Some(rules),
+            host: Some(host),
         };
-        self.compiled
-            .take_if(|it| it.inputs != inputs || !it.valid.contains(&now));
-        self.compiled.get_or_insert_with(|| {
-            let policy = Policy {
-                own: Some(&inputs.rules),
-                host: Some(&inputs.host),
-            };
-            let mut file = match edition {
+        let seconds =
+            |end: SystemTime| end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let stops = Stops {
+            blocks: publication.state().all_blocks(),
+            deadline: rules.logins_end(checked).map(seconds),
+        };
+        let earlier = self.compiled.take();
+        let earlier = earlier.filter(|it| it.rules == *rules && it.host == *host);
+        let updated = earlier.and_then(|earlier| {
+            let is_same = earlier.edition.as_ref().map(Edition::id) == edition.map(Edition::id);
+            if is_same && earlier.stops == stops && earlier.access.valid.contains(&now) {
+                return Some(earlier.access);
+            }
+            let (old, new) = earlier.edition.as_ref().zip(edition)?;
+            let delta = publication.trail.of_editions(old, new);
+            earlier
+                .access
+                .updated([old, new], &delta, policy, &stops, now)
+        });
+        let access = updated.unwrap_or_else(|| {
+            // An earlier daemon's snapshot may still answer.
+            let inherited = || AccessFile::read(self.inherited.as_ref()?);
+            let file = match edition {
                 Some(edition) => AccessFile::compile(edition, policy),
-                // An earlier daemon's snapshot may still answer.
-                None => self
-                    .inherited
-                    .clone()
-                    .unwrap_or_else(AccessFile::without_data),
+                None => inherited().unwrap_or_else(AccessFile::without_data),
             };
-            let snapshot = edition.map(|edition| &*edition.snapshot);
-            file.add_blocks(&inputs.blocks, snapshot);
-            if let Some(end) = inputs.deadline {
-                file.add_deadline(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
-            }
-            Compiled {
-                payloads: access::payloads(&file, now),
-                valid: now..file.next_change(now).unwrap_or(u64::MAX),
-                admitted: snapshot.map_or(0, |snapshot| file.admitted(snapshot, now)),
-                inputs,
-                file,
-            }
-        })
+            CompiledAccess::of(file, edition.map(|it| &*it.snapshot), &stops, now)
+        });
+        let compiled = self.compiled.insert(Compiled {
+            edition: edition.cloned(),
+            rules: rules.clone(),
+            host: host.clone(),
+            stops,
+            access,
+        });
+        &mut compiled.access
     }
 }
 
@@ -129,7 +129,7 @@ pub(super) fn checked(publication: &Publication) -> Option<SystemTime> {
 }
 
 /// Where there is no room, the retired snapshots make way.
-fn write(payloads: &[Payload; 2]) -> Result<(), String> {
+fn write(payloads: &[Arc<Payload>; 2]) -> Result<(), String> {
     if access::write(payloads).is_ok() {
         return Ok(());
     }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use nsswarm_admin::client;
 use nsswarm_core::config::{Config, Refresh};
-use nsswarm_core::{Edition, Payload, Sidecar, Sidecars, paths};
+use nsswarm_core::{Base, Edition, Payload, Sidecar, Sidecars, paths};
 use nsswarm_host::atomic::{self, TempFile};
+use nsswarm_host::layers::{LiveFile, Prepared};
 use nsswarm_host::{files, shadow_group};
 use nsswarm_proto::snapshot::Settings;
 
@@ -73,7 +74,11 @@ fn read_edition() -> Option<Edition> {
     for sidecar in Sidecar::SHARED {
         match files::read(&paths::live_sidecar(sidecar)) {
             Ok(payload) => found.extend(payload.map(|payload| (sidecar, Arc::new(payload)))),
-            Err(error) => tracing::warn!("{error:#}; it will be fetched again"),
+            Err(error) => {
+                tracing::warn!("{error:#}; it will be fetched again");
+                let _ = files::remove(&paths::live_sidecar(sidecar));
+                retired::sweep(retired::KEEP_AT_MOST);
+            }
         }
     }
     Some(Edition::new(Arc::new(snapshot), found))
@@ -120,44 +125,81 @@ pub(super) fn blame(path: &Path, error: &io::Error) -> String {
     format!("cannot write {path}: {error}; make room there, or mend its permissions")
 }
 
+/// Where a sidecar is published, or with `None` the snapshot. `None` for a secret sidecar, and for
+/// the snapshot where there are no `settings`.
+pub(crate) fn file_of(sidecar: Option<Sidecar>, settings: Option<Settings>) -> Option<LiveFile> {
+    let (path, is_public, settings) = match sidecar {
+        None => (paths::live_snapshot().into(), true, settings?),
+        Some(sidecar) if sidecar.is_secret() => return None,
+        Some(own) => (
+            paths::live_sidecar(own),
+            own.is_public(),
+            Settings::default(),
+        ),
+    };
+    let mode = if is_public {
+        atomic::PUBLIC
+    } else {
+        atomic::PRIVATE
+    };
+    Some(LiveFile {
+        path,
+        mode,
+        settings,
+    })
+}
+
+/// A base with all the payload's records. It is mapped from its live file, if it can have one.
+pub(crate) fn make_base(payload: &Payload, file: Option<LiveFile>) -> Arc<Base> {
+    let mapped = file.and_then(|file| {
+        let mapped = match payload.overlay() {
+            Some(_) => file.fold(payload),
+            None => file.map_base(payload.base()),
+        };
+        let report = |error: &io::Error| tracing::debug!("{}", blame(&file.path, error));
+        mapped.inspect_err(report).ok()
+    });
+    let base = mapped.unwrap_or_else(|| payload.folded());
+    base.prepare_for_edits();
+    base
+}
+
 /// Makes the live files those of this edition, unless they already are. Readers move to them on
 /// their next call. With no `settings`, the snapshot is withdrawn, which sends readers to the
 /// socket.
 pub(crate) fn write(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
     // All are written before any is put in place, so that a full folder leaves the old edition
     // whole.
-    let mut temp_files = Vec::new();
+    let mut sidecars = Vec::new();
     for sidecar in Sidecar::SHARED {
         let path = paths::live_sidecar(sidecar);
-        let temp_file = match edition.sidecar(sidecar) {
-            Some(payload) if sidecar.is_public() => {
-                prepare(&path, atomic::PUBLIC, payload, Settings::default())
-            }
-            Some(payload) => prepare(&path, atomic::PRIVATE, payload, Settings::default()),
+        let prepared = match edition.sidecar(sidecar).zip(file_of(Some(sidecar), None)) {
+            Some((payload, file)) => prepare(&file, payload),
             None => files::remove(&path).map(|_| None),
         };
-        if let Some(temp_file) = temp_file.map_err(|error| blame(&path, &error))? {
+        if let Some(prepared) = prepared.map_err(|error| blame(&path, &error))? {
             if sidecar == Sidecar::Logins && edition.counts.has_shadow() {
-                shadow_group::share(temp_file.file());
+                shadow_group::share(&prepared.base);
+                shadow_group::share(prepared.top.file());
             }
-            temp_files.push(temp_file);
+            sidecars.push(prepared);
         }
     }
     let written = replace_snapshot(&edition.snapshot, settings);
     written.map_err(|error| blame(paths::live_snapshot(), &error))?;
-    let committed = temp_files.into_iter().try_for_each(TempFile::commit);
+    let committed = sidecars.into_iter().try_for_each(|it| it.top.commit());
     committed.map_err(|error| blame(paths::live_folder(), &error))
 }
 
 fn replace_snapshot(snapshot: &Payload, settings: Option<Settings>) -> io::Result<()> {
-    let Some(settings) = settings else {
+    let Some(file) = file_of(None, settings) else {
         return withdraw();
     };
-    if let Some(temp_file) = prepare(paths::live_snapshot(), atomic::PUBLIC, snapshot, settings)? {
-        retired::remember_live();
-        temp_file.commit()?;
+    if let Some(prepared) = prepare(&file, snapshot)? {
+        let old = retired::remember_live();
+        prepared.top.commit()?;
+        old.inspect(|link| retired::retire_now(link));
     }
-    retired::sweep(retired::KEEP_AT_MOST);
     Ok(())
 }
 
@@ -168,21 +210,12 @@ fn withdraw() -> io::Result<()> {
     Ok(())
 }
 
-/// `None` if the file holds the payload already. Where there is no room, the retired snapshots make
+/// `None` if the files hold the payload already. Where there is no room, the retired snapshots make
 /// way.
-fn prepare(
-    path: &Path,
-    mode: u32,
-    payload: &Payload,
-    settings: Settings,
-) -> io::Result<Option<TempFile>> {
-    if files::holds(path, payload, settings) {
-        return Ok(None);
-    }
+fn prepare(file: &LiveFile, payload: &Payload) -> io::Result<Option<Prepared>> {
     atomic::make_folder(paths::live_folder())?;
-    if let Ok(temp_file) = files::temp_file(path, mode, payload, settings) {
-        return Ok(Some(temp_file));
-    }
-    retired::sweep(0);
-    files::temp_file(path, mode, payload, settings).map(Some)
+    file.prepare(payload).or_else(|_| {
+        retired::sweep(0);
+        file.prepare(payload)
+    })
 }

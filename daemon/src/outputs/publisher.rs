@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nsswarm_core::{Edition, Skipped, Trail, paths, pin};
 
 use super::access::{self, AccessFiles};
-use super::{Outputs, live};
+use super::{Outputs, live, retired};
 use crate::cache::Cache;
 use crate::node::{Live, Publication, Served};
 
@@ -51,7 +51,8 @@ impl Publisher {
             .write(in_place.as_ref(), &publication, self.served.checked)
         {
             Ok(compiled) => {
-                self.served.admitted = compiled.admitted;
+                let admitted = |edition: &Edition| compiled.admitted(&edition.snapshot);
+                self.served.admitted = in_place.as_ref().map_or(0, admitted);
                 self.served.next_change = Some(compiled.valid.end).filter(|&end| end != u64::MAX);
             }
             Err(cause) => drop(self.served.failure.get_or_insert(cause)),
@@ -59,6 +60,7 @@ impl Publisher {
         if self.served.is_latest {
             live::write_note(&publication.note);
         }
+        retired::sweep(retired::KEEP_AT_MOST);
         for output in &self.outputs.0 {
             output.offer(&publication);
         }

@@ -1,4 +1,4 @@
-//! Snapshots that have been replaced. Every idle shell pins the one that it mapped, which would
+//! Snapshots and their bases that have been replaced. Every idle shell pins the one that it mapped, which would
 //! fill /run, so their payloads are punched out after a while. They wait as hard links, where a
 //! restarted daemon finds them too.
 
@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nsswarm_core::paths;
-use nsswarm_host::atomic;
+use nsswarm_host::{atomic, layers, mapped};
 use nsswarm_proto::snapshot::{HEADER_SIZE, RECLAIMED_AT, RETIRED_AT};
 
 const KEEP_FOR: Duration = Duration::from_mins(2);
@@ -20,33 +20,48 @@ fn folder() -> PathBuf {
     paths::live_folder().join("retired")
 }
 
-/// Links the live file here. Call it before replacing or removing that file, and `sweep` after.
-/// If that fails, readers still move on within a second.
-pub(super) fn remember_live() {
-    if let Err(error) = link_live() {
+/// Links the live file here, and gives the link. Call it before replacing or removing that file. If
+/// it fails, readers still move on within a second.
+pub(super) fn remember_live() -> Option<PathBuf> {
+    let linked = link(paths::live_snapshot()).inspect_err(|error| {
         let folder = folder().display().to_string();
         tracing::warn!("cannot retire the old snapshot into {folder}: {error}; mend its owner");
-    }
+    });
+    linked.ok()?
 }
 
-fn link_live() -> io::Result<()> {
-    let live = match fs::symlink_metadata(paths::live_snapshot()) {
-        Ok(live) if live.is_file() => live,
-        _ => return Ok(()),
+fn link(path: &Path) -> io::Result<Option<PathBuf>> {
+    let about = match fs::symlink_metadata(path) {
+        Ok(about) if about.is_file() => about,
+        _ => return Ok(None),
     };
     atomic::make_folder(&folder())?;
     atomic::give_to_folders_owner(&File::open(folder())?, &folder())?;
-    let link = folder().join(live.ino().to_string());
-    if link.exists() {
-        Ok(())
-    } else {
-        fs::hard_link(paths::live_snapshot(), link)
+    let link = folder().join(about.ino().to_string());
+    if !link.exists() {
+        fs::hard_link(path, &link)?;
     }
+    Ok(Some(link))
 }
 
-/// Retires every file here but the live one, and reclaims those that are old or beyond the newest
-/// `keep`.
+/// Sends the readers of a file that was just replaced on to the new one.
+pub(super) fn retire_now(link: &Path) {
+    // The next sweep tries again.
+    let _ = retire(link, None);
+}
+
+/// Removes the bases that are no longer needed. Then retires every file here but the live one, and
+/// reclaims those that are old or beyond the newest `keep`.
 pub(super) fn sweep(keep: usize) {
+    for (base, used_for) in layers::unused_bases(paths::live_folder()) {
+        // Only the snapshot stays mapped between calls.
+        if used_for == paths::live_snapshot()
+            && let Ok(Some(link)) = link(&base)
+        {
+            let _ = File::open(link).and_then(|file| file.set_modified(SystemTime::now()));
+        }
+        let _ = fs::remove_file(base);
+    }
     let live = fs::metadata(paths::live_snapshot()).map(|live| live.ino());
     let live = live.ok();
     let mut retired = Vec::new();
@@ -70,8 +85,8 @@ pub(super) fn sweep(keep: usize) {
     }
 }
 
-/// The file and when it was retired, unless it is the live one or too short for any module to have
-/// mapped.
+/// The file and when it was retired, unless it is still in use, or too short for any module to
+/// have mapped.
 fn retire(path: &Path, live: Option<u64>) -> io::Result<Option<(File, SystemTime)>> {
     let file = OpenOptions::new()
         .read(true)
@@ -87,8 +102,10 @@ fn retire(path: &Path, live: Option<u64>) -> io::Result<Option<(File, SystemTime
     if word == [0; 4] {
         file.write_all_at(&[1], RETIRED_AT as u64)?;
     }
+    // A whole snapshot may go on as a base. It comes back here when that ends.
+    let is_in_use = about.nlink() > 1 || mapped::is_claimed(about.ino());
     let when = file.metadata()?.modified()?;
-    Ok(Some((file, when)))
+    Ok((!is_in_use).then_some((file, when)))
 }
 
 /// The size stays, since a reader past the end of a file dies of SIGBUS.

@@ -74,7 +74,8 @@ impl Connection {
             let send = |stream: &UnixStream| {
                 let rights = (!files.is_empty()).then_some(ControlMessage::ScmRights(files));
                 let (socket, flags) = (stream.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
-                Ok(sendmsg::<()>(socket, rest, rights.as_slice(), flags, None)?)
+                let some = &rest[..rest.len().min(libc::UIO_MAXIOV as usize)];
+                Ok(sendmsg::<()>(socket, some, rights.as_slice(), flags, None)?)
             };
             let sent = self.when_ready(Interest::WRITABLE, deadline, send).await?;
             IoSlice::advance_slices(&mut rest, sent);

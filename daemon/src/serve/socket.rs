@@ -49,12 +49,15 @@ pub(crate) async fn answer(
         }
         Request::Enumerate { .. } | Request::Snapshot => {
             let payload = shared.cache.current();
-            let data = payload.as_ref().and_then(|payload| match request {
-                Request::Enumerate { table } => Some(payload.snapshot().records(table).ok()?.0),
-                _ => Some(payload.bytes()),
+            let data = payload.as_ref().map(|payload| match request {
+                Request::Enumerate { table } => payload.runs(table.into()).collect(),
+                _ => vec![
+                    payload.overlay().unwrap_or_default(),
+                    payload.base().bytes(),
+                ],
             });
             match data {
-                Some(data) => send(&mut connection, Reply::Done, data).await?,
+                Some(data) => send_pieces(&mut connection, Reply::Done, &data).await?,
                 None => send(&mut connection, Reply::NoData, &[]).await?,
             }
             RequestKind::Enumerate
@@ -226,10 +229,14 @@ async fn carry_out(
 }
 
 async fn send(connection: &mut Connection, reply: Reply, data: &[u8]) -> io::Result<()> {
+    send_pieces(connection, reply, &[data]).await
+}
+
+async fn send_pieces(connection: &mut Connection, reply: Reply, data: &[&[u8]]) -> io::Result<()> {
+    let size = data.iter().map(|piece| piece.len()).sum();
     let mut buffer = [0; MAX_FRAME_START];
-    let start =
-        message::encode(reply, data.len(), &mut buffer).ok_or(io::ErrorKind::InvalidInput)?;
-    connection.write(&[start, data], &[]).await
+    let start = message::encode(reply, size, &mut buffer).ok_or(io::ErrorKind::InvalidInput)?;
+    connection.write(&[&[start], data].concat(), &[]).await
 }
 
 fn milliseconds(duration: Duration) -> u32 {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::bundle::manifest;
 use crate::bundle::transport::Transport;
-use crate::folder::{Durability, FileInfo, Folder, Pieces};
+use crate::folder::{FileInfo, Folder, Pieces};
 use crate::store::Store;
 use crate::store::database::{Database, DatabaseError, Row, Table, Write};
 
@@ -61,7 +61,6 @@ struct File {
     content: Vec<u8>,
     /// Counts the disk's writes.
     written: u64,
-    is_synced: bool,
 }
 
 #[derive(Clone, Default)]
@@ -101,9 +100,6 @@ impl Disk {
         let mut content = self.content.lock();
         for (name, file) in std::mem::take(&mut content.removed) {
             content.files.entry(name).or_insert(file);
-        }
-        for file in content.files.values_mut().filter(|file| !file.is_synced) {
-            file.content.clear();
         }
         if let Some(rows) = content.synced_rows.clone() {
             content.rows = rows;
@@ -163,16 +159,13 @@ impl Folder for Disk {
         Ok(content.files.get(name).map(|file| file.content.clone()))
     }
 
-    fn write(&self, name: &str, pieces: Pieces, durability: Durability) -> io::Result<()> {
+    fn write(&self, name: &str, pieces: Pieces) -> io::Result<()> {
         self.change(&[], |content| {
             let file = File {
                 content: Vec::from_iter(pieces).concat(),
                 written: content.writes,
-                is_synced: durability == Durability::Synced,
             };
-            if file.is_synced {
-                content.removed.clear();
-            }
+            content.removed.clear();
             content.files.insert(name.into(), file);
         })
     }
@@ -196,13 +189,16 @@ impl Folder for Disk {
         self.change(&FULL, |content| content.removed.clear())
     }
 
-    fn list(&self) -> Vec<FileInfo> {
-        let info = |(name, file): (&String, &File)| FileInfo {
-            name: name.clone(),
+    fn names(&self) -> Vec<String> {
+        self.content.lock().files.keys().cloned().collect()
+    }
+
+    fn about(&self, name: &str) -> Option<FileInfo> {
+        self.content.lock().files.get(name).map(|file| FileInfo {
+            name: name.into(),
             size: file.content.len() as u64,
             modified: UNIX_EPOCH + Duration::from_millis(file.written),
-        };
-        self.content.lock().files.iter().map(info).collect()
+        })
     }
 }
 
@@ -224,7 +220,9 @@ impl Database for Disk {
                         let key = (table, row.sequence);
                         content.rows.insert(key, row.stored().into());
                     }
-                    Write::Clear(table) => content.rows.retain(|(own, _), _| *own != table),
+                    Write::Clear(table, last) => content
+                        .rows
+                        .retain(|&(own, number), _| own != table || number > last),
                     Write::Trim(..) => {}
                 }
             }
@@ -236,7 +234,6 @@ impl Database for Disk {
             let file = File {
                 content: vec![0],
                 written: content.writes,
-                is_synced: true,
             };
             content.files.insert("store.db.damaged".into(), file);
             content.rows.clear();

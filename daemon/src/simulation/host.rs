@@ -5,13 +5,15 @@ use std::time::{Duration, SystemTime};
 
 use nsswarm_core::config::Config;
 use nsswarm_core::{
-    Blocks, Edition, EditionId, Failure, LineId, Moment, Sidecar, SyncPosition, SyncRequest, Uptime,
+    Base, Blocks, Edition, EditionId, Failure, LineId, Moment, Payload, Sidecar, SyncPosition,
+    SyncRequest, Uptime,
 };
 use parking_lot::Mutex;
 
 use super::disk::{Disk, Fuse};
 use crate::bundle::keys::SigningKey;
 use crate::bundle::{Bundle, Head, Mirror, Published};
+use crate::chore::Chore;
 use crate::engine::Requests;
 use crate::node::{Live, Machine, News, Node, OwnLine, Publication, Served, Start};
 use crate::store::Store;
@@ -195,6 +197,15 @@ impl Machine for SimulatedMachine {
             surroundings.published = Some(published.map(|()| bundle.blocks));
         }
         self.served.clone()
+    }
+
+    fn make_base(
+        &mut self,
+        _: Option<Sidecar>,
+        payload: Arc<Payload>,
+        _: Option<&Config>,
+    ) -> Option<Chore<Arc<Base>>> {
+        Chore::start("fold", move || payload.folded())
     }
 
     fn sync_position(&self, _: &Config, sync_cookie: &str) -> SyncPosition {

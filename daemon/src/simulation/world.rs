@@ -411,9 +411,7 @@ impl World {
         let all = self.directory.read(self.directory.latest(), |_, _| true);
         let entries = all.entries.completed(&all.hashes, None);
         let rules = Rules::of(&self.members[0].host.config);
-        let full_build = tables::build(&entries, &rules, Vec::with_capacity)
-            .unwrap()
-            .edition;
+        let full_build = tables::build(&entries, &rules).unwrap().edition;
         for index in 0..HOSTS {
             self.members[index].host.fuse.set(None);
             let mending = [

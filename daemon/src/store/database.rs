@@ -22,7 +22,8 @@ pub(crate) struct Row {
 pub(crate) enum Write {
     /// Adds a row, or replaces the one with its number.
     Put(Table, Row),
-    Clear(Table),
+    /// Removes the rows up to this number.
+    Clear(Table, u64),
     /// Removes the oldest rows, until the rest have no more than this many bytes.
     Trim(Table, usize),
 }

@@ -6,14 +6,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use nsswarm_core::guard::Held;
-use nsswarm_core::{Edition, Payload, Replica, Sidecar, shared_payloads};
+use nsswarm_core::{Base, Edition, Payload, Replica, Sidecar, checksum, shared_payloads};
+use nsswarm_host::files::header_of_whole;
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
 
-use super::root::{EditionFiles, Root};
-use crate::folder::{Durability, Folder, Pieces, one_piece};
+use super::Contents;
+use super::root::{Checkpoint, EditionFiles, Root};
+use crate::folder::{Folder, Pieces, one_piece};
 
-pub(super) struct Files(pub Box<dyn Folder>);
+/// The label of an overlay is that of its base with this added.
+const OVERLAY: &str = "-overlay";
+
+#[derive(Clone)]
+pub(super) struct Files(pub Arc<dyn Folder>);
 
 fn label(sidecar: Option<Sidecar>) -> &'static str {
     sidecar.map_or("snapshot", Sidecar::name)
@@ -34,13 +40,13 @@ pub(super) fn hashes_of(edition: &Edition) -> Option<&Arc<Payload>> {
 impl Files {
     /// The names of the store's files.
     pub(super) fn names(&self) -> BTreeSet<String> {
-        let names = self.0.list().into_iter().map(|file| file.name);
+        let names = self.0.names().into_iter();
         names.filter(|name| split_name(name).is_some()).collect()
     }
 
     /// Whether a store has been here, going by the files that it leaves.
     pub(super) fn show_earlier_life(&self) -> bool {
-        let mut names = self.0.list().into_iter().map(|file| file.name);
+        let mut names = self.0.names().into_iter();
         names.any(|name| split_name(&name).is_some() || name == "store.db.damaged")
     }
 
@@ -56,8 +62,8 @@ impl Files {
     /// Writes a file unless it is there, and gives its name.
     fn keep(&self, label: &str, hash: blake3::Hash, content: Pieces) -> anyhow::Result<String> {
         let name = format!("{label}.{hash}");
-        if !self.names().contains(&name) {
-            let written = self.0.write(&name, content, Durability::Synced);
+        if self.0.about(&name).is_none() {
+            let written = self.0.write(&name, content);
             written.with_context(|| format!("cannot write to {}", self.0.path().display()))?;
         }
         Ok(name)
@@ -92,8 +98,17 @@ impl Files {
         let mut files = EditionFiles::new();
         for sidecar in shared_payloads() {
             if let Some(payload) = edition.and_then(|edition| edition.payload(sidecar)) {
-                let name = self.keep(label(sidecar), payload.id, one_piece(payload.bytes()))?;
-                files.insert(label(sidecar).into(), name);
+                let (label, base) = (label(sidecar), payload.base());
+                let pieces = std::iter::once_with(|| {
+                    base.assert_intact();
+                    base.bytes().into()
+                });
+                files.insert(label.into(), self.keep(label, base.hash, Box::new(pieces))?);
+                if let Some(overlay) = payload.overlay() {
+                    let label = format!("{label}{OVERLAY}");
+                    let name = self.keep(&label, blake3::hash(overlay), one_piece(overlay))?;
+                    files.insert(label, name);
+                }
             }
         }
         Ok(files)
@@ -103,18 +118,35 @@ impl Files {
         let mut payloads = Vec::new();
         for sidecar in shared_payloads() {
             if let Some(name) = files.get(label(sidecar)) {
-                let payload = self.read(name, |bytes| {
-                    let payload = Payload::new(bytes).ok()?;
-                    let id = payload.id;
-                    Some((payload, id))
+                let base = self.read(name, |bytes| {
+                    let base = Base::owned(bytes).ok()?;
+                    let hash = base.hash;
+                    Some((Arc::new(base), hash))
                 })?;
+                let overlay = files.get(&format!("{}{OVERLAY}", label(sidecar)));
+                let overlay = overlay.map(|name| self.read_bytes(name)).transpose()?;
+                let payload = Payload::layered(base, overlay)?;
                 payloads.push((sidecar, Arc::new(payload)));
             }
         }
         Ok(Edition::of_payloads(payloads))
     }
 
-    pub(super) fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {
+    /// Writes the latest edition and the replicas whole.
+    pub(super) fn keep_checkpoint(&self, contents: &Contents) -> anyhow::Result<Checkpoint> {
+        let mut checkpoint = Checkpoint {
+            sequence: contents.sequence,
+            edition: self.keep_edition(contents.latest.as_ref())?,
+            ..Checkpoint::default()
+        };
+        for stored in &contents.replicas {
+            let name = stored.as_ref().map(|replica| self.keep_replica(replica));
+            checkpoint.replicas.push(name.transpose()?);
+        }
+        Ok(checkpoint)
+    }
+
+    fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {
         let mut hasher = blake3::Hasher::new();
         for piece in replica.to_stored() {
             hasher.update(&piece);
@@ -147,7 +179,7 @@ impl Files {
     ) -> anyhow::Result<Option<String>> {
         let name = Sidecar::Hashes.name();
         let failure = || format!("cannot write {}", self.0.path().join(name).display());
-        let exists = self.0.list().iter().any(|file| file.name == name);
+        let exists = self.0.about(name).is_some();
         let Some(hashes) = hashes_of(edition) else {
             if exists {
                 self.0
@@ -159,9 +191,11 @@ impl Files {
         };
         let id = hashes.id.to_string();
         if !exists || stored != Some(&id) {
-            let header = Header::new(Settings::default(), hashes.bytes().len(), hashes.id.into());
-            let pieces = || Box::new([header.bytes(), hashes.bytes()].map(Cow::from).into_iter());
-            let write = || self.0.write(name, pieces(), Durability::Synced);
+            // It is written whole, so that no earlier password stays on the disk.
+            let whole = hashes.folded();
+            let header = header_of_whole(&whole, Settings::default());
+            let pieces = || Box::new([header.bytes(), whole.bytes()].map(Cow::from).into_iter());
+            let write = || self.0.write(name, pieces());
             if write().is_err() {
                 // On a full disk the old passwords make way.
                 let _ = self.0.remove(name);
@@ -177,7 +211,8 @@ impl Files {
         let open = |mut bytes: Vec<u8>| {
             let header = Header::read(&bytes, bytes.len()).ok()?;
             let payload = Payload::new(bytes.split_off(HEADER_SIZE)).ok()?;
-            (payload.id == header.id()).then_some(payload)
+            let is_intact = checksum(payload.base().hash) == header.checksum();
+            is_intact.then_some(payload)
         };
         let hashes = self.0.read(name).transpose()?.ok().and_then(open);
         if hashes.is_none() {

@@ -1,8 +1,8 @@
 //! The store: all that a node keeps across a reboot, changed by one transaction at a time.
 //!
 //! A commit writes the `Root`, and adds the change as rows. Now and then a *checkpoint* writes the
-//! latest edition and the replicas whole, as files that are named by their hashes. A file is
-//! synced before the root that names it, and removed only after a root that does not.
+//! latest edition and the replicas whole, as files that are named by their hashes. Commits go on
+//! meanwhile, and the first one after it makes it count. A file is synced before the root that names it, and removed only after a root that does not.
 
 mod contents;
 pub(crate) mod database;
@@ -25,11 +25,14 @@ pub(crate) use self::open::Opened;
 use self::root::{Checkpoint, Root};
 use self::sqlite::Sqlite;
 pub(crate) use self::thread::StoreThread;
+use crate::chore::Chore;
 use crate::folder::{DiskFolder, Folder};
 
 /// A checkpoint is due after this many commits with rows, or this many bytes of rows. That bounds
-/// what a start must replay.
+/// what a start must replay. The commits are for each `USUAL_SNAPSHOT`, so that a change bears the
+/// same share of a checkpoint at any size of site.
 const COMMITS_TO_A_CHECKPOINT: usize = if cfg!(test) { 8 } else { 256 };
+const USUAL_SNAPSHOT: usize = 10 << 20;
 const BYTES_TO_A_CHECKPOINT: usize = 4 << 20;
 /// A checkpoint cuts the history down to this size.
 const HISTORY_SIZE: usize = 16 << 20;
@@ -62,6 +65,14 @@ pub(crate) struct Store {
     hashes: Option<String>,
     /// The commits and bytes since the checkpoint, when the next one was last tried.
     last_try: (usize, usize),
+    next_checkpoint: Option<NextCheckpoint>,
+}
+
+/// A checkpoint whose files are being written.
+struct NextCheckpoint {
+    chore: Chore<anyhow::Result<Checkpoint>>,
+    /// The one in force, with its counts, when this one began.
+    earlier: Checkpoint,
 }
 
 impl LogEntry {
@@ -78,11 +89,12 @@ impl Store {
     pub(crate) fn new(database: Box<dyn Database>, folder: Box<dyn Folder>) -> Self {
         Self {
             database,
-            files: Files(folder),
+            files: Files(folder.into()),
             committed: None,
             is_unread: false,
             hashes: None,
             last_try: (0, 0),
+            next_checkpoint: None,
         }
     }
 
@@ -108,7 +120,11 @@ impl Store {
         }
         let checkpoint = written?;
         let (commits, bytes) = self.last_try;
-        let is_due = checkpoint.commits >= commits + COMMITS_TO_A_CHECKPOINT
+        let latest = commit.contents.latest.as_ref();
+        let scale = latest
+            .map_or(0, |it| it.snapshot.size() / USUAL_SNAPSHOT)
+            .max(1);
+        let is_due = checkpoint.commits >= commits + scale * COMMITS_TO_A_CHECKPOINT
             || checkpoint.bytes >= bytes + BYTES_TO_A_CHECKPOINT;
         if is_due {
             self.last_try = (checkpoint.commits, checkpoint.bytes);
@@ -116,22 +132,50 @@ impl Store {
         Ok(is_due)
     }
 
-    /// Writes the contents of the last commit whole. If that fails, nothing is lost.
+    /// Begins to write the contents of the last commit whole. If that fails, nothing is lost.
     pub(crate) fn checkpoint(&mut self, contents: Contents) -> anyhow::Result<()> {
-        let commit = Commit {
-            contents,
-            log: Vec::new(),
-            needs_checkpoint: true,
+        let root = Root::read(&mut *self.database).with_context(|| self.cannot("write"))?;
+        if let Some(root) = root.filter(|root| root.sequence == contents.sequence)
+            && self.next_checkpoint.is_none()
+        {
+            let files = self.files.clone();
+            let chore = Chore::start("checkpoint", move || files.keep_checkpoint(&contents));
+            let earlier = root.checkpoint;
+            self.next_checkpoint = chore.map(|chore| NextCheckpoint { chore, earlier });
+        }
+        Ok(())
+    }
+
+    /// The checkpoint that is to follow `current`, if its files are ready.
+    fn finished_checkpoint(&mut self, current: &Checkpoint) -> Option<Checkpoint> {
+        let result = self.next_checkpoint.as_ref()?.chore.result()?;
+        let earlier = self.next_checkpoint.take()?.earlier;
+        let written = result.inspect_err(|error| {
+            crate::metrics::storage_error();
+            tracing::warn!("{error:#}; nothing is lost, but the store grows until there is room");
+        });
+        let next = Checkpoint {
+            replica_rows: current.replica_rows.checked_sub(earlier.replica_rows)?,
+            commits: current.commits.checked_sub(earlier.commits)?,
+            bytes: current.bytes.checked_sub(earlier.bytes)?,
+            ..written.ok()?
         };
-        self.commit(&commit).map(drop)
+        (current.sequence == earlier.sequence).then_some(next)
+    }
+
+    /// The files of a checkpoint that is under way are not in the root yet.
+    fn remove_unused_files(&self, root: &Root) {
+        if self.next_checkpoint.is_none() {
+            self.files.remove_unused(root);
+        }
     }
 
     /// Removes files that the store has taken the place of.
     pub(crate) fn remove_files(&mut self, names: &[&str]) -> anyhow::Result<()> {
         let folder = &self.files.0;
-        let present = folder.list();
+        let present = folder.names();
         for name in names {
-            if present.iter().any(|file| file.name == *name) {
+            if present.iter().any(|file| file == name) {
                 folder
                     .remove(name)
                     .and_then(|()| folder.sync())
@@ -179,7 +223,7 @@ impl Store {
             Err(error) => {
                 // On a full disk, half a checkpoint must not take the room of later commits.
                 if let Some(stored) = &stored {
-                    self.files.remove_unused(stored);
+                    self.remove_unused_files(stored);
                 }
                 return Err(error);
             }
@@ -187,16 +231,16 @@ impl Store {
         writes.push(Write::Put(Table::Root, root.clone().into_row()));
         if let Err(error) = self.database.transact(writes) {
             if let Ok(Some(stored)) = Root::read(&mut *self.database) {
-                self.files.remove_unused(&stored);
+                self.remove_unused_files(&stored);
             }
             return Err(error).with_context(|| self.cannot("write"));
         }
         self.committed = Some(root.sequence);
         self.is_unread = false;
-        if root.checkpoint.commits == 0 {
+        if stored.is_none_or(|it| it.checkpoint.sequence != root.checkpoint.sequence) {
             self.last_try = (0, 0);
         }
-        self.files.remove_unused(&root);
+        self.remove_unused_files(&root);
         Ok(root.checkpoint)
     }
 
@@ -217,7 +261,7 @@ impl Store {
 
     /// The next root and the other writes of its transaction, once its files are on the disk.
     fn prepare(
-        &self,
+        &mut self,
         commit: &Commit,
         stored: Option<&Root>,
     ) -> anyhow::Result<(Root, Vec<Write>)> {
@@ -234,7 +278,7 @@ impl Store {
         let mut writes = Vec::new();
         if stored.is_none() {
             // Rows that have outlived their root would be taken for later commits.
-            writes.push(Write::Clear(Table::History));
+            writes.push(Write::Clear(Table::History, u64::MAX));
         }
         for entry in commit
             .log
@@ -257,9 +301,18 @@ impl Store {
             root.checkpoint.commits += 1;
             root.checkpoint.bytes += entry.size();
         }
-        if !can_add {
-            root.checkpoint = self.write_checkpoint(contents)?;
-            writes.push(Write::Clear(Table::Replicas));
+        // The history must keep the rows that follow the checkpoint.
+        let finished = self.finished_checkpoint(&root.checkpoint).filter(|next| {
+            let present = self.files.names();
+            next.bytes <= HISTORY_SIZE / 2 && next.files().all(|name| present.contains(name))
+        });
+        let next = match can_add {
+            true => finished.map(|next| (next.sequence, next)),
+            false => Some((u64::MAX, self.files.keep_checkpoint(contents)?)),
+        };
+        if let Some((last_needless, checkpoint)) = next {
+            root.checkpoint = checkpoint;
+            writes.push(Write::Clear(Table::Replicas, last_needless));
             writes.push(Write::Trim(Table::History, HISTORY_SIZE));
         }
         root.identity = self.database.identity();
@@ -271,21 +324,6 @@ impl Store {
         root.held = self.files.keep_held(&contents.held)?;
         root.hashes = contents.hashes().map(|id| id.to_string());
         Ok((root, writes))
-    }
-
-    fn write_checkpoint(&self, contents: &Contents) -> anyhow::Result<Checkpoint> {
-        let mut checkpoint = Checkpoint {
-            sequence: contents.sequence,
-            edition: self.files.keep_edition(contents.latest.as_ref())?,
-            ..Checkpoint::default()
-        };
-        for stored in &contents.replicas {
-            checkpoint.replicas.push(match stored {
-                Some(replica) => Some(self.files.keep_replica(replica)?),
-                None => None,
-            });
-        }
-        Ok(checkpoint)
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use nsswarm_core::history::HistoryEntry;
 use nsswarm_core::{Delta, Edition, EditionId, Payload, Replica, ReplicaDelta};
-use nsswarm_host::huge_pages;
 
 use super::database::{DatabaseError, Table};
 use super::root::Root;
@@ -89,7 +88,7 @@ impl Store {
             }
             let mut latest = edition.clone();
             if !deltas.is_empty() {
-                latest = Delta::apply(&edition, &deltas, huge_pages::large_buffer)?;
+                latest = Delta::apply(&edition, &deltas)?;
             }
             ensure!(Some(latest.id()) == root.latest, "a row is missing");
             Ok(latest)

@@ -49,6 +49,12 @@ pub(super) struct Checkpoint {
     pub bytes: usize,
 }
 
+impl Checkpoint {
+    pub(super) fn files(&self) -> impl Iterator<Item = &String> {
+        self.edition.values().chain(self.replicas.iter().flatten())
+    }
+}
+
 impl Root {
     /// `None` if the database is empty.
     pub(super) fn read(database: &mut dyn Database) -> Result<Option<Self>, DatabaseError> {
@@ -72,10 +78,9 @@ impl Root {
 
     /// The name of every file that it refers to.
     pub(super) fn files(&self) -> impl Iterator<Item = &String> {
-        let editions = [&self.checkpoint.edition, &self.pinned];
-        let payloads = editions.into_iter().flat_map(BTreeMap::values);
-        payloads
-            .chain(self.checkpoint.replicas.iter().flatten())
+        self.checkpoint
+            .files()
+            .chain(self.pinned.values())
             .chain(&self.held)
     }
 }

@@ -104,9 +104,10 @@ impl Database for Sqlite {
                     &format!("INSERT OR REPLACE INTO {} VALUES (?, ?)", name(table)),
                     params![row.sequence as i64, row.stored()],
                 ),
-                Write::Clear(table) => {
-                    transaction.execute(&format!("DELETE FROM {}", name(table)), [])
-                }
+                Write::Clear(table, last) => transaction.execute(
+                    &format!("DELETE FROM {} WHERE sequence <= ?", name(table)),
+                    [i64::try_from(last).unwrap_or(i64::MAX)],
+                ),
                 Write::Trim(table, size) => transaction.execute(&trim(name(table)), [size as i64]),
             }?;
         }

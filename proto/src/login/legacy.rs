@@ -3,8 +3,8 @@
 
 use super::{Refusal, Verdict};
 use crate::record::Record;
-use crate::snapshot::{SectionTable, Snapshot};
-use crate::{Damaged, Key, Section, Table};
+use crate::snapshot::Snapshot;
+use crate::{Damaged, Key, Part, Section, Table};
 
 const SECONDS_IN_A_DAY: u64 = 86_400;
 /// The place of the account's expiry date among a shadow record's numbers.
@@ -132,8 +132,11 @@ pub(super) fn verdict(
     }
 }
 
-fn required(payload: Snapshot<'_>, section: Section) -> Result<SectionTable<'_>, Refusal> {
-    payload.section(section)?.ok_or(Refusal::NoData)
+fn require(payload: Snapshot, section: Section) -> Result<(), Refusal> {
+    payload
+        .serves(section)?
+        .then_some(())
+        .ok_or(Refusal::NoData)
 }
 
 /// A user who was found in a snapshot.
@@ -144,14 +147,13 @@ struct User<'a> {
 
 impl User<'_> {
     fn check(&self, node: Option<Snapshot>, now: u64) -> Result<(), Refusal> {
-        let logins = required(self.snapshot, Section::OldLogins)?;
-        if let Some(record) = logins.find(self.record.name())? {
+        require(self.snapshot, Section::OldLogins)?;
+        if let Some(record) = self.own_record(Section::OldLogins)? {
             AccountFlags::read(record)?.check(now)?;
         }
         self.check_shadow(now)?;
-        self.check_rules(required(self.snapshot, Section::OldAccess)?, now)?;
-        let node = node.ok_or(Refusal::NoData)?;
-        self.check_rules(required(node, Section::OldAccess)?, now)
+        self.check_rules(self.snapshot, now)?;
+        self.check_rules(node.ok_or(Refusal::NoData)?, now)
     }
 
     /// Checks the account's expiry date. The ageing of its password is left to pam_unix.
@@ -166,10 +168,11 @@ impl User<'_> {
     }
 
     /// A rule that denies wins. Where any rule allows, one of those must match.
-    fn check_rules(&self, rules: SectionTable, now: u64) -> Result<(), Refusal> {
+    fn check_rules(&self, rules: Snapshot, now: u64) -> Result<(), Refusal> {
+        require(rules, Section::OldAccess)?;
         let mut needs_allowing = false;
         let mut is_allowed = false;
-        for record in rules.records()? {
+        for record in rules.records(Section::OldAccess)? {
             match Rule::read(record?)? {
                 Rule::AllowUser(name) => {
                     needs_allowing = true;
@@ -217,7 +220,8 @@ impl User<'_> {
         Ok(list.is_some_and(|list| list.gids().any(|gid| gid == group.id())))
     }
 
-    fn own_record(&self, table: Table) -> Result<Option<Record<'_>>, Damaged> {
-        self.snapshot.find(table, Key::Name(self.record.name()))
+    fn own_record(&self, part: impl Into<Part>) -> Result<Option<Record<'_>>, Damaged> {
+        self.snapshot
+            .find_in(part.into(), Key::Name(self.record.name()))
     }
 }

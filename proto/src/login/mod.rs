@@ -10,7 +10,7 @@ use bincode::config::standard;
 use bincode::{BorrowDecode, Decode, Encode};
 
 use crate::record::Record;
-use crate::snapshot::{SectionTable, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::{Damaged, Key, Section, Table};
 
 /// The service that commands and counts mean by "may log in".
@@ -188,8 +188,8 @@ fn judge(
 ) -> Result<Verdict, Refusal> {
     let user = snapshot.find(Table::Users, key)?;
     let bars = match access {
-        Some(access) => access.section(Section::Bars)?,
-        None => None,
+        Some(access) if access.serves(Section::Bars)? => Some(access),
+        _ => None,
     };
     let Some(bars) = bars else {
         let judge = |user: Record| legacy::verdict(snapshot, access, user.name(), login.now);
@@ -207,8 +207,8 @@ fn judge(
     Ok(Verdict::Unknown)
 }
 
-fn check(bars: SectionTable, name: &[u8], login: Login) -> Result<(), Refusal> {
-    let Some(record) = bars.find(name)? else {
+fn check(bars: Snapshot, name: &[u8], login: Login) -> Result<(), Refusal> {
+    let Some(record) = bars.find_in(Section::Bars.into(), Key::Name(name))? else {
         return Ok(());
     };
     for bar in Bar::read_all(record.extra()) {

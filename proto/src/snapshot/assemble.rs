@@ -6,7 +6,9 @@ use core::mem::offset_of;
 
 use zerocopy::IntoBytes;
 
-use super::{Contents, FOLD_CASE, HAS_SECTIONS, Listing, MAX_PAYLOAD, Span, Spans, index};
+use super::{
+    Contents, FOLD_CASE, HAS_SECTIONS, HAS_SUM, Listing, MAX_PAYLOAD, Span, Spans, Sum, index,
+};
 use crate::record::{Head, Record};
 use crate::{Part, Section, Table};
 
@@ -18,8 +20,19 @@ pub struct TooLarge;
 #[derive(Default)]
 pub struct Assembly<'a> {
     fold_case: bool,
+    /// What the payload is to end in.
+    pub sum: Option<Sum>,
     /// By `Part::place`. `None` stands for an empty table, and for a section that is not served.
     runs: [Option<Vec<&'a [u8]>>; Part::COUNT],
+}
+
+/// An assembly that has been measured.
+pub struct Plan<'p> {
+    assembly: &'p Assembly<'p>,
+    extents: Vec<(Part, Extent)>,
+    /// Of the table of contents and the list of sections.
+    start_size: usize,
+    size: usize,
 }
 
 /// How many records, names and ids a part has, and the size of its records.
@@ -50,11 +63,13 @@ impl<'a> Assembly<'a> {
 
     /// Where records of a part share a name or an id, the first one answers for it.
     pub fn finish(&self) -> Result<Vec<u8>, TooLarge> {
-        self.finish_in(Vec::with_capacity)
+        let plan = self.plan()?;
+        let mut payload = alloc::vec![0; plan.size];
+        plan.write(&mut payload);
+        Ok(payload)
     }
 
-    /// As `finish`, in the empty buffer that `allocate` gives for the payload's size.
-    pub fn finish_in(&self, allocate: impl FnOnce(usize) -> Vec<u8>) -> Result<Vec<u8>, TooLarge> {
+    pub fn plan(&self) -> Result<Plan<'_>, TooLarge> {
         let sections: Vec<Section> = Section::ALL
             .into_iter()
             .filter(|&section| self.runs[Part::from(section).place()].is_some())
@@ -66,7 +81,7 @@ impl<'a> Assembly<'a> {
 
         let tables = Table::ALL.into_iter().map(Part::Table);
         let mut extents = Vec::new();
-        let mut size = start_size;
+        let mut size = start_size + self.sum.map_or(0, |sum| sum.len());
         for part in tables.chain(sections.iter().copied().map(Part::Section)) {
             let extent = self.measure(part)?;
             size += index::size(extent.names) + index::size(extent.ids) + extent.bytes;
@@ -75,33 +90,12 @@ impl<'a> Assembly<'a> {
         if size > MAX_PAYLOAD {
             return Err(TooLarge);
         }
-
-        let mut payload = allocate(size);
-        payload.resize(start_size, 0);
-        let mut contents = Contents::default();
-        let mut listings = Vec::new();
-        for (part, extent) in extents {
-            let spans = self.write(part, extent, &mut payload);
-            match part {
-                Part::Table(table) => contents.tables[table as usize] = spans,
-                Part::Section(section) => listings.push(Listing {
-                    section: (section as u32).into(),
-                    spans,
-                }),
-            }
-        }
-
-        if self.fold_case {
-            contents.flags |= FOLD_CASE;
-        }
-        if !listings.is_empty() {
-            contents.flags |= HAS_SECTIONS;
-            let count = (listings.len() as u32).to_le_bytes();
-            payload[size_of::<Contents>()..start_size]
-                .copy_from_slice(&[&count, listings.as_bytes()].concat());
-        }
-        payload[..size_of::<Contents>()].copy_from_slice(contents.as_bytes());
-        Ok(payload)
+        Ok(Plan {
+            assembly: self,
+            extents,
+            start_size,
+            size,
+        })
     }
 
     fn runs(&self, part: Part) -> &[&'a [u8]] {
@@ -127,17 +121,18 @@ impl<'a> Assembly<'a> {
         Ok(extent)
     }
 
-    /// Appends a part's two indexes and its records.
-    fn write(&self, part: Part, extent: Extent, payload: &mut Vec<u8>) -> Spans {
-        let by_name_at = payload.len();
+    /// Writes a part's two indexes and its records, from `by_name_at` on.
+    fn write(&self, part: Part, extent: Extent, payload: &mut [u8], by_name_at: usize) -> Spans {
         let by_id_at = by_name_at + index::size(extent.names);
         let records_at = by_id_at + index::size(extent.ids);
-        payload.resize(records_at, 0);
+        let end = records_at + extent.bytes;
+        let (indexes, records) = payload[by_name_at..end].split_at_mut(records_at - by_name_at);
+        let mut filled = 0;
         for run in self.runs(part) {
-            payload.extend_from_slice(run);
+            records[filled..][..run.len()].copy_from_slice(run);
+            filled += run.len();
         }
 
-        let (indexes, records) = payload[by_name_at..].split_at_mut(records_at - by_name_at);
         let (by_name, by_id) = indexes.split_at_mut(by_id_at - by_name_at);
         let mut by_name = index::Filler::new(by_name);
         let mut by_id = index::Filler::new(by_id);
@@ -163,17 +158,49 @@ impl<'a> Assembly<'a> {
 
         Spans {
             count: (extent.records as u32).into(),
-            by_name: span(by_name_at, by_id_at),
-            by_id: span(by_id_at, records_at),
-            records: span(records_at, payload.len()),
+            by_name: Span::of(by_name_at..by_id_at),
+            by_id: Span::of(by_id_at..records_at),
+            records: Span::of(records_at..end),
         }
     }
 }
 
-fn span(start: usize, end: usize) -> Span {
-    Span {
-        start: (start as u32).into(),
-        size: ((end - start) as u32).into(),
+impl Plan<'_> {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Writes the payload over as many zeros as its size.
+    pub fn write(&self, payload: &mut [u8]) {
+        let mut contents = Contents::default();
+        let mut listings = Vec::new();
+        let mut next = self.start_size;
+        for &(part, extent) in &self.extents {
+            let spans = self.assembly.write(part, extent, payload, next);
+            next = spans.records.start.get() as usize + extent.bytes;
+            match part {
+                Part::Table(table) => contents.tables[table as usize] = spans,
+                Part::Section(section) => listings.push(Listing {
+                    section: (section as u32).into(),
+                    spans,
+                }),
+            }
+        }
+
+        if self.assembly.fold_case {
+            contents.flags |= FOLD_CASE;
+        }
+        if let Some(sum) = &self.assembly.sum {
+            contents.flags |= HAS_SUM;
+            payload[next..].copy_from_slice(sum);
+        }
+        if !listings.is_empty() {
+            contents.flags |= HAS_SECTIONS;
+            let count = (listings.len() as u32).to_le_bytes();
+            payload[size_of::<Contents>()..self.start_size]
+                .copy_from_slice(&[&count, listings.as_bytes()].concat());
+        }
+        payload[..size_of::<Contents>()].copy_from_slice(contents.as_bytes());
     }
 }
 

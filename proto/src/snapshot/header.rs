@@ -9,6 +9,21 @@ use super::FORMAT;
 
 const MAGIC: [u8; 8] = *b"nsswarm\0";
 const ON_MISS: u32 = 1;
+/// The format of a file that holds an overlay. A module of 0.2.0 passes it over, and asks the socket.
+const OVERLAY_FORMAT: u32 = 2;
+
+/// The first half of the BLAKE3 hash of a payload's or an overlay's bytes.
+pub type Checksum = [u8; 16];
+
+/// A base lies beside its overlay, under the overlay's name with this added.
+pub fn base_suffix(base: Checksum) -> [u8; 33] {
+    let mut suffix = [b'.'; 33];
+    let digits = base.into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    for (place, digit) in suffix.iter_mut().skip(1).zip(digits) {
+        *place = b"0123456789abcdef"[usize::from(digit & 15)];
+    }
+    suffix
+}
 
 pub const HEADER_SIZE: usize = size_of::<Header>();
 /// A 32-bit word that turns non-zero once a newer file has taken this one's place.
@@ -29,7 +44,10 @@ pub struct Header {
     unused: U32,
     payload_size: U64,
     id: [u8; 32],
-    spare: [u8; 56],
+    /// Zeros in a file of 0.1.0 or 0.2.0, whose id is the hash of its bytes.
+    checksum: Checksum,
+    base: Checksum,
+    spare: [u8; 24],
 }
 
 /// What the module needs of the configuration.
@@ -46,8 +64,8 @@ pub enum Unreadable {
 }
 
 impl Header {
-    /// `id` is the BLAKE3 hash of the payload.
-    pub fn new(settings: Settings, payload_size: usize, id: [u8; 32]) -> Self {
+    /// The header of a whole payload.
+    pub fn new(settings: Settings, payload_size: usize, id: [u8; 32], checksum: Checksum) -> Self {
         Self {
             magic: MAGIC,
             format: FORMAT.into(),
@@ -62,7 +80,18 @@ impl Header {
             unused: U32::ZERO,
             payload_size: (payload_size as u64).into(),
             id,
-            spare: [0; 56],
+            checksum,
+            base: Checksum::default(),
+            spare: [0; 24],
+        }
+    }
+
+    /// The same header for an overlay, on the base with this checksum.
+    pub fn over(self, base: Checksum) -> Self {
+        Self {
+            format: OVERLAY_FORMAT.into(),
+            base,
+            ..self
         }
     }
 
@@ -71,7 +100,7 @@ impl Header {
         let (header, _) = Self::read_from_prefix(bytes).map_err(|_| Unreadable::Damaged)?;
         if header.magic != MAGIC {
             Err(Unreadable::Damaged)
-        } else if header.format != FORMAT {
+        } else if header.format != FORMAT && header.format != OVERLAY_FORMAT {
             Err(Unreadable::Format(header.format.get()))
         } else if header.payload_size.get().checked_add(HEADER_SIZE as u64)
             != Some(file_size as u64)
@@ -88,6 +117,26 @@ impl Header {
 
     pub fn id(&self) -> [u8; 32] {
         self.id
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired != 0 || self.is_reclaimed()
+    }
+
+    pub fn is_reclaimed(&self) -> bool {
+        self.reclaimed != 0
+    }
+
+    pub fn checksum(&self) -> Checksum {
+        match self.id.first_chunk() {
+            Some(&of_id) if self.checksum == Checksum::default() => of_id,
+            _ => self.checksum,
+        }
+    }
+
+    /// The checksum of the base, if the file holds an overlay.
+    pub fn base(&self) -> Option<Checksum> {
+        (self.format == OVERLAY_FORMAT).then_some(self.base)
     }
 
     pub fn settings(&self) -> Settings {

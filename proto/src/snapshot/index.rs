@@ -46,7 +46,7 @@ pub fn find<'a>(
     slots: &[u8],
     records: &'a [u8],
     hash: u64,
-    matches: impl Fn(&Record) -> bool,
+    mut matches: impl FnMut(&Record<'a>) -> bool,
 ) -> Result<Option<Record<'a>>, Damaged> {
     let slots = slots.as_chunks().0;
     let mut at = home(hash, slots.len());

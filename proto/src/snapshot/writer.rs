@@ -66,9 +66,17 @@ impl Writer {
         self.write(Table::Groups.into(), 0, name, gid, &fields, &lengths)
     }
 
-    pub fn member(&mut self, name: &[u8], gids: &[u32]) -> Part {
+    /// `uid` is 0 for a non-directory member.
+    pub fn member(&mut self, name: &[u8], uid: u32, gids: &[u32]) -> Part {
         let gids: Vec<[u8; 4]> = gids.iter().map(|gid| gid.to_le_bytes()).collect();
-        self.write(Table::Members.into(), 0, name, 0, &[], gids.as_flattened())
+        self.write(
+            Table::Members.into(),
+            0,
+            name,
+            uid,
+            &[],
+            gids.as_flattened(),
+        )
     }
 
     pub fn shadow(

@@ -51,7 +51,7 @@ fn a_bundle_carries_expiry_and_netgroups_and_never_a_hash() {
         for file in &manifest.payloads {
             let stored = fs::read(format!("{FOLDER}/{}", file.file_name())).unwrap();
             let content = manifest.cipher.open(stored).unwrap();
-            unpacked.extend_from_slice(file.unpack(&content).unwrap().bytes());
+            unpacked.extend_from_slice(file.unpack(&content).unwrap().base().bytes());
         }
         let holds = |text: &str| {
             unpacked

@@ -7,13 +7,12 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 use std::{fs, panic};
 
-use nsswarm_core::Payload;
+use nsswarm_host::files;
 use nsswarm_lab::daemon::SNAPSHOT;
 use nsswarm_lab::ldif::{self, BASE, Entry};
 use nsswarm_lab::nginx::{Nginx, Printed};
 use nsswarm_lab::{Daemon, Host, Site, Slapd, SlapdOptions, User, sandbox, until};
 use nsswarm_proto::Table;
-use nsswarm_proto::snapshot::HEADER_SIZE;
 
 use crate::common::*;
 
@@ -102,8 +101,7 @@ struct History {
 impl History {
     /// Demands that nothing which the node serves now is older than what it has served.
     fn observe(&mut self, host: &Host) {
-        let file = fs::read(host.path(SNAPSHOT)).unwrap();
-        let payload = Payload::new(file[HEADER_SIZE..].to_vec()).unwrap();
+        let payload = files::read(&host.path(SNAPSHOT)).unwrap().unwrap();
         let mut now = BTreeMap::new();
         for user in payload.records(Table::Users) {
             let text = String::from_utf8_lossy(user.text());

@@ -5,5 +5,6 @@ mod common;
 mod edits;
 mod lifetime;
 mod other_clients;
+mod overlay;
 mod same_answers;
 mod socket;

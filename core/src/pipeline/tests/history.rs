@@ -59,7 +59,7 @@ fn edit(directory: &mut Directory, step: Step) -> bool {
 }
 
 fn assert_is_built_from(node: &Node, entries: &Entries) {
-    let built = tables::build(entries, &node.pipeline.builder.rules, Vec::with_capacity);
+    let built = tables::build(entries, &node.pipeline.builder.rules);
     let oracle = built.unwrap().edition;
     assert!(node.pipeline.edition().unwrap().serves_the_same(&oracle));
     assert_eq!(node.edition().skipped, oracle.skipped);

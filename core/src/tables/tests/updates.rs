@@ -1,4 +1,4 @@
-//! An update gives the bytes of a full build, under any rules and however odd the entries are.
+//! An update gives the answers of a full build, under any rules and however odd the entries are.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -7,8 +7,14 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use nsswarm_proto::{Key, Part, Table};
+
+use crate::access::{AccessFile, CompiledAccess, Policy, Stops};
+use crate::blocks::{Block, Blocks};
 use crate::delta::Delta;
+use crate::edition::{Edition, shared_payloads};
 use crate::entries::{Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User};
+use crate::payload::Payload;
 use crate::tables::{Rules, build, update};
 
 /// How many keys of each kind there are.
@@ -133,7 +139,7 @@ fn entries<'a>(rows: impl Iterator<Item = (&'a u8, &'a Row)>) -> Entries {
 }
 
 fn rules() -> impl Strategy<Value = Rules> {
-    (any::<[bool; 9]>(), 0..4u8, 0..3u8).prop_map(|(switches, forms, nesting)| {
+    (any::<[bool; 10]>(), 0..4u8, 0..3u8).prop_map(|(switches, forms, nesting)| {
         let mut rules = Rules {
             nesting,
             token_groups: switches[4],
@@ -154,31 +160,101 @@ fn rules() -> impl Strategy<Value = Rules> {
         accounts.exact_members = switches[6];
         accounts.serve_clashes = switches[7];
         accounts.hybrid_private_groups = switches[8];
-        if !accounts.local_members && forms == 0 {
+        if forms == 0 {
             accounts.other_name_formats = vec!["%u@x".into()];
         }
-        if !accounts.local_members && forms == 1 {
+        if forms == 1 {
             accounts.name_format = "%u@X".into();
             accounts.other_name_formats = vec!["%u".into()];
             accounts.replace_spaces = Some('_');
+        }
+        if switches[9] {
+            rules.access.allow_groups = [10, 11, 12, 13, 14].map(name).into();
+            rules.access.deny_groups = [15, 16].map(name).into();
+            rules.access.allow_users = [3, 17].map(name).into();
         }
         rules
     })
 }
 
+/// Accounts that no change touches. They make the base large enough to take an overlay.
+fn others() -> Entries {
+    let mut entries = Entries::default();
+    for number in 100..140 {
+        let (name, id) = (format!("other{number}"), number.to_string());
+        let user = User {
+            name: name.as_bytes(),
+            uid: id.as_bytes(),
+            gid: id.as_bytes(),
+            ageing: Some([1; 7]),
+            login: Login {
+                disabled: true,
+                ..Login::default()
+            },
+            ssh_keys: vec![KEY],
+            ..User::default()
+        };
+        entries.push(&Entry::keyed(name.as_bytes(), Body::User(user)));
+    }
+    entries
+}
+
+/// Every lookup and every enumeration gives the same from both, and a fold gives the same bytes.
+fn assert_answers_alike(layered: &Payload, whole: &Payload) {
+    assert_eq!(layered.id, whole.id);
+    assert_eq!(layered.folded().hash, whole.folded().hash);
+    let forms = |name: String| [format!("{name}@x"), name.to_uppercase(), name];
+    let names = Vec::from_iter((0..40).map(name).flat_map(forms));
+    for part in Part::all().filter(|&part| whole.serves(part)) {
+        let keys = names.iter().map(|name| Key::Name(name.as_bytes()));
+        for key in keys.chain((0..40).map(Key::Id)) {
+            let find = |it: &Payload| {
+                it.snapshot()
+                    .find_in(part, key)
+                    .unwrap()
+                    .map(|it| it.bytes().to_vec())
+            };
+            assert_eq!(find(layered), find(whole), "{key:?} in {part:?}");
+        }
+        let [ours, theirs] = [layered, whole].map(|it| it.records_with_aliases(part));
+        assert!(
+            ours.map(|(it, more)| (it.bytes(), more))
+                .eq(theirs.map(|(it, more)| (it.bytes(), more)))
+        );
+    }
+    for table in Table::ALL {
+        assert_eq!(
+            layered.snapshot().count(table),
+            whole.snapshot().count(table)
+        );
+    }
+}
+
+fn compiled(edition: &Edition, stops: &Stops) -> CompiledAccess {
+    let file = AccessFile::compile(edition, Policy::default());
+    CompiledAccess::of(file, Some(&edition.snapshot), stops, 0)
+}
+
 #[test]
-fn an_update_equals_a_full_build() {
+fn a_base_with_its_overlay_equals_a_full_build() {
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        cases: 800,
+        cases: std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap()),
         ..Default::default()
     };
-    let updates = std::cell::Cell::new(0);
+    let overlays = std::cell::Cell::new(0);
+    let stops = Stops {
+        blocks: Blocks::from_iter([Block::new(b"n9", Some(9), 10, "")]),
+        deadline: None,
+    };
     proptest!(config, |(rules in rules(), batches in vec(vec(change(), 1..3), 1..40))| {
         let mut rows = BTreeMap::new();
-        let mut built = build(&Entries::default(), &rules, Vec::with_capacity).unwrap();
-        for batch in batches {
+        let mut built = build(&others(), &rules).unwrap();
+        let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
+        let mut access = compiled(&built.edition, &stops);
+        let mut folding = None;
+        for (step, batch) in batches.into_iter().enumerate() {
             let before = rows.clone();
             for (slot, row) in &batch {
                 match row {
@@ -187,22 +263,42 @@ fn an_update_equals_a_full_build() {
                 };
             }
             let is_touched = |(slot, _): &(&u8, &Row)| batch.iter().any(|(touched, _)| touched == *slot);
-            let all = entries(rows.iter());
+            let mut all = others();
+            all.extend(&entries(rows.iter()));
+            all.update_index();
             let removed = entries(before.iter().filter(is_touched));
             let put = entries(rows.iter().filter(is_touched));
-            let oracle = build(&all, &rules, Vec::with_capacity).unwrap();
-            let updated = update::update(&built, &all, &removed, &put, &rules, Vec::with_capacity).unwrap();
-            updates.set(updates.get() + usize::from(updated.is_some()));
-            if let Some((_, delta)) = &updated {
-                prop_assert_eq!(delta, &Delta::between(&built.edition, &oracle.edition));
-                let applied = Delta::apply(&built.edition, slice::from_ref(delta), Vec::with_capacity);
-                prop_assert_eq!(applied.unwrap().id(), oracle.edition.id());
+            let oracle = build(&all, &rules).unwrap().edition;
+            let (next, delta) = update::update(&built, &all, &removed, &put, &rules).unwrap();
+            prop_assert_eq!(&delta, &Delta::between(&built.edition, &oracle));
+            prop_assert!(next.edition.serves_the_same(&oracle));
+            prop_assert_eq!(&next.edition.skipped, &oracle.skipped);
+            prop_assert_eq!(&next.edition.counts, &oracle.counts);
+
+            let whole = compiled(&oracle, &stops);
+            let updated = access.updated([&built.edition, &next.edition], &delta, Policy::default(), &stops, 0);
+            access = updated.unwrap_or_else(|| compiled(&oracle, &stops));
+            prop_assert_eq!(access.payloads.each_ref().map(|it| it.id), whole.payloads.each_ref().map(|it| it.id));
+            prop_assert_eq!(access.admitted(&oracle.snapshot), whole.admitted(&oracle.snapshot));
+            built = next;
+
+            // The node folds now and then, and a few changes come before each fold is ready.
+            on_node = Delta::apply(&on_node, slice::from_ref(&delta)).unwrap();
+            match (step % 11, &folding) {
+                (5, _) => folding = Some(on_node.snapshot.clone()),
+                (8, Some(earlier)) if earlier.base().hash == on_node.snapshot.base().hash => {
+                    on_node.snapshot = on_node.snapshot.rebased(earlier, &earlier.folded()).unwrap().into();
+                }
+                _ => {}
             }
-            built = updated.map_or_else(|| oracle.clone(), |(built, _)| built);
-            prop_assert!(built.edition.serves_the_same(&oracle.edition));
-            prop_assert_eq!(&built.edition.skipped, &oracle.edition.skipped);
+            overlays.set(overlays.get() + usize::from(on_node.snapshot.overlay().is_some()));
+            for sidecar in shared_payloads() {
+                if let Some(whole) = oracle.payload(sidecar) {
+                    assert_answers_alike(on_node.payload(sidecar).unwrap(), whole);
+                }
+            }
         }
     });
-    let updates = updates.get();
-    assert!(updates > 8000, "only {updates} changes took the cheap way");
+    let overlays = overlays.get();
+    assert!(overlays > 4000, "only {overlays} editions had an overlay");
 }

@@ -174,7 +174,7 @@ async fn a_node_follows_every_change_of_secret_and_patches_go_on() {
     for (secrets, name, is_patched) in steps {
         publish(&folder, secrets, name).unwrap();
         let offer = mirror.sync(&SyncKind::Full, &held).await.unwrap();
-        assert_eq!(offer.edition.snapshot.bytes(), snapshot(name));
+        assert_eq!(offer.edition.snapshot.base().bytes(), snapshot(name));
         assert_eq!(offer.steps.is_empty(), !is_patched, "{name}");
         assert_eq!(mirror.is_readable(), secrets.is_empty());
         held = holding(&offer.edition, 100);

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use nsswarm_core::PayloadDelta;
 use nsswarm_proto::Section;
 
@@ -27,7 +29,7 @@ fn site(uids: impl IntoIterator<Item = u32>, groups: u32) -> Edition {
         accounts.alias(format!("{name}@site").as_bytes(), part);
         let mut random = fastrand::Rng::with_seed(uid.into());
         let gids = [(); 5].map(|()| random.u32(..groups));
-        accounts.member(name.as_bytes(), &gids);
+        accounts.member(name.as_bytes(), uid, &gids);
         let key = blake3::hash(name.as_bytes()).to_hex();
         keys.record(Section::SshKeys, name.as_bytes(), uid, key.as_bytes());
         for gid in gids {
@@ -43,7 +45,7 @@ fn site(uids: impl IntoIterator<Item = u32>, groups: u32) -> Edition {
 }
 
 fn payload(writer: Writer) -> Arc<Payload> {
-    Arc::new(Payload::new(writer.finish().unwrap()).unwrap())
+    Arc::new(Payload::of(&writer).unwrap())
 }
 
 impl Folder {
@@ -74,22 +76,41 @@ async fn one_new_user_among_fifty_thousand_takes_little_with_aliases_and_keys_to
     assert!(head.leads(&old, &new).await);
 }
 
-#[test]
-fn a_large_change_is_packed_quickly_and_then_tightly_once_it_has_stood() {
-    let [old, new] = [8000, 8001].map(|count| site(1..count, 800));
+#[tokio::test]
+async fn a_large_payload_is_a_base_and_a_short_chain_of_patches() {
     let folder = Folder::empty();
     let head = folder.head();
-    let publish = |edition, seconds| {
-        head.publish(&bundle(edition, seconds), at(seconds))
-            .unwrap();
-        folder.manifest()
-    };
-    publish(&old, 100);
-    let quick = publish(&new, 101);
-    assert_eq!(publish(&new, 110).payloads, quick.payloads);
-    let tight = publish(&new, 160);
-    assert!(tight.payloads[0].whole.size < quick.payloads[0].whole.size);
-    assert!(!tight.has_changed_from(&quick));
+    let mut edition = site(1..2000, 200);
+    let mut bases = BTreeSet::new();
+    for count in 2001..2400 {
+        let behind = std::mem::replace(&mut edition, site(1..count, 200));
+        head.publish(&bundle(&edition, 100), at(100)).unwrap();
+        bases.insert(folder.payload_file());
+        if count % 19 == 0 {
+            assert!(folder.leads(&behind, &edition).await);
+            assert_eq!(
+                folder.fetch().await.unwrap().edition.snapshot.id,
+                edition.snapshot.id
+            );
+        }
+    }
+    assert!((2..8).contains(&bases.len()), "{} bases", bases.len());
+}
+
+#[tokio::test]
+async fn a_head_mends_a_chain_that_has_lost_a_patch() {
+    let folder = Folder::empty();
+    let head = folder.head();
+    let editions = Vec::from_iter((2000..2010).map(|count| site(1..count, 200)));
+    for edition in &editions {
+        head.publish(&bundle(edition, 100), at(100)).unwrap();
+    }
+    for path in folder.files(".patch") {
+        fs::write(path, "damaged").unwrap();
+    }
+    assert_fails(folder.fetch().await, ".patch");
+    head.publish(&bundle(&editions[9], 101), at(101)).unwrap();
+    assert!(folder.leads(&editions[8], &editions[9]).await);
 }
 
 #[tokio::test]

@@ -78,6 +78,7 @@ mod tests {
             sidecar: None,
             format: 1,
             id,
+            base_id: id,
             size: 1,
             whole: Link { hash, size: 1 },
             patch: None,

@@ -6,7 +6,6 @@ use nsswarm_core::{Payload, Trail};
 use nsswarm_host::nsswitch::{Action, Service, Status, WARM};
 use nsswarm_proto::Key::{Id, Name};
 use nsswarm_proto::record::Record;
-use nsswarm_proto::snapshot::Snapshot;
 use nsswarm_proto::{Damaged, Table};
 
 use super::account::{Answer, Key};
@@ -32,7 +31,7 @@ impl Sources {
     pub(super) fn view(&self) -> View<'_> {
         View {
             host: &self.host,
-            snapshot: self.snapshot.as_deref().map(Payload::snapshot),
+            snapshot: self.snapshot.as_deref(),
         }
     }
 }
@@ -40,7 +39,7 @@ impl Sources {
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     pub(super) host: &'a Host,
-    pub(super) snapshot: Option<Snapshot<'a>>,
+    pub(super) snapshot: Option<&'a Payload>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -162,7 +161,7 @@ impl<'a> View<'a> {
 
     /// Fails where `warm` would say UNAVAIL, which leaves an errno that no reply can carry.
     fn warm(self, table: Table, key: nsswarm_proto::Key) -> Result<Option<Record<'a>>, Damaged> {
-        self.snapshot.ok_or(Damaged)?.find(table, key)
+        self.snapshot.ok_or(Damaged)?.snapshot().find(table, key)
     }
 }
 

@@ -68,10 +68,10 @@ fn add_accounts<'a>(view: View<'a>, database: Database, builder: &mut ImageBuild
 
 /// The name and id of each record and alias. What is left out is still answered, over the socket.
 fn directory(view: View<'_>, table: Table) -> impl Iterator<Item = (&[u8], u32)> {
-    view.snapshot.into_iter().flat_map(move |snapshot| {
-        let records = snapshot.records(table).into_iter().flatten().flatten();
-        let records = records.map(|record| (record.name(), record));
-        let all = records.chain(snapshot.aliases(table));
-        all.map(|(name, record)| (name, record.id()))
+    let payloads = view.snapshot.into_iter();
+    let records = payloads.flat_map(move |snapshot| snapshot.records_with_aliases(table));
+    records.flat_map(|(record, aliases)| {
+        let names = std::iter::once(record.name()).chain(aliases);
+        names.map(move |name| (name, record.id()))
     })
 }

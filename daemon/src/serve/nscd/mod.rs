@@ -35,6 +35,9 @@ use super::Shared;
 use crate::node::Publication;
 use crate::outputs::Output;
 
+/// A snapshot's id, and the address of its base. The maps must let go of a base that was replaced.
+type SnapshotMark = (PayloadId, usize);
+
 const OFF: &str = "the nscd route is off";
 
 /// Turns the route on and off as the configuration says, and tells it of each new snapshot.
@@ -55,7 +58,7 @@ impl NscdOutput {
         }
     }
 
-    fn start(&self, snapshot: Option<PayloadId>) -> io::Result<Route> {
+    fn start(&self, snapshot: Option<SnapshotMark>) -> io::Result<Route> {
         respond::describe_metrics();
         let _context = self.serving.enter();
         let watcher = Watcher::new()?;
@@ -75,7 +78,8 @@ impl NscdOutput {
 impl Output for NscdOutput {
     /// When this returns, no client gets an answer from an older snapshot.
     fn offer(&self, publication: &Publication) {
-        let snapshot = self.shared.cache.current().map(|snapshot| snapshot.id);
+        let snapshot = self.shared.cache.current();
+        let snapshot = snapshot.map(|it| (it.id, Arc::as_ptr(it.base()).addr()));
         let mut route = self.route.lock();
         match &mut *route {
             _ if !publication.config.serve.nscd => *route = None,
@@ -112,7 +116,7 @@ struct Route {
     switch: Arc<Mutex<Switch>>,
     task: JoinHandle<()>,
     /// The snapshot that it last heard of.
-    snapshot: Option<PayloadId>,
+    snapshot: Option<SnapshotMark>,
 }
 
 impl Drop for Route {

@@ -2,16 +2,23 @@
 //!
 //! The daemon keeps the whole directory in this form, so that a change can be applied to it.
 //! Entries are packed end to end, since a `Vec` for each field would take several times the
-//! snapshot's memory. They lie in shared chunks, so a copy of the set is cheap, and a change
-//! rewrites only the chunks that it touches.
+//! snapshot's memory. They lie in shared chunks, so a copy of the set is cheap. A change appends
+//! entries and marks others as removed.
+
+mod chunk;
+mod index;
+mod terms;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-pub use super::chunk::Terms;
-use super::chunk::{Chunk, Role};
+use self::chunk::{Chunk, FULL};
+use self::index::{Index, Location, Posting};
+pub use self::terms::Terms;
+pub(crate) use self::terms::id_in;
+use self::terms::{Role, each_tag};
 pub use super::entry::{
     Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, User, expiry,
 };
@@ -23,7 +30,8 @@ pub type Hashes = BTreeMap<Vec<u8>, Vec<u8>>;
 /// The order of the entries means nothing.
 #[derive(Clone, Default)]
 pub struct Entries {
-    chunks: Vec<Arc<Chunk>>,
+    chunks: Arc<Vec<Arc<Chunk>>>,
+    index: Index,
     size: usize,
     count: usize,
 }
@@ -43,19 +51,23 @@ impl Entries {
     }
 
     fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.chunks.last().is_none_or(|last| last.is_full()) {
-            self.chunks.push(Arc::default());
+        let chunks = Arc::make_mut(&mut self.chunks);
+        if chunks.last().is_none_or(|last| last.is_closed) {
+            chunks.push(Arc::default());
         }
-        let chunk = Arc::make_mut(self.chunks.last_mut().expect("there is a chunk now"));
-        let before = chunk.size();
-        chunk.append(write);
-        self.size += chunk.size() - before;
+        let chunk = Arc::make_mut(chunks.last_mut().expect("there is a chunk now"));
+        let (size, own_chunk) = chunk.append(write);
+        chunks.extend(own_chunk.map(Arc::new));
+        self.size += size;
         self.count += 1;
     }
 
     /// Adds all of `others`, and shares their memory.
     pub fn extend(&mut self, others: &Self) {
-        self.chunks.extend(others.chunks.iter().cloned());
+        if self.is_empty() {
+            return self.clone_from(others);
+        }
+        Arc::make_mut(&mut self.chunks).extend(others.chunks.iter().cloned());
         self.size += others.size;
         self.count += others.count;
     }
@@ -74,16 +86,44 @@ impl Entries {
     }
 
     pub fn packed(&self) -> impl Iterator<Item = Packed<'_>> + Clone {
-        self.chunks.iter().flat_map(|chunk| chunk.entries())
+        self.located(Location::default()).map(|(_, entry)| entry)
     }
 
+    /// The entries from `start` on.
+    fn located(&self, start: Location) -> impl Iterator<Item = (Location, Packed<'_>)> + Clone {
+        let chunks = self.chunks.iter().enumerate().skip(start.chunk);
+        chunks.flat_map(move |(chunk, own)| {
+            let entries = own.entries(if chunk == start.chunk {
+                start.offset
+            } else {
+                0
+            });
+            entries.map(move |(offset, entry)| (Location { chunk, offset }, entry))
+        })
+    }
+
+    /// For users and groups, this takes a pass over all entries.
     pub fn of_kind(&self, kind: EntryKind) -> impl Iterator<Item = Packed<'_>> + Clone {
-        self.packed().filter(move |entry| entry.kind() == kind)
+        let (indexed, rest) = match kind {
+            EntryKind::User | EntryKind::Group => (Vec::new(), Location::default()),
+            _ => (
+                self.indexed(Role::Own, &Terms::of_kind(kind)),
+                self.index.end,
+            ),
+        };
+        let all = indexed.into_iter().chain(self.located(rest));
+        all.map(|(_, entry)| entry)
+            .filter(move |entry| entry.kind() == kind)
     }
 
-    /// The entries whose key, place, name, alias or SID is among the terms, and a few others.
+    /// The entries whose key, place, name, alias, id or SID is among the terms, and a few others.
     pub fn matching(&self, terms: &Terms) -> Vec<Packed<'_>> {
         self.search(Role::Own, terms)
+    }
+
+    /// The groups whose DN is among the terms, and a few others. It reads no user who has one.
+    pub(crate) fn groups_at(&self, dns: &Terms) -> Vec<Packed<'_>> {
+        self.search(Role::GroupDn, dns)
     }
 
     /// The groups that list one of the terms as a member, by name or by DN, and a few others.
@@ -91,16 +131,59 @@ impl Entries {
         self.search(Role::Held, terms)
     }
 
-    fn search(&self, role: Role, terms: &Terms) -> Vec<Packed<'_>> {
-        let found = self.chunks.iter().map(|chunk| chunk.search(role, terms));
-        found.flatten().collect()
+    /// The users whose primary group has one of these SIDs, and a few others.
+    pub(crate) fn with_primary_group(&self, sids: &Terms) -> Vec<Packed<'_>> {
+        self.search(Role::Primary, sids)
     }
 
-    /// Does the work that the first search would otherwise wait for.
-    pub fn prepare_for_searches(&self) {
-        for chunk in &self.chunks {
-            chunk.index();
+    fn search(&self, role: Role, terms: &Terms) -> Vec<Packed<'_>> {
+        let indexed = self.indexed(role, terms).into_iter();
+        let mut tags = None;
+        let others = self.located(self.index.end).filter(|&(_, entry)| {
+            let tags = tags.get_or_insert_with(|| HashSet::from_iter(terms.tags(role)));
+            let mut is_found = false;
+            each_tag(entry, |tag| is_found |= tags.contains(&tag));
+            is_found
+        });
+        indexed.chain(others).map(|(_, entry)| entry).collect()
+    }
+
+    fn indexed(&self, role: Role, terms: &Terms) -> Vec<(Location, Packed<'_>)> {
+        let found = self.index.search(&terms.tags(role));
+        let present = found.filter_map(|at| Some((at, self.chunks[at.chunk].get(at.offset)?)));
+        present.collect()
+    }
+
+    /// Indexes the entries that were added since the last call. Until then each search reads them.
+    pub fn update_index(&mut self) {
+        let mut postings = Vec::new();
+        for (at, entry) in self.located(self.index.end) {
+            each_tag(entry, |tag| postings.push(Posting::new(tag, at)));
         }
+        let Some(last) = self.chunks.last().filter(|_| !postings.is_empty()) else {
+            return;
+        };
+        let end = Location {
+            chunk: self.chunks.len() - 1,
+            offset: last.size(),
+        };
+        let is_present = |at: Location| self.chunks[at.chunk].has(at.offset);
+        self.index.add(postings, end, is_present);
+    }
+
+    /// Packs the entries anew if the removed ones take a third of the memory, and indexes them.
+    /// False if there was nothing to do.
+    pub(crate) fn tidy(&mut self) -> bool {
+        /// Large groups leave empty chunks behind.
+        const SPARE_CHUNKS: usize = 1024;
+        let wasted: usize = self.chunks.iter().map(|chunk| chunk.wasted).sum();
+        if wasted > FULL + self.size / 2 || self.chunks.len() > SPARE_CHUNKS + 4 * self.size / FULL
+        {
+            *self = self.packed().collect();
+        }
+        let has_unindexed = self.located(self.index.end).next().is_some();
+        self.update_index();
+        has_unindexed
     }
 
     /// Decodes every entry. `packed` is far cheaper where only some are wanted.
@@ -110,25 +193,16 @@ impl Entries {
 
     /// Removes the entries with these keys, and returns them.
     pub fn remove(&mut self, keys: &HashSet<&[u8]>) -> Self {
-        let mut removed = Self::default();
-        let terms = Terms::of(keys.iter().copied());
-        for chunk in &mut self.chunks {
-            let found = chunk.search(Role::Own, &terms);
-            if !found.iter().any(|entry| keys.contains(entry.key())) {
-                continue;
-            }
-            let mut kept = Vec::with_capacity(chunk.size());
-            for entry in chunk.entries() {
-                if keys.contains(entry.key()) {
-                    removed.push_packed(entry);
-                } else {
-                    kept.extend_from_slice(entry.bytes());
-                }
-            }
-            kept.shrink_to_fit();
-            *chunk = Arc::new(Chunk::from_bytes(kept));
+        let mut found = self.indexed(Role::Own, &Terms::of(keys.iter().copied()));
+        found.extend(
+            self.located(self.index.end)
+                .take_while(|_| !keys.is_empty()),
+        );
+        found.retain(|(_, entry)| keys.contains(entry.key()));
+        let removed = Self::from_iter(found.iter().map(|&(_, entry)| entry));
+        for at in Vec::from_iter(found.into_iter().map(|(at, _)| at)) {
+            Arc::make_mut(&mut Arc::make_mut(&mut self.chunks)[at.chunk]).remove(at.offset);
         }
-        self.chunks.retain(|chunk| chunk.size() > 0);
         self.size -= removed.size;
         self.count -= removed.count;
         removed
@@ -139,8 +213,8 @@ impl Entries {
         let mut completed = Self::default();
         // Each chunk is freed once it is copied, so that a whole directory is never in memory
         // twice.
-        for chunk in self.chunks {
-            for entry in chunk.entries() {
+        for chunk in Arc::unwrap_or_clone(self.chunks) {
+            for (_, entry) in chunk.entries(0) {
                 let password = hashes.get(entry.key()).map_or(&[][..], Vec::as_slice);
                 let server = server.unwrap_or(entry.server());
                 completed.append(|out| entry.rewrite(password, server, out));
@@ -153,7 +227,7 @@ impl Entries {
     pub fn to_stored(&self) -> impl Iterator<Item = Vec<u8>> {
         self.chunks.iter().map(|chunk| {
             let mut stored = Vec::with_capacity(chunk.size());
-            for entry in chunk.entries() {
+            for (_, entry) in chunk.entries(0) {
                 entry.rewrite(b"", entry.server(), &mut stored);
             }
             stored
@@ -232,6 +306,7 @@ mod tests {
     #[test]
     fn a_search_finds_each_entry_once_in_any_spelling_and_after_a_change() {
         let mut entries = users(10_000);
+        entries.update_index();
         let found = |found: Vec<Packed>, key: &[u8]| {
             assert!(found.len() < 20, "{} were found", found.len());
             found.iter().filter(|entry| entry.key() == key).count()
@@ -245,8 +320,41 @@ mod tests {
         });
         entries.push(&Entry::keyed(b"g", body));
         entries.remove(&HashSet::from_iter([&b"u9999"[..]]));
-        assert_eq!(found(entries.holding(&terms), b"g"), 1);
-        assert_eq!(found(entries.matching(&terms), b"u9999"), 0);
+        for _ in ["before it is indexed", "and after"] {
+            assert_eq!(found(entries.holding(&terms), b"g"), 1);
+            assert_eq!(found(entries.matching(&terms), b"u9999"), 0);
+            entries.update_index();
+        }
+    }
+
+    #[test]
+    fn the_memory_of_removed_entries_is_given_back() {
+        let mut entries = users(3000);
+        let names = Vec::from_iter((0..20_000).map(|number| format!("u{number}")));
+        for round in 0..3000 {
+            let size = if round % 100 == 0 { names.len() } else { 200 };
+            let members = names[..size].iter().map(String::as_bytes).collect();
+            let body = Body::Group(Group {
+                members,
+                ..Group::default()
+            });
+            entries.remove(&HashSet::from_iter([&b"g"[..]]));
+            entries.push(&Entry::keyed(b"g", body));
+            entries.push(&Entry::keyed(
+                names[round + 3000].as_bytes(),
+                Body::Unusable("odd"),
+            ));
+            entries.tidy();
+            let taken: usize = entries.chunks.iter().map(|chunk| chunk.size()).sum();
+            assert!(taken <= 2 * entries.size() + FULL);
+        }
+        assert_eq!(
+            entries
+                .holding(&Terms::of([]).and_names([&b"u7"[..]]))
+                .len(),
+            1
+        );
+        assert_eq!(entries.of_kind(EntryKind::Unusable).count(), 3000);
     }
 
     #[test]

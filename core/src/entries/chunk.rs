@@ -1,0 +1,77 @@
+//! A run of packed entries. An entry keeps its place for good, so that an index can name it.
+
+use std::sync::Arc;
+
+use crate::packed::Packed;
+
+/// A chunk takes no further entry once it has this many bytes, so every entry begins below it.
+pub(super) const FULL: usize = 1 << 17;
+
+#[derive(Clone, Default)]
+pub(super) struct Chunk {
+    bytes: Arc<Vec<u8>>,
+    /// The offsets of the entries that were removed, ascending, and the size of those.
+    removed: Vec<usize>,
+    pub wasted: usize,
+    pub is_closed: bool,
+}
+
+impl Chunk {
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Lets `write` append one entry, and gives its size. A large entry gets a chunk of its own,
+    /// which is given too, so that its memory is freed as soon as it is removed.
+    pub(super) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> (usize, Option<Self>) {
+        let bytes = Arc::make_mut(&mut self.bytes);
+        let start = bytes.len();
+        write(bytes);
+        let size = bytes.len() - start;
+        let is_large = size >= FULL / 2;
+        let own = (is_large && start > 0).then(|| Self {
+            bytes: Arc::new(bytes.split_off(start)),
+            is_closed: true,
+            ..Self::default()
+        });
+        if is_large || bytes.len() >= FULL {
+            bytes.shrink_to_fit();
+            self.is_closed = true;
+        }
+        (size, own)
+    }
+
+    /// `None` if the entry at this offset was removed.
+    pub(super) fn get(&self, offset: usize) -> Option<Packed<'_>> {
+        self.has(offset)
+            .then(|| Packed::split_off(&mut &self.bytes[offset..]))?
+    }
+
+    pub(super) fn has(&self, offset: usize) -> bool {
+        offset < self.bytes.len() && self.removed.binary_search(&offset).is_err()
+    }
+
+    pub(super) fn remove(&mut self, offset: usize) {
+        self.wasted += self.get(offset).map_or(0, |entry| entry.bytes().len());
+        let place = self.removed.partition_point(|&earlier| earlier < offset);
+        self.removed.insert(place, offset);
+        if self.wasted == self.bytes.len() {
+            *self = Self {
+                is_closed: true,
+                ..Self::default()
+            };
+        }
+    }
+
+    /// The entries from the offset `start` on, each after its own.
+    pub(super) fn entries(
+        &self,
+        start: usize,
+    ) -> impl Iterator<Item = (usize, Packed<'_>)> + Clone {
+        let mut rest = self.bytes.get(start..).unwrap_or_default();
+        let all = std::iter::from_fn(move || {
+            Some((self.bytes.len() - rest.len(), Packed::split_off(&mut rest)?))
+        });
+        all.filter(|&(offset, _)| self.has(offset))
+    }
+}

@@ -1,0 +1,92 @@
+//! Which accounts must be settled together, since they claim one name or one id.
+
+use foldhash::HashSet;
+use nsswarm_proto::Table;
+
+use super::findings::Findings;
+use super::judge::Judge;
+use crate::entries::{Body, Entries, EntryKind, Packed, Terms, id_in};
+use crate::payload::Payload;
+
+/// Some users and groups, with all their rivals. What is served of them depends on no other entry.
+pub(super) struct Rivals<'a> {
+    /// The entries after a change, and the snapshot and the findings from before it.
+    entries: &'a Entries,
+    snapshot: &'a Payload,
+    findings: &'a Findings,
+    judge: &'a Judge<'a>,
+    keys: HashSet<&'a [u8]>,
+    pub found: Vec<Packed<'a>>,
+}
+
+impl<'a> Rivals<'a> {
+    pub(super) fn new(
+        entries: &'a Entries,
+        snapshot: &'a Payload,
+        findings: &'a Findings,
+        judge: &'a Judge<'a>,
+    ) -> Self {
+        Self {
+            entries,
+            snapshot,
+            findings,
+            judge,
+            keys: HashSet::default(),
+            found: Vec::new(),
+        }
+    }
+
+    pub(super) fn has(&self, entry: Packed) -> bool {
+        self.keys.contains(entry.key())
+    }
+
+    /// Adds these entries, their rivals, and theirs in turn.
+    pub(super) fn add(&mut self, mut level: Vec<Packed<'a>>) {
+        while !level.is_empty() {
+            level.retain(|entry| self.keys.insert(entry.key()));
+            self.found.extend(&level);
+            level = self.of(&level);
+        }
+    }
+
+    /// The entries that claim what any of these claims, and a few others.
+    pub(super) fn of(&self, claimants: &[Packed]) -> Vec<Packed<'a>> {
+        let mut rivals = Vec::new();
+        for kind in [EntryKind::User, EntryKind::Group] {
+            // A user's private group claims their name and their uid among the groups.
+            let is_concerned = |entry: &&Packed| {
+                entry.kind() == kind || self.judge.rules.accounts.has_private_groups()
+            };
+            let mut terms = Terms::of([]);
+            for &entry in claimants.iter().filter(is_concerned) {
+                terms = self.with_claims(terms, entry);
+            }
+            let found = self.entries.matching(&terms).into_iter();
+            rivals.extend(found.filter(|entry| entry.kind() == kind));
+        }
+        rivals
+    }
+
+    fn with_claims(&self, mut terms: Terms, entry: Packed) -> Terms {
+        let (name, mut names, id) = match entry.decode().body {
+            Body::User(user) => (user.name, user.aliases, Some(user.uid)),
+            // A group without a gid is not served, and claims nothing.
+            Body::Group(group) if group.gid.is_some() => (group.name, group.aliases, group.gid),
+            _ => return terms,
+        };
+        names.push(name);
+        let accounts = &self.judge.rules.accounts;
+        // The entries are not indexed by the forms of their names. The snapshot tells who has one,
+        // and the findings tell who has lost it.
+        for name in names.iter().filter(|_| !accounts.has_plain_names()) {
+            let mut forms = accounts.lookup_names(&self.judge.spelling(name));
+            forms.push(self.judge.spelling(&accounts.served_name(name)).into());
+            for form in &forms {
+                let owners = [Table::Users, Table::Groups].map(|it| self.snapshot.named(it, form));
+                terms = terms.and_ids(owners.into_iter().flatten().map(|owner| owner.id()));
+                terms = terms.and(self.findings.losers_of(form));
+            }
+        }
+        terms.and_names(names).and_ids(id.and_then(id_in))
+    }
+}
