@@ -6,7 +6,7 @@
 
 mod crowd;
 pub mod directories;
-mod head;
+pub mod head;
 mod nodes;
 mod report;
 

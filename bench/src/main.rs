@@ -4,6 +4,7 @@ mod compare;
 mod fleet;
 mod host;
 mod live;
+mod live_files;
 mod machine;
 mod output;
 mod polling;

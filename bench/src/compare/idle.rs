@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
-use nsswarm_lab::daemon::SNAPSHOT;
-
 use super::plan::Contender;
 use super::report::{Measure, Report};
 use super::stage::{NSCD_ROUTE_MAPS, Stage};
+use crate::live_files;
 
 const SETTLING: Duration = Duration::from_secs(1);
 const WINDOW: Duration = Duration::from_secs(20);
@@ -43,11 +42,11 @@ pub fn measure(stage: &Stage, contenders: &[Contender], report: &mut Report) {
         report.record(Measure::Resident(contender), mib("status", "VmRSS:"));
         report.record(Measure::Anonymous(contender), mib("status", "RssAnon:"));
         if let Some(daemon) = stage.daemon(contender) {
-            let files = NSCD_ROUTE_MAPS
+            let maps = NSCD_ROUTE_MAPS
                 .into_iter()
-                .chain([SNAPSHOT])
                 .flat_map(|file| daemon.host.path(file).metadata());
-            let bytes: u64 = files.map(|file| file.len()).sum();
+            let map_bytes: u64 = maps.map(|file| file.len()).sum();
+            let bytes = map_bytes + live_files::snapshot_bytes(&daemon.host);
             report.record(
                 Measure::LiveFiles(contender),
                 bytes as f64 / f64::from(1 << 20),

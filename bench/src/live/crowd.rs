@@ -18,9 +18,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::Builder;
 
-use super::head::{Head, PATIENCE, snapshot_id};
+use super::head::{Head, PATIENCE};
 use super::report::ToTheCrowd;
 use super::{KEY, Options};
+use crate::live_files::snapshot_id;
 use crate::output::Progress;
 
 /// Opens each manifest once for all clients, since real nodes do that side by side.

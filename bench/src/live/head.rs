@@ -1,17 +1,14 @@
 //! A head with its directory, and how soon it answers with a change.
 
-use std::fs::File;
-use std::io::Read;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nsswarm_lab::daemon::SNAPSHOT;
 use nsswarm_lab::{Daemon, Host, until_within};
-use nsswarm_proto::snapshot::{HEADER_SIZE, Header};
 
 use super::directories::Directory;
 use super::report::ToTheHead;
+use crate::live_files::{SnapshotId, snapshot_id};
 use crate::output::Progress;
 
 /// Nodes share the network, and so cannot all have the metrics' port.
@@ -33,8 +30,6 @@ pub struct Change {
     /// What the head served before.
     earlier: Option<SnapshotId>,
 }
-
-type SnapshotId = [u8; 32];
 
 impl Change {
     /// Whether a lookup through glibc shows the change.
@@ -128,13 +123,4 @@ pub fn seconds_until(start: Instant, mut condition: impl FnMut() -> bool) -> Res
         sleep(Duration::from_millis(4));
     }
     Ok(start.elapsed().as_secs_f64())
-}
-
-/// The id of the snapshot that lookups on a host are answered from.
-pub fn snapshot_id(host: &Host) -> Option<SnapshotId> {
-    let mut file = File::open(host.path(SNAPSHOT)).ok()?;
-    let mut start = [0; HEADER_SIZE];
-    file.read_exact(&mut start).ok()?;
-    let size = file.metadata().ok()?.len() as usize;
-    Some(Header::read(&start, size).ok()?.id())
 }

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 use nsswarm_lab::nginx::Nginx;
 use nsswarm_lab::{Daemon, Host, User, until};
 
-use super::head::{Head, NO_METRICS, seconds_until, snapshot_id};
+use super::head::{Head, NO_METRICS, seconds_until};
 use super::report::ToTheNodes;
 use super::{KEY, Options};
+use crate::live_files::snapshot_id;
 use crate::output::Progress;
 
 const GROUPS_OF_A_NEW_USER: usize = 5;
