@@ -70,6 +70,7 @@ lint:
 
 bench: release
 	scripts/setup
+	ls dist/nsswarm_*.deb >/dev/null 2>&1 || $(MAKE) package
 	$(target)/release/nsswarm-bench compare --out $(target)/bench $(BENCH)
 
 install: release

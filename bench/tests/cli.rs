@@ -210,6 +210,36 @@ fn comparison_checks_the_answers_of_every_contender() {
 }
 
 #[test]
+fn head_and_node_are_judged_apart() {
+    let arguments = "compare head-and-node --users 100 --changes 5 --json";
+    let printed = Command::new(BENCH).args(arguments.split(' ')).run();
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    let targets = report["targets"].as_array().unwrap();
+    assert_eq!(targets.len(), 7, "{printed}");
+    for target in targets {
+        assert!(
+            target["measured"]["median"].as_f64().unwrap() > 0.0,
+            "{target}"
+        );
+    }
+}
+
+#[test]
+fn package_over_its_limit_misses_the_target() {
+    let deb = env::temp_dir().join(format!("nsswarm-bench-{}.deb", std::process::id()));
+    fs::write(&deb, vec![0; 7 << 20]).unwrap();
+    let arguments = "compare package --users 100 --json --deb";
+    let printed = Command::new(BENCH)
+        .args(arguments.split(' '))
+        .arg(&deb)
+        .run();
+    fs::remove_file(deb).unwrap();
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(report["targets"][0]["measured"]["median"], 7.0);
+    assert_eq!(report["targets"][0]["met"], false);
+}
+
+#[test]
 fn polling_gives_the_servers_cost_of_each_request() {
     let arguments = "polling --only slapd --users 2000 --rounds 1 --json";
     let printed = Command::new(BENCH).args(arguments.split(' ')).run();

@@ -1,26 +1,27 @@
-//! What a change costs: new users who are looked up the moment that they are made.
+//! What a change costs a node that reads LDAP itself: new users who are looked up the moment that
+//! they are made.
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use nsswarm_lab::daemon::SNAPSHOT;
-use nsswarm_lab::{Daemon, Site, Slapd, User, groups_of, ldif, nsswitch, sh};
+use nsswarm_lab::{Daemon, Site, Slapd, User, groups_of, nsswitch, sh};
 
+use super::cpu;
+use super::newcomer::Newcomer;
 use super::report::{Measure, Report};
 use super::stage::{self, config};
 use crate::output::Progress;
 
-const GROUPS_OF_A_NEWCOMER: usize = 3;
 const ROUNDS: usize = 3;
 /// So many users are made in a round, one after another.
 const USERS_IN_A_ROUND: u32 = 30;
+/// The same with ten times the users, where the target is about 200 first lookups.
+const LARGE_ROUNDS: usize = 4;
+const USERS_IN_A_LARGE_ROUND: u32 = 50;
 /// In a burst, so many scripts together make a user in each such time: 2,000 in a minute.
 const SCRIPTS: u32 = 8;
 const BURST_PACE: Duration = Duration::from_millis(30);
-/// Numbers the new users of the whole run.
-static NEWCOMERS: AtomicU32 = AtomicU32::new(0);
 
 pub struct Changes<'a> {
     pub site: &'a Site,
@@ -38,16 +39,19 @@ pub enum Variant {
 }
 
 impl Changes<'_> {
-    /// The daemon's CPU time for a new user, in turns with one writing of the snapshot.
+    /// The daemon's CPU time for a new user, in turns with a write.
     pub fn cost(&self, variant: Variant, report: &mut Report) -> Result<()> {
-        let rounds = self.rounds.min(ROUNDS);
+        let (rounds, users) = match variant {
+            Variant::Large => (LARGE_ROUNDS, USERS_IN_A_LARGE_ROUND),
+            _ => (self.rounds.min(ROUNDS), USERS_IN_A_ROUND),
+        };
         self.progress.stage("new users, one by one", rounds);
         let mut daemon = self.start(variant);
         let mut failed = 0;
         for _ in 0..rounds {
-            let before = cpu_ms(&daemon)?;
+            let before = cpu::used_ms(&daemon)?;
             let mut last = None;
-            for _ in 0..USERS_IN_A_ROUND {
+            for _ in 0..users {
                 let (user, is_found) = self.add_and_look_up()?;
                 failed += u32::from(!is_found);
                 last = Some(user);
@@ -60,12 +64,9 @@ impl Changes<'_> {
                 "wrong answer: {} is deleted, and still served",
                 user.name
             );
-            let spent = cpu_ms(&daemon)? - before;
-            report.record(
-                Measure::ChangeCpu(variant),
-                spent / f64::from(USERS_IN_A_ROUND + 1),
-            );
-            report.record(Measure::SnapshotWrite(variant), snapshot_write_ms()?);
+            let spent = cpu::used_ms(&daemon)? - before;
+            report.record(Measure::ChangeCpu(variant), spent / f64::from(users + 1));
+            report.record(Measure::Write(variant), cpu::write_ms()?);
             self.progress.step();
         }
         if variant == Variant::Large {
@@ -134,20 +135,10 @@ impl Changes<'_> {
 
     /// Makes a user in three groups, and says whether the very next lookup finds them.
     fn add_and_look_up(&self) -> Result<(User, bool)> {
-        let number = NEWCOMERS.fetch_add(1, Ordering::Relaxed);
-        let user = User::new(
-            &format!("new{number}"),
-            5_000_000 + number,
-            self.site.groups[0].gid,
-        );
-        let mut gids = vec![user.gid];
-        let mut changes = user.entry().to_string();
-        for group in fastrand::choose_multiple(&self.site.groups[1..], GROUPS_OF_A_NEWCOMER) {
-            changes += &ldif::change(&group.dn(), "add", "memberUid", &[&user.name]).to_string();
-            gids.push(group.gid);
-        }
-        gids.sort_unstable();
-        self.slapd.apply(changes);
+        let newcomer = Newcomer::in_small_groups(self.site);
+        self.slapd.apply(newcomer.ldif());
+        let gids = newcomer.gids();
+        let user = newcomer.user;
         let found = groups_of(&user.name);
         ensure!(
             found.as_ref().is_none_or(|found| *found == gids),
@@ -156,32 +147,6 @@ impl Changes<'_> {
         );
         Ok((user, found.is_some()))
     }
-}
-
-/// Of all the daemon's threads, in the kernel too. The figures in /proc count in ticks of 10 ms.
-fn cpu_ms(daemon: &Daemon) -> Result<f64> {
-    const TICK_MS: f64 = 10.0;
-    let stat = fs::read_to_string(format!("/proc/{}/stat", daemon.pid()))?;
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let mut ticks = 0.0;
-    for field in after_name.split_whitespace().skip(11).take(2) {
-        ticks += field.parse::<f64>()?;
-    }
-    Ok(ticks * TICK_MS)
-}
-
-/// The limit for a change: writing the snapshot's bytes to a new file in /run, and removing the one
-/// before.
-fn snapshot_write_ms() -> Result<f64> {
-    const COPY: &str = "/run/lab/copy";
-    const TIMES: u32 = 5;
-    let bytes = fs::read(SNAPSHOT)?;
-    let began = Instant::now();
-    for _ in 0..TIMES {
-        fs::write(COPY, &bytes)?;
-        fs::remove_file(COPY)?;
-    }
-    Ok((began.elapsed() / TIMES).as_secs_f64() * 1e3)
 }
 
 /// What the thread that owns the store has written so far, with SQLite's journal.

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nsswarm_lab::daemon::{CONFIG, SNAPSHOT};
-use nsswarm_lab::ldif::BASE;
 use nsswarm_lab::ypserv::DOMAIN;
 use nsswarm_lab::{
     Daemon, Host, Site, Slapd, Ypserv, command, nsswitch, peers, product, sandbox, sh, write,
@@ -16,6 +15,7 @@ use nsswarm_lab::{
 
 use super::questions::user_key;
 use super::report::{Measure, Report};
+use super::searches::Search;
 use super::stage::{PATIENCE, config};
 use crate::output::Progress;
 use crate::probe;
@@ -40,8 +40,10 @@ struct Start {
 
 impl Loads<'_> {
     pub fn ldap(&self, slapd: &Slapd, report: &mut Report) -> Result<()> {
+        self.progress.stage("noting the searches of a load", 1);
+        let searches = Search::all_of_a_load(self.site)?;
         self.each_round("start to ready, LDAP", MOST_ROUNDS, || {
-            report.record(Measure::Ldapsearch, ldapsearch(slapd)?);
+            report.record(Measure::Ldapsearch, ldapsearch(slapd, &searches)?);
             report.record(
                 Measure::LdapStart,
                 start_empty(&slapd.source(), self.site)?.ms,
@@ -126,30 +128,10 @@ impl Loads<'_> {
     }
 }
 
-/// Fetches what the daemon needs, and does nothing with it.
-fn ldapsearch(slapd: &Slapd) -> Result<f64> {
-    let mut search = command("ldapsearch");
-    search.args([
-        "-x",
-        "-LLL",
-        "-H",
-        &slapd.uri(),
-        "-b",
-        BASE,
-        "-E",
-        "pr=500/noprompt",
-    ]);
-    search.arg("(|(objectClass=posixAccount)(objectClass=posixGroup))");
-    run_ms(search.args([
-        "uid",
-        "cn",
-        "uidNumber",
-        "gidNumber",
-        "gecos",
-        "homeDirectory",
-        "loginShell",
-        "memberUid",
-    ]))
+/// Makes the daemon's searches, and does nothing with the entries.
+fn ldapsearch(slapd: &Slapd, searches: &[Search]) -> Result<f64> {
+    let run = |search: &Search| run_ms(&mut search.ldapsearch(slapd));
+    searches.iter().map(run).sum()
 }
 
 fn run_ms(command: &mut Command) -> Result<f64> {

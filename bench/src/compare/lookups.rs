@@ -26,6 +26,8 @@ const PROCESSES_IN_A_ROUND: usize = 4;
 pub struct Lookups<'a> {
     pub stage: &'a Stage,
     pub questions: &'a Questions<'a>,
+    /// The same keys, with the answers of [`Contender::OverlayFull`].
+    pub edited_questions: Option<&'a Questions<'a>>,
     pub rounds: usize,
     pub progress: &'a Progress,
 }
@@ -83,16 +85,18 @@ impl Lookups<'_> {
             }
             self.progress.step();
         }
-        Ok(())
+        self.stage.ensure_overlay_is_full()
     }
 
     fn keys(&self, scenario: Scenario, contender: Contender) -> Vec<Key> {
+        let questions = match self.edited_questions {
+            Some(edited) if contender == Contender::OverlayFull => edited,
+            _ => self.questions,
+        };
         match scenario {
             Scenario::Miss | Scenario::MissByName => unknown_users(),
-            Scenario::AllUsers => self.questions.all_users(contender),
-            _ => self
-                .questions
-                .working_set(contender, call(scenario, contender)),
+            Scenario::AllUsers => questions.all_users(contender),
+            _ => questions.working_set(contender, call(scenario, contender)),
         }
     }
 

@@ -4,6 +4,7 @@ use clap::ValueEnum;
 
 use super::changes::Variant;
 use super::frozen::{Outcome, Reply};
+use super::head_and_node::Case;
 use super::plan::{Contender, Scenario};
 use super::report::{Measure, Report};
 use super::targets::{self, Verdict};
@@ -37,7 +38,8 @@ pub fn render(report: &Report) -> String {
         ("The server frozen", frozen(report)),
         ("At rest", at_rest(report)),
         ("Loading", loading(report)),
-        ("Changes", changes(report)),
+        ("Changes, on a node that reads LDAP", changes(report)),
+        ("Changes, on a head and its node", head_and_node(report)),
         ("Targets", verdicts(report)),
     ];
     let sections = sections
@@ -181,12 +183,41 @@ fn changes(report: &Report) -> Option<String> {
     let measures = [
         ChangeCpu(Variant::Usual),
         ChangeCpu(Variant::NscdRoute),
-        SnapshotWrite(Variant::Usual),
         ChangeCpu(Variant::Large),
-        SnapshotWrite(Variant::Large),
+        Write(Variant::Usual),
         BurstTime,
     ];
     medians(report, &measures)
+}
+
+fn head_and_node(report: &Report) -> Option<String> {
+    let write = report.median(Measure::PairWrite)?;
+    let mut rows = Vec::new();
+    for (case, name) in [
+        (Case::SmallGroups, "three small groups"),
+        (Case::Everybody, "the group of everybody"),
+        (Case::Large, "three small groups, ten times the users"),
+    ] {
+        rows.push(vec![
+            name.to_owned(),
+            count(report.median(Measure::PairChanges(case))? as u64),
+            figure(report.median(Measure::HeadCpu(case))?),
+            figure(report.median(Measure::NodeCpu(case))?),
+            figure(report.median(Measure::NodeMemory(case))?),
+        ]);
+    }
+    let header = [
+        "a new user joins",
+        "changes",
+        "head, ms of CPU",
+        "node, ms of CPU",
+        "node, private MiB",
+    ];
+    let table = table(&header, 1, rows);
+    Some(format!(
+        "{table}\n\nA write of 10 MiB took {} ms.",
+        figure(write)
+    ))
 }
 
 fn medians(report: &Report, measures: &[Measure]) -> Option<String> {

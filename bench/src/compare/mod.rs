@@ -2,15 +2,23 @@
 
 mod changes;
 mod chart;
+mod cpu;
 mod frozen;
+mod head_and_node;
 mod idle;
 mod load;
 mod lookups;
 mod markdown;
+mod memory;
+mod newcomer;
+mod overlay;
+mod package;
+mod pair;
 mod plan;
 mod programs;
 mod questions;
 mod report;
+mod searches;
 mod stage;
 mod targets;
 
@@ -22,12 +30,14 @@ use clap::ValueEnum;
 use nsswarm_lab::{Site, Slapd, SlapdOptions, Ypserv, product, sandbox};
 
 use self::changes::{Changes, Variant};
+use self::head_and_node::HeadAndNode;
 use self::load::{Loads, SCALE};
 use self::lookups::Lookups;
+use self::pair::Delivery;
 use self::plan::{Contender, Scenario};
 use self::programs::{Programs, crowded_site};
 use self::questions::Questions;
-use self::report::{Report, Setting};
+use self::report::{Measure, Report, Setting};
 use self::stage::{Directory, Servers, Stage};
 use crate::machine::Machine;
 use crate::output::{self, Progress};
@@ -58,6 +68,16 @@ pub struct Options {
     /// Turns that each side of a ratio gets
     #[arg(long, value_name = "N", default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
+    /// New users in small groups that `head-and-node` makes at each size; a quarter as many join
+    /// the group of everybody
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    changes: u32,
+    /// Have `head-and-node` wait for the long poll, at over 2 s a change, and not prompt the node
+    #[arg(long)]
+    long_poll: bool,
+    /// The file that `package` measures [default: the newest .deb in dist/]
+    #[arg(long, value_name = "FILE")]
+    deb: Option<PathBuf>,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -71,10 +91,17 @@ impl Options {
         self.scenarios.is_empty() || self.scenarios.contains(&scenario)
     }
 
+    fn has_chosen(&self, contender: Contender) -> bool {
+        if self.only.is_empty() {
+            return contender != Contender::OverlayFull || self.users >= overlay::FEWEST_USERS;
+        }
+        self.only.contains(&contender)
+    }
+
     fn contenders(&self, scenarios: &[Scenario]) -> Vec<Contender> {
         let chosen = Contender::value_variants()
             .iter()
-            .filter(|it| self.only.is_empty() || self.only.contains(it));
+            .filter(|&&it| self.has_chosen(it));
         let takes_part = |&who: &Contender| {
             scenarios
                 .iter()
@@ -87,6 +114,14 @@ impl Options {
         self.keys.min(self.users / 2) as usize
     }
 
+    fn delivery(&self) -> Delivery {
+        if self.long_poll {
+            Delivery::LongPoll
+        } else {
+            Delivery::Prompted
+        }
+    }
+
     fn wants_loads(&self) -> bool {
         Scenario::value_variants()
             .iter()
@@ -97,7 +132,7 @@ impl Options {
     fn check(&self) -> Result<()> {
         let contenders = self.contenders(Scenario::value_variants());
         ensure!(
-            !contenders.is_empty() || self.wants_loads(),
+            !contenders.is_empty() || self.wants_loads() || self.wants(Scenario::Package),
             "nobody in --only takes part in these scenarios"
         );
         let has_new_keys = self.users as usize - self.working_set() > self.rounds as usize * 2;
@@ -136,7 +171,15 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     let out = options.out.as_deref();
-    let report = sandbox::main(out.as_slice(), || measure(options))?;
+    // The sandbox may hide the file, so it is measured first.
+    let mut deb_mib = None;
+    if options.wants(Scenario::Package) {
+        deb_mib = Some(package::deb_mib(options.deb.as_deref())?);
+    }
+    let mut report = sandbox::main(out.as_slice(), || measure(options))?;
+    if let Some(mib) = deb_mib {
+        report.record(Measure::DebSize, mib);
+    }
     let (tables, json) = (markdown::render(&report), format!("{:#}\n", report.json()));
     output::print(if options.json { &json } else { &tables })?;
     if let Some(out) = out {
@@ -202,6 +245,15 @@ fn measure(options: &Options) -> Result<Report> {
         loads.nis(ypserv, &mut report)?;
     }
     at_scale(options, &loads, &servers.slapd, &mut report)?;
+    if options.wants(Scenario::HeadAndNode) {
+        let pairs = HeadAndNode {
+            site,
+            changes: options.changes,
+            delivery: options.delivery(),
+            progress,
+        };
+        pairs.measure(&mut report)?;
+    }
 
     // These come last, since they add to the directory.
     let changes = Changes {
@@ -295,9 +347,13 @@ fn side_by_side(
         progress,
     };
     let questions = &Questions::new(site, options.working_set());
+    let edited_questions = stage
+        .edited_site()
+        .map(|site| Questions::new(site, options.working_set()));
     let lookups = Lookups {
         stage,
         questions,
+        edited_questions: edited_questions.as_ref(),
         rounds: options.rounds as usize,
         progress,
     };

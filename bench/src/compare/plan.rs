@@ -10,10 +10,14 @@ pub enum Contender {
     Mapped,
     /// The same behind `files`
     FilesMapped,
+    /// The module with the overlay nearly full; under 10,000 users, only if --only names it
+    OverlayFull,
     /// nsswarm with `mapped = false`
     Socket,
     /// nsswarm with `nscd = true`
     NscdRoute,
+    /// The same with its maps on a tmpfs with `huge=advise`
+    NscdRouteHuge,
     /// A module that does no work
     Floor,
     /// A bare connect, echo and close
@@ -34,8 +38,10 @@ impl Contender {
         match self {
             Self::Mapped => "nsswarm, mapped",
             Self::FilesMapped => "nsswarm, `files warm`",
+            Self::OverlayFull => "nsswarm, overlay full",
             Self::Socket => "nsswarm, socket only",
             Self::NscdRoute => "nsswarm, nscd route",
+            Self::NscdRouteHuge => "nsswarm, nscd route, huge pages",
             Self::Floor => "a module that does no work",
             Self::Echo => "bare connect, echo, close",
             Self::Sssd => "sssd",
@@ -50,8 +56,8 @@ impl Contender {
     /// Its line in nsswitch.conf.
     pub fn services(self) -> &'static str {
         match self {
-            Self::Mapped | Self::Socket => "warm",
-            Self::FilesMapped | Self::NscdRoute => "files warm",
+            Self::Mapped | Self::OverlayFull | Self::Socket => "warm",
+            Self::FilesMapped | Self::NscdRoute | Self::NscdRouteHuge => "files warm",
             Self::Floor => "floor",
             Self::Echo => "files",
             Self::Sssd => "sss",
@@ -73,7 +79,12 @@ impl Contender {
     }
 
     pub fn is_ours(self) -> bool {
-        matches!(self.base(), Self::Mapped | Self::Socket | Self::NscdRoute)
+        matches!(self.base(), Self::Mapped | Self::OverlayFull | Self::Socket)
+            || self.is_nscd_route()
+    }
+
+    pub fn is_nscd_route(self) -> bool {
+        matches!(self, Self::NscdRoute | Self::NscdRouteHuge)
     }
 
     /// Whether it fetches each key when it is first asked for, and keeps it.
@@ -85,7 +96,8 @@ impl Contender {
     /// mapped.
     pub fn warms_up(self) -> bool {
         self.fills_on_demand()
-            || matches!(self.base(), Self::Mapped | Self::NscdRoute | Self::Floor)
+            || self.is_nscd_route()
+            || matches!(self.base(), Self::Mapped | Self::OverlayFull | Self::Floor)
     }
 
     /// Whether a target depends on it. The others get fewer rounds.
@@ -150,6 +162,10 @@ pub enum Scenario {
     Burst,
     /// CPU time, first lookups and peak memory for new users, with ten times the users
     ChangeScale,
+    /// CPU time of a head and of its node for a new user, and the node's private memory
+    HeadAndNode,
+    /// The size of the .deb
+    Package,
 }
 
 impl Scenario {
@@ -181,16 +197,24 @@ impl Scenario {
 
     /// Whether it measures our daemon against a tool or a limit, with no other contender running.
     pub fn is_ours_alone(self) -> bool {
-        use Scenario::{Burst, Change, ChangeScale, Load, LoadFiles, LoadNis, Scale};
+        use Scenario::{Burst, Change, ChangeScale, HeadAndNode, Load, LoadFiles, LoadNis, Scale};
         matches!(
             self,
-            Load | LoadNis | Scale | LoadFiles | Change | Burst | ChangeScale
+            Load | LoadNis | Scale | LoadFiles | Change | Burst | ChangeScale | HeadAndNode
         )
     }
 
     pub fn includes(self, contender: Contender) -> bool {
         use Contender::{Echo, Floor, Mapped, Nscd, NscdRoute, Socket, Sssd};
         match self {
+            _ if contender == Contender::OverlayFull => matches!(
+                self,
+                Self::Getpwuid | Self::Getpwnam | Self::Getgrgid | Self::Getgrouplist | Self::Miss
+            ),
+            _ if contender == Contender::NscdRouteHuge => {
+                matches!(self, Self::Id | Self::IdCrowded)
+            }
+            Self::Package => false,
             Self::Getpwuid | Self::GetpwuidThreads => true,
             _ if contender == Echo => false,
             // libnss-cache has no initgroups, so its threads share one enumeration and get short

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::changes::Variant;
 use super::frozen::Frozen;
+use super::head_and_node::Case;
 use super::plan::{Contender, Scenario};
 use super::targets;
 use crate::machine::Machine;
@@ -35,12 +36,22 @@ pub enum Measure {
     FilesStart,
     LargeFilesStart,
     ChangeCpu(Variant),
-    SnapshotWrite(Variant),
+    /// The CPU time for writing 10 MiB to tmpfs, in turns with `ChangeCpu`.
+    Write(Variant),
     LargeFailures,
     LargePeakWithChanges,
     BurstTime,
     BurstFailures,
     BurstDurableBytes,
+    HeadCpu(Case),
+    NodeCpu(Case),
+    /// The peak of the node's private memory.
+    NodeMemory(Case),
+    /// How many changes `HeadCpu` and `NodeCpu` are the mean of.
+    PairChanges(Case),
+    /// As `Write`, in turns with those changes.
+    PairWrite,
+    DebSize,
 }
 
 impl Measure {
@@ -53,7 +64,10 @@ impl Measure {
             | Self::SmallPeak
             | Self::LargePeak
             | Self::LargePeakWithChanges
+            | Self::NodeMemory(_)
+            | Self::DebSize
             | Self::BurstDurableBytes => "MiB",
+            Self::PairChanges(_) => "changes",
             Self::LargeFailures | Self::BurstFailures => "lookups",
             Self::Wakeups(_) => "in 10 s",
             _ => "ms",
@@ -68,7 +82,7 @@ impl Measure {
             | Self::Anonymous(who)
             | Self::LiveFiles(who)
             | Self::Wakeups(who) => who.label(),
-            Self::Ldapsearch => "`ldapsearch` of the same data",
+            Self::Ldapsearch => "`ldapsearch`, same attributes",
             Self::LdapStart => "start to ready: LDAP, empty disk",
             Self::RestoredStart => "start to ready: durable snapshot, server frozen",
             Self::Ypcat => "`ypcat` of passwd and group",
@@ -82,13 +96,21 @@ impl Measure {
             Self::ChangeCpu(Variant::Usual) => "CPU for a new user",
             Self::ChangeCpu(Variant::NscdRoute) => "CPU for a new user, nscd route on",
             Self::ChangeCpu(Variant::Large) => "CPU for a new user, ten times the users",
-            Self::SnapshotWrite(Variant::Large) => "writing the large snapshot once",
-            Self::SnapshotWrite(_) => "writing the snapshot once",
+            Self::Write(_) | Self::PairWrite => "a write of 10 MiB",
             Self::LargeFailures => "failed first lookups, ten times the users",
             Self::LargePeakWithChanges => "peak memory with changes, ten times the users",
             Self::BurstTime => "a burst: its length",
             Self::BurstFailures => "a burst: failed first lookups",
             Self::BurstDurableBytes => "a burst: written to the durable folder for each user",
+            Self::HeadCpu(Case::SmallGroups) => "CPU of a head",
+            Self::HeadCpu(Case::Everybody) => "CPU of a head, group of everybody",
+            Self::HeadCpu(Case::Large) => "CPU of a head, ten times the users",
+            Self::NodeCpu(Case::SmallGroups) => "CPU of a node",
+            Self::NodeCpu(Case::Everybody) => "CPU of a node, group of everybody",
+            Self::NodeCpu(Case::Large) => "CPU of a node, ten times the users",
+            Self::NodeMemory(_) => "a node's private memory",
+            Self::PairChanges(_) => "changes counted",
+            Self::DebSize => "the size of the .deb",
         }
     }
 
@@ -116,16 +138,20 @@ impl Measure {
             Self::ChangeCpu(Variant::Usual) => ("change-cpu", Some(Contender::FilesMapped)),
             Self::ChangeCpu(Variant::NscdRoute) => ("change-cpu", Some(Contender::NscdRoute)),
             Self::ChangeCpu(Variant::Large) => ("scale-change-cpu", None),
-            Self::SnapshotWrite(Variant::Usual) => ("snapshot-write", Some(Contender::FilesMapped)),
-            Self::SnapshotWrite(Variant::NscdRoute) => {
-                ("snapshot-write", Some(Contender::NscdRoute))
-            }
-            Self::SnapshotWrite(Variant::Large) => ("scale-snapshot-write", None),
+            Self::Write(Variant::Usual) => ("write", Some(Contender::FilesMapped)),
+            Self::Write(Variant::NscdRoute) => ("write", Some(Contender::NscdRoute)),
+            Self::Write(Variant::Large) => ("scale-write", None),
             Self::LargeFailures => ("scale-failed-first-lookups", None),
             Self::LargePeakWithChanges => ("scale-change-peak-memory", None),
             Self::BurstTime => ("burst-time", None),
             Self::BurstFailures => ("burst-failed-first-lookups", None),
             Self::BurstDurableBytes => ("burst-durable-bytes", None),
+            Self::HeadCpu(case) => return (json!(case.name_of("head-cpu")), None),
+            Self::NodeCpu(case) => return (json!(case.name_of("node-cpu")), None),
+            Self::NodeMemory(case) => return (json!(case.name_of("node-memory")), None),
+            Self::PairChanges(case) => return (json!(case.name_of("head-and-node-changes")), None),
+            Self::PairWrite => ("head-and-node-write", None),
+            Self::DebSize => ("deb-size", None),
         };
         (json!(name), contender)
     }

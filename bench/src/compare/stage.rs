@@ -15,6 +15,7 @@ use nsswarm_lab::{
     Daemon, Host, Process, Site, Slapd, Ypserv, command, compile_c, peers, product, until,
 };
 
+use super::overlay::{self, EditedDirectory};
 use super::plan::Contender;
 use super::questions::ECHO_SOCKET;
 use crate::probe::{self, Job};
@@ -35,6 +36,8 @@ pub enum Directory<'a> {
 /// The contenders run until this is dropped.
 pub struct Stage {
     seats: HashMap<Contender, Seat>,
+    /// The directory of [`Contender::OverlayFull`].
+    edited: Option<EditedDirectory>,
     _helpers: Vec<Process>,
 }
 
@@ -80,16 +83,36 @@ impl Stage {
             helpers.push(peers::nslcd(&peers::nslcd_config(&slapd.uri())));
         }
         let mut seats = HashMap::new();
+        let mut edited = None;
         for &contender in Contender::value_variants()
             .iter()
             .filter(|&&contender| has(contender))
         {
-            seats.insert(contender, Seat::take(contender, directory)?);
+            let seat = if contender == Contender::OverlayFull {
+                Seat::with_full_overlay(edited.insert(EditedDirectory::start(site)))?
+            } else {
+                Seat::take(contender, directory)?
+            };
+            seats.insert(contender, seat);
         }
         Ok(Self {
             seats,
+            edited,
             _helpers: helpers,
         })
+    }
+
+    /// The accounts that [`Contender::OverlayFull`] serves, if it runs.
+    pub fn edited_site(&self) -> Option<&Site> {
+        self.edited.as_ref().map(|directory| &directory.site)
+    }
+
+    /// Fails if [`Contender::OverlayFull`] has folded its overlay since it was filled.
+    pub fn ensure_overlay_is_full(&self) -> Result<()> {
+        match self.seats.get(&Contender::OverlayFull) {
+            Some(seat) => overlay::ensure_full(&seat.host),
+            None => Ok(()),
+        }
     }
 
     /// Has a new process do `job` with this contender's nsswitch.conf.
@@ -138,6 +161,18 @@ impl Drop for Stage {
 }
 
 impl Seat {
+    fn with_full_overlay(directory: &mut EditedDirectory) -> Result<Self> {
+        let services = Contender::OverlayFull.services();
+        let host = Host::node("OverlayFull");
+        host.nsswitch(services);
+        let daemon = directory.fill_overlay_on(&host)?;
+        Ok(Self {
+            host,
+            services: Cell::new(services),
+            server: Server::Ours(daemon),
+        })
+    }
+
     fn take(contender: Contender, directory: Directory) -> Result<Self> {
         // On a node, sssd's client would reach its files through symbolic links, and pay for that.
         let (name, source) = match directory {
@@ -164,7 +199,8 @@ impl Seat {
         let server = match contender {
             Contender::Mapped => ours(""),
             Contender::Socket => ours("mapped = false"),
-            Contender::NscdRoute => {
+            Contender::NscdRoute => ours("nscd = true"),
+            Contender::NscdRouteHuge => {
                 // The packaged service mounts this in the same way.
                 host.sh("mkdir -p /run/nscd/nsswarm; mount -t tmpfs -o huge=advise,mode=700 nsswarm /run/nscd/nsswarm");
                 ours("nscd = true")
@@ -190,13 +226,13 @@ impl Seat {
             }
             _ => Server::None,
         };
-        if matches!(contender, Contender::Nscd | Contender::NscdRoute) {
+        if contender == Contender::Nscd || contender.is_nscd_route() {
             let socket = host.path("/run/nscd/socket");
             until(&format!("{} listens", contender.label()), || {
                 UnixStream::connect(&socket).is_ok()
             });
         }
-        if contender == Contender::NscdRoute {
+        if contender.is_nscd_route() {
             until_maps_are_live(&host);
         }
         Ok(Self {

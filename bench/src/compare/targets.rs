@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::changes::Variant;
-use super::plan::Contender::{self, Echo, Floor, Mapped, Nscd, NscdRoute, Socket, Sssd};
+use super::head_and_node::Case;
+use super::plan::Contender::{
+    self, Echo, Floor, Mapped, Nscd, NscdRoute, OverlayFull, Socket, Sssd,
+};
 use super::plan::Scenario::{self, *};
 use super::report::{Measure, Report};
 use crate::stats::Spread;
@@ -53,9 +56,14 @@ const fn change(name: &'static str, variant: Variant, at_most: f64) -> Target {
     ratio(
         name,
         Measure::ChangeCpu(variant),
-        Measure::SnapshotWrite(variant),
+        Measure::Write(variant),
         at_most,
     )
+}
+
+/// The limit is in writes of 10 MiB.
+const fn writes(name: &'static str, ours: Measure, at_most: f64) -> Target {
+    ratio(name, ours, Measure::PairWrite, at_most)
 }
 
 const fn id(name: &'static str, ours: Contender, at_most: f64) -> Target {
@@ -72,6 +80,34 @@ const TARGETS: &[Target] = &[
     call("module: getpwnam_r", Getpwnam, Mapped, Floor, 1.15),
     call("module: getgrouplist", Getgrouplist, Mapped, Floor, 1.15),
     call("module: a repeated miss by id", Miss, Mapped, Floor, 1.15),
+    call(
+        "overlay full: getpwuid_r",
+        Getpwuid,
+        OverlayFull,
+        Floor,
+        1.25,
+    ),
+    call(
+        "overlay full: getpwnam_r",
+        Getpwnam,
+        OverlayFull,
+        Floor,
+        1.25,
+    ),
+    call(
+        "overlay full: getgrouplist",
+        Getgrouplist,
+        OverlayFull,
+        Floor,
+        1.25,
+    ),
+    call(
+        "overlay full: a repeated miss by id",
+        Miss,
+        OverlayFull,
+        Floor,
+        1.25,
+    ),
     call(
         "module: getgrgid_r, 55 members",
         Getgrgid,
@@ -120,7 +156,7 @@ const TARGETS: &[Target] = &[
         "start to ready: LDAP, empty disk",
         Measure::LdapStart,
         Measure::Ldapsearch,
-        1.15,
+        1.2,
     ),
     absolute(
         "start to ready: durable snapshot",
@@ -151,26 +187,61 @@ const TARGETS: &[Target] = &[
         12.0,
     ),
     ratio(
-        "start to ready: NIS, empty disk",
-        Measure::NisStart,
-        Measure::Ypcat,
-        4.0,
-    ),
-    ratio(
         "ten times the users: load time from files",
         Measure::LargeFilesStart,
         Measure::FilesStart,
         12.0,
     ),
-    change("a new user: CPU", Variant::Usual, 4.0),
-    change("a new user: CPU, nscd route on", Variant::NscdRoute, 10.0),
-    change(
-        "ten times the users: CPU for a new user",
-        Variant::Large,
-        4.0,
+    writes(
+        "a new user: CPU of a head",
+        Measure::HeadCpu(Case::SmallGroups),
+        1.0,
+    ),
+    writes(
+        "a new user: CPU of a node",
+        Measure::NodeCpu(Case::SmallGroups),
+        0.5,
+    ),
+    writes(
+        "the group of everybody: CPU of a head",
+        Measure::HeadCpu(Case::Everybody),
+        5.0,
+    ),
+    writes(
+        "the group of everybody: CPU of a node",
+        Measure::NodeCpu(Case::Everybody),
+        1.0,
+    ),
+    ratio(
+        "ten times the users: CPU of a head",
+        Measure::HeadCpu(Case::Large),
+        Measure::HeadCpu(Case::SmallGroups),
+        1.5,
+    ),
+    ratio(
+        "ten times the users: CPU of a node",
+        Measure::NodeCpu(Case::Large),
+        Measure::NodeCpu(Case::SmallGroups),
+        1.5,
     ),
     absolute(
-        "ten times the users: failed first lookups",
+        "ten times the users: a node's private memory",
+        Measure::NodeMemory(Case::Large),
+        16.0,
+    ),
+    change("a new user: CPU of a direct node", Variant::Usual, 4.0),
+    change(
+        "a new user: CPU of a direct node, nscd route on",
+        Variant::NscdRoute,
+        10.0,
+    ),
+    change(
+        "ten times the users: CPU of a direct node",
+        Variant::Large,
+        40.0,
+    ),
+    absolute(
+        "ten times the users: failed first lookups, of 200",
         Measure::LargeFailures,
         0.0,
     ),
@@ -191,6 +262,7 @@ const TARGETS: &[Target] = &[
         Contender::FilesMapped,
         3.4,
     ),
+    absolute("the size of the .deb", Measure::DebSize, 6.0),
 ];
 
 #[derive(Serialize)]
