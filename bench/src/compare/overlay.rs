@@ -6,8 +6,7 @@ use nsswarm_lab::{Daemon, Host, Site, Slapd, SlapdOptions, ldif, until};
 use super::stage::config;
 use crate::live_files::overlay_size;
 
-/// The size in bytes past which the daemon folds its overlay into a new base.
-const FOLD_SIZE: u64 = 512 << 10;
+const FOLD_SIZE: u64 = nsswarm_core::FOLD_SIZE as u64;
 /// From this size on, the overlay counts as full.
 const FULL_SIZE: u64 = (FOLD_SIZE * 85).div_ceil(100);
 /// A smaller directory may have too few users to fill the overlay.
