@@ -83,8 +83,9 @@ impl Nesting {
                 distribution: group.distribution,
                 ..Node::default()
             };
-            for member in group.members {
-                match people.named(member, judge) {
+            let users = people.users_named(&group.members, judge);
+            for (member, user) in group.members.into_iter().zip(users) {
+                match people.resolve(member, user, judge) {
                     Ok(Named::Person(person)) => node.named.push(person),
                     Ok(Named::Misspelled(person)) => {
                         node.named.push(person);

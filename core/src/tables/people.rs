@@ -1,10 +1,13 @@
 //! Everybody whom a group can hold: the users, and the non-directory members. Those are names that
 //! a group lists and that no directory user has. A local account may have one.
 
+mod index;
+
 use std::borrow::Cow;
 
 use foldhash::HashMap;
 
+use self::index::{BATCH, NameIndex};
 use super::judge::{Judge, Name};
 use super::settle::served_name;
 use super::users::Admitted;
@@ -32,31 +35,43 @@ pub(super) struct Names<'a> {
     pub non_directory: Vec<(Name<'a>, Person)>,
 }
 
-#[derive(Default)]
 pub(super) struct People<'a> {
     names: Names<'a>,
     /// With `exact_members`, each user's name as the directory spells it.
     exact_names: Vec<&'a [u8]>,
-    by_name: HashMap<Name<'a>, Person>,
+    /// The users, by their names and aliases.
+    users: NameIndex<'a>,
+    non_directory: HashMap<Name<'a>, Person>,
     misspelled: HashMap<Name<'a>, Person>,
     by_dn: HashMap<&'a [u8], Person>,
     /// The users of each primary group, by its SID. Only `token_groups` needs them.
     by_primary_sid: HashMap<&'a [u8], Vec<Person>>,
 }
 
-/// The users' names, end to end. Each member of each group is compared with one of them, and among
-/// the entries they lie too far apart for the processor's caches.
+/// The users' names, end to end. Each member list is copied from them, and among the entries they
+/// lie too far apart for the processor's caches.
 pub(super) fn packed_names(users: &[Admitted]) -> Vec<u8> {
-    let names = users.iter().flat_map(|user| user.name.iter());
-    names.copied().collect()
+    let mut packed = Vec::new();
+    for user in users {
+        packed.extend_from_slice(&user.name);
+    }
+    packed
 }
 
 impl<'a> People<'a> {
     /// `packed` is what `packed_names` gives for these users.
     pub(super) fn new(users: &[Admitted<'a>], mut packed: &'a [u8], judge: &Judge) -> Self {
-        let mut people = Self::default();
+        let alias_count: usize = users.iter().map(|user| user.aliases.len()).sum();
+        let mut people = Self {
+            names: Names::default(),
+            exact_names: Vec::new(),
+            users: NameIndex::with_capacity(users.len() + alias_count),
+            non_directory: HashMap::default(),
+            misspelled: HashMap::default(),
+            by_dn: HashMap::default(),
+            by_primary_sid: HashMap::default(),
+        };
         people.names.listed.reserve_exact(users.len());
-        people.by_name.reserve(users.len());
         for (user, person) in users.iter().zip(0..) {
             let name = packed
                 .split_off(..user.name.len())
@@ -68,12 +83,13 @@ impl<'a> People<'a> {
             if judge.rules.accounts.exact_members {
                 people.exact_names.push(user.entry.names().0);
             }
-            people.by_name.insert(Cow::Borrowed(name), person);
+            people.users.insert(Cow::Borrowed(name), person);
             for alias in &user.aliases {
-                people.by_name.insert(alias.clone(), person);
+                people.users.insert(alias.clone(), person);
             }
             let dn = user.entry.normalised_dn();
             if !dn.is_empty() {
+                people.by_dn.reserve(users.len() - person as usize);
                 people.by_dn.insert(dn, person);
             }
             let sid = user.detail.primary_sid;
@@ -86,11 +102,42 @@ impl<'a> People<'a> {
 
     /// The user or the non-directory member whom a group means by this name.
     pub(super) fn named(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
-        if let Some(&person) = self.by_name.get(&*judge.spelling(member)) {
+        let user = self.users.get(&judge.spelling(member));
+        self.resolve(member, user, judge)
+    }
+
+    /// The user who has each of these names, if any. It is far quicker than one lookup after another.
+    pub(super) fn users_named(&self, members: &[&[u8]], judge: &Judge) -> Vec<Option<Person>> {
+        let mut users = Vec::with_capacity(members.len());
+        let mut spellings = Vec::new();
+        for batch in members.chunks(BATCH) {
+            spellings.clear();
+            spellings.extend(batch.iter().map(|member| judge.spelling(member)));
+            self.users.get_batch(&spellings, &mut users);
+        }
+        users
+    }
+
+    /// As [`named`](Self::named), where `user` is what `users_named` gave for this member.
+    #[inline]
+    pub(super) fn resolve(
+        &mut self,
+        member: &'a [u8],
+        user: Option<Person>,
+        judge: &Judge,
+    ) -> Result<Named, String> {
+        if let Some(person) = user {
             return match self.exact_names.get(person as usize) {
                 Some(&exact) if exact != member => self.misspelling(judge.spelling(member), judge),
                 _ => Ok(Named::Person(person)),
             };
+        }
+        self.non_directory_member(member, judge)
+    }
+
+    fn non_directory_member(&mut self, member: &'a [u8], judge: &Judge) -> Result<Named, String> {
+        if let Some(&person) = self.non_directory.get(&*judge.spelling(member)) {
+            return Ok(Named::Person(person));
         }
         let name = judge.name(member)?;
         let is_padded = judge.rules.squeezes_members && squeezed(member).is_some();
@@ -101,7 +148,7 @@ impl<'a> People<'a> {
             return Err("the name holds a comma; list each apart, and by name".into());
         }
         let member = self.add(&name, judge)?;
-        self.by_name.insert(name.clone(), member);
+        self.non_directory.insert(name.clone(), member);
         self.names.non_directory.push((name, member));
         Ok(Named::Person(member))
     }
