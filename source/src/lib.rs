@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use nsswarm_core::config::{Config, Source};
-use nsswarm_core::entries::Entries;
+use nsswarm_core::entries::{Entries, Packed, Terms};
 use nsswarm_core::{AccountKey, Detection, Failure, Payload, SyncPosition, Update};
 
 use crate::notifier::Notifier;
@@ -121,5 +121,17 @@ impl Known {
         self.snapshot
             .as_ref()
             .is_some_and(|snapshot| snapshot.has(self.asked_as.as_ref().unwrap_or(key)))
+    }
+}
+
+/// The entries that may be the account `key`, in any case of a name. Ids have no index.
+fn entries_named<'a>(key: &AccountKey, entries: &'a Entries) -> Vec<Packed<'a>> {
+    let is_named = |entry: &Packed| key.names(*entry);
+    match key {
+        AccountKey::User(name) | AccountKey::Group(name) => {
+            let candidates = entries.matching(&Terms::of([]).and_names([&name[..]]));
+            candidates.into_iter().filter(is_named).collect()
+        }
+        AccountKey::Uid(_) | AccountKey::Gid(_) => entries.packed().filter(is_named).collect(),
     }
 }

@@ -4,6 +4,7 @@
 
 mod collector;
 
+use foldhash::HashSet;
 use nsswarm_core::AccountKey;
 use nsswarm_core::entries::{Group, NO_AGEING, Packed, User};
 
@@ -118,15 +119,30 @@ pub(crate) fn passwd(line: &[u8]) -> Result<Passwd<'_>, Reason> {
 }
 
 pub(crate) fn group(line: &[u8]) -> Result<Group<'_>, Reason> {
+    let (mut group, members) = unsplit_group(line)?;
+    add_members(&mut group, members);
+    Ok(group)
+}
+
+/// The group without its members, and the field that lists them.
+pub(crate) fn unsplit_group(line: &[u8]) -> Result<(Group<'_>, &[u8]), Reason> {
     let ([name, _, gid, members], 3 | 4) = fields(line)? else {
         return Err("does not have four fields; write name:password:gid:member,member");
     };
-    Ok(Group {
+    let group = Group {
         name,
         gid: Some(gid.trim_ascii()),
-        members: list(members).collect(),
         ..Group::default()
-    })
+    };
+    Ok((group, members))
+}
+
+/// Adds the members in the last field of a group line.
+pub(crate) fn add_members<'a>(group: &mut Group<'a>, field: &'a [u8]) {
+    let commas = memchr::memchr_iter(b',', field).count();
+    // A run of commas must not take memory.
+    group.members.reserve(commas.min(field.len() - commas) + 1);
+    group.members.extend(list(field));
 }
 
 /// The gid of a group that was read from a line.
@@ -169,8 +185,26 @@ pub(crate) fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 
+/// The numbers that occur more than once.
+pub(crate) fn repeated(mut numbers: Vec<u32>) -> HashSet<u32> {
+    numbers.sort_unstable();
+    let pairs = numbers.windows(2).filter(|pair| pair[0] == pair[1]);
+    pairs.map(|pair| pair[0]).collect()
+}
+
+/// As [`number`], but quicker for the plain digits that a uid or gid nearly always is.
+pub(crate) fn id(text: &[u8]) -> Option<u32> {
+    /// No number of this many digits overflows.
+    const SAFE_DIGITS: usize = 9;
+    if !(1..=SAFE_DIGITS).contains(&text.len()) || !text.iter().all(u8::is_ascii_digit) {
+        return number(text);
+    }
+    let append = |id: u32, digit: &u8| 10 * id + u32::from(digit - b'0');
+    Some(text.iter().fold(0, append))
+}
+
 fn is_id(text: &[u8]) -> bool {
-    number::<u32>(text).is_some()
+    id(text).is_some()
 }
 
 /// The entries that the node has and that may be what `key` asks for. Case is ignored, since the
@@ -180,7 +214,7 @@ pub(crate) fn known_as<'a>(key: &AccountKey, known: &'a Known) -> Vec<Packed<'a>
     if known.snapshot.is_some() && !known.serves(key) {
         return Vec::new();
     }
-    Vec::from_iter(known.entries.packed().filter(|&entry| key.names(entry)))
+    crate::entries_named(key, &known.entries)
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! The text of the files, as entries.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::hash::Hash;
 
 use foldhash::{HashMap, HashMapExt};
-use nsswarm_core::entries::{Automount, Body, Group, Netgroup};
+use nsswarm_core::entries::{Automount, Body, Netgroup};
 use nsswarm_core::{Failure, Fetched, automount, text};
 
+use super::precedence::{Precedence, Repeats};
 use super::split::{self, Glue};
 use crate::lines::{self, Collector, Origin, Secret, gid};
 
-/// A guess at the bytes in a passwd or shadow line, by which their hash tables start large enough.
+/// A guess at the bytes in a shadow line, by which their hash table starts large enough.
 const USUAL_LINE: usize = 64;
 
 /// The content of each file, by its name.
@@ -20,7 +21,7 @@ pub(crate) fn entries(texts: &Texts, keeps_hashes: bool) -> Result<Fetched, Fail
     let mut collector = Collector::new(keeps_hashes);
     let decode = |file: &str| {
         let bytes = texts.get(file).map(Vec::as_slice).unwrap_or_default();
-        text::decode_names(bytes).map_err(|fault| Failure::rejected(format!("{file} {fault}")))
+        decoded(bytes).map_err(|fault| Failure::rejected(format!("{file} {fault}")))
     };
     let shadow = decode("shadow")?;
     users(&mut collector, &decode("passwd")?, &shadow)?;
@@ -34,42 +35,12 @@ pub(crate) fn entries(texts: &Texts, keeps_hashes: bool) -> Result<Fetched, Fail
     collector.finish()
 }
 
-/// Ranks each line after the earlier ones with its name or id. Line numbers would do that too, but
-/// then one new line would change every entry below it. `Name` is borrowed or owned bytes.
-#[derive(Default)]
-struct Precedence<Name> {
-    names: HashMap<Name, u32>,
-    ids: HashMap<u32, u32>,
-}
-
-impl<Name: Eq + Hash> Precedence<Name> {
-    fn with_capacity(lines: usize) -> Self {
-        Self {
-            names: HashMap::with_capacity(lines),
-            ids: HashMap::with_capacity(lines),
-        }
+/// The text of a file. One with line feeds and no byte-order mark needs no decoding, and no copy.
+fn decoded(bytes: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    if bytes.first().is_some_and(u8::is_ascii) && bytes.contains(&b'\n') {
+        return Ok(Cow::Borrowed(bytes));
     }
-
-    /// The origin and rank of the next line. `id` is empty for a line that is no account.
-    fn next<'a>(&mut self, file: &'a str, name: &'a [u8], id: &[u8]) -> (Origin<'a>, u32)
-    where
-        Name: From<&'a [u8]>,
-    {
-        // Each table holds the lowest rank that is still free for a name or an id.
-        let free_for_name = self.names.entry(name.into()).or_default();
-        let is_repeat = *free_for_name > 0;
-        let mut rank = *free_for_name;
-        if let Some(id) = lines::number(id) {
-            let free_for_id = self.ids.entry(id).or_default();
-            rank = rank.max(*free_for_id);
-            *free_for_id = rank + 1;
-        }
-        *free_for_name = rank + 1;
-        if is_repeat {
-            return (Origin::Repeat(file, name, rank), rank);
-        }
-        (Origin::Name(file, name), rank)
-    }
+    text::decode_names(bytes).map(Cow::Owned)
 }
 
 fn users(collector: &mut Collector, passwd: &[u8], shadow: &[u8]) -> Result<(), Failure> {
@@ -83,7 +54,8 @@ fn users(collector: &mut Collector, passwd: &[u8], shadow: &[u8]) -> Result<(), 
 
     // The number of the line after the last line feed.
     let unfinished = memchr::memchr_iter(b'\n', passwd).count() + 1;
-    let mut precedence = Precedence::<&[u8]>::with_capacity(passwd.len() / USUAL_LINE);
+    let repeats = Repeats::among(split::numbered(passwd).map(|(_, line)| line));
+    let mut precedence = Precedence::default();
     for (number, line) in split::numbered(passwd) {
         let place = Origin::Line("passwd", number);
         match lines::passwd(line) {
@@ -100,7 +72,12 @@ fn users(collector: &mut Collector, passwd: &[u8], shadow: &[u8]) -> Result<(), 
                 if line.password.starts_with(b"!") {
                     secret.password = line.password;
                 }
-                let (origin, rank) = precedence.next("passwd", line.user.name, line.user.uid);
+                let (name, uid) = (line.user.name, line.user.uid);
+                let (origin, rank) = if repeats.may_include(name, uid) {
+                    precedence.next("passwd", name, uid)
+                } else {
+                    (Origin::Name("passwd", name), 0)
+                };
                 collector.user(origin, rank, line.user, secret)?;
             }
             Ok(_) => {}
@@ -111,25 +88,30 @@ fn users(collector: &mut Collector, passwd: &[u8], shadow: &[u8]) -> Result<(), 
 }
 
 fn groups(collector: &mut Collector, text: &[u8]) -> Result<(), Failure> {
-    let mut groups = Vec::<Group>::new();
+    // Each group, with the members of each of its lines. Those are split only when its entry is
+    // made, since a list of all groups' members would take twice the memory of the file.
+    let mut groups = Vec::new();
     let mut positions = HashMap::default();
     for (number, line) in split::numbered(text) {
-        match lines::group(line) {
-            Ok(group) if collector.admits_account("group", group.name, gid(&group)) => {
+        match lines::unsplit_group(line) {
+            Ok((group, members)) if collector.admits_account("group", group.name, gid(&group)) => {
                 // shadow-utils splits a large group into lines with one name and gid.
                 let key = (group.name, group.gid);
                 let position = *positions.entry(key).or_insert(groups.len());
-                match groups.get_mut(position) {
-                    Some(first) => first.members.extend(group.members),
-                    None => groups.push(group),
+                if position == groups.len() {
+                    groups.push((group, Vec::new()));
                 }
+                groups[position].1.push(members);
             }
             Ok(_) => {}
             Err(reason) => collector.unusable(Origin::Line("group", number), reason)?,
         }
     }
-    let mut precedence = Precedence::<&[u8]>::with_capacity(groups.len());
-    for group in groups {
+    let mut precedence = Precedence::default();
+    for (mut group, lists) in groups {
+        for list in lists {
+            lines::add_members(&mut group, list);
+        }
         let (origin, rank) = precedence.next("group", group.name, gid(&group));
         collector.push(origin, rank, Body::Group(group))?;
     }
@@ -137,7 +119,7 @@ fn groups(collector: &mut Collector, text: &[u8]) -> Result<(), Failure> {
 }
 
 fn netgroups(collector: &mut Collector, text: &[u8]) -> Result<(), Failure> {
-    let mut precedence = Precedence::<Vec<u8>>::default();
+    let mut precedence = Precedence::default();
     for line in split::continued(text, Glue::Space) {
         let (name, members) = split::first_word(&line);
         let (origin, rank) = precedence.next("netgroup", name, b"");
@@ -156,7 +138,7 @@ fn automount_map(collector: &mut Collector, map: &str, text: &[u8]) -> Result<()
             "is a program, and program maps are never served; install it on the nodes instead";
         return collector.unusable(Origin::File(map), reason);
     }
-    let mut precedence = Precedence::<Vec<u8>>::default();
+    let mut precedence = Precedence::default();
     for line in split::continued(text, Glue::AsWritten) {
         let (key, value) = split::quoted_word(&line);
         let (origin, rank) = precedence.next(map, &key, b"");

@@ -1,7 +1,7 @@
 //! Looks up one user or group.
 
 use foldhash::HashSet;
-use nsswarm_core::entries::EntryKind;
+use nsswarm_core::entries::Terms;
 use nsswarm_core::text::is_same_name;
 use nsswarm_core::{AccountKey, Fetched, Update};
 
@@ -97,7 +97,7 @@ async fn groups_of(client: &Client, name: &[u8], known: &Known) -> Result<Record
     let is_user = |member: &[u8]| is_same_name(member, name);
     let prefix = Origin::Name(GROUP, b"").to_bytes();
     let mut former = HashSet::default();
-    for entry in known.entries.of_kind(EntryKind::Group) {
+    for entry in known.entries.holding(&Terms::of([]).and_names([name])) {
         let group = entry.group();
         if group.is_some_and(|group| group.members.into_iter().any(is_user)) {
             former.extend(entry.key().strip_prefix(&prefix[..]));

@@ -56,14 +56,11 @@ impl Records {
 
     /// The ids that several lines have. Most sites have none.
     pub(crate) fn shared_ids(&self) -> HashSet<&[u8]> {
-        let mut numbers: Vec<u32> = self.ids().filter_map(lines::number).collect();
-        numbers.sort_unstable();
-        let pairs = numbers.windows(2).filter(|pair| pair[0] == pair[1]);
-        let shared: HashSet<u32> = pairs.map(|pair| pair[0]).collect();
+        let shared = lines::repeated(self.ids().filter_map(lines::id).collect());
         if shared.is_empty() {
             return HashSet::default();
         }
-        let is_shared = |id: &&[u8]| lines::number(id).is_some_and(|id: u32| shared.contains(&id));
+        let is_shared = |id: &&[u8]| lines::id(id).is_some_and(|id| shared.contains(&id));
         self.ids().filter(is_shared).collect()
     }
 }
