@@ -1,6 +1,7 @@
 //! Distinguished names (RFC 4514), compared as names and not as text.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// Other spellings of the attribute types that name entries.
 const TYPES: [(&str, &str, &str); 8] = [
@@ -17,7 +18,39 @@ const TYPES: [(&str, &str, &str); 8] = [
 /// A spelling that two DNs share exactly when they name the same entry. It is itself a DN, in which
 /// a comma always ends an RDN.
 pub fn normal(dn: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(dn.len());
+    let mut out = Vec::with_capacity(dn.len() + 1);
+    let mut rest = dn;
+    while let Some((rdn, parent)) = split_plain_rdn(rest) {
+        out.extend(rdn.iter().map(u8::to_ascii_lowercase));
+        let Some(parent) = parent else {
+            return out;
+        };
+        out.push(b',');
+        rest = parent;
+    }
+    write_normal(rest, &mut out);
+    out
+}
+
+/// Splits off the first RDN if only its case can differ from the normal form, as in most DNs. The
+/// second part is the parent, if there is one.
+fn split_plain_rdn(dn: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
+    /// Each other spelling in `TYPES` is longer than this.
+    const SHORT_TYPE: usize = 3;
+    let equals = dn.iter().position(|byte| !byte.is_ascii_alphabetic())?;
+    if dn[equals] != b'=' || equals > SHORT_TYPE {
+        return None;
+    }
+    let is_plain = |byte: &u8| matches!(byte, b'-'..=b'[' | b'_'..=b'z');
+    match dn.iter().position(|byte| !is_plain(byte)) {
+        None => Some((dn, None)),
+        Some(end) if dn[end] == b',' => Some((&dn[..end], Some(&dn[end + 1..]))),
+        Some(_) => None,
+    }
+}
+
+/// Appends the normal form of any DN to `out`.
+fn write_normal(dn: &[u8], out: &mut Vec<u8>) {
     for rdn in split(dn, b',') {
         if rdn.contains(&b'+') {
             let mut parts = Vec::new();
@@ -29,12 +62,64 @@ pub fn normal(dn: &[u8]) -> Vec<u8> {
             parts.sort_unstable();
             out.extend(parts.join(&b'+'));
         } else {
-            write_part(rdn, &mut out);
+            write_part(rdn, out);
         }
         out.push(b',');
     }
     out.pop();
-    out
+}
+
+/// Gathers the normal forms of a group's members. It makes use of their having few parents, and
+/// copies no DN that is in normal form already.
+#[derive(Default)]
+pub(crate) struct NormalList<'a> {
+    unchanged: Vec<&'a [u8]>,
+    /// The other normal forms end to end, and where each lies.
+    respelled: Vec<u8>,
+    ranges: Vec<Range<usize>>,
+    /// The parent of the last DN, and its normal form if that differs.
+    parent: Option<&'a [u8]>,
+    respelled_parent: Option<Vec<u8>>,
+}
+
+impl<'a> NormalList<'a> {
+    pub(crate) fn push(&mut self, dn: &'a [u8]) {
+        let plain = split_plain_rdn(dn);
+        let (rdn, parent) = plain.unwrap_or_else(|| split_rdn(dn));
+        if parent != self.parent {
+            self.parent = parent;
+            self.respelled_parent = parent.map(normal).filter(|new| Some(&new[..]) != parent);
+        }
+        let is_normal_rdn = plain.is_some() && !rdn.iter().any(u8::is_ascii_uppercase);
+        if is_normal_rdn && self.respelled_parent.is_none() {
+            return self.unchanged.push(dn);
+        }
+        let start = self.respelled.len();
+        if plain.is_some() {
+            self.respelled
+                .extend(rdn.iter().map(u8::to_ascii_lowercase));
+        } else {
+            write_normal(rdn, &mut self.respelled);
+        }
+        if let Some(parent) = self.respelled_parent.as_deref().or(parent) {
+            self.respelled.push(b',');
+            self.respelled.extend_from_slice(parent);
+        }
+        self.ranges.push(start..self.respelled.len());
+    }
+
+    /// Takes the normal forms out, in any order.
+    pub(crate) fn take(&mut self) -> Vec<&[u8]> {
+        let mut all: Vec<&[u8]> = std::mem::take(&mut self.unchanged);
+        all.extend(self.ranges.drain(..).map(|range| &self.respelled[range]));
+        all
+    }
+}
+
+/// The first RDN, and the parent if there is one.
+fn split_rdn(dn: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let rdn = split(dn, b',').next().unwrap_or_default();
+    (rdn, dn.get(rdn.len() + 1..))
 }
 
 /// The types and values of a DN's first RDN.
@@ -49,8 +134,7 @@ pub(crate) fn parent(dn: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
 
 /// The DN of the parent of `dn`.
 pub fn without_rdn(dn: &[u8]) -> &[u8] {
-    let rdn = split(dn, b',').next().unwrap_or_default();
-    dn.get(rdn.len() + 1..).unwrap_or_default()
+    split_rdn(dn).1.unwrap_or_default()
 }
 
 /// The `dc=` parts that `dn` ends with, as a DN.
@@ -213,6 +297,35 @@ mod tests {
         let stripped = without_unique_id(b"cn=a#1,dc=org#'0101'B");
         assert_eq!(stripped, b"cn=a#1,dc=org");
         assert_eq!(without_unique_id(b"cn=a,o=x'B"), b"cn=a,o=x'B");
+    }
+
+    #[test]
+    fn the_shortcuts_give_the_same_normal_form() {
+        let pieces = [
+            "uid=", "CN=", "userid=", "a", "B", "-", "=", ",", ",", ",dc=org", ",DC=Org", " ", "+",
+            "\\", "\"", "#", "ж",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut random_dn = || {
+            let length = random.usize(..7);
+            String::from_iter((0..length).filter_map(|_| random.choice(pieces)))
+        };
+        for _ in 0..20_000 {
+            let dns = [random_dn(), random_dn(), random_dn()];
+            let mut list = NormalList::default();
+            let mut expected = Vec::new();
+            for dn in dns.iter().map(String::as_bytes) {
+                let mut long_way = Vec::new();
+                write_normal(dn, &mut long_way);
+                assert_eq!(normal(dn), long_way, "{dns:?}");
+                expected.push(long_way);
+                list.push(dn);
+            }
+            let mut found = list.take();
+            found.sort_unstable();
+            expected.sort_unstable();
+            assert_eq!(found, expected, "{dns:?}");
+        }
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Single accounts, and the further entries without which a few new ones would give a wrong answer.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_core::AccountKey;
-use nsswarm_core::entries::{Body, Entries, Entry, Packed, Terms};
+use nsswarm_core::entries::{Body, Entries, Entry, EntryKind, Packed, Terms};
 use nsswarm_core::sid::{Domain, Sid};
 
 use super::filter::{by_rdn, equals};
@@ -70,8 +71,8 @@ pub(crate) async fn note_deletions(
     key: &AccountKey,
 ) -> Result<()> {
     let keys = &reader.results.keys;
-    let is_missing = |entry: &Packed| key.names(*entry) && !keys.contains(entry.key());
-    let missing = Vec::from_iter(reader.session.known.packed().filter(is_missing));
+    let mut missing = crate::entries_named(key, reader.session.known);
+    missing.retain(|entry| !keys.contains(entry.key()));
     // An entry may only have lost that name.
     let filters = Vec::from_iter(missing.iter().filter_map(|entry| by_rdn(entry.origin())));
     reader.read_at_least(class, filters).await?;
@@ -125,7 +126,13 @@ pub(crate) async fn follow(
 /// `followed`.
 fn needs(reader: &Reader, followed: usize, holders: Holders) -> (Vec<String>, Vec<String>) {
     let (known, read) = (reader.session.known, &reader.results.fetched.entries);
-    let new = Vec::from_iter(read.packed().skip(followed).map(|entry| entry.decode()));
+    let mut new = Vec::new();
+    for entry in read.packed().skip(followed) {
+        // A group depends on other entries only through DNs.
+        if reader.schema.has_member_dns() || entry.kind() != EntryKind::Group {
+            new.push(entry.decode());
+        }
+    }
     let mut changed = Changed::default();
     let mut users = BTreeSet::new();
     if reader.schema.has_member_dns() {
@@ -140,11 +147,8 @@ fn needs(reader: &Reader, followed: usize, holders: Holders) -> (Vec<String>, Ve
         }
     }
     let read_keys: HashSet<_> = read.packed().map(|entry| entry.key()).collect();
-    for group in changed.holders(known) {
-        if !read_keys.contains(group.key()) {
-            groups.extend(by_rdn(group.origin()));
-        }
-    }
+    let unread = changed.holders(known, &read_keys);
+    groups.extend(unread.iter().filter_map(|group| by_rdn(group.origin())));
     (Vec::from_iter(users), Vec::from_iter(groups))
 }
 
@@ -158,7 +162,7 @@ fn holders_of_deleted(known: &Entries, deleted: &[Vec<u8>]) -> BTreeSet<String> 
             changed.dns.insert(entry.normalised_dn());
         }
     }
-    let groups = changed.holders(known);
+    let groups = changed.holders(known, &HashSet::default());
     BTreeSet::from_iter(groups.iter().filter_map(|group| by_rdn(group.origin())))
 }
 
@@ -172,7 +176,7 @@ pub(crate) fn known_holders<'a>(known: &'a Entries, members: &[Packed<'a>]) -> V
             changed.names.extend(user.aliases);
         }
     }
-    changed.holders(known)
+    changed.holders(known, &HashSet::default())
 }
 
 /// Members whose known groups must be read again: a group may have lost them, or list a new DN.
@@ -195,28 +199,35 @@ impl<'a> Changed<'a> {
         read: &Entries,
         new: &[Entry<'a>],
     ) -> HashSet<&'a [u8]> {
-        let mut new_dns = HashMap::default();
+        let mut by_key = HashMap::from_iter(new.iter().map(|entry| (entry.key, entry)));
         let mut unknown = HashSet::default();
-        for entry in new {
-            new_dns.insert(entry.key, entry.normalised_dn);
-            if let Body::Group(group) = &entry.body {
-                unknown.extend(group.member_dns.iter().copied());
+        let mut former_members = Vec::new();
+        for old in known.matching(&Terms::of(by_key.keys().copied())) {
+            let Some(entry) = by_key.remove(old.key()) else {
+                continue;
+            };
+            if entry.normalised_dn != old.normalised_dn() {
+                self.dns.insert(old.normalised_dn());
             }
+            let former = old.group().unwrap_or_default().member_dns;
+            unknown.extend(gained(&former, member_dns(entry)));
+            former_members.push(former);
+        }
+        for entry in by_key.into_values() {
+            unknown.extend(member_dns(entry));
         }
         for entry in read.packed() {
             unknown.remove(entry.normalised_dn());
         }
-        let terms = Terms::of(unknown.iter().copied()).and(new_dns.keys().copied());
-        for entry in known.matching(&terms) {
+        if unknown.is_empty() {
+            return unknown;
+        }
+        for entry in known.matching(&Terms::of(unknown.iter().copied())) {
             unknown.remove(entry.normalised_dn());
-            let Some(&new_dn) = new_dns.get(entry.key()) else {
-                continue;
-            };
-            if new_dn != entry.normalised_dn() {
-                self.dns.insert(entry.normalised_dn());
-            }
-            // A member that the group had before has been looked for already.
-            for dn in entry.group().unwrap_or_default().member_dns {
+        }
+        // A member that one of the groups had before has been looked for already.
+        if !unknown.is_empty() {
+            for dn in former_members.into_iter().flatten() {
                 unknown.remove(dn);
             }
         }
@@ -247,20 +258,67 @@ impl<'a> Changed<'a> {
         }
     }
 
-    /// The known groups that hold a changed member.
-    fn holders(&self, known: &'a Entries) -> Vec<Packed<'a>> {
+    /// The known groups that hold a changed member, but for those whose keys are in `except`.
+    fn holders(&self, known: &'a Entries, except: &HashSet<&[u8]>) -> Vec<Packed<'a>> {
         let Self { dns, names } = self;
         if dns.is_empty() && names.is_empty() {
             return Vec::new();
         }
         let terms = Terms::of(dns.iter().copied()).and_names(names.iter().copied());
         let names = HashSet::from_iter(names.iter().map(|name| name.to_ascii_lowercase()));
-        let is_named = |member: &&[u8]| names.contains(&member.to_ascii_lowercase());
+        let mut lowercase = Vec::new();
+        let mut is_named = |member: &&[u8]| {
+            lowercase.clear();
+            lowercase.extend(member.iter().map(u8::to_ascii_lowercase));
+            names.contains(&lowercase)
+        };
         let mut holders = known.holding(&terms);
+        holders.retain(|entry| !except.contains(entry.key()));
         holders.retain(|entry| {
             let group = entry.group().unwrap_or_default();
-            group.members.iter().any(is_named) || group.member_dns.iter().any(|dn| dns.contains(dn))
+            group.members.iter().any(&mut is_named)
+                || group.member_dns.iter().any(|dn| dns.contains(dn))
         });
         holders
+    }
+}
+
+fn member_dns<'e, 'a>(entry: &'e Entry<'a>) -> &'e [&'a [u8]] {
+    match &entry.body {
+        Body::Group(group) => &group.member_dns,
+        _ => &[],
+    }
+}
+
+/// The members that are in `now` and not in `former`. Both lists are sorted.
+fn gained<'a>(mut former: &[&[u8]], now: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    let mut gained = Vec::new();
+    for &member in now {
+        let mut order = Ordering::Less;
+        while order == Ordering::Less
+            && let Some((&first, rest)) = former.split_first()
+        {
+            order = first.cmp(member);
+            if order != Ordering::Greater {
+                former = rest;
+            }
+        }
+        if order != Ordering::Equal {
+            gained.push(member);
+        }
+    }
+    gained
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_members_that_a_group_lacked_are_gained() {
+        let list = |letters: &'static str| Vec::from_iter(letters.as_bytes().chunks(1));
+        for (former, now, new) in [("bdf", "abcfg", "acg"), ("", "ab", "ab"), ("abc", "c", "")] {
+            assert_eq!(gained(&list(former), &list(now)), list(new));
+        }
     }
 }

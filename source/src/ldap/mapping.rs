@@ -42,8 +42,12 @@ pub(crate) struct Extras {
 }
 
 pub(crate) fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
-    let mut key = [class as u8; 17];
     let identity = shown_uuid(schema, record).unwrap_or_else(|| identity_by_dn(&record.dn));
+    key_of(class, identity)
+}
+
+pub(crate) fn key_of(class: Class, identity: Identity) -> EntryKey {
+    let mut key = [class as u8; 17];
     key[1..].copy_from_slice(&identity);
     key
 }
@@ -202,25 +206,27 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
     // Where one attribute holds both kinds of member, the form of each value tells them apart.
     let is_mixed = schema.has_mixed_members();
     let mut members = Vec::new();
+    let mut squeezed_members = Vec::new();
     for member in values_of(record, schema.member_name.as_slice()) {
         if !(is_mixed && member.contains(&b'=')) {
-            members.push(Cow::Borrowed(member));
+            members.push(member);
             // The server's matching ignores stray spaces, and so gives that user the group.
-            members.extend(squeezed(member).map(Cow::Owned));
+            squeezed_members.extend(squeezed(member));
         }
     }
-    let mut member_dns = Vec::new();
+    members.extend(squeezed_members.iter().map(Vec::as_slice));
+    let mut member_dns = dn::NormalList::default();
     for member in values_of(record, &schema.member_dn) {
         if member.contains(&b'=') {
-            member_dns.push(dn::normal(dn::without_unique_id(member)));
+            member_dns.push(dn::without_unique_id(member));
         }
     }
     Ok(push(Body::Group(Group {
         name,
         aliases,
         gid: gid.as_deref(),
-        members: sorted(members.iter().map(|name| &**name)),
-        member_dns: sorted(member_dns.iter().map(Vec::as_slice)),
+        members: sorted(members),
+        member_dns: sorted(member_dns.take()),
         sid: sid.unwrap_or_default(),
         distribution,
     })))
@@ -278,9 +284,10 @@ fn values_of<'a>(record: &'a Record, attributes: &'a [String]) -> impl Iterator<
     attributes.iter().flat_map(|name| record.values(name))
 }
 
-fn sorted<'a>(values: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
-    let mut values: Vec<_> = values.collect();
-    values.sort_unstable();
+fn sorted<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    let mut values = Vec::from_iter(values);
+    // A long list is often in order but for its latest values, and this sort is quick on that.
+    values.sort();
     values.dedup();
     values
 }
@@ -299,7 +306,7 @@ fn names<'a>(record: &'a Record, attribute: &str) -> (&'a [u8], Vec<&'a [u8]>) {
     }
     let name = values[chosen.unwrap_or(0)];
     values.retain(|value| *value != name);
-    (name, sorted(values.into_iter()))
+    (name, sorted(values))
 }
 
 fn password_hash<'a>(schema: &Schema, record: &'a Record) -> Option<&'a [u8]> {

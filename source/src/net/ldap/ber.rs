@@ -35,6 +35,18 @@ type Start<'a> = (u8, usize, &'a [u8]);
 /// LDAP has only tags of one byte, and definite lengths.
 #[inline]
 pub(crate) fn start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
+    /// A tag with all of these bits goes on in further bytes.
+    const LONG_TAG: u8 = 0x1f;
+    // Nearly every element is under 128 bytes, so that its length is one plain byte.
+    if let &[tag, size @ ..0x80, ref rest @ ..] = bytes
+        && tag & LONG_TAG != LONG_TAG
+    {
+        return Ok(Some((tag, size.into(), rest)));
+    }
+    long_start(bytes)
+}
+
+fn long_start(bytes: &[u8]) -> Result<Option<Start<'_>>, Malformed> {
     match Header::from_ber(bytes) {
         Ok((rest, header)) => match (header.raw_tag(), header.length()) {
             (Some(&[tag]), Length::Definite(size)) => Ok(Some((tag, size, rest))),
