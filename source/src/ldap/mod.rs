@@ -19,6 +19,7 @@ mod fitness;
 mod hidden;
 mod id_map;
 mod ids;
+mod large_groups;
 mod login;
 mod lookup;
 mod map_names;
@@ -48,6 +49,7 @@ use nsswarm_core::config::Config;
 use nsswarm_core::{AccountKey, Detection, Failure, Fault, SyncPosition, Update, config};
 use parking_lot::Mutex;
 
+use self::large_groups::LargeGroups;
 use self::lookup::Domains;
 use self::notifications::Notifications;
 use self::pace::Pace;
@@ -141,6 +143,7 @@ struct Learnt {
     refuses_listings: bool,
     /// Whether OpenLDAP has been asked for its session log in vain since the last full sync.
     lacks_session_log: bool,
+    large_groups: LargeGroups,
 }
 
 pub(crate) struct LdapServer {

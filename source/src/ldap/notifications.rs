@@ -90,6 +90,17 @@ impl Notifications {
             .is_some_and(|entry| self.entries.contains_key(entry))
     }
 
+    /// The number of the latest notification or need.
+    pub(crate) fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
+    /// Whether a notification with a number above `number` has named the entry with this key.
+    pub(crate) fn names_after(&self, key: &[u8], number: u64) -> bool {
+        let notification = key.get(1..).and_then(|entry| self.entries.get(entry));
+        notification.is_some_and(|notification| notification.number > number)
+    }
+
     /// The backlog for a request to `server`. A watcher that is subscribed to another server of the
     /// domain must move.
     pub(crate) fn backlog(&mut self, server: &str, now: Instant) -> Backlog {

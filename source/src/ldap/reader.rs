@@ -76,14 +76,16 @@ impl<'a> Reader<'a> {
                 .ask(session, self.timestamp, condition)
                 .await?;
         }
-        let mut attributes = self.schema.attributes(class);
-        attributes.push(self.timestamp.attribute());
+        let mut attributes = vec![self.timestamp.attribute()];
+        attributes.extend(self.schema.attributes(class));
         if self.schema.is_ad() {
             attributes.push(hidden::USN);
         }
         // Users who were locked out wait for their policy, and automount lines for their map's name.
         let mut waiting = Vec::new();
         let mut refused = Versions::default();
+        let remote = session.remote;
+        let last_notification = remote.notifications.lock().last_number();
         let take = |key: EntryKey, found: Found| {
             let record = found.record;
             let edited = self.timestamp.of(&record);
@@ -96,6 +98,10 @@ impl<'a> Reader<'a> {
             }
             if self.schema.is_ad() {
                 results.hidden.note(class, &record);
+            }
+            if class == Class::Group {
+                let large_groups = &mut remote.learnt.lock().large_groups;
+                large_groups.note(self.schema, key, &record, last_notification);
             }
             results.has_dynamic_groups |= record.value(MEMBER_URL).is_some();
             if let Some(sid) = record.value("objectSid").and_then(Sid::from_bytes) {

@@ -9,15 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use nsswarm_core::entries::{Body, Packed, ServerId};
+use nsswarm_core::entries::{Body, Entries, EntryKind, Packed, ServerId, Terms};
 
 use super::bases::Found;
-use super::mapping::EntryKey;
+use super::mapping::{self, EntryKey};
 use super::notifications::Backlog;
 use super::reader::Reader;
 use super::schema::{Class, Schema};
 use super::session::Session;
-use super::{Result, filter, timestamp};
+use super::timestamp::{self, TimestampKind};
+use super::{Result, filter};
 
 /// With more entries than this to read one by one, a full sync is cheaper.
 const MAX_TO_READ: usize = 10_000;
@@ -33,6 +34,34 @@ pub(crate) enum Sought<'a> {
         used: HashSet<&'a [u8]>,
         is_blind: bool,
     },
+}
+
+impl Sought<'_> {
+    /// The known entries of a class to look for, and conditions that between them match all of
+    /// those that are still there. The empty condition lists every entry.
+    fn plan<'a>(
+        &self,
+        schema: &Schema,
+        class: Class,
+        known: &'a Entries,
+        backlog: &Backlog,
+    ) -> (Vec<Packed<'a>>, Vec<String>) {
+        let is_of_class = |key: &[u8]| key.first() == Some(&(class as u8));
+        if let Self::Named { used, is_blind } = self {
+            let notified = backlog.entries.keys();
+            let notified =
+                Vec::from_iter(notified.map(|&identity| mapping::key_of(class, identity)));
+            let mut keys = HashSet::from_iter(notified.iter().map(|key| &key[..]));
+            keys.extend(used.iter().copied().filter(|key| is_of_class(key)));
+            let mut named = known.matching(&Terms::of(keys.iter().copied()));
+            named.retain(|entry| keys.contains(entry.key()));
+            if let Some(conditions) = conditions_for(schema, class, &named, backlog, *is_blind) {
+                return (named, conditions);
+            }
+        }
+        let all = known.packed().filter(|entry| is_of_class(entry.key()));
+        (all.collect(), vec![String::new()])
+    }
 }
 
 #[derive(Default)]
@@ -58,29 +87,20 @@ impl<'a> Reconciliation<'a> {
             return Ok(Self::default());
         }
         let schema = &session.directory.schema;
+        let large_groups = session.large_groups();
         for &class in &schema.classes {
-            let is_of_class = |entry: &Packed| entry.key().first() == Some(&(class as u8));
-            let mut sought = Vec::from_iter(session.known.packed().filter(is_of_class));
-            // Between them, these match all of `sought` that is still there. The empty condition
-            // lists every entry.
-            let mut conditions = vec![String::new()];
-            if let Sought::Named { used, is_blind } = which {
-                let mut named = sought.clone();
-                let is_named = |key| used.contains(key) || notified_dn(backlog, key).is_some();
-                named.retain(|entry| is_named(entry.key()));
-                if let Some(narrow) = conditions_for(schema, class, &named, backlog, *is_blind) {
-                    sought = named;
-                    conditions = narrow;
-                }
+            let (sought, conditions) = which.plan(schema, class, session.known, backlog);
+            let mut attributes = schema.identifying_attributes(class);
+            if class == Class::Group && !large_groups.is_empty() {
+                attributes.push(TimestampKind::EntryCsn.attribute());
             }
-
-            let attributes = schema.identifying_attributes(class);
             let origin = |entry: &Packed<'a>| (entry.key(), entry.origin());
             let origins = HashMap::from_iter(sought.iter().map(origin));
             let mut see = |key: EntryKey, Found { record, .. }: Found| {
                 let is_as_known = origins.get(&key[..]) == Some(&&record.dn[..]);
-                let is_notified = notified_dn(backlog, &key).is_some();
-                if (is_notified || !is_as_known) && to_read.len() <= MAX_TO_READ {
+                let may_be_edited =
+                    notified_dn(backlog, &key).is_some() && !large_groups.has(&key, &record);
+                if (may_be_edited || !is_as_known) && to_read.len() <= MAX_TO_READ {
                     let filter = by_name(schema, class, record.value(&schema.search(class).name));
                     to_read.push((class, key, filter.or_else(|| filter::by_rdn(&record.dn))));
                 }
@@ -154,11 +174,13 @@ fn conditions_for(
 ) -> Option<Vec<String>> {
     let mut filters = BTreeSet::new();
     for entry in sought {
-        let name = match entry.decode().body {
-            Body::User(user) => Some(user.name),
-            Body::Group(group) => Some(group.name),
-            Body::Netgroup(netgroup) => Some(netgroup.name),
-            Body::Automount(_) | Body::Unusable(_) => None,
+        let name = match entry.kind() {
+            // This spares the decoding of a group's members.
+            EntryKind::User | EntryKind::Group => Some(entry.names().0),
+            _ => match entry.decode().body {
+                Body::Netgroup(netgroup) => Some(netgroup.name),
+                _ => None,
+            },
         };
         filters.extend(by_name(schema, class, name));
         filters.insert(filter::by_rdn(entry.origin())?);

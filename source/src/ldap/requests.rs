@@ -11,9 +11,9 @@ use super::notifications::{Backlog, Need};
 use super::position::{self, Position};
 use super::reader::Reader;
 use super::schema::Class;
-use super::session::Paging;
+use super::session::{OPENLDAP_PAGE_SIZES, Paging};
 use super::sync_cookie::{Condition, Pass, Status, SyncCookie};
-use super::timestamp::{self, Newest};
+use super::timestamp::{self, Newest, TimestampKind};
 use super::{LdapServer, Result, access, deletions, dn, fitness};
 use crate::Known;
 
@@ -27,6 +27,9 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     let mut reader = Reader::open(server, &known.entries).await?;
     let backlog = reader.session.backlog();
     let at = position::ask(&mut reader.session).await?;
+    if at.providers.is_some() {
+        reader.session.page_sizes = &OPENLDAP_PAGE_SIZES;
+    }
     let mut previous = SyncCookie::parse(&known.sync_cookie).unwrap_or_default();
     let mut restored = false;
     if !force {
@@ -186,9 +189,15 @@ async fn read_changes<'a>(
 /// Whether netgroups come from FreeIPA's compat tree. It computes their triples from other entries,
 /// whose edits leave no timestamp on the netgroup.
 fn has_computed_netgroups(known: &Known) -> bool {
-    let mut netgroups = known.entries.of_kind(EntryKind::Netgroup);
-    netgroups
-        .any(|entry| dn::normal(dn::without_rdn(entry.origin())).starts_with(b"cn=ng,cn=compat,"))
+    let mut last_parent = &b""[..];
+    for netgroup in known.entries.of_kind(EntryKind::Netgroup) {
+        let parent = dn::without_rdn(netgroup.origin());
+        if parent != last_parent && dn::normal(parent).starts_with(b"cn=ng,cn=compat,") {
+            return true;
+        }
+        last_parent = parent;
+    }
+    false
 }
 
 /// Reads the entries that were added or edited, which are those that meet `condition`.
@@ -225,13 +234,18 @@ async fn read_edits(reader: &mut Reader<'_>, condition: Condition, at: &Position
     Ok(Edits::Read(pass))
 }
 
-/// Reads the entries of every class that meet `condition`.
+/// Reads the entries of every class that meet `condition`, which is empty or a filter for edits.
 async fn read_all_classes(reader: &mut Reader<'_>, at: &Position, condition: &str) -> Result<Pass> {
     let began = timestamp::now();
     reader.timestamp = at.timestamp;
     reader.newest = Newest::new(began);
     for &class in &reader.schema.classes {
-        reader.read(class, condition).await?;
+        let mut condition = condition.to_owned();
+        let asks_by_csn = at.timestamp == TimestampKind::EntryCsn && !condition.is_empty();
+        if class == Class::Group && asks_by_csn {
+            condition += &reader.session.large_groups().exclusions(reader.schema);
+        }
+        reader.read(class, &condition).await?;
     }
     Ok(Pass {
         began,

@@ -1,5 +1,6 @@
 //! What to search for, and in which attributes: the schema's choices, then the site's.
 
+use foldhash::HashSet;
 use nsswarm_core::config::ldap::{self as config, Schema as Dialect};
 use nsswarm_core::ldap_filter::enclosed;
 
@@ -261,7 +262,8 @@ impl Schema {
         attributes
     }
 
-    /// All the attributes that an entry is made from.
+    /// All the attributes that an entry is made from, with those that most entries have first.
+    /// OpenLDAP goes down this list for each attribute of each entry, and is slow on unknown names.
     pub(crate) fn attributes(&self, class: Class) -> Vec<&str> {
         let mut attributes = self.identifying_attributes(class);
         match class {
@@ -281,20 +283,22 @@ impl Schema {
                 attributes.extend(self.mount_value.iter().map(String::as_str));
             }
         }
-        attributes.sort_unstable();
-        attributes.dedup();
+        let other_servers_uuids = &self.uuids()[1..];
+        attributes.sort_by_key(|name| other_servers_uuids.contains(name));
+        let mut seen = HashSet::default();
+        attributes.retain(|name| seen.insert(*name));
         attributes
     }
 
     fn user_attributes(&self) -> Vec<&str> {
         let mut attributes = vec!["cn", &self.gecos, &self.home, &self.shell];
+        if self.id_map.is_none() {
+            attributes.push(&self.user_gid.attribute);
+        }
         attributes.extend(login::ATTRIBUTES);
         attributes.extend([self.host.as_str(), &self.service]);
         attributes.extend(self.password.as_deref());
         attributes.extend(self.ssh_keys.iter().map(String::as_str));
-        if self.id_map.is_none() {
-            attributes.push(&self.user_gid.attribute);
-        }
         if self.is_ad() {
             attributes.extend(["objectSid", "primaryGroupID"]);
             attributes.extend(login::AD_ATTRIBUTES);

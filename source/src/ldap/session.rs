@@ -8,6 +8,7 @@ use nsswarm_core::entries::Entries;
 use nsswarm_core::text::printable;
 
 use super::errors::{self, COOKIE_REFUSALS, PAGE_REFUSALS};
+use super::large_groups::LargeGroups;
 use super::notifications::Backlog;
 use super::{Directory, Remote, Result};
 use crate::net::deadline::{Deadline, Limits};
@@ -17,6 +18,9 @@ use crate::net::ldap::{
 
 /// Tried in turn until the server accepts one; after the last comes a search with no paging.
 const PAGE_SIZES: [u32; 5] = [1000, 500, 100, 10, 1];
+/// OpenLDAP finds its candidates anew for each page, and refuses outright a size that it does not
+/// allow. So it is offered a larger one first.
+pub(crate) const OPENLDAP_PAGE_SIZES: [u32; 6] = [5000, 1000, 500, 100, 10, 1];
 const MAX_REFERRALS: usize = 10_000;
 /// Kanidm refuses a longer list of attributes than this with the result "other". It is then asked
 /// for all attributes, the operational ones included (RFC 3673).
@@ -74,6 +78,8 @@ pub(crate) struct Session<'a> {
     pub deadline: Deadline,
     /// The limits of the next deadline.
     pub limits: Limits,
+    /// The sizes to try, if the server has accepted none yet.
+    pub page_sizes: &'static [u32],
     /// Set where few entries are expected. A search is then first made without paging, because
     /// OpenLDAP finds the dynamic groups of a member only in that way.
     pub expects_few: bool,
@@ -101,6 +107,7 @@ impl<'a> Session<'a> {
             base: String::new(),
             deadline: Deadline::start("a search", Limits::SEARCH),
             limits: Limits::SEARCH,
+            page_sizes: &PAGE_SIZES,
             expects_few: false,
             warnings: BTreeSet::new(),
             unfollowed: BTreeSet::new(),
@@ -113,6 +120,13 @@ impl<'a> Session<'a> {
     pub(crate) fn backlog(&self) -> Backlog {
         let mut notifications = self.remote.notifications.lock();
         notifications.backlog(self.connection.server(), Instant::now())
+    }
+
+    /// The large groups that the node has as this server last gave them.
+    pub(crate) fn large_groups(&self) -> LargeGroups {
+        let mut groups = self.remote.learnt.lock().large_groups.held_in(self.known);
+        groups.forget_notified(&self.remote.notifications.lock());
+        groups
     }
 
     pub(crate) fn restart_deadline(&mut self) {
@@ -188,7 +202,7 @@ impl<'a> Session<'a> {
     /// Searches with smaller and smaller pages. The way of paging that the server goes along with
     /// is kept for later searches.
     async fn try_page_sizes(&mut self, query: Query<'_>, each: Each<'_>) -> Result<SearchResult> {
-        let mut sizes = PAGE_SIZES.into_iter();
+        let mut sizes = self.page_sizes.iter().copied();
         loop {
             let size = sizes.next();
             let result = self.run(query, size, each).await?;
