@@ -51,12 +51,38 @@ fn a_map_whose_room_is_used_up_is_made_anew() {
         let daemon = serve(&site);
         let mut client = client(&[]);
         let [first, _] = map_files();
-        for round in 0..4 {
+        for round in 0..5 {
             site.users[5].gecos = round.to_string().repeat(60_000);
             publish(&daemon, &site);
             assert_eq!(getent("passwd", "u000005"), Some(site.users[5].line()));
             assert_reads_maps(&mut client, &site.users[0]);
         }
         assert_ne!(map_files()[0], first);
+    });
+}
+
+#[test]
+fn a_group_of_50_000_gains_three_dozen_members_in_the_same_map() {
+    sandbox::test(|| {
+        let mut site = Site::generate(50);
+        let mut everybody = Group::new("everybody", 5000, &[]);
+        everybody.members = (0..50_000).map(|index| format!("m{index:06}")).collect();
+        site.groups.push(everybody);
+        let daemon = serve(&site);
+        let maps = map_files();
+
+        for round in 0..36 {
+            let everybody = site.groups.last_mut().unwrap();
+            everybody.members.push(format!("new{round:02}"));
+            publish(&daemon, &site);
+            assert_eq!(map_files(), maps, "after {round} earlier changes");
+        }
+
+        let asked = socket_lookups(&daemon);
+        let line = site.groups.last().unwrap().line();
+        for key in ["everybody", "5000"] {
+            assert!(getent("group", key).as_ref() == Some(&line), "by {key}");
+        }
+        assert_eq!(socket_lookups(&daemon), asked);
     });
 }

@@ -231,10 +231,7 @@ fn with_no_room_for_a_map_the_socket_answers() {
         let mut client = client_in_container(&static_lookup(), &[]);
         assert_reads_maps(&mut client, &site.users[1]);
 
-        sh(&format!(
-            "mount -o remount,size={} /run/nscd",
-            bytes_used() + 8192
-        ));
+        sh(&format!("mount -o remount,size={} /run/nscd", bytes_used()));
         change(&mut site, 1);
         site.write_files(ACCOUNTS);
         daemon.refresh();

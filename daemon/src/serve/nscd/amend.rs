@@ -33,17 +33,27 @@ pub(super) fn amend(
         return Ok(false);
     }
     let view = sources.view();
-    for key in keys {
+    for &key in &keys {
         map.remove(key)?;
+    }
+    let answers = keys.into_iter().filter_map(|key| {
         let decision = view.decide(key);
-        let has_room = match (key, decision.answer) {
+        match (key, decision.answer) {
             // A key that is not in the map is answered over the socket, which is always right.
-            _ if !decision.is_final => true,
-            (_, Some(answer)) => map.add(key, &answer)?,
-            (Key::GroupsOf(_), None) => map.add(key, &Answer::Gids(Vec::new()))?,
-            (_, None) => true,
-        };
-        if !has_room {
+            _ if !decision.is_final => None,
+            (_, Some(answer)) => Some((key, answer)),
+            (Key::GroupsOf(_), None) => Some((key, Answer::Gids(Vec::new()))),
+            (_, None) => None,
+        }
+    });
+    // An account's name, id and aliases come one after another, and share a record.
+    let mut answers = answers.peekable();
+    while let Some((key, answer)) = answers.next() {
+        let mut sharers = vec![key];
+        while let Some((key, _)) = answers.next_if(|(_, next)| *next == answer) {
+            sharers.push(key);
+        }
+        if !map.add(&sharers, &answer)? {
             return Ok(false);
         }
     }

@@ -52,14 +52,26 @@ pub(super) const SPARE: Range<u32> = 64..64 * 1024;
 /// This gives most keys a chain to themselves. More would only cost cache misses.
 const BUCKETS_PER_KEY: usize = 4;
 
-/// A map has room for amendments of this many bytes, or of an eighth of its size if that is more.
+/// Every map has room for amendments of at least this many bytes.
 const LEAST_ROOM: usize = 256 << 10;
+/// A change to a group writes its whole record again. The room holds this many copies of the
+/// largest group, as long as they fit in `MOST_ROOM_FOR_COPIES`.
+const COPIES_OF_LARGEST_GROUP: usize = 40;
+const MOST_ROOM_FOR_COPIES: usize = 64 << 20;
+
+/// An entry that is written, and has yet to be linked into the chain of its bucket.
+pub(super) struct Entry {
+    pub(super) hash: u32,
+    /// The offset within the data.
+    pub(super) at: u32,
+}
 
 pub(super) struct ImageBuilder {
     data: Vec<u8>,
-    /// The hash and offset of each.
-    entries: Vec<(u32, usize)>,
+    entries: Vec<Entry>,
     first_member_list: Option<usize>,
+    /// In bytes, with its entries.
+    largest_group: usize,
 }
 
 /// A map's bytes, suspended: `CYCLE_AT` is odd.
@@ -88,26 +100,23 @@ impl ImageBuilder {
             data,
             entries: Vec::new(),
             first_member_list: None,
+            largest_group: 0,
         }
     }
 
     pub(super) fn add(&mut self, keys: &[Key], answer: &Answer) {
-        let first = self.entries.len();
-        keys.iter().for_each(|&key| self.hand_back(key));
-        let record = self.data.len();
-        for &(_, entry) in &self.entries[first..] {
-            put(&mut self.data, entry + RECORD_AT, record as u32);
-        }
-        write_record(answer, &mut self.data);
+        let start = self.data.len();
+        write_shared_record(keys, answer, 0, &mut self.data, &mut self.entries);
         if answer.has_members() {
-            self.first_member_list.get_or_insert(record);
+            self.first_member_list.get_or_insert(start);
+            self.largest_group = self.largest_group.max(self.data.len() - start);
         }
     }
 
     pub(super) fn hand_back(&mut self, key: Key) {
-        let at = self.data.len();
-        let hash = write_hand_back(key, at as u32, &mut self.data);
-        self.entries.push((hash, at));
+        let at = self.data.len() as u32;
+        let hash = write_hand_back(key, at, &mut self.data);
+        self.entries.push(Entry { hash, at });
     }
 
     pub(super) fn finish(mut self) -> io::Result<Image> {
@@ -115,7 +124,7 @@ impl ImageBuilder {
         let mut table = vec![0xff; HEADER_SIZE + (4 * bucket_count as usize).next_multiple_of(16)];
         let used = table.len() + self.data.len();
         // An amendment may be a group with members, so the room is kept with those.
-        let kept_to = used + LEAST_ROOM.max(used / 8).next_multiple_of(ALIGN);
+        let kept_to = used + room_size(used, self.largest_group);
         // glibc wants room for one of nscd's whole entries after the start of each.
         let file_size = (kept_to + ENTRY_SIZE + GROWTH as usize).next_multiple_of(16);
         i32::try_from(file_size)
@@ -124,10 +133,10 @@ impl ImageBuilder {
         let data_size = file_size - table.len() - GROWTH as usize;
         let room = self.data.len() as u32..(kept_to - table.len()) as u32;
 
-        for &(hash, entry) in self.entries.iter().rev() {
+        for &Entry { hash, at } in self.entries.iter().rev() {
             let bucket = bucket_at(hash, bucket_count);
-            self.data[entry + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
-            put(&mut table, bucket, entry as u32);
+            self.data[at as usize + NEXT_AT..][..4].copy_from_slice(&table[bucket..][..4]);
+            put(&mut table, bucket, at);
         }
         let kept_from = table.len() + self.first_member_list.unwrap_or(self.data.len());
         table[..HEADER_SIZE].fill(0);
@@ -151,6 +160,13 @@ impl ImageBuilder {
             file_size,
         })
     }
+}
+
+/// The bytes to leave free for amendments, in a map that takes `used` bytes without them.
+fn room_size(used: usize, largest_group: usize) -> usize {
+    let copies = (COPIES_OF_LARGEST_GROUP * largest_group).min(MOST_ROOM_FOR_COPIES);
+    let size = LEAST_ROOM.max(used / 8).max(copies);
+    size.next_multiple_of(ALIGN)
 }
 
 /// Appends an entry and its key that will lie at offset `at` of the data, and returns the key's
@@ -188,16 +204,27 @@ fn bucket_count(keys: usize) -> u32 {
     count
 }
 
-/// The bytes of an entry with its own key and record, which will lie at offset `at` of the data,
-/// and lead on to `next`.
-pub(super) fn amendment(key: Key, answer: &Answer, at: u32, next: u32) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    write_hand_back(key, at, &mut bytes);
-    let record = at.wrapping_add(bytes.len() as u32);
-    put(&mut bytes, RECORD_AT, record);
-    put(&mut bytes, NEXT_AT, next);
-    write_record(answer, &mut bytes);
-    bytes
+/// Appends an entry for each key, and then the one record that they all point to. `out` begins at
+/// offset `base` of the data. The new entries are added to `entries`.
+pub(super) fn write_shared_record(
+    keys: &[Key],
+    answer: &Answer,
+    base: u32,
+    out: &mut Vec<u8>,
+    entries: &mut Vec<Entry>,
+) {
+    let first = entries.len();
+    for &key in keys {
+        let at = base.wrapping_add(out.len() as u32);
+        let hash = write_hand_back(key, at, out);
+        entries.push(Entry { hash, at });
+    }
+    let record = base.wrapping_add(out.len() as u32);
+    for entry in &entries[first..] {
+        let start = entry.at.wrapping_sub(base) as usize;
+        put(out, start + RECORD_AT, record);
+    }
+    write_record(answer, out);
 }
 
 fn write_record(answer: &Answer, out: &mut Vec<u8>) {

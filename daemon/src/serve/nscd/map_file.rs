@@ -154,18 +154,24 @@ impl OwnMap {
         }
     }
 
-    /// Adds an answer for a key that the map lacks. False if there is no room left.
-    pub(super) fn add(&mut self, key: Key, answer: &Answer) -> io::Result<bool> {
-        let hash = layout::write_hand_back(key, 0, &mut Vec::new());
-        let bucket = layout::bucket_at(hash, self.bucket_count);
-        let at = self.room.start;
-        let bytes = layout::amendment(key, answer, at, self.map.read(bucket)?);
+    /// Adds one record that answers all of `keys`, which the map must lack. False if there is no
+    /// room left, and then nothing is added.
+    pub(super) fn add(&mut self, keys: &[Key], answer: &Answer) -> io::Result<bool> {
+        let (mut bytes, mut entries) = (Vec::new(), Vec::new());
+        layout::write_shared_record(keys, answer, self.room.start, &mut bytes, &mut entries);
         if bytes.len() > self.room.len() {
             return Ok(false);
         }
-        self.write_data(at, &bytes)?;
+        self.digest = None;
+        self.write_data(self.room.start, &bytes)?;
         self.room.start += bytes.len() as u32;
-        self.map.write(bucket, at)?;
+        // One at a time, since two keys may have the same bucket.
+        for entry in entries {
+            let bucket = layout::bucket_at(entry.hash, self.bucket_count);
+            let link = self.data_at + entry.at as usize + NEXT_AT;
+            self.map.write(link, self.map.read(bucket)?)?;
+            self.map.write(bucket, entry.at)?;
+        }
         Ok(true)
     }
 
