@@ -118,6 +118,13 @@ impl Schedule {
         self.timer(job).notified = Some(earliest.unwrap_or(self.started));
     }
 
+    /// As `notify` of an incremental sync, which waits until `gathered` for the rest of a change.
+    pub fn notify_by(&mut self, gathered: Instant, spacing: Duration) {
+        let earlier = self.incremental.notified;
+        self.notify(Job::Incremental, spacing);
+        self.incremental.notified = earlier.or(self.incremental.notified.max(Some(gathered)));
+    }
+
     /// A job that begins now finds all that was notified so far. A later one calls for another.
     pub fn began(&mut self, job: Job, now: Instant) {
         let timer = self.timer(job);

@@ -70,7 +70,8 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let mut setup = setup.inspect_err(|_| {
         // A mistake in the configuration must not take a rebooted node's accounts with it.
         if let Some(edition) = start.served() {
-            let _ = live::write(&edition, Some(live::module_settings(&Refresh::default())));
+            let settings = live::module_settings(&Refresh::default());
+            let _ = live::write(&edition, Some(settings), &mut Default::default());
         }
     })?;
     metrics::install()?;
@@ -167,9 +168,21 @@ pub(crate) fn read_start(store: &mut Store, live: Live, is_head: bool) -> Start 
 fn outputs(shared: &Arc<Shared>, head: &BundleOutput) -> std::io::Result<Outputs> {
     let mut written = None;
     let write_maps = move |it: &Publication| automount::write(&mut written, it);
-    let maps = Background::spawn("automount", automount::CURE, false, write_maps)?;
+    let maps = Background::spawn(
+        "automount",
+        automount::CURE,
+        false,
+        |it| it.automount.is_some(),
+        write_maps,
+    )?;
     let writer = head.clone();
-    let bundle = Background::spawn("bundle", bundle::CURE, true, move |it| writer.write(it))?;
+    let bundle = Background::spawn(
+        "bundle",
+        bundle::CURE,
+        true,
+        |it| it.publish.is_some(),
+        move |it| writer.write(it),
+    )?;
     Ok(Outputs(vec![
         Arc::new(NscdOutput::new(Arc::clone(shared), Handle::current())),
         Arc::new(maps),

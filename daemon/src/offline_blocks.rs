@@ -11,6 +11,7 @@ use anyhow::Context;
 use nsswarm_core::access::{CompiledAccess, Stops};
 use nsswarm_core::{Block, Blocks, Payload, paths};
 use nsswarm_host::access;
+use nsswarm_host::layers::Checked;
 
 use crate::folder::{DiskFolder, Folder, one_piece};
 
@@ -54,8 +55,8 @@ pub(crate) fn add(
             blocks: known.clone(),
             deadline: None,
         };
-        let written =
-            access::write(&CompiledAccess::of(file, snapshot, &stops, access::now()).payloads);
+        let compiled = CompiledAccess::of(file, snapshot, &stops, access::now());
+        let written = access::write(&compiled.payloads, &mut Checked::default());
         result = written.context("it is not in force: cannot write the access files");
     } else if paths::access_files().iter().any(|path| path.exists()) {
         result = Err(anyhow::anyhow!(

@@ -15,6 +15,25 @@ use nsswarm_proto::snapshot::{
     Checksum, HEADER_SIZE, Header, MAX_PAYLOAD, Settings, Unreadable, base_suffix,
 };
 
+/// Tells whether a file has been replaced, written to, or given another owner or mode.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    file: (u64, u64),
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        let about = fs::metadata(path).ok()?;
+        Some(Self {
+            file: (about.dev(), about.ino()),
+            size: about.len(),
+            changed: (about.ctime(), about.ctime_nsec()),
+        })
+    }
+}
+
 /// The header of a file that holds this base.
 pub fn header_of_whole(base: &Arc<Base>, settings: Settings) -> Header {
     let id = Payload::whole(Arc::clone(base)).id;

@@ -3,18 +3,19 @@
 //! A base is named after the path and its own checksum. While a payload has no overlay, the path
 //! is a second name of that file, so that a lookup opens only one.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nsswarm_core::{Base, Payload, checksum};
+use nsswarm_core::{Base, Payload, PayloadId, checksum};
 use nsswarm_proto::snapshot::{Header, Settings};
 
-use crate::atomic::TempFile;
-use crate::files::{self, base_path};
-use crate::mapped::{self, Claim, Content};
+use crate::atomic::{self, TempFile};
+use crate::files::{self, Stamp, base_path};
+use crate::mapped::{self, Claim, Mapped};
 
 /// A smaller base stays in the daemon's own memory.
 const WORTH_MAPPING: usize = 1 << 20;
@@ -34,13 +35,49 @@ pub struct Prepared {
     _claim: Claim,
 }
 
+/// The live files that were last found right. They are not opened again while their stamps stay.
+#[derive(Default)]
+pub struct Checked {
+    files: HashMap<PathBuf, (Content, [Option<Stamp>; 2])>,
+    /// Whether a path has got another base since this was last cleared.
+    pub has_replaced_base: bool,
+}
+
+/// A payload's id, the hash of its base, and the settings.
+type Content = (PayloadId, blake3::Hash, Settings);
+
 pub fn is_worth_mapping(base: &Base) -> bool {
     !base.is_mapped && base.bytes().len() >= WORTH_MAPPING
 }
 
 impl LiveFile {
     /// `None` if the files hold the payload already.
-    pub fn prepare(&self, payload: &Payload) -> io::Result<Option<Prepared>> {
+    pub fn prepare(
+        &self,
+        payload: &Payload,
+        checked: &mut Checked,
+    ) -> io::Result<Option<Prepared>> {
+        let content = (payload.id, payload.base().hash, self.settings);
+        let base = base_path(&self.path, checksum(payload.base().hash));
+        let earlier = checked.files.get(&self.path);
+        checked.has_replaced_base |= earlier.is_none_or(|((_, hash, _), _)| *hash != content.1);
+        let mut stamps = [None; 2];
+        if let Some((_, known)) = earlier.filter(|(known, _)| *known == content) {
+            stamps = [&self.path, &base].map(|path| Stamp::of(path));
+            if stamps == *known && !stamps.contains(&None) {
+                return Ok(None);
+            }
+        }
+        atomic::make_folder(self.path.parent().unwrap_or(&self.path))?;
+        let prepared = self.prepare_anew(payload);
+        if !matches!(prepared, Ok(None)) {
+            stamps = [None; 2];
+        }
+        checked.files.insert(self.path.clone(), (content, stamps));
+        prepared
+    }
+
+    fn prepare_anew(&self, payload: &Payload) -> io::Result<Option<Prepared>> {
         let on_base = checksum(payload.base().hash);
         let (base, base_header, is_new_base) = self.keep_base(payload.base())?;
         let is_current = |header: &Header| {
@@ -90,7 +127,7 @@ impl LiveFile {
     /// The same base, mapped from its file.
     pub fn map_base(&self, base: &Arc<Base>) -> io::Result<Arc<Base>> {
         let (file, ..) = self.keep_base(base)?;
-        match Base::mapped(Content::of(&file)?) {
+        match Base::mapped(Mapped::of(&file)?) {
             Ok(mapped) if mapped.hash == base.hash => Ok(Arc::new(mapped)),
             _ => {
                 files::remove(&base_path(&self.path, checksum(base.hash)))?;
@@ -106,7 +143,7 @@ impl LiveFile {
         let plan = assembly.plan().map_err(|_| io::ErrorKind::FileTooLarge)?;
         let temp = TempFile::write(&self.path, self.mode, &[])?.owned()?;
         mapped::fill(temp.file(), plan.size(), |zeros| plan.write(zeros))?;
-        let base = Arc::new(Base::mapped(Content::of(temp.file())?).map_err(io::Error::other)?);
+        let base = Arc::new(Base::mapped(Mapped::of(temp.file())?).map_err(io::Error::other)?);
         let header = files::header_of_whole(&base, self.settings);
         temp.file().write_all_at(header.bytes(), 0)?;
         temp.commit_as(&base_path(&self.path, checksum(base.hash)))?;

@@ -36,12 +36,12 @@ pub fn is_claimed(inode: u64) -> bool {
 }
 
 /// The bytes of a live file after its header.
-pub(crate) struct Content {
+pub(crate) struct Mapped {
     map: Mmap,
     _claim: Claim,
 }
 
-impl Content {
+impl Mapped {
     /// The file must be one that only the daemon's user and root can write.
     pub(crate) fn of(file: &File) -> io::Result<Self> {
         Ok(Self {
@@ -53,7 +53,7 @@ impl Content {
     }
 }
 
-impl AsRef<[u8]> for Content {
+impl AsRef<[u8]> for Mapped {
     fn as_ref(&self) -> &[u8] {
         self.map.get(HEADER_SIZE..).unwrap_or_default()
     }

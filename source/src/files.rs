@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use nsswarm_core::entries::Packed;
 use nsswarm_core::{AccountKey, Failure, Fetched, MAX_FETCH_BYTES, Update, automount, config};
-use nsswarm_host::huge_pages;
 
 use self::parse::Texts;
 use crate::net::mount::Folder;
@@ -171,7 +170,7 @@ fn read_all(folder: &Path, wanted: &Wanted) -> Result<Texts, Failure> {
                 )));
             }
             room -= metadata.size();
-            bytes = huge_pages::large_buffer(metadata.size() as usize);
+            bytes = Vec::with_capacity(metadata.size() as usize);
             let read = file.take(metadata.size()).read_to_end(&mut bytes);
             read.map_err(|error| unreadable(&name, &error))?;
         }

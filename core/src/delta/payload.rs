@@ -215,7 +215,8 @@ impl PayloadDelta {
         self.edits.values_mut().flatten().for_each(Edit::invert);
     }
 
-    pub(super) fn size(&self) -> usize {
+    /// About how many bytes the delta takes.
+    pub fn size(&self) -> usize {
         self.edits.values().flatten().map(Edit::size).sum()
     }
 }

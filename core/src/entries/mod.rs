@@ -16,9 +16,8 @@ use foldhash::HashSet;
 
 use self::chunk::{Chunk, FULL};
 use self::index::{Index, Location, Posting};
-pub use self::terms::Terms;
-pub(crate) use self::terms::id_in;
 use self::terms::{Role, each_tag};
+pub use self::terms::{Terms, id_in};
 pub use super::entry::{
     Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, User, expiry,
 };

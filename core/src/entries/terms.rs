@@ -85,7 +85,7 @@ impl Terms {
 }
 
 /// The number in a uid or gid field, if it has one.
-pub(crate) fn id_in(field: &[u8]) -> Option<u32> {
+pub fn id_in(field: &[u8]) -> Option<u32> {
     str::from_utf8(field).ok()?.parse().ok()
 }
 

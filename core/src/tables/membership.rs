@@ -41,7 +41,7 @@ impl Outside for Nothing {}
 struct Lists {
     gids: Vec<u32>,
     /// Where each person's next gid goes. Once all are in, that is where their list ends.
-    ends: Vec<usize>,
+    ends: Vec<u32>,
 }
 
 /// Writes the groups, and then each member's list of gids. `entries` are the group entries. Gives who
@@ -68,19 +68,23 @@ pub(super) fn write<'a>(
     let list_members = judge.rules.accounts.list_members;
     let (kept, mut lists) = measure(groups, names, &mut nesting, list_members)?;
     let mut kept = kept.into_iter();
+    let has_comma = |name: &[u8]| name.contains(&b',');
+    let are_commas_about = list_members && names.iter().any(|name| has_comma(name));
     for group in groups {
         let mut roll = kept.next().unwrap_or_else(|| nesting.roll(group.detail));
         for &person in roll.holders() {
             let end = &mut lists.ends[person as usize];
-            lists.gids[*end] = group.id;
+            lists.gids[*end as usize] = group.id;
             *end += 1;
         }
         let mut members: Vec<&[u8]> = Vec::new();
         if list_members {
             roll.listed[roll.named..].sort_unstable_by_key(|&person| &names[person as usize]);
             members.extend(roll.listed.iter().map(|&person| &*names[person as usize]));
-            // A name with a comma would read as two members.
-            members.retain(|name| !name.contains(&b','));
+        }
+        if are_commas_about {
+            // Such a name would read as two members.
+            members.retain(|name| !has_comma(name));
         }
         let part = writer.group(group.served_name(), group.id, &members);
         for alias in group.served_aliases() {
@@ -149,7 +153,7 @@ fn measure(
         let count = std::mem::replace(end, total);
         total += count;
     }
-    let gids = vec![0; total];
+    let gids = vec![0; total as usize];
     Ok((kept, Lists { gids, ends }))
 }
 
@@ -157,7 +161,7 @@ impl Lists {
     /// The person's gids together with `gids`, ascending and each once.
     fn joined(&self, person: usize, mut gids: Vec<u32>) -> Vec<u32> {
         let start = self.ends[..person].last().copied().unwrap_or(0);
-        gids.extend_from_slice(&self.gids[start..self.ends[person]]);
+        gids.extend_from_slice(&self.gids[start as usize..self.ends[person] as usize]);
         gids.sort_unstable();
         gids.dedup();
         gids

@@ -69,6 +69,8 @@ pub(crate) struct Head {
     unmarked: Mutex<Option<DiskFolder>>,
     /// Whether the folder is known to hold no file of another cipher.
     is_swept: AtomicBool,
+    /// The manifest that was written or verified last.
+    signed: Mutex<Option<Signed>>,
     memory: Mutex<Memory>,
 }
 
@@ -108,6 +110,7 @@ impl Head {
             has_long_poll,
             unmarked: Mutex::default(),
             is_swept: AtomicBool::new(false),
+            signed: Mutex::default(),
             memory: Mutex::default(),
         }
     }
@@ -178,10 +181,13 @@ impl Head {
     /// The manifest in the folder, if this head signed it.
     pub(crate) fn signed(&self) -> Option<Signed> {
         let text = self.read(manifest::FILE_NAME);
-        Some(Signed {
-            manifest: Manifest::verify(&text, &self.key.public()).ok()?,
-            text: text.into(),
-        })
+        let mut known = self.signed.lock();
+        if known.as_ref().is_none_or(|known| *known.text != *text) {
+            let manifest = Manifest::verify(&text, &self.key.public()).ok();
+            let text = text.into();
+            *known = manifest.map(|manifest| Signed { manifest, text });
+        }
+        known.clone()
     }
 
     fn manifest(&self) -> Option<Manifest> {
@@ -253,7 +259,10 @@ impl Head {
             manifest.payloads.push(series.write(&step, &mut files)?);
         }
         if previous != Some(&manifest) {
-            self.write(manifest::FILE_NAME, manifest.sign(&self.key).as_bytes())?;
+            let text: Arc<[u8]> = manifest.sign(&self.key).as_bytes().into();
+            self.write(manifest::FILE_NAME, &text)?;
+            let manifest = manifest.clone();
+            *self.signed.lock() = Some(Signed { manifest, text });
         }
         let (interval, most_bundles) = PRUNE_EVERY;
         let is_recent = |time: SystemTime| now.duration_since(time).is_ok_and(|age| age < interval);

@@ -27,6 +27,9 @@ use crate::node::{OwnLine, View};
 /// The deltas of some patches, oldest first.
 type Steps = Vec<PayloadDelta>;
 
+/// Fewer bytes of deltas are applied sooner than a thread is started for them.
+const SMALL_STEPS: usize = 64 << 10;
+
 /// A verified bundle.
 #[derive(Clone)]
 pub struct Offer {
@@ -308,8 +311,13 @@ impl Mirror {
     ) -> anyhow::Result<(Arc<Payload>, Steps)> {
         let held = Arc::clone(held.context("there is none to patch")?);
         let steps = self.steps_since(cipher, held.id, file).await?;
+        let size: usize = steps.iter().map(PayloadDelta::size).sum();
         let id = file.id;
-        spawn_blocking(move || Ok((apply(&held, &steps, id)?, steps))).await?
+        let patch = move || Ok((apply(&held, &steps, id)?, steps));
+        match size {
+            ..SMALL_STEPS => patch(),
+            _ => spawn_blocking(patch).await?,
+        }
     }
 
     /// The payload, made of the bundle's files alone.

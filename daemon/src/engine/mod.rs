@@ -167,6 +167,7 @@ impl Engine {
                     Event::Responded(request, result) => self.pass_on(request, *result),
                     Event::Peer(news) => self.take_from_peer(*news),
                     Event::Recovered(found) => self.after_recovery(*found),
+                    Event::Acknowledged(None, _) if !self.reporter.is_behind(&self.outputs) => {}
                     Event::Acknowledged(done, result) => self.report_and_tell(done, result),
                 },
                 () = Watcher::notified(&mut self.watcher) => self.take_notices(),
@@ -350,6 +351,7 @@ impl Engine {
         report.found_by = Some(self.detection());
         self.reporter
             .note_readable(&mut report, self.feed.is_readable());
+        self.reporter.output_problems = self.outputs.problems().collect();
         self.reporter.log(&report, view);
         self.reporter.show_wiring(config, view);
         let report = report.as_of(SystemTime::now());

@@ -31,6 +31,8 @@ pub(super) struct Reporter {
     pub peers: BTreeMap<String, String>,
     /// Whether this is a head whose key has no secret.
     pub publishes_readable: bool,
+    /// What the last report said of the outputs.
+    pub output_problems: Vec<String>,
     wiring_read: Option<Instant>,
     /// What the log was told last, so that an outage or a warning is told once.
     logged: Vec<String>,
@@ -130,6 +132,11 @@ impl Reporter {
         warnings.extend(view.warnings.iter().cloned());
         report.warnings = warnings.iter().map(printable).collect();
         report
+    }
+
+    /// Whether an output has failed or recovered since the last report.
+    pub(super) fn is_behind(&self, outputs: &Outputs) -> bool {
+        outputs.problems().ne(self.output_problems.iter().cloned())
     }
 
     /// Warns if the bundle that this host publishes or follows is not encrypted.

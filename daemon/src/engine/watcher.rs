@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nsswarm_core::text::printable;
-use nsswarm_core::{Detection, Job};
+use nsswarm_core::{Detection, Job, Role};
 use nsswarm_source::notifier::{Notices, Notifier};
 use tokio::sync::watch::Receiver;
 use tokio::task::JoinSet;
@@ -21,6 +21,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// is quicker.
 const HEAD_SPACING: Duration = Duration::from_millis(100);
 const NODE_SPACING: Duration = Duration::from_secs(1);
+/// A new user comes as several edits in a row: the entry, and then each group. This short wait makes
+/// one sync and one edition of them.
+const GATHERING: Duration = Duration::from_millis(30);
 
 pub(super) struct Watcher {
     /// The place in the feed that it listens to.
@@ -77,7 +80,11 @@ impl Engine {
             None => NODE_SPACING,
         };
         if notices.changes != earlier.changes {
-            self.schedule.notify(Job::Incremental, spacing);
+            let wait = match self.config.role() {
+                Role::Node => Duration::ZERO,
+                Role::Head | Role::Direct => GATHERING,
+            };
+            self.schedule.notify_by(Instant::now() + wait, spacing);
         }
         if notices.full_syncs != earlier.full_syncs {
             self.schedule.notify(Job::Full, spacing);

@@ -23,6 +23,7 @@ pub(super) struct Journal {
     unsaved: Option<Unsaved>,
     /// Why the last commit failed.
     failure: Option<String>,
+    has_committed: bool,
     is_checkpoint_due: bool,
     /// The id of the password hashes that were last written to their file.
     hashes: Option<blake3::Hash>,
@@ -135,24 +136,27 @@ impl Journal {
             return;
         };
         let _span = tracing::debug_span!("commit", sequence = contents.sequence).entered();
-        let latest = contents.latest.clone();
-        let hashes_kept = machine.with_store(move |store| store.keep_hashes(latest.as_ref()));
-        if hashes_kept.is_ok() {
-            self.hashes = contents.hashes();
-        }
         let commit = Commit {
             contents: contents.clone(),
             log: unsaved.log.clone(),
             needs_checkpoint: unsaved.needs_checkpoint,
         };
-        let committed = machine.with_store(move |store| {
-            let is_checkpoint_due = store.commit(&commit)?;
-            store.remove_files(&legacy::FILES)?;
-            Ok(is_checkpoint_due)
+        let may_have_old_files = !self.has_committed;
+        let done = machine.with_store(move |store| {
+            let hashes_kept = store.keep_hashes(commit.contents.latest.as_ref());
+            let mut committed = store.commit(&commit);
+            if committed.is_ok() && may_have_old_files {
+                committed = store.remove_files(&legacy::FILES).and(committed);
+            }
+            Ok((hashes_kept.is_ok(), hashes_kept.and(committed)))
         });
-        match hashes_kept.and(committed) {
+        if matches!(done, Ok((true, _))) {
+            self.hashes = contents.hashes();
+        }
+        match done.and_then(|(_, committed)| committed) {
             Ok(is_checkpoint_due) => {
                 self.is_checkpoint_due |= is_checkpoint_due;
+                self.has_committed = true;
                 self.unsaved = None;
                 self.failure = None;
             }

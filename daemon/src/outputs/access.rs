@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nsswarm_core::access::{AccessFile, CompiledAccess, Host, Policy, Stops};
 use nsswarm_core::config::Access;
 use nsswarm_core::{Edition, Payload, paths};
+use nsswarm_host::layers::Checked;
 use nsswarm_host::{access, layers};
 
 use super::{live, retired};
@@ -40,6 +41,7 @@ impl AccessFiles {
         &mut self,
         next: &Edition,
         publication: &Publication,
+        files: &mut Checked,
     ) -> Result<(), String> {
         let is_other = |it: &&Compiled| it.edition.as_ref().map(Edition::id) != Some(next.id());
         let earlier = self.compiled.as_ref().filter(is_other);
@@ -47,8 +49,8 @@ impl AccessFiles {
         let earlier = earlier.or(self.inherited.take());
         let compiled = self.compile(Some(next), publication, checked(publication));
         match earlier {
-            Some(earlier) => write(&compiled.with_departing(&earlier, &next.snapshot)),
-            None => write(&compiled.payloads),
+            Some(earlier) => write(&compiled.with_departing(&earlier, &next.snapshot), files),
+            None => write(&compiled.payloads, files),
         }
     }
 
@@ -58,9 +60,10 @@ impl AccessFiles {
         edition: Option<&Edition>,
         publication: &Publication,
         checked: Option<SystemTime>,
+        files: &mut Checked,
     ) -> Result<&CompiledAccess, String> {
         let compiled = self.compile(edition, publication, checked);
-        write(&compiled.payloads)?;
+        write(&compiled.payloads, files)?;
         for (file, payload) in access::live_files().iter().zip(&mut compiled.payloads) {
             if layers::is_worth_mapping(payload.base())
                 && let Ok(base) = file.map_base(payload.base())
@@ -129,11 +132,11 @@ pub(super) fn checked(publication: &Publication) -> Option<SystemTime> {
 }
 
 /// Where there is no room, the retired snapshots make way.
-fn write(payloads: &[Arc<Payload>; 2]) -> Result<(), String> {
-    if access::write(payloads).is_ok() {
+fn write(payloads: &[Arc<Payload>; 2], files: &mut Checked) -> Result<(), String> {
+    if access::write(payloads, files).is_ok() {
         return Ok(());
     }
     retired::sweep(0);
     let [public, _] = paths::access_files();
-    access::write(payloads).map_err(|error| live::blame(public, &error))
+    access::write(payloads, files).map_err(|error| live::blame(public, &error))
 }

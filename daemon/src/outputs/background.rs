@@ -2,9 +2,12 @@
 //! latest publication when it falls behind.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use nsswarm_core::config::Config;
 use nsswarm_core::text::printable;
 use nsswarm_host::memory;
 use parking_lot::Mutex;
@@ -20,6 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) struct Background {
     name: &'static str,
     is_essential: bool,
+    is_configured: fn(&Config) -> bool,
+    /// Whether it was configured in the last publication. The one that turns it off still counts.
+    was_configured: AtomicBool,
     inbox: Arc<Mutex<Inbox>>,
     thread: JoinHandle<()>,
     progress: watch::Receiver<Progress>,
@@ -43,6 +49,7 @@ impl Background {
         name: &'static str,
         cure: &'static str,
         is_essential: bool,
+        is_configured: fn(&Config) -> bool,
         mut write: impl FnMut(&Publication) -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<Self> {
         let inbox = Arc::new(Mutex::new(Inbox::default()));
@@ -57,7 +64,8 @@ impl Background {
                     thread::park();
                     continue;
                 };
-                report.send_modify(|progress| progress.writing_since = Some(Instant::now()));
+                let began = Instant::now();
+                report.send_modify(|progress| progress.writing_since = Some(began));
                 let problem = write(&publication).err();
                 let problem = problem.map(|error| format!("{error:#}; {cure}"));
                 drop(publication);
@@ -72,12 +80,14 @@ impl Background {
                     problem,
                     writing_since: None,
                 });
-                memory::give_back();
+                memory::give_back_after(began);
             }
         })?;
         Ok(Self {
             name,
             is_essential,
+            is_configured,
+            was_configured: AtomicBool::new(false),
             inbox,
             thread,
             progress,
@@ -92,6 +102,10 @@ impl Background {
 
 impl Output for Background {
     fn offer(&self, publication: &Publication) {
+        let is_configured = (self.is_configured)(&publication.config);
+        if !self.was_configured.swap(is_configured, Relaxed) && !is_configured {
+            return;
+        }
         let mut latest = self.inbox.lock();
         *latest = (Some(publication.clone()), latest.1 + 1);
         self.thread.thread().unpark();

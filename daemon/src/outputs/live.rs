@@ -11,7 +11,7 @@ use nsswarm_admin::client;
 use nsswarm_core::config::{Config, Refresh};
 use nsswarm_core::{Base, Edition, Payload, Sidecar, Sidecars, paths};
 use nsswarm_host::atomic::{self, TempFile};
-use nsswarm_host::layers::{LiveFile, Prepared};
+use nsswarm_host::layers::{Checked, LiveFile, Prepared};
 use nsswarm_host::{files, shadow_group};
 use nsswarm_proto::snapshot::Settings;
 
@@ -167,14 +167,18 @@ pub(crate) fn make_base(payload: &Payload, file: Option<LiveFile>) -> Arc<Base> 
 /// Makes the live files those of this edition, unless they already are. Readers move to them on
 /// their next call. With no `settings`, the snapshot is withdrawn, which sends readers to the
 /// socket.
-pub(crate) fn write(edition: &Edition, settings: Option<Settings>) -> Result<(), String> {
+pub(crate) fn write(
+    edition: &Edition,
+    settings: Option<Settings>,
+    checked: &mut Checked,
+) -> Result<(), String> {
     // All are written before any is put in place, so that a full folder leaves the old edition
     // whole.
     let mut sidecars = Vec::new();
     for sidecar in Sidecar::SHARED {
         let path = paths::live_sidecar(sidecar);
         let prepared = match edition.sidecar(sidecar).zip(file_of(Some(sidecar), None)) {
-            Some((payload, file)) => prepare(&file, payload),
+            Some((payload, file)) => prepare(&file, payload, checked),
             None => files::remove(&path).map(|_| None),
         };
         if let Some(prepared) = prepared.map_err(|error| blame(&path, &error))? {
@@ -185,17 +189,21 @@ pub(crate) fn write(edition: &Edition, settings: Option<Settings>) -> Result<(),
             sidecars.push(prepared);
         }
     }
-    let written = replace_snapshot(&edition.snapshot, settings);
+    let written = replace_snapshot(&edition.snapshot, settings, checked);
     written.map_err(|error| blame(paths::live_snapshot(), &error))?;
     let committed = sidecars.into_iter().try_for_each(|it| it.top.commit());
     committed.map_err(|error| blame(paths::live_folder(), &error))
 }
 
-fn replace_snapshot(snapshot: &Payload, settings: Option<Settings>) -> io::Result<()> {
+fn replace_snapshot(
+    snapshot: &Payload,
+    settings: Option<Settings>,
+    checked: &mut Checked,
+) -> io::Result<()> {
     let Some(file) = file_of(None, settings) else {
         return withdraw();
     };
-    if let Some(prepared) = prepare(&file, snapshot)? {
+    if let Some(prepared) = prepare(&file, snapshot, checked)? {
         let old = retired::remember_live();
         prepared.top.commit()?;
         old.inspect(|link| retired::retire_now(link));
@@ -212,10 +220,13 @@ fn withdraw() -> io::Result<()> {
 
 /// `None` if the files hold the payload already. Where there is no room, the retired snapshots make
 /// way.
-fn prepare(file: &LiveFile, payload: &Payload) -> io::Result<Option<Prepared>> {
-    atomic::make_folder(paths::live_folder())?;
-    file.prepare(payload).or_else(|_| {
+fn prepare(
+    file: &LiveFile,
+    payload: &Payload,
+    checked: &mut Checked,
+) -> io::Result<Option<Prepared>> {
+    file.prepare(payload, checked).or_else(|_| {
         retired::sweep(0);
-        file.prepare(payload)
+        file.prepare(payload, checked)
     })
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use nsswarm_core::{Edition, Skipped, Trail, paths, pin};
+use nsswarm_host::layers::Checked;
 
 use super::access::{self, AccessFiles};
 use super::{Outputs, live, retired};
@@ -16,6 +17,7 @@ pub(crate) struct Publisher {
     outputs: Outputs,
     served: Served,
     access: AccessFiles,
+    files: Checked,
 }
 
 impl Publisher {
@@ -25,6 +27,7 @@ impl Publisher {
             outputs,
             served: Served::default(),
             access: AccessFiles::new(),
+            files: Checked::default(),
         }
     }
 
@@ -32,6 +35,7 @@ impl Publisher {
     /// retired files. If there is no room for the edition, lookups keep the old one on every route,
     /// and logins still follow the new one.
     pub(crate) fn serve(&mut self, publication: Publication) -> Served {
+        let earlier = self.served.edition.as_ref().map(Edition::id);
         let hashes = live::mark_stale_hashes(publication.note.has_stale_hashes);
         let bind = live::mark_refused_bind(publication.state().is_bind_refused);
         self.served.failure = hashes.and(bind).err();
@@ -46,10 +50,12 @@ impl Publisher {
         } else if let Some((old, latest)) = self.served.edition.as_ref().zip(in_place.as_ref()) {
             in_place = Some(pin::with_earlier_names(old, latest));
         }
-        match self
-            .access
-            .write(in_place.as_ref(), &publication, self.served.checked)
-        {
+        match self.access.write(
+            in_place.as_ref(),
+            &publication,
+            self.served.checked,
+            &mut self.files,
+        ) {
             Ok(compiled) => {
                 let admitted = |edition: &Edition| compiled.admitted(&edition.snapshot);
                 self.served.admitted = in_place.as_ref().map_or(0, admitted);
@@ -60,7 +66,12 @@ impl Publisher {
         if self.served.is_latest {
             live::write_note(&publication.note);
         }
-        retired::sweep(retired::KEEP_AT_MOST);
+        // A change that only rewrites overlays leaves no base unused.
+        let is_change = earlier != self.served.edition.as_ref().map(Edition::id);
+        if std::mem::take(&mut self.files.has_replaced_base) || !is_change {
+            retired::remove_unused_bases();
+        }
+        retired::reclaim_beyond(retired::KEEP_AT_MOST);
         for output in &self.outputs.0 {
             output.offer(&publication);
         }
@@ -69,9 +80,15 @@ impl Publisher {
 
     fn replace_edition(&mut self, edition: &Edition, publication: &Publication) {
         // Old access files would admit a new user whom they should bar. With none, nobody gets in.
-        let mut written = self.access.prepare_for(edition, publication);
+        let mut written = self
+            .access
+            .prepare_for(edition, publication, &mut self.files);
         if written.is_ok() || !paths::access_files().iter().any(|path| path.is_file()) {
-            written = live::write(edition, live::settings(&publication.config));
+            written = live::write(
+                edition,
+                live::settings(&publication.config),
+                &mut self.files,
+            );
         }
         if written.is_err() && self.served.edition.is_none() {
             self.serve_live_files();

@@ -35,10 +35,10 @@ fn link(path: &Path) -> io::Result<Option<PathBuf>> {
         Ok(about) if about.is_file() => about,
         _ => return Ok(None),
     };
-    atomic::make_folder(&folder())?;
-    atomic::give_to_folders_owner(&File::open(folder())?, &folder())?;
     let link = folder().join(about.ino().to_string());
-    if !link.exists() {
+    if fs::hard_link(path, &link).is_err() && !link.exists() {
+        atomic::make_folder(&folder())?;
+        atomic::give_to_folders_owner(&File::open(folder())?, &folder())?;
         fs::hard_link(path, &link)?;
     }
     Ok(Some(link))
@@ -50,9 +50,13 @@ pub(super) fn retire_now(link: &Path) {
     let _ = retire(link, None);
 }
 
-/// Removes the bases that are no longer needed. Then retires every file here but the live one, and
-/// reclaims those that are old or beyond the newest `keep`.
+/// Frees all that is not in use, but for the newest `keep` retired files.
 pub(super) fn sweep(keep: usize) {
+    remove_unused_bases();
+    reclaim_beyond(keep);
+}
+
+pub(super) fn remove_unused_bases() {
     for (base, used_for) in layers::unused_bases(paths::live_folder()) {
         // Only the snapshot stays mapped between calls.
         if used_for == paths::live_snapshot()
@@ -62,6 +66,11 @@ pub(super) fn sweep(keep: usize) {
         }
         let _ = fs::remove_file(base);
     }
+}
+
+/// Retires every file here but the live one, and reclaims those that are old or beyond the newest
+/// `keep`.
+pub(super) fn reclaim_beyond(keep: usize) {
     let live = fs::metadata(paths::live_snapshot()).map(|live| live.ino());
     let live = live.ok();
     let mut retired = Vec::new();

@@ -12,6 +12,7 @@ mod root;
 mod sqlite;
 mod thread;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -218,7 +219,8 @@ impl Store {
         let stored = self
             .stored_root(commit)
             .with_context(|| self.cannot("write"))?;
-        let (root, mut writes) = match self.prepare(commit, stored.as_ref()) {
+        let present = self.files.names();
+        let (root, mut writes) = match self.prepare(commit, stored.as_ref(), &present) {
             Ok(prepared) => prepared,
             Err(error) => {
                 // On a full disk, half a checkpoint must not take the room of later commits.
@@ -228,6 +230,9 @@ impl Store {
                 return Err(error);
             }
         };
+        let had_other_files = present
+            .iter()
+            .any(|name| root.files().all(|own| own != name));
         writes.push(Write::Put(Table::Root, root.clone().into_row()));
         if let Err(error) = self.database.transact(writes) {
             if let Ok(Some(stored)) = Root::read(&mut *self.database) {
@@ -240,7 +245,9 @@ impl Store {
         if stored.is_none_or(|it| it.checkpoint.sequence != root.checkpoint.sequence) {
             self.last_try = (0, 0);
         }
-        self.remove_unused_files(&root);
+        if had_other_files {
+            self.remove_unused_files(&root);
+        }
         Ok(root.checkpoint)
     }
 
@@ -264,10 +271,10 @@ impl Store {
         &mut self,
         commit: &Commit,
         stored: Option<&Root>,
+        present: &BTreeSet<String>,
     ) -> anyhow::Result<(Root, Vec<Write>)> {
         let contents = &commit.contents;
         let mut root = stored.cloned().unwrap_or_default();
-        let present = self.files.names();
         let can_add = !commit.needs_checkpoint
             && stored.is_some()
             && self

@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nsswarm_host::files::Stamp;
 use nsswarm_host::{atomic, files};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 
@@ -17,21 +18,44 @@ use super::database::{Database, DatabaseError, Row, Table, Write};
 /// How long the daemon and a command that reads the history wait for each other.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
+/// The cache has 256 KiB.
+const SETTINGS: &str =
+    "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -256";
+
 const TABLES: [Table; 3] = [Table::Root, Table::History, Table::Replicas];
 
-/// It connects for each use. That takes a fraction of a millisecond, and an idle daemon holds no
-/// memory for it, and notices when the file has been removed or replaced.
+/// It stays connected while nobody else touches the file. So it notices when that has been removed,
+/// replaced or written to.
 pub(crate) struct Sqlite {
     path: PathBuf,
+    session: Option<Session>,
+}
+
+struct Session {
+    connection: Connection,
+    /// The file as the last use left it.
+    stamp: Option<Stamp>,
+    /// Whether the connection is set up for writing, and the tables exist.
+    has_written: bool,
 }
 
 impl Sqlite {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.into() }
+        Self {
+            path: path.into(),
+            session: None,
+        }
+    }
+
+    /// The session of the last use, if that succeeded and the file is as it was left.
+    fn take_session(&mut self) -> Option<Session> {
+        let is_current = |it: &Session| it.stamp.is_some() && it.stamp == Stamp::of(&self.path);
+        self.session.take().filter(is_current)
     }
 
     /// `None` if there is no file.
-    fn connect(&self) -> Result<Option<Connection>, DatabaseError> {
+    fn connect(&self) -> Result<Option<Session>, DatabaseError> {
+        let stamp = Stamp::of(&self.path);
         match files::open_trusted(&self.path) {
             Ok(Some(_)) => {}
             Ok(None) => return Ok(None),
@@ -43,7 +67,11 @@ impl Sqlite {
         let connection =
             Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.busy_timeout(LOCK_PATIENCE)?;
-        Ok(Some(connection))
+        Ok(Some(Session {
+            connection,
+            stamp,
+            has_written: false,
+        }))
     }
 
     /// Makes an empty file that only the folder's owner can read. SQLite's journal takes after it.
@@ -70,28 +98,41 @@ fn name(table: Table) -> &'static str {
 
 impl Database for Sqlite {
     fn rows(&mut self, table: Table, first: u64) -> Result<Vec<Row>, DatabaseError> {
-        let Some(connection) = self.connect()? else {
+        let session = self
+            .take_session()
+            .map_or_else(|| self.connect(), |it| Ok(Some(it)));
+        let Some(session) = session? else {
             return Ok(Vec::new());
         };
         let table = name(table);
-        if !connection.table_exists(None, table)? {
+        if !session.has_written && !session.connection.table_exists(None, table)? {
             return Ok(Vec::new());
         }
         let query = format!("SELECT sequence, bytes FROM {table} WHERE sequence >= ? ORDER BY 1");
-        let mut statement = connection.prepare(&query)?;
-        let rows = statement.query_map([first as i64], |row| {
-            Ok(Row::from_stored(row.get::<_, i64>(0)? as u64, row.get(1)?))
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        let row =
+            |row: &rusqlite::Row| Ok(Row::from_stored(row.get::<_, i64>(0)? as u64, row.get(1)?));
+        let mut statement = session.connection.prepare_cached(&query)?;
+        let rows = statement
+            .query_map([first as i64], row)?
+            .collect::<Result<_, _>>()?;
+        drop(statement);
+        self.session = Some(session);
+        Ok(rows)
     }
 
     fn transact(&mut self, writes: Vec<Write>) -> Result<(), DatabaseError> {
-        self.create()?;
-        let gone = || DatabaseError::Unavailable("it was removed just now".into());
-        let mut connection = self.connect()?.ok_or_else(gone)?;
-        connection.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL")?;
-        let transaction = connection.transaction()?;
-        for table in TABLES.map(name) {
+        let mut session = match self.take_session().filter(|it| it.has_written) {
+            Some(session) => session,
+            None => {
+                self.create()?;
+                let gone = || DatabaseError::Unavailable("it was removed just now".into());
+                let session = self.connect()?.ok_or_else(gone)?;
+                session.connection.execute_batch(SETTINGS)?;
+                session
+            }
+        };
+        let transaction = session.connection.transaction()?;
+        for table in TABLES.map(name).iter().filter(|_| !session.has_written) {
             let columns = "sequence INTEGER PRIMARY KEY, bytes BLOB NOT NULL";
             transaction.execute(
                 &format!("CREATE TABLE IF NOT EXISTS {table} ({columns})"),
@@ -100,10 +141,12 @@ impl Database for Sqlite {
         }
         for write in writes {
             match write {
-                Write::Put(table, row) => transaction.execute(
-                    &format!("INSERT OR REPLACE INTO {} VALUES (?, ?)", name(table)),
-                    params![row.sequence as i64, row.stored()],
-                ),
+                Write::Put(table, row) => transaction
+                    .prepare_cached(&format!(
+                        "INSERT OR REPLACE INTO {} VALUES (?, ?)",
+                        name(table)
+                    ))?
+                    .execute(params![row.sequence as i64, row.stored()]),
                 Write::Clear(table, last) => transaction.execute(
                     &format!("DELETE FROM {} WHERE sequence <= ?", name(table)),
                     [i64::try_from(last).unwrap_or(i64::MAX)],
@@ -111,10 +154,15 @@ impl Database for Sqlite {
                 Write::Trim(table, size) => transaction.execute(&trim(name(table)), [size as i64]),
             }?;
         }
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+        session.has_written = true;
+        session.stamp = Stamp::of(&self.path);
+        self.session = Some(session);
+        Ok(())
     }
 
     fn set_aside(&mut self) -> Result<(), DatabaseError> {
+        self.session = None;
         let mut journal = self.path.clone().into_os_string();
         journal.push("-journal");
         files::remove(journal.as_ref())?;
@@ -126,7 +174,9 @@ impl Database for Sqlite {
 
     fn identity(&self) -> String {
         // The file comes first, so that its first commit can name it.
-        let _ = self.create();
+        if !self.path.exists() {
+            let _ = self.create();
+        }
         let host = nix::unistd::gethostname().unwrap_or_default();
         let file = fs::metadata(&self.path).map(|about| (about.ino(), about.created().ok()));
         let digest = blake3::hash(format!("{host:?} {:?}", file.ok()).as_bytes());

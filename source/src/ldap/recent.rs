@@ -1,7 +1,7 @@
 //! Finds the known entries behind the accounts that were recently used on this node. No I/O here.
 
 use foldhash::HashSet;
-use nsswarm_core::entries::{Entries, EntryKind, Packed, Terms};
+use nsswarm_core::entries::{Entries, EntryKind, Packed, Terms, id_in};
 use nsswarm_core::text::is_same_name;
 
 use super::lookup;
@@ -39,5 +39,8 @@ fn primary_groups<'a>(known: &'a Entries, users: &[Packed]) -> Vec<Packed<'a>> {
         let group = entry.group().unwrap_or_default();
         ids.contains(group.sid) || ids.contains(group.gid.unwrap_or_default())
     };
-    known.of_kind(EntryKind::Group).filter(is_primary).collect()
+    let gids = ids.iter().filter_map(|id| id_in(id));
+    let mut groups = known.matching(&Terms::of(ids.iter().copied()).and_ids(gids));
+    groups.retain(is_primary);
+    groups
 }

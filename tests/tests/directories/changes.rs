@@ -188,3 +188,38 @@ fn refreshing_a_deleted_user_removes_them_and_one_who_lost_an_alias_stays() {
         assert_eq!(found("passwd", "u000001"), site.users[1].line());
     });
 }
+
+#[test]
+fn large_group_is_read_once_for_each_edit() {
+    sandbox::test(|| {
+        let mut site = Site::generate(10);
+        site.groups[0].members = Vec::from_iter((0..5000).map(|number| format!("m{number:06}")));
+        let large = &site.groups[0];
+        let slapd = Slapd::start_with(&site.ldif(), crate::watch::syncprov(""));
+        let mut node = crate::node::Node::fetched(&slapd.source());
+        let members_in = |fetched: nsswarm_core::Fetched| {
+            let mut groups = fetched.entries.packed().filter_map(|entry| entry.group());
+            let group = groups.find(|group| group.name == large.name.as_bytes())?;
+            Some(group.members.len())
+        };
+
+        slapd.modify(&large.dn(), "add", "memberUid", &["ana"]);
+        assert_eq!(members_in(node.check().unwrap()), Some(5001));
+        assert_eq!(members_in(node.check().unwrap()), None);
+
+        // The node does not keep this response, so the next must have the group too.
+        slapd.modify(&large.dn(), "add", "memberUid", &["bob"]);
+        let before = node.known.clone();
+        assert_eq!(members_in(node.check().unwrap()), Some(5002));
+        node.known = before;
+        assert_eq!(members_in(node.check().unwrap()), Some(5002));
+
+        slapd.apply(User::new("eve", 6001, 800).entry());
+        slapd.modify(&large.dn(), "add", "memberUid", &["eve"]);
+        assert_eq!(members_in(node.find("eve").unwrap()), Some(5003));
+        assert_eq!(members_in(node.check().unwrap()), None);
+
+        slapd.delete([large.dn()]);
+        assert_eq!(node.check().unwrap().deleted.len(), 1);
+    });
+}
