@@ -50,7 +50,7 @@ impl Packages {
             .args([&self.arch, "module"])
             .run();
         let mut pack = Command::new(source("scripts/pack"));
-        pack.env("GZIP_LEVEL", "1")
+        pack.env("QUICK", "1")
             .arg(&self.arch)
             .arg(product::built_program().parent().expect("a folder"));
         pack.arg(module).arg(&self.folder).run();

@@ -16,4 +16,5 @@ mod manual;
 mod monitoring;
 mod old_glibc;
 mod second_day;
+mod size;
 mod unit;
