@@ -77,6 +77,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if cfg!(feature = "multicall") && !is_called_as_benchmark() {
+        return nsswarm::commands::main();
+    }
     let arguments = Arguments::parse();
     let outcome = match arguments.command {
         None => host::run(&arguments.host),
@@ -95,6 +98,13 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// The packages install one program as both `nsswarm` and `nsswarm-bench`.
+fn is_called_as_benchmark() -> bool {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().starts_with(NAME)
 }
 
 fn generate(folder: &Path) -> Result<()> {
