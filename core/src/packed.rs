@@ -42,6 +42,9 @@ pub(crate) fn digest(bytes: &[u8]) -> u64 {
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<'a>(&'a [u8]);
 
+/// The key, the origin, the normalised DN, the rank, and the number of the body's variant.
+type BeforeBody<'a> = (&'a [u8], &'a [u8], &'a [u8], u32, u32);
+
 impl<'a> Packed<'a> {
     /// Appends an entry to `out`.
     pub(crate) fn write(entry: &Entry, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
@@ -135,9 +138,22 @@ impl<'a> Packed<'a> {
 
     /// The name and the aliases of an entry that is a user or a group.
     pub fn names(self) -> (&'a [u8], Vec<&'a [u8]>) {
-        type Before<'b> = (&'b [u8], &'b [u8], &'b [u8], u32, u32);
-        let (_, name, aliases): (Before, _, _) = self.start();
+        let (_, name, aliases): (BeforeBody, _, _) = self.start();
         (name, aliases)
+    }
+
+    /// The rank of a group, and the group with only its names and its gid. This reads no member.
+    pub(crate) fn group_names_and_gid(self) -> Option<(u32, Group<'a>)> {
+        (self.kind() == EntryKind::Group).then(|| {
+            let ((.., rank, _), name, aliases, gid): (BeforeBody, _, _, _) = self.start();
+            let group = Group {
+                name,
+                aliases,
+                gid,
+                ..Group::default()
+            };
+            (rank, group)
+        })
     }
 
     pub fn decode(self) -> Entry<'a> {
@@ -156,6 +172,21 @@ impl<'a> Packed<'a> {
             Body::Group(group) => Some(group),
             _ => None,
         }
+    }
+
+    /// A group entry with other members: first those by name, then those by DN.
+    pub(crate) fn with_members(self, lists: [Vec<&'a [u8]>; 2]) -> Option<Entry<'a>> {
+        let [members, member_dns] = lists;
+        let entry = self.decode();
+        let Body::Group(group) = entry.body else {
+            return None;
+        };
+        let body = Body::Group(Group {
+            members,
+            member_dns,
+            ..group
+        });
+        Some(Entry { body, ..entry })
     }
 
     fn try_decode(self) -> Option<Entry<'a>> {

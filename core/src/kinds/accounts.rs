@@ -45,7 +45,8 @@ fn count_gids(list: Record) -> usize {
     list.extra().len() / GID
 }
 
-fn members(record: Record<'_>) -> Vec<&[u8]> {
+/// The names in a group's record.
+pub(crate) fn members(record: Record<'_>) -> Vec<&[u8]> {
     let Ok(group) = record.group() else {
         return Vec::new();
     };

@@ -1,7 +1,7 @@
 //! How many there are of each thing that the kinds count. The guard, the metrics and `status` use
 //! these counts.
 
-use std::collections::BTreeMap;
+use std::array;
 
 use nsswarm_proto::Part;
 use nsswarm_proto::record::{Record, Records};
@@ -35,15 +35,18 @@ fn names() -> impl Iterator<Item = &'static str> {
     counters.map(|&(name, _)| name)
 }
 
-/// The counts by the counters' names. In JSON it is an object with a field for each counter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Counts(BTreeMap<&'static str, usize>);
-
-impl Default for Counts {
-    fn default() -> Self {
-        Self::named(|_| 0)
+const COUNTERS: usize = {
+    let (mut sum, mut kinds) = (0, KINDS);
+    while let [kind, rest @ ..] = kinds {
+        sum += kind.counters.len();
+        kinds = rest;
     }
-}
+    sum
+};
+
+/// The counts, in the order of `names`. In JSON it is an object with a field for each counter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts([usize; COUNTERS]);
 
 impl Counts {
     pub(crate) fn of(edition: &Edition) -> Self {
@@ -68,36 +71,44 @@ impl Counts {
         runs: impl Iterator<Item = &'a [u8]>,
     ) -> Self {
         let counters = of_part(sidecar, part).map_or(&[][..], |kind| kind.counters);
-        if counters.is_empty() {
-            return Self(BTreeMap::new());
-        }
-        let mut totals = Vec::from_iter(counters.iter().map(|&(name, _)| (name, 0)));
+        let mut counts = Self::default();
+        let first = counters
+            .first()
+            .and_then(|&(first, _)| names().position(|it| it == first));
+        let Some(first) = first else {
+            return counts;
+        };
         for record in runs.flat_map(Records).flatten() {
-            for ((_, total), (_, count)) in totals.iter_mut().zip(counters) {
+            for (total, (_, count)) in counts.0[first..].iter_mut().zip(counters) {
                 *total += count.of(record);
             }
         }
-        Self(totals.into_iter().collect())
-    }
-
-    pub(crate) fn minus(&self, other: &Self) -> Self {
-        Self::named(|name| self.get(name) - other.get(name))
+        counts
     }
 
     pub(crate) fn named(count_of: impl Fn(&str) -> usize) -> Self {
-        Self(names().map(|name| (name, count_of(name))).collect())
+        let mut counts = Self::default();
+        for (count, name) in counts.0.iter_mut().zip(names()) {
+            *count = count_of(name);
+        }
+        counts
     }
 
     pub(crate) fn plus(&self, other: &Self) -> Self {
-        Self::named(|name| self.get(name) + other.get(name))
+        Self(array::from_fn(|place| self.0[place] + other.0[place]))
+    }
+
+    pub(crate) fn minus(&self, other: &Self) -> Self {
+        Self(array::from_fn(|place| self.0[place] - other.0[place]))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        names().map(|name| (name, self.get(name)))
+        names().zip(self.0)
     }
 
     pub(crate) fn get(&self, name: &str) -> usize {
-        self.0.get(name).copied().unwrap_or(0)
+        let found = self.iter().find(|&(own, _)| own == name);
+        found.map_or(0, |(_, count)| count)
     }
 
     pub fn users(&self) -> usize {

@@ -14,6 +14,7 @@ use nsswarm_proto::Part;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
 
+pub(crate) use self::accounts::members;
 use self::counts::Count;
 pub use self::counts::Counts;
 use self::fields::FieldReader;

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Replica;
 use super::order::Tombstone;
-use crate::entries::{Body, Entries, Entry, Group, Packed, Terms};
+use crate::entries::{Entries, Packed, Terms};
 use crate::list_edit::{Hunks, ListEdit};
 
 /// A change of more entries than this is saved as a checkpoint of all.
@@ -65,18 +65,9 @@ fn with_keys<'a>(entries: &'a Entries, keys: &HashSet<Vec<u8>>) -> HashMap<&'a [
 
 /// The stored bytes of a group with other member lists.
 fn with_members(packed: Packed, lists: [Vec<&[u8]>; 2]) -> Option<Vec<u8>> {
-    let [members, member_dns] = lists;
-    let entry = packed.decode();
-    let Body::Group(group) = entry.body else {
-        return None;
-    };
-    let body = Body::Group(Group {
-        members,
-        member_dns,
-        ..group
-    });
+    let entry = packed.with_members(lists)?;
     let mut bytes = Vec::new();
-    Packed::write(&Entry { body, ..entry }, b"", packed.server(), &mut bytes);
+    Packed::write(&entry, b"", packed.server(), &mut bytes);
     Some(bytes)
 }
 

@@ -6,7 +6,7 @@ use super::findings::Findings;
 use super::judge::Judge;
 use super::settle::{Account, name_all, served_name, settle};
 use super::users;
-use crate::entries::{Body, Packed};
+use crate::entries::Packed;
 
 /// The detail is the entry's place among the group entries. A private group has none.
 pub(super) type Admitted<'a> = Account<'a, Option<usize>>;
@@ -51,8 +51,7 @@ fn admit_one<'a>(
     judge: &Judge,
     findings: &mut Findings,
 ) -> Result<Option<Admitted<'a>>, String> {
-    let decoded = entry.decode();
-    let Body::Group(raw) = decoded.body else {
+    let Some((rank, raw)) = entry.group_names_and_gid() else {
         return Ok(None);
     };
     let Some(gid) = raw.gid else {
@@ -63,7 +62,7 @@ fn admit_one<'a>(
     }
     let name = judge.name(raw.name)?;
     let id = judge.id("gid", gid)?;
-    let mut group = Account::new(entry, decoded.rank, name, id, Some(place));
+    let mut group = Account::new(entry, rank, name, id, Some(place));
     group.aliases = judge.aliases(&raw.aliases, entry, findings);
     group.aliases.retain(|alias| !judge.excludes_group(alias));
     Ok(Some(group))

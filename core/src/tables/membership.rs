@@ -30,6 +30,11 @@ pub(super) trait Outside {
     fn gids_of_name(&self, _name: &[u8]) -> Option<Vec<u32>> {
         Some(Vec::new())
     }
+
+    /// A group's whole member list, where `found` is what this build has found of it.
+    fn members<'s>(&'s self, _group: &groups::Admitted, found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
+        found
+    }
 }
 
 /// A full build has nothing outside it.
@@ -85,6 +90,9 @@ pub(super) fn write<'a>(
         if are_commas_about {
             // Such a name would read as two members.
             members.retain(|name| !has_comma(name));
+        }
+        if list_members {
+            members = outside.members(group, members);
         }
         let part = writer.group(group.served_name(), group.id, &members);
         for alias in group.served_aliases() {

@@ -16,6 +16,7 @@ mod rivals;
 mod rosters;
 mod rules;
 mod settle;
+mod splice;
 mod trace;
 mod update;
 pub(crate) mod users;
@@ -27,6 +28,7 @@ use nsswarm_proto::snapshot::TooLarge;
 use self::findings::Findings;
 use self::judge::Judge;
 use self::membership::Nothing;
+use self::reach::Lookup;
 use self::records::{Accounts, Selection};
 pub use self::rules::Rules;
 pub use self::trace::trace;
@@ -88,8 +90,12 @@ pub(crate) fn update(
     /// in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
-    if is_small {
-        return update::update(earlier, entries, removed, put, rules);
+    for lookup in [Lookup::Concerned, Lookup::All] {
+        if is_small
+            && let Some(done) = update::update(earlier, entries, removed, put, rules, lookup)?
+        {
+            return Ok(done);
+        }
     }
     let built = build(entries, rules)?;
     let delta = Delta::between(&earlier.edition, &built.edition);

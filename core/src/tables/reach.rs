@@ -32,10 +32,18 @@ pub(super) struct Change<'a> {
     pub moved_users: References<'a>,
 }
 
+/// Which members of the groups that it writes again an update looks up.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lookup {
+    /// Only those whom the change concerns. See `splice`.
+    Concerned,
+    All,
+}
+
 pub(super) struct Reach<'a> {
     /// The users and groups whose records are written again.
     pub accounts: Vec<Packed<'a>>,
-    /// The other users whom those groups list. Only their names are needed.
+    /// With `Lookup::All`, the other users whom those groups list. Only their names are needed.
     pub bystanders: Vec<Packed<'a>>,
     /// The names that have joined or left a group, as the group spells them.
     pub members: Vec<&'a [u8]>,
@@ -49,6 +57,7 @@ pub(super) fn reach<'a>(
     mut rivals: Rivals<'a>,
     findings: &Findings,
     judge: &Judge,
+    lookup: Lookup,
 ) -> Reach<'a> {
     // Each group that is written again has members, and each of those accounts may have rivals that
     // are groups. That seldom takes a second round.
@@ -77,26 +86,22 @@ pub(super) fn reach<'a>(
         accounts.extend(written.iter().map(|node| node.entry));
         rivals.add(accounts);
 
-        let mut listed = Listed::default();
-        for node in &written {
-            listed.add_members(&node.group);
-        }
-        // A roster lists those whose primary group it is, too.
-        let has_roster = |node: &Node| {
-            let is_rival = |other: &Packed| other.key() != node.entry.key();
-            !groups::is_servable(node.entry, judge) || rivals.of(&[node.entry]).iter().any(is_rival)
-        };
-        if judge.rules.token_groups {
-            let with_rosters = graph.places(|node| rivals.has(node.entry) && has_roster(node));
-            let below = graph.below(with_rosters);
+        let mut bystanders = Vec::new();
+        if lookup == Lookup::All {
+            // A user who was left out in whole or in part must be judged again.
+            let listed = all_members(&graph, &written, &rivals, judge).users(entries, judge);
+            let doubtful;
+            (doubtful, bystanders) = listed.into_iter().partition(|&it| findings.has(it));
+            rivals.add(doubtful);
+        } else {
+            // A DN that holds both a user and a group stands for the user.
+            let mut listed = Listed::default();
             listed
-                .sids
-                .extend(graph.nodes(&below).map(|it| it.group.sid));
+                .dns
+                .extend(written.iter().map(|node| node.entry.normalised_dn()));
+            listed.dns.retain(|dn| !dn.is_empty());
+            rivals.add(listed.users(entries, judge));
         }
-        // A user who was left out in whole or in part must be judged again.
-        let listed = listed.users(entries, judge).into_iter();
-        let (doubtful, mut bystanders): (Vec<_>, _) = listed.partition(|&it| findings.has(it));
-        rivals.add(doubtful);
 
         if rivals.found.iter().copied().filter(is_group).count() == written.len() {
             bystanders.retain(|&user| !rivals.has(user));
@@ -136,6 +141,32 @@ impl<'a> Listed<'a> {
         users.retain(|entry| entry.kind() == EntryKind::User);
         users
     }
+}
+
+/// Everybody whom the `written` groups list, or their rosters would.
+fn all_members<'a>(
+    graph: &Graph<'a>,
+    written: &[&Node<'a>],
+    rivals: &Rivals<'a>,
+    judge: &Judge,
+) -> Listed<'a> {
+    let mut listed = Listed::default();
+    for node in written {
+        listed.add_members(&node.group);
+    }
+    // A roster lists those whose primary group it is, too.
+    let has_roster = |node: &Node| {
+        let is_rival = |other: &Packed| other.key() != node.entry.key();
+        !groups::is_servable(node.entry, judge) || rivals.of(&[node.entry]).iter().any(is_rival)
+    };
+    if judge.rules.token_groups {
+        let with_rosters = graph.places(|node| rivals.has(node.entry) && has_roster(node));
+        let below = graph.below(with_rosters);
+        listed
+            .sids
+            .extend(graph.nodes(&below).map(|it| it.group.sid));
+    }
+    listed
 }
 
 /// The members whose lists of gids the change of a group may alter.

@@ -33,6 +33,10 @@ impl<'a> Selection<'a> {
         selection
     }
 
+    pub(super) fn replace(&mut self, kind: EntryKind, entries: Vec<Packed<'a>>) {
+        self.0[kind as usize] = entries;
+    }
+
     pub(super) fn of_kind(&self, kind: EntryKind) -> &[Packed<'a>] {
         &self.0[kind as usize]
     }

@@ -5,7 +5,7 @@ use nsswarm_proto::Table;
 
 use super::findings::Findings;
 use super::judge::Judge;
-use crate::entries::{Body, Entries, EntryKind, Packed, Terms, id_in};
+use crate::entries::{Entries, EntryKind, Group, Packed, Terms, id_in};
 use crate::payload::Payload;
 
 /// Some users and groups, with all their rivals. What is served of them depends on no other entry.
@@ -68,11 +68,14 @@ impl<'a> Rivals<'a> {
     }
 
     fn with_claims(&self, mut terms: Terms, entry: Packed) -> Terms {
-        let (name, mut names, id) = match entry.decode().body {
-            Body::User(user) => (user.name, user.aliases, Some(user.uid)),
+        let (name, mut names, id) = match entry.group_names_and_gid() {
             // A group without a gid is not served, and claims nothing.
-            Body::Group(group) if group.gid.is_some() => (group.name, group.aliases, group.gid),
-            _ => return terms,
+            Some((_, Group { gid: None, .. })) => return terms,
+            Some((_, group)) => (group.name, group.aliases, group.gid),
+            None => match entry.user() {
+                Some(user) => (user.name, user.aliases, Some(user.uid)),
+                None => return terms,
+            },
         };
         names.push(name);
         let accounts = &self.judge.rules.accounts;

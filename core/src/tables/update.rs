@@ -14,11 +14,12 @@ use nsswarm_proto::{Part, Table};
 use super::findings::Findings;
 use super::judge::{Judge, Name};
 use super::membership::Outside;
-use super::reach::{Change, References, reach};
-use super::records::{self, Accounts, Selection};
+use super::reach::{Change, Lookup, Reach, References, reach};
+use super::records::{self, Accounts, Selection, Writers};
 use super::rivals::Rivals;
 use super::settle::Account;
-use super::{Built, Rules, groups, rosters, users};
+use super::splice::{Before, Splice};
+use super::{Built, Payloads, Rules, groups, rosters, users};
 use crate::delta::{Delta, PayloadDelta, Scope};
 use crate::entries::{Entries, EntryKind, Packed};
 use crate::kinds::{self, Kind, Made};
@@ -26,14 +27,15 @@ use crate::payload::Payload;
 use crate::payload::slots::Position;
 
 /// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put`
-/// came, which gave `entries`.
+/// came, which gave `entries`. `None` if `lookup` does not suffice for this change.
 pub(super) fn update(
     earlier: &Built,
     entries: &Entries,
     removed: &Entries,
     put: &Entries,
     rules: &Rules,
-) -> Result<(Built, Delta), TooLarge> {
+    lookup: Lookup,
+) -> Result<Option<(Built, Delta)>, TooLarge> {
     let judge = Judge::new(rules);
     let snapshot = &*earlier.edition.snapshot;
     let before = Selection::of(removed.packed());
@@ -58,61 +60,137 @@ pub(super) fn update(
         put: put_keys,
         moved_users: moved(&gone.users, &come.users),
     };
-    let reach = reach(entries, &change, rivals, &earlier.findings, &judge);
-    let mut selection = Selection::of(reach.accounts.into_iter());
-    selection.add(after.of_kind(EntryKind::Unusable).iter().copied());
-    let is_changed = |kind| !before.of_kind(kind).is_empty() || !after.of_kind(kind).is_empty();
-    for kind in kinds::served(rules) {
-        if let Made::Whole(Some(entry_kind), _) = kind.made
-            && is_changed(entry_kind)
-        {
-            selection.add(entries.of_kind(entry_kind));
-        }
-    }
-    let mut findings = Findings::default();
-    let mut accounts = Accounts::admit(&selection, &judge, &mut findings);
-
-    let members = reach.members.iter().map(|name| judge.spelling(name));
-    let moved_names = &change.moved_users.names;
-    let groups = [&selection, &before].map(|entries| entries.of_kind(EntryKind::Group));
-    let redone = Redone {
-        snapshot,
-        uids: ids(accounts.users.iter().chain(&gone.users)),
-        gids: ids(accounts.groups.iter().chain(&gone.groups)),
-        non_directory: members.chain(moved_names.iter().cloned()).collect(),
-        rosters: groups
-            .concat()
-            .into_iter()
-            .map(rosters::record_name)
-            .collect(),
-        former_members: &reach.members,
-        moved_names,
+    let step = Step {
+        earlier,
+        entries,
+        before: &before,
+        after: &after,
+        gone: &gone,
+        change: &change,
+        judge: &judge,
     };
-    accounts.add_bystanders(&reach.bystanders, &judge);
-    let writers = records::write(&selection, &accounts, &redone, &judge, &mut findings)?;
+    let reach = reach(entries, &change, rivals, &earlier.findings, &judge, lookup);
+    step.take(reach, lookup)
+}
 
-    let mut payloads = Vec::new();
-    let mut delta = Delta::default();
-    for (&sidecar, writer) in &writers {
-        let old = earlier.edition.payload(sidecar);
-        let old = old.expect("the same rules serve the same sidecars");
-        let scope = |part| redone.scope(kinds::of_part(sidecar, part), &is_changed);
-        match PayloadDelta::replace(sidecar, old, writer, scope)? {
-            Some((new, step)) => {
-                payloads.push((sidecar, Arc::new(new)));
-                delta.push(step);
-            }
-            None => payloads.push((sidecar, Arc::clone(old))),
+/// A change, and what is known of it before any group's members are looked up.
+struct Step<'a> {
+    earlier: &'a Built,
+    entries: &'a Entries,
+    /// The copies that went, and those that came.
+    before: &'a Selection<'a>,
+    after: &'a Selection<'a>,
+    /// The accounts that the change may have unsettled, as they were served before it.
+    gone: &'a Accounts<'a>,
+    change: &'a Change<'a>,
+    judge: &'a Judge<'a>,
+}
+
+impl<'a> Step<'a> {
+    fn take(&self, reach: Reach<'a>, lookup: Lookup) -> Result<Option<(Built, Delta)>, TooLarge> {
+        let Self {
+            earlier,
+            change,
+            judge,
+            ..
+        } = *self;
+        let snapshot = &*earlier.edition.snapshot;
+        let mut selection = self.selection(reach.accounts);
+        let members = reach.members.iter().map(|name| judge.spelling(name));
+        let moved_names = &change.moved_users.names;
+        let non_directory = HashSet::from_iter(members.chain(moved_names.iter().cloned()));
+
+        let mut splice = None;
+        let narrowed;
+        if lookup == Lookup::Concerned {
+            let before = Before {
+                snapshot,
+                findings: &earlier.findings,
+                groups: change.former_groups,
+                renumbered: &change.renumbered,
+            };
+            let Some(new) = Splice::new(before, &selection, non_directory.clone(), judge) else {
+                return Ok(None);
+            };
+            narrowed = splice.insert(new).narrowed();
+            selection.replace(EntryKind::Group, narrowed.packed().collect());
         }
+
+        let mut findings = Findings::default();
+        let mut accounts = Accounts::admit(&selection, judge, &mut findings);
+        if let Some(splice) = &mut splice {
+            splice.note_users(&self.gone.users);
+            splice.note_users(&accounts.users);
+        }
+        let groups = [&selection, self.before].map(|entries| entries.of_kind(EntryKind::Group));
+        let rosters = groups.concat().into_iter().map(rosters::record_name);
+        let redone = Redone {
+            snapshot,
+            uids: ids(accounts.users.iter().chain(&self.gone.users)),
+            gids: ids(accounts.groups.iter().chain(&self.gone.groups)),
+            non_directory,
+            rosters: rosters.collect(),
+            former_members: &reach.members,
+            moved_names,
+            splice: splice.as_ref(),
+        };
+        accounts.add_bystanders(&reach.bystanders, judge);
+        let writers = records::write(&selection, &accounts, &redone, judge, &mut findings)?;
+        if splice
+            .as_ref()
+            .is_some_and(|splice| splice.has_failed(&writers))
+        {
+            return Ok(None);
+        }
+        let (payloads, delta) = self.payloads(&writers, &redone)?;
+
+        let touched = || selection.iter().chain(self.before.iter());
+        let mut skipped = Arc::clone(&earlier.edition.skipped);
+        let mut all_findings = Arc::clone(&earlier.findings);
+        if all_findings.differs(touched(), &findings) {
+            Arc::make_mut(&mut all_findings).replace(touched(), findings);
+            skipped = Arc::new(all_findings.skipped());
+        }
+        Ok(Some((Built::new(payloads, skipped, all_findings), delta)))
     }
-    let touched = || selection.iter().chain(before.iter());
-    let mut skipped = Arc::clone(&earlier.edition.skipped);
-    let mut all_findings = Arc::clone(&earlier.findings);
-    if all_findings.differs(touched(), &findings) {
-        Arc::make_mut(&mut all_findings).replace(touched(), findings);
-        skipped = Arc::new(all_findings.skipped());
+
+    /// These accounts, and the other entries whose records are written again.
+    fn selection(&self, accounts: Vec<Packed<'a>>) -> Selection<'a> {
+        let mut selection = Selection::of(accounts.into_iter());
+        selection.add(self.after.of_kind(EntryKind::Unusable).iter().copied());
+        for kind in kinds::served(self.judge.rules) {
+            if let Made::Whole(Some(entry_kind), _) = kind.made
+                && self.is_changed(entry_kind)
+            {
+                selection.add(self.entries.of_kind(entry_kind));
+            }
+        }
+        selection
     }
-    Ok((Built::new(payloads, skipped, all_findings), delta))
+
+    fn is_changed(&self, kind: EntryKind) -> bool {
+        !self.before.of_kind(kind).is_empty() || !self.after.of_kind(kind).is_empty()
+    }
+
+    /// The earlier payloads with the records that were written again.
+    fn payloads(&self, writers: &Writers, redone: &Redone) -> Result<(Payloads, Delta), TooLarge> {
+        let mut payloads = Vec::new();
+        let mut delta = Delta::default();
+        for (&sidecar, writer) in writers {
+            let old = self.earlier.edition.payload(sidecar);
+            let old = old.expect("the same rules serve the same sidecars");
+            let is_changed = |kind| self.is_changed(kind);
+            let scope = |part| redone.scope(kinds::of_part(sidecar, part), &is_changed);
+            match PayloadDelta::replace(sidecar, old, writer, scope)? {
+                Some((new, step)) => {
+                    payloads.push((sidecar, Arc::new(new)));
+                    delta.push(step);
+                }
+                None => payloads.push((sidecar, Arc::clone(old))),
+            }
+        }
+        Ok((payloads, delta))
+    }
 }
 
 fn ids<'a, D: 'a>(accounts: impl Iterator<Item = &'a Account<'a, D>>) -> HashSet<u32> {
@@ -165,6 +243,7 @@ struct Redone<'a> {
     rosters: Vec<Vec<u8>>,
     former_members: &'a [&'a [u8]],
     moved_names: &'a HashSet<Name<'a>>,
+    splice: Option<&'a Splice<'a>>,
 }
 
 impl Redone<'_> {
@@ -218,5 +297,12 @@ impl Outside for Redone<'_> {
         };
         let gids = || self.other_gids(name, Record::parse(list()).ok());
         self.non_directory.contains(name).then(gids)
+    }
+
+    fn members<'s>(&'s self, group: &groups::Admitted, found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
+        match self.splice {
+            Some(splice) => splice.members(group, found),
+            None => found,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! An update gives the answers of a full build, under any rules and however odd the entries are.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::slice;
 
@@ -15,6 +16,7 @@ use crate::delta::Delta;
 use crate::edition::{Edition, shared_payloads};
 use crate::entries::{Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User};
 use crate::payload::Payload;
+use crate::tables::reach::Lookup;
 use crate::tables::{Rules, build, update};
 
 /// How many keys of each kind there are.
@@ -68,6 +70,17 @@ fn change() -> impl Strategy<Value = (u8, Option<Row>)> {
         5 => (SLOTS..2 * SLOTS, prop::option::weighted(0.8, group)),
         1 => (2 * SLOTS..3 * SLOTS, prop::option::of((0..6u8).prop_map(Row::Other))),
     ]
+}
+
+/// The row as a directory would have it that lists members only by name, only by DN, or in both
+/// ways. A splice is tried only in the first two.
+fn in_schema(mut row: Row, schema: u8) -> Row {
+    match (&mut row, schema) {
+        (Row::Group(_, _, _, dns, _), 0) => dns.clear(),
+        (Row::Group(_, _, names, _, _), 1) => names.clear(),
+        _ => {}
+    }
+    row
 }
 
 fn pack(slot: u8, row: &Row, entries: &mut Entries) {
@@ -240,15 +253,15 @@ fn a_base_with_its_overlay_equals_a_full_build() {
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        cases: std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap()),
+        cases: std::env::var("PROPTEST_CASES").map_or(250, |cases| cases.parse().unwrap()),
         ..Default::default()
     };
-    let overlays = std::cell::Cell::new(0);
+    let (overlays, splices) = (Cell::new(0), Cell::new(0));
     let stops = Stops {
         blocks: Blocks::from_iter([Block::new(b"n9", Some(9), 10, "")]),
         deadline: None,
     };
-    proptest!(config, |(rules in rules(), batches in vec(vec(change(), 1..3), 1..40))| {
+    proptest!(config, |(rules in rules(), schema in 0..3u8, batches in vec(vec(change(), 1..3), 1..40))| {
         let mut rows = BTreeMap::new();
         let mut built = build(&others(), &rules).unwrap();
         let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
@@ -258,7 +271,7 @@ fn a_base_with_its_overlay_equals_a_full_build() {
             let before = rows.clone();
             for (slot, row) in &batch {
                 match row {
-                    Some(row) => rows.insert(*slot, row.clone()),
+                    Some(row) => rows.insert(*slot, in_schema(row.clone(), schema)),
                     None => rows.remove(slot),
                 };
             }
@@ -269,7 +282,14 @@ fn a_base_with_its_overlay_equals_a_full_build() {
             let removed = entries(before.iter().filter(is_touched));
             let put = entries(rows.iter().filter(is_touched));
             let oracle = build(&all, &rules).unwrap().edition;
-            let (next, delta) = update::update(&built, &all, &removed, &put, &rules).unwrap();
+            let updated = |lookup| update::update(&built, &all, &removed, &put, &rules, lookup).unwrap();
+            let (next, delta) = updated(Lookup::All).unwrap();
+            if let Some((spliced, same_delta)) = updated(Lookup::Concerned) {
+                prop_assert_eq!(&same_delta, &delta);
+                prop_assert!(spliced.edition.serves_the_same(&oracle));
+                prop_assert_eq!(&spliced.edition.skipped, &oracle.skipped);
+                splices.set(splices.get() + usize::from(!delta.pairs(None, Table::Groups.into()).is_empty()));
+            }
             prop_assert_eq!(&delta, &Delta::between(&built.edition, &oracle));
             prop_assert!(next.edition.serves_the_same(&oracle));
             prop_assert_eq!(&next.edition.skipped, &oracle.skipped);
@@ -300,5 +320,7 @@ fn a_base_with_its_overlay_equals_a_full_build() {
         }
     });
     let overlays = overlays.get();
-    assert!(overlays > 4000, "only {overlays} editions had an overlay");
+    assert!(overlays > 2000, "only {overlays} editions had an overlay");
+    let splices = splices.get();
+    assert!(splices > 800, "only {splices} splices changed a group");
 }
