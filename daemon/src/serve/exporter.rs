@@ -16,9 +16,12 @@ use super::Shared;
 use super::http::{self, Request, Response};
 use crate::{metrics, threads};
 
-// Any local user can connect, so connections are few and short.
-const MOST_OPEN: usize = 16;
-const LIFETIME: Duration = Duration::from_secs(10);
+/// Any local user can connect, so connections are few and short.
+const LIMITS: http::Limits = http::Limits {
+    most_open: 16,
+    longest_request: Duration::from_secs(10),
+    keep_alive: false,
+};
 
 pub(crate) struct Exporter {
     settings: Metrics,
@@ -47,7 +50,7 @@ impl Exporter {
 
 /// An address may come up after us, so a failure is tried again at each sync.
 async fn listen(address: SocketAddr, mut reports: watch::Receiver<Arc<[u8]>>) {
-    let serve = || async { http::serve(http::bind(address)?, MOST_OPEN, LIFETIME, respond).await };
+    let serve = || async { http::serve(http::bind(address)?, LIMITS, respond).await };
     let Err(error) = serve().await;
     tracing::warn!("cannot serve metrics on {address}: {error}; change [metrics] listen");
     while reports.changed().await.is_ok() {

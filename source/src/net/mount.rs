@@ -1,21 +1,26 @@
 //! File I/O that may never return, as on a hung mount.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use nsswarm_core::Failure;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 /// Lets a few requests overlap, and bounds what a hung mount can hold.
 const THREADS: usize = 4;
 
+type Job = Box<dyn FnOnce() + Send>;
+
 /// A folder that is touched only from threads of its own. They are not the runtime's, which it
 /// would wait for at exit.
 pub struct Folder {
     path: PathBuf,
     threads: Arc<Semaphore>,
+    /// The threads that wait for a job. Starting one costs more than reading a small file.
+    idle: Mutex<Vec<mpsc::Sender<Job>>>,
 }
 
 impl Folder {
@@ -23,6 +28,7 @@ impl Folder {
         Self {
             path: path.to_owned(),
             threads: Arc::new(Semaphore::new(THREADS)),
+            idle: Mutex::default(),
         }
     }
 
@@ -34,18 +40,17 @@ impl Folder {
         let outcome = async {
             let permit = self.threads.clone().acquire_owned().await;
             let (path, (sender, receiver)) = (self.path.clone(), oneshot::channel());
-            let thread = super::spawn("folder", move || {
+            let idle = self.idle.lock().pop();
+            let thread = idle.map_or_else(start_thread, Ok)?;
+            let _ = thread.send(Box::new(move || {
                 let _ = sender.send(job(&path));
                 drop(permit);
-            });
-            thread.map_err(|error| {
-                Failure::busy(format!(
-                    "cannot start a thread: {error}; raise the task limit"
-                ))
-            })?;
-            receiver.await.map_err(|_| {
+            }));
+            let outcome = receiver.await.map_err(|_| {
                 Failure::rejected("the thread that read the folder panicked; report this")
-            })?
+            })?;
+            self.idle.lock().push(thread);
+            outcome
         };
         timeout(limit, outcome).await.map_err(|_| {
             let (path, limit) = (self.path.display(), humantime::format_duration(limit));
@@ -54,6 +59,17 @@ impl Folder {
             ))
         })?
     }
+}
+
+/// Starts a thread that runs the jobs sent to it, until the sender is dropped.
+fn start_thread() -> Result<mpsc::Sender<Job>, Failure> {
+    let (sender, jobs) = mpsc::channel::<Job>();
+    let started = super::spawn("folder", move || jobs.into_iter().for_each(|job| job()));
+    started.map(|()| sender).map_err(|error| {
+        Failure::busy(format!(
+            "cannot start a thread: {error}; raise the task limit"
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -257,6 +257,21 @@ fn the_listener_serves_only_bundles_and_outlasts_idle_connections() {
 }
 
 #[test]
+fn one_connection_carries_several_requests_and_is_closed_when_idle() {
+    sandbox::test(|| {
+        let _head = Head::start_with(IDLE, &listen());
+        let mut stream = TcpStream::connect(PRINTED_LISTEN).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let requests = ["next/0", "manifest"].map(|name| format!("GET /{name} HTTP/1.1\r\n\r\n"));
+        stream.write_all(requests.concat().as_bytes()).unwrap();
+        let mut answers = Vec::new();
+        stream.read_to_end(&mut answers).unwrap();
+        let answers = String::from_utf8_lossy(&answers);
+        assert_eq!(answers.matches("HTTP/1.1 200").count(), 2, "{answers}");
+    });
+}
+
+#[test]
 fn a_head_that_cannot_listen_is_degraded_until_it_can() {
     sandbox::test(|| {
         let squatter = TcpListener::bind(PRINTED_LISTEN).unwrap();

@@ -2,10 +2,10 @@
 //! killed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::Duration;
-use std::{fs, panic};
 
 use nsswarm_host::files;
 use nsswarm_lab::daemon::SNAPSHOT;

@@ -22,9 +22,13 @@ use crate::node::Publication;
 use crate::outputs::Output;
 use crate::threads;
 
-const MOST_OPEN: usize = 1024;
-/// How long a connection may stay open. A request may be a long poll or a slow download.
-const LIFETIME: Duration = long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(20));
+/// A request may be a long poll or a slow download. A node asks for the patch on the connection that
+/// brought the manifest, and then waits there again.
+const LIMITS: http::Limits = http::Limits {
+    most_open: 1024,
+    longest_request: long_poll::LONGEST_HOLD.saturating_add(Duration::from_secs(20)),
+    keep_alive: true,
+};
 
 /// Listens wherever the configuration of the latest publication says.
 pub(crate) struct HeadListener {
@@ -72,7 +76,7 @@ impl HeadListener {
         let (stop, stopped) = oneshot::channel();
         let serve = async move {
             tokio::select! {
-                Err(error) = http::serve(socket, MOST_OPEN, LIFETIME, respond) => Err(error),
+                Err(error) = http::serve(socket, LIMITS, respond) => Err(error),
                 () = announcer::run(manifests, sender) => Ok(()),
                 _ = stopped => Ok(()),
             }
