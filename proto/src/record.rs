@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::{Damaged, is_servable_id};
 
-/// Records begin at multiples of this, which leaves index slots room for a tag.
+/// Records begin at multiples of this, which leaves index buckets room for a tag.
 pub(crate) const ALIGN: usize = 4;
 /// The record is another name for the one whose offset is its id.
 pub(crate) const ALIAS: u8 = 1;

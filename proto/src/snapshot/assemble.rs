@@ -205,7 +205,7 @@ impl Plan<'_> {
 }
 
 /// Says which records go into the index by id. Only the first of a run with one id does, since
-/// thousands of records under one id would make one long run of slots.
+/// thousands of records under one id would make one long run of buckets.
 struct Ids {
     indexed: bool,
     last: Option<u32>,

@@ -1,7 +1,7 @@
 //! Hash tables with linear probing, half full.
 //!
-//! A slot is 32 bits: four of the key's hash, which spare most visits to a wrong record, above the
-//! record's offset in units of `ALIGN`, plus one. Zero is an empty slot.
+//! A bucket is 32 bits: four of the key's hash, which spare most visits to a wrong record, above the
+//! record's offset in units of `ALIGN`, plus one. Zero is an empty bucket.
 
 use crate::Damaged;
 use crate::record::{ALIGN, Record};
@@ -23,7 +23,7 @@ pub fn hash_name(name: &[u8]) -> u64 {
     mix(hash)
 }
 
-/// Two rounds, since after one, ids at some strides would crowd into a few runs of slots.
+/// Two rounds, since after one, ids at some strides would crowd into a few runs of buckets.
 #[inline(always)]
 fn mix(value: u64) -> u64 {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -32,8 +32,8 @@ fn mix(value: u64) -> u64 {
 }
 
 #[inline(always)]
-fn home(hash: u64, slots: usize) -> usize {
-    (((hash >> 32) * slots as u64) >> 32) as usize
+fn home(hash: u64, buckets: usize) -> usize {
+    (((hash >> 32) * buckets as u64) >> 32) as usize
 }
 
 #[inline(always)]
@@ -43,19 +43,19 @@ fn tag(hash: u64) -> u32 {
 
 #[inline(always)]
 pub fn find<'a>(
-    slots: &[u8],
+    buckets: &[u8],
     records: &'a [u8],
     hash: u64,
     mut matches: impl FnMut(&Record<'a>) -> bool,
 ) -> Result<Option<Record<'a>>, Damaged> {
-    let slots = slots.as_chunks().0;
-    let mut at = home(hash, slots.len());
-    for _ in 0..slots.len() {
-        let slot = u32::from_le_bytes(*slots.get(at).ok_or(Damaged)?);
-        let Some(offset) = (slot & OFFSET_MASK).checked_sub(1) else {
+    let buckets = buckets.as_chunks().0;
+    let mut at = home(hash, buckets.len());
+    for _ in 0..buckets.len() {
+        let bucket = u32::from_le_bytes(*buckets.get(at).ok_or(Damaged)?);
+        let Some(offset) = (bucket & OFFSET_MASK).checked_sub(1) else {
             return Ok(None);
         };
-        if slot & !OFFSET_MASK == tag(hash) {
+        if bucket & !OFFSET_MASK == tag(hash) {
             let bytes = records.get(offset as usize * ALIGN..).ok_or(Damaged)?;
             // Most records reach into the next cache line. This fetches it beside the first, and
             // not after.
@@ -65,16 +65,16 @@ pub fn find<'a>(
                 return Ok(Some(record));
             }
         }
-        at = if at + 1 == slots.len() { 0 } else { at + 1 };
+        at = if at + 1 == buckets.len() { 0 } else { at + 1 };
     }
-    // Every table has an empty slot.
+    // Every table has an empty bucket.
     Err(Damaged)
 }
 
 /// Fills a table that has room for all its keys. Of equal keys, `find` meets the earlier first.
 #[cfg(feature = "write")]
 pub struct Filler<'a> {
-    slots: &'a mut [[u8; 4]],
+    buckets: &'a mut [[u8; 4]],
     /// The hashes and offsets of the records that are yet to be entered.
     waiting: alloc::vec::Vec<(u64, usize)>,
 }
@@ -83,9 +83,9 @@ pub struct Filler<'a> {
 impl<'a> Filler<'a> {
     const BATCH: usize = 256;
 
-    pub fn new(slots: &'a mut [u8]) -> Self {
+    pub fn new(buckets: &'a mut [u8]) -> Self {
         Self {
-            slots: slots.as_chunks_mut().0,
+            buckets: buckets.as_chunks_mut().0,
             waiting: alloc::vec::Vec::with_capacity(Self::BATCH),
         }
     }
@@ -99,18 +99,18 @@ impl<'a> Filler<'a> {
     }
 
     pub fn flush(&mut self) {
-        let slots = &mut *self.slots;
-        // A large table does not fit the processor's caches. This loop fetches many slots at once,
+        let buckets = &mut *self.buckets;
+        // A large table does not fit the processor's caches. This loop fetches many buckets at once,
         // where the next one would wait for each in turn.
         for &(hash, _) in &self.waiting {
-            core::hint::black_box(slots[home(hash, slots.len())]);
+            core::hint::black_box(buckets[home(hash, buckets.len())]);
         }
         for (hash, offset) in self.waiting.drain(..) {
-            let mut at = home(hash, slots.len());
-            while slots[at] != [0; 4] {
-                at = if at + 1 == slots.len() { 0 } else { at + 1 };
+            let mut at = home(hash, buckets.len());
+            while buckets[at] != [0; 4] {
+                at = if at + 1 == buckets.len() { 0 } else { at + 1 };
             }
-            slots[at] = (tag(hash) | ((offset / ALIGN) as u32 + 1)).to_le_bytes();
+            buckets[at] = (tag(hash) | ((offset / ALIGN) as u32 + 1)).to_le_bytes();
         }
     }
 }

@@ -41,10 +41,16 @@ impl<'a> Layer<'a> {
 
     #[inline(always)]
     pub fn table(self, table: Table) -> Indexed<'a> {
-        Indexed {
-            layer: self,
-            spans: &self.contents.tables[table as usize],
-        }
+        // Indexing would link a path to a panic into the modules.
+        let [users, groups, members, shadow, netgroups] = &self.contents.tables;
+        let spans = match table {
+            Table::Users => users,
+            Table::Groups => groups,
+            Table::Members => members,
+            Table::Shadow => shadow,
+            Table::Netgroups => netgroups,
+        };
+        Indexed { layer: self, spans }
     }
 
     /// `None` for a section that this payload does not serve.
@@ -92,8 +98,8 @@ impl<'a> Indexed<'a> {
     pub(super) fn find(&self, key: Key) -> Result<Option<Record<'a>>, Damaged> {
         match key {
             Key::Id(id) => {
-                let slots = self.bytes(self.spans.by_id)?;
-                index::find(slots, self.records()?, index::hash_id(id), |record| {
+                let buckets = self.bytes(self.spans.by_id)?;
+                index::find(buckets, self.records()?, index::hash_id(id), |record| {
                     record.id() == id
                 })
             }
@@ -118,8 +124,8 @@ impl<'a> Indexed<'a> {
         name: &[u8],
         mut is_wanted: impl FnMut(&Record<'a>) -> bool,
     ) -> Result<Option<Record<'a>>, Damaged> {
-        let slots = self.bytes(self.spans.by_name)?;
-        index::find(slots, self.records()?, index::hash_name(name), |record| {
+        let buckets = self.bytes(self.spans.by_name)?;
+        index::find(buckets, self.records()?, index::hash_name(name), |record| {
             record.name().iter().eq(name) && is_wanted(record)
         })
     }

@@ -30,8 +30,8 @@ struct PartCuts {
     cuts: Span,
 }
 
-/// Some bytes of a part's records in the base give way to the next ones in the overlay. Either may
-/// be none. The cuts of a part ascend.
+/// Replaces the base's bytes `start..end` with the overlay's next records. An insertion has an empty
+/// range, and a deletion has no records. The cuts of a part ascend.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Cut {
