@@ -112,7 +112,7 @@ pub(crate) fn show(report: &Report) {
     let id = u64::from_str_radix(digits.unwrap_or("0"), 16).unwrap_or(0);
     set_gauges! {
         "nsswarm_snapshot_id" = id as f64,
-            "The first 48 bits of the snapshot's hash; equal on nodes with equal data.";
+            "The first 48 bits of the snapshot's id; equal on nodes with equal data.";
         "nsswarm_snapshot_bytes" = report.snapshot_bytes as f64,
             "The snapshot's size.";
         "nsswarm_skipped_entries" = report.skipped_count as f64,

@@ -11,7 +11,7 @@ use anyhow::Context;
 use nsswarm_core::access::{CompiledAccess, Stops};
 use nsswarm_core::{Block, Blocks, Payload, paths};
 use nsswarm_host::access;
-use nsswarm_host::layers::Checked;
+use nsswarm_host::layers::KnownFiles;
 
 use crate::folder::{DiskFolder, Folder, one_piece};
 
@@ -56,7 +56,7 @@ pub(crate) fn add(
             deadline: None,
         };
         let compiled = CompiledAccess::of(file, snapshot, &stops, access::now());
-        let written = access::write(&compiled.payloads, &mut Checked::default());
+        let written = access::write(&compiled.payloads, &mut KnownFiles::default());
         result = written.context("it is not in force: cannot write the access files");
     } else if paths::access_files().iter().any(|path| path.exists()) {
         result = Err(anyhow::anyhow!(

@@ -14,7 +14,7 @@ use nsswarm_proto::snapshot::Settings;
 pub use nsswarm_reader::bypass;
 use nsswarm_reader::login;
 
-use crate::layers::{Checked, LiveFile};
+use crate::layers::{KnownFiles, LiveFile};
 use crate::{atomic, files, syslog};
 
 /// Whether the user may log in now through a PAM service.
@@ -59,11 +59,12 @@ pub fn live_files() -> [LiveFile; 2] {
     })
 }
 
-/// Makes both files hold these payloads, unless they do. If one fails, the other is still tried.
-pub fn write(payloads: &[Arc<Payload>; 2], checked: &mut Checked) -> io::Result<()> {
+/// Makes both files hold these payloads, unless they do. The private one comes first, so that the
+/// cause of a bar can be told as soon as the bar is in force. If one fails, the other is still tried.
+pub fn write(payloads: &[Arc<Payload>; 2], known: &mut KnownFiles) -> io::Result<()> {
     let mut result = Ok(());
     for (file, payload) in live_files().iter().zip(payloads).rev() {
-        if let Some(prepared) = file.prepare(payload, checked).transpose() {
+        if let Some(prepared) = file.prepare(payload, known).transpose() {
             result = result.and(prepared.and_then(|it| it.top.commit()));
         }
     }

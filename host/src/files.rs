@@ -17,13 +17,13 @@ use nsswarm_proto::snapshot::{
 
 /// Tells whether a file has been replaced, written to, or given another owner or mode.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Stamp {
+pub struct FileVersion {
     file: (u64, u64),
     size: u64,
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileVersion {
     pub fn of(path: &Path) -> Option<Self> {
         let about = fs::metadata(path).ok()?;
         Some(Self {

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nsswarm_core::{Base, Payload, PayloadId, checksum};
-use nsswarm_proto::snapshot::{Header, Settings};
+use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
 
 use crate::atomic::{self, TempFile};
-use crate::files::{self, Stamp, base_path};
+use crate::files::{self, FileVersion, base_path};
 use crate::mapped::{self, Claim, Mapped};
 
 /// A smaller base stays in the daemon's own memory.
@@ -35,16 +35,30 @@ pub struct Prepared {
     _claim: Claim,
 }
 
-/// The live files that were last found right. They are not opened again while their stamps stay.
+/// The live files that were last found right. They are not opened again until they are touched.
 #[derive(Default)]
-pub struct Checked {
-    files: HashMap<PathBuf, (Content, [Option<Stamp>; 2])>,
-    /// Whether a path has got another base since this was last cleared.
+pub struct KnownFiles {
+    by_path: HashMap<PathBuf, Known>,
+    /// Whether a base may be left that no file needs. Whoever removes those clears this.
     pub has_replaced_base: bool,
 }
 
-/// A payload's id, the hash of its base, and the settings.
-type Content = (PayloadId, blake3::Hash, Settings);
+#[derive(Clone, Copy, PartialEq)]
+struct Known {
+    id: PayloadId,
+    base_hash: blake3::Hash,
+    settings: Settings,
+    /// The file at the path, as it was before it was found right. `None` if it had to be written.
+    top: Option<FileVersion>,
+    base: Option<FileVersion>,
+}
+
+/// The file of a base.
+struct BaseFile {
+    file: File,
+    header: Header,
+    was_written: bool,
+}
 
 pub fn is_worth_mapping(base: &Base) -> bool {
     !base.is_mapped && base.bytes().len() >= WORTH_MAPPING
@@ -55,31 +69,42 @@ impl LiveFile {
     pub fn prepare(
         &self,
         payload: &Payload,
-        checked: &mut Checked,
+        known: &mut KnownFiles,
     ) -> io::Result<Option<Prepared>> {
-        let content = (payload.id, payload.base().hash, self.settings);
-        let base = base_path(&self.path, checksum(payload.base().hash));
-        let earlier = checked.files.get(&self.path);
-        checked.has_replaced_base |= earlier.is_none_or(|((_, hash, _), _)| *hash != content.1);
-        let mut stamps = [None; 2];
-        if let Some((_, known)) = earlier.filter(|(known, _)| *known == content) {
-            stamps = [&self.path, &base].map(|path| Stamp::of(path));
-            if stamps == *known && !stamps.contains(&None) {
-                return Ok(None);
-            }
+        let base_hash = payload.base().hash;
+        let base_path = base_path(&self.path, checksum(base_hash));
+        let mut found = Known {
+            id: payload.id,
+            base_hash,
+            settings: self.settings,
+            top: FileVersion::of(&self.path),
+            base: FileVersion::of(&base_path),
+        };
+        let earlier = known.by_path.get(&self.path).copied();
+        if earlier == Some(found) && found.top.and(found.base).is_some() {
+            return Ok(None);
+        }
+        let on_same_base = earlier.filter(|it| it.base_hash == base_hash);
+        known.has_replaced_base |= on_same_base.is_none();
+        if on_same_base.is_none_or(|it| it.base != found.base) {
+            remove_if_damaged(&base_path, payload.base())?;
         }
         atomic::make_folder(self.path.parent().unwrap_or(&self.path))?;
         let prepared = self.prepare_anew(payload);
         if !matches!(prepared, Ok(None)) {
-            stamps = [None; 2];
+            found.top = None;
         }
-        checked.files.insert(self.path.clone(), (content, stamps));
+        known.by_path.insert(self.path.clone(), found);
         prepared
     }
 
     fn prepare_anew(&self, payload: &Payload) -> io::Result<Option<Prepared>> {
         let on_base = checksum(payload.base().hash);
-        let (base, base_header, is_new_base) = self.keep_base(payload.base())?;
+        let BaseFile {
+            file: base,
+            header: base_header,
+            was_written,
+        } = self.keep_base(payload.base())?;
         let is_current = |header: &Header| {
             !header.is_retired() && header.settings() == self.settings && payload.id == header.id()
         };
@@ -88,7 +113,7 @@ impl LiveFile {
             true => inode(&file) == inode(&base),
             false => is_current(&header) && header.base() == Some(on_base),
         };
-        if !is_new_base && open(&self.path).is_some_and(is_in_place) {
+        if !was_written && open(&self.path).is_some_and(is_in_place) {
             return Ok(None);
         }
         let _claim = Claim::on(&base)?;
@@ -107,26 +132,34 @@ impl LiveFile {
         TempFile::write(&self.path, self.mode, &[header.bytes(), overlay])?.owned()
     }
 
-    /// The base's file and its header, and whether it had to be written.
-    fn keep_base(&self, base: &Arc<Base>) -> io::Result<(File, Header, bool)> {
+    /// Writes the base's file, unless it is there.
+    fn keep_base(&self, base: &Arc<Base>) -> io::Result<BaseFile> {
         let path = base_path(&self.path, checksum(base.hash));
         if let Some((file, header)) = open(&path)
             && header.checksum() == checksum(base.hash)
             && !header.is_reclaimed()
         {
-            return Ok((file, header, false));
+            return Ok(BaseFile {
+                file,
+                header,
+                was_written: false,
+            });
         }
         base.assert_intact();
         let header = files::header_of_whole(base, self.settings);
         let temp = TempFile::write(&path, self.mode, &[header.bytes(), base.bytes()])?.owned()?;
         let file = temp.file().try_clone()?;
         temp.commit()?;
-        Ok((file, header, true))
+        Ok(BaseFile {
+            file,
+            header,
+            was_written: true,
+        })
     }
 
     /// The same base, mapped from its file.
     pub fn map_base(&self, base: &Arc<Base>) -> io::Result<Arc<Base>> {
-        let (file, ..) = self.keep_base(base)?;
+        let file = self.keep_base(base)?.file;
         match Base::mapped(Mapped::of(&file)?) {
             Ok(mapped) if mapped.hash == base.hash => Ok(Arc::new(mapped)),
             _ => {
@@ -158,13 +191,34 @@ fn open(path: &Path) -> Option<(File, Header)> {
     (owner(file.metadata()) == owner(fs::metadata(path.parent()?))).then_some((file, header))
 }
 
+/// Compares the file of a small base with the daemon's own copy. A large one is checked when it is
+/// mapped, and there is no other copy from then on.
+fn remove_if_damaged(path: &Path, base: &Base) -> io::Result<()> {
+    if base.bytes().len() < WORTH_MAPPING
+        && let Some((file, _)) = open(path)
+    {
+        let mut bytes = vec![0; base.bytes().len()];
+        if file.read_exact_at(&mut bytes, HEADER_SIZE as u64).is_err() || bytes != base.bytes() {
+            files::remove(path)?;
+        }
+    }
+    Ok(())
+}
+
 fn inode(file: &File) -> Option<u64> {
     Some(file.metadata().ok()?.ino())
 }
 
-/// The bases in a folder that neither a live file nor the daemon needs, each with the name of the
-/// file that it was for.
-pub fn unused_bases(folder: &Path) -> Vec<(PathBuf, PathBuf)> {
+/// A base that no live file names.
+pub struct UnusedBase {
+    pub path: PathBuf,
+    /// The live file that it was for.
+    pub used_for: PathBuf,
+    /// Whether the daemon still maps it, or is about to name it.
+    pub is_claimed: bool,
+}
+
+pub fn unused_bases(folder: &Path) -> Vec<UnusedBase> {
     let mut unused = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let path = entry.path();
@@ -185,8 +239,14 @@ pub fn unused_bases(folder: &Path) -> Vec<(PathBuf, PathBuf)> {
                 .metadata()
                 .is_ok_and(|it| mapped::is_claimed(it.ino()))
         };
-        if is_base && !is_claimed() && !is_needed() {
-            unused.push((path, top));
+        // The claim is read first, since it ends only once the live file names the base.
+        let is_claimed = is_base && is_claimed();
+        if is_base && !is_needed() {
+            unused.push(UnusedBase {
+                path,
+                used_for: top,
+                is_claimed,
+            });
         }
     }
     unused

@@ -91,7 +91,7 @@ pub(super) fn concerned<'a>(
     if !of_logins(Section::Rules).is_empty() {
         return None;
     }
-    let mut names = before.named_otherwise(after)?;
+    let mut names = before.changed_roster_members(after)?;
     names.extend(of_snapshot(Table::Users).into_keys());
     names.extend(of_logins(Section::Permits).into_keys());
     if !before.goes_by_permits() || !after.goes_by_permits() {

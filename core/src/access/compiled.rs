@@ -88,7 +88,7 @@ impl CompiledAccess {
         let user = |name: &Vec<u8>| new.snapshot.exactly_named(Table::Users, name);
         let mut file = AccessFile::of_users(&after, names.iter().filter_map(user));
         stops.add_to(&mut file, Some(&new.snapshot));
-        let earlier = AccessFile::excerpt(&self.payloads[1], names.iter().map(Vec::as_slice));
+        let earlier = AccessFile::excerpt(self.private(), names.iter().map(Vec::as_slice));
         Some(Self {
             payloads: self.with(&file, &names, now),
             valid: now..file
@@ -102,9 +102,14 @@ impl CompiledAccess {
         })
     }
 
+    pub fn private(&self) -> &Arc<Payload> {
+        let [_public, private] = &self.payloads;
+        private
+    }
+
     /// How many users of its snapshot may log in by SSH.
     pub fn admitted(&self, snapshot: &Payload) -> usize {
-        let of_all = AccessFile::excerpt(&self.payloads[1], [EVERYBODY]);
+        let of_all = AccessFile::excerpt(self.private(), [EVERYBODY]);
         match of_all.refusal(EVERYBODY, self.valid.start) {
             Some(_) => 0,
             None => snapshot.snapshot().count(Table::Users) - self.refused,
@@ -119,7 +124,7 @@ impl CompiledAccess {
             None => earlier.records(BARS).map(|bars| bars.name()).collect(),
         };
         names.retain(|name| {
-            self.payloads[1].named(BARS, name).is_none()
+            self.private().named(BARS, name).is_none()
                 && !name.starts_with(EVERYBODY)
                 && next.exactly_named(Table::Users, name).is_none()
         });
@@ -132,13 +137,13 @@ impl CompiledAccess {
     fn with(&self, file: &AccessFile, names: &Names, now: u64) -> [Arc<Payload>; 2] {
         let [public, private] = &self.payloads;
         [
-            edited(public, &file.public(now), names),
-            edited(private, file, names),
+            with_bars(public, &file.public(now), names),
+            with_bars(private, file, names),
         ]
     }
 }
 
-fn edited(old: &Arc<Payload>, file: &AccessFile, names: &Names) -> Arc<Payload> {
+fn with_bars(old: &Arc<Payload>, file: &AccessFile, names: &Names) -> Arc<Payload> {
     const FITS: &str = "the bars are smaller than the facts behind them";
     let writer = file.to_writer();
     let written = writer.records(BARS).expect(FITS).unwrap_or_default();

@@ -144,7 +144,7 @@ impl<'a> Judge<'a> {
 
     /// The users whom a roster has brought into a group that the rules name, or out of one. `later`
     /// has the same rules. `None` if the rules mean other groups there, or if a pin has changed.
-    pub(super) fn named_otherwise(&self, later: &Self) -> Option<BTreeSet<&'a [u8]>> {
+    pub(super) fn changed_roster_members(&self, later: &Self) -> Option<BTreeSet<&'a [u8]>> {
         let pin = |judge: &Self| judge.pinned.as_ref().map(|it| it.facts.logins.id);
         let folds_case = |judge: &Self| judge.latest.facts.snapshot.snapshot().folds_case();
         let (before, after) = (self.people(), later.people());

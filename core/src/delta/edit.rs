@@ -33,9 +33,6 @@ impl Edit {
         new: &[u8],
         kind: Option<&Kind>,
     ) -> Option<Self> {
-        if old == new {
-            return None;
-        }
         let old = slots::without_offsets(old);
         let new = slots::without_offsets(new);
         if old == new {

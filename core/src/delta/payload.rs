@@ -162,7 +162,7 @@ impl PayloadDelta {
         if new_slots.is_empty() {
             return Ok(None);
         }
-        let new = edited(sidecar, old, old.shape(), &new_slots)?;
+        let new = edited_with_counts(sidecar, old, old.shape(), &new_slots)?;
         delta.to = Some(Outline::of(&new));
         Ok(Some((new, delta)))
     }
@@ -195,7 +195,7 @@ impl PayloadDelta {
                 own.insert(position, new);
             }
         }
-        match edited(last.sidecar, &old, outline.shape, &new_slots) {
+        match edited_with_counts(last.sidecar, &old, outline.shape, &new_slots) {
             Ok(new) if new.id == outline.id => Ok(Some(Arc::new(new))),
             _ => Err(Mismatch),
         }
@@ -222,7 +222,7 @@ impl PayloadDelta {
 }
 
 /// `old` with these slots. Its counts follow from those of `old`, if they are known.
-fn edited(
+fn edited_with_counts(
     sidecar: Option<Sidecar>,
     old: &Payload,
     shape: Shape,

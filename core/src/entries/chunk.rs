@@ -63,7 +63,7 @@ impl Chunk {
         }
     }
 
-    /// The entries from the offset `start` on, each after its own.
+    /// Each entry from the offset `start` on, with its offset.
     pub(super) fn entries(
         &self,
         start: usize,

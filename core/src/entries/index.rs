@@ -15,7 +15,7 @@ pub(super) struct Location {
     pub offset: usize,
 }
 
-/// A tag above a location.
+/// A tag in the high bits, and a location in the low ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Posting(u64);
 

@@ -127,7 +127,7 @@ impl Entries {
 
     /// The groups that list one of the terms as a member, by name or by DN, and a few others.
     pub fn holding(&self, terms: &Terms) -> Vec<Packed<'_>> {
-        self.search(Role::Held, terms)
+        self.search(Role::Member, terms)
     }
 
     /// The users whose primary group has one of these SIDs, and a few others.

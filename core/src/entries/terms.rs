@@ -18,7 +18,7 @@ pub(super) enum Role {
     /// Its key, its place, its names, its id and its SID. For what is no account, its kind too.
     Own,
     /// The names and DNs of a group's members.
-    Held,
+    Member,
     /// The SID of a user's primary group.
     Primary,
     GroupDn,
@@ -103,10 +103,10 @@ pub(super) fn each_tag(entry: Packed, mut note: impl FnMut(Tag)) {
         }
         Body::Group(group) => {
             for member in group.members {
-                note(Role::Held, hash_name(member));
+                note(Role::Member, hash_name(member));
             }
             for dn in group.member_dns {
-                note(Role::Held, hash(dn));
+                note(Role::Member, hash(dn));
             }
             note(Role::GroupDn, hash(place));
             if !group.sid.is_empty() {

@@ -8,7 +8,7 @@ use nsswarm_proto::{Damaged, Part};
 
 use super::slots::{self, Position};
 
-/// A guide has the offset of one in so many slots.
+/// A sparse index has the offset of one in so many slots.
 const STRIDE: usize = 32;
 
 pub struct Base {
@@ -18,12 +18,12 @@ pub struct Base {
     /// Whether the bytes are those of a mapped file, and take no private memory.
     pub is_mapped: bool,
     /// By `Part::place`.
-    guides: OnceLock<Vec<Guide>>,
+    sparse_indexes: OnceLock<Vec<SparseIndex>>,
 }
 
 /// Finds where a position lies among a part's records, even if no record has it.
 #[derive(Default)]
-struct Guide {
+struct SparseIndex {
     offsets: Vec<u32>,
     has_disorder: bool,
 }
@@ -50,7 +50,7 @@ impl Base {
             hash: blake3::hash((*bytes).as_ref()),
             bytes,
             is_mapped,
-            guides: OnceLock::new(),
+            sparse_indexes: OnceLock::new(),
         })
     }
 
@@ -73,7 +73,7 @@ impl Base {
 
     /// Does the work that the first edit would otherwise wait for.
     pub fn prepare_for_edits(&self) {
-        self.guides();
+        self.sparse_indexes();
     }
 
     pub(super) fn layer(&self) -> Layer<'_> {
@@ -86,13 +86,13 @@ impl Base {
 
     /// Whether every record lies at its position, as in all that a build makes.
     pub(super) fn is_in_order(&self) -> bool {
-        !self.guides().iter().any(|guide| guide.has_disorder)
+        !self.sparse_indexes().iter().any(|index| index.has_disorder)
     }
 
     /// Where the slot at this position lies among the part's records, or would lie.
     pub(super) fn locate(&self, part: Part, wanted: Position<&[u8]>) -> Range<usize> {
         let records = self.records(part);
-        let offsets = &self.guides()[part.place()].offsets;
+        let offsets = &self.sparse_indexes()[part.place()].offsets;
         let is_reached =
             |&at: &u32| Position::of_slot(part, &records[at as usize..]) <= Some(wanted);
         let reached = &offsets[..offsets.partition_point(is_reached)];
@@ -108,20 +108,21 @@ impl Base {
         start..start
     }
 
-    fn guides(&self) -> &[Guide] {
-        let guide = |part| {
-            let mut guide = Guide::default();
+    fn sparse_indexes(&self) -> &[SparseIndex] {
+        let index = |part| {
+            let mut index = SparseIndex::default();
             let mut offset = 0;
             for (number, slot) in slots::slots(part, self.records(part)).enumerate() {
                 if number % STRIDE == 0 {
-                    guide.offsets.push(offset);
+                    index.offsets.push(offset);
                 }
-                guide.has_disorder |= !slots::is_in_order(part, slot);
+                index.has_disorder |= !slots::is_in_order(part, slot);
                 offset += slot.1.len() as u32;
             }
-            guide
+            index
         };
-        self.guides.get_or_init(|| Part::all().map(guide).collect())
+        self.sparse_indexes
+            .get_or_init(|| Part::all().map(index).collect())
     }
 }
 

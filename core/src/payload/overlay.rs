@@ -119,7 +119,7 @@ impl<'a> Pieces<'a> {
 
     /// All the pieces in order, with these slots in them. `replaced` is told of each old slot and
     /// the new one.
-    fn edited(
+    fn merge_in(
         mut self,
         new_slots: &[(Position<&'a [u8]>, &'a [u8])],
         mut replaced: impl FnMut(&[u8], &[u8]),
@@ -174,7 +174,7 @@ impl Payload {
             let own = Vec::from_iter(own.map(|(position, slot)| (*position, &**slot)));
             can_overlay &= own.iter().all(|&slot| slots::is_in_order(part, slot));
             let (cut_count, pieces) =
-                Pieces::of(self, part).edited(&own, |old, new| sum.replace(part, old, new));
+                Pieces::of(self, part).merge_in(&own, |old, new| sum.replace(part, old, new));
             let sizes = pieces.iter().map(|it| it.own.len() + size_of::<Cut>());
             own_size += sizes.sum::<usize>();
             parts.push((part, cut_count, pieces));
@@ -184,6 +184,7 @@ impl Payload {
             return self.overlaid(shape, sum, &parts);
         }
 
+        self.base.assert_intact();
         let mut assembly = shape.assembly(None);
         for (part, _, pieces) in parts.iter().filter(|(part, ..)| shape.serves(*part)) {
             let records = self.base.records(*part);

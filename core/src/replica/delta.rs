@@ -168,3 +168,52 @@ fn large_ones(entries: &Entries) -> HashMap<&[u8], Packed<'_>> {
         .filter(|it| it.bytes().len() >= LARGE_GROUP);
     large.map(|entry| (entry.key(), entry)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Uptime;
+    use crate::entries::{Body, Entry, Group};
+    use crate::replica::{Changed, EntryChanges};
+
+    fn everybody(names: &[String]) -> Entries {
+        let body = Body::Group(Group {
+            members: names.iter().map(String::as_bytes).collect(),
+            ..Group::default()
+        });
+        let mut entries = Entries::default();
+        entries.push(&Entry::keyed(b"everybody", body));
+        entries
+    }
+
+    #[test]
+    fn the_edits_of_a_large_group_are_stored_as_single_members_and_replayed() {
+        let mut names = Vec::from_iter((0..5000).map(|number| format!("u{number}")));
+        let mut replica = Replica::from(everybody(&names));
+        let checkpoint: Vec<u8> = replica.to_stored().flatten().collect();
+        let mut deltas = Vec::new();
+        for round in 0..20 {
+            names.remove(round * 97);
+            names.insert(round * 201, format!("new{round}"));
+            let group = everybody(&names);
+            let mut changed = Changed::from(&replica.entries);
+            changed.apply(&EntryChanges {
+                put: group.packed().collect(),
+                ..EntryChanges::default()
+            });
+            let mut unsaved = Unsaved::Nothing;
+            replica.accept(changed, Uptime::default(), &mut unsaved);
+            deltas.push(replica.take_delta(&mut unsaved).unwrap());
+
+            let stored = bincode::encode_to_vec(deltas.last(), bincode::config::standard());
+            assert!(stored.unwrap().len() < 200);
+            let replayed = Replica::from_stored(&checkpoint, deltas.iter()).unwrap();
+            assert!(
+                replayed
+                    .to_stored()
+                    .flatten()
+                    .eq(replica.to_stored().flatten())
+            );
+        }
+    }
+}

@@ -8,7 +8,7 @@ use super::reach::Change;
 use crate::entries::{Entries, EntryKind, Group, Packed, Terms};
 
 /// A group entry as it is now, or as it was before the change.
-pub(super) struct Node<'a> {
+pub(super) struct GroupCopy<'a> {
     pub entry: Packed<'a>,
     pub group: Group<'a>,
     pub is_former: bool,
@@ -16,11 +16,11 @@ pub(super) struct Node<'a> {
     parents: Vec<usize>,
 }
 
-/// Some nodes, by their places in the graph.
+/// Some copies, by their places in the graph.
 pub(super) type Places = BTreeSet<usize>;
 
 pub(super) struct Graph<'a> {
-    nodes: Vec<Node<'a>>,
+    copies: Vec<GroupCopy<'a>>,
     by_dn: HashMap<&'a [u8], Vec<usize>>,
 }
 
@@ -64,11 +64,11 @@ impl<'a> Graph<'a> {
         for (place, entry) in all().filter(|(_, entry)| !entry.normalised_dn().is_empty()) {
             by_dn.entry(entry.normalised_dn()).or_default().push(place);
         }
-        let mut nodes = Vec::new();
+        let mut copies = Vec::new();
         for (place, entry) in all() {
-            let group = entry.group().expect("a node is a group");
+            let group = entry.group().expect("the graph has only groups");
             let children = group.member_dns.iter().filter_map(|dn| by_dn.get(dn));
-            nodes.push(Node {
+            copies.push(GroupCopy {
                 entry,
                 is_former: place >= present.len(),
                 children: children.flatten().copied().collect(),
@@ -76,22 +76,23 @@ impl<'a> Graph<'a> {
                 group,
             });
         }
-        for place in 0..nodes.len() {
-            for index in 0..nodes[place].children.len() {
-                let child = nodes[place].children[index];
-                nodes[child].parents.push(place);
+        for place in 0..copies.len() {
+            for index in 0..copies[place].children.len() {
+                let child = copies[place].children[index];
+                copies[child].parents.push(place);
             }
         }
-        Self { nodes, by_dn }
+        Self { copies, by_dn }
     }
 
-    pub(super) fn nodes<'g>(&'g self, places: &Places) -> impl Iterator<Item = &'g Node<'a>> {
-        places.iter().map(|&place| &self.nodes[place])
+    pub(super) fn copies<'g>(&'g self, places: &Places) -> impl Iterator<Item = &'g GroupCopy<'a>> {
+        places.iter().map(|&place| &self.copies[place])
     }
 
-    pub(super) fn places(&self, is_wanted: impl Fn(&Node<'a>) -> bool) -> Places {
-        let all = 0..self.nodes.len();
-        all.filter(|&place| is_wanted(&self.nodes[place])).collect()
+    pub(super) fn places(&self, is_wanted: impl Fn(&GroupCopy<'a>) -> bool) -> Places {
+        let all = 0..self.copies.len();
+        all.filter(|&place| is_wanted(&self.copies[place]))
+            .collect()
     }
 
     pub(super) fn with_dn(&self, dn: &[u8]) -> &[usize] {
@@ -101,8 +102,8 @@ impl<'a> Graph<'a> {
     /// For each group that a change has removed or `put`, its former copy and its present one.
     pub(super) fn changed(&self, put: &HashSet<&[u8]>) -> impl Iterator<Item = Places> {
         let mut by_key: HashMap<&[u8], Places> = HashMap::default();
-        for place in self.places(|node| node.is_former || put.contains(node.entry.key())) {
-            let key = self.nodes[place].entry.key();
+        for place in self.places(|copy| copy.is_former || put.contains(copy.entry.key())) {
+            let key = self.copies[place].entry.key();
             by_key.entry(key).or_default().insert(place);
         }
         by_key.into_values()
@@ -110,20 +111,24 @@ impl<'a> Graph<'a> {
 
     /// These groups, and those that hold them at any depth.
     pub(super) fn above(&self, starts: Places) -> Places {
-        self.closure(starts, |node| &node.parents)
+        self.closure(starts, |copy| &copy.parents)
     }
 
     /// These groups, and those that they hold at any depth.
     pub(super) fn below(&self, starts: Places) -> Places {
-        self.closure(starts, |node| &node.children)
+        self.closure(starts, |copy| &copy.children)
     }
 
-    fn closure(&self, starts: Places, next: impl for<'n> Fn(&'n Node) -> &'n [usize]) -> Places {
+    fn closure(
+        &self,
+        starts: Places,
+        next: impl for<'n> Fn(&'n GroupCopy) -> &'n [usize],
+    ) -> Places {
         let mut unvisited = Vec::from_iter(starts);
         let mut met = Places::new();
         while let Some(place) = unvisited.pop() {
             if met.insert(place) {
-                unvisited.extend(next(&self.nodes[place]));
+                unvisited.extend(next(&self.copies[place]));
             }
         }
         met

@@ -28,7 +28,7 @@ use nsswarm_proto::snapshot::TooLarge;
 use self::findings::Findings;
 use self::judge::Judge;
 use self::membership::Nothing;
-use self::reach::Lookup;
+use self::reach::MemberScope;
 use self::records::{Accounts, Selection};
 pub use self::rules::Rules;
 pub use self::trace::trace;
@@ -90,9 +90,9 @@ pub(crate) fn update(
     /// in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
-    for lookup in [Lookup::Concerned, Lookup::All] {
+    for member_scope in [MemberScope::Concerned, MemberScope::All] {
         if is_small
-            && let Some(done) = update::update(earlier, entries, removed, put, rules, lookup)?
+            && let Some(done) = update::update(earlier, entries, removed, put, rules, member_scope)?
         {
             return Ok(done);
         }

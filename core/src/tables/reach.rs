@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 
 use super::findings::Findings;
-use super::graph::{Graph, Node, nearby_groups};
+use super::graph::{Graph, GroupCopy, nearby_groups};
 use super::groups;
 use super::judge::{Judge, Name};
 use super::rivals::Rivals;
@@ -34,7 +34,7 @@ pub(super) struct Change<'a> {
 
 /// Which members of the groups that it writes again an update looks up.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lookup {
+pub(super) enum MemberScope {
     /// Only those whom the change concerns. See `splice`.
     Concerned,
     All,
@@ -43,7 +43,7 @@ pub(super) enum Lookup {
 pub(super) struct Reach<'a> {
     /// The users and groups whose records are written again.
     pub accounts: Vec<Packed<'a>>,
-    /// With `Lookup::All`, the other users whom those groups list. Only their names are needed.
+    /// With `MemberScope::All`, the other users whom those groups list. Only their names are needed.
     pub bystanders: Vec<Packed<'a>>,
     /// The names that have joined or left a group, as the group spells them.
     pub members: Vec<&'a [u8]>,
@@ -57,7 +57,7 @@ pub(super) fn reach<'a>(
     mut rivals: Rivals<'a>,
     findings: &Findings,
     judge: &Judge,
-    lookup: Lookup,
+    member_scope: MemberScope,
 ) -> Reach<'a> {
     // Each group that is written again has members, and each of those accounts may have rivals that
     // are groups. That seldom takes a second round.
@@ -68,26 +68,26 @@ pub(super) fn reach<'a>(
         let graph = Graph::new(nearby, change.former_groups);
 
         let moved = &change.moved_users;
-        let is_altered = |node: &Node| {
-            node.is_former
-                || change.put.contains(node.entry.key())
-                || change.renumbered.contains(node.entry.key())
-                || moved.are_in(node, judge)
+        let is_altered = |copy: &GroupCopy| {
+            copy.is_former
+                || change.put.contains(copy.entry.key())
+                || change.renumbered.contains(copy.entry.key())
+                || moved.are_in(copy, judge)
         };
         // A group is altered if it holds an altered one at any depth. To write it again takes all
         // the groups below it.
         let mut altered = graph.above(graph.places(is_altered));
-        altered.extend(graph.places(|node| rivals.has(node.entry)));
+        altered.extend(graph.places(|copy| rivals.has(copy.entry)));
         let written = graph.below(altered);
-        let written = Vec::from_iter(graph.nodes(&written).filter(|node| !node.is_former));
+        let written = Vec::from_iter(graph.copies(&written).filter(|copy| !copy.is_former));
 
         let joiners = joiners_and_leavers(&graph, change, judge);
         let mut accounts = joiners.users(entries, judge);
-        accounts.extend(written.iter().map(|node| node.entry));
+        accounts.extend(written.iter().map(|copy| copy.entry));
         rivals.add(accounts);
 
         let mut bystanders = Vec::new();
-        if lookup == Lookup::All {
+        if member_scope == MemberScope::All {
             // A user who was left out in whole or in part must be judged again.
             let listed = all_members(&graph, &written, &rivals, judge).users(entries, judge);
             let doubtful;
@@ -98,7 +98,7 @@ pub(super) fn reach<'a>(
             let mut listed = Listed::default();
             listed
                 .dns
-                .extend(written.iter().map(|node| node.entry.normalised_dn()));
+                .extend(written.iter().map(|copy| copy.entry.normalised_dn()));
             listed.dns.retain(|dn| !dn.is_empty());
             rivals.add(listed.users(entries, judge));
         }
@@ -146,25 +146,25 @@ impl<'a> Listed<'a> {
 /// Everybody whom the `written` groups list, or their rosters would.
 fn all_members<'a>(
     graph: &Graph<'a>,
-    written: &[&Node<'a>],
+    written: &[&GroupCopy<'a>],
     rivals: &Rivals<'a>,
     judge: &Judge,
 ) -> Listed<'a> {
     let mut listed = Listed::default();
-    for node in written {
-        listed.add_members(&node.group);
+    for copy in written {
+        listed.add_members(&copy.group);
     }
     // A roster lists those whose primary group it is, too.
-    let has_roster = |node: &Node| {
-        let is_rival = |other: &Packed| other.key() != node.entry.key();
-        !groups::is_servable(node.entry, judge) || rivals.of(&[node.entry]).iter().any(is_rival)
+    let has_roster = |copy: &GroupCopy| {
+        let is_rival = |other: &Packed| other.key() != copy.entry.key();
+        !groups::is_servable(copy.entry, judge) || rivals.of(&[copy.entry]).iter().any(is_rival)
     };
     if judge.rules.token_groups {
-        let with_rosters = graph.places(|node| rivals.has(node.entry) && has_roster(node));
+        let with_rosters = graph.places(|copy| rivals.has(copy.entry) && has_roster(copy));
         let below = graph.below(with_rosters);
         listed
             .sids
-            .extend(graph.nodes(&below).map(|it| it.group.sid));
+            .extend(graph.copies(&below).map(|it| it.group.sid));
     }
     listed
 }
@@ -175,20 +175,20 @@ fn all_members<'a>(
 /// all that the group holds or held, at any depth.
 fn joiners_and_leavers<'a>(graph: &Graph<'a>, change: &Change<'a>, judge: &Judge) -> Listed<'a> {
     let mut listed = Listed::default();
-    let mut whole = graph.places(|node| {
+    let mut whole = graph.places(|copy| {
         // A DN that holds both a user and a group stands for the user, so a user who comes or goes
         // there changes that.
-        change.moved_users.dns.contains(node.entry.normalised_dn())
-            || change.renumbered.contains(node.entry.key())
+        change.moved_users.dns.contains(copy.entry.normalised_dn())
+            || change.renumbered.contains(copy.entry.key())
     });
     for versions in graph.changed(&change.put) {
-        let identity = |node: &Node<'a>| {
+        let identity = |copy: &GroupCopy<'a>| {
             let Group {
                 sid, distribution, ..
-            } = node.group;
-            (node.entry.normalised_dn(), sid, distribution)
+            } = copy.group;
+            (copy.entry.normalised_dn(), sid, distribution)
         };
-        match Vec::from_iter(graph.nodes(&versions))[..] {
+        match Vec::from_iter(graph.copies(&versions))[..] {
             [one, other] if identity(one) == identity(other) => {
                 let names = ListEdit::between(&one.group.members, &other.group.members);
                 let dns = ListEdit::between(&one.group.member_dns, &other.group.member_dns);
@@ -203,10 +203,10 @@ fn joiners_and_leavers<'a>(graph: &Graph<'a>, change: &Change<'a>, judge: &Judge
             _ => whole.extend(versions),
         }
     }
-    for node in graph.nodes(&graph.below(whole)) {
-        listed.add_members(&node.group);
+    for copy in graph.copies(&graph.below(whole)) {
+        listed.add_members(&copy.group);
         if judge.rules.token_groups {
-            listed.sids.push(node.group.sid);
+            listed.sids.push(copy.group.sid);
         }
     }
     listed
@@ -219,7 +219,7 @@ impl References<'_> {
     }
 
     /// Whether the group holds any of these users, or shares a DN with one.
-    fn are_in(&self, Node { entry, group, .. }: &Node, judge: &Judge) -> bool {
+    fn are_in(&self, GroupCopy { entry, group, .. }: &GroupCopy, judge: &Judge) -> bool {
         let is_named = |name: &&[u8]| self.names.contains(&*judge.spelling(name));
         self.sids.contains(group.sid)
             || self.dns.contains(entry.normalised_dn())

@@ -59,9 +59,7 @@ pub(super) fn write(
             .filter_map(|&person| users.get(person as usize));
         let roster = Roster {
             names: names.iter().map(Vec::as_slice).collect(),
-            gid: group
-                .gid
-                .and_then(|gid| str::from_utf8(gid).ok()?.parse().ok()),
+            gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
             members: members.map(|user| user.served_name()).collect(),
         };

@@ -14,7 +14,7 @@ use nsswarm_proto::{Part, Table};
 use super::findings::Findings;
 use super::judge::{Judge, Name};
 use super::membership::Outside;
-use super::reach::{Change, Lookup, Reach, References, reach};
+use super::reach::{Change, MemberScope, Reach, References, reach};
 use super::records::{self, Accounts, Selection, Writers};
 use super::rivals::Rivals;
 use super::settle::Account;
@@ -27,14 +27,14 @@ use crate::payload::Payload;
 use crate::payload::slots::Position;
 
 /// `earlier` was built under `rules`. Since then the copies in `removed` went and those in `put`
-/// came, which gave `entries`. `None` if `lookup` does not suffice for this change.
+/// came, which gave `entries`. `None` if `member_scope` does not suffice for this change.
 pub(super) fn update(
     earlier: &Built,
     entries: &Entries,
     removed: &Entries,
     put: &Entries,
     rules: &Rules,
-    lookup: Lookup,
+    member_scope: MemberScope,
 ) -> Result<Option<(Built, Delta)>, TooLarge> {
     let judge = Judge::new(rules);
     let snapshot = &*earlier.edition.snapshot;
@@ -51,43 +51,54 @@ pub(super) fn update(
         .iter()
         .filter(|it| !put_keys.contains(it.key()));
     let admitted = |entries| Accounts::admit(&entries, &judge, &mut Findings::default());
-    let gone = admitted(Selection::of(before.iter().chain(unchanged.copied())));
-    let come = admitted(Selection::of(rivals.found.iter().copied()));
+    let served_before = admitted(Selection::of(before.iter().chain(unchanged.copied())));
+    let served_after = admitted(Selection::of(rivals.found.iter().copied()));
 
     let change = Change {
         former_groups: before.of_kind(EntryKind::Group),
-        renumbered: renumbered(&gone.groups, &come.groups),
+        renumbered: renumbered(&served_before.groups, &served_after.groups),
         put: put_keys,
-        moved_users: moved(&gone.users, &come.users),
+        moved_users: moved(&served_before.users, &served_after.users),
     };
-    let step = Step {
+    let update = Update {
         earlier,
         entries,
         before: &before,
         after: &after,
-        gone: &gone,
+        served_before: &served_before,
         change: &change,
         judge: &judge,
     };
-    let reach = reach(entries, &change, rivals, &earlier.findings, &judge, lookup);
-    step.take(reach, lookup)
+    let reach = reach(
+        entries,
+        &change,
+        rivals,
+        &earlier.findings,
+        &judge,
+        member_scope,
+    );
+    update.finish(reach, member_scope)
 }
 
 /// A change, and what is known of it before any group's members are looked up.
-struct Step<'a> {
+struct Update<'a> {
     earlier: &'a Built,
     entries: &'a Entries,
     /// The copies that went, and those that came.
     before: &'a Selection<'a>,
     after: &'a Selection<'a>,
     /// The accounts that the change may have unsettled, as they were served before it.
-    gone: &'a Accounts<'a>,
+    served_before: &'a Accounts<'a>,
     change: &'a Change<'a>,
     judge: &'a Judge<'a>,
 }
 
-impl<'a> Step<'a> {
-    fn take(&self, reach: Reach<'a>, lookup: Lookup) -> Result<Option<(Built, Delta)>, TooLarge> {
+impl<'a> Update<'a> {
+    fn finish(
+        &self,
+        reach: Reach<'a>,
+        member_scope: MemberScope,
+    ) -> Result<Option<(Built, Delta)>, TooLarge> {
         let Self {
             earlier,
             change,
@@ -102,7 +113,7 @@ impl<'a> Step<'a> {
 
         let mut splice = None;
         let narrowed;
-        if lookup == Lookup::Concerned {
+        if member_scope == MemberScope::Concerned {
             let before = Before {
                 snapshot,
                 findings: &earlier.findings,
@@ -119,15 +130,15 @@ impl<'a> Step<'a> {
         let mut findings = Findings::default();
         let mut accounts = Accounts::admit(&selection, judge, &mut findings);
         if let Some(splice) = &mut splice {
-            splice.note_users(&self.gone.users);
+            splice.note_users(&self.served_before.users);
             splice.note_users(&accounts.users);
         }
         let groups = [&selection, self.before].map(|entries| entries.of_kind(EntryKind::Group));
         let rosters = groups.concat().into_iter().map(rosters::record_name);
         let redone = Redone {
             snapshot,
-            uids: ids(accounts.users.iter().chain(&self.gone.users)),
-            gids: ids(accounts.groups.iter().chain(&self.gone.groups)),
+            uids: ids(accounts.users.iter().chain(&self.served_before.users)),
+            gids: ids(accounts.groups.iter().chain(&self.served_before.groups)),
             non_directory,
             rosters: rosters.collect(),
             former_members: &reach.members,
@@ -199,29 +210,33 @@ fn ids<'a, D: 'a>(accounts: impl Iterator<Item = &'a Account<'a, D>>) -> HashSet
 
 /// The keys of the group entries that are not served under the same gid on both sides.
 fn renumbered<'a>(
-    gone: &[groups::Admitted<'a>],
-    come: &[groups::Admitted<'a>],
+    served_before: &[groups::Admitted<'a>],
+    served_after: &[groups::Admitted<'a>],
 ) -> HashSet<&'a [u8]> {
-    let [gone, come] = [gone, come].map(|groups| {
+    let [served_before, served_after] = [served_before, served_after].map(|groups| {
         let with_entries = groups.iter().filter(|group| group.detail.is_some());
         HashSet::from_iter(with_entries.map(|group| (group.entry.key(), group.id)))
     });
-    gone.symmetric_difference(&come)
+    served_before
+        .symmetric_difference(&served_after)
         .map(|&(key, _)| key)
         .collect()
 }
 
 /// The references to the users whose groups may differ. An edit of a shell or a home moves nobody.
-fn moved<'a>(gone: &[users::Admitted<'a>], come: &[users::Admitted<'a>]) -> References<'a> {
+fn moved<'a>(
+    served_before: &[users::Admitted<'a>],
+    served_after: &[users::Admitted<'a>],
+) -> References<'a> {
     let identity = |user: &users::Admitted<'a>| {
         let names: Vec<Name> = user.names().cloned().collect();
         let (spelling, _) = user.entry.names();
         (names, user.entry.normalised_dn(), user.detail, spelling)
     };
-    let gone: HashSet<_> = gone.iter().map(identity).collect();
-    let come: HashSet<_> = come.iter().map(identity).collect();
+    let served_before: HashSet<_> = served_before.iter().map(identity).collect();
+    let served_after: HashSet<_> = served_after.iter().map(identity).collect();
     let mut references = References::default();
-    for (names, dn, ties, _spelling) in gone.symmetric_difference(&come) {
+    for (names, dn, ties, _spelling) in served_before.symmetric_difference(&served_after) {
         references.names.extend(names.iter().cloned());
         if !dn.is_empty() {
             references.dns.insert(dn);

@@ -13,9 +13,9 @@ use crate::folder::Folder;
 
 /// The files that were found intact, by name. One is read again once its size or its time differs.
 #[derive(Default)]
-pub(super) struct Verified(HashMap<String, (Stamp, Option<PatchOutline>)>);
+pub(super) struct Verified(HashMap<String, (SizeAndTime, Option<PatchOutline>)>);
 
-type Stamp = (u64, SystemTime);
+type SizeAndTime = (u64, SystemTime);
 
 /// What it takes to follow a chain through a patch.
 struct PatchOutline {

@@ -21,7 +21,7 @@ use super::keys::SigningKey;
 use super::manifest::{self, BLOCKS_EXTENSION, Manifest};
 use super::payload::Link;
 use super::prune;
-use super::series::{Series, Step};
+use super::series::{NextPayload, Series};
 use crate::folder::{DiskFolder, Folder, one_piece};
 use crate::node::Publication;
 
@@ -249,14 +249,14 @@ impl Head {
                 memory.series.remove(&sidecar);
                 continue;
             };
-            let step = Step {
+            let next = NextPayload {
                 sidecar,
                 payload,
                 before: previous.and_then(|it| it.file(sidecar)),
                 trail: &bundle.trail,
             };
             let series = memory.series.entry(sidecar).or_default();
-            manifest.payloads.push(series.write(&step, &mut files)?);
+            manifest.payloads.push(series.write(&next, &mut files)?);
         }
         if previous != Some(&manifest) {
             let text: Arc<[u8]> = manifest.sign(&self.key).as_bytes().into();

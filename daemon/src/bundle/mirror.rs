@@ -58,8 +58,9 @@ pub(crate) enum Published {
     NothingNew(Option<Revision>),
     /// A bundle with something that the store lacks.
     Intact(Box<Offer>),
-    /// Signs of a bundle that cannot be read. The revision is known if the manifest is intact.
-    Unusable(String, Option<Revision>),
+    /// Signs of a bundle that cannot be read. The revision is known if the manifest is intact, and
+    /// the blocks if their file is too.
+    Unusable(String, Option<(Revision, Blocks)>),
 }
 
 /// What a node has when it asks. That is not read again, and nothing older is taken.
@@ -155,6 +156,16 @@ impl Mirror {
         self.manifest(false).await
     }
 
+    /// Whether the patches are there that a node with an empty disk would need. One that is up to
+    /// date never asks for them.
+    pub(crate) async fn probe_patches(&self) -> Result<(), Failure> {
+        let manifest = self.probe().await?;
+        for file in &manifest.payloads {
+            self.steps_since_base(manifest.cipher, file).await?;
+        }
+        Ok(())
+    }
+
     /// With `is_poll`, a web server may answer that the manifest has not changed.
     async fn manifest(&self, is_poll: bool) -> Result<Manifest, Failure> {
         let text = self.transport.manifest(is_poll).await?;
@@ -205,7 +216,13 @@ impl Mirror {
         }
         match self.offer(&manifest, &Held::default()).await {
             Ok(offer) => Published::Intact(Box::new(offer)),
-            Err(failure) => Published::Unusable(failure.message, Some(revision)),
+            Err(failure) => {
+                let blocks = self.blocks(&manifest, &Held::default()).await;
+                Published::Unusable(
+                    failure.message,
+                    Some((revision, blocks.unwrap_or_default())),
+                )
+            }
         }
     }
 
@@ -322,27 +339,23 @@ impl Mirror {
 
     /// The payload, made of the bundle's files alone.
     async fn anew(&self, cipher: Cipher, file: &PayloadFile) -> Result<Arc<Payload>, Failure> {
-        let failure = |error: anyhow::Error| match error.downcast() {
-            Ok(failure) => failure,
-            Err(error) => {
-                Failure::rejected(format!("{error:#}; run `nsswarm refresh` on the head"))
-            }
-        };
         // The patches come first, so that a mirror which lacks one costs no large download.
-        let mut steps = Steps::new();
-        if file.base_id != file.id {
-            steps = self
-                .steps_since(cipher, file.base_id, file)
-                .await
-                .map_err(failure)?;
-        }
+        let steps = self.steps_since_base(cipher, file).await?;
         let content = self.file(cipher, file.whole, &file.file_name()).await?;
         let file = file.clone();
         let make = move || apply(&Arc::new(file.unpack(&content)?), &steps, file.id);
         spawn_blocking(make)
             .await
             .map_err(Failure::rejected)?
-            .map_err(failure)
+            .map_err(as_failure)
+    }
+
+    async fn steps_since_base(&self, cipher: Cipher, file: &PayloadFile) -> Result<Steps, Failure> {
+        if file.base_id == file.id {
+            return Ok(Steps::new());
+        }
+        let steps = self.steps_since(cipher, file.base_id, file).await;
+        steps.map_err(as_failure)
     }
 
     /// The deltas that lead from the payload `held` to that of `file`, oldest first.
@@ -373,6 +386,12 @@ impl Mirror {
         }
         bail!("the payload held is too many patches behind")
     }
+}
+
+fn as_failure(error: anyhow::Error) -> Failure {
+    error.downcast().unwrap_or_else(|error| {
+        Failure::rejected(format!("{error:#}; run `nsswarm refresh` on the head"))
+    })
 }
 
 /// What the steps make of `start`, if that is the payload with the signed id.

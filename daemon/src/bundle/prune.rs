@@ -17,6 +17,8 @@ use crate::folder::{FileInfo, Folder};
 pub(super) const GRACE: Duration = Duration::from_mins(30);
 /// A payload has no more whole files than this, even within their grace.
 pub(super) const MOST_WHOLE_FILES: usize = 16;
+/// Within their grace, patches may come to this many times what a node would read.
+const CHAINS_IN_GRACE: u64 = 8;
 
 /// Whether the folder has a manifest, or any file of a bundle.
 pub(crate) fn has_bundle(folder: &dyn Folder) -> bool {
@@ -33,7 +35,7 @@ pub(super) fn old_files(
 ) {
     for (series, files) in list(folder, in_use) {
         let kept = if series.ends_with(patch::EXTENSION) {
-            patches_to_keep(&files, &series, current)
+            patches_to_keep(&files, &series, current, now)
         } else {
             whole_files_to_keep(&files, in_use, now)
         };
@@ -103,8 +105,9 @@ fn whole_files_to_keep(files: &[FileInfo], in_use: &[String], now: SystemTime) -
     files.len()
 }
 
-/// Patches stay, at any age, for as far back as a node would read them.
-fn patches_to_keep(files: &[FileInfo], series: &str, current: &Manifest) -> usize {
+/// Patches stay, at any age, for as far back as a node would read them. More stay within their
+/// grace, since an earlier manifest needs them with its base.
+fn patches_to_keep(files: &[FileInfo], series: &str, current: &Manifest, now: SystemTime) -> usize {
     let mut budget = 0;
     for whole in &current.payloads {
         if let Some(name) = whole.patch_name()
@@ -116,7 +119,9 @@ fn patches_to_keep(files: &[FileInfo], series: &str, current: &Manifest) -> usiz
     let mut size = 0;
     for (index, file) in files.iter().enumerate() {
         size += file.size;
-        if index == patch::LONGEST_CHAIN || size > budget {
+        let is_old = file.modified + GRACE < now;
+        let chains = if is_old { 1 } else { CHAINS_IN_GRACE };
+        if index == patch::LONGEST_CHAIN || size > chains * budget {
             return index;
         }
     }

@@ -22,18 +22,18 @@ const LONG_CHAIN: usize = 48;
 const GATHERED_PATCHES: usize = 16;
 const SMALL_PATCH: u64 = 2 << 10;
 
-type Packed = (PayloadFile, Vec<u8>);
+type PackedBase = (PayloadFile, Vec<u8>);
 
 /// What a head remembers of one payload.
 #[derive(Default)]
 pub(super) struct Series {
     /// The payload published last, which saves unpacking it to make the next patch.
     published: Option<Arc<Payload>>,
-    next_base: Option<Chore<io::Result<Packed>>>,
+    next_base: Option<Chore<io::Result<PackedBase>>>,
 }
 
 /// One payload of a bundle that is being written.
-pub(super) struct Step<'a> {
+pub(super) struct NextPayload<'a> {
     pub sidecar: Option<Sidecar>,
     pub payload: &'a Arc<Payload>,
     /// What the manifest in the folder says of it.
@@ -43,15 +43,19 @@ pub(super) struct Step<'a> {
 
 impl Series {
     /// Writes what the folder lacks, and gives the payload's line of the manifest.
-    pub(super) fn write(&mut self, step: &Step, files: &mut Checker) -> io::Result<PayloadFile> {
-        let Step {
+    pub(super) fn write(
+        &mut self,
+        next: &NextPayload,
+        files: &mut Checker,
+    ) -> io::Result<PayloadFile> {
+        let NextPayload {
             sidecar, payload, ..
-        } = *step;
+        } = *next;
         let is_large = payload.size() >= LARGE_PAYLOAD;
-        let mut patched = step.before.cloned();
+        let mut patched = next.before.cloned();
         let mut is_change = false;
         if let Some(file) = patched.as_mut().filter(|file| file.id != payload.id) {
-            file.patch = match self.delta(step, file, files) {
+            file.patch = match self.delta(next, file, files) {
                 Ok(delta) => write_patch(delta, file, files)?,
                 Err(error) => {
                     tracing::info!("nodes will fetch this bundle whole: {error:#}");
@@ -101,7 +105,7 @@ impl Series {
     /// The delta from what the folder has to the new payload.
     fn delta(
         &self,
-        step: &Step,
+        next: &NextPayload,
         before: &PayloadFile,
         files: &mut Checker,
     ) -> anyhow::Result<PayloadDelta> {
@@ -109,7 +113,7 @@ impl Series {
             Some(published) => published,
             None => read_back(before, files).context("the folder's earlier files are damaged")?,
         };
-        Ok(step.trail.delta(step.sidecar, &old, step.payload))
+        Ok(next.trail.delta(next.sidecar, &old, next.payload))
     }
 }
 
@@ -133,7 +137,7 @@ fn write(name: &str, content: &[u8], files: &Checker) -> io::Result<()> {
     files.folder.write(name, one_piece(content))
 }
 
-fn write_base((file, content): Packed, files: &mut Checker) -> io::Result<PayloadFile> {
+fn write_base((file, content): PackedBase, files: &mut Checker) -> io::Result<PayloadFile> {
     write(&file.file_name(), &content, files)?;
     files.trust(file.file_name());
     Ok(file)

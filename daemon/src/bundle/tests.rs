@@ -157,14 +157,18 @@ impl Folder {
         fs::write(self.path("manifest"), sign(&manifest)).unwrap();
     }
 
-    /// What a node with these further settings is offered, if it holds `held`.
-    async fn offer(&self, extra: &str, held: Held) -> Result<Offer, Failure> {
+    /// The folder as a node with these further settings reads it.
+    fn mirror(&self, extra: &str) -> Mirror {
         let config = config(self.0.path(), extra);
         let Source::Bundle(bundle) = &config.source else {
             panic!("not a bundle")
         };
-        let mirror = mirrors(bundle, &config).unwrap().remove(0);
-        mirror.sync(&SyncKind::Full, &held).await
+        mirrors(bundle, &config).unwrap().remove(0)
+    }
+
+    /// What such a node is offered, if it holds `held`.
+    async fn offer(&self, extra: &str, held: Held) -> Result<Offer, Failure> {
+        self.mirror(extra).sync(&SyncKind::Full, &held).await
     }
 
     /// What a new node with no further settings is offered.

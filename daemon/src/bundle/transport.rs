@@ -55,8 +55,11 @@ fn read(folder: &Path, name: &str, limit: usize) -> Result<Vec<u8>, Failure> {
     };
     let path = path.display();
     outcome.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Failure::unreachable(format!(
+        io::ErrorKind::NotFound if name == manifest::FILE_NAME => Failure::unreachable(format!(
             "{path} is missing; check its mount, and that the head publishes there"
+        )),
+        io::ErrorKind::NotFound => Failure::unreachable(format!(
+            "{path} is missing; if the folder is a copy, copy all of it again"
         )),
         _ => Failure::rejected(format!(
             "cannot read {path}: {error}; let the daemon's user read it"

@@ -71,7 +71,7 @@ fn probe_mirrors(settings: &Bundle, config: &Config) -> anyhow::Result<Vec<Mirro
     for mirror in bundle::mirrors(settings, config)? {
         probes.push(MirrorProbe {
             label: mirror.label().to_owned(),
-            answer: Box::pin(async move { mirror.probe().await.map(drop) }),
+            answer: Box::pin(async move { mirror.probe_patches().await }),
         });
     }
     Ok(probes)

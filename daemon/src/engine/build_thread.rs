@@ -55,7 +55,7 @@ impl Machine for ThisMachine {
         sidecar: Option<Sidecar>,
         payload: Arc<Payload>,
         config: Option<&Config>,
-    ) -> Option<Chore<Arc<Base>>> {
+    ) -> Option<Chore<Option<Arc<Base>>>> {
         let file = config.and_then(|config| live::file_of(sidecar, live::settings(config)));
         Chore::start("fold", move || live::make_base(&payload, file))
     }

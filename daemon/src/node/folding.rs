@@ -13,19 +13,23 @@ use crate::chore::Chore;
 
 /// A bundle that was patched onto the old base may still arrive for this long.
 const REMEMBERED: Duration = Duration::from_secs(1);
+/// How long a payload stays on its base after there was no room for another.
+const RETRY_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct Folds {
     /// `None` is the snapshot.
     current: BTreeMap<Option<Sidecar>, Fold>,
-    /// The hash of the base that was last tried for mapping, so that a failure is not repeated.
+    /// The hash of the base that was last tried for mapping. With no live file it stays private.
     tried: BTreeMap<Option<Sidecar>, blake3::Hash>,
+    /// When a new base could not be written, within `RETRY_AFTER`.
+    failed: BTreeMap<Option<Sidecar>, Uptime>,
 }
 
 struct Fold {
     /// What is being folded. Changes go on meanwhile.
     payload: Arc<Payload>,
-    chore: Chore<Arc<Base>>,
+    chore: Chore<Option<Arc<Base>>>,
     done: Option<(Arc<Base>, Uptime)>,
 }
 
@@ -59,9 +63,29 @@ impl Folds {
         if payload.is_due_for_folding() || (cfg!(test) && payload.overlay().is_some()) {
             return Some(Arc::clone(payload));
         }
-        let is_untried = || self.tried.insert(sidecar, base.hash) != Some(base.hash);
-        (layers::is_worth_mapping(base) && { is_untried }())
-            .then(|| Arc::new(Payload::whole(Arc::clone(base))))
+        if !layers::is_worth_mapping(base) {
+            return None;
+        }
+        let tried_before = self.tried.insert(sidecar, base.hash);
+        (tried_before != Some(base.hash)).then(|| Arc::new(Payload::whole(Arc::clone(base))))
+    }
+
+    /// Takes the results of the chores that have ended, and forgets what is old enough.
+    fn collect(&mut self, now: Uptime) {
+        self.failed.retain(|_, at| now.since(*at) < RETRY_AFTER);
+        self.current.retain(|&sidecar, fold| {
+            match fold.chore.result() {
+                Some(Some(base)) => fold.done = Some((base, now)),
+                Some(None) => {
+                    self.tried.remove(&sidecar);
+                    self.failed.insert(sidecar, now);
+                    return false;
+                }
+                None => {}
+            }
+            let done = fold.done.as_ref();
+            done.is_none_or(|(_, at)| now.since(*at) < REMEMBERED)
+        });
     }
 }
 
@@ -69,15 +93,7 @@ impl<M: Machine> Node<M> {
     /// Takes the bases that are ready, and begins those that are due. True if the edition is now
     /// served from other memory.
     pub(super) fn tend_folds(&mut self) -> bool {
-        let now = self.machine.now().uptime;
-        self.folds.current.retain(|_, fold| {
-            if let Some(base) = fold.chore.result() {
-                fold.done = Some((base, now));
-            }
-            fold.done
-                .as_ref()
-                .is_none_or(|(_, since)| now.since(*since) < REMEMBERED)
-        });
+        self.folds.collect(self.machine.now().uptime);
         let Some(latest) = self.contents.latest.clone() else {
             return false;
         };
@@ -92,7 +108,8 @@ impl<M: Machine> Node<M> {
         }
         let sidecars = latest.sidecars.iter().map(|(&name, it)| (Some(name), it));
         for (sidecar, payload) in sidecars.chain([(None, &latest.snapshot)]) {
-            if self.folds.current.contains_key(&sidecar) {
+            if self.folds.current.contains_key(&sidecar) || self.folds.failed.contains_key(&sidecar)
+            {
                 continue;
             }
             // Where there is no room for the live files, a base must not take any.

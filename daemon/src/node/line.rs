@@ -58,7 +58,11 @@ impl<M: Machine> Node<M> {
             Published::NothingNew(found) => Inspection::Passed(found),
             // A head that has its store mends its folder, as after a change of its key.
             Published::Unusable(_, None) if has_line => Inspection::Passed(None),
-            Published::Unusable(cause, found) => Inspection::Failed(cause, found),
+            Published::Unusable(cause, None) => Inspection::Failed(cause, None),
+            Published::Unusable(cause, Some((found, blocks))) => {
+                self.contents.state.blocks.merge(&blocks);
+                Inspection::Failed(cause, Some(found))
+            }
             Published::Intact(offer) => {
                 let found = offer.info.revision.clone();
                 if self.own_line().lacks(&found) {

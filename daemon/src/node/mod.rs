@@ -50,14 +50,14 @@ pub(crate) trait Machine {
     /// Puts a publication in force, and hands it to the outputs.
     fn serve(&mut self, publication: Publication) -> Served;
 
-    /// Begins to make a base of all the payload's records. With a `config`, the base may be mapped
-    /// from its live file.
+    /// Begins to make a base of all the payload's records. With a `config`, the base is mapped
+    /// from its live file, and the chore gives none if that cannot be written.
     fn make_base(
         &mut self,
         sidecar: Option<Sidecar>,
         payload: Arc<Payload>,
         config: Option<&Config>,
-    ) -> Option<Chore<Arc<Base>>>;
+    ) -> Option<Chore<Option<Arc<Base>>>>;
 
     /// How far the data behind a sync cookie has come, in terms that two heads can compare.
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition;

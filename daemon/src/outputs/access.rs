@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nsswarm_core::access::{AccessFile, CompiledAccess, Host, Policy, Stops};
 use nsswarm_core::config::Access;
 use nsswarm_core::{Edition, Payload, paths};
-use nsswarm_host::layers::Checked;
+use nsswarm_host::layers::KnownFiles;
 use nsswarm_host::{access, layers};
 
 use super::{live, retired};
@@ -41,11 +41,11 @@ impl AccessFiles {
         &mut self,
         next: &Edition,
         publication: &Publication,
-        files: &mut Checked,
+        files: &mut KnownFiles,
     ) -> Result<(), String> {
         let is_other = |it: &&Compiled| it.edition.as_ref().map(Edition::id) != Some(next.id());
         let earlier = self.compiled.as_ref().filter(is_other);
-        let earlier = earlier.map(|it| Arc::clone(&it.access.payloads[1]));
+        let earlier = earlier.map(|it| Arc::clone(it.access.private()));
         let earlier = earlier.or(self.inherited.take());
         let compiled = self.compile(Some(next), publication, checked(publication));
         match earlier {
@@ -60,7 +60,7 @@ impl AccessFiles {
         edition: Option<&Edition>,
         publication: &Publication,
         checked: Option<SystemTime>,
-        files: &mut Checked,
+        files: &mut KnownFiles,
     ) -> Result<&CompiledAccess, String> {
         let compiled = self.compile(edition, publication, checked);
         write(&compiled.payloads, files)?;
@@ -132,7 +132,7 @@ pub(super) fn checked(publication: &Publication) -> Option<SystemTime> {
 }
 
 /// Where there is no room, the retired snapshots make way.
-fn write(payloads: &[Arc<Payload>; 2], files: &mut Checked) -> Result<(), String> {
+fn write(payloads: &[Arc<Payload>; 2], files: &mut KnownFiles) -> Result<(), String> {
     if access::write(payloads, files).is_ok() {
         return Ok(());
     }

@@ -1,5 +1,5 @@
-//! The files under /run that the modules and the commands read: the snapshot, and the sidecars that
-//! are not secret.
+//! The files under /run that the modules and the commands read: the snapshot, and every sidecar but
+//! the password hashes.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use nsswarm_admin::client;
 use nsswarm_core::config::{Config, Refresh};
 use nsswarm_core::{Base, Edition, Payload, Sidecar, Sidecars, paths};
 use nsswarm_host::atomic::{self, TempFile};
-use nsswarm_host::layers::{Checked, LiveFile, Prepared};
+use nsswarm_host::layers::{KnownFiles, LiveFile, Prepared};
 use nsswarm_host::{files, shadow_group};
 use nsswarm_proto::snapshot::Settings;
 
@@ -97,29 +97,6 @@ pub(super) fn write_note(note: &LiveNote) {
     }
 }
 
-/// Tells the NSS module whether to pass over the file of password hashes. It takes no room.
-pub(super) fn mark_stale_hashes(is_stale: bool) -> Result<(), String> {
-    let path = paths::stale_hashes();
-    if !is_stale {
-        return files::remove(path).map(drop).map_err(|it| blame(path, &it));
-    }
-    std::fs::write(path, "").map_err(|error| blame(path, &error))?;
-    let hashes = paths::hashes().display();
-    Err(format!(
-        "no password is accepted until {hashes} can be replaced; make its folder writable, with room"
-    ))
-}
-
-/// Tells the PAM module whether the directory refuses our bind. It takes no room.
-pub(super) fn mark_refused_bind(is_refused: bool) -> Result<(), String> {
-    let path = paths::bind_refused();
-    let marked = match is_refused {
-        true => std::fs::write(path, ""),
-        false => files::remove(path).map(drop),
-    };
-    marked.map_err(|error| blame(path, &error))
-}
-
 pub(super) fn blame(path: &Path, error: &io::Error) -> String {
     let path = path.display();
     format!("cannot write {path}: {error}; make room there, or mend its permissions")
@@ -149,19 +126,22 @@ pub(crate) fn file_of(sidecar: Option<Sidecar>, settings: Option<Settings>) -> O
     })
 }
 
-/// A base with all the payload's records. It is mapped from its live file, if it can have one.
-pub(crate) fn make_base(payload: &Payload, file: Option<LiveFile>) -> Arc<Base> {
-    let mapped = file.and_then(|file| {
-        let mapped = match payload.overlay() {
-            Some(_) => file.fold(payload),
-            None => file.map_base(payload.base()),
-        };
-        let report = |error: &io::Error| tracing::debug!("{}", blame(&file.path, error));
-        mapped.inspect_err(report).ok()
-    });
-    let base = mapped.unwrap_or_else(|| payload.folded());
+/// A base with all the payload's records. With a `file`, it is mapped from that. `None` if that
+/// cannot be written: the payload then stays on its old base, where small changes still fit.
+pub(crate) fn make_base(payload: &Payload, file: Option<LiveFile>) -> Option<Arc<Base>> {
+    let base = match file {
+        None => payload.folded(),
+        Some(file) => {
+            let mapped = match payload.overlay() {
+                Some(_) => file.fold(payload),
+                None => file.map_base(payload.base()),
+            };
+            let warn = |error| tracing::warn!("no new base: {}", blame(&file.path, &error));
+            mapped.map_err(warn).ok()?
+        }
+    };
     base.prepare_for_edits();
-    base
+    Some(base)
 }
 
 /// Makes the live files those of this edition, unless they already are. Readers move to them on
@@ -170,7 +150,7 @@ pub(crate) fn make_base(payload: &Payload, file: Option<LiveFile>) -> Arc<Base> 
 pub(crate) fn write(
     edition: &Edition,
     settings: Option<Settings>,
-    checked: &mut Checked,
+    known: &mut KnownFiles,
 ) -> Result<(), String> {
     // All are written before any is put in place, so that a full folder leaves the old edition
     // whole.
@@ -178,7 +158,7 @@ pub(crate) fn write(
     for sidecar in Sidecar::SHARED {
         let path = paths::live_sidecar(sidecar);
         let prepared = match edition.sidecar(sidecar).zip(file_of(Some(sidecar), None)) {
-            Some((payload, file)) => prepare(&file, payload, checked),
+            Some((payload, file)) => prepare(&file, payload, known),
             None => files::remove(&path).map(|_| None),
         };
         if let Some(prepared) = prepared.map_err(|error| blame(&path, &error))? {
@@ -189,7 +169,7 @@ pub(crate) fn write(
             sidecars.push(prepared);
         }
     }
-    let written = replace_snapshot(&edition.snapshot, settings, checked);
+    let written = replace_snapshot(&edition.snapshot, settings, known);
     written.map_err(|error| blame(paths::live_snapshot(), &error))?;
     let committed = sidecars.into_iter().try_for_each(|it| it.top.commit());
     committed.map_err(|error| blame(paths::live_folder(), &error))
@@ -198,12 +178,12 @@ pub(crate) fn write(
 fn replace_snapshot(
     snapshot: &Payload,
     settings: Option<Settings>,
-    checked: &mut Checked,
+    known: &mut KnownFiles,
 ) -> io::Result<()> {
     let Some(file) = file_of(None, settings) else {
         return withdraw();
     };
-    if let Some(prepared) = prepare(&file, snapshot, checked)? {
+    if let Some(prepared) = prepare(&file, snapshot, known)? {
         let old = retired::remember_live();
         prepared.top.commit()?;
         old.inspect(|link| retired::retire_now(link));
@@ -223,10 +203,10 @@ fn withdraw() -> io::Result<()> {
 fn prepare(
     file: &LiveFile,
     payload: &Payload,
-    checked: &mut Checked,
+    known: &mut KnownFiles,
 ) -> io::Result<Option<Prepared>> {
-    file.prepare(payload, checked).or_else(|_| {
+    file.prepare(payload, known).or_else(|_| {
         retired::sweep(0);
-        file.prepare(payload, checked)
+        file.prepare(payload, known)
     })
 }

@@ -7,6 +7,7 @@ pub(crate) mod automount;
 mod background;
 pub(crate) mod bundle;
 pub(crate) mod live;
+mod markers;
 mod publisher;
 mod retired;
 

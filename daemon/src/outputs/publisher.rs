@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use nsswarm_core::{Edition, Skipped, Trail, paths, pin};
-use nsswarm_host::layers::Checked;
+use nsswarm_host::layers::KnownFiles;
 
 use super::access::{self, AccessFiles};
-use super::{Outputs, live, retired};
+use super::{Outputs, live, markers, retired};
 use crate::cache::Cache;
 use crate::node::{Live, Publication, Served};
 
@@ -17,7 +17,7 @@ pub(crate) struct Publisher {
     outputs: Outputs,
     served: Served,
     access: AccessFiles,
-    files: Checked,
+    files: KnownFiles,
 }
 
 impl Publisher {
@@ -27,7 +27,7 @@ impl Publisher {
             outputs,
             served: Served::default(),
             access: AccessFiles::new(),
-            files: Checked::default(),
+            files: KnownFiles::default(),
         }
     }
 
@@ -36,8 +36,8 @@ impl Publisher {
     /// and logins still follow the new one.
     pub(crate) fn serve(&mut self, publication: Publication) -> Served {
         let earlier = self.served.edition.as_ref().map(Edition::id);
-        let hashes = live::mark_stale_hashes(publication.note.has_stale_hashes);
-        let bind = live::mark_refused_bind(publication.state().is_bind_refused);
+        let hashes = markers::mark_stale_hashes(publication.note.has_stale_hashes);
+        let bind = markers::mark_refused_bind(publication.state().is_bind_refused);
         self.served.failure = hashes.and(bind).err();
         self.served.warning = None;
         self.served.is_latest = true;
@@ -68,8 +68,8 @@ impl Publisher {
         }
         // A change that only rewrites overlays leaves no base unused.
         let is_change = earlier != self.served.edition.as_ref().map(Edition::id);
-        if std::mem::take(&mut self.files.has_replaced_base) || !is_change {
-            retired::remove_unused_bases();
+        if self.files.has_replaced_base || !is_change {
+            self.files.has_replaced_base = retired::remove_unused_bases();
         }
         retired::reclaim_beyond(retired::KEEP_AT_MOST);
         for output in &self.outputs.0 {

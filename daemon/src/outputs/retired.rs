@@ -1,6 +1,6 @@
-//! Snapshots and their bases that have been replaced. Every idle shell pins the one that it mapped, which would
-//! fill /run, so their payloads are punched out after a while. They wait as hard links, where a
-//! restarted daemon finds them too.
+//! Snapshots and their bases that have been replaced. Every idle shell pins the one that it mapped,
+//! which would fill /run, so their payloads are punched out after a while. They wait as hard links,
+//! where a restarted daemon finds them too.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -56,16 +56,19 @@ pub(super) fn sweep(keep: usize) {
     reclaim_beyond(keep);
 }
 
-pub(super) fn remove_unused_bases() {
-    for (base, used_for) in layers::unused_bases(paths::live_folder()) {
+/// True if one is left for later, since the daemon still has a claim on it.
+pub(super) fn remove_unused_bases() -> bool {
+    let bases = layers::unused_bases(paths::live_folder());
+    for base in bases.iter().filter(|base| !base.is_claimed) {
         // Only the snapshot stays mapped between calls.
-        if used_for == paths::live_snapshot()
-            && let Ok(Some(link)) = link(&base)
+        if base.used_for == paths::live_snapshot()
+            && let Ok(Some(link)) = link(&base.path)
         {
             let _ = File::open(link).and_then(|file| file.set_modified(SystemTime::now()));
         }
-        let _ = fs::remove_file(base);
+        let _ = fs::remove_file(&base.path);
     }
+    bases.iter().any(|base| base.is_claimed)
 }
 
 /// Retires every file here but the live one, and reclaims those that are old or beyond the newest

@@ -204,8 +204,8 @@ impl Machine for SimulatedMachine {
         _: Option<Sidecar>,
         payload: Arc<Payload>,
         _: Option<&Config>,
-    ) -> Option<Chore<Arc<Base>>> {
-        Chore::start("fold", move || payload.folded())
+    ) -> Option<Chore<Option<Arc<Base>>>> {
+        Chore::start("fold", move || Some(payload.folded()))
     }
 
     fn sync_position(&self, _: &Config, sync_cookie: &str) -> SyncPosition {

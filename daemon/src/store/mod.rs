@@ -2,7 +2,8 @@
 //!
 //! A commit writes the `Root`, and adds the change as rows. Now and then a *checkpoint* writes the
 //! latest edition and the replicas whole, as files that are named by their hashes. Commits go on
-//! meanwhile, and the first one after it makes it count. A file is synced before the root that names it, and removed only after a root that does not.
+//! meanwhile, and the first one after it names its files in the root. A file is synced before the
+//! root that names it, and removed only after a root that does not.
 
 mod contents;
 pub(crate) mod database;
@@ -29,9 +30,8 @@ pub(crate) use self::thread::StoreThread;
 use crate::chore::Chore;
 use crate::folder::{DiskFolder, Folder};
 
-/// A checkpoint is due after this many commits with rows, or this many bytes of rows. That bounds
-/// what a start must replay. The commits are for each `USUAL_SNAPSHOT`, so that a change bears the
-/// same share of a checkpoint at any size of site.
+/// A checkpoint is due after 256 commits for each 10 MiB of snapshot, or after 4 MiB of rows. That
+/// bounds what a start must replay, and a change bears the same share of it at any size of site.
 const COMMITS_TO_A_CHECKPOINT: usize = if cfg!(test) { 8 } else { 256 };
 const USUAL_SNAPSHOT: usize = 10 << 20;
 const BYTES_TO_A_CHECKPOINT: usize = 4 << 20;

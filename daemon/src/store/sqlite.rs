@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nsswarm_host::files::Stamp;
+use nsswarm_host::files::FileVersion;
 use nsswarm_host::{atomic, files};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 
@@ -34,7 +34,7 @@ pub(crate) struct Sqlite {
 struct Session {
     connection: Connection,
     /// The file as the last use left it.
-    stamp: Option<Stamp>,
+    version: Option<FileVersion>,
     /// Whether the connection is set up for writing, and the tables exist.
     has_written: bool,
 }
@@ -49,13 +49,14 @@ impl Sqlite {
 
     /// The session of the last use, if that succeeded and the file is as it was left.
     fn take_session(&mut self) -> Option<Session> {
-        let is_current = |it: &Session| it.stamp.is_some() && it.stamp == Stamp::of(&self.path);
+        let is_current =
+            |it: &Session| it.version.is_some() && it.version == FileVersion::of(&self.path);
         self.session.take().filter(is_current)
     }
 
     /// `None` if there is no file.
     fn connect(&self) -> Result<Option<Session>, DatabaseError> {
-        let stamp = Stamp::of(&self.path);
+        let version = FileVersion::of(&self.path);
         match files::open_trusted(&self.path) {
             Ok(Some(_)) => {}
             Ok(None) => return Ok(None),
@@ -69,7 +70,7 @@ impl Sqlite {
         connection.busy_timeout(LOCK_PATIENCE)?;
         Ok(Some(Session {
             connection,
-            stamp,
+            version,
             has_written: false,
         }))
     }
@@ -156,7 +157,7 @@ impl Database for Sqlite {
         }
         transaction.commit()?;
         session.has_written = true;
-        session.stamp = Stamp::of(&self.path);
+        session.version = FileVersion::of(&self.path);
         self.session = Some(session);
         Ok(())
     }

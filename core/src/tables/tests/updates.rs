@@ -16,7 +16,7 @@ use crate::delta::Delta;
 use crate::edition::{Edition, shared_payloads};
 use crate::entries::{Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User};
 use crate::payload::Payload;
-use crate::tables::reach::Lookup;
+use crate::tables::reach::MemberScope;
 use crate::tables::{Rules, build, update};
 
 /// How many keys of each kind there are.
@@ -282,9 +282,9 @@ fn a_base_with_its_overlay_equals_a_full_build() {
             let removed = entries(before.iter().filter(is_touched));
             let put = entries(rows.iter().filter(is_touched));
             let oracle = build(&all, &rules).unwrap().edition;
-            let updated = |lookup| update::update(&built, &all, &removed, &put, &rules, lookup).unwrap();
-            let (next, delta) = updated(Lookup::All).unwrap();
-            if let Some((spliced, same_delta)) = updated(Lookup::Concerned) {
+            let updated = |member_scope| update::update(&built, &all, &removed, &put, &rules, member_scope).unwrap();
+            let (next, delta) = updated(MemberScope::All).unwrap();
+            if let Some((spliced, same_delta)) = updated(MemberScope::Concerned) {
                 prop_assert_eq!(&same_delta, &delta);
                 prop_assert!(spliced.edition.serves_the_same(&oracle));
                 prop_assert_eq!(&spliced.edition.skipped, &oracle.skipped);

@@ -4,7 +4,7 @@ use nsswarm_core::PayloadDelta;
 use nsswarm_proto::Section;
 
 use super::*;
-use crate::bundle::patch::{LONGEST_CHAIN, Patch};
+use crate::bundle::patch::{LONGEST_CHAIN, Patch, budget};
 use crate::bundle::payload::Link;
 use crate::bundle::prune::MOST_WHOLE_FILES;
 
@@ -109,8 +109,28 @@ async fn a_head_mends_a_chain_that_has_lost_a_patch() {
         fs::write(path, "damaged").unwrap();
     }
     assert_fails(folder.fetch().await, ".patch");
+    assert_fails(folder.mirror("").probe_patches().await, ".patch");
     head.publish(&bundle(&editions[9], 101), at(101)).unwrap();
     assert!(folder.leads(&editions[8], &editions[9]).await);
+    folder.mirror("").probe_patches().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_recent_manifest_can_still_be_read_after_large_changes() {
+    let folder = Folder::empty();
+    let recent = site(1..2001, 200);
+    folder.publish_edition(&site(1..2000, 200), 100);
+    folder.publish_edition(&recent, 100);
+    let manifest = fs::read(folder.path("manifest")).unwrap();
+    for first in (1..=8).map(|step| 300 * step) {
+        folder.publish_edition(&site(first..first + 2000, 200), 100);
+    }
+    let sizes = folder.files(".patch").into_iter();
+    let size: u64 = sizes.map(|path| path.metadata().unwrap().len()).sum();
+    assert!(size > 2 * budget(folder.manifest().payload().unwrap()));
+    fs::write(folder.path("manifest"), manifest).unwrap();
+    let offer = folder.fetch().await.unwrap();
+    assert_eq!(offer.edition.snapshot.id, recent.snapshot.id);
 }
 
 #[tokio::test]
