@@ -152,7 +152,9 @@ fn room_for_half_a_snapshot_keeps_the_old_one_served() {
         ));
 
         let mut new = old.clone();
-        new.users[0].gecos = "changed".into();
+        for user in &mut new.users {
+            user.gecos = "changed".into();
+        }
         new.write_files(ACCOUNTS);
         assert_refresh_refused(&daemon, &["space"], &old);
         assert_eq!(client.ask("pwnam u001999"), old.users[1999].line());

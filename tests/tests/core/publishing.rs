@@ -59,7 +59,8 @@ fn readers_get_whole_answers_through_hundreds_of_publishes_and_kills() {
                 .collect();
             let (generations, mappings) = (figures[0], figures[1]);
             println!("a reader saw {generations} generations, and had at most {mappings} mapped");
-            assert!(generations >= 100 && (1..=5).contains(&mappings));
+            // A snapshot may take two mappings: its base and its overlay.
+            assert!(generations >= 100 && (1..=10).contains(&mappings));
         }
     });
 }

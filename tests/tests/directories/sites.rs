@@ -165,7 +165,7 @@ fn proxy_that_breaks_paging_is_searched_without_it() {
             limits: "sizelimit unlimited".into(),
             ..Default::default()
         };
-        let behind = Slapd::start_with(&Site::generate(2100).ldif(), options);
+        let behind = Slapd::start_with(&Site::generate(10_100).ldif(), options);
         let schemas = ["core", "cosine", "inetorgperson", "nis"]
             .map(|name| format!("include /etc/ldap/schema/{name}.schema\n"));
         let database = format!(
@@ -195,14 +195,14 @@ fn proxy_that_breaks_paging_is_searched_without_it() {
         let mut node = Node::new(&slapd::source(&[uri]));
         until("a fetch loses its place", || {
             let warnings = node.fetch().unwrap().warnings;
-            assert_eq!(node.count(EntryKind::User), 2100);
+            assert_eq!(node.count(EntryKind::User), 10_100);
             warnings
                 .iter()
                 .any(|warning| warning.contains("paging = false"))
         });
         let mut node = Node::new(&(slapd::source(&[uri]) + "paging = false\n"));
         assert_eq!(node.fetch().unwrap().warnings, [""; 0]);
-        assert_eq!(node.count(EntryKind::User), 2100);
+        assert_eq!(node.count(EntryKind::User), 10_100);
     });
 }
 

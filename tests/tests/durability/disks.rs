@@ -215,9 +215,12 @@ fn an_old_password_ends_on_a_read_only_durable_folder() {
 fn a_restart_with_run_full_reports_the_edition_that_lookups_see() {
     sandbox::test(|| {
         own_file_system(LIVE);
-        let mut daemon = serve(&(Site::generate(2000).write_files(ACCOUNTS) + &settings(MANUAL)));
+        let mut site = Site::generate(4000);
+        let newcomers = site.users.split_off(2000);
+        let mut daemon = serve(&(site.write_files(ACCOUNTS) + &settings(MANUAL)));
         fill(LIVE, 32 << 10);
-        Site::generate(2001).write_files(ACCOUNTS);
+        site.users.extend(newcomers);
+        site.write_files(ACCOUNTS);
         daemon.host.nsswarm_exits("refresh", 1);
         daemon.restart();
         assert_eq!(getent("passwd", "u002000"), None);
@@ -227,7 +230,7 @@ fn a_restart_with_run_full_reports_the_edition_that_lookups_see() {
         make_room(LIVE);
         daemon.refresh();
         assert!(getent("passwd", "u002000").is_some());
-        assert_eq!(daemon.status()["users"], 2001);
+        assert_eq!(daemon.status()["users"], 4000);
     });
 }
 

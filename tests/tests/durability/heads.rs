@@ -89,6 +89,21 @@ fn a_rebuilt_head_signs_nothing_over_a_published_folder_that_it_cannot_read() {
 }
 
 #[test]
+fn a_rebuilt_head_takes_its_blocks_back_from_a_folder_that_lacks_other_files() {
+    sandbox::test(|| {
+        let (mut head, _node) = fleet_whose_head_is_lost();
+        sh(&format!("rm {PUBLISHED}/*.zst"));
+        head.respawn();
+        until_listening(&mut head);
+        head.nsswarm(&["refresh"]);
+        assert_ne!(head.health(), 0);
+        head.host.nsswarm_exits("refresh --force", 0);
+        head.host.nsswarm_exits("blocked u000001", 0);
+        assert_eq!(head.health(), 0);
+    });
+}
+
+#[test]
 fn a_rebuilt_head_takes_its_blocks_back_from_an_intact_published_folder() {
     sandbox::test(|| {
         let (mut head, node) = fleet_whose_head_is_lost();

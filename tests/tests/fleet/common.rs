@@ -105,9 +105,11 @@ pub fn snapshot(daemon: &Daemon) -> Vec<u8> {
     fs::read(daemon.host.path(SNAPSHOT)).unwrap_or_default()
 }
 
-/// The snapshot without its header, which differs between a head and a node by their settings.
+/// The snapshot's records as one payload, however they are split between base and overlay.
 pub fn payload(daemon: &Daemon) -> Vec<u8> {
-    snapshot(daemon).get(128..).unwrap_or_default().to_vec()
+    let live = nsswarm_host::files::read(&daemon.host.path(SNAPSHOT));
+    let whole = live.ok().flatten().map(|payload| payload.folded());
+    whole.map_or_else(Vec::new, |whole| whole.bytes().to_vec())
 }
 
 /// Waits until every node serves what the head does.
@@ -115,7 +117,7 @@ pub fn payload(daemon: &Daemon) -> Vec<u8> {
 pub fn until_equal(head: &Daemon, nodes: &[Daemon]) {
     nsswarm_lab::until("every node has the head's snapshot", || {
         let wanted = payload(head);
-        nodes.iter().all(|node| payload(node) == wanted)
+        !wanted.is_empty() && nodes.iter().all(|node| payload(node) == wanted)
     });
 }
 

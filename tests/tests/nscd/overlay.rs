@@ -82,11 +82,11 @@ fn random_changes_give_the_answers_of_a_full_build_on_every_route() {
                 assert_eq!(client.ask_all(questions.clone()), expected);
             }
             for database in ["passwd", "group"] {
-                let all = Host::local().getent_all(database);
-                assert_eq!(all, host.getent_all(database));
-                let script = format!("mount --bind /dev/null {SNAPSHOT}; getent {database}");
-                let by_socket = sh(&format!("unshare --mount sh -ec '{script}'"));
-                assert!(by_socket.lines().eq(all.iter().map(String::as_str)));
+                let getent = format!("getent {database}");
+                let all = host.sh(&getent);
+                assert_eq!(sh(&getent), all);
+                let script = format!("mount --bind /dev/null {SNAPSHOT}; {getent}");
+                assert_eq!(sh(&format!("unshare --mount sh -ec '{script}'")), all);
             }
         }
     });
@@ -126,6 +126,60 @@ fn a_full_overlay_is_folded_while_all_cores_are_busy() {
             let bases = sh(&format!("ls {SNAPSHOT}.*")).lines().count();
             bases == 1 && inodes.eq([fs::metadata(SNAPSHOT).unwrap().ino().to_string()])
         });
+    });
+}
+
+#[test]
+fn changes_go_on_where_there_is_no_room_for_a_fold() {
+    sandbox::test(|| {
+        sh(&format!(
+            "mkdir -p {LIVE}; mount -t tmpfs -o mode=755 tmpfs {LIVE}"
+        ));
+        let mut site = Site::generate(2 * USERS);
+        let config = site.write_files(ACCOUNTS) + "[metrics]\nlisten = \"off\"\n";
+        let daemon = Daemon::start(&config);
+        nsswitch("warm");
+        // That is room for the live overlay and the next, and not for a base.
+        let used = sh(&format!("df --output=used {LIVE} | tail -n1"));
+        let size = used.trim().parse::<usize>().unwrap() + 3000;
+        sh(&format!("mount -o remount,size={size}k {LIVE}"));
+        for user in &mut site.users[..(FOLD_SIZE >> 10) * 5 / 4] {
+            user.gecos = "x".repeat(950);
+        }
+        site.write_files(ACCOUNTS);
+        daemon.refresh();
+        until("the fold fails", || daemon.log().contains("no new base"));
+
+        let ana = User::new("ana", 5001, 5001);
+        site.users.push(ana.clone());
+        site.write_files(ACCOUNTS);
+        daemon.refresh();
+        assert_eq!(getent("passwd", "ana"), Some(ana.line()));
+        assert!(has_overlay() && daemon.health() == 0);
+    });
+}
+
+#[test]
+fn a_small_base_that_was_written_to_is_mended() {
+    sandbox::test(|| {
+        let site = Site::generate(500);
+        let daemon = serve(&site);
+        let payloads = || {
+            let read = |name| fs::read(format!("{LIVE}/{name}")).unwrap().split_off(128);
+            ["snapshot", "access", "access-private"].map(read)
+        };
+        let intact = payloads();
+        sh(&format!(
+            "cd {LIVE}; for base in snapshot.* access*.*; do printf x | dd of=$base bs=1 seek=200 conv=notrunc; done"
+        ));
+        assert!(
+            payloads()
+                .iter()
+                .zip(&intact)
+                .all(|(now, then)| now != then)
+        );
+        daemon.refresh();
+        assert!(payloads() == intact);
     });
 }
 
