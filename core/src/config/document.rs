@@ -26,7 +26,8 @@ impl<'a> Document<'a> {
     /// every key, from which errors take their cures.
     pub(super) fn read<T: DeserializeOwned>(&self, example: &Value) -> anyhow::Result<T> {
         let mut unknown = None;
-        let mut note_unknown = |path: serde_ignored::Path| {
+        // With the closure's own type, each `T` would get a copy of the code for every table.
+        let mut note_unknown: &mut dyn FnMut(serde_ignored::Path) = &mut |path| {
             unknown.get_or_insert_with(|| keys_of(&path));
         };
         let input = toml::Deserializer::from(self.root.clone());
