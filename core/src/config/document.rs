@@ -26,18 +26,24 @@ impl<'a> Document<'a> {
     /// every key, from which errors take their cures.
     pub(super) fn read<T: DeserializeOwned>(&self, example: &Value) -> anyhow::Result<T> {
         let mut unknown = None;
-        // With the closure's own type, each `T` would get a copy of the code for every table.
-        let mut note_unknown: &mut dyn FnMut(serde_ignored::Path) = &mut |path| {
+        let result = self.deserialize(&mut |path| {
             unknown.get_or_insert_with(|| keys_of(&path));
-        };
-        let input = toml::Deserializer::from(self.root.clone());
-        let input = serde_ignored::Deserializer::new(input, &mut note_unknown);
-        let result = serde_path_to_error::deserialize(input);
+        });
         // A misspelt key comes first, since it is also why the right one is missing.
         match unknown {
             Some(path) => Err(self.unknown_key(&path, example)),
             None => result.map_err(|error| self.wrong_value(&error, example)),
         }
+    }
+
+    /// Reads the whole document, and tells `note_unknown` of each key that `T` does not take. That
+    /// is no generic, or each `T` would get its own copy of the code for every table.
+    pub(super) fn deserialize<T: DeserializeOwned>(
+        &self,
+        mut note_unknown: &mut dyn FnMut(serde_ignored::Path),
+    ) -> Result<T, PathError<Error>> {
+        let input = toml::Deserializer::from(self.root.clone());
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(input, &mut note_unknown))
     }
 
     /// Blames the key's line, or its table's if the key is absent.

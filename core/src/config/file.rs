@@ -55,7 +55,7 @@ impl Config {
 
 /// Reads the document with `S` as the table `[source]`.
 fn read_with<S: DeserializeOwned + Serialize>(document: &Document) -> Result<Config<S>> {
-    let example: Config<S> = toml::from_str(EVERY_TABLE)?;
+    let example: Config<S> = Document::parse(EVERY_TABLE)?.deserialize(&mut |_| {})?;
     document.read(&serde_json::to_value(example)?)
 }
 
