@@ -41,6 +41,13 @@ pub(crate) struct Feed {
     failover: Mutex<Failover>,
 }
 
+/// What a request needs of the node's data: `known` for a server, and `held` for a mirror.
+#[derive(Default)]
+struct OwnData {
+    known: nsswarm_source::Known,
+    held: Held,
+}
+
 impl Feed {
     /// The configured feed. This reads its secrets and keys, and contacts nobody.
     pub(crate) fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
@@ -78,6 +85,7 @@ impl Feed {
             SyncKind::Incremental => (SYNC_LIMIT, "the incremental sync"),
             SyncKind::Lookup(_) => (LOOKUP_LIMIT, "the lookup"),
         };
+        let own = Arc::new(self.own_data(request, view, recent_users));
         let mut fault = Fault::Unreachable;
         let mut causes = Vec::new();
         let mut is_bind_refusal = false;
@@ -87,8 +95,7 @@ impl Feed {
         for index in order {
             let label = self.label(index);
             let span = tracing::debug_span!("sync", id = request.id.0, server = label);
-            let (view, recent_users) = (Arc::clone(&view), recent_users.to_vec());
-            let exchange = Arc::clone(&self).ask(index, request.clone(), view, recent_users);
+            let exchange = Arc::clone(&self).ask(index, request.clone(), Arc::clone(&own));
             let exchange = tcp::within(limit, what, exchange.instrument(span));
             let news = match catch_panic(async move { exchange.await? }).await {
                 Ok(news) => news,
@@ -126,28 +133,40 @@ impl Feed {
         Ok(news)
     }
 
+    /// It takes the view, so that a long fetch keeps no base that has been replaced meanwhile.
+    fn own_data(
+        &self,
+        request: &SyncRequest,
+        view: Arc<View>,
+        recent_users: &[Vec<u8>],
+    ) -> OwnData {
+        let mut own = OwnData::default();
+        if let Some(Peer::Mirror(_)) = self.peers.first() {
+            own.held = Held::for_request(request, &view);
+        } else {
+            own.known = servers::known(request, &view);
+            for name in recent_users {
+                let name = self.config.accounts.directory_name(name);
+                own.known.recent_users.push(name.into());
+            }
+        }
+        own
+    }
+
     async fn ask(
         self: Arc<Self>,
         index: usize,
         request: SyncRequest,
-        view: Arc<View>,
-        recent_users: Vec<Vec<u8>>,
+        own: Arc<OwnData>,
     ) -> Response {
         match &self.peers[index] {
             Peer::Server(server) => {
-                let accounts = &self.config.accounts;
-                let mut known = servers::known(&request, &view);
-                for name in &recent_users {
-                    let name = accounts.directory_name(name);
-                    known.recent_users.push(name.into());
-                }
-                let request = request.in_directorys_terms(accounts);
-                let update = servers::send(server.as_ref(), &request, &known).await?;
+                let request = request.in_directorys_terms(&self.config.accounts);
+                let update = servers::send(server.as_ref(), &request, &own.known).await?;
                 Ok(News::Entries(update))
             }
             Peer::Mirror(mirror) => {
-                let held = Held::for_request(&request, &view);
-                let offer = mirror.sync(&request.kind, &held).await?;
+                let offer = mirror.sync(&request.kind, &own.held).await?;
                 Ok(News::Bundle(Box::new(offer)))
             }
         }
