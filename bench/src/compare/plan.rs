@@ -212,7 +212,15 @@ impl Scenario {
                 Self::Getpwuid | Self::Getpwnam | Self::Getgrgid | Self::Getgrouplist | Self::Miss
             ),
             _ if contender == Contender::NscdRouteHuge => {
-                matches!(self, Self::Id | Self::IdCrowded)
+                matches!(
+                    self,
+                    Self::Getgrgid
+                        | Self::GetgrgidThreads
+                        | Self::AllUsers
+                        | Self::NewKey
+                        | Self::Id
+                        | Self::IdCrowded
+                )
             }
             Self::Package => false,
             Self::Getpwuid | Self::GetpwuidThreads => true,

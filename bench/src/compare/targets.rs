@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::changes::Variant;
 use super::head_and_node::Case;
 use super::plan::Contender::{
-    self, Echo, Floor, Mapped, Nscd, NscdRoute, OverlayFull, Socket, Sssd,
+    self, Echo, Floor, Mapped, Nscd, NscdRoute, NscdRouteHuge, OverlayFull, Socket, Sssd,
 };
 use super::plan::Scenario::{self, *};
 use super::report::{Measure, Report};
@@ -130,23 +130,57 @@ const TARGETS: &[Target] = &[
         1.05,
     ),
     call("socket only: getpwuid_r", Getpwuid, Socket, Echo, 1.4),
-    call("nscd route: getgrgid_r", Getgrgid, NscdRoute, Nscd, 1.05),
+    call(
+        "nscd route: getgrgid_r",
+        Getgrgid,
+        NscdRouteHuge,
+        Nscd,
+        1.05,
+    ),
     call(
         "nscd route: getgrgid_r, 2 threads",
         GetgrgidThreads,
-        NscdRoute,
+        NscdRouteHuge,
         Nscd,
         1.05,
     ),
     call(
         "nscd route: getpwuid_r, every user in turn",
         AllUsers,
-        NscdRoute,
+        NscdRouteHuge,
         Nscd,
         1.05,
     ),
     call(
         "nscd route: a key never asked before",
+        NewKey,
+        NscdRouteHuge,
+        Nscd,
+        1.0 / 500.0,
+    ),
+    call(
+        "nscd route, no mount: getgrgid_r",
+        Getgrgid,
+        NscdRoute,
+        Nscd,
+        1.05,
+    ),
+    call(
+        "nscd route, no mount: getgrgid_r, 2 threads",
+        GetgrgidThreads,
+        NscdRoute,
+        Nscd,
+        1.05,
+    ),
+    call(
+        "nscd route, no mount: getpwuid_r, every user in turn",
+        AllUsers,
+        NscdRoute,
+        Nscd,
+        1.05,
+    ),
+    call(
+        "nscd route, no mount: a key never asked before",
         NewKey,
         NscdRoute,
         Nscd,
@@ -256,7 +290,12 @@ const TARGETS: &[Target] = &[
         Measure::BurstDurableBytes,
         1.0,
     ),
-    id("`id` in large groups: nscd route", NscdRoute, 1.15),
+    id("`id` in large groups: nscd route", NscdRouteHuge, 1.15),
+    id(
+        "`id` in large groups: nscd route, no mount",
+        NscdRoute,
+        1.15,
+    ),
     id(
         "`id` in large groups: `files warm`",
         Contender::FilesMapped,
