@@ -90,11 +90,11 @@ pub(crate) fn update(
     /// in full.
     const SMALL: usize = 1000;
     let is_small = removed.len().max(put.len()) <= SMALL.max(entries.len() / 8);
-    for member_scope in [MemberScope::Concerned, MemberScope::All] {
-        if is_small
-            && let Some(done) = update::update(earlier, entries, removed, put, rules, member_scope)?
-        {
-            return Ok(done);
+    if is_small {
+        for scope in [MemberScope::Concerned, MemberScope::All] {
+            if let Some(done) = update::update(earlier, entries, removed, put, rules, scope)? {
+                return Ok(done);
+            }
         }
     }
     let built = build(entries, rules)?;
