@@ -73,6 +73,14 @@ impl<'a> Packed<'a> {
         finish(out, start, password, server);
     }
 
+    /// Names another server in each of the entries that `bytes` holds.
+    pub(crate) fn set_server(mut bytes: &mut [u8], server: ServerId) {
+        while let Some(size) = Packed::split_off(&mut &*bytes).map(|entry| entry.0.len()) {
+            set(bytes, SERVER, server.0.to_le_bytes());
+            bytes = &mut bytes[size..];
+        }
+    }
+
     /// Takes the first entry off `bytes`. `None` if there is no whole one.
     pub(crate) fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
         let header = Self(bytes.get(..HEADER_SIZE)?);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::packed::Packed;
+use crate::packed::{Packed, ServerId};
 
 /// A chunk takes no further entry once it has this many bytes, so every entry begins below it.
 pub(super) const FULL: usize = 1 << 17;
@@ -39,6 +39,10 @@ impl Chunk {
             self.is_closed = true;
         }
         (size, own)
+    }
+
+    pub(super) fn set_server(&mut self, server: ServerId) {
+        Packed::set_server(Arc::make_mut(&mut self.bytes).as_mut_slice(), server);
     }
 
     /// `None` if the entry at this offset was removed.

@@ -208,7 +208,16 @@ impl Entries {
     }
 
     /// The same entries, each with its hash from `hashes`, and with `server` if that is given.
-    pub fn completed(self, hashes: &Hashes, server: Option<ServerId>) -> Self {
+    pub fn completed(mut self, hashes: &Hashes, server: Option<ServerId>) -> Self {
+        // Most sites serve no hashes. The entries then keep their size, and need no copy.
+        if hashes.is_empty() && self.packed().all(|entry| entry.password().is_empty()) {
+            if let Some(server) = server {
+                for chunk in Arc::make_mut(&mut self.chunks) {
+                    Arc::make_mut(chunk).set_server(server);
+                }
+            }
+            return self;
+        }
         let mut completed = Self::default();
         // Each chunk is freed once it is copied, so that a whole directory is never in memory
         // twice.
@@ -354,6 +363,23 @@ mod tests {
             1
         );
         assert_eq!(entries.of_kind(EntryKind::Unusable).count(), 3000);
+    }
+
+    #[test]
+    fn every_entry_gets_the_server_and_a_copy_keeps_its_own() {
+        let (original, server) = (users(10_000), ServerId::of("ldap1"));
+        let completed = original.clone().completed(&Hashes::new(), Some(server));
+        assert_eq!(
+            completed
+                .packed()
+                .filter(|it| it.server() == server)
+                .count(),
+            10_000
+        );
+        assert!(original.packed().all(|it| it.server() != server));
+        let substances = [&original, &completed].map(|it| it.packed().map(Packed::substance));
+        let [before, after] = substances;
+        assert!(before.eq(after));
     }
 
     #[test]

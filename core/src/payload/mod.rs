@@ -105,12 +105,7 @@ impl Payload {
         assembly.sum = Some(Sum::default());
         let mut bytes = assembly.finish()?;
         let layer = Layer::open(&bytes).expect("it was just assembled");
-        let mut sum = SlotSum::default();
-        for part in Part::all() {
-            for (_, slot) in slots::slots(part, records_of(layer, part)) {
-                sum.replace(part, &[], slot);
-            }
-        }
+        let sum = SlotSum::of(layer);
         *bytes.last_chunk_mut().expect("it ends in its sum") = sum.bytes();
         Ok(Self::new(bytes).expect("it was just assembled"))
     }
