@@ -1,7 +1,6 @@
 //! Work that takes a pass over all accounts, and that no change may wait for.
 
 use std::sync::mpsc::{self, Receiver};
-use std::time::Instant;
 
 use nsswarm_host::memory;
 
@@ -25,9 +24,8 @@ impl<T: Send + 'static> Chore<T> {
         let spawned = threads::spawn(name, move || {
             // On Linux this lowers the calling thread alone.
             let _ = rustix::process::nice(NICENESS);
-            let began = Instant::now();
             work();
-            memory::give_back_after(began);
+            memory::give_back();
         });
         spawned.ok().map(|_| Self(result))
     }

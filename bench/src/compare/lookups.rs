@@ -22,6 +22,9 @@ const NEW_KEY_TURN: Duration = Duration::from_millis(60);
 const SPARSE: usize = 5;
 /// One process gives one sample of its first lookup, so that takes more of them.
 const PROCESSES_IN_A_ROUND: usize = 4;
+/// Where the nscd route is held against nscd, the limit is nearer than the noise of the usual
+/// rounds. So those scenarios get this many times as many.
+const CLOSE_RACE: usize = 5;
 
 pub struct Lookups<'a> {
     pub stage: &'a Stage,
@@ -45,7 +48,9 @@ impl Lookups<'_> {
         let rounds = match scenario {
             Scenario::NewProcess => self.rounds * PROCESSES_IN_A_ROUND,
             Scenario::Enumerate => self.rounds.div_ceil(SPARSE * 2),
-            Scenario::AllUsers => self.rounds.div_ceil(2),
+            Scenario::Getgrgid | Scenario::GetgrgidThreads | Scenario::AllUsers => {
+                self.rounds * CLOSE_RACE
+            }
             _ if super::targets::depend_on(scenario) => self.rounds,
             _ => self.rounds.div_ceil(SPARSE),
         };

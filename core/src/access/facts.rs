@@ -116,7 +116,7 @@ impl<'a> Facts<'a> {
     }
 
     pub fn permit(&self, name: &[u8]) -> Permit {
-        let record = self.logins.find_in(Section::Permits, name);
+        let record = self.logins.named(Section::Permits, name);
         record.map(Permit::read).unwrap_or_default()
     }
 

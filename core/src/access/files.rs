@@ -55,7 +55,7 @@ impl AccessFile {
 
     /// The records with these names in the payload of an access file.
     pub fn excerpt<'n>(payload: &Payload, names: impl IntoIterator<Item = &'n [u8]>) -> Self {
-        let find = |name| payload.find_in(Section::Bars, name);
+        let find = |name| payload.named(Section::Bars, name);
         Self::of_records(names.into_iter().filter_map(find))
     }
 

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use foldhash::HashSet;
-use nsswarm_proto::login::{Bar, Login, Refusal, Services};
+use nsswarm_proto::login::{Login, Refusal};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Section, Table};
 
 use super::facts::{Effect, Members, Person};
-use super::{Facts, Host, Permit};
-use crate::clock::date;
+use super::{Cause, Facts, Host, Permit};
 use crate::config::{Access, AccessRule};
 use crate::edition::{Edition, Sidecar};
 use crate::text::printable;
@@ -22,68 +21,6 @@ pub struct Policy<'a> {
     pub own: Option<&'a Access>,
     /// With `None`, whatever depends on the host refuses nobody.
     pub host: Option<&'a Host>,
-}
-
-/// One cause for refusing a user.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cause {
-    refusal: Refusal,
-    from: u64,
-    until: Option<u64>,
-    /// The names in `Services`, and whether they are the only ones that are refused.
-    services: (Vec<u8>, bool),
-    /// The group, the date or the rule behind it.
-    detail: String,
-}
-
-impl Cause {
-    pub(super) fn new(refusal: Refusal) -> Self {
-        Self::with(refusal, String::new())
-    }
-
-    pub(super) fn with(refusal: Refusal, detail: impl Into<String>) -> Self {
-        Self {
-            refusal,
-            from: 0,
-            until: None,
-            services: (Vec::new(), false),
-            detail: detail.into(),
-        }
-    }
-
-    fn until(refusal: Refusal, time: u64) -> Self {
-        Self {
-            until: Some(time),
-            ..Self::with(refusal, format!("until {}", date(time)))
-        }
-    }
-
-    fn on(self, services: &[&[u8]], are_the_only_ones: bool) -> Self {
-        let services = (services.join(&b'\n'), are_the_only_ones);
-        Self { services, ..self }
-    }
-
-    pub fn bar(&self) -> Bar<'_> {
-        Bar {
-            refusal: self.refusal,
-            from: self.from,
-            until: self.until,
-            services: match &self.services {
-                (names, true) => Services::Only(names),
-                (names, false) => Services::AllBut(names),
-            },
-        }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.refusal.reason())?;
-        if !self.detail.is_empty() {
-            write!(out, ": {}", self.detail)?;
-        }
-        Ok(())
-    }
 }
 
 pub struct Judge<'a> {
@@ -205,16 +142,12 @@ impl<'a> Judge<'a> {
             && pinned
                 .facts
                 .logins
-                .find_in(Section::Permits, user.name())
+                .named(Section::Permits, user.name())
                 .is_some()
         {
             for cause in pinned.causes(user) {
                 if !causes.contains(&cause) {
-                    causes.push(Cause {
-                        refusal: Refusal::Pinned,
-                        detail: cause.to_string(),
-                        ..cause
-                    });
+                    causes.push(cause.by_pin());
                 }
             }
         }
@@ -304,7 +237,7 @@ impl<'a> ResolvedRules<'a> {
         if person.permit.has_hidden_limits {
             for cause in &mut causes {
                 let note = "the server has stopped showing a limit of this user";
-                cause.detail = format!("{} ({note})", cause.detail).trim_start().into();
+                cause.add_note(note);
             }
         }
         causes
@@ -327,8 +260,7 @@ fn own_causes(permit: &Permit) -> Vec<Cause> {
         causes.push(Cause::until(Refusal::NotYetValid, time));
     }
     if let Some(from) = permit.expires {
-        let expired = Cause::with(Refusal::Expired, date(from));
-        causes.push(Cause { from, ..expired });
+        causes.push(Cause::expired(from));
     }
     causes
 }

@@ -5,6 +5,7 @@
 //! access files. There is one model: a rule admits these people, on these hosts, through these
 //! services, and every set of rules must consent.
 
+mod cause;
 mod changes;
 mod compiled;
 mod facts;
@@ -15,13 +16,14 @@ mod permit;
 mod roster;
 pub(crate) mod transfer;
 
+pub use self::cause::Cause;
 pub use self::changes::LoginChanges;
 pub use self::compiled::{CompiledAccess, Stops};
 pub use self::facts::{Facts, SharedRules};
 pub use self::files::AccessFile;
 pub use self::hosts::Host;
 pub(crate) use self::hosts::HostList;
-pub use self::judge::{Cause, Judge, Policy};
+pub use self::judge::{Judge, Policy};
 pub use self::permit::Permit;
 pub(crate) use self::roster::Roster;
 pub use self::transfer::allows_no_login;

@@ -154,7 +154,7 @@ fn ssh_keys(keys: &Payload, recipients: &[Recipient]) -> Option<Arc<Payload>> {
         counterpart,
     } in recipients
     {
-        if let Some(own) = counterpart.and_then(|it| keys.find_in(Section::SshKeys, it.name())) {
+        if let Some(own) = counterpart.and_then(|it| keys.named(Section::SshKeys, it.name())) {
             let part = writer.record(Section::SshKeys, user.name(), user.id(), own.extra());
             writer.aliases(aliases, part);
         }

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use bincode::{Decode, Encode};
 use nsswarm_proto::record::{Record, Records};
 use nsswarm_proto::snapshot::{Assembly, Layer, Snapshot, Sum, TooLarge, Writer};
-use nsswarm_proto::{Damaged, Key, Part, Section, Table};
+use nsswarm_proto::{Damaged, Key, Part, Table};
 
 use self::base::records_of;
 pub use self::base::{Base, checksum};
@@ -201,10 +201,6 @@ impl Payload {
     /// The record with this name in a table or a section.
     pub fn named(&self, part: impl Into<Part>, name: &[u8]) -> Option<Record<'_>> {
         self.snapshot().find_in(part.into(), Key::Name(name)).ok()?
-    }
-
-    pub fn find_in(&self, section: Section, name: &[u8]) -> Option<Record<'_>> {
-        self.named(section, name)
     }
 
     pub fn find(&self, table: Table, key: Key) -> Option<Record<'_>> {

@@ -1,38 +1,34 @@
 //! A payload's id. It follows from the sum of the hashes of its slots, so a change updates it
 //! without reading the others, and a base with an overlay has the id of the same records in one.
 
-use std::thread;
-
 use nsswarm_proto::snapshot::{Layer, Sum};
 use nsswarm_proto::{Part, Table};
 
 use super::base::records_of;
 use super::{PayloadId, Shape, slots};
+use crate::two_threads;
 
 /// Two numbers of 128 bits, each of which wraps around.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SlotSum([u128; 2]);
 
 impl SlotSum {
-    /// The sum of a whole payload. The users are half the work, so many get a thread of their own.
+    /// The sum of a whole payload.
     pub(super) fn of(layer: Layer) -> Self {
-        const WORTH_A_THREAD: usize = 1 << 20;
-        let users = Part::Table(Table::Users);
         let of_part = |part| {
             let slots = slots::slots(part, records_of(layer, part));
             let sums = slots.map(|(_, slot)| Self::of_slot(part, slot));
             sums.fold(Self::default(), Self::plus)
         };
-        thread::scope(|scope| {
-            let spawn = || thread::Builder::new().spawn_scoped(scope, || of_part(users));
-            let beside = (records_of(layer, users).len() >= WORTH_A_THREAD).then(spawn);
-            let others = Part::all().filter(|&part| part != users).map(of_part);
-            let others = others.fold(Self::default(), Self::plus);
-            others.plus(match beside {
-                Some(Ok(thread)) => thread.join().expect("hashing does not panic"),
-                _ => of_part(users),
-            })
-        })
+        // The users are about half the work.
+        let users = Part::Table(Table::Users);
+        let others = Part::all().filter(|&part| part != users).map(of_part);
+        let (of_others, of_users) = two_threads::join(
+            layer.table(Table::Users).count(),
+            || others.fold(Self::default(), Self::plus),
+            || of_part(users),
+        );
+        of_others.plus(of_users)
     }
 
     fn plus(self, other: Self) -> Self {

@@ -31,6 +31,18 @@ impl Findings {
         }
     }
 
+    /// Adds what another thread has noticed, as if it were reported now.
+    pub(crate) fn append(&mut self, later: Self) {
+        for (key, later) in later.skipped {
+            let reports = self.skipped.entry(key).or_default();
+            reports.extend(later);
+            reports.truncate(MOST_FOR_AN_ENTRY);
+        }
+        for (key, later) in later.lost_forms {
+            self.lost_forms.entry(key).or_default().extend(later);
+        }
+    }
+
     pub(crate) fn note_lost_form(&mut self, entry: Packed, form: Vec<u8>) {
         self.lost_forms
             .entry(entry.key().into())

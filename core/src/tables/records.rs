@@ -15,6 +15,7 @@ use super::users::{self, User};
 use crate::edition::Sidecar;
 use crate::entries::{Body, EntryKind, Packed};
 use crate::kinds::{self, Made};
+use crate::two_threads;
 
 /// Entries, sorted by kind.
 #[derive(Default)]
@@ -108,14 +109,44 @@ pub(super) fn write<'a>(
             findings.report(entry, reason);
         }
     }
+    let mut later_findings = Findings::default();
+    let (writers, others) = two_threads::join(
+        accounts.written_users().len(),
+        || write_membership(selection, accounts, outside, judge, findings),
+        || write_other_kinds(selection, accounts, judge, &mut later_findings),
+    );
+    findings.append(later_findings);
+    let mut writers = writers?;
+    for (sidecar, other) in others {
+        writer(&mut writers, sidecar, judge).append(other);
+    }
+    Ok(writers)
+}
+
+/// The groups, the members' lists of gids, and the rosters.
+fn write_membership<'a>(
+    selection: &Selection<'a>,
+    accounts: &Accounts<'a>,
+    outside: &dyn Outside,
+    judge: &Judge<'a>,
+    findings: &mut Findings,
+) -> Result<Writers, TooLarge> {
     let mut writers = Writers::new();
     let snapshot = writer(&mut writers, None, judge);
     let groups = selection.of_kind(EntryKind::Group);
     let mut nesting = membership::write(groups, accounts, outside, judge, snapshot, findings)?;
     let logins = writer(&mut writers, Some(Sidecar::Logins), judge);
     rosters::write(groups, accounts, &mut nesting, judge, logins)?;
-    drop(nesting);
+    Ok(writers)
+}
 
+fn write_other_kinds<'a>(
+    selection: &Selection<'a>,
+    accounts: &Accounts<'a>,
+    judge: &Judge<'a>,
+    findings: &mut Findings,
+) -> Writers {
+    let mut writers = Writers::new();
     let mut for_each_user = Vec::new();
     for kind in kinds::served(judge.rules) {
         let writer = writer(&mut writers, kind.sidecar, judge);
@@ -137,7 +168,7 @@ pub(super) fn write<'a>(
             write(&user, writer(&mut writers, *sidecar, judge), findings);
         }
     }
-    Ok(writers)
+    writers
 }
 
 fn writer<'d>(writers: &'d mut Writers, sidecar: Option<Sidecar>, judge: &Judge) -> &'d mut Writer {

@@ -9,6 +9,7 @@ use super::findings::Findings;
 use super::judge::{self, Judge, Name};
 use super::settle::{Account, name_all, name_one, settle};
 use crate::entries::{self, Body, NO_AGEING, Packed};
+use crate::two_threads;
 
 const DEFAULT_HOME: &str = "/home/%u";
 const DEFAULT_SHELL: &str = "/bin/bash";
@@ -57,13 +58,25 @@ pub(crate) fn admit<'a>(
     judge: &Judge<'a>,
     findings: &mut Findings,
 ) -> Vec<Admitted<'a>> {
-    let mut users = Vec::with_capacity(entries.len());
-    for &entry in entries {
-        match admit_one(entry, judge, findings) {
-            Ok(user) => users.extend(user),
-            Err(why) => findings.report(entry, why),
+    let admit_each = |entries: &[Packed<'a>], capacity, findings: &mut Findings| {
+        let mut users = Vec::with_capacity(capacity);
+        for &entry in entries {
+            match admit_one(entry, judge, findings) {
+                Ok(user) => users.extend(user),
+                Err(why) => findings.report(entry, why),
+            }
         }
-    }
+        users
+    };
+    let (first_half, second_half) = entries.split_at(entries.len() / 2);
+    let mut later_findings = Findings::default();
+    let (mut users, later_users) = two_threads::join(
+        entries.len(),
+        || admit_each(first_half, entries.len(), findings),
+        || admit_each(second_half, second_half.len(), &mut later_findings),
+    );
+    users.extend(later_users);
+    findings.append(later_findings);
     let serve_clashes = judge.rules.accounts.serve_clashes;
     settle(&mut users, "uid", serve_clashes, findings);
     name_all(&mut users, judge, findings);

@@ -116,19 +116,17 @@ pub(super) fn run(
     inbox: &mpsc::Receiver<Task>,
     rounds: &UnboundedSender<Round>,
 ) {
-    let mut began = Instant::now();
     node.resume();
     let _ = rounds.send((node.view(), Work::Configured));
     loop {
         if node.tidy() {
             let _ = rounds.send((node.view(), Work::Other));
         }
-        memory::give_back_after(began);
+        memory::give_back();
         let next = match node.is_folding() {
             true => inbox.recv_timeout(FOLD_CHECK),
             false => inbox.recv().map_err(RecvTimeoutError::from),
         };
-        began = Instant::now();
         let first = match next {
             Ok(task) => task,
             Err(RecvTimeoutError::Timeout) => continue,

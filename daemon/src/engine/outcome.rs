@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nsswarm_core::{
     AccountKey, Failure, Fault, Job, Moment, RequestId, Role, SyncKind, SyncOutcome,
 };
+use nsswarm_host::memory;
 
 use super::build_thread::{Round, Work};
 use super::requests::Waiter;
@@ -42,6 +43,8 @@ impl Engine {
         self.report();
         // An output may yet fail, which the report must show.
         self.tell(None, Ok(()), Reach::All);
+        drop(earlier);
+        memory::give_back();
     }
 
     /// Tells a command its result, once the outputs that it must reach have acknowledged.

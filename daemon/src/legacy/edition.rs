@@ -165,7 +165,7 @@ pub(crate) fn is_old_form_of(old: &Edition, own: &Edition) -> bool {
 
 fn permit(snapshot: &Payload, name: &[u8]) -> Permit {
     let flags = snapshot
-        .find_in(Section::OldLogins, name)
+        .named(Section::OldLogins, name)
         .map(AccountFlags::read);
     let is_damaged = flags.is_some_and(|flags| flags.is_err());
     let flags = flags.and_then(Result::ok).unwrap_or_default();

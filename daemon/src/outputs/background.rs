@@ -80,7 +80,7 @@ impl Background {
                     problem,
                     writing_since: None,
                 });
-                memory::give_back_after(began);
+                memory::give_back();
             }
         })?;
         Ok(Self {

@@ -36,7 +36,7 @@ pub(super) struct Oracle {
 fn edit_of(user: u8, edition: &Edition) -> Result<Option<EditNumber>, String> {
     let name = directory::name(user);
     let keys = edition.sidecar(Sidecar::SshKeys).unwrap();
-    let Some(key) = keys.find_in(Section::SshKeys, name.as_bytes()) else {
+    let Some(key) = keys.named(Section::SshKeys, name.as_bytes()) else {
         return Ok(None);
     };
     if edition

@@ -126,6 +126,19 @@ impl Writer {
         self.aliases(aliases, part);
     }
 
+    /// Writes all the records of another writer.
+    pub fn append(&mut self, later: Self) {
+        self.written += later.written;
+        self.overflowed |= later.overflowed || self.written > MAX_PAYLOAD;
+        for (own, later) in self.records.iter_mut().zip(later.records) {
+            match (own, later) {
+                (Some(own), Some(later)) => own.extend(later),
+                (Some(_), None) => {}
+                (own @ None, later) => *own = later,
+            }
+        }
+    }
+
     pub fn aliases(&mut self, names: &[&[u8]], part: Part) {
         for name in names {
             self.alias(name, part);

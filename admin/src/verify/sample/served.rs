@@ -72,7 +72,7 @@ pub(super) fn note_traits(
             }
         }
         let keys = edition.sidecar(Sidecar::SshKeys);
-        if let Some(keys) = keys.and_then(|keys| keys.find_in(Section::SshKeys, name)) {
+        if let Some(keys) = keys.and_then(|keys| keys.named(Section::SshKeys, name)) {
             for (index, line) in keys.extra().split(|&byte| byte == b'\n').enumerate() {
                 let type_or_option = line.split(|byte| b" =,".contains(byte)).next();
                 traits.note(user, "SSH key", (index.min(2), type_or_option));

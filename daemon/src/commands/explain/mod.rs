@@ -323,7 +323,7 @@ impl Explanation {
         }
 
         self.ssh_keys = edition.sidecar(Sidecar::SshKeys).map(|keys| {
-            let lines = keys.find_in(Section::SshKeys, record.name());
+            let lines = keys.named(Section::SshKeys, record.name());
             lines.map_or(0, |it| {
                 it.extra().iter().filter(|&&byte| byte == b'\n').count()
             })

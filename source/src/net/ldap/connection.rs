@@ -1,7 +1,10 @@
 //! One connection to a server. It has no task of its own: it reads only when asked, and dropping it
 //! closes it.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use nsswarm_core::text::printable;
@@ -14,6 +17,9 @@ use super::{Body, Control, Inbox, LdapResult, Message, Query, Record, Reply, cod
 use crate::ldap::dn;
 use crate::net::deadline::{Deadline, Limits};
 use crate::net::tcp::{self, QUICK_STEP, Stream, within};
+
+/// An answer with more replies than this is read in batches.
+const LONG_ANSWER: u64 = 100;
 
 /// Names a search among those under way on one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +75,15 @@ impl Connection {
     ) -> Result<LdapResult, Failure> {
         let search = self.start(query, controls).await?;
         self.is_torn = true;
+        let mut replies = 0;
         loop {
-            match self.next_within(deadline).await? {
+            replies += 1;
+            let reply = self.next_within(deadline);
+            let reply = match replies > LONG_ANSWER {
+                true => in_batches(reply).await,
+                false => reply.await,
+            };
+            match reply? {
                 (id, _) if id != search => deadline.add_useless("replies to other searches")?,
                 (_, Reply::Done(outcome)) => {
                     self.is_torn = false;
@@ -271,6 +284,20 @@ impl Connection {
         while seal.unpack(&mut self.inbox)? {}
         Ok(count)
     }
+}
+
+/// Gives what has arrived at once, and else lets more gather first. A server sends each entry as it
+/// finds it, and waking for each takes as much CPU as reading it.
+async fn in_batches<T>(reply: impl Future<Output = T>) -> T {
+    const GATHERING: Duration = Duration::from_micros(250);
+    let mut reply = pin!(reply);
+    if let Poll::Ready(reply) = poll_fn(|cx| Poll::Ready(reply.as_mut().poll(cx))).await {
+        return reply;
+    }
+    // The thread itself must sleep, since the runtime would wake for each packet. Its other tasks
+    // get their turn right after.
+    std::thread::sleep(GATHERING);
+    reply.await
 }
 
 fn search_reply(message: Message) -> Result<(SearchId, Reply), Failure> {
