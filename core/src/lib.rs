@@ -40,7 +40,7 @@ pub mod sid;
 mod sync;
 pub mod tables;
 pub mod text;
-mod two_threads;
+pub mod two_threads;
 
 pub use self::account_key::AccountKey;
 pub use self::blocks::{Block, Blocks, Renamed};

@@ -8,7 +8,7 @@ const WORTH_A_THREAD: usize = if cfg!(test) { 8 } else { 5000 };
 
 /// Gives the results of two jobs, which together take a pass over this many users. They run one
 /// after the other if the users are few, or if no thread can be started.
-pub(crate) fn join<A, B: Send>(
+pub fn join<A, B: Send>(
     users: usize,
     first: impl FnOnce() -> A,
     second: impl FnOnce() -> B + Send,

@@ -72,6 +72,7 @@ impl<'a> People<'a> {
             by_primary_sid: HashMap::default(),
         };
         people.names.listed.reserve_exact(users.len());
+        let mut batch = Vec::new();
         for (user, person) in users.iter().zip(0..) {
             let name = packed
                 .split_off(..user.name.len())
@@ -83,9 +84,10 @@ impl<'a> People<'a> {
             if judge.rules.accounts.exact_members {
                 people.exact_names.push(user.entry.names().0);
             }
-            people.users.insert(Cow::Borrowed(name), person);
-            for alias in &user.aliases {
-                people.users.insert(alias.clone(), person);
+            batch.push((Cow::Borrowed(name), person));
+            batch.extend(user.aliases.iter().map(|alias| (alias.clone(), person)));
+            if batch.len() >= BATCH {
+                people.users.insert_batch(&mut batch);
             }
             let dn = user.entry.normalised_dn();
             if !dn.is_empty() {
@@ -97,6 +99,7 @@ impl<'a> People<'a> {
                 people.by_primary_sid.entry(sid).or_default().push(person);
             }
         }
+        people.users.insert_batch(&mut batch);
         people
     }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use nsswarm_core::guard::Held;
-use nsswarm_core::{Base, Edition, Payload, Replica, Sidecar, checksum, shared_payloads};
+use nsswarm_core::{
+    Base, Edition, Payload, Replica, Sidecar, checksum, shared_payloads, two_threads,
+};
 use nsswarm_host::files::header_of_whole;
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::{HEADER_SIZE, Header, Settings};
@@ -134,16 +136,22 @@ impl Files {
 
     /// Writes the latest edition and the replicas whole.
     pub(super) fn keep_checkpoint(&self, contents: &Contents) -> anyhow::Result<Checkpoint> {
-        let mut checkpoint = Checkpoint {
-            sequence: contents.sequence,
-            edition: self.keep_edition(contents.latest.as_ref())?,
-            ..Checkpoint::default()
-        };
-        for stored in &contents.replicas {
+        let latest = contents.latest.as_ref();
+        let replicas = contents.replicas.iter().map(|stored| {
             let name = stored.as_ref().map(|replica| self.keep_replica(replica));
-            checkpoint.replicas.push(name.transpose()?);
-        }
-        Ok(checkpoint)
+            name.transpose()
+        });
+        let (edition, replicas) = two_threads::join(
+            latest.map_or(0, |it| it.snapshot.snapshot().count(Table::Users)),
+            || self.keep_edition(latest),
+            || replicas.collect::<anyhow::Result<_>>(),
+        );
+        Ok(Checkpoint {
+            sequence: contents.sequence,
+            edition: edition?,
+            replicas: replicas?,
+            ..Checkpoint::default()
+        })
     }
 
     fn keep_replica(&self, replica: &Replica) -> anyhow::Result<String> {

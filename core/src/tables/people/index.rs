@@ -13,7 +13,7 @@ use foldhash::quality::RandomState;
 use super::Person;
 use crate::tables::judge::Name;
 
-/// How many lookups wait for memory together.
+/// How many names wait for memory together.
 pub(super) const BATCH: usize = 64;
 
 /// A short name's bytes as one number, with the lowest 32 bits free.
@@ -53,13 +53,18 @@ impl<'a> NameIndex<'a> {
         }
     }
 
-    /// A name that comes twice means the later person.
-    pub(super) fn insert(&mut self, name: Name<'a>, person: Person) {
-        if let Some(key) = key(&name) {
-            let position = self.probe(self.home(key), key);
-            self.slots[position] = key | Slot::from(person);
-        } else {
-            self.long_names.insert(name, person);
+    /// Adds about [`BATCH`] names, and empties the batch. A name that comes twice means the later
+    /// person.
+    pub(super) fn insert_batch(&mut self, batch: &mut Vec<(Name<'a>, Person)>) {
+        let keys = batch.iter().filter_map(|(name, _)| key(name));
+        self.fetch(&Vec::from_iter(keys.map(|key| self.home(key))));
+        for (name, person) in batch.drain(..) {
+            if let Some(key) = key(&name) {
+                let position = self.probe(self.home(key), key);
+                self.slots[position] = key | Slot::from(person);
+            } else {
+                self.long_names.insert(name, person);
+            }
         }
     }
 
@@ -76,16 +81,20 @@ impl<'a> NameIndex<'a> {
         for (start, name) in starts.iter_mut().zip(names) {
             *start = key(name).map(|key| (self.home(key), key));
         }
-        // This loop only brings the slots into the cache. No read in it depends on the one before,
-        // so the processor makes many at once.
-        for &(home, _) in starts.iter().flatten() {
-            black_box(self.slots[home]);
-        }
+        self.fetch(starts.iter().flatten().map(|(home, _)| home));
         for (&start, name) in starts.iter().zip(names) {
             found.push(match start {
                 Some((home, key)) => self.get_short(home, key),
                 None => self.long_names.get(&**name).copied(),
             });
+        }
+    }
+
+    /// Brings these slots into the cache. No read depends on the one before, so the processor makes
+    /// many at once.
+    fn fetch<'p>(&self, positions: impl IntoIterator<Item = &'p usize>) {
+        for &position in positions {
+            black_box(self.slots[position]);
         }
     }
 
@@ -124,9 +133,7 @@ mod tests {
         let names = Vec::from_iter((0..3000).map(name).map(Name::Owned));
         for count in [0, 1, 2, 2000] {
             let mut index = NameIndex::with_capacity(count as usize);
-            for (name, person) in names.iter().zip(0..count) {
-                index.insert(name.clone(), person);
-            }
+            index.insert_batch(&mut names.iter().cloned().zip(0..count).collect());
             let mut found = Vec::new();
             for batch in names.chunks(BATCH) {
                 index.get_batch(batch, &mut found);
@@ -142,7 +149,7 @@ mod tests {
     #[test]
     fn a_name_with_a_nul_added_is_another_name() {
         let mut index = NameIndex::with_capacity(1);
-        index.insert(Name::Borrowed(b"ana"), 0);
+        index.insert_batch(&mut vec![(Name::Borrowed(b"ana"), 0)]);
         for other in ["\0ana", "ana\0", "\0", ""] {
             assert_eq!(index.get(other.as_bytes()), None);
         }
