@@ -54,7 +54,7 @@ pub use self::fetched::{
 };
 pub use self::fingerprint::Fingerprint;
 pub use self::follower::{BundleInfo, HeldBundle};
-pub use self::payload::{Base, FOLD_SIZE, Payload, PayloadId, checksum};
+pub use self::payload::{Base, LEAST_FOLD_SIZE, Payload, PayloadId, checksum, fold_size};
 pub use self::pipeline::{LoginFacts, Pipeline, Progress, SourceId, SourceStatus, StoredSource};
 pub use self::provenance::Provenance;
 pub use self::replica::{Replica, ReplicaDelta};

@@ -9,6 +9,7 @@ use super::memory::PeakMemory;
 use super::newcomer::Newcomer;
 use super::pair::{Delivery, Pair};
 use super::report::{Measure, Report};
+use crate::live_files::overlay_size;
 use crate::output::Progress;
 use crate::stats::median;
 
@@ -70,7 +71,13 @@ impl HeadAndNode<'_> {
         let stage = "new users, from a head to a node";
         self.progress.stage(stage, self.changes as usize);
         let mut writes = Vec::new();
-        for round in 0..self.changes {
+        let mut cycle = FoldCycle::default();
+        for round in 0.. {
+            let large = runs.iter().find(|run| run.case == Case::Large);
+            cycle.note(large.and_then(|run| overlay_size(&run.pair.node.daemon.host)));
+            if round >= self.changes && !cycle.is_half_done() {
+                break;
+            }
             for (run, meter) in runs.iter_mut().zip(&mut meters) {
                 if run.case != Case::Everybody || round % EVERYBODY_EVERY == 0 {
                     run.change(self.delivery)?;
@@ -80,7 +87,9 @@ impl HeadAndNode<'_> {
             if round % WRITE_EVERY == 0 {
                 writes.push(cpu::write_ms()?);
             }
-            self.progress.step();
+            if round < self.changes {
+                self.progress.step();
+            }
         }
 
         until_quiet(&runs)?;
@@ -113,6 +122,27 @@ impl Run {
             Case::Everybody => Newcomer::in_groups(site, Vec::from_iter(site.groups.last())),
         };
         self.pair.add(&newcomer, delivery)
+    }
+}
+
+/// At ten times the users a fold is rare and costly. A run that ended between two folds would leave
+/// out a share of the second, so one that has had a fold goes on until the next.
+#[derive(Default)]
+struct FoldCycle {
+    overlay_size: Option<u64>,
+    has_had_fold: bool,
+    has_just_folded: bool,
+}
+
+impl FoldCycle {
+    fn note(&mut self, overlay_size: Option<u64>) {
+        self.has_just_folded = overlay_size < self.overlay_size;
+        self.has_had_fold |= self.has_just_folded;
+        self.overlay_size = overlay_size;
+    }
+
+    fn is_half_done(&self) -> bool {
+        self.has_had_fold && !self.has_just_folded
     }
 }
 
@@ -161,4 +191,20 @@ fn with_group_of_everybody(site: &Site) -> Site {
     let mut site = site.clone();
     site.groups.push(everybody);
     site
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_has_had_a_fold_may_end_only_at_a_fold() {
+        let mut cycle = FoldCycle::default();
+        let sizes = [None, Some(5), Some(9), Some(1), Some(5), Some(9), None];
+        let must_go_on = sizes.map(|size| {
+            cycle.note(size);
+            cycle.is_half_done()
+        });
+        assert_eq!(must_go_on, [false, false, false, false, true, true, false]);
+    }
 }

@@ -68,8 +68,8 @@ pub struct Options {
     /// Turns that each side of a ratio gets
     #[arg(long, value_name = "N", default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
-    /// New users in small groups that `head-and-node` makes at each size; a quarter as many join
-    /// the group of everybody
+    /// The fewest new users in small groups that `head-and-node` makes at each size; a quarter as
+    /// many join the group of everybody
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     changes: u32,
     /// Have `head-and-node` wait for the long poll, at over 2 s a change, and not prompt the node

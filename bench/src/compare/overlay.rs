@@ -1,14 +1,15 @@
 //! A daemon whose overlay is nearly full, which is the worst state for a lookup.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, ensure};
 use nsswarm_lab::{Daemon, Host, Site, Slapd, SlapdOptions, ldif, until};
 
 use super::stage::config;
-use crate::live_files::overlay_size;
+use crate::live_files::{overlay_size, snapshot_bytes};
 
-const FOLD_SIZE: u64 = nsswarm_core::FOLD_SIZE as u64;
-/// From this size on, the overlay counts as full.
-const FULL_SIZE: u64 = (FOLD_SIZE * 85).div_ceil(100);
+/// An overlay is full at this share of the size at which it is folded.
+const FULL_PERCENT: u64 = 85;
 /// A smaller directory may have too few users to fill the overlay.
 pub const FEWEST_USERS: u32 = 10_000;
 /// Users edited at once. They must add less than the room between the two sizes.
@@ -46,6 +47,7 @@ impl EditedDirectory {
         let mut order: Vec<_> = (0..self.site.users.len()).collect();
         random.shuffle(&mut order);
 
+        let full_size = *full_sizes(host).start();
         let mut size = 0;
         for batch in order.chunks(BATCH) {
             self.edit(batch, &mut random);
@@ -62,10 +64,10 @@ impl EditedDirectory {
             );
             ensure!(
                 size > before,
-                "the overlay was folded after it had {before} bytes, short of {FULL_SIZE}; \
-                 check FOLD_SIZE and BATCH in the benchmark"
+                "the overlay was folded after it had {before} bytes, short of {full_size}; \
+                 check FULL_PERCENT and BATCH in the benchmark"
             );
-            if size >= FULL_SIZE {
+            if size >= full_size {
                 break;
             }
         }
@@ -96,9 +98,16 @@ impl EditedDirectory {
 /// Fails unless the overlay on this host is full, and not yet due to be folded.
 pub fn ensure_full(host: &Host) -> Result<()> {
     let size = overlay_size(host).unwrap_or(0);
+    let full = full_sizes(host);
     ensure!(
-        (FULL_SIZE..=FOLD_SIZE).contains(&size),
-        "the overlay has {size} bytes, and a full one has {FULL_SIZE} to {FOLD_SIZE}"
+        full.contains(&size),
+        "the overlay has {size} bytes, and a full one has {full:?}"
     );
     Ok(())
+}
+
+fn full_sizes(host: &Host) -> RangeInclusive<u64> {
+    let base_size = snapshot_bytes(host) - overlay_size(host).unwrap_or(0);
+    let fold_size = nsswarm_core::fold_size(base_size as usize) as u64;
+    (fold_size * FULL_PERCENT).div_ceil(100)..=fold_size
 }

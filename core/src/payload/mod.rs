@@ -16,8 +16,8 @@ use nsswarm_proto::{Damaged, Key, Part, Table};
 
 use self::base::records_of;
 pub use self::base::{Base, checksum};
-pub use self::overlay::FOLD_SIZE;
 pub(crate) use self::overlay::NewSlots;
+pub use self::overlay::{LEAST_FOLD_SIZE, fold_size};
 use self::slots::Slot;
 use self::sum::SlotSum;
 use crate::account_key::AccountKey;

@@ -14,15 +14,22 @@ use super::slots::{self, Position};
 use super::sum::SlotSum;
 use super::{Payload, Shape};
 
-/// An overlay of this size is due to be folded. Each change rewrites the overlay, and each fold the
-/// whole payload, so the best size lies between what suits 50,000 users and what suits 500,000.
-pub const FOLD_SIZE: usize = 512 << 10;
+/// No smaller overlay is due to be folded.
+pub const LEAST_FOLD_SIZE: usize = 512 << 10;
 /// A slot counts for no more than this. The group of everybody is back in the overlay with the next
 /// new user, so folding it gains nothing.
 const MOST_COUNTED: usize = 16 << 10;
 
 /// The new content of some slots, by `Part::place`. An empty one removes its slot.
 pub(crate) type NewSlots<'a> = BTreeMap<usize, BTreeMap<Position<&'a [u8]>, Cow<'a, [u8]>>>;
+
+/// The size at which an overlay on a base of this size is due to be folded.
+///
+/// Each change rewrites the overlay, and each fold the base. The sum of the two is least where the
+/// overlay grows with the square root of the base. The factor gives 1 MiB for a base of 100 MiB.
+pub fn fold_size(base_size: usize) -> usize {
+    (base_size.isqrt() * 100).max(LEAST_FOLD_SIZE)
+}
 
 /// One slot of an overlay, and the bytes of the base that it takes the place of.
 #[derive(Clone)]
@@ -239,7 +246,7 @@ impl Payload {
                 size -= piece.own.len().saturating_sub(MOST_COUNTED);
             }
         }
-        size >= FOLD_SIZE
+        size >= fold_size(self.base.bytes().len())
     }
 
     /// The records of the base and the overlay, to be written as one payload with the same id.

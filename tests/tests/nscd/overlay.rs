@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use nsswarm_core::FOLD_SIZE;
+use nsswarm_core::LEAST_FOLD_SIZE;
 use nsswarm_lab::daemon::{LIVE, SNAPSHOT};
 use nsswarm_lab::*;
 
@@ -104,7 +104,7 @@ fn a_full_overlay_is_folded_while_all_cores_are_busy() {
         let jobs = Vec::from_iter((0..cores).map(|_| spin()));
 
         // An edit takes about 1 KiB of the overlay.
-        let edits = FOLD_SIZE >> 10;
+        let edits = LEAST_FOLD_SIZE >> 10;
         let mut edit = |range: std::ops::Range<usize>| {
             for user in &mut site.users[range] {
                 user.gecos = "x".repeat(950);
@@ -143,7 +143,7 @@ fn changes_go_on_where_there_is_no_room_for_a_fold() {
         let used = sh(&format!("df --output=used {LIVE} | tail -n1"));
         let size = used.trim().parse::<usize>().unwrap() + 3000;
         sh(&format!("mount -o remount,size={size}k {LIVE}"));
-        for user in &mut site.users[..(FOLD_SIZE >> 10) * 5 / 4] {
+        for user in &mut site.users[..(LEAST_FOLD_SIZE >> 10) * 5 / 4] {
             user.gecos = "x".repeat(950);
         }
         site.write_files(ACCOUNTS);
