@@ -20,10 +20,10 @@ pub struct Link {
 /// How hard a payload is compressed. The numbers are zstd's levels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Packing {
-    /// This takes a fifth of the time of `Tight`, for a file that is a seventh larger.
+    /// This takes a quarter of the time of `Tight`, for a file that is a sixth larger.
     Quick = 1,
     /// The highest levels would save a further tenth of the bytes, and take seconds.
-    Tight = 6,
+    Tight = 7,
 }
 
 /// What the manifest says of one payload.

@@ -287,7 +287,7 @@ impl Connection {
 }
 
 /// Gives what has arrived at once, and else lets more gather first. A server sends each entry as it
-/// finds it, and waking for each takes as much CPU as reading it.
+/// finds it, and waking for each takes as much CPU as reading it. On loopback it slows the server too.
 async fn in_batches<T>(reply: impl Future<Output = T>) -> T {
     const GATHERING: Duration = Duration::from_micros(250);
     let mut reply = pin!(reply);
