@@ -59,7 +59,7 @@ fn write(path: &str, content: &Nsswitch) -> anyhow::Result<()> {
 
 /// Whether shadow records can arrive under this configuration. On a bundle node the head decides.
 pub fn may_serve_shadow(config: &Config) -> bool {
-    config.accounts.shadow || matches!(config.source, Source::Bundle(_))
+    config.accounts.shadow || matches!(config.first_source(), Source::Bundle(_))
 }
 
 /// This host's file as it was before `enable`, as far as that is known.

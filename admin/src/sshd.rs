@@ -9,7 +9,7 @@ mod program;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::config::{Config, SITE_FOLDER, Source, SourceConfig};
 use nsswarm_core::{Sidecar, paths};
 use nsswarm_host::nsswitch::Nsswitch;
 
@@ -261,14 +261,17 @@ fn check_ready(config: &Config, program: &Path) -> Result<(), Problem> {
 /// at all, such as an image, is taken at its configuration's word.
 fn check_served(config: &Config) -> Result<(), Problem> {
     let has_data = paths::live_snapshot().exists() || paths::store().exists();
-    let cure = match config.source {
-        Source::Nis(_) | Source::Files(_) => {
-            "keys come only from LDAP, so remove ssh_keys from [accounts]"
-        }
-        _ if has_data && !paths::live_sidecar(Sidecar::SshKeys).exists() => {
-            "reload nsswarm, on a bundle's head too, and run `nsswarm enable` again"
-        }
-        _ => return Ok(()),
+    let may_have_keys = |source: &SourceConfig| match source.kind {
+        Source::Ldap(_) | Source::Bundle(_) => true,
+        Source::Site => Path::new(SITE_FOLDER).exists(),
+        Source::Nis(_) | Source::Files(_) => false,
+    };
+    let cure = if !config.sources.iter().any(may_have_keys) {
+        "keys come only from LDAP and from site.d, so remove ssh_keys from [accounts]"
+    } else if has_data && !paths::live_sidecar(Sidecar::SshKeys).exists() {
+        "reload nsswarm, on a bundle's head too, and run `nsswarm enable` again"
+    } else {
+        return Ok(());
     };
     let message = "ssh_keys is set, and no SSH keys are served";
     Err(Problem::new(message, cure))

@@ -172,7 +172,7 @@ impl Node {
         let config = Config::parse(&config).map_err(|error| anyhow!("{error}"))?;
         let pid = Pid::from_raw(directory.pid().cast_signed());
         Ok(Self {
-            server: nsswarm_source::open(&config)?.remove(0),
+            server: nsswarm_source::open(&config.sources[0], &config)?.remove(0),
             config,
             known: Known::default(),
             runtime: Builder::new_current_thread().enable_all().build()?,
@@ -182,7 +182,7 @@ impl Node {
 
     /// Keeps the data, and forgets when the last listing was made.
     fn restart(&mut self) -> Result<()> {
-        self.server = nsswarm_source::open(&self.config)?.remove(0);
+        self.server = nsswarm_source::open(&self.config.sources[0], &self.config)?.remove(0);
         Ok(())
     }
 

@@ -22,6 +22,9 @@ pub enum Subject {
     Group,
     Netgroup,
     Map,
+    Host,
+    HbacRule,
+    SudoRule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

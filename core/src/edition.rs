@@ -24,15 +24,19 @@ pub enum Sidecar {
     Logins,
     /// Under a pin, what the pinned edition says on the users who have gained a login since.
     PinnedLogins,
+    Sudo,
+    Subids,
 }
 
 impl Sidecar {
     /// Those that are not secret, and so are in the history and in bundles.
-    pub const SHARED: [Self; 4] = [
+    pub const SHARED: [Self; 6] = [
         Self::SshKeys,
         Self::Automount,
         Self::Logins,
         Self::PinnedLogins,
+        Self::Sudo,
+        Self::Subids,
     ];
 
     /// The name of its file, and its name in a bundle's manifest.
@@ -43,6 +47,8 @@ impl Sidecar {
             Self::Automount => "automount-maps",
             Self::Logins => "logins",
             Self::PinnedLogins => "pinned-logins",
+            Self::Sudo => "sudo-rules",
+            Self::Subids => "subids",
         }
     }
 
@@ -53,7 +59,7 @@ impl Sidecar {
 
     /// Whether every user of the node may read it.
     pub fn is_public(self) -> bool {
-        matches!(self, Self::SshKeys | Self::Automount)
+        matches!(self, Self::SshKeys | Self::Automount | Self::Subids)
     }
 }
 

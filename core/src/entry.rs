@@ -5,6 +5,8 @@
 
 use bincode::{BorrowDecode, Encode};
 
+use crate::object::Object;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry<'a> {
     /// What identifies the entry to its source for life: a UUID, else a DN or a map and a name.
@@ -45,6 +47,8 @@ pub enum Body<'a> {
     /// An entry that the source could not read, with the reason. It is reported as skipped.
     Unusable(&'a str),
     Automount(Automount<'a>),
+    Override(Override<'a>),
+    Object(Object<'a>),
 }
 
 /// Which `Body` an entry has. The numbers are part of the store's format.
@@ -55,15 +59,28 @@ pub enum EntryKind {
     Netgroup = 2,
     Unusable = 3,
     Automount = 4,
+    Override = 5,
+    /// A host or a host group.
+    Host = 6,
+    /// An HBAC rule, or a service or service group that those name.
+    Hbac = 7,
+    /// A sudo rule, or a command or command group that those name.
+    Sudo = 8,
+    Subids = 9,
 }
 
 impl EntryKind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 10] = [
         Self::User,
         Self::Group,
         Self::Netgroup,
         Self::Unusable,
         Self::Automount,
+        Self::Override,
+        Self::Host,
+        Self::Hbac,
+        Self::Sudo,
+        Self::Subids,
     ];
 }
 
@@ -75,6 +92,8 @@ impl Body<'_> {
             Self::Netgroup(_) => EntryKind::Netgroup,
             Self::Unusable(_) => EntryKind::Unusable,
             Self::Automount(_) => EntryKind::Automount,
+            Self::Override(_) => EntryKind::Override,
+            Self::Object(object) => object.class.kind(),
         }
     }
 }
@@ -100,6 +119,12 @@ pub struct User<'a> {
     /// The values of `host` and of `authorizedService`, as found: names, `*`, and names after `!`.
     pub hosts: Vec<&'a [u8]>,
     pub services: Vec<&'a [u8]>,
+    /// FreeIPA's `ipaUniqueID` in lower case, by which an ID view names the user.
+    pub anchor: &'a [u8],
+    /// Where an override has renamed the user, the directory's name. Only the merge sets it.
+    pub original_name: Option<&'a [u8]>,
+    /// Where an override gives the user subordinate ids, the first. Only the merge sets it.
+    pub subid_start: Option<u32>,
 }
 
 /// The seven numbers of a shadow line that sets no limit.
@@ -143,6 +168,39 @@ pub struct Group<'a> {
     /// does not pass through.
     pub sid: &'a [u8],
     pub distribution: bool,
+    /// FreeIPA's `ipaUniqueID` in lower case, by which an ID view names the group.
+    pub anchor: &'a [u8],
+    /// The names of the groups that one of the cluster's own groups holds. The merge turns them
+    /// into `member_dns`.
+    pub member_groups: Vec<&'a [u8]>,
+}
+
+/// Changes some fields of a directory's user or group, and never makes one.
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct Override<'a> {
+    pub target: Target<'a>,
+    pub is_of_group: bool,
+    pub name: Option<&'a [u8]>,
+    pub uid: Option<&'a [u8]>,
+    pub gid: Option<&'a [u8]>,
+    pub gecos: Option<&'a [u8]>,
+    pub home: Option<&'a [u8]>,
+    pub shell: Option<&'a [u8]>,
+    /// They are added to the user's own.
+    pub ssh_keys: Vec<&'a [u8]>,
+    pub subid_start: Option<u32>,
+}
+
+/// The account that an override changes.
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub enum Target<'a> {
+    /// One that this node cannot have, such as a trusted domain's.
+    #[default]
+    Nobody,
+    /// The one with this `anchor`, in the override's own source.
+    Anchor(&'a [u8]),
+    /// The one with this name, in the source with that name, or else in the first that has one.
+    Name(&'a [u8], Option<&'a str>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]

@@ -12,7 +12,7 @@ use serde_json::Value;
 ///
 /// The servers and the credentials are not among them: another of those should show the same
 /// directory.
-const SCOPE: [&str; 17] = [
+const SCOPE: [&str; 20] = [
     "source.kind",
     "source.directory",
     "source.domain",
@@ -29,6 +29,9 @@ const SCOPE: [&str; 17] = [
     "source.netgroups",
     "source.automount.bases",
     "source.automount.filter",
+    "source.sudo.bases",
+    "source.sudo.filter",
+    "source.ipa",
     "access.filter",
 ];
 

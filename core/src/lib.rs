@@ -25,6 +25,7 @@ pub mod kinds;
 pub mod ldap_filter;
 mod list_edit;
 mod merge;
+mod object;
 mod packed;
 pub mod paths;
 mod payload;
@@ -54,8 +55,9 @@ pub use self::fetched::{
 };
 pub use self::fingerprint::Fingerprint;
 pub use self::follower::{BundleInfo, HeldBundle};
+pub use self::packed::SourceId;
 pub use self::payload::{Base, LEAST_FOLD_SIZE, Payload, PayloadId, checksum, fold_size};
-pub use self::pipeline::{LoginFacts, Pipeline, Progress, SourceId, SourceStatus, StoredSource};
+pub use self::pipeline::{LoginFacts, Pipeline, Progress, SourceStatus, StoredSource};
 pub use self::provenance::Provenance;
 pub use self::replica::{Replica, ReplicaDelta};
 pub use self::report::{

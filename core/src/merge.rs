@@ -4,7 +4,7 @@
 //! lowest rank, so the merge ranks each source behind those before it, and keeps their keys apart.
 
 use crate::entries::{Entries, Entry};
-use crate::pipeline::SourceId;
+use crate::packed::SourceId;
 use crate::replica::Changed;
 
 /// How many ranks each source has for its own bases and lines.

@@ -7,17 +7,36 @@ use bincode::config::standard;
 use bincode::{BorrowDecode, Decode, Encode};
 
 use super::entry::{Body, Entry, EntryKind, Group, User};
+use super::object::Object;
 
 /// The header's fields begin at these offsets. The first two are the sizes of the content and of
 /// the password hash.
 const CONTENT_SIZE: usize = 0;
 const PASSWORD_SIZE: usize = 4;
+/// The low bits of this byte are the kind. In the merge, the high ones are the `SourceId`.
 const KIND: usize = 8;
 const VERSION: usize = 9;
 const SERVER: usize = 17;
 const HEADER_SIZE: usize = 21;
 
+const KIND_BITS: u32 = 4;
+
 const CHECKED: &str = "an entry was checked when it was packed or read";
+
+/// A source's place in `Config::sources`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceId(pub usize);
+
+impl SourceId {
+    pub const FIRST: Self = Self(0);
+    /// How many sources there may be, the cluster's own accounts among them.
+    pub const LIMIT: usize = 1 << (u8::BITS - KIND_BITS);
+
+    /// Each id, in order.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::LIMIT).map(Self)
+    }
+}
 
 /// Stands for the database that gave a copy of an entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -66,6 +85,18 @@ impl<'a> Packed<'a> {
         finish(out, start, password, server);
     }
 
+    /// Appends an entry of the merge to `out`.
+    pub(crate) fn write_merged(
+        entry: &Entry,
+        password: &[u8],
+        source: SourceId,
+        out: &mut Vec<u8>,
+    ) {
+        let start = out.len();
+        Self::write(entry, password, ServerId::default(), out);
+        out[start + KIND] |= (source.0 as u8) << KIND_BITS;
+    }
+
     /// Appends this entry to `out`, with another password hash and server.
     pub(crate) fn rewrite(self, password: &[u8], server: ServerId, out: &mut Vec<u8>) {
         let start = out.len();
@@ -100,7 +131,12 @@ impl<'a> Packed<'a> {
     }
 
     pub fn kind(self) -> EntryKind {
-        EntryKind::ALL[usize::from(self.0[KIND])]
+        EntryKind::ALL[usize::from(self.0[KIND] % (1 << KIND_BITS))]
+    }
+
+    /// The source of an entry of the merge.
+    pub fn source(self) -> SourceId {
+        SourceId(usize::from(self.0[KIND] >> KIND_BITS))
     }
 
     pub fn version(self) -> u64 {
@@ -178,6 +214,13 @@ impl<'a> Packed<'a> {
     pub fn group(self) -> Option<Group<'a>> {
         match self.decode().body {
             Body::Group(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    pub fn object(self) -> Option<Object<'a>> {
+        match self.decode().body {
+            Body::Object(object) => Some(object),
             _ => None,
         }
     }

@@ -107,8 +107,10 @@ pub fn applied(pinned: &Edition, departed: &Departed, latest: &Edition) -> Editi
     for (&sidecar, payload) in &pinned.sidecars {
         let goes_back = match sidecar {
             Sidecar::PinnedLogins => true,
-            Sidecar::Automount => sidecars.contains_key(&sidecar),
-            Sidecar::SshKeys => sidecars.contains_key(&sidecar) && has_logins(pinned),
+            Sidecar::Automount | Sidecar::Subids => sidecars.contains_key(&sidecar),
+            Sidecar::SshKeys | Sidecar::Sudo => {
+                sidecars.contains_key(&sidecar) && has_logins(pinned)
+            }
             Sidecar::Hashes | Sidecar::Logins => false,
         };
         if goes_back {

@@ -61,10 +61,19 @@ pub enum Section {
     Rules = 7,
     /// In an access file, all that speaks against each user on this node.
     Bars = 8,
+    /// The source of each group that is not the first source's.
+    GroupSources = 9,
+    /// FreeIPA's HBAC rules.
+    Hbac = 10,
+    /// The hosts that FreeIPA's HBAC rules reach.
+    HbacHosts = 11,
+    Sudo = 12,
+    /// Each user's subordinate ids.
+    Subids = 13,
 }
 
 impl Section {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 13] = [
         Self::OldLogins,
         Self::OldAccess,
         Self::SshKeys,
@@ -73,6 +82,11 @@ impl Section {
         Self::Rosters,
         Self::Rules,
         Self::Bars,
+        Self::GroupSources,
+        Self::Hbac,
+        Self::HbacHosts,
+        Self::Sudo,
+        Self::Subids,
     ];
 }
 

@@ -17,7 +17,7 @@ mod timestamps;
 use std::sync::Arc;
 
 use anyhow::bail;
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::config::{Config, Source, SourceConfig};
 use nsswarm_core::entries::{Entries, Packed, Terms};
 use nsswarm_core::{AccountKey, Detection, Failure, Payload, SyncPosition, Update};
 
@@ -30,31 +30,48 @@ pub struct Wanted {
     pub ssh_keys: bool,
     pub automount: bool,
     pub access_filter: Option<String>,
+    pub hbac: bool,
+    pub sudo: bool,
+    /// The directory's own ranges.
+    pub subids: bool,
 }
 
-/// The configured servers. This reads their secrets and keys, and contacts none of them.
-pub fn open(config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    let wanted = Wanted {
-        shadow: config.accounts.shadow,
-        ssh_keys: config.accounts.ssh_keys,
-        automount: config.automount.is_some(),
-        access_filter: config.access.filter.clone(),
-    };
-    match &config.source {
-        Source::Ldap(settings) => ldap::servers(settings, &wanted, config),
+impl Wanted {
+    pub fn of(source: &SourceConfig, config: &Config) -> Self {
+        Self {
+            shadow: source.accounts.shadow,
+            ssh_keys: source.accounts.ssh_keys,
+            automount: config.automount.is_some(),
+            access_filter: config.access.filter_for(source),
+            hbac: config.access.has_hbac_for(source),
+            sudo: config.sudo.is_some(),
+            subids: config
+                .subids
+                .as_ref()
+                .is_some_and(|it| it.first_uid.is_none()),
+        }
+    }
+}
+
+/// The servers of one source. This reads their secrets and keys, and contacts none of them.
+pub fn open(source: &SourceConfig, config: &Config) -> anyhow::Result<Vec<Arc<dyn Server>>> {
+    let wanted = Wanted::of(source, config);
+    match &source.kind {
+        Source::Ldap(settings) => ldap::servers(settings, &wanted, source, config),
         Source::Nis(settings) => nis::servers(settings, &wanted),
         Source::Files(settings) => Ok(files::servers(settings, &wanted)),
+        Source::Site => Ok(Vec::new()),
         Source::Bundle(_) => bail!("a bundle node has mirrors, and no source"),
     }
 }
 
 /// How far the data behind a sync cookie has come. It is empty for files, and where the cookie does
 /// not say.
-pub fn sync_position(config: &Config, sync_cookie: &str) -> SyncPosition {
-    match &config.source {
+pub fn sync_position(source: &Source, sync_cookie: &str) -> SyncPosition {
+    match source {
         Source::Nis(_) => nis::sync_position(sync_cookie),
         Source::Ldap(_) => ldap::sync_position(sync_cookie),
-        Source::Files(_) | Source::Bundle(_) => SyncPosition::new(),
+        Source::Files(_) | Source::Site | Source::Bundle(_) => SyncPosition::new(),
     }
 }
 

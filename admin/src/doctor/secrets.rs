@@ -55,10 +55,12 @@ pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
     if let Some(publish) = &config.publish {
         examine_encryption(check, publish);
     }
-    if let Source::Ldap(ldap) = &config.source
-        && let Some(keytab) = &ldap.keytab
-    {
-        examine_keytab(check, keytab, user.as_ref());
+    for source in &config.sources {
+        if let Source::Ldap(ldap) = &source.kind
+            && let Some(keytab) = &ldap.keytab
+        {
+            examine_keytab(check, keytab, user.as_ref());
+        }
     }
     if !geteuid().is_root() {
         let limit = "only root can tell what the daemon's user may read";
@@ -101,7 +103,7 @@ fn is_absent(path: &Path) -> bool {
 /// The files of bundle secrets beside the keys. The source's check finds a missing one on a node.
 fn secret_files(config: &Config) -> BTreeSet<PathBuf> {
     let mut public_keys = Vec::new();
-    if let Source::Bundle(bundle) = &config.source {
+    if let Source::Bundle(bundle) = config.first_source() {
         public_keys.extend(&bundle.public_key_files);
     }
     if let Some(seed) = &config.seed {
@@ -156,25 +158,27 @@ fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
     if let Some(seed) = &config.seed {
         others.extend(seed.public_key_files.clone());
     }
-    match config.source.clone() {
-        Source::Ldap(ldap) => {
-            secrets.extend(ldap.bind_password_file);
-            secrets.extend(ldap.client_key_file);
-            others.extend(ldap.ca_file);
-            others.extend(ldap.client_cert_file);
+    for source in &config.sources {
+        match source.kind.clone() {
+            Source::Ldap(ldap) => {
+                secrets.extend(ldap.bind_password_file);
+                secrets.extend(ldap.client_key_file);
+                others.extend(ldap.ca_file);
+                others.extend(ldap.client_cert_file);
+            }
+            Source::Bundle(bundle) => {
+                others.extend(bundle.public_key_files);
+                others.extend(bundle.ca_file);
+            }
+            Source::Files(files) => {
+                // Missing ones are the source check's to report.
+                let existing = |name| Some(files.directory.join(name)).filter(|path| path.exists());
+                others.extend(existing("passwd"));
+                others.extend(existing("group"));
+                secrets.extend(existing("shadow"));
+            }
+            Source::Nis(_) | Source::Site => {}
         }
-        Source::Bundle(bundle) => {
-            others.extend(bundle.public_key_files);
-            others.extend(bundle.ca_file);
-        }
-        Source::Files(files) => {
-            // Missing ones are the source check's to report.
-            let existing = |name| Some(files.directory.join(name)).filter(|path| path.exists());
-            others.extend(existing("passwd"));
-            others.extend(existing("group"));
-            secrets.extend(existing("shadow"));
-        }
-        Source::Nis(_) => {}
     }
     if config.access.is_private() {
         secrets.push(config_path.to_owned());

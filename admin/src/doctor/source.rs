@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use nsswarm_core::config::{Config, Ldap, Source};
+use nsswarm_core::config::{Config, Ldap, Source, SourceConfig};
 use nsswarm_core::{AccountKey, Failure};
 use nsswarm_source::net::ldap::Endpoint;
 use nsswarm_source::net::tcp;
@@ -25,7 +25,9 @@ pub(crate) fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors)
             return check.fail(fault, "raise the limit on open files");
         }
     };
-    runtime.block_on(probe(check, config, mirrors));
+    for source in &config.sources {
+        runtime.block_on(probe(check, source, config, mirrors));
+    }
     // A name lookup may still be under way.
     runtime.shutdown_background();
 }
@@ -33,9 +35,13 @@ pub(crate) fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors)
 /// The label of a server or URL, and whether it has answered.
 type Answer = (String, Result<(), Failure>);
 
-fn ask_all(config: &Config, mirrors: ProbeMirrors) -> anyhow::Result<JoinSet<Answer>> {
+fn ask_all(
+    source: &SourceConfig,
+    config: &Config,
+    mirrors: ProbeMirrors,
+) -> anyhow::Result<JoinSet<Answer>> {
     let mut requests = JoinSet::new();
-    if let Source::Bundle(settings) = &config.source {
+    if let Source::Bundle(settings) = &source.kind {
         for mirror in mirrors(settings, config)? {
             requests.spawn(async move {
                 let answer = tcp::within(PATIENCE, "the manifest", mirror.answer).await;
@@ -44,7 +50,7 @@ fn ask_all(config: &Config, mirrors: ProbeMirrors) -> anyhow::Result<JoinSet<Ans
         }
         return Ok(requests);
     }
-    for server in source::open(config)? {
+    for server in source::open(source, config)? {
         requests.spawn(async move {
             let key = AccountKey::User(b"nsswarm-doctor".to_vec());
             let held = Known::default();
@@ -55,8 +61,8 @@ fn ask_all(config: &Config, mirrors: ProbeMirrors) -> anyhow::Result<JoinSet<Ans
     Ok(requests)
 }
 
-async fn probe(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
-    let mut answers = match ask_all(config, mirrors) {
+async fn probe(check: &mut Check, source: &SourceConfig, config: &Config, mirrors: ProbeMirrors) {
+    let mut answers = match ask_all(source, config, mirrors) {
         Ok(requests) => requests.join_all().await,
         Err(error) => return check.error(Level::Failure, error),
     };
@@ -72,7 +78,7 @@ async fn probe(check: &mut Check, config: &Config, mirrors: ProbeMirrors) {
             Err(failure) => check.error(level, format!("{label}: {failure}")),
         }
     }
-    if let (Source::Ldap(ldap), Level::Warning) = (&config.source, level) {
+    if let (Source::Ldap(ldap), Level::Warning) = (&source.kind, level) {
         certificates(check, ldap).await;
     }
 }

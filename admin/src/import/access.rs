@@ -201,9 +201,11 @@ pub(crate) fn imports_in_use(tool: OldTool) -> anyhow::Result<Vec<NewConfig>> {
 /// `data` is what the node serves now, if anything.
 pub(super) fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>) -> Vec<String> {
     // A bundle node serves what its head has searched for.
-    let scope = match config.source {
-        Source::Bundle(_) => data.and_then(|data| Facts::of(data)?.rules.search_scope),
-        _ => SearchScope::of(&config.source),
+    let scope = match config.first_source() {
+        Source::Bundle(_) => {
+            data.and_then(|data| Facts::of(data)?.rules.sources.first()?.search_scope.clone())
+        }
+        _ => SearchScope::of(config.first_source()),
     };
     let scope = scope.as_ref();
     let demands = |filter: Option<&str>| filter.map(ldap_filter::demands).unwrap_or_default();
@@ -357,9 +359,9 @@ fn allowed_by_second_name(theirs: &Config, ours: &Config, facts: &Facts) -> Vec<
 /// With `auto_private_groups`, sssd's lists count only the members that a group lists, except under
 /// Active Directory's schema.
 fn allowed_by_primary_group(theirs: &Config, ours: &Config, facts: &Facts) -> Option<String> {
-    let schema = SearchScope::of(&theirs.source)?.schema;
+    let schema = SearchScope::of(theirs.first_source())?.schema;
     // A head is taken to serve member lists if this node's sssd does.
-    let serves_members = match ours.source {
+    let serves_members = match ours.first_source() {
         Source::Bundle(_) => theirs.accounts.list_members,
         _ => ours.accounts.list_members,
     };
@@ -383,7 +385,7 @@ fn unknown_groups(
     scope: Option<&SearchScope>,
     data: Option<&Edition>,
 ) -> Vec<String> {
-    let theirs = theirs.and_then(|config| SearchScope::of(&config.source));
+    let theirs = theirs.and_then(|config| SearchScope::of(config.first_source()));
     if let (Some(ours), Some(theirs)) = (scope, theirs)
         && (ours.schema, &ours.groups) == (theirs.schema, &theirs.groups)
         && !new.access.has_groups_beyond_search

@@ -130,7 +130,7 @@ impl Evidence<'_> {
         let entry = self.sample.entries.get(&found.raw_key);
         let scope = self
             .config
-            .and_then(|config| SearchScope::of(&config.source));
+            .and_then(|config| SearchScope::of(config.first_source()));
         let bases = scope.map(|scope| scope.bases).unwrap_or_default();
         let is_outside = entry.is_some_and(|entry| {
             let holds_it = |base: &String| dn::is_under(&entry.dn, &dn::normal(base.as_bytes()));
@@ -149,7 +149,7 @@ impl Evidence<'_> {
     }
 
     fn user_field(&self, field: Field) -> Words {
-        let maps_ids = matches!(self.config.map(|config| &config.source), Some(Source::Ldap(ldap)) if ldap.id_mapping);
+        let maps_ids = matches!(self.config.map(|config| config.first_source()), Some(Source::Ldap(ldap)) if ldap.id_mapping);
         match field {
             Field::Name => (
                 "users are named in another way",

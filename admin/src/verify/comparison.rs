@@ -61,7 +61,8 @@ impl Comparison {
         matters: fn(&Difference) -> bool,
     ) -> Self {
         let is_root = nix::unistd::geteuid().is_root();
-        let scope = Facts::of(edition).and_then(|facts| facts.rules.search_scope);
+        let scope =
+            Facts::of(edition).and_then(|facts| facts.rules.sources.first()?.search_scope.clone());
         Self {
             warm,
             served: Arc::clone(&edition.snapshot),

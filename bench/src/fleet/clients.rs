@@ -45,11 +45,11 @@ impl Clients {
         let config = Config::parse(source)?;
         let mut clients = Vec::new();
         for _ in 0..count {
-            clients.push(match &config.source {
+            clients.push(match config.first_source() {
                 Source::Bundle(settings) => {
                     Client::Bundle(Arc::new(bundle::mirrors(settings, &config)?.remove(0)))
                 }
-                _ => Client::Direct(source::open(&config)?.remove(0)),
+                _ => Client::Direct(source::open(&config.sources[0], &config)?.remove(0)),
             });
         }
         // More threads would only unpack more snapshots at once, in more memory.

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::{Permit, Roster};
 use crate::config::{Access, SearchScope};
 use crate::edition::{Edition, Sidecar};
+use crate::packed::SourceId;
 use crate::payload::Payload;
+use crate::tables::{Rules, SourceRules};
 
 /// The one record of `Section::Rules`, in JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,23 +22,59 @@ use crate::payload::Payload;
 pub struct SharedRules {
     /// The rules that bind every node which serves the edition.
     pub access: Access,
-    /// The filter behind `Permit::is_filtered_out`, even if it binds only the head.
-    pub filter: Option<String>,
-    /// A bundle node compares this with its old tool's.
-    pub search_scope: Option<SearchScope>,
+    /// The head's sources, in the order of its configuration.
+    pub sources: Vec<SharedSource>,
     /// Whether every group has a roster, since a hold or a pin has made the served tables differ
     /// from the directory.
     pub has_all_rosters: bool,
 }
 
+/// What the nodes are told of one of a head's sources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SharedSource {
+    pub name: String,
+    /// The sources whose users count as members of its groups.
+    pub members_from: Vec<String>,
+    /// The filter behind `Permit::is_filtered_out`, even if it binds only the head.
+    pub filter: Option<String>,
+    /// A bundle node compares this with its old tool's.
+    pub search_scope: Option<SearchScope>,
+}
+
 impl SharedRules {
-    pub fn new(access: &Access, search_scope: Option<SearchScope>) -> Self {
+    pub fn of(rules: &Rules) -> Self {
+        let name = |id: &SourceId| rules.sources[id.0].name.clone();
+        let shared = |source: &SourceRules| SharedSource {
+            name: source.name.clone(),
+            members_from: source.members_from.iter().map(name).collect(),
+            filter: source.filter.clone(),
+            search_scope: source.search_scope.clone(),
+        };
         Self {
-            access: access.for_nodes(),
-            filter: access.filter.clone(),
-            search_scope,
+            access: rules.access.for_nodes(),
+            sources: rules.sources.iter().map(shared).collect(),
             has_all_rosters: false,
         }
+    }
+
+    pub fn source(&self, name: &str) -> Option<&SharedSource> {
+        self.sources.iter().find(|source| source.name == name)
+    }
+
+    /// The rules that an admin has written: the lists, and the filters.
+    pub(crate) fn as_written(self) -> (Access, Vec<String>) {
+        let filters = self.sources.into_iter().filter_map(|it| it.filter);
+        (self.access, filters.collect())
+    }
+
+    fn first_source(&self) -> &str {
+        self.sources.first().map_or("", |first| &first.name)
+    }
+
+    /// Whether the groups of one source take the users of another as members.
+    fn takes_members(&self, of_group: &str, of_user: &str) -> bool {
+        let takes = |source: &SharedSource| source.members_from.iter().any(|it| it == of_user);
+        of_group == of_user || self.source(of_group).is_some_and(takes)
     }
 
     /// The rules in a sidecar of logins. `None` if it has none, or some that this release does not
@@ -68,8 +106,9 @@ pub struct Facts<'a> {
 pub(super) struct Members<'a> {
     /// Everybody whose list of gids has this one.
     holders_of: Option<u32>,
-    /// Everybody whose primary gid is among these.
-    primary_gids: Vec<u32>,
+    /// Everybody whose primary gid is among these. Where a gid has the name of its group's source,
+    /// only those whom that source takes as members.
+    primary_gids: Vec<(u32, Option<String>)>,
     names: HashSet<&'a [u8]>,
 }
 
@@ -120,6 +159,14 @@ impl<'a> Facts<'a> {
         record.map(Permit::read).unwrap_or_default()
     }
 
+    /// The name of the source of the user who has this permit.
+    pub fn source_of<'s>(&'s self, permit: &'s Permit) -> &'s str {
+        permit
+            .source
+            .as_deref()
+            .unwrap_or(self.rules.first_source())
+    }
+
     /// The numbers of a user's shadow line.
     pub(crate) fn ageing(&self, name: &[u8]) -> Option<[i64; 7]> {
         Some(
@@ -151,33 +198,78 @@ impl<'a> Facts<'a> {
 
     /// The members of the group with this name. `None` if there is no such group.
     ///
-    /// Where several groups share the name, only the one that is served admits, and all refuse.
-    pub(super) fn members(&self, name: &str, effect: Effect) -> Option<Members<'a>> {
-        let name = self.spelling(name.as_bytes());
-        let mut rosters = Vec::new();
-        for record in self.logins.records(Section::Rosters) {
-            if Roster::names_in(record).any(|own| *own == *name) {
-                rosters.push(Roster::read(record));
-            }
-        }
-        let has_served_roster = rosters.iter().any(|roster| roster.is_served);
-        let mut members = Members::default();
-        if !has_served_roster && !self.rules.has_all_rosters {
-            let group = self.snapshot.find(Table::Groups, Key::Name(&name));
-            members.holders_of = group.map(|group| group.id());
-            members.primary_gids.extend(members.holders_of);
-        }
-        let is_served = has_served_roster || members.holders_of.is_some();
-        if !is_served && rosters.is_empty() {
+    /// Where several groups share the name, only the one that is served admits, and all refuse. But
+    /// in the rules of one `source`, a name means that source's own group, if it has one.
+    pub(super) fn members(
+        &self,
+        name: &str,
+        effect: Effect,
+        source: Option<&str>,
+    ) -> Option<Members<'a>> {
+        let mut groups = self.groups_named(name);
+        if groups.is_empty() {
             return None;
         }
-        for roster in rosters {
-            if roster.is_served || !is_served || effect == Effect::Deny {
-                members.primary_gids.extend(roster.gid);
-                members.names.extend(roster.members);
+        let is_own = |(group, _): &(Roster, _)| source == Some(self.source_of_roster(group));
+        if effect == Effect::Allow {
+            if groups.iter().any(is_own) {
+                groups.retain(is_own);
+            } else if let Some(source) = source {
+                groups
+                    .retain(|(it, _)| self.rules.takes_members(self.source_of_roster(it), source));
+            }
+            if groups.iter().any(|(group, _)| group.is_served) {
+                groups.retain(|(group, _)| group.is_served);
+            }
+        }
+        let mut members = Members::default();
+        for (group, has_roster) in groups {
+            // Users of another source may have the same number for a group of their own.
+            let takers = (effect == Effect::Allow).then(|| self.source_of_roster(&group).into());
+            members
+                .primary_gids
+                .extend(group.gid.map(|gid| (gid, takers)));
+            match has_roster {
+                true => members.names.extend(group.members),
+                false => members.holders_of = group.gid,
             }
         }
         Some(members)
+    }
+
+    /// Each group with this name, and whether it has a roster. If not, the served tables tell its
+    /// members.
+    fn groups_named(&self, name: &str) -> Vec<(Roster<'a>, bool)> {
+        let name = self.spelling(name.as_bytes());
+        let mut groups = Vec::new();
+        for record in self.logins.records(Section::Rosters) {
+            if Roster::names_in(record).any(|own| *own == *name) {
+                groups.push((Roster::read(record), true));
+            }
+        }
+        let has_served_roster = groups.iter().any(|(roster, _)| roster.is_served);
+        if !has_served_roster
+            && !self.rules.has_all_rosters
+            && let Some(group) = self.snapshot.find(Table::Groups, Key::Name(&name))
+        {
+            groups.push((self.empty_roster(group), false));
+        }
+        groups
+    }
+
+    /// The roster of a served group, short of its names and its members.
+    fn empty_roster(&self, group: Record) -> Roster<'a> {
+        let source = self.logins.named(Section::GroupSources, group.name());
+        Roster {
+            gid: Some(group.id()),
+            is_served: true,
+            source: source.and_then(|record| str::from_utf8(record.extra()).ok()),
+            ..Roster::default()
+        }
+    }
+
+    fn source_of_roster<'s>(&'s self, roster: &Roster<'s>) -> &'s str {
+        roster.source.unwrap_or(self.rules.first_source())
     }
 
     pub(super) fn is_among(&self, person: &Person, members: &Members) -> bool {
@@ -186,9 +278,14 @@ impl<'a> Facts<'a> {
             let list = self.snapshot.named(Table::Members, name);
             list.is_some_and(|list| list.gids().any(|own| own == gid))
         };
-        person
-            .primary_gid
-            .is_some_and(|gid| members.primary_gids.contains(&gid))
+        let is_primary = |(gid, source): &(u32, Option<String>)| {
+            let takes = |source| {
+                self.rules
+                    .takes_members(source, self.source_of(&person.permit))
+            };
+            person.primary_gid == Some(*gid) && source.as_deref().is_none_or(takes)
+        };
+        members.primary_gids.iter().any(is_primary)
             || members.names.contains(name)
             || members.holders_of.is_some_and(holds)
     }
@@ -213,9 +310,8 @@ impl<'a> Facts<'a> {
                 names.push(group.name());
                 let roster = Roster {
                     names,
-                    gid: Some(group.id()),
-                    is_served: true,
                     members: holders.remove(&group.id()).unwrap_or_default(),
+                    ..self.empty_roster(group)
                 };
                 all.push((group.name().to_vec(), roster));
             }
@@ -260,7 +356,7 @@ impl<'a> Facts<'a> {
         }
         let mut groups = Vec::new();
         for name in &rules.allow_groups {
-            let Some(members) = self.members(name, Effect::Allow) else {
+            let Some(members) = self.members(name, Effect::Allow, None) else {
                 continue;
             };
             listed.extend(&members.names);
@@ -283,10 +379,10 @@ impl<'a> Facts<'a> {
     /// The names in these rules that mean nobody, each after the key of its list.
     pub fn unknown_names<'r>(&self, rules: &'r Access) -> Vec<(&'static str, &'r str)> {
         let mut unknown = Vec::new();
-        for (key, names) in rules.lists() {
+        for (key, names) in rules.sets().flat_map(|(_, set)| set.lists()) {
             for name in names {
                 let is_known = match key.ends_with("groups") {
-                    true => self.members(name, Effect::Deny).is_some(),
+                    true => !self.groups_named(name).is_empty(),
                     false => self.snapshot.named(Table::Users, name.as_bytes()).is_some(),
                 };
                 if !is_known {

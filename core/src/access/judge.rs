@@ -38,6 +38,8 @@ struct ResolvedRules<'a> {
 }
 
 struct RuleSet<'a> {
+    /// The source whose users it binds. `None` stands for all.
+    source: Option<String>,
     access: Access,
     allowed: People<'a>,
     denied: People<'a>,
@@ -166,7 +168,7 @@ impl<'a> Judge<'a> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
         let mut grounds = Vec::new();
-        for set in &self.latest.sets {
+        for set in self.latest.sets_for(&person) {
             grounds.extend(set.allowed.find(&person, facts).map(|found| match found {
                 Match::ByName => "the user is in allow_users under [access]".into(),
                 Match::InGroup(group) => {
@@ -188,7 +190,7 @@ impl<'a> Judge<'a> {
     pub fn rules_naming(&self, user: Record<'a>) -> Vec<String> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
-        let rules = self.latest.sets.iter().flat_map(|set| &set.rules);
+        let rules = self.latest.sets_for(&person).flat_map(|set| &set.rules);
         let named = rules.filter(|(_, people)| people.find(&person, facts).is_some());
         named.map(|(rule, _)| label(rule)).collect()
     }
@@ -202,11 +204,15 @@ impl<'a> Judge<'a> {
     pub(crate) fn denied_group(&self, user: Record<'a>) -> Option<String> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
-        let mut groups = self.latest.sets.iter().flat_map(|set| &set.denied.groups);
+        let mut groups = self
+            .latest
+            .sets_for(&person)
+            .flat_map(|set| &set.denied.groups);
         let shown = groups.find(|(_, members)| facts.is_among(&person, members));
         shown
-            .map(|(name, _)| name.clone())
-            .or(person.permit.hidden_group)
+            .map(|(name, _)| name)
+            .or(person.permit.hidden_group.as_ref())
+            .cloned()
     }
 }
 
@@ -216,18 +222,30 @@ impl<'a> ResolvedRules<'a> {
         if policy.own.is_none_or(|own| own.for_nodes() != *shared) {
             sets.insert(0, shared);
         }
-        let resolved = |access| RuleSet::new(access, &facts, policy.host);
+        let resolved = |(source, access)| RuleSet::new(access, source, &facts, policy.host);
         Self {
-            sets: sets.into_iter().map(resolved).collect(),
+            sets: sets
+                .into_iter()
+                .flat_map(Access::sets)
+                .map(resolved)
+                .collect(),
             host: policy.host,
             facts,
         }
     }
 
+    /// The sets that bind the user.
+    fn sets_for<'s>(&'s self, person: &'s Person) -> impl Iterator<Item = &'s RuleSet<'a>> {
+        let source = self.facts.source_of(&person.permit);
+        self.sets
+            .iter()
+            .filter(move |set| set.source.as_ref().is_none_or(|own| own == source))
+    }
+
     fn causes(&self, user: Record<'a>) -> Vec<Cause> {
         let person = self.facts.person(user);
         let mut causes = own_causes(&person.permit);
-        for set in &self.sets {
+        for set in self.sets_for(&person) {
             for cause in set.causes(&person, &self.facts, self.host) {
                 if !causes.contains(&cause) {
                     causes.push(cause);
@@ -266,21 +284,20 @@ fn own_causes(permit: &Permit) -> Vec<Cause> {
 }
 
 impl<'a> RuleSet<'a> {
-    fn new(access: &Access, facts: &Facts<'a>, host: Option<&Host>) -> Self {
+    fn new(access: &Access, source: Option<&str>, facts: &Facts<'a>, host: Option<&Host>) -> Self {
+        let people = |users, groups, effect| People::new(users, groups, effect, source, facts);
         let names_host = |rule: &&AccessRule| host.is_none_or(|host| host.is_among(&rule.hosts));
         let mut rules = Vec::new();
         for rule in access.rules.iter().filter(names_host) {
-            let people = People::new(&rule.users, &rule.groups, Effect::Allow, facts);
-            rules.push((rule.clone(), people));
+            rules.push((
+                rule.clone(),
+                people(&rule.users, &rule.groups, Effect::Allow),
+            ));
         }
         Self {
-            allowed: People::new(
-                &access.allow_users,
-                &access.allow_groups,
-                Effect::Allow,
-                facts,
-            ),
-            denied: People::new(&access.deny_users, &access.deny_groups, Effect::Deny, facts),
+            source: source.map(String::from),
+            allowed: people(&access.allow_users, &access.allow_groups, Effect::Allow),
+            denied: people(&access.deny_users, &access.deny_groups, Effect::Deny),
             access: access.clone(),
             rules,
         }
@@ -375,7 +392,13 @@ fn label(rule: &AccessRule) -> String {
 }
 
 impl<'a> People<'a> {
-    fn new(users: &[String], groups: &[String], effect: Effect, facts: &Facts<'a>) -> Self {
+    fn new(
+        users: &[String],
+        groups: &[String],
+        effect: Effect,
+        source: Option<&str>,
+        facts: &Facts<'a>,
+    ) -> Self {
         let mut names = HashSet::default();
         for name in users.iter().map(String::as_bytes) {
             let served = facts.snapshot.named(Table::Users, name);
@@ -385,7 +408,7 @@ impl<'a> People<'a> {
                     .into_owned(),
             );
         }
-        let resolved = |name: &String| Some((name.clone(), facts.members(name, effect)?));
+        let resolved = |name: &String| Some((name.clone(), facts.members(name, effect, source)?));
         Self {
             effect,
             users: names,

@@ -19,7 +19,7 @@ pub(crate) mod transfer;
 pub use self::cause::Cause;
 pub use self::changes::LoginChanges;
 pub use self::compiled::{CompiledAccess, Stops};
-pub use self::facts::{Facts, SharedRules};
+pub use self::facts::{Facts, SharedRules, SharedSource};
 pub use self::files::AccessFile;
 pub use self::hosts::Host;
 pub(crate) use self::hosts::HostList;

@@ -21,6 +21,10 @@ pub struct Permit {
     pub services: Vec<Vec<u8>>,
     /// The directory's primary gid, where another is served.
     pub primary_gid: Option<u32>,
+    /// The name of the user's source, unless it is the first. `Facts::source_of` gives either.
+    pub source: Option<String>,
+    /// The directory's name for a user whom an override has renamed.
+    pub original_name: Option<Vec<u8>>,
     /// What the directory now says of a user whose record a hold or a pin keeps.
     pub is_gone: bool,
     pub has_no_shell: bool,

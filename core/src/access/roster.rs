@@ -9,6 +9,7 @@ use crate::kinds::fields::lines;
 /// The first byte of each line of a record says what the line holds.
 const SERVED: u8 = b's';
 const NAME: u8 = b'n';
+const SOURCE: u8 = b'o';
 const MEMBER: u8 = b'm';
 
 /// In a record the id is the gid or 0, and the extra bytes are lines, so that a delta can hold
@@ -20,6 +21,8 @@ pub(crate) struct Roster<'a> {
     pub gid: Option<u32>,
     /// Whether the group is the one that is served under its name.
     pub is_served: bool,
+    /// The name of its source, unless that is the first.
+    pub source: Option<&'a str>,
     /// The users whom it holds at any depth, by their served names.
     pub members: Vec<&'a [u8]>,
 }
@@ -38,6 +41,7 @@ impl<'a> Roster<'a> {
         for line in lines(record.extra()) {
             match line {
                 [NAME, name @ ..] => roster.names.push(name),
+                [SOURCE, name @ ..] => roster.source = str::from_utf8(name).ok(),
                 [MEMBER, name @ ..] => roster.members.push(name),
                 _ => roster.is_served |= line == [SERVED],
             }
@@ -58,6 +62,9 @@ impl<'a> Roster<'a> {
         }
         if self.is_served {
             add(SERVED, b"");
+        }
+        if let Some(source) = self.source {
+            add(SOURCE, source.as_bytes());
         }
         self.members.sort_unstable();
         for member in self.members {

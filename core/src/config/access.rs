@@ -1,5 +1,6 @@
 //! `[access]`: who may log in.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nsswarm_proto::name::MAX_NAME;
@@ -7,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ldap::check_filter;
 use super::values::{self, Invalid, invalid, require};
+use super::{Source, SourceConfig};
 use crate::access::HostList;
+use crate::ldap_filter::enclosed;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
@@ -26,15 +29,21 @@ pub struct Access {
     pub by_service: bool,
     /// Whether a lockout for wrong passwords ends every login, and not only those by password.
     pub lockout: bool,
+    /// Whether FreeIPA's HBAC rules must admit the users of an LDAP source.
+    pub hbac: bool,
     pub rules: Vec<AccessRule>,
     /// The name that rules know this host by, besides its own. Slurm calls it the NodeName.
     pub node_name: Option<String>,
     /// Directory users are refused once the data is older than this.
     #[serde(with = "values::duration_or_never")]
     pub max_age: Option<Duration>,
+    /// Each `[source.access]` that has any rule, by the name of its source, whose users it binds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_source: BTreeMap<String, Access>,
 }
 
-/// Whom a head's lists, filter and switches bind. Its `rules` always bind the hosts that they name.
+/// Whom a head's lists, filter and switches bind. Its `rules` and HBAC always bind the hosts that
+/// they name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AccessScope {
@@ -59,6 +68,33 @@ pub struct AccessRule {
 }
 
 impl Access {
+    /// These rules, and then those for the users of each source, after that source's name.
+    pub fn sets(&self) -> impl Iterator<Item = (Option<&str>, &Self)> {
+        let by_source = self.by_source.iter();
+        std::iter::once((None, self)).chain(by_source.map(|(name, set)| (Some(&**name), set)))
+    }
+
+    /// The sets that bind the users of the source with this name.
+    pub fn sets_for(&self, source: &str) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.by_source.get(source))
+    }
+
+    /// The filter that the users of a source must match.
+    pub fn filter_for(&self, source: &SourceConfig) -> Option<String> {
+        let filters = self.sets_for(&source.name).flat_map(|set| &set.filter);
+        match Vec::from_iter(filters)[..] {
+            _ if !matches!(source.kind, Source::Ldap(_)) => None,
+            [one, other] => Some(format!("(&{}{})", enclosed(one), enclosed(other))),
+            [one] => Some(one.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether HBAC binds the users of a source.
+    pub fn has_hbac_for(&self, source: &SourceConfig) -> bool {
+        matches!(source.kind, Source::Ldap(_)) && self.sets_for(&source.name).any(|set| set.hbac)
+    }
+
     /// Each list of names, after its key. The keys of groups end in `groups`.
     pub fn lists(&self) -> Vec<(&'static str, &[String])> {
         let mut lists: Vec<(_, &[String])> = vec![
@@ -97,10 +133,20 @@ impl Access {
 
     /// The part that binds a head's nodes, with its names in order.
     pub(crate) fn for_nodes(&self) -> Self {
-        let mut shared = match self.scope {
+        self.for_nodes_within(self.scope)
+    }
+
+    fn for_nodes_within(&self, scope: AccessScope) -> Self {
+        let mut shared = match scope {
             AccessScope::Fleet => self.clone(),
             AccessScope::Host => Self::default(),
         };
+        for (source, set) in &self.by_source {
+            shared
+                .by_source
+                .insert(source.clone(), set.for_nodes_within(scope));
+        }
+        shared.hbac = self.hbac;
         shared.rules.clone_from(&self.rules);
         shared.max_age = None;
         shared.node_name = None;
@@ -114,12 +160,16 @@ impl Access {
     /// Whether the rules can refuse a user against whom the directory says nothing.
     pub fn has_rules(&self) -> bool {
         let has_names = self.lists().iter().any(|(_, names)| !names.is_empty());
-        has_names || !self.rules.is_empty() || self.by_host || self.by_service
+        let has_switches = self.by_host || self.by_service || self.hbac;
+        has_names
+            || has_switches
+            || !self.rules.is_empty()
+            || self.by_source.values().any(Self::has_rules)
     }
 
     /// Whether a reader of these settings could tell why somebody is refused.
     pub fn is_private(&self) -> bool {
-        self.has_rules() || self.filter.is_some()
+        self.has_rules() || self.sets().any(|(_, set)| set.filter.is_some())
     }
 
     /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age

@@ -2,15 +2,19 @@
 //!
 //! No message quotes a line, since a password may have been pasted there.
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::{Error as PathError, Segment};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Error};
+use toml::de::{DeString, DeTable, DeValue, Error};
 
 use super::Invalid;
 
+/// A key and its value.
+type Pair<'a> = (Spanned<DeString<'a>>, Spanned<DeValue<'a>>);
+
+#[derive(Clone)]
 pub(super) struct Document<'a> {
     text: &'a str,
     root: Spanned<DeTable<'a>>,
@@ -20,6 +24,56 @@ impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> anyhow::Result<Self> {
         let root = DeTable::parse(text).map_err(|error| syntax_error(text, &error))?;
         Ok(Self { text, root })
+    }
+
+    /// Takes a key out of the table at `path`, and gives a document that has only that key.
+    pub(super) fn take(&mut self, path: &[&str], key: &str) -> Self {
+        let mut table = Some(self.root.get_mut());
+        for name in path {
+            table = match table.and_then(|it| it.get_mut(*name)).map(Spanned::get_mut) {
+                Some(DeValue::Table(inner)) => Some(inner),
+                _ => None,
+            };
+        }
+        let taken = table.and_then(|table| table.remove_entry(key));
+        self.of_keys(taken)
+    }
+
+    fn of_keys(&self, keys: impl IntoIterator<Item = Pair<'a>>) -> Self {
+        Self {
+            text: self.text,
+            root: Spanned::new(self.root.span(), keys.into_iter().collect()),
+        }
+    }
+
+    /// For a key whose value is an array, a document for each item, with that item as the value.
+    pub(super) fn each(&self, key: &str) -> Vec<Self> {
+        let Some((key, value)) = self.root.get_ref().get_key_value(key) else {
+            return Vec::new();
+        };
+        let Some(items) = value.get_ref().as_array() else {
+            return vec![self.clone()];
+        };
+        let at = |item: &Spanned<_>| Spanned::new(item.span(), key.get_ref().clone());
+        let documents = items
+            .iter()
+            .map(|item| self.of_keys([(at(item), item.clone())]));
+        documents.collect()
+    }
+
+    /// Adds the keys of another document. Where both have a table, its keys replace ours.
+    pub(super) fn overlay(&mut self, other: Self) {
+        let root = self.root.get_mut();
+        for (key, mut value) in other.root.into_inner() {
+            if let Some(DeValue::Table(earlier)) = root.remove(&key).map(Spanned::into_inner)
+                && let DeValue::Table(later) = value.get_mut()
+            {
+                for (key, value) in earlier {
+                    later.entry(key).or_insert(value);
+                }
+            }
+            root.insert(key, value);
+        }
     }
 
     /// Reads the whole document, and refuses a key that `T` does not take. `example` is a `T` with
@@ -110,6 +164,17 @@ impl<'a> Document<'a> {
         }
         found
     }
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark.
+pub(super) fn text_of(bytes: &[u8]) -> anyhow::Result<String> {
+    let text = String::from_utf8_lossy(&crate::text::decode(bytes)).into_owned();
+    let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
+    if let Some(index) = text.lines().position(is_damaged) {
+        let line = index + 1;
+        bail!("line {line}: is not UTF-8; save the file as UTF-8, or convert it with iconv");
+    }
+    Ok(text)
 }
 
 fn syntax_error(text: &str, error: &Error) -> anyhow::Error {

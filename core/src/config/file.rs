@@ -1,75 +1,211 @@
 //! Parses the configuration file into a `Config`.
 
-use anyhow::{Result, bail};
-use serde::Serialize;
+use anyhow::Result;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::document::Document;
-use super::{Config, Source, invalid};
+use super::values::{Invalid, require};
+use super::{Access, Config, DEFAULT_SOURCE, Source, SourceConfig, invalid};
+use crate::packed::SourceId;
 
-/// Every optional table with its required keys, for any kind of source. The `Config` that this
-/// gives shows which keys exist, so that no list of them can fall behind the types.
+/// Every optional table with its required keys. The `Config` that this gives shows which keys
+/// exist, so that no list of them can fall behind the types.
 const EVERY_TABLE: &str = r#"
-    source = { kind = "files", directory = "", urls = [], public_key_files = [] }
     automount = {}
+    sudo = {}
+    subids = {}
     publish = { directory = "", signing_key_file = "" }
     seed = { directory = "", public_key_files = [] }
 "#;
+/// The same for any kind of source.
+const EVERY_SOURCE: &str = r#"
+    source = { kind = "files", directory = "", urls = [], public_key_files = [], ipa = {} }
+"#;
+
+/// The tables that a source may have of its own, with the keys that it may not have there.
+const OWN_TABLES: [(&str, &[&str]); 3] = [
+    ("accounts", &[]),
+    ("access", &["scope", "node_name", "max_age"]),
+    ("refresh", &["on_miss", "miss_timeout", "negative_ttl"]),
+];
+
+/// The keys that every kind of source has.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct CommonKeys {
+    name: Option<String>,
+    members_from: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct OneSource<S> {
+    source: S,
+}
 
 impl Config {
     /// As `parse`, for a file in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let bytes = crate::text::decode(bytes);
-        let text = String::from_utf8_lossy(&bytes);
-        let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
-        if let Some(index) = text.lines().position(is_damaged) {
-            let line = index + 1;
-            bail!("line {line}: is not UTF-8; save the file as UTF-8, or convert it with iconv");
-        }
-        Self::parse(&text)
+        Self::parse(&super::document::text_of(bytes)?)
     }
 
     /// An error begins with the number of the line at fault.
     pub fn parse(text: &str) -> Result<Self> {
-        let document = Document::parse(text)?;
-        // The keys of [source] depend on its kind. A tagged enum would lose the line of an error.
-        let (_, kind) = document.find(&["source", "kind"]);
-        let config = match kind.and_then(|kind| kind.as_str()) {
-            Some("ldap") => read(&document, Source::Ldap)?,
-            Some("nis") => read(&document, Source::Nis)?,
-            Some("files") => read(&document, Source::Files)?,
-            Some("bundle") => read(&document, Source::Bundle)?,
-            other => {
-                // A misspelt or missing [source] is the better explanation, if that is the cause.
-                read_with::<toml::Table>(&document)?;
-                let fault = other.map_or("missing".to_owned(), |kind| format!("{kind:?}"));
-                let cure = r#"under [source], set it to "ldap", "nis", "files" or "bundle""#;
-                let fault = invalid("source.kind", &format!("is {fault}; {cure}"));
-                return Err(document.locate(fault));
+        let mut document = Document::parse(text)?;
+        let tables = document.take(&[], "source").each("source");
+        if let Some(one_too_many) = tables.get(SourceId::LIMIT - 1) {
+            let cure = format!(
+                "is past the limit of {} sources; use fewer",
+                SourceId::LIMIT - 1
+            );
+            return Err(one_too_many.locate(invalid("source", &cure)));
+        }
+        let mut config = read_settings(&document, tables.first())?;
+        for table in &tables {
+            let (source, access) = read_source(table, &document, tables.len())?;
+            if access != Access::default() {
+                config.access.by_source.insert(source.name.clone(), access);
             }
-        };
+            config.accounts.shadow |= source.accounts.shadow;
+            config.accounts.ssh_keys |= source.accounts.ssh_keys;
+            config.sources.push(source);
+        }
+        for (place, table) in tables.iter().enumerate() {
+            check_among(&config.sources, place).map_err(|fault| table.locate(fault))?;
+        }
+        if tables.is_empty() || config.bundle().is_none() {
+            let site = SourceConfig::site(&config.sources, &config.accounts, &config.refresh);
+            config.sources.push(site);
+        }
         config.validate().map_err(|fault| document.locate(fault))?;
         Ok(config)
     }
 }
 
-/// Reads the document with `S` as the table `[source]`.
-fn read_with<S: DeserializeOwned + Serialize>(document: &Document) -> Result<Config<S>> {
-    let example: Config<S> = Document::parse(EVERY_TABLE)?.deserialize(&mut |_| {})?;
-    document.read(&serde_json::to_value(example)?)
+/// A `Config` with every key, and with those of `source`.
+fn example<S: DeserializeOwned + Serialize>() -> Result<Value> {
+    let config: Config = Document::parse(EVERY_TABLE)?.deserialize(&mut |_| {})?;
+    let own: OneSource<S> = Document::parse(EVERY_SOURCE)?.deserialize(&mut |_| {})?;
+    let mut example = serde_json::to_value(config)?;
+    example["source"] = serde_json::to_value(own.source)?;
+    example["source"]["name"] = "".into();
+    example["source"]["members_from"] = Value::Array(Vec::new());
+    Ok(example)
 }
 
-fn read<S: DeserializeOwned + Serialize>(from: &Document, wrap: fn(S) -> Source) -> Result<Config> {
-    let config = read_with(from)?;
-    Ok(Config {
-        source: wrap(config.source),
-        accounts: config.accounts,
-        access: config.access,
-        automount: config.automount,
-        refresh: config.refresh,
-        serve: config.serve,
-        publish: config.publish,
-        seed: config.seed,
-        metrics: config.metrics,
-    })
+fn kind_of<'a>(table: &'a Document) -> Option<&'a str> {
+    table.find(&["source", "kind"]).1?.as_str()
+}
+
+/// Reads all but the sources. A key that belongs to one is looked for among those of `source`.
+fn read_settings(document: &Document, source: Option<&Document>) -> Result<Config> {
+    let example = match source.and_then(kind_of) {
+        Some("nis") => example::<super::Nis>()?,
+        Some("files") => example::<super::Files>()?,
+        Some("bundle") => example::<super::Bundle>()?,
+        _ => example::<Box<super::Ldap>>()?,
+    };
+    let config: Config = document.read(&example)?;
+    let cure = "is no key; write [source.access] below that source";
+    require(config.access.by_source.is_empty(), "access.by_source", cure)
+        .and_then(|()| config.access.validate())
+        .map_err(|fault| document.locate(fault))?;
+    Ok(config)
+}
+
+/// Reads one of `count` sources, and its access rules. `settings` is the rest of the file.
+fn read_source(
+    table: &Document,
+    settings: &Document,
+    count: usize,
+) -> Result<(SourceConfig, Access)> {
+    let mut rest = table.clone();
+    let mut own_settings = settings.clone();
+    own_settings.take(&[], "access");
+    for (name, barred_keys) in OWN_TABLES {
+        for key in barred_keys {
+            if table.find(&["source", name, key]).1.is_some() {
+                let cure = format!("is the same for every source; move it under [{name}]");
+                return Err(table.locate(invalid(&format!("source.{name}.{key}"), &cure)));
+            }
+        }
+        own_settings.overlay(rest.take(&["source"], name));
+    }
+    let mut common = rest.take(&["source"], "name");
+    common.overlay(rest.take(&["source"], "members_from"));
+    let common: CommonKeys = common.read(&serde_json::to_value(CommonKeys::default())?)?;
+    let own = read_settings(&own_settings, Some(table))?;
+    own_settings.overlay(table.clone());
+    let kind = read_kind(&rest)?;
+    let is_ldap = matches!(kind, Source::Ldap(_));
+    let is_named = common.name.is_some() || count == 1;
+    let source = SourceConfig {
+        name: common.name.unwrap_or(DEFAULT_SOURCE.into()),
+        kind,
+        members_from: common.members_from,
+        accounts: own.accounts,
+        refresh: own.refresh,
+    };
+    let check = || {
+        let cure = r#"is missing; give each of several sources one, such as "campus""#;
+        require(is_named, "source.name", cure)?;
+        let cure = "needs an LDAP source; remove it";
+        require(
+            is_ldap || own.access.filter.is_none(),
+            "access.filter",
+            cure,
+        )?;
+        require(is_ldap || !own.access.hbac, "access.hbac", cure)?;
+        let is_bundle = matches!(source.kind, Source::Bundle(_));
+        let cure = "has no effect on a bundle node; move these keys under [access]";
+        require(
+            !is_bundle || own.access == Access::default(),
+            "source.access",
+            cure,
+        )?;
+        source.validate()
+    };
+    check().map_err(|fault| own_settings.locate(fault))?;
+    Ok((source, own.access))
+}
+
+/// The keys of a source depend on its kind. A tagged enum would lose the line of an error.
+fn read_kind(table: &Document) -> Result<Source> {
+    fn read<S: DeserializeOwned + Serialize>(table: &Document) -> Result<S> {
+        Ok(table.read::<OneSource<S>>(&example::<S>()?)?.source)
+    }
+    match kind_of(table) {
+        Some("ldap") => read(table).map(Source::Ldap),
+        Some("nis") => read(table).map(Source::Nis),
+        Some("files") => read(table).map(Source::Files),
+        Some("bundle") => read(table).map(Source::Bundle),
+        other => {
+            // A [source] that is no table is the better explanation, if that is the cause.
+            read::<toml::Table>(table)?;
+            let fault = other.map_or("missing".to_owned(), |kind| format!("{kind:?}"));
+            let cure = r#"under [source], set it to "ldap", "nis", "files" or "bundle""#;
+            Err(table.locate(invalid("source.kind", &format!("is {fault}; {cure}"))))
+        }
+    }
+}
+
+/// Checks the source at `place` against the others.
+fn check_among(sources: &[SourceConfig], place: usize) -> Result<(), Invalid> {
+    let source = &sources[place];
+    let is_new = sources[..place].iter().all(|it| it.name != source.name);
+    require(
+        is_new,
+        "source.name",
+        "is that of an earlier source; choose another",
+    )?;
+    let is_bundle = matches!(source.kind, Source::Bundle(_));
+    let cure = r#"is "bundle", which stands alone; give the other sources to its head"#;
+    require(!is_bundle || sources.len() == 1, "source.kind", cure)?;
+    for name in &source.members_from {
+        let is_other = *name != source.name && sources.iter().any(|it| it.name == *name);
+        let cure = format!("holds {name:?}, which is no other source's name; correct it");
+        require(is_other, "source.members_from", &cure)?;
+    }
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::source::Kind;
+use super::values;
 use super::values::{Invalid, require};
-use super::{Kind, values};
 use crate::ldap_filter::Filter;
 use crate::sid::Domain;
 
@@ -77,7 +78,26 @@ pub struct Ldap {
     /// Where the lines of automount maps are. They are read only with an `[automount]` table.
     #[serde(default)]
     pub automount: Search<AutomountAttributes>,
+    /// Where `sudoRole` entries are. They are read only with a `[sudo]` table.
+    #[serde(default)]
+    pub sudo: Search<NoAttributes>,
+    /// Where `subordinateIdEntry` entries are. They are read only with a `[subids]` table.
+    #[serde(default)]
+    pub subids: Search<NoAttributes>,
+    /// Present: the directory is FreeIPA's, and `base` is its suffix.
+    pub ipa: Option<Ipa>,
 }
+
+/// What only FreeIPA has: an ID view, and netgroups and host groups as entries of its own.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Ipa {
+    /// The enrolled host whose ID view is served. Absent: this host.
+    pub hostname: Option<String>,
+}
+
+/// For a search whose attributes have fixed names.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct NoAttributes {}
 
 fn yes() -> bool {
     true
@@ -266,6 +286,8 @@ impl Ldap {
             ("source.groups", self.groups.parts()),
             ("source.netgroups", self.netgroups.parts()),
             ("source.automount", self.automount.parts()),
+            ("source.sudo", self.sudo.parts()),
+            ("source.subids", self.subids.parts()),
         ];
         for (table, (bases, ..)) in &searches {
             let are_usable = bases.iter().all(|base| base.contains('='));

@@ -6,6 +6,9 @@ mod document;
 mod file;
 pub mod ldap;
 mod search_scope;
+mod source;
+mod subids;
+mod sudo;
 mod values;
 
 use std::net::SocketAddr;
@@ -18,21 +21,31 @@ pub use self::access::{Access, AccessRule, AccessScope};
 pub use self::accounts::Accounts;
 pub use self::ldap::Ldap;
 pub use self::search_scope::SearchScope;
+pub use self::source::{
+    Bundle, DEFAULT_SOURCE, Files, Nis, SITE_FOLDER, SITE_SOURCE, Source, SourceConfig,
+};
+pub use self::subids::Subids;
+pub use self::sudo::Sudo;
 use self::values::{Invalid, invalid, require};
-use crate::address::split_address;
 use crate::fingerprint::Fingerprint;
 use crate::report::Role;
 
 pub const DEFAULT_PATH: &str = "/etc/nsswarm/config.toml";
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Config<S = Source> {
-    pub source: S,
+pub struct Config {
+    /// By `SourceId`: the directories in order of precedence, and then the cluster's own accounts.
+    /// A bundle node has only its bundle.
+    #[serde(skip)]
+    pub sources: Vec<SourceConfig>,
+    /// `shadow` and `ssh_keys` are on here if they are for any source.
     #[serde(default)]
     pub accounts: Accounts,
     #[serde(default)]
     pub access: Access,
     pub automount: Option<Automount>,
+    pub sudo: Option<Sudo>,
+    pub subids: Option<Subids>,
     #[serde(default)]
     pub refresh: Refresh,
     #[serde(default)]
@@ -41,51 +54,6 @@ pub struct Config<S = Source> {
     pub seed: Option<Seed>,
     #[serde(default)]
     pub metrics: Metrics,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum Source {
-    Ldap(Box<Ldap>),
-    Nis(Nis),
-    Files(Files),
-    Bundle(Bundle),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Ldap,
-    Nis,
-    Files,
-    Bundle,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Nis {
-    kind: Kind,
-    /// Absent: the host's NIS domain.
-    pub domain: Option<String>,
-    /// `host`, or `host:port` to go without the portmapper. Empty: the host's NIS servers.
-    #[serde(default)]
-    pub servers: Vec<String>,
-    /// Also take memberships from `netid.byname`.
-    #[serde(default)]
-    pub netid: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Files {
-    kind: Kind,
-    pub directory: PathBuf,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Bundle {
-    kind: Kind,
-    pub urls: Vec<String>,
-    pub public_key_files: Vec<PathBuf>,
-    pub ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -196,26 +164,47 @@ impl Default for Metrics {
 
 impl Config {
     pub fn role(&self) -> Role {
-        match (&self.source, &self.publish) {
-            (Source::Bundle(_), _) => Role::Node,
+        match (self.bundle(), &self.publish) {
+            (Some(_), _) => Role::Node,
             (_, Some(_)) => Role::Head,
             (_, None) => Role::Direct,
         }
     }
 
-    /// Whether the node asks for change notifications. Each node that does holds a connection.
-    pub fn watches(&self) -> bool {
-        let is_in_fleet = self.role() != Role::Direct;
-        self.refresh.watch.unwrap_or(is_in_fleet)
+    /// The source that has precedence, or a bundle node's bundle.
+    pub fn first_source(&self) -> &Source {
+        &self.sources[0].kind
     }
 
-    /// A hash of the settings that bear on the data.
-    pub fn fingerprint(&self) -> Fingerprint {
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match self.first_source() {
+            Source::Bundle(bundle) => Some(bundle),
+            _ => None,
+        }
+    }
+
+    /// The sources that the file names.
+    pub fn directories(&self) -> impl Iterator<Item = &SourceConfig> {
+        self.sources.iter().filter(|it| it.kind != Source::Site)
+    }
+
+    /// Whether the node asks a source for change notifications. Each node that does holds a
+    /// connection.
+    pub fn watches(&self, source: &SourceConfig) -> bool {
+        let is_in_fleet = self.role() != Role::Direct;
+        source.refresh.watch.unwrap_or(is_in_fleet)
+    }
+
+    /// A hash of the settings that bear on the data of a source.
+    pub fn fingerprint(&self, source: &SourceConfig) -> Fingerprint {
+        let access = &self.access;
         Fingerprint::of(&serde_json::json!({
-            "source": self.source,
-            "accounts": self.accounts,
-            "access": { "filter": self.access.filter },
+            "source": source.kind,
+            "accounts": source.accounts,
+            "access": { "filter": access.filter_for(source), "hbac": access.has_hbac_for(source) },
             "automount": self.automount.is_some(),
+            "sudo": self.sudo.is_some(),
+            "subids": self.subids.as_ref().is_some_and(|it| it.first_uid.is_none()),
         }))
     }
 
@@ -225,29 +214,16 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        match &self.source {
-            Source::Ldap(ldap) => ldap.validate()?,
-            Source::Nis(nis) => {
-                let cure = "is empty; name it or leave the key out";
-                require(nis.domain.as_deref() != Some(""), "source.domain", cure)?;
-                for server in &nis.servers {
-                    split_address(server).map_err(|why| invalid("source.servers", &why))?;
-                }
-            }
-            Source::Files(_) => {}
-            Source::Bundle(bundle) => {
-                values::urls("source.urls", &bundle.urls, &["https", "http", "file"])?;
-                require_keys("source.public_key_files", &bundle.public_key_files)?;
-                // `ssh_keys` says whether this node downloads the keys.
-                let untouched = Accounts {
-                    ssh_keys: self.accounts.ssh_keys,
-                    ..Accounts::default()
-                };
-                let cure = "has no effect on a bundle node; move these keys to its head";
-                require(self.accounts == untouched, "accounts", cure)?;
-                let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
-                require(self.publish.is_none(), "publish", cure)?;
-            }
+        if self.bundle().is_some() {
+            // `ssh_keys` says whether this node downloads the keys.
+            let untouched = Accounts {
+                ssh_keys: self.accounts.ssh_keys,
+                ..Accounts::default()
+            };
+            let cure = "has no effect on a bundle node; move these keys to its head";
+            require(self.sources[0].accounts == untouched, "accounts", cure)?;
+            let cure = "needs a directory as the source; to relay a bundle, copy or cache the head's folder";
+            require(self.publish.is_none(), "publish", cure)?;
         }
         if let Some(publish) = self.publish.as_ref().filter(|it| !it.peers.is_empty()) {
             values::urls("publish.peers", &publish.peers, &["https", "http", "file"])?;
@@ -255,9 +231,14 @@ impl Config {
         if let Some(seed) = &self.seed {
             require_keys("seed.public_key_files", &seed.public_key_files)?;
         }
-        if !matches!(self.source, Source::Ldap(_)) {
+        if !self
+            .sources
+            .iter()
+            .any(|it| matches!(it.kind, Source::Ldap(_)))
+        {
             let cure = "needs an LDAP source; on a bundle node, set it on the head";
             require(self.access.filter.is_none(), "access.filter", cure)?;
+            require(!self.access.hbac, "access.hbac", cure)?;
         }
         if let Some(Automount { directory }) = &self.automount {
             // The path goes into lines of map files, where it must be one plain word.
@@ -267,7 +248,6 @@ impl Config {
             let cure = "must be an absolute path of letters, digits, dots, hyphens and underscores; choose such a folder";
             require(is_usable, "automount.directory", cure)?;
         }
-        self.access.validate()?;
         self.accounts.validate()?;
         self.refresh.validate()
     }

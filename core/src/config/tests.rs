@@ -59,7 +59,6 @@ fn a_misplaced_key_gets_its_line_and_its_table() {
 #[test]
 fn a_missing_key_gets_the_line_of_its_table() {
     for (source, rest, line, key) in [
-        ("", "", 1, "source"),
         ("", "\n[source]\nkind = 'files'", 2, "directory"),
         (LDAP, "[seed]\ndirectory = '/x'", 5, "public_key_files"),
     ] {

@@ -19,8 +19,11 @@ use self::index::{Index, Location, Posting};
 use self::terms::{Role, each_tag};
 pub use self::terms::{Terms, id_in};
 pub use super::entry::{
-    Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, User, expiry,
+    Automount, Body, Entry, EntryKind, Group, Login, NO_AGEING, Netgroup, Override, Target, User,
+    expiry,
 };
+pub use super::object::{Object, ObjectClass};
+use super::packed::SourceId;
 pub use super::packed::{Packed, ServerId};
 
 /// Password hashes by `Entry::key`.
@@ -43,6 +46,11 @@ impl Entries {
     /// Adds an entry with its password hash and the server that gave it.
     pub fn push_copy(&mut self, entry: &Entry, password: &[u8], server: ServerId) {
         self.append(|out| Packed::write(entry, password, server, out));
+    }
+
+    /// Adds an entry of a source to the merge, with its password hash.
+    pub(crate) fn push_merged(&mut self, entry: &Entry, password: &[u8], source: SourceId) {
+        self.append(|out| Packed::write_merged(entry, password, source, out));
     }
 
     pub fn push_packed(&mut self, entry: Packed) {

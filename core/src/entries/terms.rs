@@ -15,7 +15,8 @@ pub(super) const TAG_BITS: u32 = 30;
 /// Which of an entry's terms a search looks at.
 #[derive(Clone, Copy)]
 pub(super) enum Role {
-    /// Its key, its place, its names, its id and its SID. For what is no account, its kind too.
+    /// Its key, its place, its names, its id, its SID and its anchor. For what is no account, its
+    /// kind too.
     Own,
     /// The names and DNs of a group's members.
     Member,
@@ -99,6 +100,9 @@ pub(super) fn each_tag(entry: Packed, mut note: impl FnMut(Tag)) {
             if !user.primary_sid.is_empty() {
                 note(Role::Primary, hash(user.primary_sid));
             }
+            if !user.anchor.is_empty() {
+                note(Role::Own, hash(user.anchor));
+            }
             (user.name, user.aliases, Some(user.uid))
         }
         Body::Group(group) => {
@@ -109,8 +113,10 @@ pub(super) fn each_tag(entry: Packed, mut note: impl FnMut(Tag)) {
                 note(Role::Member, hash(dn));
             }
             note(Role::GroupDn, hash(place));
-            if !group.sid.is_empty() {
-                note(Role::Own, hash(group.sid));
+            for term in [group.sid, group.anchor] {
+                if !term.is_empty() {
+                    note(Role::Own, hash(term));
+                }
             }
             (group.name, group.aliases, group.gid)
         }

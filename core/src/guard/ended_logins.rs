@@ -30,8 +30,7 @@ impl Loss {
 
 impl EndedLogins {
     pub(super) fn note(&mut self, step: &Step, gained: usize, lost: usize, now: u64) {
-        let rules =
-            |edition| Facts::of(edition).map(|facts| (facts.rules.access, facts.rules.filter));
+        let rules = |edition| Facts::of(edition).map(|facts| facts.rules.as_written());
         // An admin who changes the rules means to change who may log in.
         if rules(step.before) != rules(step.after) {
             *self = Self::default();

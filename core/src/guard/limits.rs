@@ -220,7 +220,12 @@ impl HiddenLimits {
         ) else {
             return;
         };
-        let filter = after.facts.rules.filter.as_deref().unwrap_or_default();
+        let filter = after
+            .facts
+            .rules
+            .source(step.source)
+            .and_then(|it| it.filter.as_deref());
+        let filter = filter.unwrap_or_default();
         let goes_by_groups = ldap_filter::has_derived_attribute(filter);
         // Hiding a user's groups can only make them match a filter that negates.
         let filter_follows_groups =

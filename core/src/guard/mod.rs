@@ -79,6 +79,8 @@ pub struct Held {
 
 /// A step of the latest edition. `before` and `after` may be equal.
 pub struct Step<'a> {
+    /// The name of the source whose guard judges it.
+    pub source: &'a str,
     pub before: &'a Edition,
     pub after: &'a Edition,
     pub delta: &'a Delta,

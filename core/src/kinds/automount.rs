@@ -23,7 +23,7 @@ pub(super) const KIND: Kind = Kind {
     sidecar: Some(Sidecar::Automount),
     part: Part::Section(Section::Automount),
     is_served: |rules| rules.automount,
-    made: Made::Whole(Some(EntryKind::Automount), write),
+    made: Made::Whole(&[EntryKind::Automount], write),
     list: Some(List::OF_LINES),
     shown: Shown::Main(Subject::Map, fields),
     counters: &[("automount_lines", Count::Sum(|map| map.id() as usize))],

@@ -47,21 +47,24 @@ pub(super) const ROSTERS: Kind = Kind {
     ..Kind::plain(Part::Section(Section::Rosters), Made::WithMembership)
 };
 
+/// In a record the name and the id are a group's, and the extra bytes are its source's name.
+pub(super) const GROUP_SOURCES: Kind = Kind {
+    sidecar: Some(Sidecar::Logins),
+    ..Kind::plain(Part::Section(Section::GroupSources), Made::WithMembership)
+};
+
 /// A sidecar without the rules admits nobody.
 pub(super) const RULES: Kind = Kind {
     sidecar: Some(Sidecar::Logins),
     is_served: |rules| rules.logins,
-    ..Kind::plain(
-        Part::Section(Section::Rules),
-        Made::Whole(None, write_rules),
-    )
+    ..Kind::plain(Part::Section(Section::Rules), Made::Whole(&[], write_rules))
 };
 
 fn write_rules(_: &[Packed], judge: &Judge, writer: &mut Writer, _: &mut Findings) {
-    SharedRules::new(&judge.rules.access, judge.rules.search_scope.clone()).write(writer);
+    SharedRules::of(judge.rules).write(writer);
 }
 
-fn write_permit(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+fn write_permit(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut Findings) {
     let login = user.raw.login;
     // A time before 1970 is as much in the past as 1970 is.
     let seconds = |time: i64| u64::try_from(time).unwrap_or(0);
@@ -76,6 +79,11 @@ fn write_permit(user: &User, writer: &mut Writer, _findings: &mut Findings) {
         hosts: owned(&user.raw.hosts),
         services: owned(&user.raw.services),
         primary_gid: user.overridden_gid(),
+        source: judge
+            .rules
+            .later_source(user.entry.source())
+            .map(String::from),
+        original_name: user.raw.original_name.map(Vec::from),
         ..Permit::default()
     };
     if permit != Permit::default() {

@@ -5,10 +5,14 @@ mod accounts;
 pub mod automount;
 mod counts;
 pub(crate) mod fields;
+pub(crate) mod hbac;
 mod logins;
 mod netgroups;
+mod objects;
 pub mod passwords;
 pub mod ssh_keys;
+pub mod subids;
+pub mod sudo;
 
 use nsswarm_proto::Part;
 use nsswarm_proto::record::Record;
@@ -38,8 +42,13 @@ pub(crate) const KINDS: &[Kind] = &[
     logins::PERMITS,
     logins::ROSTERS,
     logins::RULES,
+    logins::GROUP_SOURCES,
+    hbac::RULES,
+    hbac::HOSTS,
     ssh_keys::KIND,
     automount::KIND,
+    sudo::KIND,
+    subids::KIND,
 ];
 
 pub(crate) struct Kind {
@@ -73,13 +82,13 @@ impl Kind {
 /// How the builder makes the records of a kind.
 pub(crate) enum Made {
     /// Each user has at most one record. A change redoes those of the users that it touches.
-    ForEachUser(fn(&User, &mut Writer, &mut Findings)),
+    ForEachUser(fn(&User, &Judge, &mut Writer, &mut Findings)),
     /// `tables::membership` makes the groups, the members' lists of gids and the rosters together.
     WithMembership,
-    /// All are made at once from the entries of this kind, and again when one of those changes.
+    /// All are made at once from the entries of these kinds, and again when one of those changes.
     /// With no kind of entry, they follow from the rules alone.
     Whole(
-        Option<EntryKind>,
+        &'static [EntryKind],
         fn(&[Packed], &Judge, &mut Writer, &mut Findings),
     ),
 }

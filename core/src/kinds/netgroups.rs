@@ -20,7 +20,7 @@ pub(super) const KIND: Kind = Kind {
     sidecar: None,
     part: Part::Table(Table::Netgroups),
     is_served: |_| true,
-    made: Made::Whole(Some(EntryKind::Netgroup), write),
+    made: Made::Whole(&[EntryKind::Netgroup], write),
     list: Some(List::in_extra(encoded_members)),
     shown: Shown::Main(Subject::Netgroup, fields),
     counters: &[

@@ -11,6 +11,7 @@ use crate::edition::Sidecar;
 use crate::entries::{Hashes, NO_AGEING};
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
+use crate::tables::judge::Judge;
 use crate::tables::users::User;
 
 /// The place of the account's last day among a shadow line's numbers.
@@ -40,14 +41,14 @@ pub(super) const HASHES: Kind = Kind {
     ..Kind::plain(Part::Table(Table::Shadow), Made::ForEachUser(write_hash))
 };
 
-fn write_blank_line(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+fn write_blank_line(user: &User, _judge: &Judge, writer: &mut Writer, _findings: &mut Findings) {
     if user.ageing.is_some() {
         let part = writer.shadow(user.name, user.uid, b"*", NO_AGEING, b"");
         user.write_aliases(part, writer);
     }
 }
 
-fn write_ageing(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+fn write_ageing(user: &User, _judge: &Judge, writer: &mut Writer, _findings: &mut Findings) {
     if let Some(ageing) = user.ageing {
         writer.shadow(user.name, user.uid, b"*", ageing, b"");
     }
@@ -77,7 +78,7 @@ fn ageing_fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
 }
 
 /// The record carries the entry's key, by which the hash finds its entry again after a restart.
-fn write_hash(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+fn write_hash(user: &User, _judge: &Judge, writer: &mut Writer, _findings: &mut Findings) {
     if let Some(hash) = user.password {
         writer.shadow(user.name, user.uid, hash, NO_AGEING, user.entry.key());
     }

@@ -15,6 +15,7 @@ use super::{Count, Kind, List, Made, Shown};
 use crate::edition::Sidecar;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
+use crate::tables::judge::Judge;
 use crate::tables::users::User;
 
 pub(super) const KIND: Kind = Kind {
@@ -52,7 +53,7 @@ const OPTIONS: [&str; 17] = [
 ];
 
 /// Writes one record for a user who has keys.
-fn write(user: &User, writer: &mut Writer, findings: &mut Findings) {
+fn write(user: &User, _judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
     let mut keys = Vec::new();
     for value in &user.raw.ssh_keys {
         match check(value) {

@@ -38,7 +38,12 @@ impl<'a> Position<&'a [u8]> {
             Part::Table(table) => table == Table::Netgroups,
             Part::Section(section) => matches!(
                 section,
-                Section::Automount | Section::Rosters | Section::Bars
+                Section::Automount
+                    | Section::Rosters
+                    | Section::Bars
+                    | Section::Hbac
+                    | Section::HbacHosts
+                    | Section::Sudo
             ),
         };
         match is_by_name {

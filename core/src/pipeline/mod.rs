@@ -23,17 +23,10 @@ use crate::entries::Entries;
 use crate::fetched::Update;
 use crate::guard::Evidence;
 use crate::merge::Merge;
+use crate::packed::SourceId;
 use crate::replica::{Changed, Replica, ReplicaDelta, Resolver, Unsaved};
 use crate::sync::{RequestId, SyncOutcomes, SyncResponse};
 use crate::tables::{Built, Rules};
-
-/// A source's place in the order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SourceId(pub usize);
-
-impl SourceId {
-    pub const FIRST: Self = Self(0);
-}
 
 pub struct Pipeline {
     /// By `SourceId`.
@@ -226,7 +219,7 @@ impl SourceState {
             mut progress,
             replica,
         } = stored;
-        let settings = config.fingerprint();
+        let settings = config.fingerprint(&config.sources[0]);
         let earlier = progress.settings.replace(settings.clone());
         if earlier.as_ref() != Some(&settings) || replica.is_none() || progress.is_outdated {
             progress.fetched = None;
@@ -245,14 +238,14 @@ impl SourceState {
         }
         // The entries say who matched the filter under which they were fetched, and no other.
         let served = latest.and_then(Facts::of);
-        if served.is_some_and(|facts| facts.rules.filter != config.access.filter) {
+        if served.is_some_and(|facts| facts.rules.sources[0].filter != config.access.filter) {
             progress.logins = progress.logins.min(LoginFacts::Flags);
         }
         Self {
             progress,
             replica,
             unsaved: Unsaved::default(),
-            has_versions: matches!(config.source, Source::Ldap(_)),
+            has_versions: matches!(config.first_source(), Source::Ldap(_)),
             last_group_edit: None,
             resolver: Resolver::default(),
             currency: Currency::new(config),

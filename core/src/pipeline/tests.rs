@@ -91,6 +91,7 @@ impl Node {
         };
         let before = self.judged.as_ref().map_or(after, |(latest, _)| latest);
         let step = GuardStep {
+            source: &self.config.sources[0].name,
             before,
             after,
             delta: &Delta::between(before, after),

@@ -30,7 +30,7 @@ use self::judge::Judge;
 use self::membership::Nothing;
 use self::reach::MemberScope;
 use self::records::{Accounts, Selection};
-pub use self::rules::Rules;
+pub use self::rules::{Rules, SourceRules};
 pub use self::trace::trace;
 use crate::account_key::AccountKey;
 use crate::delta::Delta;

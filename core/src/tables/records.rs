@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use nsswarm_proto::Part;
 use nsswarm_proto::snapshot::{TooLarge, Writer};
+use nsswarm_proto::{Part, Section};
 
 use super::findings::Findings;
 use super::groups;
@@ -137,6 +137,16 @@ fn write_membership<'a>(
     let mut nesting = membership::write(groups, accounts, outside, judge, snapshot, findings)?;
     let logins = writer(&mut writers, Some(Sidecar::Logins), judge);
     rosters::write(groups, accounts, &mut nesting, judge, logins)?;
+    for group in &accounts.groups {
+        if let Some(source) = judge.rules.later_source(group.entry.source()) {
+            logins.record(
+                Section::GroupSources,
+                group.served_name(),
+                group.id,
+                source.as_bytes(),
+            );
+        }
+    }
     Ok(writers)
 }
 
@@ -156,16 +166,21 @@ fn write_other_kinds<'a>(
         match kind.made {
             Made::ForEachUser(write) => for_each_user.push((kind.sidecar, write)),
             Made::WithMembership => {}
-            Made::Whole(Some(entry_kind), write) => {
-                write(selection.of_kind(entry_kind), judge, writer, findings)
+            Made::Whole(entry_kinds, write) => {
+                let entries = entry_kinds.iter().flat_map(|&it| selection.of_kind(it));
+                write(&Vec::from_iter(entries.copied()), judge, writer, findings);
             }
-            Made::Whole(None, write) => write(&[], judge, writer, findings),
         }
     }
     for admitted in accounts.written_users() {
         let user = User::new(admitted, judge);
         for (sidecar, write) in &for_each_user {
-            write(&user, writer(&mut writers, *sidecar, judge), findings);
+            write(
+                &user,
+                judge,
+                writer(&mut writers, *sidecar, judge),
+                findings,
+            );
         }
     }
     writers

@@ -61,6 +61,7 @@ pub(super) fn write(
             names: names.iter().map(Vec::as_slice).collect(),
             gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
+            source: judge.rules.later_source(entries[place].source()),
             members: members.map(|user| user.served_name()).collect(),
         };
         roster.write(&record_name, writer);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::TooLarge;
-use nsswarm_proto::{Part, Table};
+use nsswarm_proto::{Part, Section, Table};
 
 use super::findings::Findings;
 use super::judge::{Judge, Name};
@@ -170,10 +170,12 @@ impl<'a> Update<'a> {
         let mut selection = Selection::of(accounts.into_iter());
         selection.add(self.after.of_kind(EntryKind::Unusable).iter().copied());
         for kind in kinds::served(self.judge.rules) {
-            if let Made::Whole(Some(entry_kind), _) = kind.made
-                && self.is_changed(entry_kind)
+            if let Made::Whole(entry_kinds, _) = kind.made
+                && entry_kinds.iter().any(|&it| self.is_changed(it))
             {
-                selection.add(self.entries.of_kind(entry_kind));
+                for &entry_kind in entry_kinds {
+                    selection.replace(entry_kind, self.entries.of_kind(entry_kind).collect());
+                }
             }
         }
         selection
@@ -273,14 +275,18 @@ impl Redone<'_> {
                 positions.extend(names.map(|name| Position::Name(&**name)));
                 Scope::Only(positions)
             }
-            Some((Made::WithMembership, Part::Table(_))) => Scope::Only(by_id(&self.gids)),
+            Some((Made::WithMembership, Part::Table(_) | Part::Section(Section::GroupSources))) => {
+                Scope::Only(by_id(&self.gids))
+            }
             Some((Made::WithMembership, Part::Section(_))) => Scope::Only(
                 self.rosters
                     .iter()
                     .map(|name| Position::Name(&name[..]))
                     .collect(),
             ),
-            Some((Made::Whole(Some(entry_kind), _), _)) if is_changed(*entry_kind) => Scope::All,
+            Some((Made::Whole(kinds, _), _)) if kinds.iter().any(|&it| is_changed(it)) => {
+                Scope::All
+            }
             Some((Made::Whole(..), _)) | None => Scope::Only(BTreeSet::new()),
         }
     }

@@ -170,7 +170,7 @@ impl<'a> User<'a> {
 }
 
 /// Writes the user's passwd record.
-pub(crate) fn write(user: &User, writer: &mut Writer, _findings: &mut Findings) {
+pub(crate) fn write(user: &User, _judge: &Judge, writer: &mut Writer, _findings: &mut Findings) {
     let part = writer.user(&NewUser {
         name: user.name,
         shadowed: user.ageing.is_some(),

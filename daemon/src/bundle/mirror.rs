@@ -130,6 +130,8 @@ impl Mirror {
             Sidecar::Logins | Sidecar::PinnedLogins => true,
             Sidecar::SshKeys => config.accounts.ssh_keys,
             Sidecar::Automount => config.automount.is_some(),
+            Sidecar::Sudo => config.sudo.is_some(),
+            Sidecar::Subids => config.subids.is_some(),
         };
         Self {
             label,

@@ -160,7 +160,7 @@ impl Folder {
     /// The folder as a node with these further settings reads it.
     fn mirror(&self, extra: &str) -> Mirror {
         let config = config(self.0.path(), extra);
-        let Source::Bundle(bundle) = &config.source else {
+        let Source::Bundle(bundle) = config.first_source() else {
             panic!("not a bundle")
         };
         mirrors(bundle, &config).unwrap().remove(0)

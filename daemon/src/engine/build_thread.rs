@@ -61,7 +61,7 @@ impl Machine for ThisMachine {
     }
 
     fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition {
-        nsswarm_source::sync_position(config, sync_cookie)
+        nsswarm_source::sync_position(config.first_source(), sync_cookie)
     }
 
     fn new_line(&mut self) -> LineId {

@@ -51,7 +51,7 @@ impl Engine {
     /// Moves the watcher to the server or mirror that answered last.
     pub(super) fn watch_server_in_use(&mut self) {
         if let Some(place) = self.feed.in_use()
-            && self.config.watches()
+            && self.config.watches(&self.config.sources[0])
             && self.view.source.can_update
             && self.watcher.as_ref().is_none_or(|it| it.place != place)
         {

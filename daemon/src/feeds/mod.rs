@@ -51,13 +51,13 @@ struct OwnData {
 impl Feed {
     /// The configured feed. This reads its secrets and keys, and contacts nobody.
     pub(crate) fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
-        let peers = if let Source::Bundle(settings) = &config.source {
+        let peers = if let Source::Bundle(settings) = config.first_source() {
             // The order of their URLs is a preference: the near cache first, say.
             let mirrors = bundle::mirrors(settings, config)?;
             Vec::from_iter(mirrors.into_iter().map(Box::new).map(Peer::Mirror))
         } else {
             // Nodes spread over a source's servers.
-            let mut servers = nsswarm_source::open(config)?;
+            let mut servers = nsswarm_source::open(&config.sources[0], config)?;
             fastrand::shuffle(&mut servers);
             Vec::from_iter(servers.into_iter().map(Peer::Server))
         };

@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nsswarm_core::access::{Facts, Permit, SharedRules};
+use nsswarm_core::access::{Facts, Permit, SharedRules, SharedSource};
+use nsswarm_core::config::DEFAULT_SOURCE;
 use nsswarm_core::config::ldap::{Schema, Scope};
 use nsswarm_core::config::{Access, SearchScope};
 use nsswarm_core::entries::{self, NO_AGEING};
@@ -119,10 +120,11 @@ pub(crate) fn in_old_layout(edition: &Edition, is_ldap: bool) -> Option<Edition>
                 writer.record(Section::OldAccess, name.as_bytes(), id, &[]);
             }
         }
-        if let Some(filter) = &facts.rules.filter {
+        let source = facts.rules.sources.first()?;
+        if let Some(filter) = &source.filter {
             writer.record(Section::OldAccess, b"filter", 7, filter.as_bytes());
         }
-        if let Some(scope) = &facts.rules.search_scope {
+        if let Some(scope) = &source.search_scope {
             writer.record(Section::OldAccess, b"audience", 8, &old_scope(scope)?);
         }
     }
@@ -204,7 +206,17 @@ fn rules(snapshot: &Payload) -> Option<SharedRules> {
             Rule::BlockUser(_) | Rule::Deadline(_) => {}
         }
     }
-    Some(SharedRules::new(&access, search_scope))
+    let source = SharedSource {
+        name: DEFAULT_SOURCE.into(),
+        filter: access.filter.clone(),
+        search_scope,
+        ..SharedSource::default()
+    };
+    Some(SharedRules {
+        access,
+        sources: vec![source],
+        has_all_rosters: false,
+    })
 }
 
 /// The users whom a head of 0.2.0 has blocked in its snapshot.

@@ -71,7 +71,7 @@ type FileV1<'a> = ([u8; 32], Bytes<'a>, String, Vec<u64>);
 type HeaderV2 = (u32, u32, u8, u64, ServerId);
 
 /// An entry of either version. These types are those formats, and must never change. All but users
-/// are encoded as a replica still stores them.
+/// and groups are encoded as a replica still stores them.
 #[derive(BorrowDecode)]
 struct OldEntry<'a, U> {
     key: Bytes<'a>,
@@ -84,10 +84,21 @@ struct OldEntry<'a, U> {
 #[derive(BorrowDecode)]
 enum OldBody<'a, U> {
     User(U),
-    Group(Group<'a>),
+    Group(OldGroup<'a>),
     Netgroup(Netgroup<'a>),
     Unusable(&'a str),
     Automount(Automount<'a>),
+}
+
+#[derive(BorrowDecode)]
+struct OldGroup<'a> {
+    name: Bytes<'a>,
+    aliases: Vec<Bytes<'a>>,
+    gid: Option<Bytes<'a>>,
+    members: Vec<Bytes<'a>>,
+    member_dns: Vec<Bytes<'a>>,
+    sid: Bytes<'a>,
+    distribution: bool,
 }
 
 #[derive(BorrowDecode)]
@@ -143,7 +154,16 @@ impl<'a, U: Into<User<'a>>> OldEntry<'a, U> {
             version,
             body: match self.body {
                 OldBody::User(user) => Body::User(user.into()),
-                OldBody::Group(group) => Body::Group(group),
+                OldBody::Group(group) => Body::Group(Group {
+                    name: group.name,
+                    aliases: group.aliases,
+                    gid: group.gid,
+                    members: group.members,
+                    member_dns: group.member_dns,
+                    sid: group.sid,
+                    distribution: group.distribution,
+                    ..Group::default()
+                }),
                 OldBody::Netgroup(netgroup) => Body::Netgroup(netgroup),
                 OldBody::Unusable(reason) => Body::Unusable(reason),
                 OldBody::Automount(line) => Body::Automount(line),

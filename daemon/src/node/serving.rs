@@ -102,6 +102,7 @@ impl<M: Machine> Node<M> {
             },
         };
         let step = Step {
+            source: &self.config.sources[0].name,
             before: &before,
             after: &after,
             delta: converted.as_ref().unwrap_or(&delta),
@@ -136,7 +137,7 @@ impl<M: Machine> Node<M> {
     /// The `step` to the first edition in today's format. If the history ends in the same accounts
     /// in the old one, it goes on from there, though a pinned edition was served last.
     fn conversion(&mut self, latest: &Edition, mut step: (Delta, Changes)) -> (Delta, Changes) {
-        let is_ldap = matches!(self.config.source, Source::Ldap(_));
+        let is_ldap = matches!(self.config.first_source(), Source::Ldap(_));
         if let Some(old) = legacy::in_old_layout(latest, is_ldap)
             && self.journal.go_on_from(&old)
         {

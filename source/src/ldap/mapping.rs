@@ -185,6 +185,7 @@ fn user<T>(
         ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
         hosts: sorted(record.values(&schema.host)),
         services: sorted(record.values(&schema.service)),
+        ..User::default()
     })))
 }
 
@@ -229,6 +230,7 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
         member_dns: sorted(member_dns.take()),
         sid: sid.unwrap_or_default(),
         distribution,
+        ..Group::default()
     })))
 }
 

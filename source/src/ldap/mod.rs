@@ -45,7 +45,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, SourceConfig};
 use nsswarm_core::{AccountKey, Detection, Failure, Fault, SyncPosition, Update, config};
 use parking_lot::Mutex;
 
@@ -68,9 +68,10 @@ type Result<T, E = Failure> = std::result::Result<T, E>;
 pub fn servers(
     config: &config::Ldap,
     wanted: &Wanted,
+    source: &SourceConfig,
     node: &Config,
 ) -> anyhow::Result<Vec<Arc<dyn Server>>> {
-    let directory = Arc::new(Directory::new(config, wanted, node)?);
+    let directory = Arc::new(Directory::new(config, wanted, source, node)?);
     let mut servers: Vec<Arc<dyn Server>> = Vec::new();
     for place in 0..directory.remotes.len() {
         let directory = Arc::clone(&directory);
@@ -101,7 +102,12 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    fn new(config: &config::Ldap, wanted: &Wanted, node: &Config) -> anyhow::Result<Self> {
+    fn new(
+        config: &config::Ldap,
+        wanted: &Wanted,
+        source: &SourceConfig,
+        node: &Config,
+    ) -> anyhow::Result<Self> {
         let remote = |endpoint| Remote {
             endpoint,
             learnt: Mutex::default(),
@@ -111,9 +117,9 @@ impl Directory {
             remotes: Endpoint::all(config)?.into_iter().map(remote).collect(),
             config: config.clone(),
             schema: Schema::new(config, wanted),
-            interval: node.refresh.interval,
-            full_interval: node.refresh.full_interval,
-            pace: Mutex::new(Pace::new(node)),
+            interval: source.refresh.interval,
+            full_interval: source.refresh.full_interval,
+            pace: Mutex::new(Pace::new(source, node)),
             domains: Mutex::default(),
             other_names: Mutex::default(),
         })

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use nsswarm_core::Role;
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, SourceConfig};
 
 /// So many nodes together keep the server listing all the time, which takes one of its cores.
 const NODES_PER_CORE: u32 = 1000;
@@ -26,15 +26,15 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(source: &SourceConfig, config: &Config) -> Self {
         // The data ages between listings, which must not degrade the node or end its logins.
         let max_age = config.access.max_age.unwrap_or(Duration::MAX);
-        let mut longest_period = config.refresh.stale_after.min(max_age) / 2;
-        if config.role() == Role::Head || config.watches() {
+        let mut longest_period = source.refresh.stale_after.min(max_age) / 2;
+        if config.role() == Role::Head || config.watches(source) {
             longest_period = Duration::ZERO;
         }
         Self {
-            interval: config.refresh.interval,
+            interval: source.refresh.interval,
             longest_period,
             timings: VecDeque::new(),
             last_listing: None,
@@ -94,7 +94,8 @@ mod tests {
     const SOURCE: &str = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\n";
 
     fn after_listings(settings: &str, entries: usize, milliseconds: &[u64]) -> Pace {
-        let mut pace = Pace::new(&Config::parse(&format!("{SOURCE}{settings}")).unwrap());
+        let config = Config::parse(&format!("{SOURCE}{settings}")).unwrap();
+        let mut pace = Pace::new(&config.sources[0], &config);
         for &took in milliseconds {
             pace.note_listing(entries, Duration::from_millis(took));
         }

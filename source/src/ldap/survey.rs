@@ -50,13 +50,17 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Finds a server that answers. `node` gives the settings outside `[source]`.
-    pub async fn connect(config: &config::Ldap, node: &Config) -> Result<Self> {
+    /// Finds a server that answers. `source` is the one of `node` that has this `config`.
+    pub async fn connect(
+        config: &config::Ldap,
+        source: &config::SourceConfig,
+        node: &Config,
+    ) -> Result<Self> {
         let wanted = Wanted {
-            ssh_keys: node.accounts.ssh_keys,
+            ssh_keys: source.accounts.ssh_keys,
             ..Wanted::default()
         };
-        let directory = Directory::new(config, &wanted, node);
+        let directory = Directory::new(config, &wanted, source, node);
         let directory = directory.map_err(|error| Failure::rejected(format!("{error:#}")))?;
         let mut place = 0;
         let mut connection = loop {

@@ -62,7 +62,7 @@ async fn send(socket: &mut TcpStream, parts: Parts, pause: Duration) -> io::Resu
 /// The server that these keys of `[source]` name.
 fn open(kind: &str, keys: &str) -> Arc<dyn Server> {
     let config = Config::parse(&format!("[source]\nkind = '{kind}'\n{keys}\n")).unwrap();
-    crate::open(&config).unwrap().remove(0)
+    crate::open(&config.sources[0], &config).unwrap().remove(0)
 }
 
 async fn count_entries(server: Arc<dyn Server>) -> Result<usize, Failure> {

@@ -24,7 +24,7 @@ impl Node {
         Self {
             known: Known::default(),
             asks: 0,
-            servers: source::open(&config).unwrap(),
+            servers: source::open(&config.sources[0], &config).unwrap(),
             runtime: Builder::new_current_thread().enable_all().build().unwrap(),
         }
     }

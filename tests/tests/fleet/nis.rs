@@ -13,7 +13,7 @@ use nsswarm_source::{Known, Server, Wanted, nis};
 const OF_THE_HOST: &str = "[source]\nkind = \"nis\"\n";
 
 fn server(source: &str, shadow: bool) -> Arc<dyn Server> {
-    let Source::Nis(config) = Config::parse(source).unwrap().source else {
+    let Source::Nis(config) = Config::parse(source).unwrap().sources.remove(0).kind else {
         panic!("not NIS")
     };
     nis::servers(

@@ -226,7 +226,8 @@ fn a_stale_key_and_a_refused_anonymous_search_count_as_refused_binds() {
         command::write_private(KEYTAB, old_keytab);
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let is_refused = |config: String| {
-            let servers = nsswarm_source::open(&Config::parse(&config).unwrap()).unwrap();
+            let config = Config::parse(&config).unwrap();
+            let servers = nsswarm_source::open(&config.sources[0], &config).unwrap();
             let fetch = runtime.block_on(servers[0].full_sync(&Default::default(), false));
             let failure = fetch.err().expect("a failure");
             println!("{failure}");

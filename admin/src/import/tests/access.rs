@@ -230,7 +230,7 @@ fn a_bundle_node_is_judged_by_its_heads_search() {
     for (base, is_covered) in [("ou=a,o=x", true), ("o=x", false)] {
         let head = ldap_config(&format!("base = '{base}'"));
         let mut writer = Writer::new(false);
-        SharedRules::new(&head.access, SearchScope::of(&head.source)).write(&mut writer);
+        SharedRules::of(&nsswarm_core::tables::Rules::of(&head)).write(&mut writer);
         let logins = Payload::of(&writer).unwrap().into();
         let data = data(false).with_sidecar(Sidecar::Logins, Some(logins));
         let left = uncovered(&new, &node, Some(&data));

@@ -3,7 +3,7 @@ mod sssd;
 
 use anyhow::Result;
 use nsswarm_core::config::ldap::{Schema, Scope};
-use nsswarm_core::config::{Accounts, Config, Ldap, SearchScope, Source};
+use nsswarm_core::config::{Accounts, Config, Ldap, Source};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -73,7 +73,7 @@ fn config(new: &NewConfig) -> Config {
 }
 
 fn source(new: &NewConfig) -> Ldap {
-    match config(new).source {
+    match config(new).sources.remove(0).kind {
         Source::Ldap(ldap) => *ldap,
         _ => panic!("not LDAP"),
     }
@@ -291,7 +291,7 @@ fn the_hosts_domain_chooses_among_those_of_yp_conf() {
     new.choose_automount(false);
     assert!(named(&new, Note::Stays).contains(&"automount maps"));
     assert!(config(&new).automount.is_none());
-    let Source::Nis(nis) = config(&new).source else {
+    let Source::Nis(nis) = config(&new).sources.remove(0).kind else {
         panic!("not NIS")
     };
     assert_eq!(nis.domain.unwrap(), "old");

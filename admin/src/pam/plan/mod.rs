@@ -189,7 +189,7 @@ fn is_configured(tool: OldTool) -> bool {
 /// The old module's rules that this node would not apply. A bundle node applies its head's rules
 /// and its own.
 fn uncovered_rules(tool: OldTool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
-    let (Source::Bundle(_), Some(facts)) = (&config.source, facts) else {
+    let (Source::Bundle(_), Some(facts)) = (config.first_source(), facts) else {
         return uncovered_access_rules(tool, config);
     };
     let heads = &facts.rules.access;

@@ -44,12 +44,17 @@ pub(super) fn survey(
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let mut result = Ok(());
     for directory in directories {
-        let Source::Ldap(ldap) = &directory.source else {
+        let Source::Ldap(ldap) = directory.first_source() else {
             continue;
         };
         let ldap = with_our_credentials(ldap, config);
-        let connected = runtime
-            .block_on(async { timeout(TIME_TO_CONNECT, Survey::connect(&ldap, directory)).await });
+        let connected = runtime.block_on(async {
+            timeout(
+                TIME_TO_CONNECT,
+                Survey::connect(&ldap, &directory.sources[0], directory),
+            )
+            .await
+        });
         match connected.unwrap_or(Err(Failure::busy("the directory does not answer"))) {
             Ok(survey) => {
                 let mut surveyor = Surveyor {
@@ -76,7 +81,7 @@ pub(super) fn survey(
 /// The old tool's searches. On the same servers they are made with our connection settings, which
 /// are known to work: a refused bind could count towards a lockout.
 fn with_our_credentials(theirs: &Ldap, config: Option<&Config>) -> Ldap {
-    let Some(Source::Ldap(ours)) = config.map(|config| &config.source) else {
+    let Some(Source::Ldap(ours)) = config.map(|config| config.first_source()) else {
         return theirs.clone();
     };
     if (&ours.servers, &ours.domain) != (&theirs.servers, &theirs.domain) {

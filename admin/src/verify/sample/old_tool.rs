@@ -66,7 +66,7 @@ impl OldSettings {
         self.passwords.push(file);
         Config::parse(&text)
             .ok()
-            .filter(|config| matches!(config.source, Source::Ldap(_)))
+            .filter(|config| matches!(config.first_source(), Source::Ldap(_)))
     }
 
     /// Whether any setting has this name of an account or an attribute in it.

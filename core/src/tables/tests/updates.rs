@@ -117,6 +117,7 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
                 member_dns: member_dns.iter().map(String::as_bytes).collect(),
                 sid: slice::from_ref(&slot),
                 distribution: *odd == 5,
+                ..Group::default()
             };
             (Body::Group(group), *odd)
         }

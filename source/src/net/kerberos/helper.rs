@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use nsswarm_core::config::Source;
+use nsswarm_core::config::{Source, SourceConfig};
 use nsswarm_core::{Failure, Fault};
 use nsswarm_host::config_file;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ use super::{Identity, Target, Ticket, keytab};
 /// Only root and the daemon's group may connect to this.
 pub const SOCKET: &str = "/run/nsswarm-ticket.socket";
 
-const MAX_REQUEST_BYTES: u64 = 1024;
+const MAX_REQUEST_BYTES: u64 = 8 << 10;
 /// Room for a ticket of several hundred KiB, written as JSON.
 const MAX_ANSWER_BYTES: u64 = 2 << 20;
 /// Outlasts the library's own attempts on several silent KDCs.
@@ -38,8 +38,8 @@ enum Answer {
 }
 
 /// The daemon's side.
-pub(super) fn ask(keytab: &Path, target: &Target) -> Result<Ticket, Failure> {
-    match converse(target) {
+pub(super) fn ask(identity: &Identity, target: &Target) -> Result<Ticket, Failure> {
+    match converse(identity, target) {
         Ok(Answer::Ticket(ticket)) => Ok(ticket),
         Ok(Answer::Unavailable(message)) => Err(Failure::busy(message)),
         Ok(Answer::BindRefused(message)) => Err(Failure::rejected(message).of_bind()),
@@ -47,15 +47,15 @@ pub(super) fn ask(keytab: &Path, target: &Target) -> Result<Ticket, Failure> {
         Err(error) => Err(Failure::rejected(format!(
             "this user may not read the keytab {}, and {SOCKET} gives no ticket ({error}); run `systemctl start \
              nsswarm-ticket.socket`, and see `journalctl -u 'nsswarm-ticket*'`",
-            keytab.display()
+            identity.keytab.display()
         ))),
     }
 }
 
-fn converse(target: &Target) -> io::Result<Answer> {
+fn converse(identity: &Identity, target: &Target) -> io::Result<Answer> {
     let mut socket = UnixStream::connect(SOCKET)?;
     socket.set_read_timeout(Some(PATIENCE))?;
-    socket.write_all(&serde_json::to_vec(target)?)?;
+    socket.write_all(&serde_json::to_vec(&(identity, target))?)?;
     socket.shutdown(Shutdown::Write)?;
     let mut answer = Vec::new();
     socket.take(MAX_ANSWER_BYTES).read_to_end(&mut answer)?;
@@ -75,7 +75,7 @@ pub fn answer(config_path: &Path, input: impl Read, mut output: impl Write) -> i
 }
 
 fn serve(config_path: &Path, input: impl Read) -> Result<Ticket, Failure> {
-    let target: Target =
+    let (identity, target): (Identity, Target) =
         serde_json::from_reader(input.take(MAX_REQUEST_BYTES)).map_err(|error| {
             Failure::rejected(format!(
                 "the request for a ticket is malformed ({error}); restart the daemon"
@@ -83,13 +83,15 @@ fn serve(config_path: &Path, input: impl Read) -> Result<Ticket, Failure> {
         })?;
     let config = config_file::load(config_path)
         .map_err(|error| Failure::rejected(format!("cannot get a Kerberos ticket: {error:#}")))?;
-    if let Source::Ldap(ldap) = &config.source
-        && let Some(identity) = Identity::of(ldap)
-    {
+    let is_configured = |source: &SourceConfig| match &source.kind {
+        Source::Ldap(ldap) => Identity::of(ldap).as_ref() == Some(&identity),
+        _ => false,
+    };
+    if config.sources.iter().any(is_configured) {
         return keytab::ticket(&identity, &target);
     }
     let path = config_path.display();
     Err(Failure::rejected(format!(
-        "nsswarm-ticket@.service reads {path}, which names no keytab; give it the daemon's configuration"
+        "nsswarm-ticket@.service reads {path}, which names no such keytab; give it the daemon's configuration"
     )))
 }

@@ -34,7 +34,7 @@ const LAST_PART: u32 = 20;
 const RETRY_PART: u32 = 100;
 
 /// Whose tickets to get.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 struct Identity {
     keytab: PathBuf,
     principal: Option<String>,
@@ -84,9 +84,7 @@ impl Identity {
     /// block for minutes.
     fn fetch(&self, target: &Target) -> Result<Ticket, Failure> {
         match File::open(&self.keytab) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                helper::ask(&self.keytab, target)
-            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => helper::ask(self, target),
             _ => keytab::ticket(self, target),
         }
     }
