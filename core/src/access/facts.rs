@@ -103,18 +103,18 @@ pub struct Facts<'a> {
 
 /// Who is in the group that a rule names.
 #[derive(Default)]
-pub(super) struct Members<'a> {
+pub(crate) struct Members<'a> {
     /// Everybody whose list of gids has this one.
-    holders_of: Option<u32>,
+    pub holders_of: Option<u32>,
     /// Everybody whose primary gid is among these. Where a gid has the name of its group's source,
     /// only those whom that source takes as members.
-    primary_gids: Vec<(u32, Option<String>)>,
-    names: HashSet<&'a [u8]>,
+    pub primary_gids: Vec<(u32, Option<String>)>,
+    pub names: HashSet<&'a [u8]>,
 }
 
 impl<'a> Members<'a> {
     /// The names that only one of the two has. `None` if they go by other gids.
-    pub(super) fn differences(&self, other: &Self) -> Option<Vec<&'a [u8]>> {
+    pub(crate) fn differences(&self, other: &Self) -> Option<Vec<&'a [u8]>> {
         let has_same_gids =
             self.holders_of == other.holders_of && self.primary_gids == other.primary_gids;
         has_same_gids.then(|| {
@@ -128,16 +128,16 @@ impl<'a> Members<'a> {
 
 /// Whether a name is in a list that admits, or in one that refuses.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Effect {
+pub(crate) enum Effect {
     Allow,
     Deny,
 }
 
 /// A served user, with what the rules need to know of them.
-pub(super) struct Person<'a> {
+pub(crate) struct Person<'a> {
     pub record: Record<'a>,
     pub permit: Permit,
-    primary_gid: Option<u32>,
+    pub primary_gid: Option<u32>,
 }
 
 impl<'a> Facts<'a> {
@@ -178,7 +178,7 @@ impl<'a> Facts<'a> {
         )
     }
 
-    pub(super) fn person(&self, record: Record<'a>) -> Person<'a> {
+    pub(crate) fn person(&self, record: Record<'a>) -> Person<'a> {
         let permit = self.permit(record.name());
         let served_gid = record.user().ok().map(|user| user.gid);
         Person {
@@ -189,7 +189,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The name as the snapshot's index spells it.
-    pub(super) fn spelling<'n>(&self, name: &'n [u8]) -> Cow<'n, [u8]> {
+    pub(crate) fn spelling<'n>(&self, name: &'n [u8]) -> Cow<'n, [u8]> {
         match fold(name, &mut [0; MAX_NAME]) {
             Some(folded) if self.snapshot.snapshot().folds_case() => Cow::Owned(folded.to_vec()),
             _ => Cow::Borrowed(name),
@@ -200,7 +200,7 @@ impl<'a> Facts<'a> {
     ///
     /// Where several groups share the name, only the one that is served admits, and all refuse. But
     /// in the rules of one `source`, a name means that source's own group, if it has one.
-    pub(super) fn members(
+    pub(crate) fn members(
         &self,
         name: &str,
         effect: Effect,
@@ -272,7 +272,7 @@ impl<'a> Facts<'a> {
         roster.source.unwrap_or(self.rules.first_source())
     }
 
-    pub(super) fn is_among(&self, person: &Person, members: &Members) -> bool {
+    pub(crate) fn is_among(&self, person: &Person, members: &Members) -> bool {
         let name = person.record.name();
         let holds = |gid| {
             let list = self.snapshot.named(Table::Members, name);
@@ -291,7 +291,7 @@ impl<'a> Facts<'a> {
     }
 
     /// A roster for every group, served or not, after the name of its record.
-    pub(super) fn all_rosters(&self) -> Vec<(Vec<u8>, Roster<'a>)> {
+    pub(crate) fn all_rosters(&self) -> Vec<(Vec<u8>, Roster<'a>)> {
         let records = self.logins.records(Section::Rosters);
         let mut all = Vec::from_iter(records.map(|it| (it.name().to_vec(), Roster::read(it))));
         if self.rules.has_all_rosters {
