@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::ops::{Deref, DerefMut};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::command::{CommandExt, command, sh, write, write_private};
@@ -35,16 +35,40 @@ pub struct Dirsrv {
     process: Process,
 }
 
+/// Where an instance keeps what it reads at its start.
+pub(crate) struct Files {
+    /// `cn=config`, as LDIF.
+    pub(crate) settings: PathBuf,
+    pub(crate) schema_folder: PathBuf,
+    /// The sample entries of `dscreate`, as LDIF.
+    pub(crate) first_entries: PathBuf,
+}
+
 impl Dirsrv {
     /// Starts a server that holds `ldif` and [`READER_DN`]. The entries of [`ldif::skeleton`] are
     /// there already, and `ldif` may repeat them.
     #[track_caller]
     pub fn start(ldif: &str) -> Self {
+        Self::start_with(ldif, Vec::new(), |_| {})
+    }
+
+    /// As [`start`](Self::start), once `prepare` has edited the files of the new instance.
+    #[track_caller]
+    pub(crate) fn start_with(
+        ldif: &str,
+        environment: Vec<(String, String)>,
+        prepare: impl FnOnce(&Files),
+    ) -> Self {
         unpack_instance();
+        prepare(&Files {
+            settings: Path::new(CONFIG_FOLDER).join("dse.ldif"),
+            schema_folder: Path::new(CONFIG_FOLDER).join("schema"),
+            first_entries: Path::new(DATA_FOLDER).join(FIRST_ENTRIES),
+        });
         load(ldif);
         Self {
-            environment: Vec::new(),
-            process: launch(&[]),
+            process: launch(&environment),
+            environment,
         }
     }
 

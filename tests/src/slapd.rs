@@ -16,6 +16,39 @@ use crate::{Pki, Process, sandbox};
 pub const ADMIN_DN: &str = "cn=admin,dc=example,dc=org";
 pub const ADMIN_PASSWORD: &str = "secret";
 
+/// For [`SlapdOptions::global`]: the classes `sudoRole` and `subordinateIdEntry`, which both need a
+/// `cn`. Values are plain text where the real schemas are stricter, so that a test can store bad
+/// ones.
+pub fn sudo_and_subid_schema() -> String {
+    const ARC: &str = "1.3.6.1.4.1.32473";
+    const TEXT: &str = "EQUALITY caseExactMatch SUBSTR caseExactSubstringsMatch \
+                        SYNTAX 1.3.6.1.4.1.1466.115.121.1.15";
+    let sudo = "sudoUser sudoHost sudoCommand sudoRunAs sudoRunAsUser sudoRunAsGroup sudoOption \
+                sudoNotBefore sudoNotAfter sudoOrder";
+    let subids = "subidRangeOwner subUidNumber subUidCount subGidNumber subGidCount";
+    let mut schema = String::new();
+    let classes = [("sudoRole", sudo), ("subordinateIdEntry", subids)];
+    for (number, (class, attributes)) in classes.into_iter().enumerate() {
+        for (index, name) in attributes.split(' ').enumerate() {
+            let syntax = match name {
+                "subidRangeOwner" => "SUP distinguishedName",
+                // Only this syntax has the empty value, which means the caller.
+                "sudoRunAsUser" => {
+                    "EQUALITY caseExactIA5Match SYNTAX 1.3.6.1.4.1.1466.115.121.1.26"
+                }
+                _ => TEXT,
+            };
+            schema += &format!("attributetype ( {ARC}.{number}.{index} NAME '{name}' {syntax} )\n");
+        }
+        let may = attributes.replace(' ', " $ ");
+        schema += &format!(
+            "objectclass ( {ARC}.{number} NAME '{class}' SUP top STRUCTURAL MUST cn \
+             MAY ( description $ {may} ) )\n"
+        );
+    }
+    schema
+}
+
 #[derive(Clone, Debug)]
 pub struct SlapdOptions {
     /// Plain LDAP, and StartTLS if there is `tls`. Each server in a sandbox needs its own.

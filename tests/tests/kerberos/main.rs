@@ -4,4 +4,3 @@ mod active_directory;
 mod common;
 mod discovery;
 mod mit;
-mod realm;

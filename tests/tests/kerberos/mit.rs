@@ -5,12 +5,12 @@ use std::{fs, thread};
 
 use nsswarm_core::config::Config;
 use nsswarm_lab::ldif::Entry;
+use nsswarm_lab::realm::{ALIAS, KEYTAB, NODE, Realm, SERVER};
 use nsswarm_lab::slapd::Tls;
 use nsswarm_lab::*;
 use nsswarm_source::net::kerberos::helper;
 
 use crate::common::*;
-use crate::realm::{self, ALIAS, KEYTAB, NODE, Realm, SERVER};
 
 fn source() -> String {
     realm::source(&format!("ldap://{SERVER}"))

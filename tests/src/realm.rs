@@ -3,7 +3,8 @@
 use std::fs;
 use std::net::TcpStream;
 
-use nsswarm_lab::*;
+use crate::command::{CommandExt, command, sh, write};
+use crate::{Process, SlapdOptions, sandbox};
 
 pub const KEYTAB: &str = "/etc/krb5.keytab";
 pub const NODE: &str = "host/labnode.example.org";
@@ -11,7 +12,8 @@ pub const SERVER: &str = "ldap.example.org";
 /// Another name of the server, which has no principal.
 pub const ALIAS: &str = "directory.example.org";
 
-const SERVER_KEYTAB: &str = "/etc/ldap.keytab";
+/// It is the default keytab, so that a server finds it with no setting.
+pub(crate) const SERVER_KEYTAB: &str = "/etc/ldap.keytab";
 
 pub struct Realm {
     pub kdc: Process,
