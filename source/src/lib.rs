@@ -44,7 +44,7 @@ impl Wanted {
             automount: config.automount.is_some(),
             access_filter: config.access.filter_for(source),
             hbac: config.access.has_hbac_for(source),
-            sudo: config.sudo.is_some(),
+            sudo: config.sudo.is_some() && source.sudo_rules,
             subids: config
                 .subids
                 .as_ref()

@@ -37,6 +37,7 @@ const OWN_TABLES: [(&str, &[&str]); 3] = [
 struct CommonKeys {
     name: Option<String>,
     members_from: Vec<String>,
+    sudo_rules: Option<bool>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -91,6 +92,7 @@ fn example<S: DeserializeOwned + Serialize>() -> Result<Value> {
     example["source"] = serde_json::to_value(own.source)?;
     example["source"]["name"] = "".into();
     example["source"]["members_from"] = Value::Array(Vec::new());
+    example["source"]["sudo_rules"] = true.into();
     Ok(example)
 }
 
@@ -134,6 +136,7 @@ fn read_source(
     }
     let mut common = rest.take(&["source"], "name");
     common.overlay(rest.take(&["source"], "members_from"));
+    common.overlay(rest.take(&["source"], "sudo_rules"));
     let common: CommonKeys = common.read(&serde_json::to_value(CommonKeys::default())?)?;
     let own = read_settings(&own_settings, Some(table))?;
     own_settings.overlay(table.clone());
@@ -144,6 +147,7 @@ fn read_source(
         name: common.name.unwrap_or(DEFAULT_SOURCE.into()),
         kind,
         members_from: common.members_from,
+        sudo_rules: common.sudo_rules.unwrap_or(true),
         accounts: own.accounts,
         refresh: own.refresh,
     };

@@ -203,7 +203,7 @@ impl Config {
             "accounts": source.accounts,
             "access": { "filter": access.filter_for(source), "hbac": access.has_hbac_for(source) },
             "automount": self.automount.is_some(),
-            "sudo": self.sudo.is_some(),
+            "sudo": self.sudo.is_some() && source.sudo_rules,
             "subids": self.subids.as_ref().is_some_and(|it| it.first_uid.is_none()),
         }))
     }

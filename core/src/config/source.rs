@@ -21,6 +21,8 @@ pub struct SourceConfig {
     pub kind: Source,
     /// The other sources whose users count as members of this one's groups.
     pub members_from: Vec<String>,
+    /// Whether `[sudo]` takes rules from this source.
+    pub sudo_rules: bool,
     /// `[accounts]`, with the keys of `[source.accounts]` in the place of its own.
     pub accounts: Accounts,
     /// Likewise `[refresh]` and `[source.refresh]`.
@@ -88,6 +90,7 @@ impl SourceConfig {
         Self {
             name: SITE_SOURCE.into(),
             kind: Source::Site,
+            sudo_rules: false,
             members_from: directories.iter().map(|it| it.name.clone()).collect(),
             accounts: Accounts {
                 ssh_keys: accounts.ssh_keys,
