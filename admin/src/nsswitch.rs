@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Context;
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::config::Config;
 use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{Nsswitch, PATH};
 
@@ -59,7 +59,7 @@ fn write(path: &str, content: &Nsswitch) -> anyhow::Result<()> {
 
 /// Whether shadow records can arrive under this configuration. On a bundle node the head decides.
 pub fn may_serve_shadow(config: &Config) -> bool {
-    config.accounts.shadow || matches!(config.first_source(), Source::Bundle(_))
+    config.accounts.shadow || config.bundle().is_some()
 }
 
 /// This host's file as it was before `enable`, as far as that is known.

@@ -258,8 +258,8 @@ pub fn import(bytes: &[u8]) -> bool {
         let Ok(draft) = import::import(tool, bytes, None, &host) else {
             continue;
         };
-        let text = draft.render("/etc/nsswarm/bind-password".as_ref());
-        if draft.notes(Note::Missing).next().is_none() {
+        let text = draft.render("/etc/nsswarm".as_ref());
+        if !draft.has_notes(Note::Missing) {
             Config::parse(&text).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
             taken |= import::recognise(bytes) == Some(tool);
         }

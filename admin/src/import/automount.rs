@@ -18,7 +18,7 @@ pub struct Autofs {
 }
 
 /// The search for the lines of automount maps. What is empty or absent is left to our defaults.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Maps {
     /// Whether this host mounts from the directory now.
     pub(super) are_in_use: bool,
@@ -36,7 +36,7 @@ impl Maps {
     pub(super) fn of_autofs(host: &Host, new: &NewConfig) -> Self {
         let autofs = &host.autofs;
         let mut maps = Self {
-            are_in_use: host.automounts_from("ldap") || !autofs.addresses.is_empty(),
+            are_in_use: host.asks("automount", "ldap") || !autofs.addresses.is_empty(),
             bases: autofs.bases.clone(),
             filter: autofs.class.as_deref().map(ldap::of_class),
             key: autofs.key.clone(),
@@ -91,7 +91,7 @@ fn host_in(address: &str) -> String {
 
 impl NewConfig {
     /// Turns the automount maps on, or says how to if this host uses some.
-    pub fn choose_automount(&mut self, is_wanted: bool) {
+    pub(super) fn choose_automount(&mut self, is_wanted: bool) {
         let maps = std::mem::take(&mut self.maps);
         if !is_wanted {
             if maps.are_in_use {

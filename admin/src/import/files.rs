@@ -93,6 +93,7 @@ pub fn read(path: &Path) -> Result<OldFiles> {
     let ldap_conf = fs::read("/etc/ldap/ldap.conf");
     let ldap_conf = ldap_conf.or_else(|_| fs::read("/etc/openldap/ldap.conf"));
     let mut host = Host {
+        sudo_ldap_conf: fs::read("/etc/sudo-ldap.conf").unwrap_or_default(),
         ldap_conf: ldap_conf.unwrap_or_default(),
         // Only root may read autofs's files on some hosts.
         autofs: what_autofs_reads().unwrap_or_default(),

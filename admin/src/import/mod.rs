@@ -1,14 +1,18 @@
-//! Turns the configuration of sssd, nslcd or ypbind into ours. Only [`files`] and
-//! [`tls_files`] read the host.
+//! Turns the configuration of sssd, nslcd or ypbind into ours. Only [`files`], [`overrides`]
+//! and [`tls_files`] read the host.
 
 mod access;
 mod automount;
+mod coverage;
 pub mod files;
+mod imported;
 mod ldap;
 mod new_config;
 mod nis;
 mod nslcd;
+mod opt_ins;
 mod options;
+pub mod overrides;
 mod sssd;
 mod tls_files;
 
@@ -17,11 +21,14 @@ use nsswarm_host::nss::HostNames;
 use nsswarm_host::nsswitch::Nsswitch;
 use nsswarm_proto::old_tool::OldTool;
 
-pub(crate) use self::access::{imports_in_use, uncovered_access_rules};
 pub use self::automount::Autofs;
 use self::automount::Maps;
-pub use self::new_config::{NewConfig, Note};
+pub(crate) use self::coverage::uncovered_access_rules;
+pub use self::imported::{Imported, OptIns, PasswordFile};
+pub(crate) use self::new_config::NewConfig;
+pub use self::new_config::Note;
 pub(crate) use self::nis::is_netid_authoritative;
+use self::opt_ins::Offer;
 pub use self::tls_files::TlsFile;
 
 /// What the old tools read besides their own file.
@@ -42,6 +49,8 @@ pub struct Host {
     pub names: Option<fn() -> Option<HostNames>>,
     /// libldap's ldap.conf, which has defaults for sssd and autofs. nslcd does not read it.
     pub ldap_conf: Vec<u8>,
+    /// The file by which sudo reads LDAP itself.
+    pub sudo_ldap_conf: Vec<u8>,
     pub autofs: Autofs,
     /// Whether sssd has authorities for users' certificates in the usual file.
     pub has_sssd_ca_db: bool,
@@ -70,10 +79,33 @@ impl Host {
         value.filter(|value| !value.is_empty())
     }
 
-    /// Whether nsswitch.conf has autofs ask this service for its maps.
-    fn automounts_from(&self, service: &str) -> bool {
+    /// Whether nsswitch.conf names a service for another program's database, such as `sudoers`.
+    fn asks(&self, database: &str, service: &str) -> bool {
         let databases = self.nsswitch.other_databases_of(service);
-        databases.iter().any(|database| database == "automount")
+        databases.iter().any(|each| each == database)
+    }
+}
+
+/// One of the places where the old tool looks for users.
+pub(crate) enum OldSource {
+    Imported(Box<NewConfig>),
+    /// The name of an sssd domain that cannot be imported.
+    Foreign(String),
+}
+
+impl OldSource {
+    pub(crate) fn imported(&self) -> Option<&NewConfig> {
+        match self {
+            Self::Imported(new) => Some(new),
+            Self::Foreign(_) => None,
+        }
+    }
+
+    pub(crate) fn domain(&self) -> Option<&str> {
+        match self {
+            Self::Imported(new) => new.domain.as_deref(),
+            Self::Foreign(name) => Some(name),
+        }
     }
 }
 
@@ -91,34 +123,63 @@ pub fn recognise(bytes: &[u8]) -> Option<OldTool> {
     })
 }
 
-/// `domain` chooses among the several that an sssd.conf or a yp.conf may have.
-pub fn import(tool: OldTool, bytes: &[u8], domain: Option<&str>, host: &Host) -> Result<NewConfig> {
-    let mut new = match tool {
+/// `domain` chooses one of the several that an sssd.conf or a yp.conf may have.
+pub fn import(tool: OldTool, bytes: &[u8], domain: Option<&str>, host: &Host) -> Result<Imported> {
+    let mut sources = match tool {
         OldTool::Sssd => sssd::import(bytes, domain, host)?,
         OldTool::Nslcd if domain.is_some() => {
             bail!("an nslcd.conf has no domains; leave --domain out")
         }
-        OldTool::Nslcd => nslcd::import(bytes, host)?,
-        OldTool::Ypbind => nis::import(bytes, domain, host)?,
+        OldTool::Nslcd => vec![nslcd::import(bytes, host)?],
+        OldTool::Ypbind => vec![nis::import(bytes, domain, host)?],
     };
-    new.keep_rules_to_host();
-    // autofs reads LDAP and NIS itself, with settings of its own.
+    add_other_programs(tool, host, &mut sources[0]);
+    let mut others = host.nsswitch.other_databases_of(tool.service());
+    others.retain(|database| !["automount", "sudoers", "subid"].contains(&database.as_str()));
+    let mut names = Vec::new();
+    for new in &mut sources {
+        new.keep_rules_to_host();
+        if !others.is_empty() {
+            let job = "other databases in nsswitch.conf";
+            new.note(Note::Stays, job, others.join(", "));
+        }
+        new.note_unusable_value();
+        if names.contains(&new.source_name()) {
+            let cure = "it is that of an earlier source; choose another";
+            new.note(Note::Missing, "source.name", cure);
+        }
+        names.push(new.source_name());
+    }
+    Ok(Imported { sources })
+}
+
+/// autofs and sudo may read the directory themselves, with settings of their own. Those are taken
+/// to mean the `first` source.
+fn add_other_programs(tool: OldTool, host: &Host, first: &mut NewConfig) {
     if tool == OldTool::Ypbind {
-        new.maps.are_in_use = host.automounts_from("nis");
-    } else if tool == OldTool::Nslcd || !host.automounts_from("sss") {
-        let own = Maps::of_autofs(host, &new);
+        first.maps.are_in_use = host.asks("automount", "nis");
+        return;
+    }
+    if tool == OldTool::Nslcd || !host.asks("automount", "sss") {
+        let own = Maps::of_autofs(host, first);
         if tool == OldTool::Nslcd || own.are_in_use {
-            new.maps = own;
+            first.maps = own;
         }
     }
-    let mut others = host.nsswitch.other_databases_of(tool.service());
-    others.retain(|database| database != "automount");
-    if !others.is_empty() {
-        let job = "other databases in nsswitch.conf";
-        new.note(Note::Stays, job, others.join(", "));
+    if tool == OldTool::Nslcd || (host.asks("sudoers", "ldap") && !host.asks("sudoers", "sss")) {
+        first.sudo = Offer::of_sudo_ldap(host);
     }
-    new.note_unusable_value();
-    Ok(new)
+}
+
+/// Where the tool looks for users now, in its order.
+pub(crate) fn sources_in_use(tool: OldTool) -> Result<Vec<OldSource>> {
+    let old = files::read(tool.main_path().as_ref())?;
+    if tool == OldTool::Sssd {
+        return sssd::import_each(&old.bytes, &old.host);
+    }
+    let sources = import(tool, &old.bytes, None, &old.host)?.sources;
+    let imported = sources.into_iter().map(Box::new).map(OldSource::Imported);
+    Ok(imported.collect())
 }
 
 /// The safeguards of the old tool that a switch would end, and that no PAM module keeps, as one
@@ -136,7 +197,7 @@ pub fn safeguards_that_end(before: &Nsswitch) -> Vec<String> {
         };
         let imported = match tool {
             OldTool::Sssd => sssd::safeguards(&old.bytes, &old.host),
-            _ => import(tool, &old.bytes, None, &old.host),
+            _ => nslcd::import(&old.bytes, &old.host),
         };
         if let Ok(new) = imported {
             lines.extend(new.notes(Note::Safeguard).map(String::from));

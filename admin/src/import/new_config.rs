@@ -1,25 +1,31 @@
-//! The configuration that an import writes, with what the admin should know about it.
+//! The configuration that an import makes of one directory, with what the admin should know about it.
 
 use std::fmt::Display;
 
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, SITE_SOURCE};
 use nsswarm_core::text::printable;
 use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::access::Rules;
 use super::automount::Maps;
+use super::opt_ins::Offer;
 
 /// The tables of a configuration, in the order of writing.
-const TABLES: [&str; 9] = [
+const TABLES: [&str; 14] = [
     "source",
     "source.id_ranges",
     "source.users",
     "source.groups",
     "source.netgroups",
     "source.automount",
+    "source.sudo",
+    "source.subids",
+    "source.ipa",
     "accounts",
     "access",
     "automount",
+    "sudo",
+    "subids",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +69,14 @@ impl Note {
     }
 }
 
-#[derive(Debug, Default)]
-pub struct NewConfig {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NewConfig {
     document: DocumentMut,
+    /// The name of sssd's domain.
+    pub(crate) domain: Option<String>,
+    /// What [`Self::choose_sudo`] and [`Self::choose_subids`] write.
+    pub(super) sudo: Offer,
+    pub(super) subids: Offer,
     /// What [`Self::choose_automount`] writes.
     pub(super) maps: Maps,
     /// Whether one of the safeguards that would end keeps users out.
@@ -87,6 +98,31 @@ impl NewConfig {
             *item_at(&mut new.document, path) = Item::Table(table);
         }
         new
+    }
+
+    /// The name of the domain, as far as a source's name can hold it.
+    pub(super) fn source_name(&self) -> Option<String> {
+        let domain = self.domain.as_ref()?;
+        if domain == SITE_SOURCE {
+            return Some(format!("{domain}-domain"));
+        }
+        let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter);
+        Some(format!("{:.64}", domain.replace(is_odd, "_")))
+    }
+
+    /// A line, marked as one about this domain.
+    pub(super) fn within_domain(&self, line: &str) -> String {
+        match &self.domain {
+            Some(domain) => printable(format!("[domain/{domain}] {line}")),
+            None => line.to_owned(),
+        }
+    }
+
+    /// Has one of `TABLES` written although it has no key.
+    pub(super) fn add_table(&mut self, path: &str) {
+        if let Some(table) = item_at(&mut self.document, path).as_table_mut() {
+            table.set_implicit(false);
+        }
     }
 
     /// `key` is dotted, as in `source.base`.
@@ -179,38 +215,49 @@ impl NewConfig {
         }
     }
 
-    pub fn notes(&self, kind: Note) -> impl Iterator<Item = &str> {
+    pub(super) fn notes(&self, kind: Note) -> impl Iterator<Item = &str> {
         self.notes[kind as usize].iter().map(String::as_str)
     }
 
-    pub fn has_notes(&self, kind: Note) -> bool {
+    pub(super) fn has_notes(&self, kind: Note) -> bool {
         self.notes(kind).next().is_some()
     }
 
     /// Whether the configuration names a password file.
-    pub fn binds(&self) -> bool {
+    pub(super) fn binds(&self) -> bool {
         self.has("source.bind_dn")
     }
 
-    /// The text of the configuration. Comments on what is missing or lost head it, since a
-    /// terminal's output is soon gone.
-    pub fn render(&self, password_file: &str) -> String {
-        let mut comments = String::new();
-        for kind in Note::ALL {
-            if self.has_notes(kind) && !matches!(kind, Note::Stays | Note::Remark) {
-                comments += &format!("# {}\n", kind.heading());
-                for note in self.notes(kind) {
-                    comments += &format!("#   {note}\n");
-                }
-                comments.push('\n');
-            }
-        }
+    /// The text of a configuration that has this source alone.
+    pub(crate) fn render(&self, password_file: &str) -> String {
+        let comments = comments(|kind| self.notes[kind as usize].clone());
+        format!("{comments}{}", self.document(password_file))
+    }
+
+    pub(super) fn document(&self, password_file: &str) -> DocumentMut {
         let mut document = self.document.clone();
         if self.binds() {
             document["source"]["bind_password_file"] = toml_edit::value(password_file);
         }
-        format!("{comments}{document}")
+        document
     }
+}
+
+/// The comments on what is missing or lost. They head a configuration, since a terminal's output is
+/// soon gone.
+pub(super) fn comments(notes_of: impl Fn(Note) -> Vec<String>) -> String {
+    let mut comments = String::new();
+    for kind in Note::ALL {
+        let notes = notes_of(kind);
+        if !notes.is_empty() && !matches!(kind, Note::Stays | Note::Remark) {
+            comments += &format!("# {}\n", kind.heading());
+            for note in notes {
+                comments += &format!("#   {note}\n");
+            }
+            comments.push('\n');
+        }
+    }
+    comments
 }
 
 /// The item under a dotted key. Tables on the way that do not exist are written as dotted keys.

@@ -18,13 +18,15 @@ pub struct TlsFile {
 
 impl NewConfig {
     /// Points the configuration at copies in `folder` of the files that the daemon cannot read.
-    pub fn copy_tls_files(&mut self, folder: &Path) -> Vec<TlsFile> {
-        let mut copies = Vec::from_iter(self.copy_authorities(folder.join("imported-ca.pem")));
-        for (key, name) in [
-            ("source.client_cert_file", "imported-cert.pem"),
-            ("source.client_key_file", "imported-key.pem"),
+    /// Their names begin with `stem`.
+    pub(super) fn copy_tls_files(&mut self, folder: &Path, stem: &str) -> Vec<TlsFile> {
+        let path = |kind| folder.join(format!("{stem}-{kind}.pem"));
+        let mut copies = Vec::from_iter(self.copy_authorities(path("ca")));
+        for (key, kind) in [
+            ("source.client_cert_file", "cert"),
+            ("source.client_key_file", "key"),
         ] {
-            copies.extend(self.copy_secret(key, folder.join(name)));
+            copies.extend(self.copy_secret(key, path(kind)));
         }
         // A copy of a keytab would stop working when the host's key is next changed.
         if let Some(keytab) = self.text("source.keytab").map(PathBuf::from)

@@ -50,8 +50,10 @@ impl Comparison {
         if !is_on_record && self.warm.get::<Group>(Key::Id(gid))?.is_none() {
             let reason = if self.is_local_copy(&theirs) {
                 Some(Reason::LocalCopy)
+            } else if theirs.gid != gid {
+                Some(Reason::OldId)
             } else {
-                theirs.refusal()
+                theirs.refusal().or(self.why_only_theirs(&theirs)?)
             };
             let key = gid.to_string();
             let lookup = Lookup(Database::Group, key.as_bytes());
@@ -76,8 +78,13 @@ impl Comparison {
             (Some(ours), Some(theirs)) => (ours, theirs),
             (None, None) => return Ok(None),
             (ours, theirs) => {
+                let reason = match (&ours, &theirs) {
+                    (Some(ours), _) => self.sources.why_only_ours(ours),
+                    (_, Some(theirs)) => self.why_only_theirs(theirs)?,
+                    _ => None,
+                };
                 let lines = [ours, theirs].map(|side| side.as_ref().map(A::line));
-                self.record(lookup, Field::Entry, lines, None);
+                self.record(lookup, Field::Entry, lines, reason);
                 return Ok(None);
             }
         };
@@ -129,6 +136,7 @@ impl Comparison {
             // sssd refuses an id that is not unique.
             _ => {
                 let reason = is_shared.then_some(Reason::SharedId);
+                let reason = reason.or(self.sources.why_only_ours(ours));
                 self.record(lookup, Field::Entry, [Some(ours.line()), None], reason);
             }
         }
@@ -222,7 +230,8 @@ impl Comparison {
             }
             _ => {
                 let lines = [None, Some(account.line())];
-                self.record(lookup, Field::Entry, lines, account.refusal());
+                let reason = account.refusal().or(self.why_only_theirs(account)?);
+                self.record(lookup, Field::Entry, lines, reason);
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Gives each difference its likely cause, and the keys of the configuration that would mend it.
 
 use nsswarm_core::Payload;
-use nsswarm_core::config::{Accounts, Config, SearchScope, Source};
+use nsswarm_core::config::{Accounts, Config, SearchScope, Source, SourceConfig};
 use nsswarm_host::access;
 use nsswarm_proto::login::{Refusal, Verdict};
 use nsswarm_proto::{Key, Table};
@@ -15,18 +15,15 @@ use super::{Cause, Difference, Reason, Summary};
 type Words = (&'static str, &'static str);
 
 struct Evidence<'a> {
-    config: Option<&'a Config>,
-    accounts: Accounts,
+    /// Those that this node reads itself.
+    directories: Vec<&'a SourceConfig>,
     sample: &'a Sample,
     snapshot: Option<Payload>,
 }
 
 pub(super) fn assign(summary: &mut Summary, config: Option<&Config>, sample: &Sample) {
     let evidence = Evidence {
-        config,
-        accounts: config
-            .map(|config| config.accounts.clone())
-            .unwrap_or_default(),
+        directories: config.into_iter().flat_map(Config::directories).collect(),
         sample,
         snapshot: crate::client::snapshot().ok(),
     };
@@ -42,8 +39,15 @@ pub(super) fn assign(summary: &mut Summary, config: Option<&Config>, sample: &Sa
 
 impl Evidence<'_> {
     fn explain(&self, found: &Difference) -> Words {
-        if let Some(reason @ (Reason::Root | Reason::Unservable)) = found.reason {
-            return (reason.explanation(), "change the entry in the directory");
+        match found.reason {
+            Some(reason @ (Reason::Root | Reason::Unservable)) => {
+                return (reason.explanation(), "change the entry in the directory");
+            }
+            Some(reason @ (Reason::Shadowed | Reason::IdTaken)) => {
+                let cure = "give it another in the directory, or by an override in site.d";
+                return (reason.explanation(), cure);
+            }
+            _ => {}
         }
         match (found.database, found.field) {
             (_, Field::Error) => ("the old tool fails", "see its log"),
@@ -94,7 +98,6 @@ impl Evidence<'_> {
     }
 
     fn missing_user(&self, found: &Difference) -> Words {
-        let accounts = &self.accounts;
         let line = found.other.as_deref().unwrap_or_default();
         let mut ids = line
             .split(':')
@@ -105,20 +108,24 @@ impl Evidence<'_> {
             ids.next().unwrap_or_default(),
             ids.next().unwrap_or_default(),
         );
-        let bounds = accounts.min_id..=accounts.max_id;
+        let is_out_of_bounds = |accounts: &Accounts| {
+            let bounds = accounts.min_id..=accounts.max_id;
+            uid < accounts.min_uid || !bounds.contains(&uid) || !bounds.contains(&gid)
+        };
+        let directories = || self.directories.iter();
         if uid == 0 || gid == 0 {
             return (
                 Reason::Root.explanation(),
                 "change the entry in the directory",
             );
         }
-        if uid < accounts.min_uid || !bounds.contains(&uid) || !bounds.contains(&gid) {
+        if !self.directories.is_empty() && directories().all(|it| is_out_of_bounds(&it.accounts)) {
             return (
                 "the bounds on ids leave users out",
                 "widen accounts.min_id, accounts.min_uid or accounts.max_id",
             );
         }
-        if accounts.exclude_users.contains(&found.key) {
+        if directories().any(|it| it.accounts.exclude_users.contains(&found.key)) {
             return (
                 "users are excluded by name",
                 "take them out of accounts.exclude_users",
@@ -128,18 +135,17 @@ impl Evidence<'_> {
             return self.user_field(Field::Name);
         }
         let entry = self.sample.entries.get(&found.raw_key);
-        let scope = self
-            .config
-            .and_then(|config| SearchScope::of(config.first_source()));
-        let bases = scope.map(|scope| scope.bases).unwrap_or_default();
+        let scopes = Vec::from_iter(directories().filter_map(|it| SearchScope::of(&it.kind)));
         let is_outside = entry.is_some_and(|entry| {
             let holds_it = |base: &String| dn::is_under(&entry.dn, &dn::normal(base.as_bytes()));
-            !bases.is_empty() && !bases.iter().any(holds_it)
+            let misses_it =
+                |it: &SearchScope| !it.bases.is_empty() && !it.bases.iter().any(holds_it);
+            !scopes.is_empty() && scopes.iter().all(misses_it)
         });
         if is_outside {
             return (
                 "users lie outside the bases that nsswarm searches",
-                "add their container to source.users.bases; for another domain, pass --keep-fallback to `enable`",
+                "add their container to source.users.bases; for another domain, add a [[source]], or pass --keep-fallback to `enable`",
             );
         }
         (
@@ -149,7 +155,8 @@ impl Evidence<'_> {
     }
 
     fn user_field(&self, field: Field) -> Words {
-        let maps_ids = matches!(self.config.map(|config| config.first_source()), Some(Source::Ldap(ldap)) if ldap.id_mapping);
+        let mut kinds = self.directories.iter().map(|source| &source.kind);
+        let maps_ids = kinds.any(|kind| matches!(kind, Source::Ldap(ldap) if ldap.id_mapping));
         match field {
             Field::Name => (
                 "users are named in another way",
@@ -161,7 +168,7 @@ impl Evidence<'_> {
             ),
             Field::Uid => (
                 "uids come from another place, or sssd has an override",
-                "see source.users.attributes.uid and source.id_mapping",
+                "see source.users.attributes.uid, source.id_mapping, [source.ipa] and the overrides in site.d",
             ),
             Field::Gid => (
                 "primary gids come from another place",

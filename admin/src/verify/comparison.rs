@@ -5,8 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nsswarm_core::access::Facts;
-use nsswarm_core::config::ldap::Schema;
+
 use nsswarm_core::text::printable;
 use nsswarm_core::{Edition, Payload};
 use nsswarm_host::nss::{Module, User};
@@ -17,6 +16,7 @@ use super::difference::{Database, Field};
 use super::fields::Account;
 use super::logins::Logins;
 use super::other::Other;
+use super::sources::Sources;
 use super::{Difference, Reason, Summary};
 use crate::probe::Probe;
 
@@ -32,7 +32,7 @@ pub(super) struct Comparison {
     pub logins: Option<Logins>,
     pub files: Option<Module>,
     pub is_root: bool,
-    pub is_active_directory: bool,
+    pub sources: Sources,
     /// The user behind each member name that only one side has listed.
     pub members: HashMap<Vec<u8>, Option<User>>,
     /// The counts so far. All that was found is among its `differences`, until `finish`.
@@ -61,8 +61,7 @@ impl Comparison {
         matters: fn(&Difference) -> bool,
     ) -> Self {
         let is_root = nix::unistd::geteuid().is_root();
-        let scope =
-            Facts::of(edition).and_then(|facts| facts.rules.sources.first()?.search_scope.clone());
+
         Self {
             warm,
             served: Arc::clone(&edition.snapshot),
@@ -70,7 +69,7 @@ impl Comparison {
             logins: None,
             files: Module::load("files").ok(),
             is_root,
-            is_active_directory: scope.is_some_and(|scope| scope.schema == Schema::Ad),
+            sources: Sources::of(edition),
             members: HashMap::new(),
             summary: Summary {
                 against: services.join(" and "),

@@ -102,6 +102,11 @@ pub enum Reason {
     Blocked,
     Disabled,
     Barred,
+    Site,
+    Shadowed,
+    IdTaken,
+    ForeignMember,
+    OldId,
 }
 
 impl Reason {
@@ -132,6 +137,13 @@ impl Reason {
                 "a service that never asked the old tool will refuse the users whom that tool bars"
             }
             Self::Blocked => "`nsswarm block` has blocked the user",
+            Self::Site => "the old tool does not know the cluster's own accounts",
+            Self::Shadowed => "an account is not served if an earlier domain has its name",
+            Self::IdTaken => "an account is not served if an earlier domain has its id",
+            Self::ForeignMember => {
+                "a group lists a user of another domain only with source.members_from"
+            }
+            Self::OldId => "an id that an override has replaced finds no account",
             Self::LocalCopy => "sssd's copy of a local account is left to the service files",
         }
     }

@@ -137,7 +137,7 @@ impl Comparison {
             let reason = match ours {
                 Outcome::RefusedByUs(Refusal::Blocked) => Some(Reason::Blocked),
                 Outcome::RefusedByUs(Refusal::Disabled | Refusal::Expired)
-                    if self.is_active_directory =>
+                    if self.sources.is_of_active_directory(name) =>
                 {
                     Some(Reason::Disabled)
                 }

@@ -44,7 +44,11 @@ impl Comparison {
         }
         let mut extras = Extras::new();
         for (side, &gid) in differing {
-            let reason = (gid == 0 || ours.name == b"root").then_some(Reason::Root);
+            let reason = match side {
+                _ if gid == 0 || ours.name == b"root" => Some(Reason::Root),
+                Side::Warm => self.sources.why_gained(gid),
+                Side::Other => self.why_lost(ours, gid)?,
+            };
             extras.entry(reason).or_default()[side as usize].push(gid.to_string());
         }
         self.record_sets(
@@ -103,7 +107,8 @@ impl Comparison {
                 Some(_) if is_sssd && side == Side::Warm && self.is_only_local(name)? => {
                     Some(Reason::LocalMember)
                 }
-                Some(_) => None,
+                Some(user) if side == Side::Warm => self.sources.why_only_ours(&user),
+                Some(user) => self.why_unlisted(&user, ours)?,
             };
             extras.entry(reason).or_default()[side as usize].push(printable(name));
         }

@@ -16,6 +16,7 @@ mod other;
 mod progress;
 mod sample;
 mod shadow;
+mod sources;
 mod spellings;
 mod summary;
 pub mod trial;

@@ -34,6 +34,9 @@ impl Comparison {
                 if !kind.is_empty() && *count < USERS {
                     *count += 1;
                     for (spelling, reason) in kind {
+                        if sample.shadowed_names.contains(&spelling) {
+                            continue;
+                        }
                         spellings.entry(spelling).or_insert(reason);
                     }
                 }
@@ -44,6 +47,11 @@ impl Comparison {
                     this.spelling(&spelling, reason)
                 })?;
             }
+        }
+        for name in &sample.shadowed_names {
+            self.settle(Lookup(Database::Passwd, name), |this| {
+                this.spelling(name, None)
+            })?;
         }
         for name in &sample.netgroup_spellings {
             let theirs = self.other.in_turn().netgroup(name)?;
@@ -70,6 +78,10 @@ impl Comparison {
             return Ok(());
         }
         let lookup = Lookup(Database::Passwd, spelling);
+        let reason = match self.sources.is_of_shadowed_twin(spelling, &theirs.name) {
+            true => Some(Reason::Shadowed),
+            false => reason,
+        };
         match self.warm.get::<User>(Key::Name(spelling))? {
             None => self.record(
                 lookup,

@@ -108,6 +108,7 @@ pub fn run(proposal: &Proposal) -> Result<Trial> {
     // An old tool that is offline, or has no directory, lacks every user who is not in its cache.
     let is_ours_alone = |found: &Difference| {
         (found.database, found.field, &found.other) == (Database::Passwd, Field::Entry, &None)
+            && found.reason != Some(Reason::Site)
     };
     let differences = &mut comparison.summary.differences;
     let lacking = differences
@@ -325,6 +326,7 @@ fn would_be_noticed(found: &Difference) -> bool {
     let (ours, theirs) = (found.warm.as_deref(), found.other.as_deref());
     match (found.database, found.field, found.reason) {
         (_, _, Some(Reason::Blocked | Reason::Disabled | Reason::Barred)) => false,
+        (_, _, Some(Reason::Site | Reason::OldId)) => false,
         // root needs no group.
         (Database::Initgroups, _, _) => found.key != "root",
         (_, _, Some(Reason::Spelling | Reason::SharedId | Reason::LocalCopy)) => false,

@@ -9,7 +9,7 @@ use crate::edition::{Edition, Sidecar};
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub host: &'a Host,
-        /// As `domainname` prints it, or `None` where that says "(none)". Netgroups depend on it.
+    /// As `domainname` prints it, or `None` where that says "(none)". Netgroups depend on it.
     pub nis_domain: Option<&'a str>,
     pub blocks: &'a Blocks,
     /// The name and the uid of each line of /etc/passwd.

@@ -7,32 +7,38 @@ use anyhow::{Context, bail, ensure};
 use clap::ValueHint;
 use nix::unistd::{Group, geteuid};
 use nsswarm_admin::files::{Ownership, replace};
-use nsswarm_admin::import::{self, NewConfig, Note, files};
+use nsswarm_admin::import::{self, Imported, Note, OptIns, PasswordFile, files, overrides};
 use nsswarm_core::config::Config;
+use nsswarm_core::text::printable;
 use nsswarm_host::{account, atomic, config_file};
 
 use super::NOTHING_TO_CHANGE;
 
-const PASSWORD_FILE: &str = "bind-password";
-
 /// Write a configuration from that of sssd, nslcd or NIS
 ///
-/// Each option that affects answers or logins is carried over, or named as one that is not. The
-/// bind password goes into a private file beside the configuration, and a certificate or key that
-/// the daemon could not read is copied there. Exits 1 if the result needs something that only you
-/// can supply, would change the ids of users or groups, or would let in users who are kept out.
+/// Each option that affects answers or logins is carried over, or named as one that is not. Each
+/// domain of sssd becomes a source, and what sss_override holds goes into site.d. A bind password
+/// goes into a private file beside the configuration, and a certificate or key that the daemon
+/// could not read is copied there. Exits 1 if the result needs something that only you can supply,
+/// would change the ids of users or groups, or would let in users who are kept out.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// An sssd.conf, nslcd.conf or yp.conf [default: the one that this host uses]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     from: Option<PathBuf>,
-    /// The sssd or NIS domain to take, where the file has several
+    /// Take only this sssd or NIS domain
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
     /// Also serve the directory's automount maps
     #[arg(long)]
     automount: bool,
-    /// Replace an existing configuration and password file, keeping each as FILE.old
+    /// Also serve the directory's sudo rules
+    #[arg(long)]
+    sudo: bool,
+    /// Also serve subordinate ids, for rootless containers
+    #[arg(long)]
+    subids: bool,
+    /// Replace existing files, keeping each as FILE.old
     #[arg(long)]
     force: bool,
     /// Print the configuration and write nothing
@@ -55,29 +61,50 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let old = files::read(&from)?;
     let imported = import::import(old.tool, &old.bytes, args.domain.as_deref(), &old.host);
     let mut new = imported.with_context(|| from.display().to_string())?;
-    new.choose_automount(args.automount);
+    new.choose(OptIns {
+        automount: args.automount,
+        sudo: args.sudo,
+        subids: args.subids,
+    })?;
 
     let config_path = path::absolute(config_path).context("cannot use the path in --config")?;
-    let password_path = config_path.with_file_name(PASSWORD_FILE);
-    let password_file = password_path.to_str();
-    let tls_files = new.copy_tls_files(config_path.parent().unwrap_or(&config_path));
-    let text =
-        new.render(password_file.context("the path in --config is not UTF-8; choose another")?);
+    let folder = config_path.parent().unwrap_or(&config_path);
+    let cure = "the path in --config is not UTF-8; choose another";
+    ensure!(folder.to_str().is_some(), cure);
+    let tls_files = new.copy_tls_files(folder);
+    let overrides = new.import_overrides();
+    let text = new.render(folder);
     if args.dry_run {
         say!("{}", text.trim_end());
+        // As comments, so that the output is still a configuration.
+        if let Some(overrides) = overrides {
+            say!("\n# {}:", overrides::path());
+            for line in overrides.lines() {
+                say!("#   {}", printable(line));
+            }
+        }
         return check(&new, "this configuration");
     }
 
     // The configuration comes last, so that no daemon finds it without the files that it names.
-    let mut new_files = Vec::from_iter(new_password_file(&new, password_path, args.force));
+    let passwords = new.password_files(folder).into_iter();
+    let mut new_files = Vec::from_iter(passwords.filter_map(new_password_file));
     for copy in tls_files {
-        if args.force || !fs::read(&copy.path).is_ok_and(|present| present == copy.content) {
-            new_files.push(NewFile {
-                path: copy.path,
-                content: copy.content,
-                ownership: ownership(copy.is_secret),
-            });
-        }
+        new_files.push(NewFile {
+            path: copy.path,
+            content: copy.content,
+            ownership: ownership(copy.is_secret),
+        });
+    }
+    if let Some(overrides) = overrides {
+        new_files.push(NewFile {
+            path: overrides::path().into(),
+            content: overrides.into_bytes(),
+            ownership: Ownership::PUBLIC,
+        });
+    }
+    if !args.force {
+        new_files.retain(|file| !fs::read(&file.path).is_ok_and(|old| old == file.content));
     }
     if args.force || !says_the_same(&config_path, &text) {
         let is_public = Config::parse(&text).is_ok_and(|config| !config.access.is_private());
@@ -119,7 +146,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
 }
 
 /// Fails if the configuration, which `subject` names, must not be used as it is.
-fn check(new: &NewConfig, subject: &str) -> anyhow::Result<()> {
+fn check(new: &Imported, subject: &str) -> anyhow::Result<()> {
     ensure!(
         !new.has_notes(Note::Missing),
         "{subject} is not complete; do what its first lines say, then run `nsswarm check`"
@@ -129,7 +156,7 @@ fn check(new: &NewConfig, subject: &str) -> anyhow::Result<()> {
         "{subject} would change ids, as its first lines say; do not enable it until `nsswarm verify` finds no difference"
     );
     ensure!(
-        !new.lets_more_in,
+        !new.lets_more_in(),
         "{subject} would let in users whom the old tool keeps out; do what its first lines say before you enable it"
     );
     Ok(())
@@ -146,21 +173,17 @@ fn says_the_same(path: &Path, text: &str) -> bool {
     }
 }
 
-/// The password file, unless none is needed or the present one will do.
-fn new_password_file(new: &NewConfig, path: PathBuf, force: bool) -> Option<NewFile> {
-    let content = match &new.password {
-        _ if !new.binds() => return None,
-        Some(password) => [password, &b"\n"[..]].concat(),
-        None if path.exists() => return None,
+/// The password file, unless the admin has supplied one.
+fn new_password_file(file: PasswordFile) -> Option<NewFile> {
+    let content = match file.password {
+        Some(password) => [password, b"\n"].concat(),
+        None if file.path.exists() => return None,
         // Where the password is yet to be supplied, an empty file has the right owner and mode
         // ready.
         None => Vec::new(),
     };
-    if !force && fs::read(&path).is_ok_and(|present| present == content) {
-        return None;
-    }
     Some(NewFile {
-        path,
+        path: file.path,
         content,
         ownership: ownership(true),
     })

@@ -4,7 +4,7 @@ use anyhow::Result;
 use nsswarm_core::config::Accounts;
 use nsswarm_core::ldap_filter::{all_of, escape};
 
-use super::{Domain, Provider, Schema, names};
+use super::{Domain, Provider, Schema, ipa, names};
 use crate::import::access::{AccountFlag, Demand, Switch};
 use crate::import::options::Options;
 use crate::import::{NewConfig, Note};
@@ -47,12 +47,7 @@ fn carry(domain: &mut Domain, spelling: &Accounts, new: &mut NewConfig) -> Resul
         "simple" => simple(domain, spelling, new)?,
         "ldap" => ldap_rules(domain, new)?,
         "ad" => active_directory(domain, new)?,
-        "ipa" => {
-            let limit = "nsswarm does not evaluate FreeIPA's HBAC rules; to log in without sssd, \
-                name the same people in [access] and set access_provider = permit";
-            new.note(Note::Access, "access_provider ipa", limit);
-            new.access.flags.push((PROVIDER, AccountFlag::NsLock));
-        }
+        "ipa" => ipa::hbac(domain, new)?,
         other => {
             let option = format!("{PROVIDER} {other}");
             new.note(Note::Access, option, "nsswarm has no equivalent");

@@ -99,9 +99,7 @@ fn joined_servers(kind: &str, domain: &mut Domain, new: &mut NewConfig) -> Resul
         new.set_some("source.site", options.text("ad_site")?);
         return Ok(ldap::dn_of_domain(&joined));
     }
-    let limit = "their overrides are not applied; if `ipa host-show --all` names a view for this host, \
-        `nsswarm verify` shows what would change, and the host should stay with sssd";
-    new.note(Note::Remark, "id views", limit);
+
     let realm = options.text("krb5_realm")?;
     Ok(ldap::dn_of_domain(&realm.unwrap_or(joined)))
 }

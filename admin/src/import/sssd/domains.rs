@@ -1,38 +1,39 @@
-//! Which of an sssd.conf's domains is imported, and what becomes of the others.
+//! Which of an sssd.conf's domains are imported, and what becomes of the others.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 
 use super::Provider;
 use super::ini::Ini;
-use crate::import::{NewConfig, Note};
 
 const PROVIDERS: &str = "ldap ad ipa files local proxy idp";
-const LEAVE_TO_SSSD: &str =
-    "nsswarm serves one domain; `nsswarm enable --keep-fallback` leaves this one to sssd";
 
 /// A `[domain/NAME]` section that is more than a copy of the local accounts.
-pub(crate) struct Section {
-    pub(crate) name: String,
-    pub(crate) is_active: bool,
+#[derive(Clone)]
+pub(super) struct Section {
+    pub(super) name: String,
+    pub(super) is_active: bool,
     /// `None` for a kind of domain that cannot be imported.
-    provider: Option<Provider>,
+    pub(super) provider: Option<Provider>,
 }
 
-/// The names in the option `domains`, and the sections.
-pub(crate) fn sections(ini: &mut Ini) -> anyhow::Result<(Vec<String>, Vec<Section>)> {
-    let listed = ini.section("sssd").list("domains")?;
+/// The sections, in the order in which sssd looks for a name.
+pub(super) fn sections(ini: &mut Ini) -> Result<Vec<Section>> {
+    let mut main = ini.section("sssd").clone();
+    let listed = main.list("domains")?;
     let mut sections = Vec::new();
     for name in ini.domains().0 {
-        let options = ini.section(&format!("domain/{name}"));
-        let is_listed = listed.is_empty() || has(&listed, &name);
+        let mut options = ini.section(&format!("domain/{name}")).clone();
+        let is_listed = listed.is_empty() || position(&listed, &name).is_some();
         let is_active = options.flag("enabled")?.unwrap_or(is_listed);
         let library = options.text("proxy_lib_name")?;
+        let has_own_files = options.differs("passwd_files", "/etc/passwd")
+            || options.differs("group_files", "/etc/group");
         let provider = match options.choice("id_provider", PROVIDERS)? {
             Some("ldap") => Some(Provider::Ldap),
             Some("ad") => Some(Provider::Ad),
             Some("ipa") => Some(Provider::Ipa),
-            // These are the local accounts, which the service `files` has too.
-            Some("files") => continue,
+            // These are the local accounts, which the service `files` has too, ahead of ours.
+            Some("files") if !has_own_files => continue,
             Some("proxy") if library.as_deref() == Some("files") => continue,
             _ => None,
         };
@@ -42,55 +43,61 @@ pub(crate) fn sections(ini: &mut Ini) -> anyhow::Result<(Vec<String>, Vec<Sectio
             provider,
         });
     }
-    Ok((listed, sections))
+    let order = [main.list("domain_resolution_order")?, listed].concat();
+    sections.sort_by_key(|section| position(&order, &section.name).unwrap_or(usize::MAX));
+    Ok(sections)
 }
 
-fn has(names: &[String], name: &str) -> bool {
-    names.iter().any(|each| each.eq_ignore_ascii_case(name))
+fn position(names: &[String], name: &str) -> Option<usize> {
+    let mut names = names.iter();
+    names.position(|each| each.eq_ignore_ascii_case(name))
 }
 
-/// The name and the provider of the domain that is `wanted`, or else of the only one that is
-/// active.
-pub(crate) fn choose(
-    ini: &mut Ini,
-    wanted: Option<&str>,
-    new: &mut NewConfig,
-) -> anyhow::Result<(String, Provider)> {
-    let (listed, sections) = sections(ini)?;
-    let (names, trusted) = ini.domains();
-    let mut candidates = Vec::new();
-    for section in sections {
+/// The domains to import, and the active ones that stay with sssd.
+pub(super) struct Choice {
+    pub(super) taken: Vec<(String, Provider)>,
+    pub(super) left: Vec<String>,
+}
+
+/// Takes the domain that is `wanted`, or else the active ones up to the first that cannot be
+/// imported. A user of a later one could take a name that this one shadows.
+pub(super) fn choose(ini: &mut Ini, wanted: Option<&str>) -> Result<Choice> {
+    let sections = sections(ini)?;
+    let mut choice = Choice {
+        taken: Vec::new(),
+        left: Vec::new(),
+    };
+    for section in sections.iter().cloned() {
         let is_wanted = match wanted {
             Some(wanted) => wanted.eq_ignore_ascii_case(&section.name),
-            None => section.is_active,
+            None => section.is_active && choice.left.is_empty(),
         };
         match section.provider {
-            Some(provider) if is_wanted => candidates.push((section.name, provider)),
-            _ if section.is_active => {
-                let heading = format!("[domain/{}]", section.name);
-                new.note(Note::Lost, heading, LEAVE_TO_SSSD);
-            }
+            Some(provider) if is_wanted => choice.taken.push((section.name, provider)),
+            _ if section.is_active => choice.left.push(section.name),
             _ => {}
         }
     }
-    for name in trusted {
-        new.note(Note::Lost, format!("[domain/{name}]"), LEAVE_TO_SSSD);
+    if !choice.taken.is_empty() {
+        return Ok(choice);
     }
-    if candidates.len() > 1 {
-        let names: Vec<String> = candidates.into_iter().map(|(name, _)| name).collect();
-        bail!(
-            "it has several domains ({}), and nsswarm serves one; choose it with --domain, \
-             and leave the others to sssd with `nsswarm enable --keep-fallback`",
-            names.join(", ")
-        );
-    }
-    if let Some(chosen) = candidates.pop() {
-        return Ok(chosen);
-    }
-    if let (None, Some(name)) = (wanted, listed.iter().find(|name| !has(&names, name))) {
-        bail!(
-            "`domains` names {name:?}, which has no section; mend that, or choose another with --domain"
-        );
+
+    let (names, _) = ini.domains();
+    if wanted.is_none() {
+        let is_usable = |section: &&Section| section.is_active && section.provider.is_some();
+        if let (Some(first), Some(later)) = (choice.left.first(), sections.iter().find(is_usable)) {
+            bail!(
+                "the domain {first} comes first and cannot be imported, so users of {} could take its names; \
+                 put it last in sssd's order, or choose one domain with --domain",
+                later.name
+            );
+        }
+        let listed = ini.section("sssd").list("domains")?;
+        if let Some(name) = listed.iter().find(|name| position(&names, name).is_none()) {
+            bail!(
+                "`domains` names {name:?}, which has no section; mend that, or choose another with --domain"
+            );
+        }
     }
     let which = match wanted {
         Some(name) => format!("no domain {name}"),

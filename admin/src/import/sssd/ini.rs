@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::import::Host;
 use crate::import::options::{self, Options};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ini {
     /// Names are as first written, and match in any letter case.
     sections: Vec<(String, Options)>,

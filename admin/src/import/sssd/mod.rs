@@ -6,8 +6,10 @@ mod connection;
 mod domains;
 mod homes;
 mod ini;
+mod ipa;
 mod names;
 mod obfuscated;
+mod opt_ins;
 mod rest;
 mod searches;
 mod sections;
@@ -19,7 +21,7 @@ use nsswarm_core::config::ldap::Schema;
 
 use self::ini::Ini;
 use super::options::Options;
-use super::{Host, NewConfig, Note};
+use super::{Host, NewConfig, Note, OldSource};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Provider {
@@ -47,11 +49,37 @@ struct Domain<'a> {
     nss: Options,
 }
 
-/// Imports the domain that is `wanted`, or else the only one that is active.
-pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<NewConfig> {
+/// Imports the domain that is `wanted`, or else those that are active, in sssd's order.
+pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<Vec<NewConfig>> {
+    const FALLBACK: &str = "`nsswarm enable --keep-fallback` leaves its users to sssd";
     let mut ini = Ini::of(bytes, host)?;
+    let choice = domains::choose(&mut ini, wanted)?;
+    let why_left = match wanted {
+        Some(_) => "--domain names another",
+        None => {
+            "nsswarm takes the domains up to the first whose id_provider is not ldap, ad or ipa"
+        }
+    };
+    let (_, trusted) = ini.domains();
+    let mut imports = Vec::new();
+    for (name, provider) in choice.taken {
+        let mut new = import_domain(ini.clone(), name, provider, host)?;
+        for left in &choice.left {
+            let effect = format!("{why_left}; {FALLBACK}");
+            new.note(Note::Lost, format!("[domain/{left}]"), effect);
+        }
+        for left in &trusted {
+            let effect = format!("nsswarm serves no trusted domain; {FALLBACK}");
+            new.note(Note::Lost, format!("[domain/{left}]"), effect);
+        }
+        imports.push(new);
+    }
+    Ok(imports)
+}
+
+fn import_domain(mut ini: Ini, name: String, provider: Provider, host: &Host) -> Result<NewConfig> {
     let mut new = NewConfig::empty();
-    let (name, provider) = domains::choose(&mut ini, wanted, &mut new)?;
+    new.domain = Some(name.clone());
     let mut domain = Domain {
         options: take(ini.section(&format!("domain/{name}"))),
         main: take(ini.section("sssd")),
@@ -63,6 +91,10 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<
         schema: Schema::Rfc2307,
         general_searches: Vec::new(),
     };
+    // These have chosen the domains.
+    domain.main.last("domains");
+    domain.options.last("enabled");
+    domain.options.last("id_provider");
     for location in &ini.odd_lines {
         let effect = "sssd passes over it as an unknown option, and so does nsswarm; \
             if it continues the line above, join the two";
@@ -75,6 +107,7 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<
 
     connection::import(&mut domain, &mut new)?;
     searches::import(&mut domain, &mut new)?;
+    ipa::import(&domain, &mut new)?;
     accounts::ids(&mut domain, &mut new)?;
     homes::import(&mut domain, &mut new)?;
     let spelling = names::import(&mut domain, &mut new)?;
@@ -88,16 +121,22 @@ pub(crate) fn import(bytes: &[u8], wanted: Option<&str>, host: &Host) -> Result<
     Ok(new)
 }
 
-/// Imports every active domain that has a directory behind it. One that cannot be imported is an
-/// error.
-pub(crate) fn import_each(bytes: &[u8], host: &Host) -> Result<Vec<NewConfig>> {
-    let mut imports = Vec::new();
-    let (_, sections) = domains::sections(&mut Ini::of(bytes, host)?)?;
-    for section in sections.iter().filter(|section| section.is_active) {
-        imports.push(import(bytes, Some(&section.name), host)?);
+/// Every active domain that is more than a copy of the local accounts, in sssd's order.
+pub(crate) fn import_each(bytes: &[u8], host: &Host) -> Result<Vec<OldSource>> {
+    let mut ini = Ini::of(bytes, host)?;
+    let mut sources = Vec::new();
+    for section in domains::sections(&mut ini)? {
+        sources.push(match section.provider {
+            _ if !section.is_active => continue,
+            None => OldSource::Foreign(section.name),
+            Some(provider) => {
+                let new = import_domain(ini.clone(), section.name, provider, host)?;
+                OldSource::Imported(Box::new(new))
+            }
+        });
     }
-    anyhow::ensure!(!imports.is_empty(), "it has no active domain");
-    Ok(imports)
+    anyhow::ensure!(!sources.is_empty(), "it has no active domain");
+    Ok(sources)
 }
 
 /// Only the notes on safeguards. They belong to no domain, so no odd domain hides them.
@@ -107,8 +146,8 @@ pub(crate) fn safeguards(bytes: &[u8], host: &Host) -> Result<NewConfig> {
     Ok(new)
 }
 
-/// Takes over SSH keys and offers automount maps where sssd serves them, and names its other
-/// services.
+/// Takes over SSH keys, offers automount maps, sudo rules and subordinate ids where sssd serves
+/// them, and names its other services.
 fn services(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     let mut services = domain.main.list("services")?;
     let mut take_over = |name: &str| {
@@ -121,9 +160,11 @@ fn services(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     if take_over("ssh") || domain.host.sshd_asks_sssd {
         ssh_keys(domain, new)?;
     }
-    if take_over("autofs") || domain.host.automounts_from("sss") {
+    if take_over("autofs") || domain.host.asks("automount", "sss") {
         searches::automount(domain, new)?;
     }
+    opt_ins::sudo(domain, take_over("sudo"), new)?;
+    opt_ins::subids(domain, new)?;
     if !services.is_empty() {
         new.note(Note::Stays, "services", services.join(", "));
     }

@@ -65,7 +65,6 @@ pub(crate) const RULES: Rest = Rest {
              ldap_user_principal, ldap_user_krb_*, ldap_user_certificate, ldap_user_passkey, ldap_user_auth_type, \
              *_verification, account_cache_expiration, ldap_force_upper_case_realm, ldap_auth_disable_tls_*, *ppolicy*",
         ),
-        ("sudo rules", "sudo_provider, ldap_sudo*, ipa_sudo*"),
         (
             "hosts' SSH keys",
             "hostid_provider, ldap_host_*, ipa_host_*",
@@ -74,7 +73,6 @@ pub(crate) const RULES: Rest = Rest {
             "hosts, networks and services",
             "resolver_provider, ldap_iphost_*, ldap_ipnetwork_*, ldap_service_*",
         ),
-        ("subordinate ids", "ldap_sub*, ipa_subid_*"),
         (
             "sessions",
             "selinux_provider, session_provider, ipa_selinux_*, ipa_deskprofile_*",

@@ -25,15 +25,15 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 /// A private group is only a `posixGroup`, and a group with no gid is only an `ipaUserGroup`.
 const FREEIPA_GROUPS: &str = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
 
-const ONE_SEARCH: &str =
+pub(super) const ONE_SEARCH: &str =
     "nsswarm has one scope and filter for all bases, and takes those of the first";
 
 /// One of the searches in sssd's `base?scope?filter?base?scope?filter`.
 #[derive(Clone)]
 pub(super) struct Search {
-    base: String,
-    scope: String,
-    filter: String,
+    pub(super) base: String,
+    pub(super) scope: String,
+    pub(super) filter: String,
 }
 
 impl Search {
@@ -42,13 +42,17 @@ impl Search {
     }
 
     /// Whether the two differ only in their bases.
-    fn is_like(&self, other: &Self) -> bool {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
         self.filter == other.filter && self.is_subtree() == other.is_subtree()
     }
 }
 
 /// The searches in `option`, or else in `usual`.
-fn searches_in(options: &mut Options, option: &str, usual: Option<String>) -> Result<Vec<Search>> {
+pub(super) fn searches_in(
+    options: &mut Options,
+    option: &str,
+    usual: Option<String>,
+) -> Result<Vec<Search>> {
     let text = options.text(option)?.or(usual).unwrap_or_default();
     let parts: Vec<&str> = text.split('?').map(str::trim).collect();
     let mut searches = Vec::new();
@@ -66,7 +70,7 @@ fn searches_in(options: &mut Options, option: &str, usual: Option<String>) -> Re
     Ok(searches)
 }
 
-fn bases_of(searches: &[Search]) -> Vec<String> {
+pub(super) fn bases_of(searches: &[Search]) -> Vec<String> {
     searches.iter().map(|search| search.base.clone()).collect()
 }
 
@@ -83,23 +87,25 @@ pub(crate) fn import(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
     domain.schema = schema;
 
     let mut usual_base = domain.root.clone();
-    let mut usual_netgroups = None;
-    // From FreeIPA's root a search finds everyone twice, and only its compat tree has netgroups
-    // with triples.
-    if let (Provider::Ipa, Some(root)) = (provider, &domain.root) {
-        usual_base = Some(format!("cn=accounts,{root}"));
-        usual_netgroups = Some(format!("cn=ng,cn=compat,{root}"));
-        let source =
-            "they come from FreeIPA's compat tree, so there are none while that is turned off";
-        new.note(Note::Remark, "netgroups", source);
+    let ipa_suffix = domain.root.clone().filter(|_| provider == Provider::Ipa);
+    // From FreeIPA's root a search finds everyone twice.
+    if let Some(suffix) = &ipa_suffix {
+        usual_base = Some(format!("cn=accounts,{suffix}"));
     }
     let general = searches_in(options, "ldap_search_base", usual_base)?;
     let users = searches_in(options, "ldap_user_search_base", None)?;
     let groups = searches_in(options, "ldap_group_search_base", None)?;
-    let netgroups = searches_in(options, "ldap_netgroup_search_base", usual_netgroups)?;
-    let own_bases = [&users, &groups, &netgroups].map(|searches| bases_of(searches));
-    let own_bases = own_bases.each_ref().map(Vec::as_slice);
-    ldap::bases(&bases_of(&general), own_bases, new);
+    let netgroups = searches_in(options, "ldap_netgroup_search_base", None)?;
+    let mut own_bases = [&users, &groups, &netgroups].map(|searches| bases_of(searches));
+    let mut general_bases = bases_of(&general);
+    // `[source.ipa]` finds the rest of FreeIPA's tree from its suffix.
+    if let Some(suffix) = ipa_suffix {
+        for bases in own_bases.iter_mut().take(2).filter(|it| it.is_empty()) {
+            bases.clone_from(&general_bases);
+        }
+        general_bases = vec![suffix];
+    }
+    ldap::bases(&general_bases, own_bases.each_ref().map(Vec::as_slice), new);
 
     for (kind, own) in [("user", users), ("group", groups), ("netgroup", netgroups)] {
         let table = format!("source.{kind}s");

@@ -15,7 +15,7 @@ pub(crate) fn import(mut ini: Ini, domain: &Domain, new: &mut NewConfig) -> Resu
         let kind = name.split('/').next().unwrap_or_default();
         match kind.to_ascii_lowercase().as_str() {
             _ if options.0.is_empty() => {}
-            "domain" | "ssh" | "autofs" => {}
+            "domain" | "ssh" | "autofs" | "sudo" => {}
             "session_recording" => session_recording(&mut options, new)?,
             "pam" if options.differs("pam_app_services", "") => {
                 let rule = "sssd keeps the directory's users out of these services; \
@@ -25,7 +25,7 @@ pub(crate) fn import(mut ini: Ini, domain: &Domain, new: &mut NewConfig) -> Resu
             "pam" | "prompting" | "certmap" | "pac" | "kcm" | "secrets" => {
                 new.note(Note::Stays, heading, "authentication");
             }
-            "sudo" => new.note(Note::Stays, heading, "sudo rules"),
+
             "ifp" | "application" => new.note(Note::Stays, heading, "lookups over D-Bus"),
             _ => {
                 let doubt =

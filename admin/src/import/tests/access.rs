@@ -4,7 +4,6 @@ use nsswarm_core::{Edition, Payload, Sidecar};
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::*;
-use crate::import::access::uncovered;
 
 const AD: &str = "[domain/ad.example.org]\nid_provider = ad\nad_gpo_access_control = disabled\n";
 const SERVICES: &str = r"(|(authorizedService=$service)(authorizedService=\\*))";
@@ -23,6 +22,11 @@ fn data(fold_case: bool) -> Edition {
     });
     writer.group(b"gone", 7000, &[]);
     Edition::new(Payload::of(&writer).unwrap().into(), Default::default())
+}
+
+fn uncovered(new: &NewConfig, config: &Config, data: Option<&Edition>) -> Vec<String> {
+    let theirs = OldSource::Imported(Box::new(new.clone()));
+    coverage::uncovered(&[theirs], config, data)
 }
 
 /// The options whose rules `config` does not enforce.

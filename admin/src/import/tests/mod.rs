@@ -1,4 +1,5 @@
 mod access;
+mod domains;
 mod sssd;
 
 use anyhow::Result;
@@ -41,7 +42,9 @@ fn cases(table: &'static str) -> Vec<(String, Option<&'static str>)> {
 
 fn try_import(text: impl AsRef<[u8]>, domain: Option<&str>, host: &Host) -> Result<NewConfig> {
     let tool = recognise(text.as_ref()).expect("a known format");
-    super::import(tool, text.as_ref(), domain, host)
+    let mut imported = super::import(tool, text.as_ref(), domain, host)?;
+    assert_eq!(imported.sources.len(), 1);
+    Ok(imported.sources.remove(0))
 }
 
 /// node1.example.org, with an sssd that starts TLS only when told to.
@@ -327,9 +330,9 @@ proptest! {
             bytes.insert(location.index(bytes.len()), byte);
         }
         for new in OldTool::ALL.iter().filter_map(|&tool| super::import(tool, &bytes, None, &Host::default()).ok()) {
-            let text = new.render("/secret");
+                        let text = new.render("/etc".as_ref());
             prop_assert!(text.parse::<toml_edit::DocumentMut>().is_ok(), "{text}");
-            prop_assert!(Config::parse(&text).is_ok() || new.notes(Note::Missing).count() > 0, "{text}");
+            prop_assert!(Config::parse(&text).is_ok() || new.has_notes(Note::Missing), "{text}");
         }
     }
 }

@@ -3,26 +3,6 @@
 use super::*;
 
 #[test]
-fn one_of_several_domains_must_be_chosen() {
-    let two = SSSD.replace("lab", "two").replace("//a", "//b");
-    let text = format!("[sssd]\ndomains = lab, two\n{SSSD}{two}[domain/idle]\n");
-    assert_eq!(
-        refusal(&text, None),
-        "it has several domains (lab, two), and nsswarm serves one; choose it with --domain, \
-         and leave the others to sssd with `nsswarm enable --keep-fallback`"
-    );
-    let new = try_import(&text, Some("TWO"), &Host::default()).unwrap();
-    assert!(new.render("").contains("ldap://b"));
-    assert_eq!(named(&new, Note::Lost), ["[domain/lab]"]);
-    let servers = |text| source(&import(text)).servers;
-    assert_eq!(servers(text.replace("lab, two", "two")), ["ldap://b"]);
-    let without_two = format!("{text}[domain/two]\nenabled = false\n");
-    assert_eq!(servers(without_two), ["ldap://a"]);
-    let error = refusal(&text, Some("three"));
-    assert!(error.ends_with("(its domains: lab, two, idle)"), "{error}");
-}
-
-#[test]
 fn snippets_and_libldap_are_read_as_sssd_reads_them() {
     let snippet = b"[domain/lab]\nldap_uri = ldaps://b\n";
     let host = Host {
@@ -121,16 +101,15 @@ fn a_node_as_ipa_client_install_leaves_it_needs_nothing_by_hand() {
     for kind in [Note::Missing, Note::Ids, Note::Lost] {
         assert_eq!(named(&new, kind), [""; 0]);
     }
-    assert_eq!(named(&new, Note::Access), ["access_provider ipa"]);
-    assert!(named(&new, Note::Remark).contains(&"id views"));
+    assert!(!new.has_notes(Note::Access) && config(&new).access.hbac);
     let (source, accounts) = ldap(text);
     assert_eq!(source.servers, ["_srv_", "ldap://ipa1.example.org"]);
     assert_eq!(source.domain.unwrap(), "hpc.example.org");
-    assert_eq!(source.base, "cn=accounts,dc=example,dc=org");
+    assert_eq!(source.base, "dc=example,dc=org");
+    assert_eq!(source.users.bases, ["cn=accounts,dc=example,dc=org"]);
     let filter = "(|(objectClass=ipaUserGroup)(objectClass=posixGroup))";
     assert_eq!(source.groups.filter.unwrap(), filter);
-    let netgroups = source.netgroups.bases;
-    assert_eq!(netgroups, ["cn=ng,cn=compat,dc=example,dc=org"]);
+    assert!(source.ipa.is_some() && source.netgroups.bases.is_empty());
     assert!(accounts.ssh_keys && source.keytab.is_some());
     assert_eq!(source.users.attributes.ssh_key.unwrap(), "ipaSshPubKey");
 

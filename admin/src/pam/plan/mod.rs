@@ -8,10 +8,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use nsswarm_core::access::Facts;
-use nsswarm_core::config::{Config, Source};
+use nsswarm_core::access::{Facts, Permit};
+use nsswarm_core::config::{Config, SITE_SOURCE};
 use nsswarm_host::access::bypass;
 use nsswarm_host::nsswitch::Nsswitch;
+use nsswarm_proto::Section;
 use nsswarm_proto::old_tool::{OldTool, PAM_MODULES, digest, is_snippet};
 
 use self::earlier::Earlier;
@@ -45,6 +46,8 @@ pub struct Plan {
     dropped_rules: Vec<String>,
     /// The tools whose module is not installed.
     missing: BTreeSet<OldTool>,
+    /// Whether the node serves users of the cluster's own, whom no old module knows.
+    has_site_users: bool,
     module: String,
 }
 
@@ -59,6 +62,7 @@ impl Plan {
             digests: BTreeMap::new(),
             dropped_rules: Vec::new(),
             missing: BTreeSet::new(),
+            has_site_users: facts.is_some_and(has_site_users),
             module: super::module_path().unwrap_or(MODULE.to_owned()),
         };
         for (tool, module) in PAM_MODULES {
@@ -70,7 +74,7 @@ impl Plan {
             if !bypass::is_installed(tool) {
                 plan.missing.insert(tool);
             }
-            let mut treatment = compare(tool, config, facts, before);
+            let mut treatment = compare(tool, config, before);
             let is_gone = !is_named || plan.missing.contains(&tool) || !is_configured(tool);
             if is_gone && let Some(earlier) = Earlier::of(tool, &record, &stacks) {
                 let rules = earlier.rules_of_the_tool_alone(tool, treatment);
@@ -117,6 +121,22 @@ impl Plan {
         Ok(())
     }
 
+    /// Says so for each old module that keeps the cluster's own users out, with the cure after a
+    /// semicolon.
+    pub fn refusals_of_site_users(&self) -> Vec<String> {
+        let mut messages = Vec::new();
+        for tool in self.digests.keys().filter(|_| self.has_site_users) {
+            if matches!(self.treatments[tool], Treatment::Decides(_)) {
+                messages.push(format!(
+                    "{0} keeps deciding, and refuses the users of site.d since it does not know them; \
+                     remove or carry over the rules that only {0} applies, and run `nsswarm enable`",
+                    tool.name()
+                ));
+            }
+        }
+        messages
+    }
+
     /// What is to be remembered once the plan is carried out.
     pub(super) fn record(&self) -> OldToolStates {
         let mut entries = BTreeMap::new();
@@ -138,9 +158,15 @@ impl Plan {
             digests: BTreeMap::new(),
             dropped_rules: Vec::new(),
             missing: BTreeSet::new(),
+            has_site_users: false,
             module: MODULE.to_owned(),
         }
     }
+}
+
+fn has_site_users(facts: &Facts) -> bool {
+    let mut permits = facts.logins.records(Section::Permits).map(Permit::read);
+    permits.any(|permit| facts.source_of(&permit) == SITE_SOURCE)
 }
 
 /// The digest of the tool's files that suits the installed sssd.
@@ -153,19 +179,14 @@ fn present_digest(tool: OldTool) -> u64 {
 }
 
 /// The treatment that the tool's present files call for.
-fn compare(
-    tool: OldTool,
-    config: Result<&Config, &str>,
-    facts: Option<&Facts>,
-    before: &Nsswitch,
-) -> Treatment {
+fn compare(tool: OldTool, config: Result<&Config, &str>, before: &Nsswitch) -> Treatment {
     // With sssd or nslcd, an outage also hid the accounts, so nobody got in unchecked. NIS accounts
     // stayed visible, so serving them changes nothing.
     let asks = |service: &str| before.reaches_here("passwd", service);
     if !is_configured(tool) || (asks("nis") && !asks(tool.service())) {
         return Treatment::Unchanged;
     }
-    match config.map(|config| uncovered_rules(tool, config, facts)) {
+    match config.map(|config| uncovered_access_rules(tool, config)) {
         Ok(reasons) if reasons.is_empty() => Treatment::Bypassed,
         Ok(reasons) => Treatment::Decides(reasons),
         Err(doubt) => Treatment::Decides(vec![doubt.to_owned()]),
@@ -184,24 +205,4 @@ fn snippets(tool: OldTool) -> Vec<PathBuf> {
 /// Whether an old module's daemon has a configuration. One that cannot be looked for counts.
 fn is_configured(tool: OldTool) -> bool {
     fs::exists(tool.main_path()).unwrap_or(true) || !snippets(tool).is_empty()
-}
-
-/// The old module's rules that this node would not apply. A bundle node applies its head's rules
-/// and its own.
-fn uncovered_rules(tool: OldTool, config: &Config, facts: Option<&Facts>) -> Vec<String> {
-    let (Source::Bundle(_), Some(facts)) = (config.first_source(), facts) else {
-        return uncovered_access_rules(tool, config);
-    };
-    let heads = &facts.rules.access;
-    let mut config = config.clone();
-    config.access.filter.clone_from(&heads.filter);
-    config.access.by_host |= heads.by_host;
-    config.access.by_service |= heads.by_service;
-    config.access.lockout |= heads.lockout;
-    let own = uncovered_access_rules(tool, &config);
-    if own.is_empty() {
-        return own;
-    }
-    config.access = heads.clone();
-    std::cmp::min_by_key(own, uncovered_access_rules(tool, &config), Vec::len)
 }

@@ -43,17 +43,14 @@ pub(super) fn survey(
     }
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let mut result = Ok(());
-    for directory in directories {
-        let Source::Ldap(ldap) = directory.first_source() else {
+    let with_sources = |config| Config::directories(config).map(move |source| (config, source));
+    for (directory, source) in directories.into_iter().flat_map(with_sources) {
+        let Source::Ldap(ldap) = &source.kind else {
             continue;
         };
         let ldap = with_our_credentials(ldap, config);
         let connected = runtime.block_on(async {
-            timeout(
-                TIME_TO_CONNECT,
-                Survey::connect(&ldap, &directory.sources[0], directory),
-            )
-            .await
+            timeout(TIME_TO_CONNECT, Survey::connect(&ldap, source, directory)).await
         });
         match connected.unwrap_or(Err(Failure::busy("the directory does not answer"))) {
             Ok(survey) => {
@@ -62,7 +59,7 @@ pub(super) fn survey(
                     runtime: &runtime,
                     deadline,
                     is_complete: true,
-                    accounts: &directory.accounts,
+                    accounts: &source.accounts,
                     old,
                 };
                 result = result.and(surveyor.run(traits, sample));
@@ -81,13 +78,22 @@ pub(super) fn survey(
 /// The old tool's searches. On the same servers they are made with our connection settings, which
 /// are known to work: a refused bind could count towards a lockout.
 fn with_our_credentials(theirs: &Ldap, config: Option<&Config>) -> Ldap {
-    let Some(Source::Ldap(ours)) = config.map(|config| config.first_source()) else {
+    let mut alike = Vec::new();
+    for source in config.into_iter().flat_map(Config::directories) {
+        if let Source::Ldap(ours) = &source.kind
+            && (&ours.servers, &ours.domain) == (&theirs.servers, &theirs.domain)
+        {
+            alike.push(ours);
+        }
+    }
+    let closest = alike
+        .into_iter()
+        .min_by_key(|it| it.bind_dn != theirs.bind_dn);
+    let Some(ours) = closest else {
         return theirs.clone();
     };
-    if (&ours.servers, &ours.domain) != (&theirs.servers, &theirs.domain) {
-        return theirs.clone();
-    }
     let mut ldap = Ldap::clone(ours);
+    ldap.ipa = theirs.ipa.clone();
     ldap.base.clone_from(&theirs.base);
     ldap.schema = theirs.schema;
     ldap.users = theirs.users.clone();

@@ -28,6 +28,8 @@ const MOST_HOST_USERS: usize = 100;
 const SPREAD: usize = 40;
 /// How many of the uids that we lack are asked for.
 const GAPS: usize = 20;
+/// How many of the users whom an earlier directory shadows are asked for.
+const MOST_SHADOWED: usize = 20;
 /// Bounds each list of accounts that we do not serve.
 const MOST_UNSERVED: usize = 1000;
 
@@ -45,6 +47,8 @@ pub(super) struct Sample {
     /// The gids of the groups that the old tool seems to know by another name.
     pub renamed_gids: Vec<u32>,
     pub netgroup_spellings: Vec<Vec<u8>>,
+    /// The qualified names of users whose plain name an earlier directory has.
+    pub shadowed_names: Vec<Vec<u8>>,
     /// The directory's entry of each user, by the name that is served.
     pub entries: HashMap<Vec<u8>, SurveyedUser>,
     /// The values of `authorizedService`, for the users who have any.
@@ -107,6 +111,13 @@ impl Sample {
         let at_even_distances = spread(&served, SPREAD).into_iter();
         let uids = Vec::from_iter(served.iter().map(|user| user.id()));
         sample.users = by_traits;
+        for &name in spread(&Vec::from_iter(old.overrides.users()), MOST_HOST_USERS) {
+            let served = edition.snapshot.named(Table::Users, name);
+            let name = served.map_or(name, |user| user.name());
+            sample.users.push(AccountKey::User(name.to_vec()));
+        }
+        let shadowed = spread(&sample.shadowed_names, MOST_SHADOWED);
+        sample.shadowed_names = shadowed.into_iter().cloned().collect();
         sample
             .users
             .extend(host_users::find(&edition.snapshot, MOST_HOST_USERS));

@@ -6,7 +6,8 @@ use std::fs::File;
 use nsswarm_core::config::{Config, Source};
 use nsswarm_proto::old_tool::OldTool;
 
-use crate::import::{self, NewConfig, files};
+use crate::import::overrides::Exports;
+use crate::import::{self, NewConfig, OldSource, files};
 
 #[derive(Default)]
 pub(super) struct OldSettings {
@@ -16,6 +17,7 @@ pub(super) struct OldSettings {
     pub domains: Vec<String>,
     /// The configuration that `init` would write for each directory.
     pub directories: Vec<Config>,
+    pub overrides: Exports,
     /// The files in memory that those name as their `bind_password_file`.
     passwords: Vec<File>,
 }
@@ -43,8 +45,9 @@ impl OldSettings {
             {
                 text.extend([bytes, &b"\n"[..]].concat());
             }
-            for new in import::imports_in_use(tool).unwrap_or_default() {
-                let config = settings.config_of(&new);
+            let sources = import::sources_in_use(tool).unwrap_or_default();
+            for new in sources.iter().filter_map(OldSource::imported) {
+                let config = settings.config_of(new);
                 settings.directories.extend(config);
             }
         }
@@ -55,6 +58,7 @@ impl OldSettings {
                 .and_then(|rest| rest.split([']', '/']).next());
             settings.domains.extend(domain.map(String::from));
         }
+        settings.overrides = Exports::of_domains(&settings.domains);
         settings.words = words(&text);
         settings
     }
@@ -64,9 +68,11 @@ impl OldSettings {
             crate::files::in_memory(new.password.as_deref().unwrap_or_default()).ok()?;
         let text = new.render(&path);
         self.passwords.push(file);
-        Config::parse(&text)
-            .ok()
-            .filter(|config| matches!(config.first_source(), Source::Ldap(_)))
+        let config = Config::parse(&text).ok()?;
+        let is_ldap = config
+            .directories()
+            .any(|it| matches!(it.kind, Source::Ldap(_)));
+        is_ldap.then_some(config)
     }
 
     /// Whether any setting has this name of an account or an attribute in it.

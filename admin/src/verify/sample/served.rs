@@ -5,6 +5,7 @@ use nsswarm_core::access::Facts;
 use nsswarm_core::{Edition, Sidecar};
 use nsswarm_host::nss::{Group, User};
 use nsswarm_host::{access, local_accounts};
+use nsswarm_proto::login::{Bar, Services};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Section, Table};
 
@@ -20,6 +21,7 @@ pub(super) fn note_traits(
     sample: &mut Sample,
 ) {
     let (facts, access_file, now) = (Facts::of(edition), access::read(), access::now());
+    let bars = access::read_payload();
     let locals = local_accounts::read(local_accounts::PASSWD);
     let locals = HashSet::from_iter(locals.iter().map(|(name, _)| &name[..]));
     // For each gid, the shape of its name, and whether a setting names it.
@@ -37,6 +39,9 @@ pub(super) fn note_traits(
             .and_then(|file| file.refusal(name, now));
         let user = traits.user(name, refusal.map_or(Status::Admitted, |_| Status::Refused));
         traits.note(user, "refusal", refusal.map(|refusal| refusal as u8));
+        // Users whom HBAC admits through the same services have the same bars.
+        let own_bars = bars.as_ref().and_then(|it| it.named(Section::Bars, name));
+        traits.note(user, "bars", own_bars.map(|record| services_in(record)));
         if old.mentions(name) {
             traits.note(user, "named in a setting", name);
         }
@@ -82,6 +87,16 @@ pub(super) fn note_traits(
     note_unserved(traits, sample);
 }
 
+/// The services that each bar in a record applies to.
+fn services_in(record: Record<'_>) -> Vec<(bool, &[u8])> {
+    let mut all = Vec::new();
+    for bar in Bar::read_all(record.extra()).flatten() {
+        let (Services::Only(listed) | Services::AllBut(listed)) = bar.services;
+        all.push((bar.services == Services::Only(listed), listed));
+    }
+    all
+}
+
 /// Returns the primary gid.
 fn note_passwd_line(record: Record, user: UserId, traits: &mut Traits) -> Option<u32> {
     let (name, fields) = (record.name(), record.user().ok()?);
@@ -107,6 +122,8 @@ fn note_limits(facts: &Facts, user: UserId, traits: &mut Traits, sample: &mut Sa
     let permit = facts.permit(traits.name(user));
     let dates = [permit.starts, permit.locked_until, permit.expires];
     traits.note(user, "dates", dates.map(|date| date.is_some()));
+    traits.note(user, "source", &permit.source);
+    traits.note(user, "renamed", permit.original_name.is_some());
     traits.note(user, "hosts", permit.hosts);
     traits.note(user, "services", &permit.services);
     if !permit.services.is_empty() {

@@ -32,6 +32,7 @@ pub(super) fn survey(
     let telling = types.telling(&[&ADDRESSES[..], &AGEING].concat(), surveyor.old);
     let mut users = HashMap::default();
     let mut seen_sets = HashSet::default();
+    let mut own_names = HashSet::default();
     let mut keys = Vec::new();
     let today = (access::now() / 86_400) as i64;
     surveyor.list(EntryKind::User, Listing::Values(&telling), |entry| {
@@ -44,6 +45,12 @@ pub(super) fn survey(
         let Some(name) = names.iter().find(is_served).or(names.first()) else {
             return;
         };
+        if sample.entries.contains_key(name) && !own_names.contains(name) {
+            let mut spellings = accounts.lookup_names(entry.names[0]);
+            spellings.retain(|spelling| !is_served(&spelling));
+            sample.shadowed_names.extend(spellings);
+        }
+        own_names.insert(name.clone());
         let set = types.by_dn.get(&entry.dn).copied();
         let user = traits.user(name, set.map_or(Status::Elsewhere, |_| Status::Unserved));
         traits.note(user, "the old tool's search finds it", set.is_some());

@@ -33,6 +33,7 @@ impl Enablement<'_> {
         let faults = audit(stacks, &self.plan);
         let mut remarks = Vec::from_iter(faults.iter().map(|fault| fault.with_cure()));
         if stacks.has_module(MODULE) {
+            remarks.extend(self.plan.refusals_of_site_users());
             remarks.extend(pam::sshd_warning().map(String::from));
         }
         // In an image no daemon runs, and after a dry run the record is not yet that of these stacks.
