@@ -13,6 +13,7 @@ pub mod marked;
 pub mod nsswitch;
 pub mod pam;
 pub mod probe;
+pub mod root_files;
 pub mod sshd;
 mod systemctl;
 pub mod undo;

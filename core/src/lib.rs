@@ -38,6 +38,7 @@ mod report;
 mod revision;
 mod schedule;
 pub mod sid;
+pub mod subids;
 pub mod sudo;
 mod sync;
 pub mod tables;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nsswarm_core::config::Refresh;
 use nsswarm_core::text::printable;
@@ -24,9 +24,9 @@ use crate::clock::Clock;
 use crate::command::Done;
 use crate::engine::{Control, Engine, Setup, ThisMachine};
 use crate::miss::Misses;
-use crate::node::{Live, Node, Publication, Start};
+use crate::node::{Live, Node, Start};
 use crate::outputs::bundle::{self, BundleOutput};
-use crate::outputs::{Background, Outputs, Publisher, automount, live};
+use crate::outputs::{Background, Outputs, Publisher, automount, live, root_files};
 use crate::serve::exporter::Exporter;
 use crate::serve::head::HeadListener;
 use crate::serve::listener::{self, Listener};
@@ -86,7 +86,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     });
     let head = BundleOutput::default();
     head.set(setup.head.take());
-    let outputs = outputs(&shared, &head)?;
+    let outputs = outputs(&shared, &head, config_path)?;
     let clock = Clock::starting_at(start.uptime());
     let machine = ThisMachine {
         clock,
@@ -165,28 +165,38 @@ pub(crate) fn read_start(store: &mut Store, live: Live, is_head: bool) -> Start 
 }
 
 /// Every output besides the live files.
-fn outputs(shared: &Arc<Shared>, head: &BundleOutput) -> std::io::Result<Outputs> {
+fn outputs(
+    shared: &Arc<Shared>,
+    head: &BundleOutput,
+    config_path: &Path,
+) -> std::io::Result<Outputs> {
+    let with_cure = |error: anyhow::Error, cure: &str| anyhow!("{error:#}; {cure}");
     let mut written = None;
-    let write_maps = move |it: &Publication| automount::write(&mut written, it);
     let maps = Background::spawn(
         "automount",
-        automount::CURE,
         false,
         |it| it.automount.is_some(),
-        write_maps,
+        move |it, _| {
+            automount::write(&mut written, it).map_err(|error| with_cure(error, automount::CURE))
+        },
     )?;
     let writer = head.clone();
     let bundle = Background::spawn(
         "bundle",
-        bundle::CURE,
         true,
         |it| it.publish.is_some(),
-        move |it| writer.write(it),
+        move |it, _| {
+            writer
+                .write(it)
+                .map_err(|error| with_cure(error, bundle::CURE))
+        },
     )?;
     Ok(Outputs(vec![
         Arc::new(NscdOutput::new(Arc::clone(shared), Handle::current())),
         Arc::new(maps),
         Arc::new(bundle),
+        Arc::new(root_files::sudoers(config_path)?),
+        Arc::new(root_files::subids(config_path)?),
         Arc::new(HeadListener::new(head.manifests())),
     ]))
 }

@@ -57,6 +57,10 @@ impl TempFile {
         self.file.as_file()
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     /// Gives the file to its folder's owner.
     pub fn owned(self) -> io::Result<Self> {
         give_to_folders_owner(self.file(), &self.destination)?;

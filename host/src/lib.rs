@@ -22,6 +22,7 @@ pub mod nss;
 pub mod nsswitch;
 pub mod own_names;
 pub mod readiness;
+pub mod root_files;
 pub mod secret_file;
 pub mod shadow_group;
 pub mod ssh_keys;

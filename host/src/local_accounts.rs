@@ -17,7 +17,7 @@ pub fn uids() -> Vec<u32> {
     read(PASSWD).into_iter().map(|(_, uid)| uid).collect()
 }
 
-fn name_and_id(line: &[u8]) -> Option<(Vec<u8>, u32)> {
+pub(crate) fn name_and_id(line: &[u8]) -> Option<(Vec<u8>, u32)> {
     let mut fields = line.trim_ascii().split(|&byte| byte == b':');
     let is_account = |name: &&[u8]| !matches!(name, [] | [b'#' | b'+' | b'-', ..]);
     let name = fields.next().filter(is_account)?;

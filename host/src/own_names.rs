@@ -19,6 +19,13 @@ pub fn find() -> Host {
     host
 }
 
+/// What `domainname` prints, unless the host has no NIS domain.
+pub fn nis_domain() -> Option<String> {
+    let text = fs::read_to_string("/proc/sys/kernel/domainname").ok()?;
+    let domain = text.trim();
+    (!["", "(none)"].contains(&domain)).then(|| domain.to_owned())
+}
+
 /// What `hostname --fqdn` would print, if DNS had the host in the first domain that it searches.
 fn full_name(own: &str, hosts: &str, resolv_conf: &str) -> Option<String> {
     let words = |line| before(line, '#').split_whitespace();

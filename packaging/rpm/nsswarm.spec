@@ -35,6 +35,9 @@ rm -f /var/lib/nsswarm.replaced
 # This also runs before an upgrade from such a version, when the program is still the old one.
 if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then /usr/lib/nsswarm/lifecycle downgrade; fi
 
+%triggerprein -- nsswarm < 0.3.0
+if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then /usr/lib/nsswarm/lifecycle withdraw; fi
+
 %preun
 if [ "$1" = 0 ]; then /usr/lib/nsswarm/lifecycle remove; fi
 

@@ -68,12 +68,14 @@ pub enum Section {
     /// The hosts that FreeIPA's HBAC rules reach.
     HbacHosts = 11,
     Sudo = 12,
-    /// Each user's subordinate ids.
+    /// Where each user's subordinate ids come from.
     Subids = 13,
+    /// The directory's ranges of subordinate ids, by their owners.
+    SubidRanges = 14,
 }
 
 impl Section {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::OldLogins,
         Self::OldAccess,
         Self::SshKeys,
@@ -87,6 +89,7 @@ impl Section {
         Self::HbacHosts,
         Self::Sudo,
         Self::Subids,
+        Self::SubidRanges,
     ];
 }
 

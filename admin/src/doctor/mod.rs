@@ -6,6 +6,7 @@ mod daemon;
 mod login;
 pub mod nscd;
 mod pam;
+mod root_files;
 mod secrets;
 mod source;
 mod switch;
@@ -22,6 +23,7 @@ use nsswarm_core::config::{Bundle, Config};
 use nsswarm_core::text::printable;
 use nsswarm_host::config_file;
 use nsswarm_host::nsswitch::Nsswitch;
+use nsswarm_host::root_files::RootFile;
 use serde::Serialize;
 
 use crate::marked::Problem;
@@ -197,6 +199,11 @@ pub fn examine(
         run("automount", &|check| {
             check.problems(autofs::examine(config))
         })?;
+        for file in RootFile::ALL {
+            run(file.table(), &|check| {
+                root_files::examine(check, file, config)
+            })?;
+        }
         run("secrets", &|check| {
             secrets::examine(check, config, config_path)
         })?;

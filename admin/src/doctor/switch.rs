@@ -1,6 +1,7 @@
 //! Follows a known user's lookups through nsswitch.conf.
 
 use nsswarm_host::nsswitch::{Action, NETWORK_SERVICES, Nsswitch, PATH, Service, Status, WARM};
+use nsswarm_host::own_names;
 use nsswarm_proto::Table;
 use nsswarm_proto::snapshot::Snapshot;
 
@@ -132,7 +133,7 @@ fn other_lines(check: &mut Check, nsswitch: &Nsswitch, has_netgroups: bool) {
         // is a NIS domain.
         if !has_netgroups
             && nsswitch.reaches_here("netgroup", service)
-            && (service != "nis" || has_nis_domain())
+            && (service != "nis" || own_names::nis_domain().is_some())
         {
             databases.push("netgroup".to_owned());
         }
@@ -143,11 +144,6 @@ fn other_lines(check: &mut Check, nsswitch: &Nsswitch, has_netgroups: bool) {
             );
         }
     }
-}
-
-fn has_nis_domain() -> bool {
-    let domain = crate::files::text_of("/proc/sys/kernel/domainname");
-    !["", "(none)"].contains(&domain.trim())
 }
 
 fn initgroups(check: &mut Check, nsswitch: &Nsswitch) {

@@ -48,7 +48,8 @@ pub(crate) const KINDS: &[Kind] = &[
     ssh_keys::KIND,
     automount::KIND,
     sudo::KIND,
-    subids::KIND,
+    subids::CLAIMS,
+    subids::RANGES,
 ];
 
 pub(crate) struct Kind {

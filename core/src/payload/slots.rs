@@ -44,6 +44,7 @@ impl<'a> Position<&'a [u8]> {
                     | Section::Hbac
                     | Section::HbacHosts
                     | Section::Sudo
+                    | Section::SubidRanges
             ),
         };
         match is_by_name {

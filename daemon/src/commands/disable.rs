@@ -3,7 +3,7 @@
 use anyhow::bail;
 use nsswarm_admin::nsswitch::Editor;
 use nsswarm_admin::pam::{FOLDER, MODULE, Stacks, placing};
-use nsswarm_admin::{authselect, autofs, sshd};
+use nsswarm_admin::{authselect, autofs, root_files, sshd};
 use nsswarm_host::nss::Module;
 use nsswarm_host::nsswitch::{NETWORK_SERVICES, Nsswitch, PATH};
 
@@ -13,7 +13,8 @@ use super::{NOTHING_TO_CHANGE, say_each};
 /// Take nsswarm out of nsswitch.conf, PAM, sshd and autofs, and put back what it replaced
 ///
 /// If nobody has edited the files since `nsswarm enable`, they are restored byte for byte;
-/// otherwise their edits stay. This needs no daemon and no configuration.
+/// otherwise their edits stay. The directory's sudo rules and subordinate ids are taken away. This
+/// needs no daemon and no configuration.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Show the change and write nothing
@@ -36,11 +37,15 @@ pub(super) fn run(
     // on our modules.
     let keys = sshd::disable(dry_run);
     let homes = autofs::disable(dry_run);
-    let is_changed = match keep_lookups {
-        true => restore_logins()?,
-        false => restore_lookups_and_logins(dry_run)?,
+    let installed = root_files::installed();
+    let restored = match keep_lookups {
+        true => restore_logins(),
+        false => restore_lookups_and_logins(dry_run),
     };
-    let others = keys?.and(homes?);
+    // These go last, since the daemon would put them back on a node that is still enabled.
+    let removed = root_files::disable(&installed, dry_run);
+    let is_changed = restored?;
+    let others = keys?.and(homes?).and(removed?);
     say_each("", &others.changes)?;
     if !is_changed && others.changes.is_empty() {
         say!("{NOTHING_TO_CHANGE}.");

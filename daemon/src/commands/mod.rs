@@ -83,6 +83,8 @@ enum Command {
     Generate(generate::Args),
     #[command(hide = true)]
     Ticket(run::Ticket),
+    #[command(hide = true)]
+    InstallFiles(run::InstallFiles),
     /// Make lookups and try logins for `verify` and `enable`
     #[command(hide = true)]
     Probe,
@@ -118,6 +120,7 @@ impl Cli {
             Command::Generate(args) => generate::run(args)?,
             Command::Probe => nsswarm_admin::probe::child::serve()?,
             Command::Ticket(_) => run::ticket(config)?,
+            Command::InstallFiles(args) => run::install_files(args, config)?,
         }
         Ok(ExitCode::SUCCESS)
     }

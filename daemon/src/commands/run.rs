@@ -1,8 +1,9 @@
-//! `nsswarm run` and `nsswarm ticket`, which systemd starts.
+//! `nsswarm run`, `nsswarm ticket` and `nsswarm install-files`, which systemd starts.
 
 use std::io;
 use std::path::Path;
 
+use nsswarm_host::root_files::{RootFile, socket};
 use nsswarm_source::net::kerberos::helper;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -46,5 +47,23 @@ pub(super) struct Ticket {}
 
 pub(super) fn ticket(config_path: &Path) -> anyhow::Result<()> {
     helper::answer(config_path, io::stdin().lock(), io::stdout().lock())?;
+    Ok(())
+}
+
+/// Install the daemon's sudo rules or subordinate ids
+///
+/// nsswarm-install.socket runs this as root, with the daemon's connection as its input and output.
+#[derive(clap::Args)]
+pub(super) struct InstallFiles {
+    /// Take away all that was installed. The package passes this before a downgrade
+    #[arg(long)]
+    remove: bool,
+}
+
+pub(super) fn install_files(args: InstallFiles, config_path: &Path) -> anyhow::Result<()> {
+    if args.remove {
+        return RootFile::ALL.into_iter().try_for_each(RootFile::remove);
+    }
+    socket::answer(config_path, io::stdin().lock(), io::stdout().lock())?;
     Ok(())
 }

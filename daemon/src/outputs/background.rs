@@ -24,7 +24,8 @@ pub(crate) struct Background {
     name: &'static str,
     is_essential: bool,
     is_configured: fn(&Config) -> bool,
-    /// Whether it was configured in the last publication. The one that turns it off still counts.
+    /// Whether it was configured in the last publication. The one that turns it off still counts,
+    /// and so does the first, since an earlier daemon may have left files.
     was_configured: AtomicBool,
     inbox: Arc<Mutex<Inbox>>,
     thread: JoinHandle<()>,
@@ -40,54 +41,35 @@ struct Progress {
     done: u64,
     /// Why the last write failed.
     problem: Option<String>,
+    warnings: Vec<String>,
     writing_since: Option<Instant>,
 }
 
+/// What a write has to say, whether or not it succeeds.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub warnings: Vec<String>,
+    /// When to write the same publication again, unless a later one comes first.
+    pub write_again_after: Option<Duration>,
+}
+
 impl Background {
-    /// `name` names the thread and the output, and `cure` follows the cause when a write fails.
+    /// `name` names the thread and the output. An error of `write` must give the cure.
     pub(crate) fn spawn(
         name: &'static str,
-        cure: &'static str,
         is_essential: bool,
         is_configured: fn(&Config) -> bool,
-        mut write: impl FnMut(&Publication) -> anyhow::Result<()> + Send + 'static,
+        write: impl FnMut(&Publication, &mut Notes) -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<Self> {
         let inbox = Arc::new(Mutex::new(Inbox::default()));
         let (report, progress) = watch::channel(Progress::default());
         let shared = Arc::clone(&inbox);
-        let thread = threads::spawn(name, move || {
-            loop {
-                let mut inbox = shared.lock();
-                let (publication, done) = (inbox.0.take(), inbox.1);
-                drop(inbox);
-                let Some(publication) = publication else {
-                    thread::park();
-                    continue;
-                };
-                let began = Instant::now();
-                report.send_modify(|progress| progress.writing_since = Some(began));
-                let problem = write(&publication).err();
-                let problem = problem.map(|error| format!("{error:#}; {cure}"));
-                drop(publication);
-                if let Some(problem) = &problem {
-                    metrics::storage_error();
-                    if report.borrow().problem.as_ref() != Some(problem) {
-                        tracing::warn!("{}", printable(problem));
-                    }
-                }
-                report.send_replace(Progress {
-                    done,
-                    problem,
-                    writing_since: None,
-                });
-                memory::give_back();
-            }
-        })?;
+        let thread = threads::spawn(name, move || keep_writing(&shared, &report, write))?;
         Ok(Self {
             name,
             is_essential,
             is_configured,
-            was_configured: AtomicBool::new(false),
+            was_configured: AtomicBool::new(true),
             inbox,
             thread,
             progress,
@@ -97,6 +79,60 @@ impl Background {
     fn too_slow(&self) -> String {
         let (name, seconds) = (self.name, PATIENCE.as_secs());
         format!("the {name} files are not written after {seconds} s; see whether their mount hangs")
+    }
+}
+
+fn keep_writing(
+    inbox: &Mutex<Inbox>,
+    report: &watch::Sender<Progress>,
+    mut write: impl FnMut(&Publication, &mut Notes) -> anyhow::Result<()>,
+) {
+    let mut repeat = None;
+    loop {
+        let (publication, done) = next_publication(inbox, repeat.take());
+        let began = Instant::now();
+        report.send_modify(|progress| progress.writing_since = Some(began));
+        let mut notes = Notes::default();
+        let problem = write(&publication, &mut notes).err();
+        let problem = problem.map(|error| format!("{error:#}"));
+        repeat = notes
+            .write_again_after
+            .map(|delay| (publication, began + delay));
+        if let Some(problem) = &problem {
+            metrics::storage_error();
+            if report.borrow().problem.as_ref() != Some(problem) {
+                tracing::warn!("{}", printable(problem));
+            }
+        }
+        report.send_replace(Progress {
+            done,
+            problem,
+            warnings: notes.warnings,
+            writing_since: None,
+        });
+        memory::give_back();
+    }
+}
+
+/// Waits for a new publication, or until the one to `repeat` is due. Also gives how many have been
+/// offered.
+fn next_publication(
+    inbox: &Mutex<Inbox>,
+    mut repeat: Option<(Publication, Instant)>,
+) -> (Publication, u64) {
+    loop {
+        let mut inbox = inbox.lock();
+        let (latest, offered) = (inbox.0.take(), inbox.1);
+        drop(inbox);
+        let now = Instant::now();
+        let due = repeat.take_if(|(_, time)| *time <= now);
+        if let Some(publication) = latest.or(due.map(|(publication, _)| publication)) {
+            return (publication, offered);
+        }
+        match &repeat {
+            Some((_, time)) => thread::park_timeout(*time - now),
+            None => thread::park(),
+        }
     }
 }
 
@@ -117,6 +153,10 @@ impl Output for Background {
             Some(since) if since.elapsed() >= PATIENCE => Some(self.too_slow()),
             _ => progress.problem.clone(),
         }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.progress.borrow().warnings.clone()
     }
 
     fn is_essential(&self) -> bool {

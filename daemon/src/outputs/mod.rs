@@ -10,6 +10,7 @@ pub(crate) mod live;
 mod markers;
 mod publisher;
 mod retired;
+pub(crate) mod root_files;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -28,8 +29,13 @@ pub(crate) trait Output: Send + Sync {
     /// What is wrong with the output, and the cure.
     fn problem(&self) -> Option<String>;
 
-    /// Whether logins depend on it, as those of a head's nodes do on its bundle. A problem of such
-    /// an output makes the node degraded, and that of any other is a warning.
+    /// What the output has left out, though it works.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether permission depends on it, as the logins of a head's nodes do on its bundle. A problem
+    /// of such an output makes the node degraded, and that of any other is a warning.
     fn is_essential(&self) -> bool;
 
     /// An output that is done when `offer` returns need not implement this.
@@ -51,8 +57,10 @@ pub(crate) enum Reach {
 pub(crate) struct Outputs(pub Vec<Arc<dyn Output>>);
 
 impl Outputs {
+    /// Each output's problem and warnings.
     pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|output| output.problem())
+        let outputs = self.0.iter();
+        outputs.flat_map(|output| output.problem().into_iter().chain(output.warnings()))
     }
 
     pub(crate) fn essential_problem(&self) -> Option<String> {

@@ -105,6 +105,20 @@ impl Nsswitch {
         Ok(new)
     }
 
+    /// Has the program that reads this line ask its files, and no directory. Without a line, it
+    /// does so already.
+    pub fn leave_to_files(&mut self, database: &str) {
+        let mut services = self.intended(database);
+        if !services.iter().any(is_network) {
+            return;
+        }
+        services.retain(|service| !is_network(service));
+        if !has(&services, "files") {
+            services.insert(0, Service::new("files"));
+        }
+        self.set(database, &services);
+    }
+
     /// This file without `warm`. Whatever `enable` wrote and nobody has edited since gets its old
     /// bytes back. A file that does not name `warm` stays as it is.
     pub fn without_warm(&self, edit: Option<&LastEdit>) -> Self {
@@ -146,8 +160,7 @@ impl Nsswitch {
 
     /// Whether the two differ only in layout and comments.
     pub fn asks_the_same(&self, other: &Self) -> bool {
-        let is_same = |database: &&str| self.line(database) == other.line(database);
-        super::DATABASES.iter().all(is_same)
+        super::known_databases().all(|database| self.line(database) == other.line(database))
     }
 
     /// The lines that only `self` has, with `-`, then those that only `new` has, with `+`.
@@ -205,7 +218,7 @@ impl Line {
     fn names_warm(&self) -> bool {
         let text = String::from_utf8_lossy(&self.text);
         let mut words = before(&text, '#').split(|c| is_space(c) || ":[]".contains(c));
-        self.database.is_some() && words.any(|word| word == WARM)
+        self.glibc_database().is_some() && words.any(|word| word == WARM)
     }
 
     /// All that stands before the first service.

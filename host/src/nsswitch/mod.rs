@@ -40,6 +40,15 @@ const DATABASES: [&str; 17] = [
     "shadow_compat",
 ];
 
+/// The lines of sudo and of shadow's tools, which `enable` may edit too. glibc passes over them.
+pub const SUDOERS: &str = "sudoers";
+pub const SUBID: &str = "subid";
+
+/// Every database whose line is recognised.
+fn known_databases() -> impl Iterator<Item = &'static str> {
+    DATABASES.into_iter().chain([SUDOERS, SUBID])
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nsswitch {
     pub lines: Vec<Line>,
@@ -59,12 +68,17 @@ impl Line {
         let words = String::from_utf8_lossy(text);
         let words = before(&words, '\0').trim_start_matches(is_space);
         let (name, rest) = words.split_once(ends_name).unwrap_or_default();
-        let database = DATABASES.into_iter().find(|database| *database == name);
+        let database = known_databases().find(|database| *database == name);
         Self {
             text: text.to_vec(),
             database,
             services: services::parse(rest.trim_start_matches(ends_name)),
         }
+    }
+
+    /// The database, if it is one of glibc's.
+    fn glibc_database(&self) -> Option<&'static str> {
+        self.database.filter(|it| DATABASES.contains(it))
     }
 
     fn is_complete(&self) -> bool {
@@ -167,13 +181,13 @@ impl Nsswitch {
     /// The database of a last line that glibc ignores, since it has no newline.
     pub fn unfinished_line(&self) -> Option<&'static str> {
         let last = self.lines.last()?;
-        last.database.filter(|_| !last.is_complete())
+        last.glibc_database().filter(|_| !last.is_complete())
     }
 
     /// The number of the first line with a malformed `[...]`. One such line makes lookups fail in
     /// every database.
     pub fn malformed_line(&self) -> Option<usize> {
-        let is_malformed = |line: &Line| line.database.is_some() && line.services.is_none();
+        let is_malformed = |line: &Line| line.glibc_database().is_some() && line.services.is_none();
         Some(self.lines.iter().position(is_malformed)? + 1)
     }
 }

@@ -6,8 +6,9 @@ use nsswarm_admin::nsswitch::BEFORE;
 use nsswarm_admin::pam::placing::{self, Placing};
 use nsswarm_admin::pam::{self, MODULE, Stacks};
 use nsswarm_admin::undo::{Mode, Undo};
-use nsswarm_admin::{autofs, sshd};
+use nsswarm_admin::{autofs, root_files, sshd};
 use nsswarm_core::text::printable;
+use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{Nsswitch, PATH};
 
 use super::{Enablement, say_each};
@@ -38,11 +39,35 @@ impl EditLog {
 impl Enablement<'_> {
     /// After an error, `undo` must restore the files.
     pub(super) fn edit_and_test(&self, undo: &Undo) -> anyhow::Result<EditLog> {
+        let edited = self.edit_and_install(undo);
+        if edited.is_err() && undo.restore().is_ok() {
+            // The daemon may have installed its files while the node was enabled.
+            let _ = root_files::remove_unless_enabled();
+        }
+        edited
+    }
+
+    fn edit_and_install(&self, undo: &Undo) -> anyhow::Result<EditLog> {
         let mut log = self.edit(Mode::Write(undo))?;
         if !self.args.no_pam {
             self.test_stacks(&mut log)?;
         }
+        if let Some(config) = self.config {
+            let installed = root_files::await_installation(config)?;
+            if log.is_changed {
+                log.lines.extend(installed);
+            }
+        }
         Ok(log)
+    }
+
+    /// The edit of nsswitch.conf, with the lines of sudo and of the subordinate ids.
+    fn nsswitch_edit(&self) -> LastEdit {
+        let mut edit = self.nsswitch.clone();
+        if let Some(config) = self.config {
+            root_files::redirect(&mut edit.after, config, self.args.keep_fallback);
+        }
+        edit
     }
 
     pub(super) fn test_stacks(&self, log: &mut EditLog) -> anyhow::Result<()> {
@@ -72,6 +97,8 @@ impl Enablement<'_> {
             log.is_changed |= !others.changes.is_empty();
             log.lines.extend(others.changes);
             log.notes.extend(others.notes);
+            log.notes
+                .extend(root_files::notes(config, &self.nsswitch.before));
         }
         Ok(log)
     }
@@ -82,7 +109,7 @@ impl Enablement<'_> {
             return Ok(Files::default());
         };
         let mut new = old.clone();
-        new.nsswitch = String::from_utf8_lossy(&self.nsswitch.after.to_bytes()).into_owned();
+        new.nsswitch = String::from_utf8_lossy(&self.nsswitch_edit().after.to_bytes()).into_owned();
         if self.args.no_pam {
             new.stacks = selection.selected_files()?.stacks;
         } else {
@@ -137,7 +164,8 @@ impl Enablement<'_> {
     }
 
     fn edit_nsswitch(&self, mode: Mode, log: &mut EditLog) -> anyhow::Result<()> {
-        let (current, after) = (&self.editor.current, &self.nsswitch.after);
+        let edit = self.nsswitch_edit();
+        let (current, after) = (&self.editor.current, &edit.after);
         if after.asks_the_same(current) {
             log.push(format!(
                 "{PATH} already uses nsswarm; there is nothing to do there."
@@ -146,7 +174,7 @@ impl Enablement<'_> {
         }
         log.push_nsswitch_changes(current, after);
         if !mode.is_dry_run() {
-            self.editor.enable(&self.nsswitch)?;
+            self.editor.enable(&edit)?;
             log.push(format!(
                 "{PATH} now uses nsswarm. The old file is {BEFORE}; `nsswarm disable` restores it."
             ));
