@@ -12,6 +12,7 @@ use super::mapping::{self, EntryKey};
 use super::referrals::Referral;
 use super::schema::Class;
 use super::session::{Each, SearchResult, Session};
+use super::strays::Strays;
 use super::{Remote, Result, dn, errors, filter, split};
 use crate::net::ldap::{Query, Record, Scope, code};
 
@@ -43,6 +44,7 @@ struct Target<'a> {
 impl<'a> Session<'a> {
     pub(crate) fn bases(&self, class: Class) -> Vec<String> {
         match &self.directory.schema.search(class).bases[..] {
+            _ if class == Class::Override => Vec::from_iter(self.view.clone()),
             [] => vec![self.base.clone()],
             bases => bases.to_vec(),
         }
@@ -60,9 +62,10 @@ impl<'a> Session<'a> {
     ) -> Result<()> {
         let schema = &self.directory.schema;
         let filter = filter::and(&schema.search(class).filter, condition);
+        let strays = Strays::of(self, class).await?;
         let mut see = |found: Found| {
             let key = mapping::key(schema, class, &found.record);
-            if !mapping::is_stray(schema, class, found.base, &found.record) && seen.insert(key) {
+            if !strays.include(&found)? && seen.insert(key) {
                 each(key, found)?;
             }
             errors::within_limit(seen.len() * size_of::<EntryKey>(), "the directory")
@@ -107,7 +110,7 @@ impl<'a> Session<'a> {
         match class {
             Class::User => true,
             Class::Group => self.known.of_kind(EntryKind::Group).next().is_some(),
-            Class::Netgroup | Class::Automount => false,
+            _ => false,
         }
     }
 

@@ -4,7 +4,8 @@
 //! 1. Change notifications are coming in, so it looks for the entries that they name.
 //! 2. The server has counted no write since the last listing, so nothing is gone.
 //! 3. The `pace` allows a listing.
-//! 4. It looks for the entries that the server's log names, and for the recently used accounts.
+//! 4. It looks for the entries that the server's log names, for the recently used accounts, and for
+//!    every HBAC and sudo rule.
 
 use std::time::{Duration, Instant};
 
@@ -62,7 +63,13 @@ pub(crate) async fn find<'a>(
         }
     }
 
-    let sought = Sought::Named { used, is_blind };
+    let mut classes = session.directory.schema.classes.iter();
+    let lists_rules = coverage == Coverage::Partial && classes.any(|class| class.holds_rules());
+    let sought = Sought::Named {
+        used,
+        is_blind,
+        lists_rules,
+    };
     let reconciliation = reconcile(session, backlog, &sought).await?;
     if reconciliation.is_none() && coverage == Coverage::Notified {
         coverage = Coverage::Partial;

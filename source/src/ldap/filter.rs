@@ -15,6 +15,10 @@ pub(crate) fn begins_with(attribute: &str, prefix: &[u8]) -> String {
     format!("({attribute}={}*)", escaped(prefix))
 }
 
+pub(crate) fn ends_with(attribute: &str, suffix: &[u8]) -> String {
+    format!("({attribute}=*{})", escaped(suffix))
+}
+
 pub(crate) fn at_most(attribute: &str, value: &[u8]) -> String {
     format!("({attribute}<={})", escaped(value))
 }

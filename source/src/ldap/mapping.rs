@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use nsswarm_core::Fetched;
 use nsswarm_core::config::ldap::Schema as Dialect;
-use nsswarm_core::entries::{Automount, Body, Entry, Group, Netgroup, User};
+use nsswarm_core::entries::{Automount, Body, Entry, Group, Netgroup, ObjectClass, User};
 use nsswarm_core::sid::Sid;
 use nsswarm_core::text::{is_same_name, squeezed};
 
@@ -12,7 +12,7 @@ use super::id_map::IdMap;
 use super::ids::IdField;
 use super::login::{self, Lockout};
 use super::schema::{Class, SHADOW, Schema};
-use super::{Result, dn, timestamp};
+use super::{Result, dn, timestamp, views};
 use crate::net::ldap::Record;
 
 /// The bit of `groupType` that a mailing list lacks.
@@ -39,6 +39,8 @@ pub(crate) struct Extras {
     pub lockout: Lockout,
     /// For an automount line, the name in its map's entry, if that was read.
     pub map_name: Option<Vec<u8>>,
+    /// For an object, which class of them.
+    pub object_class: Option<ObjectClass>,
 }
 
 pub(crate) fn key(schema: &Schema, class: Class, record: &Record) -> EntryKey {
@@ -75,38 +77,6 @@ fn uuid(value: &[u8]) -> Option<[u8; 16]> {
     digits.next().is_none().then_some(bytes)
 }
 
-/// Whether a search from FreeIPA's suffix has strayed into its second view of every account, its
-/// staged and deleted users, or the automount maps of another location. Netgroups are in the usual
-/// form only in that view.
-pub(crate) fn is_stray(schema: &Schema, class: Class, base: &[u8], record: &Record) -> bool {
-    const FOLDERS: [&[u8]; 3] = [
-        b",cn=users,cn=compat,",
-        b",cn=groups,cn=compat,",
-        b",cn=accounts,cn=provisioning,",
-    ];
-    match class {
-        Class::User | Class::Group if schema.dialect == Dialect::Rfc2307bis => {
-            let dn = dn::normal(&record.dn);
-            let below_base = dn.strip_suffix(base).unwrap_or_default();
-            FOLDERS.iter().any(|folder| below_base.ends_with(folder))
-        }
-        Class::Automount => is_of_another_location(base, record),
-        _ => false,
-    }
-}
-
-/// Whether an automount line is in a FreeIPA location other than the default one, and `base` does
-/// not name that location.
-fn is_of_another_location(base: &[u8], record: &Record) -> bool {
-    let dn = dn::normal(&record.dn);
-    let parts: Vec<_> = dn.split(|&byte| byte == b',').collect();
-    let [_line, map, location, b"cn=automount", ..] = parts[..] else {
-        return false;
-    };
-    let is_named = dn::is_under(base, &parts[2..].join(&b','));
-    map.starts_with(b"automountmapname=") && location != b"cn=default" && !is_named
-}
-
 /// Adds the record's entry to `fetched`.
 pub(crate) fn add(
     schema: &Schema,
@@ -116,7 +86,8 @@ pub(crate) fn add(
     fetched: &mut Fetched,
 ) -> Result<()> {
     let mut normalised_dn = Vec::new();
-    if schema.has_member_dns() && matches!(class, Class::User | Class::Group) {
+    let is_member = schema.has_member_dns() && matches!(class, Class::User | Class::Group);
+    if is_member || extras.object_class.is_some() {
         normalised_dn = dn::normal(&record.dn);
     }
     // A body borrows from values that its maker computes, so the maker hands it on rather than
@@ -136,6 +107,11 @@ pub(crate) fn add(
         Class::Group => group(schema, record, &mut push),
         Class::Netgroup => Ok(netgroup(schema, record, &mut push)),
         Class::Automount => automount(schema, record, extras, &mut push),
+        Class::Override => Ok(views::read(schema, record, &mut push)?),
+        Class::IpaRule | Class::IpaOther | Class::SudoRole | Class::Subids => {
+            let class = extras.object_class.expect("a stray is not added");
+            Ok(schema.objects.read(class, record, &mut push))
+        }
     };
     made.unwrap_or_else(|reason| push(Body::Unusable(reason)))?;
     if class == Class::User
@@ -185,6 +161,7 @@ fn user<T>(
         ssh_keys: sorted(values_of(record, &schema.ssh_keys)),
         hosts: sorted(record.values(&schema.host)),
         services: sorted(record.values(&schema.service)),
+        anchor: &anchor(schema, record),
         ..User::default()
     })))
 }
@@ -230,8 +207,18 @@ fn group<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> U
         member_dns: sorted(member_dns.take()),
         sid: sid.unwrap_or_default(),
         distribution,
+        anchor: &anchor(schema, record),
         ..Group::default()
     })))
+}
+
+/// What an ID view names the account by. It is empty without `[source.ipa]`.
+fn anchor(schema: &Schema, record: &Record) -> Vec<u8> {
+    if !schema.is_ipa {
+        return Vec::new();
+    }
+    let id = record.value(views::UNIQUE_ID).unwrap_or_default();
+    id.to_ascii_lowercase()
 }
 
 fn netgroup<T>(schema: &Schema, record: &Record, push: impl FnOnce(Body) -> T) -> T {
@@ -286,7 +273,7 @@ fn values_of<'a>(record: &'a Record, attributes: &'a [String]) -> impl Iterator<
     attributes.iter().flat_map(|name| record.values(name))
 }
 
-fn sorted<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+pub(crate) fn sorted<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
     let mut values = Vec::from_iter(values);
     // A long list is often in order but for its latest values, and this sort is quick on that.
     values.sort();

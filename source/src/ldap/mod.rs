@@ -3,7 +3,8 @@
 //! Each request has a connection of its own, so that an idle node holds none. From the top down:
 //! `requests` decides what to read, `reader` turns records into entries, `bases` goes through the
 //! bases and referrals, `split` divides a search that meets a limit, and `session` makes one
-//! search, page by page.
+//! search, page by page. `objects` and `views` know FreeIPA's entries, sudo rules and subordinate
+//! ids.
 //!
 //! Only `watch` keeps a connection. It queues `notifications`, which the next incremental sync
 //! looks into by `reconciliation`. `deletions` decides what else that sync must look for.
@@ -25,6 +26,7 @@ mod lookup;
 mod map_names;
 mod mapping;
 mod notifications;
+mod objects;
 mod pace;
 mod position;
 mod reader;
@@ -35,9 +37,11 @@ mod requests;
 mod schema;
 mod session;
 mod split;
+mod strays;
 pub mod survey;
 mod sync_cookie;
 mod timestamp;
+mod views;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -149,6 +153,8 @@ struct Learnt {
     refuses_listings: bool,
     /// Whether OpenLDAP has been asked for its session log in vain since the last full sync.
     lacks_session_log: bool,
+    /// Whether it has FreeIPA's own sudo rules, once it has been asked since the last full sync.
+    has_own_sudo_rules: Option<bool>,
     large_groups: LargeGroups,
 }
 

@@ -120,6 +120,7 @@ impl<'a> Reader<'a> {
                 filtered_out,
                 lockout: Lockout::UntilCleared,
                 map_name: None,
+                object_class: self.schema.objects.class_of(class, found.base, &record)?,
             };
             let must_wait = match class {
                 Class::User => login::locked_at(&record).is_some(),

@@ -4,9 +4,10 @@ use foldhash::HashSet;
 use nsswarm_core::entries::{Entries, EntryKind, Packed, Terms, id_in};
 use nsswarm_core::text::is_same_name;
 
-use super::lookup;
+use super::{lookup, views};
 
-/// The keys of the users with these names, and of the groups that hold them at any depth.
+/// The keys of the users with these names, of their overrides, and of the groups that hold them at
+/// any depth.
 pub(crate) fn keys<'a>(known: &'a Entries, names: &[Vec<u8>]) -> HashSet<&'a [u8]> {
     if names.is_empty() {
         return HashSet::default();
@@ -18,9 +19,10 @@ pub(crate) fn keys<'a>(known: &'a Entries, names: &[Vec<u8>]) -> HashSet<&'a [u8
         let (name, aliases) = entry.names();
         entry.kind() == EntryKind::User && (is_used(name) || aliases.into_iter().any(is_used))
     });
+    let overrides = views::known_overrides(known, &level);
+    let mut keys = HashSet::from_iter(overrides.into_iter().map(Packed::key));
     level.extend(primary_groups(known, &level));
 
-    let mut keys = HashSet::default();
     while !level.is_empty() {
         keys.extend(level.iter().map(|entry| entry.key()));
         level = lookup::known_holders(known, &level);

@@ -29,10 +29,12 @@ const LONGEST_LAG: Duration = Duration::from_hours(1);
 pub(crate) enum Sought<'a> {
     All,
     /// Those in the backlog, and those whose keys are in `used`. With `is_blind`, no search for
-    /// edits follows, so the notifications must bring the new entries too.
+    /// edits follows, so the notifications must bring the new entries too. With `lists_rules`, all
+    /// HBAC and sudo rules are sought as well.
     Named {
         used: HashSet<&'a [u8]>,
         is_blind: bool,
+        lists_rules: bool,
     },
 }
 
@@ -47,7 +49,18 @@ impl Sought<'_> {
         backlog: &Backlog,
     ) -> (Vec<Packed<'a>>, Vec<String>) {
         let is_of_class = |key: &[u8]| key.first() == Some(&(class as u8));
-        if let Self::Named { used, is_blind } = self {
+        if let Self::Named {
+            used,
+            is_blind,
+            lists_rules,
+        } = self
+        {
+            if *lists_rules && class.holds_rules() {
+                let kinds = [EntryKind::Hbac, EntryKind::Sudo];
+                let mut rules = Vec::from_iter(kinds.into_iter().flat_map(|it| known.of_kind(it)));
+                rules.retain(|entry| is_of_class(entry.key()));
+                return (rules, vec![String::new()]);
+            }
             let notified = backlog.entries.keys();
             let notified =
                 Vec::from_iter(notified.map(|&identity| mapping::key_of(class, identity)));
@@ -81,7 +94,7 @@ impl<'a> Reconciliation<'a> {
         which: &Sought<'_>,
     ) -> Result<Self> {
         let (mut missing, mut to_read) = (Vec::new(), Vec::new());
-        if matches!(which, Sought::Named { used, .. } if used.is_empty())
+        if matches!(which, Sought::Named { used, lists_rules: false, .. } if used.is_empty())
             && backlog.entries.is_empty()
         {
             return Ok(Self::default());

@@ -14,7 +14,7 @@ use super::schema::Class;
 use super::session::{OPENLDAP_PAGE_SIZES, Paging};
 use super::sync_cookie::{Condition, Pass, Status, SyncCookie};
 use super::timestamp::{self, Newest, TimestampKind};
-use super::{LdapServer, Result, access, deletions, dn, fitness};
+use super::{LdapServer, Result, access, deletions, dn, fitness, views};
 use crate::Known;
 
 pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -> Result<Update> {
@@ -23,6 +23,7 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     remote.learnt.lock().paging = Paging::Untried;
     remote.learnt.lock().lacks_session_log = false;
     remote.learnt.lock().limits_attributes = false;
+    remote.learnt.lock().has_own_sudo_rules = None;
     server.directory.other_names.lock().forget_strangers();
     let mut reader = Reader::open(server, &known.entries).await?;
     let backlog = reader.session.backlog();
@@ -40,6 +41,7 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
         previous = SyncCookie::default();
     }
 
+    views::choose(&mut reader.session).await?;
     let count = deletions::write_count(&mut reader.session, &previous, &at).await?;
     let began = Instant::now();
     let pass = read_all_classes(&mut reader, &at, "").await?;
@@ -47,14 +49,17 @@ pub(crate) async fn full_sync(server: &LdapServer, known: &Known, force: bool) -
     pace.lock().note_full_sync(entries, began, began.elapsed());
     let mut warnings = Vec::from_iter(why_edits_are_unseen(&reader, &at));
     let is_controller = reader.schema.is_ad() && at.counter.is_some();
+    let who = remote.endpoint.reader().unwrap_or("anonymous clients");
     if is_controller {
-        let who = remote.endpoint.reader().unwrap_or("anonymous clients");
         warnings.extend(reader.results.hidden.warnings(who));
     }
+    let (read, base) = (&reader.results.fetched.entries, &reader.session.base);
+    warnings.extend(reader.schema.objects.hbac_warning(read, base, who));
     let classes = &reader.results.classes;
     let may_have_timestamps = classes.is_empty() || classes.values().any(|&is_shown| is_shown);
     let mut sync_cookie = previous.after_full_sync(at, pass, may_have_timestamps);
     sync_cookie.has_dynamic_groups = reader.results.has_dynamic_groups;
+    sync_cookie.view.clone_from(&reader.session.view);
     if is_controller && reader.results.hidden.hides_edits() {
         sync_cookie
             .hidden_edits_from
@@ -100,10 +105,13 @@ pub(crate) async fn lookup(server: &LdapServer, key: &AccountKey, known: &Known)
     if let Some(sync_cookie) = &sync_cookie {
         reader.timestamp = sync_cookie.timestamp;
     }
+    views::choose(&mut reader.session).await?;
     reader.read_any(class, filters).await?;
-    if matches!(key, AccountKey::User(_) | AccountKey::Group(_)) && known.serves(key) {
+    let is_served = matches!(key, AccountKey::User(_) | AccountKey::Group(_)) && known.serves(key);
+    if is_served {
         lookup::note_deletions(&mut reader, class, key).await?;
     }
+    views::read_accounts_called(&mut reader, key, is_served).await?;
 
     // Most lookups find nothing, and then it does not matter who answered.
     let fetched = &reader.results.fetched;
@@ -113,6 +121,7 @@ pub(crate) async fn lookup(server: &LdapServer, key: &AccountKey, known: &Known)
         fitness::judge(&mut reader.session, &sync_cookie, &at).await?;
         reader.results.fetched.server = at.database;
         lookup::follow(&mut reader, Holders::Read, sync_cookie.has_dynamic_groups).await?;
+        views::read_overrides(&mut reader).await?;
     }
     Ok(partial(reader.finish().await))
 }
@@ -136,6 +145,10 @@ async fn read_changes<'a>(
     let remote = reader.session.remote;
     let mut at = position::recall(&mut reader.session, sync_cookie).await?;
     if fitness::judge(&mut reader.session, sync_cookie, &at).await? == Status::Restored {
+        return Ok(None);
+    }
+    views::choose(&mut reader.session).await?;
+    if reader.session.view != sync_cookie.view {
         return Ok(None);
     }
     let is_refused = remote.learnt.lock().refusal_of_changes.is_some();
@@ -265,7 +278,8 @@ fn why_edits_are_unseen(reader: &Reader, at: &Position) -> Option<String> {
     }
     let mut classes = reader.results.classes.clone();
     classes.retain(|_, has_timestamps| !*has_timestamps);
-    let classes = Vec::from_iter(classes.into_keys().map(Class::table));
+    let mut classes = Vec::from_iter(classes.into_keys().map(Class::table));
+    classes.dedup();
     if classes.is_empty() || at.counter.is_some() {
         return None;
     }

@@ -6,7 +6,8 @@ use nsswarm_core::ldap_filter::enclosed;
 
 use super::id_map::IdMap;
 use super::ids::IdField;
-use super::login;
+use super::objects::Objects;
+use super::{login, views};
 use crate::Wanted;
 use crate::net::ldap::Scope;
 
@@ -41,6 +42,15 @@ pub(crate) enum Class {
     Group = 1,
     Netgroup = 2,
     Automount = 3,
+    /// FreeIPA's HBAC and sudo rules, with the services and commands that they name.
+    IpaRule = 4,
+    /// FreeIPA's hosts, host groups, netgroups and subordinate ids.
+    IpaOther = 5,
+    /// The overrides in the host's ID view.
+    Override = 6,
+    SudoRole = 7,
+    /// Subordinate ids in sssd's schema.
+    Subids = 8,
 }
 
 impl Class {
@@ -51,7 +61,15 @@ impl Class {
             Self::Group => "groups",
             Self::Netgroup => "netgroups",
             Self::Automount => "automount",
+            Self::IpaRule | Self::IpaOther | Self::Override => "ipa",
+            Self::SudoRole => "sudo",
+            Self::Subids => "subids",
         }
+    }
+
+    /// Whether its entries are few, and each grants something for as long as a node has it.
+    pub(crate) fn holds_rules(self) -> bool {
+        matches!(self, Self::IpaRule | Self::SudoRole)
     }
 }
 
@@ -82,7 +100,13 @@ pub(crate) struct Schema {
     /// The classes that a sync reads.
     pub classes: Vec<Class>,
     /// In the order of [`Class`].
-    searches: [Search; 4],
+    searches: [Search; 9],
+    pub objects: Objects,
+    /// Whether there is a `[source.ipa]` table.
+    pub is_ipa: bool,
+    /// The ids in an override.
+    pub view_uid: IdField,
+    pub view_gid: IdField,
     pub access_filter: Option<String>,
     pub uid: IdField,
     pub user_gid: IdField,
@@ -140,6 +164,19 @@ impl Schema {
         if wanted.automount {
             classes.push(Class::Automount);
         }
+        let objects = Objects::new(config, wanted);
+        let of_objects = [
+            Class::IpaRule,
+            Class::IpaOther,
+            Class::SudoRole,
+            Class::Subids,
+        ];
+        classes.extend(of_objects.into_iter().filter(|&it| objects.needs(it)));
+        // It comes after the accounts, so that none is read without an override that it had by then.
+        if config.ipa.is_some() {
+            classes.push(Class::Override);
+        }
+        let fixed = config::Search::<()>::default();
         let mut ssh_keys = Vec::new();
         if wanted.ssh_keys {
             ssh_keys = one_or(&users.ssh_key, &["sshPublicKey", "ipaSshPubKey"]);
@@ -155,7 +192,16 @@ impl Schema {
                 Search::new(&config.groups, group_filter, or(&groups.name, group_name)),
                 Search::new(&config.netgroups, NETGROUPS, or(&netgroups.name, "cn")),
                 Search::new(&config.automount, MOUNTS, or(&mounts.key, "automountKey")),
+                Search::new(&fixed, &objects.filter(Class::IpaRule), "cn".into()),
+                Search::new(&fixed, &objects.filter(Class::IpaOther), "cn".into()),
+                Search::new(&fixed, views::FILTER, views::ANCHOR.into()),
+                Search::new(&config.sudo, &objects.filter(Class::SudoRole), "cn".into()),
+                Search::new(&config.subids, &objects.filter(Class::Subids), "cn".into()),
             ],
+            objects,
+            is_ipa: config.ipa.is_some(),
+            view_uid: IdField::new("uidNumber".into(), config.uid_offset),
+            view_gid: IdField::new("gidNumber".into(), config.gid_offset),
             access_filter: wanted.access_filter.as_deref().map(enclosed),
             uid,
             user_gid: IdField::new(or(&users.gid, "gidNumber"), config.gid_offset),
@@ -259,6 +305,9 @@ impl Schema {
         let mut attributes = self.uuids().to_vec();
         attributes.extend(self.name_attributes(class).iter().map(String::as_str));
         attributes.extend(self.id_field(class).map(|field| field.attribute.as_str()));
+        if matches!(class, Class::IpaRule | Class::IpaOther | Class::Override) {
+            attributes.push("objectClass");
+        }
         attributes
     }
 
@@ -281,6 +330,15 @@ impl Schema {
             Class::Automount => {
                 attributes.push("nisMapName");
                 attributes.extend(self.mount_value.iter().map(String::as_str));
+            }
+            Class::Override => {
+                attributes.extend(views::ATTRIBUTES);
+                if !self.ssh_keys.is_empty() {
+                    attributes.push(views::SSH_KEY);
+                }
+            }
+            Class::IpaRule | Class::IpaOther | Class::SudoRole | Class::Subids => {
+                attributes.extend(self.objects.attributes(class));
             }
         }
         let other_servers_uuids = &self.uuids()[1..];

@@ -73,6 +73,8 @@ pub(crate) struct Session<'a> {
     pub connection: Connection,
     /// The source's base. A session that only follows a referral has none.
     pub base: String,
+    /// The DN of the host's ID view, once `views::choose` has found one.
+    pub view: Option<String>,
     /// The deadline of the search under way. Its pages, ranges, retries and referrals all count
     /// against it, so whoever begins a new search calls [`Session::restart_deadline`].
     pub deadline: Deadline,
@@ -105,6 +107,7 @@ impl<'a> Session<'a> {
             known,
             connection: remote.endpoint.open().await?,
             base: String::new(),
+            view: None,
             deadline: Deadline::start("a search", Limits::SEARCH),
             limits: Limits::SEARCH,
             page_sizes: &PAGE_SIZES,

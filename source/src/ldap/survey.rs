@@ -219,6 +219,6 @@ fn attributes(schema: &Schema, class: Class) -> (BTreeSet<&str>, Vec<&str>) {
             let members = members.map(String::as_str).chain(MEMBERS);
             (members.collect(), vec![&schema.group_gid.attribute])
         }
-        Class::Netgroup | Class::Automount => Default::default(),
+        _ => Default::default(),
     }
 }

@@ -104,6 +104,9 @@ pub(crate) struct SyncCookie {
     /// The server's `write_count` before the last listing or full sync.
     #[serde(default)]
     pub listed_at: Option<String>,
+    /// The DN of the ID view whose overrides were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<String>,
 }
 
 impl SyncCookie {
@@ -213,6 +216,7 @@ impl SyncCookie {
         sync_cookie.since = since;
         sync_cookie.pending = pending;
         sync_cookie.has_dynamic_groups = self.has_dynamic_groups;
+        sync_cookie.view.clone_from(&self.view);
         sync_cookie
             .hidden_edits_from
             .clone_from(&self.hidden_edits_from);
