@@ -6,11 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use nsswarm_proto::login::Refusal;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Facts, Judge, Policy, transfer};
+use crate::access::hbac::Gains;
+use crate::access::{Cause, Facts, Judge, Policy, transfer};
 use crate::config::Access;
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
@@ -55,13 +57,18 @@ pub fn without_later_grants(pinned: &Edition, latest: Option<&Edition>, own: &Ac
         && let Some(after) = Facts::of(latest)
         && let Some((old, new)) = Judge::new(pinned, policy).zip(Judge::new(latest, policy))
     {
+        let hbac = Gains::new(&old, &new);
         recipients.retain(|recipient| {
             let user = recipient.user;
             let Some(later) = counterpart(user, pinned, latest, &Departed::default()) else {
                 return false;
             };
             let (causes, places) = (new.causes(later), old.rules_naming(user));
-            old.causes(user).iter().any(|cause| !causes.contains(cause))
+            let is_lifted = |cause: &Cause| {
+                cause.bar().refusal != Refusal::NoHbacRule && !causes.contains(cause)
+            };
+            old.causes(user).iter().any(is_lifted)
+                || hbac.include(user, later)
                 || new
                     .rules_naming(later)
                     .iter()

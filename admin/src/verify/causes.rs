@@ -241,6 +241,7 @@ fn login(found: &Difference) -> Words {
         Refusal::DeniedGroup => (STRICTER, "see access.deny_groups"),
         Refusal::NotAllowed => (STRICTER, "see access.allow_users and access.allow_groups"),
         Refusal::NoRule => (STRICTER, "see [[access.rules]]"),
+        Refusal::NoHbacRule => (STRICTER, "see hbac and node_name under [access]"),
         Refusal::WrongHost => (STRICTER, "see access.by_host"),
         Refusal::WrongService => (STRICTER, "see access.by_service"),
         Refusal::Locked => (STRICTER, "see access.lockout"),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nsswarm_proto::login::{Login, SSHD};
 use nsswarm_proto::{Part, Section, Table};
 
-use super::{Judge, Policy};
+use super::{Judge, Policy, hbac};
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::kinds::fields::Detail;
@@ -92,6 +92,12 @@ pub(super) fn concerned<'a>(
         return None;
     }
     let mut names = before.changed_roster_members(after)?;
+    if before.hbac().len() != after.hbac().len() {
+        return None;
+    }
+    for (before, after) in before.hbac().iter().zip(after.hbac()) {
+        names.extend(hbac::concerned(before, after, delta)?);
+    }
     names.extend(of_snapshot(Table::Users).into_keys());
     names.extend(of_logins(Section::Permits).into_keys());
     if !before.goes_by_permits() || !after.goes_by_permits() {

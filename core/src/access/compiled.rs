@@ -49,8 +49,8 @@ pub struct CompiledAccess {
     pub payloads: [Arc<Payload>; 2],
     /// In these seconds no bar begins or ends.
     pub valid: Range<u64>,
-    /// How many of the snapshot's users have a bar of their own against SSH.
-    refused: usize,
+    /// What `AccessFile::exceptions` gives for the private file.
+    exceptions: usize,
     stopped: Names,
     /// The records that may differ from those compiled before. `None` stands for all.
     redone: Option<Names>,
@@ -61,9 +61,9 @@ impl CompiledAccess {
     pub fn of(mut file: AccessFile, snapshot: Option<&Payload>, stops: &Stops, now: u64) -> Self {
         stops.add_to(&mut file, snapshot);
         Self {
-            payloads: [file.public(now).to_payload(), file.to_payload()].map(Arc::new),
+            payloads: payloads_of(&file, snapshot, now),
             valid: now..file.next_change(now).unwrap_or(u64::MAX),
-            refused: snapshot.map_or(0, |snapshot| file.refused(snapshot, now)),
+            exceptions: snapshot.map_or(0, |snapshot| file.exceptions(snapshot, now)),
             stopped: stops.names(snapshot),
             redone: None,
         }
@@ -86,17 +86,17 @@ impl CompiledAccess {
         names.extend(stopped.union(&self.stopped).cloned());
 
         let user = |name: &Vec<u8>| new.snapshot.exactly_named(Table::Users, name);
-        let mut file = AccessFile::of_users(&after, names.iter().filter_map(user));
-        stops.add_to(&mut file, Some(&new.snapshot));
         let earlier = AccessFile::excerpt(self.private(), names.iter().map(Vec::as_slice));
+        let mut file = AccessFile::of_users(&after, names.iter().filter_map(user), &earlier);
+        stops.add_to(&mut file, Some(&new.snapshot));
         Some(Self {
-            payloads: self.with(&file, &names, now),
+            payloads: self.with(&file, &names, &new.snapshot, now),
             valid: now..file
                 .next_change(now)
                 .unwrap_or(u64::MAX)
                 .min(self.valid.end),
-            refused: self.refused + file.refused(&new.snapshot, now)
-                - earlier.refused(&old.snapshot, now),
+            exceptions: self.exceptions + file.exceptions(&new.snapshot, now)
+                - earlier.exceptions(&old.snapshot, now),
             stopped,
             redone: Some(names),
         })
@@ -110,15 +110,20 @@ impl CompiledAccess {
     /// How many users of its snapshot may log in by SSH.
     pub fn admitted(&self, snapshot: &Payload) -> usize {
         let of_all = AccessFile::excerpt(self.private(), [EVERYBODY]);
-        match of_all.refusal(EVERYBODY, self.valid.start) {
-            Some(_) => 0,
-            None => snapshot.snapshot().count(Table::Users) - self.refused,
-        }
+        of_all.admitted_with(self.exceptions, snapshot, self.valid.start)
     }
 
     /// These payloads, with the bars of the private one before them on the users whom `next` drops.
     /// Until that snapshot is in place, the one before it still resolves them.
     pub fn with_departing(&self, earlier: &Payload, next: &Payload) -> [Arc<Payload>; 2] {
+        let [before, after] = [earlier, self.private()].map(|it| AccessFile::excerpt(it, []));
+        if before.refuses_others_unlike(&after)
+            && let Some((before, after)) =
+                AccessFile::read(earlier).zip(AccessFile::read(self.private()))
+        {
+            let file = after.over(before, next);
+            return payloads_of(&file, Some(next), self.valid.start);
+        }
         let mut names = match &self.redone {
             Some(names) => Vec::from_iter(names.iter().map(Vec::as_slice)),
             None => earlier.records(BARS).map(|bars| bars.name()).collect(),
@@ -130,17 +135,27 @@ impl CompiledAccess {
         });
         let departing = AccessFile::excerpt(earlier, names);
         let names = departing.names().map(Vec::from).collect();
-        self.with(&departing, &names, self.valid.start)
+        self.with(&departing, &names, next, self.valid.start)
     }
 
     /// The payloads, with what `file` says in the place of these records.
-    fn with(&self, file: &AccessFile, names: &Names, now: u64) -> [Arc<Payload>; 2] {
+    fn with(
+        &self,
+        file: &AccessFile,
+        names: &Names,
+        snapshot: &Payload,
+        now: u64,
+    ) -> [Arc<Payload>; 2] {
         let [public, private] = &self.payloads;
         [
-            with_bars(public, &file.public(now), names),
+            with_bars(public, &file.public_beside(Some(snapshot), now), names),
             with_bars(private, file, names),
         ]
     }
+}
+
+fn payloads_of(file: &AccessFile, snapshot: Option<&Payload>, now: u64) -> [Arc<Payload>; 2] {
+    [&file.public_beside(snapshot, now), file].map(|file| Arc::new(file.to_payload()))
 }
 
 fn with_bars(old: &Arc<Payload>, file: &AccessFile, names: &Names) -> Arc<Payload> {

@@ -9,8 +9,9 @@ use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Key, Section, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{Permit, Roster};
-use crate::config::{Access, SearchScope};
+use super::hbac::records::group_key;
+use super::{GroupSource, Permit, Roster};
+use crate::config::{Access, SITE_SOURCE, SearchScope};
 use crate::edition::{Edition, Sidecar};
 use crate::packed::SourceId;
 use crate::payload::Payload;
@@ -39,6 +40,9 @@ pub struct SharedSource {
     pub filter: Option<String>,
     /// A bundle node compares this with its old tool's.
     pub search_scope: Option<SearchScope>,
+    /// Whether the edition carries its HBAC rules.
+    #[serde(default)]
+    pub has_hbac: bool,
 }
 
 impl SharedRules {
@@ -49,6 +53,7 @@ impl SharedRules {
             members_from: source.members_from.iter().map(name).collect(),
             filter: source.filter.clone(),
             search_scope: source.search_scope.clone(),
+            has_hbac: source.hbac,
         };
         Self {
             access: rules.access.for_nodes(),
@@ -69,6 +74,22 @@ impl SharedRules {
 
     fn first_source(&self) -> &str {
         self.sources.first().map_or("", |first| &first.name)
+    }
+
+    /// The name of a source, unless it is the first. Records name their source in this way.
+    pub(super) fn later_source<'n>(&self, name: &'n str) -> Option<&'n str> {
+        Some(name).filter(|&name| name != self.first_source())
+    }
+
+    /// The sources whose users `hbac` under `[access]` binds: those whose rules the edition carries.
+    /// If it carries none, they are all that could have had some, and their users are refused.
+    pub(super) fn sources_under_hbac(&self) -> Vec<&str> {
+        let tests: [fn(&SharedSource) -> bool; 2] =
+            [|it| it.has_hbac, |it| it.search_scope.is_some()];
+        let test = tests.into_iter().find(|test| self.sources.iter().any(test));
+        let is_bound = test.unwrap_or(|it| it.name != SITE_SOURCE);
+        let bound = self.sources.iter().filter(|it| is_bound(it));
+        bound.map(|it| it.name.as_str()).collect()
     }
 
     /// Whether the groups of one source take the users of another as members.
@@ -259,13 +280,22 @@ impl<'a> Facts<'a> {
 
     /// The roster of a served group, short of its names and its members.
     fn empty_roster(&self, group: Record) -> Roster<'a> {
-        let source = self.logins.named(Section::GroupSources, group.name());
         Roster {
             gid: Some(group.id()),
             is_served: true,
-            source: source.and_then(|record| str::from_utf8(record.extra()).ok()),
+            source: GroupSource::of(group, self.logins).source,
+            hbac_key: self.hbac_key(group),
             ..Roster::default()
         }
+    }
+
+    /// The key by which HBAC rules find a served group, if any can.
+    pub(super) fn hbac_key(&self, group: Record) -> Option<Vec<u8>> {
+        let GroupSource { source, hbac_name } = GroupSource::of(group, self.logins);
+        let source = source.unwrap_or(self.rules.first_source());
+        let name = hbac_name.unwrap_or(group.name());
+        let has_key = self.rules.source(source)?.has_hbac && !name.is_empty();
+        has_key.then(|| group_key(source.as_bytes(), name))
     }
 
     fn source_of_roster<'s>(&'s self, roster: &Roster<'s>) -> &'s str {

@@ -11,19 +11,37 @@ use crate::config::Access;
 pub struct Host {
     /// As `hostname` prints it, and then any others, such as the one with its domain.
     pub names: Vec<String>,
+    /// `node_name` under `[access]`. It is among the names too.
+    #[serde(default)]
+    node_name: Option<String>,
 }
 
 impl Host {
     pub fn named(name: &str) -> Self {
         Self {
             names: vec![name.into()],
+            node_name: None,
         }
     }
 
     /// The host, known by the `node_name` of these rules too.
     pub fn with_node_name(mut self, access: &Access) -> Self {
         self.names.extend(access.node_name.clone());
+        self.node_name.clone_from(&access.node_name);
         self
+    }
+
+    /// The names to look for among FreeIPA's hosts. A host that has a name with a domain goes by
+    /// that one alone, so that it never takes the rules of a namesake in another domain.
+    pub(super) fn names_in_freeipa(&self) -> Vec<&str> {
+        let names = self.node_name.iter().chain(&self.names);
+        let mut names = Vec::from_iter(names.map(|name| name.trim_end_matches('.')));
+        // /etc/hosts often lists the host's own name after one of these.
+        names.retain(|name| name.split('.').next() != Some("localhost"));
+        match names.iter().find(|name| name.contains('.')) {
+            Some(full) => vec![full],
+            None => names,
+        }
     }
 
     /// Whether a value of a user's `host` attribute is one of the names.

@@ -9,6 +9,7 @@ use nsswarm_proto::record::Record;
 use nsswarm_proto::{Section, Table};
 
 use super::facts::{Effect, Members, Person};
+use super::hbac::Hbac;
 use super::{Cause, Facts, Host, Permit};
 use crate::config::{Access, AccessRule};
 use crate::edition::{Edition, Sidecar};
@@ -35,6 +36,8 @@ struct ResolvedRules<'a> {
     host: Option<&'a Host>,
     /// The edition's rules, and the node's own.
     sets: Vec<RuleSet<'a>>,
+    /// One for each source whose users HBAC binds.
+    hbac: Vec<Hbac<'a>>,
 }
 
 struct RuleSet<'a> {
@@ -70,8 +73,13 @@ impl<'a> Judge<'a> {
             Some(pinned) => Some(Facts::new(&edition.snapshot, pinned)?),
             None => None,
         };
+        let mut pinned = pinned.map(|facts| ResolvedRules::new(facts, &rules, policy));
+        if let Some(pinned) = &mut pinned {
+            // An edition from before HBAC was turned on has no say on it.
+            pinned.hbac.retain(Hbac::is_carried);
+        }
         Some(Self {
-            pinned: pinned.map(|facts| ResolvedRules::new(facts, &rules, policy)),
+            pinned,
             latest: ResolvedRules::new(latest, &rules, policy),
         })
     }
@@ -106,6 +114,17 @@ impl<'a> Judge<'a> {
             }
         }
         Some(names)
+    }
+
+    /// The latest HBAC rules of each source whose users they bind.
+    pub(super) fn hbac(&self) -> &[Hbac<'a>] {
+        &self.latest.hbac
+    }
+
+    /// The HBAC rules that bind a user.
+    pub(super) fn hbac_for(&self, user: Record<'a>) -> Option<(&Hbac<'a>, Person<'a>)> {
+        let person = self.latest.facts.person(user);
+        Some((self.latest.hbac_for(&person)?, person))
     }
 
     /// Those whom each list and each rule names.
@@ -183,10 +202,19 @@ impl<'a> Judge<'a> {
                 }));
             }
         }
+        if let Some(hbac) = self.latest.hbac_for(&person) {
+            grounds.extend(hbac.grounds(&person, service));
+        }
         grounds
     }
 
-    /// The hosts and services of each rule that names the user.
+    /// Each HBAC rule that names the user, in words.
+    pub fn hbac_rules_naming(&self, user: Record<'a>) -> Vec<String> {
+        let bound = self.hbac_for(user);
+        bound.map_or_else(Vec::new, |(hbac, person)| hbac.labels(&person))
+    }
+
+    /// The hosts and services of each of `[[access.rules]]` that names the user.
     pub fn rules_naming(&self, user: Record<'a>) -> Vec<String> {
         let facts = &self.latest.facts;
         let person = facts.person(user);
@@ -223,15 +251,26 @@ impl<'a> ResolvedRules<'a> {
             sets.insert(0, shared);
         }
         let resolved = |(source, access)| RuleSet::new(access, source, &facts, policy.host);
+        let sets = Vec::from_iter(sets.into_iter().flat_map(Access::sets).map(resolved));
+        let mut under_hbac = BTreeSet::new();
+        for set in sets.iter().filter(|set| set.access.hbac) {
+            match &set.source {
+                Some(source) => under_hbac.extend([source.as_str()]),
+                None => under_hbac.extend(facts.rules.sources_under_hbac()),
+            }
+        }
+        let hbac = |source| Hbac::new(source, &facts, policy.host);
         Self {
-            sets: sets
-                .into_iter()
-                .flat_map(Access::sets)
-                .map(resolved)
-                .collect(),
+            hbac: under_hbac.into_iter().map(hbac).collect(),
+            sets,
             host: policy.host,
             facts,
         }
+    }
+
+    fn hbac_for(&self, person: &Person) -> Option<&Hbac<'a>> {
+        let source = self.facts.source_of(&person.permit);
+        self.hbac.iter().find(|hbac| hbac.source == source)
     }
 
     /// The sets that bind the user.
@@ -252,6 +291,7 @@ impl<'a> ResolvedRules<'a> {
                 }
             }
         }
+        causes.extend(self.hbac_for(&person).and_then(|hbac| hbac.cause(&person)));
         if person.permit.has_hidden_limits {
             for cause in &mut causes {
                 let note = "the server has stopped showing a limit of this user";

@@ -25,6 +25,9 @@ pub struct Permit {
     pub source: Option<String>,
     /// The directory's name for a user whom an override has renamed.
     pub original_name: Option<Vec<u8>>,
+    /// What HBAC rules call the user, where that is not the served name. It is empty for a user whom
+    /// no rule can name.
+    pub hbac_name: Option<Vec<u8>>,
     /// What the directory now says of a user whose record a hold or a pin keeps.
     pub is_gone: bool,
     pub has_no_shell: bool,

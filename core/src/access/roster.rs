@@ -1,5 +1,7 @@
 //! A group's members as access rules count them.
 
+use std::cmp::Ordering;
+
 use nsswarm_proto::Section;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
@@ -10,6 +12,7 @@ use crate::kinds::fields::lines;
 const SERVED: u8 = b's';
 const NAME: u8 = b'n';
 const SOURCE: u8 = b'o';
+const HBAC_KEY: u8 = b'h';
 const MEMBER: u8 = b'm';
 
 /// In a record the id is the gid or 0, and the extra bytes are lines, so that a delta can hold
@@ -23,6 +26,8 @@ pub(crate) struct Roster<'a> {
     pub is_served: bool,
     /// The name of its source, unless that is the first.
     pub source: Option<&'a str>,
+    /// The key by which HBAC rules find the group. The record has it as an alias too.
+    pub hbac_key: Option<Vec<u8>>,
     /// The users whom it holds at any depth, by their served names.
     pub members: Vec<&'a [u8]>,
 }
@@ -31,6 +36,29 @@ impl<'a> Roster<'a> {
     /// The names come first, so that they can be read without the members.
     pub(crate) fn names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
         lines(record.extra()).map_while(|line| line.strip_prefix(&[NAME]))
+    }
+
+    /// Reads the key without the members.
+    pub(crate) fn hbac_key_in(record: Record<'a>) -> Option<&'a [u8]> {
+        let mut head = lines(record.extra()).take_while(|line| line[0] != MEMBER);
+        head.find_map(|line| line.strip_prefix(&[HBAC_KEY]))
+    }
+
+    /// Whether the record has this member. The members come last and in order, so it is bisected.
+    pub(crate) fn lists(record: Record, member: &[u8]) -> bool {
+        let is_end = |&byte: &u8| byte == b'\n';
+        let mut text = record.extra();
+        while !text.is_empty() {
+            let start = text[..text.len() / 2].iter().rposition(is_end);
+            let (before, rest) = text.split_at(start.map_or(0, |end| end + 1));
+            let line = rest.split(is_end).next().unwrap_or_default();
+            text = match line.strip_prefix(&[MEMBER]).map(|name| name.cmp(member)) {
+                Some(Ordering::Equal) => return true,
+                Some(Ordering::Greater) => before,
+                Some(Ordering::Less) | None => rest.get(line.len() + 1..).unwrap_or_default(),
+            };
+        }
+        false
     }
 
     pub(crate) fn read(record: Record<'a>) -> Self {
@@ -42,6 +70,7 @@ impl<'a> Roster<'a> {
             match line {
                 [NAME, name @ ..] => roster.names.push(name),
                 [SOURCE, name @ ..] => roster.source = str::from_utf8(name).ok(),
+                [HBAC_KEY, key @ ..] => roster.hbac_key = Some(key.into()),
                 [MEMBER, name @ ..] => roster.members.push(name),
                 _ => roster.is_served |= line == [SERVED],
             }
@@ -66,10 +95,16 @@ impl<'a> Roster<'a> {
         if let Some(source) = self.source {
             add(SOURCE, source.as_bytes());
         }
+        if let Some(key) = &self.hbac_key {
+            add(HBAC_KEY, key);
+        }
         self.members.sort_unstable();
         for member in self.members {
             add(MEMBER, member);
         }
-        writer.record(Section::Rosters, record_name, self.gid.unwrap_or(0), &text);
+        let part = writer.record(Section::Rosters, record_name, self.gid.unwrap_or(0), &text);
+        if let Some(key) = &self.hbac_key {
+            writer.alias(key, part);
+        }
     }
 }

@@ -100,6 +100,11 @@ pub(crate) fn logins(
         roster.members = members.copied().collect();
         roster.write(&record_name, &mut writer);
     }
+    for section in [Section::Hbac, Section::HbacHosts] {
+        for (record, aliases) in facts.logins.records_with_aliases(section) {
+            writer.copy(section, record, &aliases);
+        }
+    }
     let rules = SharedRules {
         has_all_rosters: true,
         ..facts.rules.clone()

@@ -37,8 +37,9 @@ impl EndedLogins {
             return;
         }
         self.logins.lost = (self.logins.lost + lost).saturating_sub(gained);
-        self.logins.left += gained;
-        if lost > 0 && self.logins.lost > ALWAYS_ALLOWED {
+        self.logins.left = (self.logins.left + gained).saturating_sub(lost);
+        // Counting takes a pass over all users, so it waits until the running count looks bad.
+        if lost > 0 && self.logins.is_most() {
             self.logins.left = LoginChanges::admitted(step.after, step.policy, now);
         }
 

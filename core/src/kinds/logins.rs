@@ -47,7 +47,7 @@ pub(super) const ROSTERS: Kind = Kind {
     ..Kind::plain(Part::Section(Section::Rosters), Made::WithMembership)
 };
 
-/// In a record the name and the id are a group's, and the extra bytes are its source's name.
+/// See `access::GroupSource`.
 pub(super) const GROUP_SOURCES: Kind = Kind {
     sidecar: Some(Sidecar::Logins),
     ..Kind::plain(Part::Section(Section::GroupSources), Made::WithMembership)
@@ -84,6 +84,7 @@ fn write_permit(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut
             .later_source(user.entry.source())
             .map(String::from),
         original_name: user.raw.original_name.map(Vec::from),
+        hbac_name: super::hbac::other_name(user.entry, user.name, judge.rules).map(Vec::from),
         ..Permit::default()
     };
     if permit != Permit::default() {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use nsswarm_proto::Part;
 use nsswarm_proto::snapshot::{TooLarge, Writer};
-use nsswarm_proto::{Part, Section};
 
 use super::findings::Findings;
 use super::groups;
@@ -12,6 +12,7 @@ use super::judge::Judge;
 use super::membership::{self, Outside};
 use super::rosters;
 use super::users::{self, User};
+use crate::access::GroupSource;
 use crate::edition::Sidecar;
 use crate::entries::{Body, EntryKind, Packed};
 use crate::kinds::{self, Made};
@@ -138,14 +139,8 @@ fn write_membership<'a>(
     let logins = writer(&mut writers, Some(Sidecar::Logins), judge);
     rosters::write(groups, accounts, &mut nesting, judge, logins)?;
     for group in &accounts.groups {
-        if let Some(source) = judge.rules.later_source(group.entry.source()) {
-            logins.record(
-                Section::GroupSources,
-                group.served_name(),
-                group.id,
-                source.as_bytes(),
-            );
-        }
+        let name = group.served_name();
+        GroupSource::of_entry(group.entry, name, judge.rules).write(name, group.id, logins);
     }
     Ok(writers)
 }

@@ -11,6 +11,7 @@ use super::nesting::Nesting;
 use super::records::Accounts;
 use crate::access::Roster;
 use crate::entries::Packed;
+use crate::kinds::hbac;
 
 /// The name of the record for a group entry. The groups' own names need not be unique.
 pub(super) fn record_name(entry: Packed) -> Vec<u8> {
@@ -36,7 +37,10 @@ pub(super) fn write(
     }
     let mut wanted = BTreeMap::new();
     for (place, &entry) in entries.iter().enumerate() {
-        if served[place].is_none_or(|(_, shares_gid)| shares_gid) || nesting.is_cut_short(place) {
+        if served[place].is_none_or(|(_, shares_gid)| shares_gid)
+            || nesting.is_cut_short(place)
+            || hbac::needs_roster(entry, judge.rules)
+        {
             wanted.entry(record_name(entry)).or_insert(place);
         }
     }
@@ -62,6 +66,7 @@ pub(super) fn write(
             gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),
+            hbac_key: hbac::key_of_group(entries[place], judge.rules),
             members: members.map(|user| user.served_name()).collect(),
         };
         roster.write(&record_name, writer);

@@ -113,6 +113,7 @@ fn admitted(role: Role) -> BTreeSet<(Vec<u8>, String)> {
         for user in edition.snapshot.records(Table::Users) {
             if !blocked.contains(user.name()) && judge.refusals(user, login).is_empty() {
                 let places = judge.rules_naming(user).into_iter().chain([place.into()]);
+                let places = places.chain(judge.hbac_rules_naming(user));
                 admitted.extend(places.map(|place| (user.name().to_vec(), place)));
             }
         }

@@ -17,6 +17,9 @@ use crate::{Damaged, Key, Section, Table};
 pub const SSHD: &str = "sshd";
 /// The name of the record whose bars apply to every user. No account's name has a colon.
 pub const EVERYBODY: &[u8] = b":";
+/// The name of the record whose bars apply to each user who has no record. Where HBAC refuses most
+/// users alike, it keeps the files small.
+pub const OTHERS: &[u8] = b"::";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -49,6 +52,7 @@ pub enum Refusal {
     WrongHost,
     WrongService,
     Pinned,
+    NoHbacRule,
 }
 
 impl Refusal {
@@ -75,6 +79,7 @@ impl Refusal {
             Self::WrongHost => "the user's host values do not admit this host",
             Self::WrongService => "the user's authorizedService values do not admit this service",
             Self::Pinned => "the pinned edition refuses the user",
+            Self::NoHbacRule => "no HBAC rule admits the user on this host through this service",
         }
     }
 }
@@ -197,19 +202,22 @@ fn judge(
     };
     match (user, key) {
         (Some(user), _) => {
-            check(bars, user.name(), login)?;
+            if !check(bars, user.name(), login)? {
+                check(bars, OTHERS, login)?;
+            }
             check(bars, EVERYBODY, login)?;
             return Ok(Verdict::Admitted);
         }
         (None, Key::Name(name)) => check(bars, name, login)?,
         (None, Key::Id(uid)) => check(bars, &record_of_uid(uid), login)?,
-    }
+    };
     Ok(Verdict::Unknown)
 }
 
-fn check(bars: Snapshot, name: &[u8], login: Login) -> Result<(), Refusal> {
+/// Fails if the record with this name bars the login. Otherwise tells whether there is one.
+fn check(bars: Snapshot, name: &[u8], login: Login) -> Result<bool, Refusal> {
     let Some(record) = bars.find_in(Section::Bars.into(), Key::Name(name))? else {
-        return Ok(());
+        return Ok(false);
     };
     for bar in Bar::read_all(record.extra()) {
         let bar = bar?;
@@ -217,5 +225,5 @@ fn check(bars: Snapshot, name: &[u8], login: Login) -> Result<(), Refusal> {
             return Err(bar.refusal);
         }
     }
-    Ok(())
+    Ok(true)
 }

@@ -1,0 +1,94 @@
+//! Finds which of the groups that HBAC rules name a user is in. A primary gid does not count.
+
+use std::cell::{Cell, OnceCell, RefCell};
+
+use foldhash::HashMap;
+use nsswarm_proto::record::Record;
+use nsswarm_proto::{Key, Section, Table};
+
+use super::rulebook::GroupId;
+use crate::access::{Facts, Roster};
+
+/// Searching a roster for one name takes about as long as indexing this many of its bytes.
+const BYTES_FOR_A_SEARCH: usize = 32;
+
+/// The groups that a host's rules name.
+pub(super) struct Groups<'a> {
+    /// Those that have a roster.
+    rosters: Vec<(GroupId, Record<'a>)>,
+    /// How many more users are cheaper to search for in each roster than to look up in an index.
+    searches_left: Cell<usize>,
+    by_member: OnceCell<HashMap<&'a [u8], Vec<GroupId>>>,
+    /// What each gid that was met stands for.
+    by_gid: RefCell<HashMap<u32, Option<GroupId>>>,
+}
+
+impl<'a> Groups<'a> {
+    pub(super) fn new<'k>(
+        keys: impl Iterator<Item = (GroupId, &'k [u8])>,
+        facts: &Facts<'a>,
+    ) -> Self {
+        let logins = facts.logins.snapshot();
+        let mut rosters = Vec::new();
+        for (id, key) in keys {
+            if let Ok(Some(roster)) = logins.find_in(Section::Rosters.into(), Key::Name(key)) {
+                rosters.push((id, roster));
+            }
+        }
+        let bytes: usize = rosters.iter().map(|(_, it)| it.extra().len()).sum();
+        Self {
+            searches_left: Cell::new(bytes / BYTES_FOR_A_SEARCH / rosters.len().max(1) + 1),
+            rosters,
+            by_member: OnceCell::new(),
+            by_gid: RefCell::default(),
+        }
+    }
+
+    /// The groups of the user with this served name. `find` gives the group that has a `group_key`.
+    pub(super) fn of(
+        &self,
+        user: &[u8],
+        facts: &Facts<'a>,
+        find: impl Fn(&[u8]) -> Option<GroupId>,
+    ) -> Vec<GroupId> {
+        let mut groups = self.by_roster(user);
+        let list = facts.snapshot.named(Table::Members, user);
+        let mut by_gid = self.by_gid.borrow_mut();
+        for gid in list.iter().flat_map(Record::gids) {
+            let group = by_gid.entry(gid).or_insert_with(|| {
+                let group = facts.snapshot.find(Table::Groups, Key::Id(gid))?;
+                find(&key_without_roster(group, facts)?)
+            });
+            groups.extend(*group);
+        }
+        groups
+    }
+
+    fn by_roster(&self, user: &[u8]) -> Vec<GroupId> {
+        if let Some(left) = self.searches_left.get().checked_sub(1) {
+            self.searches_left.set(left);
+            let own = self.rosters.iter().filter(|it| Roster::lists(it.1, user));
+            return own.map(|&(id, _)| id).collect();
+        }
+        let by_member = self.by_member.get_or_init(|| {
+            let mut by_member: HashMap<_, Vec<_>> = HashMap::default();
+            for &(id, roster) in &self.rosters {
+                for member in Roster::read(roster).members {
+                    by_member.entry(member).or_default().push(id);
+                }
+            }
+            by_member
+        });
+        by_member.get(user).cloned().unwrap_or_default()
+    }
+}
+
+/// The `group_key` of a served group, if the holders of its gid are exactly its members.
+pub(super) fn key_without_roster(group: Record, facts: &Facts) -> Option<Vec<u8>> {
+    if facts.rules.has_all_rosters {
+        return None;
+    }
+    let key = facts.hbac_key(group)?;
+    let roster = facts.logins.named(Section::Rosters, &key);
+    roster.is_none().then_some(key)
+}
