@@ -108,3 +108,44 @@ pub fn date(seconds: u64) -> String {
     }
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
 }
+
+/// Reads a generalized time as seconds since 1970: `YYYYmmddHH`, optional minutes, seconds and a
+/// fraction, which is dropped, and then `Z` or an offset such as `+0100`.
+pub fn generalized_time(value: &[u8]) -> Option<i64> {
+    let text = str::from_utf8(value).ok()?;
+    let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
+    let digits = local.split(['.', ',']).next()?;
+    if !matches!(digits.len(), 10 | 12 | 14) || !is_digits(digits) {
+        return None;
+    }
+    if digits < "1970" {
+        return Some(0);
+    }
+    // Each entry of a sync passes through here, so this allocates nothing.
+    let mut text = *b"0000-00-00T00:00:00Z";
+    let blanks = text.iter_mut().filter(|place| **place == b'0');
+    for (blank, digit) in blanks.zip(digits.bytes()) {
+        *blank = digit;
+    }
+    let time = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?;
+    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
+    Some(i64::try_from(seconds).ok()? - offset(zone)?)
+}
+
+/// How many seconds a time zone is ahead of UTC.
+fn offset(zone: &str) -> Option<i64> {
+    let (sign, digits) = zone.split_at(1);
+    if sign == "Z" {
+        return Some(0);
+    }
+    if !matches!(digits.len(), 2 | 4) || !is_digits(digits) {
+        return None;
+    }
+    let number: i64 = format!("{digits:0<4}").parse().ok()?;
+    let seconds = number / 100 * 3600 + number % 100 * 60;
+    Some(if sign == "-" { -seconds } else { seconds })
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}

@@ -48,7 +48,7 @@ pub mod two_threads;
 pub use self::account_key::AccountKey;
 pub use self::blocks::{Block, Blocks, Renamed};
 pub use self::change::{Change, Changes, Subject};
-pub use self::clock::{CLOCK_TOLERANCE, Moment, Uptime, date, unix_seconds};
+pub use self::clock::{CLOCK_TOLERANCE, Moment, Uptime, date, generalized_time, unix_seconds};
 pub use self::delta::{Delta, PayloadDelta, Trail};
 pub use self::edition::{Edition, EditionId, Sidecar, Sidecars, shared_payloads};
 pub use self::failure::{Failure, Fault};

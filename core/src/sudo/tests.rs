@@ -1,0 +1,143 @@
+//! From entries to the text of the file. The lab's suite `sudo` puts such files to real sudo.
+
+mod accounts;
+mod rules;
+
+use super::*;
+use crate::config::Config;
+use crate::entries::{Body, Entries, Entry, Group, Netgroup, Object, ObjectClass, User};
+use crate::tables::{self, Rules};
+
+/// 2030-01-01.
+const NOW: u64 = 1_893_456_000;
+const SOURCE: &str =
+    "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\nnesting = 0\n[sudo]\n";
+/// One entry to a line, as `entries` reads them.
+const PEOPLE: &str = "user ana 5001 100\nuser bob 5002 100\nuser cy 5003 7001\n\
+    group staff 7001 ana\ngroup inner - bob\ngroup outer 7002 inner\n";
+
+fn dn(name: &str, is_user: bool) -> String {
+    match is_user {
+        true => format!("uid={name},cn=users,cn=accounts,o=x"),
+        false => format!("cn={name},cn=groups,cn=accounts,o=x"),
+    }
+}
+
+/// Each line is `user NAME UID GID [ORIGINAL]`, `group NAME GID MEMBER…`, `netgroup NAME MEMBERS`,
+/// or a class and a name, and then `|attribute=value` for each value. A role is for all hosts unless
+/// it names some. `~` in a value is a line feed.
+fn entries(text: &str) -> Entries {
+    let mut entries = Entries::default();
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let line = line.replace('~', "\n");
+        let mut parts = line.split('|');
+        let words = Vec::from_iter(parts.next().unwrap().split(' '));
+        let name = words[1].as_bytes();
+        let members = words[2..].join(" ");
+        let member_dns = Vec::from_iter(
+            words
+                .iter()
+                .skip(3)
+                .flat_map(|it| [dn(it, true), dn(it, false)]),
+        );
+        let mut key = words[1].to_owned();
+        let body = match words[0] {
+            "user" => {
+                key = dn(words[1], true);
+                Body::User(User {
+                    name,
+                    uid: words[2].as_bytes(),
+                    gid: words[3].as_bytes(),
+                    aliases: words[4..].iter().map(|it| it.as_bytes()).collect(),
+                    original_name: words.get(4).map(|it| it.as_bytes()),
+                    ..User::default()
+                })
+            }
+            "group" => {
+                key = dn(words[1], false);
+                Body::Group(Group {
+                    name,
+                    gid: (words[2] != "-").then_some(words[2].as_bytes()),
+                    member_dns: member_dns.iter().map(String::as_bytes).collect(),
+                    ..Group::default()
+                })
+            }
+            "netgroup" => Body::Netgroup(Netgroup {
+                name,
+                members: members.as_bytes(),
+            }),
+            class => Body::Object(object(class, name, parts)),
+        };
+        entries.push(&Entry {
+            normalised_dn: key.as_bytes(),
+            ..Entry::keyed(key.as_bytes(), body)
+        });
+    }
+    entries
+}
+
+fn object<'a>(class: &str, name: &'a [u8], values: impl Iterator<Item = &'a str>) -> Object<'a> {
+    let mut attributes = BTreeMap::from([("cn", vec![name])]);
+    for value in values {
+        let (attribute, value) = value.split_once('=').unwrap();
+        attributes
+            .entry(attribute)
+            .or_default()
+            .push(value.as_bytes());
+    }
+    let (class, attribute, value) = match class {
+        "role" if name == b"defaults" => (ObjectClass::SudoRole, "cn", name),
+        "role" => (ObjectClass::SudoRole, "sudoHost", &b"ALL"[..]),
+        "rule" => (ObjectClass::SudoRule, "ipaEnabledFlag", &b"TRUE"[..]),
+        "host" => (ObjectClass::Host, "fqdn", name),
+        "hostgroup" => (ObjectClass::HostGroup, "cn", name),
+        "command" => (ObjectClass::SudoCommand, "cn", name),
+        _ => (ObjectClass::SudoCommandGroup, "cn", name),
+    };
+    attributes.entry(attribute).or_insert(vec![value]);
+    let attributes = attributes.into_iter().collect();
+    Object { class, attributes }
+}
+
+fn edition_with(settings: &str, text: &str) -> Edition {
+    let config = Config::parse(&format!("{SOURCE}{settings}")).unwrap();
+    tables::build(&entries(text), &Rules::of(&config))
+        .unwrap()
+        .edition
+}
+
+fn edition(rules: &str) -> Edition {
+    edition_with("", &format!("{PEOPLE}{rules}"))
+}
+
+/// The file of the host `n1.example.org`, whose `Node` is as `change` leaves it.
+fn render_with<'a>(edition: &Edition, change: impl FnOnce(&mut Node<'a>)) -> Sudoers {
+    let mut node = Node {
+        host: Box::leak(Box::new(Host::named("n1.example.org"))),
+        nis_domain: None,
+        blocks: Box::leak(Box::default()),
+        local_users: &[],
+        local_groups: &[],
+        now: NOW,
+    };
+    change(&mut node);
+    sudoers(edition, &node)
+}
+
+fn render(edition: &Edition) -> Sudoers {
+    render_with(edition, |_| {})
+}
+
+/// The lines that are no comments.
+fn lines(sudoers: &Sudoers) -> Vec<&str> {
+    sudoers
+        .text
+        .lines()
+        .filter(|line| !line.starts_with("# "))
+        .collect()
+}
+
+#[track_caller]
+fn assert_lines(rules: &str, expected: &[&str]) {
+    assert_eq!(lines(&render(&edition(rules))), expected, "{rules}");
+}
