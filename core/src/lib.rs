@@ -57,13 +57,17 @@ pub use self::fetched::{
 };
 pub use self::fingerprint::Fingerprint;
 pub use self::follower::{BundleInfo, HeldBundle};
+pub use self::merge::{Merge, Reserved};
 pub use self::packed::SourceId;
 pub use self::payload::{Base, LEAST_FOLD_SIZE, Payload, PayloadId, checksum, fold_size};
-pub use self::pipeline::{LoginFacts, Pipeline, Progress, SourceStatus, StoredSource};
+pub use self::pipeline::{
+    LoginFacts, Pipeline, Progress, SourceStatus, StoredSource, stored_places,
+};
 pub use self::provenance::Provenance;
 pub use self::replica::{Replica, ReplicaDelta};
 pub use self::report::{
     BlockReport, Detection, Health, MOST_SKIPPED_LISTED, Report, Role, ServerState, Skipped,
+    SourceReport,
 };
 pub use self::revision::{LineId, Revision, milliseconds};
 pub use self::schedule::{Job, Schedule};

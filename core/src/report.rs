@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::blocks::Block;
 use crate::change::Changes;
 use crate::clock::{CLOCK_TOLERANCE, date, unix_seconds};
+use crate::config::SITE_SOURCE;
 use crate::kinds::Counts;
 use crate::payload::Payload;
 use crate::text::printable;
@@ -65,6 +66,8 @@ pub struct Report {
     pub found_by: Option<Detection>,
     /// Referrals that the last full fetch met and did not follow.
     pub referrals: u64,
+    /// Each directory, and the cluster's own accounts if there are any. A bundle node has none.
+    pub sources: Vec<SourceReport>,
     /// Trouble that does not touch the answers: a reload that failed, for one.
     pub warnings: Vec<String>,
     pub skipped_count: usize,
@@ -95,6 +98,27 @@ pub enum Role {
     /// It asks the directory, for itself alone.
     #[default]
     Direct,
+}
+
+/// One source. The fields mean what those of `Report` do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceReport {
+    pub name: String,
+    pub health: Health,
+    /// How many of the served users are its own.
+    pub users: usize,
+    pub last_success: Option<f64>,
+    pub age_seconds: Option<u64>,
+    pub last_full_fetch: Option<f64>,
+    pub last_error: Option<String>,
+    pub guard_holding: bool,
+    /// Whether its accounts are served. If not, it waits for its first fetch, or for that of an
+    /// earlier source.
+    pub served: bool,
+    pub server: Option<String>,
+    pub servers: Vec<ServerState>,
+    pub found_by: Option<Detection>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -170,14 +194,26 @@ pub struct Detection {
     pub advice: Option<String>,
 }
 
+/// The time since `checked`, which is in seconds since 1970. `None` if that lies in the future.
+fn age(checked: f64, now: SystemTime) -> Option<Duration> {
+    let age = unix_seconds(now) - checked;
+    if age < -CLOCK_TOLERANCE.as_secs_f64() {
+        return None;
+    }
+    Some(Duration::try_from_secs_f64(age).unwrap_or_default())
+}
+
 impl Report {
     /// The data's age at `now`. `None` if it is unknown, or the last check lies in the future.
     pub fn age(&self, now: SystemTime) -> Option<Duration> {
-        let age = unix_seconds(now) - self.last_success?;
-        if age < -CLOCK_TOLERANCE.as_secs_f64() {
-            return None;
-        }
-        Some(Duration::try_from_secs_f64(age).unwrap_or_default())
+        age(self.last_success?, now)
+    }
+
+    /// Whether some sources are served, and the first fetch of the next has not ended yet.
+    pub fn awaits_a_source(&self) -> bool {
+        let first_missing = self.sources.iter().find(|source| !source.served);
+        self.sources.iter().any(|source| source.served)
+            && first_missing.is_some_and(|source| source.last_error.is_none())
     }
 
     /// Data of unknown age counts as stale.
@@ -200,6 +236,18 @@ impl Report {
     /// Fills in the fields that depend on the time.
     pub fn as_of(mut self, now: SystemTime) -> Self {
         self.age_seconds = self.age(now).map(|age| age.as_secs());
+        for source in &mut self.sources {
+            let age = source.last_success.and_then(|checked| age(checked, now));
+            source.age_seconds = age.map(|age| age.as_secs());
+            // The cluster's own files are watched, and do not age.
+            let is_stale = source.name != SITE_SOURCE
+                && age.is_none_or(|age| age.as_secs_f64() > self.stale_after_seconds);
+            source.health = match source.served {
+                false => Health::NoData,
+                true if source.last_error.is_some() || is_stale => Health::Degraded,
+                true => Health::Healthy,
+            };
+        }
         let logins_have_ended = self.logins_end.is_some_and(|end| unix_seconds(now) >= end);
         if logins_have_ended && self.last_error.is_none() {
             let reason = Refusal::TooOld.reason();

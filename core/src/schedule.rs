@@ -188,6 +188,12 @@ impl Schedule {
         self.timer(job).setbacks += 1;
     }
 
+    /// The job has failed, and a watcher will tell when the cause may be gone. Its notification is
+    /// not held back as after other failures.
+    pub fn failed_until_notified(&mut self, job: Job, now: Instant) {
+        self.timer(job).due = now + LONGEST_BACK_OFF.min(self.interval);
+    }
+
     /// Somebody wants an account that only the source can confirm, so find out early whether it is
     /// back.
     pub fn nudge(&mut self, now: Instant) {

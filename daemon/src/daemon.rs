@@ -234,7 +234,10 @@ async fn keep_socket(mut listener: Listener, shared: Arc<Shared>, reloads: socke
 async fn tell_systemd(shared: Arc<Shared>) {
     let mut reports = shared.report.subscribe();
     let decode = |report: &[u8]| serde_json::from_slice::<Report>(report).unwrap_or_default();
-    let has_data = reports.wait_for(|report| decode(report).snapshot_id.is_some());
+    let has_data = reports.wait_for(|report| {
+        let report = decode(report);
+        report.snapshot_id.is_some() && !report.awaits_a_source()
+    });
     let _ = timeout(READY_WITHOUT_DATA_AFTER, has_data).await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     let report = decode(&reports.borrow());

@@ -9,9 +9,10 @@ use metrics::{
     Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
-use nsswarm_core::{Report, Role};
+use nsswarm_core::{Report, Role, SourceReport};
 
 const REFRESHES: &str = "nsswarm_refreshes_total";
+const SOURCE_REFRESHES: &str = "nsswarm_source_refreshes_total";
 const REFRESH_DURATION: &str = "nsswarm_refresh_duration_seconds";
 const REQUEST_DURATION: &str = "nsswarm_socket_request_duration_seconds";
 const MISSES: &str = "nsswarm_misses_total";
@@ -65,6 +66,7 @@ pub(crate) fn install() -> anyhow::Result<()> {
         counter!(name).increment(0);
     }
     describe_counter!(REFRESHES, "Full fetches and checks for changes, by result.");
+    describe_counter!(SOURCE_REFRESHES, "The same for each source.");
     let help = "Time from asking the source to publishing its answer.";
     describe_histogram!(REFRESH_DURATION, help);
     for kind in ["full", "check"] {
@@ -142,6 +144,12 @@ pub(crate) fn show(report: &Report) {
         "nsswarm_follows_head" = report.role == Role::Node,
             "1 on a bundle node.";
     }
+    for (name, help, value) in OF_SOURCE {
+        describe_gauge!(name, help);
+        for source in &report.sources {
+            gauge!(name, "source" => source.name.clone()).set(value(source));
+        }
+    }
     describe_gauge!("nsswarm_entries", "Entries being served.");
     for (counter, count) in report.counts.iter() {
         gauge!("nsswarm_entries", "table" => counter).set(count as f64);
@@ -152,6 +160,35 @@ pub(crate) fn show(report: &Report) {
         gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::from(server.up));
     }
 }
+
+/// The gauges of each source: the name, the help, and the value.
+const OF_SOURCE: [(&str, &str, fn(&SourceReport) -> f64); 5] = [
+    (
+        "nsswarm_source_served",
+        "0 while this source waits for its first fetch, or for an earlier source's.",
+        |it| it.served.into(),
+    ),
+    (
+        "nsswarm_source_degraded",
+        "1 if this source's last sync failed or was not taken whole.",
+        |it| it.last_error.is_some().into(),
+    ),
+    (
+        "nsswarm_source_guard_holding",
+        "1 while this source's guard holds.",
+        |it| it.guard_holding.into(),
+    ),
+    (
+        "nsswarm_source_users",
+        "The served users who are this source's.",
+        |it| it.users as f64,
+    ),
+    (
+        "nsswarm_source_last_success_timestamp_seconds",
+        "When this source's data was last known to be current.",
+        |it| it.last_success.unwrap_or(0.0),
+    ),
+];
 
 /// How long after the time in its manifest a node took a bundle.
 pub(crate) fn bundle_lag(lag: Duration) {
@@ -169,8 +206,15 @@ pub(crate) fn wiring(nsswitch_is_wrong: bool, pam_is_wrong: bool) {
 }
 
 /// A series cannot be removed, and NaN matches no alert.
-pub(crate) fn forget_server(name: &str) {
-    gauge!("nsswarm_server_up", "server" => name.to_owned()).set(f64::NAN);
+pub(crate) fn forget_sources(last: &Report) {
+    for server in &last.servers {
+        gauge!("nsswarm_server_up", "server" => server.name.clone()).set(f64::NAN);
+    }
+    for (name, ..) in OF_SOURCE {
+        for source in &last.sources {
+            gauge!(name, "source" => source.name.clone()).set(f64::NAN);
+        }
+    }
 }
 
 pub(crate) fn request(kind: RequestKind, took: Duration) {
@@ -184,7 +228,9 @@ pub(crate) fn request(kind: RequestKind, took: Duration) {
     }
 }
 
-pub(crate) fn refresh(kind: &'static str, result: &'static str, took: Duration) {
+pub(crate) fn refresh(source: &str, kind: &'static str, result: &'static str, took: Duration) {
+    counter!(SOURCE_REFRESHES, "source" => source.to_owned(), "kind" => kind, "result" => result)
+        .increment(1);
     counter!(REFRESHES, "kind" => kind, "result" => result).increment(1);
     histogram!(REFRESH_DURATION, "kind" => kind).record(took);
     if let Some(recorder) = RECORDER.get() {

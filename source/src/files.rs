@@ -4,7 +4,7 @@
 mod parse;
 mod precedence;
 mod split;
-mod watch;
+pub(crate) mod watch;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -111,9 +111,15 @@ impl Server for Files {
     }
 
     async fn watch(&self, notifier: &Notifier) -> Failure {
-        let Err(failure) = watch::listen(&self.folder, notifier).await;
+        let Err(failure) = watch::listen(&self.folder, is_read, notifier).await;
         failure
     }
+}
+
+/// Whether the source may read a file of this name.
+fn is_read(name: &[u8]) -> bool {
+    matches!(name, b"passwd" | b"group" | b"shadow" | b"netgroup")
+        || automount::has_usual_name(name)
 }
 
 /// The names of the files to read, of which some may be absent.

@@ -12,6 +12,7 @@ mod lines;
 pub mod net;
 pub mod nis;
 pub mod notifier;
+pub mod site;
 mod timestamps;
 
 use std::sync::Arc;
@@ -60,7 +61,7 @@ pub fn open(source: &SourceConfig, config: &Config) -> anyhow::Result<Vec<Arc<dy
         Source::Ldap(settings) => ldap::servers(settings, &wanted, source, config),
         Source::Nis(settings) => nis::servers(settings, &wanted),
         Source::Files(settings) => Ok(files::servers(settings, &wanted)),
-        Source::Site => Ok(Vec::new()),
+        Source::Site => Ok(site::servers(config)),
         Source::Bundle(_) => bail!("a bundle node has mirrors, and no source"),
     }
 }

@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use nsswarm_core::config::{Config, Ldap, Source, SourceConfig};
+use nsswarm_core::config::{Config, Ldap, SITE_FOLDER, Source, SourceConfig};
 use nsswarm_core::{AccountKey, Failure};
 use nsswarm_source::net::ldap::Endpoint;
 use nsswarm_source::net::tcp;
 use nsswarm_source::{self as source, Known};
+use std::path::Path;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 
@@ -25,7 +26,9 @@ pub(crate) fn examine(check: &mut Check, config: &Config, mirrors: ProbeMirrors)
             return check.fail(fault, "raise the limit on open files");
         }
     };
-    for source in &config.sources {
+    let is_used =
+        |source: &&SourceConfig| source.kind != Source::Site || Path::new(SITE_FOLDER).exists();
+    for source in config.sources.iter().filter(is_used) {
         runtime.block_on(probe(check, source, config, mirrors));
     }
     // A name lookup may still be under way.

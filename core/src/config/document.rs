@@ -2,6 +2,8 @@
 //!
 //! No message quotes a line, since a password may have been pasted there.
 
+use std::rc::Rc;
+
 use anyhow::{anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,19 +13,29 @@ use toml::de::{DeString, DeTable, DeValue, Error};
 
 use super::Invalid;
 
+/// In an example, the key that stands for any name, as in `[users.NAME]`.
+pub(super) const ANY_NAME: &str = "NAME";
+
 /// A key and its value.
 type Pair<'a> = (Spanned<DeString<'a>>, Spanned<DeValue<'a>>);
 
 #[derive(Clone)]
 pub(super) struct Document<'a> {
     text: &'a str,
+    /// The offset of each line feed.
+    line_ends: Rc<[usize]>,
     root: Spanned<DeTable<'a>>,
 }
 
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> anyhow::Result<Self> {
         let root = DeTable::parse(text).map_err(|error| syntax_error(text, &error))?;
-        Ok(Self { text, root })
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Ok(Self {
+            text,
+            line_ends,
+            root,
+        })
     }
 
     /// Takes a key out of the table at `path`, and gives a document that has only that key.
@@ -42,6 +54,7 @@ impl<'a> Document<'a> {
     fn of_keys(&self, keys: impl IntoIterator<Item = Pair<'a>>) -> Self {
         Self {
             text: self.text,
+            line_ends: Rc::clone(&self.line_ends),
             root: Spanned::new(self.root.span(), keys.into_iter().collect()),
         }
     }
@@ -102,7 +115,13 @@ impl<'a> Document<'a> {
 
     /// Blames the key's line, or its table's if the key is absent.
     pub(super) fn locate(&self, invalid: Invalid) -> anyhow::Error {
-        let (line, _) = self.find(&Vec::from_iter(invalid.key.split('.')));
+        let key = invalid.key.clone();
+        self.locate_at(&Vec::from_iter(key.split('.')), invalid)
+    }
+
+    /// The same for a key at `path`, whose names may hold dots.
+    pub(super) fn locate_at(&self, path: &[&str], invalid: Invalid) -> anyhow::Error {
+        let (line, _) = self.find(path);
         anyhow!("line {line}: {} {}", invalid.key, invalid.complaint)
     }
 
@@ -116,7 +135,7 @@ impl<'a> Document<'a> {
         let line = line_at(self.text, error.inner().span().unwrap_or_default().start);
         let message = error.inner().message().trim_end();
         let key = path.last().unwrap_or(&"");
-        let expected = path.iter().fold(example, |table, key| &table[key]);
+        let expected = path.iter().fold(example, |table, key| within(table, key));
         match (expected, self.find(&path).1) {
             (Value::Array(_), Some(value)) if !value.is_array() => {
                 let cure = r#"write a list in brackets, as in ["a", "b"]"#;
@@ -139,7 +158,7 @@ impl<'a> Document<'a> {
         if !homes.is_empty() {
             return anyhow!("line {line}: `{key}` belongs under [{homes}]; move it there");
         }
-        let table = table.iter().fold(example, |table, key| &table[key]);
+        let table = table.iter().fold(example, |table, key| within(table, key));
         let known = table.as_object().into_iter().flat_map(|table| table.keys());
         let likeness = |known: &str| strsim::jaro_winkler(&key.to_ascii_lowercase(), known);
         match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
@@ -159,7 +178,11 @@ impl<'a> Document<'a> {
             else {
                 return (found.0, None);
             };
-            found = (line_at(self.text, key.span().start), Some(value.get_ref()));
+            let line = self
+                .line_ends
+                .partition_point(|&end| end < key.span().start)
+                + 1;
+            found = (line, Some(value.get_ref()));
             table = value.get_ref().as_table();
         }
         found
@@ -175,6 +198,11 @@ pub(super) fn text_of(bytes: &[u8]) -> anyhow::Result<String> {
         bail!("line {line}: is not UTF-8; save the file as UTF-8, or convert it with iconv");
     }
     Ok(text)
+}
+
+/// What an example has under this key.
+fn within<'e>(table: &'e Value, key: &str) -> &'e Value {
+    table.get(ANY_NAME).unwrap_or(&table[key])
 }
 
 fn syntax_error(text: &str, error: &Error) -> anyhow::Error {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::document::Document;
 use super::values::{Invalid, require};
-use super::{Access, Config, DEFAULT_SOURCE, Source, SourceConfig, invalid};
+use super::{Access, Config, DEFAULT_SOURCE, SITE_SOURCE, Source, SourceConfig, invalid};
 use crate::packed::SourceId;
 
 /// Every optional table with its required keys. The `Config` that this gives shows which keys
@@ -28,7 +28,10 @@ const EVERY_SOURCE: &str = r#"
 const OWN_TABLES: [(&str, &[&str]); 3] = [
     ("accounts", &[]),
     ("access", &["scope", "node_name", "max_age"]),
-    ("refresh", &["on_miss", "miss_timeout", "negative_ttl"]),
+    (
+        "refresh",
+        &["stale_after", "on_miss", "miss_timeout", "negative_ttl"],
+    ),
 ];
 
 /// The keys that every kind of source has.
@@ -207,7 +210,8 @@ fn check_among(sources: &[SourceConfig], place: usize) -> Result<(), Invalid> {
     let cure = r#"is "bundle", which stands alone; give the other sources to its head"#;
     require(!is_bundle || sources.len() == 1, "source.kind", cure)?;
     for name in &source.members_from {
-        let is_other = *name != source.name && sources.iter().any(|it| it.name == *name);
+        let is_other = *name == SITE_SOURCE
+            || (*name != source.name && sources.iter().any(|it| it.name == *name));
         let cure = format!("holds {name:?}, which is no other source's name; correct it");
         require(is_other, "source.members_from", &cure)?;
     }

@@ -6,6 +6,7 @@ mod document;
 mod file;
 pub mod ldap;
 mod search_scope;
+pub mod site;
 mod source;
 mod subids;
 mod sudo;
@@ -28,6 +29,7 @@ pub use self::subids::Subids;
 pub use self::sudo::Sudo;
 use self::values::{Invalid, invalid, require};
 use crate::fingerprint::Fingerprint;
+use crate::packed::SourceId;
 use crate::report::Role;
 
 pub const DEFAULT_PATH: &str = "/etc/nsswarm/config.toml";
@@ -186,6 +188,14 @@ impl Config {
     /// The sources that the file names.
     pub fn directories(&self) -> impl Iterator<Item = &SourceConfig> {
         self.sources.iter().filter(|it| it.kind != Source::Site)
+    }
+
+    /// A message about a source. It names the source if there are several directories.
+    pub fn about(&self, source: SourceId, message: &str) -> String {
+        match self.directories().count() {
+            0 | 1 => message.into(),
+            _ => format!("source {}: {message}", self.sources[source.0].name),
+        }
     }
 
     /// Whether the node asks a source for change notifications. Each node that does holds a

@@ -35,7 +35,10 @@ use crate::clock::{Moment, Uptime};
 use crate::config::{Access, Refresh};
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
+use crate::entries::EntryKind;
 use crate::kinds::Counts;
+use crate::merge::Reserved;
+use crate::packed::SourceId;
 use crate::report::Skipped;
 
 /// `nsswarm status` lists this many of the changes that wait.
@@ -81,6 +84,8 @@ pub struct Held {
 pub struct Step<'a> {
     /// The name of the source whose guard judges it.
     pub source: &'a str,
+    /// The part of the counts that is due to the other sources.
+    pub others: &'a Counts,
     pub before: &'a Edition,
     pub after: &'a Edition,
     pub delta: &'a Delta,
@@ -94,6 +99,8 @@ pub struct Step<'a> {
 /// settings, or a head's guard has judged it.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
+    /// The source whose guard is to judge it.
+    pub source: SourceId,
     /// An admin has accepted the directory as it is, or there is nothing to measure it against.
     pub is_forced: bool,
     /// Whether the whole directory was read.
@@ -121,7 +128,28 @@ pub struct Guard {
     last_tick: Uptime,
 }
 
+impl Step<'_> {
+    /// The source's own part of the counts after the step.
+    fn counts_after(&self) -> Counts {
+        self.after.counts.beyond(self.others)
+    }
+}
+
 impl Held {
+    /// The users and groups whose names or ids the source no longer claims itself.
+    pub fn reserved(&self) -> Reserved {
+        let mut reserved = Reserved::default();
+        for (kind, entry_kind) in [
+            (NameKind::Users, EntryKind::User),
+            (NameKind::Groups, EntryKind::Group),
+        ] {
+            for (name, held) in &self.names.of(kind).records {
+                reserved.add(entry_kind, name, held.record().id());
+            }
+        }
+        reserved
+    }
+
     pub fn is_empty(&self) -> bool {
         self.names.is_empty() && self.limits.is_empty()
     }
@@ -199,14 +227,16 @@ impl Guard {
             Some(evidence) if evidence.is_forced => {
                 held = Arc::default();
                 self.state.ended_logins = EndedLogins::default();
-                self.accept(step.after);
+                self.accept(step);
             }
             Some(evidence)
                 if is_change || self.wants_full_sync() || !evidence.refreshed.is_empty() =>
             {
                 self.judge(step, evidence, Arc::make_mut(&mut held), settings, seconds);
             }
-            None if is_change && held.is_empty() => self.state.peak = Peak::at(&step.after.counts),
+            None if is_change && held.is_empty() => {
+                self.state.peak = Peak::at(&step.counts_after())
+            }
             None if is_change => self.release(step, Arc::make_mut(&mut held), settings),
             _ => {}
         }
@@ -228,7 +258,7 @@ impl Guard {
                 .is_some_and(|longest| hold.held_for >= longest)
         {
             Arc::make_mut(&mut held).names = Names::default();
-            self.accept(step.after);
+            self.accept(step);
         }
         if !held.is_empty() {
             if is_change || held != self.held {
@@ -241,9 +271,9 @@ impl Guard {
         logins
     }
 
-    /// Begins to count anew from this edition.
-    fn accept(&mut self, edition: &Edition) {
-        self.state.peak = Peak::at(&edition.counts);
+    /// Begins to count anew from the end of this step.
+    fn accept(&mut self, step: &Step) {
+        self.state.peak = Peak::at(&step.counts_after());
         self.alterations = Alterations::from([0, 0]);
     }
 
@@ -255,7 +285,9 @@ impl Guard {
         settings: &Refresh,
         now: u64,
     ) {
-        self.state.peak.raise(&step.before.counts);
+        self.state
+            .peak
+            .raise(&step.before.counts.beyond(step.others));
         let losses = Losses::of(step, evidence, &held.names, now);
         self.state.peak.excuse(&losses);
         // A held user who is now deleted or replaced must not pass their name on.
@@ -277,7 +309,7 @@ impl Guard {
         }
         self.release(step, held, settings);
 
-        let served = |held: &Held| step.after.counts.plus(&held.names.counts());
+        let served = |held: &Held| step.counts_after().plus(&held.names.counts());
         let exceeded = self.exceeded(&served(held), &lost, settings);
         let candidates = lost.clone();
         lost.retain(exceeded);
@@ -319,7 +351,7 @@ impl Guard {
         }
         let candidates = held.names.clone();
         held.names.release_restored(step.after);
-        let exceeded = self.exceeded(&step.after.counts, &held.names, settings);
+        let exceeded = self.exceeded(&step.counts_after(), &held.names, settings);
         held.names.retain(exceeded);
         for alterations in &mut self.alterations {
             alterations.note(&candidates, &held.names, step.after);
@@ -352,7 +384,7 @@ impl Guard {
             let shrinking = self
                 .state
                 .peak
-                .objection(&step.after.counts, settings.max_shrink_percent);
+                .objection(&step.counts_after(), settings.max_shrink_percent);
             let objection = shrinking.or_else(|| self.mass_change(&held.names, settings));
             let objection = objection.unwrap_or("too much would be lost".into());
             causes.push(format!(
@@ -389,22 +421,43 @@ impl Guard {
 
 /// Why `next` cannot be the directory, short of a notice of each deletion: it has no users, or
 /// under a tenth of those of `latest`, leavers aside. Then nothing at all is taken from it.
-pub fn implausible(latest: Option<&Edition>, next: &Edition, now: Moment) -> Option<String> {
-    let users = next.counts.users();
-    let fault = match latest {
-        _ if users == 0 => "the source has no users to serve".into(),
-        Some(latest)
-            if users * 10 < latest.counts.users() && users * 10 < active_users(latest, now) =>
-        {
-            let before = latest.counts.users();
-            format!(
-                "users would shrink from {before} to {users}, which is under a tenth, so the old data stays"
-            )
-        }
-        _ => return None,
-    };
+/// `own_users` of each are the cluster's own, and do not count.
+pub fn implausible(
+    latest: Option<&Edition>,
+    next: &Edition,
+    own_users: usize,
+    now: Moment,
+) -> Option<String> {
+    let of_directory = |users: usize| users.saturating_sub(own_users);
+    let users = of_directory(next.counts.users());
+    let before = latest.map_or(0, |latest| of_directory(latest.counts.users()));
+    let fault = collapse(before, users)?;
+    if users > 0 && users * 10 >= of_directory(active_users(latest?, now)) {
+        return None;
+    }
     let skipped = newly_skipped(latest.map_or(&[], |latest| &latest.skipped), next);
     Some(format!("{fault}; {CURE}{skipped}"))
+}
+
+/// As `implausible`, for one of several directories, by the users that it would give by itself.
+pub(crate) fn implausible_by_itself(
+    before: usize,
+    after: usize,
+    may_have_none: bool,
+    is_vouched_for: bool,
+) -> Option<String> {
+    let believed = if is_vouched_for { 0 } else { before };
+    let fault = collapse(believed, after).filter(|_| before > 0 || !may_have_none)?;
+    Some(format!("{fault}; {CURE}"))
+}
+
+fn collapse(before: usize, after: usize) -> Option<String> {
+    if after == 0 {
+        return Some("the source has no users to serve".into());
+    }
+    (after * 10 < before).then(|| {
+        format!("users would shrink from {before} to {after}, which is under a tenth, so the old data stays")
+    })
 }
 
 fn active_users(edition: &Edition, now: Moment) -> usize {

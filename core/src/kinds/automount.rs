@@ -14,6 +14,7 @@ use crate::automount::{self, DIRECT, Line};
 use crate::change::Subject;
 use crate::edition::Sidecar;
 use crate::entries::{Body, EntryKind, Packed};
+use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
@@ -32,7 +33,7 @@ pub(super) const KIND: Kind = Kind {
 /// A line that passed the checks on its own key and value.
 struct Candidate<'a> {
     entry: Packed<'a>,
-    rank: u32,
+    rank: (SourceId, u32),
     line: Line,
 }
 
@@ -46,7 +47,7 @@ fn write(entries: &[Packed], _judge: &Judge, writer: &mut Writer, findings: &mut
         match Line::parse(raw.map, raw.key, raw.value) {
             Ok(line) => maps.entry(raw.map).or_default().push(Candidate {
                 entry,
-                rank: decoded.rank,
+                rank: (entry.source(), decoded.rank),
                 line,
             }),
             Err(reason) => findings.report(entry, reason),

@@ -102,6 +102,13 @@ impl Counts {
         Self(array::from_fn(|place| self.0[place] - other.0[place]))
     }
 
+    /// As `minus`, with no count below zero.
+    pub(crate) fn beyond(&self, other: &Self) -> Self {
+        Self(array::from_fn(|place| {
+            self.0[place].saturating_sub(other.0[place])
+        }))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, usize)> {
         names().zip(self.0)
     }

@@ -72,7 +72,7 @@ fn write_permit(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut
     let owned = |values: &[&[u8]]| values.iter().map(|value| value.to_vec()).collect();
     let permit = Permit {
         is_disabled: login.disabled,
-        is_filtered_out: login.filtered_out,
+        is_filtered_out: login.filtered_out || judge.of(user.entry).rules.is_filter_new,
         starts: login.starts.map(seconds),
         locked_until: login.locked_until.map(seconds),
         expires: login.expires.into_iter().chain(last_day).min().map(seconds),

@@ -11,6 +11,7 @@ use super::fields::{Fields, Value};
 use super::{Count, Kind, List, Made, Shown};
 use crate::change::Subject;
 use crate::entries::{Body, EntryKind, Packed};
+use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
 use crate::tables::judge::{Judge, Name};
@@ -44,8 +45,13 @@ struct Netgroup<'a> {
 
 impl Netgroup<'_> {
     /// Of several netgroups with one name, the first in this order is served.
-    fn order(&self) -> (&[u8], u32, &[u8]) {
-        (&self.name, self.rank, self.entry.origin())
+    fn order(&self) -> (&[u8], SourceId, u32, &[u8]) {
+        (
+            &self.name,
+            self.entry.source(),
+            self.rank,
+            self.entry.origin(),
+        )
     }
 }
 
@@ -89,7 +95,7 @@ fn write_one(netgroup: &Netgroup, judge: &Judge, writer: &mut Writer, findings: 
     for word in words(netgroup.members) {
         match split_word(word).as_deref() {
             Some(&[host, user, domain]) => {
-                let user = judge.rules.accounts.cased(user);
+                let user = judge.of(netgroup.entry).accounts.cased(user);
                 parsed.push(vec![host.into(), user, domain.into()]);
             }
             Some(_) => parsed.push(vec![judge.spelling(word)]),

@@ -9,6 +9,8 @@ use super::fields::{Fields, Value};
 use super::{Count, Kind, Made, Shown};
 use crate::edition::Sidecar;
 use crate::entries::{Hashes, NO_AGEING};
+use crate::merge::own_key;
+use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
@@ -18,7 +20,7 @@ use crate::tables::users::User;
 pub(crate) const LAST_DAY: usize = 5;
 
 pub(super) const BLANK_LINES: Kind = Kind {
-    is_served: |rules| rules.accounts.shadow,
+    is_served: |rules| rules.any(|accounts| accounts.shadow),
     counters: &[("shadow", Count::Records)],
     ..Kind::plain(
         Part::Table(Table::Shadow),
@@ -28,7 +30,7 @@ pub(super) const BLANK_LINES: Kind = Kind {
 
 pub(super) const AGEING: Kind = Kind {
     sidecar: Some(Sidecar::Logins),
-    is_served: |rules| rules.accounts.shadow,
+    is_served: |rules| rules.any(|accounts| accounts.shadow),
     shown: Shown::OfUser(ageing_fields),
     counters: &[("expiry_dates", Count::Matching(has_expiry_date))],
     ..Kind::plain(Part::Table(Table::Shadow), Made::ForEachUser(write_ageing))
@@ -36,7 +38,7 @@ pub(super) const AGEING: Kind = Kind {
 
 pub(super) const HASHES: Kind = Kind {
     sidecar: Some(Sidecar::Hashes),
-    is_served: |rules| rules.accounts.shadow,
+    is_served: |rules| rules.any(|accounts| accounts.shadow),
     counters: &[("passwords", Count::Records)],
     ..Kind::plain(Part::Table(Table::Shadow), Made::ForEachUser(write_hash))
 };
@@ -84,12 +86,14 @@ fn write_hash(user: &User, _judge: &Judge, writer: &mut Writer, _findings: &mut 
     }
 }
 
-/// The hashes in the sidecar, by their entries' keys.
-pub fn hashes_in(sidecar: &Payload) -> Hashes {
+/// The hashes of one source in the sidecar, by their entries' keys.
+pub fn hashes_in(sidecar: &Payload, source: SourceId) -> Hashes {
     let mut hashes = Hashes::new();
     for record in sidecar.records(Table::Shadow) {
-        if let Ok(shadow) = record.shadow() {
-            hashes.insert(shadow.tag.to_vec(), record.string(shadow.password).to_vec());
+        if let Ok(shadow) = record.shadow()
+            && let Some(key) = own_key(source, shadow.tag)
+        {
+            hashes.insert(key.to_vec(), record.string(shadow.password).to_vec());
         }
     }
     hashes

@@ -21,7 +21,7 @@ use crate::tables::users::User;
 pub(super) const KIND: Kind = Kind {
     sidecar: Some(Sidecar::SshKeys),
     part: Part::Section(Section::SshKeys),
-    is_served: |rules| rules.accounts.ssh_keys,
+    is_served: |rules| rules.any(|accounts| accounts.ssh_keys),
     made: Made::ForEachUser(write),
     list: Some(List::OF_LINES),
     shown: Shown::OfUser(fields),
@@ -86,7 +86,7 @@ fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
 
 /// The value as one line of an authorized_keys file. Options before the key stay, since they
 /// restrict it.
-fn check(value: &[u8]) -> Result<Cow<'_, [u8]>, &'static str> {
+pub(crate) fn check(value: &[u8]) -> Result<Cow<'_, [u8]>, &'static str> {
     if let Some(line) = line_of_bare_key(value).filter(|line| line.len() <= MAX_LINE) {
         return Ok(Cow::Owned(line));
     }

@@ -2,19 +2,20 @@
 
 use foldhash::HashMap;
 
-use crate::config::Accounts;
 use crate::entries::{EntryKind, Group, Packed};
 use crate::guard::Evidence;
 use crate::replica::Changed;
 
+/// The name that an entry of the replica is served under.
+pub(super) type Naming<'a> = &'a dyn Fn(Packed) -> Vec<u8>;
+
 /// Adds what `changed` shows. `has_versions` says whether the source gives its entries any.
 pub(super) fn gather(
     changed: &Changed,
-    accounts: &Accounts,
+    [old_name, name]: [Naming; 2],
     has_versions: bool,
     evidence: &mut Evidence,
 ) {
-    let name = |entry: Packed| accounts.served_name(entry.names().0).into_owned();
     let mut earlier: HashMap<&[u8], Packed> =
         changed.removed.packed().map(|it| (it.key(), it)).collect();
     let mut newcomers = Vec::new();
@@ -31,7 +32,7 @@ pub(super) fn gather(
             && new.kind() == EntryKind::User
             && old.names().0 != new.names().0
         {
-            evidence.renamed.insert(name(old), name(new));
+            evidence.renamed.insert(old_name(old), name(new));
         }
         match new.kind() {
             EntryKind::User if is_unedited => drop(evidence.unedited.insert(name(new))),
@@ -49,7 +50,8 @@ pub(super) fn gather(
     evidence.has_group_edit |= deleted(EntryKind::Group).next().is_some();
     // The keys of NIS and files say nothing of the person.
     if has_versions && !earlier.is_empty() {
-        let deleted = foldhash::HashSet::from_iter(deleted(EntryKind::User).map(|&it| name(it)));
+        let deleted =
+            foldhash::HashSet::from_iter(deleted(EntryKind::User).map(|&it| old_name(it)));
         let names = newcomers.into_iter().map(name);
         evidence
             .replaced

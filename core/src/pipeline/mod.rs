@@ -6,26 +6,28 @@
 mod builder;
 mod evidence;
 mod intake;
+mod precedence;
 mod progress;
+mod source;
 
 use std::mem;
 
 use self::builder::{Builder, Latest};
 use self::intake::Intake;
-use self::progress::{Currency, Doubt};
 pub use self::progress::{LoginFacts, Progress, StoredSource};
-use crate::access::Facts;
-use crate::clock::{Moment, Uptime};
-use crate::config::{Config, Source};
+use self::source::SourceState;
+pub use self::source::{SourceStatus, stored_places};
+use crate::clock::Moment;
+use crate::config::Config;
 use crate::delta::PayloadDelta;
 use crate::edition::Edition;
-use crate::entries::Entries;
 use crate::fetched::Update;
 use crate::guard::Evidence;
-use crate::merge::Merge;
+use crate::kinds::Counts;
+use crate::merge::{Merge, Reserved};
 use crate::packed::SourceId;
-use crate::replica::{Changed, Replica, ReplicaDelta, Resolver, Unsaved};
-use crate::sync::{RequestId, SyncOutcomes, SyncResponse};
+use crate::replica::{ReplicaDelta, Unsaved};
+use crate::sync::{SyncOutcomes, SyncResponse};
 use crate::tables::{Built, Rules};
 
 pub struct Pipeline {
@@ -34,83 +36,61 @@ pub struct Pipeline {
     builder: Builder,
 }
 
-/// What the pipeline knows of one source.
-struct SourceState {
-    progress: Progress,
-    replica: Option<Replica>,
-    unsaved: Unsaved,
-    /// Whether its entries carry the time of their last edit, where the server shows that.
-    has_versions: bool,
-    last_group_edit: Option<Uptime>,
-    resolver: Resolver,
-    currency: Currency,
-    /// What a full sync learns under the present settings.
-    wanted_logins: LoginFacts,
-    /// The latest request whose response replaced everything.
-    last_full: RequestId,
-}
-
-/// What the engine must know of a source to send the next request, and to report.
-#[derive(Clone, Default)]
-pub struct SourceStatus {
-    pub stored: StoredSource,
-    /// Whether anything short of a full sync can be applied.
-    pub can_update: bool,
-    /// Whether a full sync must come before the data counts as current again.
-    pub needs_full_sync: bool,
-    /// Why the source's last word was not taken in whole.
-    pub refusal: Option<String>,
-}
-
 impl Pipeline {
     /// Goes on from what an earlier run, or an earlier configuration, left. This builds the edition
-    /// anew. `latest` is served until that works.
-    pub fn new(config: &Config, stored: Vec<StoredSource>, latest: Option<Edition>) -> Self {
-        let stored = stored.into_iter().next().unwrap_or_default();
-        let sources = vec![SourceState::new(config, stored, latest.as_ref())];
-        let no_entries = Entries::default();
-        let replicas = sources.iter().map(|source| match &source.replica {
-            Some(replica) => &replica.entries,
-            None => &no_entries,
-        });
-        let builder = Builder {
-            rules: Rules::of(config),
-            merge: Merge::of(replicas),
-            latest: Latest::Waiting(latest),
-            steps: Vec::new(),
-        };
+    /// anew. `latest` is served until that works. `reserved` is by the new `SourceId`.
+    pub fn new(
+        config: &Config,
+        mut stored: Vec<StoredSource>,
+        latest: Option<Edition>,
+        reserved: Vec<Reserved>,
+    ) -> Self {
+        let progress = Vec::from_iter(stored.iter().map(|it| it.progress.clone()));
+        let has_own_data = stored
+            .iter()
+            .any(|it| it.replica.is_some() && !it.progress.is_outdated);
+        let mut sources = Vec::new();
+        for (source, place) in config.sources.iter().zip(stored_places(config, &progress)) {
+            let mut own = place
+                .map(|place| mem::take(&mut stored[place]))
+                .unwrap_or_default();
+            own.progress.is_added |= place.is_none() && has_own_data && latest.is_some();
+            let mut state = SourceState::new(source, config, own, latest.as_ref());
+            // The store keeps the replicas by their places.
+            if place != Some(sources.len()) && (place.is_some() || sources.len() < stored.len()) {
+                state.unsaved = Unsaved::All;
+            }
+            sources.push(state);
+        }
+        let builder = Builder::new(Rules::of(config), latest, reserved);
         let mut pipeline = Self { sources, builder };
         pipeline.rebuild();
         pipeline
     }
 
     /// Goes on under another configuration. A doubt about a server stays.
-    pub fn reload(&mut self, config: &Config) {
-        let stored = self.statuses().into_iter().map(|status| status.stored);
-        let latest = self.edition().cloned();
-        let next = Self::new(config, stored.collect(), latest);
-        let earlier = mem::replace(self, next);
-        for (source, earlier) in self.sources.iter_mut().zip(earlier.sources) {
-            source.currency.doubt = earlier.currency.doubt.or(source.currency.doubt.take());
+    pub fn reload(&mut self, config: &Config, reserved: Vec<Reserved>) {
+        let stored = Vec::from_iter(self.statuses().into_iter().map(|status| status.stored));
+        let progress = Vec::from_iter(stored.iter().map(|it| it.progress.clone()));
+        let next = Self::new(config, stored, self.edition().cloned(), reserved);
+        let mut earlier = mem::replace(self, next);
+        for (source, place) in self
+            .sources
+            .iter_mut()
+            .zip(stored_places(config, &progress))
+        {
+            let doubt = place.and_then(|place| earlier.sources[place].currency.doubt.take());
+            source.currency.doubt = doubt.or(source.currency.doubt.take());
         }
     }
 
     /// Applies the present rules to the entries held. Rules that leave no user change nothing; the
     /// next sync says why.
     fn rebuild(&mut self) {
-        let first = &mut self.sources[0];
-        let Some(replica) = &first.replica else {
-            return;
-        };
-        if first.progress.is_outdated {
-            return;
-        }
-        let unchanged = Changed::from(&replica.entries);
-        let logins = first.knows_logins();
-        let Ok(proposal) = self.builder.propose(SourceId::FIRST, &unchanged, logins) else {
-            return;
-        };
-        if proposal.edition().counts.users() > 0 {
+        if let Some(inputs) = self.inputs(None)
+            && let Ok(proposal) = self.builder.propose(inputs, None)
+            && proposal.edition().counts.users() > 0
+        {
             self.builder.accept(proposal);
         }
     }
@@ -123,28 +103,69 @@ impl Pipeline {
         responses: Vec<SyncResponse<Update>>,
         now: Moment,
     ) -> (SyncOutcomes, Evidence) {
-        let mut evidence = Evidence::default();
+        let had_stand_in = self.builder.is_waiting() && self.edition().is_some();
+        let had_failed = self.sources[id.0].has_failed;
+        let mut evidence = Evidence {
+            source: id,
+            ..Evidence::default()
+        };
         let intake = Intake {
             id,
-            source: &mut self.sources[id.0],
-            builder: &mut self.builder,
+            pipeline: self,
             evidence: &mut evidence,
             now,
         };
-        (intake.take(responses), evidence)
+        let outcomes = intake.take(responses);
+        if had_stand_in && self.builder.is_waiting() && self.sources[id.0].has_failed != had_failed
+        {
+            self.rebuild();
+        }
+        if had_stand_in && self.is_built() {
+            let (judge, is_missing) = self.first_judge();
+            evidence.source = judge;
+            evidence.is_forced &= !is_missing;
+            (evidence.is_full, evidence.is_blind) = (true, true);
+        }
+        (outcomes, evidence)
     }
 
-    /// Serves an edition from elsewhere until the next full sync is accepted. It was current at
-    /// `checked`. With `is_baseline`, the guard measures that sync against it.
+    /// Lets the later directories have all but the names and ids that each guard holds, by
+    /// `SourceId`. Gives the evidence, if that is a step.
+    pub fn reserve(&mut self, reserved: Vec<Reserved>) -> Option<Evidence> {
+        if reserved == self.builder.merge.reserved() {
+            return None;
+        }
+        let source = self.builder.reserve(reserved)?;
+        Some(Evidence {
+            source,
+            ..Evidence::default()
+        })
+    }
+
+    /// Serves an edition from elsewhere until the next full syncs are accepted. It was current at
+    /// `checked`. With `is_baseline`, the guard measures them against it.
     pub fn adopt(&mut self, edition: Edition, checked: Option<Moment>, is_baseline: bool) {
-        for source in &mut self.sources {
-            source.progress.is_outdated = true;
-            source.progress.fetched = None;
-            source.progress.checked = checked;
-            source.progress.checked_cookie.clear();
-            source.progress.has_baseline |= is_baseline;
+        let rules = &self.builder.rules;
+        // The cluster's own accounts are read at each start, before any directory is asked.
+        let spared = rules
+            .site()
+            .filter(|_| rules.directories().next().is_some());
+        for (id, source) in SourceId::all().zip(&mut self.sources) {
+            if Some(id) != spared {
+                source.outdate(checked, is_baseline);
+            }
         }
         self.builder.latest = Latest::Waiting(Some(edition));
+    }
+
+    /// The part of the edition's counts that is not this source's.
+    pub fn counts_of_others(&self, source: SourceId) -> Counts {
+        let others = SourceId::all()
+            .take(self.sources.len())
+            .filter(|&id| id != source);
+        others.fold(Counts::default(), |sum, id| {
+            sum.plus(self.builder.share(id))
+        })
     }
 
     pub fn edition(&self) -> Option<&Edition> {
@@ -168,12 +189,11 @@ impl Pipeline {
             if let Some(replica) = &mut source.replica
                 && replica.entries.tidy()
             {
-                let same = Changed::from(&replica.entries);
-                self.builder.merge = self.builder.merge.after(id, &same).0;
+                self.builder.merge.relocate(id, &replica.entries);
                 has_worked = true;
             }
         }
-        has_worked
+        self.builder.merge.tidy() || has_worked
     }
 
     /// Whether the edition was built from the replicas.
@@ -182,8 +202,8 @@ impl Pipeline {
     }
 
     /// The entries behind the edition, if it was built from the replicas.
-    pub fn entries(&self) -> Option<Entries> {
-        self.is_built().then(|| self.builder.merge.entries())
+    pub fn merge(&self) -> Option<Merge> {
+        self.is_built().then(|| self.builder.merge.clone())
     }
 
     /// The deltas of the steps since the last call, in order.
@@ -197,7 +217,10 @@ impl Pipeline {
         for source in &mut self.sources {
             deltas.push(match &source.replica {
                 Some(replica) => replica.take_delta(&mut source.unsaved),
-                None => Some(ReplicaDelta::default()),
+                None => match mem::take(&mut source.unsaved) {
+                    Unsaved::All => None,
+                    Unsaved::Nothing | Unsaved::Keys(..) => Some(ReplicaDelta::default()),
+                },
             });
         }
         deltas.into_iter().collect()
@@ -205,75 +228,21 @@ impl Pipeline {
 
     /// By `SourceId`.
     pub fn statuses(&self) -> Vec<SourceStatus> {
-        let statuses = self.sources.iter();
+        let mut statuses = Vec::new();
+        for (id, source) in SourceId::all().zip(&self.sources) {
+            statuses.push(SourceStatus {
+                can_update: self.takes_changes(id) && source.progress.has_baseline,
+                users: self.builder.share(id).users(),
+                ..source.status(self.builder.serves(id))
+            });
+        }
         statuses
-            .map(|source| source.status(self.is_built()))
-            .collect()
-    }
-}
-
-impl SourceState {
-    /// `latest` is the edition that was made under the stored settings.
-    fn new(config: &Config, stored: StoredSource, latest: Option<&Edition>) -> Self {
-        let StoredSource {
-            mut progress,
-            replica,
-        } = stored;
-        let settings = config.fingerprint(&config.sources[0]);
-        let earlier = progress.settings.replace(settings.clone());
-        if earlier.as_ref() != Some(&settings) || replica.is_none() || progress.is_outdated {
-            progress.fetched = None;
-        }
-        match earlier {
-            Some(earlier) if earlier.scope != settings.scope => {
-                progress.has_baseline = false;
-                progress.implausible = None;
-                progress.sync_cookie.clear();
-            }
-            Some(_) => {}
-            None => progress.has_baseline = latest.is_some(),
-        }
-        if replica.is_none() {
-            progress.sync_cookie.clear();
-        }
-        // The entries say who matched the filter under which they were fetched, and no other.
-        let served = latest.and_then(Facts::of);
-        if served.is_some_and(|facts| facts.rules.sources[0].filter != config.access.filter) {
-            progress.logins = progress.logins.min(LoginFacts::Flags);
-        }
-        Self {
-            progress,
-            replica,
-            unsaved: Unsaved::default(),
-            has_versions: matches!(config.first_source(), Source::Ldap(_)),
-            last_group_edit: None,
-            resolver: Resolver::default(),
-            currency: Currency::new(config),
-            wanted_logins: LoginFacts::wanted_by(config),
-            last_full: RequestId::default(),
-        }
     }
 
-    /// Entries that lack a fact which a login depends on serve no logins at all.
-    fn knows_logins(&self) -> bool {
-        self.progress.logins >= self.wanted_logins
-    }
-
-    fn status(&self, is_built: bool) -> SourceStatus {
-        let refusal = match (&self.progress.implausible, &self.currency.doubt) {
-            (Some(cause), _) | (None, Some(Doubt::ServerBehind(cause))) => Some(cause.clone()),
-            (None, _) => None,
-        };
-        SourceStatus {
-            stored: StoredSource {
-                progress: self.progress.clone(),
-                replica: self.replica.clone(),
-            },
-            can_update: is_built && self.progress.has_baseline,
-            needs_full_sync: refusal.is_none()
-                && matches!(self.currency.doubt, Some(Doubt::OutOfTouch)),
-            refusal,
-        }
+    /// Whether the source has a replica that is served, or only waits for other sources.
+    fn takes_changes(&self, id: SourceId) -> bool {
+        self.sources[id.0].usable_replica().is_some()
+            && (self.is_built() || self.inputs(None).is_none())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Uptime};
-use crate::config::Config;
+
 use crate::fetched::Coverage;
 use crate::fingerprint::Fingerprint;
 use crate::replica::Replica;
@@ -22,6 +22,7 @@ pub struct StoredSource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
+    pub name: String,
     /// The settings under which the rest was noted. `None` if they are unknown.
     pub settings: Option<Fingerprint>,
     /// The source's own note of how far it has read.
@@ -41,6 +42,10 @@ pub struct Progress {
     /// Whether the edition being served is one that the next sync must be measured against. A seed
     /// is not, nor is the result of other bases or filters.
     pub has_baseline: bool,
+    /// The source was configured on a node that already served others, and has not been fetched.
+    pub is_added: bool,
+    /// Whether it has refused our bind, and has not been read since.
+    pub is_bind_refused: bool,
     /// Why the source's last listing was not believed, until a later one is.
     pub implausible: Option<String>,
     /// What the source had to say about the last full sync.
@@ -56,16 +61,6 @@ pub enum LoginFacts {
     None,
     Flags,
     FlagsAndFilter,
-}
-
-impl LoginFacts {
-    /// What a full sync learns under this configuration.
-    pub(super) fn wanted_by(config: &Config) -> Self {
-        match config.access.filter {
-            Some(_) => Self::FlagsAndFilter,
-            None => Self::Flags,
-        }
-    }
 }
 
 /// Why a sync that succeeds does not show the data to be current.
@@ -88,9 +83,9 @@ impl Currency {
     /// A node that has not synced for this many intervals has been stopped or suspended.
     const INTERVALS_OUT_OF_TOUCH: u32 = 3;
 
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(interval: Duration) -> Self {
         Self {
-            interval: config.refresh.interval,
+            interval,
             is_in_touch: false,
             doubt: None,
         }

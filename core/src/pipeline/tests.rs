@@ -16,13 +16,14 @@ use self::directory::Directory;
 use super::*;
 use crate::access::{AccessFile, Policy};
 use crate::account_key::AccountKey;
+use crate::clock::Uptime;
 use crate::delta::Delta;
 use crate::failure::Failure;
 use crate::fetched::{Coverage, Fetched};
 use crate::guard::{Guard, GuardState, Step as GuardStep};
 use crate::sync::SyncKind::{Full, Incremental, Lookup};
 use crate::sync::SyncOutcome::{Refused, Replaced, Updated};
-use crate::sync::{SyncKind, SyncOutcome, SyncRequest};
+use crate::sync::{RequestId, SyncKind, SyncOutcome, SyncRequest};
 use crate::{guard, tables};
 
 const MINUTE: Duration = Duration::from_mins(1);
@@ -59,7 +60,7 @@ impl Node {
             uptime: Uptime(0),
         };
         Self {
-            pipeline: Pipeline::new(&config(extra), Vec::new(), None),
+            pipeline: Pipeline::new(&config(extra), Vec::new(), None, Vec::new()),
             config: config(extra),
             guard: Guard::new(GuardState::default(), Default::default(), now.uptime),
             judged: None,
@@ -78,7 +79,7 @@ impl Node {
     fn restart(&mut self, stored: StoredSource, extra: &str) {
         let latest = self.pipeline.edition().cloned();
         self.config = config(extra);
-        self.pipeline = Pipeline::new(&self.config, vec![stored], latest);
+        self.pipeline = Pipeline::new(&self.config, vec![stored], latest, Vec::new());
         let held = guard::Held::from_stored(&self.guard.held.to_stored()).unwrap();
         self.guard = Guard::new(self.guard.state.clone(), held.into(), self.now.uptime);
         self.judge(None);
@@ -92,6 +93,7 @@ impl Node {
         let before = self.judged.as_ref().map_or(after, |(latest, _)| latest);
         let step = GuardStep {
             source: &self.config.sources[0].name,
+            others: &Counts::default(),
             before,
             after,
             delta: &Delta::between(before, after),
@@ -177,7 +179,7 @@ impl Node {
 
     fn reconfigure(&mut self, extra: &str) {
         self.config = config(extra);
-        self.pipeline.reload(&self.config);
+        self.pipeline.reload(&self.config, Vec::new());
         self.judge(None);
     }
 

@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashSet};
 
 use super::findings::Findings;
-use super::judge::Judge;
-use super::settle::{Account, name_all, served_name, settle};
+use super::judge::{Judge, SourceJudge};
+use super::settle::{Account, name_all, served_name, settle, taken};
 use super::users;
 use crate::entries::Packed;
 
@@ -20,17 +20,16 @@ pub(super) fn admit<'a>(
 ) -> Vec<Admitted<'a>> {
     let mut groups = Vec::new();
     for (place, &entry) in entries.iter().enumerate() {
-        match admit_one(entry, place, judge, findings) {
+        match admit_one(entry, place, judge.of(entry), findings) {
             Ok(group) => groups.extend(group),
             Err(why) => findings.report(entry, why),
         }
     }
     // Serving one of two namesakes gives its members nothing that their own group lists would not.
-    settle(&mut groups, "gid", true, findings);
-    if judge.rules.accounts.has_private_groups() {
-        if judge.rules.accounts.private_groups {
-            make_way(users, &mut groups, judge, findings);
-        }
+    settle(&mut groups, "gid", |_| true, judge, findings);
+    if judge.has_private_groups {
+        yield_to_earlier_sources(users, &mut groups, judge, findings);
+        make_way(users, &mut groups, judge, findings);
         groups.extend(private(users, &groups, judge, findings));
         groups.sort_by_key(|group| group.id);
     }
@@ -40,6 +39,7 @@ pub(super) fn admit<'a>(
 
 /// Whether the group is served, unless another has its name.
 pub(super) fn is_servable(entry: Packed, judge: &Judge) -> bool {
+    let judge = judge.of(entry);
     let group = admit_one(entry, 0, judge, &mut Findings::default());
     matches!(group, Ok(Some(group)) if served_name(&group.name, judge).is_ok())
 }
@@ -48,7 +48,7 @@ pub(super) fn is_servable(entry: Packed, judge: &Judge) -> bool {
 fn admit_one<'a>(
     entry: Packed<'a>,
     place: usize,
-    judge: &Judge,
+    judge: &SourceJudge,
     findings: &mut Findings,
 ) -> Result<Option<Admitted<'a>>, String> {
     let Some((rank, raw)) = entry.group_names_and_gid() else {
@@ -68,6 +68,41 @@ fn admit_one<'a>(
     Ok(Some(group))
 }
 
+/// Leaves out each group whose gid or name belongs to the private group of an earlier source's user.
+fn yield_to_earlier_sources(
+    users: &[users::Admitted],
+    groups: &mut Vec<Admitted>,
+    judge: &Judge,
+    findings: &mut Findings,
+) {
+    let Some(last) = groups.iter().map(|group| group.source).max() else {
+        return;
+    };
+    let mut by_uid = HashMap::default();
+    let mut by_name = HashMap::default();
+    for user in users
+        .iter()
+        .filter(|it| it.source < last && it.detail.wants_private_group)
+    {
+        by_uid.entry(user.id).or_insert(user);
+        by_name.insert((judge.name_space(user.entry), &*user.name), user);
+    }
+    groups.retain(|group| {
+        let is_earlier = |user: &&&users::Admitted| user.source < group.source;
+        let namesake = by_name.get(&(judge.name_space(group.entry), &*group.name));
+        let reason = match (
+            by_uid.get(&group.id).filter(is_earlier),
+            namesake.filter(is_earlier),
+        ) {
+            (Some(user), _) => taken("gid", group.id, user.entry),
+            (None, Some(_)) => "a user's private group has its name; rename one".into(),
+            (None, None) => return true,
+        };
+        findings.report(group.entry, reason);
+        false
+    });
+}
+
 /// Leaves out each group that keeps a user's private group from having their name, if that costs
 /// nobody a gid: it lists no member, or only that user, whose primary group it was.
 fn make_way(
@@ -76,11 +111,14 @@ fn make_way(
     judge: &Judge,
     findings: &mut Findings,
 ) {
-    let by_name: HashMap<&[u8], _> = users.iter().map(|user| (&*user.name, user)).collect();
+    let owners = users
+        .iter()
+        .filter(|user| judge.of(user.entry).accounts.private_groups);
+    let by_name = HashMap::from_iter(owners.map(|user| ((user.source, &*user.name), user)));
     let gids: HashSet<u32> = groups.iter().map(|group| group.id).collect();
     groups.retain(|group| {
         let Some(user) = by_name
-            .get(&*group.name)
+            .get(&(group.source, &*group.name))
             .filter(|user| !gids.contains(&user.id))
         else {
             return true;
@@ -108,12 +146,18 @@ fn private<'a>(
     judge: &Judge,
     findings: &mut Findings,
 ) -> Vec<Admitted<'a>> {
-    let names = groups.iter().flat_map(|group| group.names());
-    let names: HashSet<&[u8]> = names.map(|name| &**name).collect();
+    let mut names = HashSet::default();
+    for group in groups {
+        names.extend(
+            group
+                .names()
+                .map(|name| (judge.name_space(group.entry), &**name)),
+        );
+    }
     let gids: HashSet<u32> = groups.iter().map(|group| group.id).collect();
     let mut private = Vec::new();
     for user in users.iter().filter(|user| user.detail.wants_private_group) {
-        let with_name = names.get(&*user.name);
+        let with_name = names.get(&(judge.name_space(user.entry), &*user.name));
         let with_gid = gids.get(&user.id);
         let obstacle = match (with_name, with_gid) {
             (None, None) => {
@@ -123,7 +167,7 @@ fn private<'a>(
             }
             (Some(_), Some(_)) => continue,
             // A hybrid private group only stands in for one that the directory lacks.
-            (None, Some(_)) if !judge.rules.accounts.private_groups => continue,
+            (None, Some(_)) if !judge.of(user.entry).accounts.private_groups => continue,
             (Some(_), None) => "has no private group, since a group has its name; rename one",
             (None, Some(_)) => "has no private group, since a group has its uid as gid; change one",
         };

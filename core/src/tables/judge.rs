@@ -5,9 +5,11 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 use nsswarm_proto::name::{MAX_NAME, fold};
 
-use super::Rules;
 use super::findings::Findings;
+use super::{Rules, SourceRules};
+use crate::config::Accounts;
 use crate::entries::Packed;
+use crate::packed::SourceId;
 use crate::text::printable;
 
 pub(crate) type Name<'a> = Cow<'a, [u8]>;
@@ -32,9 +34,23 @@ pub(crate) fn field<T: AsRef<[u8]>>(what: &str, value: T) -> Result<T, String> {
     Err(format!("the {what} {fault}"))
 }
 
-/// Applies the site's rules to single fields.
+/// Applies the rules to the entries of all sources.
 pub(crate) struct Judge<'a> {
     pub rules: &'a Rules,
+    /// By `SourceId`.
+    sources: Vec<SourceJudge<'a>>,
+    pub folds_case: bool,
+    /// Whether every account has just the name that its source gives it, folded or not.
+    pub has_plain_names: bool,
+    /// Whether any source has these.
+    pub has_private_groups: bool,
+    pub has_token_groups: bool,
+}
+
+/// Applies the rules of one source to single fields.
+pub(crate) struct SourceJudge<'a> {
+    pub rules: &'a SourceRules,
+    pub accounts: &'a Accounts,
     excluded_users: HashSet<Name<'a>>,
     excluded_groups: HashSet<Name<'a>>,
     fits_pattern: Box<NameTest>,
@@ -42,15 +58,55 @@ pub(crate) struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub(crate) fn new(rules: &'a Rules) -> Self {
+        Self {
+            rules,
+            sources: rules.sources.iter().map(SourceJudge::new).collect(),
+            folds_case: rules.any(|accounts| accounts.fold_case),
+            has_plain_names: !rules.any(|accounts| !accounts.has_plain_names()),
+            has_private_groups: rules.any(Accounts::has_private_groups),
+            has_token_groups: rules.sources.iter().any(|source| source.token_groups),
+        }
+    }
+
+    /// The judge of an entry of the merge.
+    pub(crate) fn of(&self, entry: Packed) -> &SourceJudge<'a> {
+        self.of_source(entry.source())
+    }
+
+    pub(crate) fn of_source(&self, source: SourceId) -> &SourceJudge<'a> {
+        &self.sources[source.0]
+    }
+
+    /// The name as the snapshot's index spells it.
+    pub(crate) fn spelling<'n>(&self, name: &'n [u8]) -> Name<'n> {
+        spelling(name, self.folds_case)
+    }
+
+    /// Entries whose sources give them one name clash at once if this is the same for both. If not,
+    /// they may yet be served under names that differ.
+    pub(crate) fn name_space(&self, entry: Packed) -> SourceId {
+        match self.has_plain_names {
+            true => SourceId::FIRST,
+            false => entry.source(),
+        }
+    }
+}
+
+impl<'a> SourceJudge<'a> {
+    fn new(rules: &'a SourceRules) -> Self {
+        let accounts = &rules.accounts;
         let spelled = |names: &'a [String]| {
             let names = names.iter().map(String::as_bytes);
-            names.map(|name| spelling(name, rules)).collect()
+            names
+                .map(|name| spelling(name, accounts.fold_case))
+                .collect()
         };
         Self {
             rules,
-            excluded_users: spelled(&rules.accounts.exclude_users),
-            excluded_groups: spelled(&rules.accounts.exclude_groups),
-            fits_pattern: Box::new(rules.accounts.name_matcher()),
+            accounts,
+            excluded_users: spelled(&accounts.exclude_users),
+            excluded_groups: spelled(&accounts.exclude_groups),
+            fits_pattern: Box::new(accounts.name_matcher()),
         }
     }
 
@@ -64,7 +120,7 @@ impl<'a> Judge<'a> {
 
     /// The name in the case in which it is served.
     pub(crate) fn spelling<'n>(&self, name: &'n [u8]) -> Name<'n> {
-        spelling(name, self.rules)
+        spelling(name, self.accounts.fold_case)
     }
 
     /// The name as it is served.
@@ -106,8 +162,8 @@ impl<'a> Judge<'a> {
     pub(crate) fn bounded(&self, what: &str, id: u32) -> Result<u32, String> {
         let fault = match id {
             0 | u32::MAX => "is never served; give it another",
-            _ if id < self.rules.accounts.min_id => "is below min_id; lower that to serve it",
-            _ if id > self.rules.accounts.max_id => "is above max_id; raise that to serve it",
+            _ if id < self.accounts.min_id => "is below min_id; lower that to serve it",
+            _ if id > self.accounts.max_id => "is above max_id; raise that to serve it",
             _ => return Ok(id),
         };
         Err(format!("{what} {id} {fault}"))
@@ -132,9 +188,9 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn spelling<'n>(name: &'n [u8], rules: &Rules) -> Name<'n> {
+fn spelling(name: &[u8], folds_case: bool) -> Name<'_> {
     let is_plain = |byte: &u8| byte.is_ascii() && !byte.is_ascii_uppercase();
-    if !rules.accounts.fold_case || name.iter().all(is_plain) {
+    if !folds_case || name.iter().all(is_plain) {
         return Cow::Borrowed(name);
     }
     match fold(name, &mut [0; MAX_NAME]) {

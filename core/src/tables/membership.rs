@@ -64,18 +64,20 @@ pub(super) fn write<'a>(
     let mut people = People::new(users, &packed, judge);
     let mut nesting = Nesting::new(entries, &mut people, judge, findings);
     for name in outside.former_members() {
-        // A name that cannot be served had no list that would need writing again.
-        let _ = people.named(name, judge);
+        for source in judge.rules.by_claim_to_names() {
+            // A name that cannot be served had no list that would need writing again.
+            let _ = people.named(name, source, judge);
+        }
     }
     let people = people.into_names();
 
     let names = &people.listed;
-    let list_members = judge.rules.accounts.list_members;
-    let (kept, mut lists) = measure(groups, names, &mut nesting, list_members)?;
+    let (kept, mut lists) = measure(groups, names, &mut nesting, judge)?;
     let mut kept = kept.into_iter();
     let has_comma = |name: &[u8]| name.contains(&b',');
-    let are_commas_about = list_members && names.iter().any(|name| has_comma(name));
+    let are_commas_about = names.iter().any(|name| has_comma(name));
     for group in groups {
+        let list_members = judge.of_source(group.source).accounts.list_members;
         let mut roll = kept.next().unwrap_or_else(|| nesting.roll(group.detail));
         for &person in roll.holders() {
             let end = &mut lists.ends[person as usize];
@@ -108,13 +110,16 @@ pub(super) fn write<'a>(
             writer.alias(alias, part);
         }
     }
-    if judge.rules.accounts.local_members {
-        for (name, person) in &people.non_directory {
-            let gids = outside.gids_of_name(name);
-            let gids = gids.map(|others| lists.joined(*person as usize, others));
-            if let Some(gids) = gids.filter(|gids| !gids.is_empty()) {
-                writer.member(name, 0, &gids);
-            }
+    for namesakes in people.non_directory.chunk_by(|one, other| one.0 == other.0) {
+        let name = &namesakes[0].0;
+        let Some(mut gids) = outside.gids_of_name(name) else {
+            continue;
+        };
+        for (_, person) in namesakes {
+            gids = lists.joined(*person as usize, gids);
+        }
+        if !gids.is_empty() {
+            writer.member(name, 0, &gids);
         }
     }
     Ok(nesting)
@@ -127,7 +132,7 @@ fn measure(
     groups: &[groups::Admitted],
     names: &[Name],
     nesting: &mut Nesting,
-    list_members: bool,
+    judge: &Judge,
 ) -> Result<(Vec<Roll>, Lists), TooLarge> {
     /// A listed name is followed by a NUL, and has a byte for its length.
     const NAME_OVERHEAD: usize = 2;
@@ -142,7 +147,7 @@ fn measure(
             ends[person as usize] += 1;
         }
         bytes += size_of_val(roll.holders());
-        if list_members {
+        if judge.of_source(group.source).accounts.list_members {
             for &person in &roll.listed {
                 bytes += usize::from(name_sizes[person as usize]) + NAME_OVERHEAD;
             }

@@ -35,7 +35,8 @@ pub use self::trace::trace;
 use crate::account_key::AccountKey;
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
-use crate::entries::{Entries, EntryKind};
+use crate::entries::{Entries, EntryKind, Packed};
+use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::report::Skipped;
 use crate::text::printable;
@@ -51,6 +52,11 @@ pub struct Built {
 type Payloads = Vec<(Option<Sidecar>, Arc<Payload>)>;
 
 impl Built {
+    /// Whether the entry of the merge is left out, in whole or in part.
+    pub(crate) fn has_report_on(&self, entry: Packed) -> bool {
+        self.findings.has(entry)
+    }
+
     fn new(payloads: Payloads, skipped: Arc<Vec<Skipped>>, findings: Arc<Findings>) -> Self {
         let mut edition = Edition::of_payloads(payloads).expect("every build writes a snapshot");
         edition.skipped = skipped;
@@ -102,18 +108,27 @@ pub(crate) fn update(
     Ok((built, delta))
 }
 
-/// False if no entry could ever be served under this key, so that the source need not be asked.
+/// False if no entry of a directory could ever be served under this key, so that none need be asked.
 pub fn could_serve(key: &AccountKey, rules: &Rules) -> bool {
     let judge = Judge::new(rules);
-    match key {
-        AccountKey::User(name) => judge
-            .name(rules.accounts.directory_name(name))
-            .is_ok_and(|name| !judge.excludes_user(&name)),
-        AccountKey::Group(name) => judge
-            .name(rules.accounts.directory_name(name))
-            .is_ok_and(|name| !judge.excludes_group(&name)),
-        AccountKey::Uid(id) | AccountKey::Gid(id) => judge.bounded("id", *id).is_ok(),
-    }
+    rules.directories().any(|source| {
+        let judge = judge.of_source(source);
+        let own_name = |name| judge.name(judge.accounts.directory_name(name));
+        match key {
+            AccountKey::User(name) => own_name(name).is_ok_and(|it| !judge.excludes_user(&it)),
+            AccountKey::Group(name) => own_name(name).is_ok_and(|it| !judge.excludes_group(&it)),
+            AccountKey::Uid(id) | AccountKey::Gid(id) => judge.bounded("id", *id).is_ok(),
+        }
+    })
+}
+
+/// How many users the entries of one source would give by themselves, clashes aside.
+pub(crate) fn count_users(entries: &Entries, source: SourceId, rules: &Rules) -> usize {
+    let judge = Judge::new(rules);
+    let users = entries.of_kind(EntryKind::User);
+    users
+        .filter(|&user| users::is_servable(user, judge.of_source(source)))
+        .count()
 }
 
 /// Why the user with this name is not served, if the rules are the cause. `skipped` is what `build`
@@ -125,18 +140,18 @@ pub fn why_not_served(
     rules: &Rules,
 ) -> Option<String> {
     let judge = Judge::new(rules);
-    let name = rules.accounts.directory_name(name);
-    let name = match judge.name(name) {
-        Ok(name) if judge.excludes_user(&name) => {
-            return Some("the name is in exclude_users; take it out".into());
-        }
-        Ok(name) => name,
-        Err(why) => return Some(why),
+    if !could_serve(&AccountKey::User(name.into()), rules) {
+        let first = judge.of_source(rules.directories().next()?);
+        return Some(match first.name(first.accounts.directory_name(name)) {
+            Ok(_) => "the name is in exclude_users; take it out".into(),
+            Err(why) => why,
+        });
+    }
+    let is_named = |user: &Packed| {
+        let own = rules.accounts_of(*user).directory_name(name);
+        judge.spelling(user.names().0) == judge.spelling(own)
     };
-    let entry = entries
-        .of_kind(EntryKind::User)
-        .find(|user| judge.spelling(user.names().0) == name)?;
-    let origin = printable(entry.origin());
+    let origin = printable(entries.of_kind(EntryKind::User).find(is_named)?.origin());
     let report = skipped.iter().find(|skipped| skipped.entry == origin)?;
     Some(format!("{origin}: {}", report.reason))
 }

@@ -17,20 +17,56 @@ struct Node {
     primary: Vec<Person>,
     children: Vec<usize>,
     distribution: bool,
+    /// What the rules of its source say.
+    is_of_site: bool,
+    nesting: u8,
+    token_groups: bool,
+}
+
+/// Which members of a group a walk looks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Walk {
+    /// Those in its member list.
+    Listed,
+    /// Those who get its gid. They differ only with `token_groups`.
+    Holders,
+    /// The same, at any depth.
+    AnyDepth,
 }
 
 impl Node {
     /// The group's own members. Those whom it names come first.
-    fn lists(&self, by_token: bool) -> impl Iterator<Item = &[Person]> {
-        let primary = if by_token { &self.primary[..] } else { &[] };
+    fn lists(&self, walk: Walk) -> impl Iterator<Item = &[Person]> {
+        let primary = if self.goes_by_token(walk) {
+            &self.primary[..]
+        } else {
+            &[]
+        };
         [&self.named[..], &self.by_dn, primary].into_iter()
+    }
+
+    fn goes_by_token(&self, walk: Walk) -> bool {
+        self.token_groups && walk != Walk::Listed
+    }
+
+    /// How many levels count below `child`, where `levels` count below this group. `None` if the
+    /// child itself does not count. The cluster's own groups hold others whole, and add no level.
+    fn levels_below(&self, child: &Self, levels: u8, walk: Walk) -> Option<u8> {
+        if walk == Walk::AnyDepth || self.is_of_site || child.is_of_site {
+            Some(child.nesting)
+        } else if self.goes_by_token(walk) {
+            Some(levels)
+        } else {
+            levels.checked_sub(1)
+        }
     }
 }
 
 /// A group entry that was met on the way down from another.
 struct Visit {
     place: usize,
-    depth: usize,
+    /// How many levels count below it.
+    levels: u8,
     /// The earlier visit, of the group that holds this one.
     parent: Option<usize>,
 }
@@ -56,8 +92,7 @@ impl Roll {
 pub(super) struct Nesting {
     /// By the entry's place among the group entries.
     nodes: Vec<Node>,
-    depth: usize,
-    token_groups: bool,
+    has_token_groups: bool,
     /// For each person, the last walk that met them.
     met_in: Vec<u32>,
     walks: u32,
@@ -77,15 +112,19 @@ impl Nesting {
         let mut last_person = 0;
         for &entry in entries {
             let group = entry.group().expect("only group entries are given");
+            let (source, rules) = (entry.source(), judge.of(entry).rules);
             let mut node = Node {
+                is_of_site: rules.is_site,
+                nesting: rules.nesting,
+                token_groups: rules.token_groups,
                 named: Vec::with_capacity(group.members.len()),
                 primary: people.with_primary_group(group.sid).to_vec(),
                 distribution: group.distribution,
                 ..Node::default()
             };
-            let users = people.users_named(&group.members, judge);
+            let users = people.users_named(&group.members, source, judge);
             for (member, user) in group.members.into_iter().zip(users) {
-                match people.resolve(member, user, judge) {
+                match people.resolve(member, source, user, judge) {
                     Ok(Named::Person(person)) => node.named.push(person),
                     Ok(Named::Misspelled(person)) => {
                         node.named.push(person);
@@ -114,8 +153,7 @@ impl Nesting {
         }
         Self {
             nodes,
-            depth: judge.rules.nesting.into(),
-            token_groups: judge.rules.token_groups,
+            has_token_groups: judge.has_token_groups,
             met_in: vec![0; last_person as usize + 1],
             walks: 0,
         }
@@ -126,30 +164,33 @@ impl Nesting {
         let Some(place) = place else {
             return Roll::default();
         };
-        let mut roll = self.walk(place, false, self.depth);
-        if self.token_groups {
-            roll.by_token = Some(self.walk(place, true, self.depth).listed);
+        let mut roll = self.walk(place, Walk::Listed);
+        if self.has_token_groups {
+            roll.by_token = Some(self.walk(place, Walk::Holders).listed);
         }
         roll
     }
 
     /// Everybody whom the group entry at `place` holds, at any depth. Access rules go by that.
     pub(super) fn at_any_depth(&mut self, place: usize) -> Vec<Person> {
-        self.walk(place, self.token_groups, usize::MAX).listed
+        self.walk(place, Walk::AnyDepth).listed
     }
 
     /// Whether the group entry at `place` holds groups that lie too deep to be served as its own.
     pub(super) fn is_cut_short(&self, place: usize) -> bool {
-        let count = |depth| self.groups_below(place, self.token_groups, depth).len();
-        !self.nodes[place].children.is_empty() && count(self.depth) != count(usize::MAX)
+        let count = |walk| {
+            let visits = self.groups_below(place, walk);
+            HashSet::from_iter(visits.iter().map(|visit| visit.place)).len()
+        };
+        !self.nodes[place].children.is_empty() && count(Walk::Holders) != count(Walk::AnyDepth)
     }
 
     /// The shortest way by which `person` gets the gid of the group entry at `start`: the places of
     /// the groups from the one that lists them up to that one.
     pub(super) fn path(&self, person: Person, start: usize) -> Option<Vec<usize>> {
-        let below = self.groups_below(start, self.token_groups, self.depth);
+        let below = self.groups_below(start, Walk::Holders);
         let lists_person = |visit: &Visit| {
-            let mut lists = self.nodes[visit.place].lists(self.token_groups);
+            let mut lists = self.nodes[visit.place].lists(Walk::Holders);
             lists.any(|list| list.contains(&person))
         };
         let mut next = Some(below.iter().position(lists_person)?);
@@ -161,12 +202,12 @@ impl Nesting {
         Some(path)
     }
 
-    fn walk(&mut self, start: usize, by_token: bool, deepest: usize) -> Roll {
+    fn walk(&mut self, start: usize, walk: Walk) -> Roll {
         self.walks += 1;
         let mut roll = Roll::default();
         let mut is_first_list = true;
-        for visit in self.groups_below(start, by_token, deepest) {
-            for list in self.nodes[visit.place].lists(by_token) {
+        for visit in self.groups_below(start, walk) {
+            for list in self.nodes[visit.place].lists(walk) {
                 roll.listed.reserve(list.len());
                 for &person in list {
                     let met_in = &mut self.met_in[person as usize];
@@ -184,27 +225,32 @@ impl Nesting {
     }
 
     /// The group entry at `start`, and those whose members count as its own. They come level by
-    /// level, so that a group with several paths to it counts at its least depth, and a cycle ends.
-    fn groups_below(&self, start: usize, by_token: bool, deepest: usize) -> Vec<Visit> {
-        let passes_on = |place: usize| !(by_token && self.nodes[place].distribution);
+    /// level. A group comes again only if more levels count below it by a later path, so a cycle ends.
+    fn groups_below(&self, start: usize, walk: Walk) -> Vec<Visit> {
+        let passes_on = |node: &Node| !(node.goes_by_token(walk) && node.distribution);
         let mut visits = Vec::new();
-        if passes_on(start) {
+        let levels = self.nodes[start].nesting;
+        if passes_on(&self.nodes[start]) {
             visits.push(Visit {
                 place: start,
-                depth: 0,
+                levels,
                 parent: None,
             });
         }
-        let mut seen = HashSet::from_iter([start]);
+        let mut most_levels = HashMap::from_iter([(start, levels)]);
         let mut index = 0;
-        while let Some(&Visit { place, depth, .. }) = visits.get(index)
-            && (by_token || depth < deepest)
-        {
-            for &child in &self.nodes[place].children {
-                if seen.insert(child) && passes_on(child) {
+        while let Some(&Visit { place, levels, .. }) = visits.get(index) {
+            let node = &self.nodes[place];
+            for &place in &node.children {
+                let child = &self.nodes[place];
+                if let Some(levels) = node.levels_below(child, levels, walk)
+                    && most_levels.get(&place) < Some(&levels)
+                    && passes_on(child)
+                {
+                    most_levels.insert(place, levels);
                     visits.push(Visit {
-                        place: child,
-                        depth: depth + 1,
+                        place,
+                        levels,
                         parent: Some(index),
                     });
                 }

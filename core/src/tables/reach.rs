@@ -82,14 +82,15 @@ pub(super) fn reach<'a>(
         let written = Vec::from_iter(graph.copies(&written).filter(|copy| !copy.is_former));
 
         let joiners = joiners_and_leavers(&graph, change, judge);
-        let mut accounts = joiners.users(entries, judge);
+        let mut accounts = joiners.users(entries, &rivals, judge);
         accounts.extend(written.iter().map(|copy| copy.entry));
         rivals.add(accounts);
 
         let mut bystanders = Vec::new();
         if member_scope == MemberScope::All {
             // A user who was left out in whole or in part must be judged again.
-            let listed = all_members(&graph, &written, &rivals, judge).users(entries, judge);
+            let listed =
+                all_members(&graph, &written, &rivals, judge).users(entries, &rivals, judge);
             let doubtful;
             (doubtful, bystanders) = listed.into_iter().partition(|&it| findings.has(it));
             rivals.add(doubtful);
@@ -100,7 +101,7 @@ pub(super) fn reach<'a>(
                 .dns
                 .extend(written.iter().map(|copy| copy.entry.normalised_dn()));
             listed.dns.retain(|dn| !dn.is_empty());
-            rivals.add(listed.users(entries, judge));
+            rivals.add(listed.users(entries, &rivals, judge));
         }
 
         if rivals.found.iter().copied().filter(is_group).count() == written.len() {
@@ -130,10 +131,14 @@ impl<'a> Listed<'a> {
     }
 
     /// The users among them, and a few others. Each comes once.
-    fn users(&self, entries: &'a Entries, judge: &Judge) -> Vec<Packed<'a>> {
-        let terms = Terms::of(self.dns.iter().copied()).and_names(self.names.iter().copied());
+    fn users(&self, entries: &'a Entries, rivals: &Rivals, judge: &Judge) -> Vec<Packed<'a>> {
+        let mut terms = Terms::of(self.dns.iter().copied()).and_names(self.names.iter().copied());
+        // A group may list the user of another source by a served name.
+        for name in self.names.iter().filter(|_| !judge.has_plain_names) {
+            terms = rivals.with_claimants_of(terms, &judge.spelling(name));
+        }
         let mut users = entries.matching(&terms);
-        if judge.rules.token_groups && !self.sids.is_empty() {
+        if judge.has_token_groups && !self.sids.is_empty() {
             users.extend(entries.with_primary_group(&Terms::of(self.sids.iter().copied())));
             users.sort_unstable_by_key(|user| user.bytes().as_ptr());
             users.dedup_by_key(|user| user.bytes().as_ptr());
@@ -159,7 +164,7 @@ fn all_members<'a>(
         let is_rival = |other: &Packed| other.key() != copy.entry.key();
         !groups::is_servable(copy.entry, judge) || rivals.of(&[copy.entry]).iter().any(is_rival)
     };
-    if judge.rules.token_groups {
+    if judge.has_token_groups {
         let with_rosters = graph.places(|copy| rivals.has(copy.entry) && has_roster(copy));
         let below = graph.below(with_rosters);
         listed
@@ -205,7 +210,7 @@ fn joiners_and_leavers<'a>(graph: &Graph<'a>, change: &Change<'a>, judge: &Judge
     }
     for copy in graph.copies(&graph.below(whole)) {
         listed.add_members(&copy.group);
-        if judge.rules.token_groups {
+        if judge.has_token_groups {
             listed.sids.push(copy.group.sid);
         }
     }

@@ -184,6 +184,6 @@ fn write_other_kinds<'a>(
 fn writer<'d>(writers: &'d mut Writers, sidecar: Option<Sidecar>, judge: &Judge) -> &'d mut Writer {
     // Only these payloads fold names. The others are looked up by a name that the snapshot
     // gave, or by one that is no account's.
-    let fold = judge.rules.accounts.fold_case && matches!(sidecar, None | Some(Sidecar::SshKeys));
+    let fold = judge.folds_case && matches!(sidecar, None | Some(Sidecar::SshKeys));
     writers.entry(sidecar).or_insert_with(|| Writer::new(fold))
 }

@@ -54,9 +54,8 @@ impl<'a> Rivals<'a> {
         let mut rivals = Vec::new();
         for kind in [EntryKind::User, EntryKind::Group] {
             // A user's private group claims their name and their uid among the groups.
-            let is_concerned = |entry: &&Packed| {
-                entry.kind() == kind || self.judge.rules.accounts.has_private_groups()
-            };
+            let is_concerned =
+                |entry: &&Packed| entry.kind() == kind || self.judge.has_private_groups;
             let mut terms = Terms::of([]);
             for &entry in claimants.iter().filter(is_concerned) {
                 terms = self.with_claims(terms, entry);
@@ -78,18 +77,22 @@ impl<'a> Rivals<'a> {
             },
         };
         names.push(name);
-        let accounts = &self.judge.rules.accounts;
-        // The entries are not indexed by the forms of their names. The snapshot tells who has one,
-        // and the findings tell who has lost it.
-        for name in names.iter().filter(|_| !accounts.has_plain_names()) {
+        let accounts = self.judge.of(entry).accounts;
+        for name in names.iter().filter(|_| !self.judge.has_plain_names) {
             let mut forms = accounts.lookup_names(&self.judge.spelling(name));
             forms.push(self.judge.spelling(&accounts.served_name(name)).into());
             for form in &forms {
-                let owners = [Table::Users, Table::Groups].map(|it| self.snapshot.named(it, form));
-                terms = terms.and_ids(owners.into_iter().flatten().map(|owner| owner.id()));
-                terms = terms.and(self.findings.losers_of(form));
+                terms = self.with_claimants_of(terms, form);
             }
         }
         terms.and_names(names).and_ids(id.and_then(id_in))
+    }
+
+    /// Adds the terms that find the entries with this form of a name. They are not indexed by
+    /// those. The snapshot tells who has one, and the findings tell who has lost it.
+    pub(super) fn with_claimants_of(&self, terms: Terms, form: &[u8]) -> Terms {
+        let owners = [Table::Users, Table::Groups].map(|it| self.snapshot.named(it, form));
+        let ids = owners.into_iter().flatten().map(|owner| owner.id());
+        terms.and_ids(ids).and(self.findings.losers_of(form))
     }
 }

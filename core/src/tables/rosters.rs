@@ -55,7 +55,7 @@ pub(super) fn write(
         };
         let names = own_names
             .into_iter()
-            .flat_map(|name| judge.rules.accounts.lookup_names(name));
+            .flat_map(|name| judge.of(entries[place]).accounts.lookup_names(name));
         let names = Vec::from_iter(names);
         let people = nesting.at_any_depth(place);
         let members = people

@@ -4,8 +4,10 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use nsswarm_proto::name::MAX_NAME;
 
 use super::findings::Findings;
-use super::judge::{Judge, Name};
+use super::judge::{Judge, Name, SourceJudge};
+use crate::config::Accounts;
 use crate::entries::Packed;
+use crate::packed::SourceId;
 use crate::text::printable;
 
 /// A user or group that passed the checks on its own fields.
@@ -17,6 +19,8 @@ pub(crate) struct Account<'a, Detail> {
     /// `None` where the site serves names as they are.
     pub served: Option<Box<Served<'a>>>,
     pub id: u32,
+    /// `entry.source()`, where sorting finds it without a read from afar.
+    pub source: SourceId,
     pub rank: u32,
     pub detail: Detail,
 }
@@ -43,6 +47,7 @@ impl<'a, Detail> Account<'a, Detail> {
             aliases: Vec::new(),
             served: None,
             id,
+            source: entry.source(),
             rank,
             detail,
         }
@@ -71,51 +76,104 @@ impl<'a, Detail> Account<'a, Detail> {
 
 /// Settles every shared name and id, and puts the accounts in the order of enumeration.
 ///
-/// A name goes to the lowest rank and then the lowest id, and the others are left out; without
-/// `serve_clashes`, so is the first if another has its rank. An id goes to the lowest rank and then
-/// the first name; the others still resolve by name.
+/// A name goes to the first source, there to the lowest rank, and then to the lowest id. The others
+/// are left out. So is the first if another has its rank, unless `serves_clashes`. An id goes to the
+/// first source, and those of later ones are left out. Within a source it goes to the lowest rank
+/// and then the first name, and the others still resolve by name.
 pub(super) fn settle<D>(
     accounts: &mut Vec<Account<D>>,
     id_kind: &str,
-    serve_clashes: bool,
+    serves_clashes: fn(&Accounts) -> bool,
+    judge: &Judge,
     findings: &mut Findings,
 ) {
     accounts.sort_unstable_by(|a, b| {
-        let by_numbers = (a.rank, a.id).cmp(&(b.rank, b.id));
+        let by_numbers = (a.source, a.rank, a.id).cmp(&(b.source, b.rank, b.id));
         by_numbers.then_with(|| (&a.name, a.entry.origin()).cmp(&(&b.name, b.entry.origin())))
     });
-    settle_names(accounts, serve_clashes, findings);
+    let mut owners = HashMap::with_capacity(accounts.len());
+    for source in judge.rules.by_claim_to_names() {
+        if accounts
+            .binary_search_by_key(&source, |it| it.source)
+            .is_ok()
+        {
+            let serves_clashes = serves_clashes(judge.of_source(source).accounts);
+            settle_names(accounts, source, serves_clashes, &mut owners, findings);
+        }
+        // Whose served names clash shows only in `name_all`.
+        if !judge.has_plain_names {
+            owners.clear();
+        }
+    }
+    drop(owners);
     if !accounts.is_sorted_by_key(|account| account.id) {
         accounts.sort_by_key(|account| account.id);
     }
+    settle_ids(accounts, id_kind, findings);
+}
+
+/// `accounts` ascend by id, and then by their claim to it.
+fn settle_ids<D>(accounts: &mut Vec<Account<D>>, id_kind: &str, findings: &mut Findings) {
+    let mut has_refused = false;
     for sharers in accounts.chunk_by(|a, b| a.id == b.id) {
-        let id = sharers[0].id;
+        let (owner, id) = (&sharers[0], sharers[0].id);
         for later in &sharers[1..] {
-            let owner = printable(&sharers[0].name);
-            let reason = format!(
-                "shares {id_kind} {id} with {owner}, who answers for it; it resolves by name"
-            );
+            let reason = if later.source == owner.source {
+                let owner = printable(&owner.name);
+                format!(
+                    "shares {id_kind} {id} with {owner}, who answers for it; it resolves by name"
+                )
+            } else {
+                has_refused = true;
+                taken(id_kind, id, owner.entry)
+            };
             findings.report(later.entry, reason);
         }
     }
+    if has_refused {
+        let mut owner = None;
+        accounts.retain(|account| {
+            owner.take_if(|(id, _)| *id != account.id);
+            owner.get_or_insert((account.id, account.source)).1 == account.source
+        });
+    }
 }
 
-/// Drops each account whose name an earlier one has, and then each alias that is taken.
-fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings: &mut Findings) {
+/// Why an entry whose id an earlier source has is left out.
+pub(super) fn taken(id_kind: &str, id: u32, owner: Packed) -> String {
+    let owner = printable(owner.origin());
+    format!("{id_kind} {id} is taken by {owner}, of an earlier source; give it another")
+}
+
+/// Drops each account of `source` whose name an earlier one has, and then each alias that is taken.
+fn settle_names<'a, D>(
+    accounts: &mut Vec<Account<'a, D>>,
+    source: SourceId,
+    serves_clashes: bool,
+    owners: &mut HashMap<Name<'a>, Packed<'a>>,
+    findings: &mut Findings,
+) {
     let same_name = |other: Packed| {
+        let whose = if other.source() == source {
+            ""
+        } else {
+            ", of a source that has precedence,"
+        };
         let other = printable(other.origin());
-        format!("{other} has the same name; rename one")
+        format!("{other}{whose} has the same name; rename one")
     };
-    let mut owners: HashMap<Name, Packed> = HashMap::with_capacity(accounts.len());
     let mut clashing = HashSet::default();
     accounts.retain(|account| {
+        if account.source != source {
+            return true;
+        }
         let Some(&owner) = owners.get(&account.name) else {
             owners.insert(account.name.clone(), account.entry);
             return true;
         };
         // Paging, or bases that overlap, can bring one entry twice.
         if owner.key() != account.entry.key() {
-            if !serve_clashes && owner.decode().rank == account.rank {
+            if !serves_clashes && owner.source() == source && owner.decode().rank == account.rank {
                 clashing.insert(owner.key());
                 findings.report(owner, same_name(account.entry));
             }
@@ -126,7 +184,7 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
     if !clashing.is_empty() {
         accounts.retain(|account| !clashing.contains(account.entry.key()));
     }
-    for account in accounts {
+    for account in accounts.iter_mut().filter(|it| it.source == source) {
         account.aliases.retain(|alias| {
             let Some(&owner) = owners.get(alias) else {
                 owners.insert(alias.clone(), account.entry);
@@ -143,8 +201,8 @@ fn settle_names<D>(accounts: &mut Vec<Account<D>>, serve_clashes: bool, findings
 }
 
 /// The served form of a name, unless that is too long.
-pub(super) fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>, String> {
-    let served = judge.rules.accounts.served_name(name);
+pub(super) fn served_name<'a>(name: &'a [u8], judge: &SourceJudge) -> Result<Name<'a>, String> {
+    let served = judge.accounts.served_name(name);
     if served.len() > MAX_NAME {
         return Err(format!(
             "the name as it is served is over the limit of {MAX_NAME} bytes; shorten it"
@@ -155,42 +213,61 @@ pub(super) fn served_name<'a>(name: &'a [u8], judge: &Judge) -> Result<Name<'a>,
 
 /// Gives the account the name that member lists have for it, unless that is too long.
 pub(super) fn name_one<D>(account: &mut Account<D>, judge: &Judge) -> Result<(), String> {
-    if !judge.rules.accounts.has_plain_names() {
-        let name = served_name(account.entry.names().0, judge)?;
+    if !judge.has_plain_names {
+        let name = served_name(account.entry.names().0, judge.of(account.entry))?;
         let aliases = Vec::new();
         account.served = Some(Box::new(Served { name, aliases }));
     }
     Ok(())
 }
 
-/// Gives each account its served names. An account's own name beats another's further form, and
-/// else the earlier wins.
+/// Gives each account its served names. Those of an earlier source win. Within one, an account's own
+/// name beats another's further form, and else the earlier wins.
 pub(super) fn name_all<D>(accounts: &mut Vec<Account<D>>, judge: &Judge, findings: &mut Findings) {
-    if judge.rules.accounts.has_plain_names() {
+    if judge.has_plain_names {
         return;
     }
     let mut owners = HashMap::with_capacity(2 * accounts.len());
-    accounts.retain_mut(|account| {
-        if let Err(why) = name_one(account, judge) {
-            findings.report(account.entry, why);
-            return false;
+    for source in judge.rules.by_claim_to_names() {
+        accounts.retain_mut(|account| {
+            if account.source != source {
+                return true;
+            }
+            if let Err(why) = name_one(account, judge) {
+                findings.report(account.entry, why);
+                return false;
+            }
+            let in_index = judge.spelling(account.served_name()).into_owned();
+            claim(in_index, account.entry, &mut owners, findings)
+        });
+        for account in accounts.iter_mut().filter(|it| it.source == source) {
+            let entry = account.entry;
+            add_forms(account, judge, |form| {
+                claim(form.into(), entry, &mut owners, findings)
+            });
         }
-        let in_index = judge.spelling(account.served_name()).into_owned();
-        claim(in_index, account.entry, &mut owners, findings)
-    });
-    for account in accounts {
-        let mut aliases = Vec::new();
-        for name in account.names() {
-            for form in judge.rules.accounts.lookup_names(name) {
-                let is_new = form != account.served_name() && !aliases.contains(&form);
-                if is_new && claim(form.clone(), account.entry, &mut owners, findings) {
-                    aliases.push(form);
-                }
+    }
+}
+
+/// Gives an account that has its served name each further form that it `wins`.
+pub(super) fn add_forms<D>(
+    account: &mut Account<D>,
+    judge: &Judge,
+    mut wins: impl FnMut(&[u8]) -> bool,
+) {
+    if account.served.is_none() {
+        return;
+    }
+    let mut aliases = Vec::new();
+    for name in account.names() {
+        for form in judge.of(account.entry).accounts.lookup_names(name) {
+            if form != account.served_name() && !aliases.contains(&form) && wins(&form) {
+                aliases.push(form);
             }
         }
-        if let Some(served) = &mut account.served {
-            served.aliases = aliases.into_iter().map(Name::Owned).collect();
-        }
+    }
+    if let Some(served) = &mut account.served {
+        served.aliases = aliases.into_iter().map(Name::Owned).collect();
     }
 }
 

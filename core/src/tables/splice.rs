@@ -71,10 +71,21 @@ impl<'a> Splice<'a> {
         if by_dn && all().any(|group| !group.members.is_empty()) {
             return None;
         }
-        for user in selection.of_kind(EntryKind::User) {
+        for &user in selection.of_kind(EntryKind::User) {
             let (name, aliases) = user.names();
-            let own = aliases.into_iter().chain([name]);
-            names.extend(own.map(|name| judge.spelling(name)));
+            for name in aliases.into_iter().chain([name]) {
+                names.insert(judge.spelling(name));
+                if !judge.has_plain_names {
+                    names.extend(
+                        judge
+                            .of(user)
+                            .accounts
+                            .lookup_names(name)
+                            .into_iter()
+                            .map(Name::Owned),
+                    );
+                }
+            }
         }
         let dns = selection.accounts().into_iter().map(Packed::normalised_dn);
         Some(Self {
@@ -98,7 +109,11 @@ impl<'a> Splice<'a> {
             let names = group.members.iter().filter(|name| self.concerns(name));
             let dns = group.member_dns.iter().filter(|dn| self.dns.contains(*dn));
             let lists = [names.copied().collect(), dns.copied().collect()];
-            narrowed.push(&entry.with_members(lists).expect("it is a group"));
+            narrowed.push_merged(
+                &entry.with_members(lists).expect("it is a group"),
+                b"",
+                entry.source(),
+            );
         }
         narrowed
     }

@@ -51,9 +51,9 @@ fn entries(bodies: &[Body]) -> Entries {
 }
 
 /// The default rules, as `change` leaves them.
-fn rules(change: impl FnOnce(&mut Rules)) -> Rules {
+fn rules(change: impl FnOnce(&mut SourceRules)) -> Rules {
     let mut rules = Rules::default();
-    change(&mut rules);
+    change(&mut rules.sources[0]);
     rules
 }
 
@@ -130,7 +130,7 @@ fn nesting_ends_at_its_depth_and_in_cycles() {
 
 #[test]
 fn site_settings_shape_the_answers() {
-    let rules = rules(|Rules { accounts, .. }| {
+    let rules = rules(|SourceRules { accounts, .. }| {
         accounts.fold_case = true;
         accounts.private_groups = true;
         accounts.list_members = false;
@@ -159,7 +159,7 @@ fn a_name_that_is_no_user_gets_no_group_without_local_members() {
 
 #[test]
 fn the_rule_that_keeps_a_user_out_is_named() {
-    let rules = rules(|Rules { accounts, .. }| {
+    let rules = rules(|SourceRules { accounts, .. }| {
         accounts.max_id = 1003;
         accounts.exclude_users = vec!["bob".into()];
     });

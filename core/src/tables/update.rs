@@ -58,7 +58,7 @@ pub(super) fn update(
         former_groups: before.of_kind(EntryKind::Group),
         renumbered: renumbered(&served_before.groups, &served_after.groups),
         put: put_keys,
-        moved_users: moved(&served_before.users, &served_after.users),
+        moved_users: moved(&served_before.users, &served_after.users, &judge),
     };
     let update = Update {
         earlier,
@@ -229,11 +229,22 @@ fn renumbered<'a>(
 fn moved<'a>(
     served_before: &[users::Admitted<'a>],
     served_after: &[users::Admitted<'a>],
+    judge: &Judge,
 ) -> References<'a> {
     let identity = |user: &users::Admitted<'a>| {
-        let names: Vec<Name> = user.names().cloned().collect();
+        let mut names: Vec<Name> = user.names().cloned().collect();
+        names.extend(user.detail.original_name.map(|name| judge.spelling(name)));
+        if let Some(served) = &user.served {
+            names.push(Name::Owned(judge.spelling(&served.name).into()));
+            names.extend(user.served_aliases().iter().cloned());
+        }
         let (spelling, _) = user.entry.names();
-        (names, user.entry.normalised_dn(), user.detail, spelling)
+        (
+            names,
+            user.entry.normalised_dn(),
+            user.detail,
+            (user.source, spelling),
+        )
     };
     let served_before: HashSet<_> = served_before.iter().map(identity).collect();
     let served_after: HashSet<_> = served_after.iter().map(identity).collect();

@@ -6,8 +6,9 @@ use nsswarm_proto::Part;
 use nsswarm_proto::snapshot::{NewUser, Writer};
 
 use super::findings::Findings;
-use super::judge::{self, Judge, Name};
-use super::settle::{Account, name_all, name_one, settle};
+use super::judge::{self, Judge, Name, SourceJudge};
+use super::settle::{Account, add_forms, name_all, name_one, settle};
+use crate::config::Accounts;
 use crate::entries::{self, Body, NO_AGEING, Packed};
 use crate::two_threads;
 
@@ -24,6 +25,8 @@ pub(crate) struct Ties<'a> {
     /// Whether the user gets a private group, unless the directory has one in its way.
     pub wants_private_group: bool,
     pub primary_sid: &'a [u8],
+    /// Where an override has renamed the user, the name by which their source's groups list them.
+    pub original_name: Option<&'a [u8]>,
 }
 
 /// An admitted user with all their fields. One is made at a time, since all at once would take too
@@ -61,7 +64,7 @@ pub(crate) fn admit<'a>(
     let admit_each = |entries: &[Packed<'a>], capacity, findings: &mut Findings| {
         let mut users = Vec::with_capacity(capacity);
         for &entry in entries {
-            match admit_one(entry, judge, findings) {
+            match admit_one(entry, judge.of(entry), findings) {
                 Ok(user) => users.extend(user),
                 Err(why) => findings.report(entry, why),
             }
@@ -77,8 +80,7 @@ pub(crate) fn admit<'a>(
     );
     users.extend(later_users);
     findings.append(later_findings);
-    let serve_clashes = judge.rules.accounts.serve_clashes;
-    settle(&mut users, "uid", serve_clashes, findings);
+    settle(&mut users, "uid", |it| it.serve_clashes, judge, findings);
     name_all(&mut users, judge, findings);
     users
 }
@@ -86,22 +88,33 @@ pub(crate) fn admit<'a>(
 /// A user whom an earlier build had nothing to report of, with only what a member list needs.
 /// `None` if the site excludes them.
 pub(super) fn bystander<'a>(entry: Packed<'a>, judge: &Judge) -> Option<Admitted<'a>> {
-    let spelled = |name| Some(judge.spelling(name)).filter(|name| !judge.excludes_user(name));
+    let spelled =
+        |name| Some(judge.spelling(name)).filter(|name| !judge.of(entry).excludes_user(name));
     let (name, aliases) = entry.names();
     let mut ties = Ties::default();
-    if judge.rules.token_groups {
-        ties.primary_sid = entry.user()?.primary_sid;
+    if judge.has_token_groups || !aliases.is_empty() {
+        let raw = entry.user()?;
+        (ties.primary_sid, ties.original_name) = (raw.primary_sid, raw.original_name);
     }
     let mut user = Account::new(entry, 0, spelled(name)?, 0, ties);
     user.aliases.extend(aliases.into_iter().filter_map(spelled));
     name_one(&mut user, judge).ok()?;
+    add_forms(&mut user, judge, |_| true);
     Some(user)
+}
+
+/// Whether the entry is a user who is served, unless another has their name or their uid.
+pub(super) fn is_servable(entry: Packed, judge: &SourceJudge) -> bool {
+    matches!(
+        admit_one(entry, judge, &mut Findings::default()),
+        Ok(Some(_))
+    )
 }
 
 /// `None` for a user whom the site excludes, which needs no report.
 fn admit_one<'a>(
     entry: Packed<'a>,
-    judge: &Judge<'a>,
+    judge: &SourceJudge<'a>,
     findings: &mut Findings,
 ) -> Result<Option<Admitted<'a>>, String> {
     let decoded = entry.decode();
@@ -113,7 +126,7 @@ fn admit_one<'a>(
     }
     let name = judge.name(raw.name)?;
     let id = judge.id("uid", raw.uid)?;
-    let settings = &judge.rules.accounts;
+    let settings = judge.accounts;
     if id < settings.min_uid {
         return Err(format!("uid {id} is below min_uid; lower that to serve it"));
     }
@@ -123,6 +136,7 @@ fn admit_one<'a>(
         displaced_gid: fields.displaced_gid,
         wants_private_group: settings.private_groups || is_hybrid,
         primary_sid: raw.primary_sid,
+        original_name: raw.original_name,
     };
     let mut user = Account::new(entry, decoded.rank, name, id, detail);
     user.aliases = judge.aliases(&raw.aliases, entry, findings);
@@ -133,10 +147,11 @@ fn admit_one<'a>(
 impl<'a> User<'a> {
     pub(crate) fn new(admitted: &'a Admitted<'a>, judge: &Judge<'a>) -> Self {
         let raw = admitted.entry.user().expect("an admitted entry is a user");
+        let judge = judge.of(admitted.entry);
         let fields = Fields::of(&raw, admitted.id, judge).expect("`admit` checked the fields");
         let mut password = None;
         let mut ageing = None;
-        if judge.rules.accounts.shadow {
+        if judge.accounts.shadow {
             let hash = admitted.entry.password();
             if !hash.is_empty() && judge::is_clean(hash) {
                 password = Some(hash);
@@ -184,8 +199,8 @@ pub(crate) fn write(user: &User, _judge: &Judge, writer: &mut Writer, _findings:
 }
 
 impl<'a> Fields<'a> {
-    fn of(raw: &entries::User<'a>, uid: u32, judge: &Judge<'a>) -> Result<Self, String> {
-        let settings = &judge.rules.accounts;
+    fn of(raw: &entries::User<'a>, uid: u32, judge: &SourceJudge<'a>) -> Result<Self, String> {
+        let settings = judge.accounts;
         let (gid, displaced_gid) = match judge.id("gid", raw.gid) {
             own if settings.private_groups => (uid, own.ok().filter(|&gid| gid != uid)),
             own => match settings.override_gid {
@@ -218,6 +233,35 @@ impl<'a> Fields<'a> {
             shell: judge::field("shell", shell)?,
         })
     }
+}
+
+/// Each field of the user that a setting decides, with that setting's key.
+pub(super) fn settings_behind(
+    raw: &entries::User,
+    settings: &Accounts,
+) -> Vec<(&'static str, &'static str)> {
+    let is_default = |own, default| site_value(own, &None, default, "").is_some();
+    let shell = raw.shell.unwrap_or_default();
+    // Of two for one field, the later wins.
+    let all = [
+        ("gid", "private_groups", settings.private_groups),
+        ("gid", "override_gid", settings.override_gid.is_some()),
+        (
+            "home",
+            "default_home",
+            is_default(raw.home, &settings.default_home),
+        ),
+        ("home", "override_home", settings.override_home.is_some()),
+        ("shell", "shell_map", settings.mapped_shell(shell) != shell),
+        (
+            "shell",
+            "default_shell",
+            is_default(raw.shell, &settings.default_shell),
+        ),
+        ("shell", "override_shell", settings.override_shell.is_some()),
+    ];
+    let in_force = all.into_iter().filter(|&(.., applies)| applies);
+    in_force.map(|(field, key, _)| (field, key)).collect()
 }
 
 /// The value that takes the place of an entry's `own`, if one does. An empty field of a passwd line

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::ValueHint;
-use nsswarm_core::config::{Config, Seed};
+use nsswarm_core::config::{Config, SITE_FOLDER, Seed};
+use nsswarm_core::entries::Body;
 use nsswarm_core::paths;
+use nsswarm_core::text::printable;
 use nsswarm_host::wiring;
 
 use crate::engine::Setup;
@@ -13,7 +15,7 @@ use crate::node::Live;
 use crate::store::Store;
 use crate::{bundle, daemon};
 
-/// Validate the configuration, and read the secrets, the keys and the seed that it names
+/// Validate the configuration and the cluster's own accounts, and read the secrets, the keys and the seed that it names
 ///
 /// It contacts no server; `nsswarm doctor` does.
 #[derive(clap::Args)]
@@ -36,12 +38,36 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
             .with_context(|| format!("cannot enter {} ({cure})", root.display()))?;
     }
     let config = Setup::load(config_path)?.config;
+    check_site(&config)?;
     if let Some(seed) = &config.seed {
         describe_seed(seed, &config)?;
     }
     say!("{} is valid", config_path.display());
     if args.root.is_some() {
         describe_image(config.seed.is_some())?;
+    }
+    Ok(())
+}
+
+/// Reads the cluster's own accounts, as the daemon would.
+fn check_site(config: &Config) -> anyhow::Result<()> {
+    let fetched = nsswarm_source::site::read(Path::new(SITE_FOLDER), config);
+    if config.bundle().is_some() {
+        if !fetched.is_ok_and(|fetched| fetched.entries.is_empty()) {
+            tracing::warn!(
+                "a bundle node does not read {SITE_FOLDER}; move those files to its head"
+            );
+        }
+        return Ok(());
+    }
+    let fetched = fetched.context(SITE_FOLDER)?;
+    for warning in &fetched.warnings {
+        tracing::warn!("{warning}");
+    }
+    for entry in fetched.entries.iter() {
+        if let Body::Unusable(fault) = entry.body {
+            bail!("{}: {fault}", printable(entry.origin));
+        }
     }
     Ok(())
 }

@@ -1,11 +1,15 @@
 //! `nsswarm status`.
 
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nsswarm_admin::{client, pam};
-use nsswarm_core::{Edition, Health, Report, Role, Sidecars, paths};
+use nsswarm_core::config::SITE_SOURCE;
+use nsswarm_core::{
+    Detection, Edition, Health, Report, Role, ServerState, Sidecars, SourceReport, paths,
+};
 use nsswarm_host::files;
 
 /// Show what is served, how old it is, and what went wrong
@@ -53,6 +57,50 @@ fn without_daemon(error: &anyhow::Error) -> Report {
     report
 }
 
+fn print_source(source: &SourceReport) -> io::Result<()> {
+    let mut state = match source.health {
+        Health::Healthy => format!("healthy, {} users", source.users),
+        Health::Degraded => format!("degraded, {} users", source.users),
+        _ if source.last_full_fetch.is_some() => "waits for an earlier source's first fetch".into(),
+        _ => "not fetched yet".into(),
+    };
+    if let Some(age) = source.age_seconds.filter(|_| source.name != SITE_SOURCE) {
+        state += &format!(
+            ", age {}",
+            humantime::format_duration(Duration::from_secs(age))
+        );
+    }
+    say!("source      {}: {state}", source.name);
+    print_servers(
+        "  ",
+        &source.servers,
+        source.server.as_ref(),
+        source.found_by.as_ref(),
+    )
+}
+
+fn print_servers(
+    indent: &str,
+    servers: &[ServerState],
+    in_use: Option<&String>,
+    found_by: Option<&Detection>,
+) -> io::Result<()> {
+    let label = |text: &str| format!("{indent}{text}");
+    for server in servers {
+        let mark = match server.up {
+            false => " (down)",
+            true if in_use == Some(&server.name) => " (in use)",
+            true => "",
+        };
+        say!("{:11} {}{mark}", label("server"), server.name);
+    }
+    if let Some(found_by) = found_by {
+        say!("{:11} {}", label("edits by"), found_by.changes);
+        say!("{:11} by {}", label("deletions"), found_by.deletions);
+    }
+    Ok(())
+}
+
 fn print(report: &Report) -> anyhow::Result<()> {
     let health = match report.health {
         Health::Healthy => "healthy",
@@ -90,17 +138,14 @@ fn print(report: &Report) -> anyhow::Result<()> {
     if let Some(age) = report.age_seconds.map(Duration::from_secs) {
         say!("age         {}", humantime::format_duration(age));
     }
-    for server in &report.servers {
-        let mark = match server.up {
-            false => " (down)",
-            true if report.server.as_ref() == Some(&server.name) => " (in use)",
-            true => "",
-        };
-        say!("server      {}{mark}", server.name);
-    }
-    if let Some(found_by) = &report.found_by {
-        say!("edits by    {}", found_by.changes);
-        say!("deletions   by {}", found_by.deletions);
+    match &report.sources[..] {
+        [] | [_] => print_servers(
+            "",
+            &report.servers,
+            report.server.as_ref(),
+            report.found_by.as_ref(),
+        )?,
+        sources => sources.iter().try_for_each(print_source)?,
     }
     if report.referrals > 0 {
         say!("referrals   {} not followed", report.referrals);

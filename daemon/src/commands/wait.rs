@@ -47,10 +47,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let left = || args.timeout.saturating_sub(began.elapsed());
     loop {
         let patience = left().clamp(Duration::from_millis(200), Duration::from_secs(1));
-        let Err(missing) = conditions(&args, patience) else {
+        let is_last_try = left().is_zero();
+        let Err(missing) = conditions(&args, patience, is_last_try) else {
             return Ok(());
         };
-        if left().is_zero() {
+        if is_last_try {
             let timeout = humantime::format_duration(args.timeout);
             return Err(missing.context(format!("not ready after {timeout}")));
         }
@@ -60,7 +61,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
+fn conditions(args: &Args, patience: Duration, is_last_try: bool) -> anyhow::Result<()> {
     if let Some(name) = &args.interface {
         let found = getifaddrs()
             .context("cannot list the network interfaces")?
@@ -76,6 +77,10 @@ fn conditions(args: &Args, patience: Duration) -> anyhow::Result<()> {
             let cause = report.last_error.as_deref();
             let cause = cause.unwrap_or("its first fetch is under way");
             bail!("the daemon has no data: {cause}")
+        }
+        // A later source is worth waiting for, and no reason to fail.
+        Ok(report) if report.awaits_a_source() && user.is_none() && !is_last_try => {
+            bail!("a source's first fetch is under way")
         }
         Ok(report) => {
             let age = report.age(SystemTime::now());

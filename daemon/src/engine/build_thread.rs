@@ -6,9 +6,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use nsswarm_core::access::Host;
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, Source};
 use nsswarm_core::{
-    Base, Blocks, LineId, Moment, Payload, Sidecar, SyncOutcomes, SyncPosition, SyncResponse, paths,
+    Base, Blocks, LineId, Moment, Payload, Sidecar, SourceId, SyncOutcomes, SyncPosition,
+    SyncResponse, paths,
 };
 use nsswarm_host::{memory, own_names};
 use tokio::sync::mpsc::UnboundedSender;
@@ -60,8 +61,8 @@ impl Machine for ThisMachine {
         Chore::start("fold", move || live::make_base(&payload, file))
     }
 
-    fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition {
-        nsswarm_source::sync_position(config.first_source(), sync_cookie)
+    fn sync_position(&self, source: &Source, sync_cookie: &str) -> SyncPosition {
+        nsswarm_source::sync_position(source, sync_cookie)
     }
 
     fn new_line(&mut self) -> LineId {
@@ -83,7 +84,7 @@ impl Machine for ThisMachine {
 }
 
 pub(super) enum Task {
-    Take(Box<SyncResponse<News>>),
+    Take(SourceId, Box<SyncResponse<News>>),
     Seed(Box<Offer>),
     Published(Published),
     /// The blocks and the unblocks of another head.
@@ -105,7 +106,7 @@ pub(super) enum Work {
     Configured,
     /// It did something that nobody waits for, such as taking a seed.
     Other,
-    Synced(SyncOutcomes),
+    Synced(SourceId, SyncOutcomes),
     /// It carried a command out, which is told once these outputs have the result.
     Obeyed(Done, Result<(), String>, Reach),
 }
@@ -135,13 +136,14 @@ pub(super) fn run(
         let mut tasks = std::iter::once(first).chain(inbox.try_iter()).peekable();
         while let Some(task) = tasks.next() {
             let work = match task {
-                Task::Take(response) => {
+                Task::Take(source, response) => {
                     let mut responses = vec![*response];
-                    let is_response = |task: &Task| matches!(task, Task::Take(_));
-                    while let Some(Task::Take(response)) = tasks.next_if(is_response) {
+                    let is_response =
+                        |task: &Task| matches!(task, Task::Take(its, _) if *its == source);
+                    while let Some(Task::Take(_, response)) = tasks.next_if(is_response) {
                         responses.push(*response);
                     }
-                    Work::Synced(node.take(responses))
+                    Work::Synced(source, node.take(source, responses))
                 }
                 Task::Seed(seed) => {
                     node.take_seed(*seed);

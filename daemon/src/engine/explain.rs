@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, SITE_FOLDER};
 use nsswarm_core::tables::{self, Rules};
-use nsswarm_core::{AccountKey, Provenance};
+use nsswarm_core::{AccountKey, Provenance, SourceId};
 
 use crate::feeds::Feed;
 use crate::node::View;
@@ -16,19 +16,31 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) async fn explain(
     key: AccountKey,
     view: Arc<View>,
-    rules: Rules,
-    feed: Arc<Feed>,
+    config: Arc<Config>,
+    directories: Vec<Arc<Feed>>,
 ) -> Provenance {
-    let (Some(entries), Some(edition)) = (view.entries.clone(), view.latest.clone()) else {
+    let rules = Rules::of(&config);
+    let (Some(merge), Some(edition)) = (view.merge.clone(), view.latest.clone()) else {
         return Provenance::default();
     };
     let is_served = edition.snapshot.has(&key);
     let wanted = key.clone();
     let traced =
-        tokio::task::spawn_blocking(move || tables::trace(&wanted, &entries, &edition, &rules));
+        tokio::task::spawn_blocking(move || tables::trace(&wanted, &merge, &edition, &rules));
     let mut provenance = traced.await.unwrap_or_default();
     if !is_served && provenance.absence.is_none() {
-        provenance.absence = Some(ask_source(&feed, &key, view.is_holding()).await);
+        let mut causes = Vec::new();
+        for (id, feed) in SourceId::all().zip(directories) {
+            let cause = match view.source(id).is_served {
+                true => ask_source(&feed, &key, view.holds(id)).await,
+                false => "it is not served yet; `nsswarm status` says why".into(),
+            };
+            causes.push(config.about(id, &cause));
+        }
+        if causes.is_empty() {
+            causes.push(format!("no file in {SITE_FOLDER} has it"));
+        }
+        provenance.absence = Some(causes.join("; "));
     }
     provenance
 }
@@ -70,8 +82,9 @@ pub(super) fn why_not_refreshed(
         };
     }
     let mut by_rule = None;
-    if let (Some(entries), Some(edition)) = (&view.entries, &view.latest) {
-        by_rule = tables::why_not_served(name, entries, &edition.skipped, &Rules::of(config));
+    if let (Some(merge), Some(edition)) = (&view.merge, &view.latest) {
+        by_rule =
+            tables::why_not_served(name, merge.entries(), &edition.skipped, &Rules::of(config));
     }
     match (by_rule, was_served) {
         (Some(cause), true) => format!("the user is removed: {cause}"),

@@ -2,41 +2,49 @@
 //! responses to the build thread, and tells those who wait what became of them. It does all the I/O
 //! with the feed, and nothing slow.
 
+mod asking;
 mod build_thread;
 mod explain;
 mod outcome;
 mod peers;
 mod recovery;
 mod requests;
+mod source;
 mod status;
 mod watcher;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use nsswarm_core::config::Config;
-use nsswarm_core::tables::Rules;
-use nsswarm_core::{AccountKey, Job, Report, Schedule, SyncKind, SyncOutcome, SyncRequest, Update};
+use anyhow::ensure;
+use nsswarm_core::config::{Config, SITE_FOLDER};
+
+use nsswarm_core::{
+    AccountKey, Job, Report, RequestId, Schedule, SourceId, SyncKind, SyncOutcome, SyncRequest,
+    Update,
+};
 use nsswarm_host::config_file;
 use nsswarm_host::own_names::Renames;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
+use self::asking::{Miss, Refreshed};
 pub(crate) use self::build_thread::ThisMachine;
 use self::build_thread::{Round, Task, Work};
 use self::recovery::{Found, Recovery};
 pub(crate) use self::requests::Requests;
 use self::requests::Waiter;
+use self::source::SourceSync;
 use self::status::Reporter;
-use self::watcher::Watcher;
 use crate::bundle::{self, Head, Mirror};
 use crate::clock::Clock;
 use crate::command::{Command, Done};
 use crate::feeds::{Feed, Response};
-use crate::miss::LookupResult;
+
 use crate::node::{News, Node, View};
 use crate::outputs::{Outputs, Reach};
 use crate::serve::Shared;
@@ -45,7 +53,8 @@ use crate::{metrics, threads};
 /// A configuration whose secrets and keys have been read.
 pub(crate) struct Setup {
     pub config: Arc<Config>,
-    pub feed: Arc<Feed>,
+    /// By `SourceId`.
+    feeds: Vec<Arc<Feed>>,
     pub head: Option<Head>,
     peers: Vec<Arc<Mirror>>,
     /// Whether this is a head whose key has no secret.
@@ -55,12 +64,19 @@ pub(crate) struct Setup {
 impl Setup {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
         let config = Arc::new(config_file::load(path)?);
+        ensure!(
+            config.directories().next().is_some() || Path::new(SITE_FOLDER).exists(),
+            "{}: there is no [source], and no {SITE_FOLDER} with accounts of the cluster's own; add either",
+            path.display()
+        );
         let head = config.publish.as_ref().map(Head::open).transpose()?;
+        let sources = SourceId::all().take(config.sources.len());
+        let feeds = sources.map(|id| Feed::open(id, &config).map(Arc::new));
         Ok(Self {
             publishes_readable: head.as_ref().is_some_and(Head::is_readable),
             head,
             peers: bundle::peers(&config)?.into_iter().map(Arc::new).collect(),
-            feed: Arc::new(Feed::open(&config)?),
+            feeds: feeds.collect::<Result<_, _>>()?,
             config,
         })
     }
@@ -76,7 +92,8 @@ pub(crate) enum Control {
 
 /// The end of something that ran beside the engine.
 enum Event {
-    Responded(SyncRequest, Box<Response>),
+    Responded(SourceId, SyncRequest, Box<Response>),
+    Refreshed(Box<Refreshed>),
     Recovered(Box<Found>),
     Peer(Box<peers::News>),
     /// The outputs have caught up or failed, so the command that waits can be told.
@@ -87,11 +104,12 @@ pub(crate) struct Engine {
     shared: Arc<Shared>,
     config: Arc<Config>,
     clock: Clock,
-    feed: Arc<Feed>,
+    /// By `SourceId`.
+    sources: Vec<SourceSync>,
+    /// Tells that a watcher has said something.
+    notices: Arc<Notify>,
+    misses: HashMap<AccountKey, Miss>,
     peers: Vec<Arc<Mirror>>,
-    watcher: Option<Watcher>,
-    schedule: Schedule,
-    requests: Requests,
     recovery: Recovery,
     events: JoinSet<Event>,
     tasks: mpsc::Sender<Task>,
@@ -115,16 +133,14 @@ impl Engine {
         let (tasks, inbox) = mpsc::channel();
         let (outbox, rounds) = unbounded_channel();
         threads::spawn("build", move || build_thread::run(node, &inbox, &outbox))?;
-        let refresh = &setup.config.refresh;
         let mut engine = Self {
-            schedule: Schedule::new(refresh, None, Instant::now(), fastrand::Rng::new()),
+            sources: source_syncs(setup.feeds, &setup.config),
+            notices: Arc::default(),
+            misses: HashMap::new(),
             shared,
             config: setup.config,
             clock,
-            feed: setup.feed,
             peers: setup.peers,
-            watcher: None,
-            requests: Requests::default(),
             recovery: Recovery::default(),
             events: JoinSet::new(),
             tasks,
@@ -154,7 +170,8 @@ impl Engine {
                 .served
                 .next_change
                 .filter(|&time| Some(time) != told);
-            let (job, due) = self.schedule.next(self.view.source.can_update);
+            let next_job = self.next_job();
+            let due = next_job.map_or_else(Instant::now, |(.., due)| due);
             tokio::select! {
                 Some(command) = commands.recv() => self.obey(command),
                 control = controls.recv() => match control {
@@ -164,30 +181,27 @@ impl Engine {
                 },
                 Some(round) = self.rounds.recv() => self.take_round(round),
                 Some(Ok(event)) = self.events.join_next() => match event {
-                    Event::Responded(request, result) => self.pass_on(request, *result),
+                    Event::Responded(id, request, result) => self.pass_on(id, request, *result),
+                    Event::Refreshed(refreshed) => self.after_refresh(*refreshed),
                     Event::Peer(news) => self.take_from_peer(*news),
                     Event::Recovered(found) => self.after_recovery(*found),
                     Event::Acknowledged(None, _) if !self.reporter.is_behind(&self.outputs) => {}
                     Event::Acknowledged(done, result) => self.report_and_tell(done, result),
                 },
-                () = Watcher::notified(&mut self.watcher) => self.take_notices(),
+                () = self.notices.notified() => self.take_notices(),
                 () = renames.next() => drop(self.tasks.send(Task::ServeAgain)),
                 () = wall_clock_reaches(change) => {
                     told = change;
                     let _ = self.tasks.send(Task::ServeAgain);
                 }
-                () = sleep_until(due.into()), if !self.is_busy() => self.start(job),
+                () = sleep_until(due.into()), if next_job.is_some() => {
+                    if let Some((id, job, _)) = next_job {
+                        self.start(id, job);
+                    }
+                }
             }
-            if !self.is_busy() && !self.requests.queued.is_empty() {
-                let waiters = std::mem::take(&mut self.requests.queued);
-                let is_forced = waiters.iter().any(|waiter| waiter.forces_all);
-                self.send(SyncKind::Full, is_forced, waiters);
-            }
+            self.send_queued();
         }
-    }
-
-    fn is_busy(&self) -> bool {
-        self.recovery.deferred.is_some() || self.requests.is_syncing()
     }
 
     /// Waits until the build thread has taken the configuration in, at the start or after a reload.
@@ -198,14 +212,18 @@ impl Engine {
                 break;
             }
         }
-        let source = &self.view.source;
-        let fetched = source.stored.progress.fetched.or(self.view.state.polled);
-        let fetched = fetched.filter(|_| source.can_update);
-        let age = fetched.map(|fetched| self.clock.now().since(fetched));
-        let refresh = &self.config.refresh;
-        self.schedule = Schedule::new(refresh, age, Instant::now(), fastrand::Rng::new());
-        if source.refusal.is_some() && source.can_update {
-            self.sync_in_full_soon(Job::Incremental);
+        for id in self.source_ids() {
+            let source = self.view.source(id);
+            let fetched = source.stored.progress.fetched.or(self.view.state.polled);
+            let fetched = fetched.filter(|_| source.can_update);
+            let age = fetched.map(|fetched| self.clock.now().since(fetched));
+            let is_refused = source.refusal.is_some() && source.can_update;
+            let refresh = &self.config.sources[id.0].refresh;
+            self.sources[id.0].schedule =
+                Schedule::new(refresh, age, Instant::now(), fastrand::Rng::new());
+            if is_refused {
+                self.sync_in_full_soon(id, Job::Incremental);
+            }
         }
         self.recovery.is_reading = false;
         self.recovery.deferred = self.view.to_inspect.is_some().then(Vec::new);
@@ -219,13 +237,24 @@ impl Engine {
         self.reporter.reload = loaded.as_ref().err().cloned();
         if let Ok(setup) = loaded {
             self.events = JoinSet::new();
-            self.requests.drop_pending();
-            self.watcher = None;
-            for server in self.feed.states() {
-                metrics::forget_server(&server.name);
+            self.misses.clear();
+            metrics::forget_sources(&self.reporter.last);
+            let mut sources = source_syncs(setup.feeds, &setup.config);
+            for (mut earlier, settings) in self.sources.drain(..).zip(&self.config.sources) {
+                let place = setup
+                    .config
+                    .sources
+                    .iter()
+                    .position(|it| it.name == settings.name);
+                if let Some(source) = place.map(|place| &mut sources[place]) {
+                    earlier.requests.drop_pending();
+                    source.requests = earlier.requests;
+                    source.incremental_failure = earlier.incremental_failure;
+                    source.full_failure = earlier.full_failure;
+                }
             }
             self.reporter.publishes_readable = setup.publishes_readable;
-            self.feed = setup.feed;
+            self.sources = sources;
             self.peers = setup.peers;
             self.config = setup.config;
             self.shared.misses.reconfigure(&self.config);
@@ -256,52 +285,48 @@ impl Engine {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Lookup(key) if self.view.source.can_update => {
-                self.send(SyncKind::Lookup(key), false, Vec::new());
-            }
-            Command::Lookup(key) => self.shared.misses.finish(&key, LookupResult::Failed),
+            Command::Lookup(key) => self.look_up(key),
             Command::Refresh { user, force, done } => self.refresh(user, force, done),
             Command::Admin(command, done) => self.hand_over(Task::Admin(command, done)),
             Command::Explain(key, done) => {
-                let (view, feed) = (Arc::clone(&self.view), Arc::clone(&self.feed));
-                let explained = explain::explain(key, view, Rules::of(&self.config), feed);
+                let feeds = self
+                    .directory_ids()
+                    .map(|id| Arc::clone(&self.sources[id.0].feed));
+                let (view, config) = (Arc::clone(&self.view), Arc::clone(&self.config));
+                let explained = explain::explain(key, view, config, feeds.collect());
                 tokio::spawn(async { done.send(explained.await) });
             }
-            Command::Nudge => self.schedule.nudge(Instant::now()),
+            Command::Nudge => {
+                for id in self.directory_ids() {
+                    self.sources[id.0].schedule.nudge(Instant::now());
+                }
+            }
             Command::Report => self.report(),
         }
     }
 
-    fn refresh(&mut self, user: Option<Vec<u8>>, force: bool, done: Done) {
-        let key = user.clone().map(AccountKey::User);
-        let waiter = Waiter {
-            forces_all: force && user.is_none(),
-            user,
-            was_served: key.as_ref().is_some_and(|key| self.serves(key)),
-            done,
-        };
-        match key {
-            Some(key) if self.view.source.can_update && self.recovery.deferred.is_none() => {
-                self.send(SyncKind::Lookup(key), force, vec![waiter]);
-            }
-            // Fall back to a full sync, which `--force --user` does not force.
-            _ => self.requests.queued.push(waiter),
-        }
-    }
-
-    fn start(&mut self, job: Job) {
-        self.schedule.began(job, Instant::now());
+    fn start(&mut self, id: SourceId, job: Job) {
+        self.sources[id.0].schedule.began(job, Instant::now());
         let kind = match job {
             Job::Full => SyncKind::Full,
             Job::Incremental => SyncKind::Incremental,
         };
-        self.send(kind, false, Vec::new());
+        self.send(id, kind, false, Vec::new());
     }
 
-    fn send(&mut self, kind: SyncKind, is_forced: bool, waiters: Vec<Waiter>) {
-        let now = self.clock.now();
-        let request = self.requests.open(kind, is_forced, waiters, now);
-        let feed = Arc::clone(&self.feed);
+    fn send(
+        &mut self,
+        id: SourceId,
+        kind: SyncKind,
+        is_forced: bool,
+        waiters: Vec<Waiter>,
+    ) -> RequestId {
+        let source = &mut self.sources[id.0];
+        let request = source
+            .requests
+            .open(kind, is_forced, waiters, self.clock.now());
+        let request_id = request.id;
+        let feed = Arc::clone(&source.feed);
         let view = Arc::clone(&self.view);
         let mut recent_users = Vec::new();
         if request.kind == SyncKind::Incremental {
@@ -309,8 +334,9 @@ impl Engine {
         }
         self.events.spawn(async move {
             let result = feed.sync(&request, view, &recent_users).await;
-            Event::Responded(request, Box::new(result))
+            Event::Responded(id, request, Box::new(result))
         });
+        request_id
     }
 
     fn serves(&self, key: &AccountKey) -> bool {
@@ -327,30 +353,28 @@ impl Engine {
     }
 
     /// Hands a response to the build thread.
-    fn pass_on(&mut self, request: SyncRequest, result: Response) {
+    fn pass_on(&mut self, id: SourceId, request: SyncRequest, result: Response) {
         if let SyncKind::Lookup(key) = &request.kind {
             // Most misses find nothing. They must cost next to nothing, and not wait for a build.
             match result {
                 Ok(News::Entries(Update::None)) if !self.serves(key) => {
-                    return self.conclude(request.id, Ok(SyncOutcome::Updated), false);
+                    return self.conclude(id, request.id, Ok(SyncOutcome::Updated), false);
                 }
-                Err(failure) => return self.conclude(request.id, Err(failure), false),
+                Err(failure) => return self.conclude(id, request.id, Err(failure), false),
                 Ok(_) => self.shared.misses.answered(key),
             }
         }
-        let request = request.in_directorys_terms(&self.config.accounts);
-        let response = self.requests.respond(request, result);
-        let _ = self.tasks.send(Task::Take(Box::new(response)));
+        let request = request.in_directorys_terms(&self.config.sources[id.0].accounts);
+        let response = self.sources[id.0].requests.respond(request, result);
+        let _ = self.tasks.send(Task::Take(id, Box::new(response)));
     }
 
     fn report(&mut self) {
+        let sources = Vec::from_iter(self.source_ids().map(|id| self.source_report(id)));
         let (config, view) = (&self.config, &self.view);
-        let mut report = self.reporter.report(config, view, &self.outputs);
-        report.server = self.feed.in_use().map(|at| self.feed.label(at).into());
-        report.servers = self.feed.states();
-        report.found_by = Some(self.detection());
+        let mut report = self.reporter.report(config, view, sources, &self.outputs);
         self.reporter
-            .note_readable(&mut report, self.feed.is_readable());
+            .note_readable(&mut report, self.sources[0].feed.is_readable());
         self.reporter.output_problems = self.outputs.problems().collect();
         self.reporter.log(&report, view);
         self.reporter.show_wiring(config, view);
@@ -359,8 +383,16 @@ impl Engine {
         // The report is encoded once here, since any user may ask for it at any rate.
         let encode = |report: &Report| serde_json::to_vec(report).unwrap_or_default().into();
         self.shared.private_report.send_replace(encode(&report));
-        self.shared.report.send_replace(encode(&report.public()));
+        self.reporter.last = report.public();
+        self.shared.report.send_replace(encode(&self.reporter.last));
     }
+}
+
+fn source_syncs(feeds: Vec<Arc<Feed>>, config: &Config) -> Vec<SourceSync> {
+    let sources = feeds.into_iter().zip(&config.sources);
+    sources
+        .map(|(feed, source)| SourceSync::new(feed, source))
+        .collect()
 }
 
 /// Waits for a time in seconds since 1970, or with `None` for ever.

@@ -1,20 +1,17 @@
 //! The requests whose outcome is not known yet, and the commands that wait for them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use nsswarm_core::{Failure, Moment, RequestId, SyncKind, SyncRequest, SyncResponse};
+use nsswarm_core::{Failure, Moment, RequestId, SyncKind, SyncOutcome, SyncRequest, SyncResponse};
 
-use crate::command::Done;
+use tokio::sync::oneshot;
 
 /// An `nsswarm refresh` that waits for a request.
 pub(crate) struct Waiter {
-    /// The name after `--user`.
-    pub user: Option<Vec<u8>>,
-    /// Whether lookups had that user when the command came.
-    pub was_served: bool,
     /// Whether it forces a full sync that it waits for.
     pub forces_all: bool,
-    pub done: Done,
+    pub outcome: oneshot::Sender<Result<SyncOutcome, Failure>>,
 }
 
 pub(crate) struct Pending {
@@ -82,6 +79,13 @@ impl Requests {
     /// Drops the requests under way. Those who waited for them ask again.
     pub(crate) fn drop_pending(&mut self) {
         self.pending.clear();
+        self.queued.clear();
+    }
+
+    /// Whether a lookup has had no response for so long.
+    pub(crate) fn has_overdue_lookup(&self, now: Moment, patience: Duration) -> bool {
+        let mut lookups = self.pending.values().filter(|it| it.request.is_lookup());
+        lookups.any(|it| !it.has_response && now.since(it.request.sent) >= patience.mul_f32(0.9))
     }
 
     /// Whether a full or an incremental sync is under way. They run one at a time.

@@ -6,12 +6,15 @@ use std::time::{Instant, SystemTime};
 
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::Config;
+use nsswarm_core::guard::GuardState;
 use nsswarm_core::text::printable;
 use nsswarm_core::{
-    BlockReport, CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Report, Role, pin, unix_seconds,
+    BlockReport, CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Moment, Report, Role, SourceId,
+    SourceReport, pin, unix_seconds,
 };
 use nsswarm_host::{local_accounts, wiring};
 
+use super::Engine;
 use crate::metrics;
 use crate::node::View;
 use crate::outputs::Outputs;
@@ -23,36 +26,80 @@ const READABLE: &str = "the bundle is readable by whoever reaches it, since the 
 #[derive(Default)]
 pub(super) struct Reporter {
     /// Why each of these last failed, if it has not succeeded since.
-    pub incremental_sync: Option<String>,
-    pub full_sync: Option<String>,
     pub reload: Option<String>,
     pub seed: Option<String>,
     /// By the peer's URL.
     pub peers: BTreeMap<String, String>,
     /// Whether this is a head whose key has no secret.
     pub publishes_readable: bool,
+    pub last: Report,
     /// What the last report said of the outputs.
     pub output_problems: Vec<String>,
     wiring_read: Option<Instant>,
     /// What the log was told last, so that an outage or a warning is told once.
     logged: Vec<String>,
+    /// What the last report said of the sources.
+    source_errors: Vec<String>,
     was_degraded: bool,
 }
 
+impl Engine {
+    /// `None` for a source of which there is nothing to tell.
+    pub(super) fn source_report(&self, id: SourceId) -> Option<SourceReport> {
+        let (source, status) = (&self.sources[id.0], self.view.source(id));
+        let progress = self.view.state.sources.get(id.0);
+        let seconds = |moment: Moment| unix_seconds(moment.wall);
+        let report = SourceReport {
+            name: self.config.sources[id.0].name.clone(),
+            users: status.users,
+            last_success: progress.and_then(|it| it.checked).map(seconds),
+            last_full_fetch: progress
+                .map_or(self.view.state.polled, |it| it.fetched)
+                .map(seconds),
+            last_error: source.failure().or(status.refusal.as_ref()).map(printable),
+            guard_holding: self.view.holds(id),
+            served: status.is_served,
+            server: source.feed.in_use().map(|at| source.feed.label(at).into()),
+            servers: source.feed.states(),
+            found_by: Some(self.detection(id)),
+            ..SourceReport::default()
+        };
+        self.is_shown(id).then_some(report)
+    }
+}
+
 impl Reporter {
-    /// The report, but for what it says of the feed.
-    pub(super) fn report(&self, config: &Config, view: &View, outputs: &Outputs) -> Report {
+    /// `sources` is by `SourceId`.
+    pub(super) fn report(
+        &mut self,
+        config: &Config,
+        view: &View,
+        sources: Vec<Option<SourceReport>>,
+        outputs: &Outputs,
+    ) -> Report {
+        self.source_errors.clear();
+        for (id, source) in SourceId::all().zip(&sources) {
+            let error = source.as_ref().and_then(|it| it.last_error.as_ref());
+            self.source_errors
+                .extend(error.map(|error| config.about(id, error)));
+        }
+        let sources = Vec::from_iter(sources.into_iter().flatten());
+        let directories = &sources[..config.directories().count().max(1)];
         let state = &view.state;
         let bundle = state.bundle.as_ref();
-        let progress = state.sources.first();
-        let fetched = progress.map_or(state.polled, |progress| progress.fetched);
+        let fetches = directories
+            .iter()
+            .filter_map(|source| source.last_full_fetch);
         let checked = view.served.checked;
-        let hold = state
-            .guard
-            .hold
-            .as_ref()
-            .filter(|hold| hold.cause.is_some());
+        let mut holds = state.guards.iter().flat_map(|guard| &guard.hold);
+        let hold = holds.find(|hold| hold.cause.is_some());
         let mut report = Report {
+            server: directories[0].server.clone(),
+            servers: directories
+                .iter()
+                .flat_map(|it| it.servers.clone())
+                .collect(),
+            found_by: directories[0].found_by.clone(),
             last_success: checked.map(unix_seconds),
             stale_after_seconds: config.refresh.stale_after.as_secs_f64(),
             logins_end: config.access.logins_end(checked).map(unix_seconds),
@@ -63,13 +110,20 @@ impl Reporter {
             role: config.role(),
             pinned: state.pin.as_ref().map(ToString::to_string),
             blocks: blocks(view),
-            last_full_fetch: fetched.map(|moment| unix_seconds(moment.wall)),
+            last_full_fetch: fetches.reduce(f64::min),
             reload_refused: self.reload.is_some(),
-            referrals: progress.map_or(0, |progress| progress.referrals),
+            referrals: state
+                .sources
+                .iter()
+                .map(|progress| progress.referrals)
+                .sum(),
             version: env!("CARGO_PKG_VERSION").into(),
             config_id: Some(config.id()),
             ..Report::default()
         };
+        if config.role() != Role::Node {
+            report.sources = sources;
+        }
         for block in &report.blocks {
             let names = if block.by_head {
                 &mut report.blocked_by_head
@@ -98,7 +152,7 @@ impl Reporter {
         let own = [&view.problem, &view.served.failure, &view.store_failure];
         let mut own = Vec::from_iter(own.into_iter().flatten().cloned());
         own.extend(ended_logins(view));
-        let mut errors = Vec::from_iter(self.source_error(view));
+        let mut errors = self.source_errors.clone();
         errors.extend(own.clone());
         errors.extend(outputs.essential_problem());
         if view.served.admitted == 0 && report.counts.users() > 0 {
@@ -107,6 +161,7 @@ impl Reporter {
         report.last_error = errors.first().map(printable);
 
         let mut warnings = own;
+        warnings.extend(self.source_errors.iter().skip(1).cloned());
         warnings.extend(outputs.problems());
         warnings.extend(view.served.warning.clone());
         if report.blocks.iter().any(|block| block.has_local_account) {
@@ -147,14 +202,9 @@ impl Reporter {
         }
     }
 
-    fn source_error(&self, view: &View) -> Option<String> {
-        let failure = self.incremental_sync.as_ref().or(self.full_sync.as_ref());
-        failure.or(view.source.refusal.as_ref()).cloned()
-    }
-
     /// Logs what is new. The store, the outputs and a reload log their own failures.
     pub(super) fn log(&mut self, report: &Report, view: &View) {
-        let mut troubles = Vec::from_iter(self.source_error(view));
+        let mut troubles = self.source_errors.clone();
         let served = &view.served;
         let others = [
             &view.problem,
@@ -191,7 +241,11 @@ impl Reporter {
 }
 
 fn ended_logins(view: &View) -> Option<String> {
-    let summary = view.state.guard.ended_logins()?;
+    let summary = view
+        .state
+        .guards
+        .iter()
+        .find_map(GuardState::ended_logins)?;
     Some(format!(
         "{summary}, by the directory's word; mend the directory, overrule it with `nsswarm pin ID \
          --logins`, or if it is right, run `nsswarm refresh --force`"

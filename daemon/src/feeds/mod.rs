@@ -6,8 +6,10 @@ mod servers;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use nsswarm_core::config::{Config, Source};
-use nsswarm_core::{AccountKey, Detection, Failure, Fault, ServerState, SyncKind, SyncRequest};
+use nsswarm_core::config::{Accounts, Config, Source};
+use nsswarm_core::{
+    AccountKey, Detection, Failure, Fault, ServerState, SourceId, SyncKind, SyncRequest,
+};
 use nsswarm_source::Server;
 use nsswarm_source::failover::Failover;
 use nsswarm_source::net::tcp;
@@ -36,7 +38,8 @@ enum Peer {
 pub(crate) struct Feed {
     /// In this node's order of preference.
     peers: Vec<Peer>,
-    config: Arc<Config>,
+    source: SourceId,
+    accounts: Accounts,
     rest: Duration,
     failover: Mutex<Failover>,
 }
@@ -49,23 +52,25 @@ struct OwnData {
 }
 
 impl Feed {
-    /// The configured feed. This reads its secrets and keys, and contacts nobody.
-    pub(crate) fn open(config: &Arc<Config>) -> anyhow::Result<Self> {
-        let peers = if let Source::Bundle(settings) = config.first_source() {
+    /// The feed of one source. This reads its secrets and keys, and contacts nobody.
+    pub(crate) fn open(id: SourceId, config: &Config) -> anyhow::Result<Self> {
+        let source = &config.sources[id.0];
+        let peers = if let Source::Bundle(settings) = &source.kind {
             // The order of their URLs is a preference: the near cache first, say.
             let mirrors = bundle::mirrors(settings, config)?;
             Vec::from_iter(mirrors.into_iter().map(Box::new).map(Peer::Mirror))
         } else {
             // Nodes spread over a source's servers.
-            let mut servers = nsswarm_source::open(&config.sources[0], config)?;
+            let mut servers = nsswarm_source::open(source, config)?;
             fastrand::shuffle(&mut servers);
             Vec::from_iter(servers.into_iter().map(Peer::Server))
         };
-        let rest = config.refresh.interval * INTERVALS_OF_REST;
+        let rest = source.refresh.interval * INTERVALS_OF_REST;
         Ok(Self {
             failover: Mutex::new(Failover::new(peers.len(), rest)),
             peers,
-            config: Arc::clone(config),
+            source: id,
+            accounts: source.accounts.clone(),
             rest,
         })
     }
@@ -144,9 +149,9 @@ impl Feed {
         if let Some(Peer::Mirror(_)) = self.peers.first() {
             own.held = Held::for_request(request, &view);
         } else {
-            own.known = servers::known(request, &view);
+            own.known = servers::known(self.source, request, &view);
             for name in recent_users {
-                let name = self.config.accounts.directory_name(name);
+                let name = self.accounts.directory_name(name);
                 own.known.recent_users.push(name.into());
             }
         }
@@ -161,7 +166,7 @@ impl Feed {
     ) -> Response {
         match &self.peers[index] {
             Peer::Server(server) => {
-                let request = request.in_directorys_terms(&self.config.accounts);
+                let request = request.in_directorys_terms(&self.accounts);
                 let update = servers::send(server.as_ref(), &request, &own.known).await?;
                 Ok(News::Entries(update))
             }
@@ -186,7 +191,7 @@ impl Feed {
         index: usize,
         key: &AccountKey,
     ) -> Result<Option<String>, Failure> {
-        let key = self.config.accounts.directory_key(key);
+        let key = self.accounts.directory_key(key);
         match &self.peers[index] {
             Peer::Server(server) => server.why_absent(&key).await,
             Peer::Mirror(_) => Ok(None),

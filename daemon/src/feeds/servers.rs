@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use nsswarm_core::{Failure, SyncKind, SyncRequest, Update};
+use nsswarm_core::{Failure, SourceId, SyncKind, SyncRequest, Update};
 use nsswarm_source::{Known, Server};
 
 use crate::node::View;
 
 /// What the server is told of the node's data.
-pub(super) fn known(request: &SyncRequest, view: &View) -> Known {
-    let stored = &view.source.stored;
+pub(super) fn known(source: SourceId, request: &SyncRequest, view: &View) -> Known {
+    let stored = &view.source(source).stored;
     let mut known = Known {
         entries: stored.replica.clone().unwrap_or_default().entries,
         sync_cookie: stored.progress.sync_cookie.clone(),

@@ -17,7 +17,10 @@ fn sample(name: &str) -> Vec<u8> {
 }
 
 fn hashes() -> Hashes {
-    hashes_in(&Payload::new(sample("hashes-1")[HEADER_SIZE..].into()).unwrap())
+    hashes_in(
+        &Payload::new(sample("hashes-1")[HEADER_SIZE..].into()).unwrap(),
+        nsswarm_core::SourceId::FIRST,
+    )
 }
 
 /// The pipeline that goes on from these files.
@@ -35,7 +38,7 @@ fn resumed(entries: &str, state: &str) -> Pipeline {
         replica: Some(Replica::from(entries).with_hashes(&hashes())),
     };
     let config = Config::parse(CONFIG).unwrap();
-    Pipeline::new(&config, vec![stored], None)
+    Pipeline::new(&config, vec![stored], None, Vec::new())
 }
 
 fn assert_holds(pipeline: &Pipeline) {

@@ -59,7 +59,9 @@ impl<M: Machine> Node<M> {
         } else if has_followed
             && held.is_some_and(|held| held.info.revision.line != offer.info.revision.line)
         {
-            if let Some(cause) = guard::implausible(latest.as_ref(), &offer.edition, request.sent) {
+            if let Some(cause) =
+                guard::implausible(latest.as_ref(), &offer.edition, 0, request.sent)
+            {
                 state.implausible_bundle =
                     Some(format!("the head is new or rebuilt, and {cause} there"));
                 return SyncOutcome::Refused;

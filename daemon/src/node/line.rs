@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 
 use nsswarm_core::pin::Departed;
-use nsswarm_core::{Edition, LineId, Revision, Role, Sidecar};
+use nsswarm_core::{Edition, LineId, Revision, Role, Sidecar, SyncPosition};
 
 use super::{Machine, Node};
 use crate::bundle::{Offer, Published};
@@ -187,12 +187,25 @@ impl<M: Machine> Node<M> {
             },
         };
         // An edition that was taken back from the folder has no sync cookie, and keeps its place.
-        let position = match state.sources.first() {
-            Some(progress) if !progress.checked_cookie.is_empty() => self
+        let mut position = SyncPosition::new();
+        let mut has_cookie = false;
+        for (id, (source, progress)) in self.config.directories().zip(&state.sources).enumerate() {
+            has_cookie |= !progress.checked_cookie.is_empty();
+            for (key, value) in self
                 .machine
-                .sync_position(&self.config, &progress.checked_cookie),
-            _ => last.position.clone(),
-        };
+                .sync_position(&source.kind, &progress.checked_cookie)
+            {
+                let key = if id == 0 {
+                    key
+                } else {
+                    format!("{}/{key}", source.name)
+                };
+                position.insert(key, value);
+            }
+        }
+        if !has_cookie {
+            position.clone_from(&last.position);
+        }
         let revision = last.next(checked, position);
         state.signed = Some(SignedState {
             revision: revision.clone(),

@@ -6,6 +6,7 @@
 mod admin;
 mod folding;
 mod following;
+mod guards;
 mod journal;
 mod line;
 mod serving;
@@ -15,8 +16,8 @@ mod view;
 use std::sync::Arc;
 
 use nsswarm_core::access::Host;
-use nsswarm_core::config::Config;
-use nsswarm_core::guard::{Evidence, Guard};
+use nsswarm_core::config::{Config, Source};
+use nsswarm_core::guard::Evidence;
 use nsswarm_core::kinds::passwords;
 use nsswarm_core::{
     AccountKey, Base, Blocks, Edition, Failure, LineId, Moment, Payload, Pipeline, Revision, Role,
@@ -27,6 +28,7 @@ use nsswarm_core::{
 pub(crate) use self::admin::AdminCommand;
 use self::folding::Folds;
 use self::following::Following;
+use self::guards::Guards;
 use self::journal::Journal;
 use self::line::Inspection;
 pub(crate) use self::line::OwnLine;
@@ -60,7 +62,7 @@ pub(crate) trait Machine {
     ) -> Option<Chore<Option<Arc<Base>>>>;
 
     /// How far the data behind a sync cookie has come, in terms that two heads can compare.
-    fn sync_position(&self, config: &Config, sync_cookie: &str) -> SyncPosition;
+    fn sync_position(&self, source: &Source, sync_cookie: &str) -> SyncPosition;
 
     fn new_line(&mut self) -> LineId;
 
@@ -83,7 +85,7 @@ pub(crate) struct Node<M> {
     contents: Contents,
     /// A bundle node has none, and no node has until `resume`.
     pipeline: Option<Pipeline>,
-    guard: Guard,
+    guards: Guards,
     derived: Derived,
     journal: Journal,
     inspection: Inspection,
@@ -96,9 +98,9 @@ impl<M: Machine> Node<M> {
     /// Serves what the start has found. `resume` must follow, which takes longer.
     pub(crate) fn new(mut machine: M, config: Arc<Config>, start: Start) -> Self {
         let (contents, journal) = start.finish(&mut machine);
-        let held = Arc::clone(&contents.held);
+
         let mut node = Self {
-            guard: Guard::new(contents.state.guard.clone(), held, machine.now().uptime),
+            guards: Guards::of(&contents, machine.now().uptime),
             derived: Derived::default(),
             machine,
             config,
@@ -122,8 +124,8 @@ impl<M: Machine> Node<M> {
         }
         let latest = self.contents.latest.as_ref();
         if let Some(hashes) = latest.and_then(|latest| latest.sidecar(Sidecar::Hashes)) {
-            let hashes = passwords::hashes_in(hashes);
-            for stored in &mut self.contents.replicas {
+            for (source, stored) in SourceId::all().zip(&mut self.contents.replicas) {
+                let hashes = passwords::hashes_in(hashes, source);
                 *stored = stored.take().map(|it| it.with_hashes(&hashes));
             }
         }
@@ -132,13 +134,20 @@ impl<M: Machine> Node<M> {
 
     pub(crate) fn reload(&mut self, config: Arc<Config>) {
         let _span = tracing::debug_span!("build", cause = "configuration").entered();
+        self.guards.rearrange(
+            &config,
+            &self.contents.state.sources,
+            self.machine.now().uptime,
+        );
+        self.guards.copy_to(&mut self.contents);
+        let reserved = self.guards.reserved(&config);
         match &mut self.pipeline {
             _ if config.role() == Role::Node => {
                 self.pipeline = None;
                 self.contents.state.sources.clear();
                 self.contents.replicas.clear();
             }
-            Some(pipeline) => pipeline.reload(&config),
+            Some(pipeline) => pipeline.reload(&config, reserved),
             None => {
                 // A bundle node that gets a source of its own keeps its head's blocks.
                 let state = &mut self.contents.state;
@@ -147,7 +156,7 @@ impl<M: Machine> Node<M> {
                 state.take_over_blocks();
                 let stored = stored_sources(&self.contents);
                 let latest = self.contents.latest.clone();
-                self.pipeline = Some(Pipeline::new(&config, stored, latest));
+                self.pipeline = Some(Pipeline::new(&config, stored, latest, reserved));
             }
         }
         self.config = config;
@@ -156,8 +165,13 @@ impl<M: Machine> Node<M> {
         self.commit_and_serve(None);
     }
 
-    /// Takes responses in the order in which they came, and commits and serves the result once.
-    pub(crate) fn take(&mut self, responses: Vec<SyncResponse<News>>) -> SyncOutcomes {
+    /// Takes a source's responses in the order in which they came, and commits and serves the
+    /// result.
+    pub(crate) fn take(
+        &mut self,
+        source: SourceId,
+        responses: Vec<SyncResponse<News>>,
+    ) -> SyncOutcomes {
         let span = tracing::debug_span!("build", responses = responses.len()).entered();
         let requests = Vec::from_iter(responses.iter().map(|response| response.request.clone()));
         let mut evidence = None;
@@ -183,13 +197,7 @@ impl<M: Machine> Node<M> {
                 Ok(News::Entries(update)) => Ok(update),
                 Err(failure) => Err(failure),
             };
-            if !request.is_lookup() {
-                let is_refused = &mut self.contents.state.is_bind_refused;
-                match &result {
-                    Ok(_) => *is_refused = false,
-                    Err(failure) => *is_refused |= failure.is_bind_refusal,
-                }
-            }
+
             updates.push(SyncResponse {
                 request,
                 oldest_open,
@@ -198,20 +206,23 @@ impl<M: Machine> Node<M> {
             });
         }
         if let Some(pipeline) = &mut self.pipeline {
-            let (taken, gathered) = pipeline.take(SourceId::FIRST, updates, self.machine.now());
+            let (taken, gathered) = pipeline.take(source, updates, self.machine.now());
             outcomes.extend(taken);
             evidence = Some(gathered);
         }
         let request_of = |id| requests.iter().find(|request| request.id == id);
         for (id, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
-            if let Some(request) = request_of(*id).filter(|request| request.forces_all()) {
+            // Beside directories, the cluster's own files say nothing of what was lost.
+            if let Some(request) = request_of(*id).filter(|request| request.forces_all())
+                && (source == SourceId::FIRST || self.config.sources[source.0].kind != Source::Site)
+            {
                 self.forgive_loss();
                 self.contents.state.forced = Some(milliseconds(request.sent.wall));
             }
         }
         drop(span);
 
-        let was_holding = self.guard.state.cause().is_some();
+        let was_holding = self.guards.is_holding(source);
         self.commit_and_serve(evidence.as_ref());
         for (id, outcome) in outcomes.iter_mut().filter(|(_, outcome)| outcome.is_ok()) {
             if let Some(cause) = self
@@ -221,7 +232,8 @@ impl<M: Machine> Node<M> {
                 .filter(|_| !self.served.is_latest)
             {
                 *outcome = Err(Failure::rejected(cause));
-            } else if request_of(*id).is_some_and(|request| self.is_held_back(request, was_holding))
+            } else if request_of(*id)
+                .is_some_and(|request| self.is_held_back(source, request, was_holding))
             {
                 *outcome = Ok(SyncOutcome::Refused);
             }
@@ -230,17 +242,14 @@ impl<M: Machine> Node<M> {
     }
 
     /// Whether the guard holds some of what a request was for.
-    fn is_held_back(&self, request: &SyncRequest, was_holding: bool) -> bool {
-        let is_holding = self.guard.state.cause().is_some();
+    fn is_held_back(&self, source: SourceId, request: &SyncRequest, was_holding: bool) -> bool {
+        let is_holding = self.guards.is_holding(source);
         match &request.kind {
             SyncKind::Full => is_holding,
             SyncKind::Incremental => is_holding && !was_holding,
             SyncKind::Lookup(AccountKey::User(name)) => {
-                is_holding
-                    && self
-                        .guard
-                        .held
-                        .has_user(&self.config.accounts.served_name(name))
+                let name = self.config.sources[source.0].accounts.served_name(name);
+                is_holding && self.guards.of_source(source).held.has_user(&name)
             }
             SyncKind::Lookup(_) => false,
         }
@@ -268,6 +277,17 @@ impl<M: Machine> Node<M> {
     /// and then serves it. If the commit fails, the news is served all the same, and the node is
     /// degraded until a later one succeeds.
     fn commit_and_serve(&mut self, evidence: Option<&Evidence>) {
+        let mut revision = self.commit(evidence);
+        // What the guards have let go of, later directories may have now.
+        let reserved = self.guards.reserved(&self.config);
+        if let Some(evidence) = self.pipeline.as_mut().and_then(|it| it.reserve(reserved)) {
+            revision = self.commit(Some(&evidence));
+        }
+        self.serve(revision);
+    }
+
+    /// Gives the revision under which a head is to sign the result.
+    fn commit(&mut self, evidence: Option<&Evidence>) -> Option<Revision> {
         let mut steps = std::mem::take(&mut self.following.steps);
         let mut replica_deltas = Some(Vec::new());
         if let Some(pipeline) = &mut self.pipeline {
@@ -298,7 +318,7 @@ impl<M: Machine> Node<M> {
                 Role::Node | Role::Direct => tracing::debug!("edition {id:.12}: {summary}"),
             }
         }
-        self.serve(revision);
+        revision
     }
 
     fn serve(&mut self, revision: Option<Revision>) {
@@ -355,4 +375,5 @@ fn copy_from(pipeline: &Pipeline, contents: &mut Contents) {
     let stored = pipeline.statuses().into_iter().map(|status| status.stored);
     (contents.state.sources, contents.replicas) =
         stored.map(|it| (it.progress, it.replica)).unzip();
+    contents.state.is_bind_refused = contents.state.sources.iter().any(|it| it.is_bind_refused);
 }

@@ -7,6 +7,7 @@ use nsswarm_core::access::{Facts, Policy};
 use nsswarm_core::config::Source;
 use nsswarm_core::guard::{Evidence, Step};
 use nsswarm_core::history::MOST_LISTED;
+use nsswarm_core::kinds::Counts;
 use nsswarm_core::pin::Departed;
 use nsswarm_core::{Changes, Delta, Edition, EditionId, PayloadDelta, Role};
 
@@ -22,8 +23,8 @@ pub(super) struct Derived {
     served: Option<(Edition, Ingredients, Edition)>,
 }
 
-/// The ids of what the guard holds and of the pinned edition, and who has left since that.
-type Ingredients = (Option<String>, Option<EditionId>, Departed);
+/// The ids of what each guard holds and of the pinned edition, and who has left since that.
+type Ingredients = (Vec<String>, Option<EditionId>, Departed);
 
 impl Derived {
     pub(super) fn forget_served(&mut self) {
@@ -50,14 +51,10 @@ impl<M: Machine> Node<M> {
     pub(super) fn edition_to_serve(&mut self) -> Option<Edition> {
         let latest = self.latest()?;
         let contents = &self.contents;
-        let hold = contents
-            .state
-            .guard
-            .hold
-            .as_ref()
-            .map(|hold| hold.id.clone());
+        let holds = contents.state.guards.iter().flat_map(|guard| &guard.hold);
+        let holds = holds.map(|hold| hold.id.clone()).collect();
         let pinned = contents.pinned.as_ref().map(Edition::id);
-        let ingredients = (hold, pinned, contents.state.departed.clone());
+        let ingredients = (holds, pinned, contents.state.departed.clone());
         let cached = &mut self.derived.served;
         cached.take_if(|(earlier, of, _)| !earlier.serves_the_same(&latest) || *of != ingredients);
         let make = || (latest.clone(), ingredients, contents.served(&latest));
@@ -102,19 +99,20 @@ impl<M: Machine> Node<M> {
             },
         };
         let step = Step {
-            source: &self.config.sources[0].name,
+            source: "",
+            others: &Counts::default(),
             before: &before,
             after: &after,
             delta: converted.as_ref().unwrap_or(&delta),
             policy,
             own_rules: &self.config.access,
         };
+        let (pipeline, now) = (self.pipeline.as_ref(), self.machine.now());
         let logins = self
-            .guard
-            .take(&step, evidence, &self.config.refresh, self.machine.now());
+            .guards
+            .take(&step, evidence, &self.config, pipeline, now);
+        self.guards.copy_to(&mut self.contents);
         let state = &mut self.contents.state;
-        state.guard = self.guard.state.clone();
-        self.contents.held = Arc::clone(&self.guard.held);
         let none = Evidence::default();
         let evidence = evidence.unwrap_or(&none);
         for blocks in [&mut state.blocks, &mut state.head_blocks] {
@@ -125,7 +123,8 @@ impl<M: Machine> Node<M> {
         }
 
         let mut changes = Changes::of(step.delta, &before, &after, &logins, MOST_LISTED);
-        if let Some(ended_logins) = state.guard.ended_logins().filter(|_| logins.gained == 0) {
+        let ended_logins = state.guards[evidence.source.0].ended_logins();
+        if let Some(ended_logins) = ended_logins.filter(|_| logins.gained == 0) {
             changes.summary += &format!("; {ended_logins}");
         }
         if legacy::is_old(&earlier) && !legacy::is_old(&latest) {

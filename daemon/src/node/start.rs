@@ -185,7 +185,7 @@ impl Start {
         }
     }
 
-    /// Makes what the guard holds agree with its state. If that is lost, the edition that was
+    /// Makes what each guard holds agree with its state. If that is lost, the edition that was
     /// `served` with it stands in, and the next full sync is measured against that.
     fn match_hold(&mut self, served: Option<Edition>) {
         let Contents {
@@ -194,17 +194,20 @@ impl Start {
             latest,
             ..
         } = &mut self.contents;
-        match &state.guard.hold {
-            Some(hold) if hold.id == held.id() => return,
-            Some(_) if served.is_some() && state.pin.is_none() => {
-                *latest = served;
-                state.outdate_replicas();
+        held.resize_with(state.guards.len(), Default::default);
+        let mut is_lost = false;
+        for (guard, held) in state.guards.iter_mut().zip(held) {
+            is_lost |= guard.hold.take_if(|hold| hold.id != held.id()).is_some();
+            if guard.hold.is_none() {
+                *held = Default::default();
             }
-            Some(_) => state.loss = Some("what the guard held is lost".into()),
-            None => {}
         }
-        state.guard.hold = None;
-        *held = Default::default();
+        if is_lost && served.is_some() && state.pin.is_none() {
+            *latest = served;
+            state.outdate_replicas();
+        } else if is_lost {
+            state.loss = Some("what the guard held is lost".into());
+        }
     }
 
     /// Adds the blocks that were given while no daemon answered.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use nsswarm_core::config::Config;
-use nsswarm_core::entries::Entries;
-use nsswarm_core::{Edition, Pipeline, Revision, Role, SourceStatus, Trail};
+
+use nsswarm_core::{Edition, Merge, Pipeline, Revision, Role, SourceId, SourceStatus, Trail};
 
 use super::line::Inspection;
 use super::{LiveNote, Machine, Node, OwnLine};
@@ -54,9 +54,9 @@ pub(crate) struct View {
     pub state: State,
     pub latest: Option<Edition>,
     /// The entries behind the latest edition, if this node has them.
-    pub entries: Option<Entries>,
-    /// On a bundle node, only `can_update` is set.
-    pub source: SourceStatus,
+    pub merge: Option<Merge>,
+    /// By `SourceId`. On a bundle node, only `can_update` and `refusal` are set.
+    pub sources: Vec<SourceStatus>,
     pub served: Served,
     /// Why the node may have lost a block or a pin, or cannot sign.
     pub problem: Option<String>,
@@ -67,45 +67,57 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Whether the guard holds some records, or a whole listing or bundle was not believed.
-    pub(crate) fn is_holding(&self) -> bool {
+    pub(crate) fn source(&self, id: SourceId) -> &SourceStatus {
+        &self.sources[id.0]
+    }
+
+    /// Whether a source's guard holds some records, or a whole listing or bundle was not believed.
+    pub(crate) fn holds(&self, source: SourceId) -> bool {
         let state = &self.state;
-        state.guard.cause().is_some()
+        let progress = state.sources.get(source.0);
+        state.hold_cause(source).is_some()
             || state.implausible_bundle.is_some()
-            || state
-                .sources
-                .iter()
-                .any(|progress| progress.implausible.is_some())
+            || progress.is_some_and(|progress| progress.implausible.is_some())
+    }
+
+    /// The same for any source.
+    pub(crate) fn is_holding(&self) -> bool {
+        SourceId::all().any(|source| self.holds(source))
     }
 }
 
 impl<M: Machine> Node<M> {
     pub(crate) fn view(&self) -> View {
         let state = &self.contents.state;
-        let mut source = match &self.pipeline {
-            Some(pipeline) => pipeline.statuses().remove(0),
-            None => SourceStatus {
-                can_update: self.contents.latest.is_some() && self.config.role() == Role::Node,
-                refusal: state.sources.iter().find_map(|it| it.implausible.clone()),
-                ..SourceStatus::default()
-            },
+        let mut sources = match &self.pipeline {
+            Some(pipeline) => pipeline.statuses(),
+            None => {
+                let status = SourceStatus {
+                    can_update: self.contents.latest.is_some() && self.config.role() == Role::Node,
+                    refusal: state.sources.iter().find_map(|it| it.implausible.clone()),
+                    ..SourceStatus::default()
+                };
+                vec![status; self.config.sources.len()]
+            }
         };
-        let of_guard = state.implausible_bundle.as_ref().or(state.guard.cause());
-        source.refusal = source.refusal.or(of_guard.cloned());
-        source.needs_full_sync |=
-            self.guard.wants_full_sync() && source.stored.progress.implausible.is_none();
+        for (id, source) in SourceId::all().zip(&mut sources) {
+            let of_guard = state.implausible_bundle.as_ref().or(state.hold_cause(id));
+            source.refusal = source.refusal.take().or(of_guard.cloned());
+            source.needs_full_sync |=
+                self.guards.wants_full_sync(id) && source.stored.progress.implausible.is_none();
+        }
         let is_in_order = matches!(self.inspection, Inspection::Passed(_)) && state.loss.is_none();
         let must_inspect = self.config.role() == Role::Head && !is_in_order;
         View {
             state: state.clone(),
             latest: self.contents.latest.clone(),
-            entries: self.pipeline.as_ref().and_then(Pipeline::entries),
+            merge: self.pipeline.as_ref().and_then(Pipeline::merge),
             served: self.served.clone(),
             problem: self.withholding().or_else(|| self.loss()),
             store_failure: self.journal.failure().cloned(),
-            warnings: self.warnings(&source),
+            warnings: self.warnings(&sources),
             to_inspect: must_inspect.then(|| self.own_line()),
-            source,
+            sources,
         }
     }
 
@@ -121,9 +133,13 @@ impl<M: Machine> Node<M> {
         ))
     }
 
-    /// What an admin should know of the source, or of the bundle being served.
-    fn warnings(&self, source: &SourceStatus) -> Vec<String> {
-        let mut warnings = source.stored.progress.warnings.clone();
+    /// What an admin should know of the sources, or of the bundle being served.
+    fn warnings(&self, sources: &[SourceStatus]) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (id, source) in SourceId::all().zip(sources) {
+            let own = source.stored.progress.warnings.iter();
+            warnings.extend(own.map(|warning| self.config.about(id, warning)));
+        }
         if let Some(bundle) = &self.contents.state.bundle
             && let signed = bundle.info.revision.checked.wall
             && self.machine.now().is_far_before(signed)

@@ -2,6 +2,8 @@
 //!
 //! Its edits are numbered. A user's gecos and SSH key both show the number of their last edit, so
 //! the oracle can tell from an edition how far it has come.
+//!
+//! A site has two. The second also has entries that the first one's shadow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,8 +11,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nsswarm_core::entries::{Body, Entry, Group, Login, User};
-use nsswarm_core::{AccountKey, Coverage, Failure, Fetched, SyncKind, SyncRequest, Update};
+use nsswarm_core::{
+    AccountKey, Coverage, Failure, Fetched, SourceId, SyncKind, SyncRequest, Update,
+};
 
+pub(super) const SOURCES: usize = 2;
+/// The entries of the second directory that claim a name or a uid of the first. None may log in. The
+/// first directory never loses `u0`.
+pub(super) const SHADOWED: [(&str, u32); 4] = [
+    ("u0", 7000),
+    ("clash", 5000),
+    ("u9", 7009),
+    ("clash2", 5010),
+];
 pub(super) const USERS: u8 = 24;
 /// The replica has every edit that is older than this.
 pub(super) const LONGEST_LAG: Duration = Duration::from_mins(5);
@@ -42,6 +55,7 @@ struct State {
 }
 
 pub(super) struct Directory {
+    pub source: SourceId,
     /// By `EditNumber`, with the time of the edit.
     states: Vec<(SystemTime, Arc<State>)>,
     replicated: EditNumber,
@@ -50,6 +64,7 @@ pub(super) struct Directory {
     pub has_positions: bool,
 }
 
+/// The name of a user of the first directory.
 pub(super) fn name(user: u8) -> String {
     format!("u{user}")
 }
@@ -61,7 +76,14 @@ pub(super) fn ssh_key(edited: EditNumber) -> String {
 }
 
 impl Directory {
-    pub(super) fn new(has_positions: bool, now: SystemTime) -> Self {
+    pub(super) fn name(&self, user: u8) -> String {
+        match self.source {
+            SourceId::FIRST => name(user),
+            _ => format!("v{user}"),
+        }
+    }
+
+    pub(super) fn new(source: SourceId, has_positions: bool, now: SystemTime) -> Self {
         let users = (0..USERS - 4).map(|user| (user, (0, 0))).collect();
         let groups = (0..3).map(|group| (group, (0, (0..8).collect()))).collect();
         Self {
@@ -74,6 +96,7 @@ impl Directory {
                 }),
             )],
             replicated: 0,
+            source,
             has_positions,
         }
     }
@@ -146,7 +169,7 @@ impl Directory {
         }
         let mut fetched = match (&request.kind, known) {
             (SyncKind::Lookup(key), _) => self.read(position, |_, user| {
-                user.is_some_and(|user| *key == AccountKey::User(name(user).into()))
+                user.is_some_and(|user| *key == AccountKey::User(self.name(user).into()))
             }),
             (SyncKind::Incremental, Some(known)) => self.changes(known, position),
             (SyncKind::Full | SyncKind::Incremental, _) => self.read(position, |_, _| true),
@@ -200,11 +223,32 @@ impl Directory {
                 body,
             });
         };
+        for (name, uid) in SHADOWED {
+            if self.source == SourceId::FIRST || !is_wanted(0, None) {
+                continue;
+            }
+            let uid = uid.to_string();
+            let body = Body::User(User {
+                name: name.as_bytes(),
+                uid: uid.as_bytes(),
+                gid: b"4000",
+                login: Login {
+                    disabled: true,
+                    ..Login::default()
+                },
+                ..User::default()
+            });
+            let key = format!("shadowed {name}");
+            push(key.as_bytes(), &key, 0, body);
+        }
         for (&user, &(born, edited)) in &state.users {
             if !is_wanted(edited, Some(user)) {
                 continue;
             }
-            let (name, uid) = (name(user), (5000 + u32::from(user)).to_string());
+            let (name, uid) = (
+                self.name(user),
+                (5000 + 1000 * self.source.0 + usize::from(user)).to_string(),
+            );
             let (gecos, ssh_key) = (edited.to_string(), ssh_key(edited));
             let body = Body::User(User {
                 name: name.as_bytes(),
@@ -218,7 +262,8 @@ impl Directory {
                 },
                 ..User::default()
             });
-            push(&user_key(user, born), &name, edited, body);
+            // Both directories use the same keys and DNs.
+            push(&user_key(user, born), &self::name(user), edited, body);
             fetched
                 .hashes
                 .insert(user_key(user, born), format!("$6${edited}").into());
@@ -227,8 +272,11 @@ impl Directory {
             if !is_wanted(*edited, None) {
                 continue;
             }
-            let (own_name, gid) = (format!("g{group}"), format!("400{group}"));
-            let members = Vec::from_iter(members.iter().copied().map(name));
+            let (own_name, gid) = (
+                format!("g{}{group}", self.source.0),
+                format!("40{}{group}", self.source.0),
+            );
+            let members = Vec::from_iter(members.iter().map(|&user| self.name(user)));
             let body = Body::Group(Group {
                 name: own_name.as_bytes(),
                 gid: Some(gid.as_bytes()),

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, Source};
 use nsswarm_core::{
-    Base, Blocks, Edition, EditionId, Failure, LineId, Moment, Payload, Sidecar, SyncPosition,
-    SyncRequest, Uptime,
+    Base, Blocks, Edition, EditionId, Failure, LineId, Moment, Payload, Sidecar, SourceId,
+    SyncPosition, SyncRequest, Uptime,
 };
 use parking_lot::Mutex;
 
+use super::directory::SOURCES;
 use super::disk::{Disk, Fuse};
 use crate::bundle::keys::SigningKey;
 use crate::bundle::{Bundle, Head, Mirror, Published};
@@ -51,9 +52,10 @@ pub(super) struct Host {
 pub(super) struct Daemon {
     pub node: Node<SimulatedMachine>,
     pub clock: SimulatedClock,
-    pub requests: Requests,
+    /// By `SourceId`.
+    pub requests: [Requests; SOURCES],
     /// The responses that are on their way.
-    pub in_flight: Vec<(SyncRequest, Result<News, Failure>)>,
+    pub in_flight: Vec<(SourceId, SyncRequest, Result<News, Failure>)>,
 }
 
 #[derive(Clone)]
@@ -125,7 +127,7 @@ impl Host {
         Daemon {
             node,
             clock,
-            requests: Requests::default(),
+            requests: Default::default(),
             in_flight: Vec::new(),
         }
     }
@@ -208,7 +210,7 @@ impl Machine for SimulatedMachine {
         Chore::start("fold", move || Some(payload.folded()))
     }
 
-    fn sync_position(&self, _: &Config, sync_cookie: &str) -> SyncPosition {
+    fn sync_position(&self, _: &Source, sync_cookie: &str) -> SyncPosition {
         let position = sync_cookie
             .parse()
             .ok()

@@ -1,15 +1,16 @@
 //! What can happen to a site. Any step suits any state, so that a failing run can be shortened.
 
 use fastrand::Rng;
+use nsswarm_core::SourceId;
 
-use super::directory::{Edit, USERS};
+use super::directory::{Edit, SOURCES, USERS};
 use super::disk::{Damage, Room};
 use super::world::{HEADS, HOSTS};
 
 #[derive(Clone, Debug)]
 pub(super) enum Step {
-    Edit(Edit),
-    /// The replica of the directory gets this many more of the provider's edits.
+    Edit(SourceId, Edit),
+    /// The replica of each directory gets this many more of the provider's edits.
     Replicate(usize),
     /// A mirror copies a head's folder. It then repeats that copy to any node that asks.
     CopyFolder {
@@ -26,6 +27,7 @@ pub(super) enum Step {
 pub(super) enum Event {
     /// The daemon sends a request to one of its servers or mirrors. The response is on its way.
     Send {
+        source: SourceId,
         wanted: Wanted,
         server: usize,
     },
@@ -36,6 +38,7 @@ pub(super) enum Event {
     },
     /// Both at once.
     Sync {
+        source: SourceId,
         wanted: Wanted,
         server: usize,
     },
@@ -99,15 +102,19 @@ pub(super) fn generate(seed: u64, count: usize) -> Vec<Step> {
 
 fn step(random: &mut Rng, has_disasters: bool) -> Step {
     let user = random.u8(..USERS);
+    let source = SourceId(random.usize(..SOURCES));
     match random.u8(..100) {
-        0..6 => Step::Edit(Edit::PutUser(user)),
-        6..8 => Step::Edit(Edit::ToggleDisabled(user)),
-        8..13 => Step::Edit(Edit::DeleteUser(user)),
-        13..16 => Step::Edit(Edit::ToggleMember {
-            group: random.u8(..3),
-            user,
-        }),
-        16 if random.u8(..4) == 0 => Step::Edit(Edit::DeleteMostUsers),
+        0..6 => Step::Edit(source, Edit::PutUser(user)),
+        6..8 => Step::Edit(source, Edit::ToggleDisabled(user)),
+        8..13 => Step::Edit(source, Edit::DeleteUser(user)),
+        13..16 => Step::Edit(
+            source,
+            Edit::ToggleMember {
+                group: random.u8(..3),
+                user,
+            },
+        ),
+        16 if random.u8(..4) == 0 => Step::Edit(source, Edit::DeleteMostUsers),
         16..19 => Step::Replicate(random.usize(1..6)),
         19..21 => Step::CopyFolder {
             head: random.usize(..HEADS),
@@ -121,6 +128,7 @@ fn step(random: &mut Rng, has_disasters: bool) -> Step {
 
 fn event(random: &mut Rng, has_disasters: bool) -> Event {
     let user = random.u8(..USERS);
+    let source = SourceId(random.usize(..SOURCES));
     let server = random.usize(..4);
     let wanted = match random.u8(..40) {
         0 => Wanted::AllByForce,
@@ -139,9 +147,17 @@ fn event(random: &mut Rng, has_disasters: bool) -> Event {
         kind: random.u8(..3),
     };
     match random.u8(..if has_disasters { 100 } else { 95 }) {
-        0..40 => Event::Sync { wanted, server },
+        0..40 => Event::Sync {
+            source,
+            wanted,
+            server,
+        },
         40..42 => Event::ReadPeer,
-        42..50 => Event::Send { wanted, server },
+        42..50 => Event::Send {
+            source,
+            wanted,
+            server,
+        },
         50..60 => Event::Deliver {
             which: random.usize(..4),
             is_lost: random.u8(..5) == 0,

@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsswarm_core::tables::{self, Rules};
-use nsswarm_core::{AccountKey, Edition, Failure, Role, SyncKind, Update, history};
+use nsswarm_core::{
+    AccountKey, Edition, Failure, LoginFacts, Pipeline, Progress, Role, SourceId, StoredSource,
+    SyncKind, Update, history,
+};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::Sabotage;
-use super::directory::{self, Directory, LONGEST_LAG};
+use super::directory::{self, Directory, LONGEST_LAG, SOURCES};
 use super::disk::{Content, Disk, Room};
 use super::host::{self, Daemon, Host, Site, id};
-use super::oracle::{Oracle, Verdict};
+use super::oracle::{Oracle, SourceOracle, Verdict};
 use super::step::{Event, Step, Stop, Wanted};
 use crate::bundle::Held;
+use crate::engine::Requests;
 use crate::node::View;
 use crate::node::{AdminCommand, Live, News};
 
@@ -23,7 +26,8 @@ use crate::node::{AdminCommand, Live, News};
 pub(super) const HEADS: usize = 2;
 pub(super) const HOSTS: usize = 5;
 
-const DIRECT: &str = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n\
+const DIRECT: &str = "[[source]]\nname = 'first'\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n\
+                      [[source]]\nname = 'second'\nkind = 'ldap'\nservers = ['ldap://b']\nbase = 'o=x'\n\
                       [accounts]\nshadow = true\nssh_keys = true\n";
 const PUBLISH: &str = "[publish]\ndirectory = '/folder'\nsigning_key_file = '/key'\n";
 const FOLLOWER: &str = "[source]\nkind = 'bundle'\nurls = ['http://head/']\n\
@@ -39,7 +43,8 @@ struct Member {
 
 pub(super) struct World {
     site: Arc<Site>,
-    directory: Directory,
+    /// By `SourceId`.
+    directories: [Directory; SOURCES],
     members: Vec<Member>,
     /// A copy of each head's folder, from some time ago.
     copies: [Disk; HEADS],
@@ -73,7 +78,9 @@ impl World {
             }
         });
         let mut world = Self {
-            directory: Directory::new(site.has_positions, now),
+            directories: std::array::from_fn(|id| {
+                Directory::new(SourceId(id), site.has_positions, now)
+            }),
             site,
             members: members.into(),
             copies: Default::default(),
@@ -90,8 +97,8 @@ impl World {
         self.wait(Duration::from_millis(10));
         let now = *self.site.now.lock();
         match *step {
-            Step::Edit(edit) => self.directory.edit(edit, now),
-            Step::Replicate(edits) => self.directory.replicate(edits, now),
+            Step::Edit(source, edit) => self.directories[source.0].edit(edit, now),
+            Step::Replicate(edits) => self.replicate(edits),
             Step::CopyFolder { head } => self.copies[head] = self.members[head].host.folder.copy(),
             Step::Wait { seconds } => self.wait(Duration::from_secs(seconds)),
             Step::On(index, ref event) => {
@@ -104,16 +111,30 @@ impl World {
 
     fn wait(&mut self, time: Duration) {
         *self.site.now.lock() += time;
-        self.directory.replicate(0, *self.site.now.lock());
+        self.replicate(0);
+    }
+
+    fn replicate(&mut self, edits: usize) {
+        for directory in &mut self.directories {
+            directory.replicate(edits, *self.site.now.lock());
+        }
     }
 
     fn handle(&mut self, index: usize, event: &Event) -> Verdict {
         let member = &mut self.members[index];
         let host = &mut member.host;
         match *event {
-            Event::Send { wanted, server } => self.send(index, wanted, server),
+            Event::Send {
+                source,
+                wanted,
+                server,
+            } => self.send(index, source, wanted, server),
             Event::Deliver { which, is_lost } => self.deliver(index, which, is_lost),
-            Event::Sync { wanted, server } => self.sync(index, wanted, server),
+            Event::Sync {
+                source,
+                wanted,
+                server,
+            } => self.sync(index, source, wanted, server),
             Event::Block(user) => {
                 let is_obeyed = member.obey(AdminCommand::Block {
                     user: directory::name(user).into(),
@@ -143,7 +164,11 @@ impl World {
             }
             Event::Reload => {
                 member.daemon.in_flight.clear();
-                member.daemon.requests.drop_pending();
+                member
+                    .daemon
+                    .requests
+                    .iter_mut()
+                    .for_each(Requests::drop_pending);
                 member.daemon.node.reload(Arc::clone(&host.config));
                 self.inspect(index);
             }
@@ -175,7 +200,9 @@ impl World {
             // What the daemon served before it died must outlast it.
             let view = member.daemon.node.view();
             if id(&view.served.edition) == id(&view.latest) {
-                member.oracle.check_accounts(&view, &self.directory)?;
+                for (oracle, directory) in member.oracle.sources.iter_mut().zip(&self.directories) {
+                    oracle.check_accounts(&view, directory)?;
+                }
                 member.oracle.has_unsaved_news |=
                     member.host.store.content.lock().room != Room::Plenty;
             }
@@ -184,12 +211,15 @@ impl World {
         Ok(())
     }
 
-    fn send(&mut self, index: usize, wanted: Wanted, server: usize) {
+    fn send(&mut self, index: usize, id: SourceId, wanted: Wanted, server: usize) {
+        // A bundle node has only its mirrors.
+        let id = if index > HEADS { SourceId::FIRST } else { id };
+        let directory = &self.directories[id.0];
         let daemon = &mut self.members[index].daemon;
         let view = daemon.node.view();
-        let source = &view.source;
+        let source = view.source(id);
         let kind = match wanted {
-            Wanted::Miss(user) => SyncKind::Lookup(AccountKey::User(directory::name(user).into())),
+            Wanted::Miss(user) => SyncKind::Lookup(AccountKey::User(directory.name(user).into())),
             Wanted::Changes if source.can_update && !source.needs_full_sync => {
                 SyncKind::Incremental
             }
@@ -199,15 +229,13 @@ impl World {
             SyncKind::Lookup(key) => {
                 source.can_update && !view.latest.as_ref().is_some_and(|it| it.snapshot.has(key))
             }
-            SyncKind::Full | SyncKind::Incremental => !daemon.requests.is_syncing(),
+            SyncKind::Full | SyncKind::Incremental => !daemon.requests[id.0].is_syncing(),
         };
         if !is_allowed {
             return;
         }
         let is_forced = matches!(wanted, Wanted::AllByForce);
-        let request = daemon
-            .requests
-            .open(kind, is_forced, Vec::new(), daemon.clock.now());
+        let request = daemon.requests[id.0].open(kind, is_forced, Vec::new(), daemon.clock.now());
         let config = &self.members[index].host.config;
         let result = if config.role() == Role::Node {
             let head = server % HEADS;
@@ -222,11 +250,14 @@ impl World {
             offer.map(|offer| News::Bundle(Box::new(offer)))
         } else {
             let cookie = &source.stored.progress.sync_cookie;
-            self.directory
+            directory
                 .respond(server >= 2, &request, cookie)
                 .map(News::Entries)
         };
-        self.members[index].daemon.in_flight.push((request, result));
+        self.members[index]
+            .daemon
+            .in_flight
+            .push((id, request, result));
     }
 
     fn deliver(&mut self, index: usize, which: usize, is_lost: bool) {
@@ -234,7 +265,7 @@ impl World {
         if daemon.in_flight.is_empty() {
             return;
         }
-        let (request, mut result) = daemon.in_flight.remove(which % daemon.in_flight.len());
+        let (source, request, mut result) = daemon.in_flight.remove(which % daemon.in_flight.len());
         if is_lost {
             result = Err(Failure::busy("the response is lost"));
         }
@@ -244,15 +275,18 @@ impl World {
             Ok(News::Entries(Update::Full(fetched))) => fetched.sync_cookie.clone(),
             _ => None,
         };
-        let response = daemon.requests.respond(request, result);
-        daemon.node.take(vec![response]);
-        daemon.requests.close(id);
+        let response = daemon.requests[source.0].respond(request, result);
+        daemon.node.take(source, vec![response]);
+        daemon.requests[source.0].close(id);
         // Unless the server was behind or not believed, its listing is the directory's word. One
         // that is behind can still bring a user who came and went unseen, and so has no tombstone.
         let after = daemon.node.view();
         if let Some(position) = listed.map(|cookie| cookie.parse().unwrap()) {
             let Member { host, oracle, .. } = &mut self.members[index];
-            let is_believed = after.source.refusal.as_ref() == after.state.guard.cause();
+            let oracle = &mut oracle.sources[source.0];
+            let status = after.source(source);
+            let is_believed =
+                status.is_served && status.refusal.as_ref() == after.state.hold_cause(source);
             if position < oracle.heard || (is_believed && !host.fuse.has_blown()) {
                 oracle.heard = position;
             }
@@ -263,17 +297,23 @@ impl World {
         }
         // A first full sync has nothing to be ordered against, and leaves no tombstones. The same
         // holds in part after a restart, for what the store had failed to take.
-        let stored = &before.source.stored;
+        let stored = &before.source(source).stored;
         let is_first = (stored.replica.is_none() || stored.progress.is_outdated) && index <= HEADS;
-        if is_forced || is_first {
+        // A source that waited for this one is now served for the first time too.
+        let has_joined = before
+            .sources
+            .iter()
+            .zip(&after.sources)
+            .any(|(before, after)| after.is_served && !before.is_served);
+        if is_forced || is_first || has_joined {
             self.excuse(index);
         }
         self.inspect(index);
     }
 
-    fn sync(&mut self, index: usize, wanted: Wanted, server: usize) {
+    fn sync(&mut self, index: usize, source: SourceId, wanted: Wanted, server: usize) {
         let before = self.members[index].daemon.in_flight.len();
-        self.send(index, wanted, server);
+        self.send(index, source, wanted, server);
         if self.members[index].daemon.in_flight.len() > before {
             self.deliver(index, before, false);
         }
@@ -305,7 +345,9 @@ impl World {
         self.members[index].oracle.head_blocks.clear();
         for (other, member) in self.members.iter_mut().enumerate() {
             if other == index || (index < HEADS && other > HEADS) {
-                member.oracle.excused = self.directory.latest();
+                for (oracle, directory) in member.oracle.sources.iter_mut().zip(&self.directories) {
+                    oracle.excused = directory.latest();
+                }
             }
         }
     }
@@ -378,8 +420,11 @@ impl World {
         let view = daemon.node.view();
         let surroundings = host.surroundings.lock();
         oracle.has_unsaved_news = view.store_failure.is_some();
-        oracle.check_accounts(&view, &self.directory)?;
-        oracle.check_logins(&view, &self.directory)?;
+        for (oracle, directory) in oracle.sources.iter_mut().zip(&self.directories) {
+            oracle.check_accounts(&view, directory)?;
+            oracle.check_logins(&view, directory)?;
+        }
+        Oracle::check_precedence(&view)?;
         oracle.check_head_blocks(&view, &self.unblocked)?;
         oracle.check_pin(&view, &self.snapshots)?;
         if view.problem.is_none() {
@@ -397,21 +442,51 @@ impl World {
         if let Some(checked) = view.state.checked()
             && !self.has_stepped_clock
             && !is_pinned
-            && (view.entries.is_some() || index > HEADS)
+            && (view.merge.is_some() || index > HEADS)
         {
-            Oracle::check_deletions(&view, &self.directory, checked.wall - LONGEST_LAG)?;
+            for directory in &self.directories {
+                SourceOracle::check_deletions(&view, directory, checked.wall - LONGEST_LAG)?;
+            }
         }
         Ok(())
+    }
+
+    /// What a new node makes of the directories as they are now.
+    fn full_build(&self) -> Edition {
+        let stored = self
+            .directories
+            .iter()
+            .zip(&self.members[0].host.config.sources)
+            .map(|(directory, source)| {
+                let all = directory.read(directory.latest(), |_, _| true);
+                StoredSource {
+                    progress: Progress {
+                        name: source.name.clone(),
+                        logins: LoginFacts::Flags,
+                        ..Progress::default()
+                    },
+                    replica: Some(all.entries.completed(&all.hashes, None).into()),
+                }
+            });
+        let pipeline = Pipeline::new(
+            &self.members[0].host.config,
+            stored.collect(),
+            None,
+            Vec::new(),
+        );
+        pipeline.edition().unwrap().clone()
     }
 
     /// Mends every disk and clock, lets the admin do what the nodes ask for, and checks that each
     /// then serves a full build of the directory.
     pub(super) fn settle(&mut self) -> Verdict {
         self.wait(Duration::from_hours(50));
-        let all = self.directory.read(self.directory.latest(), |_, _| true);
-        let entries = all.entries.completed(&all.hashes, None);
-        let rules = Rules::of(&self.members[0].host.config);
-        let full_build = tables::build(&entries, &rules).unwrap().edition;
+        let sync = |source, wanted| Event::Sync {
+            source: SourceId(source),
+            wanted,
+            server: 0,
+        };
+        let full_build = self.full_build();
         for index in 0..HOSTS {
             self.members[index].host.fuse.set(None);
             let mending = [
@@ -420,19 +495,18 @@ impl World {
                 Event::RunIsFull(false),
                 Event::StepClock { seconds: 0 },
                 Event::Reload,
-                Event::Sync {
-                    wanted: Wanted::All,
-                    server: 0,
-                },
+                sync(0, Wanted::All),
+                sync(1, Wanted::All),
                 Event::Unpin,
             ];
             for event in mending {
                 self.take(&Step::On(index, event))?;
             }
             let view = self.members[index].daemon.node.view();
-            if view.problem.is_some() || view.source.refusal.is_some() {
-                let wanted = Wanted::AllByForce;
-                self.take(&Step::On(index, Event::Sync { wanted, server: 0 }))?;
+            if view.problem.is_some() || view.sources.iter().any(|it| it.refusal.is_some()) {
+                for source in 0..SOURCES {
+                    self.take(&Step::On(index, sync(source, Wanted::AllByForce)))?;
+                }
             }
             let view = self.members[index].daemon.node.view();
             let is_equal = |served: &Edition| match index <= HEADS {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use nsswarm_core::SourceId;
+use nsswarm_core::config::SITE_SOURCE;
 use nsswarm_core::guard::{GuardState, Held};
 use nsswarm_core::pin::{self, Departed};
 use nsswarm_core::{
@@ -18,8 +20,8 @@ pub(crate) struct Contents {
     pub state: State,
     /// The edition that the source or the head gives, whatever is held or pinned.
     pub latest: Option<Edition>,
-    /// What the guard holds.
-    pub held: Arc<Held>,
+    /// What each guard holds.
+    pub held: Vec<Arc<Held>>,
     /// The edition that `state.pin` names.
     pub pinned: Option<Edition>,
     /// By source.
@@ -32,7 +34,8 @@ pub(crate) struct Contents {
 pub(crate) struct State {
     /// By source. A bundle node has none.
     pub sources: Vec<Progress>,
-    pub guard: GuardState,
+    /// By source. A bundle node has one.
+    pub guards: Vec<GuardState>,
     /// The bundle or the seed that the latest edition is from, if it is from one.
     pub bundle: Option<HeldBundle>,
     /// When a bundle node last asked a mirror with success.
@@ -74,7 +77,10 @@ impl Contents {
 
     /// The edition to serve, where `latest` is in today's format.
     pub(crate) fn served(&self, latest: &Edition) -> Edition {
-        let guarded = self.held.applied_to(latest);
+        let guarded = self
+            .held
+            .iter()
+            .fold(latest.clone(), |edition, held| held.applied_to(&edition));
         match self.pinned.as_ref().filter(|_| self.state.pin.is_some()) {
             Some(pinned) => pin::applied(pinned, &self.state.departed, &guarded),
             None => guarded,
@@ -83,13 +89,24 @@ impl Contents {
 }
 
 impl State {
-    /// When the latest edition was last known to be current.
+    /// When all of the latest edition was last known to be current. A later directory that has
+    /// never been served is no part of it. The cluster's own files count only where they are all.
     pub(crate) fn checked(&self) -> Option<Moment> {
         if let Some(bundle) = &self.bundle {
             return Some(bundle.checked);
         }
-        let checks = self.sources.iter().map(|progress| progress.checked);
-        checks.min_by_key(|checked| checked.map(|moment| moment.uptime))?
+        let (first, later) = self.sources.split_first()?;
+        if first.checked.is_none() && !first.is_added {
+            return None;
+        }
+        let later = later.iter().filter(|progress| progress.name != SITE_SOURCE);
+        let checks = later.chain([first]).filter_map(|progress| progress.checked);
+        checks.min_by_key(|moment| moment.uptime)
+    }
+
+    /// Why the guard of a source holds, if it does.
+    pub(crate) fn hold_cause(&self, source: SourceId) -> Option<&String> {
+        self.guards.get(source.0)?.cause()
     }
 
     /// The blocks in force.

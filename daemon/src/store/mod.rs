@@ -328,7 +328,8 @@ impl Store {
         root.state = contents.state.clone();
         root.latest = contents.latest.as_ref().map(Edition::id);
         root.pinned = self.files.keep_edition(contents.pinned.as_ref())?;
-        root.held = self.files.keep_held(&contents.held)?;
+        let holds = contents.held.iter().map(|held| self.files.keep_held(held));
+        root.holds = holds.collect::<Result<_, _>>()?;
         root.hashes = contents.hashes().map(|id| id.to_string());
         Ok((root, writes))
     }

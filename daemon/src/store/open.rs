@@ -49,10 +49,15 @@ impl Store {
             Ok(pinned) => opened.contents.pinned = pinned,
             Err(error) => tracing::warn!("{error:#}"),
         }
-        match root.held.as_deref().map(|name| self.files.read_held(name)) {
-            Some(Ok(held)) => opened.contents.held = Arc::new(held),
-            Some(Err(error)) => tracing::warn!("{error:#}"),
-            None => {}
+        for name in &root.holds {
+            let held = name.as_ref().and_then(|name| {
+                let read = self.files.read_held(name);
+                read.inspect_err(|error| tracing::warn!("{error:#}")).ok()
+            });
+            opened
+                .contents
+                .held
+                .push(Arc::new(held.unwrap_or_default()));
         }
         opened.is_copy = root.identity != self.database.identity();
         opened.latest_id = root.latest;

@@ -28,8 +28,8 @@ pub(super) struct Root {
     /// The edition that the checkpoint and the history since then must give.
     pub latest: Option<EditionId>,
     pub pinned: EditionFiles,
-    /// The file of what the guard holds.
-    pub held: Option<String>,
+    /// By source, the file of what its guard holds.
+    pub holds: Vec<Option<String>>,
     /// The id of the password hashes that go with the replicas.
     pub hashes: Option<String>,
 }
@@ -81,6 +81,6 @@ impl Root {
         self.checkpoint
             .files()
             .chain(self.pinned.values())
-            .chain(&self.held)
+            .chain(self.holds.iter().flatten())
     }
 }

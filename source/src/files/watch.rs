@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::ffi::OsStr;
+
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use nsswarm_core::{Failure, automount};
+use nsswarm_core::Failure;
 use nsswarm_host::inotify::{Change, Event, Watcher};
 
 use crate::net::mount::Folder;
@@ -20,8 +20,12 @@ use crate::notifier::Notifier;
 const SETTLING: Duration = Duration::from_millis(50);
 const MEANS: &str = "inotify, or by checks for what another host writes to a network mount";
 
-/// Listens until inotify fails or the folder is gone.
-pub(super) async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infallible, Failure> {
+/// Listens until inotify fails. `is_read` says which files matter.
+pub(crate) async fn listen(
+    folder: &Folder,
+    is_read: fn(&[u8]) -> bool,
+    notifier: &Notifier,
+) -> Result<Infallible, Failure> {
     loop {
         let watcher = folder.run(QUICK_STEP, watch).await?;
         let descriptor = watcher.readiness().map_err(unwatchable)?;
@@ -38,9 +42,11 @@ pub(super) async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infal
             ready.clear_ready();
             for event in watcher.take_events() {
                 match event {
-                    Event::Lost | Event::Path(Change::Appeared) => is_replaced = true,
+                    Event::Lost | Event::Path(Change::Appeared | Change::Removed) => {
+                        is_replaced = true
+                    }
                     Event::Path(_) => {}
-                    Event::InFolder(name, change) if is_read(&name) => {
+                    Event::InFolder(name, change) if is_read(name.as_encoded_bytes()) => {
                         has_news = true;
                         if change == Change::Written {
                             half_written.insert(name);
@@ -63,20 +69,17 @@ pub(super) async fn listen(folder: &Folder, notifier: &Notifier) -> Result<Infal
 fn watch(path: &Path) -> Result<Watcher, Failure> {
     let mut watcher = Watcher::new().map_err(unwatchable)?;
     // A site may replace the folder, or a link to it. This fails if the parent is unreadable.
-    let _ = watcher.follow(&[path]);
-    watcher.add_folder(path).map_err(unwatchable)?;
-    Ok(watcher)
+    let is_followed = watcher.follow(&[path]).is_ok();
+    match watcher.add_folder(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound || !is_followed => {
+            Err(unwatchable(error))
+        }
+        _ => Ok(watcher),
+    }
 }
 
 fn unwatchable(cause: io::Error) -> Failure {
     Failure::rejected(format!(
-        "cannot watch the folder: {cause}; check `directory`, and the limits under fs.inotify"
+        "cannot watch the folder: {cause}; check its path, and the limits under fs.inotify"
     ))
-}
-
-/// Whether the source may read a file of this name.
-fn is_read(name: &OsStr) -> bool {
-    let name = name.as_encoded_bytes();
-    matches!(name, b"passwd" | b"group" | b"shadow" | b"netgroup")
-        || automount::has_usual_name(name)
 }

@@ -93,6 +93,16 @@ impl Accounts {
         std::iter::once(&self.name_format).chain(&self.other_name_formats)
     }
 
+    /// The reverse of `without_spaces`, for a name whose every replacement was a space.
+    pub(crate) fn with_spaces(&self, name: &[u8]) -> Option<Vec<u8>> {
+        Some(
+            str::from_utf8(name)
+                .ok()?
+                .replace(self.replace_spaces?, " ")
+                .into(),
+        )
+    }
+
     /// The name with its spaces replaced, if it has any and the site replaces them.
     fn without_spaces(&self, name: &[u8]) -> Option<Vec<u8>> {
         let replacement = self.replace_spaces?;

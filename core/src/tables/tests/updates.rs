@@ -14,10 +14,14 @@ use crate::access::{AccessFile, CompiledAccess, Policy, Stops};
 use crate::blocks::{Block, Blocks};
 use crate::delta::Delta;
 use crate::edition::{Edition, shared_payloads};
-use crate::entries::{Automount, Body, Entries, Entry, Group, Login, Netgroup, ServerId, User};
+use crate::entries::{
+    Automount, Body, Entries, Entry, Group, Login, Netgroup, Override, ServerId, Target, User,
+};
+use crate::merge::{Merge, Merged, ReplicaChange};
+use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::reach::MemberScope;
-use crate::tables::{Rules, build, update};
+use crate::tables::{Rules, SourceRules, build, update};
 
 /// How many keys of each kind there are.
 const SLOTS: u8 = 8;
@@ -34,8 +38,14 @@ enum Row {
     User(Names, String, String, u8, u8),
     /// The gid, and the members by name and by DN.
     Group(Names, Option<String>, Vec<String>, Vec<String>, u8),
+    /// The account that it changes, its new name and its new id.
+    Override(String, Option<String>, Option<String>, u8),
     Other(u8),
 }
+
+/// Two directories, and the cluster's own accounts.
+const SOURCES: usize = 3;
+const SITE: SourceId = SourceId(2);
 
 /// Few enough for a clash now and then, and some that no rule admits.
 fn name(number: u8) -> String {
@@ -65,7 +75,15 @@ fn change() -> impl Strategy<Value = (u8, Option<Row>)> {
     let dns = vec((0..2 * SLOTS).prop_map(normalised_dn), 0..4);
     let group = (names(), gid, vec(name(), 0..8), dns, 0..6u8)
         .prop_map(|(names, gid, members, dns, odd)| Row::Group(names, gid, members, dns, odd));
+    let change = (
+        name(),
+        prop::option::of(name()),
+        prop::option::of(id()),
+        0..3u8,
+    )
+        .prop_map(|(target, name, id, odd)| Row::Override(target, name, id, odd));
     prop_oneof![
+        2 => (3 * SLOTS..4 * SLOTS, prop::option::weighted(0.8, change)),
         5 => (0..SLOTS, prop::option::weighted(0.8, user)),
         5 => (SLOTS..2 * SLOTS, prop::option::weighted(0.8, group)),
         1 => (2 * SLOTS..3 * SLOTS, prop::option::of((0..6u8).prop_map(Row::Other))),
@@ -74,8 +92,9 @@ fn change() -> impl Strategy<Value = (u8, Option<Row>)> {
 
 /// The row as a directory would have it that lists members only by name, only by DN, or in both
 /// ways. A splice is tried only in the first two.
-fn in_schema(mut row: Row, schema: u8) -> Row {
+fn in_schema(mut row: Row, schema: u8, source: SourceId) -> Row {
     match (&mut row, schema) {
+        (Row::Group(..), _) if source == SITE => {}
         (Row::Group(_, _, _, dns, _), 0) => dns.clear(),
         (Row::Group(_, _, names, _, _), 1) => names.clear(),
         _ => {}
@@ -83,9 +102,13 @@ fn in_schema(mut row: Row, schema: u8) -> Row {
     row
 }
 
-fn pack(slot: u8, row: &Row, entries: &mut Entries) {
+fn pack(source: SourceId, slot: u8, row: &Row, entries: &mut Entries) {
     let key = format!("key{slot}");
-    let own_dn = normalised_dn(slot);
+    let own_dn = if source == SITE {
+        String::new()
+    } else {
+        normalised_dn(slot)
+    };
     let (body, odd) = match row {
         Row::User((name, alias), uid, gid, primary, odd) => {
             let user = User {
@@ -109,7 +132,7 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
             (Body::User(user), *odd)
         }
         Row::Group((name, alias), gid, members, member_dns, odd) => {
-            let group = Group {
+            let mut group = Group {
                 name: name.as_bytes(),
                 aliases: alias.iter().map(String::as_bytes).collect(),
                 gid: gid.as_ref().map(String::as_bytes),
@@ -119,7 +142,23 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
                 distribution: *odd == 5,
                 ..Group::default()
             };
+            if source == SITE {
+                group.member_dns.clear();
+                group.member_groups = group.members.split_off(group.members.len() / 2);
+            }
             (Body::Group(group), *odd)
+        }
+        Row::Override(target, name, id, odd) => {
+            let id = id.as_ref().map(String::as_bytes);
+            let change = Override {
+                target: Target::Name(target.as_bytes(), None),
+                is_of_group: *odd == 0,
+                name: name.as_ref().map(String::as_bytes),
+                uid: id.filter(|_| *odd != 0),
+                gid: id,
+                ..Override::default()
+            };
+            (Body::Override(change), 1)
         }
         Row::Other(0) => (Body::Unusable("it is odd"), 1),
         Row::Other(1) => {
@@ -132,9 +171,10 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
             (Body::Netgroup(Netgroup { name, members }), 1)
         }
     };
+    let origin = format!("{key} of {}", source.0);
     let entry = Entry {
         key: key.as_bytes(),
-        origin: key.as_bytes(),
+        origin: origin.as_bytes(),
         normalised_dn: own_dn.as_bytes(),
         rank: u32::from(odd % 2),
         version: 0,
@@ -144,22 +184,20 @@ fn pack(slot: u8, row: &Row, entries: &mut Entries) {
     entries.push_copy(&entry, hash.as_bytes(), ServerId::default());
 }
 
-fn entries<'a>(rows: impl Iterator<Item = (&'a u8, &'a Row)>) -> Entries {
+fn entries<'a>(source: SourceId, rows: impl Iterator<Item = (&'a u8, &'a Row)>) -> Entries {
     let mut entries = Entries::default();
     for (&slot, row) in rows {
-        pack(slot, row, &mut entries);
+        pack(source, slot, row, &mut entries);
     }
     entries
 }
 
-fn rules() -> impl Strategy<Value = Rules> {
-    (any::<[bool; 10]>(), 0..4u8, 0..3u8).prop_map(|(switches, forms, nesting)| {
-        let mut rules = Rules {
+fn source_rules() -> impl Strategy<Value = SourceRules> {
+    (any::<[bool; 9]>(), 0..4u8, 0..3u8).prop_map(|(switches, forms, nesting)| {
+        let mut rules = SourceRules {
             nesting,
             token_groups: switches[4],
-            automount: true,
-            logins: true,
-            ..Rules::default()
+            ..SourceRules::default()
         };
         let accounts = &mut rules.accounts;
         accounts.shadow = true;
@@ -182,13 +220,44 @@ fn rules() -> impl Strategy<Value = Rules> {
             accounts.other_name_formats = vec!["%u".into()];
             accounts.replace_spaces = Some('_');
         }
-        if switches[9] {
-            rules.access.allow_groups = [10, 11, 12, 13, 14].map(name).into();
-            rules.access.deny_groups = [15, 16].map(name).into();
-            rules.access.allow_users = [3, 17].map(name).into();
-        }
         rules
     })
+}
+
+fn rules() -> impl Strategy<Value = Rules> {
+    ([source_rules(), source_rules()], any::<[bool; 4]>()).prop_map(
+        |([mut first, mut second], switches)| {
+            if switches[0] {
+                second.clone_from(&first);
+            }
+            first
+                .members_from
+                .extend(switches[1].then_some(SourceId(1)));
+            second
+                .members_from
+                .extend(switches[2].then_some(SourceId::FIRST));
+            second.name = "second".into();
+            let site = SourceRules {
+                name: "site".into(),
+                is_site: true,
+                members_from: vec![SourceId::FIRST, SourceId(1)],
+                ..SourceRules::default()
+            };
+            let mut rules = Rules {
+                sources: vec![first, second, site],
+                automount: true,
+                logins: true,
+                ..Rules::default()
+            };
+            rules.fold_case_alike();
+            if switches[3] {
+                rules.access.allow_groups = [10, 11, 12, 13, 14].map(name).into();
+                rules.access.deny_groups = [15, 16].map(name).into();
+                rules.access.allow_users = [3, 17].map(name).into();
+            }
+            rules
+        },
+    )
 }
 
 /// Accounts that no change touches. They make the base large enough to take an overlay.
@@ -211,6 +280,33 @@ fn others() -> Entries {
         entries.push(&Entry::keyed(name.as_bytes(), Body::User(user)));
     }
     entries
+}
+
+fn replica(source: SourceId, rows: &BTreeMap<u8, Row>) -> Entries {
+    let mut replica = if source == SourceId::FIRST {
+        others()
+    } else {
+        Entries::default()
+    };
+    replica.extend(&entries(source, rows.iter()));
+    replica.update_index();
+    replica
+}
+
+/// A merge of these rows that has no history.
+fn merged(rows: &[BTreeMap<u8, Row>; SOURCES], rules: &Rules) -> Merge {
+    let mut merge = Merge::new(rules, Vec::new());
+    for (source, rows) in SourceId::all().zip(rows) {
+        let (entries, removed) = (&replica(source, rows), &Entries::default());
+        let change = ReplicaChange {
+            source,
+            entries,
+            removed,
+            put: entries,
+        };
+        merge = merge.after(&change, &|_| false, rules).merge;
+    }
+    merge
 }
 
 /// Every lookup and every enumeration gives the same from both, and a fold gives the same bytes.
@@ -262,28 +358,32 @@ fn a_base_with_its_overlay_equals_a_full_build() {
         blocks: Blocks::from_iter([Block::new(b"n9", Some(9), 10, "")]),
         deadline: None,
     };
-    proptest!(config, |(rules in rules(), schema in 0..3u8, batches in vec(vec(change(), 1..3), 1..40))| {
-        let mut rows = BTreeMap::new();
-        let mut built = build(&others(), &rules).unwrap();
+    let batches = vec((0..SOURCES, vec(change(), 1..3)), 1..40);
+    proptest!(config, |(rules in rules(), schema in 0..3u8, sources in 1..=SOURCES, batches in batches)| {
+        let mut rows = <[BTreeMap<u8, Row>; SOURCES]>::default();
+        let mut merge = merged(&rows, &rules);
+        let mut built = build(merge.entries(), &rules).unwrap();
         let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
         let mut access = compiled(&built.edition, &stops);
         let mut folding = None;
-        for (step, batch) in batches.into_iter().enumerate() {
-            let before = rows.clone();
+        for (step, (source, batch)) in batches.into_iter().enumerate() {
+            let source = SourceId(source % sources);
+            let own = &mut rows[source.0];
+            let before = own.clone();
             for (slot, row) in &batch {
                 match row {
-                    Some(row) => rows.insert(*slot, in_schema(row.clone(), schema)),
-                    None => rows.remove(slot),
+                    Some(row) => own.insert(*slot, in_schema(row.clone(), schema, source)),
+                    None => own.remove(slot),
                 };
             }
             let is_touched = |(slot, _): &(&u8, &Row)| batch.iter().any(|(touched, _)| touched == *slot);
-            let mut all = others();
-            all.extend(&entries(rows.iter()));
-            all.update_index();
-            let removed = entries(before.iter().filter(is_touched));
-            let put = entries(rows.iter().filter(is_touched));
-            let oracle = build(&all, &rules).unwrap().edition;
-            let updated = |member_scope| update::update(&built, &all, &removed, &put, &rules, member_scope).unwrap();
+            let removed = &entries(source, before.iter().filter(is_touched));
+            let put = &entries(source, own.iter().filter(is_touched));
+            let change = ReplicaChange { source, entries: &replica(source, own), removed, put };
+            let Merged { merge: next_merge, removed, put } = merge.after(&change, &|_| false, &rules);
+            merge = next_merge;
+            let oracle = build(merged(&rows, &rules).entries(), &rules).unwrap().edition;
+            let updated = |member_scope| update::update(&built, merge.entries(), &removed, &put, &rules, member_scope).unwrap();
             let (next, delta) = updated(MemberScope::All).unwrap();
             if let Some((spliced, same_delta)) = updated(MemberScope::Concerned) {
                 prop_assert_eq!(&same_delta, &delta);

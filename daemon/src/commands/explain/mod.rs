@@ -2,6 +2,7 @@
 
 mod login;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use nsswarm_admin::client;
 use nsswarm_admin::pam::{Stacks, old_modules};
 use nsswarm_core::access::{Host, allows_no_login};
+use nsswarm_core::config::DEFAULT_SOURCE;
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_core::{Edition, Payload, Provenance, Report, Role, Sidecar};
 use nsswarm_host::local_accounts::{self, GROUP, PASSWD};
@@ -66,6 +68,9 @@ struct Explanation {
     /// The passwd line, or the group line without its members.
     entry: Option<String>,
     origin: Option<String>,
+    source: Option<String>,
+    /// Where each field came from.
+    fields: BTreeMap<String, String>,
     groups: Vec<Membership>,
     members: Vec<String>,
     /// The users whose primary group it is.
@@ -106,6 +111,18 @@ fn print(explanation: &Explanation) -> anyhow::Result<()> {
     }
     if let Some(origin) = &explanation.origin {
         say!("origin      {origin}");
+    }
+    if let Some(source) = explanation
+        .source
+        .as_ref()
+        .filter(|it| *it != DEFAULT_SOURCE)
+    {
+        say!("source      {source}");
+    }
+    for (field, origin) in &explanation.fields {
+        if Some(origin) != explanation.origin.as_ref() {
+            say!("field       {}: from {origin}", field.replace('_', " "));
+        }
     }
     for group in &explanation.groups {
         let name = group.name.as_deref().unwrap_or("no such group");
@@ -180,6 +197,8 @@ fn explain(args: &Args) -> anyhow::Result<Explanation> {
         name: printable(name),
         kind,
         origin: provenance.origin.clone(),
+        source: provenance.source.clone(),
+        fields: provenance.fields.clone(),
         notes,
         ..Explanation::default()
     };

@@ -1,0 +1,216 @@
+//! The entries that the merge has in another form than their replicas.
+//!
+//! They are few, so all are made anew whenever any may have changed.
+
+use std::collections::BTreeMap;
+
+use super::finder::{Finder, Found, Sought};
+use super::tagging::{merged_key, push_linked};
+use super::{ReplicaChange, Reserved, overrides, reserved, site_groups};
+use crate::entries::{Body, Entries, Entry, EntryKind, Packed};
+use crate::packed::SourceId;
+use crate::tables::Rules;
+use crate::text::printable;
+
+#[derive(Default)]
+pub(super) struct Amendments {
+    /// By their keys in the merge.
+    entries: BTreeMap<Vec<u8>, Amended>,
+    sought: Sought,
+}
+
+struct Amended {
+    /// The entry as the merge has it, packed.
+    bytes: Vec<u8>,
+    fields: Vec<(&'static str, String)>,
+}
+
+/// An entry that is being amended.
+pub(super) struct Draft<'a> {
+    pub found: Found<'a>,
+    pub entry: Entry<'a>,
+    /// The merged DNs of further members of a group.
+    pub links: Vec<Vec<u8>>,
+    /// Each field that is amended, with the origin of the amendment.
+    pub fields: Vec<(&'static str, String)>,
+}
+
+#[derive(Default)]
+pub(super) struct Drafts<'a> {
+    entries: BTreeMap<(SourceId, &'a [u8]), Draft<'a>>,
+    /// Why an amendment has no effect, in whole or in part.
+    faults: Vec<(Found<'a>, String)>,
+}
+
+impl<'a> Drafts<'a> {
+    /// The draft of an entry, which is begun if there is none.
+    pub(super) fn of(&mut self, found: Found<'a>) -> &mut Draft<'a> {
+        let begun = || Draft {
+            found,
+            entry: found.entry.decode(),
+            links: Vec::new(),
+            fields: Vec::new(),
+        };
+        self.entries
+            .entry((found.source, found.entry.key()))
+            .or_insert_with(begun)
+    }
+
+    pub(super) fn get(&self, found: Found<'a>) -> Option<&Draft<'a>> {
+        self.entries.get(&(found.source, found.entry.key()))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Draft<'a>> {
+        self.entries.values()
+    }
+
+    pub(super) fn report(&mut self, found: Found<'a>, fault: impl Into<String>) {
+        self.faults.push((found, fault.into()));
+    }
+}
+
+impl Draft<'_> {
+    /// Whether this field is amended.
+    pub(super) fn has(&self, field: &str) -> bool {
+        self.fields.iter().any(|(amended, _)| *amended == field)
+    }
+
+    pub(super) fn note(&mut self, field: &'static str, by: Found) {
+        self.fields.push((field, printable(by.entry.origin())));
+    }
+}
+
+impl Amendments {
+    /// This indexes the replicas, if there is anything to look for in them.
+    pub(super) fn of(
+        replicas: &mut [Option<Entries>],
+        reserved: &[Reserved],
+        rules: &Rules,
+    ) -> Self {
+        let is_amending = |(source, replica): (SourceId, &Option<Entries>)| {
+            replica
+                .as_ref()
+                .is_some_and(|entries| amends_others(source, entries, rules))
+        };
+        if reserved.iter().all(Reserved::is_empty)
+            && !SourceId::all().zip(&*replicas).any(is_amending)
+        {
+            return Self::default();
+        }
+        replicas
+            .iter_mut()
+            .flatten()
+            .for_each(Entries::update_index);
+
+        let mut finder = Finder::new(replicas, rules);
+        let mut drafts = Drafts::default();
+        overrides::apply(&mut finder, &mut drafts);
+        site_groups::link(&mut finder, &mut drafts);
+        reserved::withhold(reserved, &mut finder, &mut drafts);
+
+        let mut amendments = Self {
+            entries: BTreeMap::new(),
+            sought: finder.sought,
+        };
+        for draft in drafts.entries.into_values() {
+            amendments.add(draft, rules);
+        }
+        // A report is an entry of its own, since its subject may still be of use.
+        for (number, (found, fault)) in drafts.faults.iter().enumerate() {
+            let key = [found.entry.key(), format!("\0{number}").as_bytes()].concat();
+            let entry = Entry {
+                key: &key,
+                normalised_dn: b"",
+                body: Body::Unusable(fault),
+                ..found.entry.decode()
+            };
+            amendments.add(
+                Draft {
+                    found: *found,
+                    entry,
+                    links: Vec::new(),
+                    fields: Vec::new(),
+                },
+                rules,
+            );
+        }
+        amendments
+    }
+
+    fn add(&mut self, draft: Draft, rules: &Rules) {
+        let Found { source, entry: own } = draft.found;
+        let mut packed = Entries::default();
+        push_linked(
+            source,
+            &draft.entry,
+            own.password(),
+            &draft.links,
+            rules,
+            &mut packed,
+        );
+        let bytes = packed
+            .packed()
+            .next()
+            .expect("it was just added")
+            .bytes()
+            .into();
+        let key = merged_key(source, draft.entry.key).into();
+        self.entries.insert(
+            key,
+            Amended {
+                bytes,
+                fields: draft.fields,
+            },
+        );
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn get(&self, key: &[u8]) -> Option<Packed<'_>> {
+        Some(self.entries.get(key)?.packed())
+    }
+
+    pub(super) fn fields_of(&self, key: &[u8]) -> Vec<(&'static str, String)> {
+        self.entries
+            .get(key)
+            .map(|it| it.fields.clone())
+            .unwrap_or_default()
+    }
+
+    /// Whether the change may alter them.
+    pub(super) fn depend_on(&self, change: &ReplicaChange, rules: &Rules) -> bool {
+        let is_sought = |entry: Packed| {
+            matches!(entry.kind(), EntryKind::User | EntryKind::Group) && self.sought.has(entry)
+        };
+        [change.removed, change.put].into_iter().any(|entries| {
+            amends_others(change.source, entries, rules) || entries.packed().any(is_sought)
+        })
+    }
+
+    /// The source and the key of each entry that is not amended alike in both.
+    pub(super) fn differences<'s>(
+        &'s self,
+        other: &'s Self,
+    ) -> impl Iterator<Item = (SourceId, &'s [u8])> {
+        let substance = |amendments: &'s Self, key| amendments.get(key).map(Packed::substance);
+        let all = self.entries.iter().chain(&other.entries);
+        all.filter(move |(key, _)| substance(self, key) != substance(other, key))
+            .map(|(key, amended)| (amended.packed().source(), &key[..]))
+    }
+}
+
+impl Amended {
+    fn packed(&self) -> Packed<'_> {
+        Packed::split_off(&mut &self.bytes[..]).expect("the bytes are one entry")
+    }
+}
+
+/// Whether any of these entries of a source is an override, or one of the cluster's own accounts.
+fn amends_others(source: SourceId, entries: &Entries, rules: &Rules) -> bool {
+    match rules.sources[source.0].is_site {
+        true => !entries.is_empty(),
+        false => entries.of_kind(EntryKind::Override).next().is_some(),
+    }
+}

@@ -1,0 +1,72 @@
+//! Keeps the keys and the DNs of each source apart from those of the others. Two directories may
+//! well have the same suffix. The entries of the first source need no change.
+
+use std::borrow::Cow;
+
+use crate::entries::{Body, Entries, Entry, Group, Packed};
+use crate::packed::SourceId;
+use crate::tables::Rules;
+
+/// A later source's key or DN begins with this byte and the source's number. No source's own does.
+const TAG: u8 = 0xff;
+
+/// A key or a DN as the merge has it.
+pub(super) fn merged_key(source: SourceId, own: &[u8]) -> Cow<'_, [u8]> {
+    if source == SourceId::FIRST || own.is_empty() {
+        return Cow::Borrowed(own);
+    }
+    Cow::Owned([&[TAG, source.0 as u8], own].concat())
+}
+
+/// The reverse of `merged_key`. `None` if the key is another source's.
+pub(crate) fn own_key(source: SourceId, merged: &[u8]) -> Option<&[u8]> {
+    match merged {
+        [TAG, number, own @ ..] => (usize::from(*number) == source.0).then_some(own),
+        own => (source == SourceId::FIRST).then_some(own),
+    }
+}
+
+/// Appends an entry of a replica to `out`, as the merge has it if it is not amended.
+pub(super) fn push_tagged(source: SourceId, entry: Packed, rules: &Rules, out: &mut Entries) {
+    if source == SourceId::FIRST && rules.sources[source.0].members_from.is_empty() {
+        return out.push_packed(entry);
+    }
+    push_linked(source, &entry.decode(), entry.password(), &[], rules, out);
+}
+
+/// The same for a decoded entry. A group also gets the members at `links`, which are merged DNs.
+pub(super) fn push_linked(
+    source: SourceId,
+    entry: &Entry,
+    password: &[u8],
+    links: &[Vec<u8>],
+    rules: &Rules,
+    out: &mut Entries,
+) {
+    let key = merged_key(source, entry.key);
+    // Other entries name each other only within their source, and keep their DNs.
+    let dn = match entry.body {
+        Body::User(_) | Body::Group(_) => merged_key(source, entry.normalised_dn),
+        _ => Cow::Borrowed(entry.normalised_dn),
+    };
+    let mut member_dns = Vec::new();
+    let mut body = entry.body.clone();
+    if let Body::Group(group) = &entry.body {
+        let members_from = rules.sources[source.0].members_from.iter().copied();
+        for place in std::iter::once(source).chain(members_from) {
+            member_dns.extend(group.member_dns.iter().map(|dn| merged_key(place, dn)));
+        }
+        member_dns.extend(links.iter().map(|link| Cow::Borrowed(&link[..])));
+        body = Body::Group(Group {
+            member_dns: member_dns.iter().map(|dn| &**dn).collect(),
+            ..group.clone()
+        });
+    }
+    let merged = Entry {
+        key: &key,
+        normalised_dn: &dn,
+        body,
+        ..*entry
+    };
+    out.push_merged(&merged, password, source);
+}
