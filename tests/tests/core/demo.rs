@@ -26,6 +26,9 @@ fn demo_resolves_with_and_without_the_daemon_as_any_user_and_leaves_nothing_behi
                     "{shown}"
                 );
             }
+            for line in ["groups=30000(cluster),30100(climate)", "uid=30003(noor)"] {
+                assert!(killed.contains(line), "{shown}");
+            }
             assert_eq!(fs::read("/etc/nsswitch.conf").unwrap(), nsswitch_conf);
             assert!(
                 ["/run/nsswarm", "/run/demo", "/var/lib/nsswarm"]

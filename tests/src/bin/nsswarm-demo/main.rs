@@ -1,11 +1,14 @@
 //! Shows nsswarm answering for the sample directory in `demo/`, through real glibc, with and
-//! without its daemon.
+//! without its daemon. Then it shows a small cluster that has no directory at all.
 //!
 //! It runs in private namespaces and changes nothing on the host. Unlike the tests' sandbox, it
 //! needs no servers and, where user namespaces are allowed, no root.
 
+mod cluster;
+
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 use std::{env, fs};
@@ -16,14 +19,17 @@ use nix::unistd::{Uid, User, geteuid};
 use nsswarm_lab::product::{built_module, built_program};
 
 const HOME: &str = "/run/demo";
-const PASSWD: &str = include_str!("../../../demo/passwd");
-const GROUP: &str = include_str!("../../../demo/group");
-const CONFIG: &str = include_str!("../../../demo/config.toml");
+const PASSWD: &str = include_str!("../../../../demo/passwd");
+const GROUP: &str = include_str!("../../../../demo/group");
+const CONFIG: &str = include_str!("../../../../demo/config.toml");
 const LOOKUPS: [&str; 3] = ["getent passwd astro01", "getent group gpu", "id astro01"];
 
 fn main() -> ExitCode {
     let result = match env::args().nth(1).as_deref() {
-        Some("--inside") if std::process::id() == 1 => prepare().and_then(|()| show()),
+        Some("--inside") if std::process::id() == 1 => prepare()
+            .and_then(|()| show())
+            .and_then(|()| cluster::show()),
+        Some("--head") => cluster::run_head(),
         Some("--time-lookups") => time_lookups(),
         None => enter(),
         Some(other) => Err(anyhow::anyhow!(
@@ -74,39 +80,52 @@ fn prepare() -> Result<()> {
         ("libnss_warm.so.2", read(built_module())?),
         ("nsswarm-demo", read(env::current_exe()?)?),
     ];
-    for folder in ["/run", "/var/lib"] {
-        mount(
-            Some("tmpfs"),
-            folder,
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("mode=755,size=1g"),
-        )
-        .with_context(|| format!("cannot mount a private {folder}"))?;
-    }
+    ["/run", "/var/lib"].into_iter().try_for_each(mount_empty)?;
     fs::create_dir(HOME)?;
     env::set_current_dir(HOME)?;
     for (name, bytes) in programs {
         fs::write(name, bytes)?;
         fs::set_permissions(name, fs::Permissions::from_mode(0o755))?;
     }
-    let nsswitch = "passwd: files warm\ngroup: files warm\n";
     for (name, text) in [
         ("passwd", PASSWD),
         ("group", GROUP),
         ("config.toml", CONFIG),
-        ("nsswitch.conf", nsswitch),
     ] {
         fs::write(name, text)?;
     }
+    make_private_etc().context("cannot make a private /etc")
+}
+
+fn mount_empty(folder: &str) -> Result<()> {
+    let options = Some("mode=755,size=1g");
     mount(
-        Some("nsswitch.conf"),
-        "/etc/nsswitch.conf",
-        None::<&str>,
-        MsFlags::MS_BIND,
-        None::<&str>,
+        Some("tmpfs"),
+        folder,
+        Some("tmpfs"),
+        MsFlags::empty(),
+        options,
     )
-    .context("cannot mount a private /etc/nsswitch.conf")
+    .with_context(|| format!("cannot mount a private {folder}"))
+}
+
+/// It has links to all of the host's files but nsswitch.conf and nsswarm's own.
+fn make_private_etc() -> Result<()> {
+    let host_etc = format!("{HOME}/host-etc");
+    fs::create_dir(&host_etc)?;
+    let bind = MsFlags::MS_BIND | MsFlags::MS_REC;
+    mount(Some("/etc"), &*host_etc, None::<&str>, bind, None::<&str>)?;
+    mount_empty("/etc")?;
+    for entry in fs::read_dir(&host_etc)? {
+        let entry = entry?;
+        if entry.file_name() != "nsswitch.conf" && entry.file_name() != "nsswarm" {
+            symlink(entry.path(), Path::new("/etc").join(entry.file_name()))?;
+        }
+    }
+    Ok(fs::write(
+        "/etc/nsswitch.conf",
+        "passwd: files warm\ngroup: files warm\n",
+    )?)
 }
 
 fn show() -> Result<()> {
