@@ -177,3 +177,6 @@ fn outside_warning(names: &[&[u8]], first_uid: u32) -> String {
          {named}; an override's subid_start gives a user a range"
     )
 }
+
+#[cfg(test)]
+mod tests;

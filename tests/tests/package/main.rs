@@ -15,6 +15,7 @@ mod kerberos;
 mod manual;
 mod monitoring;
 mod old_glibc;
+mod root_files;
 mod second_day;
 mod size;
 mod unit;
