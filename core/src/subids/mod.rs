@@ -33,14 +33,15 @@ pub struct Subids {
     pub warnings: Vec<String>,
     /// The lowest id of any range that was claimed, be it granted or not.
     lowest_claimed: Option<u32>,
+    /// Whether a claimant's name could be taken for a uid.
+    has_numeric_name: bool,
 }
 
 /// A range that a user gets unless something is in its way. These sort by precedence.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate<'a> {
+struct Candidate {
     precedence: u32,
     grant: Grant,
-    name: &'a [u8],
 }
 
 impl Subids {
@@ -56,16 +57,17 @@ impl Subids {
         let mut outside = Vec::new();
         for user in edition.snapshot.records(Table::Users) {
             let (name, uid) = (user.name(), user.id());
-            allocator.add_user(name, uid, primary_gid(user));
+            allocator.add_user(uid, primary_gid(user));
             let Some((precedence, all)) = claimed(user, sidecar, first_uid) else {
                 outside.extend(first_uid.map(|_| name));
                 continue;
             };
-            candidates.extend(all.into_iter().map(|ranges| Candidate {
-                precedence,
-                grant: Grant { uid, ranges },
-                name,
-            }));
+            for ranges in all {
+                let name = String::from_utf8_lossy(name).into_owned();
+                let grant = Grant { uid, name, ranges };
+                candidates.push(Candidate { precedence, grant });
+            }
+            subids.has_numeric_name |= id_in(name).is_some();
         }
         for group in edition.snapshot.records(Table::Groups) {
             allocator.gids.add_account(group.id());
@@ -80,14 +82,14 @@ impl Subids {
     fn settle(&mut self, mut candidates: Vec<Candidate>, mut allocator: Allocator) {
         candidates.sort_unstable();
         // With `serve_clashes`, two names may share a uid.
-        candidates.dedup_by_key(|candidate| candidate.grant);
+        candidates.dedup_by_key(|it| (it.grant.uid, it.grant.ranges));
         let starts = candidates.iter().map(|it| it.grant.ranges);
         self.lowest_claimed = starts.map(|it| it.uids.start.min(it.gids.start)).min();
         let mut losses = Losses::default();
-        for Candidate { grant, name, .. } in candidates {
-            match allocator.take(grant) {
+        for Candidate { grant, .. } in candidates {
+            match allocator.take(&grant) {
                 Ok(()) => self.grants.push(grant),
-                Err(cause) => losses.add(printable(name), cause),
+                Err(cause) => losses.add(&grant, &cause),
             }
         }
         self.grants.sort_unstable();
@@ -115,7 +117,7 @@ impl Subids {
             is_worked_out
                 || has_range(user)
                 || is_claimed(user.id().max(primary_gid(user)))
-                || id_in(user.name()).is_some()
+                || self.has_numeric_name
         };
         let claims = in_sidecar(Section::Subids).into_values();
         claims

@@ -1,9 +1,13 @@
 //! Ranges of ids, and the test that keeps them apart.
 
+use std::char::REPLACEMENT_CHARACTER;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bincode::{Decode, Encode};
+use nsswarm_proto::name::MAX_NAME;
+
+use crate::text::printable;
 
 /// The ids below this belong to the host: its system accounts, `nobody` and systemd's own.
 const LOWEST_ID: u32 = 65_536;
@@ -46,10 +50,12 @@ pub struct Ranges {
     pub gids: Range,
 }
 
-/// Ranges, with the uid of their owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Ranges, with their owner.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
     pub uid: u32,
+    /// The files go by this, since libsubid takes a number in /etc/subgid for a gid.
+    pub name: String,
     pub ranges: Ranges,
 }
 
@@ -57,6 +63,7 @@ impl Grant {
     /// Reads what `Display` writes.
     pub fn parse(line: &str) -> Option<Self> {
         let mut fields = line.split(':');
+        let name = fields.next()?.to_owned();
         let mut number = || fields.next()?.parse().ok();
         let uid = number()?;
         let mut range = || {
@@ -65,14 +72,42 @@ impl Grant {
         };
         let (uids, gids) = (range()?, range()?);
         let ranges = Ranges { uids, gids };
-        fields.next().is_none().then_some(Self { uid, ranges })
+        fields
+            .next()
+            .is_none()
+            .then_some(Self { uid, name, ranges })
+    }
+
+    /// Fails unless every reader of the files takes the name for this one user's.
+    fn check_name(&self, uids: &Taken) -> Result<(), String> {
+        let name = self.name.as_str();
+        let is_plain = !["", "root"].contains(&name)
+            && name.len() <= MAX_NAME
+            && name.trim() == name
+            && !name.starts_with(['#', '+', '-'])
+            && !name
+                .contains(|it: char| it.is_control() || [':', REPLACEMENT_CHARACTER].contains(&it));
+        if !is_plain {
+            return Err("/etc/subuid cannot hold that name; rename the user".into());
+        }
+        match name.parse() {
+            Ok(number)
+                if number != self.uid && (number == 0 || uids.accounts.contains(&number)) =>
+            {
+                Err(
+                    "the name is another account's uid, which would get them too; rename the user"
+                        .into(),
+                )
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Ranges { uids, gids } = self.ranges;
-        write!(out, "{}:{uids}:{gids}", self.uid)
+        write!(out, "{}:{}:{uids}:{gids}", self.name, self.uid)
     }
 }
 
@@ -87,9 +122,7 @@ pub struct Taken {
 impl Taken {
     /// Notes the id of a user or a group.
     pub fn add_account(&mut self, id: u32) {
-        if id >= LOWEST_ID {
-            self.accounts.insert(id);
-        }
+        self.accounts.insert(id);
     }
 
     /// Notes a range. It may overlap others, as the lines of a local file may.
@@ -134,29 +167,18 @@ impl Taken {
 pub struct Allocator {
     pub uids: Taken,
     pub gids: Taken,
-    /// The uids that some other user has as their name, in decimal.
-    ambiguous: BTreeSet<u32>,
 }
 
 impl Allocator {
-    pub fn add_user(&mut self, name: &[u8], uid: u32, gid: u32) {
+    pub fn add_user(&mut self, uid: u32, gid: u32) {
         self.uids.add_account(uid);
         self.gids.add_account(gid);
-        if let Some(number) = crate::entries::id_in(name)
-            && number != uid
-        {
-            self.ambiguous.insert(number);
-        }
     }
 
     /// Takes the ranges, or says why they cannot be had.
-    pub fn take(&mut self, Grant { uid, ranges }: Grant) -> Result<(), String> {
-        // The files name an owner by a name or a uid, and their readers try both.
-        if self.ambiguous.contains(&uid) {
-            return Err(format!(
-                "another user is named {uid}, and would get the range too; rename them"
-            ));
-        }
+    pub fn take(&mut self, grant: &Grant) -> Result<(), String> {
+        grant.check_name(&self.uids)?;
+        let ranges = grant.ranges;
         self.uids.check(ranges.uids, "uid")?;
         self.gids.check(ranges.gids, "gid")?;
         self.uids.add_range(ranges.uids);
@@ -175,9 +197,10 @@ pub struct Losses {
 impl Losses {
     const MOST_LISTED: usize = 5;
 
-    pub fn add(&mut self, owner: impl fmt::Display, cause: impl fmt::Display) {
+    pub fn add(&mut self, grant: &Grant, cause: &str) {
         self.count += 1;
         if self.count <= Self::MOST_LISTED {
+            let owner = printable(&grant.name);
             let warning = format!("the subordinate ids of {owner} are left out: {cause}");
             self.first.push(warning);
         }

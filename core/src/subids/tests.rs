@@ -125,6 +125,7 @@ fn a_step_that_changes_the_result_is_never_missed() {
         Item::User(0, "5000", 5003, None),
         Item::User(0, "far", 200_001, None),
         Item::User(0, "plain", 6000, None),
+        Item::Range(0, "5000", 700_000),
         Item::Group(300_000),
         Item::Range(0, "ana", 200_000),
         Item::Range(1, "bob", 250_000),

@@ -23,7 +23,7 @@ use super::{NOTHING_TO_CHANGE, complain};
 use crate::daemon::read_start;
 use crate::node::Live;
 use crate::offline_blocks;
-use crate::outputs::live;
+use crate::outputs::{live, root_files};
 use crate::store::{State, Store};
 
 const LONGEST_REASON: usize = 200;
@@ -119,8 +119,11 @@ fn block_offline(name: &[u8], reason: &str) -> anyhow::Result<()> {
         milliseconds(SystemTime::now()),
         reason,
     );
+    let mut blocks = state.all_blocks();
     offline_blocks::add(block, state.blocks, snapshot.as_deref())
         .context("no daemon answers, and")?;
+    blocks.merge(&offline_blocks::read(paths::live_folder()));
+    root_files::block_offline(blocks).context("logins are blocked, but")?;
     // A daemon that has started meanwhile may have written the access files without it.
     if client::report().is_ok() {
         return block_by_daemon(name, reason);

@@ -47,7 +47,7 @@ impl SubidFile {
         let (mut local, mut ours) = (Vec::new(), Vec::new());
         for line in lines(text.as_deref().unwrap_or_default()) {
             let bare = line.strip_suffix(b"\n").unwrap_or(line);
-            if bare.first().is_some_and(u8::is_ascii_digit) && recorded.remove(bare) {
+            if !matches!(bare, [] | [b'#', ..]) && recorded.remove(bare) {
                 ours.push(bare.to_vec());
             } else {
                 local.extend(line);

@@ -1,10 +1,11 @@
 //! Puts ranges into /etc/subuid and /etc/subgid, unless this node has other uses for their ids.
 
+use std::collections::HashMap;
 use std::fs;
 
 use anyhow::{Context, ensure};
 use nsswarm_core::entries::id_in;
-use nsswarm_core::subids::{Allocator, Grant, Losses, Range};
+use nsswarm_core::subids::{Allocator, Grant, Losses};
 
 use super::shadow_lock::ShadowLock;
 use super::subid_file::{self, SubidFile};
@@ -36,16 +37,25 @@ pub(super) fn install(content: &[u8]) -> anyhow::Result<Vec<String>> {
     for range in subgid.local_ranges() {
         allocator.gids.add_range(range);
     }
+    let mut local_uids = HashMap::new();
+    for (name, uid) in local_accounts::read(local_accounts::PASSWD) {
+        local_uids.entry(name).or_insert(uid);
+    }
     let mut losses = Losses::default();
     let (mut uid_lines, mut gid_lines) = (Vec::new(), Vec::new());
     for grant in grants {
-        let line = |range: Range| format!("{}:{range}", grant.uid);
-        match allocator.take(grant) {
-            Ok(()) => {
-                uid_lines.push(line(grant.ranges.uids));
-                gid_lines.push(line(grant.ranges.gids));
+        let taken = match local_uids.get(grant.name.as_bytes()) {
+            Some(&uid) if uid != grant.uid => {
+                Err("an account in /etc/passwd has that name; remove or rename it".into())
             }
-            Err(cause) => losses.add(format_args!("uid {} on this node", grant.uid), cause),
+            _ => allocator.take(&grant),
+        };
+        match taken {
+            Ok(()) => {
+                uid_lines.push(format!("{}:{}", grant.name, grant.ranges.uids));
+                gid_lines.push(format!("{}:{}", grant.name, grant.ranges.gids));
+            }
+            Err(cause) => losses.add(&grant, &format!("on this node {cause}")),
         }
     }
     subuid.write(&uid_lines)?;
@@ -69,9 +79,9 @@ fn local_accounts() -> anyhow::Result<Allocator> {
     let mut allocator = Allocator::default();
     let passwd = fs::read(local_accounts::PASSWD).context("cannot read /etc/passwd")?;
     for line in passwd.split(|&byte| byte == b'\n') {
-        if let Some((name, uid)) = local_accounts::name_and_id(line) {
+        if let Some((_, uid)) = local_accounts::name_and_id(line) {
             let gid = line.split(|&byte| byte == b':').nth(3).and_then(id_in);
-            allocator.add_user(&name, uid, gid.unwrap_or(0));
+            allocator.add_user(uid, gid.unwrap_or(0));
         }
     }
     for (_, gid) in local_accounts::read(local_accounts::GROUP) {

@@ -28,7 +28,8 @@ fn domain(machine: &Machine, unit: &str) -> String {
 
 fn the_daemon_serves_in_its_own_domain(machine: &Machine) {
     assert_eq!(domain(machine, "nsswarm"), "nsswarm_t");
-    machine.sh("systemctl is-active nsswarm-ticket.socket nsswarm-autofs.path");
+    machine
+        .sh("systemctl is-active nsswarm-ticket.socket nsswarm-install.socket nsswarm-autofs.path");
     let reply = machine.sh(r"exec 3<>/dev/tcp/127.0.0.1/19277
         printf 'GET /next/0 HTTP/1.0\r\n\r\n' >&3; head -n1 <&3");
     assert!(reply.contains(" 200 "), "{reply}");

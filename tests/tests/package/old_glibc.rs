@@ -169,6 +169,7 @@ fn both_packages_hold_the_manual_the_completions_and_what_the_system_loads() {
         "nsswarm.cil",
         "nameservice.d/nsswarm",
         "nsswarm-autofs.path",
+        "nsswarm-install.socket",
         "nsswarm-ticket.socket",
     ] {
         for list in [&deb, &rpm] {

@@ -15,7 +15,11 @@ fn the_unprivileged_daemon_keeps_sudo_rules_and_subordinate_ids_until_the_packag
             .with_all("sudoUser", ["u000001", "u000002"])
             .with("sudoHost", "ALL")
             .with("sudoCommand", "/usr/bin/id");
-        let content = format!("{}{}{role}", Site::generate(20).ldif(), ldif::unit("sudoers"));
+        let content = format!(
+            "{}{}{role}",
+            Site::generate(20).ldif(),
+            ldif::unit("sudoers")
+        );
         let options = SlapdOptions {
             global: sudo_and_subid_schema(),
             ..SlapdOptions::default()
@@ -35,7 +39,10 @@ fn the_unprivileged_daemon_keeps_sudo_rules_and_subordinate_ids_until_the_packag
             debian.attempt(&listing).succeeded()
         };
         assert!(may_sudo("u000001") && may_sudo("u000002") && !may_sudo("u000003"));
-        assert_eq!(debian.sh("grep ^100001: /etc/subuid"), "100001:2147549184:65536");
+        assert_eq!(
+            debian.sh("grep ^u000001: /etc/subuid"),
+            "u000001:2147549184:65536"
+        );
         let units = "nsswarm-install.socket nsswarm-install@0.service";
         let verify = format!("systemd-analyze verify --man=no {units} 2>&1");
         assert_eq!(debian.sh(&verify), "");
@@ -53,6 +60,9 @@ fn the_unprivileged_daemon_keeps_sudo_rules_and_subordinate_ids_until_the_packag
         assert!(status.text().contains("nsswarm-install.socket"));
         debian.sh("systemctl start nsswarm-install.socket; nsswarm refresh");
         assert!(may_sudo("u000001"));
+
+        debian.sh("systemctl stop nsswarm; nsswarm block u000001");
+        assert!(!may_sudo("u000001") && may_sudo("u000002"));
 
         debian.write("/etc/nsswarm/config.toml", &config);
         debian.sh("systemctl restart nsswarm; nsswarm refresh");

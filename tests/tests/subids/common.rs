@@ -22,7 +22,9 @@ pub const fn start(place: u32) -> u32 {
 pub fn site() -> Site {
     let users = ["ana", "bob", "cy"].into_iter().zip(5000..);
     Site {
-        users: users.map(|(name, uid)| User::new(name, uid, 6000)).collect(),
+        users: users
+            .map(|(name, uid)| User::new(name, uid, 6000))
+            .collect(),
         groups: vec![Group::new("staff", 6000, &[])],
     }
 }

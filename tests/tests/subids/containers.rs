@@ -37,14 +37,14 @@ fn a_directory_user_starts_a_rootless_container_with_their_range() {
         assert_eq!(owner("/home/bob/by-unshare"), (first + 6, first + 7));
 
         // The image is a shell and chown with their libraries. The sandbox has no cgroups, and a
-        // /proc that is partly read-only, so the container shares its process table.
+        // /proc that is partly read-only, which no user may mount anew.
         as_bob(
             "mkdir -p image/data; programs='/bin/sh /bin/chown'
              cp --parents $programs $(ldd $programs | grep -o '/lib[^ ]*' | sort -u) image",
         );
         as_bob(
             "podman --storage-driver=vfs --runtime=runc --cgroup-manager=cgroupfs \
-             --events-backend=none run --rm --cgroups=disabled --network=none --pid=host \
+             --events-backend=none run --rm --cgroups=disabled --network=none --volume=/proc:/proc \
              --rootfs /home/bob/image /bin/sh -ec ': >/data/file; /bin/chown 1000:65536 /data/file'",
         );
         let expected = (first + 999, first + 65_535);

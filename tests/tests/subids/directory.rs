@@ -81,7 +81,10 @@ fn a_range_of_plain_ldap_is_left_out_while_anything_else_has_one_of_its_ids() {
         let daemon = Daemon::serve_on(&Host::local(), &(slapd.source() + IDLE + "[subids]\n"));
         assert_eq!(subids("ana"), from(1_000_000));
         assert_eq!([subids("bob"), subids("cy")], [[], []]);
-        assert_warns(&daemon, "of bob are left out: the range 1065535:65536 overlaps");
+        assert_warns(
+            &daemon,
+            "of bob are left out: the range 1065535:65536 overlaps",
+        );
         assert_eq!(daemon.status()["skipped_count"], 2);
         assert_eq!(daemon.health(), 0);
 
@@ -111,7 +114,8 @@ fn the_head_decides_and_an_override_gives_a_range_outside_its_window() {
         assert_warns(&node, "the head decides and has 5000");
 
         let overrides = "[overrides.far]\nsubid_start = 300000\n";
-        head.host.write("/etc/nsswarm/site.d/ranges.toml", overrides);
+        head.host
+            .write("/etc/nsswarm/site.d/ranges.toml", overrides);
         until("the override reaches the node", || {
             node.refresh();
             subids("far") == from(300_000)

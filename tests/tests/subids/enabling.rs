@@ -29,7 +29,9 @@ fn levels(check: &str) -> Vec<String> {
     let said = Host::local().nsswarm_json("doctor --json");
     let findings = said.as_array().or(said["findings"].as_array()).unwrap();
     let findings = findings.iter().filter(|it| it["check"] == check);
-    findings.map(|it| it["level"].as_str().unwrap().into()).collect()
+    findings
+        .map(|it| it["level"].as_str().unwrap().into())
+        .collect()
 }
 
 #[test]

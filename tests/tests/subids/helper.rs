@@ -6,7 +6,7 @@ use nsswarm_lab::{CommandExt, command, nsswitch, sandbox, sh, write};
 use crate::common::*;
 
 const RULE: &str = "ana ALL = /usr/bin/id\n";
-const RANGE: &str = "5000:200000:10:300000:10\n";
+const RANGE: &str = "ana:5000:200000:10:300000:10\n";
 
 fn send(request: &str) -> String {
     command("nsswarm").arg("install-files").run_with(request)
@@ -79,19 +79,19 @@ fn only_safe_ranges_reach_the_files() {
         configure("[subids]\n");
         let local = "daemon:0x186a0:65536\n";
         write(SUBUID, local);
-        for malformed in ["ana:200000:10:200000:10", "5000:200000:10", "0:200000:1:200000:1"] {
+        for malformed in ["ana:200000:10:200000:10", "toor:0:200000:1:200000:1"] {
             assert!(install("subids", malformed).contains("malformed"));
         }
-        sh("echo '5005:x:2000:2000::/:/bin/sh' >>/etc/passwd");
-        let unsafe_ranges = "5001:0:10:400000:10\n5002:4294967290:10:400000:10\n\
-                             5003:165535:1:400000:1\n5004:400000:1:300009:1\n\
-                             5005:400000:1:400000:1\n5006:400000:0:400000:0\n";
+        let unsafe_ranges = "low:5001:0:10:400000:10\nhigh:5002:4294967290:10:400000:10\n\
+                             on-local:5003:165535:1:400000:1\non-anas:5004:400000:1:300009:1\n\
+                             empty:5005:400000:0:400000:0\nnobody:5006:400000:1:400000:1\n\
+                             990:5007:400000:1:400000:1\n#note:5008:400000:1:400000:1\n";
         let answer = install("subids", &format!("{RANGE}{unsafe_ranges}"));
-        assert!(answer.ends_with("1 more ranges of subordinate ids are left out"));
-        assert_eq!(read(SUBUID), Some(format!("{local}5000:200000:10\n")));
+        assert!(answer.ends_with("3 more ranges of subordinate ids are left out"));
+        assert_eq!(read(SUBUID), Some(format!("{local}ana:200000:10\n")));
 
         sh("mv /etc/subuid /srv/other; ln -s /srv/other /etc/subuid");
         assert!(install("subids", "").contains("no link"));
-        assert_eq!(read("/srv/other"), Some(format!("{local}5000:200000:10\n")));
+        assert_eq!(read("/srv/other"), Some(format!("{local}ana:200000:10\n")));
     });
 }

@@ -39,12 +39,14 @@ fn lines_that_useradd_and_usermod_write_stay_and_win() {
         assert_eq!(subids("builder"), from(100_000));
 
         let within_bobs = start(1) + 5;
-        sh(&format!("usermod --add-subgids {within_bobs}-{within_bobs} builder"));
+        sh(&format!(
+            "usermod --add-subgids {within_bobs}-{within_bobs} builder"
+        ));
         site.users[2].uid = 5003;
         config_of(&site);
         daemon.nsswarm(&["refresh", "--force"]);
         assert_eq!(subids("bob"), []);
-        assert_warns(&daemon, "of uid 5001 on this node are left out");
+        assert_warns(&daemon, "of bob are left out: on this node");
         assert_eq!(subids("cy"), from(start(3)));
 
         // A namesake gets no range, and an account within a range ends it.
@@ -52,8 +54,8 @@ fn lines_that_useradd_and_usermod_write_stay_and_win() {
             "echo 'ana:x:2001:2001::/:/bin/sh' >>/etc/passwd; echo 'far:x:{}:' >>/etc/group",
             start(3) + 65_535
         ));
-        assert_eq!(subids("ana"), []);
         daemon.refresh();
+        assert_eq!(subids("ana"), []);
         assert_eq!(subids("cy"), []);
 
         // The table goes while no daemon runs.

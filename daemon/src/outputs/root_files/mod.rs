@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::geteuid;
+use nsswarm_admin::client;
+use nsswarm_core::config::DEFAULT_PATH;
+use nsswarm_core::{Blocks, Sidecar, paths};
 use nsswarm_host::files::FileVersion;
 use nsswarm_host::root_files::{self, RootFile, socket};
 
@@ -74,7 +77,7 @@ impl<R: Renderer> RootFileOutput<R> {
         if !R::FILE.is_configured(&publication.config) {
             self.renderer = R::default();
             self.content = None;
-            self.install("")?;
+            install(R::FILE, "", &self.config_path)?;
             notes.write_again_after = None;
             return Ok(());
         }
@@ -92,24 +95,37 @@ impl<R: Renderer> RootFileOutput<R> {
             Some(installed) if installed.versions == versions => installed,
             _ => Installed {
                 versions,
-                warnings: self.install(content)?,
+                warnings: install(R::FILE, content, &self.config_path)?,
             },
         };
         notes.warnings.extend(installed.warnings.iter().cloned());
         self.installed = Some(installed);
         Ok(())
     }
+}
 
-    fn install(&self, content: &str) -> anyhow::Result<Vec<String>> {
-        if geteuid().is_root() {
-            return R::FILE.install(content.as_bytes(), &self.config_path);
-        }
-        // A node that has no use for the helper need not have one.
-        let has_helper = Path::new(socket::SOCKET).exists();
-        let is_wanted = !content.is_empty() && root_files::is_node_enabled();
-        if !is_wanted && !R::FILE.is_installed().unwrap_or(has_helper) {
-            return Ok(Vec::new());
-        }
-        socket::ask(R::FILE, content.as_bytes())
+/// Takes blocked users out of the sudoers file while no daemon answers. Without the live files to
+/// make it from, the whole file goes.
+pub(crate) fn block_offline(blocks: Blocks) -> anyhow::Result<()> {
+    let has_rules = paths::live_sidecar(Sidecar::Sudo).exists();
+    if !RootFile::Sudoers.is_installed().unwrap_or(has_rules) {
+        return Ok(());
     }
+    let text = client::edition().map(|edition| sudoers::text_for(&edition, blocks));
+    let text = text.unwrap_or_default();
+    install(RootFile::Sudoers, &text, DEFAULT_PATH.as_ref())?;
+    Ok(())
+}
+
+fn install(file: RootFile, content: &str, config_path: &Path) -> anyhow::Result<Vec<String>> {
+    if geteuid().is_root() {
+        return file.install(content.as_bytes(), config_path);
+    }
+    // A node that has no use for the helper need not have one.
+    let has_helper = Path::new(socket::SOCKET).exists();
+    let is_wanted = !content.is_empty() && root_files::is_node_enabled();
+    if !is_wanted && !file.is_installed().unwrap_or(has_helper) {
+        return Ok(Vec::new());
+    }
+    socket::ask(file, content.as_bytes())
 }

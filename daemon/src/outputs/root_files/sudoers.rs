@@ -34,6 +34,26 @@ struct Circumstances {
     local_accounts: [Option<FileVersion>; 2],
 }
 
+impl Circumstances {
+    fn of(host: Host, blocks: Blocks) -> Self {
+        Self {
+            host,
+            nis_domain: own_names::nis_domain(),
+            blocks,
+            local_accounts: [local_accounts::PASSWD, local_accounts::GROUP]
+                .map(|path| FileVersion::of(path.as_ref())),
+        }
+    }
+}
+
+/// The file for this host at this moment.
+pub(super) fn text_for(edition: &Edition, blocks: Blocks) -> String {
+    let circumstances = Circumstances::of(own_names::find(), blocks);
+    Rendered::of(edition, circumstances, access::now())
+        .sudoers
+        .text
+}
+
 impl Renderer for SudoersRenderer {
     const FILE: RootFile = RootFile::Sudoers;
 
@@ -43,13 +63,8 @@ impl Renderer for SudoersRenderer {
             self.last = None;
             return Some(String::new());
         };
-        let circumstances = Circumstances {
-            host: publication.note.host.clone(),
-            nis_domain: own_names::nis_domain(),
-            blocks: publication.state().all_blocks(),
-            local_accounts: [local_accounts::PASSWD, local_accounts::GROUP]
-                .map(|path| FileVersion::of(path.as_ref())),
-        };
+        let (host, blocks) = (&publication.note.host, publication.state().all_blocks());
+        let circumstances = Circumstances::of(host.clone(), blocks);
         let now = access::now();
         self.last.take_if(|last| {
             last.circumstances != circumstances
