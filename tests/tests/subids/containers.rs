@@ -27,6 +27,8 @@ fn a_directory_user_starts_a_rootless_container_with_their_range() {
         let mut daemon = Daemon::serve_on(&Host::local(), &(config_of(&site()) + BY_UID));
         daemon.kill();
         sh("install -d -o bob -g staff -m 700 /home/bob /home/bob/run");
+        // crun wants a file system here, though it is to use no cgroup.
+        sh("mount -t tmpfs -o mode=755,size=4k tmpfs /sys/fs/cgroup");
         let first = start(1);
 
         let maps = as_bob(
@@ -37,14 +39,14 @@ fn a_directory_user_starts_a_rootless_container_with_their_range() {
         assert_eq!(owner("/home/bob/by-unshare"), (first + 6, first + 7));
 
         // The image is a shell and chown with their libraries. The sandbox has no cgroups, and a
-        // /proc that is partly read-only, which no user may mount anew.
+        // /proc that is partly read-only, so the container shares that and the network.
         as_bob(
             "mkdir -p image/data; programs='/bin/sh /bin/chown'
              cp --parents $programs $(ldd $programs | grep -o '/lib[^ ]*' | sort -u) image",
         );
         as_bob(
-            "podman --storage-driver=vfs --runtime=runc --cgroup-manager=cgroupfs \
-             --events-backend=none run --rm --cgroups=disabled --network=none --volume=/proc:/proc \
+            "podman --storage-driver=vfs --runtime=crun --cgroup-manager=cgroupfs \
+             --events-backend=none run --rm --cgroups=disabled --network=host --volume=/proc:/proc \
              --rootfs /home/bob/image /bin/sh -ec ': >/data/file; /bin/chown 1000:65536 /data/file'",
         );
         let expected = (first + 999, first + 65_535);

@@ -12,6 +12,9 @@ use nsswarm_host::{access, local_accounts, own_names};
 use super::{LOOK_AGAIN_AFTER, Notes, Renderer};
 use crate::node::Publication;
 
+/// A sleep may end a little early by the wall clock.
+const LEAST_WAIT: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub(super) struct SudoersRenderer {
     last: Option<Rendered>,
@@ -80,7 +83,7 @@ impl Renderer for SudoersRenderer {
         if let Some(end) = last.sudoers.valid_until {
             let now = UNIX_EPOCH.elapsed().unwrap_or_default();
             let left = Duration::from_secs(end).saturating_sub(now);
-            notes.write_again_after = Some(left.min(LOOK_AGAIN_AFTER));
+            notes.write_again_after = Some(left.clamp(LEAST_WAIT, LOOK_AGAIN_AFTER));
         }
         is_new.then(|| last.sudoers.text.clone())
     }
