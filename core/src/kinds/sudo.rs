@@ -53,11 +53,20 @@ const COMMON: [(&str, &str); 3] = [
 fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
     let objects = Objects::of(entries);
     let mut by_source: BTreeMap<SourceId, Vec<Rule>> = BTreeMap::new();
+    let of_freeipa = [ObjectClass::Host, ObjectClass::SudoRule].map(|it| objects.of_class(it));
+    let freeipas = BTreeSet::from_iter(of_freeipa.into_iter().flatten().map(|(it, _)| it.source()));
     let roles = objects.of_class(ObjectClass::SudoRole);
     for (entry, object) in roles.chain(objects.of_class(ObjectClass::SudoRule)) {
         let mut rule = Rule::new(Class::Rule, object.value("cn").unwrap_or(entry.origin()));
         copy(object, &COMMON, &mut rule);
         if object.class == ObjectClass::SudoRole {
+            // As with sssd. Whoever may edit any one entry there could make a role of it.
+            if freeipas.contains(&entry.source()) {
+                let reason =
+                    "in FreeIPA only its own sudo rules count; make one with `ipa sudorule-add`";
+                findings.report(entry, reason);
+                continue;
+            }
             read_role(object, &mut rule);
         } else if object.says("ipaEnabledFlag", "TRUE") {
             ipa::read_rule(entry, object, &objects, &mut rule, findings);

@@ -8,7 +8,7 @@ use nsswarm_proto::{Key, Section, Table};
 
 use super::Node;
 use super::rule::{Rule, Subject, USERS, split_negation};
-use crate::access::{Effect, Facts, Members, Permit, Roster};
+use crate::access::{Effect, Facts, GroupSource, Members, Permit, Roster};
 use crate::config::SITE_SOURCE;
 
 /// Sorted, and each once.
@@ -267,8 +267,7 @@ impl<'a> Accounts<'a> {
         if let Some((source, _)) = rosters.find(|(_, is_served)| *is_served) {
             return self.or_first(*source);
         }
-        let source = self.facts.logins.named(Section::GroupSources, group.name());
-        self.or_first(source.and_then(|it| str::from_utf8(it.extra()).ok()))
+        self.or_first(GroupSource::of(group, self.facts.logins).source)
     }
 
     fn or_first(&self, source: Option<&'a str>) -> &str {

@@ -87,14 +87,17 @@ impl Context<'_> {
             name.split('.').next().unwrap_or_default()
         }
         let names = &self.node.host.names;
-        let lacks_domain = !names.iter().any(|own| own.contains('.'));
+        let lacks_domain = !names
+            .iter()
+            .any(|own| own.contains('.') && short(own) != "localhost");
         let name = match lacks_domain && effect == Effect::Deny {
             true => short(name),
             false => name,
         };
         let is_own =
             |own: &String| own.eq_ignore_ascii_case(name) || short(own).eq_ignore_ascii_case(name);
-        names.iter().any(is_own)
+        // /etc/hosts often lists the host's own name after localhost.
+        names.iter().any(is_own) && (effect == Effect::Deny || short(name) != "localhost")
     }
 }
 

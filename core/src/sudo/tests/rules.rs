@@ -221,6 +221,7 @@ fn freeipas_groups_of_commands_and_hosts_are_expanded() {
         ("hostCategory=all|cmdCategory=all|ipaSudoRunAs=cn=odd", &[]),
         ("hostCategory=all|cmdCategory=all|ipaEnabledFlag=FALSE", &[]),
         ("memberHost=empty|cmdCategory=all", &[]),
+        ("memberHost=empty\nrole a|sudoUser=ana|sudoCommand=ALL", &[]),
     ] {
         assert_lines(&format!("{objects}|{rule}"), expected);
     }
