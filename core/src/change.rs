@@ -25,6 +25,7 @@ pub enum Subject {
     Host,
     HbacRule,
     SudoRule,
+    SubidRange,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

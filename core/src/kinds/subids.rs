@@ -1,7 +1,7 @@
 //! What the sources say on subordinate ids. `crate::subids` settles who gets which.
 //!
-//! The directory's ranges and the users are two kinds of record, joined by a hash of the owner's
-//! DN. So a change of a user rewrites only that user's record.
+//! The directory's ranges and the users are two kinds of record, joined by the owner's DN.
+//! So a change of a user rewrites only that user's record.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use nsswarm_proto::{Part, Section};
 
 use super::fields::{Fields, Value};
 use super::{Kind, Made, Shown};
+use crate::change::Subject;
 use crate::edition::Sidecar;
 use crate::entries::{EntryKind, Object, Packed, id_in};
 use crate::packed::SourceId;
@@ -27,19 +28,20 @@ use crate::tables::users::User;
 pub(super) const CLAIMS: Kind = Kind {
     sidecar: Some(Sidecar::Subids),
     is_served: |rules| rules.subids.is_some(),
-    shown: Shown::OfUser(fields),
+    shown: Shown::OfUser(claim_fields),
     ..Kind::plain(
         Part::Section(Section::Subids),
         Made::ForEachUser(write_claim),
     )
 };
 
-/// A record's name is an `OwnerKey` in hex, its id is the source's place in the order of
+/// A record's name is an `OwnerKey`, its id is the source's place in the order of
 /// precedence, and its extra bytes are a list of `Ranges`. With `first_uid`, the only record has
 /// that name and that id.
 pub(super) const RANGES: Kind = Kind {
     sidecar: Some(Sidecar::Subids),
     is_served: |rules| rules.subids.is_some(),
+    shown: Shown::Main(Subject::SubidRange, range_fields),
     ..Kind::plain(
         Part::Section(Section::SubidRanges),
         Made::Whole(&[EntryKind::Subids], write_ranges),
@@ -59,27 +61,25 @@ const GID_ATTRIBUTES: [[&str; 2]; 2] = [
 ];
 const OWNER_ATTRIBUTES: [&str; 2] = ["ipaOwner", "subidRangeOwner"];
 
-/// A hash of a source and a DN in it.
-#[derive(Clone, Copy, Encode, Decode)]
-pub(crate) struct OwnerKey(u128);
+/// A DN in one source: its first part, for people to read, and a hash of both.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(crate) struct OwnerKey(Vec<u8>);
 
 impl OwnerKey {
     fn of(source: SourceId, normalised_dn: &[u8]) -> Self {
+        const MOST_SHOWN: usize = 64;
         let mut hasher = blake3::Hasher::new();
         hasher.update(&(source.0 as u64).to_le_bytes());
         hasher.update(normalised_dn);
-        let mut bytes = [0; 16];
-        hasher.finalize_xof().fill(&mut bytes);
-        Self(u128::from_le_bytes(bytes))
-    }
-
-    fn record_name(self) -> String {
-        format!("{:032x}", self.0)
+        let first_part = normalised_dn.iter().take_while(|it| !b",\0".contains(it));
+        let mut key = Vec::from_iter(first_part.take(MOST_SHOWN).copied());
+        key.extend(format!(" [{:.16}]", hasher.finalize().to_hex()).bytes());
+        Self(key)
     }
 
     /// The owner's ranges, with their source's place in the order of precedence.
-    pub(crate) fn ranges(self, sidecar: &Payload) -> Option<(u32, Vec<Ranges>)> {
-        let record = sidecar.named(Section::SubidRanges, self.record_name().as_bytes())?;
+    pub(crate) fn ranges(&self, sidecar: &Payload) -> Option<(u32, Vec<Ranges>)> {
+        let record = sidecar.named(Section::SubidRanges, &self.0)?;
         Some((record.id(), decode(record)?))
     }
 }
@@ -131,7 +131,7 @@ fn dn_of(entry: Packed<'_>) -> Option<Cow<'_, [u8]>> {
     is_dn.then(|| origin.to_lowercase().into_bytes().into())
 }
 
-fn fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
+fn claim_fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
     match Claim::read(record)? {
         Claim::Override(start) => Some(vec![("subid_start", Value::One(start.to_string()))]),
         Claim::Directory(_) => Some(Vec::new()),
@@ -143,26 +143,41 @@ fn write_ranges(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings
         writer.record(Section::SubidRanges, FIRST_UID, first_uid, b"");
         return;
     }
-    let mut owners: BTreeMap<String, (SourceId, Vec<Ranges>)> = BTreeMap::new();
+    let mut owners: BTreeMap<OwnerKey, (SourceId, Vec<Ranges>)> = BTreeMap::new();
     for &entry in entries {
         let Some(object) = entry.object() else {
             continue;
         };
         match read_entry(&object) {
             Ok((owner, ranges)) => {
-                let name = OwnerKey::of(entry.source(), owner).record_name();
-                let (_, all) = owners.entry(name).or_insert((entry.source(), Vec::new()));
+                let key = OwnerKey::of(entry.source(), owner);
+                let (_, all) = owners.entry(key).or_insert((entry.source(), Vec::new()));
                 all.push(ranges);
             }
             Err(reason) => findings.report(entry, reason),
         }
     }
-    for (name, (source, mut ranges)) in owners {
+    for (OwnerKey(name), (source, mut ranges)) in owners {
         ranges.sort_unstable();
         ranges.dedup();
-        let (name, place) = (name.as_bytes(), source.0 as u32);
-        writer.record(Section::SubidRanges, name, place, &encode(ranges));
+        let place = source.0 as u32;
+        writer.record(Section::SubidRanges, &name, place, &encode(ranges));
     }
+}
+
+fn range_fields<'a>(record: Record<'a>, _: &'a Payload) -> Option<Fields<'a>> {
+    if record.name() == FIRST_UID {
+        return Some(vec![("first_uid", Value::One(record.id().to_string()))]);
+    }
+    let (mut uids, mut gids) = (Vec::new(), Vec::new());
+    for ranges in decode::<Vec<Ranges>>(record)? {
+        uids.push(ranges.uids.to_string().into_bytes().into());
+        gids.push(ranges.gids.to_string().into_bytes().into());
+    }
+    Some(vec![
+        ("subuids", Value::Many(uids)),
+        ("subgids", Value::Many(gids)),
+    ])
 }
 
 /// The owner's DN, and the ranges.

@@ -44,6 +44,11 @@ fn freeipas_ranges_are_those_of_sssd_on_a_bundle_node_with_the_server_down() {
         server.delete(&ipa::subids_dn("ana"));
         server.apply(ipa::subids("cy", start(8)));
         head.refresh();
+        let changes = head.host.nsswarm_exits("changes", 0);
+        assert!(
+            changes.contains("uid=cy [") && changes.contains("subid"),
+            "{changes}"
+        );
         server.kill();
         head.kill();
         node.refresh();
