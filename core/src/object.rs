@@ -10,6 +10,7 @@ use crate::entry::EntryKind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub enum ObjectClass {
     Host,
+    /// With a `nisDomainName`, which the source adds under `[source.ipa]`, it is also a netgroup.
     HostGroup,
     /// FreeIPA's `ipaNisNetgroup`, whose members are DNs.
     Netgroup,
@@ -73,13 +74,7 @@ impl ObjectClass {
             | Self::HbacService
             | Self::HbacServiceGroup
             | Self::SudoCommandGroup => &["cn"],
-            Self::Netgroup => &[
-                "cn",
-                "nisDomainName",
-                "externalHost",
-                "userCategory",
-                "hostCategory",
-            ],
+            Self::Netgroup => &["cn", "nisDomainName", "externalHost"],
             Self::HbacRule => &[
                 "cn",
                 "ipaEnabledFlag",

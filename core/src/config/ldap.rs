@@ -203,6 +203,11 @@ impl Ldap {
         self.validate_servers()?;
         self.validate_credentials()?;
         self.validate_active_directory()?;
+        let is_bis = self.schema == Schema::Rfc2307bis;
+        needs(
+            ("ipa", self.ipa.is_some()),
+            (r#"schema = "rfc2307bis""#, is_bis),
+        )?;
         self.validate_searches()
     }
 

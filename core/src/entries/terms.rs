@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::quality::FixedState;
 use nsswarm_proto::name::{MAX_NAME, fold};
 
-use crate::entry::{Body, EntryKind};
+use crate::entry::{Body, EntryKind, Override, Target};
 use crate::packed::Packed;
 
 /// A short hash of a term in a role.
@@ -16,7 +16,7 @@ pub(super) const TAG_BITS: u32 = 30;
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     /// Its key, its place, its names, its id, its SID and its anchor. For what is no account, its
-    /// kind too.
+    /// kind too, and the accounts that an override or a netgroup names.
     Own,
     /// The names and DNs of a group's members.
     Member,
@@ -72,6 +72,14 @@ impl Terms {
         self
     }
 
+    /// Each netgroup that names some account is found by this DN too.
+    pub(crate) const ANY_ACCOUNT: &'static [u8] = b"";
+
+    /// Finds FreeIPA's netgroups that name the users or groups at these DNs.
+    pub(crate) fn of_netgroups_naming<'a>(dns: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        Self(dns.into_iter().map(|dn| hash((dn, "netgroup"))).collect())
+    }
+
     pub(super) fn of_kind(kind: EntryKind) -> Self {
         Self(vec![hash((kind as u8, "kind"))])
     }
@@ -120,12 +128,34 @@ pub(super) fn each_tag(entry: Packed, mut note: impl FnMut(Tag)) {
             }
             (group.name, group.aliases, group.gid)
         }
-        _ => return note(Role::Own, Terms::of_kind(kind).0[0]),
+        other => {
+            note(Role::Own, Terms::of_kind(kind).0[0]);
+            return named_by(&other)
+                .0
+                .into_iter()
+                .for_each(|it| note(Role::Own, it));
+        }
     };
     for name in aliases.into_iter().chain([name]) {
         note(Role::Own, hash_name(name));
     }
     if let Some(id) = id.and_then(id_in) {
         note(Role::Own, hash(id));
+    }
+}
+
+/// The terms for the accounts that an override or a netgroup names.
+fn named_by(body: &Body) -> Terms {
+    match body {
+        Body::Override(Override {
+            target: Target::Anchor(anchor),
+            ..
+        }) => Terms::of([*anchor]),
+        Body::Object(object) if body.kind() == EntryKind::Netgroup => {
+            let dns = object.values("memberUser");
+            let any = dns.first().map(|_| Terms::ANY_ACCOUNT);
+            Terms::of_netgroups_naming(dns.iter().copied().chain(any))
+        }
+        _ => Terms::of([]),
     }
 }

@@ -24,7 +24,7 @@ pub use self::counts::Counts;
 use self::fields::FieldReader;
 use crate::change::Subject;
 use crate::edition::Sidecar;
-use crate::entries::{EntryKind, Packed};
+use crate::entries::{Entries, EntryKind, Packed};
 use crate::tables::Rules;
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
@@ -92,6 +92,14 @@ pub(crate) enum Made {
         &'static [EntryKind],
         fn(&[Packed], &Judge, &mut Writer, &mut Findings),
     ),
+    /// All are made at once from the entries of one kind, and from any others that those name.
+    Linked {
+        /// The only kind of entry that `write` may report on.
+        kind: EntryKind,
+        write: fn(&Entries, &Judge, &mut Writer, &mut Findings),
+        /// Whether a change may alter them. It gets all entries, and the copies that went and came.
+        is_reached: fn(&Entries, &[Packed], &[Packed]) -> bool,
+    },
 }
 
 /// Takes a record's list apart and puts it together, so that a delta can hold single items.

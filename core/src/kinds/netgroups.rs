@@ -1,5 +1,9 @@
 //! Netgroups: their names, and the syntax of their members.
 
+mod ipa;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 
 use nsswarm_proto::name::MAX_NAME;
@@ -10,7 +14,7 @@ use nsswarm_proto::{Part, Table};
 use super::fields::{Fields, Value};
 use super::{Count, Kind, List, Made, Shown};
 use crate::change::Subject;
-use crate::entries::{Body, EntryKind, Packed};
+use crate::entries::{Body, Entries, EntryKind, Packed};
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
@@ -21,7 +25,11 @@ pub(super) const KIND: Kind = Kind {
     sidecar: None,
     part: Part::Table(Table::Netgroups),
     is_served: |_| true,
-    made: Made::Whole(&[EntryKind::Netgroup], write),
+    made: Made::Linked {
+        kind: EntryKind::Netgroup,
+        write,
+        is_reached,
+    },
     list: Some(List::in_extra(encoded_members)),
     shown: Shown::Main(Subject::Netgroup, fields),
     counters: &[
@@ -40,50 +48,71 @@ struct Netgroup<'a> {
     entry: Packed<'a>,
     name: Name<'a>,
     rank: u32,
-    members: &'a [u8],
+    /// As in a netgroup file.
+    members: Cow<'a, [u8]>,
 }
 
-impl Netgroup<'_> {
+impl<'a> Netgroup<'a> {
+    fn new(entry: Packed<'a>, name: &'a [u8], members: Cow<'a, [u8]>, judge: &Judge) -> Self {
+        Self {
+            entry,
+            name: judge.spelling(name),
+            rank: entry.decode().rank,
+            members,
+        }
+    }
+
+    /// A host group gives way to a netgroup of its name, which FreeIPA makes beside each, and is
+    /// never reported.
+    fn is_host_group(&self) -> bool {
+        self.entry.kind() == EntryKind::Host
+    }
+
     /// Of several netgroups with one name, the first in this order is served.
-    fn order(&self) -> (&[u8], SourceId, u32, &[u8]) {
-        (
-            &self.name,
-            self.entry.source(),
-            self.rank,
-            self.entry.origin(),
-        )
+    fn order(&self) -> (&[u8], SourceId, bool, u32, &[u8]) {
+        let (source, origin) = (self.entry.source(), self.entry.origin());
+        (&self.name, source, self.is_host_group(), self.rank, origin)
+    }
+
+    fn report(&self, reason: String, findings: &mut Findings) {
+        if !self.is_host_group() {
+            findings.report(self.entry, reason);
+        }
     }
 }
 
-fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
+fn is_reached(entries: &Entries, before: &[Packed], after: &[Packed]) -> bool {
+    let is_own = |entry: &Packed| matches!(entry.kind(), EntryKind::Netgroup | EntryKind::Host);
+    before.iter().chain(after).any(is_own) || ipa::holds_any(entries, before, after)
+}
+
+fn write(entries: &Entries, judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
     let mut netgroups = Vec::new();
-    for &entry in entries {
-        let decoded = entry.decode();
-        let Body::Netgroup(raw) = decoded.body else {
-            continue;
-        };
-        let name = judge.spelling(raw.name);
-        if name.is_empty() || name.len() > MAX_NAME || name.contains(&0) {
+    for entry in entries.of_kind(EntryKind::Netgroup) {
+        if let Body::Netgroup(raw) = entry.decode().body {
+            netgroups.push(Netgroup::new(entry, raw.name, raw.members.into(), judge));
+        }
+    }
+    for it in ipa::spell_out(entries, findings) {
+        netgroups.push(Netgroup::new(it.entry, it.name, it.members.into(), judge));
+    }
+    netgroups.retain(|netgroup| {
+        let name = &netgroup.name;
+        let is_usable = (1..=MAX_NAME).contains(&name.len()) && !name.contains(&0);
+        if !is_usable {
             let reason =
                 format!("the name is empty, over {MAX_NAME} bytes or holds a NUL; rename it");
-            findings.report(entry, reason);
-            continue;
+            netgroup.report(reason, findings);
         }
-        netgroups.push(Netgroup {
-            entry,
-            name,
-            rank: decoded.rank,
-            members: raw.members,
-        });
-    }
+        is_usable
+    });
     netgroups.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
     for namesakes in netgroups.chunk_by(|a, b| a.name == b.name) {
         let first = &namesakes[0];
         for other in namesakes {
             if other.entry.key() != first.entry.key() {
                 let owner = printable(first.entry.origin());
-                let reason = format!("{owner} has the same name; rename one");
-                findings.report(other.entry, reason);
+                other.report(format!("{owner} has the same name; rename one"), findings);
             }
         }
         write_one(first, judge, writer, findings);
@@ -92,7 +121,7 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
 
 fn write_one(netgroup: &Netgroup, judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
     let mut parsed: Vec<Vec<Name>> = Vec::new();
-    for word in words(netgroup.members) {
+    for word in words(&netgroup.members) {
         match split_word(word).as_deref() {
             Some(&[host, user, domain]) => {
                 let user = judge.of(netgroup.entry).accounts.cased(user);
@@ -102,7 +131,7 @@ fn write_one(netgroup: &Netgroup, judge: &Judge, writer: &mut Writer, findings: 
             None => {
                 let word = printable(word);
                 let reason = format!("member {word} is malformed; write (host,user,domain)");
-                findings.report(netgroup.entry, reason);
+                netgroup.report(reason, findings);
             }
         }
     }

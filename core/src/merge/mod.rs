@@ -18,8 +18,8 @@ use foldhash::HashSet;
 
 use self::amendments::Amendments;
 pub use self::reserved::Reserved;
-pub(crate) use self::tagging::own_key;
-use self::tagging::{merged_key, push_tagged};
+use self::tagging::push_tagged;
+pub(crate) use self::tagging::{merged_key, own_key};
 use crate::entries::{Entries, EntryKind, Packed, Terms};
 use crate::packed::SourceId;
 use crate::tables::Rules;

@@ -11,7 +11,7 @@ use crate::tables::Rules;
 const TAG: u8 = 0xff;
 
 /// A key or a DN as the merge has it.
-pub(super) fn merged_key(source: SourceId, own: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn merged_key(source: SourceId, own: &[u8]) -> Cow<'_, [u8]> {
     if source == SourceId::FIRST || own.is_empty() {
         return Cow::Borrowed(own);
     }

@@ -70,7 +70,8 @@ pub fn build(entries: &Entries, rules: &Rules) -> Result<Built, TooLarge> {
     let mut findings = Findings::default();
     // The block frees what only the writing needs, before the payloads take their memory.
     let writers = {
-        let selection = Selection::of(entries.packed());
+        let mut selection = Selection::of(entries.packed());
+        selection.linked = Some(entries);
         let accounts = Accounts::admit(&selection, &judge, &mut findings);
         records::write(&selection, &accounts, &Nothing, &judge, &mut findings)?
     };

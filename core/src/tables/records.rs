@@ -14,18 +14,22 @@ use super::rosters;
 use super::users::{self, User};
 use crate::access::GroupSource;
 use crate::edition::Sidecar;
-use crate::entries::{Body, EntryKind, Packed};
+use crate::entries::{Body, Entries, EntryKind, Packed};
 use crate::kinds::{self, Made};
 use crate::two_threads;
 
 /// Entries, sorted by kind.
 #[derive(Default)]
-pub(super) struct Selection<'a>([Vec<Packed<'a>>; EntryKind::ALL.len()]);
+pub(super) struct Selection<'a> {
+    by_kind: [Vec<Packed<'a>>; EntryKind::ALL.len()],
+    /// All entries, if the kinds that are `Made::Linked` are to be written.
+    pub linked: Option<&'a Entries>,
+}
 
 impl<'a> Selection<'a> {
     pub(super) fn add(&mut self, entries: impl Iterator<Item = Packed<'a>>) {
         for entry in entries {
-            self.0[entry.kind() as usize].push(entry);
+            self.by_kind[entry.kind() as usize].push(entry);
         }
     }
 
@@ -36,11 +40,11 @@ impl<'a> Selection<'a> {
     }
 
     pub(super) fn replace(&mut self, kind: EntryKind, entries: Vec<Packed<'a>>) {
-        self.0[kind as usize] = entries;
+        self.by_kind[kind as usize] = entries;
     }
 
     pub(super) fn of_kind(&self, kind: EntryKind) -> &[Packed<'a>] {
-        &self.0[kind as usize]
+        &self.by_kind[kind as usize]
     }
 
     /// The users and the groups.
@@ -51,7 +55,7 @@ impl<'a> Selection<'a> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Packed<'a>> {
-        self.0.iter().flatten().copied()
+        self.by_kind.iter().flatten().copied()
     }
 }
 
@@ -161,6 +165,11 @@ fn write_other_kinds<'a>(
         match kind.made {
             Made::ForEachUser(write) => for_each_user.push((kind.sidecar, write)),
             Made::WithMembership => {}
+            Made::Linked { write, .. } => {
+                if let Some(entries) = selection.linked {
+                    write(entries, judge, writer, findings);
+                }
+            }
             Made::Whole(entry_kinds, write) => {
                 let entries = entry_kinds.iter().flat_map(|&it| selection.of_kind(it));
                 write(&Vec::from_iter(entries.copied()), judge, writer, findings);

@@ -144,6 +144,7 @@ impl<'a> Update<'a> {
             former_members: &reach.members,
             moved_names,
             splice: splice.as_ref(),
+            has_linked: selection.linked.is_some(),
         };
         accounts.add_bystanders(&reach.bystanders, judge);
         let writers = records::write(&selection, &accounts, &redone, judge, &mut findings)?;
@@ -176,6 +177,24 @@ impl<'a> Update<'a> {
                 for &entry_kind in entry_kinds {
                     selection.replace(entry_kind, self.entries.of_kind(entry_kind).collect());
                 }
+            }
+        }
+        let [before, after] = [self.before, self.after].map(|it| Vec::from_iter(it.iter()));
+        let mut linked_kinds = Vec::new();
+        for kind in kinds::served(self.judge.rules) {
+            if let Made::Linked {
+                kind, is_reached, ..
+            } = kind.made
+            {
+                linked_kinds.push(kind);
+                if is_reached(self.entries, &before, &after) {
+                    selection.linked = Some(self.entries);
+                }
+            }
+        }
+        if selection.linked.is_some() {
+            for kind in linked_kinds {
+                selection.replace(kind, self.entries.of_kind(kind).collect());
             }
         }
         selection
@@ -272,6 +291,8 @@ struct Redone<'a> {
     former_members: &'a [&'a [u8]],
     moved_names: &'a HashSet<Name<'a>>,
     splice: Option<&'a Splice<'a>>,
+    /// Whether it writes the kinds that are `Made::Linked`.
+    has_linked: bool,
 }
 
 impl Redone<'_> {
@@ -298,7 +319,8 @@ impl Redone<'_> {
             Some((Made::Whole(kinds, _), _)) if kinds.iter().any(|&it| is_changed(it)) => {
                 Scope::All
             }
-            Some((Made::Whole(..), _)) | None => Scope::Only(BTreeSet::new()),
+            Some((Made::Linked { .. }, _)) if self.has_linked => Scope::All,
+            Some((Made::Whole(..) | Made::Linked { .. }, _)) | None => Scope::Only(BTreeSet::new()),
         }
     }
 

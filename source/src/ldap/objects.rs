@@ -210,7 +210,7 @@ mod tests {
     use super::*;
 
     fn everything() -> Objects {
-        let text = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\n[source.ipa]\n";
+        let text = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\n";
         let Source::Ldap(config) = &Config::parse(text).unwrap().sources[0].kind else {
             panic!("an LDAP source");
         };
