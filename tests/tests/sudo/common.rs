@@ -37,6 +37,13 @@ pub fn grant(name: &str, user: &str, command: &str) -> Entry {
     role.with("sudoCommand", command)
 }
 
+pub fn netgroup(name: &str, triples: &[String]) -> Entry {
+    let netgroup = Entry::new(format!("cn={name},{BASE}")).with("objectClass", "nisNetgroup");
+    netgroup
+        .with("cn", name)
+        .with_all("nisNetgroupTriple", triples)
+}
+
 pub fn start_slapd(site: &Site, more: &[Entry]) -> Slapd {
     start_slapd_on(389, site, more)
 }

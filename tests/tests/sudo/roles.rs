@@ -1,7 +1,7 @@
 //! Random sudoRole entries: sssd's `ldap` provider against a bundle node whose server is down.
 
 use fastrand::Rng;
-use nsswarm_lab::ldif::{BASE, Entry};
+use nsswarm_lab::ldif::Entry;
 use nsswarm_lab::sandbox::HOSTNAME;
 use nsswarm_lab::*;
 
@@ -27,13 +27,6 @@ const DISPUTES: [(&str, &[(&str, &str)]); 7] = [
     ("a regular expression", &[("sudoCommand", "!^/srv/@/[xy]$")]),
     ("a tie", &[]),
 ];
-
-fn netgroup(name: &str, triples: &[String]) -> Entry {
-    let netgroup = Entry::new(format!("cn={name},{BASE}")).with("objectClass", "nisNetgroup");
-    netgroup
-        .with("cn", name)
-        .with_all("nisNetgroupTriple", triples)
-}
 
 fn random_role(rng: &mut Rng, name: &str, fill: impl Fn(&&str) -> String, uid: u32) -> Entry {
     let by_uid = format!("#{uid}");

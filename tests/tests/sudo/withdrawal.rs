@@ -45,10 +45,12 @@ fn a_grant_ends_with_its_rule_its_time_the_membership_or_a_block() {
             grant("ops", "%ops", ID).with("sudoOption", "!authenticate"),
             grant("gone", "u000001", ID),
             grant("brief", "u000002", ID),
+            grant("night", "+night", ID),
+            netgroup("night", &["(,u000004,)".into(), "(,u000005,)".into()]),
         ];
         let slapd = start_slapd(&site, &entries);
         let fleet = Fleet::start(&slapd.source());
-        assert_eq!(fleet.node.status()["sudo_rules"], 3);
+        assert_eq!(fleet.node.status()["sudo_rules"], 4);
         assert!(
             ["ana", "bob", "u000001", "u000002"]
                 .iter()
@@ -66,6 +68,17 @@ fn a_grant_ends_with_its_rule_its_time_the_membership_or_a_block() {
         assert!(!sudo_as(5001, "7001", ID).succeeded());
         let changes = fleet.node.nsswarm(&["changes"]).text();
         assert!(changes.contains("removed sudo_rule gone"), "{changes}");
+
+        assert!(may("u000004", ID));
+        slapd.modify(
+            &entries[4].dn,
+            "replace",
+            "nisNetgroupTriple",
+            &["(,u000005,)"],
+        );
+        fleet.refresh();
+        until_refused("u000004");
+        assert!(may("u000005", ID));
 
         fleet.head.host.nsswarm_exits("block bob", 0);
         fleet.refresh();
