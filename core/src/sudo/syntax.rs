@@ -176,6 +176,8 @@ fn written_regex(regex: &str) -> Option<String> {
                 text += &format!("[{set}]");
                 letters = rest.chars();
             }
+            // Nor can the comma of `{1,2}`.
+            '{' if letters.as_str().split('}').next()?.contains(',') => return None,
             '\\' => match letters.next()? {
                 it @ ('.' | '*' | '+' | '?' | '(' | ')' | '|' | '{' | '}') => {
                     text.extend(['[', it, ']'])

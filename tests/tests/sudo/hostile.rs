@@ -35,7 +35,7 @@ fn odd_commands_and_names_match_what_they_do_with_sssd() {
             ("/srv/x \"a\" (b) !c", "/srv/x \"a\" (b) !c"),
             ("/srv/x [[:alpha:]]", "/srv/x a"),
             ("/srv/x \"\"", "/srv/x"),
-            ("/srv/x ^a\\.b=[0-9]{1,2}$", "/srv/x a.b=12"),
+            ("/srv/x ^a\\.b=[0-9]{2}$", "/srv/x a.b=12"),
             ("/srv/a,b:c=d#e", "/srv/a,b:c=d#e"),
             (&format!("sha256:{digest} /srv/x"), "/srv/x"),
             (&format!("sha224:{base64} /srv/x a"), "/srv/x a"),

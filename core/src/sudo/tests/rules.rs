@@ -130,6 +130,7 @@ fn a_command_is_written_exactly_or_not_granted() {
         ("sudoedit /etc/a", exact("sudoedit /etc/a")),
         ("/bin/a ^b$, ALL", wider("/bin/a")),
         ("/bin/a ^[,]$", wider("/bin/a")),
+        ("/bin/a ^b{1,2}$", wider("/bin/a")),
         ("/bin/a b ", wider("/bin/a")),
         ("/bin/ a", wider("/bin/")),
         ("sha224:00 /bin/a", wider("/bin/a")),
