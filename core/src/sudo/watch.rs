@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Part, Section, Table};
 
-use crate::access::{Facts, Roster};
+use crate::access::{Facts, GroupSource, Roster};
 use crate::delta::Delta;
 use crate::edition::{Edition, Sidecar};
 use crate::payload::Payload;
@@ -108,12 +108,15 @@ impl Watch {
     }
 
     /// A group's gid, names and source, if a rule names it. Its members are seen among the users.
-    fn group(&self, facts: &Facts, name: &[u8]) -> Option<(u32, Vec<Vec<u8>>, Option<Vec<u8>>)> {
+    fn group<'a>(
+        &self,
+        facts: &Facts<'a>,
+        name: &[u8],
+    ) -> Option<(u32, Vec<Vec<u8>>, GroupSource<'a>)> {
         let group = facts.snapshot.exactly_named(Table::Groups, name)?;
         let names = names(facts.snapshot, Table::Groups, group);
-        let source = facts.logins.named(Section::GroupSources, name);
         let is_named = names.iter().any(|name| self.has_name(name));
-        is_named.then(|| (group.id(), names, source.map(|it| it.extra().into())))
+        is_named.then(|| (group.id(), names, GroupSource::of(group, facts.logins)))
     }
 }
 
