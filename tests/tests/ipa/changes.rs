@@ -3,9 +3,9 @@
 use nsswarm_lab::ldif::BASE;
 use nsswarm_lab::*;
 
-/// Only a change notification brings a change.
+/// Only a change notification brings a change, and the guard holds none.
 const WATCHING: &str = "[source.ipa]\n[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\n\
-    on_miss = false\nwatch = true\n";
+    on_miss = false\nwatch = true\nmax_shrink_percent = 100\n";
 /// Only a miss does, which a loaded machine has time to answer.
 const ON_MISS: &str =
     "[source.ipa]\n[refresh]\ninterval = \"1h\"\nfull_interval = \"2h\"\nmiss_timeout = \"20s\"\n";

@@ -21,7 +21,8 @@ const SETTINGS: &str = "nesting = 255\n[source.ipa]\n[accounts]\nssh_keys = true
     [metrics]\nlisten = \"off\"\n\
     [publish]\ndirectory = \"/srv/bundle\"\nsigning_key_file = \"/srv/keys/key\"\n";
 const NODE: &str = "[source]\nkind = \"bundle\"\nurls = [\"file:///srv/bundle/\"]\n\
-    public_key_files = [\"/srv/keys/key.pub\"]\n[metrics]\nlisten = \"off\"\n";
+    public_key_files = [\"/srv/keys/key.pub\"]\n[accounts]\nssh_keys = true\n\
+    [metrics]\nlisten = \"off\"\n";
 
 #[derive(Clone, Debug)]
 enum Question {
@@ -265,6 +266,9 @@ fn a_head_and_its_node_answer_as_sssd_does() {
         server.kill();
         fs::remove_file(realm::KEYTAB).unwrap();
         let node = Daemon::start_on(&Host::node("node"), NODE);
-        assert_eq!(answers(&node.host, "warm", &questions), of_head);
+        let of_node = answers(&node.host, "warm", &questions);
+        for ((question, of_head), of_node) in questions.iter().zip(&of_head).zip(&of_node) {
+            assert_eq!(of_node, of_head, "{question:?}");
+        }
     });
 }
