@@ -2,6 +2,7 @@
 //! never goes from a later bundle to an earlier one.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ use crate::revision::{LineId, Revision, milliseconds};
 const LONGEST_LAG: Duration = Duration::from_hours(1);
 const MOST_REMEMBERED: usize = 64;
 
+/// By name, how much later than all of the data each directory was last known to be current. It is
+/// empty where there is only one.
+pub type Leads = BTreeMap<String, Duration>;
+
 /// What a signed manifest says of its bundle, besides the files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BundleInfo {
@@ -30,6 +35,8 @@ pub struct BundleInfo {
     /// Whether the directory refuses the head's bind.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_bind_refused: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub leads: Leads,
 }
 
 /// The bundle that a node serves.

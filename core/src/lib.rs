@@ -56,7 +56,7 @@ pub use self::fetched::{
     Coverage, Fetched, MAX_ENTRY_BYTES, MAX_FETCH_BYTES, SyncPosition, Update,
 };
 pub use self::fingerprint::Fingerprint;
-pub use self::follower::{BundleInfo, HeldBundle};
+pub use self::follower::{BundleInfo, HeldBundle, Leads};
 pub use self::merge::{Merge, Reserved};
 pub use self::packed::SourceId;
 pub use self::payload::{Base, LEAST_FOLD_SIZE, Payload, PayloadId, checksum, fold_size};

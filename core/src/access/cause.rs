@@ -40,6 +40,13 @@ impl Cause {
         }
     }
 
+    pub(super) fn too_old(from: u64) -> Self {
+        Self {
+            from,
+            ..Self::new(Refusal::TooOld)
+        }
+    }
+
     pub(super) fn expired(from: u64) -> Self {
         Self {
             from,

@@ -346,6 +346,7 @@ impl<'a> RuleSet<'a> {
     fn causes(&self, person: &Person, facts: &Facts, host: Option<&Host>) -> Vec<Cause> {
         let (access, permit) = (&self.access, &person.permit);
         let mut causes = Vec::new();
+        causes.extend(access.too_old_from.map(Cause::too_old));
         if let Some(time) = permit.locked_until.filter(|_| access.lockout) {
             causes.push(Cause::until(Refusal::Locked, time));
         }

@@ -10,6 +10,7 @@ use super::ldap::check_filter;
 use super::values::{self, Invalid, invalid, require};
 use super::{Source, SourceConfig};
 use crate::access::HostList;
+use crate::follower::Leads;
 use crate::ldap_filter::enclosed;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -40,6 +41,9 @@ pub struct Access {
     /// Each `[source.access]` that has any rule, by the name of its source, whose users it binds.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub by_source: BTreeMap<String, Access>,
+    /// When `max_age` ends the logins that this set binds, in seconds since 1970. See `as_of`.
+    #[serde(skip)]
+    pub too_old_from: Option<u64>,
 }
 
 /// Whom a head's lists, filter and switches bind. Its `rules` and HBAC always bind the hosts that
@@ -160,7 +164,8 @@ impl Access {
     /// Whether the rules can refuse a user against whom the directory says nothing.
     pub fn has_rules(&self) -> bool {
         let has_names = self.lists().iter().any(|(_, names)| !names.is_empty());
-        let has_switches = self.by_host || self.by_service || self.hbac;
+        let has_switches =
+            self.by_host || self.by_service || self.hbac || self.too_old_from.is_some();
         has_names
             || has_switches
             || !self.rules.is_empty()
@@ -172,13 +177,36 @@ impl Access {
         self.has_rules() || self.sets().any(|(_, set)| set.filter.is_some())
     }
 
-    /// When `max_age` ends all logins, for data that was current at `checked`. Data of unknown age
-    /// is too old. It is a whole second, as the PAM module reads it.
-    pub fn logins_end(&self, checked: Option<SystemTime>) -> Option<SystemTime> {
+    /// When `max_age` ends all logins, in seconds since 1970, for data that was current at `checked`.
+    /// Data of unknown age is too old. A directory that lags far behind another does not count
+    /// here, but in `as_of`.
+    pub fn logins_end(&self, checked: Option<SystemTime>, leads: &Leads) -> Option<u64> {
+        let kept_up = leads.values().filter(|&&lead| !self.lags(lead, leads));
+        self.end_of(checked, kept_up.min().copied().unwrap_or_default())
+    }
+
+    /// These rules, with an end of its own for the logins of each directory that lags.
+    pub fn as_of(&self, checked: Option<SystemTime>, leads: &Leads) -> Self {
+        let mut rules = self.clone();
+        for (source, &lead) in leads.iter().filter(|&(_, &lead)| self.lags(lead, leads)) {
+            rules
+                .by_source
+                .entry(source.clone())
+                .or_default()
+                .too_old_from = self.end_of(checked, lead);
+        }
+        rules
+    }
+
+    fn lags(&self, lead: Duration, leads: &Leads) -> bool {
+        let is_far_ahead = |max_age| leads.values().any(|&other| other > lead + max_age / 2);
+        self.max_age.is_some_and(is_far_ahead)
+    }
+
+    fn end_of(&self, checked: Option<SystemTime>, lead: Duration) -> Option<u64> {
         let max_age = self.max_age?;
-        let end = checked.map_or(UNIX_EPOCH, |checked| checked + max_age);
-        let seconds = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        Some(UNIX_EPOCH + Duration::from_secs(seconds))
+        let end = checked.map_or(UNIX_EPOCH, |checked| checked + lead + max_age);
+        Some(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
     }
 }
 

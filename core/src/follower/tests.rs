@@ -26,6 +26,7 @@ fn bundle(line: u64, number: u64, checked: Moment, content: &str) -> BundleInfo 
         pinned: None,
         forced: None,
         is_bind_refused: false,
+        leads: Default::default(),
     }
 }
 

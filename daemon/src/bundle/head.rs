@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, ensure};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, Revision, Sidecar, Trail, config, paths, shared_payloads,
+    Blocks, Edition, EditionId, Leads, Revision, Sidecar, Trail, config, paths, shared_payloads,
 };
 use parking_lot::Mutex;
 
@@ -41,6 +41,7 @@ pub(crate) struct Bundle {
     pub pinned: Option<EditionId>,
     pub forced: Option<u64>,
     pub is_bind_refused: bool,
+    pub leads: Leads,
     /// The deltas that led to the edition.
     pub trail: Trail,
 }
@@ -54,6 +55,7 @@ impl Bundle {
             blocks: publication.state().blocks.clone(),
             forced: publication.state().forced,
             is_bind_refused: publication.state().is_bind_refused,
+            leads: publication.state().leads(),
             pinned: publication.state().pin.clone(),
             trail: publication.trail.clone(),
         })
@@ -243,6 +245,7 @@ impl Head {
             pinned: bundle.pinned.clone(),
             forced: bundle.forced,
             is_bind_refused: bundle.is_bind_refused,
+            leads: bundle.leads.clone(),
         };
         for sidecar in shared_payloads() {
             let Some(payload) = bundle.edition.payload(sidecar) else {

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use blake3::Hash;
 use nsswarm_core::text::printable;
 use nsswarm_core::{
-    BundleInfo, EditionId, Failure, LineId, Moment, Revision, Sidecar, SyncPosition, Uptime,
+    BundleInfo, EditionId, Failure, Leads, LineId, Moment, Revision, Sidecar, SyncPosition, Uptime,
     milliseconds,
 };
 use nsswarm_proto::snapshot::FORMAT;
@@ -51,6 +51,7 @@ pub struct Manifest {
     pub forced: Option<u64>,
     /// See `BundleInfo::is_bind_refused`.
     pub is_bind_refused: bool,
+    pub leads: Leads,
 }
 
 impl Manifest {
@@ -118,6 +119,9 @@ impl Manifest {
         if self.is_bind_refused {
             lines.push("bind-refused".into());
         }
+        for (source, lead) in &self.leads {
+            lines.push(format!("lead {source} {}", lead.as_millis()));
+        }
         lines
     }
 
@@ -181,6 +185,7 @@ impl Manifest {
             pinned: self.pinned.clone(),
             forced: self.forced,
             is_bind_refused: self.is_bind_refused,
+            leads: self.leads.clone(),
         })
     }
 
@@ -294,6 +299,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
     let mut pinned = None;
     let mut forced = None;
     let mut is_bind_refused = false;
+    let mut leads = Leads::new();
     for line in lines.lines() {
         match &Vec::from_iter(line.split(' '))[..] {
             ["line", words @ ..] => in_line = Some(parse_line_and_number(words)?),
@@ -313,6 +319,9 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
             ["pinned", id, ..] => pinned = Some(EditionId::parse(id)?),
             ["forced", time, ..] => forced = Some(time.parse().ok()?),
             ["bind-refused", ..] => is_bind_refused = true,
+            ["lead", source, lead, ..] => {
+                leads.insert((*source).into(), Duration::from_millis(lead.parse().ok()?));
+            }
             _ => {}
         }
     }
@@ -333,6 +342,7 @@ fn parse_lines(lines: &str, cipher: Cipher) -> Option<Manifest> {
         pinned,
         forced,
         is_bind_refused,
+        leads,
     })
 }
 

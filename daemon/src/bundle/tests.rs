@@ -75,6 +75,7 @@ fn bundle(edition: &Edition, seconds: u64) -> Bundle {
         pinned: None,
         forced: None,
         is_bind_refused: false,
+        leads: Default::default(),
         trail: Trail::default(),
     }
 }
@@ -87,6 +88,7 @@ fn holding(edition: &Edition, seconds: u64) -> Held {
         pinned: None,
         forced: None,
         is_bind_refused: false,
+        leads: Default::default(),
     };
     let now = info.revision.checked;
     Held {

@@ -63,6 +63,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         blocks,
         forced: None,
         is_bind_refused: false,
+        leads: Default::default(),
         pinned: None,
         trail: Trail::default(),
     };

@@ -102,7 +102,10 @@ impl Reporter {
             found_by: directories[0].found_by.clone(),
             last_success: checked.map(unix_seconds),
             stale_after_seconds: config.refresh.stale_after.as_secs_f64(),
-            logins_end: config.access.logins_end(checked).map(unix_seconds),
+            logins_end: config
+                .access
+                .logins_end(checked, &state.leads())
+                .map(|end| end as f64),
             store_error: view.store_failure.as_ref().map(printable),
             guard_holding: view.is_holding(),
             waiting: hold.and_then(|hold| hold.waiting.clone()),

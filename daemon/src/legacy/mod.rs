@@ -114,6 +114,7 @@ pub(crate) fn convert(
             pinned: old.pinned_by_head,
             forced: None,
             is_bind_refused: false,
+            leads: Default::default(),
         };
         if !is_head {
             state.head_blocks = snapshot_blocks;

@@ -170,6 +170,7 @@ impl<M: Machine> Node<M> {
             &state.pin,
             state.forced,
             state.is_bind_refused,
+            state.leads(),
             checked.wall,
         );
         let content = serde_json::to_vec(&content).expect("the state is plain data");

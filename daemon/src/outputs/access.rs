@@ -2,7 +2,7 @@
 //! `max_age` say against each user on this host.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use nsswarm_core::access::{AccessFile, CompiledAccess, Host, Policy, Stops};
 use nsswarm_core::config::Access;
@@ -82,16 +82,17 @@ impl AccessFiles {
         checked: Option<SystemTime>,
     ) -> &mut CompiledAccess {
         let now = access::now();
-        let (rules, host) = (&publication.config.access, &publication.note.host);
+        let leads = publication.state().leads();
+        let rules = &publication.config.access.as_of(checked, &leads);
+        let host = &publication.note.host;
         let policy = Policy {
             own: Some(rules),
             host: Some(host),
         };
-        let seconds =
-            |end: SystemTime| end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+
         let stops = Stops {
             blocks: publication.state().all_blocks(),
-            deadline: rules.logins_end(checked).map(seconds),
+            deadline: rules.logins_end(checked, &leads),
         };
         let earlier = self.compiled.take();
         let earlier = earlier.filter(|it| it.rules == *rules && it.host == *host);

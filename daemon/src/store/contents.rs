@@ -7,7 +7,7 @@ use nsswarm_core::config::SITE_SOURCE;
 use nsswarm_core::guard::{GuardState, Held};
 use nsswarm_core::pin::{self, Departed};
 use nsswarm_core::{
-    Blocks, Edition, EditionId, HeldBundle, Moment, Progress, Replica, Revision, Uptime,
+    Blocks, Edition, EditionId, HeldBundle, Leads, Moment, Progress, Replica, Revision, Uptime,
 };
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +102,22 @@ impl State {
         let later = later.iter().filter(|progress| progress.name != SITE_SOURCE);
         let checks = later.chain([first]).filter_map(|progress| progress.checked);
         checks.min_by_key(|moment| moment.uptime)
+    }
+
+    pub(crate) fn leads(&self) -> Leads {
+        if let Some(bundle) = &self.bundle {
+            return bundle.info.leads.clone();
+        }
+        let mut leads = Leads::new();
+        for progress in self.sources.iter().filter(|it| it.name != SITE_SOURCE) {
+            if let Some((own, of_all)) = progress.checked.zip(self.checked()) {
+                leads.insert(progress.name.clone(), own.uptime.since(of_all.uptime));
+            }
+        }
+        if leads.len() < 2 {
+            leads.clear();
+        }
+        leads
     }
 
     /// Why the guard of a source holds, if it does.

@@ -92,6 +92,7 @@ mod tests {
             pinned: None,
             forced: None,
             is_bind_refused: false,
+            leads: Default::default(),
         };
         let text = Arc::default();
         Some(Signed { manifest, text })
