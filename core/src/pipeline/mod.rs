@@ -158,8 +158,14 @@ impl Pipeline {
         self.builder.latest = Latest::Waiting(Some(edition));
     }
 
-    /// The part of the edition's counts that is not this source's.
+    /// The part of the edition's counts that is not this source's. Of an edition that was not built
+    /// here, that may be all.
     pub fn counts_of_others(&self, source: SourceId) -> Counts {
+        if let Latest::Waiting(Some(edition)) = &self.builder.latest
+            && self.builder.rules.directories().count() > 1
+        {
+            return edition.counts.clone();
+        }
         let others = SourceId::all()
             .take(self.sources.len())
             .filter(|&id| id != source);

@@ -5,6 +5,7 @@ use crate::access::Facts;
 use crate::clock::{Moment, Uptime};
 use crate::config::{Config, SITE_SOURCE, Source, SourceConfig};
 use crate::edition::Edition;
+use crate::fingerprint::Fingerprint;
 use crate::replica::{Replica, Resolver, Unsaved};
 use crate::sync::RequestId;
 
@@ -47,20 +48,31 @@ pub struct SourceStatus {
 }
 
 /// For each configured source, its place among those that were stored. A source is known by its
-/// name. One that was renamed is known by what it fetches, or by being the only one.
+/// name. One that was renamed is known by its settings, by being the only one that fetches what it
+/// does, or by being the only one. Two directories may differ in nothing but their servers.
 pub fn stored_places(config: &Config, stored: &[Progress]) -> Vec<Option<usize>> {
     let by_name = |source: &SourceConfig| stored.iter().position(|it| it.name == source.name);
     let mut places = Vec::from_iter(config.sources.iter().map(by_name));
-    let directories = || (0..stored.len()).filter(|&place| stored[place].name != SITE_SOURCE);
-    let is_alone = directories().count() == 1 && config.directories().count() == 1;
-    for (id, source) in config.directories().enumerate() {
-        let scope = config.fingerprint(source).scope;
-        let is_same = |place: &usize| match &stored[*place].settings {
-            _ if places.contains(&Some(*place)) => false,
-            Some(settings) => is_alone || settings.scope == scope,
-            None => id == 0,
-        };
-        places[id] = places[id].or(directories().find(is_same));
+    let settings = Vec::from_iter(config.directories().map(|it| config.fingerprint(it)));
+    let directories =
+        Vec::from_iter((0..stored.len()).filter(|&at| stored[at].name != SITE_SOURCE));
+    let mut pair_by = |is_like: &dyn Fn(&Fingerprint, &Fingerprint) -> bool| {
+        for &place in &directories {
+            let is_candidate = |id: &usize| {
+                let theirs = stored[place].settings.as_ref();
+                places[*id].is_none() && theirs.is_some_and(|it| is_like(&settings[*id], it))
+            };
+            if let [id] = Vec::from_iter((0..settings.len()).filter(is_candidate))[..]
+                && !places.contains(&Some(place))
+            {
+                places[id] = Some(place);
+            }
+        }
+    };
+    pair_by(&|own, theirs| own == theirs);
+    pair_by(&|own, theirs| own.scope == theirs.scope);
+    if let ([_], &[place]) = (&settings[..], &directories[..]) {
+        places[0] = Some(place);
     }
     places
 }

@@ -94,7 +94,7 @@ fn yield_to_earlier_sources(
             by_uid.get(&group.id).filter(is_earlier),
             namesake.filter(is_earlier),
         ) {
-            (Some(user), _) => taken("gid", group.id, user.entry),
+            (Some(user), _) => taken("gid", group.id, user.entry, judge),
             (None, Some(_)) => "a user's private group has its name; rename one".into(),
             (None, None) => return true,
         };

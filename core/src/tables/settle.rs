@@ -98,7 +98,14 @@ pub(super) fn settle<D>(
             .is_ok()
         {
             let serves_clashes = serves_clashes(judge.of_source(source).accounts);
-            settle_names(accounts, source, serves_clashes, &mut owners, findings);
+            settle_names(
+                accounts,
+                source,
+                serves_clashes,
+                &mut owners,
+                judge,
+                findings,
+            );
         }
         // Whose served names clash shows only in `name_all`.
         if !judge.has_plain_names {
@@ -109,11 +116,16 @@ pub(super) fn settle<D>(
     if !accounts.is_sorted_by_key(|account| account.id) {
         accounts.sort_by_key(|account| account.id);
     }
-    settle_ids(accounts, id_kind, findings);
+    settle_ids(accounts, id_kind, judge, findings);
 }
 
 /// `accounts` ascend by id, and then by their claim to it.
-fn settle_ids<D>(accounts: &mut Vec<Account<D>>, id_kind: &str, findings: &mut Findings) {
+fn settle_ids<D>(
+    accounts: &mut Vec<Account<D>>,
+    id_kind: &str,
+    judge: &Judge,
+    findings: &mut Findings,
+) {
     let mut has_refused = false;
     for sharers in accounts.chunk_by(|a, b| a.id == b.id) {
         let (owner, id) = (&sharers[0], sharers[0].id);
@@ -125,7 +137,7 @@ fn settle_ids<D>(accounts: &mut Vec<Account<D>>, id_kind: &str, findings: &mut F
                 )
             } else {
                 has_refused = true;
-                taken(id_kind, id, owner.entry)
+                taken(id_kind, id, owner.entry, judge)
             };
             findings.report(later.entry, reason);
         }
@@ -140,9 +152,9 @@ fn settle_ids<D>(accounts: &mut Vec<Account<D>>, id_kind: &str, findings: &mut F
 }
 
 /// Why an entry whose id an earlier source has is left out.
-pub(super) fn taken(id_kind: &str, id: u32, owner: Packed) -> String {
-    let owner = printable(owner.origin());
-    format!("{id_kind} {id} is taken by {owner}, of an earlier source; give it another")
+pub(super) fn taken(id_kind: &str, id: u32, owner: Packed, judge: &Judge) -> String {
+    let (owner, source) = (printable(owner.origin()), &judge.of(owner).rules.name);
+    format!("{id_kind} {id} is taken by {owner}, of the source {source}; give it another")
 }
 
 /// Drops each account of `source` whose name an earlier one has, and then each alias that is taken.
@@ -151,16 +163,16 @@ fn settle_names<'a, D>(
     source: SourceId,
     serves_clashes: bool,
     owners: &mut HashMap<Name<'a>, Packed<'a>>,
+    judge: &Judge,
     findings: &mut Findings,
 ) {
     let same_name = |other: Packed| {
-        let whose = if other.source() == source {
-            ""
-        } else {
-            ", of a source that has precedence,"
-        };
-        let other = printable(other.origin());
-        format!("{other}{whose} has the same name; rename one")
+        let origin = printable(other.origin());
+        if other.source() == source {
+            return format!("{origin} has the same name; rename one");
+        }
+        let first = &judge.of(other).rules.name;
+        format!("the source {first} has precedence, and the same name at {origin}; rename one")
     };
     let mut clashing = HashSet::default();
     accounts.retain(|account| {

@@ -133,7 +133,7 @@ fn on_a_new_node_a_later_source_waits_for_the_first_and_the_first_for_none() {
         assert_eq!(uid_of("a0"), Some(5000));
 
         daemon.power_off();
-        sh(&format!("rm -r {DURABLE} /srv/bundle"));
+        sh(&format!("rm -rf {DURABLE} /srv/bundle"));
         second.kill();
         daemon.restart();
         Host::local().nsswarm_exits("wait", 0);
@@ -202,6 +202,9 @@ fn a_rebuilt_head_keeps_the_names_of_a_source_that_is_down() {
         second.restart();
         until("the second's users are back", || admits("b9"));
         until("the head is healthy", || daemon.health() == 0);
+        second.delete([User::new("b3", 0, 0).dn()]);
+        daemon.refresh();
+        assert_eq!(uid_of("b3"), None);
     });
 }
 
