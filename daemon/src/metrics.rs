@@ -161,8 +161,10 @@ pub(crate) fn show(report: &Report) {
     }
 }
 
-/// The gauges of each source: the name, the help, and the value.
-const OF_SOURCE: [(&str, &str, fn(&SourceReport) -> f64); 5] = [
+/// A gauge of each source: the name, the help, and the value.
+type SourceGauge = (&'static str, &'static str, fn(&SourceReport) -> f64);
+
+const OF_SOURCE: [SourceGauge; 5] = [
     (
         "nsswarm_source_served",
         "0 while this source waits for its first fetch, or for an earlier source's.",

@@ -32,6 +32,8 @@ pub struct Merge {
     reserved: Vec<Reserved>,
     amendments: Arc<Amendments>,
     entries: Entries,
+    /// Whether the first source's groups take members from others, and so need tagging too.
+    first_takes_members: bool,
 }
 
 /// A change of one replica: its entries now, and the copies that went and came.
@@ -57,6 +59,7 @@ impl Merge {
             replicas: vec![None; rules.sources.len()],
             reserved,
             amendments: Arc::default(),
+            first_takes_members: !rules.sources[0].members_from.is_empty(),
             entries: Entries::default(),
         }
     }
@@ -175,7 +178,9 @@ impl Merge {
     /// Whether the entries are just those of the first source, as at most sites. They are then kept
     /// only once.
     fn is_first_replica(&self) -> bool {
-        self.amendments.is_empty() && self.replicas[1..].iter().flatten().all(Entries::is_empty)
+        !self.first_takes_members
+            && self.amendments.is_empty()
+            && self.replicas[1..].iter().flatten().all(Entries::is_empty)
     }
 
     fn amend(&mut self, rules: &Rules) {

@@ -31,6 +31,8 @@ pub struct Progress {
     pub checked: Option<Moment>,
     /// The sync cookie of that moment.
     pub checked_cookie: String,
+    /// The same two for a replica that is not served yet, and so is ahead of them.
+    pub unserved_check: Option<(Moment, String)>,
     /// When the last accepted full sync began. `None` makes the next one due at once.
     pub fetched: Option<Moment>,
     /// When an edit last arrived, the first full sync aside.

@@ -118,8 +118,12 @@ impl SourceState {
             progress.logins = progress.logins.min(LoginFacts::Flags);
         }
         progress.name.clone_from(&source.name);
+        let served_check = (progress.checked, progress.checked_cookie.clone());
+        if let Some((checked, cookie)) = progress.unserved_check.take() {
+            (progress.checked, progress.checked_cookie) = (Some(checked), cookie);
+        }
         Self {
-            served_check: (progress.checked, progress.checked_cookie.clone()),
+            served_check,
             progress,
             replica,
             unsaved: Unsaved::default(),
@@ -169,6 +173,9 @@ impl SourceState {
         };
         let mut progress = self.progress.clone();
         if !is_served {
+            if progress.checked != self.served_check.0 {
+                progress.unserved_check = progress.checked.zip(Some(progress.checked_cookie));
+            }
             (progress.checked, progress.checked_cookie) = self.served_check.clone();
         }
         SourceStatus {

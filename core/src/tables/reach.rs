@@ -10,10 +10,13 @@ use super::judge::{Judge, Name};
 use super::rivals::Rivals;
 use crate::entries::{Entries, EntryKind, Group, Packed, Terms};
 use crate::list_edit::ListEdit;
+use crate::packed::SourceId;
 
 /// The ways in which groups can refer to some users.
 #[derive(Default)]
 pub(super) struct References<'a> {
+    /// The users themselves, by their sources and their names.
+    pub users: HashSet<(SourceId, Name<'a>)>,
     pub names: HashSet<Name<'a>>,
     pub dns: HashSet<&'a [u8]>,
     /// The SIDs of primary groups.

@@ -142,7 +142,7 @@ impl<'a> Update<'a> {
             non_directory,
             rosters: rosters.collect(),
             former_members: &reach.members,
-            moved_names,
+            moved: &change.moved_users,
             splice: splice.as_ref(),
             has_linked: selection.linked.is_some(),
         };
@@ -268,7 +268,9 @@ fn moved<'a>(
     let served_before: HashSet<_> = served_before.iter().map(identity).collect();
     let served_after: HashSet<_> = served_after.iter().map(identity).collect();
     let mut references = References::default();
-    for (names, dn, ties, _spelling) in served_before.symmetric_difference(&served_after) {
+    for (names, dn, ties, (source, _spelling)) in served_before.symmetric_difference(&served_after)
+    {
+        references.users.insert((*source, names[0].clone()));
         references.names.extend(names.iter().cloned());
         if !dn.is_empty() {
             references.dns.insert(dn);
@@ -289,7 +291,7 @@ struct Redone<'a> {
     non_directory: HashSet<Name<'a>>,
     rosters: Vec<Vec<u8>>,
     former_members: &'a [&'a [u8]],
-    moved_names: &'a HashSet<Name<'a>>,
+    moved: &'a References<'a>,
     splice: Option<&'a Splice<'a>>,
     /// Whether it writes the kinds that are `Made::Linked`.
     has_linked: bool,
@@ -325,9 +327,9 @@ impl Redone<'_> {
     }
 
     /// The gids in a member's earlier list that the update does not decide anew.
-    fn other_gids(&self, name: &[u8], list: Option<Record>) -> Vec<u32> {
+    fn other_gids(&self, is_moved: bool, list: Option<Record>) -> Vec<u32> {
         // Every group of a moved user is in the selection, and their name may have been another's.
-        let list = list.filter(|_| !self.moved_names.contains(name));
+        let list = list.filter(|_| !is_moved);
         let gids = list.iter().flat_map(Record::gids);
         gids.filter(|gid| !self.gids.contains(gid)).collect()
     }
@@ -340,7 +342,10 @@ impl Outside for Redone<'_> {
 
     fn gids_of_user(&self, user: &users::Admitted) -> Vec<u32> {
         let list = self.snapshot.named(Table::Members, user.served_name());
-        self.other_gids(&user.name, list)
+        self.other_gids(
+            self.moved.users.contains(&(user.source, user.name.clone())),
+            list,
+        )
     }
 
     fn gids_of_name(&self, name: &[u8]) -> Option<Vec<u32>> {
@@ -349,7 +354,7 @@ impl Outside for Redone<'_> {
             self.snapshot
                 .slot(Table::Members.into(), Position::Name(name))
         };
-        let gids = || self.other_gids(name, Record::parse(list()).ok());
+        let gids = || self.other_gids(self.moved.names.contains(name), Record::parse(list()).ok());
         self.non_directory.contains(name).then(gids)
     }
 

@@ -239,6 +239,9 @@ impl Start {
                 .take_if(|fetched| now.is_far_before(fetched.wall));
             progress.fetched = progress.fetched.map(|moment| moment.carried_over(now));
             progress.checked = progress.checked.map(|moment| moment.carried_over(now));
+            if let Some((checked, _)) = &mut progress.unserved_check {
+                *checked = checked.carried_over(now);
+            }
         }
         if let Some(bundle) = &mut contents.state.bundle {
             bundle.checked = bundle.checked.carried_over(now);

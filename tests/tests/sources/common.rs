@@ -51,7 +51,7 @@ pub fn bundle_node(more: &str) -> Daemon {
     );
     Daemon::serve_on(
         &Host::node("node"),
-        &format!("{source}[metrics]\nlisten = 'off'\n{more}"),
+        &format!("{source}[metrics]\nlisten = 'off'\n[refresh]\ninterval = '200ms'\n{more}"),
     )
 }
 

@@ -269,7 +269,8 @@ fn each_sources_rules_bind_its_own_users_on_the_head_and_its_nodes() {
 fn max_age_ends_only_the_logins_of_the_source_that_is_too_old() {
     sandbox::test(|| {
         let (_first, mut second, config) = two_directories(5);
-        let max_age = "[access]\nmax_age = '6s'\n[refresh]\ninterval = '200ms'\n";
+        let max_age = "[access]\nmax_age = '6s'\n";
+        let config = config + "[refresh]\ninterval = '200ms'\n";
         let head = Daemon::serve_on(&Host::local(), &(config + &publish() + max_age));
         let node = bundle_node(max_age);
         second.kill();
