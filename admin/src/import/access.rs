@@ -37,6 +37,7 @@ pub(crate) struct Rules {
 pub(crate) struct Hbac {
     /// The name that they know this host by, unless it is the host's own.
     pub(crate) other_name: Option<String>,
+    pub(crate) own_name: Option<String>,
 }
 
 /// A test that a user's own entry must pass. Either of the two ways enforces it.

@@ -31,16 +31,18 @@ struct Kind {
     keys: &'static [&'static str],
 }
 
+const USERS: &str = "overrides";
+const GROUPS: &str = "group_overrides";
 const CERTIFICATE: &str = "certificate";
 const KINDS: [Kind; 2] = [
     Kind {
         export: "user-export",
-        table: "overrides",
+        table: USERS,
         keys: &["name", "uid", "gid", "gecos", "home", "shell", CERTIFICATE],
     },
     Kind {
         export: "group-export",
-        table: "group_overrides",
+        table: GROUPS,
         keys: &["name", "gid"],
     },
 ];
@@ -64,16 +66,62 @@ impl Exports {
         Ok(Self([export(users)?, export(groups)?]))
     }
 
-    /// The directory's name and the new one of each group in a domain that is renamed.
-    pub(super) fn renamed_groups(&self, domain: &str) -> Vec<[String; 2]> {
-        let ([_, kind], [_, groups]) = (&KINDS, &self.0);
-        let mut renamed = Vec::new();
-        for (name, owner, mut values) in lines(groups).filter_map(|line| parse(kind, line)) {
-            if owner.eq_ignore_ascii_case(domain) && !values[0].is_empty() {
-                renamed.push([name.to_owned(), values.swap_remove(0)]);
+    /// Each account of a domain that has an override for `key`, with the value.
+    fn values(&self, table: &str, domain: &str, key: &str) -> Vec<[String; 2]> {
+        let mut found = Vec::new();
+        for (kind, export) in KINDS.iter().zip(&self.0).filter(|it| it.0.table == table) {
+            for (name, owner, values) in lines(export).filter_map(|line| parse(kind, line)) {
+                let value = kind.keys.iter().zip(values).find(|(own, _)| **own == key);
+                if let Some((_, value)) = value.filter(|(_, value)| !value.is_empty())
+                    && owner.eq_ignore_ascii_case(domain)
+                {
+                    found.push([name.to_owned(), value]);
+                }
             }
         }
-        renamed
+        found
+    }
+
+    /// Notes what the overrides mean for the lists of a domain. sssd's lists go by the directory's
+    /// names and gids, where ours go by those that are served.
+    pub(super) fn relate_to_lists(&self, new: &mut NewConfig) {
+        let Some(domain) = new.domain.clone() else {
+            return;
+        };
+        new.access.renamed_groups = self.values(GROUPS, &domain, "name");
+        let listed = [
+            new.list("access.allow_groups"),
+            new.list("access.deny_groups"),
+        ]
+        .concat();
+        let mut renumbered = self.values(GROUPS, &domain, "gid");
+        renumbered.retain(|[group, _]| listed.iter().any(|name| is_name_of(name, group)));
+        if !listed.is_empty() {
+            renumbered.extend(self.values(USERS, &domain, "gid"));
+        }
+        if let Some([name, _]) = renumbered.first() {
+            let limit = format!(
+                "{name} has another gid, and only sssd's lists go by the directory's primary groups; \
+                 once `nsswarm verify` finds no login that differs, delete such overrides from sssd"
+            );
+            new.note(Note::Access, PROGRAM, limit);
+        }
+    }
+
+    /// Has the lists name each renamed user by domain too, since the plain old name may find a user
+    /// of another one.
+    fn qualify_renamed_users(&self, new: &mut NewConfig) {
+        let domain = new.domain.clone().unwrap_or_default();
+        for key in ["access.allow_users", "access.deny_users"] {
+            let mut list = Vec::from_iter(new.list(key).into_iter().map(String::from));
+            for [user, _] in self.values(USERS, &domain, "name") {
+                let qualified = format!("{user}@{domain}");
+                if list.iter().any(|name| *name == user) && !list.contains(&qualified) {
+                    list.push(qualified);
+                }
+            }
+            new.set_list(key, list);
+        }
     }
 
     /// Each overridden user, as `name@domain`.
@@ -81,6 +129,16 @@ impl Exports {
         let [users, _groups] = &self.0;
         lines(users).filter_map(|line| line.split(|&byte| byte == b':').next())
     }
+}
+
+/// Whether a name in a list may be that of this account, whatever its case, spaces and domain.
+fn is_name_of(listed: &str, account: &str) -> bool {
+    let letters = |name: &str| {
+        name.to_lowercase()
+            .replace(|it: char| !it.is_alphanumeric(), "")
+    };
+    let mut parts = listed.split(['@', '\\']);
+    parts.any(|part| letters(part) == letters(account))
 }
 
 fn lines(export: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -163,8 +221,13 @@ impl Imported {
             return None;
         }
         let upkeep = format!("its overrides are now in {}; make changes there", path());
+        let has_several = self.sources.len() > 1;
         for new in &mut self.sources {
             new.note(Note::Remark, PROGRAM, &upkeep);
+            exports.relate_to_lists(new);
+            if has_several {
+                exports.qualify_renamed_users(new);
+            }
         }
         Some(format!("{HEADING}\n{text}"))
     }

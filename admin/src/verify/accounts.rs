@@ -127,6 +127,7 @@ impl Comparison {
             Ok(Some(holder)) if holder.name() == ours.name() || holder.name() == alias => {}
             Ok(Some(holder)) => {
                 let reason = match self.why_renamed(ours, &holder)? {
+                    _ if holder.id() != ours.id() => Some(Reason::OldId),
                     Some(Reason::Alias) if is_shared => Some(Reason::SharedId),
                     reason => reason,
                 };

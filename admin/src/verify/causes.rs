@@ -90,6 +90,14 @@ impl Evidence<'_> {
                 "the SSH keys differ",
                 "see source.users.attributes.ssh_key, and what `nsswarm status` lists as skipped; nsswarm takes no key from a certificate, and gives none to a local account with another uid",
             ),
+            (Database::Sudo, _) => (
+                "sudo decides otherwise",
+                "see source.sudo.bases, and the rules that `nsswarm status` says are withheld",
+            ),
+            (Database::Subids, _) => (
+                "the subordinate ids differ",
+                "see subids.first_uid, source.subids.bases, and the warnings of `nsswarm status`",
+            ),
             (Database::Automount, _) => (
                 "the automount maps differ",
                 "see source.automount.bases and source.automount.filter, and what `nsswarm status` lists as skipped",

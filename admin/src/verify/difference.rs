@@ -37,6 +37,8 @@ pub enum Database {
     Login,
     SshKeys,
     Automount,
+    Sudo,
+    Subids,
 }
 
 /// The part of the answer that differs.
@@ -60,6 +62,7 @@ pub enum Field {
     Keys,
     Spelling,
     Verdict,
+    Decision,
     Value,
     LoginPassword,
     LastChange,
@@ -167,7 +170,7 @@ impl Difference {
                     format!("only {side} has {value}")
                 }
                 Field::Spelling => format!("only {side} takes it for {value}"),
-                Field::Verdict => format!("{side} {value}"),
+                Field::Verdict | Field::Decision => format!("{side} {value}"),
                 Field::LoginPassword => format!("{side} has {value}"),
                 _ => format!("{side} has \"{value}\""),
             });
@@ -175,7 +178,7 @@ impl Difference {
         let parts = parts.join("; ");
         let (database, key) = (word(self.database), &self.key);
         match self.field {
-            Field::Entry | Field::Error | Field::Spelling | Field::Keys => {
+            Field::Entry | Field::Error | Field::Spelling | Field::Keys | Field::Decision => {
                 format!("{database} {key}: {parts}")
             }
             Field::Verdict => {

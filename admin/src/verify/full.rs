@@ -9,6 +9,7 @@ use nsswarm_core::access::Facts;
 use nsswarm_core::config::Config;
 use nsswarm_core::{AccountKey, Edition};
 use nsswarm_host::nss::{Group, Module, User};
+use nsswarm_host::nsswitch::edit::LastEdit;
 use nsswarm_host::nsswitch::{Nsswitch, WARM};
 use nsswarm_proto::{Key, Table};
 
@@ -74,30 +75,40 @@ pub fn compare(options: &Options) -> Result<Summary> {
     comparison.lookups(options, &edition, &mut sample)?;
     comparison.other_logins(&sample, THROUGH_EVERY_SERVICE)?;
     comparison.spellings(&sample)?;
-    if let (Some(config), true) = (options.config, comparison.logins.is_some())
-        && config.automount.is_some()
-    {
-        comparison.automount(&autofs::original()?, &autofs::planned(config, false)?, None)?;
+    if let (Some(config), true) = (options.config, comparison.logins.is_some()) {
+        if config.automount.is_some() {
+            comparison.automount(&autofs::original()?, &autofs::planned(config, false)?, None)?;
+        }
+        let before = nsswitch::before_enable(&Nsswitch::load()?);
+        let edit = LastEdit {
+            before: asking(options.service, &before),
+            after: asking(WARM, &before),
+        };
+        comparison.sudo_rules(&edition, config, &edit, &sample, None)?;
+        comparison.subids(&edition, config, &edit.before, &sample, None)?;
     }
     let mut summary = comparison.finish();
     causes::assign(&mut summary, options.config, &sample);
     Ok(summary)
 }
 
+/// `file`, with only `files` and this service for accounts and netgroups.
+fn asking(service: &str, file: &Nsswitch) -> Nsswitch {
+    let databases = ["passwd", "group", "shadow", "netgroup"];
+    let is_replaced = |own| own == "initgroups" || databases.contains(&own);
+    let mut others = file.clone();
+    others
+        .lines
+        .retain(|line| !line.database.is_some_and(is_replaced));
+    let lines = databases.map(|database| format!("{database}: files {service}\n"));
+    Nsswitch::parse(&[lines.concat().into_bytes(), others.to_bytes()].concat())
+}
+
 /// Logins on a node that asks only `files` and the other service, against one that asks nsswarm in
 /// its place and has the stacks that `enable` would give it.
 fn logins(options: &Options, edition: &Edition) -> Result<Logins> {
     let present = Nsswitch::load()?;
-    let asking = |service: &str| {
-        let databases = ["passwd", "group", "shadow", "initgroups"];
-        let mut others = present.clone();
-        others
-            .lines
-            .retain(|line| !line.database.is_some_and(|own| databases.contains(&own)));
-        let lines =
-            format!("passwd: files {service}\ngroup: files {service}\nshadow: files {service}\n");
-        Nsswitch::parse(&[lines.into_bytes(), others.to_bytes()].concat())
-    };
+
     let config = options.config.ok_or("nsswarm has no valid configuration");
     let plan = Plan::new(
         config,
@@ -105,11 +116,11 @@ fn logins(options: &Options, edition: &Edition) -> Result<Logins> {
         &nsswitch::before_enable(&present),
     );
     let old = Node {
-        nsswitch: &asking(options.service),
+        nsswitch: &asking(options.service, &present),
         stacks: Variant::BeforeEnable,
     };
     let new = Node {
-        nsswitch: &asking(WARM),
+        nsswitch: &asking(WARM, &present),
         stacks: Variant::Planned(&plan),
     };
     Logins::new(old, new, Keys::of_host(options.service == "sss")?, None)

@@ -18,6 +18,8 @@ mod sample;
 mod shadow;
 mod sources;
 mod spellings;
+mod subids;
+mod sudo;
 mod summary;
 pub mod trial;
 

@@ -10,6 +10,7 @@ use nsswarm_proto::Key;
 use super::difference::{Database, Field};
 use super::sample::Sample;
 use super::{Comparison, Lookup, Reason};
+use crate::probe::OutOfTime;
 
 /// A kind of spelling works for everybody or for nobody, so each is tried for this many users.
 const USERS: usize = 4;
@@ -70,8 +71,11 @@ impl Comparison {
 
     /// `reason` is why we do not know the spelling, if that is on purpose.
     fn spelling(&mut self, spelling: &[u8], reason: Option<Reason>) -> Result<()> {
-        let Some(theirs) = self.other.get::<User>(Key::Name(spelling))? else {
-            return Ok(());
+        let theirs = match self.other.get::<User>(Key::Name(spelling)) {
+            Ok(Some(theirs)) => theirs,
+            Err(error) if error.is::<OutOfTime>() => return Err(error),
+            // sssd answers with an error if it does not know the domain.
+            Ok(None) | Err(_) => return Ok(()),
         };
         // An account that we lack altogether is on record already.
         if self.warm.get::<User>(Key::Name(&theirs.name))?.is_none() {

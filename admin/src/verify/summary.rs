@@ -24,6 +24,9 @@ pub struct Summary {
     pub services: Vec<String>,
     pub compared_keys: bool,
     pub automount_lines: usize,
+    /// For how many users sudo's decisions and the subordinate ids were compared.
+    pub sudo_users: usize,
+    pub subid_users: usize,
     /// What could not be compared, and why.
     pub not_compared: Vec<String>,
     pub differences: Vec<Difference>,

@@ -258,6 +258,9 @@ impl Comparison {
                 &autofs::planned(config, proposal.keep_fallback)?,
                 deadline,
             )?;
+            let (edition, edit) = (proposal.edition, proposal.nsswitch);
+            self.sudo_rules(edition, config, edit, sample, deadline)?;
+            self.subids(edition, config, &edit.before, sample, deadline)?;
         }
         self.local_users()?;
         self.group_names(users, &sample.renamed_gids)?;

@@ -66,6 +66,8 @@ pub(super) fn compared(summary: &Summary) -> String {
     for (count, what) in [
         (summary.netgroups, "netgroup"),
         (summary.automount_lines, "automount line"),
+        (summary.sudo_users, "sudo listing"),
+        (summary.subid_users, "subid listing"),
     ] {
         if count > 0 {
             parts.push(counted(count, what));

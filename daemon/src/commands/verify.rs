@@ -14,9 +14,10 @@ use super::differences;
 /// Compare all that a user would notice with the old tool
 ///
 /// It compares every user, group, group list and netgroup, and other spellings of names. As root it
-/// also compares logins through PAM, SSH keys, automount lines and which password applies, without
-/// printing any. It works before and after `nsswarm enable`. Each difference comes with its likely
-/// cause and the keys that would mend it. Exits 1 if there is any that is not kept on purpose.
+/// also compares logins through PAM, SSH keys, automount lines, sudo rules, subordinate ids and which
+/// password applies, without printing any. It works before and after `nsswarm enable`. Each
+/// difference comes with its likely cause and the keys that would mend it. Exits 1 if there is any
+/// that is not kept on purpose.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The service's name in nsswitch.conf, such as sss, ldap or nis

@@ -218,7 +218,9 @@ fn sssd_in_snippets_alone_with_a_wrapped_line_and_no_base_is_imported() {
 /// FreeIPA's tree, in which a private group is a posixGroup and no ipaUserGroup. It has no compat
 /// tree.
 fn freeipa() -> Slapd {
-    let global = "objectclass ( 2.16.840.1.113730.3.8.4.4 NAME 'ipaUserGroup' SUP top STRUCTURAL MUST cn MAY member )";
+    let global = "objectclass ( 2.16.840.1.113730.3.8.4.4 NAME 'ipaUserGroup' SUP top STRUCTURAL MUST cn MAY member )
+attributetype ( 1.3.6.1.4.1.32473.1 NAME 'fqdn' SUP name )
+objectclass ( 1.3.6.1.4.1.32473.2 NAME 'ipaHost' SUP top STRUCTURAL MUST ( cn $ fqdn ) )";
     let named = |name: &str, parent: &str, class: &str| {
         Entry::new(format!("cn={name},{parent}{BASE}"))
             .with("objectClass", class)
@@ -235,6 +237,8 @@ fn freeipa() -> Slapd {
         named("accounts", "", "organizationalRole"),
         named("users", "cn=accounts,", "organizationalRole"),
         named("groups", "cn=accounts,", "organizationalRole"),
+        named("computers", "cn=accounts,", "organizationalRole"),
+        named("node", "cn=computers,cn=accounts,", "ipaHost").with("fqdn", "node.example.org"),
         group("ana", "organizationalRole", "5001"),
         named("team", "cn=groups,cn=accounts,", "ipaUserGroup").with("member", &ana.dn),
         group("eng", "ipaUserGroup", "801")
@@ -259,7 +263,7 @@ fn freeipas_private_groups_are_served_and_its_compat_tree_is_not_needed() {
         nsswitch("files warm");
         write(
             "/srv/sssd.conf",
-            "[domain/example.org]\nid_provider = ipa\nipa_server = 127.0.0.1\n",
+            "[domain/example.org]\nid_provider = ipa\nipa_server = 127.0.0.1\nipa_hostname = node.example.org\n",
         );
         // This server has no Kerberos.
         let config =

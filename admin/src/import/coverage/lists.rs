@@ -5,6 +5,7 @@ use nsswarm_core::config::ldap::Schema;
 use nsswarm_core::config::{Access, Config, SearchScope, SourceConfig};
 use nsswarm_core::text::{is_same_name, printable};
 use nsswarm_proto::Table;
+use nsswarm_proto::record::Record;
 
 use super::OurSource;
 use crate::import::NewConfig;
@@ -32,6 +33,8 @@ pub(super) fn uncovered(new: &NewConfig, ours: &OurSource, access: &Access) -> V
         lines.extend(disagreement(new, key, "lacks", listed, denied));
     }
 
+    lines.extend(denied_by_old_name(new, ours, access));
+
     let has_list = has_allow_list || new.has("access.deny_users") || new.has("access.deny_groups");
     let ignores_case = new.has("accounts.fold_case");
     let folds_case = match ours.data {
@@ -46,6 +49,31 @@ pub(super) fn uncovered(new: &NewConfig, ours: &OurSource, access: &Access) -> V
         ));
     }
     lines.extend(unknown_groups(new, theirs.map(only_source), ours));
+    lines
+}
+
+/// The renamed users whom sssd denies by a name that finds somebody else here.
+fn denied_by_old_name(new: &NewConfig, ours: &OurSource, access: &Access) -> Vec<String> {
+    let (Some(facts), denied) = (&ours.facts, new.list("access.deny_users")) else {
+        return Vec::new();
+    };
+    let mut lines = Vec::new();
+    for name in denied.iter().filter(|it| ours.is_anothers(it.as_bytes())) {
+        let had_name = |user: &Record| {
+            let original = facts.permit(user.name()).original_name;
+            original.is_some_and(|original| is_same_name(&original, name.as_bytes()))
+        };
+        for user in ours.users(had_name) {
+            let found = |name: &String| facts.snapshot.named(Table::Users, name.as_bytes());
+            let mut listed = access.deny_users.iter().filter_map(found);
+            if listed.all(|other| other.name() != user.name()) {
+                lines.push(format!(
+                    "simple_deny_users: {name} is served as {}; add that name to access.deny_users",
+                    printable(user.name())
+                ));
+            }
+        }
+    }
     lines
 }
 
@@ -87,6 +115,14 @@ fn allowed_beyond(
     let mut set = set.clone();
     set.allow_users
         .retain(|name| !ours.is_anothers(name.as_bytes()));
+    // A listed name with its own domain admits nobody else.
+    let suffix = format!("@{}", new.domain.as_deref().unwrap_or_default());
+    let listed = new.list("access.allow_users");
+    set.allow_users.retain(|name| {
+        !name
+            .strip_suffix(&suffix)
+            .is_some_and(|it| listed.contains(&it))
+    });
     let mut lines = Vec::new();
     for (key, allowed) in [
         ("allow_users", &set.allow_users),
@@ -148,6 +184,10 @@ fn allowed_by_second_name(
         ),
     ] {
         for name in new_list.iter().filter(|it| has(old_list, it.as_bytes())) {
+            // For the users of this source, it means their own group of that name.
+            if table == Table::Groups && ours.is_anothers_group(name.as_bytes()) {
+                continue;
+            }
             for first in facts.first_names(table, name) {
                 let first = in_directory(table, first);
                 if !has(old_list, &first) {

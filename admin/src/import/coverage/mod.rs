@@ -28,11 +28,9 @@ pub(crate) fn uncovered_access_rules(tool: OldTool, config: &Config) -> Vec<Stri
     };
     for source in &mut theirs {
         if let OldSource::Imported(new) = source
-            && new.has("access.allow_groups")
-            && let Some(domain) = new.domain.clone()
+            && (new.has("access.allow_groups") || new.has("access.deny_groups"))
         {
-            let exports = Exports::of_domains(std::slice::from_ref(&domain));
-            new.access.renamed_groups = exports.renamed_groups(&domain);
+            Exports::of_domains(new.domain.as_slice()).relate_to_lists(new);
         }
     }
     uncovered(&theirs, config, crate::client::edition().ok().as_ref())
@@ -137,8 +135,18 @@ fn uncovered_hbac(new: &NewConfig, ours: &OurSource, access: &Access) -> Option<
             "access_provider ipa: nsswarm does not apply the HBAC rules; {cure}"
         ));
     }
-    let name = theirs.other_name.as_ref()?;
-    let own = access.node_name.as_deref().unwrap_or_default();
-    let gap = format!("HBAC rules know this host as {name}; set access.node_name to that");
-    (!own.eq_ignore_ascii_case(name)).then(|| format!("ipa_hostname: {gap}"))
+    // A `node_name` counts for HBAC only if it has a domain.
+    let node_name = access.node_name.as_ref();
+    let in_use = match theirs.other_name {
+        None => node_name.filter(|name| name.contains('.')),
+        Some(_) => node_name,
+    };
+    let in_use = in_use.or(theirs.own_name.as_ref());
+    let name = theirs.other_name.as_ref().or(theirs.own_name.as_ref())?;
+    if in_use.is_some_and(|own| own.eq_ignore_ascii_case(name)) {
+        return None;
+    }
+    Some(format!(
+        "ipa_hostname: HBAC rules know this host as {name}; set access.node_name to that"
+    ))
 }

@@ -4,8 +4,8 @@ use nsswarm_core::Edition;
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::{Access, Accounts, Config, SITE_SOURCE, SearchScope};
 use nsswarm_core::ldap_filter::all_of;
-use nsswarm_proto::Table;
 use nsswarm_proto::record::Record;
+use nsswarm_proto::{Section, Table};
 
 pub(super) struct OurSource<'a> {
     pub(super) name: String,
@@ -93,14 +93,32 @@ impl<'a> OurSource<'a> {
         let Some(user) = facts.snapshot.named(Table::Users, name) else {
             return false;
         };
-        match facts.permit(user.name()).source {
-            Some(source) => source != self.name,
-            None => facts
-                .rules
-                .sources
-                .first()
-                .is_some_and(|it| it.name != self.name),
-        }
+        self.is_other_source(
+            facts
+                .permit(user.name())
+                .source
+                .as_deref()
+                .map(str::as_bytes),
+        )
+    }
+
+    /// The same for a group.
+    pub(super) fn is_anothers_group(&self, name: &[u8]) -> bool {
+        let Some(facts) = &self.facts else {
+            return false;
+        };
+        let Some(group) = facts.snapshot.named(Table::Groups, name) else {
+            return false;
+        };
+        let source = facts.logins.named(Section::GroupSources, group.name());
+        self.is_other_source(source.map(|record| record.extra()))
+    }
+
+    /// A record names its source unless that is the first.
+    fn is_other_source(&self, named: Option<&[u8]>) -> bool {
+        let first = self.facts.as_ref().and_then(|it| it.rules.sources.first());
+        let source = named.or(first.map(|first| first.name.as_bytes()));
+        source.is_some_and(|source| source != self.name.as_bytes())
     }
 
     /// Its served users who pass a test.

@@ -64,7 +64,10 @@ pub(super) fn hbac(domain: &mut Domain, new: &mut NewConfig) -> Result<()> {
         let other_name = other_hostname(domain)?;
         new.set("access.hbac", true);
         new.set_some("access.node_name", other_name.clone());
-        new.access.hbac = Some(Hbac { other_name });
+        new.access.hbac = Some(Hbac {
+            other_name,
+            own_name: domain.host.names().map(|names| names.own),
+        });
     }
     Ok(())
 }

@@ -177,6 +177,8 @@ fn hbac_covers_sssds_only_for_the_same_host_and_the_usual_options() {
     let head = text_of(&import_all(IPA, None));
     let without = head.replace("hbac = true", "");
     assert_eq!(left_over(IPA, &without, None), ["access_provider ipa"]);
+    let as_another = format!("{head}node_name = 'b.x.org'\n");
+    assert_eq!(left_over(IPA, &as_another, None), ["ipa_hostname"]);
     let (data, renamed) = (published(&head), format!("{IPA}ipa_hostname = b.x.org\n"));
     assert_eq!(left_over(IPA, NODE, Some(&data)), [""; 0]);
     assert_eq!(left_over(&renamed, NODE, Some(&data)), ["ipa_hostname"]);
@@ -229,6 +231,28 @@ fn sudo_rules_and_subordinate_ids_are_offered_where_nsswitch_conf_asks_for_them(
     assert_eq!(jobs, ["sudo rules", "subordinate ids"]);
     let config = whole(&imported);
     assert!(config.sudo.is_none() && config.subids.is_none());
+}
+
+#[test]
+fn the_lists_follow_a_renamed_user_and_another_gid_leaves_them_to_sssd() {
+    let text = format!(
+        "{SSSD}{TWO}access_provider = simple\nsimple_allow_users = ana\nsimple_deny_groups = gone\n"
+    );
+    for (users, groups, stays) in [
+        ("ana@lab:::7:::::\n", "other@two::7\n", false),
+        ("bob@two:::7::::\n", "", true),
+        ("", "gone@two::7\n", true),
+    ] {
+        let mut imported = import_all(&text, None);
+        let users = format!("ana@two:anna::::::\n{users}");
+        imported.add_overrides(&Exports([users.into(), groups.into()]));
+        assert_eq!(imported.has_notes(Note::Access), stays, "{groups}");
+        assert_eq!(
+            whole(&imported).access.by_source["two"].allow_users,
+            ["ana", "ana@two"]
+        );
+        assert_eq!(left_over(&text, &text_of(&imported), None), [""; 0]);
+    }
 }
 
 #[test]
