@@ -108,15 +108,20 @@ impl Exports {
         }
     }
 
-    /// Has the lists name each renamed user by domain too, since the plain old name may find a user
-    /// of another one.
-    fn qualify_renamed_users(&self, new: &mut NewConfig) {
+    /// Has the lists name each renamed account by domain too, since the plain old name may find an
+    /// account of another one.
+    fn qualify_renamed(&self, new: &mut NewConfig) {
         let domain = new.domain.clone().unwrap_or_default();
-        for key in ["access.allow_users", "access.deny_users"] {
+        for (key, table) in [
+            ("access.allow_users", USERS),
+            ("access.deny_users", USERS),
+            ("access.allow_groups", GROUPS),
+            ("access.deny_groups", GROUPS),
+        ] {
             let mut list = Vec::from_iter(new.list(key).into_iter().map(String::from));
-            for [user, _] in self.values(USERS, &domain, "name") {
-                let qualified = format!("{user}@{domain}");
-                if list.iter().any(|name| *name == user) && !list.contains(&qualified) {
+            for [name, _] in self.values(table, &domain, "name") {
+                let qualified = format!("{name}@{domain}");
+                if list.contains(&name) && !list.contains(&qualified) {
                     list.push(qualified);
                 }
             }
@@ -132,7 +137,7 @@ impl Exports {
 }
 
 /// Whether a name in a list may be that of this account, whatever its case, spaces and domain.
-fn is_name_of(listed: &str, account: &str) -> bool {
+pub(super) fn is_name_of(listed: &str, account: &str) -> bool {
     let letters = |name: &str| {
         name.to_lowercase()
             .replace(|it: char| !it.is_alphanumeric(), "")
@@ -226,7 +231,7 @@ impl Imported {
             new.note(Note::Remark, PROGRAM, &upkeep);
             exports.relate_to_lists(new);
             if has_several {
-                exports.qualify_renamed_users(new);
+                exports.qualify_renamed(new);
             }
         }
         Some(format!("{HEADING}\n{text}"))

@@ -110,6 +110,7 @@ pub enum Reason {
     IdTaken,
     ForeignMember,
     OldId,
+    UnlistedMember,
 }
 
 impl Reason {
@@ -146,6 +147,7 @@ impl Reason {
             Self::ForeignMember => {
                 "a group lists a user of another domain only with source.members_from"
             }
+            Self::UnlistedMember => "sssd leaves out a member whom it gives the group all the same",
             Self::OldId => "an id that an override has replaced finds no account",
             Self::LocalCopy => "sssd's copy of a local account is left to the service files",
         }

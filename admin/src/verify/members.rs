@@ -107,7 +107,7 @@ impl Comparison {
                 Some(_) if is_sssd && side == Side::Warm && self.is_only_local(name)? => {
                     Some(Reason::LocalMember)
                 }
-                Some(user) if side == Side::Warm => self.sources.why_only_ours(&user),
+                Some(user) if side == Side::Warm => self.why_listed(&user, ours)?,
                 Some(user) => self.why_unlisted(&user, ours)?,
             };
             extras.entry(reason).or_default()[side as usize].push(printable(name));

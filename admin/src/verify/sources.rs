@@ -129,6 +129,22 @@ impl Comparison {
         }
     }
 
+    /// Why only we list this user in our group, if that is on purpose.
+    pub(super) fn why_listed(&mut self, user: &User, group: &Group) -> Result<Option<Reason>> {
+        if self.served.named(Table::Users, &user.name).is_none() {
+            return self.why_only_theirs(user);
+        }
+        let lists_others = |it: Option<Group>| it.is_some_and(|it| !it.members.is_empty());
+        if self.other.is_sssd
+            && self.other.groups_of(&user.name)?.contains(&group.gid)
+            && (self.sources.has_several_directories()
+                || lists_others(self.other.get(Key::Name(&group.name))?))
+        {
+            return Ok(Some(Reason::UnlistedMember));
+        }
+        Ok(self.sources.why_only_ours(user))
+    }
+
     /// Why only the old tool lists this user in our group, if that is on purpose.
     pub(super) fn why_unlisted(&mut self, user: &User, group: &Group) -> Result<Option<Reason>> {
         if self.served.named(Table::Users, &user.name).is_none() {

@@ -18,6 +18,8 @@ pub struct Account {
     pub kind: Kind,
     pub name: String,
     pub id: u32,
+    /// A group's `memberUid` values.
+    pub members: Vec<String>,
     /// What `sss_override` gives it.
     pub new_name: Option<String>,
     pub new_id: Option<u32>,
@@ -92,7 +94,10 @@ impl Domain {
         if place == 1 && random.u8(..4) == 0 && self.accounts.iter().all(|it| it.id != clashing) {
             id = clashing;
         }
+        let members = (0..USERS).filter(|_| kind == Kind::Group && random.u8(..4) == 0);
+        let members = members.map(|number| format!("u{number}")).collect();
         let account = Account {
+            members,
             kind,
             name: format!("{letter}{number}"),
             id,
@@ -122,11 +127,10 @@ impl Domain {
         let (name, id) = (&account.name, account.id.to_string());
         let entry = Entry::new(format!("cn={name},ou={},{BASE}", self.name)).with("cn", name);
         if account.kind == Kind::Group {
-            let members = (0..USERS).filter(|_| random.u8(..4) == 0);
             return entry
                 .with("objectClass", "posixGroup")
                 .with("gidNumber", id)
-                .with_all("memberUid", members.map(|number| format!("u{number}")));
+                .with_all("memberUid", &account.members);
         }
         let groups = Vec::from_iter(self.accounts.iter().filter(|it| it.kind == Kind::Group));
         entry

@@ -9,6 +9,7 @@ use nsswarm_proto::record::Record;
 
 use super::OurSource;
 use crate::import::NewConfig;
+use crate::import::overrides::is_name_of;
 
 /// `access` has the deny lists that bind the users of `ours`.
 pub(super) fn uncovered(new: &NewConfig, ours: &OurSource, access: &Access) -> Vec<String> {
@@ -34,6 +35,7 @@ pub(super) fn uncovered(new: &NewConfig, ours: &OurSource, access: &Access) -> V
     }
 
     lines.extend(denied_by_old_name(new, ours, access));
+    lines.extend(groups_denied_by_old_name(new, ours, access));
 
     let has_list = has_allow_list || new.has("access.deny_users") || new.has("access.deny_groups");
     let ignores_case = new.has("accounts.fold_case");
@@ -72,6 +74,25 @@ fn denied_by_old_name(new: &NewConfig, ours: &OurSource, access: &Access) -> Vec
                     printable(user.name())
                 ));
             }
+        }
+    }
+    lines
+}
+
+/// The same for renamed groups.
+fn groups_denied_by_old_name(new: &NewConfig, ours: &OurSource, access: &Access) -> Vec<String> {
+    let mut lines = Vec::new();
+    for [old_name, new_name] in &new.access.renamed_groups {
+        let mut denied = new.list("access.deny_groups").into_iter();
+        let is_lost = |name: &str| ours.is_anothers_group(name.as_bytes());
+        let finds_it = |name: &String| {
+            !is_lost(name) && (is_name_of(name, old_name) || is_name_of(name, new_name))
+        };
+        if denied.any(|name| is_name_of(name, old_name)) && !access.deny_groups.iter().any(finds_it)
+        {
+            lines.push(format!(
+                "simple_deny_groups: {old_name} is served as {new_name}; add that name to access.deny_groups"
+            ));
         }
     }
     lines
@@ -117,12 +138,17 @@ fn allowed_beyond(
         .retain(|name| !ours.is_anothers(name.as_bytes()));
     // A listed name with its own domain admits nobody else.
     let suffix = format!("@{}", new.domain.as_deref().unwrap_or_default());
-    let listed = new.list("access.allow_users");
-    set.allow_users.retain(|name| {
-        !name
-            .strip_suffix(&suffix)
-            .is_some_and(|it| listed.contains(&it))
-    });
+    for (key, allowed) in [
+        ("access.allow_users", &mut set.allow_users),
+        ("access.allow_groups", &mut set.allow_groups),
+    ] {
+        let listed = new.list(key);
+        allowed.retain(|name| {
+            !name
+                .strip_suffix(&suffix)
+                .is_some_and(|it| listed.contains(&it))
+        });
+    }
     let mut lines = Vec::new();
     for (key, allowed) in [
         ("allow_users", &set.allow_users),
