@@ -15,12 +15,13 @@
 
 mod entries;
 mod instance;
+mod member_of;
 
 use std::ops::{Deref, DerefMut};
 
-use crate::command::{CommandExt, sh, until, write, write_private};
+use crate::command::{CommandExt, sh, write, write_private};
 use crate::realm::{self, Realm};
-use crate::{Dirsrv, Process, command, dirsrv, ldif, peers, sandbox};
+use crate::{Dirsrv, Process, command, ldif, peers, sandbox};
 
 pub use entries::*;
 
@@ -69,9 +70,9 @@ impl Ipa {
         let realm = Realm::start();
         // sssd binds with the default keytab, which must be the host's.
         sh("sed -i /default_keytab_name/d /etc/krb5.conf");
-        let mut ipa = Self::start(entries);
+        let ldif = String::from_iter(entries.into_iter().map(|entry| entry.to_string()));
+        let mut ipa = Self::start([member_of::added_to(&ldif)]);
         ipa.realm = Some(realm);
-        ipa.compute_member_of();
         write_private("/etc/sssd/sssd.conf", sssd_config());
         ipa
     }
@@ -103,22 +104,6 @@ impl Ipa {
     /// As [`source`](Self::source), for a client that does not bind.
     pub fn anonymous_source(&self) -> String {
         self.server.source() + SCHEMA
-    }
-
-    /// Gives `memberOf` to the entries that were imported. Later edits keep it by themselves.
-    #[track_caller]
-    fn compute_member_of(&self) {
-        let task = ldif::Entry::new("cn=lab,cn=memberOf task,cn=tasks,cn=config")
-            .with_all("objectClass", ["top", "extensibleObject"])
-            .with("cn", "lab")
-            .with("basedn", ldif::BASE)
-            .with("filter", "(objectClass=extensibleObject)");
-        self.apply(&task);
-        until("memberOf is computed", || {
-            let mut search = dirsrv::manager("ldapsearch");
-            search.args(["-LLL", "-s", "base", "-b", &task.dn, "nsTaskExitCode"]);
-            search.run().contains("nsTaskExitCode: 0")
-        });
     }
 }
 

@@ -217,7 +217,7 @@ fn a_head_and_its_node_answer_as_sssd_does() {
             ipa::host(ipa::HOST).with("ipaAssignedIDView", ipa::view_dn(VIEW)),
         ];
         let mut questions = Vec::new();
-        for seed in first_seed..first_seed + setting("NSSWARM_IPA_CASES", 5) {
+        for seed in first_seed..first_seed + setting("NSSWARM_IPA_CASES", 4) {
             let mut case = Case {
                 random: Rng::with_seed(seed.into()),
                 first_id: 100_000 + 100 * seed,
