@@ -97,7 +97,7 @@ fn logins_names_sudo_rules_and_subordinate_ids_outlast_sssd_and_the_server() {
             .replace("[access]", "[access]\nnode_name = 'other.example.org'")
             .replace("[subids]", "[subids]\nfirst_uid = 4000");
         head.reload(&wrong);
-        head.refresh();
+        nsswarm("refresh --force", 0);
         let objections = nsswarm("enable", 1);
         for part in [
             "passwd bob: shell",
@@ -108,7 +108,7 @@ fn logins_names_sudo_rules_and_subordinate_ids_outlast_sssd_and_the_server() {
             assert_has(&objections, part);
         }
         head.reload(&right);
-        head.refresh();
+        nsswarm("refresh --force", 0);
 
         let verified = local.nsswarm_json("verify --against sss --json");
         assert_eq!(verified["differences"], serde_json::json!([]));

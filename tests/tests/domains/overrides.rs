@@ -7,6 +7,70 @@ use nsswarm_lab::*;
 use crate::common::*;
 
 #[test]
+fn a_later_domain_still_denies_whom_an_override_has_brought_out_of_the_shadow() {
+    sandbox::test(|| {
+        let first = Site {
+            users: vec![User::new("ana", 5001, 5000)],
+            groups: vec![Group::new("gone", 5000, &[])],
+        };
+        let users = [("ana", 6001, 6100), ("bob", 6002, 6000), ("cy", 6003, 6100)];
+        let second = Site {
+            users: Vec::from(users.map(|(name, uid, gid)| User::new(name, uid, gid))),
+            groups: vec![
+                Group::new("gone", 6000, &[]),
+                Group::new("staff", 6100, &[]),
+            ],
+        };
+        let options = SlapdOptions {
+            port: 3890,
+            ..SlapdOptions::default()
+        };
+        let servers = [
+            Slapd::start(&first.ldif()),
+            Slapd::start_with(&second.ldif(), options),
+        ];
+        let mut config = "[sssd]\nservices = nss, pam\ndomains = one, two\n".to_owned();
+        for (name, server) in ["one", "two"].into_iter().zip(&servers) {
+            config += &format!(
+                "[domain/{name}]\nid_provider = ldap\nldap_uri = {}\nldap_search_base = {}\n\
+                 ldap_id_use_start_tls = false\n",
+                server.uri(),
+                ldif::BASE
+            );
+        }
+        config += "access_provider = simple\nsimple_deny_users = ana\nsimple_deny_groups = gone\n";
+        nsswitch("files sss");
+        install_pam_sss();
+        let mut sssd = peers::sssd(&config);
+        sh(
+            "id ana@two; getent group gone@two
+            sss_override user-add ana@two --name anna; sss_override group-add gone@two --name left",
+        );
+        sssd.terminate();
+        let mut sssd = start_sssd();
+        let local = Host::local();
+        let logins = ["ana", "anna", "bob", "cy"].map(|name| ("sshd", name));
+        let before = verdicts(&local, &logins);
+        assert_eq!(before, [true, false, false, true]);
+
+        nsswarm("init", 0);
+        let imported = read(daemon::CONFIG);
+        let plain = imported
+            .replace(", \"ana@two\"", "")
+            .replace(", \"gone@two\"", "");
+        let daemon = Daemon::start(&plain);
+        daemon.refresh();
+        let said = nsswarm("enable --dry-run --no-trial", 0);
+        assert_has(&said, "ana is served as anna");
+        assert_has(&said, "gone is served as left");
+        daemon.reload(&imported);
+        enable(&local, "");
+        sssd.terminate();
+        assert_eq!(verdicts(&local, &logins), before);
+    });
+}
+
+#[test]
 fn init_carries_overrides_over_or_says_that_it_cannot() {
     sandbox::test(|| {
         let site = Site {
