@@ -33,7 +33,7 @@ impl Host {
 
     /// The names to look for among FreeIPA's hosts. A host that has a name with a domain goes by
     /// that one alone, so that it never takes the rules of a namesake in another domain.
-    pub(super) fn names_in_freeipa(&self) -> Vec<&str> {
+    pub(crate) fn names_in_freeipa(&self) -> Vec<&str> {
         let names = self.node_name.iter().chain(&self.names);
         let mut names = Vec::from_iter(names.map(|name| name.trim_end_matches('.')));
         // /etc/hosts often lists the host's own name after one of these.

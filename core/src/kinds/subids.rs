@@ -17,6 +17,7 @@ use super::{Kind, Made, Shown};
 use crate::change::Subject;
 use crate::edition::Sidecar;
 use crate::entries::{EntryKind, Object, Packed, id_in};
+use crate::merge::own_key;
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::subids::{Range, Ranges};
@@ -124,7 +125,7 @@ fn write_claim(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut 
 /// server's spelling, which differs from the normal form in its case.
 fn dn_of(entry: Packed<'_>) -> Option<Cow<'_, [u8]>> {
     if !entry.normalised_dn().is_empty() {
-        return Some(entry.normalised_dn().into());
+        return own_key(entry.source(), entry.normalised_dn()).map(Cow::Borrowed);
     }
     let origin = str::from_utf8(entry.origin()).ok()?;
     let is_dn = origin.contains('=');

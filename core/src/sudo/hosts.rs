@@ -49,7 +49,9 @@ impl Context<'_> {
         let group = |name| self.group(Class::HostGroup, rule, name);
         let groups = rule.values(HOST_GROUPS).filter_map(group);
         let mut names = groups.chain([rule]).flat_map(|it| it.values(IPA_HOSTS));
-        names.any(|name| self.is_called(name, effect))
+        let own_names = self.node.host.names_in_freeipa();
+        let is_own = |name: &str| own_names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        names.any(|name| is_own(name) || (effect == Effect::Deny && self.is_called(name, effect)))
     }
 
     /// What is in doubt has the host where that refuses, and lacks it where that grants.

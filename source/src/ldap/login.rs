@@ -3,9 +3,10 @@
 
 use foldhash::HashMap;
 use nsswarm_core::entries::Login;
+use nsswarm_core::generalized_time;
 
 use super::session::Session;
-use super::timestamp::{DAY, TICKS_IN_A_SECOND, generalized, windows};
+use super::timestamp::{DAY, TICKS_IN_A_SECOND, windows};
 use super::{Result, dn};
 use crate::net::ldap::{Query, Record, Scope};
 
@@ -49,7 +50,7 @@ fn locked_by_domain(record: &Record) -> Option<i64> {
 }
 
 fn locked_by_ppolicy(record: &Record) -> Option<i64> {
-    let locked = generalized(record.value("pwdAccountLockedTime")?)?;
+    let locked = generalized_time(record.value("pwdAccountLockedTime")?)?;
     // An admin locks an account for good by giving it a time in the year 0.
     (locked > 0).then_some(locked)
 }
@@ -83,7 +84,7 @@ pub(crate) fn read(record: &Record, lockout: Lockout, zero_never_expires: bool) 
     let kerberos_end = record.value("krbPrincipalExpiration");
     let kerberos_end = kerberos_end.filter(|&time| time != KERBEROS_NEVER);
     for time in kerberos_end.into_iter().chain(record.value("pwdEndTime")) {
-        ends.push(generalized(time).unwrap_or(0));
+        ends.push(generalized_time(time).unwrap_or(0));
     }
     login.expires = ends.into_iter().min().map(|end| end.max(0));
 
@@ -94,7 +95,7 @@ pub(crate) fn read(record: &Record, lockout: Lockout, zero_never_expires: bool) 
         });
     }
     if let Some(value) = record.value("pwdStartTime") {
-        login.starts = Some(generalized(value).unwrap_or(i64::MAX));
+        login.starts = Some(generalized_time(value).unwrap_or(i64::MAX));
     }
     login
 }

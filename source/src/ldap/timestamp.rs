@@ -1,6 +1,7 @@
 //! The ways in which directories write a time, and the timestamps by which entries say when they
 //! were last edited. No I/O here.
 
+use nsswarm_core::generalized_time;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -31,53 +32,12 @@ pub(crate) fn now() -> Time {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as Time
 }
 
-/// Reads a generalized time as seconds since 1970: `YYYYmmddHH`, optional minutes, seconds and a
-/// fraction, which is dropped, and then `Z` or an offset such as `+0100`.
-pub(crate) fn generalized(value: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(value).ok()?;
-    let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
-    let digits = local.split(['.', ',']).next()?;
-    if !matches!(digits.len(), 10 | 12 | 14) || !is_digits(digits) {
-        return None;
-    }
-    if digits < "1970" {
-        return Some(0);
-    }
-    // Each entry of a sync passes through here, so this allocates nothing.
-    let mut text = *b"0000-00-00T00:00:00Z";
-    let blanks = text.iter_mut().filter(|place| **place == b'0');
-    for (blank, digit) in blanks.zip(digits.bytes()) {
-        *blank = digit;
-    }
-    let time = humantime::parse_rfc3339(str::from_utf8(&text).ok()?).ok()?;
-    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
-    Some(i64::try_from(seconds).ok()? - offset(zone)?)
-}
-
 /// Writes a generalized time with microseconds.
 pub(crate) fn written(time: Time) -> String {
     const END_OF_9999: Time = 253_402_300_799 * SECOND;
     let time = UNIX_EPOCH + Duration::from_micros(time.min(END_OF_9999));
     let text = humantime::format_rfc3339_micros(time).to_string();
     text.replace(['-', ':', 'T'], "")
-}
-
-/// How many seconds a time zone is ahead of UTC.
-fn offset(zone: &str) -> Option<i64> {
-    let (sign, digits) = zone.split_at(1);
-    if sign == "Z" {
-        return Some(0);
-    }
-    if !matches!(digits.len(), 2 | 4) || !is_digits(digits) {
-        return None;
-    }
-    let number: i64 = format!("{digits:0<4}").parse().ok()?;
-    let seconds = number / 100 * 3600 + number % 100 * 60;
-    Some(if sign == "-" { -seconds } else { seconds })
-}
-
-fn is_digits(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// Reads Windows' count of ticks since 1601 as seconds since 1970. Both 0 and the largest number
@@ -129,7 +89,7 @@ impl TimestampKind {
 
     /// Reads a generalized time, which is also how a CSN begins. Only a CSN's fraction counts.
     pub(crate) fn read(self, value: &[u8]) -> Option<Time> {
-        let seconds = Time::try_from(generalized(value)?).ok()?;
+        let seconds = Time::try_from(generalized_time(value)?).ok()?;
         let micros = match value.get(14..22) {
             Some([b'.', micros @ .., b'Z']) if self == Self::EntryCsn => lines::number(micros)?,
             _ => 0,
@@ -208,9 +168,9 @@ mod tests {
             "20200102133000+0130",
             "2020010207-05",
         ] {
-            assert_eq!(generalized(form.as_bytes()), NOON_IN_SECONDS, "{form}");
+            assert_eq!(generalized_time(form.as_bytes()), NOON_IN_SECONDS, "{form}");
         }
-        assert_eq!(generalized(b"000001010000Z"), Some(0));
+        assert_eq!(generalized_time(b"000001010000Z"), Some(0));
         for bad in [
             "",
             "20200102120000",
@@ -219,7 +179,7 @@ mod tests {
             "2020010212+1",
             "2020é10212Z",
         ] {
-            assert_eq!(generalized(bad.as_bytes()), None, "{bad}");
+            assert_eq!(generalized_time(bad.as_bytes()), None, "{bad}");
         }
     }
 
