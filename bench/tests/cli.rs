@@ -215,7 +215,7 @@ fn head_and_node_are_judged_apart() {
     let printed = Command::new(BENCH).args(arguments.split(' ')).run();
     let report: Value = serde_json::from_str(&printed).unwrap();
     let targets = report["targets"].as_array().unwrap();
-    assert_eq!(targets.len(), 7, "{printed}");
+    assert_eq!(targets.len(), 12, "{printed}");
     for target in targets {
         assert!(
             target["measured"]["median"].as_f64().unwrap() > 0.0,

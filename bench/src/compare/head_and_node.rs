@@ -3,11 +3,11 @@
 use anyhow::Result;
 use nsswarm_lab::{Group, Site};
 
-use super::cpu;
+use super::{cpu, freeipa};
 use super::load::SCALE;
 use super::memory::PeakMemory;
 use super::newcomer::Newcomer;
-use super::pair::{Delivery, Pair};
+use super::pair::{Delivery, Pair, Sources};
 use super::report::{Measure, Report};
 use crate::live_files::overlay_size;
 use crate::output::Progress;
@@ -26,15 +26,23 @@ pub enum Case {
     Everybody,
     /// Small groups, with ten times the users.
     Large,
+    /// Small groups, with two sources and 1,000 HBAC rules.
+    Hbac,
+    /// The same, and FreeIPA's group of everybody too.
+    HbacEverybody,
 }
 
 impl Case {
+    const ALL: [Self; 5] = [Self::SmallGroups, Self::Everybody, Self::Large, Self::Hbac, Self::HbacEverybody];
+
     /// The name in JSON of one of its figures.
     pub fn name_of(self, figure: &str) -> String {
         match self {
             Self::SmallGroups => figure.to_owned(),
             Self::Everybody => format!("everybody-{figure}"),
             Self::Large => format!("scale-{figure}"),
+            Self::Hbac => format!("hbac-{figure}"),
+            Self::HbacEverybody => format!("hbac-everybody-{figure}"),
         }
     }
 }
@@ -56,9 +64,9 @@ struct Run {
 impl HeadAndNode<'_> {
     /// The cases take turns, so that a slow spell of the machine meets them all.
     pub fn measure(&self, report: &mut Report) -> Result<()> {
-        self.progress.stage("starting heads and nodes", 3);
+        self.progress.stage("starting heads and nodes", Case::ALL.len());
         let mut runs = Vec::new();
-        for case in [Case::SmallGroups, Case::Everybody, Case::Large] {
+        for case in Case::ALL {
             runs.push(Run::start(case, self.site)?);
             self.progress.step();
         }
@@ -79,7 +87,8 @@ impl HeadAndNode<'_> {
                 break;
             }
             for (run, meter) in runs.iter_mut().zip(&mut meters) {
-                if run.case != Case::Everybody || round % EVERYBODY_EVERY == 0 {
+                let is_slow = matches!(run.case, Case::Everybody | Case::HbacEverybody);
+                if !is_slow || round % EVERYBODY_EVERY == 0 {
                     run.change(self.delivery)?;
                     meter.changes += 1;
                 }
@@ -97,6 +106,10 @@ impl HeadAndNode<'_> {
         for (run, meter) in runs.iter().zip(meters) {
             meter.record(run, report)?;
         }
+        for run in runs.iter().filter(|run| run.case == Case::Hbac) {
+            let node = &run.pair.node.daemon.host;
+            report.record(Measure::Verdict, freeipa::verdict_ms(node, &run.site)?);
+        }
         Ok(())
     }
 }
@@ -104,11 +117,15 @@ impl HeadAndNode<'_> {
 impl Run {
     fn start(case: Case, usual: &Site) -> Result<Self> {
         let site = match case {
-            Case::SmallGroups => usual.clone(),
+            Case::SmallGroups | Case::Hbac | Case::HbacEverybody => usual.clone(),
             Case::Everybody => with_group_of_everybody(usual),
             Case::Large => Site::generate(usual.users.len() as u32 * SCALE),
         };
-        let pair = Pair::start(case as u16, &site)?;
+        let sources = match case {
+            Case::Hbac | Case::HbacEverybody => Sources::FreeIpaAndAnother,
+            _ => Sources::One,
+        };
+        let pair = Pair::start(case as u16, &site, sources)?;
         let mut run = Self { case, site, pair };
         // This one is not counted. It shows that the head watches, and that the long poll works.
         run.change(Delivery::LongPoll)?;
@@ -118,7 +135,8 @@ impl Run {
     fn change(&mut self, delivery: Delivery) -> Result<()> {
         let site = &self.site;
         let newcomer = match self.case {
-            Case::SmallGroups | Case::Large => Newcomer::in_small_groups(site),
+            Case::SmallGroups | Case::Large | Case::Hbac => Newcomer::in_small_groups(site),
+            Case::HbacEverybody => Newcomer { joins_ipausers: true, ..Newcomer::in_small_groups(site) },
             Case::Everybody => Newcomer::in_groups(site, Vec::from_iter(site.groups.last())),
         };
         self.pair.add(&newcomer, delivery)

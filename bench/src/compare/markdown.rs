@@ -197,6 +197,8 @@ fn head_and_node(report: &Report) -> Option<String> {
         (Case::SmallGroups, "three small groups"),
         (Case::Everybody, "the group of everybody"),
         (Case::Large, "three small groups, ten times the users"),
+        (Case::Hbac, "three small groups, two sources, 1,000 HBAC rules"),
+        (Case::HbacEverybody, "the same, and ipausers"),
     ] {
         rows.push(vec![
             name.to_owned(),
@@ -215,8 +217,9 @@ fn head_and_node(report: &Report) -> Option<String> {
     ];
     let table = table(&header, 1, rows);
     Some(format!(
-        "{table}\n\nA write of 10 MiB took {} ms.",
-        figure(write)
+        "{table}\n\nA write of 10 MiB took {} ms, and a verdict through PAM under those rules {} ms.",
+        figure(write),
+        figure(report.median(Measure::Verdict)?)
     ))
 }
 

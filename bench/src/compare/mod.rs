@@ -3,6 +3,7 @@
 mod changes;
 mod chart;
 mod cpu;
+mod freeipa;
 mod frozen;
 mod head_and_node;
 mod idle;

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use nsswarm_lab::{Group, Site, User, ldif};
+use nsswarm_lab::{Group, Site, User, ipa, ldif};
+
+use super::freeipa;
 
 const FIRST_UID: u32 = 5_000_000;
 const SMALL_GROUPS: usize = 3;
@@ -13,6 +15,8 @@ pub struct Newcomer<'a> {
     pub user: User,
     /// The groups that list the user. The primary group is not among them.
     pub groups: Vec<&'a Group>,
+    /// Whether the user also joins FreeIPA's group of everybody, which has no gid.
+    pub joins_ipausers: bool,
 }
 
 impl<'a> Newcomer<'a> {
@@ -27,7 +31,7 @@ impl<'a> Newcomer<'a> {
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let name = format!("new{number}");
         let user = User::new(&name, FIRST_UID + number, site.groups[0].gid);
-        Self { user, groups }
+        Self { user, groups, joins_ipausers: false }
     }
 
     /// Adds the user, and then each membership.
@@ -35,6 +39,17 @@ impl<'a> Newcomer<'a> {
         let mut changes = self.user.entry().to_string();
         for group in &self.groups {
             changes += &ldif::change(&group.dn(), "add", "memberUid", &[&self.user.name]);
+        }
+        changes
+    }
+
+    /// As `ldif`, in FreeIPA's tree.
+    pub fn freeipa_ldif(&self) -> String {
+        let mut changes = freeipa::user_entry(&self.user).to_string();
+        let member = ipa::user_dn(&self.user.name);
+        let everybody = self.joins_ipausers.then_some(freeipa::EVERYBODY);
+        for name in everybody.into_iter().chain(self.groups.iter().map(|group| &*group.name)) {
+            changes += &ldif::change(&ipa::group_dn(name), "add", "member", &[&member]);
         }
         changes
     }

@@ -1,5 +1,5 @@
 //! A head that watches a slapd of its own, and one node that follows the head by the long poll.
-//! Both have the default settings.
+//! Both have the default settings, but for HBAC.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,12 +13,14 @@ use nsswarm_lab::{
     Client, Daemon, Host, Site, Slapd, SlapdOptions, compile_c, sandbox, sh, until_within,
 };
 
+use super::freeipa;
 use super::newcomer::Newcomer;
 use crate::live::head::{NO_METRICS, PATIENCE};
 use crate::live_files::snapshot_id;
 
 /// Each pair adds its number to these.
 const FIRST_LDAP_PORT: u16 = 3890;
+const FIRST_SECOND_LDAP_PORT: u16 = 3990;
 const FIRST_HEAD_PORT: u16 = 19300;
 /// How often a lookup is repeated while a change is on its way.
 const POLL: Duration = Duration::from_millis(10);
@@ -45,10 +47,20 @@ impl Delivery {
     }
 }
 
+/// What the head reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sources {
+    One,
+    /// FreeIPA's tree with its HBAC rules, and a second directory.
+    FreeIpaAndAnother,
+}
+
 pub struct Pair {
     pub head: Server,
     pub node: Server,
-    slapd: Slapd,
+    sources: Sources,
+    /// The changes are made in the first.
+    slapds: Vec<Slapd>,
     manifest: PathBuf,
     keys: TrustedKeys,
     /// When the last change no longer holds the next one back.
@@ -63,14 +75,24 @@ pub struct Server {
 
 impl Pair {
     /// Each pair of a run needs a `number` of its own.
-    pub fn start(number: u16, site: &Site) -> Result<Self> {
+    pub fn start(number: u16, site: &Site, sources: Sources) -> Result<Self> {
         let options = SlapdOptions {
             port: FIRST_LDAP_PORT + number,
             syncprov: true,
             logged: false,
             ..SlapdOptions::default()
         };
-        let slapd = Slapd::start_with(&site.ldif(), options);
+        let (slapds, tables, access) = match sources {
+            Sources::One => {
+                let slapd = Slapd::start_with(&site.ldif(), options);
+                let table = slapd.source();
+                (vec![slapd], table, "")
+            }
+            Sources::FreeIpaAndAnother => {
+                let (slapds, tables) = freeipa::start(site, options, FIRST_SECOND_LDAP_PORT + number);
+                (slapds, tables, freeipa::ACCESS)
+            }
+        };
 
         let home = sandbox::folder(&format!("pair-{number}"));
         let folder = home.join("accounts");
@@ -80,19 +102,19 @@ impl Pair {
         sh(&format!("nsswarm keygen --out {}", key.display()));
 
         let head_config = format!(
-            "{}[publish]\ndirectory = {folder:?}\nsigning_key_file = {key:?}\nlisten = {address:?}\n",
-            slapd.source()
+            "{tables}{access}[publish]\ndirectory = {folder:?}\nsigning_key_file = {key:?}\nlisten = {address:?}\n"
         );
         let head = Server::start(&format!("head-{number}"), &head_config);
         let node_config = format!(
             "[source]\nkind = \"bundle\"\nurls = [\"http://{address}/\"]\n\
-             public_key_files = [{public_key:?}]\n"
+             public_key_files = [{public_key:?}]\n{access}"
         );
         let node = Server::start(&format!("node-{number}"), &node_config);
         Ok(Self {
             head,
             node,
-            slapd,
+            sources,
+            slapds,
             manifest: folder.join("manifest"),
             keys: TrustedKeys::load(&[public_key])?,
             rested_at: Instant::now(),
@@ -103,7 +125,10 @@ impl Pair {
     /// changes share an edition.
     pub fn add(&mut self, newcomer: &Newcomer, delivery: Delivery) -> Result<()> {
         sleep(self.rested_at.saturating_duration_since(Instant::now()));
-        self.slapd.apply(newcomer.ldif());
+        self.slapds[0].apply(match self.sources {
+            Sources::One => newcomer.ldif(),
+            Sources::FreeIpaAndAnother => newcomer.freeipa_ldif(),
+        });
         let made = Instant::now();
         self.deliver(newcomer, delivery, made).with_context(|| {
             let [head, node] = [&self.head, &self.node].map(Server::status);

@@ -162,7 +162,7 @@ pub enum Scenario {
     Burst,
     /// CPU time, first lookups and peak memory for new users, with ten times the users
     ChangeScale,
-    /// CPU time of a head and of its node for a new user, and the node's private memory
+    /// CPU time of a head and of its node for a new user, the node's private memory, and a verdict
     HeadAndNode,
     /// The size of the .deb
     Package,

@@ -51,6 +51,8 @@ pub enum Measure {
     PairChanges(Case),
     /// As `Write`, in turns with those changes.
     PairWrite,
+    /// PAM's account phase, under the HBAC rules of `Case::Hbac`.
+    Verdict,
     DebSize,
 }
 
@@ -108,6 +110,11 @@ impl Measure {
             Self::NodeCpu(Case::SmallGroups) => "CPU of a node",
             Self::NodeCpu(Case::Everybody) => "CPU of a node, group of everybody",
             Self::NodeCpu(Case::Large) => "CPU of a node, ten times the users",
+            Self::HeadCpu(Case::Hbac) => "CPU of a head, HBAC",
+            Self::NodeCpu(Case::Hbac) => "CPU of a node, HBAC",
+            Self::HeadCpu(Case::HbacEverybody) => "CPU of a head, HBAC and ipausers",
+            Self::NodeCpu(Case::HbacEverybody) => "CPU of a node, HBAC and ipausers",
+            Self::Verdict => "a verdict through PAM",
             Self::NodeMemory(_) => "a node's private memory",
             Self::PairChanges(_) => "changes counted",
             Self::DebSize => "the size of the .deb",
@@ -151,6 +158,7 @@ impl Measure {
             Self::NodeMemory(case) => return (json!(case.name_of("node-memory")), None),
             Self::PairChanges(case) => return (json!(case.name_of("head-and-node-changes")), None),
             Self::PairWrite => ("head-and-node-write", None),
+            Self::Verdict => ("hbac-verdict", None),
             Self::DebSize => ("deb-size", None),
         };
         (json!(name), contender)
