@@ -35,6 +35,11 @@ pub(super) trait Outside {
     fn members<'s>(&'s self, _group: &groups::Admitted, found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
         found
     }
+
+    /// The same for the roster whose record has this name.
+    fn roster<'s>(&'s self, _record_name: &[u8], found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
+        found
+    }
 }
 
 /// A full build has nothing outside it.

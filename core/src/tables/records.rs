@@ -141,7 +141,7 @@ fn write_membership<'a>(
     let groups = selection.of_kind(EntryKind::Group);
     let mut nesting = membership::write(groups, accounts, outside, judge, snapshot, findings)?;
     let logins = writer(&mut writers, Some(Sidecar::Logins), judge);
-    rosters::write(groups, accounts, &mut nesting, judge, logins)?;
+    rosters::write(groups, accounts, &mut nesting, outside, judge, logins)?;
     for group in &accounts.groups {
         let name = group.served_name();
         GroupSource::of_entry(group.entry, name, judge.rules).write(name, group.id, logins);

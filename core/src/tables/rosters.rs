@@ -7,6 +7,7 @@ use nsswarm_proto::snapshot::{TooLarge, Writer};
 use nsswarm_proto::{Part, Section};
 
 use super::judge::Judge;
+use super::membership::Outside;
 use super::nesting::Nesting;
 use super::records::Accounts;
 use crate::access::Roster;
@@ -24,6 +25,7 @@ pub(super) fn write(
     entries: &[Packed],
     Accounts { users, groups, .. }: &Accounts,
     nesting: &mut Nesting,
+    outside: &dyn Outside,
     judge: &Judge,
     writer: &mut Writer,
 ) -> Result<(), TooLarge> {
@@ -67,7 +69,7 @@ pub(super) fn write(
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),
             hbac_key: hbac::key_of_group(entries[place], judge.rules),
-            members: members.map(|user| user.served_name()).collect(),
+            members: outside.roster(&record_name, members.map(|user| user.served_name()).collect()),
         };
         roster.write(&record_name, writer);
         writer.records(Part::Section(Section::Rosters))?;

@@ -13,9 +13,9 @@ use nsswarm_proto::{Section, Table};
 use super::findings::Findings;
 use super::groups;
 use super::judge::{Judge, Name};
-use super::records::{Selection, Writers};
+use super::records::Selection;
 use super::users;
-use crate::edition::Sidecar;
+use crate::access::Roster;
 use crate::entries::{Entries, EntryKind, Group, Packed};
 use crate::kinds;
 use crate::payload::Payload;
@@ -26,6 +26,7 @@ type List<'a> = Vec<&'a [u8]>;
 /// What a splice starts from.
 pub(super) struct Before<'a> {
     pub snapshot: &'a Payload,
+    pub logins: Option<&'a Payload>,
     pub findings: &'a Findings,
     /// The copies of groups that the change removed or replaced.
     pub groups: &'a [Packed<'a>],
@@ -140,11 +141,21 @@ impl<'a> Splice<'a> {
         whole.unwrap_or_default()
     }
 
-    /// Whether anything in `writers` is wrong: a list that `members` gave, or a roster, which is
-    /// never spliced.
-    pub(super) fn has_failed(&self, writers: &Writers) -> bool {
-        let rosters = writers[&Some(Sidecar::Logins)].records(Section::Rosters.into());
-        self.has_failed.get() || !matches!(rosters, Ok(None | Some([])))
+    /// The same for the roster whose record has this name. A new roster cannot be spliced.
+    pub(super) fn roster<'s>(&'s self, record_name: &[u8], narrow: List<'s>) -> List<'s> {
+        let logins = self.before.logins;
+        match logins.and_then(|it| it.named(Section::Rosters, record_name)) {
+            Some(earlier) => self.merged(Roster::read(earlier).members, narrow),
+            None => {
+                self.has_failed.set(true);
+                narrow
+            }
+        }
+    }
+
+    /// Whether a list that `members` or `roster` gave is wrong.
+    pub(super) fn has_failed(&self) -> bool {
+        self.has_failed.get()
     }
 
     fn concerns(&self, member: &[u8]) -> bool {

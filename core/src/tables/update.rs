@@ -21,6 +21,7 @@ use super::settle::Account;
 use super::splice::{Before, Splice};
 use super::{Built, Payloads, Rules, groups, rosters, users};
 use crate::delta::{Delta, PayloadDelta, Scope};
+use crate::edition::Sidecar;
 use crate::entries::{Entries, EntryKind, Packed};
 use crate::kinds::{self, Kind, Made};
 use crate::payload::Payload;
@@ -116,6 +117,7 @@ impl<'a> Update<'a> {
         if member_scope == MemberScope::Concerned {
             let before = Before {
                 snapshot,
+                logins: earlier.edition.sidecar(Sidecar::Logins).map(Arc::as_ref),
                 findings: &earlier.findings,
                 groups: change.former_groups,
                 renumbered: &change.renumbered,
@@ -148,9 +150,7 @@ impl<'a> Update<'a> {
         };
         accounts.add_bystanders(&reach.bystanders, judge);
         let writers = records::write(&selection, &accounts, &redone, judge, &mut findings)?;
-        if splice
-            .as_ref()
-            .is_some_and(|splice| splice.has_failed(&writers))
+        if splice.as_ref().is_some_and(Splice::has_failed)
         {
             return Ok(None);
         }
@@ -361,6 +361,13 @@ impl Outside for Redone<'_> {
     fn members<'s>(&'s self, group: &groups::Admitted, found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
         match self.splice {
             Some(splice) => splice.members(group, found),
+            None => found,
+        }
+    }
+
+    fn roster<'s>(&'s self, record_name: &[u8], found: Vec<&'s [u8]>) -> Vec<&'s [u8]> {
+        match self.splice {
+            Some(splice) => splice.roster(record_name, found),
             None => found,
         }
     }
