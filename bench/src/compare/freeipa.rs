@@ -59,10 +59,18 @@ fn entries(site: &Site) -> Vec<Entry> {
 
     let hosts = 0..site.users.len() / USERS_FOR_A_HOST;
     let hosts = Vec::from_iter(hosts.map(|number| format!("n{number}.example.org")));
-    entries.extend(hosts.iter().map(|name| structural(ipa::host(name).without("serverHostName"))));
+    entries.extend(
+        hosts
+            .iter()
+            .map(|name| structural(ipa::host(name).without("serverHostName"))),
+    );
     let rack = |number: usize| format!("rack{}", number % RACKS);
     for number in 0..RACKS {
-        let members = hosts.iter().skip(number).step_by(RACKS).map(|name| ipa::host_dn(name));
+        let members = hosts
+            .iter()
+            .skip(number)
+            .step_by(RACKS)
+            .map(|name| ipa::host_dn(name));
         entries.push(ipa::host_group(&rack(number)).with_all("member", members));
     }
     entries.extend(SERVICES.map(|name| structural(ipa::service(name))));
@@ -76,7 +84,9 @@ fn entries(site: &Site) -> Vec<Entry> {
             .with_all("memberUser", [2 * number, 2 * number + 1].map(group))
             .with("memberUser", ipa::group_dn(&team(number)));
         entries.push(match number {
-            1 => rule.with("hostCategory", "all").with("memberUser", ipa::group_dn(EVERYBODY))
+            1 => rule
+                .with("hostCategory", "all")
+                .with("memberUser", ipa::group_dn(EVERYBODY))
                 .replacing("memberService", ipa::service_dn("cron")),
             _ if number % 10 == 1 => rule.with("hostCategory", "all"),
             _ => rule.with("memberHost", ipa::host_group_dn(&rack(number))),
@@ -88,14 +98,16 @@ fn entries(site: &Site) -> Vec<Entry> {
 /// FreeIPA's names, as slapd.conf declares them.
 fn schema() -> String {
     const ARC: &str = "1.3.6.1.4.1.32473.9";
-    let texts = "ipaUniqueID fqdn ipaEnabledFlag accessRuleType userCategory hostCategory serviceCategory";
+    let texts =
+        "ipaUniqueID fqdn ipaEnabledFlag accessRuleType userCategory hostCategory serviceCategory";
     let texts = texts.split(' ').map(|name| (name, "name"));
     let dns = ["memberUser", "memberHost", "memberService"].map(|name| (name, "distinguishedName"));
     let mut schema = String::new();
     for (number, (name, parent)) in texts.chain(dns).enumerate() {
         schema += &format!("attributetype ( {ARC}.1.{number} NAME '{name}' SUP {parent} )\n");
     }
-    let classes = "ipaUserGroup ipaHost ipaHostGroup ipaHBACRule ipaHBACService ipaHBACServiceGroup";
+    let classes =
+        "ipaUserGroup ipaHost ipaHostGroup ipaHBACRule ipaHBACService ipaHBACServiceGroup";
     for (number, name) in classes.split(' ').enumerate() {
         schema += &format!("objectclass ( {ARC}.2.{number} NAME '{name}' SUP top AUXILIARY )\n");
     }
@@ -123,7 +135,10 @@ pub fn start(site: &Site, options: SlapdOptions, second_port: u16) -> (Vec<Slapd
         slapd.source().replacen("[source]", &head, 1)
     };
     let (own, other) = (named(&first, "ipa"), named(&second, "guests"));
-    (vec![first, second], format!("{own}[source.access]\nhbac = true\n{other}"))
+    (
+        vec![first, second],
+        format!("{own}[source.access]\nhbac = true\n{other}"),
+    )
 }
 
 /// A site whose names and ids no other has.
@@ -131,7 +146,11 @@ fn guests(users: u32) -> Site {
     const OFFSET: u32 = 2_000_000;
     let mut site = Site::generate(users);
     for user in &mut site.users {
-        *user = User::new(&format!("guest-{}", user.name), user.uid + OFFSET, user.gid + OFFSET);
+        *user = User::new(
+            &format!("guest-{}", user.name),
+            user.uid + OFFSET,
+            user.gid + OFFSET,
+        );
     }
     for group in &mut site.groups {
         group.gid += OFFSET;
@@ -146,7 +165,10 @@ fn guests(users: u32) -> Site {
 pub fn verdict_ms(host: &Host, site: &Site) -> Result<f64> {
     nsswarm_lab::product::require_pam_module();
     for service in SERVICES {
-        host.write(&format!("/etc/pam.d/{service}"), "account required pam_warm.so\n");
+        host.write(
+            &format!("/etc/pam.d/{service}"),
+            "account required pam_warm.so\n",
+        );
     }
     let source = include_str!("../../../tests/clients/verdicts.c");
     let mut client = Client::spawn(&mut host.command(compile_c("verdicts", source, &["-ldl"])));
@@ -155,12 +177,23 @@ pub fn verdict_ms(host: &Host, site: &Site) -> Result<f64> {
         let mut ask = |service| client.ask(&format!("{service} {}", user.name));
         let answer = ask("sshd");
         let (result, microseconds) = answer.split_once(' ').context("no verdict")?;
-        ensure!(matches!(result, "0" | "6"), "wrong answer: PAM gives {result} for {}", user.name);
+        ensure!(
+            matches!(result, "0" | "6"),
+            "wrong answer: PAM gives {result} for {}",
+            user.name
+        );
         times.push(microseconds.parse::<f64>()? / 1e3);
-        ensure!(ask("cron").starts_with("0 "), "wrong answer: cron refuses {}", user.name);
+        ensure!(
+            ask("cron").starts_with("0 "),
+            "wrong answer: cron refuses {}",
+            user.name
+        );
     }
     host.write("/etc/pam.d/unnamed", "account required pam_warm.so\n");
     let answer = client.ask(&format!("unnamed {}", site.users[0].name));
-    ensure!(answer.starts_with("6 "), "wrong answer: a service that no rule names gives {answer}");
+    ensure!(
+        answer.starts_with("6 "),
+        "wrong answer: a service that no rule names gives {answer}"
+    );
     Ok(median(&times))
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use nsswarm_lab::{Group, Site};
 
-use super::{cpu, freeipa};
 use super::load::SCALE;
 use super::memory::PeakMemory;
 use super::newcomer::Newcomer;
 use super::pair::{Delivery, Pair, Sources};
 use super::report::{Measure, Report};
+use super::{cpu, freeipa};
 use crate::live_files::overlay_size;
 use crate::output::Progress;
 use crate::stats::median;
@@ -33,7 +33,13 @@ pub enum Case {
 }
 
 impl Case {
-    const ALL: [Self; 5] = [Self::SmallGroups, Self::Everybody, Self::Large, Self::Hbac, Self::HbacEverybody];
+    const ALL: [Self; 5] = [
+        Self::SmallGroups,
+        Self::Everybody,
+        Self::Large,
+        Self::Hbac,
+        Self::HbacEverybody,
+    ];
 
     /// The name in JSON of one of its figures.
     pub fn name_of(self, figure: &str) -> String {
@@ -64,7 +70,8 @@ struct Run {
 impl HeadAndNode<'_> {
     /// The cases take turns, so that a slow spell of the machine meets them all.
     pub fn measure(&self, report: &mut Report) -> Result<()> {
-        self.progress.stage("starting heads and nodes", Case::ALL.len());
+        self.progress
+            .stage("starting heads and nodes", Case::ALL.len());
         let mut runs = Vec::new();
         for case in Case::ALL {
             runs.push(Run::start(case, self.site)?);
@@ -136,7 +143,10 @@ impl Run {
         let site = &self.site;
         let newcomer = match self.case {
             Case::SmallGroups | Case::Large | Case::Hbac => Newcomer::in_small_groups(site),
-            Case::HbacEverybody => Newcomer { joins_ipausers: true, ..Newcomer::in_small_groups(site) },
+            Case::HbacEverybody => Newcomer {
+                joins_ipausers: true,
+                ..Newcomer::in_small_groups(site)
+            },
             Case::Everybody => Newcomer::in_groups(site, Vec::from_iter(site.groups.last())),
         };
         self.pair.add(&newcomer, delivery)

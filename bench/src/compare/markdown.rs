@@ -197,7 +197,10 @@ fn head_and_node(report: &Report) -> Option<String> {
         (Case::SmallGroups, "three small groups"),
         (Case::Everybody, "the group of everybody"),
         (Case::Large, "three small groups, ten times the users"),
-        (Case::Hbac, "three small groups, two sources, 1,000 HBAC rules"),
+        (
+            Case::Hbac,
+            "three small groups, two sources, 1,000 HBAC rules",
+        ),
         (Case::HbacEverybody, "the same, and ipausers"),
     ] {
         rows.push(vec![

@@ -31,7 +31,11 @@ impl<'a> Newcomer<'a> {
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let name = format!("new{number}");
         let user = User::new(&name, FIRST_UID + number, site.groups[0].gid);
-        Self { user, groups, joins_ipausers: false }
+        Self {
+            user,
+            groups,
+            joins_ipausers: false,
+        }
     }
 
     /// Adds the user, and then each membership.
@@ -48,7 +52,10 @@ impl<'a> Newcomer<'a> {
         let mut changes = freeipa::user_entry(&self.user).to_string();
         let member = ipa::user_dn(&self.user.name);
         let everybody = self.joins_ipausers.then_some(freeipa::EVERYBODY);
-        for name in everybody.into_iter().chain(self.groups.iter().map(|group| &*group.name)) {
+        for name in everybody
+            .into_iter()
+            .chain(self.groups.iter().map(|group| &*group.name))
+        {
             changes += &ldif::change(&ipa::group_dn(name), "add", "member", &[&member]);
         }
         changes

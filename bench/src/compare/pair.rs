@@ -89,7 +89,8 @@ impl Pair {
                 (vec![slapd], table, "")
             }
             Sources::FreeIpaAndAnother => {
-                let (slapds, tables) = freeipa::start(site, options, FIRST_SECOND_LDAP_PORT + number);
+                let (slapds, tables) =
+                    freeipa::start(site, options, FIRST_SECOND_LDAP_PORT + number);
                 (slapds, tables, freeipa::ACCESS)
             }
         };

@@ -246,11 +246,31 @@ const TARGETS: &[Target] = &[
         Measure::NodeCpu(Case::Everybody),
         1.0,
     ),
-    writes("two sources, 1,000 HBAC rules: CPU of a head", Measure::HeadCpu(Case::Hbac), 1.0),
-    writes("two sources, 1,000 HBAC rules: CPU of a node", Measure::NodeCpu(Case::Hbac), 0.5),
-    writes("the same with ipausers: CPU of a head", Measure::HeadCpu(Case::HbacEverybody), 5.0),
-    writes("the same with ipausers: CPU of a node", Measure::NodeCpu(Case::HbacEverybody), 1.0),
-    absolute("1,000 HBAC rules: a verdict through PAM", Measure::Verdict, 1.0),
+    writes(
+        "two sources, 1,000 HBAC rules: CPU of a head",
+        Measure::HeadCpu(Case::Hbac),
+        1.0,
+    ),
+    writes(
+        "two sources, 1,000 HBAC rules: CPU of a node",
+        Measure::NodeCpu(Case::Hbac),
+        0.5,
+    ),
+    writes(
+        "the same with ipausers: CPU of a head",
+        Measure::HeadCpu(Case::HbacEverybody),
+        5.0,
+    ),
+    writes(
+        "the same with ipausers: CPU of a node",
+        Measure::NodeCpu(Case::HbacEverybody),
+        1.0,
+    ),
+    absolute(
+        "1,000 HBAC rules: a verdict through PAM",
+        Measure::Verdict,
+        1.0,
+    ),
     ratio(
         "ten times the users: CPU of a head",
         Measure::HeadCpu(Case::Large),

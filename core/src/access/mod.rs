@@ -16,6 +16,7 @@ mod hosts;
 mod judge;
 mod permit;
 mod roster;
+mod rule_set;
 pub(crate) mod transfer;
 
 pub use self::cause::Cause;

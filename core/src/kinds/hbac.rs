@@ -18,6 +18,7 @@ use crate::access::hbac::records::{Enrolled, Listed, Rule, group_key, is_name};
 use crate::change::Subject;
 use crate::edition::Sidecar;
 use crate::entries::{EntryKind, Object, ObjectClass, Packed};
+use crate::merge::own_key;
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
@@ -52,6 +53,11 @@ fn source_with_hbac<'r>(entry: Packed, rules: &'r Rules) -> Option<&'r SourceRul
     rules.sources.get(entry.source().0).filter(|it| it.hbac)
 }
 
+/// The user or the group that an entry is, by its DN.
+fn account_of(entry: Packed<'_>) -> Option<Account<'_>> {
+    Account::at(own_key(entry.source(), entry.normalised_dn())?)
+}
+
 /// What the rules call a user, where that is not `served_name`. It is empty if they cannot name them.
 pub(super) fn other_name<'a>(
     entry: Packed<'a>,
@@ -59,7 +65,7 @@ pub(super) fn other_name<'a>(
     rules: &Rules,
 ) -> Option<&'a [u8]> {
     source_with_hbac(entry, rules)?;
-    match Account::at(entry.normalised_dn()) {
+    match account_of(entry) {
         Some(Account::User(name)) => Some(name).filter(|&name| name != served_name),
         _ => Some(b""),
     }
@@ -72,7 +78,7 @@ pub(crate) fn other_name_of_group<'a>(
     rules: &Rules,
 ) -> Option<&'a [u8]> {
     source_with_hbac(entry, rules)?;
-    match Account::at(entry.normalised_dn()) {
+    match account_of(entry) {
         Some(Account::Group(name)) => Some(name).filter(|&name| name != served_name),
         _ => Some(b""),
     }
@@ -81,7 +87,7 @@ pub(crate) fn other_name_of_group<'a>(
 /// The key by which the rules find a group's roster, if they can name the group.
 pub(crate) fn key_of_group(entry: Packed, rules: &Rules) -> Option<Vec<u8>> {
     let source = source_with_hbac(entry, rules)?;
-    match Account::at(entry.normalised_dn())? {
+    match account_of(entry)? {
         Account::Group(name) => Some(group_key(source.name.as_bytes(), name)),
         Account::User(_) => None,
     }

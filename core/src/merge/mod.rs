@@ -18,8 +18,7 @@ use foldhash::HashSet;
 
 use self::amendments::Amendments;
 pub use self::reserved::Reserved;
-use self::tagging::push_tagged;
-pub(crate) use self::tagging::{merged_key, own_key};
+pub(crate) use self::tagging::{merged_key, own_key, push_tagged};
 use crate::entries::{Entries, EntryKind, Packed, Terms};
 use crate::packed::SourceId;
 use crate::tables::Rules;

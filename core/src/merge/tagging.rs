@@ -27,7 +27,7 @@ pub(crate) fn own_key(source: SourceId, merged: &[u8]) -> Option<&[u8]> {
 }
 
 /// Appends an entry of a replica to `out`, as the merge has it if it is not amended.
-pub(super) fn push_tagged(source: SourceId, entry: Packed, rules: &Rules, out: &mut Entries) {
+pub(crate) fn push_tagged(source: SourceId, entry: Packed, rules: &Rules, out: &mut Entries) {
     if source == SourceId::FIRST && rules.sources[source.0].members_from.is_empty() {
         return out.push_packed(entry);
     }

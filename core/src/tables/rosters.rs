@@ -69,7 +69,10 @@ pub(super) fn write(
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),
             hbac_key: hbac::key_of_group(entries[place], judge.rules),
-            members: outside.roster(&record_name, members.map(|user| user.served_name()).collect()),
+            members: outside.roster(
+                &record_name,
+                members.map(|user| user.served_name()).collect(),
+            ),
         };
         roster.write(&record_name, writer);
         writer.records(Part::Section(Section::Rosters))?;

@@ -150,8 +150,7 @@ impl<'a> Update<'a> {
         };
         accounts.add_bystanders(&reach.bystanders, judge);
         let writers = records::write(&selection, &accounts, &redone, judge, &mut findings)?;
-        if splice.as_ref().is_some_and(Splice::has_failed)
-        {
+        if splice.as_ref().is_some_and(Splice::has_failed) {
             return Ok(None);
         }
         let (payloads, delta) = self.payloads(&writers, &redone)?;

@@ -11,7 +11,11 @@ const KEY: &str = "/srv/fleet.key";
 #[track_caller]
 pub fn admitted(host: &Host, module: &str, users: &[impl AsRef<str>]) -> Vec<String> {
     product::require_pam_module();
-    let client = compile_c("verdicts", include_str!("../../clients/verdicts.c"), &["-ldl"]);
+    let client = compile_c(
+        "verdicts",
+        include_str!("../../clients/verdicts.c"),
+        &["-ldl"],
+    );
     host.write("/etc/pam.d/other", "");
     for service in SERVICES {
         let stack = format!("account required {module}.so\n");

@@ -100,11 +100,15 @@ fn neither_a_hold_nor_a_pin_keeps_a_rule() {
         head.host.nsswarm_exits("unpin", 0);
         until_admitted(&node, &["bob/sshd"]);
 
-        let deletion = |(name, _): &(String, _)| format!("dn: {}\nchangetype: delete\n\n", ipa::user_dn(name));
+        let deletion =
+            |(name, _): &(String, _)| format!("dn: {}\nchangetype: delete\n\n", ipa::user_dn(name));
         server.apply(String::from_iter(crowd[..20].iter().map(deletion)));
         server.apply(ssh_rule("again", ipa::group_dn("team")));
         server.delete(&ipa::hbac_rule_dn("later"));
         until_admitted(&node, &["ana/sshd"]);
-        assert!(node.host.getent("passwd", "u6019").is_some(), "the guard holds nothing");
+        assert!(
+            node.host.getent("passwd", "u6019").is_some(),
+            "the guard holds nothing"
+        );
     });
 }

@@ -4,6 +4,7 @@
 use std::env;
 
 use fastrand::Rng;
+use nsswarm_lab::command::write_private;
 use nsswarm_lab::ldif::Entry;
 use nsswarm_lab::*;
 
@@ -25,7 +26,10 @@ fn tree() -> Vec<Entry> {
     let users = USERS.into_iter().zip(5000..);
     let mut entries = Vec::from_iter(users.map(|(name, uid)| ipa::user(name, uid)));
     for (name, place) in GROUPS.into_iter().zip(0..) {
-        entries.push(ipa::group(name, (place % 5 == 0).then_some(ipa::GID + place)));
+        entries.push(ipa::group(
+            name,
+            (place % 5 == 0).then_some(ipa::GID + place),
+        ));
     }
     entries.extend(HOSTS.map(ipa::host));
     entries.extend(HOST_GROUPS.map(ipa::host_group));
@@ -50,7 +54,12 @@ fn shuffle(seed: u64) -> String {
     for (singles, groups) in [(&users[..], &groups[..]), (&hosts, &host_groups)] {
         for (place, group) in groups.iter().enumerate() {
             let mut members = random.choose_multiple(singles.iter().cloned(), 1);
-            members.extend(groups.get(place + 1).filter(|_| random.u8(..4) > 0).cloned());
+            members.extend(
+                groups
+                    .get(place + 1)
+                    .filter(|_| random.u8(..4) > 0)
+                    .cloned(),
+            );
             replace(group.clone(), "member", &members);
         }
     }
@@ -62,8 +71,16 @@ fn shuffle(seed: u64) -> String {
         let dn = || ipa::hbac_rule_dn(&format!("r{number}"));
         for (category, attribute, all) in [
             ("userCategory", "memberUser", [&users[..], &groups].concat()),
-            ("hostCategory", "memberHost", [&hosts[..], &host_groups].concat()),
-            ("serviceCategory", "memberService", [&services[..], &service_groups].concat()),
+            (
+                "hostCategory",
+                "memberHost",
+                [&hosts[..], &host_groups].concat(),
+            ),
+            (
+                "serviceCategory",
+                "memberService",
+                [&services[..], &service_groups].concat(),
+            ),
         ] {
             let (categories, count) = match random.u8(..12) {
                 0 => (vec![], 0),
@@ -72,7 +89,10 @@ fn shuffle(seed: u64) -> String {
                 roll => (vec![], 1 + usize::from(roll % 2)),
             };
             let mut members = random.choose_multiple(all, count);
-            members.iter_mut().filter(|_| random.u8(..4) == 0).for_each(|dn| dn.make_ascii_uppercase());
+            members
+                .iter_mut()
+                .filter(|_| random.u8(..4) == 0)
+                .for_each(|dn| dn.make_ascii_uppercase());
             replace(dn(), category, &categories);
             replace(dn(), attribute, &members);
         }
@@ -112,17 +132,28 @@ fn a_head_and_its_nodes_admit_whom_sssd_admits() {
             server.apply(shuffle(seed));
             let theirs = admitted_by_sssd(&server, ipa::HOST);
             head.refresh();
-            assert_eq!(admitted(&head.host, "pam_warm", &USERS), theirs, "seed {seed}");
+            assert_eq!(
+                admitted(&head.host, "pam_warm", &USERS),
+                theirs,
+                "seed {seed}"
+            );
             counts.push(theirs.len());
         }
         let is_mixed = |count: &usize| (1..USERS.len() * SERVICES.len()).contains(count);
-        assert!(counts.iter().any(is_mixed), "no case tells anything: {counts:?}");
+        assert!(
+            counts.iter().any(is_mixed),
+            "no case tells anything: {counts:?}"
+        );
 
         let theirs = [HOSTS[1], HOSTS[2]].map(|name| (name, admitted_by_sssd(&server, name)));
         println!("sssd admits {counts:?} logins, and on other hosts {theirs:?}");
         server.kill();
         for (name, theirs) in theirs {
-            assert_eq!(admitted(&node(name).host, "pam_warm", &USERS), theirs, "{name}");
+            assert_eq!(
+                admitted(&node(name).host, "pam_warm", &USERS),
+                theirs,
+                "{name}"
+            );
         }
     });
 }
@@ -138,6 +169,9 @@ fn a_host_with_no_entry_gets_the_rules_for_all_hosts_where_sssd_refuses_everybod
         let server = Ipa::start_enrolled(tree().into_iter().chain([rule]));
         assert_eq!(admitted_by_sssd(&server, "new.example.org"), [""; 0]);
         let _head = head(&server.source());
-        assert_eq!(admitted(&node("new.example.org").host, "pam_warm", &USERS), ["ana/sshd"]);
+        assert_eq!(
+            admitted(&node("new.example.org").host, "pam_warm", &USERS),
+            ["ana/sshd"]
+        );
     });
 }

@@ -12,6 +12,7 @@ use crate::Edition;
 use crate::access::{AccessFile, CompiledAccess, Policy, Stops};
 use crate::config::Config;
 use crate::entries::{Body, Entries, Entry, Group, Object, ObjectClass, User};
+use crate::merge::push_tagged;
 use crate::packed::SourceId;
 use crate::tables::{self, Built, Rules};
 
@@ -40,19 +41,18 @@ fn dn(reference: &str) -> String {
 }
 
 pub(super) fn entries(text: &str) -> Entries {
-    let mut entries = Entries::default();
+    let (mut entries, rules) = (Entries::default(), Rules::of(&config("")));
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        push(line, &mut entries);
+        push(line, &rules, &mut entries);
     }
     entries
 }
 
-fn push(line: &str, entries: &mut Entries) {
+fn push(line: &str, rules: &Rules, entries: &mut Entries) {
     let mut words = line.split_whitespace();
     let reference = words.next().unwrap();
     let (kind, name) = reference.split_once(':').unwrap();
     let source = SourceId(line.contains("@other").into());
-    let dn = |reference| dn(reference) + ["", ",o=other"][source.0];
     let mut values = BTreeMap::from([("cn", vec![name.to_owned()])]);
     if kind == "rule" {
         values.insert("ipaEnabledFlag", vec!["TRUE".into()]);
@@ -101,7 +101,9 @@ fn push(line: &str, entries: &mut Entries) {
         normalised_dn: dn.as_bytes(),
         ..Entry::keyed(dn.as_bytes(), body)
     };
-    entries.push_merged(&entry, b"", source);
+    let mut own = Entries::default();
+    own.push(&entry);
+    push_tagged(source, own.packed().next().unwrap(), rules, entries);
 }
 
 pub(super) fn build(text: &str, head: &str) -> Built {
