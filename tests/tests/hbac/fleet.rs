@@ -89,7 +89,8 @@ fn neither_a_hold_nor_a_pin_keeps_a_rule() {
         enrol(&server);
         let head = head(&server.source());
         let node = node(GPU);
-        let first = head.status()["snapshot_id"].as_str().unwrap().to_owned();
+        let history = head.host.nsswarm_json("history --json");
+        let first = history[0]["id"].as_str().unwrap();
 
         server.apply(ssh_rule("later", ipa::user_dn("bob")));
         until_admitted(&node, &["ana/sshd", "bob/sshd"]);

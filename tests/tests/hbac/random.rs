@@ -57,7 +57,7 @@ fn shuffle(seed: u64) -> String {
             members.extend(
                 groups
                     .get(place + 1)
-                    .filter(|_| random.u8(..4) > 0)
+                    .filter(|_| random.u8(..3) > 0)
                     .cloned(),
             );
             replace(group.clone(), "member", &members);
@@ -84,7 +84,7 @@ fn shuffle(seed: u64) -> String {
         ] {
             let (categories, count) = match random.u8(..12) {
                 0 => (vec![], 0),
-                1 => (vec!["all".into()], 0),
+                1 if number == 0 || category != "userCategory" => (vec!["all".into()], 0),
                 2 if category != "userCategory" => (vec!["ALL".into()], 0),
                 roll => (vec![], 1 + usize::from(roll % 2)),
             };
@@ -145,7 +145,17 @@ fn a_head_and_its_nodes_admit_whom_sssd_admits() {
             "no case tells anything: {counts:?}"
         );
 
-        let theirs = [HOSTS[1], HOSTS[2]].map(|name| (name, admitted_by_sssd(&server, name)));
+        // The hosts must differ, or a node could pass with another's rules.
+        let mut seeds = first..;
+        let theirs = loop {
+            let on = |name| (name, admitted_by_sssd(&server, name));
+            let theirs = [HOSTS[1], HOSTS[2]].map(on);
+            if theirs[0].1 != theirs[1].1 {
+                break theirs;
+            }
+            server.apply(shuffle(seeds.next().unwrap()));
+            head.refresh();
+        };
         println!("sssd admits {counts:?} logins, and on other hosts {theirs:?}");
         server.kill();
         for (name, theirs) in theirs {
