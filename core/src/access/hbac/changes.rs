@@ -1,6 +1,7 @@
 //! What differs in HBAC between two editions: whom a change concerns, and who has gained by it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_proto::record::Record;
@@ -52,7 +53,7 @@ impl<'a> Hbac<'a> {
     /// Whether the rules of the host give the same services to the same names.
     fn has_same_grants(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(Self::picked);
-        if std::sync::Arc::ptr_eq(&own.book, &other.book) {
+        if Arc::ptr_eq(&own.book, &other.book) {
             return own.names_host == other.names_host;
         }
         let [own, other] = [own, other].map(|picked| {
@@ -67,13 +68,13 @@ impl<'a> Hbac<'a> {
     fn named_by_gid(&self, name: &[u8]) -> Option<(Vec<u8>, u32)> {
         let group = self.facts.snapshot.exactly_named(Table::Groups, name)?;
         let key = key_without_roster(group, &self.facts)?;
-        self.named_group(&key).map(|_| (key, group.id()))
+        self.picked().named_group(&key).map(|_| (key, group.id()))
     }
 
     /// The key in the roster whose record has this name, if a rule goes by that roster.
     fn named_by_roster(&self, record_name: &[u8]) -> Option<&'a [u8]> {
         let roster = self.facts.logins.named(Section::Rosters, record_name)?;
-        Roster::hbac_key_in(roster).filter(|key| self.named_group(key).is_some())
+        Roster::hbac_key_in(roster).filter(|key| self.picked().named_group(key).is_some())
     }
 }
 

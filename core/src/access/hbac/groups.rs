@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::{Key, Section, Table};
 
+use super::Picked;
 use super::rulebook::GroupId;
 use crate::access::{Facts, Roster};
 
@@ -24,15 +25,20 @@ pub(super) struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    pub(super) fn new<'k>(
-        keys: impl Iterator<Item = (GroupId, &'k [u8])>,
-        facts: &Facts<'a>,
-    ) -> Self {
-        let logins = facts.logins.snapshot();
+    pub(super) fn new(picked: &Picked, facts: &Facts<'a>) -> Self {
+        let named = &picked.book.users.groups;
         let mut rosters = Vec::new();
-        for (id, key) in keys {
-            if let Ok(Some(roster)) = logins.find_in(Section::Rosters.into(), Key::Name(key)) {
-                rosters.push((id, roster));
+        // Most sites have few rosters, but some have one for each user's private group.
+        let all = || facts.logins.records(Section::Rosters);
+        if all().nth(named.len()).is_none() {
+            for roster in all() {
+                let id = Roster::hbac_key_in(roster).and_then(|key| picked.named_group(key));
+                rosters.extend(id.map(|id| (id, roster)));
+            }
+        } else {
+            for id in (0..named.len()).filter(|&id| picked.names_group(id)) {
+                let roster = facts.logins.named(Section::Rosters, &named[id].0);
+                rosters.extend(roster.map(|roster| (id, roster)));
             }
         }
         let bytes: usize = rosters.iter().map(|(_, it)| it.extra().len()).sum();
@@ -44,20 +50,15 @@ impl<'a> Groups<'a> {
         }
     }
 
-    /// The groups of the user with this served name. `find` gives the group that has a `group_key`.
-    pub(super) fn of(
-        &self,
-        user: &[u8],
-        facts: &Facts<'a>,
-        find: impl Fn(&[u8]) -> Option<GroupId>,
-    ) -> Vec<GroupId> {
+    /// The groups of the user with this served name.
+    pub(super) fn of(&self, user: &[u8], facts: &Facts<'a>, picked: &Picked) -> Vec<GroupId> {
         let mut groups = self.by_roster(user);
         let list = facts.snapshot.named(Table::Members, user);
         let mut by_gid = self.by_gid.borrow_mut();
         for gid in list.iter().flat_map(Record::gids) {
             let group = by_gid.entry(gid).or_insert_with(|| {
                 let group = facts.snapshot.find(Table::Groups, Key::Id(gid))?;
-                find(&key_without_roster(group, facts)?)
+                picked.named_group(&key_without_roster(group, facts)?)
             });
             groups.extend(*group);
         }

@@ -111,22 +111,6 @@ impl<'a> Hbac<'a> {
         })
     }
 
-    /// The group with this `group_key`, if a rule of the host names it.
-    fn named_group(&self, key: &[u8]) -> Option<GroupId> {
-        let picked = self.picked();
-        let group = picked.book.users.group(key)?;
-        picked.names_group(group).then_some(group)
-    }
-
-    fn groups(&self) -> &Groups<'a> {
-        self.groups.get_or_init(|| {
-            let picked = self.picked();
-            let all = picked.book.users.groups.iter().enumerate();
-            let named = all.filter(|&(group, _)| picked.names_group(group));
-            Groups::new(named.map(|(id, (key, _))| (id, &key[..])), &self.facts)
-        })
-    }
-
     /// The rules of the host that name the user. One may come several times. The user's groups are
     /// looked up only once the other rules have come.
     fn rules_naming(&self, person: &Person) -> impl Iterator<Item = (RuleId, Naming)> {
@@ -137,8 +121,9 @@ impl<'a> Hbac<'a> {
         let name = permit.hbac_name.as_ref().or(permit.new_name.as_ref());
         let own = book.users.naming(name.map_or(served_name, Vec::as_slice));
         let groups = std::iter::once_with(move || {
-            let find = |key: &[u8]| self.named_group(key);
-            self.groups().of(served_name, &self.facts, find)
+            let (picked, facts) = (self.picked(), &self.facts);
+            let groups = self.groups.get_or_init(|| Groups::new(picked, facts));
+            groups.of(served_name, facts, picked)
         });
         let of_group = |group: GroupId| (&book.users.groups[group].1[..], Naming::InGroup(group));
         [
@@ -205,6 +190,12 @@ impl<'a> Hbac<'a> {
 }
 
 impl Picked {
+    /// The group with this `group_key`, if a rule of the host names it.
+    fn named_group(&self, key: &[u8]) -> Option<GroupId> {
+        let group = self.book.users.group(key)?;
+        self.names_group(group).then_some(group)
+    }
+
     fn names_group(&self, group: GroupId) -> bool {
         let (_, rules) = &self.book.users.groups[group];
         rules.iter().any(|&id| self.names_host[id])
