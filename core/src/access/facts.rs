@@ -67,9 +67,9 @@ impl SharedRules {
     }
 
     /// The rules that an admin has written: the lists, and the filters.
-    pub(crate) fn as_written(self) -> (Access, Vec<String>) {
-        let filters = self.sources.into_iter().filter_map(|it| it.filter);
-        (self.access, filters.collect())
+    pub(crate) fn as_written(&self) -> (Access, Vec<String>) {
+        let filters = self.sources.iter().filter_map(|it| it.filter.clone());
+        (self.access.clone(), filters.collect())
     }
 
     fn first_source(&self) -> &str {
