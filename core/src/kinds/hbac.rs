@@ -154,12 +154,7 @@ fn rule_text<'a>(
     };
     let is_in_force =
         object.says("ipaEnabledFlag", "TRUE") && object.says("accessRuleType", "allow");
-    let reached = objects
-        .below(id, object.values("memberService"))
-        .into_iter();
-    let services = reached.filter(|it| it.class == ObjectClass::HbacService);
-    let services =
-        Vec::from_iter(services.filter_map(|it| Some(it.value("cn")?.to_ascii_lowercase())));
+    let services = services_at(object.values("memberService"), id, objects);
     let mut rule = Rule {
         source: source.as_bytes(),
         is_ignored: !is_in_force,
@@ -185,6 +180,22 @@ fn rule_text<'a>(
         }
     }
     rule.text()
+}
+
+/// The services at these DNs and in the groups there, in lower case. sssd finds a service's groups by
+/// PAM's name for it, so a group passes on none whose name has a capital. FreeIPA makes no such name.
+fn services_at<'a>(dns: &[&'a [u8]], source: SourceId, objects: &Objects<'a>) -> Vec<Vec<u8>> {
+    let name_of = |object: &Object<'a>| {
+        let is_service = object.class == ObjectClass::HbacService;
+        object.value("cn").filter(|_| is_service)
+    };
+    let mut names = Vec::from_iter(objects.below(source, dns).into_iter().filter_map(name_of));
+    names.retain(|name| !name.iter().any(u8::is_ascii_uppercase));
+    names.extend(
+        dns.iter()
+            .filter_map(|dn| name_of(objects.get(source, dn)?)),
+    );
+    names.into_iter().map(<[u8]>::to_ascii_lowercase).collect()
 }
 
 fn write_hosts(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut Findings) {

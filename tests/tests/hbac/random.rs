@@ -107,6 +107,34 @@ fn shuffle(seed: u64) -> String {
     changes
 }
 
+/// The groups and the rules, as the server has them.
+fn memberships() -> String {
+    let mut search = dirsrv::manager("ldapsearch");
+    search.args([
+        "-LLL",
+        "-o",
+        "ldif-wrap=no",
+        "-b",
+        ldif::BASE,
+        "(ipaUniqueID=*)",
+    ]);
+    search.args([
+        "member",
+        "memberOf",
+        "memberUser",
+        "memberHost",
+        "memberService",
+    ]);
+    search.args([
+        "userCategory",
+        "hostCategory",
+        "serviceCategory",
+        "ipaEnabledFlag",
+        "accessRuleType",
+    ]);
+    search.run()
+}
+
 /// What a new sssd says on the host with this name. It binds with the sandbox's one keytab.
 fn admitted_by_sssd(server: &Ipa, name: &str) -> Vec<String> {
     let config = ipa::sssd_config().replace(ipa::HOST, name);
@@ -135,7 +163,8 @@ fn a_head_and_its_nodes_admit_whom_sssd_admits() {
             assert_eq!(
                 admitted(&head.host, "pam_warm", &USERS),
                 theirs,
-                "seed {seed}"
+                "seed {seed}:\n{}",
+                memberships()
             );
             counts.push(theirs.len());
         }
