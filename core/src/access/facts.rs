@@ -84,10 +84,13 @@ impl SharedRules {
     /// The sources whose users `hbac` under `[access]` binds: those whose rules the edition carries.
     /// If it carries none, they are all that could have had some, and their users are refused.
     pub(super) fn sources_under_hbac(&self) -> Vec<&str> {
-        let tests: [fn(&SharedSource) -> bool; 2] =
-            [|it| it.has_hbac, |it| it.search_scope.is_some()];
-        let test = tests.into_iter().find(|test| self.sources.iter().any(test));
-        let is_bound = test.unwrap_or(|it| it.name != SITE_SOURCE);
+        let is_bound: fn(&SharedSource) -> bool = if self.sources.iter().any(|it| it.has_hbac) {
+            |it| it.has_hbac
+        } else if self.sources.iter().any(|it| it.search_scope.is_some()) {
+            |it| it.search_scope.is_some()
+        } else {
+            |it| it.name != SITE_SOURCE
+        };
         let bound = self.sources.iter().filter(|it| is_bound(it));
         bound.map(|it| it.name.as_str()).collect()
     }
@@ -266,6 +269,12 @@ impl<'a> Facts<'a> {
         for record in self.logins.records(Section::Rosters) {
             if Roster::names_in(record).any(|own| *own == *name) {
                 groups.push((Roster::read(record), true));
+            } else if Roster::lost_names_in(record).any(|lost| *lost == *name) {
+                let roster = Roster {
+                    is_served: false,
+                    ..Roster::read(record)
+                };
+                groups.push((roster, true));
             }
         }
         let has_served_roster = groups.iter().any(|(roster, _)| roster.is_served);

@@ -83,7 +83,7 @@ impl<'a> Judge<'a> {
                 names.extend(old.differences(new).filter(|_| name == same_name)?);
             }
             // A name in a rule may have passed to another user, or under a pin be a user's new one.
-            if before.users != after.users {
+            if (&before.users, &before.original_names) != (&after.users, &after.original_names) {
                 return None;
             }
         }

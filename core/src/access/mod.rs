@@ -22,8 +22,7 @@ pub(crate) mod transfer;
 pub use self::cause::Cause;
 pub use self::changes::LoginChanges;
 pub use self::compiled::{CompiledAccess, Stops};
-#[allow(unused_imports)]
-pub(crate) use self::facts::{Effect, Members, Person};
+pub(crate) use self::facts::{Effect, Members};
 pub use self::facts::{Facts, SharedRules, SharedSource};
 pub use self::files::AccessFile;
 pub(crate) use self::group_source::GroupSource;

@@ -11,6 +11,7 @@ use crate::kinds::fields::lines;
 /// The first byte of each line of a record says what the line holds.
 const SERVED: u8 = b's';
 const NAME: u8 = b'n';
+const LOST_NAME: u8 = b'l';
 const SOURCE: u8 = b'o';
 const HBAC_KEY: u8 = b'h';
 const MEMBER: u8 = b'm';
@@ -21,6 +22,9 @@ const MEMBER: u8 = b'm';
 pub(crate) struct Roster<'a> {
     /// Every name that means the group, as the snapshot's index would spell it.
     pub names: Vec<&'a [u8]>,
+    /// The directory's names of a served group that other groups have won. By these, rules take it
+    /// for a group that is not served.
+    pub lost_names: Vec<&'a [u8]>,
     pub gid: Option<u32>,
     /// Whether the group is the one that is served under its name.
     pub is_served: bool,
@@ -36,6 +40,11 @@ impl<'a> Roster<'a> {
     /// The names come first, so that they can be read without the members.
     pub(crate) fn names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
         lines(record.extra()).map_while(|line| line.strip_prefix(&[NAME]))
+    }
+
+    pub(crate) fn lost_names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let head = lines(record.extra()).take_while(|line| line[0] != MEMBER);
+        head.filter_map(|line| line.strip_prefix(&[LOST_NAME]))
     }
 
     /// Reads the key without the members.
@@ -69,6 +78,7 @@ impl<'a> Roster<'a> {
         for line in lines(record.extra()) {
             match line {
                 [NAME, name @ ..] => roster.names.push(name),
+                [LOST_NAME, name @ ..] => roster.lost_names.push(name),
                 [SOURCE, name @ ..] => roster.source = str::from_utf8(name).ok(),
                 [HBAC_KEY, key @ ..] => roster.hbac_key = Some(key.into()),
                 [MEMBER, name @ ..] => roster.members.push(name),
@@ -88,6 +98,9 @@ impl<'a> Roster<'a> {
         // The name of a group that is not served has passed no check.
         for name in self.names.iter().filter(|name| !name.contains(&b'\n')) {
             add(NAME, name);
+        }
+        for name in self.lost_names.iter().filter(|name| !name.contains(&b'\n')) {
+            add(LOST_NAME, name);
         }
         if self.is_served {
             add(SERVED, b"");

@@ -27,6 +27,8 @@ pub(super) struct People<'a> {
     effect: Effect,
     /// Each user's name as it is served, and as the rule spells it.
     pub users: HashSet<Vec<u8>>,
+    /// The names that also mean a user who had them before an override, whoever has them now.
+    pub original_names: HashSet<Vec<u8>>,
     pub groups: Vec<(String, Members<'a>)>,
 }
 
@@ -158,9 +160,16 @@ impl<'a> People<'a> {
         source: Option<&str>,
         facts: &Facts<'a>,
     ) -> Self {
-        let mut names = HashSet::default();
+        let (mut names, mut original_names) = (HashSet::default(), HashSet::default());
         for name in users.iter().map(String::as_bytes) {
             let served = facts.snapshot.named(Table::Users, name);
+            // As with groups: all who share a name are refused, and a source admits its own.
+            let is_foreign = |source| {
+                served.is_none_or(|user| facts.source_of(&facts.permit(user.name())) != source)
+            };
+            if effect == Effect::Deny || source.is_some_and(is_foreign) {
+                original_names.insert(facts.spelling(name).into_owned());
+            }
             names.insert(
                 facts
                     .spelling(served.map_or(name, |user| user.name()))
@@ -171,6 +180,7 @@ impl<'a> People<'a> {
         Self {
             effect,
             users: names,
+            original_names,
             groups: groups.iter().filter_map(resolved).collect(),
         }
     }
@@ -184,7 +194,14 @@ impl<'a> People<'a> {
             Some(new_name) => has(new_name) || (self.effect == Effect::Deny && has(served_name)),
             None => has(served_name),
         };
-        if is_named {
+        let was_named = |name: &[u8]| self.original_names.contains(&*facts.spelling(name));
+        if is_named
+            || person
+                .permit
+                .original_name
+                .as_deref()
+                .is_some_and(was_named)
+        {
             return Some(Match::ByName);
         }
         let mut groups = self.groups.iter();

@@ -33,6 +33,9 @@ struct Imprint<'a> {
     sharers: Vec<&'a [u8]>,
 }
 
+/// All that a file can show of one group: its gid, its names and its source.
+type GroupImprint<'a> = (u32, Vec<Vec<u8>>, GroupSource<'a>);
+
 impl Watch {
     pub(super) fn add_name(&mut self, name: impl AsRef<[u8]>) {
         self.names.insert(key(name.as_ref()));
@@ -107,12 +110,8 @@ impl Watch {
         has_bearing.then_some(imprint)
     }
 
-    /// A group's gid, names and source, if a rule names it. Its members are seen among the users.
-    fn group<'a>(
-        &self,
-        facts: &Facts<'a>,
-        name: &[u8],
-    ) -> Option<(u32, Vec<Vec<u8>>, GroupSource<'a>)> {
+    /// A group's imprint, if a rule names it. Its members are seen among the users.
+    fn group<'a>(&self, facts: &Facts<'a>, name: &[u8]) -> Option<GroupImprint<'a>> {
         let group = facts.snapshot.exactly_named(Table::Groups, name)?;
         let names = names(facts.snapshot, Table::Groups, group);
         let is_named = names.iter().any(|name| self.has_name(name));

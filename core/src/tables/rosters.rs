@@ -19,8 +19,25 @@ pub(super) fn record_name(entry: Packed) -> Vec<u8> {
     blake3::hash(entry.key()).to_hex().as_bytes()[..24].into()
 }
 
-/// Writes a roster for each group entry that is not served, shares its gid, or holds groups below
-/// the depth that is served.
+/// The second names of a served group, such as the one that it had before an override, which are not
+/// among its `served_names`.
+fn lost_names<'n>(
+    entry: Packed,
+    served_names: impl Iterator<Item = &'n [u8]>,
+    judge: &Judge,
+) -> Vec<Vec<u8>> {
+    let (_, aliases) = entry.names();
+    if aliases.is_empty() {
+        return Vec::new();
+    }
+    let spellings = |name: &[u8]| judge.of(entry).accounts.lookup_names(name);
+    let kept = Vec::from_iter(served_names.flat_map(spellings));
+    let all = aliases.into_iter().flat_map(spellings);
+    all.filter(|name| !kept.contains(name)).collect()
+}
+
+/// Writes a roster for each group entry that is not served, shares its gid, has lost a name, or holds
+/// groups below the depth that is served.
 pub(super) fn write(
     entries: &[Packed],
     Accounts { users, groups, .. }: &Accounts,
@@ -37,9 +54,14 @@ pub(super) fn write(
             }
         }
     }
+    let lost_names = |place: usize| match served[place] {
+        Some((group, _)) => lost_names(entries[place], group.names().map(|name| &**name), judge),
+        None => Vec::new(),
+    };
     let mut wanted = BTreeMap::new();
     for (place, &entry) in entries.iter().enumerate() {
         if served[place].is_none_or(|(_, shares_gid)| shares_gid)
+            || !lost_names(place).is_empty()
             || nesting.is_cut_short(place)
             || hbac::needs_roster(entry, judge.rules)
         {
@@ -59,12 +81,14 @@ pub(super) fn write(
             .into_iter()
             .flat_map(|name| judge.of(entries[place]).accounts.lookup_names(name));
         let names = Vec::from_iter(names);
+        let lost_names = lost_names(place);
         let people = nesting.at_any_depth(place);
         let members = people
             .iter()
             .filter_map(|&person| users.get(person as usize));
         let roster = Roster {
             names: names.iter().map(Vec::as_slice).collect(),
+            lost_names: lost_names.iter().map(Vec::as_slice).collect(),
             gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),

@@ -266,6 +266,36 @@ fn each_sources_rules_bind_its_own_users_on_the_head_and_its_nodes() {
 }
 
 #[test]
+fn a_list_finds_a_renamed_account_whose_old_name_another_source_has() {
+    sandbox::test(|| {
+        let mut campus = accounts("a", 0..3, 5000);
+        campus.groups.push(Group::new("guests", 5200, &["a1"]));
+        let mut lab = accounts("b", 0..3, 6000);
+        lab.users.push(User::new("a0", 6900, 6000));
+        lab.groups.push(Group::new("guests", 6200, &["b1"]));
+        let (campus, lab) = (slapd_at(389, &campus), slapd_at(390, &lab));
+        write(
+            "/etc/nsswarm/site.d/renames.toml",
+            "[overrides.a0]\nsource = 'lab'\nname = 'lab0'\n\
+             [group_overrides.guests]\nsource = 'lab'\nname = 'labguests'\n",
+        );
+        let config = |list: &str| {
+            let lists =
+                format!("[source.access]\n{list}_users = ['a0']\n{list}_groups = ['guests']\n");
+            named("campus", &campus.source()) + &named("lab", &lab.source()) + &lists
+        };
+        let daemon = serve(&config("deny"));
+        until("the lab's a0 is served", || uid_of("lab0") == Some(6900));
+        assert_eq!(getent("group", "labguests").unwrap(), "labguests:*:6200:b1");
+        let admitted = || ["a0", "a1", "lab0", "b1", "b2"].map(admits);
+        assert_eq!(admitted(), [true, true, false, false, true]);
+
+        daemon.reload(&(config("allow") + MANUAL));
+        assert_eq!(admitted(), [true, true, true, true, false]);
+    });
+}
+
+#[test]
 fn max_age_ends_only_the_logins_of_the_source_that_is_too_old() {
     sandbox::test(|| {
         let (_first, mut second, config) = two_directories(5);
