@@ -173,6 +173,8 @@ pub struct Group<'a> {
     /// The names of the groups that one of the cluster's own groups holds. The merge turns them
     /// into `member_dns`.
     pub member_groups: Vec<&'a [u8]>,
+    /// Where an override has renamed the group, the directory's name. Only the merge sets it.
+    pub original_name: Option<&'a [u8]>,
 }
 
 /// Changes some fields of a directory's user or group, and never makes one.

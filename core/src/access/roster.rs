@@ -22,8 +22,8 @@ const MEMBER: u8 = b'm';
 pub(crate) struct Roster<'a> {
     /// Every name that means the group, as the snapshot's index would spell it.
     pub names: Vec<&'a [u8]>,
-    /// The directory's names of a served group that other groups have won. By these, rules take it
-    /// for a group that is not served.
+    /// The spellings of its name before an override, if another group has won them. By these, rules
+    /// take it for a group that is not served.
     pub lost_names: Vec<&'a [u8]>,
     pub gid: Option<u32>,
     /// Whether the group is the one that is served under its name.

@@ -142,9 +142,11 @@ impl<'a> Reader<'a> {
         Permission { permit, ageing }
     }
 
-    fn has_none(&self, limit: Limit) -> bool {
-        let mut users = self.facts.snapshot.records(Table::Users);
-        !users.any(|user| limit.is_in(&self.limits(user)))
+    /// Whether no user of this source has the limit.
+    fn has_none(&self, limit: Limit, source: &str) -> bool {
+        let users = self.facts.snapshot.records(Table::Users);
+        let mut limits = users.map(|user| self.limits(user));
+        !limits.any(|own| limit.is_in(&own) && self.facts.source_of(&own.permit) == source)
     }
 }
 
@@ -270,7 +272,7 @@ impl HiddenLimits {
                 limit,
                 vanished.remove(&limit).unwrap_or_default(),
                 evidence,
-                &after,
+                || after.has_none(limit, step.source),
             );
         }
     }
@@ -281,7 +283,7 @@ impl HiddenLimits {
         limit: Limit,
         vanished: Vec<Vanished>,
         evidence: &Evidence,
-        after: &Reader,
+        shows_none: impl FnOnce() -> bool,
     ) {
         let in_doubt = self
             .0
@@ -292,7 +294,7 @@ impl HiddenLimits {
             return;
         }
         // Where the server shows none at all, an edited entry cannot show its own either.
-        let hides_all = after.has_none(limit);
+        let hides_all = shows_none();
         let is_hidden = hides_all || silent > ALWAYS_ALLOWED;
         for Vanished {
             user,

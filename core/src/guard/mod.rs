@@ -95,7 +95,7 @@ pub struct Step<'a> {
     pub own_rules: &'a Access,
 }
 
-/// What is known of how a step came about. A step without any is trusted: it follows from the
+/// How a step came about. Where `None` is passed instead, the step is trusted: it follows from the
 /// settings, or a head's guard has judged it.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -136,7 +136,7 @@ impl Step<'_> {
 }
 
 impl Held {
-    /// The users and groups whose names or ids the source no longer claims itself.
+    /// The names and ids of the held users and groups, which other sources must not get.
     pub fn reserved(&self) -> Reserved {
         let mut reserved = Reserved::default();
         for (kind, entry_kind) in [
@@ -269,6 +269,23 @@ impl Guard {
         self.held = held;
         self.state.altered = self.alterations.each_ref().map(Alterations::count);
         logins
+    }
+
+    /// Lets go of the names and ids that a source with precedence has taken in its own step.
+    pub fn give_way(&mut self, step: &Step, settings: &Refresh) {
+        if self.held.names.is_empty() || step.before.serves_the_same(step.after) {
+            return;
+        }
+        let mut held = Held::clone(&self.held);
+        held.names.release_restored(step.after);
+        if held == *self.held {
+            return;
+        }
+        if let Some(mut hold) = self.state.hold.take().filter(|_| !held.is_empty()) {
+            self.describe(&mut hold, &held, step, settings);
+            self.state.hold = Some(hold);
+        }
+        self.held = Arc::new(held);
     }
 
     /// Begins to count anew from the end of this step.

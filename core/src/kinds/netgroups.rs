@@ -86,7 +86,12 @@ fn is_reached(entries: &Entries, before: &[Packed], after: &[Packed]) -> bool {
     before.iter().chain(after).any(is_own) || ipa::holds_any(entries, before, after)
 }
 
-fn write(entries: &Entries, judge: &Judge, writer: &mut Writer, findings: &mut Findings) {
+pub(super) fn write(
+    entries: &Entries,
+    judge: &Judge,
+    writer: &mut Writer,
+    findings: &mut Findings,
+) {
     let mut netgroups = Vec::new();
     for entry in entries.of_kind(EntryKind::Netgroup) {
         if let Body::Netgroup(raw) = entry.decode().body {

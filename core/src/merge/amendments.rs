@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use super::finder::{Finder, Found, Sought};
-use super::tagging::{merged_key, push_linked};
+use super::finder::{Finder, Found, Sought, id_of};
+use super::tagging::{merged_key, push_with_members};
 use super::{ReplicaChange, Reserved, overrides, reserved, site_groups};
-use crate::entries::{Body, Entries, Entry, EntryKind, Packed};
+use crate::entries::{Body, Entries, Entry, EntryKind, Packed, id_in};
 use crate::packed::SourceId;
 use crate::tables::Rules;
 use crate::text::printable;
@@ -30,7 +30,7 @@ pub(super) struct Draft<'a> {
     pub found: Found<'a>,
     pub entry: Entry<'a>,
     /// The merged DNs of further members of a group.
-    pub links: Vec<Vec<u8>>,
+    pub more_members: Vec<Vec<u8>>,
     /// Each field that is amended, with the origin of the amendment.
     pub fields: Vec<(&'static str, String)>,
 }
@@ -48,7 +48,7 @@ impl<'a> Drafts<'a> {
         let begun = || Draft {
             found,
             entry: found.entry.decode(),
-            links: Vec::new(),
+            more_members: Vec::new(),
             fields: Vec::new(),
         };
         self.entries
@@ -69,7 +69,16 @@ impl<'a> Drafts<'a> {
     }
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    /// The name and the id that an account has so far.
+    pub(super) fn name_and_id(&self) -> (&'a [u8], Option<u32>) {
+        match &self.entry.body {
+            Body::User(user) => (user.name, id_in(user.uid)),
+            Body::Group(group) => (group.name, group.gid.and_then(id_in)),
+            _ => (self.found.entry.names().0, id_of(self.found.entry)),
+        }
+    }
+
     /// Whether this field is amended.
     pub(super) fn has(&self, field: &str) -> bool {
         self.fields.iter().any(|(amended, _)| *amended == field)
@@ -104,7 +113,7 @@ impl Amendments {
 
         let mut finder = Finder::new(replicas, rules);
         let mut drafts = Drafts::default();
-        overrides::apply(&mut finder, &mut drafts);
+        overrides::apply(reserved, &mut finder, &mut drafts);
         site_groups::link(&mut finder, &mut drafts);
         reserved::withhold(reserved, &mut finder, &mut drafts);
 
@@ -128,7 +137,7 @@ impl Amendments {
                 Draft {
                     found: *found,
                     entry,
-                    links: Vec::new(),
+                    more_members: Vec::new(),
                     fields: Vec::new(),
                 },
                 rules,
@@ -140,11 +149,11 @@ impl Amendments {
     fn add(&mut self, draft: Draft, rules: &Rules) {
         let Found { source, entry: own } = draft.found;
         let mut packed = Entries::default();
-        push_linked(
+        push_with_members(
             source,
             &draft.entry,
             own.password(),
-            &draft.links,
+            &draft.more_members,
             rules,
             &mut packed,
         );
@@ -162,6 +171,11 @@ impl Amendments {
                 fields: draft.fields,
             },
         );
+    }
+
+    /// Whether an amendment has looked for this user or group, as an override does for its new id.
+    pub(super) fn has_sought(&self, entry: Packed) -> bool {
+        self.sought.has(entry)
     }
 
     pub(super) fn is_empty(&self) -> bool {

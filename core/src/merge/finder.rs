@@ -42,7 +42,7 @@ impl Found<'_> {
 }
 
 /// The uid of a user, or the gid of a group.
-pub(super) fn id_of(entry: Packed) -> Option<u32> {
+pub(crate) fn id_of(entry: Packed) -> Option<u32> {
     match entry.group_names_and_gid() {
         Some((_, group)) => id_in(group.gid?),
         None => id_in(entry.user()?.uid),
@@ -122,6 +122,25 @@ impl<'a> Finder<'a> {
         found.sort_by(|one, other| {
             let by_alias = |found: &Found| !is_meant(found.entry.names().0);
             (by_alias(one), one.claim()).cmp(&(by_alias(other), other.claim()))
+        });
+        found
+    }
+
+    /// As `named`, for a name that comes without a source. In a later source it means only the
+    /// accounts that `getent` finds by it, so that `ana` never passes to `ana@guests`.
+    pub(super) fn called(
+        &mut self,
+        source: SourceId,
+        kind: EntryKind,
+        asked: &[u8],
+    ) -> Vec<Found<'a>> {
+        let accounts = &self.rules.sources[source.0].accounts;
+        let spelling = accounts.folded(asked).into_owned();
+        let is_found = |name: &[u8]| accounts.lookup_names(name).contains(&spelling);
+        let mut found = self.named(source, kind, asked);
+        found.retain(|found| {
+            let (name, aliases) = found.entry.names();
+            source == SourceId::FIRST || is_found(name) || aliases.into_iter().any(is_found)
         });
         found
     }

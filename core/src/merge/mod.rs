@@ -17,6 +17,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use self::amendments::Amendments;
+pub(crate) use self::finder::id_of;
 pub use self::reserved::Reserved;
 pub(crate) use self::tagging::{merged_key, own_key, push_tagged};
 use crate::entries::{Entries, EntryKind, Packed, Terms};

@@ -5,9 +5,10 @@
 
 use foldhash::HashMap;
 
+use super::Reserved;
 use super::amendments::{Draft, Drafts};
 use super::finder::{Finder, Found, id_of};
-use crate::entries::{Body, EntryKind, Override, Target, id_in};
+use crate::entries::{Body, EntryKind, Override, Target};
 use crate::packed::SourceId;
 use crate::tables::Rules;
 use crate::text::printable;
@@ -20,12 +21,12 @@ enum Claim {
     Id(u32),
 }
 
-pub(super) fn apply<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
+pub(super) fn apply<'a>(reserved: &[Reserved], finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
     // Each account with the override that gave it its name or its id.
     let mut claimants = Vec::new();
     for source in SourceId::all().take(finder.rules.sources.len()) {
         for by in finder.all(source, EntryKind::Override) {
-            let Body::Override(change) = by.entry.decode().body else {
+            let Body::Override(mut change) = by.entry.decode().body else {
                 continue;
             };
             let targets = targets(&change, source, finder);
@@ -34,6 +35,10 @@ pub(super) fn apply<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
                 drafts.report(by, fault);
             }
             for target in targets {
+                if let Some(fault) = would_pass_keys_on(&change, target, finder.rules) {
+                    drafts.report(by, fault);
+                    change.ssh_keys.clear();
+                }
                 amend(drafts.of(target), &change, by);
                 if change.name.or(change.uid).or(change.gid).is_some() {
                     claimants.push((target, by));
@@ -42,7 +47,17 @@ pub(super) fn apply<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
         }
     }
     // An account that goes back to its own name or id may need it back from a third.
-    while take_back_clashes(&claimants, finder, drafts) {}
+    while take_back_clashes(&claimants, reserved, finder, drafts) {}
+}
+
+/// Keys that named no source would pass to a later directory's namesake once their owner is deleted.
+/// So they go only to the first directory. Gives the fault.
+fn would_pass_keys_on(change: &Override, target: Found, rules: &Rules) -> Option<String> {
+    let is_unplaced = matches!(change.target, Target::Name(_, None)) && !change.ssh_keys.is_empty();
+    let source = rules.later_source(target.source).filter(|_| is_unplaced)?;
+    Some(format!(
+        "its ssh_keys are not applied, since the user is not the first source's; if they are meant for the user of {source}, add source = \"{source}\""
+    ))
 }
 
 fn targets<'a>(change: &Override, own_source: SourceId, finder: &mut Finder<'a>) -> Vec<Found<'a>> {
@@ -55,11 +70,13 @@ fn targets<'a>(change: &Override, own_source: SourceId, finder: &mut Finder<'a>)
     match change.target {
         Target::Nobody => Vec::new(),
         Target::Anchor(anchor) => finder.with_anchor(own_source, kind, anchor),
-        Target::Name(name, source) => {
-            let is_meant =
-                |id: &SourceId| source.is_none_or(|name| rules.sources[id.0].name == name);
-            let mut sources = rules.directories().filter(is_meant);
-            Vec::from_iter(sources.find_map(|id| finder.named(id, kind, name).into_iter().next()))
+        Target::Name(name, Some(source)) => {
+            let source = rules.directory_called(source);
+            Vec::from_iter(source.and_then(|id| finder.named(id, kind, name).into_iter().next()))
+        }
+        Target::Name(name, None) => {
+            let mut sources = rules.directories();
+            Vec::from_iter(sources.find_map(|id| finder.called(id, kind, name).into_iter().next()))
         }
     }
 }
@@ -105,18 +122,17 @@ fn rename<'a>(draft: &mut Draft<'a>, name: &'a [u8]) {
         Body::User(user) => {
             (user.name, user.aliases, user.original_name) = (name, aliases, original_name)
         }
-        Body::Group(group) => (group.name, group.aliases) = (name, aliases),
+        Body::Group(group) => {
+            (group.name, group.aliases, group.original_name) = (name, aliases, original_name)
+        }
         _ => {}
     }
 }
 
-/// The name and the id that an account has so far.
+/// What an account claims so far.
 fn claims(found: Found, draft: Option<&Draft>, rules: &Rules) -> [Option<Claim>; 2] {
-    let (name, id) = match draft.map(|draft| &draft.entry.body) {
-        Some(Body::User(user)) => (user.name, id_in(user.uid)),
-        Some(Body::Group(group)) => (group.name, group.gid.and_then(id_in)),
-        _ => (found.entry.names().0, id_of(found.entry)),
-    };
+    let own = || (found.entry.names().0, id_of(found.entry));
+    let (name, id) = draft.map_or_else(own, Draft::name_and_id);
     let accounts = &rules.sources[found.source.0].accounts;
     let name = accounts.folded(&accounts.served_name(name)).into();
     [Some(Claim::Name(name)), id.map(Claim::Id)]
@@ -125,6 +141,7 @@ fn claims(found: Found, draft: Option<&Draft>, rules: &Rules) -> [Option<Claim>;
 /// Gives each claimant whose new name or id another account has its own back. True if any had one.
 fn take_back_clashes<'a>(
     claimants: &[(Found<'a>, Found<'a>)],
+    reserved: &[Reserved],
     finder: &mut Finder<'a>,
     drafts: &mut Drafts<'a>,
 ) -> bool {
@@ -163,7 +180,15 @@ fn take_back_clashes<'a>(
                 !is_same && !is_twin && theirs.iter().flatten().any(|it| it == claim)
             };
             let rivals = others.into_iter().filter(is_rival);
-            if let Some(rival) = rivals.map(|it| it.entry.origin()).min() {
+            let held = match (claim, &present[0]) {
+                (Claim::Id(id), Some(Claim::Name(name))) if Some(by.source) == rules.site() => {
+                    reserved
+                        .iter()
+                        .find_map(|it| it.other_owner(kind, *id, name))
+                }
+                _ => None,
+            };
+            if let Some(rival) = rivals.map(|it| it.entry.origin()).min().or(held) {
                 clashes.push((account, by, claim.clone(), rival));
             }
         }

@@ -63,7 +63,7 @@ fn find<'a>(name: &[u8], finder: &mut Finder<'a>, drafts: &Drafts<'a>) -> Option
             .map(|it| it.found)
             .filter(|it| it.entry.kind() == EntryKind::Group);
         groups.extend(renamed.filter(is_served_so));
-        groups.extend(finder.named(source, EntryKind::Group, name));
+        groups.extend(finder.called(source, EntryKind::Group, name));
     }
     let has_gid = |group: &Found| id_of(group.entry).is_some();
     groups.retain(|group| has_gid(group) || Some(group.source) != rules.site());
@@ -78,5 +78,5 @@ fn hold<'a>(holder: Found<'a>, held: Found<'a>, drafts: &mut Drafts<'a>) {
         entry.normalised_dn = entry.key;
     }
     let link = merged_key(held.source, entry.normalised_dn).into();
-    drafts.of(holder).links.push(link);
+    drafts.of(holder).more_members.push(link);
 }

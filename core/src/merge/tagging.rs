@@ -31,15 +31,15 @@ pub(crate) fn push_tagged(source: SourceId, entry: Packed, rules: &Rules, out: &
     if source == SourceId::FIRST && rules.sources[source.0].members_from.is_empty() {
         return out.push_packed(entry);
     }
-    push_linked(source, &entry.decode(), entry.password(), &[], rules, out);
+    push_with_members(source, &entry.decode(), entry.password(), &[], rules, out);
 }
 
-/// The same for a decoded entry. A group also gets the members at `links`, which are merged DNs.
-pub(super) fn push_linked(
+/// The same for a decoded entry. A group also gets the members at `more_members`, which are merged DNs.
+pub(super) fn push_with_members(
     source: SourceId,
     entry: &Entry,
     password: &[u8],
-    links: &[Vec<u8>],
+    more_members: &[Vec<u8>],
     rules: &Rules,
     out: &mut Entries,
 ) {
@@ -56,7 +56,7 @@ pub(super) fn push_linked(
         for place in std::iter::once(source).chain(members_from) {
             member_dns.extend(group.member_dns.iter().map(|dn| merged_key(place, dn)));
         }
-        member_dns.extend(links.iter().map(|link| Cow::Borrowed(&link[..])));
+        member_dns.extend(more_members.iter().map(|link| Cow::Borrowed(&link[..])));
         body = Body::Group(Group {
             member_dns: member_dns.iter().map(|dn| &**dn).collect(),
             ..group.clone()

@@ -196,9 +196,11 @@ impl Proposal {
                 Table::Groups
             };
             let name = self.rules.served_name(entry);
-            self.built.as_ref().is_some_and(|built| {
-                !built.has_report_on(entry) && built.edition.snapshot.named(table, &name).is_some()
-            })
+            let served = self
+                .built
+                .as_ref()
+                .and_then(|it| it.edition.snapshot.named(table, &name));
+            served.is_some_and(|record| Some(record.id()) == crate::merge::id_of(entry))
         };
         let merged = self.merge.after(change, &was_served, &self.rules);
         self.take(merged, change.source)

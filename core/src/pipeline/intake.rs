@@ -198,13 +198,13 @@ impl Intake<'_> {
         }
         let next = self.propose(self.pipeline.inputs(Some(self.id)), &changed)?;
         let request = &full.request;
-        let is_forced = request.forces_all() || !self.source().progress.has_baseline;
-        if !request.forces_all() && !self.is_plausible(&changed, next.as_ref(), is_forced) {
+        let is_trusted = request.forces_all() || !self.source().progress.has_baseline;
+        if !request.forces_all() && !self.is_plausible(&changed, next.as_ref(), is_trusted) {
             return Ok(SyncOutcome::Refused);
         }
         self.note_lookup(request);
         // An admin's own edit of the cluster's accounts needs no second look.
-        self.evidence.is_forced |= is_forced || self.is_site();
+        self.evidence.is_forced |= is_trusted || self.is_site();
         self.evidence.is_full = true;
         let source = self.source();
         if source.usable_replica().is_none() {

@@ -62,7 +62,11 @@ impl Pipeline {
             }
             sources.push(state);
         }
-        let builder = Builder::new(Rules::of(config), latest, reserved);
+        let mut rules = Rules::of(config);
+        for (own, state) in rules.sources.iter_mut().zip(&sources) {
+            own.former_names.clone_from(&state.progress.former_names);
+        }
+        let builder = Builder::new(rules, latest, reserved);
         let mut pipeline = Self { sources, builder };
         pipeline.rebuild();
         pipeline
@@ -129,8 +133,8 @@ impl Pipeline {
         (outcomes, evidence)
     }
 
-    /// Lets the later directories have all but the names and ids that each guard holds, by
-    /// `SourceId`. Gives the evidence, if that is a step.
+    /// Withholds from other sources the names and ids that each guard holds, by `SourceId`, and
+    /// releases the rest. Gives evidence if that changed any entry.
     pub fn reserve(&mut self, reserved: Vec<Reserved>) -> Option<Evidence> {
         if reserved == self.builder.merge.reserved() {
             return None;

@@ -23,7 +23,11 @@ impl Pipeline {
             if !rules.sources[id.0].is_site {
                 // A seed has accounts of every source, so each gets one try to bring its own.
                 let has_stand_in = self.builder.is_waiting() && self.edition().is_some();
-                if entries.is_none() && has_stand_in && source.is_missed() && !source.has_failed {
+                if entries.is_none()
+                    && has_stand_in
+                    && source.lacks_replica_of_edition()
+                    && !source.has_failed
+                {
                     return None;
                 }
                 is_behind_a_gap |= entries.is_none() && !source.progress.is_added;

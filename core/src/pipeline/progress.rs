@@ -23,6 +23,8 @@ pub struct StoredSource {
 #[serde(default)]
 pub struct Progress {
     pub name: String,
+    /// See `SourceRules::former_names`.
+    pub former_names: Vec<String>,
     /// The settings under which the rest was noted. `None` if they are unknown.
     pub settings: Option<Fingerprint>,
     /// The source's own note of how far it has read.
@@ -48,7 +50,7 @@ pub struct Progress {
     pub is_added: bool,
     /// Whether it has refused our bind, and has not been read since.
     pub is_bind_refused: bool,
-    /// Why the source's last listing was not believed, until a later one is.
+    /// Why the source's last response was not believed, until a full sync is.
     pub implausible: Option<String>,
     /// What the source had to say about the last full sync.
     pub warnings: Vec<String>,

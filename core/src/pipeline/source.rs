@@ -117,7 +117,10 @@ impl SourceState {
         {
             progress.logins = progress.logins.min(LoginFacts::Flags);
         }
-        progress.name.clone_from(&source.name);
+        let former = std::mem::replace(&mut progress.name, source.name.clone());
+        if !former.is_empty() && former != source.name && !progress.former_names.contains(&former) {
+            progress.former_names.push(former);
+        }
         let served_check = (progress.checked, progress.checked_cookie.clone());
         if let Some((checked, cookie)) = progress.unserved_check.take() {
             (progress.checked, progress.checked_cookie) = (Some(checked), cookie);
@@ -159,9 +162,9 @@ impl SourceState {
         self.replica.as_ref().filter(|_| !self.progress.is_outdated)
     }
 
-    /// Whether an edition that was not built here and now may have accounts of this source, which
-    /// no replica could give.
-    pub(super) fn is_missed(&self) -> bool {
+    /// Whether the served edition may have accounts of this source, while there is no usable replica
+    /// to build them from.
+    pub(super) fn lacks_replica_of_edition(&self) -> bool {
         self.usable_replica().is_none() && (self.progress.has_baseline || self.progress.is_outdated)
     }
 

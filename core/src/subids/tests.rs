@@ -50,8 +50,9 @@ fn entries(items: &[Item]) -> Entries {
         };
         let key = format!("{source} {:?} {name} {number}", body.kind());
         let mut entry = Entry::keyed(key.as_bytes(), body);
+        let merged_dn = crate::merge::merged_key(SourceId(source), dn.as_bytes());
         if let Item::User(..) = item {
-            entry.normalised_dn = dn.as_bytes();
+            entry.normalised_dn = &merged_dn;
         }
         entry.rank = source as u32;
         entries.push_merged(&entry, b"", SourceId(source));

@@ -52,11 +52,6 @@ pub struct Built {
 type Payloads = Vec<(Option<Sidecar>, Arc<Payload>)>;
 
 impl Built {
-    /// Whether the entry of the merge is left out, in whole or in part.
-    pub(crate) fn has_report_on(&self, entry: Packed) -> bool {
-        self.findings.has(entry)
-    }
-
     fn new(payloads: Payloads, skipped: Arc<Vec<Skipped>>, findings: Arc<Findings>) -> Self {
         let mut edition = Edition::of_payloads(payloads).expect("every build writes a snapshot");
         edition.skipped = skipped;

@@ -19,21 +19,23 @@ pub(super) fn record_name(entry: Packed) -> Vec<u8> {
     blake3::hash(entry.key()).to_hex().as_bytes()[..24].into()
 }
 
-/// The second names of a served group, such as the one that it had before an override, which are not
-/// among its `served_names`.
+/// The spellings of the name that a served group had before an override, if another group has won
+/// them.
 fn lost_names<'n>(
     entry: Packed,
     served_names: impl Iterator<Item = &'n [u8]>,
     judge: &Judge,
 ) -> Vec<Vec<u8>> {
-    let (_, aliases) = entry.names();
-    if aliases.is_empty() {
+    // Such a group has that name as an alias, and most have none, which is quick to see.
+    let has_aliases = !entry.names().1.is_empty();
+    let Some(name) = has_aliases.then(|| entry.group()?.original_name).flatten() else {
         return Vec::new();
-    }
+    };
     let spellings = |name: &[u8]| judge.of(entry).accounts.lookup_names(name);
     let kept = Vec::from_iter(served_names.flat_map(spellings));
-    let all = aliases.into_iter().flat_map(spellings);
-    all.filter(|name| !kept.contains(name)).collect()
+    let mut lost = spellings(name);
+    lost.retain(|name| !kept.contains(name));
+    lost
 }
 
 /// Writes a roster for each group entry that is not served, shares its gid, has lost a name, or holds

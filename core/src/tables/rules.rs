@@ -22,6 +22,8 @@ pub struct Rules {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SourceRules {
     pub name: String,
+    /// The names that it had under earlier configurations, by which an override may still call it.
+    pub former_names: Vec<String>,
     /// Whether these are the cluster's own accounts.
     pub is_site: bool,
     pub accounts: Accounts,
@@ -69,6 +71,15 @@ impl Rules {
         };
         rules.fold_case_alike();
         rules
+    }
+
+    /// The directory that has this name, or else had it.
+    pub(crate) fn directory_called(&self, name: &str) -> Option<SourceId> {
+        let had_it = |id: &SourceId| self.sources[id.0].former_names.iter().any(|it| it == name);
+        let present = self
+            .directories()
+            .find(|id| self.sources[id.0].name == name);
+        present.or_else(|| self.directories().find(had_it))
     }
 
     /// A snapshot has one index, which folds case or does not. Where any source folds, the names of

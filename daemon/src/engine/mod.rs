@@ -2,9 +2,9 @@
 //! responses to the build thread, and tells those who wait what became of them. It does all the I/O
 //! with the feed, and nothing slow.
 
-mod asking;
 mod build_thread;
 mod explain;
+mod fan_out;
 mod outcome;
 mod peers;
 mod recovery;
@@ -32,9 +32,9 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
-use self::asking::{Miss, Refreshed};
 pub(crate) use self::build_thread::ThisMachine;
 use self::build_thread::{Round, Task, Work};
+use self::fan_out::{Miss, Refreshed};
 use self::recovery::{Found, Recovery};
 pub(crate) use self::requests::Requests;
 use self::requests::Waiter;

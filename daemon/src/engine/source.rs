@@ -1,4 +1,4 @@
-//! What the engine keeps for each source. None of it waits for another source.
+//! What the engine keeps for each source. A directory waits only for the site's files to be read.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -55,16 +55,17 @@ impl Guards {
         self.0.get(source.0).is_some_and(Guard::wants_full_sync)
     }
 
-    /// What each directory keeps from those after it.
+    /// What each directory keeps from the other sources.
     pub(super) fn reserved(&self, config: &Config) -> Vec<Reserved> {
-        let with_later = config.directories().count().saturating_sub(1);
-        let mut reserved = Vec::from_iter(self.0[..with_later].iter().map(|it| it.held.reserved()));
+        let directories = config.directories().count();
+        let mut reserved =
+            Vec::from_iter(self.0.iter().take(directories).map(|it| it.held.reserved()));
         reserved.resize_with(self.0.len(), Reserved::default);
         reserved
     }
 
     /// Has the guard that the evidence names judge the step, and gives who gains or loses a login.
-    /// For the others only time passes. A step without evidence is trusted by all.
+    /// The others only give way to it. A step without evidence is trusted by all.
     pub(super) fn take(
         &mut self,
         step: &Step,
@@ -87,6 +88,7 @@ impl Guards {
             if evidence.is_none_or(|evidence| evidence.source == id) {
                 logins = guard.take(&own, evidence, &source.refresh, now);
             } else {
+                guard.give_way(&own, &source.refresh);
                 let pause = Step {
                     before: step.after,
                     delta: &no_change,

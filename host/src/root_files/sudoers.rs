@@ -15,7 +15,7 @@ use crate::atomic::{self, TempFile};
 pub const SUDOERS_FOLDER: &str = "/etc/sudoers.d";
 pub const SUDOERS: &str = "/etc/sudoers.d/nsswarm";
 const MODE: u32 = 0o440;
-/// Our file begins with this. One that does not is never removed.
+/// Our file begins with this. One that does not is never removed or replaced.
 const HEADER: &[u8] = b"# Installed by nsswarm. Edits here are lost.\n";
 
 /// Where visudo is looked for. The caller's PATH has no say in what root runs.
@@ -52,6 +52,11 @@ pub(super) fn install(text: &[u8]) -> anyhow::Result<()> {
     if has(text) {
         return Ok(());
     }
+    let is_empty = !fs::metadata(SUDOERS).is_ok_and(|about| about.len() > 0);
+    ensure!(
+        is_empty || is_installed() == Some(true),
+        "{SUDOERS} is a file that nsswarm did not write; give it another name"
+    );
     for line in text.split(|&byte| byte == b'\n') {
         let line = line.trim_ascii_start();
         ensure!(

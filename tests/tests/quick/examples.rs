@@ -60,6 +60,23 @@ fn examples(path: &Path) -> Vec<(usize, String)> {
     found
 }
 
+/// An example is a configuration, a part of one, or a file for site.d.
+fn check(example: &str) -> anyhow::Result<()> {
+    let has_table = |start: &str| example.lines().any(|line| line.starts_with(start));
+    if ["[users.", "[groups.", "[overrides.", "[group_overrides."]
+        .into_iter()
+        .any(has_table)
+    {
+        return nsswarm_core::config::site::SiteFile::decode(example.as_bytes()).map(drop);
+    }
+    let has_source = has_table("[source]") || has_table("[[source]]");
+    Config::parse(&format!(
+        "{example}{}",
+        if has_source { "" } else { SOURCE }
+    ))
+    .map(drop)
+}
+
 #[test]
 fn every_configuration_example_is_valid() {
     let (mut count, mut faults) = (0, Vec::new());
@@ -72,14 +89,8 @@ fn every_configuration_example_is_valid() {
             continue;
         }
         for (line, example) in examples(&path) {
-            let has_source = example.lines().any(|line| line.starts_with("[source]"));
-            let whole = if has_source {
-                example
-            } else {
-                example + SOURCE
-            };
             count += 1;
-            if let Err(error) = Config::parse(&whole) {
+            if let Err(error) = check(&example) {
                 faults.push(format!(
                     "{}, counting from line {line}: {error:#}",
                     path.display()

@@ -188,6 +188,71 @@ fn a_name_or_an_id_that_the_guard_holds_does_not_pass_to_a_later_source() {
 }
 
 #[test]
+fn no_override_and_no_account_of_the_site_gets_an_id_that_the_guard_holds() {
+    sandbox::test(|| {
+        let (first, _second, config) = two_directories(30);
+        write(
+            "/etc/nsswarm/site.d/ids.toml",
+            "[users.robot]\nuid = 5002\ngid = 5000\n[overrides.b3]\nuid = 5003\n\
+             [overrides.twin]\nname = 'twain'\n",
+        );
+        let _daemon = serve(&config);
+        first.delete(accounts("a", 0..20, 5000).users.iter().map(User::dn));
+        let uids = || ["a1", "a2", "a3", "twain", "robot", "b3"].map(uid_of);
+        Host::local().nsswarm_exits("refresh", 1);
+        assert_eq!(
+            uids(),
+            [Some(5001), Some(5002), Some(5003), None, None, Some(6003)]
+        );
+        Host::local().nsswarm_exits("refresh --force", 0);
+        assert_eq!(
+            uids(),
+            [None, None, None, Some(5001), Some(5002), Some(5003)]
+        );
+    });
+}
+
+#[test]
+fn a_hold_gives_way_to_a_source_with_precedence() {
+    sandbox::test(|| {
+        let (_first, second, config) = two_directories(3);
+        let _daemon = serve(&config);
+        second.delete(accounts("b", 5..20, 6000).users.iter().map(User::dn));
+        Host::local().nsswarm_exits("refresh", 1);
+        write(
+            "/etc/nsswarm/site.d/b9.toml",
+            "[users.b9]\nuid = 64009\ngid = 5000\n",
+        );
+        until("the site's b9 is served", || uid_of("b9") == Some(64009));
+        assert!(admits("b9") && !admits("b8"));
+        assert_eq!(uid_of("b8"), Some(6008));
+    });
+}
+
+#[test]
+fn an_override_stays_with_its_account() {
+    sandbox::test(|| {
+        let (first, second, _) = two_directories(3);
+        write(
+            "/etc/nsswarm/site.d/overrides.toml",
+            "[overrides.a0]\nuid = 9000\n[overrides.a2]\nsource = 'directory'\nuid = 9002\n",
+        );
+        let mut daemon = serve(&first.source());
+        let guests = named("lab", &second.source()) + "[source.accounts]\nname_format = '%u@lab'\n";
+        let config = named("campus", &first.source()) + &guests + MANUAL;
+        daemon.write_config(&config);
+        for _ in 0..2 {
+            daemon.restart();
+            until("the lab is served", || uid_of("a0@lab") == Some(6900));
+            assert_eq!(["a0", "a2"].map(uid_of), [Some(9000), Some(9002)]);
+        }
+        first.delete([User::new("a0", 0, 0).dn()]);
+        Host::local().nsswarm(&["refresh"]);
+        assert_eq!(["a0", "a0@lab"].map(uid_of), [None, Some(6900)]);
+    });
+}
+
+#[test]
 fn a_rebuilt_head_keeps_the_names_of_a_source_that_is_down() {
     sandbox::test(|| {
         let (first, mut second, config) = two_directories(200);

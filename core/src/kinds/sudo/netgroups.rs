@@ -6,8 +6,8 @@ use nsswarm_proto::Table;
 use nsswarm_proto::record::NetgroupMember;
 use nsswarm_proto::snapshot::Writer;
 
-use crate::entries::{EntryKind, Packed};
-use crate::kinds::{Made, netgroups};
+use crate::entries::{Entries, EntryKind, Packed};
+use crate::kinds::netgroups;
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::sudo::rule::{self, Class, Rule, split_negation};
@@ -39,13 +39,15 @@ pub(super) fn named_by(
 
 /// The netgroups of one source, as they would be served. Their faults are reported when they are.
 fn table(source: SourceId, entries: &[Packed], judge: &Judge) -> Option<Payload> {
-    let Made::Whole(_, write) = netgroups::KIND.made else {
-        unreachable!("netgroups are made all at once");
-    };
     let is_wanted = |it: &&Packed| it.source() == source && it.kind() != EntryKind::Sudo;
-    let entries = Vec::from_iter(entries.iter().filter(is_wanted).copied());
+    let mut own = Entries::default();
+    entries
+        .iter()
+        .filter(is_wanted)
+        .for_each(|&entry| own.push_packed(entry));
+    own.update_index();
     let mut writer = Writer::new(judge.rules.sources[source.0].accounts.fold_case);
-    write(&entries, judge, &mut writer, &mut Findings::default());
+    netgroups::write(&own, judge, &mut writer, &mut Findings::default());
     Payload::of(&writer).ok()
 }
 

@@ -86,7 +86,7 @@ impl Engine {
         let result = if is_served {
             LookupResult::Present
         } else if !miss.open.is_empty() {
-            // The miss is no sign of an outage, whatever the others do.
+            // One source has responded, so the wait for the others must not count as an outage.
             return self.shared.misses.answered(key);
         } else if miss.has_failed {
             LookupResult::Failed
