@@ -123,7 +123,7 @@ pub struct User<'a> {
     pub anchor: &'a [u8],
     /// Where an override has renamed the user, the directory's name. Only the merge sets it.
     pub original_name: Option<&'a [u8]>,
-    /// Where an override gives the user subordinate ids, the first. Only the merge sets it.
+    /// Where site.d gives the user subordinate ids, the first.
     pub subid_start: Option<u32>,
 }
 

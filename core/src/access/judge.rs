@@ -162,10 +162,15 @@ impl<'a> Judge<'a> {
         let person = facts.person(user);
         let mut grounds = Vec::new();
         for set in self.latest.sets_for(&person) {
+            let table = if set.source.is_some() {
+                "[source.access]"
+            } else {
+                "[access]"
+            };
             grounds.extend(set.allowed.find(&person, facts).map(|found| match found {
-                Match::ByName => "the user is in allow_users under [access]".into(),
+                Match::ByName => format!("the user is in allow_users under {table}"),
                 Match::InGroup(group) => {
-                    format!("the user is in {group}, a group of allow_groups under [access]")
+                    format!("the user is in {group}, a group of allow_groups under {table}")
                 }
             }));
             for (rule, people) in set.rules.iter().filter(|(rule, _)| covers(rule, service)) {

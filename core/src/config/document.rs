@@ -218,7 +218,13 @@ fn syntax_error(text: &str, error: &Error) -> anyhow::Error {
              page may; type the line again with plain spaces and quotes"
         );
     }
-    match text.lines().nth(line - 1).unwrap_or("").split_once('=') {
+    let written = text.lines().nth(line - 1).unwrap_or("").trim_start();
+    if written.trim_start_matches('[').starts_with("source]") {
+        return anyhow!(
+            "line {line}: {message}; for several sources, write [[source]] above each, and give each a name"
+        );
+    }
+    match written.split_once('=') {
         Some((key, _)) => anyhow!("line {line}: {}: {message}", key.trim()),
         None => anyhow!("line {line}: {message}"),
     }

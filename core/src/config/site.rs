@@ -38,6 +38,7 @@ pub struct SiteUser {
     /// Logins are refused from this time on, in seconds since 1970.
     #[serde(default, deserialize_with = "time")]
     pub expires: Option<i64>,
+    pub subid_start: Option<u32>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]

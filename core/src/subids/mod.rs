@@ -176,7 +176,7 @@ fn outside_warning(names: &[&[u8]], first_uid: u32) -> String {
     let last_uid = first_uid.saturating_add(MOST_UIDS - 1);
     format!(
         "only the uids {first_uid} to {last_uid} get subordinate ids by first_uid, which leaves out \
-         {named}; an override's subid_start gives a user a range"
+         {named}; subid_start in site.d gives a user a range"
     )
 }
 

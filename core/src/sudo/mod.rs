@@ -105,7 +105,8 @@ pub fn sudoers(edition: &Edition, node: &Node) -> Sudoers {
     };
     let rules = Vec::from_iter(records.iter().filter(is_for_host));
     if rules.is_empty() {
-        return Sudoers::empty(None, None);
+        let warning = "no source has a sudo rule; check base, or bases under [source.sudo], and what the bind may read";
+        return Sudoers::empty(records.is_empty().then_some(warning), None);
     }
     let accounts = Accounts::new(facts, *node, &rules);
     let mut file = File {

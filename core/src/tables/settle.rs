@@ -202,7 +202,7 @@ fn settle_names<'a, D>(
                 owners.insert(alias.clone(), account.entry);
                 return true;
             };
-            if owner.key() != account.entry.key() {
+            if owner.key() != account.entry.key() && !is_renamed(account.entry) {
                 let (alias, origin) = (printable(alias), printable(owner.origin()));
                 let reason = format!("alias {alias} is a name of {origin}; remove it");
                 findings.report(account.entry, reason);
@@ -210,6 +210,13 @@ fn settle_names<'a, D>(
             false
         });
     }
+}
+
+/// Whether an override has renamed the account. That is how an admin settles a shared name, so the
+/// loss of the old one is no fault.
+fn is_renamed(entry: Packed) -> bool {
+    let of_user = entry.user().and_then(|user| user.original_name);
+    of_user.or_else(|| entry.group()?.original_name).is_some()
 }
 
 /// The served form of a name, unless that is too long.

@@ -109,6 +109,9 @@ impl Engine {
         let user = user.zip(key.as_ref().map(|key| self.serves(key)));
         let mut awaited = Vec::new();
         for id in self.source_ids() {
+            if key.is_some() && self.is_idle_site(id) {
+                continue;
+            }
             let (sender, outcome) = oneshot::channel();
             let waiter = Waiter {
                 forces_all: force && key.is_none(),
@@ -135,6 +138,17 @@ impl Engine {
                 done,
             }))
         });
+    }
+
+    /// Whether this is a site with no accounts, as at most clusters. Reading it would only make
+    /// `refresh --user` wait for a build.
+    fn is_idle_site(&self, id: SourceId) -> bool {
+        let replica = self.view.source(id).stored.replica.as_ref();
+        self.is_site(id)
+            && self.directory_ids().count() > 0
+            && self.sources[id.0].failure().is_none()
+            && !self.is_busy(id)
+            && replica.is_some_and(|it| it.entries.is_empty())
     }
 
     /// Begins the full syncs that commands wait for.

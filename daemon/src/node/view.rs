@@ -152,7 +152,9 @@ impl<M: Machine> Node<M> {
         }
         for sidecar in &self.following.lacking {
             let name = sidecar.name();
-            warnings.push(format!("the head publishes no {name}; turn them on there"));
+            warnings.push(format!(
+                "the head publishes no {name}; turn them on in its configuration too"
+            ));
         }
         warnings
     }

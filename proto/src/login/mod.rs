@@ -69,12 +69,10 @@ impl Refusal {
             Self::Locked => "the account is locked in the directory",
             Self::NotYetValid => "the account is not valid yet",
             Self::Expired => "the account has expired",
-            Self::FilteredOut => "the user does not match filter under [access]",
-            Self::DeniedUser => "the user is in deny_users under [access]",
-            Self::DeniedGroup => "the user is in a group of deny_groups under [access]",
-            Self::NotAllowed => {
-                "the user is in neither allow_users nor allow_groups under [access]"
-            }
+            Self::FilteredOut => "the user does not match the access filter",
+            Self::DeniedUser => "the user is in deny_users",
+            Self::DeniedGroup => "the user is in a group of deny_groups",
+            Self::NotAllowed => "the user is in neither allow_users nor allow_groups",
             Self::NoRule => "no rule of [[access.rules]] for this host and service names the user",
             Self::WrongHost => "the user's host values do not admit this host",
             Self::WrongService => "the user's authorizedService values do not admit this service",

@@ -117,6 +117,7 @@ impl<'c> Collector<'c> {
                     ..Login::default()
                 },
                 ssh_keys: self.keys(&user.ssh_keys),
+                subid_start: user.subid_start,
                 // These are a directory's means of limiting its own users.
                 hosts: vec![b"*"],
                 services: vec![b"*"],

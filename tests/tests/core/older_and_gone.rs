@@ -170,7 +170,9 @@ fn what_only_a_lost_durable_file_held_is_fetched_again_at_once() {
         Host::local().nsswitch_lines(&[("shadow", "warm")]);
         for name in ["hashes", "replica.*", "store.db"] {
             for is_removed in [true, false] {
-                let path = sh(&format!("ls /var/lib/nsswarm/{name} | grep -v damaged"));
+                let path = sh(&format!(
+                    "ls -S /var/lib/nsswarm/{name} | grep -v damaged | head -1"
+                ));
                 daemon.terminate();
                 daemon.power_off();
                 let bytes = fs::read(&path).unwrap();

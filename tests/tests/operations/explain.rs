@@ -62,7 +62,7 @@ fn explain_gives_the_origin_the_paths_and_the_verdict_or_why_a_name_is_not_serve
         );
         assert!(
             run(host, &["explain", "bob"])
-                .contains("refused: the user is in a group of deny_groups under [access]: guests")
+                .contains("refused: the user is in a group of deny_groups: guests")
         );
         assert_eq!(
             json(host, &["explain", "--group", "hpc"])["origin"],

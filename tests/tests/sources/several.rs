@@ -352,6 +352,7 @@ fn a_list_finds_a_renamed_account_whose_old_name_another_source_has() {
         let daemon = serve(&config("deny"));
         until("the lab's a0 is served", || uid_of("lab0") == Some(6900));
         assert_eq!(getent("group", "labguests").unwrap(), "labguests:*:6200:b1");
+        assert!(!daemon.status().to_string().contains("is a name of"));
         let admitted = || ["a0", "a1", "lab0", "b1", "b2"].map(admits);
         assert_eq!(admitted(), [true, true, false, false, true]);
 
