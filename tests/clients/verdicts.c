@@ -1,13 +1,15 @@
-// Reads lines of a PAM service and a user. For each it prints the result of the account phase, and the
-// microseconds that the phase took. Each login loads the modules anew.
+// Reads lines of "SERVICE USER", and prints 1 for each login that needs no password and would succeed, else 0.
+// As for sshd and cron, the name must resolve, and then pass the account phase as it was typed.
 #include <dlfcn.h>
+#include <pwd.h>
 #include <stdio.h>
-#include <time.h>
+#include <stdlib.h>
 
-static double microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+// Takes any message, and answers none. A response is a pointer and an int.
+static int converse(int count, const void *messages, void **responses, void *data) {
+    (void)messages, (void)data;
+    *responses = calloc(count, 2 * sizeof(void *));
+    return 0;
 }
 
 int main(void) {
@@ -17,15 +19,14 @@ int main(void) {
     int (*account)(void *, int) = dlsym(library, "pam_acct_mgmt");
     int (*end)(void *, int) = dlsym(library, "pam_end");
 
-    char service[256], user[256];
-    while (scanf("%255s %255s", service, user) == 2) {
-        void *conversation[2] = {0}, *handle;
+    void *conversation[2] = {converse, 0}, *handle, *first = 0;
+    char service[64], user[64];
+    while (scanf("%63s %63s", service, user) == 2) {
+        // An open handle keeps the modules loaded, which takes most of a login's time.
+        if (!first && start(service, user, conversation, &first) != 0) return 2;
         if (start(service, user, conversation, &handle) != 0) return 2;
-        double began = microseconds();
-        int result = account(handle, 0x8000 /* PAM_SILENT */);
-        printf("%d %.1f\n", result, microseconds() - began);
-        fflush(stdout);
-        end(handle, result);
+        printf("%d\n", getpwnam(user) && account(handle, 0) == 0);
+        end(handle, 0);
     }
     return 0;
 }

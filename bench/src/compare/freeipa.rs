@@ -170,7 +170,7 @@ pub fn verdict_ms(host: &Host, site: &Site) -> Result<f64> {
             "account required pam_warm.so\n",
         );
     }
-    let source = include_str!("../../../tests/clients/verdicts.c");
+    let source = include_str!("../../../tests/clients/timed_verdicts.c");
     let mut client = Client::spawn(&mut host.command(compile_c("verdicts", source, &["-ldl"])));
     let mut times = Vec::new();
     for user in fastrand::choose_multiple(&site.users, VERDICTS) {

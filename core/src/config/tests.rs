@@ -168,3 +168,15 @@ fn a_site_an_id_attribute_a_list_of_authorities_and_a_pattern_are_checked() {
         assert!(complaint.contains(words), "{complaint}");
     }
 }
+
+#[test]
+fn a_second_source_is_told_how_to_be_written() {
+    for second in ["[source]", "[[source]]"] {
+        let text = format!("[source]\nkind = 'nis'\n{second}\nkind = 'nis'\n");
+        let error = Config::parse(&text).unwrap_err().to_string();
+        assert!(
+            error.contains("line 3") && error.contains("write [[source]] above each"),
+            "{error}"
+        );
+    }
+}

@@ -84,6 +84,11 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// Whether every source has been fetched. Until then, a name that is not found is no fault.
+    pub(super) fn has_all_sources(&self) -> bool {
+        self.replicas.iter().all(Option::is_some)
+    }
+
     /// The entries of one kind in a source, in the order of their keys.
     pub(super) fn all(&self, source: SourceId, kind: EntryKind) -> Vec<Found<'a>> {
         let entries = self.replicas[source.0]

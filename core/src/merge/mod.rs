@@ -124,7 +124,7 @@ impl Merge {
         let mut next = self.clone();
         next.replicas[change.source.0] = Some(change.entries.clone());
         next.reserve_losses(change, was_served, rules);
-        let is_new = !self.has(change.source) && !self.reserved.iter().all(Reserved::is_empty);
+        let is_new = !self.has(change.source);
         if is_new || next.reserved != self.reserved || self.amendments.depend_on(change, rules) {
             next.amend(rules);
         }

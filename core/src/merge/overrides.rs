@@ -30,7 +30,10 @@ pub(super) fn apply<'a>(reserved: &[Reserved], finder: &mut Finder<'a>, drafts: 
                 continue;
             };
             let targets = targets(&change, source, finder);
-            if targets.is_empty() && matches!(change.target, Target::Name(..)) {
+            if targets.is_empty()
+                && finder.has_all_sources()
+                && matches!(change.target, Target::Name(..))
+            {
                 let fault = "no directory has this account, and an override never makes one; correct its name or its source";
                 drafts.report(by, fault);
             }

@@ -16,6 +16,7 @@ pub(super) fn link<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
         for name in group.member_groups {
             match find(name, finder, drafts) {
                 Some(held) => hold(own, held, drafts),
+                None if !finder.has_all_sources() => {}
                 None => {
                     let name = printable(name);
                     drafts.report(
@@ -33,6 +34,7 @@ pub(super) fn link<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
                 hold(holder, own, drafts);
                 drafts.of(holder).note("more_members", own);
             }
+            None if !finder.has_all_sources() => {}
             None => {
                 let fault = "no directory has this group to add members to; correct its name, or give it a gid";
                 drafts.report(own, fault);

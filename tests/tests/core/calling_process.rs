@@ -170,6 +170,8 @@ enum Misbehaviour {
 /// Takes the daemon's place at its socket, and passes its replies on badly.
 fn stand_between() -> Arc<Mutex<Misbehaviour>> {
     const REAL: &str = "/run/nsswarm/real-socket";
+    // The daemon would take its place back by way of this name.
+    fs::create_dir(format!("{SOCKET}.new")).unwrap();
     fs::rename(SOCKET, REAL).unwrap();
     let listener = UnixListener::bind(SOCKET).unwrap();
     let misbehaviour = Arc::new(Mutex::new(Misbehaviour::CloseUnread));

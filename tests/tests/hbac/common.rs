@@ -13,7 +13,7 @@ pub fn admitted(host: &Host, module: &str, users: &[impl AsRef<str>]) -> Vec<Str
     product::require_pam_module();
     let client = compile_c(
         "verdicts",
-        include_str!("../../clients/verdicts.c"),
+        include_str!("../../clients/timed_verdicts.c"),
         &["-ldl"],
     );
     host.write("/etc/pam.d/other", "");
