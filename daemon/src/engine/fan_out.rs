@@ -27,6 +27,8 @@ pub(super) struct Refreshed {
     /// The name after `--user`, and whether lookups had that user when the command came.
     user: Option<(Vec<u8>, bool)>,
     outcomes: Vec<(SourceId, Result<SyncOutcome, Failure>)>,
+    /// Whether a reload has dropped one of the requests.
+    is_cut_short: bool,
     done: Done,
 }
 
@@ -128,11 +130,12 @@ impl Engine {
             }
         }
         self.events.spawn(async move {
-            let mut outcomes = Vec::new();
+            let (asked, mut outcomes) = (awaited.len(), Vec::new());
             for (id, outcome) in awaited {
                 outcomes.extend(outcome.await.ok().map(|outcome| (id, outcome)));
             }
             Event::Refreshed(Box::new(Refreshed {
+                is_cut_short: outcomes.len() < asked,
                 user,
                 outcomes,
                 done,
@@ -175,6 +178,11 @@ impl Engine {
     }
 
     pub(super) fn after_refresh(&mut self, refreshed: Refreshed) {
+        let has_failure = refreshed.outcomes.iter().any(|(_, it)| it.is_err());
+        if refreshed.is_cut_short && !has_failure {
+            // A command that gets no result is sent again.
+            return;
+        }
         let result = self.result_of_refresh(&refreshed);
         self.tell(Some(refreshed.done), result, Reach::All);
     }

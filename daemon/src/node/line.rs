@@ -50,12 +50,19 @@ impl<M: Machine> Node<M> {
         }
     }
 
+    /// Whether a head has no need to inspect its folder.
+    pub(super) fn is_in_order(&self) -> bool {
+        matches!(self.inspection, Inspection::Passed(_)) && self.contents.state.loss.is_none()
+    }
+
     pub(crate) fn take_published(&mut self, published: Published) {
         // A copied store has begun a line in which it has signed nothing yet.
         let signed = self.contents.state.signed.as_ref();
         let has_line = signed.is_some_and(|signed| !signed.revision.is_beginning());
         self.inspection = match published {
             Published::NothingNew(found) => Inspection::Passed(found),
+            // The reading began before an admin's `refresh --force`, which has settled the matter.
+            Published::Unusable(..) if self.is_in_order() => return,
             // A head that has its store mends its folder, as after a change of its key.
             Published::Unusable(_, None) if has_line => Inspection::Passed(None),
             Published::Unusable(cause, None) => Inspection::Failed(cause, None),

@@ -7,7 +7,6 @@ use nsswarm_core::config::Config;
 
 use nsswarm_core::{Edition, Merge, Pipeline, Revision, Role, SourceId, SourceStatus, Trail};
 
-use super::line::Inspection;
 use super::{LiveNote, Machine, Node, OwnLine};
 use crate::store::State;
 
@@ -106,8 +105,8 @@ impl<M: Machine> Node<M> {
             source.needs_full_sync |=
                 self.guards.wants_full_sync(id) && source.stored.progress.implausible.is_none();
         }
-        let is_in_order = matches!(self.inspection, Inspection::Passed(_)) && state.loss.is_none();
-        let must_inspect = self.config.role() == Role::Head && !is_in_order;
+
+        let must_inspect = self.config.role() == Role::Head && !self.is_in_order();
         View {
             state: state.clone(),
             latest: self.contents.latest.clone(),

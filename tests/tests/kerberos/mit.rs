@@ -70,7 +70,8 @@ fn the_helper_hands_out_a_ticket_to_ldap_and_none_that_grants_more() {
         let _realm = Realm::start();
         write(daemon::CONFIG, source());
         let ask = |host: &str| {
-            let request = serde_json::json!({ "host": host, "address": "127.0.0.1" });
+            let request =
+                serde_json::json!([{ "keytab": KEYTAB }, { "host": host, "address": "127.0.0.1" }]);
             let answer = command(product::PROGRAM)
                 .arg("ticket")
                 .run_with(request.to_string());
