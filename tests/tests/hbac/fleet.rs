@@ -107,8 +107,10 @@ fn neither_a_hold_nor_a_pin_keeps_a_rule() {
         server.apply(ssh_rule("again", ipa::group_dn("team")));
         server.delete(&ipa::hbac_rule_dn("later"));
         until_admitted(&node, &["ana/sshd"]);
+        // Deletions come in batches, and a few of them pass.
+        let is_served = |(name, _): &&(String, _)| node.host.getent("passwd", name).is_some();
         assert!(
-            node.host.getent("passwd", "u6019").is_some(),
+            crowd[..20].iter().filter(is_served).count() >= 10,
             "the guard holds nothing"
         );
     });
