@@ -123,6 +123,8 @@ pub struct User<'a> {
     pub anchor: &'a [u8],
     /// Where an override has renamed the user, the directory's name. Only the merge sets it.
     pub original_name: Option<&'a [u8]>,
+    /// The same for the uid.
+    pub original_uid: Option<u32>,
     /// Where site.d gives the user subordinate ids, the first.
     pub subid_start: Option<u32>,
 }

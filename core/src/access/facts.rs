@@ -77,7 +77,7 @@ impl SharedRules {
     }
 
     /// The name of a source, unless it is the first. Records name their source in this way.
-    pub(super) fn later_source<'n>(&self, name: &'n str) -> Option<&'n str> {
+    pub(crate) fn later_source<'n>(&self, name: &'n str) -> Option<&'n str> {
         Some(name).filter(|&name| name != self.first_source())
     }
 
@@ -236,7 +236,13 @@ impl<'a> Facts<'a> {
         }
         let is_own = |(group, _): &(Roster, _)| source == Some(self.source_of_roster(group));
         if effect == Effect::Allow {
-            if groups.iter().any(is_own) {
+            // A source's rules were written for its own names, whoever has them after an override.
+            let spelling = self.spelling(name.as_bytes());
+            let was_called_so =
+                |it: &(Roster, _)| is_own(it) && it.0.original_names.contains(&&*spelling);
+            if groups.iter().any(was_called_so) {
+                groups.retain(was_called_so);
+            } else if groups.iter().any(is_own) {
                 groups.retain(is_own);
             } else if let Some(source) = source {
                 groups
@@ -269,7 +275,7 @@ impl<'a> Facts<'a> {
         for record in self.logins.records(Section::Rosters) {
             if Roster::names_in(record).any(|own| *own == *name) {
                 groups.push((Roster::read(record), true));
-            } else if Roster::lost_names_in(record).any(|lost| *lost == *name) {
+            } else if Roster::original_names_in(record).any(|own| *own == *name) {
                 let roster = Roster {
                     is_served: false,
                     ..Roster::read(record)

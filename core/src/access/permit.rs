@@ -25,6 +25,8 @@ pub struct Permit {
     pub source: Option<String>,
     /// The directory's name for a user whom an override has renamed.
     pub original_name: Option<Vec<u8>>,
+    /// The directory's uid for a user to whom an override has given another.
+    pub original_uid: Option<u32>,
     /// What HBAC rules call the user, where that is not the served name. It is empty for a user whom
     /// no rule can name.
     pub hbac_name: Option<Vec<u8>>,

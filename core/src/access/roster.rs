@@ -11,7 +11,7 @@ use crate::kinds::fields::lines;
 /// The first byte of each line of a record says what the line holds.
 const SERVED: u8 = b's';
 const NAME: u8 = b'n';
-const LOST_NAME: u8 = b'l';
+const ORIGINAL_NAME: u8 = b'l';
 const SOURCE: u8 = b'o';
 const HBAC_KEY: u8 = b'h';
 const MEMBER: u8 = b'm';
@@ -22,9 +22,9 @@ const MEMBER: u8 = b'm';
 pub(crate) struct Roster<'a> {
     /// Every name that means the group, as the snapshot's index would spell it.
     pub names: Vec<&'a [u8]>,
-    /// The spellings of its name before an override, if another group has won them. By these, rules
-    /// take it for a group that is not served.
-    pub lost_names: Vec<&'a [u8]>,
+    /// The spellings of its name before an override. Where another group has won one, rules that use
+    /// it take this group for one that is not served.
+    pub original_names: Vec<&'a [u8]>,
     pub gid: Option<u32>,
     /// Whether the group is the one that is served under its name.
     pub is_served: bool,
@@ -42,9 +42,9 @@ impl<'a> Roster<'a> {
         lines(record.extra()).map_while(|line| line.strip_prefix(&[NAME]))
     }
 
-    pub(crate) fn lost_names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn original_names_in(record: Record<'a>) -> impl Iterator<Item = &'a [u8]> {
         let head = lines(record.extra()).take_while(|line| line[0] != MEMBER);
-        head.filter_map(|line| line.strip_prefix(&[LOST_NAME]))
+        head.filter_map(|line| line.strip_prefix(&[ORIGINAL_NAME]))
     }
 
     /// Reads the key without the members.
@@ -78,7 +78,7 @@ impl<'a> Roster<'a> {
         for line in lines(record.extra()) {
             match line {
                 [NAME, name @ ..] => roster.names.push(name),
-                [LOST_NAME, name @ ..] => roster.lost_names.push(name),
+                [ORIGINAL_NAME, name @ ..] => roster.original_names.push(name),
                 [SOURCE, name @ ..] => roster.source = str::from_utf8(name).ok(),
                 [HBAC_KEY, key @ ..] => roster.hbac_key = Some(key.into()),
                 [MEMBER, name @ ..] => roster.members.push(name),
@@ -99,8 +99,12 @@ impl<'a> Roster<'a> {
         for name in self.names.iter().filter(|name| !name.contains(&b'\n')) {
             add(NAME, name);
         }
-        for name in self.lost_names.iter().filter(|name| !name.contains(&b'\n')) {
-            add(LOST_NAME, name);
+        for name in self
+            .original_names
+            .iter()
+            .filter(|name| !name.contains(&b'\n'))
+        {
+            add(ORIGINAL_NAME, name);
         }
         if self.is_served {
             add(SERVED, b"");

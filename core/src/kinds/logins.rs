@@ -84,6 +84,7 @@ fn write_permit(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut
             .later_source(user.entry.source())
             .map(String::from),
         original_name: user.raw.original_name.map(Vec::from),
+        original_uid: user.raw.original_uid,
         hbac_name: super::hbac::other_name(user.entry, user.name, judge.rules).map(Vec::from),
         ..Permit::default()
     };

@@ -17,7 +17,12 @@ pub(super) struct Amendments {
     /// By their keys in the merge.
     entries: BTreeMap<Vec<u8>, Amended>,
     sought: Sought,
+    pub placed: Placed,
 }
+
+/// For each override that names no source, the source in which it first found its account. It stays
+/// with that one, so that a leaver's uid and keys never pass to a namesake in another.
+pub(crate) type Placed = BTreeMap<String, String>;
 
 struct Amended {
     /// The entry as the merge has it, packed.
@@ -90,10 +95,18 @@ impl<'a> Draft<'a> {
 }
 
 impl Amendments {
+    pub(super) fn with_placed(placed: Placed) -> Self {
+        Self {
+            placed,
+            ..Self::default()
+        }
+    }
+
     /// This indexes the replicas, if there is anything to look for in them.
     pub(super) fn of(
         replicas: &mut [Option<Entries>],
         reserved: &[Reserved],
+        placed: &Placed,
         rules: &Rules,
     ) -> Self {
         let is_amending = |(source, replica): (SourceId, &Option<Entries>)| {
@@ -101,10 +114,17 @@ impl Amendments {
                 .as_ref()
                 .is_some_and(|entries| amends_others(source, entries, rules))
         };
+        // Until the site's files are there, nothing tells which overrides remain.
+        let has_site = rules.site().is_some_and(|site| replicas[site.0].is_some());
+        let mut amendments = Self::with_placed(if has_site {
+            Placed::new()
+        } else {
+            placed.clone()
+        });
         if reserved.iter().all(Reserved::is_empty)
             && !SourceId::all().zip(&*replicas).any(is_amending)
         {
-            return Self::default();
+            return amendments;
         }
         replicas
             .iter_mut()
@@ -113,14 +133,13 @@ impl Amendments {
 
         let mut finder = Finder::new(replicas, rules);
         let mut drafts = Drafts::default();
-        overrides::apply(reserved, &mut finder, &mut drafts);
+        amendments
+            .placed
+            .extend(overrides::apply(reserved, placed, &mut finder, &mut drafts));
         site_groups::link(&mut finder, &mut drafts);
         reserved::withhold(reserved, &mut finder, &mut drafts);
 
-        let mut amendments = Self {
-            entries: BTreeMap::new(),
-            sought: finder.sought,
-        };
+        amendments.sought = finder.sought;
         for draft in drafts.entries.into_values() {
             amendments.add(draft, rules);
         }

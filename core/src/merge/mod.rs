@@ -17,6 +17,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use self::amendments::Amendments;
+pub(crate) use self::amendments::Placed;
 pub(crate) use self::finder::id_of;
 pub use self::reserved::Reserved;
 pub(crate) use self::tagging::{merged_key, own_key, push_tagged};
@@ -53,12 +54,12 @@ pub(crate) struct Merged {
 
 impl Merge {
     /// A merge of no entries yet. `reserved` is by `SourceId`.
-    pub(crate) fn new(rules: &Rules, mut reserved: Vec<Reserved>) -> Self {
+    pub(crate) fn new(rules: &Rules, mut reserved: Vec<Reserved>, placed: Placed) -> Self {
         reserved.resize_with(rules.sources.len(), Reserved::default);
         Self {
             replicas: vec![None; rules.sources.len()],
             reserved,
-            amendments: Arc::default(),
+            amendments: Arc::new(Amendments::with_placed(placed)),
             first_takes_members: !rules.sources[0].members_from.is_empty(),
             entries: Entries::default(),
         }
@@ -74,6 +75,10 @@ impl Merge {
 
     pub(crate) fn reserved(&self) -> &[Reserved] {
         &self.reserved
+    }
+
+    pub(crate) fn placed(&self) -> &Placed {
+        &self.amendments.placed
     }
 
     /// Each field that was amended in an entry of the merge, with the origin of the amendment.
@@ -184,7 +189,13 @@ impl Merge {
     }
 
     fn amend(&mut self, rules: &Rules) {
-        self.amendments = Arc::new(Amendments::of(&mut self.replicas, &self.reserved, rules));
+        let placed = &self.amendments.placed;
+        self.amendments = Arc::new(Amendments::of(
+            &mut self.replicas,
+            &self.reserved,
+            placed,
+            rules,
+        ));
     }
 
     /// Appends an entry of a replica to `out`, as the merge has it.

@@ -5,10 +5,10 @@
 
 use foldhash::HashMap;
 
-use super::Reserved;
 use super::amendments::{Draft, Drafts};
 use super::finder::{Finder, Found, id_of};
-use crate::entries::{Body, EntryKind, Override, Target};
+use super::{Placed, Reserved};
+use crate::entries::{Body, EntryKind, Override, Target, id_in};
 use crate::packed::SourceId;
 use crate::tables::Rules;
 use crate::text::printable;
@@ -21,27 +21,34 @@ enum Claim {
     Id(u32),
 }
 
-pub(super) fn apply<'a>(reserved: &[Reserved], finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
+/// Gives what is placed now.
+pub(super) fn apply<'a>(
+    reserved: &[Reserved],
+    earlier: &Placed,
+    finder: &mut Finder<'a>,
+    drafts: &mut Drafts<'a>,
+) -> Placed {
+    let rules = finder.rules;
+    let mut placed = Placed::new();
     // Each account with the override that gave it its name or its id.
     let mut claimants = Vec::new();
     for source in SourceId::all().take(finder.rules.sources.len()) {
         for by in finder.all(source, EntryKind::Override) {
-            let Body::Override(mut change) = by.entry.decode().body else {
+            let Body::Override(change) = by.entry.decode().body else {
                 continue;
             };
-            let targets = targets(&change, source, finder);
+            let label = label_if_unplaced(&change);
+            let place = label.as_ref().and_then(|label| earlier.get(label));
+            let targets = targets(&change, source, place, finder);
+            let found_in = targets.first().map(|it| &rules.sources[it.source.0].name);
+            placed.extend(label.zip(found_in.or(place).cloned()));
             if targets.is_empty()
                 && finder.has_all_sources()
                 && matches!(change.target, Target::Name(..))
             {
-                let fault = "no directory has this account, and an override never makes one; correct its name or its source";
-                drafts.report(by, fault);
+                drafts.report(by, why_no_target(place, rules));
             }
             for target in targets {
-                if let Some(fault) = would_pass_keys_on(&change, target, finder.rules) {
-                    drafts.report(by, fault);
-                    change.ssh_keys.clear();
-                }
                 amend(drafts.of(target), &change, by);
                 if change.name.or(change.uid).or(change.gid).is_some() {
                     claimants.push((target, by));
@@ -51,19 +58,33 @@ pub(super) fn apply<'a>(reserved: &[Reserved], finder: &mut Finder<'a>, drafts: 
     }
     // An account that goes back to its own name or id may need it back from a third.
     while take_back_clashes(&claimants, reserved, finder, drafts) {}
+    placed
 }
 
-/// Keys that named no source would pass to a later directory's namesake once their owner is deleted.
-/// So they go only to the first directory. Gives the fault.
-fn would_pass_keys_on(change: &Override, target: Found, rules: &Rules) -> Option<String> {
-    let is_unplaced = matches!(change.target, Target::Name(_, None)) && !change.ssh_keys.is_empty();
-    let source = rules.later_source(target.source).filter(|_| is_unplaced)?;
-    Some(format!(
-        "its ssh_keys are not applied, since the user is not the first source's; if they are meant for the user of {source}, add source = \"{source}\""
-    ))
+/// What `Placed` calls an override that names no source.
+fn label_if_unplaced(change: &Override) -> Option<String> {
+    let Target::Name(name, None) = change.target else {
+        return None;
+    };
+    let kind = if change.is_of_group { "group" } else { "user" };
+    Some(format!("{kind} {}", printable(name)))
 }
 
-fn targets<'a>(change: &Override, own_source: SourceId, finder: &mut Finder<'a>) -> Vec<Found<'a>> {
+fn why_no_target(place: Option<&String>, rules: &Rules) -> String {
+    match place.filter(|_| rules.directories().count() > 1 || place.is_some_and(|it| rules.directory_called(it).is_none())) {
+        Some(source) => format!(
+            "its account has left the source {source}, and an override never passes to a namesake; remove it, or name the new source in it"
+        ),
+        None => "no directory has this account, and an override never makes one; correct its name or its source".into(),
+    }
+}
+
+fn targets<'a>(
+    change: &Override,
+    own_source: SourceId,
+    place: Option<&String>,
+    finder: &mut Finder<'a>,
+) -> Vec<Found<'a>> {
     let kind = if change.is_of_group {
         EntryKind::Group
     } else {
@@ -78,7 +99,9 @@ fn targets<'a>(change: &Override, own_source: SourceId, finder: &mut Finder<'a>)
             Vec::from_iter(source.and_then(|id| finder.named(id, kind, name).into_iter().next()))
         }
         Target::Name(name, None) => {
-            let mut sources = rules.directories();
+            let is_meant =
+                |id: &SourceId| place.is_none_or(|it| rules.directory_called(it) == Some(*id));
+            let mut sources = rules.directories().filter(is_meant);
             Vec::from_iter(sources.find_map(|id| finder.called(id, kind, name).into_iter().next()))
         }
     }
@@ -90,6 +113,7 @@ fn amend<'a>(draft: &mut Draft<'a>, change: &Override<'a>, by: Found) {
     }
     match &mut draft.entry.body {
         Body::User(user) => {
+            user.original_uid = user.original_uid.or(change.uid.and(id_in(user.uid)));
             user.uid = change.uid.unwrap_or(user.uid);
             user.gid = change.gid.unwrap_or(user.gid);
             user.gecos = change.gecos.unwrap_or(user.gecos);
@@ -212,7 +236,7 @@ fn take_back(draft: &mut Draft, claim: &Claim) -> &'static str {
     let own = draft.found.entry;
     let field = match (claim, &mut draft.entry.body, own.decode().body) {
         (Claim::Id(_), Body::User(user), Body::User(own)) => {
-            user.uid = own.uid;
+            (user.uid, user.original_uid) = (own.uid, None);
             "uid"
         }
         (Claim::Id(_), Body::Group(group), Body::Group(own)) => {

@@ -52,7 +52,7 @@ fn change<'a>(user: &'a str, name: Option<&'a str>, uid: Option<&'a str>) -> Bod
 /// The edition of the sources `a`, `b` and the site. A directory's DNs are its names.
 fn built(settings_of_b: &str, sources: [&[Body]; 3]) -> Edition {
     let rules = Rules::of(&Config::parse(&format!("{TWO}{settings_of_b}")).unwrap());
-    let mut merge = Merge::new(&rules, Vec::new());
+    let mut merge = Merge::new(&rules, Vec::new(), Placed::new());
     for (source, bodies) in SourceId::all().zip(sources) {
         let mut entries = Entries::default();
         for (number, body) in bodies.iter().enumerate() {

@@ -8,7 +8,7 @@ use crate::edition::Edition;
 use crate::entries::{Entries, EntryKind, Packed};
 use crate::failure::Failure;
 use crate::kinds::Counts;
-use crate::merge::{Merge, Merged, ReplicaChange, Reserved};
+use crate::merge::{Merge, Merged, Placed, ReplicaChange, Reserved};
 use crate::packed::SourceId;
 use crate::replica::Changed;
 use crate::tables::{self, Built, Rules};
@@ -50,9 +50,14 @@ pub(super) struct Proposal {
 }
 
 impl Builder {
-    pub(super) fn new(rules: Rules, latest: Option<Edition>, reserved: Vec<Reserved>) -> Self {
+    pub(super) fn new(
+        rules: Rules,
+        latest: Option<Edition>,
+        reserved: Vec<Reserved>,
+        placed: Placed,
+    ) -> Self {
         Self {
-            merge: Merge::new(&rules, reserved),
+            merge: Merge::new(&rules, reserved, placed),
             latest: Latest::Waiting(latest),
             shares: vec![Counts::default(); rules.sources.len()],
             steps: Vec::new(),
@@ -90,7 +95,11 @@ impl Builder {
         let continued = self.continued().filter(|it| it.rules == inputs.rules);
         let is_continued = continued.is_some();
         let mut next = continued.unwrap_or_else(|| Proposal {
-            merge: Merge::new(&inputs.rules, self.merge.reserved().into()),
+            merge: Merge::new(
+                &inputs.rules,
+                self.merge.reserved().into(),
+                self.merge.placed().clone(),
+            ),
             built: None,
             shares: vec![Counts::default(); inputs.replicas.len()],
             steps: Vec::new(),

@@ -66,7 +66,10 @@ impl Pipeline {
         for (own, state) in rules.sources.iter_mut().zip(&sources) {
             own.former_names.clone_from(&state.progress.former_names);
         }
-        let builder = Builder::new(rules, latest, reserved);
+        let placed = rules
+            .site()
+            .map(|site| mem::take(&mut sources[site.0].progress.placed));
+        let builder = Builder::new(rules, latest, reserved, placed.unwrap_or_default());
         let mut pipeline = Self { sources, builder };
         pipeline.rebuild();
         pipeline
@@ -245,6 +248,13 @@ impl Pipeline {
                 users: self.builder.share(id).users(),
                 ..source.status(self.builder.serves(id))
             });
+        }
+        if let Some(site) = self.builder.rules.site() {
+            statuses[site.0]
+                .stored
+                .progress
+                .placed
+                .clone_from(self.builder.merge.placed());
         }
         statuses
     }

@@ -25,6 +25,8 @@ pub struct Progress {
     pub name: String,
     /// See `SourceRules::former_names`.
     pub former_names: Vec<String>,
+    /// Only the site has any.
+    pub placed: crate::merge::Placed,
     /// The settings under which the rest was noted. `None` if they are unknown.
     pub settings: Option<Fingerprint>,
     /// The source's own note of how far it has read.

@@ -23,6 +23,12 @@ pub(super) struct Accounts<'a> {
     local_names: HashMap<&'a [u8], u32>,
     /// The users whom an override or a pin serves under another name, by the directory's name.
     renamed: HashMap<Vec<u8>, Vec<Record<'a>>>,
+    /// The users to whom an override has given another uid, by the directory's.
+    renumbered: HashMap<u32, Vec<Record<'a>>>,
+    /// For each source, the names that its renamed groups have in the directory, and those that they
+    /// have only by an override.
+    original_groups: HashSet<(Option<&'a str>, &'a [u8])>,
+    invented_groups: HashSet<(Option<&'a str>, &'a [u8])>,
     /// For each name of a roster, the sources that have one, and whether that is the served group.
     rosters: HashMap<&'a [u8], Vec<(Option<&'a str>, bool)>>,
     /// The groups that the rules name, by source, served name and whether they grant.
@@ -43,6 +49,9 @@ impl<'a> Accounts<'a> {
             blocked: BTreeSet::new(),
             renamed: HashMap::default(),
             rosters: HashMap::default(),
+            renumbered: HashMap::default(),
+            original_groups: HashSet::default(),
+            invented_groups: HashSet::default(),
             groups: HashMap::default(),
             holders: HashMap::default(),
         };
@@ -56,6 +65,15 @@ impl<'a> Accounts<'a> {
         }
         for record in logins.records(Section::Rosters) {
             let roster = Roster::read(record);
+            if !roster.original_names.is_empty() {
+                let of_source = |name: &&'a [u8]| (roster.source, *name);
+                accounts
+                    .original_groups
+                    .extend(roster.original_names.iter().map(of_source));
+                accounts
+                    .invented_groups
+                    .extend(roster.names.iter().map(of_source));
+            }
             for name in roster.names {
                 let namesakes = accounts.rosters.entry(name).or_default();
                 namesakes.push((roster.source, roster.is_served));
@@ -110,6 +128,9 @@ impl<'a> Accounts<'a> {
             let user = || snapshot.exactly_named(Table::Users, record.name());
             if let Some(gid) = permit.primary_gid {
                 add(gid, user());
+            }
+            if let Some(uid) = permit.original_uid {
+                self.renumbered.entry(uid).or_default().extend(user());
             }
             for name in permit.original_name.iter().chain(&permit.new_name) {
                 let name = self.facts.spelling(name).into_owned();
@@ -201,8 +222,15 @@ impl<'a> Accounts<'a> {
         self.bound(rule, users, effect)
     }
 
+    /// A refusal also binds whoever had the uid before an override.
     pub(super) fn users_with_uid(&self, rule: &Rule, uid: u32, effect: Effect) -> Uids {
-        self.bound(rule, self.facts.snapshot.sharers(Table::Users, uid), effect)
+        let former = self.renumbered.get(&uid).filter(|_| effect == Effect::Deny);
+        let users = self.facts.snapshot.sharers(Table::Users, uid);
+        self.bound(
+            rule,
+            users.chain(former.into_iter().flatten().copied()),
+            effect,
+        )
     }
 
     pub(super) fn holders_of(&self, rule: &Rule, gid: u32, effect: Effect) -> Uids {
@@ -253,8 +281,14 @@ impl<'a> Accounts<'a> {
         }
     }
 
+    /// Whether the source's directory has a group of this name.
     fn has_group(&self, source: &str, name: &str) -> bool {
         let name = self.facts.spelling(name.as_bytes());
+        let key = (self.facts.rules.later_source(source), &*name);
+        let has_key = |names: &HashSet<_>| names.iter().any(|&own| own == key);
+        if has_key(&self.original_groups) || has_key(&self.invented_groups) {
+            return has_key(&self.original_groups);
+        }
         let mut rosters = self.rosters.get(&*name).into_iter().flatten();
         let served = self.facts.snapshot.named(Table::Groups, &name);
         rosters.any(|(own, _)| self.or_first(*own) == source)

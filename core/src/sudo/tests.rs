@@ -23,7 +23,7 @@ fn dn(name: &str, is_user: bool) -> String {
     }
 }
 
-/// Each line is `user NAME UID GID [ORIGINAL]`, `group NAME GID MEMBER…`, `netgroup NAME MEMBERS`,
+/// Each line is `user NAME UID[<ORIGINAL] GID [ORIGINAL]`, `group NAME[<ORIGINAL] GID MEMBER…`, `netgroup NAME MEMBERS`,
 /// or a class and a name, and then `|attribute=value` for each value. A role is for all hosts unless
 /// it names some. `~` in a value is a line feed.
 fn entries(text: &str) -> Entries {
@@ -44,9 +44,11 @@ fn entries(text: &str) -> Entries {
         let body = match words[0] {
             "user" => {
                 key = dn(words[1], true);
+                let (uid, original_uid) = words[2].split_once('<').unwrap_or((words[2], ""));
                 Body::User(User {
                     name,
-                    uid: words[2].as_bytes(),
+                    uid: uid.as_bytes(),
+                    original_uid: original_uid.parse().ok(),
                     gid: words[3].as_bytes(),
                     aliases: words[4..].iter().map(|it| it.as_bytes()).collect(),
                     original_name: words.get(4).map(|it| it.as_bytes()),
@@ -55,8 +57,12 @@ fn entries(text: &str) -> Entries {
             }
             "group" => {
                 key = dn(words[1], false);
+                let mut names = words[1].split('<').map(str::as_bytes);
+                let (name, original_name) = (names.next().unwrap(), names.next());
                 Body::Group(Group {
                     name,
+                    aliases: Vec::from_iter(original_name),
+                    original_name,
                     gid: (words[2] != "-").then_some(words[2].as_bytes()),
                     member_dns: member_dns.iter().map(String::as_bytes).collect(),
                     ..Group::default()

@@ -26,6 +26,7 @@ pub(super) struct Watch {
 #[derive(PartialEq)]
 struct Imprint<'a> {
     uid: u32,
+    original_uid: Option<u32>,
     names: Vec<Vec<u8>>,
     source: String,
     is_gone: bool,
@@ -65,7 +66,11 @@ impl Watch {
         let mut groups = of_snapshot(Table::Groups).chain(of_logins(Section::GroupSources));
         let is_named_roster = |name: &[u8], facts: &Facts| {
             let roster = facts.logins.named(Section::Rosters, name);
-            roster.is_some_and(|it| Roster::names_in(it).any(|name| self.has_name(name)))
+            let names = |it| Roster::names_in(it).chain(Roster::original_names_in(it));
+            roster
+                .into_iter()
+                .flat_map(names)
+                .any(|name| self.has_name(name))
         };
         users.any(|name| self.user(&before, name) != self.user(&after, name))
             || groups.any(|name| self.group(&before, name) != self.group(&after, name))
@@ -92,6 +97,7 @@ impl Watch {
         names.extend(permit.original_name.iter().chain(&permit.new_name).cloned());
         let imprint = Imprint {
             uid: user.id(),
+            original_uid: permit.original_uid,
             names,
             source: facts.source_of(&permit).into(),
             is_gone: permit.is_gone,
@@ -105,6 +111,9 @@ impl Watch {
             || imprint.sharers.len() > 1
             || !imprint.gids.is_empty()
             || self.uids.contains(&imprint.uid)
+            || imprint
+                .original_uid
+                .is_some_and(|uid| self.uids.contains(&uid))
             || self.sources.contains(&imprint.source)
             || imprint.names.iter().any(|name| self.has_name(name));
         has_bearing.then_some(imprint)

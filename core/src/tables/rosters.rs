@@ -19,26 +19,15 @@ pub(super) fn record_name(entry: Packed) -> Vec<u8> {
     blake3::hash(entry.key()).to_hex().as_bytes()[..24].into()
 }
 
-/// The spellings of the name that a served group had before an override, if another group has won
-/// them.
-fn lost_names<'n>(
-    entry: Packed,
-    served_names: impl Iterator<Item = &'n [u8]>,
-    judge: &Judge,
-) -> Vec<Vec<u8>> {
+/// The spellings of the name that a group had before an override.
+fn original_names(entry: Packed, judge: &Judge) -> Vec<Vec<u8>> {
     // Such a group has that name as an alias, and most have none, which is quick to see.
     let has_aliases = !entry.names().1.is_empty();
-    let Some(name) = has_aliases.then(|| entry.group()?.original_name).flatten() else {
-        return Vec::new();
-    };
-    let spellings = |name: &[u8]| judge.of(entry).accounts.lookup_names(name);
-    let kept = Vec::from_iter(served_names.flat_map(spellings));
-    let mut lost = spellings(name);
-    lost.retain(|name| !kept.contains(name));
-    lost
+    let name = has_aliases.then(|| entry.group()?.original_name).flatten();
+    name.map_or_else(Vec::new, |name| judge.of(entry).accounts.lookup_names(name))
 }
 
-/// Writes a roster for each group entry that is not served, shares its gid, has lost a name, or holds
+/// Writes a roster for each group entry that is not served, shares its gid, is renamed, or holds
 /// groups below the depth that is served.
 pub(super) fn write(
     entries: &[Packed],
@@ -56,14 +45,11 @@ pub(super) fn write(
             }
         }
     }
-    let lost_names = |place: usize| match served[place] {
-        Some((group, _)) => lost_names(entries[place], group.names().map(|name| &**name), judge),
-        None => Vec::new(),
-    };
+
     let mut wanted = BTreeMap::new();
     for (place, &entry) in entries.iter().enumerate() {
         if served[place].is_none_or(|(_, shares_gid)| shares_gid)
-            || !lost_names(place).is_empty()
+            || !original_names(entry, judge).is_empty()
             || nesting.is_cut_short(place)
             || hbac::needs_roster(entry, judge.rules)
         {
@@ -83,14 +69,14 @@ pub(super) fn write(
             .into_iter()
             .flat_map(|name| judge.of(entries[place]).accounts.lookup_names(name));
         let names = Vec::from_iter(names);
-        let lost_names = lost_names(place);
+        let original_names = original_names(entries[place], judge);
         let people = nesting.at_any_depth(place);
         let members = people
             .iter()
             .filter_map(|&person| users.get(person as usize));
         let roster = Roster {
             names: names.iter().map(Vec::as_slice).collect(),
-            lost_names: lost_names.iter().map(Vec::as_slice).collect(),
+            original_names: original_names.iter().map(Vec::as_slice).collect(),
             gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),

@@ -230,6 +230,26 @@ fn a_hold_gives_way_to_a_source_with_precedence() {
 }
 
 #[test]
+fn a_leavers_override_does_not_pass_to_a_namesake_even_after_a_restart() {
+    sandbox::test(|| {
+        let (first, _second, config) = two_directories(3);
+        let file = "/etc/nsswarm/site.d/overrides.toml";
+        write(file, "[overrides.a0]\nuid = 9000\n");
+        let mut daemon = serve(&config);
+        assert_eq!(uid_of("a0"), Some(9000));
+        first.delete([User::new("a0", 0, 0).dn()]);
+        for _ in 0..2 {
+            daemon.refresh();
+            assert_eq!(uid_of("a0"), Some(6900));
+            assert_has(daemon.status(), "its account has left the source campus");
+            daemon.restart();
+        }
+        write(file, "[overrides.a0]\nuid = 9001\nsource = 'lab'\n");
+        until("the admin has moved it", || uid_of("a0") == Some(9001));
+    });
+}
+
+#[test]
 fn an_override_stays_with_its_account() {
     sandbox::test(|| {
         let (first, second, _) = two_directories(3);

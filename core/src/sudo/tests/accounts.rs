@@ -98,6 +98,27 @@ fn a_blocked_user_has_nothing() {
 }
 
 #[test]
+fn an_override_moves_no_grant_and_lifts_no_denial() {
+    let people = "user ana 5001 100\nuser bob 9002<5002 100\n\
+        group new<dev 7001 ana\ngroup dev<ops 7002 bob\n";
+    let file = |rule: &str| render(&edition_with("", &format!("{people}role a|{rule}")));
+    assert_eq!(
+        lines(&file("sudoUser=%dev|sudoCommand=ALL")),
+        ["#5001 ALL = ALL"]
+    );
+    assert_eq!(
+        lines(&file("sudoUser=%ops|sudoCommand=ALL")),
+        ["#9002 ALL = ALL"]
+    );
+    assert!(lines(&file("sudoUser=%new|sudoCommand=ALL")).is_empty());
+    assert!(lines(&file("sudoUser=#5002|sudoCommand=ALL")).is_empty());
+    assert_eq!(
+        lines(&file("sudoUser=#5002|sudoCommand=!/bin/a")),
+        ["#9002 ALL = !/bin/a"]
+    );
+}
+
+#[test]
 fn earlier_names_keep_no_withdrawn_grant() {
     let rules = "role a|sudoUser=%staff|sudoUser=bob|sudoUser=+ops|sudoCommand=ALL
         role b|sudoUser=cy|sudoHost=+rack|sudoCommand=/bin/b\n";

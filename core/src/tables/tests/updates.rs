@@ -17,7 +17,7 @@ use crate::edition::{Edition, shared_payloads};
 use crate::entries::{
     Automount, Body, Entries, Entry, Group, Login, Netgroup, Override, ServerId, Target, User,
 };
-use crate::merge::{Merge, Merged, ReplicaChange};
+use crate::merge::{Merge, Merged, Placed, ReplicaChange};
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::tables::reach::MemberScope;
@@ -293,9 +293,9 @@ fn replica(source: SourceId, rows: &BTreeMap<u8, Row>) -> Entries {
     replica
 }
 
-/// A merge of these rows that has no history.
-fn merged(rows: &[BTreeMap<u8, Row>; SOURCES], rules: &Rules) -> Merge {
-    let mut merge = Merge::new(rules, Vec::new());
+/// A merge of these rows that has no history but for what is `placed`.
+fn merged(rows: &[BTreeMap<u8, Row>; SOURCES], placed: &Placed, rules: &Rules) -> Merge {
+    let mut merge = Merge::new(rules, Vec::new(), placed.clone());
     for (source, rows) in SourceId::all().zip(rows) {
         let (entries, removed) = (&replica(source, rows), &Entries::default());
         let change = ReplicaChange {
@@ -361,7 +361,7 @@ fn a_base_with_its_overlay_equals_a_full_build() {
     let batches = vec((0..SOURCES, vec(change(), 1..3)), 1..40);
     proptest!(config, |(rules in rules(), schema in 0..3u8, sources in 1..=SOURCES, batches in batches)| {
         let mut rows = <[BTreeMap<u8, Row>; SOURCES]>::default();
-        let mut merge = merged(&rows, &rules);
+        let mut merge = merged(&rows, &Placed::new(), &rules);
         let mut built = build(merge.entries(), &rules).unwrap();
         let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
         let mut access = compiled(&built.edition, &stops);
@@ -382,7 +382,7 @@ fn a_base_with_its_overlay_equals_a_full_build() {
             let change = ReplicaChange { source, entries: &replica(source, own), removed, put };
             let Merged { merge: next_merge, removed, put } = merge.after(&change, &|_| false, &rules);
             merge = next_merge;
-            let oracle = build(merged(&rows, &rules).entries(), &rules).unwrap().edition;
+            let oracle = build(merged(&rows, merge.placed(), &rules).entries(), &rules).unwrap().edition;
             let updated = |member_scope| update::update(&built, merge.entries(), &removed, &put, &rules, member_scope).unwrap();
             let (next, delta) = updated(MemberScope::All).unwrap();
             if let Some((spliced, same_delta)) = updated(MemberScope::Concerned) {
