@@ -10,6 +10,7 @@ mod ended_logins;
 mod held;
 mod limits;
 mod losses;
+mod plausibility;
 mod serving;
 mod shrinking;
 
@@ -19,7 +20,6 @@ use std::time::Duration;
 
 use bincode::config::standard;
 use bincode::{Decode, Encode};
-use nsswarm_proto::{Section, Table};
 use serde::{Deserialize, Serialize};
 
 use self::alterations::Alterations;
@@ -27,14 +27,16 @@ use self::ended_logins::EndedLogins;
 use self::held::{Fate, NameKind, Names};
 use self::limits::HiddenLimits;
 use self::losses::Losses;
+pub use self::plausibility::implausible;
+pub(crate) use self::plausibility::implausible_by_itself;
 use self::shrinking::{ALWAYS_ALLOWED, Exceeded, Peak};
-use crate::access::{LoginChanges, Permit, Policy};
+use crate::access::{LoginChanges, Policy};
 use crate::blocks::Renamed;
 use crate::change::Changes;
 use crate::clock::{Moment, Uptime};
 use crate::config::{Access, Refresh};
 use crate::delta::Delta;
-use crate::edition::{Edition, Sidecar};
+use crate::edition::Edition;
 use crate::entries::EntryKind;
 use crate::kinds::Counts;
 use crate::merge::Reserved;
@@ -434,58 +436,6 @@ impl Guard {
         }
         hold.waiting = Some(waiting);
     }
-}
-
-/// Why `next` cannot be the directory, short of a notice of each deletion: it has no users, or
-/// under a tenth of those of `latest`, leavers aside. Then nothing at all is taken from it.
-/// `own_users` of each are the cluster's own, and do not count.
-pub fn implausible(
-    latest: Option<&Edition>,
-    next: &Edition,
-    own_users: usize,
-    now: Moment,
-) -> Option<String> {
-    let of_directory = |users: usize| users.saturating_sub(own_users);
-    let users = of_directory(next.counts.users());
-    let before = latest.map_or(0, |latest| of_directory(latest.counts.users()));
-    let fault = collapse(before, users)?;
-    if users > 0 && users * 10 >= of_directory(active_users(latest?, now)) {
-        return None;
-    }
-    let skipped = newly_skipped(latest.map_or(&[], |latest| &latest.skipped), next);
-    Some(format!("{fault}; {CURE}{skipped}"))
-}
-
-/// As `implausible`, for one of several directories, by the users that it would give by itself.
-pub(crate) fn implausible_by_itself(
-    before: usize,
-    after: usize,
-    may_have_none: bool,
-    is_vouched_for: bool,
-) -> Option<String> {
-    let believed = if is_vouched_for { 0 } else { before };
-    let fault = collapse(believed, after).filter(|_| before > 0 || !may_have_none)?;
-    Some(format!("{fault}; {CURE}"))
-}
-
-fn collapse(before: usize, after: usize) -> Option<String> {
-    if after == 0 {
-        return Some("the source has no users to serve".into());
-    }
-    (after * 10 < before).then(|| {
-        format!("users would shrink from {before} to {after}, which is under a tenth, so the old data stays")
-    })
-}
-
-fn active_users(edition: &Edition, now: Moment) -> usize {
-    let logins = edition.sidecar(Sidecar::Logins).into_iter();
-    let permits = logins.flat_map(|logins| logins.records(Section::Permits));
-    let leavers = permits.filter(|&it| Permit::read(it).has_ended(now.unix_seconds()));
-    edition
-        .snapshot
-        .snapshot()
-        .count(Table::Users)
-        .saturating_sub(leavers.count())
 }
 
 const SKIPPED: &str = ". Skipped in this fetch: ";
