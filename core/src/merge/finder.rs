@@ -49,6 +49,12 @@ pub(crate) fn id_of(entry: Packed) -> Option<u32> {
     }
 }
 
+/// Whether the account's name, or one of its aliases, passes the test.
+fn has_name(entry: Packed, test: impl Fn(&[u8]) -> bool) -> bool {
+    let (name, aliases) = entry.names();
+    test(name) || aliases.into_iter().any(test)
+}
+
 fn anchor_of(entry: Packed<'_>) -> &[u8] {
     match entry.decode().body {
         Body::User(user) => user.anchor,
@@ -67,9 +73,7 @@ impl Sought {
         if self.words.is_empty() && self.ids.is_empty() {
             return false;
         }
-        let (name, aliases) = entry.names();
-        let mut names = aliases.into_iter().chain([name]);
-        names.any(|name| self.words.contains(&folded(name)))
+        has_name(entry, |name| self.words.contains(&folded(name)))
             || id_of(entry).is_some_and(|id| self.ids.contains(&id))
             || self.words.contains(anchor_of(entry))
     }
@@ -120,10 +124,7 @@ impl<'a> Finder<'a> {
                 .any(|it| accounts.folded(it) == accounts.folded(name))
         };
         let mut found = self.matching(source, kind, &terms);
-        found.retain(|found| {
-            let (name, aliases) = found.entry.names();
-            is_meant(name) || aliases.into_iter().any(is_meant)
-        });
+        found.retain(|found| has_name(found.entry, is_meant));
         found.sort_by(|one, other| {
             let by_alias = |found: &Found| !is_meant(found.entry.names().0);
             (by_alias(one), one.claim()).cmp(&(by_alias(other), other.claim()))
@@ -143,10 +144,7 @@ impl<'a> Finder<'a> {
         let spelling = accounts.folded(asked).into_owned();
         let is_found = |name: &[u8]| accounts.lookup_names(name).contains(&spelling);
         let mut found = self.named(source, kind, asked);
-        found.retain(|found| {
-            let (name, aliases) = found.entry.names();
-            source == SourceId::FIRST || is_found(name) || aliases.into_iter().any(is_found)
-        });
+        found.retain(|found| source == SourceId::FIRST || has_name(found.entry, is_found));
         found
     }
 

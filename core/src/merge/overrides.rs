@@ -71,7 +71,10 @@ fn label_if_unplaced(change: &Override) -> Option<String> {
 }
 
 fn why_no_target(place: Option<&String>, rules: &Rules) -> String {
-    match place.filter(|_| rules.directories().count() > 1 || place.is_some_and(|it| rules.directory_called(it).is_none())) {
+    let has_other_directory = |source: &&String| {
+        rules.directories().count() > 1 || rules.directory_called(source).is_none()
+    };
+    match place.filter(has_other_directory) {
         Some(source) => format!(
             "its account has left the source {source}, and an override never passes to a namesake; remove it, or name the new source in it"
         ),
