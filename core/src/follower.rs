@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub struct HeldBundle {
     /// When its data was last known to be current, by this node's clocks.
     pub checked: Moment,
     /// The editions that the node has left lately, and when. The newest comes last.
-    left: Vec<(EditionId, Uptime)>,
+    left: Arc<Vec<(EditionId, Uptime)>>,
 }
 
 impl HeldBundle {
@@ -63,7 +64,7 @@ impl HeldBundle {
             },
             info,
             blocks,
-            left: Vec::new(),
+            left: Arc::default(),
         }
     }
 
@@ -118,14 +119,14 @@ impl HeldBundle {
         next.checked = self.checked_after(&next, now);
         next.left.clone_from(&self.left);
         if next.info.edition != self.info.edition {
-            next.left
-                .retain(|(_, when)| now.uptime.since(*when) < LONGEST_LAG);
-            if next.left.len() == MOST_REMEMBERED {
-                next.left.remove(0);
+            let left = Arc::make_mut(&mut next.left);
+            left.retain(|(_, when)| now.uptime.since(*when) < LONGEST_LAG);
+            if left.len() == MOST_REMEMBERED {
+                left.remove(0);
             }
             // A pinned edition hides the latest for a while, and has not replaced it.
             if next.info.pinned.is_none() {
-                next.left.push((self.info.edition.clone(), now.uptime));
+                left.push((self.info.edition.clone(), now.uptime));
             }
         }
         next

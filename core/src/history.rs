@@ -117,7 +117,7 @@ fn encode(value: impl bincode::Encode) -> Vec<u8> {
 
 /// At the fastest level, since a change waits for it.
 fn compress(bytes: &[u8]) -> Vec<u8> {
-    zstd::bulk::compress(bytes, 1).expect("writing to memory cannot fail")
+    crate::compression::compress(bytes, 1)
 }
 
 /// The entry of the edition with this id, and those that led to it, newest first.

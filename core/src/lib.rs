@@ -10,6 +10,7 @@ pub mod automount;
 mod blocks;
 mod change;
 mod clock;
+pub mod compression;
 pub mod config;
 mod delta;
 mod edition;

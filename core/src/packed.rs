@@ -205,14 +205,14 @@ impl<'a> Packed<'a> {
     }
 
     pub fn user(self) -> Option<User<'a>> {
-        match self.decode().body {
+        match self.body_if(EntryKind::User)? {
             Body::User(user) => Some(user),
             _ => None,
         }
     }
 
     pub fn group(self) -> Option<Group<'a>> {
-        match self.decode().body {
+        match self.body_if(EntryKind::Group)? {
             Body::Group(group) => Some(group),
             _ => None,
         }
@@ -238,6 +238,11 @@ impl<'a> Packed<'a> {
             ..group
         });
         Some(Entry { body, ..entry })
+    }
+
+    /// This spares the decoding of a large group where a user is wanted.
+    fn body_if(self, kind: EntryKind) -> Option<Body<'a>> {
+        (self.kind() == kind).then(|| self.decode().body)
     }
 
     fn try_decode(self) -> Option<Entry<'a>> {

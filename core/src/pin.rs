@@ -99,9 +99,9 @@ pub fn applied(pinned: &Edition, departed: &Departed, latest: &Edition) -> Editi
     if has_logins(pinned) {
         // On a bundle node, this overrules the head's pin too.
         sidecars.remove(&Sidecar::PinnedLogins);
-        let rules = Facts::of(latest).map(|facts| facts.rules.access);
+        let rules = Facts::of(latest).map(|facts| facts.rules.access.clone());
         if let Some((mut facts, access)) = Facts::of(pinned).zip(rules) {
-            facts.rules.access = access;
+            Arc::make_mut(&mut facts.rules).access = access;
             let recipients = transfer::recipients(&pinned.snapshot, Some);
             let logins = transfer::logins(&facts, &recipients, false, |_, _| {});
             sidecars.extend(logins.map(|logins| (Sidecar::Logins, logins)));

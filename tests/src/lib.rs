@@ -37,6 +37,7 @@ pub mod release;
 pub mod rootless;
 pub mod samba;
 pub mod sandbox;
+pub mod shorthand;
 pub mod site;
 pub mod slapd;
 pub mod ypserv;

@@ -41,7 +41,7 @@ impl Sources {
                 sources.groups.insert(group.id(), source);
             }
         }
-        sources.all = facts.rules.sources;
+        sources.all = facts.rules.sources.clone();
         sources
     }
 

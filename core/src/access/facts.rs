@@ -1,6 +1,7 @@
 //! Reads what an edition says on logins.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_proto::name::{MAX_NAME, fold};
@@ -122,7 +123,7 @@ impl SharedRules {
 pub struct Facts<'a> {
     pub snapshot: &'a Payload,
     pub logins: &'a Payload,
-    pub rules: SharedRules,
+    pub rules: Arc<SharedRules>,
 }
 
 /// Who is in the group that a rule names.
@@ -171,10 +172,11 @@ impl<'a> Facts<'a> {
     }
 
     pub fn new(snapshot: &'a Payload, logins: &'a Payload) -> Option<Self> {
+        let read = || SharedRules::read(logins).map(Arc::new);
         Some(Self {
             snapshot,
             logins,
-            rules: SharedRules::read(logins)?,
+            rules: logins.memo.rules.get_or_init(read).clone()?,
         })
     }
 

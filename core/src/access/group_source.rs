@@ -4,7 +4,7 @@ use nsswarm_proto::Section;
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
 
-use crate::entries::Packed;
+use crate::entries::{EntryKind, Packed};
 use crate::kinds::hbac;
 use crate::payload::Payload;
 use crate::tables::Rules;
@@ -24,7 +24,7 @@ impl<'a> GroupSource<'a> {
     pub(crate) fn of_entry(entry: Packed<'a>, served_name: &[u8], rules: &'a Rules) -> Self {
         Self {
             source: rules.later_source(entry.source()),
-            hbac_name: hbac::other_name_of_group(entry, served_name, rules),
+            hbac_name: hbac::other_name(entry, EntryKind::Group, served_name, rules),
         }
     }
 

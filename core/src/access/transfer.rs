@@ -107,7 +107,7 @@ pub(crate) fn logins(
     }
     let rules = SharedRules {
         has_all_rosters: true,
-        ..facts.rules.clone()
+        ..SharedRules::clone(&facts.rules)
     };
     rules.write(&mut writer);
     Payload::of(&writer).ok().map(Arc::new)

@@ -115,29 +115,36 @@ impl Delta {
 
 /// The latest deltas, so that an output which has skipped some editions can catch up.
 #[derive(Clone, Default)]
-pub struct Trail(VecDeque<Arc<Delta>>);
+pub struct Trail {
+    /// Each with its size.
+    deltas: VecDeque<(Arc<Delta>, usize)>,
+}
 
 impl Trail {
     const MOST_DELTAS: usize = 64;
     const MOST_BYTES: usize = 2 << 20;
 
     pub fn push(&mut self, delta: Arc<Delta>) {
-        self.0.push_back(delta);
-        let mut bytes: usize = self.0.iter().map(|delta| delta.size()).sum();
-        while self.0.len() > Self::MOST_DELTAS || bytes > Self::MOST_BYTES {
-            bytes -= self.0.pop_front().map_or(0, |oldest| oldest.size());
+        let size = delta.size();
+        self.deltas.push_back((delta, size));
+        let mut bytes: usize = self.deltas.iter().map(|(_, size)| size).sum();
+        while self.deltas.len() > Self::MOST_DELTAS || bytes > Self::MOST_BYTES {
+            bytes -= self.deltas.pop_front().map_or(0, |(_, size)| size);
         }
     }
 
     /// The delta from `old` to `new`. They are compared only if the trail does not lead there.
     pub fn delta(&self, sidecar: Option<Sidecar>, old: &Payload, new: &Payload) -> PayloadDelta {
-        let steps = self.0.iter().flat_map(|delta| &delta.0);
-        PayloadDelta::joined(sidecar, Some(old), Some(new), steps)
+        PayloadDelta::joined(sidecar, Some(old), Some(new), self.steps())
     }
 
     /// As `delta`, for all the payloads of an edition.
     pub fn of_editions(&self, old: &Edition, new: &Edition) -> Delta {
-        Delta::joined(old, new, self.0.iter().flat_map(|delta| &delta.0))
+        Delta::joined(old, new, self.steps())
+    }
+
+    fn steps(&self) -> impl DoubleEndedIterator<Item = &PayloadDelta> + Clone {
+        self.deltas.iter().flat_map(|(delta, _)| &delta.0)
     }
 }
 

@@ -91,7 +91,7 @@ fn a_trail_forgets_its_oldest_deltas_and_still_gives_any_delta() {
     for pair in editions.windows(2) {
         trail.push(Arc::new(Delta::between(&pair[0], &pair[1])));
     }
-    assert_eq!(trail.0.len(), Trail::MOST_DELTAS);
+    assert_eq!(trail.deltas.len(), Trail::MOST_DELTAS);
     let last = &editions[99];
     for start in [0, 90, 98] {
         let delta = trail.delta(None, &editions[start].snapshot, &last.snapshot);

@@ -6,6 +6,9 @@ use crate::packed::{Packed, ServerId};
 
 /// A chunk takes no further entry once it has this many bytes, so every entry begins below it.
 pub(super) const FULL: usize = 1 << 17;
+/// An entry of this size gets a chunk of its own. So sets can share it, and its memory is freed as
+/// soon as the last has removed it.
+pub(super) const LARGE: usize = FULL / 2;
 
 #[derive(Clone, Default)]
 pub(super) struct Chunk {
@@ -21,24 +24,36 @@ impl Chunk {
         self.bytes.len()
     }
 
-    /// Lets `write` append one entry, and gives its size. A large entry gets a chunk of its own,
-    /// which is given too, so that its memory is freed as soon as it is removed.
-    pub(super) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> (usize, Option<Self>) {
+    /// A chunk for one large entry, with room for about this many bytes.
+    pub(super) fn with_room(size: usize) -> Self {
+        Self {
+            bytes: Arc::new(Vec::with_capacity(size)),
+            ..Self::default()
+        }
+    }
+
+    /// Lets `write` append one entry, and gives its size.
+    pub(super) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> usize {
         let bytes = Arc::make_mut(&mut self.bytes);
         let start = bytes.len();
         write(bytes);
         let size = bytes.len() - start;
-        let is_large = size >= FULL / 2;
-        let own = (is_large && start > 0).then(|| Self {
-            bytes: Arc::new(bytes.split_off(start)),
-            is_closed: true,
-            ..Self::default()
-        });
-        if is_large || bytes.len() >= FULL {
-            bytes.shrink_to_fit();
-            self.is_closed = true;
+        if size >= LARGE || bytes.len() >= FULL {
+            self.close();
         }
-        (size, own)
+        size
+    }
+
+    pub(super) fn close(&mut self) {
+        if let Some(bytes) = Arc::get_mut(&mut self.bytes) {
+            bytes.shrink_to_fit();
+        }
+        self.is_closed = true;
+    }
+
+    /// Whether its bytes are this very entry, and no other.
+    pub(super) fn is_only(&self, entry: Packed) -> bool {
+        std::ptr::eq(self.bytes.as_slice(), entry.bytes())
     }
 
     pub(super) fn set_server(&mut self, server: ServerId) {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use self::chunk::{Chunk, FULL};
+use self::chunk::{Chunk, FULL, LARGE};
 use self::index::{Index, Location, Posting};
 use self::terms::{Role, each_tag};
 pub use self::terms::{Terms, id_in};
@@ -45,28 +45,63 @@ impl Entries {
 
     /// Adds an entry with its password hash and the server that gave it.
     pub fn push_copy(&mut self, entry: &Entry, password: &[u8], server: ServerId) {
-        self.append(|out| Packed::write(entry, password, server, out));
+        self.append(size_of_members(entry), |out| {
+            Packed::write(entry, password, server, out)
+        });
     }
 
     /// Adds an entry of a source to the merge, with its password hash.
     pub(crate) fn push_merged(&mut self, entry: &Entry, password: &[u8], source: SourceId) {
-        self.append(|out| Packed::write_merged(entry, password, source, out));
+        self.append(size_of_members(entry), |out| {
+            Packed::write_merged(entry, password, source, out)
+        });
     }
 
     pub fn push_packed(&mut self, entry: Packed) {
-        self.append(|out| out.extend_from_slice(entry.bytes()));
+        self.append(entry.bytes().len(), |out| {
+            out.extend_from_slice(entry.bytes())
+        });
     }
 
-    fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let chunks = Arc::make_mut(&mut self.chunks);
-        if chunks.last().is_none_or(|last| last.is_closed) {
-            chunks.push(Arc::default());
-        }
-        let chunk = Arc::make_mut(chunks.last_mut().expect("there is a chunk now"));
-        let (size, own_chunk) = chunk.append(write);
-        chunks.extend(own_chunk.map(Arc::new));
+    /// As `push_packed`, for an entry of `owner`. A large one is shared, and not copied.
+    pub(crate) fn push_from(&mut self, owner: &Self, entry: Packed) {
+        let size = entry.bytes().len();
+        let mut chunks = owner.chunks.iter().take_while(|_| size >= LARGE);
+        let Some(chunk) = chunks.find(|chunk| chunk.is_only(entry)) else {
+            return self.push_packed(entry);
+        };
+        self.push_chunk(Arc::clone(chunk));
         self.size += size;
         self.count += 1;
+    }
+
+    /// Lets `write` append one entry, which has at least `least_size` bytes.
+    fn append(&mut self, least_size: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        /// Room for a group's fields besides its members.
+        const SPARE: usize = 1 << 10;
+        if least_size >= LARGE {
+            self.push_chunk(Arc::new(Chunk::with_room(least_size + SPARE)));
+        } else if self.chunks.last().is_none_or(|last| last.is_closed) {
+            self.push_chunk(Arc::default());
+        }
+        let last = Arc::make_mut(&mut self.chunks).last_mut();
+        self.size += Arc::make_mut(last.expect("there is a chunk now")).append(write);
+        self.count += 1;
+    }
+
+    fn push_chunk(&mut self, chunk: Arc<Chunk>) {
+        let chunks = Arc::make_mut(&mut self.chunks);
+        if let Some(last) = chunks.last_mut().filter(|last| !last.is_closed) {
+            Arc::make_mut(last).close();
+        }
+        chunks.push(chunk);
+    }
+
+    /// These entries of its own, as a set.
+    fn subset<'a>(&self, own: impl Iterator<Item = Packed<'a>>) -> Self {
+        let mut subset = Self::default();
+        own.for_each(|entry| subset.push_from(self, entry));
+        subset
     }
 
     /// Adds all of `others`, and shares their memory.
@@ -156,7 +191,7 @@ impl Entries {
     }
 
     fn indexed(&self, role: Role, terms: &Terms) -> Vec<(Location, Packed<'_>)> {
-        let found = self.index.search(&terms.tags(role));
+        let found = self.index.search(terms.tags(role)).into_iter();
         let present = found.filter_map(|at| Some((at, self.chunks[at.chunk].get(at.offset)?)));
         present.collect()
     }
@@ -186,7 +221,7 @@ impl Entries {
         let wasted: usize = self.chunks.iter().map(|chunk| chunk.wasted).sum();
         if wasted > FULL + self.size / 2 || self.chunks.len() > SPARE_CHUNKS + 4 * self.size / FULL
         {
-            *self = self.packed().collect();
+            *self = self.subset(self.packed());
         }
         let has_unindexed = self.located(self.index.end).next().is_some();
         self.update_index();
@@ -206,7 +241,7 @@ impl Entries {
                 .take_while(|_| !keys.is_empty()),
         );
         found.retain(|(_, entry)| keys.contains(entry.key()));
-        let removed = Self::from_iter(found.iter().map(|&(_, entry)| entry));
+        let removed = self.subset(found.iter().map(|&(_, entry)| entry));
         for at in Vec::from_iter(found.into_iter().map(|(at, _)| at)) {
             Arc::make_mut(&mut Arc::make_mut(&mut self.chunks)[at.chunk]).remove(at.offset);
         }
@@ -233,7 +268,8 @@ impl Entries {
             for (_, entry) in chunk.entries(0) {
                 let password = hashes.get(entry.key()).map_or(&[][..], Vec::as_slice);
                 let server = server.unwrap_or(entry.server());
-                completed.append(|out| entry.rewrite(password, server, out));
+                let least_size = entry.bytes().len() - entry.password().len();
+                completed.append(least_size, |out| entry.rewrite(password, server, out));
             }
         }
         completed
@@ -259,6 +295,15 @@ impl Entries {
         }
         Some(entries)
     }
+}
+
+/// The least that the members of a group take once it is packed. Each has a byte for its length.
+fn size_of_members(entry: &Entry) -> usize {
+    let Body::Group(group) = &entry.body else {
+        return 0;
+    };
+    let members = group.members.iter().chain(&group.member_dns);
+    members.map(|member| 1 + member.len()).sum()
 }
 
 impl<'a> FromIterator<Packed<'a>> for Entries {
@@ -341,6 +386,32 @@ mod tests {
             assert_eq!(found(entries.matching(&terms), b"u9999"), 0);
             entries.update_index();
         }
+    }
+
+    #[test]
+    fn a_large_group_is_shared_between_sets_and_removed_from_one_alone() {
+        let names = Vec::from_iter((0..20_000).map(|number| format!("u{number}")));
+        let members = names.iter().map(String::as_bytes).collect();
+        let mut first = users(3);
+        first.push(&Entry::keyed(
+            b"g",
+            Body::Group(Group {
+                members,
+                ..Group::default()
+            }),
+        ));
+        let group = first.packed().last().unwrap();
+
+        let mut second = users(2);
+        second.push_from(&first, group);
+        second.push(&Entry::keyed(b"later", Body::Unusable("odd")));
+        second.update_index();
+        let found = second.holding(&Terms::of([]).and_names([&b"u7"[..]]));
+        assert!(std::ptr::eq(found[0].bytes(), group.bytes()));
+
+        let removed = second.remove(&HashSet::from_iter([&b"g"[..]]));
+        let counts = [&first, &second, &removed].map(|it| it.packed().count());
+        assert_eq!(counts, [4, 3, 1]);
     }
 
     #[test]

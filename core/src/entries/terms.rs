@@ -84,12 +84,8 @@ impl Terms {
         Self(vec![hash((kind as u8, "kind"))])
     }
 
-    /// Ascending, and each once.
-    pub(super) fn tags(&self, role: Role) -> Vec<Tag> {
-        let mut tags = Vec::from_iter(self.0.iter().map(|&hash| tag(role, hash)));
-        tags.sort_unstable();
-        tags.dedup();
-        tags
+    pub(super) fn tags(&self, role: Role) -> impl Iterator<Item = Tag> {
+        self.0.iter().map(move |&hash| tag(role, hash))
     }
 }
 

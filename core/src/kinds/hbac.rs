@@ -58,28 +58,20 @@ fn account_of(entry: Packed<'_>) -> Option<Account<'_>> {
     Account::at(own_key(entry.source(), entry.normalised_dn())?)
 }
 
-/// What the rules call a user, where that is not `served_name`. It is empty if they cannot name them.
-pub(super) fn other_name<'a>(
+/// What the rules call a user or a group, where that is not `served_name`. It is empty if they cannot
+/// name the account, as with a private group, whose entry is of another `kind`.
+pub(crate) fn other_name<'a>(
     entry: Packed<'a>,
+    kind: EntryKind,
     served_name: &[u8],
     rules: &Rules,
 ) -> Option<&'a [u8]> {
     source_with_hbac(entry, rules)?;
-    match account_of(entry) {
-        Some(Account::User(name)) => Some(name).filter(|&name| name != served_name),
-        _ => Some(b""),
-    }
-}
-
-/// The same for a group.
-pub(crate) fn other_name_of_group<'a>(
-    entry: Packed<'a>,
-    served_name: &[u8],
-    rules: &Rules,
-) -> Option<&'a [u8]> {
-    source_with_hbac(entry, rules)?;
-    match account_of(entry) {
-        Some(Account::Group(name)) => Some(name).filter(|&name| name != served_name),
+    match (account_of(entry), kind) {
+        (Some(Account::User(name)), EntryKind::User)
+        | (Some(Account::Group(name)), EntryKind::Group) => {
+            Some(name).filter(|&name| name != served_name)
+        }
         _ => Some(b""),
     }
 }

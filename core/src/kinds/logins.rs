@@ -12,6 +12,7 @@ use super::{Count, Kind, List, Made, Shown};
 use crate::access::{Permit, SharedRules};
 use crate::clock::date;
 use crate::edition::Sidecar;
+use crate::entries::EntryKind;
 use crate::entries::Packed;
 use crate::payload::Payload;
 use crate::tables::findings::Findings;
@@ -85,7 +86,8 @@ fn write_permit(user: &User, judge: &Judge, writer: &mut Writer, _findings: &mut
             .map(String::from),
         original_name: user.raw.original_name.map(Vec::from),
         original_uid: user.raw.original_uid,
-        hbac_name: super::hbac::other_name(user.entry, user.name, judge.rules).map(Vec::from),
+        hbac_name: super::hbac::other_name(user.entry, EntryKind::User, user.name, judge.rules)
+            .map(Vec::from),
         ..Permit::default()
     };
     if permit != Permit::default() {

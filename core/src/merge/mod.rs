@@ -143,7 +143,10 @@ impl Merge {
         }
         let mut put = Entries::default();
         for entry in change.put.packed() {
-            next.push(change.source, entry, rules, &mut put);
+            match next.amendments.get(&merged_key(change.source, entry.key())) {
+                Some(amended) => put.push_packed(amended),
+                None => push_tagged(change.source, change.put, entry, rules, &mut put),
+            }
         }
         let changed = change.removed.packed().chain(change.put.packed());
         let keys = changed.map(|entry| merged_key(change.source, entry.key()).into_owned());
@@ -198,14 +201,6 @@ impl Merge {
         ));
     }
 
-    /// Appends an entry of a replica to `out`, as the merge has it.
-    fn push(&self, source: SourceId, entry: Packed, rules: &Rules, out: &mut Entries) {
-        match self.amendments.get(&merged_key(source, entry.key())) {
-            Some(amended) => out.push_packed(amended),
-            None => push_tagged(source, entry, rules, out),
-        }
-    }
-
     /// Replaces the entries with these `keys` by `put`, and those whose amendments have changed.
     fn replace(
         mut self,
@@ -222,8 +217,10 @@ impl Merge {
                 }
                 if let Some(amended) = amendments.get(key) {
                     put.push_packed(amended);
-                } else if let Some(entry) = self.in_replica(source, key) {
-                    push_tagged(source, entry, rules, &mut put);
+                } else if let Some(replica) = &self.replicas[source.0]
+                    && let Some(entry) = own_key(source, key).and_then(|key| with_key(replica, key))
+                {
+                    push_tagged(source, replica, entry, rules, &mut put);
                 }
             }
         }
@@ -234,7 +231,7 @@ impl Merge {
             Some(first) if self.is_first_replica() => self.entries = first.clone(),
             _ => {
                 put.packed()
-                    .for_each(|entry| self.entries.push_packed(entry));
+                    .for_each(|entry| self.entries.push_from(&put, entry));
                 self.entries.update_index();
             }
         }
@@ -243,10 +240,6 @@ impl Merge {
             removed,
             put,
         }
-    }
-
-    fn in_replica(&self, source: SourceId, key: &[u8]) -> Option<Packed<'_>> {
-        with_key(self.replicas[source.0].as_ref()?, own_key(source, key)?)
     }
 }
 

@@ -26,10 +26,16 @@ pub(crate) fn own_key(source: SourceId, merged: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// Appends an entry of a replica to `out`, as the merge has it if it is not amended.
-pub(crate) fn push_tagged(source: SourceId, entry: Packed, rules: &Rules, out: &mut Entries) {
+/// Appends an entry of `owner`, which has some of a replica's, to `out`, as the merge has it if it is not amended.
+pub(crate) fn push_tagged(
+    source: SourceId,
+    owner: &Entries,
+    entry: Packed,
+    rules: &Rules,
+    out: &mut Entries,
+) {
     if source == SourceId::FIRST && rules.sources[source.0].members_from.is_empty() {
-        return out.push_packed(entry);
+        return out.push_from(owner, entry);
     }
     push_with_members(source, &entry.decode(), entry.password(), &[], rules, out);
 }

@@ -119,6 +119,28 @@ fn the_first_source_wins_a_name_and_a_later_entry_with_a_taken_id_is_refused() {
 }
 
 #[test]
+fn an_entry_that_has_lost_its_name_keeps_its_id_from_later_sources() {
+    // `ana` is shadowed by the site, and the two `twin` clash.
+    let first = [
+        user("ana", "1001"),
+        user("twin", "1002"),
+        user("twin", "1003"),
+        user("bo", "1004"),
+    ];
+    let second = [
+        user("carl", "1001"),
+        user("dina", "1003"),
+        user("bo", "2001"),
+    ];
+    let site = [user("ana", "1001"), user("robot", "2001")];
+    let edition = built("", [&first, &second, &site]);
+    let uids = ["ana", "bo", "carl", "dina", "robot"].map(|name| uid(&edition, name));
+    assert_eq!(uids, [Some(1001), Some(1004), None, None, None]);
+    let is_about_id = |reason: &&str| reason.contains("is taken by");
+    assert_eq!(skipped(&edition).into_iter().filter(is_about_id).count(), 3);
+}
+
+#[test]
 fn the_clusters_own_account_wins_a_name_and_never_an_id() {
     let a = [user("robot", "7000"), user("ana", "7001")];
     let edition = built(

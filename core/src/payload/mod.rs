@@ -20,6 +20,7 @@ pub(crate) use self::overlay::NewSlots;
 pub use self::overlay::{LEAST_FOLD_SIZE, fold_size};
 use self::slots::Slot;
 use self::sum::SlotSum;
+use crate::access::Memo;
 use crate::account_key::AccountKey;
 use crate::kinds::Counts;
 
@@ -33,6 +34,8 @@ pub struct Payload {
     pub id: PayloadId,
     /// What the kinds count in it. An edit works them out from those of the payload before.
     pub(crate) counts: OnceLock<Counts>,
+    /// What the judges of logins have read of it.
+    pub(crate) memo: Memo,
 }
 
 /// What there is to know of a payload besides its records.
@@ -97,6 +100,7 @@ impl Payload {
             overlay: overlay.filter(|_| has_cuts),
             base,
             counts: OnceLock::new(),
+            memo: Memo::default(),
         })
     }
 

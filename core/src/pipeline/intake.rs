@@ -173,7 +173,7 @@ impl Intake<'_> {
             }
             let held = changed.replica(&replica);
             let changes = self.source().resolver.changes(&held, reading);
-            changed.apply(&changes);
+            changed.apply(&changes, &reading.entries);
             behind += changes.behind;
             is_vouched_for &= partial.tells_of_deletions || partial.request.is_lookup();
         }
@@ -194,7 +194,7 @@ impl Intake<'_> {
             let changes = source.resolver.changes(replica, &full.reading);
             behind = changes.behind;
             changed = Changed::from(&replica.entries);
-            changed.apply(&changes);
+            changed.apply(&changes, &full.reading.entries);
         }
         let next = self.propose(self.pipeline.inputs(Some(self.id)), &changed)?;
         let request = &full.request;

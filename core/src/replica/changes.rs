@@ -49,7 +49,8 @@ impl Changed {
         !self.removed.is_empty() || !self.put.is_empty()
     }
 
-    pub(crate) fn apply(&mut self, changes: &EntryChanges) {
+    /// The new copies in `changes` are among those that were `read`.
+    pub(crate) fn apply(&mut self, changes: &EntryChanges, read: &Entries) {
         let mut altered: HashSet<&[u8]> = changes.put.iter().map(|entry| entry.key()).collect();
         for &(entry, tombstone) in &changes.deleted {
             altered.insert(entry.key());
@@ -63,17 +64,18 @@ impl Changed {
         self.touched.extend(touched.iter().copied().map(Vec::from));
         let superseded = self.put.remove(&altered);
         let superseded: HashSet<&[u8]> = superseded.packed().map(Packed::key).collect();
-        for old in self.entries.remove(&touched).packed() {
+        let removed = self.entries.remove(&touched);
+        for old in removed.packed() {
             if altered.contains(old.key()) && !superseded.contains(old.key()) {
-                self.removed.push_packed(old);
+                self.removed.push_from(&removed, old);
             }
         }
         for &entry in &changes.put {
-            self.entries.push_packed(entry);
-            self.put.push_packed(entry);
+            self.entries.push_from(read, entry);
+            self.put.push_from(read, entry);
         }
         for &entry in &changes.rewritten {
-            self.entries.push_packed(entry);
+            self.entries.push_from(read, entry);
         }
         self.entries.update_index();
     }

@@ -197,10 +197,13 @@ mod tests {
             names.insert(round * 201, format!("new{round}"));
             let group = everybody(&names);
             let mut changed = Changed::from(&replica.entries);
-            changed.apply(&EntryChanges {
-                put: group.packed().collect(),
-                ..EntryChanges::default()
-            });
+            changed.apply(
+                &EntryChanges {
+                    put: group.packed().collect(),
+                    ..EntryChanges::default()
+                },
+                &group,
+            );
             let mut unsaved = Unsaved::Nothing;
             replica.accept(changed, Uptime::default(), &mut unsaved);
             deltas.push(replica.take_delta(&mut unsaved).unwrap());

@@ -92,20 +92,23 @@ pub(super) fn settle<D>(
         by_numbers.then_with(|| (&a.name, a.entry.origin()).cmp(&(&b.name, b.entry.origin())))
     });
     let mut owners = HashMap::with_capacity(accounts.len());
+    let has_several_sources =
+        accounts.first().map(|it| it.source) != accounts.last().map(|it| it.source);
+    let mut nameless = Vec::new();
     for source in judge.rules.by_claim_to_names() {
         if accounts
             .binary_search_by_key(&source, |it| it.source)
             .is_ok()
         {
             let serves_clashes = serves_clashes(judge.of_source(source).accounts);
-            settle_names(
+            nameless.extend(settle_names(
                 accounts,
                 source,
                 serves_clashes,
                 &mut owners,
                 judge,
                 findings,
-            );
+            ));
         }
         // Whose served names clash shows only in `name_all`.
         if !judge.has_plain_names {
@@ -113,10 +116,37 @@ pub(super) fn settle<D>(
         }
     }
     drop(owners);
+    if has_several_sources {
+        keep_ids_of(nameless, accounts, id_kind, judge, findings);
+    }
     if !accounts.is_sorted_by_key(|account| account.id) {
         accounts.sort_by_key(|account| account.id);
     }
     settle_ids(accounts, id_kind, judge, findings);
+}
+
+/// An entry that has lost its name still owns its files. So its id goes to no account of a later
+/// source, but for one that has that very name.
+fn keep_ids_of<D>(
+    nameless: Vec<Account<D>>,
+    accounts: &mut Vec<Account<D>>,
+    id_kind: &str,
+    judge: &Judge,
+    findings: &mut Findings,
+) {
+    let mut by_id: HashMap<u32, Vec<Account<D>>> = HashMap::new();
+    for account in nameless {
+        by_id.entry(account.id).or_default().push(account);
+    }
+    accounts.retain(|later| {
+        let claimants = by_id.get(&later.id).into_iter().flatten();
+        let others = claimants.filter(|it| it.source < later.source && it.name != later.name);
+        let Some(owner) = others.min_by_key(|it| (it.source, it.entry.origin())) else {
+            return true;
+        };
+        findings.report(later.entry, taken(id_kind, later.id, owner.entry, judge));
+        false
+    });
 }
 
 /// `accounts` ascend by id, and then by their claim to it.
@@ -158,6 +188,7 @@ pub(super) fn taken(id_kind: &str, id: u32, owner: Packed, judge: &Judge) -> Str
 }
 
 /// Drops each account of `source` whose name an earlier one has, and then each alias that is taken.
+/// Gives the dropped accounts.
 fn settle_names<'a, D>(
     accounts: &mut Vec<Account<'a, D>>,
     source: SourceId,
@@ -165,7 +196,7 @@ fn settle_names<'a, D>(
     owners: &mut HashMap<Name<'a>, Packed<'a>>,
     judge: &Judge,
     findings: &mut Findings,
-) {
+) -> Vec<Account<'a, D>> {
     let same_name = |other: Packed| {
         let origin = printable(other.origin());
         if other.source() == source {
@@ -175,13 +206,13 @@ fn settle_names<'a, D>(
         format!("the source {first} has precedence, and the same name at {origin}; rename one")
     };
     let mut clashing = HashSet::default();
-    accounts.retain(|account| {
+    let mut dropped = Vec::from_iter(accounts.extract_if(.., |account| {
         if account.source != source {
-            return true;
+            return false;
         }
         let Some(&owner) = owners.get(&account.name) else {
             owners.insert(account.name.clone(), account.entry);
-            return true;
+            return false;
         };
         // Paging, or bases that overlap, can bring one entry twice.
         if owner.key() != account.entry.key() {
@@ -191,10 +222,10 @@ fn settle_names<'a, D>(
             }
             findings.report(account.entry, same_name(owner));
         }
-        false
-    });
+        true
+    }));
     if !clashing.is_empty() {
-        accounts.retain(|account| !clashing.contains(account.entry.key()));
+        dropped.extend(accounts.extract_if(.., |account| clashing.contains(account.entry.key())));
     }
     for account in accounts.iter_mut().filter(|it| it.source == source) {
         account.aliases.retain(|alias| {
@@ -210,6 +241,7 @@ fn settle_names<'a, D>(
             false
         });
     }
+    dropped
 }
 
 /// Whether an override has renamed the account. That is how an admin settles a shared name, so the

@@ -13,7 +13,7 @@ use blake3::Hash;
 use nsswarm_core::text::printable;
 use nsswarm_core::{
     BundleInfo, EditionId, Failure, Leads, LineId, Moment, Revision, Sidecar, SyncPosition, Uptime,
-    milliseconds,
+    compression, milliseconds,
 };
 use nsswarm_proto::snapshot::FORMAT;
 
@@ -64,8 +64,7 @@ impl Manifest {
         let mut lines = self.lines().join("\n") + "\n";
         if self.cipher != Cipher::Readable {
             // Packing more than makes up for base64, and a poll should fit one packet.
-            let packed =
-                zstd::bulk::compress(lines.as_bytes(), 0).expect("writing to memory cannot fail");
+            let packed = compression::compress(lines.as_bytes(), 0);
             let stored = BASE64_STANDARD.encode(self.cipher.seal(packed));
             lines = format!("requires encryption\n{ENCRYPTED}{stored}\n");
         }
@@ -261,7 +260,7 @@ fn open(lines: &str, secrets: &Secrets) -> Result<Manifest, Failure> {
     };
     check_features(lines)?;
     let (cipher, packed) = secrets.open(&stored)?;
-    let lines = zstd::bulk::decompress(&packed, MAX_SIZE).unwrap_or_default();
+    let lines = compression::decompress(&packed, MAX_SIZE).unwrap_or_default();
     parse(&String::from_utf8_lossy(&lines), cipher)
 }
 

@@ -7,7 +7,7 @@
 use anyhow::{bail, ensure};
 use bincode::config::Config;
 use bincode::{Decode, Encode};
-use nsswarm_core::PayloadDelta;
+use nsswarm_core::{PayloadDelta, compression};
 
 use super::payload::{Link, PayloadFile};
 
@@ -76,7 +76,7 @@ impl Patch {
             encoded.len() <= MAX_SIZE,
             "the change is too large for a patch"
         );
-        Ok([MAGIC, &zstd::bulk::compress(&encoded, LEVEL)?].concat())
+        Ok([MAGIC, &compression::compress(&encoded, LEVEL)].concat())
     }
 
     /// `content` has been checked against its signed link.
@@ -88,7 +88,7 @@ impl Patch {
             Ok(Some(size)) if size <= MAX_SIZE as u64 => size,
             _ => bail!("it is too large"),
         };
-        let encoded = zstd::bulk::decompress(packed, size as usize)?;
+        let encoded = compression::decompress(packed, size as usize)?;
         Ok(bincode::decode_from_slice(&encoded, encoding())?.0)
     }
 }

@@ -257,6 +257,7 @@ impl Engine {
             self.sources = sources;
             self.peers = setup.peers;
             self.config = setup.config;
+            self.reporter.config_id = None;
             self.shared.misses.reconfigure(&self.config);
             let _ = self.tasks.send(Task::Reload(Arc::clone(&self.config)));
             self.begin().await;

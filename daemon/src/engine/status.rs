@@ -33,6 +33,8 @@ pub(super) struct Reporter {
     /// Whether this is a head whose key has no secret.
     pub publishes_readable: bool,
     pub last: Report,
+    /// `Config::id`, which takes too long to work out for each report.
+    pub config_id: Option<String>,
     /// What the last report said of the outputs.
     pub output_problems: Vec<String>,
     wiring_read: Option<Instant>,
@@ -121,7 +123,7 @@ impl Reporter {
                 .map(|progress| progress.referrals)
                 .sum(),
             version: env!("CARGO_PKG_VERSION").into(),
-            config_id: Some(config.id()),
+            config_id: Some(self.config_id.get_or_insert_with(|| config.id()).clone()),
             ..Report::default()
         };
         if config.role() != Role::Node {

@@ -85,7 +85,7 @@ impl<M: Machine> Node<M> {
 
         // A head counts the logins of its fleet, and any other node its own.
         let host = self.host();
-        let rules = |edition| Facts::of(edition).map(|facts| facts.rules.access);
+        let rules = |edition| Facts::of(edition).map(|facts| facts.rules.access.clone());
         let policy = match self.config.role() {
             Role::Head => Policy::default(),
             // The earlier edition must not be judged by the new rules.

@@ -12,6 +12,7 @@ pub(crate) enum Table {
     Replicas,
 }
 
+#[derive(Clone)]
 pub(crate) struct Row {
     /// The number of the commit that wrote it. The root's is 0.
     pub sequence: u64,

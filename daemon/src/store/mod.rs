@@ -60,6 +60,8 @@ pub(crate) struct Store {
     files: Files,
     /// The last commit that is known to be stored whole. `None` if there is none to add to.
     committed: Option<u64>,
+    /// The root of the last commit, with its row. It spares the next one the parsing.
+    written: Option<(Row, Root)>,
     /// The database could not be reached at the start, so what it has must not be written over.
     is_unread: bool,
     /// The id of the password hashes in their file.
@@ -92,6 +94,7 @@ impl Store {
             database,
             files: Files(folder.into()),
             committed: None,
+            written: None,
             is_unread: false,
             hashes: None,
             last_try: (0, 0),
@@ -220,7 +223,7 @@ impl Store {
             .stored_root(commit)
             .with_context(|| self.cannot("write"))?;
         let present = self.files.names();
-        let (root, mut writes) = match self.prepare(commit, stored.as_ref(), &present) {
+        let (mut root, mut writes) = match self.prepare(commit, stored.as_ref(), &present) {
             Ok(prepared) => prepared,
             Err(error) => {
                 // On a full disk, half a checkpoint must not take the room of later commits.
@@ -233,7 +236,8 @@ impl Store {
         let had_other_files = present
             .iter()
             .any(|name| root.files().all(|own| own != name));
-        writes.push(Write::Put(Table::Root, root.clone().into_row()));
+        let row = root.row();
+        writes.push(Write::Put(Table::Root, row.clone()));
         if let Err(error) = self.database.transact(writes) {
             if let Ok(Some(stored)) = Root::read(&mut *self.database) {
                 self.remove_unused_files(&stored);
@@ -248,13 +252,15 @@ impl Store {
         if had_other_files {
             self.remove_unused_files(&root);
         }
-        Ok(root.checkpoint)
+        let checkpoint = root.checkpoint.clone();
+        self.written = Some((row, root));
+        Ok(checkpoint)
     }
 
     /// The root is read for each commit, since a failed one may have landed, and since an admin may
     /// have removed or replaced the database.
     fn stored_root(&mut self, commit: &Commit) -> Result<Option<Root>, DatabaseError> {
-        let root = Root::read(&mut *self.database)?;
+        let root = Root::read_again(&mut *self.database, self.written.take())?;
         match &root {
             Some(_) if self.is_unread => Err(DatabaseError::Unavailable(
                 "it could not be read when the daemon started, so restart the daemon".into(),

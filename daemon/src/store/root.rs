@@ -58,9 +58,20 @@ impl Checkpoint {
 impl Root {
     /// `None` if the database is empty.
     pub(super) fn read(database: &mut dyn Database) -> Result<Option<Self>, DatabaseError> {
+        Self::read_again(database, None)
+    }
+
+    /// The same, where the row is probably still the one that was `written` last.
+    pub(super) fn read_again(
+        database: &mut dyn Database,
+        written: Option<(Row, Self)>,
+    ) -> Result<Option<Self>, DatabaseError> {
         let Some(row) = database.rows(Table::Root, 0)?.pop() else {
             return Ok(None);
         };
+        if let Some((_, root)) = written.filter(|(written, _)| written.stored() == row.stored()) {
+            return Ok(Some(root));
+        }
         let root: Self = serde_json::from_slice(row.content()?)
             .map_err(|error| DatabaseError::Damaged(error.to_string()))?;
         if root.format > FORMAT {
@@ -70,9 +81,9 @@ impl Root {
         Ok(Some(root))
     }
 
-    pub(super) fn into_row(mut self) -> Row {
+    pub(super) fn row(&mut self) -> Row {
         self.format = FORMAT;
-        let json = serde_json::to_vec(&self).expect("the root is plain data");
+        let json = serde_json::to_vec(self).expect("the root is plain data");
         Row::new(0, &json)
     }
 

@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nsswarm_lab::daemon::DURABLE;
 use nsswarm_lab::ldif::{self, BASE};
 use nsswarm_lab::pam::{self, Verdict};
+pub use nsswarm_lab::shorthand::{assert_has, nsswarm};
 use nsswarm_lab::*;
 use serde_json::Value;
 
@@ -130,12 +131,6 @@ pub fn bundle(heads: &[&str]) -> String {
     )
 }
 
-/// Runs `nsswarm` on the local host. It must exit with `code`. Returns all that it printed.
-#[track_caller]
-pub fn nsswarm(arguments: &str, code: i32) -> String {
-    Host::local().nsswarm_exits(arguments, code)
-}
-
 /// Runs `nsswarm` on the local host as an ordinary user, whatever its status.
 #[track_caller]
 pub fn nsswarm_as_nobody(arguments: &str) -> Finished {
@@ -228,11 +223,6 @@ pub fn blocks_of(daemon: &Daemon) -> Vec<Value> {
 pub fn now() -> u64 {
     let since = SystemTime::now().duration_since(UNIX_EPOCH);
     since.unwrap().as_secs()
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }
 
 #[track_caller]

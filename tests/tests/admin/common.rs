@@ -1,5 +1,4 @@
-use std::fs;
-
+pub use nsswarm_lab::shorthand::{assert_has, read};
 use nsswarm_lab::*;
 use serde_json::Value;
 
@@ -18,16 +17,6 @@ pub fn nsswarm(arguments: &str, code: i32) -> String {
 #[track_caller]
 pub fn json(arguments: &str, code: i32) -> Value {
     serde_json::from_str(&nsswarm(&format!("{arguments} --json"), code)).expect("JSON")
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}
-
-#[track_caller]
-pub fn read(path: &str) -> String {
-    fs::read_to_string(path).expect(path)
 }
 
 /// ana and bob, whose primary group is staff. ana is also in hpc.

@@ -1,27 +1,11 @@
-use std::fs;
 use std::os::unix::net::UnixStream;
 
+pub use nsswarm_lab::shorthand::{assert_has, nsswarm, read};
 use nsswarm_lab::*;
 
 pub const OVERRIDES: &str = "/etc/nsswarm/site.d/sss-overrides.toml";
 const KEY: &str = "/srv/keys/fleet.key";
 const FOLDER: &str = "/srv/bundle";
-
-/// Runs `nsswarm`, which must exit with `code`, and returns all that it printed.
-#[track_caller]
-pub fn nsswarm(arguments: &str, code: i32) -> String {
-    Host::local().nsswarm_exits(arguments, code)
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}
-
-#[track_caller]
-pub fn read(path: &str) -> String {
-    fs::read_to_string(path).expect(path)
-}
 
 /// Debian's PAM stacks with pam_sss, for few services: each costs the trial some logins.
 pub fn install_pam_sss() {

@@ -1,26 +1,9 @@
-use std::fs;
-
+pub use nsswarm_lab::shorthand::{assert_has, nsswarm, read};
 use nsswarm_lab::*;
 
 pub const ACCOUNTS: &str = "/srv/accounts";
 /// An account of /etc/passwd. Its uid is below pam_ldap's minimum_uid.
 pub const LOCAL: &str = "operator";
-
-/// Runs `nsswarm`, which must exit with `code`, and returns all that it printed.
-#[track_caller]
-pub fn nsswarm(arguments: &str, code: i32) -> String {
-    Host::local().nsswarm_exits(arguments, code)
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}
-
-#[track_caller]
-pub fn read(path: &str) -> String {
-    fs::read_to_string(path).expect(path)
-}
 
 pub fn add_local_account() {
     sh(&format!("echo {LOCAL}:*:900:1::/:/bin/sh >>/etc/passwd"));

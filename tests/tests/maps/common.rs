@@ -1,5 +1,6 @@
 //! Configurations and checks that these tests share.
 
+pub use nsswarm_lab::shorthand::assert_has;
 use nsswarm_lab::{Daemon, Host, write};
 
 pub const ACCOUNTS: &str = "/srv/accounts";
@@ -61,9 +62,4 @@ pub fn assert_skipped(daemon: &Daemon, expected: &[&str]) {
             .zip(expected)
             .all(|(line, part)| line.contains(part));
     assert!(is_expected, "expected {expected:#?}, not {skipped:#?}");
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }

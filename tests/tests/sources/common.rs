@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+pub use nsswarm_lab::shorthand::assert_has;
 use nsswarm_lab::*;
 use serde_json::Value;
 
@@ -73,10 +74,4 @@ pub fn status_of(daemon: &Daemon, name: &str) -> Value {
         .into_iter()
         .find(|it| it["name"] == name)
         .unwrap_or_default()
-}
-
-#[track_caller]
-pub fn assert_has(text: impl ToString, part: &str) {
-    let text = text.to_string();
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }

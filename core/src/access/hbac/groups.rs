@@ -9,6 +9,7 @@ use nsswarm_proto::{Key, Section, Table};
 use super::Picked;
 use super::rulebook::GroupId;
 use crate::access::{Facts, Roster};
+use crate::payload::Payload;
 
 /// Searching a roster for one name takes about as long as indexing this many of its bytes.
 const BYTES_FOR_A_SEARCH: usize = 32;
@@ -27,20 +28,9 @@ pub(super) struct Groups<'a> {
 impl<'a> Groups<'a> {
     pub(super) fn new(picked: &Picked, facts: &Facts<'a>) -> Self {
         let named = &picked.book.users.groups;
-        let mut rosters = Vec::new();
-        // Most sites have few rosters, but some have one for each user's private group.
-        let all = || facts.logins.records(Section::Rosters);
-        if all().nth(named.len()).is_none() {
-            for roster in all() {
-                let id = Roster::hbac_key_in(roster).and_then(|key| picked.named_group(key));
-                rosters.extend(id.map(|id| (id, roster)));
-            }
-        } else {
-            for id in (0..named.len()).filter(|&id| picked.names_group(id)) {
-                let roster = facts.logins.named(Section::Rosters, &named[id].0);
-                rosters.extend(roster.map(|roster| (id, roster)));
-            }
-        }
+        let roster =
+            |&id: &GroupId| Some((id, facts.logins.named(Section::Rosters, &named[id].0)?));
+        let rosters = Vec::from_iter(picked.with_rosters.iter().filter_map(roster));
         let bytes: usize = rosters.iter().map(|(_, it)| it.extra().len()).sum();
         Self {
             searches_left: Cell::new(bytes / BYTES_FOR_A_SEARCH / rosters.len().max(1) + 1),
@@ -82,6 +72,20 @@ impl<'a> Groups<'a> {
         });
         by_member.get(user).cloned().unwrap_or_default()
     }
+}
+
+/// The groups that a host's rules name and that have a roster.
+pub(super) fn with_rosters(picked: &Picked, logins: &Payload) -> Vec<GroupId> {
+    let named = &picked.book.users.groups;
+    // Most sites have few rosters, but some have one for each user's private group.
+    let all = || logins.records(Section::Rosters);
+    if all().nth(named.len()).is_none() {
+        let keys = all().filter_map(Roster::hbac_key_in);
+        return keys.filter_map(|key| picked.named_group(key)).collect();
+    }
+    let has_roster = |&id: &GroupId| logins.named(Section::Rosters, &named[id].0).is_some();
+    let ids = (0..named.len()).filter(|&id| picked.names_group(id));
+    ids.filter(has_roster).collect()
 }
 
 /// The `group_key` of a served group, if the holders of its gid are exactly its members.

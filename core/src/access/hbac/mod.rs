@@ -28,15 +28,17 @@ pub(super) struct Hbac<'a> {
     facts: Facts<'a>,
     /// With `None`, the rules of all hosts count.
     host: Option<&'a Host>,
-    picked: OnceCell<Picked>,
+    picked: OnceCell<Arc<Picked>>,
     groups: OnceCell<Groups<'a>>,
 }
 
 /// The rules, and which of them name the host.
-struct Picked {
+pub(super) struct Picked {
     book: Arc<Rulebook>,
     /// By `RuleId`.
     names_host: Vec<bool>,
+    /// Those of the groups that these name which have a roster.
+    with_rosters: Vec<GroupId>,
     /// What an admin should know of any refusal on this host.
     remark: String,
 }
@@ -75,40 +77,54 @@ impl<'a> Hbac<'a> {
 
     fn picked(&self) -> &Picked {
         self.picked.get_or_init(|| {
-            let book = Rulebook::of(self.facts.logins, &self.source);
-            let names = self.host.map(Host::names_in_freeipa).unwrap_or_default();
-            let entry = names.iter().find_map(|name| self.enrolled(name.as_bytes()));
-            let mut own = book.hosts.of_all.clone();
-            if let Some(entry) = entry {
-                own.extend(book.hosts.naming(entry.name()));
-                for group in entry.groups().filter_map(|name| book.hosts.group(name)) {
-                    own.extend(&book.hosts.groups[group].1);
-                }
-            }
-            let mut names_host = vec![self.host.is_none(); book.rules.len()];
-            for id in own {
-                names_host[id] = true;
-            }
-            let source = &self.source;
-            let remark = if !self.is_carried() {
-                format!("the data lacks the rules of {source}; set hbac = true on the head")
-            } else if book.rules.is_empty() {
-                format!("{source} shows no enabled rule; an anonymous bind may read none")
-            } else if self.host.is_some() && entry.is_none() {
-                format!(
-                    "{source} has no host {}, so only the rules for all hosts count; enrol it, or \
-                     give its full name in FreeIPA as node_name under [access]",
-                    printable(names.first().unwrap_or(&"of this name"))
-                )
-            } else {
-                String::new()
+            let owned = |host: &Host| {
+                host.names_in_freeipa()
+                    .into_iter()
+                    .map(String::from)
+                    .collect()
             };
-            Picked {
-                book,
-                names_host,
-                remark,
-            }
+            let picker = (self.source.clone(), self.host.map(owned));
+            self.facts.logins.memo.picked(picker, || self.pick())
         })
+    }
+
+    fn pick(&self) -> Picked {
+        let book = Rulebook::of(self.facts.logins, &self.source);
+        let names = self.host.map(Host::names_in_freeipa).unwrap_or_default();
+        let entry = names.iter().find_map(|name| self.enrolled(name.as_bytes()));
+        let mut own = book.hosts.of_all.clone();
+        if let Some(entry) = entry {
+            own.extend(book.hosts.naming(entry.name()));
+            for group in entry.groups().filter_map(|name| book.hosts.group(name)) {
+                own.extend(&book.hosts.groups[group].1);
+            }
+        }
+        let mut names_host = vec![self.host.is_none(); book.rules.len()];
+        for id in own {
+            names_host[id] = true;
+        }
+        let source = &self.source;
+        let remark = if !self.is_carried() {
+            format!("the data lacks the rules of {source}; set hbac = true on the head")
+        } else if book.rules.is_empty() {
+            format!("{source} shows no enabled rule; an anonymous bind may read none")
+        } else if self.host.is_some() && entry.is_none() {
+            format!(
+                "{source} has no host {}, so only the rules for all hosts count; enrol it, or \
+                     give its full name in FreeIPA as node_name under [access]",
+                printable(names.first().unwrap_or(&"of this name"))
+            )
+        } else {
+            String::new()
+        };
+        let mut picked = Picked {
+            book,
+            names_host,
+            with_rosters: Vec::new(),
+            remark,
+        };
+        picked.with_rosters = groups::with_rosters(&picked, self.facts.logins);
+        picked
     }
 
     /// The rules of the host that name the user. One may come several times. The user's groups are

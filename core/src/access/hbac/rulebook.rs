@@ -1,6 +1,6 @@
 //! An index of the HBAC rules, by whom and what they name.
 //!
-//! Each change of an account makes several judges, and the rules seldom change. So a thread keeps
+//! The rules change far less often than the sidecar that has them. So a thread keeps
 //! the indexes that it used last, and knows them again by the bytes of the records.
 
 use std::cell::RefCell;

@@ -103,7 +103,7 @@ fn push(line: &str, rules: &Rules, entries: &mut Entries) {
     };
     let mut own = Entries::default();
     own.push(&entry);
-    push_tagged(source, own.packed().next().unwrap(), rules, entries);
+    push_tagged(source, &own, own.packed().next().unwrap(), rules, entries);
 }
 
 pub(super) fn build(text: &str, head: &str) -> Built {
