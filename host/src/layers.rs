@@ -90,7 +90,8 @@ impl LiveFile {
             remove_if_damaged(&base_path, payload.base())?;
         }
         atomic::make_folder(self.path.parent().unwrap_or(&self.path))?;
-        let prepared = self.prepare_anew(payload);
+        let is_outdated = earlier.is_some_and(|it| it.id != found.id && it.top == found.top);
+        let prepared = self.prepare_anew(payload, is_outdated);
         if !matches!(prepared, Ok(None)) {
             found.top = None;
         }
@@ -98,7 +99,8 @@ impl LiveFile {
         prepared
     }
 
-    fn prepare_anew(&self, payload: &Payload) -> io::Result<Option<Prepared>> {
+    /// With `is_outdated`, the file at the path is known to have another payload.
+    fn prepare_anew(&self, payload: &Payload, is_outdated: bool) -> io::Result<Option<Prepared>> {
         let on_base = checksum(payload.base().hash);
         let BaseFile {
             file: base,
@@ -113,7 +115,7 @@ impl LiveFile {
             true => inode(&file) == inode(&base),
             false => is_current(&header) && header.base() == Some(on_base),
         };
-        if !was_written && open(&self.path).is_some_and(is_in_place) {
+        if !was_written && !is_outdated && open(&self.path).is_some_and(is_in_place) {
             return Ok(None);
         }
         let _claim = Claim::on(&base)?;

@@ -10,6 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Smaller blocks come from the heap, and the heap keeps this much when they are freed. So each
 /// overlay takes the memory of the one before, and not new pages from the kernel.
 const REUSED: usize = 4 << 20;
+/// A daemon that has much in use keeps more for the next change, up to this. With a group of 50,000
+/// DNs, fresh pages would be a quarter of that change's cost.
+const MOST_KEPT: usize = 16 << 20;
 /// Smaller blocks are many and add up to little, so they are not counted.
 const COUNTED: usize = 4 << 10;
 
@@ -97,7 +100,7 @@ pub fn tune() {
 /// this when it has done a piece of work.
 pub fn give_back() {
     let in_use = IN_USE.load(Relaxed);
-    if PEAK.load(Relaxed) >= in_use + REUSED {
+    if PEAK.load(Relaxed) >= in_use + (in_use / 2).clamp(REUSED, MOST_KEPT) {
         PEAK.store(in_use, Relaxed);
         // SAFETY: malloc_trim has no precondition.
         unsafe { libc::malloc_trim(0) };

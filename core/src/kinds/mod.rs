@@ -112,8 +112,16 @@ pub(crate) struct List {
 impl List {
     /// The extra bytes are lines of text.
     const OF_LINES: Self = Self::in_extra(|record| {
-        let lines = record.extra().split_inclusive(|&byte| byte == b'\n');
-        lines.collect()
+        let text = record.extra();
+        // A roster may have a line for every user, and counting is quicker than growing the list.
+        let mut lines = Vec::with_capacity(memchr::memchr_iter(b'\n', text).count());
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text) {
+            lines.push(&text[start..=end]);
+            start = end + 1;
+        }
+        lines.extend(Some(&text[start..]).filter(|rest| !rest.is_empty()));
+        lines
     });
 
     /// The extra bytes are the items, end to end.
