@@ -25,9 +25,12 @@ pub enum ObjectClass {
     SudoCommandGroup,
     /// FreeIPA's `ipaSubordinateIdEntry`, or sssd's `subordinateIdEntry`.
     Subids,
+    /// The `gid` that an override has replaced, with the new name of its `user` or the directory's
+    /// name of its `group`. Only the merge makes one, and it has no DN.
+    DirectoryGid,
 }
 
-/// Its entry always has a `normalised_dn`.
+/// Its entry always has a `normalised_dn`, if it comes from a source.
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
 pub struct Object<'a> {
     pub class: ObjectClass,
@@ -63,6 +66,7 @@ impl ObjectClass {
                 EntryKind::Sudo
             }
             Self::Subids => EntryKind::Subids,
+            Self::DirectoryGid => EntryKind::Sudo,
         }
     }
 
@@ -114,6 +118,7 @@ impl ObjectClass {
                 "sudoOrder",
             ],
             Self::SudoCommand => &["sudoCmd"],
+            Self::DirectoryGid => &[],
             Self::Subids => &[
                 "ipaSubUidNumber",
                 "ipaSubUidCount",
@@ -130,7 +135,11 @@ impl ObjectClass {
     /// The attributes to fetch whose values are DNs.
     pub fn dn_attributes(self) -> &'static [&'static str] {
         match self {
-            Self::Host | Self::HbacService | Self::SudoRole | Self::SudoCommand => &[],
+            Self::Host
+            | Self::HbacService
+            | Self::SudoRole
+            | Self::SudoCommand
+            | Self::DirectoryGid => &[],
             Self::HostGroup | Self::HbacServiceGroup | Self::SudoCommandGroup => &["member"],
             Self::Netgroup => &["member", "memberUser", "memberHost"],
             Self::HbacRule => &["memberUser", "memberHost", "memberService"],

@@ -222,6 +222,19 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// The alias that is the account's name before `replace_spaces`, or else the name itself.
+    pub(crate) fn alias_with_spaces<'n>(&self, name: &'n [u8], aliases: &[&'n [u8]]) -> &'n [u8] {
+        let served = self.spelling(name);
+        let served = String::from_utf8_lossy(&served);
+        let is_spaced = |alias: &&[u8]| {
+            let alias = String::from_utf8_lossy(alias);
+            let mut letters = alias.chars().zip(served.chars());
+            alias.chars().count() == served.chars().count()
+                && letters.all(|(own, served)| own == served || own == ' ')
+        };
+        aliases.iter().copied().find(is_spaced).unwrap_or(name)
+    }
+
     /// The members of the group with this name. `None` if there is no such group.
     ///
     /// Where several groups share the name, only the one that is served admits, and all refuse. But
@@ -354,7 +367,10 @@ impl<'a> Facts<'a> {
         }
         for (group, mut names) in self.snapshot.records_with_aliases(Table::Groups) {
             if !has_roster.contains(&*self.spelling(group.name())) {
+                // As in the builder's rosters, the directory's own spelling comes first.
+                let first = self.alias_with_spaces(group.name(), &names);
                 names.push(group.name());
+                names.sort_by_key(|&name| name != first);
                 let roster = Roster {
                     names,
                     members: holders.remove(&group.id()).unwrap_or_default(),

@@ -3,6 +3,7 @@
 
 mod ipa;
 mod netgroups;
+mod source;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,11 +17,13 @@ use super::objects::Objects;
 use super::{Count, Kind, List, Made, Shown};
 use crate::change::Subject;
 use crate::config::Accounts;
+use crate::config::ldap::Schema;
 use crate::edition::Sidecar;
 use crate::entries::{EntryKind, Object, ObjectClass, Packed};
 use crate::packed::SourceId;
 use crate::payload::Payload;
 use crate::sudo::rule::{self, Class, Rule, split_negation};
+use crate::tables::SourceRules;
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
 
@@ -78,6 +81,11 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
             for fault in crate::sudo::faults(&rule) {
                 findings.report(entry, fault);
             }
+            if lacks_member_lists(&rule, judge.of(entry).rules) {
+                let reason = "with private_groups, a group grants only to the members that it is \
+                              served with; set list_members = true";
+                findings.report(entry, reason);
+            }
             rules.push(rule);
         }
     }
@@ -87,6 +95,13 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
         let mut groups = netgroups::named_by(&rules, source, entries, judge);
         groups.extend(ipa::host_groups(&rules, source, &objects));
         rules.extend(groups);
+        let is_freeipa = freeipas.contains(&source);
+        rules.extend(source::record(
+            source,
+            &settings.accounts,
+            is_freeipa,
+            &objects,
+        ));
         for mut rule in rules {
             rule.add(rule::SOURCE, &settings.name);
             add_served_names(&mut rule, &settings.accounts);
@@ -109,6 +124,16 @@ fn write(entries: &[Packed], judge: &Judge, writer: &mut Writer, findings: &mut 
             rule.text().as_bytes(),
         );
     }
+}
+
+/// Whether the rule names a group whose members a node cannot tell from those whose primary group
+/// it was. In Active Directory both count.
+fn lacks_member_lists(rule: &Rule, source: &SourceRules) -> bool {
+    let schema = source.search_scope.as_ref().map(|it| it.schema);
+    source.accounts.private_groups
+        && !source.accounts.list_members
+        && schema != Some(Schema::Ad)
+        && rule.values(rule::USERS).any(|it| it.starts_with('%'))
 }
 
 /// Copies the values of each attribute to its field.

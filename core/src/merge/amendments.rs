@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::finder::{Finder, Found, Sought, id_of};
 use super::tagging::{merged_key, push_with_members};
-use super::{ReplicaChange, Reserved, overrides, reserved, site_groups};
+use super::{ReplicaChange, Reserved, directory_gids, overrides, reserved, site_groups};
 use crate::entries::{Body, Entries, Entry, EntryKind, Packed, id_in};
 use crate::packed::SourceId;
 use crate::tables::Rules;
@@ -141,28 +141,36 @@ impl Amendments {
 
         amendments.sought = finder.sought;
         for draft in drafts.entries.into_values() {
+            if rules.sudo
+                && let Some(note) = directory_gids::note(&draft)
+            {
+                amendments.add_beside(draft.found, "gid", Body::Object(note), rules);
+            }
             amendments.add(draft, rules);
         }
         // A report is an entry of its own, since its subject may still be of use.
         for (number, (found, fault)) in drafts.faults.iter().enumerate() {
-            let key = [found.entry.key(), format!("\0{number}").as_bytes()].concat();
-            let entry = Entry {
-                key: &key,
-                normalised_dn: b"",
-                body: Body::Unusable(fault),
-                ..found.entry.decode()
-            };
-            amendments.add(
-                Draft {
-                    found: *found,
-                    entry,
-                    more_members: Vec::new(),
-                    fields: Vec::new(),
-                },
-                rules,
-            );
+            amendments.add_beside(*found, &number.to_string(), Body::Unusable(fault), rules);
         }
         amendments
+    }
+
+    /// Adds an entry that speaks of `found`. `label` sets its key apart.
+    fn add_beside(&mut self, found: Found, label: &str, body: Body, rules: &Rules) {
+        let key = [found.entry.key(), b"\0", label.as_bytes()].concat();
+        let entry = Entry {
+            key: &key,
+            normalised_dn: b"",
+            body,
+            ..found.entry.decode()
+        };
+        let draft = Draft {
+            found,
+            entry,
+            more_members: Vec::new(),
+            fields: Vec::new(),
+        };
+        self.add(draft, rules);
     }
 
     fn add(&mut self, draft: Draft, rules: &Rules) {

@@ -6,6 +6,7 @@
 //! who gets a name or an id.
 
 mod amendments;
+mod directory_gids;
 mod finder;
 mod overrides;
 mod reserved;

@@ -64,8 +64,13 @@ impl File<'_> {
                 });
             };
             if self.is_in_force(reading) && may_grant {
-                if self.overrides_laxer(reading, &readings) {
+                let withholds = !reading.withheld.is_empty();
+                let is_narrowed = self.is_narrowed(reading.rule);
+                if (withholds || is_narrowed) && self.overrides_laxer(reading, &readings) {
                     add(Effect::Deny, &reading.withheld, reading.granted.is_empty());
+                    if is_narrowed {
+                        add(Effect::Deny, &reading.granted, false);
+                    }
                 }
                 add(Effect::Allow, &reading.granted, false);
             }
@@ -148,12 +153,17 @@ impl File<'_> {
         start <= now && end.is_none_or(|end| now < end)
     }
 
-    /// Whether leaving out what the rule withholds could let another rule grant the same with fewer
-    /// restrictions. Then it must be denied.
+    /// Whether the rule's grants leave out a user, this host or a target that it may be for.
+    fn is_narrowed(&mut self, rule: &Rule) -> bool {
+        let hosts = |effect| self.context.hosts(rule, effect);
+        self.lists.leaves_out_users(rule)
+            || hosts(Effect::Allow) != hosts(Effect::Deny)
+            || self.accounts.leaves_out_targets(rule)
+    }
+
+    /// Whether leaving out some of the rule's grants could let another rule grant the same with
+    /// fewer restrictions. Then they must be denied.
     fn overrides_laxer(&mut self, reading: &Reading, all: &[Reading]) -> bool {
-        if reading.withheld.is_empty() {
-            return false;
-        }
         let Some(users) = self.lists.users(reading.rule, Effect::Deny) else {
             return false;
         };

@@ -27,6 +27,7 @@ impl Context<'_> {
             match split_negation(value) {
                 // By default, sssd does not fetch a rule for the sake of a pattern.
                 (false, value) if effect == Effect::Allow && is_pattern(value) => {}
+                (false, value) if effect == Effect::Allow && self.is_in_other_case(value) => {}
                 (false, value) => match self.has_host(rule, value, effect) {
                     Match::Yes => has_host = true,
                     Match::No => {}
@@ -43,6 +44,13 @@ impl Context<'_> {
             listed = vec!["ALL".into()];
         }
         (!listed.is_empty()).then(|| [listed, excepted].concat().join(", "))
+    }
+
+    /// Whether the value is a name of this host only if case is ignored. sudo does ignore it, but
+    /// sssd has the server find the host's rules, and there `sudoHost` matches letter for letter.
+    fn is_in_other_case(&self, value: &str) -> bool {
+        let is_own = |own: &String| own == value || short(own) == value;
+        self.is_called(value, Effect::Allow) && !self.node.host.names.iter().any(is_own)
     }
 
     fn is_among_ipa_hosts(&self, rule: &Rule, effect: Effect) -> bool {
@@ -85,9 +93,6 @@ impl Context<'_> {
     /// A name without a dot means the host in any domain. A host that knows no domain of its own
     /// must not escape a refusal that gives one.
     fn is_called(&self, name: &str, effect: Effect) -> bool {
-        fn short(name: &str) -> &str {
-            name.split('.').next().unwrap_or_default()
-        }
         let names = &self.node.host.names;
         let lacks_domain = !names
             .iter()
@@ -101,6 +106,11 @@ impl Context<'_> {
         // /etc/hosts often lists the host's own name after localhost.
         names.iter().any(is_own) && (effect == Effect::Deny || short(name) != "localhost")
     }
+}
+
+/// A host's name without its domain.
+fn short(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
 }
 
 /// An address with its mask, which is a number of bits or another address.

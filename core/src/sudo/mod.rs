@@ -6,11 +6,14 @@
 
 mod accounts;
 mod file;
+mod groups;
 mod hosts;
+mod names;
 mod options;
 mod reading;
 pub(crate) mod rule;
 mod run_as;
+mod source;
 mod syntax;
 mod users;
 mod watch;
@@ -108,7 +111,7 @@ pub fn sudoers(edition: &Edition, node: &Node) -> Sudoers {
         let warning = "no source has a sudo rule; check base, or bases under [source.sudo], and what the bind may read";
         return Sudoers::empty(records.is_empty().then_some(warning), None);
     }
-    let accounts = Accounts::new(facts, *node, &rules);
+    let accounts = Accounts::new(facts, *node, &records, &rules);
     let mut file = File {
         context: &context,
         accounts: &accounts,
@@ -224,6 +227,12 @@ impl<'a> Context<'a> {
     fn watch(&self, rules: &[&Rule], accounts: &Accounts) -> Watch {
         let mut watch = Watch::default();
         watch.gids.extend(accounts.holders.keys());
+        for source in accounts.sources.values() {
+            watch.has_member_lists |= source.has_private_groups;
+            for name in source.user_gids.keys() {
+                watch.add_name(name);
+            }
+        }
         let local = self
             .node
             .local_users

@@ -2,7 +2,7 @@
 
 use super::options::Options;
 use super::rule::{
-    COMMANDS, Class, HOSTS, OPTIONS, RUN_AS_GROUPS, RUN_AS_USERS, Rule, Subject, USERS,
+    COMMANDS, Class, HOSTS, OPTIONS, RUN_AS_GROUPS, RUN_AS_USERS, Rule, Subject, USERS, is_odd_uid,
     split_negation,
 };
 use super::syntax::Command;
@@ -112,6 +112,11 @@ impl<'r> Reading<'r> {
         {
             self.faults.push(format!(
                 "as with sssd, {value} is granted nothing; give the group's name"
+            ));
+        }
+        for value in rule.values(USERS).filter(|it| is_odd_uid(it)) {
+            self.faults.push(format!(
+                "as with sssd, {value} is granted nothing; write the uid with no sign or leading zero"
             ));
         }
         for value in rule

@@ -28,9 +28,20 @@ pub(crate) const NAME: &str = "name";
 pub(crate) const TRIPLES: &str = "triples";
 /// An account's name in the directory, a tab, and the name that it is served under, if they differ.
 pub(crate) const SERVED_NAMES: &str = "served_names";
+/// The source's `name_format`, unless it is the bare name.
+pub(crate) const NAME_FORMAT: &str = "name_format";
+/// The gid that an override has replaced, a space, and the user's or the group's name.
+pub(crate) const USER_GIDS: &str = "user_gids";
+pub(crate) const GROUP_GIDS: &str = "group_gids";
+/// Its values are the next three.
+pub(crate) const FLAGS: &str = "flags";
+/// The rules are FreeIPA's, and the source serves names in another form than the directory's.
+pub(crate) const FREEIPA: &str = "freeipa";
+pub(crate) const PRIVATE_GROUPS: &str = "private_groups";
+pub(crate) const HYBRID_PRIVATE_GROUPS: &str = "hybrid_private_groups";
 
 /// The fields that `nsswarm changes` shows.
-pub(crate) const SHOWN: [&str; 12] = [
+pub(crate) const SHOWN: [&str; 16] = [
     USERS,
     HOSTS,
     IPA_HOSTS,
@@ -43,6 +54,10 @@ pub(crate) const SHOWN: [&str; 12] = [
     NOT_AFTER,
     ORDER,
     TRIPLES,
+    NAME_FORMAT,
+    USER_GIDS,
+    GROUP_GIDS,
+    FLAGS,
 ];
 
 /// Stands in a value for whatever could not be read, such as a control character.
@@ -56,6 +71,8 @@ pub(crate) enum Class {
     /// A netgroup that a rule names. The served one will not do, since the guard may hold it.
     Netgroup = 3,
     HostGroup = 4,
+    /// How the source's accounts differ from its directory's entries.
+    Source = 5,
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +98,7 @@ impl Rule {
             Class::Defaults,
             Class::Netgroup,
             Class::HostGroup,
+            Class::Source,
         ];
         let class = classes.into_iter().find(|&it| it as u32 == record.id())?;
         let mut rule = Self::new(class, record.name());
@@ -188,6 +206,12 @@ pub(crate) fn split_negation(value: &str) -> (bool, &str) {
         Some(rest) => (true, rest.trim_start_matches(['!', ' '])),
         None => (false, value),
     }
+}
+
+/// Whether a value of `USERS` is a uid in any but its plain decimal form, such as `#05000`. Both
+/// references search for the plain form, and so find no rule by it.
+pub(super) fn is_odd_uid(value: &str) -> bool {
+    matches!(Subject::of(value), Subject::Id(uid) if value != format!("#{uid}"))
 }
 
 /// What a value of `USERS`, `RUN_AS_USERS` or `RUN_AS_GROUPS` names.

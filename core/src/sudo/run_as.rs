@@ -47,6 +47,19 @@ impl Accounts<'_> {
         parts.into_iter().map(Some).collect()
     }
 
+    /// Whether a value of the rule's run-as lists is left out of its grants.
+    pub(super) fn leaves_out_targets(&self, rule: &Rule) -> bool {
+        let listed = |field| {
+            let values = rule.values(field);
+            values.filter(|it| !it.is_empty() && !split_negation(it).0)
+        };
+        let users = listed(RUN_AS_USERS).map(|it| self.target_users(rule, it, Effect::Allow));
+        let groups = listed(RUN_AS_GROUPS).map(|it| self.target_groups(rule, it, Effect::Allow));
+        users
+            .chain(groups)
+            .any(|items| items.is_none_or(|it| it.is_empty()))
+    }
+
     /// `None` if an exception cannot be written, and the list is one that grants.
     fn list(&self, rule: &Rule, field: &str, effect: Effect) -> Option<List> {
         let mut list = List::default();
@@ -106,7 +119,7 @@ impl Accounts<'_> {
     /// A name means a local account, or else the source's own user, or else one of the cluster's
     /// own accounts, which are like local ones. It grants nothing as another directory's user.
     fn target_user(&self, rule: &Rule, name: &str, effect: Effect) -> Option<Vec<String>> {
-        let own = self.users_named(rule, name, effect);
+        let own = self.users_served_as(rule, self.shown_to_sudo(rule, name, effect), effect);
         let mut items = Vec::from_iter(own.iter().map(|uid| format!("#{uid}")));
         if effect == Effect::Allow && !has(self.node.local_users, name) {
             if !items.is_empty() || self.is_of_a_directory(Table::Users, name) {
@@ -119,6 +132,15 @@ impl Accounts<'_> {
         Some(items)
     }
 
+    /// The name that sudo would compare for a grant. sssd puts FreeIPA's names in the served form,
+    /// and passes those of a sudoRole on as they are.
+    fn shown_to_sudo<'r>(&self, rule: &'r Rule, name: &'r str, effect: Effect) -> &'r str {
+        match effect == Effect::Allow && self.source(rule).is_freeipa {
+            true => rule.served_name(name),
+            false => name,
+        }
+    }
+
     /// As `target_user`. `sign` is `%` where the group's members are meant.
     fn target_group(
         &self,
@@ -127,7 +149,11 @@ impl Accounts<'_> {
         name: &str,
         effect: Effect,
     ) -> Option<Vec<String>> {
-        let own = self.served_group(rule, name);
+        let mut own = self.served_group(rule, name);
+        if effect == Effect::Allow {
+            let shown = self.shown_to_sudo(rule, name, effect);
+            own = own.filter(|&group| self.is_group_served_as(group, shown));
+        }
         let mut items = Vec::new();
         if let Some(own) =
             own.filter(|_| effect == Effect::Deny || !has(self.node.local_groups, name))

@@ -1,11 +1,17 @@
 //! From entries to the text of the file. The lab's suite `sudo` puts such files to real sudo.
 
 mod accounts;
+mod names;
+mod overrides;
 mod rules;
 
 use super::*;
 use crate::config::Config;
-use crate::entries::{Body, Entries, Entry, Group, Netgroup, Object, ObjectClass, User};
+use crate::entries::{
+    Body, Entries, Entry, Group, Netgroup, Object, ObjectClass, Override, Target, User,
+};
+use crate::merge::{Merge, Placed, ReplicaChange};
+use crate::packed::SourceId;
 use crate::tables::{self, Rules};
 
 /// 2030-01-01.
@@ -23,15 +29,19 @@ fn dn(name: &str, is_user: bool) -> String {
     }
 }
 
-/// Each line is `user NAME UID[<ORIGINAL] GID [ORIGINAL]`, `group NAME[<ORIGINAL] GID MEMBER…`, `netgroup NAME MEMBERS`,
+/// Each line is `user NAME UID[<ORIGINAL] GID [ORIGINAL]`,
+/// `group NAME[<ORIGINAL or =SECOND] GID MEMBER…`, `netgroup NAME MEMBERS`,
+/// an override as `change` reads it,
 /// or a class and a name, and then `|attribute=value` for each value. A role is for all hosts unless
-/// it names some. `~` in a value is a line feed.
+/// it names some. `~` in a value is a line feed, and `␣` in a name is a space.
 fn entries(text: &str) -> Entries {
     let mut entries = Entries::default();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let line = line.replace('~', "\n");
         let mut parts = line.split('|');
-        let words = Vec::from_iter(parts.next().unwrap().split(' '));
+        let words = parts.next().unwrap().split(' ');
+        let words = Vec::from_iter(words.map(|it| it.replace('␣', " ")));
+        let words = Vec::from_iter(words.iter().map(String::as_str));
         let name = words[1].as_bytes();
         let members = words[2..].join(" ");
         let member_dns = Vec::from_iter(
@@ -57,16 +67,20 @@ fn entries(text: &str) -> Entries {
             }
             "group" => {
                 key = dn(words[1], false);
-                let mut names = words[1].split('<').map(str::as_bytes);
-                let (name, original_name) = (names.next().unwrap(), names.next());
+                let mut names = words[1].split(['<', '=']).map(str::as_bytes);
+                let (name, alias) = (names.next().unwrap(), names.next());
                 Body::Group(Group {
                     name,
-                    aliases: Vec::from_iter(original_name),
-                    original_name,
+                    aliases: Vec::from_iter(alias),
+                    original_name: alias.filter(|_| words[1].contains('<')),
                     gid: (words[2] != "-").then_some(words[2].as_bytes()),
                     member_dns: member_dns.iter().map(String::as_bytes).collect(),
                     ..Group::default()
                 })
+            }
+            "override" => {
+                key = line.clone();
+                Body::Override(change(&words))
             }
             "netgroup" => Body::Netgroup(Netgroup {
                 name,
@@ -80,6 +94,19 @@ fn entries(text: &str) -> Entries {
         });
     }
     entries
+}
+
+/// `words` are `override`, a user or a `%group`, and then `name`, `uid` or `gid` with its value.
+fn change<'a>(words: &[&'a str]) -> Override<'a> {
+    let value = |field| (words[2] == field).then_some(words[3].as_bytes());
+    Override {
+        target: Target::Name(words[1].trim_start_matches('%').as_bytes(), None),
+        is_of_group: words[1].starts_with('%'),
+        name: value("name"),
+        uid: value("uid"),
+        gid: value("gid"),
+        ..Override::default()
+    }
 }
 
 fn object<'a>(class: &str, name: &'a [u8], values: impl Iterator<Item = &'a str>) -> Object<'a> {
@@ -107,9 +134,47 @@ fn object<'a>(class: &str, name: &'a [u8], values: impl Iterator<Item = &'a str>
 
 fn edition_with(settings: &str, text: &str) -> Edition {
     let config = Config::parse(&format!("{SOURCE}{settings}")).unwrap();
-    tables::build(&entries(text), &Rules::of(&config))
-        .unwrap()
-        .edition
+    let rules = Rules::of(&config);
+    let entries = entries(text);
+    let change = ReplicaChange {
+        source: SourceId::FIRST,
+        entries: &entries,
+        removed: &Entries::default(),
+        put: &entries,
+    };
+    let empty = Merge::new(&rules, Vec::new(), Placed::new());
+    let merge = empty.after(&change, &|_| false, &rules).merge;
+    tables::build(merge.entries(), &rules).unwrap().edition
+}
+
+/// The uids that a value of `sudoUser` grants to, and those that it denies. Its negation must
+/// except the same as it denies, and a pin of the same edition must change nothing.
+#[track_caller]
+fn reach(settings: &str, people: &str, value: &str) -> [String; 2] {
+    let users = |values: &str| {
+        let edition = edition_with(settings, &format!("{people}\nrole a|{values}"));
+        let file = render(&edition);
+        let pinned = crate::pin::with_earlier_names(&edition, &edition);
+        assert_eq!(render(&pinned).text, file.text, "{values}");
+        let line = lines(&file).pop().unwrap_or_default();
+        line.split(" ALL = ")
+            .next()
+            .unwrap()
+            .replace(['#', ','], "")
+    };
+    let denied = users(&format!("sudoUser={value}|sudoCommand=!ALL"));
+    let all_but = users(&format!("sudoUser=ALL|sudoUser=!{value}|sudoCommand=ALL"));
+    let excepted = Vec::from_iter(all_but.split(" !").skip(1));
+    assert_eq!(excepted.join(" "), denied, "!{value}");
+    [users(&format!("sudoUser={value}|sudoCommand=ALL")), denied]
+}
+
+/// The run-as part of the line that grants, if there is one.
+fn granted_target(settings: &str, people: &str, target: &str) -> Option<String> {
+    let rule = format!("role a|sudoUser=ALL|sudoCommand=ALL|{target}");
+    let file = render(&edition_with(settings, &format!("{people}\n{rule}")));
+    let (_, rest) = file.text.split_once('(')?;
+    Some(rest.split_once(')')?.0.into())
 }
 
 fn edition(rules: &str) -> Edition {

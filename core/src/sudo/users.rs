@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use nsswarm_proto::Table;
 
 use super::accounts::{Accounts, Uids};
-use super::rule::{Rule, Subject, USERS, split_negation};
+use super::rule::{Rule, Subject, USERS, is_odd_uid, split_negation};
 use super::{Context, run_as, syntax};
 use crate::access::Effect;
 
@@ -22,7 +22,7 @@ pub(super) const MOST_ITEMS: usize = 100;
 const MOST_INLINE: usize = 4;
 
 /// Whom one value names.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Set {
     /// All the users of the rule's source.
     Everybody,
@@ -92,6 +92,7 @@ impl<'a> UserLists<'a> {
         let (mut listed, mut excepted) = (Vec::new(), Vec::new());
         for value in rule.values(USERS) {
             match split_negation(value) {
+                (false, value) if effect == Effect::Allow && is_odd_uid(value) => {}
                 (false, value) => listed.extend(self.sets(rule, value, effect)),
                 (true, _) if effect == Effect::Deny => {}
                 (true, value) => excepted.extend(self.sets(rule, value, Effect::Deny)),
@@ -102,6 +103,12 @@ impl<'a> UserLists<'a> {
             listed = vec![Set::Everybody];
         }
         (!listed.is_empty() && !has_all(&excepted)).then_some(Users { listed, excepted })
+    }
+
+    /// Whether a value of the rule grants to fewer users than it denies.
+    pub(super) fn leaves_out_users(&mut self, rule: &Rule) -> bool {
+        let mut values = rule.values(USERS).filter(|it| !split_negation(it).0);
+        values.any(|it| self.sets(rule, it, Effect::Allow) != self.sets(rule, it, Effect::Deny))
     }
 
     fn sets(&mut self, rule: &Rule, value: &str, effect: Effect) -> Vec<Set> {
@@ -151,7 +158,7 @@ impl<'a> UserLists<'a> {
                         if user.is_empty() {
                             return vec![Set::Everybody];
                         }
-                        all.extend(accounts.users_named(rule, user, effect));
+                        all.extend(accounts.users_served_as(rule, user, effect));
                     }
                     vec![uids(Vec::from_iter(all))]
                 }

@@ -20,6 +20,8 @@ pub(super) struct Watch {
     pub gids: HashSet<u32>,
     /// Those of which every user does.
     pub sources: BTreeSet<String>,
+    /// Whether a group's served list of members does too.
+    pub has_member_lists: bool,
 }
 
 /// All that a file can show of one user.
@@ -34,8 +36,8 @@ struct Imprint<'a> {
     sharers: Vec<&'a [u8]>,
 }
 
-/// All that a file can show of one group: its gid, its names and its source.
-type GroupImprint<'a> = (u32, Vec<Vec<u8>>, GroupSource<'a>);
+/// All that a file can show of one group: its gid, its names, its source and its listed members.
+type GroupImprint<'a> = (u32, Vec<Vec<u8>>, GroupSource<'a>, Vec<&'a [u8]>);
 
 impl Watch {
     pub(super) fn add_name(&mut self, name: impl AsRef<[u8]>) {
@@ -119,12 +121,24 @@ impl Watch {
         has_bearing.then_some(imprint)
     }
 
-    /// A group's imprint, if a rule names it. Its members are seen among the users.
+    /// A group's imprint, if a rule names it. Its members are mostly seen among the users.
     fn group<'a>(&self, facts: &Facts<'a>, name: &[u8]) -> Option<GroupImprint<'a>> {
         let group = facts.snapshot.exactly_named(Table::Groups, name)?;
         let names = names(facts.snapshot, Table::Groups, group);
         let is_named = names.iter().any(|name| self.has_name(name));
-        is_named.then(|| (group.id(), names, GroupSource::of(group, facts.logins)))
+        if !is_named {
+            return None;
+        }
+        let members = match self.has_member_lists {
+            true => crate::kinds::members(group),
+            false => Vec::new(),
+        };
+        Some((
+            group.id(),
+            names,
+            GroupSource::of(group, facts.logins),
+            members,
+        ))
     }
 }
 

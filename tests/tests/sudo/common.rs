@@ -68,7 +68,12 @@ pub fn use_sssd() {
 
 /// sssd with its `ldap` provider of sudo rules, once it grants `first`.
 pub fn start_sssd(slapd: &Slapd, first: &Request) -> Process {
-    let config = peers::sssd_config(&slapd.uri()).replace("services = nss", "services = nss, sudo");
+    start_sssd_with(&peers::sssd_config(&slapd.uri()), first)
+}
+
+/// The same with a configuration that is made from `peers::sssd_config`.
+pub fn start_sssd_with(config: &str, first: &Request) -> Process {
+    let config = config.replace("services = nss", "services = nss, sudo");
     use_sssd();
     let sssd = peers::sssd(&(config + "ldap_sudo_random_offset = 0\n"));
     until("sssd has the rules", || first.is_granted());

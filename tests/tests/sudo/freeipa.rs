@@ -127,10 +127,58 @@ fn random_case(seed: u32) -> Case {
     case
 }
 
+/// Rules that name what the view has renamed or renumbered, or only the view has named.
+fn view_case() -> Case {
+    let mut case = Case {
+        entries: vec![
+            ipa::user("joiner", 5101),
+            ipa::user("leaver", 5102).replacing("gidNumber", "6101"),
+            ipa::user("stayer", 5103).replacing("gidNumber", "6102"),
+            ipa::user("target", 5104),
+            ipa::group("dev", Some(6101)),
+            ipa::group("moved", Some(6102)),
+            ipa::user_override("hpc", "joiner").with("gidNumber", "6101"),
+            ipa::user_override("hpc", "leaver").with("gidNumber", "6109"),
+            ipa::user_override("hpc", "target").with("uid", "aim"),
+            ipa::group_override("hpc", "moved").with("gidNumber", "6202"),
+            ipa::sudo_command("vx", "/srv/view/x"),
+            ipa::sudo_command("vy", "/srv/view/y"),
+        ],
+        ..Case::default()
+    };
+    let rule = |name: &str, attribute, command| {
+        let rule = ipa::sudo_rule(name).with("hostCategory", "all");
+        rule.with(attribute, ipa::sudo_command_dn(command))
+    };
+    let groups = ["dev", "moved"].map(ipa::group_dn);
+    case.entries.extend([
+        rule("v1", "memberAllowCmd", "vx")
+            .with("memberUser", ipa::group_dn("dev"))
+            .with("memberUser", ipa::user_dn("leaver")),
+        rule("v2", "memberAllowCmd", "vy")
+            .with_all("memberUser", ["leaver", "stayer"].map(ipa::user_dn))
+            .with("sudoOrder", "1"),
+        rule("v3", "memberDenyCmd", "vy")
+            .with_all("memberUser", groups)
+            .with("sudoOrder", "2"),
+        rule("v4", "memberAllowCmd", "vx")
+            .with("memberUser", ipa::user_dn("stayer"))
+            .with("ipaSudoRunAs", ipa::user_dn("target")),
+    ]);
+    for user in ["joiner", "leaver", "stayer"] {
+        for line in ["/srv/view/x", "/srv/view/y", "-u aim /srv/view/x"] {
+            case.requests.push(Request::new(user, line));
+        }
+    }
+    install("/srv/view/x");
+    install("/srv/view/y");
+    case
+}
+
 #[test]
 fn random_rules_decide_as_with_sssd_or_are_stricter_in_a_tie() {
     sandbox::test(|| {
-        let cases = Vec::from_iter(seeds(8).map(random_case));
+        let cases = Vec::from_iter(seeds(8).map(random_case).chain([view_case()]));
         let mut entries = vec![
             ipa::user("first", 5000),
             ipa::group("everybody", Some(ipa::GID)),

@@ -3,6 +3,7 @@
 mod common;
 mod freeipa;
 mod hostile;
+mod names;
 mod roles;
 mod sources;
 mod withdrawal;

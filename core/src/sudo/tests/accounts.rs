@@ -51,7 +51,7 @@ fn a_netgroup_counts_in_the_nodes_nis_domain() {
 
 #[test]
 fn names_are_the_directorys_whatever_they_are_served_as() {
-    let rules = "role a|sudoCommand=ALL|sudoUser=ANA|sudoUser=%Inner|sudoRunAsUser=root|sudoRunAsUser=%staff";
+    let rules = "role a|sudoCommand=ALL|sudoUser=ANA|sudoUser=%Inner|sudoRunAsUser=root|sudoRunAsUser=%staff@lab";
     let edition = edition_with(
         "[accounts]\nname_format = '%u@lab'\nfold_case = true",
         &format!("{PEOPLE}{rules}"),

@@ -86,6 +86,30 @@ fn a_restriction_that_cannot_be_written_is_not_escaped_through_a_lower_rule() {
 }
 
 #[test]
+fn whom_a_stricter_rule_leaves_out_gains_nothing_by_a_lower_one() {
+    let lower =
+        "group one=two 7005 ana\nrole a|sudoUser=ana|sudoCommand=ALL|sudoOption=!authenticate";
+    for (higher, last) in [
+        ("sudoUser=%one", "#5001 ALL = /bin/vi"),
+        ("sudoUser=%two", "#5001 ALL = !/bin/vi"),
+        ("sudoUser=%two|sudoUser=ana", "#5001 ALL = /bin/vi"),
+        ("sudoUser=ana|sudoHost=N1", "#5001 ALL = !/bin/vi"),
+        (
+            "sudoUser=ana|sudoRunAsUser=%two",
+            "#5001 ALL = (%one, %two) !/bin/vi",
+        ),
+        (
+            "sudoUser=%two|sudoOption=!authenticate",
+            "#5001 ALL = NOPASSWD: ALL",
+        ),
+    ] {
+        let higher = format!("role b|sudoOrder=1|sudoCommand=/bin/vi|{higher}");
+        let file = render(&edition(&format!("{lower}\n{higher}")));
+        assert_eq!(lines(&file).last(), Some(&last), "{higher}");
+    }
+}
+
+#[test]
 fn defaults_bind_only_the_sources_users_and_an_unknown_one_withholds_all_grants() {
     let rule = "role a|sudoUser=ana|sudoCommand=ALL|sudoCommand=!/bin/sh\nrole defaults";
     assert_lines(
@@ -166,7 +190,11 @@ fn a_value_adds_no_line_and_reads_as_no_alias() {
 #[test]
 fn hosts_are_decided_by_name_and_addresses_are_left_to_sudo() {
     for (hosts, grants, denials) in [
-        ("N1", Some("ALL"), Some("ALL")),
+        ("n1", Some("ALL"), Some("ALL")),
+        ("n1.example.org", Some("ALL"), Some("ALL")),
+        ("N1", None, Some("ALL")),
+        ("n1.Example.org", None, Some("ALL")),
+        ("ALL !N1", None, None),
         ("n1.example.com n2", None, None),
         ("ALL !n1", None, None),
         ("+rack", Some("ALL"), Some("ALL")),
