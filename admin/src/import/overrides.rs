@@ -5,15 +5,17 @@ use std::io::ErrorKind::NotFound;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nsswarm_core::config::{DEFAULT_SOURCE, SITE_FOLDER};
+use nsswarm_core::config::{Config, DEFAULT_SOURCE, SITE_FOLDER};
 use nsswarm_core::text::printable;
-use toml_edit::{DocumentMut, Item, Table};
+use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::{Imported, NewConfig, Note};
 
 const PROGRAM: &str = "sss_override";
 /// The end of the DN of each override in a cache.
 const IN_CACHE: &str = ",cn=LOCAL,cn=views,cn=sysdb";
+/// A name that no directory user can have.
+const NEVER_SERVED: &str = "root";
 const HEADING: &str = "# What sss_override held when `nsswarm init` ran.\n";
 
 /// The file that takes them.
@@ -105,6 +107,48 @@ impl Exports {
                  once `nsswarm verify` finds no login that differs, delete such overrides from sssd"
             );
             new.note(Note::Access, PROGRAM, limit);
+        }
+    }
+
+    /// Takes the names that only overrides gave out of the allow lists. sssd admits nobody by them.
+    fn drop_new_names(&self, new: &mut NewConfig) {
+        let Ok(config) = Config::parse(&new.render("/password")) else {
+            return;
+        };
+        let domain = new.domain.clone().unwrap_or_default();
+        let is_form_of = |listed: &str, name: &str| {
+            let listed = config.accounts.folded(listed.as_bytes()).into_owned();
+            config
+                .accounts
+                .lookup_names(name.as_bytes())
+                .contains(&listed)
+        };
+        let mut has_dropped = false;
+        for (key, table) in [("allow_users", USERS), ("allow_groups", GROUPS)] {
+            let path = format!("access.{key}");
+            let mut list = Vec::from_iter(new.list(&path).into_iter().map(String::from));
+            for [old_name, new_name] in self.values(table, &domain, "name") {
+                let is_new =
+                    |it: &mut String| is_form_of(it, &new_name) && !is_form_of(it, &old_name);
+                for listed in list.extract_if(.., is_new) {
+                    let change = format!(
+                        "{listed} is left out, since it is what {PROGRAM} calls {old_name}, and sssd's \
+                         lists do not go by that; add {old_name} to {path} if it should be admitted"
+                    );
+                    new.note(Note::Remark, format!("simple_{key}"), change);
+                    has_dropped = true;
+                }
+            }
+            if new.has(&path) {
+                new.set(&path, Value::from_iter(list));
+            }
+        }
+        let is_empty = |key| new.list(key).is_empty();
+        if has_dropped && is_empty("access.allow_users") && is_empty("access.allow_groups") {
+            new.set_list("access.allow_users", vec![NEVER_SERVED.into()]);
+            let change = "no name is left in the allow lists, and empty lists would admit everybody; \
+                access.allow_users has only root, so that no directory user may log in";
+            new.note(Note::Remark, "access_provider simple", change);
         }
     }
 
@@ -229,6 +273,7 @@ impl Imported {
         let has_several = self.sources.len() > 1;
         for new in &mut self.sources {
             new.note(Note::Remark, PROGRAM, &upkeep);
+            exports.drop_new_names(new);
             exports.relate_to_lists(new);
             if has_several {
                 exports.qualify_renamed(new);

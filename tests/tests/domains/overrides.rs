@@ -70,6 +70,62 @@ fn a_later_domain_still_denies_whom_an_override_has_brought_out_of_the_shadow() 
     });
 }
 
+/// Lets sssd admit the groups `hpc` and `crew`, runs `sss_override`, and checks that only ana gets
+/// in, before and after the switch. Returns what `init` and `enable` said.
+fn switch_with_override(arguments: &str) -> [String; 2] {
+    let site = Site {
+        users: vec![User::new("ana", 6001, 5000), User::new("bob", 6002, 5001)],
+        groups: vec![
+            Group::new("hpc", 7000, &["ana"]),
+            Group::new("staff", 7001, &["bob"]),
+        ],
+    };
+    let slapd = Slapd::start(&site.ldif());
+    nsswitch("files sss");
+    install_pam_sss();
+    let config = peers::sssd_config(&slapd.uri()).replace("services = nss", "services = nss, pam")
+        + "ldap_id_use_start_tls = false\naccess_provider = simple\nsimple_allow_groups = hpc, crew\n";
+    let mut sssd = peers::sssd(&config);
+    sh(&format!("id ana; id bob; sss_override {arguments}"));
+    sssd.terminate();
+    let _sssd = start_sssd();
+    let local = Host::local();
+    let logins = [("sshd", "ana"), ("sshd", "bob")];
+    assert_eq!(verdicts(&local, &logins), [true, false]);
+
+    let by_init = nsswarm("init", 0);
+    let daemon = Daemon::start(&read(daemon::CONFIG));
+    daemon.refresh();
+    let by_enable = nsswarm("enable --no-trial", 0);
+    assert_eq!(verdicts(&local, &logins), [true, false]);
+    [by_init, by_enable]
+}
+
+#[test]
+fn a_name_that_only_an_override_gave_admits_nobody() {
+    sandbox::test(|| {
+        let [by_init, by_enable] = switch_with_override("group-add staff --name crew");
+        assert_has(&by_init, "crew is left out");
+        assert!(!by_enable.contains("keeps deciding"), "{by_enable}");
+    });
+}
+
+#[test]
+fn a_users_overridden_gid_leaves_the_lists_to_sssd() {
+    sandbox::test(|| {
+        let [_, by_enable] = switch_with_override("user-add bob --gid 7000");
+        assert_has(&by_enable, "bob has another gid");
+    });
+}
+
+#[test]
+fn a_groups_overridden_gid_leaves_the_lists_to_sssd() {
+    sandbox::test(|| {
+        let [_, by_enable] = switch_with_override("group-add hpc --gid 5001");
+        assert_has(&by_enable, "hpc has another gid");
+    });
+}
+
 #[test]
 fn init_carries_overrides_over_or_says_that_it_cannot() {
     sandbox::test(|| {

@@ -256,6 +256,40 @@ fn the_lists_follow_a_renamed_user_and_another_gid_leaves_them_to_sssd() {
 }
 
 #[test]
+fn a_name_that_only_an_override_gave_is_left_out_of_the_allow_lists() {
+    let exports = Exports([
+        b"ana@lab:anna::::::\nbob@lab:Bob::::::\n".into(),
+        b"staff@lab:crew:\nhpc@two:ops:\n".into(),
+    ]);
+    for (settings, users, groups) in [
+        ("simple_allow_groups = crew, ops, cr-ew", "", "ops cr-ew"),
+        ("simple_allow_groups = staff", "", "staff"),
+        (
+            "simple_allow_users = anna, cy\nsimple_allow_groups = crew",
+            "cy",
+            "",
+        ),
+        (
+            "simple_allow_users = bob, ANNA\ncase_sensitive = false",
+            "bob",
+            "",
+        ),
+        (
+            "simple_allow_groups = crew@lab\nuse_fully_qualified_names = true",
+            "root",
+            "",
+        ),
+        ("simple_deny_groups = crew", "", ""),
+    ] {
+        let mut imported = import_all(&format!("{SSSD}access_provider = simple\n{settings}"), None);
+        imported.add_overrides(&exports);
+        let access = whole(&imported).access;
+        let lists = [access.allow_users.join(" "), access.allow_groups.join(" ")];
+        assert_eq!(lists, [users, groups], "{settings}");
+    }
+}
+
+#[test]
 fn overrides_stay_text_and_keep_to_their_domains() {
     let mut imported = import_all(&format!("{SSSD}{TWO}"), None);
     let users = "ana@lab::9001::a: \"b\" [x]:::\nana@two:ana2:::::/bin/zsh:\n\
