@@ -51,6 +51,32 @@ fn only_a_node_that_is_enabled_and_has_opted_in_gets_a_file() {
 }
 
 #[test]
+fn an_admins_own_sudoers_file_is_never_replaced() {
+    sandbox::test(|| {
+        nsswitch("files warm");
+        configure("[sudo]\n");
+        // One is shorter than the heading that marks nsswarm's file, and one is longer.
+        for own in [
+            "# Mine.\n".to_owned(),
+            "daemon ALL = /usr/bin/id\n".repeat(9),
+        ] {
+            write(SUDOERS, &own);
+            let answer = install("sudo", RULE);
+            assert!(answer.starts_with("error"), "{answer}");
+            assert!(
+                answer.contains("did not write; give it another name"),
+                "{answer}"
+            );
+            assert_eq!(read(SUDOERS), Some(own));
+        }
+
+        write(SUDOERS, "");
+        assert_eq!(install("sudo", RULE), "ok");
+        assert!(read(SUDOERS).unwrap().ends_with(RULE));
+    });
+}
+
+#[test]
 fn a_bad_sudoers_text_takes_the_old_grants_away() {
     sandbox::test(|| {
         nsswitch("files warm");
