@@ -123,9 +123,11 @@ impl File<'_> {
         }
         let options = Options::of_defaults(&sure, &doubtful);
         for option in &options.unwritable {
-            self.sudoers
-                .warnings
-                .push(format!("sudo: {}", default_fault(option)));
+            let fault = format!("sudo: {}", default_fault(option));
+            match self.sudoers.fault {
+                None => self.sudoers.fault = Some(fault),
+                Some(_) => self.sudoers.warnings.push(fault),
+            }
         }
         if (ignores_local || !options.written.is_empty())
             && let Some(users) = self.lists.text(source, &Users::everybody())

@@ -60,6 +60,8 @@ pub struct Sudoers {
     pub text: String,
     /// What was withheld on this node, and why.
     pub warnings: Vec<String>,
+    /// Why no rule of some source grants anything, with the cure.
+    pub fault: Option<String>,
     /// When the text may change by itself, in seconds since 1970.
     pub valid_until: Option<u64>,
     /// `None` if no rule is for this host.
@@ -82,6 +84,7 @@ impl Sudoers {
         Self {
             text: format!("{HEADER}\n"),
             warnings: warning.into_iter().map(String::from).collect(),
+            fault: None,
             valid_until: None,
             watch,
         }

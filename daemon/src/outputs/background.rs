@@ -41,6 +41,8 @@ struct Progress {
     done: u64,
     /// Why the last write failed.
     problem: Option<String>,
+    /// As in `Notes`.
+    fault: Option<String>,
     warnings: Vec<String>,
     writing_since: Option<Instant>,
 }
@@ -49,6 +51,9 @@ struct Progress {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub warnings: Vec<String>,
+    /// A fault in the data that keeps the output from doing its job, with the cure. It counts as
+    /// the output's problem, though the write succeeds and no command fails for it.
+    pub fault: Option<String>,
     /// When to write the same publication again, unless a later one comes first.
     pub write_again_after: Option<Duration>,
 }
@@ -107,6 +112,7 @@ fn keep_writing(
         report.send_replace(Progress {
             done,
             problem,
+            fault: notes.fault,
             warnings: notes.warnings,
             writing_since: None,
         });
@@ -151,7 +157,7 @@ impl Output for Background {
         let progress = self.progress.borrow();
         match progress.writing_since {
             Some(since) if since.elapsed() >= PATIENCE => Some(self.too_slow()),
-            _ => progress.problem.clone(),
+            _ => progress.problem.clone().or_else(|| progress.fault.clone()),
         }
     }
 

@@ -95,6 +95,34 @@ fn a_grant_ends_with_its_rule_its_time_the_membership_or_a_block() {
 }
 
 #[test]
+fn a_default_that_ends_all_grants_degrades_the_node_until_it_is_mended() {
+    sandbox::test(|| {
+        let entries = [
+            grant("ops", "%ops", ID),
+            role("defaults").with("sudoOption", "umask=027"),
+        ];
+        let slapd = start_slapd(&site(), &entries);
+        let fleet = Fleet::start(&slapd.source());
+        assert_eq!(fleet.node.health(), 0);
+
+        slapd.modify(&entries[1].dn, "replace", "sudoOption", &["umask=999"]);
+        fleet.refresh();
+        until_refused("ana");
+        until("the node is degraded", || fleet.node.health() == 1);
+        let error = fleet.node.status()["last_error"].to_string();
+        assert!(error.contains("umask=999 is faulty"), "{error}");
+        assert!(error.contains("correct it"), "{error}");
+        // The file is still written, so a block is no failure.
+        fleet.node.host.nsswarm_exits("block bob", 0);
+
+        slapd.modify(&entries[1].dn, "replace", "sudoOption", &["umask=027"]);
+        fleet.refresh();
+        until("the node is healthy", || fleet.node.health() == 0);
+        assert!(may("ana", ID));
+    });
+}
+
+#[test]
 fn neither_the_guard_nor_a_pin_keeps_a_withdrawn_grant() {
     sandbox::test(|| {
         let site = site();

@@ -134,7 +134,7 @@ fn defaults_bind_only_the_sources_users_and_an_unknown_one_withholds_all_grants(
     ] {
         let file = render(&edition(&format!("{rule}|sudoOption={option}")));
         assert_eq!(lines(&file), ["#5001 ALL = !/bin/sh"], "{option}");
-        assert!(file.warnings[0].contains("grants anything"), "{option}");
+        assert!(file.fault.unwrap().contains("grants anything"), "{option}");
     }
 }
 

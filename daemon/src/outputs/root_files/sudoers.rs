@@ -80,6 +80,7 @@ impl Renderer for SudoersRenderer {
             .get_or_insert_with(|| Rendered::of(edition, circumstances, now));
         last.edition = edition.clone();
         notes.warnings.extend(last.sudoers.warnings.iter().cloned());
+        notes.fault.clone_from(&last.sudoers.fault);
         if let Some(end) = last.sudoers.valid_until {
             let now = UNIX_EPOCH.elapsed().unwrap_or_default();
             let left = Duration::from_secs(end).saturating_sub(now);
