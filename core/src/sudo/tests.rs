@@ -29,11 +29,15 @@ fn dn(name: &str, is_user: bool) -> String {
     }
 }
 
-/// Each line is `user NAME UID[<ORIGINAL] GID [ORIGINAL]`,
-/// `group NAME[<ORIGINAL or =SECOND] GID MEMBER…`, `netgroup NAME MEMBERS`,
-/// an override as `change` reads it,
-/// or a class and a name, and then `|attribute=value` for each value. A role is for all hosts unless
-/// it names some. `~` in a value is a line feed, and `␣` in a name is a space.
+/// Each line is one of these:
+/// - `user NAME UID[<ORIGINAL] GID [ORIGINAL]`
+/// - `group NAME[<ORIGINAL or =SECOND] GID MEMBER…`
+/// - `netgroup NAME MEMBERS`
+/// - an override, as `change` reads it
+/// - a class and a name, and then `|attribute=value` for each value
+///
+/// A role is for all hosts unless it names some. `~` in a value is a line feed, and `␣` in a name
+/// is a space.
 fn entries(text: &str) -> Entries {
     let mut entries = Entries::default();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {

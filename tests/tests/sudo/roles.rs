@@ -12,7 +12,7 @@ const FUTURE: &str = "20900101000000Z";
 
 /// What sssd and sudo's own LDAP client disagree on, or a file cannot hold. Each is values that a
 /// role gains. In them, `@` stands for the case's prefix and `&` for its gid.
-const DISPUTES: [(&str, &[(&str, &str)]); 7] = [
+const DISPUTES: [(&str, &[(&str, &str)]); 8] = [
     (
         "a negated user",
         &[("sudoUser", "!@a"), ("sudoUser", "!%@h")],
@@ -25,14 +25,13 @@ const DISPUTES: [(&str, &[(&str, &str)]); 7] = [
         &[("sudoOption", "umask=077")],
     ),
     ("a regular expression", &[("sudoCommand", "!^/srv/@/[xy]$")]),
+    ("a name in another case", &[("sudoUser", "@A")]),
     ("a tie", &[]),
 ];
 
 fn random_role(rng: &mut Rng, name: &str, fill: impl Fn(&&str) -> String, uid: u32) -> Entry {
     let by_uid = format!("#{uid}");
-    let users = [
-        "@a", "@b", "%@g", "%@h", "+@n", "ALL", "@A", "nobody", &by_uid,
-    ];
+    let users = ["@a", "@b", "%@g", "%@h", "+@n", "ALL", "nobody", &by_uid];
     let users = some(rng, &users, 3);
     let mut commands = vec![
         "/srv/@/x",
@@ -135,7 +134,10 @@ fn random_case(seed: u32, site: &mut Site) -> Case {
         if let Some((_, values)) = dispute.filter(|_| rng.bool())
             && let Some((attribute, value)) = rng.choice(values)
         {
+            let is_for_all = role.to_string().contains("sudoUser: ALL\n");
             role = match *attribute {
+                // It would deny every command, to the users of other cases too.
+                "sudoCommand" if is_for_all => role,
                 "sudoUser" | "sudoCommand" => role.with(attribute, fill(value)),
                 _ => role.replacing(attribute, value),
             };
@@ -169,7 +171,7 @@ fn random_roles_decide_as_with_sssd_or_are_stricter_for_a_named_reason() {
             users: vec![User::new("first", 5000, 100)],
             groups: Vec::new(),
         };
-        let cases = Vec::from_iter(seeds(14).map(|seed| random_case(seed, &mut site)));
+        let cases = Vec::from_iter(seeds(16).map(|seed| random_case(seed, &mut site)));
         let mut entries = vec![
             grant("first", "first", "ALL"),
             role("defaults").with("sudoOption", "env_keep+=LAB"),
