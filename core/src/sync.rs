@@ -25,6 +25,8 @@ pub struct SyncRequest {
     pub kind: SyncKind,
     /// Whether it stems from `nsswarm refresh --force`.
     pub is_forced: bool,
+    /// Whether that had `--source`, and so accepts nothing that may concern another source.
+    pub spares_others: bool,
     pub sent: Moment,
 }
 

@@ -11,7 +11,7 @@ pub(crate) enum Command {
     /// `nsswarm refresh`.
     Refresh {
         force: bool,
-        user: Option<Vec<u8>>,
+        subject: Subject,
         done: Done,
     },
     /// `nsswarm pin`, `block` or their opposites.
@@ -22,6 +22,13 @@ pub(crate) enum Command {
     Nudge,
     /// Something that the report shows has changed.
     Report,
+}
+
+/// What `nsswarm refresh` fetches.
+pub(crate) enum Subject {
+    Everything,
+    Source(String),
+    User(Vec<u8>),
 }
 
 /// Tells a waiting command that it was carried out, or why not.

@@ -68,6 +68,11 @@ pub enum Request<'a> {
     Used {
         user: &'a [u8],
     },
+    /// As `Refresh`, for the one source with this name.
+    RefreshSource {
+        force: bool,
+        source: &'a str,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

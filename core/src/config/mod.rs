@@ -194,8 +194,21 @@ impl Config {
     pub fn about(&self, source: SourceId, message: &str) -> String {
         match self.directories().count() {
             0 | 1 => message.into(),
-            _ => format!("source {}: {message}", self.sources[source.0].name),
+            _ => {
+                let message = self.with_own_cure(source, message);
+                format!("source {}: {message}", self.sources[source.0].name)
+            }
         }
+    }
+
+    /// The message, with any advice to force a refresh narrowed to this source, if there are several.
+    /// That is done when it is shown, since a stored message outlasts the source's name.
+    pub fn with_own_cure(&self, source: SourceId, message: &str) -> String {
+        if self.directories().count() < 2 {
+            return message.into();
+        }
+        let own = format!("refresh --force --source {}`", self.sources[source.0].name);
+        message.replace("refresh --force`", &own)
     }
 
     /// Whether the node asks a source for change notifications. Each node that does holds a

@@ -259,7 +259,11 @@ impl Intake<'_> {
             let (before, after) = self.count_users(changed);
             // A later directory may have only groups.
             let may_have_none = self.id != SourceId::FIRST && !changed.entries.is_empty();
-            cause = guard::implausible_by_itself(before, after, may_have_none, is_vouched_for);
+            // Once a source is accepted under these settings, only a loss can be implausible.
+            let is_accepted = self.source().progress.fetched.is_some();
+            if !(is_accepted && (is_vouched_for || before == 0)) {
+                cause = guard::implausible_by_itself(before, after, may_have_none, is_vouched_for);
+            }
         }
         let rules = &self.pipeline.builder.rules;
         let latest = self.pipeline.edition();

@@ -111,6 +111,7 @@ impl Pipeline {
         now: Moment,
     ) -> (SyncOutcomes, Evidence) {
         let had_stand_in = self.builder.is_waiting() && self.edition().is_some();
+        let spares_others = responses.iter().any(|it| it.request.spares_others);
         let had_failed = self.sources[id.0].has_failed;
         let mut evidence = Evidence {
             source: id,
@@ -130,7 +131,7 @@ impl Pipeline {
         if had_stand_in && self.is_built() {
             let (judge, is_missing) = self.first_judge();
             evidence.source = judge;
-            evidence.is_forced &= !is_missing;
+            evidence.is_forced &= !is_missing && (judge == id || !spares_others);
             (evidence.is_full, evidence.is_blind) = (true, true);
         }
         (outcomes, evidence)

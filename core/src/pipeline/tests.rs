@@ -127,6 +127,7 @@ impl Node {
             id: self.last_request,
             kind,
             is_forced,
+            spares_others: false,
             sent: self.now,
         };
         Held(request, Ok(update))

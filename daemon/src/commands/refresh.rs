@@ -14,12 +14,15 @@ use nsswarm_proto::message::Request;
 #[derive(clap::Args)]
 pub(super) struct Refresh {
     /// Accept a directory that has shrunk or changed in bulk, or a bundle older than the one held;
-    /// with --user, only for that user
+    /// with --user or --source, only for that one
     #[arg(long)]
     force: bool,
     /// Fetch only this user, with their groups
     #[arg(long, value_name = "NAME")]
     user: Option<OsString>,
+    /// Fetch only this one of several sources
+    #[arg(long, value_name = "NAME", conflicts_with = "user")]
+    source: Option<String>,
 }
 
 /// Have the daemon read its configuration again
@@ -29,10 +32,20 @@ pub(super) struct Refresh {
 #[derive(clap::Args)]
 pub(super) struct Reload {}
 
-pub(super) fn refresh(Refresh { force, user }: Refresh) -> anyhow::Result<()> {
+pub(super) fn refresh(
+    Refresh {
+        force,
+        user,
+        source,
+    }: Refresh,
+) -> anyhow::Result<()> {
     let user = user.as_deref().map(OsStrExt::as_bytes);
+    let request = match &source {
+        Some(source) => Request::RefreshSource { force, source },
+        None => Request::Refresh { force, user },
+    };
     // The daemon's own deadlines end a fetch long before this.
-    send(Request::Refresh { force, user }, Duration::from_hours(1))
+    send(request, Duration::from_hours(1))
 }
 
 pub(super) fn reload() -> anyhow::Result<()> {

@@ -9,9 +9,9 @@ use nsswarm_core::{
 use nsswarm_proto::Table;
 use tokio::sync::oneshot;
 
-use super::requests::Waiter;
+use super::requests::{Force, Waiter};
 use super::{Engine, Event, explain};
-use crate::command::Done;
+use crate::command::{Done, Subject};
 use crate::miss::LookupResult;
 use crate::outputs::Reach;
 
@@ -106,17 +106,32 @@ impl Engine {
         self.shared.misses.set_source_down(are_all_down);
     }
 
-    pub(super) fn refresh(&mut self, user: Option<Vec<u8>>, force: bool, done: Done) {
+    pub(super) fn refresh(&mut self, subject: Subject, force: bool, done: Done) {
+        let mut sources = Vec::from_iter(self.source_ids());
+        let (user, reach) = match subject {
+            Subject::Everything => (None, Force::AllSources),
+            Subject::User(name) => (Some(name), Force::None),
+            Subject::Source(name) => {
+                sources.retain(|id| self.config.sources[id.0].name == name);
+                if sources.is_empty() {
+                    let names = Vec::from_iter(self.config.sources.iter().map(|it| &*it.name));
+                    let names = names.join(", ");
+                    let fault = format!("no source is called {name:?}; give one of: {names}");
+                    return drop(done.send(Err(fault)));
+                }
+                (None, Force::OneSource)
+            }
+        };
         let key = user.clone().map(AccountKey::User);
         let user = user.zip(key.as_ref().map(|key| self.serves(key)));
         let mut awaited = Vec::new();
-        for id in self.source_ids() {
+        for id in sources {
             if key.is_some() && self.is_idle_site(id) {
                 continue;
             }
             let (sender, outcome) = oneshot::channel();
             let waiter = Waiter {
-                forces_all: force && key.is_none(),
+                force: if force { reach } else { Force::None },
                 outcome: sender,
             };
             awaited.push((id, outcome));
@@ -163,7 +178,7 @@ impl Engine {
             }
             if !self.is_busy(id) {
                 let waiters = std::mem::take(&mut self.sources[id.0].requests.queued);
-                let is_forced = waiters.iter().any(|waiter| waiter.forces_all);
+                let is_forced = waiters.iter().any(|waiter| waiter.force != Force::None);
                 self.send(id, SyncKind::Full, is_forced, waiters);
             } else if let Some(site) = site.map(|site| &self.sources[site.0])
                 && self.awaits_site()
@@ -180,6 +195,13 @@ impl Engine {
     pub(super) fn after_refresh(&mut self, refreshed: Refreshed) {
         let has_failure = refreshed.outcomes.iter().any(|(_, it)| it.is_err());
         if refreshed.is_cut_short && !has_failure {
+            // A directory is not asked while the site's files are broken, so that is the result.
+            let site = self.source_ids().find(|&id| self.is_site(id));
+            if let Some(cause) = site.and_then(|id| self.sources[id.0].failure())
+                && self.awaits_site()
+            {
+                return drop(refreshed.done.send(Err(cause.clone())));
+            }
             // A command that gets no result is sent again.
             return;
         }

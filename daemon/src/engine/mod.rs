@@ -287,7 +287,11 @@ impl Engine {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Lookup(key) => self.look_up(key),
-            Command::Refresh { user, force, done } => self.refresh(user, force, done),
+            Command::Refresh {
+                subject,
+                force,
+                done,
+            } => self.refresh(subject, force, done),
             Command::Admin(command, done) => self.hand_over(Task::Admin(command, done)),
             Command::Explain(key, done) => {
                 let feeds = self
@@ -377,7 +381,7 @@ impl Engine {
         self.reporter
             .note_readable(&mut report, self.sources[0].feed.is_readable());
         self.reporter.output_problems = self.outputs.problems().collect();
-        self.reporter.log(&report, view);
+        self.reporter.log(&report, &self.config, view);
         self.reporter.show_wiring(config, view);
         let report = report.as_of(SystemTime::now());
         metrics::show(&report);

@@ -7,10 +7,17 @@ use nsswarm_core::{Failure, Moment, RequestId, SyncKind, SyncOutcome, SyncReques
 
 use tokio::sync::oneshot;
 
+/// How far the `--force` of an `nsswarm refresh` reaches, among full syncs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Force {
+    None,
+    OneSource,
+    AllSources,
+}
+
 /// An `nsswarm refresh` that waits for a request.
 pub(crate) struct Waiter {
-    /// Whether it forces a full sync that it waits for.
-    pub forces_all: bool,
+    pub force: Force,
     pub outcome: oneshot::Sender<Result<SyncOutcome, Failure>>,
 }
 
@@ -42,6 +49,7 @@ impl Requests {
             id: self.last,
             kind,
             is_forced,
+            spares_others: waiters.iter().map(|it| it.force).max() == Some(Force::OneSource),
             sent: now,
         };
         let pending = Pending {

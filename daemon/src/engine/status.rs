@@ -6,7 +6,6 @@ use std::time::{Instant, SystemTime};
 
 use nsswarm_core::access::Facts;
 use nsswarm_core::config::Config;
-use nsswarm_core::guard::GuardState;
 use nsswarm_core::text::printable;
 use nsswarm_core::{
     BlockReport, CLOCK_TOLERANCE, MOST_SKIPPED_LISTED, Moment, Report, Role, SourceId,
@@ -51,6 +50,7 @@ impl Engine {
         let (source, status) = (&self.sources[id.0], self.view.source(id));
         let progress = self.view.state.sources.get(id.0);
         let seconds = |moment: Moment| unix_seconds(moment.wall);
+        let error = source.failure().or(status.refusal.as_ref());
         let report = SourceReport {
             name: self.config.sources[id.0].name.clone(),
             users: status.users,
@@ -58,7 +58,7 @@ impl Engine {
             last_full_fetch: progress
                 .map_or(self.view.state.polled, |it| it.fetched)
                 .map(seconds),
-            last_error: source.failure().or(status.refusal.as_ref()).map(printable),
+            last_error: error.map(|error| printable(self.config.with_own_cure(id, error))),
             guard_holding: self.view.holds(id),
             served: status.is_served,
             server: source.feed.in_use().map(|at| source.feed.label(at).into()),
@@ -156,7 +156,7 @@ impl Reporter {
         // The first of these is the error. The node's own are warnings too, so that none is hidden.
         let own = [&view.problem, &view.served.failure, &view.store_failure];
         let mut own = Vec::from_iter(own.into_iter().flatten().cloned());
-        own.extend(ended_logins(view));
+        own.extend(ended_logins(config, view));
         let mut errors = self.source_errors.clone();
         errors.extend(own.clone());
         errors.extend(outputs.essential_problem());
@@ -208,13 +208,13 @@ impl Reporter {
     }
 
     /// Logs what is new. The store, the outputs and a reload log their own failures.
-    pub(super) fn log(&mut self, report: &Report, view: &View) {
+    pub(super) fn log(&mut self, report: &Report, config: &Config, view: &View) {
         let mut troubles = self.source_errors.clone();
         let served = &view.served;
         let others = [
             &view.problem,
             &served.failure,
-            &ended_logins(view),
+            &ended_logins(config, view),
             &self.seed,
         ];
         troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
@@ -245,16 +245,16 @@ impl Reporter {
     }
 }
 
-fn ended_logins(view: &View) -> Option<String> {
-    let summary = view
-        .state
-        .guards
-        .iter()
-        .find_map(GuardState::ended_logins)?;
-    Some(format!(
+fn ended_logins(config: &Config, view: &View) -> Option<String> {
+    let mut guards = SourceId::all()
+        .zip(&view.state.guards)
+        .take(config.sources.len());
+    let (id, summary) = guards.find_map(|(id, guard)| Some((id, guard.ended_logins()?)))?;
+    let message = format!(
         "{summary}, by the directory's word; mend the directory, overrule it with `nsswarm pin ID \
          --logins`, or if it is right, run `nsswarm refresh --force`"
-    ))
+    );
+    Some(config.with_own_cure(id, &message))
 }
 
 /// Each block in force, under the name that its user has now.

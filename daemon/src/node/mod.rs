@@ -214,6 +214,7 @@ impl<M: Machine> Node<M> {
         for (id, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
             // Beside directories, the cluster's own files say nothing of what was lost.
             if let Some(request) = request_of(*id).filter(|request| request.forces_all())
+                && !request.spares_others
                 && (source == SourceId::FIRST || self.config.sources[source.0].kind != Source::Site)
             {
                 self.forgive_loss();

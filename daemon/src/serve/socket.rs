@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Shared;
 use super::connection::Connection;
-use crate::command::{Command, Done};
+use crate::command::{Command, Done, Subject};
 use crate::metrics::{self, RequestKind};
 use crate::miss::Resolution;
 use crate::node::AdminCommand::{Block, Pin, Unblock, Unpin};
@@ -202,8 +202,20 @@ async fn carry_out(
         let (done, result) = oneshot::channel();
         let is_sent = match request {
             Request::Refresh { force, user } => {
-                let user = user.map(Vec::from);
-                to_engine(Command::Refresh { force, user, done })
+                let subject = user.map_or(Subject::Everything, |name| Subject::User(name.into()));
+                to_engine(Command::Refresh {
+                    force,
+                    subject,
+                    done,
+                })
+            }
+            Request::RefreshSource { force, source } => {
+                let subject = Subject::Source(source.into());
+                to_engine(Command::Refresh {
+                    force,
+                    subject,
+                    done,
+                })
             }
             Request::Pin { id, logins } => {
                 let prefix = id.into();

@@ -157,7 +157,9 @@ fn a_new_node_serves_nobody_without_the_overrides_of_a_broken_file() {
         until("the error is shown", || {
             daemon.nsswarm(&["status"]).text().contains("line 2")
         });
-        assert_has(Host::local().nsswarm_exits("refresh", 1), "line 2");
+        for command in ["refresh", "refresh --source directory"] {
+            assert_has(Host::local().nsswarm_exits(command, 1), "line 2");
+        }
         assert_eq!(uid_of("a1"), None);
         write(FILE, "[overrides.a1]\nuid = 9001\n");
         until("the user is served", || uid_of("a1").is_some());

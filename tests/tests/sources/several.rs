@@ -402,3 +402,69 @@ fn max_age_ends_only_the_logins_of_the_source_that_is_too_old() {
         });
     });
 }
+
+#[test]
+fn one_sources_loss_of_its_last_user_is_accepted_for_good_and_no_other_hold_with_it() {
+    sandbox::test(|| {
+        let files = |name, site: Site| named(name, &site.write_files(format!("/srv/{name}")));
+        let config = files("guests", accounts("b", 0..1, 6000))
+            + &files("campus", accounts("a", 0..40, 5000));
+        let mut daemon = serve(&config);
+        files("campus", accounts("a", 0..20, 5000));
+        write("/srv/guests/passwd", "");
+        let cure = |name| format!("`nsswarm refresh --force --source {name}`");
+        assert_has(Host::local().nsswarm_exits("refresh", 1), &cure("guests"));
+        assert_eq!(uid_of("b0"), Some(6000));
+
+        Host::local().nsswarm_exits("refresh --force --source guests", 0);
+        daemon.restart();
+        Host::local().nsswarm_exits("refresh --source guests", 0);
+        assert_eq!(["b0", "a30"].map(uid_of), [None, Some(5030)]);
+        assert_has(&status_of(&daemon, "campus")["last_error"], &cure("campus"));
+        assert_has(
+            Host::local().nsswarm_exits("refresh --force --source campos", 1),
+            "give one of: guests, campus, site",
+        );
+        Host::local().nsswarm_exits("refresh --force --source campus", 0);
+        daemon.refresh();
+        assert_eq!((uid_of("a30"), daemon.health()), (None, 0));
+    });
+}
+
+#[test]
+fn a_deletion_of_a_sources_last_user_that_the_server_confirms_lands() {
+    sandbox::test(|| {
+        let campus = slapd_at(389, &accounts("a", 0..3, 5000));
+        let lab = slapd_at(390, &accounts("b", 0..1, 6000));
+        let daemon = serve(&(named("campus", &campus.source()) + &named("lab", &lab.source())));
+        lab.delete([User::new("b0", 0, 0).dn()]);
+        Host::local().nsswarm_exits("refresh --user b0", 1);
+        assert_eq!(uid_of("b0"), None);
+        daemon.refresh();
+    });
+}
+
+#[test]
+fn the_expiry_dates_of_one_source_do_not_hide_that_all_of_anothers_have_vanished() {
+    sandbox::test(|| {
+        let (first, mut second, config) = two_directories(5);
+        for (server, user) in [(&first, "a2"), (&second, "b2")] {
+            let dn = User::new(user, 0, 0).dn();
+            server.modify(&dn, "add", "objectClass", &["shadowAccount"]);
+            server.modify(&dn, "replace", "shadowExpire", &["100"]);
+        }
+        let _daemon = serve(&config);
+        second.options.database =
+            "access to attrs=shadowExpire by * none\naccess to * by * read".into();
+        second.terminate();
+        second.restart();
+        assert_has(
+            Host::local().nsswarm_exits("refresh", 1),
+            "source lab: limits on logins have vanished",
+        );
+        Host::local().nsswarm_exits("refresh --force --source campus", 0);
+        assert_eq!(["a2", "b2", "b3"].map(admits), [false, false, true]);
+        Host::local().nsswarm_exits("refresh --force --source lab", 0);
+        assert_eq!(["a2", "b2"].map(admits), [false, true]);
+    });
+}
