@@ -32,7 +32,8 @@ pub(crate) fn is_readable(path: &Path) -> bool {
     }
 }
 
-fn is_public(path: &Path) -> bool {
+/// Whether the modes let everybody read it.
+pub(crate) fn is_public(path: &Path) -> bool {
     let allows = |path: &Path, bit| fs::metadata(path).is_ok_and(|about| about.mode() & bit != 0);
     let Ok(real) = path.canonicalize() else {
         return false;

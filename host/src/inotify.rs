@@ -18,6 +18,10 @@ const MOST_LINKS: usize = 40;
 const CONTENT: Mask = Mask::IN_MODIFY
     .union(Mask::IN_CLOSE_WRITE)
     .union(Mask::IN_ATTRIB);
+const NAMES: Mask = Mask::IN_MOVE
+    .union(Mask::IN_MOVE_SELF)
+    .union(Mask::IN_CREATE)
+    .union(Mask::IN_DELETE);
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
@@ -36,6 +40,8 @@ pub enum Change {
     /// A writer has closed the file.
     Closed,
     Attributes,
+    /// A name is new in a watched folder. If it is a file's, nothing may be written yet.
+    Created,
     Appeared,
     Removed,
 }
@@ -80,7 +86,9 @@ impl Watcher {
     /// files, and again after each change.
     pub fn follow(&mut self, paths: &[impl AsRef<Path>]) -> io::Result<()> {
         let earlier = mem::take(&mut self.watches);
-        let result = paths.iter().try_for_each(|path| self.walk(path.as_ref()));
+        let result = paths
+            .iter()
+            .try_for_each(|path| self.add_path(path.as_ref()));
         for (watch, _) in earlier {
             if self.watches.iter().all(|(kept, _)| *kept != watch) {
                 let _ = self.inotify.rm_watch(watch);
@@ -89,10 +97,10 @@ impl Watcher {
         result
     }
 
-    /// Also watches the files in a folder. A new file shows once it is written to or moved in.
+    /// Also watches the files in a folder. Call this last, since a later watch on one of its names
+    /// would narrow this one.
     pub fn add_folder(&mut self, path: &Path) -> io::Result<()> {
-        let mask = CONTENT | Mask::IN_MOVE | Mask::IN_DELETE;
-        Ok(self.add(path, Target::Folder, mask)?)
+        Ok(self.add(path, Target::Folder, CONTENT | NAMES)?)
     }
 
     /// The events since the last call. The kernel queues one before the writer's call returns.
@@ -114,14 +122,17 @@ impl Watcher {
         let mut watches = self.watches.iter().filter(|(watch, _)| *watch == raw.wd);
         watches.find_map(|(_, target)| match (target, &raw.name) {
             _ if raw.mask.contains(Mask::IN_IGNORED) => Some(Event::Lost),
+            (Target::Folder, Some(name)) if raw.mask.contains(Mask::IN_CREATE) => {
+                Some(Event::InFolder(name.clone(), Change::Created))
+            }
             (Target::Folder, Some(name)) => Some(Event::InFolder(name.clone(), change)),
             (Target::Name(wanted), Some(name)) if name != wanted => None,
             _ => Some(Event::Path(change)),
         })
     }
 
-    /// Watches a file, its name, and the name of each symbolic link on the way to it.
-    fn walk(&mut self, path: &Path) -> io::Result<()> {
+    /// Also watches a file, its name, and the name of each symbolic link on the way to it.
+    pub fn add_path(&mut self, path: &Path) -> io::Result<()> {
         let mut ahead: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
         let mut folder = PathBuf::new();
         let mut links = 0;
@@ -129,8 +140,7 @@ impl Watcher {
             let path = folder.join(&name);
             let is_folder = || fs::symlink_metadata(&path).is_ok_and(|about| about.is_dir());
             if ahead.is_empty() || !is_folder() {
-                let mask = Mask::IN_MOVE | Mask::IN_MOVE_SELF | Mask::IN_CREATE | Mask::IN_DELETE;
-                self.add(&folder, Target::Name(name), mask)?;
+                self.add(&folder, Target::Name(name), NAMES)?;
             }
             match fs::read_link(&path) {
                 Ok(target) if links < MOST_LINKS => {

@@ -26,6 +26,7 @@ use nsswarm_host::nsswitch::Nsswitch;
 use nsswarm_host::root_files::RootFile;
 use serde::Serialize;
 
+pub use self::secrets::closed_to_daemon;
 use crate::marked::Problem;
 use crate::{autofs, client, sshd};
 

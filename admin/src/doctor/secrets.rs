@@ -7,19 +7,53 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, geteuid};
-use nsswarm_core::config::{Config, Publish, Source};
+use nsswarm_core::config::{Config, Publish, SITE_FOLDER, Source};
 use nsswarm_host::{account, secret_file};
 
 use super::{AS_ROOT, Check, Level, listener};
 use crate::{client, daemon_files};
 
-pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
-    // The daemon's own user if it runs, since it may have been started by hand.
+/// The daemon's own user if it runs, since it may have been started by hand, or else the package's.
+fn daemon_user() -> Option<User> {
     let running = listener(nsswarm_core::paths::socket())
         .and_then(|daemon| User::from_uid(daemon.uid().into()).ok()?);
-    let user = running.or_else(|| User::from_name(account::NAME).ok()?);
+    running.or_else(|| User::from_name(account::NAME).ok()?)
+}
+
+/// Each file of this configuration that the daemon's user cannot read, with the fault and its cure.
+/// Only root can tell.
+pub fn closed_to_daemon(config: &Config) -> Vec<(PathBuf, String)> {
+    let mut paths = Vec::from_iter(files(config).into_iter().map(|(path, _)| path));
+    if config.bundle().is_none() {
+        paths.insert(0, SITE_FOLDER.into());
+    }
+    paths.retain(|path| path.exists() && !daemon_files::is_public(path));
+    if paths.is_empty() || !geteuid().is_root() {
+        return Vec::new();
+    }
+    let Some(user) = daemon_user() else {
+        return Vec::new();
+    };
+    let mut closed = Vec::new();
+    for path in paths {
+        if account::can_read(&user, &path).is_ok_and(|can| !can) {
+            let (name, shown) = (&user.name, path.display());
+            let fault = format!(
+                "the user {name} cannot read {shown}; run `chgrp {name} {shown} && chmod g+rX \
+                 {shown}`, and check the folders above it"
+            );
+            closed.push((path, fault));
+        }
+    }
+    closed
+}
+
+pub(crate) fn examine(check: &mut Check, config: &Config, config_path: &Path) {
+    let user = daemon_user();
+    let mut files = files(config);
+    files.push((config_path.to_owned(), config.access.is_private()));
     let has_systemd = Path::new("/run/systemd/system").exists();
-    for (path, is_secret) in files(config, config_path) {
+    for (path, is_secret) in files {
         let shown = path.display();
         let name = user.as_ref().map_or(account::NAME, |user| &user.name);
         let cure = format!("run `chown root:{name} {shown} && chmod 640 {shown}`");
@@ -148,8 +182,8 @@ fn examine_keytab(check: &mut Check, keytab: &Path, user: Option<&User>) {
     }
 }
 
-/// The files that the daemon reads, each with whether it is secret.
-fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
+/// The files that the daemon reads besides its configuration, each with whether it is secret.
+fn files(config: &Config) -> Vec<(PathBuf, bool)> {
     let mut secrets = Vec::from_iter(secret_files(config));
     let mut others = Vec::new();
     if let Some(publish) = &config.publish {
@@ -177,13 +211,9 @@ fn files(config: &Config, config_path: &Path) -> Vec<(PathBuf, bool)> {
                 others.extend(existing("group"));
                 secrets.extend(existing("shadow"));
             }
-            Source::Nis(_) | Source::Site => {}
+            Source::Site => others.extend(nsswarm_source::site::files()),
+            Source::Nis(_) => {}
         }
-    }
-    if config.access.is_private() {
-        secrets.push(config_path.to_owned());
-    } else {
-        others.push(config_path.to_owned());
     }
     let secrets = secrets.into_iter().map(|path| (path, true));
     let others = others.into_iter().map(|path| (path, false));

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::ValueHint;
+use nsswarm_admin::doctor;
 use nsswarm_core::config::{Config, SITE_FOLDER, Seed};
 use nsswarm_core::entries::Body;
 use nsswarm_core::paths;
@@ -38,7 +39,13 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
             .with_context(|| format!("cannot enter {} ({cure})", root.display()))?;
     }
     let config = Setup::load(config_path)?.config;
-    check_site(&config)?;
+    if config.bundle().is_none() {
+        check_site(&config)?;
+    }
+    // To try a user takes a shell, and nothing of an image is run.
+    if args.root.is_none() {
+        check_as_daemon(&config)?;
+    }
     if let Some(seed) = &config.seed {
         describe_seed(seed, &config)?;
     }
@@ -52,14 +59,6 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
 /// Reads the cluster's own accounts, as the daemon would.
 fn check_site(config: &Config) -> anyhow::Result<()> {
     let fetched = nsswarm_source::site::read(Path::new(SITE_FOLDER), config);
-    if config.bundle().is_some() {
-        if !fetched.is_ok_and(|fetched| fetched.entries.is_empty()) {
-            tracing::warn!(
-                "a bundle node does not read {SITE_FOLDER}; move those files to its head"
-            );
-        }
-        return Ok(());
-    }
     let fetched = fetched.context(SITE_FOLDER)?;
     for warning in &fetched.warnings {
         tracing::warn!("{warning}");
@@ -68,6 +67,16 @@ fn check_site(config: &Config) -> anyhow::Result<()> {
         if let Body::Unusable(fault) = entry.body {
             bail!("{}: {fault}", printable(entry.origin));
         }
+    }
+    Ok(())
+}
+
+/// Root reads any file, so this asks what the daemon's user may. Keys and passwords only get a
+/// warning, since a deployment may hand them over after the check.
+fn check_as_daemon(config: &Config) -> anyhow::Result<()> {
+    for (path, fault) in doctor::closed_to_daemon(config) {
+        ensure!(!path.starts_with(SITE_FOLDER), fault);
+        tracing::warn!("{fault}");
     }
     Ok(())
 }

@@ -31,6 +31,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         .warnings
         .extend(pam::old_modules::ended_bypasses(&stacks));
     report.warnings.extend(pam::old_modules::lock_outs(&stacks));
+    if report.role == Role::Node {
+        report
+            .warnings
+            .extend(nsswarm_source::site::ignored_on_bundle_node());
+    }
     if args.json {
         super::say_json(&report)?;
     } else {

@@ -11,6 +11,7 @@ mod recovery;
 mod requests;
 mod source;
 mod status;
+mod unknown_members;
 mod watcher;
 
 use std::collections::HashMap;
@@ -69,6 +70,11 @@ impl Setup {
             "{}: there is no [source], and no {SITE_FOLDER} with accounts of the cluster's own; add either",
             path.display()
         );
+        if config.bundle().is_some()
+            && let Some(warning) = nsswarm_source::site::ignored_on_bundle_node()
+        {
+            tracing::warn!("{warning}");
+        }
         let head = config.publish.as_ref().map(Head::open).transpose()?;
         let sources = SourceId::all().take(config.sources.len());
         let feeds = sources.map(|id| Feed::open(id, &config).map(Arc::new));

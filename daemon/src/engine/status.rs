@@ -13,7 +13,7 @@ use nsswarm_core::{
 };
 use nsswarm_host::{local_accounts, wiring};
 
-use super::Engine;
+use super::{Engine, unknown_members};
 use crate::metrics;
 use crate::node::View;
 use crate::outputs::Outputs;
@@ -41,6 +41,8 @@ pub(super) struct Reporter {
     logged: Vec<String>,
     /// What the last report said of the sources.
     source_errors: Vec<String>,
+    /// What it said of the members of the cluster's own groups.
+    unknown_members: Vec<String>,
     was_degraded: bool,
 }
 
@@ -190,6 +192,8 @@ impl Reporter {
             warnings.push(warning.into());
         }
         warnings.extend(view.warnings.iter().cloned());
+        self.unknown_members = unknown_members::warnings(config, view);
+        warnings.extend(self.unknown_members.iter().cloned());
         report.warnings = warnings.iter().map(printable).collect();
         report
     }
@@ -218,6 +222,7 @@ impl Reporter {
             &self.seed,
         ];
         troubles.extend(others.into_iter().flatten().chain(&view.warnings).cloned());
+        troubles.extend(self.unknown_members.iter().cloned());
         if report.bundle_readable {
             troubles.push(READABLE.into());
         }

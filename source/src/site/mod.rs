@@ -5,7 +5,7 @@ mod entries;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nsswarm_core::config::site::SiteFile;
@@ -22,6 +22,11 @@ use crate::{Known, Server};
 
 /// The most that the files may hold together. That is over 100,000 users.
 const MAX_BYTES: u64 = 16 << 20;
+const MOST_IGNORED_NAMED: usize = 10;
+/// The endings of the copies that editors, package managers and `nsswarm init` leave, and of files
+/// that are put aside on purpose.
+const BACKUPS: &str = "~ # .bak .old .orig .save .swp .tmp .disabled .rpmnew .rpmorig .rpmsave \
+                       .dpkg-dist .dpkg-new .dpkg-old .dpkg-tmp";
 
 pub(crate) fn servers(config: &Config) -> Vec<Arc<dyn Server>> {
     vec![Arc::new(Site {
@@ -63,23 +68,55 @@ impl Server for Site {
     }
 }
 
-/// Editors keep their backups and locks under other names.
 fn is_read(name: &[u8]) -> bool {
     name.ends_with(b".toml") && !name.starts_with(b".")
+}
+
+/// Whether a file that is not read is hidden or a backup, and so needs no warning.
+fn is_put_aside(name: &[u8]) -> bool {
+    let mut endings = BACKUPS.split(' ');
+    name.starts_with(b".") || endings.any(|ending| name.ends_with(ending.as_bytes()))
+}
+
+/// The files that are read, as far as the folder can be listed.
+pub fn files() -> Vec<PathBuf> {
+    let folder = Path::new(SITE_FOLDER);
+    let mut names = names(folder).unwrap_or_default();
+    names.retain(|name| is_read(name.as_encoded_bytes()));
+    names.iter().map(|name| folder.join(name)).collect()
+}
+
+/// What a bundle node must say if it has such files.
+pub fn ignored_on_bundle_node() -> Option<String> {
+    let warning =
+        format!("a bundle node does not read {SITE_FOLDER}; move those files to its head");
+    (!files().is_empty()).then_some(warning)
 }
 
 /// The entries in the folder's files. A folder that is absent has none.
 pub fn read(folder: &Path, config: &Config) -> Result<Fetched, Failure> {
     let mut collector = Collector::new(config);
     let mut room = MAX_BYTES;
+    let mut warnings = Vec::new();
     for name in names(folder).map_err(|error| unreadable("the folder", &error))? {
         let path = folder.join(&name);
+        if !is_read(name.as_encoded_bytes()) {
+            let path = printable(path.as_os_str().as_encoded_bytes());
+            warnings.push(format!(
+                "{path} is ignored, since only files named *.toml are read; rename or remove it"
+            ));
+            continue;
+        }
         let name = printable(name.as_encoded_bytes());
         let bytes = read_file(&path, &mut room).map_err(|error| unreadable(&name, &error))?;
         let added = SiteFile::decode(&bytes).and_then(|file| collector.add(&path, &file));
         added.map_err(|error| Failure::rejected(format!("{name}: {error:#}")))?;
     }
-    Ok(collector.finish())
+    let mut fetched = collector.finish();
+    fetched
+        .warnings
+        .extend(warnings.into_iter().take(MOST_IGNORED_NAMED));
+    Ok(fetched)
 }
 
 fn names(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
@@ -92,7 +129,7 @@ fn names(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
             }
         }
     }
-    names.retain(|name| is_read(name.as_encoded_bytes()));
+    names.retain(|name| !is_put_aside(name.as_encoded_bytes()));
     names.sort();
     Ok(names)
 }

@@ -222,3 +222,97 @@ fn the_files_and_a_head_run_a_cluster_that_has_no_directory() {
         until("the last user is out", || !pam::admits(&node.host, "robot"));
     });
 }
+
+#[test]
+fn a_member_who_is_nobody_and_a_misnamed_file_get_a_warning_until_they_are_mended() {
+    sandbox::test(|| {
+        let campus = campus();
+        let members = "members = ['a1', 'a9', 'lab', 'robot', 'nsswarm']";
+        write(FILE, format!("{ROBOT}[groups.p]\ngid = 90001\n{members}"));
+        let daemon = Daemon::serve_on(&Host::local(), &(campus.source() + MANUAL));
+        let warnings = || daemon.status()["warnings"].as_array().unwrap().clone();
+        assert_eq!(warnings().len(), 2);
+        assert_has(
+            &warnings()[0],
+            "line 4: groups.p: members has a9, which is no user",
+        );
+        assert_has(
+            &warnings()[1],
+            "lab, which is a group; move it to member_groups",
+        );
+
+        sh(
+            "cd /etc/nsswarm/site.d; touch users.conf users.TOML .a.toml a.toml~ a.toml.old '#a.toml#'",
+        );
+        until("both files are named", || warnings().len() == 4);
+        assert_has(daemon.status(), "site.d/users.TOML is ignored");
+        assert_has(
+            Host::local().nsswarm_exits("check", 0),
+            "site.d/users.conf is ignored",
+        );
+
+        campus.apply(User::new("a9", 5009, 5000).entry());
+        daemon.refresh();
+        sh("rm /etc/nsswarm/site.d/users.*");
+        until("only the group is left", || warnings().len() == 1);
+    });
+}
+
+#[test]
+fn an_edit_behind_a_link_lands_by_itself() {
+    sandbox::test(|| {
+        let campus = campus();
+        sh("mkdir -p /etc/nsswarm/site.d");
+        let _daemon = Daemon::serve_on(&Host::local(), &(campus.source() + MANUAL));
+        for uid in 64031..64036 {
+            write(
+                format!("/srv/{uid}"),
+                ROBOT.replace("64031", &uid.to_string()),
+            );
+        }
+        let swap = "ln -s ..2 ..new; mv -T ..new ..data";
+        for (uid, edit) in (64031..).zip([
+            format!("cp ../64031 ..1/a; ln -s ..1 ..data; ln -s ..data/a a; ln -s $PWD/a {FILE}"),
+            "cat ../64032 >..1/a".into(),
+            "mv ../64033 ..1/a".into(),
+            format!("cp ../64034 ..2/a; {swap}"),
+            "cat ../64035 >..2/a".into(),
+        ]) {
+            sh(&format!(
+                "mkdir -p /srv/volume/..1 /srv/volume/..2; cd /srv/volume; {edit}"
+            ));
+            until(&edit, || uid_of("robot") == Some(uid));
+        }
+    });
+}
+
+#[test]
+fn a_bundle_node_says_that_it_does_not_read_its_own_files() {
+    sandbox::test(|| {
+        let campus = campus();
+        let _head = Daemon::serve_on(&Host::local(), &(campus.source() + &publish() + MANUAL));
+        let node = bundle_node("");
+        node.host.write(FILE, ROBOT);
+        for command in ["status", "check"] {
+            assert_has(
+                node.host.nsswarm_exits(command, 0),
+                "move those files to its head",
+            );
+        }
+    });
+}
+
+#[test]
+fn check_as_root_fails_for_a_file_or_a_folder_that_the_daemons_user_cannot_read() {
+    sandbox::test(|| {
+        write(daemon::CONFIG, "");
+        write(FILE, ROBOT);
+        for path in [FILE, "/etc/nsswarm/site.d"] {
+            sh(&format!("chmod go= {path}"));
+            let fault = Host::local().nsswarm_exits("check", 1);
+            assert_has(&fault, &format!("the user nsswarm cannot read {path};"));
+            sh(fault.split('`').nth(1).unwrap());
+            Host::local().nsswarm_exits("check", 0);
+        }
+    });
+}
