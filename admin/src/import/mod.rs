@@ -13,6 +13,7 @@ mod nslcd;
 mod opt_ins;
 mod options;
 pub mod overrides;
+mod replaced;
 mod sssd;
 mod tls_files;
 
@@ -29,6 +30,7 @@ pub(crate) use self::new_config::NewConfig;
 pub use self::new_config::Note;
 pub(crate) use self::nis::is_netid_authoritative;
 use self::opt_ins::Offer;
+pub use self::replaced::lost_settings;
 pub use self::tls_files::TlsFile;
 
 /// What the old tools read besides their own file.

@@ -74,6 +74,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
     let tls_files = new.copy_tls_files(folder);
     let overrides = new.import_overrides();
     let text = new.render(folder);
+    let lost = import::lost_settings(&fs::read(&config_path).unwrap_or_default(), &text);
     if args.dry_run {
         say!("{}", text.trim_end());
         // As comments, so that the output is still a configuration.
@@ -82,6 +83,10 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
             for line in overrides.lines() {
                 say!("#   {}", printable(line));
             }
+        }
+        if !lost.is_empty() {
+            say!("\n# Settings of the present file that would not be kept:");
+            super::say_each("#   ", &lost)?;
         }
         return check(&new, "this configuration");
     }
@@ -136,6 +141,10 @@ pub(super) fn run(args: Args, config_path: &Path) -> anyhow::Result<()> {
         for note in new.notes(kind) {
             say!("  {note}");
         }
+    }
+    if args.force && !lost.is_empty() {
+        say!("\nNot kept; copy what you need from {config_path}.old before the daemon reloads:");
+        super::say_each("  ", &lost)?;
     }
     check(&new, &config_path.to_string())?;
     say!(

@@ -164,3 +164,30 @@ fn keys_are_taken_over_where_sshd_asks_sssd_and_maps_only_on_request() {
         nsswarm("check", 0);
     });
 }
+
+#[test]
+fn force_names_each_setting_that_it_does_not_keep() {
+    sandbox::test(|| {
+        write("/srv/old", NSLCD);
+        nsswarm("init --from /srv/old --sudo --subids", 0);
+        let edited = read(CONFIG)
+            .replace("[subids]", "[subids]\nfirst_uid = 100000")
+            .replace("o=x\"", "o=y\"")
+            .replace('"', "'");
+        write(CONFIG, edited + "[refresh]\ninterval = '5m'\n");
+        for flag in ["--dry-run", "--force"] {
+            let output = nsswarm(&format!("init --from /srv/old {flag}"), 0);
+            for line in [
+                "sudo is turned off; to keep it, run this with --sudo",
+                "subids is turned off; to keep it, run this with --subids",
+                "subids.first_uid is dropped",
+                "refresh.interval is dropped",
+                "source.base has another value",
+            ] {
+                assert_has(&output, line);
+            }
+            assert!(!output.contains("source.servers"), "{output}");
+        }
+        assert!(!nsswarm("init --from /srv/old --force", 0).contains("Not kept"));
+    });
+}
