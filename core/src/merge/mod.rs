@@ -25,6 +25,7 @@ pub(crate) use self::tagging::{merged_key, own_key, push_tagged};
 use crate::entries::{Entries, EntryKind, Packed, Terms};
 use crate::packed::SourceId;
 use crate::tables::Rules;
+use crate::text::printable;
 
 /// A copy is cheap.
 #[derive(Clone)]
@@ -95,6 +96,15 @@ impl Merge {
             .unwrap_or(entry)
             .names();
         rules.sources[source.0].accounts.served_name(name).into()
+    }
+
+    /// The origins of the users, or the groups, that claim this id.
+    pub fn origins_with_id(&self, kind: EntryKind, id: u32) -> Vec<String> {
+        let claimants = self
+            .entries
+            .of_kind(kind)
+            .filter(|&it| id_of(it) == Some(id));
+        claimants.map(|entry| printable(entry.origin())).collect()
     }
 
     /// The users to whom an override has given another name since `earlier`: the old served name

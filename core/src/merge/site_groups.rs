@@ -27,6 +27,7 @@ pub(super) fn link<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
             }
         }
         if group.gid.is_some() {
+            report_replacement(own, group.name, finder, drafts);
             continue;
         }
         match find(group.name, finder, drafts) {
@@ -39,6 +40,32 @@ pub(super) fn link<'a>(finder: &mut Finder<'a>, drafts: &mut Drafts<'a>) {
                 let fault = "no directory has this group to add members to; correct its name, or give it a gid";
                 drafts.report(own, fault);
             }
+        }
+    }
+}
+
+/// Tells the admin who has given a directory's group its own gid again, and so most likely meant to
+/// add members. The two are not joined, or a directory could add its users to any group of the
+/// cluster's by copying the name and the gid.
+fn report_replacement<'a>(
+    own: Found<'a>,
+    name: &[u8],
+    finder: &mut Finder<'a>,
+    drafts: &mut Drafts<'a>,
+) {
+    let rules = finder.rules;
+    for source in rules.directories() {
+        let namesakes = finder.called(source, EntryKind::Group, name);
+        let is_replaced = |it: &Found<'a>| {
+            id_of(it.entry) == id_of(own.entry) && !drafts.get(*it).is_some_and(|it| it.has("name"))
+        };
+        if namesakes.iter().any(is_replaced) {
+            let source = &rules.sources[source.0].name;
+            let fault = format!(
+                "it replaces the group of the source {source}, whose members are left out; to add \
+                 members to that group, remove `gid` here"
+            );
+            return drafts.report(own, fault);
         }
     }
 }

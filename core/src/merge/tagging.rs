@@ -26,7 +26,18 @@ pub(crate) fn own_key(source: SourceId, merged: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// Appends an entry of `owner`, which has some of a replica's, to `out`, as the merge has it if it is not amended.
+/// An origin as the merge has it. A line's, such as `passwd: ana`, is alike in every source of files
+/// or maps, so a later source's begins with its name. A DN and a path stay as they are.
+fn merged_origin<'a>(source: SourceId, own: &'a [u8], rules: &Rules) -> Cow<'a, [u8]> {
+    let rules = &rules.sources[source.0];
+    if source == SourceId::FIRST || rules.is_site || own.contains(&b'=') {
+        return Cow::Borrowed(own);
+    }
+    Cow::Owned([rules.name.as_bytes(), b": ", own].concat())
+}
+
+/// Appends an entry of `owner`, which has some of a replica's, to `out`, as the merge has it
+/// if it is not amended.
 pub(crate) fn push_tagged(
     source: SourceId,
     owner: &Entries,
@@ -68,8 +79,10 @@ pub(super) fn push_with_members(
             ..group.clone()
         });
     }
+    let origin = merged_origin(source, entry.origin, rules);
     let merged = Entry {
         key: &key,
+        origin: &origin,
         normalised_dn: &dn,
         body,
         ..*entry

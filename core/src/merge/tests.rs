@@ -115,7 +115,7 @@ fn the_first_source_wins_a_name_and_a_later_entry_with_a_taken_id_is_refused() {
         [Some(7000), None, Some(6001)]
     );
     assert!(gids(&edition, "bob").is_empty());
-    assert_eq!(skipped(&edition), ["b0", "b1", "b3"]);
+    assert_eq!(skipped(&edition), ["b: b0", "b: b1", "b: b3"]);
 }
 
 #[test]
@@ -262,4 +262,13 @@ fn users_who_swap_their_names_keep_their_groups() {
         (gids(&edition, "bob"), gids(&edition, "ana")),
         (vec![800], vec![])
     );
+}
+
+#[test]
+fn an_own_group_with_a_directorys_name_and_gid_is_told_how_to_add_members() {
+    let a = [user("ana", "7000"), group("hpc", Some("800"), &["ana"])];
+    let edition = built("", [&a, &[], &[group("hpc", Some("800"), &["bob"])]]);
+    assert_eq!(members(&edition, "hpc"), "bob");
+    let own = edition.skipped.iter().find(|it| it.entry == "site0");
+    assert!(own.unwrap().reason.ends_with("remove `gid` here"));
 }

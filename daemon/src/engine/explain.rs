@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nsswarm_core::config::{Config, SITE_FOLDER};
+use nsswarm_core::entries::EntryKind;
 use nsswarm_core::tables::{self, Rules};
-use nsswarm_core::{AccountKey, Provenance, SourceId};
+use nsswarm_core::{AccountKey, Edition, Merge, Provenance, SourceId};
 
 use crate::feeds::Feed;
 use crate::node::View;
@@ -25,8 +26,14 @@ pub(super) async fn explain(
     };
     let is_served = edition.snapshot.has(&key);
     let wanted = key.clone();
-    let traced =
-        tokio::task::spawn_blocking(move || tables::trace(&wanted, &merge, &edition, &rules));
+    let traced = tokio::task::spawn_blocking(move || {
+        let mut provenance = tables::trace(&wanted, &merge, &edition, &rules);
+        if !is_served {
+            provenance.absence =
+                why_id_is_left_out(&wanted, &merge, &edition).or(provenance.absence);
+        }
+        provenance
+    });
     let mut provenance = traced.await.unwrap_or_default();
     if !is_served && provenance.absence.is_none() {
         let mut causes = Vec::new();
@@ -43,6 +50,23 @@ pub(super) async fn explain(
         provenance.absence = Some(causes.join("; "));
     }
     provenance
+}
+
+/// For a name that is a number: why the entries with that uid or gid are not served, if there are any.
+fn why_id_is_left_out(key: &AccountKey, merge: &Merge, edition: &Edition) -> Option<String> {
+    let (kind, name) = match key {
+        AccountKey::User(name) => (EntryKind::User, name),
+        AccountKey::Group(name) => (EntryKind::Group, name),
+        AccountKey::Uid(_) | AccountKey::Gid(_) => return None,
+    };
+    let id = str::from_utf8(name).ok()?.parse().ok()?;
+    let mut causes = Vec::new();
+    for origin in merge.origins_with_id(kind, id) {
+        let report = edition.skipped.iter().find(|it| it.entry == origin);
+        let reason = report.map_or("`nsswarm explain` of its name says why", |it| &it.reason);
+        causes.push(format!("{origin} has this id, and is left out: {reason}"));
+    }
+    (!causes.is_empty()).then(|| causes.join("; "))
 }
 
 /// An entry that the search's filter passes over never reaches the node, so only the source can

@@ -468,3 +468,27 @@ fn the_expiry_dates_of_one_source_do_not_hide_that_all_of_anothers_have_vanished
         assert_eq!(["a2", "b2"].map(admits), [false, true]);
     });
 }
+
+#[test]
+fn a_shadowed_line_is_reported_with_its_source_and_explained_by_its_id() {
+    sandbox::test(|| {
+        let files = |name, site: Site| named(name, &site.write_files(format!("/srv/{name}")));
+        let config =
+            files("campus", accounts("a", 0..2, 5000)) + &files("lab", accounts("a", 1..3, 6000));
+        let daemon = serve(&config);
+        let skipped = daemon.status()["skipped"].clone();
+        assert_eq!(
+            [&skipped[0]["entry"], &skipped[1]["entry"]],
+            ["lab: group: as", "lab: passwd: a1"]
+        );
+        for (asked, loser) in [
+            ("6001", "lab: passwd: a1"),
+            ("--group 6000", "lab: group: as"),
+        ] {
+            assert_has(
+                Host::local().nsswarm_exits(&format!("explain {asked}"), 1),
+                &format!("{loser} has this id, and is left out: the source campus has precedence"),
+            );
+        }
+    });
+}
