@@ -4,11 +4,14 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use nsswarm_core::config::Config;
+use nsswarm_core::config::{Config, SITE_FOLDER};
 
 pub fn load(path: &Path) -> anyhow::Result<Config> {
     let bytes = std::fs::read(path).map_err(|error| {
             let cure = match error.kind() {
+                io::ErrorKind::NotFound if Path::new(SITE_FOLDER).exists() => {
+                    "to serve only the accounts in site.d, make it an empty file; for a directory too, write one with `nsswarm init`, or name another with --config"
+                }
                 io::ErrorKind::NotFound => {
                     "write one with `nsswarm init` or from nsswarm.toml(5), or name another with --config"
                 }

@@ -12,9 +12,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue, Error};
 
 use super::Invalid;
-
-/// In an example, the key that stands for any name, as in `[users.NAME]`.
-pub(super) const ANY_NAME: &str = "NAME";
+use super::hints::{self, ANY_NAME};
 
 /// A key and its value.
 type Pair<'a> = (Spanned<DeString<'a>>, Spanned<DeValue<'a>>);
@@ -133,9 +131,12 @@ impl<'a> Document<'a> {
             }
         }
         let line = line_at(self.text, error.inner().span().unwrap_or_default().start);
-        let message = error.inner().message().trim_end();
+        if let Some(fault) = self.dotted_name(&path, example) {
+            return anyhow!("line {line}: {fault}");
+        }
+        let message = hints::in_plain_words(error.inner().message().trim_end());
         let key = path.last().unwrap_or(&"");
-        let expected = path.iter().fold(example, |table, key| within(table, key));
+        let expected = hints::at(example, &path);
         match (expected, self.find(&path).1) {
             (Value::Array(_), Some(value)) if !value.is_array() => {
                 let cure = r#"write a list in brackets, as in ["a", "b"]"#;
@@ -154,19 +155,29 @@ impl<'a> Document<'a> {
     fn unknown_key(&self, path: &[String], example: &Value) -> anyhow::Error {
         let (line, _) = self.find(path);
         let (key, table) = path.split_last().expect("an unknown key has a name");
-        let homes = tables_with(key, example).join("] or [");
-        if !homes.is_empty() {
-            return anyhow!("line {line}: `{key}` belongs under [{homes}]; move it there");
+        let fault = self.dotted_name(path, example);
+        let fault = fault.unwrap_or_else(|| hints::unknown_key(key, table, example));
+        anyhow!("line {line}: {fault}")
+    }
+
+    /// The fault and its cure, if `path` is that of a header such as `[users.ana.b]`.
+    fn dotted_name(&self, path: &[impl AsRef<str>], example: &Value) -> Option<String> {
+        let [table, first, second] = path else {
+            return None;
+        };
+        let table = table.as_ref();
+        example[table].get(ANY_NAME)?;
+        let mut name = format!("{}.{}", first.as_ref(), second.as_ref());
+        let mut keys = self.find(path).1?.as_table()?;
+        while let Some((part, value)) = keys.iter().next()
+            && let Some(inner) = value.get_ref().as_table()
+        {
+            name = format!("{name}.{}", part.get_ref());
+            keys = inner;
         }
-        let table = table.iter().fold(example, |table, key| within(table, key));
-        let known = table.as_object().into_iter().flat_map(|table| table.keys());
-        let likeness = |known: &str| strsim::jaro_winkler(&key.to_ascii_lowercase(), known);
-        match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) => {
-                anyhow!("line {line}: unknown key `{key}`; the nearest known one is `{nearest}`")
-            }
-            None => anyhow!("line {line}: unknown key `{key}`; remove it"),
-        }
+        Some(format!(
+            "a name with a dot needs quotes; write [{table}.{name:?}]"
+        ))
     }
 
     /// The line and the value of the key at `path`. An absent key has the line of its table.
@@ -200,11 +211,6 @@ pub(super) fn text_of(bytes: &[u8]) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// What an example has under this key.
-fn within<'e>(table: &'e Value, key: &str) -> &'e Value {
-    table.get(ANY_NAME).unwrap_or(&table[key])
-}
-
 fn syntax_error(text: &str, error: &Error) -> anyhow::Error {
     let offset = error.span().unwrap_or_default().start;
     let line = line_at(text, offset);
@@ -225,6 +231,11 @@ fn syntax_error(text: &str, error: &Error) -> anyhow::Error {
         );
     }
     match written.split_once('=') {
+        None if written.starts_with('[') && written.contains(['@', '$']) => {
+            anyhow!(
+                r#"line {line}: {message}; put the name in quotes, as in [overrides."ana@lab"]"#
+            )
+        }
         Some((key, _)) => anyhow!("line {line}: {}: {message}", key.trim()),
         None => anyhow!("line {line}: {message}"),
     }
@@ -233,20 +244,6 @@ fn syntax_error(text: &str, error: &Error) -> anyhow::Error {
 fn line_at(text: &str, offset: usize) -> usize {
     let before = text.bytes().take(offset);
     before.filter(|&byte| byte == b'\n').count() + 1
-}
-
-/// The dotted names of the tables within `example` that take `key`.
-fn tables_with(key: &str, example: &Value) -> Vec<String> {
-    let mut tables = Vec::new();
-    for (name, table) in example.as_object().into_iter().flatten() {
-        if table.get(key).is_some() {
-            tables.push(name.clone());
-        }
-        for inner in tables_with(key, table) {
-            tables.push(format!("{name}.{inner}"));
-        }
-    }
-    tables
 }
 
 /// The keys that lead to an ignored value.

@@ -125,6 +125,7 @@ fn read_source(
     settings: &Document,
     count: usize,
 ) -> Result<(SourceConfig, Access)> {
+    refuse_name_in_header(table)?;
     let mut rest = table.clone();
     let mut own_settings = settings.clone();
     own_settings.take(&[], "access");
@@ -177,10 +178,46 @@ fn read_source(
     Ok((source, own.access))
 }
 
+/// Refuses a header such as `[source.guests]` or `[source.guests.accounts]`.
+fn refuse_name_in_header(table: &Document) -> Result<()> {
+    let keys = table.find(&["source"]).1.and_then(|it| it.as_table());
+    for name in keys.into_iter().flat_map(|it| it.keys()) {
+        let name = &**name.get_ref();
+        let is_table = |key| {
+            table
+                .find(&["source", name, key])
+                .1
+                .is_some_and(|it| it.is_table())
+        };
+        let has_kind = table.find(&["source", name, "kind"]).1.is_some();
+        if has_kind || OWN_TABLES.iter().any(|(own, _)| is_table(own)) {
+            let cure = format!(
+                "has a source's name in a header; write [[source]] with name = {name:?}, and below \
+                 it tables such as [source.accounts]"
+            );
+            return Err(table.locate(invalid(&format!("source.{name}"), &cure)));
+        }
+    }
+    Ok(())
+}
+
 /// The keys of a source depend on its kind. A tagged enum would lose the line of an error.
 fn read_kind(table: &Document) -> Result<Source> {
     fn read<S: DeserializeOwned + Serialize>(table: &Document) -> Result<S> {
         Ok(table.read::<OneSource<S>>(&example::<S>()?)?.source)
+    }
+    for key in ["kind", "schema"] {
+        let value = table.find(&["source", key]).1.and_then(|it| it.as_str());
+        let cure = match value.unwrap_or_default().to_ascii_lowercase().as_str() {
+            "ipa" | "freeipa" => {
+                r#"cannot name FreeIPA; write kind = "ldap" and schema = "rfc2307bis", and add the table [source.ipa]"#
+            }
+            "ad" if key == "kind" => {
+                r#"cannot name Active Directory; write kind = "ldap" and schema = "ad""#
+            }
+            _ => continue,
+        };
+        return Err(table.locate(invalid(&format!("source.{key}"), cure)));
     }
     match kind_of(table) {
         Some("ldap") => read(table).map(Source::Ldap),

@@ -4,6 +4,7 @@ mod access;
 mod accounts;
 mod document;
 mod file;
+mod hints;
 pub mod ldap;
 mod search_scope;
 pub mod site;

@@ -9,6 +9,7 @@ use serde_json::json;
 use toml::value::{Datetime, Offset};
 
 use super::document::{self, Document};
+use super::hints::ANY_NAME;
 use super::values::invalid;
 use crate::kinds::ssh_keys;
 use crate::tables::judge;
@@ -88,10 +89,10 @@ impl SiteFile {
         let text = document::text_of(bytes)?;
         let document = Document::parse(&text)?;
         let mut file: Self = document.read(&json!({
-            "users": { document::ANY_NAME: SiteUser::default() },
-            "groups": { document::ANY_NAME: SiteGroup::default() },
-            "overrides": { document::ANY_NAME: UserOverride::default() },
-            "group_overrides": { document::ANY_NAME: GroupOverride::default() },
+            "users": { ANY_NAME: SiteUser::default() },
+            "groups": { ANY_NAME: SiteGroup::default() },
+            "overrides": { ANY_NAME: UserOverride::default() },
+            "group_overrides": { ANY_NAME: GroupOverride::default() },
         }))?;
         let mut lines = BTreeMap::new();
         let mut checker = |table, name| {

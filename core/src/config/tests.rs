@@ -180,3 +180,57 @@ fn a_second_source_is_told_how_to_be_written() {
         );
     }
 }
+
+#[test]
+fn a_likely_mistake_in_the_configuration_gets_its_own_cure() {
+    let named = r#"write [[source]] with name = "guests""#;
+    for (source, rest, cure) in [
+        (NIS, "[source.guests.accounts]\nmin_id = 5", named),
+        ("", "[source.guests]\nkind = 'nis'", named),
+        (LDAP, "[sudo]\nbases = []", "belongs under [source.sudo];"),
+        (
+            LDAP,
+            "[subids]\nfilter = ''",
+            "belongs under [source.subids];",
+        ),
+        ("[source]\n", "kind = 'ipa'", "add the table [source.ipa]"),
+        (LDAP, "schema = 'ipa'", "add the table [source.ipa]"),
+        ("[source]\n", "kind = 'ad'", r#"schema = "ad""#),
+        (
+            NIS,
+            "[accounts]\nmin_id = -1",
+            "min_id: must be a whole number",
+        ),
+        (NIS, "[metrics]\nport = 1", "the known ones here are listen"),
+    ] {
+        let complaint = complaint(source, rest);
+        assert!(complaint.contains(cure), "{rest}: {complaint}");
+    }
+}
+
+#[test]
+fn a_likely_mistake_in_the_clusters_own_accounts_gets_its_own_cure() {
+    for (text, cure) in [
+        ("[overrides.ana.b]\nuid = 7", r#"write [overrides."ana.b"]"#),
+        (
+            "[users.a.b.c]\nuid = 7\ngid = 7",
+            r#"write [users."a.b.c"]"#,
+        ),
+        (
+            "[overrides.jo.home]\nuid = 7",
+            r#"write [overrides."jo.home"]"#,
+        ),
+        ("[overrides.ana@lab]\nuid = 7", "put the name in quotes"),
+        (
+            "[users.ana]\ngroups = ['lab']",
+            "`members` under [groups.NAME]",
+        ),
+        (
+            "[users.ana]\nuid = '7'",
+            "line 2: uid: must be a whole number from 0 to 4294967295, without quotes",
+        ),
+    ] {
+        let complaint = site::SiteFile::decode(text.as_bytes()).unwrap_err();
+        assert!(complaint.to_string().contains(cure), "{text}: {complaint}");
+    }
+}

@@ -46,7 +46,18 @@ pub(super) fn apply<'a>(
                 && finder.has_all_sources()
                 && matches!(change.target, Target::Name(..))
             {
-                drafts.report(by, why_no_target(place, rules));
+                let of_other_kind = Override {
+                    is_of_group: !change.is_of_group,
+                    ..change.clone()
+                };
+                if place.is_some() || self::targets(&of_other_kind, source, None, finder).is_empty()
+                {
+                    drafts.report(by, why_no_target(place, rules));
+                } else if change.is_of_group {
+                    drafts.report(by, "that is a user; write [overrides.NAME]");
+                } else {
+                    drafts.report(by, "that is a group; write [group_overrides.NAME]");
+                }
             }
             for target in targets {
                 amend(drafts.of(target), &change, by);

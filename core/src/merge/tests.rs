@@ -272,3 +272,11 @@ fn an_own_group_with_a_directorys_name_and_gid_is_told_how_to_add_members() {
     let own = edition.skipped.iter().find(|it| it.entry == "site0");
     assert!(own.unwrap().reason.ends_with("remove `gid` here"));
 }
+
+#[test]
+fn a_users_override_that_names_a_group_is_told_the_right_table() {
+    let a = [user("ana", "7000"), group("lab", Some("800"), &[])];
+    let edition = built("", [&a, &[], &[change("lab", Some("art"), None)]]);
+    let reason = &edition.skipped[0].reason;
+    assert_eq!(reason, "that is a group; write [group_overrides.NAME]");
+}

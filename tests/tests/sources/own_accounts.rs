@@ -305,8 +305,8 @@ fn a_bundle_node_says_that_it_does_not_read_its_own_files() {
 #[test]
 fn check_as_root_fails_for_a_file_or_a_folder_that_the_daemons_user_cannot_read() {
     sandbox::test(|| {
-        write(daemon::CONFIG, "");
         write(FILE, ROBOT);
+        write(daemon::CONFIG, "");
         for path in [FILE, "/etc/nsswarm/site.d"] {
             sh(&format!("chmod go= {path}"));
             let fault = Host::local().nsswarm_exits("check", 1);
@@ -314,5 +314,16 @@ fn check_as_root_fails_for_a_file_or_a_folder_that_the_daemons_user_cannot_read(
             sh(fault.split('`').nth(1).unwrap());
             Host::local().nsswarm_exits("check", 0);
         }
+    });
+}
+
+#[test]
+fn the_files_without_a_configuration_are_told_that_an_empty_one_is_enough() {
+    sandbox::test(|| {
+        write(FILE, ROBOT);
+        assert_has(
+            Host::local().nsswarm_exits("check", 1),
+            "make it an empty file",
+        );
     });
 }
