@@ -28,7 +28,7 @@ pub fn lost_settings(old: &[u8], new: &str) -> Vec<String> {
     lines
 }
 
-/// Each value by its dotted key. A table that means something by merely being there has an empty one.
+/// Each value by its dotted key. A table whose presence is a setting has an empty one.
 fn settings(text: &str) -> BTreeMap<String, String> {
     let document: DocumentMut = text.parse().unwrap_or_default();
     let mut settings = BTreeMap::new();

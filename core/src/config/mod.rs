@@ -202,7 +202,7 @@ impl Config {
         }
     }
 
-    /// The message, with any advice to force a refresh narrowed to this source, if there are several.
+    /// The message, with any advice to force a refresh narrowed to this one of several sources.
     /// That is done when it is shown, since a stored message outlasts the source's name.
     pub fn with_own_cure(&self, source: SourceId, message: &str) -> String {
         if self.directories().count() < 2 {

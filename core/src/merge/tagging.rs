@@ -26,8 +26,8 @@ pub(crate) fn own_key(source: SourceId, merged: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// An origin as the merge has it. A line's, such as `passwd: ana`, is alike in every source of files
-/// or maps, so a later source's begins with its name. A DN and a path stay as they are.
+/// An origin as the merge has it. A line's, such as `passwd: ana`, is alike in every source of
+/// files or maps, so a later source's begins with its name. A DN and a path stay as they are.
 fn merged_origin<'a>(source: SourceId, own: &'a [u8], rules: &Rules) -> Cow<'a, [u8]> {
     let rules = &rules.sources[source.0];
     if source == SourceId::FIRST || rules.is_site || own.contains(&b'=') {

@@ -52,7 +52,7 @@ pub(super) async fn explain(
     provenance
 }
 
-/// For a name that is a number: why the entries with that uid or gid are not served, if there are any.
+/// For a name that is a number: why the entries with that uid or gid are not served.
 fn why_id_is_left_out(key: &AccountKey, merge: &Merge, edition: &Edition) -> Option<String> {
     let (kind, name) = match key {
         AccountKey::User(name) => (EntryKind::User, name),

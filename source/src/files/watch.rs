@@ -38,7 +38,7 @@ pub(crate) async fn listen(
         notifier.describe_means(means);
         notifier.notify();
         let mut has_news = false;
-        // The files that somebody has written to and not yet closed. Those behind links have no name.
+        // The files that somebody has written to and not yet closed. `None` is one behind a link.
         let mut half_written = BTreeSet::new();
         // Whether a path may now lead elsewhere, or events were lost.
         let mut is_replaced = false;
