@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use memchr::memmem;
 use nsswarm_proto::name::{MAX_NAME, fold};
 use nsswarm_proto::record::Record;
 use nsswarm_proto::snapshot::Writer;
@@ -44,6 +45,9 @@ pub struct SharedSource {
     /// Whether the edition carries its HBAC rules.
     #[serde(default)]
     pub has_hbac: bool,
+    /// Whether a rule admits its accounts only by their own letter case, though the index folds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub minds_case: bool,
 }
 
 impl SharedRules {
@@ -55,6 +59,7 @@ impl SharedRules {
             filter: source.filter.clone(),
             search_scope: source.search_scope.clone(),
             has_hbac: source.hbac,
+            minds_case: source.minds_case,
         };
         Self {
             access: rules.access.for_nodes(),
@@ -222,6 +227,36 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Whether a rule's name finds an account of `source` only because another source folds case. It
+    /// then admits nobody. Either name may be the longer form of the other.
+    fn is_in_other_case(&self, source: &str, written: &[u8], own: &[u8]) -> bool {
+        let overlap = |one: &[u8], other: &[u8]| {
+            memmem::find(one, other)
+                .or(memmem::find(other, one))
+                .is_some()
+        };
+        self.rules.source(source).is_some_and(|it| it.minds_case)
+            && !overlap(written, own)
+            && overlap(&self.spelling(written), &self.spelling(own))
+    }
+
+    /// The same for the served user whom the name finds.
+    pub(crate) fn finds_user_by_other_case(&self, written: &[u8], user: Record) -> bool {
+        let permit = self.permit(user.name());
+        let mut own = permit
+            .original_name
+            .as_deref()
+            .into_iter()
+            .chain([user.name()]);
+        own.any(|own| self.is_in_other_case(self.source_of(&permit), written, own))
+    }
+
+    /// The same for the served group that the name finds, if it is of `source`.
+    pub(crate) fn finds_group_by_other_case(&self, written: &[u8], source: &str) -> bool {
+        let group = self.snapshot.named(Table::Groups, written);
+        group.is_some_and(|group| self.is_in_other_case(source, written, group.name()))
+    }
+
     /// The alias that is the account's name before `replace_spaces`, or else the name itself.
     pub(crate) fn alias_with_spaces<'n>(&self, name: &'n [u8], aliases: &[&'n [u8]]) -> &'n [u8] {
         let served = self.spelling(name);
@@ -266,6 +301,11 @@ impl<'a> Facts<'a> {
             if groups.iter().any(|(group, _)| group.is_served) {
                 groups.retain(|(group, _)| group.is_served);
             }
+            groups.retain(|(group, _)| {
+                !group.is_served
+                    || !self
+                        .finds_group_by_other_case(name.as_bytes(), self.source_of_roster(group))
+            });
         }
         let mut members = Members::default();
         for (group, has_roster) in groups {

@@ -170,6 +170,11 @@ impl<'a> People<'a> {
             if effect == Effect::Deny || source.is_some_and(is_foreign) {
                 original_names.insert(facts.spelling(name).into_owned());
             }
+            if effect == Effect::Allow
+                && served.is_some_and(|user| facts.finds_user_by_other_case(name, user))
+            {
+                continue;
+            }
             names.insert(
                 facts
                     .spelling(served.map_or(name, |user| user.name()))

@@ -14,6 +14,11 @@ const USERS: [&str; 4] = ["ana", "bob", "cy", "di"];
 
 fn config(text: &str) -> Config {
     let source = "[source]\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\nnesting = 0\n";
+    let source = if text.starts_with("[[source]]") {
+        ""
+    } else {
+        source
+    };
     Config::parse(&format!("{source}{text}")).unwrap()
 }
 
@@ -136,6 +141,22 @@ fn groups_count_by_identity_at_any_depth_with_or_without_a_gid() {
             expected,
             "the node's {list}"
         );
+    }
+}
+
+#[test]
+fn another_source_that_folds_case_admits_nobody_more() {
+    let two = "[[source]]\nname = 'a'\nkind = 'ldap'\nservers = ['ldap://a']\n\
+        [[source]]\nname = 'b'\nkind = 'ldap'\nservers = ['ldap://b']\n\
+        [source.accounts]\nfold_case = true\n";
+    for (list, expected) in [
+        ("allow_users = ['ana', 'Bob']", "ana"),
+        ("allow_users = ['Bob']", ""),
+        ("allow_groups = ['own', 'Outer']", "cy"),
+        ("deny_users = ['Ana']\ndeny_groups = ['OWN']", "bob di"),
+    ] {
+        let own = format!("[access]\n{list}");
+        assert_eq!(admitted(two, &own, "n1", "sshd"), expected, "{list}");
     }
 }
 

@@ -136,8 +136,14 @@ fn an_entry_that_has_lost_its_name_keeps_its_id_from_later_sources() {
     let edition = built("", [&first, &second, &site]);
     let uids = ["ana", "bo", "carl", "dina", "robot"].map(|name| uid(&edition, name));
     assert_eq!(uids, [Some(1001), Some(1004), None, None, None]);
-    let is_about_id = |reason: &&str| reason.contains("is taken by");
-    assert_eq!(skipped(&edition).into_iter().filter(is_about_id).count(), 3);
+    let about_ids = edition
+        .skipped
+        .iter()
+        .filter(|it| it.reason.contains("is taken by"));
+    assert_eq!(
+        Vec::from_iter(about_ids.map(|it| &it.entry)),
+        ["b: b0", "b: b1", "site1"]
+    );
 }
 
 #[test]

@@ -60,6 +60,8 @@ pub(super) struct Group<'a> {
     /// The served list of members, where `listed` also has those whose primary group this was
     /// before they got a private one.
     served_list: Option<HashSet<&'a [u8]>>,
+    /// A gid that a listed member must be served with, where `listed` may go deeper than `nesting`.
+    served_gid: Option<u32>,
 }
 
 impl Group<'_> {
@@ -101,6 +103,12 @@ impl<'a> Accounts<'a> {
             let records = self.rosters.by_first_name.get(&(source, name.clone()));
             rosters.extend(records.into_iter().flatten().map(|&it| Roster::read(it)));
         }
+        let is_in_other_case = self
+            .facts
+            .finds_group_by_other_case(rule.served_name(name).as_bytes(), rule.source());
+        if is_in_other_case && self.served_group(rule, name).is_some() {
+            return Group::default();
+        }
         let has_served_roster = rosters.iter().any(|roster| roster.is_served);
         let has_private_groups = self.source(rule).has_private_groups;
         let list_of = |group| HashSet::from_iter(crate::kinds::members(group));
@@ -118,6 +126,9 @@ impl<'a> Accounts<'a> {
                 let name = roster.names.first().copied().unwrap_or_default();
                 let served = self.facts.snapshot.named(Table::Groups, name);
                 group.served_list = Some(served.map(list_of).unwrap_or_default());
+            }
+            if roster.is_served && !self.source(rule).is_freeipa {
+                group.served_gid = roster.gid;
             }
             group.gids.extend(roster.gid);
             group.listed.names.extend(roster.members);
@@ -165,7 +176,12 @@ impl<'a> Accounts<'a> {
         let counts_former_primary =
             || source.is_active_directory && self.replaced_gid(source, user).is_none();
         let is_in = |list: &HashSet<&[u8]>| list.contains(user.name()) || counts_former_primary();
+        let holds = |gid| {
+            let list = self.facts.snapshot.named(Table::Members, user.name());
+            list.is_some_and(|list| list.gids().any(|own| own == gid))
+        };
         self.facts.is_among(&self.facts.person(user), &group.listed)
+            && group.served_gid.is_none_or(holds)
             && group.served_list.as_ref().is_none_or(is_in)
     }
 

@@ -31,6 +31,7 @@ impl<'a> Accounts<'a> {
         if effect == Effect::Allow {
             let wanted = self.first_names(rule, name);
             users.retain(|&user| wanted.contains(&self.first_name_of_user(rule, user)));
+            users.retain(|&user| !self.facts.finds_user_by_other_case(name.as_bytes(), user));
         }
         self.bound(rule, users, effect)
     }
@@ -44,7 +45,9 @@ impl<'a> Accounts<'a> {
             users.retain(|&user| {
                 let permit = self.facts.permit(user.name());
                 let served = permit.new_name.as_deref().unwrap_or(user.name());
-                permit.original_name.is_none() && self.is_same(served, name.as_bytes())
+                permit.original_name.is_none()
+                    && self.is_same(served, name.as_bytes())
+                    && !self.facts.finds_user_by_other_case(name.as_bytes(), user)
             });
         }
         self.bound(rule, users, effect)

@@ -137,7 +137,12 @@ fn object<'a>(class: &str, name: &'a [u8], values: impl Iterator<Item = &'a str>
 }
 
 fn edition_with(settings: &str, text: &str) -> Edition {
-    let config = Config::parse(&format!("{SOURCE}{settings}")).unwrap();
+    let source = if settings.starts_with("[[source]]") {
+        ""
+    } else {
+        SOURCE
+    };
+    let config = Config::parse(&format!("{source}{settings}")).unwrap();
     let rules = Rules::of(&config);
     let entries = entries(text);
     let change = ReplicaChange {

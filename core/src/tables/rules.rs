@@ -43,6 +43,8 @@ pub struct SourceRules {
     pub is_filter_new: bool,
     /// Whether its HBAC rules are fetched.
     pub hbac: bool,
+    /// Whether its names are found in any case only because another source folds.
+    pub minds_case: bool,
 }
 
 impl Default for Rules {
@@ -93,6 +95,7 @@ impl Rules {
             source.accounts.fold_case = true;
             source.accounts.keep_case = keeps_case || !source.is_site;
             source.accounts.exact_members |= !source.is_site;
+            source.minds_case = !source.is_site;
         }
     }
 

@@ -1,14 +1,15 @@
 //! The traits of the directory's user entries.
 
 use foldhash::{HashMap, HashSet};
-use nsswarm_core::entries::EntryKind;
+use nsswarm_core::entries::{EntryKind, id_in};
 use nsswarm_host::access;
 use nsswarm_host::ssh_keys::KeyFile;
-use nsswarm_proto::Table;
+use nsswarm_proto::{Key, Table};
 use nsswarm_source::ldap::dn;
 use nsswarm_source::ldap::survey::{Listing, Surveyed};
 
 use super::directory::Surveyor;
+use super::old_tool::OldSettings;
 use super::traits::{Status, Traits, UserId};
 use super::{Sample, SurveyedUser};
 
@@ -27,7 +28,7 @@ pub(super) fn survey(
     traits: &mut Traits,
     sample: &mut Sample,
 ) -> HashMap<Vec<u8>, UserId> {
-    let accounts = surveyor.accounts;
+    let (accounts, old) = (surveyor.accounts, surveyor.old);
     let types = surveyor.types(EntryKind::User);
     let telling = types.telling(&[&ADDRESSES[..], &AGEING].concat(), surveyor.old);
     let mut users = HashMap::default();
@@ -62,7 +63,7 @@ pub(super) fn survey(
             "naming",
             (naming_attribute, names.len().min(2), has_first_name),
         );
-        note_agreement(&entry, user, traits);
+        note_agreement(&entry, user, old, traits);
         traits.note(user, "ageing", ageing(&entry, today));
         for attribute in &telling {
             for value in entry.record.values(attribute) {
@@ -106,7 +107,7 @@ pub(super) fn survey(
 }
 
 /// Notes which of the user's served fields are the values of the old tool's attributes for them.
-fn note_agreement(entry: &Surveyed, user: UserId, traits: &mut Traits) {
+fn note_agreement(entry: &Surveyed, user: UserId, old: &OldSettings, traits: &mut Traits) {
     let record = traits.snapshot.named(Table::Users, traits.name(user));
     let Some((record, Ok(ours))) = record.map(|record| (record, record.user())) else {
         return;
@@ -123,6 +124,22 @@ fn note_agreement(entry: &Surveyed, user: UserId, traits: &mut Traits) {
         .zip(&entry.fields)
         .map(|(ours, theirs)| theirs.map(|theirs| theirs == *ours));
     traits.note(user, "agrees with the entry", Vec::from_iter(agreement));
+
+    // sssd's lists go by the directory's primary gid, and ours by the one that an ID view has given.
+    let own_gid = entry.fields[1].and_then(id_in).unwrap_or(ours.gid);
+    for gid in [own_gid, ours.gid]
+        .into_iter()
+        .filter(|_| own_gid != ours.gid)
+    {
+        let group = traits.snapshot.find(Table::Groups, Key::Id(gid));
+        if group.is_some_and(|group| old.mentions(group.name())) {
+            traits.note(
+                user,
+                "moved into or out of a named group",
+                (gid, gid == own_gid),
+            );
+        }
+    }
 }
 
 /// Whether the password must be changed, has expired and is inactive, and the account has expired.

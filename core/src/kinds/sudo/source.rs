@@ -18,7 +18,7 @@ pub(super) fn record(
         record.add(rule::NAME_FORMAT, &accounts.name_format);
     }
     for (flag, is_set) in [
-        (rule::FREEIPA, is_freeipa && accounts.has_name_forms()),
+        (rule::FREEIPA, is_freeipa),
         (rule::PRIVATE_GROUPS, accounts.private_groups),
         (rule::HYBRID_PRIVATE_GROUPS, accounts.hybrid_private_groups),
     ] {

@@ -24,11 +24,17 @@ fn crowd(size: u32) -> String {
 }
 
 #[test]
-fn groups_count_at_any_depth_with_or_without_a_gid() {
+fn a_group_grants_as_deep_as_it_is_served_and_denies_at_any_depth() {
+    assert_eq!(reach("", PEOPLE, "%outer"), ["", "5002"]);
+    let served = "user bob 5002 100\ngroup inner - bob\ngroup outer 7002 bob inner";
+    assert_eq!(reach("", served, "%outer"), ["5002", "5002"]);
+}
+
+#[test]
+fn groups_count_with_or_without_a_gid() {
     for (users, expected) in [
         ("%staff", "#5001, #5003"),
         ("%inner", "#5002"),
-        ("%outer", "#5002"),
         ("#5003", "#5003"),
     ] {
         assert_lines(&role(users), &[&format!("{expected} ALL = ALL")]);

@@ -18,6 +18,23 @@ fn a_uid_grants_only_in_its_plain_form() {
 }
 
 #[test]
+fn another_source_that_folds_case_widens_no_grant() {
+    let two = "[[source]]\nname = 'a'\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n\
+        [[source]]\nname = 'b'\nkind = 'ldap'\nservers = ['ldap://b']\n\
+        [source.accounts]\nfold_case = true\n[sudo]\n";
+    let people = "user Ana 5001 100\nuser bob 5002 100\ngroup Ops 7001 bob";
+    for (value, expected) in [
+        ("Ana", ["5001", "5001"]),
+        ("ana", ["", "5001"]),
+        ("BOB", ["", "5002"]),
+        ("%Ops", ["5002", "5002"]),
+        ("%ops", ["", "5002"]),
+    ] {
+        assert_eq!(reach(two, people, value), expected, "{value}");
+    }
+}
+
+#[test]
 fn a_name_grants_only_with_the_directorys_spaces() {
     let people = "user a␣b 5001 100\nuser c_d 5002 100\n\
         group e␣f_g 7001 c_d\ngroup h_i 7002 c_d\ngroup j␣k - c_d";
