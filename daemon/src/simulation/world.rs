@@ -1,26 +1,24 @@
 //! The site, and what each step does to it. It stands in for the engine and for the admin.
 
+mod checks;
+mod syncs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsswarm_core::{
-    AccountKey, Edition, Failure, LoginFacts, Pipeline, Progress, Role, SourceId, StoredSource,
-    SyncKind, Update, history,
-};
+use nsswarm_core::{SourceId, history};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::Sabotage;
-use super::directory::{self, Directory, LONGEST_LAG, SOURCES};
+use super::directory::{self, Directory, SOURCES};
 use super::disk::{Content, Disk, Room};
-use super::host::{self, Daemon, Host, Site, id};
-use super::oracle::{Oracle, SourceOracle, Verdict};
-use super::step::{Event, Step, Stop, Wanted};
-use crate::bundle::Held;
+use super::host::{Daemon, Host, Site, id};
+use super::oracle::{Oracle, Verdict};
+use super::step::{Event, Step, Stop};
 use crate::engine::Requests;
-use crate::node::View;
-use crate::node::{AdminCommand, Live, News};
+use crate::node::{AdminCommand, Live, View};
 
 /// The heads come first, then one node that asks the directory itself, and then the bundle nodes.
 pub(super) const HEADS: usize = 2;
@@ -211,135 +209,6 @@ impl World {
         Ok(())
     }
 
-    fn send(&mut self, index: usize, id: SourceId, wanted: Wanted, server: usize) {
-        // A bundle node has only its mirrors.
-        let id = if index > HEADS { SourceId::FIRST } else { id };
-        let directory = &self.directories[id.0];
-        let daemon = &mut self.members[index].daemon;
-        let view = daemon.node.view();
-        let source = view.source(id);
-        let kind = match wanted {
-            Wanted::Miss(user) => SyncKind::Lookup(AccountKey::User(directory.name(user).into())),
-            Wanted::Changes if source.can_update && !source.needs_full_sync => {
-                SyncKind::Incremental
-            }
-            Wanted::Changes | Wanted::All | Wanted::AllByForce => SyncKind::Full,
-        };
-        let is_allowed = match &kind {
-            SyncKind::Lookup(key) => {
-                source.can_update && !view.latest.as_ref().is_some_and(|it| it.snapshot.has(key))
-            }
-            SyncKind::Full | SyncKind::Incremental => !daemon.requests[id.0].is_syncing(),
-        };
-        if !is_allowed {
-            return;
-        }
-        let is_forced = matches!(wanted, Wanted::AllByForce);
-        let request = daemon.requests[id.0].open(kind, is_forced, Vec::new(), daemon.clock.now());
-        let config = &self.members[index].host.config;
-        let result = if config.role() == Role::Node {
-            let head = server % HEADS;
-            let folder = if server < HEADS {
-                &self.members[head].host.folder
-            } else {
-                &self.copies[head]
-            };
-            let mirror = host::mirror(folder, config);
-            let held = Held::for_request(&request, &view);
-            let offer = self.runtime.block_on(mirror.sync(&request.kind, &held));
-            offer.map(|offer| News::Bundle(Box::new(offer)))
-        } else {
-            let cookie = &source.stored.progress.sync_cookie;
-            directory
-                .respond(server >= 2, &request, cookie)
-                .map(News::Entries)
-        };
-        self.members[index]
-            .daemon
-            .in_flight
-            .push((id, request, result));
-    }
-
-    fn deliver(&mut self, index: usize, which: usize, is_lost: bool) {
-        let daemon = &mut self.members[index].daemon;
-        if daemon.in_flight.is_empty() {
-            return;
-        }
-        let (source, request, mut result) = daemon.in_flight.remove(which % daemon.in_flight.len());
-        if is_lost {
-            result = Err(Failure::busy("the response is lost"));
-        }
-        let before = daemon.node.view();
-        let (id, is_forced) = (request.id, request.is_forced && result.is_ok());
-        let listed = match &result {
-            Ok(News::Entries(Update::Full(fetched))) => fetched.sync_cookie.clone(),
-            _ => None,
-        };
-        let response = daemon.requests[source.0].respond(request, result);
-        daemon.node.take(source, vec![response]);
-        daemon.requests[source.0].close(id);
-        // Unless the server was behind or not believed, its listing is the directory's word. One
-        // that is behind can still bring a user who came and went unseen, and so has no tombstone.
-        let after = daemon.node.view();
-        if let Some(position) = listed.map(|cookie| cookie.parse().unwrap()) {
-            let Member { host, oracle, .. } = &mut self.members[index];
-            let oracle = &mut oracle.sources[source.0];
-            let status = after.source(source);
-            let is_believed =
-                status.is_served && status.refusal.as_ref() == after.state.hold_cause(source);
-            if position < oracle.heard || (is_believed && !host.fuse.has_blown()) {
-                oracle.heard = position;
-            }
-        }
-        // An admin who forces takes what the server has, and has taken note of any loss.
-        if is_forced && before.problem.is_some() {
-            self.members[index].forget_commands();
-        }
-        // A first full sync has nothing to be ordered against, and leaves no tombstones. The same
-        // holds in part after a restart, for what the store had failed to take.
-        let stored = &before.source(source).stored;
-        let is_first = (stored.replica.is_none() || stored.progress.is_outdated) && index <= HEADS;
-        // A source that waited for this one is now served for the first time too.
-        let has_joined = before
-            .sources
-            .iter()
-            .zip(&after.sources)
-            .any(|(before, after)| after.is_served && !before.is_served);
-        if is_forced || is_first || has_joined {
-            self.excuse(index);
-        }
-        self.inspect(index);
-    }
-
-    fn sync(&mut self, index: usize, source: SourceId, wanted: Wanted, server: usize) {
-        let before = self.members[index].daemon.in_flight.len();
-        self.send(index, source, wanted, server);
-        if self.members[index].daemon.in_flight.len() > before {
-            self.deliver(index, before, false);
-        }
-    }
-
-    fn read_peer(&mut self, head: usize) {
-        let peer = &self.members[HEADS - 1 - head].host;
-        let mirror = host::mirror(&peer.folder, &peer.config);
-        if let Ok(Some(blocks)) = self
-            .runtime
-            .block_on(mirror.other_blocks(&Default::default()))
-        {
-            self.members[head].daemon.node.take_blocks(&blocks);
-        }
-    }
-
-    /// Lets a head read its own folder, if it wants to.
-    fn inspect(&mut self, index: usize) {
-        let Member { host, daemon, .. } = &mut self.members[index];
-        if let Some(own) = daemon.node.view().to_inspect {
-            daemon
-                .node
-                .take_published(self.runtime.block_on(host.inspect_folder(&own)));
-        }
-    }
-
     /// The edits so far may be undone on this host, and if it is a head, on its nodes.
     fn excuse(&mut self, index: usize) {
         self.members[index].oracle.head_blocks.clear();
@@ -408,118 +277,6 @@ impl World {
         }
         self.excuse(index);
         self.restart(index, Stop::PowerCut);
-    }
-
-    fn check(&mut self, index: usize) -> Verdict {
-        let Member {
-            host,
-            daemon,
-            oracle,
-            ..
-        } = &mut self.members[index];
-        let view = daemon.node.view();
-        let surroundings = host.surroundings.lock();
-        oracle.has_unsaved_news = view.store_failure.is_some();
-        for (oracle, directory) in oracle.sources.iter_mut().zip(&self.directories) {
-            oracle.check_accounts(&view, directory)?;
-            oracle.check_logins(&view, directory)?;
-        }
-        Oracle::check_precedence(&view)?;
-        oracle.check_head_blocks(&view, &self.unblocked)?;
-        oracle.check_pin(&view, &self.snapshots)?;
-        if view.problem.is_none() {
-            oracle.check_blocks(&surroundings.blocks, "on a node that does not say so")?;
-        }
-        if let Some(Ok(blocks)) = &surroundings.published {
-            oracle.check_blocks(blocks, "in the bundle")?;
-        }
-        // A server may lag. A pinned bundle's time is that of the head's latest edition.
-        let is_pinned = view
-            .state
-            .bundle
-            .as_ref()
-            .is_some_and(|it| it.info.pinned.is_some());
-        if let Some(checked) = view.state.checked()
-            && !self.has_stepped_clock
-            && !is_pinned
-            && (view.merge.is_some() || index > HEADS)
-        {
-            for directory in &self.directories {
-                SourceOracle::check_deletions(&view, directory, checked.wall - LONGEST_LAG)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// What a new node makes of the directories as they are now.
-    fn full_build(&self) -> Edition {
-        let stored = self
-            .directories
-            .iter()
-            .zip(&self.members[0].host.config.sources)
-            .map(|(directory, source)| {
-                let all = directory.read(directory.latest(), |_, _| true);
-                StoredSource {
-                    progress: Progress {
-                        name: source.name.clone(),
-                        logins: LoginFacts::Flags,
-                        ..Progress::default()
-                    },
-                    replica: Some(all.entries.completed(&all.hashes, None).into()),
-                }
-            });
-        let pipeline = Pipeline::new(
-            &self.members[0].host.config,
-            stored.collect(),
-            None,
-            Vec::new(),
-        );
-        pipeline.edition().unwrap().clone()
-    }
-
-    /// Mends every disk and clock, lets the admin do what the nodes ask for, and checks that each
-    /// then serves a full build of the directory.
-    pub(super) fn settle(&mut self) -> Verdict {
-        self.wait(Duration::from_hours(50));
-        let sync = |source, wanted| Event::Sync {
-            source: SourceId(source),
-            wanted,
-            server: 0,
-        };
-        let full_build = self.full_build();
-        for index in 0..HOSTS {
-            self.members[index].host.fuse.set(None);
-            let mending = [
-                Event::StoreHas(Room::Plenty),
-                Event::PublishedFolderHas(Room::Plenty),
-                Event::RunIsFull(false),
-                Event::StepClock { seconds: 0 },
-                Event::Reload,
-                sync(0, Wanted::All),
-                sync(1, Wanted::All),
-                Event::Unpin,
-            ];
-            for event in mending {
-                self.take(&Step::On(index, event))?;
-            }
-            let view = self.members[index].daemon.node.view();
-            if view.problem.is_some() || view.sources.iter().any(|it| it.refusal.is_some()) {
-                for source in 0..SOURCES {
-                    self.take(&Step::On(index, sync(source, Wanted::AllByForce)))?;
-                }
-            }
-            let view = self.members[index].daemon.node.view();
-            let is_equal = |served: &Edition| match index <= HEADS {
-                true => served.serves_the_same(&full_build),
-                false => served.id() == full_build.id(),
-            };
-            if !view.served.edition.as_ref().is_some_and(is_equal) || view.store_failure.is_some() {
-                return Err(format!(
-                    "host {index} does not serve and store a full build"
-                ));
-            }
-        }
-        Ok(())
     }
 }
 

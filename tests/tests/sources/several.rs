@@ -103,6 +103,29 @@ fn a_source_that_hangs_delays_no_other_and_uncovers_nothing() {
 }
 
 #[test]
+fn a_refresh_that_a_reload_cuts_short_still_waits_for_every_source() {
+    sandbox::test(|| {
+        let (first, second, config) = two_directories(5);
+        let daemon = serve(&config);
+        first.apply(User::new("early", 5500, 5000).entry());
+        second.apply(User::new("late", 6500, 6000).entry());
+        second.freeze();
+        std::thread::scope(|scope| {
+            let refresh = scope.spawn(|| Host::local().nsswarm(&["refresh"]));
+            until("the first has answered", || {
+                status_of(&daemon, "campus")["users"] == 6
+            });
+            daemon.reload(&format!("{config}{MANUAL}[accounts]\nmin_id = 999\n"));
+            assert!(!refresh.is_finished());
+            second.thaw();
+            let done = refresh.join().unwrap();
+            assert!(done.succeeded(), "{done:?}");
+        });
+        assert_eq!(status_of(&daemon, "lab")["users"], 21);
+    });
+}
+
+#[test]
 fn a_miss_finds_a_new_user_of_either_source_while_the_other_is_down() {
     sandbox::test(|| {
         let (first, second, config) = two_directories(5);

@@ -207,6 +207,9 @@ fn a_pin_to_an_edition_without_hbac_leaves_the_latest_rules_to_decide() {
     let kept = pin::without_later_grants(&pinned, Some(&latest), &config(HBAC).access);
     let served = pin::applied(&kept, &Default::default(), &latest);
     assert_eq!(admitted_on(&served, "", N1, "sshd"), "ana");
+    // `pin --logins` has only the earlier facts, in which no rule admits anybody.
+    let with_logins = pin::applied(&pinned, &Default::default(), &latest);
+    assert_eq!(admitted_on(&with_logins, "", N1, "sshd"), "");
 }
 
 #[test]
