@@ -257,6 +257,15 @@ impl<'a> Facts<'a> {
         group.is_some_and(|group| self.is_in_other_case(source, written, group.name()))
     }
 
+    /// The same for a group that has a roster.
+    pub(crate) fn finds_roster_by_other_case(&self, written: &[u8], roster: &Roster) -> bool {
+        let source = roster.source.unwrap_or(self.rules.first_source());
+        roster
+            .spellings
+            .iter()
+            .any(|own| self.is_in_other_case(source, written, own))
+    }
+
     /// The alias that is the account's name before `replace_spaces`, or else the name itself.
     pub(crate) fn alias_with_spaces<'n>(&self, name: &'n [u8], aliases: &[&'n [u8]]) -> &'n [u8] {
         let served = self.spelling(name);
@@ -301,6 +310,7 @@ impl<'a> Facts<'a> {
             if groups.iter().any(|(group, _)| group.is_served) {
                 groups.retain(|(group, _)| group.is_served);
             }
+            groups.retain(|(group, _)| !self.finds_roster_by_other_case(name.as_bytes(), group));
             groups.retain(|(group, _)| {
                 !group.is_served
                     || !self

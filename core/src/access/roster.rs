@@ -12,6 +12,7 @@ use crate::kinds::fields::lines;
 const SERVED: u8 = b's';
 const NAME: u8 = b'n';
 const ORIGINAL_NAME: u8 = b'l';
+const SPELLING: u8 = b'c';
 const SOURCE: u8 = b'o';
 const HBAC_KEY: u8 = b'h';
 const MEMBER: u8 = b'm';
@@ -25,6 +26,8 @@ pub(crate) struct Roster<'a> {
     /// The spellings of its name before an override. Where another group has won one, rules that use
     /// it take this group for one that is not served.
     pub original_names: Vec<&'a [u8]>,
+    /// Its names in the directory's letter case, where that counts though the index folds.
+    pub spellings: Vec<&'a [u8]>,
     pub gid: Option<u32>,
     /// Whether the group is the one that is served under its name.
     pub is_served: bool,
@@ -79,6 +82,7 @@ impl<'a> Roster<'a> {
             match line {
                 [NAME, name @ ..] => roster.names.push(name),
                 [ORIGINAL_NAME, name @ ..] => roster.original_names.push(name),
+                [SPELLING, name @ ..] => roster.spellings.push(name),
                 [SOURCE, name @ ..] => roster.source = str::from_utf8(name).ok(),
                 [HBAC_KEY, key @ ..] => roster.hbac_key = Some(key.into()),
                 [MEMBER, name @ ..] => roster.members.push(name),
@@ -96,15 +100,14 @@ impl<'a> Roster<'a> {
             text.push(b'\n');
         };
         // The name of a group that is not served has passed no check.
-        for name in self.names.iter().filter(|name| !name.contains(&b'\n')) {
-            add(NAME, name);
-        }
-        for name in self
-            .original_names
-            .iter()
-            .filter(|name| !name.contains(&b'\n'))
-        {
-            add(ORIGINAL_NAME, name);
+        for (kind, names) in [
+            (NAME, &self.names),
+            (ORIGINAL_NAME, &self.original_names),
+            (SPELLING, &self.spellings),
+        ] {
+            for name in names.iter().filter(|name| !name.contains(&b'\n')) {
+                add(kind, name);
+            }
         }
         if self.is_served {
             add(SERVED, b"");

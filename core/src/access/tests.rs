@@ -152,6 +152,8 @@ fn another_source_that_folds_case_admits_nobody_more() {
     for (list, expected) in [
         ("allow_users = ['ana', 'Bob']", "ana"),
         ("allow_users = ['Bob']", ""),
+        ("allow_groups = ['inner']", "ana"),
+        ("allow_groups = ['Inner']", ""),
         ("allow_groups = ['own', 'Outer']", "cy"),
         ("deny_users = ['Ana']\ndeny_groups = ['OWN']", "bob di"),
     ] {

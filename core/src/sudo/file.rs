@@ -29,6 +29,7 @@ struct Step<'r> {
     reading: &'r Reading<'r>,
     effect: Effect,
     commands: &'r [String],
+    users: Option<Users>,
     /// Whether it stands with the rule's denials, after all the grants of their order.
     is_last: bool,
 }
@@ -55,27 +56,42 @@ impl File<'_> {
         let mut steps = Vec::new();
         for reading in &readings {
             self.warn_of(reading);
-            let mut add = |effect, commands, is_last| {
+            let mut add = |effect, commands, users, is_last| {
                 steps.push(Step {
                     reading,
                     effect,
                     commands,
+                    users,
                     is_last,
                 });
             };
             if self.is_in_force(reading) && may_grant {
-                let withholds = !reading.withheld.is_empty();
-                let is_narrowed = self.is_narrowed(reading.rule);
-                if (withholds || is_narrowed) && self.overrides_laxer(reading, &readings) {
-                    add(Effect::Deny, &reading.withheld, reading.granted.is_empty());
-                    if is_narrowed {
-                        add(Effect::Deny, &reading.granted, false);
-                    }
+                if !reading.withheld.is_empty() {
+                    let users = self.who_would_escape(reading, &readings, f64::le);
+                    add(
+                        Effect::Deny,
+                        &reading.withheld,
+                        users,
+                        reading.granted.is_empty(),
+                    );
                 }
-                add(Effect::Allow, &reading.granted, false);
+                // Between rules of one order, either may decide in the directory too.
+                if self.is_narrowed(reading.rule)
+                    && !reading.granted.is_empty()
+                    && let Some(users) = self.who_would_escape(reading, &readings, f64::lt)
+                {
+                    self.sudoers.warnings.push(format!(
+        "sudo rule {}: it cannot grant to all whom it names, and a laxer rule would decide for those, so they are denied its commands; see \"Names and ids\" in sudo.md",
+        reading.rule.name
+    ));
+                    add(Effect::Deny, &reading.granted, Some(users), false);
+                }
+                let users = self.lists.users(reading.rule, Effect::Allow);
+                add(Effect::Allow, &reading.granted, users, false);
             }
             // By default, sudo's own LDAP client heeds no times, so denials hold at any time.
-            add(Effect::Deny, &reading.denied, true);
+            let users = self.lists.users(reading.rule, Effect::Deny);
+            add(Effect::Deny, &reading.denied, users, true);
         }
         steps.retain(|step| !step.commands.is_empty());
         steps.sort_by(Step::cmp);
@@ -163,23 +179,33 @@ impl File<'_> {
             || self.accounts.leaves_out_targets(rule)
     }
 
-    /// Whether leaving out some of the rule's grants could let another rule grant the same with
-    /// fewer restrictions. Then they must be denied.
-    fn overrides_laxer(&mut self, reading: &Reading, all: &[Reading]) -> bool {
-        let Some(users) = self.lists.users(reading.rule, Effect::Deny) else {
-            return false;
-        };
+    /// The users who, without some of the rule's grants, could get the same from a lower rule with
+    /// fewer restrictions. They must be denied. `is_lower` compares the two orders.
+    fn who_would_escape(
+        &mut self,
+        reading: &Reading,
+        all: &[Reading],
+        is_lower: fn(&f64, &f64) -> bool,
+    ) -> Option<Users> {
+        let users = self.lists.users(reading.rule, Effect::Deny)?;
         let own = &reading.options;
+        // Any earlier line of sudoers may lack such a restriction.
         if !own.unwritable.is_empty() || own.strictness.contains(&1) {
-            return true;
+            return Some(users);
         }
-        all.iter().any(|other| {
+        let is_laxer = |other: &&Reading| {
             let mut levels = other.options.strictness.iter().zip(own.strictness);
-            other.grant_order <= reading.denial_order
+            is_lower(&other.grant_order, &reading.denial_order)
                 && levels.any(|(theirs, own)| *theirs < own)
-                && (self.lists.users(other.rule, Effect::Allow))
-                    .is_some_and(|it| it.overlaps(&users))
-        })
+        };
+        let laxer = all.iter().filter(is_laxer);
+        let granted =
+            Vec::from_iter(laxer.filter_map(|it| self.lists.users(it.rule, Effect::Allow)));
+        match Users::listed_in(&granted) {
+            Some(uids) if uids.is_empty() => None,
+            Some(uids) => self.lists.among(users, &uids),
+            None => Some(users),
+        }
     }
 
     fn add_step(&mut self, step: &Step) {
@@ -195,8 +221,11 @@ impl File<'_> {
         else {
             return;
         };
-        let users = self.lists.users(rule, effect);
-        let Some(users) = users.and_then(|users| self.lists.text(rule.source(), &users)) else {
+        let Some(users) = step
+            .users
+            .as_ref()
+            .and_then(|users| self.lists.text(rule.source(), users))
+        else {
             return;
         };
         let mut settings = Vec::new();

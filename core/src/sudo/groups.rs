@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use nsswarm_proto::record::Record;
-use nsswarm_proto::{Section, Table};
+use nsswarm_proto::{Key, Section, Table};
 
 use super::accounts::{Accounts, Uids};
 use super::rule::Rule;
@@ -109,6 +109,7 @@ impl<'a> Accounts<'a> {
         if is_in_other_case && self.served_group(rule, name).is_some() {
             return Group::default();
         }
+        rosters.retain(|it| !self.facts.finds_roster_by_other_case(name.as_bytes(), it));
         let has_served_roster = rosters.iter().any(|roster| roster.is_served);
         let has_private_groups = self.source(rule).has_private_groups;
         let list_of = |group| HashSet::from_iter(crate::kinds::members(group));
@@ -128,6 +129,14 @@ impl<'a> Accounts<'a> {
                 group.served_list = Some(served.map(list_of).unwrap_or_default());
             }
             if roster.is_served && !self.source(rule).is_freeipa {
+                // sudo knows a gid by the first group that has it.
+                let first = roster
+                    .gid
+                    .and_then(|gid| self.facts.snapshot.find(Table::Groups, Key::Id(gid)));
+                if first.is_some_and(|it| !roster.names.contains(&&*self.facts.spelling(it.name())))
+                {
+                    continue;
+                }
                 group.served_gid = roster.gid;
             }
             group.gids.extend(roster.gid);

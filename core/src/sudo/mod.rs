@@ -216,15 +216,17 @@ impl<'a> Context<'a> {
     }
 
     /// A netgroup that is served, though the rule's source lacks it, is one that the guard or a pin
-    /// keeps, or another source's.
+    /// keeps, or another source's. A shadowed one is not what sudo finds by that name.
     fn may_grant_by_netgroup(&self, rule: &Rule, name: &str) -> bool {
         let is_served = || {
             self.snapshot
                 .named(Table::Netgroups, name.as_bytes())
                 .is_some()
         };
+        let is_found = |own: &Rule| own.values(rule::FLAGS).all(|flag| flag != rule::SHADOWED);
+        let own = self.group(Class::Netgroup, rule, name);
         !self.narrows_netgroups.contains(rule.source())
-            && (self.group(Class::Netgroup, rule, name).is_some() || !is_served())
+            && own.map_or_else(|| !is_served(), is_found)
     }
 
     fn watch(&self, rules: &[&Rule], accounts: &Accounts) -> Watch {

@@ -33,12 +33,14 @@ pub(crate) const NAME_FORMAT: &str = "name_format";
 /// The gid that an override has replaced, a space, and the user's or the group's name.
 pub(crate) const USER_GIDS: &str = "user_gids";
 pub(crate) const GROUP_GIDS: &str = "group_gids";
-/// Its values are the next three.
+/// Its values are the next four.
 pub(crate) const FLAGS: &str = "flags";
-/// The rules are FreeIPA's, and the source serves names in another form than the directory's.
+/// The rules are FreeIPA's.
 pub(crate) const FREEIPA: &str = "freeipa";
 pub(crate) const PRIVATE_GROUPS: &str = "private_groups";
 pub(crate) const HYBRID_PRIVATE_GROUPS: &str = "hybrid_private_groups";
+/// A flag of a netgroup: an earlier source has one of this name.
+pub(crate) const SHADOWED: &str = "shadowed";
 
 /// The fields that `nsswarm changes` shows.
 pub(crate) const SHOWN: [&str; 16] = [

@@ -46,17 +46,16 @@ impl Users {
         }
     }
 
-    /// Whether anybody may be listed in both.
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let overlap = |one: &Set, other: &Set| match (one, other) {
-            (Set::Uids(one), Set::Uids(other)) => {
-                one.iter().any(|it| other.binary_search(it).is_ok())
+    /// Those who are listed in any of these lists of grants. `None` stands for everybody.
+    pub(super) fn listed_in(all: &[Self]) -> Option<Uids> {
+        let mut union = BTreeSet::new();
+        for set in all.iter().flat_map(|users| &users.listed) {
+            match set {
+                Set::Uids(uids) => union.extend(uids.iter()),
+                Set::Everybody | Set::Open(_) => return None,
             }
-            _ => true,
-        };
-        self.listed
-            .iter()
-            .any(|one| other.listed.iter().any(|it| overlap(one, it)))
+        }
+        Some(Vec::from_iter(union))
     }
 }
 
@@ -103,6 +102,33 @@ impl<'a> UserLists<'a> {
             listed = vec![Set::Everybody];
         }
         (!listed.is_empty() && !has_all(&excepted)).then_some(Users { listed, excepted })
+    }
+
+    /// Those of `users` who have one of these uids. `None` if there is nobody.
+    pub(super) fn among(&mut self, mut users: Users, uids: &Uids) -> Option<Users> {
+        let is_among = |uid: &u32| uids.binary_search(uid).is_ok();
+        let mut is_open = false;
+        for set in &mut users.listed {
+            match set {
+                Set::Everybody => *set = Set::Uids(uids.clone().into()),
+                Set::Uids(own) => Rc::make_mut(own).retain(is_among),
+                Set::Open(_) => is_open = true,
+            }
+        }
+        users
+            .listed
+            .retain(|set| !matches!(set, Set::Uids(own) if own.is_empty()));
+        if is_open {
+            // sudoers cannot say "in both", so all the others are excepted.
+            let facts = &self.accounts.facts;
+            let all = facts.snapshot.records(Table::Users).map(|user| user.id());
+            let mut others = Vec::from_iter(all.filter(|uid| !is_among(uid)));
+            others.dedup();
+            users.excepted.push(Set::Uids(others.into()));
+            self.listed_sources
+                .extend(facts.rules.sources.iter().map(|it| it.name.clone()));
+        }
+        (!users.listed.is_empty()).then_some(users)
     }
 
     /// Whether a value of the rule grants to fewer users than it denies.

@@ -5,9 +5,9 @@ use foldhash::HashSet;
 
 use super::findings::Findings;
 use super::graph::{Graph, GroupCopy, nearby_groups};
-use super::groups;
 use super::judge::{Judge, Name};
 use super::rivals::Rivals;
+use super::{groups, rosters};
 use crate::entries::{Entries, EntryKind, Group, Packed, Terms};
 use crate::list_edit::ListEdit;
 use crate::packed::SourceId;
@@ -163,12 +163,14 @@ fn all_members<'a>(
         listed.add_members(&copy.group);
     }
     // A roster lists those whose primary group it is, too.
-    let has_roster = |copy: &GroupCopy| {
+    let may_have_roster = |copy: &GroupCopy| {
         let is_rival = |other: &Packed| other.key() != copy.entry.key();
-        !groups::is_servable(copy.entry, judge) || rivals.of(&[copy.entry]).iter().any(is_rival)
+        rosters::may_be_needed_when_served(copy.entry, &copy.group, judge)
+            || !groups::is_servable(copy.entry, judge)
+            || rivals.of(&[copy.entry]).iter().any(is_rival)
     };
     if judge.has_token_groups {
-        let with_rosters = graph.places(|copy| rivals.has(copy.entry) && has_roster(copy));
+        let with_rosters = graph.places(|copy| rivals.has(copy.entry) && may_have_roster(copy));
         let below = graph.below(with_rosters);
         listed
             .sids

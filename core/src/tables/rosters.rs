@@ -11,7 +11,7 @@ use super::membership::Outside;
 use super::nesting::Nesting;
 use super::records::Accounts;
 use crate::access::Roster;
-use crate::entries::Packed;
+use crate::entries::{Group, Packed};
 use crate::kinds::hbac;
 
 /// The name of the record for a group entry. The groups' own names need not be unique.
@@ -25,6 +25,18 @@ fn original_names(entry: Packed, judge: &Judge) -> Vec<Vec<u8>> {
     let has_aliases = !entry.names().1.is_empty();
     let name = has_aliases.then(|| entry.group()?.original_name).flatten();
     name.map_or_else(Vec::new, |name| judge.of(entry).accounts.lookup_names(name))
+}
+
+/// Whether `write` may give a roster to a group that is served under a gid of its own. With
+/// `token_groups`, no group that it holds lies too deep.
+pub(super) fn may_be_needed_when_served(entry: Packed, group: &Group, judge: &Judge) -> bool {
+    let may_be_cut_short = !group.member_dns.is_empty()
+        && !judge
+            .rules
+            .sources
+            .iter()
+            .all(|it| it.token_groups || it.is_site);
+    group.original_name.is_some() || may_be_cut_short || hbac::needs_roster(entry, judge.rules)
 }
 
 /// Writes a roster for each group entry that is not served, shares its gid, is renamed, or holds
@@ -70,6 +82,10 @@ pub(super) fn write(
             .flat_map(|name| judge.of(entries[place]).accounts.lookup_names(name));
         let names = Vec::from_iter(names);
         let original_names = original_names(entries[place], judge);
+        let mut spellings = Vec::new();
+        if judge.of(entries[place]).rules.minds_case {
+            spellings.extend([group.name].into_iter().chain(group.original_name));
+        }
         let people = nesting.at_any_depth(place);
         let members = people
             .iter()
@@ -77,6 +93,7 @@ pub(super) fn write(
         let roster = Roster {
             names: names.iter().map(Vec::as_slice).collect(),
             original_names: original_names.iter().map(Vec::as_slice).collect(),
+            spellings,
             gid: group.gid.and_then(crate::entries::id_in),
             is_served: served[place].is_some(),
             source: judge.rules.later_source(entries[place].source()),

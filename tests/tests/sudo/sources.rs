@@ -32,10 +32,14 @@ fn a_rule_binds_no_namesake_uid_or_group_of_another_source() {
         let of_campus = [
             rules(&["%ops", "%far", "%project", "di", "robot"], "/srv/campus"),
             grant("all", "ALL", "/usr/bin/id"),
+            netgroup("both", &["(,ana,)".into()]),
         ];
         let of_lab = [
             rules(&["ana", "#5001", "%ops", "%far"], "/srv/lab"),
             role("defaults").with("sudoOption", "!authenticate"),
+            netgroup("both", &["(,cy,)".into()]),
+            netgroup("own", &["(,di,)".into()]),
+            grant("netgroups", "+both", "/usr/bin/env").with("sudoUser", "+own"),
         ];
         let campus = start_slapd_on(389, &campus, &of_campus);
         let lab = start_slapd_on(390, &lab, &of_lab);
@@ -61,6 +65,7 @@ fn a_rule_binds_no_namesake_uid_or_group_of_another_source() {
         assert_eq!(granted("/srv/campus"), ["ana"]);
         assert_eq!(granted("/srv/lab"), ["di"]);
         assert_eq!(granted("/usr/bin/id"), ["ana", "bob"]);
+        assert_eq!(granted("/usr/bin/env"), ["di"]);
         let is_spared = |user: &&str| {
             command("sudo")
                 .args(["-l", "-U", user])

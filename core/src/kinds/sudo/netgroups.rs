@@ -14,7 +14,8 @@ use crate::sudo::rule::{self, Class, Rule, split_negation};
 use crate::tables::findings::Findings;
 use crate::tables::judge::Judge;
 
-/// A record for each netgroup that the rules name and the source has.
+/// A record for each netgroup that the rules name and the source has. Where sudo would find an earlier
+/// source's instead, the record has the members of both.
 pub(super) fn named_by(
     rules: &[Rule],
     source: SourceId,
@@ -28,13 +29,27 @@ pub(super) fn named_by(
     if names.is_empty() {
         return Vec::new();
     }
-    let Some(table) = table(source, entries, judge) else {
+    let Some(own) = table(source, entries, judge) else {
         return Vec::new();
     };
-    names
-        .into_iter()
-        .filter_map(|name| flattened(name, &table))
-        .collect()
+    let earlier = SourceId::all().take(source.0);
+    let earlier = Vec::from_iter(earlier.filter_map(|it| table(it, entries, judge)));
+    let mut records = Vec::new();
+    for name in names {
+        let has_it = |table: &&Payload| table.named(Table::Netgroups, name.as_bytes()).is_some();
+        if !has_it(&&own) {
+            continue;
+        }
+        let mut record = Rule::new(Class::Netgroup, name.as_bytes());
+        record.add(rule::NAME, name);
+        add_triples(name, &own, &mut record);
+        if let Some(served) = earlier.iter().find(has_it) {
+            record.add(rule::FLAGS, rule::SHADOWED);
+            add_triples(name, served, &mut record);
+        }
+        records.push(record);
+    }
+    records
 }
 
 /// The netgroups of one source, as they would be served. Their faults are reported when they are.
@@ -51,10 +66,9 @@ fn table(source: SourceId, entries: &[Packed], judge: &Judge) -> Option<Payload>
     Payload::of(&writer).ok()
 }
 
-fn flattened(name: &str, table: &Payload) -> Option<Rule> {
-    let mut record = Rule::new(Class::Netgroup, name.as_bytes());
-    record.add(rule::NAME, name);
-    let mut unvisited = vec![table.named(Table::Netgroups, name.as_bytes())?];
+/// Adds the triples that the netgroup holds at any depth.
+fn add_triples(name: &str, table: &Payload, record: &mut Rule) {
+    let mut unvisited = Vec::from_iter(table.named(Table::Netgroups, name.as_bytes()));
     let mut met = BTreeSet::new();
     while let Some(netgroup) = unvisited.pop() {
         let mut rest = netgroup.netgroup();
@@ -69,5 +83,4 @@ fn flattened(name: &str, table: &Payload) -> Option<Rule> {
             rest = after;
         }
     }
-    Some(record)
 }

@@ -18,17 +18,26 @@ fn a_uid_grants_only_in_its_plain_form() {
 }
 
 #[test]
+fn of_the_groups_that_share_a_gid_only_the_first_grants() {
+    let people = "user ana 5001 100\nuser bob 5002 100\ngroup twin1 7001 ana\ngroup twin2 7001 bob";
+    assert_eq!(reach("", people, "%twin1"), ["5001", "5001 5002"]);
+    assert_eq!(reach("", people, "%twin2"), ["", "5001 5002"]);
+}
+
+#[test]
 fn another_source_that_folds_case_widens_no_grant() {
     let two = "[[source]]\nname = 'a'\nkind = 'ldap'\nservers = ['ldap://a']\nbase = 'o=x'\n\
         [[source]]\nname = 'b'\nkind = 'ldap'\nservers = ['ldap://b']\n\
         [source.accounts]\nfold_case = true\n[sudo]\n";
-    let people = "user Ana 5001 100\nuser bob 5002 100\ngroup Ops 7001 bob";
+    let people = "user Ana 5001 100\nuser bob 5002 100\ngroup Ops 7001 bob\ngroup Team - bob";
     for (value, expected) in [
         ("Ana", ["5001", "5001"]),
         ("ana", ["", "5001"]),
         ("BOB", ["", "5002"]),
         ("%Ops", ["5002", "5002"]),
         ("%ops", ["", "5002"]),
+        ("%Team", ["5002", "5002"]),
+        ("%team", ["", "5002"]),
     ] {
         assert_eq!(reach(two, people, value), expected, "{value}");
     }

@@ -110,6 +110,35 @@ fn whom_a_stricter_rule_leaves_out_gains_nothing_by_a_lower_one() {
 }
 
 #[test]
+fn a_denial_that_guards_a_restriction_reaches_only_those_who_would_escape_it() {
+    let wheel = [(b"wheel".to_vec(), 10)];
+    let lower = "role a|sudoUser=bob|sudoCommand=/bin/ls|sudoOption=!authenticate";
+    for (higher, denials) in [
+        ("sudoUser=%wheel", vec![]),
+        (
+            "sudoUser=%wheel|sudoOrder=1",
+            vec!["%wheel, !#5001, !#5003, !#0 ALL = !ALL"],
+        ),
+        (
+            "sudoUser=#05001|sudoUser=Bob|sudoUser=Cy|sudoOrder=1",
+            vec!["#5002 ALL = !ALL"],
+        ),
+        ("sudoUser=Cy|sudoOrder=1", vec![]),
+    ] {
+        let edition = edition(&format!("{lower}\nrole b|sudoCommand=ALL|{higher}"));
+        let file = render_with(&edition, |node| node.local_groups = &wheel);
+        let mut written = lines(&file);
+        written.retain(|line| line.ends_with("!ALL"));
+        assert_eq!(written, denials, "{higher}");
+        let warnings = file
+            .warnings
+            .iter()
+            .filter(|it| it.contains("a laxer rule"));
+        assert_eq!(warnings.count(), denials.len(), "{higher}");
+    }
+}
+
+#[test]
 fn defaults_bind_only_the_sources_users_and_an_unknown_one_withholds_all_grants() {
     let rule = "role a|sudoUser=ana|sudoCommand=ALL|sudoCommand=!/bin/sh\nrole defaults";
     assert_lines(
