@@ -33,10 +33,15 @@ rm -f /var/lib/nsswarm.replaced
 
 %triggerprein -- nsswarm < 0.2.0
 # This also runs before an upgrade from such a version, when the program is still the old one.
-if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then /usr/lib/nsswarm/lifecycle downgrade; fi
+if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then
+    /usr/lib/nsswarm/lifecycle downgrade && /usr/lib/nsswarm/lifecycle withdraw
+fi
 
-%triggerprein -- nsswarm < 0.3.0
-if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then /usr/lib/nsswarm/lifecycle withdraw; fi
+%triggerin -- nsswarm < 0.3.0
+# rpm allows one trigger of each kind for a package, so this one comes when our program is gone. It also runs on an upgrade.
+if [ "$(/usr/sbin/nsswarm --version)" = "nsswarm %{version}" ]; then exit 0; fi
+if [ -d /run/systemd/system ]; then systemctl stop 'nsswarm-install*'; fi
+if grep -qs '^# Installed by nsswarm' /etc/sudoers.d/nsswarm; then rm /etc/sudoers.d/nsswarm; fi
 
 %preun
 if [ "$1" = 0 ]; then /usr/lib/nsswarm/lifecycle remove; fi

@@ -53,7 +53,8 @@ pub(super) struct Splice<'a> {
 impl<'a> Splice<'a> {
     /// The change concerns the accounts in `selection` and the members in `names`. `None` if the
     /// groups list some members by name and some by DN, or if there is a report about one of them,
-    /// which may be about any member.
+    /// which may be about any member, or if one may have to make way for a private group, which
+    /// depends on all its members.
     pub(super) fn new(
         before: Before<'a>,
         selection: &Selection<'a>,
@@ -70,6 +71,10 @@ impl<'a> Splice<'a> {
         let all = || groups.values().chain(&former);
         let by_dn = all().any(|group| !group.member_dns.is_empty());
         if by_dn && all().any(|group| !group.members.is_empty()) {
+            return None;
+        }
+        if judge.has_private_groups && has_namesake_with_other_id(selection, groups.values(), judge)
+        {
             return None;
         }
         for &user in selection.of_kind(EntryKind::User) {
@@ -204,4 +209,23 @@ impl<'a> Splice<'a> {
         }
         (others.next().is_none() && concerned.next().is_none()).then_some(whole)
     }
+}
+
+/// Whether one of the groups has the name of a user of the selection, and not their uid as its gid.
+fn has_namesake_with_other_id<'g>(
+    selection: &Selection,
+    groups: impl Iterator<Item = &'g Group<'g>>,
+    judge: &Judge,
+) -> bool {
+    let mut gids: HashMap<Name, Vec<_>> = HashMap::default();
+    for group in groups {
+        gids.entry(judge.spelling(group.name))
+            .or_default()
+            .extend(group.gid);
+    }
+    let users = selection.of_kind(EntryKind::User).iter();
+    users.filter_map(|entry| entry.user()).any(|user| {
+        let mut own = gids.get(&*judge.spelling(user.name)).into_iter().flatten();
+        own.any(|&gid| gid != user.uid)
+    })
 }

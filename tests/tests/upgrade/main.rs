@@ -29,6 +29,8 @@ const LOOKUPS: &str = r#"
     wait $!
     echo "new: $n""#;
 
+const SUDOERS: &str = "/etc/sudoers.d/nsswarm";
+
 /// A package manager: the extension of its packages, and its commands.
 struct Manager {
     extension: &'static str,
@@ -137,7 +139,12 @@ fn upgrade_and_downgrade(debian: &Debian, release: Release, manager: &Manager) {
     );
     debian.sh("su - u000007 -c true");
 
+    debian.write(
+        SUDOERS,
+        "# Installed by nsswarm. Edits here are lost.\n#100007 ALL = ALL\n",
+    );
     let output = debian.sh(&format!("{install} /root/old.{extension} 2>&1"));
+    assert_eq!(debian.read(SUDOERS), None, "{output}");
     for path in [portal, "/etc/pam.d/common-account"] {
         assert_eq!(has_lines(path), release.has_logins(), "{output}");
     }
@@ -158,6 +165,15 @@ fn an_rpm_places_the_pam_lines_over_0_1_and_takes_them_out_for_it() {
     debian::test(|debian| {
         use_rpm_folders(debian);
         upgrade_and_downgrade(debian, V0_1, &RPM);
+    });
+}
+
+#[test]
+fn an_rpm_takes_the_sudo_rules_out_for_0_2() {
+    packages_of(V0_2);
+    debian::test(|debian| {
+        use_rpm_folders(debian);
+        upgrade_and_downgrade(debian, V0_2, &RPM);
     });
 }
 
