@@ -7,6 +7,7 @@ use super::findings::Findings;
 use super::graph::{Graph, GroupCopy, nearby_groups};
 use super::judge::{Judge, Name};
 use super::rivals::Rivals;
+use super::settle::is_renamed;
 use super::{groups, rosters};
 use crate::entries::{Entries, EntryKind, Group, Packed, Terms};
 use crate::list_edit::ListEdit;
@@ -91,11 +92,14 @@ pub(super) fn reach<'a>(
 
         let mut bystanders = Vec::new();
         if member_scope == MemberScope::All {
-            // A user who was left out in whole or in part must be judged again.
+            // A user who was left out in whole or in part must be judged again. A renamed one may
+            // have lost their old name with no report.
             let listed =
                 all_members(&graph, &written, &rivals, judge).users(entries, &rivals, judge);
             let doubtful;
-            (doubtful, bystanders) = listed.into_iter().partition(|&it| findings.has(it));
+            (doubtful, bystanders) = listed
+                .into_iter()
+                .partition(|&it| findings.has(it) || is_renamed(it));
             rivals.add(doubtful);
         } else {
             // A DN that holds both a user and a group stands for the user.

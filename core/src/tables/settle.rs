@@ -246,7 +246,7 @@ fn settle_names<'a, D>(
 
 /// Whether an override has renamed the account. That is how an admin settles a shared name, so the
 /// loss of the old one is no fault.
-fn is_renamed(entry: Packed) -> bool {
+pub(super) fn is_renamed(entry: Packed) -> bool {
     let of_user = entry.user().and_then(|user| user.original_name);
     of_user.or_else(|| entry.group()?.original_name).is_some()
 }

@@ -1,6 +1,8 @@
 //! An update gives the answers of a full build, under any rules and however odd the entries are.
 
-use std::cell::Cell;
+mod rare;
+
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::slice;
 
@@ -345,83 +347,137 @@ fn compiled(edition: &Edition, stops: &Stops) -> CompiledAccess {
     CompiledAccess::of(file, Some(&edition.snapshot), stops, 0)
 }
 
-#[test]
-fn a_base_with_its_overlay_equals_a_full_build() {
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: std::env::var("PROPTEST_CASES").map_or(250, |cases| cases.parse().unwrap()),
-        ..Default::default()
-    };
-    let (overlays, splices) = (Cell::new(0), Cell::new(0));
+/// The changes of one step, after the number of their source.
+type Batch = (usize, Vec<(u8, Option<Row>)>);
+
+/// How often the steps took the paths that the test is about.
+#[derive(Default)]
+struct Seen {
+    overlays: usize,
+    splices: usize,
+}
+
+/// Takes the steps in every way, and compares each result with a full build.
+fn check(
+    rules: &Rules,
+    schema: u8,
+    batches: Vec<Batch>,
+    seen: &mut Seen,
+) -> Result<(), TestCaseError> {
     let stops = Stops {
         blocks: Blocks::from_iter([Block::new(b"n9", Some(9), 10, "")]),
         deadline: None,
     };
-    let batches = vec((0..SOURCES, vec(change(), 1..3)), 1..40);
-    proptest!(config, |(rules in rules(), schema in 0..3u8, sources in 1..=SOURCES, batches in batches)| {
-        let mut rows = <[BTreeMap<u8, Row>; SOURCES]>::default();
-        let mut merge = merged(&rows, &Placed::new(), &rules);
-        let mut built = build(merge.entries(), &rules).unwrap();
-        let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
-        let mut access = compiled(&built.edition, &stops);
-        let mut folding = None;
-        for (step, (source, batch)) in batches.into_iter().enumerate() {
-            let source = SourceId(source % sources);
-            let own = &mut rows[source.0];
-            let before = own.clone();
-            for (slot, row) in &batch {
-                match row {
-                    Some(row) => own.insert(*slot, in_schema(row.clone(), schema, source)),
-                    None => own.remove(slot),
-                };
-            }
-            let is_touched = |(slot, _): &(&u8, &Row)| batch.iter().any(|(touched, _)| touched == *slot);
-            let removed = &entries(source, before.iter().filter(is_touched));
-            let put = &entries(source, own.iter().filter(is_touched));
-            let change = ReplicaChange { source, entries: &replica(source, own), removed, put };
-            let Merged { merge: next_merge, removed, put } = merge.after(&change, &|_| false, &rules);
-            merge = next_merge;
-            let oracle = build(merged(&rows, merge.placed(), &rules).entries(), &rules).unwrap().edition;
-            let updated = |member_scope| update::update(&built, merge.entries(), &removed, &put, &rules, member_scope).unwrap();
-            let (next, delta) = updated(MemberScope::All).unwrap();
-            if let Some((spliced, same_delta)) = updated(MemberScope::Concerned) {
-                prop_assert_eq!(&same_delta, &delta);
-                prop_assert!(spliced.edition.serves_the_same(&oracle));
-                prop_assert_eq!(&spliced.edition.skipped, &oracle.skipped);
-                splices.set(splices.get() + usize::from(!delta.pairs(None, Table::Groups.into()).is_empty()));
-            }
-            prop_assert_eq!(&delta, &Delta::between(&built.edition, &oracle));
-            prop_assert!(next.edition.serves_the_same(&oracle));
-            prop_assert_eq!(&next.edition.skipped, &oracle.skipped);
-            prop_assert_eq!(&next.edition.counts, &oracle.counts);
+    let mut rows = <[BTreeMap<u8, Row>; SOURCES]>::default();
+    let mut merge = merged(&rows, &Placed::new(), rules);
+    let mut built = build(merge.entries(), rules).unwrap();
+    let mut on_node = Delta::apply(&built.edition, &[]).unwrap();
+    let mut access = compiled(&built.edition, &stops);
+    let mut folding = None;
+    for (step, (source, batch)) in batches.into_iter().enumerate() {
+        let source = SourceId(source);
+        let own = &mut rows[source.0];
+        let before = own.clone();
+        for (slot, row) in &batch {
+            match row {
+                Some(row) => own.insert(*slot, in_schema(row.clone(), schema, source)),
+                None => own.remove(slot),
+            };
+        }
+        let is_touched =
+            |(slot, _): &(&u8, &Row)| batch.iter().any(|(touched, _)| touched == *slot);
+        let removed = &entries(source, before.iter().filter(is_touched));
+        let put = &entries(source, own.iter().filter(is_touched));
+        let change = ReplicaChange {
+            source,
+            entries: &replica(source, own),
+            removed,
+            put,
+        };
+        let Merged {
+            merge: next_merge,
+            removed,
+            put,
+        } = merge.after(&change, &|_| false, rules);
+        merge = next_merge;
+        let oracle = build(merged(&rows, merge.placed(), rules).entries(), rules)
+            .unwrap()
+            .edition;
+        let updated = |member_scope| {
+            update::update(&built, merge.entries(), &removed, &put, rules, member_scope).unwrap()
+        };
+        let (next, delta) = updated(MemberScope::All).unwrap();
+        if let Some((spliced, same_delta)) = updated(MemberScope::Concerned) {
+            prop_assert_eq!(&same_delta, &delta);
+            prop_assert!(spliced.edition.serves_the_same(&oracle));
+            prop_assert_eq!(&spliced.edition.skipped, &oracle.skipped);
+            seen.splices += usize::from(!delta.pairs(None, Table::Groups.into()).is_empty());
+        }
+        prop_assert_eq!(&delta, &Delta::between(&built.edition, &oracle));
+        prop_assert!(next.edition.serves_the_same(&oracle));
+        prop_assert_eq!(&next.edition.skipped, &oracle.skipped);
+        prop_assert_eq!(&next.edition.counts, &oracle.counts);
 
-            let whole = compiled(&oracle, &stops);
-            let updated = access.updated([&built.edition, &next.edition], &delta, Policy::default(), &stops, 0);
-            access = updated.unwrap_or_else(|| compiled(&oracle, &stops));
-            prop_assert_eq!(access.payloads.each_ref().map(|it| it.id), whole.payloads.each_ref().map(|it| it.id));
-            prop_assert_eq!(access.admitted(&oracle.snapshot), whole.admitted(&oracle.snapshot));
-            built = next;
+        let whole = compiled(&oracle, &stops);
+        let updated = access.updated(
+            [&built.edition, &next.edition],
+            &delta,
+            Policy::default(),
+            &stops,
+            0,
+        );
+        access = updated.unwrap_or_else(|| compiled(&oracle, &stops));
+        prop_assert_eq!(
+            access.payloads.each_ref().map(|it| it.id),
+            whole.payloads.each_ref().map(|it| it.id)
+        );
+        prop_assert_eq!(
+            access.admitted(&oracle.snapshot),
+            whole.admitted(&oracle.snapshot)
+        );
+        built = next;
 
-            // The node folds now and then, and a few changes come before each fold is ready.
-            on_node = Delta::apply(&on_node, slice::from_ref(&delta)).unwrap();
-            match (step % 11, &folding) {
-                (5, _) => folding = Some(on_node.snapshot.clone()),
-                (8, Some(earlier)) if earlier.base().hash == on_node.snapshot.base().hash => {
-                    on_node.snapshot = on_node.snapshot.rebased(earlier, &earlier.folded()).unwrap().into();
-                }
-                _ => {}
+        // The node folds now and then, and a few changes come before each fold is ready.
+        on_node = Delta::apply(&on_node, slice::from_ref(&delta)).unwrap();
+        match (step % 11, &folding) {
+            (5, _) => folding = Some(on_node.snapshot.clone()),
+            (8, Some(earlier)) if earlier.base().hash == on_node.snapshot.base().hash => {
+                on_node.snapshot = on_node
+                    .snapshot
+                    .rebased(earlier, &earlier.folded())
+                    .unwrap()
+                    .into();
             }
-            overlays.set(overlays.get() + usize::from(on_node.snapshot.overlay().is_some()));
-            for sidecar in shared_payloads() {
-                if let Some(whole) = oracle.payload(sidecar) {
-                    assert_answers_alike(on_node.payload(sidecar).unwrap(), whole);
-                }
+            _ => {}
+        }
+        seen.overlays += usize::from(on_node.snapshot.overlay().is_some());
+        for sidecar in shared_payloads() {
+            if let Some(whole) = oracle.payload(sidecar) {
+                assert_answers_alike(on_node.payload(sidecar).unwrap(), whole);
             }
         }
+    }
+    Ok(())
+}
+
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` give more cases, and others.
+#[test]
+fn a_base_with_its_overlay_equals_a_full_build() {
+    let setting =
+        |name, usual: u32| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(setting("PROPTEST_RNG_SEED", 1).into()),
+        failure_persistence: None,
+        cases: setting("PROPTEST_CASES", 250),
+        ..Default::default()
+    };
+    let seen = RefCell::new(Seen::default());
+    let batches = vec((0..SOURCES, vec(change(), 1..3)), 1..40);
+    proptest!(config, |(rules in rules(), schema in 0..3u8, sources in 1..=SOURCES, batches in batches)| {
+        let batches = batches.into_iter().map(|(source, batch)| (source % sources, batch));
+        check(&rules, schema, batches.collect(), &mut seen.borrow_mut())?;
     });
-    let overlays = overlays.get();
+    let Seen { overlays, splices } = seen.into_inner();
     assert!(overlays > 2000, "only {overlays} editions had an overlay");
-    let splices = splices.get();
     assert!(splices > 800, "only {splices} splices changed a group");
 }
