@@ -57,8 +57,8 @@ fn a_renamed_groups_roster_keeps_those_whose_primary_group_it_is() {
 fn a_group_with_other_members_makes_no_way_for_a_private_group() {
     let rows = vec![
         (8, group("team", None, &[], &[])),
-(0, user("ana", None, "5")),
-(8, group("ana", Some("2"), &[], &["dn1"])),
+        (0, user("ana", None, "5")),
+        (8, group("ana", Some("2"), &[], &["dn1"])),
     ];
     check_steps(|source| source.accounts.private_groups = true, rows);
 }
