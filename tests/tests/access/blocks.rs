@@ -91,7 +91,7 @@ fn block_and_doctor_name_a_local_account_that_no_block_can_refuse() {
         let daemon = serve_files();
         enable();
         sh("echo u000007:*:100007:700007::/tmp:/bin/sh >>/etc/passwd");
-        assert_has(&nsswarm("block u000007", 1), "/etc/passwd");
+        assert_has(nsswarm("block u000007", 1), "/etc/passwd");
         assert_has(&daemon.nsswarm(&["doctor"]).stdout, "u000007");
         assert_eq!(blocks_of(&daemon)[0]["has_local_account"], true);
 
@@ -138,7 +138,7 @@ fn a_block_of_several_users_has_its_time_and_reason_on_the_head_and_its_node() {
 fn a_mistyped_name_fails_a_block_and_the_others_are_still_blocked() {
     sandbox::test(|| {
         let _daemon = serve_files();
-        assert_has(&nsswarm("block u000001 stranger u000002", 1), "stranger");
+        assert_has(nsswarm("block u000001 stranger u000002", 1), "stranger");
         assert!(refuses("u000001") && refuses("u000002"));
     });
 }
@@ -220,7 +220,7 @@ fn a_block_on_a_head_with_no_daemon_fails_and_reaches_the_nodes_once_one_runs() 
         let mut head = start_head("head", &Site::generate(20).write_files(ACCOUNTS), "");
         let node = serve(&bundle(&["head"]), "");
         head.kill();
-        assert_has(&head.host.nsswarm_exits("block u000002", 1), "nodes");
+        assert_has(head.host.nsswarm_exits("block u000002", 1), "nodes");
         assert!(!pam::admits(&head.host, "u000002"));
 
         head.restart();

@@ -20,14 +20,14 @@ fn explain_tells_what_was_meant_and_what_is_lacking() {
         };
         let slapd = Slapd::start(&site.ldif());
         let _daemon = serve(&slapd.source(), SSH_KEYS);
-        assert_has(&nsswarm("explain --group physics", 0), "rossi");
+        assert_has(nsswarm("explain --group physics", 0), "rossi");
 
         let other_case = nsswarm("explain Carla", 1);
         assert_has(&other_case, "served as carla");
         assert_lacks(&other_case, "nsswarm refresh");
-        assert_has(&nsswarm("explain physics", 1), "--group");
-        assert_has(&nsswarm("explain 5002", 0), "carla");
-        assert_has(&nsswarm("explain carla", 0), "no key");
+        assert_has(nsswarm("explain physics", 1), "--group");
+        assert_has(nsswarm("explain 5002", 0), "carla");
+        assert_has(nsswarm("explain carla", 0), "no key");
     });
 }
 

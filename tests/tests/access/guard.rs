@@ -17,7 +17,7 @@ fn users_who_are_deleted_in_bulk_still_resolve_and_cannot_log_in() {
         let slapd = start_slapd(40);
         set(&slapd, 30..31, "description", &[&new_key("leaver")]);
         let daemon = serve(&slapd.source(), SSH_KEYS);
-        assert_has(&keys_of("u000030"), "leaver");
+        assert_has(keys_of("u000030"), "leaver");
         slapd.delete(dns(25..40));
         try_refresh(&daemon);
         assert!(is_holding(&daemon));
@@ -73,7 +73,7 @@ fn real_shells_in_the_place_of_nologin_land_and_trip_no_guard() {
         set(&slapd, 0..40, "loginShell", &["/bin/sh"]);
         daemon.refresh();
         assert!(!is_holding(&daemon));
-        assert_has(&getent("passwd", "u000039").unwrap(), ":/bin/sh");
+        assert_has(getent("passwd", "u000039").unwrap(), ":/bin/sh");
     });
 }
 
@@ -208,8 +208,8 @@ fn an_edit_that_ends_most_logins_lands_loudly_and_so_does_its_repair() {
         assert_admitted(5);
         assert_eq!(daemon.health(), 1);
         let line = "195 of 200 users have lost their login";
-        assert_has(&daemon.status()["warnings"].to_string(), line);
-        assert_has(&nsswarm("history", 0), line);
+        assert_has(daemon.status()["warnings"].to_string(), line);
+        assert_has(nsswarm("history", 0), line);
 
         nsswarm(&format!("pin {good} --logins"), 0);
         assert_admitted(200);

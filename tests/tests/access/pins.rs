@@ -60,7 +60,7 @@ fn a_pin_gives_back_no_login_and_no_key_that_the_directory_has_withdrawn() {
         let fleet = Fleet::start();
         let said = fleet.on_head(&format!("pin {}", fleet.earlier));
         assert_lacks(&said, "u0000");
-        assert_has(&getent("passwd", "u000004").unwrap(), "/bin/bash");
+        assert_has(getent("passwd", "u000004").unwrap(), "/bin/bash");
         assert!(refuses("u000002"));
         assert_eq!(fleet.admits("u000001"), [false; 2]);
         assert_eq!(fleet.admits("u000002"), [false; 2]);

@@ -64,8 +64,8 @@ fn assert_tells_nothing(text: &str) {
 fn no_command_shows_an_ordinary_user_a_cause_a_block_or_a_date() {
     sandbox::test(|| {
         let (mut daemon, _) = start("");
-        assert_has(&nsswarm("status --json", 0), REASON);
-        assert_has(&nsswarm(&format!("explain {EXPIRED}"), 0), "2003-");
+        assert_has(nsswarm("status --json", 0), REASON);
+        assert_has(nsswarm(&format!("explain {EXPIRED}"), 0), "2003-");
         let assert_discreet = || {
             for command in ["status", "status --json", "doctor", "changes", "history"] {
                 let text = nsswarm_as_nobody(command).text();
@@ -102,7 +102,7 @@ fn no_command_shows_an_ordinary_user_a_cause_a_block_or_a_date() {
 fn only_root_reads_expiry_dates_in_shadow_entries() {
     sandbox::test(|| {
         let _node = start("shadow = true");
-        assert_has(&getent("shadow", EXPIRING).unwrap(), &LAST_DAY.to_string());
+        assert_has(getent("shadow", EXPIRING).unwrap(), &LAST_DAY.to_string());
         for keys in [&[EXPIRING, EXPIRED][..], &[]] {
             let mut getent = command_as(NOBODY, "getent");
             assert_tells_nothing(&getent.arg("shadow").args(keys).finish().text());

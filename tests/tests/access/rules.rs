@@ -95,13 +95,13 @@ fn explain_gives_the_rule_that_admits_and_every_cause_that_refuses_on_another_ho
         for host in [&head.host, &node.host] {
             let (admitted, reasons) = explained(host, "ana --host gpu03 --service sshd");
             assert!(admitted);
-            assert_has(&reasons.concat(), "gpu[01-16]");
+            assert_has(reasons.concat(), "gpu[01-16]");
 
             let (admitted, reasons) = explained(host, "cy --host gpu03 --service sshd");
             assert!(!admitted);
             assert_eq!(reasons.len(), 3, "{reasons:?}");
             for cause in ["abuse", "deny_users", "access.rules"] {
-                assert_has(&reasons.concat(), cause);
+                assert_has(reasons.concat(), cause);
             }
         }
     });
@@ -213,9 +213,9 @@ fn check_refuses_a_bad_host_list_and_quotes_it() {
             "a,,b",
             "a b",
         ] {
-            assert_has(&check(&["login1", list], 1), list);
+            assert_has(check(&["login1", list], 1), list);
         }
-        assert_has(&check(&[], 1), "hosts");
+        assert_has(check(&[], 1), "hosts");
     });
 }
 
@@ -228,6 +228,6 @@ fn doctor_names_a_mistyped_service_and_explain_takes_no_host_list() {
         nsswarm("enable", 0);
         let said = Host::local().nsswarm(&["doctor"]).text();
         assert_has(&said, "may restrict nothing: ssh\n");
-        assert_has(&nsswarm("explain ana --host gpu[01-02]", 2), "one host");
+        assert_has(nsswarm("explain ana --host gpu[01-02]", 2), "one host");
     });
 }

@@ -28,7 +28,7 @@ fn import_and_fetch(text: &str) -> String {
     let mut run = command_as(sandbox::SERVICE_ID, product::PROGRAM);
     let mut daemon = Daemon::spawn_command(&Host::local(), run.arg("run"));
     daemon.until_serving();
-    assert_has(&sh("getent -s warm passwd ana"), ":5001:");
+    assert_has(sh("getent -s warm passwd ana"), ":5001:");
     said
 }
 
@@ -55,7 +55,7 @@ fn authorities_that_the_daemon_cannot_read_are_copied_without_any_key() {
             assert_has(&said, "the daemon cannot read it, and reads the copy");
             assert_eq!(read(COPY), read("/srv/public.pem"), "{line}");
         }
-        assert_has(&nsswarm("init --from /srv/old", 0), "Nothing to change");
+        assert_has(nsswarm("init --from /srv/old", 0), "Nothing to change");
 
         import_and_fetch(&format!("{sssd}ldap_tls_cacert = /srv/public.pem\n"));
         assert!(!Path::new(COPY).exists());
@@ -114,6 +114,6 @@ fn a_file_and_a_folder_of_authorities_are_trusted_together() {
             write("/etc/ldap/ldap.conf", ldap_conf);
             import_and_fetch(&old);
         }
-        assert_has(&read(CONFIG), r#"ca_file = "/srv/site/ca.pem""#);
+        assert_has(read(CONFIG), r#"ca_file = "/srv/site/ca.pem""#);
     });
 }

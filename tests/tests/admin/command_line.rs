@@ -57,9 +57,9 @@ fn every_command_has_a_manual_page_completions_and_a_place_in_the_manual() {
             "{names:?}"
         );
         for name in names.into_iter().filter(|&name| name != "help") {
-            assert_has(&read(&format!("/srv/out/man/nsswarm-{name}.8")), "config");
+            assert_has(read(&format!("/srv/out/man/nsswarm-{name}.8")), "config");
             for file in ["nsswarm.bash", "_nsswarm", "nsswarm.fish"] {
-                assert_has(&read(&format!("/srv/out/completions/{file}")), name);
+                assert_has(read(&format!("/srv/out/completions/{file}")), name);
             }
             let (_, section) = manual.split_once(&format!("\n## {name}\n")).expect(name);
             let section = section.split("\n## ").next().unwrap();

@@ -63,7 +63,7 @@ fn a_node_with_nothing_set_up_gets_the_next_steps() {
             ("failure nsswitch: the group line", "nsswarm enable"),
         ]);
         assert_has(
-            &nsswarm("doctor", 1),
+            nsswarm("doctor", 1),
             "FAIL  nsswitch: the group line does not reach warm\n      cure: run",
         );
     });
@@ -136,7 +136,7 @@ fn each_fault_in_nsswitch_conf_is_found_and_enable_cures_it() {
             "passwd: files warm\ngroup: files warm\nhosts: files [oops]\n",
         );
         assert_has(
-            &faults().concat(),
+            faults().concat(),
             "failure nsswitch: line 3 of /etc/nsswitch.conf has a malformed",
         );
     });
@@ -251,7 +251,7 @@ fn secrets_must_be_open_to_the_daemon_alone() {
                 .filter(|fault| fault.contains(" secrets: "))
                 .collect::<String>()
         };
-        assert_has(&secrets(), "warning secrets: anyone can read /srv/secret");
+        assert_has(secrets(), "warning secrets: anyone can read /srv/secret");
         sh("chmod 600 /srv/secret");
         let fault = secrets();
         assert_has(
@@ -261,7 +261,7 @@ fn secrets_must_be_open_to_the_daemon_alone() {
         sh(fault.split('`').nth(1).unwrap());
         assert_eq!(secrets(), "");
         write("/srv/secret", "wrong");
-        assert_has(&faults().concat(), "failure source");
+        assert_has(faults().concat(), "failure source");
     });
 }
 
@@ -284,7 +284,7 @@ fn a_certificate_that_is_unchecked_untrusted_or_about_to_expire_is_reported() {
         let (ldaps, trusted) = (slapd.ldaps_uri(), format!("ca_file = {:?}\n", pki.ca_file));
         assert_eq!(source(&ldaps, &trusted), "");
         assert_has(
-            &source(&ldaps, "verify_certificate = false\n"),
+            source(&ldaps, "verify_certificate = false\n"),
             "warning source: certificates go unchecked",
         );
         let stranger = source(
@@ -326,7 +326,7 @@ fn a_certificate_that_is_unchecked_untrusted_or_about_to_expire_is_reported() {
             (ldaps, trusted.clone()),
             (slapd.uri(), trusted + "start_tls = true\n"),
         ] {
-            assert_has(&source(&uri, &keys), "expires within 14 days");
+            assert_has(source(&uri, &keys), "expires within 14 days");
         }
     });
 }

@@ -53,7 +53,7 @@ fn a_profile_that_exits_execs_or_hangs_is_named() {
         }
         write("/home/ana/.profile", "trap '' TERM HUP; sleep 602\n");
         assert_has(
-            &login("ana --timeout 4s", 1),
+            login("ana --timeout 4s", 1),
             "in the profile, at `sleep 602`",
         );
         assert_eq!(
@@ -84,11 +84,11 @@ fn an_account_that_cannot_log_in_is_named() {
             ("elf", "/bin/elvish, is not on this node"),
             ("bob", "the account bob has expired"),
         ] {
-            assert_has(&login(user, 1), expected);
+            assert_has(login(user, 1), expected);
         }
         nsswitch("files warm");
         assert_has(
-            &login("ana", 1),
+            login("ana", 1),
             "ana has x as the password and no shadow entry",
         );
     });

@@ -32,7 +32,7 @@ fn the_password_goes_into_a_private_file_and_nowhere_else() {
         );
         assert_eq!(sh("stat -c %a /srv/new/bind-password"), "600");
         assert_has(
-            &read("/srv/new/node.toml"),
+            read("/srv/new/node.toml"),
             r#"bind_password_file = "/srv/new/bind-password""#,
         );
     });
@@ -44,17 +44,17 @@ fn nothing_is_overwritten_without_force_and_nothing_lost_with_it() {
         write("/srv/old", NSLCD);
         command::write_private(PASSWORD, "earlier\n");
         assert_has(
-            &nsswarm("init --from /srv/old", 1),
+            nsswarm("init --from /srv/old", 1),
             "bind-password exists; give --force",
         );
         assert!(!Path::new(CONFIG).exists());
         write(CONFIG, "mine\n");
         assert_has(
-            &nsswarm("init --from /srv/old", 1),
+            nsswarm("init --from /srv/old", 1),
             "config.toml exists; give --force",
         );
         assert_has(
-            &nsswarm("init --from /srv/old --dry-run", 0),
+            nsswarm("init --from /srv/old --dry-run", 0),
             "ldaps://localhost",
         );
         assert_eq!([read(CONFIG), read(PASSWORD)], ["mine\n", "earlier\n"]);
@@ -74,18 +74,18 @@ fn nothing_is_overwritten_without_force_and_nothing_lost_with_it() {
 fn without_from_the_file_of_the_service_in_use_is_taken() {
     sandbox::test(|| {
         without_old_files();
-        assert_has(&nsswarm("init", 1), "name a file with --from");
+        assert_has(nsswarm("init", 1), "name a file with --from");
         write("/etc/nslcd.conf", NSLCD);
-        assert_has(&nsswarm("init --dry-run", 0), r#"kind = "ldap""#);
+        assert_has(nsswarm("init --dry-run", 0), r#"kind = "ldap""#);
         write("/etc/yp.conf", "domain hpc server 127.0.0.1\n");
         assert_has(
-            &nsswarm("init", 1),
+            nsswarm("init", 1),
             "any of /etc/nslcd.conf, /etc/yp.conf may be in use",
         );
         nsswitch("compat");
-        assert_has(&nsswarm("init", 0), "from /etc/yp.conf");
+        assert_has(nsswarm("init", 0), "from /etc/yp.conf");
         assert_has(
-            &nsswarm("init --from /etc/passwd", 1),
+            nsswarm("init --from /etc/passwd", 1),
             "is no sssd.conf, nslcd.conf or yp.conf",
         );
     });
@@ -105,7 +105,7 @@ fn what_only_the_admin_can_supply_is_named_and_fails_the_command() {
             assert_has(&text, "names no server");
             assert_has(&text, "obfuscated_password");
         }
-        assert_has(&nsswarm("check", 1), "source.servers");
+        assert_has(nsswarm("check", 1), "source.servers");
         sh(&format!(
             r#"sed -i 's|^servers = .*|servers = ["ldap://localhost"]|' {CONFIG}; echo plain >{PASSWORD}"#
         ));
@@ -122,11 +122,11 @@ fn a_second_run_with_nothing_to_change_succeeds_and_writes_nothing() {
         nsswarm("init --from /srv/old", 0);
         let commented = format!("# Ours.\n{}", read(CONFIG));
         write(CONFIG, &commented);
-        assert_has(&nsswarm("init --from /srv/old", 0), "Nothing to change");
+        assert_has(nsswarm("init --from /srv/old", 0), "Nothing to change");
         assert_eq!(read(CONFIG), commented);
 
         write("/srv/old", NSLCD.replace("hunter 2", "hunter 3"));
-        assert_has(&nsswarm("init --from /srv/old", 1), "bind-password exists");
+        assert_has(nsswarm("init --from /srv/old", 1), "bind-password exists");
     });
 }
 
@@ -153,14 +153,11 @@ fn keys_are_taken_over_where_sshd_asks_sssd_and_maps_only_on_request() {
         let keys = "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys\n";
         write("/etc/ssh/sshd_config", keys);
         Host::local().nsswitch_lines(&[("automount", "files sss")]);
-        assert_has(
-            &nsswarm("init --from /srv/sssd.conf", 0),
-            "init --automount",
-        );
-        assert_has(&read(CONFIG), "ssh_keys = true");
+        assert_has(nsswarm("init --from /srv/sssd.conf", 0), "init --automount");
+        assert_has(read(CONFIG), "ssh_keys = true");
         assert!(!read(CONFIG).contains("[automount]"));
         nsswarm("init --from /srv/sssd.conf --automount --force", 0);
-        assert_has(&read(CONFIG), "[automount]");
+        assert_has(read(CONFIG), "[automount]");
         nsswarm("check", 0);
     });
 }

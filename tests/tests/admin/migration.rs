@@ -265,9 +265,9 @@ fn nslcd_keeps_every_answer() {
         );
         assert_eq!(outcome["netgroups"], 2);
         assert_eq!(reasons(&outcome), ["alias", "gecos", "root"]);
-        assert_has(&nsswarm("enable", 1), "passwd toor: only ldap has");
+        assert_has(nsswarm("enable", 1), "passwd toor: only ldap has");
         nsswarm("enable --accept-differences", 0);
-        assert_has(&getent("shadow", "ageing").unwrap(), ":30000:");
+        assert_has(getent("shadow", "ageing").unwrap(), ":30000:");
     });
 }
 
@@ -338,6 +338,6 @@ fn nis_keeps_every_answer_and_no_hash_is_printed() {
             getent("passwd", "hashed").unwrap(),
             "hashed:x:5001:800::/h:"
         );
-        assert_has(&getent("shadow", "hashed").unwrap(), "$6$salt$secret");
+        assert_has(getent("shadow", "hashed").unwrap(), "$6$salt$secret");
     });
 }

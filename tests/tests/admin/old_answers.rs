@@ -161,7 +161,7 @@ fn odd_entries_give_nobody_more_than_sssd_gave_and_are_reported() {
         // sssd serves whichever the server sent last, and the other must not take their place.
         assert_eq!(answer("warm", "passwd", "twice"), [""; 0]);
         assert_has(
-            &nsswarm("verify --against sss", 1),
+            nsswarm("verify --against sss", 1),
             "passwd twice: only sss has",
         );
         let status = daemon.status().to_string();
@@ -211,7 +211,7 @@ fn sssd_in_snippets_alone_with_a_wrapped_line_and_no_base_is_imported() {
         assert_has(&said, "conf.d/site.conf: line 8: sssd passes over it");
         assert_has(&said, "conf.d/world-readable.conf: sssd passes over a file");
         let _daemon = start_as_configured();
-        assert_has(&nsswarm("verify --against sss", 0), "Compared 3 users");
+        assert_has(nsswarm("verify --against sss", 0), "Compared 3 users");
     });
 }
 
@@ -303,7 +303,7 @@ fn a_user_behind_a_referral_whom_nslcd_finds_is_served() {
             slapd.uri()
         ));
         assert_has(
-            &nsswarm("init --from /etc/nslcd.conf", 0),
+            nsswarm("init --from /etc/nslcd.conf", 0),
             "follows a referral only to one of its own servers",
         );
         let _daemon = start_as_configured();
@@ -382,6 +382,6 @@ fn keys_that_sssd_makes_of_certificates_are_named_as_lost() {
         let authorities = std::fs::read(&pki.ca_file).unwrap();
         write("/etc/sssd/pki/sssd_auth_ca_db.pem", authorities);
         until("sssd gives the key", || keys().starts_with("ssh-rsa "));
-        assert_has(&init(), "sssd also makes SSH keys of users' certificates");
+        assert_has(init(), "sssd also makes SSH keys of users' certificates");
     });
 }

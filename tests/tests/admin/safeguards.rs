@@ -75,7 +75,7 @@ fn a_bar_that_cannot_be_carried_over_stops_init_and_enable_with_nslcd_stopped() 
             let said = nsswarm("init --config /srv/new.toml --force", 1);
             assert_has(&said, option);
             assert_has(&said, "would let in users whom the old tool keeps out");
-            assert_has(&nsswarm("enable", 1), option);
+            assert_has(nsswarm("enable", 1), option);
             assert!(!read(NSSWITCH).contains("warm"));
         }
     });
@@ -89,11 +89,11 @@ fn session_recording_is_named_and_stops_enable() {
         nsswitch("files sss");
         let recording = "[session_recording]\nscope = some\nusers = ana\n";
         let mut sssd = peers::sssd(&(peers::sssd_config(&slapd.uri()) + recording));
-        assert_has(&getent("passwd", "ana").unwrap(), "tlog-rec-session");
+        assert_has(getent("passwd", "ana").unwrap(), "tlog-rec-session");
         sssd.terminate();
-        assert_has(&nsswarm("init", 0), "no session would be recorded");
+        assert_has(nsswarm("init", 0), "no session would be recorded");
         let _daemon = Daemon::start(&read(CONFIG));
-        assert_has(&nsswarm("enable", 1), "[session_recording]");
+        assert_has(nsswarm("enable", 1), "[session_recording]");
         assert!(!read(NSSWITCH).contains("warm"));
         nsswarm("enable --accept-differences", 0);
     });

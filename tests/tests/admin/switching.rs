@@ -20,7 +20,7 @@ fn enable_is_repeatable_and_disable_restores_every_byte_with_nothing_running() {
         let old = [b"# Andr\xe9's\n", DEBIAN.as_bytes()].concat();
         write(NSSWITCH, &old);
         assert_has(
-            &nsswarm("enable --dry-run", 0),
+            nsswarm("enable --dry-run", 0),
             "+ passwd:         files warm systemd",
         );
         assert_eq!(
@@ -34,7 +34,7 @@ fn enable_is_repeatable_and_disable_restores_every_byte_with_nothing_running() {
             !said.contains("restart"),
             "this glibc reads the file again by itself: {said}"
         );
-        assert_has(&nsswarm("enable", 0), "nothing to do");
+        assert_has(nsswarm("enable", 0), "nothing to do");
         let expected = "passwd:         files warm systemd\ngroup:          files warm systemd\n\
             shadow:         files warm\ninitgroups:     files [SUCCESS=continue] warm systemd\n\
             hosts:          files dns\nnetgroup:       warm";
@@ -43,18 +43,18 @@ fn enable_is_repeatable_and_disable_restores_every_byte_with_nothing_running() {
             command_as(sandbox::NOBODY, "id").args(["-G", "ana"]).run(),
             "5000 6000"
         );
-        assert_has(&getent("netgroup", "admins").unwrap(), "ana");
+        assert_has(getent("netgroup", "admins").unwrap(), "ana");
         assert!(getent("shadow", "ana").is_some());
 
         daemon.power_off();
         sh("rm -r /etc/nsswarm /var/lib/nsswarm");
         assert_has(
-            &nsswarm("disable --dry-run", 0),
+            nsswarm("disable --dry-run", 0),
             "+ passwd:         files nis systemd",
         );
         assert_ne!(fs::read(NSSWITCH).unwrap(), old);
         for expected in ["no longer uses nsswarm", "nothing to do"] {
-            assert_has(&nsswarm("disable", 0), expected);
+            assert_has(nsswarm("disable", 0), expected);
             assert_eq!(
                 (fs::read(NSSWITCH).unwrap(), leftovers()),
                 (old.clone(), String::new())
@@ -75,7 +75,7 @@ fn edits_since_enable_outlast_another_enable_and_disable() {
             sh("sed -i 's/^hosts.*/& dns/; s/^passwd.*/& db/' /etc/nsswitch.conf");
             if again {
                 nsswarm("enable --keep-fallback", 0);
-                assert_has(&read(NSSWITCH), "passwd:  files warm sss db\n");
+                assert_has(read(NSSWITCH), "passwd:  files warm sss db\n");
             }
             nsswarm("disable", 0);
             assert_eq!(
@@ -98,7 +98,7 @@ fn a_frozen_fallback_delays_no_known_user_and_a_live_one_serves_the_others_whole
         sh("echo video:x:44:ana >>/etc/group");
         nsswitch("files nis");
         assert_has(
-            &nsswarm("enable --keep-fallback", 1),
+            nsswarm("enable --keep-fallback", 1),
             "initgroups ana: groups: only nis has 7000",
         );
         nsswarm("enable --keep-fallback --accept-differences", 0);
@@ -122,7 +122,7 @@ fn compat_restrictions_stay_in_force() {
             (groups_of("ana"), getent("passwd", "bob")),
             (Some(vec![5000, 6000]), None)
         );
-        assert_has(&nsswarm("doctor --user ana", 0), "ok    nsswitch");
+        assert_has(nsswarm("doctor --user ana", 0), "ok    nsswitch");
         nsswarm("disable", 0);
         assert_eq!(read(NSSWITCH), old);
     });
@@ -153,10 +153,10 @@ fn enable_refuses_while_nsswarm_cannot_answer() {
         fs::remove_file(product::module_path("warm")).unwrap();
         refused("libnss_warm.so.2");
         assert_has(
-            &nsswarm("enable --force", 0),
+            nsswarm("enable --force", 0),
             "pam_unix no longer sees the passwords",
         );
-        assert_has(&read(NSSWITCH), "passwd:         files warm systemd\n");
+        assert_has(read(NSSWITCH), "passwd:         files warm systemd\n");
     });
 }
 
@@ -166,7 +166,7 @@ fn a_file_that_cannot_be_edited_safely_is_left_alone() {
         let _daemon = Daemon::start(&small_site().write_files(ACCOUNTS));
         let malformed = "passwd: files\nhosts: files [NOTFOUND=stop] dns\n";
         write(NSSWITCH, malformed);
-        assert_has(&nsswarm("enable", 1), "line 2 has a malformed");
+        assert_has(nsswarm("enable", 1), "line 2 has a malformed");
         assert_eq!(read(NSSWITCH), malformed);
 
         write(NSSWITCH, DEBIAN);
@@ -187,7 +187,7 @@ fn a_linked_file_stays_linked() {
         let _daemon = Daemon::start(&small_site().write_files(ACCOUNTS));
         write("/srv/nsswitch.conf", DEBIAN);
         sh("ln -sf /srv/nsswitch.conf /etc/nsswitch.conf; nsswarm enable");
-        assert_has(&read("/srv/nsswitch.conf"), "files warm");
+        assert_has(read("/srv/nsswitch.conf"), "files warm");
         sh("nsswarm disable; test -L /etc/nsswitch.conf");
         assert_eq!(read("/srv/nsswitch.conf"), DEBIAN);
     });
@@ -202,7 +202,7 @@ fn disable_warns_if_the_old_service_has_been_removed() {
         assert!(!nsswarm("disable --dry-run", 0).contains("not installed"));
         sh("rm /usr/lib/*/libnss_nis.so*");
         assert_has(
-            &nsswarm("disable", 0),
+            nsswarm("disable", 0),
             "names nis, whose module is not installed",
         );
     });

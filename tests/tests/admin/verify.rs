@@ -148,7 +148,7 @@ fn the_rate_is_limited_and_a_service_that_does_not_enumerate_is_named() {
 fn a_side_that_cannot_answer_is_an_error_and_no_verdict() {
     sandbox::test(|| {
         assert_has(
-            &nsswarm("verify --against ldap", 1),
+            nsswarm("verify --against ldap", 1),
             "nsswarm: the NSS service warm gives no answer",
         );
         let _daemon = Daemon::start(&small_site().write_files(ACCOUNTS));
@@ -183,7 +183,7 @@ fn a_sample_compares_that_many_and_says_so() {
         assert_eq!(keys, [0, 25, 50, 75].map(|index| &site.users[index].name));
         assert_eq!([&outcome["users"], &outcome["groups"]], [4, 4]);
         assert_has(
-            &nsswarm("verify --against cache --sample 4", 1),
+            nsswarm("verify --against cache --sample 4", 1),
             "This is a sample",
         );
     });
@@ -230,7 +230,7 @@ fn nis_is_compared_without_a_reserved_port_for_each_user() {
         let connections = || read("/proc/net/tcp").lines().count();
         let before = connections();
         assert_has(
-            &nsswarm("verify --against nis --rate 0", 0),
+            nsswarm("verify --against nis --rate 0", 0),
             "Compared 300 users",
         );
         assert!(connections() < before + 30, "{}", read("/proc/net/tcp"));

@@ -51,10 +51,10 @@ fn assert_logins_and_names(host: &Host) {
             .ends_with(":/bin/bash")
     );
     assert_has(
-        &host.getent("netgroup", "team").unwrap(),
+        host.getent("netgroup", "team").unwrap(),
         "(-,cy,example.org)",
     );
-    assert_has(&host.getent("netgroup", "nodes").unwrap(), HOST);
+    assert_has(host.getent("netgroup", "nodes").unwrap(), HOST);
 }
 
 fn may_sudo(program: &str) -> bool {
@@ -114,7 +114,7 @@ fn logins_names_sudo_rules_and_subordinate_ids_outlast_sssd_and_the_server() {
         assert_eq!(verified["differences"], serde_json::json!([]));
         assert!(verified["sudo_users"] == 3 && verified["subid_users"] == 3);
         assert_eq!(verified["netgroups"], 2);
-        assert_has(&enable(&local, ""), "no user would gain or lose anything");
+        assert_has(enable(&local, ""), "no user would gain or lose anything");
         sssd.terminate();
         server.kill();
         assert_logins_and_names(&local);

@@ -144,17 +144,17 @@ fn init_carries_overrides_over_or_says_that_it_cannot() {
         );
         sssd.terminate();
 
-        assert_has(&nsswarm("init --dry-run", 0), "#   uid = 9001");
+        assert_has(nsswarm("init --dry-run", 0), "#   uid = 9001");
         assert!(!Path::new("/etc/nsswarm").exists());
         assert_has(
-            &nsswarm("init", 0),
+            nsswarm("init", 0),
             "the certificate of tove is not carried over",
         );
-        assert_has(&nsswarm("init", 0), "Nothing to change");
+        assert_has(nsswarm("init", 0), "Nothing to change");
         let imported = read(OVERRIDES);
         write(OVERRIDES, "# Edited.\n");
         assert_has(
-            &nsswarm("init", 1),
+            nsswarm("init", 1),
             "sss-overrides.toml exists; give --force",
         );
         nsswarm("init --force", 0);

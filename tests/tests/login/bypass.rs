@@ -40,8 +40,8 @@ fn assert_added_rule_counts(tool: Tool, rule: &str) {
         old.terminate();
         old = tool.start(&slapd, rule);
         assert_eq!(logins(), [true, false], "{tool:?}");
-        assert_has(&status(), "are not those that `enable` compared");
-        assert_has(&faults("pam"), "failure: the bypass of");
+        assert_has(status(), "are not those that `enable` compared");
+        assert_has(faults("pam"), "failure: the bypass of");
 
         // The old tool now calls every user unknown, which its stock line passes over.
         old.terminate();
@@ -159,12 +159,12 @@ fn a_refused_bind_ends_the_bypass_while_the_old_tool_runs_and_until_a_bind_succe
 
         let _sssd = Tool::Sssd.start(&slapd, &rules("second"));
         assert_eq!(logins(), [true, false]);
-        assert_has(&status(), "the directory refuses nsswarm's bind");
+        assert_has(status(), "the directory refuses nsswarm's bind");
 
         slapd.kill();
         switched.daemon.power_off();
         let _daemon = Daemon::start(&read(daemon::CONFIG));
-        assert_has(&status(), ENDED);
+        assert_has(status(), ENDED);
         slapd.restart();
         slapd.apply(change(&reader, "replace", "userPassword", &["first"]));
         nsswarm("refresh", 0);
@@ -230,10 +230,10 @@ fn assert_rule_is_not_dropped_in_silence(removal: impl FnOnce()) {
         nsswarm("enable", 0);
         write_private(SSSD_CONF, read(SSSD_CONF) + "simple_deny_users = ana\n");
         removal();
-        assert_has(&nsswarm("enable", 1), "simple_deny_users");
+        assert_has(nsswarm("enable", 1), "simple_deny_users");
         nsswarm("enable --force --upgraded-from 0.3.0", 1);
-        assert_has(&faults("pam"), "only it applied these rules");
-        assert_has(&faults("pam"), "so every directory user is refused");
+        assert_has(faults("pam"), "only it applied these rules");
+        assert_has(faults("pam"), "so every directory user is refused");
         assert!(!su("ana"));
         nsswarm("enable --accept-differences", 0);
         nsswarm("enable", 0);
@@ -282,7 +282,7 @@ fn an_upgrade_renews_the_lines_and_trusts_no_rule_that_was_added() {
         let current = pam_files();
 
         make_lines_as_in_0_2();
-        assert_has(&faults("pam"), "even after a rule is added");
+        assert_has(faults("pam"), "even after a rule is added");
         daemon.kill();
         upgrade("0.2.0");
         assert_eq!(pam_files(), current);

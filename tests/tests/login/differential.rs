@@ -319,7 +319,7 @@ fn a_user_of_the_fallback_is_left_to_the_old_module() {
         assert_has(&config, "exclude_users");
         let _daemon = Daemon::start(&config);
         nsswarm("enable --keep-fallback --no-trial", 0);
-        assert_has(&read("/etc/pam.d/common-account"), "bypass");
+        assert_has(read("/etc/pam.d/common-account"), "bypass");
         node.assert_logins("with a fallback", &["allowed", "fresh"], true);
         node.assert_logins("with a fallback", &["filtered"], false);
     });

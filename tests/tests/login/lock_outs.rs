@@ -35,7 +35,7 @@ fn a_line_for_a_removed_module_that_refuses_root_is_named() {
         remove_pam_sss();
         assert_eq!(verdicts([("cron", "root")]), [false]);
         let what = "cron: pam_sss.so is not installed, so local accounts, root too, are refused; delete line ";
-        assert_has(&nsswarm("enable", 0), what);
+        assert_has(nsswarm("enable", 0), what);
         let fault = faults("pam");
         let rest = fault
             .strip_prefix(&format!("failure: {what}"))
@@ -87,7 +87,7 @@ fn the_cure_for_a_jump_over_the_old_module_gives_the_bypass() {
              account required pam_sss.so\naccount required pam_permit.so\n",
         );
         assert_has(
-            &nsswarm("enable", 0),
+            nsswarm("enable", 0),
             "of /etc/pam.d/cron jumps over it, so add 1",
         );
         let fault = faults("pam");
@@ -110,7 +110,7 @@ fn a_signal_during_the_edits_waits_for_their_end() {
         before_pam_auth_update("kill -$(cat /run/signal) $PPID");
         for signal in ["INT", "TERM", "HUP"] {
             write("/run/signal", signal);
-            assert_has(&sh("nsswarm enable || true"), "now uses nsswarm");
+            assert_has(sh("nsswarm enable || true"), "now uses nsswarm");
             assert_eq!(faults("pam") + &faults("nsswitch"), "");
             sh("nsswarm disable || true");
             assert_eq!(pam_files(), before, "{signal}");
@@ -140,6 +140,6 @@ fn a_dry_run_saves_and_restores_no_file() {
         write("/etc/pam.d/portal", jump);
         // To save a FIFO for an undo would be to wait for ever.
         sh("mkfifo /var/lib/pam/fifo");
-        assert_has(&nsswarm("enable --dry-run", 1), "jumps over the place");
+        assert_has(nsswarm("enable --dry-run", 1), "jumps over the place");
     });
 }

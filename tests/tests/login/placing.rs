@@ -33,11 +33,11 @@ fn enable_is_repeatable_outlasts_pam_auth_update_and_is_undone_byte_for_byte() {
         let (_slapd, mut daemon) = node();
         let before = pam_files();
         assert_has(
-            &nsswarm("enable --dry-run", 0),
+            nsswarm("enable --dry-run", 0),
             "+ session [success=1 default=ignore] pam_warm.so bypass",
         );
         assert_has(
-            &nsswarm("enable --no-pam", 0),
+            nsswarm("enable --no-pam", 0),
             "can get in once the directory is down",
         );
         assert_eq!(pam_files(), before);
@@ -49,10 +49,10 @@ fn enable_is_repeatable_outlasts_pam_auth_update_and_is_undone_byte_for_byte() {
         );
         assert_has(&fault, "run `nsswarm enable` again");
 
-        assert_has(&nsswarm("enable", 0), "The PAM stacks now use pam_warm.so");
+        assert_has(nsswarm("enable", 0), "The PAM stacks now use pam_warm.so");
         let placed = pam_files();
         assert_has(
-            &nsswarm("enable", 0),
+            nsswarm("enable", 0),
             "The PAM stacks already use pam_warm.so",
         );
         pam_auth_update(&[]);
@@ -60,14 +60,14 @@ fn enable_is_repeatable_outlasts_pam_auth_update_and_is_undone_byte_for_byte() {
         assert_eq!(logins(), [true, false, true]);
         assert_eq!(faults("pam"), "");
         assert_has(
-            &nsswarm("doctor --user bob", 1),
+            nsswarm("doctor --user bob", 1),
             "pam_warm.so refuses bob: the user is in neither",
         );
 
         fs::remove_file(product::pam_module_path()).unwrap();
         assert_eq!(logins(), [false, false, true]);
         assert_has(
-            &faults("pam"),
+            faults("pam"),
             "failure: the stacks name pam_warm.so, which is not installed",
         );
 
@@ -75,7 +75,7 @@ fn enable_is_repeatable_outlasts_pam_auth_update_and_is_undone_byte_for_byte() {
         nsswarm("disable --dry-run", 0);
         assert_eq!(pam_files(), placed);
         assert_has(
-            &nsswarm("disable", 0),
+            nsswarm("disable", 0),
             "The PAM stacks no longer use pam_warm.so",
         );
         assert_eq!(pam_files(), before);
@@ -141,7 +141,7 @@ fn a_rule_that_only_sssd_has_fails_doctor_until_enable_runs_again() {
         assert_has(&fault, "`nsswarm reload`");
         assert_has(&Host::local().nsswarm(&["status"]).stdout, refused);
         assert_has(
-            &nsswarm("explain ana", 0),
+            nsswarm("explain ana", 0),
             "pam_sss.so also decides on this node",
         );
     });
@@ -165,7 +165,7 @@ fn stacks_edited_by_hand_get_plain_edits() {
             assert_eq!(logins(), [true, false, true], "{text}");
             assert_eq!(faults("pam"), "");
             for again in ["enable --dry-run", "enable"] {
-                assert_has(&nsswarm(again, 0), "The PAM stacks already use pam_warm.so");
+                assert_has(nsswarm(again, 0), "The PAM stacks already use pam_warm.so");
             }
             nsswarm("disable", 0);
             assert_eq!(pam_files(), before);
@@ -210,7 +210,7 @@ fn a_jump_over_the_shared_lines_changes_nothing_until_it_counts_ours() {
             ),
         );
         write("/etc/pam.d/portal", portal(7));
-        assert_has(&nsswarm("enable", 1), "nothing is changed");
+        assert_has(nsswarm("enable", 1), "nothing is changed");
         write(
             "/etc/pam.d/common-auth",
             format!("{mark}\n{}", read("/etc/pam.d/common-auth")),
@@ -234,7 +234,7 @@ fn a_profile_that_its_package_has_not_applied_stays_off_until_it_does() {
             assert!(!read(COMMON_ACCOUNT).contains("pam_time"), "{command}");
         }
         pam_auth_update(&[]);
-        assert_has(&read(COMMON_ACCOUNT), "pam_time");
+        assert_has(read(COMMON_ACCOUNT), "pam_time");
     });
 }
 
@@ -246,7 +246,7 @@ fn an_error_in_a_later_edit_puts_the_stacks_back() {
         sh("mount --bind -o ro /etc/nsswitch.conf /etc/nsswitch.conf");
         let files = || pam_files() + &sh("ls /etc/nsswitch.conf* /etc/security");
         let before = files();
-        assert_has(&nsswarm("enable", 1), "Every file is as it was before");
+        assert_has(nsswarm("enable", 1), "Every file is as it was before");
         assert_eq!(files(), before);
     });
 }
@@ -281,7 +281,7 @@ fn the_first_expiry_date_and_the_first_netgroup_need_no_second_enable() {
         pam::stock_stacks(&[]);
         nsswitch("files warm");
         assert_has(
-            &faults("nsswitch"),
+            faults("nsswitch"),
             "the first user to get an expiry date is locked out",
         );
         nsswarm("enable", 0);

@@ -62,17 +62,17 @@ fn a_service_with_lines_of_its_own_gets_ours_and_stock_ones_stay_as_they_are() {
             )
         };
         let stock = untouched();
-        assert_has(&nsswarm("enable --dry-run", 0), "/etc/pam.d/portal:");
+        assert_has(nsswarm("enable --dry-run", 0), "/etc/pam.d/portal:");
         assert_eq!(folders(), before);
 
         assert_has(
-            &nsswarm("enable", 0),
+            nsswarm("enable", 0),
             "stale: /etc/pam.d/stale includes gone",
         );
         assert_decides(&own.each_ref().map(|(name, _)| *name));
         assert_decides(&["vendor", "alias", "unlisted"]);
         assert_eq!(untouched(), stock);
-        assert_has(&nsswarm("enable", 0), "The PAM stacks already use");
+        assert_has(nsswarm("enable", 0), "The PAM stacks already use");
         nsswarm("disable", 0);
         assert_eq!(folders(), before);
         assert_eq!(read("/etc/site-pam/account"), own[2].1);
@@ -110,7 +110,7 @@ fn a_name_that_resolves_nowhere_does_not_get_in_by_the_old_module() {
         }
         sh("sed -i 's/ must_resolve//' /etc/pam.d/lab");
         assert_has(
-            &faults("pam"),
+            faults("pam"),
             "failure: lab: a barred user can get in by a name",
         );
 
@@ -140,10 +140,10 @@ fn an_sshd_that_skips_pam_is_named_and_fails_doctor_once_somebody_is_barred() {
             "Include /etc/ssh/site\nUsePAM yes\n",
         );
         write("/etc/ssh/site", "usepam no\n");
-        assert_has(&nsswarm("enable", 0), "Note: sshd does not use PAM");
-        assert_has(&faults("pam"), "warning: sshd does not use PAM");
+        assert_has(nsswarm("enable", 0), "Note: sshd does not use PAM");
+        assert_has(faults("pam"), "warning: sshd does not use PAM");
         nsswarm("block bob", 0);
-        assert_has(&faults("pam"), "failure: sshd does not use PAM");
+        assert_has(faults("pam"), "failure: sshd does not use PAM");
         write("/etc/ssh/site", "");
         assert_eq!(faults("pam"), "");
     });
@@ -159,7 +159,7 @@ fn doctor_fails_a_service_that_was_added_after_enable() {
             format!("account required pam_unix.so\n{SSS}"),
         );
         assert_has(
-            &faults("pam"),
+            faults("pam"),
             "failure: portal: pam_warm.so does not decide",
         );
         nsswarm("enable", 0);
@@ -192,9 +192,9 @@ fn the_lines_outlast_pam_config_and_authconfig() {
             assert_eq!(faults("pam"), "");
             generate("# later\n");
             assert_decides(&["su", "sshd", "cron"]);
-            assert_has(&faults("pam"), "warning: these PAM files are copies");
+            assert_has(faults("pam"), "warning: these PAM files are copies");
             nsswarm("enable", 0);
-            assert_has(&read("/etc/pam.d/common-auth"), "# later");
+            assert_has(read("/etc/pam.d/common-auth"), "# later");
             generate("");
             nsswarm("disable", 0);
             assert_eq!(folders(), before);
@@ -230,7 +230,7 @@ fn under_authselect_the_stacks_that_sshd_includes_get_the_lines_too() {
             assert_decides(&["sshd", "su", "system-auth"]);
             assert_eq!(faults("pam"), "");
             sh("authselect select sssd");
-            assert_has(&faults("nsswitch"), "failure");
+            assert_has(faults("nsswitch"), "failure");
         }
 
         nsswarm("enable --keep-fallback", 0);
@@ -244,7 +244,7 @@ fn under_authselect_the_stacks_that_sshd_includes_get_the_lines_too() {
 
         sh("sed -i s/sss/sss/ /etc/nsswitch.conf");
         assert_has(
-            &nsswarm("enable", 1),
+            nsswarm("enable", 1),
             "something has replaced its nsswitch.conf",
         );
     });
@@ -263,7 +263,7 @@ fn a_module_outside_libpams_folder_is_named_by_its_path() {
         ));
         assert!(!su("ana"));
         assert_has(
-            &faults("pam"),
+            faults("pam"),
             "failure: the stacks name pam_warm.so, which libpam does not find",
         );
         nsswarm("enable", 0);
@@ -272,6 +272,6 @@ fn a_module_outside_libpams_folder_is_named_by_its_path() {
 
         nsswarm("disable", 0);
         sh("rm /usr/lib64/security/pam_warm.so");
-        assert_has(&nsswarm("enable", 1), "pam_warm.so is not installed");
+        assert_has(nsswarm("enable", 1), "pam_warm.so is not installed");
     });
 }

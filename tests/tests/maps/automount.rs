@@ -106,11 +106,11 @@ fn autofs_has_the_same_mounts_from_our_files_as_from_nis() {
         let mut daemon = Daemon::start(&(ypserv.source() + "[automount]\n" + MANUAL));
         until_written(&host, "auto.master", "/home");
         assert_has(
-            &daemon.nsswarm(&["doctor"]).text(),
+            daemon.nsswarm(&["doctor"]).text(),
             "/etc/auto.master does not lead autofs to the maps",
         );
         assert_has(
-            &nsswarm(&host, &["enable", "--no-pam", "--dry-run"]),
+            nsswarm(&host, &["enable", "--no-pam", "--dry-run"]),
             "- +auto.master",
         );
         assert_eq!(etc_files(), before);

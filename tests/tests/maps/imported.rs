@@ -168,7 +168,7 @@ fn autofs_keeps_the_directory_while_no_line_of_its_maps_is_fetched() {
         assert_eq!(before.len(), 2);
         let elsewhere = format!("[source.automount]\nbases = ['ou=people,{BASE}']\n[automount]\n");
         let _daemon = start(&(slapd.source() + &elsewhere));
-        assert_has(&nsswarm(&host, &["enable", "--no-pam"]), "fetched no line");
+        assert_has(nsswarm(&host, &["enable", "--no-pam"]), "fetched no line");
         assert_eq!(mounts(&host), before);
     });
 }
@@ -263,7 +263,7 @@ fn verify_and_the_trial_find_a_line_that_autofs_would_lose() {
         sh("rm -r /var/lib/nsswarm");
         let _daemon = start(&imported);
         for command in ["enable --no-pam", "verify --against sss"] {
-            assert_has(&host.nsswarm_exits(command, 0), "4 automount lines");
+            assert_has(host.nsswarm_exits(command, 0), "4 automount lines");
         }
     });
 }

@@ -122,11 +122,11 @@ fn a_key_from_the_directory_logs_in_with_the_directory_and_the_daemon_dead() {
         );
         assert_eq!(sh("grep -c ssh-ed25519 /run/nsswarm/snapshot || true"), "0");
         assert_has(
-            &daemon.nsswarm(&["doctor"]).text(),
+            daemon.nsswarm(&["doctor"]).text(),
             "sshd asks sssd for keys",
         );
         assert_has(
-            &nsswarm(&host, &["enable", "--no-pam"]),
+            nsswarm(&host, &["enable", "--no-pam"]),
             "+ AuthorizedKeysCommand /usr/sbin/nsswarm ssh-keys %u",
         );
         assert!(!daemon.nsswarm(&["doctor"]).text().contains("sshd asks"));
@@ -219,7 +219,7 @@ fn enable_replaces_only_sssds_command_and_only_while_keys_are_served() {
             "AuthorizedKeysCommand /usr/local/bin/keys\nAuthorizedKeysCommandUser nobody\n",
         ] {
             host.write(SSSD_FILE, own);
-            assert_has(&enable(), "sshd asks neither sssd nor nsswarm");
+            assert_has(enable(), "sshd asks neither sssd nor nsswarm");
             assert_eq!(lines(), own);
         }
 
@@ -227,7 +227,7 @@ fn enable_replaces_only_sssds_command_and_only_while_keys_are_served() {
         host.write(SSSD_FILE, spelt);
         enable();
         assert_has(
-            &sh("/usr/sbin/sshd -T -C user=ana,host=h,addr=127.0.0.1"),
+            sh("/usr/sbin/sshd -T -C user=ana,host=h,addr=127.0.0.1"),
             "authorizedkeyscommand /usr/sbin/nsswarm ssh-keys %u\n",
         );
 
@@ -236,7 +236,7 @@ fn enable_replaces_only_sssds_command_and_only_while_keys_are_served() {
             !host.path("/run/nsswarm/ssh-keys").exists()
         });
         assert_has(
-            &daemon.nsswarm(&["doctor"]).text(),
+            daemon.nsswarm(&["doctor"]).text(),
             "sshd asks nsswarm for keys, and none are served",
         );
         enable();
@@ -269,7 +269,7 @@ fn sshds_configuration_is_found_under_usr_unless_etc_has_one() {
         let _daemon = Daemon::start(&(slapd.source() + KEYS + MANUAL));
         let lines = || fs::read_to_string(SSSD_FILE).unwrap();
         nsswarm(&host, &["enable", "--no-pam"]);
-        assert_has(&lines(), "nsswarm ssh-keys %u");
+        assert_has(lines(), "nsswarm ssh-keys %u");
         nsswarm(&host, &["disable"]);
         assert_eq!(lines(), SSSD_LINES);
 
@@ -280,7 +280,7 @@ fn sshds_configuration_is_found_under_usr_unless_etc_has_one() {
 
         host.write(SSSD_FILE, "");
         assert_has(
-            &nsswarm(&host, &["enable", "--no-pam"]),
+            nsswarm(&host, &["enable", "--no-pam"]),
             "into a new file /etc/ssh/sshd_config.d/",
         );
         host.write(SSSD_FILE, SSSD_LINES);

@@ -274,7 +274,7 @@ fn a_user_whom_nis_serves_otherwise_is_found_among_thousands() {
         }
         import.restore();
         assert_has(
-            &nsswarm("enable", 0),
+            nsswarm("enable", 0),
             "with nis: no user would gain or lose anything",
         );
     });

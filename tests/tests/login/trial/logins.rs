@@ -46,9 +46,9 @@ fn assert_a_lost_login_is_refused_until_accepted(tool: Tool, service: &str) {
         json!(["login", "bob", ["cron"], "admits", "see [[access.rules]]"])
     );
 
-    assert_has(&nsswarm("enable --accept-differences", 0), line);
+    assert_has(nsswarm("enable --accept-differences", 0), line);
     assert_eq!(verdicts([("cron", "bob"), ("sshd", "bob")]), [false, true]);
-    assert_has(&nsswarm("enable", 0), "Nothing to change");
+    assert_has(nsswarm("enable", 0), "Nothing to change");
     assert_eq!(
         differences(service, 1),
         found,
@@ -173,11 +173,11 @@ fn neither_sides_old_copy_is_a_difference() {
         slapd.delete([user("gone", 5003).dn]);
         slapd.apply(user("new", 5004));
         import.daemon.refresh();
-        assert_has(&getent("passwd", "ana").unwrap(), "/home/ana");
+        assert_has(getent("passwd", "ana").unwrap(), "/home/ana");
 
         // And now ours is the old one.
         slapd.apply(user("newer", 5005));
-        assert_has(&nsswarm("enable", 0), "no user would gain or lose anything");
+        assert_has(nsswarm("enable", 0), "no user would gain or lose anything");
     });
 }
 
@@ -195,7 +195,7 @@ fn no_other_module_runs_and_no_refusal_is_logged() {
         syslog.set_nonblocking(true).unwrap();
         let _import = Import::new("");
         while syslog.recv(&mut [0; 1000]).is_ok() {}
-        assert_has(&nsswarm("verify --against sss", 0), "their logins through");
+        assert_has(nsswarm("verify --against sss", 0), "their logins through");
         nsswarm("enable", 0);
         assert!(!std::fs::exists("/srv/ran").unwrap());
         let mut line = [0; 1000];
@@ -245,8 +245,8 @@ fn with_nothing_to_ask_enable_says_so_and_goes_on() {
         import.change("accounts", "override_home = '/wrong'");
         let before = edited_files();
         let assert_goes_on = |arguments: &str, said: &str| {
-            assert_has(&nsswarm(format!("enable {arguments}").trim(), 0), said);
-            assert_has(&read("/etc/nsswitch.conf"), "files warm");
+            assert_has(nsswarm(format!("enable {arguments}").trim(), 0), said);
+            assert_has(read("/etc/nsswitch.conf"), "files warm");
             nsswarm("disable", 0);
             assert_eq!(edited_files(), before);
         };
@@ -343,7 +343,7 @@ fn a_service_that_never_asked_sssd_is_only_reported() {
         write("/etc/pam.d/slurm", "account required pam_unix.so\n");
         let _import = Import::new("");
         assert_has(
-            &nsswarm("enable", 0),
+            nsswarm("enable", 0),
             "whom that tool bars.\n  login bob through slurm",
         );
         assert_eq!(
