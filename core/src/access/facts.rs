@@ -4,124 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use memchr::memmem;
 use nsswarm_proto::name::{MAX_NAME, fold};
 use nsswarm_proto::record::Record;
-use nsswarm_proto::snapshot::Writer;
 use nsswarm_proto::{Key, Section, Table};
-use serde::{Deserialize, Serialize};
 
 use super::hbac::records::group_key;
-use super::{GroupSource, Permit, Roster};
-use crate::config::{Access, SITE_SOURCE, SearchScope};
+use super::{GroupSource, Permit, Roster, SharedRules};
+use crate::config::Access;
 use crate::edition::{Edition, Sidecar};
-use crate::packed::SourceId;
 use crate::payload::Payload;
-use crate::tables::{Rules, SourceRules};
-
-/// The one record of `Section::Rules`, in JSON.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SharedRules {
-    /// The rules that bind every node which serves the edition.
-    pub access: Access,
-    /// The head's sources, in the order of its configuration.
-    pub sources: Vec<SharedSource>,
-    /// Whether every group has a roster, since a hold or a pin has made the served tables differ
-    /// from the directory.
-    pub has_all_rosters: bool,
-}
-
-/// What the nodes are told of one of a head's sources.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SharedSource {
-    pub name: String,
-    /// The sources whose users count as members of its groups.
-    pub members_from: Vec<String>,
-    /// The filter behind `Permit::is_filtered_out`, even if it binds only the head.
-    pub filter: Option<String>,
-    /// A bundle node compares this with its old tool's.
-    pub search_scope: Option<SearchScope>,
-    /// Whether the edition carries its HBAC rules.
-    #[serde(default)]
-    pub has_hbac: bool,
-    /// Whether a rule admits its accounts only by their own letter case, though the index folds.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub minds_case: bool,
-}
-
-impl SharedRules {
-    pub fn of(rules: &Rules) -> Self {
-        let name = |id: &SourceId| rules.sources[id.0].name.clone();
-        let shared = |source: &SourceRules| SharedSource {
-            name: source.name.clone(),
-            members_from: source.members_from.iter().map(name).collect(),
-            filter: source.filter.clone(),
-            search_scope: source.search_scope.clone(),
-            has_hbac: source.hbac,
-            minds_case: source.minds_case,
-        };
-        Self {
-            access: rules.access.for_nodes(),
-            sources: rules.sources.iter().map(shared).collect(),
-            has_all_rosters: false,
-        }
-    }
-
-    pub fn source(&self, name: &str) -> Option<&SharedSource> {
-        self.sources.iter().find(|source| source.name == name)
-    }
-
-    /// The rules that an admin has written: the lists, and the filters.
-    pub(crate) fn as_written(&self) -> (Access, Vec<String>) {
-        let filters = self.sources.iter().filter_map(|it| it.filter.clone());
-        (self.access.clone(), filters.collect())
-    }
-
-    fn first_source(&self) -> &str {
-        self.sources.first().map_or("", |first| &first.name)
-    }
-
-    /// The name of a source, unless it is the first. Records name their source in this way.
-    pub(crate) fn later_source<'n>(&self, name: &'n str) -> Option<&'n str> {
-        Some(name).filter(|&name| name != self.first_source())
-    }
-
-    /// The sources whose users `hbac` under `[access]` binds: those whose rules the edition carries.
-    /// If it carries none, they are all that could have had some, and their users are refused.
-    pub(super) fn sources_under_hbac(&self) -> Vec<&str> {
-        let is_bound: fn(&SharedSource) -> bool = if self.sources.iter().any(|it| it.has_hbac) {
-            |it| it.has_hbac
-        } else if self.sources.iter().any(|it| it.search_scope.is_some()) {
-            |it| it.search_scope.is_some()
-        } else {
-            |it| it.name != SITE_SOURCE
-        };
-        let bound = self.sources.iter().filter(|it| is_bound(it));
-        bound.map(|it| it.name.as_str()).collect()
-    }
-
-    /// Whether the groups of one source take the users of another as members.
-    fn takes_members(&self, of_group: &str, of_user: &str) -> bool {
-        let takes = |source: &SharedSource| source.members_from.iter().any(|it| it == of_user);
-        of_group == of_user || self.source(of_group).is_some_and(takes)
-    }
-
-    /// The rules in a sidecar of logins. `None` if it has none, or some that this release does not
-    /// know.
-    pub fn read(logins: &Payload) -> Option<Self> {
-        let json = logins.records(Section::Rules).next()?.extra();
-        let mut is_known = true;
-        let mut reader = serde_json::Deserializer::from_slice(json);
-        let rules = serde_ignored::deserialize(&mut reader, |_| is_known = false).ok();
-        rules.filter(|_| is_known)
-    }
-
-    pub fn write(&self, writer: &mut Writer) {
-        let json = serde_json::to_vec(self).expect("settings are plain data");
-        writer.record(Section::Rules, b"rules", 0, &json);
-    }
-}
 
 /// A sidecar of logins, with the snapshot whose users it speaks of.
 #[derive(Clone)]
@@ -227,45 +118,6 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// Whether a rule's name finds an account of `source` only because another source folds case. It
-    /// then admits nobody. Either name may be the longer form of the other.
-    fn is_in_other_case(&self, source: &str, written: &[u8], own: &[u8]) -> bool {
-        let overlap = |one: &[u8], other: &[u8]| {
-            memmem::find(one, other)
-                .or(memmem::find(other, one))
-                .is_some()
-        };
-        self.rules.source(source).is_some_and(|it| it.minds_case)
-            && !overlap(written, own)
-            && overlap(&self.spelling(written), &self.spelling(own))
-    }
-
-    /// The same for the served user whom the name finds.
-    pub(crate) fn finds_user_by_other_case(&self, written: &[u8], user: Record) -> bool {
-        let permit = self.permit(user.name());
-        let mut own = permit
-            .original_name
-            .as_deref()
-            .into_iter()
-            .chain([user.name()]);
-        own.any(|own| self.is_in_other_case(self.source_of(&permit), written, own))
-    }
-
-    /// The same for the served group that the name finds, if it is of `source`.
-    pub(crate) fn finds_group_by_other_case(&self, written: &[u8], source: &str) -> bool {
-        let group = self.snapshot.named(Table::Groups, written);
-        group.is_some_and(|group| self.is_in_other_case(source, written, group.name()))
-    }
-
-    /// The same for a group that has a roster.
-    pub(crate) fn finds_roster_by_other_case(&self, written: &[u8], roster: &Roster) -> bool {
-        let source = roster.source.unwrap_or(self.rules.first_source());
-        roster
-            .spellings
-            .iter()
-            .any(|own| self.is_in_other_case(source, written, own))
-    }
-
     /// The alias that is the account's name before `replace_spaces`, or else the name itself.
     pub(crate) fn alias_with_spaces<'n>(&self, name: &'n [u8], aliases: &[&'n [u8]]) -> &'n [u8] {
         let served = self.spelling(name);
@@ -310,12 +162,12 @@ impl<'a> Facts<'a> {
             if groups.iter().any(|(group, _)| group.is_served) {
                 groups.retain(|(group, _)| group.is_served);
             }
-            groups.retain(|(group, _)| !self.finds_roster_by_other_case(name.as_bytes(), group));
-            groups.retain(|(group, _)| {
-                !group.is_served
-                    || !self
-                        .finds_group_by_other_case(name.as_bytes(), self.source_of_roster(group))
-            });
+            let is_in_other_case = |group: &Roster| {
+                let (name, source) = (name.as_bytes(), self.source_of_roster(group));
+                self.finds_roster_by_other_case(name, group)
+                    || (group.is_served && self.finds_group_by_other_case(name, source))
+            };
+            groups.retain(|(group, _)| !is_in_other_case(group));
         }
         let mut members = Members::default();
         for (group, has_roster) in groups {
@@ -378,16 +230,12 @@ impl<'a> Facts<'a> {
         has_key.then(|| group_key(source.as_bytes(), name))
     }
 
-    fn source_of_roster<'s>(&'s self, roster: &Roster<'s>) -> &'s str {
+    pub(super) fn source_of_roster<'s>(&'s self, roster: &Roster<'s>) -> &'s str {
         roster.source.unwrap_or(self.rules.first_source())
     }
 
     pub(crate) fn is_among(&self, person: &Person, members: &Members) -> bool {
         let name = person.record.name();
-        let holds = |gid| {
-            let list = self.snapshot.named(Table::Members, name);
-            list.is_some_and(|list| list.gids().any(|own| own == gid))
-        };
         let is_primary = |(gid, source): &(u32, Option<String>)| {
             let takes = |source| {
                 self.rules
@@ -397,7 +245,13 @@ impl<'a> Facts<'a> {
         };
         members.primary_gids.iter().any(is_primary)
             || members.names.contains(name)
-            || members.holders_of.is_some_and(holds)
+            || members.holders_of.is_some_and(|gid| self.holds(name, gid))
+    }
+
+    /// Whether the user's served list of gids has this one.
+    pub(crate) fn holds(&self, user: &[u8], gid: u32) -> bool {
+        let list = self.snapshot.named(Table::Members, user);
+        list.is_some_and(|list| list.gids().any(|own| own == gid))
     }
 
     /// A roster for every group, served or not, after the name of its record.

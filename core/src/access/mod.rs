@@ -14,17 +14,19 @@ mod group_source;
 pub(crate) mod hbac;
 mod hosts;
 mod judge;
+mod letter_case;
 mod memo;
 mod permit;
 mod roster;
 mod rule_set;
+mod shared_rules;
 pub(crate) mod transfer;
 
 pub use self::cause::Cause;
 pub use self::changes::LoginChanges;
 pub use self::compiled::{CompiledAccess, Stops};
+pub use self::facts::Facts;
 pub(crate) use self::facts::{Effect, Members};
-pub use self::facts::{Facts, SharedRules, SharedSource};
 pub use self::files::AccessFile;
 pub(crate) use self::group_source::GroupSource;
 pub use self::hosts::Host;
@@ -33,6 +35,7 @@ pub use self::judge::{Judge, Policy};
 pub(crate) use self::memo::Memo;
 pub use self::permit::Permit;
 pub(crate) use self::roster::Roster;
+pub use self::shared_rules::{SharedRules, SharedSource};
 pub use self::transfer::allows_no_login;
 
 #[cfg(test)]

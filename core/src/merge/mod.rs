@@ -100,10 +100,11 @@ impl Merge {
 
     /// The origins of the users, or the groups, that claim this id.
     pub fn origins_with_id(&self, kind: EntryKind, id: u32) -> Vec<String> {
-        let claimants = self
+        let found = self
             .entries
-            .of_kind(kind)
-            .filter(|&it| id_of(it) == Some(id));
+            .matching(&Terms::of([]).and_ids([id]))
+            .into_iter();
+        let claimants = found.filter(|&it| it.kind() == kind && id_of(it) == Some(id));
         claimants.map(|entry| printable(entry.origin())).collect()
     }
 

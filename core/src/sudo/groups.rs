@@ -185,10 +185,7 @@ impl<'a> Accounts<'a> {
         let counts_former_primary =
             || source.is_active_directory && self.replaced_gid(source, user).is_none();
         let is_in = |list: &HashSet<&[u8]>| list.contains(user.name()) || counts_former_primary();
-        let holds = |gid| {
-            let list = self.facts.snapshot.named(Table::Members, user.name());
-            list.is_some_and(|list| list.gids().any(|own| own == gid))
-        };
+        let holds = |gid| self.facts.holds(user.name(), gid);
         self.facts.is_among(&self.facts.person(user), &group.listed)
             && group.served_gid.is_none_or(holds)
             && group.served_list.as_ref().is_none_or(is_in)
